@@ -1,0 +1,1 @@
+"""The append-only log: records, Merkle tree, checkpoints, and their verification."""

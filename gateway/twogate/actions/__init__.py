@@ -1,0 +1,1 @@
+"""What a call would do, as facts for the policy."""

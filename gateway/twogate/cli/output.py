@@ -1,0 +1,59 @@
+"""Printing. Whatever an agent wrote stays text on its way to a terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from twogate.text import visible
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="Default: $TWOGATE_CONFIG, else ./twogate.yaml."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
+
+STATUS_STYLES = {
+    "ok": "green",
+    "tool_error": "yellow",
+    "invalid_input": "yellow",
+    "approval_pending": "cyan",
+    "permission_denied": "red",
+    "sandbox_denied": "magenta",
+    "unresolved": "bold yellow",
+    "gateway_error": "bold red",
+}
+
+
+def console() -> Console:
+    # A pipe gets whole lines, so that grep finds what is in them.
+    width = None if sys.stdout.isatty() else 10_000
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def say(text: str) -> None:
+    print(visible(text, keep="\n"))
+
+
+def warn(text: str) -> None:
+    print(f"twogate: {visible(text, keep=chr(10))}", file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(visible(cell)) if isinstance(cell, str) else cell for cell in row))
+    console().print(table)

@@ -1,0 +1,1 @@
+"""twogate.yaml, and the settings that it becomes."""

@@ -1,0 +1,125 @@
+"""Settings as the rest of Twogate sees them: checked, with defaults in and paths absolute."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from twogate.model import Decision
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+BUILTIN_TOOLS = (
+    "read_file",
+    "write_file",
+    "edit_file",
+    "search_codebase",
+    "run_shell_command",
+    "fetch_url",
+)
+
+
+@dataclass(frozen=True)
+class HostRule:
+    """One entry of a profile's `network` list."""
+
+    host: str
+    """A lower-case ASCII name, `*.name`, an IP address without brackets, or `*`."""
+    port: int | None = None
+    """None stands for every port."""
+
+
+@dataclass(frozen=True)
+class ProcessLimits:
+    time: float = 600.0
+    memory: int = 8 * GIB
+    processes: int = 1024
+    file_size: int = 8 * GIB
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    isolated: bool = True
+    writes_workspace: bool = True
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    host_network: bool = False
+    network: tuple[HostRule, ...] = ()
+    listen: tuple[int, ...] = ()
+    sockets: tuple[Path, ...] = ()
+    env: tuple[str, ...] = ()
+    limits: ProcessLimits = ProcessLimits()
+    observe: bool = True
+    lasting_caches: bool = False
+
+
+SHIPPED_PROFILES = {
+    profile.name: profile
+    for profile in (
+        Profile("read-only", writes_workspace=False),
+        Profile("workspace"),
+        Profile("install", network=(HostRule("*"),), lasting_caches=True),
+        Profile("online", host_network=True),
+        Profile("none", isolated=False, host_network=True, observe=False),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    """An MCP server that Twogate starts and speaks to over stdio."""
+
+    name: str
+    command: str
+    cwd: Path
+    """Where it starts, and so where relative paths in its command line start."""
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    profile: str = "online"
+    tools: tuple[str, ...] | None = None
+    """The tools to offer, by the server's own names. None offers all."""
+    prefix: str = ""
+    strict_arguments: bool = True
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    packs: tuple[str, ...] = ("coding",)
+    paths: tuple[Path, ...] = ()
+    default: Decision = Decision.ASK
+
+
+@dataclass(frozen=True)
+class ApprovalSettings:
+    wait: float | None = None
+    """Seconds to hold a call for an answer. None leaves it to the entrance."""
+    expires: float = 3600.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    request: int = 16 * MIB
+    depth: int = 64
+    actions: int = 1000
+    policy_time: float = 2.0
+    output: int = 64 * KIB
+    upstream_result: int = 32 * MIB
+    upstream_start: float = 60.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    workspace: Path
+    """With its links resolved."""
+    state_dir: Path
+    file: Path | None = None
+    """The config as it was named: absolute, but with its links kept."""
+    policy: PolicySettings = PolicySettings()
+    secrets: tuple[str, ...] = ()
+    """The user's changes to the default patterns, as written."""
+    builtin_tools: tuple[str, ...] = BUILTIN_TOOLS
+    servers: Mapping[str, Server] = field(default_factory=dict)
+    profile: str = "workspace"
+    profiles: Mapping[str, Profile] = field(default_factory=SHIPPED_PROFILES.copy)
+    approvals: ApprovalSettings = ApprovalSettings()
+    limits: Limits = Limits()

@@ -1,0 +1,1 @@
+"""Wire formats. Each becomes a ToolCall and renders a Result; none decides anything."""

@@ -1,0 +1,1 @@
+"""The second gate: what can a call reach once it runs?"""

@@ -1,0 +1,229 @@
+"""The values that travel the path of a call. Frozen, and free of I/O."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, TypeAlias
+
+JsonObject: TypeAlias = dict[str, Any]
+ActionKind: TypeAlias = Literal["exec", "read", "write", "connect", "opaque", "call"]
+Decider: TypeAlias = Literal["policy", "default", "reviewer"]
+Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit"]
+
+
+class Decision(StrEnum):
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+
+def strictest(decisions: Iterable[Decision]) -> Decision:
+    return max(decisions, key=list(Decision).index)
+
+
+class Status(StrEnum):
+    OK = "ok"
+    TOOL_ERROR = "tool_error"
+    INVALID_INPUT = "invalid_input"
+    PERMISSION_DENIED = "permission_denied"
+    APPROVAL_PENDING = "approval_pending"
+    SANDBOX_DENIED = "sandbox_denied"
+    UNRESOLVED = "unresolved"
+    GATEWAY_ERROR = "gateway_error"
+
+
+class Retry(StrEnum):
+    NEVER = "never"
+    AFTER_CHANGE = "after_change"
+    AFTER_APPROVAL = "after_approval"
+    LATER = "later"
+
+
+@dataclass(frozen=True)
+class Principal:
+    id: str
+    groups: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who is calling. This comes from the host program, never from the model."""
+
+    principal: Principal
+    session_id: str
+    agent: str = ""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    caller: Caller
+    call_id: str
+    tool: str
+    arguments: JsonObject
+    turn: int | None = None
+    context: JsonObject = field(default_factory=dict)
+    malformed: str | None = None
+    """Why the request could not be read. Such a call is still answered and recorded."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    """The name on offer, with its server's prefix."""
+    definition: JsonObject
+    """The MCP definition as its server gave it, under the server's own name for the tool."""
+    server: str | None = None
+    """None for a built-in tool."""
+
+
+@dataclass(frozen=True)
+class Action:
+    """One thing that a call would do."""
+
+    kind: ActionKind
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> JsonObject:
+        return {"kind": self.kind, **self.facts}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A policy rule that matched."""
+
+    id: str
+    reason: str
+    hint: str | None = None
+    profile: str | None = None
+
+    def to_json(self) -> JsonObject:
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """The decision on one action. With no rules, `policy.default` made it."""
+
+    action: Action
+    decision: Decision
+    rules: tuple[Rule, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The policy's answer for a whole call: that of its strictest action."""
+
+    rulings: tuple[Ruling, ...]
+    policy_digest: str
+
+    @property
+    def decision(self) -> Decision:
+        return strictest(ruling.decision for ruling in self.rulings)
+
+    @property
+    def deciding(self) -> tuple[Ruling, ...]:
+        decision = self.decision
+        return tuple(ruling for ruling in self.rulings if ruling.decision is decision)
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return tuple(dict.fromkeys(rule for ruling in self.deciding for rule in ruling.rules))
+
+    @property
+    def by(self) -> Decider:
+        return "policy" if self.rules else "default"
+
+
+@dataclass(frozen=True)
+class Permission:
+    """What the first gate said. `decision` is None if the call never reached it."""
+
+    decision: Decision | None = None
+    by: Decider | None = None
+    rules: tuple[Rule, ...] = ()
+    approval_id: str | None = None
+
+    def to_json(self) -> JsonObject:
+        return {**asdict(self), "rules": [rule.to_json() for rule in self.rules]}
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """An operation that the sandbox was seen to refuse."""
+
+    resource: Resource
+    target: str
+    rule: str
+    """The profile key that would lift the block, or `protected` where none can."""
+    by: Literal["kernel", "proxy", "gateway"] = "kernel"
+
+
+@dataclass(frozen=True)
+class Isolation:
+    """What the second gate did."""
+
+    profile: str | None = None
+    enforced: bool = False
+    observed: bool = False
+    blocked: tuple[Blocked, ...] = ()
+    uncertain: bool = False
+    """Calls to one server overlapped, so a block may belong to another of them."""
+
+    def to_json(self) -> JsonObject:
+        return {**asdict(self), "blocked": [asdict(block) for block in self.blocked]}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What happened when a tool ran."""
+
+    status: Status
+    isolation: Isolation
+    content: tuple[JsonObject, ...] = ()
+    exit_code: int | None = None
+    notes: tuple[str, ...] = ()
+    """Sentences that the model should read beside the tool's own output."""
+    upstream: JsonObject | None = None
+    """An MCP server's whole result."""
+
+
+@dataclass(frozen=True)
+class Result:
+    call_id: str
+    session_id: str
+    tool: str
+    status: Status
+    ran: bool | None
+    retry: Retry
+    message: str
+    content: tuple[JsonObject, ...] = ()
+    exit_code: int | None = None
+    permission: Permission = Permission()
+    isolation: Isolation = Isolation()
+    upstream_extras: JsonObject | None = None
+    """An MCP server's result less its `content`. None if no server answered."""
+    noteworthy: bool = True
+    """Whether `message` says more than that the tool worked, or failed by itself."""
+
+    def to_json(self) -> JsonObject:
+        """The result as the contract defines it."""
+        shown = {
+            "call_id": self.call_id,
+            "session_id": self.session_id,
+            "tool": self.tool,
+            "status": self.status,
+            "ran": self.ran,
+            "retry": self.retry,
+            "message": self.message,
+            "content": list(self.content),
+            "exit_code": self.exit_code,
+            "permission": self.permission.to_json(),
+            "isolation": self.isolation.to_json(),
+        }
+        if self.upstream_extras and "structuredContent" in self.upstream_extras:
+            shown["structured_content"] = self.upstream_extras["structuredContent"]
+        return shown
+
+
+def text_block(text: str) -> JsonObject:
+    return {"type": "text", "text": text}

@@ -1,0 +1,1 @@
+"""The first gate: may this call run?"""

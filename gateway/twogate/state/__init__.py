@@ -1,0 +1,1 @@
+"""What Twogate keeps between calls, in one transaction with the log."""

@@ -1,0 +1,1 @@
+"""The tools on offer, and how each is run."""

@@ -1,0 +1,1 @@
+"""The Rego packs that ship with Twogate, one folder each."""

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def private_state(tmp_path_factory, monkeypatch):
+    """No test touches the state or the config of whoever runs it."""
+    folder = tmp_path_factory.mktemp("state") / "twogate"
+    monkeypatch.setenv("TWOGATE_STATE_DIR", str(folder))
+    monkeypatch.delenv("TWOGATE_CONFIG", raising=False)
+    return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """CI installs every program that a test needs, so a skip there is a fault."""
+    report = yield
+    if report.skipped and os.environ.get("TWOGATE_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped where no test may be: {report.longrepr}"
+    return report
