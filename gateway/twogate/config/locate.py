@@ -1,0 +1,37 @@
+"""Where state lives and who is running. Cheap to import, as hooks start a process per call."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from twogate.model import Principal
+
+
+def state_dir() -> Path:
+    """The folder for the log, keys and approvals. It may not exist yet."""
+    if named := os.environ.get("TWOGATE_STATE_DIR"):
+        return Path(os.path.expanduser(named)).absolute()
+    import platformdirs
+
+    return platformdirs.user_state_path("twogate", appauthor=False).absolute()
+
+
+def local_principal() -> Principal:
+    """The user that the OS says this is. $USER is not asked, since anyone can set it."""
+    if sys.platform == "win32":
+        return Principal(os.getlogin())
+    import grp
+    import pwd
+
+    gids = dict.fromkeys([os.getgid(), *os.getgroups()])
+    groups = tuple(_name(grp.getgrgid, gid) for gid in gids)
+    return Principal(_name(pwd.getpwuid, os.getuid()), groups)
+
+
+def _name(look_up: Callable[[int], Sequence[Any]], number: int) -> str:
+    try:
+        return str(look_up(number)[0])
+    except KeyError:  # containers often run as an id that has no name
+        return str(number)

@@ -1,0 +1,159 @@
+"""JSON that every reader understands alike, so that what is checked is what is run."""
+
+import json
+import math
+import operator
+import re
+from collections import Counter
+from itertools import accumulate
+from typing import Any, NoReturn
+
+from twogate.errors import InputError
+from twogate.text import shorten
+
+MAX_DIGITS = 100
+"""Room for a 256-bit integer. Converting one takes time that is quadratic in its length."""
+
+_BOM = b"\xef\xbb\xbf"
+# Read as signed bytes: +1 where a container opens, -1 where one closes.
+_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
+_NUMBER_SHAPES = bytes.maketrans(b"123456789E", b"000000000e")
+_LARGE_NUMBER_SHAPES = (b"0" * (MAX_DIGITS + 1), b"e000", b"e+000")
+_LONE_SURROGATE = re.compile(
+    rb"\\ud(?:[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]..)", re.IGNORECASE
+)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MEMBER = re.compile(rb'[\s,]*+("\0*+")\s*+:\s*+("\0*+"|[\[{]|[^\s,}"]++(?=[\s,}]))')
+_SALVAGED_LEVELS, _SALVAGED_MEMBERS = 3, 32
+
+
+def parse(data: bytes | str, max_bytes: int, max_depth: int) -> Any:
+    """Read one JSON value, or raise InputError with the cause."""
+    raw = _as_bytes(data)
+    if len(raw) > max_bytes:
+        raise InputError(f"the JSON is larger than the limit of {max_bytes:,} bytes")
+    raw = raw.removeprefix(_BOM)
+    text = _decode(raw)
+    plain = _without_escaped_quotes(raw)
+    skeleton = b'"'.join(plain.split(b'"')[::2])
+    steps = memoryview(skeleton.translate(_STEPS, _NOT_BRACKETS)).cast("b")
+    if any(map(max_depth.__lt__, accumulate(steps))):
+        raise InputError(f"the JSON is nested deeper than the limit of {max_depth} levels")
+    value = _load(text, skeleton)
+    if lone := _LONE_SURROGATE.search(plain):
+        raise InputError(f"a string holds the lone surrogate {lone[0].decode()}, which is not text")
+    return value
+
+
+def salvage(data: bytes | str) -> dict[str, Any]:
+    """Whatever can be read of a refused line: to address its error, never to act on.
+
+    Objects are read three levels down. Arrays, and values that cannot be read, become None.
+    """
+    raw = _as_bytes(data).removeprefix(_BOM).lstrip()
+    if not raw.startswith(b"{"):
+        return {}
+    parts = _without_escaped_quotes(raw).split(b'"')
+    parts[1::2] = map(bytes, map(len, parts[1::2]))
+    blanked = b'"'.join(parts)  # strings are now runs of NUL, at the same offsets
+    steps = memoryview(blanked.translate(_STEPS)).cast("b")
+
+    def read_object(at: int, levels: int) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for _ in range(_SALVAGED_MEMBERS):
+            if not (member := _MEMBER.match(blanked, at)):
+                break
+            start, at = member.span(2)
+            if steps[start] == 1:
+                wanted = levels > 1 and member[2] == b"{"
+                value = read_object(at, levels - 1) if wanted else None
+                at = _container_end(steps, start)
+            else:
+                value = _lenient_scalar(raw[start:at])
+            found[_lenient_scalar(raw[member.start(1) : member.end(1)]) or ""] = value
+        return found
+
+    return read_object(1, _SALVAGED_LEVELS)
+
+
+def _as_bytes(data: bytes | str) -> bytes:
+    return data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
+
+
+def _decode(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError as error:
+        encoded_surrogate = re.match(rb"\xed[\xa0-\xbf]", raw[error.start : error.start + 2])
+        what = "a lone surrogate" if encoded_surrogate else f"0x{raw[error.start]:02x}"
+        raise InputError(f"not valid UTF-8: {what} at byte {error.start:,}") from error
+
+
+def _without_escaped_quotes(raw: bytes) -> bytes:
+    """Text of the same length, in which each quote bounds a string."""
+    return raw.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+
+
+def _load(text: str, skeleton: bytes) -> Any:
+    # A hook for every number is slow, so they are set only if some number may be too large.
+    shapes = skeleton.translate(_NUMBER_SHAPES)
+    suspect = any(shape in shapes for shape in _LARGE_NUMBER_SHAPES)
+    try:
+        return json.loads(
+            text,
+            object_pairs_hook=_unique,
+            parse_constant=_refuse_constant,
+            parse_int=_short_int if suspect else None,
+            parse_float=_finite_float if suspect else None,
+        )
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at")
+        raise InputError(f"not valid JSON: {cause} at character {error.pos + 1:,}") from error
+    except RecursionError as error:
+        raise InputError("the JSON is nested deeper than can be read") from error
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"duplicate key {shorten(key, 80)!r} in a JSON object")
+    return members
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise InputError(f"not valid JSON: {name} is not a finite number")
+
+
+def _short_int(digits: str) -> int:
+    if len(digits.lstrip("-")) > MAX_DIGITS:
+        raise InputError(f"an integer is longer than the limit of {MAX_DIGITS} digits")
+    return int(digits)
+
+
+def _finite_float(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise InputError(f"the number {shorten(digits, 40)} is too large to be finite")
+    return number
+
+
+def _container_end(steps: memoryview, start: int) -> int:
+    try:
+        return start + operator.indexOf(accumulate(steps[start:]), 0) + 1
+    except ValueError:
+        return len(steps)
+
+
+def _lenient_scalar(token: bytes) -> Any:
+    try:
+        value = json.loads(
+            token.decode(errors="replace"),
+            strict=False,
+            parse_constant=_refuse_constant,
+            parse_int=_short_int,
+            parse_float=_finite_float,
+        )
+    except (ValueError, InputError):
+        return None
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
