@@ -80,6 +80,11 @@ class Server:
     """The tools to offer, by the server's own names. None offers all."""
     prefix: str = ""
     strict_arguments: bool = True
+    excluded_tools: tuple[str, ...] = ()
+
+    def offers(self, tool: str) -> bool:
+        """Whether the config lets this tool through, by the server's own name for it."""
+        return tool not in self.excluded_tools and (self.tools is None or tool in self.tools)
 
 
 @dataclass(frozen=True)
@@ -123,3 +128,5 @@ class Settings:
     profiles: Mapping[str, Profile] = field(default_factory=SHIPPED_PROFILES.copy)
     approvals: ApprovalSettings = ApprovalSettings()
     limits: Limits = Limits()
+    builtin_tools_listed: bool = False
+    """Whether the config chose `builtin_tools`, or left them to the default."""

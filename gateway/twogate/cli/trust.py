@@ -1,0 +1,77 @@
+"""`twogate trust`."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from twogate.cli.output import ConfigOption, say
+from twogate.config.settings import SHIPPED_PROFILES, Profile, Settings
+from twogate.errors import UsageError
+from twogate.text import visible
+
+
+def trust(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The config. Default: as for --config.")
+    ] = None,
+    config: ConfigOption = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Withdraw the trust.")] = False,
+) -> None:
+    """Let Twogate use a twogate.yaml that it finds in the current folder."""
+    from twogate.config import load
+    from twogate.config.trust import grant, revoke
+
+    if file and config and file != config:
+        raise UsageError("name the config once: as FILE or with --config")
+    path = load.named_config(file or config) or load.current_folder()
+    if path.is_dir():
+        path /= load.FILE_NAME
+    if remove:
+        say(f"No longer trusted: {path}" if revoke(path) else f"Was not trusted: {path}")
+        return
+    settings = load.load_settings(path)
+    commands = {name: load.written_command(path, name) for name in settings.servers}
+    for line in _summary(settings, commands):
+        say(visible(line))  # line breaks too, so that a config cannot forge a line
+    grant(path)
+    say(f"Trusted, with any later edits: {path}")
+    say(f"To undo: twogate trust --remove {shlex.quote(str(path))}")
+
+
+def _summary(settings: Settings, commands: dict[str, list[str]]) -> Iterator[str]:
+    yield f"Workspace: {settings.workspace}"
+    policies = ", ".join([*settings.policy.packs, *map(str, settings.policy.paths)]) or "none"
+    yield f"Policies: {policies} (default: {settings.policy.default})"
+    if opened := [pattern[1:] for pattern in settings.secrets if pattern.startswith("!")]:
+        yield f"Not treated as secret: {', '.join(opened)}"
+    yield f"Built-in tools: {', '.join(settings.builtin_tools) or 'none'}"
+    yield f"  profile: {settings.profile}"
+    for name, server in settings.servers.items():
+        yield f"Server {name} starts: {shlex.join(commands[name])}"
+        yield f"  in: {server.cwd}"
+        if server.env:
+            yield f"  with variables: {', '.join(server.env)}"
+        yield f"  profile: {server.profile}"
+    used = {settings.profile, *(server.profile for server in settings.servers.values())}
+    for name, profile in settings.profiles.items():
+        if name in used or name not in SHIPPED_PROFILES:
+            yield f"Profile {name}: {'; '.join(_reach(profile))}"
+
+
+def _reach(profile: Profile) -> Iterator[str]:
+    if not profile.isolated:
+        yield "NO ISOLATION, reaches all that you can"
+        return
+    yield "writes the workspace" if profile.writes_workspace else "reads the workspace"
+    hosts = [
+        (f"[{rule.host}]" if ":" in rule.host else rule.host)
+        + (f":{rule.port}" if rule.port else "")
+        for rule in profile.network
+    ]
+    yield "network: " + ("the host's" if profile.host_network else ", ".join(hosts) or "none")
+    for key in ("read", "write", "sockets", "listen", "env"):
+        if entries := getattr(profile, key):
+            yield f"{key}: {', '.join(map(str, entries))}"

@@ -1,0 +1,66 @@
+"""The entries of a profile's `network` list."""
+
+import ipaddress
+import re
+
+from twogate.config.settings import HostRule
+from twogate.config.values import Value
+
+_ENTRY = re.compile(r"(?:\[(?P<address>[^\]]+)\]|(?P<name>[^:\[\]]+))(?::(?P<port>[0-9]{1,9}))?")
+_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+# Resolvers read 127.1 and 0x7f000001 as addresses, so they cannot pass for names.
+_ENDS_IN_NUMBER = re.compile(r"(?:^|\.)(?:[0-9]+|0x[0-9a-f]*)$")
+_FORMS = 'a host such as example.com, "*.example.com:443", 127.0.0.1:5432 or "[::1]:5432"'
+
+
+def read_host_rule(value: Value) -> HostRule:
+    text = value.word().strip()
+    if "://" in text:  # not quoted back, as it may hold a password
+        value.fail("expected a host, got a URL; write only its host, or host:port")
+    if "/" in text:
+        value.expected("one host, without a path or an address range")
+    if text in ("host", "none"):
+        value.fail(f"{value.shown} is not a host; write it without the list's brackets")
+    if address := _address(text):
+        return HostRule(address)
+    if not (entry := _ENTRY.fullmatch(text)):
+        value.expected(_FORMS)
+    name = entry["name"]
+    host = (_address(name) or _pattern(name)) if name else _address(entry["address"])
+    if host is None:
+        value.expected(_FORMS)
+    return HostRule(host, _port(int(entry["port"]), value) if entry["port"] else None)
+
+
+def read_port(value: Value) -> int:
+    return _port(value.count(), value)
+
+
+def _port(number: int, value: Value) -> int:
+    if not 1 <= number <= 65535:
+        value.expected("a port from 1 to 65535")
+    return number
+
+
+def _address(text: str) -> str | None:
+    try:
+        return str(ipaddress.ip_address(text))
+    except ValueError:
+        return None
+
+
+def _pattern(text: str) -> str | None:
+    if text == "*":
+        return text
+    wildcard = "*." if text.startswith("*.") else ""
+    name = text.removeprefix(wildcard)
+    if not name.isascii():
+        import idna  # Python's own codec is IDNA 2003, which turns faß.de into another host
+
+        try:
+            name = idna.encode(name, uts46=True).decode()
+        except UnicodeError:
+            return None
+    name = name.lower().removesuffix(".")
+    valid = len(name) <= 253 and _NAME.fullmatch(name) and not _ENDS_IN_NUMBER.search(name)
+    return wildcard + name if valid else None

@@ -1,0 +1,158 @@
+"""Find the config, and turn it into settings."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from twogate.config.locate import state_dir
+from twogate.config.profiles import read_profiles
+from twogate.config.servers import read_servers
+from twogate.config.settings import (
+    BUILTIN_TOOLS,
+    ApprovalSettings,
+    Limits,
+    PolicySettings,
+    Server,
+    Settings,
+)
+from twogate.config.syntax import read_tree
+from twogate.config.trust import is_trusted
+from twogate.config.unsupported import refuse
+from twogate.config.values import Value
+from twogate.errors import ConfigError, UsageError
+from twogate.model import Decision
+
+FILE_NAME = "twogate.yaml"
+
+_Readers = Mapping[str, Callable[[Value], object]]
+_KEYS = (
+    *("version", "workspace", "mode", "policy", "secrets", "builtin_tools", "mcpServers"),
+    *("profile", "profiles", "approvals", "limits"),
+)
+_POLICY: _Readers = {
+    "packs": lambda value: value.each(Value.word),
+    "paths": lambda value: value.each(_existing_path),
+    "default": lambda value: Decision(value.choice(("ask", "deny"))),
+    "opa": lambda value: refuse(value, "opa"),
+}
+_STATE: _Readers = {"database": lambda value: refuse(value, "database")}
+_APPROVALS: _Readers = {"wait": Value.duration, "expires": Value.time_limit}
+_LIMITS: _Readers = {
+    "request": Value.size,
+    "depth": Value.count,
+    "actions": Value.count,
+    "policy_time": Value.time_limit,
+    "output": Value.size,
+    "upstream_result": Value.size,
+    "upstream_start": Value.time_limit,
+}
+_SECTIONS: _Readers = {
+    "policy": lambda value: PolicySettings(**value.fields(_POLICY)),
+    "secrets": lambda value: value.each(Value.word),
+    "builtin_tools": lambda value: tuple(dict.fromkeys(value.each(_builtin_tool))),
+    "approvals": lambda value: ApprovalSettings(**value.fields(_APPROVALS)),
+    "limits": lambda value: Limits(**value.fields(_LIMITS)),
+}
+
+
+def load_settings(config: Path | None) -> Settings:
+    """Settings from `config`, else TWOGATE_CONFIG, else a trusted ./twogate.yaml, else defaults."""
+    if named := named_config(config):
+        return _read_settings(named)
+    found = current_folder() / FILE_NAME
+    if not os.path.lexists(found):
+        return Settings(workspace=current_folder(), state_dir=state_dir())
+    if not is_trusted(found):
+        raise ConfigError(
+            "this config is not trusted yet, and a config can start programs. "
+            f"Read it, then run: twogate trust {shlex.quote(str(found))}",
+            found,
+        )
+    return _read_settings(found)
+
+
+def named_config(config: Path | None) -> Path | None:
+    named = config or os.environ.get("TWOGATE_CONFIG")
+    if not named:
+        return None
+    path = Path(os.path.expanduser(named))
+    return path if path.is_absolute() else current_folder() / path
+
+
+def current_folder() -> Path:
+    try:
+        return Path.cwd().resolve()
+    except OSError as error:
+        raise UsageError(f"the current folder cannot be used: {error.strerror}") from error
+
+
+def with_single_server(settings: Settings, argv: Sequence[str]) -> Settings:
+    """Settings for `twogate mcp -- SERVER COMMAND`. The server is named after its program."""
+    if not argv or not argv[0]:
+        raise UsageError("name the server's command after --")
+    server = Server(Path(argv[0]).name or argv[0], argv[0], current_folder(), tuple(argv[1:]))
+    builtin_tools = settings.builtin_tools if settings.builtin_tools_listed else ()
+    return replace(settings, servers={server.name: server}, builtin_tools=builtin_tools)
+
+
+def written_command(file: Path, server: str) -> list[str]:
+    """A server's command line with `${NAME}` left in, and so fit to show."""
+    keys = _top_level(file)["mcpServers"].entries()[server].entries()
+    args = keys["args"].items() if "args" in keys and not keys["args"].is_null else []
+    return [word.written() for word in (keys["command"], *args)]
+
+
+def _top_level(file: Path) -> dict[str, Value]:
+    if (root := read_tree(file)) is None:
+        return {}
+    top = Value(root, file, root.start_mark.line + 1)
+    # A later version's keys are unknown here, and its number is the better explanation.
+    version = top.entries().get("version")
+    if version and not version.is_null and version.text() not in ("1", "1.0"):
+        version.expected("1, the only config version that this Twogate reads")
+    return top.section(_KEYS, also=("session", "state", "$schema"))
+
+
+def _read_settings(file: Path) -> Settings:
+    keys = _top_level(file)
+    _refuse_unsupported(keys)
+    profiles = read_profiles(keys.get("profiles"))
+    chosen: dict[str, Any] = {
+        key: read(keys[key]) for key, read in _SECTIONS.items() if key in keys
+    }
+    if "profile" in keys:
+        chosen["profile"] = keys["profile"].choice(profiles, "profile")
+    if "mcpServers" in keys and keys["mcpServers"].entries():
+        chosen["servers"] = read_servers(keys["mcpServers"], profiles)
+        # Disabled servers count, so that switching one off never switches a shell on.
+        chosen.setdefault("builtin_tools", ())
+    return Settings(
+        workspace=keys["workspace"].folder().resolve() if "workspace" in keys else current_folder(),
+        state_dir=state_dir(),
+        file=file,
+        profiles=profiles,
+        builtin_tools_listed="builtin_tools" in keys,
+        **chosen,
+    )
+
+
+def _refuse_unsupported(keys: Mapping[str, Value]) -> None:
+    if "mode" in keys and keys["mode"].choice(("enforce", "observe")) == "observe":
+        refuse(keys["mode"], "mode")
+    if "session" in keys and keys["session"].entries():
+        refuse(keys["session"], "session")
+    if "state" in keys:
+        keys["state"].fields(_STATE)
+
+
+def _builtin_tool(value: Value) -> str:
+    return value.choice(BUILTIN_TOOLS, "built-in tool")
+
+
+def _existing_path(value: Value) -> Path:
+    if not os.path.exists(path := value.path()):
+        value.fail(f"{value.shown} does not exist (relative paths start at {value.file.parent})")
+    return path

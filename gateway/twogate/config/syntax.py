@@ -1,0 +1,101 @@
+"""A config's text as a tree of nodes that know their lines. No scalar is given a type here."""
+
+import re
+from pathlib import Path
+
+import yaml
+
+from twogate.errors import ConfigError
+from twogate.text import read_text
+
+_MAX_EXPANDED = 1_000_000
+_PASTED_BLOCK_INDENT = re.compile(r'^[ \t]+(?="mcpServers"\s*:)', re.MULTILINE)
+_BLANK_TO_LINE_END = re.compile(r"[ \t]*[#\n\0]")
+_ALIAS = re.compile(r"\*[\w-]+[\s,\]}\0]", re.ASCII)
+_QUOTE_IT = "a value that starts with {0} means something else in YAML; put it in quotes"
+_HINTS = (
+    (re.compile(r"^ *\t"), "indent with spaces, not tabs"),
+    (re.compile(r"""[\[,{:]\s*[^\s"']*\$\{"""), "inside [ ] or { }, put ${NAME} in quotes"),
+    (re.compile(r'"[^"]*\\'), "write a backslash twice, or use single quotes"),
+    (re.compile(r"\]:\d"), "put an IPv6 address in quotes"),
+    (re.compile(r"^[{}]"), "paste a JSON block without its outermost braces"),
+)
+
+
+class _Loader(yaml.BaseLoader):
+    """YAML, with what comes along when JSON is pasted: tabs, `//` comments, a last comma."""
+
+    def scan_to_next_token(self) -> None:
+        while True:
+            super().scan_to_next_token()  # type: ignore[no-untyped-call]
+            if not (length := self._ignorable()):
+                return
+            self.forward(length)
+
+    def _ignorable(self) -> int:
+        text, at = str(self.buffer), self.pointer
+        if text[at] == "\t":
+            indents = not text[text.rfind("\n", 0, at) + 1 : at].strip()
+            return int(bool(self.flow_level or not indents or _BLANK_TO_LINE_END.match(text, at)))
+        if self.flow_level:
+            return max(text.find("\n", at) - at, 0) if text.startswith("// ", at) else 0
+        return int(at > 0 and text.startswith("},", at - 1))
+
+    def fetch_tag(self) -> None:
+        raise yaml.MarkedYAMLError(problem=_QUOTE_IT.format("!"), problem_mark=self.get_mark())
+
+    def fetch_alias(self) -> None:
+        if not _ALIAS.match(str(self.buffer), self.pointer):
+            raise yaml.MarkedYAMLError(problem=_QUOTE_IT.format("*"), problem_mark=self.get_mark())
+        super().fetch_alias()  # type: ignore[no-untyped-call]
+
+
+def read_tree(file: Path) -> yaml.Node | None:
+    """The file's one document, or None if it is empty."""
+    text = _PASTED_BLOCK_INDENT.sub("", read_text(file))
+    try:
+        root: yaml.Node | None = yaml.compose(text, _Loader)
+        if root is not None:
+            _expanded_size(root, {}, file)
+    except yaml.MarkedYAMLError as error:
+        raise _explain(error, text, file) from None  # PyYAML's own message quotes the line
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError("this line holds a control character", file, line) from None
+    except (ValueError, OverflowError):
+        raise ConfigError("a \\U escape names no character", file) from None
+    except RecursionError:
+        raise ConfigError("nested too deeply", file) from None
+    return root
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str, file: Path) -> ConfigError:
+    lines = text.rstrip("\n").split("\n")
+    at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    cause = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line < at:
+        cause += f" ({error.context}, from line {error.context_mark.line + 1})"
+    if "undefined alias" in cause:
+        cause += f"; {_QUOTE_IT.format('*')}"
+    elif "quotes" not in cause:
+        cause += next((f"; {hint}" for sign, hint in _HINTS if sign.search(lines[at])), "")
+    return ConfigError(cause, file, at + 1)
+
+
+def _expanded_size(node: yaml.Node, sizes: dict[int, int | None], file: Path) -> int:
+    """Refuse aliases that loop or multiply, before anything follows them."""
+    line = node.start_mark.line + 1
+    if id(node) in sizes:
+        if (known := sizes[id(node)]) is None:
+            raise ConfigError("an alias refers to the value that holds it", file, line)
+        return known
+    sizes[id(node)] = None
+    if isinstance(node, yaml.ScalarNode):
+        size = 1 + len(node.value)
+    else:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else [node.value]
+        size = 1 + sum(_expanded_size(child, sizes, file) for pair in pairs for child in pair)
+    if size > _MAX_EXPANDED:
+        raise ConfigError("this value is too large, with its aliases written out", file, line)
+    sizes[id(node)] = size
+    return size

@@ -1,0 +1,57 @@
+"""Which found configs may be used: a file for each, so that writers never meet."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from twogate.config.locate import state_dir
+from twogate.errors import UsageError
+
+
+def is_trusted(file: Path) -> bool:
+    marker = _marker(file)
+    try:
+        return marker.read_bytes() == _identity(file)
+    except OSError:
+        return False
+
+
+def grant(file: Path) -> None:
+    import tempfile
+
+    marker = _marker(file)
+    try:
+        state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+        marker.parent.mkdir(mode=0o700, exist_ok=True)
+        handle, draft = tempfile.mkstemp(dir=marker.parent)
+        with open(handle, "wb") as stream:
+            stream.write(_identity(file))
+        os.replace(draft, marker)
+    except OSError as error:
+        raise UsageError(f"cannot record trust in {marker.parent}: {error.strerror}") from error
+
+
+def revoke(file: Path) -> bool:
+    """Withdraw trust, and say whether there was any."""
+    marker = _marker(file)
+    try:
+        marker.unlink()
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise UsageError(f"cannot remove {marker}: {error.strerror}") from error
+    return True
+
+
+def _place(file: Path) -> bytes:
+    # A link to a trusted file is not trusted: its relative paths would start in its own folder.
+    return os.fsencode(os.path.join(os.path.realpath(file.parent), file.name))
+
+
+def _identity(file: Path) -> bytes:
+    """Where the file is, and where it leads: a link that is pointed elsewhere loses its trust."""
+    return _place(file) + b"\0" + os.fsencode(os.path.realpath(file))
+
+
+def _marker(file: Path) -> Path:
+    return state_dir() / "trusted" / hashlib.sha256(_place(file)).hexdigest()

@@ -1,0 +1,18 @@
+"""Settings that this version cannot honour. To ignore one would break what it promises."""
+
+from typing import NoReturn
+
+from twogate.config.values import Value
+
+_UNSUPPORTED = {
+    "mode": "`mode: observe`",
+    "opa": "an OPA server",
+    "session": "a session budget",
+    "database": "a database other than the built-in SQLite",
+    "remote": "a remote (HTTP or SSE) server",
+    "envFile": "reading variables from a file",
+}
+
+
+def refuse(value: Value, feature: str) -> NoReturn:
+    value.fail(f"{_UNSUPPORTED[feature]} is not supported by this version of Twogate")

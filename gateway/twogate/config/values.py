@@ -1,0 +1,208 @@
+"""A place in a config, read as the type that its key calls for.
+
+Errors quote a value as it was written, never as the environment filled it in.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import yaml
+
+from twogate.errors import ConfigError
+from twogate.text import nearest, shorten, visible
+
+T = TypeVar("T")
+
+_REFERENCE = re.compile(
+    r"\$\$\{|\$\{(?:(?:env:)?(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?",
+    re.ASCII,
+)
+_NULLS = ("", "~", "null", "Null", "NULL")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_AMOUNT = r"([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*"
+_TIME_PART = _AMOUNT + r"(ms|min|s|m|h|d)\s*"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("b", 1000), ("ib", 1024), ("i", 1024), ("", 1024))
+}
+
+
+@dataclass(frozen=True)
+class Value:
+    node: yaml.Node
+    file: Path
+    line: int
+    where: str = ""
+    """The keys that lead here, joined by dots."""
+
+    def fail(self, cause: str) -> NoReturn:
+        place = f"{self.where}: " if self.where else ""
+        raise ConfigError(visible(place + cause), self.file, self.line) from None
+
+    def expected(self, what: str) -> NoReturn:
+        self.fail(f"expected {what}, got {self.shown}")
+
+    def warn(self, text: str) -> None:
+        import structlog  # slow to import, and rarely needed
+
+        # The config loads before logging is set up, and structlog's default is stdout.
+        log = structlog.wrap_logger(structlog.PrintLogger(sys.stderr))
+        log.warning(visible(f"{self.file}:{self.line}: {self.where}: {text}"))
+
+    @property
+    def shown(self) -> str:
+        if self.is_text:
+            return repr(shorten(self.node.value, 80)) if self.node.value else "nothing"
+        return "a list" if isinstance(self.node, yaml.SequenceNode) else "keys and values"
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.node, yaml.ScalarNode)
+
+    @property
+    def is_null(self) -> bool:
+        node = self.node
+        return isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NULLS
+
+    def entries(self) -> dict[str, "Value"]:
+        """A mapping whose keys the user chooses."""
+        if self.is_null:
+            return {}
+        if not isinstance(self.node, yaml.MappingNode):
+            self.expected("keys and values, as in `key: value`")
+        own: dict[str, Value] = {}
+        for key_node, node in self.node.value:
+            key = self._at(key_node)
+            name = key.written()
+            if name in own:
+                key.fail(f"duplicate key {key.shown}, first on line {own[name].line}")
+            own[name] = Value(node, self.file, key.line, f"{self.where}.{name}".lstrip("."))
+        if merge := own.pop("<<", None):
+            for source in merge.items() if isinstance(merge.node, yaml.SequenceNode) else [merge]:
+                own = replace(source, where=self.where).entries() | own
+        return own
+
+    def section(self, keys: Collection[str], also: Collection[str] = ()) -> dict[str, "Value"]:
+        """A mapping of known keys, less the empty ones. Those in `also` are not advertised."""
+        entries = self.entries()
+        for key, value in entries.items():
+            if key not in keys and key not in also:
+                advice = _advice(key, keys, also)
+                replace(value, where=self.where).fail(f"unknown key {shorten(key, 80)!r}; {advice}")
+        return {key: value for key, value in entries.items() if not value.is_null}
+
+    def fields(self, readers: Mapping[str, Callable[["Value"], Any]]) -> dict[str, Any]:
+        """A section, with each key that is present read by its reader."""
+        return {key: readers[key](value) for key, value in self.section(readers).items()}
+
+    def items(self) -> list["Value"]:
+        if not isinstance(self.node, yaml.SequenceNode):
+            self.fail("expected a list, as in [a, b]")
+        return [self._at(node) for node in self.node.value]
+
+    def each(self, read: Callable[["Value"], T]) -> tuple[T, ...]:
+        return tuple(map(read, self.items()))
+
+    def written(self) -> str:
+        if not self.is_text:
+            self.fail(f"expected text, got {self.shown}; if it is text, put it in quotes")
+        try:  # JSON writes a character past U+FFFF as two escapes, which PyYAML leaves apart
+            text = str(self.node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            self.fail("holds a lone surrogate, which is not text")
+        if "\0" in text:
+            self.fail("holds a NUL character")
+        return text
+
+    def text(self) -> str:
+        return _REFERENCE.sub(self._look_up, self.written())
+
+    def word(self) -> str:
+        """Text that may not be empty."""
+        if not (text := self.text()).strip():
+            self.expected("text that is not empty")
+        return text
+
+    def choice(self, choices: Collection[str], what: str = "value") -> str:
+        if (text := self.text()) not in choices:
+            self.fail(f"unknown {what} {self.shown}; {_advice(text, choices)}")
+        return text
+
+    def flag(self) -> bool:
+        if (flag := _FLAGS.get(self.text().strip().lower())) is None:
+            self.expected("true or false")
+        return flag
+
+    def count(self) -> int:
+        digits = self.text().strip().replace("_", "")
+        if not re.fullmatch("[0-9]{1,15}", digits) or not int(digits):
+            self.expected("a whole number above 0")
+        return int(digits)
+
+    def duration(self) -> float:
+        text = self.text().strip().lower()
+        if re.fullmatch(_AMOUNT, text):
+            return float(text)
+        if not re.fullmatch(f"(?:{_TIME_PART})+", text):
+            self.expected("a duration such as 500ms, 45s, 10m or 2h")
+        return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_TIME_PART, text))
+
+    def time_limit(self) -> float:
+        if not (seconds := self.duration()):
+            self.expected("a duration above 0")
+        return seconds
+
+    def size(self) -> int:
+        match = re.fullmatch(_AMOUNT + "([a-z]*)", self.text().strip().lower())
+        size = int(Decimal(match[1]) * _BYTES.get(match[2], 0)) if match else 0
+        if not 0 < size < 1 << 63:
+            self.expected("a size above 0, such as 64KiB, 256MB or 2GiB")
+        return size
+
+    def path(self) -> Path:
+        """An absolute path with its links kept."""
+        if self.is_null:
+            self.fail('expected a path; for the home folder, write "~" in quotes')
+        text = os.path.expanduser(self.word())
+        if text.startswith("~"):
+            self.fail(f"{self.shown} starts at a home folder that is not known")
+        path = self.file.parent / text
+        if ".." not in path.parts:
+            return path
+        # Where `..` leads depends on the links before it, so those alone are followed.
+        after = len(path.parts) - path.parts[::-1].index("..")
+        return Path(os.path.realpath(Path(*path.parts[:after])), *path.parts[after:])
+
+    def folder(self) -> Path:
+        if not os.path.isdir(path := self.path()):
+            self.fail(f"{self.shown} is not a folder (relative paths start at {self.file.parent})")
+        return path
+
+    def _at(self, node: yaml.Node) -> "Value":
+        return replace(self, node=node, line=node.start_mark.line + 1)
+
+    def _look_up(self, reference: re.Match[str]) -> str:
+        if reference[0] == "$${":
+            return "${"
+        name, default = reference["name"], reference["default"]
+        if name is None:
+            self.fail("expected ${NAME} or ${NAME:-default}; for a plain ${, write $${")
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            self.fail(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
+        return os.environ[name]
+
+
+def _advice(word: str, choices: Collection[str], also: Collection[str] = ()) -> str:
+    if close := nearest(word, [*choices, *also]):
+        return f"did you mean {close!r}?"
+    return f"choose from {', '.join(choices)}"

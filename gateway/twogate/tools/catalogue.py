@@ -1,0 +1,92 @@
+"""The tools on offer. None is offered without a schema that can be enforced."""
+
+import re
+from collections.abc import Mapping
+
+from twogate.errors import GatewayError, InputError
+from twogate.model import Tool
+from twogate.text import nearest, shorten, visible
+from twogate.tools.schema import Schema, SchemaError
+
+# ASCII only, so that one tool's name cannot be made to look like another's.
+_NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
+_MOST_LISTED = 20
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        self._offered: dict[str, tuple[Tool, Schema]] = {}
+        self._owners: dict[str, str | None] = {}
+        self._disabled: dict[str, str] = {}
+
+    @property
+    def tools(self) -> list[Tool]:
+        return [tool for tool, _ in self._offered.values()]
+
+    @property
+    def disabled(self) -> Mapping[str, str]:
+        """Reasons by name. After a clash the name is here, while its first owner stays on offer."""
+        return self._disabled
+
+    def add(self, tool: Tool, *, strict_arguments: bool = True) -> None:
+        """Offer a tool, or disable it with the reason."""
+        if not isinstance(tool.name, str) or not _NAME.fullmatch(tool.name):
+            self._disable(tool, "its name is not 1 to 128 letters, digits or any of _ . : / -")
+            return
+        if tool.name in self._owners:
+            self._disable(tool, _clash(tool, self._owners[tool.name]))
+            return
+        # A disabled tool keeps its name: rules written for it must not pass to another's.
+        self._owners[tool.name] = tool.server
+        try:
+            schema = Schema(tool.definition.get("inputSchema"), strict_arguments=strict_arguments)
+        except SchemaError as error:
+            self._disable(tool, str(error))
+        except Exception as error:  # noqa: BLE001 - whatever a schema trips, only its tool is lost
+            self._disable(tool, f"its schema cannot be applied: {shorten(repr(error), 200)}")
+        else:
+            self._offered[tool.name] = tool, schema
+
+    def check(self, name: str, arguments: object) -> Tool:
+        """The tool that this call is for, or InputError with what the model should change."""
+        if name not in self._offered:
+            raise InputError(self._why_absent(name))
+        tool, schema = self._offered[name]
+        try:
+            schema.check(arguments)
+        except InputError as error:
+            raise InputError(f"the arguments of {name} do not fit its schema: {error}") from error
+        except Exception as error:  # what could not be checked does not run
+            cause = f"the schema of {name} could not be applied ({type(error).__name__})"
+            raise GatewayError(cause) from error
+        return tool
+
+    def _disable(self, tool: Tool, reason: str) -> None:
+        self._disabled.setdefault(_shown(tool.name), visible(reason))
+
+    def _why_absent(self, name: str) -> str:
+        shown = _shown(name)
+        if shown in self._disabled:
+            return f"the tool '{shown}' is disabled: {self._disabled[shown]}"
+        if close := nearest(name, self._offered):
+            return f"unknown tool '{shown}' (did you mean '{close}'?)"
+        names = list(self._offered)
+        more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+        return (
+            f"unknown tool '{shown}' (on offer: {', '.join(names[:_MOST_LISTED]) or 'none'}{more})"
+        )
+
+
+def _shown(name: object) -> str:
+    return visible(shorten(str(name), 128))
+
+
+def _clash(tool: Tool, owner: str | None) -> str:
+    if owner == tool.server:
+        return "its server lists this name twice, and only the first counts"
+    first = "a built-in tool" if owner is None else f"server '{owner}'"
+    later = "the built-in tool" if tool.server is None else f"server '{tool.server}'"
+    return (
+        f"{later} cannot offer this name, as {first} has it; "
+        f"set `prefix` for server '{tool.server or owner}' in twogate.yaml"
+    )
