@@ -1,1 +1,6 @@
-"""What Twogate keeps between calls, in one transaction with the log."""
+"""What Twogate remembers between calls and processes: the log, and the approvals in it."""
+
+from twogate.state.state import State
+from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld, new_id
+
+__all__ = ["Admitted", "Answer", "Attempt", "Earlier", "State", "Withheld", "new_id"]

@@ -1,0 +1,13 @@
+"""What can go wrong with a log. Each message is fit to show as it is."""
+
+
+class AuditError(Exception):
+    """The log could not be used."""
+
+
+class StorageError(AuditError):
+    """The disk or the database failed. The same request may work later."""
+
+
+class IntegrityError(AuditError):
+    """The log, a key or a checkpoint is not what it should be."""

@@ -1,0 +1,171 @@
+"""Appending to the log, and signing it.
+
+- Size and tree are read inside the write transaction, so processes can take turns.
+- A checkpoint covers only committed records, and only if they extend the checkpoints before it.
+- A checkpoint reaches the database before the folder, so the folder's is never ahead of the log.
+"""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rfc8785
+
+from twogate_audit import records
+from twogate_audit.checkpoints import Checkpoint
+from twogate_audit.errors import IntegrityError
+from twogate_audit.folder import Folder
+from twogate_audit.merkle import Frontier, subtree_ends
+from twogate_audit.records import INDEX_COLUMNS, Index, Record
+from twogate_audit.sqlite import SqliteStore
+from twogate_audit.store import Store, Transaction
+
+_INSERT = (
+    f"INSERT INTO records (seq, body, node, {INDEX_COLUMNS})"
+    f" VALUES (?, ?, ?{', ?' * len(Index._fields)})"
+)
+
+
+class Appender:
+    """A write transaction, and the tree as it stands within it."""
+
+    def __init__(self, transaction: Transaction, frontier: Frontier) -> None:
+        self.transaction, self.frontier = transaction, frontier
+
+    def append(self, kind: str, fields: Mapping[str, Any], payload: object = None) -> Record:
+        seq, now = self.frontier.size, records.timestamp(time.time())
+        record = {**fields, "v": records.VERSION, "seq": seq, "time": now, "type": kind}
+        if payload is not None:
+            salt, text = os.urandom(records.SALT_BYTES), records.encode_payload(payload)
+            record["payload"] = records.payload_digest(salt, text)
+            self.transaction.run("INSERT INTO payloads VALUES (?, ?, ?)", seq, salt, text)
+        body = rfc8785.dumps(record)
+        self.frontier = self.frontier.extended(body)
+        self.transaction.run(_INSERT, seq, body, self.frontier.nodes[-1], *records.index_of(record))
+        return record
+
+
+class Log:
+    """One process's handle on a log. One thread at a time may append or sign."""
+
+    def __init__(self, store: Store, folder: Folder) -> None:
+        self.store, self.folder = store, folder
+        self._seen = Frontier()
+        self._in_doubt = False
+        with store.writing() as transaction:
+            remembered = folder.read(folder.checkpoint) is not None
+            used = _size(transaction) > 0
+            self._signer = folder.signer(may_create=not (remembered or used))
+        self.verifier = self._signer.verifier
+        self.checkpoint()
+        if used and not remembered:
+            # This is how an owner accepts a restored backup. It must leave a trace.
+            with self.appending() as appender:
+                appender.append("event", {"event": "checkpoint_missing"})
+            self.checkpoint()
+
+    @classmethod
+    def open(cls, path: Path) -> "Log":
+        folder = Folder(path)
+        folder.make_private()
+        store = SqliteStore.create(folder.database)
+        try:
+            return cls(store, folder)
+        except BaseException:
+            store.close()
+            raise
+
+    @contextmanager
+    def appending(self) -> Iterator[Appender]:
+        """All that is appended within is durable on a clean exit. Otherwise none of it is kept."""
+        with self.store.writing() as transaction:
+            frontier = self._proven(transaction) if self._in_doubt else self._head(transaction)
+            appender = Appender(transaction, frontier)
+            yield appender
+        self._seen = appender.frontier
+
+    def checkpoint(self) -> Checkpoint:
+        """Sign the log as it stands."""
+        with self.store.writing() as transaction:
+            frontier = self._proven(transaction)
+            signed = self._signer.sign(frontier.size, frontier.root)
+            if not transaction.first("SELECT 1 FROM checkpoints WHERE size = ?", signed.size):
+                transaction.run("INSERT INTO checkpoints VALUES (?, ?)", signed.size, signed.note)
+        with self.store.writing() as transaction:
+            latest = _latest_note(transaction)
+            if latest and latest != self.folder.read(self.folder.checkpoint):
+                self.folder.write(self.folder.checkpoint, latest)
+        return signed
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _head(self, transaction: Transaction) -> Frontier:
+        """The stored tree, which must still hold what this process last saw."""
+        seen = self._seen
+        last = transaction.first("SELECT seq + 1, node FROM records ORDER BY seq DESC LIMIT 1")
+        if last and seen.nodes and last == (seen.size, seen.nodes[-1]):
+            return seen
+        size = last[0] if last else 0
+        if size < seen.size or _stored_tree(transaction, seen.size) != seen:
+            raise self._broken(f"the {seen.size} records that it held a moment ago")
+        return _stored_tree(transaction, size)
+
+    def _proven(self, transaction: Transaction) -> Frontier:
+        """The stored tree, once its records are shown to extend the latest checkpoints."""
+        self._in_doubt = True
+        head = self._head(transaction)
+        notes = {
+            _latest_note(transaction): "the database's latest checkpoint",
+            self.folder.read(self.folder.checkpoint): str(self.folder.checkpoint),
+        }
+        for note, source in notes.items():
+            if note is not None:
+                signed = self.verifier.open(note, source)
+                if not _extends(transaction, signed, head):
+                    raise self._broken(f"its checkpoint of {signed.size} records")
+        self._seen, self._in_doubt = head, False
+        return head
+
+    def _broken(self, earlier: str) -> IntegrityError:
+        return IntegrityError(
+            f"the log in {self.folder.path} no longer extends {earlier}: it was cut short or"
+            " rewritten. Run `twogate audit verify`, then restore the log or move the folder aside"
+        )
+
+
+def _size(transaction: Transaction) -> int:
+    last = transaction.first("SELECT seq FROM records ORDER BY seq DESC LIMIT 1")
+    return last[0] + 1 if last else 0
+
+
+def _latest_note(transaction: Transaction) -> str | None:
+    row = transaction.first("SELECT note FROM checkpoints ORDER BY size DESC LIMIT 1")
+    return str(row[0]) if row else None
+
+
+def _stored_tree(transaction: Transaction, size: int) -> Frontier:
+    nodes = []
+    for seq in subtree_ends(size):
+        row = transaction.first("SELECT node FROM records WHERE seq = ?", seq)
+        if row is None or not isinstance(row[0], bytes):
+            raise IntegrityError(f"record {seq} is missing or damaged; run `twogate audit verify`")
+        nodes.append(row[0])
+    return Frontier(size, tuple(nodes))
+
+
+def _extends(transaction: Transaction, signed: Checkpoint, head: Frontier) -> bool:
+    if signed.size > head.size:
+        return False
+    tree = _stored_tree(transaction, signed.size)
+    if tree.root != signed.root:
+        return False
+    later = transaction.rows("SELECT body FROM records WHERE seq >= ? ORDER BY seq", signed.size)
+    for (body,) in later:
+        if not isinstance(body, bytes):
+            return False
+        tree = tree.extended(body)
+    return tree == head

@@ -1,0 +1,43 @@
+"""The RFC 6962 tree, kept as the roots of its complete subtrees."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+
+
+def leaf_hash(record: bytes) -> bytes:
+    return sha256(b"\x00" + record).digest()
+
+
+def node_hash(left: bytes, right: bytes) -> bytes:
+    return sha256(b"\x01" + left + right).digest()
+
+
+def subtree_ends(size: int) -> list[int]:
+    """The index of the last leaf of each complete subtree in a tree of this size, left to right."""
+    return [
+        (size >> bit << bit) - 1 for bit in reversed(range(size.bit_length())) if size >> bit & 1
+    ]
+
+
+@dataclass(frozen=True)
+class Frontier:
+    """All that is needed to extend a tree or to name its root."""
+
+    size: int = 0
+    nodes: tuple[bytes, ...] = ()
+
+    def extended(self, record: bytes) -> "Frontier":
+        node, kept, size = leaf_hash(record), len(self.nodes), self.size
+        while size & 1:
+            kept, size = kept - 1, size >> 1
+            node = node_hash(self.nodes[kept], node)
+        return Frontier(self.size + 1, (*self.nodes[:kept], node))
+
+    @property
+    def root(self) -> bytes:
+        if not self.nodes:
+            return sha256().digest()
+        root = self.nodes[-1]
+        for node in reversed(self.nodes[:-1]):
+            root = node_hash(node, root)
+        return root

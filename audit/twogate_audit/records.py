@@ -1,0 +1,112 @@
+"""What a record is made of, and what is derived from it.
+
+A record holds names, numbers and digests. Free text goes in its payload, which the record binds
+by a salted hash, so that deleting the payload leaves nothing to guess from.
+"""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any, NamedTuple, TypeAlias
+
+from twogate_audit.errors import IntegrityError
+
+Record: TypeAlias = dict[str, Any]
+
+VERSION = 1
+SALT_BYTES = 32
+STAND_IN = "~sha256:"
+_LONGEST_NAME = 256
+
+
+class Index(NamedTuple):
+    """The columns by which a record is found. They follow from the record alone."""
+
+    type: str
+    id: str | None
+    call_id: str | None
+    started: str | None
+    approval_id: str | None
+    approval: str | None
+    binding: str | None
+    expires: str | None
+    sources: str | None
+
+
+INDEX_COLUMNS = ", ".join(Index._fields)
+
+
+def index_of(record: Record) -> Index:
+    started = None
+    if record.get("started"):
+        started = call_key(record["principal"], record["session_id"], record["call_id"])
+    requested = record.get("approval") == "requested"
+    return Index(
+        type=record["type"],
+        id=record.get("id"),
+        call_id=record.get("call_id"),
+        started=started,
+        approval_id=record.get("approval_id"),
+        approval=record.get("approval"),
+        binding=record["binding"] if requested else None,
+        expires=record["expires"] if requested else None,
+        sources=record["policy"] if record["type"] == "policy" and "payload" in record else None,
+    )
+
+
+def call_key(principal: str, session_id: str, call_id: str) -> str:
+    """One value for a call's three labels."""
+    return sha256(f"{principal}\n{session_id}\n{call_id}".encode()).hexdigest()
+
+
+def label(name: str) -> str:
+    """A name as records hold it: itself if it is short and printable, else a digest of it."""
+    if len(name) <= _LONGEST_NAME and name.isprintable() and not name.startswith(STAND_IN):
+        return name
+    return STAND_IN + sha256(name.encode(errors="surrogatepass")).hexdigest()
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339 in UTC, of one width, so that times sort as text."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def parse_record(seq: int, body: object) -> Record:
+    try:
+        record = json.loads(body) if isinstance(body, bytes) else None
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise IntegrityError(f"record {seq} is not the bytes of a JSON object")
+    return record
+
+
+def encode_payload(payload: object, *, sort_keys: bool = False) -> bytes:
+    """ASCII JSON. RFC 8785 would refuse big integers and lone surrogates, and turn 1.0 into 1."""
+    return json.dumps(payload, separators=(",", ":"), sort_keys=sort_keys, default=_plain).encode()
+
+
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def payload_digest(salt: bytes, body: bytes) -> str:
+    digest = sha256(salt)
+    digest.update(body)
+    return digest.hexdigest()
+
+
+def checked_payload(record: Record, salt: object, body: object) -> bytes:
+    """The payload's bytes, if they are those that the record binds."""
+    if body is None:
+        raise IntegrityError(f"record {record['seq']} has lost its payload")
+    if not (
+        isinstance(salt, bytes)
+        and isinstance(body, bytes)
+        and len(salt) == SALT_BYTES
+        and payload_digest(salt, body) == record.get("payload")
+    ):
+        raise IntegrityError(f"record {record['seq']} has a payload that does not match its hash")
+    return body

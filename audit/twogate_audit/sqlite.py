@@ -1,0 +1,206 @@
+"""The store for one machine: a SQLite file that any number of processes share."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import apsw
+
+from twogate_audit.errors import StorageError
+from twogate_audit.store import Row, Transaction, Value
+
+SCHEMA_VERSION = 1
+_BUSY_SECONDS = 15
+
+# `node` is the root of the largest complete subtree that ends with the record, so the tree at any
+# size is a few lookups away. The columns after it are `records.Index`.
+# INSERT OR REPLACE skips delete triggers, hence the guards on insert.
+_SCHEMA = """
+CREATE TABLE records (
+    seq INTEGER PRIMARY KEY, body BLOB NOT NULL, node BLOB NOT NULL,
+    type TEXT NOT NULL, id TEXT, call_id TEXT, started TEXT,
+    approval_id TEXT, approval TEXT, binding TEXT, expires TEXT, sources TEXT
+);
+CREATE TABLE payloads (seq INTEGER PRIMARY KEY, salt BLOB NOT NULL, body BLOB NOT NULL);
+CREATE TABLE checkpoints (size INTEGER PRIMARY KEY, note TEXT NOT NULL);
+
+CREATE INDEX by_id ON records (id) WHERE id IS NOT NULL;
+CREATE INDEX by_call_id ON records (call_id) WHERE call_id IS NOT NULL;
+CREATE INDEX by_started ON records (started) WHERE started IS NOT NULL;
+CREATE INDEX by_approval ON records (approval_id, approval) WHERE approval_id IS NOT NULL;
+CREATE INDEX by_binding ON records (binding) WHERE binding IS NOT NULL;
+CREATE INDEX by_expires ON records (expires) WHERE expires IS NOT NULL;
+CREATE INDEX by_sources ON records (sources) WHERE sources IS NOT NULL;
+
+CREATE TRIGGER records_insert BEFORE INSERT ON records
+    WHEN NEW.seq IS NOT coalesce((SELECT max(seq) FROM records) + 1, 0)
+    BEGIN SELECT raise(ABORT, 'the log is append-only'); END;
+CREATE TRIGGER payloads_insert BEFORE INSERT ON payloads
+    WHEN NEW.seq <= (SELECT max(seq) FROM payloads)
+    BEGIN SELECT raise(ABORT, 'the log is append-only'); END;
+CREATE TRIGGER checkpoints_insert BEFORE INSERT ON checkpoints
+    WHEN NEW.size <= (SELECT max(size) FROM checkpoints)
+    BEGIN SELECT raise(ABORT, 'the log is append-only'); END;
+""" + "".join(
+    f"CREATE TRIGGER {table}_{change} BEFORE {change} ON {table}"
+    " BEGIN SELECT raise(ABORT, 'the log is append-only'); END;"
+    for table in ("records", "payloads", "checkpoints")
+    for change in ("update", "delete")
+    if (table, change) != ("payloads", "delete")
+)
+
+
+class _Connection:
+    """One connection, lent to one thread at a time as a transaction."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._cursors: list[apsw.Cursor] = []
+        try:
+            self._db = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)
+        except apsw.Error as error:
+            raise StorageError(f"{path}: {error}") from error
+        self._db.set_busy_timeout(_BUSY_SECONDS * 1000)
+
+    def run(self, sql: str, *values: Value) -> None:
+        self._db.execute(sql, values).fetchall()
+
+    def first(self, sql: str, *values: Value) -> Row | None:
+        cursor = self._db.execute(sql, values)
+        try:
+            return cursor.fetchone()
+        finally:
+            cursor.close()
+
+    def rows(self, sql: str, *values: Value) -> Iterator[Row]:
+        self._cursors.append(self._db.execute(sql, values))
+        return self._cursors[-1]
+
+    def damage(self) -> str | None:
+        finding = self._db.execute("PRAGMA integrity_check(1)").get
+        return None if finding == "ok" else str(finding)
+
+    def prepare_to_write(self) -> None:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        with self._explained():
+            while True:
+                try:
+                    self.run("PRAGMA journal_mode = WAL")
+                    break
+                except apsw.BusyError:  # the first switch to WAL ignores the busy timeout
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+            self.run("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
+
+    @contextmanager
+    def transaction(self, begin: str) -> Iterator[Transaction]:
+        with self._lock, self._explained():
+            self.run(begin)
+            try:
+                try:
+                    yield self
+                finally:
+                    # A half-read cursor would pin its snapshot past the end of the transaction.
+                    while self._cursors:
+                        self._cursors.pop().close(force=True)
+                self.run("COMMIT")
+            finally:
+                if self._db.in_transaction:
+                    self.run("ROLLBACK")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (apsw.IOError, apsw.CantOpenError) as error:
+            cause = f" ({os.strerror(code)})" if (code := self._db.system_errno) else ""
+            raise StorageError(f"{self._path}: {error}{cause}") from error
+        except (apsw.Error, UnicodeDecodeError) as error:
+            raise StorageError(f"{self._path}: {error}") from error
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close(force=True)
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = self._identify()
+        self._reader, self._writer = _Connection(path), _Connection(path)
+
+    @classmethod
+    def create(cls, path: Path) -> "SqliteStore":
+        """Open for writing, making the file and its tables if need be."""
+        try:
+            # Only a new file is opened here: closing an old one would drop SQLite's locks on it.
+            with suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        except OSError as error:
+            raise StorageError(f"{path}: {error.strerror}") from error
+        store = cls(path)
+        try:
+            store._writer.prepare_to_write()
+            with store.writing() as transaction:
+                if not store._has_schema(transaction):
+                    transaction.run(f"{_SCHEMA} PRAGMA user_version = {SCHEMA_VERSION}")
+        except BaseException:
+            store.close()
+            raise
+        return store
+
+    @classmethod
+    def existing(cls, path: Path) -> "SqliteStore | None":
+        """Open for reading. None if no log has been made there."""
+        try:
+            path.stat()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise StorageError(f"{path}: {error.strerror}") from error
+        store, ready = cls(path), False
+        try:
+            with store.reading() as transaction:
+                ready = store._has_schema(transaction)
+        finally:
+            if not ready:
+                store.close()
+        return store if ready else None
+
+    def _has_schema(self, transaction: Transaction) -> bool:
+        (version,) = transaction.first("PRAGMA user_version") or (0,)
+        if version not in (0, SCHEMA_VERSION):
+            raise StorageError(
+                f"{self._path} has schema version {version}, but this release reads version"
+                f" {SCHEMA_VERSION}; upgrade Twogate"
+            )
+        return bool(version)
+
+    def _identify(self) -> tuple[int, int]:
+        try:
+            status = self._path.stat()
+        except OSError as error:
+            raise StorageError(f"{self._path}: {error.strerror}") from error
+        return status.st_dev, status.st_ino
+
+    @contextmanager
+    def reading(self) -> Iterator[Transaction]:
+        with self._reader.transaction("BEGIN") as transaction:
+            yield transaction
+
+    @contextmanager
+    def writing(self) -> Iterator[Transaction]:
+        # SQLite would go on committing to a deleted file.
+        if self._identify() != self._file:
+            raise StorageError(f"{self._path} was replaced while in use; start Twogate again")
+        with self._writer.transaction("BEGIN IMMEDIATE") as transaction:
+            yield transaction
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()

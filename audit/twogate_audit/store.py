@@ -1,0 +1,35 @@
+"""The seam between the log and a database.
+
+A store supplies transactions over the tables `records`, `payloads` and `checkpoints`. All SQL
+outside a store is standard, with `?` for parameters. Whatever fails in the database is raised as
+`StorageError`, and leaves the store usable. Any thread may call a store.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias
+
+Value: TypeAlias = str | bytes | int | None
+Row: TypeAlias = tuple[Any, ...]
+
+
+class Transaction(Protocol):
+    def run(self, sql: str, *values: Value) -> None: ...
+
+    def first(self, sql: str, *values: Value) -> Row | None: ...
+
+    def rows(self, sql: str, *values: Value) -> Iterator[Row]:
+        """Stream the rows, which can be read until the transaction ends."""
+
+    def damage(self) -> str | None:
+        """The first fault in the database's own structures, its indexes included."""
+
+
+class Store(Protocol):
+    def reading(self) -> AbstractContextManager[Transaction]:
+        """A snapshot of committed state. It neither waits for writers nor holds them up."""
+
+    def writing(self) -> AbstractContextManager[Transaction]:
+        """The only writer among all processes. Durable on a clean exit, otherwise undone."""
+
+    def close(self) -> None: ...

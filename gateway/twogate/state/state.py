@@ -1,0 +1,214 @@
+"""The pipeline's door to the log.
+
+A method that writes returns only once its records are durable, and writes them even if the task
+that awaits it is cancelled. A failure of storage is a `GatewayError`, and is not remembered.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from twogate.errors import GatewayError
+from twogate.model import Caller, Decision, JsonObject, Permission, Result, ToolCall, Verdict
+from twogate.state import approvals, entries
+from twogate.state.running import Running
+from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
+from twogate.state.writer import Writer
+from twogate_audit import query
+from twogate_audit.errors import AuditError
+from twogate_audit.log import Appender, Log
+from twogate_audit.records import Record, call_key, label
+from twogate_audit.store import Transaction
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+
+
+class State:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._fingerprints = entries.Fingerprints(log)
+        self._running = Running(log.folder.path)
+        self._writer = Writer(log)
+
+    @classmethod
+    def open(cls, state_dir: Path) -> "State":
+        """Make the state if it is new. Refuse a log that no longer extends its last checkpoint."""
+        with _failing("opened"):
+            log = Log.open(state_dir)
+            try:
+                return cls(log)
+            except BaseException:
+                log.close()
+                raise
+
+    def close(self) -> None:
+        """Finish writing, and sign. A checkpoint that fails loses nothing, so it only warns."""
+        self._writer.close()
+        self._running.release_all()
+        self._log.close()
+
+    async def record_policy(self, digest: str, files: Mapping[str, str]) -> None:
+        def write(appender: Appender) -> None:
+            known = query.latest(appender.transaction, "sources = ?", label(digest))
+            appender.append(
+                "policy", {"policy": label(digest)}, None if known else {"files": files}
+            )
+
+        await self._write(write)
+
+    async def record_event(
+        self, name: str, caller: Caller | None, workspace: Path, payload: JsonObject
+    ) -> None:
+        fields, names = entries.named({"event": name, **entries.caller_names(caller, workspace)})
+        await self._write(lambda log: log.append("event", fields, {**names, "data": payload}))
+
+    async def earlier(self, call: ToolCall) -> Earlier | None:
+        """The call with this principal, session and call id, if one has started."""
+        with self._reading() as transaction:
+            started = _started(transaction, call)
+        if started is None:
+            return None
+        # Asked before the outcome is looked for, or a call that ends just now would seem lost.
+        running = self._running.includes(started["id"])
+        with self._reading() as transaction:
+            return self._earlier(transaction, call, started, running)
+
+    async def refuse(self, attempt: Attempt, result: Result) -> None:
+        """Record a call that ends without running."""
+        await self._write(
+            lambda log: log.append(
+                "decision", *entries.decision(attempt, self._fingerprints, result)
+            )
+        )
+
+    async def admit(
+        self, attempt: Attempt, *, expires: float, render: Callable[[Answer], Result]
+    ) -> Admitted | Withheld | Earlier:
+        """Decide in one transaction whether a call that the policy allows, or asks about, starts.
+
+        `expires` is how many seconds a new approval lasts. `render` runs on the writer's thread,
+        perhaps twice. A call that starts while its task is being cancelled is `unresolved`.
+        """
+        # Held from before the commit, so that nobody sees the call started but not running.
+        held, admission = self._running.hold(attempt.id), None
+        try:
+            admission = await self._write(lambda log: self._admit(log, attempt, expires, render))
+            return admission
+        finally:
+            if held and not isinstance(admission, Admitted):
+                self._running.release(attempt.id)
+
+    async def wait_for_answer(self, approval_id: str, timeout: float) -> bool:
+        """Whether the approval is answered, by any process, before it or the timeout runs out."""
+        deadline = time.monotonic() + timeout
+        while True:
+            with self._reading() as transaction:
+                approval = approvals.find(transaction, approval_id)
+            if approval is None or approval.status == "expired":
+                return False
+            left = deadline - time.monotonic()
+            if approval.answer or left <= 0:
+                return approval.answer is not None
+            await asyncio.sleep(min(_POLL_SECONDS, left))
+
+    async def answer(
+        self, approval_id: str, approve: bool, reviewer: approvals.Reviewer, reason: str | None
+    ) -> JsonObject:
+        """Answer an approval and describe it. `UsageError` unless it was pending."""
+        return await self._write(
+            lambda log: approvals.answer(log, approval_id, approve, reviewer, reason)
+        )
+
+    async def finish(self, attempt: Attempt, result: Result) -> None:
+        """Record the outcome. Whether or not that works, the call is no longer running."""
+        written = self._writer.submit(
+            lambda log: log.append("outcome", *entries.outcome(attempt, result))
+        )
+        written.add_done_callback(lambda _: self.abandon(attempt))
+        await asyncio.wrap_future(written)
+
+    def abandon(self, attempt: Attempt) -> None:
+        """Let a started call show as `unresolved`. Writes nothing, and is safe to repeat."""
+        self._running.release(attempt.id)
+
+    async def _write(self, work: Callable[[Appender], T]) -> T:
+        return await asyncio.wrap_future(self._writer.submit(work))
+
+    @contextmanager
+    def _reading(self) -> Iterator[Transaction]:
+        with _failing("read"), self._log.store.reading() as transaction:
+            yield transaction
+
+    def _admit(
+        self, log: Appender, attempt: Attempt, expires: float, render: Callable[[Answer], Result]
+    ) -> Admitted | Withheld | Earlier:
+        verdict = attempt.verdict
+        if verdict is None or verdict.decision is Decision.DENY:
+            raise GatewayError("a call that the policy did not permit cannot be admitted")
+        if started := _started(log.transaction, attempt.call):
+            running = self._running.includes(started["id"])
+            return self._earlier(log.transaction, attempt.call, started, running)
+        if verdict.decision is Decision.ASK:
+            return self._ask(log, attempt, verdict, expires, render)
+        log.append("decision", *entries.decision(attempt, self._fingerprints))
+        return Admitted(Permission(Decision.ALLOW, verdict.by, verdict.rules))
+
+    def _ask(
+        self,
+        log: Appender,
+        attempt: Attempt,
+        verdict: Verdict,
+        expires: float,
+        render: Callable[[Answer], Result],
+    ) -> Admitted | Withheld:
+        if attempt.binding is None:
+            raise GatewayError("a call that needs approval has nothing to bind it to")
+        binding = self._fingerprints.of(attempt.binding)
+        approval = approvals.for_call(log.transaction, attempt.id, binding)
+        result = None
+        if approval is None:
+            step = approvals.new_request(expires)
+            result = render(Answer(step["approval_id"], "pending"))
+        elif approval.answer is None:
+            step = {"approval_id": approval.id, "approval": "waiting"}
+            result = render(Answer(approval.id, "pending"))
+        elif approval.answer["approval"] == "approved":
+            step = {"approval_id": approval.id, "approval": "used", "by": "reviewer"}
+        else:
+            step = {"approval_id": approval.id, "approval": "reported", "by": "reviewer"}
+            reason = approvals.reason_given(log.transaction, approval)
+            result = render(Answer(approval.id, "denied", reason))
+        fields, payload = entries.decision(attempt, self._fingerprints, result)
+        log.append("decision", {**fields, **step, "binding": binding}, payload)
+        if result:
+            return Withheld(result)
+        return Admitted(Permission(Decision.ASK, "reviewer", verdict.rules, step["approval_id"]))
+
+    def _earlier(
+        self, transaction: Transaction, call: ToolCall, started: Record, running: bool
+    ) -> Earlier:
+        outcome = query.latest(transaction, "id = ? AND type = 'outcome'", started["id"])
+        payload = query.payload(transaction, outcome) if outcome else None
+        return Earlier(
+            same_call=started["fingerprint"] == self._fingerprints.of_call(call),
+            result=entries.restored(payload["result"]) if payload else None,
+            running=running and outcome is None,
+        )
+
+
+def _started(transaction: Transaction, call: ToolCall) -> Record | None:
+    names = call.caller.principal.id, call.caller.session_id, call.call_id
+    return query.latest(transaction, "started = ?", call_key(*map(label, names)))
+
+
+@contextmanager
+def _failing(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except AuditError as error:
+        raise GatewayError(f"the log cannot be {verb}: {error}") from error

@@ -1,0 +1,60 @@
+"""What the pipeline and the state say to each other."""
+
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from twogate.model import JsonObject, Permission, Result, ToolCall, Verdict
+
+
+def new_id() -> str:
+    """The gateway's own id for a call. It begins with the time, so new ids index side by side."""
+    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(6)}"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A call, and all that was worked out about it on its way to the first gate."""
+
+    id: str
+    call: ToolCall
+    workspace: Path
+    verdict: Verdict | None = None
+    policy_input: JsonObject | None = None
+    profile: str | None = None
+    enforced: bool = False
+    binding: JsonObject | None = None
+    """All that an approval is bound to. Only a keyed fingerprint of it is kept."""
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A call of the same principal, session and call id has started."""
+
+    same_call: bool
+    """Whether it had the same tool and arguments."""
+    result: Result | None
+    running: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Why a call that needs approval may not start."""
+
+    approval_id: str
+    state: Literal["pending", "denied"]
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """The call is on record as started. `finish` or `abandon` must follow."""
+
+    permission: Permission
+
+
+@dataclass(frozen=True)
+class Withheld:
+    result: Result
