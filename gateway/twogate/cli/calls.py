@@ -1,0 +1,71 @@
+"""The commands that take tool calls: `call`, `check` and `mcp`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from twogate.cli.output import ConfigOption
+from twogate.errors import UsageError
+from twogate.model import Caller
+
+CallsFile = Annotated[
+    Path | None,
+    typer.Argument(metavar="[FILE]", help="JSON Lines, one call a line. Default: standard input."),
+]
+SessionOption = Annotated[
+    str | None,
+    typer.Option("--session", metavar="ID", help="For calls that name none. Default: a new one."),
+]
+ServerCommand = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[-- SERVER COMMAND]", help="Offer only this server's tools."),
+]
+
+
+def call(
+    file: CallsFile = None, session: SessionOption = None, config: ConfigOption = None
+) -> None:
+    """Run tool calls through both gates, and print one result a line."""
+    from twogate.config.load import load_settings
+    from twogate.entrances import lines, stdio
+
+    settings, source = load_settings(config), stdio.Input(_named(file))
+    raise typer.Exit(stdio.run(lines.run_calls(settings, _caller(session), source, stdio.Output())))
+
+
+def check(file: CallsFile = None, config: ConfigOption = None) -> None:
+    """Print the policy's decision on each call. Runs no call and records nothing."""
+    from twogate.config.load import load_settings
+    from twogate.entrances import lines, stdio
+
+    settings, source = load_settings(config), stdio.Input(_named(file))
+    raise typer.Exit(stdio.run(lines.check_calls(settings, _caller(), source, stdio.Output())))
+
+
+def mcp(command: ServerCommand = None, config: ConfigOption = None) -> None:
+    """Serve the configured tools, or those of one server, as MCP over stdio."""
+    from twogate.config.load import load_settings, with_single_server
+    from twogate.entrances import stdio
+
+    settings = load_settings(config)
+    if command:
+        settings = with_single_server(settings, command)
+    source, output = stdio.Input(), stdio.Output()
+
+    from twogate.entrances.mcp.server import serve_stdio  # slow, so a bad config is reported first
+
+    raise typer.Exit(stdio.run(serve_stdio(settings, _caller(), source, output)))
+
+
+def _named(file: Path | None) -> Path | None:
+    return None if file == Path("-") else file
+
+
+def _caller(session: str | None = None) -> Caller:
+    from twogate.config.locate import local_principal
+    from twogate.entrances.shapes import MAX_NAME, new_session_id
+
+    if session is not None and not (0 < len(session) <= MAX_NAME and session.isprintable()):
+        raise UsageError(f"--session takes 1 to {MAX_NAME:,} printable characters")
+    return Caller(local_principal(), session or new_session_id())

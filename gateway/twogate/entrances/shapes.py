@@ -1,0 +1,162 @@
+"""A tool call as each model API spells it, read into a ToolCall."""
+
+import secrets
+from dataclasses import replace
+from typing import Any
+
+from twogate import strict_json
+from twogate.config.settings import Limits
+from twogate.errors import InputError
+from twogate.model import Caller, JsonObject, ToolCall
+from twogate.text import shorten
+from twogate.tools.upstream_framing import Line
+
+MAX_NAME = 4096
+"""Characters in an id or a tool's name."""
+
+_TYPES = ("tool_use", "function", "function_call", "tool_call")
+_WRAPPERS = ("function", "functionCall", "function_call")
+_ARGUMENT_KEYS = ("arguments", "input", "args")
+_META_ID_KEYS = ("claudecode/toolUseId", "callId")
+_KINDS = {
+    type(None): "null",
+    bool: "a boolean",
+    int: "a number",
+    float: "a number",
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+}
+
+
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
+
+
+def new_session_id() -> str:
+    return f"sess_{secrets.token_hex(12)}"
+
+
+def parse_line(line: Line, limits: Limits) -> Any:
+    if line.too_long:
+        raise InputError(
+            f"the line is larger than the limit of {limits.request:,} bytes (limits.request)"
+        )
+    return strict_json.parse(line.data, limits.request, limits.depth)
+
+
+def read_call(line: Line, caller: Caller, limits: Limits) -> ToolCall:
+    """A call in any of the accepted shapes. One that cannot be read comes back as `malformed`."""
+    try:
+        fields = parse_line(line, limits)
+    except InputError as error:
+        return replace(_addressed(strict_json.salvage(line.data), caller), malformed=str(error))
+    call = _addressed(fields if isinstance(fields, dict) else {}, caller)
+    try:
+        return _completed(call, _object(fields, "a call"), limits)
+    except InputError as error:
+        return replace(call, malformed=str(error))
+
+
+def read_mcp_call(params: JsonObject, caller: Caller, malformed: str | None = None) -> ToolCall:
+    """The `params` of a `tools/call` request, which cannot choose their session or context."""
+    name, arguments = params.get("name"), params.get("arguments")
+    call_id = _first_text(*_meta_ids(params)) or new_call_id()
+    call = ToolCall(caller, call_id, _first_text(name), {}, malformed=malformed)
+    if malformed:
+        return call
+    try:
+        _check_name(name)
+        return replace(call, arguments=_optional_object(arguments, "'arguments'"))
+    except InputError as error:
+        return replace(call, malformed=str(error))
+
+
+def _addressed(fields: JsonObject, caller: Caller) -> ToolCall:
+    """The ids and the name, as far as they are usable."""
+    body = next((fields[key] for key in _WRAPPERS if isinstance(fields.get(key), dict)), fields)
+    # Responses items have both ids, and `call_id` is the one that the answer must carry.
+    ids = [fields.get("call_id"), *_meta_ids(fields)]
+    if "jsonrpc" not in fields:
+        ids += [body.get("id"), fields.get("id")]
+    session_id = _first_text(fields.get("session_id"), caller.session_id)
+    call_id = _first_text(*ids) or new_call_id()
+    return ToolCall(
+        replace(caller, session_id=session_id), call_id, _first_text(body.get("name")), {}
+    )
+
+
+def _completed(call: ToolCall, fields: JsonObject, limits: Limits) -> ToolCall:
+    if (kind := fields.get("type")) not in (None, *_TYPES):
+        came = repr(shorten(kind, 80)) if isinstance(kind, str) else _KINDS[type(kind)]
+        raise InputError(f"'type' must be tool_use, function or function_call, not {came}")
+    holder = _only_key(fields, ("name", *_WRAPPERS))
+    body = fields
+    if holder in _WRAPPERS:
+        _only_key(fields, (holder, *_ARGUMENT_KEYS))
+        body = _object(fields[holder], repr(holder))
+    _check_name(body.get("name"))
+    for owner, key in ((fields, "call_id"), (fields, "id"), (body, "id"), (fields, "session_id")):
+        if owner.get(key) is not None:
+            _check_text(owner[key], key)
+    turn = fields.get("turn")
+    if turn is not None and (type(turn) is not int or not 0 <= turn < 2**53):
+        raise InputError("'turn' must be a whole number, 0 or more")
+    context = _optional_object(fields.get("context"), "'context'")
+    return replace(call, arguments=_arguments(body, limits), turn=turn, context=context)
+
+
+def _arguments(body: JsonObject, limits: Limits) -> JsonObject:
+    key = _only_key(body, _ARGUMENT_KEYS)
+    if key is None:
+        # Running the tool with no arguments would be a guess.
+        if misplaced := _only_key(body, ("parameters", "params", "tool_input")):
+            raise InputError(f"a call's arguments go under 'arguments', not {misplaced!r}")
+        return {}
+    value = body[key]
+    if key == "arguments" and isinstance(value, str):
+        try:
+            value = strict_json.parse(value.strip() or "{}", limits.request, limits.depth)
+        except InputError as error:
+            raise InputError(f"in 'arguments': {error}") from error
+    return _object(value, repr(key))
+
+
+def _only_key(fields: JsonObject, keys: tuple[str, ...]) -> str | None:
+    """Whichever of `keys` is set. With two, the host and Twogate might each read another."""
+    present = [key for key in keys if fields.get(key) is not None]
+    if len(present) > 1:
+        raise InputError(f"the call is ambiguous: it has both {present[0]!r} and {present[1]!r}")
+    return present[0] if present else None
+
+
+def _meta_ids(fields: JsonObject) -> list[object]:
+    meta = fields.get("_meta")
+    return [meta.get(key) for key in _META_ID_KEYS] if isinstance(meta, dict) else []
+
+
+def _first_text(*values: object) -> str:
+    return next((v for v in values if isinstance(v, str) and 0 < len(v) <= MAX_NAME), "")
+
+
+def _check_name(name: object) -> None:
+    if name in (None, ""):
+        raise InputError('the call names no tool: expected {"name": …, "arguments": {…}}')
+    _check_text(name, "name")
+
+
+def _check_text(value: object, key: str) -> None:
+    if not isinstance(value, str):
+        raise InputError(f"{key!r} must be a string, not {_KINDS[type(value)]}")
+    if len(value) > MAX_NAME:
+        raise InputError(f"{key!r} is longer than {MAX_NAME:,} characters")
+
+
+def _object(value: object, what: str) -> JsonObject:
+    if not isinstance(value, dict):
+        raise InputError(f"{what} must be a JSON object, not {_KINDS[type(value)]}")
+    return value
+
+
+def _optional_object(value: object, what: str) -> JsonObject:
+    return {} if value is None else _object(value, what)

@@ -1,0 +1,199 @@
+"""Standard input and output for a command that speaks JSON Lines, and the signals that end it."""
+
+import asyncio
+import codecs
+import contextlib
+import json
+import os
+import queue
+import re
+import select
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from twogate.errors import UsageError
+from twogate.text import sniff_encoding
+from twogate.tools.upstream_framing import CHUNK, Line, LineSplitter
+
+_T = TypeVar("_T")
+
+OUTPUT_CLOSED = 141
+"""The status that a shell reports for a program ended by SIGPIPE."""
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MARK_BAD_TEXT = "twogate.mark"
+# A lone surrogate makes the parser refuse that one line, where U+FFFD would alter it unnoticed.
+codecs.register_error(_MARK_BAD_TEXT, lambda error: ("\ud800", getattr(error, "end", 0)))
+
+
+class _Worker(Generic[_T]):
+    """Blocking I/O on a daemon thread. Unlike an executor's, it cannot hold up the exit."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], _T], Future[_T]]] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    async def run(self, job: Callable[[], _T]) -> _T:
+        future: Future[_T] = Future()
+        self._jobs.put((job, future))
+        return await asyncio.wrap_future(future)
+
+    def _serve(self) -> None:
+        while True:
+            job, future = self._jobs.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except OSError as error:
+                    future.set_exception(error)
+
+
+class Input:
+    """A file, or stdin. Stdin is taken for good, so that no child process can read from it."""
+
+    def __init__(self, file: Path | None = None) -> None:
+        self._name = str(file or "standard input")
+        if file is None and sys.stdin is None:
+            raise UsageError("standard input is closed")
+        try:
+            self._fd = _take_stdin() if file is None else _open(file)
+        except OSError as error:
+            raise self._unreadable(error) from error
+        self._worker = _Worker[bytes]()
+
+    async def lines(self, max_bytes: int) -> AsyncIterator[Line]:
+        """Each line that is not blank, as UTF-8, as soon as it is complete."""
+        chunk = await self._read()
+        while _too_short_to_sniff(chunk) and (more := await self._read()):
+            chunk += more
+        to_utf8, splitter = _transcoder(sniff_encoding(chunk)), LineSplitter(max_bytes)
+        while True:
+            lines = splitter.feed(to_utf8(chunk))
+            for line in lines if chunk else lines + splitter.flush():
+                if line.too_long or line.data.removeprefix(codecs.BOM_UTF8).strip():
+                    yield line
+            if not chunk:
+                return
+            chunk = await self._read()
+
+    async def _read(self) -> bytes:
+        try:
+            return await self._worker.run(self._read_blocking)
+        except ConnectionError:
+            return b""
+        except OSError as error:
+            raise self._unreadable(error) from error
+
+    def _read_blocking(self) -> bytes:
+        while True:
+            try:
+                return os.read(self._fd, CHUNK)
+            except BlockingIOError:
+                select.select([self._fd], [], [])
+
+    def _unreadable(self, error: OSError) -> UsageError:
+        return UsageError(f"{self._name}: cannot be read: {error.strerror}")
+
+
+class Output:
+    """Stdout, taken for good: whatever else writes to it reaches stderr instead."""
+
+    def __init__(self) -> None:
+        if sys.stdout is None:
+            raise UsageError("standard output is closed")
+        self._fd = os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_WRONLY) if sys.stderr is None else 2, 1)
+        self._worker = _Worker[None]()
+
+    async def write(self, value: object) -> None:
+        """Write one whole line. Raises ConnectionError if nobody is reading any more."""
+        line = _encode(value) + b"\n"
+        try:
+            await self._worker.run(lambda: self._write_blocking(memoryview(line)))
+        except ConnectionError:
+            raise
+        except OSError as error:
+            raise UsageError(f"standard output cannot be written: {error.strerror}") from error
+
+    def _write_blocking(self, data: memoryview) -> None:
+        while data:
+            try:
+                data = data[os.write(self._fd, data) :]
+            except BlockingIOError:
+                select.select([], [self._fd], [])
+
+
+def run(work: Coroutine[Any, Any, None]) -> int:
+    """Run `work` to its end, and give the exit status. A signal cancels it, so it can tidy up."""
+    return asyncio.run(_until_stopped(work))
+
+
+async def _until_stopped(work: Coroutine[Any, Any, None]) -> int:
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        # Only once: a second cancellation would cut short the records that the first one causes.
+        if not received:
+            received.append(number)
+            task.cancel()
+
+    for number in _stop_signals():
+        with contextlib.suppress(NotImplementedError):  # on Windows, asyncio handles Ctrl-C itself
+            loop.add_signal_handler(number, stop, number)
+    try:
+        await task
+    except ConnectionError:
+        return OUTPUT_CLOSED
+    except asyncio.CancelledError:
+        if not received:
+            raise
+    return 128 + received[0] if received else 0
+
+
+def _stop_signals() -> list[int]:
+    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return numbers
+
+
+def _open(file: Path) -> int:
+    with file.open("rb", buffering=0) as opened:
+        return os.dup(opened.fileno())
+
+
+def _take_stdin() -> int:
+    private = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return private
+
+
+def _too_short_to_sniff(start: bytes) -> bool:
+    return len(start) == 1 or (1 < len(start) < 4 and start[0] in b"\x00\xff")
+
+
+def _transcoder(encoding: str) -> Callable[[bytes], bytes]:
+    """A function from chunks to UTF-8. An empty chunk is the last."""
+    if encoding.startswith("utf-8"):
+        return bytes
+    decoder = codecs.getincrementaldecoder(encoding)(_MARK_BAD_TEXT)
+    return lambda chunk: decoder.decode(chunk, not chunk).encode("utf-8", "surrogatepass")
+
+
+def _encode(value: object) -> bytes:
+    """ASCII, so that no reader finds a line end in it; and without lone surrogates.
+
+    File names that are not UTF-8 hold those, and strict readers reject a line that has one.
+    """
+    text = json.dumps(value)
+    if "\\ud" in text:
+        mended = _SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False))
+        text = json.dumps(json.loads(mended))
+    return text.encode()
