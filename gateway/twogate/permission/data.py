@@ -1,0 +1,136 @@
+"""Data files, merged into the one document that policies see as `data`."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from twogate.errors import ConfigError
+from twogate.model import JsonObject
+from twogate.permission.packages import DECISIONS, RESERVED, ROOT
+from twogate.permission.rego.embedded import long_integers
+from twogate.permission.rego.syntax import Module, Ref, Source, dotted
+from twogate.permission.sources import DataFile
+
+_YAML = "tag:yaml.org,2002:"
+_EXPONENT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)[eE][-+]?[0-9]+")
+
+
+def merge_data(files: Sequence[DataFile], modules: Sequence[Module]) -> JsonObject:
+    """As in OPA, a file's folder says where its content goes, and its name does not matter."""
+    merged: JsonObject = {}
+    for file in files:
+        document = _parse(file.source)
+        if document is None:
+            continue
+        for folder in reversed(file.folders):
+            document = {folder: document}
+        if not isinstance(document, dict):
+            cause = "a data file at the top of a policy folder must hold an object"
+            raise ConfigError(cause, file.source.origin)
+        for _, number in long_integers(document):
+            cause = f"{number} needs more than 64 bits and would be rounded; write it in a rule"
+            raise ConfigError(cause, file.source.origin)
+        _refuse_shadowing(document, modules, file.source)
+        _refuse_decisions(document.get(ROOT[1]), ROOT, file.source)
+        _merge(merged, document, ("data",), file.source)
+    return merged
+
+
+def _parse(source: Source) -> Any:
+    if not source.text.strip():
+        return None
+    try:
+        if source.name.lower().endswith(".json"):
+            document = json.loads(source.text, object_pairs_hook=_unique)
+        else:
+            document = _parse_yaml(source)
+        # This turns keys into strings, unties YAML's aliases, and refuses what JSON cannot hold.
+        encoded = json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
+        return json.loads(encoded, object_pairs_hook=_unique)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"not valid JSON: {error.msg}", source.origin, error.lineno) from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ConfigError(f"not valid data: {error}", source.origin) from None
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
+    found: JsonObject = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} appears twice")
+        found[key] = value
+    return found
+
+
+def _parse_yaml(source: Source) -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        """Reads scalars as OPA does: dates and `12:30` are strings, and `1e3` is a number."""
+
+        def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+            tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+            if kind is not yaml.ScalarNode or not implicit[0]:
+                return tag
+            if tag in (f"{_YAML}timestamp", f"{_YAML}value") or ":" in value:
+                return f"{_YAML}str"
+            return f"{_YAML}float" if _EXPONENT.fullmatch(value) else tag
+
+        def compose_mapping_node(self, anchor: Any) -> Any:
+            node, seen = super().compose_mapping_node(anchor), set()
+            for key, _ in node.value:
+                if str(key.value) in seen:
+                    cause = f"the key {key.value!r} appears twice"
+                    raise ConfigError(cause, source.origin, key.start_mark.line + 1)
+                seen.add(str(key.value))
+            return node
+
+    try:
+        return yaml.load(source.text, Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise ConfigError(f"not valid YAML: {error.problem}", source.origin, line) from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"not valid YAML: {error}", source.origin) from None
+
+
+def _merge(into: JsonObject, document: JsonObject, path: Ref, source: Source) -> None:
+    for key, value in document.items():
+        if key not in into:
+            into[key] = value
+        elif isinstance(value, dict) and isinstance(into[key], dict):
+            _merge(into[key], value, (*path, key), source)
+        else:
+            raise ConfigError(f"another data file sets {dotted((*path, key))} too", source.origin)
+
+
+def _refuse_shadowing(document: JsonObject, modules: Sequence[Module], source: Source) -> None:
+    for path in RESERVED:
+        if _occupies(document, path):
+            raise ConfigError(f"{dotted(path)} is reserved for Twogate", source.origin)
+    for module in modules:
+        for rule in module.definitions:
+            if _occupies(document, rule.path):
+                place = f"{module.source.origin}:{rule.line}"
+                cause = f"this data would hide the rule {dotted(rule.path)} at {place}"
+                raise ConfigError(cause, source.origin)
+
+
+def _occupies(document: Any, path: Ref) -> bool:
+    for key in path[1:]:
+        if key is None or not isinstance(document, dict):
+            break
+        if key not in document:
+            return False
+        document = document[key]
+    return True
+
+
+def _refuse_decisions(document: Any, path: Ref, source: Source) -> None:
+    if isinstance(document, dict):
+        for key, value in document.items():
+            if key in DECISIONS:
+                cause = f"data may not set {dotted((*path, key))}: only rules decide"
+                raise ConfigError(cause, source.origin)
+            _refuse_decisions(value, (*path, key), source)

@@ -1,0 +1,21 @@
+"""What Twogate asks of a Rego engine."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from twogate.model import JsonObject
+from twogate.permission.rego.syntax import Module
+
+
+class Engine(Protocol):
+    async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
+        """Put these in force, and nothing else. Raises ConfigError if they do not compile."""
+
+    async def evaluate(self, rule: str, document: JsonObject) -> Any:
+        """The value of a rule such as `data.a.b`, with `document` as its input.
+
+        Raises GatewayError if the rule is undefined, a builtin fails, time runs out or the engine
+        is away. Safe to call concurrently, and to cancel.
+        """
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,106 @@
+"""The one query that evaluates every deciding rule for every action, and how to read its answer."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from twogate.errors import GatewayError
+from twogate.model import Action, Decision, JsonObject, Rule, Ruling
+from twogate.permission.rego.syntax import Definition, Source, dotted
+from twogate.text import shorten
+
+ENTRY = "data.twogate_gateway.answers"
+
+# A rule's answer is [] if it is undefined. Its type comes with it because JSON has no sets.
+_ANSWER = "[[type_name(value), value] | value := {}]"
+_MODULE = """package twogate_gateway
+
+answers := [array.concat(allows, others) |
+	shown := input.shown
+	whole := object.union(shown, input.withheld)
+	some action in input.withheld.actions
+	allows := [{allows}] with input as shown with input.action as action
+	others := [{others}] with input as whole with input.action as action
+]
+"""
+_REASON_KEYS = ("id", "reason", "hint")
+
+
+class Query:
+    def __init__(self, rules: Sequence[Definition], default: Decision) -> None:
+        allows = [rule for rule in rules if rule.head[0] == "allow"]
+        others = [rule for rule in rules if rule.head[0] != "allow"]
+        self._rules = [_DecidingRule(rule) for rule in (*allows, *others)]
+        self._default = default
+        text = _MODULE.format(allows=_answers(allows), others=_answers(others))
+        self.source = Source("query", text, "Twogate's query")
+
+    def read(self, actions: Sequence[Action], answers: Any) -> tuple[Ruling, ...]:
+        if len(answers) != len(actions):
+            raise GatewayError("the policy failed: it did not answer for every action")
+        return tuple(map(self._ruling, actions, answers))
+
+    def _ruling(self, action: Action, answers: list[Any]) -> Ruling:
+        matched: dict[Decision, list[Rule]] = {}
+        for rule, answer in zip(self._rules, answers, strict=True):
+            if answer:
+                matched.setdefault(rule.decision, []).extend(rule.read(*answer[0]))
+        for decision in (Decision.DENY, Decision.ASK, Decision.ALLOW):
+            if matched.get(decision):
+                return Ruling(action, decision, tuple(dict.fromkeys(matched[decision])))
+        return Ruling(action, self._default)
+
+
+def query_input(
+    facts: JsonObject, actions: Sequence[Action], command_args: Collection[str]
+) -> JsonObject:
+    """Split the input into what `allow` is shown, and what only `ask` and `deny` see besides."""
+    shown = {key: value for key, value in facts.items() if key not in ("action", "actions")}
+    withheld: JsonObject = {"actions": [action.to_json() for action in actions]}
+    if command_args and (args := facts.get("args")):
+        shown["args"] = {key: value for key, value in args.items() if key not in command_args}
+        withheld["args"] = {key: value for key, value in args.items() if key in command_args}
+    return {"shown": shown, "withheld": withheld}
+
+
+def _answers(rules: Sequence[Definition]) -> str:
+    paths = ((*rule.module.package[1:], rule.head[0]) for rule in rules)
+    refs = ("data" + "".join(f"[{json.dumps(part)}]" for part in path) for path in paths)
+    return ", ".join(_ANSWER.format(ref) for ref in refs)
+
+
+class _DecidingRule:
+    def __init__(self, definition: Definition) -> None:
+        package = definition.module.package
+        self.decision = Decision(str(definition.head[0]))
+        self._id = dotted(package[2:] or package[1:])
+        self._package = dotted(package[1:])
+        self._place = f"{definition.module.source.origin}:{definition.line}"
+        self._keys = (*_REASON_KEYS, "profile") if self.decision is Decision.ASK else _REASON_KEYS
+
+    def read(self, kind: str, value: Any) -> list[Rule]:
+        if kind == "boolean":
+            return [Rule(self._id, f"{self._package} says {self.decision}")] if value else []
+        if kind != "set":
+            raise self._fault(f"must be a boolean or a set of reasons, not this {kind}", value)
+        return sorted(map(self._reason, value), key=lambda rule: tuple(rule.to_json().items()))
+
+    def _reason(self, reason: Any) -> Rule:
+        if isinstance(reason, str):
+            return Rule(self._id, reason)
+        if not isinstance(reason, dict):
+            raise self._fault("holds a reason that is neither a string nor an object", reason)
+        for key, value in reason.items():
+            if key not in self._keys:
+                raise self._fault(f"holds a key that is not one of {', '.join(self._keys)}", key)
+            if not isinstance(value, str):
+                raise self._fault(f"holds a reason whose `{key}` is not a string", value)
+        if "reason" not in reason:
+            raise self._fault("holds an object without a `reason`", reason)
+        return Rule(**reason | {"id": reason.get("id") or self._id})
+
+    def _fault(self, cause: str, value: Any) -> GatewayError:
+        return GatewayError(
+            f"the policy failed: {self._place}: `{self.decision}` in {self._package} {cause}: "
+            f"{shorten(json.dumps(value), 100)}"
+        )

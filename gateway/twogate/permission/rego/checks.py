@@ -1,0 +1,130 @@
+"""Faults that OPA refuses to compile and Regorus would let through, and calls that no policy
+may make."""
+
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from twogate.permission.rego.functions import ARITY, ONLY_IN_OPA, UNREPEATABLE
+from twogate.permission.rego.names import Names, Use, uses
+from twogate.permission.rego.syntax import (
+    COMPREHENSIONS,
+    Definition,
+    Module,
+    descendants,
+    dotted,
+    overlap,
+    ref_of,
+    variables,
+    within,
+)
+from twogate.text import nearest
+
+
+def check(modules: Sequence[Module]) -> None:
+    """Raise ConfigError for the first fault."""
+    names = Names(modules)
+    for definitions in names.definitions.values():
+        _check_agreement(definitions)
+        _check_nesting(definitions[0], names, modules)
+        for definition in definitions:
+            _check_uses(definition, names)
+    _check_recursion(names)
+
+
+def _place(definition: Definition) -> str:
+    return f"{definition.module.source.origin}:{definition.line}"
+
+
+def _describe(definition: Definition) -> str:
+    if definition.kind == "function":
+        return f"a function of {definition.arity} arguments"
+    return "a set" if definition.kind == "set" else "a single value"
+
+
+def _check_agreement(definitions: Sequence[Definition]) -> None:
+    first, name = definitions[0], dotted(definitions[0].head)
+    for other in definitions[1:]:
+        if (other.kind, other.arity) != (first.kind, first.arity) and None not in first.head:
+            raise other.error(
+                f"`{name}` is {_describe(other)} here, but {_describe(first)} at {_place(first)}"
+            )
+    defaults = [definition for definition in definitions if definition.default]
+    if len(defaults) > 1:
+        raise defaults[1].error(f"`{name}` already has a default, at {_place(defaults[0])}")
+
+
+def _check_nesting(outer: Definition, names: Names, modules: Sequence[Module]) -> None:
+    if None in outer.head:
+        return
+    for path, definitions in names.definitions.items():
+        if path != outer.path and within(path, outer.path):
+            raise definitions[0].error(
+                f"`{dotted(path)}` lies inside the rule `{dotted(outer.head)}` at {_place(outer)}"
+            )
+    for module in modules:
+        if within(module.package, outer.path):
+            raise outer.error(f"this rule has the name of the package in {module.source.origin}")
+
+
+def _check_uses(definition: Definition, names: Names) -> None:
+    for use in uses(definition):
+        if "Call" in use.node:
+            _check_call(definition.module, use, names)
+        elif "NotExpr" in use.node:
+            _check_negation(definition, use, names)
+        elif use.mocked and (name := dotted(ref_of(use.node))) in UNREPEATABLE:
+            raise definition.module.error(f"`{name}` {UNREPEATABLE[name]}", use.node)
+
+
+def _check_call(module: Module, use: Use, names: Names) -> None:
+    call = use.node["Call"]
+    name = dotted(ref_of(call["fcn"]))
+    own = names.definitions.get(names.resolve(module, use.node, use.declared) or ())
+    if own:
+        arity = own[0].arity
+    elif name == "print":
+        return
+    elif name in ARITY:
+        arity = ARITY[name]
+    else:
+        raise module.error(_why_unknown(name, module), use.node)
+    # One more argument receives the result.
+    if len(call["params"]) not in (arity, arity + 1):
+        raise module.error(f"`{name}` takes {arity} arguments, not {len(call['params'])}", use.node)
+
+
+def _why_unknown(name: str, module: Module) -> str:
+    if name in UNREPEATABLE:
+        return f"a policy may not call `{name}`, which {UNREPEATABLE[name]}"
+    if name in ONLY_IN_OPA:
+        return f"`{name}` exists in OPA, but not in the embedded engine"
+    own = [dotted(other.head) for other in module.definitions if other.kind == "function"]
+    close = nearest(name, [*ARITY, *own])
+    return f"there is no function `{name}`" + (f"; did you mean `{close}`?" if close else "")
+
+
+def _check_negation(definition: Definition, use: Use, names: Names) -> None:
+    """A `not` cannot bind a variable, so each needs a value from elsewhere."""
+    module = definition.module
+    nodes = list(descendants(use.node, stop=COMPREHENSIONS))
+    called = variables([node["Call"]["fcn"] for node in nodes if "Call" in node])
+    bound = (variables(definition.node, stop=("NotExpr",)) | use.declared | called) - {"_"}
+    for node in nodes:
+        name = node.get("Var", {}).get("value")
+        if name and name not in bound and not names.resolve(module, node, use.declared):
+            raise module.error(
+                f"`{name}` is unsafe: nothing outside the `not` gives it a value", node
+            )
+
+
+def _check_recursion(names: Names) -> None:
+    needs = {}
+    for path, definitions in names.definitions.items():
+        refs = {ref for definition in definitions for ref, _ in names.references(definition)}
+        needs[path] = [other for other in names.definitions if any(overlap(r, other) for r in refs)]
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        chain = " -> ".join(dotted(path) for path in cycle)
+        raise names.definitions[cycle[0]][0].error(f"rules may not be recursive: {chain}") from None

@@ -1,0 +1,35 @@
+"""Regorus's error text, reduced to a file, a line and a cause."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from twogate.errors import ConfigError
+from twogate.permission.rego.syntax import Source
+from twogate.text import shorten, visible
+
+_REPORT = re.compile(r"^--> (.+):(\d+):\d+\n.*\n.*\n.*\nerror: ?(.*)", re.MULTILINE)
+_EXTENSION = re.compile(r"extension '(.+?)' raises Python error: \w+: ")
+_OLD_SYNTAX = re.compile(r"`(if|contains)` keyword is required")
+_CONVERT = (
+    "This is the syntax of Rego before v1. Write `allow if { ... }` and "
+    "`deny contains reason if { ... }`, or convert the file with `opa fmt --write --v0-v1 FILE`"
+)
+
+
+def explain(
+    text: str, sources: Mapping[str, Source], lines: Mapping[str, Sequence[int]]
+) -> ConfigError:
+    """`lines` gives, for a module that was rewritten, the original of each line."""
+    reports = _REPORT.findall(text)
+    causes = [cause for _, _, cause in reports if cause.strip()] or [" ".join(text.split())]
+    cause = visible(shorten(_EXTENSION.sub(r"`\1`: ", causes[-1]), 300))
+    if _OLD_SYNTAX.search(text):
+        cause = f"{cause}. {_CONVERT}"
+    for name, number, _ in reversed(reports):
+        if name in sources:
+            known = lines.get(name)
+            line = known[min(int(number), len(known)) - 1] if known else int(number)
+            if re.search(r'\$["`]', "".join(sources[name].text.split("\n")[line - 1 : line])):
+                cause += "" if known else "; if this is a template string, use sprintf instead"
+            return ConfigError(cause, sources[name].origin, line)
+    return ConfigError(cause)

@@ -1,0 +1,159 @@
+"""Reading the syntax tree that Regorus makes.
+
+A node is an object with one capitalised key, its kind. Spans count bytes, and the span of a string
+leaves out its quotes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from twogate.errors import ConfigError
+
+Node: TypeAlias = dict[str, Any]
+Ref: TypeAlias = tuple[str | None, ...]
+"""The parts of a name such as `data.a[x].b`, with None for those known only at run time."""
+
+REFS = ("Var", "RefDot", "RefBrack")
+COMPREHENSIONS = ("ArrayCompr", "SetCompr", "ObjectCompr")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """The same on every machine."""
+    text: str
+    origin: Path | str
+    """What error messages call it."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One definition of a rule or function."""
+
+    module: "Module"
+    head: Ref
+    kind: str
+    """`value`, `set` or `function`."""
+    arity: int
+    default: bool
+    node: Node
+
+    @property
+    def path(self) -> Ref:
+        return self.module.package + self.head
+
+    @property
+    def line(self) -> int:
+        return int(self.node["span"]["line"])
+
+    def error(self, cause: str) -> ConfigError:
+        return ConfigError(cause, self.module.source.origin, self.line)
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    source: Source
+    tree: Node
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return self.source.text.encode()
+
+    @cached_property
+    def package(self) -> Ref:
+        return ("data", *ref_of(self.tree["package"]["refr"]))
+
+    @cached_property
+    def imports(self) -> dict[str | None, Ref]:
+        found = {}
+        for entry in self.tree["imports"]:
+            ref = ref_of(entry["refr"])
+            if ref[0] in ("data", "input"):
+                found[self.text_at(entry["as"]) if entry.get("as") else ref[-1]] = ref
+        return found
+
+    @cached_property
+    def definitions(self) -> tuple[Definition, ...]:
+        return tuple(self._define(rule) for rule in self.tree["rules"])
+
+    def _define(self, rule: Node) -> Definition:
+        form, node = split(rule)
+        shape, head = split(node["head"]) if form == "Spec" else (form, node)
+        arity = len(head.get("args", ()))
+        kind = "set" if shape == "Set" else "function" if arity else "value"
+        return Definition(self, ref_of(head["refr"]), kind, arity, form == "Default", node)
+
+    def text_at(self, span: Node) -> str:
+        return self.encoded[span["start"] : span["end"]].decode()
+
+    def error(self, cause: str, node: Node) -> ConfigError:
+        return ConfigError(cause, self.source.origin, split(node)[1]["span"]["line"])
+
+
+def split(node: Node) -> tuple[str, Node]:
+    return next(iter(node.items()))
+
+
+def children(fields: Any) -> Iterator[Node]:
+    """The nearest nodes within a node's fields."""
+    if isinstance(fields, list):
+        for item in fields:
+            yield from children(item)
+    elif isinstance(fields, dict):
+        if len(fields) == 1 and split(fields)[0][0].isupper():
+            yield fields
+        else:
+            yield from children(list(fields.values()))
+
+
+def descendants(fields: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
+    """Every node within, except those of the kinds in `stop` and what they hold."""
+    for node in children(fields):
+        kind, inner = split(node)
+        if kind not in stop:
+            yield node
+            yield from descendants(inner, stop)
+
+
+def variables(fields: Any, stop: tuple[str, ...] = ()) -> set[str]:
+    return {node["Var"]["value"] for node in descendants(fields, stop) if "Var" in node}
+
+
+def ref_of(node: Node) -> Ref:
+    kind, fields = split(node)
+    if kind == "Var":
+        return (fields["value"],)
+    if kind == "RefDot":
+        return (*ref_of(fields["refr"]), fields["field"][1])
+    if kind == "RefBrack":
+        index_kind, index = split(fields["index"])
+        key = index["value"] if index_kind in ("String", "RawString") else None
+        return (*ref_of(fields["refr"]), key)
+    return (None,)
+
+
+def ref_operands(node: Node) -> Iterator[Node]:
+    """The expressions within a reference: its indexes, and its root unless that is a name."""
+    kind, fields = split(node)
+    if kind not in REFS:
+        yield node
+    elif kind != "Var":
+        yield from ref_operands(fields["refr"])
+        if kind == "RefBrack":
+            yield fields["index"]
+
+
+def overlap(one: Ref, other: Ref) -> bool:
+    """Whether one may be the other, or lie within it."""
+    return all(a is None or b is None or a == b for a, b in zip(one, other, strict=False))
+
+
+def within(ref: Ref, prefix: Ref) -> bool:
+    return ref[: len(prefix)] == prefix
+
+
+def dotted(ref: Ref) -> str:
+    return ".".join("_" if part is None else part for part in ref)

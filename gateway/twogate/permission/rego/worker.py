@@ -1,0 +1,93 @@
+"""The process that Regorus runs in, because it has no timeout, holds the GIL and can crash.
+
+A request is one line: a verb, a space and JSON. So is its reply, whose verb is `ok` or `error`.
+"""
+
+import json
+import os
+import signal
+import sys
+from typing import Any
+
+_UNLIMITED = 1 << 30
+_MEMORY = 4 << 30
+
+
+def _new_engine() -> Any:
+    import regorus
+
+    engine = regorus.Engine()
+    engine.set_policy_length_config(
+        max_col=_UNLIMITED, max_file_bytes=_UNLIMITED, max_lines=_UNLIMITED
+    )
+    return engine
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._engine: Any = None
+
+    def parse(self, request: str) -> str:
+        engine = _new_engine()
+        for name, text in json.loads(request).items():
+            engine.add_policy(name, text)
+        return json.dumps([module["ast"] for module in json.loads(engine.get_ast_as_json())])
+
+    def load(self, request: str) -> str:
+        from twogate.permission.rego import extensions
+
+        modules, data = json.loads(request)
+        self._engine, engine = None, _new_engine()
+        extensions.install(engine)
+        engine.add_data_json(data)
+        for name, text in modules.items():
+            engine.add_policy(name, text)
+        engine.eval_query_as_json("true")  # the first query compiles the modules
+        self._engine = engine
+        return "null"
+
+    def evaluate(self, request: str) -> str:
+        query, _, document = request.partition("\t")
+        # If this fails, Regorus keeps the previous input: nothing may be evaluated after it.
+        self._engine.set_input_json(document)
+        answer: str = self._engine.eval_query_as_json(query)
+        return answer.replace("\n", "")
+
+
+def _confine(lifeline: int) -> None:
+    """End with the parent even in mid-evaluation, when no Python code can run."""
+    if sys.platform == "linux":
+        import fcntl
+        import resource
+
+        # When the parent's end of the pipe closes, the kernel sends SIGIO, which is fatal.
+        signal.signal(signal.SIGIO, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold unmasked input
+        if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[0] <= _MEMORY:
+            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+
+
+def _set_alarm(seconds: float) -> None:
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def main(lifeline: int, longest: float) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    _confine(lifeline)
+    worker = _Worker()
+    verbs = {"parse": worker.parse, "load": worker.load, "evaluate": worker.evaluate}
+    for line in sys.stdin.buffer:
+        verb, _, request = line.decode().partition(" ")
+        _set_alarm(longest)  # where there is no lifeline, this is what ends an orphan
+        try:
+            reply = f"ok {verbs[verb](request)}\n"
+        except (RuntimeError, ImportError) as error:
+            reply = f"error {json.dumps(str(error))}\n"
+        _set_alarm(0)
+        replies.write(reply.encode())
+        replies.flush()
