@@ -68,14 +68,14 @@ def _check_foreign_keys(keys: Mapping[str, Value]) -> None:
         elif key == "envFile":
             refuse(value, key)
         elif key == "timeout":
-            value.warn("not applied, as agents differ on its unit; set limits.time in a profile")
+            value.warn("not applied, as agents differ on its unit; the profile sets the limits")
 
 
 def _environment(section: Value) -> dict[str, str]:
     entries = section.entries()
     for name, value in entries.items():
-        if not name or "=" in name:
-            section.fail("expected NAME: value, with no = in the name")
+        if not re.fullmatch(r"[^\s=:]+", name):  # not quoted back, as the value is in there
+            section.fail("expected NAME: value, with a colon and a plain space between them")
         if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", value.written()):
             value.warn("$NAME is passed as it is; write ${NAME} to read the environment")
     return {name: value.text() for name, value in entries.items()}

@@ -12,8 +12,10 @@ _MAX_EXPANDED = 1_000_000
 _PASTED_BLOCK_INDENT = re.compile(r'^[ \t]+(?="mcpServers"\s*:)', re.MULTILINE)
 _BLANK_TO_LINE_END = re.compile(r"[ \t]*[#\n\0]")
 _ALIAS = re.compile(r"\*[\w-]+[\s,\]}\0]", re.ASCII)
+_ODD_SPACE = re.compile(r"[^\S \t\n]")
 _QUOTE_IT = "a value that starts with {0} means something else in YAML; put it in quotes"
 _HINTS = (
+    (re.compile(r"^```"), "remove the Markdown fence around the config"),
     (re.compile(r"^ *\t"), "indent with spaces, not tabs"),
     (re.compile(r"""[\[,{:]\s*[^\s"']*\$\{"""), "inside [ ] or { }, put ${NAME} in quotes"),
     (re.compile(r'"[^"]*\\'), "write a backslash twice, or use single quotes"),
@@ -27,7 +29,7 @@ class _Loader(yaml.BaseLoader):
 
     def scan_to_next_token(self) -> None:
         while True:
-            super().scan_to_next_token()  # type: ignore[no-untyped-call]
+            super().scan_to_next_token()
             if not (length := self._ignorable()):
                 return
             self.forward(length)
@@ -47,7 +49,7 @@ class _Loader(yaml.BaseLoader):
     def fetch_alias(self) -> None:
         if not _ALIAS.match(str(self.buffer), self.pointer):
             raise yaml.MarkedYAMLError(problem=_QUOTE_IT.format("*"), problem_mark=self.get_mark())
-        super().fetch_alias()  # type: ignore[no-untyped-call]
+        super().fetch_alias()
 
 
 def read_tree(file: Path) -> yaml.Node | None:
@@ -77,6 +79,9 @@ def _explain(error: yaml.MarkedYAMLError, text: str, file: Path) -> ConfigError:
         cause += f" ({error.context}, from line {error.context_mark.line + 1})"
     if "undefined alias" in cause:
         cause += f"; {_QUOTE_IT.format('*')}"
+    elif odd := _ODD_SPACE.search(text, 0, sum(len(line) + 1 for line in lines[: at + 1])):
+        line = text.count("\n", 0, odd.start()) + 1
+        cause += f"; line {line} has U+{ord(odd[0]):04X}, which YAML does not take for a space"
     elif "quotes" not in cause:
         cause += next((f"; {hint}" for sign, hint in _HINTS if sign.search(lines[at])), "")
     return ConfigError(cause, file, at + 1)

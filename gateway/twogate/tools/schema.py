@@ -31,7 +31,7 @@ class Schema:
                 list(self._validator.iter_errors({}))  # a schema that loops fails here
         except Unresolvable as error:
             target = shorten(str(error.ref), 120)
-            cause = f"its $ref {target!r} leads to nothing inside the schema; none is ever fetched"
+            cause = f"its $ref {target!r} leads to no schema inside this one; none is ever fetched"
             raise SchemaError(cause) from error
         except (PatternError, dialects.UnknownDialectError) as error:
             raise SchemaError(str(error)) from error

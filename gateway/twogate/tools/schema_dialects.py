@@ -16,6 +16,7 @@ import jsonschema
 import referencing.jsonschema
 from jsonschema import ValidationError
 from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from twogate.model import JsonObject
 from twogate.text import shorten
@@ -64,6 +65,8 @@ def references(validator: Validator) -> Iterator[Validator]:
                 target = referencing.jsonschema.lookup_recursive_ref(validator._resolver)
             else:
                 target = validator._resolver.lookup(validator.schema[keyword])
+            if not isinstance(target.contents, dict | bool):
+                raise Unresolvable(ref=validator.schema[keyword])
             yield validator.evolve(schema=target.contents, _resolver=target.resolver)
 
 
