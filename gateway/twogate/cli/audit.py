@@ -1,6 +1,7 @@
 """`twogate audit`: read and check the log."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -26,6 +27,12 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Read and check the log.", no_args_is_help=True)
 
 _ROWS_PER_TABLE = 1000
+_NOT_ASCII = re.compile(r"[^ -~]")
+# Python calls these printable: joiners, fillers, blank Braille and variation selectors.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    r"\U000e0100-\U000e01ef]"
+)
 
 
 @contextmanager
@@ -51,7 +58,13 @@ def print_field(name: str, text: str) -> None:
 
 
 def as_text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    """JSON for people: letters of any script as they are, and whatever leaves no mark escaped."""
+    return _NOT_ASCII.sub(_escaped_if_blank, json.dumps(value, ensure_ascii=False))
+
+
+def _escaped_if_blank(match: re.Match[str]) -> str:
+    char = match[0]
+    return char if char.isprintable() and not _BLANK.match(char) else json.dumps(char)[1:-1]
 
 
 def confinement(fields: JsonObject) -> str:
