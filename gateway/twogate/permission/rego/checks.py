@@ -106,6 +106,8 @@ def _why_unknown(name: str, module: Module) -> str:
 def _check_negation(definition: Definition, use: Use, names: Names) -> None:
     """A `not` cannot bind a variable, so each needs a value from elsewhere."""
     module = definition.module
+    if module.has_newer_not and "Set" in use.node["NotExpr"]["expr"]:
+        raise module.error("the embedded engine has no `not { ... }`; negate a rule", use.node)
     nodes = list(descendants(use.node, stop=COMPREHENSIONS))
     called = variables([node["Call"]["fcn"] for node in nodes if "Call" in node])
     bound = (variables(definition.node, stop=("NotExpr",)) | use.declared | called) - {"_"}

@@ -4,6 +4,7 @@ Modules are imported on first use, so that the worker starts quickly.
 """
 
 import json
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -25,14 +26,33 @@ def _hmac(algorithm: str, text: str, key: str) -> str:
     return hmac.new(key.encode(), text.encode(), algorithm).hexdigest()
 
 
-def _cidr_intersects(one: str, other: str) -> bool:
+def _network(text: str, or_address: bool = False) -> Any:
+    """As in Go, `::ffff:10.0.0.1` is an IPv4 address, so it cannot slip past a rule on 10/8."""
     from ipaddress import ip_network
 
-    if "/" not in one or "/" not in other:
-        raise ValueError("expected networks such as 192.0.2.0/24")
-    first: Any = ip_network(one, strict=False)
-    second = ip_network(other, strict=False)
-    return first.version == second.version and bool(first.overlaps(second))
+    if "%" in text or not (text.partition("/")[2].isdigit() or (or_address and "/" not in text)):
+        raise ValueError(f"{text!r} is not a network such as 192.0.2.0/24")
+    network = ip_network(text, strict=False)
+    mapped = getattr(network.network_address, "ipv4_mapped", None)
+    return network if mapped is None else ip_network((mapped, network.prefixlen - 96))
+
+
+def _cidr_contains(outer: str, inner: str) -> bool:
+    first, second = _network(outer), _network(inner, or_address=True)
+    return bool(first.version == second.version and first.supernet_of(second))
+
+
+def _cidr_intersects(one: str, other: str) -> bool:
+    first, second = _network(one), _network(other)
+    return bool(first.version == second.version and first.overlaps(second))
+
+
+def _url_decode(text: str) -> str:
+    from urllib.parse import unquote_plus
+
+    if re.search("%(?![0-9A-Fa-f]{2})", text):
+        raise ValueError("a % is not followed by two hexadecimal digits")
+    return unquote_plus(text)
 
 
 def _jwt_decode(token: str) -> list[Any]:
@@ -76,6 +96,7 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "glob.match": (patterns.glob_match, (str, list | None, str)),
     "io.jwt.decode": (_jwt_decode, (str,)),
     "lower": (_lower, (str,)),
+    "net.cidr_contains": (_cidr_contains, (str, str)),
     "net.cidr_intersects": (_cidr_intersects, (str, str)),
     "regex.find_all_string_submatch_n": (patterns.find_submatches, (str, str, int)),
     "regex.find_n": (patterns.find_n, (str, str, int)),
@@ -86,6 +107,7 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "regex.template_match": (patterns.template_match, (str, str, str, str)),
     "twogate_one_unit_each": (lambda text: "." * len(text), (str,)),
     "upper": (_upper, (str,)),
+    "urlquery.decode": (_url_decode, (str,)),
     **{f"crypto.{name}": (partial(_digest, name), (str,)) for name in ("md5", "sha1", "sha256")},
     **{
         f"crypto.hmac.{name}": (partial(_hmac, name), (str, str))

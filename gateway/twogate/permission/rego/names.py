@@ -50,6 +50,9 @@ class Names:
             return module.imports[ref[0]] + ref[1:]
         return module.package + ref if ref[0] in self._heads[module.package] else None
 
+    def is_global(self, module: Module, name: str) -> bool:
+        return name in module.imports or name in self._heads[module.package]
+
     def references(self, definition: Definition) -> Iterator[tuple[Ref, Node]]:
         """The rules, functions and data that a definition reads."""
         for use in uses(definition):

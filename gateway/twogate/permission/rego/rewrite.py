@@ -1,8 +1,10 @@
-"""Insertions that make Regorus read a module as OPA does.
+"""Edits that make Regorus read a module as OPA does.
 
 OPA evaluates the operands of `not f(x)` first, and the statement fails if one is undefined. In
 Regorus it succeeds, so an allow rule would fire on a missing field. Each such operand therefore
 gets a statement of its own before the `not`.
+
+Regorus also reads `some x` as the rule `x` if there is one, so such variables are renamed.
 """
 
 import re
@@ -13,9 +15,11 @@ from twogate.permission.rego.names import Names, uses
 from twogate.permission.rego.syntax import (
     COMPREHENSIONS,
     REFS,
+    Definition,
     Module,
     Node,
     children,
+    descendants,
     ref_of,
     ref_operands,
     split,
@@ -47,10 +51,32 @@ def rewrite(module: Module, names: Names) -> Rewritten:
             counts = call and ref_of(call["fcn"]) == ("count",) and len(call["params"]) == 1
             if counts and not names.resolve(module, use.node, use.declared):
                 editor.count_characters(use.node["Call"])
+        for span in _local_variables(definition):
+            if names.is_global(module, module.text_at(span)):
+                editor.rename(span)
+        if module.has_newer_not:
+            continue
         editor.visit(definition.node)
         for body in definition.node.get("bodies", ()):
             editor.brace(body["query"]["stmts"])
     return editor.result()
+
+
+def _local_variables(definition: Definition) -> Iterator[Node]:
+    """The span of every declaration and use of a variable that the definition declares."""
+    for use in uses(definition):
+        kind, root = split(use.node)
+        while kind in REFS[1:]:
+            kind, root = split(root["refr"])
+        if kind == "Var" and root["value"] in use.declared:
+            yield root["span"]
+    for kind, fields in map(split, descendants({"Spec": definition.node})):
+        if kind == "SomeVars":
+            yield from fields["vars"]
+        elif kind == "Every":
+            yield from filter(None, (fields["key"], fields["value"]))
+        elif "args" in fields:
+            yield from (one["Var"]["span"] for one in descendants(fields["args"]) if "Var" in one)
 
 
 class _Editor:
@@ -59,6 +85,10 @@ class _Editor:
         self._edits: dict[int, tuple[int, bytes]] = {}
         """By where each starts: where it ends, and what takes its place."""
         self._guards = 0
+
+    def rename(self, span: Node) -> None:
+        name = self._source[span["start"] : span["end"]]
+        self._edits[span["start"]] = (span["end"], name + b"__local")
 
     def count_characters(self, call: Node) -> None:
         name, end = call["fcn"]["Var"]["span"], call["span"]["end"]

@@ -76,6 +76,12 @@ class Module:
         return found
 
     @cached_property
+    def has_newer_not(self) -> bool:
+        """With this import, OPA keeps operands inside a `not`, and lets it take a body."""
+        imported = (ref_of(entry["refr"]) for entry in self.tree["imports"])
+        return ("future", "keywords", "not") in imported
+
+    @cached_property
     def definitions(self) -> tuple[Definition, ...]:
         return tuple(self._define(rule) for rule in self.tree["rules"])
 

@@ -1,0 +1,133 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+
+from twogate.config.settings import Limits
+from twogate.errors import GatewayError
+from twogate.model import Action
+
+pytestmark = pytest.mark.anyio
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+CALL = [Action("call")]
+ECHO = """
+deny contains input.word if print("ok {}\\n", input.absent)
+deny contains "never" if {
+    input.spin
+    some a in numbers.range(1, 100000)
+    some b in numbers.range(1, 100000)
+    a + b < 0
+}
+"""
+SPIN = {"spin": True}
+
+
+async def echo(policy, word):
+    return (await policy.decide({"word": word}, CALL)).rules[0].reason
+
+
+def state(pid):
+    """A process's state and parent, or None once it is gone."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if fields[0] == "Z" else (fields[0], int(fields[1]))
+
+
+def workers(parent):
+    pids = [int(entry) for entry in os.listdir("/proc") if entry.isdigit()]
+    own = [pid for pid in pids if (state(pid) or (0, 0))[1] == parent]
+    return {pid for pid in own if b"rego.worker" in Path(f"/proc/{pid}/cmdline").read_bytes()}
+
+
+async def test_a_slow_policy_is_killed_and_restarted_from_memory(load, tmp_path):
+    policy = await load(ECHO, limits=Limits(policy_time=0.5))
+    (tmp_path / "policies0/orders.rego").write_text("package twogate.orders\nallow := true")
+    with pytest.raises(GatewayError, match=r"longer than 0\.5 s"):
+        await policy.decide(SPIN, CALL)
+    assert await echo(policy, "next") == "next"
+
+
+@linux
+async def test_a_crash_fails_one_call_and_closing_ends_the_worker(load):
+    before = workers(os.getpid())
+    policy = await load(ECHO)
+    (worker,) = workers(os.getpid()) - before
+    os.kill(worker, signal.SIGKILL)
+    with pytest.raises(GatewayError, match="crashed"):
+        await echo(policy, "lost")
+    assert await echo(policy, "next") == "next"
+    await policy.aclose()
+    with pytest.raises(GatewayError, match="shut down"):
+        await echo(policy, "late")
+    assert workers(os.getpid()) == before
+
+
+async def test_concurrent_and_cancelled_calls_get_their_own_answers(load):
+    policy, answers = await load(ECHO), {}
+
+    async def ask(number):
+        with anyio.move_on_after(number / 5000 if number % 3 == 0 else None):
+            answers[number] = await echo(policy, str(number))
+
+    async with anyio.create_task_group() as group:
+        for number in range(150):
+            group.start_soon(ask, number)
+    assert len(answers) >= 100
+    assert all(answer == str(number) for number, answer in answers.items())
+    for seconds in (0.2, 0.005, 0.03):  # in mid-evaluation, then while a worker starts
+        with anyio.move_on_after(seconds) as scope:
+            await policy.decide(SPIN, CALL)
+        assert scope.cancelled_caught
+    assert await echo(policy, "next") == "next"
+
+
+async def test_print_reaches_no_stream(load, capfd):
+    assert await echo(await load(ECHO), "word") == "word"
+    assert capfd.readouterr() == ("", "")
+
+
+@linux
+async def test_the_worker_takes_nothing_from_its_surroundings(load, tmp_path, monkeypatch):
+    (tmp_path / "regorus.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    before = workers(os.getpid())
+    assert await echo(await load(ECHO), "word") == "word"
+    (worker,) = workers(os.getpid()) - before
+    assert Path(f"/proc/{worker}/environ").read_bytes() == b"TZ=UTC\0"
+
+
+PARENT = """
+import anyio, pathlib, sys
+from twogate.config.settings import Limits, PolicySettings
+from twogate.model import Action
+from twogate.permission.policy import Policy
+
+async def main():
+    settings = PolicySettings(paths=(pathlib.Path(sys.argv[1]),))
+    policy = await Policy.load(settings, Limits(policy_time=60))
+    print("loaded", flush=True)
+    await policy.decide({"spin": True}, [Action("call")])
+
+anyio.run(main)
+"""
+
+
+@linux
+async def test_a_busy_worker_dies_with_its_parent(tmp_path):
+    (tmp_path / "echo.rego").write_text(f"package twogate.echo\n{ECHO}")
+    async with await anyio.open_process([sys.executable, "-c", PARENT, str(tmp_path)]) as parent:
+        await parent.stdout.receive()
+        (worker,) = workers(parent.pid)
+        await anyio.sleep(0.3)
+        assert state(worker)[0] == "R"
+        parent.kill()
+    with anyio.fail_after(10):
+        while state(worker):
+            await anyio.sleep(0.02)
