@@ -1,7 +1,35 @@
 """The `twogate` program."""
 
+import os
+import sys
+
+
+def _forget_current_folder() -> None:
+    """Import nothing from the project that Twogate was started in, which the agent can write.
+
+    `python -m`, PYTHONPATH and an editable install of that project all put it on the path.
+    """
+    here = os.path.realpath(os.getcwd())
+    home = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    prefixes = tuple(os.path.realpath(prefix) + os.sep for prefix in (sys.prefix, sys.base_prefix))
+
+    def is_needed(entry: str) -> bool:
+        real = os.path.realpath(entry)
+        if not (real + os.sep).startswith(here.rstrip(os.sep) + os.sep) or real.startswith(
+            prefixes
+        ):
+            return True
+        siblings = ("twogate_audit", "twogate_policies")
+        in_checkout = os.path.dirname(real) == os.path.dirname(home) and any(
+            os.path.isdir(os.path.join(real, name)) for name in siblings
+        )
+        return real == home or in_checkout or real.endswith(("site-packages", "dist-packages"))
+
+    sys.path[:] = filter(is_needed, sys.path)
+
 
 def main() -> None:
+    _forget_current_folder()
     from twogate.cli.app import run
 
     run()

@@ -1,0 +1,30 @@
+"""URLs, as the policy sees them."""
+
+from typing import TYPE_CHECKING
+
+from twogate.errors import InputError
+from twogate.model import Action
+from twogate.text import shorten
+
+if TYPE_CHECKING:
+    import httpx2
+
+_PORTS = {"http": 80, "https": 443}
+
+
+def parse_url(text: str) -> "httpx2.URL":
+    """With the parser that will fetch it, so that the policy and the client see one host."""
+    import httpx2
+
+    try:
+        url = httpx2.URL(text)
+        if url.scheme in _PORTS and url.raw_host and 0 < (url.port or 80) < 65536 and url.port != 0:
+            return url
+    except (httpx2.InvalidURL, ValueError):
+        pass
+    raise InputError(f"expected an http or https URL with a host, got {shorten(text, 200)!r}")
+
+
+def connect_action(url: "httpx2.URL") -> Action:
+    host = url.raw_host.decode("ascii").lower().removesuffix(".")
+    return Action("connect", {"host": host, "port": url.port or _PORTS[url.scheme]})

@@ -1,0 +1,56 @@
+"""The commands, and how their failures become an exit status."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from twogate import __version__
+from twogate.cli import approvals, audit, calls, demo, trust
+from twogate.cli.logs import log_to_stderr
+from twogate.cli.output import ConfigOption, warn
+from twogate.errors import TwogateError, UsageError
+
+app = typer.Typer(
+    help="A governance gateway for AI agents: permission, isolation, and a log to prove both.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(calls.mcp)
+app.command()(calls.call)
+app.command()(calls.check)
+app.command()(trust.trust)
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(audit.app, name="audit")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"twogate {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    config: ConfigOption = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    if config is not None:
+        os.environ["TWOGATE_CONFIG"] = str(config)
+
+
+def run() -> None:
+    log_to_stderr()
+    try:
+        app(prog_name="twogate")
+    except TwogateError as error:
+        warn(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)

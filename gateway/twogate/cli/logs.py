@@ -1,0 +1,23 @@
+"""Twogate's own diagnostics. They go to standard error, since standard output carries MCP."""
+
+import sys
+
+import structlog
+from structlog.typing import EventDict, WrappedLogger
+
+from twogate.text import visible
+
+
+def _render(logger: WrappedLogger, level: str, event: EventDict) -> str:
+    trace = event.pop("exception", "")
+    head = f"twogate: {level}: {event.pop('event')}"
+    line = " ".join((head, *(f"{key}={value!r}" for key, value in event.items())))
+    return visible(line) + (f"\n{visible(trace, keep=chr(10))}" if trace else "")
+
+
+def log_to_stderr() -> None:
+    structlog.configure(
+        processors=[structlog.processors.format_exc_info, _render],
+        wrapper_class=structlog.make_filtering_bound_logger("info"),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )

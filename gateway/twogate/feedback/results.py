@@ -1,0 +1,240 @@
+"""Each kind of result, in words for a model that must choose its next step.
+
+A message says which gate spoke, why, whether anything ran, and what would help.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from twogate.feedback.blocks import advice, described
+from twogate.model import (
+    Action,
+    Isolation,
+    Outcome,
+    Permission,
+    Result,
+    Retry,
+    Status,
+    ToolCall,
+    Verdict,
+)
+from twogate.state import Answer, Earlier
+from twogate.text import shorten, visible
+
+_MOST_REASONS = 5
+
+
+def _sentence(text: str) -> str:
+    text = text.strip()
+    return text if text.endswith((".", "?", "!")) else f"{text}."
+
+
+def _join(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _stopped(call: ToolCall, status: Status, retry: Retry, *sentences: str) -> Result:
+    return Result(
+        call.call_id, call.caller.session_id, call.tool, status, False, retry, _join(*sentences)
+    )
+
+
+def _permission(verdict: Verdict) -> Permission:
+    return Permission(verdict.decision, verdict.by, verdict.rules)
+
+
+def _action(action: Action) -> str:
+    facts = action.facts
+    match action.kind:
+        case "read":
+            return f"reading {facts['path']}"
+        case "write":
+            return f"writing {facts['path']}"
+        case "connect":
+            return f"reaching {facts['host']}:{facts['port']}"
+        case "exec":
+            return f"running {facts['program']}"
+    return "this command" if action.kind == "opaque" else "this tool"
+
+
+def _reasons(verdict: Verdict) -> str:
+    if not verdict.rules:
+        return f"No rule allows {visible(shorten(_action(verdict.deciding[0].action), 300))}."
+    rules = verdict.rules[:_MOST_REASONS]
+    reasons = (f"Rule '{rule.id}': {_sentence(shorten(rule.reason, 1000))}" for rule in rules)
+    hints = dict.fromkeys(_sentence(shorten(rule.hint, 1000)) for rule in rules if rule.hint)
+    return _join(*reasons, *hints)
+
+
+def invalid_input(call: ToolCall, cause: str) -> Result:
+    return _stopped(
+        call,
+        Status.INVALID_INPUT,
+        Retry.AFTER_CHANGE,
+        f"Invalid input: {_sentence(cause)}",
+        "Nothing ran. Correct the call and send it again.",
+    )
+
+
+def gateway_error(call: ToolCall, cause: str) -> Result:
+    return _stopped(
+        call,
+        Status.GATEWAY_ERROR,
+        Retry.LATER,
+        f"Gateway error: {_sentence(cause)}",
+        "Nothing ran. This is a fault in Twogate or its set-up, not a denial, and changing the "
+        "call will not help. Try once more, and if it persists tell the user.",
+    )
+
+
+def unrecorded(result: Result, cause: str) -> Result:
+    """The log must hold whatever the model reads, so the result is withheld."""
+    message = _join(
+        f"Gateway error: the tool was started, but its outcome could not be recorded ({cause}),",
+        "so its output is withheld. Its effects stand: do not repeat the call. Tell the user.",
+    )
+    return replace(
+        result,
+        status=Status.GATEWAY_ERROR,
+        retry=Retry.NEVER,
+        message=message,
+        content=(),
+        exit_code=None,
+        isolation=replace(result.isolation, blocked=()),
+        upstream_extras=None,
+        noteworthy=True,
+    )
+
+
+def denied(call: ToolCall, verdict: Verdict) -> Result:
+    result = _stopped(
+        call,
+        Status.PERMISSION_DENIED,
+        Retry.NEVER,
+        "Permission denied by policy.",
+        _reasons(verdict),
+        "Nothing ran. Do not retry this or look for a way around it: do something else, or tell "
+        "the user what you need.",
+    )
+    return replace(result, permission=_permission(verdict))
+
+
+def withheld(call: ToolCall, verdict: Verdict, answer: Answer) -> Result:
+    permission = replace(_permission(verdict), approval_id=answer.approval_id)
+    if answer.state == "pending":
+        result = _stopped(
+            call,
+            Status.APPROVAL_PENDING,
+            Retry.AFTER_APPROVAL,
+            "Approval pending: a person must approve this call.",
+            _reasons(verdict),
+            f"Nothing ran. Ask the user to run `twogate approvals approve {answer.approval_id}`,",
+            "then send the same call again, unchanged. You cannot approve it yourself.",
+        )
+        return replace(result, permission=permission)
+    result = _stopped(
+        call,
+        Status.PERMISSION_DENIED,
+        Retry.NEVER,
+        "Permission denied by the person who reviewed this call.",
+        f"Their reason: {_sentence(answer.reason)}" if answer.reason else "They gave no reason.",
+        "Nothing ran. Do not send it again or look for a way around it.",
+    )
+    return replace(result, permission=replace(permission, by="reviewer"))
+
+
+def repeated(call: ToolCall, earlier: Earlier) -> Result:
+    if not earlier.same_call:
+        return invalid_input(call, "this call id was already used for another call; use a new one")
+    if earlier.result is not None:
+        return earlier.result
+    if earlier.running:
+        retry, news = Retry.LATER, "is still running. Send it again later for its result."
+    else:
+        retry, news = Retry.NEVER, "was started, and no result came. Check its effects."
+    result = _stopped(
+        call,
+        Status.UNRESOLVED,
+        retry,
+        "Unresolved: a call with this id",
+        news,
+        "It was not run again.",
+    )
+    return replace(result, ran=None)
+
+
+def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
+    isolation, code = outcome.isolation, outcome.exit_code
+    subject = "the tool" if code is None else "the command"
+    blocks = described(isolation) if isolation.blocked else ""
+    remedy = advice(isolation, workspace)
+    match outcome.status:
+        case Status.SANDBOX_DENIED:
+            return Retry.AFTER_CHANGE, (
+                f"Sandbox denied: permission was granted and {subject} ran, but {blocks}. "
+                f"Approval would not change this, and what it did before then stands. {remedy}"
+            )
+        case Status.UNRESOLVED:
+            return Retry.NEVER, _join(
+                "Unresolved: the call was started and no result came, so its effects are unknown.",
+                "Check them before you repeat it.",
+                blocks and f"Meanwhile, {blocks}. {remedy}",
+            )
+        case Status.TOOL_ERROR:
+            how = "reported a failure" if code is None else f"exited with status {code}"
+            return Retry.AFTER_CHANGE, _join(
+                f"Tool error: permission was granted, and {subject} ran and {how}.",
+                f"On the way, {blocks}, which may be the cause. If it is: {remedy}"
+                if blocks
+                else _blameless(isolation),
+            )
+    return Retry.NEVER, _join(
+        f"OK: {subject} ran and reported success.",
+        blocks and f"But {blocks}, so that part did not happen. {remedy}",
+    )
+
+
+def _blameless(isolation: Isolation) -> str:
+    if isolation.enforced and not isolation.observed:
+        return (
+            f"Profile '{isolation.profile}' was enforced but not observed, so Twogate cannot tell "
+            "whether the sandbox was the cause."
+        )
+    cleared = (
+        "The sandbox was not seen to block anything that it needed. " if isolation.enforced else ""
+    )
+    return f"{cleared}Read its output, and fix the cause."
+
+
+def finished(
+    call: ToolCall, permission: Permission, outcome: Outcome, workspace: str, unmet: Sequence[str]
+) -> Result:
+    """`unmet` names the profiles that the call's commands asked for in vain."""
+    isolation, notes = outcome.isolation, list(outcome.notes)
+    if isolation.uncertain:
+        notes.append("Calls to this server overlapped, so it is uncertain which one was blocked.")
+    if unmet:
+        notes.append(
+            f"Part of this call needs profile {' or '.join(map(repr, unmet))}, which it gets only "
+            "if you run that command by itself."
+        )
+    retry, account = _account(outcome, workspace)
+    unconfined = (
+        "" if isolation.enforced else f"It ran without isolation (profile '{isolation.profile}')."
+    )
+    extras = outcome.upstream and {k: v for k, v in outcome.upstream.items() if k != "content"}
+    return Result(
+        call.call_id,
+        call.caller.session_id,
+        call.tool,
+        outcome.status,
+        ran=None if outcome.status is Status.UNRESOLVED else True,
+        retry=retry,
+        message=_join(account, *(visible(note) for note in notes), unconfined),
+        content=outcome.content,
+        exit_code=outcome.exit_code,
+        permission=permission,
+        isolation=isolation,
+        upstream_extras=extras,
+        noteworthy=bool(notes or isolation.blocked) or outcome.status is Status.UNRESOLVED,
+    )

@@ -1,0 +1,80 @@
+"""A place where one command at a time can run under a profile."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from twogate.config.settings import Profile
+from twogate.isolation.evidence import Ending, Witness
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    cwd: str
+    env: Mapping[str, str]
+    stdio: tuple[int, int, int]
+    timed: bool = True
+    """Whether the profile's time limit applies. It does not to a server or an application."""
+    terminal: int | None = None
+    """Which of `stdio` becomes the controlling terminal."""
+
+
+class Cell(Protocol):
+    profile: Profile
+    env: Mapping[str, str]
+
+    async def start(self, command: Command) -> None:
+        """The caller still owns the descriptors in `command`."""
+
+    async def wait(self) -> Ending:
+        """Returns once none of the command's processes is left."""
+
+    def watch(self, request: str) -> contextlib.AbstractContextManager[Witness]:
+        """Gather what is refused meanwhile. Paths that `request` names weigh more."""
+
+    async def close(self) -> None:
+        """End whatever is running. The cell cannot be used again."""
+
+
+class Clip:
+    """The first and last part of a stream."""
+
+    def __init__(self, most: int) -> None:
+        self._half = most // 2
+        self._head = self._tail = b""
+        self._total = 0
+
+    def add(self, data: bytes) -> None:
+        self._total += len(data)
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:])[-self._half :]
+
+    def text(self) -> str:
+        cut = self._total - len(self._head) - len(self._tail)
+        gap = f"\n[{cut:,} bytes of {self._total:,} were cut here]\n".encode() if cut else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class Drain:
+    """A pipe whose content goes to `sink` as it comes, so that its writer never blocks."""
+
+    def __init__(self, sink: Callable[[bytes], None]) -> None:
+        self._sink = sink
+        self._reader, self.writer = os.pipe()
+        os.set_blocking(self._reader, False)
+        asyncio.get_running_loop().add_reader(self._reader, self.read)
+
+    def read(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._sink(os.read(self._reader, 1 << 20))
+
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._reader)
+        self.read()
+        os.close(self._reader)
+        os.close(self.writer)

@@ -1,0 +1,198 @@
+"""From what the sandbox refused to whether that is why a call failed.
+
+Output can give more weight to a refusal that was seen. It never stands in for one.
+"""
+
+import errno
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from twogate.isolation.inside import view
+from twogate.isolation.inside.channel import Message
+from twogate.isolation.sightings import PROTECTED, Scene, Sighting, Weight, file_sighting
+from twogate.model import Blocked, Isolation, Outcome, Status
+from twogate.text import shorten
+
+__all__ = ["Ending", "Scene", "Witness"]
+
+_MOST_KEPT, _MOST_LISTED = 2000, 20
+_WORD = re.compile(r"""[^\s'"`;&|<>(){}\[\],=]+""")
+_QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
+_ABOUT_ENVIRONMENT = re.compile(r"\.env\b|dotenv|environ|getenv|env(ironment)? var", re.I)
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int | None
+    """None if the sandbox was lost while the command ran."""
+    limit: str | None = None
+    ended: tuple[str, ...] = ()
+    """Processes that were still running when the command finished."""
+
+
+def _paths_named(request: str, workspace: str, env: Mapping[str, str]) -> set[str]:
+    text = _VARIABLE.sub(lambda found: env.get(found[1] or found[2], ""), request[: 1 << 16])
+    words = {*_WORD.findall(text), *map("".join, _QUOTED.findall(text)), *text.splitlines()}
+    return {os.path.normpath(os.path.join(workspace, os.path.expanduser(word))) for word in words}
+
+
+def _mentions(output: str, text: str) -> bool:
+    return text in output and bool(re.search(rf"(?<![\w.-]){re.escape(text)}(?![\w-])", output))
+
+
+class Witness:
+    """The refusals of one call."""
+
+    def __init__(self, scene: Scene, request: str, env: Mapping[str, str]) -> None:
+        self.uncertain = False
+        self._scene, self._request, self._env = scene, request, env
+        self._named_paths: set[str] | None = None
+        self._sightings: dict[tuple[Blocked, int | None, bool], Sighting] = {}
+        self._codes: dict[int, int] = {}
+        self._private_writes: list[str] = []
+
+    @property
+    def _named(self) -> set[str]:
+        if self._named_paths is None:
+            self._named_paths = _paths_named(self._request, self._scene.workspace, self._env)
+        return self._named_paths
+
+    def hear(self, message: Message) -> None:
+        """Take one of the observer's messages."""
+        if message["type"] == "exited":
+            self._codes[message["pid"]] = message["code"]
+        elif message["operation"] == "limit":
+            self.add(Sighting(self._limit(message["target"]), Weight.STRONG, errno.EFBIG))
+        elif message["operation"] == "undone":
+            self.undone(message["target"])
+        elif message["operation"] in ("write", "create", "mkdir") and not message["error"]:
+            self._private_write(message["operation"], message["target"])
+        elif sighting := file_sighting(self._scene, message):
+            self.add(sighting)
+
+    def add(self, sighting: Sighting) -> None:
+        key = (sighting.block, sighting.pid, bool(sighting.error))
+        earlier = self._sightings.get(key)
+        room = _MOST_KEPT * (2 if sighting.weight is Weight.STRONG else 1) - len(self._sightings)
+        if sighting.weight > earlier.weight if earlier else room > 0:
+            self._sightings[key] = sighting
+
+    def undone(self, path: str) -> None:
+        self.add(
+            Sighting(Blocked("fs_write", path, PROTECTED, "gateway"), Weight.STRONG, errno.EROFS)
+        )
+
+    def _private_write(self, operation: str, path: str) -> None:
+        """It worked, but a write there must not pass for one on the host."""
+        asked = next((name for name in self._named if name == path), None)
+        if asked is None and operation == "mkdir":
+            asked = next((name for name in self._named if view.within(name, path)), None)
+        if asked is None:
+            return
+        root = view.covering(self._scene.layout.kinds, path)
+        if root != "/tmp" or (operation == "mkdir" and os.path.isdir(path)):
+            self.add(Sighting(Blocked("fs_write", asked, "write"), Weight.STRONG))
+        if asked not in self._private_writes:
+            self._private_writes.append(asked)
+
+    def _limit(self, name: str) -> Blocked:
+        value = getattr(self._scene.profile.limits, name)
+        unit = {"time": f"{value:g} s", "processes": str(value)}.get(name, f"{value / 2**20:g} MiB")
+        by_kernel = name == "file_size"
+        return Blocked(
+            "limit", f"{name} {unit}", f"limits.{name}", "kernel" if by_kernel else "gateway"
+        )
+
+    def _asked_for(self, sighting: Sighting) -> str | None:
+        """The path that the command named, if this is it or a missing folder on the way to it."""
+        path, names = sighting.block.target, (*sighting.operands, *self._named)
+        if not sighting.error:
+            # A shell expands `*` to hidden files too; only what was typed counts for those.
+            return path if path in self._named else None
+        if path in names:
+            return path
+        below = (name for name in names if view.within(name, path))
+        writing = sighting.block.resource == "fs_write"
+        return next((name for name in below if writing or os.path.lexists(name)), None)
+
+    def _weigh(self, sighting: Sighting, output: str, *, failed: bool) -> Sighting:
+        block = sighting.block
+        if block.resource not in ("fs_read", "fs_write"):
+            return sighting
+        if asked := self._asked_for(sighting):
+            return replace(sighting, block=replace(block, target=asked), weight=Weight.STRONG)
+        if not failed:
+            return sighting
+        if not sighting.error:
+            skipped = "/.env" in block.target and _ABOUT_ENVIRONMENT.search(output)
+            return replace(sighting, weight=Weight.WEAK) if skipped else sighting
+        spellings = (block.target, os.path.relpath(block.target, sighting.cwd))
+        if any(
+            re.search(rf"{re.escape(each)}(?![\w/.-])", output)
+            for each in spellings
+            if each in output
+        ):
+            return replace(sighting, weight=Weight.STRONG)
+        return sighting
+
+    def _is_cause(self, sighting: Sighting, output: str) -> bool:
+        if sighting.block.resource == "limit" or sighting.block.by == "gateway":
+            return True
+        survived = sighting.pid is not None and self._codes.get(sighting.pid) == 0
+        if survived or not sighting.error or sighting.weight < Weight.QUIET:
+            return False
+        if not output.strip() or _mentions(output, os.path.basename(sighting.block.target)):
+            return True
+        # Anything can be missing or forbidden; few things but the sandbox are read-only or busy.
+        telling = sighting.error in (errno.EROFS, errno.EBUSY)
+        return telling and os.strerror(sighting.error).lower() in output.lower()
+
+    def judge(self, output: str, *, failed: bool, ending: Ending | None = None) -> Outcome:
+        """The status and the evidence for it. The caller adds the content."""
+        profile, ending = self._scene.profile, ending or Ending(0)
+        if ending.limit:
+            self.add(Sighting(self._limit(ending.limit), Weight.STRONG))
+        failed = failed or ending.limit is not None
+        output = output[-(1 << 17) :]
+        weighed = [self._weigh(each, output, failed=failed) for each in self._sightings.values()]
+        listed = [
+            each for each in weighed if each.weight >= (Weight.WEAK if failed else Weight.STRONG)
+        ]
+        causes = [each for each in listed if failed and self._is_cause(each, output)]
+        status = Status.SANDBOX_DENIED if causes else Status.TOOL_ERROR if failed else Status.OK
+        if ending.code is None:
+            status = Status.UNRESOLVED
+        blocks = _distinct([each.block for each in (*causes[::-1], *listed)])
+        isolation = Isolation(
+            profile.name,
+            enforced=profile.isolated,
+            observed=profile.isolated and profile.observe,
+            blocked=tuple(blocks[:_MOST_LISTED]),
+            uncertain=self.uncertain and bool(blocks),
+        )
+        return Outcome(status, isolation, notes=self._notes(ending, len(blocks) - _MOST_LISTED))
+
+    def _notes(self, ending: Ending, unlisted: int) -> tuple[str, ...]:
+        notes = [f"{unlisted} more blocks are not listed."] if unlisted > 0 else []
+        if self._private_writes:
+            paths = ", ".join(self._private_writes[:3])
+            notes.append(
+                f"Written in the sandbox's private space, where the user will not find it: {paths}."
+            )
+        if ending.ended:
+            ended = "; ".join(shorten(command, 80) for command in ending.ended[:5])
+            notes.append(f"No process outlives its call, so this was ended: {ended}.")
+        return tuple(notes)
+
+
+def _distinct(blocks: list[Blocked]) -> list[Blocked]:
+    """A look at a path that the command also failed to write says nothing more."""
+    written = {block.target for block in blocks if block.resource == "fs_write"}
+    return [
+        block
+        for block in dict.fromkeys(blocks)
+        if block.resource != "fs_read" or block.target not in written
+    ]

@@ -1,0 +1,171 @@
+"""What git needs inside a sandbox, and what of a repository runs outside one."""
+
+import hashlib
+import mmap
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
+
+from twogate.isolation.paths import AgentGround
+
+# Hooks are programs, and the others can name programs or another config.
+_RUNS_OUTSIDE = ("config", "config.worktree", "commondir", "hooks")
+_HARMLESS_KEYS = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile)|pull\.rebase|safe\.directory)$"
+
+
+def _read(path: str) -> str:
+    """A small regular file's text. A FIFO in its place must not hang the gateway."""
+    try:
+        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+            return os.fsdecode(file.read(1 << 20) or b"")
+    except OSError:
+        return ""
+
+
+def _named_in(file: str, pattern: str, start: str) -> str | None:
+    found = re.search(pattern, _read(file), re.I | re.M)
+    if found is None or "\0" in found[1]:
+        return None
+    return os.path.realpath(os.path.join(start, os.path.expanduser(found[1].strip().strip('"'))))
+
+
+def own_directory(checkout: str) -> str | None:
+    marker = os.path.join(checkout, ".git")
+    return marker if os.path.isdir(marker) else _named_in(marker, r"^gitdir: (.+)$", checkout)
+
+
+def _common_directory(directory: str) -> str:
+    parent = os.path.dirname(directory)
+    return os.path.dirname(parent) if os.path.basename(parent) == "worktrees" else directory
+
+
+def outside_directory(workspace: str, ground: AgentGround) -> str | None:
+    """The repository of a linked worktree or a submodule, if it vouches for this workspace.
+
+    The `.git` file alone is not believed: the agent may have written it.
+    """
+    directory = own_directory(workspace)
+    if directory is None or ground.holds(directory):
+        return None
+    marker = os.path.join(workspace, ".git")
+    if _named_in(f"{directory}/gitdir", r"^(.+)$", directory) == marker:
+        return _common_directory(directory)
+    if _named_in(f"{directory}/config", r"^\s*worktree\s*=(.+)$", directory) == workspace:
+        return directory
+    return None
+
+
+def _subfolders(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+    except OSError:
+        return []
+
+
+def _submodule_directories(folder: str) -> Iterator[str]:
+    waiting = _subfolders(folder)
+    while waiting:
+        path = waiting.pop()
+        if os.path.lexists(f"{path}/config"):
+            yield path
+            waiting += _subfolders(f"{path}/modules")
+        else:
+            waiting += _subfolders(path)
+
+
+def runs_outside(checkout: str) -> list[str]:
+    """The parts of a checkout's repository that the user's own git would run or obey."""
+    directory = own_directory(checkout)
+    if directory is None or not os.path.isdir(directory):
+        return []
+    marker, common = os.path.join(checkout, ".git"), _common_directory(directory)
+    paths = [] if os.path.isdir(marker) else [marker]
+    for repository in (common, *_submodule_directories(f"{common}/modules")):
+        paths += [os.path.join(repository, name) for name in _RUNS_OUTSIDE]
+    for worktree in _subfolders(f"{common}/worktrees"):
+        paths += [f"{worktree}/{name}" for name in ("commondir", "config.worktree", "gitdir")]
+    for pattern, start in ((r"^\s*hookspath\s*=(.+)$", checkout), (r"^\s*path\s*=(.+)$", common)):
+        named = _named_in(f"{common}/config", pattern, start)
+        paths += [named] if named and named != checkout else []
+    return paths
+
+
+def index_of(path: str) -> str | None:
+    """The index file of the checkout that holds `path`."""
+    while (parent := os.path.dirname(path)) != path:
+        path = parent
+        if directory := own_directory(path):
+            return os.path.join(directory, "index")
+    return None
+
+
+def holds_content(index: str, content: bytes) -> bool:
+    """Whether git already has these very bytes, and would show them to anyone who asked.
+
+    Looking for the name would not do: the agent can add any name to the index, but the hash
+    of a secret only if it knows the secret.
+    """
+    blobs = [
+        b"blob %d\0%b" % (len(text), text) for text in {content, content.replace(b"\r\n", b"\n")}
+    ]
+    digests = [hashlib.new(name, blob).digest() for blob in blobs for name in ("sha1", "sha256")]
+    try:
+        with (
+            open(os.open(index, os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as entries,
+        ):
+            return any(entries.find(digest) >= 0 for digest in digests)
+    except (OSError, ValueError):
+        return False
+
+
+class Identity:
+    """The user's name, e-mail and ignore list, without the credentials kept beside them."""
+
+    def __init__(self, workspace: str, ground: AgentGround) -> None:
+        self._settings = list(self._ask_git(workspace, ground))
+        default = os.path.join(os.environ.get("XDG_CONFIG_HOME", "~/.config"), "git/ignore")
+        ignore_file = dict(self._settings).get("core.excludesfile", default)
+        ignore_file = os.path.abspath(os.path.expanduser(ignore_file))
+        self._ignored = "" if ground.touches(ignore_file) else _read(ignore_file)
+
+    @staticmethod
+    def _ask_git(workspace: str, ground: AgentGround) -> Iterator[tuple[str, str]]:
+        git = ground.find_program("git")
+        if git is None:
+            return
+        # Reading the global scope runs nothing, whatever the workspace's repository says.
+        command = [git, "config", "--global", "--includes", "-z", "--get-regexp", _HARMLESS_KEYS]
+        try:
+            answer = subprocess.run(
+                command, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=5
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return
+        for entry in os.fsdecode(answer.stdout).split("\0")[:-1]:
+            key, _, value = entry.partition("\n")
+            yield key, value
+
+    def config(self, ignore_file: str) -> str:
+        lines = []
+        for key, value in (
+            ("include.path", "/etc/gitconfig"),
+            *self._settings,
+            ("core.excludesfile", ignore_file),
+            # Its detached process would be ended with the call.
+            ("maintenance.auto", "false"),
+        ):
+            section, _, name = key.partition(".")
+            quoted = re.sub(r'(["\\])', r"\\\1", value).replace("\n", "\\n")
+            lines.append(f'[{section}]\n\t{name} = "{quoted}"\n')
+        return "".join(lines)
+
+    def ignore_list(self, workspace: str, hidden: Iterable[str]) -> str:
+        """`git add -A` fails on a hidden file unless git ignores it."""
+        inside = (
+            path.removeprefix(workspace) for path in hidden if path.startswith(workspace + "/")
+        )
+        patterns = (re.sub(r"([*?\[\\ ])", r"\\\1", path).replace("\n", "?") for path in inside)
+        return "\n".join((self._ignored, *patterns, ""))

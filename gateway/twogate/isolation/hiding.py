@@ -1,0 +1,135 @@
+"""Finds the secrets that a layout would show, and hides them."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterator
+
+from twogate.config.settings import Profile
+from twogate.isolation import git
+from twogate.isolation.index import Index
+from twogate.isolation.inside import view
+from twogate.isolation.layout import Layout
+from twogate.isolation.paths import within_any
+from twogate.isolation.secrets import Secrets
+
+# A root outside the workspace may be all of home, or of the disk.
+_DEPTH_OUTSIDE = 3
+_LARGEST_READ = 4 << 20
+
+
+def _for_root_only(top: str) -> Iterator[str]:
+    """Root owns these, so it needs no capability to read them."""
+    for parent, folders, files in os.walk(top):
+        for name in (*folders, *files):
+            path = os.path.join(parent, name)
+            if not os.path.islink(path) and not os.stat(path).st_mode & stat.S_IROTH:
+                yield path
+                if name in folders:
+                    folders.remove(name)
+
+
+def _version(path: str | None) -> tuple[int, ...]:
+    try:
+        found = os.stat(path or "")
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+class Hider:
+    def __init__(self, workspace: str, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._indexes = {workspace: Index(workspace, secrets)}
+        self._workspace = workspace
+        self.checkouts = sorted({workspace, *self._indexes[workspace].repositories})
+        """The repositories that were there before the agent: it may remove those it makes."""
+        self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
+        self._public: dict[str, tuple[object, bool]] = {}
+
+    def hide(self, layout: Layout, profile: Profile, roots: list[str]) -> None:
+        """`roots` are the folders to search besides the workspace."""
+        named = [os.path.realpath(path) for path in (*profile.read, *profile.write)]
+        placed = [path for place in self._secrets.places for path in glob.glob(place)]
+        placed = [path for path in placed if self._secrets.covers(path)] + self._system
+        found, unlisted = self._search(roots)
+        secrets = {os.path.realpath(path): path in placed for path in (*found, *placed)}
+        for path in sorted(secrets):
+            if layout.kind_at(path) not in view.SHOWN or self._is_public(path):
+                continue
+            if path not in named and not self._is_below_named_secret(path, named):
+                self._hide(layout, path)
+            elif not within_any(path, layout.of_kind(view.WRITE)) or not self._writes(
+                profile, path
+            ):
+                layout.cover(path, view.READ)
+            # This one is known by its place, so it must stay there.
+            if secrets[path]:
+                layout.pin_above(path)
+        for path in sorted(unlisted):
+            if layout.kind_at(path) in view.SHOWN:
+                layout.cover(path, view.SECRET)
+
+    @staticmethod
+    def _writes(profile: Profile, path: str) -> bool:
+        return path in map(os.path.realpath, profile.write)
+
+    def _is_below_named_secret(self, path: str, named: list[str]) -> bool:
+        return any(view.within(path, root) and self._secrets.covers_folder(root) for root in named)
+
+    def _hide(self, layout: Layout, path: str) -> None:
+        try:
+            mode = os.lstat(path).st_mode
+        except PermissionError:
+            # Its folder is locked, and the command that locked it could unlock it again.
+            while not os.path.lexists(path):
+                path = os.path.dirname(path)
+            layout.cover(path, view.SECRET)
+        except OSError:
+            return
+        else:
+            is_secret_folder = stat.S_ISDIR(mode) and (
+                path in self._system or self._secrets.covers_folder(path)
+            )
+            if is_secret_folder or stat.S_ISREG(mode) or stat.S_ISFIFO(mode):
+                layout.cover(path, view.SECRET)
+
+    def _search(self, roots: list[str]) -> tuple[set[str], set[str]]:
+        found: set[str] = set()
+        unlisted: set[str] = set()
+        for root in (self._workspace, *roots):
+            if root not in self._indexes:
+                self._indexes[root] = Index(root, self._secrets, _DEPTH_OUTSIDE)
+            index = self._indexes[root]
+            index.refresh()
+            found |= index.secrets
+            unlisted |= index.unlisted
+        return found, unlisted
+
+    def _is_public(self, path: str) -> bool:
+        """Certificates are no secret, and hiding what git holds would only break git."""
+        if not os.path.isfile(path):
+            return False
+        index = git.index_of(path) if view.within(path, self._workspace) else None
+        version = (_version(path), _version(index))
+        if self._public.get(path, (None,))[0] != version:
+            self._public[path] = (version, self._read_as_public(path, index))
+        return self._public[path][1]
+
+    @staticmethod
+    def _read_as_public(path: str, index: str | None) -> bool:
+        try:
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                content = file.read(_LARGEST_READ) or b""
+        except OSError:
+            return False
+        if len(content) == _LARGEST_READ:
+            return False
+        is_certificate = b"-----BEGIN CERTIFICATE" in content and b"PRIVATE KEY" not in content
+        if path.endswith(".pem") and is_certificate:
+            return True
+        return index is not None and git.holds_content(index, content)
+
+    def close(self) -> None:
+        for index in self._indexes.values():
+            index.close()

@@ -1,0 +1,154 @@
+"""Where the secrets and repositories under a folder are, kept current without walking it."""
+
+import contextlib
+import os
+from dataclasses import dataclass, field
+
+from twogate.isolation.inside import inotify
+from twogate.isolation.secrets import Secrets
+
+# A longer path could not be mounted over, so its folder is hidden whole.
+_LONGEST_PATH = 2048
+_NOT_FILES = ("/proc", "/sys", "/dev")
+
+
+@dataclass
+class _Folder:
+    depth: int
+    watch: int | None
+    stamp: int
+    children: set[str] = field(default_factory=set)
+
+
+def _stamp(path: str) -> int:
+    try:
+        return os.lstat(path).st_ctime_ns
+    except OSError:
+        return -1
+
+
+class Index:
+    """One walk, then inotify. A folder that cannot be watched is checked by its change time.
+
+    No folder is skipped for its name: a command could move a secret into it.
+    """
+
+    def __init__(self, root: str, secrets: Secrets, depth: int = _LONGEST_PATH) -> None:
+        self.secrets: set[str] = set()
+        self.unlisted: set[str] = set()
+        """Folders that may hold anything, since they cannot be listed."""
+        self.repositories: set[str] = set()
+        self._root, self._patterns, self._depth = root, secrets, depth
+        self._folders: dict[str, _Folder] = {}
+        self._watches: dict[int, str] = {}
+        self._unwatched: set[str] = set()
+        self._inotify: int | None = None
+        with contextlib.suppress(OSError):
+            self._inotify = inotify.create()
+        self._visit(root, is_folder=True, depth=0)
+
+    def refresh(self) -> None:
+        changed = {path for path in self._unwatched if _stamp(path) != self._folders[path].stamp}
+        changed |= self.unlisted | self._notices()
+        depths = {path: self._depth_of(path) for path in changed}
+        for path in changed:
+            self._drop(path)
+        for path in sorted(changed):
+            parent = self._folders.get(os.path.dirname(path))
+            if (
+                (parent or path == self._root)
+                and path not in self._folders
+                and os.path.lexists(path)
+            ):
+                is_folder = os.path.isdir(path) and not os.path.islink(path)
+                self._visit(path, is_folder=is_folder, depth=depths[path])
+
+    def _depth_of(self, path: str) -> int:
+        parent = self._folders.get(os.path.dirname(path))
+        return 0 if path == self._root or parent is None else parent.depth + 1
+
+    def _notices(self) -> set[str]:
+        changed = set()
+        for watch, mask, name in inotify.events(self._inotify) if self._inotify else ():
+            if mask & inotify.OVERFLOW:
+                changed.add(self._root)
+            elif watch in self._watches and (mask & inotify.IS_FOLDER or self._matters(name)):
+                changed.add(os.path.join(self._watches[watch], name))
+        return changed
+
+    def _matters(self, name: str) -> bool:
+        return name == ".git" or self._patterns.could_be_named(name) is not None
+
+    def _visit(self, start: str, *, is_folder: bool, depth: int) -> None:
+        waiting = [(start, is_folder, depth)]
+        while waiting:
+            path, is_folder, depth = waiting.pop()
+            parent, name = os.path.split(path)
+            if parent in self._folders and path != self._root:
+                self._folders[parent].children.add(path)
+            if name == ".git":
+                self.repositories.add(parent)
+            if self._is_secret(path, is_folder):
+                self.secrets.add(path)
+            elif is_folder and depth <= self._depth and path not in _NOT_FILES:
+                waiting += [(*child, depth + 1) for child in self._list(path, depth)]
+
+    def _is_secret(self, path: str, is_folder: bool) -> bool:
+        if path == self._root or not self._patterns.could_be_named(os.path.basename(path)):
+            return False
+        return self._patterns.covers_folder(path) if is_folder else self._patterns.covers(path)
+
+    def _list(self, path: str, depth: int) -> list[tuple[str, bool]]:
+        if len(os.fsencode(path)) > _LONGEST_PATH:
+            self.unlisted.add(path)
+            return []
+        # Watch first, so that nothing made during the listing is missed.
+        folder = self._folders[path] = _Folder(depth, self._watch(path), 0)
+        if folder.watch is None:
+            folder.stamp = _stamp(path)
+            self._unwatched.add(path)
+        try:
+            with os.scandir(path) as entries:
+                return [
+                    (entry.path, is_folder)
+                    for entry in entries
+                    if (is_folder := entry.is_dir(follow_symlinks=False))
+                    or self._matters(entry.name)
+                ]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError:
+            self.unlisted.add(path)
+            return []
+
+    def _watch(self, path: str) -> int | None:
+        if self._inotify is None:
+            return None
+        try:
+            watch = inotify.watch(self._inotify, path)
+        except OSError:
+            return None
+        # A folder that moved during a walk keeps its watch, which now belongs to the new path.
+        if (earlier := self._folders.get(self._watches.get(watch, ""))) is not None:
+            earlier.watch = None
+        self._watches[watch] = path
+        return watch
+
+    def _drop(self, start: str) -> None:
+        if parent := self._folders.get(os.path.dirname(start)):
+            parent.children.discard(start)
+        waiting = [start]
+        while waiting:
+            path = waiting.pop()
+            for group in (self.secrets, self.unlisted, self._unwatched):
+                group.discard(path)
+            if folder := self._folders.pop(path, None):
+                waiting += folder.children
+                if folder.watch is not None and self._inotify is not None:
+                    inotify.forget(self._inotify, folder.watch)
+                    self._watches.pop(folder.watch, None)
+
+    def close(self) -> None:
+        if self._inotify is not None:
+            os.close(self._inotify)
+            self._inotify = None

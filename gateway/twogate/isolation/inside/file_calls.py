@@ -1,0 +1,139 @@
+"""Which file calls are worth reporting, and which must be refused."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Mapping
+
+from . import kernel, view
+from .filters import WRITING
+from .guard import Guard
+from .syscalls import CHANGES, LOOKS, OPENS, PathArgument
+
+Report = Callable[[int, str, str, int], None]
+"""Takes the thread, the operation, its target and the error number, or 0."""
+AfterCall = Callable[[int], None]
+"""Takes what the call returned."""
+
+_NOT_FOLLOWING = ("lstat", "readlink", "readlinkat")
+_FLAGS_ARGUMENT = {"newfstatat": 3, "statx": 2}
+_AT_SYMLINK_NOFOLLOW = 0x100
+_REFUSALS = (errno.ENOENT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
+
+
+def _path(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
+    at, index = where
+    path = os.fsdecode(kernel.read_string(pid, arguments[index]))
+    if path.startswith("/"):
+        return path
+    descriptor = kernel.AT_FDCWD if at is None else (arguments[at] + 2**31) % 2**32 - 2**31
+    link = "cwd" if descriptor == kernel.AT_FDCWD else f"fd/{descriptor}"
+    return f"{os.readlink(f'/proc/{pid}/{link}')}/{path}"
+
+
+def _resolve_parent(path: str) -> str:
+    folder, name = os.path.split(path.rstrip("/") or "/")
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+
+class FileCalls:
+    def __init__(self, kinds: Mapping[str, str], guard: Guard, report: Report) -> None:
+        self._kinds, self._guard, self._report = kinds, guard, report
+        self._null = os.stat("/dev/null").st_rdev
+        # Folders that stand in for the host's: listing one works, and shows next to nothing.
+        empty = (path for path, kind in kinds.items() if kind in (view.ABSENT, view.SECRET))
+        self._stand_ins = {os.stat(path).st_dev for path in ("/", *empty) if os.path.isdir(path)}
+
+    def enter(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
+        """Look at a call before it is made. Most need no second stop."""
+        if name in LOOKS:
+            flags = arguments[_FLAGS_ARGUMENT[name]] if name in _FLAGS_ARGUMENT else 0
+            follows = name not in _NOT_FOLLOWING and not flags & _AT_SYMLINK_NOFOLLOW
+            return self._read(
+                pid, "look" if follows else "glance", _path(pid, arguments, LOOKS[name])
+            )
+        if name in OPENS:
+            return self._open(pid, name, arguments)
+        changed = [(op, _path(pid, arguments, at)) for at, op in CHANGES[name].items()]
+        return self._change(pid, changed)
+
+    def _open(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
+        flags = os.O_CREAT if name == "creat" else arguments[OPENS[name][1] + 1]
+        path = _path(pid, arguments, OPENS[name])
+        if name == "openat2":
+            flags = int.from_bytes(kernel.read_bytes(pid, flags, 8), "little")
+        if not flags & WRITING:
+            return self._read(pid, "glance" if flags & os.O_PATH else "read", path)
+        if os.path.exists(path) and self._is_mask(path, os.stat(path)):
+            return self._refuse(pid, "write", os.path.realpath(path), errno.EACCES)
+        return self._change(pid, [("write", path)])
+
+    def _read(self, pid: int, operation: str, path: str) -> AfterCall | None:
+        try:
+            found = os.stat(path)
+        except FileNotFoundError:
+            return self._missing(pid, operation, path)
+        if operation == "glance":
+            return None
+        if self._is_mask(path, found):
+            if operation == "read":
+                return self._refuse(pid, operation, os.path.realpath(path), errno.EACCES)
+            self._report(pid, operation, os.path.realpath(path), 0)
+        elif operation == "read" and found.st_dev in self._stand_ins:
+            self._report(pid, "list", os.path.realpath(path), 0)
+        return None
+
+    def _missing(self, pid: int, operation: str, path: str) -> AfterCall | None:
+        if path.startswith("/proc/"):
+            return None
+        real = os.path.realpath(path)
+        if view.kind_at(self._kinds, real) in (*view.SHOWN, view.OWN):
+            return None
+
+        def after(result: int) -> None:
+            if result < 0:
+                self._report(pid, operation, real, -result)
+
+        return after
+
+    def _is_mask(self, path: str, found: os.stat_result) -> bool:
+        """A hidden file is the null device, which tree walks and .env loaders pass over."""
+        return (
+            found.st_rdev == self._null
+            and stat.S_ISCHR(found.st_mode)
+            and os.path.realpath(path) != "/dev/null"
+            and not path.startswith(("/dev/", "/proc/"))
+        )
+
+    def _change(self, pid: int, changed: list[tuple[str, str]]) -> AfterCall | None:
+        for operation, path in changed:
+            if os.path.basename(path.rstrip("/")) in self._guard.names:
+                real = _resolve_parent(path)
+                if real in self._guard.states and self._would_change(operation, real):
+                    return self._refuse(pid, operation, real, errno.EROFS)
+
+        def after(result: int) -> None:
+            for operation, path in changed:
+                if result >= 0:
+                    self._note_private(pid, operation, os.path.normpath(path))
+                elif -result in _REFUSALS:
+                    follows = operation in ("write", "alter")
+                    real = os.path.realpath(path) if follows else _resolve_parent(path)
+                    self._report(pid, operation, real, -result)
+
+        return after
+
+    @staticmethod
+    def _would_change(operation: str, path: str) -> bool:
+        if os.path.lexists(path):
+            return operation != "mkdir"
+        return operation not in ("remove", "alter")
+
+    def _note_private(self, pid: int, operation: str, path: str) -> None:
+        if operation not in ("remove", "alter") and view.kind_at(self._kinds, path) == view.PRIVATE:
+            self._report(pid, operation, path, 0)
+
+    def _refuse(self, pid: int, operation: str, path: str, error: int) -> AfterCall | None:
+        kernel.fail_syscall(pid, error)
+        self._report(pid, operation, path, error)
+        return None

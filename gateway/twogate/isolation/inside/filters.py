@@ -1,0 +1,109 @@
+"""The seccomp filter and the Landlock rules that every command runs under."""
+
+import ctypes
+import errno
+import os
+import struct
+from collections.abc import Iterable
+
+from . import kernel
+from .syscalls import AUDIT_ARCH, CHANGES, LOOKS, OPENS
+
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+_ALLOW, _TRACE, _ERRNO, _KILL = 0x7FFF0000, 0x7FF00000, 0x00050000, 0x80000000
+_LOAD, _EQUALS, _AT_LEAST, _HAS_BITS, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_X32_BIT = 0x40000000
+_CLONE_NEWUSER, _CLONE_UNTRACED = 0x10000000, 0x00800000
+_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+_SECCOMP_NEW_LISTENER = 8
+_AF_VSOCK = 40
+
+_Code = list[tuple[int, int, int, int]]
+
+
+def _give(action: int) -> _Code:
+    return [(_RETURN, 0, 0, action)]
+
+
+def _when(argument: int, test: int, value: int, action: int) -> _Code:
+    """Test the low half of an argument, which is all that the kernel reads of an int."""
+    return [(_LOAD, 0, 0, 16 + 8 * argument), (test, 0, 1, value & 0xFFFFFFFF), *_give(action)]
+
+
+def _refusals() -> dict[str, _Code]:
+    refuse, absent = _ERRNO | errno.EPERM, _ERRNO | errno.ENOSYS
+    return {
+        # These hide their arguments from a filter. Programs fall back when they are absent.
+        "clone3": _give(absent),
+        "io_uring_setup": _give(absent),
+        # The keyrings hold the user's credentials, and no namespace divides them.
+        **dict.fromkeys(("add_key", "keyctl", "request_key"), _give(absent)),
+        **dict.fromkeys(("bpf", "perf_event_open", "setns", "userfaultfd"), _give(refuse)),
+        "clone": _when(0, _HAS_BITS, _CLONE_NEWUSER | _CLONE_UNTRACED, refuse),
+        "unshare": _when(0, _HAS_BITS, _CLONE_NEWUSER, refuse),
+        "ioctl": _when(1, _EQUALS, _TIOCSTI, refuse) + _when(1, _EQUALS, _TIOCLINUX, refuse),
+        # A listener outranks the tracer, and could wave calls past it.
+        "seccomp": _when(1, _HAS_BITS, _SECCOMP_NEW_LISTENER, refuse),
+        # A virtual machine's sockets to its host ignore the network namespace.
+        "socket": _when(0, _EQUALS, _AF_VSOCK, _ERRNO | errno.EAFNOSUPPORT),
+        # The observer's threads have the lowest ids, and its limits are not the command's to set.
+        "prlimit64": [line for pid in (1, 2, 3) for line in _when(0, _EQUALS, pid, refuse)],
+    }
+
+
+def _traces() -> dict[str, _Code]:
+    # A read relative to an open folder is most of a tree walk, and that folder was reachable.
+    from_cwd = _when(0, _EQUALS, kernel.AT_FDCWD, _TRACE)
+    return {
+        **dict.fromkeys((*OPENS, *CHANGES, "bind", "connect"), _give(_TRACE)),
+        **{name: _give(_TRACE) if at is None else from_cwd for name, (at, _) in LOOKS.items()},
+        "openat": from_cwd + _when(2, _HAS_BITS, WRITING, _TRACE),
+        "sendto": _when(5, _EQUALS, 0, _ALLOW) + _give(_TRACE),
+    }
+
+
+class Seccomp:
+    def __init__(self, *, observe: bool) -> None:
+        code = [
+            (_LOAD, 0, 0, 4),
+            (_EQUALS, 1, 0, AUDIT_ARCH[kernel.MACHINE]),
+            *_give(_KILL),
+            (_LOAD, 0, 0, 0),
+            (_AT_LEAST, 0, 1, _X32_BIT),
+            *_give(_ERRNO | errno.ENOSYS),
+        ]
+        for name, body in (_refusals() | (_traces() if observe else {})).items():
+            if name in kernel.NUMBERS:
+                code += [(_EQUALS, 0, len(body) + 1, kernel.NUMBERS[name]), *body, *_give(_ALLOW)]
+        code += _give(_ALLOW)
+        self._code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *op) for op in code))
+        self._program = struct.pack("HP", len(code), ctypes.addressof(self._code))
+
+    def install(self) -> None:
+        kernel.syscall("seccomp", 1, 0, self._program)
+
+
+_REFER, _RESOLVE_UNIX, _SCOPE_ABSTRACT_UNIX = 1 << 13, 1 << 16, 1
+_ABI_ABSTRACT_UNIX, _ABI_RESOLVE_UNIX = 6, 9
+
+
+def fence_unix_sockets(granted: Iterable[str]) -> None:
+    """Refuse connections to sockets that were made outside, as far as this kernel can."""
+    try:
+        abi = kernel.syscall("landlock_create_ruleset", 0, 0, 1)
+    except OSError:
+        return
+    if abi < _ABI_ABSTRACT_UNIX:
+        return
+    # Handling any file right also forbids moves between folders, unless those are granted.
+    handled = _REFER | _RESOLVE_UNIX if abi >= _ABI_RESOLVE_UNIX else 0
+    rights = struct.pack("QQQ", handled, 0, _SCOPE_ABSTRACT_UNIX)
+    ruleset = kernel.syscall("landlock_create_ruleset", rights, len(rights), 0)
+    if handled:
+        for path, right in [("/", _REFER), *((path, _RESOLVE_UNIX) for path in granted)]:
+            beneath = os.open(path, os.O_PATH)
+            kernel.syscall("landlock_add_rule", ruleset, 1, struct.pack("=Qi", right, beneath), 0)
+            os.close(beneath)
+    kernel.syscall("landlock_restrict_self", ruleset, 0)
+    os.close(ruleset)

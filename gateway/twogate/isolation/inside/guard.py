@@ -1,0 +1,56 @@
+"""Protected names that no mount can cover: those that are absent, and links.
+
+Mounting over an absent name would leave a stray file in the user's project. So the tracer
+refuses a call that names one, and because a second thread could change the name after it was
+read, it also checks the names when the call returns, and puts back what was changed.
+"""
+
+import os
+import time
+from collections.abc import Iterable
+
+ABSENT, OTHER = "", "\0"
+
+
+def state_of(path: str) -> str:
+    """A link's target, ABSENT or OTHER."""
+    try:
+        return os.readlink(path)
+    except FileNotFoundError:
+        return ABSENT
+    except OSError:
+        return OTHER
+
+
+def put_back(path: str, state: str) -> None:
+    """Restore a name. What took its place is kept beside it, in case the user put it there."""
+    if os.path.lexists(path):
+        # The command may have locked the folder against its owner.
+        folder = os.path.dirname(path)
+        if not os.access(folder, os.W_OK | os.X_OK):
+            os.chmod(folder, os.stat(folder).st_mode | 0o300)
+        os.rename(path, f"{path}.refused-{time.time_ns()}")
+    if state not in (ABSENT, OTHER):
+        os.symlink(state, path)
+
+
+class Guard:
+    def __init__(self, paths: Iterable[str], alarm: int | None = None) -> None:
+        """`alarm` is an inotify descriptor on the names' folders, which spares most checks."""
+        self.states = {path: state_of(path) for path in paths}
+        self.names = {os.path.basename(path) for path in self.states}
+        self._alarm = alarm
+
+    def changes(self) -> dict[str, str]:
+        """The names that differ from when they were last accepted, with their earlier state."""
+        if self._alarm is not None:
+            try:
+                os.read(self._alarm, 1 << 16)
+            except BlockingIOError:
+                return {}
+        return {path: state for path, state in self.states.items() if state_of(path) != state}
+
+    def accept(self) -> None:
+        """Take the names as they are: whatever changed, no command did it."""
+        for path in self.changes():
+            self.states[path] = state_of(path)

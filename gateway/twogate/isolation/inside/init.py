@@ -1,0 +1,86 @@
+"""Process 1. When it exits, the kernel ends every other process in the sandbox."""
+
+import _thread
+import os
+import signal
+import socket
+import stat
+import sys
+import time
+from collections.abc import Callable
+
+from . import kernel, view
+from .channel import Channel, Message
+from .filters import fence_unix_sockets
+from .job import Runner
+
+_PATROL_EVERY = 0.025
+
+
+def _mount_points() -> set[str]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        points = [line.split(b" ")[4] for line in table]
+    return {os.fsdecode(point.decode("unicode_escape").encode("latin-1")) for point in points}
+
+
+def _check_mounts(setup: Message) -> None:
+    """Another call may have swapped a path for a link while bubblewrap was mounting it."""
+    points = _mount_points()
+    for path, kind in setup["kinds"].items():
+        if kind == view.OWN:
+            continue
+        found, expected = os.lstat(path), setup["identities"].get(path)
+        moved = expected and kind in view.SHOWN and [found.st_dev, found.st_ino] != expected
+        if path not in points or moved or stat.S_ISLNK(found.st_mode):
+            sys.exit(f"{path} changed while the sandbox was being set up")
+
+
+def _in_background(work: Callable[[], None]) -> None:
+    def run() -> None:
+        try:
+            work()
+        except EOFError:
+            os._exit(0)
+        finally:
+            # No command may run on without its limits, or without its gateway.
+            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+            os._exit(1)
+
+    _thread.start_new_thread(run, ())
+
+
+def _patrol(runner: Runner) -> None:
+    while True:
+        time.sleep(_PATROL_EVERY)
+        runner.patrol()
+
+
+def _serve(service: Channel) -> None:
+    service.receive()
+
+
+def _inherit(descriptor: str) -> Channel:
+    connection = socket.socket(fileno=int(descriptor))
+    connection.set_inheritable(False)
+    return Channel(connection)
+
+
+def main() -> None:
+    # Commands share this process's user. Undumpable, it is closed to their ptrace and /proc;
+    # with no handlers, process 1 is deaf to their signals.
+    kernel.prctl(kernel.PR_SET_DUMPABLE, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    channel, service = _inherit(sys.argv[1]), _inherit(sys.argv[2])
+    setup = channel.receive()
+    _check_mounts(setup)
+    fence_unix_sockets(setup["sockets"])
+    runner = Runner(channel, setup)
+    _in_background(lambda: _patrol(runner))
+    _in_background(lambda: _serve(service))
+    channel.send({"type": "ready"})
+    while True:
+        try:
+            request = channel.receive()
+        except EOFError:
+            os._exit(0)
+        runner.run(request)

@@ -1,0 +1,39 @@
+"""Notice of the names that appear in a folder or leave it."""
+
+import os
+import struct
+from collections.abc import Iterator
+
+from .kernel import checked, libc
+
+OVERFLOW, IS_FOLDER = 0x4000, 0x40000000
+_MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
+_ONLY_FOLDER, _DONT_FOLLOW = 0x01000000, 0x02000000
+_MASK = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _ONLY_FOLDER | _DONT_FOLLOW
+_HEADER = struct.Struct("iIII")
+
+
+def create() -> int:
+    return checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def watch(descriptor: int, folder: str) -> int:
+    return checked(libc.inotify_add_watch(descriptor, os.fsencode(folder), _MASK))
+
+
+def forget(descriptor: int, watch_id: int) -> None:
+    libc.inotify_rm_watch(descriptor, watch_id)
+
+
+def events(descriptor: int) -> Iterator[tuple[int, int, str]]:
+    """The watch, mask and name of each event that is waiting."""
+    while True:
+        try:
+            data = os.read(descriptor, 1 << 16)
+        except BlockingIOError:
+            return
+        at = 0
+        while at < len(data):
+            watch_id, mask, _, length = _HEADER.unpack_from(data, at)
+            at += _HEADER.size + length
+            yield watch_id, mask, os.fsdecode(data[at - length : at].rstrip(b"\0"))

@@ -1,0 +1,108 @@
+"""The Linux calls that Python's standard library lacks."""
+
+import ctypes
+import os
+import struct
+
+from .syscalls import numbers
+
+MACHINE = os.uname().machine
+NUMBERS = numbers(MACHINE)
+AT_FDCWD = -100
+PR_SET_DUMPABLE = 4
+
+PTRACE_CONT, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_LISTEN = 7, 24, 0x4206, 0x4208
+_POKEUSER, _GETREGSET, _SETREGSET, _GET_SYSCALL_INFO = 6, 0x4204, 0x4205, 0x420E
+_X86_RAX, _X86_ORIG_RAX = 80, 120
+_NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
+_PAGE = 4096
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.syscall.restype = ctypes.c_long
+ptrace = libc.ptrace
+ptrace.restype = ctypes.c_long
+ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_long, ctypes.c_long)
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def _wide(arguments: tuple[int | bytes, ...]) -> list[ctypes.c_long | bytes]:
+    return [value if isinstance(value, bytes) else ctypes.c_long(value) for value in arguments]
+
+
+def syscall(name: str, *arguments: int | bytes) -> int:
+    return checked(libc.syscall(*_wide((NUMBERS[name], *arguments))))
+
+
+def prctl(option: int, *arguments: int | bytes) -> None:
+    checked(libc.prctl(option, *_wide((*arguments, 0, 0, 0))))
+
+
+# These buffers are made once: the tracer uses them at every stop, from one thread.
+_info = ctypes.create_string_buffer(88)
+_info_at = ctypes.addressof(_info)
+_unpack_entry = struct.Struct("=24x7Q").unpack_from
+_unpack_exit = struct.Struct("=B23xq").unpack_from
+_memory = ctypes.create_string_buffer(2 * _PAGE)
+_local = (ctypes.c_ulong * 2)(ctypes.addressof(_memory), len(_memory))
+_remote = (ctypes.c_ulong * 2)()
+_ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
+_read_process = libc.process_vm_readv
+
+
+def syscall_entry(pid: int) -> tuple[int, ...]:
+    """The number and six arguments of the call that `pid` is about to make."""
+    checked(ptrace(_GET_SYSCALL_INFO, pid, 88, _info_at))
+    return _unpack_entry(_info)
+
+
+def syscall_result(pid: int) -> int | None:
+    """What the call returned, or None if `pid` has stopped on its way into one."""
+    checked(ptrace(_GET_SYSCALL_INFO, pid, 88, _info_at))
+    stage, value = _unpack_exit(_info)
+    return value if stage == 2 else None
+
+
+def read_bytes(pid: int, address: int, size: int) -> bytes:
+    _remote[0], _remote[1] = address, min(size, _PAGE)
+    count = checked(_read_process(pid, _local, _ONE, _remote, _ONE, _ZERO))
+    return ctypes.string_at(_memory, count)
+
+
+def read_string(pid: int, address: int) -> bytes:
+    # Most paths are short, and a read must not run on into a page that is not mapped.
+    first = min(256, _PAGE - address % _PAGE)
+    text, end, _ = read_bytes(pid, address, first).partition(b"\0")
+    while not end and len(text) < _PAGE:
+        at = address + len(text)
+        more, end, _ = read_bytes(pid, at, _PAGE - at % _PAGE).partition(b"\0")
+        text += more
+    return text
+
+
+def fail_syscall(pid: int, error: int) -> None:
+    """Skip the call that `pid` is about to make, and have it return `error`."""
+    if MACHINE == "x86_64":
+        checked(ptrace(_POKEUSER, pid, _X86_ORIG_RAX, -1))
+        checked(ptrace(_POKEUSER, pid, _X86_RAX, -error))
+        return
+    registers, skip = (ctypes.c_long * 34)(), (ctypes.c_int * 1)(-1)
+    _register_set(_GETREGSET, pid, _NT_PRSTATUS, registers)
+    registers[0] = -error
+    _register_set(_SETREGSET, pid, _NT_PRSTATUS, registers)
+    _register_set(_SETREGSET, pid, _NT_ARM_SYSTEM_CALL, skip)
+
+
+def _register_set(
+    request: int,
+    pid: int,
+    kind: int,
+    values: "ctypes.Array[ctypes.c_long] | ctypes.Array[ctypes.c_int]",
+) -> None:
+    span = (ctypes.c_ulong * 2)(ctypes.addressof(values), ctypes.sizeof(values))
+    checked(ptrace(request, pid, kind, ctypes.addressof(span)))

@@ -1,0 +1,71 @@
+"""What /proc says of the sandbox's processes. Any of them may be gone by the time it is read."""
+
+import os
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read(1 << 15))
+    except OSError:
+        return ""
+
+
+def _fields(path: str) -> dict[str, str]:
+    pairs = (line.partition(":") for line in _read(path).split("\n"))
+    return {key: value.strip() for key, _, value in pairs}
+
+
+def _kibibytes(fields: dict[str, str], *keys: str) -> int:
+    return sum(int(fields.get(key, "0").split()[0]) for key in keys)
+
+
+def others() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+
+
+def _threads(pid: int) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+
+
+def thread_count() -> int:
+    return sum(len(_threads(pid)) for pid in others())
+
+
+def leader(thread: int) -> int:
+    return int(_fields(f"/proc/{thread}/status").get("Tgid", thread))
+
+
+def argv(pid: int) -> list[str]:
+    return _read(f"/proc/{pid}/cmdline").split("\0")[:-1][:200]
+
+
+def directory(pid: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/cwd")
+    except OSError:
+        return "/"
+
+
+def uses_more_than(limit: int) -> bool:
+    shm = os.statvfs("/dev/shm")
+    stored = (shm.f_blocks - shm.f_bfree) * shm.f_frsize // 1024
+    # The last thread answers for a process whose first has exited.
+    places = [f"/proc/{pid}/task/{ids[-1]}" for pid in others() if (ids := _threads(pid))]
+    statuses = [_fields(f"{place}/status") for place in places]
+    resident = sum(_kibibytes(status, "RssAnon", "RssShmem", "VmSwap") for status in statuses)
+    if (resident + stored) * 1024 <= limit:
+        return False
+    # Forked processes share pages. Counting each once is slow, so it comes second.
+    private = shared = 0
+    for place, status in zip(places, statuses, strict=True):
+        share = _fields(f"{place}/smaps_rollup")
+        if "Pss_Anon" in share:
+            private += _kibibytes(share, "Pss_Anon", "SwapPss")
+            shared += _kibibytes(share, "Pss_Shmem")
+        else:
+            private += _kibibytes(status, "RssAnon", "RssShmem", "VmSwap")
+    return (private + max(shared, stored)) * 1024 > limit

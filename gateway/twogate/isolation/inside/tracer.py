@@ -1,0 +1,113 @@
+"""Follows a command's processes with ptrace, and reports what was refused."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping
+
+from . import kernel, processes
+from .channel import Message
+from .file_calls import AfterCall, FileCalls
+from .guard import Guard, put_back
+from .syscalls import CHANGES, LOOKS, OPENS
+
+# Mark system-call stops; follow fork, vfork and clone; take seccomp's stops; die with the tracer.
+_OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
+_SECCOMP_STOP, _GROUP_STOP = 7, 128
+_SYSCALL_STOP = signal.SIGTRAP | 0x80
+_STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_NAMES = {number: name for name, number in kernel.NUMBERS.items()}
+_FILE_CALLS = frozenset((*OPENS, *LOOKS, *CHANGES))
+
+
+def _ignore(result: int) -> None:
+    pass
+
+
+class Tracer:
+    def __init__(
+        self,
+        kinds: Mapping[str, str],
+        guard: Guard,
+        send: Callable[[Message], None],
+        on_new_task: Callable[[int], None],
+    ) -> None:
+        self._guard, self._send, self._on_new_task = guard, send, on_new_task
+        self._files = FileCalls(kinds, guard, self._report)
+        self._tasks: set[int] = set()
+        self._awaited: dict[int, AfterCall] = {}
+        self._introduced: dict[int, int] = {}
+
+    def seize(self, pid: int) -> None:
+        kernel.checked(kernel.ptrace(kernel.PTRACE_SEIZE, pid, 0, _OPTIONS))
+        self._tasks.add(pid)
+
+    def stopped(self, pid: int, status: int) -> None:
+        event, number = status >> 16, status >> 8 & 0xFF
+        deliver = 0
+        if event == _SECCOMP_STOP:
+            self._enter(pid)
+        elif number == _SYSCALL_STOP:
+            self._leave(pid)
+        elif event == _GROUP_STOP:
+            if pid not in self._tasks:
+                self._tasks.add(pid)
+                self._on_new_task(len(self._tasks))
+            if number in _STOPPING:
+                kernel.ptrace(kernel.PTRACE_LISTEN, pid, 0, 0)
+                return
+        elif not event:
+            deliver = number
+            # A tracer sees the signal even if the program ignores it, as Python does.
+            if number == signal.SIGXFSZ:
+                self._report(pid, "limit", "file_size", 0)
+        request = kernel.PTRACE_SYSCALL if pid in self._awaited else kernel.PTRACE_CONT
+        kernel.ptrace(request, pid, 0, deliver)
+
+    def exited(self, pid: int, code: int) -> None:
+        self._tasks.discard(pid)
+        if self._awaited.pop(pid, None):
+            self._undo_changes(pid)
+        if self._introduced.pop(pid, None) == pid:
+            self._send({"type": "exited", "pid": pid, "code": code})
+
+    def _enter(self, pid: int) -> None:
+        name = ""
+        try:
+            entry = kernel.syscall_entry(pid)
+            name = _NAMES.get(entry[0], "")
+            after = self._files.enter(pid, name, entry[1:]) if name in _FILE_CALLS else _ignore
+        except (OSError, ValueError):
+            # Its arguments cannot be read, so the guarded names are checked whatever it does.
+            after = None if name in LOOKS else _ignore
+        if after:
+            if not self._awaited:
+                self._guard.accept()
+            self._awaited[pid] = after
+
+    def _leave(self, pid: int) -> None:
+        after = self._awaited.pop(pid, _ignore)
+        self._undo_changes(pid)
+        try:
+            result = kernel.syscall_result(pid)
+            if result is not None:
+                after(result)
+        except (OSError, ValueError):
+            pass
+
+    def _undo_changes(self, pid: int) -> None:
+        changes = self._guard.changes()
+        if changes:
+            os.kill(-1, signal.SIGKILL)
+        for path, state in changes.items():
+            put_back(path, state)
+            self._report(pid, "undone", path, 0)
+
+    def _report(self, thread: int, operation: str, target: str, error: int) -> None:
+        if thread not in self._introduced:
+            pid = processes.leader(thread)
+            self._introduced[thread] = self._introduced[pid] = pid
+        pid = self._introduced[thread]
+        event = {"type": "event", "pid": pid, "operation": operation, "target": target}
+        self._send(
+            event | {"error": error, "argv": processes.argv(pid), "cwd": processes.directory(pid)}
+        )

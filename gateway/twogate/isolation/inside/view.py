@@ -1,0 +1,34 @@
+"""What stands at each path in a sandbox. The gateway and the observer share this."""
+
+from collections.abc import Mapping
+
+READ = "read"
+WRITE = "write"
+PINNED = "pinned"  # writable, but it cannot be moved: something protected lies below
+PROTECTED = "protected"
+SECRET = "secret"
+SOCKET = "socket"  # a socket of the host's that the profile does not grant
+PRIVATE = "private"  # writable, and not the host's
+ABSENT = "absent"  # nothing of the host's
+OWN = "own"  # the sandbox's own /proc, /dev and the like
+
+SHOWN = (READ, WRITE, PINNED, PROTECTED)
+WRITABLE = (WRITE, PINNED)
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def covering(kinds: Mapping[str, object], path: str) -> str | None:
+    """The deepest of these paths that `path` is, or lies below."""
+    while path:
+        if path in kinds:
+            return path
+        path = path.rpartition("/")[0]
+    return "/" if "/" in kinds else None
+
+
+def kind_at(kinds: Mapping[str, str], path: str) -> str:
+    root = covering(kinds, path)
+    return ABSENT if root is None else kinds[root]

@@ -1,0 +1,92 @@
+"""Gives out cells: a sandbox that fits the profile, or for `none` a plain process."""
+
+import contextlib
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from twogate.config.settings import Profile, Server, Settings
+from twogate.errors import GatewayError
+from twogate.isolation.cell import Cell
+from twogate.isolation.environment import environment
+from twogate.isolation.paths import AgentGround
+from twogate.isolation.protected import Protected
+from twogate.isolation.secrets import Secrets
+from twogate.isolation.support import find_bwrap
+from twogate.isolation.unconfined import Unconfined
+from twogate.model import Caller
+
+if TYPE_CHECKING:
+    from twogate.isolation.pool import Pool
+
+
+class Isolator:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.ground = AgentGround(settings)
+        self.secrets = Secrets(settings)
+        self.protected = Protected(settings)
+        self._pool: Pool | None = None
+
+    def _sandboxes(self) -> "Pool":
+        if self._pool is None:
+            bwrap = find_bwrap(self.ground)
+            # This imports what only Linux has.
+            from twogate.isolation.pool import Pool
+
+            self._pool = Pool(bwrap, self._settings, self.ground, self.secrets, self.protected)
+        return self._pool
+
+    @contextlib.asynccontextmanager
+    async def cell(self, profile: Profile, caller: Caller) -> AsyncIterator[Cell]:
+        """A cell for one call. Leaving the block ends whatever still runs in it."""
+        if not profile.isolated:
+            unconfined = Unconfined(profile, environment(profile))
+            try:
+                yield unconfined
+            finally:
+                await unconfined.close()
+            return
+        with _as_gateway_error():
+            sandbox = await self._sandboxes().take(profile, caller)
+        try:
+            yield sandbox
+        finally:
+            await self._sandboxes().give_back(sandbox)
+
+    async def server_cell(self, server: Server) -> Cell:
+        """A cell for a server to live in, which the caller closes."""
+        profile = self._settings.profiles[server.profile]
+        env = environment(profile)
+        # So that `command: python` means something on a system that has only python3.
+        env["PATH"] += os.pathsep + os.path.dirname(sys.executable)
+        env |= server.env
+        if not profile.isolated:
+            return Unconfined(profile, env)
+        with _as_gateway_error():
+            return await self._sandboxes().for_server(server, profile, env)
+
+    def shell(self, command: str) -> tuple[Sequence[str], bytes]:
+        """How to run a command line: the arguments, and what to give it as input."""
+        bash = self.ground.find_program("bash") or shutil.which("bash", path=os.defpath)
+        if bash is None:
+            raise GatewayError("bash, which runs commands, is not installed")
+        script = command.encode()
+        # The kernel takes no argument longer than 128 KiB.
+        if len(script) > 100_000:
+            return [bash, "-c", 'eval "$(cat)" </dev/null'], script
+        return [bash, "-c", "--", command], b""
+
+    async def aclose(self) -> None:
+        if self._pool is not None:
+            await self._pool.aclose()
+
+
+@contextlib.contextmanager
+def _as_gateway_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GatewayError(f"the sandbox could not be prepared ({error})") from error

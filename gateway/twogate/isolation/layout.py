@@ -1,0 +1,122 @@
+"""A sandbox's file system: what is mounted where, and how to say so to bubblewrap."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from twogate.isolation.inside import view
+from twogate.isolation.paths import follow
+
+# Under /dev because that is the sandbox's own even when a profile shows all of the host.
+OWN_FILES = "/dev/.twogate"
+
+
+@dataclass(frozen=True)
+class Mount:
+    kind: str
+    is_folder: bool = True
+    identity: tuple[int, int] | None = None
+    """The host's device and inode, by which a replaced file is told from the mounted one."""
+    source: str | None = None
+    """For a private folder, where the host keeps it."""
+
+
+def mount_of(path: str, kind: str) -> Mount | None:
+    try:
+        found = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Mount(kind, stat.S_ISDIR(found.st_mode), (found.st_dev, found.st_ino))
+
+
+@dataclass
+class Layout:
+    mounts: dict[str, Mount] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    """The host's links that lead to what is mounted."""
+    guarded: set[str] = field(default_factory=set)
+    """Protected names that no mount can cover."""
+    sockets: list[str] = field(default_factory=list)
+
+    def kind_at(self, path: str) -> str:
+        root = view.covering(self.mounts, path)
+        return view.ABSENT if root is None else self.mounts[root].kind
+
+    def of_kind(self, *kinds: str) -> list[str]:
+        return [path for path, mount in self.mounts.items() if mount.kind in kinds]
+
+    def cover(self, path: str, kind: str) -> None:
+        if mount := mount_of(path, kind):
+            self.mounts[path] = mount
+
+    def pin_above(self, path: str) -> None:
+        """A mount point cannot be renamed, so nothing below it can be moved out of the way."""
+        while (parent := os.path.dirname(path)) != path:
+            path = parent
+            if path not in self.mounts and self.kind_at(path) in view.WRITABLE:
+                self.cover(path, view.PINNED)
+
+    def protect(self, named: str) -> None:
+        real, links = follow(named)
+        for link in links:
+            self._guard(link)
+        if not os.path.lexists(real):
+            while not os.path.lexists(os.path.dirname(real)):
+                real = os.path.dirname(real)
+            # A file where a folder is due could be replaced by that folder.
+            parent = os.path.dirname(real)
+            return self._guard(real) if os.path.isdir(parent) else self.protect(parent)
+        writable = [path for path in self.of_kind(*view.WRITABLE) if view.within(path, real)]
+        if self.kind_at(real) in view.WRITABLE:
+            writable.append(real)
+        for path in writable:
+            self.cover(path, view.PROTECTED)
+        return self.pin_above(real)
+
+    def _guard(self, path: str) -> None:
+        if self.kind_at(path) in view.WRITABLE:
+            self.guarded.add(path)
+        self.pin_above(path)
+
+    @cached_property
+    def kinds(self) -> Mapping[str, str]:
+        """Read this only once the layout is complete."""
+        return {path: mount.kind for path, mount in self.mounts.items()}
+
+    def private_place(self, path: str) -> tuple[str, list[str]] | None:
+        """If `path` is made inside a private folder: where the host keeps that, and the rest."""
+        root = view.covering(self.mounts, os.path.dirname(path))
+        if root is None or (source := self.mounts[root].source) is None:
+            return None
+        return source, os.path.relpath(path, root).split("/")
+
+    def arguments(self, *, observed: bool) -> Iterator[str]:
+        stand_ins = [] if "/" in self.mounts else ["/"]
+        for path in sorted(self.mounts):
+            mount = self.mounts[path]
+            yield from _mount_arguments(path, mount, observed=observed)
+            if mount.is_folder and mount.kind in (view.ABSENT, view.SECRET):
+                stand_ins.append(path)
+        for path, target in self.links.items():
+            if self.kind_at(path) == view.ABSENT:
+                yield from ("--symlink", target, path)
+        # A write to an empty stand-in would otherwise succeed, and vanish.
+        for path in stand_ins:
+            yield from ("--remount-ro", path)
+
+
+def _mount_arguments(path: str, mount: Mount, *, observed: bool) -> tuple[str, ...]:
+    if mount.kind == view.OWN:
+        return (f"--{path[1:]}", path)
+    if mount.kind in (view.READ, view.PROTECTED):
+        return ("--ro-bind", path, path)
+    if mount.kind in (*view.WRITABLE, view.PRIVATE):
+        return ("--bind", mount.source or path, path)
+    if mount.is_folder:
+        return ("--tmpfs", path)
+    # As a working device, a secret is passed over by `grep -r`, and the observer refuses to open
+    # it. With no observer the kernel must refuse, or a write to it would seem to work.
+    passable = observed and mount.kind == view.SECRET
+    return ("--dev-bind" if passable else "--ro-bind", "/dev/null", path)

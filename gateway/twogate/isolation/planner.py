@@ -1,0 +1,144 @@
+"""From a profile to a layout, as the host's files stand at this moment."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+import structlog
+
+from twogate.config.settings import Profile, Settings
+from twogate.errors import GatewayError
+from twogate.isolation import git, toolchains
+from twogate.isolation.hiding import Hider
+from twogate.isolation.inside import view
+from twogate.isolation.layout import Layout, Mount
+from twogate.isolation.paths import AgentGround, follow, within_any
+from twogate.isolation.protected import Protected
+from twogate.isolation.secrets import Secrets
+
+log = structlog.get_logger()
+
+
+class Planner:
+    def __init__(
+        self, settings: Settings, ground: AgentGround, secrets: Secrets, protected: Protected
+    ) -> None:
+        self._workspace, self._ground = str(settings.workspace), ground
+        self._state, self._real_state = protected.state, os.path.realpath(protected.state)
+        self._warned: set[str] = set()
+        self._hider = Hider(self._workspace, secrets)
+        self._git_directory = git.outside_directory(self._workspace, ground)
+        # Only what lies on the agent's ground can change under us, so the rest is planned once.
+        self._protected = [
+            path
+            for path in protected.fixed
+            if ground.touches(path) or ground.lies_below(os.path.realpath(path))
+        ]
+        needed = [
+            *toolchains.SYSTEM,
+            *toolchains.toolchains(ground),
+            os.path.realpath("/etc/resolv.conf"),
+        ]
+        self._needed = [path for path in needed if ground.touches(path)]
+        self._base = Layout({"/proc": Mount(view.OWN), "/dev": Mount(view.OWN)})
+        self._show(self._base, (path for path in needed if path not in self._needed), view.READ)
+
+    def plan(
+        self,
+        profile: Profile,
+        private: Mapping[str, str],
+        code: Sequence[str] = (),
+        start: str | None = None,
+    ) -> Layout:
+        """`private` maps folders in the sandbox to the host's folders that back them."""
+        layout = Layout(dict(self._base.mounts), dict(self._base.links))
+        workspace = [self._workspace, *filter(None, [self._git_directory])]
+        granted = self._show(layout, map(str, profile.write), view.WRITE)
+        self._show(layout, workspace, view.WRITE if profile.writes_workspace else view.READ)
+        if self._workspace not in layout.mounts and layout.kind_at(self._workspace) == view.ABSENT:
+            raise GatewayError(f"the workspace {self._workspace} is gone, or in the state folder")
+        granted += self._show(layout, (*map(str, profile.read), *code), view.READ)
+        self._show(layout, self._needed, view.READ)
+        layout.sockets = self._show(layout, map(str, profile.sockets), view.READ)
+        self._add_private(layout, private)
+        self._protect(layout)
+        searched = (self._workspace, *toolchains.SYSTEM)
+        roots = [root for root in granted if os.path.isdir(root) and not within_any(root, searched)]
+        self._hider.hide(layout, profile, roots)
+        if start is not None:
+            self._make_room(layout, start)
+        self._shield_tmp(layout)
+        return layout
+
+    def _show(self, layout: Layout, paths: Iterable[str], kind: str) -> list[str]:
+        """Mount each path that exists and is not yet as open as `kind`; list those that exist."""
+        shown = []
+        for named in sorted(paths):
+            real, links = follow(named)
+            if self._is_planted(named, links) or view.within(real, self._real_state):
+                continue
+            if not os.path.exists(real) or within_any(real, ("/proc",)) or real == "/dev":
+                continue
+            shown.append(real)
+            layout.links.update(links)
+            if kind == view.WRITE:
+                for below in layout.of_kind(view.READ):
+                    if view.within(below, real):
+                        del layout.mounts[below]
+            # What the host has under /tmp is not shown by showing /, since /tmp is private.
+            root = view.covering(layout.mounts, real)
+            shadowed = root == "/" and view.within(real, "/tmp")
+            if layout.kind_at(real) not in (kind, view.WRITE) or shadowed:
+                layout.cover(real, kind)
+        return shown
+
+    def _is_planted(self, named: str, links: Iterable[str]) -> bool:
+        link = self._ground.planted_link(links)
+        if link and named not in self._warned:
+            self._warned.add(named)
+            log.warning(
+                "not granted: the agent could redirect this link, so name its target instead",
+                path=named,
+                link=link,
+            )
+        return link is not None
+
+    @staticmethod
+    def _add_private(layout: Layout, private: Mapping[str, str]) -> None:
+        for named, source in private.items():
+            path, links = follow(named)
+            kind = layout.kind_at(path)
+            # A read-only folder of the host's has no room for a new mount point.
+            fits = kind in (view.ABSENT, view.PRIVATE) or (
+                kind == view.READ and os.path.isdir(path)
+            )
+            if path not in layout.mounts and path != "/" and fits:
+                layout.mounts[path] = Mount(view.PRIVATE, source=source)
+                layout.links.update(links)
+
+    def _protect(self, layout: Layout) -> None:
+        repositories = (path for at in self._hider.checkouts for path in git.runs_outside(at))
+        for path in (*self._protected, *repositories, self._state):
+            layout.protect(path)
+        if layout.kind_at(self._real_state) in view.SHOWN:
+            layout.cover(self._real_state, view.ABSENT)
+
+    @staticmethod
+    def _make_room(layout: Layout, start: str) -> None:
+        """A server can start in a folder that its profile does not show: it finds it empty."""
+        real, links = follow(start)
+        if layout.kind_at(real) in (view.ABSENT, view.PRIVATE) and real != "/":
+            layout.mounts.setdefault(real, Mount(view.ABSENT))
+        layout.links.update(links)
+
+    @staticmethod
+    def _shield_tmp(layout: Layout) -> None:
+        """The folders above a workspace in /tmp are the host's, not the session's to write."""
+        if layout.kind_at("/tmp") != view.PRIVATE:
+            return
+        for path in (*layout.mounts, *layout.links):
+            top = "/".join(path.split("/")[:3])
+            if path.startswith("/tmp/") and path != top:
+                layout.mounts.setdefault(top, Mount(view.ABSENT))
+
+    def close(self) -> None:
+        self._hider.close()

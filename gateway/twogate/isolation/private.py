@@ -1,0 +1,129 @@
+"""The folders that stand in for /tmp and home. They live in the state folder."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import stat
+import time
+from pathlib import Path
+
+from twogate.config.settings import Profile, Server, Settings
+from twogate.isolation.inside import view
+from twogate.isolation.layout import Layout
+from twogate.model import Caller
+
+_CACHES = (".cache", ".npm", ".local/state")
+_PACKAGE_STORES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2", ".gradle", ".local/share/pnpm")
+_KEPT_IDLE = 24 * 3600
+
+
+def _name(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+def _remove(folder: Path) -> None:
+    for parent, folders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in folders):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, 0o700)
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class PrivateFolders:
+    def __init__(self, settings: Settings) -> None:
+        self._root = settings.state_dir / "private"
+        self._workspace, self._home = str(settings.workspace), os.path.expanduser("~")
+        self._held: dict[Path, int] = {}
+        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._root.mkdir(mode=0o700, exist_ok=True)
+
+    def for_session(self, caller: Caller, profile: Profile) -> dict[str, str]:
+        """Home stays read-only, so that a write to it is seen to fail. Only caches are private."""
+        session = self._hold(_name(self._workspace, caller.principal.id, caller.session_id))
+        caches, names = session, [*_CACHES]
+        if profile.lasting_caches:
+            caches = self._root / "caches" / _name(self._workspace)
+            names += _PACKAGE_STORES
+        in_home = {os.path.join(self._home, name): caches / "home" / name for name in names}
+        return self._made({"/tmp": session / "tmp", **in_home})
+
+    def for_server(self, server: Server) -> dict[str, str]:
+        name = _name(self._workspace, server.name, server.command, *server.args)
+        return self._made(
+            {self._home: self._root / "servers" / name, "/tmp": self._hold(name) / "tmp"}
+        )
+
+    @staticmethod
+    def _made(folders: dict[str, Path]) -> dict[str, str]:
+        for folder in folders.values():
+            if not folder.is_dir():
+                folder.mkdir(parents=True, exist_ok=True)
+        return {path: str(folder) for path, folder in folders.items() if os.path.isabs(path)}
+
+    def _hold(self, name: str) -> Path:
+        folder = self._root / "sessions" / name
+        if folder not in self._held:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._held[folder] = os.open(folder, os.O_RDONLY)
+            fcntl.flock(self._held[folder], fcntl.LOCK_SH)
+            os.utime(folder)
+        return folder
+
+    def sweep(self) -> None:
+        """A session can go on in another process, so its folder goes only after a day unused."""
+        for folder in (self._root / "sessions").glob("*"):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                if folder.stat().st_mtime < time.time() - _KEPT_IDLE:
+                    lock = os.open(folder, os.O_RDONLY)
+                    stack.callback(os.close, lock)
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _remove(folder)
+
+    def close(self) -> None:
+        for lock in self._held.values():
+            os.utime(lock)
+            os.close(lock)
+        self._held.clear()
+
+
+def make_mount_points(layout: Layout) -> None:
+    """A command may have left a link in a private folder for bubblewrap to follow."""
+    links = {path: to for path, to in layout.links.items() if layout.kind_at(path) == view.PRIVATE}
+    for path in (*layout.mounts, *links):
+        place = layout.private_place(path)
+        if place is None:
+            continue
+        source, (*folders, last) = place
+        with contextlib.ExitStack() as stack:
+            at = os.open(source, os.O_PATH)
+            stack.callback(os.close, at)
+            for name in folders:
+                _make(at, name, stat.S_IFDIR)
+                at = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
+                stack.callback(os.close, at)
+            if path in links:
+                _clear(at, last, stat.S_IFLNK)
+                with contextlib.suppress(FileExistsError):
+                    os.symlink(links[path], last, dir_fd=at)
+            else:
+                _make(at, last, stat.S_IFDIR if layout.mounts[path].is_folder else stat.S_IFREG)
+
+
+def _clear(at: int, name: str, wanted: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_IFMT(os.lstat(name, dir_fd=at).st_mode) != wanted:
+            os.rename(name, f"{name}.moved-{time.time_ns()}", src_dir_fd=at, dst_dir_fd=at)
+
+
+def _make(at: int, name: str, wanted: int) -> None:
+    _clear(at, name, wanted)
+    with contextlib.suppress(FileExistsError):
+        if wanted == stat.S_IFDIR:
+            os.mkdir(name, dir_fd=at)
+        else:
+            os.mknod(name, wanted | 0o600, dir_fd=at)

@@ -1,0 +1,85 @@
+"""What the agent may not change, whatever a rule or a profile says."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+from twogate.config.settings import Settings
+from twogate.isolation import git
+
+_CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml")
+_IN_WORKSPACE = (*_CONFIG_NAMES, ".claude", ".codex", ".gemini", ".cursor", ".mcp.json")
+_IN_HOME = (
+    *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
+    *(".codex/hooks.json", ".codex/config.toml", ".gemini/settings.json", ".cursor/hooks.json"),
+    *(".gitconfig", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv"),
+)
+_IN_SYSTEM = ("/etc/claude-code", "/etc/codex", "/etc/gemini-cli", "/etc/cursor")
+_PACKAGES = ("twogate", "twogate_audit", "twogate_policies")
+
+
+def installed_code() -> list[str]:
+    """The interpreter, the environment and the packages that Twogate runs from."""
+    specs = (importlib.util.find_spec(name) for name in _PACKAGES)
+    folders = [place for spec in specs if spec for place in spec.submodule_search_locations or ()]
+    script = [sys.argv[0]] if os.path.basename(sys.argv[0]) == "twogate" else []
+    # A whole prefix is Twogate's only if it is a virtual environment: /usr is one too.
+    environment = [sys.prefix] if sys.prefix != sys.base_prefix else []
+    base = (os.path.join(sys.base_prefix, part) for part in ("bin", "lib"))
+    paths = (sys.executable, *environment, *base, *script, *folders, *sys.path)
+    return [os.path.abspath(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
+
+
+def _unconfined_server_code(settings: Settings) -> Iterator[str]:
+    for server in settings.servers.values():
+        if not settings.profiles[server.profile].isolated:
+            words = (os.path.join(server.cwd, word) for word in (server.command, *server.args))
+            yield from filter(os.path.isfile, words)
+
+
+class Protected:
+    def __init__(self, settings: Settings) -> None:
+        self._workspace = workspace = str(settings.workspace)
+        self.state = str(settings.state_dir)
+        config = [settings.file, settings.file.with_name(_CONFIG_NAMES[1])] if settings.file else []
+        # Code that is imported from the workspace itself cannot be fenced off; see `__main__`.
+        code = (path for path in installed_code() if os.path.realpath(path) != workspace)
+        self.fixed = [
+            *map(str, (*config, *settings.policy.paths)),
+            *_links_below(map(str, settings.policy.paths)),
+            *(os.path.join(workspace, name) for name in _IN_WORKSPACE),
+            *(os.path.expanduser(f"~/{name}") for name in _IN_HOME),
+            *_IN_SYSTEM,
+            *code,
+            *_unconfined_server_code(settings),
+        ]
+        self.fixed += _links_below(os.path.join(workspace, name) for name in _IN_WORKSPACE[2:])
+        """Each as it is named, links and all. They need not exist."""
+
+    def covers(self, path: str) -> bool:
+        """Whether writing this real path would change something protected."""
+        folded = _fold(path)
+        named = (self.state, *self.fixed, *git.runs_outside(self._workspace))
+        real = (_fold(os.path.realpath(protected)) for protected in named)
+        return any(folded == root or folded.startswith(root + os.sep) for root in real)
+
+    def is_state(self, path: str) -> bool:
+        return (_fold(path) + os.sep).startswith(_fold(os.path.realpath(self.state)) + os.sep)
+
+
+def _fold(path: str) -> str:
+    return path if sys.platform == "linux" else path.casefold()
+
+
+def _links_below(folders: Iterable[str]) -> list[str]:
+    """A protected folder's links may lead to files that are not in it."""
+    links = []
+    for folder in folders:
+        for parent, subfolders, files in os.walk(folder):
+            subfolders[:] = [
+                name for name in subfolders if name not in ("worktrees", "node_modules")
+            ]
+            paths = (os.path.join(parent, name) for name in (*subfolders, *files))
+            links += filter(os.path.islink, paths)
+    return links

@@ -1,0 +1,87 @@
+"""Which paths are secrets."""
+
+import fnmatch
+import glob
+import os
+import re
+from pathlib import Path, PurePath
+
+from pathspec import GitIgnoreSpec
+
+from twogate.config.settings import Settings
+from twogate.errors import ConfigError
+
+# These match files alone: a folder named .env is usually a virtual environment.
+_FILE_NAMES = (
+    *(".env", ".env.*", "*.pem", "*.p12", "*.pfx", ".netrc", ".pgpass", ".git-credentials"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
+)
+_SAMPLES = (".env*.example", ".env*.sample", ".env*.template", ".env*.dist")
+_IN_HOME = (
+    *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker/config.json", ".password-store"),
+    *(".npmrc", ".pypirc", ".vault-token", ".cargo/credentials", ".cargo/credentials.toml"),
+    *(".config/gcloud", ".config/gh", ".config/git/credentials", ".local/share/keyrings"),
+    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    *(".m2/settings.xml", ".gradle/gradle.properties", ".terraform.d/credentials.tfrc.json"),
+)
+_IN_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssh/ssh_host_*_key", "/etc/ssl/private")
+
+
+def _escape(path: str | Path) -> str:
+    return re.sub(r"([*?\[\]\\!# ])", r"\\\1", PurePath(path).as_posix())
+
+
+def _regex(pattern: str) -> str:
+    compiled = GitIgnoreSpec.from_lines([pattern]).patterns
+    regex = getattr(compiled[0], "regex", None) if compiled else None
+    if regex is None:
+        raise ConfigError(f"secrets: {pattern!r} is not a valid pattern")
+    return str(regex.pattern)
+
+
+def _file_regex(names: tuple[str, ...]) -> str:
+    choices = "|".join(re.escape(name).replace(r"\*", "[^/]*") for name in names)
+    return rf"(?:.*/)?(?:{choices})\Z"
+
+
+class Secrets:
+    """Patterns as in .gitignore: the last that matches decides, and `!` makes an exception."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.rules = [(_file_regex(_FILE_NAMES), True), (_file_regex(_SAMPLES), False)]
+        """Regular expressions for an absolute path less its first slash, each with its verdict."""
+        self.places: list[str] = []
+        """Globs for the secrets that are known by where they are, not by name."""
+        self._names = list(_FILE_NAMES)
+        self._base = settings.file.parent if settings.file else settings.workspace
+        for pattern in (*(f"~/{name}" for name in _IN_HOME), *_IN_SYSTEM, *settings.secrets):
+            self._add(pattern.removeprefix("!"), secret=not pattern.startswith("!"))
+        self._compiled = [(re.compile(regex, re.S), secret) for regex, secret in self.rules]
+        self.could_be_named = re.compile("|".join(map(fnmatch.translate, self._names))).match
+        """A quick test of a bare name, which every secret that is not in `places` passes."""
+
+    def _add(self, pattern: str, *, secret: bool) -> None:
+        pattern = pattern.rstrip("/").removesuffix("/**") or "/"
+        name = pattern.removeprefix("**/")
+        if "/" not in name and name != "~":
+            self.rules.append((_regex(f"**/{name}"), secret))
+            self._names.append(name)
+            return
+        parts = PurePath(os.path.expanduser(pattern)).parts
+        fixed = next((n for n, part in enumerate(parts) if glob.has_magic(part)), len(parts))
+        start, rest = self._base.joinpath(*parts[:fixed]), parts[fixed:]
+        for folder in dict.fromkeys((os.path.abspath(start), os.path.realpath(start))):
+            self.rules.append((_regex("/".join((_escape(folder), *rest))), secret))
+            if secret and "**" in rest:
+                self._names.append(rest[-1])
+            elif secret:
+                self.places.append(os.path.join(glob.escape(folder), *rest))
+
+    def covers(self, path: str | Path) -> bool:
+        relative = PurePath(path).as_posix().lstrip("/")
+        return next(
+            (secret for rx, secret in reversed(self._compiled) if rx.match(relative)), False
+        )
+
+    def covers_folder(self, path: str) -> bool:
+        return self.covers(f"{path}/-")

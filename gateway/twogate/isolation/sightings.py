@@ -1,0 +1,149 @@
+"""Whether something that the observer reported was the profile's doing.
+
+It was if it failed, the layout explains why, and it would have worked on the host.
+"""
+
+import errno
+import os
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+from twogate.config.settings import Profile
+from twogate.isolation.inside import view
+from twogate.isolation.inside.channel import Message
+from twogate.isolation.layout import Layout
+from twogate.isolation.paths import within_any
+from twogate.model import Blocked, Resource
+
+PROTECTED = "protected"
+
+_READS = ("read", "look", "glance", "list")
+_SYSTEM_STATE = ("/sys", "/run", "/var/run", "/var/cache", "/var/lib", "/snap", "/boot")
+_LOOKED_FOR_UPWARDS = re.compile(
+    r"/(\.[^/]+|node_modules)(/|$)|/(package\.json|pyproject\.toml|setup\.(cfg|py)|conftest\.py"
+    r"|__init__\.py|pyvenv\.cfg|(pytest|tox|mypy)\.(ini|toml)|(ruff|uv|Cargo|rust-toolchain)\.toml"
+    r"|go\.(mod|work)|[^/]+\.config\.\w+|tsconfig\.json|pnpm-workspace\.yaml|Gemfile|HEAD)$"
+)
+_INCIDENTAL_WRITES = re.compile(r"/__pycache__(/|$)|/\.\w+_history$|/\.git/index\.lock$")
+# These look at a path before they change it, and give up if it is not there.
+_CHANGE_ALL_OPERANDS = ("chmod", "chown", "mv", "rm", "rmdir", "shred", "touch", "truncate")
+_CHANGE_LAST_OPERAND = ("cp", "install", "ln", "rsync")
+
+
+class Weight(IntEnum):
+    ROUTINE = 0
+    """Programs try this all the time, and shrug."""
+    WEAK = 1
+    """Worth a mention if the call failed, but not the blame."""
+    QUIET = 2
+    """May be the cause of a failure, but is not worth a mention otherwise."""
+    STRONG = 3
+
+
+@dataclass(frozen=True)
+class Scene:
+    profile: Profile
+    layout: Layout
+    workspace: str
+    state: str
+
+
+@dataclass(frozen=True)
+class Sighting:
+    block: Blocked
+    weight: Weight
+    error: int = 0
+    """Zero if the operation seemed to work."""
+    pid: int | None = None
+    cwd: str = "/"
+    operands: tuple[str, ...] = ()
+    """The arguments of the process, as paths."""
+
+
+def _could_change(operation: str, path: str) -> bool:
+    if operation in ("write", "alter") and os.path.exists(path):
+        return os.access(path, os.W_OK) and not (operation == "write" and os.path.isdir(path))
+    if operation in ("remove", "alter") and not os.path.lexists(path):
+        return False
+    if operation == "mkdir":
+        # `mkdir -p` and its like try the levels in either order.
+        while not os.path.lexists(path):
+            path = os.path.dirname(path)
+        return os.path.isdir(path) and os.access(path, os.W_OK)
+    folder = os.path.dirname(path)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
+def _means_to_change(argv: list[str], operands: tuple[str, ...], path: str) -> bool:
+    program = os.path.basename(argv[0]) if argv else ""
+    if program in _CHANGE_LAST_OPERAND:
+        operands = operands[-1:]
+    elif program not in _CHANGE_ALL_OPERANDS and not (program == "sed" and "-i" in argv):
+        return False
+    return path in operands
+
+
+def _read_weight(scene: Scene, operation: str, path: str, error: int) -> Weight:
+    if not error:
+        return Weight.ROUTINE
+    if scene.layout.kind_at(path) != view.SECRET:
+        home = os.path.realpath(os.path.expanduser("~"))
+        below_shared = path.removeprefix(os.path.commonpath((path, scene.workspace)))
+        if (
+            path.startswith(home.rstrip("/") + "/.")
+            or within_any(path, _SYSTEM_STATE)
+            or _LOOKED_FOR_UPWARDS.search("/" + below_shared.lstrip("/"))
+            or (os.path.dirname(path) == "/tmp" and os.path.isdir(path))
+        ):
+            return Weight.ROUTINE
+    elif within_any(path, ("/etc",)):
+        return Weight.ROUTINE
+    if os.path.isdir(path):
+        return Weight.WEAK
+    return Weight.STRONG if operation == "read" else Weight.QUIET
+
+
+def _is_blocked_change(scene: Scene, operation: str, path: str, error: int) -> bool:
+    layout = scene.layout
+    if path in layout.guarded or (path in layout.mounts and error == errno.EBUSY):
+        return True
+    if layout.kind_at(path) in (*view.WRITABLE, view.OWN) or error == errno.EXDEV:
+        return False
+    # In a private folder, only something missing can be the sandbox's doing.
+    if layout.kind_at(path) == view.PRIVATE and error != errno.ENOENT:
+        return False
+    return _could_change(operation, path)
+
+
+def _rule(scene: Scene, resource: Resource, path: str) -> str:
+    layout = scene.layout
+    if view.within(path, scene.state) or path in layout.guarded:
+        return PROTECTED
+    if resource == "fs_read":
+        return "read"
+    return PROTECTED if layout.kind_at(path) in (view.PROTECTED, *view.WRITABLE) else "write"
+
+
+def file_sighting(scene: Scene, event: Message) -> Sighting | None:
+    operation, path, error, cwd = (event[key] for key in ("operation", "target", "error", "cwd"))
+    words = (word.rpartition("=")[2] for word in event["argv"][1:])
+    operands = tuple(os.path.normpath(os.path.join(cwd, word)) for word in words if word)
+    resource: Resource = "fs_write"
+    if operation in _READS:
+        if not os.access(path, os.R_OK if operation in ("read", "list") else os.F_OK):
+            return None
+        weight = _read_weight(scene, operation, path, error)
+        if not (error and _means_to_change(event["argv"], operands, path)):
+            resource = "fs_read"
+    elif _is_blocked_change(scene, operation, path, error):
+        in_private = scene.layout.kind_at(path) == view.PRIVATE
+        incidental = _INCIDENTAL_WRITES.search(path) or (
+            in_private
+            and (operation == "mkdir" or not path.startswith("/tmp/") or path.count("/") < 3)
+        )
+        weight = Weight.ROUTINE if incidental else Weight.STRONG
+    else:
+        return None
+    block = Blocked(resource, path, _rule(scene, resource, path))
+    return Sighting(block, weight, error, event["pid"], cwd, operands)

@@ -1,0 +1,41 @@
+"""What a policy is told of a call, and what an approval of it is bound to."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from twogate.config.settings import Profile
+from twogate.model import Action, JsonObject, Tool, ToolCall
+
+
+def policy_input(call: ToolCall, tool: Tool, profile: Profile) -> JsonObject:
+    caller, annotations = call.caller, tool.definition.get("annotations")
+    return {
+        "tool": {
+            "name": tool.name,
+            "server": tool.server,
+            "annotations": annotations if isinstance(annotations, dict) else {},
+        },
+        "args": call.arguments,
+        "principal": {"id": caller.principal.id, "groups": list(caller.principal.groups)},
+        "agent": caller.agent,
+        "context": call.context,
+        "session": {"id": caller.session_id},
+        "isolation": {"profile": profile.name, "enforced": profile.isolated},
+        "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+    }
+
+
+def approval_binding(
+    call: ToolCall, tool: Tool, actions: Sequence[Action], profile: Profile, workspace: Path
+) -> JsonObject:
+    return {
+        "principal": call.caller.principal.id,
+        "workspace": str(workspace),
+        "tool": [tool.name, tool.server, tool.definition],
+        "arguments": call.arguments,
+        "context": call.context,
+        "actions": [action.to_json() for action in actions],
+        # All that it grants, since its name could be given to a wider one.
+        "profile": repr(profile),
+    }

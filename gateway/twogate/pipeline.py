@@ -1,0 +1,228 @@
+"""The path of a call, which every entrance shares.
+
+    schema → actions → policy → approval → record → isolate and run → attribute → record → feedback
+
+No tool starts before its decision is durable, and no result leaves before its outcome is.
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Self
+
+import structlog
+
+from twogate.actions.calls import actions_of
+from twogate.actions.files import Paths
+from twogate.config.settings import Settings
+from twogate.errors import GatewayError, InputError
+from twogate.feedback import results
+from twogate.isolation.isolator import Isolator
+from twogate.model import (
+    Caller,
+    Decision,
+    Isolation,
+    Outcome,
+    Permission,
+    Result,
+    Status,
+    Tool,
+    ToolCall,
+    Verdict,
+)
+from twogate.permission.gate import Judgement, PermissionGate
+from twogate.permission.policy import Policy
+from twogate.permission.policy_input import approval_binding
+from twogate.permission.widening import unmet_wishes
+from twogate.state import Attempt, Earlier, State, Withheld, new_id
+from twogate.tools.builtin import Run
+from twogate.tools.toolbox import Toolbox
+
+log = structlog.get_logger()
+
+
+class Gateway:
+    def __init__(self, settings: Settings, isolator: Isolator, policy: Policy, wait: float) -> None:
+        self._settings, self._wait = settings, wait
+        self._paths = Paths(str(settings.workspace), isolator.secrets)
+        self._toolbox = Toolbox(settings, isolator)
+        self._permission = PermissionGate(settings, policy, isolator.protected)
+        self._state: State | None = None
+        self._recorded_policy: str | None = None
+        self._opening = asyncio.Lock()
+        self._calls: set[asyncio.Task[Result]] = set()
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, settings: Settings, default_wait: float = 0) -> AsyncIterator[Self]:
+        """`default_wait` is how long to hold a call for approval if the config does not say."""
+        wait = default_wait if settings.approvals.wait is None else settings.approvals.wait
+        async with contextlib.AsyncExitStack() as stack:
+            policy = await Policy.load(settings.policy, settings.limits)
+            stack.push_async_callback(policy.aclose)
+            isolator = Isolator(settings)
+            stack.push_async_callback(isolator.aclose)
+            gateway = cls(settings, isolator, policy, wait)
+            stack.push_async_callback(gateway._aclose)
+            await gateway._toolbox.start()
+            yield gateway
+
+    async def offer(self, caller: Caller) -> list[Tool]:
+        tools = self._toolbox.tools
+        offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
+        state = await self._log()
+        await state.record_event(
+            "tools_offered", caller, self._settings.workspace, {"tools": offered}
+        )
+        return tools
+
+    async def check(self, call: ToolCall) -> Verdict:
+        """Decide, but run and record nothing."""
+        return (await self._judge(call)).verdict
+
+    async def call(self, call: ToolCall) -> Result:
+        """Whatever goes wrong comes back as a result."""
+        # In a task of its own, a cancelled call can still end its processes and be recorded.
+        task = asyncio.create_task(self._govern(call))
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+
+    async def _govern(self, call: ToolCall) -> Result:
+        attempt = Attempt(new_id(), call, self._settings.workspace)
+        try:
+            state = await self._log()
+            if not call.malformed and (earlier := await state.earlier(call)):
+                return await self._repeat(attempt, earlier)
+            result = await self._attempt(attempt)
+            approval = result.permission.approval_id
+            pending = result.status is Status.APPROVAL_PENDING and self._wait > 0
+            if pending and approval and await self._hold(state, approval):
+                # Files and policies may have changed while a person was thinking.
+                result = await self._attempt(attempt)
+        except InputError as error:
+            return await self._refuse(attempt, results.invalid_input(call, str(error)))
+        except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
+            return await self._refuse(attempt, results.gateway_error(call, _cause(error)))
+        return result
+
+    async def _judge(self, call: ToolCall) -> Judgement:
+        if call.malformed:
+            raise InputError(call.malformed)
+        tool = await self._toolbox.check(call)
+        return await self._permission.judge(
+            call, tool, actions_of(tool, call.arguments, self._paths)
+        )
+
+    async def _attempt(self, attempt: Attempt) -> Result:
+        call, state = attempt.call, await self._log()
+        judged = await self._judge(call)
+        tool, actions, verdict, profile = (
+            judged.tool,
+            judged.actions,
+            judged.verdict,
+            judged.profile,
+        )
+        attempt = replace(
+            attempt,
+            verdict=verdict,
+            policy_input=judged.facts,
+            profile=profile.name,
+            enforced=profile.isolated,
+            binding=approval_binding(call, tool, actions, profile, attempt.workspace),
+        )
+        if verdict.decision is Decision.DENY:
+            return await self._refuse(attempt, results.denied(call, verdict))
+        may_fetch = functools.partial(self._may_fetch, call)
+        # The sandbox comes first, so that its failure does not use up an approval.
+        async with self._toolbox.ready(call, tool, actions, profile, may_fetch) as run:
+            admission = await state.admit(
+                attempt,
+                expires=self._settings.approvals.expires,
+                render=functools.partial(results.withheld, call, verdict),
+            )
+            if isinstance(admission, Withheld):
+                return admission.result
+            if isinstance(admission, Earlier):
+                return await self._repeat(attempt, admission)
+            return await self._run(state, attempt, admission.permission, run)
+
+    async def _run(
+        self, state: State, attempt: Attempt, permission: Permission, run: Run
+    ) -> Result:
+        try:
+            outcome = await run()
+        except asyncio.CancelledError:
+            await self._finish(state, attempt, permission, _lost(attempt, "it was cancelled"))
+            raise
+        except Exception as error:  # noqa: BLE001 - the call is on record as started
+            outcome = _lost(attempt, _cause(error))
+        return await self._finish(state, attempt, permission, outcome)
+
+    async def _finish(
+        self, state: State, attempt: Attempt, permission: Permission, outcome: Outcome
+    ) -> Result:
+        unmet = unmet_wishes(attempt.verdict) if attempt.verdict else []
+        result = results.finished(attempt.call, permission, outcome, self._paths.workspace, unmet)
+        try:
+            await state.finish(attempt, result)
+        except GatewayError as error:
+            return results.unrecorded(result, str(error))
+        return result
+
+    async def _hold(self, state: State, approval: str) -> bool:
+        log.info(f"a call is waiting: `twogate approvals approve {approval}`")
+        return await state.wait_for_answer(approval, self._wait)
+
+    async def _may_fetch(self, call: ToolCall, url: str) -> bool:
+        return (await self.check(replace(call, arguments={"url": url}))).decision is Decision.ALLOW
+
+    async def _repeat(self, attempt: Attempt, earlier: Earlier) -> Result:
+        result = results.repeated(attempt.call, earlier)
+        return result if earlier.same_call else await self._refuse(attempt, result)
+
+    async def _refuse(self, attempt: Attempt, result: Result) -> Result:
+        try:
+            await (await self._log()).refuse(attempt, result)
+        except GatewayError as error:
+            return results.gateway_error(attempt.call, str(error))
+        return result
+
+    async def _log(self) -> State:
+        """Opened when first needed, so that a disk that was full at the start is not the end."""
+        policy = self._permission.policy
+        async with self._opening:
+            self._state = self._state or State.open(self._settings.state_dir)
+            if self._recorded_policy != policy.digest:
+                await self._state.record_policy(policy.digest, policy.files)
+                self._recorded_policy = policy.digest
+        return self._state
+
+    async def _aclose(self) -> None:
+        for task in self._calls:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
+        try:
+            await self._toolbox.aclose()
+        finally:
+            if self._state is not None:
+                self._state.close()
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, GatewayError):
+        return str(error)
+    log.error("internal error", exc_info=error)
+    return f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
+
+
+def _lost(attempt: Attempt, cause: str) -> Outcome:
+    isolation = Isolation(attempt.profile, attempt.enforced)
+    return Outcome(Status.UNRESOLVED, isolation, notes=(f"No result came because {cause}.",))

@@ -1,0 +1,68 @@
+"""Runs the built-in tools."""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from twogate.config.settings import Profile, Settings
+from twogate.isolation.capture import capture
+from twogate.isolation.cell import Cell
+from twogate.isolation.isolator import Isolator
+from twogate.model import Action, Outcome, ToolCall
+
+Run = Callable[[], Awaitable[Outcome]]
+IsAllowed = Callable[[str], Awaitable[bool]]
+"""Whether the policy would let this call fetch another URL unasked."""
+
+
+class Builtins:
+    def __init__(self, settings: Settings, isolator: Isolator) -> None:
+        self._isolator, self._limits = isolator, settings.limits
+        self._workspace = str(settings.workspace)
+        self._file_worker = Path(__file__).with_name("file_worker.py").read_text("utf-8")
+
+    @contextlib.asynccontextmanager
+    async def ready(
+        self, call: ToolCall, actions: Sequence[Action], profile: Profile, is_allowed: IsAllowed
+    ) -> AsyncIterator[Run]:
+        if call.tool == "fetch_url":
+            from twogate.tools.fetch import Fetch
+
+            yield functools.partial(
+                Fetch(profile, self._limits, is_allowed).run, call.arguments["url"]
+            )
+            return
+        async with self._isolator.cell(profile, call.caller) as cell:
+            if call.tool == "run_shell_command":
+                command = call.arguments["command"]
+                argv, stdin = self._isolator.shell(command)
+                most = self._limits.output
+                yield lambda: capture(
+                    cell, argv, cwd=self._workspace, stdin=stdin, request=command, most=most
+                )
+            else:
+                yield lambda: self._file_tool(cell, call, actions[0].facts["path"])
+
+    async def _file_tool(self, cell: Cell, call: ToolCall, path: str) -> Outcome:
+        request = call.arguments | {
+            "tool": call.tool,
+            "path": path,
+            "most": self._limits.output,
+            "secrets": self._isolator.secrets.rules,
+        }
+        python = os.path.realpath(sys.executable)
+        outcome = await capture(
+            cell,
+            [python, "-I", "-S", "-X", "utf8", "-c", self._file_worker],
+            cwd=self._workspace,
+            stdin=json.dumps(request).encode(),
+            request=path,
+            # read_file cuts a long file itself, and bytes that are not text grow when decoded.
+            most=self._limits.output * 4 + 200 if call.tool == "read_file" else self._limits.output,
+        )
+        return replace(outcome, exit_code=None)

@@ -1,0 +1,128 @@
+"""`fetch_url`. It runs in the gateway, which holds every hop to the profile and the policy."""
+
+import asyncio
+import codecs
+
+import httpx2
+
+from twogate import __version__
+from twogate.actions.hosts import connect_action, parse_url
+from twogate.config.settings import HostRule, Limits, Profile
+from twogate.errors import InputError
+from twogate.isolation import egress
+from twogate.isolation.cell import Clip
+from twogate.model import Blocked, Isolation, Outcome, Status, text_block
+from twogate.tools.builtin import IsAllowed
+
+_MOST_REDIRECTS = 10
+_CONNECT_WITHIN = 10
+
+
+class _FetchError(Exception):
+    pass
+
+
+class Fetch:
+    def __init__(self, profile: Profile, limits: Limits, is_allowed: IsAllowed) -> None:
+        self._profile, self._limits, self._is_allowed = profile, limits, is_allowed
+
+    async def run(self, url: str) -> Outcome:
+        seconds = self._profile.limits.time
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._follow(parse_url(url))
+        except egress.RefusedError as refusal:
+            block = Blocked("network", refusal.target, "network", "gateway")
+            return self._outcome(Status.SANDBOX_DENIED, f"{refusal}.", block)
+        except TimeoutError:
+            block = Blocked("limit", f"time {seconds:g} s", "limits.time", "gateway")
+            return self._outcome(Status.SANDBOX_DENIED, "The answer did not come in time.", block)
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, InputError, _FetchError) as error:
+            cause = str(error) or type(error).__name__
+            return self._outcome(Status.TOOL_ERROR, f"The URL could not be fetched: {cause}")
+
+    def _outcome(self, status: Status, text: str, *blocked: Blocked) -> Outcome:
+        isolated = self._profile.isolated
+        isolation = Isolation(self._profile.name, isolated, isolated, blocked)
+        return Outcome(status, isolation, (text_block(text),))
+
+    async def _follow(self, url: httpx2.URL) -> Outcome:
+        for _ in range(_MOST_REDIRECTS + 1):
+            # A transport for each hop: connections are pooled by address, certificates by name.
+            async with httpx2.AsyncHTTPTransport() as transport:
+                response = await self._get(transport, url)
+                if not response.has_redirect_location:
+                    return await self._read(response)
+                await response.aclose()
+            target = parse_url(str(url.join(response.headers["location"])))
+            if connect_action(target) != connect_action(url) and not await self._is_allowed(
+                str(target)
+            ):
+                await self._check_profile_alone(target)
+                raise _FetchError(
+                    f"it redirects to {target}, which needs permission of its own. "
+                    "Call fetch_url with that URL."
+                )
+            url = target
+        raise _FetchError(f"it redirects more than {_MOST_REDIRECTS} times")
+
+    async def _check_profile_alone(self, url: httpx2.URL) -> None:
+        """Spare the model a call that the profile would refuse, but look no name up for it."""
+        facts = connect_action(url).facts
+        if self._profile.isolated and egress.addresses_of(facts["host"]):
+            await self._addresses(url)
+        elif self._profile.isolated:
+            egress.check_listed(self._rules, facts["host"], facts["port"])
+
+    @property
+    def _rules(self) -> tuple[HostRule, ...]:
+        return self._profile.network or egress.ANY_PUBLIC_HOST
+
+    async def _addresses(self, url: httpx2.URL) -> list[egress.Address]:
+        facts = connect_action(url).facts
+        if not self._profile.isolated:
+            return await egress.look_up(facts["host"], facts["port"])
+        return await egress.reachable(self._rules, facts["host"], facts["port"])
+
+    async def _get(self, transport: httpx2.AsyncHTTPTransport, url: httpx2.URL) -> httpx2.Response:
+        headers = {"host": url.netloc.decode("ascii"), "user-agent": f"twogate/{__version__}"}
+        extensions = {
+            "sni_hostname": url.raw_host.decode("ascii"),
+            "timeout": {"connect": _CONNECT_WITHIN},
+        }
+        failure: Exception = _FetchError(f"{url.host} has no address")
+        for address in await self._addresses(url):
+            pinned = url.copy_with(host=str(address))
+            request = httpx2.Request("GET", pinned, headers=headers, extensions=extensions)
+            try:
+                return await transport.handle_async_request(request)
+            except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+                failure = error
+        raise failure
+
+    async def _read(self, response: httpx2.Response) -> Outcome:
+        body, size = Clip(self._limits.output), 0
+        decoder = codecs.getincrementaldecoder(_charset(response))("replace")
+        async for chunk in response.aiter_bytes():
+            text = decoder.decode(chunk)
+            if not size and "\0" in text:
+                raise _FetchError(f"it is not text ({response.headers.get('content-type')})")
+            body.add(text.encode(errors="replace"))
+            size += len(chunk)
+            if size > self._limits.upstream_result:
+                body.add(b"\n[the rest was not fetched]")
+                break
+        await response.aclose()
+        if response.is_success:
+            return self._outcome(Status.OK, body.text())
+        head = f"HTTP {response.status_code} {response.reason_phrase}"
+        return self._outcome(Status.TOOL_ERROR, f"{head}\n{body.text()}")
+
+
+def _charset(response: httpx2.Response) -> str:
+    try:
+        name = response.charset_encoding or "utf-8-sig"
+        b"    ".decode(name, "replace")
+    except (LookupError, ValueError):
+        return "utf-8-sig"
+    return name

@@ -1,0 +1,187 @@
+"""The file tools. This program runs inside the sandbox, so the kernel holds it to the profile.
+
+It is given as source text to a bare interpreter, and imports only the standard library.
+It reads one JSON request on its input, and prints what the model should read.
+"""
+
+import codecs
+import errno
+import json
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+Request = dict[str, Any]
+
+_SKIPPED = (".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv", ".tox", ".mypy_cache")
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_MOST_MATCHES, _LONGEST_LINE, _LARGEST_SEARCHED = 500, 300, 16 << 20
+
+
+class ToolError(Exception):
+    pass
+
+
+def _check_unmoved(path: str, now: str) -> None:
+    if now != path:
+        raise ToolError(f"{path} now leads through a link to {now}. Call again with that path.")
+
+
+def _open(path: str, flags: int) -> BinaryIO:
+    """The policy judged a path without links, and no other file may be opened in its place."""
+    _check_unmoved(path, os.path.realpath(path))
+    for extra in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"):
+        flags |= getattr(os, extra, 0)
+    descriptor = os.open(path, flags, 0o666)
+    if sys.platform == "linux":
+        _check_unmoved(path, os.readlink(f"/proc/self/fd/{descriptor}"))
+    mode = os.fstat(descriptor).st_mode
+    if stat.S_ISDIR(mode):
+        names = ", ".join(sorted(os.listdir(path))[:200]) or "nothing"
+        raise ToolError(f"{path} is a folder, not a file. It holds: {names}")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"{path} is not a regular file.")
+    if flags & os.O_RDWR:
+        return open(descriptor, "r+b")
+    return open(descriptor, "wb") if flags & os.O_WRONLY else open(descriptor, "rb")
+
+
+def _encoding(start: bytes) -> tuple[bytes, str]:
+    return next(
+        ((mark, name) for mark, name in _MARKS.items() if start.startswith(mark)), (b"", "utf-8")
+    )
+
+
+def _is_binary(start: bytes) -> bool:
+    return _encoding(start)[1] == "utf-8" and b"\0" in start[:8192]
+
+
+def read_file(request: Request) -> str:
+    path, half = request["path"], request["most"] // 8 * 4
+    with _open(path, os.O_RDONLY) as file:
+        size = os.fstat(file.fileno()).st_size
+        head = file.read(2 * half)
+        mark, encoding = _encoding(head)
+        if _is_binary(head):
+            raise ToolError(f"{path} is not text. It has {size:,} bytes.")
+        if size <= 2 * half:
+            return head[len(mark) :].decode(encoding, "replace")
+        file.seek(size - half)
+        first, last = head[len(mark) : half], file.read(half)
+    gap = f"\n[{size - 2 * half:,} bytes of {size:,} were cut here]\n"
+    return first.decode(encoding, "replace") + gap + last.decode(encoding, "replace")
+
+
+def _overwrite(file: BinaryIO, data: bytes) -> None:
+    """In place, to keep the file's mode and links. The room is claimed before anything is lost."""
+    size = os.fstat(file.fileno()).st_size
+    if len(data) > size and hasattr(os, "posix_fallocate"):
+        try:
+            os.posix_fallocate(file.fileno(), size, len(data) - size)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                file.truncate(size)
+                raise
+    file.seek(0)
+    file.write(data)
+    file.truncate()
+
+
+def write_file(request: Request) -> str:
+    path, data = request["path"], request["content"].encode()
+    try:
+        file = _open(path, os.O_WRONLY | os.O_CREAT)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        file = _open(path, os.O_WRONLY | os.O_CREAT)
+    with file:
+        _overwrite(file, data)
+    return f"Wrote {len(data):,} bytes to {path}."
+
+
+def edit_file(request: Request) -> str:
+    path, old, new = request["path"], request["old_text"], request["new_text"]
+    with _open(path, os.O_RDWR) as file:
+        data = file.read()
+        mark, encoding = _encoding(data)
+        keep = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+        text = data[len(mark) :].decode(encoding, keep)
+        all_crlf = 0 < text.count("\r\n") == text.count("\n")
+        if all_crlf or (old not in text and "\r\n" in text):
+            old, new = (re.sub(r"\r?\n", "\r\n", part) for part in (old, new))
+        if old not in text:
+            raise ToolError(f"old_text is not in {path}. Read the file, and copy the text exactly.")
+        if text.find(old) != text.rfind(old):
+            raise ToolError(f"old_text is in {path} more than once. Add lines around it.")
+        _overwrite(file, mark + text.replace(old, new).encode(encoding, keep))
+    line = text.count("\n", 0, text.index(old)) + 1
+    return f"Edited {path} at line {line}."
+
+
+def _files_under(top: str, secrets: list[tuple[str, bool]]) -> Iterator[str]:
+    rules = [(re.compile(regex, re.S), secret) for regex, secret in reversed(secrets)]
+    os.listdir(top)  # os.walk would keep a failure to itself
+    for parent, folders, names in os.walk(top):
+        folders[:] = sorted(name for name in folders if name not in _SKIPPED)
+        for path in (os.path.join(parent, name) for name in sorted(names)):
+            relative = path.replace(os.sep, "/").lstrip("/")
+            secret = next((secret for rule, secret in rules if rule.match(relative)), False)
+            if not secret and not os.path.islink(path) and os.path.isfile(path):
+                yield path
+
+
+def _matches(path: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    with _open(path, os.O_RDONLY) as file:
+        data = file.read(_LARGEST_SEARCHED + 1)
+    if len(data) > _LARGEST_SEARCHED:
+        raise ToolError(f"{path} is too large to search.")
+    mark, encoding = _encoding(data)
+    if not _is_binary(data):
+        lines = re.split(r"\r?\n", data[len(mark) :].decode(encoding, "replace"))
+        yield from ((n, line) for n, line in enumerate(lines, 1) if pattern.search(line))
+
+
+def search_codebase(request: Request) -> str:
+    top, found, unread = request["path"], [], 0
+    try:
+        pattern = re.compile(request["pattern"])
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ToolError(f"pattern is not a valid regular expression: {error}") from None
+    _check_unmoved(top, os.path.realpath(top))
+    for path in _files_under(top, request["secrets"]) if os.path.isdir(top) else [top]:
+        shown = path.removeprefix(os.getcwd() + os.sep)
+        try:
+            for number, line in _matches(path, pattern):
+                found.append(f"{shown}:{number}:{line[:_LONGEST_LINE]}")
+                if len(found) == _MOST_MATCHES:
+                    return "\n".join([*found, f"[stopped at {_MOST_MATCHES} matches]"])
+        except (OSError, ToolError):
+            if path == top:
+                raise
+            unread += 1
+    skipped = [f"[{unread} files were too large or could not be read]"] if unread else []
+    return "\n".join([*(found or ["No matches."]), *skipped])
+
+
+def main() -> int:
+    request = json.loads(sys.stdin.buffer.read())
+    tools = {tool.__name__: tool for tool in (read_file, write_file, edit_file, search_codebase)}
+    try:
+        text, code = tools[request["tool"]](request), 0
+    except OSError as error:
+        text, code = f"{request['path']}: {error.strerror}", 1
+    except (ToolError, UnicodeError) as error:
+        text, code = str(error), 1
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,105 @@
+"""All the tools of one gateway: the schema gate in front of them, and the way to run each."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+import structlog
+
+from twogate.config.settings import Profile, Settings
+from twogate.errors import GatewayError
+from twogate.isolation.isolator import Isolator
+from twogate.model import Action, Tool, ToolCall
+from twogate.tools.builtin import Builtins, IsAllowed, Run
+from twogate.tools.catalogue import Catalogue
+from twogate.tools.definitions import DEFINITIONS
+from twogate.tools.servers import HostedServer, call_server
+
+log = structlog.get_logger()
+
+
+class Toolbox:
+    def __init__(self, settings: Settings, isolator: Isolator) -> None:
+        self._catalogue = Catalogue()
+        self._builtins = Builtins(settings, isolator)
+        self._servers = {
+            name: HostedServer(server, isolator, settings.limits)
+            for name, server in settings.servers.items()
+        }
+        self._unlisted = dict(self._servers)
+        self._listing = asyncio.Lock()
+        for name in settings.builtin_tools:
+            self._catalogue.add(DEFINITIONS[name])
+
+    @property
+    def tools(self) -> list[Tool]:
+        return self._catalogue.tools
+
+    async def start(self) -> None:
+        """A server that does not start costs only its own tools."""
+        for failure in await self._list(list(self._unlisted.values())):
+            log.error(str(failure))
+
+    async def _list(self, servers: Sequence[HostedServer]) -> list[GatewayError]:
+        answers = await asyncio.gather(
+            *(each.list_tools() for each in servers), return_exceptions=True
+        )
+        failures = []
+        # In the config's order, so that the same server always wins a name.
+        for hosted, answer in zip(servers, answers, strict=True):
+            if isinstance(answer, GatewayError):
+                failures.append(answer)
+            elif isinstance(answer, BaseException):
+                raise answer
+            else:
+                del self._unlisted[hosted.server.name]
+                self._add(hosted, answer)
+        return failures
+
+    def _add(self, hosted: HostedServer, tools: list[Tool]) -> None:
+        server = hosted.server
+        for tool in tools:
+            self._catalogue.add(tool, strict_arguments=server.strict_arguments)
+            if why := self._catalogue.disabled.get(tool.name):
+                log.warning("tool disabled", tool=tool.name, server=server.name, why=why)
+        for name in set(server.tools or ()) - {tool.definition["name"] for tool in tools}:
+            log.warning("the server has no such tool", tool=name, server=server.name)
+
+    async def check(self, call: ToolCall) -> Tool:
+        """The schema gate."""
+        if self._unlisted and all(tool.name != call.tool for tool in self.tools):
+            await self._try_again(call.tool)
+        return await asyncio.to_thread(self._catalogue.check, call.tool, call.arguments)
+
+    async def _try_again(self, name: str) -> None:
+        """An unknown tool may be one of a server that did not start: not the caller's fault."""
+        async with self._listing:
+            owners = [
+                hosted
+                for hosted in self._unlisted.values()
+                if name.startswith(hosted.server.prefix)
+                and hosted.server.offers(name.removeprefix(hosted.server.prefix))
+            ]
+            failures = await self._list(owners)
+        if failures and all(tool.name != name for tool in self.tools):
+            raise GatewayError("; ".join(map(str, failures)))
+
+    @contextlib.asynccontextmanager
+    async def ready(
+        self,
+        call: ToolCall,
+        tool: Tool,
+        actions: Sequence[Action],
+        profile: Profile,
+        is_allowed: IsAllowed,
+    ) -> AsyncIterator[Run]:
+        """Make sure that the tool can be isolated. Nothing runs until the result is called."""
+        if tool.server is None:
+            async with self._builtins.ready(call, actions, profile, is_allowed) as run:
+                yield run
+        else:
+            resident, upstream = await self._servers[tool.server].ensure_running()
+            yield lambda: call_server(resident, upstream, tool, call.arguments)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.aclose() for server in self._servers.values()))
