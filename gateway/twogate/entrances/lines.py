@@ -16,7 +16,7 @@ async def run_calls(settings: Settings, caller: Caller, source: Input, output: O
 
 
 async def check_calls(settings: Settings, caller: Caller, source: Input, output: Output) -> None:
-    async with Gateway.open(settings, dry=True) as gateway:
+    async with Gateway.open(settings) as gateway:
         async for line in source.lines(settings.limits.request):
             await output.write(await _checked(gateway, read_call(line, caller, settings.limits)))
 

@@ -1,10 +1,8 @@
 """The gateway as an MCP server of tools, for both protocol eras."""
 
-import asyncio
 from dataclasses import replace
 from typing import Any
 
-import anyio
 import structlog
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -27,7 +25,7 @@ from twogate.entrances.mcp.transport import Malformed, StdioTransport
 from twogate.entrances.shapes import read_mcp_call
 from twogate.entrances.stdio import Input, Output
 from twogate.errors import GatewayError
-from twogate.model import Caller, JsonObject, Result, ToolCall
+from twogate.model import Caller, JsonObject
 from twogate.pipeline import Gateway
 from twogate.text import visible
 
@@ -72,7 +70,8 @@ class ToolServer(Server[Any]):
             reply, envelope = await self._list(caller, ctx.protocol_version), _LIST_ENVELOPE
         else:
             malformed = ctx.request.cause if isinstance(ctx.request, Malformed) else None
-            result = await self._call(read_mcp_call(dict(ctx.params or {}), caller, malformed))
+            call = read_mcp_call(dict(ctx.params or {}), caller, malformed)
+            result = await self._gateway.call(call)
             reply, envelope = render.tool_result(result), {"resultType": "complete"}
         if not stateless:
             return reply
@@ -86,16 +85,6 @@ class ToolServer(Server[Any]):
             raise MCPError(INTERNAL_ERROR, f"Twogate cannot list its tools: {error}") from error
         definitions = map(render.tool_definition, tools)
         return {"tools": [tool for tool in definitions if _acceptable(tool, version)]}
-
-    async def _call(self, call: ToolCall) -> Result:
-        """Cancel the call once, and let it record that. The SDK would cancel its every await."""
-        task = asyncio.create_task(self._gateway.call(call))
-        try:
-            return await asyncio.shield(task)
-        finally:
-            if task.cancel():
-                with anyio.CancelScope(shield=True):
-                    await asyncio.wait([task])
 
 
 def _acceptable(tool: JsonObject, version: str) -> bool:
