@@ -52,6 +52,7 @@ class Gateway:
         self._state: State | None = None
         self._recorded_policy: str | None = None
         self._opening = asyncio.Lock()
+        self._released: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._calls: set[asyncio.Task[Result]] = set()
 
     @classmethod
@@ -93,6 +94,11 @@ class Gateway:
         except asyncio.CancelledError:
             task.cancel()
             raise
+
+    def stop_holding(self) -> None:
+        """From now on a call that needs approval is `approval_pending` at once."""
+        if not self._released.done():
+            self._released.set_result(None)
 
     async def _govern(self, call: ToolCall) -> Result:
         attempt = Attempt(new_id(), call, self._settings.workspace)
@@ -159,7 +165,9 @@ class Gateway:
         try:
             outcome = await run()
         except asyncio.CancelledError:
-            await self._finish(state, attempt, permission, _lost(attempt, "it was cancelled"))
+            await self._finish(
+                state, attempt, permission, _lost(attempt, "the caller cancelled it")
+            )
             raise
         except Exception as error:  # noqa: BLE001 - the call is on record as started
             outcome = _lost(attempt, _cause(error))
@@ -178,7 +186,12 @@ class Gateway:
 
     async def _hold(self, state: State, approval: str) -> bool:
         log.info(f"a call is waiting: `twogate approvals approve {approval}`")
-        return await state.wait_for_answer(approval, self._wait)
+        answered = asyncio.create_task(state.wait_for_answer(approval, self._wait))
+        try:
+            await asyncio.wait([answered, self._released], return_when=asyncio.FIRST_COMPLETED)
+            return answered.done() and answered.result()
+        finally:
+            answered.cancel()
 
     async def _may_fetch(self, call: ToolCall, url: str) -> bool:
         return (await self.check(replace(call, arguments={"url": url}))).decision is Decision.ALLOW
@@ -225,4 +238,4 @@ def _cause(error: Exception) -> str:
 
 def _lost(attempt: Attempt, cause: str) -> Outcome:
     isolation = Isolation(attempt.profile, attempt.enforced)
-    return Outcome(Status.UNRESOLVED, isolation, notes=(f"No result came because {cause}.",))
+    return Outcome(Status.UNRESOLVED, isolation, notes=(f"The cause: {cause}.",))

@@ -187,3 +187,21 @@ def test_a_closed_stdout_ends_the_server(project):
     process.stdin.write(Wire(stateless=False).opening)
     assert process.wait(60) == 141
     assert b"Traceback" not in process.stderr.read()
+
+
+def test_a_call_held_for_approval_is_answered_when_the_input_ends(project):
+    (project.folder / "policies" / "test.rego").write_text("package twogate.test\n\nask := true\n")
+    client = {"protocolVersion": "2025-11-25", "capabilities": {}}
+    client["clientInfo"] = {"name": "test", "version": "1"}
+    messages = [
+        {"id": 1, "method": "initialize", "params": client},
+        {"method": "notifications/initialized"},
+        {
+            "id": 2,
+            "method": "tools/call",
+            "params": {"name": "read_file", "arguments": {"path": "a"}},
+        },
+    ]
+    data = "".join(json.dumps({"jsonrpc": "2.0", **message}) + "\n" for message in messages)
+    answer = project.answers("mcp", data=data.encode())[-1]
+    assert answer["result"]["_meta"]["twogate/result"]["status"] == "approval_pending"

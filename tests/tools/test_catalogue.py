@@ -80,7 +80,7 @@ def test_an_unknown_tool_gets_the_nearest_name():
         catalogue(tool("lookup_order")).check("lookupOrder", {})
 
 
-@pytest.mark.skipif(not REAL_SCHEMAS.exists(), reason="the collection of real schemas is absent")
+@pytest.mark.skipif(not REAL_SCHEMAS.exists(), reason="the public data is absent")
 def test_real_schemas_load():
     refused = {}
     for line in REAL_SCHEMAS.read_text(encoding="utf-8").splitlines():

@@ -19,11 +19,15 @@ _INSTEAD = {
 }
 
 
+def _target(block: Blocked) -> str:
+    return visible(shorten(block.target, 300))
+
+
 def phrase(block: Blocked) -> str:
     if block.resource == "limit":
         name, _, amount = block.target.partition(" ")
         return f"{_LIMITS[name]} {amount}"
-    return f"{_VERBS[block.resource]} {visible(shorten(block.target, 300))}"
+    return f"{_VERBS[block.resource]} {_target(block)}"
 
 
 def described(isolation: Isolation) -> str:
@@ -54,7 +58,7 @@ def advice(isolation: Isolation, workspace: str | None = None) -> str:
             sentences.append(f"{instead}, or ask the user to {remedy}.")
     if protected := [block for block in blocks if block.rule == "protected"]:
         sentences.append(
-            f"{visible(shorten(protected[0].target, 300))} is protected, because it governs the agent or "
-            "runs outside the sandbox: no profile opens it, and only the user can change it."
+            f"{_target(protected[0])} is protected, because it governs the agent or runs outside "
+            "the sandbox: no profile opens it, and only the user can change it."
         )
     return " ".join(sentences)

@@ -113,8 +113,8 @@ def denied(call: ToolCall, verdict: Verdict) -> Result:
         Retry.NEVER,
         "Permission denied by policy.",
         _reasons(verdict),
-        "Nothing ran. Do not retry this or look for a way around it: do something else, or tell "
-        "the user what you need.",
+        "Nothing ran, and sending it again will not help.",
+        "" if any(rule.hint for rule in verdict.rules) else "Tell the user what you need.",
     )
     return replace(result, permission=_permission(verdict))
 

@@ -108,15 +108,15 @@ class Witness:
 
     def _asked_for(self, sighting: Sighting) -> str | None:
         """The path that the command named, if this is it or a missing folder on the way to it."""
-        path, names = sighting.block.target, (*sighting.operands, *self._named)
+        path, writing = sighting.block.target, sighting.block.resource == "fs_write"
         if not sighting.error:
             # A shell expands `*` to hidden files too; only what was typed counts for those.
             return path if path in self._named else None
-        if path in names:
-            return path
-        below = (name for name in names if view.within(name, path))
-        writing = sighting.block.resource == "fs_write"
-        return next((name for name in below if writing or os.path.lexists(name)), None)
+        for names in (self._named, sighting.operands):
+            below = (name for name in names if view.within(name, path))
+            if asked := [name for name in below if writing or os.path.lexists(name)]:
+                return min(asked, key=len)
+        return None
 
     def _weigh(self, sighting: Sighting, output: str, *, failed: bool) -> Sighting:
         block = sighting.block

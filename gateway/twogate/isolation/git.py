@@ -11,7 +11,10 @@ from twogate.isolation.paths import AgentGround
 
 # Hooks are programs, and the others can name programs or another config.
 _RUNS_OUTSIDE = ("config", "config.worktree", "commondir", "hooks")
-_HARMLESS_KEYS = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile)|pull\.rebase|safe\.directory)$"
+_HARMLESS_KEYS = (
+    r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile)|pull\.rebase"
+    r"|safe\.directory)$"
+)
 
 
 def _read(path: str) -> str:

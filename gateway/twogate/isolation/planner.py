@@ -23,6 +23,9 @@ class Planner:
         self, settings: Settings, ground: AgentGround, secrets: Secrets, protected: Protected
     ) -> None:
         self._workspace, self._ground = str(settings.workspace), ground
+        if self._workspace == "/":
+            # Some MCP clients start their servers there.
+            raise GatewayError("the workspace is /, which confines nothing; set `workspace`")
         self._state, self._real_state = protected.state, os.path.realpath(protected.state)
         self._warned: set[str] = set()
         self._hider = Hider(self._workspace, secrets)

@@ -74,7 +74,7 @@ def _fold(path: str) -> str:
 
 def _links_below(folders: Iterable[str]) -> list[str]:
     """A protected folder's links may lead to files that are not in it."""
-    links = []
+    links: list[str] = []
     for folder in folders:
         for parent, subfolders, files in os.walk(folder):
             subfolders[:] = [

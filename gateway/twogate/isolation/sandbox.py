@@ -134,7 +134,8 @@ class Sandbox:
             except (EOFError, ValueError, OSError):
                 self._loop.remove_reader(self._channel.connection)
                 self._usable = False
-                return self._answer(None)
+                self._answer(None)
+                return
             if message["type"] in ("ready", "finished"):
                 self._answer(message)
             else:

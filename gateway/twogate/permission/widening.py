@@ -22,8 +22,8 @@ def profile_for(verdict: Verdict, usual: Profile, profiles: Mapping[str, Profile
     for name in filter(None, wishes):
         if name not in profiles:
             raise GatewayError(f"a policy asks for the profile {name!r}, which does not exist")
-    name = wishes.pop() if len(wishes) == 1 else None
-    return usual if name is None else profiles[name]
+    agreed = wishes.pop() if len(wishes) == 1 else None
+    return usual if agreed is None else profiles[agreed]
 
 
 def unmet_wishes(verdict: Verdict) -> list[str]:

@@ -84,7 +84,7 @@ async def call_server(
     if answer is None:
         ending = resident.ending.result() if resident.ending.done() else None
         outcome = witness.judge(resident.complaints(), failed=True, ending=ending)
-        notes = (f"No answer came because {cause}.", *outcome.notes)
+        notes = (f"The cause: {cause}.", *outcome.notes)
         return replace(outcome, status=Status.UNRESOLVED, notes=notes)
     failed, content = answer.get("isError", False), tuple(answer["content"])
     said = "\n".join(str(block.get("text", "")) for block in content) if failed else ""

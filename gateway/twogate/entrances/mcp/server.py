@@ -40,7 +40,8 @@ _LIST_ENVELOPE = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 async def serve_stdio(settings: Settings, caller: Caller, source: Input, output: Output) -> None:
     async with Gateway.open(settings, default_wait=APPROVAL_WAIT) as gateway:
-        await StdioTransport(source, output, settings.limits).serve(ToolServer(gateway, caller))
+        transport = StdioTransport(source, output, settings.limits, gateway.stop_holding)
+        await transport.serve(ToolServer(gateway, caller))
 
 
 class ToolServer(Server[Any]):

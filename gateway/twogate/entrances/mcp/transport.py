@@ -50,8 +50,11 @@ class Malformed:
 
 
 class StdioTransport:
-    def __init__(self, source: Input, output: Output, limits: Limits) -> None:
+    def __init__(
+        self, source: Input, output: Output, limits: Limits, on_end_of_input: Callable[[], None]
+    ) -> None:
         self._source, self._output, self._limits = source, output, limits
+        self._on_end_of_input = on_end_of_input
         self._unanswered = 0
         self._progress = anyio.Event()
         self._envelope: JsonObject | None = None
@@ -83,6 +86,7 @@ class StdioTransport:
             async for line in self._source.lines(self._limits.request):
                 if item := await self._admit(line):
                     await inbox.send(item)
+            self._on_end_of_input()
             # The SDK cancels whatever is in flight as soon as its input closes.
             with anyio.move_on_after(GRACE):
                 while self._unanswered:

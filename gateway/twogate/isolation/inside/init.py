@@ -43,7 +43,7 @@ def _in_background(work: Callable[[], None]) -> None:
             os._exit(0)
         finally:
             # No command may run on without its limits, or without its gateway.
-            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+            sys.excepthook(*sys.exc_info())
             os._exit(1)
 
     _thread.start_new_thread(run, ())
