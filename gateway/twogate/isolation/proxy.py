@@ -70,7 +70,7 @@ async def serve_proxy(
             await _linger(client)
         except (OSError, h11.ProtocolError):
             pass  # a peer has gone or broken off, and closing tells the other
-        except Exception:  # fail closed: this connection ends, and the gateway goes on
+        except Exception:  # noqa: BLE001 - fail closed: only this connection ends
             structlog.get_logger().exception("the proxy dropped a connection")
 
 
