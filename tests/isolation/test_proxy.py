@@ -273,6 +273,22 @@ async def test_an_early_answer_ends_the_connection(rig):
     assert status(await client.read()) == 413
 
 
+async def test_a_waiting_server_learns_that_the_client_has_finished(rig):
+    client, send, server, reply = await rig.through(rig.head())
+    send.write_eof()
+    assert (await server.read()).endswith(END)
+    reply.write(OK)
+    assert await client.read() == OK
+
+
+async def test_a_request_sent_during_an_answer_is_kept(rig):
+    client, send, server, reply = await rig.through(rig.head())
+    await server.readuntil(END)
+    send.write(rig.head(target="http://no.test/"))
+    reply.write(OK)
+    assert status((await client.read()).removeprefix(OK)) == 403
+
+
 async def test_head_has_a_length_and_no_body(rig):
     client, _, _, reply = await rig.through(rig.head(method="HEAD") + rig.head())
     reply.write(OK[:-2])

@@ -164,6 +164,11 @@ async def _upload(client: _Peer, server: _Peer, head: h11.Request) -> None:
     try:
         await server.send(head)
         await _pass_body(client, server)
+        if client.http.their_state in (h11.DONE, h11.MUST_CLOSE) and not client.unread:
+            # A server that is holding its answer back must learn that the client has left.
+            client.http.receive_data(await client.stream[0].read(CHUNK))
+            if not client.unread:
+                server.stream[1].write_eof()
     except (OSError, h11.ProtocolError):
         server.stream[1].transport.abort()  # which ends the download as well
 
