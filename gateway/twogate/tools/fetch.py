@@ -16,10 +16,16 @@ from twogate.tools.builtin import IsAllowed
 
 _MOST_REDIRECTS = 10
 _CONNECT_WITHIN = 10
+# Python's own, which no page is written in. Punycode takes quadratic time.
+_NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape"})
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 class _FetchError(Exception):
     pass
+
+
+_FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError, InputError, _FetchError)
 
 
 class Fetch:
@@ -27,17 +33,19 @@ class Fetch:
         self._profile, self._limits, self._is_allowed = profile, limits, is_allowed
 
     async def run(self, url: str) -> Outcome:
-        seconds = self._profile.limits.time
+        seconds = self._profile.limits.call_time
+        deadline = asyncio.timeout(seconds)
         try:
-            async with asyncio.timeout(seconds):
+            async with deadline:
                 return await self._follow(parse_url(url))
         except egress.RefusedError as refusal:
             block = Blocked("network", refusal.target, "network", "gateway")
             return self._outcome(Status.SANDBOX_DENIED, f"{refusal}.", block)
-        except TimeoutError:
-            block = Blocked("limit", f"time {seconds:g} s", "limits.time", "gateway")
-            return self._outcome(Status.SANDBOX_DENIED, "The answer did not come in time.", block)
-        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, InputError, _FetchError) as error:
+        except _FAILURES as error:
+            if deadline.expired():  # a socket's own time-out is no limit of the profile
+                block = Blocked("limit", f"time {seconds:g} s", "limits.time", "gateway")
+                late = "The answer did not come in time."
+                return self._outcome(Status.SANDBOX_DENIED, late, block)
             cause = str(error) or type(error).__name__
             return self._outcome(Status.TOOL_ERROR, f"The URL could not be fetched: {cause}")
 
@@ -68,29 +76,34 @@ class Fetch:
 
     async def _check_profile_alone(self, url: httpx2.URL) -> None:
         """Spare the model a call that the profile would refuse, but look no name up for it."""
-        facts = connect_action(url).facts
-        if self._profile.isolated and egress.addresses_of(facts["host"]):
+        host, port = _endpoint(url)
+        if self._profile.isolated and egress.addresses_of(host):
             await self._addresses(url)
         elif self._profile.isolated:
-            egress.check_listed(self._rules, facts["host"], facts["port"])
+            egress.check_listed(self._rules, host, port)
 
     @property
     def _rules(self) -> tuple[HostRule, ...]:
         return self._profile.network or egress.ANY_PUBLIC_HOST
 
     async def _addresses(self, url: httpx2.URL) -> list[egress.Address]:
-        facts = connect_action(url).facts
-        if not self._profile.isolated:
-            return await egress.look_up(facts["host"], facts["port"])
-        return await egress.reachable(self._rules, facts["host"], facts["port"])
+        host, port = _endpoint(url)
+        if self._profile.isolated:
+            addresses = await egress.reachable(self._rules, host, port)
+        else:
+            addresses = await egress.look_up(host, port)
+        if host != (judged := connect_action(url).facts["host"]):
+            # A rule about 192.0.2.1 would not have matched 0xc0000201.
+            raise _FetchError(f"{judged} is another spelling of {host}. Write it that way.")
+        return addresses
 
     async def _get(self, transport: httpx2.AsyncHTTPTransport, url: httpx2.URL) -> httpx2.Response:
         headers = {"host": url.netloc.decode("ascii"), "user-agent": f"twogate/{__version__}"}
         extensions = {
-            "sni_hostname": url.raw_host.decode("ascii"),
+            "sni_hostname": _endpoint(url)[0],
             "timeout": {"connect": _CONNECT_WITHIN},
         }
-        failure: Exception = _FetchError(f"{url.host} has no address")
+        failure: Exception = _FetchError("its host has no address")
         for address in await self._addresses(url):
             pinned = url.copy_with(host=str(address))
             request = httpx2.Request("GET", pinned, headers=headers, extensions=extensions)
@@ -102,8 +115,9 @@ class Fetch:
 
     async def _read(self, response: httpx2.Response) -> Outcome:
         body, size = Clip(self._limits.output), 0
-        decoder = codecs.getincrementaldecoder(_charset(response))("replace")
+        decoder = None
         async for chunk in response.aiter_bytes():
+            decoder = decoder or codecs.getincrementaldecoder(_charset(response, chunk))("replace")
             text = decoder.decode(chunk)
             if not size and "\0" in text:
                 raise _FetchError(f"it is not text ({response.headers.get('content-type')})")
@@ -112,6 +126,8 @@ class Fetch:
             if size > self._limits.upstream_result:
                 body.add(b"\n[the rest was not fetched]")
                 break
+        else:
+            body.add(decoder.decode(b"", final=True).encode(errors="replace") if decoder else b"")
         await response.aclose()
         if response.is_success:
             return self._outcome(Status.OK, body.text())
@@ -119,10 +135,17 @@ class Fetch:
         return self._outcome(Status.TOOL_ERROR, f"{head}\n{body.text()}")
 
 
-def _charset(response: httpx2.Response) -> str:
+def _endpoint(url: httpx2.URL) -> tuple[str, int]:
+    facts = connect_action(url).facts
+    return egress.canonical(facts["host"]), facts["port"]
+
+
+def _charset(response: httpx2.Response, start: bytes) -> str:
     try:
-        name = response.charset_encoding or "utf-8-sig"
-        b"    ".decode(name, "replace")
+        name = codecs.lookup(response.charset_encoding or "utf-8").name
+        b"    ".decode(name, "replace")  # fails for codecs that make no text, such as zlib
     except (LookupError, ValueError):
-        return "utf-8-sig"
-    return name
+        name = "utf-8"
+    if name in ("utf-16", "utf-32") and not start.startswith(_WIDE_MARKS):
+        return f"{name}-le"
+    return "utf-8-sig" if name == "utf-8" or name in _NOT_CHARSETS else name
