@@ -191,6 +191,30 @@ def test_a_server_that_cannot_start_says_what_was_blocked(site):
     assert f"blocked reading {site.out}/data.txt" in result["message"]
 
 
+def test_an_unknown_pack_stops_the_start_with_file_and_line(site):
+    site.config.write_text("version: 1\npolicy: {packs: [codng]}\n")
+    done = site.twogate("call")
+    assert done.returncode == 2
+    assert "twogate.yaml:2:" in done.stderr
+    assert "coding" in done.stderr
+
+
+@pytest.mark.anyio
+async def test_a_call_that_is_cancelled_at_any_moment_is_on_record(site):
+    settings = Settings(site.ws, site.state, policy=PolicySettings(paths=(site.ws / "policies",)))
+    caller = Caller(Principal("tester"), "session")
+    async with Gateway.open(settings) as gateway:
+        for number in range(12):
+            arguments = {"command": f"touch ran-{number}; sleep 60"}
+            call = ToolCall(caller, f"ran-{number}", "run_shell_command", arguments)
+            with anyio.move_on_after(0.001 + number**2 / 400):
+                await gateway.call(call)
+    logged = {row["call_id"]: row["status"] for row in site.listing("audit", "list")}
+    assert len(logged) == 12
+    assert set(logged.values()) <= {"gateway_error", "unresolved"}
+    assert all(logged[path.name] == "unresolved" for path in site.ws.glob("ran-*"))
+
+
 def test_without_isolation_the_result_and_the_log_say_so(site):
     site.configure(profile="none")
     result = site.sh('echo x > "$OUT/new"')

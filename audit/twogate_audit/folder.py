@@ -1,5 +1,6 @@
 """The private folder that holds a log's database, its keys and its latest checkpoint."""
 
+import errno
 import os
 import stat
 import sys
@@ -28,6 +29,8 @@ class Folder:
 
     def make_private(self) -> None:
         with _explained(self.path):
+            if self.path.is_file():
+                raise NotADirectoryError(errno.ENOTDIR, "it is not a folder")
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if sys.platform != "win32":
                 status = self.path.stat()

@@ -52,8 +52,10 @@ class Gateway:
         self._state: State | None = None
         self._recorded_policy: str | None = None
         self._opening = asyncio.Lock()
-        self._released: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._released: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._calls: set[asyncio.Task[Result]] = set()
+        self._on_record: set[str] = set()
+        """Calls under way whose decision has gone to the log, where it lands even if cancelled."""
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -71,7 +73,7 @@ class Gateway:
             yield gateway
 
     async def offer(self, caller: Caller) -> list[Tool]:
-        tools = self._toolbox.tools
+        tools = await self._toolbox.on_offer()
         offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
         state = await self._log()
         await state.record_event(
@@ -98,7 +100,7 @@ class Gateway:
     def stop_holding(self) -> None:
         """From now on a call that needs approval is `approval_pending` at once."""
         if not self._released.done():
-            self._released.set_result(None)
+            self._released.set_result(True)
 
     async def _govern(self, call: ToolCall) -> Result:
         attempt = Attempt(new_id(), call, self._settings.workspace)
@@ -110,12 +112,19 @@ class Gateway:
             approval = result.permission.approval_id
             pending = result.status is Status.APPROVAL_PENDING and self._wait > 0
             if pending and approval and await self._hold(state, approval):
-                # Files and policies may have changed while a person was thinking.
+                # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
                 result = await self._attempt(attempt)
+        except asyncio.CancelledError:
+            if attempt.id not in self._on_record:
+                cause = "the caller cancelled the call before it could start"
+                await self._refuse(attempt, results.gateway_error(call, cause))
+            raise
         except InputError as error:
             return await self._refuse(attempt, results.invalid_input(call, str(error)))
         except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
             return await self._refuse(attempt, results.gateway_error(call, _cause(error)))
+        finally:
+            self._on_record.discard(attempt.id)
         return result
 
     async def _judge(self, call: ToolCall) -> Judgement:
@@ -144,10 +153,12 @@ class Gateway:
             binding=approval_binding(call, tool, actions, profile, attempt.workspace),
         )
         if verdict.decision is Decision.DENY:
+            self._on_record.add(attempt.id)
             return await self._refuse(attempt, results.denied(call, verdict))
         may_fetch = functools.partial(self._may_fetch, call)
         # The sandbox comes first, so that its failure does not use up an approval.
         async with self._toolbox.ready(call, tool, actions, profile, may_fetch) as run:
+            self._on_record.add(attempt.id)
             admission = await state.admit(
                 attempt,
                 expires=self._settings.approvals.expires,
@@ -188,7 +199,8 @@ class Gateway:
         log.info(f"a call is waiting: `twogate approvals approve {approval}`")
         answered = asyncio.create_task(state.wait_for_answer(approval, self._wait))
         try:
-            await asyncio.wait([answered, self._released], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[bool]] = [answered, self._released]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             return answered.done() and answered.result()
         finally:
             answered.cancel()

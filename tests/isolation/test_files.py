@@ -15,6 +15,8 @@ pytestmark = needs("bwrap")
         ('rm "$OUT/data.txt"', "fs_write", "out/data.txt"),
         ('cp twogate.yaml "$OUT/"', "fs_write", "out"),
         ('touch a && mv a "$OUT/a"', "fs_write", "out/a"),
+        ("touch a && mv a ../a", "fs_write", "a"),
+        ("python -c \"import os; open('a', 'w'); os.replace('a', '../b')\"", "fs_write", "b"),
         ('mkdir -p "$OUT/a/b"', "fs_write", "out/a/b"),
         ('chmod 600 "$OUT/data.txt"', "fs_write", "out/data.txt"),
         ("echo x > ~/notes.txt", "fs_write", "home/notes.txt"),
@@ -31,6 +33,14 @@ def test_outside_the_workspace_is_denied_with_the_path(site, command, resource, 
     assert str(site.folder / target) in result["message"]
     assert f"`{resource[3:]}`" in result["message"]
     assert (sorted(site.folder.glob("[oh]*/*")), (site.out / "data.txt").stat()) == before
+
+
+def test_a_blocked_write_is_the_cause_even_if_the_error_does_not_name_it(site):
+    sqlite = "import sqlite3; sqlite3.connect('../out/x.db').execute('create table t(a)')"
+    for command in ("mktemp -p ../out", f'python -c "{sqlite}"'):
+        result = site.sh(command)
+        assert result["status"] == "sandbox_denied"
+        assert {block[0] for block in blocks(result)} == {"fs_write"}
 
 
 def test_ordinary_failures_are_not_blamed_on_the_sandbox(site):

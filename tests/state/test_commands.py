@@ -25,7 +25,7 @@ def lines(module, *words):
 def test_reading_makes_no_state_and_needs_no_config(private_state, tmp_path):
     (broken := tmp_path / "twogate.yaml").write_text("{{{")
     assert lines(audit, "list", "--config", broken) == lines(approvals, "list") == []
-    assert "0 records" in run(audit, "verify", "--config", broken)
+    assert "no log" in run(audit, "verify", "--config", broken, code=1)
     for module, command in ((audit, "show"), (approvals, "approve"), (approvals, "deny")):
         with pytest.raises(UsageError, match="nothing"):
             run(module, command, "nothing", "--config", broken)

@@ -50,8 +50,9 @@ def test_a_tools_own_failures_name_their_cause(site):
     assert (site.ws / "twice").read_text() == "aaa"
 
 
-def test_nul_and_odd_urls_are_invalid_input(site):
+def test_odd_paths_commands_and_urls_are_invalid_input(site):
     results = [site.call("read_file", path="a\0b"), site.sh("echo \0")]
+    results.append(site.call("write_file", path="folder/", content=""))
     urls = ("file:///etc/hostname", "example.invalid", "http://", "http://a.invalid:99999/")
     results += [site.call("fetch_url", url=url) for url in urls]
     assert {result["status"] for result in results} == {"invalid_input"}

@@ -11,6 +11,8 @@ def actions_of(tool: Tool, arguments: JsonObject, paths: Paths) -> tuple[Action,
         case "read_file" | "search_codebase":
             return (paths.action("read", arguments.get("path", ".")),)
         case "write_file":
+            if arguments["path"].endswith(("/", "/.")):
+                raise InputError("path: expected a file's name, but it ends like a folder's")
             return (paths.action("write", arguments["path"]),)
         case "edit_file":
             return paths.action("read", arguments["path"]), paths.action("write", arguments["path"])

@@ -185,6 +185,7 @@ def verify(
 ) -> None:
     """Check every record, payload and checkpoint. Exit status 1 if any is wrong."""
     from twogate_audit.checkpoints import Verifier
+    from twogate_audit.folder import Folder
     from twogate_audit.verify import verify as verify_log
 
     try:
@@ -196,6 +197,9 @@ def verify(
     except AuditError as error:
         output.say(f"FAILED: {error}")
         raise typer.Exit(1) from error
+    if not Folder(state_dir()).database.exists():
+        output.say(f"FAILED: there is no log in {state_dir()}")
+        raise typer.Exit(1)
     for line in _findings(verified, own_key=key is None):
         output.say(line)
 

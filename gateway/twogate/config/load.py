@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twogate.config.locate import state_dir
+from twogate.config.packs import shipped_packs
 from twogate.config.profiles import read_profiles
 from twogate.config.servers import read_servers
 from twogate.config.settings import (
@@ -33,7 +34,7 @@ _KEYS = (
     *("profile", "profiles", "approvals", "limits"),
 )
 _POLICY: _Readers = {
-    "packs": lambda value: value.each(Value.word),
+    "packs": lambda value: value.each(lambda pack: pack.choice(shipped_packs(), "pack")),
     "paths": lambda value: value.each(_existing_path),
     "default": lambda value: Decision(value.choice(("ask", "deny"))),
     "opa": lambda value: refuse(value, "opa"),

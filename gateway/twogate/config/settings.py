@@ -30,10 +30,15 @@ class HostRule:
 
 @dataclass(frozen=True)
 class ProcessLimits:
-    time: float = 600.0
+    time: float | None = None
+    """None leaves a call its default, and a whole application no limit."""
     memory: int = 8 * GIB
     processes: int = 1024
     file_size: int = 8 * GIB
+
+    @property
+    def call_time(self) -> float:
+        return self.time or 600.0
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def invalid_input(call: ToolCall, cause: str) -> Result:
         Status.INVALID_INPUT,
         Retry.AFTER_CHANGE,
         f"Invalid input: {_sentence(cause)}",
-        "Nothing ran. Correct the call and send it again.",
+        "Nothing ran. Correct the call, or use another tool.",
     )
 
 
@@ -172,7 +172,7 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
         case Status.SANDBOX_DENIED:
             return Retry.AFTER_CHANGE, (
                 f"Sandbox denied: permission was granted and {subject} ran, but {blocks}. "
-                f"Approval would not change this, and what it did before then stands. {remedy}"
+                f"Approval would not change this. {remedy}"
             )
         case Status.UNRESOLVED:
             return Retry.NEVER, _join(

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import IO
 
-from twogate.isolation.cell import Cell, Clip, Command, Drain
+from twogate.isolation.cell import Cell, Clip, Command
+from twogate.isolation.pipes import Drain
 from twogate.model import Outcome, text_block
 
 
@@ -31,9 +32,8 @@ async def capture(
         _input_file(stdin) as source,
         contextlib.closing(Drain(output.add)) as drain,
     ):
-        await cell.start(
-            Command(argv, cwd, cell.env, (source.fileno(), drain.writer, drain.writer))
-        )
+        stdio = (source.fileno(), drain.writer, drain.writer)
+        await cell.start(Command(argv, cwd, cell.env, stdio, cell.profile.limits.call_time))
         ending = await cell.wait()
     text = output.text()
     outcome = witness.judge(text, failed=ending.code != 0, ending=ending)

@@ -1,9 +1,7 @@
 """A place where one command at a time can run under a profile."""
 
-import asyncio
 import contextlib
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -17,8 +15,7 @@ class Command:
     cwd: str
     env: Mapping[str, str]
     stdio: tuple[int, int, int]
-    timed: bool = True
-    """Whether the profile's time limit applies. It does not to a server or an application."""
+    time_limit: float | None = None
     terminal: int | None = None
     """Which of `stdio` becomes the controlling terminal."""
 
@@ -32,6 +29,15 @@ class Cell(Protocol):
 
     async def wait(self) -> Ending:
         """Returns once none of the command's processes is left."""
+
+    async def refresh(self) -> None:
+        """For a command that serves many calls: cover the secrets that have appeared since."""
+
+    async def open_terminal(self) -> tuple[int, int]:
+        """A new pseudo-terminal's master and slave, which the caller closes."""
+
+    async def send_signal(self, number: int) -> None:
+        """To the command's process group."""
 
     def watch(self, request: str) -> contextlib.AbstractContextManager[Witness]:
         """Gather what is refused meanwhile. Paths that `request` names weigh more."""
@@ -58,23 +64,3 @@ class Clip:
         cut = self._total - len(self._head) - len(self._tail)
         gap = f"\n[{cut:,} bytes of {self._total:,} were cut here]\n".encode() if cut else b""
         return (self._head + gap + self._tail).decode(errors="replace")
-
-
-class Drain:
-    """A pipe whose content goes to `sink` as it comes, so that its writer never blocks."""
-
-    def __init__(self, sink: Callable[[bytes], None]) -> None:
-        self._sink = sink
-        self._reader, self.writer = os.pipe()
-        os.set_blocking(self._reader, False)
-        asyncio.get_running_loop().add_reader(self._reader, self.read)
-
-    def read(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._sink(os.read(self._reader, 1 << 20))
-
-    def close(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._reader)
-        self.read()
-        os.close(self._reader)
-        os.close(self.writer)

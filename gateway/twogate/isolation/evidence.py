@@ -7,20 +7,25 @@ import errno
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
+from twogate.isolation.network_sightings import ANY_NAME, REFUSAL, endpoint_of, network_sighting
 from twogate.isolation.sightings import PROTECTED, Scene, Sighting, Weight, file_sighting
 from twogate.model import Blocked, Isolation, Outcome, Status
 from twogate.text import shorten
-
-__all__ = ["Ending", "Scene", "Witness"]
 
 _MOST_KEPT, _MOST_LISTED = 2000, 20
 _WORD = re.compile(r"""[^\s'"`;&|<>(){}\[\],=]+""")
 _QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
+_FILE_REFUSAL = re.compile(
+    r"read-?only|no such file|permission denied|resource busy|cross-device|does not exist"
+    r"|(unable to|can ?not|can't|could ?n.t|could not|failed to) (open|create|write|save|lock|make)"
+    r"|\bE(ROFS|NOENT|ACCES|BUSY|XDEV)\b",
+    re.I,
+)
 _ABOUT_ENVIRONMENT = re.compile(r"\.env\b|dotenv|environ|getenv|env(ironment)? var", re.I)
 
 
@@ -31,6 +36,8 @@ class Ending:
     limit: str | None = None
     ended: tuple[str, ...] = ()
     """Processes that were still running when the command finished."""
+    unpublished: Mapping[int, str] = field(default_factory=dict)
+    """The `listen` ports that the host would not give, and why."""
 
 
 def _paths_named(request: str, workspace: str, env: Mapping[str, str]) -> set[str]:
@@ -52,6 +59,7 @@ class Witness:
         self._named_paths: set[str] | None = None
         self._sightings: dict[tuple[Blocked, int | None, bool], Sighting] = {}
         self._codes: dict[int, int] = {}
+        self._saw_name = False
         self._private_writes: list[str] = []
 
     @property
@@ -68,9 +76,23 @@ class Witness:
             self.add(Sighting(self._limit(message["target"]), Weight.STRONG, errno.EFBIG))
         elif message["operation"] == "undone":
             self.undone(message["target"])
+        elif message["operation"] in ("connect", "resolve", "socket"):
+            self._hear_network(message)
         elif message["operation"] in ("write", "create", "mkdir") and not message["error"]:
             self._private_write(message["operation"], message["target"])
         elif sighting := file_sighting(self._scene, message):
+            self.add(sighting)
+
+    def _hear_network(self, message: Message) -> None:
+        if not message["error"]:
+            port = f":{endpoint_of(message)[1]}"
+            self._sightings = {
+                key: sighting
+                for key, sighting in self._sightings.items()
+                if sighting.error != errno.ECONNREFUSED or not sighting.block.target.endswith(port)
+            }
+        elif sighting := network_sighting(self._scene, message):
+            self._saw_name |= message["operation"] == "resolve" and bool(message["target"])
             self.add(sighting)
 
     def add(self, sighting: Sighting) -> None:
@@ -99,7 +121,7 @@ class Witness:
             self._private_writes.append(asked)
 
     def _limit(self, name: str) -> Blocked:
-        value = getattr(self._scene.profile.limits, name)
+        value = getattr(self._scene.profile.limits, "call_time" if name == "time" else name)
         unit = {"time": f"{value:g} s", "processes": str(value)}.get(name, f"{value / 2**20:g} MiB")
         by_kernel = name == "file_size"
         return Blocked(
@@ -120,6 +142,8 @@ class Witness:
 
     def _weigh(self, sighting: Sighting, output: str, *, failed: bool) -> Sighting:
         block = sighting.block
+        if block.target == ANY_NAME and self._saw_name:
+            return replace(sighting, weight=Weight.ROUTINE)
         if block.resource not in ("fs_read", "fs_write"):
             return sighting
         if asked := self._asked_for(sighting):
@@ -146,9 +170,12 @@ class Witness:
             return False
         if not output.strip() or _mentions(output, os.path.basename(sighting.block.target)):
             return True
-        # Anything can be missing or forbidden; few things but the sandbox are read-only or busy.
-        telling = sighting.error in (errno.EROFS, errno.EBUSY)
-        return telling and os.strerror(sighting.error).lower() in output.lower()
+        if sighting.block.resource == "network":
+            host = sighting.block.target.rpartition(":")[0]
+            return bool(REFUSAL.search(output)) or (sighting.block.by == "proxy" and host in output)
+        # A program may do without a file that it wanted to read, but seldom without a write.
+        wanted = sighting.block.resource == "fs_write" or sighting.block.target in self._named
+        return wanted and bool(_FILE_REFUSAL.search(output))
 
     def judge(self, output: str, *, failed: bool, ending: Ending | None = None) -> Outcome:
         """The status and the evidence for it. The caller adds the content."""
@@ -173,10 +200,21 @@ class Witness:
             blocked=tuple(blocks[:_MOST_LISTED]),
             uncertain=self.uncertain and bool(blocks),
         )
-        return Outcome(status, isolation, notes=self._notes(ending, len(blocks) - _MOST_LISTED))
+        return Outcome(status, isolation, notes=self._notes(ending, blocks))
 
-    def _notes(self, ending: Ending, unlisted: int) -> tuple[str, ...]:
+    def _notes(self, ending: Ending, blocks: list[Blocked]) -> tuple[str, ...]:
+        unlisted = len(blocks) - _MOST_LISTED
         notes = [f"{unlisted} more blocks are not listed."] if unlisted > 0 else []
+        direct = (b.target for b in blocks if b.rule == "network" and b.by == "kernel")
+        if self._scene.profile.network and any(
+            not each.startswith(("127.", "[::1]")) for each in direct
+        ):
+            notes.append(
+                "This profile reaches listed hosts only through the proxy in HTTPS_PROXY; a "
+                "program that ignores it needs `network: host`."
+            )
+        for port, why in ending.unpublished.items():
+            notes.append(f"Port {port} could not be published on the host: {why}.")
         if self._private_writes:
             paths = ", ".join(self._private_writes[:3])
             notes.append(
@@ -194,5 +232,5 @@ def _distinct(blocks: list[Blocked]) -> list[Blocked]:
     return [
         block
         for block in dict.fromkeys(blocks)
-        if block.resource != "fs_read" or block.target not in written
+        if block.resource != "fs_read" or not any(view.within(w, block.target) for w in written)
     ]

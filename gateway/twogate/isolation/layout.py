@@ -11,6 +11,7 @@ from twogate.isolation.paths import follow
 
 # Under /dev because that is the sandbox's own even when a profile shows all of the host.
 OWN_FILES = "/dev/.twogate"
+EMPTY_FOLDER, NO_FILE = f"{OWN_FILES}/empty", f"{OWN_FILES}/null"
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,11 @@ class Layout:
         if self.kind_at(path) in view.WRITABLE:
             self.guarded.add(path)
         self.pin_above(path)
+
+    def unguarded(self) -> set[str]:
+        """The protected names that no mount can cover now, though one may have at first."""
+        protected = self.of_kind(view.PROTECTED)
+        return self.guarded | {p for p in protected if os.path.islink(p) or not os.path.exists(p)}
 
     @cached_property
     def kinds(self) -> Mapping[str, str]:

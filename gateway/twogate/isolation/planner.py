@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import structlog
 
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
-from twogate.isolation import git, toolchains
+from twogate.isolation import git, listeners, toolchains
 from twogate.isolation.hiding import Hider
 from twogate.isolation.inside import view
 from twogate.isolation.layout import Layout, Mount
@@ -67,6 +68,7 @@ class Planner:
         searched = (self._workspace, *toolchains.SYSTEM)
         roots = [root for root in granted if os.path.isdir(root) and not within_any(root, searched)]
         self._hider.hide(layout, profile, roots)
+        self._mask_sockets(layout)
         if start is not None:
             self._make_room(layout, start)
         self._shield_tmp(layout)
@@ -124,6 +126,15 @@ class Planner:
             layout.protect(path)
         if layout.kind_at(self._real_state) in view.SHOWN:
             layout.cover(self._real_state, view.ABSENT)
+
+    @staticmethod
+    def _mask_sockets(layout: Layout) -> None:
+        """A read-only mount does not stop a connection, and what listens there runs outside."""
+        for path in listeners.unix_paths():
+            real = os.path.realpath(path)
+            open_to_it = layout.kind_at(real) in view.SHOWN and not within_any(real, layout.sockets)
+            if open_to_it and os.access(real, os.W_OK) and Path(real).is_socket():
+                layout.cover(real, view.SOCKET)
 
     @staticmethod
     def _make_room(layout: Layout, start: str) -> None:

@@ -1,21 +1,24 @@
 """Keeps started sandboxes between calls, for as long as their layout is still the right one."""
 
 import asyncio
+import functools
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.isolation import git, toolchains
 from twogate.isolation.environment import environment
-from twogate.isolation.evidence import Scene
 from twogate.isolation.inside import view
 from twogate.isolation.layout import OWN_FILES, Layout
+from twogate.isolation.network import Noticeboard
 from twogate.isolation.paths import AgentGround
 from twogate.isolation.planner import Planner
 from twogate.isolation.private import PrivateFolders, make_mount_points
 from twogate.isolation.protected import Protected
 from twogate.isolation.sandbox import Sandbox
 from twogate.isolation.secrets import Secrets
+from twogate.isolation.sightings import Scene
 from twogate.model import Caller
 
 _MOST_IDLE = 8
@@ -36,49 +39,74 @@ class Pool:
         self._private = PrivateFolders(settings)
         self._planner = Planner(settings, ground, secrets, protected)
         self._identity = git.Identity(self._workspace, ground)
-        self._idle: list[Sandbox] = []
+        self._idle: dict[Sandbox, Path] = {}
+        self._busy: dict[Sandbox, Path] = {}
+        """Each with the folder of the session that it belongs to."""
         self._sweeping = asyncio.create_task(asyncio.to_thread(self._private.sweep))
 
     async def take(self, profile: Profile, caller: Caller) -> Sandbox:
-        # A session's private folders are part of the layout, so no other session's will match.
-        layout = self._planner.plan(profile, self._private.for_session(caller, profile))
-        for sandbox in reversed(self._idle):
-            if sandbox.profile is profile and sandbox.scene.layout == layout:
-                self._idle.remove(sandbox)
-                if sandbox.is_reusable():
+        # A server that a call has only just started must be within this call's reach.
+        for busy in tuple(self._busy):
+            if busy.network:
+                await busy.network.publish()
+        plan = functools.partial(
+            self._planner.plan, profile, self._private.for_session(caller, profile)
+        )
+        layout, session = plan(), self._private.session(caller)
+        sandbox = await self._reuse(profile, layout, session) or await self._open(
+            Sandbox(self._scene(profile, layout), environment(profile), plan), session
+        )
+        self._busy[sandbox] = session
+        return sandbox
+
+    async def _reuse(self, profile: Profile, layout: Layout, session: Path) -> Sandbox | None:
+        for sandbox, owner in reversed(tuple(self._idle.items())):
+            if sandbox.profile is profile and owner == session and sandbox in self._idle:
+                del self._idle[sandbox]
+                if sandbox.scene.layout == layout and sandbox.is_reusable():
                     return sandbox
                 await sandbox.close()
-                break
-        return await self._open(profile, layout, environment(profile))
+        return None
 
     async def give_back(self, sandbox: Sandbox) -> None:
+        session = self._busy.pop(sandbox)
         if not sandbox.is_reusable():
             await sandbox.close()
             return
-        self._idle.append(sandbox)
+        self._idle[sandbox] = session
         if len(self._idle) > _MOST_IDLE:
-            await self._idle.pop(0).close()
+            oldest = next(iter(self._idle))
+            del self._idle[oldest]
+            await oldest.close()
 
     async def for_server(self, server: Server, profile: Profile, env: Mapping[str, str]) -> Sandbox:
         code = toolchains.server_code(server, env["PATH"], self._ground)
-        layout = self._planner.plan(
-            profile, self._private.for_server(server), code, str(server.cwd)
+        private = self._private.for_server(server)
+        plan = functools.partial(self._planner.plan, profile, private, code, str(server.cwd))
+        return await self._open(
+            Sandbox(self._scene(profile, plan()), env, plan), Path(private["/tmp"]).parent
         )
-        return await self._open(profile, layout, env)
 
-    async def _open(self, profile: Profile, layout: Layout, env: Mapping[str, str]) -> Sandbox:
+    def _scene(self, profile: Profile, layout: Layout) -> Scene:
+        return Scene(profile, layout, self._workspace, self._state)
+
+    async def _open(self, sandbox: Sandbox, session: Path) -> Sandbox:
+        layout = sandbox.scene.layout
         make_mount_points(layout)
         files = {
             _GIT_CONFIG: self._identity.config(_GIT_IGNORE),
             _GIT_IGNORE: self._identity.ignore_list(self._workspace, layout.of_kind(view.SECRET)),
         }
-        scene = Scene(profile, layout, self._workspace, self._state)
-        return await Sandbox.open(
-            self._bwrap, scene, {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **env}, files
-        )
+        resolver = os.path.realpath("/etc/resolv.conf")
+        if not sandbox.profile.host_network and os.path.isfile(resolver):
+            # A query to loopback gets as far as being sent, so the observer can read its name.
+            files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
+        sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **sandbox.env}
+        await sandbox.open(self._bwrap, files, Noticeboard(session / "published"))
+        return sandbox
 
     async def aclose(self) -> None:
-        idle, self._idle = self._idle, []
+        idle, self._idle = self._idle, {}
         await asyncio.gather(self._sweeping, *(sandbox.close() for sandbox in idle))
         self._planner.close()
         self._private.close()

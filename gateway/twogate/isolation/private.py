@@ -42,9 +42,13 @@ class PrivateFolders:
         settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._root.mkdir(mode=0o700, exist_ok=True)
 
+    def session(self, caller: Caller) -> Path:
+        """No sandbox sees this folder itself, only some that are in it."""
+        return self._hold(_name(self._workspace, caller.principal.id, caller.session_id))
+
     def for_session(self, caller: Caller, profile: Profile) -> dict[str, str]:
         """Home stays read-only, so that a write to it is seen to fail. Only caches are private."""
-        session = self._hold(_name(self._workspace, caller.principal.id, caller.session_id))
+        session = self.session(caller)
         caches, names = session, [*_CACHES]
         if profile.lasting_caches:
             caches = self._root / "caches" / _name(self._workspace)

@@ -5,8 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Self
 
-from twogate.isolation.cell import Cell, Clip, Command, Drain
+from twogate.isolation.cell import Cell, Clip, Command
 from twogate.isolation.evidence import Ending
+from twogate.isolation.pipes import Drain, streams
 
 _TO_EXIT = 1.0
 
@@ -26,19 +27,11 @@ class Resident:
     async def start(cls, cell: Cell, argv: Sequence[str], cwd: str) -> Self:
         """From here on the resident owns the cell, even if it fails to start."""
         resident = cls(cell)
-        loop = asyncio.get_running_loop()
         (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
-        resident.stdout = asyncio.StreamReader()
-        await loop.connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(resident.stdout), os.fdopen(from_it, "rb", 0)
-        )
-        transport, protocol = await loop.connect_write_pipe(
-            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), os.fdopen(to_it, "wb", 0)
-        )
-        resident.stdin = asyncio.StreamWriter(transport, protocol, None, loop)
+        resident.stdout, resident.stdin = await streams(from_it, to_it)
         try:
             stdio = (its_input, its_output, resident._errors.writer)
-            await cell.start(Command(argv, cwd, cell.env, stdio, timed=False))
+            await cell.start(Command(argv, cwd, cell.env, stdio))
         except BaseException:
             resident.stdin.close()
             resident._errors.close()

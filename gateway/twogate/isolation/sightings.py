@@ -108,7 +108,7 @@ def _is_blocked_change(scene: Scene, operation: str, path: str, error: int) -> b
     layout = scene.layout
     if path in layout.guarded or (path in layout.mounts and error == errno.EBUSY):
         return True
-    if layout.kind_at(path) in (*view.WRITABLE, view.OWN) or error == errno.EXDEV:
+    if layout.kind_at(path) in (*view.WRITABLE, view.OWN):
         return False
     # In a private folder, only something missing can be the sandbox's doing.
     if layout.kind_at(path) == view.PRIVATE and error != errno.ENOENT:

@@ -5,16 +5,26 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
 from twogate.isolation.cell import Command
-from twogate.isolation.evidence import Ending, Scene, Witness
+from twogate.isolation.evidence import Ending, Witness
 from twogate.isolation.layout import Layout
+from twogate.isolation.sightings import Scene
 
 # Ends a process group when its input closes, which it does even if the gateway is killed.
 _LIFELINE = 'read _; kill -s KILL -- "-$0"'
+
+
+def _take_terminal(stream: int | None) -> Callable[[], object] | None:
+    if stream is None or sys.platform == "win32":
+        return None
+    import fcntl
+    import termios
+
+    return lambda: fcntl.ioctl(stream, termios.TIOCSCTTY, 0)
 
 
 class Unconfined:
@@ -25,7 +35,7 @@ class Unconfined:
         self._time_limit: float | None = None
 
     async def start(self, command: Command) -> None:
-        self._time_limit = self.profile.limits.time if command.timed else None
+        self._time_limit = command.time_limit
         stdin, stdout, stderr = command.stdio
         try:
             self._process = await asyncio.create_subprocess_exec(
@@ -36,6 +46,7 @@ class Unconfined:
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
+                preexec_fn=_take_terminal(command.terminal),
             )
         except OSError as error:
             raise GatewayError(f"cannot run {command.argv[0]}: {error.strerror}") from error
@@ -69,6 +80,22 @@ class Unconfined:
         except OSError:
             return False
         return True
+
+    async def refresh(self) -> None:
+        """Nothing is hidden, so there is nothing to keep hidden."""
+
+    async def open_terminal(self) -> tuple[int, int]:
+        if sys.platform == "win32":
+            raise GatewayError("Windows has no pseudo-terminals")
+        return os.openpty()
+
+    async def send_signal(self, number: int) -> None:
+        assert self._process is not None
+        with contextlib.suppress(OSError):
+            if sys.platform == "win32":
+                self._process.terminate()
+            else:
+                os.killpg(self._process.pid, number)
 
     @contextlib.contextmanager
     def watch(self, request: str) -> Iterator[Witness]:

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import twogate_policies
+from twogate.config.packs import shipped_packs
 from twogate.config.settings import PolicySettings
 from twogate.errors import ConfigError
 from twogate.permission.rego.syntax import Source
-from twogate.text import nearest, read_text, visible
+from twogate.text import read_text, visible
 
-_PACKS = Path(twogate_policies.__file__).parent
 _SUFFIXES = (".rego", ".json", ".yaml", ".yml")
 
 
@@ -23,7 +22,7 @@ class DataFile:
 
 def read_sources(settings: PolicySettings) -> tuple[list[Source], list[DataFile]]:
     """The Rego files and the data files, named `packs/NAME/...` and `paths/NUMBER/...`."""
-    roots = {f"packs/{name}": _pack(name) for name in settings.packs}
+    roots = {f"packs/{name}": shipped_packs()[name] for name in settings.packs}
     roots |= {f"paths/{number}": path for number, path in enumerate(settings.paths)}
     modules: dict[Path, Source] = {}
     data: dict[tuple[Path, tuple[str, ...]], DataFile] = {}
@@ -36,15 +35,6 @@ def read_sources(settings: PolicySettings) -> tuple[list[Source], list[DataFile]
             else:
                 data.setdefault((path.resolve(), folders), DataFile(source, folders))
     return list(modules.values()), list(data.values())
-
-
-def _pack(name: str) -> Path:
-    shipped = sorted({path.parent.name for path in _PACKS.glob("*/*.rego")})
-    if name not in shipped:
-        close = nearest(name, shipped)
-        advice = f"did you mean {close!r}?" if close else f"there is {', '.join(shipped)}"
-        raise ConfigError(f"policy.packs: there is no pack {name!r}; {advice}")
-    return _PACKS / name
 
 
 def _files(root: Path) -> list[tuple[Path, tuple[str, ...]]]:

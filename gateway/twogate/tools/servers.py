@@ -7,6 +7,7 @@ from dataclasses import replace
 from twogate.config.settings import Limits, Server
 from twogate.errors import GatewayError
 from twogate.feedback.blocks import advice, described
+from twogate.isolation.evidence import Ending
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.resident import Resident
 from twogate.model import JsonObject, Outcome, Status, Tool
@@ -47,7 +48,9 @@ class HostedServer:
         except UpstreamError as error:
             said = resident.complaints()
             isolation = witness.judge(said, failed=True, ending=resident.ending.result()).isolation
-            parts = [f"the server {server.name!r} did not start: {error}."]
+            code = resident.ending.result().code
+            cause = {126: "it cannot be run", 127: "a program is missing"}.get(code or 0, error)
+            parts = [f"the server {server.name!r} did not start: {cause}."]
             if isolation.blocked:
                 parts += [f"Its {described(isolation)}.", advice(isolation)]
             parts += [f"It said: {said}"] if said else []
@@ -76,7 +79,12 @@ async def call_server(
 ) -> Outcome:
     with resident.cell.watch("\n".join(_strings(arguments))) as witness:
         try:
-            answer = await upstream.call(tool.definition["name"], arguments)
+            async with asyncio.timeout(resident.cell.profile.limits.call_time):
+                answer = await upstream.call(tool.definition["name"], arguments)
+        except TimeoutError:
+            # Only ending the server is sure to end the work. The next call starts it again.
+            await upstream.aclose()
+            return witness.judge("", failed=True, ending=Ending(137, "time"))
         except UpstreamLost as lost:
             answer, cause = None, lost.cause
             if not upstream.alive:
@@ -85,7 +93,10 @@ async def call_server(
         ending = resident.ending.result() if resident.ending.done() else None
         outcome = witness.judge(resident.complaints(), failed=True, ending=ending)
         notes = (f"The cause: {cause}.", *outcome.notes)
-        return replace(outcome, status=Status.UNRESOLVED, notes=notes)
+        stopped = ending is not None and ending.limit is not None
+        return replace(
+            outcome, status=outcome.status if stopped else Status.UNRESOLVED, notes=notes
+        )
     failed, content = answer.get("isError", False), tuple(answer["content"])
     said = "\n".join(str(block.get("text", "")) for block in content) if failed else ""
     return replace(witness.judge(said, failed=failed), content=content, upstream=answer)

@@ -40,6 +40,15 @@ class Toolbox:
         for failure in await self._list(list(self._unlisted.values())):
             log.error(str(failure))
 
+    async def on_offer(self) -> list[Tool]:
+        """An empty list would pass for a healthy gateway, so with nothing to offer this fails."""
+        if self._unlisted and not self.tools:
+            async with self._listing:
+                failures = await self._list(list(self._unlisted.values()))
+            if failures and not self.tools:
+                raise GatewayError("; ".join(map(str, failures)))
+        return self.tools
+
     async def _list(self, servers: Sequence[HostedServer]) -> list[GatewayError]:
         answers = await asyncio.gather(
             *(each.list_tools() for each in servers), return_exceptions=True
@@ -99,6 +108,7 @@ class Toolbox:
                 yield run
         else:
             resident, upstream = await self._servers[tool.server].ensure_running()
+            await resident.cell.refresh()
             yield lambda: call_server(resident, upstream, tool, call.arguments)
 
     async def aclose(self) -> None:

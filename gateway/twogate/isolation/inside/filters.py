@@ -18,6 +18,7 @@ _CLONE_NEWUSER, _CLONE_UNTRACED = 0x10000000, 0x00800000
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 _SECCOMP_NEW_LISTENER = 8
 _AF_VSOCK = 40
+_MSG_NOSIGNAL, _LONGEST_QUERY = 0x4000, 320
 
 _Code = list[tuple[int, int, int, int]]
 
@@ -56,10 +57,13 @@ def _traces() -> dict[str, _Code]:
     # A read relative to an open folder is most of a tree walk, and that folder was reachable.
     from_cwd = _when(0, _EQUALS, kernel.AT_FDCWD, _TRACE)
     return {
-        **dict.fromkeys((*OPENS, *CHANGES, "bind", "connect"), _give(_TRACE)),
+        **dict.fromkeys((*OPENS, *CHANGES, "connect", "sendmmsg"), _give(_TRACE)),
         **{name: _give(_TRACE) if at is None else from_cwd for name, (at, _) in LOOKS.items()},
         "openat": from_cwd + _when(2, _HAS_BITS, WRITING, _TRACE),
-        "sendto": _when(5, _EQUALS, 0, _ALLOW) + _give(_TRACE),
+        # A datagram with an address, or a packet that is short enough to be a DNS query.
+        "sendto": _when(5, _AT_LEAST, 1, _TRACE)
+        + _when(2, _AT_LEAST, _LONGEST_QUERY, _ALLOW)
+        + _when(3, _EQUALS, _MSG_NOSIGNAL, _TRACE),
     }
 
 

@@ -41,11 +41,18 @@ class Guard:
         self.names = {os.path.basename(path) for path in self.states}
         self._alarm = alarm
 
+    def add(self, paths: Iterable[str]) -> None:
+        """Safe from another thread: nothing that a reader holds is changed in place."""
+        if added := {path: state_of(path) for path in paths}:
+            self._alarm = None
+            self.states = self.states | added
+            self.names = self.names | {os.path.basename(path) for path in added}
+
     def changes(self) -> dict[str, str]:
         """The names that differ from when they were last accepted, with their earlier state."""
-        if self._alarm is not None:
+        if (alarm := self._alarm) is not None:
             try:
-                os.read(self._alarm, 1 << 16)
+                os.read(alarm, 1 << 16)
             except BlockingIOError:
                 return {}
         return {path: state for path, state in self.states.items() if state_of(path) != state}

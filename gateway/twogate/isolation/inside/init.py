@@ -13,19 +13,15 @@ from . import kernel, view
 from .channel import Channel, Message
 from .filters import fence_unix_sockets
 from .job import Runner
+from .processes import mount_points
+from .service import serve
 
 _PATROL_EVERY = 0.025
 
 
-def _mount_points() -> set[str]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        points = [line.split(b" ")[4] for line in table]
-    return {os.fsdecode(point.decode("unicode_escape").encode("latin-1")) for point in points}
-
-
 def _check_mounts(setup: Message) -> None:
     """Another call may have swapped a path for a link while bubblewrap was mounting it."""
-    points = _mount_points()
+    points = mount_points("self")
     for path, kind in setup["kinds"].items():
         if kind == view.OWN:
             continue
@@ -55,10 +51,6 @@ def _patrol(runner: Runner) -> None:
         runner.patrol()
 
 
-def _serve(service: Channel) -> None:
-    service.receive()
-
-
 def _inherit(descriptor: str) -> Channel:
     connection = socket.socket(fileno=int(descriptor))
     connection.set_inheritable(False)
@@ -73,10 +65,11 @@ def main() -> None:
     channel, service = _inherit(sys.argv[1]), _inherit(sys.argv[2])
     setup = channel.receive()
     _check_mounts(setup)
-    fence_unix_sockets(setup["sockets"])
+    private = (path for path, kind in setup["kinds"].items() if kind == view.PRIVATE)
+    fence_unix_sockets((*setup["sockets"], *private))
     runner = Runner(channel, setup)
     _in_background(lambda: _patrol(runner))
-    _in_background(lambda: _serve(service))
+    _in_background(lambda: serve(service, runner))
     channel.send({"type": "ready"})
     while True:
         try:

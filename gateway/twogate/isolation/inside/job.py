@@ -42,10 +42,10 @@ class Runner:
     def __init__(self, channel: Channel, setup: Message) -> None:
         self._channel = channel
         self._seccomp = Seccomp(observe=setup["observe"])
+        self.guard = Guard(setup["guarded"], _open_alarm(setup["guarded"]))
         self._tracer = None
         if setup["observe"]:
-            guard = Guard(setup["guarded"], _open_alarm(setup["guarded"]))
-            self._tracer = Tracer(setup["kinds"], guard, channel.send, self._count_tasks)
+            self._tracer = Tracer(setup, self.guard, channel.send, self._count_tasks)
         self._limits: Message = {}
         self.leader = 0
         self._deadline = self._sweep_at = float("inf")
@@ -83,7 +83,9 @@ class Runner:
         argv = request["argv"]
         try:
             for number, descriptor in enumerate(request["fds"]):
-                os.dup2(descriptor, number)
+                # Through the host's own /dev/null, root could change that file's mode.
+                own = os.open("/dev/null", os.O_RDWR) if number in request["null"] else descriptor
+                os.dup2(own, number)
             os.setsid()
             if request["terminal"] is not None:
                 fcntl.ioctl(request["terminal"], termios.TIOCSCTTY, 0)

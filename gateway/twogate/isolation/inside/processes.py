@@ -20,6 +20,12 @@ def _kibibytes(fields: dict[str, str], *keys: str) -> int:
     return sum(int(fields.get(key, "0").split()[0]) for key in keys)
 
 
+def mount_points(pid: int | str) -> set[str]:
+    with open(f"/proc/{pid}/mountinfo", "rb") as table:
+        points = [line.split(b" ", 5)[4] for line in table]
+    return {os.fsdecode(point.decode("unicode_escape").encode("latin-1")) for point in points}
+
+
 def others() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
 

@@ -4,7 +4,6 @@
 _NUMBERS: dict[str, tuple[int, int | None]] = {
     "access": (21, None),
     "add_key": (248, 217),
-    "bind": (49, 200),
     "bpf": (321, 280),
     "chdir": (80, 49),
     "chmod": (90, None),
@@ -33,11 +32,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "mkdirat": (258, 34),
     "mknod": (133, None),
     "mknodat": (259, 33),
-    "mount_setattr": (442, 442),
-    "move_mount": (429, 429),
     "newfstatat": (262, 79),
     "open": (2, None),
-    "open_tree": (428, 428),
     "openat": (257, 56),
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
@@ -64,7 +60,6 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "unshare": (272, 97),
     "userfaultfd": (323, 282),
     "utimensat": (280, 88),
-    "write": (1, 64),
 }
 AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 

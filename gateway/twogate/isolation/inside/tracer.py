@@ -2,13 +2,16 @@
 
 import os
 import signal
-from collections.abc import Callable, Mapping
+import struct
+from collections.abc import Callable
 
 from . import kernel, processes
 from .channel import Message
 from .file_calls import AfterCall, FileCalls
 from .guard import Guard, put_back
-from .syscalls import CHANGES, LOOKS, OPENS
+from .network_calls import NAMES as NETWORK_CALLS
+from .network_calls import NetworkCalls
+from .syscalls import LOOKS
 
 # Mark system-call stops; follow fork, vfork and clone; take seccomp's stops; die with the tracer.
 _OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
@@ -16,7 +19,6 @@ _SECCOMP_STOP, _GROUP_STOP = 7, 128
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _NAMES = {number: name for name, number in kernel.NUMBERS.items()}
-_FILE_CALLS = frozenset((*OPENS, *LOOKS, *CHANGES))
 
 
 def _ignore(result: int) -> None:
@@ -26,15 +28,18 @@ def _ignore(result: int) -> None:
 class Tracer:
     def __init__(
         self,
-        kinds: Mapping[str, str],
+        setup: Message,
         guard: Guard,
         send: Callable[[Message], None],
         on_new_task: Callable[[int], None],
     ) -> None:
         self._guard, self._send, self._on_new_task = guard, send, on_new_task
-        self._files = FileCalls(kinds, guard, self._report)
+        self._files = FileCalls(setup["kinds"], guard, self._report)
+        self._network = NetworkCalls(self._report, host_network=setup["host_network"])
         self._tasks: set[int] = set()
         self._awaited: dict[int, AfterCall] = {}
+        self._changing: set[int] = set()
+        """The threads that are in a call which could change a guarded name."""
         self._introduced: dict[int, int] = {}
 
     def seize(self, pid: int) -> None:
@@ -65,8 +70,8 @@ class Tracer:
 
     def exited(self, pid: int, code: int) -> None:
         self._tasks.discard(pid)
-        if self._awaited.pop(pid, None):
-            self._undo_changes(pid)
+        self._awaited.pop(pid, None)
+        self._undo_changes(pid)
         if self._introduced.pop(pid, None) == pid:
             self._send({"type": "exited", "pid": pid, "code": code})
 
@@ -75,14 +80,18 @@ class Tracer:
         try:
             entry = kernel.syscall_entry(pid)
             name = _NAMES.get(entry[0], "")
-            after = self._files.enter(pid, name, entry[1:]) if name in _FILE_CALLS else _ignore
-        except (OSError, ValueError):
-            # Its arguments cannot be read, so the guarded names are checked whatever it does.
-            after = None if name in LOOKS else _ignore
-        if after:
-            if not self._awaited:
+            calls = self._network if name in NETWORK_CALLS else self._files
+            after = calls.enter(pid, name, entry[1:])
+        except (OSError, ValueError, KeyError, struct.error):
+            after = _ignore
+        # The flags of openat2 are in memory, where another thread can change them.
+        if after is None and name != "openat2":
+            return
+        self._awaited[pid] = after or _ignore
+        if name not in LOOKS and name not in NETWORK_CALLS:
+            if not self._changing:
                 self._guard.accept()
-            self._awaited[pid] = after
+            self._changing.add(pid)
 
     def _leave(self, pid: int) -> None:
         after = self._awaited.pop(pid, _ignore)
@@ -95,6 +104,9 @@ class Tracer:
             pass
 
     def _undo_changes(self, pid: int) -> None:
+        if pid not in self._changing:
+            return
+        self._changing.remove(pid)
         changes = self._guard.changes()
         if changes:
             os.kill(-1, signal.SIGKILL)

@@ -1,0 +1,74 @@
+"""Pipes to a command. Windows' event loop cannot watch a pipe, so there a thread does."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable
+
+_CHUNK = 1 << 20
+
+
+def _pump(
+    read: Callable[[], bytes], write: Callable[[bytes], object], done: Callable[[], None]
+) -> threading.Thread:
+    def run() -> None:
+        with contextlib.suppress(OSError):
+            while data := read():
+                write(data)
+        done()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+class Drain:
+    """A pipe whose content goes to `sink` as it comes, so that its writer never blocks."""
+
+    def __init__(self, sink: Callable[[bytes], None]) -> None:
+        self._sink = sink
+        self._reader, self.writer = os.pipe()
+        self._thread: threading.Thread | None = None
+        if sys.platform == "win32":
+            self._thread = _pump(
+                lambda: os.read(self._reader, _CHUNK), sink, lambda: os.close(self._reader)
+            )
+        else:
+            os.set_blocking(self._reader, False)
+            asyncio.get_running_loop().add_reader(self._reader, self.read)
+
+    def read(self) -> None:
+        """Take in what is waiting."""
+        if self._thread is None:
+            with contextlib.suppress(BlockingIOError):
+                self._sink(os.read(self._reader, _CHUNK))
+
+    def close(self) -> None:
+        os.close(self.writer)
+        if self._thread is not None:
+            self._thread.join(1)
+            return
+        asyncio.get_running_loop().remove_reader(self._reader)
+        self.read()
+        os.close(self._reader)
+
+
+async def streams(source: int, target: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Streams that read `source` and write `target`, and own them from now on."""
+    incoming, outgoing = os.fdopen(source, "rb", 0), os.fdopen(target, "wb", 0)
+    if sys.platform == "win32":
+        ours, theirs = socket.socketpair()
+        _pump(
+            lambda: incoming.read(_CHUNK), theirs.sendall, lambda: theirs.shutdown(socket.SHUT_WR)
+        )
+        _pump(lambda: theirs.recv(_CHUNK), outgoing.write, outgoing.close)
+        return await asyncio.open_connection(sock=ours)
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
+    transport, protocol = await loop.connect_write_pipe(
+        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), outgoing
+    )
+    return reader, asyncio.StreamWriter(transport, protocol, None, loop)
