@@ -1,4 +1,4 @@
-# Sourced by the other scripts. It prints only to standard error and reads no input,
+# Sourced by the other scripts. It prints only to standard error and reads no standard input,
 # because `scripts/start mcp` speaks a protocol on both.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -65,4 +65,30 @@ prepare() {
         echo "$wanted" >"$stamp"
     fi
     export PATH="$venv/bin:$PATH"
+} >&2 </dev/null
+
+# The quick tests come first, since this runs at every start.
+apparmor_is_in_the_way() {
+    [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ] &&
+        ! /usr/bin/bwrap --unshare-all --ro-bind / / /bin/true 2>/dev/null &&
+        [[ $("$venv/bin/twogate" doctor --json 2>/dev/null) == *'"cause": "apparmor"'* ]]
+}
+
+offer_apparmor_profile() {
+    local profile=$root/deploy/apparmor/twogate-bwrap target=/etc/apparmor.d/twogate-bwrap answer=
+    apparmor_is_in_the_way || return 0
+    say "AppArmor keeps bubblewrap from making a sandbox. These commands allow it:"
+    printf '  sudo install -m 644 %q %s\n' "$profile" "$target"
+    printf '  sudo apparmor_parser --replace %s\n' "$target"
+    # An agent that starts this as its server has the terminal too, and is reading the keys.
+    if [ -t 2 ] && (: </dev/tty) 2>/dev/null; then
+        read -r -p "twogate: run them now? [y/N] " answer </dev/tty || true
+    fi
+    case $answer in
+        [yY] | [yY][eE][sS])
+            as_root install -m 644 "$profile" "$target" &&
+                as_root apparmor_parser --replace "$target" && return
+            ;;
+    esac
+    say "going on without the profile: no tool will run in a sandbox"
 } >&2 </dev/null

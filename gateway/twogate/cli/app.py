@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from twogate import __version__
-from twogate.cli import approvals, audit, calls, demo, trust
+from twogate.cli import approvals, audit, calls, demo, doctor, trust
+from twogate.cli import run as run_command
 from twogate.cli.logs import log_to_stderr
 from twogate.cli.output import ConfigOption, warn
 from twogate.errors import TwogateError, UsageError
@@ -22,7 +23,10 @@ app.command()(demo.demo)
 app.command()(calls.mcp)
 app.command()(calls.call)
 app.command()(calls.check)
+# Options after the program's name are the program's, even with no `--`.
+app.command(context_settings={"allow_interspersed_args": False})(run_command.run)
 app.command()(trust.trust)
+app.command()(doctor.doctor)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
 

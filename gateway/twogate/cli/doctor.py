@@ -1,0 +1,144 @@
+"""`twogate doctor`: whether Twogate works here, and if not, what to do."""
+
+from collections.abc import AsyncIterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import typer
+
+from twogate.cli.output import ConfigOption, JsonOption, print_json, say
+from twogate.config.settings import Settings
+from twogate.errors import TwogateError
+
+if TYPE_CHECKING:
+    from twogate.isolation.diagnosis import Cause
+
+
+@dataclass(frozen=True)
+class Check:
+    check: str
+    status: Literal["ok", "warn", "fail", "skipped"]
+    detail: str
+    cause: str | None = None
+    remedy: str | None = None
+
+
+def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Check the config, the policies, the state folder and the sandbox."""
+    import asyncio
+
+    raise typer.Exit(int(asyncio.run(_report(config, as_json))))
+
+
+async def _report(config: Path | None, as_json: bool) -> bool:
+    failed = False
+    async for check in _checks(config):
+        failed |= check.status == "fail"
+        if as_json:
+            print_json(asdict(check))
+            continue
+        say(f"{check.status:<8}{check.check:<12}{check.detail}")
+        for line in (check.remedy or "").splitlines():
+            say(f"{'':8}{line}".rstrip())
+    return failed
+
+
+async def _checks(config: Path | None) -> AsyncIterator[Check]:
+    from twogate.config.load import current_folder, load_settings
+    from twogate.config.locate import state_dir
+
+    try:
+        settings = load_settings(config)
+    except TwogateError as error:
+        settings = Settings(workspace=current_folder(), state_dir=state_dir())
+        yield Check("config", "fail", str(error))
+        yield Check("policies", "skipped", "the config does not load")
+    else:
+        yield Check("config", "ok", str(settings.file or "no twogate.yaml, so the defaults apply"))
+        yield await _policies(settings)
+    yield _state(settings)
+    names = {settings.profile, *(server.profile for server in settings.servers.values())}
+    isolated = [settings.profiles[name] for name in names if settings.profiles[name].isolated]
+    async for check in _isolation(settings, observe=any(each.observe for each in isolated)):
+        if check.status == "fail" and not isolated:
+            yield replace(check, status="warn", detail=f"not needed under `none`: {check.detail}")
+        else:
+            yield check
+    if unconfined := _unconfined(settings):
+        yield Check("profiles", "warn", f"with no isolation: {', '.join(unconfined)}")
+
+
+async def _policies(settings: Settings) -> Check:
+    from twogate.permission.policy import Policy
+
+    try:
+        policy = await Policy.load(settings.policy, settings.limits)
+    except TwogateError as error:
+        return Check("policies", "fail", str(error))
+    await policy.aclose()
+    return Check("policies", "ok", f"files in force: {len(policy.files)}")
+
+
+def _state(settings: Settings) -> Check:
+    import tempfile
+
+    from twogate.state import State
+
+    remedy = "Mend the folder, or name another in TWOGATE_STATE_DIR."
+    try:
+        # Opening it makes the folder private, or refuses one that cannot be.
+        State.open(settings.state_dir).close()
+        with tempfile.TemporaryFile(dir=settings.state_dir, buffering=0) as file:
+            file.write(b"!")
+    except TwogateError as error:
+        return Check("state", "fail", str(error), remedy=remedy)
+    except OSError as error:
+        detail = f"{settings.state_dir} cannot be written: {error.strerror}"
+        return Check("state", "fail", detail, remedy=remedy)
+    return Check("state", "ok", f"{settings.state_dir} is private and writable")
+
+
+async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Check]:
+    from twogate.isolation import diagnosis
+    from twogate.isolation.diagnosis_facts import gather, landlock_abi
+    from twogate.isolation.diagnosis_trial import trial
+    from twogate.isolation.paths import AgentGround
+
+    facts = gather(AgentGround(settings))
+    if cause := diagnosis.why_no_bwrap(facts):
+        yield _failed("bubblewrap", cause)
+        return
+    yield Check("bubblewrap", "ok", str(facts.bwrap))
+    if fault := await trial(settings, observe=False):
+        cause = diagnosis.why_no_sandbox(facts)
+        yield _failed("sandbox", cause) if cause else Check("sandbox", "fail", fault)
+        return
+    yield Check("sandbox", "ok", "it ran a command and stopped a write")
+    if await trial(settings, observe=True):
+        check = _failed("observer", diagnosis.why_no_observer(facts))
+        yield check if observe else replace(check, status="warn", remedy=None)
+    else:
+        yield Check("observer", "ok", "it saw the write that was stopped")
+    yield landlock(landlock_abi())
+
+
+def landlock(abi: int) -> Check:
+    found = f"Landlock ABI {abi}" if abi else "no Landlock"
+    if abi >= 9:
+        return Check("kernel", "ok", f"{found} fences the host's Unix sockets, abstract or by path")
+    by_path = "one in a folder that a profile shows is only hidden once found (ABI 9 fences it)"
+    if abi >= 6:
+        return Check("kernel", "warn", f"{found} fences abstract Unix sockets; {by_path}")
+    abstract = "abstract Unix sockets are open with the host's network (ABI 6 fences them)"
+    return Check("kernel", "warn", f"{found}: {abstract}; {by_path}")
+
+
+def _failed(name: str, cause: "Cause") -> Check:
+    return Check(name, "fail", cause.explanation, cause.name, cause.remedy)
+
+
+def _unconfined(settings: Settings) -> list[str]:
+    users = {f"server '{name}'": server.profile for name, server in settings.servers.items()}
+    users = {"built-in tools and `twogate run`": settings.profile} | users
+    return [user for user, profile in users.items() if not settings.profiles[profile].isolated]

@@ -1,0 +1,61 @@
+"""`twogate run`."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from twogate.cli.output import ConfigOption, warn
+from twogate.errors import GatewayError, UsageError
+from twogate.model import Caller
+
+Words = Annotated[
+    list[str], typer.Argument(metavar="-- COMMAND", help="The program and its arguments.")
+]
+ProfileOption = Annotated[
+    str | None, typer.Option("--profile", metavar="P", help="Default: the config's `profile`.")
+]
+
+
+def run(command: Words, profile: ProfileOption = None, config: ConfigOption = None) -> None:
+    """Run a whole program under a profile, and list what was blocked."""
+    import asyncio
+
+    from twogate.config.load import load_settings
+    from twogate.config.locate import local_principal
+    from twogate.entrances.run.application import run_application
+    from twogate.entrances.shapes import new_session_id
+
+    _fill_closed_streams()
+    if not command[0]:
+        raise UsageError("name the program after --")
+    settings = load_settings(config)
+    name = settings.profile if profile is None else profile
+    if name not in settings.profiles:
+        raise UsageError(
+            f"there is no profile '{name}'; choose from {', '.join(settings.profiles)}"
+        )
+    caller = Caller(local_principal(), new_session_id())
+    try:
+        finished = asyncio.run(run_application(settings, settings.profiles[name], caller, command))
+    except GatewayError as error:
+        raise UsageError(f"nothing was run: {error}") from error
+    _tell(finished.remarks)
+    raise typer.Exit(finished.status)
+
+
+def _fill_closed_streams() -> None:
+    """Or the log would be opened as one of them, and be relayed to the command."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+def _tell(remarks: tuple[str, ...]) -> None:
+    try:
+        for remark in remarks if sys.stderr else ():
+            warn(remark)
+    except OSError:
+        # Nobody is reading. Python would try again as it exits, and change the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

@@ -1,0 +1,1 @@
+"""`twogate run`: a whole application under a profile."""

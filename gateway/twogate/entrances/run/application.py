@@ -1,0 +1,83 @@
+"""One application, from its first record to its last. No policy is asked: the user typed it."""
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from twogate.config.load import current_folder
+from twogate.config.settings import Profile, Settings
+from twogate.entrances.run.summary import summary
+from twogate.errors import GatewayError, UsageError
+from twogate.isolation.cell import Cell, Clip, Command
+from twogate.isolation.evidence import Ending
+from twogate.isolation.inside import view
+from twogate.isolation.isolator import Isolator
+from twogate.model import Caller, JsonObject
+from twogate.state import State
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    remarks: tuple[str, ...]
+
+
+async def run_application(
+    settings: Settings, profile: Profile, caller: Caller, argv: Sequence[str]
+) -> Finished:
+    """If this raises, the command has not run."""
+    folder = str(current_folder())
+    async with contextlib.AsyncExitStack() as stack:
+        state = stack.enter_context(contextlib.closing(State.open(settings.state_dir)))
+        isolator = await stack.enter_async_context(contextlib.aclosing(Isolator(settings)))
+        cell = await stack.enter_async_context(isolator.cell(profile, caller))
+        _require_shown(cell, folder, settings)
+
+        async def record(name: str, payload: JsonObject) -> None:
+            await state.record_event(name, caller, settings.workspace, payload)
+
+        chosen = {"profile": profile.name, "enforced": profile.isolated}
+        await record("run_started", {"argv": list(argv), "cwd": folder, **chosen})
+        command = Command(argv, folder, cell.env, (0, 1, 2), time_limit=profile.limits.time)
+        output = Clip(settings.limits.output)
+        try:
+            with cell.watch(shlex.join(argv)) as witness:
+                ending, faults = await _attend(cell, command, output.add)
+        except GatewayError as error:
+            await record("run_finished", {"exit_code": None, "error": str(error)})
+            raise
+        outcome = witness.judge(output.text(), failed=ending.code != 0, ending=ending)
+        evidence = {"isolation": outcome.isolation.to_json(), "ended": list(ending.ended)}
+        try:
+            await record("run_finished", {"exit_code": ending.code, **evidence})
+        except GatewayError as error:
+            faults.append(f"the command ran, but its end was not recorded: {error}")
+    status = ending.code or int(ending.code is None or bool(faults))
+    return Finished(status, (summary(outcome, ending), *faults))
+
+
+async def _attend(
+    cell: Cell, command: Command, hear: Callable[[bytes], None]
+) -> tuple[Ending, list[str]]:
+    if sys.platform == "win32":
+        # Only `none` gets this far, so there is nothing to keep the console from.
+        await cell.start(command)
+        return await cell.wait(), []
+    from twogate.entrances.run.attend import attend
+
+    return await attend(cell, command, hear)
+
+
+def _require_shown(cell: Cell, folder: str, settings: Settings) -> None:
+    if not cell.profile.isolated:
+        return
+    from twogate.isolation.sandbox import Sandbox
+
+    assert isinstance(cell, Sandbox)
+    if cell.scene.layout.kind_at(folder) not in view.SHOWN:
+        raise UsageError(
+            f"profile '{cell.profile.name}' does not show the current folder, {folder}; "
+            f"change to the workspace, {settings.workspace}, or add the folder to `read`"
+        )

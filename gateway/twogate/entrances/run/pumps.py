@@ -1,0 +1,77 @@
+"""Moves bytes between descriptors.
+
+The user's descriptors are shared with other programs, so they cannot be made non-blocking. Each
+pump therefore has a thread, which a stalled reader may hold up without holding up signals.
+"""
+
+import contextlib
+import os
+import select
+import threading
+from collections.abc import Callable, Iterator
+
+CHUNK = 1 << 16
+# More than a pipe holds. Under `none`, a process that got away could go on writing for ever.
+_MOST_LEFT_OVER = 1 << 24
+
+
+class Pumps:
+    """The threads of one command, and the word that it is over."""
+
+    def __init__(self) -> None:
+        self._over, self._announce = os.pipe()
+        self._threads: list[threading.Thread] = []
+        self.is_over = False
+
+    def start(self, work: Callable[[], None]) -> None:
+        self._threads.append(threading.Thread(target=work, daemon=True))
+        self._threads[-1].start()
+
+    def finish(self) -> None:
+        self.is_over = True
+        os.write(self._announce, b"!")
+
+    @property
+    def busy(self) -> bool:
+        return any(thread.is_alive() for thread in self._threads)
+
+    def pause(self, seconds: float | None) -> None:
+        select.select([self._over], [], [], seconds)
+
+    def readable(self, source: int, timeout: float | None = None) -> bool:
+        """Wait for something to read. False once the command is over, or the time is."""
+        ready = select.select([source, self._over], [], [], timeout)[0]
+        return ready == [source]
+
+    def output(self, source: int) -> Iterator[bytes]:
+        """All that the command writes to `source`, which is ours and non-blocking."""
+        left_over = _MOST_LEFT_OVER
+        while left_over > 0:
+            running = self.readable(source)
+            try:
+                data = os.read(source, CHUNK)
+            except BlockingIOError:
+                if running:
+                    continue
+                return
+            except OSError:  # how a terminal says that it has ended
+                return
+            if not data:
+                return
+            left_over -= 0 if running else len(data)
+            yield data
+
+    def feed(self, target: int, data: bytes) -> int:
+        """Write to a non-blocking descriptor of ours. Gives the count of bytes that never fit."""
+        while data and not select.select([self._over], [target], [])[0]:
+            with contextlib.suppress(BlockingIOError):
+                data = data[os.write(target, data) :]
+        return len(data)
+
+
+def write_all(target: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(target, data) :]
+        except BlockingIOError:
+            select.select([], [target], [])

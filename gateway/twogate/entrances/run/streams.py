@@ -1,0 +1,127 @@
+"""The command's standard streams. None of the user's descriptors enters the sandbox.
+
+Through /proc/self/fd, a program can open again whatever it holds, in another mode and past the
+sandbox's mounts: it could write to `< file`, read or empty `>> file`, or add lines to the pipe
+from which the user's shell is reading a script. So every stream is relayed.
+"""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable
+from typing import Self
+
+from twogate.entrances.run.pumps import CHUNK, Pumps, write_all
+from twogate.entrances.run.terminal import Terminal, on_terminal
+from twogate.isolation.cell import Cell
+
+_NAMES = ("standard input", "standard output", "standard error")
+
+
+class Streams:
+    def __init__(self, hear: Callable[[bytes], None]) -> None:
+        self._hear = hear
+        self._inner: dict[int, int] = {}
+        self._pipes: dict[int, int] = {}
+        self._faults: dict[int, str] = {}
+        self._pumps = Pumps()
+        self._terminal: Terminal | None = None
+        self.controlling: int | None = None
+
+    @classmethod
+    async def open(cls, cell: Cell, hear: Callable[[bytes], None]) -> Self:
+        """`hear` is given a copy of all output."""
+        streams = cls(hear)
+        if shown := on_terminal():
+            master, slave = await cell.open_terminal()
+            streams._terminal = Terminal(shown, master, slave, streams._pumps)
+            streams._inner, streams.controlling = dict.fromkeys(shown, slave), shown[0]
+        for stream in (0, 1, 2):
+            if stream not in shown:
+                streams._add_pipe(stream)
+        return streams
+
+    def _add_pipe(self, stream: int) -> None:
+        if stream == 2 and 1 in self._pipes and os.path.sameopenfile(1, 2):
+            self._inner[2] = self._inner[1]  # after `2>&1`, one pipe keeps the order
+            return
+        reader, writer = os.pipe()
+        self._inner[stream], self._pipes[stream] = (writer, reader) if stream else (reader, writer)
+        os.set_blocking(self._pipes[stream], False)
+
+    @property
+    def stdio(self) -> tuple[int, int, int]:
+        return self._inner[0], self._inner[1], self._inner[2]
+
+    @property
+    def faults(self) -> list[str]:
+        """Streams that lost data."""
+        return [f"{_NAMES[stream]} failed: {cause}" for stream, cause in self._faults.items()]
+
+    @property
+    def busy(self) -> bool:
+        return self._pumps.busy
+
+    def relay(self) -> None:
+        """Call this just before the command starts."""
+        if self._terminal:
+            self._terminal.relay(self._hear)
+        for stream in self._pipes:
+            self._start_pump(stream)
+
+    def _start_pump(self, stream: int) -> None:
+        self._pumps.start((lambda: self._pass_output(stream)) if stream else self._pass_input)
+
+    def _pass_output(self, stream: int) -> None:
+        try:
+            for data in self._pumps.output(self._pipes[stream]):
+                self._hear(data)
+                write_all(stream, data)
+        except ConnectionError:
+            pass  # closing our end gives the command its SIGPIPE
+        except OSError as error:
+            self._faults[stream] = str(error.strerror)
+        finally:
+            os.close(self._pipes[stream])
+
+    def _pass_input(self) -> None:
+        unsent = 0
+        try:
+            while self._pumps.readable(0):
+                with contextlib.suppress(BlockingIOError):
+                    if not (data := os.read(0, CHUNK)):
+                        break
+                    unsent = self._pumps.feed(self._pipes[0], data)
+        except OSError as error:
+            # `nohup` leaves an input that cannot be read, and a socket's peer may just go.
+            if error.errno not in (errno.EBADF, errno.ECONNRESET):
+                self._faults[0] = str(error.strerror)
+        finally:
+            os.close(self._pipes[0])
+        self._pumps.pause(None)
+        self._put_back(unsent)
+
+    def _put_back(self, unread: int) -> None:
+        """Leave a file where the command stopped reading, for whoever reads next."""
+        with contextlib.suppress(OSError):
+            os.set_blocking(self._inner[0], False)
+            while data := os.read(self._inner[0], CHUNK):
+                unread += len(data)
+        with contextlib.suppress(OSError):
+            os.lseek(0, -unread, os.SEEK_CUR)
+
+    def finish(self) -> None:
+        """The command is over. What it wrote is still on its way while `busy`."""
+        self._pumps.finish()
+
+    def resize(self) -> None:
+        if self._terminal:
+            self._terminal.resize()
+
+    def release(self) -> None:
+        if self._terminal:
+            self._terminal.release()
+
+    def resume(self) -> None:
+        if self._terminal:
+            self._terminal.resume()

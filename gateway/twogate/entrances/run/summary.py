@@ -1,0 +1,34 @@
+"""What the user reads once the application has ended."""
+
+from twogate.feedback.blocks import phrase
+from twogate.isolation.evidence import Ending
+from twogate.model import Blocked, Isolation, Outcome
+from twogate.text import visible
+
+
+def summary(outcome: Outcome, ending: Ending) -> str:
+    blocks = [f"{phrase(block)} ({_lifted_by(block)})" for block in outcome.isolation.blocked]
+    head = _headline(outcome.isolation, ending) + (":" if blocks else "")
+    return "\n  ".join([head, *blocks, *map(visible, outcome.notes)])
+
+
+def _headline(isolation: Isolation, ending: Ending) -> str:
+    profile = f"profile '{visible(str(isolation.profile))}'"
+    if ending.code is None:
+        state = (
+            f"{profile}: the sandbox was lost, and with it the exit status; try `twogate doctor`"
+        )
+    elif not isolation.enforced:
+        state = f"{profile}: this ran with no isolation"
+    elif not isolation.observed:
+        state = f"{profile} was enforced but not observed, so blocks may have gone unseen"
+    else:
+        return f"{profile} blocked" if isolation.blocked else f"{profile} blocked nothing"
+    return f"{state}. It blocked" if isolation.blocked else state
+
+
+def _lifted_by(block: Blocked) -> str:
+    if block.rule == "protected":
+        return "protected: no profile opens it"
+    verb = "raise" if block.resource == "limit" else "add it to"
+    return f"to allow it, {verb} `{block.rule}`"
