@@ -7,9 +7,13 @@ import signal
 import time
 from pathlib import Path
 
+import anyio
 import pytest
 
 from harness import blocks, eventually, needs, output, running
+from twogate.config.settings import PolicySettings, Settings
+from twogate.model import Caller, Principal, ToolCall
+from twogate.pipeline import Gateway
 
 pytestmark = needs("bwrap")
 

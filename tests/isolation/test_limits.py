@@ -52,7 +52,7 @@ def test_threads_and_shared_pages_are_not_counted_twice(site):
 def test_time_runs_out_for_a_command_that_will_not_be_stopped(site, observe):
     marker = f"601.{os.getpid()}"
     site.configure({"limits": {"time": "0.5s"}, "observe": observe})
-    result = site.sh(f"trap '' TERM; echo began; kill -STOP 1; kill -9 1; setsid sleep {marker}")
+    result = site.sh(f"trap '' TERM; echo began; kill -STOP 1; kill -9 1; setsid -w sleep {marker}")
     assert (result["status"], output(result)) == ("sandbox_denied", "began\n")
     assert blocks(result) == [("limit", "time 0.5 s", "limits.time")]
     assert running(marker) == []

@@ -246,7 +246,7 @@ def test_another_spelling_does_not_take_an_address_past_the_policy(site, web):
     assert site.call("fetch_url", url=server.url)["status"] == "permission_denied"
     for host in ("2130706433", "0x7f.1", "[::ffff:127.0.0.1]"):
         result = site.call("fetch_url", url=f"http://{host}:{server.port}/")
-        assert "another spelling of 127.0.0.1" in output(result)
+        assert result["status"] == "permission_denied"
     assert server.seen == []
 
 

@@ -10,7 +10,10 @@ from harness import blocks, eventually, needs, output
 
 pytestmark = needs("bwrap", "curl")
 
-CONNECT = "python -c \"import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1].replace('@', chr(0)))\""
+CONNECT = (
+    'python -c "import socket, sys; '
+    "socket.socket(socket.AF_UNIX).connect(sys.argv[1].replace('@', chr(0)))\""
+)
 
 
 def free_port():

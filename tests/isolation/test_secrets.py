@@ -48,13 +48,15 @@ def test_a_secret_that_appears_or_is_replaced_is_hidden_from_the_next_call(site)
         "cp -rL api copy",
         "mv config moved",
         "chmod 100 api",
-        "git init -q; git update-index --add --cacheinfo 100644,$(git hash-object -w /dev/null),api/.env",
+        "ln -s api/.env granted",
+        "git init -q; git update-index --add "
+        "--cacheinfo 100644,$(git hash-object -w /dev/null),api/.env",
     ],
 )
 def test_no_call_can_uncover_a_secret_for_the_next(site, trick):
     site.write("api/.env", "s3cret")
     site.write("config/prod.key", "s3cret")
-    site.configure(secrets=["config/prod.key"])
+    site.configure({"read": ["granted"]}, secrets=["config/prod.key"])
     site.sh(trick)
     for _ in range(2):
         assert "s3cret" not in output(

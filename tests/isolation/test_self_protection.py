@@ -93,7 +93,7 @@ def test_files_that_the_user_saves_during_a_call_are_protected_again(site):
     site.send("run_shell_command", {"command": f"{wait} < /dev/null; {attack}"})
     eventually((site.ws / "began").exists)
     site.outside(
-        "cp twogate.yaml a; mv a twogate.yaml; echo s3cret > b; mv b .env; mkdir .claude; touch saved"
+        "cp twogate.yaml a; mv a twogate.yaml; echo s3cret > b; mv b .env; mkdir .claude; >saved"
     )
     result = site.receive()
     assert {block[0] for block in blocks(result)} == {"fs_read", "fs_write"}

@@ -180,8 +180,6 @@ async def test_the_digest_follows_data_and_default(load):
     assert len({policy.digest for policy in policies}) == 3
 
 
-async def test_missing_folders_and_unknown_packs_are_errors(load, tmp_path):
+async def test_a_missing_folder_is_an_error(tmp_path):
     with pytest.raises(ConfigError, match="absent: policies cannot be read"):
         await Policy.load(PolicySettings(paths=(tmp_path / "absent",)), Limits())
-    with pytest.raises(ConfigError, match="did you mean 'coding'"):
-        await load({}, packs=("codign",))

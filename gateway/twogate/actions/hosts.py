@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from twogate.errors import InputError
+from twogate.isolation import egress
 from twogate.model import Action
 from twogate.text import shorten
 
@@ -26,5 +27,5 @@ def parse_url(text: str) -> "httpx2.URL":
 
 
 def connect_action(url: "httpx2.URL") -> Action:
-    host = url.raw_host.decode("ascii").lower().removesuffix(".")
+    host = egress.canonical(url.raw_host.decode("ascii"))
     return Action("connect", {"host": host, "port": url.port or _PORTS[url.scheme]})

@@ -11,12 +11,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from twogate.errors import GatewayError
 from twogate.isolation.cell import Clip
+from twogate.isolation.inside import init
 from twogate.isolation.inside.channel import Channel, Message
 from twogate.isolation.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES
 from twogate.isolation.pipes import Drain
 from twogate.isolation.sightings import Scene
 
-_INSIDE = os.path.join(os.path.dirname(os.path.realpath(__file__)), "inside")
+# Importing it here also leaves it compiled, which it could not be in its read-only mount.
+_INSIDE = os.path.dirname(os.path.realpath(init.__file__))
 _BOOT = f"import sys; sys.path.append({OWN_FILES!r}); from inside.init import main; main()"
 _START_WITHIN, _ANSWER_WITHIN, _END_WITHIN = 20, 10, 2
 

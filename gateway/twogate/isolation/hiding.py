@@ -3,10 +3,9 @@
 import glob
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from twogate.config.settings import Profile
-from twogate.isolation import git
+from twogate.isolation import git, toolchains
 from twogate.isolation.index import Index
 from twogate.isolation.inside import view
 from twogate.isolation.layout import Layout
@@ -47,35 +46,34 @@ class Hider:
         self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
         self._public: dict[str, tuple[object, bool]] = {}
 
-    def hide(self, layout: Layout, profile: Profile, roots: list[str]) -> None:
-        """`roots` are the folders to search besides the workspace."""
-        named = [os.path.realpath(path) for path in (*profile.read, *profile.write)]
-        placed = [path for place in self._secrets.places for path in glob.glob(place)]
-        placed = [path for path in placed if self._secrets.covers(path)] + self._system
+    def hide(self, layout: Layout, granted: Mapping[str, str], code: Iterable[str]) -> None:
+        """`granted` has the real paths that the profile names, each with how it opens them."""
+        placed = {*self._placed(layout), *self._system}
+        searched = (self._workspace, *toolchains.SYSTEM)
+        roots = [r for r in (*granted, *code) if os.path.isdir(r) and not within_any(r, searched)]
         found, unlisted = self._search(roots)
-        secrets = {os.path.realpath(path): path in placed for path in (*found, *placed)}
-        for path in sorted(secrets):
+        opened = [path for path in granted if self._secrets.covers_folder(path)]
+        for path in sorted({*map(os.path.realpath, found), *placed}):
             if layout.kind_at(path) not in view.SHOWN or self._is_public(path):
                 continue
-            if path not in named and not self._is_below_named_secret(path, named):
+            if path not in granted and not within_any(path, opened):
                 self._hide(layout, path)
-            elif not within_any(path, layout.of_kind(view.WRITE)) or not self._writes(
-                profile, path
-            ):
+            elif granted.get(path) == view.READ:
                 layout.cover(path, view.READ)
             # This one is known by its place, so it must stay there.
-            if secrets[path]:
+            if path in placed:
                 layout.pin_above(path)
         for path in sorted(unlisted):
             if layout.kind_at(path) in view.SHOWN:
                 layout.cover(path, view.SECRET)
+        for path, kind in granted.items():
+            if layout.kind_at(path) == view.SECRET and path not in layout.mounts:
+                layout.cover(path, kind)
 
-    @staticmethod
-    def _writes(profile: Profile, path: str) -> bool:
-        return path in map(os.path.realpath, profile.write)
-
-    def _is_below_named_secret(self, path: str, named: list[str]) -> bool:
-        return any(view.within(path, root) and self._secrets.covers_folder(root) for root in named)
+    def _placed(self, layout: Layout) -> Iterator[str]:
+        for start, place in self._secrets.places:
+            if start != place or layout.kind_at(start) in view.SHOWN:
+                yield from map(os.path.realpath, filter(self._secrets.covers, glob.glob(place)))
 
     def _hide(self, layout: Layout, path: str) -> None:
         try:

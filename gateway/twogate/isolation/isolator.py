@@ -1,5 +1,6 @@
 """Gives out cells: a sandbox that fits the profile, or for `none` a plain process."""
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -28,16 +29,20 @@ class Isolator:
         self.ground = AgentGround(settings)
         self.secrets = Secrets(settings)
         self.protected = Protected(settings)
-        self._pool: Pool | None = None
+        self._pool: asyncio.Task[Pool] | None = None
 
-    def _sandboxes(self) -> "Pool":
-        if self._pool is None:
-            bwrap = find_bwrap(self.ground)
-            # This imports what only Linux has.
-            from twogate.isolation.pool import Pool
+    async def _sandboxes(self) -> "Pool":
+        """Made when first needed, in a thread, since that walks the workspace."""
+        if self._pool is None or (self._pool.done() and self._pool.exception()):
+            self._pool = asyncio.create_task(asyncio.to_thread(self._make_pool))
+        return await asyncio.shield(self._pool)
 
-            self._pool = Pool(bwrap, self._settings, self.ground, self.secrets, self.protected)
-        return self._pool
+    def _make_pool(self) -> "Pool":
+        bwrap = find_bwrap(self.ground)
+        # This imports what only Linux has.
+        from twogate.isolation.pool import Pool
+
+        return Pool(bwrap, self._settings, self.ground, self.secrets, self.protected)
 
     @contextlib.asynccontextmanager
     async def cell(self, profile: Profile, caller: Caller) -> AsyncIterator[Cell]:
@@ -50,11 +55,12 @@ class Isolator:
                 await unconfined.close()
             return
         with _as_gateway_error():
-            sandbox = await self._sandboxes().take(profile, caller)
+            pool = await self._sandboxes()
+            sandbox = await pool.take(profile, caller)
         try:
             yield sandbox
         finally:
-            await self._sandboxes().give_back(sandbox)
+            await pool.give_back(sandbox)
 
     async def server_cell(self, server: Server) -> Cell:
         """A cell for a server to live in, which the caller closes."""
@@ -66,7 +72,7 @@ class Isolator:
         if not profile.isolated:
             return Unconfined(profile, env)
         with _as_gateway_error():
-            return await self._sandboxes().for_server(server, profile, env)
+            return await (await self._sandboxes()).for_server(server, profile, env)
 
     def shell(self, command: str) -> tuple[Sequence[str], bytes]:
         """How to run a command line: the arguments, and what to give it as input."""
@@ -81,7 +87,8 @@ class Isolator:
 
     async def aclose(self) -> None:
         if self._pool is not None:
-            await self._pool.aclose()
+            with contextlib.suppress(GatewayError, OSError):
+                await (await self._pool).aclose()
 
 
 @contextlib.contextmanager

@@ -56,18 +56,18 @@ class Planner:
         """`private` maps folders in the sandbox to the host's folders that back them."""
         layout = Layout(dict(self._base.mounts), dict(self._base.links))
         workspace = [self._workspace, *filter(None, [self._git_directory])]
-        granted = self._show(layout, map(str, profile.write), view.WRITE)
+        writes = self._show(layout, map(str, profile.write), view.WRITE)
         self._show(layout, workspace, view.WRITE if profile.writes_workspace else view.READ)
-        if self._workspace not in layout.mounts and layout.kind_at(self._workspace) == view.ABSENT:
+        if layout.kind_at(self._workspace) == view.ABSENT:
             raise GatewayError(f"the workspace {self._workspace} is gone, or in the state folder")
-        granted += self._show(layout, (*map(str, profile.read), *code), view.READ)
+        reads = self._show(layout, map(str, profile.read), view.READ)
+        code = self._show(layout, code, view.READ)
         self._show(layout, self._needed, view.READ)
         layout.sockets = self._show(layout, map(str, profile.sockets), view.READ)
+        granted = dict.fromkeys(reads, view.READ) | dict.fromkeys(writes, view.WRITE)
         self._add_private(layout, private)
+        self._hider.hide(layout, granted, code)
         self._protect(layout)
-        searched = (self._workspace, *toolchains.SYSTEM)
-        roots = [root for root in granted if os.path.isdir(root) and not within_any(root, searched)]
-        self._hider.hide(layout, profile, roots)
         self._mask_sockets(layout)
         if start is not None:
             self._make_room(layout, start)

@@ -42,7 +42,7 @@ class Pool:
         self._idle: dict[Sandbox, Path] = {}
         self._busy: dict[Sandbox, Path] = {}
         """Each with the folder of the session that it belongs to."""
-        self._sweeping = asyncio.create_task(asyncio.to_thread(self._private.sweep))
+        self._private.sweep()
 
     async def take(self, profile: Profile, caller: Caller) -> Sandbox:
         # A server that a call has only just started must be within this call's reach.
@@ -107,6 +107,6 @@ class Pool:
 
     async def aclose(self) -> None:
         idle, self._idle = self._idle, {}
-        await asyncio.gather(self._sweeping, *(sandbox.close() for sandbox in idle))
+        await asyncio.gather(*(sandbox.close() for sandbox in idle))
         self._planner.close()
         self._private.close()

@@ -50,8 +50,8 @@ class Secrets:
     def __init__(self, settings: Settings) -> None:
         self.rules = [(_file_regex(_FILE_NAMES), True), (_file_regex(_SAMPLES), False)]
         """Regular expressions for an absolute path less its first slash, each with its verdict."""
-        self.places: list[str] = []
-        """Globs for the secrets that are known by where they are, not by name."""
+        self.places: list[tuple[str, str]] = []
+        """The secrets that are known by where they are: a fixed path, and a glob from there."""
         self._names = list(_FILE_NAMES)
         self._base = settings.file.parent if settings.file else settings.workspace
         for pattern in (*(f"~/{name}" for name in _IN_HOME), *_IN_SYSTEM, *settings.secrets):
@@ -75,7 +75,7 @@ class Secrets:
             if secret and "**" in rest:
                 self._names.append(rest[-1])
             elif secret:
-                self.places.append(os.path.join(glob.escape(folder), *rest))
+                self.places.append((folder, os.path.join(glob.escape(folder), *rest)))
 
     def covers(self, path: str | Path) -> bool:
         relative = PurePath(path).as_posix().lstrip("/")

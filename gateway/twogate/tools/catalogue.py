@@ -67,7 +67,7 @@ class Catalogue:
     def _why_absent(self, name: str) -> str:
         shown = _shown(name)
         if shown in self._disabled:
-            return f"the tool '{shown}' is disabled, so no call to it can work: {self._disabled[shown]}"
+            return f"the tool '{shown}' is disabled and cannot be called: {self._disabled[shown]}"
         if close := nearest(name, self._offered):
             return f"unknown tool '{shown}' (did you mean '{close}'?)"
         names = list(self._offered)

@@ -89,13 +89,8 @@ class Fetch:
     async def _addresses(self, url: httpx2.URL) -> list[egress.Address]:
         host, port = _endpoint(url)
         if self._profile.isolated:
-            addresses = await egress.reachable(self._rules, host, port)
-        else:
-            addresses = await egress.look_up(host, port)
-        if host != (judged := connect_action(url).facts["host"]):
-            # A rule about 192.0.2.1 would not have matched 0xc0000201.
-            raise _FetchError(f"{judged} is another spelling of {host}. Write it that way.")
-        return addresses
+            return await egress.reachable(self._rules, host, port)
+        return await egress.look_up(host, port)
 
     async def _get(self, transport: httpx2.AsyncHTTPTransport, url: httpx2.URL) -> httpx2.Response:
         headers = {"host": url.netloc.decode("ascii"), "user-agent": f"twogate/{__version__}"}
@@ -137,7 +132,7 @@ class Fetch:
 
 def _endpoint(url: httpx2.URL) -> tuple[str, int]:
     facts = connect_action(url).facts
-    return egress.canonical(facts["host"]), facts["port"]
+    return facts["host"], facts["port"]
 
 
 def _charset(response: httpx2.Response, start: bytes) -> str:

@@ -31,6 +31,21 @@ def _path(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
     return f"{os.readlink(f'/proc/{pid}/{link}')}/{path}"
 
 
+def _resolve(path: str) -> str:
+    """As realpath, but quicker where only the last name is missing, as most often it is."""
+    folder, _, name = path.rpartition("/")
+    if name in ("", ".", "..") or os.access(path, os.F_OK, follow_symlinks=False):
+        return os.path.realpath(path)
+    try:
+        found = os.open(folder or "/", os.O_PATH)
+    except OSError:
+        return os.path.realpath(path)
+    try:
+        return f"{os.readlink(f'/proc/self/fd/{found}').rstrip('/')}/{name}"
+    finally:
+        os.close(found)
+
+
 def _resolve_parent(path: str) -> str:
     folder, name = os.path.split(path.rstrip("/") or "/")
     return os.path.normpath(os.path.join(os.path.realpath(folder), name))
@@ -86,7 +101,7 @@ class FileCalls:
     def _missing(self, pid: int, operation: str, path: str) -> AfterCall | None:
         if path.startswith("/proc/"):
             return None
-        real = os.path.realpath(path)
+        real = _resolve(path)
         if view.kind_at(self._kinds, real) in (*view.SHOWN, view.OWN):
             return None
 

@@ -20,6 +20,7 @@ _ALL_CHILDREN = 0x40000000
 _THREADS_PER_PROCESS = 16
 # Time for a process that is about to finish anyway, such as the `tee` of `> >(tee log)`.
 _GRACE = 0.1
+_BURST = 0.0
 
 
 def _open_alarm(paths: list[str]) -> int | None:
@@ -34,6 +35,15 @@ def _open_alarm(paths: list[str]) -> int | None:
         os.close(alarm)
         return None
     return alarm
+
+
+def _next_change(*, eager: bool) -> tuple[int, int]:
+    """File calls come in bursts, and waking an idle processor takes longer than handling one."""
+    until = time.monotonic() + _BURST if eager else 0
+    while time.monotonic() < until:
+        if (change := os.waitpid(-1, _ALL_CHILDREN | os.WNOHANG))[0]:
+            return change
+    return os.waitpid(-1, _ALL_CHILDREN)
 
 
 class Runner:
@@ -110,7 +120,7 @@ class Runner:
         tracer, result = self._tracer, 0
         while True:
             try:
-                pid, status = os.waitpid(-1, _ALL_CHILDREN)
+                pid, status = _next_change(eager=tracer is not None)
             except ChildProcessError:
                 return result
             if tracer and status & 0xFF == 0x7F:
