@@ -179,7 +179,7 @@ def test_real_causes_are_named_and_run_nothing(site, wrapper, found):
     assert failures(doctor(site, *wrapper)) == found
     argv = [*wrapper, *TWOGATE, "run", "--", "touch", "ran"]
     done = subprocess.run(argv, cwd=site.ws, env=site.env, stdin=subprocess.DEVNULL)
-    assert done.returncode == 2 or ("observer" in found and done.returncode == 1)
+    assert done.returncode == 2
     assert not (site.ws / "ran").exists()
 
 

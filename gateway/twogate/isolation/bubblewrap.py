@@ -32,8 +32,8 @@ def _memory_file(stack: contextlib.ExitStack, content: str) -> int:
 
 def _options(scene: Scene, files: Mapping[str, int]) -> Iterator[str]:
     observed = scene.profile.observe
-    yield from ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
-    yield from ("--as-pid-1", "--chdir", "/")
+    yield from ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
+    yield from ("--die-with-parent", "--new-session", "--as-pid-1", "--chdir", "/")
     if scene.profile.host_network:
         yield "--share-net"
     yield from scene.layout.arguments(observed=observed)

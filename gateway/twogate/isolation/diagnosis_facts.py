@@ -97,7 +97,16 @@ def _proc_is_masked() -> bool:
 def _refusal(bwrap: str) -> str | None:
     """With no profile involved, a failure here is the machine's."""
     mounts = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
-    argv = [bwrap, "--unshare-all", "--die-with-parent", *mounts, "--", bwrap, "--version"]
+    argv = [
+        bwrap,
+        "--unshare-all",
+        "--unshare-user",
+        "--die-with-parent",
+        *mounts,
+        "--",
+        bwrap,
+        "--version",
+    ]
     try:
         done = subprocess.run(
             argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=20

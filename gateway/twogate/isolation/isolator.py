@@ -76,7 +76,7 @@ class Isolator:
 
     def shell(self, command: str) -> tuple[Sequence[str], bytes]:
         """How to run a command line: the arguments, and what to give it as input."""
-        bash = self.ground.find_program("bash") or shutil.which("bash", path=os.defpath)
+        bash = self.ground.find_program("bash") or shutil.which("/bin/bash")
         if bash is None:
             raise GatewayError("bash, which runs commands, is not installed")
         script = command.encode()

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable
+from pathlib import Path
 
 from twogate.config.settings import Settings
 from twogate.isolation.inside.view import within
@@ -42,7 +43,9 @@ class AgentGround:
         self._roots = {str(settings.workspace), *map(os.path.realpath, granted)}
 
     def holds(self, path: str) -> bool:
-        return within_any(path, self._roots)
+        return within_any(path, self._roots) or (
+            os.name == "nt" and any(Path(path).is_relative_to(root) for root in self._roots)
+        )
 
     def lies_below(self, folder: str) -> bool:
         return any(within(root, folder) for root in self._roots)
@@ -52,13 +55,14 @@ class AgentGround:
         return next((link for link in links if self.holds(os.path.dirname(link))), None)
 
     def touches(self, path: str) -> bool:
-        real, links = follow(path)
+        real, links = (os.path.realpath(path), {}) if os.name == "nt" else follow(path)
         return self.holds(real) or self.planted_link(links) is not None
 
     def find_program(self, name: str) -> str | None:
         """Look on PATH for a program to run outside any sandbox."""
         for folder in filter(os.path.isabs, os.get_exec_path()):
-            found = shutil.which(name, path=folder)
+            # Given a bare name, Windows would look in the current folder first.
+            found = shutil.which(os.path.join(folder, name + (".exe" if os.name == "nt" else "")))
             # Only the system's own package manager is likely to have put one in /usr.
             if found and (not self.touches(found) or folder in ("/usr/bin", "/bin")):
                 return found

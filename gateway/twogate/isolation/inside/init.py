@@ -31,6 +31,18 @@ def _check_mounts(setup: Message) -> None:
             sys.exit(f"{path} changed while the sandbox was being set up")
 
 
+def _check_tracing() -> None:
+    """Better to say so now than to lose the first command."""
+    if (child := os.fork()) == 0:
+        signal.pause()
+    try:
+        kernel.checked(kernel.ptrace(kernel.PTRACE_SEIZE, child, 0, 0))
+    except OSError as error:
+        sys.exit(f"its observer may not use ptrace: {error.strerror}")
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+
+
 def _in_background(work: Callable[[], None]) -> None:
     def run() -> None:
         try:
@@ -58,10 +70,6 @@ def _inherit(descriptor: str) -> Channel:
 
 
 def main() -> None:
-    # Commands share this process's user. Undumpable, it is closed to their ptrace and /proc;
-    # with no handlers, process 1 is deaf to their signals.
-    kernel.prctl(kernel.PR_SET_DUMPABLE, 0)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     channel, service = _inherit(sys.argv[1]), _inherit(sys.argv[2])
     setup = channel.receive()
     _check_mounts(setup)
@@ -70,6 +78,12 @@ def main() -> None:
     runner = Runner(channel, setup)
     _in_background(lambda: _patrol(runner))
     _in_background(lambda: serve(service, runner))
+    if setup["observe"]:
+        _check_tracing()
+    # Commands share this process's user. Undumpable, it is closed to their ptrace and /proc;
+    # with no handlers, process 1 is deaf to their signals.
+    kernel.prctl(kernel.PR_SET_DUMPABLE, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     channel.send({"type": "ready"})
     while True:
         try:
