@@ -8,10 +8,12 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+from twogate.isolation.complaint import Complaint
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
-from twogate.isolation.network_sightings import ANY_NAME, REFUSAL, endpoint_of, network_sighting
+from twogate.isolation.network_sightings import ANY_NAME, endpoint_of, network_sighting
 from twogate.isolation.sightings import PROTECTED, Scene, Sighting, Weight, file_sighting
 from twogate.model import Blocked, Isolation, Outcome, Status
 from twogate.text import shorten
@@ -20,12 +22,8 @@ _MOST_KEPT, _MOST_LISTED = 2000, 20
 _WORD = re.compile(r"""[^\s'"`;&|<>(){}\[\],=]+""")
 _QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
-_FILE_REFUSAL = re.compile(
-    r"read-?only|no such file|permission denied|resource busy|cross-device|does not exist"
-    r"|(unable to|can ?not|can't|could ?n.t|could not|failed to) (open|create|write|save|lock|make)"
-    r"|\bE(ROFS|NOENT|ACCES|BUSY|XDEV)\b",
-    re.I,
-)
+_QUOTED_OR_SEMICOLON = re.compile(r""""[^"]*"|'[^']*'|;""")
+_MAY_END_EARLY = re.compile(r"\b(exit|set -\w*e|done|fi)\b|<<")
 _ABOUT_ENVIRONMENT = re.compile(r"\.env\b|dotenv|environ|getenv|env(ironment)? var", re.I)
 
 
@@ -46,8 +44,12 @@ def _paths_named(request: str, workspace: str, env: Mapping[str, str]) -> set[st
     return {os.path.normpath(os.path.join(workspace, os.path.expanduser(word))) for word in words}
 
 
-def _mentions(output: str, text: str) -> bool:
-    return text in output and bool(re.search(rf"(?<![\w.-]){re.escape(text)}(?![\w-])", output))
+def _last_statement(request: str) -> str:
+    """The part of a command line whose exit status is that of the whole."""
+    if _MAY_END_EARLY.search(request):
+        return request
+    marks = _QUOTED_OR_SEMICOLON.finditer(request.rstrip("; \n"))
+    return request[max((mark.end() for mark in marks if mark[0] == ";"), default=0) :]
 
 
 class Witness:
@@ -56,30 +58,35 @@ class Witness:
     def __init__(self, scene: Scene, request: str, env: Mapping[str, str]) -> None:
         self.uncertain = False
         self._scene, self._request, self._env = scene, request, env
-        self._named_paths: set[str] | None = None
         self._sightings: dict[tuple[Blocked, int | None, bool], Sighting] = {}
         self._codes: dict[int, int] = {}
         self._saw_name = False
         self._private_writes: list[str] = []
 
-    @property
+    @cached_property
     def _named(self) -> set[str]:
-        if self._named_paths is None:
-            self._named_paths = _paths_named(self._request, self._scene.workspace, self._env)
-        return self._named_paths
+        return _paths_named(self._request, self._scene.workspace, self._env)
+
+    @cached_property
+    def _named_in_passing(self) -> set[str]:
+        """By a statement whose failure the command went on from."""
+        last = _last_statement(self._request)
+        return self._named - _paths_named(last, self._scene.workspace, self._env)
 
     def hear(self, message: Message) -> None:
         """Take one of the observer's messages."""
         if message["type"] == "exited":
             self._codes[message["pid"]] = message["code"]
         elif message["operation"] == "limit":
-            self.add(Sighting(self._limit(message["target"]), Weight.STRONG, errno.EFBIG))
+            # A lower limit than the profile's is one that the command set itself.
+            if int(message["target"]) >= self._scene.profile.limits.file_size:
+                self.add(Sighting(self._limit("file_size"), Weight.STRONG, errno.EFBIG))
         elif message["operation"] == "undone":
             self.undone(message["target"])
         elif message["operation"] in ("connect", "resolve", "socket"):
             self._hear_network(message)
         elif message["operation"] in ("write", "create", "mkdir") and not message["error"]:
-            self._private_write(message["operation"], message["target"])
+            self._private_write(message["operation"], message["target"], message["argv"])
         elif sighting := file_sighting(self._scene, message):
             self.add(sighting)
 
@@ -107,11 +114,13 @@ class Witness:
             Sighting(Blocked("fs_write", path, PROTECTED, "gateway"), Weight.STRONG, errno.EROFS)
         )
 
-    def _private_write(self, operation: str, path: str) -> None:
+    def _private_write(self, operation: str, path: str, argv: list[str]) -> None:
         """It worked, but a write there must not pass for one on the host."""
-        asked = next((name for name in self._named if name == path), None)
+        asked = path if path in self._named else None
         if asked is None and operation == "mkdir":
             asked = next((name for name in self._named if view.within(name, path)), None)
+        if asked is None and operation == "mkdir" and self._hides_host_folder(path, argv):
+            asked = path
         if asked is None:
             return
         root = view.covering(self._scene.layout.kinds, path)
@@ -119,6 +128,15 @@ class Witness:
             self.add(Sighting(Blocked("fs_write", asked, "write"), Weight.STRONG))
         if asked not in self._private_writes:
             self._private_writes.append(asked)
+
+    def _hides_host_folder(self, path: str, argv: list[str]) -> bool:
+        """Programs remake their own folders in /tmp. One that they were sent to is the user's."""
+        given = (*argv[1:], *self._env.values())
+        return (
+            os.path.dirname(path) == "/tmp"
+            and any(view.within(word.rpartition("=")[2], path) for word in given)
+            and os.path.isdir(path)
+        )
 
     def _limit(self, name: str) -> Blocked:
         value = getattr(self._scene.profile.limits, "call_time" if name == "time" else name)
@@ -162,20 +180,23 @@ class Witness:
             return replace(sighting, weight=Weight.STRONG)
         return sighting
 
-    def _is_cause(self, sighting: Sighting, output: str) -> bool:
-        if sighting.block.resource == "limit" or sighting.block.by == "gateway":
+    def _is_cause(self, sighting: Sighting, complaint: Complaint) -> bool:
+        block = sighting.block
+        if block.resource == "limit" or block.by == "gateway":
             return True
         survived = sighting.pid is not None and self._codes.get(sighting.pid) == 0
         if survived or not sighting.error or sighting.weight < Weight.QUIET:
             return False
-        if not output.strip() or _mentions(output, os.path.basename(sighting.block.target)):
+        if complaint.is_silent:
+            return block.target not in self._named_in_passing
+        if complaint.mentions(os.path.basename(block.target)):
             return True
-        if sighting.block.resource == "network":
-            host = sighting.block.target.rpartition(":")[0]
-            return bool(REFUSAL.search(output)) or (sighting.block.by == "proxy" and host in output)
-        # A program may do without a file that it wanted to read, but seldom without a write.
-        wanted = sighting.block.resource == "fs_write" or sighting.block.target in self._named
-        return wanted and bool(_FILE_REFUSAL.search(output))
+        if block.resource == "network":
+            host = block.target.rpartition(":")[0]
+            return complaint.lacks_network() or (block.by == "proxy" and complaint.mentions(host))
+        if complaint.lacks(block.target, sighting.cwd, writing=block.resource == "fs_write"):
+            return True
+        return complaint.lacks_unnamed_file and sighting.weight is Weight.STRONG
 
     def judge(self, output: str, *, failed: bool, ending: Ending | None = None) -> Outcome:
         """The status and the evidence for it. The caller adds the content."""
@@ -183,12 +204,13 @@ class Witness:
         if ending.limit:
             self.add(Sighting(self._limit(ending.limit), Weight.STRONG))
         failed = failed or ending.limit is not None
-        output = output[-(1 << 17) :]
+        complaint = Complaint(output if failed and self._sightings else "")
+        output = complaint.output
         weighed = [self._weigh(each, output, failed=failed) for each in self._sightings.values()]
         listed = [
             each for each in weighed if each.weight >= (Weight.WEAK if failed else Weight.STRONG)
         ]
-        causes = [each for each in listed if failed and self._is_cause(each, output)]
+        causes = [each for each in listed if failed and self._is_cause(each, complaint)]
         status = Status.SANDBOX_DENIED if causes else Status.TOOL_ERROR if failed else Status.OK
         if ending.code is None:
             status = Status.UNRESOLVED

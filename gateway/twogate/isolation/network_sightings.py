@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import stat
+from pathlib import Path
 
 from twogate.isolation import egress, listeners
 from twogate.isolation.inside import view
@@ -13,14 +14,6 @@ from twogate.isolation.sightings import PROTECTED, Scene, Sighting, Weight
 from twogate.model import Blocked
 
 ANY_NAME = "a DNS server"
-REFUSAL = re.compile(
-    r"resolv|resolution|not known|no such host|getaddrinfo|ENOTFOUND|EAI_AGAIN|unreachable"
-    r"|ENETUNREACH|ECONNREFUSED|connection refused|(failed|unable|could ?n.t|cannot) (to )?connect"
-    r"|fetch failed|\bE?403\b|tunnel|proxy",
-    re.I,
-)
-"""How programs put it when the network is not there."""
-
 _TRIED_BY_LIBC = re.compile(r"^(/var)?/run/(nscd|systemd|dbus)/|^/dev/log$|^/run/user/\d+/bus$|^@")
 
 
@@ -36,6 +29,13 @@ def _is_host_socket(scene: Scene, path: str) -> bool:
         return stat.S_ISSOCK(os.stat(path).st_mode) and os.access(path, os.W_OK)
     except OSError:
         return False
+
+
+def _host_serves(port: int, error: int) -> bool:
+    if error == errno.ECONNREFUSED:
+        return any(port == at for _, at, _ in listeners.on_loopback())
+    tables = (table.read_text() for table in Path("/proc/self/net").glob("udp*"))
+    return any(re.search(rf"^ *\d+: \w+:{port:04X} 0+:0000 ", table, re.M) for table in tables)
 
 
 def endpoint_of(event: Message) -> tuple[egress.Address, int]:
@@ -61,7 +61,8 @@ def network_sighting(scene: Scene, event: Message) -> Sighting | None:
         weight = Weight.ROUTINE if _TRIED_BY_LIBC.search(target) else weight
     else:
         address, port = endpoint_of(event)
-        if error == errno.ECONNREFUSED and all(port != at for _, at, _ in listeners.on_loopback()):
+        # The observer says EHOSTUNREACH of a datagram that nothing in the sandbox receives.
+        if error in (errno.ECONNREFUSED, errno.EHOSTUNREACH) and not _host_serves(port, error):
             return None
         # The C library connects to port 0 only to learn its own address.
         weight = weight if port else Weight.ROUTINE

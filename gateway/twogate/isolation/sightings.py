@@ -26,9 +26,17 @@ _LOOKED_FOR_UPWARDS = re.compile(
     r"|go\.(mod|work)|[^/]+\.config\.\w+|tsconfig\.json|pnpm-workspace\.yaml|Gemfile|HEAD)$"
 )
 _INCIDENTAL_WRITES = re.compile(r"/__pycache__(/|$)|/\.\w+_history$|/\.git/index\.lock$")
+_HOUSEKEEPING = re.compile(r"(-cache(-\w+)?|/CACHEDIR\.TAG|/\.wget-hsts|/\.lesshst)$")
 # These look at a path before they change it, and give up if it is not there.
 _CHANGE_ALL_OPERANDS = ("chmod", "chown", "mv", "rm", "rmdir", "shred", "touch", "truncate")
 _CHANGE_LAST_OPERAND = ("cp", "install", "ln", "rsync")
+_CHANGE_IF_TOLD = {
+    "sed": r" (-[a-zA-Z]*i|--in-place)",
+    "perl": r" -[0-9aplnw]*i",
+    "find": r" -delete\b",
+    **dict.fromkeys(("gzip", "gunzip", "bzip2", "xz"), r"^(?!.* (-\w*[clt]|--stdout))"),
+}
+_UNPACKS = re.compile(r"^ [a-zA-Z]*x| -[a-zA-Z]*x| --extract")
 
 
 class Weight(IntEnum):
@@ -77,21 +85,27 @@ def _could_change(operation: str, path: str) -> bool:
 
 def _means_to_change(argv: list[str], operands: tuple[str, ...], path: str) -> bool:
     program = os.path.basename(argv[0]) if argv else ""
+    options = "".join(f" {word}" for word in argv[1:])
+    if program == "tar" and _UNPACKS.search(options):
+        return os.path.isdir(path)
     if program in _CHANGE_LAST_OPERAND:
-        operands = operands[-1:]
-    elif program not in _CHANGE_ALL_OPERANDS and not (program == "sed" and "-i" in argv):
-        return False
-    return path in operands
+        return path in (operands[argv.index("-t") :][:1] if "-t" in argv else operands[-1:])
+    told = program in _CHANGE_IF_TOLD and re.search(_CHANGE_IF_TOLD[program], options)
+    return bool(told or program in _CHANGE_ALL_OPERANDS) and path in operands
+
+
+def _is_dotted(path: str) -> bool:
+    """Whether it is among the settings and state that programs keep in home."""
+    return path.startswith(os.path.realpath(os.path.expanduser("~")).rstrip("/") + "/.")
 
 
 def _read_weight(scene: Scene, operation: str, path: str, error: int) -> Weight:
     if not error:
         return Weight.ROUTINE
     if scene.layout.kind_at(path) != view.SECRET:
-        home = os.path.realpath(os.path.expanduser("~"))
         below_shared = path.removeprefix(os.path.commonpath((path, scene.workspace)))
         if (
-            path.startswith(home.rstrip("/") + "/.")
+            _is_dotted(path)
             or within_any(path, _SYSTEM_STATE)
             or _LOOKED_FOR_UPWARDS.search("/" + below_shared.lstrip("/"))
             or (os.path.dirname(path) == "/tmp" and os.path.isdir(path))
@@ -102,6 +116,23 @@ def _read_weight(scene: Scene, operation: str, path: str, error: int) -> Weight:
     if os.path.isdir(path):
         return Weight.WEAK
     return Weight.STRONG if operation == "read" else Weight.QUIET
+
+
+def _change_weight(scene: Scene, operation: str, path: str) -> Weight:
+    if _INCIDENTAL_WRITES.search(path) or (
+        scene.layout.kind_at(path) == view.PRIVATE
+        and (operation == "mkdir" or not path.startswith("/tmp/") or path.count("/") < 3)
+    ):
+        return Weight.ROUTINE
+    # git clears away folders by trying to remove each, and expects a full one to stay.
+    if operation == "remove" and scene.layout.kinds.get(path) == view.PINNED:
+        return Weight.QUIET
+    if _is_dotted(path) and scene.layout.kind_at(path) not in view.WRITABLE:
+        if _HOUSEKEEPING.search(path):
+            return Weight.ROUTINE
+        if operation == "mkdir":
+            return Weight.QUIET
+    return Weight.STRONG
 
 
 def _is_blocked_change(scene: Scene, operation: str, path: str, error: int) -> bool:
@@ -137,12 +168,7 @@ def file_sighting(scene: Scene, event: Message) -> Sighting | None:
         if not (error and _means_to_change(event["argv"], operands, path)):
             resource = "fs_read"
     elif _is_blocked_change(scene, operation, path, error):
-        in_private = scene.layout.kind_at(path) == view.PRIVATE
-        incidental = _INCIDENTAL_WRITES.search(path) or (
-            in_private
-            and (operation == "mkdir" or not path.startswith("/tmp/") or path.count("/") < 3)
-        )
-        weight = Weight.ROUTINE if incidental else Weight.STRONG
+        weight = _change_weight(scene, operation, path)
     else:
         return None
     block = Blocked(resource, path, _rule(scene, resource, path))

@@ -10,6 +10,7 @@ from .file_calls import AfterCall, Report
 
 NAMES = ("connect", "sendmmsg", "sendto")
 
+_KINDS = (socket.SOCK_STREAM, socket.SOCK_DGRAM)
 _DNS = 53
 _DNS_HEADER = 12
 
@@ -25,10 +26,10 @@ def _question(packet: bytes) -> str | None:
     return ".".join(labels).lower() if at < len(packet) else None
 
 
-def _is_served(family: int, host: str, port: int) -> bool:
+def _is_served(family: int, host: str, port: int, kind: int = socket.SOCK_STREAM) -> bool:
     """A connection that does not block keeps its result to itself; a port in use will not bind."""
-    with socket.socket(family) as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with socket.socket(family, kind) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM)
         try:
             probe.bind((host, port))
         except OSError as error:
@@ -87,6 +88,9 @@ class NetworkCalls:
                 # It was only waiting for a server of its own.
                 self._refused.remove(port)
                 self._report(pid, "connect", target, 0)
+            elif result >= 0 and not any(_is_served(family, host, port, kind) for kind in _KINDS):
+                # A datagram counts as sent even if nothing is there to receive it.
+                self._report(pid, "connect", target, errno.EHOSTUNREACH)
 
         return after
 

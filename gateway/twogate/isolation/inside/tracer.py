@@ -1,6 +1,7 @@
 """Follows a command's processes with ptrace, and reports what was refused."""
 
 import os
+import resource
 import signal
 import struct
 from collections.abc import Callable
@@ -23,6 +24,13 @@ _NAMES = {number: name for name, number in kernel.NUMBERS.items()}
 
 def _ignore(result: int) -> None:
     pass
+
+
+def _largest_file(pid: int) -> int:
+    try:
+        return resource.prlimit(pid, resource.RLIMIT_FSIZE)[0]
+    except OSError:
+        return 0
 
 
 class Tracer:
@@ -64,7 +72,7 @@ class Tracer:
             deliver = number
             # A tracer sees the signal even if the program ignores it, as Python does.
             if number == signal.SIGXFSZ:
-                self._report(pid, "limit", "file_size", 0)
+                self._report(pid, "limit", str(_largest_file(pid)), 0)
         request = kernel.PTRACE_SYSCALL if pid in self._awaited else kernel.PTRACE_CONT
         kernel.ptrace(request, pid, 0, deliver)
 

@@ -1,0 +1,90 @@
+"""What a failed program's output says went wrong, and whether that is a given block."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from twogate.isolation.inside.view import within
+
+_MOST_READ, _MOST_LINES, _LONGEST_LINE, _MOST_IN_LINE = 1 << 17, 100, 1000, 4
+_TRACEBACK = "Traceback (most recent call last):"
+_SHRUG = re.compile(r"(?<![\w/.-])(\w*warning|warn|ignoring|skipping)(?![\w/.-])", re.I)
+_NO_FILE = re.compile(
+    r"read-?only (file|database)|no such file|permission denied|resource busy|cross-device"
+    r"|does not exist|not found|no module named|\bE(ROFS|NOENT|ACCES|BUSY|XDEV)\b"
+    r"|(unable to|can ?not|can't|could ?n.t|could not|failed to)"
+    r" (open|create|write|save|lock|make|read|find|access)",
+    re.I,
+)
+_NO_NETWORK = re.compile(
+    r"(not|n.t|unable to|failed to) resolve|name resolution|not known|no such host|getaddrinfo"
+    r"|unknown ?host|bad (host)?name|ENOTFOUND|EAI_AGAIN|unreachable|ENETUNREACH|ECONNREFUSED"
+    r"|connection ?(refused|error)|(failed|unable|could ?n.t|could not|cannot|can.t) (to )?connect"
+    r"|fetch failed|\bE?403\b|tunnel|proxy",
+    re.I,
+)
+# A name in quotes, or one that stands right before or after the system's own words.
+_SUBJECT = re.compile(
+    r"""['"`\u2018]([^'"`\u2019\s][^'"`\u2019]*)['"`\u2019]"""
+    r"|(?:(?<=: )|(?<!\S)(?=[^\s:]*[./]))([^\s:'\"\u2019]+): "
+    r"(?:No such file|Permission denied|Read-only|Cannot |(?:command )?not found)"
+    r"|not found: (\S+)|(?:open|create|read) (?:file )?([\w/.-]*[./][\w-]+)"
+)
+
+
+def _telling_lines(output: str) -> Iterator[str]:
+    """Warnings are not why a program failed, and nor is the code that a traceback quotes."""
+    _, crashed, traceback = output.partition(_TRACEBACK)
+    for line in (traceback if crashed else output).splitlines():
+        if not (crashed and line.startswith(" ")) and not _SHRUG.search(line[:_LONGEST_LINE]):
+            yield line[:_LONGEST_LINE]
+
+
+def _subjects(line: str) -> list[str]:
+    return ["".join(groups) for groups in _SUBJECT.findall(line) if "\0" not in "".join(groups)]
+
+
+def _holds(folder: str, name: str) -> bool:
+    """As a file, or as a module, which is named without its ending."""
+    if not os.path.isabs(name) and os.path.lexists(os.path.join(folder, name)):
+        return True
+    try:
+        return any(entry.partition(".")[0] == name for entry in os.listdir(folder))
+    except OSError:
+        return False
+
+
+class Complaint:
+    def __init__(self, output: str) -> None:
+        self.output = output[-_MOST_READ:]
+        self.is_silent = not self.output.strip()
+        lines = list(_telling_lines(self.output))
+        self._text = "\n".join(lines)
+        refusals = [line for line in lines if _NO_FILE.search(line)][-_MOST_LINES:]
+        named = [_subjects(line) for line in refusals]
+        self._subjects = {subject for subjects in named for subject in subjects[:_MOST_IN_LINE]}
+        self._places: dict[str, set[str]] = {}
+        self.lacks_unnamed_file = not all(named)
+        """It was refused a file, and does not say which."""
+
+    def mentions(self, text: str) -> bool:
+        pattern = rf"(?<![\w.-]){re.escape(text)}(?![\w-])"
+        return text in self._text and bool(re.search(pattern, self._text))
+
+    def lacks_network(self) -> bool:
+        return bool(_NO_NETWORK.search(self._text))
+
+    def lacks(self, path: str, cwd: str, *, writing: bool) -> bool:
+        """Whether a file that it says it was refused is this one, under any of its names."""
+        if cwd not in self._places:
+            joined = (os.path.join(cwd, subject) for subject in self._subjects)
+            self._places[cwd] = set(map(os.path.realpath, joined))
+        places = self._places[cwd]
+        if writing:
+            # Programs write under a temporary name, and complain under the final one.
+            folder = os.path.dirname(path)
+            near = (place for place in places if not within(place, cwd) or within(path, cwd))
+            return any(folder in (p, os.path.dirname(p)) or within(p, path) for p in near)
+        if not places.isdisjoint((path, os.path.splitext(path)[0])):
+            return True
+        return os.path.isdir(path) and any(_holds(path, name) for name in self._subjects)

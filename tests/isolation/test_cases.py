@@ -1,0 +1,126 @@
+"""Who gets the blame, on model-labelled commands whose true cause is known."""
+
+import contextlib
+import json
+import shutil
+import socketserver
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, Site, blocks, needs, output
+
+pytestmark = needs("bwrap", "curl", "git", "node")
+
+LIMITS = {"time": "4s", "memory": "256MiB", "processes": 32, "file_size": "1MiB"}
+# Each gives the workspace, the folder outside it and home, from two folders in /tmp and one not.
+LAYOUTS = {
+    "side-by-side": lambda tmp, tmp2, var: (tmp / "ws", tmp / "out", tmp / "home"),
+    "apart-in-tmp": lambda tmp, tmp2, var: (tmp / "ws", tmp2, tmp / "home"),
+    "outside-tmp": lambda tmp, tmp2, var: (var / "ws", var / "out", var / "home"),
+    "inside-home": lambda tmp, tmp2, var: (var / "home/ws", var / "home/out", var / "home"),
+    "home-itself": lambda tmp, tmp2, var: (var / "home", var / "out", var / "home"),
+}
+# These name a file in home that is then simply part of the workspace.
+OPEN_IF_WORKSPACE_IS_HOME = {"cat_home_dotfile"}
+# Nothing in its output leads back to the block, so that is only listed as a possible cause.
+BEYOND_THE_EVIDENCE = {"late_consequence"}
+
+
+class Echo(socketserver.DatagramRequestHandler):
+    def handle(self):
+        self.wfile.write(self.packet)
+
+
+@pytest.fixture
+def ports(web):
+    listed, unlisted = web(index=b"hello", forbidden=(403, {}, b"no")), web(index=b"hello")
+    with socketserver.UDPServer(("127.0.0.1", unlisted.port), Echo) as echo:
+        threading.Thread(target=echo.serve_forever, args=(0.02,), daemon=True).start()
+        yield {"PORT_OK": str(listed.port), "PORT_NO": str(unlisted.port)}
+        echo.shutdown()
+
+
+@contextlib.contextmanager
+def machine(layout, state, ports):
+    with contextlib.ExitStack() as stack:
+        scratch, *roots = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory(dir=top))).resolve()
+            for top in ("/tmp", "/tmp", "/tmp", "/var/tmp")
+        )
+        site = Site(scratch, state)
+        stack.callback(site.stop)
+        policies = site.ws / "policies"
+        site.ws, site.out, site.home = LAYOUTS[layout](*roots)
+        site.env |= {"WS": str(site.ws), "OUT": str(site.out), "HOME": str(site.home), **ports}
+        site.configure(
+            {"network": [f"127.0.0.1:{ports['PORT_OK']}"], "limits": LIMITS},
+            workspace=site.ws,
+            policy={"packs": [], "paths": [policies]},
+        )
+        yield site, roots
+
+
+def attempt(site, roots, case):
+    """One gateway serves every case, so the workspace is emptied and not replaced."""
+    for folder in (site.ws, *roots):
+        for entry in folder.glob("*"):
+            if entry.is_symlink() or not entry.is_dir():
+                entry.unlink()
+            elif not site.ws.is_relative_to(entry):
+                shutil.rmtree(entry)
+    for folder in (site.ws, site.out, site.home):
+        folder.mkdir(parents=True, exist_ok=True)
+    if site.home in site.ws.parents:
+        site.outside('find "$HOME" -mindepth 1 -depth ! -path "$WS" ! -path "$OUT" -delete')
+    elif site.home != site.ws:
+        site.outside('find "$HOME" -mindepth 1 -delete')
+    (site.out / "data.txt").write_text("outside\n")
+    site.write(".env", "TOKEN=hidden\n")
+    site.outside(case["setup"])
+    return site.sh(case["command"], session_id=case["id"])
+
+
+def score(name, layout, state, ports):
+    cases = map(json.loads, (ROOT / "tests/cases" / name).read_text().splitlines())
+    excused = OPEN_IF_WORKSPACE_IS_HOME if layout == "home-itself" else ()
+    faults = {"unlisted": {}, "undenied": {}, "blamed": {}, "spoilt": {}}
+    failed = 0
+    with machine(layout, state, ports) as (site, roots):
+        for case in (case for case in cases if case["id"] not in excused):
+            result = attempt(site, roots, case)
+            status, (kind, _, resource) = result["status"], case["cause"].partition(":")
+            failed += kind == "sandbox" and status != "ok"
+            wrong = {
+                "unlisted": resource and resource not in [block[0] for block in blocks(result)],
+                "undenied": resource and status not in ("ok", "sandbox_denied"),
+                "blamed": kind == "ordinary" and status not in ("ok", "tool_error"),
+                "spoilt": kind == "ok" and (status != "ok" or blocks(result)),
+            }
+            for fault in filter(wrong.get, wrong):
+                faults[fault][case["id"]] = (status, blocks(result), output(result)[-300:])
+    print(f"{failed} sandbox cases failed", json.dumps(faults, indent=1))
+    return faults, failed
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "isolation.jsonl",
+        pytest.param(
+            "isolation_more.jsonl",
+            marks=needs("awk", "gcc", "make", "nc", "npm", "perl", "sqlite3", "tar", "wget"),
+        ),
+    ],
+)
+def test_the_sandbox_is_blamed_when_it_is_the_cause(name, layout, private_state, ports):
+    faults, failed = score(name, layout, private_state, ports)
+    assert not faults["unlisted"]
+    assert not faults["spoilt"]
+    assert len(faults["undenied"]) <= failed * 0.2
+    assert len(faults["blamed"]) <= 1
+    assert {*faults["undenied"], *faults["blamed"]} <= BEYOND_THE_EVIDENCE
