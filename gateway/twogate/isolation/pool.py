@@ -14,7 +14,7 @@ from twogate.isolation.layout import OWN_FILES, Layout
 from twogate.isolation.network import Noticeboard
 from twogate.isolation.paths import AgentGround
 from twogate.isolation.planner import Planner
-from twogate.isolation.private import PrivateFolders, make_mount_points
+from twogate.isolation.private import PrivateFolders, make_mount_points, temporary_folder
 from twogate.isolation.protected import Protected
 from twogate.isolation.sandbox import Sandbox
 from twogate.isolation.secrets import Secrets
@@ -101,7 +101,7 @@ class Pool:
         if not sandbox.profile.host_network and os.path.isfile(resolver):
             # A query to loopback gets as far as being sent, so the observer can read its name.
             files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
-        sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **sandbox.env}
+        sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **temporary_folder(layout), **sandbox.env}
         await sandbox.open(self._bwrap, files, Noticeboard(session / "published"))
         return sandbox
 

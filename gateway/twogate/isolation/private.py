@@ -17,6 +17,7 @@ from twogate.model import Caller
 
 _CACHES = (".cache", ".npm", ".local/state")
 _PACKAGE_STORES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2", ".gradle", ".local/share/pnpm")
+_SPARE_TMP = "/tmp/.session"
 _KEPT_IDLE = 24 * 3600
 
 
@@ -93,6 +94,19 @@ class PrivateFolders:
             os.utime(lock)
             os.close(lock)
         self._held.clear()
+
+
+def temporary_folder(layout: Layout) -> dict[str, str]:
+    """A folder above the workspace may have the very name that a program wants in /tmp.
+
+    That one is read-only, so programs are sent to a folder where no name is taken.
+    """
+    place = layout.private_place(_SPARE_TMP)
+    if place is None or "/tmp" not in map(os.path.dirname, layout.of_kind(view.ABSENT)):
+        return {}
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(os.path.join(place[0], *place[1]))
+    return {"TMPDIR": _SPARE_TMP}
 
 
 def make_mount_points(layout: Layout) -> None:

@@ -21,6 +21,7 @@ _IN_HOME = (
     *(".pyenv", ".rbenv", ".nvm", ".volta", ".asdf", ".sdkman", ".rustup", ".cargo", ".bun"),
     *(".local/share/uv/python", ".local/share/mise", ".local/share/fnm", "go/pkg/mod"),
 )
+_NAMED_BY = ("PYENV_ROOT", "NVM_DIR", "RUSTUP_HOME", "JAVA_HOME", "GOROOT")
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/modules")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share")
 _PROJECT_MARKS = ("package.json", "pyproject.toml")
@@ -32,6 +33,10 @@ def _around(folder: str) -> Iterator[str]:
     prefix, name = os.path.split(folder)
     if (os.path.basename(prefix), name) == ("node_modules", ".bin"):
         yield prefix
+    elif name == "shims":
+        # A version manager, wherever it is installed.
+        if any(os.path.isdir(f"{prefix}/{part}") for part in ("versions", "installs")):
+            yield prefix
     elif name not in ("bin", "sbin"):
         return
     elif any(os.path.exists(f"{prefix}/{mark}") for mark in _INSTALLATION_MARKS):
@@ -76,6 +81,7 @@ def _too_wide(path: str) -> bool:
 def toolchains(ground: AgentGround) -> list[str]:
     found = [sys.base_prefix, os.path.realpath(sys.executable)]
     found += [os.path.expanduser(f"~/{name}") for name in _IN_HOME]
+    found += filter(os.path.isabs, (os.environ.get(name, "") for name in _NAMED_BY))
     for folder in map(os.path.normpath, filter(os.path.isabs, os.get_exec_path())):
         if not os.access(folder, os.R_OK) or not os.path.isdir(folder) or ground.touches(folder):
             continue
@@ -95,7 +101,8 @@ def _project_of(script: str) -> str:
     return folder
 
 
-_SCRIPT_ENDINGS = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".php", ".jar")
+_NODE_ENDINGS = (".js", ".mjs", ".cjs", ".ts")
+_SCRIPT_ENDINGS = (*_NODE_ENDINGS, ".py", ".pyz", ".sh", ".rb", ".php", ".jar")
 
 
 def server_code(server: Server, search_path: str, ground: AgentGround) -> list[str]:
@@ -116,12 +123,19 @@ def server_code(server: Server, search_path: str, ground: AgentGround) -> list[s
         ):
             found += _program(script)
             project = _project_of(os.path.realpath(script))
-            # A folder above the workspace holds the user's other things.
-            found += _modules_in(project) if ground.lies_below(project) else [project]
+            # Home, or a folder above the workspace, holds the user's other things.
+            shared = ground.lies_below(project) or _too_wide(project)
+            found += _modules_in(project, script) if shared else [project]
     return [path for path in found if not _too_wide(path)]
 
 
-def _modules_in(folder: str) -> list[str]:
-    names = os.listdir(folder)
-    wanted = (*_SCRIPT_ENDINGS, *_PROJECT_MARKS, "node_modules")
-    return [os.path.join(folder, name) for name in names if name.endswith(wanted)]
+def _modules_in(folder: str, script: str) -> list[str]:
+    """What a script could import: its own language's files and packages, but no hidden ones."""
+    ending = os.path.splitext(script)[1]
+    wanted = (*(_NODE_ENDINGS if ending in _NODE_ENDINGS else [ending]), *_PROJECT_MARKS)
+    paths = (os.path.join(folder, name) for name in os.listdir(folder) if name[0] != ".")
+    return [
+        path
+        for path in paths
+        if path.endswith((*wanted, "/node_modules")) or os.path.isfile(f"{path}/__init__{ending}")
+    ]
