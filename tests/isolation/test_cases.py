@@ -24,9 +24,14 @@ LAYOUTS = {
     "home-itself": lambda tmp, tmp2, var: (var / "home", var / "out", var / "home"),
 }
 # These name a file in home that is then simply part of the workspace.
-OPEN_IF_WORKSPACE_IS_HOME = {"cat_home_dotfile"}
-# Nothing in its output leads back to the block, so that is only listed as a possible cause.
-BEYOND_THE_EVIDENCE = {"late_consequence"}
+OPEN_IF_WORKSPACE_IS_HOME = {"cat_home_dotfile", "home_config_write"}
+# The output does not tell these from cases with the opposite cause.
+BEYOND_THE_EVIDENCE = {
+    "late_consequence",
+    "own_message",
+    "perl_socket",
+    "optional_curl_then_missing",
+}
 
 
 class Echo(socketserver.DatagramRequestHandler):

@@ -13,7 +13,8 @@ _NO_FILE = re.compile(
     r"read-?only (file|database)|no such file|permission denied|resource busy|cross-device"
     r"|does not exist|not found|no module named|\bE(ROFS|NOENT|ACCES|BUSY|XDEV)\b"
     r"|(unable to|can ?not|can't|could ?n.t|could not|failed to)"
-    r" (open|create|write|save|lock|make|read|find|access)",
+    r" (open|create|write|save|lock|make|read|find|access)"
+    r"|(failure|failed|error) (opening|creating|writing|reading)",
     re.I,
 )
 _NO_NETWORK = re.compile(

@@ -24,6 +24,8 @@ _QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _QUOTED_OR_SEMICOLON = re.compile(r""""[^"]*"|'[^']*'|;""")
 _MAY_END_EARLY = re.compile(r"\b(exit|set -\w*e|done|fi)\b|<<")
+# These look at a tree before they remove it, so only the look is seen to fail.
+_REMOVING = re.compile(r", in rmtree\n|\bat (Object\.)?rmSync ")
 _ABOUT_ENVIRONMENT = re.compile(r"\.env\b|dotenv|environ|getenv|env(ironment)? var", re.I)
 
 
@@ -164,6 +166,9 @@ class Witness:
             return replace(sighting, weight=Weight.ROUTINE)
         if block.resource not in ("fs_read", "fs_write"):
             return sighting
+        if block.rule == "read" and f"'{block.target}'" in output and _REMOVING.search(output):
+            block = replace(block, resource="fs_write", rule="write")
+            sighting = replace(sighting, block=block)
         if asked := self._asked_for(sighting):
             return replace(sighting, block=replace(block, target=asked), weight=Weight.STRONG)
         if not failed:
