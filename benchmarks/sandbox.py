@@ -7,6 +7,7 @@ Exit status 1 if a ratio is past its target.
 
 import asyncio
 import contextlib
+import operator
 import os
 import platform
 import statistics
@@ -82,8 +83,10 @@ async def compare(name, ours, theirs, rounds, target=None):
             await run()
             times[run].append(time.perf_counter() - start)
     mine, base = (statistics.median(times[run][2:]) * 1000 for run in (ours, theirs))
-    print(f"{name:<44}{mine:9.1f}{base:9.1f}{mine / base:8.2f}{target or '':>8}", flush=True)
-    return target is None or mine / base <= target
+    # Each pair ran back to back, so their ratio is free of the machine's slow swings.
+    ratio = statistics.median(map(operator.truediv, times[ours][2:], times[theirs][2:]))
+    print(f"{name:<44}{mine:9.1f}{base:9.1f}{ratio:8.2f}{target or '':>8}", flush=True)
+    return target is None or ratio <= target
 
 
 async def measure(root, stack):
@@ -115,7 +118,7 @@ async def measure(root, stack):
     return [
         await compare("true", ours(small, "true"), true, 200, 2.5),
         await compare("true, 100,000 files", ours(large, "true"), bare(large, "true"), 200, 2.5),
-        await compare("pytest, 20 tests", ours(small, PYTEST), bare(small, PYTEST), 20, 1.3),
+        await compare("pytest, 20 tests", ours(small, PYTEST), bare(small, PYTEST), 30, 1.3),
         await compare("grep -r, 8,000 files", ours(small, grep), bare(small, grep), 30, 2),
         await compare("true, with schema, policy and log", governed(gateway, "true"), true, 200),
         await compare(

@@ -9,6 +9,8 @@ import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import structlog
+
 from twogate.errors import GatewayError
 from twogate.isolation.cell import Clip
 from twogate.isolation.inside import init
@@ -19,6 +21,7 @@ from twogate.isolation.sightings import Scene
 
 # Importing it here also leaves it compiled, which it could not be in its read-only mount.
 _INSIDE = os.path.dirname(os.path.realpath(init.__file__))
+log = structlog.get_logger()
 _BOOT = f"import sys; sys.path.append({OWN_FILES!r}); from inside.init import main; main()"
 _START_WITHIN, _ANSWER_WITHIN, _END_WITHIN = 20, 10, 2
 
@@ -68,6 +71,7 @@ class Bubblewrap:
         self._loop = asyncio.get_running_loop()
         self._resources = contextlib.ExitStack()
         self._process: asyncio.subprocess.Process | None = None
+        self._complaints = Clip(2000)
         self._asking = asyncio.Lock()
         self.reply: asyncio.Future[Message | None] = self._loop.create_future()
         """The observer's answer to the last request, or None if it has gone."""
@@ -75,8 +79,8 @@ class Bubblewrap:
 
     async def start(self, bwrap: str, scene: Scene, files: Mapping[str, str]) -> None:
         """`files` maps paths in the sandbox to their text."""
-        complaints = Clip(2000)
-        errors = self._resources.enter_context(contextlib.closing(Drain(complaints.add)))
+        errors = self._errors = Drain(self._complaints.add)
+        self._resources.callback(errors.close)
         with contextlib.ExitStack() as lent:
             self._channel, channel = self._pair(lent)
             self._service, service = self._pair(lent)
@@ -102,10 +106,13 @@ class Bubblewrap:
         # bubblewrap fails with the same exit status as any tool, so only this word counts.
         await asyncio.wait([self.reply], timeout=_START_WITHIN)
         if not self.reply.done() or self.reply.result() is None:
-            errors.read()
-            cause = complaints.text().strip() or "it gave no reason"
+            cause = self.last_words()
             raise GatewayError(f"the sandbox did not start ({cause}); run `twogate doctor`")
         self.pid = json.loads(os.pread(info, 4096, 0))["child-pid"]
+
+    def last_words(self) -> str:
+        self._errors.read()
+        return self._complaints.text().strip() or "it gave no reason"
 
     def _pair(self, lent: contextlib.ExitStack) -> tuple[Channel, int]:
         ours, theirs = socket.socketpair()
@@ -136,6 +143,8 @@ class Bubblewrap:
                 return
             except (EOFError, ValueError, OSError):
                 self._loop.remove_reader(self._channel.connection)
+                if hasattr(self, "pid"):
+                    log.error("a sandbox was lost", cause=self.last_words())
                 self._gone()
                 return
             if message["type"] not in ("ready", "finished"):

@@ -1,5 +1,6 @@
 """Which file calls are worth reporting, and which must be refused."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -31,6 +32,11 @@ def _path(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
     return f"{os.readlink(f'/proc/{pid}/{link}')}/{path}"
 
 
+def _kind_of_look(name: str, arguments: tuple[int, ...]) -> str:
+    flags = arguments[_FLAGS_ARGUMENT[name]] if name in _FLAGS_ARGUMENT else 0
+    return "glance" if name in _NOT_FOLLOWING or flags & _AT_SYMLINK_NOFOLLOW else "look"
+
+
 def _resolve(path: str) -> str:
     """As realpath, but quicker where only the last name is missing, as most often it is."""
     folder, _, name = path.rpartition("/")
@@ -54,6 +60,8 @@ def _resolve_parent(path: str) -> str:
 class FileCalls:
     def __init__(self, kinds: Mapping[str, str], guard: Guard, report: Report) -> None:
         self._kinds, self._guard, self._report = kinds, guard, report
+        self._shown = tuple(f"{path}/" for path, kind in kinds.items() if kind in view.SHOWN)
+        self._backlog: tuple[int, str, tuple[int, ...], str] | None = None
         self._null = os.stat("/dev/null").st_rdev
         # Folders that stand in for the host's: listing one works, and shows next to nothing.
         empty = (path for path, kind in kinds.items() if kind in (view.ABSENT, view.SECRET))
@@ -62,15 +70,24 @@ class FileCalls:
     def enter(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         """Look at a call before it is made. Most need no second stop."""
         if name in LOOKS:
-            flags = arguments[_FLAGS_ARGUMENT[name]] if name in _FLAGS_ARGUMENT else 0
-            follows = name not in _NOT_FOLLOWING and not flags & _AT_SYMLINK_NOFOLLOW
-            return self._read(
-                pid, "look" if follows else "glance", _path(pid, arguments, LOOKS[name])
-            )
+            path = _path(pid, arguments, LOOKS[name])
+            # Interpreters look at thousands of paths, and should not wait for us to look too.
+            if path.startswith(self._shown) and ".." not in path and name != "execve":
+                self._backlog = (pid, name, arguments, path)
+                return None
+            return self._read(pid, _kind_of_look(name, arguments), path)
         if name in OPENS:
             return self._open(pid, name, arguments)
         changed = [(op, _path(pid, arguments, at)) for at, op in CHANGES[name].items()]
         return self._change(pid, changed)
+
+    def catch_up(self) -> None:
+        """Only a link or a mask can spoil a look at a shown folder, and we see what it saw."""
+        if self._backlog is not None:
+            (pid, name, arguments, path), self._backlog = self._backlog, None
+            with contextlib.suppress(OSError, ValueError):
+                if after := self._read(pid, _kind_of_look(name, arguments), path):
+                    after(-errno.ENOENT)
 
     def _open(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         flags = os.O_CREAT if name == "creat" else arguments[OPENS[name][1] + 1]

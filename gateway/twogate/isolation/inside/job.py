@@ -20,7 +20,7 @@ _ALL_CHILDREN = 0x40000000
 _THREADS_PER_PROCESS = 16
 # Time for a process that is about to finish anyway, such as the `tee` of `> >(tee log)`.
 _GRACE = 0.1
-_BURST = 0.0
+_BURST = 0.005
 
 
 def _open_alarm(paths: list[str]) -> int | None:
@@ -58,6 +58,7 @@ class Runner:
             self._tracer = Tracer(setup, self.guard, channel.send, self._count_tasks)
         self._limits: Message = {}
         self.leader = 0
+        self._eager, self._busy = False, 0
         self._deadline = self._sweep_at = float("inf")
         self._limit_hit: str | None = None
         self._ended: list[list[str]] = []
@@ -120,7 +121,7 @@ class Runner:
         tracer, result = self._tracer, 0
         while True:
             try:
-                pid, status = _next_change(eager=tracer is not None)
+                pid, status = _next_change(eager=self._eager)
             except ChildProcessError:
                 return result
             if tracer and status & 0xFF == 0x7F:
@@ -143,6 +144,9 @@ class Runner:
         leader = self.leader
         if not leader:
             return
+        # Polling pays only on a processor that nothing else wants. One busy sample may be chance.
+        self._busy = 0 if processes.has_spare_processor(self._eager) else self._busy + 1
+        self._eager = self._tracer is not None and self._busy < 2
         now, limit = time.monotonic(), None
         if now > self._sweep_at:
             survivors = [argv for pid in processes.others() if (argv := processes.argv(pid))]

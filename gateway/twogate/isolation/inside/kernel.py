@@ -49,6 +49,7 @@ _info_at = ctypes.addressof(_info)
 _unpack_entry = struct.Struct("=24x7Q").unpack_from
 _unpack_exit = struct.Struct("=B23xq").unpack_from
 _memory = ctypes.create_string_buffer(2 * _PAGE)
+_view = memoryview(_memory).cast("B")
 _local = (ctypes.c_ulong * 2)(ctypes.addressof(_memory), len(_memory))
 _remote = (ctypes.c_ulong * 2)()
 _ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
@@ -71,7 +72,7 @@ def syscall_result(pid: int) -> int | None:
 def read_bytes(pid: int, address: int, size: int) -> bytes:
     _remote[0], _remote[1] = address, min(size, _PAGE)
     count = checked(_read_process(pid, _local, _ONE, _remote, _ONE, _ZERO))
-    return ctypes.string_at(_memory, count)
+    return _view[:count].tobytes()
 
 
 def read_string(pid: int, address: int) -> bytes:

@@ -56,6 +56,12 @@ def directory(pid: int) -> str:
         return "/"
 
 
+def has_spare_processor(polling: bool) -> bool:
+    """Counts what could run now, less the thread that asks and the one that may be polling."""
+    runnable = _read("/proc/loadavg").partition("/")[0].rpartition(" ")[2]
+    return runnable.isdigit() and max(int(runnable) - 1 - polling, 1) < len(os.sched_getaffinity(0))
+
+
 def uses_more_than(limit: int) -> bool:
     shm = os.statvfs("/dev/shm")
     stored = (shm.f_blocks - shm.f_bfree) * shm.f_frsize // 1024

@@ -75,6 +75,7 @@ class Tracer:
                 self._report(pid, "limit", str(_largest_file(pid)), 0)
         request = kernel.PTRACE_SYSCALL if pid in self._awaited else kernel.PTRACE_CONT
         kernel.ptrace(request, pid, 0, deliver)
+        self._files.catch_up()
 
     def exited(self, pid: int, code: int) -> None:
         self._tasks.discard(pid)
