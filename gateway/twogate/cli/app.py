@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from twogate import __version__
-from twogate.cli import approvals, audit, calls, demo, doctor, trust
+from twogate.cli import approvals, audit, calls, demo, doctor, policy, trust
 from twogate.cli import run as run_command
 from twogate.cli.logs import log_to_stderr
 from twogate.cli.output import ConfigOption, warn
@@ -29,6 +29,7 @@ app.command()(trust.trust)
 app.command()(doctor.doctor)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
+app.add_typer(policy.app, name="policy")
 
 
 def _print_version(asked: bool) -> None:
