@@ -32,12 +32,13 @@ _INSERT = (
 class Appender:
     """A write transaction, and the tree as it stands within it."""
 
-    def __init__(self, transaction: Transaction, frontier: Frontier) -> None:
-        self.transaction, self.frontier = transaction, frontier
+    def __init__(self, transaction: Transaction, frontier: Frontier, marks: Record) -> None:
+        self.transaction, self.frontier, self._marks = transaction, frontier, marks
 
     def append(self, kind: str, fields: Mapping[str, Any], payload: object = None) -> Record:
         seq, now = self.frontier.size, records.timestamp(time.time())
-        record = {**fields, "v": records.VERSION, "seq": seq, "time": now, "type": kind}
+        record = {**fields, **self._marks, "v": records.VERSION, "seq": seq, "time": now}
+        record["type"] = kind
         if payload is not None:
             salt, text = os.urandom(records.SALT_BYTES), records.encode_payload(payload)
             record["payload"] = records.payload_digest(salt, text)
@@ -53,6 +54,8 @@ class Log:
 
     def __init__(self, store: Store, folder: Folder) -> None:
         self.store, self.folder = store, folder
+        self.marks: Record = {}
+        """Fields for every record that this process appends."""
         self._seen = Frontier()
         self._in_doubt = False
         with store.writing() as transaction:
@@ -83,7 +86,7 @@ class Log:
         """All that is appended within is durable on a clean exit. Otherwise none of it is kept."""
         with self.store.writing() as transaction:
             frontier = self._proven(transaction) if self._in_doubt else self._head(transaction)
-            appender = Appender(transaction, frontier)
+            appender = Appender(transaction, frontier, self.marks)
             yield appender
         self._seen = appender.frontier
 

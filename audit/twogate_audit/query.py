@@ -93,6 +93,7 @@ def _summary(transaction: Transaction, first: Record) -> Record:
         "decision": last["decision"],
         "status": last.get("status"),
         "approval_id": last.get("approval_id"),
+        "mode": last.get("mode", "enforce"),
     }
 
 

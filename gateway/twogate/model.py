@@ -88,6 +88,15 @@ class Action:
 
 
 @dataclass(frozen=True)
+class Intent:
+    """All that a call would do."""
+
+    actions: tuple[Action, ...]
+    command_args: frozenset[str] = frozenset()
+    """The arguments that were parsed as commands, whose text `allow` must not see."""
+
+
+@dataclass(frozen=True)
 class Rule:
     """A policy rule that matched."""
 
@@ -142,9 +151,12 @@ class Permission:
     by: Decider | None = None
     rules: tuple[Rule, ...] = ()
     approval_id: str | None = None
+    mode: Literal["observe"] | None = None
+    """Set if the call ran in spite of `decision`."""
 
     def to_json(self) -> JsonObject:
-        return {**asdict(self), "rules": [rule.to_json() for rule in self.rules]}
+        shown = {**vars(self), "rules": [rule.to_json() for rule in self.rules]}
+        return {key: value for key, value in shown.items() if value or key != "mode"}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Self
 
 import structlog
 
-from twogate.actions.calls import actions_of
+from twogate.actions.calls import Interpreter
 from twogate.actions.files import Paths
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
@@ -24,6 +24,7 @@ from twogate.model import (
     Caller,
     Decision,
     Isolation,
+    JsonObject,
     Outcome,
     Permission,
     Result,
@@ -48,7 +49,8 @@ class Gateway:
         self._settings, self._wait = settings, wait
         self._paths = Paths(str(settings.workspace), isolator.secrets)
         self._toolbox = Toolbox(settings, isolator)
-        self._permission = PermissionGate(settings, policy, isolator.protected)
+        self._interpreter = Interpreter(settings, self._paths)
+        self._policy, self._permission = policy, PermissionGate(settings, isolator.protected)
         self._state: State | None = None
         self._recorded_policy: str | None = None
         self._opening = asyncio.Lock()
@@ -59,7 +61,9 @@ class Gateway:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, settings: Settings, default_wait: float = 0) -> AsyncIterator[Self]:
+    async def open(
+        cls, settings: Settings, default_wait: float = 0, *, start_servers: bool = True
+    ) -> AsyncIterator[Self]:
         """`default_wait` is how long to hold a call for approval if the config does not say."""
         wait = default_wait if settings.approvals.wait is None else settings.approvals.wait
         async with contextlib.AsyncExitStack() as stack:
@@ -69,11 +73,15 @@ class Gateway:
             stack.push_async_callback(isolator.aclose)
             gateway = cls(settings, isolator, policy, wait)
             stack.push_async_callback(gateway._aclose)
-            await gateway._toolbox.start()
+            if start_servers:
+                await gateway._toolbox.start()
             yield gateway
 
+    async def tools(self) -> list[Tool]:
+        return await self._toolbox.on_offer()
+
     async def offer(self, caller: Caller) -> list[Tool]:
-        tools = await self._toolbox.on_offer()
+        tools = await self.tools()
         offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
         state = await self._log()
         await state.record_event(
@@ -82,8 +90,15 @@ class Gateway:
         return tools
 
     async def check(self, call: ToolCall) -> Verdict:
+        return (await self.judge(call)).verdict
+
+    async def judge(self, call: ToolCall, overrides: JsonObject | None = None) -> Judgement:
         """Decide, but run and record nothing."""
-        return (await self._judge(call)).verdict
+        if call.malformed:
+            raise InputError(call.malformed)
+        tool = await self._toolbox.check(call)
+        intent = await asyncio.to_thread(self._interpreter.intent, tool, call.arguments)
+        return await self._permission.judge(self._policy, call, tool, intent, overrides)
 
     async def call(self, call: ToolCall) -> Result:
         """Whatever goes wrong comes back as a result."""
@@ -127,17 +142,9 @@ class Gateway:
             self._on_record.discard(attempt.id)
         return result
 
-    async def _judge(self, call: ToolCall) -> Judgement:
-        if call.malformed:
-            raise InputError(call.malformed)
-        tool = await self._toolbox.check(call)
-        return await self._permission.judge(
-            call, tool, actions_of(tool, call.arguments, self._paths)
-        )
-
     async def _attempt(self, attempt: Attempt) -> Result:
         call, state = attempt.call, await self._log()
-        judged = await self._judge(call)
+        judged = await self.judge(call)
         tool, actions, verdict, profile = (
             judged.tool,
             judged.actions,
@@ -150,9 +157,10 @@ class Gateway:
             policy_input=judged.facts,
             profile=profile.name,
             enforced=profile.isolated,
+            waived=judged.waived,
             binding=approval_binding(call, tool, actions, profile, attempt.workspace),
         )
-        if verdict.decision is Decision.DENY:
+        if verdict.decision is Decision.DENY and not judged.waived:
             self._on_record.add(attempt.id)
             return await self._refuse(attempt, results.denied(call, verdict))
         may_fetch = functools.partial(self._may_fetch, call)
@@ -187,7 +195,7 @@ class Gateway:
     async def _finish(
         self, state: State, attempt: Attempt, permission: Permission, outcome: Outcome
     ) -> Result:
-        unmet = unmet_wishes(attempt.verdict) if attempt.verdict else []
+        unmet = unmet_wishes(attempt.verdict) if attempt.verdict and not attempt.waived else []
         result = results.finished(attempt.call, permission, outcome, self._paths.workspace, unmet)
         try:
             await state.finish(attempt, result)
@@ -206,7 +214,8 @@ class Gateway:
             answered.cancel()
 
     async def _may_fetch(self, call: ToolCall, url: str) -> bool:
-        return (await self.check(replace(call, arguments={"url": url}))).decision is Decision.ALLOW
+        judged = await self.judge(replace(call, arguments={"url": url}))
+        return judged.waived or judged.verdict.decision is Decision.ALLOW
 
     async def _repeat(self, attempt: Attempt, earlier: Earlier) -> Result:
         result = results.repeated(attempt.call, earlier)
@@ -221,9 +230,11 @@ class Gateway:
 
     async def _log(self) -> State:
         """Opened when first needed, so that a disk that was full at the start is not the end."""
-        policy = self._permission.policy
+        policy, settings = self._policy, self._settings
         async with self._opening:
-            self._state = self._state or State.open(self._settings.state_dir)
+            self._state = self._state or State.open(
+                settings.state_dir, observing=settings.observing
+            )
             if self._recorded_policy != policy.digest:
                 await self._state.record_policy(policy.digest, policy.files)
                 self._recorded_policy = policy.digest

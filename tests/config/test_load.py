@@ -23,7 +23,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 def test_empty_is_defaults(load, text, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     defaults = load_settings(None)
-    assert replace(load(text), file=None) == defaults
+    loaded = load(text)
+    assert loaded.policy.grants == loaded.file.with_name("twogate.allow.yaml")
+    assert replace(loaded, file=None, policy=replace(loaded.policy, grants=None)) == defaults
     assert defaults.workspace == tmp_path.resolve()
 
 
@@ -92,8 +94,13 @@ def test_the_documented_example_loads(load, tmp_path, monkeypatch):
         (PROFILE + "    listen: [70000]", 3, "65535"),
         (PROFILE + "    network: [https://example.com]", 3, "URL"),
         (PROFILE + "    network: [host]", 3, "brackets"),
-        ("mode: observe", 1, "not supported by this version"),
-        ("policy:\n  opa: {url: x}", 2, "not supported by this version"),
+        ("mode: watch", 1, "choose from enforce, observe"),
+        ("policy:\n  opa: {url: x}", 2, "expected an http or https URL"),
+        ("policy:\n  opa: {url: 'http://127.0.0.1:1'}", 2, "insecure: true"),
+        ("policy:\n  opa: {url: 'http://a:b@127.0.0.1', token: t}", 2, "no user"),
+        ("policy:\n  disable: [read-secrets]", 2, "did you mean 'read-secret'"),
+        ("policy:\n  disable: [self-protection]", 2, "always on"),
+        ("mcpServers:\n  a: {command: a, arguments: {t: {p: raed}}}", 2, "did you mean 'read'"),
         ("session: {max_calls: 5}", 1, "not supported by this version"),
         ("state: {database: x}", 1, "not supported by this version"),
         ("mcpServers: {s: {url: x}}", 1, "not supported by this version"),

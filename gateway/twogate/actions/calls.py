@@ -1,25 +1,46 @@
 """From a valid call to its actions."""
 
+import json
+from collections.abc import Iterable
+
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
+from twogate.actions.mapped import MappedArguments
+from twogate.actions.shell import command_actions
+from twogate.config.settings import Settings
 from twogate.errors import InputError
-from twogate.model import Action, JsonObject, Tool
+from twogate.model import Action, Intent, JsonObject, Tool
 
 
-def actions_of(tool: Tool, arguments: JsonObject, paths: Paths) -> tuple[Action, ...]:
-    match tool.name if tool.server is None else None:
-        case "read_file" | "search_codebase":
-            return (paths.action("read", arguments.get("path", ".")),)
-        case "write_file":
-            if arguments["path"].endswith(("/", "/.")):
-                raise InputError("path: expected a file's name, but it ends like a folder's")
-            return (paths.action("write", arguments["path"]),)
-        case "edit_file":
-            return paths.action("read", arguments["path"]), paths.action("write", arguments["path"])
-        case "fetch_url":
+class Interpreter:
+    def __init__(self, settings: Settings, paths: Paths) -> None:
+        self._paths = paths
+        self._servers = {
+            name: MappedArguments(server, paths) for name, server in settings.servers.items()
+        }
+
+    def intent(self, tool: Tool, arguments: JsonObject) -> Intent:
+        if tool.server is not None:
+            mapped = self._servers[tool.server]
+            actions = _distinct([Action("call"), *mapped.actions(tool, arguments)])
+            return Intent(actions, frozenset(mapped.commands(tool)))
+        if tool.name == "run_shell_command":
+            actions = command_actions(arguments["command"], self._paths, self._paths.workspace)
+            return Intent(actions, frozenset({"command"}))
+        return Intent(self._builtin(tool.name, arguments))
+
+    def _builtin(self, name: str, arguments: JsonObject) -> tuple[Action, ...]:
+        if name == "fetch_url":
             return (connect_action(parse_url(arguments["url"])),)
-        case "run_shell_command":
-            if "\0" in arguments["command"]:
-                raise InputError("a command cannot hold a NUL character")
-            return (Action("opaque", {"why": "a shell command can do anything"}),)
-    return (Action("call"),)
+        action, path = self._paths.action, arguments.get("path", ".")
+        if name == "write_file":
+            if path.endswith(("/", "/.")):
+                raise InputError("path: expected a file's name, but it ends like a folder's")
+            return (action("write", path),)
+        if name == "edit_file":
+            return action("read", path), action("write", path)
+        return (action("read", path),)
+
+
+def _distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
+    return tuple({json.dumps(action.to_json()): action for action in actions}.values())

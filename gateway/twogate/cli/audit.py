@@ -97,7 +97,7 @@ def _row(call: JsonObject) -> list[str | Text]:
         call["time"][:19].replace("T", " "),
         call["id"],
         *(shorten(call[key], 64) for key in ("session_id", "call_id", "tool")),
-        call["decision"] or "-",
+        (call["decision"] or "-") + (" (observed)" if call["mode"] == "observe" else ""),
         Text(visible(call["status"]), output.STATUS_STYLES.get(call["status"], "")),
     ]
 
@@ -139,6 +139,7 @@ def _record_facts(record: JsonObject) -> Iterable[tuple[str, str]]:
     if record["type"] == "decision" and record["decision"]:
         yield "decision", f"{record['decision']}, by {record['by']}"
         yield "policy", record["policy"]
+        yield from ((key, record[key]) for key in ("revision", "mode") if key in record)
     if "approval" in record:
         yield "approval", f"{record['approval_id']} {record['approval']}"
     if "approver" in record:

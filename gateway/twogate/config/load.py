@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from twogate.config.grants import GRANTS_NAME
 from twogate.config.locate import state_dir
-from twogate.config.packs import shipped_packs
+from twogate.config.policy import read_policy
 from twogate.config.profiles import read_profiles
 from twogate.config.servers import read_servers
 from twogate.config.settings import (
@@ -24,7 +25,6 @@ from twogate.config.trust import is_trusted
 from twogate.config.unsupported import refuse
 from twogate.config.values import Value
 from twogate.errors import ConfigError, UsageError
-from twogate.model import Decision
 
 FILE_NAME = "twogate.yaml"
 
@@ -33,12 +33,6 @@ _KEYS = (
     *("version", "workspace", "mode", "policy", "secrets", "builtin_tools", "mcpServers"),
     *("profile", "profiles", "approvals", "limits"),
 )
-_POLICY: _Readers = {
-    "packs": lambda value: value.each(lambda pack: pack.choice(shipped_packs(), "pack")),
-    "paths": lambda value: value.each(_existing_path),
-    "default": lambda value: Decision(value.choice(("ask", "deny"))),
-    "opa": lambda value: refuse(value, "opa"),
-}
 _STATE: _Readers = {"database": lambda value: refuse(value, "database")}
 _APPROVALS: _Readers = {"wait": Value.duration, "expires": Value.time_limit}
 _LIMITS: _Readers = {
@@ -51,7 +45,7 @@ _LIMITS: _Readers = {
     "upstream_start": Value.time_limit,
 }
 _SECTIONS: _Readers = {
-    "policy": lambda value: PolicySettings(**value.fields(_POLICY)),
+    "policy": read_policy,
     "secrets": lambda value: value.each(Value.word),
     "builtin_tools": lambda value: tuple(dict.fromkeys(value.each(_builtin_tool))),
     "approvals": lambda value: ApprovalSettings(**value.fields(_APPROVALS)),
@@ -130,7 +124,10 @@ def _read_settings(file: Path) -> Settings:
         chosen["servers"] = read_servers(keys["mcpServers"], profiles)
         # Disabled servers count, so that switching one off never switches a shell on.
         chosen.setdefault("builtin_tools", ())
+    policy = chosen.pop("policy", PolicySettings())
     return Settings(
+        observing="mode" in keys and keys["mode"].choice(("enforce", "observe")) == "observe",
+        policy=replace(policy, grants=file.with_name(GRANTS_NAME)),
         workspace=keys["workspace"].folder().resolve() if "workspace" in keys else current_folder(),
         state_dir=state_dir(),
         file=file,
@@ -141,8 +138,6 @@ def _read_settings(file: Path) -> Settings:
 
 
 def _refuse_unsupported(keys: Mapping[str, Value]) -> None:
-    if "mode" in keys and keys["mode"].choice(("enforce", "observe")) == "observe":
-        refuse(keys["mode"], "mode")
     if "session" in keys and keys["session"].entries():
         refuse(keys["session"], "session")
     if "state" in keys:
@@ -151,9 +146,3 @@ def _refuse_unsupported(keys: Mapping[str, Value]) -> None:
 
 def _builtin_tool(value: Value) -> str:
     return value.choice(BUILTIN_TOOLS, "built-in tool")
-
-
-def _existing_path(value: Value) -> Path:
-    if not os.path.exists(path := value.path()):
-        value.fail(f"{value.shown} does not exist (relative paths start at {value.file.parent})")
-    return path

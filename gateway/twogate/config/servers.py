@@ -10,8 +10,9 @@ from twogate.config.values import Value
 
 _KEYS = (
     *("command", "args", "env", "cwd", "profile"),
-    *("tools", "excludeTools", "prefix", "strict_arguments", "disabled"),
+    *("tools", "excludeTools", "prefix", "strict_arguments", "arguments", "disabled"),
 )
+_ROLES = ("read", "write", "url", "command")
 _ONLY = ("tools", "includeTools")
 _EXCEPT = ("excludeTools", "disabledTools")
 _TRANSPORT = ("type", "transport", "transportType")
@@ -54,6 +55,7 @@ def _read_server(name: str, value: Value, profiles: Collection[str]) -> Server:
         excluded_tools=tuple(n for key in _EXCEPT if key in keys for n in keys[key].each(_tool)),
         prefix=_prefix(keys["prefix"]) if "prefix" in keys else "",
         strict_arguments="strict_arguments" not in keys or keys["strict_arguments"].flag(),
+        arguments=_arguments(keys["arguments"]) if "arguments" in keys else {},
     )
 
 
@@ -79,6 +81,18 @@ def _environment(section: Value) -> dict[str, str]:
         if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", value.written()):
             value.warn("$NAME is passed as it is; write ${NAME} to read the environment")
     return {name: value.text() for name, value in entries.items()}
+
+
+def _arguments(section: Value) -> dict[str, dict[str, tuple[str, ...]]]:
+    return {
+        tool: {name: _roles(roles) for name, roles in arguments.entries().items()}
+        for tool, arguments in section.entries().items()
+    }
+
+
+def _roles(value: Value) -> tuple[str, ...]:
+    listed = [value] if value.is_text else value.items()
+    return tuple(dict.fromkeys(role.choice(_ROLES, "role") for role in listed))
 
 
 def _only(entries: Mapping[str, Value]) -> tuple[str, ...] | None:

@@ -86,6 +86,8 @@ class Server:
     prefix: str = ""
     strict_arguments: bool = True
     excluded_tools: tuple[str, ...] = ()
+    arguments: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
+    """For a tool, by its own name: the roles of those arguments that are more than data."""
 
     def offers(self, tool: str) -> bool:
         """Whether the config lets this tool through, by the server's own name for it."""
@@ -93,10 +95,22 @@ class Server:
 
 
 @dataclass(frozen=True)
+class OpaSettings:
+    url: str
+    token: str = field(default="", repr=False)
+    push: bool = True
+
+
+@dataclass(frozen=True)
 class PolicySettings:
     packs: tuple[str, ...] = ("coding",)
     paths: tuple[Path, ...] = ()
     default: Decision = Decision.ASK
+    disable: tuple[str, ...] = ()
+    """Ids of the packs' rules that are switched off."""
+    opa: OpaSettings | None = None
+    grants: Path | None = None
+    """The file that `twogate allow` writes. It need not exist."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +138,8 @@ class Settings:
     state_dir: Path
     file: Path | None = None
     """The config as it was named: absolute, but with its links kept."""
+    observing: bool = False
+    """`mode: observe`: decide and record, but stop nothing except self-governance."""
     policy: PolicySettings = PolicySettings()
     secrets: tuple[str, ...] = ()
     """The user's changes to the default patterns, as written."""

@@ -5,8 +5,6 @@ from typing import NoReturn
 from twogate.config.values import Value
 
 _UNSUPPORTED = {
-    "mode": "`mode: observe`",
-    "opa": "an OPA server",
     "session": "a session budget",
     "database": "a database other than the built-in SQLite",
     "remote": "a remote (HTTP or SSE) server",

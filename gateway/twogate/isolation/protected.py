@@ -3,13 +3,14 @@
 import importlib.util
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 
 from twogate.config.settings import Settings
 from twogate.isolation import git
 
-_CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml")
-_IN_WORKSPACE = (*_CONFIG_NAMES, ".claude", ".codex", ".gemini", ".cursor", ".mcp.json")
+_CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml", "twogate.allow.yaml")
+_OF_AGENTS = (".claude", ".codex", ".gemini", ".cursor", ".mcp.json")
 _IN_HOME = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
     *(".codex/hooks.json", ".codex/config.toml", ".gemini/settings.json", ".cursor/hooks.json"),
@@ -42,27 +43,40 @@ class Protected:
     def __init__(self, settings: Settings) -> None:
         self._workspace = workspace = str(settings.workspace)
         self.state = str(settings.state_dir)
-        config = [settings.file, settings.file.with_name(_CONFIG_NAMES[1])] if settings.file else []
+        self._real: tuple[str, ...] = ()
+        self._stale_at = 0.0
+        file = settings.file
+        config = [file, *map(file.with_name, _CONFIG_NAMES[1:])] if file else []
         # Code that is imported from the workspace itself cannot be fenced off; see `__main__`.
         code = (path for path in installed_code() if os.path.realpath(path) != workspace)
         self.fixed = [
             *map(str, (*config, *settings.policy.paths)),
             *_links_below(map(str, settings.policy.paths)),
-            *(os.path.join(workspace, name) for name in _IN_WORKSPACE),
+            *(os.path.join(workspace, name) for name in (*_CONFIG_NAMES, *_OF_AGENTS)),
             *(os.path.expanduser(f"~/{name}") for name in _IN_HOME),
             *_IN_SYSTEM,
             *code,
             *_unconfined_server_code(settings),
         ]
-        self.fixed += _links_below(os.path.join(workspace, name) for name in _IN_WORKSPACE[2:])
+        self.fixed += _links_below(os.path.join(workspace, name) for name in _OF_AGENTS)
         """Each as it is named, links and all. They need not exist."""
 
     def covers(self, path: str) -> bool:
         """Whether writing this real path would change something protected."""
-        folded = _fold(path)
-        named = (self.state, *self.fixed, *git.runs_outside(self._workspace))
-        real = (_fold(os.path.realpath(protected)) for protected in named)
-        return any(folded == root or folded.startswith(root + os.sep) for root in real)
+        return (_fold(path) + os.sep).startswith(self._roots())
+
+    def lies_below(self, path: str) -> bool:
+        """Whether removing this real path would take something protected with it."""
+        folder = _fold(path).rstrip(os.sep) + os.sep
+        return any(root.startswith(folder) and os.path.lexists(root[:-1]) for root in self._roots())
+
+    def _roots(self) -> tuple[str, ...]:
+        """Kept for a moment, since one command may write a thousand files."""
+        if time.monotonic() > self._stale_at:
+            named = (self.state, *self.fixed, *git.runs_outside(self._workspace))
+            self._real = tuple(_fold(os.path.realpath(path)) + os.sep for path in named)
+            self._stale_at = time.monotonic() + 0.02
+        return self._real
 
     def is_state(self, path: str) -> bool:
         return (_fold(path) + os.sep).startswith(_fold(os.path.realpath(self.state)) + os.sep)

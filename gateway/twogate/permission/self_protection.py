@@ -1,29 +1,85 @@
-"""The agent does not govern itself. This holds whatever the policies say."""
+"""The agent does not govern itself. This holds whatever the policies say, and in every mode."""
 
+import os
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from twogate.isolation.protected import Protected
 from twogate.model import Action, Decision, Rule, Ruling, Verdict
 
-_RULE = Rule(
-    "self-protection",
+RULE_ID = "self-protection"
+_HINT = "If this is needed, ask the user to do it."
+_FILES = Rule(
+    RULE_ID,
     "An agent may not read Twogate's state, nor change it, Twogate's config, policies or code, "
     "an agent's settings, or git's hooks and config.",
-    hint="If this is needed, ask the user to do it.",
+    hint=_HINT,
 )
+_COMMANDS = Rule(
+    RULE_ID,
+    "An agent may not answer an approval, nor change what Twogate allows, keeps or runs.",
+    hint=_HINT,
+)
+_HARMLESS = {
+    *(("check",), ("doctor",), ("demo",), ("policy", "test"), ("policy", "lint")),
+    ("policy", "explain"),
+}
+_SUBCOMMANDS = {
+    *("allow", "approvals", "audit", "call", "hook", "init", "mcp", "policy", "run", "serve"),
+    *("session", "state", "token", "tools", "trust"),
+}
+_LAUNCHERS = re.compile(r"(python|pypy)[\d.]*|py|uvx?|pipx|poetry|pdm|hatch|pipenv|conda|mamba")
+_INSTALLERS = re.compile(r"(python|pip)[\d.]*|uv|pipx")
+_KILLERS = ("pkill", "killall")
 
 
-def _is_forbidden(action: Action, protected: Protected) -> bool:
+def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bool) -> Verdict:
+    def checked(ruling: Ruling) -> Ruling:
+        rule = _broken_rule(ruling.action, protected, enforced)
+        return Ruling(ruling.action, Decision.DENY, (rule,)) if rule else ruling
+
+    return replace(verdict, rulings=tuple(map(checked, verdict.rulings)))
+
+
+def protects_itself(verdict: Verdict) -> bool:
+    return any(rule in (_FILES, _COMMANDS) for rule in verdict.rules)
+
+
+def _broken_rule(action: Action, protected: Protected, enforced: bool) -> Rule | None:
+    facts = action.facts
+    if action.kind == "read":
+        return _FILES if protected.is_state(facts["path"]) else None
     if action.kind == "write":
-        return protected.covers(action.facts["path"])
-    return action.kind == "read" and protected.is_state(action.facts["path"])
+        # In a sandbox the kernel keeps the protected part of a tree, and lets the rest go.
+        uprooted = not enforced and facts.get("removes") and protected.lies_below(facts["path"])
+        return _FILES if uprooted or protected.covers(facts["path"]) else None
+    if action.kind == "exec" and _commands_twogate(facts["argv"]):
+        return _COMMANDS
+    return None
 
 
-def with_self_protection(verdict: Verdict, protected: Protected) -> Verdict:
-    rulings = (
-        Ruling(ruling.action, Decision.DENY, (_RULE,))
-        if _is_forbidden(ruling.action, protected)
-        else ruling
-        for ruling in verdict.rulings
-    )
-    return replace(verdict, rulings=tuple(rulings))
+def _commands_twogate(argv: Sequence[str]) -> bool:
+    program = os.path.basename(argv[0]).removesuffix(".exe")
+    if program in _KILLERS:
+        return any("twogate" in word for word in argv[1:])
+    if program == "twogate":
+        return not _is_harmless(argv[1:])
+    named = [at for at, word in enumerate(argv) if re.fullmatch(r"(-m|.*/)?twogate", word)]
+    if not named:
+        return False
+    if _INSTALLERS.fullmatch(program) and {"uninstall", "install", "upgrade"} & {*argv[: named[0]]}:
+        return True
+    rest = argv[named[-1] + 1 :]
+    launched = _LAUNCHERS.fullmatch(program) and not _SUBCOMMANDS.isdisjoint(rest)
+    return bool(launched) and not _is_harmless(rest)
+
+
+def _is_harmless(arguments: Sequence[str]) -> bool:
+    words = [
+        word
+        for before, word in pairwise(["", *arguments])
+        if before != "--config" and not word.startswith("-")
+    ]
+    return not words or tuple(words[:1]) in _HARMLESS or tuple(words[:2]) in _HARMLESS

@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,10 +37,11 @@ class State:
         self._writer = Writer(log)
 
     @classmethod
-    def open(cls, state_dir: Path) -> "State":
+    def open(cls, state_dir: Path, *, observing: bool = False) -> "State":
         """Make the state if it is new. Refuse a log that no longer extends its last checkpoint."""
         with _failing("opened"):
             log = Log.open(state_dir)
+            log.marks = {"mode": "observe"} if observing else {}
             try:
                 return cls(log)
             except BaseException:
@@ -148,15 +150,16 @@ class State:
         self, log: Appender, attempt: Attempt, expires: float, render: Callable[[Answer], Result]
     ) -> Admitted | Withheld | Earlier:
         verdict = attempt.verdict
-        if verdict is None or verdict.decision is Decision.DENY:
+        if verdict is None or (verdict.decision is Decision.DENY and not attempt.waived):
             raise GatewayError("a call that the policy did not permit cannot be admitted")
         if started := _started(log.transaction, attempt.call):
             running = self._running.includes(started["id"])
             return self._earlier(log.transaction, attempt.call, started, running)
-        if verdict.decision is Decision.ASK:
+        if verdict.decision is Decision.ASK and not attempt.waived:
             return self._ask(log, attempt, verdict, expires, render)
         log.append("decision", *entries.decision(attempt, self._fingerprints))
-        return Admitted(Permission(Decision.ALLOW, verdict.by, verdict.rules))
+        permission = Permission(verdict.decision, verdict.by, verdict.rules)
+        return Admitted(replace(permission, mode="observe") if attempt.waived else permission)
 
     def _ask(
         self,

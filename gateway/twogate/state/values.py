@@ -25,6 +25,8 @@ class Attempt:
     policy_input: JsonObject | None = None
     profile: str | None = None
     enforced: bool = False
+    waived: bool = False
+    """`mode: observe` lets it start whatever the verdict."""
     binding: JsonObject | None = None
     """All that an approval is bound to. Only a keyed fingerprint of it is kept."""
 

@@ -30,7 +30,8 @@ async def run_application(
     """If this raises, the command has not run."""
     folder = str(current_folder())
     async with contextlib.AsyncExitStack() as stack:
-        state = stack.enter_context(contextlib.closing(State.open(settings.state_dir)))
+        state = State.open(settings.state_dir, observing=settings.observing)
+        stack.callback(state.close)
         isolator = await stack.enter_async_context(contextlib.aclosing(Isolator(settings)))
         cell = await stack.enter_async_context(isolator.cell(profile, caller))
         _require_shown(cell, folder, settings)
