@@ -4,7 +4,7 @@ may make."""
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from twogate.permission.rego.functions import ARITY, ONLY_IN_OPA, UNREPEATABLE
+from twogate.permission.rego.functions import ARITY, ONLY_IN_OPA, UNREPEATABLE, USE_OPA
 from twogate.permission.rego.names import Names, Use, uses
 from twogate.permission.rego.syntax import (
     COMPREHENSIONS,
@@ -21,7 +21,28 @@ from twogate.text import nearest
 
 
 def check(modules: Sequence[Module]) -> None:
-    """Raise ConfigError for the first fault."""
+    """Raise ConfigError for the first fault that would stop the embedded engine."""
+    check_for_any_engine(modules)
+    check_for_embedded(modules)
+
+
+def check_for_embedded(modules: Sequence[Module]) -> None:
+    """Refuse what OPA can evaluate and the embedded engine cannot."""
+    names = Names(modules)
+    for module in modules:
+        for use in (use for definition in module.definitions for use in uses(definition)):
+            if "Call" in use.node or use.mocked:
+                name = names.builtin(module, use.node, use.declared)
+                if name in ONLY_IN_OPA:
+                    cause = f"`{name}` exists in OPA, but not in the embedded engine"
+                    raise module.error(f"{cause}. {USE_OPA}", use.node)
+            elif module.has_newer_not and "Set" in use.node.get("NotExpr", {}).get("expr", ()):
+                cause = "the embedded engine has no `not { ... }`; negate a rule"
+                raise module.error(f"{cause}. {USE_OPA}", use.node)
+
+
+def check_for_any_engine(modules: Sequence[Module]) -> None:
+    """Refuse what OPA would not compile, and calls whose answer could not be repeated."""
     names = Names(modules)
     for definitions in names.definitions.values():
         _check_agreement(definitions)
@@ -82,7 +103,7 @@ def _check_call(module: Module, use: Use, names: Names) -> None:
     own = names.definitions.get(names.resolve(module, use.node, use.declared) or ())
     if own:
         arity = own[0].arity
-    elif name == "print":
+    elif name == "print" or name in ONLY_IN_OPA:
         return
     elif name in ARITY:
         arity = ARITY[name]
@@ -96,8 +117,6 @@ def _check_call(module: Module, use: Use, names: Names) -> None:
 def _why_unknown(name: str, module: Module) -> str:
     if name in UNREPEATABLE:
         return f"a policy may not call `{name}`, which {UNREPEATABLE[name]}"
-    if name in ONLY_IN_OPA:
-        return f"`{name}` exists in OPA, but not in the embedded engine"
     own = [dotted(other.head) for other in module.definitions if other.kind == "function"]
     close = nearest(name, [*ARITY, *own])
     return f"there is no function `{name}`" + (f"; did you mean `{close}`?" if close else "")
@@ -107,7 +126,7 @@ def _check_negation(definition: Definition, use: Use, names: Names) -> None:
     """A `not` cannot bind a variable, so each needs a value from elsewhere."""
     module = definition.module
     if module.has_newer_not and "Set" in use.node["NotExpr"]["expr"]:
-        raise module.error("the embedded engine has no `not { ... }`; negate a rule", use.node)
+        return
     nodes = list(descendants(use.node, stop=COMPREHENSIONS))
     called = variables([node["Call"]["fcn"] for node in nodes if "Call" in node])
     bound = (variables(definition.node, stop=("NotExpr",)) | use.declared | called) - {"_"}

@@ -37,6 +37,8 @@ _BY_ARITY = {
 }
 ARITY = {name: arity for arity, names in _BY_ARITY.items() for name in names.split()}
 
+USE_OPA = "To keep this as it is, run the policy on an OPA server, with `policy.opa`"
+
 _ONLY_IN_OPA = """
     crypto.parse_private_keys crypto.x509.parse_and_verify_certificates
     crypto.x509.parse_and_verify_certificates_with_options crypto.x509.parse_certificate_request

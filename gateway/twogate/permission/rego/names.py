@@ -13,6 +13,7 @@ from twogate.permission.rego.syntax import (
     Node,
     Ref,
     children,
+    dotted,
     ref_of,
     ref_operands,
     split,
@@ -49,6 +50,12 @@ class Names:
         if ref[0] in module.imports:
             return module.imports[ref[0]] + ref[1:]
         return module.package + ref if ref[0] in self._heads[module.package] else None
+
+    def builtin(self, module: Module, node: Node, declared: frozenset[str]) -> str | None:
+        """The name that is called or mentioned, unless it is a variable's or a rule's."""
+        ref = ref_of(node["Call"]["fcn"] if "Call" in node else node)
+        is_variable = "Call" not in node and ref[0] in declared
+        return None if is_variable or self.resolve(module, node, declared) else dotted(ref)
 
     def is_global(self, module: Module, name: str) -> bool:
         return name in module.imports or name in self._heads[module.package]
