@@ -124,6 +124,8 @@ class Verdict:
 
     rulings: tuple[Ruling, ...]
     policy_digest: str
+    revision: str | None = None
+    """That of the bundle, where a centrally managed OPA decided."""
 
     @property
     def decision(self) -> Decision:

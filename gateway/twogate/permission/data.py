@@ -7,10 +7,10 @@ from typing import Any
 
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
-from twogate.permission.packages import DECISIONS, RESERVED, ROOT
+from twogate.permission.packages import DECISIONS, PACKS, RESERVED, ROOT
 from twogate.permission.rego.embedded import long_integers
 from twogate.permission.rego.syntax import Module, Ref, Source, dotted
-from twogate.permission.sources import DataFile
+from twogate.permission.sources import DataFile, is_users
 
 _YAML = "tag:yaml.org,2002:"
 _EXPONENT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)[eE][-+]?[0-9]+")
@@ -106,15 +106,15 @@ def _merge(into: JsonObject, document: JsonObject, path: Ref, source: Source) ->
 
 
 def _refuse_shadowing(document: JsonObject, modules: Sequence[Module], source: Source) -> None:
-    for path in RESERVED:
-        if _occupies(document, path):
-            raise ConfigError(f"{dotted(path)} is reserved for Twogate", source.origin)
     for module in modules:
         for rule in module.definitions:
             if _occupies(document, rule.path):
                 place = f"{module.source.origin}:{rule.line}"
                 cause = f"this data would hide the rule {dotted(rule.path)} at {place}"
                 raise ConfigError(cause, source.origin)
+    for path in (*RESERVED, PACKS) if is_users(source) else RESERVED:
+        if _occupies(document, path):
+            raise ConfigError(f"{dotted(path)} is reserved for Twogate", source.origin)
 
 
 def _occupies(document: Any, path: Ref) -> bool:

@@ -6,6 +6,7 @@ from twogate.permission.rego.names import Names
 from twogate.permission.rego.syntax import Definition, Module, Ref, dotted, overlap, within
 
 ROOT = ("data", "twogate")
+PACKS = (*ROOT, "packs")
 RESERVED = (("data", "twogate_gateway"), ("data", "twogate_support"))
 DECISIONS = ("allow", "ask", "deny")
 
@@ -27,6 +28,15 @@ def without_tests(modules: Sequence[Module]) -> list[Module]:
                 if any(within(ref, path) for path in only_in_tests):
                     raise module.error(f"{dotted(ref)} is defined only in a test", node)
     return kept
+
+
+def refuse_pack_names(modules: Sequence[Module]) -> None:
+    """`policy.disable` reaches all that is named so, and a helper there could change a pack."""
+    for module in modules:
+        paths = (module.package, *(rule.path for rule in module.definitions))
+        if any(within(path, PACKS) for path in paths):
+            cause = "twogate.packs is reserved for the shipped packs; choose another name"
+            raise module.error(cause, module.tree["package"]["refr"])
 
 
 def _is_test(module: Module) -> bool:

@@ -1,12 +1,14 @@
 """The one query that evaluates every deciding rule for every action, and how to read its answer."""
 
 import json
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 from twogate.errors import GatewayError
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling
-from twogate.permission.rego.syntax import Definition, Source, dotted
+from twogate.permission.packages import PACKS
+from twogate.permission.rego.syntax import Definition, Ref, Source, dotted, within
 from twogate.text import shorten
 
 ENTRY = "data.twogate_gateway.answers"
@@ -26,12 +28,42 @@ answers := [array.concat(allows, others) |
 _REASON_KEYS = ("id", "reason", "hint")
 
 
+@dataclass(frozen=True)
+class Options:
+    """All that decides besides the files."""
+
+    default: Decision = Decision.ASK
+    disable: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, options: Mapping[str, Any]) -> Self:
+        return cls(Decision(options["default"]), tuple(sorted(set(options.get("disable", ())))))
+
+    def to_json(self) -> JsonObject:
+        return {"default": str(self.default), "disable": list(self.disable)}
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A deciding rule, as far as reading its answer needs it."""
+
+    package: Ref
+    decision: Decision
+    place: str
+
+    @classmethod
+    def of(cls, rule: Definition) -> Self:
+        place = f"{rule.module.source.origin}:{rule.line}"
+        return cls(rule.module.package, Decision(str(rule.head[0])), place)
+
+
 class Query:
-    def __init__(self, rules: Sequence[Definition], default: Decision) -> None:
-        allows = [rule for rule in rules if rule.head[0] == "allow"]
-        others = [rule for rule in rules if rule.head[0] != "allow"]
-        self._rules = [_DecidingRule(rule) for rule in (*allows, *others)]
-        self._default = default
+    def __init__(self, rules: Sequence[Asked], options: Options) -> None:
+        allows = [rule for rule in rules if rule.decision is Decision.ALLOW]
+        others = [rule for rule in rules if rule.decision is not Decision.ALLOW]
+        self.asked = (*allows, *others)
+        self._rules = [_DecidingRule(rule, options.disable) for rule in self.asked]
+        self._default = options.default
         text = _MODULE.format(allows=_answers(allows), others=_answers(others))
         self.source = Source("query", text, "Twogate's query")
 
@@ -63,19 +95,18 @@ def query_input(
     return {"shown": shown, "withheld": withheld}
 
 
-def _answers(rules: Sequence[Definition]) -> str:
-    paths = ((*rule.module.package[1:], rule.head[0]) for rule in rules)
+def _answers(rules: Sequence[Asked]) -> str:
+    paths = ((*rule.package[1:], rule.decision) for rule in rules)
     refs = ("data" + "".join(f"[{json.dumps(part)}]" for part in path) for path in paths)
     return ", ".join(_ANSWER.format(ref) for ref in refs)
 
 
 class _DecidingRule:
-    def __init__(self, definition: Definition) -> None:
-        package = definition.module.package
-        self.decision = Decision(str(definition.head[0]))
+    def __init__(self, rule: Asked, disable: Collection[str]) -> None:
+        package, self.decision, self._place = rule.package, rule.decision, rule.place
+        self._disabled = disable if within(package, PACKS) else ()
         self._id = dotted(package[2:] or package[1:])
         self._package = dotted(package[1:])
-        self._place = f"{definition.module.source.origin}:{definition.line}"
         self._keys = (*_REASON_KEYS, "profile") if self.decision is Decision.ASK else _REASON_KEYS
 
     def read(self, kind: str, value: Any) -> list[Rule]:
@@ -83,7 +114,8 @@ class _DecidingRule:
             return [Rule(self._id, f"{self._package} says {self.decision}")] if value else []
         if kind != "set":
             raise self._fault(f"must be a boolean or a set of reasons, not this {kind}", value)
-        return sorted(map(self._reason, value), key=lambda rule: tuple(rule.to_json().items()))
+        reasons = (rule for rule in map(self._reason, value) if rule.id not in self._disabled)
+        return sorted(reasons, key=lambda rule: tuple(rule.to_json().items()))
 
     def _reason(self, reason: Any) -> Rule:
         if isinstance(reason, str):

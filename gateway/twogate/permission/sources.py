@@ -1,6 +1,7 @@
 """Finding and reading the files of a policy."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from twogate.permission.rego.syntax import Source
 from twogate.text import read_text, visible
 
 _SUFFIXES = (".rego", ".json", ".yaml", ".yml")
+_TABLES = ("_test.json", "_test.yaml", "_test.yml")
 
 
 @dataclass(frozen=True)
@@ -20,24 +22,82 @@ class DataFile:
     """Where under `data` its content goes."""
 
 
-def read_sources(settings: PolicySettings) -> tuple[list[Source], list[DataFile]]:
-    """The Rego files and the data files, named `packs/NAME/...` and `paths/NUMBER/...`."""
+@dataclass(frozen=True)
+class Sources:
+    """Files are named `packs/NAME/...`, `paths/NUMBER/...` and `grants/0/...`.
+
+    The rest of a name is the file's place in its folder, so names and texts say everything.
+    """
+
+    rego: Sequence[Source]
+    data: Sequence[DataFile]
+    tables: Sequence[Path] = ()
+    """Tables of test cases, which are not data."""
+
+
+def read_sources(settings: PolicySettings) -> Sources:
     roots = {f"packs/{name}": shipped_packs()[name] for name in settings.packs}
     roots |= {f"paths/{number}": path for number, path in enumerate(settings.paths)}
     modules: dict[Path, Source] = {}
     data: dict[tuple[Path, tuple[str, ...]], DataFile] = {}
+    tables: dict[Path, Path] = {}
     for label, root in roots.items():
-        for path, folders in _files(root):
-            name = visible("/".join((label, *folders, path.name)))
+        for path, folders in policy_files(root):
+            if is_table(path):
+                tables.setdefault(path.resolve(), path)
+                continue
+            name = "/".join((label, *folders, path.name))
+            if visible(name) != name:
+                raise ConfigError("this name holds a control character", visible(str(path)))
             source = Source(name, read_text(path), path)
-            if path.suffix.lower() == ".rego":
+            if _is_rego(name):
                 modules.setdefault(path.resolve(), source)
             else:
                 data.setdefault((path.resolve(), folders), DataFile(source, folders))
-    return list(modules.values()), list(data.values())
+    granted = _grants(settings.grants)
+    return Sources(
+        [*modules.values(), *granted.rego], [*data.values(), *granted.data], [*tables.values()]
+    )
 
 
-def _files(root: Path) -> list[tuple[Path, tuple[str, ...]]]:
+def stored_sources(files: Mapping[str, str]) -> Sources:
+    sources = [Source(name, text, name) for name, text in files.items()]
+    data = [one for one in sources if not _is_rego(one.name)]
+    return Sources(
+        [one for one in sources if _is_rego(one.name)],
+        [DataFile(one, tuple(one.name.split("/")[2:-1])) for one in data],
+    )
+
+
+def is_table(path: Path) -> bool:
+    return path.name.lower().endswith(_TABLES)
+
+
+def is_users(source: Source) -> bool:
+    return source.name.startswith("paths/")
+
+
+def _is_rego(name: str) -> bool:
+    return name.lower().endswith(".rego")
+
+
+def _grants(path: Path | None) -> Sources:
+    if path is None or not os.path.lexists(path):
+        return Sources((), ())
+    from twogate.permission.grants import grant_sources  # which imports this module
+
+    def named(source: Source, folders: tuple[str, ...] = ()) -> Source:
+        name = "/".join(("grants/0", *folders, source.name.rpartition("/")[2]))
+        return Source(name, source.text, source.origin)
+
+    rego, data = grant_sources(path)
+    return Sources(
+        [named(source) for source in rego],
+        [DataFile(named(file.source, file.folders), file.folders) for file in data],
+    )
+
+
+def policy_files(root: Path) -> list[tuple[Path, tuple[str, ...]]]:
     try:
         if root.is_file() and root.suffix.lower() in _SUFFIXES:
             return [(root, ())]
