@@ -72,12 +72,17 @@ def uses_more_than(limit: int) -> bool:
     if (resident + stored) * 1024 <= limit:
         return False
     # Forked processes share pages. Counting each once is slow, so it comes second.
+    # A share grows when a sharer exits, so one pass over several can count a page twice.
+    return all(_unshared(places, stored) * 1024 > limit for _ in range(2))
+
+
+def _unshared(places: list[str], stored: int) -> int:
     private = shared = 0
-    for place, status in zip(places, statuses, strict=True):
+    for place in places:
         share = _fields(f"{place}/smaps_rollup")
         if "Pss_Anon" in share:
             private += _kibibytes(share, "Pss_Anon", "SwapPss")
             shared += _kibibytes(share, "Pss_Shmem")
         else:
-            private += _kibibytes(status, "RssAnon", "RssShmem", "VmSwap")
-    return (private + max(shared, stored)) * 1024 > limit
+            private += _kibibytes(_fields(f"{place}/status"), "RssAnon", "RssShmem", "VmSwap")
+    return private + max(shared, stored)
