@@ -34,6 +34,7 @@ from twogate.model import (
     Verdict,
 )
 from twogate.permission.gate import Judgement, PermissionGate
+from twogate.permission.live import LivePolicy
 from twogate.permission.policy import Policy
 from twogate.permission.policy_input import approval_binding
 from twogate.permission.widening import unmet_wishes
@@ -45,15 +46,18 @@ log = structlog.get_logger()
 
 
 class Gateway:
-    def __init__(self, settings: Settings, isolator: Isolator, policy: Policy, wait: float) -> None:
+    def __init__(
+        self, settings: Settings, isolator: Isolator, policy: LivePolicy, wait: float
+    ) -> None:
         self._settings, self._wait = settings, wait
         self._paths = Paths(str(settings.workspace), isolator.secrets)
         self._toolbox = Toolbox(settings, isolator)
         self._interpreter = Interpreter(settings, self._paths)
         self._policy, self._permission = policy, PermissionGate(settings, isolator.protected)
         self._state: State | None = None
-        self._recorded_policy: str | None = None
-        self._opening = asyncio.Lock()
+        self._recorded_policy: tuple[str, str | None] | None = None
+        self._recorded_fault: str | None = None
+        self._recording = asyncio.Lock()
         self._released: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._calls: set[asyncio.Task[Result]] = set()
         self._on_record: set[str] = set()
@@ -67,12 +71,14 @@ class Gateway:
         """`default_wait` is how long to hold a call for approval if the config does not say."""
         wait = default_wait if settings.approvals.wait is None else settings.approvals.wait
         async with contextlib.AsyncExitStack() as stack:
-            policy = await Policy.load(settings.policy, settings.limits)
+            policy = await LivePolicy.open(settings.policy, settings.limits)
             stack.push_async_callback(policy.aclose)
             isolator = Isolator(settings)
             stack.push_async_callback(isolator.aclose)
             gateway = cls(settings, isolator, policy, wait)
             stack.push_async_callback(gateway._aclose)
+            if settings.observing:
+                log.warning("mode: observe. No rule stops a call; the profiles still apply")
             if start_servers:
                 await gateway._toolbox.start()
             yield gateway
@@ -83,7 +89,7 @@ class Gateway:
     async def offer(self, caller: Caller) -> list[Tool]:
         tools = await self.tools()
         offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
-        state = await self._log()
+        state = self._log()
         await state.record_event(
             "tools_offered", caller, self._settings.workspace, {"tools": offered}
         )
@@ -98,7 +104,8 @@ class Gateway:
             raise InputError(call.malformed)
         tool = await self._toolbox.check(call)
         intent = await asyncio.to_thread(self._interpreter.intent, tool, call.arguments)
-        return await self._permission.judge(self._policy, call, tool, intent, overrides)
+        policy = await self._policy.current()
+        return await self._permission.judge(policy, call, tool, intent, overrides)
 
     async def call(self, call: ToolCall) -> Result:
         """Whatever goes wrong comes back as a result."""
@@ -120,7 +127,7 @@ class Gateway:
     async def _govern(self, call: ToolCall) -> Result:
         attempt = Attempt(new_id(), call, self._settings.workspace)
         try:
-            state = await self._log()
+            state = self._log()
             if not call.malformed and (earlier := await state.earlier(call)):
                 return await self._repeat(attempt, earlier)
             result = await self._attempt(attempt)
@@ -143,20 +150,18 @@ class Gateway:
         return result
 
     async def _attempt(self, attempt: Attempt) -> Result:
-        call, state = attempt.call, await self._log()
+        call, state = attempt.call, self._log()
         judged = await self.judge(call)
-        tool, actions, verdict, profile = (
-            judged.tool,
-            judged.actions,
-            judged.verdict,
-            judged.profile,
-        )
+        tool, actions = judged.tool, judged.actions
+        verdict, profile = judged.verdict, judged.profile
+        await self._record_policy(state, judged.policy, verdict)
         attempt = replace(
             attempt,
             verdict=verdict,
             policy_input=judged.facts,
             profile=profile.name,
             enforced=profile.isolated,
+            command_args=judged.command_args,
             waived=judged.waived,
             binding=approval_binding(call, tool, actions, profile, attempt.workspace),
         )
@@ -170,7 +175,7 @@ class Gateway:
             admission = await state.admit(
                 attempt,
                 expires=self._settings.approvals.expires,
-                render=functools.partial(results.withheld, call, verdict),
+                render=lambda answer: self._noted(results.withheld(call, verdict, answer)),
             )
             if isinstance(admission, Withheld):
                 return admission.result
@@ -197,6 +202,7 @@ class Gateway:
     ) -> Result:
         unmet = unmet_wishes(attempt.verdict) if attempt.verdict and not attempt.waived else []
         result = results.finished(attempt.call, permission, outcome, self._paths.workspace, unmet)
+        result = self._noted(result)
         try:
             await state.finish(attempt, result)
         except GatewayError as error:
@@ -222,23 +228,36 @@ class Gateway:
         return result if earlier.same_call else await self._refuse(attempt, result)
 
     async def _refuse(self, attempt: Attempt, result: Result) -> Result:
+        result = self._noted(result)
         try:
-            await (await self._log()).refuse(attempt, result)
+            await self._log().refuse(attempt, result)
         except GatewayError as error:
             return results.gateway_error(attempt.call, str(error))
         return result
 
-    async def _log(self) -> State:
+    def _log(self) -> State:
         """Opened when first needed, so that a disk that was full at the start is not the end."""
-        policy, settings = self._policy, self._settings
-        async with self._opening:
-            self._state = self._state or State.open(
-                settings.state_dir, observing=settings.observing
-            )
-            if self._recorded_policy != policy.digest:
-                await self._state.record_policy(policy.digest, policy.files)
-                self._recorded_policy = policy.digest
+        settings = self._settings
+        self._state = self._state or State.open(settings.state_dir, observing=settings.observing)
         return self._state
+
+    async def _record_policy(self, state: State, policy: Policy, verdict: Verdict) -> None:
+        """A set is on record before the first decision that names it."""
+        digest, revision = in_force = (verdict.policy_digest, verdict.revision)
+        async with self._recording:
+            if self._recorded_policy != in_force:
+                await state.record_policy(
+                    digest, policy.files, policy.options, policy.engine, revision
+                )
+                self._recorded_policy = in_force
+            if (fault := self._policy.fault) and fault != self._recorded_fault:
+                workspace = self._settings.workspace
+                await state.record_event("policy_refused", None, workspace, {"cause": fault})
+            self._recorded_fault = fault
+
+    def _noted(self, result: Result) -> Result:
+        fault = self._policy.fault
+        return results.with_stale_policy(result, fault) if fault else result
 
     async def _aclose(self) -> None:
         for task in self._calls:

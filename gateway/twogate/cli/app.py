@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from twogate import __version__
-from twogate.cli import approvals, audit, calls, demo, doctor, policy, trust
+from twogate.cli import allow, approvals, audit, calls, demo, doctor, policy, trust
 from twogate.cli import run as run_command
 from twogate.cli.logs import log_to_stderr
 from twogate.cli.output import ConfigOption, warn
@@ -26,6 +26,7 @@ app.command()(calls.check)
 # Options after the program's name are the program's, even with no `--`.
 app.command(context_settings={"allow_interspersed_args": False})(run_command.run)
 app.command()(trust.trust)
+app.command()(allow.allow)
 app.command()(doctor.doctor)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")

@@ -19,6 +19,7 @@ ConfigOption = Annotated[
     typer.Option("--config", metavar="FILE", help="Default: $TWOGATE_CONFIG, else ./twogate.yaml."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")]
 
 STATUS_STYLES = {
     "ok": "green",
@@ -44,6 +45,15 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(f"twogate: {visible(text, keep=chr(10))}", file=sys.stderr)
+
+
+def confirm(question: str, *, default: bool = False) -> bool:
+    """With nobody to answer, the answer is no."""
+    try:
+        return typer.confirm(visible(question), default=default, err=True)
+    except typer.Abort:
+        print(file=sys.stderr)
+        return False
 
 
 def print_json(value: object) -> None:

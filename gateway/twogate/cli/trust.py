@@ -42,9 +42,19 @@ def trust(
 
 
 def _summary(settings: Settings, commands: dict[str, list[str]]) -> Iterator[str]:
+    from twogate.config.grants import grant_entries
+
     yield f"Workspace: {settings.workspace}"
     policies = ", ".join([*settings.policy.packs, *map(str, settings.policy.paths)]) or "none"
     yield f"Policies: {policies} (default: {settings.policy.default})"
+    if settings.observing:
+        yield "Mode: observe, so NO RULE STOPS A CALL"
+    if settings.policy.disable:
+        yield f"Rules switched off: {', '.join(settings.policy.disable)}"
+    if settings.policy.opa:
+        yield f"Calls are sent for a decision to: {settings.policy.opa.url}"
+    for name, entries in (grant_entries(file) if (file := settings.policy.grants) else {}).items():
+        yield f"Granted {name}: {', '.join(entry.written() for entry in entries)}"
     if opened := [pattern[1:] for pattern in settings.secrets if pattern.startswith("!")]:
         yield f"Not treated as secret: {', '.join(opened)}"
     yield f"Built-in tools: {', '.join(settings.builtin_tools) or 'none'}"

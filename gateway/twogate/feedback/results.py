@@ -43,7 +43,7 @@ def _permission(verdict: Verdict) -> Permission:
     return Permission(verdict.decision, verdict.by, verdict.rules)
 
 
-def _action(action: Action) -> str:
+def described_action(action: Action) -> str:
     facts = action.facts
     match action.kind:
         case "read":
@@ -59,7 +59,9 @@ def _action(action: Action) -> str:
 
 def _reasons(verdict: Verdict) -> str:
     if not verdict.rules:
-        return f"No rule allows {visible(shorten(_action(verdict.deciding[0].action), 300))}."
+        return (
+            f"No rule allows {visible(shorten(described_action(verdict.deciding[0].action), 300))}."
+        )
     rules = verdict.rules[:_MOST_REASONS]
     reasons = (f"Rule '{rule.id}': {_sentence(shorten(rule.reason, 1000))}" for rule in rules)
     hints = dict.fromkeys(_sentence(shorten(rule.hint, 1000)) for rule in rules if rule.hint)
@@ -104,6 +106,11 @@ def unrecorded(result: Result, cause: str) -> Result:
         upstream_extras=None,
         noteworthy=True,
     )
+
+
+def with_stale_policy(result: Result, fault: str) -> Result:
+    note = f"Tell the user: their policy edit does not load, so the old policy holds ({fault})"
+    return replace(result, message=_join(result.message, _sentence(visible(note))), noteworthy=True)
 
 
 def denied(call: ToolCall, verdict: Verdict) -> Result:

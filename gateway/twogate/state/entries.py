@@ -99,6 +99,8 @@ def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None
             "policy": label(verdict.policy_digest),
             "rules": list(dict.fromkeys(label(rule.id) for rule in verdict.rules)),
         }
+        record |= {"revision": label(verdict.revision)} if verdict.revision else {}
+        payload["command_args"] = sorted(attempt.command_args)
         payload["rulings"] = [
             {
                 "action": ruling.action.to_json(),

@@ -54,12 +54,22 @@ class State:
         self._running.release_all()
         self._log.close()
 
-    async def record_policy(self, digest: str, files: Mapping[str, str]) -> None:
+    async def record_policy(
+        self,
+        digest: str,
+        files: Mapping[str, str],
+        options: Mapping[str, object] | None = None,
+        engine: str = "embedded",
+        revision: str | None = None,
+    ) -> None:
+        """A set's files are stored once. A central OPA's are not known."""
+        fields = {"policy": label(digest), "engine": engine}
+        fields |= {"revision": label(revision)} if revision else {}
+
         def write(appender: Appender) -> None:
             known = query.latest(appender.transaction, "sources = ?", label(digest))
-            appender.append(
-                "policy", {"policy": label(digest)}, None if known else {"files": files}
-            )
+            sources = {"files": files, "options": options} if files and not known else None
+            appender.append("policy", fields, sources)
 
         await self._write(write)
 

@@ -25,10 +25,11 @@ class Attempt:
     policy_input: JsonObject | None = None
     profile: str | None = None
     enforced: bool = False
-    waived: bool = False
-    """`mode: observe` lets it start whatever the verdict."""
     binding: JsonObject | None = None
     """All that an approval is bound to. Only a keyed fingerprint of it is kept."""
+    command_args: frozenset[str] = frozenset()
+    waived: bool = False
+    """`mode: observe` lets it start whatever the verdict."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,134 @@
+"""`twogate allow`."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
+from twogate.config.settings import Settings
+from twogate.errors import UsageError
+
+_Many = list[str] | None
+
+
+def allow(
+    command: Annotated[
+        _Many,
+        typer.Argument(metavar="[COMMAND]", help="Such as 'npm test', with any further arguments."),
+    ] = None,
+    host: Annotated[
+        _Many, typer.Option(metavar="H", help="A host, *.name, or either with :PORT.")
+    ] = None,
+    read: Annotated[_Many, typer.Option(metavar="PATH", help="A file or folder to read.")] = None,
+    write: Annotated[_Many, typer.Option(metavar="PATH", help="One to read and write.")] = None,
+    tool: Annotated[_Many, typer.Option(metavar="NAME", help="An MCP or agent's tool.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take these grants back.")] = False,
+    yes: YesOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Allow a command, host, path or tool without writing Rego. Alone, list the grants."""
+    import asyncio
+
+    from twogate.config.granting import change_grant, check_grant
+    from twogate.config.grants import GRANTS_NAME
+    from twogate.config.load import current_folder, load_settings
+    from twogate.workbench import allow as granting
+
+    settings = load_settings(config)
+    file = settings.policy.grants or current_folder() / GRANTS_NAME
+    words = command or []
+    line = granting.without_wildcard(words[0] if len(words) == 1 else shlex.join(words))
+    commands = granting.command_grants(line, settings, file.parent) if words else []
+    wanted = [
+        *(("commands", shlex.join(each)) for each in commands),
+        *(("hosts", each.strip()) for each in host or ()),
+        *(("read", _path(each, file)) for each in read or ()),
+        *(("write", _path(each, file)) for each in write or ()),
+        *(("tools", each.strip()) for each in tool or ()),
+    ]
+    if not wanted:
+        return _list(settings)
+    for section, entry in wanted:
+        check_grant(file, section, entry)
+    if not remove:
+        _warn_if_broad(commands, wanted, yes)
+        settings = settings if settings.file else _first_config(file)
+    for section, entry in wanted:
+        changed = change_grant(file, section, entry, granted=not remove)
+        news = (("Already allowed", "Allowed"), ("Was not allowed", "No longer allowed"))
+        say(f"{news[remove][changed]}: {_described(section, entry)}")
+    say(f"The grants are in {file}.")
+    if words and not remove:
+        for obstacle in asyncio.run(granting.still_stopped(line, settings)):
+            say(obstacle)
+    if (host or read or write) and not remove and settings.profiles[settings.profile].isolated:
+        say(f"This is permission only: profile '{settings.profile}' says what a command can reach.")
+    return None
+
+
+def _path(named: str, file: Path) -> str:
+    from twogate.workbench.allow import portable
+
+    if not named.strip():
+        raise UsageError("name a file or folder")
+    # Policies see paths with their links resolved.
+    return portable(os.path.realpath(os.path.expanduser(named)), file.parent)
+
+
+def _described(section: str, entry: str) -> str:
+    return {
+        "commands": f"{entry} (with any further arguments)",
+        "hosts": f"reaching {entry}",
+        "read": f"reading {entry}",
+        "write": f"reading and writing {entry}",
+        "tools": f"the tool {entry}",
+    }[section]
+
+
+def _list(settings: Settings) -> None:
+    from twogate.config.grants import grant_entries
+
+    file = settings.policy.grants
+    sections = grant_entries(file) if file else {}
+    for section, entries in sections.items():
+        for entry in entries:
+            say(_described(section, entry.written()))
+    if not any(sections.values()):
+        say("Nothing is granted. Try: twogate allow 'npm test'")
+
+
+def _warn_if_broad(commands: list[list[str]], wanted: list[tuple[str, str]], yes: bool) -> None:
+    from twogate.feedback.grants import runs_anything
+
+    risks = [
+        f"`{shlex.join(words)}` can run any code, so this would allow everything that the "
+        "sandbox does not stop. Name the script or subcommand too."
+        for words in commands
+        if runs_anything(words)
+    ]
+    everything = {"*": "every host", "/": "every file", str(Path.home()): "all of your home"}
+    risks += (f"this covers {everything[entry]}." for _, entry in wanted if entry in everything)
+    for risk in risks:
+        warn(f"warning: {risk}")
+    if risks and not yes and not confirm("Allow it anyway?"):
+        raise UsageError("nothing was granted" + ("" if sys.stdin.isatty() else "; pass --yes"))
+
+
+def _first_config(grants: Path) -> Settings:
+    """Grants count only beside a config that the user trusts."""
+    from twogate.config.load import FILE_NAME, load_settings
+    from twogate.config.saving import save_text
+    from twogate.config.trust import grant
+
+    config = grants.with_name(FILE_NAME)
+    for name in (grants.name, "twogate.local.yaml"):
+        if os.path.lexists(other := grants.with_name(name)):
+            raise UsageError(f"{other} is here without a {FILE_NAME}; read it, or remove it")
+    save_text(config, "version: 1\n")
+    grant(config)
+    say(f"Wrote and trusted {config}.")
+    return load_settings(config)
