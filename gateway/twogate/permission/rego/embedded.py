@@ -2,21 +2,34 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
 
 from twogate.errors import GatewayError
 from twogate.model import JsonObject
+from twogate.permission.rego.checks import check_for_embedded
 from twogate.permission.rego.messages import explain
-from twogate.permission.rego.names import Names
+from twogate.permission.rego.newer_syntax import without_templates
 from twogate.permission.rego.process import RegoError, WorkerProcess
-from twogate.permission.rego.rewrite import SUPPORT, rewrite
+from twogate.permission.rego.rewrite import Program, rewrite
 from twogate.permission.rego.syntax import Module, Source
 
 _LOAD_TIME = 60.0
 _LONG_NUMBER = re.compile(r"[0-9]{19}")
+_EXACTLY = "twogate_marshal(data.twogate_support.shown("
+_PRINT_PLACE = re.compile(r"^.*?:[0-9]+: ?")
+
+
+@dataclass(frozen=True)
+class Trace:
+    value: Any
+    error: str | None
+    printed: str
+    reached: set[tuple[str, int]]
+    """The name of a source, and a line of it."""
 
 
 class EmbeddedEngine:
@@ -27,11 +40,10 @@ class EmbeddedEngine:
         self._closed = False
         self._program: bytes | None = None
         """What a new worker must load."""
-        self._sources: Mapping[str, Source] = {}
-        self._lines: Mapping[str, Sequence[int]] = {}
+        self._rewritten = Program()
 
     async def parse(self, sources: Sequence[Source]) -> list[Module]:
-        texts = json.dumps({source.name: source.text for source in sources}).encode()
+        texts = json.dumps({one.name: without_templates(one.text) for one in sources}).encode()
         try:
             trees = await self._request("parse", texts, _LOAD_TIME)
         except RegoError as error:
@@ -39,17 +51,30 @@ class EmbeddedEngine:
         return [Module(source, tree) for source, tree in zip(sources, trees, strict=True)]
 
     async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
-        names = Names(modules)
-        sources = {module.source.name: module.source for module in modules}
-        rewritten = {module.source.name: rewrite(module, names) for module in modules}
-        texts = {name: one.text for name, one in rewritten.items()} | {"support": SUPPORT}
-        lines = {name: one.lines for name, one in rewritten.items()}
-        program = json.dumps([texts, _encode(data)]).encode()
+        check_for_embedded(modules)
+        await self.load_program(rewrite(modules), data)
+
+    async def load_program(self, rewritten: Program, data: JsonObject) -> None:
+        program = json.dumps([rewritten.texts, _encode(data)]).encode()
         try:
             await self._request("load", program, _LOAD_TIME)
         except RegoError as error:
-            raise explain(str(error), sources, lines) from None
-        self._program, self._sources, self._lines = program, sources, lines
+            raise explain(str(error), rewritten.sources, rewritten.lines) from None
+        self._program, self._rewritten = program, rewritten
+
+    async def trace(self, query: str) -> Trace:
+        """Evaluate without input. Raises GatewayError if that takes too long."""
+        answer = await self._request("trace", query.encode(), self._time_limit)
+        program = self._rewritten
+        fault = answer["error"] and explain(answer["error"], program.sources, program.lines)
+        reached = {
+            (name, program.probes[name][line])
+            for name, lines in answer["reached"].items()
+            for line in lines
+            if line in program.probes.get(name, ())
+        }
+        printed = "".join(f"{_PRINT_PLACE.sub('', text, 1)}\n" for text in answer["printed"])
+        return Trace(answer["value"], str(fault) if fault else None, printed, reached)
 
     async def evaluate(self, rule: str, document: JsonObject) -> Any:
         try:
@@ -59,11 +84,12 @@ class EmbeddedEngine:
         try:
             answer = await self._request("evaluate", request, self._time_limit)
         except RegoError as error:
-            fault = explain(str(error), self._sources, self._lines)
+            fault = explain(str(error), self._rewritten.sources, self._rewritten.lines)
             raise GatewayError(f"the policy failed: {fault}") from None
         if not answer.get("result"):
             raise GatewayError(f"the policy failed: {rule} is undefined")
-        return answer["result"][0]["expressions"][0]["value"]
+        value = answer["result"][0]["expressions"][0]["value"]
+        return json.loads(value) if request.startswith(_EXACTLY.encode()) else value
 
     async def aclose(self) -> None:
         self._closed = True
@@ -98,6 +124,7 @@ def _evaluation(rule: str, document: JsonObject) -> bytes:
     text = _encode(document)
     if _LONG_NUMBER.search(text) and (found := list(long_integers(document))):
         patch = [{"op": "replace", "path": path, "value": value} for path, value in found]
+        rule = f"{_EXACTLY}{rule}))"
         rule = f"{rule} with input as json.patch(input, {json.dumps(patch, ensure_ascii=False)})"
     return f"{rule}\t{text}".encode()
 

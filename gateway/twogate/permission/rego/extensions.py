@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from twogate.permission.rego import patterns
+from twogate.permission.rego import formats, numbers, patterns, values
 
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "an array"}
 
@@ -105,6 +105,13 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "regex.replace": (patterns.replace, (str, str, str)),
     "regex.split": (patterns.split, (str, str)),
     "regex.template_match": (patterns.template_match, (str, str, str, str)),
+    "to_number": (numbers.to_number, (object,)),
+    "twogate_calculate": (numbers.calculate, (str, str)),
+    "twogate_marshal": (lambda shown: values.as_json(values.read(shown)), (list,)),
+    "twogate_product": (partial(values.fold, "*"), (list,)),
+    "twogate_sprintf": (formats.sprintf, (str, list)),
+    "twogate_sum": (partial(values.fold, "+"), (list,)),
+    "twogate_template": (formats.template, (list,)),
     "twogate_one_unit_each": (lambda text: "." * len(text), (str,)),
     "upper": (_upper, (str,)),
     "urlquery.decode": (_url_decode, (str,)),

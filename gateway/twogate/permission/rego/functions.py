@@ -1,41 +1,105 @@
 """Which of OPA's builtin functions a policy may call."""
 
-_BY_ARITY = {
-    0: """
-        set
-    """,
-    1: """
-        abs array.flatten array.reverse base64.decode base64.encode base64.is_valid
-        base64url.decode base64url.encode base64url.encode_no_pad bits.negate ceil count
-        crypto.md5 crypto.sha1 crypto.sha256 floor glob.quote_meta hex.decode hex.encode
-        intersection io.jwt.decode is_array is_boolean is_null is_number is_object is_set
-        is_string json.is_valid json.marshal json.unmarshal json.verify_schema lower max min
-        net.cidr_expand net.cidr_is_valid object.keys object.union_n product regex.is_valid round
-        semver.is_valid sort strings.reverse sum time.clock time.date time.format
-        time.parse_duration_ns time.parse_rfc3339_ns time.weekday to_number trace trim_space
-        type_name union units.parse units.parse_bytes upper urlquery.decode urlquery.decode_object
-        urlquery.encode urlquery.encode_object uuid.parse walk yaml.is_valid yaml.marshal
-        yaml.unmarshal
-    """,
-    2: """
-        array.concat bits.and bits.lsh bits.or bits.rsh bits.xor concat contains crypto.hmac.equal
-        crypto.hmac.md5 crypto.hmac.sha1 crypto.hmac.sha256 crypto.hmac.sha512 endswith format_int
-        graph.reachable graph.reachable_paths indexof indexof_n json.filter
-        json.marshal_with_options json.match_schema json.patch json.remove net.cidr_contains
-        net.cidr_intersects numbers.range object.filter object.remove object.subset object.union
-        regex.match regex.split semver.compare split sprintf startswith strings.any_prefix_match
-        strings.any_suffix_match strings.count strings.replace_n time.diff time.parse_ns trim
-        trim_left trim_prefix trim_right trim_suffix
-    """,
-    3: """
-        array.slice glob.match numbers.range_step object.get regex.find_all_string_submatch_n
-        regex.find_n regex.replace replace substring
-    """,
-    4: """
-        regex.template_match time.add_date
-    """,
+TYPES = {
+    "0": "null",
+    "a": "an array",
+    "b": "a boolean",
+    "n": "a number",
+    "o": "an object",
+    "s": "a string",
+    "t": "a set",
 }
-ARITY = {name: arity for arity, names in _BY_ARITY.items() for name in names.split()}
+# The types that each argument may have, then those of the result. `*` is any.
+_BY_SIGNATURE = """
+    * > a: walk
+    * > b: is_array is_boolean is_null is_number is_object is_set is_string semver.is_valid
+    * > s: json.marshal type_name yaml.marshal
+    * a > *: json.patch
+    * o > s: json.marshal_with_options
+    0bns > n: to_number
+    a > *: object.union_n
+    a > a: array.flatten array.reverse
+    a > s: twogate_template
+    a a > a: array.concat
+    a n n > a: array.slice
+    an > a: time.clock time.date
+    an > s: time.format time.weekday
+    an an > a: time.diff
+    aost > n: count
+    aot aot > *: object.subset
+    ast ast > b: strings.any_prefix_match strings.any_suffix_match
+    at > *: max min
+    at > a: sort
+    at > n: product sum
+    n > n: abs bits.negate ceil floor round
+    n n > a: numbers.range
+    n n > n: bits.and bits.lsh bits.or bits.rsh bits.xor div mul plus rem
+    n n > s: format_int
+    n n n > a: numbers.range_step
+    n n n n > n: time.add_date
+    nt nt > nt: minus
+    o * * > *: object.get
+    o > s: urlquery.encode_object
+    o > t: object.keys
+    o aot > *: object.filter object.remove
+    o at > *: json.filter json.remove
+    o at > t: graph.reachable graph.reachable_paths
+    o o > *: object.union
+    o s > s: strings.replace_n
+    os > a: json.verify_schema
+    os os > a: json.match_schema
+    s 0a s > b: glob.match
+    s > *: json.unmarshal yaml.unmarshal
+    s > a: io.jwt.decode
+    s > b: base64.is_valid json.is_valid net.cidr_is_valid regex.is_valid trace yaml.is_valid
+    s > n: time.parse_duration_ns time.parse_rfc3339_ns units.parse units.parse_bytes
+    s > o: urlquery.decode_object uuid.parse
+    s > s: base64.decode base64.encode base64url.decode base64url.encode base64url.encode_no_pad
+    s > s: crypto.md5 crypto.sha1 crypto.sha256 glob.quote_meta hex.decode hex.encode lower
+    s > s: strings.reverse trim_space upper urlquery.decode urlquery.encode
+    s > t: net.cidr_expand
+    s a > s: sprintf
+    s at > s: concat
+    s n n > s: substring
+    s s > a: indexof_n regex.split split
+    s s > b: contains crypto.hmac.equal endswith net.cidr_contains net.cidr_intersects
+    s s > b: regex.match startswith
+    s s > n: indexof semver.compare strings.count time.parse_ns
+    s s > s: crypto.hmac.md5 crypto.hmac.sha1 crypto.hmac.sha256 crypto.hmac.sha512 trim
+    s s > s: trim_left trim_prefix trim_right trim_suffix
+    s s n > a: regex.find_all_string_submatch_n regex.find_n
+    s s s > s: regex.replace replace
+    s s s s > b: regex.template_match
+    t > t: intersection union
+    t t > t: and or
+"""
+SIGNATURES = {
+    name: signature.replace("*", "".join(TYPES)).replace(">", "").split()
+    for signature, _, names in (line.partition(":") for line in _BY_SIGNATURE.splitlines())
+    for name in names.split()
+}
+ARITY = {name: len(types) - 1 for name, types in SIGNATURES.items()}
+TEMPLATE = "twogate_template"
+OPERATORS = {
+    "Add": "plus",
+    "Sub": "minus",
+    "Mul": "mul",
+    "Div": "div",
+    "Mod": "rem",
+    "Intersection": "and",
+    "Union": "or",
+}
+
+REMOVED_IN_V1 = {
+    "all": "`every`",
+    "any": "`true in ...`",
+    "re_match": "`regex.match`",
+    "net.cidr_overlap": "`net.cidr_contains`",
+    "set_diff": "the operator `-`",
+    "cast_array": "`[x | some x in ...]`",
+    "cast_set": "`{x | some x in ...}`",
+    **{f"cast_{name}": f"`is_{name}`" for name in ("boolean", "null", "object", "string")},
+}
 
 USE_OPA = "To keep this as it is, run the policy on an OPA server, with `policy.opa`"
 
@@ -50,6 +114,7 @@ _ONLY_IN_OPA = """
     io.jwt.verify_rs256 io.jwt.verify_rs384 io.jwt.verify_rs512 net.cidr_contains_matches
     net.cidr_merge providers.aws.sign_req regex.globs_match rego.metadata.chain rego.metadata.rule
     rego.parse_module strings.render_template uri.is_valid uri.parse
+    equal gt gte lt lte neq
 """
 ONLY_IN_OPA = frozenset(_ONLY_IN_OPA.split())
 

@@ -10,10 +10,15 @@ from twogate.text import shorten, visible
 _REPORT = re.compile(r"^--> (.+):(\d+):\d+\n.*\n.*\n.*\nerror: ?(.*)", re.MULTILINE)
 _EXTENSION = re.compile(r"extension '(.+?)' raises Python error: \w+: ")
 _OLD_SYNTAX = re.compile(r"`(if|contains)` keyword is required")
-_CONVERT = (
+CONVERT = (
     "This is the syntax of Rego before v1. Write `allow if { ... }` and "
     "`deny contains reason if { ... }`, or convert the file with `opa fmt --write --v0-v1 FILE`"
 )
+
+
+def _name_function(found: re.Match[str]) -> str:
+    name = found[1].removeprefix("twogate_")
+    return {"calculate": "", "template": "", "marshal": "`json.marshal`: "}.get(name, f"`{name}`: ")
 
 
 def explain(
@@ -22,14 +27,12 @@ def explain(
     """`lines` gives, for a module that was rewritten, the original of each line."""
     reports = _REPORT.findall(text)
     causes = [cause for _, _, cause in reports if cause.strip()] or [" ".join(text.split())]
-    cause = visible(shorten(_EXTENSION.sub(r"`\1`: ", causes[-1]), 300))
+    cause = visible(shorten(_EXTENSION.sub(_name_function, causes[-1]), 300))
     if _OLD_SYNTAX.search(text):
-        cause = f"{cause}. {_CONVERT}"
+        cause = f"{cause}. {CONVERT}"
     for name, number, _ in reversed(reports):
         if name in sources:
             known = lines.get(name)
             line = known[min(int(number), len(known)) - 1] if known else int(number)
-            if re.search(r'\$["`]', "".join(sources[name].text.split("\n")[line - 1 : line])):
-                cause += "" if known else "; if this is a template string, use sprintf instead"
             return ConfigError(cause, sources[name].origin, line)
     return ConfigError(cause)

@@ -71,10 +71,10 @@ class Names:
 
 def uses(definition: Definition) -> Iterator[Use]:
     module, node = definition.module, definition.node
-    head = node if definition.default else split(node["head"])[1]
+    head = definition.head_node
     arguments = frozenset(variables(head.get("args", [])))
     bodies = node.get("bodies", [])
-    scopes = [arguments | _declared(module, body["query"]) for body in bodies]
+    scopes = [arguments | declared_in(module, body["query"]) for body in bodies]
     outputs = [*ref_operands(head["refr"]), *(head.get(key) for key in ("key", "assign", "value"))]
     yield from _walk(module, outputs, scopes[0] if scopes else arguments)
     for body, scope in zip(bodies, scopes, strict=True):
@@ -102,17 +102,17 @@ def _walk(module: Module, fields: Any, declared: frozenset[str]) -> Iterator[Use
         elif kind == "Every":
             bound = {module.text_at(span) for span in (inner["key"], inner["value"]) if span}
             yield from _walk(module, inner["domain"], declared)
-            scope = declared | bound | _declared(module, inner["query"])
+            scope = declared | bound | declared_in(module, inner["query"])
             yield from _walk_query(module, inner["query"], scope)
         elif kind in COMPREHENSIONS:
-            scope = declared | _declared(module, inner["query"])
+            scope = declared | declared_in(module, inner["query"])
             yield from _walk(module, [inner.get(key) for key in ("term", "key", "value")], scope)
             yield from _walk_query(module, inner["query"], scope)
         else:
             yield from _walk(module, inner, declared)
 
 
-def _declared(module: Module, query: Node) -> frozenset[str]:
+def declared_in(module: Module, query: Node) -> frozenset[str]:
     names: set[str] = set()
     for statement in query["stmts"]:
         kind, literal = split(statement["literal"])

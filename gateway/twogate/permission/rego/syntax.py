@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from twogate.errors import ConfigError
+from twogate.permission.rego.newer_syntax import without_templates
 
 Node: TypeAlias = dict[str, Any]
 Ref: TypeAlias = tuple[str | None, ...]
 """The parts of a name such as `data.a[x].b`, with None for those known only at run time."""
 
 REFS = ("Var", "RefDot", "RefBrack")
+SCALARS = ("String", "RawString", "Number", "Bool", "Null")
 COMPREHENSIONS = ("ArrayCompr", "SetCompr", "ObjectCompr")
 
 
@@ -46,6 +48,10 @@ class Definition:
         return self.module.package + self.head
 
     @property
+    def head_node(self) -> Node:
+        return self.node if self.default else split(self.node["head"])[1]
+
+    @property
     def line(self) -> int:
         return int(self.node["span"]["line"])
 
@@ -60,7 +66,8 @@ class Module:
 
     @cached_property
     def encoded(self) -> bytes:
-        return self.source.text.encode()
+        """The text that the tree's spans count in."""
+        return without_templates(self.source.text).encode()
 
     @cached_property
     def package(self) -> Ref:
@@ -122,6 +129,15 @@ def descendants(fields: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
         if kind not in stop:
             yield node
             yield from descendants(inner, stop)
+
+
+def statements(fields: Any) -> Iterator[Node]:
+    """Every statement within, however deep."""
+    if isinstance(fields, dict):
+        yield from fields.get("stmts", ())
+    if isinstance(fields, dict | list):
+        for item in fields.values() if isinstance(fields, dict) else fields:
+            yield from statements(item)
 
 
 def variables(fields: Any, stop: tuple[str, ...] = ()) -> set[str]:

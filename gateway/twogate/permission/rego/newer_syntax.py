@@ -1,0 +1,48 @@
+"""Syntax that Regorus cannot parse, turned into syntax that it can. Every line stays in its place."""
+
+import json
+import re
+
+from twogate.permission.rego.functions import TEMPLATE
+
+_TOKEN = re.compile(r'#[^\n]*+|\$["`]|"(?:[^"\\\n]++|\\.)*+"|`[^`]*+`|[{}]')
+_TEXT = {'"': re.compile(r'(?:[^"\\{\n]++|\\.)*+'), "`": re.compile(r"(?:\\\{|[^`{])*+")}
+_ESCAPE = re.compile(r"\\(.)")
+
+
+def without_templates(text: str) -> str:
+    return _code(text, 0, in_template=False)[0] if '$"' in text or "$`" in text else text
+
+
+def _code(text: str, position: int, in_template: bool) -> tuple[str, int]:
+    """Up to the end of the text, or past the brace that ends an expression in a template."""
+    pieces, depth = [], 0
+    while found := _TOKEN.search(text, position):
+        pieces.append(text[position : found.start()])
+        token, position = found[0], found.end()
+        depth += (token == "{") - (token == "}")
+        if in_template and depth < 0:
+            return "".join(pieces), position
+        if token[0] == "$":
+            token, position = _template(text, position, token[1])
+        pieces.append(token)
+    return "".join(pieces) + text[position:], len(text)
+
+
+def _template(text: str, position: int, quote: str) -> tuple[str, int]:
+    parts = []
+    while found := _TEXT[quote].match(text, position):
+        if quote == "`":
+            plain = json.dumps(found[0].replace("\\{", "{"), ensure_ascii=False)
+            plain += "\n" * found[0].count("\n")
+        else:
+            plain = _ESCAPE.sub(lambda one: "{" if one[1] == "{" else one[0], f'"{found[0]}"')
+        parts.append(f"{{{plain}}}")
+        position = found.end() + 1
+        if text[found.end() : position] != "{":
+            break
+        expression, position = _code(text, position, in_template=True)
+        name = f"__twogate_part{position}"
+        parts.append(f"{{{name} | {name} := {expression}}}")
+    closed = text[position - 1 : position] == quote
+    return (f"{TEMPLATE}([{', '.join(parts)}])" if closed else "$"), position

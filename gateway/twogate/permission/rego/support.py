@@ -1,0 +1,87 @@
+"""The Rego that stands in for builtins which Regorus answers differently from OPA."""
+
+import json
+from collections.abc import Collection, Sequence
+
+from twogate.permission.rego.syntax import Source
+
+PACKAGE = "data.twogate_support"
+
+# A set of objects and a long integer have no way into Python, so such values travel as text.
+# Regorus counts a string in UTF-16 units.
+SHARED = """package twogate_support
+
+shown(x) := [sprintf("%v", [[x]]), json.marshal(x)]
+
+countable(x) := twogate_one_unit_each(x) if is_string(x) else := x
+
+iterable(x) := x if type_name(x) in {"array", "object", "set"}
+"""
+_ARITHMETIC = {"plus": "+", "minus": "-", "mul": "*", "div": "/", "rem": "%"}
+_FORMS = {
+    "and": "({0} & {1})",
+    "or": "({0} | {1})",
+    "count": "count(@.countable({0}))",
+    "json.marshal": "twogate_marshal(@.shown({0}))",
+    "product": "twogate_product(@.shown({0}))",
+    "sprintf": "twogate_sprintf({0}, @.shown({1}))",
+    "sum": "twogate_sum(@.shown({0}))",
+    "twogate_template": "twogate_template(@.shown({0}))",
+    **{
+        name: f'twogate_calculate("{sign}", sprintf("%v", [[{{0}}, {{1}}]]))'
+        for name, sign in _ARITHMETIC.items()
+    },
+}
+
+
+class Support:
+    """Writes calls of builtins, and collects the functions that they need.
+
+    Such a function is made for each call, so that an error in it has the line of the call.
+    """
+
+    def __init__(self, mocked: Collection[str], lenient: bool) -> None:
+        self._mocked, self._lenient = mocked, lenient
+        self._shared: dict[str, str] = {}
+        self.functions: list[tuple[Source, int, str]] = []
+
+    def call(self, name: str, arguments: Sequence[str], source: Source, line: int) -> str:
+        if name in self._mocked:
+            return f"{self.function(name, len(arguments), source, line)}({', '.join(arguments)})"
+        return self._call(name, arguments, source, line)
+
+    def function(self, name: str, arity: int, source: Source, line: int) -> str:
+        """The one function that stands for a builtin, which `with` can then replace or use."""
+        if name not in self._shared:
+            body = self._call(name, _parameters(arity), source, line)
+            self._shared[name] = self._define(arity, body, source, line)
+        return self._shared[name]
+
+    def _call(self, name: str, arguments: Sequence[str], source: Source, line: int) -> str:
+        if name != "minus" and not self._lenient:
+            return _direct(name, arguments)
+        names = _parameters(len(arguments))
+        body = _direct(name, names)
+        if name == "minus":
+            body = f"x0 - x1 if {{ is_set(x0); is_set(x1) }} else := {body}"
+        function = self._define(len(names), body, source, line)
+        if self._lenient:
+            listed = ", ".join(names)
+            trial = f"twogate_succeeds({json.dumps(function)}, {PACKAGE}.shown([{listed}]))"
+            function = self._define(len(names), f"{function}({listed}) if {trial}", source, line)
+        return f"{function}({', '.join(arguments)})"
+
+    def _define(self, arity: int, body: str, source: Source, line: int) -> str:
+        name = f"f{len(self.functions)}"
+        self.functions.append((source, line, f"{name}({', '.join(_parameters(arity))}) := {body}"))
+        return f"{PACKAGE}.{name}"
+
+
+def _parameters(arity: int) -> list[str]:
+    return [f"x{number}" for number in range(arity)]
+
+
+def _direct(name: str, arguments: Sequence[str]) -> str:
+    if name in _FORMS:
+        return _FORMS[name].replace("@", PACKAGE).format(*arguments)
+    return f"{name}({', '.join(arguments)})"

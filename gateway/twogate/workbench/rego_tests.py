@@ -1,0 +1,235 @@
+"""Runs a policy's `test_` rules as `opa test` does, on the embedded engine."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from twogate.errors import GatewayError
+from twogate.model import JsonObject
+from twogate.permission.rego.checks import check
+from twogate.permission.rego.embedded import EmbeddedEngine, Trace
+from twogate.permission.rego.rewrite import Program, path_text, rewrite
+from twogate.permission.rego.syntax import (
+    Definition,
+    Module,
+    Node,
+    Ref,
+    dotted,
+    ref_operands,
+    split,
+    variables,
+)
+from twogate.text import shorten
+
+
+@dataclass(frozen=True)
+class RegoTest:
+    name: str
+    """As `opa test` names it, such as `data.pkg.test_x`."""
+    result: Literal["pass", "fail", "error"]
+    file: Path | str
+    line: int
+    message: str = ""
+    printed: str = ""
+    """Raw text: make it safe before it goes to a terminal."""
+
+
+@dataclass(frozen=True)
+class FileCoverage:
+    file: Path | str
+    covered: tuple[int, ...]
+    """The lines where a statement ran, or a rule held."""
+    not_covered: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RegoTestRun:
+    tests: tuple[RegoTest, ...]
+    skipped: tuple[str, ...]
+    """The names of the `todo_test_` rules."""
+    coverage: tuple[FileCoverage, ...]
+
+    @property
+    def percent_covered(self) -> float:
+        covered = sum(len(file.covered) for file in self.coverage)
+        total = covered + sum(len(file.not_covered) for file in self.coverage)
+        return 100 * covered / total if total else 100.0
+
+
+@dataclass(frozen=True)
+class _Test:
+    name: str
+    rule: Definition
+    path: Ref
+    cases: Ref | None
+    """The rule that lists the cases of a parameterised test."""
+
+
+async def run_rego_tests(
+    modules: Sequence[Module],
+    tests: Sequence[Module],
+    data: JsonObject,
+    time_limit: float = 5.0,
+) -> RegoTestRun:
+    """Run every test in either list, and measure the coverage of `modules`.
+
+    Raises ConfigError if the files do not compile. `time_limit` is for each test.
+    """
+    seen: Counter[Ref] = Counter()
+    prepared = [_prepare(module, seen) for module in (*modules, *tests)]
+    loaded = [module for module, _ in prepared]
+    found = [test for _, own in prepared for test in own]
+    check(loaded)
+    runner = _Runner(loaded, data, time_limit)
+    try:
+        await runner.start()
+        results = [await runner.run(test) for test in found if not _is_skipped(test)]
+    finally:
+        await runner.aclose()
+    skipped = tuple(test.name for test in found if _is_skipped(test))
+    coverage = tuple(_coverage(module, runner.program, runner.reached) for module in modules)
+    return RegoTestRun(tuple(results), skipped, coverage)
+
+
+def _is_skipped(test: _Test) -> bool:
+    return str(test.path[-1]).startswith("todo_test_")
+
+
+def _prepare(module: Module, seen: Counter[Ref]) -> tuple[Module, list[_Test]]:
+    """Give each repeated test a name of its own, and each parameterised one a list of its cases."""
+    copy = Module(module.source, deepcopy(module.tree))
+    tests, rules = [], copy.tree["rules"]
+    for rule in copy.definitions:
+        named = (str(part).startswith(("test_", "todo_test_")) for part in rule.head)
+        depth = next((number for number, is_test in enumerate(named, 1) if is_test), None)
+        if depth is None or None in rule.head[:depth]:
+            continue
+        path = module.package + rule.head[:depth]
+        name, repeats = path_text(path), seen[path]
+        seen[path] += 1
+        if repeats:
+            name, path = f"{name}#{repeats:02}", (*path[:-1], f"{path[-1]}__{repeats}")
+            _rename(rule.head_node["refr"], len(rule.head) - depth, str(path[-1]))
+        cases = None
+        if None in rule.head[depth:] and rule.node.get("bodies"):
+            cases = (*module.package, f"__twogate_cases_{seen.total()}")
+            rules.append(_cases_rule(rule, str(cases[-1]), depth))
+        tests.append(_Test(name, rule, path, cases))
+    return Module(module.source, copy.tree), tests
+
+
+def _rename(ref: Node, from_end: int, name: str) -> None:
+    for _ in range(from_end):
+        ref = split(ref)[1]["refr"]
+    kind, fields = split(ref)
+    if kind == "RefDot":
+        fields["field"][1] = name
+    else:
+        (fields if kind == "Var" else split(fields["index"])[1])["value"] = name
+
+
+def _cases_rule(rule: Definition, name: str, depth: int) -> Node:
+    """A case exists once the statements that name it have run, whatever those after them do."""
+    span, ref, keys = rule.node["span"], rule.head_node["refr"], list[Node]()
+    for _ in rule.head[depth:]:
+        kind, fields = split(ref)
+        field = (
+            {"String": {"span": span, "value": fields["field"][1]}} if kind == "RefDot" else None
+        )
+        keys.insert(0, field or fields["index"])
+        ref = fields["refr"]
+    body, kept = rule.node["bodies"][0], []
+    waiting = variables(list(ref_operands(rule.head_node["refr"])))
+    for statement in body["query"]["stmts"]:
+        if waiting:
+            kept.append(statement)
+            waiting -= variables(statement["literal"])
+    silent = [one for one in kept if "print" not in variables(one["literal"])]
+    head = {"refr": {"Var": {"span": span, "value": name}}, "key": {"Array": {"items": keys}}}
+    bodies = [body | {"query": {"stmts": deepcopy(silent)}}]
+    return {"Spec": {"span": span, "head": {"Set": head}, "bodies": bodies}}
+
+
+class _Runner:
+    def __init__(self, modules: Sequence[Module], data: JsonObject, time_limit: float) -> None:
+        self._modules, self._data = modules, data
+        self._strict, self._lenient = EmbeddedEngine(time_limit), EmbeddedEngine(time_limit)
+        self._lenient_loaded = False
+        self.program = rewrite(modules, testing=True)
+        self.reached: set[tuple[str, int]] = set()
+
+    async def start(self) -> None:
+        await self._strict.load_program(self.program, self._data)
+
+    async def aclose(self) -> None:
+        await self._strict.aclose()
+        await self._lenient.aclose()
+
+    async def run(self, test: _Test) -> RegoTest:
+        place = test.rule.module.source.origin, test.rule.line
+        if test.rule.arity:
+            return RegoTest(test.name, "error", *place, "a test may not be a function")
+        cases = path_text(test.cases) if test.cases else "[]"
+        try:
+            trace, note = await self._trace(f"[[x | x := {path_text(test.path)}], {cases}]")
+        except GatewayError as error:
+            return RegoTest(test.name, "error", *place, str(error).replace("to trace", "to test"))
+        self.reached |= trace.reached
+        if trace.error:
+            return RegoTest(test.name, "error", *place, trace.error, trace.printed)
+        failure = _failure(test, trace)
+        message = "; ".join(filter(None, (failure, note)))
+        return RegoTest(test.name, "fail" if failure else "pass", *place, message, trace.printed)
+
+    async def _trace(self, query: str) -> tuple[Trace, str]:
+        """In `opa test`, unlike in a real call, a builtin that fails is merely undefined."""
+        first = await self._strict.trace(query)
+        if not first.error or "`policy.opa`" in first.error:
+            return first, ""
+        if not self._lenient_loaded:
+            program = rewrite(self._modules, testing=True, lenient=True)
+            await self._lenient.load_program(program, self._data)
+            self._lenient_loaded = True
+        return await self._lenient.trace(query), f"a real call would fail here: {first.error}"
+
+
+def _failure(test: _Test, trace: Trace) -> str:
+    values, cases = trace.value
+    if test.cases:
+        failed = list(_failed_cases(values[0] if values else {}, cases))
+        return f"failed for: {', '.join(failed)}" if failed else ""
+    if values:
+        return "" if values[0] is True else f"it is {_shown(values[0])}, not true"
+    name = test.rule.module.source.name
+    bodies = test.rule.node.get("bodies", ())
+    lines = [one["span"]["line"] for body in bodies for one in body["query"]["stmts"]]
+    last = max((line for line in lines if (name, line) in trace.reached), default=test.rule.line)
+    text = test.rule.module.source.text.split("\n")[last - 1].strip()
+    return f"line {last} does not hold: {shorten(text, 200)}"
+
+
+def _failed_cases(results: Any, cases: list[list[Any]]) -> Iterator[str]:
+    for case in cases:
+        keys = tuple(key if isinstance(key, str) else _shown(key, None) for key in case)
+        value = results
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is not True:
+            yield dotted(keys)
+
+
+def _shown(value: Any, most: int | None = 100) -> str:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return shorten(text, most) if most else text
+
+
+def _coverage(module: Module, program: Program, reached: set[tuple[str, int]]) -> FileCoverage:
+    name = module.source.name
+    lines = sorted(set(program.probes[name].values()))
+    covered = tuple(line for line in lines if (name, line) in reached)
+    missed = tuple(line for line in lines if (name, line) not in reached)
+    return FileCoverage(module.source.origin, covered, missed)
