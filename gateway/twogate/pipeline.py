@@ -98,11 +98,13 @@ class Gateway:
     async def check(self, call: ToolCall) -> Verdict:
         return (await self.judge(call)).verdict
 
-    async def judge(self, call: ToolCall, overrides: JsonObject | None = None) -> Judgement:
-        """Decide, but run and record nothing."""
+    async def judge(
+        self, call: ToolCall, overrides: JsonObject | None = None, stand_in: Tool | None = None
+    ) -> Judgement:
+        """Decide, but run and record nothing. A test's `stand_in` has met its own schema gate."""
         if call.malformed:
             raise InputError(call.malformed)
-        tool = await self._toolbox.check(call)
+        tool = stand_in or await self._toolbox.check(call)
         intent = await asyncio.to_thread(self._interpreter.intent, tool, call.arguments)
         policy = await self._policy.current()
         return await self._permission.judge(policy, call, tool, intent, overrides)
