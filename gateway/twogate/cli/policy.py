@@ -1,5 +1,156 @@
 """`twogate policy`: the commands for those who write policies."""
 
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
+from twogate.errors import InputError, UsageError
+from twogate.model import Caller, JsonObject, ToolCall
+from twogate.text import sniff_encoding, visible
+
+if TYPE_CHECKING:
+    from twogate.config.settings import Settings
+
 app = typer.Typer(help="Test, check and explain policies.", no_args_is_help=True)
+
+Folder = Annotated[
+    Path | None, typer.Argument(metavar="[DIR]", help="Default: the config's policy.paths.")
+]
+CoverageOption = Annotated[
+    bool, typer.Option("--coverage", help="Show the lines that no Rego test reaches.")
+]
+ThresholdOption = Annotated[
+    float | None,
+    typer.Option("--threshold", metavar="PERCENT", help="Fail below this coverage."),
+]
+Words = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="COMMAND | CALL", help="A shell command, a call as JSON, or - for stdin."
+    ),
+]
+GroupOption = Annotated[
+    list[str] | None,
+    typer.Option("--group", metavar="NAME", help="Suppose these groups in place of your own."),
+]
+TimeOption = Annotated[
+    str | None, typer.Option("--time", metavar="TIME", help="Such as 2026-03-02T09:30:00Z.")
+]
+
+# A shell's `{` is followed by a space and a command.
+_JSON = re.compile(r'\s*\{(\S|\s*("[^"]*"\s*:|\}))')
+
+
+@app.command("test")
+def run_tests(
+    folder: Folder = None,
+    coverage: CoverageOption = False,
+    threshold: ThresholdOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Run a policy's Rego tests, and its tables of calls and decisions."""
+    import asyncio
+
+    from twogate.config.load import load_settings
+    from twogate.workbench import suite, wording
+    from twogate.workbench.subject import subject_of
+
+    if threshold is not None and not 0 <= threshold <= 100:
+        raise UsageError("--threshold takes a percentage, from 0 to 100")
+    report = asyncio.run(suite.run_tests(subject_of(load_settings(config), folder)))
+    if not report.results:
+        warn("no tests were found: write `test_` rules in NAME_test.rego, or NAME_test.yaml")
+        raise typer.Exit(1)
+    measured = [report.coverage(threshold)] if coverage or threshold is not None else []
+    if as_json:
+        for result in (*report.results, *measured):
+            print_json(result)
+    else:
+        _print(wording.result_lines(report.results, report.rego.skipped))
+        for result in measured:
+            _print(wording.coverage_lines(result))
+    raise typer.Exit(any(one["result"] != "pass" for one in (*report.results, *measured)))
+
+
+@app.command()
+def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Check rules against the tools that really exist. Starts the MCP servers to ask them."""
+    import asyncio
+
+    from twogate.config.load import load_settings
+    from twogate.workbench.lint import linter
+    from twogate.workbench.subject import subject_of
+    from twogate.workbench.wording import place
+
+    findings = asyncio.run(linter.lint(subject_of(load_settings(config), folder)))
+    if as_json:
+        for finding in findings:
+            print_json(finding.to_json())
+    else:
+        lines = [f"{place(one.file, one.line)}: {one.message} [{one.code}]" for one in findings]
+        _print(lines or ["No findings."])
+    raise typer.Exit(bool(findings))
+
+
+@app.command()
+def explain(
+    words: Words,
+    group: GroupOption = None,
+    time: TimeOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Show a call's actions, the rules that match each, and which decides. Runs nothing."""
+    import asyncio
+
+    from twogate.config.load import load_settings
+    from twogate.config.locate import local_principal
+    from twogate.workbench.explain import explain_call
+    from twogate.workbench.tables import policy_time
+    from twogate.workbench.wording import explanation_lines
+
+    settings, principal = load_settings(config), local_principal()
+    overrides: JsonObject = {} if time is None else {"time": policy_time(time)}
+    if None in overrides.values():
+        raise UsageError("--time takes a time with its offset, such as 2026-03-02T09:30:00Z")
+    caller = Caller(replace(principal, groups=tuple(group or principal.groups)), "sess_explain")
+    try:
+        explanation = asyncio.run(explain_call(settings, _call(words, caller, settings), overrides))
+    except InputError as error:
+        raise UsageError(f"no rule would see this call, as it is invalid_input: {error}") from None
+    if as_json:
+        print_json(explanation)
+    else:
+        _print(explanation_lines(explanation))
+
+
+def _call(words: list[str], caller: Caller, settings: "Settings") -> ToolCall:
+    from twogate.entrances.shapes import new_call_id, read_call
+    from twogate.tools.upstream_framing import Line
+
+    text = _standard_input() if words == ["-"] else words[0] if not words[1:] else shlex.join(words)
+    if _JSON.match(text):
+        return read_call(Line(text.encode(errors="surrogatepass")), caller, settings.limits)
+    return ToolCall(caller, new_call_id(), "run_shell_command", {"command": text})
+
+
+def _standard_input() -> str:
+    data = sys.stdin.buffer.read()
+    try:
+        return data.decode(sniff_encoding(data)).replace("\r\n", "\n").strip()
+    except UnicodeDecodeError:
+        raise UsageError("standard input is not valid text; send UTF-8") from None
+
+
+def _print(lines: Iterable[str]) -> None:
+    """A line end within a line is spelt out, so that a call cannot forge a line of the report."""
+    for line in lines:
+        print(visible(line))

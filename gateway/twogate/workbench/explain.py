@@ -1,0 +1,94 @@
+"""Why a call gets its decision, as plain data."""
+
+import shlex
+from collections.abc import Sequence
+
+from twogate.config.settings import Settings
+from twogate.errors import ConfigError, GatewayError
+from twogate.model import Decision, JsonObject, Ruling, ToolCall
+from twogate.permission.gate import Judgement
+from twogate.permission.policy_set import PolicySet
+from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
+from twogate.permission.widening import unmet_wishes
+from twogate.pipeline import Gateway
+from twogate.text import shorten
+from twogate.workbench.matches import Match, matches
+
+
+async def explain_call(settings: Settings, call: ToolCall, overrides: JsonObject) -> JsonObject:
+    async with Gateway.open(settings, start_servers=False) as gateway:
+        return await explain(await gateway.judge(call, overrides), settings)
+
+
+async def explain(judged: Judgement, settings: Settings) -> JsonObject:
+    """The verdict is the gateway's own. Only the places come from a second evaluation."""
+    verdict, notes = judged.verdict, []
+    found: list[list[Match]] = [[] for _ in judged.actions]
+    try:
+        policy = await PolicySet.read(settings.policy)
+        found = await matches(
+            policy, settings.limits, judged.facts, judged.actions, judged.command_args
+        )
+        if policy.digest != verdict.policy_digest:
+            notes.append("The policy that decided differs from these files.")
+    except (ConfigError, GatewayError) as error:
+        notes.append(f"The rules could not be traced to their files: {error}")
+    if judged.waived:
+        notes.append("The mode is observe, so the call would run all the same.")
+    if unmet := unmet_wishes(verdict):
+        notes.append(f"Not all of its commands ask for {' or '.join(unmet)}, so none is given.")
+    actions = [
+        _action(ruling, matched, decides=ruling.decision is verdict.decision)
+        for ruling, matched in zip(verdict.rulings, found, strict=True)
+    ]
+    deciders = {action["by"] for action in actions if action["decides"]}
+    return {
+        "tool": judged.tool.name,
+        "decision": str(verdict.decision),
+        "by": next(by for by in (SELF_PROTECTION, "policy", "default") if by in deciders),
+        "profile": judged.profile.name,
+        "enforced": judged.profile.isolated,
+        "actions": actions,
+        "notes": notes,
+    }
+
+
+def _action(ruling: Ruling, found: Sequence[Match], *, decides: bool) -> JsonObject:
+    def effect(match: Match) -> str:
+        if match.disabled:
+            return "disabled"
+        counts = match.decision is ruling.decision and match.rule in ruling.rules
+        return "decided" if counts else "overruled"
+
+    rules = [
+        {
+            **match.rule.to_json(),
+            "decision": str(match.decision),
+            "effect": effect(match),
+            "file": str(match.definition.module.source.origin),
+            "line": match.definition.line,
+        }
+        for match in sorted(found, key=lambda match: -list(Decision).index(match.decision))
+    ]
+    placed = {match.rule for match in found if match.decision is ruling.decision}
+    unplaced = [rule for rule in ruling.rules if rule not in placed]
+    nowhere = {"decision": str(ruling.decision), "effect": "decided", "file": None, "line": None}
+    by = "policy" if ruling.rules else "default"
+    return {
+        "action": ruling.action.to_json(),
+        "decision": str(ruling.decision),
+        "by": SELF_PROTECTION if any(rule.id == SELF_PROTECTION for rule in unplaced) else by,
+        "decides": decides,
+        "rules": [rule.to_json() | nowhere for rule in unplaced] + rules,
+    }
+
+
+def action_words(action: JsonObject) -> str:
+    """An action in a few words."""
+    if action["kind"] == "exec":
+        what = shlex.join(map(str, action["argv"]))
+    elif action["kind"] == "connect":
+        what = f"{action['host']}:{action['port']}"
+    else:
+        what = action.get("path") or action.get("why") or ""
+    return f"{action['kind']} {shorten(what, 200)}".strip()

@@ -1,0 +1,1 @@
+"""`policy lint`: mistakes in rules that load, but do not do what they say."""

@@ -1,0 +1,120 @@
+"""What one test of `input` says: of which calls, with which names, and of absent fields."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from twogate.workbench.lint.traces import SELECTORS, Condition, Test, Touch, Trace
+from twogate.workbench.lint.values import (
+    Computed,
+    Constant,
+    Field,
+    KeyOf,
+    Values,
+    constants,
+    fields_in,
+)
+
+_MATCHES = ("Eq", "Ne", "In", "Key")
+_ORDERINGS = ("Lt", "Le", "Gt", "Ge")
+_EMPTY = (None, "", False)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    operator: str
+    """One of Rego's, or `In`, `Key`, `Call`, `Function`, or `True` for a value by itself."""
+    left: Values
+    right: Values = frozenset()
+    test: Test = "equals"
+
+    def sides(self) -> Iterator[tuple[Values, Values]]:
+        yield self.left, self.right
+        if self.test == "equals":
+            yield self.right, self.left
+
+
+def note(trace: Trace, comparison: Comparison, *, needed: bool = False) -> None:
+    """Record the names that are compared, whatever becomes of the answer."""
+    if comparison.operator == "True":
+        for one in (value for value in comparison.left if isinstance(value, Field)):
+            trace.touches.add(Touch("compared", one, Constant(True, one.place), needed=needed))
+    if comparison.operator not in _MATCHES:
+        return
+    for subjects, others in comparison.sides():
+        # A stand-in for an absent field is compared too, and is no name.
+        stand_ins = constants(frozenset(v for v in subjects if isinstance(v, Constant))) or ()
+        for other in others:
+            if not isinstance(other, Constant) or other.value in stand_ins:
+                continue
+            is_name = isinstance(other.value, str) and comparison.test == "equals"
+            for subject in subjects:
+                if isinstance(subject, Field):
+                    touch = Touch("compared", subject, other, comparison.test, needed=needed)
+                    trace.touches.add(touch)
+                elif isinstance(subject, KeyOf) and is_name:
+                    key = Field((*subject.field.path, str(other.value)), other.place)
+                    trace.touches.add(Touch("read", key, needed=False))
+
+
+def require(trace: Trace, comparison: Comparison, *, negated: bool) -> None:
+    """Record a comparison that a body depends on."""
+    operator, both = comparison.operator, comparison.left | comparison.right
+    note(trace, comparison, needed=operator != "Ne" and not negated)
+    if operator in _MATCHES:
+        _narrow(trace, comparison, negated=negated != (operator == "Ne"))
+    if negated and operator in ("True", "Eq"):
+        # These stay inside their `not`, so that an absent field makes it true.
+        inside = frozenset(one for one in both if isinstance(one, Field) and not one.assigned)
+        trace.touches.update(Touch("missed", one) for one in inside)
+        rely_on(trace, both - inside)
+    elif negated or (operator in ("Ne", *_ORDERINGS) and not _asks_if_present(comparison)):
+        rely_on(trace, both)
+    elif operator != "Function":
+        trace.present.update(one.path for one in fields_in(both))
+    _note_absence(trace, comparison, negated=negated != (operator == "Ne"))
+
+
+def rely_on(trace: Trace, values: Values) -> None:
+    trace.touches.update(Touch("relied_on", one) for one in fields_in(values))
+
+
+def _narrow(trace: Trace, comparison: Comparison, *, negated: bool) -> None:
+    for subjects, others in comparison.sides():
+        subject = next(iter(subjects)) if len(subjects) == 1 else None
+        texts = constants(others)
+        # `x != y` holds for every x if y can be one thing or another.
+        if not texts or (negated and len(texts) > 1 and comparison.operator in ("Eq", "Ne")):
+            continue
+        if isinstance(subject, Field) and subject.path in SELECTORS:
+            trace.conditions.add(Condition(subject.path, comparison.test, texts, negated))
+
+
+def _asks_if_present(comparison: Comparison) -> bool:
+    """As do `x != null` and `count(x) > 0`."""
+    texts = constants(comparison.right)
+    if all(isinstance(one, Computed) for one in comparison.left) and texts == frozenset({0}):
+        return comparison.operator in ("Ne", "Gt")
+    empty = bool(texts) and all(
+        any(text is e or text == "" for e in _EMPTY) for text in texts or ()
+    )
+    return comparison.operator == "Ne" and empty
+
+
+def _note_absence(trace: Trace, comparison: Comparison, *, negated: bool) -> None:
+    """`"x" in object.keys(y)`, and `object.get(y, "x", null) == null`."""
+    for subjects, others in comparison.sides():
+        texts = constants(others) or frozenset()
+        stand_in = any(isinstance(one, Constant) and one.value in texts for one in subjects)
+        for subject in subjects:
+            if isinstance(subject, KeyOf):
+                paths = [(*subject.field.path, text) for text in texts if isinstance(text, str)]
+                if negated:
+                    missed = (replace(subject.field, path=path) for path in paths)
+                    trace.touches.update(Touch("missed", one) for one in missed)
+                else:
+                    trace.present.update(paths)
+            elif isinstance(subject, Field) and stand_in and comparison.operator in ("Eq", "Ne"):
+                if negated:
+                    trace.present.add(subject.path)
+                else:
+                    trace.touches.add(Touch("missed", subject))

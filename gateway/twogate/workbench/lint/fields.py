@@ -1,0 +1,179 @@
+"""Holds each use of `input` against the fields that the rule's calls really have."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from twogate.config.settings import BUILTIN_TOOLS
+from twogate.model import JsonObject, Tool
+from twogate.permission.rego.syntax import Definition, Ref, dotted, within
+from twogate.text import nearest
+from twogate.workbench.lint.findings import Finding, finding, misnamed
+from twogate.workbench.lint.input_fields import ACTIONS, action_schema
+from twogate.workbench.lint.schemas import Found, Lacking, look_up
+from twogate.workbench.lint.traces import SELECTORS, Touch, named, passes
+from twogate.workbench.lint.values import Field
+
+_NAME, _SERVER, _KIND = SELECTORS
+_VERBS = {"startswith": "starts with", "endswith": "ends with", "contains": "contains"}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What rules can meet."""
+
+    schema: JsonObject
+    tools: Mapping[str, Tool]
+    command_args: Mapping[str, frozenset[str]]
+    complete: bool
+    """False if a server's tools are missing, so that an unknown name may be one of them."""
+
+
+class FieldChecks:
+    def __init__(self, offer: Offer) -> None:
+        self._offer = offer
+
+    def unknown(self, touches: Sequence[Touch]) -> Iterator[Finding]:
+        """A helper may serve several tools, so a field is wrong only if it suits none of them."""
+        reads: dict[tuple[object, ...], list[Touch]] = defaultdict(list)
+        for touch in touches:
+            if touch.how == "read":
+                reads[touch.field.path, touch.field.place].append(touch)
+        for same in reads.values():
+            answers = {who: one for touch in same for who, one in self._look_up(touch).items()}
+            lacking = {who: one for who, one in answers.items() if isinstance(one, Lacking)}
+            if len(lacking) < len(answers):
+                spelt = {who for touch in same if touch.needed for who in self._spelt(touch)}
+                lacking = {who: one for who, one in lacking.items() if who in spelt}
+            if lacking:
+                yield self._lacking(same[0].field, lacking)
+
+    def _lacking(self, field: Field, lacking: Mapping[str, Lacking]) -> Finding:
+        depth = max(one.depth for one in lacking.values())
+        deepest = {who: one for who, one in lacking.items() if one.depth == depth}
+        choices = [name for one in deepest.values() for name in one.choices]
+        path, owners = field.path[: depth + 1], " or ".join(deepest)
+        shown, code = f"`{_shown(path)}`", "unknown-input"
+        cause = f"there is no {shown}"
+        if depth and path[0] == "args":
+            code, cause = "unknown-argument", f"{shown} is not in the schema of {owners}"
+            cause = f"{shown} is in no tool's schema" if len(deepest) > 3 else cause
+        elif depth and path[0] == "action" and len(deepest) < len(ACTIONS):
+            cause = f"an action of kind {owners} has no {shown}"
+        return misnamed(field.place, code, cause, str(path[-1]), choices)
+
+    def wrong_value(self, touch: Touch) -> Iterator[Finding]:
+        if touch.constant is None or not isinstance(text := touch.constant.value, str):
+            return
+        place, path = touch.constant.place, touch.field.path
+        if path == _NAME:
+            tools = self._offer.tools
+            if self._offer.complete and not any(passes(touch.test, name, text) for name in tools):
+                if touch.test != "equals":
+                    cause = f"no tool's name {_VERBS[touch.test]} `{text}`"
+                elif text in BUILTIN_TOOLS:
+                    cause = f"the built-in tool `{text}` is off; list it under builtin_tools"
+                    yield finding(place, "unknown-tool", cause)
+                    return
+                else:
+                    cause = f"there is no tool `{text}`"
+                yield misnamed(place, "unknown-tool", cause, text, tools)
+            return
+        found = [one.values for one in self._look_up(touch).values() if isinstance(one, Found)]
+        if touch.test == "equals" and text and found and all(found):
+            values = [one for values in found for one in values or () if isinstance(one, str)]
+            if text not in values and (self._offer.complete or path != _SERVER):
+                cause = f"`{_shown(path)}` is never `{text}`"
+                yield misnamed(place, "unknown-value", cause, text, values)
+
+    def hidden(self, rule: Definition, touch: Touch) -> Iterator[Finding]:
+        """What an `allow` reads in vain."""
+        path, place = touch.field.path, touch.field.place
+        if touch.how != "read" or not path:
+            return
+        if path[0] == "actions":
+            what, instead = "input.actions", "input.action"
+        elif path[0] == "args" and self._is_command(touch):
+            what, instead = _shown(path[:2]), "input.action.argv"
+        else:
+            return
+        at = f"{rule.module.source.origin}:{rule.line}"
+        inside = place.module is rule.module and _holds_line(rule, place.line)
+        who = "`allow`" if inside else f"the `allow` at {at}, which uses this,"
+        cause = f"{who} cannot see `{what}`; decide on one action at a time, with `{instead}`"
+        yield finding(place, "hidden-from-allow", cause, instead)
+
+    def _is_command(self, touch: Touch) -> bool:
+        name, commands = touch.field.path[1:2], self._offer.command_args
+        having = [who for who, one in self._look_up(touch).items() if isinstance(one, Found)]
+        hiding = {who for who in having if not commands.get(who, frozenset()).isdisjoint(name)}
+        return bool(hiding) and (len(hiding) == len(having) or bool(hiding & self._spelt(touch)))
+
+    def disabled(self, touch: Touch, missed: Sequence[Touch]) -> Iterator[Finding]:
+        """A `deny` that lets a call through for leaving something out."""
+        field = touch.field
+        if touch.how != "relied_on" and not (touch.how == "compared" and touch.needed):
+            return
+        for who, found in self._look_up(touch).items():
+            if not isinstance(found, Found):
+                continue
+            absent = [field.path[: at + 1] for at in found.optional if at >= field.defaulted]
+            # A tool fills in its default only after the policy has spoken.
+            if touch.constant and not any(
+                passes(touch.test, default, touch.constant.value) for default in found.defaults
+            ):
+                continue
+            if absent and not any(self._covers(other, who, absent[-1]) for other in missed):
+                yield finding(field.place, "optional-field", _disabled(who, absent))
+                return
+
+    def _covers(self, missed: Touch, who: str, path: Ref) -> bool:
+        return within(missed.field.path, path) and who in self._look_up(missed)
+
+    def _look_up(self, touch: Touch) -> dict[str, Found | Lacking]:
+        """The field as each tool, or each kind of action, has it."""
+        path = touch.field.path
+        if path[:1] == ("args",) and len(path) > 1:
+            schemas = {tool.name: tool.definition["inputSchema"] for tool in self._tools(touch)}
+        elif path[:1] == ("action",) and len(path) > 1:
+            tests = [one for one in touch.scope if one.path == _KIND]
+            kinds = [kind for kind in ACTIONS if all(one.holds(kind) for one in tests)]
+            # A kind that is misspelt must itself be reported.
+            schemas = {kind: action_schema([kind]) for kind in kinds or ACTIONS}
+        else:
+            return {"": look_up(self._offer.schema, path)}
+        return {who: look_up(schema, path, start=1) for who, schema in schemas.items()}
+
+    def _tools(self, touch: Touch) -> list[Tool]:
+        tools, spelt = self._offer.tools, named(touch.scope, _NAME)
+        if not self._offer.complete and not (spelt and spelt <= tools.keys()):
+            return []
+        facts = {name: {_NAME: name, _SERVER: tool.server} for name, tool in tools.items()}
+        tests = [one for one in touch.scope if one.path != _KIND]
+        names = [name for name in tools if all(one.holds(facts[name][one.path]) for one in tests)]
+        meant = (nearest(str(name), tools) for name in sorted(spelt - tools.keys(), key=str))
+        return [tools[name] for name in names or filter(None, meant)]
+
+    def _spelt(self, touch: Touch) -> set[object]:
+        """The tools that the rule names. A rule for several kinds of action may suit just one."""
+        return set(named(touch.scope, _NAME)) if touch.field.path[:1] == ("args",) else set()
+
+
+def _disabled(who: str, absent: Sequence[Ref]) -> str:
+    first, last = absent[0], absent[-1]
+    where = {"args": f" in a call to {who}", "action": f" in an action of kind {who}"}
+    keys = ", ".join(f'"{key}"' for key in last[len(first) - 1 :])
+    key = keys if first == last else f"[{keys}]"
+    return (
+        f"`{_shown(last)}` may be absent{where.get(str(first[0]), '')}, and then the deny does "
+        f"not fire; read it with `object.get({_shown(first[:-1])}, {key}, DEFAULT)`, or test "
+        "that it is there"
+    )
+
+
+def _holds_line(rule: Definition, line: int) -> bool:
+    return rule.line <= line <= rule.line + rule.module.text_at(rule.node["span"]).count("\n")
+
+
+def _shown(path: Ref) -> str:
+    return dotted(("input", *path)).replace("._.", "[_].")

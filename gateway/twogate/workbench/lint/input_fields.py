@@ -1,0 +1,60 @@
+"""The policy's `input`, as JSON Schema. A feature that adds to the input adds to this table."""
+
+from collections.abc import Iterable
+
+from twogate.model import JsonObject
+
+TEXT: JsonObject = {"type": "string"}
+FLAG: JsonObject = {"type": "boolean"}
+NUMBER: JsonObject = {"type": "number"}
+ANY_OBJECT: JsonObject = {"type": "object", "additionalProperties": True}
+
+
+def listing(item: JsonObject) -> JsonObject:
+    return {"type": "array", "items": item}
+
+
+def record(always: JsonObject, sometimes: JsonObject | None = None) -> JsonObject:
+    return {"type": "object", "properties": always | (sometimes or {}), "required": list(always)}
+
+
+def one_of(values: Iterable[str | None]) -> JsonObject:
+    return {"enum": list(values)}
+
+
+_FILE = {"path": TEXT, "in_workspace": FLAG, "secret": FLAG}
+
+ACTIONS: dict[str, JsonObject] = {
+    "exec": record({"program": TEXT, "argv": listing(TEXT), "cwd": TEXT}),
+    "read": record(_FILE),
+    "write": record(_FILE | {"recursive": FLAG, "removes": FLAG}),
+    "connect": record({"host": TEXT, "port": NUMBER}),
+    "opaque": record({"why": TEXT}),
+    "call": record({}),
+}
+"""The fields of each kind of action, besides `kind`."""
+
+
+def action_schema(kinds: Iterable[str]) -> JsonObject:
+    kind = record({"kind": one_of(ACTIONS)})
+    return {"allOf": [kind, {"anyOf": [ACTIONS[name] for name in kinds]}]}
+
+
+def input_schema(servers: Iterable[str], profiles: Iterable[str]) -> JsonObject:
+    """A tool's own schema stands in for `args`, and the tools on offer for `tool.name`."""
+    return record(
+        {
+            "tool": record(
+                {"name": TEXT, "server": one_of([*servers, None]), "annotations": ANY_OBJECT}
+            ),
+            "args": ANY_OBJECT,
+            "action": action_schema(ACTIONS),
+            "actions": listing(action_schema(ACTIONS)),
+            "principal": record({"id": TEXT, "groups": listing(TEXT)}),
+            "agent": TEXT,
+            "context": ANY_OBJECT,
+            "session": record({"id": TEXT}),
+            "isolation": record({"profile": one_of(profiles), "enforced": FLAG}),
+            "time": TEXT,
+        }
+    )

@@ -1,0 +1,92 @@
+"""Runs every check on a policy, against the tools that a gateway really offers."""
+
+from collections.abc import Iterator, Sequence
+
+from twogate.actions.files import Paths
+from twogate.actions.mapped import MappedArguments
+from twogate.config.settings import Settings
+from twogate.errors import ConfigError, GatewayError
+from twogate.isolation.secrets import Secrets
+from twogate.model import Tool
+from twogate.permission.packages import DECISIONS, ROOT
+from twogate.permission.policy_set import PolicySet
+from twogate.permission.rego.syntax import within
+from twogate.pipeline import Gateway
+from twogate.workbench.lint.fields import FieldChecks, Offer
+from twogate.workbench.lint.findings import Finding
+from twogate.workbench.lint.input_fields import input_schema
+from twogate.workbench.lint.rules import bad_reasons, misspelt_data, misspelt_decisions
+from twogate.workbench.lint.tracer import Tracer
+from twogate.workbench.lint.traces import Touch
+from twogate.workbench.subject import Subject
+from twogate.workbench.tables import read_table, with_stand_ins
+
+
+async def lint(subject: Subject) -> list[Finding]:
+    settings = subject.settings
+    policy = await PolicySet.read(settings.policy)
+    async with Gateway.open(settings) as gateway:
+        try:
+            tools = await gateway.tools()
+        except GatewayError:  # the gateway has said why, and each server is a finding below
+            tools = []
+    silent = [name for name in settings.servers if all(tool.server != name for tool in tools)]
+    if settings.file is None:
+        # With no config there is no server to ask, and the tables' word is all there is.
+        tables = [read_table(path) for path in policy.tables]
+        tools += [tool for table in tables for tool in table.tools]
+        settings = with_stand_ins(settings, tables)
+    cause = "the server `{}` offers no tools, so rules about them were not checked"
+    servers = [Finding(str(settings.file), None, "no-tools", cause.format(name)) for name in silent]
+    found = findings(policy, settings, tools, complete=not silent)
+    own = {str(one.source.origin) for one in policy.modules if subject.holds(one.source.origin)}
+    if not own:
+        raise ConfigError("there are no rules to check; name a folder, or set policy.paths")
+    return servers + [one for one in found if one.file in own]
+
+
+def findings(
+    policy: PolicySet, settings: Settings, tools: Sequence[Tool], *, complete: bool = True
+) -> list[Finding]:
+    offer = Offer(
+        input_schema(settings.servers, settings.profiles),
+        {tool.name: tool for tool in tools},
+        {tool.name: _command_args(tool, settings) for tool in tools},
+        complete,
+    )
+    try:
+        found = set(_findings(policy, settings, FieldChecks(offer)))
+    except RecursionError:
+        raise ConfigError("the rules are nested too deeply to be checked") from None
+    return sorted(found, key=lambda one: (one.file, one.line, one.code, one.message))
+
+
+def _findings(policy: PolicySet, settings: Settings, checks: FieldChecks) -> Iterator[Finding]:
+    tracer = Tracer(policy.modules, policy.data)
+    rules = [rule for module in policy.modules for rule in module.definitions]
+    touches: dict[str | None, set[Touch]] = {name: set() for name in (*DECISIONS, None)}
+    for rule in rules:
+        yield from misspelt_data(rule, tracer)
+        if within(rule.module.package, ROOT) and rule.head[0] in DECISIONS:
+            reasons, trace = tracer.definition(rule)
+            touches[rule.head[0]] |= trace.touches
+            yield from bad_reasons(rule, reasons, settings.profiles)
+            for touch in trace.touches if rule.head[0] == "allow" else ():
+                yield from checks.hidden(rule, touch)
+    for rule in [rule for rule in rules if rule.path not in tracer.reached]:
+        touches[None] |= tracer.definition(rule)[1].touches
+    missed = [touch for touch in touches["deny"] if touch.how == "missed"]
+    for touch in touches["deny"]:
+        yield from checks.disabled(touch, missed)
+    everything = list(set().union(*touches.values()))
+    yield from checks.unknown(everything)
+    for touch in everything:
+        yield from checks.wrong_value(touch)
+    yield from misspelt_decisions(policy.modules, tracer)
+
+
+def _command_args(tool: Tool, settings: Settings) -> frozenset[str]:
+    if tool.server is None:
+        return frozenset({"command"} if tool.name == "run_shell_command" else ())
+    paths = Paths(str(settings.workspace), Secrets(settings))
+    return frozenset(MappedArguments(settings.servers[tool.server], paths).commands(tool))

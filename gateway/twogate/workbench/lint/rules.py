@@ -1,0 +1,82 @@
+"""Mistakes in a rule's own name, and in the reasons that it gives."""
+
+import re
+from collections.abc import Collection as Names
+from collections.abc import Iterator, Sequence
+
+from twogate.permission.packages import DECISIONS
+from twogate.permission.rego.syntax import Definition, Module, Ref, within
+from twogate.text import nearest
+from twogate.workbench.lint.findings import Finding, finding, misnamed
+from twogate.workbench.lint.tracer import Tracer
+from twogate.workbench.lint.values import Collection, Constant, Place, Values
+
+_SYNONYMS = {
+    **dict.fromkeys(("denied", "denies", "denial", "denials", "disallow", "block"), "deny"),
+    **dict.fromkeys(("blocked", "forbid", "reject", "refuse", "violation", "violations"), "deny"),
+    **dict.fromkeys(("permit", "accept"), "allow"),
+    **dict.fromkeys(("confirm", "warn", "approval"), "ask"),
+}
+_KEYS = ("id", "reason", "hint")
+
+
+def misspelt_decisions(modules: Sequence[Module], tracer: Tracer) -> Iterator[Finding]:
+    """A rule that another uses is a helper, whatever its name."""
+    rules = [rule for module in modules for rule in module.definitions]
+    used: set[Ref] = {ref for rule in rules for ref, _ in tracer.names.references(rule)}
+    for rule in rules:
+        name = str(rule.head[0])
+        if name in DECISIONS or rule.kind == "function":
+            continue
+        if (meant := _meant(name)) and not any(within(ref, rule.path) for ref in used):
+            cause = f"`{name}` decides nothing, and no rule uses it; did you mean `{meant}`?"
+            yield finding(Place(rule.module, rule.line), "misspelt-decision", cause, meant)
+
+
+def _meant(name: str) -> str | None:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().split("_")
+    for word in (words[0], words[-1]):
+        if word in DECISIONS:
+            return word
+    return _SYNONYMS.get(words[0] if len(words) == 1 else "") or nearest(name, DECISIONS)
+
+
+def bad_reasons(rule: Definition, reasons: Values, profiles: Names[str]) -> Iterator[Finding]:
+    """These would be a `gateway_error`, but only on the day that the rule fires."""
+    keys = (*_KEYS, "profile") if rule.head[0] == "ask" else _KEYS
+    for reason in reasons if rule.kind == "set" else ():
+        for names, values in reason.entries if isinstance(reason, Collection) else ():
+            for key in names:
+                if not isinstance(key, Constant) or not isinstance(key.value, str):
+                    continue
+                if key.value not in keys:
+                    cause = f"a reason of `{rule.head[0]}` has no key `{key.value}`"
+                    yield misnamed(key.place, "bad-reason", cause, key.value, keys)
+                elif key.value == "profile":
+                    yield from _unknown_profiles(values, profiles)
+
+
+def _unknown_profiles(values: Values, profiles: Names[str]) -> Iterator[Finding]:
+    for value in values:
+        if isinstance(value, Constant) and value.value not in profiles:
+            cause = f"there is no profile `{value.value}`"
+            yield misnamed(value.place, "bad-reason", cause, str(value.value), profiles)
+
+
+def misspelt_data(rule: Definition, tracer: Tracer) -> Iterator[Finding]:
+    """Data may be left out on purpose, so only a near miss counts."""
+    for ref, node in tracer.names.references(rule):
+        data: object = tracer.data
+        for depth, key in enumerate(ref[1:], 1):
+            paths = (path for path in tracer.names.definitions if within(path, ref[:depth]))
+            names = [str(path[depth]) for path in paths if len(path) > depth]
+            names += list(data) if isinstance(data, dict) else []
+            if key is None or ref[:depth] in tracer.names.definitions:
+                break
+            if key not in names:
+                if nearest(key, names):
+                    place = Place(rule.module, next(iter(node.values()))["span"]["line"])
+                    cause = f"there is no `{'.'.join(map(str, ref[: depth + 1]))}`"
+                    yield misnamed(place, "unknown-data", cause, key, names)
+                break
+            data = data.get(key) if isinstance(data, dict) else None

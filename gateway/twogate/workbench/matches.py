@@ -1,0 +1,93 @@
+"""Which definitions of `allow`, `ask` and `deny` fire.
+
+Rego merges a rule's definitions, so a copy of the policy gives each one a name of its own.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from twogate.config.settings import Limits
+from twogate.model import Action, Decision, JsonObject, Rule
+from twogate.permission.packages import DECISIONS, PACKS, ROOT
+from twogate.permission.policy_set import PolicySet
+from twogate.permission.query import ENTRY, Asked, Options, Query, query_input
+from twogate.permission.rego.embedded import EmbeddedEngine
+from twogate.permission.rego.syntax import Definition, Module, Source, split, within
+
+
+@dataclass(frozen=True)
+class Match:
+    decision: Decision
+    rule: Rule
+    definition: Definition
+    disabled: bool
+
+
+async def matches(
+    policy: PolicySet,
+    limits: Limits,
+    facts: JsonObject,
+    actions: Sequence[Action],
+    command_args: frozenset[str],
+) -> list[list[Match]]:
+    """For each action, all that matched."""
+    rules = [
+        rule
+        for module in policy.modules
+        for rule in module.definitions
+        if within(module.package, ROOT) and rule.head in [(name,) for name in DECISIONS]
+    ]
+    probes = {
+        replace(Asked.of(rule), package=("data", "twogate_gateway", f"probe_{number}")): rule
+        for number, rule in enumerate(rules)
+    }
+    query = Query(list(probes), Options())
+    sources = [_renamed(module, probes) for module in policy.modules]
+    sources += [_probe(asked, rule) for asked, rule in probes.items()]
+    # The copy does the work of each rule up to twice.
+    async with aclosing(EmbeddedEngine(limits.policy_time * 4)) as engine:
+        await engine.load(await engine.parse([*sources, query.source]), policy.data)
+        answers = await engine.evaluate(ENTRY, query_input(facts, actions, command_args))
+    in_order = [probes[asked] for asked in query.asked]
+    disable = policy.options["disable"]
+    return [_read(in_order, *pair, disable) for pair in zip(actions, answers, strict=True)]
+
+
+def _own_name(asked: Asked) -> str:
+    return f"twogate_{asked.package[-1]}"
+
+
+def _renamed(module: Module, probes: dict[Asked, Definition]) -> Source:
+    """Lines keep their numbers, and the old names their values, for rules that use them."""
+    text = module.encoded
+    for asked, rule in reversed(probes.items()):
+        if rule.module is module and not rule.default:
+            span, name = rule.head_node["refr"]["Var"]["span"], _own_name(asked)
+            text = text[: span["start"]] + name.encode() + text[span["end"] :]
+            gives = f"contains twogate_one if some twogate_one in {name}"
+            text += f"\n{asked.decision} {gives if rule.kind == 'set' else ':= ' + name}".encode()
+    return replace(module.source, text=text.decode())
+
+
+def _probe(asked: Asked, rule: Definition) -> Source:
+    path = (*rule.module.package[1:], rule.head[0] if rule.default else _own_name(asked))
+    ref = "data" + "".join(f"[{json.dumps(part)}]" for part in path)
+    text = f"package twogate_gateway.{asked.package[-1]}\n\n{asked.decision} := {ref}\n"
+    return Source(_own_name(asked), text, "Twogate's query")
+
+
+def _read(
+    rules: Sequence[Definition], action: Action, answers: list[object], disable: Sequence[str]
+) -> list[Match]:
+    found = []
+    fired = {r.path for r, answer in zip(rules, answers, strict=True) if answer and not r.default}
+    for rule, answer in zip(rules, answers, strict=True):
+        if rule.default and rule.path in fired:
+            continue
+        (ruling,) = Query([Asked.of(rule)], Options()).read([action], [[answer]])
+        for reason in ruling.rules:
+            disabled = within(rule.module.package, PACKS) and reason.id in disable
+            found.append(Match(ruling.decision, reason, rule, disabled))
+    return found

@@ -1,0 +1,47 @@
+"""Which files `policy test` and `policy lint` are about, and the settings around them."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from twogate.config.packs import shipped_packs
+from twogate.config.settings import Settings
+from twogate.errors import ConfigError
+from twogate.permission.sources import policy_files
+
+
+@dataclass(frozen=True)
+class Subject:
+    settings: Settings
+    roots: tuple[Path, ...]
+
+    def holds(self, file: Path | str) -> bool:
+        return isinstance(file, Path) and any(_is_within(file, root) for root in self.roots)
+
+
+def subject_of(settings: Settings, folder: Path | None) -> Subject:
+    """A folder with rules of its own takes the place of `policy.paths`. The rest of the config
+    stays, so that a verdict is the one that the gateway would give.
+    """
+    policy = settings.policy
+    if folder is None:
+        return Subject(settings, policy.paths)
+    if not os.path.exists(folder):
+        raise ConfigError("there is no such folder", folder)
+    if packs := [name for name, path in shipped_packs().items() if _is_pack(path, folder)]:
+        policy = replace(policy, packs=tuple(packs), paths=())
+    elif not any(_is_within(folder, path) for path in policy.paths):
+        names = [path.name.lower() for path, _ in policy_files(folder)]
+        has_rules = any(name.endswith(".rego") and name[-10:] != "_test.rego" for name in names)
+        policy = replace(policy, paths=(*(() if has_rules else policy.paths), folder))
+    return Subject(replace(settings, policy=policy), (folder,))
+
+
+def _is_pack(pack: Path, folder: Path) -> bool:
+    """A project that merely holds Twogate's installation is not a folder of packs."""
+    return folder.resolve() in (pack.resolve(), pack.resolve().parent)
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    spellings = ((path.absolute(), folder.absolute()), (path.resolve(), folder.resolve()))
+    return any(inner.is_relative_to(outer) for inner, outer in spellings)

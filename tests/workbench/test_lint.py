@@ -1,0 +1,224 @@
+import re
+from contextlib import aclosing
+from dataclasses import replace
+
+import pytest
+
+from harness import ROOT
+from twogate.config.load import load_settings
+from twogate.config.packs import shipped_packs
+from twogate.config.settings import PolicySettings, Server
+from twogate.model import Tool
+from twogate.permission.policy_set import PolicySet
+from twogate.permission.rego.embedded import EmbeddedEngine
+from twogate.tools.definitions import DEFINITIONS
+from twogate.workbench.lint.linter import findings
+
+pytestmark = pytest.mark.anyio
+
+TEXT, NUMBER = {"type": "string"}, {"type": "number"}
+SCHEMAS = {
+    "refund_order": {
+        "properties": {"order_id": TEXT, "amount": NUMBER, "currency": TEXT},
+        "required": ["order_id"],
+    },
+    "update_order": {
+        "properties": {
+            "order_id": TEXT,
+            "status": {"anyOf": [{"enum": ["paid", "cancelled"]}, {"type": "null"}]},
+            "notify": {"type": "boolean", "default": True},
+            "address": {"$ref": "#/$defs/Address"},
+            "lines": {"type": "array", "items": {"properties": {"sku": TEXT, "price": NUMBER}}},
+            "labels": {"type": "object"},
+        },
+        "required": ["order_id", "address", "lines"],
+        "$defs": {"Address": {"properties": {"country": TEXT, "zip": TEXT}, "required": ["zip"]}},
+    },
+    "run_job": {"properties": {"script": TEXT, "queue": TEXT}, "required": ["script", "queue"]},
+}
+SHOP = [
+    Tool(name, {"name": name, "inputSchema": {"type": "object", **schema}}, "shop")
+    for name, schema in SCHEMAS.items()
+]
+REFUND, UPDATE = 'input.tool.name == "refund_order"', 'input.tool.name == "update_order"'
+TOOL, ARGUMENT, INPUT = "unknown-tool", "unknown-argument", "unknown-input"
+HIDDEN, OPTIONAL, MISSPELT = "hidden-from-allow", "optional-field", "misspelt-decision"
+
+# `#!` marks the line of the finding, where that is not the last.
+MISTAKES = [
+    ('deny if input.tool.name == "refund_ordr"', TOOL, "refund_order"),
+    ('deny if "refund_ordr" = input.tool.name', TOOL, "refund_order"),
+    ('deny if input.tool.name != "refund_ordr"', TOOL, "refund_order"),
+    ('deny if input["tool"]["name"] == `refund_ordr`', TOOL, "refund_order"),
+    ('deny if input.tool.name in {\n"read_file",\n"writefile", #!\n}', TOOL, "write_file"),
+    ('deny if not input.tool.name in ["read_fil"]', TOOL, "read_file"),
+    ('bad := {"refund_ordr"} #!\ndeny if bad[input.tool.name]', TOOL, "refund_order"),
+    ('bad := ["refund_ordr"] #!\ndeny if bad[_] == input.tool.name', TOOL, "refund_order"),
+    ('bad contains "refund_ordr" #!\ndeny if input.tool.name in bad', TOOL, "refund_order"),
+    ('most := {"refund_ordr": 5} #!\nask if most[input.tool.name] > 1', TOOL, "refund_order"),
+    ('deny if { some t in {"refund_ordr"}; t == input.tool.name }', TOOL, "refund_order"),
+    ('deny if { t := input.tool; n := t.name; n == "refund_ordr" }', TOOL, "refund_order"),
+    ('import input.tool as t\ndeny if t.name == "refund_ordr"', TOOL, "refund_order"),
+    ('named(n) if input.tool.name == n\ndeny if named("refund_ordr")', TOOL, "refund_order"),
+    ('bad("refund_ordr") := true #!\ndeny if bad(input.tool.name)', TOOL, "refund_order"),
+    ('deny if object.get(input.tool, "name", "") == "refund_ordr"', TOOL, "refund_order"),
+    ('deny if [input.tool.name, 1] == ["refund_ordr", 1]', TOOL, "refund_order"),
+    ("deny if input.tool.name in data.blocked", TOOL, "refund_order"),
+    ('deny if startswith(input.tool.name, "zzz_")', TOOL, None),
+    ('unused if input.tool.name == "refund_ordr"', TOOL, "refund_order"),
+    (f"deny if {{ {REFUND}; input.args.amout > 1 }}", ARGUMENT, "amount"),
+    (f"deny if {{ input.args.path; {REFUND} }}", ARGUMENT, None),
+    ("deny if input.args.amout > 1", ARGUMENT, "amount"),
+    (f'deny if {{ {REFUND}; input.args["amout"] > 1 }}', ARGUMENT, "amount"),
+    (f'deny if {{ {REFUND}; object.get(input.args, "amout", 0) > 1 }}', ARGUMENT, "amount"),
+    ('deny if object.get(input, ["args", "amout"], 0) > 1', ARGUMENT, "amount"),
+    ('deny if "amout" in object.keys(input.args)', ARGUMENT, "amount"),
+    ("import input.args\ndeny if args.amout > 1", ARGUMENT, "amount"),
+    (f"is_refund if {REFUND}\ndeny if {{ is_refund; input.args.url }}", ARGUMENT, None),
+    (f"big if input.args.url #!\ndeny if {{ {REFUND}; big }}", ARGUMENT, None),
+    (f"big(a) if a.amout > 1 #!\ndeny if {{ {REFUND}; big(input.args) }}", ARGUMENT, "amount"),
+    (f'ask if {{ {UPDATE}; input.args.address.contry == "x" }}', ARGUMENT, "country"),
+    ("ask if { some l in input.args.lines; l.prize > 1 }", ARGUMENT, "price"),
+    ("ask if { every l in input.args.lines { l.prize > 1 } }", ARGUMENT, "price"),
+    ("ask if sum([l.prize | l := input.args.lines[_]]) > 1", ARGUMENT, "price"),
+    ('ask if { input.tool.server == "shop"; input.args.url }', ARGUMENT, None),
+    ('ask if { input.tool.name in {"read_file", "fetch_url"}; input.args.path }', ARGUMENT, None),
+    (f"ask contains input.args.orderid if {REFUND}", ARGUMENT, "order_id"),
+    ('deny if input.principle.id == "a"', INPUT, "principal"),
+    ('deny if "a" in input.principal.group', INPUT, "groups"),
+    ("deny if input.arguments.amount", INPUT, "args"),
+    ('deny if input.tool_name == "x"', INPUT, "tool"),
+    ('deny if input.action.programme == "x"', INPUT, "program"),
+    ('deny if { input.action.kind == "connect"; input.action.secret }', INPUT, None),
+    ("deny if { some a in input.actions; a.secrt }", INPUT, "secret"),
+    ('deny if input.agent.name == "x"', INPUT, None),
+    ('deny if input.action.kind == "execute"', "unknown-value", "exec"),
+    ('deny if input.tool.server == "shops"', "unknown-value", "shop"),
+    ('deny if input.args.status == "canceled"', "unknown-value", "cancelled"),
+    ('denny contains "no" if input.agent == "a"', MISSPELT, "deny"),
+    ('dney if input.agent == "a"', MISSPELT, "deny"),
+    ('Deny if input.agent == "a"', MISSPELT, "deny"),
+    ('denied if input.agent == "a"', MISSPELT, "deny"),
+    ('deny_refunds contains "no" if input.agent == "a"', MISSPELT, "deny"),
+    ('alow if input.agent == "a"', MISSPELT, "allow"),
+    ("allow if count(input.actions) == 1", HIDDEN, "input.action"),
+    ('allow if startswith(input.args.command, "ls")', HIDDEN, "input.action.argv"),
+    ('allow if object.get(input.args, "command", "") == "ls"', HIDDEN, "input.action.argv"),
+    ('allow if input.args.script == "ls"', HIDDEN, "input.action.argv"),
+    ("many if input.actions[1] #!\nallow if not many", HIDDEN, "input.action"),
+    (f"deny if {{ {REFUND}; input.args.amount > 100 }}", OPTIONAL, None),
+    (f'deny if {{ {REFUND}; input.args.currency != "EUR" }}', OPTIONAL, None),
+    ('deny if lower(input.args.currency) != "eur"', OPTIONAL, None),
+    ('deny if not input.args.currency in {"EUR"}', OPTIONAL, None),
+    ('deny if not startswith(input.args.currency, "E")', OPTIONAL, None),
+    ('deny if { c := input.args.currency; not c == "EUR" }', OPTIONAL, None),
+    ('deny if input.args.address.country != "NL"', OPTIONAL, None),
+    ("deny if input.args.order_id != input.context.order", OPTIONAL, None),
+    (f'deny contains sprintf("%v", [input.args.amount]) if {REFUND}', OPTIONAL, None),
+    ("big if input.args.amount > 1 #!\ndeny if big", OPTIONAL, None),
+    ("default big := false\nbig if input.args.amount > 1 #!\ndeny if big", OPTIONAL, None),
+    ("big(x) if x > 1\ndeny if big(input.args.amount)", OPTIONAL, None),
+    ("deny if input.args.notify == true", OPTIONAL, None),
+    ("deny if input.args.notify", OPTIONAL, None),
+    ("deny if input.tool.annotations.readOnlyHint != true", OPTIONAL, None),
+    ('deny contains {"reason": "a", "hnt": "b"}', "bad-reason", "hint"),
+    ('ask contains {"reason": "a", "profile": "instal"}', "bad-reason", "install"),
+    ("deny if input.agent in data.blockd", "unknown-data", "blocked"),
+]
+SOUND = [
+    f'deny if {{ {REFUND}; object.get(input.args, "amount", 1000) > 100 }}',
+    f"deny if {{ {REFUND}; input.args.amount; input.args.amount > 100 }}",
+    'deny if { "amount" in object.keys(input.args); input.args.amount > 100 }',
+    f"deny if {{ {REFUND}; input.args.amount > 100 }}\ndeny if not input.args.amount",
+    'deny if not input.args.currency == "EUR"',
+    'deny if input.args.status == "cancelled"',
+    'deny contains input.args.currency if contains(input.args.currency, "X")',
+    "small if input.args.amount < 5\ndeny if not small",
+    "default amount := 0\namount := input.args.amount\ndeny if amount > 5",
+    "amount := input.args.amount if true else := 0\ndeny if amount > 5",
+    "allow if input.args.amount < 100",
+    'deny if input.args.address.zip != "1"',
+    'deny if not startswith(input.action.path, "/tmp")',
+    'deny if { contains(input.args.command, "x"); count(input.actions) > 1 }',
+    'allow if input.args.queue == "slow"',
+    'ask if input.args.labels.anything.at_all == input.context.customer["id"]',
+    'aim := input.args.path\naim := input.args.url\nask if { input.tool.name == "fetch_url"; aim }',
+    'ask if { input.tool.name in {"read_file", "fetch_url"}; object.get(input.args, "url", "") }',
+    'denied if input.agent == "a"\ndeny if denied',
+    'ask if { some input_name in ["x"]; input_name == "y" }',
+    'ask if { input.tool.name != "read_file"; input.args.content }',
+    'ask if { input.action.kind in {"read", "connect"}; input.action.secret }',
+    'name := "x"\nask if { name := input.agent; name == "anything" }',
+    'ask if object.get(input.tool, "name", "none") == "none"',
+    'ask if input.tool.server == null\nask if endswith(input.tool.name, "_order")',
+    "hit if input.action.secret\nask if { some a in input.actions; hit with input.action as a }",
+    'ask if { some k, v in input.args; startswith(k, "zz"); v }',
+    'label := $"{input.agent} calls"\nask contains label',
+]
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
+async def parser():
+    async with aclosing(EmbeddedEngine(5)) as engine:
+        yield engine
+
+
+@pytest.fixture
+def lint(tmp_path, parser):
+    shop = Server("shop", "shop", tmp_path, arguments={"run_job": {"script": ("command",)}})
+    settings = replace(load_settings(None), servers={"shop": shop})
+
+    async def lint(rules=None, packs=(), complete=True):
+        if rules:
+            (tmp_path / "rules.rego").write_text(f"package twogate.rules\n{rules}\n")
+            (tmp_path / "data.json").write_text('{"blocked": ["refund_ordr"]}')
+        policy = await PolicySet.read(PolicySettings(packs=packs, paths=(tmp_path,)), parser)
+        return findings(policy, settings, [*DEFINITIONS.values(), *SHOP], complete=complete)
+
+    return lint
+
+
+@pytest.mark.parametrize(("rules", "code", "nearest"), MISTAKES)
+async def test_a_mistake_is_found_once_with_its_line_and_the_nearest_name(
+    lint, rules, code, nearest
+):
+    line = 2 + rules.partition("#!")[0].count("\n")
+    found = [(one.code, one.line, one.nearest) for one in await lint(rules)]
+    assert found == [(code, line, nearest)]
+
+
+@pytest.mark.parametrize("rules", SOUND)
+async def test_a_sound_rule_raises_no_alarm(lint, rules):
+    assert await lint(rules) == []
+
+
+async def test_a_misspelt_tool_does_not_hide_its_misspelt_argument(lint):
+    found = await lint('ask if { input.tool.name == "refund_ordr"; input.args.amout > 1 }')
+    assert {one.nearest for one in found} == {"refund_order", "amount"}
+
+
+async def test_names_are_not_blamed_while_a_server_is_missing(lint):
+    rules = 'ask if { input.tool.name == "its_tool"; input.args.its_own }\nask if input.tol'
+    assert [one.code for one in await lint(rules, complete=False)] == [INPUT]
+
+
+@pytest.mark.parametrize("pack", shipped_packs())
+async def test_the_shipped_packs_are_clean(lint, pack):
+    assert await lint(packs=(pack,)) == []
+
+
+async def test_the_manual_s_rules_are_clean(lint):
+    pages = [ROOT / "README.md", ROOT / "docs" / "policies.md", ROOT / "docs" / "commands.md"]
+    blocks = re.findall(r"```rego\npackage twogate\.\w+\n(.*?)```", "".join(map(read, pages)), re.S)
+    assert blocks
+    for block in blocks:
+        assert [one for one in await lint(block) if one.code != TOOL] == []
+
+
+def read(page):
+    return page.read_text() if page.exists() else ""
