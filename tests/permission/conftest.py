@@ -2,12 +2,40 @@ import shutil
 
 import pytest
 
+from opa_server import OpaServer
 from twogate.config.settings import Limits, PolicySettings
 from twogate.permission.policy import Policy
 
 
+def pytest_generate_tests(metafunc):
+    """A test that loads a policy runs on both engines, unless its module lists `ENGINES`."""
+    if "load" in metafunc.fixturenames:
+        engines = getattr(metafunc.module, "ENGINES", ["embedded", "opa"])
+        metafunc.parametrize("engine_name", engines)
+
+
+@pytest.fixture(scope="module")
+def shared_opa(tmp_path_factory):
+    server = OpaServer(tmp_path_factory.mktemp("opa"))
+    yield server.start()
+    server.stop()
+
+
 @pytest.fixture
-async def load(tmp_path):
+def own_opa(tmp_path):
+    """An OPA for one test, not yet started."""
+    server = OpaServer(tmp_path / "opa")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def engine_settings(engine_name, request):
+    return {"opa": request.getfixturevalue("shared_opa").settings()} if engine_name == "opa" else {}
+
+
+@pytest.fixture
+async def load(tmp_path, engine_settings):
     """Load a folder of these files. One string stands for the rules of `twogate.orders`."""
     policies = []
 
@@ -19,7 +47,7 @@ async def load(tmp_path):
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        chosen = PolicySettings(packs=packs, paths=(folder,), **settings)
+        chosen = PolicySettings(packs=packs, paths=(folder,), **engine_settings | settings)
         policies.append(await Policy.load(chosen, limits or Limits()))
         return policies[-1]
 

@@ -82,7 +82,7 @@ ask contains helper if { helper; input.action.program == "b" }
         'allow contains {"reason": "x", "profile": "none"}',
         'deny if startswith(input.n, "a")',
         'deny if regex.match("a", input.n)',
-        'deny if glob.match("a", [], input.n)',
+        'deny if glob.match("a", [], object.get(input, "n", ""))',
         "deny if count(input.n) > 1",
         "deny if 1 / (input.n - 5)",
         "deny := x if some x in [true, false]",
@@ -100,7 +100,7 @@ async def test_lines_stay_right_after_a_negation_that_spans_several(load):
     "n", 0,
 ))
 deny if upper(input.n)""")
-    with pytest.raises(GatewayError, match=r"orders\.rego:6: `upper`: argument 1 must be a string"):
+    with pytest.raises(GatewayError, match=r"orders\.rego:6: `?upper`?: \w+ 1 must be (a )?string"):
         await policy.decide({"n": 5}, CALL)
 
 
@@ -129,8 +129,11 @@ def nested(depth):
 async def test_input_that_cannot_be_set_is_never_replaced_by_the_last(load, bad):
     policy = await load("allow if input.ok")
     assert (await policy.decide({"ok": True, "x": nested(70)}, CALL)).decision == "allow"
-    with pytest.raises(GatewayError):
-        await policy.decide({"x": bad}, CALL)
+    if policy.engine == "opa" and isinstance(bad, list):
+        assert (await policy.decide({"x": bad}, CALL)).decision == "ask"  # it reads any depth
+    else:
+        with pytest.raises(GatewayError):
+            await policy.decide({"x": bad}, CALL)
     assert (await policy.decide({}, CALL)).decision == "ask"
 
 
@@ -142,7 +145,45 @@ async def test_a_call_without_actions_is_not_allowed(load):
 async def test_the_first_rule_of_the_guide(load):
     guide = (Path(__file__).parents[2] / "docs/policies.md").read_text(encoding="utf-8")
     policy = await load({"shell.rego": guide.partition("```rego\n")[2].partition("```")[0]})
-    facts = {"tool": {"name": "run_shell_command"}, "isolation": {"enforced": True}}
-    for command, decision in [("ls", "allow"), ("sudo ls", "deny")]:
-        call = facts | {"args": {"command": command}}
-        assert (await policy.decide(call, [Action("opaque")], ["command"])).decision == decision
+    publish = Action("exec", {"program": "npm", "subcommand": "publish"})
+    verdict = await policy.decide({}, [*run("pytest", "npm"), publish])
+    assert [ruling.decision for ruling in verdict.rulings] == ["allow", "ask", "deny"]
+
+
+async def test_data_is_found_however_it_is_named(load):
+    library = "package lib\nseen := data.names[0]\nlimit := 1"
+    rules = """package twogate.orders
+import data
+import data.names
+import data.lib as other
+# data.names
+deny contains concat(" ", [
+    "é data.names", names[0], data["names"][0], other.seen, mocked, {"data": "key"}.data,
+    $"data {data.names[0]} {input.data}", [name | some name in data.names][0],
+])
+mocked := value if value := data.lib.seen with data.names as ["mock"]
+"""
+    policy = await load({"lib.rego": library, "a.rego": rules, "data.json": '{"names": ["x"]}'})
+    verdict = await policy.decide({"data": "in"}, CALL)
+    assert verdict.rules[0].reason == "é data.names x x x mock key data x in x"
+
+
+async def test_files_may_need_each_other(load):
+    files = {
+        "a.rego": "package twogate.a\nf(x) := data.b.g(x) + 1\nh(x) := x\nby[k] := 1 if k := one\n"
+        'deny contains sprintf("%v %v", [f(1), two])\ndefault three := 3',
+        "a2.rego": 'package twogate.a\none := "k"\ntwo := by.k + three\ndeny contains "also"',
+        "b.rego": "package b\ng(x) := data.twogate.a.h(x) * 10",
+    }
+    verdict = await (await load(files)).decide({}, CALL)
+    assert [rule.reason for rule in verdict.rules] == ["11 4", "also"]
+
+
+async def test_disable_drops_a_packs_reason_and_never_a_users(load):
+    secret = [Action("read", {"path": "/ws/.env", "in_workspace": True, "secret": True})]
+    (rule,) = (await (await load({}, packs=("coding",))).decide({}, secret)).rules
+    policy = await load({}, packs=("coding",), disable=(rule.id,))
+    assert (await policy.decide({}, secret)).decision != "deny"
+    own = f'deny contains {{"id": "{rule.id}", "reason": "mine"}}'
+    policy = await load(own, packs=("coding",), disable=(rule.id,))
+    assert (await policy.decide({}, secret)).rules == (Rule(rule.id, "mine"),)

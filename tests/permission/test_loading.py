@@ -1,4 +1,6 @@
+import json
 import re
+from contextlib import aclosing
 
 import pytest
 
@@ -6,6 +8,7 @@ from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError
 from twogate.model import Action
 from twogate.permission.policy import Policy
+from twogate.permission.policy_set import PolicySet
 
 pytestmark = pytest.mark.anyio
 CALL = [Action("call")]
@@ -27,7 +30,6 @@ async def reasons(policy):
         ('allow if [x | x := rand.intn("a", 2)]', 2, "is random"),
         ("f(_) := 1\nallow if f(1) with f as uuid.rfc4122", 3, "is random"),
         ('unused if startwith("a", "b")', 2, "did you mean `startswith`"),
-        ('unused if graphql.is_valid("a", "b")', 2, "not in the embedded engine"),
         ("f(x) := x\nunused if f(1, 2, 3)", 3, "takes 1 arguments, not 3"),
         ("f(x) := f(x)", 2, "recursive"),
         ("allow if data.twogate[_].allow", 2, "recursive"),
@@ -39,7 +41,6 @@ async def reasons(policy):
         ("unused if y > 1", 2, "unsafe"),
         ("allow if not is_string(input.a[_])", 2, "unsafe"),
         ("allow if not is_string(input.a[i])", 2, "unsafe"),
-        ('deny contains $"a {1}"', 2, "use sprintf"),
     ],
 )
 async def test_a_faulty_policy_is_refused_with_file_line_and_cause(load, rules, line, cause):
@@ -133,6 +134,10 @@ async def test_data_files_go_where_their_folder_says(load):
             {"x.rego": "package twogate_gateway"},
             "x.rego:1: the package twogate_gateway is reserved",
         ),
+        ({"x.rego": "package twogate.packs.coding"}, "x.rego:1: twogate.packs is reserved"),
+        ({"x.rego": "package twogate\npacks.coding.x := 1"}, "twogate.packs is reserved"),
+        ({"twogate/packs/data.json": '{"x": 1}'}, "twogate.packs is reserved"),
+        ({"a\nb/data.json": "{}"}, "control character"),
         ({"a.json": '{"x": 1}', "b.yaml": "x: 2"}, "b.yaml: another data file sets data.x"),
         ({"data.json": '{\n"x": }'}, "data.json:2: not valid JSON"),
         ({"data.json": '{"x": 1, "x": 2}'}, "appears twice"),
@@ -176,10 +181,46 @@ async def test_the_digest_follows_data_and_default(load):
         await load({"data.json": '{"a": 1}'}),
         await load({"data.json": '{"a": 2}'}),
         await load({"data.json": '{"a": 2}'}, default="deny"),
+        await load({"data.json": '{"a": 2}'}, disable=("x",)),
     ]
-    assert len({policy.digest for policy in policies}) == 3
+    assert len({policy.digest for policy in policies}) == 4
 
 
 async def test_a_missing_folder_is_an_error(tmp_path):
     with pytest.raises(ConfigError, match="absent: policies cannot be read"):
         await Policy.load(PolicySettings(paths=(tmp_path / "absent",)), Limits())
+
+
+async def test_builtins_that_only_opa_has_need_opa(load, engine_name):
+    rules = 'deny contains one if some one in net.cidr_merge(["10.0.0.0/9", "10.128.0.0/9"])'
+    if engine_name == "opa":
+        assert await reasons(await load(rules)) == ["10.0.0.0/8"]
+    else:
+        with pytest.raises(ConfigError, match=r"orders.rego:2: .* not in the embedded engine"):
+            await load(rules)
+
+
+async def test_a_set_is_rebuilt_from_its_files_and_options_alone(tmp_path):
+    files = {
+        "p/a.rego": "package twogate.a\ndeny contains data.teams.a.lead",
+        "p/a_test.rego": "package twogate.a_test\ntest_a if true",
+        "p/teams/a/data.yaml": "lead: Ada",
+        "p/cases_test.yaml": "- not data",
+        "p/teams/more_TEST.json": "[",
+        "twogate.allow.yaml": "commands: [npm test]",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    grants = tmp_path / "twogate.allow.yaml"
+    read = await PolicySet.read(PolicySettings(paths=(tmp_path / "p",), grants=grants))
+    assert [path.name for path in read.tables] == ["cases_test.yaml", "more_TEST.json"]
+    assert "paths/0/a_test.rego" in [module.source.name for module in read.tests]
+    assert not [name for name in read.files if "_test" in name.lower()]
+    assert "npm" in json.dumps(read.data)
+
+    stored = json.loads(json.dumps([dict(read.files), read.options], sort_keys=True))
+    rebuilt = await PolicySet.from_files(*stored)
+    assert (rebuilt.digest, rebuilt.data) == (read.digest, read.data)
+    async with aclosing(await Policy.of(rebuilt, Limits())) as policy:
+        assert await reasons(policy) == ["Ada"]

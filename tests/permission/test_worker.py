@@ -10,6 +10,7 @@ from twogate.config.settings import Limits
 from twogate.errors import GatewayError
 from twogate.model import Action
 
+ENGINES = ["embedded"]
 pytestmark = pytest.mark.anyio
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 CALL = [Action("call")]

@@ -132,6 +132,26 @@ def explain(
         _print(explanation_lines(explanation))
 
 
+@app.command()
+def bundle(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write it.")
+    ] = Path("bundle.tar.gz"),
+    revision: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Default: the policy's digest.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write the policy as a bundle, for a centrally managed OPA."""
+    import asyncio
+
+    from twogate.config.load import load_settings
+    from twogate.workbench.bundle import write_bundle
+
+    digest = asyncio.run(write_bundle(load_settings(config), output, revision))
+    _print([f"Wrote {output}, revision {revision or digest}."])
+
+
 def _call(words: list[str], caller: Caller, settings: "Settings") -> ToolCall:
     from twogate.entrances.shapes import new_call_id, read_call
     from twogate.tools.upstream_framing import Line

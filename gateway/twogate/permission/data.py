@@ -47,11 +47,17 @@ def _parse(source: Source) -> Any:
             document = _parse_yaml(source)
         # This turns keys into strings, unties YAML's aliases, and refuses what JSON cannot hold.
         encoded = json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
-        return json.loads(encoded, object_pairs_hook=_unique)
+        return json.loads(encoded, object_pairs_hook=_unique, parse_float=_number)
     except json.JSONDecodeError as error:
         raise ConfigError(f"not valid JSON: {error.msg}", source.origin, error.lineno) from None
     except (ValueError, TypeError, RecursionError) as error:
         raise ConfigError(f"not valid data: {error}", source.origin) from None
+
+
+def _number(text: str) -> float:
+    """1e3 is 1000, which OPA would otherwise print as 1000.0."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def _unique(pairs: Iterable[tuple[str, Any]]) -> JsonObject:

@@ -31,11 +31,15 @@ class _Look:
     grants: bytes | int | None
 
 
+_UNSEEN = _Look("", None)
+
+
 class LivePolicy:
     def __init__(
         self, settings: PolicySettings, limits: Limits, policy: Policy, seen: _Look
     ) -> None:
         self._settings, self._limits, self._policy, self._seen = settings, limits, policy, seen
+        self._good = seen
         self._due = time.monotonic() + _LOOK_EVERY
         self._lock = anyio.Lock(fast_acquire=True)
         self._replaced: dict[Policy, float] = {}
@@ -46,7 +50,7 @@ class LivePolicy:
     @classmethod
     async def open(cls, settings: PolicySettings, limits: Limits) -> Self:
         seen = _look(settings)
-        return cls(settings, limits, await Policy.load(settings, limits), seen)
+        return cls(settings, limits, await Policy.load(settings, limits, patient=True), seen)
 
     async def current(self) -> Policy:
         """Call this before each decision. A call that meets an edit waits until it is loaded."""
@@ -77,21 +81,24 @@ class LivePolicy:
             if look == self._seen:
                 break
             if look.files != steady.files:
-                await anyio.sleep(_QUIET)
+                await _wait()
             steady, look = look, _look(self._settings)
             try:
                 if look == steady and await self._reload(look):
                     self._seen = look
             except GatewayError as error:
                 self._report(str(error))
-                return  # The files may be sound, so the next call tries again.
+                self._seen, self._due = _UNSEEN, 0  # the next call tries again
+                return
         if look != self._seen:
             self._report("the policy files keep changing")
+            self._seen = _Look("", look.grants)
         self._due = time.monotonic() + _LOOK_EVERY
 
     async def _reload(self, look: _Look) -> bool:
         """False if the files changed while they were read."""
         try:
+            _refuse_emptied(look, self._good)
             policy = await Policy.load(self._settings, self._limits)
         except ConfigError as error:
             if unchanged := _look(self._settings) == look:
@@ -99,7 +106,7 @@ class LivePolicy:
             return unchanged
         unchanged = _look(self._settings) == look
         if unchanged:
-            self.fault = None
+            self.fault, self._good = None, look
         if unchanged and policy.digest != self._policy.digest:
             self._replaced[self._policy], self._policy = time.monotonic(), policy
             log.info("the edited policy is in force", digest=policy.digest)
@@ -111,6 +118,18 @@ class LivePolicy:
         if fault != self.fault:
             log.error(f"the edited policy is NOT in force; the last good one still is: {fault}")
         self.fault = fault
+
+
+async def _wait() -> None:
+    await anyio.sleep(_QUIET)
+
+
+def _refuse_emptied(look: _Look, good: _Look) -> None:
+    """An empty data file is sound, but one that was full is more likely a save that failed."""
+    if isinstance(look.files, dict) and isinstance(good.files, dict):
+        for path, (size, *_) in look.files.items():
+            if not size and good.files.get(path, (0,))[0]:
+                raise ConfigError("this file is empty now; if that is meant, remove it", path)
 
 
 def _look(settings: PolicySettings) -> _Look:

@@ -24,9 +24,18 @@ class Policy:
         """How many decisions are in flight."""
 
     @classmethod
-    async def load(cls, settings: PolicySettings, limits: Limits) -> "Policy":
-        """Raises ConfigError for a fault in the files, GatewayError if the engine cannot run."""
-        return await cls._embed(settings, limits)
+    async def load(
+        cls, settings: PolicySettings, limits: Limits, *, patient: bool = False
+    ) -> "Policy":
+        """Raises ConfigError for a fault in the files, GatewayError if the engine cannot run.
+
+        A `patient` load succeeds while OPA is away. Decisions then fail until it is back.
+        """
+        if settings.opa is None:
+            return await cls._embed(settings, limits)
+        from twogate.permission.opa.start import start  # slow to import
+
+        return await start(settings, settings.opa, limits.policy_time, patient)
 
     @classmethod
     async def of(cls, chosen: PolicySet, limits: Limits) -> "Policy":
@@ -58,10 +67,18 @@ class Policy:
             raise GatewayError("the call has no action to decide on")
         self.deciding += 1
         try:
-            answers = await self._engine.evaluate(ENTRY, query_input(facts, actions, command_args))
+            return await self._decide(actions, query_input(facts, actions, command_args))
         finally:
             self.deciding -= 1
+
+    async def _decide(self, actions: Sequence[Action], document: JsonObject) -> Verdict:
+        answers = await self._engine.evaluate(ENTRY, document)
         return Verdict(self._query.read(actions, answers), self.digest)
+
+    def described(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
+        """The files and options behind one of this policy's verdicts."""
+        assert digest == self.digest
+        return self.files, self.options
 
     async def aclose(self) -> None:
         await self._engine.aclose()

@@ -16,7 +16,7 @@ from twogate.model import JsonObject
 from twogate.permission.data import merge_data
 from twogate.permission.packages import deciding_rules, refuse_pack_names, without_tests
 from twogate.permission.query import Asked, Options, Query
-from twogate.permission.rego.checks import check
+from twogate.permission.rego.checks import check_for_any_engine, check_for_embedded
 from twogate.permission.rego.embedded import EmbeddedEngine
 from twogate.permission.rego.syntax import Module
 from twogate.permission.sources import Sources, is_users, read_sources, stored_sources
@@ -76,7 +76,9 @@ class PolicySet:
             parsed = await parser.parse(sources.rego)
             modules = without_tests(parsed)
             refuse_pack_names([module for module in modules if is_users(module.source)])
-            check(modules)
+            check_for_any_engine(modules)
+            if not for_opa:
+                check_for_embedded(modules)
             chosen = Options.from_json(options)
             query = Query([Asked.of(rule) for rule in deciding_rules(modules)], chosen)
             data = merge_data(sources.data, modules)

@@ -1,0 +1,1 @@
+"""A real OPA server as the engine."""

@@ -1,0 +1,65 @@
+"""The policy as an OPA bundle, for a centrally managed OPA."""
+
+import gzip
+import io
+import json
+import os
+import secrets
+import tarfile
+from pathlib import Path
+
+from twogate.config.settings import Settings
+from twogate.errors import UsageError
+from twogate.permission.opa.central import bundle_content
+from twogate.permission.policy_set import PolicySet
+from twogate.permission.sources import read_sources
+
+
+async def write_bundle(settings: Settings, output: Path, revision: str | None) -> str:
+    """Return the policy's digest, which is also the revision unless one is given.
+
+    The same policy and revision always give the same bytes.
+    """
+    if revision is not None and not (revision.strip() and revision.isprintable()):
+        raise UsageError("a revision is one line of text, such as a commit's id")
+    options = {"default": settings.policy.default, "disable": settings.policy.disable}
+    chosen = await PolicySet.parse(read_sources(settings.policy), options, for_opa=True)
+    modules, data, roots = bundle_content(chosen)
+    manifest = {"revision": revision or chosen.digest, "roots": roots, "rego_version": 1}
+    # OPA takes a file for a module only by this ending, in lower case.
+    files = {f"{name.removesuffix('.rego')}.rego": text for name, text in modules.items()}
+    files |= {
+        name: json.dumps(document, sort_keys=True)
+        for name, document in ((".manifest", manifest), ("data.json", data))
+    }
+    _replace(output, _archive(files))
+    return chosen.digest
+
+
+def _archive(files: dict[str, str]) -> bytes:
+    packed = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=packed, mode="wb", mtime=0) as zipped,
+        tarfile.open(fileobj=zipped, mode="w") as archive,
+    ):
+        for name, text in sorted(files.items()):
+            entry, content = tarfile.TarInfo(name), text.encode()
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def _replace(output: Path, content: bytes) -> None:
+    """Whole or not at all, since a server may be handing the file out."""
+    real = Path(os.path.realpath(output))
+    draft = real.parent / f".twogate-{secrets.token_hex(8)}"
+    try:
+        if output.exists() and not output.is_file():
+            raise UsageError(f"{output} is not a file; name the bundle, as in bundle.tar.gz")
+        try:
+            draft.write_bytes(content)
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"{output} cannot be written: {error.strerror}") from error
