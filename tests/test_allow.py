@@ -98,12 +98,15 @@ def test_without_a_config_it_writes_and_trusts_one(site):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("# mine\ncommands:\n    - a  # why\nhosts:\n- h", "# mine\ncommands:\n    - a  # why\n    - b\nhosts:\n- h\n"),
+        (
+            "# mine\ncommands:\n    - a  # why\nhosts:\n- h",
+            "# mine\ncommands:\n    - a  # why\n    - b\nhosts:\n- h\n",
+        ),
         ("commands: []  # none\n", "commands:  # none\n  - b\n"),
         ("hosts: [h]\n", "hosts: [h]\ncommands:\n  - b\n"),
         ("# mine\ncommands: [a]\n", "# mine\ncommands:\n  - a\n  - b\n"),
     ],
-)  # fmt: skip
+)
 def test_the_rest_of_the_file_stays(tmp_path, before, after):
     file = tmp_path / "grants.yaml"
     file.write_bytes(codecs.BOM_UTF8 + before.replace("\n", "\r\n").encode())

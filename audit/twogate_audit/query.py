@@ -63,11 +63,10 @@ def stories(store: Store, name: str, is_running: Callable[[str], bool]) -> Itera
     for call in dict.fromkeys(record["id"] for record in found):
         with store.reading() as transaction:
             story = _story(transaction, call)
-        if story["status"] is None and not is_running(call):
-            with store.reading() as transaction:  # it may have finished since
+        if (status := _settled(store, story, is_running)["status"]) != story["status"]:
+            with store.reading() as transaction:
                 story = _story(transaction, call)
-            story["status"] = story["status"] or "unresolved"
-        yield {**story, "status": story["status"] or "running"}
+        yield {**story, "status": story["status"] or status}
 
 
 def _story(transaction: Transaction, call: str) -> Record:
@@ -100,8 +99,9 @@ def _summary(transaction: Transaction, first: Record) -> Record:
 def _settled(store: Store, summary: Record, is_running: Callable[[str], bool]) -> Record:
     if summary["status"] is not None:
         return summary
-    if is_running(summary["id"]):
-        return {**summary, "status": "running"}
+    running = is_running(summary["id"])
     with store.reading() as transaction:  # it may have finished since
-        outcome = latest(transaction, "id = ? AND type = 'outcome'", summary["id"])
-    return {**summary, "status": outcome["status"] if outcome else "unresolved"}
+        last = latest(transaction, "id = ? AND type <> 'approval'", summary["id"]) or {}
+    # A wrapped call cannot start without a further record.
+    open_status = "not_started" if last.get("wrapped") else "running" if running else "unresolved"
+    return {**summary, "status": last.get("status", open_status)}

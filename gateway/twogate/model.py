@@ -7,8 +7,11 @@ from typing import Any, Literal, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
 ActionKind: TypeAlias = Literal["exec", "read", "write", "connect", "opaque", "call"]
-Decider: TypeAlias = Literal["policy", "default", "reviewer"]
+Decider: TypeAlias = Literal["policy", "default", "reviewer", "agent"]
 Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit"]
+Circumstance: TypeAlias = Literal[
+    "absent", "copied", "diverted", "entry", "holding", "installed", "new", "pattern", "secret"
+]
 
 
 class Decision(StrEnum):
@@ -94,6 +97,8 @@ class Intent:
     actions: tuple[Action, ...]
     command_args: frozenset[str] = frozenset()
     """The arguments that were parsed as commands, whose text `allow` must not see."""
+    inert: bool = False
+    """It has no effect outside the agent, so it is allowed unless a rule objects."""
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,11 @@ class Blocked:
     rule: str
     """The profile key that would lift the block, or `protected` where none can."""
     by: Literal["kernel", "proxy", "gateway"] = "kernel"
+    circumstance: Circumstance | None = field(default=None, compare=False)
+    """It shapes the message, and is no part of the result's JSON."""
+
+    def to_json(self) -> JsonObject:
+        return {key: value for key, value in asdict(self).items() if key != "circumstance"}
 
 
 @dataclass(frozen=True)
@@ -184,7 +194,7 @@ class Isolation:
     """Calls to one server overlapped, so a block may belong to another of them."""
 
     def to_json(self) -> JsonObject:
-        return {**asdict(self), "blocked": [asdict(block) for block in self.blocked]}
+        return {**asdict(self), "blocked": [block.to_json() for block in self.blocked]}
 
 
 @dataclass(frozen=True)

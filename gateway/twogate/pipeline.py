@@ -1,6 +1,7 @@
 """The path of a call, which every entrance shares.
 
     schema → actions → policy → approval → record → isolate and run → attribute → record → feedback
+    └────────────────── admit ───────────────────┘                    └───────── finish ─────────┘
 
 No tool starts before its decision is durable, and no result leaves before its outcome is.
 """
@@ -8,60 +9,66 @@ No tool starts before its decision is durable, and no result leaves before its o
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator
-from dataclasses import replace
-from typing import Self
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 import structlog
 
-from twogate.actions.calls import Interpreter
-from twogate.actions.files import Paths
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
+from twogate.isolation.cell import Cell
 from twogate.isolation.isolator import Isolator
+from twogate.judging import Judge, OwnTool
 from twogate.model import (
     Caller,
     Decision,
     Isolation,
     JsonObject,
     Outcome,
-    Permission,
     Result,
     Status,
     Tool,
     ToolCall,
     Verdict,
 )
-from twogate.permission.gate import Judgement, PermissionGate
+from twogate.permission.gate import Judgement
 from twogate.permission.live import LivePolicy
-from twogate.permission.policy import Policy
 from twogate.permission.policy_input import approval_binding
 from twogate.permission.widening import unmet_wishes
-from twogate.state import Attempt, Earlier, State, Withheld, new_id
+from twogate.recording import Recorder
+from twogate.state import Admitted, Attempt, Earlier, Handover, Withheld, new_id
 from twogate.tools.builtin import Run
 from twogate.tools.toolbox import Toolbox
 
+T = TypeVar("T")
 log = structlog.get_logger()
+
+
+@dataclass
+class _Passage:
+    """One call on its way to being admitted."""
+
+    attempt: Attempt
+    own: OwnTool | None
+    wait: float
+    resources: contextlib.AsyncExitStack
+    run: Run | None = None
+    on_record: bool = False
+    """Its decision has gone to the log, where it lands even if the call is cancelled."""
 
 
 class Gateway:
     def __init__(
         self, settings: Settings, isolator: Isolator, policy: LivePolicy, wait: float
     ) -> None:
-        self._settings, self._wait = settings, wait
-        self._paths = Paths(str(settings.workspace), isolator.secrets)
+        self.settings, self.isolator, self._wait = settings, isolator, wait
+        self.recorder = Recorder(settings, policy)
         self._toolbox = Toolbox(settings, isolator)
-        self._interpreter = Interpreter(settings, self._paths)
-        self._policy, self._permission = policy, PermissionGate(settings, isolator.protected)
-        self._state: State | None = None
-        self._recorded_policy: tuple[str, str | None] | None = None
-        self._recorded_fault: str | None = None
-        self._recording = asyncio.Lock()
+        self._judge = Judge(settings, isolator, self._toolbox, policy)
         self._released: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._calls: set[asyncio.Task[Result]] = set()
-        self._on_record: set[str] = set()
-        """Calls under way whose decision has gone to the log, where it lands even if cancelled."""
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -89,10 +96,7 @@ class Gateway:
     async def offer(self, caller: Caller) -> list[Tool]:
         tools = await self.tools()
         offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
-        state = self._log()
-        await state.record_event(
-            "tools_offered", caller, self._settings.workspace, {"tools": offered}
-        )
+        await self.recorder.event("tools_offered", caller, {"tools": offered})
         return tools
 
     async def check(self, call: ToolCall) -> Verdict:
@@ -101,119 +105,182 @@ class Gateway:
     async def judge(
         self, call: ToolCall, overrides: JsonObject | None = None, stand_in: Tool | None = None
     ) -> Judgement:
-        """Decide, but run and record nothing. A test's `stand_in` has met its own schema gate."""
-        if call.malformed:
-            raise InputError(call.malformed)
-        tool = stand_in or await self._toolbox.check(call)
-        intent = await asyncio.to_thread(self._interpreter.intent, tool, call.arguments)
-        policy = await self._policy.current()
-        return await self._permission.judge(policy, call, tool, intent, overrides)
+        """Decide, but run and record nothing. `overrides` replace facts of the policy's input."""
+        return await self._judge.judge(call, stand_in, overrides)
 
     async def call(self, call: ToolCall) -> Result:
-        """Whatever goes wrong comes back as a result."""
-        # In a task of its own, a cancelled call can still end its processes and be recorded.
-        task = asyncio.create_task(self._govern(call))
-        self._calls.add(task)
-        task.add_done_callback(self._calls.discard)
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            task.cancel()
-            raise
+        """The whole path. Whatever goes wrong comes back as a result."""
+        return await self._apart(self._govern(call))
+
+    async def admit(
+        self, call: ToolCall, own: OwnTool, longest_wait: float | None = None
+    ) -> Admitted | Result:
+        """The first half, for a caller that runs the tool itself. A result means that it may not.
+
+        One of `finish`, `run_wrapped`, `decline` and `abandon` follows an admission.
+        """
+        wait = self._wait if longest_wait is None else min(self._wait, longest_wait)
+        attempt = Attempt(new_id(), call, self.settings.workspace)
+        return await self._apart(
+            self._admit(_Passage(attempt, own, wait, contextlib.AsyncExitStack()))
+        )
+
+    async def finish(self, admitted: Admitted, outcome: Outcome) -> Result:
+        """The second half. If the call already has a result, that one stands."""
+        attempt = admitted.attempt
+        unmet = unmet_wishes(attempt.verdict) if attempt.verdict and not attempt.waived else []
+        workspace = str(attempt.workspace)
+        result = results.finished(attempt.call, admitted.permission, outcome, workspace, unmet)
+        return await self.recorder.outcome(attempt, result)
+
+    async def run_wrapped(
+        self, admitted: Admitted, run: Callable[[Cell], Awaitable[Outcome]]
+    ) -> Result:
+        """Run an admitted call under its profile after all, and finish it. It runs once."""
+        return await self._apart(self._run_wrapped(admitted, run))
+
+    async def decline(self, admitted: Admitted) -> Result:
+        """The caller did not run it: its user said no, or a rule of its own did."""
+        result = results.declined(admitted.attempt.call, admitted.permission)
+        return await self.recorder.outcome(admitted.attempt, result)
+
+    def abandon(self, admitted: Admitted) -> None:
+        """No outcome is expected any more, so the call shows as unresolved until one comes."""
+        self.recorder.state.abandon(admitted.attempt)
 
     def stop_holding(self) -> None:
         """From now on a call that needs approval is `approval_pending` at once."""
         if not self._released.done():
             self._released.set_result(True)
 
-    async def _govern(self, call: ToolCall) -> Result:
-        attempt = Attempt(new_id(), call, self._settings.workspace)
+    async def _apart(self, work: Coroutine[Any, Any, T]) -> T:
+        """In a task of its own, a cancelled call can still end its processes and be recorded."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         try:
-            state = self._log()
-            if not call.malformed and (earlier := await state.earlier(call)):
-                return await self._repeat(attempt, earlier)
-            result = await self._attempt(attempt)
-            approval = result.permission.approval_id
-            pending = result.status is Status.APPROVAL_PENDING and self._wait > 0
-            if pending and approval and await self._hold(state, approval):
-                # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
-                result = await self._attempt(attempt)
+            return await asyncio.shield(task)
         except asyncio.CancelledError:
-            if attempt.id not in self._on_record:
+            task.cancel()
+            raise
+
+    async def _govern(self, call: ToolCall) -> Result:
+        async with _released_quietly() as resources:
+            attempt = Attempt(new_id(), call, self.settings.workspace)
+            passage = _Passage(attempt, None, self._wait, resources)
+            admitted = await self._admit(passage)
+            if isinstance(admitted, Result):
+                return admitted
+            assert passage.run is not None
+            return await self._run(admitted, passage.run)
+
+    async def _admit(self, passage: _Passage) -> Admitted | Result:
+        attempt, call, refusal = passage.attempt, passage.attempt.call, self.recorder.refusal
+        try:
+            if not call.malformed and (earlier := await self.recorder.state.earlier(call)):
+                return await self._repeat(attempt, earlier)
+            answer = await self._attempt(passage)
+            if isinstance(answer, Result) and await self._hold(answer, passage.wait):
+                # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
+                answer = await self._attempt(passage)
+        except asyncio.CancelledError:
+            if not passage.on_record:
                 cause = "the caller cancelled the call before it could start"
-                await self._refuse(attempt, results.gateway_error(call, cause))
+                await refusal(attempt, results.gateway_error(call, cause))
             raise
         except InputError as error:
-            return await self._refuse(attempt, results.invalid_input(call, str(error)))
+            return await refusal(attempt, results.invalid_input(call, str(error)))
         except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
-            return await self._refuse(attempt, results.gateway_error(call, _cause(error)))
-        finally:
-            self._on_record.discard(attempt.id)
-        return result
+            return await refusal(attempt, results.gateway_error(call, _cause(error)))
+        return answer
 
-    async def _attempt(self, attempt: Attempt) -> Result:
-        call, state = attempt.call, self._log()
-        judged = await self.judge(call)
-        tool, actions = judged.tool, judged.actions
-        verdict, profile = judged.verdict, judged.profile
-        await self._record_policy(state, judged.policy, verdict)
-        attempt = replace(
+    async def _attempt(self, passage: _Passage) -> Admitted | Result:
+        call, recorder = passage.attempt.call, self.recorder
+        judged = await self._judge.judge(call, passage.own)
+        await recorder.policy(judged)
+        attempt, verdict = self._judged(passage, judged), judged.verdict
+        if verdict.decision is Decision.DENY and not judged.waived:
+            passage.on_record = True
+            return await recorder.refusal(attempt, results.denied(call, verdict))
+        async with contextlib.AsyncExitStack() as resources:
+            # The sandbox comes first, so that its failure does not use up an approval.
+            if passage.own is None:
+                may_fetch = functools.partial(self._may_fetch, call)
+                passage.run = await resources.enter_async_context(
+                    self._toolbox.ready(
+                        call, judged.tool, judged.actions, judged.profile, may_fetch
+                    )
+                )
+            passage.on_record = True
+            admission = await recorder.state.admit(
+                attempt,
+                expires=self.settings.approvals.expires,
+                render=lambda answer: recorder.noted(results.withheld(call, verdict, answer)),
+            )
+            if isinstance(admission, Admitted):
+                passage.resources.push_async_exit(resources.pop_all())
+                return admission
+        if isinstance(admission, Withheld):
+            return admission.result
+        return await self._repeat(attempt, admission)
+
+    def _judged(self, passage: _Passage, judged: Judgement) -> Attempt:
+        attempt, own, profile = passage.attempt, passage.own, judged.profile
+        binding = approval_binding(
+            attempt.call, judged.tool, judged.actions, profile, attempt.workspace
+        )
+        handover: Handover | None = None
+        if own:
+            # While observing, an agent's own tools are left just as they were.
+            wrapped = profile.isolated and not self.settings.observing
+            asks = own.prompts and judged.verdict.decision is Decision.ASK and not judged.waived
+            handover = Handover(wrapped, prompted=asks)
+            profile = profile if wrapped else self.settings.profiles["none"]
+        return replace(
             attempt,
-            verdict=verdict,
+            verdict=judged.verdict,
             policy_input=judged.facts,
             profile=profile.name,
             enforced=profile.isolated,
             command_args=judged.command_args,
             waived=judged.waived,
-            binding=approval_binding(call, tool, actions, profile, attempt.workspace),
+            binding=binding,
+            handover=handover,
         )
-        if verdict.decision is Decision.DENY and not judged.waived:
-            self._on_record.add(attempt.id)
-            return await self._refuse(attempt, results.denied(call, verdict))
-        may_fetch = functools.partial(self._may_fetch, call)
-        # The sandbox comes first, so that its failure does not use up an approval.
-        async with self._toolbox.ready(call, tool, actions, profile, may_fetch) as run:
-            self._on_record.add(attempt.id)
-            admission = await state.admit(
-                attempt,
-                expires=self._settings.approvals.expires,
-                render=lambda answer: self._noted(results.withheld(call, verdict, answer)),
-            )
-            if isinstance(admission, Withheld):
-                return admission.result
-            if isinstance(admission, Earlier):
-                return await self._repeat(attempt, admission)
-            return await self._run(state, attempt, admission.permission, run)
 
-    async def _run(
-        self, state: State, attempt: Attempt, permission: Permission, run: Run
+    async def _run_wrapped(
+        self, admitted: Admitted, run: Callable[[Cell], Awaitable[Outcome]]
     ) -> Result:
+        attempt, call = admitted.attempt, admitted.attempt.call
+        profile = self.settings.profiles[str(attempt.profile)]
+        async with _released_quietly() as resources:
+            try:
+                cell = await resources.enter_async_context(self.isolator.cell(profile, call.caller))
+                await self.recorder.state.launch(attempt)
+            except InputError as error:
+                return results.invalid_input(call, str(error))
+            except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
+                failure = results.gateway_error(call, _cause(error))
+                return await self.recorder.outcome(attempt, failure)
+            return await self._run(admitted, lambda: run(cell))
+
+    async def _run(self, admitted: Admitted, run: Run) -> Result:
         try:
             outcome = await run()
         except asyncio.CancelledError:
-            await self._finish(
-                state, attempt, permission, _lost(attempt, "the caller cancelled it")
-            )
+            await self.finish(admitted, _lost(admitted.attempt, "the caller cancelled it"))
             raise
         except Exception as error:  # noqa: BLE001 - the call is on record as started
-            outcome = _lost(attempt, _cause(error))
-        return await self._finish(state, attempt, permission, outcome)
+            outcome = _lost(admitted.attempt, _cause(error))
+        return await self.finish(admitted, outcome)
 
-    async def _finish(
-        self, state: State, attempt: Attempt, permission: Permission, outcome: Outcome
-    ) -> Result:
-        unmet = unmet_wishes(attempt.verdict) if attempt.verdict and not attempt.waived else []
-        result = results.finished(attempt.call, permission, outcome, self._paths.workspace, unmet)
-        result = self._noted(result)
-        try:
-            await state.finish(attempt, result)
-        except GatewayError as error:
-            return results.unrecorded(result, str(error))
-        return result
-
-    async def _hold(self, state: State, approval: str) -> bool:
+    async def _hold(self, result: Result, wait: float) -> bool:
+        """Whether the approval that this result waits for was answered in time."""
+        approval = result.permission.approval_id
+        if result.status is not Status.APPROVAL_PENDING or not approval or wait <= 0:
+            return False
         log.info(f"a call is waiting: `twogate approvals approve {approval}`")
-        answered = asyncio.create_task(state.wait_for_answer(approval, self._wait))
+        answered = asyncio.create_task(self.recorder.state.wait_for_answer(approval, wait))
         try:
             either: list[asyncio.Future[bool]] = [answered, self._released]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -227,50 +294,30 @@ class Gateway:
 
     async def _repeat(self, attempt: Attempt, earlier: Earlier) -> Result:
         result = results.repeated(attempt.call, earlier)
-        return result if earlier.same_call else await self._refuse(attempt, result)
-
-    async def _refuse(self, attempt: Attempt, result: Result) -> Result:
-        result = self._noted(result)
-        try:
-            await self._log().refuse(attempt, result)
-        except GatewayError as error:
-            return results.gateway_error(attempt.call, str(error))
-        return result
-
-    def _log(self) -> State:
-        """Opened when first needed, so that a disk that was full at the start is not the end."""
-        settings = self._settings
-        self._state = self._state or State.open(settings.state_dir, observing=settings.observing)
-        return self._state
-
-    async def _record_policy(self, state: State, policy: Policy, verdict: Verdict) -> None:
-        """A set is on record before the first decision that names it."""
-        digest, revision = in_force = (verdict.policy_digest, verdict.revision)
-        async with self._recording:
-            if self._recorded_policy != in_force:
-                await state.record_policy(
-                    digest, policy.files, policy.options, policy.engine, revision
-                )
-                self._recorded_policy = in_force
-            if (fault := self._policy.fault) and fault != self._recorded_fault:
-                workspace = self._settings.workspace
-                await state.record_event("policy_refused", None, workspace, {"cause": fault})
-            self._recorded_fault = fault
-
-    def _noted(self, result: Result) -> Result:
-        fault = self._policy.fault
-        return results.with_stale_policy(result, fault) if fault else result
+        return result if earlier.same_call else await self.recorder.refusal(attempt, result)
 
     async def _aclose(self) -> None:
-        for task in self._calls:
+        for task in self._tasks:
             if not task.cancelling():
                 task.cancel()
-        await asyncio.gather(*self._calls, return_exceptions=True)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         try:
             await self._toolbox.aclose()
         finally:
-            if self._state is not None:
-                self._state.close()
+            self.recorder.close()
+
+
+@contextlib.asynccontextmanager
+async def _released_quietly() -> AsyncIterator[contextlib.AsyncExitStack]:
+    """A result that is on record stands, even if its sandbox cannot be tidied away."""
+    resources = contextlib.AsyncExitStack()
+    try:
+        yield resources
+    finally:
+        try:
+            await resources.aclose()
+        except Exception as error:  # noqa: BLE001
+            log.error("a sandbox could not be released", cause=_cause(error))
 
 
 def _cause(error: Exception) -> str:

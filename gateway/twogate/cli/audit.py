@@ -140,8 +140,12 @@ def _record_facts(record: JsonObject) -> Iterable[tuple[str, str]]:
         yield "decision", f"{record['decision']}, by {record['by']}"
         yield "policy", record["policy"]
         yield from ((key, record[key]) for key in ("revision", "mode") if key in record)
-    if "approval" in record:
+    if record.get("inferred"):
+        yield "approval", "inferred: the agent asked its user, and then went on"
+    elif "approval" in record:
         yield "approval", f"{record['approval_id']} {record['approval']}"
+    if "event" in record:
+        yield "event", record["event"]
     if "approver" in record:
         yield "approver", f"{record['approver']} ({record['authenticated']}, {record['channel']})"
     if record.get("profile"):

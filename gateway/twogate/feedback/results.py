@@ -6,7 +6,7 @@ A message says which gate spoke, why, whether anything ran, and what would help.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from twogate.feedback.blocks import advice, described
+from twogate.feedback.blocks import advice, consequence, described
 from twogate.model import (
     Action,
     Isolation,
@@ -150,6 +150,17 @@ def withheld(call: ToolCall, verdict: Verdict, answer: Answer) -> Result:
     return replace(result, permission=replace(permission, by="reviewer"))
 
 
+def declined(call: ToolCall, permission: Permission) -> Result:
+    result = _stopped(
+        call,
+        Status.PERMISSION_DENIED,
+        Retry.NEVER,
+        "Permission denied by the agent's own prompt or rules: it never started the call.",
+        "Nothing ran.",
+    )
+    return replace(result, permission=replace(permission, by="agent"))
+
+
 def repeated(call: ToolCall, earlier: Earlier) -> Result:
     if not earlier.same_call:
         return invalid_input(call, "this call id was already used for another call; use a new one")
@@ -197,7 +208,7 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
             )
     return Retry.NEVER, _join(
         f"OK: {subject} ran and reported success.",
-        blocks and f"But {blocks}, so that part did not happen. {remedy}",
+        blocks and f"But {blocks}, so {consequence(isolation)}. {remedy}",
     )
 
 

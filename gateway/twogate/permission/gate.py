@@ -1,15 +1,27 @@
 """The permission gate as a whole: policies, self-protection, and the profile to run under."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twogate.config.settings import Profile, Settings
 from twogate.errors import InputError
 from twogate.isolation.protected import Protected
-from twogate.model import Action, Decision, Intent, JsonObject, Tool, ToolCall, Verdict
+from twogate.model import (
+    Action,
+    Decision,
+    Intent,
+    JsonObject,
+    Rule,
+    Ruling,
+    Tool,
+    ToolCall,
+    Verdict,
+)
 from twogate.permission.policy import Policy
 from twogate.permission.policy_input import policy_input
 from twogate.permission.self_protection import protects_itself, with_self_protection
 from twogate.permission.widening import profile_for
+
+_INERT = Rule("no-effect", "This tool has no effect outside the agent.")
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,9 @@ class PermissionGate:
         call: ToolCall,
         tool: Tool,
         intent: Intent,
+        profile: Profile,
+        *,
+        may_widen: bool,
         overrides: JsonObject | None = None,
     ) -> Judgement:
         """`overrides` replace facts of the policy's input, for a call that is only supposed."""
@@ -44,12 +59,12 @@ class PermissionGate:
                 f"the call would do {len(actions):,} things, and the limit is "
                 f"{settings.limits.actions:,} (limits.actions); split it"
             )
-        name = settings.servers[tool.server].profile if tool.server else settings.profile
-        profile = settings.profiles[name]
         facts = policy_input(call, tool, profile) | (overrides or {})
         ruled = await policy.decide(facts, actions, intent.command_args)
-        # A server is already running under its own profile, and only a person can widen one.
-        if tool.server is None and not settings.observing:
+        if intent.inert and not ruled.rules:
+            rulings = (Ruling(action, Decision.ALLOW, (_INERT,)) for action in actions)
+            ruled = replace(ruled, rulings=tuple(rulings))
+        if may_widen:
             profile = profile_for(ruled, profile, settings.profiles)
         enforced = profile.isolated and facts["isolation"].get("enforced") is True
         verdict = with_self_protection(ruled, self._protected, enforced=enforced)

@@ -69,7 +69,7 @@ def caller_names(caller: Caller | None, workspace: Path) -> dict[str, str]:
     return names
 
 
-def _call(attempt: Attempt) -> Entry:
+def of_call(attempt: Attempt) -> Entry:
     call, verdict = attempt.call, attempt.verdict
     names = caller_names(call.caller, attempt.workspace)
     record, payload = named({**names, "call_id": call.call_id, "tool": call.tool})
@@ -79,7 +79,7 @@ def _call(attempt: Attempt) -> Entry:
 def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None = None) -> Entry:
     """The decision on a call: with the result that ended it, or with none if it starts."""
     call, verdict = attempt.call, attempt.verdict
-    record, payload = _call(attempt)
+    record, payload = of_call(attempt)
     record |= {
         "started": result is None,
         "fingerprint": fingerprints.of_call(call),
@@ -109,6 +109,9 @@ def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None
             }
             for ruling in verdict.rulings
         ]
+    if (handover := attempt.handover) and result is None:
+        record |= {"handed": True, "wrapped": handover.wrapped}
+        record |= {"by": "agent"} if handover.prompted else {}
     if result:
         record["status"] = result.status
         payload["result"] = _stored(result)
@@ -116,7 +119,7 @@ def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None
 
 
 def outcome(attempt: Attempt, result: Result) -> Entry:
-    record, payload = _call(attempt)
+    record, payload = of_call(attempt)
     isolation, code = result.isolation, result.exit_code
     record |= {
         "status": result.status,
@@ -127,6 +130,8 @@ def outcome(attempt: Attempt, result: Result) -> Entry:
         "observed": isolation.observed,
         "blocked": sorted({block.resource for block in isolation.blocked}),
     }
+    if result.status is Status.PERMISSION_DENIED:
+        record["by"] = result.permission.by
     if result.permission.approval_id:
         record["approval_id"] = result.permission.approval_id
     return record, {**payload, "result": _stored(result)}

@@ -8,13 +8,12 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from twogate.errors import GatewayError
 from twogate.model import Caller, Decision, JsonObject, Permission, Result, ToolCall, Verdict
-from twogate.state import approvals, entries
+from twogate.state import approvals, entries, handover
 from twogate.state.running import Running
 from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
 from twogate.state.writer import Writer
@@ -136,13 +135,31 @@ class State:
             lambda log: approvals.answer(log, approval_id, approve, reviewer, reason)
         )
 
-    async def finish(self, attempt: Attempt, result: Result) -> None:
-        """Record the outcome. Whether or not that works, the call is no longer running."""
-        written = self._writer.submit(
-            lambda log: log.append("outcome", *entries.outcome(attempt, result))
-        )
+    async def finish(self, attempt: Attempt, result: Result) -> Result:
+        """Record the outcome, and return the one that stands. The call is no longer running."""
+
+        def write(log: Appender) -> Result:
+            if attempt.handover:
+                if outcome := _outcome(log.transaction, attempt.id):
+                    return _result(log.transaction, outcome) or result
+                if result.ran is not False:
+                    handover.infer_approval(log, attempt)
+            log.append("outcome", *entries.outcome(attempt, result))
+            return result
+
+        written = self._writer.submit(write)
         written.add_done_callback(lambda _: self.abandon(attempt))
-        await asyncio.wrap_future(written)
+        return await asyncio.wrap_future(written)
+
+    async def launch(self, attempt: Attempt) -> None:
+        """Record that a wrapped call starts. `InputError` if it has before, or has ended."""
+        await self._write(lambda log: handover.launch(log, attempt))
+
+    def handed(self, caller: Caller, call_id: str) -> Admitted | None:
+        """The admission of a call that its caller runs, whichever process gave it."""
+        with self._reading() as transaction:
+            started = _started(transaction, ToolCall(caller, call_id, "", {}))
+            return handover.restored(transaction, caller, started) if started else None
 
     def abandon(self, attempt: Attempt) -> None:
         """Let a started call show as `unresolved`. Writes nothing, and is safe to repeat."""
@@ -165,11 +182,17 @@ class State:
         if started := _started(log.transaction, attempt.call):
             running = self._running.includes(started["id"])
             return self._earlier(log.transaction, attempt.call, started, running)
-        if verdict.decision is Decision.ASK and not attempt.waived:
+        prompted = attempt.handover is not None and attempt.handover.prompted
+        if verdict.decision is Decision.ASK and not (attempt.waived or prompted):
             return self._ask(log, attempt, verdict, expires, render)
         log.append("decision", *entries.decision(attempt, self._fingerprints))
-        permission = Permission(verdict.decision, verdict.by, verdict.rules)
-        return Admitted(replace(permission, mode="observe") if attempt.waived else permission)
+        permission = Permission(
+            verdict.decision,
+            "agent" if prompted else verdict.by,
+            verdict.rules,
+            mode="observe" if attempt.waived else None,
+        )
+        return Admitted(attempt, permission)
 
     def _ask(
         self,
@@ -200,18 +223,27 @@ class State:
         log.append("decision", {**fields, **step, "binding": binding}, payload)
         if result:
             return Withheld(result)
-        return Admitted(Permission(Decision.ASK, "reviewer", verdict.rules, step["approval_id"]))
+        permission = Permission(Decision.ASK, "reviewer", verdict.rules, step["approval_id"])
+        return Admitted(attempt, permission)
 
     def _earlier(
         self, transaction: Transaction, call: ToolCall, started: Record, running: bool
     ) -> Earlier:
-        outcome = query.latest(transaction, "id = ? AND type = 'outcome'", started["id"])
-        payload = query.payload(transaction, outcome) if outcome else None
+        outcome = _outcome(transaction, started["id"])
         return Earlier(
             same_call=started["fingerprint"] == self._fingerprints.of_call(call),
-            result=entries.restored(payload["result"]) if payload else None,
+            result=_result(transaction, outcome) if outcome else None,
             running=running and outcome is None,
         )
+
+
+def _outcome(transaction: Transaction, call: str) -> Record | None:
+    return query.latest(transaction, "id = ? AND type = 'outcome'", call)
+
+
+def _result(transaction: Transaction, outcome: Record) -> Result | None:
+    payload = query.payload(transaction, outcome)
+    return entries.restored(payload["result"]) if payload else None
 
 
 def _started(transaction: Transaction, call: ToolCall) -> Record | None:

@@ -15,6 +15,16 @@ def new_id() -> str:
 
 
 @dataclass(frozen=True)
+class Handover:
+    """How a call goes on, when its caller is the one to run it."""
+
+    wrapped: bool
+    """It can start only through Twogate's wrapper, which runs it in a sandbox."""
+    prompted: bool
+    """The caller must first ask its own user."""
+
+
+@dataclass(frozen=True)
 class Attempt:
     """A call, and all that was worked out about it on its way to the first gate."""
 
@@ -30,6 +40,7 @@ class Attempt:
     command_args: frozenset[str] = frozenset()
     waived: bool = False
     """`mode: observe` lets it start whatever the verdict."""
+    handover: Handover | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,7 @@ class Answer:
 class Admitted:
     """The call is on record as started. `finish` or `abandon` must follow."""
 
+    attempt: Attempt
     permission: Permission
 
 

@@ -1,12 +1,14 @@
 """The schema gate: one tool's input schema, checked once and then applied to each call."""
 
+import functools
+import json
 from collections.abc import Iterator
 from itertools import chain
 
 from referencing.exceptions import Unresolvable
 
 from twogate.errors import InputError, TwogateError
-from twogate.model import JsonObject
+from twogate.model import JsonObject, Tool
 from twogate.text import shorten
 from twogate.tools import schema_dialects as dialects
 from twogate.tools.schema_faults import describe, show
@@ -98,3 +100,20 @@ def _parts(validator: dialects.Validator, seen: set[int]) -> Iterator[dialects.V
     yield validator
     for inner in dialects.subschemas(validator):
         yield from _parts(inner, seen)
+
+
+def check_against_own_schema(tool: Tool, arguments: JsonObject) -> None:
+    """For a tool that is in no catalogue. The caller runs it, and need give no schema."""
+    if "inputSchema" not in tool.definition:
+        return
+    try:
+        _compiled(json.dumps(tool.definition["inputSchema"])).check(arguments)
+    except SchemaError as error:
+        raise InputError(f"{tool.name} cannot be called: {error}") from error
+    except InputError as error:
+        raise InputError(f"the arguments of {tool.name} do not fit its schema: {error}") from error
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(schema: str) -> Schema:
+    return Schema(json.loads(schema))

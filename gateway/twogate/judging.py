@@ -1,0 +1,70 @@
+"""The part of a call's path that has no effects: schema → actions → policy."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from twogate.actions.calls import Interpreter
+from twogate.actions.files import Paths
+from twogate.config.settings import Profile, Settings
+from twogate.errors import InputError
+from twogate.isolation.isolator import Isolator
+from twogate.model import Action, Intent, JsonObject, Tool, ToolCall
+from twogate.permission.gate import Judgement, PermissionGate
+from twogate.permission.live import LivePolicy
+from twogate.tools.schema import check_against_own_schema
+from twogate.tools.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class OwnTool:
+    """A tool that the caller runs itself, once Twogate has admitted the call."""
+
+    tool: Tool
+    """If its definition has an `inputSchema`, the arguments must fit it."""
+    intent: Callable[[Paths], Intent] = lambda _: Intent((Action("call"),))
+    """May raise InputError."""
+    wrappable: bool = False
+    """The caller can hand the running back, to `Gateway.run_wrapped`."""
+    prompts: bool = False
+    """The caller asks its own user about an `ask`, in place of Twogate's approvals."""
+
+
+class Judge:
+    def __init__(
+        self, settings: Settings, isolator: Isolator, toolbox: Toolbox, policy: LivePolicy
+    ) -> None:
+        self._settings, self._toolbox, self._policy = settings, toolbox, policy
+        self._paths = Paths(str(settings.workspace), isolator.secrets)
+        self._interpreter = Interpreter(settings, self._paths)
+        self._permission = PermissionGate(settings, isolator.protected)
+
+    async def judge(
+        self, call: ToolCall, given: OwnTool | Tool | None, overrides: JsonObject | None = None
+    ) -> Judgement:
+        """A plain `Tool` stands in for a server's in a test, and has met its own schema gate."""
+        if call.malformed:
+            raise InputError(call.malformed)
+        if isinstance(given, OwnTool):
+            tool, intent = given.tool, await asyncio.to_thread(self._own_intent, call, given)
+        else:
+            tool = given or await self._toolbox.check(call)
+            intent = await asyncio.to_thread(self._interpreter.intent, tool, call.arguments)
+        profile, may_widen = self._profile(tool, given if isinstance(given, OwnTool) else None)
+        policy = await self._policy.current()
+        return await self._permission.judge(
+            policy, call, tool, intent, profile, may_widen=may_widen, overrides=overrides
+        )
+
+    def _own_intent(self, call: ToolCall, own: OwnTool) -> Intent:
+        check_against_own_schema(own.tool, call.arguments)
+        return own.intent(self._paths)
+
+    def _profile(self, tool: Tool, own: OwnTool | None) -> tuple[Profile, bool]:
+        """The usual profile, and whether an approval can choose another."""
+        settings = self._settings
+        if own and not own.wrappable:
+            return settings.profiles["none"], False
+        if own is None and tool.server:
+            return settings.profiles[settings.servers[tool.server].profile], False
+        return settings.profiles[settings.profile], not settings.observing

@@ -1,0 +1,69 @@
+"""A gateway's way into the log."""
+
+import asyncio
+
+from twogate.config.settings import Settings
+from twogate.errors import GatewayError
+from twogate.feedback import results
+from twogate.model import Caller, JsonObject, Result
+from twogate.permission.gate import Judgement
+from twogate.permission.live import LivePolicy
+from twogate.state import Attempt, State
+
+
+class Recorder:
+    def __init__(self, settings: Settings, policy: LivePolicy) -> None:
+        self._settings, self._policy = settings, policy
+        self._state: State | None = None
+        self._recorded_policy: tuple[str, str | None] | None = None
+        self._recorded_fault: str | None = None
+        self._lock = asyncio.Lock()
+
+    @property
+    def state(self) -> State:
+        """Opened when first needed, so that a disk that was full at the start is not the end."""
+        settings = self._settings
+        self._state = self._state or State.open(settings.state_dir, observing=settings.observing)
+        return self._state
+
+    async def event(self, name: str, caller: Caller | None, payload: JsonObject) -> None:
+        await self.state.record_event(name, caller, self._settings.workspace, payload)
+
+    async def policy(self, judged: Judgement) -> None:
+        """A set is on record before the first decision that names it."""
+        policy, verdict = judged.policy, judged.verdict
+        digest, revision = in_force = (verdict.policy_digest, verdict.revision)
+        async with self._lock:
+            if self._recorded_policy != in_force:
+                await self.state.record_policy(
+                    digest, policy.files, policy.options, policy.engine, revision
+                )
+                self._recorded_policy = in_force
+            if (fault := self._policy.fault) and fault != self._recorded_fault:
+                await self.event("policy_refused", None, {"cause": fault})
+            self._recorded_fault = fault
+
+    def noted(self, result: Result) -> Result:
+        fault = self._policy.fault
+        return results.with_stale_policy(result, fault) if fault else result
+
+    async def refusal(self, attempt: Attempt, result: Result) -> Result:
+        result = self.noted(result)
+        try:
+            await self.state.refuse(attempt, result)
+        except GatewayError as error:
+            return results.gateway_error(attempt.call, str(error))
+        return result
+
+    async def outcome(self, attempt: Attempt, result: Result) -> Result:
+        result = self.noted(result)
+        try:
+            return await self.state.finish(attempt, result)
+        except GatewayError as error:
+            if result.ran is False:
+                return results.gateway_error(attempt.call, str(error))
+            return results.unrecorded(result, str(error))
+
+    def close(self) -> None:
+        if self._state is not None:
+            self._state.close()
