@@ -35,9 +35,8 @@ class Recorder:
         digest, revision = in_force = (verdict.policy_digest, verdict.revision)
         async with self._lock:
             if self._recorded_policy != in_force:
-                await self.state.record_policy(
-                    digest, policy.files, policy.options, policy.engine, revision
-                )
+                files, options = policy.described(digest)
+                await self.state.record_policy(digest, files, options, policy.engine, revision)
                 self._recorded_policy = in_force
             if (fault := self._policy.fault) and fault != self._recorded_fault:
                 await self.event("policy_refused", None, {"cause": fault})

@@ -146,6 +146,7 @@ def test_from_the_command_to_the_log(site, own_opa):
     result = site.call("write_file", path="made", content="x")
     assert (result["status"], (site.ws / "made").exists()) == ("permission_denied", False)
     assert "from the bundle" in result["message"]
-    log = site.twogate("audit", "export", "--format", "jsonl").stdout
-    assert "release-7" in log
-    assert own_opa.token not in log
+    stored = b"".join(path.read_bytes() for path in site.state.rglob("*") if path.is_file())
+    assert b'"revision":"release-7"' in stored
+    assert b"paths/0/test.rego" in stored
+    assert own_opa.token.encode() not in stored

@@ -26,6 +26,7 @@ async def reasons(policy):
         ('deny[m] { m := "x" }', 2, "opa fmt --write --v0-v1"),
         ("allow if {\n1 +* 2 }", 3, "expect"),
         ('allow if { false; http.send({"url": "x"}) }', 2, "uses the network"),
+        ('allow if crypto.x509.parse_and_verify_certificates("")', 2, "reads the clock"),
         ("allow if time.now_ns() > 1", 2, "input.time"),
         ('allow if [x | x := rand.intn("a", 2)]', 2, "is random"),
         ("f(_) := 1\nallow if f(1) with f as uuid.rfc4122", 3, "is random"),

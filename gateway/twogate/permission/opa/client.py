@@ -35,7 +35,7 @@ class RefusedError(GatewayError):
 
     def placed(self, sources: Mapping[str, Source]) -> ConfigError:
         """The fault in the policy's terms. `sources` are keyed by their ids in OPA."""
-        file = sources[self.file].origin if self.file in sources else self.file
+        file = sources[self.file].origin if self.file and self.file in sources else self.file
         return ConfigError(self.cause, file, self.line if file else None)
 
 

@@ -104,8 +104,7 @@ REMOVED_IN_V1 = {
 USE_OPA = "To keep this as it is, run the policy on an OPA server, with `policy.opa`"
 
 _ONLY_IN_OPA = """
-    crypto.parse_private_keys crypto.x509.parse_and_verify_certificates
-    crypto.x509.parse_and_verify_certificates_with_options crypto.x509.parse_certificate_request
+    crypto.parse_private_keys crypto.x509.parse_certificate_request
     crypto.x509.parse_certificates crypto.x509.parse_keypair crypto.x509.parse_rsa_private_key
     graphql.is_valid graphql.parse graphql.parse_and_verify graphql.parse_query
     graphql.parse_schema graphql.schema_is_valid io.jwt.verify_eddsa io.jwt.verify_es256
@@ -124,6 +123,8 @@ UNREPEATABLE = {
     "net.lookup_ip_addr": "uses the network; match on the host's name",
     "time.now_ns": "reads the clock; use time.parse_rfc3339_ns(input.time)",
     "io.jwt.decode_verify": "reads the clock",
+    "crypto.x509.parse_and_verify_certificates": "reads the clock",
+    "crypto.x509.parse_and_verify_certificates_with_options": "reads the clock",
     "io.jwt.encode_sign": "is random",
     "io.jwt.encode_sign_raw": "is random",
     "rand.intn": "is random",
