@@ -221,3 +221,26 @@ async def test_an_opa_owned_by_a_bundle_says_what_to_do(own_opa):
     own_opa.start("--bundle", own_opa.authz.parent)
     with pytest.raises(GatewayError, match=r"set policy\.opa\.push to false"):
         await Policy.load(PolicySettings(packs=(), opa=own_opa.settings()), Limits())
+
+
+async def test_rules_of_every_shape_are_told_apart_from_data(load, own_opa):
+    files = {
+        "a.rego": """package twogate.a
+by[k].name := k if some k in ["x"]
+by.y.name := "y"
+groups[k] contains 1 if some k in ["x"]
+deep.f(x) := x
+deep.rule := 1
+default g(_) := 2
+clash := x if some x in [1, 2]
+deny contains json.marshal([by, groups, deep.f(3), g(1), data.twogate.a.limit, data.none])""",
+        "empty.rego": 'package lib["my-team"].empty',
+        "data.json": '{"none": {}, "lib": {"n": 1.5}, "twogate": {"a": {"limit": null}}}',
+    }
+    policy = await load(files)
+    expected = ['[{"x":{"name":"x"},"y":{"name":"y"}},{"x":[1]},3,2,null,{}]']
+    assert await reasons(policy) == expected
+    data = f"/v1/data/{min(own_opa.policies()).rpartition('/')[0]}/policy"
+    for request in [("DELETE", f"{data}/none"), ("PUT", f"{data}/twogate/a/limit", {})]:
+        own_opa.write(*request)
+        assert await reasons(policy) == expected
