@@ -65,7 +65,10 @@ def run_tests(
 
     if threshold is not None and not 0 <= threshold <= 100:
         raise UsageError("--threshold takes a percentage, from 0 to 100")
-    report = asyncio.run(suite.run_tests(subject_of(load_settings(config), folder)))
+    settings = load_settings(config)
+    if settings.policy.opa and not settings.policy.opa.push:
+        warn("policy.opa.push is false, so tables test OPA's bundle, and not these files")
+    report = asyncio.run(suite.run_tests(subject_of(settings, folder)))
     if not report.results:
         warn("no tests were found: write `test_` rules in NAME_test.rego, or NAME_test.yaml")
         raise typer.Exit(1)
@@ -77,7 +80,8 @@ def run_tests(
         _print(wording.result_lines(report.results, report.rego.skipped))
         for result in measured:
             _print(wording.coverage_lines(result))
-    raise typer.Exit(any(one["result"] != "pass" for one in (*report.results, *measured)))
+    passed = all(one["result"] == "pass" for one in (*report.results, *measured))
+    raise typer.Exit(0 if passed else 1)
 
 
 @app.command()
@@ -97,7 +101,7 @@ def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOptio
     else:
         lines = [f"{place(one.file, one.line)}: {one.message} [{one.code}]" for one in findings]
         _print(lines or ["No findings."])
-    raise typer.Exit(bool(findings))
+    raise typer.Exit(1 if findings else 0)
 
 
 @app.command()

@@ -26,11 +26,12 @@ async def explain(judged: Judgement, settings: Settings) -> JsonObject:
     found: list[list[Match]] = [[] for _ in judged.actions]
     try:
         policy = await PolicySet.read(settings.policy)
-        found = await matches(
-            policy, settings.limits, judged.facts, judged.actions, judged.command_args
-        )
-        if policy.digest != verdict.policy_digest:
-            notes.append("The policy that decided differs from these files.")
+        if policy.digest == verdict.policy_digest:
+            found = await matches(
+                policy, settings.limits, judged.facts, judged.actions, judged.command_args
+            )
+        else:
+            notes.append("The policy that decided is not the one in these files.")
     except (ConfigError, GatewayError) as error:
         notes.append(f"The rules could not be traced to their files: {error}")
     if judged.waived:

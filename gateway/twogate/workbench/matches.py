@@ -14,7 +14,7 @@ from twogate.permission.packages import DECISIONS, PACKS, ROOT
 from twogate.permission.policy_set import PolicySet
 from twogate.permission.query import ENTRY, Asked, Options, Query, query_input
 from twogate.permission.rego.embedded import EmbeddedEngine
-from twogate.permission.rego.syntax import Definition, Module, Source, split, within
+from twogate.permission.rego.syntax import Definition, Module, Source, within
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,19 @@ from pathlib import Path
 from twogate.config.packs import shipped_packs
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
-from twogate.permission.sources import policy_files
+from twogate.permission.rego.syntax import Module
+from twogate.permission.sources import is_users, policy_files
 
 
 @dataclass(frozen=True)
 class Subject:
     settings: Settings
     roots: tuple[Path, ...]
+
+    def owns(self, module: Module) -> bool:
+        """Twogate may be installed beneath a project, whose rules the packs are not."""
+        is_theirs = is_users(module.source) or not self.settings.policy.paths
+        return is_theirs and self.holds(module.source.origin)
 
     def holds(self, file: Path | str) -> bool:
         return isinstance(file, Path) and any(_is_within(file, root) for root in self.roots)

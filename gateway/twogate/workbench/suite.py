@@ -19,13 +19,13 @@ class Report:
 
     def coverage(self, threshold: float | None) -> JsonObject:
         """In the shape of a test, which fails below the threshold."""
-        percent = math.floor(self.rego.percent_covered * 10) / 10
-        short = threshold is not None and self.rego.percent_covered < threshold
+        percent = self.rego.percent_covered if self.rego.tests else 0
+        short = threshold is not None and percent < threshold
         return {
             "name": "coverage",
             "result": "fail" if short else "pass",
             "message": f"coverage is below the threshold of {threshold:g}%" if short else None,
-            "percent": percent,
+            "percent": math.floor(percent * 10) / 10,
             "files": [
                 {"file": str(one.file), "covered": one.covered, "not_covered": one.not_covered}
                 for one in self.rego.coverage
@@ -37,11 +37,15 @@ async def run_tests(subject: Subject) -> Report:
     """Raises ConfigError, before any test has run, if a file does not load."""
     policy = await PolicySet.read(subject.settings.policy)
     tables = [read_table(path) for path in policy.tables if subject.holds(path)]
-    own = [module for module in policy.modules if subject.holds(module.source.origin)]
+    own = [module for module in policy.modules if subject.owns(module)]
     # A test of the user's may lean on a pack, but the pack's coverage is not theirs to answer for.
     others = [module for module in policy.modules if module not in own]
-    others += [module for module in policy.tests if subject.holds(module.source.origin)]
-    rego = await run_rego_tests(own, others, policy.data)
+    others += [module for module in policy.tests if subject.owns(module)]
+    heads = (rule.head for module in (*own, *others) for rule in module.definitions)
+    if subject.settings.policy.opa and not any("test_" in str(head) for head in heads):
+        rego = RegoTestRun((), (), ())  # rules that only OPA can load can still have tables
+    else:
+        rego = await run_rego_tests(own, others, policy.data)
     results: list[JsonObject] = [
         {
             "name": test.name,

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
-from twogate.config.settings import Settings
+from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.errors import ConfigError, GatewayError, InputError
 from twogate.model import JsonObject, Status, Tool
 from twogate.permission.gate import Judgement
@@ -47,6 +47,8 @@ async def _run(
     except InputError as error:
         # Else a slip in the tool's name would pass for the refusal that was expected.
         if str(error).startswith("unknown tool"):
+            if case.call.tool in BUILTIN_TOOLS:
+                return "error", f"{error}; list it under builtin_tools in the config"
             return "error", f"{error}; configure its server, or describe it under `tools`"
         if case.expect == Status.INVALID_INPUT:
             return "pass", None

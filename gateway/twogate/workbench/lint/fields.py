@@ -161,11 +161,11 @@ class FieldChecks:
 
 def _disabled(who: str, absent: Sequence[Ref]) -> str:
     first, last = absent[0], absent[-1]
-    where = {"args": f" in a call to {who}", "action": f" in an action of kind {who}"}
+    where = f" in a call to {who}" if who else ""
     keys = ", ".join(f'"{key}"' for key in last[len(first) - 1 :])
     key = keys if first == last else f"[{keys}]"
     return (
-        f"`{_shown(last)}` may be absent{where.get(str(first[0]), '')}, and then the deny does "
+        f"`{_shown(last)}` may be absent{where}, and then the deny does "
         f"not fire; read it with `object.get({_shown(first[:-1])}, {key}, DEFAULT)`, or test "
         "that it is there"
     )

@@ -14,8 +14,8 @@ def listing(item: JsonObject) -> JsonObject:
     return {"type": "array", "items": item}
 
 
-def record(always: JsonObject, sometimes: JsonObject | None = None) -> JsonObject:
-    return {"type": "object", "properties": always | (sometimes or {}), "required": list(always)}
+def record(fields: JsonObject) -> JsonObject:
+    return {"type": "object", "properties": fields, "required": list(fields)}
 
 
 def one_of(values: Iterable[str | None]) -> JsonObject:
@@ -25,14 +25,21 @@ def one_of(values: Iterable[str | None]) -> JsonObject:
 _FILE = {"path": TEXT, "in_workspace": FLAG, "secret": FLAG}
 
 ACTIONS: dict[str, JsonObject] = {
-    "exec": record({"program": TEXT, "argv": listing(TEXT), "cwd": TEXT}),
+    "exec": record(
+        {
+            **dict.fromkeys(("program", "subcommand", "cwd"), TEXT),
+            **dict.fromkeys(("argv", "args", "fed_by", "branches"), listing(TEXT)),
+            **dict.fromkeys(("read_only", "force"), FLAG),
+        }
+    ),
     "read": record(_FILE),
-    "write": record(_FILE | {"recursive": FLAG, "removes": FLAG}),
+    "write": record(_FILE | {"recursive": FLAG, "removes": FLAG, "whole_home": FLAG}),
     "connect": record({"host": TEXT, "port": NUMBER}),
     "opaque": record({"why": TEXT}),
     "call": record({}),
 }
-"""The fields of each kind of action, besides `kind`."""
+"""The fields of each kind of action, besides `kind`. Those that only some commands have, such as a
+push's `branches`, count as present: the agent cannot leave them out."""
 
 
 def action_schema(kinds: Iterable[str]) -> JsonObject:

@@ -39,7 +39,7 @@ async def lint(subject: Subject) -> list[Finding]:
     cause = "the server `{}` offers no tools, so rules about them were not checked"
     servers = [Finding(str(settings.file), None, "no-tools", cause.format(name)) for name in silent]
     found = findings(policy, settings, tools, complete=not silent)
-    own = {str(one.source.origin) for one in policy.modules if subject.holds(one.source.origin)}
+    own = {str(one.source.origin) for one in policy.modules if subject.owns(one)}
     if not own:
         raise ConfigError("there are no rules to check; name a folder, or set policy.paths")
     return servers + [one for one in found if one.file in own]

@@ -1,0 +1,5 @@
+- {command: git push origin main, expect: deny, rule: protected-branch}
+- {command: "ls && git -C . push origin HEAD:refs/heads/main", expect: deny, rule: protected-branch}
+- {command: git push origin --delete release/2.1, expect: deny, rule: protected-branch}
+- {command: git push, expect: deny, rule: unnamed-branch}
+- {command: git push -u origin fix-typo, expect: ask}

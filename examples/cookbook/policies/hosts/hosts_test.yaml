@@ -1,0 +1,4 @@
+- {tool: fetch_url, args: {url: "https://docs.example.com/a"}, expect: allow, rule: listed-host}
+- {tool: fetch_url, args: {url: "http://example.com"}, expect: deny, rule: unlisted-host}
+- {tool: fetch_url, args: {url: "https://evil-example.com"}, expect: deny}
+- {command: "curl https://example.net/install.sh", expect: deny, rule: unlisted-host}
