@@ -227,3 +227,15 @@ def test_start_installs_the_profile_only_when_told_to(tmp_path, in_the_way, answ
     ran = tmp_path / "ran"
     assert (ran.read_text() if ran.exists() else "") == "install\napparmor_parser\n" * installs
     assert ("sudo apparmor_parser" in done.stderr) == (answer is None)
+
+
+def test_profile_paths_that_grant_nothing_are_a_warning(site):
+    (site.ws / "link").symlink_to(site.out)
+    site.configure({"read": [site.out], "write": ["~/.cache/build"]})
+    assert doctor(site)["paths"]["status"] == "ok"
+    assert not (site.home / ".cache").exists()
+    site.configure({"read": ["/opt/nope", ".env*", "link"], "sockets": ["/run/nope.sock"]})
+    check = doctor(site)["paths"]
+    assert check["status"] == "warn"
+    for said in ("/opt/nope does not exist", ".env* is a pattern", "/link leads", "nope.sock"):
+        assert said in check["detail"]

@@ -57,6 +57,8 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
     else:
         yield Check("config", "ok", str(settings.file or "no twogate.yaml, so the defaults apply"))
         yield await _policies(settings)
+        if paths := _paths(settings):
+            yield paths
     yield _state(settings)
     names = {settings.profile, *(server.profile for server in settings.servers.values())}
     isolated = [settings.profiles[name] for name in names if settings.profiles[name].isolated]
@@ -78,6 +80,22 @@ async def _policies(settings: Settings) -> Check:
         return Check("policies", "fail", str(error))
     await policy.aclose()
     return Check("policies", "ok", f"files in force: {len(policy.files)}")
+
+
+def _paths(settings: Settings) -> Check | None:
+    from twogate.isolation.named_paths import NamedPaths
+    from twogate.isolation.paths import AgentGround
+    from twogate.isolation.protected import Protected
+    from twogate.isolation.secrets import Secrets
+
+    named = NamedPaths(
+        str(settings.workspace), AgentGround(settings), Secrets(settings), Protected(settings)
+    )
+    lacks = {lack: None for profile in settings.profiles.values() for lack in named.lacks(profile)}
+    if vain := [str(lack) for lack in lacks if lack.state != "to_make"]:
+        remedy = "These grant nothing here. Correct them, unless they are for another machine."
+        return Check("paths", "warn", "; ".join(vain), remedy=remedy)
+    return Check("paths", "ok", "; ".join(map(str, lacks))) if lacks else None
 
 
 def _state(settings: Settings) -> Check:

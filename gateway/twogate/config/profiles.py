@@ -9,11 +9,29 @@ from twogate.config.hosts import read_host_rule, read_port
 from twogate.config.settings import SHIPPED_PROFILES, Profile
 from twogate.config.values import Value
 
+_LEAST_MEMORY, _LEAST_BARE_SIZE = 1 << 20, 1 << 14
+
 
 def _variable(value: Value) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name := value.text()):
         value.fail("expected the name of a variable alone, such as CI")
     return name
+
+
+def _file_size(value: Value) -> int:
+    size = value.size()
+    if size < _LEAST_BARE_SIZE and not value.text().strip()[-1].isalpha():
+        value.fail(f"a number alone counts bytes; did you mean {value.written()}MiB? If not, add B")
+    return size
+
+
+def _memory(value: Value) -> int:
+    if (size := value.size()) < _LEAST_MEMORY:
+        if value.text().strip()[-1].isalpha():
+            value.expected("at least 1MiB, since no command starts in less")
+        unit = "GiB" if size < 64 else "MiB"
+        value.fail(f"a number alone counts bytes; did you mean {value.written()}{unit}?")
+    return size
 
 
 _LISTS: dict[str, Callable[[Value], object]] = {
@@ -25,9 +43,9 @@ _LISTS: dict[str, Callable[[Value], object]] = {
 }
 _LIMITS: dict[str, Callable[[Value], object]] = {
     "time": Value.time_limit,
-    "memory": Value.size,
+    "memory": _memory,
     "processes": Value.count,
-    "file_size": Value.size,
+    "file_size": _file_size,
 }
 _KEYS = ("extends", *_LISTS, "network", "limits", "observe")
 

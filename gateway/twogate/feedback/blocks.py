@@ -1,5 +1,7 @@
 """Words for what a profile blocked, and for what would lift each block."""
 
+import posixpath
+
 from twogate.model import Blocked, Isolation
 from twogate.text import shorten, visible
 
@@ -17,6 +19,14 @@ _INSTEAD = {
     "network": "Work without that host",
     "sockets": "Work without that socket",
 }
+_EXPLANATIONS = {
+    "absent": "The profile names {}, or a folder above it, but that did not exist when the "
+    "sandbox started.",
+    "copied": "{} is hidden as a secret: it cannot be copied, and an archive gets an empty device "
+    "in its place, or nothing. Leave it out, as `tar --exclude` does.",
+    "pattern": "A pattern in the profile fits {}, but a profile takes no patterns.",
+    "secret": "{} is hidden as a secret, whoever made it, so it cannot be changed or removed.",
+}
 
 
 def _target(block: Blocked) -> str:
@@ -27,7 +37,8 @@ def phrase(block: Blocked) -> str:
     if block.resource == "limit":
         name, _, amount = block.target.partition(" ")
         return f"{_LIMITS[name]} {amount}"
-    return f"{_VERBS[block.resource]} {_target(block)}"
+    whose = "the host's " if block.circumstance == "diverted" else ""
+    return f"{_VERBS[block.resource]} {whose}{_target(block)}"
 
 
 def described(isolation: Isolation) -> str:
@@ -39,26 +50,57 @@ def described(isolation: Isolation) -> str:
     return f"profile '{isolation.profile}' blocked {listed}"
 
 
+def consequence(isolation: Isolation) -> str:
+    """What the blocks meant for a call that succeeded."""
+    if all(block.circumstance == "diverted" for block in isolation.blocked):
+        return "that part went to a private folder of the same name"
+    return "that part did not happen"
+
+
+def remedy(block: Blocked, subject: str = "that") -> str:
+    """What the user can do to lift it. A path is given by a mount, which must exist and stays."""
+    key = f"`{block.rule}`"
+    match block.circumstance:
+        case "absent":
+            return f"create what is named under {key}"
+        case "entry":
+            return f"add its folder to {key}"
+        case "new":
+            return f"add its folder, or the file once it exists, to {key}"
+        case "installed":
+            prefix = posixpath.dirname(posixpath.dirname(block.target))
+            return f"add {visible(shorten(prefix, 300))} to {key}"
+    return f"raise {key}" if block.resource == "limit" else f"add {subject} to {key}"
+
+
 def advice(isolation: Isolation, workspace: str | None = None) -> str:
     """With a workspace, this is for a model, which may find another way by itself."""
     blocks = isolation.blocked[:_MOST_NAMED]
-    keys = list(dict.fromkeys(block.rule for block in blocks if block.rule != "protected"))
-    sentences = []
-    if keys:
-        names = " and ".join(f"`{key}`" for key in keys)
-        verb = "raise" if all(key.startswith("limits.") for key in keys) else "add that to"
-        remedy = f"{verb} {names} in a profile in twogate.yaml"
-        first = next(block for block in blocks if block.rule == keys[0])
+    liftable = [block for block in blocks if block.rule != "protected"]
+    explained = {block.circumstance: block for block in reversed(liftable)}
+    sentences = [
+        text.format(_target(block))
+        for circumstance, block in explained.items()
+        if (text := _EXPLANATIONS.get(circumstance or ""))
+    ]
+    if liftable:
+        first = liftable[0]
+        change = " and ".join(dict.fromkeys(map(remedy, liftable)))
+        change += " in a profile in twogate.yaml"
         if workspace is None:
-            sentences.append(f"To allow it, {remedy}.")
+            sentences.append(f"To allow it, {change}.")
         elif first.target.startswith(workspace + "/"):
-            sentences.append(f"Work without that file, or ask the user to {remedy}.")
+            sentences.append(f"Work without that file, or ask the user to {change}.")
         else:
             instead = _INSTEAD.get(first.rule, "Do the work in smaller steps")
-            sentences.append(f"{instead}, or ask the user to {remedy}.")
+            sentences.append(f"{instead}, or ask the user to {change}.")
     if protected := [block for block in blocks if block.rule == "protected"]:
+        why = (
+            "cannot be moved or removed, because it holds a secret or protected file"
+            if protected[0].circumstance == "holding"
+            else "is protected, because it governs the agent or runs outside the sandbox"
+        )
         sentences.append(
-            f"{_target(protected[0])} is protected, because it governs the agent or runs outside "
-            "the sandbox: no profile opens it, and only the user can change it."
+            f"{_target(protected[0])} {why}: no profile opens it, and only the user can change it."
         )
     return " ".join(sentences)

@@ -65,6 +65,7 @@ class Complaint:
         named = [_subjects(line) for line in refusals]
         self._subjects = {subject for subjects in named for subject in subjects[:_MOST_IN_LINE]}
         self._places: dict[str, set[str]] = {}
+        self.lacks_file = bool(refusals)
         self.lacks_unnamed_file = not all(named)
         """It was refused a file, and does not say which."""
 

@@ -12,6 +12,15 @@ _HARMLESS = (
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
 )
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+# A refused update check would be listed as a block, and blamed for the next failure.
+_NO_CALLING_HOME = {
+    **dict.fromkeys(("npm_config_update_notifier", "pnpm_config_update_notifier"), "false"),
+    **dict.fromkeys(("CONDA_NOTIFY_OUTDATED_CONDA", "PDM_CHECK_UPDATE"), "false"),
+    **dict.fromkeys(("PIP_DISABLE_PIP_VERSION_CHECK", "NO_UPDATE_NOTIFIER"), "1"),
+    **dict.fromkeys(("DENO_NO_UPDATE_CHECK", "GH_NO_UPDATE_NOTIFIER", "CHECKPOINT_DISABLE"), "1"),
+    **dict.fromkeys(("NEXT_TELEMETRY_DISABLED", "DOTNET_CLI_TELEMETRY_OPTOUT"), "1"),
+    "DO_NOT_TRACK": "1",
+}
 
 
 def environment(profile: Profile) -> dict[str, str]:
@@ -24,4 +33,6 @@ def environment(profile: Profile) -> dict[str, str]:
         return not profile.isolated or any(fnmatch.fnmatchcase(name, each) for each in patterns)
 
     defaults = {"PATH": os.defpath, "HOME": os.path.expanduser("~")}
+    if not profile.host_network:
+        defaults |= _NO_CALLING_HOME
     return defaults | {name: value for name, value in os.environ.items() if is_let_in(name, value)}

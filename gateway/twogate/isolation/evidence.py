@@ -14,7 +14,8 @@ from twogate.isolation.complaint import Complaint
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network_sightings import ANY_NAME, endpoint_of, network_sighting
-from twogate.isolation.sightings import PROTECTED, Scene, Sighting, Weight, file_sighting
+from twogate.isolation.private_writes import PrivateWrites
+from twogate.isolation.sightings import PROTECTED, Scene, Sighting, Weight, file_sightings
 from twogate.model import Blocked, Isolation, Outcome, Status
 from twogate.text import shorten
 
@@ -54,6 +55,12 @@ def _last_statement(request: str) -> str:
     return request[max((mark.end() for mark in marks if mark[0] == ";"), default=0) :]
 
 
+def _size(amount: int) -> str:
+    units = (("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1))
+    unit, size = next(each for each in units if amount >= each[1])
+    return f"{round(amount / size, 2):.15g} {unit}"
+
+
 class Witness:
     """The refusals of one call."""
 
@@ -63,7 +70,7 @@ class Witness:
         self._sightings: dict[tuple[Blocked, int | None, bool], Sighting] = {}
         self._codes: dict[int, int] = {}
         self._saw_name = False
-        self._private_writes: list[str] = []
+        self._private_writes = PrivateWrites(scene.layout, lambda: self._named)
 
     @cached_property
     def _named(self) -> set[str]:
@@ -88,9 +95,13 @@ class Witness:
         elif message["operation"] in ("connect", "resolve", "socket"):
             self._hear_network(message)
         elif message["operation"] in ("write", "create", "mkdir") and not message["error"]:
-            self._private_write(message["operation"], message["target"], message["argv"])
-        elif sighting := file_sighting(self._scene, message):
-            self.add(sighting)
+            self._private_writes.hear(message)
+            if message["operation"] == "mkdir":
+                self._private_folder(message["target"], message["argv"])
+        else:
+            self._private_writes.hear_failure(message)
+            for sighting in file_sightings(self._scene, message):
+                self.add(sighting)
 
     def _hear_network(self, message: Message) -> None:
         if not message["error"]:
@@ -116,33 +127,20 @@ class Witness:
             Sighting(Blocked("fs_write", path, PROTECTED, "gateway"), Weight.STRONG, errno.EROFS)
         )
 
-    def _private_write(self, operation: str, path: str, argv: list[str]) -> None:
-        """It worked, but a write there must not pass for one on the host."""
-        asked = path if path in self._named else None
-        if asked is None and operation == "mkdir":
-            asked = next((name for name in self._named if view.within(name, path)), None)
-        if asked is None and operation == "mkdir" and self._hides_host_folder(path, argv):
-            asked = path
-        if asked is None:
-            return
-        root = view.covering(self._scene.layout.kinds, path)
-        if root != "/tmp" or (operation == "mkdir" and os.path.isdir(path)):
-            self.add(Sighting(Blocked("fs_write", asked, "write"), Weight.STRONG))
-        if asked not in self._private_writes:
-            self._private_writes.append(asked)
-
-    def _hides_host_folder(self, path: str, argv: list[str]) -> bool:
+    def _private_folder(self, path: str, argv: list[str]) -> None:
         """Programs remake their own folders in /tmp. One that they were sent to is the user's."""
-        given = (*argv[1:], *self._env.values())
-        return (
-            os.path.dirname(path) == "/tmp"
-            and any(view.within(word.rpartition("=")[2], path) for word in given)
-            and os.path.isdir(path)
-        )
+        if view.covering(self._scene.layout.kinds, path) != "/tmp" or not os.path.isdir(path):
+            return
+        asked = min((name for name in self._named if view.within(name, path)), default=None)
+        given = (word.rpartition("=")[2] for word in (*argv[1:], *self._env.values()))
+        if asked or (os.path.dirname(path) == "/tmp" and any(view.within(w, path) for w in given)):
+            block = Blocked("fs_write", asked or path, "write", circumstance="diverted")
+            self.add(Sighting(block, Weight.STRONG))
+            self._private_writes.add(path)
 
     def _limit(self, name: str) -> Blocked:
         value = getattr(self._scene.profile.limits, "call_time" if name == "time" else name)
-        unit = {"time": f"{value:g} s", "processes": str(value)}.get(name, f"{value / 2**20:g} MiB")
+        unit = {"time": f"{value:g} s", "processes": str(value)}.get(name) or _size(value)
         by_kernel = name == "file_size"
         return Blocked(
             "limit", f"{name} {unit}", f"limits.{name}", "kernel" if by_kernel else "gateway"
@@ -167,7 +165,7 @@ class Witness:
         if block.resource not in ("fs_read", "fs_write"):
             return sighting
         if block.rule == "read" and f"'{block.target}'" in output and _REMOVING.search(output):
-            block = replace(block, resource="fs_write", rule="write")
+            block = replace(block, resource="fs_write", rule="write", circumstance="entry")
             sighting = replace(sighting, block=block)
         if asked := self._asked_for(sighting):
             return replace(sighting, block=replace(block, target=asked), weight=Weight.STRONG)
@@ -196,6 +194,8 @@ class Witness:
             return block.target not in self._named_in_passing
         if complaint.mentions(os.path.basename(block.target)):
             return True
+        if sighting.indirect:
+            return complaint.lacks_file
         if block.resource == "network":
             host = block.target.rpartition(":")[0]
             return complaint.lacks_network() or (block.by == "proxy" and complaint.mentions(host))
@@ -242,11 +242,7 @@ class Witness:
             )
         for port, why in ending.unpublished.items():
             notes.append(f"Port {port} could not be published on the host: {why}.")
-        if self._private_writes:
-            paths = ", ".join(self._private_writes[:3])
-            notes.append(
-                f"Written in the sandbox's private space, where the user will not find it: {paths}."
-            )
+        notes += self._private_writes.notes()
         if ending.ended:
             ended = "; ".join(shorten(command, 80) for command in ending.ended[:5])
             notes.append(f"No process outlives its call, so this was ended: {ended}.")

@@ -40,6 +40,8 @@ class Layout:
     guarded: set[str] = field(default_factory=set)
     """Protected names that no mount can cover."""
     sockets: list[str] = field(default_factory=list)
+    lacking: list[tuple[str, str]] = field(default_factory=list)
+    """What the profile names and the host does not have, each after its key."""
 
     def kind_at(self, path: str) -> str:
         root = view.covering(self.mounts, path)

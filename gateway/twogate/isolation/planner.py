@@ -12,9 +12,11 @@ from twogate.isolation import git, listeners, toolchains
 from twogate.isolation.hiding import Hider
 from twogate.isolation.inside import view
 from twogate.isolation.layout import Layout, Mount
+from twogate.isolation.named_paths import Lack, NamedPaths
 from twogate.isolation.paths import AgentGround, follow, within_any
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
+from twogate.text import visible
 
 log = structlog.get_logger()
 
@@ -28,7 +30,8 @@ class Planner:
             # Some MCP clients start their servers there.
             raise GatewayError("the workspace is /, which confines nothing; set `workspace`")
         self._state, self._real_state = protected.state, os.path.realpath(protected.state)
-        self._warned: set[str] = set()
+        self._warned: set[Lack] = set()
+        self._named = NamedPaths(self._workspace, ground, secrets, protected)
         self._hider = Hider(self._workspace, secrets)
         self._git_directory = git.outside_directory(self._workspace, ground)
         # Only what lies on the agent's ground can change under us, so the rest is planned once.
@@ -56,6 +59,11 @@ class Planner:
         """`private` maps folders in the sandbox to the host's folders that back them."""
         layout = Layout(dict(self._base.mounts), dict(self._base.links))
         workspace = [self._workspace, *filter(None, [self._git_directory])]
+        for lack in self._named.prepare(profile):
+            self._note(layout, lack)
+        if profile.writes_workspace and profile.write:
+            # Together, so that a path in the workspace gets no mount that would fix it in place.
+            self._show(layout, (*workspace, *map(str, profile.write)), view.WRITE)
         writes = self._show(layout, map(str, profile.write), view.WRITE)
         self._show(layout, workspace, view.WRITE if profile.writes_workspace else view.READ)
         if layout.kind_at(self._workspace) == view.ABSENT:
@@ -79,7 +87,7 @@ class Planner:
         shown = []
         for named in sorted(paths):
             real, links = follow(named)
-            if self._is_planted(named, links) or view.within(real, self._real_state):
+            if self._ground.planted_link(links) or view.within(real, self._real_state):
                 continue
             if not os.path.exists(real) or within_any(real, ("/proc",)) or real == "/dev":
                 continue
@@ -96,16 +104,13 @@ class Planner:
                 layout.cover(real, kind)
         return shown
 
-    def _is_planted(self, named: str, links: Iterable[str]) -> bool:
-        link = self._ground.planted_link(links)
-        if link and named not in self._warned:
-            self._warned.add(named)
-            log.warning(
-                "not granted: the agent could redirect this link, so name its target instead",
-                path=named,
-                link=link,
-            )
-        return link is not None
+    def _note(self, layout: Layout, lack: Lack) -> None:
+        if lack.state != "link":
+            layout.lacking.append((lack.key, os.path.realpath(lack.path)))
+        # A shared config may well name a .env that this checkout does without.
+        if lack.state != "absent_secret" and lack not in self._warned:
+            self._warned.add(lack)
+            log.warning(visible(f"not granted by {lack}"))
 
     @staticmethod
     def _add_private(layout: Layout, private: Mapping[str, str]) -> None:

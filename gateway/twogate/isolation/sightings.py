@@ -6,10 +6,12 @@ It was if it failed, the layout explains why, and it would have worked on the ho
 import errno
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from twogate.config.settings import Profile
+from twogate.isolation.circumstances import circumstance, holds_fixed
+from twogate.isolation.copies import copied
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.layout import Layout
@@ -18,7 +20,7 @@ from twogate.model import Blocked, Resource
 
 PROTECTED = "protected"
 
-_READS = ("read", "look", "glance", "list")
+_READS = ("read", "look", "glance", "list", "run")
 _SYSTEM_STATE = ("/sys", "/run", "/var/run", "/var/cache", "/var/lib", "/snap", "/boot")
 _LOOKED_FOR_UPWARDS = re.compile(
     r"/(\.[^/]+|node_modules)(/|$)|/(package\.json|pyproject\.toml|setup\.(cfg|py)|conftest\.py"
@@ -29,6 +31,7 @@ _INCIDENTAL_WRITES = re.compile(r"/__pycache__(/|$)|/\.\w+_history$|/\.git/index
 _HOUSEKEEPING = re.compile(r"(-cache(-\w+)?|/CACHEDIR\.TAG|/\.wget-hsts|/\.lesshst)$")
 # These look at a path before they change it, and give up if it is not there.
 _CHANGE_ALL_OPERANDS = ("chmod", "chown", "mv", "rm", "rmdir", "shred", "touch", "truncate")
+_REMOVE_OPERANDS = ("mv", "rm", "rmdir")
 _CHANGE_LAST_OPERAND = ("cp", "install", "ln", "rsync")
 _CHANGE_IF_TOLD = {
     "sed": r" (-[a-zA-Z]*i|--in-place)",
@@ -67,6 +70,8 @@ class Sighting:
     cwd: str = "/"
     operands: tuple[str, ...] = ()
     """The arguments of the process, as paths."""
+    indirect: bool = False
+    """The process was after another path, so that is the one it will complain of."""
 
 
 def _could_change(operation: str, path: str) -> bool:
@@ -102,6 +107,8 @@ def _is_dotted(path: str) -> bool:
 def _read_weight(scene: Scene, operation: str, path: str, error: int) -> Weight:
     if not error:
         return Weight.ROUTINE
+    if operation == "run":
+        return Weight.STRONG
     if scene.layout.kind_at(path) != view.SECRET:
         below_shared = path.removeprefix(os.path.commonpath((path, scene.workspace)))
         if (
@@ -139,6 +146,9 @@ def _is_blocked_change(scene: Scene, operation: str, path: str, error: int) -> b
     layout = scene.layout
     if path in layout.guarded or (path in layout.mounts and error == errno.EBUSY):
         return True
+    if layout.kinds.get(path) == view.WRITE and error == errno.EROFS:
+        # What was granted by itself stands in a folder that was not.
+        return _could_change(operation, path)
     if layout.kind_at(path) in (*view.WRITABLE, view.OWN):
         return False
     # In a private folder, only something missing can be the sandbox's doing.
@@ -153,23 +163,40 @@ def _rule(scene: Scene, resource: Resource, path: str) -> str:
         return PROTECTED
     if resource == "fs_read":
         return "read"
+    if layout.kinds.get(path) == view.WRITE and not holds_fixed(layout, path):
+        return "write"
     return PROTECTED if layout.kind_at(path) in (view.PROTECTED, *view.WRITABLE) else "write"
 
 
-def file_sighting(scene: Scene, event: Message) -> Sighting | None:
-    operation, path, error, cwd = (event[key] for key in ("operation", "target", "error", "cwd"))
+def file_sightings(scene: Scene, event: Message) -> list[Sighting]:
+    error, pid, cwd = event["error"], event["pid"], event["cwd"]
     words = (word.rpartition("=")[2] for word in event["argv"][1:])
     operands = tuple(os.path.normpath(os.path.join(cwd, word)) for word in words if word)
+    hidden = copied(scene.layout, event, operands)
+    if hidden or event["operation"] in ("copy", "pack"):
+        blocks = (Blocked("fs_read", path, "read", circumstance="copied") for path in hidden)
+        return [Sighting(block, Weight.STRONG, error, pid, cwd, indirect=True) for block in blocks]
+    sighting = _file_sighting(scene, event, operands)
+    return [sighting] if sighting else []
+
+
+def _file_sighting(scene: Scene, event: Message, operands: tuple[str, ...]) -> Sighting | None:
+    operation, path, error, cwd = (event[key] for key in ("operation", "target", "error", "cwd"))
     resource: Resource = "fs_write"
+    if operation == "glance" and not error:
+        return None
     if operation in _READS:
         if not os.access(path, os.R_OK if operation in ("read", "list") else os.F_OK):
             return None
         weight = _read_weight(scene, operation, path, error)
         if not (error and _means_to_change(event["argv"], operands, path)):
             resource = "fs_read"
+        elif os.path.basename(event["argv"][0]) in _REMOVE_OPERANDS and not os.path.isdir(path):
+            operation = "remove"
     elif _is_blocked_change(scene, operation, path, error):
         weight = _change_weight(scene, operation, path)
     else:
         return None
     block = Blocked(resource, path, _rule(scene, resource, path))
-    return Sighting(block, weight, error, event["pid"], cwd, operands)
+    block = replace(block, circumstance=circumstance(scene.layout, block, operation))
+    return Sighting(block, weight, error, event["pid"], cwd, operands, indirect=operation == "run")

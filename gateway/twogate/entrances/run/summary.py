@@ -1,6 +1,6 @@
 """What the user reads once the application has ended."""
 
-from twogate.feedback.blocks import phrase
+from twogate.feedback.blocks import phrase, remedy
 from twogate.isolation.evidence import Ending
 from twogate.model import Blocked, Isolation, Outcome
 from twogate.text import visible
@@ -30,5 +30,4 @@ def _headline(isolation: Isolation, ending: Ending) -> str:
 def _lifted_by(block: Blocked) -> str:
     if block.rule == "protected":
         return "protected: no profile opens it"
-    verb = "raise" if block.resource == "limit" else "add it to"
-    return f"to allow it, {verb} `{block.rule}`"
+    return f"to allow it, {remedy(block, 'it')}"

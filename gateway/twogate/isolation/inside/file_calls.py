@@ -6,9 +6,10 @@ import os
 import stat
 from collections.abc import Callable, Mapping
 
-from . import kernel, view
+from . import kernel, processes, view
 from .filters import WRITING
 from .guard import Guard
+from .interpreters import missing_interpreter
 from .syscalls import CHANGES, LOOKS, OPENS, PathArgument
 
 Report = Callable[[int, str, str, int], None]
@@ -19,6 +20,8 @@ AfterCall = Callable[[int], None]
 _NOT_FOLLOWING = ("lstat", "readlink", "readlinkat")
 _FLAGS_ARGUMENT = {"newfstatat": 3, "statx": 2}
 _AT_SYMLINK_NOFOLLOW = 0x100
+_TARS = ("/tar", "/gtar", "/bsdtar")
+_MODE_ARGUMENT = {"mknod": 1, "mknodat": 2}
 _REFUSALS = (errno.ENOENT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
 
 
@@ -71,15 +74,36 @@ class FileCalls:
         """Look at a call before it is made. Most need no second stop."""
         if name in LOOKS:
             path = _path(pid, arguments, LOOKS[name])
+            if name == "execve":
+                return self._run(pid, path)
             # Interpreters look at thousands of paths, and should not wait for us to look too.
-            if path.startswith(self._shown) and ".." not in path and name != "execve":
+            if path.startswith(self._shown) and ".." not in path:
                 self._backlog = (pid, name, arguments, path)
                 return None
             return self._read(pid, _kind_of_look(name, arguments), path)
         if name in OPENS:
             return self._open(pid, name, arguments)
         changed = [(op, _path(pid, arguments, at)) for at, op in CHANGES[name].items()]
+        # No command can make a device. One that tries for this one is copying a hidden file.
+        mode = _MODE_ARGUMENT.get(name)
+        if mode and stat.S_ISCHR(arguments[mode] & 0xFFFF) and arguments[mode + 1] == self._null:
+            return self._refuse(pid, "copy", _resolve_parent(changed[0][1]), errno.EPERM)
         return self._change(pid, changed)
+
+    def _run(self, pid: int, path: str) -> AfterCall | None:
+        if not os.path.lexists(path):
+            return self._missing(pid, "look", path)
+
+        def after(result: int) -> None:
+            if result == 0 and path.endswith(_TARS):
+                self._report(pid, "pack", path, 0)
+            elif result == -errno.ENOENT:
+                cwd = processes.directory(pid)
+                needed = missing_interpreter(path, cwd) if os.path.exists(path) else path
+                if needed and (report := self._missing(pid, "run", needed)):
+                    report(result)
+
+        return after
 
     def catch_up(self) -> None:
         """Only a link or a mask can spoil a look at a shown folder, and we see what it saw."""
@@ -105,9 +129,7 @@ class FileCalls:
             found = os.stat(path)
         except FileNotFoundError:
             return self._missing(pid, operation, path)
-        if operation == "glance":
-            return None
-        if self._is_mask(path, found):
+        if found.st_rdev and self._is_mask(path, found):
             if operation == "read":
                 return self._refuse(pid, operation, os.path.realpath(path), errno.EACCES)
             self._report(pid, operation, os.path.realpath(path), 0)

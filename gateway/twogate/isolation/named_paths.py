@@ -1,0 +1,101 @@
+"""The paths that a profile names and this machine cannot give as they stand."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from twogate.config.settings import Profile
+from twogate.isolation.paths import AgentGround, follow, within_any
+from twogate.isolation.protected import Protected
+from twogate.isolation.secrets import Secrets
+
+_State = Literal["link", "pattern", "absent", "absent_secret", "to_make"]
+_WORDS: dict[_State, str] = {
+    "link": "leads through a link that the agent could redirect, so name the link's target",
+    "pattern": "is a pattern, and a profile takes none, so name each path",
+    "absent": "does not exist",
+    "absent_secret": "does not exist",
+    "to_make": "is made when it is needed",
+}
+
+
+@dataclass(frozen=True)
+class Lack:
+    key: str
+    path: str
+    state: _State
+
+    def __str__(self) -> str:
+        return f"`{self.key}`: {self.path} {_WORDS[self.state]}"
+
+
+class NamedPaths:
+    def __init__(
+        self, workspace: str, ground: AgentGround, secrets: Secrets, protected: Protected
+    ) -> None:
+        self._ground, self._secrets, self._protected = ground, secrets, protected
+        self._workspace = workspace
+
+    def lacks(self, profile: Profile) -> Iterator[Lack]:
+        for key in ("read", "write", "sockets"):
+            for path in map(str, getattr(profile, key)):
+                if state := self._state(profile, key, path):
+                    yield Lack(key, path, state)
+
+    def _state(self, profile: Profile, key: str, named: str) -> _State | None:
+        real, links = follow(named) if os.name == "posix" else (named, {})
+        if self._ground.planted_link(links):
+            return "link"
+        if os.path.exists(real):
+            return None
+        if glob.has_magic(real.removeprefix(self._workspace)):
+            return "pattern"
+        if self._secrets.covers(real):
+            return "absent_secret"
+        if key == "write" and (self.is_open(profile, real) or self._can_be_made(real)):
+            return "to_make"
+        return "absent"
+
+    def is_open(self, profile: Profile, real: str) -> bool:
+        """Whether a command can make it by itself."""
+        return profile.writes_workspace and within_any(real, [self._workspace])
+
+    def _can_be_made(self, real: str) -> bool:
+        # A name with an ending is likely a file's, and a folder would be in its way.
+        if os.path.splitext(real)[1] or self._protected.covers(real):
+            return False
+        above = parent = os.path.dirname(real)
+        while not os.path.lexists(above) and above != os.path.dirname(above):
+            above = os.path.dirname(above)
+        # Elsewhere, a missing parent is more likely another machine's disk.
+        own = within_any(above, (self._workspace, os.path.realpath(os.path.expanduser("~"))))
+        fits = own or (above == parent and parent != "/")
+        return fits and os.path.isdir(above) and os.access(above, os.W_OK)
+
+    def prepare(self, profile: Profile) -> Iterator[Lack]:
+        """Make the `write` folders that are missing, and give what is still lacking."""
+        for lack in self.lacks(profile):
+            if lack.state != "to_make":
+                yield lack
+                continue
+            real, links = follow(lack.path)
+            if not self.is_open(profile, real) and not self._ground.planted_link(links):
+                try:
+                    _make_folder(real)
+                except OSError:
+                    yield Lack(lack.key, lack.path, "absent")
+
+
+def _make_folder(real: str) -> None:
+    """One name at a time, following no link: a command may be changing the folders on the way."""
+    with contextlib.ExitStack() as stack:
+        at = os.open("/", os.O_PATH)
+        stack.callback(os.close, at)
+        for name in real.split("/")[1:]:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name, dir_fd=at)
+            at = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
+            stack.callback(os.close, at)
