@@ -1,11 +1,20 @@
 """Faults that OPA refuses to compile and Regorus would let through, and calls that no policy
 may make."""
 
+import re
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from twogate.permission.rego.functions import ARITY, ONLY_IN_OPA, UNREPEATABLE, USE_OPA
+from twogate.permission.rego.functions import (
+    ARITY,
+    ONLY_IN_OPA,
+    REMOVED_IN_V1,
+    UNREPEATABLE,
+    USE_OPA,
+)
+from twogate.permission.rego.messages import CONVERT
 from twogate.permission.rego.names import Names, Use, uses
+from twogate.permission.rego.static_types import check_types
 from twogate.permission.rego.syntax import (
     COMPREHENSIONS,
     Definition,
@@ -14,9 +23,11 @@ from twogate.permission.rego.syntax import (
     dotted,
     overlap,
     ref_of,
+    split,
     variables,
     within,
 )
+from twogate.permission.rego.variables import check_variables
 from twogate.text import nearest
 
 
@@ -30,6 +41,11 @@ def check_for_embedded(modules: Sequence[Module]) -> None:
     """Refuse what OPA can evaluate and the embedded engine cannot."""
     names = Names(modules)
     for module in modules:
+        for node in descendants(module.tree["rules"]):
+            index = node.get("RefBrack", {}).get("index", {}).get("Number")
+            if index and not module.text_at(index["span"]).lstrip("-").isdigit():
+                cause = "the embedded engine takes only a plain integer as a numeric index"
+                raise module.error(f"{cause}. {USE_OPA}", node)
         for use in (use for definition in module.definitions for use in uses(definition)):
             if "Call" in use.node or use.mocked:
                 name = names.builtin(module, use.node, use.declared)
@@ -48,8 +64,11 @@ def check_for_any_engine(modules: Sequence[Module]) -> None:
         _check_agreement(definitions)
         _check_nesting(definitions[0], names, modules)
         for definition in definitions:
+            _check_head(definition)
             _check_uses(definition, names)
+            check_variables(definition, names)
     _check_recursion(names)
+    check_types(names)
 
 
 def _place(definition: Definition) -> str:
@@ -87,14 +106,33 @@ def _check_nesting(outer: Definition, names: Names, modules: Sequence[Module]) -
             raise outer.error(f"this rule has the name of the package in {module.source.origin}")
 
 
+def _check_head(definition: Definition) -> None:
+    head, name = definition.head_node, definition.head[0]
+    if definition.kind == "set":
+        span = head["span"] | {"end": split(head["key"] or head["refr"])[1]["span"]["start"]}
+        if not re.search(r"\bcontains\b", definition.module.text_at(span)):
+            raise definition.error(f"`contains` is missing. {CONVERT}")
+    is_decision = definition.module.package[1] == "twogate" and name in ("allow", "ask", "deny")
+    if is_decision and definition.head[1:] == (None,) and not head.get("assign"):
+        raise definition.error(f"`{name}[...]` makes an object in Rego v1, not a set. {CONVERT}")
+
+
 def _check_uses(definition: Definition, names: Names) -> None:
     for use in uses(definition):
         if "Call" in use.node:
             _check_call(definition.module, use, names)
         elif "NotExpr" in use.node:
             _check_negation(definition, use, names)
+        elif not use.mocked and _is_function(definition.module, use, names):
+            cause = f"`{dotted(ref_of(use.node))}` is a function, and must be called"
+            raise definition.module.error(cause, use.node)
         elif use.mocked and (name := dotted(ref_of(use.node))) in UNREPEATABLE:
             raise definition.module.error(f"`{name}` {UNREPEATABLE[name]}", use.node)
+
+
+def _is_function(module: Module, use: Use, names: Names) -> bool:
+    found = names.definitions.get(names.resolve(module, use.node, use.declared) or ())
+    return bool(found and found[0].arity)
 
 
 def _check_call(module: Module, use: Use, names: Names) -> None:
@@ -117,6 +155,8 @@ def _check_call(module: Module, use: Use, names: Names) -> None:
 def _why_unknown(name: str, module: Module) -> str:
     if name in UNREPEATABLE:
         return f"a policy may not call `{name}`, which {UNREPEATABLE[name]}"
+    if name in REMOVED_IN_V1:
+        return f"`{name}` was removed in Rego v1; use {REMOVED_IN_V1[name]}"
     own = [dotted(other.head) for other in module.definitions if other.kind == "function"]
     close = nearest(name, [*ARITY, *own])
     return f"there is no function `{name}`" + (f"; did you mean `{close}`?" if close else "")

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from twogate.permission.rego import formats, numbers, patterns, values
+from twogate.permission.rego import documents, formats, numbers, patterns, values
 
-_TYPE_NAMES = {str: "a string", int: "an integer", list: "an array"}
+_TYPE_NAMES = {str: "a string", int: "an integer", list: "an array", dict: "an object"}
 
 
 def _digest(algorithm: str, text: str) -> str:
@@ -85,7 +85,7 @@ def _lower(text: str) -> str:
 def _checked(function: Callable[..., Any], types: tuple[Any, ...], *arguments: Any) -> Any:
     for number, (argument, expected) in enumerate(zip(arguments, types, strict=True), 1):
         if not isinstance(argument, expected) or (expected is int and isinstance(argument, bool)):
-            wanted = _TYPE_NAMES.get(expected, "an array or null")
+            wanted = _TYPE_NAMES.get(expected, "an array")
             raise TypeError(f"argument {number} must be {wanted}")
     return function(*arguments)
 
@@ -94,6 +94,9 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "array.flatten": (_flatten, (list,)),
     "crypto.hmac.equal": (str.__eq__, (str, str)),
     "glob.match": (patterns.glob_match, (str, list | None, str)),
+    "indexof": (documents.index_of, (str, str)),
+    "indexof_n": (documents.indexes_of, (str, str)),
+    "json.remove": (documents.remove, (dict, list | set)),
     "io.jwt.decode": (_jwt_decode, (str,)),
     "lower": (_lower, (str,)),
     "net.cidr_contains": (_cidr_contains, (str, str)),
@@ -105,6 +108,11 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "regex.replace": (patterns.replace, (str, str, str)),
     "regex.split": (patterns.split, (str, str)),
     "regex.template_match": (patterns.template_match, (str, str, str, str)),
+    "strings.replace_n": (documents.replace_all, (dict, str)),
+    "substring": (documents.substring, (str, int, int)),
+    "twogate_amount": (documents.amount, (str,)),
+    "twogate_fail": (documents.fail, (str,)),
+    "twogate_integer": (documents.integer, (object,)),
     "to_number": (numbers.to_number, (object,)),
     "twogate_calculate": (numbers.calculate, (str, str)),
     "twogate_marshal": (lambda shown: values.as_json(values.read(shown)), (list,)),

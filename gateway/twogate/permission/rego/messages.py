@@ -4,12 +4,18 @@ import re
 from collections.abc import Mapping, Sequence
 
 from twogate.errors import ConfigError
+from twogate.permission.rego.functions import USE_OPA
 from twogate.permission.rego.syntax import Source
 from twogate.text import shorten, visible
 
 _REPORT = re.compile(r"^--> (.+):(\d+):\d+\n.*\n.*\n.*\nerror: ?(.*)", re.MULTILINE)
 _EXTENSION = re.compile(r"extension '(.+?)' raises Python error: \w+: ")
 _OLD_SYNTAX = re.compile(r"`(if|contains)` keyword is required")
+_NAMELESS = ("amount", "calculate", "fail", "integer", "template")
+_RENAMED = re.compile(r"(?<=\w)__[0-9]+\b")
+_LIMITATION = re.compile(
+    r"internal error|destructuring|unhashable|not (yet )?(supported|implemented)"
+)
 CONVERT = (
     "This is the syntax of Rego before v1. Write `allow if { ... }` and "
     "`deny contains reason if { ... }`, or convert the file with `opa fmt --write --v0-v1 FILE`"
@@ -18,7 +24,7 @@ CONVERT = (
 
 def _name_function(found: re.Match[str]) -> str:
     name = found[1].removeprefix("twogate_")
-    return {"calculate": "", "template": "", "marshal": "`json.marshal`: "}.get(name, f"`{name}`: ")
+    return "" if name in _NAMELESS else f"`{name}`: "
 
 
 def explain(
@@ -28,6 +34,9 @@ def explain(
     reports = _REPORT.findall(text)
     causes = [cause for _, _, cause in reports if cause.strip()] or [" ".join(text.split())]
     cause = visible(shorten(_EXTENSION.sub(_name_function, causes[-1]), 300))
+    cause = _RENAMED.sub("", cause) if lines else cause
+    if _LIMITATION.search(cause):
+        cause = f"{cause}. {USE_OPA}"
     if _OLD_SYNTAX.search(text):
         cause = f"{cause}. {CONVERT}"
     for name, number, _ in reversed(reports):

@@ -1,7 +1,7 @@
 """What each name in a set of modules refers to."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,7 @@ class Names:
                 self.definitions[definition.path].append(definition)
                 self._heads[module.package].add(definition.head[0])
 
-    def resolve(self, module: Module, node: Node, declared: frozenset[str]) -> Ref | None:
+    def resolve(self, module: Module, node: Node, declared: Container[str]) -> Ref | None:
         """The full name, from `data` or `input`. None for a variable or a builtin."""
         ref = ref_of(node["Call"]["fcn"] if "Call" in node else node)
         if "Call" not in node and ref[0] in declared:
@@ -51,14 +51,11 @@ class Names:
             return module.imports[ref[0]] + ref[1:]
         return module.package + ref if ref[0] in self._heads[module.package] else None
 
-    def builtin(self, module: Module, node: Node, declared: frozenset[str]) -> str | None:
+    def builtin(self, module: Module, node: Node, declared: Container[str]) -> str | None:
         """The name that is called or mentioned, unless it is a variable's or a rule's."""
         ref = ref_of(node["Call"]["fcn"] if "Call" in node else node)
         is_variable = "Call" not in node and ref[0] in declared
         return None if is_variable or self.resolve(module, node, declared) else dotted(ref)
-
-    def is_global(self, module: Module, name: str) -> bool:
-        return name in module.imports or name in self._heads[module.package]
 
     def references(self, definition: Definition) -> Iterator[tuple[Ref, Node]]:
         """The rules, functions and data that a definition reads."""

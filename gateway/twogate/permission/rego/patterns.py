@@ -9,6 +9,7 @@ from typing import Any
 _REFERENCE = re.compile(rb"\$(?:(\$)|(\w+)|\{(\w+)\})")
 _GLOB_TOKEN = re.compile(r"\*\*+|\\.|\[!?[^\]]-.\]|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
+_ONE_CHARACTER = re.compile(r"\?|\[[^\]]+\]")
 _PLAIN = r"((?:\\.|[^*?\[{\\])+)"
 _AROUND_STARS = re.compile(rf"{_PLAIN}(\*+){_PLAIN}", re.DOTALL)
 
@@ -116,6 +117,8 @@ def glob_match(pattern: str, delimiters: list[str] | None, text: str) -> bool:
     if delimiters and not all(isinstance(one, str) and len(one) == 1 for one in delimiters):
         raise ValueError("each delimiter must be one character")
     separators = "" if delimiters is None else "".join(delimiters) or "."
+    if not text and _ONE_CHARACTER.fullmatch(pattern):
+        return pattern == "?" or pattern.startswith("[!")  # OPA reads a character that is not there
     ends = _AROUND_STARS.fullmatch(pattern)
     if ends and (len(ends[2]) > 1 or not separators):
         # OPA lets the two ends overlap, so `/ws/**/x` matches `/ws/x`.

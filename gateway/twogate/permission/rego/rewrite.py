@@ -3,18 +3,20 @@
 - OPA evaluates the operands of `not f(x)` first, and the statement fails if one is undefined. In
   Regorus it succeeds, so an allow rule would fire on a missing field. Each such operand therefore
   gets a statement of its own before the `not`.
-- Regorus reads `some x` as the rule `x` if there is one, so such variables are renamed.
+- Regorus reads `some x` as the rule `x` if there is one, and cannot run it twice, so every variable
+  gets a name of its own.
 - Imports, functions and the targets of `with` get their full names.
 - Each statement gets a line of its own, which is what errors and coverage are traced back by.
 """
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from twogate.permission.rego.functions import ARITY, OPERATORS
 from twogate.permission.rego.names import Names, declared_in
+from twogate.permission.rego.operands import ahead_of_loop, ahead_of_not, object_patterns
 from twogate.permission.rego.support import PACKAGE, SHARED, Support
 from twogate.permission.rego.syntax import (
     COMPREHENSIONS,
@@ -28,7 +30,6 @@ from twogate.permission.rego.syntax import (
     children,
     dotted,
     ref_of,
-    ref_operands,
     split,
     statements,
     variables,
@@ -37,7 +38,9 @@ from twogate.permission.rego.syntax import (
 _COMPARISONS = {"Lt": "<", "Le": "<=", "Eq": "==", "Ge": ">=", "Gt": ">", "Ne": "!="}
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _COLLECTIONS = ("Array", "Set", "Object", *COMPREHENSIONS)
-_Scope = frozenset[str]
+_PATTERNS = ("Array", "Object")
+_Scope = Mapping[str, str]
+"""The new name of each variable."""
 
 
 @dataclass
@@ -95,6 +98,8 @@ class _Writer:
         self._module, self._names, self._support, self._testing = module, names, support, testing
         self._bound: dict[int, str] = {}
         """The variable that holds an operand which was evaluated ahead, by the operand's id."""
+        self._unbound: set[str | None] = {None}
+        """The variables that `=` may give a value to. None is any that was not declared."""
         self._count = 0
 
     def lines(self) -> list[str]:
@@ -103,83 +108,129 @@ class _Writer:
 
     def _rule(self, definition: Definition) -> str:
         node, head = definition.node, definition.head_node
-        arguments = frozenset(variables(head.get("args", [])))
+        arguments = self._declare({}, variables(head.get("args", [])))
+        unpacking: list[str] = []
+        signature = [self._pattern(one, arguments, unpacking, "=") for one in head.get("args", ())]
+        listed = f"({', '.join(signature)})" if signature else ""
         if definition.default:
-            name, value = self._head(head, arguments), self._term(node["value"], arguments)
-            return f"{_new_line(definition.line, True)}default {name} := {value}"
-        text = ""
-        for body in node["bodies"] or [{"is_else": False, "query": {"stmts": []}}]:
-            scope = arguments | declared_in(self._module, body["query"])
+            name, value = self._reference(head["refr"], {}, True), self._term(node["value"], {})
+            return f"{_new_line(definition.line, True)}default {name}{listed} := {value}"
+        text, bodies = "", node["bodies"] or [{"is_else": False, "query": {"stmts": []}}]
+        for body in bodies:
+            scope = self._enter(arguments, body["query"])
             line = body["span"]["line"] if body["is_else"] else definition.line
+            parts = [*unpacking, *self._statements(body["query"], scope)]
+            name = (
+                "else" if body["is_else"] else self._reference(head["refr"], scope, True) + listed
+            )
             assign = (body if body["is_else"] else head).get("assign")
-            text += _new_line(line) + ("else" if body["is_else"] else self._head(head, scope))
             if definition.kind == "set":
-                text += f" contains {self._term(head['key'], scope)}"
+                name += f" contains {self._term(head['key'], scope)}"
+            elif assign and len(bodies) > 1:
+                # In OPA, a branch whose value is undefined gives way to the next.
+                name += f" := {self._hold(assign['value'], scope, parts, _new_line(line))}"
             else:
-                text += f" := {self._term(assign['value'], scope) if assign else 'true'}"
-            parts = self._statements(body["query"], scope)
+                name += f" := {self._term(assign['value'], scope) if assign else 'true'}"
             if self._testing or not parts:
                 parts.append(f"{_new_line(line, True)}true")
-            text += f" if {{{';'.join(parts)} }}"
+            text += f"{_new_line(line)}{name} if {{{';'.join(parts)} }}"
         return text
 
-    def _head(self, head: Node, scope: _Scope) -> str:
-        name = self._reference(head["refr"], scope, is_head=True)
-        return f"{name}({self._terms(head['args'], scope)})" if head.get("args") else name
+    def _declare(self, scope: _Scope, names: Iterable[str]) -> _Scope:
+        return {**scope, **{name: self._fresh(name) for name in sorted(names) if name != "_"}}
+
+    def _enter(self, scope: _Scope, query: Node) -> _Scope:
+        scope = self._declare(scope, declared_in(self._module, query))
+        for statement in query["stmts"]:
+            spans = statement["literal"].get("SomeVars", {}).get("vars", ())
+            self._unbound.update(scope.get(self._module.text_at(span)) for span in spans)
+        return scope
+
+    def _fresh(self, name: str = "value") -> str:
+        self._count += 1
+        return f"{name}__{self._count}"
+
+    def _hold(self, node: Node, scope: _Scope, parts: list[str], start: str, end: str = "") -> str:
+        """Add a statement that puts the value in a variable, and return that."""
+        value, name = self._term(node, scope), self._fresh()
+        parts.append(f"{start}{name} := {value}{end}")
+        return name
+
+    def _pattern(self, node: Node, scope: _Scope, after: list[str], operator: str) -> str:
+        """What to bind a value to. In Regorus, an object pattern lets other keys through."""
+        if not object_patterns(node):
+            return self._term(node, scope)
+        name, start = self._fresh(), _new_line(split(node)[1]["span"]["line"])
+        after.append(f"{start}{self._term(node, scope)} {operator} {name}")
+        for keys, size in object_patterns(node):
+            inner = name + "".join(f"[{self._term(key, scope)}]" for key in keys)
+            after.append(f"{start}is_object({inner}); count(object.keys({inner})) == {size}")
+        return name
 
     def _statements(self, query: Node, scope: _Scope) -> list[str]:
-        return [text for one in query["stmts"] for text in self._statement(one, scope)]
+        """Every variable has a name of its own by now, so `some x` is not needed."""
+        kept = (one for one in query["stmts"] if "SomeVars" not in one["literal"])
+        return [text for one in kept for text in self._statement(one, scope)]
 
-    def _statement(self, statement: Node, scope: _Scope) -> Iterator[str]:
+    def _statement(self, statement: Node, scope: _Scope) -> list[str]:
         kind, literal = split(statement["literal"])
         start = _new_line(statement["span"]["line"], True)
-        modifiers = "".join(self._with(one, scope) for one in statement.get("with_mods", ()))
-        if kind == "NotExpr" and not self._module.has_newer_not:
-            for operand in _evaluated_first(literal["expr"]):
+        before, after = list[str](), list[str]()
+        modifiers = statement.get("with_mods", ())
+        end = "".join(self._with(one, scope, before, start) for one in modifiers)
+        if kind == "Expr" or (kind == "NotExpr" and not self._module.has_newer_not):
+            for operand in (ahead_of_loop if kind == "Expr" else ahead_of_not)(literal["expr"]):
                 self._bound.pop(id(operand), None)
-                value, name = self._term(operand, scope), self._fresh()
-                self._bound[id(operand)] = name
-                yield f"{start}{name} := {value}{modifiers}"
-        if kind == "SomeVars":
-            start = _new_line(statement["span"]["line"])
-        yield start + self._literal(kind, literal, scope) + modifiers
-
-    def _fresh(self) -> str:
-        self._count += 1
-        return f"__twogate_{self._count}"
-
-    def _literal(self, kind: str, literal: Node, scope: _Scope) -> str:
-        if kind == "SomeVars":
-            return f"some {self._declarations(literal['vars'])}"
+                self._bound[id(operand)] = self._hold(operand, scope, before, start, end)
         if kind == "SomeIn":
-            pattern = self._terms([literal["key"], literal["value"]], scope)
-            return f"some {pattern} in {self._iterable(literal['collection'], scope)}"
-        if kind == "Every":
-            spans = [span for span in (literal["key"], literal["value"]) if span]
-            inner = scope | {self._module.text_at(span) for span in spans}
-            inner |= declared_in(self._module, literal["query"])
-            body = ";".join(self._statements(literal["query"], inner))
-            domain = self._iterable(literal["domain"], scope)
-            return f"every {self._declarations(spans)} in {domain} {{{body} }}"
-        return ("not " if kind == "NotExpr" else "") + self._term(literal["expr"], scope)
+            sides = filter(None, (literal["key"], literal["value"]))
+            pattern = ", ".join(self._pattern(side, scope, after, ":=") for side in sides)
+            text = f"some {pattern} in {self._iterable(literal['collection'], scope)}"
+        elif kind == "Every":
+            text = self._every(literal, scope)
+        elif kind == "NotExpr":
+            text = f"not {self._expression(literal['expr'], scope, None)}"
+        else:
+            text = self._expression(literal["expr"], scope, after)
+        return [*before, start + text + end, *after]
 
-    def _declarations(self, spans: Sequence[Node]) -> str:
-        return ", ".join(self._local(self._module.text_at(span)) for span in spans)
+    def _expression(self, node: Node, scope: _Scope, after: list[str] | None) -> str:
+        kind, fields = split(node)
+        if kind == "Membership":
+            member = self._terms([fields["key"], fields["value"]], scope)
+            return f"{member} in {self._term(fields['collection'], scope)}"
+        if kind != "AssignExpr":
+            return self._term(node, scope)
+        operator, sides = ":=" if fields["op"] == "ColEq" else "=", [fields["lhs"], fields["rhs"]]
+        if operator == "=" and all(scope.get(n) not in self._unbound for n in variables(sides)):
+            operator = "=="
+        elif after is not None:
+            if operator == "=" and split(sides[0])[0] not in _PATTERNS:
+                sides.reverse()
+            is_plain = operator == ":=" or split(sides[1])[0] not in _PATTERNS
+            if is_plain and object_patterns(sides[0]) and variables(sides[0]):
+                whole = self._pattern(sides[0], scope, after, operator)
+                return f"{whole} := {self._term(sides[1], scope)}"
+        return f" {operator} ".join(self._term(fields[side], scope) for side in ("lhs", "rhs"))
 
-    def _local(self, name: str) -> str:
-        return f"{name}__local" if self._names.is_global(self._module, name) else name
+    def _every(self, literal: Node, scope: _Scope) -> str:
+        names = [self._module.text_at(span) for span in (literal["key"], literal["value"]) if span]
+        inner = self._declare(scope, names)
+        listed = ", ".join(inner.get(name, name) for name in names)
+        body = ";".join(self._statements(literal["query"], self._enter(inner, literal["query"])))
+        return f"every {listed} in {self._iterable(literal['domain'], scope)} {{{body} }}"
 
     def _iterable(self, node: Node, scope: _Scope) -> str:
         """In OPA, a loop over what is no collection is undefined."""
         text = self._term(node, scope)
         return text if split(node)[0] in _COLLECTIONS else f"{PACKAGE}.iterable({text})"
 
-    def _with(self, modifier: Node, scope: _Scope) -> str:
+    def _with(self, modifier: Node, scope: _Scope, before: list[str], start: str) -> str:
         target, value = modifier["refr"], modifier["as"]
-        name = self._function(target, frozenset())
+        name = self._function(target, {})
         replacement = self._function(value, scope) if name else None
-        name = name or path_text(self._names.resolve(self._module, target, frozenset()) or ())
-        return f" with {name} as {replacement or self._term(value, scope)}"
+        name = name or path_text(self._names.resolve(self._module, target, {}) or ref_of(target))
+        return f" with {name} as {replacement or self._hold(value, scope, before, start)}"
 
     def _function(self, node: Node, scope: _Scope) -> str | None:
         """The full name of a function that is mentioned without being called."""
@@ -202,7 +253,7 @@ class _Writer:
         if kind in REFS:
             return self._reference(node, scope)
         if kind in SCALARS:
-            is_number = kind == "Number"
+            is_number = kind == "Number" and "span" in fields
             written = self._module.text_at(fields["span"]) if is_number else None
             return written or json.dumps(fields["value"], ensure_ascii=False)
         if kind in _COLLECTIONS:
@@ -212,11 +263,9 @@ class _Writer:
         if kind == "UnaryExpr":
             return self._builtin("mul", ["-1", self._term(fields["expr"], scope)], fields)
         if kind == "Membership":
-            member = self._terms([fields["key"], fields["value"]], scope)
-            return f"({member} in {self._term(fields['collection'], scope)})"
+            operands = self._terms([fields["key"], fields["value"], fields["collection"]], scope)
+            return f"{PACKAGE}.{'has_entry' if fields['key'] else 'has_member'}({operands})"
         left, right = self._term(fields["lhs"], scope), self._term(fields["rhs"], scope)
-        if kind == "AssignExpr":
-            return f"{left} {':=' if fields['op'] == 'ColEq' else '='} {right}"
         if kind == "BoolExpr":
             return f"({left} {_COMPARISONS[fields['op']]} {right})"
         return self._builtin(OPERATORS[fields["op"]], [left, right], fields)
@@ -226,7 +275,7 @@ class _Writer:
             pairs = ((self._term(k, scope), self._term(v, scope)) for _, k, v in fields["fields"])
             inner = ", ".join(f"{key}: {value}" for key, value in pairs)
         elif kind in COMPREHENSIONS:
-            scope |= declared_in(self._module, fields["query"])
+            scope = self._enter(scope, fields["query"])
             outputs = (fields[key] for key in ("term", "key", "value") if key in fields)
             inner = ": ".join(self._term(output, scope) for output in outputs)
             inner += f" |{';'.join(self._statements(fields['query'], scope))}"
@@ -243,7 +292,7 @@ class _Writer:
             if is_head:
                 return name
             if name in scope:
-                return self._local(name)
+                return scope[name]
             return path_text(self._module.imports.get(name, (name,)))
         root = fields["refr"]
         text = self._reference(root, scope, True) if is_head else self._term(root, scope)
@@ -267,27 +316,3 @@ class _Writer:
 
     def _builtin(self, name: str, arguments: Sequence[str], fields: Node) -> str:
         return self._support.call(name, arguments, self._module.source, fields["span"]["line"])
-
-
-def _evaluated_first(negated: Node) -> Iterator[Node]:
-    """The parts of a negated expression that OPA evaluates outside the `not`."""
-    kind, fields = split(negated)
-    if kind == "Call":
-        yield from _maybe_undefined(fields["params"])
-    elif kind in ("BoolExpr", "AssignExpr") and fields["op"] == "Eq":
-        # Equality keeps a reference inside: `not input.missing == 1` is true.
-        for side in (fields["lhs"], fields["rhs"]):
-            yield from _maybe_undefined(list(ref_operands(side)))
-    elif kind in REFS:
-        yield from _maybe_undefined(list(ref_operands(negated)))
-    elif kind not in COMPREHENSIONS:
-        yield from _maybe_undefined(fields)
-
-
-def _maybe_undefined(fields: object) -> Iterator[Node]:
-    for node in children(fields):
-        kind, inner = split(node)
-        if kind in (*REFS, "Call", "ArithExpr", "BinExpr", "UnaryExpr"):
-            yield node
-        elif kind not in COMPREHENSIONS:
-            yield from _maybe_undefined(inner)

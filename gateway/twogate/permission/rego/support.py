@@ -16,21 +16,40 @@ shown(x) := [sprintf("%v", [[x]]), json.marshal(x)]
 countable(x) := twogate_one_unit_each(x) if is_string(x) else := x
 
 iterable(x) := x if type_name(x) in {"array", "object", "set"}
+
+has_member(x, xs) := x in xs
+
+has_entry(key, x, xs) := (key, x in xs)
 """
 _ARITHMETIC = {"plus": "+", "minus": "-", "mul": "*", "div": "/", "rem": "%"}
 _FORMS = {
     "and": "({0} & {1})",
     "or": "({0} | {1})",
+    "array.slice": "array.slice({0}, twogate_integer({1}), twogate_integer({2}))",
     "count": "count(@.countable({0}))",
     "json.marshal": "twogate_marshal(@.shown({0}))",
     "product": "twogate_product(@.shown({0}))",
     "sprintf": "twogate_sprintf({0}, @.shown({1}))",
     "sum": "twogate_sum(@.shown({0}))",
     "twogate_template": "twogate_template(@.shown({0}))",
+    "units.parse": "units.parse(twogate_amount({0}))",
     **{
         name: f'twogate_calculate("{sign}", sprintf("%v", [[{{0}}, {{1}}]]))'
         for name, sign in _ARITHMETIC.items()
     },
+}
+# These take more than one expression.
+_BODIES = {
+    "minus": "x0 - x1 if { is_set(x0); is_set(x1) } else := @",
+    "json.patch": 'x if { x := @ } else := twogate_fail("the patch does not apply")',
+    "object.subset": (
+        '@ if { type_name(x1) in {type_name(x0), {"array": "set", "set": "set", "object": "object"}'
+        '[type_name(x0)]} } else := twogate_fail("these types cannot be compared")'
+    ),
+    **dict.fromkeys(
+        (f"{name}is_valid" for name in ("base64.", "json.", "net.cidr_", "semver.", "yaml.")),
+        "@ if { is_string(x0) } else := false",
+    ),
 }
 
 
@@ -58,12 +77,10 @@ class Support:
         return self._shared[name]
 
     def _call(self, name: str, arguments: Sequence[str], source: Source, line: int) -> str:
-        if name != "minus" and not self._lenient:
+        if name not in _BODIES and not self._lenient:
             return _direct(name, arguments)
         names = _parameters(len(arguments))
-        body = _direct(name, names)
-        if name == "minus":
-            body = f"x0 - x1 if {{ is_set(x0); is_set(x1) }} else := {body}"
+        body = _BODIES.get(name, "@").replace("@", _direct(name, names))
         function = self._define(len(names), body, source, line)
         if self._lenient:
             listed = ", ".join(names)
