@@ -19,7 +19,7 @@ async def test_an_approval_releases_its_own_call_once(state):
 
     one = attempt("c4", "ask")
     permission = Permission(Decision.ASK, "reviewer", one.verdict.rules, first)
-    assert await admit(state, one) == Admitted(permission)
+    assert await admit(state, one) == Admitted(one, permission)
     assert await request(state, attempt("c5", "ask")) != first
 
 
