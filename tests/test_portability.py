@@ -17,7 +17,7 @@ import asyncio, ctypes, getpass, multiprocessing, os, platform, select, shutil, 
 import ssl, subprocess, sysconfig, tempfile, urllib.request, uuid, webbrowser, zoneinfo
 import anyio._backends._asyncio, httpx2, platformdirs, rich.console, structlog, typer.main
 if "mcp" in sys.argv or "imports" in sys.argv:
-    import mcp.client.stdio, mcp.server.stdio
+    import aiohttp, mcp.client.stdio, mcp.server.stdio
 sysconfig.get_paths()
 platform.uname()
 shutil.sys = type(sys)("sys")  # the programs on this PATH have no .exe
