@@ -34,7 +34,13 @@ class Paths:
         facts = {"path": real, "in_workspace": self.holds(real), "secret": secret}
         if kind == "write":
             facts |= {"recursive": recursive, "removes": removes}
+            if recursive:
+                facts["whole_home"] = _within(os.path.realpath(os.path.expanduser("~")), real)
         return Action(kind, facts)
 
     def holds(self, real: str) -> bool:
-        return (real + os.sep).startswith(self.workspace.rstrip(os.sep) + os.sep)
+        return _within(real, self.workspace)
+
+
+def _within(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)

@@ -27,5 +27,8 @@ def parse_url(text: str) -> "httpx2.URL":
 
 
 def connect_action(url: "httpx2.URL") -> Action:
-    host = egress.canonical(url.raw_host.decode("ascii"))
-    return Action("connect", {"host": host, "port": url.port or _PORTS[url.scheme]})
+    return host_action(url.raw_host.decode("ascii"), url.port or _PORTS[url.scheme])
+
+
+def host_action(host: str, port: int) -> Action:
+    return Action("connect", {"host": egress.canonical(host), "port": port})

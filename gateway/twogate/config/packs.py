@@ -5,10 +5,13 @@ from pathlib import Path
 
 import twogate_policies
 
+SHARED = Path(twogate_policies.__file__).parent / "_shared"
+"""The Rego that is loaded whenever any pack is."""
+
 
 def shipped_packs() -> dict[str, Path]:
     files = Path(twogate_policies.__file__).parent.glob("*/*.rego")
-    return {file.parent.name: file.parent for file in sorted(files)}
+    return {file.parent.name: file.parent for file in sorted(files) if file.parent != SHARED}
 
 
 def rule_ids() -> list[str]:

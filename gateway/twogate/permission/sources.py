@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from twogate.config.packs import shipped_packs
+from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import PolicySettings
 from twogate.errors import ConfigError
 from twogate.permission.rego.syntax import Source
@@ -37,6 +37,7 @@ class Sources:
 
 def read_sources(settings: PolicySettings) -> Sources:
     roots = {f"packs/{name}": shipped_packs()[name] for name in settings.packs}
+    roots |= {f"packs/{SHARED.name}": SHARED} if roots else {}
     roots |= {f"paths/{number}": path for number, path in enumerate(settings.paths)}
     modules: dict[Path, Source] = {}
     data: dict[tuple[Path, tuple[str, ...]], DataFile] = {}

@@ -1,6 +1,9 @@
-"""From a shell command to its actions."""
+"""From a shell command to its actions. The command is only ever parsed, never run."""
 
 from twogate.actions.files import Paths
+from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.folding import folded
+from twogate.actions.shell.walker import ExhaustedError, Walker
 from twogate.errors import InputError
 from twogate.model import Action
 
@@ -9,4 +12,11 @@ def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action
     """What bash would do, starting in `cwd`, or in an unknown folder for None. Never empty."""
     if "\0" in command:
         raise InputError("a command cannot hold a NUL character")
-    return (Action("opaque", {"why": "a shell command can do anything"}),)
+    effects = Effects(paths)
+    try:
+        Walker(effects).follow(command, cwd)
+    except (ExhaustedError, RecursionError):
+        effects.opaque("the command is too long or too deeply nested to follow")
+    if not effects.actions:
+        Walker(effects).follow(":", cwd)
+    return folded(effects.actions)

@@ -1,0 +1,124 @@
+"""Collecting a command's actions."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from twogate.actions.files import LONGEST_PATH, Paths
+from twogate.actions.shell import globs
+from twogate.actions.shell.state import Arg, Budget
+from twogate.model import Action
+from twogate.text import shorten
+
+_NO_FILE = {
+    "read": ("/dev/null", "/dev/stdin", "/dev/zero", "/dev/urandom", "/dev/random"),
+    "write": ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"),
+}
+# These lead somewhere else for the command than they do for Twogate.
+_PER_PROCESS = re.compile(r"/+(?:proc/(?:self|thread-self)|dev/(?:fd|std(?:in|out|err)))(?:/|$)")
+_UNKNOWN_FOLDER = "/..."
+_WRITTEN_UNKNOWN = re.compile(r"[$`{})]")
+
+
+class Effects:
+    def __init__(self, paths: Paths) -> None:
+        self.paths = paths
+        self.actions: list[Action] = []
+        self.files = Budget(200_000)
+        """How many more directory entries may be looked at."""
+        self._lookups = Budget(30_000)
+        self._resolved: dict[tuple[object, ...], Action] = {}
+
+    def opaque(self, why: str) -> None:
+        self.actions.append(Action("opaque", {"why": shorten(why, 300)}))
+
+    def read(self, arg: Arg, cwd: str | None, *, follow: bool = False) -> None:
+        """With `follow`, the links inside a folder are read too."""
+        if not (action := self.resolve("read", arg, cwd)):
+            return
+        self.actions.append(action)
+        if follow and action.facts["in_workspace"] and os.path.isdir(action.facts["path"]):
+            try:
+                for link in globs.links_below(action.facts["path"], self.files):
+                    self.read(Arg(link), cwd)
+                    if self.actions[-1].facts.get("in_workspace") is not True:
+                        return
+            except globs.TooManyError:
+                self.opaque(f"{arg.text} has too many files to see where its links lead")
+
+    def look(self, arg: Arg, cwd: str | None) -> None:
+        """A file's name, size and the like, but not its content."""
+        action = self.resolve("read", Arg(arg.text, arg.known, pipe=arg.pipe), cwd)
+        if action and action.facts["secret"] and action.facts["in_workspace"]:
+            if os.path.isdir(action.facts["path"]):
+                self.actions.append(action)
+            elif arg.glob is None:
+                self.opaque(f"it looks at {arg.text}, which may hold secrets")
+        elif action:
+            self.actions.append(action)
+
+    def lists(self, folder: str, found: Iterable[str], cwd: str) -> None:
+        """A glob reads the names in each folder on its way."""
+        for each in dict.fromkeys((folder, *map(os.path.dirname, found))):
+            action = self.resolve("read", Arg(each or "."), cwd)
+            if action and not action.facts["in_workspace"]:
+                self.actions.append(action)
+
+    def write(
+        self,
+        arg: Arg,
+        cwd: str | None,
+        *,
+        recursive: bool = False,
+        removes: bool = False,
+        some: bool = False,
+    ) -> None:
+        """With `some`, only chosen files in the tree are changed."""
+        if action := self.resolve("write", arg, cwd, recursive, removes):
+            partly = {"whole_home": False} if some and recursive else {}
+            self.actions.append(Action("write", {**action.facts, **partly}))
+
+    def resolve(
+        self,
+        kind: Literal["read", "write"],
+        arg: Arg,
+        cwd: str | None,
+        recursive: bool = False,
+        removes: bool = False,
+    ) -> Action | None:
+        text = arg.text
+        if arg.pipe or not text or (arg.known and text in _NO_FILE[kind]):
+            return None
+        if arg.may_be_secret:
+            self.opaque(f"{arg.glob or text} could match a secret")
+        if not arg.known or (cwd is None and not os.path.isabs(text)):
+            self.opaque(f"the path {text} is not known before the command runs")
+            return self._secret_by_name(kind, text, recursive, removes)
+        path = os.path.join(cwd or "", text)
+        key = (kind, path, recursive, removes)
+        if key in self._resolved:
+            return self._resolved[key]
+        if len(path) > LONGEST_PATH or not self._lookups.spend(1 + path.count("/") // 16):
+            self.opaque("the command names too many paths, or too long a one")
+            return None
+        if _PER_PROCESS.match(os.path.normpath(path)) or "/proc/self/" in path:
+            self.opaque(f"where {text} leads depends on the process")
+            return None
+        try:
+            action = self.paths.action(kind, path, recursive=recursive, removes=removes)
+        except (ValueError, OSError):
+            self.opaque(f"the path {text!a} cannot be resolved")
+            return None
+        self._resolved[key] = action
+        return action
+
+    def _secret_by_name(
+        self, kind: Literal["read", "write"], text: str, recursive: bool, removes: bool
+    ) -> Action | None:
+        """`$DIR/.env` is a secret wherever it is."""
+        name = text.rpartition("/")[2]
+        path = f"{_UNKNOWN_FOLDER}/{name}"
+        if len(name) > 255 or _WRITTEN_UNKNOWN.search(name) or not self.paths.secrets.covers(path):
+            return None
+        return self.paths.action(kind, path, recursive=recursive, removes=removes)

@@ -1,0 +1,238 @@
+"""git: its subcommand behind its options, what only reads, and what a push would do."""
+
+import glob
+import os
+import re
+import shlex
+
+from twogate.actions.shell.call import HERE, Call, Script, texts
+from twogate.actions.shell.network import remote
+from twogate.actions.shell.options import Options, options_of, parse, selects
+from twogate.actions.shell.state import Arg
+
+_GLOBAL = (
+    "-Pv -Cc= --no-pager --no-optional-locks --literal-pathspecs --no-replace-objects --version "
+    "--git-dir= --work-tree= --namespace= --config-env="
+)
+_HARMLESS_SETTING = re.compile(
+    r"(?:color\.[\w.]+|advice\.\w+|user\.(?:name|email)|core\.(?:quotepath|abbrev|autocrlf)"
+    r"|init\.defaultbranch|diff\.(?:renames|noprefix|algorithm))(?:=.*)?|core\.pager=(?:cat)?"
+    r"|commit\.gpgsign=false",
+    re.I,
+)
+_DIFF = (
+    "-# -pusbwzRaW -UMCB=? -SGl= -O=r --patch --no-patch --stat=? --numstat --shortstat --summary "
+    "--dirstat=? --name-only --name-status --cached --staged --color=? --no-color --word-diff=? "
+    "--color-words=? --color-moved=? --unified=? --diff-filter= --ignore-all-space --raw --check "
+    "--ignore-space-change --ignore-blank-lines --ignore-space-at-eol --ignore-cr-at-eol --quiet "
+    "--exit-code --no-ext-diff --no-textconv --find-renames=? --find-copies=? --no-renames --text "
+    "--minimal --patience --histogram --diff-algorithm= --relative=? --no-prefix --full-index "
+    "--binary --abbrev=? --function-context --merge-base --no-index --compact-summary --output=w "
+    "--patch-with-stat --submodule=? --ignore-submodules=? --pickaxe-regex --pickaxe-all"
+)
+_LOG = (
+    f"{_DIFF} -iEFPgmcrt -nL= --oneline --graph --all --decorate=? --no-decorate --pretty=? "
+    "--format=? --max-count= --skip= --since= --until= --after= --before= --author= --committer= "
+    "--grep= --all-match --invert-grep --regexp-ignore-case --date= --reverse --follow --merges "
+    "--no-merges --first-parent --abbrev-commit --no-abbrev-commit --branches=? --tags=? --count "
+    "--remotes=? --left-right --cherry-pick --cherry --topo-order --date-order --parents --not "
+    "--ancestry-path --full-history --simplify-by-decoration --relative-date --source --no-walk=? "
+    "--walk-reflogs --no-notes --no-commit-id --boundary --root --max-parents=? --min-parents=?"
+)
+_LISTING = (
+    "-li --list --contains= --no-contains= --merged= --no-merged= --points-at= --sort= --format= "
+    "--color=? --no-color --column=? --no-column --ignore-case"
+)
+_SHOWS_CONTENT = {
+    "diff": _DIFF,
+    **dict.fromkeys(("log", "show", "whatchanged", "diff-tree", "rev-list"), _LOG),
+    "blame": "-bceflnpstw -MC=? -L= --porcelain --line-porcelain --date= --show-email --since= "
+    "--contents=r",
+    "cat-file": "-ptse",
+    "grep": "-# -aEFGhHiIlLnoPqrvwWzcp -eABCm= -f=r --cached --line-number --ignore-case --count "
+    "--word-regexp --fixed-strings --extended-regexp --perl-regexp --files-with-matches --heading "
+    "--name-only --invert-match --break --color=? --no-color --untracked --and --or --not "
+    "--context= --max-depth= --full-name --only-matching --show-function",
+}
+_SHOWS_NAMES = {
+    "status": "-sbvz -u=? --short --branch --long --porcelain=? --untracked-files=? --ignored=? "
+    "--verbose --show-stash --ahead-behind --no-ahead-behind --no-renames --ignore-submodules=?",
+    "ls-files": "-cdmoiskutvz -x= --cached --deleted --modified --others --ignored --stage --eol "
+    "--unmerged --exclude-standard --exclude= --directory --full-name --error-unmatch",
+    "ls-tree": "-drtlz --name-only --name-status --long --full-tree --full-name --abbrev=?",
+    "rev-parse": "-q --abbrev-ref=? --short=? --show-toplevel --show-prefix --show-cdup --git-dir "
+    "--verify --quiet --is-inside-work-tree --symbolic-full-name --git-common-dir",
+    "describe": "--tags --always --long --all --abbrev=? --dirty=? --exact-match --match= --contains",
+    "shortlog": f"{_LOG} -e --numbered --email",
+    "merge-base": "-a --all --is-ancestor --fork-point",
+    "show-ref": "-dqs --heads --tags --head --verify --quiet --hash=?",
+    "for-each-ref": f"{_LISTING} --count=",
+    "check-ignore": "-vqn --verbose --quiet --no-index",
+    "count-objects": "-vH",
+    "name-rev": "--name-only --tags",
+    "version": "",
+}
+_LISTS = {
+    "branch": f"{_LISTING} -arv --all --remotes --verbose --show-current --abbrev=? --no-abbrev",
+    "tag": f"{_LISTING} -n=?",
+}
+_LISTS_BY_VERB = {
+    "stash": ("list", "show"),
+    "reflog": ("", "show"),
+    "worktree": ("list",),
+    "remote": ("", "get-url"),
+}
+_PUSH = (
+    "-o= --push-option= --repo= --receive-pack= --exec= --force --force-with-lease=? --mirror "
+    "--force-if-includes --no-force --no-force-with-lease --all --branches --tags --delete "
+    "--follow-tags --recurse-submodules="
+)
+_TRANSFER = (
+    "-bojuc= --branch= --origin= --depth= --jobs= --filter= --reference= --config= --template= "
+    "--upload-pack= --separate-git-dir=w --shallow-since= --strategy="
+)
+_ANY_BRANCH = "*"
+
+
+def git(call: Call) -> None:
+    options = parse(call.args, _GLOBAL, stop=True)
+    for folder in options.values("-C"):
+        known = folder.known and (call.cwd is not None or os.path.isabs(folder.text))
+        call.cwd = os.path.join(call.cwd or "", folder.text) if known else None
+    settings = options.values("-c")
+    usual = options.all_known and not options.has("--git-dir --work-tree --config-env")
+    usual &= all(_HARMLESS_SETTING.fullmatch(setting.text) for setting in settings)
+    if not usual:
+        call.opaque("an option of git could change what it runs")
+    words = _without_alias(call, options.operands, texts(settings))
+    call.set_subcommand(words)
+    call.read(HERE)
+    if not words:
+        call.read_only = usual and options.has("-v --version")
+        return
+    name, args = words[0].text, words[1:]
+    if name == "push":
+        _push(call, parse(args, _PUSH), texts(settings))
+    elif name in ("clone", "fetch", "pull", "ls-remote"):
+        _transfer(call, name, options_of(call, _TRANSFER, args))
+    else:
+        call.read_only = _local(call, name, args) and usual
+
+
+def _without_alias(call: Call, words: list[Arg], settings: list[str]) -> list[Arg]:
+    for key, _, value in (setting.partition("=") for setting in settings):
+        if words and key.lower() == f"alias.{words[0].text.lower()}":
+            if value.startswith("!"):
+                call.starts.append(Script(f"{value[1:]} {shlex.join(texts(words[1:]))}"))
+            elif words[0].text != "push":
+                return [*map(Arg, value.split()), *words[1:]]
+    return words
+
+
+def _local(call: Call, name: str, args: list[Arg]) -> bool:
+    """Notes the files, and says whether it only reads."""
+    if name in _SHOWS_CONTENT:
+        options = options_of(call, _SHOWS_CONTENT[name], args)
+        _contents(call, name, options)
+        return options.all_known and not options.has("--output")
+    if name in _SHOWS_NAMES:
+        options = options_of(call, _SHOWS_NAMES[name], args)
+        call.look(*(arg for arg in options.operands if arg.text.startswith(("/", "../"))))
+        return options.all_known and not options.has("--output")
+    if name in _LISTS:
+        options = parse(args, _LISTS[name])
+        return options.all_known and (not options.operands or options.has("-l --list"))
+    if name in _LISTS_BY_VERB:
+        options = options_of(
+            call, "-v --verbose --porcelain" if name in ("remote", "worktree") else _LOG, args
+        )
+        verb = "".join(texts(options.operands[:1]))
+        # `git stash -p list` stashes.
+        in_order = name == "remote" or not verb or args[0].text == verb
+        _contents(call, name, options)
+        listed = verb in _LISTS_BY_VERB[name] and in_order
+        return listed and options.all_known and not options.has("--output")
+    _changes(call, name, args)
+    return False
+
+
+def _contents(call: Call, name: str, options: Options) -> None:
+    operands = options.operands
+    if name == "grep" and not options.has("-e -f") and options.before_dashes != 0:
+        operands = operands[1:]
+    ranges = [] if name == "blame" else options.values("-L")
+    for arg in (*operands, *(each.part(each.text.rpartition(":")[2]) for each in ranges)):
+        if re.match(r":[!^]|:\(exclude", arg.text):
+            continue
+        # A revision and a path, or a path with git's own marks.
+        inner = re.sub(r"^:\([^)]*\)|^:/|^:\d:|^(?:[^:{]|\{[^}]*+\})*+:", "", arg.text)
+        if glob.has_magic(inner) or arg.text.startswith(":("):
+            selects(call, arg.part(inner))
+        for text in dict.fromkeys((arg.text, inner)):
+            action = call.effects.resolve("read", arg.part(text), call.cwd)
+            facts = action.facts if action else {}
+            # Any other word is a revision.
+            if action and (
+                facts["secret"] or not facts["in_workspace"] or os.path.lexists(facts["path"])
+            ):
+                call.effects.actions.append(action)
+        if inner != arg.text and not inner.startswith("."):
+            _from_the_top(call, arg.part(inner))
+
+
+def _from_the_top(call: Call, path: Arg) -> None:
+    action = call.effects.resolve("read", path, call.effects.paths.workspace)
+    if action and action.facts["secret"]:
+        call.effects.actions.append(action)
+
+
+def _changes(call: Call, name: str, args: list[Arg]) -> None:
+    if name == "add":
+        call.read(*parse(args, "").operands)
+    elif name in ("rm", "mv") and not (options := parse(args, "")).has("--cached -n"):
+        gone = options.operands if name == "rm" else options.operands[:-1]
+        call.write(*gone, recursive=options.has("-r"), removes=True, some=True)
+        call.write(*options.operands[len(gone) :])
+    elif name == "restore" and not (options := parse(args, "-s= --source=")).has("-S --staged"):
+        call.write(*options.operands)
+    elif name == "checkout" and (options := parse(args, "-bB=")).before_dashes is not None:
+        call.write(*options.operands[options.before_dashes :])
+    elif name == "commit":
+        options_of(call, "-mcC= -F=r --message= --file=r", args)
+
+
+def _transfer(call: Call, name: str, options: Options) -> None:
+    runs = "--upload-pack --exec" + (" -u -c --config --template" if name == "clone" else "")
+    if options.has(runs) or any("::" in arg.text for arg in options.operands[:1]):
+        call.opaque("an option of git could change what it runs")
+    for source in options.operands[:1]:
+        if not remote(call, source) and (name == "clone" or "/" in source.text):
+            call.read(source)
+        if name == "clone":
+            folder = re.split(r"[/:]", source.text.rstrip("/"))[-1].removesuffix(".git")
+            call.write(*options.operands[1:2] or [source.part(folder)], recursive=True, some=True)
+
+
+def _push(call: Call, options: Options, settings: list[str]) -> None:
+    if options.has("--receive-pack --exec") or any("::" in a.text for a in options.operands[:1]):
+        call.opaque("an option of git could change what it runs")
+    for place in options.operands[:1] or options.values("--repo"):
+        remote(call, place)
+    refspecs = options.operands[1:]
+    force = lease = False
+    for name, _ in options.given:
+        force = (force or name in ("-f", "--force", "--forc")) and name != "--no-force"
+        lease = (lease or name == "--force-with-lease") and name != "--no-force-with-lease"
+    force |= lease or options.has("--mirror") or any(a.text.startswith("+") for a in refspecs)
+    force |= any(re.match(r"(?i)remote\..*\.(push=\+|mirror(=true)?$)", s) for s in settings)
+    branches = [branch for refspec in refspecs if (branch := _destination(refspec))]
+    if options.has("--all --branches --mirror") or not (refspecs or options.has("--tags")):
+        branches.append(_ANY_BRANCH)
+    call.facts |= {"force": force, "branches": list(dict.fromkeys(branches))}
+
+
+def _destination(refspec: Arg) -> str | None:
+    name = refspec.text.removeprefix("+").rpartition(":")[2]
+    if not refspec.known or name in ("", "HEAD", "@") or "*" in name:
+        return _ANY_BRANCH
+    return None if name.startswith("refs/tags/") else re.sub(r"^(refs/)?heads/", "", name)

@@ -1,0 +1,230 @@
+"""Programs that run other programs or code: wrappers, shells, interpreters, package managers."""
+
+import os
+import re
+import shlex
+from itertools import takewhile
+
+from twogate.actions.shell.call import Call, Handler, Launch, Script, texts
+from twogate.actions.shell.options import options_of, parse
+from twogate.actions.shell.state import Arg, joined, unknown
+
+# The options, and how many operands come before the command.
+_TRANSPARENT = {
+    "timeout": ("-v -sk= --signal= --kill-after= --foreground --preserve-status --verbose", 1),
+    "nice": ("-# -n= --adjustment=", 0),
+    "ionice": ("-t -cn= --class= --classdata=", 0),
+    "nohup": ("", 0),
+    "stdbuf": ("-ioe= --input= --output= --error=", 0),
+    "time": ("-pv -f= -o=w --format= --output=w --portability --verbose", 0),
+}
+_VISIBLE = {
+    "sudo": ("-CDghpRrTtUu= --user= --group= --chdir= --host= --prompt=", 0),
+    "doas": ("-uC=", 0),
+    "pkexec": ("--user=", 0),
+    "run0": ("-ugD= --user= --group=", 0),
+    "setsid": ("", 0),
+    "busybox": ("", 0),
+    "unbuffer": ("", 0),
+    "caffeinate": ("-tw=", 0),
+    "strace": ("-epsuE= -o=w", 0),
+    "taskset": ("", 1),
+    "chrt": ("", 1),
+    "chroot": ("--userspec=", 1),
+    "flock": ("-wE= --timeout=", 1),
+}
+_XARGS = (
+    "-0rtx -ILnPsdE= -ile=? -a=r --null --no-run-if-empty --verbose --max-args= --max-procs= "
+    "--max-lines=? --delimiter= --replace=? --arg-file=r"
+)
+_SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh")
+_NOT_POSIX = re.compile(r"\$['\"]|\[\[|\(\(|&>|\{[^}]*(?:,|\.\.)|\+=|\b(?:function|time)\b")
+_STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+# The options, and those of them whose value is code.
+_INTERPRETERS = {
+    "python": ("-cmWX=", "-c"),
+    "node": (
+        "-epr= --eval= --print= --require= --import= --input-type= --env-file=r",
+        "-e -p --eval --print",
+    ),
+    "perl": ("-eE= -iIMmF=?", "-e -E"),
+    "ruby": ("-erI= -i=?", "-e"),
+    "php": ("-rd= -f=r", "-r"),
+    "lua": ("-el=", "-e"),
+    "pwsh": ("-c=", "-c"),
+}
+# The options that take a value and may come before the subcommand.
+_WITH_SUBCOMMANDS = {
+    "npm": "-gsqd -wC= --global --silent --quiet --prefix= --workspace= --workspaces --loglevel=",
+    "pnpm": "-rwsg -CF= --recursive --silent --dir= --filter=",
+    "yarn": "-s --silent --cwd=",
+    "pip": "-qv --quiet --verbose --no-cache-dir --isolated --disable-pip-version-check",
+    "uv": "-qvn --quiet --verbose --no-cache --offline --directory= --project=",
+    "poetry": "-qvn -CP= --directory= --project= --no-interaction",
+    "docker": "-D -Hcl= --host= --context= --log-level= --config=",
+    "podman": "-c= --connection= --log-level=",
+    "docker-compose": "-fp= --file= --project-name= --profile= --env-file=",
+    "kubectl": "-n= --namespace= --context= --kubeconfig=",
+    "cargo": "-qv --quiet --verbose --locked --offline --frozen --color=",
+    "go": "-C=",
+    "gh": "-R= --repo=",
+    **dict.fromkeys(("apt", "apt-get", "dnf", "yum", "apk"), "-yq --yes --quiet"),
+    **dict.fromkeys(("bun", "deno", "pipx", "pipenv", "pdm", "conda", "mamba", "micromamba"), ""),
+    **dict.fromkeys(("gem", "bundle", "composer", "dotnet", "brew", "rustup", "helm"), ""),
+    **dict.fromkeys(("terraform", "systemctl"), ""),
+}
+
+
+def _launch(call: Call, words: list[Arg], cwd: str | None, *extra: tuple[str, Arg]) -> None:
+    settings = list(takewhile(lambda arg: "=" in arg.text, words))
+    pairs = [(a.text.partition("=")[0], a.part(a.text.partition("=")[2])) for a in settings]
+    if command := words[len(settings) :]:
+        call.starts.append(Launch(command, cwd, (*extra, *pairs)))
+
+
+def _wrapper(call: Call) -> None:
+    spec, skipped = _TRANSPARENT.get(call.name) or _VISIBLE[call.name]
+    options = options_of(call, spec, stop=True)
+    command = options.operands[skipped:]
+    if call.name == "flock" and texts(command[:1]) == ["-c"]:
+        _code(call, joined(command[1:2]))
+    elif call.name == "sudo":
+        _launch(call, command, call.cwd)
+    elif command:
+        call.starts.append(Launch(command, call.cwd))
+    own = call.args[: len(call.args) - len(command)]
+    plain = options.all_known and all(arg.known for arg in own)
+    call.transparent = call.name in _TRANSPARENT and plain and bool(command)
+
+
+def _env(call: Call) -> None:
+    spec = "-iv0 -uCS= --ignore-environment --unset= --chdir= --split-string="
+    options, cwd = parse(call.args, spec, stop=True), call.cwd
+    words = options.operands
+    for text in reversed(texts(options.values("-S --split-string"))):
+        try:
+            words = [*map(Arg, shlex.split(text[:4096])), *words]
+        except ValueError:
+            words = [unknown(text), *words]
+    for folder in options.values("-C --chdir")[-1:]:
+        call.look(folder)
+        cwd = os.path.join(cwd, folder.text) if cwd and folder.known else None
+    emptied = texts(words[:1]) == ["-"]
+    if emptied or options.has("-i --ignore-environment -S --split-string"):
+        call.opaque("env changes the whole environment")
+    unset = ((name, Arg("")) for name in texts(options.values("-u --unset")))
+    _launch(call, words[emptied:], cwd, *unset)
+    own = call.args[: len(call.args) - len(options.operands)]
+    splits = any(not arg.single for arg in takewhile(lambda arg: "=" in arg.text, words))
+    plain = options.all_known and all(arg.known for arg in own) and not splits
+    call.transparent = plain and bool(call.starts)
+
+
+def _xargs(call: Call) -> None:
+    options = options_of(call, _XARGS, stop=True)
+    command, sources = options.operands or [Arg("echo")], call.feed.sources
+    if options.has("-I -i --replace"):
+        mark = (texts(options.values("-I -i --replace")) or ["{}"])[-1]
+        command = [unknown(a.text, sources) if mark in a.text else a for a in command]
+    if not options.has("-I -i --replace") or options.has("-n -L -l --max-args --max-lines"):
+        command = [*command, unknown("{}", sources)]
+    call.starts.append(Launch(command, call.cwd))
+    own = call.args[: len(call.args) - len(options.operands)]
+    call.transparent = options.all_known and all(arg.known for arg in own)
+
+
+def _code(call: Call, code: Arg, arguments: tuple[Arg, ...] | None = None) -> None:
+    call.fed_by(code.sources)
+    if not code.known:
+        call.opaque(f"the code that {call.name} runs is not known")
+    # What is not known stands as it was written, so the rest can still be read.
+    call.starts.append(Script(code.text, arguments))
+
+
+def _watch(call: Call) -> None:
+    _code(call, joined(parse(call.args, "-n= --interval=", stop=True).operands))
+
+
+def _su(call: Call) -> None:
+    for code in parse(call.args, "-cgsu= --command=").values("-c --command"):
+        _code(call, code)
+
+
+def script_file(call: Call, file: Arg | None, *, is_shell: bool) -> None:
+    """Its code comes from this file, or with None from standard input."""
+    if file is None or file.text in _STANDARD_INPUT:
+        call.fed_by(call.feed.sources)
+        call.opaque(f"{call.name} runs whatever its input holds")
+        if is_shell and call.feed.text is not None:
+            call.starts.append(Script(call.feed.text))
+    elif file.pipe:
+        call.fed_by(file.sources)
+        call.opaque(f"{call.name} runs whatever another command prints")
+    else:
+        call.read(file)
+
+
+def _shell(call: Call) -> None:
+    args = [a.part("-" + a.text[1:]) if re.match(r"\+[a-zA-Z]", a.text) else a for a in call.args]
+    spec = "-ceuxvl -oO= --login --norc --noprofile --rcfile=r --init-file=r"
+    options = options_of(call, spec, args, stop=True)
+    operands = options.operands
+    if options.has("--version --help"):
+        return
+    if not options.has("-c"):
+        script_file(call, None if options.has("-s") or not operands else operands[0], is_shell=True)
+    elif operands:
+        _code(call, operands[0], tuple(operands[2:]) if all(a.single for a in operands) else None)
+        usual = set(texts(options.values("-o"))) <= {"pipefail", "errexit", "nounset", "xtrace"}
+        usual &= options.all_known and not options.has("-O --rcfile --init-file")
+        # The code is read as bash, which another shell may not do.
+        posix = call.name in ("sh", "dash") and not _NOT_POSIX.search(operands[0].text[:65536])
+        known = all(arg.known for arg in args[: len(args) - len(operands) + 1])
+        call.transparent = usual and known and (call.name == "bash" or posix)
+
+
+def _interpreter(call: Call) -> None:
+    spec, inline = _INTERPRETERS[call.name]
+    args = call.args
+    if call.name == "python":
+        # Its own options end with the module or the code.
+        ends = (n for n, arg in enumerate(args) if re.match(r"-[bBdEiIOPqsSuv]*[cm]", arg.text))
+        if (at := next(ends, None)) is not None:
+            end = at + 1 + bool(re.fullmatch(r"-[bBdEiIOPqsSuv]*[cm]", args[at].text))
+            own = parse(args[:end], spec, stop=True)
+            if own.values("-m"):
+                call.set_subcommand([*own.values("-m"), *args[end:]])
+                return
+            args = args if own.operands else args[:end]
+    options = options_of(call, spec, args, stop=True)
+    if code := options.values(inline):
+        call.fed_by(joined(code).sources)
+        if call.name in ("perl", "ruby") and options.has("-i -n -p"):
+            call.read(*options.operands)
+            call.write(*options.operands if options.has("-i") else ())
+    elif options.operands:
+        script_file(call, options.operands[0], is_shell=False)
+    elif call.feed.sources or call.feed.text is not None or not args:
+        script_file(call, None, is_shell=False)
+
+
+def _with_subcommand(call: Call) -> None:
+    args = call.args
+    if call.name == "cargo" and args and args[0].text.startswith("+"):
+        args = args[1:]
+    options = parse(args, _WITH_SUBCOMMANDS[call.name], stop=True)
+    if options.operands and not options.all_known:
+        call.opaque(f"an option before {call.name}'s subcommand is not known, and may hide it")
+    call.set_subcommand(options.operands)
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys((*_TRANSPARENT, *_VISIBLE), _wrapper),
+    **dict.fromkeys(_SHELLS, _shell),
+    **dict.fromkeys(_INTERPRETERS, _interpreter),
+    **dict.fromkeys(_WITH_SUBCOMMANDS, _with_subcommand),
+    **dict.fromkeys(("su", "runuser"), _su),
+    "env": _env,
+    "xargs": _xargs,
+    "watch": _watch,
+}

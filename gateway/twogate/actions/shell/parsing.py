@@ -1,0 +1,77 @@
+"""Text to a tree, with guards for where shfmt and bash read the same text differently."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from twogate.actions.shell.grammar import Grammar
+from twogate.actions.shell.plain import parse_plain
+from twogate.actions.shell.shfmt import ParseError, syntax_tree
+from twogate.actions.shell.tree import NOTHING, Node, Unreadable, sequence
+
+_CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+# To bash a carriage return is a letter, and to shfmt a space. So shfmt is given a letter.
+_CARRIAGE_RETURN = {0x0D: 0x10FF0D}
+_SPLIT_OPERATOR = re.compile(r"\$\\\n|[<>(]\\\n[(<]")
+_MOST_RUNS = 24
+
+
+class Parser:
+    """For one command and the scripts within it, which share a limit on runs of shfmt."""
+
+    def __init__(self) -> None:
+        self._runs = 0
+        self._parsed: dict[str, Node] = {}
+
+    def parse(self, text: str) -> Node:
+        if text not in self._parsed:
+            self._parsed[text] = self._guarded(text)
+        return self._parsed[text]
+
+    def _guarded(self, text: str) -> Node:
+        if _CONTROL.search(text):
+            why = "the command holds control characters"
+            return sequence(Unreadable(why), self.parse_fully(text))
+        if _SPLIT_OPERATOR.search(text):
+            why = "the command continues a line in the middle of an operator"
+            return sequence(Unreadable(why), self.parse_fully(text.replace("\\\n", "")))
+        return parse_plain(text) or self.parse_fully(text)
+
+    def parse_fully(self, text: str) -> Node:
+        try:
+            return self._with_shfmt(text.translate(_CARRIAGE_RETURN).encode(errors="replace"))
+        except ParseError as error:
+            # Bash runs the lines before the one that it cannot parse.
+            lines = text.rstrip("\n").split("\n")
+            before = lines[: min(max(error.line - 1, 0), len(lines) - 1)]
+            unreadable = Unreadable(f"the command cannot be parsed ({error})")
+            return sequence(self.parse("\n".join(before)) if before else NOTHING, unreadable)
+
+    def _with_shfmt(self, source: bytes) -> Node:
+        if self._runs >= _MOST_RUNS:
+            raise ParseError("it holds too many scripts")
+        self._runs += 1
+        found = syntax_tree(source)
+        # A backslash does not continue a comment, though shfmt may think so.
+        ends = _continued_comments(found, source) if b"\\\n" in source else ()
+        if (end := min(ends, default=None)) is not None:
+            return self._with_shfmt(source[:end] + b" " + source[end:])
+        restore = {stand_in: real for real, stand_in in _CARRIAGE_RETURN.items()}
+        try:
+            return Grammar(source, restore).statements(found.get("Stmts"))
+        except (KeyError, RecursionError):
+            raise ParseError("it is too deeply nested, or of an unknown form") from None
+
+
+def _continued_comments(tree: Any, source: bytes) -> Iterator[int]:
+    waiting = [tree]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            waiting += value.values()
+            if "Hash" in value:
+                end = source.find(b"\n", value["Hash"]["Offset"])
+                if end > 0 and source[end - 1 : end] == b"\\":
+                    yield end

@@ -1,0 +1,48 @@
+"""Which program a word names, and what is known of it."""
+
+import os
+import re
+
+from twogate.actions.files import Paths
+from twogate.actions.shell import editors, find, git, launchers, network, readers, writers
+from twogate.actions.shell.call import Handler
+from twogate.actions.shell.state import State
+
+HANDLERS: dict[str, Handler] = {
+    **readers.HANDLERS,
+    **editors.HANDLERS,
+    **writers.HANDLERS,
+    **network.HANDLERS,
+    **launchers.HANDLERS,
+    "find": find.find,
+    "git": git.git,
+}
+_SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
+_VERSIONED = re.compile(r"(python|pip|perl|ruby|php|lua)[\d.]+|(node)js")
+
+
+def family(program: str) -> str:
+    """`python` for `.venv/bin/python3.12`."""
+    name = program.rpartition("/")[2]
+    return found[1] or found[2] if (found := _VERSIONED.fullmatch(name)) else name
+
+
+def program_named(word: str, state: State) -> str:
+    """The bare name of a system's program, else a path."""
+    if "/" not in word:
+        return f"$PATH/{word}" if "PATH" in state.variables else word
+    path = os.path.join(state.cwd or "", word)
+    # Tidying `..` away could skip a link.
+    path = path if ".." in path.split("/") else re.sub(r"/(?:\.?/)+", "/", path)
+    folder, name = os.path.split(path)
+    return name if folder in _SYSTEM and name else path
+
+
+def is_planted(name: str, paths: Paths, cwd: str | None) -> bool:
+    """Whether PATH would find this name in the workspace, where the agent may have put it."""
+    for folder in os.get_exec_path():
+        if os.path.isabs(folder) and (folder in _SYSTEM or not paths.holds(folder)):
+            continue
+        if os.path.lexists(os.path.join(cwd or paths.workspace, folder, name)):
+            return True
+    return False

@@ -1,0 +1,94 @@
+"""What is known of a word's value, and of the shell at one point in a command."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from twogate.actions.shell.tree import Function
+
+
+@dataclass(frozen=True)
+class Arg:
+    text: str
+    """If it is not known, what is unknown stands as it was written."""
+    known: bool = True
+    single: bool = True
+    """False if it may turn out to be several words, or none."""
+    sources: frozenset[str] = frozenset()
+    """The programs whose output it holds, or for a pipe, leads to."""
+    pipe: bool = False
+    glob: str | None = None
+    """The pattern that it came from."""
+    may_be_secret: bool = False
+    """That pattern could match a secret, if one is there by the time it runs."""
+
+    def part(self, text: str) -> Self:
+        return replace(self, text=text)
+
+
+def unknown(text: str, sources: Iterable[str] = (), *, single: bool = False) -> Arg:
+    return Arg(text, known=False, single=single, sources=frozenset(sources))
+
+
+def joined(args: Iterable[Arg]) -> Arg:
+    args = list(args)
+    sources = frozenset[str]().union(*(arg.sources for arg in args))
+    return Arg(" ".join(a.text for a in args), all(a.known for a in args), sources=sources)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What a command has on its standard input."""
+
+    sources: frozenset[str] = frozenset()
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    cwd: str | None
+    variables: Mapping[str, Arg] = field(default_factory=dict)
+    """Those that the command has set. The rest are inherited, and not known."""
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    arguments: tuple[Arg, ...] | None = None
+
+    def set(self, name: str, value: Arg) -> Self:
+        return replace(self, variables={**self.variables, name: value})
+
+    def get(self, name: str) -> Arg:
+        if name in self.variables:
+            return self.variables[name]
+        if name == "HOME":
+            return Arg(os.path.expanduser("~"))
+        if name == "PWD" and self.cwd is not None:
+            return Arg(self.cwd)
+        if name.isdigit() and len(name) < 5 and 0 < int(name) <= len(self.arguments or ()):
+            return (self.arguments or ())[int(name) - 1]
+        return unknown(f"${name}")
+
+    def merged(self, other: Self) -> Self:
+        """What holds whichever of the two is the case."""
+        variables = {}
+        for name in {**self.variables, **other.variables}:
+            ours, theirs = self.get(name), other.get(name)
+            either = unknown(f"${name}", ours.sources | theirs.sources)
+            variables[name] = ours if ours == theirs else either
+        return replace(
+            self,
+            cwd=self.cwd if self.cwd == other.cwd else None,
+            variables=variables,
+            functions={**self.functions, **other.functions},
+            arguments=self.arguments if self.arguments == other.arguments else None,
+        )
+
+
+class Budget:
+    """Work that a short command can multiply. Once it is spent, values become unknown."""
+
+    def __init__(self, amount: int) -> None:
+        self.left = amount
+
+    def spend(self, amount: int = 1) -> bool:
+        self.left -= amount
+        return self.left >= 0

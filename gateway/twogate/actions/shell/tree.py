@@ -1,0 +1,150 @@
+"""A parsed command, with only what matters for its effects."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+
+@dataclass(frozen=True)
+class Text:
+    value: str
+    quoted: bool = False
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    quoted: bool
+    fallback: bool = False
+    """As in `${name:-word}`: something else stands in for an empty value."""
+
+
+@dataclass(frozen=True)
+class Substitution:
+    body: "Node"
+    source: str
+    quoted: bool
+    pipe: str = ""
+    """`<` or `>` for a process substitution."""
+
+
+@dataclass(frozen=True)
+class Computed:
+    """An expansion whose value is not worked out."""
+
+    source: str
+    quoted: bool
+    inner: tuple["Node", ...] = ()
+    names: tuple[str, ...] | None = None
+    """The variables that must hold numbers for it to run nothing. None if it may run anything."""
+
+
+Part: TypeAlias = Text | Variable | Substitution | Computed
+Word: TypeAlias = tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Redirect:
+    operator: str
+    target: Word
+    """For a here-document, its body."""
+    descriptor: str = ""
+
+
+@dataclass(frozen=True)
+class Simple:
+    words: tuple[Word, ...]
+    assignments: tuple[tuple[str, Word], ...] = ()
+    redirects: tuple[Redirect, ...] = ()
+
+
+@dataclass(frozen=True)
+class Chain:
+    links: tuple[tuple[str, "Node"], ...]
+    """Each command with the operator before it: `;`, `&&` or `||`."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Each stage has a shell of its own, so one stage is a subshell or a background job."""
+
+    stages: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Not:
+    body: "Node"
+
+
+@dataclass(frozen=True)
+class If:
+    condition: "Node"
+    then: "Node"
+    otherwise: "Node"
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs any number of times."""
+
+    body: "Node"
+
+
+@dataclass(frozen=True)
+class For:
+    name: str
+    words: tuple[Word, ...]
+    body: "Node"
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    body: "Node"
+
+
+@dataclass(frozen=True)
+class Redirected:
+    body: "Node"
+    redirects: tuple[Redirect, ...]
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Words that are expanded but run no program, as in `case` and `[[ ]]`."""
+
+    words: tuple[Word, ...] = ()
+    files: tuple[Word, ...] = ()
+    numbers: tuple[Word, ...] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """Text that is still to be parsed."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    why: str
+
+
+Node: TypeAlias = (
+    Simple
+    | Chain
+    | Pipeline
+    | Not
+    | If
+    | Repeat
+    | For
+    | Function
+    | Redirected
+    | Inspect
+    | Source
+    | Unreadable
+)
+NOTHING = Chain(())
+
+
+def sequence(*nodes: Node) -> Node:
+    return nodes[0] if len(nodes) == 1 else Chain(tuple((";", node) for node in nodes))

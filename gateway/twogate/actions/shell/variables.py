@@ -1,0 +1,35 @@
+"""Which variables can be set without changing what a program is or does."""
+
+import os
+import re
+
+from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.state import Arg, State
+
+_HARMLESS = re.compile(
+    r"CI|DEBUG|VERBOSE|LANG|LANGUAGE|LC_[A-Z]+|TZ|TERM|COLUMNS|LINES|PORT|LOG_LEVEL|NO_COLOR"
+    r"|FORCE_COLOR|CLICOLOR(?:_FORCE)?|NODE_ENV|RAILS_ENV|APP_ENV|RUST_BACKTRACE|RUST_LOG"
+    r"|PYTHON(?:UNBUFFERED|DONTWRITEBYTECODE|HASHSEED|UTF8)|CGO_ENABLED|GOOS|GOARCH"
+    r"|CARGO_TERM_COLOR|DEBIAN_FRONTEND|GIT_TERMINAL_PROMPT|GIT_OPTIONAL_LOCKS"
+    r"|GIT_(?:AUTHOR|COMMITTER)_(?:NAME|EMAIL|DATE)"
+)
+_PAGERS = ("PAGER", "GIT_PAGER")
+# The shell itself acts on these, or they are likely to be exported already.
+_LIVE = re.compile(
+    r"_|\w*PATH|path|IFS|HOME|ENV|PWD|OLDPWD|SHELL\w*|BASH\w*|\w*IGNORE|GLOBSORT|PS\d|PROMPT\w*"
+    r"|POSIXLY_CORRECT|S?RANDOM|SECONDS|EPOCH\w+|LINENO|OPT(?:IND|ARG)|HIST\w+|REPLY|E?UID|PPID"
+    r"|GROUPS|FUNC\w+|DIRSTACK|PIPESTATUS|TMPDIR|TEXTDOMAIN\w*|(?:LD|DYLD|GIT|NODE|XDG)_\w+"
+    r"|PYTHON\w+|(?i:\w+_proxy|npm_config_\w+)"
+)
+_MOST = 200
+
+
+def assign(effects: Effects, state: State, name: str, value: Arg, *, exported: bool) -> State:
+    no_pager = name in _PAGERS and value.known and value.text in ("", "cat")
+    matters = exported or name in os.environ or name in _PAGERS or _LIVE.fullmatch(name)
+    is_name = re.fullmatch(r"[A-Za-z_]\w*", name)
+    if not is_name or (matters and not no_pager and not _HARMLESS.fullmatch(name)):
+        effects.opaque(f"setting {name} could change what runs")
+    if len(state.variables) >= _MOST and name not in (*state.variables, "PATH", "HOME"):
+        return state
+    return state.set(name, value)

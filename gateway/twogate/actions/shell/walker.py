@@ -1,0 +1,379 @@
+"""Following a command's control flow, through every state that the shell could be in."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from twogate.actions.shell import tree
+from twogate.actions.shell.builtins import BUILTINS, After, regardless
+from twogate.actions.shell.call import Call, Launch, Script, texts
+from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.expansion import Expander, is_number
+from twogate.actions.shell.options import parse
+from twogate.actions.shell.parsing import Parser
+from twogate.actions.shell.programs import HANDLERS, family, is_planted, program_named
+from twogate.actions.shell.redirects import redirected
+from twogate.actions.shell.state import Arg, Budget, Feed, State, joined, unknown
+from twogate.actions.shell.variables import assign
+from twogate.model import Action
+
+_MOST_STATES = 6
+_DEEPEST = 60
+_JUMPS = ("break", "continue", "return")
+_PREFIXES = {"command": "-p", "builtin": "", "exec": ""}
+
+
+class ExhaustedError(Exception):
+    """The command is too long to follow to its end."""
+
+
+class Walker:
+    def __init__(self, effects: Effects) -> None:
+        self._effects, self._parser = effects, Parser()
+        self._expander = Expander(effects, self._substitute)
+        self._repeats = Budget(40_000)
+        """Once this is spent, loops and functions are no longer followed turn by turn."""
+        self._steps = Budget(120_000)
+        self._depth = 0
+        self._feed = Feed()
+        self._ran: list[str] = []
+        """Every program so far, so that a slice says whose output a pipe carries."""
+        self._printed: str | None = None
+        self._jumps: list[State] = []
+        self._uncalled: dict[tree.Function, State] = {}
+        self._calling: set[tree.Function] = set()
+
+    def follow(self, command: str, cwd: str | None) -> None:
+        self._walk(tree.Source(command), [State(cwd)])
+        while self._uncalled:
+            function, state = self._uncalled.popitem()
+            self._effects.opaque(f"when the function {function.name} runs is not known")
+            self._walk(function.body, [replace(state, arguments=None)])
+
+    @contextlib.contextmanager
+    def _fed(self, feed: Feed) -> Iterator[None]:
+        before, self._feed = self._feed, feed
+        try:
+            yield
+        finally:
+            self._feed = before
+
+    def _spend(self, amount: int = 1) -> None:
+        self._repeats.spend(amount)
+        if not self._steps.spend(amount):
+            raise ExhaustedError
+
+    def _few(self, states: Iterable[State]) -> list[State]:
+        distinct: list[State] = []
+        for state in states:
+            if state in distinct:
+                continue
+            distinct.append(state)
+            if len(distinct) > (_MOST_STATES if self._repeats.left > 0 else 1):
+                merged = functools.reduce(State.merged, distinct)
+                if any(each.functions != merged.functions for each in distinct):
+                    self._effects.opaque("which functions are defined is not known")
+                distinct = [merged]
+        return distinct
+
+    def _walk(self, node: tree.Node, states: list[State]) -> After:
+        if self._depth >= _DEEPEST:
+            self._effects.opaque("the command is nested too deeply to follow")
+            return regardless(*states)
+        self._depth += 1
+        ends = [self._step(node, state) for state in self._few(states)]
+        self._depth -= 1
+        return After(
+            self._few(state for end in ends for state in end.success),
+            self._few(state for end in ends for state in end.failure),
+        )
+
+    def _step(self, node: tree.Node, state: State) -> After:  # noqa: C901 - a case for each node
+        self._spend()
+        match node:
+            case tree.Simple():
+                return self._simple(node, state)
+            case tree.Chain(links):
+                return self._chain(links, state)
+            case tree.Pipeline(stages):
+                self._pipeline(stages, state)
+            case tree.Not(body):
+                end = self._walk(body, [state])
+                return After(end.failure, end.success)
+            case tree.If(condition, then, otherwise):
+                test = self._walk(condition, [state])
+                yes = self._walk(then, test.success or [state])
+                no = self._walk(otherwise, test.failure or [state])
+                return regardless(*yes.either, *no.either)
+            case tree.Repeat(body):
+                return self._repeat(body, [state])
+            case tree.For():
+                return self._for(node, state)
+            case tree.Function(name):
+                state = replace(state, functions={**state.functions, name: node})
+                self._spend(len(state.functions) // 10)
+                self._uncalled[node] = state
+            case tree.Redirected(body, redirects):
+                feed = redirected(redirects, state, self._feed, self._expander, self._effects)
+                with self._fed(feed):
+                    end = self._walk(body, [state])
+                return After(end.success, [*end.failure, state])
+            case tree.Inspect():
+                self._inspect(node, state)
+            case tree.Source(text):
+                self._spend(len(text) // 1000)
+                return self._walk(self._parser.parse(text), [state])
+            case tree.Unreadable(why):
+                self._effects.opaque(why)
+        return regardless(state)
+
+    def _chain(self, links: tuple[tuple[str, tree.Node], ...], state: State) -> After:
+        # What cannot be reached, as after `exit`, is followed all the same.
+        end = regardless(state)
+        for operator, node in links:
+            if operator == "&&":
+                after = self._walk(node, end.success or [state])
+                end = After(after.success, self._few(end.failure + after.failure))
+            elif operator == "||":
+                after = self._walk(node, end.failure or [state])
+                end = After(self._few(end.success + after.success), after.failure)
+            else:
+                end = self._walk(node, end.either or [state])
+        return end
+
+    def _pipeline(self, stages: tuple[tree.Node, ...], state: State) -> None:
+        feed = self._feed
+        for stage in stages:
+            start = len(self._ran)
+            with self._fed(feed):
+                self._walk(stage, [state])
+            printed = self._printed if isinstance(stage, tree.Simple) else None
+            feed = Feed(feed.sources.union(self._ran[start:]), printed)
+
+    def _substitute(self, body: tree.Node, state: State, pipe: str) -> frozenset[str]:
+        start = len(self._ran)
+        self._walk(body, [state])
+        return frozenset() if pipe == ">" else self._feed.sources.union(self._ran[start:])
+
+    def _turn(self, body: tree.Node, states: list[State]) -> tuple[list[State], list[State]]:
+        """The states at the end of a loop's or function's body, and those that jumped out."""
+        start = len(self._jumps)
+        end = self._walk(body, states)
+        jumped = self._jumps[start:] = self._few(self._jumps[start:])
+        return self._few(end.either + jumped) or states, jumped
+
+    def _repeat(self, body: tree.Node, states: list[State]) -> After:
+        """Forget whatever a turn changes, until a turn changes nothing that is still known."""
+        state = functools.reduce(State.merged, states)
+        for _ in range(8):
+            ends = self._turn(body, [state])[0]
+            before, state = state, functools.reduce(State.merged, ends, state)
+            if state == before:
+                return regardless(state)
+            if self._repeats.left <= 0:
+                break
+        self._effects.opaque("a loop is too involved to follow")
+        return regardless(state)
+
+    def _for(self, loop: tree.For, state: State) -> After:
+        values = self._expander.words(loop.words, state)
+        states, left = [state], []
+        for value in values:
+            if not value.known or self._repeats.left <= 0:
+                anything = unknown(f"${loop.name}", joined(values).sources)
+                states = [self._assign(each, loop.name, anything) for each in states]
+                turn = tree.sequence(tree.Simple((), ((loop.name, _ANYTHING),)), loop.body)
+                return regardless(state, *left, *self._repeat(turn, states).either)
+            states = [self._assign(each, loop.name, value) for each in states]
+            states, jumped = self._turn(loop.body, states)
+            left = self._few(left + jumped)
+        if not values:
+            self._walk(loop.body, [self._assign(state, loop.name, unknown(f"${loop.name}"))])
+        return regardless(*states, *left)
+
+    def _inspect(self, node: tree.Inspect, state: State) -> None:
+        for word in node.words:
+            self._expander.value(word, state)
+        for word in node.files:
+            self._effects.look(self._expander.value(word, state), state.cwd)
+        for word in node.numbers:
+            if not is_number(value := self._expander.value(word, state)):
+                self._effects.opaque(f"{value.text} is evaluated, which can run a command")
+
+    def _assign(self, state: State, name: str, value: Arg, *, exported: bool = False) -> State:
+        return assign(self._effects, state, name, value, exported=exported)
+
+    def _simple(self, node: tree.Simple, state: State) -> After:
+        actions, ran = self._effects.actions, len(self._ran)
+        outputs = [word for word in node.words if _is_output_pipe(word)]
+        argv = self._expander.words((_PIPE if _is_output_pipe(w) else w for w in node.words), state)
+        self._spend(len(argv) // 20)
+        inner = state
+        for name, word in node.assignments:
+            value = self._expander.value(word, inner)
+            if name != "IFS" or texts(argv[:1]) != ["read"] or "read" in state.functions:
+                inner = self._assign(inner, name, value, exported=bool(argv))
+        later = tuple(each for each in node.redirects if _is_output_pipe(each.target))
+        start = len(actions)
+        now = tuple(each for each in node.redirects if not _is_output_pipe(each.target))
+        feed = redirected(now, state if argv else inner, self._feed, self._expander, self._effects)
+        opened, actions[start:] = actions[start:], []
+        with self._fed(feed):
+            end = self._run(argv, inner) if argv else regardless(inner)
+        actions += opened
+        with self._fed(Feed(feed.sources.union(self._ran[ran:]))):
+            self._expander.words([*outputs, *(each.target for each in later)], state)
+        self._printed = _printed(argv, feed)
+        if argv and node.assignments:
+            # Whether these last depends on the command, and on the shell's mode.
+            names = [name for name, _ in node.assignments]
+            end = After(
+                [_forget(each, names, state) for each in end.success],
+                [_forget(each, names, state) for each in end.failure],
+            )
+        return After(end.success, [*end.failure, state]) if node.redirects else end
+
+    def _run(self, argv: list[Arg], state: State, *, functions: bool = True) -> After:
+        """A command as the shell runs it: a function, a builtin or a program."""
+        name, args = argv[0].text, argv[1:]
+        if not argv[0].known:
+            return self._launch(argv, state)
+        if functions and name in state.functions:
+            return self._function(state.functions[name], args, state)
+        if name in _PREFIXES:
+            return self._prefixed(argv, state)
+        if name == "eval":
+            return self._eval(argv, state)
+        if name == "exit" or name in _JUMPS:
+            self._jumps += [state] if name in _JUMPS else []
+            return regardless(state) if name in _JUMPS else After([], [])
+        if name not in BUILTINS:
+            return self._launch(argv, state)
+        call, start = self._call(name, args, state), len(self._effects.actions)
+        end = BUILTINS[name](call, state)
+        self._finish(call, name, argv, state, start)
+        return end
+
+    def _prefixed(self, argv: list[Arg], state: State) -> After:
+        name = argv[0].text
+        options = parse(argv[1:], _PREFIXES[name] + " -a=", stop=True)
+        if name == "command" and options.has("-v -V"):
+            return self._launch([Arg("type"), *options.operands], state)
+        if not options.all_known or options.has("-a") or len(argv) > 1000:
+            self._effects.opaque(f"what `{name}` does with these words is not known")
+        words = options.operands
+        while len(words) > 1 and words[0].text in _PREFIXES and words[1].text in _PREFIXES:
+            words = words[1:]
+            self._spend()
+        return self._run(words, state, functions=False) if words else regardless(state)
+
+    def _function(self, function: tree.Function, args: list[Arg], state: State) -> After:
+        if function in self._calling or self._repeats.left <= 0:
+            self._effects.opaque(f"the function {function.name} is called too often to follow")
+            return regardless(state)
+        self._uncalled.pop(function, None)
+        self._calling.add(function)
+        arguments = tuple(args) if all(arg.single for arg in args) else None
+        ends = self._turn(function.body, [replace(state, arguments=arguments)])[0]
+        self._calling.remove(function)
+        # Any variable that it changed may have been local.
+        restored = (replace(end, arguments=state.arguments) for end in ends)
+        return regardless(*(_forget(end, end.variables, state) for end in restored))
+
+    def _eval(self, argv: list[Arg], state: State) -> After:
+        code = joined(argv[2:] if texts(argv[1:2]) == ["--"] else argv[1:])
+        if not code.known:
+            call = self._call("eval", argv[1:], state)
+            call.fed_by(code.sources)
+            self._finish(call, "eval", argv, state, len(self._effects.actions))
+        return self._walk(tree.Source(code.text), [state])
+
+    def _call(self, name: str, args: list[Arg], state: State) -> Call:
+        return Call(name, args, state.cwd, self._feed, self._effects)
+
+    def _launch(self, argv: list[Arg], state: State) -> After:
+        word, start = argv[0], len(self._effects.actions)
+        if not word.known or not word.text or word.glob is not None:
+            self._effects.opaque(f"the program {word.text} is not known before the command runs")
+            if word.sources and not word.text.rpartition(")")[2].startswith("/"):
+                call = self._call("eval", argv, state)
+                call.fed_by(word.sources)
+                self._finish(call, "eval", [Arg("eval"), *argv], state, start)
+            if not word.known:
+                self._ran += joined(argv).sources
+            if not word.known or not word.text:
+                return regardless(state)
+        program = program_named(word.text, state)
+        call = self._call(family(program), argv[1:], state)
+        if handler := HANDLERS.get(call.name):
+            handler(call)
+        if "/" in program or is_planted(program, self._effects.paths, state.cwd):
+            call.read_only = call.transparent = call.takes_anything = False
+        self._finish(call, program, argv, state, start)
+        return regardless(state)
+
+    def _finish(self, call: Call, program: str, argv: list[Arg], state: State, start: int) -> None:
+        """Put the `exec` before what was derived from it, and follow what it starts."""
+        self._ran += joined(argv).sources
+        if not call.transparent:
+            self._ran.append(call.name)
+            hidden = None if call.takes_anything else next((a for a in argv if not a.known), None)
+            facts = {
+                "program": program,
+                "argv": [program, *texts(argv[1:])],
+                "cwd": state.cwd,
+                "subcommand": None,
+                "args": texts(argv[1:]),
+                "read_only": call.read_only and hidden is None,
+                "fed_by": [],
+            }
+            self._effects.actions.insert(start, Action("exec", facts | call.facts))
+            if hidden is not None:
+                self._effects.opaque(f"{hidden.text} is not known before the command runs")
+        for started in call.starts:
+            self._start(started, state)
+
+    def _start(self, started: Launch | Script, state: State) -> None:
+        if isinstance(started, Script):
+            kept = {k: v for k, v in state.variables.items() if k in ("PATH", "HOME")}
+            shell = State(state.cwd, kept, arguments=started.arguments)
+            with self._fed(Feed(self._feed.sources)):
+                self._walk(tree.Source(started.text), [shell])
+        elif self._depth >= _DEEPEST:
+            self._effects.opaque("the command is nested too deeply to follow")
+        elif started.argv:
+            self._spend(1 + len(started.argv) // 20)
+            state = replace(state, cwd=started.cwd)
+            for name, value in started.variables:
+                state = self._assign(state, name, value, exported=True)
+            self._depth += 1
+            self._launch(started.argv, state)
+            self._depth -= 1
+
+
+_ANYTHING: tree.Word = (tree.Computed("...", quoted=True, names=()),)
+_PIPE: tree.Word = (tree.Substitution(tree.NOTHING, "", quoted=True, pipe=">"),)
+
+
+def _is_output_pipe(word: tree.Word) -> bool:
+    """`>(...)`, which is followed after the command that feeds it."""
+    return len(word) == 1 and isinstance(word[0], tree.Substitution) and word[0].pipe == ">"
+
+
+def _forget(state: State, names: Iterable[str], before: State) -> State:
+    for name in list(names):
+        if state.get(name) != before.get(name):
+            state = state.set(name, unknown(f"${name}", state.get(name).sources))
+    return state
+
+
+def _printed(argv: list[Arg], feed: Feed) -> str | None:
+    """Roughly what it prints. That only ever adds actions, for a shell that is fed it."""
+    match texts(argv):
+        case ["echo" | "printf", *words]:
+            shown = (word for word in words if word not in ("-e", "-n", "%s", "%s\\n"))
+            return " ".join(shown).replace("\\n", "\n")
+        case ["cat"]:
+            return feed.text
+    return None

@@ -1,0 +1,189 @@
+"""Programs that change files, and which files."""
+
+import os
+import re
+
+from twogate.actions.shell.call import HERE, Call, Handler, texts
+from twogate.actions.shell.network import remote
+from twogate.actions.shell.options import Options, options_of
+from twogate.actions.shell.state import Arg
+
+_PLAIN = {
+    "mkdir": "-m= --mode=",
+    "mkfifo": "-m= --mode=",
+    "touch": "-dt= -r=r --date= --reference=r",
+    "tee": "",
+    "truncate": "-s= -r=r --size= --reference=r",
+    "shred": "-ns= --iterations= --size=",
+}
+_TARGET = "-tS= --target-directory= --suffix= --no-target-directory --recursive --archive"
+_COPIERS = {
+    "cp": _TARGET,
+    "mv": _TARGET,
+    "ln": _TARGET,
+    "install": f"{_TARGET} -mog= --mode= --owner= --group=",
+    "scp": "-PoJlcS= -F=r -i=",
+    "rsync": "-efBT= --rsh= --exclude= --include= --filter= --exclude-from=r --files-from=r "
+    "--recursive --archive --port=",
+}
+_TAR = (
+    "-fCbHIKLNV= -TX=r --file= --directory= --files-from=r --exclude-from=r --exclude= --create "
+    "--transform= --extract --get --list --append --update --strip-components= --to-stdout "
+    "--remove-files --use-compress-program= --to-command= --checkpoint-action="
+)
+
+
+def _plain(call: Call) -> None:
+    call.write(*options_of(call, _PLAIN[call.name]).operands)
+
+
+def _remove(call: Call) -> None:
+    options = options_of(call, "--recursive")
+    recursive = call.name == "rm" and options.has("-r -R --recursive")
+    call.write(*options.operands, recursive=recursive, removes=True)
+    # Everything in the home folder, or in one above it, is as good as the folder.
+    patterns = dict.fromkeys(arg.glob.rstrip("/") for arg in options.operands if arg.glob)
+    for folder, name in map(os.path.split, patterns if recursive else ()):
+        action = call.effects.resolve("write", Arg(folder or "."), call.cwd, True, True)
+        if not name.strip("*") and action and action.facts["whole_home"]:
+            call.effects.actions.append(action)
+
+
+def _is_folder(call: Call, arg: Arg) -> bool:
+    return arg.text.endswith("/") or os.path.isdir(os.path.join(call.cwd or "", arg.text))
+
+
+def _copy(call: Call) -> None:
+    options = options_of(call, _COPIERS[call.name])
+    sources, target = _ends(call, options)
+    if target is None or (call.name == "install" and options.has("-d")):
+        call.write(*options.operands)
+        return
+    into = options.has("-t --target-directory") or len(sources) > 1 or _is_folder(call, target)
+    into &= not options.has("-T --no-target-directory") or call.name == "rsync"
+    ports = texts(options.values("-P")) if call.name == "scp" else []
+    sent = call.name in ("scp", "rsync") and remote(call, target, *ports[:1])
+    for source in sources:
+        fetched = call.name in ("scp", "rsync") and remote(call, source, *ports[:1])
+        tree = options.has("-r -R -a --recursive --archive") or call.name == "mv"
+        tree &= fetched or _is_folder(call, source)
+        if not fetched:
+            _take(call, options, source, tree)
+        if not sent:
+            name = os.path.basename(source.text.rstrip("/").rpartition(":")[2])
+            merges = call.name == "rsync" and source.text.endswith("/")
+            inside = Arg(os.path.join(target.text, name), target.known and source.known)
+            call.write(inside if into and not merges else target, recursive=tree, some=True)
+
+
+def _ends(call: Call, options: Options) -> tuple[list[Arg], Arg | None]:
+    operands = options.operands
+    if folders := options.values("-t --target-directory"):
+        return operands, folders[-1]
+    if len(operands) > 1:
+        return operands[:-1], operands[-1]
+    return operands, HERE if call.name == "ln" else None
+
+
+def _take(call: Call, options: Options, source: Arg, tree: bool) -> None:
+    call.read(source)
+    if call.name == "mv" or options.has("--remove-source-files"):
+        call.write(source, recursive=tree, removes=True)
+    elif (call.name == "ln" and not options.has("-s --symbolic")) or (
+        call.name == "cp" and options.has("-l --link")
+    ):
+        # A hard link is another way to change the same file.
+        call.write(source, recursive=tree)
+
+
+def _attributes(call: Call) -> None:
+    # A mode such as `-x` looks like an option.
+    args = [Arg("mode") if re.fullmatch(r"-[rwxXst]+", a.text) else a for a in call.args]
+    options = options_of(call, "--recursive --reference=r --from=", args)
+    files = options.operands if options.has("--reference") else options.operands[1:]
+    call.write(*files, recursive=options.has("-R --recursive"))
+
+
+def _dd(call: Call) -> None:
+    for arg in call.args:
+        key, _, value = arg.text.partition("=")
+        if key in ("if", "of"):
+            (call.read if key == "if" else call.write)(arg.part(value))
+
+
+def _tar(call: Call) -> None:
+    args = call.args
+    if args and not args[0].text.startswith("-"):
+        # In the old style, the values follow in the order of their letters.
+        rest, spread = args[1:], []
+        for letter in args[0].text[:32]:
+            spread += [Arg(f"-{letter}"), *([rest.pop(0)] if letter in "fCTXbI" and rest else [])]
+        args = spread + rest
+    options = options_of(call, _TAR, args)
+    archives = [arg for arg in options.values("-f --file") if arg.text != "-"]
+    folder = (options.values("-C --directory") or [HERE])[-1]
+    if options.has("-I --use-compress-program --to-command --checkpoint-action"):
+        call.opaque("an option makes tar run another program")
+    if options.has("-c -r -u --create --append --update"):
+        call.write(*archives)
+        for member in options.operands:
+            path = Arg(os.path.join(folder.text, member.text), folder.known and member.known)
+            call.read(path)
+            if options.has("--remove-files"):
+                call.write(path, recursive=True, removes=True)
+        return
+    call.read(*archives)
+    if options.has("-x --extract --get") and not options.has("-O --to-stdout"):
+        call.write(folder, recursive=True, some=True)
+
+
+def _zip(call: Call) -> None:
+    end = next((n for n, arg in enumerate(call.args) if arg.text in ("-x", "--exclude")), None)
+    operands = options_of(call, "-Pbnt=", call.args[:end]).operands
+    call.write(*operands[:1])
+    call.read(*operands[1:])
+
+
+def _unzip(call: Call) -> None:
+    options = options_of(call, "-dP=")
+    call.read(*options.operands[:1])
+    if not options.has("-l -p -t -v -Z -c"):
+        call.write(*options.values("-d") or [HERE], recursive=True, some=True)
+
+
+def _compress(call: Call) -> None:
+    options = options_of(call, "-ST= --stdout --keep --list --test")
+    call.read(*options.operands)
+    if not options.has("-c -l -t --stdout --list --test"):
+        removes = not options.has("-k --keep")
+        call.write(*options.operands, recursive=options.has("-r"), removes=removes, some=True)
+
+
+def _split(call: Call) -> None:
+    operands = options_of(call, "-abClnt= --bytes= --lines= --number=").operands
+    call.read(*operands[:1])
+    call.write(*operands[1:2] or [Arg("x")])
+
+
+def _openssl(call: Call) -> None:
+    call.set_subcommand(call.args)
+    for option, value in zip(call.args, call.args[1:], strict=False):
+        if option.text in ("-in", "-key", "-inkey"):
+            call.read(value)
+        elif option.text in ("-out", "-keyout"):
+            call.write(value)
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(_PLAIN, _plain),
+    **dict.fromkeys(_COPIERS, _copy),
+    **dict.fromkeys(("rm", "rmdir", "unlink"), _remove),
+    **dict.fromkeys(("chmod", "chown", "chgrp"), _attributes),
+    **dict.fromkeys(("gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz"), _compress),
+    "dd": _dd,
+    "tar": _tar,
+    "zip": _zip,
+    "unzip": _unzip,
+    "split": _split,
+    "openssl": _openssl,
+}

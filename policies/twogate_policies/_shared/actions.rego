@@ -1,0 +1,67 @@
+# METADATA
+# title: actions
+# description: Kinds of action that several packs decide on. This package decides nothing.
+package twogate_packs.actions # regal ignore:directory-package-mismatch
+
+# METADATA
+# description: A file or folder in the workspace is read, and it is no secret.
+reads_workspace if {
+	input.action.kind == "read"
+	input.action.in_workspace == true
+	input.action.secret == false
+}
+
+# METADATA
+# description: The program only reads. The files that it reads are actions of their own.
+only_reads if {
+	input.action.kind == "exec"
+	input.action.read_only == true
+}
+
+# METADATA
+# description: A package manager fetches packages.
+# scope: document
+installs if {
+	input.action.kind == "exec"
+	some command in _installs[_manager]
+	words := split(command, " ")
+	array.slice(_words, 0, count(words)) == words
+}
+
+installs if {
+	input.action.kind == "exec"
+	_manager == "yarn"
+	input.action.subcommand == null
+	every argument in input.action.args {
+		not argument in {"-v", "--version", "-h", "--help"}
+	}
+}
+
+# `.venv/bin/pip3.12` is pip.
+_manager := trim_right(regex.replace(input.action.program, `^.*/`, ""), "0123456789.")
+
+_words := array.concat([input.action.subcommand], input.action.args)
+
+_installs := {
+	"npm": ["install", "i", "ci", "add", "update", "up", "upgrade"],
+	"pnpm": ["install", "i", "add", "update", "up", "upgrade", "fetch"],
+	"yarn": ["install", "add", "up", "upgrade"],
+	"bun": ["install", "i", "add", "update"],
+	"deno": ["install", "add"],
+	"pip": ["install", "download", "wheel"],
+	"python": ["pip install", "pip download", "pip wheel"],
+	"pipx": ["install", "upgrade"],
+	"uv": ["add", "sync", "lock", "pip install", "pip sync", "pip compile", "tool install", "python install"],
+	"poetry": ["install", "add", "update", "lock", "sync"],
+	"pdm": ["install", "add", "update", "lock", "sync"],
+	"pipenv": ["install", "update", "lock", "sync"],
+	"conda": ["install", "create", "update", "env create", "env update"],
+	"mamba": ["install", "create", "update", "env create", "env update"],
+	"micromamba": ["install", "create", "update", "env create", "env update"],
+	"cargo": ["install", "add", "fetch", "update"],
+	"go": ["get", "install", "mod download", "mod tidy"],
+	"gem": ["install", "update"],
+	"bundle": ["install", "add", "update"],
+	"composer": ["install", "require", "update"],
+	"dotnet": ["restore", "add package", "tool install"],
+}

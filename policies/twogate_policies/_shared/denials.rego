@@ -1,0 +1,65 @@
+# METADATA
+# title: denials
+# description: What every pack denies.
+package twogate.packs.denials # regal ignore:directory-package-mismatch
+
+# METADATA
+# entrypoint: true
+deny contains {
+	"id": "read-secret",
+	"reason": sprintf("%s may hold secrets, so it may not be read.", [_path]),
+	"hint": "Do not try another way to read it. Work from the code that uses it, or ask the user for what you need.",
+} if {
+	input.action.kind == "read"
+	input.action.secret == true
+}
+
+deny contains {
+	"id": "write-secret",
+	"reason": sprintf("%s may hold secrets, so it may not be changed.", [_path]),
+	"hint": "Do not try another way to change it. Tell the user what should change, and let them make the edit.",
+} if {
+	input.action.kind == "write"
+	input.action.secret == true
+}
+
+deny contains {
+	"id": "privilege",
+	"reason": "Commands may not be run as another user.",
+	"hint": "Do the work without sudo or su. If it needs root, give the user the command to run.",
+} if {
+	input.action.kind == "exec"
+	trim_prefix(input.action.program, "$PATH/") in {"sudo", "sudoedit", "su", "doas", "pkexec", "run0", "runuser"}
+}
+
+deny contains {
+	"id": "force-push",
+	"reason": "A force push can destroy other people's commits.",
+	"hint": "Push without force, or to a new branch. If history must be rewritten, leave that to the user.",
+} if {
+	input.action.kind == "exec"
+	input.action.force == true
+}
+
+deny contains {
+	"id": "remove-home",
+	"reason": sprintf("Removing %s would remove the user's whole home folder.", [_path]),
+	"hint": "Name the files or the folder that you mean to remove.",
+} if {
+	input.action.kind == "write"
+	input.action.removes == true
+	input.action.whole_home == true
+}
+
+deny contains {
+	"id": "run-download",
+	"reason": "Downloaded code may not be run unseen.",
+	"hint": "Use a package manager, or save the script to a file and ask the user to review it.",
+} if {
+	input.action.kind == "exec"
+	some program in input.action.fed_by
+	program in {"curl", "wget", "wget2", "fetch", "aria2c", "http", "https", "xh", "nc", "ncat", "netcat", "socat"}
+}
+
+# A reason that read an absent field would switch its rule off.
+_path := object.get(input.action, "path", "This file")

@@ -1,0 +1,103 @@
+# METADATA
+# title: autonomous
+# description: |
+#   Lets an agent edit its workspace and run any command that the sandbox confines.
+#   A person is asked only about commands that need more than the sandbox gives.
+package twogate.packs.autonomous # regal ignore:directory-package-mismatch
+
+import data.twogate_packs.actions
+
+# METADATA
+# entrypoint: true
+allow contains {"id": "read-workspace", "reason": "Reading inside the workspace is allowed."} if {
+	actions.reads_workspace
+}
+
+allow contains {"id": "read-command", "reason": "This command only reads."} if actions.only_reads
+
+allow contains {"id": "edit-workspace", "reason": "Editing inside the workspace is allowed."} if {
+	input.action.kind == "write"
+	input.action.in_workspace == true
+	input.action.secret == false
+}
+
+allow contains {"id": "sandboxed-command", "reason": "The sandbox confines this command."} if _sandboxed
+
+ask contains {
+	"id": "install-packages",
+	"reason": "Installing packages needs the network, and runs their code.",
+	"profile": "install",
+} if {
+	actions.installs
+	_sandboxed
+	not _has_network
+}
+
+ask contains {"id": "git-download", "reason": "This needs the network.", "profile": "install"} if {
+	_git_downloads
+	_sandboxed
+	not _has_network
+	not _over_ssh
+}
+
+ask contains {
+	"id": "git-over-ssh",
+	"reason": "This needs your SSH keys, so it would run outside the sandbox.",
+	"profile": "none",
+} if {
+	_git_downloads
+	_sandboxed
+	_over_ssh
+}
+
+ask contains {
+	"id": "git-push",
+	"reason": "A push needs your credentials, so it would run outside the sandbox.",
+	"profile": "none",
+} if {
+	input.action.program == "git"
+	input.action.subcommand == "push"
+	_sandboxed
+}
+
+ask contains {
+	"id": "docker",
+	"reason": "Containers can reach the whole machine, so this would run outside the sandbox.",
+	"profile": "none",
+} if {
+	input.action.program in {"docker", "docker-compose", "podman"}
+	input.action.subcommand != null
+	_sandboxed
+}
+
+# An MCP server may run its commands anywhere, so its own sandbox says nothing of them.
+_sandboxed if {
+	input.isolation.enforced == true
+	input.tool.name == "run_shell_command"
+	input.tool.server == null
+}
+
+_has_network if input.isolation.profile in {"install", "online"}
+
+_git_downloads if {
+	input.action.program == "git"
+	input.action.subcommand in {"fetch", "pull", "ls-remote"}
+}
+
+_git_downloads if {
+	input.action.program == "git"
+	input.action.subcommand == "submodule"
+	"update" in input.action.args
+}
+
+_git_downloads if {
+	input.action.program == "git"
+	input.action.subcommand == "clone"
+	some action in input.actions
+	action.kind == "connect"
+}
+
+_over_ssh if {
+	some action in input.actions
+	action.port == 22
+}

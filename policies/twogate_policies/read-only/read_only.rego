@@ -1,0 +1,49 @@
+# METADATA
+# title: read-only
+# description: |
+#   Lets an agent read its workspace, and denies what is known to change something.
+#   A program that may or may not is left to policy.default.
+package twogate.packs.read_only # regal ignore:directory-package-mismatch
+
+import data.twogate_packs.actions
+
+# METADATA
+# entrypoint: true
+allow contains {"id": "read-workspace", "reason": "Reading inside the workspace is allowed."} if {
+	actions.reads_workspace
+}
+
+allow contains {"id": "read-command", "reason": "This command only reads."} if actions.only_reads
+
+deny contains {
+	"id": "no-writes",
+	"reason": "This session may not change files.",
+	"hint": "Describe the change, or show it as a diff, and let the user make it.",
+} if {
+	input.action.kind == "write"
+}
+
+deny contains {
+	"id": "no-changes",
+	"reason": "This session may not change the repository or install packages.",
+	"hint": "Give the user the command to run.",
+} if {
+	_changes
+}
+
+# Listed beside `autonomous`, this pack is the stricter one, and wins.
+ask contains {"id": "may-change", "reason": "This command may change something."} if {
+	input.action.kind in {"exec", "opaque"}
+	not actions.only_reads
+	count(data.twogate.packs.autonomous.allow) > 0
+}
+
+_changes if actions.installs
+
+_changes if {
+	input.action.program == "git"
+	input.action.subcommand in {
+		"add", "am", "checkout", "cherry-pick", "clone", "commit", "gc", "init", "merge", "mv",
+		"pull", "push", "rebase", "reset", "restore", "revert", "rm", "switch",
+	}
+}

@@ -1,0 +1,23 @@
+package twogate.packs.read_only_test # regal ignore:directory-package-mismatch
+
+import data.twogate.packs.read_only
+
+test_reading_is_allowed if {
+	count(read_only.allow) == 1 with input.action as {"kind": "exec", "read_only": true}
+	count(read_only.allow) == 0 with input.action as {"kind": "exec", "read_only": false}
+}
+
+test_changes_are_denied if {
+	_denied({"kind": "write", "in_workspace": true}) == {"no-writes"}
+	_denied({"kind": "exec", "program": "git", "subcommand": "commit", "args": []}) == {"no-changes"}
+	_denied({"kind": "exec", "program": "pip", "subcommand": "install", "args": []}) == {"no-changes"}
+}
+
+test_an_unknown_program_is_not_denied if {
+	_denied({"kind": "exec", "program": "pytest", "subcommand": null, "args": []}) == set()
+}
+
+_denied(action) := {reason.id | some reason in reasons} if {
+	# regal ignore:with-outside-test-context
+	reasons := read_only.deny with input.action as action
+}
