@@ -40,6 +40,10 @@ def allow(
 
     settings = load_settings(config)
     file = settings.policy.grants or current_folder() / GRANTS_NAME
+    if settings.policy.opa and not settings.policy.opa.push:
+        warn(
+            "a central OPA decides, so grants count only once `policy bundle` has taken them there"
+        )
     words = command or []
     line = granting.without_wildcard(words[0] if len(words) == 1 else shlex.join(words))
     commands = granting.command_grants(line, settings, file.parent) if words else []
