@@ -138,7 +138,9 @@ def test_a_server_that_cannot_start_says_what_was_blocked(site):
 
 @needs("mcp-server-filesystem")
 def test_what_the_user_changes_is_covered_by_the_next_call(site):
-    host(site, "mcp-server-filesystem", [site.ws])
+    # Under its own name the first gate knows its tools, and would stop the write itself.
+    (site.out / "files").symlink_to(shutil.which("mcp-server-filesystem"))
+    host(site, site.out / "files", [site.ws])
     assert output(site.call("read_text_file", path=site.write("a.txt", "inside"))) == "inside"
     secret = site.write(".env", "TOKEN=t0ken\n")
     result = site.call("read_text_file", path=secret)
