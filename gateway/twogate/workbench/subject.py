@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twogate.config.packs import shipped_packs
+from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
 from twogate.permission.rego.syntax import Module
@@ -34,18 +34,13 @@ def subject_of(settings: Settings, folder: Path | None) -> Subject:
         return Subject(settings, policy.paths)
     if not os.path.exists(folder):
         raise ConfigError("there is no such folder", folder)
-    if packs := [name for name, path in shipped_packs().items() if _is_pack(path, folder)]:
-        policy = replace(policy, packs=tuple(packs), paths=())
+    rego = [path for path, _ in policy_files(folder) if path.suffix.lower() == ".rego"]
+    if rego and all(_is_within(path, SHARED.parent) for path in rego):
+        policy = replace(policy, packs=tuple(shipped_packs()), paths=())
     elif not any(_is_within(folder, path) for path in policy.paths):
-        names = [path.name.lower() for path, _ in policy_files(folder)]
-        has_rules = any(name.endswith(".rego") and name[-10:] != "_test.rego" for name in names)
+        has_rules = any(not path.stem.lower().endswith("_test") for path in rego)
         policy = replace(policy, paths=(*(() if has_rules else policy.paths), folder))
     return Subject(replace(settings, policy=policy), (folder,))
-
-
-def _is_pack(pack: Path, folder: Path) -> bool:
-    """A project that merely holds Twogate's installation is not a folder of packs."""
-    return folder.resolve() in (pack.resolve(), pack.resolve().parent)
 
 
 def _is_within(path: Path, folder: Path) -> bool:
