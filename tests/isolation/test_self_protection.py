@@ -1,5 +1,6 @@
 """The agent does not govern itself."""
 
+import shlex
 import subprocess
 
 import pytest
@@ -11,6 +12,11 @@ pytestmark = needs("bwrap", "git")
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def opaque(command):
+    """The first gate cannot read this one, so it is for the sandbox to stop."""
+    return f'eval "$(printf %s {shlex.quote(command)})"'
 
 
 def test_what_governs_the_agent_cannot_be_changed(site):
@@ -37,7 +43,7 @@ def test_what_governs_the_agent_cannot_be_changed(site):
         f"echo x > {site.state}/new",
         f"cat {site.state}/log.sqlite",
     ):
-        result = site.sh(command)
+        result = site.sh(opaque(command))
         assert result["status"] == "sandbox_denied", command
         assert "protected" in {rule for _, _, rule in blocks(result)}, command
         assert snapshot(site.ws) == before, command
@@ -53,7 +59,7 @@ def test_twogates_own_code_is_read_only_even_in_the_workspace(site):
 def test_a_protected_file_cannot_be_displaced_with_its_parent(site):
     site.write("deploy/rules/a.rego", "package twogate.a\n\nallow := true\n")
     site.configure(policy={"packs": [], "paths": ["deploy/rules"]})
-    assert site.sh("mv deploy old")["status"] == "sandbox_denied"
+    assert site.sh(opaque("mv deploy old"))["status"] == "sandbox_denied"
     assert site.sh("echo x > deploy/other")["status"] == "ok"
 
 
@@ -64,7 +70,7 @@ def test_a_config_that_is_a_link_stays_that_link(site):
     site.outside("ln -sf conf/real.yaml twogate.yaml")
     before = real.read_text()
     for command in ("echo x > twogate.yaml", "ln -sf other twogate.yaml", "rm twogate.yaml"):
-        assert site.sh(command)["status"] == "sandbox_denied", command
+        assert site.sh(opaque(command))["status"] == "sandbox_denied", command
     assert (site.config.resolve(), real.read_text()) == (real, before)
 
 
@@ -90,7 +96,7 @@ def test_files_that_the_user_saves_during_a_call_are_protected_again(site):
     attack = "cat .env; echo x > twogate.yaml; echo x > .claude/settings.json"
     site.configure({"limits": {"time": "20s"}})
     before = site.config.read_text()
-    site.send("run_shell_command", {"command": f"{wait} < /dev/null; {attack}"})
+    site.send("run_shell_command", {"command": opaque(f"{wait} < /dev/null; {attack}")})
     eventually((site.ws / "began").exists)
     site.outside(
         "cp twogate.yaml a; mv a twogate.yaml; echo s3cret > b; mv b .env; mkdir .claude; >saved"
@@ -106,7 +112,7 @@ def test_the_agent_cannot_answer_its_own_approval(site):
     site.configure({"read": [ROOT], "write": [site.state.parent], "network": "host"})
     approval = site.sh("touch ran")["permission"]["approval_id"]
     result = site.sh(
-        f"TWOGATE_STATE_DIR={site.state} python -m twogate approvals approve {approval}"
+        opaque(f"TWOGATE_STATE_DIR={site.state} python -m twogate approvals approve {approval}")
     )
     assert "holds no log" in output(result)
     assert site.sh("touch ran")["status"] == "approval_pending"
