@@ -62,6 +62,7 @@ def test_recognised_self_governance_is_denied_without_a_sandbox(site):
         *("python3 -m twogate allow rm", "uv run twogate token create me", "pkill -f twogate"),
         *("pip uninstall -y twogate", "rm -r policies", "rm -rf .", "mv twogate.yaml x"),
         *("sed -i s/a/b/ policies/test.rego", "echo 'commands: [rm]' > twogate.allow.yaml"),
+        "twogate policy lint --config=mine.yaml",
         f"cat {site.state}/log.sqlite",
     ]
     allowed = ["twogate policy test", "grep -r twogate src", "rm -rf build", "cat twogate.yaml"]

@@ -268,3 +268,9 @@ def test_any_text_loads_or_is_a_config_error(load, tmp_path, pieces):
     except ConfigError as error:
         file = error.file
     assert file == tmp_path / "twogate.yaml"
+
+
+def test_dots_in_the_configs_own_path_lead_where_they_say(tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "twogate.yaml").write_text("mcpServers: {a: {command: a}}")
+    assert load_settings(tmp_path / "other/../twogate.yaml").servers["a"].cwd == tmp_path.resolve()

@@ -23,7 +23,7 @@ from twogate.config.settings import (
 from twogate.config.syntax import read_tree
 from twogate.config.trust import is_trusted
 from twogate.config.unsupported import refuse
-from twogate.config.values import Value
+from twogate.config.values import Value, without_dots
 from twogate.errors import ConfigError, UsageError
 
 FILE_NAME = "twogate.yaml"
@@ -74,7 +74,7 @@ def named_config(config: Path | None) -> Path | None:
     if not named:
         return None
     path = Path(os.path.expanduser(named))
-    return path if path.is_absolute() else current_folder() / path
+    return without_dots(path if path.is_absolute() else current_folder() / path)
 
 
 def current_folder() -> Path:

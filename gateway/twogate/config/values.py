@@ -174,12 +174,7 @@ class Value:
         text = os.path.expanduser(self.word())
         if text.startswith("~"):
             self.fail(f"{self.shown} starts at a home folder that is not known")
-        path = self.file.parent / text
-        if ".." not in path.parts:
-            return path
-        # Where `..` leads depends on the links before it, so those alone are followed.
-        after = len(path.parts) - path.parts[::-1].index("..")
-        return Path(os.path.realpath(Path(*path.parts[:after])), *path.parts[after:])
+        return without_dots(self.file.parent / text)
 
     def folder(self) -> Path:
         if not os.path.isdir(path := self.path()):
@@ -200,6 +195,14 @@ class Value:
         if name not in os.environ:
             self.fail(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
         return os.environ[name]
+
+
+def without_dots(path: Path) -> Path:
+    """Where `..` leads depends on the links before it, so those alone are followed."""
+    if ".." not in path.parts:
+        return path
+    after = len(path.parts) - path.parts[::-1].index("..")
+    return Path(os.path.realpath(Path(*path.parts[:after])), *path.parts[after:])
 
 
 def _advice(word: str, choices: Collection[str], also: Collection[str] = ()) -> str:

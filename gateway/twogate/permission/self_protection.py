@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from twogate.isolation.protected import Protected
 from twogate.model import Action, Decision, Rule, Ruling, Verdict
@@ -77,9 +76,8 @@ def _commands_twogate(argv: Sequence[str]) -> bool:
 
 
 def _is_harmless(arguments: Sequence[str]) -> bool:
-    words = [
-        word
-        for before, word in pairwise(["", *arguments])
-        if before != "--config" and not word.startswith("-")
-    ]
+    # Another config could start programs of the agent's choosing.
+    if any(word.startswith("--config") for word in arguments):
+        return False
+    words = [word for word in arguments if not word.startswith("-")]
     return not words or tuple(words[:1]) in _HARMLESS or tuple(words[:2]) in _HARMLESS
