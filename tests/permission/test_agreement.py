@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -16,25 +17,12 @@ from twogate.permission.rego.syntax import Source
 pytestmark = pytest.mark.anyio
 CASES = Path(__file__).parent.parent / "cases/rego.jsonl"
 
-# Both lists are described in docs/policies.md.
+# These are described in docs/rego.md.
 REFUSED = {
-    'r := sprintf("%s",[])',
-    'r := sprintf("%d",[1.5])',
-    'r := strings.render_template("{{.a}}",{"a":1})',
-    'r := $"a {1+1}"',
-    "r := v if {v := time.now_ns() with time.now_ns as 5}",
-    "q := 1\nr := v if {v := q with q as 2}",
-    "# METADATA\n# title: T\nr := t if t := rego.metadata.rule().title",
-    'default r := "none"\nr := "hit" if {some y in input.x; y}',
-}
-DIFFERENT = {
     'r := glob.match("?at",[],"éat")',
-    'r := sprintf("%5d|%-5s|",[4,"a"])',
-    'r := sprintf("%s",[1])',
-    'r := json.marshal({"b":1,"a":"<"})',
-    "r := 0.1+0.2",
-    "r := [input.x, input.x > 9007199254740992]",  # past 2^64: exact until it is written as JSON
-    "r := 0.1+0.2==0.3",
+    'r := strings.render_template("{{.a}}",{"a":1})',
+    "r := v if {v := time.now_ns() with time.now_ns as 5}",
+    "# METADATA\n# title: T\nr := t if t := rego.metadata.rule().title",
 }
 
 
@@ -80,13 +68,13 @@ async def test_recorded_answers_of_opa(evaluate):
         else:
             if answer != {"value": [case.get("value")], "undefined": []}.get(case["opa"]):
                 different.add(case["source"])
-    assert (refused, different) == (REFUSED, DIFFERENT)
+    assert (refused, different) == (REFUSED, set())
 
 
 async def test_every_builtin_on_offer_exists(evaluate):
     for name, arity in ARITY.items():
         try:
-            await evaluate(f"r := {name}({', '.join(['null'] * arity)})", {})
+            await evaluate(f"r := {name}({', '.join(['input.x'] * arity)})", {"x": None})
         except GatewayError as error:
             if "could not find" in str(error):
                 pytest.fail(str(error))
@@ -199,3 +187,90 @@ async def test_networks_and_urls(compare):
         + calls(["urlquery.decode"], ["a+b=c&d", "%C3%A9%2B", ""])[:10],
         {},
     )
+
+
+async def test_amounts(compare):
+    amounts = ["0.1", "0.2", "0.3", "1.1", "3", "3.3", "19.99", "59.97", "100", "0.07", "-2.5"]
+    chance, bodies = random.Random(1), [":= 0.1 + 0.2 > 0.3", ":= sum([0.1, 0.2]) <= 0.3"]
+    for _ in range(300):
+        one, two, three = (chance.choice(amounts) for _ in range(3))
+        term = f"({one} {chance.choice('+-*/')} {two}) {chance.choice('+-*')} {three}"
+        limit = f'to_number(sprintf("%.4f", [{term} + 0.00001]))'
+        bodies += [f":= [{term} > {limit}, {term} == {limit}, json.marshal({term} + 10000)]"]
+    await compare(bodies, {})
+
+
+async def test_what_regorus_alone_gets_wrong(compare):
+    helpers = """
+first(x) := input.absent if x else := "next"
+only({"a": x}) := x
+listed(1)
+listed("a")
+chained contains x if { x := 1 } { x := 2 }
+"""
+    bodies = [
+        *('if { {"a": x} = input.o; x }', 'if { {"a": x} := input.o; x }', ":= only(input.o)"),
+        *(':= [x | some {"a": x} in [input.o, {"a": 7}]]', ":= first(true)", ":= chained"),
+        *(":= input.absent in [1]", ":= input.o < {1}", ':= glob.match("?", [], "")'),
+        *(':= json.remove({"a": 1}, ["a/0"])', ":= [listed(1), [1 | listed(2)]]"),
+        ':= strings.replace_n({"a": "b", "b": "a"}, "ab")',
+        'if { x := input.o.a; x == 2; upper(input.o.a) == "" }',
+        'if { some x in [1]; some k; input.o[k]; k == "b"; x }',
+        'if { some {"a": x, "b": _} in [input.o]; not x == input.o[lower("B")] }',
+        *(r':= $"{input.o} \{{input.absent}} {$"{1 + 1}"}\n"', ":= $`a\n{[1][0]}\\d`"),
+        *(':= sprintf("%v %v %5.1f|%[1]s", [set(), {}, 1234567.25])', ':= sprintf("%v", [1, 2.5])'),
+    ]
+    await compare(bodies, {"o": {"a": 1, "b": 2}}, helpers)
+
+
+CONVERT = "opa fmt --write --v0-v1"
+
+
+@pytest.mark.parametrize(
+    ("rules", "cause"),
+    [
+        ("r { true }", CONVERT),
+        ("r[m] { m := 1 }", CONVERT),
+        ("r[m] = 1 { m := 1 }", CONVERT),
+        ('r["x"]', CONVERT),
+        ("r contains m { m := 1 }", CONVERT),
+        ("f(x) = y { y := x }", CONVERT),
+        ("r = 1 if { false } else = 2 { true }", CONVERT),
+        ('r if re_match("a", "a")', "use `regex.match`"),
+        ("r if any([true])", "removed in Rego v1"),
+        ("r := y", "`y` is unsafe"),
+        ("r contains m if input.a", "`m` is unsafe"),
+        ("r if { some x; input.a }", "never used"),
+        ("r if { x := 1; x := 2 }", "already declared"),
+        ("r if { input := 1 }", "cannot be shadowed"),
+        ("r if input.a with nothing as 1", "none of them"),
+        ("r if upper(1)", "needs a string, not a number"),
+        ('limit := "5"\nr if input.n > limit + 1', "needs a number, not a string"),
+        ('r if count(input.a) == "1"', "never equals"),
+        ('r := concat(",", [1])', "needs a string"),
+        ('limits := {"refund": 1}\nr if limits.refnud > 1', "has no `refnud`"),
+        ("f(x) := x\nr := f", "must be called"),
+    ],
+)
+async def test_what_opa_does_not_compile_is_refused(opa, evaluate, tmp_path, rules, cause):
+    (tmp_path / "t.rego").write_text(f"package t\n{rules}")
+    assert subprocess.run([opa, "check", tmp_path], capture_output=True).returncode
+    with pytest.raises(ConfigError, match=re.escape(cause)) as caught:
+        await evaluate(rules, {})
+    assert caught.value.line == 2 + rules.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("r := [1, 2][1.0]", "policy.opa"),
+        ('r := uri.parse("a")', "policy.opa"),
+        ('r := sprintf("%#v", [1])', "policy.opa"),
+        ('r := to_number(" 1")', "not a number"),
+        ("r := input.s - 1", "needs two numbers"),
+        ("r := time.parse_rfc3339_ns(input.s)", "parse"),
+    ],
+)
+async def test_a_refusal_names_its_line(evaluate, rule, cause):
+    with pytest.raises((ConfigError, GatewayError), match=rf"t\.rego:3: .*{cause}"):
+        await evaluate(f"\n{rule}", {"s": "x"})

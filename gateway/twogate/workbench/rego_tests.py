@@ -12,7 +12,7 @@ from twogate.errors import GatewayError
 from twogate.model import JsonObject
 from twogate.permission.rego.checks import check
 from twogate.permission.rego.embedded import EmbeddedEngine, Trace
-from twogate.permission.rego.rewrite import Program, path_text, rewrite
+from twogate.permission.rego.rewrite import Program, rewrite
 from twogate.permission.rego.syntax import (
     Definition,
     Module,
@@ -23,6 +23,7 @@ from twogate.permission.rego.syntax import (
     split,
     variables,
 )
+from twogate.permission.rego.writer import path_text
 from twogate.text import shorten
 
 
@@ -112,7 +113,9 @@ def _prepare(module: Module, seen: Counter[Ref]) -> tuple[Module, list[_Test]]:
         name, repeats = path_text(path), seen[path]
         seen[path] += 1
         if repeats:
-            name, path = f"{name}#{repeats:02}", (*path[:-1], f"{path[-1]}__{repeats}")
+            suffix = f"#{repeats:02}"
+            name = name + suffix if depth == 1 else path_text((*path[:-1], f"{path[-1]}{suffix}"))
+            path = (*path[:-1], f"{path[-1]}__{repeats}")
             _rename(rule.head_node["refr"], len(rule.head) - depth, str(path[-1]))
         cases = None
         if None in rule.head[depth:] and rule.node.get("bodies"):

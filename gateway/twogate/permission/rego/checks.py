@@ -43,8 +43,8 @@ def check_for_embedded(modules: Sequence[Module]) -> None:
     for module in modules:
         for node in descendants(module.tree["rules"]):
             index = node.get("RefBrack", {}).get("index", {}).get("Number")
-            if index and not module.text_at(index["span"]).lstrip("-").isdigit():
-                cause = "the embedded engine takes only a plain integer as a numeric index"
+            if index and re.fullmatch(r"[0-9]+\.0+", module.text_at(index["span"])):
+                cause = "the embedded engine cannot tell an index such as 1.0 from 1"
                 raise module.error(f"{cause}. {USE_OPA}", node)
         for use in (use for definition in module.definitions for use in uses(definition)):
             if "Call" in use.node or use.mocked:
@@ -108,7 +108,7 @@ def _check_nesting(outer: Definition, names: Names, modules: Sequence[Module]) -
 
 def _check_head(definition: Definition) -> None:
     head, name = definition.head_node, definition.head[0]
-    if definition.kind == "set":
+    if definition.kind == "set" and "span" in head:
         span = head["span"] | {"end": split(head["key"] or head["refr"])[1]["span"]["start"]}
         if not re.search(r"\bcontains\b", definition.module.text_at(span)):
             raise definition.error(f"`contains` is missing. {CONVERT}")

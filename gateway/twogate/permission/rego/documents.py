@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d+)?(Z|[-+]\d\d:\d\d)", re.ASCII)
 _AMOUNT = re.compile(r'"?[-+]?[0-9.]+([eE][-+]?[0-9]+)?([kKmMgGtTpPeE][iI]?)?"?')
 
 
@@ -15,6 +16,13 @@ def integer(value: object) -> int:
 def amount(text: str) -> str:
     if not _AMOUNT.fullmatch(text):
         raise ValueError("expected a number with a unit such as K, Mi or m")
+    return text
+
+
+def timestamp(text: str) -> str:
+    """Regorus takes more forms than OPA does, and names no line for those that it refuses."""
+    if not _TIMESTAMP.fullmatch(text):
+        raise ValueError("cannot parse the time: expected one such as 2024-01-31T09:00:00Z")
     return text
 
 

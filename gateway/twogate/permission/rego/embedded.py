@@ -12,7 +12,7 @@ from twogate.errors import GatewayError
 from twogate.model import JsonObject
 from twogate.permission.rego.checks import check_for_embedded
 from twogate.permission.rego.messages import explain
-from twogate.permission.rego.newer_syntax import without_templates
+from twogate.permission.rego.newer_syntax import parsable
 from twogate.permission.rego.process import RegoError, WorkerProcess
 from twogate.permission.rego.rewrite import Program, rewrite
 from twogate.permission.rego.syntax import Module, Source
@@ -43,7 +43,7 @@ class EmbeddedEngine:
         self._rewritten = Program()
 
     async def parse(self, sources: Sequence[Source]) -> list[Module]:
-        texts = json.dumps({one.name: without_templates(one.text) for one in sources}).encode()
+        texts = json.dumps({one.name: parsable(one.text) for one in sources}).encode()
         try:
             trees = await self._request("parse", texts, _LOAD_TIME)
         except RegoError as error:

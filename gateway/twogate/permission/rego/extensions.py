@@ -111,6 +111,7 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "strings.replace_n": (documents.replace_all, (dict, str)),
     "substring": (documents.substring, (str, int, int)),
     "twogate_amount": (documents.amount, (str,)),
+    "twogate_timestamp": (documents.timestamp, (str,)),
     "twogate_fail": (documents.fail, (str,)),
     "twogate_integer": (documents.integer, (object,)),
     "to_number": (numbers.to_number, (object,)),

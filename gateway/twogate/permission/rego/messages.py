@@ -11,8 +11,8 @@ from twogate.text import shorten, visible
 _REPORT = re.compile(r"^--> (.+):(\d+):\d+\n.*\n.*\n.*\nerror: ?(.*)", re.MULTILINE)
 _EXTENSION = re.compile(r"extension '(.+?)' raises Python error: \w+: ")
 _OLD_SYNTAX = re.compile(r"`(if|contains)` keyword is required")
-_NAMELESS = ("amount", "calculate", "fail", "integer", "template")
-_RENAMED = re.compile(r"(?<=\w)__[0-9]+\b")
+_NAMELESS = ("amount", "calculate", "fail", "integer", "template", "timestamp")
+_RENAMED = re.compile(r"(?<=\w)__[0-9]+_\b")
 _LIMITATION = re.compile(
     r"internal error|destructuring|unhashable|not (yet )?(supported|implemented)"
 )

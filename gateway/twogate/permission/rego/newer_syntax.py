@@ -1,4 +1,4 @@
-"""Syntax that Regorus cannot parse, turned into syntax that it can. Every line stays in its place."""
+"""Syntax that Regorus cannot parse, turned into syntax that it can. Lines keep their numbers."""
 
 import json
 import re
@@ -7,11 +7,30 @@ from twogate.permission.rego.functions import TEMPLATE
 
 _TOKEN = re.compile(r'#[^\n]*+|\$["`]|"(?:[^"\\\n]++|\\.)*+"|`[^`]*+`|[{}]')
 _TEXT = {'"': re.compile(r'(?:[^"\\{\n]++|\\.)*+'), "`": re.compile(r"(?:\\\{|[^`{])*+")}
+_BARE_FUNCTION = re.compile(r"^[\w.]+\([^()\n]*\)(?=[ \t]*$)(?!\s*(?:if\b|[:={]))", re.MULTILINE)
+_UNFINISHED = re.compile(r"(?:\b(?:if|not|in|as|contains)|[-+*/%=<>|&,])$")
 _ESCAPE = re.compile(r"\\(.)")
 
 
-def without_templates(text: str) -> str:
-    return _code(text, 0, in_template=False)[0] if '$"' in text or "$`" in text else text
+def parsable(text: str) -> str:
+    if '$"' in text or "$`" in text:
+        text = _code(text, 0, in_template=False)[0]
+    return _complete_functions(text)
+
+
+def _complete_functions(text: str) -> str:
+    """`harmless("ls")` on a line of its own defines a function that is true for that value."""
+    code = _TOKEN.sub(_blanked, text)
+    for found in reversed(list(_BARE_FUNCTION.finditer(code))):
+        before = code[: found.start()].rstrip()
+        depth = sum(map(before.count, "([{")) - sum(map(before.count, ")]}"))
+        if not depth and not _UNFINISHED.search(before[-10:]):
+            text = f"{text[: found.end()]} := true{text[found.end() :]}"
+    return text
+
+
+def _blanked(token: re.Match[str]) -> str:
+    return token[0] if token[0] in "{}" else (" " if token[0][0] == "#" else "_") * len(token[0])
 
 
 def _code(text: str, position: int, in_template: bool) -> tuple[str, int]:

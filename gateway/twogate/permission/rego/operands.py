@@ -1,6 +1,6 @@
 """Which parts of a statement OPA evaluates ahead of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from twogate.permission.rego.syntax import (
     COMPREHENSIONS,
@@ -42,6 +42,25 @@ def ahead_of_loop(expression: Node) -> Iterator[Node]:
         "Var" in n.get("RefBrack", {}).get("index", ()) for n in inner
     ):
         yield from (node for node in ahead_of_not(expression) if split(node)[0] in _CALLS)
+
+
+def calls_first(operands: Iterable[Node]) -> list[Node]:
+    return sorted(operands, key=lambda node: split(node)[0] not in _CALLS)
+
+
+def indexes(expression: Node) -> list[Node]:
+    inner = descendants(expression, stop=COMPREHENSIONS)
+    return [node["RefBrack"]["index"] for node in inner if "RefBrack" in node]
+
+
+def pattern_variables(patterns: Iterable[Node]) -> Iterator[Node]:
+    for node in patterns:
+        kind, fields = split(node)
+        if kind == "Var" and fields["value"] != "_":
+            yield node
+        elif kind in ("Array", "Object"):
+            inner = fields["items"] if kind == "Array" else [v for _, _, v in fields["fields"]]
+            yield from pattern_variables(inner)
 
 
 def _maybe_undefined(fields: object) -> Iterator[Node]:

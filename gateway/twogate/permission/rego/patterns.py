@@ -6,6 +6,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from twogate.permission.rego.functions import USE_OPA
+
 _REFERENCE = re.compile(rb"\$(?:(\$)|(\w+)|\{(\w+)\})")
 _GLOB_TOKEN = re.compile(r"\*\*+|\\.|\[!?[^\]]-.\]|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
@@ -124,7 +126,11 @@ def glob_match(pattern: str, delimiters: list[str] | None, text: str) -> bool:
         # OPA lets the two ends overlap, so `/ws/**/x` matches `/ws/x`.
         prefix, suffix = (_ESCAPED.sub(r"\1", end) for end in (ends[1], ends[3]))
         return text.startswith(prefix) and text.endswith(suffix)
-    return match(_translate(pattern, separators), text)
+    matches = match(_translate(pattern, separators), text)
+    if matches and not text.isascii() and _ONE_CHARACTER.search(_ESCAPED.sub("", pattern)):
+        cause = "OPA counts `?` and `[]` unreliably in text beyond ASCII; use `*` or `regex.match`"
+        raise ValueError(f"{cause}. {USE_OPA}")
+    return matches
 
 
 def _literal(text: str) -> str:

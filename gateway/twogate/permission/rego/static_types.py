@@ -85,7 +85,8 @@ class _Rule:
         return {name: value for name, value in values.items() if count[name] == 1}
 
     def check(self) -> None:
-        for node in descendants({"Rule": self._definition.node}):
+        # OPA checks no types within `every`.
+        for node in descendants({"Rule": self._definition.node}, stop=("Every",)):
             kind, fields = split(node)
             if name := self._builtin(node):
                 self._check_arguments(name, node)
@@ -109,8 +110,8 @@ class _Rule:
         what = f"`{name}`" if kind == "Call" else "this operator"
         for argument, wanted in zip(given, SIGNATURES[name][:-1], strict=False):
             self._require(what, argument, wanted)
-            if name in _ELEMENTS and "Array" in argument:
-                for item in argument["Array"]["items"]:
+            if name in _ELEMENTS:
+                for item in split(argument)[1].get("items", ()):
                     self._require(what, item, _ELEMENTS[name])
 
     def _check_equality(self, node: Node) -> None:
@@ -156,8 +157,10 @@ class _Rule:
 
     def _rule_type(self, path: Ref) -> frozenset[str]:
         definitions = self._names.definitions.get(path)
-        if not definitions or None in path:
+        if None in path:
             return _ANY
+        if not definitions:
+            return frozenset("o") if (*path, None) in self._names.definitions else _ANY
         if definitions[0].kind == "set":
             return frozenset("t")
         if path not in self._known:

@@ -8,7 +8,7 @@ from twogate.permission.rego.syntax import Source
 PACKAGE = "data.twogate_support"
 
 # A set of objects and a long integer have no way into Python, so such values travel as text.
-# Regorus counts a string in UTF-16 units.
+# Regorus counts a string in UTF-16 units, and puts sets before objects.
 SHARED = """package twogate_support
 
 shown(x) := [sprintf("%v", [[x]]), json.marshal(x)]
@@ -16,6 +16,10 @@ shown(x) := [sprintf("%v", [[x]]), json.marshal(x)]
 countable(x) := twogate_one_unit_each(x) if is_string(x) else := x
 
 iterable(x) := x if type_name(x) in {"array", "object", "set"}
+
+compare(a, b) := 0 if a == b else := -1 if {
+	(a < b) != ({type_name(a), type_name(b)} == {"object", "set"})
+} else := 1
 
 has_member(x, xs) := x in xs
 
@@ -26,6 +30,7 @@ _FORMS = {
     "and": "({0} & {1})",
     "or": "({0} | {1})",
     "array.slice": "array.slice({0}, twogate_integer({1}), twogate_integer({2}))",
+    "time.parse_rfc3339_ns": "time.parse_rfc3339_ns(twogate_timestamp({0}))",
     "count": "count(@.countable({0}))",
     "json.marshal": "twogate_marshal(@.shown({0}))",
     "product": "twogate_product(@.shown({0}))",

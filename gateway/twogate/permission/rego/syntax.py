@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from twogate.errors import ConfigError
-from twogate.permission.rego.newer_syntax import without_templates
+from twogate.permission.rego.newer_syntax import parsable
 
 Node: TypeAlias = dict[str, Any]
 Ref: TypeAlias = tuple[str | None, ...]
@@ -67,7 +67,7 @@ class Module:
     @cached_property
     def encoded(self) -> bytes:
         """The text that the tree's spans count in."""
-        return without_templates(self.source.text).encode()
+        return parsable(self.source.text).encode()
 
     @cached_property
     def package(self) -> Ref:

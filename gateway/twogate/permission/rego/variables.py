@@ -61,8 +61,6 @@ def _check_assignments(module: Module, query: Node) -> None:
             new = variables(assignment["lhs"]) if assignment.get("op") == "ColEq" else set()
         for name in sorted(new & assigned - {"_"}):
             raise module.error(f"`{name}` is already declared above", statement["literal"])
-        for name in sorted(new & {"input", "data"}):
-            raise module.error(f"a variable may not be named `{name}`", statement["literal"])
         assigned |= new
 
 
