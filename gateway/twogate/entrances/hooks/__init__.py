@@ -1,0 +1,1 @@
+"""Agents' hooks: a small client, and the background gateway that answers it."""
