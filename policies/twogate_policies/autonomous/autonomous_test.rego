@@ -43,6 +43,7 @@ _shell(profile, action) := {
 
 _wishes(profile, program, subcommand, arguments) := {reason.profile | some reason in reasons} if {
 	action := {"kind": "exec", "program": program, "subcommand": subcommand, "args": arguments}
+
 	# regal ignore:with-outside-test-context
 	reasons := autonomous.ask with input as _shell(profile, action)
 }

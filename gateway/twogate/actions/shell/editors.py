@@ -15,8 +15,8 @@ _SED = (
 def _pattern(end: str) -> str:
     """A regular expression up to `end`. Seds differ on an `end` in brackets, so that is refused."""
     other = rf"(?!{end})"
-    bracket = rf"\[\^?\]?+(?:\[:\w+:\]|\\[tnrsw.]|{other}[^]\[\\\n])*+\]"
-    return rf"(?:{other}[^\\\[\n]|\\.|{bracket})*+{end}"
+    bracket = rf"\[\^?\]?+(?>(?:\[:\w+:\]|\\[tnrsw.]|{other}[^]\[\\\n])*)\]"
+    return rf"(?>(?:{other}[^\\\[\n]|\\.|{bracket})*){end}"
 
 
 _ADDRESS = rf"(?:\d+(?:~\d+)?|\$|[+~]\d+|/{_pattern('/')}I?)"
@@ -25,13 +25,13 @@ _SED_COMMAND = re.compile(
         [{{}}]
       | (?:[pPdDnNgGhHxz=]|[qQl][ ]*\d*
           | s(?P<end>[/|\#,;:@!%_~]){_pattern("(?P=end)")}
-            (?:(?!(?P=end))[^\\\n]|\\.)*+(?P=end)[gpiImM\d]*+
+            (?>(?:(?!(?P=end))[^\\\n]|\\.)*)(?P=end)[gpiImM\d]*+
         )[ ]*(?:(?P<flag>w)[ ]*(?P<output>[^\n]+)|(?=[;}}\n]|\Z))
       | (?P<use>[rRwW])[ ]*(?P<file>[^\n]+)
     )""",
     re.X,
 )
-_AWK_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_AWK_STRING = re.compile(r'"(?>(?:[^"\\\n]|\\.)*)"')
 _AWK_REACHES_OUT = re.compile(
     r"system|getline|ENVIRON|ARGV|ARGC|SYMTAB|PROCINFO|extension|@|\\\n|(?<!\|)\|(?!\|)"
 )

@@ -62,8 +62,9 @@ _SHOWS_NAMES = {
     "ls-tree": "-drtlz --name-only --name-status --long --full-tree --full-name --abbrev=?",
     "rev-parse": "-q --abbrev-ref=? --short=? --show-toplevel --show-prefix --show-cdup --git-dir "
     "--verify --quiet --is-inside-work-tree --symbolic-full-name --git-common-dir",
-    "describe": "--tags --always --long --all --abbrev=? --dirty=? --exact-match --match= --contains",
-    "shortlog": f"{_LOG} -e --numbered --email",
+    "describe": "--tags --always --long --all --abbrev=? --dirty=? --exact-match --match= "
+    "--contains",
+    "shortlog": f"{_LOG} -en --numbered --email",
     "merge-base": "-a --all --is-ancestor --fork-point",
     "show-ref": "-dqs --heads --tags --head --verify --quiet --hash=?",
     "for-each-ref": f"{_LISTING} --count=",
@@ -116,7 +117,9 @@ def git(call: Call) -> None:
     elif name in ("clone", "fetch", "pull", "ls-remote"):
         _transfer(call, name, options_of(call, _TRANSFER, args))
     else:
-        call.read_only = _local(call, name, args) and usual
+        # Wherever it stands, in case git does not take it for another option's value.
+        writes = any(arg.text.startswith("--output") for arg in args)
+        call.read_only = _local(call, name, args) and usual and not writes
 
 
 def _without_alias(call: Call, words: list[Arg], settings: list[str]) -> list[Arg]:
@@ -134,11 +137,11 @@ def _local(call: Call, name: str, args: list[Arg]) -> bool:
     if name in _SHOWS_CONTENT:
         options = options_of(call, _SHOWS_CONTENT[name], args)
         _contents(call, name, options)
-        return options.all_known and not options.has("--output")
+        return options.all_known
     if name in _SHOWS_NAMES:
         options = options_of(call, _SHOWS_NAMES[name], args)
         call.look(*(arg for arg in options.operands if arg.text.startswith(("/", "../"))))
-        return options.all_known and not options.has("--output")
+        return options.all_known
     if name in _LISTS:
         options = parse(args, _LISTS[name])
         return options.all_known and (not options.operands or options.has("-l --list"))
@@ -151,7 +154,7 @@ def _local(call: Call, name: str, args: list[Arg]) -> bool:
         in_order = name == "remote" or not verb or args[0].text == verb
         _contents(call, name, options)
         listed = verb in _LISTS_BY_VERB[name] and in_order
-        return listed and options.all_known and not options.has("--output")
+        return listed and options.all_known
     _changes(call, name, args)
     return False
 
@@ -165,7 +168,7 @@ def _contents(call: Call, name: str, options: Options) -> None:
         if re.match(r":[!^]|:\(exclude", arg.text):
             continue
         # A revision and a path, or a path with git's own marks.
-        inner = re.sub(r"^:\([^)]*\)|^:/|^:\d:|^(?:[^:{]|\{[^}]*+\})*+:", "", arg.text)
+        inner = re.sub(r"^:\([^)]*\)|^:/|^:\d:|^(?>(?:[^:{]|\{[^}]*+\})*):", "", arg.text)
         if glob.has_magic(inner) or arg.text.startswith(":("):
             selects(call, arg.part(inner))
         for text in dict.fromkeys((arg.text, inner)):

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from twogate.actions.shell import tree
 from twogate.actions.shell.tree import Computed, Node, Part, Text, Word, sequence
 from twogate.model import JsonObject
 
-_VARIABLE = re.compile(r"\$(\w+|[-?#$!@*])|\$\{(\w+|[?#@*])(:?[-?][^$`'\"\\]*)?\}", re.A)
-_TRIMMED = re.compile(r"\$\{#?\w+(?:(?::?\+|[#%/^,])[^$`'\"\\]*|\[(?:\d+|[@*])\])?\}", re.A)
-_CALCULATION = re.compile(r"(?:[\w\s*/%()<>&|^?:]|[<>=!]=|!|\+(?!\+)|-(?!-)|\$(?=\w))*+", re.A)
+_VARIABLE = re.compile(r"\$(\w+|[-?#$!@*])|\$\{(\w+|[?#@*])(:?[-?][^$`'\"\\(]*)?\}", re.A)
+_TRIMMED = re.compile(r"\$\{#?\w+(?:(?::?\+|[#%/^,])[^$`'\"\\(]*|\[(?:\d+|[@*])\])?\}", re.A)
+_CALCULATION = re.compile(r"(?>(?:[<>=!]=|[\w\s*/%()<>&|^?:!]|\+(?!\+)|-(?!-)|\$(?=\w))*)", re.A)
 _ESCAPES = dict(zip("abefnrtv\\'\"?", "\a\b\x1b\f\n\r\t\v\\'\"?", strict=True))
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))", re.S)
+_UNSEEN_COMMAND = re.compile(r"[$<>]\(|`")
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
@@ -150,6 +152,8 @@ class Grammar:
         if "Name" not in node:
             return self._word(node["Value"])
         name, value = self._assignment(node)
+        # The value is not split into words.
+        value = tuple(p if isinstance(p, Text) else replace(p, quoted=True) for p in value)
         return (Text(name), *value) if node.get("Naked") else (Text(f"{name}="), *value)
 
     def _redirect(self, node: JsonObject) -> tree.Redirect:
@@ -167,12 +171,15 @@ class Grammar:
         return tree.Redirect("<<", tuple(body), descriptor)
 
     def _word(self, node: JsonObject) -> Word:
-        return tuple(piece for part in node.get("Parts", ()) for piece in self._part(part, None))
+        parts = (self._part(part, None) for part in node.get("Parts", ()))
+        return tree.word_of(piece for part in parts for piece in part)
 
     def _part(self, node: JsonObject, escapable: str | None) -> Word:
         """`escapable` is what a backslash escapes in the quotes around it, or None for none."""
         quoted, value = escapable is not None, node.get("Value", "").translate(self._restore)
         match node["Type"]:
+            case "Lit" if not quoted and _UNSEEN_COMMAND.search(re.sub(r"\\.", "", value)):
+                return (self._computed(node),)
             case "Lit":
                 return _literal(value, escapable)
             case "SglQuoted":

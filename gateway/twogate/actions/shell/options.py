@@ -104,7 +104,7 @@ def options_of(
 
 
 def selects(call: Call, pattern: Arg) -> None:
-    """A search of a whole folder may pass a secret by, but one that picks it out is another thing."""
+    """A whole folder may be searched, but a pattern may not pick out a secret in it."""
     if pattern.text.startswith("!"):
         return
     characters: list[str] = list(pattern.text)

@@ -6,21 +6,32 @@ certain here is left to shfmt, and a test holds the two to the same answers.
 
 import re
 
-from twogate.actions.shell.tree import Chain, Node, Pipeline, Redirect, Simple, Text, Word, sequence
+from twogate.actions.shell.tree import (
+    Chain,
+    Node,
+    Pipeline,
+    Redirect,
+    Simple,
+    Text,
+    Word,
+    sequence,
+    word_of,
+)
 
-_PIECE = r"""[^\s'"\\$`|&;<>()#]++|'[^']*+'|"(?:[^"\\$`]|\\[^\n])*+"|\\[^\n]"""
+# Groups are atomic, not possessive: before 3.11.5, Python mismatches a possessive group.
+_PIECE = r"""[^\s'"\\$`|&;<>()#]++|'[^']*+'|"(?>(?:[^"\\$`]|\\[^\n])*)"|\\[^\n]"""
 _TOKEN = re.compile(
     rf"""[ \t]*+(?:
         (?P<operator>&&|\|\||\||;|\n|\Z)
-      | (?P<descriptor>[0-9]?)(?P<redirect>>>|>&|>|<)[ \t]*+(?P<target>(?:{_PIECE})++)
-      | (?P<word>(?:{_PIECE})++)
+      | (?P<descriptor>[0-9]?)(?P<redirect>>>|>&|>|<)[ \t]*+(?P<target>(?>(?:{_PIECE})+))
+      | (?P<word>(?>(?:{_PIECE})+))
     )(?:(?<=[|&;\n])(?![|&;])|(?=[ \t\n|&;]|\Z))""",
     re.X | re.A,
 )
 _PIECES = re.compile(_PIECE, re.A)
 _GRAMMAR = re.compile(
     r"(?:[!{}]|\]\]|if|then|elif|else|fi|for|select|while|until|do|done|case|esac|in|function"
-    r"|time|coproc|let|declare|typeset|local|export|readonly|nameref)\Z|\[\[|\w+[\[+=]"
+    r"|time|coproc|let|declare|typeset|local|export|readonly|nameref)\Z|\[\[|\w+\[|.*="
 )
 _ESCAPED_IN_QUOTES = re.compile(r'\\([$`"\\])')
 
@@ -67,7 +78,7 @@ def _simple(text: str, position: int) -> tuple[Simple, str, int] | None:
 
 
 def _word(source: str) -> Word:
-    return tuple(map(_piece, _PIECES.findall(source)))
+    return word_of(map(_piece, _PIECES.findall(source)))
 
 
 def _piece(source: str) -> Text:

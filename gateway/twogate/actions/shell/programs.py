@@ -40,7 +40,7 @@ def program_named(word: str, state: State) -> str:
 
 def is_planted(name: str, paths: Paths, cwd: str | None) -> bool:
     """Whether PATH would find this name in the workspace, where the agent may have put it."""
-    for folder in os.get_exec_path():
+    for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
         if os.path.isabs(folder) and (folder in _SYSTEM or not paths.holds(folder)):
             continue
         if os.path.lexists(os.path.join(cwd or paths.workspace, folder, name)):

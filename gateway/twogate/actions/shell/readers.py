@@ -189,6 +189,13 @@ def _input_and_output(call: Call) -> None:
         call.write(*outputs)
 
 
+def _xxd(call: Call) -> None:
+    # Its options are words, as in `-ps`, and never clusters.
+    call.args = [arg.part("-p") if arg.text == "-ps" else arg for arg in call.args]
+    _input_and_output(call)
+    call.read_only &= not any(re.match(r"-[a-zA-Z]\D", arg.text) for arg in call.args)
+
+
 def _jq(call: Call) -> None:
     args, rest = [], iter(call.args)
     for arg in rest:
@@ -224,7 +231,8 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("less", "more", "bat", "view", "vi", "vim", "nvim", "nano"), _viewer),
     **dict.fromkeys(("emacs", "bzcat", "xzcat", "zless", "iconv", "sdiff", "diff3", "pr"), _viewer),
     **dict.fromkeys(("test", "["), _test),
-    **dict.fromkeys(("uniq", "xxd"), _input_and_output),
+    "uniq": _input_and_output,
+    "xxd": _xxd,
     "printf": _printf,
     "diff": _diff,
     "jq": _jq,

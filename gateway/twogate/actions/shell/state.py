@@ -57,7 +57,7 @@ class State:
         return replace(self, variables={**self.variables, name: value})
 
     def get(self, name: str) -> Arg:
-        if name in self.variables:
+        if name in self.variables and name != "_":
             return self.variables[name]
         if name == "HOME":
             return Arg(os.path.expanduser("~"))

@@ -1,6 +1,8 @@
 """A parsed command, with only what matters for its effects."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TypeAlias
 
 
@@ -148,3 +150,14 @@ NOTHING = Chain(())
 
 def sequence(*nodes: Node) -> Node:
     return nodes[0] if len(nodes) == 1 else Chain(tuple((";", node) for node in nodes))
+
+
+def word_of(parts: Iterable[Part]) -> Word:
+    """Joins neighbouring texts that are quoted alike."""
+    word: list[Part] = []
+    for quoted, run in groupby(parts, lambda p: p.quoted if isinstance(p, Text) else None):
+        if quoted is None:
+            word += run
+        else:
+            word.append(Text("".join(p.value for p in run if isinstance(p, Text)), quoted))
+    return tuple(word)

@@ -16,7 +16,7 @@ _HARMLESS = re.compile(
 _PAGERS = ("PAGER", "GIT_PAGER")
 # The shell itself acts on these, or they are likely to be exported already.
 _LIVE = re.compile(
-    r"_|\w*PATH|path|IFS|HOME|ENV|PWD|OLDPWD|SHELL\w*|BASH\w*|\w*IGNORE|GLOBSORT|PS\d|PROMPT\w*"
+    r"\w*PATH|path|IFS|HOME|ENV|PWD|OLDPWD|SHELL\w*|BASH\w*|\w*IGNORE|GLOBSORT|PS\d|PROMPT\w*"
     r"|POSIXLY_CORRECT|S?RANDOM|SECONDS|EPOCH\w+|LINENO|OPT(?:IND|ARG)|HIST\w+|REPLY|E?UID|PPID"
     r"|GROUPS|FUNC\w+|DIRSTACK|PIPESTATUS|TMPDIR|TEXTDOMAIN\w*|(?:LD|DYLD|GIT|NODE|XDG)_\w+"
     r"|PYTHON\w+|(?i:\w+_proxy|npm_config_\w+)"
@@ -26,7 +26,8 @@ _MOST = 200
 
 def assign(effects: Effects, state: State, name: str, value: Arg, *, exported: bool) -> State:
     no_pager = name in _PAGERS and value.known and value.text in ("", "cat")
-    matters = exported or name in os.environ or name in _PAGERS or _LIVE.fullmatch(name)
+    inherited = name in os.environ and name != "_"
+    matters = exported or inherited or name in _PAGERS or _LIVE.fullmatch(name)
     is_name = re.fullmatch(r"[A-Za-z_]\w*", name)
     if not is_name or (matters and not no_pager and not _HARMLESS.fullmatch(name)):
         effects.opaque(f"setting {name} could change what runs")

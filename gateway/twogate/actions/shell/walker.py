@@ -32,9 +32,9 @@ class Walker:
     def __init__(self, effects: Effects) -> None:
         self._effects, self._parser = effects, Parser()
         self._expander = Expander(effects, self._substitute)
-        self._repeats = Budget(40_000)
+        self._repeats = Budget(12_000)
         """Once this is spent, loops and functions are no longer followed turn by turn."""
-        self._steps = Budget(120_000)
+        self._steps = Budget(50_000)
         self._depth = 0
         self._feed = Feed()
         self._ran: list[str] = []
@@ -178,7 +178,8 @@ class Walker:
 
     def _for(self, loop: tree.For, state: State) -> After:
         values = self._expander.words(loop.words, state)
-        states, left = [state], []
+        states = [state]
+        left: list[State] = []
         for value in values:
             if not value.known or self._repeats.left <= 0:
                 anything = unknown(f"${loop.name}", joined(values).sources)
@@ -245,9 +246,16 @@ class Walker:
             return self._prefixed(argv, state)
         if name == "eval":
             return self._eval(argv, state)
-        if name == "exit" or name in _JUMPS:
-            self._jumps += [state] if name in _JUMPS else []
-            return regardless(state) if name in _JUMPS else After([], [])
+        if name == "exit":
+            # With more than one word, it only complains.
+            return (
+                After([], [])
+                if len(args) < 2 and all(a.single for a in args)
+                else regardless(state)
+            )
+        if name in _JUMPS:
+            self._jumps.append(state)
+            return regardless(state)
         if name not in BUILTINS:
             return self._launch(argv, state)
         call, start = self._call(name, args, state), len(self._effects.actions)
