@@ -93,7 +93,8 @@ FORMS = {
     "regex": r"`^a` ~ `\d+` ~ `\w$` ~ `(?i)a\s` ~ `[,.]` ~ `(`",
     "format": '"%v" ~ "%s" ~ "%d" ~ "%.2f" ~ "%q" ~ "%5v|" ~ "%-5s|" ~ "%03d" ~ "%t" ~ "100%"',
     "rule": """
-        r := <x> ~ r := <s> ~ r := <n> ~ r := <b> ~ r if { <q> } ~ r if { <q> } ~ r := <x> if { <q> }
+        r := <x> ~ r := <s> ~ r := <n> ~ r := <b> ~ r if { <q> } ~ r if { <q> }
+        r := <x> if { <q> }
         default r := "none"¶r := <x> if { <q> } ~ r if { <q> }¶r if { <q> }
         r := <x> if { <q> } else := <x> if { <q> } else := <x> ~ r contains <x> if { <q> }
         r contains <s> if { <q> }¶r contains {"id": <x>} if { <q> } ~ r[<s>] := <x> if { <q> }

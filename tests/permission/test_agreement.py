@@ -206,13 +206,14 @@ first(x) := input.absent if x else := "next"
 only({"a": x}) := x
 listed(1)
 listed("a")
-chained contains x if { x := 1 } { x := 2 }
 """
     bodies = [
         *('if { {"a": x} = input.o; x }', 'if { {"a": x} := input.o; x }', ":= only(input.o)"),
-        *(':= [x | some {"a": x} in [input.o, {"a": 7}]]', ":= first(true)", ":= chained"),
+        *(':= [x | some {"a": x} in [input.o, {"a": 7}]]', ":= first(true)"),
         *(":= input.absent in [1]", ":= input.o < {1}", ':= glob.match("?", [], "")'),
         *(':= json.remove({"a": 1}, ["a/0"])', ":= [listed(1), [1 | listed(2)]]"),
+        *('if "k", input.absent in input.o', ":= object.subset([], set())"),
+        *(":= time.format(1500000000)", ":= time.add_date(1706736600000000000, 0, 1, 0)"),
         ':= strings.replace_n({"a": "b", "b": "a"}, "ab")',
         'if { x := input.o.a; x == 2; upper(input.o.a) == "" }',
         'if { some x in [1]; some k; input.o[k]; k == "b"; x }',

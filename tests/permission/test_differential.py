@@ -24,38 +24,52 @@ SEEDS = range(*map(int, os.environ.get("TWOGATE_REGO_SEEDS", "0:400").split(":")
 ANSWER = "\nanswer := [[type_name(value), value] | value := data.t.r]"
 
 
-@pytest.fixture
-def ask_opa(opa):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [opa, "run", "-s", "--skip-version-check", "-l", "error", "-a", f"127.0.0.1:{port}"]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+class Server:
+    def __init__(self, opa):
+        self.opa = opa
+        self.start()
 
-    def send(method, path, body):
-        connection.request(method, path, body.encode())
-        reply = connection.getresponse()
+    def start(self):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        command = [self.opa, "run", "-s", "--skip-version-check", "-a", f"127.0.0.1:{port}"]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        while self.connection.sock is None and self.process.poll() is None:
+            try:
+                self.connection.connect()
+            except ConnectionRefusedError:
+                time.sleep(0.05)
+
+    def stop(self):
+        self.connection.close()
+        self.process.kill()
+        self.process.wait()
+
+    def send(self, method, path, body):
+        self.connection.request(method, path, body.encode())
+        try:
+            reply = self.connection.getresponse()
+        except http.client.RemoteDisconnected:  # OPA panics on a few policies, and then hangs
+            self.stop()
+            self.start()
+            return 500, {"errors": [{"message": "panic"}]}
         return reply.status, json.load(reply)
 
-    def ask(policy, documents):
-        status, reply = send("PUT", "/v1/policies/t", policy)
+    def ask(self, policy, documents):
+        status, reply = self.send("PUT", "/v1/policies/t", policy)
         if status != 200:
             return [("refused", reply["errors"][0]["message"])] * len(documents)
         path = "/v1/data/t/answer?strict-builtin-errors=true"
-        replies = [send("POST", path, json.dumps({"input": one})) for one in documents]
+        replies = [self.send("POST", path, json.dumps({"input": one})) for one in documents]
         return [("value", r["result"]) if s == 200 else ("error", str(r)) for s, r in replies]
 
-    try:
-        while connection.sock is None and server.poll() is None:
-            try:
-                connection.connect()
-            except ConnectionRefusedError:
-                time.sleep(0.05)
-        yield ask
-    finally:
-        connection.close()
-        server.kill()
-        server.wait()
+
+@pytest.fixture
+def ask_opa(opa):
+    server = Server(opa)
+    yield server.ask
+    server.stop()
 
 
 async def ask_embedded(engine, policy, documents):

@@ -1,9 +1,10 @@
-"""Builtins on texts and documents, where Regorus's own answer differently from OPA's."""
+"""Builtins on texts, times and documents, where Regorus's own answer differently from OPA's."""
 
 import re
 from typing import Any
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d+)?(Z|[-+]\d\d:\d\d)", re.ASCII)
+_DAY = 86_400 * 10**9
 _AMOUNT = re.compile(r'"?[-+]?[0-9.]+([eE][-+]?[0-9]+)?([kKmMgGtTpPeE][iI]?)?"?')
 
 
@@ -24,6 +25,19 @@ def timestamp(text: str) -> str:
     if not _TIMESTAMP.fullmatch(text):
         raise ValueError("cannot parse the time: expected one such as 2024-01-31T09:00:00Z")
     return text
+
+
+def add_date(nanoseconds: int, years: int, months: int, days: int) -> int:
+    """As in Go, a day past the end of a month runs over into the next."""
+    from datetime import date, timedelta
+
+    start = date(1970, 1, 1) + timedelta(nanoseconds // _DAY)
+    year, month = divmod((start.year + years) * 12 + start.month - 1 + months, 12)
+    end = date(year, month + 1, 1) + timedelta(start.day - 1 + days)
+    result = nanoseconds + (end - start).days * _DAY
+    if abs(result) >= 1 << 63:
+        raise ValueError("the time is out of range")
+    return result
 
 
 def fail(cause: str) -> None:

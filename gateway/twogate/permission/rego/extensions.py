@@ -114,6 +114,7 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "twogate_timestamp": (documents.timestamp, (str,)),
     "twogate_fail": (documents.fail, (str,)),
     "twogate_integer": (documents.integer, (object,)),
+    "time.add_date": (documents.add_date, (int, int, int, int)),
     "to_number": (numbers.to_number, (object,)),
     "twogate_calculate": (numbers.calculate, (str, str)),
     "twogate_marshal": (lambda shown: values.as_json(values.read(shown)), (list,)),

@@ -35,6 +35,8 @@ def explain(
     causes = [cause for _, _, cause in reports if cause.strip()] or [" ".join(text.split())]
     cause = visible(shorten(_EXTENSION.sub(_name_function, causes[-1]), 300))
     cause = _RENAMED.sub("", cause) if lines else cause
+    if "else cannot be used with set rules" in cause:
+        cause = f"{cause}, nor a second body; repeat the rule's head"
     if _LIMITATION.search(cause):
         cause = f"{cause}. {USE_OPA}"
     if _OLD_SYNTAX.search(text):

@@ -53,6 +53,11 @@ def indexes(expression: Node) -> list[Node]:
     return [node["RefBrack"]["index"] for node in inner if "RefBrack" in node]
 
 
+def may_loop(query: Node) -> bool:
+    has_in = any("SomeIn" in statement["literal"] for statement in query["stmts"])
+    return has_in or any("Var" in index for index in indexes(query))
+
+
 def pattern_variables(patterns: Iterable[Node]) -> Iterator[Node]:
     for node in patterns:
         kind, fields = split(node)

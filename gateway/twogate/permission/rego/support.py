@@ -48,8 +48,14 @@ _BODIES = {
     "minus": "x0 - x1 if { is_set(x0); is_set(x1) } else := @",
     "json.patch": 'x if { x := @ } else := twogate_fail("the patch does not apply")',
     "object.subset": (
-        '@ if { type_name(x1) in {type_name(x0), {"array": "set", "set": "set", "object": "object"}'
-        '[type_name(x0)]} } else := twogate_fail("these types cannot be compared")'
+        "false if { x0 == []; is_set(x1) } "
+        'else := @ if { [type_name(x0), type_name(x1)] in {["array", "array"], ["array", "set"], '
+        '["set", "set"], ["object", "object"]} } '
+        'else := twogate_fail("these types cannot be compared")'
+    ),
+    "time.format": (
+        '@ if { not x0[2] == "RFC3339Nano"; x0[2] } '
+        r"else := regex.replace(@, `(\.\d*[1-9])0+([-+Z])`, `$1$2`)"
     ),
     **dict.fromkeys(
         (f"{name}is_valid" for name in ("base64.", "json.", "net.cidr_", "semver.", "yaml.")),

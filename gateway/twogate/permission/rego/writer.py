@@ -20,6 +20,7 @@ from twogate.permission.rego.operands import (
     ahead_of_not,
     calls_first,
     indexes,
+    may_loop,
     object_patterns,
     pattern_variables,
 )
@@ -98,7 +99,10 @@ class Writer:
             self._query(branch["query"], scope, body)
             name = "else" if is_else else self._reference(head["refr"], scope, True) + listed
             assign = (branch if is_else else head).get("assign")
-            if definition.kind == "set":
+            if definition.kind == "set" and may_loop(branch["query"]):
+                # Regorus stops at the first turn that gives a constant, and OPA does not.
+                name += f" contains {self._hold(head['key'], scope, body, _new_line(line))}"
+            elif definition.kind == "set":
                 name += f" contains {self._term(head['key'], scope)}"
             elif assign and len(branches) > 1:
                 # In OPA, a branch whose value is undefined gives way to the next.
@@ -198,8 +202,8 @@ class Writer:
 
     def _test(self, node: Node, scope: _Scope, body: Body, binds: list[str]) -> str:
         kind, fields = split(node)
-        if kind == "Membership":
-            member = self._terms([fields["key"], fields["value"]], scope)
+        if kind == "Membership" and not fields["key"]:
+            member = self._term(fields["value"], scope)
             return f"{member} in {body.in_turn(self._term(fields['collection'], scope), binds)}"
         if kind == "AssignExpr":
             left, right = (self._term(fields[side], scope) for side in ("lhs", "rhs"))
