@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 
-import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
@@ -57,9 +56,9 @@ async def test_each_kind_of_call_meets_its_gate(site, mode):
         assert answer.structured_content["item"] == "Desk lamp"
         _, result = await call("lookup_order", order_id="A-1042\n")
         assert "order_id" in result["message"]
-        async with anyio.create_task_group() as group:
-            group.start_soon(anyio.to_thread.run_sync, approve)
-            _, result = await call("update_order", order_id="A-1042", status="shipped")
+        await call("update_order", order_id="A-1042", status="shipped")
+        approve()
+        _, result = await call("update_order", order_id="A-1042", status="shipped")
         assert result["permission"]["by"] == "reviewer"
         await call("refund_order", order_id="A-1042", amount=5)
         answer, _ = await call("run_shell_command", command='echo x > "$OUT/new.txt"')
@@ -71,7 +70,7 @@ async def test_each_kind_of_call_meets_its_gate(site, mode):
         assert "hidden" not in answer.model_dump_json()
 
     assert statuses == [
-        *("ok", "invalid_input", "ok", "permission_denied"),
+        *("ok", "invalid_input", "approval_pending", "ok", "permission_denied"),
         *("sandbox_denied", "tool_error", "ok", "sandbox_denied"),
     ]
     order = json.loads((site.ws / "orders.json").read_text())["A-1042"]

@@ -49,7 +49,7 @@ def index_of(record: Record) -> Index:
         started=started,
         approval_id=record.get("approval_id"),
         approval=record.get("approval"),
-        binding=record["binding"] if requested else None,
+        binding=record["binding"] if requested else record.get("standing"),
         expires=record["expires"] if requested else None,
         sources=record["policy"] if record["type"] == "policy" and "payload" in record else None,
     )

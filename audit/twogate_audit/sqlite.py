@@ -26,6 +26,7 @@ CREATE TABLE records (
 );
 CREATE TABLE payloads (seq INTEGER PRIMARY KEY, salt BLOB NOT NULL, body BLOB NOT NULL);
 CREATE TABLE checkpoints (size INTEGER PRIMARY KEY, note TEXT NOT NULL);
+CREATE TABLE kept (kind TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name));
 
 CREATE INDEX by_id ON records (id) WHERE id IS NOT NULL;
 CREATE INDEX by_call_id ON records (call_id) WHERE call_id IS NOT NULL;

@@ -11,6 +11,10 @@ class UsageError(TwogateError):
     """The user asked for something that cannot be done. Exit status 2."""
 
 
+class ForbiddenError(UsageError):
+    """It can be done, but not by this user."""
+
+
 class ConfigError(UsageError):
     """A config or policy file does not load."""
 

@@ -109,6 +109,10 @@ class Rule:
     reason: str
     hint: str | None = None
     profile: str | None = None
+    approvers: str | None = None
+    """The group that the approver must be in."""
+    self_approval: bool | None = None
+    """False if the principal who made the call may not approve it."""
 
     def to_json(self) -> JsonObject:
         return {key: value for key, value in asdict(self).items() if value is not None}
@@ -144,6 +148,15 @@ class Verdict:
     @property
     def rules(self) -> tuple[Rule, ...]:
         return tuple(dict.fromkeys(rule for ruling in self.deciding for rule in ruling.rules))
+
+    @property
+    def who_may_approve(self) -> JsonObject:
+        """Empty if any approver may."""
+        groups = sorted({rule.approvers for rule in self.rules if rule.approvers is not None})
+        apart = any(rule.self_approval is False for rule in self.rules)
+        return ({"approvers": groups} if groups else {}) | (
+            {"self_approval": False} if apart else {}
+        )
 
     @property
     def by(self) -> Decider:

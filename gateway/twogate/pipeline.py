@@ -10,14 +10,16 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import structlog
 
+from twogate.actions.preview import edit_diff
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
+from twogate.holding import Holder
 from twogate.isolation.cell import Cell
 from twogate.isolation.isolator import Isolator
 from twogate.judging import Judge, OwnTool
@@ -53,7 +55,7 @@ class _Passage:
     attempt: Attempt
     own: OwnTool | None
     wait: float
-    resources: contextlib.AsyncExitStack
+    resources: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
     run: Run | None = None
     on_record: bool = False
     """Its decision has gone to the log, where it lands even if the call is cancelled."""
@@ -67,7 +69,7 @@ class Gateway:
         self.recorder = Recorder(settings, policy)
         self._toolbox = Toolbox(settings, isolator)
         self._judge = Judge(settings, isolator, self._toolbox, policy)
-        self._released: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._holder = Holder(settings.approvals)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @classmethod
@@ -108,9 +110,9 @@ class Gateway:
         """Decide, but run and record nothing. `overrides` replace facts of the policy's input."""
         return await self._judge.judge(call, stand_in, overrides)
 
-    async def call(self, call: ToolCall) -> Result:
+    async def call(self, call: ToolCall, longest_wait: float | None = None) -> Result:
         """The whole path. Whatever goes wrong comes back as a result."""
-        return await self._apart(self._govern(call))
+        return await self._apart(self._govern(self._passage(call, None, longest_wait)))
 
     async def admit(
         self, call: ToolCall, own: OwnTool, longest_wait: float | None = None
@@ -119,11 +121,7 @@ class Gateway:
 
         One of `finish`, `run_wrapped`, `decline` and `abandon` follows an admission.
         """
-        wait = self._wait if longest_wait is None else min(self._wait, longest_wait)
-        attempt = Attempt(new_id(), call, self.settings.workspace)
-        return await self._apart(
-            self._admit(_Passage(attempt, own, wait, contextlib.AsyncExitStack()))
-        )
+        return await self._apart(self._admit(self._passage(call, own, longest_wait)))
 
     async def finish(self, admitted: Admitted, outcome: Outcome) -> Result:
         """The second half. If the call already has a result, that one stands."""
@@ -150,8 +148,7 @@ class Gateway:
 
     def stop_holding(self) -> None:
         """From now on a call that needs approval is `approval_pending` at once."""
-        if not self._released.done():
-            self._released.set_result(True)
+        self._holder.release()
 
     async def _apart(self, work: Coroutine[Any, Any, T]) -> T:
         """In a task of its own, a cancelled call can still end its processes and be recorded."""
@@ -164,10 +161,12 @@ class Gateway:
             task.cancel()
             raise
 
-    async def _govern(self, call: ToolCall) -> Result:
-        async with _released_quietly() as resources:
-            attempt = Attempt(new_id(), call, self.settings.workspace)
-            passage = _Passage(attempt, None, self._wait, resources)
+    def _passage(self, call: ToolCall, own: OwnTool | None, longest_wait: float | None) -> _Passage:
+        wait = self._wait if longest_wait is None else min(self._wait, longest_wait)
+        return _Passage(Attempt(new_id(), call, self.settings.workspace), own, wait)
+
+    async def _govern(self, passage: _Passage) -> Result:
+        async with _released_quietly() as passage.resources:
             admitted = await self._admit(passage)
             if isinstance(admitted, Result):
                 return admitted
@@ -180,7 +179,8 @@ class Gateway:
             if not call.malformed and (earlier := await self.recorder.state.earlier(call)):
                 return await self._repeat(attempt, earlier)
             answer = await self._attempt(passage)
-            if isinstance(answer, Result) and await self._hold(answer, passage.wait):
+            state, wait = self.recorder.state, passage.wait
+            if isinstance(answer, Result) and await self._holder.hold(state, answer, wait):
                 # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
                 answer = await self._attempt(passage)
         except asyncio.CancelledError:
@@ -198,7 +198,13 @@ class Gateway:
         call, recorder = passage.attempt.call, self.recorder
         judged = await self._judge.judge(call, passage.own)
         await recorder.policy(judged)
-        attempt, verdict = self._judged(passage, judged), judged.verdict
+        verdict = judged.verdict
+        # A diff may take a while, and only an `ask` has one.
+        attempt = (
+            await asyncio.to_thread(self._judged, passage, judged)
+            if verdict.decision is Decision.ASK
+            else self._judged(passage, judged)
+        )
         if verdict.decision is Decision.DENY and not judged.waived:
             passage.on_record = True
             return await recorder.refusal(attempt, results.denied(call, verdict))
@@ -221,6 +227,7 @@ class Gateway:
                 passage.resources.push_async_exit(resources.pop_all())
                 return admission
         if isinstance(admission, Withheld):
+            self._holder.announce(admission)
             return admission.result
         return await self._repeat(attempt, admission)
 
@@ -229,12 +236,14 @@ class Gateway:
         binding = approval_binding(
             attempt.call, judged.tool, judged.actions, profile, attempt.workspace
         )
+        asks = judged.verdict.decision is Decision.ASK and not judged.waived
         handover: Handover | None = None
         if own:
             # While observing, an agent's own tools are left just as they were.
             wrapped = profile.isolated and not self.settings.observing
-            asks = own.prompts and judged.verdict.decision is Decision.ASK and not judged.waived
-            handover = Handover(wrapped, prompted=asks)
+            # Whoever sits at the agent cannot stand in for a particular approver.
+            prompted = asks and own.prompts and not judged.verdict.who_may_approve
+            handover = Handover(wrapped, prompted)
             profile = profile if wrapped else self.settings.profiles["none"]
         return replace(
             attempt,
@@ -246,6 +255,7 @@ class Gateway:
             waived=judged.waived,
             binding=binding,
             handover=handover,
+            diff=edit_diff(attempt.call.arguments, judged.actions) if asks else None,
         )
 
     async def _run_wrapped(
@@ -274,20 +284,6 @@ class Gateway:
             outcome = _lost(admitted.attempt, _cause(error))
         return await self.finish(admitted, outcome)
 
-    async def _hold(self, result: Result, wait: float) -> bool:
-        """Whether the approval that this result waits for was answered in time."""
-        approval = result.permission.approval_id
-        if result.status is not Status.APPROVAL_PENDING or not approval or wait <= 0:
-            return False
-        log.info(f"a call is waiting: `twogate approvals approve {approval}`")
-        answered = asyncio.create_task(self.recorder.state.wait_for_answer(approval, wait))
-        try:
-            either: list[asyncio.Future[bool]] = [answered, self._released]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            return answered.done() and answered.result()
-        finally:
-            answered.cancel()
-
     async def _may_fetch(self, call: ToolCall, url: str) -> bool:
         judged = await self.judge(replace(call, arguments={"url": url}))
         return judged.waived or judged.verdict.decision is Decision.ALLOW
@@ -302,7 +298,7 @@ class Gateway:
                 task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         try:
-            await self._toolbox.aclose()
+            await asyncio.gather(self._toolbox.aclose(), self._holder.aclose())
         finally:
             self.recorder.close()
 

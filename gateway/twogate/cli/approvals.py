@@ -3,7 +3,7 @@
 import os
 import sys
 from contextlib import closing
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from twogate.config.locate import local_principal, state_dir
 from twogate.errors import UsageError
 from twogate.model import JsonObject
 from twogate.text import visible
+
+if TYPE_CHECKING:
+    from twogate.state.approvals import Reviewer, Scope
 
 app = typer.Typer(help="See and answer calls that wait for a person.", no_args_is_help=True)
 
@@ -51,10 +54,15 @@ def list_approvals(
 
 @app.command()
 def approve(
-    approval_id: IdArgument, reason: ReasonOption = None, config: ConfigOption = None
+    approval_id: IdArgument,
+    reason: ReasonOption = None,
+    for_session: Annotated[
+        bool, typer.Option("--session", help="Also each same call, for the rest of its session.")
+    ] = False,
+    config: ConfigOption = None,
 ) -> None:
     """Let the call run, once."""
-    _answer(approval_id.strip(), True, reason)
+    _answer(approval_id.strip(), True, reason, "session" if for_session else "once")
 
 
 @app.command()
@@ -63,19 +71,36 @@ def deny(approval_id: IdArgument, reason: ReasonOption = None, config: ConfigOpt
     _answer(approval_id.strip(), False, reason)
 
 
-def _answer(approval_id: str, approve: bool, reason: str | None) -> None:
+@app.command()
+def watch(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Show each approval as it comes, and answer it. While this runs, calls wait for you."""
+    from twogate.cli.watch import Watcher
+    from twogate.entrances import stdio
+    from twogate.state import State
+
+    show = output.print_json if as_json else lambda one: _print_approval(one, apart=True)
+    with closing(State.open(state_dir())) as state:
+        raise typer.Exit(stdio.run(Watcher(state, _reviewer(), show, asks=not as_json).watch()))
+
+
+def _reviewer() -> "Reviewer":
+    from twogate.state.approvals import Reviewer
+
+    how = "os-user" if sys.platform == "win32" else f"os-uid:{os.getuid()}"
+    user = local_principal()
+    return Reviewer(user.id, authenticated=how, channel="cli", groups=user.groups)
+
+
+def _answer(approval_id: str, approve: bool, reason: str | None, scope: "Scope" = "once") -> None:
     import asyncio
 
     from twogate.state import State
-    from twogate.state.approvals import Reviewer
 
     with reading_log() as store:
         if store is None:
             raise UsageError(f"there is no approval {approval_id!r}: {state_dir()} holds no log")
-    how = "os-user" if sys.platform == "win32" else f"os-uid:{os.getuid()}"
-    reviewer = Reviewer(local_principal().id, authenticated=how, channel="cli")
     with closing(State.open(state_dir())) as state:
-        _print_approval(asyncio.run(state.answer(approval_id, approve, reviewer, reason)))
+        _print_approval(asyncio.run(state.answer(approval_id, approve, _reviewer(), reason, scope)))
 
 
 def _print_approval(approval: JsonObject, apart: bool = False) -> None:
@@ -86,10 +111,16 @@ def _print_approval(approval: JsonObject, apart: bool = False) -> None:
         print_field("action", as_text(action))
     for reason in approval["reasons"] or ["no rule decides this call"]:
         print_field("reason", reason)
+    for number, line in enumerate((approval["diff"] or "").split("\n")[:-1]):
+        print_field("" if number else "diff", line)
+    for group in approval["approvers"]:
+        print_field("needs", f"an approver in {group}")
+    if not approval["self_approval"]:
+        print_field("needs", "an approver who did not make the call")
     print_field("profile", confinement(approval))
     for key in ("principal", "session_id", "workspace", "expires"):
         print_field(key, approval[key])
     if approval["approver"]:
-        print_field("approver", approval["approver"])
+        print_field("approver", f"{approval['approver']} (scope: {approval['scope']})")
     if approval["answer_reason"]:
         print_field("answer", approval["answer_reason"])

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from twogate.config.approvals import read_approvals
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.locate import state_dir
 from twogate.config.policy import read_policy
@@ -14,19 +15,19 @@ from twogate.config.profiles import read_profiles
 from twogate.config.servers import read_servers
 from twogate.config.settings import (
     BUILTIN_TOOLS,
-    ApprovalSettings,
     Limits,
     PolicySettings,
     Server,
     Settings,
 )
 from twogate.config.syntax import read_tree
-from twogate.config.trust import is_trusted
+from twogate.config.trust import is_trusted, is_vetted
 from twogate.config.unsupported import refuse
 from twogate.config.values import Value, without_dots
 from twogate.errors import ConfigError, UsageError
 
 FILE_NAME = "twogate.yaml"
+LOCAL_NAME = "twogate.local.yaml"
 
 _Readers = Mapping[str, Callable[[Value], object]]
 _KEYS = (
@@ -34,7 +35,6 @@ _KEYS = (
     *("profile", "profiles", "approvals", "limits"),
 )
 _STATE: _Readers = {"database": lambda value: refuse(value, "database")}
-_APPROVALS: _Readers = {"wait": Value.duration, "expires": Value.time_limit}
 _LIMITS: _Readers = {
     "request": Value.size,
     "depth": Value.count,
@@ -48,17 +48,23 @@ _SECTIONS: _Readers = {
     "policy": read_policy,
     "secrets": lambda value: value.each(Value.word),
     "builtin_tools": lambda value: tuple(dict.fromkeys(value.each(_builtin_tool))),
-    "approvals": lambda value: ApprovalSettings(**value.fields(_APPROVALS)),
+    "approvals": read_approvals,
     "limits": lambda value: Limits(**value.fields(_LIMITS)),
 }
 
 
-def load_settings(config: Path | None) -> Settings:
-    """Settings from `config`, else TWOGATE_CONFIG, else a trusted ./twogate.yaml, else defaults."""
+def load_settings(config: Path | None, *, starts_servers: bool = True) -> Settings:
+    """Settings from `config`, else TWOGATE_CONFIG, else a trusted ./twogate.yaml, else defaults.
+
+    A caller that starts no server does not need the variables that only servers use.
+    """
     if named := named_config(config):
-        return _read_settings(named)
+        _refuse_foreign_overrides(named)
+        return read_settings(named, starts_servers=starts_servers)
     found = current_folder() / FILE_NAME
     if not os.path.lexists(found):
+        if local := local_file(found):
+            raise ConfigError(f"this counts only beside a {FILE_NAME}; run: twogate init", local)
         return Settings(workspace=current_folder(), state_dir=state_dir())
     if not is_trusted(found):
         raise ConfigError(
@@ -66,7 +72,32 @@ def load_settings(config: Path | None) -> Settings:
             f"Read it, then run: twogate trust {shlex.quote(str(found))}",
             found,
         )
-    return _read_settings(found)
+    _refuse_foreign_overrides(found)
+    return read_settings(found, starts_servers=starts_servers)
+
+
+def local_file(config: Path) -> Path | None:
+    """The file of one person's overrides, if this config has one."""
+    local = config.parent / LOCAL_NAME
+    return local if config.name == FILE_NAME and os.path.lexists(local) else None
+
+
+def foreign_overrides(config: Path) -> Path | None:
+    """The local file, if it may be someone else's and the user has not seen it as it is now."""
+    if (local := local_file(config)) is None or is_vetted(local):
+        return None
+    from twogate.config.repository import is_tracked
+
+    return local if is_tracked(local) else None
+
+
+def _refuse_foreign_overrides(config: Path) -> None:
+    if local := foreign_overrides(config):
+        raise ConfigError(
+            "git tracks this file, or could not be asked, so it may have come with a clone or a "
+            f"pull. Read it, then run: twogate trust {shlex.quote(str(config))}",
+            local,
+        )
 
 
 def named_config(config: Path | None) -> Path | None:
@@ -101,17 +132,26 @@ def written_command(file: Path, server: str) -> list[str]:
 
 
 def _top_level(file: Path) -> dict[str, Value]:
-    if (root := read_tree(file)) is None:
+    layers = [top for each in (file, local_file(file)) if each and (top := _root(each))]
+    if not layers:
         return {}
+    top = layers[1].over(layers[0]) if layers[1:] else layers[0]
+    return top.section(_KEYS, also=("session", "state", "$schema"))
+
+
+def _root(file: Path) -> Value | None:
+    if (root := read_tree(file)) is None:
+        return None
     top = Value(root, file, root.start_mark.line + 1)
     # A later version's keys are unknown here, and its number is the better explanation.
     version = top.entries().get("version")
     if version and not version.is_null and version.text() not in ("1", "1.0"):
         version.expected("1, the only config version that this Twogate reads")
-    return top.section(_KEYS, also=("session", "state", "$schema"))
+    return top
 
 
-def _read_settings(file: Path) -> Settings:
+def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
+    """With no question of trust, so that a config can be shown before it has any."""
     keys = _top_level(file)
     _refuse_unsupported(keys)
     profiles = read_profiles(keys.get("profiles"))
@@ -121,7 +161,8 @@ def _read_settings(file: Path) -> Settings:
     if "profile" in keys:
         chosen["profile"] = keys["profile"].choice(profiles, "profile")
     if "mcpServers" in keys and keys["mcpServers"].entries():
-        chosen["servers"] = read_servers(keys["mcpServers"], profiles)
+        servers = replace(keys["mcpServers"], lenient=not starts_servers)
+        chosen["servers"] = read_servers(servers, profiles)
         # Disabled servers count, so that switching one off never switches a shell on.
         chosen.setdefault("builtin_tools", ())
     policy = chosen.pop("policy", PolicySettings())

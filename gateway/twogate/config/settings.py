@@ -114,10 +114,19 @@ class PolicySettings:
 
 
 @dataclass(frozen=True)
+class Webhook:
+    url: str = field(repr=False)
+    secret: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class ApprovalSettings:
     wait: float | None = None
     """Seconds to hold a call for an answer. None leaves it to the entrance."""
     expires: float = 3600.0
+    elicit: bool = False
+    """Whether an MCP client's own user may answer, by elicitation."""
+    webhook: Webhook | None = None
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,12 @@ def denied(call: ToolCall, verdict: Verdict) -> Result:
     return replace(result, permission=_permission(verdict))
 
 
+def _approver(verdict: Verdict) -> str:
+    needs = verdict.who_may_approve
+    group = f" in {' and '.join(needs['approvers'])}" if "approvers" in needs else ""
+    return f"a person{group}" + (" other than your user" if "self_approval" in needs else "")
+
+
 def withheld(call: ToolCall, verdict: Verdict, answer: Answer) -> Result:
     permission = replace(_permission(verdict), approval_id=answer.approval_id)
     if answer.state == "pending":
@@ -133,7 +139,7 @@ def withheld(call: ToolCall, verdict: Verdict, answer: Answer) -> Result:
             call,
             Status.APPROVAL_PENDING,
             Retry.AFTER_APPROVAL,
-            "Approval pending: a person must approve this call.",
+            f"Approval pending: {_approver(verdict)} must approve this call.",
             _reasons(verdict),
             f"Nothing ran. Ask the user to run `twogate approvals approve {answer.approval_id}`,",
             "then send the same call again, unchanged. You cannot approve it yourself.",

@@ -25,7 +25,8 @@ answers := [array.concat(allows, others) |
 	others := [{others}] with input as whole with input.action as action
 ]
 """
-_REASON_KEYS = ("id", "reason", "hint")
+REASON_KEYS = ("id", "reason", "hint")
+ASK_KEYS = (*REASON_KEYS, "profile", "approvers", "self_approval")
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class _DecidingRule:
         self._disabled = disable if within(package, PACKS) else ()
         self._id = dotted(package[2:] or package[1:])
         self._package = dotted(package[1:])
-        self._keys = (*_REASON_KEYS, "profile") if self.decision is Decision.ASK else _REASON_KEYS
+        self._keys = ASK_KEYS if self.decision is Decision.ASK else REASON_KEYS
 
     def read(self, kind: str, value: Any) -> list[Rule]:
         if kind == "boolean":
@@ -115,7 +116,7 @@ class _DecidingRule:
         if kind != "set":
             raise self._fault(f"must be a boolean or a set of reasons, not this {kind}", value)
         reasons = (rule for rule in map(self._reason, value) if rule.id not in self._disabled)
-        return sorted(reasons, key=lambda rule: tuple(rule.to_json().items()))
+        return sorted(reasons, key=lambda rule: tuple(map(str, rule.to_json().values())))
 
     def _reason(self, reason: Any) -> Rule:
         if isinstance(reason, str):
@@ -125,11 +126,12 @@ class _DecidingRule:
         for key, value in reason.items():
             if key not in self._keys:
                 raise self._fault(f"holds a key that is not one of {', '.join(self._keys)}", key)
-            if not isinstance(value, str):
-                raise self._fault(f"holds a reason whose `{key}` is not a string", value)
+            kind, name = (bool, "boolean") if key == "self_approval" else (str, "string")
+            if not isinstance(value, kind):
+                raise self._fault(f"holds a reason whose `{key}` is not a {name}", value)
         if "reason" not in reason:
             raise self._fault("holds an object without a `reason`", reason)
-        return Rule(**reason | {"id": reason.get("id") or self._id})
+        return Rule(**dict(reason, id=reason.get("id") or self._id))
 
     def _fault(self, cause: str, value: Any) -> GatewayError:
         return GatewayError(

@@ -4,6 +4,8 @@ Each record about one names a step, under `approval`:
 
     requested → waiting* → approved → used
                          → denied   → reported
+
+An approval whose scope is the session is used again by each same call of that session.
 """
 
 import secrets
@@ -11,9 +13,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from hashlib import sha256
+from typing import Literal, TypeAlias
 
-from twogate.errors import UsageError
+from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
 from twogate.state import entries
 from twogate_audit import query
@@ -21,6 +24,10 @@ from twogate_audit.log import Appender
 from twogate_audit.records import Record, label, timestamp
 from twogate_audit.store import Store, Transaction
 
+Scope: TypeAlias = Literal["once", "session"]
+
+# Some sessions never end, such as that of a token.
+_STANDS_FOR = 86400.0
 _LONGEST_LIFE = 100 * 365 * 86400.0
 _COPIED = ("id", "principal", "session_id", "call_id", "workspace", "tool", "decision")
 
@@ -31,6 +38,7 @@ class Reviewer:
     authenticated: str
     """How Twogate knows who this is."""
     channel: str
+    groups: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,9 +63,12 @@ class Approval:
         return "approved" if self.answer else "pending"
 
 
-def new_request(life: float) -> JsonObject:
+def new_request(life: float, who_may_approve: JsonObject) -> JsonObject:
     """The fields that make a decision record a request for approval."""
+    groups = [label(group) for group in who_may_approve.get("approvers", ())]
     return {
+        **who_may_approve,
+        **({"approvers": groups} if groups else {}),
         "approval_id": f"apr_{secrets.token_hex(8)}",
         "approval": "requested",
         "expires": timestamp(time.time() + min(life, _LONGEST_LIFE)),
@@ -70,8 +81,11 @@ def find(transaction: Transaction, approval_id: str) -> Approval | None:
     return _progress(transaction, request) if request else None
 
 
-def for_call(transaction: Transaction, call: str, binding: str) -> Approval | None:
+def for_call(transaction: Transaction, call: str, session: str, binding: str) -> Approval | None:
     """The approval whose state decides this call, unless a new one is needed."""
+    standing = query.latest(transaction, "binding = ?", _standing(binding, label(session)))
+    if standing and standing["time"] > timestamp(time.time() - _STANDS_FOR):
+        return find(transaction, standing["approval_id"])
     # Every call that was held for an approval hears of its denial, not only the first to wake.
     held = query.latest(transaction, "id = ? AND type = 'decision'", call)
     if held and held.get("binding") == binding:
@@ -81,6 +95,10 @@ def for_call(transaction: Transaction, call: str, binding: str) -> Approval | No
     request = query.latest(transaction, "binding = ?", binding)
     approval = _progress(transaction, request) if request else None
     return None if not approval or approval.spent or approval.status == "expired" else approval
+
+
+def _standing(binding: str, session: str) -> str:
+    return sha256(f"{binding}\n{session}".encode()).hexdigest()
 
 
 def _progress(transaction: Transaction, request: Record) -> Approval:
@@ -111,9 +129,13 @@ def describe(transaction: Transaction, approval: Approval) -> JsonObject:
         "arguments": payload.get("arguments"),
         "actions": [ruling["action"] for ruling in rulings],
         "reasons": list(dict.fromkeys(rule["reason"] for rule in asking)),
+        "diff": payload.get("diff"),
+        "approvers": request.get("approvers", []),
+        "self_approval": request.get("self_approval", True),
         "profile": request["profile"],
         "enforced": request["enforced"],
         "approver": approval.answer["approver"] if approval.answer else None,
+        "scope": approval.answer["scope"] if approval.answer else None,
         "answer_reason": reason_given(transaction, approval),
     }
 
@@ -135,7 +157,12 @@ def listing(store: Store, *, everything: bool) -> Iterator[JsonObject]:
 
 
 def answer(
-    appender: Appender, approval_id: str, approve: bool, reviewer: Reviewer, reason: str | None
+    appender: Appender,
+    approval_id: str,
+    approve: bool,
+    reviewer: Reviewer,
+    reason: str | None,
+    scope: Scope = "once",
 ) -> JsonObject:
     """Record an answer to a pending approval, and describe what was answered."""
     transaction = appender.transaction
@@ -143,6 +170,8 @@ def answer(
     request = approval.request
     if approve and query.payload(transaction, request) is None:
         raise UsageError(f"approval {approval.id} cannot be given: its arguments are gone")
+    if approve and (bar := bar_to_approving(describe(transaction, approval), reviewer)):
+        raise ForbiddenError(f"approval {approval.id} {bar}")
     names, payload = entries.named({"approver": reviewer.id})
     fields = {
         **{key: request[key] for key in _COPIED},
@@ -151,11 +180,23 @@ def answer(
         "approval": "approved" if approve else "denied",
         "authenticated": reviewer.authenticated,
         "channel": reviewer.channel,
-        "scope": "once",
+        "scope": scope if approve else "once",
         "shown": request["payload"],
     }
+    if fields["scope"] == "session":
+        fields["standing"] = _standing(request["binding"], request["session_id"])
     record = appender.append("approval", fields, {**payload, "reason": reason})
     return describe(transaction, Approval(request, record, spent=False))
+
+
+def bar_to_approving(described: JsonObject, reviewer: Reviewer) -> str | None:
+    """Why this reviewer may not approve. Any reviewer may deny."""
+    if not described["self_approval"] and reviewer.id == described["principal"]:
+        return f"needs someone other than {reviewer.id}, who made the call"
+    missing = set(described["approvers"]) - set(map(label, reviewer.groups))
+    if missing:
+        return f"needs a member of {' and '.join(sorted(missing))}, which {reviewer.id} is not"
+    return None
 
 
 def _pending(transaction: Transaction, approval_id: str) -> Approval:

@@ -6,14 +6,15 @@ that awaits it is cancelled. A failure of storage is a `GatewayError`, and is no
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from twogate.errors import GatewayError
 from twogate.model import Caller, Decision, JsonObject, Permission, Result, ToolCall, Verdict
-from twogate.state import approvals, entries, handover
+from twogate.state import approvals, entries, handover, presence
+from twogate.state.approvals import Reviewer, Scope
 from twogate.state.running import Running
 from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
 from twogate.state.writer import Writer
@@ -114,26 +115,67 @@ class State:
             if held and not isinstance(admission, Admitted):
                 self._running.release(attempt.id)
 
-    async def wait_for_answer(self, approval_id: str, timeout: float) -> bool:
-        """Whether the approval is answered, by any process, before it or the timeout runs out."""
+    async def wait_for_answer(
+        self, approval_id: str, timeout: float, *, unwatched: bool = True
+    ) -> bool:
+        """Whether the approval is answered, by any process, before it or the timeout runs out.
+
+        Unless `unwatched`, the wait also ends when nobody is watching.
+        """
         deadline = time.monotonic() + timeout
         while True:
             with self._reading() as transaction:
                 approval = approvals.find(transaction, approval_id)
+                hopeful = unwatched or presence.anyone(transaction)
             if approval is None or approval.status == "expired":
                 return False
             left = deadline - time.monotonic()
-            if approval.answer or left <= 0:
+            if approval.answer or left <= 0 or not hopeful:
                 return approval.answer is not None
             await asyncio.sleep(min(_POLL_SECONDS, left))
 
     async def answer(
-        self, approval_id: str, approve: bool, reviewer: approvals.Reviewer, reason: str | None
+        self,
+        approval_id: str,
+        approve: bool,
+        reviewer: Reviewer,
+        reason: str | None,
+        scope: Scope = "once",
     ) -> JsonObject:
         """Answer an approval and describe it. `UsageError` unless it was pending."""
         return await self._write(
-            lambda log: approvals.answer(log, approval_id, approve, reviewer, reason)
+            lambda log: approvals.answer(log, approval_id, approve, reviewer, reason, scope)
         )
+
+    def approval(self, approval_id: str) -> JsonObject | None:
+        with self._reading() as transaction:
+            found = approvals.find(transaction, approval_id)
+            return approvals.describe(transaction, found) if found else None
+
+    def approvals(self, *, everything: bool = False) -> list[JsonObject]:
+        """Pending approvals, or all of them, oldest first."""
+        with _failing("read"):
+            return list(approvals.listing(self._log.store, everything=everything))
+
+    async def note_watcher(self, watcher: str) -> None:
+        """Someone is looking at the approvals, so for some seconds calls wait for an answer."""
+        await self._write(lambda log: presence.announce(log.transaction, watcher))
+
+    @asynccontextmanager
+    async def watching(self, watcher: str) -> AsyncIterator[None]:
+        async def keep_noting() -> None:
+            while True:
+                await asyncio.sleep(presence.LASTS / 3)
+                with suppress(GatewayError):
+                    await self.note_watcher(watcher)
+
+        await self.note_watcher(watcher)
+        task = asyncio.create_task(keep_noting())
+        try:
+            yield
+        finally:
+            task.cancel()
+            self._writer.submit(lambda log: presence.leave(log.transaction, watcher))
 
     async def finish(self, attempt: Attempt, result: Result) -> Result:
         """Record the outcome, and return the one that stands. The call is no longer running."""
@@ -204,11 +246,14 @@ class State:
     ) -> Admitted | Withheld:
         if attempt.binding is None:
             raise GatewayError("a call that needs approval has nothing to bind it to")
-        binding = self._fingerprints.of(attempt.binding)
-        approval = approvals.for_call(log.transaction, attempt.id, binding)
+        # If a rule has since come to need another approver, the old approval is not enough.
+        needs = verdict.who_may_approve
+        binding = self._fingerprints.of([attempt.binding, needs])
+        session = attempt.call.caller.session_id
+        approval = approvals.for_call(log.transaction, attempt.id, session, binding)
         result = None
         if approval is None:
-            step = approvals.new_request(expires)
+            step = approvals.new_request(expires, needs)
             result = render(Answer(step["approval_id"], "pending"))
         elif approval.answer is None:
             step = {"approval_id": approval.id, "approval": "waiting"}
@@ -220,7 +265,11 @@ class State:
             reason = approvals.reason_given(log.transaction, approval)
             result = render(Answer(approval.id, "denied", reason))
         fields, payload = entries.decision(attempt, self._fingerprints, result)
-        log.append("decision", {**fields, **step, "binding": binding}, payload)
+        shown = {**payload, "diff": attempt.diff}
+        record = log.append("decision", {**fields, **step, "binding": binding}, shown)
+        if result and approval is None:
+            request = approvals.Approval(record, None, spent=False)
+            return Withheld(result, approvals.describe(log.transaction, request))
         if result:
             return Withheld(result)
         permission = Permission(Decision.ASK, "reviewer", verdict.rules, step["approval_id"])

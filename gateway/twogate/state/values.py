@@ -41,6 +41,8 @@ class Attempt:
     waived: bool = False
     """`mode: observe` lets it start whatever the verdict."""
     handover: Handover | None = None
+    diff: str | None = None
+    """What an edit would change, for its reviewer."""
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,5 @@ class Admitted:
 @dataclass(frozen=True)
 class Withheld:
     result: Result
+    requested: JsonObject | None = None
+    """The approval as a reviewer sees it, if this call made a new one."""

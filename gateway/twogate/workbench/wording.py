@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from twogate.model import JsonObject
+from twogate.permission.query import ASK_KEYS
 from twogate.text import shorten
 from twogate.workbench.explain import action_words
 
@@ -69,7 +70,7 @@ def explanation_lines(explanation: JsonObject) -> Iterator[str]:
             where = f"  {place(rule['file'], rule['line'])}" if rule["file"] else ""
             yield f"   {rule['decision']} {rule['id']}{effect}{where}"
             yield f"       {rule['reason']}"
-            yield from (f"       {key}: {rule[key]}" for key in ("hint", "profile") if key in rule)
+            yield from (f"       {key}: {rule[key]}" for key in ASK_KEYS[2:] if key in rule)
 
 
 def _facts(action: JsonObject) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection as Names
 from collections.abc import Iterator, Sequence
 
 from twogate.permission.packages import DECISIONS
+from twogate.permission.query import ASK_KEYS, REASON_KEYS
 from twogate.permission.rego.syntax import Definition, Module, Ref, within
 from twogate.text import nearest
 from twogate.workbench.lint.findings import Finding, finding, misnamed
@@ -17,7 +18,6 @@ _SYNONYMS = {
     **dict.fromkeys(("permit", "accept"), "allow"),
     **dict.fromkeys(("confirm", "warn", "approval"), "ask"),
 }
-_KEYS = ("id", "reason", "hint")
 
 
 def misspelt_decisions(modules: Sequence[Module], tracer: Tracer) -> Iterator[Finding]:
@@ -43,7 +43,7 @@ def _meant(name: str) -> str | None:
 
 def bad_reasons(rule: Definition, reasons: Values, profiles: Names[str]) -> Iterator[Finding]:
     """These would be a `gateway_error`, but only on the day that the rule fires."""
-    keys = (*_KEYS, "profile") if rule.head[0] == "ask" else _KEYS
+    keys = ASK_KEYS if rule.head[0] == "ask" else REASON_KEYS
     for reason in reasons if rule.kind == "set" else ():
         for names, values in reason.entries if isinstance(reason, Collection) else ():
             for key in names:

@@ -1,0 +1,80 @@
+"""What an edit would change, as a diff for the person who must approve it."""
+
+import difflib
+import os
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from twogate.model import Action, JsonObject
+
+# difflib is quadratic. The reviewer sees the whole arguments in any case.
+_LARGEST, _MOST_LINES = 1 << 20, 5000
+_REPLACEMENTS = (("old_text", "new_text"), ("old_string", "new_string"), ("oldText", "newText"))
+
+
+def edit_diff(arguments: JsonObject, actions: Sequence[Action]) -> str | None:
+    """For the file tools of Twogate, the agents and server-filesystem. None for other calls."""
+    writes = [action.facts for action in actions if action.kind == "write"]
+    if len(writes) != 1 or any(action.kind in ("exec", "opaque") for action in actions):
+        return None
+    path, current = writes[0]["path"], _current(writes[0])
+    if isinstance(content := arguments.get("content"), str):
+        return None if current is None else _diff(path, current, content)
+    changes = list(_replacements(arguments))
+    if not changes:
+        return None
+    edited = current
+    for old, new, everywhere in changes:
+        fits = edited is not None and old and (edited.count(old) == 1 or everywhere)
+        edited = edited.replace(old, new) if edited and fits else None
+    if current and edited is not None and (whole := _diff(path, current, edited)):
+        return whole
+    parts = (_diff(f"{path} (in part)", f"{old}\n", f"{new}\n") for old, new, _ in changes)
+    return "".join(filter(None, parts)) or None
+
+
+def _replacements(arguments: JsonObject) -> Iterator[tuple[str, str, bool]]:
+    edits = arguments.get("edits")
+    for edit in edits if isinstance(edits, list) else [arguments]:
+        for old, new in _REPLACEMENTS if isinstance(edit, dict) else ():
+            if isinstance(edit.get(old), str) and isinstance(edit.get(new), str):
+                yield (
+                    edit[old],
+                    edit[new],
+                    bool(edit.get("replace_all") or edit.get("allow_multiple")),
+                )
+
+
+def _current(write: Mapping[str, Any]) -> str | None:
+    """The diff goes in the log, so it may hold only what the agent could read anyway."""
+    path = write["path"]
+    if not os.path.lexists(path):
+        return ""
+    if write["secret"] or not write["in_workspace"]:
+        return None
+    try:
+        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+            found = os.fstat(file.fileno())
+            unmoved = os.path.realpath(path) == path and os.path.samestat(found, os.lstat(path))
+            if unmoved and stat.S_ISREG(found.st_mode) and found.st_size <= _LARGEST:
+                return file.read().decode()
+    except (OSError, UnicodeDecodeError):
+        pass
+    return None
+
+
+def _diff(path: str, before: str, after: str) -> str | None:
+    old, new = _lines(before), _lines(after)
+    if max(len(old), len(new)) > _MOST_LINES or len(after) > _LARGEST:
+        return None
+    # A line break in a name must not pass for a line of the diff.
+    name = path if path.isprintable() else ascii(path)
+    lines = difflib.unified_diff(old, new, name if before else "/dev/null", name)
+    ending = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith("\n") else line + ending for line in lines) or None
+
+
+def _lines(text: str) -> list[str]:
+    *whole, rest = text.split("\n")
+    return [f"{line}\n" for line in whole] + ([rest] if rest else [])

@@ -1,0 +1,95 @@
+"""`twogate approvals watch`: show each approval as it comes, and take the answer from the keys."""
+
+import asyncio
+import contextlib
+import secrets
+import sys
+import threading
+from collections.abc import Callable
+
+from twogate.cli import output
+from twogate.errors import UsageError
+from twogate.model import JsonObject
+from twogate.state import State
+from twogate.state.approvals import Reviewer, Scope
+
+_POLL = 0.2
+_QUESTION = "Approve once [y], for the rest of the session [a], deny [n], or skip [s]? "
+_APPROVALS: dict[str, Scope] = {"y": "once", "yes": "once", "a": "session"}
+
+
+class Watcher:
+    def __init__(
+        self, state: State, reviewer: Reviewer, show: Callable[[JsonObject], None], *, asks: bool
+    ) -> None:
+        self._state, self._reviewer, self._show, self._asks = state, reviewer, show, asks
+        self._lines: asyncio.Queue[str] = asyncio.Queue()
+        self._ended = False
+
+    async def watch(self) -> None:
+        if self._asks:
+            loop = asyncio.get_running_loop()
+            threading.Thread(target=self._read, args=(loop,), daemon=True).start()
+        async with self._state.watching(secrets.token_hex(8)):
+            output.warn("watching for approvals; Ctrl-C stops")
+            seen: set[str] = set()
+            while True:
+                pending = self._state.approvals()
+                seen &= {approval["id"] for approval in pending}
+                if fresh := next((one for one in pending if one["id"] not in seen), None):
+                    seen.add(fresh["id"])
+                    await self._review(fresh)
+                else:
+                    await asyncio.sleep(_POLL)
+
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        # Unbuffered, since a thread that holds stdin's lock makes the interpreter abort at exit.
+        with (
+            contextlib.suppress(RuntimeError, OSError),
+            open(sys.stdin.fileno(), "rb", 0, closefd=False) as keys,
+        ):
+            while line := keys.readline():
+                loop.call_soon_threadsafe(self._lines.put_nowait, line.decode(errors="replace"))
+            self._ended = True
+
+    async def _review(self, approval: JsonObject) -> None:
+        self._show(approval)
+        # What was typed before this was shown is no answer to it.
+        while sys.stdin.isatty() and not self._lines.empty():
+            self._lines.get_nowait()
+        while self._asks and (choice := await self._ask(_QUESTION, approval)) is not None:
+            if (choice := choice.lower()) in ("s", "skip"):
+                return None
+            if choice in _APPROVALS:
+                return await self._answer(approval, True, None, _APPROVALS[choice])
+            if choice in ("n", "no"):
+                reason = await self._ask("Reason, for the model to read: ", approval)
+                return await self._answer(approval, False, reason or None, "once")
+        return None
+
+    async def _ask(self, question: str, approval: JsonObject) -> str | None:
+        """None if no answer is needed any more, or none can come."""
+        print(question, end="", flush=True)
+        while self._lines.empty() and not self._ended:
+            now = self._state.approval(approval["id"]) or {"status": "gone"}
+            if now["status"] != "pending":
+                output.say(f"\n{approval['id']} is now {now['status']}.")
+                return None
+            await asyncio.sleep(_POLL / 2)
+        await asyncio.sleep(0)
+        if self._lines.empty():
+            print(flush=True)
+            return None
+        return self._lines.get_nowait().strip()
+
+    async def _answer(
+        self, approval: JsonObject, approve: bool, reason: str | None, scope: Scope
+    ) -> None:
+        try:
+            answered = await self._state.answer(
+                approval["id"], approve, self._reviewer, reason, scope
+            )
+        except UsageError as error:
+            output.warn(str(error))
+        else:
+            print(f"{approval['id']}: {answered['status']}", flush=True)

@@ -1,0 +1,46 @@
+"""Keeping a call waiting for its approval, for as long as someone could be answering."""
+
+import asyncio
+
+import structlog
+
+from twogate.config.settings import ApprovalSettings
+from twogate.model import Result, Status
+from twogate.permission.webhook import Announcer
+from twogate.state import State, Withheld
+
+log = structlog.get_logger()
+
+
+class Holder:
+    def __init__(self, settings: ApprovalSettings) -> None:
+        self._announcer = Announcer(settings.webhook) if settings.webhook else None
+        self._released: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+    def announce(self, withheld: Withheld) -> None:
+        if self._announcer and withheld.requested:
+            self._announcer.announce(withheld.requested)
+
+    async def hold(self, state: State, result: Result, wait: float) -> bool:
+        """Whether the approval that this result waits for was answered in time."""
+        approval = result.permission.approval_id
+        if result.status is not Status.APPROVAL_PENDING or not approval or wait <= 0:
+            return False
+        log.info(f"a call needs approval: `twogate approvals approve {approval}`")
+        answered = asyncio.create_task(
+            state.wait_for_answer(approval, wait, unwatched=self._announcer is not None)
+        )
+        try:
+            either: list[asyncio.Future[bool]] = [answered, self._released]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            return answered.done() and answered.result()
+        finally:
+            answered.cancel()
+
+    def release(self) -> None:
+        if not self._released.done():
+            self._released.set_result(True)
+
+    async def aclose(self) -> None:
+        if self._announcer:
+            await self._announcer.aclose()
