@@ -41,7 +41,8 @@ def approve(site, result, *flags):
 def read_until(stream, text):
     seen = ""
     while not seen.endswith(text):
-        assert (char := stream.read(1)), seen
+        char = stream.read(1)
+        assert char, seen
         seen += char
     return seen
 

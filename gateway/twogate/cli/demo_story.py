@@ -30,7 +30,9 @@ allow contains "the shell runs in a sandbox" if {
 	input.isolation.enforced
 }
 
-ask contains {"id": "edits", "reason": "A person reviews edits."} if input.action.kind == "write"
+ask contains {"id": "edits", "reason": "A person reviews edits."} if {
+	input.tool.name == "edit_file"
+}
 
 # A mistake: a port is a number.
 allow contains "secure ports" if endswith(input.action.port, "443")

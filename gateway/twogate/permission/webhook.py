@@ -1,4 +1,4 @@
-"""Announces a new approval to a URL, signed as Standard Webhooks has it, in a body that Slack takes."""
+"""Announces a new approval to a URL, with a Standard Webhooks signature and a body for Slack."""
 
 import asyncio
 import base64

@@ -1,4 +1,4 @@
-"""Small values that change, such as tokens and pins, kept beside the log and in its transactions."""
+"""Small values that change, such as tokens and pins, kept in the transactions of the log."""
 
 import json
 from typing import Any
