@@ -1,0 +1,40 @@
+"""An agent's own deny and ask rules, which it cannot apply to a command that was rewritten.
+
+Where a reading is in doubt, the stricter one is taken. An agent's allow rules never allow here.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from twogate.actions.files import Paths
+from twogate.entrances.hooks.own_rules import claude, codex, cursor, gemini
+from twogate.entrances.hooks.own_rules.command import Command, OwnVerdict
+from twogate.errors import ConfigError
+from twogate.model import Decision
+
+__all__ = ["OwnVerdict", "own_verdict"]
+
+_READERS = {
+    "claude": claude.objections,
+    "codex": codex.objections,
+    "cursor": cursor.objections,
+    "gemini": gemini.objections,
+}
+
+
+def own_verdict(
+    agent: str,
+    command: str,
+    cwd: str | None,
+    project_root: str | Path,
+    paths: Paths,
+    env: Mapping[str, str] = os.environ,
+) -> OwnVerdict | None:
+    """The strictest objection, if any. `env` is the agent's, and says where its settings are."""
+    try:
+        found = list(_READERS[agent](Command(command, cwd, paths), Path(project_root), env))
+    except ConfigError as error:
+        reason = f"The agent's own rules cannot be applied until this is mended: {error}"
+        return OwnVerdict(Decision.DENY, reason)
+    return min(found, key=lambda verdict: verdict.decision is not Decision.DENY, default=None)
