@@ -214,6 +214,7 @@ listed("a")
         *(':= json.remove({"a": 1}, ["a/0"])', ":= [listed(1), [1 | listed(2)]]"),
         *('if "k", input.absent in input.o', ":= object.subset([], set())"),
         *(":= time.format(1500000000)", ":= time.add_date(1706736600000000000, 0, 1, 0)"),
+        ':= [units.parse_bytes(s) | some s in ["-1.50", "1.1KB", "0.7mi", "2GiB", "1e3k", "9"]]',
         ':= strings.replace_n({"a": "b", "b": "a"}, "ab")',
         'if { x := input.o.a; x == 2; upper(input.o.a) == "" }',
         'if { some x in [1]; some k; input.o[k]; k == "b"; x }',

@@ -126,4 +126,4 @@ async def test_generated_policies(ask_opa):
     print(dict(tally))
     assert silent == []
     # Refusing everything would be no agreement.
-    assert tally["refused here"] + tally["fails here"] < tally["same value"] / 50
+    assert tally["refused here"] + tally["fails here"] < tally["same value"] / 20

@@ -123,6 +123,7 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "twogate_sum": (partial(values.fold, "+"), (list,)),
     "twogate_template": (formats.template, (list,)),
     "twogate_one_unit_each": (lambda text: "." * len(text), (str,)),
+    "units.parse_bytes": (numbers.parse_bytes, (str,)),
     "upper": (_upper, (str,)),
     "urlquery.decode": (_url_decode, (str,)),
     **{f"crypto.{name}": (partial(_digest, name), (str,)) for name in ("md5", "sha1", "sha256")},

@@ -12,6 +12,7 @@ from fractions import Fraction
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_SIZE = re.compile(rf"(?P<amount>{_DECIMAL.pattern})(?:(?P<unit>[kmgtpe])(?P<binary>i?)b?)?")
 _ROUNDINGS = ("ROUND_HALF_EVEN", "ROUND_DOWN", "ROUND_UP")
 
 stands_for: dict[float, Decimal] = {}
@@ -59,6 +60,14 @@ def to_number(value: object) -> int | float:
     if not isinstance(value, str) or not _DECIMAL.fullmatch(value) or math.isinf(float(value)):
         raise ValueError("the value is not a number")
     return int(value) if value.lstrip("+-").isdigit() else float(value)
+
+
+def parse_bytes(text: str) -> int:
+    found = _SIZE.fullmatch(text.lower().replace('"', ""))
+    if not found or abs(float(found["amount"])) >= 1 << 64:
+        raise ValueError("expected a number with a unit such as KB or MiB")
+    unit = (1024 if found["binary"] else 1000) ** " kmgtpe".index(found["unit"] or " ")
+    return int(_rounded(_rounded(Fraction(found["amount"])) * unit))
 
 
 def _rounded(value: Fraction) -> Fraction:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from twogate.permission.rego.names import Names
 from twogate.permission.rego.support import SHARED, Support
-from twogate.permission.rego.syntax import Module, Source, statements
+from twogate.permission.rego.syntax import Module, Source
 from twogate.permission.rego.writer import Writer
 
 
@@ -25,7 +25,8 @@ def rewrite(modules: Sequence[Module], *, testing: bool = False, lenient: bool =
     mocked = {
         names.builtin(module, modifier["refr"], frozenset()) or ""
         for module in modules
-        for statement in statements(module.tree)
+        for definition in module.definitions
+        for statement in definition.statements
         for modifier in statement.get("with_mods", ())
     }
     support = Support(mocked, lenient)

@@ -14,7 +14,6 @@ from twogate.permission.rego.syntax import (
     dotted,
     ref_of,
     split,
-    statements,
     variables,
 )
 
@@ -70,7 +69,7 @@ class _Rule:
     def _assigned_once(self) -> dict[str, Node]:
         values = {}
         count = Counter(variables(self._definition.head_node.get("args", [])))
-        for statement in statements(self._definition.node):
+        for statement in self._definition.statements:
             kind, literal = split(statement["literal"])
             assignment = literal.get("expr", {}).get("AssignExpr", {})
             if assignment.get("op") == "ColEq":

@@ -19,6 +19,7 @@ Ref: TypeAlias = tuple[str | None, ...]
 
 REFS = ("Var", "RefDot", "RefBrack")
 SCALARS = ("String", "RawString", "Number", "Bool", "Null")
+_LEAVES = (*SCALARS, "Var")
 COMPREHENSIONS = ("ArrayCompr", "SetCompr", "ObjectCompr")
 
 
@@ -46,6 +47,17 @@ class Definition:
     @property
     def path(self) -> Ref:
         return self.module.package + self.head
+
+    @cached_property
+    def statements(self) -> list[Node]:
+        """Every statement within, however deep."""
+        return [statement for query in self.queries for statement in query["stmts"]]
+
+    @cached_property
+    def queries(self) -> list[Node]:
+        inner = (split(node)[1] for node in descendants(self.node, stop=_LEAVES))
+        holders = (*self.node.get("bodies", ()), *inner)
+        return [holder["query"] for holder in holders if "query" in holder]
 
     @property
     def head_node(self) -> Node:
@@ -112,32 +124,30 @@ def split(node: Node) -> tuple[str, Node]:
 
 def children(fields: Any) -> Iterator[Node]:
     """The nearest nodes within a node's fields."""
-    if isinstance(fields, list):
-        for item in fields:
-            yield from children(item)
-    elif isinstance(fields, dict):
-        if len(fields) == 1 and split(fields)[0][0].isupper():
-            yield fields
-        else:
-            yield from children(list(fields.values()))
+    return iter(_collect(fields, [], None))
 
 
 def descendants(fields: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
     """Every node within, except those of the kinds in `stop` and what they hold."""
-    for node in children(fields):
-        kind, inner = split(node)
-        if kind not in stop:
-            yield node
-            yield from descendants(inner, stop)
+    return iter(_collect(fields, [], stop))
 
 
-def statements(fields: Any) -> Iterator[Node]:
-    """Every statement within, however deep."""
-    if isinstance(fields, dict):
-        yield from fields.get("stmts", ())
-    if isinstance(fields, dict | list):
-        for item in fields.values() if isinstance(fields, dict) else fields:
-            yield from statements(item)
+def _collect(fields: Any, found: list[Node], stop: tuple[str, ...] | None) -> list[Node]:
+    """Most of a load's time is spent here, hence no generators. With no `stop`, go no deeper."""
+    if type(fields) is dict:
+        if len(fields) == 1 and (kind := next(iter(fields)))[0].isupper():
+            if stop is None or kind not in stop:
+                found.append(fields)
+                if stop is not None and kind not in _LEAVES:
+                    _collect(fields[kind], found, stop)
+        else:
+            for key, item in fields.items():
+                if key != "span" and type(item) in (dict, list):
+                    _collect(item, found, stop)
+    elif type(fields) is list:
+        for item in fields:
+            _collect(item, found, stop)
+    return found
 
 
 def variables(fields: Any, stop: tuple[str, ...] = ()) -> set[str]:

@@ -1,7 +1,6 @@
 """The faults in a rule's use of variables that OPA refuses to compile."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from twogate.permission.rego.functions import ARITY, UNREPEATABLE
 from twogate.permission.rego.names import Names, uses
@@ -14,17 +13,16 @@ from twogate.permission.rego.syntax import (
     dotted,
     ref_of,
     split,
-    statements,
     variables,
 )
 
 
 def check_variables(definition: Definition, names: Names) -> None:
     module = definition.module
-    for statement in statements(definition.node):
+    for statement in definition.statements:
         for modifier in statement.get("with_mods", ()):
             _check_target(module, modifier["refr"], names)
-    for query in _queries(definition.node):
+    for query in definition.queries:
         _check_assignments(module, query)
     _check_unused(definition)
     bound = variables(definition.head_node.get("args", [])) | set(_bound(definition, names))
@@ -40,12 +38,6 @@ def _check_target(module: Module, target: Node, names: Names) -> None:
     if name and name not in ARITY and name not in UNREPEATABLE:
         cause = f"`with` replaces input, data, a rule or a function, and `{name}` is none of them"
         raise module.error(cause, target)
-
-
-def _queries(fields: Any) -> Iterator[Node]:
-    yield from (body["query"] for body in fields.get("bodies", ()))
-    inner = (split(node)[1] for node in descendants({"Rule": fields}))
-    yield from (one["query"] for one in inner if "query" in one)
 
 
 def _check_assignments(module: Module, query: Node) -> None:
@@ -66,7 +58,7 @@ def _check_assignments(module: Module, query: Node) -> None:
 
 def _check_unused(definition: Definition) -> None:
     module = definition.module
-    for statement in statements(definition.node):
+    for statement in definition.statements:
         kind, literal = split(statement["literal"])
         if kind in ("SomeVars", "Every"):
             used = variables(literal.get("query") or {"Rule": definition.node})
