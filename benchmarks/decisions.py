@@ -16,6 +16,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import PolicySettings, Settings
 from twogate.model import Caller, Principal, ToolCall
 from twogate.pipeline import Gateway
@@ -33,9 +34,9 @@ async def decide(gateway, command):
     return verdict.decision, time.perf_counter() - start
 
 
-def start_opa():
+def start_opa(*arguments):
     start = time.perf_counter()
-    subprocess.run(["opa", "eval", "true"], check=True, capture_output=True)
+    subprocess.run(["opa", "eval", *arguments], check=True, capture_output=True)
     return time.perf_counter() - start
 
 
@@ -48,11 +49,13 @@ def shares(label, decisions):
 
 
 async def against_opa(gateway, pack, commands, workspace):
-    decided, baseline = [], []
+    decided, baseline, loaded = [], [], []
+    policy = ["--ignore=*_test.rego", "-d", SHARED, "-d", shipped_packs()[pack]]
     for number, command in enumerate(commands):
         decided.append(await decide(gateway, command))
         if number % 40 == 0:
-            baseline.append(start_opa())
+            baseline.append(start_opa("true"))
+            loaded.append(start_opa(*policy, "data.twogate.packs"))
     shares(pack, (decision for decision, _ in decided))
     moved = (THEIR_WORKSPACE.sub(str(workspace), command) for command in commands)
     shares("  with their project as the workspace", [(await decide(gateway, c))[0] for c in moved])
@@ -60,6 +63,8 @@ async def against_opa(gateway, pack, commands, workspace):
     median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
     print(f"  median {median * 1e3:.2f} ms, 95th percentile {slow * 1e3:.1f} ms")
     print(f"  opa eval {opa * 1e3:.0f} ms, ratio {median / opa:.3f}, target 0.1")
+    with_pack = statistics.median(loaded)
+    print(f"  opa eval with the pack {with_pack * 1e3:.0f} ms, ratio {median / with_pack:.3f}")
     return median / opa < 0.1
 
 

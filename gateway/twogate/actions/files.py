@@ -30,7 +30,7 @@ class Paths:
         real = os.path.realpath(named)
         # A link named .env is a secret, and so is a link to one.
         covers = self.secrets.covers_folder if os.path.isdir(real) else self.secrets.covers
-        secret = covers(real) or covers(os.path.abspath(named))
+        secret = any(map(covers, {real, os.path.abspath(named)}))
         facts = {"path": real, "in_workspace": self.holds(real), "secret": secret}
         if kind == "write":
             facts |= {"recursive": recursive, "removes": removes}

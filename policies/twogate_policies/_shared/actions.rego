@@ -22,15 +22,14 @@ only_reads if {
 # description: A package manager fetches packages.
 # scope: document
 installs if {
-	input.action.kind == "exec"
+	is_string(input.action.subcommand)
 	some command in _installs[_manager]
 	words := split(command, " ")
 	array.slice(_words, 0, count(words)) == words
 }
 
 installs if {
-	input.action.kind == "exec"
-	_manager == "yarn"
+	input.action.program == "yarn"
 	input.action.subcommand == null
 	every argument in input.action.args {
 		not argument in {"-v", "--version", "-h", "--help"}

@@ -14,6 +14,8 @@ _KEPT_SECRETS = 10
 
 def folded(actions: Iterable[Action]) -> tuple[Action, ...]:
     found = _distinct(actions)
+    if len(found) <= min(_MOST.values()):
+        return tuple(found)
     for kind, most in _MOST.items():
         if sum(action.kind == kind for action in found) > most:
             found = _distinct(_fold(found, kind))
@@ -21,7 +23,7 @@ def folded(actions: Iterable[Action]) -> tuple[Action, ...]:
 
 
 def _distinct(actions: Iterable[Action]) -> list[Action]:
-    return list({json.dumps(action.to_json()): action for action in actions}.values())
+    return list({repr(action): action for action in actions}.values())
 
 
 def _fold(actions: list[Action], kind: str) -> list[Action]:

@@ -1,5 +1,6 @@
 """Which program a word names, and what is known of it."""
 
+import functools
 import os
 import re
 
@@ -40,9 +41,11 @@ def program_named(word: str, state: State) -> str:
 
 def is_planted(name: str, paths: Paths, cwd: str | None) -> bool:
     """Whether PATH would find this name in the workspace, where the agent may have put it."""
-    for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
-        if os.path.isabs(folder) and (folder in _SYSTEM or not paths.holds(folder)):
-            continue
-        if os.path.lexists(os.path.join(cwd or paths.workspace, folder, name)):
-            return True
-    return False
+    folders = _within_reach(os.environ.get("PATH", os.defpath), paths)
+    return any(os.path.lexists(os.path.join(cwd or paths.workspace, f, name)) for f in folders)
+
+
+@functools.lru_cache(maxsize=16)
+def _within_reach(path: str, paths: Paths) -> tuple[str, ...]:
+    folders = (folder for folder in path.split(os.pathsep) if folder not in _SYSTEM)
+    return tuple(folder for folder in folders if not os.path.isabs(folder) or paths.holds(folder))

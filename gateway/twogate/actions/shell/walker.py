@@ -84,6 +84,8 @@ class Walker:
         self._depth += 1
         ends = [self._step(node, state) for state in self._few(states)]
         self._depth -= 1
+        if len(ends) == 1 and len(ends[0].either) <= 2:
+            return ends[0]
         return After(
             self._few(state for end in ends for state in end.success),
             self._few(state for end in ends for state in end.failure),
@@ -223,8 +225,9 @@ class Walker:
         with self._fed(feed):
             end = self._run(argv, inner) if argv else regardless(inner)
         actions += opened
-        with self._fed(Feed(feed.sources.union(self._ran[ran:]))):
-            self._expander.words([*outputs, *(each.target for each in later)], state)
+        if outputs := outputs + [each.target for each in later]:
+            with self._fed(Feed(feed.sources.union(self._ran[ran:]))):
+                self._expander.words(outputs, state)
         self._printed = _printed(argv, feed)
         if argv and node.assignments:
             # Whether these last depends on the command, and on the shell's mode.
@@ -323,7 +326,7 @@ class Walker:
 
     def _finish(self, call: Call, program: str, argv: list[Arg], state: State, start: int) -> None:
         """Put the `exec` before what was derived from it, and follow what it starts."""
-        self._ran += joined(argv).sources
+        self._ran += (source for arg in argv for source in arg.sources)
         if not call.transparent:
             self._ran.append(call.name)
             hidden = None if call.takes_anything else next((a for a in argv if not a.known), None)
