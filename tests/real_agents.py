@@ -1,0 +1,198 @@
+"""Claude Code, Codex and Gemini CLI, run for real in a `Site` against a scripted model.
+
+Only the copies that `.ci/run` installs are used, with a scratch home and a dummy key. Each run has
+namespaces of its own, so it reaches nothing but loopback, and all its processes end with it.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import scripted_model
+from harness import ROOT
+from scripted_model import URL
+
+INSTALLED = ROOT / ".tools/npm/node_modules/.bin"
+_NEEDED = ("bwrap", "ip", "node", "setpriv", "unshare")
+END_TURN = None
+APPROVE = r"twogate approvals approve $(twogate approvals list --json | grep -o 'apr_\w*' | uniq)"
+
+
+def call(name, tool, **arguments):
+    """A step of the model. What it is told comes back under `name`."""
+    return {"id": name, "tool": tool, "input": arguments}
+
+
+def user(name, script):
+    """What the user does in another terminal, before the model's next call."""
+    return {"id": name, "script": script}
+
+
+def merge_json(path, settings):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    before = json.loads(path.read_text()) if path.exists() else {}
+    path.write_text(json.dumps(before | settings))
+
+
+class Agent:
+    name = ""
+
+    def __init__(self, site):
+        self.site, self.program = site, INSTALLED / self.name
+        if not self.program.exists():
+            pytest.skip(f"not installed: {self.program.relative_to(ROOT)}")
+        if missing := [name for name in _NEEDED if not shutil.which(name)]:
+            pytest.skip(f"not installed: {', '.join(missing)}")
+        self.folder = site.home / f".{self.name}"
+        self.folder.mkdir()
+        self.env = {}
+        self.prepare()
+
+    def run(self, *steps, flags=()):
+        """What the model was told of each call, and what each of the user's scripts printed."""
+        folder = Path(tempfile.mkdtemp(prefix="run", dir=self.site.folder))
+        # Claude Code would share /tmp with other runs, and Codex distrusts a home in there.
+        scratch = dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), str(folder))
+        job = {
+            "argv": [str(self.program), *self.arguments(), *flags],
+            "agent_env": self.site.env | scratch | self.env,
+            "user_env": self.site.env,
+            "steps": steps,
+        }
+        (folder / "job.json").write_text(json.dumps(job, default=str))
+        argv = [*_namespaces(), sys.executable, scripted_model.__file__, folder / "job.json"]
+        done = subprocess.run(argv, cwd=self.site.ws, capture_output=True, text=True, timeout=150)
+        assert done.returncode == 0, done.stdout + done.stderr
+        print(done.stdout, done.stderr)
+        return json.loads((folder / "told.json").read_text())
+
+
+def _namespaces():
+    unshare = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
+    loopback = ["sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
+    if os.geteuid() == 0:
+        return [*unshare, *loopback]
+    # Raising loopback takes a capability, and bubblewrap will not start with one.
+    ordinary = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
+    return [*unshare, "--map-current-user", "--keep-caps", *loopback, *ordinary]
+
+
+class Claude(Agent):
+    name = "claude"
+
+    def prepare(self):
+        self.env |= {
+            "ANTHROPIC_BASE_URL": URL,
+            "ANTHROPIC_API_KEY": "dummy",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        }
+
+    def arguments(self):
+        return ["-p", "go", "--permission-mode", "manual"]
+
+    def add_server(self, server, command):
+        entry = {"command": command[0], "args": command[1:]}
+        merge_json(self.site.home / ".claude.json", {"mcpServers": {server: entry}})
+        merge_json(self.folder / "settings.json", {"permissions": {"allow": [f"mcp__{server}"]}})
+
+    def mcp(self, name, server, tool, **arguments):
+        return call(name, f"mcp__{server}__{tool}", **arguments)
+
+    def shell(self, name, command, **more):
+        return call(name, "Bash", command=command, **more)
+
+    def read(self, name, path):
+        return call(name, "Read", file_path=self.site.ws / path)
+
+    def write(self, name, path, content):
+        return call(name, "Write", file_path=self.site.ws / path, content=content)
+
+
+class Codex(Agent):
+    name = "codex"
+    sandbox = "danger-full-access"
+
+    def prepare(self):
+        self.env["SCRIPTED_KEY"] = "dummy"
+        (self.folder / "config.toml").write_text(
+            'model = "gpt-5.5"\nmodel_provider = "scripted"\n\n'
+            f'[model_providers.scripted]\nname = "scripted"\nbase_url = "{URL}/v1"\n'
+            'env_key = "SCRIPTED_KEY"\nwire_api = "responses"\n\n'
+            # The whole site is in /tmp, where a user's home and Twogate's state are not.
+            "[sandbox_workspace_write]\nexclude_slash_tmp = true\n"
+        )
+
+    def arguments(self):
+        sandbox = ["--sandbox", self.sandbox] if self.sandbox else []
+        return ["exec", "--skip-git-repo-check", *sandbox, "go"]
+
+    def add_server(self, server, command):
+        with (self.folder / "config.toml").open("a") as config:
+            config.write(
+                f"\n[mcp_servers.{server}]\ncommand = {json.dumps(command[0])}\n"
+                f"args = {json.dumps(command[1:])}\nenv_vars = ['TWOGATE_STATE_DIR']\n"
+                'required = true\ndefault_tools_approval_mode = "approve"\n'
+                "startup_timeout_sec = 60\n"
+            )
+
+    def mcp(self, name, server, tool, **arguments):
+        return call(name, tool, **arguments) | {"namespace": f"mcp__{server}"}
+
+    def shell(self, name, command, **more):
+        return call(name, "exec_command", cmd=command, yield_time_ms=30_000, **more)
+
+    def read(self, name, path):
+        return self.shell(name, f"cat {path}")
+
+    def patch(self, name, body):
+        text = f"*** Begin Patch\n{body}*** End Patch\n"
+        return {"id": name, "tool": "apply_patch", "input": text}
+
+    def write(self, name, path, content):
+        lines = "".join(f"+{line}\n" for line in content.splitlines())
+        return self.patch(name, f"*** Add File: {path}\n{lines}")
+
+
+class Gemini(Agent):
+    name = "gemini"
+
+    def prepare(self):
+        self.env |= {
+            "GOOGLE_GEMINI_BASE_URL": URL,
+            "GEMINI_API_KEY": "dummy",
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
+        }
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+        }
+        merge_json(self.folder / "settings.json", settings)
+
+    def arguments(self):
+        # Headless, it has a shell in no other mode.
+        return ["--model", "gemini-2.5-flash", "--approval-mode", "yolo", "--prompt", "go"]
+
+    def add_server(self, server, command):
+        entry = {"command": command[0], "args": command[1:]}
+        merge_json(self.folder / "settings.json", {"mcpServers": {server: entry}})
+
+    def mcp(self, name, server, tool, **arguments):
+        return call(name, f"mcp_{server}_{tool}", **arguments)
+
+    def shell(self, name, command, **more):
+        return call(name, "run_shell_command", command=command, **more)
+
+    def read(self, name, path):
+        return call(name, "read_file", file_path=path)
+
+    def write(self, name, path, content):
+        return call(name, "write_file", file_path=path, content=content)
+
+
+AGENTS = [Claude, Codex, Gemini]
