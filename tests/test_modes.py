@@ -66,10 +66,13 @@ def test_recognised_self_governance_is_denied_without_a_sandbox(site):
         f"cat {site.state}/log.sqlite",
     ]
     allowed = ["twogate policy test", "grep -r twogate src", "rm -rf build", "cat twogate.yaml"]
-    calls = [{"name": "run_shell_command", "arguments": {"command": c}} for c in denied + allowed]
+    asked = ["find . -name '*.pyc' -delete"]
+    commands = denied + allowed + asked
+    calls = [{"name": "run_shell_command", "arguments": {"command": c}} for c in commands]
     done = site.twogate("check", stdin="\n".join(map(json.dumps, calls)))
     found = [json.loads(line)["decision"] for line in done.stdout.splitlines()]
-    assert dict(zip(denied + allowed, found, strict=True)) == {
+    assert dict(zip(commands, found, strict=True)) == {
         **dict.fromkeys(denied, "deny"),
         **dict.fromkeys(allowed, "allow"),
+        **dict.fromkeys(asked, "ask"),
     }

@@ -1,6 +1,7 @@
 """The part of a call's path that has no effects: schema → actions → policy."""
 
 import asyncio
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -49,7 +50,9 @@ class Judge:
             tool, intent = given.tool, await asyncio.to_thread(self._own_intent, call, given)
         else:
             tool = given or await self._toolbox.check(call)
-            intent = await asyncio.to_thread(self._interpreter.intent, tool, call.arguments)
+            interpret = functools.partial(self._interpreter.intent, tool, call.arguments)
+            slow = self._interpreter.may_be_slow(tool)
+            intent = await asyncio.to_thread(interpret) if slow else interpret()
         profile, may_widen = self._profile(tool, given if isinstance(given, OwnTool) else None)
         policy = await self._policy.current()
         return await self._permission.judge(

@@ -19,6 +19,12 @@ class Interpreter:
             name: MappedArguments(server, paths) for name, server in settings.servers.items()
         }
 
+    def may_be_slow(self, tool: Tool) -> bool:
+        """A command may need its parser started, or a glob walked."""
+        if tool.server is None:
+            return tool.name == "run_shell_command"
+        return self._servers[tool.server].maps(tool)
+
     def intent(self, tool: Tool, arguments: JsonObject) -> Intent:
         if tool.server is not None:
             mapped = self._servers[tool.server]

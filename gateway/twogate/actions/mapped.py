@@ -41,6 +41,9 @@ class MappedArguments:
         roots = words[named[-1] + 1 :] if named else ()
         self._starts = [_absolute(root, str(server.cwd)) for root in roots] or [str(server.cwd)]
 
+    def maps(self, tool: Tool) -> bool:
+        return tool.definition["name"] in self._roles
+
     def commands(self, tool: Tool) -> set[str]:
         """The top-level arguments that hold a command."""
         roles = self._roles.get(tool.definition["name"], {})

@@ -75,7 +75,7 @@ class Protected:
         if time.monotonic() > self._stale_at:
             named = (self.state, *self.fixed, *git.runs_outside(self._workspace))
             self._real = tuple(_fold(os.path.realpath(path)) + os.sep for path in named)
-            self._stale_at = time.monotonic() + 0.02
+            self._stale_at = time.monotonic() + 0.1
         return self._real
 
     def is_state(self, path: str) -> bool:

@@ -21,6 +21,7 @@ _COMMANDS = Rule(
     "An agent may not answer an approval, nor change what Twogate allows, keeps or runs.",
     hint=_HINT,
 )
+_MAYBE = Rule(RULE_ID, "With no sandbox, this could remove Twogate's or an agent's settings.")
 _HARMLESS = {
     *(("check",), ("doctor",), ("demo",), ("policy", "test"), ("policy", "lint")),
     ("policy", "explain"),
@@ -35,9 +36,19 @@ _KILLERS = ("pkill", "killall")
 
 
 def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bool) -> Verdict:
+    selective = any(ruling.action.facts.get("program") == "find" for ruling in verdict.rulings)
+
     def checked(ruling: Ruling) -> Ruling:
-        rule = _broken_rule(ruling.action, protected, enforced)
-        return Ruling(ruling.action, Decision.DENY, (rule,)) if rule else ruling
+        action, facts = ruling.action, ruling.action.facts
+        if rule := _broken_rule(action, protected):
+            return Ruling(action, Decision.DENY, (rule,))
+        # In a sandbox the kernel keeps the protected part of a tree, and lets the rest go.
+        if enforced or not facts.get("removes") or not protected.lies_below(facts["path"]):
+            return ruling
+        if not selective:
+            return Ruling(action, Decision.DENY, (_FILES,))
+        allowed = ruling.decision is Decision.ALLOW
+        return Ruling(action, Decision.ASK, (_MAYBE,)) if allowed else ruling
 
     return replace(verdict, rulings=tuple(map(checked, verdict.rulings)))
 
@@ -46,14 +57,12 @@ def protects_itself(verdict: Verdict) -> bool:
     return any(rule in (_FILES, _COMMANDS) for rule in verdict.rules)
 
 
-def _broken_rule(action: Action, protected: Protected, enforced: bool) -> Rule | None:
+def _broken_rule(action: Action, protected: Protected) -> Rule | None:
     facts = action.facts
     if action.kind == "read":
         return _FILES if protected.is_state(facts["path"]) else None
     if action.kind == "write":
-        # In a sandbox the kernel keeps the protected part of a tree, and lets the rest go.
-        uprooted = not enforced and facts.get("removes") and protected.lies_below(facts["path"])
-        return _FILES if uprooted or protected.covers(facts["path"]) else None
+        return _FILES if protected.covers(facts["path"]) else None
     if action.kind == "exec" and _commands_twogate(facts["argv"]):
         return _COMMANDS
     return None

@@ -47,6 +47,9 @@ class Catalogue:
         else:
             self._offered[tool.name] = tool, schema
 
+    def is_quick(self, name: str, arguments: object) -> bool:
+        return name in self._offered and self._offered[name][1].is_quick(arguments)
+
     def check(self, name: str, arguments: object) -> Tool:
         """The tool that this call is for, or InputError with what the model should change."""
         if name not in self._offered:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain
 
@@ -15,6 +16,8 @@ from twogate.tools.schema_faults import describe, show
 from twogate.tools.schema_patterns import PatternError, compile_pattern
 
 SECONDS_TO_CHECK = 5.0
+_FEW = 32
+_MAY_BE_SLOW = re.compile(r'[rR]ef": "|"pattern": "|"patternProperties"|"unevaluated')
 
 
 class SchemaError(TwogateError):
@@ -40,9 +43,16 @@ class Schema:
         except (RecursionError, TimeoutError) as error:
             raise SchemaError("its schema loops, or is too complex to apply") from error
         self._strict = strict_arguments
+        self._plain = not _MAY_BE_SLOW.search(json.dumps(schema))
         # A required name is declared too, or no call could pass.
         names = (chain(p.get("properties", ()), p.get("required", ())) for p in self._parts)
         self._names = list(dict.fromkeys(chain.from_iterable(names)))
+
+    def is_quick(self, arguments: object) -> bool:
+        """Whether checking these costs less than handing them to a thread would."""
+        if not self._plain or not isinstance(arguments, dict) or len(arguments) > _FEW:
+            return False
+        return not any(isinstance(value, dict | list) for value in arguments.values())
 
     def check(self, arguments: object) -> None:
         """Raise InputError unless the arguments fit."""

@@ -78,6 +78,8 @@ class Toolbox:
         """The schema gate."""
         if self._unlisted and all(tool.name != call.tool for tool in self.tools):
             await self._try_again(call.tool)
+        if self._catalogue.is_quick(call.tool, call.arguments):
+            return self._catalogue.check(call.tool, call.arguments)
         return await asyncio.to_thread(self._catalogue.check, call.tool, call.arguments)
 
     async def _try_again(self, name: str) -> None:

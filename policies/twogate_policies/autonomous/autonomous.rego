@@ -73,7 +73,7 @@ ask contains {
 # An MCP server may run its commands anywhere, so its own sandbox says nothing of them.
 _sandboxed if {
 	input.isolation.enforced == true
-	input.tool.name == "run_shell_command"
+	input.tool.name in {"run_shell_command", "Bash", "Monitor", "Shell"}
 	input.tool.server == null
 }
 

@@ -5,8 +5,8 @@ import re
 
 from twogate.permission.rego.functions import TEMPLATE
 
-_TOKEN = re.compile(r'#[^\n]*+|\$["`]|"(?:[^"\\\n]++|\\.)*+"|`[^`]*+`|[{}]')
-_TEXT = {'"': re.compile(r'(?:[^"\\{\n]++|\\.)*+'), "`": re.compile(r"(?:\\\{|[^`{])*+")}
+_TOKEN = re.compile(r'#[^\n]*+|\$["`]|"(?>(?:[^"\\\n]++|\\.)*)"|`[^`]*+`|[{}]')
+_TEXT = {'"': re.compile(r'(?>(?:[^"\\{\n]++|\\.)*)'), "`": re.compile(r"(?>(?:\\\{|[^`{])*)")}
 _BARE_FUNCTION = re.compile(r"^[\w.]+\([^()\n]*\)(?=[ \t]*$)(?!\s*(?:if\b|[:={]))", re.MULTILINE)
 _UNFINISHED = re.compile(r"(?:\b(?:if|not|in|as|contains)|[-+*/%=<>|&,])$")
 _ESCAPE = re.compile(r"\\(.)")

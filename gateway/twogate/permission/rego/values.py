@@ -9,7 +9,7 @@ from typing import Any
 
 from twogate.permission.rego import numbers
 
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|\[\]|\{\}|[\[\]{}:,]|[^\s\[\]{}:,]+')
+_TOKEN = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"|\[\]|\{\}|[\[\]{}:,]|[^\s\[\]{}:,]+')
 _WORDS = {"true": True, "false": False, "null": None}
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 _UNSAFE_IN_HTML = re.compile("[<>&\u2028\u2029]")
