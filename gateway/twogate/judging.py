@@ -3,14 +3,14 @@
 import asyncio
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twogate.actions.calls import Interpreter
 from twogate.actions.files import Paths
 from twogate.config.settings import Profile, Settings
 from twogate.errors import InputError
 from twogate.isolation.isolator import Isolator
-from twogate.model import Action, Intent, JsonObject, Tool, ToolCall
+from twogate.model import Action, Intent, JsonObject, Ruling, Tool, ToolCall
 from twogate.permission.gate import Judgement, PermissionGate
 from twogate.permission.live import LivePolicy
 from twogate.tools.schema import check_against_own_schema
@@ -29,6 +29,8 @@ class OwnTool:
     """The caller can hand the running back, to `Gateway.run_wrapped`."""
     prompts: bool = False
     """The caller asks its own user about an `ask`, in place of Twogate's approvals."""
+    objection: Ruling | None = None
+    """What the caller's own rules say against the call. It counts as one more ruling."""
 
 
 class Judge:
@@ -55,9 +57,13 @@ class Judge:
             intent = await asyncio.to_thread(interpret) if slow else interpret()
         profile, may_widen = self._profile(tool, given if isinstance(given, OwnTool) else None)
         policy = await self._policy.current()
-        return await self._permission.judge(
+        judged = await self._permission.judge(
             policy, call, tool, intent, profile, may_widen=may_widen, overrides=overrides
         )
+        if isinstance(given, OwnTool) and given.objection:
+            rulings = (*judged.verdict.rulings, given.objection)
+            return replace(judged, verdict=replace(judged.verdict, rulings=rulings))
+        return judged
 
     def _own_intent(self, call: ToolCall, own: OwnTool) -> Intent:
         check_against_own_schema(own.tool, call.arguments)

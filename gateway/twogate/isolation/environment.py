@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+from collections.abc import Mapping
 
 from twogate.config.settings import Profile
 
@@ -23,7 +24,7 @@ _NO_CALLING_HOME = {
 }
 
 
-def environment(profile: Profile) -> dict[str, str]:
+def environment(profile: Profile, outside: Mapping[str, str] = os.environ) -> dict[str, str]:
     def is_let_in(name: str, value: str) -> bool:
         if name.startswith("TWOGATE_"):
             return name in profile.env
@@ -35,4 +36,4 @@ def environment(profile: Profile) -> dict[str, str]:
     defaults = {"PATH": os.defpath, "HOME": os.path.expanduser("~")}
     if not profile.host_network:
         defaults |= _NO_CALLING_HOME
-    return defaults | {name: value for name, value in os.environ.items() if is_let_in(name, value)}
+    return defaults | {name: value for name, value in outside.items() if is_let_in(name, value)}

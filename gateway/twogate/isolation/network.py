@@ -11,7 +11,7 @@ import fcntl
 import functools
 import os
 import socket
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 
 from twogate.config.settings import Profile
@@ -75,6 +75,16 @@ class Network:
         self._updating = asyncio.Lock()
         self.unpublished: dict[int, str] = {}
         """The ports that the host would not give, and why."""
+        self.neighbours: Callable[[], Iterable[Network]] = tuple
+        """Sandboxes whose servers this one may reach directly. The host sees none of that."""
+
+    def served(self) -> dict[int, str]:
+        """The ports that the command itself listens on, each with its address."""
+        ours = {inode for _, inode in self._mirrors.values()}
+        if self._proxy:
+            ours.add(os.fstat(self._proxy.sockets[0].fileno()).st_ino)
+        found = listeners.on_loopback(self._pid)
+        return {port: host for host, port, inode in found if inode not in ours}
 
     async def open_proxy(self) -> dict[str, str]:
         """Returns the variables that lead programs to it."""
@@ -98,12 +108,7 @@ class Network:
         if not self._profile.listen:
             return
         async with self._updating:
-            mirrors = {inode for _, inode in self._mirrors.values()}
-            served = {
-                port: host
-                for host, port, inode in listeners.on_loopback(self._pid)
-                if port in self._profile.listen and inode not in mirrors
-            }
+            served = {n: host for n, host in self.served().items() if n in self._profile.listen}
             for port in self._published.keys() - served.keys():
                 self._published.pop(port).close()
             for port in served.keys() - self._published.keys():
@@ -129,16 +134,24 @@ class Network:
     async def mirror(self) -> None:
         """Listen inside on each of the host's loopback ports that the sandbox may now reach."""
         async with self._updating:
-            wanted = self._reachable_ports()
+            nearby = (place for each in self.neighbours() for place in each.served().items())
+            wanted = self._reachable_ports() | {(host, port) for port, host in nearby}
             for place in self._mirrors.keys() - wanted:
                 self._mirrors.pop(place)[0].close()
             for place in wanted - self._mirrors.keys():
-                serve = functools.partial(
-                    self._forward, functools.partial(asyncio.open_connection, *place)
-                )
+                serve = functools.partial(self._forward, functools.partial(self._reach, *place))
                 # The command may be using that port itself, or the namespace may have no IPv6.
                 with contextlib.suppress(OSError):
                     self._mirrors[place] = await self._listen_inside(*place, serve)
+
+    async def _reach(self, host: str, port: int) -> Streams:
+        for neighbour in self.neighbours():
+            if neighbour.served().get(port) == host:
+                return await neighbour._connect_inside(host, port)
+        # A neighbour that has just stopped must not leave a way to the host's own port.
+        if (host, port) not in self._reachable_ports():
+            raise ConnectionRefusedError
+        return await asyncio.open_connection(host, port)
 
     def _reachable_ports(self) -> set[tuple[str, int]]:
         listed = set(listed_loopback(self._profile))
