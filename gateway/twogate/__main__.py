@@ -28,8 +28,22 @@ def _forget_current_folder() -> None:
     sys.path[:] = filter(is_needed, sys.path)
 
 
+def _hook_arguments(words: list[str]) -> list[str] | None:
+    """`--config` may come before the command, as for every other."""
+    at = 2 if words[:1] == ["--config"] else int(bool(words) and words[0].startswith("--config="))
+    return [*words[at + 1 :], *words[:at]] if words[at : at + 1] == ["hook"] else None
+
+
 def main() -> None:
-    _forget_current_folder()
+    # The current folder may be gone, and a hook must still answer.
+    try:
+        _forget_current_folder()
+    except FileNotFoundError:
+        sys.path[:] = filter(os.path.isabs, sys.path)
+    if (arguments := _hook_arguments(sys.argv[1:])) is not None:
+        from twogate.cli.hook import hook
+
+        sys.exit(hook(arguments))
     from twogate.cli.app import run
 
     run()

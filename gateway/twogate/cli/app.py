@@ -25,6 +25,8 @@ app.command()(calls.call)
 app.command()(calls.check)
 # Options after the program's name are the program's, even with no `--`.
 app.command(context_settings={"allow_interspersed_args": False})(run_command.run)
+# Listed for `--help` alone: `__main__` dispatches it.
+app.command("hook", help="Answer an agent's hook. `twogate init AGENT` installs it.")(lambda: None)
 app.command()(trust.trust)
 app.command()(allow.allow)
 app.command()(doctor.doctor)

@@ -27,6 +27,7 @@ from twogate.entrances.stdio import Input, Output
 from twogate.errors import GatewayError
 from twogate.model import Caller, JsonObject
 from twogate.pipeline import Gateway
+from twogate.state import joins
 from twogate.text import visible
 
 log = structlog.get_logger()
@@ -72,6 +73,7 @@ class ToolServer(Server[Any]):
         else:
             malformed = ctx.request.cause if isinstance(ctx.request, Malformed) else None
             call = read_mcp_call(dict(ctx.params or {}), caller, malformed)
+            call = joins.joined(self._gateway.settings.state_dir, call)
             result = await self._gateway.call(call)
             reply, envelope = render.tool_result(result), {"resultType": "complete"}
         if not stateless:

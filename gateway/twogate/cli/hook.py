@@ -1,0 +1,28 @@
+"""`twogate hook`. An agent starts it for every call, so it is dispatched before typer loads."""
+
+HELP = """Usage: twogate hook AGENT [--config FILE]
+
+Answer one of an agent's hooks. AGENT is claude, codex, gemini or cursor, and the
+payload comes on standard input. `twogate init AGENT` makes the agent call this."""
+
+
+def hook(arguments: list[str]) -> int:
+    """`--run` and `--serve` are private: the wrapper of a command, and the background gateway."""
+    match arguments:
+        case ["--run", ticket, command]:
+            from twogate.entrances.hooks import wrapper
+
+            return wrapper.main(ticket, command)
+        case ["--serve", path, config, root, listener, lock]:
+            from twogate.cli.logs import log_to_stderr
+            from twogate.entrances.hooks.daemon import serve
+
+            log_to_stderr()
+            serve(path, config, root, int(listener), int(lock))
+            return 0
+    if "--help" in arguments:
+        print(HELP)
+        return 0
+    from twogate.entrances.hooks import client
+
+    return client.main(arguments)

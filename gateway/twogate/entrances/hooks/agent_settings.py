@@ -1,0 +1,135 @@
+"""What an agent's own set-up means for a call: its sandbox, its prompts, and its other hooks."""
+
+import contextlib
+import json
+import mmap
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from twogate.entrances.hooks.events import Event
+from twogate.entrances.hooks.own_rules.files import home, json_settings, loaded
+from twogate.entrances.hooks.registration import is_twogate_hook
+from twogate.errors import ConfigError
+
+_FULL_ACCESS = "danger-full-access"
+_SHELLS = ("bash", "sh", "zsh", "dash")
+_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def read(path: Path) -> Any:
+    """Nothing, for a file that does not load: the agent cannot have used it either."""
+    with contextlib.suppress(ConfigError):
+        return loaded(path, tomllib.loads if path.suffix == ".toml" else json_settings)
+    return {}
+
+
+def settings_of(event: Event) -> list[Any]:
+    """The agent's settings files, the one that prevails first."""
+    env, project = event.env, Path(event.root)
+    if event.agent == "claude":
+        user = Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude")
+        files = [Path("/etc/claude-code/managed-settings.json")]
+        files += [project / ".claude" / name for name in ("settings.local.json", "settings.json")]
+        files += [user / "settings.json"]
+    elif event.agent == "codex":
+        user = Path(env.get("CODEX_HOME") or home(env) / ".codex")
+        files = [project / ".codex/config.toml", user / "config.toml"]
+    elif event.agent == "gemini":
+        user = Path(env.get("GEMINI_CLI_HOME") or home(env)) / ".gemini"
+        files = [Path("/etc/gemini-cli"), project / ".gemini", user]
+        files = [folder / "settings.json" for folder in files]
+    else:
+        files = [project / ".cursor/cli.json", home(env) / ".cursor/cli-config.json"]
+    return [read(file) for file in files]
+
+
+def _setting(event: Event, *keys: str) -> Any:
+    values = (dig(settings, *keys) for settings in settings_of(event))
+    return next((value for value in values if value is not None), None)
+
+
+def has_own_sandbox(event: Event) -> bool:
+    """Whether the agent will confine this command itself, which would cut the wrapper off."""
+    if event.agent == "claude":
+        return _setting(event, "sandbox", "enabled") is True
+    if event.agent == "codex":
+        turn = next(_transcript(event, '"turn_context"', "turn_context"), None)
+        mode = dig(turn, "sandbox_policy", "type") or _setting(event, "sandbox_mode")
+        return bool(mode != _FULL_ACCESS)
+    if event.agent == "gemini":
+        if event.env.get("SANDBOX") or _setting(event, "security", "toolSandboxing"):
+            return True
+        if chosen := event.env.get("GEMINI_SANDBOX"):
+            return chosen.lower() not in ("0", "false")
+        chosen = _setting(event, "tools", "sandbox")
+        return bool(chosen.get("enabled") if isinstance(chosen, dict) else chosen)
+    return event.payload.get("sandbox") is True or _setting(event, "sandbox", "mode") == "enabled"
+
+
+def unknown_shell(event: Event) -> str | None:
+    """A program that Codex's model chose as the shell. It would run before any wrapper does."""
+    if event.agent != "codex" or not event.call_id:
+        return None
+    for item in _transcript(event, json.dumps(event.call_id), "response_item"):
+        if dig(item, "type") == "function_call" and item.get("call_id") == event.call_id:
+            with contextlib.suppress(ValueError, TypeError):
+                shell = dig(json.loads(item.get("arguments")), "shell") or "bash"
+                folder, name = os.path.split(shell)
+                return None if name in _SHELLS and folder in _SYSTEM_FOLDERS else str(shell)
+    return None
+
+
+def _transcript(event: Event, needle: str, kind: str) -> Iterator[Any]:
+    """Codex's records of this kind that hold `needle`, newest first."""
+    path = event.text("transcript_path")
+    if not os.path.isfile(path):
+        return
+    with (
+        contextlib.suppress(OSError, ValueError),
+        open(path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
+    ):
+        start = len(text)
+        while (at := text.rfind(needle.encode(), 0, start)) >= 0:
+            start = text.rfind(b"\n", 0, at) + 1
+            text.seek(start)
+            with contextlib.suppress(ValueError):
+                if dig(record := json.loads(text.readline()), "type") == kind:
+                    yield record.get("payload")
+
+
+def can_prompt(event: Event) -> bool:
+    """Whether an `ask` reaches a person. Codex would run the tool, and headless Gemini hang."""
+    if event.agent == "cursor":
+        if event.name in ("beforeShellExecution", "beforeMCPExecution"):
+            return True
+        return event.tool == "Shell" and cursor_calls(event, "beforeShellExecution")
+    if event.agent != "claude":
+        return False
+    if event.env.get("CLAUDE_CODE_ENTRYPOINT") != "sdk-cli":
+        return event.text("permission_mode") != "dontAsk"
+    # `claude -p` denies whatever it would prompt for, unless a program answers for the user.
+    with contextlib.suppress(OSError, ValueError):
+        started_as = Path(f"/proc/{int(event.env.get('CLAUDE_PID', ''))}/cmdline").read_bytes()
+        if b"\0--permission-prompt-tool" in started_as:
+            return True
+    return _setting(event, "hooks", "PermissionRequest") is not None
+
+
+def cursor_calls(event: Event, name: str) -> bool:
+    """Whether Cursor's own settings call Twogate on this event."""
+    for folder in (Path(event.root), home(event.env)):
+        entries = dig(read(folder / ".cursor/hooks.json"), "hooks", name)
+        for entry in entries if isinstance(entries, list) else ():
+            if is_twogate_hook(str(dig(entry, "command"))):
+                return True
+    return False

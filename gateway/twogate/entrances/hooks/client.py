@@ -1,0 +1,161 @@
+"""`twogate hook AGENT`: pass the payload to the background gateway, and print its answer.
+
+An agent runs the tool when a hook crashes or is slow, so every failure here ends in a denial.
+A warm call imports nothing but what Python has already loaded.
+"""
+
+import _socket
+import os
+import sys
+import time
+import zlib
+
+from twogate import __version__
+from twogate.entrances.hooks import wire
+
+AGENTS = ("claude", "codex", "gemini", "cursor")
+_USAGE = f"usage: twogate hook {'|'.join(AGENTS)} [--config FILE]"
+_PROJECT_VARIABLES = {
+    "claude": "CLAUDE_PROJECT_DIR",
+    "gemini": "GEMINI_PROJECT_DIR",
+    "cursor": "CURSOR_PROJECT_DIR",
+}
+_MOST_TRIES = 3
+
+
+def main(arguments: list[str]) -> int:
+    agent = next((word for word in arguments if word in AGENTS), None)
+    if agent is None:
+        print(f"twogate: {_USAGE}", file=sys.stderr)
+        return 2  # which every agent takes for a denial
+    deadline, payload = time.monotonic() + wire.DEADLINE, bytearray()
+    try:
+        _set_alarms()
+        while chunk := os.read(0, 1 << 20):
+            payload += chunk
+        config, root = _config(arguments, agent), _project_root(agent, bytes(payload))
+        answer, complaint = _answer(agent, bytes(payload), config, root, deadline)
+    except BaseException as error:  # noqa: BLE001
+        _clear_alarms()
+        from twogate.entrances.hooks.dialects import failure
+
+        answer, complaint = failure(agent, bytes(payload), str(error) or type(error).__name__)
+    _clear_alarms()
+    try:
+        wire.write_all(1, answer)
+        wire.write_all(2, complaint)
+    except OSError:
+        return 2
+    return 1 if complaint else 0
+
+
+def _give_up(*_: object) -> None:
+    raise SystemExit("the hook ran out of time, or was told to stop")
+
+
+def _set_alarms() -> None:
+    if sys.platform != "win32":
+        import _signal  # type: ignore[import-not-found,unused-ignore]
+
+        for number in (_signal.SIGALRM, _signal.SIGTERM, _signal.SIGHUP):
+            _signal.signal(number, _give_up)
+        _signal.alarm(int(wire.DEADLINE))
+
+
+def _clear_alarms() -> None:
+    if sys.platform != "win32":
+        sys.modules["_signal"].alarm(0)
+
+
+def _config(arguments: list[str], agent: str) -> str:
+    words = [part for word in arguments for part in _option_apart(word)]
+    named = os.environ.get("TWOGATE_CONFIG", "")
+    while "--config" in words[:-1]:
+        at = words.index("--config")
+        named = words[at + 1]
+        del words[at : at + 2]
+    if words != [agent]:
+        raise ValueError(_USAGE)
+    return os.path.expanduser(named)
+
+
+def _option_apart(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("--config=") else [word]
+
+
+def _project_root(agent: str, payload: bytes) -> str:
+    """Never the payload's `cwd`, which follows the agent's `cd`."""
+    root = os.environ.get(_PROJECT_VARIABLES.get(agent, ""))
+    if not root and b'"workspace_roots"' in payload:
+        import json
+
+        root = next(iter(json.loads(payload).get("workspace_roots") or ()), None)
+    return os.path.realpath(root or os.getcwd())
+
+
+def state_folder() -> str:
+    """As `config.locate.state_dir`, whose imports would take longer than the whole hook."""
+    if named := os.environ.get("TWOGATE_STATE_DIR"):
+        return os.path.join(os.getcwd(), os.path.expanduser(named))
+    if sys.platform == "linux" and "XDG_STATE_HOME" not in os.environ:
+        return os.path.expanduser("~/.local/state/twogate")
+    from twogate.config.locate import state_dir
+
+    return str(state_dir())
+
+
+def _identity(config: str, root: str) -> bytes:
+    """All that two hooks must have in common to share a gateway."""
+    facts = [config, root, __version__, sys.executable, __file__]
+    facts += [os.environ.get(name, "") for name in ("PATH", "HOME")]
+    if os.path.isdir("/proc/self/ns"):
+        facts += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net")]
+    return os.fsencode("\0".join(facts))
+
+
+def _answer(
+    agent: str, payload: bytes, config: str, root: str, deadline: float
+) -> tuple[bytes, bytes]:
+    """What to print on standard output, and on standard error."""
+    config = config and os.path.join(root, config)
+    if not hasattr(_socket, "AF_UNIX"):
+        from twogate.entrances.hooks.daemon import answer_in_process
+
+        return answer_in_process(agent, payload, config, root)
+    identity = _identity(config, root)
+    # The checksums only choose a name. The gateway refuses a request for another config or root.
+    name = f"{zlib.crc32(identity):08x}{zlib.adler32(identity):08x}"
+    path = os.path.join(state_folder(), "hooks", name)
+    for _ in range(_MOST_TRIES):
+        try:
+            link = wire.connect(path)
+        except (FileNotFoundError, ConnectionRefusedError, BlockingIOError):
+            from twogate.entrances.hooks.starting import reach
+
+            link = reach(path, config, root)
+        left = b"%f" % (deadline - time.monotonic())
+        place = os.fsencode(f"{config}\0{root}")
+        request = wire.pack(
+            wire.HOOK, place, agent.encode(), left, wire.pack_environment(), payload
+        )
+        if answer := _exchange(link, request, path):
+            return answer
+    raise ConnectionError(f"the background gateway does not start; see {path}.log")
+
+
+def _exchange(link: _socket.socket, request: bytes, path: str) -> tuple[bytes, bytes] | None:
+    """None if the gateway went away before it took the request, as one that is idle may."""
+    taken = False
+    try:
+        link.sendall(request)
+        while (message := wire.receive(link))[0] == wire.ALIVE:
+            taken = True
+    except TimeoutError:
+        raise TimeoutError(f"the background gateway does not answer; see {path}.log") from None
+    except OSError:
+        if taken:
+            raise ConnectionError(f"the background gateway died; see {path}.log") from None
+        return None
+    finally:
+        link.close()
+    return message[1], message[2]

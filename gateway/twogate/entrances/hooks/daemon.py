@@ -1,0 +1,209 @@
+"""The background gateway: it answers hooks and wrappers on a private socket, until it is idle."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+import structlog
+
+from twogate.config.locate import state_dir
+from twogate.entrances.hooks import dialects, wire
+from twogate.entrances.hooks.service import Service
+from twogate.entrances.hooks.wrapper import NOT_RUN
+from twogate.errors import TwogateError
+from twogate.state import joins
+
+if TYPE_CHECKING:
+    from twogate.entrances.hooks.shell import Job
+
+log = structlog.get_logger()
+
+IDLE_VARIABLE = "TWOGATE_HOOK_IDLE"
+_IDLE = 1800.0
+_PATIENCE = 8
+"""How many times longer to stay for a command whose prompt may still be on the user's screen."""
+_HEARTBEAT = 2.0
+
+
+def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
+    for descriptor in (listener, lock):
+        os.set_inheritable(descriptor, False)
+    os.ftruncate(lock, 0)
+    os.write(lock, b"%d\n" % os.getpid())
+    asyncio.run(_Daemon(path, config, root, socket.socket(fileno=listener)).run())
+
+
+def answer_in_process(agent: str, payload: bytes, config: str, root: str) -> tuple[bytes, bytes]:
+    """For a system without Unix sockets, which has no sandbox to wrap a command in either."""
+
+    async def answer() -> tuple[bytes, bytes]:
+        async with contextlib.aclosing(Service(config, root, "")) as service:
+            answering = service.answer(agent, payload, os.environ, wire.DEADLINE)
+            return await asyncio.wait_for(answering, wire.DEADLINE)
+
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    return asyncio.run(answer())
+
+
+def _idle_time() -> float:
+    with contextlib.suppress(ValueError):
+        if (seconds := float(os.environ.get(IDLE_VARIABLE, ""))) > 0:
+            return seconds
+    return _IDLE
+
+
+class _Daemon:
+    def __init__(self, path: str, config: str, root: str, listener: socket.socket) -> None:
+        self._path, self._listener, self._place = path, listener, os.fsencode(f"{config}\0{root}")
+        self._service = Service(config, root, path)
+        self._clients: set[asyncio.Task[None]] = set()
+        self._jobs: set[Job] = set()
+        self._answering = 0
+        self._active_at = time.monotonic()
+        self._own = self._socket_file()
+
+    def _socket_file(self) -> tuple[int, int] | None:
+        with contextlib.suppress(OSError):
+            found = os.lstat(self._path)
+            return found.st_ino, found.st_mtime_ns
+        return None
+
+    async def run(self) -> None:
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+        self._listener.setblocking(False)
+        loop.add_reader(self._listener, self._accept)
+        joins.sweep(state_dir())
+        idle = _idle_time()
+        while not stop.is_set() and self._own and self._socket_file() == self._own:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), min(1.0, idle))
+            entries = self._service.ledger.entries
+            if not self._answering:
+                await self._service.gateways.close_outdated({entry.gateway for entry in entries})
+            asking = any(e.ticket and e.admitted.permission.by == "agent" for e in entries)
+            quiet = time.monotonic() - self._active_at
+            if not self._clients and quiet > idle * (_PATIENCE if asking else 1):
+                break
+        loop.remove_reader(self._listener)
+        self._listener.close()
+        if self._own and self._socket_file() == self._own:
+            os.unlink(self._path)
+        for client in self._clients:
+            client.cancel()
+        await asyncio.gather(*self._clients, return_exceptions=True)
+        await self._service.aclose()
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            task = asyncio.create_task(self._attend(self._listener.accept()[0]))
+            self._clients.add(task)
+            task.add_done_callback(self._clients.discard)
+
+    async def _attend(self, link: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        link.setblocking(False)
+        with link, contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(self._mark_active)
+            (kind, *fields), stdio = await asyncio.wait_for(_request(link, stack), wire.SILENCE)
+            gone = _when_readable(link, stack)
+            if kind == wire.RUN:
+                answer = await self._run(fields, stdio, gone)
+            else:
+                answer = await _while_wanted(link, gone, self._hook(fields))
+            await loop.sock_sendall(link, answer)
+
+    def _mark_active(self) -> None:
+        self._active_at = time.monotonic()
+
+    async def _hook(self, fields: list[bytes]) -> bytes:
+        place, agent, seconds, env, payload = fields
+        if place != self._place:
+            cause = "the background gateway at this address serves another project"
+            return wire.pack(wire.DONE, *dialects.failure(agent.decode(), payload, cause))
+        self._answering += 1
+        try:
+            answer = await self._service.answer(
+                agent.decode(), payload, wire.unpack_environment(env), float(seconds)
+            )
+        finally:
+            self._answering -= 1
+        return wire.pack(wire.DONE, *answer)
+
+    async def _run(
+        self, fields: list[bytes], stdio: tuple[int, ...], gone: asyncio.Future[None]
+    ) -> bytes:
+        # Only Linux has what this imports, and only there is a command wrapped.
+        from twogate.entrances.hooks.shell import Ended, Job, Request
+
+        ticket, command, cwd = map(os.fsdecode, fields[:3])
+        self._answering += 1
+        try:
+            entry = await self._service.redeem(ticket, command, cwd)
+        except TwogateError as error:
+            entry = f"Gateway error: {error}. Nothing ran."
+        finally:
+            self._answering -= 1
+        if isinstance(entry, str):
+            return Ended(NOT_RUN, entry).packed()
+        request = Request(command, cwd, wire.unpack_environment(fields[3]), stdio, gone)
+        try:
+            return (await Job(entry, request, self._jobs).run()).packed()
+        finally:
+            self._service.ledger.remove(entry)
+
+
+def _when_readable(link: socket.socket, stack: contextlib.ExitStack) -> asyncio.Future[None]:
+    loop = asyncio.get_running_loop()
+    readable: asyncio.Future[None] = loop.create_future()
+
+    def notice() -> None:
+        loop.remove_reader(link)
+        if not readable.done():
+            readable.set_result(None)
+
+    loop.add_reader(link, notice)
+    stack.callback(loop.remove_reader, link)
+    return readable
+
+
+async def _request(
+    link: socket.socket, stack: contextlib.ExitStack
+) -> tuple[list[bytes], tuple[int, ...]]:
+    """The descriptors that came with it stay open as long as `stack`."""
+    assert sys.platform != "win32"
+    await _when_readable(link, stack)
+    first, descriptors, *_ = socket.recv_fds(link, 1 << 16, 3)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+        stack.callback(os.close, descriptor)
+    data = bytearray(first)
+    while len(data) < wire.WIDTH + int.from_bytes(data[: wire.WIDTH]):
+        if not (more := await asyncio.get_running_loop().sock_recv(link, 1 << 20)):
+            raise ConnectionResetError
+        data += more
+    return wire.unpack(bytes(data[wire.WIDTH :])), tuple(descriptors)
+
+
+async def _while_wanted(
+    link: socket.socket, gone: asyncio.Future[None], work: Coroutine[Any, Any, bytes]
+) -> bytes:
+    """A hook that was killed must not use up an approval that comes later."""
+    task = asyncio.create_task(work)
+    try:
+        while not task.done():
+            if gone.done():
+                raise ConnectionResetError
+            link.send(wire.pack(wire.ALIVE))
+            either: list[asyncio.Future[Any]] = [task, gone]
+            await asyncio.wait(either, timeout=_HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
+        return task.result()
+    finally:
+        task.cancel()

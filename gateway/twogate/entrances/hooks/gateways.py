@@ -1,0 +1,97 @@
+"""The gateway for the config and the policies as they are now.
+
+A hook must answer alike whether or not the background gateway was running already. So an edit
+takes force at the next call, and one that does not load denies.
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from twogate.config.grants import GRANTS_NAME
+from twogate.config.load import FILE_NAME, LOCAL_NAME, load_settings
+from twogate.config.locate import state_dir
+from twogate.config.settings import Settings
+from twogate.errors import ConfigError, GatewayError
+from twogate.permission.sources import policy_files
+from twogate.pipeline import Gateway
+
+APPROVAL_WAIT = 45.0
+_VARIABLE = re.compile(rb"\$\{(\w+)")
+
+
+class Gateways:
+    def __init__(self, config: str, root: str) -> None:
+        self._config, self._root = Path(config) if config else None, root
+        self._open: dict[Gateway, contextlib.AsyncExitStack] = {}
+        self._current: Gateway | None = None
+        self._seen: object = None
+        self._lock = asyncio.Lock()
+
+    async def current(self, env: Mapping[str, str]) -> Gateway:
+        async with self._lock:
+            config = self._look_at_config(env)
+            gateway = self._current
+            if gateway and self._seen == (config, list(_look_at_policies(gateway.settings))):
+                return gateway
+            self._current = None
+            os.chdir(self._root)
+            settings = load_settings(self._config, starts_servers=False)
+            self._seen = (config, list(_look_at_policies(settings)))
+            stack = contextlib.AsyncExitStack()
+            opening = Gateway.open(settings, APPROVAL_WAIT, start_servers=False)
+            self._current = await stack.enter_async_context(opening)
+            self._open[self._current] = stack
+            return self._current
+
+    def _look_at_config(self, env: Mapping[str, str]) -> object:
+        """Also takes over the agent's values for the variables that the config reads."""
+        file = self._config or Path(self._root, FILE_NAME)
+        texts = [_content(each) for each in (file, *map(file.with_name, (LOCAL_NAME, GRANTS_NAME)))]
+        names = {name.decode() for text in texts for name in _VARIABLE.findall(_narrow(text))}
+        for name in names - {"TWOGATE_STATE_DIR", "TWOGATE_CONFIG"}:
+            if name in env:
+                os.environ[name] = env[name]
+            else:
+                os.environ.pop(name, None)
+        return texts, {name: env.get(name) for name in names}, _stamp(state_dir() / "trusted")
+
+    async def close_outdated(self, in_use: Collection[Gateway]) -> None:
+        for gateway in self._open.keys() - {self._current, *in_use}:
+            with contextlib.suppress(GatewayError, OSError):
+                await self._open.pop(gateway).aclose()
+
+    async def aclose(self) -> None:
+        self._current = None
+        await self.close_outdated(())
+
+
+def _narrow(text: bytes | None) -> bytes:
+    """The ASCII of a file that may be in UTF-16."""
+    return (text or b"").replace(b"\0", b"")
+
+
+def _content(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes() if file.is_file() else None
+    except OSError:
+        return None
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.stat()
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _look_at_policies(settings: Settings) -> Iterator[object]:
+    for root in settings.policy.paths:
+        try:
+            yield [(path, _stamp(path)) for path, _ in policy_files(root)]
+        except ConfigError as error:
+            yield str(error)

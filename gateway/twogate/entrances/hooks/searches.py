@@ -1,0 +1,41 @@
+"""What a search tool's glob reaches, beyond the folder that it was pointed at."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from twogate.actions.files import Paths
+from twogate.actions.shell.braces import expand_braces
+from twogate.actions.shell.globs import aims_at_secret
+from twogate.model import Action
+
+_WILDCARD = re.compile(r"[*?\[(]")
+
+
+def glob_actions(glob: str, folder: str, paths: Paths) -> Iterator[Action]:
+    # Claude Code splits a filter at spaces, and at commas outside braces.
+    pieces = (
+        part for word in glob.split() for part in ([word] if "{" in word else word.split(","))
+    )
+    for piece in dict.fromkeys((glob, *pieces)):
+        if not piece or piece.startswith("!"):
+            continue
+        spellings = expand_braces(list(piece))
+        if spellings is None:
+            yield Action("opaque", {"why": "the glob has too many alternatives to follow"})
+        for spelling in spellings or ():
+            yield from _reached("".join(spelling), folder, paths)
+
+
+def _reached(pattern: str, folder: str, paths: Paths) -> Iterator[Action]:
+    pattern = os.path.expanduser(pattern if os.name == "nt" else pattern.replace("\\", ""))
+    parts = pattern.split("/")
+    fixed = next((at for at, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
+    start = os.path.join(folder, "/".join(parts[:fixed]) or ("/" if pattern[:1] == "/" else "."))
+    yield paths.action("read", start)
+    rest = parts[fixed:]
+    if ".." in rest:  # `**` may stand for no folder at all
+        yield paths.action("read", os.path.join(start, *[".."] * rest.count("..")))
+    whole = os.path.normpath(os.path.join(start, *rest))
+    if rest and aims_at_secret(whole, paths.secrets, dots=True):
+        yield Action("read", {**paths.action("read", whole).facts, "secret": True})

@@ -1,0 +1,264 @@
+"""What each of an agent's events, and the wrapper, is answered."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import time
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import structlog
+
+from twogate.config.locate import state_dir
+from twogate.config.settings import Limits
+from twogate.entrances.hooks import admission, agent_settings, dialects, servers
+from twogate.entrances.hooks.dialects import Reply
+from twogate.entrances.hooks.events import Event, read_event, reported_outcome
+from twogate.entrances.hooks.gateways import Gateways
+from twogate.entrances.hooks.ledger import Entry, Ledger, likeness_of, restored
+from twogate.entrances.hooks.prompts import question
+from twogate.entrances.hooks.rewriting import rewritten, runs_in_background
+from twogate.entrances.hooks.tools import shell_folder, use_of
+from twogate.entrances.shapes import new_call_id
+from twogate.errors import InputError, TwogateError
+from twogate.feedback import results
+from twogate.model import Result, Status, Tool, ToolCall
+from twogate.pipeline import Gateway
+from twogate.state import Admitted, Attempt, State, joins, new_id
+
+log = structlog.get_logger()
+
+_MARGIN = 5.0
+"""Seconds before the hook's deadline at which a call stops waiting for its approval."""
+_EVENTS = {
+    "sessionstart": "session_started",
+    "sessionend": "session_ended",
+    "precompact": "compaction_started",
+    "postcompact": "compaction_finished",
+}
+
+
+class Service:
+    def __init__(self, config: str, root: str, socket_path: str) -> None:
+        self.gateways, self.ledger = Gateways(config, root), Ledger()
+        self._root, self._socket_path = root, socket_path
+        self._turns = weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]()
+
+    async def answer(
+        self, agent: str, payload: bytes, env: Mapping[str, str], seconds: float
+    ) -> tuple[bytes, bytes]:
+        """The hook's standard output and error."""
+        deadline, gateway = time.monotonic() + seconds - _MARGIN, None
+        try:
+            gateway = await self.gateways.current(env)
+            event = read_event(agent, payload, self._root, env, gateway.settings.limits)
+            if event.agent != agent and agent_settings.cursor_calls(event, "preToolUse"):
+                return b"", b""  # Cursor reports the same to its own hook
+            reply = await self._reply(gateway, event, deadline)
+            return dialects.render(event.agent, event.stage, event.name, reply), b""
+        except InputError as error:
+            cause = f"the hook's payload cannot be read: {error}"
+        except TwogateError as error:
+            cause = str(error)
+        except Exception as error:
+            log.error("internal error", exc_info=error)
+            cause = f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
+        with contextlib.suppress(Exception):
+            await self._record_failure(agent, payload, cause, gateway)
+        return dialects.failure(agent, payload, cause)
+
+    async def _record_failure(
+        self, agent: str, payload: bytes, cause: str, gateway: Gateway | None
+    ) -> None:
+        if dialects.stage_of(dialects.loosely(payload)) != "before":
+            return
+        try:
+            event = read_event(agent, payload, self._root, {}, Limits())
+        except InputError:
+            stand_in = b'{"hook_event_name": "unreadable"}'
+            event = read_event(agent, stand_in, self._root, {}, Limits())
+        call = ToolCall(event.caller, event.call_id or new_call_id(), event.tool, event.arguments)
+        workspace = gateway.settings.workspace if gateway else Path(self._root)
+        with contextlib.closing(State.open(state_dir())) as state:
+            attempt = Attempt(new_id(), call, workspace)
+            await state.refuse(attempt, results.gateway_error(call, cause))
+
+    async def _reply(self, gateway: Gateway, event: Event, deadline: float) -> Reply:
+        if event.stage in ("before", "after"):
+            tool = servers.tool_of(event, gateway.settings)
+            if servers.is_proxied(event, tool):
+                return self._leave_to_proxy(gateway, event, tool)
+            likeness = likeness_of(event, tool)
+            turn = (event.caller.session_id, event.call_id or likeness)
+            async with self._turns.setdefault(turn, asyncio.Lock()):
+                if event.stage == "after":
+                    return await self._after(gateway, event, likeness)
+                return await self._before(gateway, event, tool, likeness, deadline)
+        if event.stage == "prompt":
+            # Codex asks about the wrapper, whose command has been permitted already.
+            command = event.arguments.get("command")
+            known = self.ledger.newest(event, lambda e: bool(e.ticket) and e.command == command)
+            return Reply("allow" if known else None)
+        if event.stage == "stop":
+            return await self._stop(event)
+        if event.stage == "end":
+            await self.ledger.settle(lambda entry: entry.event.caller == event.caller)
+        if name := _EVENTS.get(event.name.lower()):
+            details = {key: event.text(key) for key in ("source", "reason", "trigger", "model")}
+            await gateway.recorder.event(
+                name, event.caller, {k: v for k, v in details.items() if v}
+            )
+        return Reply()
+
+    def _leave_to_proxy(self, gateway: Gateway, event: Event, tool: Tool) -> Reply:
+        if event.call_id:
+            note = joins.announce if event.stage == "before" else joins.withdraw
+            call = ToolCall(event.caller, event.call_id, tool.name, event.arguments)
+            note(gateway.settings.state_dir, call)
+        is_quiet = gateway.settings.observing or event.text("permission_mode") == "plan"
+        return Reply(None if is_quiet else "allow")
+
+    async def _before(
+        self, gateway: Gateway, event: Event, tool: Tool, likeness: str, deadline: float
+    ) -> Reply:
+        if reply := self._already_answered(gateway, event, tool, likeness):
+            return reply
+        wait = max(0.0, deadline - time.monotonic())
+        admitted = await admission.admit(gateway, event, tool, likeness, wait)
+        if isinstance(admitted, Result):
+            return Reply("deny", _refusal(admitted))
+        entry = Entry(gateway, admitted, event, likeness, Reply())
+        self.ledger.entries.append(entry)
+        if not gateway.settings.observing:
+            self._permit(entry, tool)
+        return entry.reply
+
+    def _already_answered(
+        self, gateway: Gateway, event: Event, tool: Tool, likeness: str
+    ) -> Reply | None:
+        if event.name == "beforeShellExecution":
+            entry = self.ledger.meant_by(event, likeness)
+            if entry and entry.event.name != event.name and not entry.echoed:
+                asked, entry.question, entry.echoed = entry.question, "", True
+                return Reply("ask" if asked else "allow", asked)
+        elif event.agent == "cursor" and event.tool.startswith("MCP:"):
+            # That event names the server, and can ask.
+            is_early = event.name != "beforeMCPExecution"
+            if is_early and agent_settings.cursor_calls(event, "beforeMCPExecution"):
+                return Reply()
+        # The hook may be registered twice, in the user's settings and in the project's.
+        call = (event.call_id, event.tool, event.arguments, event.cwd)
+        twin = self.ledger.newest(
+            event, lambda e: (e.event.call_id, e.event.tool, e.event.arguments, e.event.cwd) == call
+        )
+        is_fresh = twin and twin.gateway is gateway and not twin.started
+        return twin.reply if twin and is_fresh and event.call_id else None
+
+    def _permit(self, entry: Entry, tool: Tool) -> None:
+        event, handover = entry.event, entry.admitted.attempt.handover
+        assert handover is not None
+        command, arguments = admission.command_of(event, tool), None
+        if handover.wrapped and command:
+            entry.ticket = secrets.token_hex(16)
+            line = rewritten(event, command, self._socket_path, entry.ticket)
+            arguments = event.arguments | {"command": line}
+        if not handover.prompted:
+            entry.reply = Reply("allow" if _may_skip_prompt(entry, tool) else None, "", arguments)
+        elif event.agent == "cursor" and not event.name.startswith("before"):
+            entry.question = question(entry.admitted, command)
+            entry.reply = Reply("allow", "", arguments)
+        else:
+            entry.reply = Reply("ask", question(entry.admitted, command), arguments)
+
+    async def _after(self, gateway: Gateway, event: Event, likeness: str) -> Reply:
+        """The reply's reason would reach the model as a note on the tool's result."""
+        entry = self.ledger.meant_by(event, likeness)
+        if entry and entry.ticket:
+            entry.launched = runs_in_background(entry.event) or event.agent == "codex"
+            await self.ledger.settle(lambda each: each is entry and not each.launched)
+            return Reply()
+        admitted = entry.admitted if entry else restored(event, likeness, gateway.recorder.state)
+        if entry:
+            self.ledger.remove(entry)
+            gateway = entry.gateway
+        # The wrapper records a command's outcome itself.
+        if admitted and admitted.attempt.handover and not admitted.attempt.handover.wrapped:
+            await gateway.finish(admitted, reported_outcome(event, gateway.settings.limits.output))
+        return Reply()
+
+    async def _stop(self, event: Event) -> Reply:
+        """The reply's reason would send the agent back to work."""
+        # A subagent or a background command may outlast the turn that started it.
+        await self.ledger.settle(
+            lambda entry: (
+                entry.event.caller == event.caller
+                and not (entry.launched or entry.event.text("agent_id"))
+            )
+        )
+        return Reply()
+
+    async def redeem(self, ticket: str, command: str, cwd: str) -> Entry | str:
+        """The call that the wrapper may now run, or why it may not."""
+        known = (entry for entry in self.ledger.entries if entry.ticket and not entry.started)
+        shown = os.fsencode(ticket)
+        entry = next((e for e in known if secrets.compare_digest(e.ticket.encode(), shown)), None)
+        if entry is None or entry.event.arguments["command"] != command:
+            return (
+                "Nothing ran: this command was not admitted, has run already, or was withdrawn. "
+                "Send the plain command again."
+            )
+        if entry.question:
+            return "Nothing ran: the command needs the user's yes, and Cursor did not ask for it."
+        if os.path.realpath(cwd) != shell_folder(entry.event):
+            return await self._judge_anew(entry, cwd)
+        entry.started = True
+        return entry
+
+    async def _judge_anew(self, entry: Entry, cwd: str) -> Entry | str:
+        """Its paths were judged for another folder: not every Codex tells a call's `workdir`."""
+        await self.ledger.settle(lambda each: each is entry)
+        kept = ("command", "run_in_background", "is_background")
+        arguments = {key: value for key, value in entry.event.arguments.items() if key in kept}
+        event = replace(entry.event, cwd=cwd, call_id="", arguments=arguments)
+        gateway, tool = await self.gateways.current(event.env), Tool(event.tool, {})
+        admitted = await admission.admit(gateway, event, tool, entry.likeness, 0, unasked=True)
+        if isinstance(admitted, Result):
+            return admitted.message
+        if not _is_wrapped(admitted):
+            await gateway.decline(admitted)
+            return f"Nothing ran. Name the folder in the command itself: cd {cwd} && …"
+        entry = replace(entry, gateway=gateway, admitted=admitted, event=event, started=True)
+        self.ledger.entries.append(entry)
+        return entry
+
+    async def aclose(self) -> None:
+        await self.ledger.settle(lambda _: True)
+        await self.gateways.aclose()
+
+
+def _is_wrapped(admitted: Admitted) -> bool:
+    return admitted.attempt.handover is not None and admitted.attempt.handover.wrapped
+
+
+def _refusal(result: Result) -> str:
+    if result.ran is False or result.status is Status.UNRESOLVED:
+        return f"Twogate: {result.message}"
+    return (
+        f"Twogate: a call with this id has run already, so it was not run again. {result.message}"
+    )
+
+
+def _may_skip_prompt(entry: Entry, tool: Tool) -> bool:
+    """Some of the agent's prompts are not about permission, or guard what Twogate does not."""
+    event, verdict = entry.event, entry.admitted.attempt.verdict
+    if (use := use_of(event, tool)) and use.kind == "inert":
+        return False  # a question to the user, or a plan to approve, is the tool's whole purpose
+    if event.arguments.get("dangerouslyDisableSandbox") and agent_settings.has_own_sandbox(event):
+        return False
+    if event.text("permission_mode") == "plan" and verdict:
+        actions = (ruling.action for ruling in verdict.rulings)
+        return all(action.kind == "read" or action.facts.get("read_only") for action in actions)
+    return True

@@ -1,0 +1,72 @@
+"""Messages between the background gateway and its clients: lists of byte strings.
+
+A hook is a new process for every call, so this imports only what Python has already loaded.
+"""
+
+import _socket
+import os
+
+ALIVE = b"alive"
+"""The gateway is at work. It says so at once, and again every few seconds."""
+HOOK, RUN, DONE = b"hook", b"run", b"done"
+SILENCE = 25.0
+"""Seconds without a word after which the gateway is taken for dead."""
+DEADLINE = 55.0
+"""Seconds within which a hook answers. No agent's default timeout is shorter."""
+WIDTH = 4
+
+
+def pack(*fields: bytes) -> bytes:
+    body = b"".join(len(field).to_bytes(WIDTH) + field for field in fields)
+    return len(body).to_bytes(WIDTH) + body
+
+
+def unpack(body: bytes) -> list[bytes]:
+    fields, at = [], 0
+    while at < len(body):
+        start = at + WIDTH
+        at = start + int.from_bytes(body[at:start])
+        fields.append(body[start:at])
+    return fields
+
+
+def receive(link: _socket.socket) -> list[bytes]:
+    return unpack(_exactly(link, int.from_bytes(_exactly(link, WIDTH))))
+
+
+def _exactly(link: _socket.socket, count: int) -> bytes:
+    parts = []
+    while count:
+        if not (part := link.recv(min(count, 1 << 20))):
+            raise ConnectionResetError("it closed the connection")
+        parts.append(part)
+        count -= len(part)
+    return b"".join(parts)
+
+
+def pack_environment() -> bytes:
+    return os.fsencode("\0".join(f"{name}={value}" for name, value in os.environ.items()))
+
+
+def unpack_environment(packed: bytes) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in os.fsdecode(packed).split("\0"))
+    return {name: value for name, _, value in pairs if name}
+
+
+def connect(path: str) -> _socket.socket:
+    """Changes the current folder, since a socket's address holds only about 100 bytes."""
+    folder, name = os.path.split(path)
+    os.chdir(folder)
+    link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    link.settimeout(SILENCE)
+    try:
+        link.connect(name)
+    except OSError:
+        link.close()
+        raise
+    return link
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
