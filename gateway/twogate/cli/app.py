@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from twogate import __version__
-from twogate.cli import allow, approvals, audit, calls, demo, doctor, policy, trust
+from twogate.cli import allow, approvals, audit, calls, demo, doctor, init, policy, trust
 from twogate.cli import run as run_command
 from twogate.cli.logs import log_to_stderr
 from twogate.cli.output import ConfigOption, warn
@@ -27,6 +27,7 @@ app.command()(calls.check)
 app.command(context_settings={"allow_interspersed_args": False})(run_command.run)
 # Listed for `--help` alone: `__main__` dispatches it.
 app.command("hook", help="Answer an agent's hook. `twogate init AGENT` installs it.")(lambda: None)
+app.command()(init.init)
 app.command()(trust.trust)
 app.command()(allow.allow)
 app.command()(doctor.doctor)

@@ -1,6 +1,6 @@
 """`twogate doctor`: whether Twogate works here, and if not, what to do."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -25,7 +25,7 @@ class Check:
 
 
 def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Check the config, the policies, the state folder and the sandbox."""
+    """Check the config, the policies, the agents' hooks, the state folder and the sandbox."""
     import asyncio
 
     raise typer.Exit(int(asyncio.run(_report(config, as_json))))
@@ -59,6 +59,8 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
         yield await _policies(settings)
         if paths := _paths(settings):
             yield paths
+    for check in _hooks(config):
+        yield check
     yield _state(settings)
     names = {settings.profile, *(server.profile for server in settings.servers.values())}
     isolated = [settings.profiles[name] for name in names if settings.profiles[name].isolated]
@@ -80,6 +82,29 @@ async def _policies(settings: Settings) -> Check:
         return Check("policies", "fail", str(error))
     await policy.aclose()
     return Check("policies", "ok", f"files in force: {len(policy.files)}")
+
+
+def _hooks(config: Path | None) -> Iterator[Check]:
+    from twogate.config.load import FILE_NAME, current_folder, named_config
+    from twogate.setup import health
+    from twogate.setup.agents import AGENTS
+    from twogate.setup.plan import Plan
+
+    file = named_config(config) or current_folder() / FILE_NAME
+    plan = Plan(file.parent.resolve() / file.name)
+    for agent in AGENTS.values():
+        try:
+            if not health.may_be_set_up(plan, agent):
+                continue
+            faults, path = list(health.faults(plan, agent)), health.hooks_file(plan, agent)
+        except TwogateError as error:
+            yield Check(agent.name, "fail", str(error), "hooks_unreadable", "Mend that file.")
+            continue
+        for fault in faults:
+            check = Check(agent.name, "fail", fault.detail, fault.cause, fault.remedy)
+            yield check if fault.certain else replace(check, status="warn")
+        if path and not faults:
+            yield Check(agent.name, "ok", f"the hooks in {path} are in force")
 
 
 def _paths(settings: Settings) -> Check | None:

@@ -30,20 +30,43 @@ def trust(
     if path.is_dir():
         path /= load.FILE_NAME
     if remove:
+        if local := load.local_file(path):
+            revoke(local)
         say(f"No longer trusted: {path}" if revoke(path) else f"Was not trusted: {path}")
         return
-    settings = load.load_settings(path)
-    commands = {name: load.written_command(path, name) for name in settings.servers}
-    for line in _summary(settings, commands):
-        say(visible(line))  # line breaks too, so that a config cannot forge a line
+    show_config(path, load.read_settings(path))
     grant(path)
+    if local := load.foreign_overrides(path):
+        grant(local, as_it_is=True)
+        say(f"Trusted until it changes, since git tracks it: {local}")
     say(f"Trusted, with any later edits: {path}")
     say(f"To undo: twogate trust --remove {shlex.quote(str(path))}")
 
 
-def _summary(settings: Settings, commands: dict[str, list[str]]) -> Iterator[str]:
+def show_config(path: Path, settings: Settings) -> None:
+    """What a config starts and reaches."""
+    from twogate.config import load
+
+    if local := load.local_file(path):
+        say(visible(f"With the overrides in: {local}"))
+    commands = {name: load.written_command(path, name) for name in settings.servers}
+    for line in _summary(settings, commands):
+        say(visible(line))  # line breaks too, so that a config cannot forge a line
+
+
+def show_grants(file: Path) -> None:
+    for line in _granted(file):
+        say(visible(line))
+
+
+def _granted(file: Path) -> Iterator[str]:
     from twogate.config.grants import grant_entries
 
+    for name, entries in grant_entries(file).items():
+        yield f"Granted {name}: {', '.join(entry.written() for entry in entries)}"
+
+
+def _summary(settings: Settings, commands: dict[str, list[str]]) -> Iterator[str]:
     yield f"Workspace: {settings.workspace}"
     policies = ", ".join([*settings.policy.packs, *map(str, settings.policy.paths)]) or "none"
     yield f"Policies: {policies} (default: {settings.policy.default})"
@@ -53,8 +76,8 @@ def _summary(settings: Settings, commands: dict[str, list[str]]) -> Iterator[str
         yield f"Rules switched off: {', '.join(settings.policy.disable)}"
     if settings.policy.opa:
         yield f"Calls are sent for a decision to: {settings.policy.opa.url}"
-    for name, entries in (grant_entries(file) if (file := settings.policy.grants) else {}).items():
-        yield f"Granted {name}: {', '.join(entry.written() for entry in entries)}"
+    if settings.policy.grants:
+        yield from _granted(settings.policy.grants)
     if opened := [pattern[1:] for pattern in settings.secrets if pattern.startswith("!")]:
         yield f"Not treated as secret: {', '.join(opened)}"
     yield f"Built-in tools: {', '.join(settings.builtin_tools) or 'none'}"

@@ -1,9 +1,12 @@
 """Changing a file that a person keeps, so that only the change shows."""
 
 import codecs
+import difflib
 import os
+import re
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from twogate.errors import UsageError
@@ -12,18 +15,26 @@ from twogate.text import sniff_encoding
 
 def save_text(path: Path, text: str) -> None:
     """Replace a file whole or not at all, keeping its encoding, line ends, mode and links."""
+    try:
+        old = path.read_bytes() if path.exists() else b""
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}") from error
+    save_bytes(path, encoded_like(old, text))
+
+
+def save_bytes(path: Path, data: bytes, new_mode: int = 0o666) -> None:
+    """Replace a file whole or not at all, keeping its mode and links."""
     real = Path(os.path.realpath(path))
     try:
-        old = real.read_bytes() if real.exists() else None
         real.parent.mkdir(parents=True, exist_ok=True)
-        if old is None:
-            with real.open("xb") as file:
-                file.write(text.encode())
+        if not real.exists():
+            with open(real, "xb", opener=partial(os.open, mode=new_mode)) as file:
+                file.write(data)
             return
         handle, draft = tempfile.mkstemp(dir=real.parent, prefix=f".{real.name}.")
         try:
             with open(handle, "wb") as file:
-                file.write(_encoded_like(old, text))
+                file.write(data)
                 file.flush()
                 os.fsync(handle)
             shutil.copymode(real, draft)
@@ -36,13 +47,23 @@ def save_text(path: Path, text: str) -> None:
         raise UsageError(f"{path} cannot be written: {error.strerror}") from error
 
 
-def _encoded_like(old: bytes, text: str) -> bytes:
+def encoded_like(old: bytes, text: str) -> bytes:
     encoding = sniff_encoding(old)
-    if "\r\n" in old.decode(encoding, "replace"):
-        text = text.replace("\n", "\r\n")
+    if "\r" in (before := old.decode(encoding, "replace")):
+        text = _with_line_ends(before, text)
     if old.startswith(codecs.BOM_UTF16_BE):
         return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
     return text.encode(encoding)
+
+
+def _with_line_ends(before: str, text: str) -> str:
+    """A line that stays keeps its own end, since a file may mix them."""
+    old, new = (re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", each) for each in (before, text))
+    lines = [line.replace("\n", "\r\n" if "\r\n" in before else "\r") for line in new]
+    plain = [re.sub(r"\r\n?", "\n", line) for line in old]
+    for was, now, count in difflib.SequenceMatcher(None, plain, new).get_matching_blocks():
+        lines[now : now + count] = old[was : was + count]
+    return "".join(lines)
 
 
 def _copy_owner(source: Path, target: str) -> None:

@@ -16,7 +16,15 @@ def is_trusted(file: Path) -> bool:
         return False
 
 
-def grant(file: Path) -> None:
+def is_vetted(file: Path) -> bool:
+    """Whether the user has trusted this file with the very content that it has now."""
+    try:
+        return _marker(file).read_bytes() == _content(file)
+    except OSError:
+        return False
+
+
+def grant(file: Path, *, as_it_is: bool = False) -> None:
     import tempfile
 
     marker = _marker(file)
@@ -25,7 +33,7 @@ def grant(file: Path) -> None:
         marker.parent.mkdir(mode=0o700, exist_ok=True)
         handle, draft = tempfile.mkstemp(dir=marker.parent)
         with open(handle, "wb") as stream:
-            stream.write(_identity(file))
+            stream.write(_content(file) if as_it_is else _identity(file))
         os.replace(draft, marker)
     except OSError as error:
         raise UsageError(f"cannot record trust in {marker.parent}: {error.strerror}") from error
@@ -51,6 +59,10 @@ def _place(file: Path) -> bytes:
 def _identity(file: Path) -> bytes:
     """Where the file is, and where it leads: a link that is pointed elsewhere loses its trust."""
     return _place(file) + b"\0" + os.fsencode(os.path.realpath(file))
+
+
+def _content(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()
 
 
 def _marker(file: Path) -> Path:

@@ -23,6 +23,8 @@ _REFERENCE = re.compile(
     r"\$\$\{|\$\{(?:(?:env:)?(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?",
     re.ASCII,
 )
+# To replace these would drop, unseen, whatever the shared config gains later.
+_ADDED_TO = ("secrets", "policy.paths")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _AMOUNT = r"([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*"
@@ -42,6 +44,10 @@ class Value:
     line: int
     where: str = ""
     """The keys that lead here, joined by dots."""
+    under: "Value | None" = None
+    """What the shared config has in this place, if this value overrides it."""
+    lenient: bool = False
+    """Whether a variable that is not set is left as it is written."""
 
     def fail(self, cause: str) -> NoReturn:
         place = f"{self.where}: " if self.where else ""
@@ -84,11 +90,24 @@ class Value:
             name = key.written()
             if name in own:
                 key.fail(f"duplicate key {key.shown}, first on line {own[name].line}")
-            own[name] = Value(node, self.file, key.line, f"{self.where}.{name}".lstrip("."))
+            own[name] = replace(key, node=node, where=f"{self.where}.{name}".lstrip("."))
         if merge := own.pop("<<", None):
             for source in merge.items() if isinstance(merge.node, yaml.SequenceNode) else [merge]:
                 own = replace(source, where=self.where).entries() | own
-        return own
+        if self.under is None:
+            return own
+        shared = replace(self.under, lenient=self.lenient).entries()
+        return shared | {
+            name: value.over(shared[name]) if name in shared else value
+            for name, value in own.items()
+        }
+
+    def over(self, shared: "Value") -> "Value":
+        """This value as an override: mappings merge key by key, and most else replaces."""
+        if self.is_null:
+            return shared
+        merges = isinstance(shared.node, yaml.MappingNode) or self.where in _ADDED_TO
+        return replace(self, under=shared) if merges and not shared.is_null else self
 
     def section(self, keys: Collection[str], also: Collection[str] = ()) -> dict[str, "Value"]:
         """A mapping of known keys, less the empty ones. Those in `also` are not advertised."""
@@ -106,7 +125,8 @@ class Value:
     def items(self) -> list["Value"]:
         if not isinstance(self.node, yaml.SequenceNode):
             self.fail("expected a list, as in [a, b]")
-        return [self._at(node) for node in self.node.value]
+        shared = self.under.items() if self.under else []
+        return shared + [self._at(node) for node in self.node.value]
 
     def each(self, read: Callable[["Value"], T]) -> tuple[T, ...]:
         return tuple(map(read, self.items()))
@@ -182,7 +202,7 @@ class Value:
         return path
 
     def _at(self, node: yaml.Node) -> "Value":
-        return replace(self, node=node, line=node.start_mark.line + 1)
+        return replace(self, node=node, line=node.start_mark.line + 1, under=None)
 
     def _look_up(self, reference: re.Match[str]) -> str:
         if reference[0] == "$${":
@@ -192,9 +212,9 @@ class Value:
             self.fail("expected ${NAME} or ${NAME:-default}; for a plain ${, write $${")
         if default is not None:
             return os.environ.get(name) or default
-        if name not in os.environ:
+        if name not in os.environ and not self.lenient:
             self.fail(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
-        return os.environ[name]
+        return os.environ.get(name, reference[0])
 
 
 def without_dots(path: Path) -> Path:

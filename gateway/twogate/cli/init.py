@@ -1,0 +1,148 @@
+"""`twogate init`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
+from twogate.errors import UsageError
+from twogate.text import visible
+
+if TYPE_CHECKING:
+    from twogate.setup.agents import Agent
+    from twogate.setup.plan import Plan
+
+_NOBODY_TO_ASK = "nothing was changed, since there is no terminal to ask on; pass --yes"
+
+
+def init(
+    agent: Annotated[
+        str | None, typer.Argument(metavar="[AGENT]", help="claude, codex, gemini or cursor.")
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Undo what init did.")] = False,
+    replace_sandbox: Annotated[
+        bool,
+        typer.Option(
+            "--replace-sandbox",
+            help="Switch the agent's own sandbox off in this project, so that Twogate's can run.",
+        ),
+    ] = False,
+    yes: YesOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Write a config and a starter policy, and put an agent behind the gateway."""
+    from twogate.config import load
+    from twogate.setup.agents import agent_named
+    from twogate.setup.plan import Plan
+
+    chosen = agent_named(agent) if agent is not None else None
+    if replace_sandbox and (remove or not chosen):
+        raise UsageError("--replace-sandbox goes with an agent, and not with --remove")
+    path = load.named_config(config) or load.current_folder()
+    if path.is_dir():
+        path /= load.FILE_NAME
+    if path.name != load.FILE_NAME:
+        raise UsageError(f"init works on a project's {load.FILE_NAME}, and not on {path}")
+    plan = Plan(Path(os.path.realpath(path.parent), path.name))
+    if remove:
+        _remove(plan, chosen, _Person(yes))
+    else:
+        _install(plan, chosen, _Person(yes), replace_sandbox)
+
+
+class _Person:
+    def __init__(self, yes: bool) -> None:
+        self._yes = yes
+        self._present = sys.stdin is not None and sys.stdin.isatty()
+
+    def agrees(self, question: str, *, default: bool) -> bool:
+        if self._yes:
+            return default
+        return self._present and confirm(question, default=default)
+
+    def must_agree(self, question: str, *, default: bool = True) -> None:
+        if self._yes:
+            return
+        if not self._present:
+            raise UsageError(_NOBODY_TO_ASK)
+        if not confirm(question, default=default):
+            raise UsageError("nothing was changed")
+
+    def tell(self, text: str) -> None:
+        print(visible(text), flush=True)
+
+
+def _install(plan: "Plan", agent: "Agent | None", person: _Person, replace_sandbox: bool) -> None:
+    import asyncio
+
+    from twogate.setup import health, install
+    from twogate.setup.masking import diff
+
+    needs_trust = _show_if_untrusted(plan, person)
+    asyncio.run(install.prepare(plan, agent, person, replace_sandbox=replace_sandbox))
+    faults = list(health.faults(plan, agent)) if agent else []
+    changes = plan.changes
+    for document in changes:
+        for line in ("", *diff(document, plan.shown(document.path))):
+            person.tell(line)
+    for line in ([""] if changes else []) + plan.notes:
+        person.tell(line)
+    if changes:
+        person.must_agree("Make these changes?")
+    if changes or needs_trust:
+        install.commit(plan, agent)
+    for fault in faults:
+        warn(f"{'THE HOOKS WILL NOT RUN: ' * fault.certain}{fault.detail}. {fault.remedy}")
+    if not changes:
+        say(f"Trusted: {plan.config}" if needs_trust else "Nothing to change.")
+    elif agent:
+        say(f"Done. Start {agent.title} afresh in {plan.root}, and check with: twogate doctor")
+        say(f"To undo: twogate init {agent.name} --remove")
+    else:
+        say("Done. To put an agent behind the gateway: twogate init claude|codex|gemini|cursor")
+
+
+def _show_if_untrusted(plan: "Plan", person: _Person) -> bool:
+    """Hooks name their config, and a named config needs no trust, so it is asked for here."""
+    from twogate.cli.trust import show_config, show_grants
+    from twogate.config import load
+    from twogate.config.grants import GRANTS_NAME
+    from twogate.config.trust import is_trusted
+
+    if not os.path.lexists(plan.config):
+        if not os.path.lexists(grants := plan.root / GRANTS_NAME):
+            return False
+        say(f"{grants} is here already, and would take effect:")
+        show_grants(grants)
+    elif is_trusted(plan.config) and not load.foreign_overrides(plan.config):
+        return False
+    else:
+        settings = load.read_settings(plan.config, starts_servers=False)
+        say(f"{plan.config} is here already, and is kept. It may have come with a clone:")
+        show_config(plan.config, settings)
+    person.must_agree("Trust it?", default=False)
+    return True
+
+
+def _remove(plan: "Plan", agent: "Agent | None", person: _Person) -> None:
+    from twogate.setup.masking import diff
+    from twogate.setup.removal import Removal
+
+    removal = Removal(plan, agent)
+    contents = removal.contents
+    edited = {document.path: document for document in plan.changes}
+    for path, data in contents.items():
+        if data is not None and path in edited:
+            for line in diff(edited[path], plan.shown(path)):
+                person.tell(line)
+        else:
+            person.tell(f"{'Delete' if data is None else 'Restore'} {plan.shown(path)}")
+    for note in plan.notes:
+        person.tell(note)
+    if contents:
+        person.must_agree("Make these changes?")
+    removal.apply()
+    say("Done." if contents else "Nothing to remove.")

@@ -1,0 +1,42 @@
+"""What git says about a file: a tracked one may have come with a clone or a pull."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+
+def checkout_of(folder: Path) -> Path | None:
+    real = Path(os.path.realpath(folder))
+    return next((each for each in (real, *real.parents) if os.path.lexists(each / ".git")), None)
+
+
+def is_tracked(file: Path) -> bool:
+    """Where git cannot say, a file in a checkout is taken to be tracked."""
+    real = Path(os.path.realpath(file.parent), file.name)
+    if (checkout := checkout_of(real.parent)) is None:
+        return False
+    name = real.relative_to(checkout).as_posix()
+    return ask_git(checkout, "ls-files", "--", f":(icase,literal){name}") != ""
+
+
+def ask_git(checkout: Path, *arguments: str) -> str | None:
+    """Git's answer, or None if it has none. No program of the checkout's own is run."""
+    folders = [
+        folder
+        for folder in (*os.defpath.split(os.pathsep), *os.get_exec_path())
+        if os.path.isabs(folder) and not Path(os.path.realpath(folder)).is_relative_to(checkout)
+    ]
+    if (git := shutil.which("git", path=os.pathsep.join(folders))) is None:
+        return None
+    try:
+        done = subprocess.run(
+            [git, "-c", "core.fsmonitor=false", "-C", str(checkout), *arguments],
+            env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=10,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")

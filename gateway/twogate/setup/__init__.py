@@ -1,0 +1,1 @@
+"""`twogate init`: setting a project and an agent up, checking that, and undoing it."""

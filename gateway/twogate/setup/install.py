@@ -1,0 +1,130 @@
+"""Working out what `twogate init` would change, and making that change."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from twogate.config import load, trust
+from twogate.config.locate import state_dir
+from twogate.config.settings import Settings
+from twogate.errors import UsageError
+from twogate.isolation.diagnosis_trial import trial
+from twogate.setup import health, hooks, own_sandbox, sections
+from twogate.setup.agents import Agent
+from twogate.setup.grants import add_grants
+from twogate.setup.moving import Mover
+from twogate.setup.plan import Plan, content, write_all
+from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
+from twogate.setup.rules import allow_rules
+from twogate.setup.starter import STARTER, write_starter
+
+
+class Person(Protocol):
+    def agrees(self, question: str, *, default: bool) -> bool: ...
+
+    def tell(self, text: str) -> None: ...
+
+
+async def prepare(
+    plan: Plan, agent: Agent | None, person: Person, *, replace_sandbox: bool
+) -> None:
+    is_new = not os.path.lexists(plan.config)
+    if agent:
+        if Path.home().resolve().is_relative_to(plan.root):
+            raise UsageError("run this in a project's folder; here it would govern every project")
+        is_first = health.hooks_file(plan, agent) is None
+        if replace_sandbox:
+            own_sandbox.switch_off(plan, agent)
+        hooks.install(plan, agent)
+    if is_new:
+        settings, policies = await _new_config(plan, person)
+    else:
+        settings = load.read_settings(plan.config, starts_servers=False)
+        policies = next((path for path in settings.policy.paths if (path / STARTER).exists()), None)
+    if not agent:
+        return
+    isolated = settings.profiles[settings.profile].isolated
+    if replace_sandbox and (not isolated or await trial(settings, observe=False)):
+        raise UsageError(
+            f"Twogate has no sandbox here, so that of {agent.title} stays. Nothing was changed"
+        )
+    await _offer_move(Mover(plan, agent, settings, policies, isolated), person)
+    if is_first:
+        _offer_import(plan, agent, settings, person)
+        if not policies:
+            plan.note("To end prompts for subagents or web search: twogate allow --tool NAME")
+    if isolated and own_sandbox.is_on(plan, agent):
+        plan.note(
+            f"{agent.title} keeps its own sandbox. Where Twogate's cannot start in it, commands "
+            f"count as unconfined, and you are asked more. To use Twogate's in its place: "
+            f"twogate init {agent.name} --replace-sandbox"
+        )
+
+
+async def _new_config(plan: Plan, person: Person) -> tuple[Settings, Path]:
+    if local := load.local_file(plan.config):
+        raise UsageError(f"{local} is here without a {load.FILE_NAME}; move it away until then")
+    settings = Settings(plan.root, state_dir(), plan.config)
+    fault = await trial(settings, observe=False)
+    question = "May programs that the agent runs read .env? They could then print it."
+    reads_env = not fault and person.agrees(question, default=False)
+    policies = write_starter(plan, isolated=not fault, reads_env=reads_env)
+    if fault:
+        sections.add_setting(sections.local_config(plan), "profile", "none")
+        plan.note(
+            f"There is NO SANDBOX here, so {load.LOCAL_NAME} sets `profile: none` and you are "
+            "asked before anything is changed. `twogate doctor` gives the cause and the remedy."
+        )
+    return replace(settings, profile="none" if fault else "workspace"), policies
+
+
+async def _offer_move(mover: Mover, person: Person) -> None:
+    for definitions in mover.candidates():
+        found = definitions[-1]
+        question = f"Start the MCP server {found.name!r} of {found.file.path}, to move it?"
+        if person.agrees(question, default=True):
+            person.tell(f"Starting the MCP server {found.name!r} to list its tools.")
+            await mover.move(definitions)
+
+
+def _offer_import(plan: Plan, agent: Agent, settings: Settings, person: Person) -> None:
+    rules = [each for each in allow_rules(plan, agent, settings) if "twogate" not in each.rule]
+    grants = [each.grant for each in rules if each.grant and not each.risk]
+    question = f"Import {len(grants)} of the allow rules of {agent.title}?"
+    if grants and not person.agrees(question, default=True):
+        return
+    for each in rules:
+        if not (each.grant and each.risk):
+            continue
+        if person.agrees(f"Warning: {each.rule} {each.risk}. Import it anyway?", default=False):
+            grants.append(each.grant)
+        else:
+            plan.note(f"The rule {each.rule} is not imported, since it {each.risk}.")
+    if grants:
+        path = add_grants(plan, grants)
+        plan.note(f"Allow rules go in {plan.shown(path)}. A command there takes any further words.")
+    if left := sum(each.grant is None for each in rules):
+        plan.note(f"Allow rules that no grant can express, and that are not imported: {left}.")
+
+
+def commit(plan: Plan, agent: Agent | None) -> None:
+    """The receipts come first, so that even a change cut short can be taken back."""
+    own = [each for each in plan.changes if os.path.realpath(each.path) in plan.own]
+    others = [each for each in plan.changes if each not in own]
+    receipts = {}
+    parts = {FOR_AGENTS: own, agent.name: others} if agent else {PROJECT: plan.changes}
+    for owner, documents in parts.items():
+        if documents:
+            (receipt := Receipt(plan.config, owner)).record(documents)
+            receipts[receipt.path] = receipt.encoded()
+    trust.grant(plan.config)  # which also makes the private folder
+    if local := load.foreign_overrides(plan.config):
+        trust.grant(local, as_it_is=True)
+    before = {path: content(path) for path in receipts}
+    write_all(receipts, private=set(receipts))
+    try:
+        plan.apply()
+    except BaseException:
+        write_all(before, private=set(before))
+        raise

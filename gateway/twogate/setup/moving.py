@@ -1,0 +1,228 @@
+"""Moving an agent's MCP servers behind the gateway."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from twogate.config.settings import Server, Settings
+from twogate.entrances.hooks.launch import twogate_argv
+from twogate.entrances.hooks.registration import MCP_SERVER_NAME
+from twogate.errors import ConfigError, GatewayError
+from twogate.model import JsonObject, Tool
+from twogate.setup import codex, probing, sections, servers
+from twogate.setup.agents import (
+    CLAUDE,
+    CODEX,
+    CURSOR,
+    GEMINI,
+    Agent,
+    claude_registry,
+    settings_files,
+)
+from twogate.setup.grants import add_grants
+from twogate.setup.plan import Plan
+from twogate.setup.rules import tool_rule
+from twogate.setup.servers import Found
+from twogate.setup.starter import write_server_rules
+from twogate.tools.catalogue import Catalogue
+
+_STATE_VARIABLES = ("TWOGATE_STATE_DIR", "XDG_STATE_HOME")
+
+
+class Mover:
+    def __init__(
+        self, plan: Plan, agent: Agent, settings: Settings, policies: Path | None, isolated: bool
+    ) -> None:
+        """`policies` is the starter's folder. Without one, tools are listed as grants."""
+        self._plan, self._agent, self._settings = plan, agent, settings
+        self._policies, self._isolated = policies, isolated
+        self._taken: set[str] | None = None
+        self._variables: dict[str, str] = {}
+        self._profiles = set(settings.profiles)
+
+    def candidates(self) -> list[list[Found]]:
+        movable = []
+        for definitions in servers.find_servers(self._plan, self._agent):
+            if why := self._obstacle(definitions):
+                self._stays(definitions[-1], why)
+            else:
+                movable.append(definitions)
+        return movable
+
+    async def move(self, definitions: list[Found]) -> None:
+        found = definitions[-1]
+        entry = self._entry(found)
+        if found.name not in self._settings.servers:
+            try:
+                await self._adopt(found, entry)
+            except (ConfigError, GatewayError) as error:
+                return self._stays(found, getattr(error, "cause", str(error)))
+        for name, default in servers.VARIABLE.findall(json.dumps(entry)):
+            self._variables[name] = ":-" if default else ""
+        for each in definitions:
+            self._take_out(each)
+        return self._register()
+
+    def _entry(self, found: Found) -> JsonObject:
+        entry = servers.translated(self._agent, found.entry)
+        return entry if self._isolated else {**entry, "profile": "none"}
+
+    def _stays(self, found: Found, why: str) -> None:
+        self._plan.note(f"The server {found.name!r} stays where it is: {why}.")
+
+    def _obstacle(self, definitions: list[Found]) -> str | None:
+        plan, agent, found = self._plan, self._agent, definitions[-1]
+        path, _ = servers.project_file(agent, plan.root)
+        if "command" not in found.entry and any("url" in key.lower() for key in found.entry):
+            return "Twogate cannot host a remote server"
+        if agent is not CLAUDE and plan.is_shared(path):
+            return f"git tracks {plan.shown(path)}, where Twogate's server would go"
+        if agent is CODEX and not codex.trusts_project(plan):
+            return "Codex does not trust this project; once it does, run this again"
+        if agent is CURSOR and any(each.everywhere for each in definitions):
+            return "other projects use it too"
+        if tool_rule(plan, agent, found, "*") == "deny":
+            return f"a rule of {agent.title} denies it"
+        try:
+            server = probing.read_server(found.name, self._entry(found), self._settings)
+        except ConfigError as error:
+            return error.cause
+        known = self._settings.servers.get(found.name, server)
+        if (known.command, known.args, known.env) != (server.command, server.args, server.env):
+            return "Twogate's config has another server of that name"
+        return None
+
+    async def _adopt(self, found: Found, entry: JsonObject) -> None:
+        plan, name = self._plan, found.name
+        server = probing.read_server(name, entry, self._settings)
+        probe = await probing.probe(server, self._settings)
+        _refuse_unusable(server, probe.tools)
+        rules = {
+            tool["name"]: tool_rule(plan, self._agent, found, tool["name"]) for tool in probe.tools
+        }
+        if denied := [tool for tool, rule in rules.items() if rule == "deny"]:
+            entry["excludeTools"] = [*entry.get("excludeTools", ()), *denied]
+        prefix = await self._prefix(name, set(rules))
+        entry |= {"prefix": prefix} if prefix else {}
+        shareable = (
+            not plan.config.exists()
+            and found.file.path.is_relative_to(plan.root)
+            and servers.is_fit_to_commit(entry)
+            and self._isolated
+            and not probe.needs
+        )
+        config = plan.document(plan.config) if shareable else sections.local_config(plan)
+        if probe.needs:
+            profile = _identifier(name) + "-server"
+            while profile in self._profiles:
+                profile += "_"
+            self._profiles.add(entry.setdefault("profile", profile))
+            sections.add_entry(config, "profiles", profile, {"extends": "online", **probe.needs})
+            needs = "; ".join(f"{key} {', '.join(paths)}" for key, paths in probe.needs.items())
+            plan.note(f"The server {name!r} gets a profile of its own, to {needs}.")
+        sections.add_entry(config, "mcpServers", name, entry)
+        offered = [tool for tool in probe.tools if tool["name"] not in denied]
+        asked = {prefix + tool["name"]: _why_ask(tool, rules[tool["name"]]) for tool in offered}
+        self._list(name, asked, shareable)
+
+    async def _prefix(self, server: str, tools: set[str]) -> str:
+        if self._taken is None:
+            listed = self._settings.builtin_tools if self._settings.builtin_tools_listed else ()
+            self._taken = set(listed)
+            for other in self._settings.servers.values():
+                self._taken |= set(await probing.tools_of(other, self._settings))
+        prefix = f"{_identifier(server)}_" if tools & self._taken else ""
+        self._taken |= {prefix + tool for tool in tools}
+        return prefix
+
+    def _list(self, server: str, asked: dict[str, str | None], shareable: bool) -> None:
+        plan, allowed = self._plan, [tool for tool, why in asked.items() if not why]
+        if self._policies:
+            path = write_server_rules(plan, self._policies, server, asked)
+            if not shareable:
+                plan.keep_out_of_git(path)
+        else:
+            path = add_grants(plan, [("tools", tool) for tool in allowed])
+        count = f"{len(allowed)} of its {len(asked)} tools"
+        plan.note(f"The server {server!r} moves, and {plan.shown(path)} lets {count} run unasked.")
+
+    def _take_out(self, found: Found) -> None:
+        """A file that other people or projects use keeps the server, switched off here."""
+        plan, agent = self._plan, self._agent
+        if not found.everywhere and not plan.is_shared(found.file.path):
+            found.file.delete([*found.keys, found.name])
+            return
+        local = plan.tree(settings_files(agent, plan.root)[-1])
+        plan.keep_out_of_git(local.path)
+        if agent is CODEX:
+            local.put([*found.keys, found.name], {"enabled": False})
+        elif agent is GEMINI:
+            local.add(["mcp", "excluded"], found.name)
+        elif found.everywhere:
+            registry, project = claude_registry(plan.root)
+            plan.tree(registry).add([*project, "disabledMcpServers"], found.name)
+        else:
+            local.add(["disabledMcpjsonServers"], found.name)
+        plan.note(f"{plan.shown(found.file.path)} keeps {found.name!r}, switched off for you here.")
+
+    def _register(self) -> None:
+        """The agent does not ask about this server's tools, since the policy does."""
+        plan, agent = self._plan, self._agent
+        path, keys = servers.project_file(agent, plan.root)
+        if agent is CLAUDE:
+            local = plan.tree(agent.hooks_file(plan.root))
+            local.add(["permissions", "allow"], f"mcp__{MCP_SERVER_NAME}")
+            if plan.is_shared(path) or not path.exists():
+                path, project = claude_registry(plan.root)
+                keys = (*project, *keys)
+            else:
+                local.add(["enabledMcpjsonServers"], MCP_SERVER_NAME)
+        if path.is_relative_to(plan.root):
+            plan.keep_out_of_git(path)
+        file, keys = plan.tree(path), (*keys, MCP_SERVER_NAME)
+        file.put(keys, self._gateway(file.table(*keys)))
+        if agent is GEMINI and any(
+            plan.tree(each).items("mcp", "allowed") for each in settings_files(agent, plan.root)
+        ):
+            plan.note(f"Add {MCP_SERVER_NAME!r} to `mcp.allowed` in the settings of Gemini CLI.")
+
+    def _gateway(self, present: JsonObject) -> JsonObject:
+        """Agents give a server few variables, so those that the moved ones use are handed on."""
+        command, *args = [*twogate_argv(), "mcp", "--config", str(self._plan.config)]
+        entry: JsonObject = {**present, "command": command, "args": args}
+        env = {name: os.environ[name] for name in _STATE_VARIABLES if name in os.environ}
+        if self._agent is CODEX:
+            entry["env_vars"] = sorted({*present.get("env_vars", ()), *self._variables})
+            entry |= {"default_tools_approval_mode": "approve", "startup_timeout_sec": 90}
+            entry |= {"tool_timeout_sec": 660}
+        else:
+            source = "env:" if self._agent is CURSOR else ""
+            for name, default in self._variables.items():
+                env[name] = f"${{{source}{name}{'' if source else default}}}"
+        if self._agent is GEMINI:
+            entry["trust"] = True
+        return entry | ({"env": {**present.get("env", {}), **env}} if env else {})
+
+
+def _refuse_unusable(server: Server, tools: list[JsonObject]) -> None:
+    """To move such a server would take something from the user."""
+    if not tools:
+        raise GatewayError("it lists no tools, and Twogate relays nothing else")
+    catalogue = Catalogue()
+    for tool in tools:
+        catalogue.add(Tool(tool["name"], tool, server.name))
+    for name, why in catalogue.disabled.items():
+        raise GatewayError(f"Twogate could not offer its tool {name}, as {why}")
+
+
+def _why_ask(tool: JsonObject, rule: str | None) -> str | None:
+    if rule == "ask":
+        return "the agent's own rule asks"
+    hints = tool.get("annotations")
+    destructive = isinstance(hints, dict) and hints.get("destructiveHint") is True
+    return "its server calls it destructive" if destructive and rule != "allow" else None
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII)[:40]

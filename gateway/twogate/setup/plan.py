@@ -1,0 +1,114 @@
+"""All that one run would change. Nothing is written until the whole of it is known."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from twogate.config.repository import ask_git, checkout_of, is_tracked
+from twogate.config.saving import save_bytes
+from twogate.errors import UsageError
+from twogate.setup.documents import Document, Tree
+
+
+class Plan:
+    def __init__(self, config: Path) -> None:
+        self.config, self.root = config, config.parent
+        self.notes: list[str] = []
+        self.own: set[str] = set()
+        """The real paths of Twogate's own files, as against an agent's."""
+        self._documents: dict[str, Document] = {}
+
+    @property
+    def changes(self) -> list[Document]:
+        return [document for document in self._documents.values() if document.changed]
+
+    def tree(self, path: Path) -> Tree:
+        document = self._documents.get(real := os.path.realpath(path))
+        if not isinstance(document, Tree):
+            document = self._documents[real] = Tree(path)
+        return document
+
+    def document(self, path: Path, *, own: bool = True) -> Document:
+        if (real := os.path.realpath(path)) not in self._documents:
+            self._documents[real] = Document(path)
+        if own:
+            self.own.add(real)
+        return self._documents[real]
+
+    def is_shared(self, path: Path) -> bool:
+        """Whether git would hand a change of this file to other people."""
+        real = Path(os.path.realpath(path))
+        tracked = is_tracked(path) or (real.is_relative_to(self.root) and is_tracked(real))
+        return path.exists() and tracked
+
+    def keep_out_of_git(self, path: Path) -> None:
+        checkout = checkout_of(self.root)
+        if checkout is None or not path.is_relative_to(checkout):
+            return
+        if not (exclude := ask_git(checkout, "rev-parse", "--git-path", "info/exclude")):
+            self.note(f"Git could not be asked, so keep {path} out of it yourself.")
+            return
+        pattern = re.sub(r"([*?\[\\ ])", r"\\\1", path.relative_to(checkout).as_posix())
+        self.document(checkout / exclude, own=False).add_line(f"/{pattern}")
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def shown(self, path: Path) -> str:
+        return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+
+    def apply(self) -> None:
+        changes = self.changes
+        for document in changes:
+            if content(document.path) != document.original:
+                raise UsageError(f"{document.path} changed meanwhile, so nothing was written")
+        private = {document.path for document in changes if document.private}
+        write_all({document.path: document.encoded for document in changes}, private)
+
+
+def content(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}") from error
+
+
+def missing_folders(path: Path) -> list[Path]:
+    return [folder for folder in path.parents if not os.path.lexists(folder)]
+
+
+def write_all(contents: Mapping[Path, bytes | None], private: set[Path]) -> None:
+    """Write every file or none. None removes a file."""
+    done: dict[Path, bytes | None] = {}
+    folders = [folder for path in contents for folder in missing_folders(path)]
+    try:
+        for path, data in contents.items():
+            before = content(path)
+            _write(path, data, 0o600 if path in private else 0o666)
+            done[path] = before
+    except BaseException:
+        for path, data in done.items():
+            _write(path, data, 0o600)
+        remove_if_empty(folders)
+        raise
+
+
+def remove_if_empty(folders: list[Path]) -> None:
+    for folder in sorted(folders, reverse=True):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+def _write(path: Path, data: bytes | None, new_mode: int) -> None:
+    if data is not None:
+        save_bytes(path, data, new_mode)
+        return
+    try:
+        path.resolve().unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be removed: {error.strerror}") from error

@@ -1,0 +1,61 @@
+"""What `init` did, kept in the private state folder so that `--remove` can take it back."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from twogate.config.locate import state_dir
+from twogate.errors import UsageError
+from twogate.model import JsonObject
+from twogate.setup.documents import Document
+from twogate.setup.plan import content, missing_folders
+
+PROJECT = "project"
+"""The receipt for the files of a plain `twogate init`."""
+FOR_AGENTS = "agents"
+"""The receipt for what was written to Twogate's own files for the sake of any agent."""
+
+
+class Receipt:
+    def __init__(self, config: Path, owner: str) -> None:
+        project = hashlib.sha256(os.fsencode(config)).hexdigest()[:32]
+        self.path = state_dir() / "setup" / f"{project}-{owner}.json"
+        try:
+            self.files: dict[str, JsonObject] = json.loads(content(self.path) or "{}")
+        except ValueError:
+            raise UsageError(f"{self.path} is damaged; remove it and try again") from None
+
+    def record(self, documents: Iterable[Document]) -> None:
+        for document in documents:
+            first = {
+                "original": document.original and base64.b64encode(document.original).decode(),
+                "folders": [str(folder) for folder in missing_folders(document.path)],
+                "written": _digest(document.original),
+                "steps": [],
+            }
+            if document.original == b"":
+                first["original"] = ""
+            entry = self.files.setdefault(str(document.path), first)
+            # An edit between two runs would be lost by going back to the first one's bytes.
+            if entry["written"] != _digest(document.original):
+                entry["edited"] = True
+            entry["written"] = _digest(document.encoded)
+            entry["steps"] += document.steps
+
+    def encoded(self) -> bytes:
+        return json.dumps(self.files, default=str).encode()
+
+    def is_untouched(self, name: str, now: bytes | None) -> bool:
+        entry = self.files[name]
+        return not entry.get("edited") and entry["written"] == _digest(now)
+
+    def original(self, name: str) -> bytes | None:
+        kept = self.files[name]["original"]
+        return None if kept is None else base64.b64decode(kept)
+
+
+def _digest(data: bytes | None) -> str | None:
+    return None if data is None else hashlib.sha256(data).hexdigest()

@@ -1,0 +1,115 @@
+"""`twogate init --remove`: each file as it was, or as the user has it less Twogate's part."""
+
+import os
+from pathlib import Path
+
+from twogate.config import trust
+from twogate.config.load import LOCAL_NAME
+from twogate.setup import hooks
+from twogate.setup.agents import AGENTS, CODEX, Agent
+from twogate.setup.documents import Document, Tree
+from twogate.setup.health import may_be_set_up
+from twogate.setup.plan import Plan, content, remove_if_empty, write_all
+from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
+
+
+class Removal:
+    """With no agent named, that of every agent, and of Twogate's own files."""
+
+    def __init__(self, plan: Plan, agent: Agent | None) -> None:
+        self.plan = plan
+        self._exact: dict[Path, bytes | None] = {}
+        self._receipts: list[Receipt] = []
+        self._folders: list[Path] = []
+        agents = (
+            [agent] if agent else [each for each in AGENTS.values() if may_be_set_up(plan, each)]
+        )
+        staying = [
+            each
+            for each in AGENTS
+            if AGENTS[each] not in agents and Receipt(plan.config, each).files
+        ]
+        owners = [] if staying else [FOR_AGENTS] if agent else [FOR_AGENTS, PROJECT]
+        for owner in owners:
+            if not self._undo_own(Receipt(plan.config, owner)):
+                break
+        for each in agents:
+            self._undo_agent(each)
+
+    @property
+    def contents(self) -> dict[Path, bytes | None]:
+        """What each file that changes would hold. None removes it."""
+        edited = {document.path: document.encoded for document in self.plan.changes}
+        wanted: dict[Path, bytes | None] = {**edited, **self._exact}
+        return {path: data for path, data in wanted.items() if data != content(path)}
+
+    def apply(self) -> None:
+        write_all(self.contents | {receipt.path: None for receipt in self._receipts}, set())
+        remove_if_empty(self._folders)
+        if not os.path.lexists(self.plan.config):
+            trust.revoke(self.plan.config)
+
+    def _now(self, path: Path) -> bytes | None:
+        return self._exact[path] if path in self._exact else content(path)
+
+    def _undo_own(self, receipt: Receipt) -> bool:
+        """These files depend on each other, so all go back or none."""
+        paths = [Path(name) for name in receipt.files if Path(name).name != "exclude"]
+        edited = [path for path in paths if not receipt.is_untouched(str(path), self._now(path))]
+        edited = [path for path in edited if self._now(path) is not None]
+        if self.plan.config in paths and receipt.original(str(self.plan.config)) is None:
+            folders = {path.parent for path in paths if path.suffix == ".rego"}
+            beside = [
+                *self.plan.root.glob("twogate.*.yaml"),
+                *(p for f in folders for p in f.glob("*")),
+            ]
+            edited += [path for path in beside if path not in paths and self._now(path) is not None]
+        if edited:
+            names = ", ".join(map(self.plan.shown, edited))
+            self.plan.note(f"Twogate's own files stay, since these hold your edits: {names}")
+            return False
+        self._exact |= {path: receipt.original(str(path)) for path in paths}
+        self._finish(receipt)
+        self._undo_files(receipt, [name for name in receipt.files if Path(name) not in paths])
+        return True
+
+    def _undo_agent(self, agent: Agent) -> None:
+        plan, receipt = self.plan, Receipt(self.plan.config, agent.name)
+        self._undo_files(receipt, list(receipt.files))
+        # Hooks that the user has edited, or whose receipt is lost.
+        for path in hooks.hook_files(plan, agent):
+            if path in self._exact:
+                continue
+            hooks.remove(plan, agent, path)
+            if agent is CODEX and plan.tree(path).changed:
+                self._exact.pop(CODEX.home / "config.toml", None)
+                hooks.retrust_moved(plan, path, Tree(path))
+        self._finish(receipt)
+
+    def _undo_files(self, receipt: Receipt, names: list[str]) -> None:
+        for name in names:
+            if (now := self._now(path := Path(name))) is None:
+                continue
+            is_tree = path.suffix in (".json", ".toml")
+            document = self.plan.tree(path) if is_tree else self.plan.document(path)
+            steps = receipt.files[name]["steps"]
+            undone = [step for step in steps if not self._still_hides(step.get("line", ""))]
+            exact = undone == steps and not document.changed and receipt.is_untouched(name, now)
+            for step in reversed(undone):
+                document.take_back(step)
+            self._exact.pop(path, None)
+            if exact or (receipt.original(name) is None and _is_empty(document)):
+                self._exact[path] = receipt.original(name)
+
+    def _still_hides(self, pattern: str) -> bool:
+        """A private file that stays must stay out of git."""
+        stays = self._now(self.plan.root / LOCAL_NAME) is not None
+        return stays and pattern.endswith((LOCAL_NAME, ".rego"))
+
+    def _finish(self, receipt: Receipt) -> None:
+        self._receipts.append(receipt)
+        self._folders += [Path(name) for file in receipt.files.values() for name in file["folders"]]
+
+
+def _is_empty(document: Document) -> bool:
+    return document.text.strip() in ("", "{}")

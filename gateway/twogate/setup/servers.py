@@ -1,0 +1,131 @@
+"""The MCP servers in an agent's settings, and each as Twogate's config would have it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from twogate.entrances.hooks.registration import MCP_SERVER_NAME
+from twogate.model import JsonObject
+from twogate.setup.agents import (
+    CLAUDE,
+    CODEX,
+    CURSOR,
+    GEMINI,
+    Agent,
+    claude_registry,
+    settings_files,
+)
+from twogate.setup.documents import Tree
+from twogate.setup.masking import may_hold_secret
+from twogate.setup.plan import Plan
+
+_RENAMED = {"enabled_tools": "tools", "disabled_tools": "excludeTools"}
+# Timeouts and permissions, which the profile and the policy take over.
+_DROPPED = (
+    *("timeout", "startup_timeout_sec", "startup_timeout_ms", "tool_timeout_sec", "required"),
+    *("trust", "default_tools_approval_mode", "env_vars", "enabled", "description"),
+    *("autoApprove", "alwaysAllow", "supports_parallel_tool_calls"),
+)
+# An agent's file may come with a clone, and must not choose its own sandbox.
+_OURS_TO_CHOOSE = ("profile", "prefix", "arguments", "strict_arguments")
+VARIABLE = re.compile(r"(?<!\$)\$\{(?:env:)?(\w+)(:-[^}]*)?\}")
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    entry: JsonObject
+    file: Tree
+    keys: tuple[str, ...]
+    """Those of the table of servers."""
+    everywhere: bool = False
+    """Other projects use it too."""
+
+
+def project_file(agent: Agent, root: Path) -> tuple[Path, tuple[str, ...]]:
+    return {
+        "claude": (root / ".mcp.json", ("mcpServers",)),
+        "codex": (agent.folder(root) / "config.toml", ("mcp_servers",)),
+        "gemini": (agent.folder(root) / "settings.json", ("mcpServers",)),
+        "cursor": (agent.folder(root) / "mcp.json", ("mcpServers",)),
+    }[agent.name]
+
+
+def find_servers(plan: Plan, agent: Agent) -> list[list[Found]]:
+    """For each server that is on: its definitions, the one that counts last."""
+    by_name: dict[str, list[Found]] = {}
+    for path, keys, everywhere in _sources(plan, agent):
+        file = plan.tree(path)
+        for name, entry in file.table(*keys).items():
+            if isinstance(entry, dict):
+                by_name.setdefault(name, []).append(Found(name, entry, file, keys, everywhere))
+    return [found for found in by_name.values() if _is_on(plan, agent, found[-1])]
+
+
+def _sources(plan: Plan, agent: Agent) -> Iterator[tuple[Path, tuple[str, ...], bool]]:
+    path, keys = project_file(agent, plan.root)
+    registry, project = claude_registry(plan.root)
+    yield registry if agent is CLAUDE else agent.home / path.name, keys, True
+    yield path, keys, False
+    if agent is CLAUDE:
+        yield registry, (*project, *keys), False
+
+
+def _is_on(plan: Plan, agent: Agent, found: Found) -> bool:
+    entry = found.entry
+    args = entry.get("args") if isinstance(entry.get("args"), list) else []
+    words = [Path(str(word)).name for word in (entry.get("command"), *(args or ()))]
+    if found.name == MCP_SERVER_NAME or ("twogate" in words and "mcp" in words):
+        return False
+    off: list[Any] = []
+    for file in map(plan.tree, settings_files(agent, plan.root)):
+        off += file.items("disabledMcpjsonServers") + file.items("mcp", "excluded")
+        if (allowed := file.items("mcp", "allowed")) and found.name not in allowed:
+            return False
+    if agent is CLAUDE:
+        registry, project = claude_registry(plan.root)
+        for key in ("disabledMcpServers", "disabledMcpjsonServers"):
+            off += plan.tree(registry).items(*project, key)
+    if agent is GEMINI:
+        switches = plan.tree(agent.home / "mcp-server-enablement.json")
+        off += [found.name] * (switches.get(found.name.lower(), "enabled") is False)
+    return found.name not in off and entry.get("enabled") is not False and not entry.get("disabled")
+
+
+def translated(agent: Agent, entry: JsonObject) -> JsonObject:
+    """Variables stay references. An unknown key stays too, for the config's reader to refuse."""
+    dropped = (*_DROPPED, *_OURS_TO_CHOOSE, *(["tools"] if agent is CODEX else []))
+    kept = {
+        _RENAMED.get(key, key): _in_our_syntax(agent, value)
+        for key, value in entry.items()
+        if key not in dropped and value not in (None, {}) and (key, value) != ("type", "stdio")
+    }
+    if isinstance(names := entry.get("env_vars"), list) and isinstance(kept.get("env", {}), dict):
+        kept["env"] = {str(name): f"${{{name}:-}}" for name in names} | kept.get("env", {})
+    return kept
+
+
+def _in_our_syntax(agent: Agent, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _in_our_syntax(agent, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_in_our_syntax(agent, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if agent is CODEX:  # which expands nothing
+        return value.replace("${", "$${")
+    if agent is GEMINI:
+        return re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", value)
+    if agent is CURSOR:
+        return value.replace("${workspaceFolder}", ".").replace("${userHome}", "${HOME}")
+    return value
+
+
+def is_fit_to_commit(entry: JsonObject) -> bool:
+    """Nobody can tell a token from a setting by its look, so any literal variable is private."""
+    values = [str(value) for value in entry.get("env", {}).values()]
+    references = all(re.fullmatch(r"\$\{(env:)?\w+(:-)?\}", value) for value in values)
+    words = [str(word) for word in (entry["command"], *entry.get("args", ()))]
+    return references and not may_hold_secret(words)

@@ -1,0 +1,44 @@
+# Your rules. `deny` beats `ask`, which beats `allow`.
+# To see why a call gets its decision: twogate policy explain 'npm test'
+package twogate.starter
+
+# What a subagent or a skill goes on to do is judged call by call.
+_agent_tools := {
+	"Agent", "Task", "Skill", "WebSearch", # Claude Code and Cursor
+	"spawn_agent", # Codex
+	"invoke_agent", "activate_skill", "google_web_search", # Gemini CLI
+}
+
+allow contains {"id": "agent-tools", "reason": "Subagents, skills and web search are allowed."} if {
+	input.action.kind == "call"
+	input.tool.server == null
+	input.tool.name in _agent_tools
+}
+
+allow contains {"id": "agent-files", "reason": "An agent may read its own skills and notes."} if {
+	input.action.kind == "read"
+	input.action.secret == false
+	some place in [
+		`/\.(claude|codex|gemini|cursor|agents)/(skills|plugins|extensions|agents|commands|plans)(/|$)`,
+		`/\.claude/projects/[^/]+/(memory|[^/]+/tool-results)(/|$)`,
+		`/\.gemini/tmp/[^/]+/([^/]+/)?(plans|tool-outputs)(/|$)`,
+	]
+	regex.match(place, input.action.path)
+}
+
+allow contains {"id": "agent-notes", "reason": "An agent may write its own plans and notes."} if {
+	input.action.kind == "write"
+	input.action.secret == false
+	some place in [
+		`/\.claude/(plans|projects/[^/]+/memory)/[^/]+\.md$`,
+		`/\.gemini/tmp/[^/]+/([^/]+/)?plans/[^/]+\.md$`,
+	]
+	regex.match(place, input.action.path)
+}
+
+# A rule of your own looks like this:
+#
+# deny contains {"id": "no-deploys", "reason": "Only people deploy."} if {
+# 	input.action.program == "terraform"
+# 	"apply" in input.action.argv
+# }
