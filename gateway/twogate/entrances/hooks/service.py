@@ -19,6 +19,7 @@ from twogate.entrances.hooks.dialects import Reply
 from twogate.entrances.hooks.events import Event, read_event, reported_outcome
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.ledger import Entry, Ledger, likeness_of, restored
+from twogate.entrances.hooks.patches import patch_in_command
 from twogate.entrances.hooks.prompts import question
 from twogate.entrances.hooks.rewriting import rewritten, runs_in_background
 from twogate.entrances.hooks.tools import shell_folder, use_of
@@ -149,13 +150,8 @@ class Service:
             is_early = event.name != "beforeMCPExecution"
             if is_early and agent_settings.cursor_calls(event, "beforeMCPExecution"):
                 return Reply()
-        # The hook may be registered twice, in the user's settings and in the project's.
-        call = (event.call_id, event.tool, event.arguments, event.cwd)
-        twin = self.ledger.newest(
-            event, lambda e: (e.event.call_id, e.event.tool, e.event.arguments, e.event.cwd) == call
-        )
-        is_fresh = twin and twin.gateway is gateway and not twin.started
-        return twin.reply if twin and is_fresh and event.call_id else None
+        twin = self.ledger.newest(event, lambda entry: _is_same_call(entry.event, event))
+        return twin.reply if twin and twin.gateway is gateway and not twin.started else None
 
     def _permit(self, entry: Entry, tool: Tool) -> None:
         event, handover = entry.event, entry.admitted.attempt.handover
@@ -237,6 +233,16 @@ class Service:
     async def aclose(self) -> None:
         await self.ledger.settle(lambda _: True)
         await self.gateways.aclose()
+
+
+def _is_same_call(first: Event, second: Event) -> bool:
+    """A hook may be registered twice, and Codex reports a patch in a command as both."""
+    if not first.call_id or (first.call_id, first.cwd) != (second.call_id, second.cwd):
+        return False
+    if (first.tool, second.tool) == ("Bash", "apply_patch"):
+        patch = patch_in_command(str(first.arguments.get("command")))
+        return patch is not None and patch.strip() == str(second.arguments.get("command")).strip()
+    return (first.tool, first.arguments) == (second.tool, second.arguments)
 
 
 def _is_wrapped(admitted: Admitted) -> bool:

@@ -15,6 +15,7 @@ from twogate.actions.shell import command_actions
 from twogate.config.settings import Settings
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.patches import patch_actions, patch_in_command
+from twogate.entrances.hooks.scratch import stays_in_agent
 from twogate.entrances.hooks.searches import glob_actions
 from twogate.errors import InputError
 from twogate.model import Action, Intent, Tool
@@ -136,7 +137,8 @@ def intent_of(event: Event, tool: Tool, settings: Settings, paths: Paths) -> Int
     if use.kind == "foreign_shell":
         opaque = Action("opaque", {"why": "only bash commands can be followed"})
         return Intent((opaque,), frozenset(use.keys))
-    return Intent(_distinct(_actions(event, use, texts, paths)) or (Action("call"),))
+    actions = _distinct(_actions(event, use, texts, paths)) or (Action("call"),)
+    return Intent(actions, inert=stays_in_agent(event, actions))
 
 
 def _actions(event: Event, use: Use, texts: list[str], paths: Paths) -> Iterator[Action]:

@@ -12,6 +12,7 @@ from twogate.permission.packages import DECISIONS, ROOT
 from twogate.permission.policy_set import PolicySet
 from twogate.permission.rego.syntax import within
 from twogate.pipeline import Gateway
+from twogate.workbench.lint.agent_tools import SHELLS, with_agents_tools
 from twogate.workbench.lint.fields import FieldChecks, Offer
 from twogate.workbench.lint.findings import Finding
 from twogate.workbench.lint.input_fields import input_schema
@@ -48,6 +49,7 @@ async def lint(subject: Subject) -> list[Finding]:
 def findings(
     policy: PolicySet, settings: Settings, tools: Sequence[Tool], *, complete: bool = True
 ) -> list[Finding]:
+    tools = with_agents_tools(tools, settings, [one.source.text for one in policy.modules])
     offer = Offer(
         input_schema(settings.servers, settings.profiles),
         {tool.name: tool for tool in tools},
@@ -87,6 +89,6 @@ def _findings(policy: PolicySet, settings: Settings, checks: FieldChecks) -> Ite
 
 def _command_args(tool: Tool, settings: Settings) -> frozenset[str]:
     if tool.server is None:
-        return frozenset({"command"} if tool.name == "run_shell_command" else ())
+        return frozenset({"command"} if tool.name in SHELLS else ())
     paths = Paths(str(settings.workspace), Secrets(settings))
     return frozenset(MappedArguments(settings.servers[tool.server], paths).commands(tool))
