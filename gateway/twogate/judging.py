@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from twogate.actions.calls import Interpreter
 from twogate.actions.files import Paths
@@ -61,8 +61,7 @@ class Judge:
             policy, call, tool, intent, profile, may_widen=may_widen, overrides=overrides
         )
         if isinstance(given, OwnTool) and given.objection:
-            rulings = (*judged.verdict.rulings, given.objection)
-            return replace(judged, verdict=replace(judged.verdict, rulings=rulings))
+            return judged.with_ruling(given.objection)
         return judged
 
     def _own_intent(self, call: ToolCall, own: OwnTool) -> Intent:

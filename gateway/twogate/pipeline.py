@@ -42,6 +42,7 @@ from twogate.permission.widening import unmet_wishes
 from twogate.recording import Recorder
 from twogate.state import Admitted, Attempt, Earlier, Handover, Withheld, new_id
 from twogate.tools.builtin import Run
+from twogate.tools.pins import Pins, change_ruling
 from twogate.tools.toolbox import Toolbox
 
 T = TypeVar("T")
@@ -69,6 +70,7 @@ class Gateway:
         self.recorder = Recorder(settings, policy)
         self._toolbox = Toolbox(settings, isolator)
         self._judge = Judge(settings, isolator, self._toolbox, policy)
+        self._pins = Pins(settings)
         self._holder = Holder(settings.approvals)
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -95,8 +97,14 @@ class Gateway:
     async def tools(self) -> list[Tool]:
         return await self._toolbox.on_offer()
 
+    async def pinned_tools(self) -> list[Tool]:
+        """As a model may see them."""
+        tools, state = await self.tools(), self.recorder.state
+        await self._pins.sight(state, tools)
+        return [self._pins.pinned(state, tool) for tool in tools]
+
     async def offer(self, caller: Caller) -> list[Tool]:
-        tools = await self.tools()
+        tools = await self.pinned_tools()
         offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
         await self.recorder.event("tools_offered", caller, {"tools": offered})
         return tools
@@ -108,7 +116,8 @@ class Gateway:
         self, call: ToolCall, overrides: JsonObject | None = None, stand_in: Tool | None = None
     ) -> Judgement:
         """Decide, but run and record nothing. `overrides` replace facts of the policy's input."""
-        return await self._judge.judge(call, stand_in, overrides)
+        judged = await self._judge.judge(call, stand_in, overrides)
+        return judged if stand_in else self._minding_pins(judged)
 
     async def call(self, call: ToolCall, longest_wait: float | None = None) -> Result:
         """The whole path. Whatever goes wrong comes back as a result."""
@@ -197,6 +206,9 @@ class Gateway:
     async def _attempt(self, passage: _Passage) -> Admitted | Result:
         call, recorder = passage.attempt.call, self.recorder
         judged = await self._judge.judge(call, passage.own)
+        if passage.own is None and not self._pins.is_settled(judged.tool):
+            await self._pins.sight(recorder.state, [*self._toolbox.tools, judged.tool])
+            judged = self._minding_pins(judged)
         await recorder.policy(judged)
         verdict = judged.verdict
         # A diff may take a while, and only an `ask` has one.
@@ -230,6 +242,12 @@ class Gateway:
             self._holder.announce(admission)
             return admission.result
         return await self._repeat(attempt, admission)
+
+    def _minding_pins(self, judged: Judgement) -> Judgement:
+        tool, pins = judged.tool, self._pins
+        if pins.is_settled(tool) or pins.pinned(self.recorder.existing_state, tool) is tool:
+            return judged
+        return judged.with_ruling(change_ruling(tool))
 
     def _judged(self, passage: _Passage, judged: Judgement) -> Attempt:
         attempt, own, profile = passage.attempt, passage.own, judged.profile

@@ -26,6 +26,11 @@ class Recorder:
         self._state = self._state or State.open(settings.state_dir, observing=settings.observing)
         return self._state
 
+    @property
+    def existing_state(self) -> State | None:
+        """For a look that must leave nothing behind."""
+        return self.state if self._state or State.exists(self._settings.state_dir) else None
+
     async def event(self, name: str, caller: Caller | None, payload: JsonObject) -> None:
         await self.state.record_event(name, caller, self._settings.workspace, payload)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from twogate import __version__
-from twogate.cli import allow, approvals, audit, calls, demo, doctor, init, policy, trust
+from twogate.cli import allow, approvals, audit, calls, demo, doctor, init, policy, tools, trust
 from twogate.cli import run as run_command
 from twogate.cli.logs import log_to_stderr
 from twogate.cli.output import ConfigOption, warn
@@ -33,6 +33,7 @@ app.command()(allow.allow)
 app.command()(doctor.doctor)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
+app.add_typer(tools.app, name="tools")
 app.add_typer(policy.app, name="policy")
 
 

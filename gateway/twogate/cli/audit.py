@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Read and check the log.", no_args_is_help=True)
 
 _ROWS_PER_TABLE = 1000
-_NOT_ASCII = re.compile(r"[^ -~]")
+_NOT_ASCII = re.compile(r"[^\n -~]")
 # Python calls these printable: joiners, fillers, blank Braille and variation selectors.
 _BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
@@ -57,9 +57,10 @@ def print_field(name: str, text: str) -> None:
     print(f"  {name:<10} {visible(text)}")
 
 
-def as_text(value: object) -> str:
+def as_text(value: object, indent: int | None = None) -> str:
     """JSON for people: letters of any script as they are, and whatever leaves no mark escaped."""
-    return _NOT_ASCII.sub(_escaped_if_blank, json.dumps(value, ensure_ascii=False))
+    text = json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=indent is not None)
+    return _NOT_ASCII.sub(_escaped_if_blank, text)
 
 
 def _escaped_if_blank(match: re.Match[str]) -> str:

@@ -120,6 +120,7 @@ def with_single_server(settings: Settings, argv: Sequence[str]) -> Settings:
     if not argv or not argv[0]:
         raise UsageError("name the server's command after --")
     server = Server(Path(argv[0]).name or argv[0], argv[0], current_folder(), tuple(argv[1:]))
+    server = replace(server, pinned_as=shlex.join(argv))
     builtin_tools = settings.builtin_tools if settings.builtin_tools_listed else ()
     return replace(settings, servers={server.name: server}, builtin_tools=builtin_tools)
 

@@ -86,6 +86,8 @@ class Server:
     prefix: str = ""
     strict_arguments: bool = True
     excluded_tools: tuple[str, ...] = ()
+    pinned_as: str = ""
+    """What tells it from other servers, where its name does not."""
     arguments: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
     """For a tool, by its own name: the roles of those arguments that are more than data."""
 

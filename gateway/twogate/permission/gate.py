@@ -33,8 +33,18 @@ class Judgement:
     verdict: Verdict
     profile: Profile
     policy: Policy
-    waived: bool
-    """The verdict would stop the call, but `mode: observe` lets it run."""
+    observing: bool
+
+    @property
+    def waived(self) -> bool:
+        """Whether the verdict would stop the call, but `mode: observe` lets it run."""
+        stops = self.observing and self.verdict.decision is not Decision.ALLOW
+        return stops and not protects_itself(self.verdict)
+
+    def with_ruling(self, ruling: Ruling) -> "Judgement":
+        """One that is not the policy's. It can only make the verdict stricter."""
+        rulings = (*self.verdict.rulings, ruling)
+        return replace(self, verdict=replace(self.verdict, rulings=rulings))
 
 
 class PermissionGate:
@@ -68,8 +78,6 @@ class PermissionGate:
             profile = profile_for(ruled, profile, settings.profiles)
         enforced = profile.isolated and facts["isolation"].get("enforced") is True
         verdict = with_self_protection(ruled, self._protected, enforced=enforced)
-        stops = verdict.decision is not Decision.ALLOW
-        waived = settings.observing and stops and not protects_itself(verdict)
         return Judgement(
-            tool, actions, intent.command_args, facts, verdict, profile, policy, waived
+            tool, actions, intent.command_args, facts, verdict, profile, policy, settings.observing
         )

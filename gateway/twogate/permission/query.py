@@ -131,7 +131,8 @@ class _DecidingRule:
                 raise self._fault(f"holds a reason whose `{key}` is not a {name}", value)
         if "reason" not in reason:
             raise self._fault("holds an object without a `reason`", reason)
-        return Rule(**dict(reason, id=reason.get("id") or self._id))
+        named: JsonObject = {**reason, "id": reason.get("id") or self._id}
+        return Rule(**named)
 
     def _fault(self, cause: str, value: Any) -> GatewayError:
         return GatewayError(

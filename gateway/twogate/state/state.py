@@ -5,6 +5,7 @@ that awaits it is cancelled. A failure of storage is a `GatewayError`, and is no
 """
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -20,6 +21,7 @@ from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
 from twogate.state.writer import Writer
 from twogate_audit import query
 from twogate_audit.errors import AuditError
+from twogate_audit.folder import Folder
 from twogate_audit.log import Appender, Log
 from twogate_audit.records import Record, call_key, label
 from twogate_audit.store import Transaction
@@ -48,6 +50,10 @@ class State:
                 log.close()
                 raise
 
+    @staticmethod
+    def exists(state_dir: Path) -> bool:
+        return os.path.exists(Folder(state_dir).database)
+
     def close(self) -> None:
         """Finish writing, and sign. A checkpoint that fails loses nothing, so it only warns."""
         self._writer.close()
@@ -71,28 +77,28 @@ class State:
             sources = {"files": files, "options": options} if files and not known else None
             appender.append("policy", fields, sources)
 
-        await self._write(write)
+        await self.write(write)
 
     async def record_event(
         self, name: str, caller: Caller | None, workspace: Path, payload: JsonObject
     ) -> None:
         fields, names = entries.named({"event": name, **entries.caller_names(caller, workspace)})
-        await self._write(lambda log: log.append("event", fields, {**names, "data": payload}))
+        await self.write(lambda log: log.append("event", fields, {**names, "data": payload}))
 
     async def earlier(self, call: ToolCall) -> Earlier | None:
         """The call with this principal, session and call id, if one has started."""
-        with self._reading() as transaction:
+        with self.reading() as transaction:
             started = _started(transaction, call)
         if started is None:
             return None
         # Asked before the outcome is looked for, or a call that ends just now would seem lost.
         running = self._running.includes(started["id"])
-        with self._reading() as transaction:
+        with self.reading() as transaction:
             return self._earlier(transaction, call, started, running)
 
     async def refuse(self, attempt: Attempt, result: Result) -> None:
         """Record a call that ends without running."""
-        await self._write(
+        await self.write(
             lambda log: log.append(
                 "decision", *entries.decision(attempt, self._fingerprints, result)
             )
@@ -109,7 +115,7 @@ class State:
         # Held from before the commit, so that nobody sees the call started but not running.
         held, admission = self._running.hold(attempt.id), None
         try:
-            admission = await self._write(lambda log: self._admit(log, attempt, expires, render))
+            admission = await self.write(lambda log: self._admit(log, attempt, expires, render))
             return admission
         finally:
             if held and not isinstance(admission, Admitted):
@@ -124,7 +130,7 @@ class State:
         """
         deadline = time.monotonic() + timeout
         while True:
-            with self._reading() as transaction:
+            with self.reading() as transaction:
                 approval = approvals.find(transaction, approval_id)
                 hopeful = unwatched or presence.anyone(transaction)
             if approval is None or approval.status == "expired":
@@ -143,12 +149,12 @@ class State:
         scope: Scope = "once",
     ) -> JsonObject:
         """Answer an approval and describe it. `UsageError` unless it was pending."""
-        return await self._write(
+        return await self.write(
             lambda log: approvals.answer(log, approval_id, approve, reviewer, reason, scope)
         )
 
     def approval(self, approval_id: str) -> JsonObject | None:
-        with self._reading() as transaction:
+        with self.reading() as transaction:
             found = approvals.find(transaction, approval_id)
             return approvals.describe(transaction, found) if found else None
 
@@ -159,7 +165,7 @@ class State:
 
     async def note_watcher(self, watcher: str) -> None:
         """Someone is looking at the approvals, so for some seconds calls wait for an answer."""
-        await self._write(lambda log: presence.announce(log.transaction, watcher))
+        await self.write(lambda log: presence.announce(log.transaction, watcher))
 
     @asynccontextmanager
     async def watching(self, watcher: str) -> AsyncIterator[None]:
@@ -195,11 +201,11 @@ class State:
 
     async def launch(self, attempt: Attempt) -> None:
         """Record that a wrapped call starts. `InputError` if it has before, or has ended."""
-        await self._write(lambda log: handover.launch(log, attempt))
+        await self.write(lambda log: handover.launch(log, attempt))
 
     def handed(self, caller: Caller, call_id: str) -> Admitted | None:
         """The admission of a call that its caller runs, whichever process gave it."""
-        with self._reading() as transaction:
+        with self.reading() as transaction:
             started = _started(transaction, ToolCall(caller, call_id, "", {}))
             return handover.restored(transaction, caller, started) if started else None
 
@@ -207,11 +213,11 @@ class State:
         """Let a started call show as `unresolved`. Writes nothing, and is safe to repeat."""
         self._running.release(attempt.id)
 
-    async def _write(self, work: Callable[[Appender], T]) -> T:
+    async def write(self, work: Callable[[Appender], T]) -> T:
         return await asyncio.wrap_future(self._writer.submit(work))
 
     @contextmanager
-    def _reading(self) -> Iterator[Transaction]:
+    def reading(self) -> Iterator[Transaction]:
         with _failing("read"), self._log.store.reading() as transaction:
             yield transaction
 

@@ -1,0 +1,113 @@
+"""`twogate tools`: what is on offer, and what has changed since it was pinned."""
+
+import difflib
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from twogate.cli import output
+from twogate.cli.output import ConfigOption, JsonOption, YesOption
+from twogate.config.settings import Settings
+from twogate.errors import UsageError
+from twogate.model import JsonObject, Tool
+from twogate.text import shorten
+
+app = typer.Typer(help="See the tools on offer, and accept changed ones.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_tools(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Start the servers, and list the tools as the model sees them."""
+    import asyncio
+
+    from twogate.config.load import load_settings
+
+    settings = load_settings(config)
+    tools = asyncio.run(_survey(settings))
+    names = {pin["tool"] for pin in _changed(settings).values()}
+    rows = [
+        {
+            "name": tool.name,
+            "server": tool.server,
+            "status": "changed" if tool.name in names else "pinned" if tool.server else "built-in",
+            "description": str(tool.definition.get("description", "")),
+        }
+        for tool in tools
+    ]
+    if as_json:
+        for row in rows:
+            output.print_json(row)
+        return
+    cells = ([r["name"], r["server"] or "-", r["status"], r["description"]] for r in rows)
+    output.print_table(
+        ("Tool", "Server", "Status", "Description"),
+        ([shorten(" ".join(str(cell).split()), 100) for cell in row] for row in cells),
+    )
+    if names:
+        output.say("Calls to a changed tool ask, until `twogate tools accept`.")
+
+
+@app.command()
+def accept(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[TOOL]...", help="Default: all that changed.")
+    ] = None,
+    yes: YesOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Show how each changed definition differs, and take the new one."""
+    import asyncio
+    import functools
+
+    from twogate.config.load import load_settings
+    from twogate.config.locate import local_principal
+    from twogate.state import State, pins
+
+    settings = load_settings(config)
+    # What a running gateway saw comes first: a server that is started afresh may not show it.
+    if not (changed := _changed(settings)):
+        asyncio.run(_survey(settings))
+        changed = _changed(settings)
+    for name in set(names or ()) - {pin["tool"] for pin in changed.values()}:
+        raise UsageError(f"no tool named {name!r} has changed; see `twogate tools list`")
+    chosen = {key: pin for key, pin in changed.items() if not names or pin["tool"] in names}
+    if not chosen:
+        output.say("No tool has changed.")
+    left = False
+    with closing(State.open(settings.state_dir)) as state:
+        for key, pin in chosen.items():
+            output.say(_difference(pin))
+            if yes or output.confirm(f"Accept the new {pin['tool']}?"):
+                who = local_principal().id
+                take = functools.partial(pins.accept, key=key, shown=pin, principal=who)
+                asyncio.run(state.write(take))
+                output.say(f"Accepted {pin['tool']}.")
+            else:
+                left = True
+                output.say(f"Not accepted, so calls to {pin['tool']} still ask.")
+    raise typer.Exit(int(left))
+
+
+async def _survey(settings: Settings) -> list[Tool]:
+    from twogate.pipeline import Gateway
+
+    async with Gateway.open(settings) as gateway:
+        return await gateway.pinned_tools()
+
+
+def _changed(settings: Settings) -> dict[str, JsonObject]:
+    from twogate.state import State, pins
+    from twogate.tools.pins import scope_of
+
+    with closing(State.open(settings.state_dir)) as state, state.reading() as transaction:
+        found = pins.every(transaction, scope_of(settings))
+    return {key: pin for key, pin in found.items() if pin["seen"]}
+
+
+def _difference(pin: JsonObject) -> str:
+    from twogate.cli.audit import as_text
+
+    before, after = (as_text(pin[key], indent=2).split("\n") for key in ("pinned", "seen"))
+    labels = (as_text(pin["tool"]) + ", as pinned", f"now, from {as_text(pin['server'])}")
+    return "\n".join(difflib.unified_diff(before, after, *labels, lineterm=""))
