@@ -16,7 +16,7 @@ from twogate.setup import jsonc
 from twogate.text import read_text
 
 Keys = Sequence[str | int]
-_KINDS = {dict: "an object", list: "a list"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list"}
 
 
 class Document:

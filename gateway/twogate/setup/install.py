@@ -30,6 +30,7 @@ async def prepare(
     plan: Plan, agent: Agent | None, person: Person, *, replace_sandbox: bool
 ) -> None:
     is_new = not os.path.lexists(plan.config)
+    policies: Path | None
     if agent:
         if Path.home().resolve().is_relative_to(plan.root):
             raise UsageError("run this in a project's folder; here it would govern every project")

@@ -27,7 +27,7 @@ _NEVER_SECRET = ("trusted_hash", "env_vars", "TWOGATE_STATE_DIR", "read", "write
 
 
 def may_hold_secret(words: Sequence[str]) -> bool:
-    return masked(list(words)) != list(words)
+    return bool(masked(list(words)) != list(words))
 
 
 def masked(value: Any, key: str = "", *, hide: bool = False) -> Any:

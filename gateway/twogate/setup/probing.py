@@ -147,4 +147,5 @@ def _widen(
 
 def _value(data: JsonObject, settings: Settings) -> Value:
     node = yaml.compose(json.dumps(data, default=str), yaml.BaseLoader)
+    assert node is not None  # JSON text is never empty
     return Value(node, settings.file or settings.workspace / "twogate.yaml", 1)

@@ -56,7 +56,7 @@ def tool_rule(plan: Plan, agent: Agent, server: Found, tool: str) -> str | None:
         mode = mode or server.entry.get("default_tools_approval_mode")
         return {"approve": "allow", "prompt": "ask"}.get(str(mode))
     plain = re.sub(r"[^\w-]", "_", server.name)
-    names = (f"mcp__{plain}", f"mcp__{plain}__{tool}", f"mcp_{plain}_{tool}")
+    names: tuple[str, ...] = (f"mcp__{plain}", f"mcp__{plain}__{tool}", f"mcp_{plain}_{tool}")
     names += (f"{plain}__{tool}", f"Mcp({server.name}:{tool})", *[tool] * (agent is GEMINI))
     for decision in ("deny", "ask", "allow"):
         rules = _rules(plan, agent, decision)
