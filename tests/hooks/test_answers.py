@@ -13,8 +13,9 @@ from twogate.entrances.hooks.registration import hook_settings, is_twogate_hook
 from twogate.entrances.hooks.service import Service
 from twogate.entrances.hooks.tools import USES
 from twogate.model import Caller, ToolCall
-from twogate.state import joins
+from twogate.state import State, joins
 from twogate.workbench.lint.agent_tools import SHELLS, TOOLS
+from twogate_audit import query
 
 pytestmark = pytest.mark.anyio
 
@@ -247,9 +248,14 @@ async def test_sessions_and_compaction_are_recorded(site, hooks):
     for name in ("PreCompact", "PostCompact", "SessionEnd"):
         await hooks("claude", event(site, "claude", name))
     assert statuses(site) == ["unresolved"]
-    exported = site.twogate("audit", "export", "--format", "jsonl").stdout
-    for name in ("session_started", "compaction_started", "compaction_finished", "session_ended"):
-        assert name in exported
+    with contextlib.closing(State.open(site.state)) as state, state.reading() as transaction:
+        events = query.select(transaction, "type = ?", "event")
+    assert [(each["session_id"], each["event"]) for each in events] == [
+        ("s1", "session_started"),
+        ("s1", "compaction_started"),
+        ("s1", "compaction_finished"),
+        ("s1", "session_ended"),
+    ]
 
 
 async def test_observing_changes_nothing_but_self_protection(site, hooks):

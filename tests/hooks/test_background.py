@@ -78,6 +78,8 @@ def test_a_killed_gateway_is_replaced_and_an_idle_one_goes(site):
 def test_a_gateway_that_dies_during_a_held_call_denies(site):
     site.policy("package twogate.test\n\nask := true\n")
     site.configure(profile="none")
+    watcher = site.start("approvals", "watch", stderr=subprocess.PIPE)
+    assert "watching" in watcher.stderr.readline()
     approved = start_hook(site, "gemini", shell(site, "gemini", "ls"))
     (pending,) = eventually(lambda: site.twogate("approvals", "list", "--json").stdout).splitlines()
     site.twogate("approvals", "approve", json.loads(pending)["approval_id"])
@@ -123,7 +125,7 @@ def test_the_workspace_does_not_drift_and_a_found_config_needs_trust(site):
     site.env["CLAUDE_PROJECT_DIR"] = str(site.ws)
     del site.env["TWOGATE_CONFIG"]
     assert "twogate trust" in hook(site, "claude", read(site), cwd=site.out).reason
-    assert site.twogate("trust", "--yes").returncode == 0
+    assert site.twogate("trust").returncode == 0
     for name, decision in (("data.txt", "ask"), (str(site.ws / "a.txt"), "allow")):
         call = read(site, name, cwd=str(site.out))
         assert hook(site, "claude", call, cwd=site.out).decision == decision

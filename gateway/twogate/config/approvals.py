@@ -9,12 +9,7 @@ from twogate.config.values import Value
 
 
 def read_approvals(section: Value) -> ApprovalSettings:
-    readers = {
-        "wait": Value.duration,
-        "expires": Value.time_limit,
-        "elicit": Value.flag,
-        "webhook": _webhook,
-    }
+    readers = {"wait": Value.duration, "expires": Value.time_limit, "webhook": _webhook}
     return ApprovalSettings(**section.fields(readers))
 
 

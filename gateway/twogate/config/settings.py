@@ -126,8 +126,6 @@ class ApprovalSettings:
     wait: float | None = None
     """Seconds to hold a call for an answer. None leaves it to the entrance."""
     expires: float = 3600.0
-    elicit: bool = False
-    """Whether an MCP client's own user may answer, by elicitation."""
     webhook: Webhook | None = None
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from twogate.model import ToolCall
+from twogate_audit.folder import Folder
 
 _KEPT = 3600.0
 
@@ -21,6 +22,7 @@ def _note(state_dir: Path, call: ToolCall) -> Path:
 
 def announce(state_dir: Path, call: ToolCall) -> None:
     note = _note(state_dir, call)
+    Folder(state_dir).make_private()
     note.parent.mkdir(mode=0o700, exist_ok=True)
     draft = note.with_suffix(f".{os.getpid()}")
     draft.write_text(json.dumps([call.caller.session_id, call.caller.agent]), "utf-8")

@@ -93,6 +93,4 @@ def _runs_twogate(entry: Any, root: str) -> bool:
         while words[:1] and words[0] in ("-I", "-E", "-P", "-s", "-u"):
             del words[0]
         return words[:3] == ["-m", "twogate", "mcp"]
-    if program == "uvx":
-        return words[:2] == ["twogate", "mcp"]
     return program == "twogate" and words[:1] == ["mcp"]

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 # A file that is changed twice within one tick of its clock keeps its stamp.
 _SETTLED_NS = 2_000_000_000
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_STRING = r'"(?>(?:[^"\\\n]|\\.)*)"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
