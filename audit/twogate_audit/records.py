@@ -32,13 +32,16 @@ class Index(NamedTuple):
     binding: str | None
     expires: str | None
     sources: str | None
+    session: str | None
 
 
 INDEX_COLUMNS = ", ".join(Index._fields)
 
 
 def index_of(record: Record) -> Index:
-    started = None
+    started = session = None
+    if "session_id" in record:
+        session = session_key(record["principal"], record["session_id"])
     if record.get("started"):
         started = call_key(record["principal"], record["session_id"], record["call_id"])
     requested = record.get("approval") == "requested"
@@ -52,7 +55,13 @@ def index_of(record: Record) -> Index:
         binding=record["binding"] if requested else record.get("standing"),
         expires=record["expires"] if requested else None,
         sources=record["policy"] if record["type"] == "policy" and "payload" in record else None,
+        session=session,
     )
+
+
+def session_key(principal: str, session_id: str) -> str:
+    """One value for a session's two labels."""
+    return sha256(f"{principal}\n{session_id}".encode()).hexdigest()
 
 
 def call_key(principal: str, session_id: str, call_id: str) -> str:

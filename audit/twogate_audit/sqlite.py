@@ -22,7 +22,7 @@ _SCHEMA = """
 CREATE TABLE records (
     seq INTEGER PRIMARY KEY, body BLOB NOT NULL, node BLOB NOT NULL,
     type TEXT NOT NULL, id TEXT, call_id TEXT, started TEXT,
-    approval_id TEXT, approval TEXT, binding TEXT, expires TEXT, sources TEXT
+    approval_id TEXT, approval TEXT, binding TEXT, expires TEXT, sources TEXT, session TEXT
 );
 CREATE TABLE payloads (seq INTEGER PRIMARY KEY, salt BLOB NOT NULL, body BLOB NOT NULL);
 CREATE TABLE checkpoints (size INTEGER PRIMARY KEY, note TEXT NOT NULL);
@@ -35,6 +35,7 @@ CREATE INDEX by_approval ON records (approval_id, approval) WHERE approval_id IS
 CREATE INDEX by_binding ON records (binding) WHERE binding IS NOT NULL;
 CREATE INDEX by_expires ON records (expires) WHERE expires IS NOT NULL;
 CREATE INDEX by_sources ON records (sources) WHERE sources IS NOT NULL;
+CREATE INDEX by_session ON records (session) WHERE session IS NOT NULL;
 
 CREATE TRIGGER records_insert BEFORE INSERT ON records
     WHEN NEW.seq IS NOT coalesce((SELECT max(seq) FROM records) + 1, 0)

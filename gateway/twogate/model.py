@@ -31,6 +31,7 @@ class Status(StrEnum):
     PERMISSION_DENIED = "permission_denied"
     APPROVAL_PENDING = "approval_pending"
     SANDBOX_DENIED = "sandbox_denied"
+    BUDGET_EXHAUSTED = "budget_exhausted"
     UNRESOLVED = "unresolved"
     GATEWAY_ERROR = "gateway_error"
 

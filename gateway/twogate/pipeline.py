@@ -40,7 +40,7 @@ from twogate.permission.live import LivePolicy
 from twogate.permission.policy_input import approval_binding
 from twogate.permission.widening import unmet_wishes
 from twogate.recording import Recorder
-from twogate.state import Admitted, Attempt, Earlier, Handover, Withheld, new_id
+from twogate.state import Admitted, Attempt, Budget, Earlier, Handover, Withheld, new_id
 from twogate.tools.builtin import Run
 from twogate.tools.pins import Pins, change_ruling
 from twogate.tools.toolbox import Toolbox
@@ -205,6 +205,10 @@ class Gateway:
 
     async def _attempt(self, passage: _Passage) -> Admitted | Result:
         call, recorder = passage.attempt.call, self.recorder
+        budget = self._budget(call)
+        if budget and (exhausted := budget(recorder.state.tally(call.caller))):
+            passage.on_record = True
+            return await recorder.refusal(passage.attempt, exhausted)
         judged = await self._judge.judge(call, passage.own)
         if passage.own is None and not self._pins.is_settled(judged.tool):
             await self._pins.sight(recorder.state, [*self._toolbox.tools, judged.tool])
@@ -234,6 +238,7 @@ class Gateway:
                 attempt,
                 expires=self.settings.approvals.expires,
                 render=lambda answer: recorder.noted(results.withheld(call, verdict, answer)),
+                budget=budget,
             )
             if isinstance(admission, Admitted):
                 passage.resources.push_async_exit(resources.pop_all())
@@ -242,6 +247,12 @@ class Gateway:
             self._holder.announce(admission)
             return admission.result
         return await self._repeat(attempt, admission)
+
+    def _budget(self, call: ToolCall) -> Budget | None:
+        most = self.settings.session.max_calls
+        if most is None or self.settings.observing:
+            return None
+        return lambda tally: results.out_of_calls(call, most) if tally.calls >= most else None
 
     def _minding_pins(self, judged: Judgement) -> Judgement:
         tool, pins = judged.tool, self._pins

@@ -101,7 +101,8 @@ def test_the_documented_example_loads(load, tmp_path, monkeypatch):
         ("policy:\n  disable: [read-secrets]", 2, "did you mean 'read-secret'"),
         ("policy:\n  disable: [self-protection]", 2, "always on"),
         ("mcpServers:\n  a: {command: a, arguments: {t: {p: raed}}}", 2, "did you mean 'read'"),
-        ("session: {max_calls: 5}", 1, "not supported by this version"),
+        ("session: {max_turns: 5}", 1, "not supported by this version"),
+        ("session: {max_call: 5}", 1, "did you mean 'max_calls'"),
         ("state: {database: x}", 1, "not supported by this version"),
         ("mcpServers: {s: {url: x}}", 1, "not supported by this version"),
         (SERVER + "    type: sse", 4, "not supported by this version"),
@@ -200,7 +201,8 @@ def test_builtin_tools_and_single_server(load):
     assert load("").builtin_tools == BUILTIN_TOOLS
     assert load(SERVER).builtin_tools == ()
     alone = with_single_server(load(""), ["/bin/srv", "${A}"])
-    assert alone.servers == {"srv": Server("srv", "/bin/srv", Path.cwd(), ("${A}",))}
+    expected = Server("srv", "/bin/srv", Path.cwd(), ("${A}",), pinned_as="/bin/srv '${A}'")
+    assert alone.servers == {"srv": expected}
     assert alone.builtin_tools == ()
     listed = with_single_server(load(SERVER + f"builtin_tools: {list(BUILTIN_TOOLS)}"), ["y"])
     assert (list(listed.servers), listed.builtin_tools) == (["y"], BUILTIN_TOOLS)

@@ -28,6 +28,7 @@ STATUS_STYLES = {
     "approval_pending": "cyan",
     "permission_denied": "red",
     "sandbox_denied": "magenta",
+    "budget_exhausted": "red",
     "unresolved": "bold yellow",
     "gateway_error": "bold red",
 }

@@ -18,6 +18,7 @@ from twogate.config.settings import (
     Limits,
     PolicySettings,
     Server,
+    SessionSettings,
     Settings,
 )
 from twogate.config.syntax import read_tree
@@ -32,9 +33,16 @@ LOCAL_NAME = "twogate.local.yaml"
 _Readers = Mapping[str, Callable[[Value], object]]
 _KEYS = (
     *("version", "workspace", "mode", "policy", "secrets", "builtin_tools", "mcpServers"),
-    *("profile", "profiles", "approvals", "limits"),
+    *("profile", "profiles", "session", "approvals", "limits"),
 )
 _STATE: _Readers = {"database": lambda value: refuse(value, "database")}
+_SESSION: _Readers = {
+    "max_calls": Value.count,
+    **dict.fromkeys(
+        ("max_turns", "max_tokens", "max_time", "max_repeats", "remember"),
+        lambda value: refuse(value, "session"),
+    ),
+}
 _LIMITS: _Readers = {
     "request": Value.size,
     "depth": Value.count,
@@ -48,6 +56,7 @@ _SECTIONS: _Readers = {
     "policy": read_policy,
     "secrets": lambda value: value.each(Value.word),
     "builtin_tools": lambda value: tuple(dict.fromkeys(value.each(_builtin_tool))),
+    "session": lambda value: SessionSettings(**value.fields(_SESSION)),
     "approvals": read_approvals,
     "limits": lambda value: Limits(**value.fields(_LIMITS)),
 }
@@ -137,7 +146,7 @@ def _top_level(file: Path) -> dict[str, Value]:
     if not layers:
         return {}
     top = layers[1].over(layers[0]) if layers[1:] else layers[0]
-    return top.section(_KEYS, also=("session", "state", "$schema"))
+    return top.section(_KEYS, also=("state", "$schema"))
 
 
 def _root(file: Path) -> Value | None:
@@ -154,7 +163,8 @@ def _root(file: Path) -> Value | None:
 def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
     """With no question of trust, so that a config can be shown before it has any."""
     keys = _top_level(file)
-    _refuse_unsupported(keys)
+    if "state" in keys:
+        keys["state"].fields(_STATE)
     profiles = read_profiles(keys.get("profiles"))
     chosen: dict[str, Any] = {
         key: read(keys[key]) for key, read in _SECTIONS.items() if key in keys
@@ -166,6 +176,8 @@ def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
         chosen["servers"] = read_servers(servers, profiles)
         # Disabled servers count, so that switching one off never switches a shell on.
         chosen.setdefault("builtin_tools", ())
+    if local_file(file):  # where the tokens of a person's servers are kept
+        chosen["secrets"] = (f"./{LOCAL_NAME}", *chosen.get("secrets", ()))
     policy = chosen.pop("policy", PolicySettings())
     return Settings(
         observing="mode" in keys and keys["mode"].choice(("enforce", "observe")) == "observe",
@@ -177,13 +189,6 @@ def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
         builtin_tools_listed="builtin_tools" in keys,
         **chosen,
     )
-
-
-def _refuse_unsupported(keys: Mapping[str, Value]) -> None:
-    if "session" in keys and keys["session"].entries():
-        refuse(keys["session"], "session")
-    if "state" in keys:
-        keys["state"].fields(_STATE)
 
 
 def _builtin_tool(value: Value) -> str:

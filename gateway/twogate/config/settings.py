@@ -130,6 +130,11 @@ class ApprovalSettings:
 
 
 @dataclass(frozen=True)
+class SessionSettings:
+    max_calls: int | None = None
+
+
+@dataclass(frozen=True)
 class Limits:
     request: int = 16 * MIB
     depth: int = 64
@@ -157,6 +162,7 @@ class Settings:
     profile: str = "workspace"
     profiles: Mapping[str, Profile] = field(default_factory=SHIPPED_PROFILES.copy)
     approvals: ApprovalSettings = ApprovalSettings()
+    session: SessionSettings = SessionSettings()
     limits: Limits = Limits()
     builtin_tools_listed: bool = False
     """Whether the config chose `builtin_tools`, or left them to the default."""

@@ -5,7 +5,7 @@ from typing import NoReturn
 from twogate.config.values import Value
 
 _UNSUPPORTED = {
-    "session": "a session budget",
+    "session": "a session setting other than max_calls",
     "database": "a database other than the built-in SQLite",
     "remote": "a remote (HTTP or SSE) server",
     "envFile": "reading variables from a file",

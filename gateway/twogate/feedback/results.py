@@ -89,6 +89,17 @@ def gateway_error(call: ToolCall, cause: str) -> Result:
     )
 
 
+def out_of_calls(call: ToolCall, most: int) -> Result:
+    return _stopped(
+        call,
+        Status.BUDGET_EXHAUSTED,
+        Retry.NEVER,
+        f"Budget exhausted: this session has made its {most:,} call{'s' * (most != 1)}.",
+        "Nothing ran, and no other call will. Stop, and tell the user what is done and what is",
+        "left. They can start a new session, or raise `session.max_calls` in twogate.yaml.",
+    )
+
+
 def unrecorded(result: Result, cause: str) -> Result:
     """The log must hold whatever the model reads, so the result is withheld."""
     message = _join(

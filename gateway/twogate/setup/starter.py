@@ -31,6 +31,10 @@ profiles:
     read: [{read}]  # more to read, such as /opt/sdk or .env
     write: []  # more to write, such as ~/.cache/build
     network: []  # hosts to reach, such as example.com
+
+# Stops a session that has gone astray.
+session:
+  max_calls: 5000
 """
 _PACKS = {
     "autonomous": "edits and sandboxed commands run unasked",

@@ -17,6 +17,7 @@ from twogate.model import Caller, Decision, JsonObject, Permission, Result, Tool
 from twogate.state import approvals, entries, handover, presence
 from twogate.state.approvals import Reviewer, Scope
 from twogate.state.running import Running
+from twogate.state.tallies import Tallies, Tally
 from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
 from twogate.state.writer import Writer
 from twogate_audit import query
@@ -27,6 +28,8 @@ from twogate_audit.records import Record, call_key, label
 from twogate_audit.store import Transaction
 
 T = TypeVar("T")
+Budget = Callable[[Tally], Result | None]
+"""What stops a call of a session that has used this much, if anything."""
 
 _POLL_SECONDS = 0.05
 
@@ -36,6 +39,7 @@ class State:
         self._log = log
         self._fingerprints = entries.Fingerprints(log)
         self._running = Running(log.folder.path)
+        self._tallies = Tallies()
         self._writer = Writer(log)
 
     @classmethod
@@ -96,6 +100,10 @@ class State:
         with self.reading() as transaction:
             return self._earlier(transaction, call, started, running)
 
+    def tally(self, caller: Caller) -> Tally:
+        with self.reading() as transaction:
+            return self._tallies.of(transaction, caller, committed=True)
+
     async def refuse(self, attempt: Attempt, result: Result) -> None:
         """Record a call that ends without running."""
         await self.write(
@@ -105,7 +113,12 @@ class State:
         )
 
     async def admit(
-        self, attempt: Attempt, *, expires: float, render: Callable[[Answer], Result]
+        self,
+        attempt: Attempt,
+        *,
+        expires: float,
+        render: Callable[[Answer], Result],
+        budget: Budget | None = None,
     ) -> Admitted | Withheld | Earlier:
         """Decide in one transaction whether a call that the policy allows, or asks about, starts.
 
@@ -115,7 +128,9 @@ class State:
         # Held from before the commit, so that nobody sees the call started but not running.
         held, admission = self._running.hold(attempt.id), None
         try:
-            admission = await self.write(lambda log: self._admit(log, attempt, expires, render))
+            admission = await self.write(
+                lambda log: self._admit(log, attempt, expires, render, budget)
+            )
             return admission
         finally:
             if held and not isinstance(admission, Admitted):
@@ -222,7 +237,12 @@ class State:
             yield transaction
 
     def _admit(
-        self, log: Appender, attempt: Attempt, expires: float, render: Callable[[Answer], Result]
+        self,
+        log: Appender,
+        attempt: Attempt,
+        expires: float,
+        render: Callable[[Answer], Result],
+        budget: Budget | None,
     ) -> Admitted | Withheld | Earlier:
         verdict = attempt.verdict
         if verdict is None or (verdict.decision is Decision.DENY and not attempt.waived):
@@ -230,6 +250,11 @@ class State:
         if started := _started(log.transaction, attempt.call):
             running = self._running.includes(started["id"])
             return self._earlier(log.transaction, attempt.call, started, running)
+        if budget:
+            tally = self._tallies.of(log.transaction, attempt.call.caller, committed=False)
+            if result := budget(tally):
+                log.append("decision", *entries.decision(attempt, self._fingerprints, result))
+                return Withheld(result)
         prompted = attempt.handover is not None and attempt.handover.prompted
         if verdict.decision is Decision.ASK and not (attempt.waived or prompted):
             return self._ask(log, attempt, verdict, expires, render)
