@@ -1,10 +1,13 @@
+import json
 import os
+import sys
 
 import pytest
 
-from harness import ALLOW_ALL, needs, output
+from harness import ALLOW_ALL, ROOT, needs, output
 from twogate.actions.calls import Interpreter
 from twogate.actions.files import Paths
+from twogate.actions.mapped import argument_slips
 from twogate.config.settings import Server, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.secrets import Secrets
@@ -76,6 +79,58 @@ def test_what_cannot_be_read_is_opaque(intent, role, value):
 def test_a_slip_in_the_config_stops_the_call(intent):
     with pytest.raises(GatewayError, match="did you mean 'where'"):
         intent({"wher": ("read",)}, {"where": ".env"})
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        *(("outputs.pth", ["outputs.path"]), ("otputs.path", ["outputs.path"])),
+        *(("source.path", ["source"]), ("zzz", [None])),
+        *(("outputs.path", []), ("extras.anything", [])),
+    ],
+)
+def test_a_slip_is_found_at_any_depth(tmp_path, name, meant):
+    outputs = {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/a"}}, {"type": "null"}]}
+    schema = {
+        "properties": {"source": {"type": "string"}, "outputs": outputs, "extras": {}},
+        "$defs": {"a": {"properties": {"path": {}}}},
+    }
+    server = Server("s", "server", tmp_path, arguments={"t": {name: ("read",)}})
+    slips = argument_slips(server, Tool("t", {"name": "t", "inputSchema": schema}, "s"))
+    assert [slip.nearest for slip in slips] == meant
+
+
+def orders(site, arguments, **more):
+    script = ROOT / "examples/orders/orders.py"
+    server = {"command": sys.executable, "args": [script], "profile": "none"} | more
+    site.configure(mcpServers={"orders": server | {"arguments": arguments}})
+    site.config.write_text(json.dumps(json.loads(site.config.read_text()), indent=1))
+
+
+@pytest.mark.parametrize(
+    ("tool", "argument", "more", "meant"),
+    [
+        ("lookup_ordr", "order_id", {}, "lookup_order"),
+        ("lookup_ordr", "order_id", {"tools": ["lookup_order"]}, "lookup_order"),
+        ("my_lookup_order", "order_id", {"prefix": "my_"}, "lookup_order"),
+        ("lookup_order", "order_di", {}, "order_id"),
+    ],
+)
+def test_a_misspelt_mapping_fails_closed_and_is_a_finding(site, tool, argument, more, meant):
+    orders(site, {tool: {argument: "read"}}, **more)
+    result = site.call(more.get("prefix", "") + "lookup_order", order_id="A-1042")
+    assert result["status"] == "gateway_error"
+    assert f"did you mean '{meant}'?" in result["message"]
+    done = site.twogate("policy", "lint", "--json")
+    (found,) = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, found["code"], found["nearest"]) == (1, "unknown-mapping", meant)
+    line = site.config.read_text().splitlines()[found["line"] - 1]
+    assert (argument if meant == "order_id" else tool) in line
+
+
+def test_a_tool_that_is_not_offered_may_stay_mapped(site):
+    orders(site, {"refund_order": {"order_id": "read"}}, tools=["lookup_order"])
+    assert "A-1042" in output(site.call("lookup_order", order_id="A-1042"))
 
 
 @needs("mcp-server-filesystem")

@@ -45,6 +45,8 @@ SHOP = [
 REFUND, UPDATE = 'input.tool.name == "refund_order"', 'input.tool.name == "update_order"'
 TOOL, ARGUMENT, INPUT = "unknown-tool", "unknown-argument", "unknown-input"
 HIDDEN, OPTIONAL, MISSPELT = "hidden-from-allow", "optional-field", "misspelt-decision"
+BROAD, TYPE, NEVER = "broad-allow", "wrong-type", "never-matches"
+JOB, RUNS, ARGS = 'input.tool.name == "run_job"', "input.action.program ==", "input.action.args"
 
 # `#!` marks the line of the finding, where that is not the last.
 MISTAKES = [
@@ -126,8 +128,85 @@ MISTAKES = [
     ('deny contains {"reason": "a", "hnt": "b"}', "bad-reason", "hint"),
     ('ask contains {"reason": "a", "profile": "instal"}', "bad-reason", "install"),
     ("deny if input.agent in data.blockd", "unknown-data", "blocked"),
+    ("deny if input.agent in data.lists.agents", "unknown-data", None),
+    ("deny if not input.agent in data.trusted", "unknown-data", None),
+    ("deny if not data.blockd", "unknown-data", "blocked"),
+    ("import data.team\ndeny if team.frozen", "unknown-data", None),
+    ("default deny := false\ndeny if data.frozen", "unknown-data", None),
+    ('deny if object.get(data.limits, "most", 1) > 0', "unknown-data", None),
+    (f"allow if {JOB}", BROAD, None),
+    ('allow if input.tool.server == "shop"', BROAD, None),
+    ('allow if startswith(input.tool.name, "run_")', BROAD, None),
+    (f'job if {JOB}\nallow if {{ job; input.args.queue == "slow" }}', BROAD, None),
+    ('deny if input.args.amount == "100"', TYPE, None),
+    ('ask if input.args.amount > "100"', TYPE, None),
+    ("deny if input.args.order_id in {1, 2}", TYPE, None),
+    ('ask if input.args.notify != "true"', TYPE, None),
+    ('deny if object.get(input.args, "amount", 0) >= "5"', TYPE, None),
+    ('deny if input.action.port == "22"', TYPE, None),
+    ('deny if input.principal.groups == "admin"', TYPE, None),
+    ('deny if contains(input.action.argv, "-f")', TYPE, None),
+    ('deny if input.action.path == ".env"', NEVER, None),
+    ('deny if input.action.path in {"/etc/hosts", "src/a"}', NEVER, None),
+    ('deny if startswith(input.action.path, "~/.ssh")', NEVER, None),
+    ('deny if contains(input.action.path, "~/.ssh")', NEVER, None),
+    ('deny if input.action.path == "/etc/"', NEVER, None),
+    ('deny if endswith(input.action.path, "*.pem")', NEVER, None),
+    ('deny if glob.match("src/**", ["/"], input.action.path)', NEVER, None),
+    ("deny if regex.match(`^src/`, input.action.path)", NEVER, None),
+    ('deny if { some a in input.actions; a.cwd == "src" }', NEVER, None),
+    ('deny if input.action.host == "https://a.test"', NEVER, None),
+    ('deny if input.action.host != "a.test:443"', NEVER, None),
+    ('deny if input.action.host == "*.a.test"', NEVER, None),
+    ('deny if endswith(input.action.host, "A.test")', NEVER, None),
+    ('deny if input.action.program == "git push"', NEVER, None),
+    ('deny if input.action.program == "./deploy.sh"', NEVER, None),
+    ('deny if input.action.subcommand == "run build"', NEVER, None),
+    ('deny if { input.action.kind == "exec"; input.action.recursive }', INPUT, None),
+    (f'deny if {{ {RUNS} "rm"; input.action.recursive }}', NEVER, None),
+    (f'curl if {RUNS} "curl"\ndeny if {{ curl; input.action.host == "a.test" }}', NEVER, None),
+    (f'deny if {{ {RUNS} "rm"; input.action.force }}', NEVER, None),
+    (f'deny if {{ {RUNS} "aws"; input.action.subcommand == "s3" }}', NEVER, ARGS),
+    (f'deny if {{ {RUNS} "make"; not input.action.subcommand in {{"test"}} }}', NEVER, ARGS),
+    (
+        'ask if { input.action.program in {"make", "npm"}; input.action.subcommand == "a" }',
+        NEVER,
+        ARGS,
+    ),
 ]
 SOUND = [
+    'deny if { input.agent == "a"; not data.paused }',
+    "default most := 5\nmost := data.most\nask if input.args.amount > most",
+    'by[name].most := 1 if some name in ["a"]\nask if data.twogate.rules.by.a.most == 1',
+    f'allow if {{ {JOB}; input.action.kind == "call" }}',
+    f'allow if {{ {JOB}; input.action.kind in {{"call", "exec"}} }}',
+    f"allow if {{ {JOB}; input.action.read_only }}",
+    f"allow if {REFUND}\nask if {JOB}",
+    'allow if { input.tool.server == "shop"; regex.match("_order$", input.tool.name) }',
+    'allow if { input.tool.name == "run_shell_command"; input.isolation.enforced }',
+    'ask if input.args.order_id in {7, "7"}\nask if input.args.amount != null',
+    'ask if object.get(input.args, "amount", "none") == "none"',
+    'ask if { some v in [input.args.amount, input.args.currency]; v == "EUR" }',
+    'nil(x) if x == 0\nnil(x) if x == "0"\nask if nil(input.args.amount)',
+    'ask if input.args.labels.size == 5\nask if input.context.n == "5"',
+    'ask if count(input.args.order_id) > 5\nask if input.time > "2026"',
+    'ask if endswith(input.action.path, ".env")\nask if endswith(input.action.path, "~")',
+    'ask if contains(input.action.path, "src/")\nask if startswith(input.action.path, "/etc/")',
+    'ask if glob.match("**/src/*.py", ["/"], input.action.path)',
+    'ask if glob.match("*.a.test", ["."], input.action.host)',
+    "ask if regex.match(`^a?/etc`, input.action.path)",
+    "ask if regex.match(`^a|b`, input.action.path)",
+    'ask if input.action.host in {"::1", "a.test"}\nask if endswith(input.action.host, ".a.test")',
+    f'ask if {RUNS} "/opt/My App/run"\nask if "git push" in input.action.argv',
+    f'ask if {{ {RUNS} "rm"; some a in input.actions; a.recursive }}',
+    f'ask if {{ {RUNS} "git"; input.action.subcommand == "push"; input.action.force }}',
+    f'ask if {{ {RUNS} "python3"; input.action.subcommand == "pip" }}',
+    f'ask if {{ {RUNS} "make"; input.action.subcommand == null }}',
+    'ask if { input.action.program in {"make", "npm"}; not input.action.subcommand == "a" }',
+    'a if input.action.subcommand == "a"\na if "a" in input.action.args\n'
+    f'ask if {{ {RUNS} "make"; a }}',
+    f'default hot := false\nhot if input.action.secret\nask if {{ {RUNS} "a"; hot == false }}',
+    'hot if input.action.secret\nhot if input.action.host == "a.test"\nask if hot',
     f'deny if {{ {REFUND}; object.get(input.args, "amount", 1000) > 100 }}',
     f"deny if {{ {REFUND}; input.args.amount; input.args.amount > 100 }}",
     'deny if { "amount" in object.keys(input.args); input.args.amount > 100 }',
@@ -212,6 +291,11 @@ async def test_names_are_not_blamed_while_a_server_is_missing(lint):
 @pytest.mark.parametrize("pack", shipped_packs())
 async def test_the_shipped_packs_are_clean(lint, pack):
     assert await lint(packs=(pack,)) == []
+
+
+async def test_the_starter_policy_is_clean(lint):
+    starter = (ROOT / "gateway/twogate/setup/starter.rego").read_text()
+    assert await lint(starter.replace("package twogate.starter", "")) == []
 
 
 async def test_the_manual_s_rules_are_clean(lint):

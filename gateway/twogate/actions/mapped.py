@@ -4,6 +4,7 @@ import os
 import shlex
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
@@ -13,7 +14,8 @@ from twogate.actions.shell import command_actions
 from twogate.config.settings import Server
 from twogate.errors import GatewayError, InputError
 from twogate.model import Action, JsonObject, Tool
-from twogate.text import nearest
+from twogate.text import nearest, shorten, visible
+from twogate.tools.schema_fields import undeclared
 
 Roles = Mapping[str, Sequence[str]]
 
@@ -31,6 +33,53 @@ _FILESYSTEM: Mapping[str, Roles] = {
 }
 
 
+@dataclass(frozen=True)
+class Slip:
+    """A wrong name under a server's `arguments`, which would leave the real argument unseen."""
+
+    keys: tuple[str, ...]
+    """Where the config has it."""
+    message: str
+    nearest: str | None
+
+
+def tool_slips(server: Server, listed: Sequence[str]) -> list[Slip]:
+    """`listed` are the server's own names for all of its tools."""
+    slips = []
+    for name in server.arguments:
+        if name not in listed:
+            bare = name.removeprefix(server.prefix)
+            close = bare if bare in listed else nearest(name, listed)
+            cause = f"the tool {name!r}, which the server does not have"
+            slips.append(_slip(server, (name,), cause, close, listed))
+    return slips
+
+
+def argument_slips(server: Server, tool: Tool) -> list[Slip]:
+    names = server.arguments.get(tool.definition["name"], {})
+    return [slip for name in names if (slip := _argument_slip(server, tool, name))]
+
+
+def _argument_slip(server: Server, tool: Tool, name: str) -> Slip | None:
+    keys = name.split(".")
+    if not (lacking := undeclared(tool.definition["inputSchema"], keys)):
+        return None
+    at = lacking.depth
+    choices = {one: ".".join([*keys[:at], one, *keys[at + 1 :]]) for one in lacking.choices}
+    close = choices.get(nearest(keys[at], choices) or "") if choices else ".".join(keys[:at])
+    cause = f"{name!r}, which {tool.name} does not take"
+    return _slip(server, (tool.definition["name"], name), cause, close, lacking.choices)
+
+
+def _slip(
+    server: Server, keys: tuple[str, ...], cause: str, close: str | None, choices: Sequence[str]
+) -> Slip:
+    listed = f"; choose from {visible(shorten(', '.join(choices), 300))}" if choices else ""
+    place = ("mcpServers", server.name, "arguments")
+    advice = f"; did you mean {close!r}?" if close else listed
+    return Slip((*place, *keys), f"{'.'.join(place)} names {cause}{advice}", close or None)
+
+
 class MappedArguments:
     def __init__(self, server: Server, paths: Paths) -> None:
         self._server, self._paths = server, paths
@@ -44,6 +93,10 @@ class MappedArguments:
     def maps(self, tool: Tool) -> bool:
         return tool.definition["name"] in self._roles
 
+    def roles(self, tool: Tool) -> set[str]:
+        mapped = self._roles.get(tool.definition["name"], {})
+        return {role for roles in mapped.values() for role in roles}
+
     def commands(self, tool: Tool) -> set[str]:
         """The top-level arguments that hold a command."""
         roles = self._roles.get(tool.definition["name"], {})
@@ -51,23 +104,14 @@ class MappedArguments:
 
     def actions(self, tool: Tool, arguments: JsonObject) -> Iterator[Action]:
         for name, roles in self._roles.get(tool.definition["name"], {}).items():
-            self._require_declared(tool, name)
+            if slip := _argument_slip(self._server, tool, name):
+                raise GatewayError(slip.message)
             for role in roles:
                 for value in _values(arguments, name.split("."), whole_lists=role == "command"):
                     if isinstance(value, str):
                         yield from self._actions(role, value)
                     else:
                         yield Action("opaque", {"why": f"the argument {name} is not text"})
-
-    def _require_declared(self, tool: Tool, name: str) -> None:
-        """A slip in the config would leave the real argument unseen."""
-        declared = tool.definition["inputSchema"].get("properties")
-        if declared and (first := name.split(".")[0]) not in declared:
-            close = nearest(first, declared)
-            raise GatewayError(
-                f"mcpServers.{self._server.name}.arguments names {first!r}, which {tool.name} "
-                "does not take" + (f"; did you mean {close!r}?" if close else "")
-            )
 
     def _actions(self, role: str, text: str) -> Sequence[Action]:
         if role == "command":

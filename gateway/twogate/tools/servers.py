@@ -27,6 +27,8 @@ class HostedServer:
         self.server, self._isolator, self._limits = server, isolator, limits
         self._running: tuple[Resident, Upstream] | None = None
         self._starting = asyncio.Lock()
+        self.own_names: list[str] = []
+        """Of all the tools that it last listed, offered or not."""
 
     async def ensure_running(self) -> tuple[Resident, Upstream]:
         async with self._starting:
@@ -62,6 +64,7 @@ class HostedServer:
             definitions = await upstream.list_tools()
         except UpstreamError as error:
             raise GatewayError(f"the server {self.server.name!r} gave no tools: {error}") from error
+        self.own_names = [name for one in definitions if isinstance(name := one.get("name"), str)]
         return [
             Tool(self.server.prefix + name, definition, self.server.name)
             for definition in definitions

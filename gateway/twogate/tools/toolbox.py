@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import structlog
 
+from twogate.actions.mapped import Slip, argument_slips, tool_slips
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.isolator import Isolator
@@ -28,6 +29,8 @@ class Toolbox:
         }
         self._unlisted = dict(self._servers)
         self._listing = asyncio.Lock()
+        self._stopped: dict[str | None, Slip] = {}
+        self.slips: list[Slip] = []
         for name in settings.builtin_tools:
             self._catalogue.add(DEFINITIONS[name])
 
@@ -73,14 +76,26 @@ class Toolbox:
                 log.warning("tool disabled", tool=tool.name, server=server.name, why=why)
         for name in set(server.tools or ()) - {tool.definition["name"] for tool in tools}:
             log.warning("the server has no such tool", tool=name, server=server.name)
+        slips = tool_slips(server, hosted.own_names)
+        if slips:  # Any of its tools may be the one that was meant.
+            self._stopped[server.name] = slips[0]
+        for tool in self.tools:
+            slips += argument_slips(server, tool) if tool.server == server.name else ()
+        for slip in slips:
+            log.error(f"calls fail until this is mended: {slip.message}")
+        self.slips += slips
 
     async def check(self, call: ToolCall) -> Tool:
         """The schema gate."""
         if self._unlisted and all(tool.name != call.tool for tool in self.tools):
             await self._try_again(call.tool)
         if self._catalogue.is_quick(call.tool, call.arguments):
-            return self._catalogue.check(call.tool, call.arguments)
-        return await asyncio.to_thread(self._catalogue.check, call.tool, call.arguments)
+            tool = self._catalogue.check(call.tool, call.arguments)
+        else:
+            tool = await asyncio.to_thread(self._catalogue.check, call.tool, call.arguments)
+        if slip := self._stopped.get(tool.server):
+            raise GatewayError(slip.message)
+        return tool
 
     async def _try_again(self, name: str) -> None:
         """An unknown tool may be one of a server that did not start: not the caller's fault."""

@@ -1,14 +1,19 @@
 """Which files `policy test` and `policy lint` are about, and the settings around them."""
 
 import os
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from twogate.actions.mapped import Slip
 from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
+from twogate.model import Tool
 from twogate.permission.rego.syntax import Module
 from twogate.permission.sources import is_users, policy_files
+from twogate.pipeline import Gateway
+from twogate.tools.toolbox import Toolbox
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,13 @@ def subject_of(settings: Settings, folder: Path | None) -> Subject:
         has_rules = any(not path.stem.lower().endswith("_test") for path in rego)
         policy = replace(policy, paths=(*(() if has_rules else policy.paths), folder))
     return Subject(replace(settings, policy=policy), (folder,))
+
+
+async def listed_tools(gateway: Gateway) -> tuple[list[Tool], list[Slip]]:
+    """Starts the servers to ask them. One that fails is logged, and has no tools here."""
+    async with aclosing(Toolbox(gateway.settings, gateway.isolator)) as toolbox:
+        await toolbox.start()
+        return toolbox.tools, toolbox.slips
 
 
 def _is_within(path: Path, folder: Path) -> bool:

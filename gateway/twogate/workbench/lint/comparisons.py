@@ -1,6 +1,7 @@
 """What one test of `input` says: of which calls, with which names, and of absent fields."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from twogate.workbench.lint.traces import SELECTORS, Condition, Test, Touch, Trace
@@ -17,6 +18,10 @@ from twogate.workbench.lint.values import (
 _MATCHES = ("Eq", "Ne", "In", "Key")
 _ORDERINGS = ("Lt", "Le", "Gt", "Ge")
 _EMPTY = (None, "", False)
+_PLAIN_START = {
+    "glob.match": re.compile(r"([^*?\[{\\]+)"),
+    "regex.match": re.compile(r"\^(?!.*\|)((?:[\w~/: -](?![*?{]))+)"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ def note(trace: Trace, comparison: Comparison, *, needed: bool = False) -> None:
     if comparison.operator == "True":
         for one in (value for value in comparison.left if isinstance(value, Field)):
             trace.touches.add(Touch("compared", one, Constant(True, one.place), needed=needed))
+    if comparison.operator in (*_MATCHES, *_ORDERINGS):
+        note_literals(trace, comparison, needed=needed)
     if comparison.operator not in _MATCHES:
         return
     for subjects, others in comparison.sides():
@@ -54,6 +61,38 @@ def note(trace: Trace, comparison: Comparison, *, needed: bool = False) -> None:
                 elif isinstance(subject, KeyOf) and is_name:
                     key = Field((*subject.field.path, str(other.value)), other.place)
                     trace.touches.add(Touch("read", key, needed=False))
+
+
+def note_literals(trace: Trace, comparison: Comparison, *, needed: bool = False) -> None:
+    for subjects, others in comparison.sides():
+        fields = [one for one in subjects if not isinstance(one, Constant)]
+        stand_ins = [one.value for one in subjects if isinstance(one, Constant)]
+        literals = frozenset(
+            one for one in others if isinstance(one, Constant) and one.value not in stand_ins
+        )
+        if literals and len(fields) == 1 and isinstance(field := fields[0], Field):
+            touch = Touch("matched", field, None, comparison.test, needed=needed, literals=literals)
+            is_ordering = comparison.operator in _ORDERINGS
+            trace.touches.add(replace(touch, how="ordered") if is_ordering else touch)
+
+
+def note_pattern(trace: Trace, builtin: str, operands: Sequence[Values]) -> None:
+    """Record the plain text that a glob or an anchored regular expression starts with."""
+    if (plain := _PLAIN_START.get(builtin)) and len(operands) > 1:
+        starts = frozenset(
+            replace(one, value=found[1])
+            for one in operands[0]
+            if isinstance(one, Constant) and (found := plain.match(str(one.value)))
+        )
+        subject = operands[2 if builtin == "glob.match" and operands[2:] else 1]
+        note_literals(trace, Comparison("In", subject, starts, "startswith"))
+
+
+def asks_for_failure(comparison: Comparison) -> bool:
+    """As does `helper == false`, which holds just when the helper's body does not."""
+    sides = [constants(comparison.left) or (), constants(comparison.right) or ()]
+    wanted = {"Eq": {False}, "Ne": {True}}.get(comparison.operator)
+    return {True, False} in sides and wanted in sides
 
 
 def require(trace: Trace, comparison: Comparison, *, negated: bool) -> None:

@@ -8,13 +8,12 @@ from twogate.config.settings import BUILTIN_TOOLS
 from twogate.model import JsonObject, Tool
 from twogate.permission.rego.syntax import Definition, Ref, dotted, within
 from twogate.text import nearest
+from twogate.tools.schema_fields import Found, Lacking, look_up
 from twogate.workbench.lint.findings import Finding, finding, misnamed
 from twogate.workbench.lint.input_fields import ACTIONS, action_schema
-from twogate.workbench.lint.schemas import Found, Lacking, look_up
-from twogate.workbench.lint.traces import SELECTORS, Touch, named, passes
-from twogate.workbench.lint.values import Field
+from twogate.workbench.lint.traces import KIND, NAME, SERVER, Condition, Touch, Trace, named, passes
+from twogate.workbench.lint.values import Field, Place
 
-_NAME, _SERVER, _KIND = SELECTORS
 _VERBS = {"startswith": "starts with", "endswith": "ends with", "contains": "contains"}
 
 
@@ -25,6 +24,8 @@ class Offer:
     schema: JsonObject
     tools: Mapping[str, Tool]
     command_args: Mapping[str, frozenset[str]]
+    mapped: Mapping[str, frozenset[str]]
+    """The kinds of action that each MCP tool's arguments give."""
     complete: bool
     """False if a server's tools are missing, so that an unknown name may be one of them."""
 
@@ -40,7 +41,7 @@ class FieldChecks:
             if touch.how == "read":
                 reads[touch.field.path, touch.field.place].append(touch)
         for same in reads.values():
-            answers = {who: one for touch in same for who, one in self._look_up(touch).items()}
+            answers = {who: one for touch in same for who, one in self.look_up(touch).items()}
             lacking = {who: one for who, one in answers.items() if isinstance(one, Lacking)}
             if len(lacking) < len(answers):
                 spelt = {who for touch in same if touch.needed for who in self._spelt(touch)}
@@ -53,7 +54,7 @@ class FieldChecks:
         deepest = {who: one for who, one in lacking.items() if one.depth == depth}
         choices = [name for one in deepest.values() for name in one.choices]
         path, owners = field.path[: depth + 1], " or ".join(deepest)
-        shown, code = f"`{_shown(path)}`", "unknown-input"
+        shown, code = f"`{spelt_out(path)}`", "unknown-input"
         cause = f"there is no {shown}"
         if depth and path[0] == "args":
             code, cause = "unknown-argument", f"{shown} is not in the schema of {owners}"
@@ -66,7 +67,7 @@ class FieldChecks:
         if touch.constant is None or not isinstance(text := touch.constant.value, str):
             return
         place, path = touch.constant.place, touch.field.path
-        if path == _NAME:
+        if path == NAME:
             tools = self._offer.tools
             if self._offer.complete and not any(passes(touch.test, name, text) for name in tools):
                 if touch.test != "equals":
@@ -79,11 +80,11 @@ class FieldChecks:
                     cause = f"there is no tool `{text}`"
                 yield misnamed(place, "unknown-tool", cause, text, tools)
             return
-        found = [one.values for one in self._look_up(touch).values() if isinstance(one, Found)]
+        found = [one.values for one in self.look_up(touch).values() if isinstance(one, Found)]
         if touch.test == "equals" and text and found and all(found):
             values = [one for values in found for one in values or () if isinstance(one, str)]
-            if text not in values and (self._offer.complete or path != _SERVER):
-                cause = f"`{_shown(path)}` is never `{text}`"
+            if text not in values and (self._offer.complete or path != SERVER):
+                cause = f"`{spelt_out(path)}` is never `{text}`"
                 yield misnamed(place, "unknown-value", cause, text, values)
 
     def hidden(self, rule: Definition, touch: Touch) -> Iterator[Finding]:
@@ -94,7 +95,7 @@ class FieldChecks:
         if path[0] == "actions":
             what, instead = "input.actions", "input.action"
         elif path[0] == "args" and self._is_command(touch):
-            what, instead = _shown(path[:2]), "input.action.argv"
+            what, instead = spelt_out(path[:2]), "input.action.argv"
         else:
             return
         at = f"{rule.module.source.origin}:{rule.line}"
@@ -103,9 +104,34 @@ class FieldChecks:
         cause = f"{who} cannot see `{what}`; decide on one action at a time, with `{instead}`"
         yield finding(place, "hidden-from-allow", cause, instead)
 
+    def too_broad(self, rule: Definition, trace: Trace) -> Iterator[Finding]:
+        """An `allow` that picks a tool and no action also allows what its arguments name."""
+        tests = [one for one in trace.conditions if one.path in (NAME, SERVER)]
+        read = {touch.field.path[:2] for touch in trace.touches}
+        # A name that is read but cannot be followed may well leave the mapped tools out.
+        is_unclear = NAME in read and all(one.path != NAME for one in tests)
+        if is_unclear or all(one.negated for one in tests) or any("action" in p[:1] for p in read):
+            return
+        mapped = self._offer.mapped
+        if names := [name for name in self._passing(tests) if mapped.get(name)]:
+            kinds = ", ".join(kind for kind in ACTIONS if any(kind in mapped[n] for n in names))
+            tools = ", ".join(names[:3]) + (", …" if names[3:] else "")
+            cause = (
+                f"this also allows every action ({kinds}) that the arguments of {tools} give; "
+                'add `input.action.kind == "call"`, or name the kinds that you mean'
+            )
+            yield finding(Place(rule.module, rule.line), "broad-allow", cause)
+
+    def _passing(self, tests: Sequence[Condition]) -> list[str]:
+        return [
+            name
+            for name, tool in self._offer.tools.items()
+            if all(one.holds(name if one.path == NAME else tool.server) for one in tests)
+        ]
+
     def _is_command(self, touch: Touch) -> bool:
         name, commands = touch.field.path[1:2], self._offer.command_args
-        having = [who for who, one in self._look_up(touch).items() if isinstance(one, Found)]
+        having = [who for who, one in self.look_up(touch).items() if isinstance(one, Found)]
         hiding = {who for who in having if not commands.get(who, frozenset()).isdisjoint(name)}
         return bool(hiding) and (len(hiding) == len(having) or bool(hiding & self._spelt(touch)))
 
@@ -114,7 +140,7 @@ class FieldChecks:
         field = touch.field
         if touch.how != "relied_on" and not (touch.how == "compared" and touch.needed):
             return
-        for who, found in self._look_up(touch).items():
+        for who, found in self.look_up(touch).items():
             if not isinstance(found, Found):
                 continue
             absent = [field.path[: at + 1] for at in found.optional if at >= field.defaulted]
@@ -128,15 +154,15 @@ class FieldChecks:
                 return
 
     def _covers(self, missed: Touch, who: str, path: Ref) -> bool:
-        return within(missed.field.path, path) and who in self._look_up(missed)
+        return within(missed.field.path, path) and who in self.look_up(missed)
 
-    def _look_up(self, touch: Touch) -> dict[str, Found | Lacking]:
+    def look_up(self, touch: Touch) -> dict[str, Found | Lacking]:
         """The field as each tool, or each kind of action, has it."""
         path = touch.field.path
         if path[:1] == ("args",) and len(path) > 1:
             schemas = {tool.name: tool.definition["inputSchema"] for tool in self._tools(touch)}
         elif path[:1] == ("action",) and len(path) > 1:
-            tests = [one for one in touch.scope if one.path == _KIND]
+            tests = [one for one in touch.scope if one.path == KIND]
             kinds = [kind for kind in ACTIONS if all(one.holds(kind) for one in tests)]
             # A kind that is misspelt must itself be reported.
             schemas = {kind: action_schema([kind]) for kind in kinds or ACTIONS}
@@ -145,18 +171,16 @@ class FieldChecks:
         return {who: look_up(schema, path, start=1) for who, schema in schemas.items()}
 
     def _tools(self, touch: Touch) -> list[Tool]:
-        tools, spelt = self._offer.tools, named(touch.scope, _NAME)
+        tools, spelt = self._offer.tools, named(touch.scope, NAME)
         if not self._offer.complete and not (spelt and spelt <= tools.keys()):
             return []
-        facts = {name: {_NAME: name, _SERVER: tool.server} for name, tool in tools.items()}
-        tests = [one for one in touch.scope if one.path != _KIND]
-        names = [name for name in tools if all(one.holds(facts[name][one.path]) for one in tests)]
+        names = self._passing([one for one in touch.scope if one.path in (NAME, SERVER)])
         meant = (nearest(str(name), tools) for name in sorted(spelt - tools.keys(), key=str))
         return [tools[name] for name in names or filter(None, meant)]
 
     def _spelt(self, touch: Touch) -> set[object]:
         """The tools that the rule names. A rule for several kinds of action may suit just one."""
-        return set(named(touch.scope, _NAME)) if touch.field.path[:1] == ("args",) else set()
+        return set(named(touch.scope, NAME)) if touch.field.path[:1] == ("args",) else set()
 
 
 def _disabled(who: str, absent: Sequence[Ref]) -> str:
@@ -165,8 +189,8 @@ def _disabled(who: str, absent: Sequence[Ref]) -> str:
     keys = ", ".join(f'"{key}"' for key in last[len(first) - 1 :])
     key = keys if first == last else f"[{keys}]"
     return (
-        f"`{_shown(last)}` may be absent{where}, and then the deny does "
-        f"not fire; read it with `object.get({_shown(first[:-1])}, {key}, DEFAULT)`, or test "
+        f"`{spelt_out(last)}` may be absent{where}, and then the deny does "
+        f"not fire; read it with `object.get({spelt_out(first[:-1])}, {key}, DEFAULT)`, or test "
         "that it is there"
     )
 
@@ -175,5 +199,5 @@ def _holds_line(rule: Definition, line: int) -> bool:
     return rule.line <= line <= rule.line + rule.module.text_at(rule.node["span"]).count("\n")
 
 
-def _shown(path: Ref) -> str:
+def spelt_out(path: Ref) -> str:
     return dotted(("input", *path)).replace("._.", "[_].")

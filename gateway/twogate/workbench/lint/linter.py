@@ -1,36 +1,40 @@
 """Runs every check on a policy, against the tools that a gateway really offers."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import yaml
 
 from twogate.actions.files import Paths
-from twogate.actions.mapped import MappedArguments
+from twogate.actions.mapped import MappedArguments, Slip
 from twogate.config.settings import Settings
-from twogate.errors import ConfigError, GatewayError
+from twogate.errors import ConfigError
 from twogate.isolation.secrets import Secrets
 from twogate.model import Tool
 from twogate.permission.packages import DECISIONS, ROOT
 from twogate.permission.policy_set import PolicySet
 from twogate.permission.rego.syntax import within
 from twogate.pipeline import Gateway
+from twogate.text import read_text
+from twogate.workbench.lint import impossible
 from twogate.workbench.lint.agent_tools import SHELLS, with_agents_tools
 from twogate.workbench.lint.fields import FieldChecks, Offer
 from twogate.workbench.lint.findings import Finding
 from twogate.workbench.lint.input_fields import input_schema
-from twogate.workbench.lint.rules import bad_reasons, misspelt_data, misspelt_decisions
+from twogate.workbench.lint.rules import bad_reasons, misspelt_decisions, undefined_data
 from twogate.workbench.lint.tracer import Tracer
 from twogate.workbench.lint.traces import Touch
-from twogate.workbench.subject import Subject
+from twogate.workbench.subject import Subject, listed_tools
 from twogate.workbench.tables import read_table, with_stand_ins
+
+_KINDS = {"read": "read", "write": "write", "move": "write", "url": "connect", "command": "exec"}
 
 
 async def lint(subject: Subject) -> list[Finding]:
     settings = subject.settings
     policy = await PolicySet.read(settings.policy)
-    async with Gateway.open(settings) as gateway:
-        try:
-            tools = await gateway.tools()
-        except GatewayError:  # the gateway has said why, and each server is a finding below
-            tools = []
+    async with Gateway.open(settings, start_servers=False) as gateway:
+        tools, slips = await listed_tools(gateway)
     silent = [name for name in settings.servers if all(tool.server != name for tool in tools)]
     if settings.file is None:
         # With no config there is no server to ask, and the tables' word is all there is.
@@ -39,42 +43,69 @@ async def lint(subject: Subject) -> list[Finding]:
         settings = with_stand_ins(settings, tables)
     cause = "the server `{}` offers no tools, so rules about them were not checked"
     servers = [Finding(str(settings.file), None, "no-tools", cause.format(name)) for name in silent]
+    servers += (_misnamed_mapping(slip, settings) for slip in slips)
     found = findings(policy, settings, tools, complete=not silent)
     own = {str(one.source.origin) for one in policy.modules if subject.owns(one)}
-    if not own:
+    if not own and not slips:
         raise ConfigError("there are no rules to check; name a folder, or set policy.paths")
     return servers + [one for one in found if one.file in own]
+
+
+def _misnamed_mapping(slip: Slip, settings: Settings) -> Finding:
+    line = _line_of(slip.keys, settings.file) if settings.file else None
+    return Finding(str(settings.file), line, "unknown-mapping", slip.message, slip.nearest)
+
+
+def _line_of(keys: Sequence[str], file: Path) -> int | None:
+    """None if the keys come from another file, or through a merge."""
+    try:
+        node, line = yaml.compose(read_text(file), yaml.SafeLoader), None
+        for key in keys:
+            name, node = next(pair for pair in node.value if pair[0].value == key)
+            line = name.start_mark.line + 1
+    except (yaml.YAMLError, StopIteration, AttributeError, TypeError):
+        return None
+    return line
 
 
 def findings(
     policy: PolicySet, settings: Settings, tools: Sequence[Tool], *, complete: bool = True
 ) -> list[Finding]:
     tools = with_agents_tools(tools, settings, [one.source.text for one in policy.modules])
+    paths = Paths(str(settings.workspace), Secrets(settings))
+    mappings = {name: MappedArguments(one, paths) for name, one in settings.servers.items()}
+    served = [(tool, mappings[tool.server]) for tool in tools if tool.server is not None]
+    shells = {tool.name: frozenset({"command"}) for tool in tools if tool.name in SHELLS}
     offer = Offer(
         input_schema(settings.servers, settings.profiles),
         {tool.name: tool for tool in tools},
-        {tool.name: _command_args(tool, settings) for tool in tools},
+        shells | {tool.name: frozenset(mapped.commands(tool)) for tool, mapped in served},
+        {tool.name: frozenset(_KINDS[r] for r in mapped.roles(tool)) for tool, mapped in served},
         complete,
     )
     try:
-        found = set(_findings(policy, settings, FieldChecks(offer)))
+        found = set(_findings(policy, settings, FieldChecks(offer), paths))
     except RecursionError:
         raise ConfigError("the rules are nested too deeply to be checked") from None
     return sorted(found, key=lambda one: (one.file, one.line, one.code, one.message))
 
 
-def _findings(policy: PolicySet, settings: Settings, checks: FieldChecks) -> Iterator[Finding]:
+def _findings(
+    policy: PolicySet, settings: Settings, checks: FieldChecks, paths: Paths
+) -> Iterator[Finding]:
     tracer = Tracer(policy.modules, policy.data)
     rules = [rule for module in policy.modules for rule in module.definitions]
     touches: dict[str | None, set[Touch]] = {name: set() for name in (*DECISIONS, None)}
     for rule in rules:
-        yield from misspelt_data(rule, tracer)
+        yield from undefined_data(rule, tracer)
         if within(rule.module.package, ROOT) and rule.head[0] in DECISIONS:
             reasons, trace = tracer.definition(rule)
             touches[rule.head[0]] |= trace.touches
             yield from bad_reasons(rule, reasons, settings.profiles)
-            for touch in trace.touches if rule.head[0] == "allow" else ():
-                yield from checks.hidden(rule, touch)
+            if rule.head[0] == "allow":
+                yield from checks.too_broad(rule, trace)
+                for touch in trace.touches:
+                    yield from checks.hidden(rule, touch)
     for rule in [rule for rule in rules if rule.path not in tracer.reached]:
         touches[None] |= tracer.definition(rule)[1].touches
     missed = [touch for touch in touches["deny"] if touch.how == "missed"]
@@ -84,11 +115,9 @@ def _findings(policy: PolicySet, settings: Settings, checks: FieldChecks) -> Ite
     yield from checks.unknown(everything)
     for touch in everything:
         yield from checks.wrong_value(touch)
+        yield from impossible.wrong_forms(touch)
+        yield from impossible.null_subcommand(touch, paths)
+    yield from impossible.wrong_types(everything, checks)
+    for rule in rules:
+        yield from impossible.mixed_kinds(tracer.definition(rule)[1])
     yield from misspelt_decisions(policy.modules, tracer)
-
-
-def _command_args(tool: Tool, settings: Settings) -> frozenset[str]:
-    if tool.server is None:
-        return frozenset({"command"} if tool.name in SHELLS else ())
-    paths = Paths(str(settings.workspace), Secrets(settings))
-    return frozenset(MappedArguments(settings.servers[tool.server], paths).commands(tool))

@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection as Names
 from collections.abc import Iterator, Sequence
 
-from twogate.permission.packages import DECISIONS
+from twogate.permission.packages import DECISIONS, ROOT
 from twogate.permission.query import ASK_KEYS, REASON_KEYS
-from twogate.permission.rego.syntax import Definition, Module, Ref, within
+from twogate.permission.rego.names import uses
+from twogate.permission.rego.syntax import Definition, Module, Node, Ref, within
+from twogate.permission.sources import is_users
 from twogate.text import nearest
 from twogate.workbench.lint.findings import Finding, finding, misnamed
 from twogate.workbench.lint.tracer import Tracer
@@ -63,20 +65,35 @@ def _unknown_profiles(values: Values, profiles: Names[str]) -> Iterator[Finding]
             yield misnamed(value.place, "bad-reason", cause, str(value.value), profiles)
 
 
-def misspelt_data(rule: Definition, tracer: Tracer) -> Iterator[Finding]:
-    """Data may be left out on purpose, so only a near miss counts."""
+def undefined_data(rule: Definition, tracer: Tracer) -> Iterator[Finding]:
+    """Where a rule plainly expects that the data may be left out, only a near miss counts."""
+    optional = _optional_data(rule, tracer)
     for ref, node in tracer.names.references(rule):
         data: object = tracer.data
         for depth, key in enumerate(ref[1:], 1):
             paths = (path for path in tracer.names.definitions if within(path, ref[:depth]))
-            names = [str(path[depth]) for path in paths if len(path) > depth]
-            names += list(data) if isinstance(data, dict) else []
-            if key is None or ref[:depth] in tracer.names.definitions:
+            heads = [path[depth] for path in paths if len(path) > depth]
+            if key is None or None in heads or ref[:depth] in tracer.names.definitions:
                 break
+            names = [*map(str, heads), *(data if isinstance(data, dict) else ())]
             if key not in names:
-                if nearest(key, names):
+                # Twogate's own rules look at packs that may be off.
+                is_meant = not is_users(rule.module.source) or any(node is n for n in optional)
+                if not is_meant or nearest(key, names):
                     place = Place(rule.module, next(iter(node.values()))["span"]["line"])
-                    cause = f"there is no `{'.'.join(map(str, ref[: depth + 1]))}`"
-                    yield misnamed(place, "unknown-data", cause, key, names)
+                    cause = f"no rule or data file defines `{'.'.join(map(str, ref[: depth + 1]))}`"
+                    own = [name for name in names if depth > 1 or not name.startswith(ROOT[1])]
+                    choices = names if nearest(key, names) else own
+                    yield misnamed(place, "unknown-data", cause, key, choices)
                 break
             data = data.get(key) if isinstance(data, dict) else None
+
+
+def _optional_data(rule: Definition, tracer: Tracer) -> list[Node]:
+    """`not data.paused`, and `limit := data.limit` beside a `default` or before an `else`."""
+    nodes = [use.node["NotExpr"]["expr"] for use in uses(rule) if "NotExpr" in use.node]
+    has_default = any(one.default for one in tracer.names.definitions[rule.path])
+    has_else = any(body["is_else"] for body in rule.node.get("bodies", ()))
+    if (has_default or has_else) and (assign := rule.head_node.get("assign")):
+        nodes.append(assign["value"])
+    return nodes

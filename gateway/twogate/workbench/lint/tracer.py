@@ -145,10 +145,12 @@ class _Body:
             for left, right in zip(*sides, strict=False):
                 self._require({kind: fields | {"lhs": left, "rhs": right}}, negated=False)
             return
-        body = self._nested() if negated else self
+        body = self._nested() if negated else replace(self, trace=Trace())
         comparison = body._comparison(node)
-        if negated:
+        if negated or comparisons.asks_for_failure(comparison):
             self.trace.add_aside(body.trace)
+        else:
+            self.trace.add(body.trace)
         comparisons.require(self.trace, comparison, negated=negated)
 
     def _comparison(self, node: Node) -> comparisons.Comparison:
@@ -309,6 +311,7 @@ class _Body:
         if name == "object.keys":
             keys = keys_of(operands[0])
             return one(Collection(((keys, keys),)))
+        comparisons.note_pattern(self.trace, name, operands)
         return computed(*operands)
 
     def _get(self, node: Node, held: Values, key: Values, fallback: Values) -> Values:

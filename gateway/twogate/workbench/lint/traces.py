@@ -8,7 +8,9 @@ from twogate.permission.rego.syntax import Ref, within
 from twogate.workbench.lint.values import Constant, Field
 
 Test = Literal["equals", "startswith", "endswith", "contains"]
-SELECTORS: tuple[Ref, ...] = (("tool", "name"), ("tool", "server"), ("action", "kind"))
+NAME, SERVER = ("tool", "name"), ("tool", "server")
+KIND, PROGRAM = ("action", "kind"), ("action", "program")
+SELECTORS: tuple[Ref, ...] = (NAME, SERVER, KIND, PROGRAM)
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,11 @@ class Touch:
     """One use of a field.
 
     `read`: any. `compared`: with `constant`. `relied_on`: in a way that an absent field defeats,
-    such as `!=`. `missed`: the rule holds if the field is absent.
+    such as `!=`. `missed`: the rule holds if the field is absent. `matched` and `ordered`: it
+    alone is held against `literals`, by `test` or by size.
     """
 
-    how: Literal["read", "compared", "relied_on", "missed"]
+    how: Literal["read", "compared", "relied_on", "missed", "matched", "ordered"]
     field: Field
     constant: Constant | None = None
     test: Test = "equals"
@@ -49,6 +52,7 @@ class Touch:
     """The rule cannot hold by another way."""
     shared: bool = False
     """It is read in one of a helper's several definitions, which may be meant for other callers."""
+    literals: frozenset[Constant] = frozenset()
 
 
 @dataclass
@@ -65,7 +69,7 @@ class Trace:
 
     def add_aside(self, other: "Trace") -> None:
         """Add what may fail without harm: the inside of a `not` or of a comprehension."""
-        kept = (touch for touch in other.touches if touch.how in ("read", "compared"))
+        kept = (touch for touch in other.touches if touch.how not in ("relied_on", "missed"))
         self.touches.update(replace(touch, needed=False) for touch in kept)
 
     def close(self) -> Self:
@@ -86,7 +90,7 @@ def either(ways: Sequence[Trace]) -> Trace:
     if len(ways) <= 1:
         return ways[0] if ways else Trace()
     touches = {
-        replace(touch, needed=False, shared=touch.how == "read")
+        replace(touch, needed=False, shared=touch.how in ("read", "matched", "ordered"))
         for way in ways
         for touch in way.touches
     }

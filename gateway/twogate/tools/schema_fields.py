@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from twogate.model import JsonObject
-from twogate.permission.rego.syntax import Ref
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 _CONDITIONAL = ("then", "else")
@@ -28,9 +27,11 @@ class Found:
     values: tuple[object, ...] | None
     """All that it can be, if the schema lists that."""
     defaults: tuple[object, ...]
+    types: frozenset[str] | None
+    """The JSON types that it can have, if the schema says. An integer is a number."""
 
 
-def look_up(root: JsonObject, path: Ref, start: int = 0) -> Found | Lacking:
+def look_up(root: JsonObject, path: Sequence[str | None], start: int = 0) -> Found | Lacking:
     """`root` describes what the first `start` parts of the path lead to."""
     schemas: list[Any] = [root]
     optional = []
@@ -53,7 +54,30 @@ def look_up(root: JsonObject, path: Ref, start: int = 0) -> Found | Lacking:
             schemas.append(_ANYTHING)
     parts = [part for schema in schemas for part in _parts(schema, root, set())]
     defaults = tuple(part["default"] for part in parts if part.get("default") is not None)
-    return Found(tuple(optional), _values(parts), defaults)
+    return Found(tuple(optional), _values(parts), defaults, _types(parts))
+
+
+def undeclared(root: JsonObject, keys: Sequence[str]) -> Lacking | None:
+    """The first of these nested keys that the schema leaves out. Lists are looked through."""
+    schemas: list[Any] = [root]
+    for depth, key in enumerate(keys):
+        parts: list[JsonObject] = []
+        seen: set[int] = set()
+        while more := [part for schema in schemas for part in _parts(schema, root, seen)]:
+            parts += more
+            schemas = [item for part in more for item in _items(part)]
+        declared = [part["properties"] for part in parts if part.get("properties")]
+        schemas = [fields[key] for fields in declared if key in fields]
+        if not schemas:
+            names = tuple(dict.fromkeys(name for fields in declared for name in fields))
+            is_plain = (_types(parts) or {"object"}).isdisjoint(("object", "array"))
+            return Lacking(depth, names) if names or is_plain else None
+    return None
+
+
+def json_type(value: object) -> str:
+    names = {bool: "boolean", str: "string", list: "array", dict: "object", type(None): "null"}
+    return names.get(type(value), "number")
 
 
 def _parts(schema: Any, root: JsonObject, seen: set[int]) -> Iterator[JsonObject]:
@@ -124,3 +148,15 @@ def _values(parts: Sequence[JsonObject]) -> tuple[object, ...] | None:
         elif part.get("type") != "null" and part.keys().isdisjoint((*_BRANCHES, "$ref")):
             return None
     return tuple(values) or None
+
+
+def _types(parts: Sequence[JsonObject]) -> frozenset[str] | None:
+    types: set[str] = set()
+    for part in parts:
+        if "type" in part:
+            types.update(part["type"] if isinstance(part["type"], list) else [part["type"]])
+        elif "enum" in part or "const" in part:
+            types.update(map(json_type, part.get("enum", [part.get("const")])))
+        elif part.keys().isdisjoint((*_BRANCHES, "$ref")):
+            return None
+    return frozenset("number" if one == "integer" else one for one in types) or None

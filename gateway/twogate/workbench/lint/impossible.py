@@ -1,0 +1,160 @@
+"""Tests that no call can pass, though every name in them exists."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from twogate.actions.files import Paths
+from twogate.actions.shell import command_actions
+from twogate.actions.shell.programs import family
+from twogate.errors import InputError
+from twogate.model import Action
+from twogate.permission.rego.syntax import Ref
+from twogate.tools.schema_fields import Found, json_type
+from twogate.workbench.lint.fields import FieldChecks, spelt_out
+from twogate.workbench.lint.findings import Finding, finding
+from twogate.workbench.lint.input_fields import ACTIONS
+from twogate.workbench.lint.traces import KIND, PROGRAM, Test, Touch, Trace, named
+from twogate.workbench.lint.values import Place
+
+_SUBCOMMAND = ("action", "subcommand")
+_OF_A_PUSH = ("force", "branches")
+_TYPES = {"string": "text", "number": "a number", "boolean": "true or false"}
+_TYPES |= {"array": "a list", "object": "an object"}
+_VERBS = {"equals": "is never", "startswith": "never starts with"}
+_VERBS |= {"endswith": "never ends with", "contains": "never contains"}
+
+
+def wrong_types(touches: Sequence[Touch], checks: FieldChecks) -> Iterator[Finding]:
+    """One literal that fits is enough, as is one tool of those that a helper serves."""
+    groups: dict[tuple[object, ...], list[Touch]] = defaultdict(list)
+    for touch in touches:
+        # A function may have one definition for each type.
+        if touch.literals and not (touch.shared and touch.field.assigned):
+            groups[touch.field.path, touch.literals].append(touch)
+    for same in groups.values():
+        field, literals = same[0].field, same[0].literals
+        answers = (one for touch in same for one in checks.look_up(touch).values())
+        each = [one.types for one in answers if isinstance(one, Found)]
+        types = {name for one in each for name in one or ()} - {"null"}
+        given = {json_type(one.value) for one in literals}
+        # These are the usual ways to ask whether a field is there.
+        is_probe = any(one.value in (None, "") for one in literals)
+        if types and all(each) and types.isdisjoint(given) and not is_probe:
+            cause = f"`{spelt_out(field.path)}` is {_words(types)}, but is compared with "
+            place = min((one.place for one in literals), key=lambda one: one.line)
+            yield finding(place, "wrong-type", cause + _words(given))
+
+
+def _words(types: set[str]) -> str:
+    return " or ".join(_TYPES.get(name, name) for name in sorted(types))
+
+
+def wrong_forms(touch: Touch) -> Iterator[Finding]:
+    """Text in a form that a fact of an action never has."""
+    path = touch.field.path
+    is_fact = path[:-1] in (("action",), ("actions", None))
+    if touch.how == "matched" and is_fact and (form := _FORMS.get(path[-1])):
+        for literal in touch.literals:
+            text = literal.value
+            if isinstance(text, str) and text and (why := form(touch.test, text)):
+                cause = f"`{spelt_out(path)}` {_VERBS[touch.test]} `{text}`: {why}"
+                yield finding(literal.place, "never-matches", cause)
+
+
+def _path(test: Test, text: str) -> str | None:
+    if text.startswith(("~/", "$HOME/")):
+        return "it is absolute, with the home folder spelt out"
+    if test in ("equals", "startswith") and not text.startswith("/"):
+        return "it is absolute; use `endswith` or `contains`, with `input.action.in_workspace`"
+    if test in ("equals", "endswith") and text.endswith("/") and text != "/":
+        return "it has no slash at its end"
+    if test != "contains" and re.search(r"/\*|\*\.", text):
+        return "`*` is a wildcard only in `glob.match`"
+    return None
+
+
+def _host(test: Test, text: str) -> str | None:
+    if "/" in text or re.fullmatch(r"[^:]*\.[^:]*:\d+|localhost:\d+", text):
+        return "it is a bare name or address, with no scheme, path or port"
+    if text.startswith("*.") or (test == "equals" and text.startswith(".")):
+        return f'for subdomains, use `endswith` with "{text.lstrip("*")}"'
+    return "it is in lower case" if text != text.lower() else None
+
+
+def _program(test: Test, text: str) -> str | None:
+    if re.match(r"[\w.+-]+ +\S", text) and test in ("equals", "startswith"):
+        return "it is the program alone; test `subcommand` or `args` for the rest"
+    if text.startswith(("./", "~/")) and test in ("equals", "startswith"):
+        return "a program's path is absolute; use `endswith`"
+    return None
+
+
+def _subcommand(_: Test, text: str) -> str | None:
+    return "it is one word; test `args` for the rest" if re.search(r"\S \S", text) else None
+
+
+_FORMS: dict[str | None, Callable[[Test, str], str | None]] = {
+    "path": _path,
+    "cwd": _path,
+    "host": _host,
+    "program": _program,
+    "subcommand": _subcommand,
+}
+
+
+def mixed_kinds(trace: Trace) -> Iterator[Finding]:
+    """A body that needs facts which no one action has together."""
+    tests = [one for one in trace.conditions if one.path == KIND]
+    possible = {kind for kind in ACTIONS if all(one.holds(kind) for one in tests)}
+    programs = sorted(str(one) for one in named(trace.conditions, PROGRAM))
+    left, first = possible, None
+    for path, place in _needed_facts(trace):
+        having = {kind for kind in possible if path[1] in ACTIONS[kind]["properties"]}
+        if not having:
+            continue  # It is reported as an unknown field.
+        if first and left.isdisjoint(having):
+            cause = (
+                f"no action has both `{spelt_out(first)}` ({' or '.join(sorted(left))}) and "
+                f"`{spelt_out(path)}` ({' or '.join(sorted(having))}), and a rule sees one action "
+                "at a time"
+            )
+            yield finding(place, "never-matches", cause)
+            return
+        if path[1] in _OF_A_PUSH and programs and "git" not in map(family, programs):
+            cause = f"only `git push` has `{spelt_out(path)}`; test `input.action.args`"
+            yield finding(place, "never-matches", cause)
+        if not left <= having:
+            left, first = left & having, path
+
+
+def _needed_facts(trace: Trace) -> list[tuple[Ref, Place]]:
+    fields = (touch.field for touch in trace.touches if touch.how == "read" and touch.needed)
+    facts = [(one.path[:2], one.place) for one in fields if one.path[:1] == ("action",)]
+    return sorted((f for f in facts if f[0][1:]), key=lambda f: (f[1].line, str(f[0])))
+
+
+def null_subcommand(touch: Touch, paths: Paths) -> Iterator[Finding]:
+    if touch.field.path != _SUBCOMMAND or not any(one.value for one in touch.literals):
+        return
+    tests = [one for one in touch.scope if one.path == PROGRAM]
+    spelt = (one for one in named(tests, PROGRAM) if all(test.holds(one) for test in tests))
+    programs = sorted(one for one in spelt if isinstance(one, str) and " " not in one)
+    lacking = [one for one in programs if not _has_subcommand(one, paths)]
+    if lacking and (touch.needed or lacking == programs):
+        cause = (
+            f"`input.action.subcommand` is always null for {', '.join(lacking)}; "
+            "test `input.action.args`"
+        )
+        yield finding(touch.field.place, "never-matches", cause, "input.action.args")
+
+
+def _has_subcommand(program: str, paths: Paths) -> bool:
+    """The parser is asked, so that there is no second list of programs to keep."""
+    name = shlex.quote(family(program))
+    try:
+        actions: Sequence[Action] = command_actions(f"{name} a; {name} -m a", paths, "/")
+    except InputError:
+        return False
+    return any(action.facts.get("subcommand") for action in actions)
