@@ -42,9 +42,10 @@ def summary(project, command):
         ("PATH=bin make", ["opaque", "$PATH/make"]),
         ("export NODE_OPTIONS=-r; npm test", ["opaque", "npm test"]),
         ("env BASH_ENV=x npm test", ["opaque", "npm test"]),
-        ("npm test $X", ["npm test $X", "opaque"]),
+        ("npm test $X", ["opaque", "npm test $X"]),
         ("xargs npm test", ["npm test {}", "opaque"]),
-        ("npm --cache test install", ["npm --cache test install", "opaque"]),
+        ("npm --cache test install", ["npm --cache test install", "opaque", "npm install"]),
+        ("uv run --frozen -m pytest", ["uv run --frozen -m pytest", "python -m pytest"]),
         ("cp README.md src", ["cp README.md src", "read README.md", "write src/README.md"]),
         (
             "mv src old",
@@ -90,6 +91,9 @@ def test_an_exec_has_these_facts(project):
         ("python3 run.py -m pip", None, ["run.py", "-m", "pip"]),
         ("npm --prefix web run build", "run", ["build"]),
         ("docker -H x ps -a", "ps", ["-a"]),
+        ("npm isnt x", "install", ["x"]),
+        ("npm installCiTest", "install-ci-test", []),
+        ("gem pu x", "push", ["x"]),
     ],
 )
 def test_subcommands(project, command, subcommand, args):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from twogate.actions.shell.call import Call, Script, texts
 from twogate.actions.shell.launchers import script_file
 from twogate.actions.shell.options import parse
-from twogate.actions.shell.state import Arg, State, unknown
+from twogate.actions.shell.state import Arg, State, either, unknown
 from twogate.actions.shell.variables import assign
 
 _SET = re.compile(r"[-+][euxvE]*(o?)")
@@ -62,7 +62,7 @@ def _declare(call: Call, state: State) -> After:
     before, exported = state, call.name == "export" or options.has("-x")
     for arg in options.operands:
         name, equals, text = arg.text.partition("=")
-        value = arg.part(text) if equals else unknown(f"${name}")
+        value = arg.part(text) if equals else either(name, state.get(name), Arg(""))
         value = state.get(name) if call.name == "export" and not equals else value
         if value.text.startswith("(") or (value.sources and not value.single):
             value = replace(value, known=False)
@@ -77,6 +77,8 @@ def _read(call: Call, state: State) -> After:
         call.opaque(f"what `{call.name}` changes is not known")
     for name in texts(options.operands):
         value = unknown(f"${name}", call.feed.sources)
+        if options.has("-n -N -t -u"):  # With these it can give up before it assigns.
+            value = either(name, value, state.get(name))
         state = assign(call.effects, state, name, value, exported=False)
     return regardless(state)
 

@@ -56,6 +56,9 @@ class Call:
     def opaque(self, why: str) -> None:
         self.effects.opaque(why)
 
+    def start_shell(self, code: Arg, cwd: str | None) -> None:
+        self.starts.append(Launch([Arg("sh"), Arg("-c"), code], cwd))
+
     def set_subcommand(self, args: list[Arg]) -> None:
         if args:
             self.facts |= {"subcommand": args[0].text, "args": texts(args[1:])}

@@ -11,13 +11,12 @@ from twogate.actions.shell.braces import expand_braces
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.state import Arg, Budget, State, unknown
 from twogate.actions.shell.tree import Computed, Node, Part, Substitution, Text, Variable, Word
+from twogate.actions.shell.variables import is_public
 from twogate.text import shorten
 
 _SPECIAL = re.compile(r"[*?\[{~]")
 _TILDE = re.compile(r"([A-Za-z_]\w*=)?~([^/]*)(.*)", re.S)
-_SECRET_VARIABLE = re.compile(
-    r"SECRET|TOKEN|PASSW|CREDENTIAL|(?:^|_)(?:KEY|PASS|AUTH)(?:_|$)|APIKEY|DATABASE_URL"
-)
+_BRACED_NAME = re.compile(r"\$\{#?(\w+)")
 _NUMBERS = ("?", "#", "$", "!")
 _LONGEST_GLOB = 1024
 
@@ -46,6 +45,7 @@ class Expander:
         """`substitute` follows the commands in a substitution, and names their programs."""
         self._effects, self._substitute = effects, substitute
         self._characters = Budget(4 << 20)
+        self._inherited: set[str] = set()
 
     def words(self, words: Iterable[Word], state: State) -> list[Arg]:
         return [arg for word in words for arg in self._word(word, state)]
@@ -84,15 +84,20 @@ class Expander:
                 source = shorten(source, 200)
                 if names is None or not all(is_number(state.get(name)) for name in names):
                     self._effects.opaque(f"what {source} does is not known")
-                elif _SECRET_VARIABLE.search(source):
-                    self._effects.opaque(f"{source} may hold a secret")
+                elif braced := _BRACED_NAME.match(source):
+                    self._used(braced[1], state.get(braced[1]))
                 found = [name for node in inner for name in self._substitute(node, state, "")]
                 return _Value(unknown(source, found, single=quoted), quoted)
 
+    def _used(self, name: str, value: Arg) -> None:
+        if value.inherited and name not in self._inherited:
+            self._inherited.add(name)
+            if not is_public(name):
+                self._effects.opaque(f"${name} comes from the environment, and may hold a secret")
+
     def _variable(self, part: Variable, state: State) -> Arg:
         value = state.get(part.name)
-        if part.name not in state.variables and _SECRET_VARIABLE.search(part.name):
-            self._effects.opaque(f"${part.name} may hold a secret")
+        self._used(part.name, value)
         usable = value.text or not part.fallback
         if value.known and usable and self._characters.spend(len(value.text)):
             return value

@@ -5,14 +5,19 @@ import os
 import re
 import shlex
 
-from twogate.actions.shell.call import HERE, Call, Script, texts
+from twogate.actions.shell.call import HERE, Call, Launch, Script, texts
 from twogate.actions.shell.network import remote
-from twogate.actions.shell.options import Options, options_of, parse, selects
-from twogate.actions.shell.state import Arg
+from twogate.actions.shell.options import Options, options_of, other_reading, parse, selects
+from twogate.actions.shell.state import Arg, joined
 
 _GLOBAL = (
     "-Pv -Cc= --no-pager --no-optional-locks --literal-pathspecs --no-replace-objects --version "
-    "--git-dir= --work-tree= --namespace= --config-env="
+    "--git-dir= --work-tree= --namespace= --config-env= --attr-source= --super-prefix= "
+    "--shallow-file= --bare --paginate -p"
+)
+_UNUSUAL = (
+    "--git-dir --work-tree --config-env --attr-source --super-prefix --shallow-file --bare "
+    "--paginate -p"
 )
 _HARMLESS_SETTING = re.compile(
     r"(?:color\.[\w.]+|advice\.\w+|user\.(?:name|email)|core\.(?:quotepath|abbrev|autocrlf)"
@@ -92,16 +97,32 @@ _TRANSFER = (
     "-bojuc= --branch= --origin= --depth= --jobs= --filter= --reference= --config= --template= "
     "--upload-pack= --separate-git-dir=w --shallow-since= --strategy="
 )
+_CONFIG = "--get --get-all --global --local --system --bool --int --show-origin --show-scope"
+# Others may hold a token, as http.extraHeader does.
+_PUBLIC_SETTING = re.compile(
+    r"user\.(?:name|email)|init\.defaultbranch|pull\.(?:rebase|ff)|push\.default|commit\.gpgsign"
+    r"|core\.(?:autocrlf|eol|filemode|ignorecase|bare|hookspath|editor|excludesfile|quotepath)"
+    r"|branch\.[\w./-]+\.(?:remote|merge)|remote\.[\w.-]+\.(?:url|fetch)",
+    re.I,
+)
+_CODE_OPTIONS = {
+    "rebase": "-x= --exec=",
+    "difftool": "-x= --extcmd=",
+    "filter-branch": "--setup= --env-filter= --tree-filter= --index-filter= --parent-filter= "
+    "--msg-filter= --commit-filter= --tag-name-filter=",
+}
 _ANY_BRANCH = "*"
 
 
 def git(call: Call) -> None:
     options = parse(call.args, _GLOBAL, stop=True)
+    if not options.all_known and (other := other_reading(call.args, _GLOBAL)):
+        call.starts.append(Launch([Arg("git"), *other], call.cwd))
     for folder in options.values("-C"):
         known = folder.known and (call.cwd is not None or os.path.isabs(folder.text))
         call.cwd = os.path.join(call.cwd or "", folder.text) if known else None
     settings = options.values("-c")
-    usual = options.all_known and not options.has("--git-dir --work-tree --config-env")
+    usual = options.all_known and not options.has(_UNUSUAL)
     usual &= all(_HARMLESS_SETTING.fullmatch(setting.text) for setting in settings)
     if not usual:
         call.opaque("an option of git could change what it runs")
@@ -155,8 +176,38 @@ def _local(call: Call, name: str, args: list[Arg]) -> bool:
         _contents(call, name, options)
         listed = verb in _LISTS_BY_VERB[name] and in_order
         return listed and options.all_known
+    if name == "config":
+        return _gets_public_setting(args)
     _changes(call, name, args)
+    _runs(call, name, args)
     return False
+
+
+def _gets_public_setting(args: list[Arg]) -> bool:
+    # After the key, even a word like an option is a value to set.
+    options = parse(args[1:] if texts(args[:1]) == ["get"] else args, _CONFIG, stop=True)
+    keys = texts(options.operands)
+    return options.all_known and len(keys) == 1 and _PUBLIC_SETTING.fullmatch(keys[0]) is not None
+
+
+def _runs(call: Call, name: str, args: list[Arg]) -> None:
+    """The commands that git is told to run. They start in folders of its choosing."""
+    if name in _CODE_OPTIONS:
+        spec = _CODE_OPTIONS[name]
+        for code in parse(args, spec).values(spec.replace("=", "")):
+            call.start_shell(code, None)
+    elif name == "for-each-repo":
+        words = parse(args, "--config=", stop=True).operands
+        call.starts.append(Launch([Arg("git"), *words], None))
+    elif name in ("submodule", "bisect"):
+        verb = parse(args, "", stop=True).operands
+        words = parse(verb[1:], "", stop=True).operands
+        if words and verb[0].text == "foreach":
+            # Only the first word is shell code.
+            quoted = (word.part(shlex.quote(word.text)) for word in words[1:])
+            call.start_shell(joined([words[0], *quoted]), None)
+        elif words and verb[0].text == "run":
+            call.starts.append(Launch(words, None))
 
 
 def _contents(call: Call, name: str, options: Options) -> None:

@@ -1,10 +1,11 @@
-"""Programs that run other programs or code: wrappers, shells, interpreters, package managers."""
+"""Programs that run other programs or code: wrappers, shells and interpreters."""
 
 import os
 import re
 import shlex
 from itertools import takewhile
 
+from twogate.actions.shell import managers
 from twogate.actions.shell.call import Call, Handler, Launch, Script, texts
 from twogate.actions.shell.options import options_of, parse
 from twogate.actions.shell.state import Arg, joined, unknown
@@ -52,26 +53,6 @@ _INTERPRETERS = {
     "php": ("-rd= -f=r", "-r"),
     "lua": ("-el=", "-e"),
     "pwsh": ("-c=", "-c"),
-}
-# The options that take a value and may come before the subcommand.
-_WITH_SUBCOMMANDS = {
-    "npm": "-gsqd -wC= --global --silent --quiet --prefix= --workspace= --workspaces --loglevel=",
-    "pnpm": "-rwsg -CF= --recursive --silent --dir= --filter=",
-    "yarn": "-s --silent --cwd=",
-    "pip": "-qv --quiet --verbose --no-cache-dir --isolated --disable-pip-version-check",
-    "uv": "-qvn --quiet --verbose --no-cache --offline --directory= --project=",
-    "poetry": "-qvn -CP= --directory= --project= --no-interaction",
-    "docker": "-D -Hcl= --host= --context= --log-level= --config=",
-    "podman": "-c= --connection= --log-level=",
-    "docker-compose": "-fp= --file= --project-name= --profile= --env-file=",
-    "kubectl": "-n= --namespace= --context= --kubeconfig=",
-    "cargo": "-qv --quiet --verbose --locked --offline --frozen --color=",
-    "go": "-C=",
-    "gh": "-R= --repo=",
-    **dict.fromkeys(("apt", "apt-get", "dnf", "yum", "apk"), "-yq --yes --quiet"),
-    **dict.fromkeys(("bun", "deno", "pipx", "pipenv", "pdm", "conda", "mamba", "micromamba"), ""),
-    **dict.fromkeys(("gem", "bundle", "composer", "dotnet", "brew", "rustup", "helm"), ""),
-    **dict.fromkeys(("terraform", "systemctl"), ""),
 }
 
 
@@ -193,7 +174,9 @@ def _interpreter(call: Call) -> None:
             end = at + 1 + bool(re.fullmatch(r"-[bBdEiIOPqsSuv]*[cm]", args[at].text))
             own = parse(args[:end], spec, stop=True)
             if own.values("-m"):
-                call.set_subcommand([*own.values("-m"), *args[end:]])
+                call.set_subcommand(module := [*own.values("-m"), *args[end:]])
+                if module[0].text in managers.PYTHON_RUNNERS:
+                    call.starts.append(Launch(module, call.cwd))
                 return
             args = args if own.operands else args[:end]
     options = options_of(call, spec, args, stop=True)
@@ -208,21 +191,11 @@ def _interpreter(call: Call) -> None:
         script_file(call, None, is_shell=False)
 
 
-def _with_subcommand(call: Call) -> None:
-    args = call.args
-    if call.name == "cargo" and args and args[0].text.startswith("+"):
-        args = args[1:]
-    options = parse(args, _WITH_SUBCOMMANDS[call.name], stop=True)
-    if options.operands and not options.all_known:
-        call.opaque(f"an option before {call.name}'s subcommand is not known, and may hide it")
-    call.set_subcommand(options.operands)
-
-
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys((*_TRANSPARENT, *_VISIBLE), _wrapper),
     **dict.fromkeys(_SHELLS, _shell),
     **dict.fromkeys(_INTERPRETERS, _interpreter),
-    **dict.fromkeys(_WITH_SUBCOMMANDS, _with_subcommand),
+    **managers.HANDLERS,
     **dict.fromkeys(("su", "runuser"), _su),
     "env": _env,
     "xargs": _xargs,

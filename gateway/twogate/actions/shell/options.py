@@ -86,6 +86,17 @@ def _short(arg: Arg, rest: Iterator[Arg], table: dict[str, str | None], found: O
         return
 
 
+def other_reading(args: list[Arg], spec: str) -> list[Arg] | None:
+    """If the first operand may be the value of an unknown option, the words without the two."""
+    found = parse(args, spec, stop=True)
+    if found.all_known or found.before_dashes is not None or len(found.operands) < 2:
+        return None
+    at, (name, value) = len(args) - len(found.operands) - 1, found.given[-1]
+    if name in _table(spec) or value is not None or name.startswith("--no-"):
+        return None
+    return [*args[:at], *found.operands[1:]]
+
+
 def options_of(
     call: Call, spec: str, args: list[Arg] | None = None, *, stop: bool = False
 ) -> Options:

@@ -6,10 +6,10 @@ import re
 
 from twogate.actions.files import Paths
 from twogate.actions.shell import editors, find, git, launchers, network, readers, writers
-from twogate.actions.shell.call import Handler
+from twogate.actions.shell.call import Call, Handler
 from twogate.actions.shell.state import State
 
-HANDLERS: dict[str, Handler] = {
+_HANDLERS: dict[str, Handler] = {
     **readers.HANDLERS,
     **editors.HANDLERS,
     **writers.HANDLERS,
@@ -20,6 +20,22 @@ HANDLERS: dict[str, Handler] = {
 }
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
 _VERSIONED = re.compile(r"(python|pip|perl|ruby|php|lua)[\d.]+|(node)js")
+# Not yarn, pnpm, cargo, go or pytest, which first run or fetch what the project names.
+_VERSION_OPTIONS = {
+    **dict.fromkeys(("python", "pip", "uv", "curl", "jq"), ("--version", "-V")),
+    **dict.fromkeys(("node", "npm", "perl", "ruby", "php", "docker", "make"), ("--version", "-v")),
+    **dict.fromkeys(("java", "javac"), ("--version", "-version")),
+    **dict.fromkeys(("bash", "zsh", "gcc", "g++", "cc", "clang", "cmake", "tar"), ("--version",)),
+    **dict.fromkeys(("sed", "wget", "psql", "sqlite3"), ("--version",)),
+}
+
+
+def examine(call: Call) -> None:
+    """Fill in what is known of this run."""
+    if len(call.args) == 1 and call.args[0].text in _VERSION_OPTIONS.get(call.name, ()):
+        call.read_only = True
+    elif handler := _HANDLERS.get(call.name):
+        handler(call)
 
 
 def family(program: str) -> str:

@@ -22,6 +22,8 @@ class Arg:
     """The pattern that it came from."""
     may_be_secret: bool = False
     """That pattern could match a secret, if one is there by the time it runs."""
+    inherited: bool = False
+    """It is a variable that may still hold what the environment gave it."""
 
     def part(self, text: str) -> Self:
         return replace(self, text=text)
@@ -29,6 +31,12 @@ class Arg:
 
 def unknown(text: str, sources: Iterable[str] = (), *, single: bool = False) -> Arg:
     return Arg(text, known=False, single=single, sources=frozenset(sources))
+
+
+def either(name: str, one: Arg, other: Arg) -> Arg:
+    """A variable that holds one of two values."""
+    value = unknown(f"${name}", one.sources | other.sources)
+    return replace(value, inherited=one.inherited or other.inherited)
 
 
 def joined(args: Iterable[Arg]) -> Arg:
@@ -65,15 +73,14 @@ class State:
             return Arg(self.cwd)
         if name.isdigit() and len(name) < 5 and 0 < int(name) <= len(self.arguments or ()):
             return (self.arguments or ())[int(name) - 1]
-        return unknown(f"${name}")
+        return Arg(f"${name}", known=False, single=False, inherited=True)
 
     def merged(self, other: Self) -> Self:
         """What holds whichever of the two is the case."""
         variables = {}
         for name in {**self.variables, **other.variables}:
             ours, theirs = self.get(name), other.get(name)
-            either = unknown(f"${name}", ours.sources | theirs.sources)
-            variables[name] = ours if ours == theirs else either
+            variables[name] = ours if ours == theirs else either(name, ours, theirs)
         return replace(
             self,
             cwd=self.cwd if self.cwd == other.cwd else None,

@@ -1,4 +1,4 @@
-"""Which variables can be set without changing what a program is or does."""
+"""Which variables can be set without changing what runs, and which hold no secret."""
 
 import os
 import re
@@ -21,7 +21,21 @@ _LIVE = re.compile(
     r"|GROUPS|FUNC\w+|DIRSTACK|PIPESTATUS|TMPDIR|TEXTDOMAIN\w*|(?:LD|DYLD|GIT|NODE|XDG)_\w+"
     r"|PYTHON\w+|(?i:\w+_proxy|npm_config_\w+)"
 )
+_PUBLIC = re.compile(
+    r"\d+|[-?#$!@*_]|HOME|PWD|OLDPWD|USER|LOGNAME|HOSTNAME|SHELL|SHLVL|TMPDIR|EDITOR|VISUAL|PAGER"
+    r"|E?UID|PPID|OSTYPE|HOSTTYPE|MACHTYPE|S?RANDOM|SECONDS|EPOCH(?:SECONDS|REALTIME)|LINENO|IFS"
+    r"|PIPESTATUS|FUNCNAME|BASHPID|BASH_(?:VERSION|VERSINFO|SOURCE|REMATCH)|DISPLAY|COLORTERM"
+    r"|(?:MAN|PYTHON|GO|NODE_|CLASS|LD_LIBRARY_|PKG_CONFIG_)?PATH|GOROOT|VIRTUAL_ENV|NVM_DIR"
+    r"|CONDA_(?:PREFIX|DEFAULT_ENV)|(?:JAVA|CARGO|RUSTUP|XDG_(?:CONFIG|CACHE|DATA|STATE))_HOME"
+    r"|LC_(?:ALL|COLLATE|CTYPE|MESSAGES|NUMERIC|TIME)|CC|CXX"
+)
 _MOST = 200
+
+
+def is_public(name: str) -> bool:
+    """Whether what the environment holds under this name is known to be no secret."""
+    # SSH passes on any LC_ variable, so people put other things in them.
+    return bool(_PUBLIC.fullmatch(name) or (_HARMLESS.fullmatch(name) and name[:3] != "LC_"))
 
 
 def assign(effects: Effects, state: State, name: str, value: Arg, *, exported: bool) -> State:

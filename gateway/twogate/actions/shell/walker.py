@@ -12,9 +12,9 @@ from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.expansion import Expander, is_number
 from twogate.actions.shell.options import parse
 from twogate.actions.shell.parsing import Parser
-from twogate.actions.shell.programs import HANDLERS, family, is_planted, program_named
+from twogate.actions.shell.programs import examine, family, is_planted, program_named
 from twogate.actions.shell.redirects import redirected
-from twogate.actions.shell.state import Arg, Budget, Feed, State, joined, unknown
+from twogate.actions.shell.state import Arg, Budget, Feed, State, either, joined, unknown
 from twogate.actions.shell.variables import assign
 from twogate.model import Action
 
@@ -317,8 +317,7 @@ class Walker:
                 return regardless(state)
         program = program_named(word.text, state)
         call = self._call(family(program), argv[1:], state)
-        if handler := HANDLERS.get(call.name):
-            handler(call)
+        examine(call)
         if "/" in program or is_planted(program, self._effects.paths, state.cwd):
             call.read_only = call.transparent = call.takes_anything = False
         self._finish(call, program, argv, state, start)
@@ -375,7 +374,7 @@ def _is_output_pipe(word: tree.Word) -> bool:
 def _forget(state: State, names: Iterable[str], before: State) -> State:
     for name in list(names):
         if state.get(name) != before.get(name):
-            state = state.set(name, unknown(f"${name}", state.get(name).sources))
+            state = state.set(name, either(name, state.get(name), before.get(name)))
     return state
 
 
