@@ -1,9 +1,10 @@
 import codecs
 import json
+import sys
 
 import pytest
 
-from harness import output
+from harness import ROOT, output
 from twogate.config.granting import change_grant
 from twogate.errors import ConfigError, UsageError
 
@@ -73,8 +74,34 @@ def test_a_yes_grants_it(site):
 
 def test_it_says_what_still_stops_the_command(site):
     assert "--write" in site.twogate("allow", "rm -rf build").stdout
-    assert "no grant overrides" in site.twogate("allow", "git push --force").stdout
-    assert decisions(site, "git push --force") == ["deny"]
+    assert "no grant overrides" in site.twogate("allow", "--read", ".env").stdout
+    assert "It still" not in site.twogate("allow", "--write", ".", "--host", "a.example").stdout
+
+
+@pytest.mark.parametrize("command", ["sudo make", "git push --force", "make && cat .env"])
+def test_a_denied_command_grants_nothing(site, command):
+    done = site.twogate("allow", command, "--host", "a.example", "--yes")
+    assert done.returncode == 2
+    assert "no grant overrides" in done.stderr
+    assert not (site.ws / "twogate.allow.yaml").exists()
+
+
+def test_a_command_that_only_the_default_denies_is_granted(site):
+    site.configure(policy={"packs": [], "default": "deny"})
+    assert site.twogate("allow", "make").returncode == 0
+    assert decisions(site, "make") == ["allow"]
+
+
+def test_it_warns_of_a_tool_that_the_grant_would_not_reach(site):
+    script = ROOT / "examples/orders/orders.py"
+    server = {"command": sys.executable, "args": [script], "profile": "none"}
+    site.configure(mcpServers={"orders": server})
+    done = site.twogate("allow", "--tool", "lookup_ordr", "--tool", "Bash")
+    assert done.returncode == 0
+    assert "'lookup_ordr'; did you mean 'lookup_order'?" in done.stderr
+    assert "judged by what it does" in done.stderr
+    done = site.twogate("allow", "--tool", "lookup_order", "--tool", "WebSearch")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_grant_reaches_a_running_gateway(site):

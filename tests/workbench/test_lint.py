@@ -159,6 +159,7 @@ MISTAKES = [
     ('deny if input.action.host != "a.test:443"', NEVER, None),
     ('deny if input.action.host == "*.a.test"', NEVER, None),
     ('deny if endswith(input.action.host, "A.test")', NEVER, None),
+    ('deny if input.action.program == "/usr/bin/git"', NEVER, None),
     ('deny if input.action.program == "git push"', NEVER, None),
     ('deny if input.action.program == "./deploy.sh"', NEVER, None),
     ('deny if input.action.subcommand == "run build"', NEVER, None),
@@ -175,6 +176,7 @@ MISTAKES = [
     ),
 ]
 SOUND = [
+    'ask if input.action.program in {"rm", "/bin/rm"}',
     'deny if { input.agent == "a"; not data.paused }',
     "default most := 5\nmost := data.most\nask if input.args.amount > most",
     'by[name].most := 1 if some name in ["a"]\nask if data.twogate.rules.by.a.most == 1',

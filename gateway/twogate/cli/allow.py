@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
-from twogate.config.settings import Settings
-from twogate.errors import UsageError
+from twogate.config.settings import BUILTIN_TOOLS, Settings
+from twogate.errors import ConfigError, GatewayError, UsageError
 
 _Many = list[str] | None
 
@@ -59,6 +59,10 @@ def allow(
     for section, entry in wanted:
         check_grant(file, section, entry)
     if not remove:
+        if words:
+            asyncio.run(granting.refuse_if_denied(line, settings))
+        if tool:
+            _warn_of_tools([each.strip() for each in tool], settings)
         _warn_if_broad(commands, wanted, yes)
         settings = settings if settings.file else _first_config(file)
     for section, entry in wanted:
@@ -69,9 +73,44 @@ def allow(
     if words and not remove:
         for obstacle in asyncio.run(granting.still_stopped(line, settings)):
             say(obstacle)
-    if (host or read or write) and not remove and settings.profiles[settings.profile].isolated:
-        say(f"This is permission only: profile '{settings.profile}' says what a command can reach.")
+    if (host or read or write) and not remove:
+        _say_limits(wanted, file, settings)
     return None
+
+
+def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -> None:
+    import asyncio
+
+    from twogate.workbench.allow import overruled
+
+    whole = [(part, one if part == "hosts" else str(file.parent / one)) for part, one in wanted]
+    try:
+        for obstacle in asyncio.run(overruled(whole, settings)):
+            say(obstacle)
+    except (ConfigError, GatewayError) as error:
+        warn(f"whether a rule overrides this could not be checked: {error}")
+    if settings.profiles[settings.profile].isolated:
+        say(f"This is permission only: profile '{settings.profile}' says what a command can reach.")
+
+
+def _warn_of_tools(names: list[str], settings: Settings) -> None:
+    import asyncio
+
+    from twogate.entrances.hooks.tools import USES
+    from twogate.workbench.allow import unknown_tools
+    from twogate.workbench.lint.agent_tools import TOOLS
+
+    # These give no `call` action, which is all that the grant of a tool allows.
+    by_action = {name for uses in USES.values() for name in uses if uses[name].kind != "inert"}
+    by_action.update(BUILTIN_TOOLS)
+    agents = [name for agent in USES for name in (*USES[agent], *TOOLS.get(agent, ()))]
+    for warning in asyncio.run(unknown_tools(names, [*BUILTIN_TOOLS, *agents], settings)):
+        warn(f"warning: {warning}")
+    for name in sorted(by_action.intersection(names)):
+        warn(
+            f"warning: this covers only a server's tool named '{name}'. The built-in one is "
+            "judged by what it does: allow a command, --host, --read or --write."
+        )
 
 
 def _path(named: str, file: Path) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from twogate.errors import InputError, UsageError
 from twogate.feedback.grants import grant_option, runs_anything
 from twogate.feedback.results import described_action
 from twogate.isolation.secrets import Secrets
-from twogate.model import Caller, Decision, Ruling, ToolCall
+from twogate.model import Caller, Decision, JsonObject, Ruling, ToolCall
 from twogate.pipeline import Gateway
+from twogate.text import nearest
+from twogate.workbench.subject import listed_tools
 
 
 def without_wildcard(command: str) -> str:
@@ -58,14 +61,63 @@ def portable(path: str, folder: Path) -> str:
     return str(whole.relative_to(folder) if whole.is_relative_to(folder) else whole)
 
 
+async def refuse_if_denied(command: str, settings: Settings) -> None:
+    """Its grants could not help it, and would allow its parts: `make`, for `sudo make`."""
+    for ruling in await _rulings([("run_shell_command", {"command": command})], settings):
+        if ruling.decision is Decision.DENY and ruling.rules:
+            rule = ruling.rules[0]
+            raise UsageError(
+                f"nothing was granted: this is denied by rule '{rule.id}', which no grant "
+                f"overrides: {rule.reason}"
+            )
+
+
 async def still_stopped(command: str, settings: Settings) -> list[str]:
     """What keeps the command from running unasked, now that it is granted."""
-    shell_only = replace(settings, builtin_tools=("run_shell_command",), servers={})
-    call = ToolCall(
-        Caller(local_principal(), "allow"), "allow", "run_shell_command", {"command": command}
-    )
-    async with Gateway.open(shell_only) as gateway:
-        return list(dict.fromkeys(_obstacles((await gateway.check(call)).rulings)))
+    rulings = await _rulings([("run_shell_command", {"command": command})], settings)
+    return list(dict.fromkeys(_obstacles(rulings)))
+
+
+async def overruled(grants: Sequence[tuple[str, str]], settings: Settings) -> list[str]:
+    """The rules that beat these grants of hosts and absolute paths."""
+    calls: list[tuple[str, JsonObject]] = []
+    for section, entry in grants:
+        if section == "hosts" and "*" not in entry:
+            calls.append(("fetch_url", {"url": f"https://{entry}"}))
+        elif section == "read":
+            calls.append(("read_file", {"path": entry}))
+        elif section == "write" and not os.path.isdir(entry):
+            calls.append(("write_file", {"path": entry, "content": ""}))
+    rulings = await _rulings(calls, settings) if calls else []
+    return list(dict.fromkeys(_obstacles([one for one in rulings if one.rules])))
+
+
+async def _rulings(calls: Sequence[tuple[str, JsonObject]], settings: Settings) -> list[Ruling]:
+    tools = tuple(dict.fromkeys(tool for tool, _ in calls))
+    caller, rulings = Caller(local_principal(), "allow"), list[Ruling]()
+    async with Gateway.open(replace(settings, builtin_tools=tools, servers={})) as gateway:
+        for tool, arguments in calls:
+            with suppress(InputError):  # no rule would see such a call
+                rulings += (await gateway.check(ToolCall(caller, "allow", tool, arguments))).rulings
+    return rulings
+
+
+async def unknown_tools(
+    names: Sequence[str], others: Sequence[str], settings: Settings
+) -> list[str]:
+    """Warnings only: an agent may have servers that Twogate does not. `others` are known too."""
+    known = list(others)
+    if settings.servers and not set(names) <= set(known):
+        async with Gateway.open(settings, start_servers=False) as gateway:
+            known += (tool.name for tool in (await listed_tools(gateway))[0])
+    warnings = []
+    for name in names:
+        if name not in known:
+            bare = name.split("__", 2)[-1] if name.startswith("mcp__") else None
+            close = bare or nearest(name, known)
+            advice = f"; did you mean '{close}'?" if close else "."
+            warnings.append(f"no configured server or known agent has a tool '{name}'{advice}")
+    return warnings
 
 
 def _obstacles(rulings: Sequence[Ruling]) -> Iterator[str]:

@@ -90,9 +90,9 @@ def note_pattern(trace: Trace, builtin: str, operands: Sequence[Values]) -> None
 
 def asks_for_failure(comparison: Comparison) -> bool:
     """As does `helper == false`, which holds just when the helper's body does not."""
-    sides = [constants(comparison.left) or (), constants(comparison.right) or ()]
-    wanted = {"Eq": {False}, "Ne": {True}}.get(comparison.operator)
-    return {True, False} in sides and wanted in sides
+    sides = {constants(comparison.left), constants(comparison.right)}
+    wanted = {frozenset({True, False}), frozenset({comparison.operator == "Ne"})}
+    return comparison.operator in ("Eq", "Ne") and sides == wanted
 
 
 def require(trace: Trace, comparison: Comparison, *, negated: bool) -> None:

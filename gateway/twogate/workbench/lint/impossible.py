@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from twogate.actions.files import Paths
 from twogate.actions.shell import command_actions
-from twogate.actions.shell.programs import family
+from twogate.actions.shell.programs import family, program_named
+from twogate.actions.shell.state import State
 from twogate.errors import InputError
 from twogate.model import Action
 from twogate.permission.rego.syntax import Ref
@@ -58,6 +59,11 @@ def wrong_forms(touch: Touch) -> Iterator[Finding]:
     if touch.how == "matched" and is_fact and (form := _FORMS.get(path[-1])):
         for literal in touch.literals:
             text = literal.value
+            # A name beside its other spellings does no harm.
+            if any(
+                str(text).endswith(f"/{one.value}") for one in touch.literals if path == PROGRAM
+            ):
+                continue
             if isinstance(text, str) and text and (why := form(touch.test, text)):
                 cause = f"`{spelt_out(path)}` {_VERBS[touch.test]} `{text}`: {why}"
                 yield finding(literal.place, "never-matches", cause)
@@ -86,6 +92,8 @@ def _host(test: Test, text: str) -> str | None:
 def _program(test: Test, text: str) -> str | None:
     if re.match(r"[\w.+-]+ +\S", text) and test in ("equals", "startswith"):
         return "it is the program alone; test `subcommand` or `args` for the rest"
+    if test == "equals" and (bare := program_named(text, State("/"))) != text and "/" not in bare:
+        return f"a system's program goes by its bare name, `{bare}`"
     if text.startswith(("./", "~/")) and test in ("equals", "startswith"):
         return "a program's path is absolute; use `endswith`"
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -59,7 +60,8 @@ def _misnamed_mapping(slip: Slip, settings: Settings) -> Finding:
 def _line_of(keys: Sequence[str], file: Path) -> int | None:
     """None if the keys come from another file, or through a merge."""
     try:
-        node, line = yaml.compose(read_text(file), yaml.SafeLoader), None
+        node: Any = yaml.compose(read_text(file), yaml.SafeLoader)
+        line = None
         for key in keys:
             name, node = next(pair for pair in node.value if pair[0].value == key)
             line = name.start_mark.line + 1
