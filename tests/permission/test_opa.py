@@ -9,7 +9,7 @@ from twogate.config.settings import Limits, OpaSettings, PolicySettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action
 from twogate.permission.live import LivePolicy
-from twogate.permission.opa import push
+from twogate.permission.opa import client, push
 from twogate.permission.policy import Policy
 
 ENGINES = ["opa"]
@@ -179,6 +179,28 @@ deny contains "slow" if { input.slow; r := numbers.range(1, 9999); r[_] + r[_] +
             await reasons(policy)
     own_opa.process.send_signal(signal.SIGCONT)
     assert await reasons(policy) == ["quick"]
+
+
+@pytest.mark.parametrize("step", ["policies", "update_or_create_data", "update_policy_from_string"])
+async def test_an_opa_that_hangs_during_a_push_is_an_error(load, own_opa, monkeypatch, step):
+    policy = await load(FILES)
+    real = getattr(client.Client, step)
+
+    async def hang(self, *args, **options):
+        own_opa.process.send_signal(signal.SIGSTOP)
+        monkeypatch.setattr(self, "_patience", 0.2)
+        return await real(self, *args, **options)
+
+    own_opa.stop()
+    own_opa.start()
+    monkeypatch.setattr(client.Client, step, hang)
+    try:
+        with pytest.raises(GatewayError, match="is stuck: it did not answer"):
+            await reasons(policy)
+    finally:
+        own_opa.process.send_signal(signal.SIGCONT)
+        monkeypatch.undo()
+    assert await reasons(policy) == ["listed"]
 
 
 async def test_a_fault_that_only_opa_finds_names_its_line(load):

@@ -81,7 +81,7 @@ class CentralPolicy(Policy):
     """`digest`, `files` and `options` follow the bundle, and are empty until OPA has answered."""
 
     def __init__(self, settings: OpaSettings, time_limit: float, local: Options) -> None:
-        self._client, self._time_limit, self._local = Client(settings), time_limit, local
+        self._client, self._local = Client(settings, time_limit), local
         self._bundles: dict[str, _Bundle] = {}
         self.engine = "opa"
         self.digest, self.files, self.options, self.deciding = "", {}, {}, 0
@@ -128,8 +128,8 @@ class CentralPolicy(Policy):
     async def _ask(self, document: JsonObject) -> Any:
         try:
             with suppress(HungUpError):
-                return await self._client.ask(f"{_HOME}.verdict", document, self._time_limit)
-            return await self._client.ask(f"{_HOME}.verdict", document, self._time_limit)
+                return await self._client.ask(f"{_HOME}.verdict", document)
+            return await self._client.ask(f"{_HOME}.verdict", document)
         except RefusedError as error:
             raise GatewayError(f"the policy failed: {error.placed({})}") from None
 

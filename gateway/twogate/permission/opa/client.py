@@ -18,6 +18,8 @@ from twogate.text import shorten, visible
 
 # Otherwise OPA skips a rule in which a builtin fails, even a deny rule.
 _STRICT = {"strict-builtin-errors": "true"}
+_COMPILE_TIME = 5.0
+"""What a request gets beyond a query's time, as OPA compiles all that it holds on each write."""
 
 
 class AwayError(GatewayError):
@@ -43,16 +45,17 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
     """Each of the library's methods goes through `_request`. Left alone they drop OPA's message
     and follow redirects. Its session reads no proxy variables."""
 
-    def __init__(self, settings: OpaSettings) -> None:
+    def __init__(self, settings: OpaSettings, time_limit: float) -> None:
         secure = urlsplit(settings.url).scheme == "https"
         super().__init__(ssl=secure, token=settings.token, retries=0, timeout=None)
         self.root_url = f"{settings.url}/v1"
         self.name = f"OPA at {settings.url}"
         self._token, self._closed = settings.token, False
+        self._time_limit, self._patience = time_limit, time_limit + _COMPILE_TIME
 
-    async def ask(self, path: str, document: JsonObject, seconds: float, **flags: str) -> Any:
+    async def ask(self, path: str, document: JsonObject, **flags: str) -> Any:
         """OPA's whole reply for the rule at `path`, which has dots between its parts."""
-        with anyio.move_on_after(seconds):
+        with anyio.move_on_after(seconds := self._time_limit):
             return await self.query_rule(document, path, query_params=_STRICT | flags)
         raise GatewayError(
             f"the policy took longer than {seconds:g} s to evaluate, or {self.name} is stuck"
@@ -70,6 +73,14 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
 
     @asynccontextmanager
     async def _request(self, method: str, url: str, **options: Any) -> AsyncIterator[Any]:
+        with anyio.move_on_after(self._patience):
+            async with self._exchange(method, url, **options) as response:
+                yield response
+            return
+        raise AwayError(f"{self.name} is stuck: it did not answer within {self._patience:g} s")
+
+    @asynccontextmanager
+    async def _exchange(self, method: str, url: str, **options: Any) -> AsyncIterator[Any]:
         if self._closed:
             raise GatewayError("the policy engine has been shut down")
         if self._session is None:

@@ -29,7 +29,7 @@ _PUSH_TIME = 30.0
 
 class OpaEngine:
     def __init__(self, settings: OpaSettings, time_limit: float) -> None:
-        self._client, self._time_limit = Client(settings), time_limit
+        self._client = Client(settings, time_limit)
         # Only the first query after a write misses, so a ticket serves one query at a time.
         self._lock = anyio.Lock(fast_acquire=True)
         self._program = Program((), {})
@@ -119,7 +119,7 @@ class OpaEngine:
 
     async def _ask(self, ticket: str, document: JsonObject) -> Any:
         path = f"{self._program.home}.entry.decide.{ticket}"
-        return await self._client.ask(path, document, self._time_limit, metrics="true")
+        return await self._client.ask(path, document, metrics="true")
 
     def _was_cached(self, reply: Any) -> bool:
         try:
