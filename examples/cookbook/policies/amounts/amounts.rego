@@ -7,6 +7,7 @@ never_above := 500
 refund := input.args.amount if input.tool.name == "refund_order"
 
 allow contains {"id": "small-refund", "reason": "Small refunds need no approval."} if {
+	input.action.kind == "call"
 	refund <= free_up_to
 }
 

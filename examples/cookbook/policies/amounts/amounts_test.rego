@@ -2,7 +2,7 @@ package twogate.amounts_test
 
 import data.twogate.amounts
 
-refund(amount) := {"tool": {"name": "refund_order"}, "args": {"amount": amount}}
+refund(amount) := {"tool": {"name": "refund_order"}, "args": {"amount": amount}, "action": {"kind": "call"}}
 
 test_a_small_refund_is_allowed if {
 	count(amounts.allow) == 1 with input as refund(50)

@@ -10,7 +10,10 @@ granted if {
 	input.tool.name in tools_by_group[group]
 }
 
-allow contains {"id": "group-tool", "reason": "The user's group may use this tool."} if granted
+allow contains {"id": "group-tool", "reason": "The user's group may use this tool."} if {
+	input.action.kind == "call"
+	granted
+}
 
 deny contains {"id": "other-group", "reason": "This tool is for another group."} if {
 	some tools in tools_by_group

@@ -2,7 +2,11 @@ package twogate.groups_test
 
 import data.twogate.groups
 
-call(tool, names) := {"tool": {"name": tool}, "principal": {"id": "tester", "groups": names}}
+call(tool, names) := {
+	"tool": {"name": tool},
+	"principal": {"id": "tester", "groups": names},
+	"action": {"kind": "call"},
+}
 
 test_any_one_group_is_enough if {
 	count(groups.allow) == 1 with input as call("update_order", ["support", "fulfilment"])
