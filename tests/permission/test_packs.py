@@ -69,6 +69,8 @@ async def test_autonomous_in_a_sandbox(project):
         "make > /srv/out; $X; curl https://example.com": "allow sandboxed-command",
         "cd src && CI=1 npm ci": "ask install",
         "yarn": "ask install",
+        "npm add x": "ask install",
+        "pnpm i": "ask install",
         ".venv/bin/python -m pip install x": "ask install",
         "git pull": "ask install",
         "git clone git@example.com:a/b": "ask none",

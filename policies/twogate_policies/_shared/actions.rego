@@ -42,10 +42,10 @@ _manager := trim_right(regex.replace(input.action.program, `^.*/`, ""), "0123456
 _words := array.concat([input.action.subcommand], input.action.args)
 
 _installs := {
-	"npm": ["install", "i", "ci", "add", "update", "up", "upgrade"],
-	"pnpm": ["install", "i", "add", "update", "up", "upgrade", "fetch"],
+	"npm": ["install", "ci", "install-test", "install-ci-test", "update"],
+	"pnpm": ["install", "add", "update", "fetch"],
 	"yarn": ["install", "add", "up", "upgrade"],
-	"bun": ["install", "i", "add", "update"],
+	"bun": ["install", "add", "update"],
 	"deno": ["install", "add"],
 	"pip": ["install", "download", "wheel"],
 	"python": ["pip install", "pip download", "pip wheel"],

@@ -27,6 +27,30 @@ test_commands_ask_for_the_profile_that_they_need if {
 	_wishes("online", "docker", "ps", []) == {"none"}
 }
 
+test_reading_is_allowed_without_a_sandbox if {
+	count(autonomous.allow) == 1 with input as _shell("none", {"kind": "read", "in_workspace": true, "secret": false})
+	count(autonomous.allow) == 1 with input as _shell("none", {"kind": "exec", "read_only": true})
+}
+
+test_yarn_alone_installs if {
+	_wishes("workspace", "yarn", null, ["--frozen-lockfile"]) == {"install"}
+	_wishes("workspace", "yarn", null, ["--version"]) == set()
+}
+
+test_only_updating_submodules_downloads if {
+	_wishes("workspace", "git", "submodule", ["update", "--init"]) == {"install"}
+	_wishes("workspace", "git", "submodule", ["status"]) == set()
+}
+
+test_a_clone_asks_for_what_its_address_needs if {
+	call := _shell("workspace", {"kind": "exec", "program": "git", "subcommand": "clone", "args": []})
+	count(autonomous.ask) == 0 with input as call
+	every port, id in {443: "git-download", 22: "git-over-ssh"} {
+		reasons := autonomous.ask with input as call with input.actions as [{"kind": "connect", "port": port}]
+		{reason.id | some reason in reasons} == {id}
+	}
+}
+
 test_nothing_is_asked_for_in_vain if {
 	_wishes("workspace", "npm", "test", []) == set()
 	_wishes("workspace", "/ws/git", "push", []) == set()

@@ -7,6 +7,19 @@ test_reading_is_allowed if {
 	count(read_only.allow) == 0 with input.action as {"kind": "exec", "read_only": false}
 }
 
+test_only_the_workspace_is_read if {
+	count(read_only.allow) == 1 with input.action as {"kind": "read", "in_workspace": true, "secret": false}
+	count(read_only.allow) == 0 with input.action as {"kind": "read", "in_workspace": false, "secret": false}
+}
+
+test_what_autonomous_allows_is_asked_about_unless_it_only_reads if {
+	count(read_only.ask) == 0 with input.action as {"kind": "opaque"} with data.twogate.packs.autonomous.allow as set()
+	every only_reads, asked in {false: 1, true: 0} {
+		count(read_only.ask) == asked with input.action as {"kind": "exec", "read_only": only_reads}
+			with data.twogate.packs.autonomous.allow as {"yes"}
+	}
+}
+
 test_changes_are_denied if {
 	_denied({"kind": "write", "in_workspace": true}) == {"no-writes"}
 	_denied({"kind": "exec", "program": "git", "subcommand": "commit", "args": []}) == {"no-changes"}

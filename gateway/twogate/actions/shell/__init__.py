@@ -17,6 +17,8 @@ def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action
         Walker(effects).follow(command, cwd)
     except (ExhaustedError, RecursionError):
         effects.opaque("the command is too long or too deeply nested to follow")
+    if effects.trusts_a_listing and any(action.kind == "write" for action in effects.actions):
+        effects.opaque("it reads the files of a listing, which its own writes may change")
     if not effects.actions:
         Walker(effects).follow(":", cwd)
     return folded(effects.actions)

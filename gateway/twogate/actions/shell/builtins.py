@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from twogate.actions.shell.call import Call, Script, texts
 from twogate.actions.shell.launchers import script_file
 from twogate.actions.shell.options import parse
-from twogate.actions.shell.state import Arg, State, either, unknown
+from twogate.actions.shell.repository import top_folder
+from twogate.actions.shell.state import Arg, State, TopFolder, either, unknown
 from twogate.actions.shell.variables import assign
 
 _SET = re.compile(r"[-+][euxvE]*(o?)")
@@ -38,6 +39,10 @@ def _cd(call: Call, state: State) -> After:
     call.transparent = True
     if stacked or target.text == "-" or not options.all_known or len(options.operands) > 1:
         target = unknown(f"that `{call.name}` returns to")
+    if top := _top_folder(target):
+        # If git fails, `cd ""` stays where it is.
+        call.look(Arg(top))
+        return After([replace(state, cwd=top), state], [state])
     if not target.known or (state.cwd is None and not os.path.isabs(target.text)):
         call.look(target)
         return After([replace(state, cwd=None)], [state])
@@ -51,6 +56,13 @@ def _cd(call: Call, state: State) -> After:
         places.append(physical.facts["path"])
     call.look(*map(Arg, places))
     return After([replace(state, cwd=place) for place in places], [state])
+
+
+def _top_folder(target: Arg) -> str | None:
+    """Unquoted, the word is gone if git fails, and `cd` goes home."""
+    if isinstance(target.output, TopFolder) and target.single:
+        return top_folder(target.output.cwd)
+    return None
 
 
 def _declare(call: Call, state: State) -> After:

@@ -39,11 +39,15 @@ class Call:
     """Its words need not be known, because no value could make it do more."""
     facts: dict[str, Any] = field(default_factory=dict)
     starts: list[Launch | Script] = field(default_factory=list)
+    downloaders: set[str] = field(default_factory=set)
+    """The programs that downloaded the files that it reads."""
+    written: list[Arg] = field(default_factory=list)
 
     def read(self, *args: Arg, follow: bool = False) -> None:
         for arg in args:
             if arg.text != "-":
                 self.effects.read(arg, self.cwd, follow=follow)
+                self.downloaders |= self.effects.downloads.of(arg, self.cwd)
 
     def look(self, *args: Arg) -> None:
         for arg in args:
@@ -52,6 +56,7 @@ class Call:
     def write(self, *args: Arg, **how: bool) -> None:
         for arg in args:
             self.effects.write(arg, self.cwd, **how)
+        self.written += args
 
     def opaque(self, why: str) -> None:
         self.effects.opaque(why)

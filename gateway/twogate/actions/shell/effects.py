@@ -7,6 +7,7 @@ from typing import Literal
 
 from twogate.actions.files import LONGEST_PATH, Paths
 from twogate.actions.shell import globs
+from twogate.actions.shell.downloads import Downloads
 from twogate.actions.shell.state import Arg, Budget
 from twogate.model import Action
 from twogate.text import shorten
@@ -27,6 +28,9 @@ class Effects:
         self.actions: list[Action] = []
         self.files = Budget(200_000)
         """How many more directory entries may be looked at."""
+        self.listed_files = Budget(60_000)
+        self.trusts_a_listing = False
+        self.downloads = Downloads()
         self._lookups = Budget(30_000)
         self._resolved: dict[tuple[object, ...], Action] = {}
 

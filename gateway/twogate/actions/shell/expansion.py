@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from twogate.actions.shell import globs
 from twogate.actions.shell.braces import expand_braces
 from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.state import Arg, Budget, State, unknown
+from twogate.actions.shell.state import Arg, Budget, Hash, Listing, Output, State, unknown
 from twogate.actions.shell.tree import Computed, Node, Part, Substitution, Text, Variable, Word
 from twogate.actions.shell.variables import is_public
 from twogate.text import shorten
@@ -30,6 +30,7 @@ class _Value:
 
 
 _Piece = Text | _Value
+Substituted = tuple[frozenset[str], Output | None]
 
 
 def is_number(arg: Arg) -> bool:
@@ -40,9 +41,9 @@ def is_number(arg: Arg) -> bool:
 
 class Expander:
     def __init__(
-        self, effects: Effects, substitute: Callable[[Node, State, str], frozenset[str]]
+        self, effects: Effects, substitute: Callable[[Node, State, str], Substituted]
     ) -> None:
-        """`substitute` follows the commands in a substitution, and names their programs."""
+        """`substitute` follows a substitution, and gives its programs and what they print."""
         self._effects, self._substitute = effects, substitute
         self._characters = Budget(4 << 20)
         self._inherited: set[str] = set()
@@ -52,7 +53,8 @@ class Expander:
 
     def value(self, word: Word, state: State) -> Arg:
         """With no splitting, braces or globs, as in an assignment."""
-        return _concatenate(_with_home([self._piece(part, state) for part in word], state))
+        value = _concatenate(_with_home([self._piece(part, state) for part in word], state))
+        return replace(value, output=None) if value.output else value
 
     def _word(self, word: Word, state: State) -> list[Arg]:
         plain = [p.value for p in word if isinstance(p, Text) and (p.quoted or _is_plain(p.value))]
@@ -74,19 +76,23 @@ class Expander:
             case Variable():
                 return _Value(self._variable(part, state), part.quoted)
             case Substitution(body, source, quoted, pipe):
-                sources = self._substitute(body, state, pipe)
+                sources, output = self._substitute(body, state, pipe)
                 if pipe:
                     return _Value(Arg("/dev/fd/63", sources=sources, pipe=True), quoted=True)
                 if source in ("$(pwd)", "`pwd`") and state.cwd and "pwd" not in state.functions:
                     return _Value(Arg(state.cwd), quoted)
-                return _Value(unknown(shorten(source, 200), sources, single=quoted), quoted)
+                # In quotes, a listing's lines are one name. Without, NULs are dropped.
+                if isinstance(output, Listing) and (quoted or output.separator != "\n"):
+                    output = None
+                value = unknown(shorten(source, 200), sources, single=quoted)
+                return _Value(replace(value, output=output), quoted)
             case Computed(source, quoted, inner, names):
                 source = shorten(source, 200)
                 if names is None or not all(is_number(state.get(name)) for name in names):
                     self._effects.opaque(f"what {source} does is not known")
                 elif braced := _BRACED_NAME.match(source):
                     self._used(braced[1], state.get(braced[1]))
-                found = [name for node in inner for name in self._substitute(node, state, "")]
+                found = [name for node in inner for name in self._substitute(node, state, "")[0]]
                 return _Value(unknown(source, found, single=quoted), quoted)
 
     def _used(self, name: str, value: Arg) -> None:
@@ -146,7 +152,16 @@ def _concatenate(pieces: list[_Piece]) -> Arg:
         sources=frozenset[str]().union(*(value.sources for value in values)),
         pipe=len(pieces) == 1 and any(value.pipe for value in values),
         may_be_secret=any(value.may_be_secret for value in values),
+        output=_output(pieces) if len(values) == 1 and values[0].output else None,
     )
+
+
+def _output(pieces: list[_Piece]) -> Output | None:
+    first, rest = pieces[0], "".join(map(_text, pieces[1:]))
+    if isinstance(first, Text):
+        return None
+    is_range = isinstance(first.arg.output, Hash) and re.fullmatch(r"\.{2,3}\w[\w/-]*", rest)
+    return first.arg.output if is_range or not rest else None
 
 
 def _braces(pieces: list[_Piece], word: Word) -> list[list[_Piece]] | None:

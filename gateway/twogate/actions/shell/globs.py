@@ -20,7 +20,7 @@ class TooManyError(Exception):
     """The budget for looking at files is spent."""
 
 
-def _entries(folder: str, budget: Budget) -> Iterator[os.DirEntry[str]]:
+def entries(folder: str, budget: Budget) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -47,7 +47,7 @@ def matches(pattern: str, cwd: str, budget: Budget) -> list[str]:
         found = [
             start + name + slash
             for start in found
-            for name in (*parent, *(e.name for e in _entries(os.path.join(cwd, start), budget)))
+            for name in (*parent, *(e.name for e in entries(os.path.join(cwd, start), budget)))
             if fits(name) and (part.startswith(".") or not name.startswith("."))
         ]
     return sorted(path for path in found if os.path.lexists(os.path.join(cwd, path)))
@@ -56,7 +56,7 @@ def matches(pattern: str, cwd: str, budget: Budget) -> list[str]:
 def links_below(folder: str, budget: Budget) -> Iterator[str]:
     waiting, seen = [folder], {folder}
     while waiting:
-        for entry in _entries(waiting.pop(), budget):
+        for entry in entries(waiting.pop(), budget):
             if entry.is_symlink():
                 yield entry.path
             if os.path.isdir(entry.path) and (real := os.path.realpath(entry.path)) not in seen:

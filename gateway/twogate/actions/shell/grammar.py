@@ -99,6 +99,9 @@ class Grammar:
             first = left.links if joined and isinstance(left, tree.Chain) else ((";", left),)
             return tree.Chain((*first, (node["Op"], right)))
         stages = left.stages if joined and isinstance(left, tree.Pipeline) else (left,)
+        if node["Op"] == "|&" and isinstance(last := stages[-1], tree.Simple):
+            errors = tree.Redirect(">&", (Text("1"),), "2")
+            stages = (*stages[:-1], replace(last, redirects=(*last.redirects, errors)))
         return tree.Pipeline((*stages, right))
 
     def _if(self, node: JsonObject) -> Node:

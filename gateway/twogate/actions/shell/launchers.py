@@ -3,11 +3,12 @@
 import os
 import re
 import shlex
+from dataclasses import replace
 from itertools import takewhile
 
 from twogate.actions.shell import managers
 from twogate.actions.shell.call import Call, Handler, Launch, Script, texts
-from twogate.actions.shell.options import options_of, parse
+from twogate.actions.shell.options import Options, options_of, parse
 from twogate.actions.shell.state import Arg, joined, unknown
 
 # The options, and how many operands come before the command.
@@ -103,15 +104,39 @@ def _env(call: Call) -> None:
 
 def _xargs(call: Call) -> None:
     options = options_of(call, _XARGS, stop=True)
-    command, sources = options.operands or [Arg("echo")], call.feed.sources
-    if options.has("-I -i --replace"):
-        mark = (texts(options.values("-I -i --replace")) or ["{}"])[-1]
-        command = [unknown(a.text, sources) if mark in a.text else a for a in command]
-    if not options.has("-I -i --replace") or options.has("-n -L -l --max-args --max-lines"):
-        command = [*command, unknown("{}", sources)]
-    call.starts.append(Launch(command, call.cwd))
+    feed, listing = call.feed, call.feed.listing
+    separator = "\0" if options.has("-0 --null") else "\n"
+    plain = options.all_known and not options.has("-a -d -e -E --arg-file --delimiter")
+    if listing and (not plain or listing.separator != separator):
+        listing = None
+    item = replace(unknown(listing.placeholder if listing else "{}", feed.sources), output=listing)
+    call.starts.append(Launch(_with_item(options, item), call.cwd))
+    if likely := [*map(Arg, re.findall(r"""[^\s'"]+""", (feed.text or "")[:4096]))]:
+        if options.has("-I -i --replace"):
+            call.starts += (Launch(_with_item(options, word), call.cwd) for word in likely[:32])
+        else:
+            call.starts.append(Launch([*(options.operands or [Arg("echo")]), *likely], call.cwd))
     own = call.args[: len(call.args) - len(options.operands)]
     call.transparent = options.all_known and all(arg.known for arg in own)
+
+
+def _with_item(options: Options, item: Arg) -> list[Arg]:
+    """The command that xargs runs."""
+    command, replaces = options.operands or [Arg("echo")], options.has("-I -i --replace")
+    if replaces:
+        mark = (texts(options.values("-I -i --replace")) or ["{}"])[-1]
+        command = [_replaced(arg, mark, item) if mark in arg.text else arg for arg in command]
+    if not replaces or options.has("-n -L -l --max-args --max-lines"):
+        command = [*command, item]
+    return command
+
+
+def _replaced(arg: Arg, mark: str, item: Arg) -> Arg:
+    if arg.text == mark and arg.known:
+        return item
+    if item.known and len(arg.text) < 4096:
+        return arg.part(arg.text.replace(mark, item.text))
+    return unknown(arg.text, item.sources)
 
 
 def _code(call: Call, code: Arg, arguments: tuple[Arg, ...] | None = None) -> None:
@@ -143,6 +168,7 @@ def script_file(call: Call, file: Arg | None, *, is_shell: bool) -> None:
         call.opaque(f"{call.name} runs whatever another command prints")
     else:
         call.read(file)
+        call.fed_by(call.effects.downloads.of(file, call.cwd))
 
 
 def _shell(call: Call) -> None:

@@ -106,6 +106,10 @@ _JQ = (
     "-acCejMnrRsS --raw-output --compact-output --slurp --sort-keys --null-input --exit-status "
     "--raw-input --join-output --tab --indent= --monochrome-output --color-output"
 )
+READ_EACH_OPERAND = frozenset(
+    ("cat", "head", "tail", "wc", "nl", "grep", "egrep", "fgrep", "rg", "ls", "stat", "du", "file")
+) | {name for name, spec in _CONTENT.items() if spec == _SUMS}
+"""No file's name, wherever it lands among their words, makes these write or run anything."""
 _FILE_TESTS = re.compile(r"-[abcdefghkprsuwxGLNOS]")
 _BINARY_TESTS = ("=", "==", "!=", "<", ">", "-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 

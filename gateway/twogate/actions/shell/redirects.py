@@ -13,8 +13,9 @@ _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/(.+)")
 
 def redirected(
     redirects: tuple[Redirect, ...], state: State, feed: Feed, expander: Expander, effects: Effects
-) -> Feed:
-    """Notes their effects, and returns what the command then has as its input."""
+) -> tuple[Feed, list[Arg]]:
+    """Notes their effects. Returns the command's input, and the files that get its output."""
+    files = []
     for redirect in redirects:
         if redirect.descriptor.startswith("{"):
             effects.opaque(f"a redirect sets the variable {redirect.descriptor}")
@@ -25,8 +26,11 @@ def redirected(
         for target in expander.words([redirect.target], state):
             _open(redirect, target, state, effects)
             if redirect.operator in ("<", "<>") and target.text != "/dev/stdin":
-                feed = Feed(target.sources | _kept(redirect, feed))
-    return feed
+                sources = target.sources | effects.downloads.of(target, state.cwd)
+                feed = Feed(sources | _kept(redirect, feed))
+            elif ">" in redirect.operator and redirect.descriptor != "2":
+                files.append(target)
+    return feed, files
 
 
 def _kept(redirect: Redirect, feed: Feed) -> frozenset[str]:

@@ -3,9 +3,43 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 from twogate.actions.shell.tree import Function
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The names of files, which are only worked out if a program reads them."""
+
+    program: Literal["find", "git"]
+    cwd: str
+    roots: tuple[str, ...]
+    tests: tuple[str, ...]
+    separator: str
+    placeholder: str = "{}"
+
+
+@dataclass(frozen=True)
+class Hash:
+    """A commit's hash, or nothing."""
+
+
+@dataclass(frozen=True)
+class TopFolder:
+    """The top folder of the repository, or nothing."""
+
+    cwd: str
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Likely this text. It can lead to a denial, and never to an allowance."""
+
+    text: str
+
+
+Output: TypeAlias = Listing | Hash | TopFolder | Guess
 
 
 @dataclass(frozen=True)
@@ -24,9 +58,11 @@ class Arg:
     """That pattern could match a secret, if one is there by the time it runs."""
     inherited: bool = False
     """It is a variable that may still hold what the environment gave it."""
+    output: Output | None = None
+    """What is known of the output that makes up this whole word."""
 
     def part(self, text: str) -> Self:
-        return replace(self, text=text)
+        return replace(self, text=text, output=self.output if text == self.text else None)
 
 
 def unknown(text: str, sources: Iterable[str] = (), *, single: bool = False) -> Arg:
@@ -51,6 +87,7 @@ class Feed:
 
     sources: frozenset[str] = frozenset()
     text: str | None = None
+    listing: Listing | None = None
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,26 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from twogate.actions.shell import tree
+from twogate.actions.shell import outputs, tree
 from twogate.actions.shell.builtins import BUILTINS, After, regardless
 from twogate.actions.shell.call import Call, Launch, Script, texts
 from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.expansion import Expander, is_number
+from twogate.actions.shell.expansion import Expander, Substituted, is_number
 from twogate.actions.shell.options import parse
 from twogate.actions.shell.parsing import Parser
 from twogate.actions.shell.programs import examine, family, is_planted, program_named
 from twogate.actions.shell.redirects import redirected
-from twogate.actions.shell.state import Arg, Budget, Feed, State, either, joined, unknown
+from twogate.actions.shell.state import (
+    Arg,
+    Budget,
+    Feed,
+    Listing,
+    Output,
+    State,
+    either,
+    joined,
+    unknown,
+)
 from twogate.actions.shell.variables import assign
 from twogate.model import Action
 
@@ -40,6 +50,8 @@ class Walker:
         self._ran: list[str] = []
         """Every program so far, so that a slice says whose output a pipe carries."""
         self._printed: str | None = None
+        self._argv: list[Arg] = []
+        """Of the simple command that ended last."""
         self._jumps: list[State] = []
         self._uncalled: dict[tree.Function, State] = {}
         self._calling: set[tree.Function] = set()
@@ -116,11 +128,8 @@ class Walker:
                 state = replace(state, functions={**state.functions, name: node})
                 self._spend(len(state.functions) // 10)
                 self._uncalled[node] = state
-            case tree.Redirected(body, redirects):
-                feed = redirected(redirects, state, self._feed, self._expander, self._effects)
-                with self._fed(feed):
-                    end = self._walk(body, [state])
-                return After(end.success, [*end.failure, state])
+            case tree.Redirected():
+                return self._redirected(node, state)
             case tree.Inspect():
                 self._inspect(node, state)
             case tree.Source(text):
@@ -144,19 +153,33 @@ class Walker:
                 end = self._walk(node, end.either or [state])
         return end
 
-    def _pipeline(self, stages: tuple[tree.Node, ...], state: State) -> None:
+    def _pipeline(self, stages: tuple[tree.Node, ...], state: State) -> Output | None:
         feed = self._feed
+        output: Output | None = None
         for stage in stages:
-            start = len(self._ran)
-            with self._fed(feed):
+            start, literal = len(self._ran), outputs.is_literal(stage, state)
+            listing = output if literal and isinstance(output, Listing) else None
+            # Whatever else reads the input first could leave xargs half of a name.
+            takes = listing and isinstance(stage, tree.Simple) and stage.words[0] == _XARGS
+            with self._fed(replace(feed, listing=listing) if takes else feed):
                 self._walk(stage, [state])
             printed = self._printed if isinstance(stage, tree.Simple) else None
+            output = outputs.output_of(self._argv, state.cwd, listing) if literal else None
             feed = Feed(feed.sources.union(self._ran[start:]), printed)
+        return output
 
-    def _substitute(self, body: tree.Node, state: State, pipe: str) -> frozenset[str]:
+    def _substitute(self, body: tree.Node, state: State, pipe: str) -> Substituted:
         start = len(self._ran)
-        self._walk(body, [state])
-        return frozenset() if pipe == ">" else self._feed.sources.union(self._ran[start:])
+        output = self._pipeline(body.stages if isinstance(body, tree.Pipeline) else (body,), state)
+        return frozenset() if pipe == ">" else self._feed.sources.union(self._ran[start:]), output
+
+    def _redirected(self, node: tree.Redirected, state: State) -> After:
+        start, effects = len(self._ran), self._effects
+        feed, files = redirected(node.redirects, state, self._feed, self._expander, effects)
+        with self._fed(feed):
+            end = self._walk(node.body, [state])
+        effects.downloads.note(files, state.cwd, (*feed.sources, *self._ran[start:]))
+        return After(end.success, [*end.failure, state])
 
     def _turn(self, body: tree.Node, states: list[State]) -> tuple[list[State], list[State]]:
         """The states at the end of a loop's or function's body, and those that jumped out."""
@@ -209,7 +232,7 @@ class Walker:
 
     def _simple(self, node: tree.Simple, state: State) -> After:
         actions, ran = self._effects.actions, len(self._ran)
-        outputs = [word for word in node.words if _is_output_pipe(word)]
+        pipes = [word for word in node.words if _is_output_pipe(word)]
         argv = self._expander.words((_PIPE if _is_output_pipe(w) else w for w in node.words), state)
         self._spend(len(argv) // 20)
         inner = state
@@ -220,15 +243,19 @@ class Walker:
         later = tuple(each for each in node.redirects if _is_output_pipe(each.target))
         start = len(actions)
         now = tuple(each for each in node.redirects if not _is_output_pipe(each.target))
-        feed = redirected(now, state if argv else inner, self._feed, self._expander, self._effects)
+        feed, files = redirected(
+            now, state if argv else inner, self._feed, self._expander, self._effects
+        )
         opened, actions[start:] = actions[start:], []
         with self._fed(feed):
             end = self._run(argv, inner) if argv else regardless(inner)
         actions += opened
-        if outputs := outputs + [each.target for each in later]:
+        if files:
+            self._effects.downloads.note(files, state.cwd, (*feed.sources, *self._ran[ran:]))
+        if pipes := pipes + [each.target for each in later]:
             with self._fed(Feed(feed.sources.union(self._ran[ran:]))):
-                self._expander.words(outputs, state)
-        self._printed = _printed(argv, feed)
+                self._expander.words(pipes, state)
+        self._printed, self._argv = outputs.printed(argv, feed), argv
         if argv and node.assignments:
             # Whether these last depends on the command, and on the shell's mode.
             names = [name for name, _ in node.assignments]
@@ -304,12 +331,18 @@ class Walker:
         return Call(name, args, state.cwd, self._feed, self._effects)
 
     def _launch(self, argv: list[Arg], state: State) -> After:
+        if any(arg.output for arg in argv):
+            if likely := outputs.guessed(argv):
+                self._start(Launch(likely, state.cwd), state)
+            argv = outputs.vouched(argv, state.cwd, self._effects)
         word, start = argv[0], len(self._effects.actions)
+        is_path = "/" in word.text or not word.known
+        downloaders = self._effects.downloads.of(word, state.cwd) if is_path else frozenset()
         if not word.known or not word.text or word.glob is not None:
             self._effects.opaque(f"the program {word.text} is not known before the command runs")
-            if word.sources and not word.text.rpartition(")")[2].startswith("/"):
+            if downloaders or (word.sources and not word.text.rpartition(")")[2].startswith("/")):
                 call = self._call("eval", argv, state)
-                call.fed_by(word.sources)
+                call.fed_by(word.sources | downloaders)
                 self._finish(call, "eval", [Arg("eval"), *argv], state, start)
             if not word.known:
                 self._ran += joined(argv).sources
@@ -318,6 +351,8 @@ class Walker:
         program = program_named(word.text, state)
         call = self._call(family(program), argv[1:], state)
         examine(call)
+        if downloaders:
+            call.fed_by(downloaders)
         if "/" in program or is_planted(program, self._effects.paths, state.cwd):
             call.read_only = call.transparent = call.takes_anything = False
         self._finish(call, program, argv, state, start)
@@ -326,6 +361,10 @@ class Walker:
     def _finish(self, call: Call, program: str, argv: list[Arg], state: State, start: int) -> None:
         """Put the `exec` before what was derived from it, and follow what it starts."""
         self._ran += (source for arg in argv for source in arg.sources)
+        self._ran += call.downloaders
+        if call.written:
+            sources = (call.name, *call.downloaders, *call.feed.sources)
+            self._effects.downloads.note(call.written, call.cwd, sources)
         if not call.transparent:
             self._ran.append(call.name)
             hidden = None if call.takes_anything else next((a for a in argv if not a.known), None)
@@ -362,6 +401,7 @@ class Walker:
             self._depth -= 1
 
 
+_XARGS: tree.Word = (tree.Text("xargs"),)
 _ANYTHING: tree.Word = (tree.Computed("...", quoted=True, names=()),)
 _PIPE: tree.Word = (tree.Substitution(tree.NOTHING, "", quoted=True, pipe=">"),)
 
@@ -376,14 +416,3 @@ def _forget(state: State, names: Iterable[str], before: State) -> State:
         if state.get(name) != before.get(name):
             state = state.set(name, either(name, state.get(name), before.get(name)))
     return state
-
-
-def _printed(argv: list[Arg], feed: Feed) -> str | None:
-    """Roughly what it prints. That only ever adds actions, for a shell that is fed it."""
-    match texts(argv):
-        case ["echo" | "printf", *words]:
-            shown = (word for word in words if word not in ("-e", "-n", "%s", "%s\\n"))
-            return " ".join(shown).replace("\\n", "\n")
-        case ["cat"]:
-            return feed.text
-    return None
