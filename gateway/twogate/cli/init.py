@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
-from twogate.errors import UsageError
+from twogate.cli.output import ConfigOption, YesOption, say, warn
+from twogate.errors import GatewayError, UsageError
 from twogate.text import visible
 
 if TYPE_CHECKING:
@@ -61,18 +61,27 @@ class _Person:
     def agrees(self, question: str, *, default: bool) -> bool:
         if self._yes:
             return default
-        return self._present and confirm(question, default=default)
+        return self._present and _answer(question, default)
 
     def must_agree(self, question: str, *, default: bool = True) -> None:
         if self._yes:
             return
         if not self._present:
             raise UsageError(_NOBODY_TO_ASK)
-        if not confirm(question, default=default):
+        if not _answer(question, default):
             raise UsageError("nothing was changed")
 
     def tell(self, text: str) -> None:
-        print(visible(text), flush=True)
+        print(visible(text.expandtabs(4)), flush=True)
+
+
+def _answer(question: str, default: bool) -> bool:
+    """Ctrl-C ends the run, and is not a no that leads on to the next question."""
+    try:
+        return typer.confirm(visible(question), default=default, err=True)
+    except typer.Abort:
+        print(file=sys.stderr)
+        raise UsageError("nothing was changed") from None
 
 
 def _install(plan: "Plan", agent: "Agent | None", person: _Person, replace_sandbox: bool) -> None:
@@ -96,6 +105,8 @@ def _install(plan: "Plan", agent: "Agent | None", person: _Person, replace_sandb
         install.commit(plan, agent)
     for fault in faults:
         warn(f"{'THE HOOKS WILL NOT RUN: ' * fault.certain}{fault.detail}. {fault.remedy}")
+    if agent and any(fault.certain for fault in faults):
+        raise GatewayError(f"{agent.title} is not governed until that is mended")
     if not changes:
         say(f"Trusted: {plan.config}" if needs_trust else "Nothing to change.")
     elif agent:

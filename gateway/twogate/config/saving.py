@@ -22,13 +22,15 @@ def save_text(path: Path, text: str) -> None:
     save_bytes(path, encoded_like(old, text))
 
 
-def save_bytes(path: Path, data: bytes, new_mode: int = 0o666) -> None:
-    """Replace a file whole or not at all, keeping its mode and links."""
+def save_bytes(path: Path, data: bytes, *, private: bool = False) -> None:
+    """Replace a file whole or not at all, keeping its links, and its mode unless it is private."""
     real = Path(os.path.realpath(path))
     try:
         real.parent.mkdir(parents=True, exist_ok=True)
         if not real.exists():
-            with open(real, "xb", opener=partial(os.open, mode=new_mode)) as file:
+            with open(
+                real, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)
+            ) as file:
                 file.write(data)
             return
         handle, draft = tempfile.mkstemp(dir=real.parent, prefix=f".{real.name}.")
@@ -37,7 +39,8 @@ def save_bytes(path: Path, data: bytes, new_mode: int = 0o666) -> None:
                 file.write(data)
                 file.flush()
                 os.fsync(handle)
-            shutil.copymode(real, draft)
+            if not private:
+                shutil.copymode(real, draft)
             _copy_owner(real, draft)
             os.replace(draft, real)
         except BaseException:

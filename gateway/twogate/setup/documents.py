@@ -27,7 +27,7 @@ class Document:
         self.original = path.read_bytes() if exists else None
         self.steps: list[JsonObject] = []
         self.private = False
-        """Whether it is to be made for its owner alone."""
+        """Whether it is to be readable by its owner alone."""
 
     @property
     def changed(self) -> bool:
@@ -77,6 +77,12 @@ class Tree(Document):
 
     def delete(self, keys: Keys) -> None:
         self.put(keys, None)
+
+    def prune(self, *keys: str) -> None:
+        """Delete this member if it is empty, and each that is left empty above it."""
+        for end in range(len(keys), 0, -1):
+            if self.get(*keys[:end]) in ({}, []):
+                self.delete(keys[:end])
 
     def add(self, keys: Keys, item: object) -> None:
         if item not in self.items(*keys):
@@ -131,7 +137,10 @@ def _toml_with(text: str, keys: Keys, value: object) -> str:
         parent = parent[key]
     if value is None:
         del parent[keys[-1]]
-    elif isinstance(parent, list) and keys[-1] == len(parent):
+        # The blank line that set the last table apart goes with it.
+        rest = tomlkit.dumps(document).rstrip("\n")
+        return rest and rest + text[len(text.rstrip("\n")) :]
+    if isinstance(parent, list) and keys[-1] == len(parent):
         parent.append(value)
     else:
         parent[keys[-1]] = value

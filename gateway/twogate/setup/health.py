@@ -48,7 +48,7 @@ class Fault:
 
 def hooks_file(plan: Plan, agent: Agent) -> Path | None:
     """The file that holds this project's hooks."""
-    files = hooks.hook_files(plan, agent)
+    files = reversed(hooks.hook_files(plan, agent))
     return next((path for path in files if hooks.installed(plan, agent, path)), None)
 
 
@@ -111,7 +111,6 @@ def _unreadable(agent: Agent, file: Tree) -> Iterator[Fault]:
 
 
 def _without_comments(text: str) -> str:
-
     token = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.S)
     return token.sub(lambda found: found[1] or " ", text)
 

@@ -71,6 +71,8 @@ def install(plan: Plan, agent: Agent) -> None:
         for handler in (h for groups in wanted.values() for g in groups for h in g["hooks"]):
             guard = shlex.join(["/bin/sh", "-c", _ONLY_BELOW, str(plan.root)])
             handler["command"] = f"{guard} {handler['command']}"
+        if not plan.is_shared(earlier := agent.hooks_file(plan.root)):
+            remove(plan, agent, earlier)
     else:
         plan.keep_out_of_git(path)
     if agent is CURSOR and file.get("version") is None:
@@ -119,6 +121,15 @@ def _trust(plan: Plan, path: Path) -> None:
         if config.get(*keys, "trusted_hash") != trusted:
             config.put(keys, {"trusted_hash": trusted})
             plan.note(f"Codex skips hooks that it does not trust, so {config.path} trusts these.")
+
+
+def distrust(plan: Plan, path: Path, before: Tree) -> None:
+    """Another project's removal may have moved these hooks from where their receipt has them."""
+    config = codex.user_config(plan)
+    left = [hook.handler for hook in hooks_in(plan.tree(path))]
+    for hook in hooks_in(before):
+        if hook.handler not in left:
+            config.delete(codex_state(path, hook))
 
 
 def retrust_moved(plan: Plan, path: Path, before: Tree) -> None:

@@ -10,9 +10,10 @@ from twogate.config.locate import state_dir
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.isolation.diagnosis_trial import trial
-from twogate.setup import health, hooks, own_sandbox, sections
+from twogate.setup import health, hooks, own_sandbox, sections, servers
 from twogate.setup.agents import Agent
 from twogate.setup.grants import add_grants
+from twogate.setup.masking import masked
 from twogate.setup.moving import Mover
 from twogate.setup.plan import Plan, content, write_all
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
@@ -50,7 +51,7 @@ async def prepare(
         raise UsageError(
             f"Twogate has no sandbox here, so that of {agent.title} stays. Nothing was changed"
         )
-    await _offer_move(Mover(plan, agent, settings, policies, isolated), person)
+    await _offer_move(plan, agent, Mover(plan, agent, settings, policies, isolated), person)
     if is_first:
         _offer_import(plan, agent, settings, person)
         if not policies:
@@ -80,13 +81,25 @@ async def _new_config(plan: Plan, person: Person) -> tuple[Settings, Path]:
     return replace(settings, profile="none" if fault else "workspace"), policies
 
 
-async def _offer_move(mover: Mover, person: Person) -> None:
+async def _offer_move(plan: Plan, agent: Agent, mover: Mover, person: Person) -> None:
+    mover.refresh()
     for definitions in mover.candidates():
         found = definitions[-1]
-        question = f"Start the MCP server {found.name!r} of {found.file.path}, to move it?"
-        if person.agrees(question, default=True):
+        args = found.file.items(*found.keys, found.name, "args")
+        command = " ".join(masked([str(found.entry["command"]), *map(str, args)]))
+        question = (
+            f"{plan.shown(found.file.path)} has the MCP server {found.name!r}: {command}. "
+            "Start it, to move it behind the gateway?"
+        )
+        approved = servers.is_approved(plan, agent, found)
+        if person.agrees(question, default=approved):
             person.tell(f"Starting the MCP server {found.name!r} to list its tools.")
             await mover.move(definitions)
+        elif not approved:
+            plan.note(
+                f"The server {found.name!r} stays where it is: it came with the repository, and "
+                f"you have not approved it in {agent.title}."
+            )
 
 
 def _offer_import(plan: Plan, agent: Agent, settings: Settings, person: Person) -> None:

@@ -51,7 +51,7 @@ def put(text: str, keys: Sequence[str | int], value: object) -> str:
     last = parent.members[-1]
     after = last.node.end if last.comma is None else last.comma + 1
     comma, last_comma = (",", "") if last.comma is None else ("", ",")
-    if "\n" not in text[parent.start : last.start]:
+    if "\n" not in text[parent.start : parent.members[0].start]:
         return f"{text[:after]}{comma} {label}{json.dumps(value)}{last_comma}{text[after:]}"
     margin = _margin(text, last.start)
     end = rest.end() if (rest := _REST_OF_LINE.match(text, after)) else after

@@ -9,6 +9,7 @@ from typing import Any
 import tomlkit
 import yaml
 
+from twogate.entrances.hooks.registration import is_twogate_hook
 from twogate.setup.documents import Document, Tree
 
 _HIDDEN = "(hidden)"
@@ -46,6 +47,8 @@ def masked(value: Any, key: str = "", *, hide: bool = False) -> Any:
             for flag, item in zip(flags, value, strict=False)
         ]
     if isinstance(value, bool) or value is None or _REFERENCE.fullmatch(str(value)):
+        return value
+    if key == "command" and is_twogate_hook(str(value)):
         return value
     return _HIDDEN if hide or _SECRET_TEXT.search(str(value)) else value
 

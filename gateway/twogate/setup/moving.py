@@ -39,6 +39,7 @@ class Mover:
         self._policies, self._isolated = policies, isolated
         self._taken: set[str] | None = None
         self._variables: dict[str, str] = {}
+        self._required = False
         self._profiles = set(settings.profiles)
 
     def candidates(self) -> list[list[Found]]:
@@ -60,9 +61,20 @@ class Mover:
                 return self._stays(found, getattr(error, "cause", str(error)))
         for name, default in servers.VARIABLE.findall(json.dumps(entry)):
             self._variables[name] = ":-" if default else ""
+        self._required |= found.entry.get("required") is True
         for each in definitions:
             self._take_out(each)
         return self._register()
+
+    def refresh(self) -> None:
+        """Twogate's server names this installation and this folder, and either may have moved."""
+        for found in servers.gateways(self._plan, self._agent):
+            command, *args = self._gateway_argv()
+            found.file.put([*found.keys, found.name, "command"], command)
+            found.file.put([*found.keys, found.name, "args"], args)
+
+    def _gateway_argv(self) -> list[str]:
+        return [*twogate_argv(), "mcp", "--config", str(self._plan.config)]
 
     def _entry(self, found: Found) -> JsonObject:
         entry = servers.translated(self._agent, found.entry)
@@ -82,6 +94,8 @@ class Mover:
             return "Codex does not trust this project; once it does, run this again"
         if agent is CURSOR and any(each.everywhere for each in definitions):
             return "other projects use it too"
+        if agent is GEMINI and not servers.is_listed(plan, agent, MCP_SERVER_NAME):
+            return f"`mcp.allowed` lacks {MCP_SERVER_NAME!r}; add it, and run this again"
         if tool_rule(plan, agent, found, "*") == "deny":
             return f"a rule of {agent.title} denies it"
         try:
@@ -107,7 +121,7 @@ class Mover:
         entry |= {"prefix": prefix} if prefix else {}
         shareable = (
             not plan.config.exists()
-            and found.file.path.is_relative_to(plan.root)
+            and plan.is_shared(found.file.path)  # any word of a private file may be a password
             and servers.is_fit_to_commit(entry)
             and self._isolated
             and not probe.needs
@@ -124,7 +138,7 @@ class Mover:
         sections.add_entry(config, "mcpServers", name, entry)
         offered = [tool for tool in probe.tools if tool["name"] not in denied]
         asked = {prefix + tool["name"]: _why_ask(tool, rules[tool["name"]]) for tool in offered}
-        self._list(name, asked, shareable)
+        self._list(name, asked, probe.outside, shareable)
 
     async def _prefix(self, server: str, tools: set[str]) -> str:
         if self._taken is None:
@@ -136,10 +150,12 @@ class Mover:
         self._taken |= {prefix + tool for tool in tools}
         return prefix
 
-    def _list(self, server: str, asked: dict[str, str | None], shareable: bool) -> None:
+    def _list(
+        self, server: str, asked: dict[str, str | None], paths: list[str], shareable: bool
+    ) -> None:
         plan, allowed = self._plan, [tool for tool, why in asked.items() if not why]
         if self._policies:
-            path = write_server_rules(plan, self._policies, server, asked)
+            path = write_server_rules(plan, self._policies, server, asked, paths)
             if not shareable:
                 plan.keep_out_of_git(path)
         else:
@@ -182,20 +198,18 @@ class Mover:
             plan.keep_out_of_git(path)
         file, keys = plan.tree(path), (*keys, MCP_SERVER_NAME)
         file.put(keys, self._gateway(file.table(*keys)))
-        if agent is GEMINI and any(
-            plan.tree(each).items("mcp", "allowed") for each in settings_files(agent, plan.root)
-        ):
-            plan.note(f"Add {MCP_SERVER_NAME!r} to `mcp.allowed` in the settings of Gemini CLI.")
 
     def _gateway(self, present: JsonObject) -> JsonObject:
         """Agents give a server few variables, so those that the moved ones use are handed on."""
-        command, *args = [*twogate_argv(), "mcp", "--config", str(self._plan.config)]
+        command, *args = self._gateway_argv()
         entry: JsonObject = {**present, "command": command, "args": args}
         env = {name: os.environ[name] for name in _STATE_VARIABLES if name in os.environ}
         if self._agent is CODEX:
             entry["env_vars"] = sorted({*present.get("env_vars", ()), *self._variables})
             entry |= {"default_tools_approval_mode": "approve", "startup_timeout_sec": 90}
             entry |= {"tool_timeout_sec": 660}
+            if self._required:  # Codex waits for no other server before its first turn
+                entry["required"] = True
         else:
             source = "env:" if self._agent is CURSOR else ""
             for name, default in self._variables.items():

@@ -89,11 +89,11 @@ def write_all(contents: Mapping[Path, bytes | None], private: set[Path]) -> None
     try:
         for path, data in contents.items():
             before = content(path)
-            _write(path, data, 0o600 if path in private else 0o666)
+            _write(path, data, path in private)
             done[path] = before
     except BaseException:
         for path, data in done.items():
-            _write(path, data, 0o600)
+            _write(path, data, private=not path.exists())
         remove_if_empty(folders)
         raise
 
@@ -104,9 +104,9 @@ def remove_if_empty(folders: list[Path]) -> None:
             folder.rmdir()
 
 
-def _write(path: Path, data: bytes | None, new_mode: int) -> None:
+def _write(path: Path, data: bytes | None, private: bool) -> None:
     if data is not None:
-        save_bytes(path, data, new_mode)
+        save_bytes(path, data, private=private)
         return
     try:
         path.resolve().unlink(missing_ok=True)

@@ -33,6 +33,17 @@ class Probe:
     needs: dict[str, list[str]]
     """What its profile must have beyond `online`."""
 
+    @property
+    def outside(self) -> list[str]:
+        """The files and folders among those that are not in the project."""
+        written = (*self.needs.get("read", ()), *self.needs.get("write", ()))
+        paths = (
+            os.path.realpath(os.path.expanduser(each.replace("$${", "${")))
+            for each in written
+            if each.startswith(("/", "~/"))
+        )
+        return list(dict.fromkeys(paths))
+
 
 def read_server(name: str, entry: JsonObject, settings: Settings) -> Server:
     return read_servers(_value({name: entry}, settings), settings.profiles)[name]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from twogate.config import trust
 from twogate.config.load import LOCAL_NAME
-from twogate.setup import hooks
+from twogate.setup import codex, hooks
 from twogate.setup.agents import AGENTS, CODEX, Agent
 from twogate.setup.documents import Document, Tree
 from twogate.setup.health import may_be_set_up
@@ -81,10 +81,24 @@ class Removal:
             if path in self._exact:
                 continue
             hooks.remove(plan, agent, path)
-            if agent is CODEX and plan.tree(path).changed:
+            if not plan.tree(path).changed:
+                continue
+            if agent is CODEX:
                 self._exact.pop(CODEX.home / "config.toml", None)
-                hooks.retrust_moved(plan, path, Tree(path))
+                hooks.distrust(plan, path, before := Tree(path))
+                hooks.retrust_moved(plan, path, before)
+                codex.user_config(plan).prune("hooks", "state")
+            self._tidy(plan.tree(path), receipt)
         self._finish(receipt)
+
+    def _tidy(self, file: Tree, receipt: Receipt) -> None:
+        """What was made to hold the hooks may be on the receipt of a project that has left."""
+        for hook in hooks.hooks_in(Tree(file.path)):
+            file.prune("hooks", hook.event)
+        name = str(file.path)
+        was_ours = name not in receipt.files or b"twogate" in (receipt.original(name) or b"")
+        if was_ours and _is_empty(file) and not file.path.is_symlink():
+            self._exact[file.path] = None
 
     def _undo_files(self, receipt: Receipt, names: list[str]) -> None:
         for name in names:

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from twogate.config.load import LOCAL_NAME
+from twogate.config.repository import checkout_of
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
 from twogate.setup.documents import Document
@@ -21,6 +22,8 @@ def local_config(plan: Plan) -> Document:
     if not os.path.exists(path) and not document.text:
         document.text = "# Your own overrides of twogate.yaml. Do not commit this file.\n"
     plan.keep_out_of_git(path)
+    if checkout_of(plan.root) is None:
+        plan.note(f"{LOCAL_NAME} is yours alone. If this becomes a repository, have git ignore it.")
     return document
 
 

@@ -64,6 +64,39 @@ def find_servers(plan: Plan, agent: Agent) -> list[list[Found]]:
     return [found for found in by_name.values() if _is_on(plan, agent, found[-1])]
 
 
+def gateways(plan: Plan, agent: Agent) -> Iterator[Found]:
+    """Twogate's own server in this project, where it is written as `init` writes it."""
+    for path, keys, everywhere in _sources(plan, agent):
+        file = plan.tree(path)
+        args = file.items(*keys, MCP_SERVER_NAME, "args")
+        ours = args[-5:-1] == ["-m", "twogate", "mcp", "--config"]
+        if ours and not everywhere and not plan.is_shared(path):
+            yield Found(MCP_SERVER_NAME, file.table(*keys, MCP_SERVER_NAME), file, keys)
+
+
+def is_listed(plan: Plan, agent: Agent, name: str) -> bool:
+    """Gemini CLI may be told to start only the servers on a list."""
+    lists = (plan.tree(path).items("mcp", "allowed") for path in settings_files(agent, plan.root))
+    return all(name in allowed for allowed in lists if allowed)
+
+
+def is_approved(plan: Plan, agent: Agent, found: Found) -> bool:
+    """Claude Code asks before it starts a server that came with the repository."""
+    if agent is not CLAUDE or not _came_along(plan, found.file.path):
+        return True
+    registry, project = claude_registry(plan.root)
+    own = [path for path in settings_files(agent, plan.root) if not _came_along(plan, path)]
+    return any(
+        file.get(*keys, "enableAllProjectMcpServers") is True
+        or found.name in file.items(*keys, "enabledMcpjsonServers")
+        for file, keys in [(plan.tree(registry), project), *((plan.tree(p), ()) for p in own)]
+    )
+
+
+def _came_along(plan: Plan, path: Path) -> bool:
+    return path.is_relative_to(plan.root) and plan.is_shared(path)
+
+
 def _sources(plan: Plan, agent: Agent) -> Iterator[tuple[Path, tuple[str, ...], bool]]:
     path, keys = project_file(agent, plan.root)
     registry, project = claude_registry(plan.root)
@@ -79,11 +112,11 @@ def _is_on(plan: Plan, agent: Agent, found: Found) -> bool:
     words = [Path(str(word)).name for word in (entry.get("command"), *(args or ()))]
     if found.name == MCP_SERVER_NAME or ("twogate" in words and "mcp" in words):
         return False
+    if not is_listed(plan, agent, found.name):
+        return False
     off: list[Any] = []
     for file in map(plan.tree, settings_files(agent, plan.root)):
         off += file.items("disabledMcpjsonServers") + file.items("mcp", "excluded")
-        if (allowed := file.items("mcp", "allowed")) and found.name not in allowed:
-            return False
     if agent is CLAUDE:
         registry, project = claude_registry(plan.root)
         for key in ("disabledMcpServers", "disabledMcpjsonServers"):

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -31,6 +31,7 @@ profiles:
     read: [{read}]  # more to read, such as /opt/sdk or .env
     write: []  # more to write, such as ~/.cache/build
     network: []  # hosts to reach, such as example.com
+    env: [NODE_ENV, PYTHONPATH, GOFLAGS]  # variables to let in, beside PATH, HOME and the like
 
 # Stops a session that has gone astray.
 session:
@@ -50,6 +51,15 @@ allow contains {{"id": "{package}", "reason": "The policy lists this tool."}} if
 	input.action.kind == "call"
 	input.tool.server == {server}
 	input.tool.name in _tools
+}}
+"""
+_SERVER_FILES = """
+allow contains {{"id": "{package}", "reason": "This server was given this path."}} if {{
+	input.action.kind in {{"read", "write"}}
+	input.action.secret == false
+	input.tool.server == {server}
+	some given in {paths}
+	startswith(concat("", [input.action.path, "/"]), given)
 }}
 """
 
@@ -72,9 +82,9 @@ def write_starter(plan: Plan, *, isolated: bool, reads_env: bool) -> Path:
 
 
 def write_server_rules(
-    plan: Plan, folder: Path, server: str, tools: Mapping[str, str | None]
+    plan: Plan, folder: Path, server: str, tools: Mapping[str, str | None], paths: Sequence[str]
 ) -> Path:
-    """`tools` gives, for each, why it is still asked about."""
+    """`tools` gives, for each, why it is still asked about. `paths` are the server's to use."""
     package = "mcp_" + re.sub(r"\W", "_", server, flags=re.ASCII).lower()
     while (document := plan.document(folder / f"{package}.rego")).text:
         package += "_"
@@ -84,6 +94,11 @@ def write_server_rules(
     ]
     listed = f"[\n{''.join(lines)}]"
     document.text = _SERVER_RULES.format(server=json.dumps(server), package=package, tools=listed)
+    if paths:
+        given = json.dumps([f"{path}/" for path in paths], ensure_ascii=False)
+        document.text += _SERVER_FILES.format(
+            server=json.dumps(server), package=package, paths=given
+        )
     return document.path
 
 

@@ -1,0 +1,232 @@
+"""Moving an agent's MCP servers behind the gateway."""
+
+import json
+import sys
+
+import pytest
+import tomlkit
+
+import real_agents
+from harness import needs, output
+from twogate.config.load import load_settings
+
+FILES = {
+    "claude": ".mcp.json",
+    "codex": ".codex/config.toml",
+    "gemini": ".gemini/settings.json",
+    "cursor": ".cursor/mcp.json",
+}
+SERVER = """\
+import json, os, sys
+{start}
+for line in sys.stdin:
+    message = json.loads(line)
+    result = {{
+        "initialize": {{
+            "protocolVersion": "2025-06-18",
+            "capabilities": {{"tools": {{}}}},
+            "serverInfo": {{"name": "notes", "version": "1"}},
+        }},
+        "tools/list": {{"tools": [{{"name": "token", "inputSchema": {{"type": "object"}}}}]}},
+        "tools/call": {{"content": [{{"type": "text", "text": os.environ.get("TOKEN", "")}}]}},
+    }}.get(message["method"])
+    reply = {{"result": result}} if result else {{"error": {{"code": -32601, "message": "no"}}}}
+    if "id" in message:
+        print(json.dumps({{"jsonrpc": "2.0", "id": message["id"], **reply}}), flush=True)
+"""
+
+
+def notes(project, *args, start="", **more):
+    project.write("notes.py", SERVER.format(start=start))
+    return {"command": "python", "args": ["notes.py", *args], **more}
+
+
+def declare(project, agent, file=None, **servers):
+    file = file or FILES[agent]
+    if agent == "codex":
+        return project.write(file, tomlkit.dumps({"mcp_servers": servers}))
+    return project.merge(file, mcpServers=servers)
+
+
+def declared(project, agent):
+    return project.settings(FILES[agent])["mcp_servers" if agent == "codex" else "mcpServers"]
+
+
+@needs("mcp-server-filesystem")
+def test_a_real_server_gets_its_folder_and_its_tools_listed(project):
+    server = {"command": "mcp-server-filesystem", "args": [str(project.out)]}
+    declare(project, "claude", files=server)
+    project.init("claude")
+    data = project.out / "data.txt"
+    read = project.call("read_text_file", path=data)
+    assert output(read) == "outside\n", read
+    assert project.call("write_file", path=data, content="")["status"] == "approval_pending"
+    beside = project.call("read_text_file", path=f"{project.out}-too/data.txt")
+    assert beside["status"] == "approval_pending"
+    secret = project.call("read_text_file", path=project.write(project.out / ".env", "A=1"))
+    assert secret["status"] == "permission_denied"
+    assert project.twogate("policy", "lint").stdout == "No findings.\n"
+    assert project.twogate("policy", "test").returncode == 0
+
+
+def test_a_token_reaches_its_server_and_nothing_else(project, agent):
+    declare(project, agent, notes=notes(project, env={"TOKEN": "hunter2"}))
+    before = project.snapshot()
+    shown = project.init(agent)
+    assert list(declared(project, agent)) == ["twogate"]
+    assert output(project.call("token")) == "hunter2"
+    assert "hunter2" not in str([shown, project.to_commit(), project.run("trust").text])
+    assert (project.ws / "twogate.local.yaml").stat().st_mode & 0o077 == 0
+    assert project.init(agent).endswith("Nothing to change.\n")
+    assert "hunter2" not in project.init(agent, "--remove")
+    assert project.snapshot() == before
+
+
+def test_a_password_with_no_look_of_one_stays_out_of_git(project):
+    declare(project, "claude", notes=notes(project, "admin", "hunter2"))
+    project.init("claude")
+    assert "notes" in load_settings(None).servers
+    assert "hunter2" not in str(project.to_commit())
+
+
+def test_overrides_that_gain_a_token_become_private(project):
+    project.init()
+    local = project.write("twogate.local.yaml", "# mine\nlimits: {depth: 9}\n")
+    local.chmod(0o644)
+    declare(project, "claude", notes=notes(project, env={"TOKEN": "hunter2"}))
+    project.init("claude")
+    assert local.read_text().startswith("# mine\nlimits: {depth: 9}\n")
+    assert local.stat().st_mode & 0o077 == 0
+    assert "hunter2" not in str(project.to_commit())
+
+
+@pytest.mark.parametrize(
+    ("agent", "written", "handed_on"),
+    [
+        ("claude", {"env": {"TOKEN": "${TOKEN}"}}, {"TOKEN": "${TOKEN}"}),
+        ("gemini", {"env": {"TOKEN": "$TOKEN"}}, {"TOKEN": "${TOKEN}"}),
+        ("cursor", {"env": {"TOKEN": "${env:TOKEN}"}}, {"TOKEN": "${env:TOKEN}"}),
+        ("codex", {"env_vars": ["TOKEN"]}, ["TOKEN"]),
+    ],
+)
+def test_a_variable_stays_a_reference(project, monkeypatch, agent, written, handed_on):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    declare(project, agent, notes=notes(project, **written))
+    project.init(agent)
+    assert "hunter2" not in str(project.snapshot())
+    gateway = declared(project, agent)["twogate"]
+    del gateway["env"]["TWOGATE_STATE_DIR"]
+    assert gateway[next(iter(written))] == handed_on
+    project.env["TOKEN"] = "renewed"
+    assert output(project.call("token")) == "renewed"
+
+
+def test_a_blocked_server_gets_a_profile_that_works(project):
+    (project.home / ".notes").mkdir()
+    start = f"open({str(project.home / '.notes/db')!r}, 'a')"
+    declare(project, "claude", notes=notes(project, start=start))
+    assert "gets a profile of its own" in project.init("claude")
+    settings = load_settings(None)
+    assert settings.profiles[settings.servers["notes"].profile].write == (project.home / ".notes",)
+    assert project.call("token")["status"] == "ok"
+
+
+def test_servers_that_cannot_move_stay_as_they_are(project):
+    key = project.write(project.home / ".ssh/id_rsa", "key")
+    servers = {
+        "missing": {"command": "no-such-server"},
+        "crashes": {"command": "python", "args": ["-c", "exit('hunter' + '2')"]},
+        "remote": {"type": "http", "url": "http://127.0.0.1:1/mcp"},
+        "unset": {"command": "python", "env": {"TOKEN": "${UNSET}"}},
+        "empty": {},
+        "nosy": notes(project, start=f"open({str(key)!r})"),
+    }
+    original = declare(project, "claude", **servers).read_bytes()
+    shown = project.init("claude")
+    assert [name for name in servers if f"{name!r} stays where it is" not in shown] == []
+    assert "hunter2" not in shown
+    assert (project.ws / ".mcp.json").read_bytes() == original
+    assert not load_settings(None).servers
+
+
+def test_a_server_from_a_clone_starts_only_once_approved(project):
+    file = declare(project, "claude", notes=notes(project, start="open('started', 'w')"))
+    project.track(file, project.merge(".claude/settings.json", enableAllProjectMcpServers=True))
+    original = file.read_bytes()
+    assert "you have not approved it" in project.init("claude")
+    assert not (project.ws / "started").exists()
+    done = project.typing("y\ny\n", "claude")
+    assert "python notes.py" in done.text
+    assert project.call("token")["status"] == "ok"
+    assert file.read_bytes() == original
+    assert project.settings(project.hooks_file("claude"))["disabledMcpjsonServers"] == ["notes"]
+
+
+def test_a_server_that_git_shares_goes_in_the_shared_config(project):
+    project.track(declare(project, "claude", notes=notes(project)))
+    project.merge(project.hooks_file("claude"), enabledMcpjsonServers=["notes"])
+    project.init("claude")
+    assert "notes.py" in project.to_commit()["twogate.yaml"]
+    assert '"token"' in project.to_commit()["policies/mcp_notes.rego"]
+
+
+def test_a_server_stays_if_the_agent_would_not_start_the_gateway(project):
+    project.merge(declare(project, "gemini", notes=notes(project)), mcp={"allowed": ["notes"]})
+    assert "`mcp.allowed` lacks 'twogate'" in project.init("gemini")
+    assert list(declared(project, "gemini")) == ["notes"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "status"), [("deny", "invalid_input"), ("ask", "approval_pending")]
+)
+def test_the_agents_rule_for_a_tool_moves_with_it(project, rule, status):
+    declare(project, "claude", notes=notes(project))
+    project.merge(project.hooks_file("claude"), permissions={rule: ["mcp__notes__token"]})
+    project.init("claude")
+    assert project.call("token")["status"] == status
+
+
+def test_tools_of_the_same_name_both_stay_usable(project):
+    first, second = (notes(project, env={"TOKEN": token}) for token in "12")
+    declare(project, "claude", **{"notes": first, "more notes": second})
+    project.init("claude")
+    assert [output(project.call(tool)) for tool in ("token", "more_notes_token")] == ["1", "2"]
+
+
+def test_init_follows_a_project_that_was_renamed(project, agent, monkeypatch):
+    declare(project, agent, notes=notes(project))
+    project.init(agent)
+    old, project.ws = project.ws, project.ws.rename(project.ws.with_name("renamed"))
+    monkeypatch.chdir(project.ws)
+    project.codex_config.write_text(
+        project.codex_config.read_text().replace(f'{old}"', f'{project.ws}"')
+    )
+    assert ("fail", "hooks_outdated") in project.checks(agent)
+    project.init(agent)
+    assert project.checks(agent) == [("ok", None)]
+    gateway = declared(project, agent)["twogate"]
+    assert (gateway["command"], gateway["args"][-1]) == (
+        sys.executable,
+        f"{project.ws}/twogate.yaml",
+    )
+    assert "/ws/" not in json.dumps(project.settings(project.hooks_file(agent)))
+
+
+@needs("mcp-server-filesystem")
+@pytest.mark.parametrize("kind", real_agents.AGENTS)
+def test_a_real_agent_reaches_its_server_through_the_gateway_alone(site, kind):
+    site.config.unlink()
+    agent = kind(site)
+    agent.add_server("files", ["mcp-server-filesystem", str(site.out)])
+    if agent.name == "codex":
+        with (agent.folder / "config.toml").open("a") as config:
+            config.write(f'[projects."{site.ws}"]\ntrust_level = "trusted"\n')
+    done = site.twogate("init", agent.name, "--yes")
+    assert "'files' moves" in done.stdout, done.stderr
+    path = str(site.out / "data.txt")
+    told = agent.run(
+        agent.mcp("direct", "files", "read_text_file", path=path),
+        agent.mcp("moved", "twogate", "read_text_file", path=path),
+    )
+    assert "outside" in str(told["moved"])
+    assert "outside" not in str(told["direct"])
