@@ -16,7 +16,7 @@ def snapshot(folder):
 
 def opaque(command):
     """The first gate cannot read this one, so it is for the sandbox to stop."""
-    return f'eval "$(printf %s {shlex.quote(command)})"'
+    return f'eval "$(printf %s {shlex.quote(command)} | tr a a)"'
 
 
 def test_what_governs_the_agent_cannot_be_changed(site):
