@@ -112,10 +112,11 @@ EDIT = ("edit_file", {"path": "made.txt", "old_text": "made", "new_text": "edite
 SHELL = ("run_shell_command", {"command": "cat made.txt; touch ran"})
 
 
-def test_only_the_sandbox_and_the_terminal_relay_need_more_to_import(machine):
+def test_only_the_sandbox_and_its_relays_need_more_to_import(machine):
     done = machine.twogate("imports")
     assert done.returncode == 0, done.stderr
-    apart = ("twogate.isolation.", "twogate.entrances.run.")
+    hooks = (f"twogate.entrances.hooks.{name}" for name in ("relay", "shell", "starting"))
+    apart = ("twogate.isolation.", "twogate.entrances.run.", *hooks)
     assert [name for name in done.stdout.split() if not name.startswith(apart)] == []
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import shutil
 import signal
 import socket
@@ -220,6 +221,26 @@ def test_status_one_is_an_answer_only_from_the_last_program(command, is_answer):
 
 
 @needs("bwrap")
+@needs("bwrap")
+def test_a_long_here_document_arrives_whole(site):
+    site.configure(policy={"packs": ["autonomous"]})
+    text = "it's a 'line' of 'text'\n" * 2500 + '"$HOME" `id` \\ ! \\\n'
+    line = wrapped(site, f"cd . && cat > long.txt <<'EOF'\n{text}EOF")
+    assert bash(site, f"eval {shlex.quote(line)}").returncode == 0
+    assert (site.ws / "long.txt").read_text() == text
+
+
+@needs("bwrap")
+def test_the_model_hears_of_a_variable_that_is_kept_out(site):
+    site.configure(policy={"packs": ["autonomous"]})
+    env = {"DATABASE_URL": "hunter2", "OTHER_TOKEN": "x"}
+    for command in ('echo "[$DATABASE_URL]"', "echo no DATABASE_URL; exit 3"):
+        done = bash(site, wrapped(site, command), env=env)
+        assert "keeps DATABASE_URL out" in done.stderr
+        assert "hunter2" not in done.stdout + done.stderr
+    assert bash(site, wrapped(site, "echo DATABASE_URL $PWD $NOT_SET"), env=env).stderr == ""
+
+
 def test_a_command_is_judged_for_the_folder_that_it_runs_in(site):
     site.policy(
         'package twogate.test\n\nallow := true\n\ndeny if contains(input.action.path, "/kept/")\n'

@@ -77,6 +77,8 @@ async def test_autonomous_in_a_sandbox(project):
         "git clone https://example.com/a/b": "ask install",
         "git -C src push origin main": "ask none",
         "docker compose up": "ask none",
+        "npm install 2>&1 | tail -5": "ask install",
+        "git push | head -n 3": "ask none",
         "git push -f": "deny force-push",
         "cat .env": "deny read-secret",
     }

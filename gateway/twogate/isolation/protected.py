@@ -14,6 +14,7 @@ _OF_AGENTS = (".claude", ".codex", ".gemini", ".cursor", ".mcp.json")
 _IN_HOME = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
     *(".codex/hooks.json", ".codex/config.toml", ".gemini/settings.json", ".cursor/hooks.json"),
+    *(".claude.json", ".cursor/mcp.json"),
     *(".gitconfig", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv"),
 )
 _IN_SYSTEM = ("/etc/claude-code", "/etc/codex", "/etc/gemini-cli", "/etc/cursor")

@@ -23,7 +23,18 @@ allow contains {"id": "edit-workspace", "reason": "Editing inside the workspace 
 
 allow contains {"id": "sandboxed-command", "reason": "The sandbox confines this command."} if _sandboxed
 
-ask contains {
+ask contains wish if some wish in _wishes
+
+# A call gets a wider profile only if all of it asks, and agents add `| tail` to most commands.
+ask contains wish if {
+	_only_shortens_input
+	some other in input.actions
+	other.kind == "exec"
+	not other.read_only
+	some wish in _wishes with input.action as other # regal ignore:with-outside-test-context
+}
+
+_wishes contains {
 	"id": "install-packages",
 	"reason": "Installing packages needs the network, and runs their code.",
 	"profile": "install",
@@ -33,14 +44,14 @@ ask contains {
 	not _has_network
 }
 
-ask contains {"id": "git-download", "reason": "This needs the network.", "profile": "install"} if {
+_wishes contains {"id": "git-download", "reason": "This needs the network.", "profile": "install"} if {
 	_git_downloads
 	_sandboxed
 	not _has_network
 	not _over_ssh
 }
 
-ask contains {
+_wishes contains {
 	"id": "git-over-ssh",
 	"reason": "This needs your SSH keys, so it would run outside the sandbox.",
 	"profile": "none",
@@ -50,7 +61,7 @@ ask contains {
 	_over_ssh
 }
 
-ask contains {
+_wishes contains {
 	"id": "git-push",
 	"reason": "A push needs your credentials, so it would run outside the sandbox.",
 	"profile": "none",
@@ -60,7 +71,7 @@ ask contains {
 	_sandboxed
 }
 
-ask contains {
+_wishes contains {
 	"id": "docker",
 	"reason": "Containers can reach the whole machine, so this would run outside the sandbox.",
 	"profile": "none",
@@ -75,6 +86,11 @@ _sandboxed if {
 	input.isolation.enforced == true
 	input.tool.name in {"run_shell_command", "Bash", "Monitor", "Shell"}
 	input.tool.server == null
+}
+
+_only_shortens_input if {
+	input.action.program in {"head", "tail"}
+	regex.match(`^(head|tail)( -\d+| -n ?\d+)?$`, concat(" ", input.action.argv))
 }
 
 _has_network if input.isolation.profile in {"install", "online"}

@@ -10,7 +10,13 @@ from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL
 
 _MAY_CHANGE_FOLDER = re.compile(r"\b(cd|pushd|popd|source|eval)\b|(^|[;&|({\s])\.\s")
 _FOUND_NOTHING = dict.fromkeys(("grep", "egrep", "fgrep", "rg"), "no match")
-_ANSWERS = {**_FOUND_NOTHING, "diff": "the files differ"}
+_ANSWERS = {
+    **_FOUND_NOTHING,
+    **dict.fromkeys(("test", "["), "the condition is false"),
+    "diff": "the files differ",
+    "find": "some paths could not be searched",
+}
+_LONG = 8192
 
 
 def keeps_folder(event: Event, command: str) -> bool:
@@ -23,8 +29,17 @@ def runs_in_background(event: Event) -> bool:
     return event.tool == "Monitor" or any(flag in (True, "true") for flag in flags)
 
 
+def quoted(command: str) -> str:
+    """A line is quoted again by the agent, and the kernel takes only 128 KiB in an argument."""
+    single = shlex.quote(command)
+    if len(single) < _LONG:
+        return single
+    return min(single, '"' + re.sub(r'[\\"$`]', r"\\\g<0>", command) + '"', key=len)
+
+
 def rewritten(event: Event, command: str, socket_path: str, ticket: str) -> str:
-    wrapper = shlex.join([*twogate_argv(), "hook", "--run", f"{socket_path}#{ticket}", command])
+    start = shlex.join([*twogate_argv(), "hook", "--run", f"{socket_path}#{ticket}"])
+    wrapper = f"{start} {quoted(command)}"
     if not keeps_folder(event, command):
         return wrapper
     return (

@@ -5,7 +5,6 @@ import contextlib
 import os
 import re
 import secrets
-import shlex
 import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from twogate.entrances.hooks.relay import Relay
 from twogate.entrances.hooks.rewriting import (
     keeps_folder,
     meaning_of_status_one,
+    quoted,
     runs_in_background,
 )
 from twogate.entrances.hooks.wrapper import NOT_RUN
@@ -30,6 +30,10 @@ from twogate.text import visible
 _GRACE = 1.0
 """Seconds for a command that is told to stop, to remove its lock files."""
 _LOOK_EVERY = 0.5
+_EXPANDED = re.compile(r"\$\{?([A-Z]\w+)")
+_ASSIGNED = re.compile(r"\b([A-Z]\w+)=")
+_UPPER_CASE = re.compile(r"\b[A-Z][A-Z0-9]*_\w+")
+_OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "SHELL", "HOSTNAME", "TMPDIR")
 
 
 @dataclass(frozen=True)
@@ -99,16 +103,30 @@ class Job:
             notes.append("The agent stopped the command.")
         elif ending.ended and outcome.status is not Status.SANDBOX_DENIED:
             notes.append("To keep a server running, start it as a background call, without `&`.")
+        notes += self._missed_variables(cell, text if ending.code else "")
         return replace(
             outcome, content=(text_block(text),), exit_code=ending.code, notes=tuple(notes)
         )
+
+    def _missed_variables(self, cell: Cell, complaint: str) -> list[str]:
+        """A variable that is kept out is no refused operation, so nothing else would tell of it."""
+        request = self._request
+        kept_out = request.env.keys() - environment(cell.profile, request.env).keys()
+        named = {*_EXPANDED.findall(request.command), *_UPPER_CASE.findall(complaint)}
+        assigned = {*_ASSIGNED.findall(request.command), *_OF_THE_SHELL}
+        if not (missed := sorted((kept_out & named) - assigned)[:5]):
+            return []
+        return [
+            f"Profile '{cell.profile.name}' keeps {', '.join(missed)} out of the environment. "
+            "If that matters, ask the user to add it to `env` in a profile in twogate.yaml."
+        ]
 
     def _command(self, cell: Cell, relay: Relay) -> Command:
         request, profile, script = self._request, cell.profile, self._request.command
         if keeps_folder(self._entry.event, script) and relay.terminal is None:
             # A sandbox has only three streams, so the last folder comes back marked in one.
             script = (
-                f"exec 199>&2; eval -- {shlex.quote(script)}; {{ set +eux -- $?; }} 2>/dev/null; "
+                f"exec 199>&2; eval -- {quoted(script)}; {{ set +eux -- $?; }} 2>/dev/null; "
                 f'builtin printf "\\0{self._mark}%s\\0" "$PWD" >&199; builtin exit $1'
             )
         bash = self._entry.gateway.isolator.shell("")[0][0]
