@@ -57,6 +57,8 @@ class Expander:
         return replace(value, output=None) if value.output else value
 
     def _word(self, word: Word, state: State) -> list[Arg]:
+        if len(word) == 1 and isinstance(only := word[0], Text) and _is_plain(only.value):
+            return [Arg(only.value)]
         plain = [p.value for p in word if isinstance(p, Text) and (p.quoted or _is_plain(p.value))]
         if len(plain) == len(word):
             return [Arg("".join(plain))] if word else []

@@ -29,6 +29,7 @@ _TOKEN = re.compile(
     re.X | re.A,
 )
 _PIECES = re.compile(_PIECE, re.A)
+_QUOTING = re.compile(r"""['"\\]""")
 _GRAMMAR = re.compile(
     r"(?:[!{}]|\]\]|if|then|elif|else|fi|for|select|while|until|do|done|case|esac|in|function"
     r"|time|coproc|let|declare|typeset|local|export|readonly|nameref)\Z|\[\[|\w+\[|.*="
@@ -78,6 +79,8 @@ def _simple(text: str, position: int) -> tuple[Simple, str, int] | None:
 
 
 def _word(source: str) -> Word:
+    if source and not _QUOTING.search(source):
+        return (Text(source),)
     return word_of(map(_piece, _PIECES.findall(source)))
 
 
