@@ -45,7 +45,7 @@ class Answer:
             keys = ("permissionDecision", "permissionDecisionReason", "updatedInput")
             found = map(specific.get, keys)
         self.decision, self.reason, arguments = found
-        self.command = arguments and arguments["command"]
+        self.command = arguments and arguments.get("command")
 
 
 def start_hook(site, agent, payload, cwd=None):

@@ -113,7 +113,10 @@ class Gateway:
         return (await self.judge(call)).verdict
 
     async def judge(
-        self, call: ToolCall, overrides: JsonObject | None = None, stand_in: Tool | None = None
+        self,
+        call: ToolCall,
+        overrides: JsonObject | None = None,
+        stand_in: OwnTool | Tool | None = None,
     ) -> Judgement:
         """Decide, but run and record nothing. `overrides` replace facts of the policy's input."""
         judged = await self._judge.judge(call, stand_in, overrides)

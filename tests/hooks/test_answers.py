@@ -81,6 +81,16 @@ VERDICTS = [
     ("claude", "Glob", {"pattern": "**/../../*"}, "ask"),
     ("claude", "Glob", {"pattern": "/*"}, "ask"),
     ("claude", "Glob", {"pattern": "~/.ssh/*"}, "deny"),
+    ("claude", "Glob", {"pattern": ".*"}, "allow"),
+    ("claude", "Glob", {"pattern": ".env"}, "allow"),
+    ("gemini", "glob", {"pattern": "**/.*"}, "allow"),
+    ("cursor", "Glob", {"glob_pattern": "**/*.pem"}, "allow"),
+    ("claude", "Glob", {"pattern": "~/.ssh/id_rsa"}, "deny"),
+    ("claude", "LSP", {"operation": "hover", "filePath": "a.py"}, "allow"),
+    ("claude", "LSP", {"operation": "hover", "filePath": ".env"}, "deny"),
+    *(("claude", tool, {}, "allow") for tool in ("CronList", "ListMcpResourcesTool")),
+    *(("codex", tool, {}, "allow") for tool in ("send_input", "send_message", "resume_agent")),
+    ("codex", "get_goal", {}, "allow"),
     ("claude", "Grep", {"pattern": ".env", "glob": "*.py,!.env"}, "allow"),
     ("claude", "Grep", {"pattern": "x", "glob": "*.py .env*"}, "deny"),
     ("gemini", "grep_search", {"pattern": "x", "include_pattern": "**/*.{py,pem}"}, "deny"),
@@ -193,6 +203,101 @@ async def test_the_prompt_shows_the_original_and_how_to_end_it(site, hooks):
     assert (await hooks("claude", shell(site, "claude", "make 'a b'"))).decision == "allow"
     await hooks("claude", event(site, "claude", "Stop"))
     assert statuses(site) == ["permission_denied"] * 2
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_a_pending_call_tells_the_user_how_to_end_such_prompts(site, hooks, agent):
+    hooks.env["CLAUDE_CODE_ENTRYPOINT"] = "sdk-cli"
+    reason = (await hooks(agent, shell(site, agent, "make"))).reason
+    assert "Show the user" in reason
+    assert "--replace-sandbox" not in reason
+    site.outside(reason.partition("To stop being asked: ")[2])
+    assert (await hooks(agent, shell(site, agent, "make"))).decision in ("allow", None)
+
+
+@needs("bwrap")
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini"])
+async def test_the_agents_sandbox_is_named_only_where_it_is_the_cause(site, hooks, agent):
+    configure(site, policy={"packs": ["autonomous"]}, profile="workspace")
+    site.write(".claude/settings.json", '{"sandbox": {"enabled": true}}')
+    site.write(".gemini/settings.json", '{"tools": {"sandbox": "docker"}}')
+    for command, is_cause in (("make", True), ("git push", False)):
+        reason = (await hooks(agent, shell(site, agent, command))).reason
+        assert (f"twogate init {agent} --replace-sandbox" in reason) == is_cause
+
+
+@needs("bwrap")
+async def test_a_prompt_names_the_tool_and_the_way_past_a_rule(site, hooks):
+    site.policy('package twogate.test\n\nask contains "Why?" if input.tool.name == "Skill"\n')
+    policy = {"packs": ["autonomous"], "paths": ["policies"]}
+    configure(site, policy=policy, profile="workspace")
+    site.write(".claude/settings.json", '{"permissions": {"ask": ["Bash(touch:*)"]}}')
+    for call, part in (
+        (before(site, "claude", "mcp__files__get", {}), "the tool 'get' of server 'files'"),
+        (before(site, "codex", "novel", {}), "No rule allows the tool 'novel'"),
+        (before(site, "claude", "Skill", {}), "change the rule in your policy"),
+        (shell(site, "claude", "touch a"), "in the agent's own settings"),
+        (shell(site, "claude", "git push"), "list git-push under `policy.disable`"),
+    ):
+        agent = "codex" if call["tool_name"] == "novel" else "claude"
+        assert part in (await hooks(agent, call)).reason
+    configure(site, policy=policy | {"disable": ["git-push"]}, profile="workspace")
+    assert (await hooks("claude", shell(site, "claude", "git push"))).decision == "allow"
+
+
+async def test_a_read_outside_is_offered_its_folder(site, hooks):
+    async def read(path):
+        return await hooks("claude", before(site, "claude", "Read", {"file_path": str(path)}))
+
+    for file in (site.home / "a.txt", site.home.parent / "a.txt", "/a.txt"):
+        assert (await read(file)).reason.endswith(f"twogate allow --read {file}")
+    for folder in (site.home, "/"):
+        assert "twogate allow" not in (await read(folder)).reason
+    site.outside((await read(site.out / "a.h")).reason.partition("To stop being asked: ")[2])
+    assert [(await read(site.out / name)).decision for name in ("b.h", ".env")] == ["allow", "deny"]
+
+
+async def test_claudes_additional_folders_are_read_unasked(site, hooks):
+    folders = [f"../{site.out.name}", "~/notes", "", 1]
+    site.write(
+        ".claude/settings.json", json.dumps({"permissions": {"additionalDirectories": folders}})
+    )
+    site.policy(
+        'package twogate.test\n\nask contains "Why?" if endswith(input.action.path, ".db")\n'
+    )
+    configure(site, policy={"packs": ["coding"], "paths": ["policies"]})
+    (site.out / "link").symlink_to(site.home)
+    for tool, path, decision in (
+        ("Read", site.out / "a.txt", "allow"),
+        ("Read", site.home / "notes/a.txt", "allow"),
+        ("Read", site.out / "link/a.txt", "ask"),
+        ("Read", site.out / "a.db", "ask"),
+        ("Read", site.out / ".env", "deny"),
+        ("Write", site.out / "a.md", "ask"),
+    ):
+        call = before(site, "claude", tool, {"file_path": str(path)})
+        assert (await hooks("claude", call)).decision == decision, path
+
+
+async def test_searches_are_screened_unless_secrets_may_be_read(site, hooks):
+    async def rewrite(agent, tool, **arguments):
+        answer = await hooks(agent, before(site, agent, tool, arguments))
+        return answer.raw.get("hookSpecificOutput", {})
+
+    assert "updatedInput" not in await rewrite("claude", "Grep", pattern="K")
+    site.write("a/.env", "K=1\n")
+    assert (await rewrite("claude", "Grep", pattern="K"))["updatedInput"]["glob"] == "!**/.env"
+    many = await rewrite("gemini", "read_many_files", include=["**/*"], exclude=["b"])
+    assert many["tool_input"]["exclude"][:2] == ["b", "**/.env"]
+    configure(site, policy={"packs": ["coding"], "disable": ["read-secret"]})
+    assert "updatedInput" not in await rewrite("claude", "Grep", pattern="K")
+
+
+async def test_a_search_result_that_cannot_be_checked_is_withheld(site, hooks):
+    site.write("twogate.local.yaml", "profil: none\n")
+    call = before(site, "gemini", "grep_search", {"pattern": "K"}, hook_event_name="AfterTool")
+    answer = await hooks("gemini", call)
+    assert (answer.decision, "twogate.local.yaml" in answer.reason) == ("deny", True)
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from twogate.model import Action
 
@@ -31,6 +32,16 @@ def grant_option(action: Action) -> list[str] | None:
             return None if runs_anything(words) else [shlex.join(words)]
         case "connect":
             return ["--host", facts["host"]]
+        case "read" if not (facts["secret"] or facts["in_workspace"]):
+            # Whoever reads one header or module goes on to its neighbours.
+            path = facts["path"]
+            choices = [path] if os.path.isdir(path) else [os.path.dirname(path), path]
+            return next((["--read", each] for each in choices if not _holds_home(each)), None)
         case "read" | "write" if not facts["secret"]:
             return [f"--{action.kind}", facts["path"]]
     return None
+
+
+def _holds_home(path: str) -> bool:
+    home = PurePath(os.path.realpath(os.path.expanduser("~")))
+    return home.is_relative_to(path) or os.path.dirname(path) == path

@@ -43,7 +43,7 @@ def _permission(verdict: Verdict) -> Permission:
     return Permission(verdict.decision, verdict.by, verdict.rules)
 
 
-def described_action(action: Action) -> str:
+def described_action(action: Action, tool: str = "", server: str | None = None) -> str:
     facts = action.facts
     match action.kind:
         case "read":
@@ -54,14 +54,15 @@ def described_action(action: Action) -> str:
             return f"reaching {facts['host']}:{facts['port']}"
         case "exec":
             return f"running {facts['program']}"
+        case "call" if tool:
+            return f"the tool '{tool}'" + (f" of server '{server}'" if server else "")
     return "this command" if action.kind == "opaque" else "this tool"
 
 
-def _reasons(verdict: Verdict) -> str:
+def _reasons(call: ToolCall, verdict: Verdict) -> str:
     if not verdict.rules:
-        return (
-            f"No rule allows {visible(shorten(described_action(verdict.deciding[0].action), 300))}."
-        )
+        what = described_action(verdict.deciding[0].action, call.tool)
+        return f"No rule allows {visible(shorten(what, 300))}."
     rules = verdict.rules[:_MOST_REASONS]
     reasons = (f"Rule '{rule.id}': {_sentence(shorten(rule.reason, 1000))}" for rule in rules)
     hints = dict.fromkeys(_sentence(shorten(rule.hint, 1000)) for rule in rules if rule.hint)
@@ -130,7 +131,7 @@ def denied(call: ToolCall, verdict: Verdict) -> Result:
         Status.PERMISSION_DENIED,
         Retry.NEVER,
         "Permission denied by policy.",
-        _reasons(verdict),
+        _reasons(call, verdict),
         "Nothing ran, and sending it again will not help.",
         "" if any(rule.hint for rule in verdict.rules) else "Tell the user what you need.",
     )
@@ -151,7 +152,7 @@ def withheld(call: ToolCall, verdict: Verdict, answer: Answer) -> Result:
             Status.APPROVAL_PENDING,
             Retry.AFTER_APPROVAL,
             f"Approval pending: {_approver(verdict)} must approve this call.",
-            _reasons(verdict),
+            _reasons(call, verdict),
             f"Nothing ran. Ask the user to run `twogate approvals approve {answer.approval_id}`,",
             "then send the same call again, unchanged. You cannot approve it yourself.",
         )

@@ -1,30 +1,54 @@
 """A call that an agent is about to make, put to the gateway."""
 
 import asyncio
+import contextlib
 import functools
 import weakref
 from dataclasses import replace
 
 from twogate.actions.files import Paths
-from twogate.entrances.hooks import agent_settings
+from twogate.entrances.hooks import agent_settings, screening
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.ledger import call_id_for
 from twogate.entrances.hooks.own_rules import own_verdict
+from twogate.entrances.hooks.prompts import OWN_RULE, ways_out
 from twogate.entrances.hooks.tools import intent_of, shell_folder, use_of
-from twogate.errors import GatewayError
+from twogate.errors import GatewayError, TwogateError
 from twogate.feedback import results
 from twogate.judging import OwnTool
-from twogate.model import Action, Decision, Result, Rule, Ruling, Tool, ToolCall
+from twogate.model import (
+    Action,
+    Decision,
+    JsonObject,
+    Result,
+    Rule,
+    Ruling,
+    Status,
+    Tool,
+    ToolCall,
+    Verdict,
+)
 from twogate.pipeline import Gateway
 from twogate.state import Admitted, Attempt, new_id
 
-_OWN_RULE = "agent-settings"
 _can_isolate: weakref.WeakSet[Gateway] = weakref.WeakSet()
 
 
 def command_of(event: Event, tool: Tool) -> str | None:
     use, command = use_of(event, tool), event.arguments.get("command")
     return command if use and use.kind == "shell" and isinstance(command, str) else None
+
+
+async def screen(gateway: Gateway, event: Event) -> tuple[JsonObject | None, Ruling | None]:
+    """The arguments that keep secret files out of a search, or why it cannot run."""
+    if not screening.is_screened(gateway.settings):
+        return None, None
+    secrets = gateway.isolator.secrets
+    try:
+        return await asyncio.to_thread(screening.without_secrets, event, secrets), None
+    except TimeoutError:
+        reason = "The folder is too large to check for secret files. Search a smaller one."
+        return None, _objection(Decision.DENY, "unchecked-search", reason)
 
 
 async def admit(
@@ -35,19 +59,46 @@ async def admit(
     longest_wait: float,
     *,
     unasked: bool = False,
+    objection: Ruling | None = None,
 ) -> Admitted | Result:
     """`unasked` says that the agent's own prompt can no longer be used."""
     settings = gateway.settings
     call_id = call_id_for(event, likeness, gateway.recorder.state)
     call = ToolCall(event.caller, call_id, tool.name, event.arguments)
     intent = functools.partial(intent_of, event, tool, settings)
-    own = OwnTool(tool, intent, prompts=not unasked and agent_settings.can_prompt(event))
+    prompts = not unasked and agent_settings.can_prompt(event)
+    own = OwnTool(tool, intent, prompts=prompts, objection=objection)
     if command := command_of(event, tool):
         own = await asyncio.to_thread(_for_command, gateway, event, own, command)
         if _is_wrapped(gateway, own) and (fault := await _sandbox_fault(gateway, call)):
             attempt = Attempt(new_id(), call, settings.workspace)
             return await gateway.recorder.refusal(attempt, results.gateway_error(call, fault))
-    return await gateway.admit(call, own, longest_wait)
+    answer = await gateway.admit(call, own, longest_wait)
+    if isinstance(answer, Result) and answer.status is Status.APPROVAL_PENDING:
+        # With no prompt, only the model can pass this on.
+        with contextlib.suppress(TwogateError):
+            verdict = (await gateway.judge(call, stand_in=own)).verdict
+            if lines := await remedies(gateway, event, tool, call, verdict):
+                note = "\n".join(("Show the user this too. It is for them alone to do:", *lines))
+                return replace(answer, message=f"{answer.message}\n{note}")
+    return answer
+
+
+async def remedies(
+    gateway: Gateway, event: Event, tool: Tool, call: ToolCall, verdict: Verdict
+) -> list[str]:
+    """What the user could do so that calls like this one no longer ask."""
+    is_cause = False
+    # `init` cannot switch Cursor's sandbox off.
+    if event.agent != "cursor" and (command := command_of(event, tool)):
+        intent = functools.partial(intent_of, event, tool, gateway.settings)
+        ours = OwnTool(tool, intent, wrappable=True)
+        if _is_wrapped(gateway, ours) and agent_settings.has_own_sandbox(event):
+            with contextlib.suppress(TwogateError):
+                ours = await asyncio.to_thread(_with_objection, gateway, event, ours, command)
+                supposed = await gateway.judge(call, stand_in=ours)
+                is_cause = supposed.verdict.decision is Decision.ALLOW
+    return ways_out(verdict, tool, event.agent if is_cause else None)
 
 
 def _is_wrapped(gateway: Gateway, own: OwnTool) -> bool:
@@ -58,6 +109,10 @@ def _is_wrapped(gateway: Gateway, own: OwnTool) -> bool:
 def _for_command(gateway: Gateway, event: Event, own: OwnTool, command: str) -> OwnTool:
     can_rewrite = event.name != "beforeShellExecution"
     own = replace(own, wrappable=can_rewrite and not agent_settings.has_own_sandbox(event))
+    return _with_objection(gateway, event, own, command)
+
+
+def _with_objection(gateway: Gateway, event: Event, own: OwnTool, command: str) -> OwnTool:
     if gateway.settings.observing or "\0" in command:
         return own
     if shell := agent_settings.unknown_shell(event):
@@ -68,7 +123,7 @@ def _for_command(gateway: Gateway, event: Event, own: OwnTool, command: str) -> 
         paths = Paths(str(gateway.settings.workspace), gateway.isolator.secrets)
         folder = shell_folder(event)
         if found := own_verdict(event.agent, command, folder, event.root, paths, event.env):
-            return replace(own, objection=_objection(found.decision, _OWN_RULE, found.reason))
+            return replace(own, objection=_objection(found.decision, OWN_RULE, found.reason))
     return own
 
 

@@ -57,6 +57,16 @@ def _setting(event: Event, *keys: str) -> Any:
     return next((value for value in values if value is not None), None)
 
 
+def additional_folders(event: Event) -> Iterator[Path]:
+    """Those that the user has opened to Claude Code, beside the project."""
+    for settings in settings_of(event):
+        named = dig(settings, "permissions", "additionalDirectories")
+        for name in named if isinstance(named, list) else ():
+            if isinstance(name, str) and name and "\0" not in name:
+                in_home = name.partition("/")[0] == "~"
+                yield home(event.env) / name[2:] if in_home else Path(event.root, name)
+
+
 def has_own_sandbox(event: Event) -> bool:
     """Whether the agent will confine this command itself, which would cut the wrapper off."""
     if event.agent == "claude":

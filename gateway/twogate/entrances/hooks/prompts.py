@@ -2,16 +2,19 @@
 
 import shlex
 
+from twogate.config.packs import rule_ids
 from twogate.feedback.grants import grant_option
 from twogate.feedback.results import described_action
-from twogate.model import Ruling, ToolCall
+from twogate.model import Rule, Ruling, Tool, Verdict
+from twogate.permission.self_protection import RULE_ID
 from twogate.state import Admitted
 from twogate.text import shorten, visible
 
+OWN_RULE = "agent-settings"
 _MOST = 5
 
 
-def question(admitted: Admitted, command: str | None) -> str:
+def question(admitted: Admitted, tool: Tool, command: str | None, remedies: list[str]) -> str:
     """The agent's prompt shows the wrapper, so this shows the command."""
     attempt = admitted.attempt
     assert attempt.verdict is not None
@@ -19,33 +22,54 @@ def question(admitted: Admitted, command: str | None) -> str:
     lines = [f"Twogate asks before this {'command' if command else 'call'} runs."]
     if command:
         lines += [f"  {visible(line)}" for line in shorten(command, 4000).split("\n")]
-    reasons = list(dict.fromkeys(reason for ruling in rulings for reason in _reasons(ruling)))
+    reasons = list(dict.fromkeys(reason for ruling in rulings for reason in _reasons(ruling, tool)))
     lines += [f"Why: {visible(shorten(reason, 500))}" for reason in reasons[:_MOST]]
     lines += [f"And {len(reasons) - _MOST} more reasons."] if reasons[_MOST:] else []
     if command:
         confined = f"in the sandbox, under profile '{attempt.profile}'"
         lines.append(f"It would run {confined if attempt.enforced else _UNCONFINED}.")
+    return "\n".join([*lines, *remedies])
+
+
+def ways_out(verdict: Verdict, tool: Tool, sandboxed_agent: str | None) -> list[str]:
+    """What would end such prompts. `sandboxed_agent` is one whose own sandbox is their cause."""
+    lines = []
     # A grant widens `policy.default`. It does not outweigh a rule that asks.
-    if not attempt.verdict.rules and (grants := _grants(rulings, attempt.call)):
-        lines.append(f"To stop being asked: {visible(' && '.join(grants))}")
-    elif rules := attempt.verdict.rules:
+    if verdict.rules:
+        lines += dict.fromkeys(map(_way_past, verdict.rules[:_MOST]))
+    elif grants := _grants(verdict.deciding, tool):
+        lines.append(f"To stop being asked: {' && '.join(grants)}")
+    if sandboxed_agent:
         lines.append(
-            f"Rule '{visible(rules[0].id)}' asks each time, whatever `twogate allow` says."
+            "This asks only because the agent's own sandbox keeps Twogate's from being enforced. "
+            f"To use Twogate's instead: twogate init {sandboxed_agent} --replace-sandbox"
         )
-    return "\n".join(lines)
+    return [visible(line) for line in lines]
+
+
+def _way_past(rule: Rule) -> str:
+    asks = f"Rule '{rule.id}' asks each time, whatever `twogate allow` says."
+    if rule.id == RULE_ID:
+        return asks
+    if rule.id == OWN_RULE:
+        return f"{asks} To end that, change the rule in the agent's own settings."
+    if rule.id not in rule_ids():
+        return f"{asks} To end that, change the rule in your policy."
+    loss = f" The command then no longer gets profile '{rule.profile}'." if rule.profile else ""
+    return f"{asks} To end that, list {rule.id} under `policy.disable` in twogate.yaml.{loss}"
 
 
 _UNCONFINED = "outside Twogate's sandbox (profile 'none')"
 
 
-def _reasons(ruling: Ruling) -> list[str]:
-    unruled = f"no rule allows {described_action(ruling.action)}."
+def _reasons(ruling: Ruling, tool: Tool) -> list[str]:
+    unruled = f"no rule allows {described_action(ruling.action, tool.name, tool.server)}."
     return [rule.reason for rule in ruling.rules] or [unruled]
 
 
-def _grants(rulings: tuple[Ruling, ...], call: ToolCall) -> list[str]:
+def _grants(rulings: tuple[Ruling, ...], tool: Tool) -> list[str]:
     options = (
-        ["--tool", call.tool] if ruling.action.kind == "call" else grant_option(ruling.action)
+        ["--tool", tool.name] if ruling.action.kind == "call" else grant_option(ruling.action)
         for ruling in rulings
     )
     lines = (shlex.join(["twogate", "allow", *each]) for each in options if each)

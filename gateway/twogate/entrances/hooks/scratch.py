@@ -1,9 +1,10 @@
-"""The files that an agent keeps for itself: its plans, and output that it was told to read."""
+"""The files that an agent keeps for itself: its plans, and what it was told to read."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
+from twogate.entrances.hooks.agent_settings import additional_folders
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.own_rules.files import home
 from twogate.model import Action
@@ -26,6 +27,7 @@ def _is_own(event: Event, path: PurePath, *, writes: bool) -> bool:
         user = Path(event.env.get("CLAUDE_CONFIG_DIR") or home(event.env) / ".claude")
         plans = [user / "plans"]
         readable = [user / "skills", *(at / name for at in kept for name in (session, "memory"))]
+        readable += additional_folders(event)
         if not writes and path.match("claude*/*/*/tasks/*.output") and path.parts[-3] == session:
             return True
     elif event.agent == "gemini":

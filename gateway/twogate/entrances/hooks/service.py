@@ -12,9 +12,10 @@ from pathlib import Path
 
 import structlog
 
+from twogate.actions.files import Paths
 from twogate.config.locate import state_dir
 from twogate.config.settings import Limits
-from twogate.entrances.hooks import admission, agent_settings, dialects, servers
+from twogate.entrances.hooks import admission, agent_settings, dialects, screening, servers
 from twogate.entrances.hooks.dialects import Reply
 from twogate.entrances.hooks.events import Event, read_event, reported_outcome
 from twogate.entrances.hooks.gateways import Gateways
@@ -26,7 +27,7 @@ from twogate.entrances.hooks.tools import shell_folder, use_of
 from twogate.entrances.shapes import new_call_id
 from twogate.errors import InputError, TwogateError
 from twogate.feedback import results
-from twogate.model import Result, Status, Tool, ToolCall
+from twogate.model import JsonObject, Result, Status, Tool, ToolCall
 from twogate.pipeline import Gateway
 from twogate.state import Admitted, Attempt, State, joins, new_id
 
@@ -59,7 +60,9 @@ class Service:
             if event.agent != agent and agent_settings.cursor_calls(event, "preToolUse"):
                 return b"", b""  # Cursor reports the same to its own hook
             reply = await self._reply(gateway, event, deadline)
-            return dialects.render(event.agent, event.stage, event.name, reply), b""
+            # A tool's result is withheld in the words that would have stopped the tool.
+            stage = "before" if reply.decision == "deny" else event.stage
+            return dialects.render(event.agent, stage, event.name, reply), b""
         except InputError as error:
             cause = f"the hook's payload cannot be read: {error}"
         except TwogateError as error:
@@ -69,6 +72,10 @@ class Service:
             cause = f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
         with contextlib.suppress(Exception):
             await self._record_failure(agent, payload, cause, gateway)
+        tool = agent_settings.dig(loose := dialects.loosely(payload), "tool_name")
+        if tool in screening.GEMINI_SEARCHES and dialects.stage_of(loose) == "after":
+            reason = f"Twogate: The result could not be checked for secrets: {cause}"
+            return dialects.render(agent, "before", "", Reply("deny", reason)), b""
         return dialects.failure(agent, payload, cause)
 
     async def _record_failure(
@@ -127,14 +134,19 @@ class Service:
     ) -> Reply:
         if reply := self._already_answered(gateway, event, tool, likeness):
             return reply
+        screened, objection = await admission.screen(gateway, event)
         wait = max(0.0, deadline - time.monotonic())
-        admitted = await admission.admit(gateway, event, tool, likeness, wait)
+        admitted = await admission.admit(gateway, event, tool, likeness, wait, objection=objection)
         if isinstance(admitted, Result):
             return Reply("deny", _refusal(admitted))
+        attempt, asked = admitted.attempt, ""
+        if attempt.verdict and attempt.handover and attempt.handover.prompted:
+            remedies = await admission.remedies(gateway, event, tool, attempt.call, attempt.verdict)
+            asked = question(admitted, tool, admission.command_of(event, tool), remedies)
         entry = Entry(gateway, admitted, event, likeness, Reply())
         self.ledger.entries.append(entry)
         if not gateway.settings.observing:
-            self._permit(entry, tool)
+            self._permit(entry, tool, screened, asked)
         return entry.reply
 
     def _already_answered(
@@ -153,10 +165,11 @@ class Service:
         twin = self.ledger.newest(event, lambda entry: _is_same_call(entry.event, event))
         return twin.reply if twin and twin.gateway is gateway and not twin.started else None
 
-    def _permit(self, entry: Entry, tool: Tool) -> None:
+    def _permit(self, entry: Entry, tool: Tool, screened: JsonObject | None, asked: str) -> None:
         event, handover = entry.event, entry.admitted.attempt.handover
         assert handover is not None
-        command, arguments = admission.command_of(event, tool), None
+        command = admission.command_of(event, tool)
+        arguments = None if screening.names_a_secret(entry.admitted.attempt.verdict) else screened
         if handover.wrapped and command:
             entry.ticket = secrets.token_hex(16)
             line = rewritten(event, command, self._socket_path, entry.ticket)
@@ -164,13 +177,13 @@ class Service:
         if not handover.prompted:
             entry.reply = Reply("allow" if _may_skip_prompt(entry, tool) else None, "", arguments)
         elif event.agent == "cursor" and not event.name.startswith("before"):
-            entry.question = question(entry.admitted, command)
+            entry.question = asked
             entry.reply = Reply("allow", "", arguments)
         else:
-            entry.reply = Reply("ask", question(entry.admitted, command), arguments)
+            entry.reply = Reply("ask", asked, arguments)
 
     async def _after(self, gateway: Gateway, event: Event, likeness: str) -> Reply:
-        """The reply's reason would reach the model as a note on the tool's result."""
+        """The reply's reason would reach the model as a note, or with a denial as the result."""
         entry = self.ledger.meant_by(event, likeness)
         if entry and entry.ticket:
             entry.launched = runs_in_background(entry.event) or event.agent == "codex"
@@ -180,10 +193,15 @@ class Service:
         if entry:
             self.ledger.remove(entry)
             gateway = entry.gateway
+        shown, verdict = None, admitted.attempt.verdict if admitted else None
+        if screening.is_screened(gateway.settings) and not screening.names_a_secret(verdict):
+            paths = Paths(str(gateway.settings.workspace), gateway.isolator.secrets)
+            shown = screening.screened_result(event, paths)
         # The wrapper records a command's outcome itself.
         if admitted and admitted.attempt.handover and not admitted.attempt.handover.wrapped:
-            await gateway.finish(admitted, reported_outcome(event, gateway.settings.limits.output))
-        return Reply()
+            told = replace(event, payload={"tool_response": shown}) if shown else event
+            await gateway.finish(admitted, reported_outcome(told, gateway.settings.limits.output))
+        return Reply("deny", shown) if shown else Reply()
 
     async def _stop(self, event: Event) -> Reply:
         """The reply's reason would send the agent back to work."""

@@ -60,6 +60,8 @@ USES: dict[str, dict[str, Use]] = {
         "WebFetch": Use("fetch", ("url",)),
         "NotebookEdit": Use("edit", ("notebook_path",)),
         "NotebookRead": Use("read", ("notebook_path",)),
+        "LSP": Use("read", ("filePath",)),
+        **_inert("CronList", "ListMcpResourcesTool"),
         **_inert("TodoWrite", "TodoRead", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"),
         **_inert("EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "ToolSearch", "ListAgents"),
         **_inert("TaskOutput", "TaskStop", "BashOutput", "KillShell", "KillBash"),
@@ -70,7 +72,9 @@ USES: dict[str, dict[str, Use]] = {
         "apply_patch": Use("patch", ("command",)),
         "view_image": _READ,
         **_inert("update_plan", "request_user_input", "tool_search", "list_agent_models"),
-        **_inert("wait", "wait_agent", "list_agents", "close_agent"),
+        **_inert("wait", "wait_agent", "list_agents", "close_agent", "interrupt_agent"),
+        **_inert("send_input", "send_message", "followup_task", "resume_agent", "get_goal"),
+        **_inert("list_mcp_resources", "list_mcp_resource_templates"),
     },
     "gemini": {
         "run_shell_command": _SHELL,
@@ -157,7 +161,7 @@ def _actions(event: Event, use: Use, texts: list[str], paths: Paths) -> Iterator
                 whole = use.kind == "delete" and os.path.isdir(path)
                 yield paths.action("write", path, recursive=whole, removes=use.kind == "delete")
             for glob in _texts(event, use.globs):
-                yield from glob_actions(glob, path, paths)
+                yield from glob_actions(glob, path, paths, opens=use is not _GLOB)
 
 
 def _spellings(event: Event, text: str) -> Iterable[str]:

@@ -25,7 +25,7 @@ TOOLS: dict[str, dict[str, str | None]] = {
         "WebSearch": "query | allowed_domains blocked_domains",
         "Skill": "skill | args",
         **dict.fromkeys(("Monitor", "PowerShell", "Glob", "Grep", "LS", "NotebookRead")),
-        **dict.fromkeys(("Agent", "Task", "Workflow", "TodoWrite", "ExitPlanMode")),
+        **dict.fromkeys(("Agent", "Task", "Workflow", "TodoWrite", "ExitPlanMode", "LSP")),
     },
     "codex": {
         "Bash": "command | description",

@@ -1,0 +1,109 @@
+"""Keeps secret files out of a search of a folder, which the agent runs outside any sandbox."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from twogate.actions.files import Paths
+from twogate.config.settings import Settings
+from twogate.entrances.hooks.agent_settings import dig
+from twogate.entrances.hooks.events import Event
+from twogate.isolation.secrets import Secrets
+from twogate.model import JsonObject, Verdict
+
+GEMINI_SEARCHES = ("grep_search", "search_file_content")
+_LONGEST_WALK = 20.0
+
+
+def is_screened(settings: Settings) -> bool:
+    return not settings.observing and "read-secret" not in settings.policy.disable
+
+
+def names_a_secret(verdict: Verdict | None) -> bool:
+    """Then the policy has seen that the call reads secrets, and its word stands."""
+    return verdict is not None and any(each.action.facts.get("secret") for each in verdict.rulings)
+
+
+def without_secrets(event: Event, secrets: Secrets) -> JsonObject | None:
+    """The search's arguments, if they must change. Raises TimeoutError for too large a folder."""
+    arguments = event.arguments
+    if (event.agent, event.tool) == ("claude", "Grep"):
+        folder = os.path.expanduser(event.text("tool_input", "path").strip())
+        if globs := _globs(os.path.join(event.cwd, folder), secrets):
+            # For ripgrep, the last glob that matches decides.
+            words = [event.text("tool_input", "glob"), *(f"!{glob}" for glob in globs)]
+            return arguments | {"glob": " ".join(words).strip()}
+    elif (event.agent, event.tool) == ("gemini", "read_many_files"):
+        given = arguments.get("exclude")
+        kept = given if isinstance(given, list) else []
+        if globs := _globs(event.cwd, secrets):
+            return arguments | {"exclude": [*kept, *globs, *(f"{glob}/**" for glob in globs)]}
+    return None
+
+
+def _globs(folder: str, secrets: Secrets) -> list[str]:
+    """From the files that are there, since no glob says "but not .env.example"."""
+    globs = set()
+    for relative in _secrets_below(folder, secrets):
+        name = relative.rpartition("/")[2]
+        tail = name if secrets.covers(f"/{name}") else relative
+        # The agents split a filter at spaces and commas, and differ in their escapes.
+        tail = re.sub(r"[\x00-\x20,*?\[\]{}()!\\]", "?", tail)
+        globs.add("**/" + re.sub(r"[\s\ufeff\ud800-\udfff]+", "*", tail))
+    return sorted(globs)
+
+
+def _secrets_below(folder: str, secrets: Secrets) -> Iterator[str]:
+    deadline = time.monotonic() + _LONGEST_WALK
+    real = os.path.realpath(folder)
+    starts = tuple(start for start, _ in secrets.places)
+    waiting = [(real, "")]
+    while waiting:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        here, prefix = waiting.pop()
+        with contextlib.suppress(OSError, ValueError), os.scandir(here) as entries:
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                covers = secrets.covers_folder if is_folder else secrets.covers
+                may_be = secrets.could_be_named(entry.name) or entry.path.startswith(starts)
+                if may_be and covers(entry.path):
+                    yield prefix + entry.name
+                elif is_folder:
+                    waiting.append((entry.path, f"{prefix}{entry.name}/"))
+
+
+def screened_result(event: Event, paths: Paths) -> str | None:
+    """What Gemini's model may read of a search's result, if that is not all of it.
+
+    The tool takes one glob, whose syntax depends on the program that it finds to search with.
+    """
+    if event.agent != "gemini" or event.tool not in GEMINI_SEARCHES:
+        return None
+    folder = os.path.join(event.cwd, event.text("tool_input", "dir_path"))
+    # With several workspace folders, a file's label is not its path from any of them.
+    matches: Any = dig(event.payload, "tool_response", "returnDisplay", "matches")
+    places = {(dig(each, "filePath"), dig(each, "absolutePath")) for each in matches or ()}
+
+    def is_secret(label: str) -> bool:
+        files = [str(path) for known, path in places if known == label]
+        return any(paths.action("read", f, folder).facts["secret"] for f in files or [label])
+
+    text = event.text("tool_response", "llmContent")
+    if event.arguments.get("names_only"):
+        parts = [(line, f"{line}\n") for line in text.split("\n")[1:] if line]
+    else:
+        sections = re.split(r"^File: ", text, flags=re.M)[1:]
+        parts = [(section.partition("\n")[0], f"File: {section}") for section in sections]
+    kept = [part for label, part in parts if not is_secret(label)]
+    if len(kept) == len(parts):
+        return None
+    cut = " The search stopped at its limit." if "(results limited to" in text else ""
+    return (
+        "Twogate: The search ran, and matches in secret files are left out. Do not try another "
+        f"way to read those.{cut} "
+        + (f"The other matches:\n{''.join(kept)}" if kept else "There is no other match.")
+    )
