@@ -42,9 +42,8 @@ def names(transaction: Transaction, record: Record) -> dict[str, str]:
     return held
 
 
-def calls(store: Store, is_running: Callable[[str], bool]) -> Iterator[Record]:
+def calls(store: Store, is_running: Callable[[str], bool], after: int = -1) -> Iterator[Record]:
     """A summary of each call, oldest first. No snapshot stays open while the caller reads."""
-    after = -1
     while True:
         with store.reading() as transaction:
             page = select(transaction, _FIRST_DECISIONS, after)
@@ -87,6 +86,7 @@ def _summary(transaction: Transaction, first: Record) -> Record:
     last = latest(transaction, "id = ? AND type <> 'approval'", first["id"]) or first
     return {
         "id": first["id"],
+        "seq": first["seq"],
         "time": first["time"],
         **names(transaction, first),
         "decision": last["decision"],

@@ -37,8 +37,12 @@ class Holder:
         finally:
             answered.cancel()
 
+    @property
+    def is_released(self) -> bool:
+        return self._released.done()
+
     def release(self) -> None:
-        if not self._released.done():
+        if not self.is_released:
             self._released.set_result(True)
 
     async def aclose(self) -> None:

@@ -43,6 +43,12 @@ class Retry(StrEnum):
     LATER = "later"
 
 
+class Role(StrEnum):
+    AGENT = "agent"
+    APPROVER = "approver"
+    AUDITOR = "auditor"
+
+
 @dataclass(frozen=True)
 class Principal:
     id: str

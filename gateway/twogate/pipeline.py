@@ -94,6 +94,15 @@ class Gateway:
                 await gateway._toolbox.start()
             yield gateway
 
+    @property
+    def listed_tools(self) -> list[Tool]:
+        """Those that are known so far."""
+        return self._toolbox.tools
+
+    @property
+    def is_holding(self) -> bool:
+        return not self._holder.is_released
+
     async def tools(self) -> list[Tool]:
         return await self._toolbox.on_offer()
 

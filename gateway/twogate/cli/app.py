@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from twogate import __version__
-from twogate.cli import allow, approvals, audit, calls, demo, doctor, init, policy, tools, trust
+from twogate.cli import (
+    allow,
+    approvals,
+    audit,
+    calls,
+    demo,
+    doctor,
+    init,
+    policy,
+    service,
+    tools,
+    trust,
+)
 from twogate.cli import run as run_command
 from twogate.cli.logs import log_to_stderr
 from twogate.cli.output import ConfigOption, warn
@@ -21,6 +33,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(calls.mcp)
+app.command()(service.serve)
 app.command()(calls.call)
 app.command()(calls.check)
 # Options after the program's name are the program's, even with no `--`.
@@ -33,6 +46,7 @@ app.command()(allow.allow)
 app.command()(doctor.doctor)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
+app.add_typer(service.token_app, name="token")
 app.add_typer(tools.app, name="tools")
 app.add_typer(policy.app, name="policy")
 

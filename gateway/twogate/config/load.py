@@ -13,6 +13,7 @@ from twogate.config.locate import state_dir
 from twogate.config.policy import read_policy
 from twogate.config.profiles import read_profiles
 from twogate.config.servers import read_servers
+from twogate.config.service import read_serve
 from twogate.config.settings import (
     BUILTIN_TOOLS,
     Limits,
@@ -33,7 +34,7 @@ LOCAL_NAME = "twogate.local.yaml"
 _Readers = Mapping[str, Callable[[Value], object]]
 _KEYS = (
     *("version", "workspace", "mode", "policy", "secrets", "builtin_tools", "mcpServers"),
-    *("profile", "profiles", "session", "approvals", "limits"),
+    *("profile", "profiles", "session", "approvals", "serve", "limits"),
 )
 _STATE: _Readers = {"database": lambda value: refuse(value, "database")}
 _SESSION: _Readers = {
@@ -58,6 +59,7 @@ _SECTIONS: _Readers = {
     "builtin_tools": lambda value: tuple(dict.fromkeys(value.each(_builtin_tool))),
     "session": lambda value: SessionSettings(**value.fields(_SESSION)),
     "approvals": read_approvals,
+    "serve": read_serve,
     "limits": lambda value: Limits(**value.fields(_LIMITS)),
 }
 

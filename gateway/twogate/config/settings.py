@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from twogate.model import Decision
+from twogate.model import Decision, Role
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -130,6 +130,23 @@ class ApprovalSettings:
 
 
 @dataclass(frozen=True)
+class OidcSettings:
+    issuer: str
+    audience: str
+    roles: Mapping[Role, tuple[str, ...]]
+    """The groups that hold each role."""
+    name_claim: str = "sub"
+    groups_claim: str = "groups"
+
+
+@dataclass(frozen=True)
+class ServeSettings:
+    url: str = ""
+    """The origin by which clients know the service."""
+    oidc: OidcSettings | None = None
+
+
+@dataclass(frozen=True)
 class SessionSettings:
     max_calls: int | None = None
 
@@ -163,6 +180,7 @@ class Settings:
     profiles: Mapping[str, Profile] = field(default_factory=SHIPPED_PROFILES.copy)
     approvals: ApprovalSettings = ApprovalSettings()
     session: SessionSettings = SessionSettings()
+    serve: ServeSettings = ServeSettings()
     limits: Limits = Limits()
     builtin_tools_listed: bool = False
     """Whether the config chose `builtin_tools`, or left them to the default."""

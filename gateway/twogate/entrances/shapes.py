@@ -50,7 +50,15 @@ def read_call(line: Line, caller: Caller, limits: Limits) -> ToolCall:
     try:
         fields = parse_line(line, limits)
     except InputError as error:
-        return replace(_addressed(strict_json.salvage(line.data), caller), malformed=str(error))
+        return salvaged_call(line.data, caller, error)
+    return call_from(fields, caller, limits)
+
+
+def salvaged_call(data: bytes, caller: Caller, error: InputError) -> ToolCall:
+    return replace(_addressed(strict_json.salvage(data), caller), malformed=str(error))
+
+
+def call_from(fields: object, caller: Caller, limits: Limits) -> ToolCall:
     call = _addressed(fields if isinstance(fields, dict) else {}, caller)
     try:
         return _completed(call, _object(fields, "a call"), limits)

@@ -178,6 +178,14 @@ class State:
         with _failing("read"):
             return list(approvals.listing(self._log.store, everything=everything))
 
+    def calls(self, after: int) -> Iterator[Record]:
+        with _failing("read"):
+            yield from query.calls(self._log.store, self._running.includes, after)
+
+    def stories(self, call: str) -> list[Record]:
+        with _failing("read"):
+            return list(query.stories(self._log.store, call, self._running.includes))
+
     async def note_watcher(self, watcher: str) -> None:
         """Someone is looking at the approvals, so for some seconds calls wait for an answer."""
         await self.write(lambda log: presence.announce(log.transaction, watcher))

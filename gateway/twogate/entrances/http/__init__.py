@@ -1,0 +1,1 @@
+"""`twogate serve`: the gateway over HTTP."""

@@ -1,0 +1,91 @@
+"""Stands before every route: where a request comes from, whose it is, and how large."""
+
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from twogate.config.service import LOOPBACK_NAMES
+from twogate.entrances.http.identity import Identities, Identity
+from twogate.entrances.http.oidc import TokenError
+from twogate.entrances.http.responses import refusal
+from twogate.errors import GatewayError
+from twogate.pipeline import Gateway
+
+IDENTITY = "twogate.identity"
+METADATA = "/.well-known/oauth-protected-resource"
+_PROBES = ("/healthz", "/readyz")
+
+
+def own_url(gateway: Gateway, scope: Scope) -> str:
+    return gateway.settings.serve.url or f"http://{Headers(scope=scope)['host']}"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, gateway: Gateway, bound_to: str) -> None:
+        self._app, self._gateway, self._identities = app, gateway, Identities(gateway)
+        self._url = gateway.settings.serve.url
+        self._hosts = {*LOOPBACK_NAMES, bound_to.lower(), urlsplit(self._url).hostname or bound_to}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] in _PROBES:
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        try:
+            self._check_source(scope, headers)
+            if scope["path"] != METADATA:
+                scope[IDENTITY] = await self._identify(scope, headers)
+                receive = await self._whole_body(receive)
+        except HTTPException as error:
+            return await refusal(error)(scope, receive, send)
+        except ConnectionError:
+            return None
+        return await self._app(scope, receive, send)
+
+    def _check_source(self, scope: Scope, headers: Headers) -> None:
+        """A web page can have a browser send requests here, also under a name of its own."""
+        host = headers.get("host", "").lower()
+        if _name_in(host) not in {*self._hosts, scope["server"][0]}:
+            raise HTTPException(421, "this Host is not served; set serve.url in twogate.yaml")
+        own = {f"http://{host}", self._url or f"http://{host}"}
+        if not own.issuperset(map(str.lower, headers.getlist("origin"))):
+            raise HTTPException(403, "requests from another Origin are refused")
+
+    async def _identify(self, scope: Scope, headers: Headers) -> Identity:
+        challenge = f'Bearer resource_metadata="{own_url(self._gateway, scope)}{METADATA}"'
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not secret.strip():
+            cause = "send `Authorization: Bearer TOKEN`; `twogate token create` makes a token"
+            raise HTTPException(401, cause, {"WWW-Authenticate": challenge})
+        try:
+            return await self._identities.of(secret.strip())
+        except TokenError as error:
+            challenge += ', error="invalid_token"'
+            raise HTTPException(401, str(error), {"WWW-Authenticate": challenge}) from error
+        except GatewayError as error:
+            raise HTTPException(503, f"the token cannot be checked: {error}") from error
+
+    async def _whole_body(self, receive: Receive) -> Receive:
+        most, body = self._gateway.settings.limits.request, bytearray()
+        message: Message = {"more_body": True}
+        while message.get("more_body"):
+            if (message := await receive())["type"] != "http.request":
+                raise ConnectionResetError
+            body += message.get("body", b"")
+            if len(body) > most:
+                raise HTTPException(413, f"the body is over {most:,} bytes (limits.request)")
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+        async def again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return again
+
+
+def _name_in(host: str) -> str | None:
+    try:
+        url = urlsplit(f"//{host}")
+        return url.hostname if url.netloc == host and "@" not in host and url.port != 0 else None
+    except ValueError:
+        return None

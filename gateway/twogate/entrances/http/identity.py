@@ -1,0 +1,39 @@
+"""Who a bearer token stands for."""
+
+from dataclasses import dataclass
+
+from twogate.entrances.http.oidc import Provider, TokenError
+from twogate.model import Principal, Role
+from twogate.pipeline import Gateway
+from twogate.state import tokens
+
+
+@dataclass(frozen=True)
+class Identity:
+    principal: Principal
+    roles: frozenset[Role]
+    session_id: str
+    """For its calls that name none."""
+    authenticated: str
+    """How Twogate knows, for the log."""
+
+
+class Identities:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway, oidc = gateway, gateway.settings.serve.oidc
+        self._provider = Provider(oidc) if oidc else None
+
+    async def of(self, secret: str) -> Identity:
+        """TokenError for a token that is no good, and GatewayError if that cannot be told."""
+        if self._provider and not secret.startswith(tokens.PREFIX):
+            principal, roles = await self._provider.holder(secret)
+            session_id = f"jwt_{tokens.digest(secret)[:24]}"
+            return Identity(principal, roles, session_id, f"oidc:{self._provider.issuer}")
+        with self._gateway.recorder.state.reading() as transaction:
+            token = tokens.find(transaction, secret)
+        if token is None:
+            raise TokenError("the token is unknown, expired or revoked")
+        principal = Principal(token["name"], tuple(token["groups"]))
+        return Identity(
+            principal, frozenset({Role(token["role"])}), token["id"], f"token:{token['id']}"
+        )

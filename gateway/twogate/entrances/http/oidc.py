@@ -1,0 +1,107 @@
+"""Checks an OIDC provider's JWTs against the keys that it publishes."""
+
+import asyncio
+import math
+import time
+from typing import Any
+
+import httpx2
+import jwt
+import structlog
+
+from twogate.config.service import LOOPBACK_NAMES, is_safe_source
+from twogate.config.settings import OidcSettings
+from twogate.errors import GatewayError, TwogateError
+from twogate.model import JsonObject, Principal, Role
+
+log = structlog.get_logger()
+
+_ALGORITHMS = [
+    *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+    "EdDSA",
+]
+_FRESH, _STALE = 300.0, 3600.0
+"""Seconds after which keys are fetched again, and after which they no longer serve."""
+_PAUSE = 5.0
+"""Seconds between fetches, so that made-up key ids cannot flood the provider."""
+_CLOCK_SKEW = 30
+
+
+class TokenError(TwogateError):
+    """The bearer token opens nothing."""
+
+
+class Provider:
+    def __init__(self, settings: OidcSettings) -> None:
+        self._settings, self.issuer = settings, settings.issuer
+        self._keys: dict[str | None, jwt.PyJWK] = {}
+        self._fetched = self._tried = -math.inf
+        self._lock = asyncio.Lock()
+
+    async def holder(self, token: str) -> tuple[Principal, frozenset[Role]]:
+        settings = self._settings
+        try:
+            key = await self._key(jwt.get_unverified_header(token).get("kid"))
+            claims = jwt.decode(
+                token,
+                key.key,
+                _ALGORITHMS,
+                {"require": ["exp"]},
+                audience=settings.audience,
+                issuer=settings.issuer,
+                leeway=_CLOCK_SKEW,
+            )
+        except (jwt.PyJWTError, TypeError, ValueError) as error:
+            raise TokenError(f"the token is not valid: {error}") from error
+        name, listed = _claim(claims, settings.name_claim), _claim(claims, settings.groups_claim)
+        if not (name and isinstance(name, str)):
+            raise TokenError(f"the token has no claim {settings.name_claim!r}")
+        listed = listed if isinstance(listed, list) else [listed]
+        groups = tuple(each for each in listed if isinstance(each, str))
+        roles = (role for role, wanted in settings.roles.items() if {"*", *groups} & {*wanted})
+        return Principal(name, groups), frozenset(roles)
+
+    async def _key(self, name: str | None) -> jwt.PyJWK:
+        if name not in self._keys or time.monotonic() - self._fetched > _FRESH:
+            async with self._lock:
+                if time.monotonic() - self._tried > _PAUSE:
+                    await self._refresh()
+        if time.monotonic() - self._fetched > _STALE:
+            raise GatewayError(f"the keys of {self.issuer} cannot be fetched")
+        if name not in self._keys:
+            raise TokenError("the token is signed with a key that its issuer does not publish")
+        return self._keys[name]
+
+    async def _refresh(self) -> None:
+        try:
+            about = await _fetch(f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
+            if about["issuer"] != self.issuer:
+                raise ValueError(f"it calls itself {about['issuer']!r}")
+            published = jwt.PyJWKSet.from_dict(await _fetch(about["jwks_uri"])).keys
+        except (httpx2.HTTPError, jwt.PyJWTError, LookupError, TypeError, ValueError) as error:
+            log.error("the OIDC provider's keys cannot be fetched", cause=repr(error))
+        else:
+            signing = [key for key in published if key.public_key_use in ("sig", None)]
+            self._keys = {key.key_id: key for key in signing}
+            if len(signing) == 1:  # its tokens need not name it
+                self._keys[None] = signing[0]
+            self._fetched = time.monotonic()
+        self._tried = time.monotonic()
+
+
+async def _fetch(url: str) -> JsonObject:
+    if not is_safe_source(url):
+        raise ValueError(f"{url} is not https")
+    is_local = httpx2.URL(url).host in LOOPBACK_NAMES
+    async with httpx2.AsyncClient(timeout=5, trust_env=not is_local) as client:
+        return dict((await client.get(url)).raise_for_status().json())
+
+
+def _claim(claims: JsonObject, name: str) -> Any:
+    """Some providers name a claim by a URL, and others nest it, as `realm_access.roles`."""
+    if name in claims:
+        return claims[name]
+    value: Any = claims
+    for key in name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,71 @@
+"""Listens until it is told to stop, and then lets the calls in flight end."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+from collections.abc import Iterator
+
+import structlog
+import uvicorn
+
+from twogate.config.settings import Settings
+from twogate.entrances.http.app import make_app
+from twogate.errors import UsageError
+from twogate.pipeline import Gateway
+
+log = structlog.get_logger()
+
+APPROVAL_WAIT = 45.0
+_DRAIN = 30
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again, before the gateway has closed its log."""
+        yield
+
+
+async def serve_http(settings: Settings, host: str, port: int) -> None:
+    with _listening(host, port) as listener:
+        async with Gateway.open(settings, APPROVAL_WAIT) as gateway:
+            with gateway.recorder.state.reading():  # a log that cannot be opened stops the start
+                _announce(listener, settings)
+            config = uvicorn.Config(
+                make_app(gateway, host),
+                lifespan="off",
+                ws="none",
+                log_level="warning",
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_graceful_shutdown=_DRAIN,
+                headers=[("cache-control", "no-store"), ("x-content-type-options", "nosniff")],
+            )
+            server = _Server(config)
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                await asyncio.shield(serving)
+            finally:
+                gateway.stop_holding()
+                server.should_exit = True
+                await serving
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+    except (OSError, TypeError) as error:
+        raise UsageError(f"cannot listen on {host}, port {port}: {error}") from error
+    # Connections inherit it. Without it, each reply's body waits for its head's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _announce(listener: socket.socket, settings: Settings) -> None:
+    address, port = listener.getsockname()[:2]
+    log.info(f"listening on http://{f'[{address}]' if ':' in address else address}:{port}")
+    if not (ipaddress.ip_address(address).is_loopback or settings.serve.url.startswith("https:")):
+        log.warning("tokens cross the network in the clear: put TLS in front, and set serve.url")

@@ -1,0 +1,67 @@
+"""Twogate's own bearer tokens. Only a digest of each is kept, and each change is in the log."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from hashlib import sha256
+
+from twogate.errors import UsageError
+from twogate.model import JsonObject
+from twogate.state import kept
+from twogate_audit.log import Appender
+from twogate_audit.records import timestamp
+from twogate_audit.store import Transaction
+
+PREFIX = "tg_"
+_KIND = "token"
+_LONGEST_LIFE = 100 * 365 * 86400.0
+
+
+def digest(secret: str) -> str:
+    """A token is too random to guess, so a slow hash would add nothing."""
+    return sha256(secret.encode()).hexdigest()
+
+
+def create(
+    log: Appender, name: str, role: str, groups: Sequence[str], life: float | None, by: str
+) -> str:
+    secret, now = PREFIX + secrets.token_hex(32), time.time()
+    token = {
+        "id": f"tok_{secrets.token_hex(8)}",
+        "name": name,
+        "role": role,
+        "groups": list(groups),
+        "created": timestamp(now),
+        "expires": timestamp(now + min(life, _LONGEST_LIFE)) if life else None,
+    }
+    kept.put(log.transaction, _KIND, digest(secret), token)
+    _record(log, "token_created", token, by)
+    return secret
+
+
+def revoke(log: Appender, name: str, by: str) -> list[JsonObject]:
+    """The token with this id, or every token of this name."""
+    every = kept.every(log.transaction, _KIND)
+    meant = {key: token for key, token in every.items() if name in (token["id"], token["name"])}
+    if not meant:
+        raise UsageError(f"no token has the name or id {name!r}; see `twogate token list`")
+    for key, token in meant.items():
+        kept.remove(log.transaction, _KIND, key)
+        _record(log, "token_revoked", token, by)
+    return list(meant.values())
+
+
+def listing(transaction: Transaction) -> list[JsonObject]:
+    return sorted(kept.every(transaction, _KIND).values(), key=lambda token: token["created"])
+
+
+def find(transaction: Transaction, secret: str) -> JsonObject | None:
+    """None unless it is in force."""
+    token: JsonObject | None = kept.get(transaction, _KIND, digest(secret))
+    has_expired = token and token["expires"] and token["expires"] <= timestamp(time.time())
+    return None if has_expired else token
+
+
+def _record(log: Appender, event: str, token: JsonObject, by: str) -> None:
+    fields = {"event": event, "token": token["id"], "role": token["role"]}
+    log.append("event", fields, {"data": {**token, "by": by}})
