@@ -33,7 +33,7 @@ def question(admitted: Admitted, tool: Tool, command: str | None, remedies: list
 
 def ways_out(verdict: Verdict, tool: Tool, sandboxed_agent: str | None) -> list[str]:
     """What would end such prompts. `sandboxed_agent` is one whose own sandbox is their cause."""
-    lines = []
+    lines: list[str] = []
     # A grant widens `policy.default`. It does not outweigh a rule that asks.
     if verdict.rules:
         lines += dict.fromkeys(map(_way_past, verdict.rules[:_MOST]))
