@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from twogate.actions.calls import Interpreter
 from twogate.actions.files import Paths
+from twogate.actions.haste import at_once_or_in_thread
 from twogate.config.settings import Profile, Settings
 from twogate.errors import InputError
 from twogate.isolation.isolator import Isolator
@@ -53,8 +54,7 @@ class Judge:
         else:
             tool = given or await self._toolbox.check(call)
             interpret = functools.partial(self._interpreter.intent, tool, call.arguments)
-            slow = self._interpreter.may_be_slow(tool)
-            intent = await asyncio.to_thread(interpret) if slow else interpret()
+            intent = await at_once_or_in_thread(interpret)
         profile, may_widen = self._profile(tool, given if isinstance(given, OwnTool) else None)
         policy = await self._policy.current()
         judged = await self._permission.judge(

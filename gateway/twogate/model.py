@@ -122,7 +122,7 @@ class Rule:
     """False if the principal who made the call may not approve it."""
 
     def to_json(self) -> JsonObject:
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)

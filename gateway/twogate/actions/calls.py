@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 
 from twogate.actions.files import Paths
+from twogate.actions.haste import before_slow_step
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.mapped import MappedArguments
 from twogate.actions.shell import command_actions
@@ -19,15 +20,11 @@ class Interpreter:
             name: MappedArguments(server, paths) for name, server in settings.servers.items()
         }
 
-    def may_be_slow(self, tool: Tool) -> bool:
-        """A command may need its parser started, or a glob walked."""
-        if tool.server is None:
-            return tool.name == "run_shell_command"
-        return self._servers[tool.server].maps(tool)
-
     def intent(self, tool: Tool, arguments: JsonObject) -> Intent:
         if tool.server is not None:
             mapped = self._servers[tool.server]
+            if mapped.maps(tool):
+                before_slow_step()
             actions = _distinct([Action("call"), *mapped.actions(tool, arguments)])
             return Intent(actions, frozenset(mapped.commands(tool)))
         if tool.name == "run_shell_command":

@@ -66,7 +66,7 @@ class Query:
         self._rules = [_DecidingRule(rule, options.disable) for rule in self.asked]
         self._default = options.default
         text = _MODULE.format(allows=_answers(allows), others=_answers(others))
-        self.source = Source("query", text, "Twogate's query")
+        self.source = Source("query", text, "Twogate's query", verbatim=True)
 
     def read(self, actions: Sequence[Action], answers: Any) -> tuple[Ruling, ...]:
         if len(answers) != len(actions):

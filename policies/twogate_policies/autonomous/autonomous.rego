@@ -23,14 +23,20 @@ allow contains {"id": "edit-workspace", "reason": "Editing inside the workspace 
 
 allow contains {"id": "sandboxed-command", "reason": "The sandbox confines this command."} if _sandboxed
 
-ask contains wish if some wish in _wishes
+ask contains wish if {
+	input.action.kind == "exec"
+	not input.action.read_only
+	_sandboxed
+	some wish in _wishes
+}
 
 # A call gets a wider profile only if all of it asks, and agents add `| tail` to most commands.
 ask contains wish if {
-	_only_shortens_input
+	input.action.program in {"head", "tail"}
+	regex.match(`^(head|tail)( -\d+| -n ?\d+)?$`, concat(" ", input.action.argv))
+	_sandboxed
 	some other in input.actions
-	other.kind == "exec"
-	not other.read_only
+	other.read_only == false
 	some wish in _wishes with input.action as other # regal ignore:with-outside-test-context
 }
 
@@ -40,13 +46,11 @@ _wishes contains {
 	"profile": "install",
 } if {
 	actions.installs
-	_sandboxed
 	not _has_network
 }
 
 _wishes contains {"id": "git-download", "reason": "This needs the network.", "profile": "install"} if {
 	_git_downloads
-	_sandboxed
 	not _has_network
 	not _over_ssh
 }
@@ -57,7 +61,6 @@ _wishes contains {
 	"profile": "none",
 } if {
 	_git_downloads
-	_sandboxed
 	_over_ssh
 }
 
@@ -68,7 +71,6 @@ _wishes contains {
 } if {
 	input.action.program == "git"
 	input.action.subcommand == "push"
-	_sandboxed
 }
 
 _wishes contains {
@@ -78,7 +80,6 @@ _wishes contains {
 } if {
 	input.action.program in {"docker", "docker-compose", "podman"}
 	input.action.subcommand != null
-	_sandboxed
 }
 
 # An MCP server may run its commands anywhere, so its own sandbox says nothing of them.
@@ -86,11 +87,6 @@ _sandboxed if {
 	input.isolation.enforced == true
 	input.tool.name in {"run_shell_command", "Bash", "Monitor", "Shell"}
 	input.tool.server == null
-}
-
-_only_shortens_input if {
-	input.action.program in {"head", "tail"}
-	regex.match(`^(head|tail)( -\d+| -n ?\d+)?$`, concat(" ", input.action.argv))
 }
 
 _has_network if input.isolation.profile in {"install", "online"}

@@ -1,17 +1,22 @@
 """From a shell command to its actions. The command is only ever parsed, never run."""
 
 from twogate.actions.files import Paths
+from twogate.actions.haste import before_slow_step
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.folding import folded
 from twogate.actions.shell.walker import ExhaustedError, Walker
 from twogate.errors import InputError
 from twogate.model import Action
 
+_SHORT = 2000
+
 
 def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action, ...]:
     """What bash would do, starting in `cwd`, or in an unknown folder for None. Never empty."""
     if "\0" in command:
         raise InputError("a command cannot hold a NUL character")
+    if len(command) > _SHORT:
+        before_slow_step()
     effects = Effects(paths)
     try:
         Walker(effects).follow(command, cwd)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from twogate.actions.haste import before_slow_step
 from twogate.actions.shell.grammar import Grammar
 from twogate.actions.shell.plain import parse_plain
 from twogate.actions.shell.shfmt import ParseError, syntax_tree
@@ -50,6 +51,7 @@ class Parser:
     def _with_shfmt(self, source: bytes) -> Node:
         if self._runs >= _MOST_RUNS:
             raise ParseError("it holds too many scripts")
+        before_slow_step()
         self._runs += 1
         found = syntax_tree(source)
         # A backslash does not continue a comment, though shfmt may think so.

@@ -4,6 +4,8 @@ import os
 import re
 import struct
 
+from twogate.actions.haste import before_slow_step
+
 _LARGEST = 8 << 20
 _ENTRY_HEAD = 62
 _HAS_MORE_FLAGS = 0x4000
@@ -44,6 +46,7 @@ def top_folder(cwd: str) -> str | None:
 
 def tracked_files(top: str) -> list[str] | None:
     """The names in an index of version 2 or 3, as gitformat-index(5) lays it out."""
+    before_slow_step()
     index = _content(top, "index") or b""
     if index[:8] not in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3"):
         return None

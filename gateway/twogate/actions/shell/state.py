@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
+from twogate.actions.haste import before_slow_step
 from twogate.actions.shell.tree import Function
 
 
@@ -131,8 +132,10 @@ class Budget:
     """Work that a short command can multiply. Once it is spent, values become unknown."""
 
     def __init__(self, amount: int) -> None:
-        self.left = amount
+        self.left, self._quick_until = amount, amount - amount // 200
 
     def spend(self, amount: int = 1) -> bool:
         self.left -= amount
+        if self.left < self._quick_until:
+            before_slow_step()
         return self.left >= 0

@@ -30,6 +30,8 @@ class Source:
     text: str
     origin: Path | str
     """What error messages call it."""
+    verbatim: bool = False
+    """Regorus reads it rightly as it is. A rewrite would only make it slower."""
 
 
 @dataclass(frozen=True)
