@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 
 from harness import eventually
@@ -65,9 +66,9 @@ def test_content_that_is_not_text():
     image = {"type": "image", "mimeType": "image/png", "data": "AAAA"}
     content = (image, {"type": "text", "text": ""})
     result = Result("c", "s", "t", Status.OK, True, Retry.NEVER, "OK", content, noteworthy=False)
-    [block] = model_apis.reply("anthropic", result)["content"][0]["content"]
+    [block] = model_apis.reply("anthropic", result, "t")["content"][0]["content"]
     assert block["source"] == {"type": "base64", "media_type": "image/png", "data": "AAAA"}
-    assert model_apis.reply("openai", result)["content"] == "[Not text: image, image/png]"
+    assert model_apis.reply("openai", result, "t")["content"] == "[Not text: image, image/png]"
 
 
 def test_a_repeated_id_runs_once_and_only_for_its_own_principal(site, service):
@@ -113,6 +114,31 @@ def test_a_caller_that_runs_the_tool_takes_two_steps(site, service):
     assert [c["status"] for c in calls] == ["invalid_input", "permission_denied", "tool_error"]
     rest = service.get("auditor", f"/v1/audit/calls?after={calls[0]['seq']}&limit=1")
     assert rest["calls"] == calls[1:2]
+
+
+def test_an_outcome_as_clients_really_send_it(service):
+    call = {"functionCall": {"name": "db.query", "args": {}}}
+    call_id = service.post("agent", "/v1/admissions?session_id=s", call)["call_id"]
+    report = {"call_id": call_id, "session_id": "s", "status": "ok", "output": "cut \ud83d"}
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    path = "/v1/outcomes?format=gemini"
+    answer = service.send("agent", "POST", path, content=json.dumps(report), headers=form)
+    [part] = answer.json()["reply"]["parts"]
+    assert part["functionResponse"].keys() == {"name", "response"}
+    assert part["functionResponse"]["name"] == "db.query"
+    assert part["functionResponse"]["response"]["output"].startswith("cut ?")
+    service.post("agent", "/v1/calls", write("a", id="a/b"))
+    assert len(service.get("auditor", "/v1/audit/calls/a%2Fb")["calls"]) == 1
+
+
+def test_an_admission_that_its_client_gave_up_on_keeps_its_approval(service):
+    service.get("agent", "/v1/tools")
+    service.get("approver", "/v1/approvals?wait=0.1")
+    with pytest.raises(httpx2.ReadTimeout):
+        service.send("agent", "POST", "/v1/admissions", json=write("release", id="k"), timeout=2)
+    [approval] = service.get("approver", "/v1/approvals?wait=30")["approvals"]
+    service.post("approver", f"/v1/approvals/{approval['id']}/approve")
+    assert service.post("agent", "/v1/admissions", write("release", id="k"))["admitted"] is True
 
 
 def test_a_call_waits_only_while_an_approver_does(site, service):

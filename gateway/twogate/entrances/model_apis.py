@@ -7,6 +7,7 @@ from hashlib import sha256
 from typing import Literal
 
 from twogate.entrances.mcp import render
+from twogate.entrances.shapes import is_generated
 from twogate.model import JsonObject, Result, Status, Tool, text_block
 
 Api = Literal["anthropic", "openai", "openai-responses", "gemini", "mcp"]
@@ -50,8 +51,8 @@ def tool_list(api: Api, tools: Iterable[Tool]) -> list[JsonObject]:
     return [{"functionDeclarations": declared}] if api == "gemini" and declared else declared
 
 
-def reply(api: Api, result: Result, *, has_id: bool = True) -> JsonObject:
-    """What to append to the conversation. `has_id` is false if the model gave the call none."""
+def reply(api: Api, result: Result, called_as: str) -> JsonObject:
+    """What to append to the conversation."""
     rendered, failed = render.tool_result(result), result.status is not Status.OK
     if api == "mcp":
         return rendered
@@ -68,10 +69,10 @@ def reply(api: Api, result: Result, *, has_id: bool = True) -> JsonObject:
     if api == "openai-responses":
         return {"type": "function_call_output", "call_id": result.call_id, "output": text}
     answer = {
-        "name": portable_name(result.tool),
+        "name": called_as,
         "response": {"error" if failed else "output": text},
     }
-    answer |= {"id": result.call_id} if has_id else {}
+    answer |= {} if is_generated(result.call_id) else {"id": result.call_id}
     return {"role": "user", "parts": [{"functionResponse": answer}]}
 
 

@@ -1,5 +1,6 @@
 """A tool call as each model API spells it, read into a ToolCall."""
 
+import re
 import secrets
 from dataclasses import replace
 from typing import Any
@@ -31,6 +32,10 @@ _KINDS = {
 
 def new_call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
+
+
+def is_generated(call_id: str) -> bool:
+    return re.fullmatch("call_[0-9a-f]{24}", call_id) is not None
 
 
 def new_session_id() -> str:

@@ -1,8 +1,9 @@
 """An agent's routes: the tools, and its calls to them."""
 
 import asyncio
+from collections.abc import Coroutine
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
@@ -29,6 +30,8 @@ from twogate.model import (
     text_block,
 )
 from twogate.pipeline import Gateway
+
+T = TypeVar("T")
 
 router = APIRouter(prefix="/v1", tags=["agent"])
 
@@ -81,25 +84,35 @@ async def list_tools(
 
 @router.post("/calls", openapi_extra=_CALL)
 async def make_call(
-    request: Request, gateway: TheGateway, who: Agent, api: Format = None, wait: Wait = None
+    request: Request,
+    gateway: TheGateway,
+    who: Agent,
+    api: Format = None,
+    wait: Wait = None,
+    session_id: Session = None,
 ) -> Json:
     """Run a call through both gates. The answer is 200 with its result, whatever the status."""
-    call, fields = await _read(request, gateway, who)
-    call = replace(call, tool=model_apis.real_name(call.tool, gateway.listed_tools))
-    return Json(_answer(await gateway.call(call, wait), api, fields))
+    sent, _ = await _read(request, gateway, _caller(request, who, session_id))
+    call = replace(sent, tool=model_apis.real_name(sent.tool, gateway.listed_tools))
+    return Json(_answer(await gateway.call(call, wait), api, sent.tool))
 
 
 @router.post("/admissions", openapi_extra=_CALL)
 async def admit(
-    request: Request, gateway: TheGateway, who: Agent, api: Format = None, wait: Wait = None
+    request: Request,
+    gateway: TheGateway,
+    who: Agent,
+    api: Format = None,
+    wait: Wait = None,
+    session_id: Session = None,
 ) -> Json:
     """Ask whether you may run a call yourself. It may carry its tool's `input_schema`."""
-    call, fields = await _read(request, gateway, who)
+    call, fields = await _read(request, gateway, _caller(request, who, session_id))
     schema = {"inputSchema": fields["input_schema"]} if "input_schema" in fields else {}
     tool = Tool(call.tool, {"name": call.tool, **schema})
-    admitted = await gateway.admit(call, OwnTool(tool), wait)
+    admitted = await _unless_gone(request, gateway.admit(call, OwnTool(tool), wait))
     if isinstance(admitted, Result):
-        return Json({"admitted": False, **_answer(admitted, api, fields)})
+        return Json({"admitted": False, **_answer(admitted, api)})
     attempt = replace(admitted.attempt, call=replace(call, arguments={}), policy_input=None)
     later = asyncio.get_running_loop().call_later
     later(_OUTCOME_EXPECTED, gateway.abandon, replace(admitted, attempt=attempt))
@@ -117,9 +130,9 @@ async def report_outcome(
     if admitted is None or not admitted.attempt.handover or admitted.attempt.handover.wrapped:
         raise HTTPException(404, "no call with this id was admitted in this session of yours")
     output = Clip(gateway.settings.limits.output)
-    output.add(report.output.encode())
+    output.add(report.output.encode(errors="replace"))
     outcome = Outcome(Status(report.status), Isolation("none"), (text_block(output.text()),))
-    return Json(_answer(await gateway.finish(admitted, outcome), api, {}))
+    return Json(_answer(await gateway.finish(admitted, outcome), api))
 
 
 def _caller(request: Request, who: Identity, session_id: str | None = None) -> Caller:
@@ -127,8 +140,8 @@ def _caller(request: Request, who: Identity, session_id: str | None = None) -> C
     return Caller(who.principal, session_id or who.session_id, agent)
 
 
-async def _read(request: Request, gateway: Gateway, who: Identity) -> tuple[ToolCall, JsonObject]:
-    body, caller, limits = await request.body(), _caller(request, who), gateway.settings.limits
+async def _read(request: Request, gateway: Gateway, caller: Caller) -> tuple[ToolCall, JsonObject]:
+    body, limits = await request.body(), gateway.settings.limits
     try:
         fields: Any = strict_json.parse(body, limits.request, limits.depth)
     except InputError as error:
@@ -136,9 +149,20 @@ async def _read(request: Request, gateway: Gateway, who: Identity) -> tuple[Tool
     return call_from(fields, caller, limits), fields if isinstance(fields, dict) else {}
 
 
-def _answer(result: Result, api: Api | None, fields: JsonObject) -> JsonObject:
-    if api is None:
-        return result.to_json()
-    gemini_call = fields.get("functionCall", fields.get("function_call"))
-    has_id = not isinstance(gemini_call, dict) or bool(gemini_call.get("id"))
-    return {**result.to_json(), "reply": model_apis.reply(api, result, has_id=has_id)}
+async def _unless_gone(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """An admission that nobody hears of would use up its approval, and run nothing."""
+    task, gone = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        either: list[asyncio.Future[Any]] = [task, gone]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise HTTPException(408, "the client has gone")
+        return task.result()
+    finally:
+        task.cancel()
+        gone.cancel()
+
+
+def _answer(result: Result, api: Api | None, called_as: str = "") -> JsonObject:
+    reply = {"reply": model_apis.reply(api, result, called_as or result.tool)} if api else {}
+    return result.to_json() | reply

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -37,6 +37,8 @@ class Guard:
             if scope["path"] != METADATA:
                 scope[IDENTITY] = await self._identify(scope, headers)
                 receive = await self._whole_body(receive)
+                # `curl -d` calls it a form. The token, which no form can send, is what stops CSRF.
+                MutableHeaders(scope=scope)["content-type"] = "application/json"
         except HTTPException as error:
             return await refusal(error)(scope, receive, send)
         except ConnectionError:

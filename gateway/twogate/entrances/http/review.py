@@ -91,7 +91,7 @@ def list_calls(
     return Json({"calls": list(islice(gateway.recorder.state.calls(after), limit))})
 
 
-@audit.get("/calls/{call}")
+@audit.get("/calls/{call:path}")
 def show_call(call: str, gateway: TheGateway) -> Json:
     """The records and payloads of each call with this gateway id, or else this call id."""
     if stories := gateway.recorder.state.stories(call):
