@@ -25,7 +25,7 @@ from twogate.pipeline import Gateway
 
 CALLER = Caller(Principal("benchmark"), "benchmark")
 TESTS = "".join(f"def test_{n}():\n    assert sum(range({n})) >= 0\n" for n in range(20))
-PYTEST = "python -m pytest -q -p no:cacheprovider -p no:schemathesis test_small.py"
+PYTEST = "python -m pytest -q -p no:cacheprovider test_small.py"
 
 
 def make_workspace(folder, files):

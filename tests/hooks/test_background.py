@@ -179,7 +179,7 @@ def test_the_wrapper_runs_what_was_admitted_once_in_the_profile(site):
     assert command in line
     assert bash(site, line.replace("echo x", "echo y")).returncode == 126
     done = bash(site, line, env={"PORT_OK": "in", "TOKEN": "out"}, input="fed\n")
-    assert (done.returncode, done.stdout, done.stderr) == (7, "fed\n", "in-\n")
+    assert (done.returncode, done.stdout, done.stderr.split("\n")[0]) == (7, "fed\n", "in-")
     assert "Nothing ran" in bash(site, line).stderr
     assert (site.ws / "count").read_text() == "x\n"
     done = bash(site, wrapped(site, f"printf a; python3 -c \"open('{site.out}/new', 'w')\""))

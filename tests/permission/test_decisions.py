@@ -72,7 +72,7 @@ ask contains helper if { helper; input.action.program == "b" }
         'deny := ["no"]',
         "deny := []",
         'allow := {"reason": "x"}',
-        'deny[x] if x := "no"',
+        'deny[x] := true if x := "no"',
         "deny contains 1",
         "allow contains true",
         'deny contains {"id": "x"}',

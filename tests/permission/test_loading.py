@@ -22,6 +22,7 @@ async def reasons(policy):
 @pytest.mark.parametrize(
     ("rules", "line", "cause"),
     [
+        ('deny[x] if x := "no"', 2, "makes an object in Rego v1"),
         ("allow { true }", 2, "opa fmt --write --v0-v1"),
         ('deny[m] { m := "x" }', 2, "opa fmt --write --v0-v1"),
         ("allow if {\n1 +* 2 }", 3, "expect"),

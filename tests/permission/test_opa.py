@@ -1,5 +1,6 @@
 """Twogate against a real OPA that restarts, stalls, is shared, or is written to by others."""
 
+import os
 import signal
 
 import anyio
@@ -166,6 +167,11 @@ async def test_old_sets_are_cleared_and_come_back_when_used(load, own_opa, monke
     assert await reasons(first) == ["first"]
 
 
+def freeze(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
 async def test_the_time_limit_holds_for_a_slow_rule_and_a_stuck_opa(load, own_opa):
     rules = """deny contains "quick"
 deny contains "slow" if { input.slow; r := numbers.range(1, 9999); r[_] + r[_] + r[_] < 0 }"""
@@ -173,7 +179,7 @@ deny contains "slow" if { input.slow; r := numbers.range(1, 9999); r[_] + r[_] +
     with pytest.raises(GatewayError, match=r"longer than 0\.5 s"):
         await reasons(policy, slow=True)
     assert await reasons(policy) == ["quick"]
-    own_opa.process.send_signal(signal.SIGSTOP)
+    freeze(own_opa.process)
     for _ in range(2):
         with pytest.raises(GatewayError, match=r"longer than 0\.5 s"):
             await reasons(policy)
@@ -187,7 +193,7 @@ async def test_an_opa_that_hangs_during_a_push_is_an_error(load, own_opa, monkey
     real = getattr(client.Client, step)
 
     async def hang(self, *args, **options):
-        own_opa.process.send_signal(signal.SIGSTOP)
+        freeze(own_opa.process)
         monkeypatch.setattr(self, "_patience", 0.2)
         return await real(self, *args, **options)
 

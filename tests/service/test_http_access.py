@@ -4,8 +4,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import httpx2
 import jwt
@@ -28,6 +26,7 @@ ROLES = {
     "GET /v1/audit/calls/x": {"auditor"},
 }
 PROVIDER = ROOT / ".tools/npm/node_modules/oidc-provider/lib/index.js"
+SCHEMATHESIS = ROOT / ".tools/schemathesis/bin/schemathesis"
 AUDIENCE = "https://gate.example.com"
 
 
@@ -143,13 +142,14 @@ def test_a_provider_that_has_no_keys_lets_nobody_in(site, service, web):
 
 
 @needs("bwrap")
+@pytest.mark.skipif(not SCHEMATHESIS.exists(), reason="needs schemathesis; see .ci/run")
 @pytest.mark.parametrize("role", ["agent", "approver", "auditor"])
 def test_schemathesis_finds_no_server_error(site, service, role):
     site.configure(builtin_tools=["read_file"], approvals={"wait": 0})
     description = service.get(role, "/openapi.json")
     del description["paths"]["/v1/approvals"]["get"]["parameters"]  # it would only wait
     file = site.write("openapi.json", json.dumps(description))
-    argv = [Path(sys.executable).with_name("schemathesis"), "run", file, "--url", service.url]
+    argv = [SCHEMATHESIS, "run", file, "--url", service.url]
     argv += ["--checks", "not_a_server_error", "--seed", "1", "--max-examples", "15"]
     argv += ["--phases", "examples,coverage,fuzzing", "--include-tag", role]
     argv += ["--header", f"Authorization: Bearer {service.tokens[role]}"]

@@ -15,8 +15,8 @@ _IN_HOME = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
     *(".codex/hooks.json", ".codex/config.toml", ".gemini/settings.json", ".cursor/hooks.json"),
     *(".claude.json", ".cursor/mcp.json"),
-    *(".gitconfig", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv"),
 )
+_START_UP = (".gitconfig", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv")
 _IN_SYSTEM = ("/etc/claude-code", "/etc/codex", "/etc/gemini-cli", "/etc/cursor")
 _PACKAGES = ("twogate", "twogate_audit", "twogate_policies")
 
@@ -31,6 +31,11 @@ def installed_code() -> list[str]:
     base = (os.path.join(sys.base_prefix, part) for part in ("bin", "lib"))
     paths = (sys.executable, *environment, *base, *script, *folders, *sys.path)
     return [os.path.abspath(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
+
+
+def is_start_up_file(path: str) -> bool:
+    folder, name = os.path.split(path)
+    return name in _START_UP and folder == os.path.realpath(os.path.expanduser("~"))
 
 
 def _unconfined_server_code(settings: Settings) -> Iterator[str]:
@@ -54,7 +59,7 @@ class Protected:
             *map(str, (*config, *settings.policy.paths)),
             *_links_below(map(str, settings.policy.paths)),
             *(os.path.join(workspace, name) for name in (*_CONFIG_NAMES, *_OF_AGENTS)),
-            *(os.path.expanduser(f"~/{name}") for name in _IN_HOME),
+            *(os.path.expanduser(f"~/{name}") for name in (*_IN_HOME, *_START_UP)),
             *_IN_SYSTEM,
             *code,
             *_unconfined_server_code(settings),

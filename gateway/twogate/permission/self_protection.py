@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from twogate.isolation.protected import Protected
+from twogate.isolation.protected import Protected, is_start_up_file
 from twogate.model import Action, Decision, Rule, Ruling, Verdict
 
 RULE_ID = "self-protection"
@@ -40,6 +40,9 @@ def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bo
 
     def checked(ruling: Ruling) -> Ruling:
         action, facts = ruling.action, ruling.action.facts
+        # These do not govern the agent, so in a sandbox they are the second gate's to refuse.
+        if enforced and action.kind == "write" and is_start_up_file(facts["path"]):
+            return ruling
         if rule := _broken_rule(action, protected):
             return Ruling(action, Decision.DENY, (rule,))
         # In a sandbox the kernel keeps the protected part of a tree, and lets the rest go.
