@@ -11,6 +11,9 @@ from twogate.state import State, Withheld
 
 log = structlog.get_logger()
 
+APPROVAL_WAIT = 45.0
+"""Seconds. Many clients give up on a call after a minute."""
+
 
 class Holder:
     def __init__(self, settings: ApprovalSettings) -> None:

@@ -25,7 +25,7 @@ class Interpreter:
             mapped = self._servers[tool.server]
             if mapped.maps(tool):
                 before_slow_step()
-            actions = _distinct([Action("call"), *mapped.actions(tool, arguments)])
+            actions = distinct([Action("call"), *mapped.actions(tool, arguments)])
             return Intent(actions, frozenset(mapped.commands(tool)))
         if tool.name == "run_shell_command":
             actions = command_actions(arguments["command"], self._paths, self._paths.workspace)
@@ -45,5 +45,5 @@ class Interpreter:
         return (action("read", path),)
 
 
-def _distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
+def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
     return tuple({json.dumps(action.to_json()): action for action in actions}.values())

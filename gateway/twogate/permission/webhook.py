@@ -9,6 +9,7 @@ import time
 
 import structlog
 
+from twogate.config.service import LOOPBACK_NAMES
 from twogate.config.settings import Webhook
 from twogate.model import JsonObject
 from twogate.text import shorten, visible
@@ -46,7 +47,7 @@ class Announcer:
             await asyncio.sleep(pause)
             headers = signed_headers(self._webhook.secret, approval_id, body)
             try:
-                local = httpx2.URL(self._webhook.url).host in ("localhost", "127.0.0.1", "::1")
+                local = httpx2.URL(self._webhook.url).host in LOOPBACK_NAMES
                 async with (
                     httpx2.AsyncClient(timeout=_TIME_LIMIT, trust_env=not local) as client,
                     client.stream("POST", self._webhook.url, content=body, headers=headers) as sent,

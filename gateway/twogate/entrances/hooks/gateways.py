@@ -16,10 +16,10 @@ from twogate.config.load import FILE_NAME, LOCAL_NAME, load_settings
 from twogate.config.locate import state_dir
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError, GatewayError
+from twogate.holding import APPROVAL_WAIT
 from twogate.permission.sources import policy_files
 from twogate.pipeline import Gateway
 
-APPROVAL_WAIT = 45.0
 _VARIABLE = re.compile(rb"\$\{(\w+)")
 
 

@@ -1,6 +1,5 @@
 """Each agent's own tools, as actions, so that one policy gives one verdict in all of them."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import unquote
 
+from twogate.actions.calls import distinct
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.mapped import MappedArguments
@@ -128,7 +128,7 @@ def intent_of(event: Event, tool: Tool, settings: Settings, paths: Paths) -> Int
     if server := settings.servers.get(tool.server or ""):
         mapped = MappedArguments(server, paths)
         bare = Tool(tool.name, {"name": tool.name, "inputSchema": {}}, tool.server)
-        actions = _distinct([Action("call"), *mapped.actions(bare, event.arguments)])
+        actions = distinct([Action("call"), *mapped.actions(bare, event.arguments)])
         return Intent(actions, frozenset(mapped.commands(bare)))
     use = use_of(event, tool)
     if use is None or use.kind == "inert":
@@ -141,7 +141,7 @@ def intent_of(event: Event, tool: Tool, settings: Settings, paths: Paths) -> Int
     if use.kind == "foreign_shell":
         opaque = Action("opaque", {"why": "only bash commands can be followed"})
         return Intent((opaque,), frozenset(use.keys))
-    actions = _distinct(_actions(event, use, texts, paths)) or (Action("call"),)
+    actions = distinct(_actions(event, use, texts, paths)) or (Action("call"),)
     return Intent(actions, inert=stays_in_agent(event, actions))
 
 
@@ -195,7 +195,3 @@ def _texts(event: Event, keys: Iterable[str]) -> list[str]:
             raise InputError(f"the argument {key!r} of {event.tool} is not text")
         texts += filter(None, values)
     return texts
-
-
-def _distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
-    return tuple({json.dumps(action.to_json()): action for action in actions}.values())

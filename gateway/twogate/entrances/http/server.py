@@ -12,11 +12,11 @@ import uvicorn
 from twogate.config.settings import Settings
 from twogate.entrances.http.app import make_app
 from twogate.errors import UsageError
+from twogate.holding import APPROVAL_WAIT
 from twogate.pipeline import Gateway
 
 log = structlog.get_logger()
 
-APPROVAL_WAIT = 45.0
 _DRAIN = 30
 
 

@@ -25,15 +25,13 @@ from twogate.entrances.mcp.transport import Malformed, StdioTransport
 from twogate.entrances.shapes import read_mcp_call
 from twogate.entrances.stdio import Input, Output
 from twogate.errors import GatewayError
+from twogate.holding import APPROVAL_WAIT
 from twogate.model import Caller, JsonObject
 from twogate.pipeline import Gateway
 from twogate.state import joins
 from twogate.text import visible
 
 log = structlog.get_logger()
-
-APPROVAL_WAIT = 45.0
-"""Seconds. Many clients give up on a call after a minute."""
 
 _MAX_AGENT_NAME = 200
 _LIST_ENVELOPE = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
