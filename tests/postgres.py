@@ -26,7 +26,8 @@ def programs():
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, primary=None):
+        """With a `primary`, it is a hot standby of that server."""
         self.folder = Path(tempfile.mkdtemp(prefix="twogate-postgres-"))
         # PostgreSQL refuses to run as root.
         self.user = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
@@ -37,9 +38,11 @@ class Server:
         made = ["-D", "data", "-U", "admin", "-A", "password", "--pwfile=password", "--no-sync"]
         # A collation that differs from the order of bytes, as most servers have.
         made += ["-E", "UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
-        subprocess.run(
-            [programs() / "initdb", *made], cwd=self.folder, check=True, stdout=-3, **self.user
-        )
+        made = [programs() / "initdb", *made]
+        if primary:
+            made = [programs() / "pg_basebackup", "-D", "data", "-d", primary.url()]
+            made += ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        subprocess.run(made, cwd=self.folder, check=True, stdout=-3, **self.user)
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self._process = None

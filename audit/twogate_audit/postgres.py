@@ -11,15 +11,14 @@ from twogate_audit.errors import StorageError, UnreachableError
 from twogate_audit.migrations import Step
 from twogate_audit.postgres_running import SharedRunning
 from twogate_audit.postgres_wire import Connection, LockedError, Server
-from twogate_audit.store import Row, Transaction, Value
+from twogate_audit.store import MOST_READERS, Row, Transaction, Value
 
 T = TypeVar("T")
 
-_MOST_IDLE = 4
 _WRITE_LOCK = "SELECT pg_advisory_xact_lock(1953984359, 1)"
 # Or a replica that freezes while it has the write lock would stop all the others.
 _IMPATIENT = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
-# A gateway's event loop reads, so it would stand still for as long as a table is locked.
+# A gateway has few readers, so calls would pile up for as long as a table is locked.
 _HASTY = "SELECT set_config('lock_timeout', '1s', false)"
 REST_SECONDS = 4.0
 """For so long after a read has met a lock, others fail at once."""
@@ -90,15 +89,15 @@ class _Snapshot:
     def end(self) -> None:
         if session := self._session:
             session.roll_back()
-            if session.is_closed or self._server.closed.is_set() or len(self._idle) >= _MOST_IDLE:
+            if session.is_closed or self._server.closed.is_set() or len(self._idle) >= MOST_READERS:
                 session.close()
             else:
                 self._idle.append(session)
 
 
 class PostgresStore:
-    def __init__(self, url: str, steps: Sequence[Step]) -> None:
-        self._server, self._steps = Server(url), steps
+    def __init__(self, url: str, steps: Sequence[Step], *, writes: bool = True) -> None:
+        self._server, self._steps = Server(url, writes=writes), steps
         self._idle: list[_Session] = []
         self._writer: _Session | None = None
         self._turn = threading.Lock()
@@ -122,7 +121,7 @@ class PostgresStore:
         cls, url: str, steps: Sequence[Step] = postgres_schema.STEPS
     ) -> "PostgresStore | None":
         """Open for reading. None if no log has been made there. An older schema is upgraded."""
-        store, ready = cls(url, steps), False
+        store, ready = cls(url, steps, writes=False), False
         try:
             with store.reading() as transaction:
                 version = store._version(transaction)

@@ -29,6 +29,8 @@ _MOST_PREPARED, _MOST_QUEUED, _MOST_QUEUED_BYTES = 256, 256, 4 << 20
 _MOST_FETCHED, _FETCHED_BYTES = 256, 2 << 20
 _BYTEA, _BIGINT = 17, 20
 _READ_ONLY, _FORBIDDEN, _LOCKED = b"25006", b"42501", b"55P03"
+# A failed connection has no code, only these words of libpq's and psycopg's.
+_NO_WRITES, _STANDBY, _TIMED_OUT = "is read-only", "hot standby", "timeout expired"
 
 _SETTINGS = {
     "search_path": "twogate, pg_temp",
@@ -64,8 +66,9 @@ class LockedError(StorageError):
 class Server:
     """Makes connections. Once one has timed out, all fail at once until the server is back."""
 
-    def __init__(self, url: str) -> None:
-        self._url, self._name = url, shown(url)
+    def __init__(self, url: str, *, writes: bool = True) -> None:
+        """Of the URL's hosts, only the primary serves one who `writes`."""
+        self._url, self._name, self._writes = url, shown(url), writes
         self._outage: str | None = None
         self._guard = threading.Lock()
         self.closed = threading.Event()
@@ -89,14 +92,27 @@ class Server:
         self.refuse_if_away()
         try:
             return self._connect()
-        except psycopg.errors.ConnectionTimeout:
-            raise self._away() from None
         except psycopg.OperationalError as error:
-            raise UnreachableError(self.explained(error)) from None
+            if _timed_out(error):
+                raise self._away() from None
+            advice = ". The URL must list the primary" if _NO_WRITES in str(error) else ""
+            raise UnreachableError(self.explained(error) + advice) from None
         except (psycopg.Error, UnicodeError) as error:
             raise StorageError(self.explained(error)) from None
 
     def _connect(self) -> "psycopg.Connection[Row]":
+        if self._writes:
+            return self._connect_to("read-write")
+        # A standby may lag, and does not know which calls are running, so it is the last choice.
+        wanted = conninfo_to_dict(self._url).get("target_session_attrs")
+        try:
+            return self._connect_to(str(wanted or "primary"))
+        except psycopg.OperationalError as error:
+            if wanted or _STANDBY not in str(error):
+                raise
+        return self._connect_to("any")
+
+    def _connect_to(self, kind_of_host: str) -> "psycopg.Connection[Row]":
         given = {"connect_timeout": _CONNECT_SECONDS, **conninfo_to_dict(self._url)}
         return psycopg.connect(
             self._url,
@@ -104,6 +120,7 @@ class Server:
             client_encoding="UTF8",
             fallback_application_name="twogate",
             connect_timeout=given["connect_timeout"],
+            target_session_attrs=kind_of_host,
         )
 
     def is_at_work(self, backend: int) -> bool:
@@ -129,12 +146,16 @@ class Server:
         while not self.closed.wait(0.1):
             try:
                 self._connect().close()
-            except psycopg.errors.ConnectionTimeout:
-                continue
-            except psycopg.Error:
-                pass  # a refusal is quick, so each caller can get its own
+            except psycopg.Error as error:
+                if _timed_out(error):  # a refusal is quick, so each caller can get its own
+                    continue
             break
         self._outage = None
+
+
+def _timed_out(error: psycopg.Error) -> bool:
+    """With several hosts, the error has the type of the last one's, and the words of all."""
+    return _TIMED_OUT in str(error)
 
 
 class Connection:

@@ -13,6 +13,9 @@ from typing import Any, Protocol, TypeAlias
 Value: TypeAlias = str | bytes | int | None
 Row: TypeAlias = tuple[Any, ...]
 
+MOST_READERS = 8
+"""How many reads a gateway has under way with a database server, and keeps connections for."""
+
 
 class Transaction(Protocol):
     def run(self, sql: str, *values: Value) -> None: ...
