@@ -132,9 +132,9 @@ class Gateway:
 
     async def pinned_tools(self) -> list[Tool]:
         """As a model may see them."""
-        tools, state = await self.tools(), self.recorder.state
+        tools, state = await self.tools(), await self.recorder.opened()
         await self._pins.sight(state, tools)
-        pinned = (self._pins.pinned(state, tool) for tool in tools)
+        pinned = await state.read(lambda: [self._pins.pinned(state, tool) for tool in tools])
         return [replace(tool, definition=masked(tool.definition)) for tool in pinned]
 
     async def offer(self, caller: Caller) -> list[Tool]:
@@ -153,10 +153,10 @@ class Gateway:
         stand_in: OwnTool | Tool | None = None,
     ) -> Judgement:
         """Decide, but run and record nothing. `overrides` replace facts of the policy's input."""
-        if not isinstance(stand_in, Tool) and (state := self.recorder.existing_state):
-            overrides = recall(state, call).facts | (overrides or {})
+        if not isinstance(stand_in, Tool) and (state := await self.recorder.existing_state()):
+            overrides = (await state.read(recall, state, call)).facts | (overrides or {})
         judged = await self._judge.judge(call, stand_in, overrides)
-        return judged if stand_in else self._minding_pins(judged)
+        return judged if stand_in else await self._minding_pins(judged)
 
     async def call(
         self, call: ToolCall, longest_wait: float | None = None, peer: Peer | None = None
@@ -226,8 +226,9 @@ class Gateway:
 
     async def check_completion(self, caller: Caller) -> JsonObject:
         """Whether the session's work is done, and what its agent is to be told before it stops."""
+        state = await self.recorder.opened()
         objections = await self.handlers.objections(caller)
-        return await completion.check(self.recorder.state, self.settings, caller, objections)
+        return await completion.check(state, self.settings, caller, objections)
 
     def stop_holding(self) -> None:
         """From now on a call that needs approval is `approval_pending` at once."""
@@ -272,11 +273,11 @@ class Gateway:
     async def _admit(self, passage: _Passage) -> Admitted | Result:
         attempt, call, refusal = passage.attempt, passage.attempt.call, self.recorder.refusal
         try:
+            state, wait = await self.recorder.opened(), passage.wait
             may_repeat = not (call.malformed or call.has_new_id)
-            if may_repeat and (earlier := await self.recorder.state.earlier(call)):
+            if may_repeat and (earlier := await state.earlier(call)):
                 return await self._repeat(attempt, earlier)
             answer = await self._decide(passage)
-            state, wait = self.recorder.state, passage.wait
             if isinstance(answer, Result) and await self._holder.hold(
                 state, answer, wait, call.caller.principal, passage.peer
             ):
@@ -307,7 +308,7 @@ class Gateway:
 
     async def _attempt(self, passage: _Passage) -> Admitted | Result | None:
         recorder = self.recorder
-        memory = recall(recorder.state, passage.attempt.call)
+        memory = await recorder.state.read(recall, recorder.state, passage.attempt.call)
         call = memory.call
         if call.context and not passage.attempt.call.context:  # so that erasure finds the copy
             passage.attempt = passage.attempt.noting({"context_inherited": True}, {})
@@ -318,7 +319,7 @@ class Gateway:
         judged = await self._judge.judge(call, passage.own, memory.facts, passage.peer)
         if passage.own is None and not self._pins.is_settled(judged.tool):
             await self._pins.sight(recorder.state, [*self._toolbox.tools, judged.tool])
-            judged = self._minding_pins(judged)
+            judged = await self._minding_pins(judged)
         await recorder.policy(judged)
         judged, vetted, fault = await self.handlers.before(passage.attempt, judged)
         verdict = judged.verdict
@@ -359,9 +360,10 @@ class Gateway:
             return admission.result
         return await self._repeat(attempt, admission) if admission else None
 
-    def _minding_pins(self, judged: Judgement) -> Judgement:
+    async def _minding_pins(self, judged: Judgement) -> Judgement:
         tool, pins = judged.tool, self._pins
-        if pins.is_settled(tool) or pins.pinned(self.recorder.existing_state, tool) is tool:
+        state = None if pins.is_settled(tool) else await self.recorder.existing_state()
+        if state is None or await state.read(pins.pinned, state, tool) is tool:
             return judged
         return judged.with_ruling(change_ruling(tool))
 

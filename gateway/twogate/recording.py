@@ -1,6 +1,7 @@
 """A gateway's way into the log."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 
 from twogate.config.settings import Settings
@@ -24,23 +25,32 @@ class Recorder:
         self._recorded_policy: tuple[str, str | None] | None = None
         self._recorded_fault: str | None = None
         self._lock = asyncio.Lock()
+        self._opening = threading.Lock()
 
     @property
     def state(self) -> State:
         """Opened when first needed, so that a disk that was full at the start is not the end."""
         settings = self._settings
-        self._state = self._state or State.open(
-            settings.place, observing=settings.observing, audit=settings.audit
-        )
+        with self._opening:
+            self._state = self._state or State.open(
+                settings.place, observing=settings.observing, audit=settings.audit
+            )
         return self._state
 
-    @property
-    def existing_state(self) -> State | None:
+    async def opened(self) -> State:
+        """The state, without making the event loop wait while a database server is reached."""
+        if self._state or not self._settings.place.database:
+            return self.state
+        return await asyncio.to_thread(lambda: self.state)
+
+    async def existing_state(self) -> State | None:
         """For a look that must leave nothing behind."""
-        return self.state if self._state or State.exists(self._settings.place) else None
+        exists = self._state or await asyncio.to_thread(State.exists, self._settings.place)
+        return await self.opened() if exists else None
 
     async def event(self, name: str, caller: Caller | None, payload: JsonObject) -> None:
-        await self.state.record_event(name, caller, self._settings.workspace, payload)
+        state = await self.opened()
+        await state.record_event(name, caller, self._settings.workspace, payload)
 
     async def policy(self, judged: Judgement) -> None:
         """A set is on record before the first decision that names it."""
@@ -65,7 +75,8 @@ class Recorder:
 
     async def refusal(self, attempt: Attempt, result: Result) -> Result:
         try:
-            return await self.state.refuse(attempt, self.noted(result), self.budget(attempt))
+            state = await self.opened()
+            return await state.refuse(attempt, self.noted(result), self.budget(attempt))
         except GatewayError as error:
             return results.gateway_error(attempt.call, str(error))
 

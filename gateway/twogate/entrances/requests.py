@@ -86,7 +86,8 @@ async def finish(
     gateway: Gateway, report: Report, caller: Caller, api: Api | None
 ) -> JsonObject | None:
     """None unless this caller was told to run that call itself."""
-    admitted = gateway.recorder.state.handed(caller, report.call_id)
+    state = await gateway.recorder.opened()
+    admitted = await state.read(state.handed, caller, report.call_id)
     if admitted is None or not admitted.attempt.handover or admitted.attempt.handover.wrapped:
         return None
     output = Clip(gateway.settings.limits.output)

@@ -77,7 +77,8 @@ class Handlers:
             return Vetted(judged, attempt)
         actions = [action.to_json() for action in judged.actions]
         facts = {**judged.facts, "actions": actions, "call_id": call.call_id, "decision": own}
-        asked, heard, fault = self._still_asking(attempt, judged), list[_Heard](), None
+        asked = await self._state().read(self._still_asking, attempt, judged)
+        heard, fault = list[_Heard](), None
         for handler in handlers:
             heard.append(await self._hear(handler, call.caller, facts))
             answer = heard[-1].answer

@@ -1,15 +1,18 @@
 """The pipeline's door to the log.
 
 A method that writes returns only once its records are durable, and writes them even if the task
-that awaits it is cancelled. A failure of storage is a `GatewayError`, and is not remembered.
+that awaits it is cancelled. A method that reads and is not `async` may wait for PostgreSQL, so
+the event loop calls it through `read`. A failure of storage is a `GatewayError`, and is not
+remembered.
 """
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from twogate.config.settings import AuditSettings
 from twogate.errors import GatewayError
@@ -29,9 +32,11 @@ from twogate_audit.log import Appender, Log
 from twogate_audit.place import Place
 from twogate_audit.records import Record, label
 from twogate_audit.selection import Selection
-from twogate_audit.store import Store, Transaction
+from twogate_audit.sqlite import SqliteStore
+from twogate_audit.store import MOST_READERS, Store, Transaction
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 _POLL_SECONDS = 0.05
 
@@ -45,6 +50,9 @@ class State:
         self._admission = Admission(self._fingerprints, self._tallies, self._running.includes)
         self._publisher = Publisher(audit)
         self._writer = Writer(log, self._publisher.offer)
+        # Threads of their own, so that a stuck database takes none from other work.
+        self._readers = ThreadPoolExecutor(MOST_READERS, "twogate-read")
+        self._polling = asyncio.Lock()
 
     @classmethod
     def open(
@@ -121,6 +129,9 @@ class State:
 
     async def earlier(self, call: ToolCall) -> Earlier | None:
         """The call with this principal, session and call id, if one has started."""
+        return await self.read(self._earlier, call)
+
+    def _earlier(self, call: ToolCall) -> Earlier | None:
         with self.reading() as transaction:
             started = start_of(transaction, call)
         if started is None:
@@ -185,11 +196,15 @@ class State:
 
         Unless `unwatched`, the wait also ends when nobody is watching.
         """
+
+        def look(transaction: Transaction) -> tuple[approvals.Approval | None, bool]:
+            approval = approvals.find(transaction, approval_id)
+            return approval, unwatched or presence.anyone(transaction)
+
         deadline = time.monotonic() + timeout
         while True:
-            with self.reading() as transaction:
-                approval = approvals.find(transaction, approval_id)
-                hopeful = unwatched or presence.anyone(transaction)
+            async with self._polling:  # however many calls wait, they take one reader
+                approval, hopeful = await self.query(look)
             if approval is None or approval.status == "expired":
                 return False
             left = deadline - time.monotonic()
@@ -310,6 +325,21 @@ class State:
     async def write(self, work: Callable[[Appender], T]) -> T:
         with timed("log"):
             return await self._writer.submit(work)
+
+    async def read(self, function: Callable[[*Args], T], *args: *Args) -> T:
+        """Call a function that reads the log, without making the event loop wait for a server."""
+        if isinstance(self.store, SqliteStore):  # it answers sooner than a thread wakes
+            return function(*args)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, function, *args)
+
+    async def query(self, function: Callable[[Transaction, *Args], T], *args: *Args) -> T:
+        """As `read`, for a function that takes a transaction first."""
+
+        def in_transaction() -> T:
+            with self.reading() as transaction:
+                return function(transaction, *args)
+
+        return await self.read(in_transaction)
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
