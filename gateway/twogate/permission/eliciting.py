@@ -41,7 +41,7 @@ class Attended(Protocol):
 
 async def elicit(state: State, approval_id: str, principal: Principal, peer: Attended) -> bool:
     """Whether the approval has an answer once the prompt is gone."""
-    approval = state.approval(approval_id)
+    approval = await state.read(state.approval, approval_id)
     # Whoever sits at the agent cannot stand in for a particular approver.
     if approval is None or approval["approvers"] or not approval["self_approval"]:
         return False

@@ -33,8 +33,7 @@ class Identities:
             principal, roles = await self._provider.holder(secret)
             session_id = f"jwt_{tokens.digest(secret)[:24]}"
             return Identity(principal, roles, session_id, f"oidc:{self._provider.issuer}")
-        with self._gateway.recorder.state.reading() as transaction:
-            token = tokens.find(transaction, secret)
+        token = await self._gateway.recorder.state.query(tokens.find, secret)
         if token is None:
             raise TokenError("the token is unknown, expired or revoked")
         principal = Principal(token["name"], tuple(token["groups"]))

@@ -59,7 +59,7 @@ async def list_approvals(
 @approvals.get("/{approval_id}")
 async def show_approval(approval_id: str, gateway: TheGateway, who: Anyone) -> Json:
     """One approval, whatever its status. An agent sees only its own."""
-    return Json(_seen_by(who, gateway, approval_id))
+    return Json(await _seen_by(who, gateway, approval_id))
 
 
 @approvals.post("/{approval_id}/approve")
@@ -67,7 +67,7 @@ async def approve(
     approval_id: str, gateway: TheGateway, who: Approver, body: Consent | None = None
 ) -> Json:
     """Let the call run once, or each time in the rest of its session."""
-    approval, body = _seen_by(who, gateway, approval_id), body or Consent(reason=None)
+    approval, body = await _seen_by(who, gateway, approval_id), body or Consent(reason=None)
     if Role.AGENT in who.roles and approval["principal"] == who.principal.id:
         raise HTTPException(403, "a token that an agent may hold cannot approve its own calls")
     return await _answer(gateway, who, approval_id, True, body.reason, body.scope)
@@ -78,7 +78,7 @@ async def deny(
     approval_id: str, gateway: TheGateway, who: Approver, body: Denial | None = None
 ) -> Json:
     """Refuse the call. The model reads the reason."""
-    _seen_by(who, gateway, approval_id)
+    await _seen_by(who, gateway, approval_id)
     return await _answer(gateway, who, approval_id, False, body.reason if body else None, "once")
 
 
@@ -123,8 +123,9 @@ def show_call(call: str, gateway: TheGateway) -> Json:
     raise HTTPException(404, "no call has this id")
 
 
-def _seen_by(who: Identity, gateway: Gateway, approval_id: str) -> JsonObject:
-    found = gateway.recorder.state.approval(approval_id)
+async def _seen_by(who: Identity, gateway: Gateway, approval_id: str) -> JsonObject:
+    state = gateway.recorder.state
+    found = await state.read(state.approval, approval_id)
     if found and (who.roles - {Role.AGENT} or found["principal"] == who.principal.id):
         return found
     raise HTTPException(404, "there is no such approval")
