@@ -1,5 +1,6 @@
 """Claude Code, Codex and Gemini CLI, run for real in a `Site` against a scripted model.
 
+Each agent chooses its default model, since the tools that it offers depend on the model.
 Only the copies that `.ci/run` installs are used, with a scratch home and a dummy key. Each run has
 namespaces of its own, so it reaches nothing but loopback, and all its processes end with it.
 """
@@ -54,10 +55,11 @@ class Agent:
         self.env = {}
         self.prepare()
 
-    def run(self, *steps, flags=(), before=":"):
+    def run(self, *steps, flags=(), before=":", cwd=None):
         """What the model was told of each call, and what each of the user's scripts printed.
 
-        `before` is a script that the user runs first, in the agent's namespaces.
+        `before` is a script that the user runs first, in the agent's namespaces. Afterwards,
+        `offered` has each tool's schema, and `last_request` all that the model was last sent.
         """
         folder = Path(tempfile.mkdtemp(prefix="run", dir=self.site.folder))
         # Claude Code would share /tmp with other runs, and Codex distrusts a home in there.
@@ -71,10 +73,12 @@ class Agent:
         }
         (folder / "job.json").write_text(json.dumps(job, default=str))
         argv = [*_namespaces(), sys.executable, scripted_model.__file__, folder / "job.json"]
-        done = subprocess.run(argv, cwd=self.site.ws, capture_output=True, text=True, timeout=150)
+        cwd = cwd or self.site.ws
+        done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=150)
         assert done.returncode == 0, done.stdout + done.stderr
         print(done.stdout, done.stderr)
-        return json.loads((folder / "told.json").read_text())
+        told, self.offered, self.last_request = json.loads((folder / "seen.json").read_text())
+        return told
 
 
 def _namespaces():
@@ -130,7 +134,7 @@ class Codex(Agent):
     def prepare(self):
         self.env["SCRIPTED_KEY"] = "dummy"
         (self.folder / "config.toml").write_text(
-            'model = "gpt-5.5"\nmodel_provider = "scripted"\n\n'
+            'model_provider = "scripted"\n\n'
             f'[model_providers.scripted]\nname = "scripted"\nbase_url = "{URL}/v1"\n'
             'env_key = "SCRIPTED_KEY"\nwire_api = "responses"\n\n'
             # The whole site is in /tmp, where a user's home and Twogate's state are not.
@@ -157,18 +161,29 @@ class Codex(Agent):
                 "startup_timeout_sec = 60\n"
             )
 
+    def script(self, name, source):
+        """The model calls most tools from JavaScript. Hooks get an id of Codex's for each."""
+        source = f'// @exec: {{"yield_time_ms": 120000}}\n{source}'
+        return {"id": name, "tool": "exec", "namespace": "functions", "input": source}
+
+    def nested(self, name, tool, arguments, show="text(result)"):
+        given = json.dumps(arguments, default=str)
+        return self.script(name, f"const result = await tools.{tool}({given}); {show}")
+
     def mcp(self, name, server, tool, **arguments):
-        return call(name, tool, **arguments) | {"namespace": f"mcp__{server}"}
+        show = "for (const block of result.content) text(block.text)"
+        return self.nested(name, f"mcp__{server}__{tool}", arguments, show)
 
     def shell(self, name, command, **more):
-        return call(name, "exec_command", cmd=command, yield_time_ms=30_000, **more)
+        arguments = {"cmd": command, "yield_time_ms": 30_000, **more}
+        show = "text(`Exit code: ${result.exit_code}\\n${result.output}`)"
+        return self.nested(name, "exec_command", arguments, show)
 
     def read(self, name, path):
         return self.shell(name, f"cat {path}")
 
     def patch(self, name, body):
-        text = f"*** Begin Patch\n{body}*** End Patch\n"
-        return {"id": name, "tool": "apply_patch", "input": text}
+        return self.nested(name, "apply_patch", f"*** Begin Patch\n{body}*** End Patch\n")
 
     def write(self, name, path, content):
         lines = "".join(f"+{line}\n" for line in content.splitlines())
@@ -192,7 +207,7 @@ class Gemini(Agent):
 
     def arguments(self):
         # Headless, it has a shell in no other mode.
-        return ["--model", "gemini-2.5-flash", "--approval-mode", "yolo", "--prompt", "go"]
+        return ["--approval-mode", "yolo", "--prompt", "go"]
 
     def add_server(self, server, command):
         entry = {"command": command[0], "args": command[1:]}

@@ -26,6 +26,11 @@ class Anthropic:
     path = "/v1/messages"
 
     @staticmethod
+    def tools(request):
+        for tool in request.get("tools", ()):
+            yield tool["name"], tool.get("input_schema", {})
+
+    @staticmethod
     def results(request):
         for message in request["messages"]:
             for block in message["content"]:
@@ -55,6 +60,15 @@ class OpenAI:
     path = "/v1/responses"
 
     @staticmethod
+    def tools(request):
+        """Named as in a hook's payload, where a namespace runs into the tool's own name."""
+        for holder in (request, *request["input"]):
+            for entry in holder.get("tools", ()):
+                prefix = entry["name"].removeprefix("functions") if "tools" in entry else ""
+                for tool in entry.get("tools", [entry]):
+                    yield prefix + tool.get("name", tool["type"]), tool.get("parameters", {})
+
+    @staticmethod
     def results(request):
         return ((item["call_id"], item["output"]) for item in request["input"] if "output" in item)
 
@@ -80,6 +94,12 @@ class Google:
     path = ":streamGenerateContent"
 
     @staticmethod
+    def tools(request):
+        for group in request.get("tools", ()):
+            for tool in group.get("functionDeclarations", ()):
+                yield tool["name"], tool.get("parametersJsonSchema", {})
+
+    @staticmethod
     def results(request):
         for turn in request["contents"]:
             for part in turn["parts"]:
@@ -101,6 +121,7 @@ class Model(http.server.HTTPServer):
     def __init__(self, steps, env):
         super().__init__(("127.0.0.1", PORT), _Turn)
         self.steps, self.env, self.told = iter(steps), env, {}
+        self.offered, self.last_request = {}, None
 
     def next_call(self):
         for step in self.steps:
@@ -117,6 +138,9 @@ class _Turn(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         path = self.path.partition("?")[0]
+        if path.endswith(":generateContent"):
+            self._rate_the_task()
+            return
         vendor = next((v for v in (Anthropic, OpenAI, Google) if path.endswith(v.path)), None)
         if vendor is None:
             self.send_error(404)
@@ -124,13 +148,25 @@ class _Turn(http.server.BaseHTTPRequestHandler):
         for name, result in vendor.results(request):
             self.server.told.setdefault(name, plain(result))
         # A request for a title or a summary offers no tools, and is no turn of the script.
-        step = self.server.next_call() if request.get("tools") else None
+        step = None
+        if tools := dict(vendor.tools(request)):
+            self.server.offered |= tools
+            self.server.last_request, step = request, self.server.next_call()
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.end_headers()
         for event in vendor.events(step):
             label = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{label}data: {json.dumps(event)}\n\n".encode())
+
+    def _rate_the_task(self):
+        """Gemini CLI chooses its model by asking another how hard the task is."""
+        rating = json.dumps({"complexity_reasoning": "Scripted.", "complexity_score": 90})
+        turn = {"role": "model", "parts": [{"text": rating}]}
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"candidates": [{"content": turn}]}).encode())
 
     def log_message(self, *args):
         pass
@@ -142,7 +178,8 @@ def main(job_file):
     threading.Thread(target=model.serve_forever, daemon=True).start()
     subprocess.run(["bash", "-ec", job["before"]], env=job["user_env"], check=True)
     agent = subprocess.run(job["argv"], env=job["agent_env"], stdin=subprocess.DEVNULL)
-    job_file.with_name("told.json").write_text(json.dumps(model.told))
+    seen = [model.told, model.offered, model.last_request]
+    job_file.with_name("seen.json").write_text(json.dumps(seen))
     return agent.returncode
 
 

@@ -75,7 +75,7 @@ def test_no_tool_is_offered_under_a_policy_that_never_loaded(site, kind):
         agent.mcp("broken", "gate", "run_shell_command", command="touch broken.txt"),
         flags=["--config", "mcp_servers.gate.required=false"] if kind is Codex else [],
     )
-    assert re.search("No such tool|unsupported call|not found", told["broken"])
+    assert re.search("No such tool|is not a function|not found", told["broken"])
     assert not (site.ws / "broken.txt").exists()
 
 

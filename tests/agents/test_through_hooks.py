@@ -41,7 +41,8 @@ def statuses(site):
     return [each["status"] for each in site.listing("audit", "list")]
 
 
-def outcome(site, call_id):
+def last_outcome(site):
+    call_id = site.listing("audit", "list")[-1]["call_id"]
     [shown] = site.listing("audit", "show", call_id)
     return next(each["record"] for each in shown["records"] if each["record"]["type"] == "outcome")
 
@@ -165,7 +166,7 @@ def test_a_codex_patch_is_judged_whole_and_its_rules_still_hold(project):
     assert "write-secret" in told["denied"]
     assert told["between"] == "the sky is green\n"
     assert (project.ws / "notes.txt").read_text() == "the sky is blue\n"
-    assert outcome(project, "wrapped")["enforced"] is True
+    assert last_outcome(project)["enforced"] is True
     assert "default.rules" in told["own"]
     assert not (project.ws / "mine").exists()
     assert statuses(project) == ["permission_denied", "ok", "permission_denied", "ok"]
@@ -187,7 +188,7 @@ def test_codex_keeps_its_own_sandbox_and_the_log_says_that_ours_was_off(project)
     assert "write-secret" in told["denied"]
     assert "Read-only file system" in told["blocked"]
     assert not outside.exists()
-    assert outcome(project, "blocked")["enforced"] is False
+    assert last_outcome(project)["enforced"] is False
 
 
 def test_init_can_replace_the_sandbox_of_codex_with_ours(project):
@@ -199,7 +200,7 @@ def test_init_can_replace_the_sandbox_of_codex_with_ours(project):
     assert "Sandbox denied" in told["blocked"]
     assert (project.ws / "inside.txt").exists()
     assert not outside.exists()
-    assert outcome(project, "blocked")["enforced"] is True
+    assert last_outcome(project)["enforced"] is True
 
 
 def test_gemini_keeps_its_rules_and_its_folder(project):
