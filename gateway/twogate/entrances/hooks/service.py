@@ -195,7 +195,8 @@ class Service:
             entry.launched = runs_in_background(entry.event) or event.agent == "codex"
             await self.ledger.settle(lambda each: each is entry and not each.launched)
             return Reply()
-        admitted = entry.admitted if entry else restored(event, likeness, gateway.recorder.state)
+        state = await gateway.recorder.opened()
+        admitted = entry.admitted if entry else await state.read(restored, event, likeness, state)
         if entry:
             self.ledger.remove(entry)
             gateway = entry.gateway
