@@ -25,7 +25,7 @@ END_TURN = None
 APPROVE = r"twogate approvals approve $(twogate approvals list --json | grep -o 'apr_\w*' | uniq)"
 
 
-def call(name, tool, **arguments):
+def call(name, tool, /, **arguments):
     """A step of the model. What it is told comes back under `name`."""
     return {"id": name, "tool": tool, "input": arguments}
 
