@@ -162,7 +162,7 @@ def _story(transaction: Transaction, call: str, running: bool) -> Record | None:
     # A retry is released by an answer that was given to an earlier call.
     asked = {}
     for approval_id in {record["approval_id"] for record in own if "approval_id" in record}:
-        steps = "approval_id = ? AND approval IN ('requested', 'approved', 'denied')"
+        steps = "approval_id = ? AND approval IN ('requested', 'approved', 'denied', 'withdrawn')"
         for record in select(transaction, steps, approval_id):
             if record["approval"] == "requested":
                 asked[approval_id] = record["time"]
@@ -228,7 +228,7 @@ def as_held(transaction: Transaction, own: list[Record]) -> tuple[Record, Record
     answer: Record = {}
     for record in own:
         if record["type"] == "approval":
-            answer = record
+            answer = answer if record["approval"] == "withdrawn" else record
         else:
             last = record
             decided = record if record["type"] == "decision" else decided

@@ -57,6 +57,10 @@ class Role(StrEnum):
 class Principal:
     id: str
     groups: tuple[str, ...] = ()
+    token_id: str | None = field(default=None, compare=False, repr=False)
+    """The token of Twogate's own that it came with, which may be revoked while a call waits."""
+    valid_until: float | None = field(default=None, compare=False, repr=False)
+    """When the token that it came with expires, in seconds since 1970."""
 
 
 @dataclass(frozen=True)
@@ -104,9 +108,22 @@ class Action:
 
     kind: ActionKind
     facts: Mapping[str, Any] = field(default_factory=dict)
+    only_adds: bool = field(default=False, compare=False, repr=False)
+    """A write that keeps what the file holds, such as an append. No policy sees this."""
 
     def to_json(self) -> JsonObject:
         return {"kind": self.kind, **self.facts}
+
+
+@dataclass(frozen=True)
+class Overwrites:
+    """The present state of what a call would overwrite or remove."""
+
+    files: tuple[str, ...]
+    """For each file that exists, its path and a digest."""
+    folders: str | None = None
+    """One digest for all that lies in the folders."""
+    by_file_tool: bool = False
 
 
 @dataclass(frozen=True)
