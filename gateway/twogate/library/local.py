@@ -16,6 +16,7 @@ from twogate.config.settings import Settings
 from twogate.entrances import model_apis, requests
 from twogate.errors import GatewayError
 from twogate.holding import APPROVAL_WAIT
+from twogate.library import imports
 from twogate.library.link import AGENT, Link, Opener
 from twogate.masking import masked_text
 from twogate.model import Caller, JsonObject
@@ -42,9 +43,10 @@ def _check_imports(workspace: Path) -> None:
     """The commands choose their own import path. Here it is the application's."""
     for folder in (Path(os.path.realpath(entry)) for entry in sys.path):
         if folder == workspace:
+            imports.guard(workspace)
             log.warning(
-                f"this program imports from the workspace, {folder}, so code that the agent writes "
-                f"there could run outside the sandbox. {_KEEP_APART}"
+                f"this program imports from the workspace, {folder}, so the agent can change the "
+                f"program's own modules. {_KEEP_APART}"
             )
             return
         if folder in workspace.parents:
