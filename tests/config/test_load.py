@@ -276,3 +276,56 @@ def test_dots_in_the_configs_own_path_lead_where_they_say(tmp_path):
     (tmp_path / "other").mkdir()
     (tmp_path / "twogate.yaml").write_text("mcpServers: {a: {command: a}}")
     assert load_settings(tmp_path / "other/../twogate.yaml").servers["a"].cwd == tmp_path.resolve()
+
+
+@pytest.mark.parametrize("nothing", ["", "~", "null", "  # ask"])
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("policy:\n  default: {}\n  packs: []", "policy.default"),
+        ("policy:\n  paths: {}", "policy.paths"),
+        ("policy:\n  opa: {}\nversion: 1", "policy.opa"),
+        ("version: 1\npolicy: {}\n", "policy"),
+        ("secrets: {}\nversion: 1", "secrets"),
+        ("builtin_tools: {}", "builtin_tools"),
+        ("profile: {}", "profile"),
+        ("session:\n  max_calls: {}", "session.max_calls"),
+        ("state:\n  database: {}", "state.database"),
+        (PROFILE + "    extends: online\n    network: {}", "profiles.p.network"),
+        (SERVER + "    excludeTools: {}", "mcpServers.s.excludeTools"),
+        (SERVER + "    profile: {}", "mcpServers.s.profile"),
+        (SERVER + "    arguments:\n      convert: {}", "mcpServers.s.arguments.convert"),
+    ],
+)
+def test_a_key_without_a_value_is_not_its_default(load, tmp_path, text, key, nothing):
+    cause = re.escape(f"{key}: this key has no value")
+    with pytest.raises(ConfigError, match=rf"twogate.yaml:\d+: {cause}"):
+        load(text.format(nothing))
+    (tmp_path / "twogate.local.yaml").write_text(text.format(nothing))
+    with pytest.raises(ConfigError, match=rf"twogate.local.yaml:\d+: {cause}"):
+        load("policy: {default: deny}")
+
+
+def test_keys_that_would_only_add_access_may_be_empty(load):
+    found = load(f"{SERVER}    args:\n    env: null\n{PROFILE}    read:\npolicy:\n  disable:\n")
+    assert (found.servers["s"].args, found.profiles["p"].read, found.policy.disable) == ((), (), ())
+
+
+@pytest.mark.parametrize("text", ["", " \r\n", "\ufeff", "---\n", "null"])
+@pytest.mark.parametrize("name", ["twogate.yaml", "twogate.local.yaml"])
+def test_a_config_that_was_emptied_is_refused(load, tmp_path, private_state, name, text):
+    private_state.mkdir(exist_ok=True)
+    (tmp_path / "twogate.local.yaml").write_text("secrets: [mine]")
+    config = load("policy: {default: deny}").file
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ConfigError, match=f"{name}: this file is empty, and it held settings"):
+        load_settings(config)
+    (tmp_path / "twogate.local.yaml").write_text("# secrets: [mine]")
+    assert load("version: 1").policy.default == "ask"
+
+
+def test_an_empty_config_beside_rules_is_refused(load, tmp_path):
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies/project.rego").write_text("package twogate.project")
+    with pytest.raises(ConfigError, match=r"project\.rego would be ignored"):
+        load("")

@@ -226,3 +226,35 @@ async def test_a_set_is_rebuilt_from_its_files_and_options_alone(tmp_path):
     assert (rebuilt.digest, rebuilt.data) == (read.digest, read.data)
     async with aclosing(await Policy.of(rebuilt, Limits())) as policy:
         assert await reasons(policy) == ["Ada"]
+
+
+BLOCKING = "package twogate.orders\ndeny contains name if some name in data.lists.blocked"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("data.json", "", "data.json: this file is empty"),
+        ("data.json", "\ufeff \r\n", "data.json: this file is empty"),
+        ("data.json", "null", "data.json: this file is empty or null"),
+        ("data.json", "\0" * 64, "data.json:1: not valid JSON"),
+        ("data.yaml", "# Tools\n---\n", "data.yaml: this file is empty or null"),
+        ("data.yaml", "# Tools\n", "orders.rego:2 reads data.lists.blocked, which no file sets"),
+        ("data.yaml", "a: 1\nblocked:\n", "data.yaml:2: the key 'blocked' has no value"),
+        ("data.yaml", "blocked:\n  - a\n  -", "data.yaml:3: this item has no value"),
+    ],
+)
+async def test_data_that_holds_nothing_switches_no_rule_off(load, name, text, cause):
+    with pytest.raises(ConfigError, match=re.escape(cause)):
+        await load({"orders.rego": BLOCKING, f"lists/{name}": text})
+
+
+async def test_data_that_says_it_is_empty_loads(load):
+    files = {"orders.rego": BLOCKING, "lists/data.yaml": "blocked: {a, b}\nx: null\ny: []\nz: ''"}
+    assert (await load(files)).files["paths/0/lists/data.yaml"] == files["lists/data.yaml"]
+
+
+async def test_empty_data_in_the_log_still_loads():
+    files = {"paths/0/a.json": "", "paths/0/b.yaml": "blocked:"}
+    chosen = await PolicySet.from_files(files, {"default": "ask", "disable": []})
+    assert chosen.data == {"blocked": None}

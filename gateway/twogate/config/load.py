@@ -9,6 +9,7 @@ from typing import Any
 
 from twogate.config.approvals import read_approvals
 from twogate.config.audit import read_audit
+from twogate.config.blanks import note_content, refuse_emptied, refuse_missing_values
 from twogate.config.completion import read_completion
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.handlers import read_handlers, written_target
@@ -147,7 +148,7 @@ def with_single_server(settings: Settings, argv: Sequence[str]) -> Settings:
 
 def written_command(file: Path, server: str) -> list[str]:
     """A server's command line or URL with `${NAME}` left in, and so fit to show."""
-    keys = _top_level(file)["mcpServers"].entries()[server].entries()
+    keys = _top_level(_layers(file))["mcpServers"].entries()[server].entries()
     if urls := [keys[key].written() for key in URL_KEYS if key in keys and not keys[key].is_null]:
         return urls
     args = keys["args"].items() if "args" in keys and not keys["args"].is_null else []
@@ -155,11 +156,14 @@ def written_command(file: Path, server: str) -> list[str]:
 
 
 def written_handler(file: Path, name: str) -> str:
-    return written_target(_top_level(file)["handlers"].entries()[name])
+    return written_target(_top_level(_layers(file))["handlers"].entries()[name])
 
 
-def _top_level(file: Path) -> dict[str, Value]:
-    layers = [top for each in (file, local_file(file)) if each and (top := _root(each))]
+def _layers(file: Path) -> list[Value]:
+    return [top for each in (file, local_file(file)) if each and (top := _root(each))]
+
+
+def _top_level(layers: list[Value]) -> dict[str, Value]:
     if not layers:
         return {}
     top = layers[1].over(layers[0]) if layers[1:] else layers[0]
@@ -167,16 +171,18 @@ def _top_level(file: Path) -> dict[str, Value]:
 
 
 def _root(file: Path) -> Value | None:
-    if (root := read_tree(file)) is None:
+    root = read_tree(file)
+    if root is None or (top := Value(root, file, root.start_mark.line + 1)).is_null:
+        refuse_emptied(file, is_local=file.name == LOCAL_NAME)
         return None
-    top = Value(root, file, root.start_mark.line + 1)
     top.check_version()
     return top
 
 
 def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
     """With no question of trust, so that a config can be shown before it has any."""
-    keys = _top_level(file)
+    layers = _layers(file)
+    keys = _top_level(layers)
     profiles = read_profiles(keys.get("profiles"))
     chosen: dict[str, Any] = {
         key: read(keys[key]) for key, read in _SECTIONS.items() if key in keys
@@ -196,6 +202,10 @@ def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
     if "state" in keys:
         refuse_password_in_sandbox(keys["state"], profiles)
         chosen["secrets"] = (*chosen.get("secrets", ()), *files_with_password(keys["state"]))
+    for layer in layers:
+        refuse_missing_values(layer)
+    written = tuple(layer.file for layer in layers)
+    note_content(written)
     policy = chosen.pop("policy", PolicySettings())
     return Settings(
         observing="mode" in keys and keys["mode"].choice(("enforce", "observe")) == "observe",
@@ -203,6 +213,7 @@ def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
         workspace=keys["workspace"].folder().resolve() if "workspace" in keys else current_folder(),
         state_dir=state_dir(),
         file=file,
+        written_in=written,
         profiles=profiles,
         builtin_tools_listed="builtin_tools" in keys,
         **chosen,

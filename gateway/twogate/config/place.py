@@ -8,6 +8,7 @@ import os
 import re
 from pathlib import Path
 
+from twogate.config.blanks import refuse_missing_values
 from twogate.config.load import FILE_NAME, config_in_force, current_folder, local_file, named_config
 from twogate.config.locate import state_dir
 from twogate.config.state import read_state
@@ -28,6 +29,8 @@ def load_place(config: Path | None) -> Place:
     if not layers:
         return Place(state_dir())
     config_in_force(config)  # which refuses a file that is not trusted
+    for layer in layers:
+        refuse_missing_values(layer.entries()["state"], ("state",))
     section = (layers[1].over(layers[0]) if layers[1:] else layers[0]).entries()["state"]
     state = read_state(section)
     return Place(state_dir(), state.database, state.keys)

@@ -292,6 +292,8 @@ class Settings:
     builtin_tools_listed: bool = False
     """Whether the config chose `builtin_tools`, or left them to the default."""
     state: StateSettings = StateSettings()
+    written_in: tuple[Path, ...] = field(default=(), compare=False)
+    """Those of the config and its local overrides that are not empty."""
 
     @property
     def private_folders(self) -> tuple[Path, ...]:

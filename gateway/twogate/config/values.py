@@ -74,6 +74,10 @@ class Value:
         return isinstance(self.node, yaml.ScalarNode)
 
     @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.node, yaml.MappingNode)
+
+    @property
     def is_null(self) -> bool:
         node = self.node
         return isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NULLS

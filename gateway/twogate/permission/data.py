@@ -9,7 +9,8 @@ from twogate.errors import ConfigError
 from twogate.model import JsonObject
 from twogate.permission.packages import DECISIONS, PACKS, RESERVED, ROOT
 from twogate.permission.rego.embedded import long_integers
-from twogate.permission.rego.syntax import Module, Ref, Source, dotted
+from twogate.permission.rego.names import Names
+from twogate.permission.rego.syntax import Module, Ref, Source, dotted, overlap
 from twogate.permission.sources import DataFile, is_users
 
 _YAML = "tag:yaml.org,2002:"
@@ -21,9 +22,11 @@ _EXPONENT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)[eE][-+]?[0-9]+")
 def merge_data(files: Sequence[DataFile], modules: Sequence[Module]) -> JsonObject:
     """As in OPA, a file's folder says where its content goes, and its name does not matter."""
     merged: JsonObject = {}
+    empty: list[DataFile] = []
     for file in files:
-        document = _parse(file.source)
+        document = _parse(file)
         if document is None:
+            empty += [] if file.is_from_log else [file]
             continue
         for folder in reversed(file.folders):
             document = {folder: document}
@@ -36,17 +39,40 @@ def merge_data(files: Sequence[DataFile], modules: Sequence[Module]) -> JsonObje
         _refuse_shadowing(document, modules, file.source)
         _refuse_decisions(document.get(ROOT[1]), ROOT, file.source)
         _merge(merged, document, ("data",), file.source)
+    for file in empty:
+        _refuse_empty(file, merged, modules)
     return merged
 
 
-def _parse(source: Source) -> Any:
+def _refuse_empty(file: DataFile, merged: JsonObject, modules: Sequence[Module]) -> None:
+    """A rule that reads absent data does not fire, so a failed save would switch it off.
+
+    A file of comments alone may stay, as long as no rule misses data that it could hold.
+    """
+    source, remedy = file.source, "Restore it, remove it, or write {} in it"
+    lines = [line.strip() for line in source.text.strip().split("\n")]
+    if not all(line.startswith("#") for line in lines if line) or not lines[0]:
+        cause = f"this file is empty or null, so rules on its data would not fire. {remedy}"
+        raise ConfigError(cause, source.origin)
+    names, place = Names(modules), ("data", *file.folders)
+    for rule in (rule for module in modules for rule in module.definitions):
+        for ref, _ in names.references(rule):
+            is_a_rule = any(overlap(ref, path) for path in names.definitions)
+            if overlap(ref, place) and not is_a_rule and not _occupies(merged, ref):
+                reader = f"{rule.module.source.origin}:{rule.line} reads {dotted(ref)}"
+                cause = f"this file is empty but for comments, and {reader}, which no file sets"
+                raise ConfigError(cause, source.origin)
+
+
+def _parse(file: DataFile) -> Any:
+    source = file.source
     if not source.text.strip():
         return None
     try:
         if source.name.lower().endswith(".json"):
             document = json.loads(source.text, object_pairs_hook=_unique)
         else:
-            document = _parse_yaml(source)
+            document = _parse_yaml(source, needs_values=not file.is_from_log)
         # This turns keys into strings, unties YAML's aliases, and refuses what JSON cannot hold.
         encoded = json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
         return json.loads(encoded, object_pairs_hook=_unique, parse_float=_number)
@@ -92,7 +118,7 @@ class _Expansion:
             raise ConfigError(cause, self._source.origin, event.start_mark.line + 1)
 
 
-def _parse_yaml(source: Source) -> Any:
+def _parse_yaml(source: Source, *, needs_values: bool) -> Any:
     import yaml
 
     expansion = _Expansion(source)
@@ -103,6 +129,12 @@ def _parse_yaml(source: Source) -> Any:
         def compose_node(self, parent: Any, index: Any) -> Any:
             event, start = self.peek_event(), expansion.size  # type: ignore[no-untyped-call]
             node = super().compose_node(parent, index)
+            # In braces, keys without values are how YAML writes a set.
+            is_blank = node is not None and node.tag == f"{_YAML}null" and not node.value
+            if needs_values and is_blank and index is not None and not parent.flow_style:
+                what = f"the key {index.value!r}" if isinstance(index, yaml.Node) else "this item"
+                cause = f"{what} has no value; if that is meant, write [], {{}} or null"
+                raise ConfigError(cause, source.origin, event.start_mark.line + 1)
             expansion.add(event, start, is_alias=isinstance(event, yaml.AliasEvent))
             return node
 

@@ -40,7 +40,6 @@ class LivePolicy:
         self, settings: PolicySettings, limits: Limits, policy: Policy, seen: _Look
     ) -> None:
         self._settings, self._limits, self._policy, self._seen = settings, limits, policy, seen
-        self._good = seen
         self._due = time.monotonic() + _LOOK_EVERY
         self._lock = anyio.Lock(fast_acquire=True)
         self._replaced: dict[Policy, float] = {}
@@ -99,7 +98,6 @@ class LivePolicy:
     async def _reload(self, look: _Look) -> bool:
         """False if the files changed while they were read."""
         try:
-            _refuse_emptied(look, self._good)
             policy = await Policy.load(self._settings, self._limits)
         except ConfigError as error:
             if unchanged := _look(self._settings) == look:
@@ -107,7 +105,7 @@ class LivePolicy:
             return unchanged
         unchanged = _look(self._settings) == look
         if unchanged:
-            self.fault, self._good = None, look
+            self.fault = None
         if unchanged and policy.digest != self._policy.digest:
             self._replaced[self._policy], self._policy = time.monotonic(), policy
             log.info("the edited policy is in force", digest=policy.digest)
@@ -123,14 +121,6 @@ class LivePolicy:
 
 async def _wait() -> None:
     await anyio.sleep(_QUIET)
-
-
-def _refuse_emptied(look: _Look, good: _Look) -> None:
-    """An empty data file is sound, but one that was full is more likely a save that failed."""
-    if isinstance(look.files, dict) and isinstance(good.files, dict):
-        for path, (size, *_) in look.files.items():
-            if not size and good.files.get(path, (0,))[0]:
-                raise ConfigError("this file is empty now; if that is meant, remove it", path)
 
 
 def _look(settings: PolicySettings) -> _Look:

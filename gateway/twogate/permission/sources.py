@@ -20,6 +20,8 @@ class DataFile:
     source: Source
     folders: tuple[str, ...]
     """Where under `data` its content goes."""
+    is_from_log: bool = False
+    """It has decided calls as it is, so it loads even if it is empty."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def stored_sources(files: Mapping[str, str]) -> Sources:
     data = [one for one in sources if not _is_rego(one.name)]
     return Sources(
         [one for one in sources if _is_rego(one.name)],
-        [DataFile(one, tuple(one.name.split("/")[2:-1])) for one in data],
+        [DataFile(one, tuple(one.name.split("/")[2:-1]), is_from_log=True) for one in data],
     )
 
 
