@@ -1,4 +1,4 @@
-// A real OIDC provider on loopback. Each client gets JWTs that name its groups.
+// A real OIDC provider on loopback. Each client gets JWTs that name its groups, or hold its claims.
 import { generateKeyPairSync } from "node:crypto";
 import { createServer } from "node:http";
 import { pathToFileURL } from "node:url";
@@ -25,7 +25,8 @@ const provider = new Provider(issuer, {
       getResourceServerInfo: (_, audience) => ({ scope: "", audience, accessTokenFormat: "jwt" }),
     },
   },
-  extraTokenClaims: (_, token) => ({ realm: { groups: groups[token.clientId] } }),
+  extraTokenClaims: (_, { clientId }) =>
+    Array.isArray(groups[clientId]) ? { realm: { groups: groups[clientId] } } : groups[clientId],
   formats: {
     customizers: {
       jwt: (_, token, jwt) => {

@@ -88,11 +88,25 @@ def test_a_port_in_use_is_a_clear_error(site, service):
     assert (done.returncode, "already in use" in done.stderr) == (2, True)
 
 
+OVERAGE = {"_claim_names": {"groups": "src1"}, "_claim_sources": {"src1": {"endpoint": "x"}}}
+UNKNOWN_GROUPS = {
+    "overage": OVERAGE,
+    "some": OVERAGE | {"groups": ["bots"]},
+    "implicit": {"hasgroups": True},
+    "objects": {"groups": [{"name": "contractors"}]},
+    "mapping": {"groups": {"contractors": True}},
+    "joined": {"groups": "bots,contractors"},
+    "quoted": {"groups": '["contractors"]'},
+}
+KNOWN_GROUPS = {"none": {}, "one": {"groups": "contractors"}, "ldap": {"groups": "cn=a,dc=b"}}
+
+
 @pytest.fixture
 def issuer():
     if not (shutil.which("node") and PROVIDER.exists()):
         pytest.skip("needs Node and oidc-provider, which .ci/run installs")
     groups = {"bot": ["bots"], "late": ["bots"], "lead": ["bots", "leads"], "nobody": []}
+    groups |= UNKNOWN_GROUPS | KNOWN_GROUPS | {"roles": OVERAGE | {"roles": ["bots"]}}
     argv = ["node", ROOT / "tests/servers/oidc.mjs", PROVIDER, json.dumps(groups)]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -111,6 +125,35 @@ def with_oidc(site, issuer):
     roles = {"agent": ["bots"], "approver": ["leads"]}
     oidc = {"issuer": issuer, "audience": AUDIENCE, "groups_claim": "realm.groups", "roles": roles}
     site.configure(profile="none", serve={"oidc": oidc})
+
+
+def test_groups_that_are_unknown_are_not_none(site, service, issuer):
+    roles = {"agent": ["*"], "approver": ["*"]}
+    oidc = {"issuer": issuer, "audience": AUDIENCE, "roles": roles}
+    site.policy('package twogate.t\nallow := true\ndeny if "contractors" in input.principal.groups')
+    site.configure(profile="none", serve={"oidc": oidc})
+    call = {"name": "write_file", "arguments": {"path": "new", "content": ""}}
+    for token in (issued(issuer, client) for client in UNKNOWN_GROUPS):
+        answers = (
+            service.send(token, "POST", "/v1/calls", json=call),
+            service.send(token, "GET", "/v1/approvals"),
+            service.send(
+                None,
+                "POST",
+                "/console/sign-in",
+                data={"token": token},
+                headers={"origin": service.url},
+            ),
+        )
+        for answer in answers:
+            assert (answer.status_code, "groups are unknown" in answer.text) == (401, True)
+    assert not (site.ws / "new").exists()
+    ends = [
+        service.post(issued(issuer, name), "/v1/calls", call)["status"] for name in KNOWN_GROUPS
+    ]
+    assert ends == ["ok", "permission_denied", "ok"]
+    site.configure(profile="none", serve={"oidc": oidc | {"groups_claim": "roles"}})
+    assert service.post(issued(issuer, "roles"), "/v1/calls", call)["status"] == "ok"
 
 
 def test_a_providers_tokens(site, service, issuer):

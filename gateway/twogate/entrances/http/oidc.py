@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from typing import Any
 
@@ -25,6 +26,8 @@ _FRESH, _STALE = 300.0, 3600.0
 _PAUSE = 5.0
 """Seconds between fetches, so that made-up key ids cannot flood the provider."""
 _CLOCK_SKEW = 30
+_JOINED = re.compile(r"\s*[\[{].*|[^=,;]*[,;].*", re.DOTALL)
+"""Several names in one string. An LDAP name has commas too, but only after an equals sign."""
 
 
 class Provider:
@@ -49,16 +52,17 @@ class Provider:
             )
         except (jwt.PyJWTError, TypeError, ValueError) as error:
             raise TokenError(f"the token is not valid: {error}") from error
-        name, listed = _claim(claims, settings.name_claim), _claim(claims, settings.groups_claim)
+        name = _claim(claims, settings.name_claim)
         if not (name and isinstance(name, str)):
             raise TokenError(f"the token has no claim {settings.name_claim!r}")
-        listed = listed if isinstance(listed, list) else [listed]
-        groups = tuple(each for each in listed if isinstance(each, str))
+        groups = _groups(claims, settings.groups_claim)
         roles = (role for role, wanted in settings.roles.items() if {"*", *groups} & {*wanted})
         return Principal(name, groups), frozenset(roles)
 
     async def _key(self, name: str | None) -> jwt.PyJWK:
-        if name not in self._keys or time.monotonic() - self._fetched > _FRESH:
+        age = time.monotonic() - self._fetched
+        # A key that still serves does not wait behind a fetch that someone else has caused.
+        if name not in self._keys or age > (_STALE if self._lock.locked() else _FRESH):
             async with self._lock:
                 if time.monotonic() - self._tried > _PAUSE:
                     await self._refresh()
@@ -99,5 +103,30 @@ def _claim(claims: JsonObject, name: str) -> Any:
         return claims[name]
     value: Any = claims
     for key in name.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
+        if value is not None and not isinstance(value, dict):
+            raise TokenError(f"the token's claim {name!r} leads through what is not an object")
+        value = None if value is None else value.get(key)
     return value
+
+
+def _groups(claims: JsonObject, name: str) -> tuple[str, ...]:
+    """Groups that cannot be read are not no groups, or a rule that denies one would not fire."""
+    listed, elsewhere = _claim(claims, name), claims.get("_claim_names") or {}
+    is_flagged = name == "groups" and not listed and claims.get("hasgroups")
+    if is_flagged or not isinstance(elsewhere, dict) or {name, name.split(".")[0]} & {*elsewhere}:
+        raise TokenError(
+            f"the token's groups are unknown: its issuer left the claim {name!r} out, as Entra ID "
+            "does for a member of too many groups. Have it send only the groups that are assigned "
+            "to this application, or use app roles and set serve.oidc.groups_claim to `roles`"
+        )
+    if isinstance(listed, str) and name in ("scope", "scp"):
+        return tuple(listed.split())
+    if isinstance(listed, str) and not _JOINED.fullmatch(listed):
+        return (listed,)
+    if listed is None or (isinstance(listed, list) and all(isinstance(g, str) for g in listed)):
+        return tuple(listed or ())
+    raise TokenError(
+        f"the token's groups are unknown: its claim {name!r} is neither one name nor a list of "
+        "names. Have its issuer send a JSON list of strings, or set serve.oidc.groups_claim to a "
+        "claim that is one"
+    )
