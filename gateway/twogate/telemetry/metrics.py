@@ -18,7 +18,7 @@ from twogate import __version__
 from twogate.model import Decision, Resource, Status
 from twogate.telemetry.watching import ADMITTED, Step, Watch
 
-Reason: TypeAlias = Literal["overload", "rate_limit", "stopping"]
+Reason: TypeAlias = Literal["overload", "rate_limit", "no_token", "stopping"]
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STEP_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)

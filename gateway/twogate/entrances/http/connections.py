@@ -1,15 +1,22 @@
 """Reads HTTP with httptools, which is quick, and makes up for what uvicorn leaves open with it."""
 
 import asyncio
+import time
 from collections.abc import Sized
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import httptools
+from starlette.types import Scope
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from twogate.entrances.http.guard import is_known
+from twogate.entrances.http.limits import Rate
+
 _LARGEST_HEAD = 64 * 1024
 _MOST_QUEUED = 16
+_MOST_STRANGERS, _GRACE = 256, 2.0
+"""So many connections may stay for longer than so many seconds without showing a valid token."""
 
 
 class _Flow(FlowControl):
@@ -27,13 +34,34 @@ class _Flow(FlowControl):
 class Connection(HttpToolsProtocol):
     _in_head, _is_spoilt, _since_progress = True, False, 0
     _answering: RequestResponseCycle | None = None
+    _strangers: ClassVar[dict["Connection", None]] = {}
+    """Oldest first. Unbounded, they would take every descriptor that the process may have."""
+    _warnings = Rate(10, 600)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport, self.pipeline)
+        self._grace = self.loop.call_later(_GRACE, self._end_grace)
+
+    def _end_grace(self) -> None:
+        self._strangers[self] = None
+        if len(self._strangers) > _MOST_STRANGERS:
+            del self._strangers[oldest := next(iter(self._strangers))]
+            if not (oldest._answering and is_known(cast(Scope, oldest._answering.scope))):
+                oldest.transport.abort()
+
+    def _stop_watching(self) -> None:
+        self._grace.cancel()
+        self._strangers.pop(self, None)
+
+    def on_response_complete(self) -> None:
+        if self._answering and is_known(cast(Scope, self._answering.scope)):
+            self._stop_watching()
+        super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
         """uvicorn tells only the last request that it has read."""
+        self._stop_watching()
         if self._answering and not self._answering.response_complete:
             self._answering.disconnected = True
             self._answering.message_event.set()
@@ -70,7 +98,8 @@ class Connection(HttpToolsProtocol):
 
     def _refuse(self, cause: str) -> None:
         """A 400 would pass for the answer to an earlier request, which may well have run."""
-        self.logger.warning(cause)
+        if not self._warnings.take("", time.monotonic()):
+            self.logger.warning(cause)
         self._is_spoilt = True
         for cycle in (*(queued for queued, _ in self.pipeline), self._answering):  # newest first
             if cycle and not (cycle.more_body or cycle.response_complete):

@@ -38,6 +38,11 @@ def own_url(gateway: Gateway, scope: Scope) -> str:
     return gateway.settings.serve.url or f"http://{Headers(scope=scope)['host']}"
 
 
+def is_known(scope: Scope) -> bool:
+    """Whether the request has shown a valid token, or a sign-in to the console."""
+    return IDENTITY in scope or "visitor" in scope.get("state", ())
+
+
 class Guard:
     def __init__(
         self,
@@ -60,8 +65,15 @@ class Guard:
         try:
             await self._serve(scope, receive, send)
         except HTTPException as error:
-            self._limits.count(error)
-            await refusal(error)(scope, receive, send)
+            answer = error
+            if IDENTITY not in scope:
+                send = self._paced(scope, send, counts=False)
+                # The cause and the challenge stay, for a client whose token has just expired.
+                if error.status_code != 503 and (over := self._over_limit(scope)):
+                    over.detail, answer = f"{over.detail}. This one: {error.detail}", over
+                    over.headers = {**(error.headers or {}), **(over.headers or {})}
+            self._limits.count(answer)
+            await refusal(answer)(scope, receive, send)
         except ConnectionError:
             pass
         except asyncio.CancelledError:
@@ -78,9 +90,9 @@ class Guard:
         if scope["path"] in ("/", "/console") or scope["path"].startswith("/console/"):
             # A browser sends no token, so the pages see to their visitors themselves.
             receive = await _whole_body(receive, _LARGEST_FORM, "a form")
-            return await self._console(scope, receive, send)
+            return await self._console(scope, receive, self._paced(scope, send, counts=True))
         if scope["path"] == METADATA:
-            return await self._app(scope, receive, send)
+            return await self._app(scope, receive, self._paced(scope, send, counts=True))
         is_browser = scope["path"] in _REFERENCE and "authorization" not in headers
         if is_browser and await asyncio.to_thread(self._is_signed_in, scope):
             return await self._app(scope, receive, send)
@@ -97,6 +109,25 @@ class Guard:
             # `curl -d` calls it a form. The token, which no form can send, is what stops CSRF.
             MutableHeaders(scope=scope)["content-type"] = "application/json"
             return await self._app(scope, receive, send)
+
+    def _over_limit(self, scope: Scope) -> Refusal | None:
+        return self._limits.strangers.refusal((scope["client"] or ("",))[0])
+
+    def _paced(self, scope: Scope, send: Send, *, counts: bool) -> Send:
+        """A page keeps its body over the limit, so that the form to sign in is always there."""
+
+        async def paced(message: Message) -> None:
+            if message["type"] == "http.response.start" and not is_known(scope):
+                headers = MutableHeaders(scope=message)
+                if counts and 400 <= message["status"] < 500 and (over := self._over_limit(scope)):
+                    self._limits.count(over)
+                    message["status"] = over.status_code
+                    headers.update(over.headers or {})
+                if not await self._limits.strangers.turn():
+                    headers["connection"] = "close"
+            await send(message)
+
+        return paced
 
     def _slot(self, scope: Scope, headers: Headers) -> tuple[Slot, int]:
         """The request's slot, and how much of its body to read."""

@@ -1,5 +1,7 @@
 """How much the service takes on. What is over is refused at once, and never queued."""
 
+import asyncio
+import ipaddress
 import math
 import time
 from collections import OrderedDict
@@ -13,9 +15,13 @@ from twogate.telemetry.slots import Pool, Slot
 MOST_STREAMS = 1024
 _LEAST_FOLLOW_UPS = 256
 _MOST_PRINCIPALS = 10_000
+_EACH_ADDRESS, _ALL_ADDRESSES = (60, 60), (600, 60)
+"""So many requests without a valid token, in so many seconds."""
+_BETWEEN_TURNS, _LONGEST_WAIT = 0.004, 4.0
 _CAUSES: dict[Reason, str] = {
     "overload": "too many requests are in flight, or too many of yours (serve.max_in_flight)",
     "rate_limit": "you have sent too many requests (serve.rate_limit)",
+    "no_token": "too many requests have come without a valid token",
     "stopping": "the gateway is stopping",
 }
 
@@ -46,6 +52,35 @@ class Rate:
         return max(0, 1 - left) / self._per_second
 
 
+class Strangers:
+    """Limits requests that turn out to have no valid token. One that has never comes here."""
+
+    def __init__(self, rate_limit: tuple[int, int] | None) -> None:
+        count, period = min(rate_limit or _EACH_ADDRESS, _EACH_ADDRESS, key=lambda r: r[0] / r[1])
+        self._each, self._all = Rate(count, period), Rate(*_ALL_ADDRESSES)
+        self._next_turn = 0.0
+
+    def refusal(self, address: str) -> Refusal | None:
+        if ":" in address:  # one IPv6 machine has a whole /64 to choose from
+            address = ipaddress.IPv6Address(address).exploded[:19]
+        now = time.monotonic()
+        wait = self._each.take(address, now) or self._all.take("", now)
+        return Refusal("no_token", wait) if wait else None
+
+    async def turn(self) -> bool:
+        """Spaces the answers out, since a refusal costs the processor as much as a small call.
+
+        False, at once, if too many are waiting.
+        """
+        now = time.monotonic()
+        if (wait := self._next_turn - now) > _LONGEST_WAIT:
+            return False
+        self._next_turn = max(now, self._next_turn) + _BETWEEN_TURNS
+        if wait > 0:
+            await asyncio.sleep(wait)
+        return True
+
+
 class Limits:
     def __init__(self, settings: ServeSettings, metrics: Metrics) -> None:
         self._metrics, self.is_draining = metrics, False
@@ -53,6 +88,7 @@ class Limits:
         self._held = Pool(settings.max_in_flight)
         self._follow_ups = Pool(max(settings.max_in_flight, _LEAST_FOLLOW_UPS))
         self._rate = Rate(*settings.rate_limit) if settings.rate_limit else None
+        self.strangers = Strangers(settings.rate_limit)
 
     @property
     def in_flight(self) -> int:
