@@ -7,13 +7,28 @@ import uuid
 from urllib.parse import quote, quote_plus
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fake_secrets import GITHUB, GIVEN, KEY, KEY_LINES, PLAIN, noise
 from twogate.config.load import read_settings
 from twogate.isolation.cell import Clip
-from twogate.masking import Stream, finder, learn_settings, masked, masked_json, masked_text
+from twogate.masking import (
+    Stream,
+    finder,
+    learn_environment,
+    learn_settings,
+    masked,
+    masked_json,
+    masked_text,
+)
 from twogate.text import shorten
 
 HEX, UUID = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b", str(uuid.UUID(bytes=noise(16).encode()))
@@ -202,3 +217,74 @@ def test_a_secret_in_utf_16_or_partly_coloured(name, secret):
     for text in (*wide, f"k = {secret[:4]}\x1b[01;31m\x1b[K{secret[4:9]}\x1b[m{secret[9:]} # n"):
         [shown] = json.loads(masked_json(json.dumps([text]).encode()))
         assert shown.replace("\0", "") == f"k = [masked:{name}] # n"
+
+
+@pytest.mark.parametrize("name", ["DB_PASSWORD", "PGPASSWORD", "SMTP_PASS", "PASSWORD_PROD"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(
+            "$uperSecret2026x",
+            "/k9Xw2+Lm!7Qz4Tb8",
+            "Sunflowerpie",
+            "hunter2",
+            "48151623",
+            "~/ab/c9",
+        ),
+        *("lantern", "my.key", "C:/x9!aaa", "Basic inst", "pa://ss-9", "{not json", "$HOUTING9"),
+    ],
+)
+def test_a_password_is_masked_whatever_it_looks_like(name, value):
+    learn_environment(None, {name: value})
+    assert masked_text(f"mysql -p{value} x") == f"mysql -p[masked:{name}] x"
+
+
+@pytest.mark.parametrize(
+    ("env", "text", "shown"),
+    [
+        ({"API_TOKEN": "Sunflowerpie"}, "Sunflowerpie", "[masked:API_TOKEN]"),
+        ({"APP_SECRET": "/k9Xw2+Lm!7Qz4"}, "/k9Xw2+Lm!7Qz4", "[masked:APP_SECRET]"),
+        ({"MAPS_API_KEY": "$uperSecret"}, "$uperSecret", "[masked:MAPS_API_KEY]"),
+        ({"DB_URL": "x://app:Sunflowerpie@db"}, "Sunflowerpie", "[masked:DB_URL]"),
+        ({"DB_PASSWORD": "4711"}, "DB_PASSWORD=4711 line 4711", "[masked:DB_PASSWORD] line 4711"),
+        ({"APP_PRIVATE_KEY": KEY}, f"3:{KEY_LINES[2]}", "3:[masked:APP_PRIVATE_KEY]"),
+    ],
+)
+def test_what_the_environment_gives(env, text, shown):
+    learn_environment(None, env)
+    assert masked_text(text) == shown
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        *({"DB_PASSWORD": word} for word in ("postgres", "true", "changeme", "${PW}", __file__)),
+        {"POSTGRES_PASSWORD": "webshop", "POSTGRES_USER": "webshop"},
+        {"DB_PASSWORD": "webshop", "PWD": "/home/me/webshop/api"},
+        {"MAX_THINKING_TOKENS": "128000", "TOKEN_BUDGET": "200000", "PASSWORD_STORE": "keychain"},
+        {"DB_PASSWORD_FILE": "/run/secrets/db", "GOOGLE_CREDENTIALS": "/absent/key.json"},
+        {"SORT_KEY": "created", "AUTH": "github", "GIT_ASKPASS": "askpass", "OLDPWD": "/gone/dir"},
+    ],
+)
+def test_what_is_no_secret_stays(env):
+    learn_environment(None, env)
+    text = " ".join(f"{name}={value}" for name, value in env.items())
+    assert masked_text(text) == text
+
+
+@pytest.mark.parametrize("joint", ["\n", "\r\n", "\\n", "\nkeys/a.pem:7:", "\n    12\t"])
+def test_the_end_of_a_key_without_its_header(joint):
+    *lines, footer = KEY.split("\n")[2:]
+    shown = masked_text(joint.join(("make all", *lines, footer)))
+    assert shown == joint.join(("make all", *["[masked:private-key]"] * len(lines), footer))
+
+
+@pytest.mark.parametrize(
+    "form", [PrivateFormat.PKCS8, PrivateFormat.TraditionalOpenSSL, PrivateFormat.OpenSSH]
+)
+def test_a_real_key_without_its_header_and_footer(form):
+    for key in (rsa.generate_private_key(65537, 2048), ec.generate_private_key(ec.SECP256R1())):
+        lines = key.private_bytes(Encoding.PEM, form, NoEncryption()).decode().split("\n")[1:3]
+        assert masked_text("\n".join(lines)) == "[masked:private-key]\n[masked:private-key]"
+        public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        assert masked_text(public.decode()) == public.decode()

@@ -2,7 +2,15 @@
 
 from twogate.masking.cuts import MARGIN, head_without_half, tail_without_half
 from twogate.masking.given import learn_environment, learn_settings
-from twogate.masking.masks import MASK, masked, masked_json, masked_lines, masked_text, masks_for
+from twogate.masking.masks import (
+    MASK,
+    masked,
+    masked_json,
+    masked_lines,
+    masked_text,
+    masks_for,
+    texts_in,
+)
 from twogate.masking.streams import Stream
 
 __all__ = [
@@ -18,4 +26,5 @@ __all__ = [
     "masked_text",
     "masks_for",
     "tail_without_half",
+    "texts_in",
 ]

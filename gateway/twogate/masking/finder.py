@@ -41,7 +41,7 @@ class Finder:
         self.spellings: dict[bytes, dict[bytes, str]] = {}
         """By their first bytes."""
         for value, name in values.items():
-            for spelling in _spellings(value):
+            for spelling in spellings_of(value):
                 self.spellings.setdefault(spelling[:SHORTEST], {}).setdefault(spelling, name)
 
     @functools.cached_property
@@ -78,14 +78,15 @@ class Finder:
 
     def _unbroken(self, data: bytes) -> list[Span]:
         found: list[Span] = []
-        at, covered = 0, range(0)
+        at, covered, key_end = 0, range(0), 0
         while at < len(data) and (hint := self._hints.search(data, at)):
             start = hint.start()
             here = list(self._known_at(data, start))
             if start not in covered:
-                here += formats.spans_at(data, start)
+                here += formats.spans_at(data, start, within_key=start < key_end)
             if here:
                 covered = range(here[-1].start, here[-1].end)
+                key_end = covered.stop if here[-1].name == "private-key" else key_end
                 found += here
             at = start + 1
         return found
@@ -110,7 +111,7 @@ def _merged(spans: list[Span]) -> list[Span]:
     return merged
 
 
-def _spellings(value: bytes) -> set[bytes]:
+def spellings_of(value: bytes) -> set[bytes]:
     text = value.decode(errors="replace")
     escaped = json.dumps(text)[1:-1]
     texts = [

@@ -70,13 +70,19 @@ _IN_CONTEXT = (
 _SCHEME_END = r":\\*/\\*/"
 _USER, _PASSWORD = r"[\w.~%+!$*,=-]", r"[\w.~%+!$*,=^:@-]"
 KEY_HEADER = rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+_KEY_FOOTER = KEY_HEADER.replace(b"BEGIN", b"END")
+_KEY_OPENING = (
+    "(?:b3BlbnNzaC1rZXktdjEA|MII[A-Za-z0-9+/]{3}IBA(?:AK[BC]|DANBgkqhkiG9w0BAQEFAAS)"
+    "|MHcCAQEEI|MIGkAgEBBD|MIG[A-Za-z0-9]AgEAMB[AM]GByqGSM49|MC4CAQAwBQYDK2V)"
+)
+"""How OpenSSH, RSA, elliptic-curve and Ed25519 private keys begin, in base64."""
 
 STARTS = "|".join((*(each.start for each in (*_TOKENS, *_IN_CONTEXT)), _SCHEME_END)).encode()
 HINTS = (
     rf"(?:{'|'.join(each.start for each in _TOKENS)})[\w.+/-]{{8}}",
     *(each.start for each in _IN_CONTEXT),
     rf"{_SCHEME_END}{_USER}*:{_PASSWORD}+@",
-    KEY_HEADER.decode(),
+    *(KEY_HEADER.decode(), _KEY_FOOTER.decode(), _KEY_OPENING),
 )
 """For RE2: one of them matches wherever a secret starts, in plain text or within a JSON string."""
 
@@ -95,22 +101,34 @@ _STAND_IN = re.compile(
     rb"|.{1,3}|[x*.]+|\$\w+|%\w+%|x-oauth-basic"
 )
 _KEY_HEADER = re.compile(KEY_HEADER)
+_KEY_END, _KEY_START = re.compile(_KEY_FOOTER), re.compile(_KEY_OPENING.encode())
+_LINE_BREAK = re.compile(rb"\n|\\n")
+_BARE_KEY_LINE = re.compile(
+    rb"(?:\A|[\s:\"'-])(?<![A-Za-z] )([A-Za-z0-9+/]{2,76}+={0,2})(?:\r|\\+r?)?\Z"
+)
 _KEY_LINE = re.compile(rb"(?<!\\)[A-Za-z0-9+/]{40}")
 _KEY_RUN = re.compile(rb"[A-Za-z0-9+/]{1,16384}={0,2}")
 _LAST_KEY_LINE = re.compile(
     rb"(?<!\\)[A-Za-z0-9+/]{2,39}+={0,2}(?=(?:\\[rn]|[^A-Za-z]){1,24}?-----END)"
 )
+_SHORT_KEY_LINE = re.compile(rb"(?=.*[A-Z=])(?![A-Z]?[a-z]+\Z|[A-Z]+\Z).{4,}")
+"""No plain word, which could be a command."""
+_LONGEST_KEY = 16 << 10
 KEY_GAP = 256
 """The most that lies between a key's header and its first line."""
 
 
-def spans_at(data: bytes, at: int) -> Iterator[Span]:
+def spans_at(data: bytes, at: int, *, within_key: bool) -> Iterator[Span]:
     """The secret whose format starts here, if there is one."""
     if found := _URL.match(data, at):
         if found[1] != found[2] and not _STAND_IN.fullmatch(found[2]):
             yield Span(*found.span(2), "password")
     elif found := _KEY_HEADER.match(data, at):
         yield from _key_lines(data, found.end())
+    elif _KEY_END.match(data, at):
+        yield from reversed(list(_key_lines_before(data, at)))
+    elif not within_key and _KEY_START.match(data, at):
+        yield from _key_lines(data, at)
     elif _BEFORE_A_WORD.search(data[max(0, at - 16) : at]):
         for name, pattern in (*_WHOLE, ("token", _SHORTENED)):
             if found := pattern.match(data, at):
@@ -131,3 +149,20 @@ def _key_lines(data: bytes, at: int) -> Iterator[Span]:
         yield Span(line.start(), at, "private-key")
     if has_begun and (last := _LAST_KEY_LINE.search(data, at, at + 104)):
         yield Span(*last.span(), "private-key")
+
+
+def _key_lines_before(data: bytes, footer: int) -> Iterator[Span]:
+    """What `tail` shows of a key, last line first. Only its last line is short."""
+    start = max(0, footer - _LONGEST_KEY)
+    start = max(start, data.rfind(b"-----", start, footer))  # so no byte is looked at twice
+    breaks = list(_LINE_BREAK.finditer(data, start, footer))
+    lines = zip(
+        (start, *(each.end() for each in breaks)), map(re.Match.start, breaks), strict=False
+    )
+    for number, (first, end) in enumerate(reversed(list(lines))):
+        first = max(first, end - 96)
+        if not (line := _BARE_KEY_LINE.search(data[first:end])):
+            return
+        if len(line[1]) < 64 and (number or not _SHORT_KEY_LINE.fullmatch(line[1])):
+            return
+        yield Span(first + line.start(1), first + line.end(1), "private-key")

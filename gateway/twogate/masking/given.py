@@ -7,52 +7,72 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from twogate.config.settings import Receiver, Settings
-from twogate.masking.finder import encoded, learn
+from twogate.masking.finder import SHORTEST, current, encoded, learn
+from twogate.masking.telling import (
+    is_credential_name,
+    is_no_secret,
+    is_random,
+    is_secret,
+    is_secret_name,
+)
 from twogate_audit.postgres_url import passwords
 
 _Secrets = Iterator[tuple[str, str]]
 
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SECRET_WORD = re.compile(
-    r"\w*(?:token|secret|passw(?:or)?d|passphrase|apikey)s?"
-    r"|key|pass|pwd|pat|auth|authorization|bearer|credentials?|cookie|sig|signature"
-)
-_PUBLIC_WORD = re.compile(
-    r"id|file|path|dir|sock|url|uri|endpoint|host|name|user|username|email|type|mode|method|region"
-    r"|header|sha|hash|commit|digest|version|model|provider|scopes?|ttl|limit"
-)
-_PATH = re.compile(r"(?:~|\.{0,2})/|[A-Za-z]:[\\/]|[\w./-]+\.(?:json|pem|key|txt|ya?ml|env)\Z")
-_ORDINARY = re.compile(r"[A-Z]?[a-z]{1,11}|[A-Z]{1,11}|[\d.]{1,11}|\$\{?\w+\}?|.{0,7}")
-_TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
-_CHANGE_OF_KIND = re.compile(r"(?=[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z])")
-_HEX = re.compile(r"[0-9a-fA-F-]+")
+_NAMING_WORDS = ("user", "username", "logname", "name", "db", "database", "host", "hostname")
+_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token|bot|apikey) +(\S+)")
 _ASSIGNMENT = re.compile(r"-{0,2}([A-Za-z][\w -]{0,63})(?:=|: *)(?![=/])(.+)", re.S)
 
 
 def learn_settings(settings: Settings) -> None:
     named = list(_of_settings(settings))
-    if settings.policy.opa and not _ORDINARY.fullmatch(settings.policy.opa.token):
+    if settings.policy.opa and is_secret("token", settings.policy.opa.token):
         named.append(("opa-token", settings.policy.opa.token))
     secrets = [(_label(name), encoded(value)) for name, value in named]
-    if (webhook := settings.approvals.webhook) and len(webhook.secret) >= 8:
+    if (webhook := settings.approvals.webhook) and _is_signing_secret(webhook.secret):
         secrets.append(("webhook-secret", webhook.secret))
-    secrets += [("handler-secret", one.secret) for one in settings.handlers if len(one.secret) >= 8]
+    for handler in settings.handlers:
+        if _is_signing_secret(handler.secret):
+            secrets.append(("handler-secret", handler.secret))
     for password in passwords(settings.state.database) if settings.state.database else ():
-        if len(password) >= 8 and not _ORDINARY.fullmatch(password):
+        if is_secret("password", password):
             secrets.append(("database-password", encoded(password)))
-    learn(secrets)
+    _learn(secrets, settings, os.environ)
     learn_environment(settings, os.environ)
 
 
-def learn_environment(settings: Settings, env: Mapping[str, str]) -> None:
+def learn_environment(settings: Settings | None, env: Mapping[str, str]) -> None:
     """Profile `none` lets in every variable. One that a profile lists needs no telling name."""
-    listed = tuple(pattern for each in settings.profiles.values() for pattern in each.env)
-    learn(secret for name, value in env.items() for secret in _of_variable(name, value, listed))
+    profiles = settings.profiles.values() if settings else ()
+    listed = tuple(pattern for each in profiles for pattern in each.env)
+    found = (secret for name, value in env.items() for secret in _of_variable(name, value, listed))
+    _learn(found, settings, env)
+
+
+def _learn(
+    secrets: Iterable[tuple[str, bytes]], settings: Settings | None, env: Mapping[str, str]
+) -> None:
+    """A password that is also the project's, the user's or the database's name is in plain view."""
+    if not (new := [each for each in secrets if each[1] not in current().values]):
+        return
+    variables, folders = [*env.items()], [env.get("PWD", ""), env.get("HOME", "")]
+    if settings:
+        variables += [pair for server in settings.servers.values() for pair in server.env.items()]
+        folders.append(str(settings.workspace))
+    names = {value for name, value in variables if name.lower().endswith(_NAMING_WORDS)}
+    names.update(part for folder in folders for part in Path(folder).parts)
+    in_view = {encoded(name) for name in names if not is_random(name)}
+    learn(each for each in new if each[1] not in in_view)
+
+
+def _is_signing_secret(secret: bytes) -> bool:
+    return is_secret("secret", secret.decode("latin-1").replace("\0", " "))
 
 
 def is_exporter_headers(variable: str) -> bool:
@@ -67,11 +87,14 @@ def _of_variable(name: str, value: str, listed: tuple[str, ...]) -> list[tuple[s
     if is_exporter_headers(name):
         values = (unquote(entry.partition("=")[2] or entry) for entry in value.split(","))
         found: _Secrets = (secret for each in values for secret in _within("auth", each))
-    elif _is_secret_name(name) or any(fnmatch.fnmatchcase(name, each) for each in listed):
+    elif is_secret_name(name) or any(fnmatch.fnmatchcase(name, each) for each in listed):
         found = _within(name, value)
     else:
         found = _of_url(name, value, by_shape=False) if "://" in value else iter(())
-    return [(_label(name), encoded(secret)) for _, secret in found]
+    secrets = [secret for _, secret in found]
+    if len(value) < SHORTEST and is_credential_name(name) and not is_no_secret(value):
+        secrets.append(f"{name}={value}")  # by itself, so short a value would match by chance
+    return [(_label(name), encoded(secret)) for secret in secrets]
 
 
 def _of_settings(settings: Settings) -> _Secrets:
@@ -98,18 +121,25 @@ def _within(name: str, value: str, *, from_outside: bool = False, depth: int = 4
     """The value itself, or those of its parts that are secrets."""
     value = value.strip()
     if scheme := _SCHEME.fullmatch(value):
-        if not _ORDINARY.fullmatch(scheme[2]):
+        if is_secret("token", scheme[2]):
             yield name, scheme[2]
+        elif is_credential_name(name) and not is_no_secret(scheme[2]):
+            yield name, value
         if scheme[1].lower() == "basic":
             with contextlib.suppress(ValueError):
                 password = base64.b64decode(scheme[2]).decode().partition(":")[2]
                 yield from _within("password", password, depth=0)
     elif re.match(r"[\w+.:-]{1,40}://", value):
-        yield from _of_url(name, value)
+        found = list(_of_url(name, value))
+        yield from found or [(name, value)] * is_credential_name(name)
     else:
         parts = list(_parts(value)) if depth else []
-        if _is_secret(name, value, from_outside) and not (parts and value.startswith("{")):
+        is_object = parts and value.startswith("{")
+        if is_secret(name, value, from_outside=from_outside) and not is_object:
             yield name, value
+            if "PRIVATE KEY" in value:  # `grep` and `tail` show some lines without the others
+                lines = value.replace("\\n", "\n").split()
+                yield from ((name, line) for line in lines if _KEY_LINE.fullmatch(line))
         for key, part in parts:
             yield from _within(key, part, depth=depth - 1)
 
@@ -132,43 +162,14 @@ def _of_url(name: str, url: str, *, by_shape: bool = True) -> _Secrets:
     except ValueError:
         return
     password = unquote(parts.password or "")
-    if not _ORDINARY.fullmatch(password):
+    if password != parts.username and is_secret("password", password):
         yield from ((name or "password", each) for each in (password, parts.password or ""))
     for key, value in parse_qsl(parts.query.replace("+", "%2B")):
-        if (by_shape or _is_secret_name(key)) and _is_secret(key, value, from_outside=False):
+        if (by_shape or is_secret_name(key)) and is_secret(key, value):
             yield key, value
     for piece in (parts.username or "", *parts.path.split("/")) if by_shape else ():
-        if _is_secret("", piece, from_outside=piece == parts.username):
+        if is_secret("", piece, from_outside=piece == parts.username):
             yield name, piece
-
-
-def _is_secret(name: str, value: str, from_outside: bool) -> bool:
-    """A hash or a UUID is taken for one only by its name, or if it was kept out of the config."""
-    words = _words(name)
-    if _ORDINARY.fullmatch(value) or (words and _PUBLIC_WORD.fullmatch(words[-1])):
-        return False
-    # Base64 may start with a slash too.
-    is_base64 = re.fullmatch(r"/[A-Za-z0-9+/]{19,}=*", value) and not os.path.lexists(value)
-    if _PATH.match(value) and not (is_base64 and _is_random(value)):
-        return False
-    if _is_secret_name(name):
-        return True
-    return _is_random(value) and (from_outside or not _HEX.fullmatch(value))
-
-
-def _is_random(value: str) -> bool:
-    return bool(_TOKEN.fullmatch(value)) and len(_CHANGE_OF_KIND.findall(value)) * 4 >= len(value)
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORDS.findall(name)]
-
-
-def _is_secret_name(name: str) -> bool:
-    words = _words(name)
-    # Git's GIT_CONFIG_KEY_0 holds the name of a setting.
-    is_public = "public" in words or words[:2] == ["git", "config"]
-    return any(map(_SECRET_WORD.fullmatch, words)) and not is_public
 
 
 def _label(name: str) -> str:

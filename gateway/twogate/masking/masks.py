@@ -61,6 +61,13 @@ def masked(value: T) -> T:
     return value if changed == value else cast(T, changed)
 
 
+def texts_in(value: object) -> list[str]:
+    """Every string of a JSON value, and every key."""
+    texts: list[str] = []
+    _gather(value, texts)
+    return texts
+
+
 def masked_json(data: bytes) -> bytes:
     if not current().may_find(data):
         return data
