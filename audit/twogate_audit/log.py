@@ -30,16 +30,16 @@ _INSERT = (
 
 Mask = Callable[[bytes], bytes]
 """From a payload's JSON to what may be stored of it."""
+Prepare = Callable[[Transaction, Record, bytes], None]
+"""Sees a record and its payload before the mask does, and may look up what to mask."""
 
 
 class Appender:
     """A write transaction, and the tree as it stands within it."""
 
-    def __init__(
-        self, transaction: Transaction, frontier: Frontier, marks: Record, mask: Mask
-    ) -> None:
-        self.transaction, self.frontier, self._marks = transaction, frontier, marks
-        self._mask = mask
+    def __init__(self, transaction: Transaction, frontier: Frontier, log: "Log") -> None:
+        self.transaction, self.frontier, self._marks = transaction, frontier, log.marks
+        self._mask, self._prepare = log.mask, log.prepare
         self.reached: str | None = None
         """The latest time in the log, where that is known."""
 
@@ -55,6 +55,7 @@ class Appender:
         if payload is not None:
             salt = os.urandom(records.SALT_BYTES)
             text = payload if isinstance(payload, bytes) else records.encode_payload(payload)
+            self._prepare(self.transaction, record, text)
             if (masked := self._mask(text)) != text:
                 text, record["masked"] = masked, True
             record["payload"] = records.payload_digest(salt, text)
@@ -73,6 +74,7 @@ class Log:
         self.marks: Record = {}
         """Fields for every record that this process appends."""
         self.mask: Mask = lambda text: text
+        self.prepare: Prepare = lambda transaction, record, text: None
         self._seen = Frontier()
         self._last_appended: tuple[Frontier | None, str | None] = None, None
         self._in_doubt = False
@@ -118,7 +120,7 @@ class Log:
         """All that is appended within is durable on a clean exit. Otherwise none of it is kept."""
         with self.store.writing() as transaction:
             frontier = self._proven(transaction) if self._in_doubt else self._head(transaction)
-            appender = Appender(transaction, frontier, self.marks, self.mask)
+            appender = Appender(transaction, frontier, self)
             if frontier is self._last_appended[0]:
                 appender.reached = self._last_appended[1]
             yield appender
@@ -145,7 +147,7 @@ class Log:
             handover = Handover.sign(old, new, tree.size, tree.root)
             _sign(transaction, old, tree)
             transaction.run("INSERT INTO handovers VALUES (?, ?)", tree.size, handover.note)
-            appender = Appender(transaction, tree, self.marks, self.mask)
+            appender = Appender(transaction, tree, self)
             appender.append("event", {**fields, "event": "key_rotated", "handover": handover.note})
             _sign(transaction, new, appender.frontier)
         self.checkpoint()

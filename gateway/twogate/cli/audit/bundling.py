@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 def export_bundle(place: "Place", path: Path | None, selection: Selection, force: bool) -> None:
     """The caller has seen that there is a log, so none is made here."""
+    from twogate.state.known_secrets import open_log
     from twogate_audit.bundle.manifest import Scope
     from twogate_audit.bundle.writing import write_bundle
-    from twogate_audit.log import Log
 
     session, principal = selection.session_id, selection.principal
     if path is None or str(path) == "-":
@@ -44,7 +44,7 @@ def export_bundle(place: "Place", path: Path | None, selection: Selection, force
         selection.since, selection.until, session and label(session), principal and label(principal)
     )
     try:
-        with closing(Log.open(place)) as log, options.progress_bar("Exporting") as progress:
+        with closing(open_log(place)) as log, options.progress_bar("Exporting") as progress:
             findings = write_bundle(log, path, scope, progress)
     except (IntegrityError, StorageError) as error:
         raise GatewayError(f"no bundle was written: {error}") from error

@@ -13,7 +13,6 @@ from twogate.cli.audit.options import place_of, reading_log
 from twogate.cli.output import ConfigOption, YesOption
 from twogate.config.locate import local_authentication, local_principal
 from twogate.errors import TwogateError, UsageError
-from twogate.masking import masked_json
 from twogate_audit.errors import AuditError
 from twogate_audit.records import label, timestamp
 
@@ -127,12 +126,11 @@ def _described(target: "Target", plan: "Plan") -> Iterator[str]:
 
 def _carry_out(place: "Place", target: "Target", reason: str | None) -> None:
     from twogate.sessions import erasing
-    from twogate_audit.log import Log
+    from twogate.state.known_secrets import open_log
 
     who = {"by": label(local_principal().id), "authenticated": local_authentication()}
     try:
-        with closing(Log.open(place)) as log:
-            log.mask = masked_json
+        with closing(open_log(place)) as log:
             count, faults = erasing.erase(log, target, who, reason)
     except AuditError as error:
         count, faults = 0, [str(error)]

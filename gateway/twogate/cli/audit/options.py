@@ -1,8 +1,9 @@
 """What the commands that read the log share."""
 
+import io
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -71,9 +72,14 @@ def _folder(workspace: str | None) -> str | None:
 
 
 def place_of(config: Path | None) -> "Place":
-    """Where the state lives, for a command that needs nothing else of its config."""
+    """Where the state lives, for a command that needs only that and its config's secrets."""
+    from twogate.config.load import load_settings
     from twogate.config.place import load_place
+    from twogate.masking import learn_settings
 
+    # A fault in the config keeps nobody from the log, and its warnings are for whoever starts it.
+    with suppress(UsageError), redirect_stderr(io.StringIO()):
+        learn_settings(load_settings(config, starts_servers=False))
     return load_place(config)
 
 

@@ -93,10 +93,10 @@ def _destination(text: str) -> Destination:
 
 @contextmanager
 def _signing(place: "Place", failure: str) -> Iterator["Log"]:
-    from twogate_audit.log import Log
+    from twogate.state.known_secrets import open_log
 
     try:
-        with closing(Log.open(place)) as log:
+        with closing(open_log(place)) as log:
             yield log
     except AuditError as error:
         output.warn(f"{failure}: {error}")
