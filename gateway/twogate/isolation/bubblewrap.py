@@ -7,6 +7,7 @@ import os
 import select
 import socket
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import structlog
@@ -27,11 +28,11 @@ _BOOT = f"import sys; sys.path.append({OWN_FILES!r}); from inside.init import ma
 _START_WITHIN, _ANSWER_WITHIN, _END_WITHIN = 20, 10, 2
 
 
-def _memory_file(stack: contextlib.ExitStack, content: str) -> int:
-    descriptor = os.memfd_create("twogate")
-    stack.callback(os.close, descriptor)
-    os.pwrite(descriptor, os.fsencode(content), 0)
-    return descriptor
+def _unnamed_file(stack: contextlib.ExitStack, content: str) -> int:
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    file.write(os.fsencode(content))
+    file.seek(0)
+    return file.fileno()
 
 
 def _options(scene: Scene, files: Mapping[str, int]) -> Iterator[str]:
@@ -86,9 +87,9 @@ class Bubblewrap:
         with contextlib.ExitStack() as lent:
             self._channel, channel = self._pair(lent)
             self._service, service = self._pair(lent)
-            info = _memory_file(self._resources, "")
-            data = {path: _memory_file(lent, text) for path, text in files.items()}
-            options = _memory_file(lent, "".join(f"{word}\0" for word in _options(scene, data)))
+            info = _unnamed_file(self._resources, "")
+            data = {path: _unnamed_file(lent, text) for path, text in files.items()}
+            options = _unnamed_file(lent, "".join(f"{word}\0" for word in _options(scene, data)))
             python = os.path.realpath(sys.executable)
             self._process = await asyncio.create_subprocess_exec(
                 *(bwrap, "--args", str(options), "--info-fd", str(info), "--"),

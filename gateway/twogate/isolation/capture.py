@@ -15,8 +15,8 @@ from twogate.model import Outcome, text_block
 def input_file(data: bytes) -> IO[bytes]:
     if not data:
         return open(os.devnull, "rb")
-    in_memory = hasattr(os, "memfd_create")
-    file = open(os.memfd_create("input"), "w+b") if in_memory else tempfile.TemporaryFile()  # noqa: SIM115
+    # Not `os.memfd_create`, which other systems and conda's builds of Python lack.
+    file = tempfile.TemporaryFile()  # noqa: SIM115
     file.write(data)
     file.seek(0)
     return file
