@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError
+from twogate.isolation.capture import capture
 from twogate.isolation.cell import Cell
 from twogate.isolation.environment import environment
 from twogate.isolation.paths import AgentGround
@@ -17,7 +18,7 @@ from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 from twogate.isolation.support import find_bwrap
 from twogate.isolation.unconfined import Unconfined
-from twogate.model import Caller
+from twogate.model import Caller, Principal
 
 if TYPE_CHECKING:
     from twogate.isolation.pool import Pool
@@ -73,6 +74,22 @@ class Isolator:
             return Unconfined(profile, env)
         with _as_gateway_error():
             return await (await self._sandboxes()).for_server(server, profile, env)
+
+    async def probe(self) -> None:
+        """Raises GatewayError unless a new session could run a command now."""
+        profile = self._settings.profiles[self._settings.profile]
+        argv: Sequence[str] = [os.path.realpath(sys.executable), "-I", "-S", "-c", ""]
+        if "run_shell_command" in self._settings.builtin_tools:
+            argv, _ = self.shell("")
+        with _as_gateway_error():
+            async with self.cell(profile, Caller(Principal("readyz"), "readyz")) as cell:
+                # Closed, it is not kept for the next probe, which must start one of its own.
+                try:
+                    outcome = await capture(cell, argv, cwd="/", stdin=b"", request="", most=400)
+                finally:
+                    await cell.close()
+        if outcome.exit_code != 0:
+            raise GatewayError(f"an empty command failed ({outcome.content[0]['text'].strip()})")
 
     def shell(self, command: str) -> tuple[Sequence[str], bytes]:
         """How to run a command line: the arguments, and what to give it as input."""

@@ -1,6 +1,7 @@
 """Keeps started sandboxes between calls, for as long as their layout is still the right one."""
 
 import asyncio
+import contextlib
 import functools
 import os
 from collections.abc import Mapping
@@ -43,16 +44,17 @@ class Pool:
         self._busy: dict[Sandbox, Path] = {}
         """Each with the folder of the session that it belongs to."""
         self._private.sweep()
+        self._sweeping: asyncio.Task[None] | None = None
 
     async def take(self, profile: Profile, caller: Caller) -> Sandbox:
         # A server that a call has only just started must be within this call's reach.
         for busy in tuple(self._busy):
             if busy.network:
                 await busy.network.publish()
-        plan = functools.partial(
-            self._planner.plan, profile, self._private.for_session(caller, profile)
-        )
-        layout, session = plan(), self._private.session(caller)
+        session = self._private.session(caller)
+        private = self._private.for_session(session, profile)
+        plan = functools.partial(self._planner.plan, profile, private)
+        layout = plan()
         sandbox = await self._reuse(profile, layout, session) or await self._open(
             Sandbox(self._scene(profile, layout), environment(profile), plan), session
         )
@@ -64,6 +66,9 @@ class Pool:
             if sandbox.profile is profile and owner == session and sandbox in self._idle:
                 del self._idle[sandbox]
                 if sandbox.scene.layout == layout and sandbox.is_reusable():
+                    # A gateway that is killed cannot say when it last used the session.
+                    with contextlib.suppress(OSError):
+                        os.utime(session)
                     return sandbox
                 await sandbox.close()
         return None
@@ -91,6 +96,17 @@ class Pool:
         return Scene(profile, layout, self._workspace, self._state)
 
     async def _open(self, sandbox: Sandbox, session: Path) -> Sandbox:
+        if self._private.is_sweep_due() and (self._sweeping is None or self._sweeping.done()):
+            self._sweeping = asyncio.create_task(asyncio.to_thread(self._private.sweep))
+        try:
+            sandbox.resources.enter_context(self._private.hold(session, sandbox.scene.layout))
+            await self._start(sandbox, session)
+        except BaseException:
+            await sandbox.close()
+            raise
+        return sandbox
+
+    async def _start(self, sandbox: Sandbox, session: Path) -> None:
         layout = sandbox.scene.layout
         make_mount_points(layout)
         files = {
@@ -103,10 +119,10 @@ class Pool:
             files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
         sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **temporary_folder(layout), **sandbox.env}
         await sandbox.open(self._bwrap, files, Noticeboard(session / "published"))
-        return sandbox
 
     async def aclose(self) -> None:
         idle, self._idle = self._idle, {}
         await asyncio.gather(*(sandbox.close() for sandbox in idle))
         self._planner.close()
-        self._private.close()
+        if self._sweeping:
+            await self._sweeping

@@ -19,6 +19,7 @@ _CACHES = (".cache", ".npm", ".local/state")
 _PACKAGE_STORES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2", ".gradle", ".local/share/pnpm")
 _SPARE_TMP = "/tmp/.session"
 _KEPT_IDLE = 24 * 3600
+_LEAST_BETWEEN_SWEEPS = 16
 
 
 def _name(*parts: str) -> str:
@@ -82,65 +83,99 @@ def empty_session(state_dir: Path, workspace: str, principal: str, session_id: s
                 raise OSError(f"{entry} could not be removed")
 
 
+def _absolute(folders: dict[str, Path]) -> dict[str, str]:
+    return {path: str(folder) for path, folder in folders.items() if os.path.isabs(path)}
+
+
+def _lock(folder: Path, how: int) -> contextlib.ExitStack:
+    """Raises FileNotFoundError if the last holder of the lock removed the folder."""
+    with contextlib.ExitStack() as stack:
+        descriptor = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, how)
+        if not os.path.samestat(os.fstat(descriptor), os.stat(folder)):
+            raise FileNotFoundError(folder)
+        return stack.pop_all()
+
+
+def _tidy(session: Path, layout: Layout) -> None:
+    """Remove the folders that were made for a sandbox, unless a command has put something there."""
+    places = filter(None, map(layout.private_place, (*layout.mounts, _SPARE_TMP)))
+    made = [Path(source, *rest) for source, rest in places]
+    made += (Path(mount.source) for mount in layout.mounts.values() if mount.source)
+    folders = {up for path in made for up in (path, *path.parents) if up.is_relative_to(session)}
+    # No sandbox of the session is left, so nothing can swap a folder for a link meanwhile.
+    with contextlib.suppress(OSError), _lock(session, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        real = session.resolve()
+        for folder in sorted(folders, reverse=True):
+            with contextlib.suppress(OSError):
+                if os.path.realpath(folder) == str(real / folder.relative_to(session)):
+                    folder.rmdir()
+        os.utime(session)
+
+
 class PrivateFolders:
     def __init__(self, settings: Settings) -> None:
         self._root = settings.state_dir / "private"
         self._workspace, self._home = str(settings.workspace), os.path.expanduser("~")
-        self._held: dict[Path, int] = {}
+        self._until_sweep = 0
         settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._root.mkdir(mode=0o700, exist_ok=True)
 
     def session(self, caller: Caller) -> Path:
         """No sandbox sees this folder itself, only some that are in it."""
-        return self._hold(_name(self._workspace, caller.principal.id, caller.session_id))
+        name = _name(self._workspace, caller.principal.id, caller.session_id)
+        return self._root / "sessions" / name
 
-    def for_session(self, caller: Caller, profile: Profile) -> dict[str, str]:
+    def for_session(self, session: Path, profile: Profile) -> dict[str, str]:
         """Home stays read-only, so that a write to it is seen to fail. Only caches are private."""
-        session = self.session(caller)
         caches, names = session, [*_CACHES]
         if profile.lasting_caches:
             caches = self._root / "caches" / _name(self._workspace)
             names += _PACKAGE_STORES
         in_home = {os.path.join(self._home, name): caches / "home" / name for name in names}
-        return self._made({"/tmp": session / "tmp", **in_home})
+        return _absolute({"/tmp": session / "tmp", **in_home})
 
     def for_server(self, server: Server) -> dict[str, str]:
         name = _name(self._workspace, server.name, server.command, *server.args)
-        return self._made(
-            {self._home: self._root / "servers" / name, "/tmp": self._hold(name) / "tmp"}
-        )
+        home, session = self._root / "servers" / name, self._root / "sessions" / name
+        return _absolute({self._home: home, "/tmp": session / "tmp"})
 
     @staticmethod
-    def _made(folders: dict[str, Path]) -> dict[str, str]:
-        for folder in folders.values():
-            if not folder.is_dir():
-                folder.mkdir(parents=True, exist_ok=True)
-        return {path: str(folder) for path, folder in folders.items() if os.path.isabs(path)}
+    @contextlib.contextmanager
+    def hold(session: Path, layout: Layout) -> Iterator[None]:
+        """Make a sandbox's private folders, and keep every gateway from removing them."""
+        lock = None
+        while lock is None:
+            session.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                lock = _lock(session, fcntl.LOCK_SH)
+        try:
+            with lock:
+                os.utime(session)
+                for source in filter(None, (mount.source for mount in layout.mounts.values())):
+                    os.makedirs(source, exist_ok=True)
+                yield
+        finally:
+            _tidy(session, layout)
 
-    def _hold(self, name: str) -> Path:
-        folder = self._root / "sessions" / name
-        if folder not in self._held:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._held[folder] = os.open(folder, os.O_RDONLY)
-            fcntl.flock(self._held[folder], fcntl.LOCK_SH)
-            os.utime(folder)
-        return folder
+    def is_sweep_due(self) -> bool:
+        """Ask as each sandbox starts. With more folders a sweep costs more, and comes later."""
+        self._until_sweep -= 1
+        return self._until_sweep <= 0
 
     def sweep(self) -> None:
         """A session can go on in another process, so its folder goes only after a day unused."""
-        for folder in (self._root / "sessions").glob("*"):
-            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-                if folder.stat().st_mtime < time.time() - _KEPT_IDLE:
-                    lock = os.open(folder, os.O_RDONLY)
-                    stack.callback(os.close, lock)
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _remove(folder)
-
-    def close(self) -> None:
-        for lock in self._held.values():
-            os.utime(lock)
-            os.close(lock)
-        self._held.clear()
+        kept = 0
+        with contextlib.suppress(OSError):
+            for folder in (self._root / "sessions").iterdir():
+                with contextlib.suppress(OSError):
+                    if folder.stat().st_mtime > time.time() - _KEPT_IDLE:
+                        kept += 1
+                        continue
+                    with _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                        _remove(folder)
+        self._until_sweep = max(kept, _LEAST_BETWEEN_SWEEPS)
 
 
 def temporary_folder(layout: Layout) -> dict[str, str]:

@@ -47,6 +47,8 @@ class Sandbox:
     def __init__(self, scene: Scene, env: Mapping[str, str], plan: Callable[[], Layout]) -> None:
         self.scene, self.env, self.profile, self._plan = scene, env, scene.profile, plan
         self.network: Network | None = None
+        self.resources = contextlib.ExitStack()
+        """Released when the sandbox has ended."""
         self._wrap = Bubblewrap(self._hear)
         self._witnesses: list[Witness] = []
         self._time_limit: float | None = None
@@ -61,20 +63,17 @@ class Sandbox:
         self._plan_until = self._tight_until = 0.0
 
     async def open(self, bwrap: str, files: Mapping[str, str], board: Noticeboard) -> None:
+        """The caller closes the sandbox, also if this fails."""
         profile, wrap = self.profile, self._wrap
-        try:
-            await wrap.start(bwrap, self.scene, files)
-            ports = (*profile.listen, *(port or 0 for _, port in listed_loopback(profile)))
-            low_ports = any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)
-            low_ports &= not profile.host_network
-            await tighten(wrap.pid, device_steps(self.scene.layout), low_ports=low_ports)
-            self._mounts_changed = wrap.watch_mounts()
-            if not profile.host_network:
-                self.network = Network(profile, wrap.pid, wrap.ask, board, self._refused)
-                self.env = {**self.env, **await self.network.open_proxy()}
-        except BaseException:
-            await self.close()
-            raise
+        await wrap.start(bwrap, self.scene, files)
+        ports = (*profile.listen, *(port or 0 for _, port in listed_loopback(profile)))
+        low_ports = any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)
+        low_ports &= not profile.host_network
+        await tighten(wrap.pid, device_steps(self.scene.layout), low_ports=low_ports)
+        self._mounts_changed = wrap.watch_mounts()
+        if not profile.host_network:
+            self.network = Network(profile, wrap.pid, wrap.ask, board, self._refused)
+            self.env = {**self.env, **await self.network.open_proxy()}
 
     def _hear(self, message: Message) -> None:
         for witness in self._witnesses:
@@ -223,5 +222,6 @@ class Sandbox:
                 self._premises.close()
             if self.network:
                 self.network.close()
+            self.resources.close()
             self._restore_guarded()
             self._unobserved = guard.Guard(())

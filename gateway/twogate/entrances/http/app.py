@@ -67,7 +67,7 @@ async def alive() -> Json:
 
 @_open.get("/readyz")
 async def ready(request: Request) -> Json:
-    """The log can be written, OPA answers, and the gateway is not stopping. Otherwise 503."""
+    """The log takes writes, OPA answers, commands start, and no stop has begun. Otherwise 503."""
     if failing := await request.app.state.health.failing():
         return Json({"status": "not ready", "failing": failing}, 503)
     return Json({"status": "ok"})

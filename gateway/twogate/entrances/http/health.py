@@ -21,6 +21,7 @@ log = structlog.get_logger()
 
 _PATIENCE = 2.0
 _FRESH_FOR = 1.0
+_SLOW_SPACING = 5
 _BALLAST_BYTES = 128 << 10
 
 
@@ -51,6 +52,23 @@ class _Probe(Generic[T]):
             self._task.cancel()
 
 
+class _SlowProbe(_Probe[None]):
+    """A sandbox starts slowly in a large workspace. That is no fault, but it is costly to try."""
+
+    def __init__(self, look: Callable[[], Coroutine[Any, Any, None]], fresh_for: float) -> None:
+        super().__init__(look, fresh_for)
+        self._last: TwogateError | None = GatewayError("the first one is still starting")
+
+    async def result(self) -> TwogateError | None:
+        await super().result()
+        return self._last
+
+    async def _looked(self) -> TwogateError | None:
+        self._last = await super()._looked()
+        self._fresh_for = max(_FRESH_FOR, _SLOW_SPACING * (time.monotonic() - self._begun))
+        return self._last
+
+
 class Health:
     def __init__(self, gateway: Gateway, metrics: Metrics) -> None:
         self._gateway, self._metrics = gateway, metrics
@@ -58,6 +76,9 @@ class Health:
             "log": _Probe(self._write, _FRESH_FOR),
             "policy": _Probe(self._consult, _FRESH_FOR),
         }
+        # A gateway that offers no tool which starts a process is of use without a sandbox.
+        if set(gateway.settings.builtin_tools) - {"fetch_url"}:
+            self._parts["sandbox"] = _SlowProbe(gateway.isolator.probe, _FRESH_FOR)
         self._pending = _Probe(self._count_pending, 0)
         self._failing: list[str] = []
         self._refusals_outlived = 0
