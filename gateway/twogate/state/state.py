@@ -16,11 +16,11 @@ from typing import TypeVar, TypeVarTuple
 
 from twogate.config.settings import AuditSettings
 from twogate.errors import GatewayError
-from twogate.masking import masked_json
 from twogate.model import Caller, JsonObject, Result, ToolCall
 from twogate.state import approvals, entries, handover, presence
 from twogate.state.admission import Admission, Budget, outcome_of, result_of, start_of
 from twogate.state.approvals import Reviewer, Scope
+from twogate.state.known_secrets import open_log
 from twogate.state.publishing import Publisher, warn
 from twogate.state.tallies import UNCOUNTED, Tallies, Tally, key_of
 from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
@@ -60,9 +60,8 @@ class State:
     ) -> "State":
         """Make the state if it is new. Refuse a log that no longer extends its last checkpoint."""
         with _failing("opened"):
-            log = Log.open(place)
+            log = open_log(place)
             log.marks = {"mode": "observe"} if observing else {}
-            log.mask = masked_json
             for warning in log.store.warnings:
                 warn(warning)
             try:
