@@ -1,7 +1,6 @@
 """A gateway inside this process."""
 
 import asyncio
-import inspect
 import os
 import sys
 from collections.abc import AsyncIterator
@@ -18,7 +17,7 @@ from twogate.errors import GatewayError
 from twogate.holding import APPROVAL_WAIT
 from twogate.library import imports
 from twogate.library.link import AGENT, Link, Opener
-from twogate.masking import masked_text
+from twogate.library.logs import mask_own_lines
 from twogate.model import Caller, JsonObject
 from twogate.pipeline import Gateway
 
@@ -32,8 +31,7 @@ _KEEP_APART = (
 
 
 def opener(config: Path | None) -> Opener:
-    if not structlog.is_configured():
-        structlog.configure(logger_factory=_logger)
+    mask_own_lines()
     settings = load_settings(config)
     _check_imports(settings.workspace)
     return lambda: _opened(settings)
@@ -57,24 +55,9 @@ def _check_imports(workspace: Path) -> None:
             return
 
 
-class _MaskingLogger(structlog.PrintLogger):
-    def msg(self, message: str) -> None:
-        super().msg(masked_text(message))
-
-    debug = info = warning = error = critical = exception = msg
-
-
-def _logger(*_: object) -> structlog.PrintLogger:
-    """Standard output is the application's. Its own use of structlog goes where it did."""
-    frame = inspect.currentframe()
-    while frame and (frame := frame.f_back):
-        if (package := frame.f_globals.get("__name__", "").partition(".")[0]) != "structlog":
-            return _MaskingLogger(sys.stderr) if package == "twogate" else structlog.PrintLogger()
-    return structlog.PrintLogger()
-
-
 @asynccontextmanager
 async def _opened(settings: Settings) -> AsyncIterator[Link]:
+    mask_own_lines()
     async with Gateway.open(settings, APPROVAL_WAIT) as gateway:
         yield _Local(gateway)
 
@@ -108,4 +91,5 @@ class _Local:
         return await self._gateway.check_completion(self._caller(session_id))
 
     def _caller(self, session_id: str) -> Caller:
+        mask_own_lines()
         return Caller(self._principal, session_id, AGENT)
