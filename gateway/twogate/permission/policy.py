@@ -1,6 +1,7 @@
 """A policy in force, and its verdict on a call."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from twogate.config.settings import Limits, PolicySettings
@@ -11,6 +12,8 @@ from twogate.permission.policy_set import PolicySet
 from twogate.permission.query import ENTRY, query_input
 from twogate.permission.rego.embedded import EmbeddedEngine
 from twogate.telemetry.watching import timed
+
+_BATCH = 1000
 
 
 class Policy:
@@ -69,9 +72,22 @@ class Policy:
         self.deciding += 1
         try:
             with timed("policy"):
-                return await self._decide(actions, query_input(facts, actions, command_args))
+                document = query_input(facts, actions, command_args)
+                if len(actions) <= _BATCH:
+                    return await self._decide(actions, document)
+                return await self._decide_in_batches(actions, document)
         finally:
             self.deciding -= 1
+
+    async def _decide_in_batches(self, actions: Sequence[Action], document: JsonObject) -> Verdict:
+        """Each batch has `limits.policy_time` to itself, and other calls get their turn between."""
+        parts = []
+        for at in range(0, len(actions), _BATCH):
+            batch = document["withheld"]["actions"][at : at + _BATCH]
+            parts.append(await self._decide(actions[at : at + _BATCH], document | {"batch": batch}))
+        if len({(part.policy_digest, part.revision) for part in parts}) > 1:
+            raise GatewayError("the policy changed while the call was being decided")
+        return replace(parts[0], rulings=tuple(each for part in parts for each in part.rulings))
 
     async def probe(self) -> None:
         """Raises GatewayError or ConfigError if the engine could not decide now."""
