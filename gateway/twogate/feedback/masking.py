@@ -47,6 +47,10 @@ def masked_result(result: Result) -> Result:
     )
 
 
+def masks_in_file(path: str) -> set[str]:
+    return masks_for(_text_of(path))
+
+
 def may_write_mask(arguments: JsonObject, actions: Sequence[Action]) -> bool:
     return bool(_copied(actions)) or "[masked:" in json.dumps(arguments, default=str)
 
