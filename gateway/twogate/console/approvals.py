@@ -1,7 +1,8 @@
 """The inbox: a live list of waiting calls, beside the one call that is open.
 
 Only the open call has buttons, and only the visitor opens another. So whatever comes and goes, a
-click or a key answers the call that was read.
+click or a key answers the call that was read. The script puts the open call's id in the address,
+so that Back and a reload come to that same call.
 """
 
 from hashlib import sha256
@@ -16,6 +17,7 @@ from twogate.console.rendering import page, url
 from twogate.console.whole import diff_lines, whole
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import ForbiddenError, UsageError
+from twogate.feedback.review import SHARED, notes
 from twogate.model import JsonObject, Role
 from twogate.pipeline import Gateway
 from twogate.state import State
@@ -35,6 +37,8 @@ _WORDING = {
     "brief": inbox.brief,
     "gist": inbox.gist,
     "in_words": inbox.in_words,
+    "notes": notes,
+    "shared": SHARED,
     "longest_reason": _LONGEST_REASON,
 }
 
@@ -47,6 +51,12 @@ def oldest(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response
 @router.get("/approvals/one")
 def one(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response:
     return _inbox(request, gateway, visitor, request.query_params.get("id", "").strip())
+
+
+@router.get("/approvals/given")
+def given(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response:
+    rows = gateway.recorder.state.approvals("approved")
+    return page(request, "approvals_given.html", rows=rows, **_WORDING)
 
 
 @router.post("/approvals/news")
@@ -62,16 +72,17 @@ async def news(request: Request, gateway: TheGateway, visitor: SignedIn, form: F
 async def answer(request: Request, gateway: TheGateway, visitor: Approver, form: Form) -> Response:
     approval_id, reason = form.get("id", ""), form.get("reason", "").replace("\r\n", "\n").strip()
     try:
-        if form.get("answer") not in _ANSWERS:
+        if form.get("answer") not in (*_ANSWERS, "withdraw"):
             status, problem = 400, "the form says neither to approve nor to deny"
         elif len(reason) > _LONGEST_REASON:
             status, problem = 400, f"a reason has at most {_LONGEST_REASON:,} characters"
         else:
-            approve, scope = _ANSWERS[form["answer"]]
-            reviewer = _reviewer(visitor)
-            await gateway.recorder.state.answer(
-                approval_id, approve, reviewer, reason or None, scope
-            )
+            state, reviewer = gateway.recorder.state, _reviewer(visitor)
+            if form["answer"] == "withdraw":
+                await state.withdraw(approval_id, reviewer, reason or None)
+            else:
+                approve, scope = _ANSWERS[form["answer"]]
+                await state.answer(approval_id, approve, reviewer, reason or None, scope)
             return RedirectResponse(url("approvals/one", id=approval_id), 303)
     except UsageError as error:
         status, problem = 403 if isinstance(error, ForbiddenError) else 409, str(error)
@@ -113,7 +124,7 @@ def _inbox(
 
 def _news(request: Request, state: State, approval_id: str, seen: str | None) -> Response:
     pending = request.app.state.queue.waiting()
-    if seen == _version(pending, inbox.status(state, approval_id)):
+    if seen == _version(pending, inbox.progress(state, approval_id)):
         return Response(status_code=204)
     return page(request, "approvals_news.html", **_live(state, pending, approval_id))
 
@@ -130,9 +141,9 @@ def _live(state: State, pending: list[inbox.Waiting], approval_id: str | None) -
         "newest": pending[-1].seq if pending else -1,
         "rows": [row for each in listed if (row := state.approval(each.id))],
         "following": (later or others)[0].id if others else None,
-        "seen": _version(pending, opened["status"] if opened else ""),
+        "seen": _version(pending, opened["progress"] if opened else ""),
     }
 
 
-def _version(pending: list[inbox.Waiting], status: str) -> str:
-    return sha256(" ".join([status, *(each.id for each in pending)]).encode()).hexdigest()
+def _version(pending: list[inbox.Waiting], progress: str) -> str:
+    return sha256(" ".join([progress, *(each.id for each in pending)]).encode()).hexdigest()

@@ -73,7 +73,7 @@ def _approval(state: State, decisions: list[JsonObject]) -> JsonObject | None:
 
 
 def _answer(story: JsonObject) -> JsonObject | None:
-    answers = [one for one in story["records"] if "approver" in one["record"]]
+    answers = [one for one in story["records"] if "scope" in one["record"]]
     if not answers:
         return None
     entry = answers[-1]

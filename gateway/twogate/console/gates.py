@@ -43,6 +43,8 @@ _UNUSED = {
     "used": "Approved since, and used by a later call.",
     "denied": "Nobody had answered. It has since been denied.",
     "expired": "The request has expired.",
+    "withdrawn": "The approval has been withdrawn.",
+    "superseded": "What it would overwrite changed, so a newer request took its place.",
 }
 
 

@@ -25,7 +25,8 @@ _PENDING = """
     AND EXISTS (SELECT 1 FROM payloads WHERE payloads.seq = asked.seq)
     AND NOT EXISTS (
         SELECT 1 FROM records
-        WHERE approval_id = asked.approval_id AND approval IN ('approved', 'denied')
+        WHERE approval_id = asked.approval_id
+        AND approval IN ('approved', 'denied', 'withdrawn', 'superseded')
     )
 """
 _NEWS = """
@@ -86,7 +87,7 @@ class Queue:
                 return False
             if expires:
                 self._pending[name] = Waiting(seq, name, session), expires
-            elif step in ("approved", "denied"):
+            elif step in ("approved", "denied", "withdrawn", "superseded"):
                 self._pending.pop(name, None)
         return True
 
@@ -107,10 +108,15 @@ def _in_turns(pending: list[Waiting], owner: Callable[[Waiting], str]) -> list[W
     return sorted(pending, key=turn)
 
 
-def status(state: State, approval_id: str) -> str:
+def progress(state: State, approval_id: str) -> str:
     with state.reading() as transaction:
         found = approvals.find(transaction, approval_id)
-        return found.status if found else ""
+        return _progress(transaction, found) if found else ""
+
+
+def _progress(transaction: Transaction, approval: approvals.Approval) -> str:
+    """Differs whenever the live parts of the approval's page do."""
+    return f"{approval.status} {approval.spent} {len(approvals.sessions_of(transaction, approval))}"
 
 
 def details(state: State, approval_id: str) -> JsonObject | None:
@@ -118,6 +124,8 @@ def details(state: State, approval_id: str) -> JsonObject | None:
     with state.reading() as transaction:
         if (found := approvals.find(transaction, approval_id)) is None:
             return None
+        # First, so that a change in between shows at the next look.
+        progress = _progress(transaction, found)
         described = approvals.describe(transaction, found)
         payload = query.payload(transaction, found.request) or {}
     request, diff = found.request, described["diff"] or ""
@@ -125,6 +133,9 @@ def details(state: State, approval_id: str) -> JsonObject | None:
     return described | {
         "request": request,
         "answer": found.answer,
+        "ending": found.ending,
+        "spent": found.spent,
+        "progress": progress,
         "erased": found.erased,
         "agent": payload.get("names", {}).get("agent", request.get("agent")),
         "context": payload.get("context"),

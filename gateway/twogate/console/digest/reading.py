@@ -74,7 +74,7 @@ def read(
             _note_activity(transaction, batch, record)
         if record.get("approval") == "requested":
             batch.requests.append(record["time"])
-        elif record["type"] == "approval" and "approval_id" in record:
+        elif record.get("approval") in ("approved", "denied") and "approval_id" in record:
             batch.answers.append(_answer(transaction, record))
     for call, (first, new) in calls.items():
         earlier = "id = ? AND seq + 0 < ? ORDER BY seq"
@@ -130,5 +130,5 @@ def _answer(transaction: Transaction, record: Record) -> Answer:
         record["approval"],
         max(waited.total_seconds(), 0),
         record["approver"],
-        [first for (first,) in held],
+        [first for (first,) in held if first is not None],
     )

@@ -14,6 +14,8 @@ const SHORTCUTS = {
 const byId = (id) => document.getElementById(id);
 const inbox = document.querySelector(".inbox");
 const isPending = () => byId("standing")?.dataset.status === "pending";
+const isAnswerable = () =>
+  inbox.querySelector("[data-while]")?.dataset.while === byId("standing")?.dataset.status;
 let lookTimer, armTimer, expiresAt;
 let isLooking = false;
 let watchedAt = -Infinity;
@@ -30,7 +32,7 @@ function setButtons(usable) {
 // A click that was meant for what stood there a moment ago must not answer this call.
 function arm() {
   setButtons(false);
-  if (!document.hidden) armTimer = setTimeout(() => setButtons(isPending()), ARMING_MS);
+  if (!document.hidden) armTimer = setTimeout(() => setButtons(isAnswerable()), ARMING_MS);
 }
 
 function countDown() {
@@ -45,6 +47,9 @@ function countDown() {
 }
 
 function begin() {
+  // Back and a reload must come to this call, and not to whichever is the oldest by then.
+  const { address } = byId("opened").dataset;
+  if (address) history.replaceState(null, "", address);
   const field = inbox.querySelector("textarea");
   const draft = `reason-${byId("opened").dataset.id}`;
   if (field) {
@@ -75,12 +80,14 @@ function replace(fresh) {
 function take(news) {
   const wasPending = isPending();
   const before = byId("queue").dataset;
-  for (const id of ["queue", "standing", "outcome"]) replace(news.getElementById(id));
+  const sessions = byId("sessions")?.dataset.count;
+  for (const id of ["queue", "standing", "outcome", "sessions"]) replace(news.getElementById(id));
+  if (sessions !== byId("sessions")?.dataset.count) arm();
+  if (!isAnswerable()) setButtons(false);
   const { count, newest } = byId("queue").dataset;
   document.title = document.title.replace(/^(\(\d+\) )?/, count === "0" ? "" : `(${count}) `);
   for (const counter of document.querySelectorAll("[data-counter]")) counter.textContent = count;
   if (wasPending && !isPending()) {
-    setButtons(false);
     announce(`The open call no longer waits. ${byId("verdict").innerText}`);
   } else if (Number(newest) > Number(before.newest)) {
     announce(`A new call needs approval. ${count} waiting.`);
@@ -151,6 +158,11 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("visibilitychange", () => {
   arm();
   look();
+});
+
+// A page that the browser kept for Back is as old as when it was left.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) location.reload();
 });
 
 begin();
