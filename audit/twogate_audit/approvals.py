@@ -11,6 +11,8 @@ from twogate_audit.records import Record
 from twogate_audit.selection import Selection
 from twogate_audit.store import Store, Transaction
 
+STANDS_FOR = 86400.0
+"""Seconds that an approval for a session lasts. Some sessions never end, such as a token's."""
 _PAGE = 2000
 # An inferred approval has no request, and so no id.
 _BEGINNINGS = """
@@ -36,7 +38,7 @@ class Approval:
     policy: str | None
     profile: str | None
     enforced: bool | None
-    answer: Literal["approved", "denied", "pending", "expired"]
+    answer: Literal["approved", "denied", "pending", "expired", "withdrawn", "superseded"]
     approver: str | None
     authenticated: str | None
     channel: str | None
@@ -51,6 +53,18 @@ class Approval:
     """How many calls it released."""
     reason: str | None
     """What the approver wrote, unless it was erased."""
+    expires: str | None
+    ending: Literal["withdrawn", "superseded"] | None
+    """What ended it while it was pending or usable."""
+    ended: str | None
+    withdrawn_by: str | None
+
+
+def deadline(request: Record, answer: Record | None) -> str:
+    """When an approval can release no more calls."""
+    if answer and answer["scope"] == "session":
+        return records.timestamp(datetime.fromisoformat(answer["time"]).timestamp() + STANDS_FOR)
+    return str(request["expires"])
 
 
 def approvals(
@@ -88,6 +102,7 @@ def approvals(
 
 def _approval(transaction: Transaction, beginning: Record) -> Approval:
     approval_id = beginning.get("approval_id")
+    ending: Record = {}
     if inferred := approval_id is None:
         asking = query.latest(transaction, "id = ? AND type = 'decision'", beginning["id"])
         request, answer, uses = asking or beginning, beginning, 1
@@ -96,6 +111,8 @@ def _approval(transaction: Transaction, beginning: Record) -> Approval:
         request, answer = beginning, query.latest(transaction, answers, approval_id) or {}
         used = "SELECT count(*) FROM records WHERE approval_id = ? AND approval = 'used'"
         (uses,) = transaction.first(used, approval_id) or (0,)
+        endings = "approval_id = ? AND approval IN ('withdrawn', 'superseded')"
+        ending = query.latest(transaction, endings, approval_id) or {}
     said = (query.payload(transaction, answer) if answer else None) or {}
     names, seen = query.names(transaction, request), bool(answer) and not inferred
     approver = said.get("names", {}).get("approver", answer.get("approver"))
@@ -117,7 +134,7 @@ def _approval(transaction: Transaction, beginning: Record) -> Approval:
         policy=request.get("policy"),
         profile=request.get("profile"),
         enforced=request.get("enforced"),
-        answer=answer.get("approval", "expired" if lapsed else "pending"),
+        answer=(answer or ending).get("approval", "expired" if lapsed else "pending"),
         approver=names["principal"] if inferred else approver,
         authenticated=answer.get("authenticated"),
         channel=answer.get("channel"),
@@ -129,6 +146,10 @@ def _approval(transaction: Transaction, beginning: Record) -> Approval:
         inferred=inferred,
         uses=uses,
         reason=said.get("reason"),
+        expires=None if inferred else deadline(request, answer),
+        ending=ending.get("approval"),
+        ended=ending.get("time"),
+        withdrawn_by=ending.get("approver"),
     )
 
 

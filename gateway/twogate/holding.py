@@ -1,6 +1,9 @@
 """Keeping a call waiting for its approval, for as long as someone could be answering."""
 
 import asyncio
+import contextlib
+import math
+import time
 from collections.abc import Coroutine
 from typing import Any
 
@@ -41,8 +44,12 @@ class Holder:
         approval = result.permission.approval_id
         if result.status is not Status.APPROVAL_PENDING or not approval:
             return False
-        with standing_aside() as may_wait:
-            return may_wait and await self._wait(state, approval, wait, principal, peer)
+        # A call does not outlast its token. Sent again with a new one, it can use the approval.
+        ends, answered = principal.valid_until or math.inf, False
+        with standing_aside() as may_wait, contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if ends == math.inf else ends - time.time()):
+                answered = may_wait and await self._wait(state, approval, wait, principal, peer)
+        return answered and time.time() < ends
 
     async def _wait(
         self, state: State, approval: str, wait: float, principal: Principal, peer: object

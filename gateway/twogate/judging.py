@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from twogate.actions.calls import Interpreter
 from twogate.actions.files import Paths
 from twogate.actions.haste import at_once_or_in_thread
+from twogate.actions.overwrites import overwrites
 from twogate.actions.preview import edit_diff
 from twogate.config.settings import Profile, Settings
 from twogate.errors import InputError
@@ -16,7 +17,7 @@ from twogate.isolation.isolator import Isolator
 from twogate.model import Action, Decision, Intent, JsonObject, Ruling, Tool, ToolCall
 from twogate.permission.gate import Judgement, PermissionGate
 from twogate.permission.live import LivePolicy
-from twogate.permission.policy_input import approval_binding
+from twogate.permission.policy_input import approval_binding, approval_subject
 from twogate.state import Attempt, Handover
 from twogate.tools.peers import Peer
 from twogate.tools.schema import check_against_own_schema
@@ -99,6 +100,12 @@ class Judge:
             "may_change": judged.may_change,
             "remembered": call.tool in settings.session.remember,
         }
+        if asks and not (handover and handover.prompted):
+            # Before the diff is made, so that an edit in between makes the approval stale.
+            attempt = attempt.but(
+                overwrites=overwrites(judged.actions, attempt.workspace),
+                subject=approval_subject(binding, from_workspace=own is None),
+            )
         return attempt.but(
             marks=attempt.marks | {key: True for key, holds in marks.items() if holds},
             verdict=judged.verdict,

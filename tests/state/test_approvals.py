@@ -7,6 +7,9 @@ from state.support import REVIEWER, admit, attempt, children, listed, records, r
 from twogate.errors import UsageError
 from twogate.model import Decision, Permission, Status
 from twogate.state import Admitted
+from twogate.state.approvals import Reviewer
+from twogate_audit.approvals import approvals as exported
+from twogate_audit.records import timestamp
 
 pytestmark = pytest.mark.anyio
 
@@ -55,6 +58,67 @@ async def test_an_expired_approval_is_of_no_use(state, monkeypatch, approved):
     with pytest.raises(UsageError, match="already approved" if approved else "expired"):
         await state.answer(approval, True, REVIEWER, None)
     assert await request(state, attempt("c2", "ask")) != approval
+
+
+def later_by(monkeypatch, seconds):
+    later = time.time() + seconds
+    monkeypatch.setattr("time.time", lambda: later)
+
+
+async def test_an_approval_for_the_session_reads_as_it_holds(state, monkeypatch):
+    approval = await request(state, attempt(decision="ask"), expires=60)
+    given = await state.answer(approval, True, REVIEWER, None, "session")
+    later_by(monkeypatch, 3600)
+    assert await request(state, attempt("c1", "ask", session="later")) != approval
+    for call in ("c2", "c3"):
+        (shown,) = state.approvals("approved")
+        assert (shown["id"], shown["expires"]) == (approval, given["expires"])
+        assert shown["expires"] > timestamp(time.time())
+        assert isinstance(await admit(state, attempt(call, "ask")), Admitted)
+    assert next(exported(state.store)).expires == given["expires"]
+    later_by(monkeypatch, 86400)
+    assert (state.approval(approval)["status"], state.approvals("approved")) == ("expired", [])
+    assert await request(state, attempt("c4", "ask")) != approval
+
+
+@pytest.mark.parametrize("scope", ["once", "session"])
+async def test_a_usable_approval_can_be_withdrawn(state, scope):
+    approval, other = await request(state, attempt(decision="ask")), Reviewer("omar", "x", "cli")
+    with pytest.raises(UsageError, match="has not been given"):
+        await state.withdraw(approval, other, None)
+    await state.answer(approval, True, REVIEWER, None, scope)
+    if scope == "session":
+        assert isinstance(await admit(state, attempt("c2", "ask")), Admitted)
+        shown = await state.answer(approval, False, other, "enough")
+    else:
+        with pytest.raises(UsageError, match=f"approvals withdraw {approval}"):
+            await state.answer(approval, False, other, None)
+        shown = await state.withdraw(approval, other, "enough")
+    assert shown == state.approval(approval)
+    told = [shown[key] for key in ("status", "approver", "withdrawn_by", "withdrawal_reason")]
+    assert told == ["withdrawn", "rita", "omar", "enough"]
+    assert set(listed("approver")) == {"rita"}
+    (row,) = exported(state.store)
+    assert (row.answer, row.ending, row.withdrawn_by) == ("approved", "withdrawn", "omar")
+    assert await request(state, attempt("c3", "ask")) != approval
+    with pytest.raises(UsageError, match="already withdrawn by omar"):
+        await state.withdraw(approval, other, None)
+
+
+async def test_a_denial_that_nobody_heard_ends_with_its_request(state, monkeypatch):
+    approval = await request(state, attempt(decision="ask"), expires=60)
+    await state.answer(approval, False, REVIEWER, "not today")
+    later_by(monkeypatch, 61)
+    assert await request(state, attempt("c2", "ask", session="later")) != approval
+
+
+async def test_an_approval_names_each_session_that_sent_its_call(state):
+    sessions = ["s1", "odd\nname", "s1"]
+    (approval,) = {await request(state, attempt("c", "ask", session=one)) for one in sessions}
+    assert state.approval(approval)["sessions"] == sessions[:2]
+    await state.answer(approval, True, REVIEWER, None)
+    assert isinstance(await admit(state, attempt("c", "ask", session="restarted")), Admitted)
+    assert state.approval(approval)["sessions"] == [*sessions[:2], "restarted"]
 
 
 def test_of_racing_answers_one_wins(state):

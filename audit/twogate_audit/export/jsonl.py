@@ -17,7 +17,7 @@ _SESSION_NAMES = ("workspace", "principal", "session_id")
 # A retry is released by an answer that was given to an earlier call.
 _OF_CALL = """
     SELECT seq FROM records WHERE id = ? UNION ALL
-    SELECT seq FROM records WHERE approval IN ('approved', 'denied')
+    SELECT seq FROM records WHERE approval IN ('approved', 'denied', 'withdrawn')
     AND approval_id IN (SELECT approval_id FROM records WHERE id = ?)
 """
 

@@ -22,7 +22,7 @@ _CALL_COLUMNS = (
 _APPROVAL_COLUMNS = (
     *("requested", "approval_id", "id", "seq", *_WHO, "rules", "policy", "profile", "enforced"),
     *("answer", "approver", "authenticated", "channel", "scope", "answered", "waited"),
-    *("self_approved", "inferred", "uses"),
+    *("self_approved", "inferred", "uses", "expires", "ending", "ended", "withdrawn_by"),
 )
 _remembered = lru_cache(1024)(cells.text)
 

@@ -1,7 +1,9 @@
 """`twogate approvals`: see what is waiting, and answer it."""
 
+from collections.abc import Callable, Coroutine
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,8 +17,8 @@ from twogate.model import JsonObject
 from twogate.text import visible
 
 if TYPE_CHECKING:
+    from twogate.state import State
     from twogate.state.approvals import Reviewer, Scope
-    from twogate_audit.place import Place
 
 app = typer.Typer(help="See and answer calls that wait for a person.", no_args_is_help=True)
 
@@ -34,22 +36,26 @@ def list_approvals(
     everything: Annotated[
         bool, typer.Option("--all", help="Include answered and expired approvals.")
     ] = False,
+    approved: Annotated[
+        bool, typer.Option("--approved", help="List those that are given and still usable instead.")
+    ] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """List pending approvals, each with all that it would allow."""
     from twogate.state.approvals import listing
 
-    found = False
+    found, status = False, "approved" if approved else "pending"
     with reading_log(place_of(config)) as store:
-        for approval in listing(store, everything=everything) if store else ():
+        for approval in listing(store, everything=everything, status=status) if store else ():
             if as_json:
                 output.print_json(approval)
             else:
                 _print_approval(approval, apart=found)
             found = True
     if not found and not as_json:
-        output.say("No approvals are on record." if everything else "No approvals are pending.")
+        which = "on record" if everything else "in force" if approved else "pending"
+        output.say(f"No approvals are {which}.")
 
 
 @app.command()
@@ -63,13 +69,21 @@ def approve(
 ) -> None:
     """Let the call run, once."""
     scope: Scope = "session" if for_session else "once"
-    _answer(place_of(config), approval_id.strip(), True, reason, scope)
+    _change(config, approval_id, lambda state, one, by: state.answer(one, True, by, reason, scope))
 
 
 @app.command()
 def deny(approval_id: IdArgument, reason: ReasonOption = None, config: ConfigOption = None) -> None:
-    """Refuse the call."""
-    _answer(place_of(config), approval_id.strip(), False, reason)
+    """Refuse the call, or withdraw its approval for the session."""
+    _change(config, approval_id, lambda state, one, by: state.answer(one, False, by, reason))
+
+
+@app.command()
+def withdraw(
+    approval_id: IdArgument, reason: ReasonOption = None, config: ConfigOption = None
+) -> None:
+    """Take back an approval that is given and still usable."""
+    _change(config, approval_id, lambda state, one, by: state.withdraw(one, by, reason))
 
 
 @app.command()
@@ -81,28 +95,33 @@ def watch(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
     show = output.print_json if as_json else lambda one: _print_approval(one, apart=True)
     with closing(State.open(place_of(config))) as state:
-        raise typer.Exit(stdio.run(Watcher(state, _reviewer(), show, asks=not as_json).watch()))
+        raise typer.Exit(
+            stdio.run(Watcher(state, local_reviewer(), show, asks=not as_json).watch())
+        )
 
 
-def _reviewer() -> "Reviewer":
+def local_reviewer() -> "Reviewer":
     from twogate.state.approvals import Reviewer
 
     user = local_principal()
     return Reviewer(user.id, local_authentication(), channel="cli", groups=user.groups)
 
 
-def _answer(
-    place: "Place", approval_id: str, approve: bool, reason: str | None, scope: "Scope" = "once"
+def _change(
+    config: Path | None,
+    approval_id: str,
+    change: Callable[["State", str, "Reviewer"], Coroutine[Any, Any, JsonObject]],
 ) -> None:
     import asyncio
 
     from twogate.state import State
 
+    place, approval_id = place_of(config), approval_id.strip()
     with reading_log(place) as store:
         if store is None:
             raise UsageError(f"there is no approval {approval_id!r}: {place} holds no log")
     with closing(State.open(place)) as state:
-        _print_approval(asyncio.run(state.answer(approval_id, approve, _reviewer(), reason, scope)))
+        _print_approval(asyncio.run(change(state, approval_id, local_reviewer())))
 
 
 def _print_approval(approval: JsonObject, apart: bool = False) -> None:

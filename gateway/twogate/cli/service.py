@@ -65,15 +65,25 @@ def revoke(
     name: Annotated[str, typer.Argument(help="A token's id, or a name, for all of its tokens.")],
     config: ConfigOption = None,
 ) -> None:
-    """End a token, from the next request on."""
+    """End a token, with the open approvals that it asked for or gave."""
     import asyncio
 
-    from twogate.state import State, tokens
+    from twogate.cli.approvals import local_reviewer
+    from twogate.state import State, approvals, tokens
+    from twogate_audit.log import Appender
 
-    by = local_principal().id
+    def write(log: Appender) -> list[str]:
+        said, by = [], local_reviewer()
+        for token in tokens.revoke(log, name, by.id):
+            said.append(f"Revoked {token['id']}, {token['name']}'s {token['role']} token.")
+            said += (
+                f"Withdrew {one}." for one in approvals.withdraw_for_token(log, token["id"], by)
+            )
+        return said
+
     with closing(State.open(place_of(config))) as state:
-        for token in asyncio.run(state.write(lambda log: tokens.revoke(log, name, by))):
-            output.say(f"Revoked {token['id']}, {token['name']}'s {token['role']} token.")
+        for line in asyncio.run(state.write(write)):
+            output.say(line)
 
 
 @token_app.command("list")

@@ -5,6 +5,7 @@ import contextlib
 import secrets
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 from twogate.cli import output
@@ -14,6 +15,8 @@ from twogate.state import State
 from twogate.state.approvals import Reviewer, Scope
 
 _POLL = 0.2
+_ARMING, _ARMING_AFTER_A_LOSS = 0.7, 2.0
+"""Seconds in which keys do not count: after a call is shown, and after one went unanswered."""
 _QUESTION = "Approve once [y], for the rest of the session [a], deny [n], or skip [s]? "
 _APPROVALS: dict[str, Scope] = {"y": "once", "yes": "once", "a": "session"}
 
@@ -25,6 +28,7 @@ class Watcher:
         self._state, self._reviewer, self._show, self._asks = state, reviewer, show, asks
         self._lines: asyncio.Queue[str] = asyncio.Queue()
         self._ended = False
+        self._deaf_until = 0.0
 
     async def watch(self) -> None:
         if self._asks:
@@ -54,18 +58,32 @@ class Watcher:
 
     async def _review(self, approval: JsonObject) -> None:
         self._show(approval)
-        # What was typed before this was shown is no answer to it.
-        while sys.stdin.isatty() and not self._lines.empty():
-            self._lines.get_nowait()
-        while self._asks and (choice := await self._ask(_QUESTION, approval)) is not None:
+        if self._asks and (sys.stdin.isatty() or time.monotonic() < self._deaf_until):
+            await self._discard_keys()
+        question = f"{approval['id']}: {_QUESTION}"
+        while self._asks and (choice := await self._ask(question, approval)) is not None:
             if (choice := choice.lower()) in ("s", "skip"):
                 return None
             if choice in _APPROVALS:
+                now = self._state.approval(approval["id"]) or approval
+                if now["status"] == "pending" and now["sessions"] != approval["sessions"]:
+                    output.say("Another session has sent this call since it was shown.")
+                    return await self._review(now)
                 return await self._answer(approval, True, None, _APPROVALS[choice])
             if choice in ("n", "no"):
                 reason = await self._ask("Reason, for the model to read: ", approval)
                 return await self._answer(approval, False, reason or None, "once")
         return None
+
+    async def _discard_keys(self) -> None:
+        """What was typed before a call could be read, even half a line, is no answer to it."""
+        await asyncio.sleep(max(_ARMING, self._deaf_until - time.monotonic()))
+        if sys.platform != "win32" and sys.stdin.isatty():
+            import termios
+
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        while not self._lines.empty():
+            self._lines.get_nowait()
 
     async def _ask(self, question: str, approval: JsonObject) -> str | None:
         """None if no answer is needed any more, or none can come."""
@@ -74,6 +92,7 @@ class Watcher:
             now = self._state.approval(approval["id"]) or {"status": "gone"}
             if now["status"] != "pending":
                 output.say(f"\n{approval['id']} is now {now['status']}.")
+                self._deaf_until = time.monotonic() + _ARMING_AFTER_A_LOSS
                 return None
             await asyncio.sleep(_POLL / 2)
         await asyncio.sleep(0)

@@ -61,6 +61,9 @@ def described_action(action: Action, tool: str = "", server: str | None = None) 
 
 def _reasons(call: ToolCall, verdict: Verdict) -> str:
     if not verdict.rules:
+        for facts in (ruling.action.facts for ruling in verdict.deciding):
+            if facts.get("unfollowed"):
+                return f"No rule allows this call, since {visible(facts['why'])}. Simplify it."
         what = described_action(verdict.deciding[0].action, call.tool)
         return f"No rule allows {visible(shorten(what, 300))}."
     rules = verdict.rules[:_MOST_REASONS]
@@ -180,11 +183,16 @@ def withheld(call: ToolCall, verdict: Verdict, answer: Answer) -> Result:
             Status.APPROVAL_PENDING,
             Retry.AFTER_APPROVAL,
             f"Approval pending: {_approver(verdict)} must approve this call.",
+            answer.reason or "",
             _reasons(call, verdict),
             f"Nothing ran. Ask the user to run `twogate approvals approve {answer.approval_id}`,",
             "then send the same call again, unchanged. You cannot approve it yourself.",
         )
         return replace(result, permission=permission)
+    if answer.state == "revoked":
+        cause = "Permission denied: the token that this call came with has been revoked."
+        result = _stopped(call, Status.PERMISSION_DENIED, Retry.NEVER, cause, "Nothing ran.")
+        return replace(result, permission=_permission(verdict))
     result = _stopped(
         call,
         Status.PERMISSION_DENIED,

@@ -15,6 +15,10 @@ CHECKED_BY = {
     "agent-prompt": "nothing: whoever sat at the agent",
 }
 """What vouches for an approver, by the first word of a record's `authenticated`."""
+SHARED = (
+    "Several sessions sent this call. An approval lets one of them run it once."
+    " An approval for the session also lets the first one repeat it."
+)
 _NOT_ASCII = re.compile(r"[^\n -~]")
 
 
@@ -43,17 +47,41 @@ def approval_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
         yield "reason", reason
     for number, line in enumerate((approval["diff"] or "").split("\n")[:-1]):
         yield "" if number else "diff", line
+    yield from (("note", note) for note in notes(approval))
     for group in approval["approvers"]:
         yield "needs", f"an approver in {group}"
     if not approval["self_approval"]:
         yield "needs", "an approver who did not make the call"
     yield "profile", confinement(approval)
-    for key in ("principal", "session_id", "workspace", "expires"):
+    for key in ("principal", "session_id"):
         yield key, approval[key]
+    for session in approval["sessions"][1:]:
+        yield "also from", session
+    if len(approval["sessions"]) > 1 and approval["status"] == "pending":
+        yield "note", SHARED
+    for key in ("workspace", "expires"):
+        yield key, approval[key]
+    yield from _answer_fields(approval)
+
+
+def _answer_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
     if approval["approver"]:
         yield "approver", f"{approval['approver']} (scope: {approval['scope']})"
     if approval["answer_reason"]:
         yield "answer", approval["answer_reason"]
+    if approval["withdrawn_by"]:
+        yield "withdrawn", f"by {approval['withdrawn_by']}"
+    if approval["withdrawal_reason"]:
+        yield "because", approval["withdrawal_reason"]
+    if approval["superseded_by"]:
+        yield "see", approval["superseded_by"]
+
+
+def notes(approval: JsonObject) -> Iterator[str]:
+    if approval["replaces"]:
+        yield f"This replaces {approval['replaces']}: what the call would overwrite has changed."
+    if approval["unbound"]:
+        yield "Those files keep changing, so this approval holds whatever they contain by then."
 
 
 def field_line(name: str, text: str) -> str:

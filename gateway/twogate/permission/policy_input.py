@@ -1,5 +1,6 @@
 """What a policy is told of a call, and what an approval of it is bound to."""
 
+import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -46,3 +47,16 @@ def approval_binding(
         # All that it grants, since its name could be given to a wider one.
         "profile": repr(profile),
     }
+
+
+def approval_subject(binding: JsonObject, *, from_workspace: bool) -> JsonObject | None:
+    """What stays equal when a link or a pattern in a writing call comes to mean other files.
+
+    None if its paths may start at a folder that the binding does not name.
+    """
+    actions, values = binding["actions"], binding["arguments"].values()
+    folders = sorted({str(action["cwd"]) for action in actions if action["kind"] == "exec"})
+    is_absolute = any(isinstance(value, str) and os.path.isabs(value) for value in values)
+    writes = any(action["kind"] == "write" for action in actions)
+    is_placed = from_workspace or folders or is_absolute
+    return binding | {"actions": folders} if writes and is_placed else None

@@ -65,7 +65,7 @@ class Outline:
         self.agent = self.agent or record.get("agent")
         if record.get("approval") == "requested":
             self.unanswered[record["approval_id"]] = record["expires"]
-        elif record.get("approval") in ("approved", "denied"):
+        elif record.get("approval") in ("approved", "denied", "withdrawn", "superseded"):
             self.unanswered.pop(record["approval_id"], None)
         if record["type"] in ("decision", "outcome"):
             self._step(record["id"], record)

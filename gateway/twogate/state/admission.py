@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from twogate.errors import GatewayError
-from twogate.model import Decision, Permission, Result, ToolCall, Verdict
-from twogate.state import approvals, entries
+from twogate.model import Decision, JsonObject, Permission, Result, ToolCall, Verdict
+from twogate.state import approvals, entries, staleness, tokens
 from twogate.state.tallies import Tallies, Tally, key_of
 from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
 from twogate_audit import query
@@ -14,6 +14,9 @@ from twogate_audit.store import Transaction
 
 Budget = Callable[[Tally, str], Result | None]
 """What stops the call with this repeat key, in a session that has used this much."""
+_CHANGED = (
+    "What it would overwrite has changed since it was last sent, so check that it still fits."
+)
 
 
 class Admission:
@@ -69,15 +72,30 @@ class Admission:
     ) -> Admitted | Withheld:
         if attempt.binding is None:
             raise GatewayError("a call that needs approval has nothing to bind it to")
+        token = attempt.call.caller.principal.token_id
+        if token and tokens.is_revoked(log.transaction, token):
+            refusal = render(Answer("", "revoked"))
+            log.append("decision", *entries.decision(attempt, self._fingerprints, refusal))
+            return Withheld(refusal)
         # If a rule has since come to need another approver, the old approval is not enough.
         needs = verdict.who_may_approve
         binding = self._fingerprints.of([attempt.binding, needs])
         session = attempt.call.caller.session_id
         approval = approvals.for_call(log.transaction, attempt.id, session, binding)
+        files, stale = staleness.fields(attempt.overwrites, self._fingerprints), None
+        if (
+            approval
+            and approval.status != "denied"
+            and staleness.is_stale(log.transaction, approval, attempt, files, self._is_running)
+        ):
+            approval, stale = None, approval
         result = None
         if approval is None:
-            step = approvals.new_request(expires, needs)
-            result = render(Answer(step["approval_id"], "pending"))
+            step = approvals.new_request(expires, needs) | files
+            step |= {"token": token} if token else {}
+            step |= self._supersede(log, attempt, stale, step["approval_id"])
+            why = _CHANGED if "replaces" in step else None
+            result = render(Answer(step["approval_id"], "pending", why))
         elif approval.answer is None:
             step = {"approval_id": approval.id, "approval": "waiting"}
             result = render(Answer(approval.id, "pending"))
@@ -85,7 +103,7 @@ class Admission:
             step = {"approval_id": approval.id, "approval": "used", "by": "reviewer"}
         else:
             step = {"approval_id": approval.id, "approval": "reported", "by": "reviewer"}
-            reason = approvals.reason_given(log.transaction, approval)
+            reason = approvals.reason_given(log.transaction, approval.answer)
             result = render(Answer(approval.id, "denied", reason))
         fields, payload = entries.decision(attempt, self._fingerprints, result)
         shown = {**payload, "diff": attempt.diff}
@@ -97,6 +115,20 @@ class Admission:
             return Withheld(result)
         permission = Permission(Decision.ASK, "reviewer", verdict.rules, step["approval_id"])
         return Admitted(attempt, permission)
+
+    def _supersede(
+        self, log: Appender, attempt: Attempt, stale: approvals.Approval | None, successor: str
+    ) -> JsonObject:
+        """End the requests that a new one makes untrue, and give its fields that tell of them."""
+        fields: JsonObject = {}
+        outdated = {stale.id: stale} if stale else {}
+        if attempt.subject:
+            fields["subject"] = subject = self._fingerprints.of(attempt.subject)
+            outdated |= {one.id: one for one in approvals.rivals(log.transaction, subject)}
+        for approval in outdated.values():
+            approvals.supersede(log, approval, successor)
+            fields["replaces"] = approval.id
+        return fields | (staleness.renewal(stale, attempt.overwrites) if stale else {})
 
     def earlier(
         self, transaction: Transaction, call: ToolCall, started: Record, running: bool

@@ -65,6 +65,10 @@ def in_force(transaction: Transaction, secret_digest: str) -> JsonObject | None:
     return None if has_expired else token
 
 
+def is_revoked(transaction: Transaction, token_id: str) -> bool:
+    return all(token["id"] != token_id for token in listing(transaction))
+
+
 def _record(log: Appender, event: str, token: JsonObject, by: str) -> None:
     fields = {"event": event, "token": token["id"], "role": token["role"]}
     log.append("event", fields, {"data": {**token, "by": by}})

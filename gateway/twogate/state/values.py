@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from twogate.model import JsonObject, Permission, Result, ToolCall, Verdict
+from twogate.model import JsonObject, Overwrites, Permission, Result, ToolCall, Verdict
 
 
 def new_id() -> str:
@@ -43,6 +43,10 @@ class Attempt:
     handover: Handover | None = None
     diff: str | None = None
     """What an edit would change, for its reviewer."""
+    overwrites: Overwrites | None = None
+    """What its approval is bound to, and after an approved run what it left."""
+    subject: JsonObject | None = None
+    """Its binding less the files that its paths lead to, where that still tells calls apart."""
     marks: JsonObject = field(default_factory=dict)
     """More fields for its next record: names, numbers and digests."""
     details: JsonObject = field(default_factory=dict)
@@ -53,7 +57,7 @@ class Attempt:
 
     def afresh(self) -> "Attempt":
         """Without what its last record took."""
-        return self.but(marks={}, details={})
+        return self.but(marks={}, details={}, overwrites=None)
 
     def but(self, **changes: object) -> "Attempt":
         """As `dataclasses.replace`, which is too slow to run several times for each call."""
@@ -79,7 +83,8 @@ class Answer:
     """Why a call that needs approval may not start."""
 
     approval_id: str
-    state: Literal["pending", "denied"]
+    state: Literal["pending", "denied", "revoked"]
+    """`revoked` is about the token that the call came with."""
     reason: str | None = None
 
 

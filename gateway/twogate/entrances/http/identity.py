@@ -1,6 +1,7 @@
 """Who a bearer token stands for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from twogate.errors import TokenError
 from twogate.model import Principal, Role
@@ -31,12 +32,20 @@ class Identities:
         """TokenError for a token that is no good, and GatewayError if that cannot be told."""
         if self._provider and not secret.startswith(tokens.PREFIX):
             principal, roles = await self._provider.holder(secret)
+            principal = replace(principal, valid_until=_expiry_of(secret))
             session_id = f"jwt_{tokens.digest(secret)[:24]}"
             return Identity(principal, roles, session_id, f"oidc:{self._provider.issuer}")
         token = await self._gateway.recorder.state.query(tokens.find, secret)
         if token is None:
             raise TokenError("the token is unknown, expired or revoked")
-        principal = Principal(token["name"], tuple(token["groups"]))
+        ends = token["expires"] and datetime.fromisoformat(token["expires"]).timestamp()
+        principal = Principal(token["name"], tuple(token["groups"]), token["id"], ends)
         return Identity(
             principal, frozenset({Role(token["role"])}), token["id"], f"token:{token['id']}"
         )
+
+
+def _expiry_of(checked_jwt: str) -> float:
+    import jwt
+
+    return int(jwt.decode(checked_jwt, options={"verify_signature": False})["exp"])

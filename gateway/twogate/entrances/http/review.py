@@ -3,13 +3,15 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Awaitable
 from itertools import islice
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Query
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from twogate.entrances.http.access import Anyone, Approver, Overseer, TheGateway, holding
+from twogate.entrances.http.guard import IDENTIFY
 from twogate.entrances.http.identity import Identity
 from twogate.entrances.http.responses import Json
 from twogate.errors import ForbiddenError, UsageError
@@ -38,11 +40,16 @@ class Consent(Denial):
 
 @approvals.get("")
 async def list_approvals(
+    request: Request,
     gateway: TheGateway,
     who: Overseer,
     wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for one.")] = 0,
+    status: Literal["pending", "approved"] = "pending",
 ) -> Json:
-    """The pending approvals. While an approver waits here, calls wait for their answer."""
+    """The pending approvals, or those that are given and still usable.
+
+    While an approver waits here, calls wait for their answer.
+    """
     state, deadline = gateway.recorder.state, time.monotonic() + wait
     watcher = f"http-{secrets.token_hex(8)}" if wait and Role.APPROVER in who.roles else None
     noted = 0.0
@@ -50,9 +57,11 @@ async def list_approvals(
         if watcher and time.monotonic() - noted > 1:
             await state.note_watcher(watcher)
             noted = time.monotonic()
-        pending = await asyncio.to_thread(state.approvals)
-        if pending or time.monotonic() >= deadline or not gateway.is_holding:
-            return Json({"approvals": pending})
+        found = await asyncio.to_thread(state.approvals, status)
+        if wait:  # the token may have ended since the request came
+            await request.scope[IDENTIFY]()
+        if found or time.monotonic() >= deadline or not gateway.is_holding:
+            return Json({"approvals": found})
         await asyncio.sleep(_LOOK_EVERY)
 
 
@@ -70,16 +79,28 @@ async def approve(
     approval, body = await _seen_by(who, gateway, approval_id), body or Consent(reason=None)
     if Role.AGENT in who.roles and approval["principal"] == who.principal.id:
         raise HTTPException(403, "a token that an agent may hold cannot approve its own calls")
-    return await _answer(gateway, who, approval_id, True, body.reason, body.scope)
+    state = gateway.recorder.state
+    return await _told(state.answer(approval_id, True, _reviewer(who), body.reason, body.scope))
 
 
 @approvals.post("/{approval_id}/deny")
 async def deny(
     approval_id: str, gateway: TheGateway, who: Approver, body: Denial | None = None
 ) -> Json:
-    """Refuse the call. The model reads the reason."""
+    """Refuse the call, or withdraw its approval for the session. The model reads the reason."""
     await _seen_by(who, gateway, approval_id)
-    return await _answer(gateway, who, approval_id, False, body.reason if body else None, "once")
+    reason = body.reason if body else None
+    return await _told(gateway.recorder.state.answer(approval_id, False, _reviewer(who), reason))
+
+
+@approvals.post("/{approval_id}/withdraw")
+async def withdraw(
+    approval_id: str, gateway: TheGateway, who: Approver, body: Denial | None = None
+) -> Json:
+    """Take back an approval that is given and still usable."""
+    await _seen_by(who, gateway, approval_id)
+    reason = body.reason if body else None
+    return await _told(gateway.recorder.state.withdraw(approval_id, _reviewer(who), reason))
 
 
 @audit.get("/calls")
@@ -131,12 +152,13 @@ async def _seen_by(who: Identity, gateway: Gateway, approval_id: str) -> JsonObj
     raise HTTPException(404, "there is no such approval")
 
 
-async def _answer(
-    gateway: Gateway, who: Identity, approval_id: str, yes: bool, reason: str | None, scope: Scope
-) -> Json:
-    reviewer = Reviewer(who.principal.id, who.authenticated, "http", who.principal.groups)
+def _reviewer(who: Identity) -> Reviewer:
+    return Reviewer(who.principal.id, who.authenticated, "http", who.principal.groups)
+
+
+async def _told(change: Awaitable[JsonObject]) -> Json:
     try:
-        return Json(await gateway.recorder.state.answer(approval_id, yes, reviewer, reason, scope))
+        return Json(await change)
     except UsageError as error:
         raise HTTPException(
             403 if isinstance(error, ForbiddenError) else 409, str(error)
