@@ -15,6 +15,7 @@ from typing import Any, Self, TypeVar
 
 import structlog
 
+from twogate.actions.overwrites import left_by
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
@@ -203,6 +204,10 @@ class Gateway:
         workspace = str(attempt.workspace)
         result = results.finished(attempt.call, admitted.permission, outcome, workspace, unmet)
         attempt, result = await self.handlers.after(attempt, result)
+        if admitted.permission.approval_id and attempt.verdict:
+            # So that an approval for the session can tell this run's changes from a person's.
+            actions = [ruling.action for ruling in attempt.verdict.rulings]
+            attempt = attempt.but(overwrites=await asyncio.to_thread(left_by, actions))
         return await self.recorder.outcome(await self._snapshots.after_handlers(attempt), result)
 
     async def run_wrapped(

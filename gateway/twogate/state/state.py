@@ -17,7 +17,7 @@ from typing import TypeVar, TypeVarTuple
 from twogate.config.settings import AuditSettings
 from twogate.errors import GatewayError
 from twogate.model import Caller, JsonObject, Result, ToolCall
-from twogate.state import approvals, entries, handover, presence
+from twogate.state import approvals, entries, handover, presence, staleness
 from twogate.state.admission import Admission, Budget, outcome_of, result_of, start_of
 from twogate.state.approvals import Reviewer, Scope
 from twogate.state.known_secrets import open_log
@@ -191,7 +191,7 @@ class State:
     async def wait_for_answer(
         self, approval_id: str, timeout: float, *, unwatched: bool = True
     ) -> bool:
-        """Whether the approval is answered, by any process, before it or the timeout runs out.
+        """Whether the approval is answered or ended, by any process, before time runs out.
 
         Unless `unwatched`, the wait also ends when nobody is watching.
         """
@@ -207,8 +207,8 @@ class State:
             if approval is None or approval.status == "expired":
                 return False
             left = deadline - time.monotonic()
-            if approval.answer or left <= 0 or not hopeful:
-                return approval.answer is not None
+            if (is_settled := approval.status != "pending") or left <= 0 or not hopeful:
+                return is_settled
             await asyncio.sleep(min(_POLL_SECONDS, left))
 
     async def answer(
@@ -224,6 +224,11 @@ class State:
             lambda log: approvals.answer(log, approval_id, approve, reviewer, reason, scope)
         )
 
+    async def withdraw(
+        self, approval_id: str, reviewer: Reviewer, reason: str | None
+    ) -> JsonObject:
+        return await self.write(lambda log: approvals.withdraw(log, approval_id, reviewer, reason))
+
     def open_request(self, attempt: Attempt, binding: JsonObject) -> Record | None:
         """The request for any approver's yes to this same call, while its answer would count."""
         bound, session = self._fingerprints.of([binding, {}]), attempt.call.caller.session_id
@@ -236,10 +241,10 @@ class State:
             found = approvals.find(transaction, approval_id)
             return approvals.describe(transaction, found) if found else None
 
-    def approvals(self, *, everything: bool = False) -> list[JsonObject]:
-        """Pending approvals, or all of them, oldest first."""
+    def approvals(self, status: str = "pending", *, everything: bool = False) -> list[JsonObject]:
+        """Those that are pending, or else approved and still usable, or all. Oldest first."""
         with _failing("read"):
-            return list(approvals.listing(self._log.store, everything=everything))
+            return list(approvals.listing(self._log.store, everything=everything, status=status))
 
     def calls(
         self, after: int, selection: Selection, before: int | None, newest_first: bool
@@ -290,6 +295,7 @@ class State:
                 if result.ran is not False:
                     handover.infer_approval(log, attempt)
             fields, payload = entries.outcome(attempt, result)
+            fields |= staleness.fields(attempt.overwrites, self._fingerprints)
             # A call that was erased while it ran must not bring its words back.
             decided = query.latest(log.transaction, "id = ? AND type = 'decision'", attempt.id)
             erased = decided is not None and entries.is_erased(log.transaction, decided)
