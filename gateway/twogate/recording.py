@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 
+from twogate.config.blanks import note_content
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError
 from twogate.feedback import results
@@ -32,9 +33,11 @@ class Recorder:
         """Opened when first needed, so that a disk that was full at the start is not the end."""
         settings = self._settings
         with self._opening:
-            self._state = self._state or State.open(
-                settings.place, observing=settings.observing, audit=settings.audit
-            )
+            if self._state is None:
+                self._state = State.open(
+                    settings.place, observing=settings.observing, audit=settings.audit
+                )
+                note_content(settings.written_in)  # there may have been no state folder until here
         return self._state
 
     async def opened(self) -> State:
