@@ -10,9 +10,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from twogate_audit import query
+from twogate_audit import parts, query
 from twogate_audit.errors import IntegrityError
-from twogate_audit.records import Record, checked_payload
+from twogate_audit.records import Record
 from twogate_audit.store import Transaction
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def is_damaged(transaction: Transaction, seq: int) -> bool:
     try:
         for record in query.select(transaction, "seq = ?", seq):
             if row := transaction.first("SELECT salt, body FROM payloads WHERE seq = ?", seq):
-                checked_payload(record, *row)
+                parts.checked(transaction, record, *row)
     except IntegrityError:
         return True
     return False
@@ -69,17 +69,16 @@ def erase_some(log: "Appender", seqs: Iterator[int], fields: Record, reason: str
     damaged: list[int] = []
     count = size = 0
     for seq in seqs:
-        found = log.transaction.first("SELECT length(body) FROM payloads WHERE seq = ?", seq)
-        if found is None:
+        if (found := parts.size(log.transaction, seq)) is None:
             continue
         if is_damaged(log.transaction, seq):  # the only evidence of that is about to go
             damaged.append(seq)
-        log.transaction.run("DELETE FROM payloads WHERE seq = ?", seq)
+        parts.delete(log.transaction, seq)
         if runs and runs[-1][1] == seq - 1:
             runs[-1][1] = seq
         else:
             runs.append([seq, seq])
-        count, size = count + 1, size + found[0]
+        count, size = count + 1, size + found
         if count >= MOST_PAYLOADS or size >= MOST_BYTES:
             break
     if count:

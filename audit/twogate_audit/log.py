@@ -6,19 +6,19 @@
 - The private key is read for each signing, so no process keeps or uses a retired one.
 """
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from twogate_audit import records
+from twogate_audit import parts, records
 from twogate_audit.checkpoints import Checkpoint, Signer, Verifier
 from twogate_audit.errors import IntegrityError
 from twogate_audit.folder import Folder
 from twogate_audit.keys import Handover, Keyring, stored_handovers
 from twogate_audit.merkle import Frontier, subtree_ends
+from twogate_audit.parts import Mask
 from twogate_audit.place import Place
 from twogate_audit.records import INDEX_COLUMNS, Index, Record
 from twogate_audit.store import Store, Transaction
@@ -28,8 +28,6 @@ _INSERT = (
     f" VALUES (?, ?, ?{', ?' * len(Index._fields)})"
 )
 
-Mask = Callable[[bytes], bytes]
-"""From a payload's JSON to what may be stored of it."""
 Prepare = Callable[[Transaction, Record, bytes], None]
 """Sees a record and its payload before the mask does, and may look up what to mask."""
 
@@ -44,7 +42,7 @@ class Appender:
         """The latest time in the log, where that is known."""
 
     def append(self, kind: str, fields: Mapping[str, Any], payload: object = None) -> Record:
-        """A payload of bytes is ASCII JSON already."""
+        """The payload may hold a `Part`, which is masked already, in place of any value."""
         seq, now = self.frontier.size, records.timestamp(time.time())
         record = {**fields, **self._marks, "v": records.VERSION, "seq": seq, "time": now}
         record["type"] = kind
@@ -53,13 +51,12 @@ class Appender:
         if self.reached > now:
             record["behind"] = self.reached
         if payload is not None:
-            salt = os.urandom(records.SALT_BYTES)
-            text = payload if isinstance(payload, bytes) else records.encode_payload(payload)
-            self._prepare(self.transaction, record, text)
-            if (masked := self._mask(text)) != text:
-                text, record["masked"] = masked, True
-            record["payload"] = records.payload_digest(salt, text)
-            self.transaction.run("INSERT INTO payloads VALUES (?, ?, ?)", seq, salt, text)
+
+            def mask(text: bytes) -> bytes:
+                self._prepare(self.transaction, record, text)
+                return self._mask(text)
+
+            record |= parts.store(self.transaction, seq, payload, mask)
         body = records.canonical(record)
         self.frontier = self.frontier.extended(body)
         self.transaction.run(_INSERT, seq, body, self.frontier.nodes[-1], *records.index_of(record))

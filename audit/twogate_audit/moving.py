@@ -26,6 +26,8 @@ from twogate_audit.verify import Progress, Verified, verify
 _TABLES = {
     "records": (f"seq, body, node, {INDEX_COLUMNS}", "seq"),
     "payloads": ("seq, salt, body", "seq"),
+    "parts": ("digest, body", "digest"),
+    "part_uses": ("seq, digest", "seq, digest"),
     "checkpoints": ("size, note", "size"),
     "handovers": ("size, note", "size"),
     "kept": ("kind, name, value", "kind, name"),

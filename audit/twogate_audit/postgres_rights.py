@@ -8,6 +8,7 @@ from twogate_audit.store import Transaction
 _APPENDS = ("SELECT", "INSERT")
 _NEEDED = {
     **dict.fromkeys(("records", "payloads", "checkpoints", "handovers"), _APPENDS),
+    **dict.fromkeys(("parts", "part_uses"), _APPENDS),
     "kept": (*_APPENDS, "UPDATE", "DELETE"),
     "version": ("SELECT",),
 }

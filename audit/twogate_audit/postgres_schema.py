@@ -1,5 +1,7 @@
 """The log's tables in PostgreSQL, the rights to them, and whether they are as they were made."""
 
+from collections.abc import Mapping, Sequence
+
 from twogate_audit.errors import StorageError
 from twogate_audit.migrations import Step
 from twogate_audit.store import Transaction
@@ -17,8 +19,14 @@ _TABLES = {
     "kept": (f"kind {_TEXT}", f"name {_TEXT}", f"value {_TEXT} NOT NULL"),
     "version": ("steps bigint",),
 }
+_PART_TABLES = {
+    "parts": (f"digest {_TEXT}", "body bytea NOT NULL"),
+    "part_uses": ("seq bigint", f"digest {_TEXT}"),
+}
 _KEYS = {"records": "seq", "payloads": "seq", "checkpoints": "size", "handovers": "size"}
 _PRIMARY_KEYS = _KEYS | {"kept": "kind, name", "version": "steps"}
+_PRIMARY_KEYS |= {"parts": "digest", "part_uses": "seq, digest"}
+_BY_PART = "CREATE INDEX uses_of_part ON part_uses USING btree (digest)"
 _INDEXES = {
     **{f"by_{name}": f"({name}, seq) WHERE ({name} IS NOT NULL)" for name in (*_INDEXED, "late")},
     "by_erasure": "(seq) WHERE (type = 'erasure'::text)",
@@ -42,6 +50,13 @@ _TRIGGERS = {
     for change in ("UPDATE", "DELETE", "TRUNCATE")
     if (table, change) != ("payloads", "DELETE")
 }
+_PART_TRIGGERS = {
+    f"{table}_{change.lower()}": (
+        f"BEFORE {change} ON {table} FOR EACH STATEMENT EXECUTE FUNCTION refuse()"
+    )
+    for table in _PART_TABLES
+    for change in ("UPDATE", "TRUNCATE")
+}
 _PATH = "search_path=pg_catalog, pg_temp"
 
 
@@ -49,12 +64,7 @@ def _make(transaction: Transaction) -> None:
     # An administrator may have made it for a role that may make none.
     if not transaction.first("SELECT 1 FROM pg_namespace WHERE nspname = 'twogate'"):
         transaction.run("CREATE SCHEMA twogate")
-    for table, columns in _TABLES.items():
-        key = f"PRIMARY KEY ({_PRIMARY_KEYS[table]})"
-        transaction.run(f"CREATE TABLE twogate.{table} ({', '.join(columns)}, {key})")
-        # Statistics would keep samples of erased payloads, and make plans depend on the data.
-        unsampled = (f"ALTER {column.split()[0]} SET STATISTICS 0" for column in columns)
-        transaction.run(f"ALTER TABLE {table} {', '.join(unsampled)}")
+    _make_tables(transaction, _TABLES)
     for name, index in _INDEXES.items():
         transaction.run(f"CREATE INDEX {name} ON records {index}")
     for name, body in _FUNCTIONS.items():
@@ -65,12 +75,35 @@ def _make(transaction: Transaction) -> None:
     transaction.run("INSERT INTO version VALUES (0)")
 
 
-STEPS: tuple[Step, ...] = (_make,)
+def _add_parts(transaction: Transaction) -> None:
+    """Each role gets the rights to them that it has to payloads, so none need be granted anew."""
+    _make_tables(transaction, _PART_TABLES)
+    transaction.run(_BY_PART)
+    for name, trigger in _PART_TRIGGERS.items():
+        transaction.run(f"CREATE TRIGGER {name} {trigger}")
+    rights = """
+        SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(relacl) WHERE oid = 'twogate.payloads'::regclass
+    """
+    for right, role in list(transaction.rows(rights)):
+        transaction.run(f"GRANT {right} ON {', '.join(_PART_TABLES)} TO {role}")
+
+
+def _make_tables(transaction: Transaction, tables: Mapping[str, Sequence[str]]) -> None:
+    for table, columns in tables.items():
+        key = f"PRIMARY KEY ({_PRIMARY_KEYS[table]})"
+        transaction.run(f"CREATE TABLE twogate.{table} ({', '.join(columns)}, {key})")
+        # Statistics would keep samples of erased payloads, and make plans depend on the data.
+        unsampled = (f"ALTER {column.split()[0]} SET STATISTICS 0" for column in columns)
+        transaction.run(f"ALTER TABLE {table} {', '.join(unsampled)}")
+
+
+STEPS: tuple[Step, ...] = (_make, _add_parts)
 
 _MADE = {
     **{
         ("table", name): ", ".join(column.removesuffix(" NOT NULL") for column in columns)
-        for name, columns in _TABLES.items()
+        for name, columns in (_TABLES | _PART_TABLES).items()
     },
     **{
         (
@@ -84,7 +117,11 @@ _MADE = {
         for name, index in _INDEXES.items()
     },
     **{("function", name): f"{_PATH} {body}" for name, body in _FUNCTIONS.items()},
-    **{("trigger", name): f"CREATE TRIGGER {name} {rest}" for name, rest in _TRIGGERS.items()},
+    ("index", "uses_of_part"): _BY_PART,
+    **{
+        ("trigger", name): f"CREATE TRIGGER {name} {rest}"
+        for name, rest in (_TRIGGERS | _PART_TRIGGERS).items()
+    },
 }
 _DISABLED = "disabled"
 _FOUND = f"""
@@ -141,17 +178,17 @@ def grant(transaction: Transaction, role: str) -> None:
     """
     if transaction.first(owns, role, role):
         raise StorageError(f"the role {role!r} owns the log or is a superuser; name another one")
-    (name,), tables = found, ", ".join(_KEYS)
-    transaction.run(f"REVOKE ALL ON {', '.join(_TABLES)} FROM {name}")
+    (name,), tables = found, (*_KEYS, *_PART_TABLES)
+    transaction.run(f"REVOKE ALL ON {', '.join(_TABLES | _PART_TABLES)} FROM {name}")
     transaction.run(f"REVOKE ALL ON SCHEMA twogate FROM {name}")
     transaction.run(f"GRANT USAGE ON SCHEMA twogate TO {name}")
-    transaction.run(f"GRANT SELECT, INSERT ON {tables} TO {name}")
+    transaction.run(f"GRANT SELECT, INSERT ON {', '.join(tables)} TO {name}")
     transaction.run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON kept TO {name}")
     transaction.run(f"GRANT SELECT ON version TO {name}")
     more = (
         "SELECT 1 WHERE has_table_privilege(?::name, ?::text, 'UPDATE, DELETE, TRUNCATE, TRIGGER')"
     )
-    for table in _KEYS:
+    for table in tables:
         if transaction.first(more, role, table):
             raise StorageError(
                 f"the role {role!r} may change {table} through PUBLIC or another role; revoke that"

@@ -126,12 +126,12 @@ def encode_payload(payload: object, *, sort_keys: bool = False) -> bytes:
     return _PAYLOAD_ENCODERS[sort_keys].encode(payload).encode()
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
     return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 _PAYLOAD_ENCODERS = [
-    json.JSONEncoder(separators=(",", ":"), sort_keys=sort_keys, default=_plain)
+    json.JSONEncoder(separators=(",", ":"), sort_keys=sort_keys, default=plain)
     for sort_keys in (False, True)
 ]
 

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import apsw
@@ -65,7 +65,16 @@ CREATE TRIGGER handovers_insert BEFORE INSERT ON handovers
     for change in ("update", "delete")
     if (table, change) != ("payloads", "delete")
 )
-_STEPS: tuple[Step, ...] = (_SCHEMA,)
+_PART_TABLES = """
+CREATE TABLE parts (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE part_uses (seq INTEGER, digest TEXT, PRIMARY KEY (seq, digest)) WITHOUT ROWID;
+"""
+_PARTS = f"{_PART_TABLES} CREATE INDEX uses_of_part ON part_uses (digest);" + "".join(
+    f"CREATE TRIGGER {table}_update BEFORE update ON {table}"
+    " BEGIN SELECT raise(ABORT, 'the log is append-only'); END;"
+    for table in ("parts", "part_uses")
+)
+_STEPS: tuple[Step, ...] = (_SCHEMA, _PARTS)
 
 
 def _connect(path: Path | str) -> apsw.Connection:
@@ -89,6 +98,7 @@ class _Connection:
             self._db = _connect(path)
         except apsw.Error as error:
             raise StorageError(f"{path}: {error}") from error
+        self.is_read_only = self._db.readonly("main")
         self.wait_for_others(True)
 
     def run(self, sql: str, *values: Value) -> None:
@@ -169,6 +179,9 @@ class SqliteStore:
         self._file = self._identify()
         self.running = LocalRunning(path.parent)
         self._reader, self._writer = _Connection(path), _Connection(path)
+        self._readers, self._idle = [self._reader], [self._reader]
+        self._stand_ins = ""
+        """SQL that gives a reader the tables that an old log lacks, if it cannot be upgraded."""
 
     @classmethod
     def create(cls, path: Path, steps: Sequence[Step] = _STEPS) -> "SqliteStore":
@@ -200,7 +213,10 @@ class SqliteStore:
         try:
             with store.reading() as transaction:
                 version = store._version(transaction)
-            if 0 < version < len(steps):
+            if version == 1 < len(steps) and store._writer.is_read_only:
+                store._steps, store._idle = steps[:version], []
+                store._stand_ins = _PART_TABLES.replace("CREATE TABLE", "CREATE TEMP TABLE")
+            elif 0 < version < len(steps):
                 store._migrate()
             ready = version > 0
         finally:
@@ -252,8 +268,26 @@ class SqliteStore:
             raise StorageError(f"{self._path}: {error.strerror}") from error
         return status.st_dev, status.st_ino
 
-    def reading(self) -> AbstractContextManager[Transaction]:
-        return self._reader.transaction("BEGIN")
+    @contextmanager
+    def reading(self) -> Iterator[Transaction]:
+        """Each read under way has a connection to itself, so a long one delays no other."""
+        try:
+            reader = self._idle.pop()
+        except IndexError:
+            reader = self._new_reader()
+        try:
+            with reader.transaction("BEGIN") as transaction:
+                yield transaction
+        finally:
+            self._idle.append(reader)
+
+    def _new_reader(self) -> _Connection:
+        if not self._readers or self._identify() != self._file:
+            raise StorageError(f"{self._path} was closed or replaced; start Twogate again")
+        self._readers.append(reader := _Connection(self._path))
+        with reader.transaction("BEGIN") as transaction:
+            transaction.run(self._stand_ins)
+        return reader
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
@@ -274,5 +308,6 @@ class SqliteStore:
             yield transaction
 
     def close(self) -> None:
-        self._reader.close()
+        while self._readers:
+            self._readers.pop().close()
         self._writer.close()

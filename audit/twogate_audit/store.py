@@ -1,9 +1,9 @@
 """The seam between the log and a database.
 
-A store supplies transactions over the tables `records`, `payloads`, `checkpoints` and `handovers`,
-and over `kept`, which is the gateway's own and no part of the log. All SQL
-outside a store is standard, with `?` for parameters. Whatever fails in the database is raised as
-`StorageError`, and leaves the store usable. Any thread may call a store.
+A store supplies transactions over the tables `records`, `payloads`, `parts`, `part_uses`,
+`checkpoints` and `handovers`, and over `kept`, which is the gateway's own and no part of the log.
+All SQL outside a store is standard, with `?` for parameters. Whatever fails in the database is
+raised as `StorageError`, and leaves the store usable. Any thread may call a store.
 """
 
 from collections.abc import Iterator, Sequence

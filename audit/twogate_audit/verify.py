@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from twogate_audit import records
+from twogate_audit import parts, records
 from twogate_audit.checkpoints import Verifier
 from twogate_audit.erasures import Erasures
 from twogate_audit.errors import AuditError, IntegrityError
@@ -178,6 +178,7 @@ def verify(
         if key and not proven:
             raise IntegrityError("the log is empty, and has no checkpoint by the given key")
         _refuse_strays(transaction, walk.size)
+        parts.refuse_strays(transaction, walk.part_uses)
         if found := damage.result():
             raise IntegrityError(f"the database is damaged: {found}")
         store.refuse_altered(transaction)
@@ -250,10 +251,10 @@ class _Walk:
     def __init__(
         self, transaction: Transaction, keys: Keyring, vouched: int, progress: Progress | None
     ) -> None:
-        self._keys, self._reached = keys, ""
+        self._transaction, self._keys, self._reached = transaction, keys, ""
         # A list in place of a Frontier, which would be built anew for each record.
         self.nodes: list[bytes] = []
-        self.size = self.erased = self.erased_since = self.erased_damaged = 0
+        self.size = self.erased = self.erased_since = self.erased_damaged = self.part_uses = 0
         self._progress = progress or (lambda done, total: None)
         last = transaction.first("SELECT seq FROM records ORDER BY seq DESC LIMIT 1")
         self._total = last[0] + 1 if last else 0
@@ -301,7 +302,7 @@ class _Walk:
         if record.get("v") != records.VERSION:
             raise IntegrityError(f"record {seq} is of an unknown version, {record.get('v')!r}")
         if payload is not None:
-            records.checked_payload(record, salt, payload)
+            self._check_payload(record, salt, payload)
         elif "payload" in record:
             self._count_erased(seq)
         try:
@@ -315,6 +316,13 @@ class _Walk:
             self._keys.check_record(record)
         if record["type"] == "erasure" and not _names_runs(record):
             raise IntegrityError(f"record {seq} is an erasure that does not say what it erased")
+
+    def _check_payload(self, record: Record, salt: object, body: object) -> None:
+        seq, used = record["seq"], dict[str, bytes]()
+        parts.checked(self._transaction, record, salt, body, used)
+        self.part_uses += len(used)
+        if used and used.keys() != parts.uses(self._transaction, seq):
+            raise IntegrityError(f"record {seq} does not match the index that erasing reads")
 
     def _count_erased(self, seq: int) -> None:
         if seq not in self._erasures:

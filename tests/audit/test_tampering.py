@@ -120,7 +120,7 @@ CUT = "DELETE FROM records WHERE seq >= {0}; DELETE FROM payloads WHERE seq >= {
         ("UPDATE checkpoints SET note = replace(note, '\n10\n', '\n9\n')", "bad signature"),
         ("DROP TABLE records", "no such table"),
         ("PRAGMA user_version = 0", "the log is gone"),
-        ("PRAGMA user_version = 2", "upgrade"),
+        ("PRAGMA user_version = 99", "upgrade"),
     ],
 )
 def test_tampering_is_named(folder, sql, fault):

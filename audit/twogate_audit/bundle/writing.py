@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from hashlib import sha256
 from pathlib import Path
 
-from twogate_audit import proofs, query, records
+from twogate_audit import parts, proofs, query, records
 from twogate_audit.bundle import manifest as names
 from twogate_audit.bundle.checking import Findings, Progress, verify_bundle
 from twogate_audit.bundle.files import json_line, payload_line
@@ -145,7 +145,7 @@ class _Contents:
             else:
                 files[names.PROOFS].line(json_line(seq=seq, proof=self._proof(seq)))
             if "payload" in record and seq not in erasures:
-                payload = records.checked_payload(record, salt, payload)
+                payload = parts.checked(self._transaction, record, salt, payload)
                 files[names.PAYLOADS].line(payload_line(seq, salt, payload))
             if record.get("policy"):
                 policies.add(record["policy"])
@@ -182,7 +182,9 @@ class _Contents:
             sql = _ROWS.format("sources = ? AND salt IS NOT NULL")
             if row := self._transaction.first(sql, digest, 0, self._size):
                 seq, body, salt, payload = row
-                payload = records.checked_payload(records.parse_record(seq, body), salt, payload)
+                payload = parts.checked(
+                    self._transaction, records.parse_record(seq, body), salt, payload
+                )
                 self._support(file, seq, body, salt=salt.hex(), payload=payload.decode())
 
     def erasures(self) -> tuple[list[int], list[Record]]:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from twogate_audit import query, records
+from twogate_audit import parts, query
 from twogate_audit.erasures import Erasures
 from twogate_audit.records import Record
 from twogate_audit.store import Transaction
@@ -16,7 +16,7 @@ def body(transaction: Transaction, record: Record, erasures: Erasures) -> bytes 
     if row is None and seq not in erasures:  # it may have been erased since the export began
         for erasure in query.select(transaction, "type = 'erasure'"):
             erasures.add(erasure)
-    return None if seq in erasures else records.checked_payload(record, *(row or (None, None)))
+    return None if seq in erasures else parts.checked(transaction, record, *(row or (None, None)))
 
 
 def parse(payload: bytes) -> dict[str, Any]:

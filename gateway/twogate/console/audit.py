@@ -17,7 +17,7 @@ from twogate.model import JsonObject
 from twogate.state import State
 from twogate.state.selecting import CHOICES, selection_of, zone_of
 from twogate.text import leaves_no_mark, nearest, shorten
-from twogate_audit import query, times
+from twogate_audit import parts, query, times
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import formats
 from twogate_audit.records import label
@@ -115,10 +115,10 @@ def _fields(filters: dict[str, str]) -> dict[str, str]:
 def _words(state: State, call: JsonObject) -> tuple[str, bool]:
     """A few words of what was called, and whether they are the agent's own."""
     with state.reading() as transaction:
-        size = transaction.first("SELECT length(body) FROM payloads WHERE seq = ?", call["seq"])
+        size = parts.size(transaction, call["seq"])
         if size is None:
             return "arguments no longer kept", False
-        if size[0] > _LARGEST_PAYLOAD:
+        if size > _LARGEST_PAYLOAD:
             return "large arguments", False
         try:
             (record,) = query.select(transaction, "seq = ?", call["seq"])

@@ -1,8 +1,9 @@
 """A call as the log holds it: names and numbers in the record, free text in the payload."""
 
 import hmac
+import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,20 +20,30 @@ from twogate.model import (
     Rule,
     Status,
     ToolCall,
+    Verdict,
 )
 from twogate.state import kept
 from twogate.state.values import Attempt
-from twogate.strict_json import quick_ascii
+from twogate_audit import large_json, parts
 from twogate_audit.errors import IntegrityError
+from twogate_audit.haste import before_slow_step
 from twogate_audit.log import Log
-from twogate_audit.records import Record, encode_payload, label
+from twogate_audit.records import Record, label, plain
 from twogate_audit.store import Transaction
 
 T = TypeVar("T", Result, Permission, Isolation, Rule, Blocked)
 Entry = tuple[JsonObject, JsonObject]
 """A record's fields, and its payload."""
+Encode = Callable[[object], object]
 
-_LONG_TEXT = 1 << 16
+_SORTED = json.JSONEncoder(separators=(",", ":"), sort_keys=True, default=plain)
+
+
+def sorted_if_large(value: object) -> object:
+    """The value, or for `Fingerprints.of` the same as JSON with sorted keys."""
+    if not large_json.exceeds(value):
+        return value
+    return parts.Encoded(large_json.dumps(value, _SORTED).encode())
 
 
 class Fingerprints:
@@ -56,20 +67,33 @@ class Fingerprints:
                 kept.put(transaction, "key", "fingerprint", self.of(None))
 
     def of(self, value: object) -> str:
-        return hmac.digest(self._key, encode_payload(value, sort_keys=True), "sha256").hex()
+        """Any `Encoded` in the value must have its keys sorted."""
+        around, encoded, _ = parts.spliced(value, sort_keys=True)
+        digest = hmac.new(self._key, digestmod="sha256")
+        for piece in parts.interleaved(around, [one.text for one in encoded]):
+            if len(piece) > large_json.LARGE:
+                before_slow_step()
+            digest.update(piece)
+        return digest.hexdigest()
 
-    def of_call(self, call: ToolCall) -> str:
+    def of_call(self, call: ToolCall, encode: Encode = sorted_if_large) -> str:
         # Calls that could not be read have no arguments to tell them apart.
-        return self.of([call.tool, call.malformed or call.arguments])
+        return self.of([call.tool, encode(call.malformed or call.arguments)])
 
-    def of_repeat(self, attempt: Attempt) -> str:
+    def of_attempt(self, attempt: Attempt, encode: Encode = sorted_if_large) -> JsonObject:
+        return {
+            "fingerprint": self.of_call(attempt.call, encode),
+            "repeat_key": self._of_repeat(attempt, encode),
+        }
+
+    def _of_repeat(self, attempt: Attempt, encode: Encode) -> str:
         """Equal for calls that would fail alike: the same work, decision and profile."""
         call, verdict = attempt.call, attempt.verdict
         work = call.sent_digest or call.malformed or call.arguments
         if attempt.handover and attempt.command_args:  # a model words it anew each time
             work = {key: value for key, value in call.arguments.items() if key != "description"}
         profile = (attempt.binding or {}).get("profile")
-        return self.of([call.tool, work, verdict and verdict.decision, profile])
+        return self.of([call.tool, encode(work), verdict and verdict.decision, profile])
 
 
 def named(names: Mapping[str, str]) -> Entry:
@@ -108,8 +132,7 @@ def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None
     record, payload = of_call(attempt)
     record |= {
         "started": result is None,
-        "fingerprint": fingerprints.of_call(call),
-        "repeat_key": fingerprints.of_repeat(attempt),
+        **({} if "fingerprint" in attempt.marks else fingerprints.of_attempt(attempt)),
         "profile": attempt.profile and label(attempt.profile),
         "enforced": attempt.enforced,
         **attempt.marks,
@@ -122,11 +145,11 @@ def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None
     given["subagent"] = label(call.subagent) if call.subagent else None
     record |= {key: value for key, value in given.items() if value is not None}
     payload |= {
-        **attempt.details,
         "arguments": call.arguments,
         "context": call.context,
         "malformed": call.malformed,
         "policy_input": attempt.policy_input,
+        **attempt.details,
     }
     if verdict:
         record |= {
@@ -136,15 +159,7 @@ def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None
         }
         record |= {"revision": label(verdict.revision)} if verdict.revision else {}
         payload["command_args"] = sorted(attempt.command_args)
-        payload["rulings"] = [
-            {
-                "action": ruling.action.to_json(),
-                "decision": ruling.decision,
-                "rules": [rule.to_json() for rule in ruling.rules],
-                **({"handler": ruling.handler} if ruling.handler else {}),
-            }
-            for ruling in verdict.rulings
-        ]
+        payload["rulings"] = attempt.details.get("rulings") or rulings(verdict)
         if verdict.policy_rulings not in ((), verdict.rulings):
             payload["policy_rulings"] = [
                 {"decision": ruling.decision, "rules": [rule.to_json() for rule in ruling.rules]}
@@ -156,11 +171,23 @@ def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None
     if result:
         record["status"] = result.status
         record |= {"masked": True} if result.masked else {}
-        payload["result"] = _stored(result)
+        payload["result"] = stored(result)
     return record, payload
 
 
-def outcome(attempt: Attempt, result: Result) -> tuple[JsonObject, JsonObject | bytes]:
+def rulings(verdict: Verdict) -> list[JsonObject]:
+    return [
+        {
+            "action": ruling.action.to_json(),
+            "decision": ruling.decision,
+            "rules": [rule.to_json() for rule in ruling.rules],
+            **({"handler": ruling.handler} if ruling.handler else {}),
+        }
+        for ruling in verdict.rulings
+    ]
+
+
+def outcome(attempt: Attempt, result: Result) -> Entry:
     record, payload = of_call(attempt)
     isolation, code = result.isolation, result.exit_code
     record |= {
@@ -179,17 +206,10 @@ def outcome(attempt: Attempt, result: Result) -> tuple[JsonObject, JsonObject | 
         record["masked"] = True
     if result.permission.approval_id:
         record["approval_id"] = result.permission.approval_id
-    payload |= {**attempt.details, "result": _stored(result)}
-    is_long = any(map(_is_long_ascii, result.content))
-    return record, (is_long and quick_ascii(payload)) or payload
+    return record, payload | {"result": stored(result), **attempt.details}
 
 
-def _is_long_ascii(block: JsonObject) -> bool:
-    text = block.get("text")
-    return isinstance(text, str) and len(text) > _LONG_TEXT and text.isascii()
-
-
-def _stored(result: Result) -> JsonObject:
+def stored(result: Result) -> JsonObject:
     return {
         **vars(result),
         "permission": result.permission.to_json(),
@@ -197,14 +217,14 @@ def _stored(result: Result) -> JsonObject:
     }
 
 
-def restored(stored: JsonObject) -> Result:
-    permission, isolation = stored["permission"], stored["isolation"]
+def restored(held: JsonObject) -> Result:
+    permission, isolation = held["permission"], held["isolation"]
     return _build(
         Result,
-        stored,
-        status=Status(stored["status"]),
-        retry=Retry(stored["retry"]),
-        content=tuple(stored["content"]),
+        held,
+        status=Status(held["status"]),
+        retry=Retry(held["retry"]),
+        content=tuple(held["content"]),
         permission=_build(
             Permission,
             permission,
@@ -219,7 +239,7 @@ def restored(stored: JsonObject) -> Result:
     )
 
 
-def _build(kind: type[T], stored: JsonObject, **typed: Any) -> T:
+def _build(kind: type[T], held: JsonObject, **typed: Any) -> T:
     """Fields that another release stored, and that this one does not know, are left out."""
-    known = {field.name: stored[field.name] for field in fields(kind) if field.name in stored}
+    known = {field.name: held[field.name] for field in fields(kind) if field.name in held}
     return kind(**(known | typed))

@@ -1,7 +1,8 @@
 """Writes to the log, one batch at a time. Jobs that queue up during a commit share the next one.
 
 Handing a job to a thread costs more than a commit to a fast local disk does. So while commits are
-quick and no other process is writing, the event loop makes them itself. A thread makes the rest.
+quick and no other process is writing, the event loop makes them itself. A thread makes the rest,
+and those of large values.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from twogate.errors import GatewayError, TwogateError
 from twogate.state.publishing import warn
 from twogate_audit.checkpoints import Checkpoint
 from twogate_audit.errors import AuditError, StorageError, UnreachableError
+from twogate_audit.haste import SlowStep, hurried
 from twogate_audit.log import Appender, Log
 from twogate_audit.sqlite import SqliteStore
 
@@ -119,7 +121,7 @@ class Writer:
             try:
                 if jobs := self._next_batch():
                     with store.without_waiting():
-                        self._commit(jobs, may_hand_on=True)
+                        hurried(lambda: self._commit(jobs, may_hand_on=True))
             finally:
                 self._turn.release()
         if self._jobs or self._checkpoint_due != was_due:
@@ -150,6 +152,9 @@ class Writer:
                 begun = True
                 values = [job.work(appender) for job in jobs]
                 worked = time.monotonic()
+        except SlowStep:
+            self._jobs.extendleft(reversed(jobs))
+            return
         except UnreachableError as error:
             self._wait_out(jobs, error)
             return

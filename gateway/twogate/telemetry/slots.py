@@ -24,22 +24,22 @@ class Slot:
     """Taken while any `with` holds it, so a call that outlives its request still counts."""
 
     def __init__(self, principal: str, pool: Pool, waiting_room: Pool) -> None:
-        self._principal, self._pool, self._waiting_room = principal, pool, waiting_room
+        self.principal, self._pool, self._waiting_room = principal, pool, waiting_room
         self._holders = 0
 
     def __enter__(self) -> None:
         self._holders += 1
         if self._holders == 1:
-            self._pool.add(self._principal, 1)
+            self._pool.add(self.principal, 1)
 
     def __exit__(self, *_: object) -> None:
         self._holders -= 1
         if not self._holders:
-            self._pool.add(self._principal, -1)
+            self._pool.add(self.principal, -1)
 
     def move(self, pool: Pool) -> bool:
         """False if there is no room."""
-        if has_room := pool.has_room(self._principal):
+        if has_room := pool.has_room(self.principal):
             self._put(pool)
         return has_room
 
@@ -54,8 +54,8 @@ class Slot:
 
     def _put(self, pool: Pool) -> None:
         if self._holders:
-            self._pool.add(self._principal, -1)
-            pool.add(self._principal, 1)
+            self._pool.add(self.principal, -1)
+            pool.add(self.principal, 1)
         self._pool = pool
 
 

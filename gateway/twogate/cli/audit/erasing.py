@@ -139,7 +139,8 @@ def _carry_out(place: "Place", target: "Target", reason: str | None) -> None:
     if count and place.database:
         output.say(
             "PostgreSQL keeps their bytes in its files until it reuses the room, and in its WAL,"
-            " standbys and backups. `VACUUM FULL twogate.payloads` rewrites the table."
+            " standbys and backups. `VACUUM FULL twogate.payloads, twogate.parts` rewrites the"
+            " tables."
         )
     if faults:
         output.warn(

@@ -1,0 +1,98 @@
+"""JSON of any size, read and written so that other threads get their turn.
+
+`json` holds Python's lock for the whole of a value, which for millions of items takes seconds.
+"""
+
+import heapq
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from twogate_audit.haste import before_slow_step
+
+LARGE = 1 << 17
+"""About as many bytes of JSON as the event loop can deal with in a few milliseconds."""
+_PER_VALUE, _RUN, _SORTED_RUN = 8, 512, 1 << 15
+_CONTAINERS = (dict, list, tuple)
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
+
+
+def exceeds(value: object, size: int = LARGE) -> bool:
+    """Whether its JSON has roughly more bytes than that. Finding out never takes long."""
+    waiting = [value]
+    for each in waiting:
+        if isinstance(each, str):
+            size -= len(each)
+        elif isinstance(each, _CONTAINERS):
+            if (size := size - _PER_VALUE * len(each)) < 0:
+                return True
+            waiting += each
+            if isinstance(each, dict):
+                waiting += each.values()
+    return size < 0
+
+
+def before_walking(value: object) -> None:
+    """For code that is about to look at all of it."""
+    if exceeds(value):
+        before_slow_step()
+
+
+def loads(text: str | bytes, **hooks: Any) -> Any:
+    """As `json.loads`. The lock can change hands whenever that calls a hook written in Python."""
+    if len(text) > LARGE:
+        before_slow_step()
+        hooks = {
+            **hooks,
+            "object_hook": lambda members: members,
+            "parse_int": hooks.get("parse_int") or (lambda digits: int(digits)),
+            "parse_float": hooks.get("parse_float") or (lambda digits: float(digits)),
+        }
+    return json.loads(text, **hooks)
+
+
+def dumps(value: object, encoder: json.JSONEncoder = _COMPACT) -> str:
+    """The same text as `encoder.encode` gives, for an encoder that does not indent."""
+    if not exceeds(value):
+        return encoder.encode(value)
+    before_slow_step()
+    return "".join(_pieces(value, encoder))
+
+
+def _pieces(value: object, encoder: json.JSONEncoder) -> Iterator[str]:
+    if not isinstance(value, _CONTAINERS):
+        yield encoder.encode(value)
+        return
+    is_object = isinstance(value, dict)
+    names_or_items = _sorted(value) if is_object and encoder.sort_keys else iter(value)
+    yield "{" if is_object else "["
+    separator = ""
+    while run := list(islice(names_or_items, _RUN)):
+        yield separator
+        separator = encoder.item_separator
+        yield from _run({key: value[key] for key in run} if is_object else run, encoder)
+    yield "}" if is_object else "]"
+
+
+def _run(run: dict[Any, Any] | list[Any], encoder: json.JSONEncoder) -> Iterator[str]:
+    """Some neighbours in an array or an object, without brackets."""
+    if not exceeds(run):
+        yield encoder.encode(run)[1:-1]
+    elif len(run) > 1:
+        items, middle = list(run.items() if isinstance(run, dict) else run), len(run) // 2
+        yield from _run(type(run)(items[:middle]), encoder)
+        yield encoder.item_separator
+        yield from _run(type(run)(items[middle:]), encoder)
+    elif isinstance(run, dict):
+        ((key, member),) = run.items()
+        yield encoder.encode({key: 0})[1:-2]
+        yield from _pieces(member, encoder)
+    else:
+        yield from _pieces(run[0], encoder)
+
+
+def _sorted(members: Any) -> Iterator[Any]:
+    keys = list(members)
+    starts = range(0, len(keys), _SORTED_RUN)
+    return iter(heapq.merge(*(sorted(keys[at : at + _SORTED_RUN]) for at in starts)))

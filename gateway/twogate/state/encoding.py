@@ -1,0 +1,71 @@
+"""A call's long values, encoded and masked ahead of the transaction that others wait for."""
+
+from typing import Any
+
+from twogate.masking import masked_json
+from twogate.model import Decision, JsonObject, Result
+from twogate.state import entries
+from twogate.state.values import Attempt
+from twogate.strict_json import quick_ascii
+from twogate_audit import large_json
+from twogate_audit.large_json import exceeds
+from twogate_audit.parts import SHORTEST, Part
+
+_LONG_TEXT, _FEW = 1 << 16, 16
+
+
+def part(value: object, like: object = None) -> Any:
+    """The value as a `Part`, if it is long enough to be stored as one."""
+    if not exceeds(value, SHORTEST):
+        return value
+    return Part(value, masked_json, like if isinstance(like, Part) else None)
+
+
+def for_decision(attempt: Attempt, fingerprints: entries.Fingerprints) -> Attempt:
+    """A copy that gives the same record and payload. It is fit for nothing but to be recorded."""
+    call, facts, verdict = attempt.call, attempt.policy_input, attempt.verdict
+    arguments = part(call.arguments)
+    details: JsonObject = {"arguments": arguments, "context": part(call.context)}
+    if facts:
+        # The policy was shown the very same objects, unless this is a supposed call.
+        shown = {"args": (call.arguments, arguments), "context": (call.context, details["context"])}
+        facts = facts | {key: new for key, (old, new) in shown.items() if facts.get(key) is old}
+        if history := facts.get("session", {}).get("history"):
+            earlier = [{**one, "args": part(one["args"])} for one in history]
+            facts["session"] = facts["session"] | {"history": earlier}
+        details["policy_input"] = facts
+    diff = part(attempt.diff, arguments)
+    if verdict and (arguments is not call.arguments or len(verdict.rulings) > _FEW):
+        details["rulings"] = part(entries.rulings(verdict), arguments)
+    sorted_arguments = entries.sorted_if_large(call.arguments)
+
+    def sorted_once(value: object) -> object:
+        return sorted_arguments if value is call.arguments else entries.sorted_if_large(value)
+
+    def sorted_members(members: JsonObject | None) -> JsonObject | None:
+        return members and {key: sorted_once(value) for key, value in members.items()}
+
+    marks = fingerprints.of_attempt(attempt, sorted_once)
+    asks = verdict is not None and verdict.decision is Decision.ASK
+    bound = {"binding": sorted_members(attempt.binding)} if asks else {}
+    return attempt.noting(marks, details).but(diff=diff, **bound)
+
+
+def for_outcome(attempt: Attempt, result: Result) -> Attempt:
+    """Servers often send a text twice, as content and as the structured result."""
+    content: Any = result.content
+    large_json.before_walking(content)
+    if len(content) == 1 and _is_long_ascii(content[0]):
+        content = Part(quick_ascii(content) or content, masked_json)
+    else:
+        content = part(content)
+    extras = part(result.upstream_extras, content)
+    if content is result.content and extras is result.upstream_extras:
+        return attempt
+    stored = entries.stored(result) | {"content": content, "upstream_extras": extras}
+    return attempt.noting({}, {"result": stored})
+
+
+def _is_long_ascii(block: JsonObject) -> bool:
+    text = block.get("text")
+    return isinstance(text, str) and len(text) > _LONG_TEXT and text.isascii()
