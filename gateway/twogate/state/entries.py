@@ -8,6 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from twogate.masking import masked_text
 from twogate.model import (
     Blocked,
     Caller,
@@ -122,7 +123,9 @@ def caller_names(caller: Caller | None, workspace: Path) -> dict[str, str]:
 def of_call(attempt: Attempt) -> Entry:
     call, verdict = attempt.call, attempt.verdict
     names = caller_names(call.caller, attempt.workspace)
-    record, payload = named({**names, "call_id": call.call_id, "tool": call.tool})
+    # The name of a tool that does not exist is whatever the model wrote.
+    tool = call.tool if verdict else masked_text(call.tool)
+    record, payload = named({**names, "call_id": call.call_id, "tool": tool})
     return {**record, "id": attempt.id, "decision": verdict and verdict.decision}, payload
 
 
