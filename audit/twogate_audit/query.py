@@ -1,13 +1,12 @@
 """Reading calls out of the log. Finding one call never scans."""
 
 import heapq
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
-from twogate_audit import records
+from twogate_audit import large_json, parts, records
 from twogate_audit.errors import IntegrityError
 from twogate_audit.records import Record
 from twogate_audit.selection import Selection
@@ -41,7 +40,9 @@ def latest(transaction: Transaction, where: str, *values: Value) -> Record | Non
 def payload(transaction: Transaction, record: Record) -> dict[str, Any] | None:
     """A record's payload, checked against its hash. None if it has none, or no longer."""
     row = transaction.first("SELECT salt, body FROM payloads WHERE seq = ?", record["seq"])
-    return None if row is None else dict(json.loads(records.checked_payload(record, *row)))
+    if row is None:
+        return None
+    return dict(large_json.loads(parts.checked(transaction, record, *row)))
 
 
 def names(transaction: Transaction, record: Record) -> dict[str, str]:
