@@ -145,14 +145,14 @@ def test_a_glob_for_a_secret_that_is_not_there_yet_is_opaque(project):
 @pytest.mark.parametrize(
     "command", ["cat many/*/*", "rm many/*/*", 'for f in many/*/*; do wc "$f"; done']
 )
-def test_thousands_of_files_fold_but_keep_what_matters(project, command):
+def test_thousands_of_files_are_each_an_action(project, command):
     for number in range(2000):
         (project.ws / f"many/{number % 500}").mkdir(parents=True, exist_ok=True)
         (project.ws / f"many/{number % 500}/{number}.txt").touch()
     (project.ws / "many/77/key.pem").touch()
     (project.ws / "many/78/out").symlink_to(project.home / "other/x")
     actions = project.actions(command)
-    assert len(actions) < 10
+    assert len({action["path"] for action in actions if "path" in action}) == 2002
     assert [a["path"] for a in actions if a.get("secret")] == [f"{project.ws}/many/77/key.pem"]
     outside = [a["path"] for a in actions if a.get("in_workspace") is False]
     assert outside == [f"{project.home}/other/x"]
@@ -172,7 +172,7 @@ MONSTERS = {
     "folders": "".join(f"cd d{n}; " for n in range(300)) + "ls",
     "long path": "cat " + "a/" * 50_000,
     "surrogate": "cat \ud800",
-    "hosts": "curl h{1..3000}.test",
+    "hosts": "curl h{1..30000}.test",
 }
 
 

@@ -43,7 +43,7 @@ async def test_coding_decides_the_labelled_commands(project):
 async def test_nothing_joined_to_a_denied_command_is_allowed(project, pack):
     chance = random.Random(pack)
     denied = [case["command"] for case in CASES if case["expect"] == "deny"]
-    # A sandbox allows what cannot be parsed, and what a comment or a here-document swallows.
+    # A comment or a here-document would swallow it, and an open quote keeps it from running.
     others = [case["command"].strip() for case in CASES]
     others = [other for other in others if "#" not in other and "<<" not in other]
     async with project.judge(pack) as judge:
@@ -53,7 +53,7 @@ async def test_nothing_joined_to_a_denied_command_is_allowed(project, pack):
             command = f" {operator} ".join(chance.sample(pair, 2))
             verdict = await judge(command)
             whys = [ruling.action.facts.get("why", "") for ruling in verdict.rulings]
-            if pack != "autonomous" or not any("cannot be parsed" in why for why in whys):
+            if pack != "autonomous" or not any("without closing quote" in why for why in whys):
                 assert verdict.decision != "allow", command
 
 

@@ -1,5 +1,6 @@
 """The permission gate as a whole: policies, self-protection, and the profile to run under."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,8 @@ from twogate.permission.self_protection import protects_itself, with_self_protec
 from twogate.permission.widening import profile_for
 
 _INERT = Rule("no-effect", "This tool has no effect outside the agent.")
+_MOST_COUNTED = 100
+_MOST_FOR_EACH_COUNTED = 20
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,36 @@ async def policy_verdict(
     return replace(ruled, rulings=rulings, policy_rulings=rulings)
 
 
+def _check_number(intent: Intent, limit: int) -> None:
+    """A glob or a loop makes many like actions of one short command, so those have more room."""
+    actions, counted = intent.actions, len(intent.actions)
+    if intent.command_args and counted > limit:
+        kinds = Counter(action.kind for action in actions)
+        counted = max(
+            sum(min(number, _MOST_COUNTED) for number in kinds.values()),
+            len({action.facts.get("program") for action in actions}),
+        )
+        if counted <= limit:
+            counted, limit = len(actions), limit * _MOST_FOR_EACH_COUNTED
+    if counted > limit:
+        raise InputError(
+            f"the call would do {len(actions):,} things, and the limit is {limit:,} "
+            "(limits.actions); split it"
+        )
+
+
+def _minding_unfollowed(ruling: Ruling) -> Ruling:
+    """What Twogate could not follow may be something that a rule denies, so no rule allows it."""
+    if ruling.decision is not Decision.ALLOW or not ruling.action.facts.get("unfollowed"):
+        return ruling
+    rule = Rule(
+        "unfollowed",
+        f"Twogate could not check all of this call: {ruling.action.facts['why']}.",
+        hint="Send it as smaller or simpler calls, and check its syntax.",
+    )
+    return Ruling(ruling.action, Decision.ASK, (rule,))
+
+
 def _check_paths(actions: Sequence[Action]) -> None:
     """Rego has only Unicode text, and any stand-in would be another file's name."""
     for path in (action.facts.get("path", "") for action in actions):
@@ -101,16 +134,14 @@ class PermissionGate:
     ) -> Judgement:
         """`overrides` replace facts of the policy's input, for a call that is only supposed."""
         settings, actions = self._settings, intent.actions
-        if len(actions) > settings.limits.actions:
-            raise InputError(
-                f"the call would do {len(actions):,} things, and the limit is "
-                f"{settings.limits.actions:,} (limits.actions); split it"
-            )
+        _check_number(intent, settings.limits.actions)
         _check_paths(actions)
         facts = policy_input(call, tool, profile, inert=intent.inert)
         session = facts["session"] | (overrides or {}).get("session", {})
         facts |= {**(overrides or {}), "session": session}
         ruled = await policy_verdict(policy, facts, actions, intent.command_args)
+        if any(action.facts.get("unfollowed") for action in actions):
+            ruled = replace(ruled, rulings=tuple(map(_minding_unfollowed, ruled.rulings)))
         if may_widen:
             profile = profile_for(ruled, profile, settings.profiles)
         enforced = profile.isolated and facts["isolation"].get("enforced") is True

@@ -20,7 +20,7 @@ _MODULE = """package twogate_gateway
 answers := [array.concat(allows, others) |
 	shown := input.shown
 	whole := object.union(shown, input.withheld)
-	some action in input.withheld.actions
+	some action in object.get(input, "batch", input.withheld.actions)
 	allows := [{allows}] with input as shown with input.action as action
 	others := [{others}] with input as whole with input.action as action
 ]

@@ -21,7 +21,10 @@ allow contains {"id": "edit-workspace", "reason": "Editing inside the workspace 
 	input.action.secret == false
 }
 
-allow contains {"id": "sandboxed-command", "reason": "The sandbox confines this command."} if _sandboxed
+allow contains {"id": "sandboxed-command", "reason": "The sandbox confines this command."} if {
+	_sandboxed
+	not input.action.unfollowed
+}
 
 ask contains wish if {
 	input.action.kind == "exec"

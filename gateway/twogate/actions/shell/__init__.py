@@ -1,16 +1,18 @@
 """From a shell command to its actions. The command is only ever parsed, never run."""
 
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from twogate.actions.files import Paths
 from twogate.actions.haste import before_slow_step
 from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.folding import folded
-from twogate.actions.shell.walker import ExhaustedError, Walker
+from twogate.actions.shell.walker import MOST_STEPS, ExhaustedError, Walker
 from twogate.errors import InputError
 from twogate.model import Action
 
 _SHORT = 2000
+_MOST_DOUBTS = 20
 
 
 def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action, ...]:
@@ -22,17 +24,34 @@ def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action
     effects = Effects(paths)
     try:
         Walker(effects).follow(command, cwd)
-    except (ExhaustedError, RecursionError):
-        effects.opaque("the command is too long or too deeply nested to follow")
+    except ExhaustedError:
+        effects.unfollowed(f"the command takes more than {MOST_STEPS:,} steps to follow")
+    except RecursionError:
+        effects.unfollowed("the command is nested too deeply to follow")
+    # An unknown value that matters yields an `opaque`. One that is only printed does not.
+    if effects.limit_met and any(action.kind == "opaque" for action in effects.actions):
+        effects.unfollowed(effects.limit_met)
     if effects.trusts_a_listing and any(action.kind == "write" for action in effects.actions):
         effects.opaque("it reads the files of a listing, which its own writes may change")
     if not effects.actions:
         Walker(effects).follow(":", cwd)
-    actions = folded(effects.actions)
-    spelled = tuple(Action(action.kind, _spelled(dict(action.facts))) for action in actions)
+    actions = _with_few_doubts(effects.actions)
+    spelled = tuple(replace(action, facts=_spelled(dict(action.facts))) for action in actions)
     if spelled == actions:
         return actions
     return (*spelled, Action("opaque", {"why": "it reaches a file whose name is not UTF-8"}))
+
+
+def _with_few_doubts(actions: list[Action]) -> tuple[Action, ...]:
+    """Each action once. Past the first few, another `opaque` would tell a rule nothing new."""
+    kept, doubts = [], Counter[bool]()
+    for action in {repr(action): action for action in actions}.values():
+        if action.kind == "opaque":
+            doubts[sort := "unfollowed" in action.facts] += 1
+            if doubts[sort] > _MOST_DOUBTS:
+                continue
+        kept.append(action)
+    return tuple(kept)
 
 
 def _spelled(value: Any) -> Any:

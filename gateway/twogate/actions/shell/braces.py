@@ -7,7 +7,7 @@ _Other = TypeVar("_Other")
 _RANGE = re.compile(
     r"(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?|([a-z])\.\.([a-z])|([A-Z])\.\.([A-Z])"
 )
-_MOST_WORDS = 4096
+MOST_WORDS = 16_384
 _MOST_BRACES = 64
 
 
@@ -15,7 +15,7 @@ def expand_braces(word: list[str | _Other]) -> list[list[str | _Other]] | None:
     """None if there would be too many words, or bash might see it differently."""
     if word.count("{") > _MOST_BRACES:
         return None
-    done, waiting, room = [], [word], 100 * _MOST_WORDS
+    done, waiting, room = [], [word], 50 * MOST_WORDS
     while waiting:
         word = waiting.pop()
         room -= len(word)
@@ -27,7 +27,7 @@ def expand_braces(word: list[str | _Other]) -> list[list[str | _Other]] | None:
             done.append(word)
             continue
         start, end, choices = found
-        if len(done) + len(waiting) + len(choices) > _MOST_WORDS or len(choices) * len(word) > room:
+        if len(done) + len(waiting) + len(choices) > MOST_WORDS or len(choices) * len(word) > room:
             return None
         waiting += (word[:start] + choice + word[end + 1 :] for choice in reversed(choices))
     return done
@@ -63,7 +63,7 @@ def _range(text: str) -> list[str]:
     first, last = map(int if found[1] else ord, ends)
     step = max(int(found[3] or 1), 1)
     numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
-    if len(numbers) > _MOST_WORDS:
+    if len(numbers) > MOST_WORDS:
         raise ValueError("too long a range")
     width = max(map(len, ends)) if any(re.match(r"-?0\d", end) for end in ends) else 0
     return [f"{number:0{width}d}" if found[1] else chr(number) for number in numbers]

@@ -9,6 +9,7 @@ from twogate.actions.files import LONGEST_PATH, Paths
 from twogate.actions.shell import globs
 from twogate.actions.shell.downloads import Downloads
 from twogate.actions.shell.state import Arg, Budget
+from twogate.actions.unfollowed import unfollowed
 from twogate.model import Action
 from twogate.text import shorten
 
@@ -19,6 +20,8 @@ _NO_FILE = {
 # These lead somewhere else for the command than they do for Twogate.
 _PER_PROCESS = re.compile(r"/+(?:proc/(?:self|thread-self)|dev/(?:fd|std(?:in|out|err)))(?:/|$)")
 _UNKNOWN_FOLDER = "/..."
+_MOST_PATHS = 30_000
+MOST_ENTRIES = 200_000
 _WRITTEN_UNKNOWN = re.compile(r"[$`{})]")
 
 
@@ -26,16 +29,22 @@ class Effects:
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
         self.actions: list[Action] = []
-        self.files = Budget(200_000)
+        self.files = Budget(MOST_ENTRIES)
         """How many more directory entries may be looked at."""
         self.listed_files = Budget(60_000)
         self.trusts_a_listing = False
+        self.limit_met = ""
+        """Why a value that could have been worked out counts as unknown, if one does."""
         self.downloads = Downloads()
-        self._lookups = Budget(30_000)
+        self._lookups = Budget(_MOST_PATHS)
         self._resolved: dict[tuple[object, ...], Action] = {}
 
     def opaque(self, why: str) -> None:
         self.actions.append(Action("opaque", {"why": shorten(why, 300)}))
+
+    def unfollowed(self, why: str) -> None:
+        """A part of the command is passed over, so it may do anything."""
+        self.actions.append(unfollowed(why))
 
     def read(self, arg: Arg, cwd: str | None, *, follow: bool = False) -> None:
         """With `follow`, the links inside a folder are read too."""
@@ -104,7 +113,10 @@ class Effects:
         if key in self._resolved:
             return self._resolved[key]
         if len(path) > LONGEST_PATH or not self._lookups.spend(1 + path.count("/") // 16):
-            self.opaque("the command names too many paths, or too long a one")
+            self.unfollowed(
+                f"the command names more than {_MOST_PATHS:,} paths, or one of more than "
+                f"{LONGEST_PATH:,} characters"
+            )
             return None
         if _PER_PROCESS.match(os.path.normpath(path)) or "/proc/self/" in path:
             self.opaque(f"where {text} leads depends on the process")

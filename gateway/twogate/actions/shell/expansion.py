@@ -5,11 +5,21 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from twogate.actions.shell import globs
-from twogate.actions.shell.braces import expand_braces
-from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.state import Arg, Budget, Hash, Listing, Output, State, unknown
+from twogate.actions.shell.braces import MOST_WORDS, expand_braces
+from twogate.actions.shell.effects import MOST_ENTRIES, Effects
+from twogate.actions.shell.state import (
+    TOO_MANY_STATES,
+    Arg,
+    Budget,
+    Hash,
+    Listing,
+    Output,
+    State,
+    unknown,
+)
 from twogate.actions.shell.tree import Computed, Node, Part, Substitution, Text, Variable, Word
 from twogate.actions.shell.variables import is_public
 from twogate.text import shorten
@@ -19,6 +29,7 @@ _TILDE = re.compile(r"([A-Za-z_]\w*=)?~([^/]*)(.*)", re.S)
 _BRACED_NAME = re.compile(r"\$\{#?(\w+)")
 _NUMBERS = ("?", "#", "$", "!")
 _LONGEST_GLOB = 1024
+_MOST_CHARACTERS = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +56,7 @@ class Expander:
     ) -> None:
         """`substitute` follows a substitution, and gives its programs and what they print."""
         self._effects, self._substitute = effects, substitute
-        self._characters = Budget(4 << 20)
+        self._characters = Budget(_MOST_CHARACTERS)
         self._inherited: set[str] = set()
 
     def words(self, words: Iterable[Word], state: State) -> list[Arg]:
@@ -65,11 +76,17 @@ class Expander:
         if word == (Variable("@", quoted=True),) and state.arguments is not None:
             return list(state.arguments)
         pieces = [self._piece(part, state) for part in word]
-        variants = _braces(pieces, word)
-        if variants is None or not self._characters.spend(64 * (len(variants) - 1)):
+        variants = _braces(pieces, word, self._effects)
+        if variants is None or not self._has_room(64 * (len(variants) - 1)):
             return [replace(_concatenate(pieces), known=False, single=False)]
         fields = (field for each in variants for field in _split(_with_home(each, state)))
         return [arg for field in fields for arg in self._glob(field, state)]
+
+    def _has_room(self, characters: int) -> bool:
+        if characters and not self._characters.spend(characters):
+            self._effects.limit_met = f"its words grow past {_MOST_CHARACTERS:,} characters"
+            return False
+        return True
 
     def _piece(self, part: Part, state: State) -> _Piece:
         match part:
@@ -98,6 +115,8 @@ class Expander:
                 return _Value(unknown(source, found, single=quoted), quoted)
 
     def _used(self, name: str, value: Arg) -> None:
+        if value.forgotten:
+            self._effects.limit_met = TOO_MANY_STATES
         if value.inherited and name not in self._inherited:
             self._inherited.add(name)
             if not is_public(name):
@@ -107,7 +126,7 @@ class Expander:
         value = state.get(part.name)
         self._used(part.name, value)
         usable = value.text or not part.fallback
-        if value.known and usable and self._characters.spend(len(value.text)):
+        if value.known and usable and self._has_room(len(value.text)):
             return value
         single = (part.quoted and part.name != "@") or part.name in _NUMBERS
         return unknown(f"${part.name}", value.sources, single=single)
@@ -123,12 +142,15 @@ class Expander:
         quoted = "".join(_text(piece) for piece in field if piece.quoted)
         unusual = re.search(r"\[[:=.]|\\", bare) or ("[" in bare and re.search(r"[][!^-]", quoted))
         start = "/" if pattern.startswith("/") else state.cwd
+        if len(pattern) > _LONGEST_GLOB:
+            self._effects.limit_met = f"a glob has more than {_LONGEST_GLOB:,} characters"
         if unusual or start is None or len(pattern) > _LONGEST_GLOB:
             return [replace(arg, known=False, single=False)]
         pattern = pattern.replace("[^", "[!")
         try:
             found = globs.matches(pattern, start, self._effects.files)
         except globs.TooManyError:
+            self._effects.limit_met = f"its globs look at more than {MOST_ENTRIES:,} files"
             return [replace(arg, known=False, single=False)]
         self._effects.lists(os.path.dirname(re.split(r"[*?\[]", arg.text)[0]), found, start)
         aimed = globs.aims_at_secret(os.path.join(start, pattern), self._effects.paths.secrets)
@@ -166,19 +188,24 @@ def _output(pieces: list[_Piece]) -> Output | None:
     return first.arg.output if is_range or not rest else None
 
 
-def _braces(pieces: list[_Piece], word: Word) -> list[list[_Piece]] | None:
+def _braces(pieces: list[_Piece], word: Word, effects: Effects) -> list[list[_Piece]] | None:
     bare = "".join(p.value for p in pieces if isinstance(p, Text) and not p.quoted)
     if "{" not in bare or not ("," in bare or ".." in bare):
         return [pieces]
     # Braces come first, so they can complete a variable's name.
-    named = any(isinstance(p, Variable) and not p.quoted and p.name != "HOME" for p in word)
-    if named or "$" in bare or len(bare) > 4096:
+    named = any(
+        isinstance(part, Variable) and not part.quoted and part.name != "HOME"
+        for part, following in pairwise(word)
+        if not (isinstance(following, Text) and following.value.startswith("/"))
+    )
+    if named or "$" in bare:
         return None
     items: list[str | _Piece] = []
     for piece in pieces:
         items += piece.value if isinstance(piece, Text) and not piece.quoted else [piece]
-    variants = expand_braces(items)
+    variants = expand_braces(items) if len(bare) <= 4096 else None
     if variants is None:
+        effects.limit_met = f"its braces are too involved, or make more than {MOST_WORDS:,} words"
         return None
     return [[Text(item) if isinstance(item, str) else item for item in each] for each in variants]
 

@@ -8,13 +8,14 @@ from operator import length_hint
 
 from twogate.actions.shell.call import HERE, Call, Launch, texts
 from twogate.actions.shell.listings import TAKES_FILE, TAKES_VALUE
-from twogate.actions.shell.state import Arg, Listing, unknown
+from twogate.actions.shell.state import Arg, Budget, Listing, unknown
 
 _ALONE = re.compile(
     r"[()!,]|-(?:a|o|and|or|not|print0?|ls|prune|quit|depth|xdev|mount|true|false|daystart|noleaf"
     r"|ignore_readdir_race|nowarn)"
 )
 _TESTS = re.compile(r"-(?:empty|readable|writable|executable|nouser|nogroup)")
+_MOST_WORDS = 100_000
 _PRINTING = ("-print", "-print0", "-printf", "-ls")
 _NOT_NARROWING = ("-type", "-mindepth", "-maxdepth", "-regextype", "-printf")
 
@@ -65,6 +66,7 @@ class _Expression:
         self._call, self._roots = call, roots
         self._narrowed = self._negated = False
         self._name = "{}"
+        self._words = Budget(_MOST_WORDS)
 
     def follow(self, words: Iterator[Arg]) -> None:
         call = self._call
@@ -104,7 +106,10 @@ class _Expression:
                 command.append(arg)
             # Which files it is given is not known. With no test, each root is among them.
             found = replace(unknown(self._name), output=_listing(before, call.cwd, "\0"))
-            for match in [found, *([] if self._narrowed else self._roots[:8])]:
+            for match in [found, *([] if self._narrowed else self._roots)]:
+                if not self._words.spend(len(command)):
+                    call.effects.unfollowed(f"find runs more than {_MOST_WORDS:,} words")
+                    return
                 argv = [_filled(arg, match) for arg in command]
                 call.starts.append(Launch(argv, None if word.endswith("dir") else call.cwd))
 

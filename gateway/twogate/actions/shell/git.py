@@ -144,12 +144,14 @@ def git(call: Call) -> None:
 
 
 def _without_alias(call: Call, words: list[Arg], settings: list[str]) -> list[Arg]:
-    for key, _, value in (setting.partition("=") for setting in settings):
-        if words and key.lower() == f"alias.{words[0].text.lower()}":
-            if value.startswith("!"):
-                call.starts.append(Script(f"{value[1:]} {shlex.join(texts(words[1:]))}"))
-            elif words[0].text != "push":
-                return [*map(Arg, value.split()), *words[1:]]
+    # The last setting wins, and an alias may name another.
+    values = {key.lower(): value for key, _, value in (each.partition("=") for each in settings)}
+    while words and (value := values.pop(f"alias.{words[0].text.lower()}", "")):
+        if value.startswith("!"):
+            call.starts.append(Script(f"{value[1:]} {shlex.join(texts(words[1:]))}"))
+            break
+        if words[0].text != "push":
+            words = [*map(Arg, value.split()), *words[1:]]
     return words
 
 

@@ -1,5 +1,6 @@
 """From shfmt's syntax tree to ours. What is not known here becomes unreadable."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +17,11 @@ _ESCAPES = dict(zip("abefnrtv\\'\"?", "\a\b\x1b\f\n\r\t\v\\'\"?", strict=True))
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))", re.S)
 _UNSEEN_COMMAND = re.compile(r"[$<>]\(|`")
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
+_MARKS = frozenset(("Redirs", "Negated", "Background"))
+
+
+def _is_binary(statement: JsonObject) -> bool:
+    return bool(statement.get("Cmd", {}).get("Type") == "BinaryCmd")
 
 
 def _below(value: Any, types: tuple[str, ...]) -> Iterator[JsonObject]:
@@ -93,8 +99,14 @@ class Grammar:
         return sequence(tree.Inspect(((self._computed(node),),)), *inner)
 
     def _binary(self, node: JsonObject) -> Node:
-        left, right = self._statement(node["X"]), self._statement(node["Y"])
-        joined = node["X"].get("Cmd", {}).get("Type") == "BinaryCmd"
+        # A long list nests to the left, deeper than Python can recurse.
+        nodes = [node]
+        while _is_binary(inner := nodes[-1]["X"]) and _MARKS.isdisjoint(inner):
+            nodes.append(inner["Cmd"])
+        return functools.reduce(self._extended, reversed(nodes), self._statement(inner))
+
+    def _extended(self, left: Node, node: JsonObject) -> Node:
+        right, joined = self._statement(node["Y"]), _is_binary(node["X"])
         if node["Op"] in ("&&", "||"):
             first = left.links if joined and isinstance(left, tree.Chain) else ((";", left),)
             return tree.Chain((*first, (node["Op"], right)))
@@ -170,7 +182,11 @@ class Grammar:
         body = [piece for part in parts for piece in self._part(part, "$`\\")]
         if parts and re.search(r"\S\\\n|^\\\n", self._text(node["Hdoc"]), re.M):
             # Bash joins such lines before it looks for the end, and shfmt does not.
-            body.append(Computed("a continued line in a here-document", quoted=True))
+            why, text = "a continued line in a here-document", self._text(node["Hdoc"])
+            lines = (line.lstrip("\t") for line in text.replace("\\\n", "").split("\n")[:-1])
+            ends_early = self._text(node["Word"]) in lines
+            inner = (tree.Unreadable(f"{why} may end it"),) if ends_early else ()
+            body.append(Computed(why, quoted=True, inner=inner))
         return tree.Redirect("<<", tuple(body), descriptor)
 
     def _word(self, node: JsonObject) -> Word:
@@ -181,7 +197,7 @@ class Grammar:
         """`escapable` is what a backslash escapes in the quotes around it, or None for none."""
         quoted, value = escapable is not None, node.get("Value", "").translate(self._restore)
         match node["Type"]:
-            case "Lit" if not quoted and _UNSEEN_COMMAND.search(re.sub(r"\\.", "", value)):
+            case "Lit" if not quoted and _holds_command(value):
                 return (self._computed(node),)
             case "Lit":
                 return _literal(value, escapable)
@@ -230,8 +246,15 @@ class Grammar:
         return Computed(self._text(node), quoted=True, names=tuple(names))
 
     def _computed(self, node: JsonObject) -> Computed:
-        inner = _below(list(node.values()), ("CmdSubst", "ProcSubst"))
-        return Computed(self._text(node), False, tuple(map(self._substituted, inner)))
+        inner = [*map(self._substituted, _below(list(node.values()), ("CmdSubst", "ProcSubst")))]
+        texts = (each.get("Pattern", each) for each in _below(node, ("Lit", "ExtGlob")))
+        if any(_holds_command(each.get("Value", "")) for each in texts):
+            inner.append(tree.Unreadable("a command stands where the parser sees only text"))
+        return Computed(self._text(node), False, tuple(inner))
+
+
+def _holds_command(text: str) -> bool:
+    return _UNSEEN_COMMAND.search(re.sub(r"\\.", "", text)) is not None
 
 
 def _literal(value: str, escapable: str | None) -> Word:

@@ -41,6 +41,7 @@ _XARGS = (
 )
 _SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh")
 _NOT_POSIX = re.compile(r"\$['\"]|\[\[|\(\(|&>|\{[^}]*(?:,|\.\.)|\+=|\b(?:function|time)\b")
+_LONGEST_TEXT = 1 << 17
 _STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 # The options, and those of them whose value is code.
 _INTERPRETERS = {
@@ -84,8 +85,10 @@ def _env(call: Call) -> None:
     options, cwd = parse(call.args, spec, stop=True), call.cwd
     words = options.operands
     for text in reversed(texts(options.values("-S --split-string"))):
+        if len(text) > _LONGEST_TEXT:
+            call.effects.unfollowed(f"env splits more than {_LONGEST_TEXT:,} characters")
         try:
-            words = [*map(Arg, shlex.split(text[:4096])), *words]
+            words = [*map(Arg, shlex.split(text[:_LONGEST_TEXT])), *words]
         except ValueError:
             words = [unknown(text), *words]
     for folder in options.values("-C --chdir")[-1:]:
@@ -111,9 +114,14 @@ def _xargs(call: Call) -> None:
         listing = None
     item = replace(unknown(listing.placeholder if listing else "{}", feed.sources), output=listing)
     call.starts.append(Launch(_with_item(options, item), call.cwd))
-    if likely := [*map(Arg, re.findall(r"""[^\s'"]+""", (feed.text or "")[:4096]))]:
-        if options.has("-I -i --replace"):
-            call.starts += (Launch(_with_item(options, word), call.cwd) for word in likely[:32])
+    text, replaces = feed.text or "", options.has("-I -i --replace")
+    # With -I, the whole command is made anew for each word.
+    room = _LONGEST_TEXT // (1 + replaces * len(joined(options.operands).text) // 128)
+    if len(text) > room:
+        call.effects.unfollowed(f"this xargs is given more than {room:,} characters")
+    elif likely := [*map(Arg, re.findall(r"""[^\s'"]+""", text))]:
+        if replaces:
+            call.starts += (Launch(_with_item(options, word), call.cwd) for word in likely)
         else:
             call.starts.append(Launch([*(options.operands or [Arg("echo")]), *likely], call.cwd))
     own = call.args[: len(call.args) - len(options.operands)]
@@ -134,7 +142,7 @@ def _with_item(options: Options, item: Arg) -> list[Arg]:
 def _replaced(arg: Arg, mark: str, item: Arg) -> Arg:
     if arg.text == mark and arg.known:
         return item
-    if item.known and len(arg.text) < 4096:
+    if item.known:
         return arg.part(arg.text.replace(mark, item.text))
     return unknown(arg.text, item.sources)
 
@@ -185,7 +193,8 @@ def _shell(call: Call) -> None:
         usual = set(texts(options.values("-o"))) <= {"pipefail", "errexit", "nounset", "xtrace"}
         usual &= options.all_known and not options.has("-O --rcfile --init-file")
         # The code is read as bash, which another shell may not do.
-        posix = call.name in ("sh", "dash") and not _NOT_POSIX.search(operands[0].text[:65536])
+        posix = call.name in ("sh", "dash") and len(operands[0].text) <= 65536
+        posix = posix and not _NOT_POSIX.search(operands[0].text)
         known = all(arg.known for arg in args[: len(args) - len(operands) + 1])
         call.transparent = usual and known and (call.name == "bash" or posix)
 

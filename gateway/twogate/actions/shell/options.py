@@ -73,9 +73,13 @@ def _long(arg: Arg, rest: Iterator[Arg], table: dict[str, str | None], found: Op
 
 
 def _short(arg: Arg, rest: Iterator[Arg], table: dict[str, str | None], found: Options) -> None:
-    for end, letter in enumerate(arg.text[1:256], 2):
+    seen = set()
+    for end, letter in enumerate(arg.text[1:], 2):
+        if end > 256 and letter in seen:
+            continue
+        seen.add(letter)
         name = f"-{letter}"
-        found.all_known &= name in table and end < 256
+        found.all_known &= name in table
         if table.get(name) is None:
             found.given.append((name, None))
             continue

@@ -14,14 +14,20 @@ _CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 # To bash a carriage return is a letter, and to shfmt a space. So shfmt is given a letter.
 _CARRIAGE_RETURN = {0x0D: 0x10FF0D}
 _SPLIT_OPERATOR = re.compile(r"\$\\\n|[<>(]\\\n[(<]")
-_MOST_RUNS = 24
+# A quote that opens on the first line, after nothing but plain words, and never closes.
+_OPEN_QUOTE = re.compile(
+    r"""(?>(?:[^'"\\$`#\n]|'[^']*'|"[^"\\$`]*")*)(?:'[^']*|"[^"]*)""",
+)
+_MOST_RUNS = 300
+_MOST_LONG_RUNS = 24
+_LONG = 4096
 
 
 class Parser:
     """For one command and the scripts within it, which share a limit on runs of shfmt."""
 
     def __init__(self) -> None:
-        self._runs = 0
+        self._runs = self._long_runs = 0
         self._parsed: dict[str, Node] = {}
 
     def parse(self, text: str) -> Node:
@@ -30,12 +36,12 @@ class Parser:
         return self._parsed[text]
 
     def _guarded(self, text: str) -> Node:
-        if _CONTROL.search(text):
-            why = "the command holds control characters"
-            return sequence(Unreadable(why), self.parse_fully(text))
         if _SPLIT_OPERATOR.search(text):
             why = "the command continues a line in the middle of an operator"
             return sequence(Unreadable(why), self.parse_fully(text.replace("\\\n", "")))
+        if _CONTROL.search(text):
+            why = "the command holds control characters"
+            return sequence(Unreadable(why, may_hide=False), self.parse_fully(text))
         return parse_plain(text) or self.parse_fully(text)
 
     def parse_fully(self, text: str) -> Node:
@@ -45,14 +51,19 @@ class Parser:
             # Bash runs the lines before the one that it cannot parse.
             lines = text.rstrip("\n").split("\n")
             before = lines[: min(max(error.line - 1, 0), len(lines) - 1)]
-            unreadable = Unreadable(f"the command cannot be parsed ({error})")
+            # It may well run the rest too, unless that is sure to be an error for bash as well.
+            is_typo = error.line > 0 and _OPEN_QUOTE.fullmatch("\n".join(lines[len(before) :]))
+            unreadable = Unreadable(f"the command cannot be parsed ({error})", not is_typo)
             return sequence(self.parse("\n".join(before)) if before else NOTHING, unreadable)
 
     def _with_shfmt(self, source: bytes) -> Node:
-        if self._runs >= _MOST_RUNS:
-            raise ParseError("it holds too many scripts")
+        if self._runs >= _MOST_RUNS or self._long_runs >= _MOST_LONG_RUNS:
+            raise ParseError(
+                f"it holds more than {_MOST_RUNS} scripts, or {_MOST_LONG_RUNS} long ones"
+            )
         before_slow_step()
         self._runs += 1
+        self._long_runs += len(source) > _LONG
         found = syntax_tree(source)
         # A backslash does not continue a comment, though shfmt may think so.
         ends = _continued_comments(found, source) if b"\\\n" in source else ()

@@ -67,5 +67,8 @@ def syntax_tree(source: bytes) -> JsonObject:
     try:
         tree: JsonObject = json.loads(output)
     except (ValueError, RecursionError):
-        raise ParseError("it is too large or too deeply nested") from None
+        raise ParseError(
+            f"it is nested too deeply, or its syntax tree takes more than {_MOST_OUTPUT >> 20} MiB "
+            f"or {_SECONDS} s"
+        ) from None
     return tree

@@ -1,12 +1,16 @@
 """What is known of a word's value, and of the shell at one point in a command."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 from twogate.actions.haste import before_slow_step
 from twogate.actions.shell.tree import Function
+
+MOST_STATES = 32
+TOO_MANY_STATES = f"the command's branches leave more than {MOST_STATES} states to follow"
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Arg:
     """That pattern could match a secret, if one is there by the time it runs."""
     inherited: bool = False
     """It is a variable that may still hold what the environment gave it."""
+    forgotten: bool = False
+    """It is a variable that is unknown only because there were too many states to keep apart."""
     output: Output | None = None
     """What is known of the output that makes up this whole word."""
 
@@ -73,7 +79,8 @@ def unknown(text: str, sources: Iterable[str] = (), *, single: bool = False) -> 
 def either(name: str, one: Arg, other: Arg) -> Arg:
     """A variable that holds one of two values."""
     value = unknown(f"${name}", one.sources | other.sources)
-    return replace(value, inherited=one.inherited or other.inherited)
+    forgotten = one.forgotten or other.forgotten
+    return replace(value, inherited=one.inherited or other.inherited, forgotten=forgotten)
 
 
 def joined(args: Iterable[Arg]) -> Arg:
@@ -99,6 +106,12 @@ class State:
     functions: Mapping[str, Function] = field(default_factory=dict)
     arguments: tuple[Arg, ...] | None = None
 
+    @cached_property
+    def key(self) -> Hashable:
+        """The same for equal states."""
+        variables, functions = frozenset(self.variables.items()), frozenset(self.functions.items())
+        return self.cwd, variables, functions, self.arguments
+
     def set(self, name: str, value: Arg) -> Self:
         return replace(self, variables={**self.variables, name: value})
 
@@ -109,16 +122,18 @@ class State:
             return Arg(os.path.expanduser("~"))
         if name == "PWD" and self.cwd is not None:
             return Arg(self.cwd)
-        if name.isdigit() and len(name) < 5 and 0 < int(name) <= len(self.arguments or ()):
+        if name.isdigit() and len(name) < 9 and 0 < int(name) <= len(self.arguments or ()):
             return (self.arguments or ())[int(name) - 1]
         return Arg(f"${name}", known=False, single=False, inherited=True)
 
-    def merged(self, other: Self) -> Self:
+    def merged(self, other: Self, *, at_limit: bool = False) -> Self:
         """What holds whichever of the two is the case."""
         variables = {}
         for name in {**self.variables, **other.variables}:
             ours, theirs = self.get(name), other.get(name)
             variables[name] = ours if ours == theirs else either(name, ours, theirs)
+            if at_limit and ours != theirs and (ours.known or theirs.known):
+                variables[name] = replace(variables[name], forgotten=True)
         return replace(
             self,
             cwd=self.cwd if self.cwd == other.cwd else None,

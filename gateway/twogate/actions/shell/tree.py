@@ -129,6 +129,8 @@ class Source:
 @dataclass(frozen=True)
 class Unreadable:
     why: str
+    may_hide: bool = True
+    """Whether bash may run a command here that the tree lacks."""
 
 
 Node: TypeAlias = (

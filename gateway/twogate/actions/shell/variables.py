@@ -29,7 +29,7 @@ _PUBLIC = re.compile(
     r"|CONDA_(?:PREFIX|DEFAULT_ENV)|(?:JAVA|CARGO|RUSTUP|XDG_(?:CONFIG|CACHE|DATA|STATE))_HOME"
     r"|LC_(?:ALL|COLLATE|CTYPE|MESSAGES|NUMERIC|TIME)|CC|CXX"
 )
-_MOST = 200
+_MOST = 1000
 
 
 def is_public(name: str) -> bool:
@@ -46,5 +46,6 @@ def assign(effects: Effects, state: State, name: str, value: Arg, *, exported: b
     if not is_name or (matters and not no_pager and not _HARMLESS.fullmatch(name)):
         effects.opaque(f"setting {name} could change what runs")
     if len(state.variables) >= _MOST and name not in (*state.variables, "PATH", "HOME"):
+        effects.limit_met = f"the command sets more than {_MOST:,} variables"
         return state
     return state.set(name, value)

@@ -15,6 +15,8 @@ from twogate.actions.shell.parsing import Parser
 from twogate.actions.shell.programs import examine, family, is_planted, program_named
 from twogate.actions.shell.redirects import redirected
 from twogate.actions.shell.state import (
+    MOST_STATES,
+    TOO_MANY_STATES,
     Arg,
     Budget,
     Feed,
@@ -28,8 +30,12 @@ from twogate.actions.shell.state import (
 from twogate.actions.shell.variables import assign
 from twogate.model import Action
 
-_MOST_STATES = 6
+MOST_STEPS = 50_000
+_MOST_REPEATS = 12_000
+_MOST_TURNS = 8
 _DEEPEST = 60
+_TOO_DEEP = f"the command is nested more than {_DEEPEST} levels deep"
+_TOO_LONG = f"loops, functions and branches are followed for only {_MOST_REPEATS:,} steps"
 _JUMPS = ("break", "continue", "return")
 _PREFIXES = {"command": "-p", "builtin": "", "exec": ""}
 
@@ -42,9 +48,9 @@ class Walker:
     def __init__(self, effects: Effects) -> None:
         self._effects, self._parser = effects, Parser()
         self._expander = Expander(effects, self._substitute)
-        self._repeats = Budget(12_000)
+        self._repeats = Budget(_MOST_REPEATS)
         """Once this is spent, loops and functions are no longer followed turn by turn."""
-        self._steps = Budget(50_000)
+        self._steps = Budget(MOST_STEPS)
         self._depth = 0
         self._feed = Feed()
         self._ran: list[str] = []
@@ -54,7 +60,7 @@ class Walker:
         """Of the simple command that ended last."""
         self._jumps: list[State] = []
         self._uncalled: dict[tree.Function, State] = {}
-        self._calling: set[tree.Function] = set()
+        self._calling: dict[tree.Function, State] = {}
 
     def follow(self, command: str, cwd: str | None) -> None:
         self._walk(tree.Source(command), [State(cwd)])
@@ -77,21 +83,22 @@ class Walker:
             raise ExhaustedError
 
     def _few(self, states: Iterable[State]) -> list[State]:
-        distinct: list[State] = []
-        for state in states:
-            if state in distinct:
-                continue
-            distinct.append(state)
-            if len(distinct) > (_MOST_STATES if self._repeats.left > 0 else 1):
-                merged = functools.reduce(State.merged, distinct)
-                if any(each.functions != merged.functions for each in distinct):
-                    self._effects.opaque("which functions are defined is not known")
-                distinct = [merged]
-        return distinct
+        distinct = list({id(state): state for state in states}.values())
+        if len(distinct) > 1:
+            distinct = list({state.key: state for state in distinct}.values())
+        if len(distinct) <= (MOST_STATES if self._repeats.left > 0 else 1):
+            return distinct
+        why = TOO_MANY_STATES if self._repeats.left > 0 else _TOO_LONG
+        merged = functools.reduce(functools.partial(State.merged, at_limit=True), distinct)
+        if any(each.functions != merged.functions for each in distinct):
+            self._effects.unfollowed(why)
+        if any((each.cwd, each.arguments) != (merged.cwd, merged.arguments) for each in distinct):
+            self._effects.limit_met = why
+        return [merged]
 
     def _walk(self, node: tree.Node, states: list[State]) -> After:
         if self._depth >= _DEEPEST:
-            self._effects.opaque("the command is nested too deeply to follow")
+            self._effects.unfollowed(_TOO_DEEP)
             return regardless(*states)
         self._depth += 1
         ends = [self._step(node, state) for state in self._few(states)]
@@ -135,8 +142,8 @@ class Walker:
             case tree.Source(text):
                 self._spend(len(text) // 1000)
                 return self._walk(self._parser.parse(text), [state])
-            case tree.Unreadable(why):
-                self._effects.opaque(why)
+            case tree.Unreadable(why, may_hide):
+                (self._effects.unfollowed if may_hide else self._effects.opaque)(why)
         return regardless(state)
 
     def _chain(self, links: tuple[tuple[str, tree.Node], ...], state: State) -> After:
@@ -191,26 +198,29 @@ class Walker:
     def _repeat(self, body: tree.Node, states: list[State]) -> After:
         """Forget whatever a turn changes, until a turn changes nothing that is still known."""
         state = functools.reduce(State.merged, states)
-        for _ in range(8):
+        for _ in range(_MOST_TURNS):
             ends = self._turn(body, [state])[0]
             before, state = state, functools.reduce(State.merged, ends, state)
             if state == before:
                 return regardless(state)
-            if self._repeats.left <= 0:
-                break
-        self._effects.opaque("a loop is too involved to follow")
+        self._effects.unfollowed(f"a loop still changes variables after {_MOST_TURNS} turns")
         return regardless(state)
 
     def _for(self, loop: tree.For, state: State) -> After:
         values = self._expander.words(loop.words, state)
-        states = [state]
+        states, sources = [state], joined(values).sources
         left: list[State] = []
         for value in values:
-            if not value.known or self._repeats.left <= 0:
-                anything = unknown(f"${loop.name}", joined(values).sources)
-                states = [self._assign(each, loop.name, anything) for each in states]
+            if (is_spent := self._repeats.left <= 0) or not value.known:
+                anything = unknown(f"${loop.name}", sources)
+                during = [self._assign(each, loop.name, anything) for each in states]
                 turn = tree.sequence(tree.Simple((), ((loop.name, _ANYTHING),)), loop.body)
-                return regardless(state, *left, *self._repeat(turn, states).either)
+                states = self._few([*states, *self._repeat(turn, during).either])
+                left = self._few(left + states)
+                if is_spent:
+                    self._effects.limit_met = _TOO_LONG
+                    break
+                continue
             states = [self._assign(each, loop.name, value) for each in states]
             states, jumped = self._turn(loop.body, states)
             left = self._few(left + jumped)
@@ -307,14 +317,19 @@ class Walker:
         return self._run(words, state, functions=False) if words else regardless(state)
 
     def _function(self, function: tree.Function, args: list[Arg], state: State) -> After:
-        if function in self._calling or self._repeats.left <= 0:
-            self._effects.opaque(f"the function {function.name} is called too often to follow")
+        inner = replace(state, arguments=tuple(args) if all(a.single for a in args) else None)
+        if function in self._calling:
+            # In the same state it can only do again what is being followed already.
+            note = Effects.opaque if self._calling[function] == inner else Effects.unfollowed
+            note(self._effects, f"the function {function.name} calls itself")
+            return regardless(state)
+        if self._repeats.left <= 0:
+            self._effects.unfollowed(_TOO_LONG)
             return regardless(state)
         self._uncalled.pop(function, None)
-        self._calling.add(function)
-        arguments = tuple(args) if all(arg.single for arg in args) else None
-        ends = self._turn(function.body, [replace(state, arguments=arguments)])[0]
-        self._calling.remove(function)
+        self._calling[function] = inner
+        ends = self._turn(function.body, [inner])[0]
+        del self._calling[function]
         # Any variable that it changed may have been local.
         restored = (replace(end, arguments=state.arguments) for end in ends)
         return regardless(*(_forget(end, end.variables, state) for end in restored))
@@ -390,7 +405,7 @@ class Walker:
             with self._fed(Feed(self._feed.sources)):
                 self._walk(tree.Source(started.text), [shell])
         elif self._depth >= _DEEPEST:
-            self._effects.opaque("the command is nested too deeply to follow")
+            self._effects.unfollowed(_TOO_DEEP)
         elif started.argv:
             self._spend(1 + len(started.argv) // 20)
             state = replace(state, cwd=started.cwd)

@@ -116,7 +116,9 @@ def _tar(call: Call) -> None:
     if args and not args[0].text.startswith("-"):
         # In the old style, the values follow in the order of their letters.
         rest, spread = args[1:], []
-        for letter in args[0].text[:32]:
+        if len(args[0].text) > 256:
+            call.effects.unfollowed("tar has more than 256 options in one word")
+        for letter in args[0].text[:256]:
             spread += [Arg(f"-{letter}"), *([rest.pop(0)] if letter in "fCTXbI" and rest else [])]
         args = spread + rest
     options = options_of(call, _TAR, args)

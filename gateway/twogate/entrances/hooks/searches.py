@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 
 from twogate.actions.files import Paths
-from twogate.actions.shell.braces import expand_braces
+from twogate.actions.shell.braces import MOST_WORDS, expand_braces
 from twogate.actions.shell.globs import aims_at_secret
+from twogate.actions.unfollowed import unfollowed
 from twogate.model import Action
 
 _WILDCARD = re.compile(r"[*?\[(]")
@@ -23,7 +24,7 @@ def glob_actions(glob: str, folder: str, paths: Paths, *, opens: bool) -> Iterat
             continue
         spellings = expand_braces(list(piece))
         if spellings is None:
-            yield Action("opaque", {"why": "the glob has too many alternatives to follow"})
+            yield unfollowed(f"the glob is too involved, or has over {MOST_WORDS:,} alternatives")
         for spelling in spellings or ():
             yield from _reached("".join(spelling), folder, paths, opens)
 

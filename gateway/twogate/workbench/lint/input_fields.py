@@ -38,7 +38,7 @@ ACTIONS: dict[str, JsonObject] = {
     "read": record(_FILE),
     "write": record(_FILE | {"recursive": FLAG, "removes": FLAG, "whole_home": FLAG}),
     "connect": record({"host": TEXT, "port": NUMBER}),
-    "opaque": record({"why": TEXT}),
+    "opaque": record({"why": TEXT, "unfollowed": FLAG}),
     "call": record({}),
 }
 """The fields of each kind of action, besides `kind`. Those that only some commands have, such as a

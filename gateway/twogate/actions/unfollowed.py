@@ -1,0 +1,8 @@
+"""The action for a part of a call that Twogate could not read, which no rule can allow."""
+
+from twogate.model import Action
+from twogate.text import shorten
+
+
+def unfollowed(why: str) -> Action:
+    return Action("opaque", {"why": shorten(why, 300), "unfollowed": True})
