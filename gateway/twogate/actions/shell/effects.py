@@ -37,6 +37,7 @@ class Effects:
         """Why a value that could have been worked out counts as unknown, if one does."""
         self.downloads = Downloads()
         self._lookups = Budget(_MOST_PATHS)
+        self._overwritten: set[str] = set()
         self._resolved: dict[tuple[object, ...], Action] = {}
 
     def opaque(self, why: str) -> None:
@@ -86,11 +87,16 @@ class Effects:
         recursive: bool = False,
         removes: bool = False,
         some: bool = False,
+        only_adds: bool = False,
     ) -> None:
         """With `some`, only chosen files in the tree are changed."""
         if action := self.resolve("write", arg, cwd, recursive, removes):
             partly = {"whole_home": False} if some and recursive else {}
-            self.actions.append(Action("write", {**action.facts, **partly}))
+            if not only_adds:
+                self._overwritten.add(action.facts["path"])
+            # Of equal actions the last is kept, so it speaks for the earlier ones too.
+            only_adds = action.facts["path"] not in self._overwritten
+            self.actions.append(Action("write", {**action.facts, **partly}, only_adds))
 
     def resolve(
         self,

@@ -51,4 +51,4 @@ def _open(redirect: Redirect, target: Arg, state: State, effects: Effects) -> No
         if operator.startswith("<"):
             effects.read(target, state.cwd)
         if ">" in operator or redirect.descriptor.lstrip("0") in ("1", "2"):
-            effects.write(target, state.cwd)
+            effects.write(target, state.cwd, only_adds=operator.endswith(">>"))

@@ -34,7 +34,9 @@ _TAR = (
 
 
 def _plain(call: Call) -> None:
-    call.write(*options_of(call, _PLAIN[call.name]).operands)
+    options = options_of(call, _PLAIN[call.name])
+    appends = call.name == "tee" and options.has("-a --append")
+    call.write(*options.operands, only_adds=appends or call.name in ("mkdir", "touch"))
 
 
 def _remove(call: Call) -> None:
@@ -101,7 +103,7 @@ def _attributes(call: Call) -> None:
     args = [Arg("mode") if re.fullmatch(r"-[rwxXst]+", a.text) else a for a in call.args]
     options = options_of(call, "--recursive --reference=r --from=", args)
     files = options.operands if options.has("--reference") else options.operands[1:]
-    call.write(*files, recursive=options.has("-R --recursive"))
+    call.write(*files, recursive=options.has("-R --recursive"), only_adds=True)
 
 
 def _dd(call: Call) -> None:
