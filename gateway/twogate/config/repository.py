@@ -40,3 +40,25 @@ def ask_git(checkout: Path, *arguments: str) -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def main_checkout(folder: Path) -> Path | None:
+    """The main checkout of the linked worktree that holds `folder`, if it is in one.
+
+    The worktree's `.git` file may be the agent's work, so the repository must name it in turn.
+    """
+    if (checkout := checkout_of(folder)) is None:
+        return None
+    own = _path_in(checkout / ".git")
+    if own is None or own.parts[-3:-1] != (".git", "worktrees"):
+        return None
+    return own.parents[2] if _path_in(own / "gitdir") == checkout / ".git" else None
+
+
+def _path_in(file: Path) -> Path | None:
+    try:
+        text = os.fsdecode(file.read_bytes()) if file.is_file() else ""
+        named = text.removeprefix("gitdir: ").rstrip("\r\n")
+        return Path(os.path.realpath(file.parent / named)) if named else None
+    except (OSError, ValueError):
+        return None
