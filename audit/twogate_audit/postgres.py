@@ -168,7 +168,7 @@ class PostgresStore:
     def scrub(self) -> None:
         """Frees the dead rows for reuse. Until then their bytes stay, as they do in the WAL."""
         with closing(Connection(self._server)) as connection:
-            connection.all("VACUUM (TRUNCATE false) payloads")
+            connection.all("VACUUM (TRUNCATE false) payloads, parts, part_uses")
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:

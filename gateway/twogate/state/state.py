@@ -16,8 +16,9 @@ from typing import TypeVar, TypeVarTuple
 
 from twogate.config.settings import AuditSettings
 from twogate.errors import GatewayError
+from twogate.haste import at_once_or_in_thread, without_cancelling
 from twogate.model import Caller, JsonObject, Result, ToolCall
-from twogate.state import approvals, entries, handover, presence, staleness
+from twogate.state import approvals, encoding, entries, handover, presence, staleness
 from twogate.state.admission import Admission, Budget, outcome_of, result_of, start_of
 from twogate.state.approvals import Reviewer, Scope
 from twogate.state.known_secrets import open_log
@@ -124,7 +125,9 @@ class State:
         self, name: str, caller: Caller | None, workspace: Path, payload: JsonObject
     ) -> None:
         fields, names = entries.named({"event": name, **entries.caller_names(caller, workspace)})
-        await self.write(lambda log: log.append("event", fields, {**names, "data": payload}))
+        is_recurring = name == "tools_offered"
+        data = await without_cancelling(encoding.part, payload) if is_recurring else payload
+        await self.write(lambda log: log.append("event", fields, {**names, "data": data}))
 
     async def earlier(self, call: ToolCall) -> Earlier | None:
         """The call with this principal, session and call id, if one has started."""
@@ -148,6 +151,7 @@ class State:
         self, attempt: Attempt, result: Result, budget: Budget | None = None
     ) -> Result:
         """Record a call that ends without running, and return the result that stands."""
+        attempt = await without_cancelling(encoding.for_decision, attempt, self._fingerprints)
 
         def write(log: Appender) -> Result:
             stands, entry = result, entries.decision(attempt, self._fingerprints, result)
@@ -176,17 +180,20 @@ class State:
         and twice. A call that starts while its task is being cancelled is `unresolved`.
         None, with nothing written, if the session has more to remember than the policy had `seen`.
         """
+        encoded = await without_cancelling(encoding.for_decision, attempt, self._fingerprints)
         # Held from before the commit, so that nobody sees the call started but not running.
         with _failing("written"):
             held, admission = self._running.hold(attempt.id), None
         try:
             admission = await self.write(
-                lambda log: self._admission.admit(log, attempt, expires, render, budget, seen)
+                lambda log: self._admission.admit(log, encoded, expires, render, budget, seen)
             )
-            return admission
         finally:
             if held and not isinstance(admission, Admitted):
                 self._running.release(attempt.id)
+        if isinstance(admission, Admitted):
+            return Admitted(attempt, admission.permission)
+        return admission
 
     async def wait_for_answer(
         self, approval_id: str, timeout: float, *, unwatched: bool = True
@@ -282,6 +289,7 @@ class State:
     async def finish(self, attempt: Attempt, result: Result) -> Result:
         """Record the outcome, and return the one that stands. The call is no longer running."""
         is_repeat = False
+        encoded = await without_cancelling(encoding.for_outcome, attempt, result)
 
         def write(log: Appender) -> Result:
             nonlocal is_repeat
@@ -294,7 +302,7 @@ class State:
                     return result_of(log.transaction, outcome) or result
                 if result.ran is not False:
                     handover.infer_approval(log, attempt)
-            fields, payload = entries.outcome(attempt, result)
+            fields, payload = entries.outcome(encoded, result)
             fields |= staleness.fields(attempt.overwrites, self._fingerprints)
             # A call that was erased while it ran must not bring its words back.
             decided = query.latest(log.transaction, "id = ? AND type = 'decision'", attempt.id)
@@ -333,8 +341,8 @@ class State:
 
     async def read(self, function: Callable[[*Args], T], *args: *Args) -> T:
         """Call a function that reads the log, without making the event loop wait for a server."""
-        if isinstance(self.store, SqliteStore):  # it answers sooner than a thread wakes
-            return function(*args)
+        if isinstance(self.store, SqliteStore):  # it mostly answers sooner than a thread wakes
+            return await at_once_or_in_thread(function, *args)
         return await asyncio.get_running_loop().run_in_executor(self._readers, function, *args)
 
     async def query(self, function: Callable[[Transaction, *Args], T], *args: *Args) -> T:
