@@ -6,7 +6,7 @@ Output can give more weight to a refusal that was seen. It never stands in for o
 import errno
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from twogate.isolation.inside.channel import Message
 from twogate.isolation.network_sightings import ANY_NAME, endpoint_of, network_sighting
 from twogate.isolation.private_writes import PrivateWrites
 from twogate.isolation.sightings import PROTECTED, Scene, Sighting, Weight, file_sightings
+from twogate.isolation.writes import MESSAGES, Writes
 from twogate.model import Blocked, Isolation, Outcome, Status
 from twogate.text import shorten
 
@@ -64,8 +65,11 @@ def _size(amount: int) -> str:
 class Witness:
     """The refusals of one call."""
 
-    def __init__(self, scene: Scene, request: str, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, scene: Scene, request: str, env: Mapping[str, str], open_files: Iterable[int] = ()
+    ) -> None:
         self.uncertain = False
+        self._writes = Writes(open_files, observed=scene.profile.isolated and scene.profile.observe)
         self._scene, self._request, self._env = scene, request, env
         self._sightings: dict[tuple[Blocked, int | None, bool], Sighting] = {}
         self._codes: dict[int, int] = {}
@@ -84,7 +88,9 @@ class Witness:
 
     def hear(self, message: Message) -> None:
         """Take one of the observer's messages."""
-        if message["type"] == "exited":
+        if message["type"] in MESSAGES:
+            self._writes.hear(message)
+        elif message["type"] == "exited":
             self._codes[message["pid"]] = message["code"]
         elif message["operation"] == "limit":
             # A lower limit than the profile's is one that the command set itself.

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Callable, Mapping
 
 from . import kernel, processes, view
+from .changes import Changes
 from .filters import WRITING
 from .guard import Guard
 from .interpreters import missing_interpreter
@@ -22,6 +23,7 @@ _AT_SYMLINK_NOFOLLOW = 0x100
 _MOST_REMEMBERED = 4096
 _TARS = ("/tar", "/gtar", "/bsdtar")
 _MODE_ARGUMENT = {"mknod": 1, "mknodat": 2}
+_OWN_PATHS = {"/proc/self/": "", "/dev/fd/": "fd/", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
 _REFUSALS = (errno.ENOENT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
 
 
@@ -64,9 +66,21 @@ def _resolve_parent(path: str) -> str:
     return os.path.normpath(os.path.join(_resolve_folder(folder), name))
 
 
+def _resolve_for(pid: int, operation: str, path: str) -> str:
+    """What a change will land on. Some paths lead elsewhere for each process."""
+    for name, meaning in _OWN_PATHS.items():
+        if path.startswith(name):
+            path = f"/proc/{pid}/{meaning}{path[len(name) :]}"
+    real = _resolve_parent(path)
+    follows = operation in ("write", "alter")
+    return os.path.realpath(real) if follows and os.path.islink(real) else real
+
+
 class FileCalls:
-    def __init__(self, kinds: Mapping[str, str], guard: Guard, report: Report) -> None:
-        self._kinds, self._guard, self._report = kinds, guard, report
+    def __init__(
+        self, kinds: Mapping[str, str], guard: Guard, report: Report, changes: Changes
+    ) -> None:
+        self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
         self._found: set[str] = set()
         """Folders that were there, since a command last changed anything.
 
@@ -123,7 +137,9 @@ class FileCalls:
             return self._read(pid, "glance" if flags & os.O_PATH else "read", path)
         if os.path.exists(path) and self._is_mask(path, os.stat(path)):
             return self._refuse(pid, "write", os.path.realpath(path), errno.EACCES)
-        return self._change(pid, [("write", path)])
+        overwrites = name == "creat" or flags & os.O_TRUNC
+        how = "overwrite" if overwrites else "write" if flags & os.O_ACCMODE else "alter"
+        return self._change(pid, [("write", path)], how)
 
     def _read(self, pid: int, operation: str, path: str) -> AfterCall | None:
         try:
@@ -162,14 +178,20 @@ class FileCalls:
             and not path.startswith(("/dev/", "/proc/"))
         )
 
-    def _change(self, pid: int, changed: list[tuple[str, str]]) -> AfterCall | None:
+    def _change(self, pid: int, changed: list[tuple[str, str]], how: str = "") -> AfterCall | None:
+        """`how` says more exactly what an open does to its file."""
         for operation, path in changed:
             if os.path.basename(path.rstrip("/")) in self._guard.names:
                 real = _resolve_parent(path)
                 if real in self._guard.states and self._would_change(operation, real):
                     return self._refuse(pid, operation, real, errno.EROFS)
+        names = [(how or op, _resolve_for(pid, op, path)) for op, path in changed]
+        on_host = view.kind_at(self._kinds, names[-1][1]) in view.WRITABLE
+        succeeded = self._changes.begin(pid, names) if on_host else None
 
         def after(result: int) -> None:
+            if succeeded and result >= 0:
+                succeeded(result)
             for operation, path in changed:
                 if result >= 0:
                     self.forget()

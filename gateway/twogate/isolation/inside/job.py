@@ -11,6 +11,7 @@ import time
 from typing import NoReturn
 
 from . import inotify, kernel, processes
+from .changes import Changes
 from .channel import Channel, Message
 from .filters import Seccomp
 from .guard import Guard
@@ -43,9 +44,9 @@ class Runner:
         self._channel = channel
         self._seccomp = Seccomp(observe=setup["observe"])
         self.guard = Guard(setup["guarded"], _open_alarm(setup["guarded"]))
-        self._tracer = None
+        self._tracer, self._changes = None, Changes(channel)
         if setup["observe"]:
-            self._tracer = Tracer(setup, self.guard, channel.send, self._count_tasks)
+            self._tracer = Tracer(setup, self.guard, self._changes, self._count_tasks)
         self._limits: Message = {}
         self.leader = 0
         self._deadline = self._sweep_at = float("inf")
@@ -59,6 +60,7 @@ class Runner:
         self.leader = self._start(request)
         code = self._follow()
         self.leader = 0
+        self._changes.finish()
         self._channel.send(
             {"type": "finished", "code": code, "limit": self._limit_hit, "ended": self._ended}
         )
@@ -135,6 +137,7 @@ class Runner:
             return
         if self._tracer:
             self._tracer.pairing.review()
+            self._changes.patrol()
         now, limit = time.monotonic(), None
         if now > self._sweep_at:
             survivors = [argv for pid in processes.others() if (argv := processes.argv(pid))]

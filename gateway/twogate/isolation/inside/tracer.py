@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable
 
 from . import kernel, processes
+from .changes import Changes
 from .channel import Message
 from .file_calls import AfterCall, FileCalls
 from .guard import Guard, put_back
@@ -39,11 +40,11 @@ class Tracer:
         self,
         setup: Message,
         guard: Guard,
-        send: Callable[[Message], None],
+        changes: Changes,
         on_new_task: Callable[[int], None],
     ) -> None:
-        self._guard, self._send, self._on_new_task = guard, send, on_new_task
-        self._files = FileCalls(setup["kinds"], guard, self._report)
+        self._guard, self._send, self._on_new_task = guard, changes.send, on_new_task
+        self._files = FileCalls(setup["kinds"], guard, self._report, changes)
         self._network = NetworkCalls(self._report, host_network=setup["host_network"])
         self.pairing = Pairing()
         self._tasks: set[int] = set()

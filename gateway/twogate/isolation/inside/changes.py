@@ -1,0 +1,123 @@
+"""Reports what commands change in the host's folders, so that undo can tell whose a change was.
+
+It costs no stop of its own: each of these calls stops anyway, in case it is refused.
+"""
+
+import _thread
+import contextlib
+import os
+import select
+import stat
+from collections.abc import Callable
+
+from . import inotify, kernel
+from .channel import Channel, Message
+from .status import Status, status_of
+
+# An event for each open keeps the kernel from merging two closes into one.
+_CLOSE_WRITE, _OPEN = 0x8, 0x20
+_MOST_WATCHED = 256
+_MOST_DIGESTS, _LARGEST_DIGESTED = 32, 16 << 20
+_REMOVING = ("remove", "create", "overwrite")
+
+
+class Changes:
+    """A write itself makes no stop, so inotify tells when a file is closed again.
+
+    A file that is closed more often than commands opened it was written by someone else too.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel, self._lock = channel, _thread.allocate_lock()
+        self._inotify: int | None = None
+        self._watched: dict[int, tuple[str, int]] = {}
+        """The path and the inode of each watch."""
+        self._opens: dict[int, int] = {}
+        self._written: set[int] = set()
+        self._digests = 0
+
+    def send(self, message: Message) -> None:
+        """Two threads share the channel."""
+        with self._lock:
+            self._channel.send(message)
+
+    def begin(self, pid: int, names: list[tuple[str, str]]) -> Callable[[int], None]:
+        """Takes each operation with its real path. Gives what to call if the call succeeds."""
+        with self._lock:
+            self._catch_up()
+        before = [status_of(path) for _, path in names]
+        (operation, path), digest = names[-1], ""
+        if operation in _REMOVING and (doomed := before[-1]):
+            digest = self._digest(path, doomed)
+
+        def succeeded(descriptor: int) -> None:
+            after = [status_of(path) for _, path in names]
+            is_open = operation in ("write", "overwrite")
+            if is_open and (opened := after[0]) and stat.S_ISREG(opened.mode):
+                self._watch(f"/proc/{pid}/fd/{descriptor}", path, opened.inode)
+            told = [(*name, *sides) for name, *sides in zip(names, before, after, strict=True)]
+            self.send({"type": "changed", "pid": pid, "names": told, "digest": digest})
+
+        return succeeded
+
+    def patrol(self) -> None:
+        """The thread that checks the limits calls this, and must never wait for the gateway."""
+        if self._watched and self._lock.acquire(False):
+            try:
+                if select.select((), [self._channel.connection], (), 0)[1]:
+                    self._catch_up()
+            finally:
+                self._lock.release()
+
+    def finish(self) -> None:
+        """None of the command's processes is left."""
+        with self._lock:
+            self._catch_up()
+            for watch in list(self._watched):
+                self._forget(watch)
+        self._written.clear()
+        self._digests = 0
+
+    def _digest(self, path: str, found: Status) -> str:
+        """Of a file that is about to go, so that a copy of it can be known as the last one."""
+        is_due = stat.S_ISREG(found.mode) and found.inode not in self._written
+        if not is_due or self._digests >= _MOST_DIGESTS or not 0 < found.size <= _LARGEST_DIGESTED:
+            return ""
+        from hashlib import sha256  # here, since most commands would only wait for the import
+
+        self._digests += 1
+        with contextlib.suppress(OSError), open(os.open(path, os.O_NONBLOCK), "rb") as file:
+            return sha256(file.read(found.size) or b"").hexdigest()
+        return ""
+
+    def _watch(self, opened: str, path: str, inode: int) -> None:
+        self._written.add(inode)
+        with self._lock, contextlib.suppress(OSError):
+            if self._inotify is None:
+                self._inotify = inotify.create()
+            mask = _CLOSE_WRITE | _OPEN
+            watch = kernel.libc.inotify_add_watch(self._inotify, opened.encode(), mask)
+            self._watched[kernel.checked(watch)] = path, inode
+            self._opens[watch] = self._opens.get(watch, 0) + 1
+            if len(self._watched) > _MOST_WATCHED:
+                self._forget(next((w for w, count in self._opens.items() if not count), watch))
+
+    def _forget(self, watch: int) -> None:
+        assert self._inotify is not None
+        inotify.forget(self._inotify, watch)
+        del self._watched[watch], self._opens[watch]
+
+    def _catch_up(self) -> None:
+        closed: dict[int, Status | None] = {}
+        shared = set()
+        for watch, mask, _ in () if self._inotify is None else inotify.events(self._inotify):
+            if mask & _CLOSE_WRITE and watch in self._watched:
+                path, inode = self._watched[watch]
+                if not self._opens[watch]:
+                    shared.add(inode)
+                elif self._opens[watch] == 1:
+                    found = status_of(path)
+                    closed[inode] = found if found and found.inode == inode else None
+                self._opens[watch] = max(0, self._opens[watch] - 1)
+        if closed or shared:
+            self._channel.send({"type": "closed", "files": [*closed.items()], "shared": [*shared]})

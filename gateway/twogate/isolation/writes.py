@@ -1,0 +1,161 @@
+"""What the observer saw one command change. Snapshots find the changes; this says whose they were.
+
+An editor may save a file at any moment, so each file is compared with how the command left it.
+"""
+
+import stat
+import time
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from twogate.isolation.inside.channel import Message
+from twogate.isolation.inside.status import Status
+from twogate.isolation.inside.view import covering
+
+OTHER, SHARED = "other", "shared"
+MESSAGES = ("changed", "closed")
+_OPENING = ("write", "overwrite")
+_MOST_NAMES = 250_000
+
+collected: ContextVar[list["Writes"] | None] = ContextVar("collected", default=None)
+"""The commands of the call that this task runs, and of its handlers, add themselves here."""
+
+
+class Destroyed(NamedTuple):
+    """A file that was there before the command, and that it removed or overwrote."""
+
+    path: str
+    status: Status
+    digest: str
+    pid: int | None
+    """Who removed it. None if it was overwritten."""
+
+
+@dataclass
+class _File:
+    left: tuple[int, int] | None
+    """Its size and time of modification as the command left it, if that is known."""
+    origins: frozenset[str] = frozenset()
+    """Where it, and the files that it replaced, lay before the command. "" if that is unknown."""
+    is_new: bool = False
+    is_shared: bool = False
+    writer: int | None = None
+
+
+def note_open_files(inodes: set[int], message: Message) -> None:
+    """Keep track of the files that are open for writing. A server holds some across its calls."""
+    if message["type"] == "closed":
+        inodes.difference_update(inode for inode, _ in message["files"])
+    elif message["type"] == "changed":
+        inodes.update(new[0] for how, _, _, new in message["names"] if new and how in _OPENING)
+
+
+class Writes:
+    def __init__(self, open_files: Iterable[int], *, observed: bool) -> None:
+        self.is_complete, self.since = observed, time.time_ns()
+        self.destroyed: list[Destroyed] = []
+        self._open = set(open_files)
+        self._files = {inode: _File(None) for inode in self._open}
+        self._names: dict[str, bool] = {}
+        """Whether the command left anything at each path that it changed."""
+        self._shared: set[str] = set()
+        self._placed: set[str] = set()
+        """The paths to which it moved or linked something."""
+        self._moved_folders: dict[str, str] = {}
+        """The origin of each folder that it moved, by each path that the folder has had."""
+        if (calls := collected.get()) is not None:
+            calls.append(self)
+
+    def hear(self, message: Message) -> None:
+        self.is_complete &= len(self._names) < _MOST_NAMES
+        if not self.is_complete:
+            return
+        if message["type"] == "changed":
+            self._hear_change(message)
+        else:
+            for inode, found in message["files"]:
+                if inode in self._files:
+                    self._files[inode].left = found and _stamp(Status(*found))
+            for inode in self._files.keys() & message["shared"]:
+                self._files[inode].is_shared = True
+        note_open_files(self._open, message)
+
+    def whose(self, path: str, now: Status | None) -> str | None:
+        """None if the command alone changed this path, `SHARED` if it and someone else did."""
+        is_moved = covering(self._moved_folders, path) is not None
+        is_touched = is_moved or path in self._names
+        if now is None:
+            is_own = is_moved or not self._names.get(path)
+        elif stat.S_ISDIR(now.mode):
+            is_own = True
+        else:
+            is_own = not self._is_changed_by_another(now)
+            is_touched |= is_own and now.inode in self._files  # through another of its names
+        return OTHER if not is_touched else None if is_own and path not in self._shared else SHARED
+
+    def origins(self, path: str, now: Status) -> frozenset[str]:
+        """Where the content that the command moved or linked to this path came from."""
+        file = self._files.get(now.inode)
+        if path not in self._placed and covering(self._moved_folders, path) is None:
+            return frozenset()
+        return file.origins if file else frozenset([self._origin(path)])
+
+    def writer(self, now: Status) -> int | None:
+        return file.writer if (file := self._files.get(now.inode)) else None
+
+    def _hear_change(self, message: Message) -> None:
+        names = [
+            (how, path, old and Status(*old), new and Status(*new))
+            for how, path, old, new in message["names"]
+        ]
+        (how, path, old, new), (_, source, moved, _) = names[-1], names[0]
+        if path != source and moved and stat.S_ISDIR(moved.mode):
+            self._moved_folders |= {path: self._origin(source), source: self._origin(source)}
+        for _, name, before, after in names:
+            if before and not stat.S_ISDIR(before.mode):
+                self._meet(name, before)
+            self._names[name] = after is not None
+        replaced = self._files.get(old.inode) if old and stat.S_ISREG(old.mode) else None
+        if old and replaced and (how == "overwrite" or not new or new.inode != old.inode):
+            if not replaced.is_new:
+                pid = None if new else message["pid"]
+                origin = min(replaced.origins, default=path) or path
+                self.destroyed.append(Destroyed(origin, old, message["digest"], pid))
+            replaced.is_new = how == "overwrite" or replaced.is_new
+        if new and not stat.S_ISDIR(new.mode):
+            is_link = how == "create" and path == source and new.links > 1
+            if new.inode not in self._files or (not old and path == source and not is_link):
+                origins = frozenset([""] if is_link else ())
+                self._files[new.inode] = _File(None, origins, is_new=not is_link)
+            file = self._files[new.inode]
+            file.left = None if how in _OPENING or new.inode in self._open else _stamp(new)
+            file.writer = message["pid"] if how in _OPENING else file.writer
+            if how == "create":
+                self._placed.add(path)
+                # An editor such as sed writes a new file, and puts it in the old one's place.
+                file.origins |= replaced.origins if replaced else frozenset()
+                file.is_shared |= bool(replaced and replaced.is_shared)
+
+    def _meet(self, path: str, found: Status) -> None:
+        is_shared = self._is_changed_by_another(found)
+        if found.inode not in self._files:
+            self._files[found.inode] = _File(_stamp(found), frozenset([self._origin(path)]))
+        if is_shared:
+            self._files[found.inode].is_shared = True
+            self._shared.add(path)
+
+    def _is_changed_by_another(self, found: Status) -> bool:
+        if file := self._files.get(found.inode):
+            return file.is_shared or file.left not in (None, _stamp(found))
+        # Removing one name of a file with several changes its status, but not its content.
+        return (found.changed if found.links == 1 else found.modified) >= self.since
+
+    def _origin(self, path: str) -> str:
+        folder = covering(self._moved_folders, path)
+        return path if folder is None else self._moved_folders[folder] + path[len(folder) :]
+
+
+def _stamp(found: Status) -> tuple[int, int]:
+    return found.size, found.modified
