@@ -51,7 +51,7 @@ function begin() {
   const { address } = byId("opened").dataset;
   if (address) history.replaceState(null, "", address);
   const field = inbox.querySelector("textarea");
-  const draft = `reason-${byId("opened").dataset.id}`;
+  const draft = `reason-${byId("opened").dataset.id}-${byId("standing")?.dataset.status}`;
   if (field) {
     field.value ||= sessionStorage.getItem(draft) ?? "";
     field.addEventListener("input", () => sessionStorage.setItem(draft, field.value));
