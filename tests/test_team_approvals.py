@@ -72,6 +72,22 @@ def test_a_call_waits_only_while_someone_watches(site):
     assert runs(site) == 0
 
 
+def test_keys_that_were_meant_for_one_call_do_not_answer_the_next(site):
+    first, second = (site.sh(f"echo {n}")["permission"]["approval_id"] for n in (1, 2))
+    keys, terminal = os.openpty()
+    watcher = site.start("approvals", "watch", stdin=terminal)
+    read_until(watcher.stdout, "[s]? ")
+    os.write(keys, b"y")
+    site.twogate("approvals", "deny", first)
+    read_until(watcher.stdout, f"{second}: Approve")
+    read_until(watcher.stdout, "[s]? ")
+    os.write(keys, b"\n")
+    assert read_until(watcher.stdout, "[s]? ").startswith(f"{second}: Approve")
+    assert [each["id"] for each in site.listing("approvals", "list")] == [second]
+    for descriptor in (keys, terminal):
+        os.close(descriptor)
+
+
 def test_an_approval_for_the_session_covers_that_call_and_that_session(site):
     assert approve(site, site.sh(COUNT, session_id="a"), "--session").returncode == 0
     assert [site.sh(COUNT, session_id="a")["status"] for _ in range(2)] == ["ok", "ok"]

@@ -154,6 +154,64 @@ def test_what_comes_and_goes_moves_nothing_and_a_lost_race_is_told(console):
     assert (status(console, third), status(console, fourth)) == ("denied", "pending")
 
 
+def test_back_and_reload_come_to_the_same_call_and_no_reason_moves(console):
+    page = console.open("approver")
+    first = ask(console, "first")
+    page.wait_for_url(f"**/one?id={first}")
+    second = ask(console, "second")
+    page.goto("/console/approvals")
+    page.get_by_label("Reason").fill("about the first")
+    expect(page.locator("#answering")).to_contain_text(
+        re.compile(f"write_file release.*{first}", re.S)
+    )
+    button(page, "Deny").click()
+    expect(page.locator("#verdict")).to_contain_text("Denied")
+    for move in (page.go_back, page.reload):
+        move()
+        expect(page.locator("article")).to_contain_text(first)
+        expect(page.locator("main button")).to_have_count(0)
+
+    page.goto("/console/approvals")
+    expect(page.locator("#answering")).to_contain_text(second)
+    assert page.get_by_label("Reason").input_value() == ""
+    page.get_by_label("Reason").fill("about the second")
+    third = ask(console, "third")
+    console.post("approver", f"/v1/approvals/{second}/approve")
+    page.reload()
+    expect(page.locator("#answering")).to_contain_text(second)
+    assert page.locator("main button").all_inner_texts() == ["Withdraw"]
+    assert page.get_by_label("Reason").input_value() == ""
+    assert status(console, third) == "pending"
+
+
+def test_a_card_tells_of_other_sessions_of_a_newer_request_and_of_its_withdrawal(site, console):
+    old = ask(console, "v1", session_id="one")
+    page = console.open("approver")
+    ask(console, "v1", session_id="two")
+    expect(page.locator("#sessions")).to_contain_text(re.compile("Several.*one.*two", re.S))
+    site.write("release", "mine\n")
+    new = ask(console, "v1", session_id="one")
+    expect(button(page, "Approve once")).to_be_disabled()
+    page.get_by_role("link", name="a new approval").click()
+    expect(page.locator(".diff")).to_contain_text("-mine")
+    assert (page.locator("#queue a").count(), status(console, old)) == (1, "superseded")
+    button(page, "Approve for the session").click()
+    expect(page.locator("#verdict")).to_contain_text("can repeat the call until")
+    assert write(console, "v1", session_id="one")["status"] == "ok"
+
+    page.get_by_role("link", name="Approvals in force").click()
+    page.get_by_role("link", name="write_file").click()
+    assert console.faults(page) == []
+    button(page, "Withdraw").click()
+    expect(page.locator("#verdict")).to_contain_text("Withdrawn by an-approver")
+    assert ask(console, "v1", session_id="one") != new
+    reader = console.open("auditor", "/console/overview")
+    expect(reader.locator("main")).to_contain_text("3 asked for: 1 approved, 0 denied")
+    for call in site.listing("audit", "list"):
+        assert reader.goto(f"/console/audit/call?id={call['id']}").status == 200
+    assert reader.goto("/console/sessions/one?id=one&principal=an-agent").status == 200
+
+
 def test_an_approval_expires_in_view(site, console):
     site.configure(profile="none", approvals={"expires": "2s"})
     page = console.open("approver")

@@ -51,7 +51,14 @@ class Admission:
             log.append("decision", *entries.decision(attempt, self._fingerprints, result))
             return Withheld(result)
         prompted = attempt.handover is not None and attempt.handover.prompted
-        if verdict.decision is Decision.ASK and not (attempt.waived or prompted):
+        asks = verdict.decision is Decision.ASK and not (attempt.waived or prompted)
+        # Any other call has only just shown its token.
+        token = attempt.call.caller.principal.token_id if asks or fields.get("held") else None
+        if token and tokens.is_revoked(log.transaction, token):
+            refusal = render(Answer("", "revoked"))
+            log.append("decision", *entries.decision(attempt, self._fingerprints, refusal))
+            return Withheld(refusal)
+        if asks:
             return self._ask(log, attempt, verdict, expires, render)
         log.append("decision", fields, payload)
         permission = Permission(
@@ -73,10 +80,6 @@ class Admission:
         if attempt.binding is None:
             raise GatewayError("a call that needs approval has nothing to bind it to")
         token = attempt.call.caller.principal.token_id
-        if token and tokens.is_revoked(log.transaction, token):
-            refusal = render(Answer("", "revoked"))
-            log.append("decision", *entries.decision(attempt, self._fingerprints, refusal))
-            return Withheld(refusal)
         # If a rule has since come to need another approver, the old approval is not enough.
         needs = verdict.who_may_approve
         binding = self._fingerprints.of([attempt.binding, needs])
