@@ -1,17 +1,21 @@
 """From a valid call to its actions."""
 
-import json
-from collections.abc import Iterable
-
 from twogate.actions.files import Paths
 from twogate.actions.haste import before_slow_step
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.mapped import MappedArguments
+from twogate.actions.searches.search import distinct, searched
 from twogate.actions.shell import command_actions
+from twogate.actions.shell.filters import ByName
 from twogate.config.settings import Settings
 from twogate.errors import InputError
 from twogate.model import Action, Intent, JsonObject, Tool
+from twogate.tools.file_worker import SKIPPED
 from twogate.tools.peers import READ_RESOURCE
+
+__all__ = ["Interpreter", "distinct"]
+
+_BUILTIN_SEARCH = ByName(skipped_folders=SKIPPED, skips_secrets=True, can_leave_out=True)
 
 
 class Interpreter:
@@ -46,10 +50,6 @@ class Interpreter:
             return (action("write", path),)
         if name == "edit_file":
             return action("read", path), action("write", path)
+        if name == "search_codebase":
+            return (searched(action("read", path), _BUILTIN_SEARCH),)
         return (action("read", path),)
-
-
-def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
-    if len(every := tuple(actions)) == 1:
-        return every
-    return tuple({json.dumps(action.to_json()): action for action in every}.values())

@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from twogate.actions.files import Paths
+from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
 from twogate.errors import InputError
 from twogate.isolation.protected import Protected
+from twogate.isolation.secrets import Secrets
 from twogate.model import (
     Action,
     Decision,
@@ -20,6 +23,7 @@ from twogate.model import (
 )
 from twogate.permission.policy import Policy
 from twogate.permission.policy_input import policy_input
+from twogate.permission.searches import with_searched_files
 from twogate.permission.self_protection import protects_itself, with_self_protection
 from twogate.permission.widening import profile_for
 
@@ -120,6 +124,7 @@ def _check_paths(actions: Sequence[Action]) -> None:
 class PermissionGate:
     def __init__(self, settings: Settings, protected: Protected) -> None:
         self._settings, self._protected = settings, protected
+        self._paths = Paths(str(settings.workspace), Secrets(settings))
 
     async def judge(
         self,
@@ -139,13 +144,27 @@ class PermissionGate:
         facts = policy_input(call, tool, profile, inert=intent.inert)
         session = facts["session"] | (overrides or {}).get("session", {})
         facts |= {**(overrides or {}), "session": session}
-        ruled = await policy_verdict(policy, facts, actions, intent.command_args)
-        if any(action.facts.get("unfollowed") for action in actions):
-            ruled = replace(ruled, rulings=tuple(map(_minding_unfollowed, ruled.rulings)))
-        if may_widen:
-            profile = profile_for(ruled, profile, settings.profiles)
-        enforced = profile.isolated and facts["isolation"].get("enforced") is True
+        is_enforced = facts["isolation"].get("enforced") is True
+        usual = profile if is_enforced else settings.profiles["none"]
+        actions, ruled = await self._rule(policy, facts, intent, usual)
+        if may_widen and (wider := profile_for(ruled, profile, settings.profiles)) is not profile:
+            profile = wider
+            # It may leave in view the secrets that the usual profile hides.
+            if any(isinstance(action, FolderRead) for action in actions):
+                actions, ruled = await self._rule(policy, facts, intent, wider)
+        enforced = profile.isolated and is_enforced
         verdict = with_self_protection(ruled, self._protected, enforced=enforced)
         return Judgement(
             tool, actions, intent.command_args, facts, verdict, profile, policy, settings.observing
         )
+
+    async def _rule(
+        self, policy: Policy, facts: JsonObject, intent: Intent, profile: Profile
+    ) -> tuple[tuple[Action, ...], Verdict]:
+        searched = await with_searched_files(policy, facts, intent.actions, self._paths, profile)
+        actions = searched.actions
+        ruled = await policy_verdict(policy, facts, actions, intent.command_args)
+        if searched.advice or any(action.facts.get("unfollowed") for action in actions):
+            rulings = (_minding_unfollowed(searched.advised(each)) for each in ruled.rulings)
+            ruled = replace(ruled, rulings=tuple(rulings))
+        return actions, ruled

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 Request = dict[str, Any]
 
-_SKIPPED = (".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv", ".tox", ".mypy_cache")
+SKIPPED = (".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv", ".tox", ".mypy_cache")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -136,7 +136,7 @@ def _files_under(top: str, secrets: list[tuple[str, bool]]) -> Iterator[str]:
     rules = [(re.compile(regex, re.S), secret) for regex, secret in reversed(secrets)]
     os.listdir(top)  # os.walk would keep a failure to itself
     for parent, folders, names in os.walk(top):
-        folders[:] = sorted(name for name in folders if name not in _SKIPPED)
+        folders[:] = sorted(name for name in folders if name not in SKIPPED)
         for path in (os.path.join(parent, name) for name in sorted(names)):
             relative = path.replace(os.sep, "/").lstrip("/")
             secret = next((secret for rule, secret in rules if rule.match(relative)), False)
@@ -181,7 +181,10 @@ def search_codebase(request: Request) -> str:
     except (re.error, RecursionError, OverflowError) as error:
         raise ToolError(f"pattern is not a valid regular expression: {error}") from None
     _check_unmoved(top, os.path.realpath(top))
+    left_out = set(request.get("left_out", ()))
     for path in _files_under(top, request["secrets"]) if os.path.isdir(top) else [top]:
+        if path in left_out:
+            continue
         shown = path.removeprefix(os.getcwd() + os.sep)
         try:
             for number, line in _matches(path, pattern):
@@ -193,6 +196,7 @@ def search_codebase(request: Request) -> str:
                 raise
             unread += 1
     skipped = [f"[{unread} files were too large or could not be read]"] if unread else []
+    skipped += [f"[{len(left_out)} files were left out, as the policy says]"] if left_out else []
     return "\n".join([*(found or ["No matches."]), *skipped])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from twogate.actions.files import Paths
 from twogate.actions.haste import before_slow_step
+from twogate.actions.searches.search import distinct
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.walker import MOST_STEPS, ExhaustedError, Walker
 from twogate.errors import InputError
@@ -45,7 +46,7 @@ def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action
 def _with_few_doubts(actions: list[Action]) -> tuple[Action, ...]:
     """Each action once. Past the first few, another `opaque` would tell a rule nothing new."""
     kept, doubts = [], Counter[bool]()
-    for action in {repr(action): action for action in actions}.values():
+    for action in distinct(actions):
         if action.kind == "opaque":
             doubts[sort := "unfollowed" in action.facts] += 1
             if doubts[sort] > _MOST_DOUBTS:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from twogate.actions.searches.search import Search
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.state import Arg, Feed
 
@@ -43,10 +44,11 @@ class Call:
     """The programs that downloaded the files that it reads."""
     written: list[Arg] = field(default_factory=list)
 
-    def read(self, *args: Arg, follow: bool = False) -> None:
+    def read(self, *args: Arg, follow: bool = False, search: Search | None = None) -> None:
+        """`search` says which files it opens in those that are folders."""
         for arg in args:
             if arg.text != "-":
-                self.effects.read(arg, self.cwd, follow=follow)
+                self.effects.read(arg, self.cwd, follow=follow, search=search)
                 self.downloaders |= self.effects.downloads.of(arg, self.cwd)
 
     def look(self, *args: Arg) -> None:

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from typing import Literal
 
 from twogate.actions.files import LONGEST_PATH, Paths
+from twogate.actions.searches.search import Search, searched
 from twogate.actions.shell import globs
 from twogate.actions.shell.downloads import Downloads
-from twogate.actions.shell.state import Arg, Budget
+from twogate.actions.shell.listings import Listed
+from twogate.actions.shell.state import Arg, Budget, Listing
 from twogate.actions.unfollowed import unfollowed
 from twogate.model import Action
 from twogate.text import shorten
@@ -47,11 +49,15 @@ class Effects:
         """A part of the command is passed over, so it may do anything."""
         self.actions.append(unfollowed(why))
 
-    def read(self, arg: Arg, cwd: str | None, *, follow: bool = False) -> None:
+    def read(
+        self, arg: Arg, cwd: str | None, *, follow: bool = False, search: Search | None = None
+    ) -> None:
         """With `follow`, the links inside a folder are read too."""
+        if isinstance(listing := arg.output, Listing):
+            self.search(listing.cwd, Listed(listing=listing, paths=self.paths, inner=search))
         if not (action := self.resolve("read", arg, cwd)):
             return
-        self.actions.append(action)
+        self.actions.append(searched(action, search) if search else action)
         if follow and action.facts["in_workspace"] and os.path.isdir(action.facts["path"]):
             try:
                 for link in globs.links_below(action.facts["path"], self.files):
@@ -60,6 +66,10 @@ class Effects:
                         return
             except globs.TooManyError:
                 self.opaque(f"{arg.text} has too many files to see where its links lead")
+
+    def search(self, folder: str, search: Search) -> None:
+        if action := self.resolve("read", Arg(folder), None):
+            self.actions.append(searched(action, search))
 
     def look(self, arg: Arg, cwd: str | None) -> None:
         """A file's name, size and the like, but not its content."""

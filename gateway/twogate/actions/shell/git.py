@@ -6,6 +6,7 @@ import re
 import shlex
 
 from twogate.actions.shell.call import HERE, Call, Launch, Script, texts
+from twogate.actions.shell.git_searches import note_search
 from twogate.actions.shell.network import remote
 from twogate.actions.shell.options import Options, options_of, other_reading, parse, selects
 from twogate.actions.shell.state import Arg, joined
@@ -111,6 +112,7 @@ _CODE_OPTIONS = {
     "filter-branch": "--setup= --env-filter= --tree-filter= --index-filter= --parent-filter= "
     "--msg-filter= --commit-filter= --tag-name-filter=",
 }
+_EXCLUDES = re.compile(r":[!^]|:\((?:top,)?exclude")
 _ANY_BRANCH = "*"
 
 
@@ -216,9 +218,11 @@ def _contents(call: Call, name: str, options: Options) -> None:
     operands = options.operands
     if name == "grep" and not options.has("-e -f") and options.before_dashes != 0:
         operands = operands[1:]
+    if name in ("grep", "diff"):
+        note_search(call, name, options, operands)
     ranges = [] if name == "blame" else options.values("-L")
     for arg in (*operands, *(each.part(each.text.rpartition(":")[2]) for each in ranges)):
-        if re.match(r":[!^]|:\(exclude", arg.text):
+        if _EXCLUDES.match(arg.text):
             continue
         # A revision and a path, or a path with git's own marks.
         inner = re.sub(r"^:\([^)]*\)|^:/|^:\d:|^(?>(?:[^:{]|\{[^}]*+\})*):", "", arg.text)
@@ -244,7 +248,13 @@ def _from_the_top(call: Call, path: Arg) -> None:
 
 def _changes(call: Call, name: str, args: list[Arg]) -> None:
     if name == "add":
-        call.read(*parse(args, "").operands)
+        options = parse(args, "--force --update --dry-run")
+        call.read(*(arg for arg in options.operands if not _EXCLUDES.match(arg.text)))
+        if not options.has("-n --dry-run"):
+            note_search(call, name, options, options.operands)
+    elif name == "archive":
+        options = parse(args, "-o= --output= --format= --prefix= --remote=")
+        note_search(call, name, options, options.operands[1:])
     elif name in ("rm", "mv") and not (options := parse(args, "")).has("--cached -n"):
         gone = options.operands if name == "rm" else options.operands[:-1]
         call.write(*gone, recursive=options.has("-r"), removes=True, some=True)

@@ -9,10 +9,14 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from twogate.actions.files import Paths
+from twogate.actions.searches.ignores import top_of
+from twogate.actions.searches.search import MOST_ENTRIES, Scan, Search
 from twogate.actions.shell import globs, repository
+from twogate.actions.shell.filters import Git
 from twogate.actions.shell.state import Budget, Listing
 
 TAKES_VALUE = re.compile(
@@ -49,6 +53,46 @@ def is_free_to_read(listing: Listing, paths: Paths, budget: Budget) -> bool:
     except (_UnknownError, globs.TooManyError, OSError, ValueError):
         return False
     return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed(Search):
+    """The files that a program is given by a listing."""
+
+    listing: Listing
+    paths: Paths
+    inner: Search | None
+    """How the program searches a folder among them."""
+    follows_links: bool = True
+    remedy: str = "add {} to find's tests, or name narrower folders"
+    skip_file: tuple[str, ...] = ("!", "-name", "{}")
+    skip_folder: tuple[str, ...] = ("!", "-path", "*/{}/*")
+
+    def files(self, scan: Scan) -> Iterator[str]:
+        listing, budget = self.listing, Budget(MOST_ENTRIES)
+        listed = _tracked if listing.program == "git" else _found
+        tests = " ".join(listing.tests)
+        only_files = listing.program == "git" or (
+            "-type f" in tests and not re.search(r"(?:!|-not) (?:-type|\()|-or?\b|,", tests)
+        )
+        try:
+            paths = [path for _, path in listed(listing, self.paths, budget)]
+            inner = None if only_files else self.inner
+        except globs.TooManyError:
+            paths, inner = [], None
+        except (_UnknownError, OSError, ValueError):
+            named = (os.path.join(listing.cwd, root) for root in listing.roots)
+            paths, inner = [*map(os.path.realpath, named)], Search()
+            if listing.program == "git":
+                top = top_of(here := os.path.realpath(listing.cwd)) or here
+                paths, inner = [], None
+                yield from Git(root=top, cwd=here, pathspecs=listing.roots).files(scan)
+        scan.spend(MOST_ENTRIES - budget.left)
+        for path in paths:
+            if not os.path.isdir(path):
+                yield from [path] if scan.is_wanted(path) or os.path.islink(path) else []
+            elif inner:
+                yield from replace(inner, root=os.path.realpath(path)).files(scan)
 
 
 def _tracked(listing: Listing, paths: Paths, budget: Budget) -> Iterator[tuple[str, str]]:
@@ -93,7 +137,8 @@ def _found(listing: Listing, paths: Paths, budget: Budget) -> Iterator[tuple[str
             or root[:1] == "~"
         ):
             raise _UnknownError
-        yield root, named
+        if root.endswith("/") or may_match(root):
+            yield root, named
         waiting = [(root, named, 1)]
         while waiting:
             shown, folder, depth = waiting.pop()

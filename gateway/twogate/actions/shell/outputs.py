@@ -103,5 +103,5 @@ def vouched(argv: list[Arg], cwd: str | None, effects: Effects) -> list[Arg]:
     ):
         effects.trusts_a_listing = True
         effects.look(Arg("."), cwd)
-        return [*argv[:-1], Arg(words[-1], pipe=True)]
+        return [*argv[:-1], Arg(words[-1], pipe=True, output=listing)]
     return argv

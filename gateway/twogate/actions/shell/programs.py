@@ -5,12 +5,22 @@ import os
 import re
 
 from twogate.actions.files import Paths
-from twogate.actions.shell import editors, find, git, launchers, network, readers, writers
+from twogate.actions.shell import (
+    editors,
+    find,
+    git,
+    launchers,
+    network,
+    readers,
+    searchers,
+    writers,
+)
 from twogate.actions.shell.call import Call, Handler
 from twogate.actions.shell.state import State
 
 _HANDLERS: dict[str, Handler] = {
     **readers.HANDLERS,
+    **searchers.HANDLERS,
     **editors.HANDLERS,
     **writers.HANDLERS,
     **network.HANDLERS,

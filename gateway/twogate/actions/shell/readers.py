@@ -69,35 +69,6 @@ _NO_FILES = {
     "seq": "-# -w -fs= --separator= --format= --equal-width",
     "sleep": "",
 }
-_GREP = (
-    "-# -EFGPiyvwxclLoqsbHhnTZzaIrRU -emABCdD= -f=r --regexp= --file=r --extended-regexp "
-    "--fixed-strings --basic-regexp --perl-regexp --ignore-case --no-ignore-case --invert-match "
-    "--word-regexp --line-regexp --count --color=? --colour=? --files-with-matches --max-count= "
-    "--files-without-match --only-matching --quiet --silent --no-messages --byte-offset --null "
-    "--with-filename --no-filename --label= --line-number --initial-tab --after-context= --text "
-    "--before-context= --context= --group-separator= --no-group-separator --binary-files= "
-    "--directories= --devices= --exclude= --exclude-from=r --exclude-dir= --include=g --recursive "
-    "--dereference-recursive --line-buffered --null-data"
-)
-_RG = (
-    "-abcFhHiIlnNopPqsSuUvVwx0. -eABCdEjmMrtT= -f=r -g=g --regexp= --file=r --glob=g --iglob=g "
-    "--type= --type-not= --type-list --files --files-with-matches --files-without-match --count "
-    "--count-matches --fixed-strings --ignore-case --smart-case --case-sensitive --word-regexp "
-    "--line-regexp --invert-match --line-number --no-line-number --with-filename --no-filename "
-    "--heading --no-heading --hidden --no-hidden --no-ignore --no-ignore-vcs --no-ignore-parent "
-    "--only-matching --after-context= --before-context= --context= --max-count= --max-depth= "
-    "--max-columns= --max-columns-preview --max-filesize= --multiline --multiline-dotall --pcre2 "
-    "--color= --colors= --column --json --vimgrep --sort= --sortr= --stats --replace= --text "
-    "--trim --quiet --null --pretty --passthru --no-messages --no-config --unrestricted --crlf "
-    "--threads= --encoding= --engine= --ignore-file=r --byte-offset --context-separator= --binary"
-)
-_DIFF = (
-    "-# -abBcdeEinNpqrstTuwyZ -CUWIxFL= -X=r --brief --recursive --unified=? --context=? --text "
-    "--side-by-side --width= --suppress-common-lines --ignore-case --ignore-all-space --new-file "
-    "--ignore-space-change --ignore-blank-lines --ignore-trailing-space --strip-trailing-cr "
-    "--color=? --exclude= --exclude-from=r --label= --report-identical-files --minimal --normal "
-    "--from-file=r --to-file=r --ignore-matching-lines= --show-c-function --no-dereference"
-)
 _UNIQ = (
     "-cdDiuz -fsw= --count --repeated --unique --ignore-case --skip-fields= --skip-chars= "
     "--check-chars= --all-repeated=? --group=?"
@@ -114,7 +85,7 @@ _FILE_TESTS = re.compile(r"-[abcdefghkprsuwxGLNOS]")
 _BINARY_TESTS = ("=", "==", "!=", "<", ">", "-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
-def _reading(call: Call, spec: str) -> Options:
+def reading(call: Call, spec: str) -> Options:
     options = options_of(call, f"{spec} --help --version")
     writes = any(f"{name}=w" in spec for name, _ in options.given)
     call.read_only = options.all_known and not writes
@@ -122,15 +93,15 @@ def _reading(call: Call, spec: str) -> Options:
 
 
 def _content(call: Call) -> None:
-    call.read(*_reading(call, _CONTENT[call.name]).operands)
+    call.read(*reading(call, _CONTENT[call.name]).operands)
 
 
 def _names(call: Call) -> None:
-    call.look(*_reading(call, _NAMES[call.name]).operands or [HERE])
+    call.look(*reading(call, _NAMES[call.name]).operands or [HERE])
 
 
 def _no_files(call: Call) -> None:
-    operands = _reading(call, _NO_FILES[call.name]).operands
+    operands = reading(call, _NO_FILES[call.name]).operands
     if call.name in ("which", "type"):
         call.look(*(arg for arg in operands if "/" in arg.text))
 
@@ -167,26 +138,8 @@ def _test(call: Call) -> None:
             call.look(args[number - 1], args[number + 1])
 
 
-def _grep(call: Call) -> None:
-    options = _reading(call, _RG if call.name == "rg" else _GREP)
-    has_pattern = options.has("-e -f --regexp --file --files --type-list")
-    files = options.operands if has_pattern else options.operands[1:]
-    follow = call.name != "rg" and options.has("-R --dereference-recursive")
-    if call.name == "rg" or follow or options.has("-r --recursive -d --directories"):
-        files = files or [HERE]
-    if options.has("--files"):
-        call.look(*files)
-    else:
-        call.read(*files, follow=follow)
-
-
-def _diff(call: Call) -> None:
-    options = _reading(call, _DIFF)
-    call.read(*options.operands, follow=not options.has("--no-dereference"))
-
-
 def _input_and_output(call: Call) -> None:
-    operands = _reading(call, _UNIQ if call.name == "uniq" else "-abeEipu -cglos=").operands
+    operands = reading(call, _UNIQ if call.name == "uniq" else "-abeEipu -cglos=").operands
     call.read(*operands[:1])
     if outputs := [arg for arg in operands[1:] if arg.text != "-"]:
         call.read_only = False
@@ -217,7 +170,7 @@ def _jq(call: Call) -> None:
 
 
 def _date(call: Call) -> None:
-    options = _reading(call, "-uR -d= -I=? -r=r --utc --date= --iso-8601=? --rfc-3339= --rfc-email")
+    options = reading(call, "-uR -d= -I=? -r=r --utc --date= --iso-8601=? --rfc-3339= --rfc-email")
     call.read_only &= all(arg.text.startswith("+") for arg in options.operands)
 
 
@@ -231,14 +184,12 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_NAMES, _names),
     **dict.fromkeys(_NO_FILES, _no_files),
     **dict.fromkeys(("echo", "true", "false", ":", "basename", "dirname"), _prints),
-    **dict.fromkeys(("grep", "egrep", "fgrep", "rg"), _grep),
     **dict.fromkeys(("less", "more", "bat", "view", "vi", "vim", "nvim", "nano"), _viewer),
     **dict.fromkeys(("emacs", "bzcat", "xzcat", "zless", "iconv", "sdiff", "diff3", "pr"), _viewer),
     **dict.fromkeys(("test", "["), _test),
     "uniq": _input_and_output,
     "xxd": _xxd,
     "printf": _printf,
-    "diff": _diff,
     "jq": _jq,
     "date": _date,
 }

@@ -14,7 +14,10 @@ _UNUSUAL = re.compile(rb"worktree|include|objectformat|sparse|bare\s*=\s*true", 
 
 
 def _content(folder: str, name: str) -> bytes | None:
-    path = os.path.join(folder, ".git", name)
+    return _bytes_of(os.path.join(folder, ".git", name))
+
+
+def _bytes_of(path: str) -> bytes | None:
     try:
         # Opening a named pipe would wait for ever.
         if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST:
@@ -45,9 +48,13 @@ def top_folder(cwd: str) -> str | None:
 
 
 def tracked_files(top: str) -> list[str] | None:
+    return indexed_files(os.path.join(top, ".git", "index"))
+
+
+def indexed_files(path: str) -> list[str] | None:
     """The names in an index of version 2 or 3, as gitformat-index(5) lays it out."""
     before_slow_step()
-    index = _content(top, "index") or b""
+    index = _bytes_of(path) or b""
     if index[:8] not in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3"):
         return None
     names, at = [], 12

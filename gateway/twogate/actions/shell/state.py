@@ -96,6 +96,8 @@ class Feed:
     sources: frozenset[str] = frozenset()
     text: str | None = None
     listing: Listing | None = None
+    is_pipe: bool = False
+    """It is sure to be a pipe, which ripgrep then reads in place of its folder."""
 
 
 @dataclass(frozen=True)

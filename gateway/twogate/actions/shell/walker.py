@@ -168,6 +168,8 @@ class Walker:
             listing = output if literal and isinstance(output, Listing) else None
             # Whatever else reads the input first could leave xargs half of a name.
             takes = listing and isinstance(stage, tree.Simple) and stage.words[0] == _XARGS
+            if stage is not stages[0] and not state.functions and _is_lone_ripgrep(stage):
+                feed = replace(feed, is_pipe=True)
             with self._fed(replace(feed, listing=listing) if takes else feed):
                 self._walk(stage, [state])
             printed = self._printed if isinstance(stage, tree.Simple) else None
@@ -424,6 +426,21 @@ _PIPE: tree.Word = (tree.Substitution(tree.NOTHING, "", quoted=True, pipe=">"),)
 def _is_output_pipe(word: tree.Word) -> bool:
     """`>(...)`, which is followed after the command that feeds it."""
     return len(word) == 1 and isinstance(word[0], tree.Substitution) and word[0].pipe == ">"
+
+
+def _is_lone_ripgrep(node: tree.Node) -> bool:
+    """Nothing else in this stage runs, and nothing changes its input."""
+    return (
+        isinstance(node, tree.Simple)
+        and node.words[:1] == ((tree.Text("rg"),),)
+        and not node.assignments
+        and all(each.operator[0] != "<" and each.descriptor != "0" for each in node.redirects)
+        and all(
+            isinstance(part, tree.Text | tree.Variable)
+            for word in (*node.words, *(each.target for each in node.redirects))
+            for part in word
+        )
+    )
 
 
 def _forget(state: State, names: Iterable[str], before: State) -> State:

@@ -2,10 +2,13 @@
 
 import os
 import re
+from dataclasses import replace
 
+from twogate.actions.searches.search import Search
 from twogate.actions.shell.call import HERE, Call, Handler, texts
+from twogate.actions.shell.filters import ByName
 from twogate.actions.shell.network import remote
-from twogate.actions.shell.options import Options, options_of
+from twogate.actions.shell.options import Options, options_of, parse
 from twogate.actions.shell.state import Arg
 
 _PLAIN = {
@@ -26,6 +29,7 @@ _COPIERS = {
     "rsync": "-efBT= --rsh= --exclude= --include= --filter= --exclude-from=r --files-from=r "
     "--recursive --archive --port=",
 }
+_MOST_FOLDERS = 32
 _TAR = (
     "-fCbHIKLNV= -TX=r --file= --directory= --files-from=r --exclude-from=r --exclude= --create "
     "--transform= --extract --get --list --append --update --strip-components= --to-stdout "
@@ -88,7 +92,9 @@ def _ends(call: Call, options: Options) -> tuple[list[Arg], Arg | None]:
 
 
 def _take(call: Call, options: Options, source: Arg, tree: bool) -> None:
-    call.read(source)
+    # A move or a link shows and copies nothing.
+    copies = options.has("-r -R -a --recursive --archive") and call.name not in ("mv", "ln")
+    call.read(source, search=_copied(call, options) if copies else None)
     if call.name == "mv" or options.has("--remove-source-files"):
         call.write(source, recursive=tree, removes=True)
     elif (call.name == "ln" and not options.has("-s --symbolic")) or (
@@ -96,6 +102,28 @@ def _take(call: Call, options: Options, source: Arg, tree: bool) -> None:
     ):
         # A hard link is another way to change the same file.
         call.write(source, recursive=tree)
+
+
+def _copied(call: Call, options: Options) -> Search:
+    follows = call.name == "scp" or options.has("-L -k --dereference --copy-links")
+    if call.name != "rsync":
+        remedy = "copy it with: tar -c {} -C FROM . | tar -x -C TO"
+        return _excluding([], remedy, follows_links=follows)
+    is_plain = not options.has("-f -F --include --include-from --filter")
+    skipped = texts(options.values("--exclude")) if is_plain else []
+    return _excluding(skipped, "add {}, with no --include or --filter", follows_links=follows)
+
+
+def _excluding(patterns: list[str], remedy: str, *, follows_links: bool) -> ByName:
+    """For a program whose `--exclude` takes the name of a file or a folder."""
+    return ByName(
+        rules=tuple((pattern, False) for pattern in patterns),
+        skipped_folders=tuple(pattern.removesuffix("/") for pattern in patterns),
+        follows_links=follows_links,
+        remedy=remedy,
+        skip_file=("--exclude={}",),
+        skip_folder=("--exclude={}",),
+    )
 
 
 def _attributes(call: Call) -> None:
@@ -130,22 +158,71 @@ def _tar(call: Call) -> None:
         call.opaque("an option makes tar run another program")
     if options.has("-c -r -u --create --append --update"):
         call.write(*archives)
-        for member in options.operands:
-            path = Arg(os.path.join(folder.text, member.text), folder.known and member.known)
-            call.read(path)
-            if options.has("--remove-files"):
-                call.write(path, recursive=True, removes=True)
+        _pack(call, options, parse(args, _TAR, stop=True))
         return
     call.read(*archives)
     if options.has("-x --extract --get") and not options.has("-O --to-stdout"):
         call.write(folder, recursive=True, some=True)
 
 
+def _pack(call: Call, options: Options, leading: Options) -> None:
+    """An option holds for the members after it, so only the `leading` ones hold for all."""
+    folders = [HERE]
+    for step in options.values("-C --directory"):
+        path = os.path.join(folders[-1].text, step.text)
+        folders.append(Arg(path, folders[-1].known and step.known))
+    is_plain = not options.has("--anchored --no-wildcards --no-wildcards-match-slash")
+    skipped = [
+        each.text for each in leading.values("--exclude") if is_plain and each.text[-1:] != "/"
+    ]
+    remedy = "put {} before the names of what it packs"
+    search = _excluding(skipped, remedy, follows_links=options.has("-h -L --dereference"))
+    paths = tuple(start + each for each in skipped if "/" in each for start in ("", "*/"))
+    for folder in folders[len(leading.values("-C --directory")) :][-_MOST_FOLDERS:]:
+        for member in options.operands:
+            text = os.path.join(folder.text, member.text)
+            file = Arg(text, folder.known and member.known, output=member.output)
+            call.read(file, search=replace(search, skipped_paths=paths, spelling=member.text))
+            if options.has("--remove-files"):
+                call.write(file, recursive=True, removes=True)
+    if len(folders) > _MOST_FOLDERS:
+        call.effects.unfollowed(f"tar changes its folder {_MOST_FOLDERS} times or more")
+
+
 def _zip(call: Call) -> None:
-    end = next((n for n, arg in enumerate(call.args) if arg.text in ("-x", "--exclude")), None)
-    operands = options_of(call, "-Pbnt=", call.args[:end]).operands
-    call.write(*operands[:1])
-    call.read(*operands[1:])
+    args, skipped, is_pattern = [], [], False
+    for arg in call.args:
+        # The patterns run from `-x` to the next option, or to a lone `@`.
+        if arg.text.startswith("-") or (is_pattern and arg.text == "@"):
+            is_pattern = arg.text in ("-x", "--exclude")
+            args += [] if arg.text == "@" else [arg]
+        elif is_pattern:
+            skipped.append(arg.text.removeprefix("./"))
+        else:
+            args.append(arg)
+    options = options_of(call, "-Pbnt= --recurse-paths --recurse-patterns", args)
+    call.write(*options.operands[:1])
+    by_pattern = options.has("-R --recurse-patterns")
+    for file in [HERE] if by_pattern else options.operands[1:]:
+        spelling = os.path.normpath(file.text)
+        search = ByName(
+            skipped_paths=tuple(f"./{each}" if spelling == "." else each for each in skipped)
+            if not options.has("-w --no-wild --wild-stop-dirs")
+            else (),
+            spelling=spelling,
+            follows_links=not options.has("-y --symlinks"),
+            remedy="add -x {} at its end",
+            skip_file=("*{}",),
+            skip_folder=("*{}/*",),
+        )
+        call.read(file, search=search if by_pattern or options.has("-r --recurse-paths") else None)
+
+
+def _seven_zip(call: Call) -> None:
+    operands = parse(call.args, "").operands
+    if texts(operands[:1]) in (["a"], ["u"]):
+        call.write(*operands[1:2])
+        call.read(*operands[2:] or [HERE], search=Search(remedy="use tar with --exclude"))
 
 
 def _unzip(call: Call) -> None:
@@ -157,7 +234,7 @@ def _unzip(call: Call) -> None:
 
 def _compress(call: Call) -> None:
     options = options_of(call, "-ST= --stdout --keep --list --test")
-    call.read(*options.operands)
+    call.read(*options.operands, search=Search() if options.has("-r --recursive") else None)
     if not options.has("-c -l -t --stdout --list --test"):
         removes = not options.has("-k --keep")
         call.write(*options.operands, recursive=options.has("-r"), removes=removes, some=True)
@@ -187,6 +264,7 @@ HANDLERS: dict[str, Handler] = {
     "dd": _dd,
     "tar": _tar,
     "zip": _zip,
+    **dict.fromkeys(("7z", "7za", "7zz"), _seven_zip),
     "unzip": _unzip,
     "split": _split,
     "openssl": _openssl,

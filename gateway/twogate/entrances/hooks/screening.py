@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from twogate.actions.files import Paths
+from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Settings
 from twogate.entrances.hooks.agent_settings import dig
 from twogate.entrances.hooks.events import Event
@@ -29,31 +30,49 @@ def names_a_secret(verdict: Verdict | None) -> bool:
 
 def without_secrets(event: Event, secrets: Secrets) -> JsonObject | None:
     """The search's arguments, if they must change. Raises TimeoutError for too large a folder."""
-    arguments = event.arguments
     if (event.agent, event.tool) == ("claude", "Grep"):
-        folder = os.path.expanduser(event.text("tool_input", "path").strip())
-        if globs := _globs(os.path.join(event.cwd, folder), secrets):
-            # For ripgrep, the last glob that matches decides.
-            words = [event.text("tool_input", "glob"), *(f"!{glob}" for glob in globs)]
-            return arguments | {"glob": " ".join(words).strip()}
+        named = os.path.expanduser(event.text("tool_input", "path").strip())
+        folder = os.path.join(event.cwd, named)
     elif (event.agent, event.tool) == ("gemini", "read_many_files"):
-        given = arguments.get("exclude")
-        kept = given if isinstance(given, list) else []
-        if globs := _globs(event.cwd, secrets):
-            return arguments | {"exclude": [*kept, *globs, *(f"{glob}/**" for glob in globs)]}
-    return None
-
-
-def _globs(folder: str, secrets: Secrets) -> list[str]:
-    """From the files that are there, since no glob says "but not .env.example"."""
-    globs = set()
+        folder = event.cwd
+    else:
+        return None
+    # From the files that are there, since no glob says "but not .env.example".
+    tails = []
     for relative in _secrets_below(folder, secrets):
         name = relative.rpartition("/")[2]
-        tail = name if secrets.covers(f"/{name}") else relative
-        # The agents split a filter at spaces and commas, and differ in their escapes.
-        tail = re.sub(r"[\x00-\x20,*?\[\]{}()!\\]", "?", tail)
-        globs.add("**/" + re.sub(r"[\s\ufeff\ud800-\udfff]+", "*", tail))
-    return sorted(globs)
+        tails.append(name if secrets.covers(f"/{name}") else relative)
+    return _without(event.agent, event.arguments, tails)
+
+
+def permitted_arguments(
+    event: Event, screened: JsonObject | None, verdict: Verdict | None
+) -> JsonObject | None:
+    """The arguments that leave out the secrets, and the files that a rule keeps from a search."""
+    arguments = None if names_a_secret(verdict) else screened
+    actions = (ruling.action for ruling in verdict.rulings) if verdict else ()
+    tails = [
+        os.path.relpath(file, action.facts["path"])
+        for action in actions
+        if isinstance(action, FolderRead)
+        for file in action.left_out
+    ]
+    return _without(event.agent, arguments or event.arguments, tails) or arguments
+
+
+def _without(agent: str, arguments: JsonObject, tails: list[str]) -> JsonObject | None:
+    """Leaves out each file whose path ends in one of these ways."""
+    # The agents split a filter at spaces and commas, and differ in their escapes.
+    plain = (re.sub(r"[\x00-\x20,*?\[\]{}()!\\]", "?", tail) for tail in tails)
+    globs = sorted({"**/" + re.sub(r"[\s\ufeff\ud800-\udfff]+", "*", tail) for tail in plain})
+    if not globs:
+        return None
+    if agent == "claude":
+        # For ripgrep, the last glob that matches decides.
+        words = [str(arguments.get("glob") or ""), *(f"!{glob}" for glob in globs)]
+        return arguments | {"glob": " ".join(words).strip()}
+    kept = given if isinstance(given := arguments.get("exclude"), list) else []
+    return arguments | {"exclude": [*kept, *globs, *(f"{glob}/**" for glob in globs)]}
 
 
 def _secrets_below(folder: str, secrets: Secrets) -> Iterator[str]:

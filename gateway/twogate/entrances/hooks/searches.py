@@ -1,25 +1,66 @@
-"""What a search tool's glob reaches, beyond the folder that it was pointed at."""
+"""What an agent's search tool reaches: the files in its folder, and what its glob adds."""
 
 import os
 import re
 from collections.abc import Iterator
 
 from twogate.actions.files import Paths
+from twogate.actions.searches.ignores import GIT, RIPGREP
+from twogate.actions.searches.search import Search, searched
 from twogate.actions.shell.braces import MOST_WORDS, expand_braces
+from twogate.actions.shell.filters import ByName, Ripgrep
 from twogate.actions.shell.globs import aims_at_secret
 from twogate.actions.unfollowed import unfollowed
+from twogate.entrances.hooks.events import Event
+from twogate.entrances.hooks.screening import GEMINI_SEARCHES
 from twogate.model import Action
 
 _WILDCARD = re.compile(r"[*?\[(]")
+_ENDING = re.compile(r"\*\.[\w{},]+\Z")
+
+
+def opened_below(event: Event, folder: Action) -> Action:
+    """The read of a folder, by a tool that opens the files in it."""
+    glob = event.text("tool_input", "glob")
+    search: Search
+    if event.agent == "cursor":
+        # Its hooks cannot be relied on to change a search or its result, so it is refused.
+        search = Ripgrep(
+            globs=(*filter(None, [glob]), "!.git"),
+            types=tuple(filter(None, [event.text("tool_input", "type")])),
+            hidden=True,
+            ignore_files=(".cursorignore", *RIPGREP),
+            remedy="give a `path` or a `glob` that leaves it out, such as '*.py'",
+        )
+    elif event.agent == "claude":
+        globs = (*_pieces(glob), "!.git")
+        search = Ripgrep(globs=globs, hidden=True, skips_secrets=True, can_leave_out=True)
+    elif event.tool in GEMINI_SEARCHES:
+        # It uses ripgrep, git grep or grep, which agree only on a pattern for a name's ending.
+        glob = event.text("tool_input", "include_pattern") or event.text("tool_input", "include")
+        search = Ripgrep(
+            globs=(*_ENDING.findall(glob), "!.git"),
+            hidden=True,
+            ignore_files=() if event.arguments.get("no_ignore") else (GIT,),
+            skips_secrets=True,
+            remedy="give a `dir_path` or an `include_pattern` that leaves it out, such as '*.py'",
+        )
+    else:
+        is_wide = event.arguments.get("useDefaultExcludes") is False
+        skipped = () if is_wide else (".git", "node_modules")
+        search = ByName(skipped_folders=skipped, skips_secrets=True, can_leave_out=True)
+    return searched(folder, search)
+
+
+def _pieces(glob: str) -> Iterator[str]:
+    """Claude Code splits a filter at spaces, and at commas outside braces."""
+    for word in glob.split():
+        yield from [word] if "{" in word else filter(None, word.split(","))
 
 
 def glob_actions(glob: str, folder: str, paths: Paths, *, opens: bool) -> Iterator[Action]:
     """Unless it `opens` the files that match, it reads only the folders that list them."""
-    # Claude Code splits a filter at spaces, and at commas outside braces.
-    pieces = (
-        part for word in glob.split() for part in ([word] if "{" in word else word.split(","))
-    )
-    for piece in dict.fromkeys((glob, *pieces)):
+    for piece in dict.fromkeys((glob, *_pieces(glob))):
         if not piece or piece.startswith("!"):
             continue
         spellings = expand_braces(list(piece))

@@ -1,0 +1,55 @@
+"""What the ignore files above a path say of it."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from twogate.actions.searches.patterns import ignore_lines, last_word
+
+GIT = ".gitignore"
+RIPGREP = (".rgignore", ".ignore", GIT)
+"""In the order in which they overrule each other."""
+_EXCLUDES_FILE = re.compile(r"\s*excludesfile\s*=\s*\"?([^\"]+)\"?", re.I)
+
+
+class Ignores:
+    def __init__(self, names: Sequence[str], start: str) -> None:
+        """Above `start`, only patterns of a bare name count, as ripgrep's versions differ."""
+        self._names, self._start = names, start
+        self._files: dict[str, list[tuple[Sequence[str], str | None]]] = {}
+
+    def says(self, path: str, *, is_folder: bool) -> bool | None:
+        """True if it is ignored, False if it is an exception, and None if no line names it."""
+        if (folder := os.path.dirname(path)) not in self._files:
+            self._files[folder] = [each for each in self._above(folder) if each[0]]
+        words = (last_word(ls, path, base, is_folder=is_folder) for ls, base in self._files[folder])
+        return next((word for word in words if word is not None), None)
+
+    def _above(self, folder: str) -> Iterator[tuple[Sequence[str], str | None]]:
+        folders = [folder]
+        while (parent := os.path.dirname(folders[-1])) != folders[-1]:
+            folders.append(parent)
+        top = top_of(folder)
+        for name in self._names:
+            for each in folders:
+                if name != GIT or (top and len(each) >= len(top)):
+                    base = each if len(each) >= len(self._start) else None
+                    yield ignore_lines(os.path.join(each, name)), base
+        if top and GIT in self._names:
+            yield ignore_lines(os.path.join(top, ".git/info/exclude")), None
+            yield ignore_lines(_users_file(), follow=True), None
+
+
+def top_of(folder: str) -> str | None:
+    """The top folder of the checkout that holds this one."""
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        if folder == (folder := os.path.dirname(folder)):
+            return None
+    return folder
+
+
+def _users_file() -> str:
+    settings = ignore_lines(os.path.expanduser("~/.gitconfig"), follow=True)
+    named = [found[1] for line in settings if (found := _EXCLUDES_FILE.fullmatch(line))]
+    usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore")
+    return os.path.expanduser(named[-1] if named else usual)

@@ -1,0 +1,80 @@
+"""Matching names as search programs do, where a doubt must never count as a file left out.
+
+pathspec does not serve: it matches all that lies below a folder, though a search that starts inside
+an ignored folder opens its files.
+"""
+
+import functools
+import glob
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+# Programs differ on these, or they stand for a value that is not known.
+_UNUSUAL = re.compile(r"\[[\]^]|\[[^\]]*[\[\\]|[{`]|\$[\w({]")
+_LARGEST = 1 << 20
+
+
+def fits(pattern: str, text: str, *, doubt: bool) -> bool:
+    """`doubt` is the answer for a pattern that programs may read in several ways."""
+    if _UNUSUAL.search(pattern) or not (text.isascii() or {"?", "["}.isdisjoint(pattern)):
+        return doubt
+    if "\\" in pattern:
+        pattern = re.sub(r"\\(.)", lambda found: glob.escape(found[1]), pattern)
+    return fnmatchcase(text, pattern)
+
+
+def fits_path(pattern: str, path: str, base: str | None, *, is_folder: bool, doubt: bool) -> bool:
+    """For a pattern as in .gitignore, which starts at `base`, or for None at an unknown place."""
+    if pattern.endswith("/") and not is_folder:
+        return False
+    parts = pattern.removesuffix("/").split("/")
+    if not fits(parts[-1], os.path.basename(path), doubt=doubt):
+        return False
+    if parts[:-1] in ([], ["**"]):
+        return True
+    if base is None or not path.startswith(base + os.sep):
+        return doubt
+    names, reached = path[len(base) + 1 :].split(os.sep), {0}
+    for number, part in enumerate(parts, 1):
+        if part == "**":
+            reached = set(range(min(reached) + (number == len(parts)), len(names) + 1))
+        elif part or number > 1:
+            ahead = (at for at in reached if at < len(names))
+            reached = {at + 1 for at in ahead if fits(part, names[at], doubt=doubt)}
+        if not reached:
+            return False
+    return len(names) in reached
+
+
+def last_word(lines: Sequence[str], path: str, base: str | None, *, is_folder: bool) -> bool | None:
+    """Whether the lines of an ignore file ignore the path. None if none speaks of it."""
+    for line in reversed(lines):
+        keeps = line.startswith("!")
+        if fits_path(line[keeps:], path, base, is_folder=is_folder, doubt=keeps):
+            return not keeps
+    return None
+
+
+def ignore_lines(path: str, *, follow: bool = False) -> Sequence[str]:
+    try:
+        # A write to where a link leads would change it unseen.
+        if not follow and os.path.islink(path):
+            return ["!*"]
+        found = os.stat(path)
+        # Opening a named pipe would wait for ever.
+        if not os.path.isfile(path) or found.st_size > _LARGEST:
+            return ["!*"]
+        return _lines(path, found.st_ino, found.st_size, found.st_ctime_ns)
+    except UnicodeError:
+        return ["!*"]
+    except OSError:
+        return []
+
+
+@functools.lru_cache(maxsize=1024)
+def _lines(path: str, *_version: int) -> Sequence[str]:
+    with open(path, encoding="utf-8") as file:
+        lines = (line.rstrip("\n ") for line in file)
+        return [line for line in lines if line and not line.startswith("#")]

@@ -1,0 +1,90 @@
+"""The files that a call's searches would open, as the actions that a policy decides on."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+
+from twogate.actions.files import Paths
+from twogate.actions.searches.ignores import RIPGREP
+from twogate.actions.searches.search import Scan, Search, TooLargeError, start_of
+from twogate.config.settings import Profile
+from twogate.isolation.secrets import Secrets
+from twogate.model import Action
+
+MOST_FILES = 50_000
+_SHAPES_IGNORING = (*RIPGREP, ".cursorignore", ".gitconfig", ".git", "exclude", "ignore")
+
+
+class Reach:
+    """With `every_file`, it lists more than the secrets that `profile` leaves in view."""
+
+    def __init__(
+        self, paths: Paths, profile: Profile, actions: Sequence[Action], *, every_file: bool
+    ) -> None:
+        self._paths, self._every_file, self._actions = paths, every_file, actions
+        secrets, named = paths.secrets, map(os.path.realpath, (*profile.read, *profile.write))
+        opened = [path for path in named if secrets.covers(path) or secrets.covers_folder(path)]
+        self._in_view = tuple(f"{path}/" for path in opened) if profile.isolated else ("",)
+        self._scan, self._left = Scan(bool), MOST_FILES
+
+    def matters(self, search: Search) -> bool:
+        return self._minds_secrets(search) or (self._every_file and not search.only_secrets)
+
+    def _minds_secrets(self, search: Search) -> bool:
+        return bool(self._in_view) and not search.skips_secrets
+
+    def reads(self, search: Search) -> dict[str, Action]:
+        """By the path through which each is reached. Raises TooLargeError."""
+        every_file = self._every_file and not search.only_secrets
+        self._scan.is_wanted = bool if every_file else self._may_be_secret
+        if self._changes_ignoring:
+            search = search.whatever_is_ignored()
+        found = {}
+        for path in search.files(self._scan):
+            if not self._may_be_secret(path) and not os.path.islink(path):
+                facts = {"path": path, "in_workspace": self._paths.holds(path), "secret": False}
+            else:
+                facts = dict(self._paths.action("read", path).facts)
+            if self._shows(search, str(facts["path"])) if facts["secret"] else every_file:
+                # Rego has only Unicode text.
+                facts["path"] = str(facts["path"]).encode(errors="backslashreplace").decode()
+                found[path] = Action("read", facts)
+                self._left -= 1
+                if self._left < 0:
+                    raise TooLargeError(f"rules would have to judge more than {MOST_FILES:,} files")
+        return found
+
+    def _shows(self, search: Search, secret: str) -> bool:
+        if not self._minds_secrets(search) or not f"{secret}/".startswith(self._in_view):
+            return False
+        # Every Python environment has a bundle of certificates, which is no secret.
+        content = (secret.endswith(".pem") and start_of(secret)) or b""
+        return b"-----BEGIN CERTIFICATE" not in content or b"PRIVATE KEY" in content
+
+    @functools.cached_property
+    def _changes_ignoring(self) -> bool:
+        writes = (action.facts for action in self._actions if action.kind == "write")
+        return any(
+            facts["recursive"] or os.path.basename(facts["path"]) in _SHAPES_IGNORING
+            for facts in writes
+        )
+
+    @functools.cached_property
+    def _may_be_secret(self) -> Callable[[str], bool]:
+        return _quick_test(self._paths.secrets)
+
+
+def _quick_test(secrets: Secrets) -> Callable[[str], bool]:
+    """Every secret passes it, and few other files."""
+    places = tuple(place for place, _ in secrets.places)
+
+    @functools.cache
+    def is_suspect(folder: str) -> bool:
+        names: Iterable[str] = folder.split(os.sep)
+        return any(map(secrets.could_be_named, names))
+
+    def test(path: str) -> bool:
+        folder, _, name = path.rpartition(os.sep)
+        return bool(secrets.could_be_named(name)) or is_suspect(folder) or path.startswith(places)
+
+    return test

@@ -1,0 +1,140 @@
+"""What every search has, and the action that carries it."""
+
+import os
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from twogate.model import Action
+
+MOST_ENTRIES = 1_000_000
+_MOST_NAMES = 12
+_LARGEST_READ = 4 << 20
+
+
+class TooLargeError(Exception):
+    """There are too many files to check."""
+
+
+class Scan:
+    """One look at the disk, which the searches of a call share."""
+
+    def __init__(self, is_wanted: Callable[[str], bool]) -> None:
+        self.is_wanted, self._left = is_wanted, MOST_ENTRIES
+
+    def spend(self, entries: int) -> None:
+        self._left -= entries
+        if self._left < 0:
+            raise TooLargeError(f"it searches more than {MOST_ENTRIES:,} files and folders")
+
+    def entries(self, folder: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(folder) as listed:
+                entries = list(listed)
+        except (OSError, ValueError):
+            return []
+        self.spend(len(entries))
+        return entries
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """Opens every file below `root`. A subclass knows what one program passes over."""
+
+    root: str = ""
+    follows_links: bool = False
+    depth: int | None = None
+    skips_secrets: bool = False
+    """Something else keeps secrets out of its result."""
+    only_secrets: bool = False
+    """Telling whether it opens a file is slow, so that is asked only of secrets."""
+    can_leave_out: bool = False
+    """Twogate can make it pass over files, so it need not be refused."""
+    remedy: str = "name only the files or folders that you need"
+    """How to leave files out. `{}` stands for `skip_file` and `skip_folder`, filled in."""
+    skip_file: tuple[str, ...] = ()
+    skip_folder: tuple[str, ...] = ()
+
+    def opens(self, path: str, *, is_folder: bool) -> bool:
+        return True
+
+    def whatever_is_ignored(self) -> Self:
+        """The same search, if ignore files may have changed by the time it runs."""
+        return self
+
+    def files(self, scan: Scan) -> Iterator[str]:
+        """Those that the scan wants, each by the path through which it is reached."""
+        waiting, seen = [(self.root, 1)], {self.root}
+        while waiting:
+            folder, depth = waiting.pop()
+            for entry in scan.entries(folder):
+                is_link = entry.is_symlink()
+                if is_link and not self.follows_links:
+                    continue
+                if not (os.path.isdir(entry.path) if is_link else entry.is_dir()):
+                    wanted = is_link or scan.is_wanted(entry.path)
+                    if wanted and self.opens(entry.path, is_folder=False):
+                        yield entry.path
+                elif depth != self.depth and self.opens(entry.path, is_folder=True):
+                    # Below a link, a file is known by its real place.
+                    inner = os.path.realpath(entry.path) if is_link else entry.path
+                    if not is_link or inner not in seen:
+                        seen.add(inner)
+                        waiting.append((inner, depth + 1))
+
+    def advice(self, files: Sequence[str]) -> str:
+        """A form of the call that leaves these out, by their folders if they are many."""
+        paths = [os.path.relpath(file, self.root).split(os.sep) for file in files]
+        for depth in range(max(map(len, paths)), 0, -1):
+            names = sorted({(parts[:depth][-1], len(parts) > depth) for parts in paths})
+            if len(names) <= _MOST_NAMES:
+                break
+        words = (
+            word.replace("{}", name)
+            for name, is_folder in names
+            for word in (self.skip_folder if is_folder else self.skip_file)
+        )
+        remedy = self.remedy.replace("{}", shlex.join(words))
+        if len(names) > 2 * _MOST_NAMES:
+            remedy = Search.remedy
+        return f"This call would open it with the rest of its folder. To do the rest, {remedy}."
+
+
+@dataclass(frozen=True)
+class FolderRead(Action):
+    """To a policy this is a plain `read`."""
+
+    searches: tuple[Search, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """The files that a rule keeps from a search that `can_leave_out`."""
+
+
+def searched(action: Action, search: Search) -> Action:
+    """A read of a file stays as it is."""
+    if not os.path.isdir(folder := action.facts["path"]):
+        return action
+    return FolderRead("read", action.facts, searches=(replace(search, root=search.root or folder),))
+
+
+def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
+    """Of equal actions the last is kept, in the place of the first and with all their searches."""
+    if len(every := tuple(actions)) == 1:
+        return every
+    kept: dict[str, Action] = {}
+    searches: dict[str, dict[Search, None]] = {}
+    for action in every:
+        kept[key := repr(action.to_json())] = action
+        if isinstance(action, FolderRead):
+            searches.setdefault(key, {}).update(dict.fromkeys(action.searches))
+    for key, found in searches.items():
+        kept[key] = FolderRead("read", kept[key].facts, searches=tuple(found))
+    return tuple(kept.values())
+
+
+def start_of(path: str) -> bytes | None:
+    try:
+        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+            return file.read(_LARGEST_READ) or b""
+    except OSError:
+        return None

@@ -1,0 +1,106 @@
+"""Holding the rules against the files that a search of a folder would open."""
+
+import asyncio
+import functools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from twogate.actions.files import Paths
+from twogate.actions.searches.reach import Reach
+from twogate.actions.searches.search import FolderRead, TooLargeError
+from twogate.actions.unfollowed import unfollowed
+from twogate.config.settings import Profile
+from twogate.model import Action, Decision, JsonObject, Ruling
+from twogate.permission.policy import Policy
+
+_SECRET_RULE = "read-secret"
+_BATCH = 1000
+_MOST_ALIKE = 3
+_NAMES_A_PATH = re.compile(r"(?<!args\.)\bpath\b")
+_ONLY_WRITES = re.compile(
+    r'^(?:\t| {2,4})input\.action\.(?:kind == "write"|removes|recursive)$', re.M
+)
+
+
+@dataclass
+class Searched:
+    actions: tuple[Action, ...]
+    """The call's own, and a read of some of the files that a rule objects to."""
+    advice: dict[str, str] = field(default_factory=dict)
+    """For each such file, how to leave it out."""
+
+    def advised(self, ruling: Ruling) -> Ruling:
+        advice = self.advice.get(ruling.action.facts.get("path", ""))
+        if advice is None or ruling.action.kind != "read":
+            return ruling
+        # That rule's own hint is to try no other way.
+        hints = ("" if rule.id == _SECRET_RULE else rule.hint or "" for rule in ruling.rules)
+        pairs = zip(ruling.rules, hints, strict=True)
+        rules = tuple(replace(rule, hint=f"{hint} {advice}".lstrip()) for rule, hint in pairs)
+        return replace(ruling, rules=rules)
+
+
+async def with_searched_files(
+    policy: Policy, facts: JsonObject, actions: Sequence[Action], paths: Paths, profile: Profile
+) -> Searched:
+    result = Searched(tuple(actions))
+    folders = [(at, each) for at, each in enumerate(actions) if isinstance(each, FolderRead)]
+    if not folders:
+        return result
+    own, found, alike = list(actions), list[Action](), Counter[object]()
+    every_file = any(
+        _has_rule_on_reading(text)
+        for name, text in policy.files.items()
+        if name.startswith("paths/") and name.endswith(".rego")
+    )
+    reach = Reach(paths, profile, actions, every_file=every_file)
+    try:
+        for at, folder in folders:
+            for search in filter(reach.matters, folder.searches):
+                reads = await asyncio.to_thread(reach.reads, search)
+                if not (stopped := await _stopped(policy, facts, reads)):
+                    continue
+                if search.can_leave_out:
+                    own[at] = folder = replace(folder, left_out=(*folder.left_out, *stopped))
+                    continue
+                advice = search.advice(list(stopped))
+                for ruling in stopped.values():
+                    rules = frozenset(replace(rule, reason="", hint=None) for rule in ruling.rules)
+                    alike[ruling.decision, rules] += 1
+                    if alike[ruling.decision, rules] <= _MOST_ALIKE:
+                        found.append(ruling.action)
+                        result.advice[ruling.action.facts["path"]] = advice
+    except TooLargeError as error:
+        found.append(unfollowed(str(error)))
+    result.actions = (*own, *found)
+    return result
+
+
+async def _stopped(
+    policy: Policy, facts: JsonObject, reads: dict[str, Action]
+) -> dict[str, Ruling]:
+    """A file that no rule speaks of shares its folder's decision, unless it is a secret."""
+    actions, rulings = list(reads.values()), list[Ruling]()
+    for at in range(0, len(actions), _BATCH):
+        rulings += (await policy.decide(facts, actions[at : at + _BATCH])).rulings
+    minds_secrets = _SECRET_RULE not in policy.options.get("disable", ())
+    return {
+        path: ruling
+        for path, ruling in zip(reads, rulings, strict=True)
+        if ruling.decision is not Decision.ALLOW
+        and (ruling.rules or (minds_secrets and ruling.action.facts["secret"]))
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _has_rule_on_reading(module: str) -> bool:
+    """Whether the path of a read may matter to it. Judging every file is too slow to do in vain."""
+    code = re.sub(r"(?m)^\s*#.*", "", module)
+    return any(
+        _NAMES_A_PATH.search(rule)
+        and not re.match(r"allow\b", rule)
+        and (not _ONLY_WRITES.search(rule) or re.search(r"\b(?:else|every)\b|\||\}\s*\{", rule))
+        for rule in re.split(r"(?m)^(?=[A-Za-z_])", code)
+    )
