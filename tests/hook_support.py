@@ -13,6 +13,11 @@ _BEFORE = {"gemini": "BeforeTool", "cursor": "preToolUse"}
 _ids = itertools.count()
 
 
+def configure(site, **settings):
+    usual = {"policy": {"packs": ["coding"]}, "profile": "none", "approvals": {"wait": "0s"}}
+    site.configure(**usual | settings)
+
+
 def event(site, agent, name, **more):
     base = {"session_id": "s1", "cwd": str(site.ws), "hook_event_name": name}
     if agent == "cursor":

@@ -7,10 +7,9 @@ import sys
 import pytest
 
 from harness import needs
-from hook_support import AGENTS, PAYLOADS, Answer, before, event, shell, statuses
+from hook_support import AGENTS, PAYLOADS, before, configure, event, shell, statuses
 from twogate.config.locate import local_principal
 from twogate.entrances.hooks.registration import hook_settings, is_twogate_hook
-from twogate.entrances.hooks.service import Service
 from twogate.entrances.hooks.tools import USES
 from twogate.model import Caller, ToolCall
 from twogate.state import State, joins
@@ -18,38 +17,6 @@ from twogate.workbench.lint.agent_tools import SHELLS, TOOLS
 from twogate_audit import query
 
 pytestmark = pytest.mark.anyio
-
-
-def configure(site, **settings):
-    usual = {"policy": {"packs": ["coding"]}, "profile": "none", "approvals": {"wait": "0s"}}
-    site.configure(**usual | settings)
-
-
-class Hooks:
-    def __init__(self, site):
-        self.site, self.env = site, dict(site.env)
-        self.service = Service(str(site.config), str(site.ws), "socket")
-
-    async def __call__(self, agent, payload, dialect=None):
-        data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-        output, self.complaint = await self.service.answer(agent, data, self.env, 50)
-        return Answer(dialect or agent, output)
-
-    async def restart(self):
-        await self.service.aclose()
-        self.__init__(self.site)
-
-    async def aclose(self):
-        await self.service.aclose()
-
-
-@pytest.fixture
-async def hooks(site, monkeypatch):
-    monkeypatch.chdir(site.ws)
-    monkeypatch.setenv("HOME", str(site.home))
-    configure(site)
-    async with contextlib.aclosing(Hooks(site)) as hooks:
-        yield hooks
 
 
 def patch(*lines):
@@ -160,6 +127,7 @@ async def test_recorded_payloads(site, hooks):
     for line in site.listing("audit", "list"):
         name = line["session_id"]
         ended = "tool_error" if "Failure" in name or "refuse" in name else "ok"
+        ended = "unresolved" if name == "codex-PostToolUse-Bash.json" else ended
         assert line["status"] == (ended if "-Post" in name or "-After" in name else "running"), name
 
 
@@ -474,27 +442,32 @@ async def test_another_servers_tool_has_its_bare_name_and_mapped_arguments(site,
 
 
 @needs("bwrap")
-async def test_cursor_asks_at_its_second_event(site, hooks):
+async def test_cursor_is_never_left_to_ask(site, hooks):
     configure(site, profile="workspace")
     assert (await hooks("claude", shell(site, "cursor", "cat .env"), "cursor")).decision == "deny"
     settings = {"version": 1, "hooks": hook_settings("cursor", site.config)}
     site.write(".cursor/hooks.json", json.dumps(settings))
     assert not (await hooks("claude", shell(site, "cursor", "cat .env"))).raw
-    first = await hooks("cursor", shell(site, "cursor", "make"))
-    (entry,) = hooks.service.ledger.entries
-    assert "did not ask" in await hooks.service.redeem(entry.ticket, "make", str(site.ws))
-    second = await hooks(
-        "cursor", event(site, "cursor", "beforeShellExecution", command=first.command)
-    )
-    assert (first.decision, second.decision, "  make\n" in second.reason) == ("allow", "ask", True)
-    assert await hooks.service.redeem(entry.ticket, "make", str(site.ws)) is entry
     call = before(site, "cursor", "MCP:get", {"n": 1})
-    narrow = {"tool_name": "get", "tool_input": '{"n": 1}', "mcp_server_name": "files"}
     assert (await hooks("cursor", call)).decision == "allow"
-    asked = await hooks("cursor", event(site, "cursor", "beforeMCPExecution", **narrow))
-    assert (asked.decision, "twogate allow --tool get" in asked.reason) == ("ask", True)
+    narrow = {"tool_name": "get", "tool_input": '{"n": 1}', "mcp_server_name": "files"}
+    narrow = event(site, "cursor", "beforeMCPExecution", **narrow)
+    alone = event(site, "cursor", "beforeShellExecution", command="make alone")
+    for payload in (shell(site, "cursor", "make"), alone, narrow):
+        held = await hooks("cursor", payload)
+        assert (held.decision, held.command, "apr_" in held.reason) == ("deny", None, True)
+    assert "twogate allow --tool get" in held.reason
+    assert not any(line["approver"] for line in site.listing("audit", "list"))
+    for request in site.listing("approvals", "list"):
+        assert site.twogate("approvals", "approve", request["id"]).returncode == 0
+    first = await hooks("cursor", shell(site, "cursor", "make"))
+    second = await hooks("cursor", alone | {"command": first.command})
+    (entry,) = hooks.service.ledger.entries
+    assert (first.decision, second.decision) == ("allow", "allow")
+    assert await hooks.service.redeem(entry.ticket, "make", str(site.ws)) is entry
+    assert (await hooks("cursor", narrow)).decision == "allow"
     await hooks("cursor", call | {"hook_event_name": "postToolUse", "tool_output": "1"})
-    assert statuses(site) == ["permission_denied", "not_started", "ok"]
+    assert statuses(site) == ["permission_denied", *["approval_pending"] * 3, "not_started", "ok"]
 
 
 @pytest.mark.parametrize("agent", AGENTS)

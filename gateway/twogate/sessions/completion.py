@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from twogate.config.settings import Requirement, Settings
 from twogate.masking import masked_text
-from twogate.model import Caller, JsonObject, Status
+from twogate.model import Caller, JsonObject
 from twogate.sessions.account import CHECKED, subject
 from twogate.sessions.evidence import Edit, Evidence
 from twogate.sessions.history import Call, history
@@ -58,7 +58,7 @@ def _objections(
                 message = _unmet(requirement, edit)
                 yield _Objection("requirement", requirement.name, message, evidence.last_work)
         for call in past.calls:
-            if call.status == Status.UNRESOLVED and not evidence.is_superseded(call):
+            if call.is_lost and not evidence.is_superseded(call):
                 yield _Objection("unresolved", call.names["call_id"], _lost(call), call.first["id"])
         for name, words in handlers:
             message = f"Handler '{name}' says: {masked_text(words)}"

@@ -37,6 +37,17 @@ class Call:
             return self.outcome["ran"] is not False
         return self.status in ("running", "unresolved")
 
+    @property
+    def is_lost(self) -> bool:
+        """It is unresolved, and not merely because its agent kept the end from Twogate."""
+        if self.status != "unresolved":
+            return False
+        if self.outcome:
+            return not self.outcome["ran"]
+        # No agent reports a no at its prompt, and Codex reports no tool that fails.
+        is_silent = self.decision.get("by") == "agent" or self.decision["agent"] == "codex"
+        return self.launched or not (self.decision.get("handed") and is_silent)
+
     @cached_property
     def names(self) -> dict[str, str]:
         return query.names(self.transaction, self.first)

@@ -120,7 +120,8 @@ class Tally:
             if record.get("changed"):
                 self.failures = {k: v for k, v in self.failures.items() if k == call.repeat_key}
             self._failed(call, record)
-        elif status == Status.OK:
+        elif status == Status.OK or (status == Status.UNRESOLVED and record["ran"]):
+            # A call whose end the agent does not report may well have been progress.
             others = {k: v for k, v in self.failures.items() if k != call.repeat_key}
             self.failures = {} if call.may_change else others
 

@@ -126,7 +126,8 @@ def _with_objection(gateway: Gateway, event: Event, own: OwnTool, command: str) 
     if _is_wrapped(gateway, own) or event.agent == "claude":
         paths = Paths(str(gateway.settings.workspace), gateway.isolator.secrets)
         folder = shell_folder(event)
-        if found := own_verdict(event.agent, command, folder, event.root, paths, event.env):
+        found = own_verdict(event.agent, command, folder, event.root, paths, event.env, event.argv)
+        if found:
             return replace(own, objection=_objection(found.decision, OWN_RULE, found.reason))
     return own
 

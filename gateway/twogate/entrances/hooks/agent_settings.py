@@ -4,17 +4,23 @@ import contextlib
 import json
 import mmap
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from twogate.entrances.hooks.events import Event
+from twogate.entrances.hooks.launch_flags import flag_values
+from twogate.entrances.hooks.own_rules import claude
 from twogate.entrances.hooks.own_rules.files import home, json_settings, loaded
 from twogate.entrances.hooks.registration import is_twogate_hook
 from twogate.errors import ConfigError
 
 _FULL_ACCESS = "danger-full-access"
+_PROMPTING_MODES = ("", "default", "manual", "acceptEdits", "plan", "auto")
+_ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")
+"""Ways to start Claude Code in which it shows its prompts itself. An SDK's host need not."""
 _SHELLS = ("bash", "sh", "zsh", "dash")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 
@@ -36,11 +42,8 @@ def settings_of(event: Event) -> list[Any]:
     """The agent's settings files, the one that prevails first."""
     env, project = event.env, Path(event.root)
     if event.agent == "claude":
-        user = Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude")
-        files = [Path("/etc/claude-code/managed-settings.json")]
-        files += [project / ".claude" / name for name in ("settings.local.json", "settings.json")]
-        files += [user / "settings.json"]
-    elif event.agent == "codex":
+        return [_read_source(source) for source, _ in claude.sources(project, env, event.argv)]
+    if event.agent == "codex":
         user = Path(env.get("CODEX_HOME") or home(env) / ".codex")
         files = [project / ".codex/config.toml", user / "config.toml"]
     elif event.agent == "gemini":
@@ -52,6 +55,14 @@ def settings_of(event: Event) -> list[Any]:
     return [read(file) for file in files]
 
 
+def _read_source(source: Path | str) -> Any:
+    if isinstance(source, Path):
+        return read(source)
+    with contextlib.suppress(ValueError, RecursionError):
+        return json_settings(source)
+    return {}
+
+
 def _setting(event: Event, *keys: str) -> Any:
     values = (dig(settings, *keys) for settings in settings_of(event))
     return next((value for value in values if value is not None), None)
@@ -59,12 +70,28 @@ def _setting(event: Event, *keys: str) -> Any:
 
 def additional_folders(event: Event) -> Iterator[Path]:
     """Those that the user has opened to Claude Code, beside the project."""
-    for settings in settings_of(event):
-        named = dig(settings, "permissions", "additionalDirectories")
+    lists = [dig(each, "permissions", "additionalDirectories") for each in settings_of(event)]
+    for named in (*lists, list(flag_values(event.argv, "--add-dir", many=True))):
         for name in named if isinstance(named, list) else ():
             if isinstance(name, str) and name and "\0" not in name:
                 in_home = name.partition("/")[0] == "~"
                 yield home(event.env) / name[2:] if in_home else Path(event.root, name)
+
+
+def plugin_folders(event: Event) -> Iterator[Path]:
+    """Those of Claude Code's plugins that are not switched off."""
+    yield from (Path(event.root, name) for name in flag_values(event.argv, "--plugin-dir"))
+    listing = read(claude.user_folder(event.env) / "plugins/installed_plugins.json")
+    plugins = dig(listing, "plugins")
+    for name, installs in plugins.items() if isinstance(plugins, dict) else ():
+        if _setting(event, "enabledPlugins", name) is not False:
+            for install in installs if isinstance(installs, list) else [installs]:
+                if isinstance(folder := dig(install, "installPath"), str):
+                    yield Path(folder)
+
+
+def runs_skill_commands(event: Event) -> bool:
+    return _setting(event, "disableSkillShellExecution") is not True
 
 
 def has_own_sandbox(event: Event) -> bool:
@@ -72,7 +99,7 @@ def has_own_sandbox(event: Event) -> bool:
     if event.agent == "claude":
         return _setting(event, "sandbox", "enabled") is True
     if event.agent == "codex":
-        turn = next(_transcript(event, '"turn_context"', "turn_context"), None)
+        turn = next(transcript(event, '"turn_context"', "turn_context"), None)
         mode = dig(turn, "sandbox_policy", "type") or _setting(event, "sandbox_mode")
         return bool(mode != _FULL_ACCESS)
     if event.agent == "gemini":
@@ -89,7 +116,7 @@ def unknown_shell(event: Event) -> str | None:
     """A program that Codex's model chose as the shell. It would run before any wrapper does."""
     if event.agent != "codex" or not event.call_id:
         return None
-    for item in _transcript(event, json.dumps(event.call_id), "response_item"):
+    for item in transcript(event, json.dumps(event.call_id), "response_item"):
         if dig(item, "type") == "function_call" and item.get("call_id") == event.call_id:
             with contextlib.suppress(ValueError, TypeError):
                 shell = dig(json.loads(item.get("arguments")), "shell") or "bash"
@@ -98,7 +125,7 @@ def unknown_shell(event: Event) -> str | None:
     return None
 
 
-def _transcript(event: Event, needle: str, kind: str) -> Iterator[Any]:
+def transcript(event: Event, needle: str, kind: str) -> Iterator[Any]:
     """Codex's records of this kind that hold `needle`, newest first."""
     path = event.text("transcript_path")
     if not os.path.isfile(path):
@@ -118,21 +145,43 @@ def _transcript(event: Event, needle: str, kind: str) -> Iterator[Any]:
 
 
 def can_prompt(event: Event) -> bool:
-    """Whether an `ask` reaches a person. Codex would run the tool, and headless Gemini hang."""
-    if event.agent == "cursor":
-        if event.name in ("beforeShellExecution", "beforeMCPExecution"):
-            return True
-        return event.tool == "Shell" and cursor_calls(event, "beforeShellExecution")
-    if event.agent != "claude":
+    """Whether an `ask` is certain to reach a person.
+
+    Codex would run the tool, and headless Gemini hang. Cursor runs it unasked in some of its
+    modes, and does not tell a hook the mode.
+    """
+    if event.agent != "claude" or event.text("permission_mode") not in _PROMPTING_MODES:
         return False
-    if event.env.get("CLAUDE_CODE_ENTRYPOINT") != "sdk-cli":
-        return event.text("permission_mode") != "dontAsk"
-    # `claude -p` denies whatever it would prompt for, unless a program answers for the user.
-    with contextlib.suppress(OSError, ValueError):
-        started_as = Path(f"/proc/{int(event.env.get('CLAUDE_PID', ''))}/cmdline").read_bytes()
-        if b"\0--permission-prompt-tool" in started_as:
-            return True
-    return _setting(event, "hooks", "PermissionRequest") is not None
+    entrypoint = event.env.get("CLAUDE_CODE_ENTRYPOINT", "")
+    # `claude -p` denies whatever it would prompt for, unless the user has named a tool that asks.
+    is_relayed = entrypoint == "sdk-cli" and any(
+        flag_values(event.argv, "--permission-prompt-tool")
+    )
+    return (is_relayed or entrypoint in _ATTENDED) and not _hook_may_answer(event)
+
+
+def _hook_may_answer(event: Event) -> bool:
+    """Another hook can say yes in the user's place, and Twogate would never learn of it."""
+    holders = settings_of(event)
+    for folder in plugin_folders(event):
+        own = dig(read(folder / ".claude-plugin/plugin.json"), "hooks")
+        for each in (*(own if isinstance(own, list) else [own]), "hooks/hooks.json"):
+            holders += [read(folder / each)] if isinstance(each, str) else [each, {"hooks": each}]
+    for holder in holders:
+        groups = dig(holder, "hooks", "PermissionRequest")
+        for group in groups if isinstance(groups, list) else ():
+            hooks = dig(group, "hooks") if _may_match(dig(group, "matcher"), event.tool) else None
+            # Claude Code does not wait for an asynchronous one, such as a notification.
+            if isinstance(hooks, list) and any(dig(hook, "async") is not True for hook in hooks):
+                return True
+    return False
+
+
+def _may_match(matcher: Any, tool: str) -> bool:
+    """Only a plain list of other tools' names is sure to leave this one out."""
+    if not isinstance(matcher, str) or not re.fullmatch(r"[\w|]+", matcher):
+        return True
+    return tool in matcher.split("|")
 
 
 def cursor_calls(event: Event, name: str) -> bool:

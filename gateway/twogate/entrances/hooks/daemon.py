@@ -117,13 +117,13 @@ class _Daemon:
             if kind == wire.RUN:
                 answer = await self._run(fields, stdio, gone)
             else:
-                answer = await _while_wanted(link, gone, self._hook(fields))
+                answer = await _while_wanted(link, gone, self._hook(fields, _peer_pid(link)))
             await loop.sock_sendall(link, answer)
 
     def _mark_active(self) -> None:
         self._active_at = time.monotonic()
 
-    async def _hook(self, fields: list[bytes]) -> bytes:
+    async def _hook(self, fields: list[bytes], pid: int) -> bytes:
         place, agent, seconds, env, payload = fields
         if place != self._place:
             cause = "the background gateway at this address serves another project"
@@ -131,7 +131,7 @@ class _Daemon:
         self._answering += 1
         try:
             answer = await self._service.answer(
-                agent.decode(), payload, wire.unpack_environment(env), float(seconds)
+                agent.decode(), payload, wire.unpack_environment(env), float(seconds), pid
             )
         finally:
             self._answering -= 1
@@ -158,6 +158,12 @@ class _Daemon:
             return (await Job(entry, request, self._jobs).run()).packed()
         finally:
             self._service.ledger.remove(entry)
+
+
+def _peer_pid(link: socket.socket) -> int:
+    if sys.platform != "linux":
+        return 0
+    return int.from_bytes(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4), sys.byteorder)
 
 
 def _when_readable(link: socket.socket, stack: contextlib.ExitStack) -> asyncio.Future[None]:

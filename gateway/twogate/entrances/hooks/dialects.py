@@ -20,6 +20,8 @@ _STAGES: dict[Stage, tuple[str, ...]] = {
     "end": ("sessionend",),
     "compaction": ("precompact", "postcompact"),
 }
+_CHECKED_AFTERWARDS = ("grep_search", "search_file_content")
+"""Gemini's searches, which cannot be told to leave secret files out."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ def render(agent: str, stage: Stage, event: str, reply: Reply) -> bytes:
 def failure(agent: str, payload: bytes, cause: str) -> tuple[bytes, bytes]:
     """Standard output and error. Only a call can be denied: blocking a stop would never end."""
     read = loosely(payload)
+    if stage_of(read) == "after" and read.get("tool_name") in _CHECKED_AFTERWARDS:
+        reason = f"Twogate: The result could not be checked for secrets: {cause}"
+        return render(agent, "before", "", Reply("deny", reason)), b""
     if stage_of(read) != "before":
         return b"", f"twogate: this event was not recorded: {cause}\n".encode(errors="replace")
     reason = (

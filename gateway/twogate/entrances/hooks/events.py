@@ -2,28 +2,25 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from twogate import strict_json
 from twogate.config.locate import local_principal
 from twogate.config.settings import Limits
 from twogate.entrances.hooks.dialects import Stage, loosely, speaker, stage_of
+from twogate.entrances.hooks.launch_flags import agent_argv
 from twogate.entrances.shapes import MAX_NAME
 from twogate.errors import InputError
-from twogate.isolation.cell import Clip
-from twogate.model import Caller, Isolation, JsonObject, Outcome, Status, text_block
+from twogate.model import Caller, JsonObject
 
 # Cursor's narrower events, as the tool and the argument that they stand for.
 _CURSOR_EVENTS = {
     "beforeShellExecution": ("Shell", "command"),
     "beforeReadFile": ("Read", "file_path"),
 }
-_EXIT_CODE = re.compile(r"^Exit [Cc]ode:? (-?\d{1,9})$", re.M)
-_CUT_SHORT = re.compile(r"^(Signal: |Command (was .*cancelled|moved to|is running in) ?)", re.M)
-BACKGROUND_FLAGS = ("run_in_background", "is_background")
 
 
 @dataclass(frozen=True)
@@ -43,6 +40,12 @@ class Event:
     arguments: JsonObject = field(default_factory=dict)
     call_id: str = ""
     """The agent's id for the call, where it gives one."""
+    hook_pid: int = 0
+
+    @cached_property
+    def argv(self) -> list[str]:
+        """How the agent was started."""
+        return agent_argv(self.agent, self.env, self.hook_pid)
 
     def text(self, *keys: str) -> str:
         """The text that these keys lead to in the payload, if any."""
@@ -106,46 +109,3 @@ def _name(payload: JsonObject, key: str) -> str:
     if value is not None and not (isinstance(value, str) and len(value) <= MAX_NAME):
         raise InputError(f"{key} is not text of at most {MAX_NAME:,} characters")
     return value or ""
-
-
-def reported_outcome(event: Event, most: int) -> Outcome:
-    """What the agent says came of a tool that it ran itself."""
-    payload = event.payload
-    keys = ("tool_response", "tool_output", "error", "error_message")
-    response = next((payload[key] for key in keys if payload.get(key) is not None), "")
-    failed = event.name.endswith("Failure")
-    if isinstance(response, dict):
-        failed |= bool(response.get("isError") or response.get("interrupted"))
-        if event.agent == "gemini":
-            failed |= bool(response.get("error"))
-            response = response.get("llmContent", response)
-    text = response if isinstance(response, str) else json.dumps(response, ensure_ascii=False)
-    code = _exit_code(event, text)
-    clip = Clip(most)
-    clip.add(text.encode())
-    status = Status.TOOL_ERROR if failed or code else Status.OK
-    return Outcome(status, Isolation("none"), (text_block(clip.text()),), code)
-
-
-def _exit_code(event: Event, text: str) -> int | None:
-    """None unless the command is known to have ended with it."""
-    if any(event.arguments.get(key) in (True, "true") for key in BACKGROUND_FLAGS):
-        return None
-    if event.tool == "run_shell_command":  # Gemini states it after the output, unless it is 0
-        return int([0, *_EXIT_CODE.findall(text)][-1]) or (None if _CUT_SHORT.search(text) else 0)
-    if event.name.lower() == "posttooluse" and event.agent != "codex":
-        return _stated_exit_code(event, loosely(text.encode()))
-    stated_first = event.name.endswith("Failure") or event.tool == "apply_patch"
-    found = _EXIT_CODE.match(text) if stated_first else None
-    return int(found[1]) if found else None
-
-
-def _stated_exit_code(event: Event, response: Any) -> int | None:
-    if event.tool not in ("Bash", "Shell") or not isinstance(response, dict):
-        return None
-    if event.agent == "cursor":
-        code = response.get("exitCode")
-        return code if type(code) is int else None
-    # Claude Code reports a failure as another event, unless it has a reading of the status.
-    doubts = ("interrupted", "backgroundTaskId", "returnCodeInterpretation")
-    return None if any(map(response.get, doubts)) else 0

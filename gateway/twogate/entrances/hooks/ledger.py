@@ -23,8 +23,6 @@ class Entry:
     reply: Reply
     ticket: str = ""
     """What the wrapper must show. Empty for a call that the agent runs itself."""
-    question: str = ""
-    """What Cursor must still ask its user, at its next event for this command."""
     echoed: bool = False
     """Cursor's second event for it has come."""
     launched: bool = False
@@ -75,7 +73,7 @@ class Ledger:
 def likeness_of(event: Event, tool: Tool) -> str:
     """The same before and after a call, although Gemini fills in defaults on the way."""
     use = use_of(event, tool)
-    keys = (*use.keys, *use.globs, "pattern") if use else event.arguments
+    keys = (*use.keys, *use.globs, "pattern") if use and use.kind != "call" else event.arguments
     known = [tool.name, {key: event.arguments[key] for key in keys if event.arguments.get(key)}]
     return hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()[:16]
 

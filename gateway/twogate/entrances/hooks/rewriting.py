@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 
-from twogate.entrances.hooks.events import BACKGROUND_FLAGS, Event
+from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.launch import twogate_argv
 from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL
 
@@ -25,7 +25,7 @@ def keeps_folder(event: Event, command: str) -> bool:
 
 
 def runs_in_background(event: Event) -> bool:
-    flags = (event.arguments.get(key) for key in BACKGROUND_FLAGS)
+    flags = (event.arguments.get(key) for key in ("run_in_background", "is_background"))
     return event.tool == "Monitor" or any(flag in (True, "true") for flag in flags)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from twogate.entrances.hooks.agent_settings import additional_folders
 from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.own_rules.files import home
+from twogate.entrances.hooks.own_rules.claude import user_folder
 from twogate.model import Action
 
 
@@ -24,7 +24,7 @@ def _is_own(event: Event, path: PurePath, *, writes: bool) -> bool:
     session, transcript = event.caller.session_id, event.text("transcript_path")
     kept = [Path(transcript).parent] if transcript else []
     if event.agent == "claude":
-        user = Path(event.env.get("CLAUDE_CONFIG_DIR") or home(event.env) / ".claude")
+        user = user_folder(event.env)
         plans = [user / "plans"]
         readable = [user / "skills", *(at / name for at in kept for name in (session, "memory"))]
         readable += additional_folders(event)

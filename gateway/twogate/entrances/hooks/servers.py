@@ -12,10 +12,13 @@ from twogate.entrances.hooks.agent_settings import dig, read, settings_of
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.own_rules.files import home
 from twogate.entrances.hooks.registration import MCP_SERVER_NAME
+from twogate.entrances.hooks.tools import USES
 from twogate.model import Tool
 
 UNNAMED = "unknown"
 """The server of a call that Cursor reports without one."""
+# With some models Codex runs a namespace into the name, as in `clocksleep`.
+_CODEX_NAMESPACE = re.compile(r"^(collaboration|multi_agent_v1|clock|goals|message_user)")
 _PYTHON = re.compile(r"python[\d.]*")
 
 
@@ -30,6 +33,8 @@ def tool_of(event: Event, settings: Settings) -> Tool:
         name, server = name.removeprefix("MCP:"), UNNAMED
     elif name.startswith("mcp__"):
         server, name = _split(event, name.removeprefix("mcp__"), settings)
+    elif event.agent == "codex" and (bare := _CODEX_NAMESPACE.sub("", name)) in USES["codex"]:
+        name = bare
     return Tool(name, {"name": name}, server)
 
 

@@ -16,12 +16,13 @@ from twogate.actions.files import Paths
 from twogate.config.settings import Limits
 from twogate.entrances.hooks import admission, agent_settings, dialects, screening, servers
 from twogate.entrances.hooks.dialects import Reply
-from twogate.entrances.hooks.events import Event, read_event, reported_outcome
+from twogate.entrances.hooks.events import Event, read_event
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.ledger import Entry, Ledger, likeness_of, restored
 from twogate.entrances.hooks.masks import masked_reply
 from twogate.entrances.hooks.patches import patch_in_command
 from twogate.entrances.hooks.prompts import question
+from twogate.entrances.hooks.reports import reported_outcome
 from twogate.entrances.hooks.rewriting import rewritten, runs_in_background
 from twogate.entrances.hooks.tools import shell_folder, use_of
 from twogate.entrances.shapes import new_call_id
@@ -52,13 +53,14 @@ class Service:
         self._turns = weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
     async def answer(
-        self, agent: str, payload: bytes, env: Mapping[str, str], seconds: float
+        self, agent: str, payload: bytes, env: Mapping[str, str], seconds: float, hook_pid: int = 0
     ) -> tuple[bytes, bytes]:
         """The hook's standard output and error."""
         deadline, gateway = time.monotonic() + seconds - _MARGIN, None
         try:
             gateway = await self.gateways.current(env)
             event = read_event(agent, payload, self._root, env, gateway.settings.limits)
+            event = replace(event, hook_pid=hook_pid)
             if event.agent != agent and agent_settings.cursor_calls(event, "preToolUse"):
                 return b"", b""  # Cursor reports the same to its own hook
             learn_environment(gateway.settings, env)
@@ -77,10 +79,6 @@ class Service:
             cause = f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
         with contextlib.suppress(Exception):
             await self._record_failure(agent, payload, cause, gateway)
-        tool = agent_settings.dig(loose := dialects.loosely(payload), "tool_name")
-        if tool in screening.GEMINI_SEARCHES and dialects.stage_of(loose) == "after":
-            reason = f"Twogate: The result could not be checked for secrets: {cause}"
-            return dialects.render(agent, "before", "", Reply("deny", reason)), b""
         return dialects.failure(agent, payload, masked_text(cause))
 
     async def _record_failure(
@@ -111,7 +109,7 @@ class Service:
                 if event.stage == "after":
                     return await self._after(gateway, event, likeness)
                 return await self._before(gateway, event, tool, likeness, deadline)
-        if event.stage == "prompt":
+        if event.stage == "prompt" and event.agent == "codex":
             # Codex asks about the wrapper, whose command has been permitted already.
             command = event.arguments.get("command")
             known = self.ledger.newest(event, lambda e: bool(e.ticket) and e.command == command)
@@ -161,10 +159,10 @@ class Service:
         if event.name == "beforeShellExecution":
             entry = self.ledger.meant_by(event, likeness)
             if entry and entry.event.name != event.name and not entry.echoed:
-                asked, entry.question, entry.echoed = entry.question, "", True
-                return Reply("ask" if asked else "allow", asked)
+                entry.echoed = True
+                return Reply("allow")
         elif event.agent == "cursor" and event.tool.startswith("MCP:"):
-            # That event names the server, and can ask.
+            # That event names the server.
             is_early = event.name != "beforeMCPExecution"
             if is_early and agent_settings.cursor_calls(event, "beforeMCPExecution"):
                 return Reply()
@@ -182,9 +180,6 @@ class Service:
             arguments = event.arguments | {"command": line}
         if not handover.prompted:
             entry.reply = Reply("allow" if _may_skip_prompt(entry, tool) else None, "", arguments)
-        elif event.agent == "cursor" and not event.name.startswith("before"):
-            entry.question = asked
-            entry.reply = Reply("allow", "", arguments)
         else:
             entry.reply = Reply("ask", asked, arguments)
 
@@ -237,8 +232,6 @@ class Service:
                 "Nothing ran: this command was not admitted, has run already, or was withdrawn. "
                 "Send the plain command again."
             )
-        if entry.question:
-            return "Nothing ran: the command needs the user's yes, and Cursor did not ask for it."
         if os.path.realpath(cwd) != shell_folder(entry.event):
             return await self._judge_anew(entry, cwd)
         entry.started = True
@@ -293,6 +286,8 @@ def _may_skip_prompt(entry: Entry, tool: Tool) -> bool:
     event, verdict = entry.event, entry.admitted.attempt.verdict
     if (use := use_of(event, tool)) and use.kind == "inert":
         return False  # a question to the user, or a plan to approve, is the tool's whole purpose
+    if use and use.keeps_prompt:
+        return False
     if event.arguments.get("dangerouslyDisableSandbox") and agent_settings.has_own_sandbox(event):
         return False
     if event.text("permission_mode") == "plan" and verdict:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import unquote
@@ -13,6 +13,8 @@ from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.mapped import MappedArguments
 from twogate.actions.shell import command_actions
 from twogate.config.settings import Settings
+from twogate.entrances.hooks import delegation
+from twogate.entrances.hooks.definitions import files_below
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.patches import patch_actions, patch_in_command
 from twogate.entrances.hooks.scratch import stays_in_agent
@@ -21,8 +23,19 @@ from twogate.errors import InputError
 from twogate.model import Action, Intent, Tool
 
 Kind = Literal[
-    "shell", "foreign_shell", "read", "write", "edit", "delete", "search", "patch", "fetch", "inert"
+    "shell",
+    "foreign_shell",
+    "read",
+    "write",
+    "edit",
+    "delete",
+    "search",
+    "patch",
+    "fetch",
+    "call",
+    "inert",
 ]
+"""A `call` has effects that are no file, host or command. An `inert` one has none outside."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +44,49 @@ class Use:
     keys: tuple[str, ...] = ()
     """The arguments that may hold its command, path or URL."""
     globs: tuple[str, ...] = ()
+    further: Callable[[Event, Paths], Iterable[Action]] = lambda *_: ()
+    """What else a `call` or an `inert` tool does, with these arguments."""
+    keeps_prompt: bool = False
+    """The agent knows more of its effects than a hook is told, so its own check stays."""
 
 
 def _inert(*names: str) -> dict[str, Use]:
     return dict.fromkeys(names, Use("inert"))
 
 
+def _skill(event: Event, paths: Paths) -> Iterable[Action]:
+    name, arguments = (event.text("tool_input", key) for key in ("skill", "args"))
+    return delegation.skill_actions(event, paths, name, arguments)
+
+
+def _schedule(event: Event, paths: Paths) -> Iterator[Action]:
+    if event.arguments.get("durable") in (True, "true"):
+        yield Action("opaque", {"why": "the prompt is saved, and will run in later sessions"})
+    yield from delegation.prompt_actions(event, paths)
+
+
+def _discarding(event: Event, _: Paths) -> Iterator[Action]:
+    if event.arguments.get("discard_changes") in (True, "true"):
+        yield Action("opaque", {"why": "it deletes a worktree with its uncommitted work"})
+
+
+def _resource(event: Event, paths: Paths) -> Iterator[Action]:
+    uri = event.text("tool_input", "uri").strip()
+    if found := re.search(r"(?:^|:)file:(?://[^/]*)?(/[^?#]*)", uri, re.I):
+        yield paths.action("read", unquote(found[1]))
+    elif found := re.search(r"(?:^|:)(https?://.*)", uri, re.I):
+        yield from _connections(event, [found[1]])
+
+
+def _socket(event: Event, _: Paths) -> Iterator[Action]:
+    if event.arguments.get("ws") is not None:
+        url = re.sub(r"^\s*ws", "http", event.text("tool_input", "ws", "url"), flags=re.I)
+        yield from _connections(event, [url])
+
+
+_SUBAGENT = Use("call", further=delegation.subagent_actions)
+_RESOURCE = Use("call", further=_resource)
+_SCHEDULE = Use("inert", further=_schedule)
 _SHELL = Use("shell", ("command",))
 _FILE = ("file_path", "path", "target_file", "absolute_path")
 _FOLDER = ("path", "dir_path", "file_path", "target_directory")
@@ -48,7 +98,7 @@ _GREP = Use("search", _FOLDER, ("glob", "include", "include_pattern"))
 USES: dict[str, dict[str, Use]] = {
     "claude": {
         "Bash": _SHELL,
-        "Monitor": _SHELL,
+        "Monitor": Use("shell", ("command",), further=_socket),
         "PowerShell": Use("foreign_shell", ("command",)),
         "Read": _READ,
         "Write": _WRITE,
@@ -61,16 +111,36 @@ USES: dict[str, dict[str, Use]] = {
         "NotebookEdit": Use("edit", ("notebook_path",)),
         "NotebookRead": Use("read", ("notebook_path",)),
         "LSP": Use("read", ("filePath",)),
-        **_inert("CronList", "ListMcpResourcesTool"),
+        "Agent": _SUBAGENT,
+        "Task": _SUBAGENT,
+        "Skill": Use("call", further=_skill),
+        "Workflow": Use("call", ("scriptPath",)),
+        "SendMessage": Use("call", further=delegation.message_actions, keeps_prompt=True),
+        "EnterWorktree": Use("call", ("path",), keeps_prompt=True),
+        "ExitWorktree": Use("call", further=_discarding),
+        "CronCreate": _SCHEDULE,
+        "ScheduleWakeup": _SCHEDULE,
+        "ReadMcpResourceTool": _RESOURCE,
+        "ReadMcpResourceDirTool": _RESOURCE,
+        "Artifact": Use("call", ("file_path",)),
+        "Projects": Use("call", ("local_path",)),
+        "SendUserFile": Use("call", ("files",)),
+        **dict.fromkeys(("WebSearch", "PushNotification", "RemoteTrigger"), Use("call")),
+        **_inert("CronList", "CronDelete", "ListMcpResourcesTool", "RefreshMcpTools"),
+        **_inert("ReadNotifications", "ProposeGoal", "DeferredToolPlaceholder"),
         **_inert("TodoWrite", "TodoRead", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"),
         **_inert("EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "ToolSearch", "ListAgents"),
         **_inert("TaskOutput", "TaskStop", "BashOutput", "KillShell", "KillBash"),
-        **_inert("ReportFindings", "StructuredOutput", "ScheduleWakeup"),
+        **_inert("ReportFindings", "StructuredOutput"),
     },
     "codex": {
         "Bash": _SHELL,
         "apply_patch": Use("patch", ("command",)),
         "view_image": _READ,
+        "spawn_agent": Use("call"),
+        "read_mcp_resource": _RESOURCE,
+        **_inert("request_user_input_async", "send_message_to_user_async", "sleep", "curr_time"),
+        **_inert("create_goal", "update_goal"),
         **_inert("update_plan", "request_user_input", "tool_search", "list_agent_models"),
         **_inert("wait", "wait_agent", "list_agents", "close_agent", "interrupt_agent"),
         **_inert("send_input", "send_message", "followup_task", "resume_agent", "get_goal"),
@@ -89,7 +159,12 @@ USES: dict[str, dict[str, Use]] = {
         "read_many_files": Use("search", _FOLDER, ("include", "paths")),
         **_inert("write_todos", "update_topic", "enter_plan_mode", "exit_plan_mode", "ask_user"),
         **_inert("list_background_processes", "read_background_output", "get_internal_docs"),
-        **_inert("complete_task"),
+        "invoke_agent": _SUBAGENT,
+        "read_mcp_resource": _RESOURCE,
+        **dict.fromkeys(("google_web_search", "activate_skill"), Use("call")),
+        **_inert("complete_task", "list_mcp_resources"),
+        **_inert("tracker_create_task", "tracker_update_task", "tracker_get_task"),
+        **_inert("tracker_list_tasks", "tracker_add_dependency", "tracker_visualize"),
     },
     "cursor": {
         "Shell": _SHELL,
@@ -111,8 +186,10 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://\S+")
 def use_of(event: Event, tool: Tool) -> Use | None:
     use = USES[event.agent].get(tool.name) if tool.server is None else None
     command = event.arguments.get("command")
-    if tool.name == "Monitor" and command is None:  # it can also watch a socket
-        return None
+    if use and tool.name == "Monitor" and command is None:
+        return Use("call", further=_socket)
+    if use and tool.name == "SendMessage" and delegation.is_own_subagent(event):
+        return Use("inert")
     if use is _SHELL and event.agent == "codex" and patch_in_command(str(command)) is not None:
         return USES["codex"]["apply_patch"]
     return use
@@ -131,13 +208,19 @@ def intent_of(event: Event, tool: Tool, settings: Settings, paths: Paths) -> Int
         actions = distinct([Action("call"), *mapped.actions(bare, event.arguments)])
         return Intent(actions, frozenset(mapped.commands(bare)))
     use = use_of(event, tool)
-    if use is None or use.kind == "inert":
-        return Intent((Action("call"),), inert=use is not None)
-    texts = _texts(event, use.keys)
+    if use is None:
+        return Intent((Action("call"),))
+    texts, further = _texts(event, use.keys), distinct(use.further(event, paths))
+    if use.kind == "inert" or (tool.name == "Monitor" and use.kind == "call"):
+        return Intent(further or (Action("call"),), inert=use.kind == "inert" and not further)
+    if use.kind == "call":
+        reads = (paths.action("read", path) for text in texts for path in _spellings(event, text))
+        return Intent(distinct([Action("call"), *reads, *further]))
     if not texts and use.kind != "search":
         raise InputError(f"{tool.name} needs the argument {use.keys[0]!r}, as text")
     if use.kind == "shell":
-        return Intent(command_actions(texts[0], paths, shell_folder(event)), frozenset(use.keys))
+        actions = command_actions(texts[0], paths, shell_folder(event))
+        return Intent((*actions, *further), frozenset(use.keys))
     if use.kind == "foreign_shell":
         opaque = Action("opaque", {"why": "only bash commands can be followed"})
         return Intent((opaque,), frozenset(use.keys))
@@ -172,6 +255,11 @@ def _spellings(event: Event, text: str) -> Iterable[str]:
     elif event.agent == "gemini":
         texts += [unquote(text), text.removeprefix("@")]
     named = [os.path.join(event.cwd, os.path.expanduser(each)) for each in texts]
+    is_edit = event.tool == "replace" and event.arguments.get("old_string") != ""
+    if is_edit and not os.path.isabs(text) and not os.path.exists(named[0]):
+        # Gemini then edits any file in the project whose path ends that way.
+        endings = tuple("/" + each.replace("\\", "/") for each in texts)
+        named += [file for file in files_below([event.root]) if file.endswith(endings)]
     return dict.fromkeys((*named, *map(os.path.normpath, named)))
 
 
@@ -190,7 +278,9 @@ def _texts(event: Event, keys: Iterable[str]) -> list[str]:
     texts: list[str] = []
     for key in keys:
         value = event.arguments.get(key)
-        values = value if isinstance(value, list) and key in ("include", "paths") else [value]
+        values = (
+            value if isinstance(value, list) and key in ("include", "paths", "files") else [value]
+        )
         if not all(isinstance(each, str | None) for each in values):
             raise InputError(f"the argument {key!r} of {event.tool} is not text")
         texts += filter(None, values)

@@ -4,7 +4,7 @@ Where a reading is in doubt, the stricter one is taken. An agent's allow rules n
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from twogate.actions.files import Paths
@@ -30,10 +30,11 @@ def own_verdict(
     project_root: str | Path,
     paths: Paths,
     env: Mapping[str, str] = os.environ,
+    argv: Sequence[str] = (),
 ) -> OwnVerdict | None:
-    """The strictest objection, if any. `env` is the agent's, and says where its settings are."""
+    """The strictest objection, if any. `env` and `argv` are the agent's own."""
     try:
-        found = list(_READERS[agent](Command(command, cwd, paths), Path(project_root), env))
+        found = list(_READERS[agent](Command(command, cwd, paths), Path(project_root), env, argv))
     except ConfigError as error:
         reason = f"The agent's own rules cannot be applied until this is mended: {error}"
         return OwnVerdict(Decision.DENY, reason)

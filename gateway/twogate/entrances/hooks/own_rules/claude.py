@@ -1,13 +1,16 @@
 """Claude Code's `permissions.deny` and `permissions.ask`."""
 
+import json
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from twogate.entrances.hooks.launch_flags import flag_values
 from twogate.entrances.hooks.own_rules import files
 from twogate.entrances.hooks.own_rules.command import Access, Command, OwnVerdict
 from twogate.entrances.hooks.own_rules.patterns import covers, fits, split_rule
+from twogate.errors import ConfigError
 from twogate.model import Decision
 
 MANAGED = Path(
@@ -15,14 +18,18 @@ MANAGED = Path(
 )
 # Claude Code accepts `Write(path)`, and never consults it.
 _FILE_TOOLS: dict[str, Access] = {"Read": "read", "Edit": "write"}
+_LISTED_RULE = re.compile(r"[^\s,(]+(?:\(.*?\)(?=[\s,]|$))?")
 
 
-def objections(command: Command, project: Path, env: Mapping[str, str]) -> Iterator[OwnVerdict]:
+def objections(
+    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[OwnVerdict]:
     home = files.home(env)
     here = [project, Path(command.cwd or project)]
-    for file, anchors in _sources(project, Path(env.get("CLAUDE_CONFIG_DIR") or home / ".claude")):
+    for source, anchors in sources(project, env, argv):
+        place = source if isinstance(source, Path) else "Claude Code's command line"
         roots = {"//": [Path("/")], "~/": [home], "/": anchors}
-        for decision, rules in files.loaded(file, _rules).items():
+        for decision, rules in _rules_in(source).items():
             for at, rule in enumerate(rules):
                 tool, pattern = split_rule(rule)
                 if tool in _FILE_TOOLS:
@@ -30,18 +37,47 @@ def objections(command: Command, project: Path, env: Mapping[str, str]) -> Itera
                 else:
                     hit = _names_command(command, tool, pattern)
                 if hit:
-                    yield OwnVerdict.of(decision, rule, file)
+                    yield OwnVerdict.of(decision, rule, place)
 
 
-def _sources(project: Path, user: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """Each file, with the folders where its `/path` rules start."""
-    drop_ins = files.listed(MANAGED / "managed-settings.d", ".json")
-    for file in (MANAGED / "managed-settings.json", *drop_ins, user / "remote-settings.json"):
+def user_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or files.home(env) / ".claude")
+
+
+def sources(
+    project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[tuple[Path | str, list[Path]]]:
+    """Each settings file or JSON text, with the folders where its `/path` rules start.
+
+    The one that prevails comes first.
+    """
+    user = user_folder(env)
+    drop_ins = reversed(files.listed(MANAGED / "managed-settings.d", ".json"))
+    for file in (user / "remote-settings.json", *drop_ins, MANAGED / "managed-settings.json"):
         yield file, [project]
-    yield user / "settings.json", [user]
-    yield project / ".claude/settings.json", [project]
-    for folder in dict.fromkeys((project, files.project_folders(project, None)[0])):
-        yield folder / ".claude/settings.local.json", [project, folder]
+    for given in reversed(list(flag_values(argv, "--settings"))):
+        if given.lstrip().startswith("{"):
+            yield given, [project]
+        elif (project / given).is_file():  # a pipe has been emptied by Claude Code
+            yield project / given, [project, (project / given).parent]
+    if denied := list(flag_values(argv, "--disallowedTools", "--disallowed-tools", many=True)):
+        rules = [rule for each in denied for rule in _LISTED_RULE.findall(each)]
+        yield json.dumps({"permissions": {"deny": rules}}), [project]
+    chosen = ["user,project,local", *flag_values(argv, "--setting-sources")][-1]
+    if "local" in chosen:
+        for folder in dict.fromkeys((files.project_folders(project, None)[0], project)):
+            yield folder / ".claude/settings.local.json", [project, folder]
+    if "project" in chosen:
+        yield project / ".claude/settings.json", [project]
+    if "user" in chosen:
+        yield user / "settings.json", [user]
+
+
+def _rules_in(source: Path | str) -> dict[Decision, list[str]]:
+    try:
+        return files.loaded(source, _rules) if isinstance(source, Path) else _rules(source)
+    except ValueError as error:
+        raise ConfigError(f"--settings cannot be read: {error}") from error
 
 
 def _rules(text: str) -> dict[Decision, list[str]]:

@@ -2,7 +2,7 @@
 
 import ast
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,9 @@ class _Prefix:
         return len(argv) >= len(self.choices) and all(word in any_of for word, any_of in pairs)
 
 
-def objections(command: Command, project: Path, env: Mapping[str, str]) -> Iterator[OwnVerdict]:
+def objections(
+    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[OwnVerdict]:
     user = Path(env.get("CODEX_HOME") or files.home(env) / ".codex")
     in_project = (folder / ".codex" for folder in files.project_folders(project, command.cwd))
     sources = {MANAGED / "requirements.toml": _requirements}

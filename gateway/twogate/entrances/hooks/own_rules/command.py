@@ -26,7 +26,7 @@ class OwnVerdict:
     reason: str
 
     @classmethod
-    def of(cls, decision: Decision, rule: str, file: Path, note: str = "") -> "OwnVerdict":
+    def of(cls, decision: Decision, rule: str, file: Path | str, note: str = "") -> "OwnVerdict":
         verb = "denies" if decision is Decision.DENY else "asks about"
         return cls(decision, f"The rule {rule} in {file} {verb} this command. {note}".rstrip())
 

@@ -1,6 +1,6 @@
 """The `permissions.deny` of Cursor's command-line agent. It has no ask rules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from twogate.entrances.hooks.own_rules import files
@@ -11,7 +11,9 @@ from twogate.model import Decision
 _FILE_TOOLS: dict[str, Access] = {"Read": "read", "Write": "write"}
 
 
-def objections(command: Command, project: Path, env: Mapping[str, str]) -> Iterator[OwnVerdict]:
+def objections(
+    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[OwnVerdict]:
     home = files.home(env)
     in_project = (each / ".cursor/cli.json" for each in files.project_folders(project, command.cwd))
     for file in (_user_folder(env) / "cli-config.json", *in_project):

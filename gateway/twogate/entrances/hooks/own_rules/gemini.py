@@ -6,13 +6,14 @@ A rule about the whole shell tool is left to Gemini, which applies it to the wra
 import json
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import re2
 
+from twogate.entrances.hooks.launch_flags import flag_values
 from twogate.entrances.hooks.own_rules import files
 from twogate.entrances.hooks.own_rules.command import Command, OwnVerdict
 from twogate.entrances.hooks.own_rules.patterns import split_rule
@@ -45,9 +46,11 @@ class _Settings:
     admin_policies: list[str]
 
 
-def objections(command: Command, project: Path, env: Mapping[str, str]) -> Iterator[OwnVerdict]:
+def objections(
+    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[OwnVerdict]:
     ranked = sorted(
-        _all_rules(project, env),
+        _all_rules(project, env, argv),
         key=lambda each: (each[0], each[1].priority, list(Decision).index(each[1].decision)),
         reverse=True,
     )
@@ -63,7 +66,9 @@ def objections(command: Command, project: Path, env: Mapping[str, str]) -> Itera
                 break
 
 
-def _all_rules(project: Path, env: Mapping[str, str]) -> Iterator[tuple[int, _Rule, Path]]:
+def _all_rules(
+    project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[tuple[int, _Rule, Path]]:
     """Each with its tier and its file."""
     user = Path(env.get("GEMINI_CLI_HOME") or files.home(env)) / ".gemini"
     system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or MANAGED / "settings.json")
@@ -71,6 +76,9 @@ def _all_rules(project: Path, env: Mapping[str, str]) -> Iterator[tuple[int, _Ru
     extensions = files.listed(user / "extensions", "")
     places = [(_ADMIN, MANAGED / "policies"), (_USER, user / "policies")]
     places += [(_EXTENSION, folder / "policies") for folder in extensions]
+    for tier, flags in ((_USER, ["--policy"]), (_ADMIN, ["--admin-policy", "--adminPolicy"])):
+        names = [name for each in flag_values(argv, *flags) for name in each.split(",")]
+        places += [(tier, _place(name.strip(), project, env)) for name in names if name.strip()]
     for file in (system, Path(defaults), user / "settings.json", project / ".gemini/settings.json"):
         settings = files.loaded(file, _settings)
         yield from ((_USER, rule, file) for rule in settings.rules)
