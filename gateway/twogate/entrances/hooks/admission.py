@@ -10,6 +10,7 @@ from twogate.actions.files import Paths
 from twogate.entrances.hooks import agent_settings, screening
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.ledger import call_id_for
+from twogate.entrances.hooks.masks import unmaskable_read
 from twogate.entrances.hooks.own_rules import own_verdict
 from twogate.entrances.hooks.prompts import OWN_RULE, ways_out
 from twogate.entrances.hooks.tools import intent_of, shell_folder, use_of
@@ -43,6 +44,8 @@ async def screen(gateway: Gateway, event: Event) -> tuple[JsonObject | None, Rul
     """The arguments that keep secret files out of a search, or why it cannot run."""
     if not screening.is_screened(gateway.settings):
         return None, None
+    if event.agent == "cursor" and (reason := await asyncio.to_thread(unmaskable_read, event)):
+        return None, _objection(Decision.DENY, "unmaskable-read", reason)
     secrets = gateway.isolator.secrets
     try:
         return await asyncio.to_thread(screening.without_secrets, event, secrets), None

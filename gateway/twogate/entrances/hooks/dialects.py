@@ -100,6 +100,8 @@ def _specific(event: str, **fields: Any) -> dict[str, Any]:
 def _replacement(agent: str, event: str, reply: Reply) -> dict[str, Any]:
     if agent == "claude":
         return _specific(event, updatedToolOutput=reply.output, additionalContext=reply.reason)
+    if agent == "cursor":
+        return {"updated_mcp_tool_output": reply.output, "additional_context": reply.reason}
     return {"decision": "block", "reason": f"{reply.reason}\nIts result:\n{reply.output}"}
 
 

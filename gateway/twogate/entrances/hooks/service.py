@@ -79,7 +79,15 @@ class Service:
             cause = f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
         with contextlib.suppress(Exception):
             await self._record_failure(agent, payload, cause, gateway)
-        return dialects.failure(agent, payload, masked_text(cause))
+        said, error_text = dialects.failure(agent, payload, masked_text(cause))
+        is_result = not said and dialects.stage_of(dialects.loosely(payload)) == "after"
+        if is_result and not (gateway and gateway.settings.observing):
+            with contextlib.suppress(InputError):  # masking needs neither the log nor a policy
+                event = read_event(agent, payload, self._root, env, Limits())
+                learn_environment(None, env)
+                if (reply := masked_reply(event, Reply(), observing=False)).output is not None:
+                    said = dialects.render(event.agent, "after", event.name, reply)
+        return said, error_text
 
     async def _record_failure(
         self, agent: str, payload: bytes, cause: str, gateway: Gateway | None
