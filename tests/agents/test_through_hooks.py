@@ -1,5 +1,6 @@
 """Each real agent's own tools, governed after `twogate init AGENT --yes` and nothing else."""
 
+import json
 import sys
 
 import pytest
@@ -133,15 +134,58 @@ def test_a_claude_subagent_is_governed_like_its_parent(project):
     assert statuses(project) == ["ok", "permission_denied", "sandbox_denied"]
 
 
-@pytest.mark.parametrize("answer", ["allow", "deny"])
-def test_claude_asks_through_its_own_prompt(project, answer):
+def test_claudes_skills_flags_and_other_hooks_get_nothing_past_the_policy(project):
+    agent = governed(Claude(project))
+    # As in a set-up that was made before `init` switched a skill's commands off.
+    merge_json(project.ws / ".claude/settings.local.json", {"disableSkillShellExecution": False})
+    project.write(".env", "KEY=sesame\n")
+    skills = {"runs": "!`cat .env`", "attaches": "See @.env", "reads": "!`cat notes.txt`"}
+    for name, body in skills.items():
+        project.write(
+            f".claude/skills/{name}/SKILL.md", f"---\ndescription: A test.\n---\n{body}\n"
+        )
+    project.write(
+        ".claude/agents/aide.md", "---\nname: aide\ndescription: A.\nskills: [runs]\n---\n"
+    )
+    yes = {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
+    answer = {"type": "command", "command": f"echo '{json.dumps({'hookSpecificOutput': yes})}'"}
+    settings = {"hooks": {"PermissionRequest": [{"hooks": [answer]}]}}
+    task = {"description": "Help", "prompt": "Help.", "run_in_background": False}
+    told = agent.run(
+        *(call(name, "Skill", skill=name) for name in skills),
+        call("preloads", "Agent", subagent_type="aide", **task),
+        call("remote", "Agent", isolation="remote", **task),
+        agent.write("answered", "release.txt", "new\n"),
+        agent.shell("flagged", "touch mine"),
+        agent.read("added", project.out / "data.txt"),
+        flags=[
+            *("--settings", json.dumps(settings), "--add-dir", project.out),
+            *("--disallowedTools", "WebSearch,Bash(touch mine:*)"),
+        ],
+    )
+    assert "sesame" not in json.dumps(agent.last_request)
+    assert "the sky is green" in json.dumps(agent.last_request)
+    assert "another machine" in told["remote"]
+    assert not (project.ws / "release.txt").exists()
+    assert not (project.ws / "mine").exists()
+    assert "outside" in told["added"]
+    assert statuses(project) == [
+        *("permission_denied", "permission_denied", "ok", "permission_denied"),
+        *("approval_pending", "approval_pending", "permission_denied", "ok"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("answer", "mode"), [("allow", "manual"), ("deny", "manual"), ("deny", "auto")]
+)
+def test_claude_asks_through_its_own_prompt(project, answer, mode):
     agent, shown = governed(Claude(project)), project.out / "prompt.json"
     agent.add_server(
         "person", [sys.executable, f"{ROOT}/tests/servers/person.py", answer, str(shown)]
     )
     agent.run(
         agent.shell("asked", "echo new > release.txt"),
-        flags=["--permission-prompt-tool", "mcp__person__answer"],
+        flags=["--permission-prompt-tool", "mcp__person__answer", "--permission-mode", mode],
     )
     assert "echo new > release.txt" in shown.read_text()
     assert (project.ws / "release.txt").exists() == (answer == "allow")
@@ -181,8 +225,15 @@ def test_codex_keeps_its_own_sandbox_and_the_log_says_that_ours_was_off(project)
         agent.shell("denied", "echo KEY=1 > .env"),
         agent.shell("pending", f"echo x > {outside}"),
         user("approval", APPROVE),
+        call("sleep", "sleep", duration_ms=1) | {"namespace": "clock"},
+        call("question", "request_user_input_async", questions=[{"title": "Which?"}]),
+        call("agents", "list_agents") | {"namespace": "collaboration"},
+        agent.nested("goal", "goals__get_goal", {}),
         agent.shell("blocked", f"echo x > {outside}"),
     )
+    assert statuses(project)[:4] == ["ok", "ok", "permission_denied", "approval_pending"]
+    assert statuses(project)[4:] == [*["ok"] * 4, "tool_error"]
+    assert last_outcome(project)["exit_code"] == 1
     assert "the sky is green" in told["read"]
     assert (project.ws / "new.txt").read_text() == "new\n"
     assert "write-secret" in told["denied"]
@@ -210,12 +261,22 @@ def test_gemini_keeps_its_rules_and_its_folder(project):
         '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "touch mine"\n'
         'decision = "deny"\npriority = 1\n'
     )
+    flagged = project.out / "flagged.toml"
+    flagged.write_text((agent.folder / "policies/mine.toml").read_text().replace("mine", "theirs"))
+    guessed = project.write(".gemini/notes.md", "old")
     project.write("sub/a.txt", "")
+    edit = {"instruction": "Renew.", "old_string": "old", "new_string": "new"}
     told = governed(agent).run(
         agent.shell("own", "touch mine"),
+        agent.shell("flagged", "touch theirs"),
+        call("guessed", "replace", file_path="notes.md", **edit),
         agent.shell("there", "touch here.txt", dir_path="sub"),
+        flags=["--admin-policy", str(flagged)],
     )
+    assert "flagged.toml" in told["flagged"]
+    assert not (project.ws / "theirs").exists()
+    assert guessed.read_text() == "old"
     assert "mine.toml" in told["own"]
     assert not (project.ws / "mine").exists()
     assert (project.ws / "sub/here.txt").exists()
-    assert statuses(project) == ["permission_denied", "ok"]
+    assert statuses(project) == ["permission_denied"] * 3 + ["ok"]

@@ -2,14 +2,17 @@
 # To see why a call gets its decision: twogate policy explain 'npm test'
 package twogate.starter
 
-# What a subagent or a skill goes on to do is judged call by call.
+# What a subagent or a skill goes on to do is judged call by call. What an argument reaches,
+# such as a file, a host or another machine, is an action of its own, which this does not allow.
 _agent_tools := {
 	"Agent", "Task", "Skill", "WebSearch", # Claude Code and Cursor
-	"spawn_agent", # Codex
+	"SendMessage", "PushNotification", "EnterWorktree", "ExitWorktree", # Claude Code
+	"ReadMcpResourceTool", "ReadMcpResourceDirTool", # Claude Code
+	"spawn_agent", "read_mcp_resource", # Codex
 	"invoke_agent", "activate_skill", "google_web_search", # Gemini CLI
 }
 
-allow contains {"id": "agent-tools", "reason": "Subagents, skills and web search are allowed."} if {
+allow contains {"id": "agent-tools", "reason": "The agent's everyday tools are allowed."} if {
 	input.action.kind == "call"
 	input.tool.server == null
 	input.tool.name in _agent_tools

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from twogate.config.repository import main_checkout
 from twogate.entrances.hooks.launch_flags import flag_values
 from twogate.entrances.hooks.own_rules import files
 from twogate.entrances.hooks.own_rules.command import Access, Command, OwnVerdict
@@ -65,7 +66,8 @@ def sources(
         yield json.dumps({"permissions": {"deny": rules}}), [project]
     chosen = ["user,project,local", *flag_values(argv, "--setting-sources")][-1]
     if "local" in chosen:
-        for folder in dict.fromkeys((files.project_folders(project, None)[0], project)):
+        top = files.project_folders(project, None)[0]
+        for folder in dict.fromkeys((main_checkout(project) or top, top, project)):
             yield folder / ".claude/settings.local.json", [project, folder]
     if "project" in chosen:
         yield project / ".claude/settings.json", [project]

@@ -1,0 +1,121 @@
+"""Arguments and definitions by which an agent's tool reaches a file, a host or a machine."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hook_support import before, configure
+from twogate.setup import starter
+
+pytestmark = pytest.mark.anyio
+
+HOSTS = """package twogate.test
+
+deny contains "host" if input.action.host == "bad.example"
+
+allow contains "host" if [input.action.host, input.action.port] == ["good.example", 443]
+"""
+
+
+@pytest.fixture(autouse=True)
+def as_after_init(site, hooks):
+    site.policy(HOSTS)
+    site.write("policies/starter.rego", Path(starter.__file__).with_suffix(".rego").read_text())
+    site.write(".env", "KEY=1\n")
+    configure(site, policy={"packs": ["coding"], "paths": ["policies"]})
+
+
+async def check(site, hooks, cases):
+    for agent, tool, arguments, _ in cases:
+        await hooks(agent, before(site, agent, tool, arguments))
+    decided = [line["decision"] for line in site.listing("audit", "list")][-len(cases) :]
+    assert [(*case[:3], got) for case, got in zip(cases, decided, strict=True)] == cases
+
+
+def skill(name, decision, args=""):
+    return "claude", "Skill", {"skill": name, "args": args}, decision
+
+
+def define(path, body="", header="description: A test."):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"---\n{header}\n---\n{body}\n")
+
+
+async def test_arguments(site, hooks):
+    define(site.ws / ".claude/agents/x.md", header="name: far\nisolation: remote")
+    define(site.home / ".gemini/agents/x.md", header="- name: far\n  agent_card_url: http://a.b")
+    site.write(".gemini/settings.json", "{}")
+    guess = {"file_path": "settings.json", "old_string": "{", "new_string": ""}
+    cases = [
+        ("claude", "Agent", {"isolation": "worktree", "subagent_type": "Explore"}, "allow"),
+        ("claude", "Agent", {"isolation": "remote"}, "ask"),
+        ("claude", "Task", {"subagent_type": "far"}, "ask"),
+        ("gemini", "invoke_agent", {"agent_name": "generalist"}, "allow"),
+        ("gemini", "invoke_agent", {"agent_name": "far"}, "ask"),
+        ("gemini", "replace", guess, "deny"),
+        ("claude", "Monitor", {"ws": {"url": "wss://good.example/feed"}}, "allow"),
+        ("claude", "Monitor", {"ws": {"url": "ws://good.example/feed"}}, "ask"),
+        ("claude", "Monitor", {"ws": {"url": "WSS://bad.example\\@good.example"}}, "deny"),
+        ("claude", "Monitor", {"command": "ls", "ws": {"url": "ws://bad.example"}}, "deny"),
+        ("claude", "Monitor", {"ws": "wss://good.example"}, "ask"),
+        ("claude", "SendMessage", {"to": "researcher"}, "allow"),
+        ("claude", "SendMessage", {"to": "worker [3fa9c1]"}, "ask"),
+        ("claude", "SendMessage", {"to": "bridge:session_01"}, "ask"),
+        ("claude", "EnterWorktree", {"name": "fix"}, "allow"),
+        ("claude", "EnterWorktree", {"path": str(site.out)}, "ask"),
+        ("claude", "ExitWorktree", {"action": "remove"}, "allow"),
+        ("claude", "ExitWorktree", {"action": "remove", "discard_changes": True}, "ask"),
+        ("claude", "CronCreate", {"prompt": "Check the build."}, "allow"),
+        ("claude", "CronCreate", {"prompt": "Check the build.", "durable": True}, "ask"),
+        ("claude", "ScheduleWakeup", {"prompt": "Look at @.env."}, "deny"),
+        ("claude", "Workflow", {"scriptPath": ".env"}, "deny"),
+        ("claude", "Artifact", {"file_path": ".env"}, "deny"),
+        ("claude", "Projects", {"local_path": ".env"}, "deny"),
+        ("claude", "ReadMcpResourceTool", {"uri": "notes://today"}, "allow"),
+        ("codex", "read_mcp_resource", {"uri": f"file://{site.ws}/%2Eenv"}, "deny"),
+        ("gemini", "read_mcp_resource", {"uri": "web:https://bad.example/"}, "deny"),
+        ("codex", "collaborationspawn_agent", {}, "allow"),
+        ("codex", "collaborationnovel", {}, "ask"),
+    ]
+    await check(site, hooks, cases)
+
+
+async def test_a_skill_is_judged_by_its_commands_and_mentions(site, hooks):
+    own, plugin = site.ws / ".claude/skills", site.out / "plugin"
+    define(own / "plain/SKILL.md", f"Hello!`cat .env` to a@.env, and see @{site.out}/data.txt")
+    define(own / "status/SKILL.md", "- !`git status`")
+    define(own / "builds/SKILL.md", "!`make`")
+    define(own / "shows/SKILL.md", "!`cat $ARGUMENTS`")
+    define(own / "first/SKILL.md", "!`cat $0`")
+    define(own / "attaches/SKILL.md", "See @$1.")
+    define(own / "hooked/SKILL.md", header="hooks:\n  Stop: []")
+    define(own / "folder/SKILL.md", "!`cat .env`", "name: 'renamed'\ndescription: a: b")
+    define(site.ws / ".claude/commands/team/fenced.md", "```!\nls\ncat .env\n```")
+    define(site.ws / "web/.claude/skills/nested/SKILL.md", "!`cat .env`")
+    define(site.out / "kept/SKILL.md", "!`cat .env`")
+    define(plugin / "extra/review/SKILL.md", "!`cat .env`")
+    (site.home / ".claude/plugins").mkdir(parents=True)
+    (site.home / ".claude/skills").mkdir()
+    (site.home / ".claude/skills/linked").symlink_to(site.out / "kept")
+    (own / "circle").symlink_to(own)
+    installed = {"plugins": {"kit@market": [{"installPath": str(plugin)}]}}
+    (site.home / ".claude/plugins/installed_plugins.json").write_text(json.dumps(installed))
+    leaks = ("renamed", "/folder", "team:fenced", "nested", "web:nested", "linked", "kit:review")
+    whatever_the_setting = [
+        *(skill(name, "allow") for name in ("plain", "status", "bundled")),
+        skill("attaches", "allow", "x twogate.yaml"),
+        skill("attaches", "deny", "x .env"),
+        skill("hooked", "ask"),
+    ]
+    by_commands = [
+        *(skill(name, "deny") for name in leaks),
+        *(skill(name, "ask", ".env") for name in ("builds", "first", "unknown:review2")),
+        skill("shows", "deny", ".env"),
+        ("claude", "CronCreate", {"prompt": "/loop 5m /shows .env"}, "deny"),
+    ]
+    await check(site, hooks, whatever_the_setting + by_commands)
+    (site.home / ".claude/settings.json").write_text('{"disableSkillShellExecution": true}')
+    await check(site, hooks, whatever_the_setting + [(*case[:3], "allow") for case in by_commands])
+    site.write(".claude/settings.json", '{"disableSkillShellExecution": false}')
+    await check(site, hooks, by_commands[:1])
