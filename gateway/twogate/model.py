@@ -264,6 +264,8 @@ class Outcome:
     """Sentences that the model should read beside the tool's own output."""
     upstream: JsonObject | None = None
     """An MCP server's whole result."""
+    unreported: bool = False
+    """It is `unresolved` only because its caller, who ran it, does not say how it ended."""
 
 
 @dataclass(frozen=True)

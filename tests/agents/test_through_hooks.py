@@ -229,11 +229,13 @@ def test_codex_keeps_its_own_sandbox_and_the_log_says_that_ours_was_off(project)
         call("question", "request_user_input_async", questions=[{"title": "Which?"}]),
         call("agents", "list_agents") | {"namespace": "collaboration"},
         agent.nested("goal", "goals__get_goal", {}),
+        agent.read("fails", "absent.txt"),
         agent.shell("blocked", f"echo x > {outside}"),
     )
     assert statuses(project)[:4] == ["ok", "ok", "permission_denied", "approval_pending"]
-    assert statuses(project)[4:] == [*["ok"] * 4, "tool_error"]
-    assert last_outcome(project)["exit_code"] == 1
+    assert statuses(project)[4:] == [*["ok"] * 4, "tool_error", "unresolved"]
+    # Codex's transcript has no exit status for a command that its sandbox stopped.
+    assert last_outcome(project)["ran"] is True
     assert "the sky is green" in told["read"]
     assert (project.ws / "new.txt").read_text() == "new\n"
     assert "write-secret" in told["denied"]

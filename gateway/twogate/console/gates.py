@@ -96,6 +96,8 @@ def way_of(story: JsonObject, approval_status: str | None) -> Way:
     ending = _ENDINGS.get(status, "Nothing ran.")
     if stopped_by == "agent":
         ending = "The agent's own prompt or rules never started it."
+    elif status == "unresolved" and outcome.get("ran"):
+        ending = "The agent ran it, and did not report how it ended."
     elif status == "gateway_error" and outcome.get("ran"):
         ending = "A fault in Twogate, after it had started. It may have had effects."
     return Way(gates, ending, stopped_by)

@@ -56,7 +56,9 @@ def described_action(action: Action, tool: str = "", server: str | None = None) 
             return f"running {facts['program']}"
         case "call" if tool:
             return f"the tool '{tool}'" + (f" of server '{server}'" if server else "")
-    return "this command" if action.kind == "opaque" else "this tool"
+        case "opaque":
+            return f"this call ({facts['why']})"
+    return "this tool"
 
 
 def _reasons(call: ToolCall, verdict: Verdict) -> str:
@@ -248,6 +250,8 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
                 f"Sandbox denied: permission was granted and {subject} ran, but {blocks}. "
                 f"Approval would not change this. {remedy}"
             )
+        case Status.UNRESOLVED if outcome.unreported:
+            return Retry.NEVER, "Unresolved: the agent ran it, and did not report how it ended."
         case Status.UNRESOLVED:
             return Retry.NEVER, _join(
                 "Unresolved: the call was started and no result came, so its effects are unknown.",
@@ -302,7 +306,7 @@ def finished(
         call.caller.session_id,
         call.tool,
         outcome.status,
-        ran=None if outcome.status is Status.UNRESOLVED else True,
+        ran=None if outcome.status is Status.UNRESOLVED and not outcome.unreported else True,
         retry=retry,
         message=_join(account, *(visible(note) for note in notes), unconfined),
         content=outcome.content,

@@ -45,7 +45,9 @@ def _print_story(story: JsonObject, zone: tzinfo | None, apart: bool) -> None:
     for key in ("tool", "call_id", "session_id", "principal", "agent", "subagent", "workspace"):
         if known[key]:
             print_field(key, known[key])
-    if story["status"] == "unresolved":
+    if story["status"] == "unresolved" and any(e["record"].get("ran") for e in story["records"]):
+        print_field("note", "the agent ran it, and did not report how it ended")
+    elif story["status"] == "unresolved":
         print_field("note", "it started, and its result is not known: it may have had effects")
     for entry in story["records"]:
         record = entry["record"]
