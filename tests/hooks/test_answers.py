@@ -261,6 +261,27 @@ async def test_searches_are_screened_unless_secrets_may_be_read(site, hooks):
     assert "updatedInput" not in await rewrite("claude", "Grep", pattern="K")
 
 
+async def test_a_search_that_cannot_be_screened_is_refused_if_it_would_open_the_file(site, hooks):
+    async def decisions(agent, tool, *arguments):
+        calls = (before(site, agent, tool, {"pattern": "K", **each}) for each in arguments)
+        return [(await hooks(agent, call)).decision == "deny" for call in calls]
+
+    site.write("a/.env", "K=1\n")
+    site.write("b/people.txt", "K=1\n")
+    searches = {}, {"path": "b"}, {"glob": "*.py"}, {"type": "py"}
+    assert await decisions("cursor", "Grep", *searches) == [True, False, False, False]
+    site.write(".cursorignore", ".env\n")
+    assert await decisions("cursor", "Grep", {}) == [False]
+    rule = 'deny contains "no" if endswith(input.action.path, "/people.txt")'
+    site.write("own/own.rego", f"package twogate.own\n{rule}\n")
+    configure(site, policy={"packs": ["coding"], "paths": ["own"]})
+    await hooks.restart()
+    searches = {}, {"dir_path": "a"}, {"include_pattern": "*.py"}
+    assert await decisions("gemini", "grep_search", *searches) == [True, False, False]
+    many = await hooks("gemini", before(site, "gemini", "read_many_files", {"include": ["**"]}))
+    assert "**/b/people.txt" in many.raw["hookSpecificOutput"]["tool_input"]["exclude"]
+
+
 async def test_a_search_result_that_cannot_be_checked_is_withheld(site, hooks):
     site.write("twogate.local.yaml", "profil: none\n")
     call = before(site, "gemini", "grep_search", {"pattern": "K"}, hook_event_name="AfterTool")

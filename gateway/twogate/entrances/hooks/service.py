@@ -181,7 +181,7 @@ class Service:
         event, handover = entry.event, entry.admitted.attempt.handover
         assert handover is not None
         command = admission.command_of(event, tool)
-        arguments = None if screening.names_a_secret(entry.admitted.attempt.verdict) else screened
+        arguments = screening.permitted_arguments(event, screened, entry.admitted.attempt.verdict)
         if handover.wrapped and command:
             entry.ticket = secrets.token_hex(16)
             line = rewritten(event, command, self._socket_path, entry.ticket)

@@ -18,7 +18,7 @@ from twogate.entrances.hooks.definitions import files_below
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.patches import patch_actions, patch_in_command
 from twogate.entrances.hooks.scratch import stays_in_agent
-from twogate.entrances.hooks.searches import glob_actions
+from twogate.entrances.hooks.searches import glob_actions, opened_below
 from twogate.errors import InputError
 from twogate.model import Action, Intent, Tool
 
@@ -239,7 +239,8 @@ def _actions(event: Event, use: Use, texts: list[str], paths: Paths) -> Iterator
     else:
         for path in (each for text in texts or ["."] for each in _spellings(event, text)):
             if use.kind in ("read", "edit", "search"):
-                yield paths.action("read", path)
+                read = paths.action("read", path)
+                yield opened_below(event, read) if use.globs and use is not _GLOB else read
             if use.kind in ("write", "edit", "delete"):
                 whole = use.kind == "delete" and os.path.isdir(path)
                 yield paths.action("write", path, recursive=whole, removes=use.kind == "delete")
