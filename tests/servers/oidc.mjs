@@ -31,6 +31,7 @@ const provider = new Provider(issuer, {
     customizers: {
       jwt: (_, token, jwt) => {
         if (token.clientId === "late") jwt.payload.exp -= 7200;
+        if (token.clientId === "brief") jwt.payload.exp = jwt.payload.iat + 2;
       },
     },
   },

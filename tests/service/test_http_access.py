@@ -4,12 +4,14 @@ import json
 import re
 import shutil
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import jwt
 import pytest
 
-from harness import ROOT, needs
+from harness import ROOT, eventually, needs
 from twogate.model import Role
 
 OPEN = {"/healthz", "/readyz", "/.well-known/oauth-protected-resource"}
@@ -24,6 +26,7 @@ ROLES = {
     "GET /v1/approvals/x": {"agent", "approver", "auditor"},
     "POST /v1/approvals/x/approve": {"approver"},
     "POST /v1/approvals/x/deny": {"approver"},
+    "POST /v1/approvals/x/withdraw": {"approver"},
     "GET /v1/audit/calls": {"auditor"},
     "GET /v1/audit/calls/x": {"auditor"},
     "GET /metrics": {"auditor"},
@@ -106,6 +109,7 @@ def issuer():
     if not (shutil.which("node") and PROVIDER.exists()):
         pytest.skip("needs Node and oidc-provider, which .ci/run installs")
     groups = {"bot": ["bots"], "late": ["bots"], "lead": ["bots", "leads"], "nobody": []}
+    groups["brief"] = ["bots"]
     groups |= UNKNOWN_GROUPS | KNOWN_GROUPS | {"roles": OVERAGE | {"roles": ["bots"]}}
     argv = ["node", ROOT / "tests/servers/oidc.mjs", PROVIDER, json.dumps(groups)]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
@@ -179,6 +183,22 @@ def test_a_providers_tokens(site, service, issuer):
     ]
     assert [service.send(each, "GET", "/v1/tools").status_code for each in refused] == [401] * 5
     assert service.send(issued(issuer, "nobody"), "GET", "/v1/tools").status_code == 403
+
+
+def test_a_call_waits_no_longer_than_its_token_lasts(site, service, issuer):
+    with_oidc(site, issuer)
+    call = {"name": "write_file", "arguments": {"path": "release", "content": ""}}
+    first = service.post(issued(issuer, "brief"), "/v1/calls", call)
+    site.start("approvals", "watch", "--json").stdout.readline()
+    token = issued(issuer, "brief")
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(service.post, token, "/v1/calls", call)
+        expiry = jwt.decode(token, options={"verify_signature": False})["exp"]
+        eventually(lambda: time.time() > expiry and len(site.listing("audit", "list")) == 2)
+        site.twogate("approvals", "approve", first["permission"]["approval_id"])
+        assert held.result()["status"] == "approval_pending"
+    assert not (site.ws / "release").exists()
+    assert service.post(issued(issuer, "brief"), "/v1/calls", call)["status"] == "ok"
 
 
 def test_a_provider_that_has_no_keys_lets_nobody_in(site, service, web):
