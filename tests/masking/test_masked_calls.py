@@ -251,3 +251,32 @@ async def test_claude_gets_a_note_and_a_result_of_the_same_shape(site, ask):
     said = (await ask("claude", after)).raw["hookSpecificOutput"]
     assert said["updatedToolOutput"] == {"type": "text", "file": {"content": MASK, "numLines": 1}}
     assert "Secrets were masked" in said["additionalContext"]
+
+
+@pytest.mark.anyio
+async def test_cursor_gets_no_secret_from_a_read_or_an_mcp_tool(site, ask):
+    site.write("a.py", SETTINGS)
+    site.write("b.py", "debug = False\n")
+    reads = [before(site, "cursor", "Read", {"file_path": name}) for name in ("a.py", "b.py")]
+    held, plain = [await ask("cursor", each) for each in reads]
+    assert (held.decision, "`cat`" in held.reason, plain.decision) == ("deny", True, "allow")
+    await ask("cursor", payload := before(site, "cursor", "MCP:lookup", {}))
+    result = json.dumps({"content": [{"type": "text", "text": GITHUB}]})
+    said = await ask("cursor", payload | {"hook_event_name": "postToolUse", "tool_output": result})
+    assert said.raw["updated_mcp_tool_output"] == {"content": [{"type": "text", "text": MASK}]}
+
+
+@pytest.mark.anyio
+async def test_a_result_is_masked_though_the_gateway_has_failed(site, ask):
+    await ask("claude", payload := before(site, "claude", "Read", {"file_path": "a.py"}))
+    site.policy("not Rego")
+    said = await ask(
+        "claude", payload | {"hook_event_name": "PostToolUse", "tool_response": GITHUB}
+    )
+    assert said.raw["hookSpecificOutput"]["updatedToolOutput"] == MASK
+
+
+def test_a_secret_given_as_a_tools_name(site):
+    assert site.call(GITHUB)["status"] == "invalid_input"
+    assert [each["tool"] for each in site.listing("audit", "list")] == [MASK]
+    assert GITHUB.encode() not in stored(site)
