@@ -287,6 +287,7 @@ class Gateway:
                 state, answer, wait, call.caller.principal, passage.peer
             ):
                 # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
+                passage.attempt = passage.attempt.noting({"held": True})
                 answer = await self._decide(passage)
         except asyncio.CancelledError:
             if not passage.on_record:
