@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 OTHER_PROGRAMS_FLAGS = {
     *("--add-dir", "--disallowed", "--permission-prompt-tool", "--settings"),  # Claude Code
-    *("--approval-mode", "--policy"),  # Gemini CLI
+    *("--admin-policy", "--approval-mode", "--policy"),  # Gemini CLI
     *("--force-with-lease", "--mirror", "--show-toplevel"),  # git
     *("--build-arg", "--runtime"),  # Docker
     *("--ignore", "--strict-builtin-errors"),  # OPA

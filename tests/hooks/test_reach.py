@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hook_support import before, configure
+from hook_support import before, configure, event, statuses
 from twogate.setup import starter
 
 pytestmark = pytest.mark.anyio
@@ -119,3 +119,28 @@ async def test_a_skill_is_judged_by_its_commands_and_mentions(site, hooks):
     await check(site, hooks, whatever_the_setting + [(*case[:3], "allow") for case in by_commands])
     site.write(".claude/settings.json", '{"disableSkillShellExecution": false}')
     await check(site, hooks, by_commands[:1])
+
+
+async def test_instructions_cannot_import_a_secret(site, hooks):
+    async def refusal(agent, name="UserPromptSubmit"):
+        return (await hooks(agent, event(site, agent, name, prompt="go"))).raw.get("reason")
+
+    async def read(path):
+        return await hooks("claude", before(site, "claude", "Read", {"file_path": path}))
+
+    site.write("CLAUDE.md", "See @docs/more.md, not `@.env`, a@.env or @absent/.env\n")
+    site.write("docs/more.md", "@../CLAUDE.md\n```\n@../.env\n```\n")
+    site.write("web/CLAUDE.md", "@../docs/more.md")
+    assert (await refusal("claude"), (await read("web/src/a.js")).decision) == (None, "allow")
+    site.write("docs/more.md", "@../.env\n")
+    assert "docs/more.md" in await refusal("claude")
+    assert "docs/more.md" in (await read("web/src/a.js")).reason
+    assert (await read("a.js")).decision == "allow"
+    assert (await refusal("codex"), await refusal("gemini", "BeforeAgent")) == (None, None)
+    (site.ws / "AGENTS.md").symlink_to(".env")
+    site.write("GEMINI.md", "@./.env")
+    assert "AGENTS.md" in await refusal("codex")
+    assert "GEMINI.md" in await refusal("gemini", "BeforeAgent")
+    assert statuses(site).count("permission_denied") == 4
+    configure(site, policy={"packs": ["coding"], "disable": ["read-secret"]})
+    assert await refusal("codex") is None

@@ -9,6 +9,7 @@ from dataclasses import replace
 from twogate.actions.files import Paths
 from twogate.entrances.hooks import agent_settings, screening
 from twogate.entrances.hooks.events import Event
+from twogate.entrances.hooks.instructions import PATH_ARGUMENTS, imported_secret
 from twogate.entrances.hooks.ledger import call_id_for
 from twogate.entrances.hooks.masks import unmaskable_read
 from twogate.entrances.hooks.own_rules import own_verdict
@@ -46,12 +47,33 @@ async def screen(gateway: Gateway, event: Event) -> tuple[JsonObject | None, Rul
         return None, None
     if event.agent == "cursor" and (reason := await asyncio.to_thread(unmaskable_read, event)):
         return None, _objection(Decision.DENY, "unmaskable-read", reason)
+    if objection := await _imported_secret(gateway, event):
+        return None, objection
     secrets = gateway.isolator.secrets
     try:
         return await asyncio.to_thread(screening.without_secrets, event, secrets), None
     except TimeoutError:
         reason = "The folder is too large to check for secret files. Search a smaller one."
         return None, _objection(Decision.DENY, "unchecked-search", reason)
+
+
+async def check_instructions(gateway: Gateway, event: Event) -> str:
+    """Why the user's request must not reach the model, or nothing. A refusal is recorded."""
+    if not screening.is_screened(gateway.settings):
+        return ""
+    if not (objection := await _imported_secret(gateway, event)):
+        return ""
+    call = ToolCall(event.caller, new_id(), "instructions", {})
+    await gateway.admit(call, OwnTool(Tool(call.tool, {}), objection=objection))
+    return f"Twogate: {objection.rules[0].reason}"
+
+
+async def _imported_secret(gateway: Gateway, event: Event) -> Ruling | None:
+    if event.stage == "before" and not event.arguments.keys() & PATH_ARGUMENTS:
+        return None
+    paths = Paths(str(gateway.settings.workspace), gateway.isolator.secrets)
+    reason = await asyncio.to_thread(imported_secret, event, paths)
+    return _objection(Decision.DENY, "imported-secret", reason) if reason else None
 
 
 async def admit(

@@ -6,9 +6,12 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Stage = Literal["before", "prompt", "after", "stop", "start", "end", "compaction", "other"]
+Stage = Literal[
+    "request", "before", "prompt", "after", "stop", "start", "end", "compaction", "other"
+]
 
 _STAGES: dict[Stage, tuple[str, ...]] = {
+    "request": ("userpromptsubmit", "beforeagent"),
     "before": (
         *("pretooluse", "beforetool"),
         *("beforeshellexecution", "beforemcpexecution", "beforereadfile"),
@@ -29,7 +32,8 @@ class Reply:
     decision: Literal["allow", "ask", "deny"] | None = None
     """None raises no objection, and leaves the agent's own prompts as they are."""
     reason: str = ""
-    """After a tool, a note for the model. At a stop, why the agent must go on."""
+    """After a tool, a note for the model. At a stop, why the agent must go on. At the user's
+    request, why that is not sent."""
     arguments: dict[str, Any] | None = None
     """All of the tool's arguments, if they were rewritten."""
     output: Any = None
@@ -69,7 +73,7 @@ def render(agent: str, stage: Stage, event: str, reply: Reply) -> bytes:
         note = reply.reason
         cursor = {"additional_context": note}
         answer = cursor if agent == "cursor" else _specific(event, additionalContext=note)
-    elif stage == "stop" and reply.reason:
+    elif stage in ("stop", "request") and reply.reason:
         cursor = {"followup_message": reply.reason}
         answer = cursor if agent == "cursor" else {"decision": "block", "reason": reply.reason}
     else:

@@ -122,6 +122,8 @@ class Service:
             command = event.arguments.get("command")
             known = self.ledger.newest(event, lambda e: bool(e.ticket) and e.command == command)
             return Reply("allow" if known else None)
+        if event.stage == "request":
+            return Reply(reason=await admission.check_instructions(gateway, event))
         if event.stage == "stop":
             return await self._stop(gateway, event)
         if event.stage == "end":
