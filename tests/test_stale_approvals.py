@@ -73,6 +73,7 @@ async def test_an_edit_before_the_answer_gives_a_new_request_with_the_true_diff(
 
 
 async def test_an_edit_after_the_answer_is_kept(site, agent):
+    site.outside("git init -q")
     for call, edited in [
         (WRITE, "a"),
         (edit("one"), "a"),
@@ -86,6 +87,10 @@ async def test_an_edit_after_the_answer_is_kept(site, agent):
         (sh("rm a"), "a"),
         (sh("echo x > ../out/data.txt"), "../out/data.txt"),
         (("write_file", {"path": "notes/deep/old", "content": "x"}), "notes/deep/old"),
+        (sh("git reset --hard"), "a"),
+        (sh("git checkout a"), "a"),
+        (sh("git clean -fd"), "untracked"),
+        (sh("git restore notes"), "notes/deep/old"),
         (sh("rm -r notes"), "notes/deep/old"),
         (sh("rm -rf notes"), "notes/deep/new"),
     ]:

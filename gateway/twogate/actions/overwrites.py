@@ -17,19 +17,20 @@ _GENERATED = frozenset(
     {"build", "_build", "dist", "target", "node_modules", ".venv", "venv", ".tox", "__pycache__"}
     | {".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".gradle", ".next", "htmlcov"}
 )
+_DISCARDING = frozenset({"--hard", "-f", "--force", "--discard-changes"})
 _LOG = ".log"
 
 
 def overwrites(actions: Sequence[Action], workspace: Path) -> Overwrites | None:
     """None if the call only adds, or writes nothing. What is absent has no entry."""
     writes = [action for action in actions if action.kind == "write" and not action.only_adds]
-    if not writes:
+    commands = [action for action in actions if action.kind == "exec"]
+    discarded = {path for command in commands for path in _discarded_by_git(command, workspace)}
+    paths, is_command = sorted({one.facts["path"] for one in writes} | discarded), bool(commands)
+    if not paths:
         return None
-    is_command = any(action.kind == "exec" for action in actions)
-    trees = {one.facts["path"] for one in writes if one.facts["recursive"] or not is_command}
-    paths = sorted({one.facts["path"] for one in writes})
     files = _files([path for path in paths if not (is_command and path.endswith(_LOG))])
-    folders = [path for path in paths if path in trees and os.path.isdir(path)]
+    folders = [path for path in paths if os.path.isdir(path)]
     kept = [path for path in folders if not _is_generated(Path(path), workspace)]
     return Overwrites(files, _folders(kept), by_file_tool=not (is_command or folders))
 
@@ -38,6 +39,16 @@ def left_by(actions: Sequence[Action]) -> Overwrites:
     """The files that a call wrote, once it has run."""
     paths = sorted({action.facts["path"] for action in actions if action.kind == "write"})
     return Overwrites(_files(paths))
+
+
+def _discarded_by_git(command: Action, workspace: Path) -> list[str]:
+    """Some git commands throw uncommitted work away, and have no `write` action."""
+    facts = command.facts
+    name, args = facts.get("subcommand") if facts["program"] == "git" else None, facts["args"]
+    if name == "clean" or (name in ("reset", "checkout", "switch") and _DISCARDING & {*args}):
+        return [str(workspace)]
+    named = (os.path.join(facts["cwd"] or workspace, arg) for arg in args if name == "checkout")
+    return [os.path.realpath(path) for path in named if os.path.lexists(path)]
 
 
 def _is_generated(folder: Path, workspace: Path) -> bool:
