@@ -14,11 +14,13 @@ from pathlib import Path
 import apsw
 
 from twogate_audit import query
+from twogate_audit.erasures import Erasures
 from twogate_audit.errors import IntegrityError, StorageError
 from twogate_audit.folder import Folder
 from twogate_audit.log import Log
 from twogate_audit.place import Place, postgres_store
 from twogate_audit.records import INDEX_COLUMNS
+from twogate_audit.scrubbing import scrub
 from twogate_audit.selection import Selection
 from twogate_audit.store import Row, Store, Transaction
 from twogate_audit.verify import Progress, Verified, verify
@@ -37,6 +39,23 @@ _BATCH_ROWS, _BATCH_BYTES = 200, 4 << 20
 
 def retired_file(files: Folder) -> Path:
     return files.path / "log.moved.sqlite"
+
+
+def erase_from_retired(log: Log) -> None:
+    """What the database has erased goes from the file that a move left behind, too."""
+    if not (path := retired_file(log.folder)).exists():
+        return
+    with log.store.reading() as transaction:
+        erased = Erasures.of(transaction)
+    with _directly(path) as file:
+        file.execute("PRAGMA secure_delete = ON").fetchall()
+        with file:
+            seqs = [row for row in file.execute("SELECT seq FROM payloads") if row[0] in erased]
+            file.executemany("DELETE FROM payloads WHERE seq = ?", seqs)
+            if file.table_exists(None, "parts"):  # a frozen file keeps the schema that it had
+                file.execute("DELETE FROM part_uses WHERE seq NOT IN (SELECT seq FROM payloads)")
+                file.execute("DELETE FROM parts WHERE digest NOT IN (SELECT digest FROM part_uses)")
+    scrub(path)
 
 
 def move(place: Place, progress: Progress) -> Verified:
