@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-import weakref
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
@@ -13,8 +13,7 @@ from twogate_audit.haste import SlowStep, hurried
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_THREADS_EACH = 4
-_pools = weakref.WeakValueDictionary[str, ThreadPoolExecutor]()
+_THREADS_EACH = 6
 
 
 async def at_once_or_in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
@@ -46,13 +45,17 @@ async def without_cancelling(work: Callable[[*Args], T], *args: *Args) -> T:
 
 
 def in_thread(work: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T]:
-    principal = slot.principal if (slot := SLOT.get()) else ""
-    if (pool := _pools.get(principal)) is None:
-        pool = _pools[principal] = ThreadPoolExecutor(_THREADS_EACH, "twogate-work")
     context = contextvars.copy_context()
+    pool, loop = _pool_of(current_principal()), asyncio.get_running_loop()
+    return loop.run_in_executor(pool, lambda: context.run(work, *args))
 
-    def run(_: ThreadPoolExecutor) -> T:
-        return context.run(work, *args)
 
-    # Its work keeps the pool alive, and its threads end with it.
-    return asyncio.get_running_loop().run_in_executor(pool, run, pool)
+def current_principal() -> str:
+    """Whose request this task serves. Outside `twogate serve`, all callers count as one."""
+    return slot.principal if (slot := SLOT.get()) else ""
+
+
+@functools.lru_cache(maxsize=64)
+def _pool_of(principal: str) -> ThreadPoolExecutor:
+    """One that drops out of the cache finishes its work, and its threads then end."""
+    return ThreadPoolExecutor(_THREADS_EACH, "twogate-work")

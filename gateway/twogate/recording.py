@@ -9,6 +9,7 @@ from twogate.config.settings import Settings
 from twogate.errors import GatewayError
 from twogate.feedback import results
 from twogate.feedback.masking import masked_result
+from twogate.haste import without_cancelling
 from twogate.masking import learn_settings
 from twogate.model import Caller, JsonObject, Result
 from twogate.permission.gate import Judgement
@@ -84,7 +85,7 @@ class Recorder:
             return results.gateway_error(attempt.call, str(error))
 
     async def outcome(self, attempt: Attempt, result: Result) -> Result:
-        result = self.noted(result)
+        result = await without_cancelling(self.noted, result)
         try:
             return await self.state.finish(attempt, result)
         except GatewayError as error:

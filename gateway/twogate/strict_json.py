@@ -5,12 +5,15 @@ import math
 import operator
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NoReturn
 
 from twogate.errors import InputError
 from twogate.text import shorten
+from twogate_audit import large_json
+from twogate_audit.haste import before_slow_step
 
 MAX_DIGITS = 100
 """Room for a 256-bit integer. Converting one takes time that is quadratic in its length."""
@@ -34,15 +37,17 @@ def parse(data: bytes | str, max_bytes: int, max_depth: int) -> Any:
     raw = _as_bytes(data)
     if len(raw) > max_bytes:
         raise InputError(f"the JSON is larger than the limit of {max_bytes:,} bytes")
+    if len(raw) > large_json.LARGE:
+        before_slow_step()
     raw = raw.removeprefix(_BOM)
     text = _decode(raw)
     plain = _without_escaped_quotes(raw)
-    skeleton = b'"'.join(plain.split(b'"')[::2])
+    skeleton = b"".join(b'"'.join(block.split(b'"')[::2]) for block in _blocks(plain))
     steps = memoryview(skeleton.translate(_STEPS, _NOT_BRACKETS)).cast("b")
-    if any(map(max_depth.__lt__, accumulate(steps))):
+    if any(max(depths) > max_depth for depths in _depths(steps)):
         raise InputError(f"the JSON is nested deeper than the limit of {max_depth} levels")
     value = _load(text, skeleton)
-    if lone := _LONE_SURROGATE.search(plain):
+    if lone := _lone_surrogate(plain):
         raise InputError(f"a string holds the lone surrogate {lone[0].decode()}, which is not text")
     return value
 
@@ -55,9 +60,9 @@ def salvage(data: bytes | str) -> dict[str, Any]:
     raw = _as_bytes(data).removeprefix(_BOM).lstrip()
     if not raw.startswith(b"{"):
         return {}
-    parts = _without_escaped_quotes(raw).split(b'"')
-    parts[1::2] = map(bytes, map(len, parts[1::2]))
-    blanked = b'"'.join(parts)  # strings are now runs of NUL, at the same offsets
+    if len(raw) > large_json.LARGE:
+        before_slow_step()
+    blanked = b"".join(map(_blanked, _blocks(_without_escaped_quotes(raw))))
     steps = memoryview(blanked.translate(_STEPS)).cast("b")
 
     def read_object(at: int, levels: int) -> dict[str, Any]:
@@ -96,12 +101,45 @@ def _without_escaped_quotes(raw: bytes) -> bytes:
     return raw.replace(b"\\\\", b"__").replace(b'\\"', b"__")
 
 
+def _blocks(plain: bytes) -> Iterator[bytes]:
+    """Each begins outside a string. Other threads get their turn between two of them."""
+    start = 0
+    while start < len(plain):
+        end = start + large_json.LARGE
+        if end < len(plain) and plain.count(b'"', start, end) % 2:
+            end = plain.find(b'"', end) + 1 or len(plain)
+        yield plain[start:end]
+        start = end
+
+
+def _blanked(block: bytes) -> bytes:
+    """With runs of NUL in place of strings, at the same offsets."""
+    parts = block.split(b'"')
+    parts[1::2] = map(bytes, map(len, parts[1::2]))
+    return b'"'.join(parts)
+
+
+def _depths(steps: memoryview) -> Iterator[Iterator[int]]:
+    """The depth after each step, in blocks that must be read in turn."""
+    depths = accumulate(steps)
+    return (islice(depths, large_json.LARGE) for _ in range(0, len(steps), large_json.LARGE))
+
+
+def _lone_surrogate(plain: bytes) -> re.Match[bytes] | None:
+    for start in range(0, len(plain), large_json.LARGE):
+        end = start + large_json.LARGE
+        # The search sees past the block's end, where the other half of a pair may be.
+        if (found := _LONE_SURROGATE.search(plain, start, end + 12)) and found.start() < end:
+            return found
+    return None
+
+
 def _load(text: str, skeleton: bytes) -> Any:
     # A hook for every number is slow, so they are set only if some number may be too large.
     shapes = skeleton.translate(_NUMBER_SHAPES)
     suspect = any(shape in shapes for shape in _LARGE_NUMBER_SHAPES)
     try:
-        return json.loads(
+        return large_json.loads(
             text,
             object_pairs_hook=unique,
             parse_constant=_refuse_constant,
@@ -140,10 +178,11 @@ def _finite_float(digits: str) -> float:
 
 
 def _container_end(steps: memoryview, start: int) -> int:
-    try:
-        return start + operator.indexOf(accumulate(steps[start:]), 0) + 1
-    except ValueError:
-        return len(steps)
+    for depths in _depths(steps[start:]):
+        with suppress(ValueError):
+            return start + operator.indexOf(depths, 0) + 1
+        start += large_json.LARGE
+    return len(steps)
 
 
 def _lenient_scalar(token: bytes) -> Any:

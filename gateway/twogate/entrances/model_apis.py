@@ -1,6 +1,5 @@
 """Tools and results as each model API wants to be sent them."""
 
-import json
 import re
 from collections.abc import Iterable
 from hashlib import sha256
@@ -98,7 +97,7 @@ def reply_text(rendered: JsonObject) -> str:
 
 def _blocks(rendered: JsonObject) -> list[JsonObject]:
     if not rendered["content"] and "structuredContent" in rendered:
-        return [text_block(json.dumps(rendered["structuredContent"], ensure_ascii=False))]
+        return [render.as_text(rendered["structuredContent"])]
     return list(rendered["content"])
 
 

@@ -17,6 +17,7 @@ from twogate.entrances import model_apis
 from twogate.entrances.model_apis import Api
 from twogate.entrances.shapes import MAX_NAME, call_from, salvaged_call
 from twogate.errors import InputError
+from twogate.haste import at_once_or_in_thread
 from twogate.isolation.cell import Clip
 from twogate.judging import OwnTool
 from twogate.model import (
@@ -35,7 +36,7 @@ from twogate.model import (
 from twogate.pipeline import Gateway
 from twogate.sessions import account
 from twogate.sessions.history import history
-from twogate.state import sessions
+from twogate.state import Attempt, sessions
 from twogate.text import shorten
 
 ArgumentRole = Literal["read", "write", "url", "command"]
@@ -59,15 +60,16 @@ class Report(BaseModel):
 async def call(
     gateway: Gateway, body: bytes, caller: Caller, api: Api | None, wait: float | None
 ) -> JsonObject:
-    sent, _ = _read(body, caller, gateway.settings.limits)
+    sent, _ = await at_once_or_in_thread(_read, body, caller, gateway.settings.limits)
     named = replace(sent, tool=model_apis.real_name(sent.tool, gateway.listed_tools))
-    return model_apis.answer(await gateway.call(named, wait), api, sent.tool)
+    result = await gateway.call(named, wait)
+    return await at_once_or_in_thread(model_apis.answer, result, api, sent.tool)
 
 
 async def admit(
     gateway: Gateway, body: bytes, caller: Caller, api: Api | None, wait: float | None
 ) -> JsonObject:
-    sent, fields = _read(body, caller, gateway.settings.limits)
+    sent, fields = await at_once_or_in_thread(_read, body, caller, gateway.settings.limits)
     keys = {"input_schema": "inputSchema", "description": "description"}
     about = {name: fields[key] for key, name in keys.items() if key in fields}
     tool = Tool(sent.tool, {"name": sent.tool, **about})
@@ -75,7 +77,10 @@ async def admit(
     admitted = await gateway.admit(sent, own, wait)
     if isinstance(admitted, Result):
         return {"admitted": False, **model_apis.answer(admitted, api)}
-    attempt = replace(admitted.attempt, call=replace(sent, arguments={}), policy_input=None)
+    # Only its names are kept for that long, since the rest may be large.
+    attempt = Attempt(
+        admitted.attempt.id, replace(sent, arguments={}, context={}), admitted.attempt.workspace
+    )
     later = asyncio.get_running_loop().call_later
     later(_OUTCOME_EXPECTED, gateway.abandon, replace(admitted, attempt=attempt))
     named = {"call_id": sent.call_id, "session_id": sent.caller.session_id, "tool": sent.tool}

@@ -1,6 +1,7 @@
 """For a process that will serve many calls."""
 
 import gc
+import sys
 
 
 def settle() -> None:
@@ -8,3 +9,5 @@ def settle() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(10_000)
+    # Beside a busy thread, the event loop waits this long after each of its system calls.
+    sys.setswitchinterval(0.0005)

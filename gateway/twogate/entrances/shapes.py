@@ -13,6 +13,7 @@ from twogate.errors import InputError
 from twogate.model import Caller, JsonObject, ToolCall
 from twogate.text import shorten
 from twogate.tools.upstream_framing import Line
+from twogate_audit import large_json
 
 MAX_NAME = 4096
 """Characters in an id or a tool's name."""
@@ -22,6 +23,7 @@ _WRAPPERS = ("function", "functionCall", "function_call")
 _ARGUMENT_KEYS = ("arguments", "input", "args")
 _META_ID_KEYS = ("claudecode/toolUseId", "callId")
 _NEW_EACH_TIME = ("id", "call_id", "_meta", "turn", "tokens")
+_SORTED = json.JSONEncoder(sort_keys=True)
 _KINDS = {
     type(None): "null",
     bool: "a boolean",
@@ -99,7 +101,7 @@ def _digest(sent: object) -> str:
             for key, value in sent.items()
             if key not in _NEW_EACH_TIME
         }
-    return sha256(json.dumps(sent, sort_keys=True).encode()).hexdigest()
+    return sha256(large_json.dumps(sent, _SORTED).encode()).hexdigest()
 
 
 def _addressed(fields: JsonObject, caller: Caller) -> ToolCall:

@@ -21,12 +21,14 @@ from twogate.errors import UsageError
 from twogate.strict_json import quick_ascii
 from twogate.text import sniff_encoding
 from twogate.tools.upstream_framing import CHUNK, Line, LineSplitter
+from twogate_audit import large_json
 
 _T = TypeVar("_T")
 
 OUTPUT_CLOSED = 141
 """The status that a shell reports for a program ended by SIGPIPE."""
 
+_UNICODE = json.JSONEncoder(ensure_ascii=False)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MARK_BAD_TEXT = "twogate.mark"
 # A lone surrogate makes the parser refuse that one line, where U+FFFD would alter it unnoticed.
@@ -230,10 +232,11 @@ def encode(value: object) -> bytes:
 
     File names that are not UTF-8 hold those, and strict readers reject a line that has one.
     """
+    large_json.before_walking(value)
     if quick := quick_ascii(value):
         return quick
-    text = json.dumps(value, separators=(",", ":"))
+    text = large_json.dumps(value)
     if "\\ud" in text:
-        mended = _SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False))
-        text = json.dumps(json.loads(mended), separators=(",", ":"))
+        mended = _SURROGATE.sub("\ufffd", large_json.dumps(value, _UNICODE))
+        text = large_json.dumps(large_json.loads(mended))
     return text.encode()

@@ -1,7 +1,6 @@
 """A result without its secrets, and the refusal of an edit that would write a mask over one."""
 
 import itertools
-import json
 import os
 import re
 import stat
@@ -12,6 +11,7 @@ from twogate.errors import InputError
 from twogate.masking import MASK, masked, masks_for
 from twogate.model import Action, JsonObject, Result
 from twogate.text import sniff_encoding, visible
+from twogate_audit import large_json
 
 MASKED_NOTE = (
     "Secrets were masked: [masked:…] stands for a real value, which is unchanged where it is. "
@@ -30,6 +30,7 @@ def masked_result(result: Result) -> Result:
         [(rule.reason, rule.hint) for rule in rules],
         [block.target for block in blocks],
     )
+    large_json.before_walking(texts)
     if (shown := masked(texts)) is texts:
         return result
     (message, content, extras), reasons, targets = shown
@@ -52,7 +53,9 @@ def masks_in_file(path: str) -> set[str]:
 
 
 def may_write_mask(arguments: JsonObject, actions: Sequence[Action]) -> bool:
-    return bool(_copied(actions)) or "[masked:" in json.dumps(arguments, default=str)
+    """Of large arguments it is assumed, since finding out would take as long as the full check."""
+    is_assumed = bool(_copied(actions)) or large_json.exceeds(arguments)
+    return is_assumed or any("[masked:" in text for text in _strings(arguments))
 
 
 def refuse_mask_over_secret(arguments: JsonObject, actions: Sequence[Action], folder: str) -> None:

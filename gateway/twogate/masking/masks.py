@@ -1,13 +1,13 @@
 """Text and JSON with masks in place of secrets. What holds none comes back as the same object."""
 
 import base64
-import json
 import re
 from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 from twogate.masking.finder import current, encoded
 from twogate.masking.formats import Span
+from twogate_audit import large_json
 
 T = TypeVar("T")
 
@@ -71,9 +71,9 @@ def texts_in(value: object) -> list[str]:
 def masked_json(data: bytes) -> bytes:
     if not current().may_find(data):
         return data
-    value = json.loads(data)
+    value = large_json.loads(data)
     changed = masked(value)
-    return data if changed is value else json.dumps(changed, separators=(",", ":")).encode()
+    return data if changed is value else large_json.dumps(changed).encode()
 
 
 def _gather(value: object, texts: list[str]) -> bool:

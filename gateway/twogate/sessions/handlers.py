@@ -17,6 +17,7 @@ import structlog
 from twogate.config.settings import Handler, Settings
 from twogate.errors import GatewayError
 from twogate.feedback import handler_notes
+from twogate.haste import at_once_or_in_thread
 from twogate.isolation.isolator import Isolator
 from twogate.masking import masked, masked_text
 from twogate.model import Action, Caller, Decision, JsonObject, Result, Rule, Ruling, ToolCall
@@ -27,6 +28,7 @@ from twogate.sessions.handler_answers import Answer, bounded
 from twogate.sessions.handler_calls import Endpoint, Program, Reply
 from twogate.state import Attempt, State, entries
 from twogate.text import visible
+from twogate_audit import large_json
 
 log = structlog.get_logger()
 
@@ -187,7 +189,7 @@ class Handlers:
         about = {"handler": handler.name, "when": handler.when}
         about["workspace"] = str(self._settings.workspace)
         told = {**facts, **about, **({"files": files} if files else {})}
-        body = json.dumps(masked(told) if handler.url else told).encode()
+        body = await at_once_or_in_thread(_encoded, told, bool(handler.url))
         started = time.monotonic()
         try:
             async with asyncio.timeout(handler.timeout):
@@ -223,6 +225,11 @@ def _facts_after(attempt: Attempt, result: Result) -> JsonObject:
 
 def _one_line(words: str) -> str:
     return visible(" ".join(bounded(words, _MOST_IN_A_REASON).split()))
+
+
+def _encoded(told: JsonObject, is_masked: bool) -> bytes:
+    large_json.before_walking(told)
+    return large_json.dumps(masked(told) if is_masked else told, json.JSONEncoder()).encode()
 
 
 def _ruling(handler: Handler, answer: Answer) -> Ruling:

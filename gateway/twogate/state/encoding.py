@@ -47,7 +47,7 @@ def for_decision(attempt: Attempt, fingerprints: entries.Fingerprints) -> Attemp
 
     marks = fingerprints.of_attempt(attempt, sorted_once)
     asks = verdict is not None and verdict.decision is Decision.ASK
-    bound = {"binding": sorted_members(attempt.binding)} if asks else {}
+    bound = {key: sorted_members(vars(attempt)[key]) for key in ("binding", "subject") if asks}
     return attempt.noting(marks, details).but(diff=diff, **bound)
 
 

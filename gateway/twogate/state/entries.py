@@ -69,6 +69,7 @@ class Fingerprints:
 
     def of(self, value: object) -> str:
         """Any `Encoded` in the value must have its keys sorted."""
+        large_json.before_walking(value)
         around, encoded, _ = parts.spliced(value, sort_keys=True)
         digest = hmac.new(self._key, digestmod="sha256")
         for piece in parts.interleaved(around, [one.text for one in encoded]):

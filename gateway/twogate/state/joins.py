@@ -9,14 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from twogate.model import ToolCall
+from twogate_audit import large_json
 from twogate_audit.folder import Folder
 
 _KEPT = 3600.0
+_SORTED = json.JSONEncoder(sort_keys=True)
 
 
 def _note(state_dir: Path, call: ToolCall) -> Path:
     # Not the tool's name, which agents respell.
-    known = json.dumps([call.caller.principal.id, call.call_id, call.arguments], sort_keys=True)
+    known = large_json.dumps([call.caller.principal.id, call.call_id, call.arguments], _SORTED)
     return state_dir / "joins" / hashlib.sha256(known.encode()).hexdigest()
 
 

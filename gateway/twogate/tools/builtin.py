@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import os
 import secrets
 import sys
@@ -11,11 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from twogate.config.settings import Profile, Settings
+from twogate.haste import at_once_or_in_thread
 from twogate.isolation.capture import capture
 from twogate.isolation.cell import Cell
 from twogate.isolation.isolator import Isolator
 from twogate.masking import MARGIN, head_without_half, tail_without_half
 from twogate.model import Action, Outcome, ToolCall, text_block
+from twogate_audit import large_json
 
 Run = Callable[[], Awaitable[Outcome]]
 IsAllowed = Callable[[str], Awaitable[bool]]
@@ -65,7 +66,7 @@ class Builtins:
             cell,
             [python, "-I", "-S", "-X", "utf8", "-c", self._file_worker],
             cwd=self._workspace,
-            stdin=json.dumps(request).encode(),
+            stdin=await at_once_or_in_thread(lambda: large_json.dumps(request).encode()),
             request=path,
             # read_file cuts a long file itself, and bytes that are not text grow when decoded.
             most=(most + 2 * MARGIN) * 4 + 400 if call.tool == "read_file" else most,

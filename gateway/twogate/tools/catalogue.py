@@ -45,8 +45,10 @@ class Catalogue:
         """Reasons by name. After a clash the name is here, while its first owner stays on offer."""
         return self._disabled
 
-    def add(self, tool: Tool, *, strict_arguments: bool = True) -> None:
-        """Offer a tool, or disable it with the reason."""
+    def add(
+        self, tool: Tool, schema: Schema | str | None = None, *, strict_arguments: bool = True
+    ) -> None:
+        """Offer a tool, or disable it with the reason. `schema` is its `schema_of`, if known."""
         if not isinstance(tool.name, str) or not _NAME.fullmatch(tool.name):
             self._disable(tool, "its name is not 1 to 128 letters, digits or any of _ . : / -")
             return
@@ -60,17 +62,11 @@ class Catalogue:
             return
         # A disabled tool keeps its name: rules written for it must not pass to another's.
         self._owners[tool.name] = tool.server
-        try:
-            schema = Schema(tool.definition.get("inputSchema"), strict_arguments=strict_arguments)
-        except SchemaError as error:
-            self._disable(tool, str(error))
-        except Exception as error:  # noqa: BLE001 - whatever a schema trips, only its tool is lost
-            self._disable(tool, f"its schema cannot be applied: {shorten(repr(error), 200)}")
+        schema = schema or schema_of(tool, strict_arguments)
+        if isinstance(schema, str):
+            self._disable(tool, schema)
         else:
             self._offered[tool.name] = tool, schema
-
-    def is_quick(self, name: str, arguments: object) -> bool:
-        return name in self._offered and self._offered[name][1].is_quick(arguments)
 
     def check(self, name: str, arguments: object) -> Tool:
         """The tool that this call is for, or InputError with what the model should change."""
@@ -81,6 +77,8 @@ class Catalogue:
             schema.check(arguments)
         except InputError as error:
             raise InputError(f"the arguments of {name} do not fit its schema: {error}") from error
+        except GatewayError:
+            raise
         except Exception as error:  # what could not be checked does not run
             cause = f"the schema of {name} could not be applied ({type(error).__name__})"
             raise GatewayError(cause) from error
@@ -100,6 +98,16 @@ class Catalogue:
         return (
             f"unknown tool '{shown}' (on offer: {', '.join(names[:_MOST_LISTED]) or 'none'}{more})"
         )
+
+
+def schema_of(tool: Tool, strict_arguments: bool) -> Schema | str:
+    """Its schema, or why that cannot be enforced."""
+    try:
+        return Schema(tool.definition.get("inputSchema"), strict_arguments=strict_arguments)
+    except SchemaError as error:
+        return str(error)
+    except Exception as error:  # noqa: BLE001 - whatever a schema trips, only its tool is lost
+        return f"its schema cannot be applied: {shorten(repr(error), 200)}"
 
 
 def _shown(name: object) -> str:

@@ -1,8 +1,7 @@
 """The schema gate: one tool's input schema, checked once and then applied to each call."""
 
+import contextlib
 import functools
-import json
-import re
 from collections.abc import Iterator
 from itertools import chain
 
@@ -13,11 +12,14 @@ from twogate.model import JsonObject, Tool
 from twogate.text import shorten
 from twogate.tools import schema_dialects as dialects
 from twogate.tools.schema_faults import describe, show
-from twogate.tools.schema_patterns import PatternError, compile_pattern
+from twogate.tools.schema_patterns import PatternError, compile_pattern, only_quick_matches
+from twogate.tools.schema_worker import answer_requests, faults_found_apart
+from twogate_audit import large_json
+from twogate_audit.haste import before_slow_step
 
 SECONDS_TO_CHECK = 5.0
-_FEW = 32
-_MAY_BE_SLOW = re.compile(r'[rR]ef": "|"pattern": "|"patternProperties"|"unevaluated')
+_MOMENT = 0.01
+"""Seconds for which a check may hold up the process that it is asked of."""
 
 
 class SchemaError(TwogateError):
@@ -28,6 +30,7 @@ class Schema:
     def __init__(self, schema: object, *, strict_arguments: bool = True) -> None:
         if not isinstance(schema, dict) or schema.get("type") != "object":
             raise SchemaError('its inputSchema is not a schema with "type": "object"')
+        before_slow_step()
         try:
             with dialects.time_limit(SECONDS_TO_CHECK):
                 self._validator = dialects.validator_for(schema)
@@ -42,34 +45,42 @@ class Schema:
             raise SchemaError(str(error)) from error
         except (RecursionError, TimeoutError) as error:
             raise SchemaError("its schema loops, or is too complex to apply") from error
-        self._strict = strict_arguments
-        self._plain = not _MAY_BE_SLOW.search(json.dumps(schema))
+        self._strict, self._text = strict_arguments, large_json.dumps(schema)
         # A required name is declared too, or no call could pass.
         names = (chain(p.get("properties", ()), p.get("required", ())) for p in self._parts)
         self._names = list(dict.fromkeys(chain.from_iterable(names)))
-
-    def is_quick(self, arguments: object) -> bool:
-        """Whether checking these costs less than handing them to a thread would."""
-        if not self._plain or not isinstance(arguments, dict) or len(arguments) > _FEW:
-            return False
-        return not any(isinstance(value, dict | list) for value in arguments.values())
 
     def check(self, arguments: object) -> None:
         """Raise InputError unless the arguments fit."""
         if not isinstance(arguments, dict):
             raise InputError(f"expected the arguments as an object, got {show(arguments)}")
-        try:
-            with dialects.time_limit(SECONDS_TO_CHECK):
-                errors = chain(self._validator.iter_errors(arguments), self._undeclared(arguments))
-                faults = describe(errors)
-        except RecursionError as error:
-            raise InputError("they are nested too deeply, or the tool's schema loops") from error
-        except TimeoutError as error:
-            raise InputError(
-                f"they take over {SECONDS_TO_CHECK:g} s to check; send less"
-            ) from error
+        if (faults := self._faults_found_quickly(arguments)) is None:
+            before_slow_step()
+            try:
+                faults = faults_found_apart(self._text, self._strict, arguments, SECONDS_TO_CHECK)
+            except TimeoutError:
+                faults = f"they take over {SECONDS_TO_CHECK:g} s to check; send less"
         if faults:
             raise InputError(faults)
+
+    def faults(self, arguments: JsonObject) -> str:
+        """What is wrong with them, or "". There is no bound on the time that this takes."""
+        try:
+            errors = chain(self._validator.iter_errors(arguments), self._undeclared(arguments))
+            return describe(errors)
+        except RecursionError:
+            return "they are nested too deeply, or the tool's schema loops"
+
+    def _faults_found_quickly(self, arguments: JsonObject) -> str | None:
+        if large_json.exceeds(arguments):
+            before_slow_step()
+            # One step, such as the wording of a fault, can take seconds for a long array.
+            less_texts = [0 if isinstance(one, str) else one for one in arguments.values()]
+            if large_json.exceeds(less_texts):
+                return None
+        with contextlib.suppress(TimeoutError), dialects.time_limit(_MOMENT), only_quick_matches():
+            return self.faults(arguments)
+        return None
 
     def _undeclared(self, arguments: JsonObject) -> dialects.Errors:
         if not self._strict or all(key in self._names for key in arguments):
@@ -117,7 +128,7 @@ def check_against_own_schema(tool: Tool, arguments: JsonObject) -> None:
     if "inputSchema" not in tool.definition:
         return
     try:
-        _compiled(json.dumps(tool.definition["inputSchema"])).check(arguments)
+        _compiled(large_json.dumps(tool.definition["inputSchema"])).check(arguments)
     except SchemaError as error:
         raise InputError(f"{tool.name} cannot be called: {error}") from error
     except InputError as error:
@@ -125,5 +136,10 @@ def check_against_own_schema(tool: Tool, arguments: JsonObject) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(schema: str) -> Schema:
-    return Schema(json.loads(schema))
+def _compiled(schema: str, strict: bool = True) -> Schema:
+    return Schema(large_json.loads(schema), strict_arguments=strict)
+
+
+def serve() -> None:
+    """What the process of `schema_worker` runs."""
+    answer_requests(lambda schema, strict, arguments: _compiled(schema, strict).faults(arguments))

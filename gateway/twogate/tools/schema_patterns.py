@@ -1,11 +1,13 @@
 """JSON Schema's regular expressions, which are ECMA-262's.
 
-regress says what a pattern means, but it backtracks: `^(a+)+$` can hold the gateway for ever.
+regress says what a pattern means, but it backtracks: `^(a+)+$` can take for ever.
 So a pattern that RE2 can express with the same meaning is matched there, in linear time.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 
 import re2
@@ -25,10 +27,22 @@ _TOKEN = re.compile(
 )
 _RESPELT = {".": r"[^\n\r\x{2028}\x{2029}]", r"\s": f"[{_SPACES}]", r"\S": f"[^{_SPACES}]"}
 _RESPELT_IN_CLASS = {r"\s": _SPACES, "[": r"\["}
+_MOST_QUICK_STEPS = 1 << 20
+_must_be_quick = ContextVar("must_be_quick", default=False)
 
 
 class PatternError(ValueError):
     pass
+
+
+@contextmanager
+def only_quick_matches() -> Iterator[None]:
+    """Within this, a match that might take long raises TimeoutError before it begins."""
+    token = _must_be_quick.set(True)
+    try:
+        yield
+    finally:
+        _must_be_quick.reset(token)
 
 
 def matches(pattern: str, text: str) -> bool:
@@ -39,7 +53,13 @@ def matches(pattern: str, text: str) -> bool:
 def compile_pattern(pattern: str) -> Callable[[str], object]:
     """A search function, which returns None where there is no match."""
     exact = _ecma(pattern)
-    return _linear(pattern) or exact
+
+    def backtracking(text: str) -> object:
+        if _must_be_quick.get():
+            raise TimeoutError
+        return exact(text)
+
+    return _linear(pattern) or backtracking
 
 
 def _ecma(pattern: str) -> Callable[[str], object]:
@@ -65,7 +85,14 @@ def _linear(pattern: str) -> Callable[[str], object] | None:
         compiled = re2.compile("".join(map(_respell, tokens)).encode(), options)
     except re2.error:
         return None
-    return lambda text: compiled.search(text.encode())
+    longest_quick = _MOST_QUICK_STEPS // compiled.programsize
+
+    def search(text: str) -> object:
+        if len(text) > longest_quick and _must_be_quick.get():
+            raise TimeoutError
+        return compiled.search(text.encode())
+
+    return search
 
 
 def _respell(token: str) -> str:

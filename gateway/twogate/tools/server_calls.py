@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from twogate.config.settings import ProcessLimits
+from twogate.haste import at_once_or_in_thread
 from twogate.isolation.evidence import Ending
 from twogate.isolation.resident import Resident
 from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
@@ -16,6 +17,7 @@ from twogate.tools.sessions import Session
 from twogate.tools.upstream import Upstream
 from twogate.tools.upstream_link import SessionExpired, UpstreamLost
 from twogate.tools.upstream_results import document_result, failure, tool_result
+from twogate_audit import large_json
 
 _REMOTE = Isolation("none")
 _REPEATED = "The server was lost, and the call was sent again, as the config calls it idempotent."
@@ -56,7 +58,7 @@ class ServerCall:
         return Outcome(status, _REMOTE, tuple(answer["content"]), upstream=answer)
 
     async def _in_sandbox(self, upstream: Upstream, resident: Resident) -> Outcome:
-        with resident.cell.watch("\n".join(_strings(self._call.arguments))) as witness:
+        with resident.cell.watch(await at_once_or_in_thread(self._words)) as witness:
             try:
                 answer = await self._answer(upstream, resident.cell.profile.limits.call_time)
             except TimeoutError:
@@ -79,6 +81,10 @@ class ServerCall:
         said = "\n".join(str(block.get("text", "")) for block in content) if failed else ""
         return replace(witness.judge(said, failed=failed), content=content, upstream=answer)
 
+    def _words(self) -> str:
+        large_json.before_walking(self._call.arguments)
+        return "\n".join(_strings(self._call.arguments))
+
     async def _answer(self, upstream: Upstream, seconds: float) -> JsonObject:
         """The server's result, whose `content` is always a list of objects."""
         method, params, definition = self._tool.name, self._call.arguments, self._tool.definition
@@ -98,7 +104,7 @@ class ServerCall:
         except RpcError as error:
             return failure(error)
         if method == "tools/call":
-            return tool_result(reply)
+            return await at_once_or_in_thread(tool_result, reply)
         return document_result(reply, rendered=self._asker.peer is None)
 
 

@@ -9,12 +9,13 @@ import structlog
 from twogate.actions.mapped import Slip, argument_slips, tool_slips
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
+from twogate.haste import at_once_or_in_thread, without_cancelling
 from twogate.isolation.isolator import Isolator
 from twogate.model import Action, Tool, ToolCall
 from twogate.tools.asking import Record
 from twogate.tools.audience import Audience
 from twogate.tools.builtin import Builtins, IsAllowed, Run
-from twogate.tools.catalogue import Catalogue
+from twogate.tools.catalogue import Catalogue, schema_of
 from twogate.tools.definitions import DEFINITIONS
 from twogate.tools.peers import GET_PROMPT, READ_RESOURCE, Client, Peer
 from twogate.tools.relay import Relay
@@ -70,7 +71,7 @@ class Toolbox:
             return
         async with lock:
             if hosted.tools_changed:
-                self._add(hosted, await hosted.list_tools())
+                await self._add(hosted, await hosted.list_tools())
 
     async def _freshen_all(self) -> None:
         for name in self._servers:
@@ -91,15 +92,18 @@ class Toolbox:
             elif isinstance(answer, BaseException):
                 raise answer
             else:
+                await self._add(hosted, answer)
                 del self._unlisted[hosted.server.name]
-                self._add(hosted, answer)
         return failures
 
-    def _add(self, hosted: HostedServer, tools: list[Tool]) -> None:
+    async def _add(self, hosted: HostedServer, tools: list[Tool]) -> None:
         server = hosted.server
+        schemas = await without_cancelling(
+            lambda: [schema_of(tool, server.strict_arguments) for tool in tools]
+        )
         catalogue = self._catalogue.without(server.name)
-        for tool in tools:
-            catalogue.add(tool, strict_arguments=server.strict_arguments)
+        for tool, schema in zip(tools, schemas, strict=True):
+            catalogue.add(tool, schema)
             if why := catalogue.disabled.get(tool.name):
                 log.warning("tool disabled", tool=tool.name, server=server.name, why=why)
         self._catalogue = catalogue
@@ -126,10 +130,7 @@ class Toolbox:
             await self._freshen_all()
         if self._unlisted and call.tool not in self._catalogue:
             await self._try_again(call.tool)
-        if self._catalogue.is_quick(call.tool, call.arguments):
-            tool = self._catalogue.check(call.tool, call.arguments)
-        else:
-            tool = await asyncio.to_thread(self._catalogue.check, call.tool, call.arguments)
+        tool = await at_once_or_in_thread(self._catalogue.check, call.tool, call.arguments)
         if slip := self._stopped.get(tool.server):
             raise GatewayError(slip.message)
         return tool

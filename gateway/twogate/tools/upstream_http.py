@@ -6,7 +6,6 @@ Its headers come from the config and from the request's own body, and never from
 import asyncio
 import contextlib
 import functools
-import json
 from collections.abc import AsyncIterator, Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
@@ -16,6 +15,7 @@ from mcp.shared import inbound
 
 from twogate import __version__
 from twogate.config.settings import Server
+from twogate.haste import at_once_or_in_thread
 from twogate.model import JsonObject
 from twogate.tools.background import Background
 from twogate.tools.peers import RpcError
@@ -29,6 +29,7 @@ from twogate.tools.upstream_link import (
     UpstreamLost,
     cancellation,
     decode,
+    encode,
     quoted,
     too_large,
 )
@@ -75,8 +76,10 @@ class HttpLink:
             self._session["mcp-protocol-version"] = version
             self._background.start(self._hear_pushes())
 
-    def begin(self, request: JsonObject, schema: Mapping[str, object] | None) -> None:
-        self._requests[request["id"]] = self._background.start(self._exchange(request, schema))
+    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
+        self._requests[request["id"]] = self._background.start(
+            self._exchange(request, body, schema)
+        )
 
     def abandon(self, request_id: int) -> None:
         # In the stateless era, closing the response is the cancellation.
@@ -87,7 +90,7 @@ class HttpLink:
 
     async def send(self, message: JsonObject) -> None:
         with contextlib.suppress(UpstreamLost, *_FAILURES):
-            async with asyncio.timeout(_TO_NOTIFY), self._response("POST", {}, message):
+            async with asyncio.timeout(_TO_NOTIFY), self._response("POST", {}, encode(message)):
                 pass
 
     async def aclose(self) -> None:
@@ -101,11 +104,10 @@ class HttpLink:
 
     @contextlib.asynccontextmanager
     async def _response(
-        self, method: str, headers: Mapping[str, str], message: JsonObject | None = None
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> AsyncIterator[httpx2.Response]:
         if self._client.is_closed:
             raise UpstreamLost(GONE)
-        body = json.dumps(message).encode() if message else None
         kinds = {"accept": f"application/json, {_EVENTS}", "content-type": "application/json"}
         headers, url = (
             {**(kinds if body else {"accept": _EVENTS}), **self._session, **headers},
@@ -126,11 +128,13 @@ class HttpLink:
             "follow; if that is right, put it in the server's `url`"
         )
 
-    async def _exchange(self, request: JsonObject, schema: Mapping[str, object] | None) -> None:
+    async def _exchange(
+        self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None
+    ) -> None:
         """However it ends, the request is over. If it has had its answer, that one stands."""
         failure: Exception = UpstreamLost("the server's answer ended without a result")
         try:
-            await self._post(request, schema)
+            await self._post(request, body, schema)
         except (UpstreamLost, RpcError) as error:
             failure = error
         except _FAILURES as error:
@@ -142,13 +146,15 @@ class HttpLink:
             self._requests.pop(request["id"], None)
             self._receiver.lose(request["id"], failure)
 
-    async def _post(self, request: JsonObject, schema: Mapping[str, object] | None) -> None:
+    async def _post(
+        self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None
+    ) -> None:
         via, events = request["id"], EventReader(self._max_bytes)
-        async with self._response("POST", _routing(request, schema), request) as response:
+        async with self._response("POST", _routing(request, schema), body) as response:
             if request["method"] == "initialize" and _SESSION in response.headers:
                 self._session[_SESSION] = response.headers[_SESSION]
             if not _is_stream(response):
-                self._take_whole(response.status_code, await self._body(response), via)
+                await self._take_whole(response.status_code, await self._body(response), via)
                 return
             answered = await self._follow(response, events, via)
         # A handshake-era server may close a stream, and go on with it when asked.
@@ -171,8 +177,8 @@ class HttpLink:
                 raise UpstreamLost(too_large(self._max_bytes))
         return b"".join(chunks)
 
-    def _take_whole(self, status: int, body: bytes, via: int) -> None:
-        message = decode(body) or {}
+    async def _take_whole(self, status: int, body: bytes, via: int) -> None:
+        message = await at_once_or_in_thread(decode, body) or {}
         if "method" not in message and str(message.get("id")) == str(via) and status != 404:
             self._receiver.receive(message, via)
         elif status in (400, 404) and _SESSION in self._session:
@@ -196,7 +202,7 @@ class HttpLink:
         async with contextlib.aclosing(response):
             async for chunk in response.aiter_raw():
                 for data in events.feed(chunk):
-                    if (message := decode(data)) is None:
+                    if (message := await at_once_or_in_thread(decode, data)) is None:
                         events.skipped = True
                         start = quoted(data[:800].decode(errors="replace"))
                         log.warning("skipped an event of a server", data=start)

@@ -5,7 +5,6 @@ entry, and passes each message through several tasks.
 """
 
 import asyncio
-import json
 import re
 from collections.abc import Mapping
 from typing import Protocol
@@ -13,11 +12,13 @@ from typing import Protocol
 import structlog
 
 from twogate.errors import TwogateError
+from twogate.haste import at_once_or_in_thread
 from twogate.masking import masked_text
 from twogate.model import JsonObject
 from twogate.text import shorten, visible
 from twogate.tools.protocol import INVALID_REQUEST, PARSE_ERROR
 from twogate.tools.upstream_framing import CHUNK, Line, LineSplitter
+from twogate_audit import large_json
 
 log = structlog.get_logger()
 
@@ -62,8 +63,8 @@ class Link(Protocol):
     def settle(self, version: str, *, stateless: bool) -> None:
         """The handshake is over."""
 
-    def begin(self, request: JsonObject, schema: Mapping[str, object] | None) -> None:
-        """`schema` is that of the tool, if one is called."""
+    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
+        """`body` is the request as JSON. `schema` is that of the tool, if one is called."""
 
     def abandon(self, request_id: int) -> None: ...
 
@@ -98,16 +99,16 @@ class PipeLink:
     def settle(self, version: str, *, stateless: bool) -> None:
         """A pipe is the same in both eras."""
 
-    def begin(self, request: JsonObject, schema: Mapping[str, object] | None) -> None:
-        self._write(request)
+    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
+        self._write(body)
 
     def abandon(self, request_id: int) -> None:
-        self._write(cancellation(request_id))
+        self._write(encode(cancellation(request_id)))
 
     async def send(self, message: JsonObject) -> None:
         # A server that asks and never reads must not fill the gateway's memory.
         if self._process.stdin.transport.get_write_buffer_size() <= self._max_bytes:
-            self._write(message)
+            self._write(encode(message))
 
     async def aclose(self) -> None:
         self.alive = False
@@ -115,11 +116,11 @@ class PipeLink:
         self._process.stdin.close()
         await self._process.stop()
 
-    def _write(self, message: JsonObject) -> None:
+    def _write(self, body: bytes) -> None:
         """Never waits, so a call can be cancelled though the server has stopped reading."""
         stdin = self._process.stdin
         if self.alive and not stdin.is_closing():
-            stdin.write(json.dumps(message).encode() + b"\n")
+            stdin.write(body + b"\n")
         if not self.alive or stdin.is_closing():
             self.alive = False
             # Answers that are already in the pipe still count.
@@ -130,19 +131,19 @@ class PipeLink:
         try:
             while chunk := await self._process.stdout.read(CHUNK):
                 for line in splitter.feed(chunk):
-                    self._take(line)
+                    await self._take(line)
             for line in splitter.flush():
-                self._take(line)
+                await self._take(line)
         except OSError:
             pass
         finally:
             self.alive = False
             self._receiver.lose(None, UpstreamLost(GONE))
 
-    def _take(self, line: Line) -> None:
+    async def _take(self, line: Line) -> None:
         if line.too_long:
             self._skip(line, too_large(self._max_bytes))
-        elif (message := decode(line.data)) is None:
+        elif (message := await at_once_or_in_thread(decode, line.data)) is None:
             self._skip(line, UNREADABLE)
         elif "method" in message or message.get("id") is not None:
             self._receiver.receive(message)
@@ -157,10 +158,14 @@ class PipeLink:
             self._receiver.lose(line.outer_id(), UpstreamLost(cause), _SECOND_CHANCE)
 
 
+def encode(message: JsonObject) -> bytes:
+    return large_json.dumps(message).encode()
+
+
 def decode(data: bytes) -> JsonObject | None:
     """A request, a notice or an answer. None if it is none of them."""
     try:
-        message = json.loads(data.decode("utf-8-sig", "replace"))
+        message = large_json.loads(data.decode("utf-8-sig", "replace"))
     except (ValueError, RecursionError):
         return None
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":

@@ -10,6 +10,7 @@ import structlog
 from twogate.model import JsonObject, text_block
 from twogate.tools.peers import ERROR_KEY, RpcError
 from twogate.tools.upstream_link import quoted
+from twogate_audit import large_json
 
 log = structlog.get_logger()
 
@@ -105,6 +106,7 @@ def member(fields: JsonObject, key: str) -> JsonObject:
 
 
 def tool_result(reply: JsonObject) -> JsonObject:
+    large_json.before_walking(reply)
     result = plain_result(reply)
     content = result.get("content")
     if not isinstance(content, list):

@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from twogate.haste import at_once_or_in_thread
 from twogate.model import JsonObject
 from twogate.tools.background import Background
 from twogate.tools.peers import GET_PROMPT, READ_RESOURCE, RpcError
 from twogate.tools.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_ID_META_KEY
-from twogate.tools.upstream_link import Link, UpstreamLost
+from twogate.tools.upstream_link import Link, UpstreamLost, encode
 from twogate.tools.upstream_results import member, sound, sound_entries, without_reserved_meta
+from twogate_audit import large_json
 
 PROGRESS, LOG = "notifications/progress", "notifications/message"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
@@ -76,10 +78,11 @@ class Switchboard:
         request_id, flight = next(self._ids), _Flight(listener, method in _CALLS)
         if "progressToken" in params.get("_meta", ()):
             params["_meta"]["progressToken"] = request_id
+        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        body = await at_once_or_in_thread(encode, request)
         self._flights[str(request_id)] = flight
         try:
-            request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
-            self._link.begin(request, schema)
+            self._link.begin(request, body, schema)
             while isinstance(message := await flight.inbox.get(), dict) and "method" in message:
                 if listener:
                     await listener.notify(message["method"], message["params"])
@@ -99,7 +102,7 @@ class Switchboard:
             # One bad entry must not cost the whole list.
             entries = sound_entries(message["result"].pop(entries_under), self._depth)
             return {**self._result(message), entries_under: entries}
-        return self._result(message)
+        return await at_once_or_in_thread(self._result, message)
 
     def receive(self, message: JsonObject, via: int | None = None) -> None:
         if "method" not in message:
@@ -136,6 +139,7 @@ class Switchboard:
             await self._stirred.wait()
 
     def _result(self, answer: JsonObject) -> JsonObject:
+        large_json.before_walking(answer)
         try:
             if "error" not in answer:
                 result: JsonObject = sound(answer["result"], self._depth)

@@ -1,7 +1,6 @@
 """An agent's routes: the tools, and its calls to them."""
 
 import asyncio
-import json
 from collections.abc import Coroutine
 from typing import Annotated, Any, TypeVar
 
@@ -16,7 +15,9 @@ from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Report
 from twogate.entrances.shapes import MAX_NAME
 from twogate.errors import InputError
+from twogate.haste import at_once_or_in_thread
 from twogate.model import Caller, JsonObject
+from twogate_audit import large_json
 
 T = TypeVar("T")
 
@@ -103,7 +104,10 @@ async def report_outcome(
     # FastAPI lets the last of two keys win. `strict_json.parse` would also refuse output that was
     # cut inside a surrogate pair, and the outcome would be lost.
     try:
-        json.loads(await request.body(), object_pairs_hook=strict_json.unique)
+        body = await request.body()
+        await at_once_or_in_thread(
+            lambda: large_json.loads(body, object_pairs_hook=strict_json.unique)
+        )
     except InputError as error:
         fault = {"loc": ["body"], "msg": str(error), "type": "json_invalid"}
         raise HTTPException(422, [fault]) from error

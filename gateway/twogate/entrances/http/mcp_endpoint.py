@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import secrets
 from collections.abc import Mapping
 
@@ -26,6 +27,7 @@ from twogate.entrances.mcp.server import (
     stateless_terms,
 )
 from twogate.entrances.shapes import MAX_NAME
+from twogate.haste import at_once_or_in_thread, in_thread
 from twogate.model import Caller, Role
 from twogate.pipeline import Gateway
 from twogate.telemetry.slots import SLOT
@@ -48,6 +50,7 @@ class McpEndpoint:
     def __init__(self, gateway: Gateway, limits: Limits) -> None:
         self._gateway, self._server, self._limits = gateway, Server(gateway), limits
         self.sessions = Sessions(self._server)
+        self._has_sdk = False
 
     def largest_follow_up(self, scope: Scope) -> int:
         """How large a cancellation or an answer from this client could be. 0 if it has none."""
@@ -82,7 +85,8 @@ class McpEndpoint:
         try:
             _check(request)
             if request.method == "POST":
-                message = messages.read(Line(body), self._gateway.settings.limits)
+                limits = self._gateway.settings.limits
+                message = await at_once_or_in_thread(messages.read, Line(body), limits)
                 self._check_room(request, message)
                 await self._post(request, message, reply)
             elif request.method == "GET":
@@ -103,6 +107,9 @@ class McpEndpoint:
         if is_stateless(message) or version not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
             if not message.wants_reply:
                 return await reply.finish(None, 202)
+            if not self._has_sdk:  # loading it takes as long as hundreds of calls do
+                await in_thread(importlib.import_module, "mcp.shared.inbound")
+                self._has_sdk = True
             terms = self._stateless_terms(request, message)
             key = (caller.principal.id, True, caller.session_id)
             session = self.sessions.find(key) or self.sessions.open(key)

@@ -8,6 +8,7 @@ from typing import Any
 from starlette.types import Receive, Send
 
 from twogate.entrances.stdio import encode
+from twogate.haste import at_once_or_in_thread
 from twogate.model import JsonObject
 
 KEEP_ALIVE = 15.0
@@ -48,7 +49,7 @@ class Reply:
             while not left.done():
                 self._stirred.clear()
                 while self._unsent:
-                    await self.stream(_event(self._unsent.popleft()))
+                    await self.stream(await _event(self._unsent.popleft()))
                 if work.done():
                     return True
                 try:
@@ -72,9 +73,9 @@ class Reply:
 
     async def finish(self, message: JsonObject | None, status: int = 200) -> None:
         if self._is_stream:
-            await self.stream(_event(message) if message else b"", more=False)
+            await self.stream(await _event(message) if message else b"", more=False)
             return
-        body = encode(message) if message else b""
+        body = await at_once_or_in_thread(encode, message) if message else b""
         kind = [(b"content-type", b"application/json")] if message else []
         await self._start(status, *kind, (b"content-length", b"%d" % len(body)))
         await self._send({"type": "http.response.body", "body": body})
@@ -84,5 +85,5 @@ class Reply:
         await self._send({"type": "http.response.start", "status": status, "headers": everything})
 
 
-def _event(message: JsonObject) -> bytes:
-    return b"event: message\ndata: " + encode(message) + b"\n\n"
+async def _event(message: JsonObject) -> bytes:
+    return b"event: message\ndata: %s\n\n" % await at_once_or_in_thread(encode, message)

@@ -10,9 +10,11 @@ from twogate.tools.protocol import (
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     URL_ELICITATION_REQUIRED,
 )
+from twogate_audit import large_json
 
 RESULT_KEY = "twogate/result"
 
+_UNICODE = json.JSONEncoder(ensure_ascii=False)
 _OLD_NOT_FOUND = -32002
 _FOR_THE_CLIENT = (MISSING_REQUIRED_CLIENT_CAPABILITY, URL_ELICITATION_REQUIRED)
 """It lacks a capability, or must open a URL. No model can do either."""
@@ -37,9 +39,13 @@ def tool_result(result: Result) -> JsonObject:
         if result.noteworthy:
             # With any text at all, a client no longer falls back on the structured result.
             if not content and "structuredContent" in extras:
-                content = [text_block(json.dumps(extras["structuredContent"], ensure_ascii=False))]
+                content = [as_text(extras["structuredContent"])]
             content.append(message)
     return {**extras, "content": content, "isError": failed, "_meta": _meta(result, extras)}
+
+
+def as_text(structured: object) -> JsonObject:
+    return text_block(large_json.dumps(structured, _UNICODE))
 
 
 def read_result(result: Result) -> JsonObject:

@@ -18,6 +18,7 @@ from twogate.entrances.mcp.messages import Message, failure, object_at
 from twogate.entrances.mcp.parking import Parking
 from twogate.entrances.shapes import read_mcp_call
 from twogate.errors import GatewayError
+from twogate.haste import at_once_or_in_thread
 from twogate.model import JsonObject
 from twogate.pipeline import Gateway
 from twogate.state import joins
@@ -180,10 +181,9 @@ class Server:
         if keys := _ARGUMENTS.get(str(message.method)):
             arguments = {key: params[key] for key in keys if params.get(key) is not None}
             params = {"name": message.method, "arguments": arguments}
-        call = read_mcp_call(
-            params, exchange.caller, message.fault.message if message.fault else None
-        )
-        call = joins.joined(self._gateway.settings.state_dir, call)
+        fault = message.fault.message if message.fault else None
+        call = await at_once_or_in_thread(read_mcp_call, params, exchange.caller, fault)
+        call = await at_once_or_in_thread(joins.joined, self._gateway.settings.state_dir, call)
         if self._gateway.observers:
             ORIGIN.set(_origin(exchange))
         result = await self._gateway.call(call, peer=peer)
@@ -194,7 +194,8 @@ class Server:
             else render.tool_failure(result)
         ):
             raise error
-        return render.read_result(result) if keys else render.tool_result(result)
+        rendered = render.read_result if keys else render.tool_result
+        return await at_once_or_in_thread(rendered, result)
 
     async def _list(self, exchange: Exchange, method: str) -> JsonObject:
         """As one page, since not every client asks for a second."""

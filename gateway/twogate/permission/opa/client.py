@@ -12,11 +12,14 @@ from opa_client.opa_async import AsyncOpaClient
 
 from twogate.config.settings import OpaSettings
 from twogate.errors import ConfigError, GatewayError
+from twogate.haste import at_once_or_in_thread
 from twogate.model import JsonObject
 from twogate.permission.rego.syntax import Source
 from twogate.text import shorten, visible
+from twogate_audit import large_json
 
 # Otherwise OPA skips a rule in which a builtin fails, even a deny rule.
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 _STRICT = {"strict-builtin-errors": "true"}
 _COMPILE_TIME = 5.0
 """What a request gets beyond a query's time, as OPA compiles all that it holds on each write."""
@@ -86,9 +89,8 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
         if self._session is None:
             await self._init_session()
         if "json" in options:
-            options["data"] = aiohttp.BytesPayload(
-                _encode(options.pop("json")), content_type="application/json"
-            )
+            body = await at_once_or_in_thread(_encode, options.pop("json"))
+            options["data"] = aiohttp.BytesPayload(body, content_type="application/json")
         try:
             async with super()._request(method, url, allow_redirects=False, **options) as response:
                 if response.status not in (200, 204):
@@ -124,6 +126,6 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
 def _encode(document: JsonObject) -> bytes:
     """Strictly, since OPA would put another character in the place of half a surrogate pair."""
     try:
-        return json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
+        return large_json.dumps(document, _ENCODER).encode()
     except (ValueError, TypeError, RecursionError) as error:
         raise GatewayError(f"the call cannot be shown to the policy: {error}") from None

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
@@ -23,6 +24,8 @@ _START = (
 )
 _NEEDED_BY_PYTHON = ("SYSTEMROOT", "LD_LIBRARY_PATH")
 _LAST_CHANCE = 0.01
+PATIENCE = 0.1
+"""Seconds after which an evaluation counts as slow, and those behind it go elsewhere."""
 
 
 class RegoError(Exception):
@@ -30,13 +33,15 @@ class RegoError(Exception):
 
 
 class DisplacedError(Exception):
-    """The worker ended over an earlier request, before it came to this one."""
+    """The worker ended or is slow over an earlier request, and has not come to this one."""
 
 
 class _Request(NamedTuple):
     verb: str
     seconds: float
     reply: asyncio.Future[bytes]
+    principal: str | None
+    """Whose call is evaluated. None for a request of another kind."""
 
 
 class WorkerProcess(asyncio.SubprocessProtocol):
@@ -48,8 +53,12 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         self._lifeline, self._loop = lifeline, asyncio.get_running_loop()
         self._waiting: deque[_Request] = deque()
         self._partial: list[bytes] = []
-        self._deadline = math.inf
-        """That of the first in line, whose time runs from when the worker came to it."""
+        self._deadline = self._slow_at = math.inf
+        """Those of the first in line, whose time runs from when the worker came to it."""
+        self.held_by: str | None = None
+        """Whose slow or large evaluation it has met since it was last idle."""
+        self.must_wait: Callable[[str], bool] = lambda principal: True
+        """Whether this principal's evaluations stay in line behind its own slow one."""
         self._alarm: asyncio.TimerHandle | None = None
         self._ended = asyncio.Event()
         self.usable = True
@@ -82,11 +91,17 @@ class WorkerProcess(asyncio.SubprocessProtocol):
             os.close(theirs)
         return worker
 
-    async def request(self, verb: str, body: bytes, seconds: float) -> Any:
+    @property
+    def load(self) -> int:
+        return len(self._waiting)
+
+    async def request(
+        self, verb: str, body: bytes, seconds: float, principal: str | None = None
+    ) -> Any:
         if not self.usable:
             raise DisplacedError
         reply = self._loop.create_future()
-        self._waiting.append(_Request(verb, seconds, reply))
+        self._waiting.append(_Request(verb, seconds, reply, principal))
         if len(self._waiting) == 1:
             self._time_the_first()
         stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
@@ -120,27 +135,49 @@ class WorkerProcess(asyncio.SubprocessProtocol):
 
     def _time_the_first(self) -> None:
         """One alarm serves many requests, since setting one costs more than a look at the clock."""
-        self._deadline = self._loop.time() + self._waiting[0].seconds if self._waiting else math.inf
-        if self._deadline < (self._alarm.when() if self._alarm else math.inf):
+        self._deadline = self._slow_at = math.inf
+        if not self._waiting:
+            self.held_by = None
+            return
+        first, now = self._waiting[0], self._loop.time()
+        self._deadline = now + first.seconds
+        self._slow_at = math.inf if first.principal is None else now + PATIENCE
+        if self._due < (self._alarm.when() if self._alarm else math.inf):
             self._set_alarm()
+
+    @property
+    def _due(self) -> float:
+        return min(self._deadline, self._slow_at)
 
     def _set_alarm(self) -> None:
         if self._alarm:
             self._alarm.cancel()
-        self._alarm = self._loop.call_at(self._deadline, self._ring) if self._waiting else None
+        self._alarm = self._loop.call_at(self._due, self._ring) if self._waiting else None
 
     def _ring(self) -> None:
-        if self._loop.time() < self._deadline:
+        if self._loop.time() < self._due:
             self._set_alarm()
         else:
             self._alarm = None
             # An answer that came while the loop was held up is still on its way here.
-            self._loop.call_later(_LAST_CHANCE, self._end_if_late, self._deadline)
+            self._loop.call_later(_LAST_CHANCE, self._act_if_late, self._due)
 
-    def _end_if_late(self, deadline: float) -> None:
-        if self._waiting and self._deadline == deadline:
-            verb, seconds, _ = self._waiting[0]
-            self._end(f"the policy took longer than {seconds:g} s to {verb}")
+    def _act_if_late(self, due: float) -> None:
+        if not self._waiting or self._due != due:
+            return
+        first, *others = self._waiting
+        if due == self._deadline:
+            self._end(f"the policy took longer than {first.seconds:g} s to {first.verb}")
+            return
+        self._slow_at, self.held_by = math.inf, first.principal
+        for _, _, reply, principal in others:
+            stays = principal is None or (principal == self.held_by and self.must_wait(principal))
+            if not (stays or reply.done()):
+                reply.set_exception(DisplacedError())
+        if all(request.reply.done() for request in self._waiting):
+            self._end("nobody waits for its answers")
+        else:
+            self._set_alarm()
 
     def _end(self, cause: str) -> None:
         self.usable, error = False, cast(Exception, GatewayError(cause))
