@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
 from twogate.haste import at_once_or_in_thread
 from twogate.isolation.capture import capture
@@ -49,13 +50,15 @@ class Builtins:
                     cell, argv, cwd=self._workspace, stdin=stdin, request=command, most=most
                 )
             else:
-                yield lambda: self._file_tool(cell, call, actions[0].facts["path"])
+                yield lambda: self._file_tool(cell, call, actions[0])
 
-    async def _file_tool(self, cell: Cell, call: ToolCall, path: str) -> Outcome:
+    async def _file_tool(self, cell: Cell, call: ToolCall, action: Action) -> Outcome:
+        path = action.facts["path"]
         most, seam = self._limits.output, secrets.token_hex(16)
         request = call.arguments | {
             "tool": call.tool,
             "path": path,
+            "left_out": action.left_out if isinstance(action, FolderRead) else (),
             "most": most,
             "margin": MARGIN,
             "seam": seam,
