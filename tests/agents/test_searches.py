@@ -7,6 +7,7 @@ import pytest
 from real_agents import Claude, Gemini, call
 
 SECRETS = (".env", "sub/.env.local", "sub/my key, {old}.pem", "sub/vault/a.txt", "sub/prod.yaml")
+RULE = 'package twogate.own\n\ndeny contains "no" if endswith(input.action.path, "/people.txt")\n'
 
 
 @pytest.fixture
@@ -24,6 +25,8 @@ def governed(agent):
     done = agent.site.twogate("init", agent.name, "--yes")
     assert done.returncode == 0, done.stdout + done.stderr
     agent.site.write("twogate.local.yaml", "secrets: [sub/vault, sub/prod.yaml]\n")
+    agent.site.write("policies/own.rego", RULE)
+    assert agent.site.twogate("trust").returncode == 0
     return agent
 
 
@@ -39,6 +42,7 @@ def check(site, told):
 
 def test_claude(project):
     project.write(".gitignore", ".env.local\n")
+    project.write("sub/people.txt", "K=hunter2\n")
     search = {"pattern": "K=", "output_mode": "content"}
     told = governed(Claude(project)).run(
         call("plain", "Grep", **search),
