@@ -37,6 +37,7 @@ PADDINGS = {
     "evals": (lambda c, n: "eval " * n + c, 70),
     "branches": (lambda c, n: "if a; then :; " + "elif a; then :; " * n + f"else {c}; fi", 70),
     "folders": (lambda c, n: "".join(f"cd no{i}; " for i in range(n)) + c, 7),
+    "real folders": (lambda c, n: "cd src; cd ..; " * n + c, 40),
     "states": (
         lambda c, n: f"p=:; a && p='{c}'; " + "".join(f"a && v{i}=1; " for i in range(n)) + "$p",
         7,
@@ -85,7 +86,7 @@ async def test_padding_never_turns_a_denial_or_a_question_into_an_allowance(judg
     allowed = []
     for name, (pad, limit) in PADDINGS.items():
         for size in (chance.randint(1, min(limit, 100)), limit):
-            command = "cat data/zz-private.txt" if name == "folders" else chance.choice(STOPPED)
+            command = "cat data/zz-private.txt" if "folders" in name else chance.choice(STOPPED)
             if (await judge(pad(command, size))).decision == "allow":
                 allowed.append((name, size, command))
     assert allowed == []
@@ -107,6 +108,7 @@ async def test_large_ordinary_work_is_allowed_and_each_file_is_judged(judge, pro
         "echo $PWD && " * 400 + "make",
         "for i in {1..99999}; do echo $i; done",
         "cd src; make; cd ..; cd docs; make; cd ..; cd data; make $TARGET",
+        "for d in " + "src docs data " * 30 + "; do cd $d && make $TARGET; cd ..; done",
         "d=out; mkdir -p $d/{a,b}",
         'ls\necho "never closed',
     ]

@@ -55,7 +55,10 @@ def _cd(call: Call, state: State) -> After:
     if options.has("-P") or os.path.realpath(places[0]) != physical.facts["path"]:
         places.append(physical.facts["path"])
     call.look(*map(Arg, places))
-    return After([replace(state, cwd=place) for place in places], [state])
+    real = physical.facts["path"]
+    is_open = os.path.isdir(real) and os.access(real, os.X_OK) and not call.effects.changes(real)
+    failed = replace(state, is_unlikely=True) if is_open else state
+    return After([replace(state, cwd=place) for place in places], [failed])
 
 
 def _top_folder(target: Arg) -> str | None:

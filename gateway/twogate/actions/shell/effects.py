@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Literal
 
 from twogate.actions.files import LONGEST_PATH, Paths
@@ -40,6 +41,9 @@ class Effects:
         self.downloads = Downloads()
         self._lookups = Budget(_MOST_PATHS)
         self._overwritten: set[str] = set()
+        self._written: set[str] = set()
+        self._origins: dict[str, str] = {}
+        """The folders that the command moves or links to, by their new paths."""
         self._resolved: dict[tuple[object, ...], Action] = {}
 
     def opaque(self, why: str) -> None:
@@ -58,6 +62,9 @@ class Effects:
         if not (action := self.resolve("read", arg, cwd)):
             return
         self.actions.append(searched(action, search) if search else action)
+        for path in self._earlier_paths(action.facts["path"], below=search is not None):
+            if earlier := self.resolve("read", Arg(path), None):
+                self.actions.append(searched(earlier, search) if search else earlier)
         if follow and action.facts["in_workspace"] and os.path.isdir(action.facts["path"]):
             try:
                 for link in globs.links_below(action.facts["path"], self.files):
@@ -66,6 +73,27 @@ class Effects:
                         return
             except globs.TooManyError:
                 self.opaque(f"{arg.text} has too many files to see where its links lead")
+
+    def renames(self, folder: str, new: str) -> None:
+        """From here on, what lies in `folder` can be read under the path `new`."""
+        real = os.path.realpath(folder)
+        for origin in filter(os.path.isdir, [real, *self._earlier_paths(real, below=False)]):
+            self._origins[os.path.realpath(new)] = origin
+
+    def _earlier_paths(self, path: str, *, below: bool) -> list[str]:
+        """Where this path, or with `below` something in it, is before the command runs."""
+        if self._origins and not self._lookups.spend(len(self._origins) // 100):
+            self.unfollowed(f"the command names more than {_MOST_PATHS:,} paths")
+            return []
+        return [
+            origin + path[len(new) :]
+            for new, origin in self._origins.items()
+            if f"{path}/".startswith(f"{new}/") or (below and new.startswith(f"{path}/"))
+        ]
+
+    def changes(self, path: str) -> bool:
+        """Whether the command so far writes this path, or a folder above it."""
+        return any(str(each) in self._written for each in (path, *PurePath(path).parents))
 
     def search(self, folder: str, search: Search) -> None:
         if action := self.resolve("read", Arg(folder), None):
@@ -102,6 +130,7 @@ class Effects:
         """With `some`, only chosen files in the tree are changed."""
         if action := self.resolve("write", arg, cwd, recursive, removes):
             partly = {"whole_home": False} if some and recursive else {}
+            self._written.add(action.facts["path"])
             if not only_adds:
                 self._overwritten.add(action.facts["path"])
             # Of equal actions the last is kept, so it speaks for the earlier ones too.

@@ -89,7 +89,7 @@ class Ripgrep(Search):
         for glob in self.globs:
             wanted = not glob.startswith("!")
             spellings = expand_braces(list(glob[not wanted :])) if len(glob) < 1024 else None
-            found += [("".join(each), wanted) for each in spellings or ["**" * wanted]]
+            found += [("".join(each), wanted) for each in spellings or [["**" * wanted]]]
         return found
 
     def opens(self, path: str, *, is_folder: bool) -> bool:

@@ -107,6 +107,8 @@ class State:
     """Those that the command has set. The rest are inherited, and not known."""
     functions: Mapping[str, Function] = field(default_factory=dict)
     arguments: tuple[Arg, ...] | None = None
+    is_unlikely: bool = field(default=False, compare=False)
+    """It takes a `cd` to fail, though the folder is there and the command leaves it alone."""
 
     @cached_property
     def key(self) -> Hashable:
@@ -142,6 +144,7 @@ class State:
             variables=variables,
             functions={**self.functions, **other.functions},
             arguments=self.arguments if self.arguments == other.arguments else None,
+            is_unlikely=self.is_unlikely and other.is_unlikely,
         )
 
 

@@ -33,6 +33,7 @@ from twogate.model import Action
 MOST_STEPS = 50_000
 _MOST_REPEATS = 12_000
 _MOST_TURNS = 8
+_MOST_UNLIKELY = 6
 _DEEPEST = 60
 _TOO_DEEP = f"the command is nested more than {_DEEPEST} levels deep"
 _TOO_LONG = f"loops, functions and branches are followed for only {_MOST_REPEATS:,} steps"
@@ -85,7 +86,12 @@ class Walker:
     def _few(self, states: Iterable[State]) -> list[State]:
         distinct = list({id(state): state for state in states}.values())
         if len(distinct) > 1:
-            distinct = list({state.key: state for state in distinct}.values())
+            likely = {state.key: state for state in distinct if not state.is_unlikely}
+            distinct = list({each.key: likely.get(each.key, each) for each in distinct}.values())
+        # Each `cd` that may fail doubles them. What would really run is kept apart.
+        if len(unlikely := [state for state in distinct if state.is_unlikely]) > _MOST_UNLIKELY:
+            distinct = [state for state in distinct if not state.is_unlikely]
+            distinct.append(functools.reduce(State.merged, unlikely))
         if len(distinct) <= (MOST_STATES if self._repeats.left > 0 else 1):
             return distinct
         why = TOO_MANY_STATES if self._repeats.left > 0 else _TOO_LONG

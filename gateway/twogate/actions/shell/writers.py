@@ -79,7 +79,13 @@ def _copy(call: Call) -> None:
             name = os.path.basename(source.text.rstrip("/").rpartition(":")[2])
             merges = call.name == "rsync" and source.text.endswith("/")
             inside = Arg(os.path.join(target.text, name), target.known and source.known)
-            call.write(inside if into and not merges else target, recursive=tree, some=True)
+            new = inside if into and not merges else target
+            call.write(new, recursive=tree, some=True)
+            if call.name in ("mv", "ln") and call.cwd and new.known and source.known:
+                path = os.path.join(call.cwd, new.text)
+                is_relative = options.has("-s --symbolic") and not options.has("-r --relative")
+                start = os.path.dirname(path) if is_relative else call.cwd
+                call.effects.renames(os.path.join(start, source.text), path)
 
 
 def _ends(call: Call, options: Options) -> tuple[list[Arg], Arg | None]:
