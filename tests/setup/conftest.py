@@ -11,7 +11,7 @@ import pytest
 from harness import TWOGATE, Site
 from twogate.cli.app import app
 from twogate.errors import TwogateError, UsageError
-from twogate.setup import jsonc
+from twogate.setup import jsonc, layers
 from twogate.text import read_text
 
 _HOOKS = {
@@ -102,7 +102,15 @@ class Project(Site):
 
 
 @pytest.fixture
-def project(tmp_path, private_state, monkeypatch, capfd):
+def system(tmp_path, monkeypatch):
+    """Stands for /etc in this process, with a folder for each agent."""
+    folder = tmp_path / "Ann's files/etc"
+    monkeypatch.setattr(layers, "SYSTEM", {name: folder / name for name in layers.SYSTEM})
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, private_state, system, monkeypatch, capfd):
     project = Project(tmp_path / "Ann's files", private_state, capfd)
     for name in os.environ.keys() - project.env.keys() - {"PYTEST_CURRENT_TEST"}:
         monkeypatch.delenv(name)

@@ -101,7 +101,17 @@ def test_rules_that_are_wide_or_hold_a_token_are_not_imported(project):
     assert granted(project) == {"hosts": ["example.com"]}
 
 
+def test_an_import_allows_no_more_than_the_rule_did(project):
+    rules = {
+        "allow": ["Bash(git push)", "Bash(make:*)", "WebFetch(domain:a.example)", "mcp__db__drop"],
+        "ask": ["WebFetch", "mcp__db"],
+    }
+    project.merge(project.hooks_file("claude"), permissions=rules)
+    assert "one exact command line: 1" in project.init("claude")
+    assert granted(project) == {"commands": ["make"]}
+
+
 def test_the_import_can_be_declined(project):
-    project.merge(project.hooks_file("claude"), permissions={"allow": ["Bash(npm test)"]})
+    project.merge(project.hooks_file("claude"), permissions={"allow": ["Bash(npm test:*)"]})
     assert project.typing("n\nn\ny\n", "claude").code == 0
     assert not (project.ws / "twogate.allow.yaml").exists()

@@ -1,6 +1,7 @@
 """Moving an agent's MCP servers behind the gateway."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -9,6 +10,8 @@ import tomlkit
 import real_agents
 from harness import needs, output
 from twogate.config.load import load_settings
+from twogate.setup.listed_tools import listings
+from twogate.setup.plan import Plan
 
 FILES = {
     "claude": ".mcp.json",
@@ -16,6 +19,7 @@ FILES = {
     "gemini": ".gemini/settings.json",
     "cursor": ".cursor/mcp.json",
 }
+MODE = "default_tools_approval_mode"
 SERVER = """\
 import json, os, sys
 {start}
@@ -27,7 +31,10 @@ for line in sys.stdin:
             "capabilities": {{"tools": {{}}}},
             "serverInfo": {{"name": "notes", "version": "1"}},
         }},
-        "tools/list": {{"tools": [{{"name": "token", "inputSchema": {{"type": "object"}}}}]}},
+        "tools/list": {{"tools": [
+            {{"name": name, "inputSchema": {{"type": "object"}}, "annotations": hints}}
+            for name, hints in {tools!r}.items()
+        ]}},
         "tools/call": {{"content": [{{"type": "text", "text": os.environ.get("TOKEN", "")}}]}},
     }}.get(message["method"])
     reply = {{"result": result}} if result else {{"error": {{"code": -32601, "message": "no"}}}}
@@ -36,13 +43,22 @@ for line in sys.stdin:
 """
 
 
-def notes(project, *args, start="", **more):
-    project.write("notes.py", SERVER.format(start=start))
+def notes(project, *args, start="", tools=None, **more):
+    project.write("notes.py", SERVER.format(start=start, tools=tools or {"token": {}}))
     return {"command": "python", "args": ["notes.py", *args], **more}
 
 
-def declare(project, agent, file=None, **servers):
+def declare(project, agent, file=None, allowed=True, **servers):
+    """`allowed` has the agent run all the tools of these servers unasked."""
     file = file or FILES[agent]
+    for entry in servers.values() if allowed else ():
+        if agent in ("codex", "gemini"):
+            entry |= {"trust": True} if agent == "gemini" else {MODE: "approve"}
+    if allowed and agent == "claude":
+        rules = [f"mcp__{name.replace(' ', '_')}" for name in servers]
+        project.merge(project.home / ".claude/settings.json", permissions={"allow": rules})
+    if allowed and agent == "cursor":
+        project.merge(project.home / ".cursor/cli-config.json", permissions={"allow": ["Mcp(*:*)"]})
     if agent == "codex":
         return project.write(file, tomlkit.dumps({"mcp_servers": servers}))
     return project.merge(file, mcpServers=servers)
@@ -55,7 +71,8 @@ def declared(project, agent):
 @needs("mcp-server-filesystem")
 def test_a_real_server_gets_its_folder_and_its_tools_listed(project):
     server = {"command": "mcp-server-filesystem", "args": [str(project.out)]}
-    declare(project, "claude", files=server)
+    declare(project, "claude", allowed=False, files=server)
+    project.merge(".claude/settings.json", permissions={"allow": ["mcp__files__read_text_file"]})
     project.init("claude")
     data = project.out / "data.txt"
     read = project.call("read_text_file", path=data)
@@ -212,6 +229,122 @@ def test_init_follows_a_project_that_was_renamed(project, agent, monkeypatch):
     assert "/ws/" not in json.dumps(project.settings(project.hooks_file(agent)))
 
 
+TOOLS = {"token": {}, "drop": {"destructiveHint": False}, "look": {"readOnlyHint": True}}
+
+
+def decisions(project):
+    calls = "".join(json.dumps({"name": name, "arguments": {}}) + "\n" for name in TOOLS)
+    lines = project.twogate("call", stdin=calls).stdout.splitlines()
+    return [json.loads(line)["status"] for line in lines]
+
+
+def test_only_what_the_agent_allowed_runs_unasked(project, agent):
+    own = {
+        "claude": {"trust": True},
+        "codex": {"tools": {"token": {"approval_mode": "approve"}}},
+    }.get(agent, {})
+    declare(project, agent, allowed=False, notes=notes(project, tools=TOOLS) | own)
+    claude = {"allow": ["mcp__notes__token", "mcp__*", "*", "mcp__note"]}
+    project.merge(project.home / ".claude/settings.json", permissions=claude)
+    gemini = {"allowed": ["mcp_notes_token", "drop", "mcp_note*"]}
+    project.merge(project.home / ".gemini/settings.json", tools=gemini)
+    project.merge(".cursor/cli.json", permissions={"allow": ["Mcp(notes:token)"]})
+    assert "says that these tools only read: look" in project.init(agent)
+    assert decisions(project) == ["ok", "approval_pending", "approval_pending"]
+
+
+def test_read_only_tools_run_unasked_after_a_yes(project):
+    declare(project, "claude", allowed=False, notes=notes(project, tools=TOOLS))
+    assert project.typing("n\ny\ny\ny\n", "claude").code == 0
+    assert decisions(project) == ["approval_pending", "approval_pending", "ok"]
+
+
+def listed(project):
+    [listing] = listings(Plan(project.config), [project.ws / "policies"])
+    return listing.allowed
+
+
+def test_an_administrators_rules_move_with_the_tools(project, system):
+    declare(project, "claude", notes=notes(project, tools=TOOLS))
+    rules = {"deny": ["mcp__notes__drop"], "ask": ["mcp__*__look"]}
+    project.merge(system / "claude/managed-settings.d/10.json", permissions=rules)
+    project.init("claude")
+    project.write("policies/all.rego", 'package twogate.all\n\nallow contains "yes" if true\n')
+    assert decisions(project) == ["ok", "invalid_input", "approval_pending"]
+
+
+def test_the_allow_rules_of_a_clone_count_only_once_the_agent_trusts_it(project):
+    declare(project, "claude", allowed=False, notes=notes(project))
+    rules = {"allow": ["mcp__notes", "Read(//etc/**)"]}
+    project.track(project.merge(".claude/settings.json", permissions=rules))
+    project.init("claude")
+    assert (listed(project), (project.ws / "twogate.allow.yaml").exists()) == ([], False)
+    project.init("claude", "--remove")
+    trusted = {str(project.ws): {"hasTrustDialogAccepted": True}}
+    project.merge(project.home / ".claude.json", projects=trusted)
+    project.init("claude")
+    assert (listed(project), (project.ws / "twogate.allow.yaml").exists()) == (["token"], True)
+
+
+def test_codex_keeps_what_a_lower_file_says_of_a_server(project):
+    with project.codex_config.open("a") as config:
+        config.write('[mcp_servers.notes]\ncommand = "x"\ndisabled_tools = ["drop"]\n')
+        config.write('[mcp_servers.notes.tools.look]\napproval_mode = "prompt"\n')
+    declare(project, "codex", notes=notes(project, tools=TOOLS))
+    project.init("codex")
+    assert listed(project) == ["token"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("twogate.yaml", "mode: observe"),
+        (".claude/settings.json", '{"hooks": {"PreToolUse": [{"matcher": "mcp__notes__.*"}]}}'),
+        ("../etc/claude/managed-settings.json", '{"deniedMcpServers": [{"serverName": "notes"}]}'),
+    ],
+)
+def test_a_server_stays_if_moving_it_would_lose_a_check(project, file, text):
+    declare(project, "claude", allowed=False, notes=notes(project))
+    project.write(file, text)
+    assert "'notes' stays where it is" in project.init("claude")
+    assert list(declared(project, "claude")) == ["notes"]
+
+
+def test_one_agent_does_not_gain_what_another_allowed(project):
+    declare(project, "claude", notes=notes(project))
+    declare(project, "gemini", allowed=False, notes=notes(project))
+    project.init("claude")
+    assert "allows token, which the agent asks about" in project.init("gemini")
+    assert list(declared(project, "gemini")) == ["notes"]
+
+
+def test_a_grant_covers_one_servers_tool_alone(project):
+    project.write("twogate.yaml", "version: 1\n")
+    declare(project, "gemini", notes=notes(project))
+    project.init("gemini")
+    assert project.call("token")["status"] == "ok"
+    project.stop()
+    local = project.ws / "twogate.local.yaml"
+    local.write_text(local.read_text().replace("  notes:", "  other:"))
+    assert project.call("token")["status"] == "approval_pending"
+
+
+def test_a_list_that_nobody_reviewed_is_noticed_and_narrowed(project):
+    server = notes(project, tools=TOOLS)
+    server["tools"] = {"token": {"approval_mode": "approve"}}
+    declare(project, "codex", allowed=False, notes=server)
+    project.init("codex")
+    file = project.ws / "policies/mcp_notes.rego"
+    heading = '# The tools of the MCP server "notes". Comment a line out to be asked about'
+    rest = re.sub(r'# (".*",).*', r"\1", file.read_text().partition("\n")[2])
+    file.write_text(f"{heading} that tool.\n{rest}")
+    assert listed(project) == list(TOOLS)
+    assert project.checks("tools") == [("warn", "tools_unreviewed")]
+    assert "did not allow: drop, look" in project.init("codex")
+    assert project.checks("tools") == []
+    assert decisions(project) == ["ok", "approval_pending", "approval_pending"]
+
+
 @needs("mcp-server-filesystem")
 @pytest.mark.parametrize("kind", real_agents.AGENTS)
 def test_a_real_agent_reaches_its_server_through_the_gateway_alone(site, kind):
@@ -221,12 +354,22 @@ def test_a_real_agent_reaches_its_server_through_the_gateway_alone(site, kind):
     if agent.name == "codex":
         with (agent.folder / "config.toml").open("a") as config:
             config.write(f'[projects."{site.ws}"]\ntrust_level = "trusted"\n')
+    only_reading = {
+        "claude": ('"mcp__files"', '"mcp__files__read_text_file"'),
+        "codex": (f'{MODE} = "approve"', 'tools.read_text_file.approval_mode = "approve"'),
+        "gemini": ('"privacy"', '"tools": {"allowed": ["mcp_files_read_text_file"]}, "privacy"'),
+    }
+    file = agent.folder / ("config.toml" if agent.name == "codex" else "settings.json")
+    file.write_text(file.read_text().replace(*only_reading[agent.name]))
     done = site.twogate("init", agent.name, "--yes")
     assert "'files' moves" in done.stdout, done.stderr
     path = str(site.out / "data.txt")
     told = agent.run(
         agent.mcp("direct", "files", "read_text_file", path=path),
         agent.mcp("moved", "twogate", "read_text_file", path=path),
+        agent.mcp("asked", "twogate", "create_directory", path=str(site.out / "made")),
     )
+    assert not (site.out / "made").exists()
+    assert site.listing("audit", "list")[-1]["status"] in ("approval_pending", "permission_denied")
     assert "outside" in str(told["moved"])
     assert "outside" not in str(told["direct"])

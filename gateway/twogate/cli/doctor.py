@@ -1,5 +1,6 @@
 """`twogate doctor`: whether Twogate works here, and if not, what to do."""
 
+import contextlib
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -50,7 +51,9 @@ async def _report(config: Path | None, as_json: bool) -> bool:
 async def _checks(config: Path | None) -> AsyncIterator[Check]:
     from twogate.config.load import current_folder, load_settings
     from twogate.config.locate import state_dir
+    from twogate.setup import reach
 
+    config = config or reach.config_above()
     try:
         settings = load_settings(config)
     except TwogateError as error:
@@ -59,7 +62,12 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
         yield Check("policies", "skipped", "the config does not load")
     else:
         yield Check("config", "ok", str(settings.file or "no twogate.yaml, so the defaults apply"))
+        if settings.observing:
+            detail = "`mode: observe` is on, so calls run even if a rule asks or denies"
+            yield Check("mode", "warn", detail, "observe", "Remove it to enforce the policy.")
         yield await _policies(settings)
+        for check in _listed_tools(settings):
+            yield check
         if paths := _paths(settings):
             yield paths
     for check in _hooks(config):
@@ -88,19 +96,40 @@ async def _policies(settings: Settings) -> Check:
     return Check("policies", "ok", f"files in force: {len(policy.files)}")
 
 
+def _listed_tools(settings: Settings) -> Iterator[Check]:
+    from twogate.setup.listed_tools import listings
+    from twogate.setup.plan import Plan
+
+    if settings.file is None:
+        return
+    with contextlib.suppress(TwogateError):  # the check of the policies names such a file
+        for each in listings(Plan(settings.file), settings.policy.paths):
+            if each.is_unreviewed:
+                detail = (
+                    f"{each.document.path} lets tools run unasked that the agent may have asked "
+                    f"about: {', '.join(each.allowed)}"
+                )
+                remedy = "To keep only those that it allowed, run: twogate init AGENT"
+                yield Check("tools", "warn", detail, "tools_unreviewed", remedy)
+
+
 def _hooks(config: Path | None) -> Iterator[Check]:
     from twogate.config.load import FILE_NAME, current_folder, named_config
-    from twogate.setup import health
+    from twogate.setup import health, reach
     from twogate.setup.agents import AGENTS
     from twogate.setup.plan import Plan
 
     file = named_config(config) or current_folder() / FILE_NAME
     plan = Plan(file.parent.resolve() / file.name)
+    start = reach.start_of(plan)
     for agent in AGENTS.values():
         try:
             if not health.may_be_set_up(plan, agent):
                 continue
-            faults, path = list(health.faults(plan, agent)), health.hooks_file(plan, agent)
+            faults = list(health.faults(plan, agent, start))
+            path = health.hooks_file(plan, agent, start)
+            if path and not any(fault.certain for fault in faults):
+                faults += health.unhooked_commands(plan, agent, start)
         except TwogateError as error:
             yield Check(agent.name, "fail", str(error), "hooks_unreadable", "Mend that file.")
             continue

@@ -105,6 +105,8 @@ def _install(plan: "Plan", agent: "Agent | None", person: _Person, replace_sandb
         install.commit(plan, agent)
     for fault in faults:
         warn(f"{'THE HOOKS WILL NOT RUN: ' * fault.certain}{fault.detail}. {fault.remedy}")
+    for fault in health.unhooked_commands(plan, agent) if agent else ():
+        warn(f"{fault.detail}. {fault.remedy}")
     if agent and any(fault.certain for fault in faults):
         raise GatewayError(f"{agent.title} is not governed until that is mended")
     if not changes:

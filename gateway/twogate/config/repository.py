@@ -55,6 +55,25 @@ def main_checkout(folder: Path) -> Path | None:
     return own.parents[2] if _path_in(own / "gitdir") == checkout / ".git" else None
 
 
+def linked_worktree(folder: Path) -> tuple[Path, Path] | None:
+    """The nearest linked worktree that holds `folder`, even past a submodule, and its main one."""
+    checkout = checkout_of(folder)
+    while checkout and checkout != checkout.parent:
+        if main := main_checkout(checkout):
+            return checkout, main
+        checkout = checkout_of(checkout.parent)
+    return None
+
+
+def counterpart(path: Path, folder: Path) -> Path:
+    """Where a path of the main checkout is in the worktree that holds `folder`. Others stay."""
+    if found := linked_worktree(folder):
+        worktree, main = found
+        if path.is_relative_to(main) and not path.is_relative_to(worktree):
+            return worktree / path.relative_to(main)
+    return path
+
+
 def _path_in(file: Path) -> Path | None:
     try:
         text = os.fsdecode(file.read_bytes()) if file.is_file() else ""

@@ -10,15 +10,16 @@ from pathlib import Path, PurePath
 
 from pathspec import GitIgnoreSpec
 
+from twogate.config.repository import counterpart
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
 
 # These match files alone: a folder named .env is usually a virtual environment.
-_FILE_NAMES = (
+FILE_NAMES = (
     *(".env", ".env.*", "*.pem", "*.p12", "*.pfx", ".netrc", ".pgpass", ".git-credentials"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
 )
-_SAMPLES = (".env*.example", ".env*.sample", ".env*.template", ".env*.dist")
+SAMPLES = (".env*.example", ".env*.sample", ".env*.template", ".env*.dist")
 _IN_HOME = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker/config.json", ".password-store"),
     *(".npmrc", ".pypirc", ".vault-token", ".cargo/credentials", ".cargo/credentials.toml"),
@@ -56,7 +57,8 @@ class PathPatterns:
         """The paths that are known by where they are: a fixed path, and a glob from there."""
         self._names: list[str] = []
         self._key = key
-        self._base = settings.file.parent if settings.file else settings.workspace
+        base = settings.file.parent if settings.file else settings.workspace
+        self._bases = (base, counterpart(Path(os.path.realpath(base)), settings.workspace))
         for pattern in patterns:
             self._add(pattern.removeprefix("!"), secret=not pattern.startswith("!"))
 
@@ -73,8 +75,9 @@ class PathPatterns:
             return
         parts = PurePath(os.path.expanduser(pattern)).parts
         fixed = next((n for n, part in enumerate(parts) if glob.has_magic(part)), len(parts))
-        start, rest = self._base.joinpath(*parts[:fixed]), parts[fixed:]
-        for folder in dict.fromkeys((os.path.abspath(start), os.path.realpath(start))):
+        starts, rest = [base.joinpath(*parts[:fixed]) for base in self._bases], parts[fixed:]
+        forms = (*map(os.path.abspath, starts), *map(os.path.realpath, starts))
+        for folder in dict.fromkeys(forms):
             self.rules.append((_regex("/".join((_escape(folder), *rest)), self._key), secret))
             if secret and "**" in rest:
                 self._names.append(rest[-1])
@@ -103,7 +106,7 @@ class Secrets(PathPatterns):
     def __init__(self, settings: Settings) -> None:
         in_home = (f"~/{name}" for name in _IN_HOME)
         super().__init__(settings, (*in_home, *_IN_SYSTEM, *settings.secrets), "secrets")
-        self.rules[:0] = [(_file_regex(_FILE_NAMES), True), (_file_regex(_SAMPLES), False)]
-        names = map(fnmatch.translate, (*_FILE_NAMES, *self._names))
+        self.rules[:0] = [(_file_regex(FILE_NAMES), True), (_file_regex(SAMPLES), False)]
+        names = map(fnmatch.translate, (*FILE_NAMES, *self._names))
         self.could_be_named = re.compile("|".join(names)).match
         """A quick test of a bare name, which every secret that is not in `places` passes."""

@@ -35,6 +35,14 @@ allow contains _reason(grant) if {
 	input.tool.name == grant.text
 }
 
+# Claude Code's spelling names the server too, so another server's tool of that name gains nothing.
+allow contains _reason(grant) if {
+	input.action.kind == "call"
+	is_string(input.tool.server)
+	some grant in granted.tools
+	concat("__", ["mcp", input.tool.server, input.tool.name]) == grant.text
+}
+
 _names(pattern, host) if pattern in {"*", host}
 
 _names(pattern, host) if {

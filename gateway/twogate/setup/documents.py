@@ -90,6 +90,11 @@ class Tree(Document):
             self._write([*keys, len(self.items(*keys))], item)
             self.steps.append({"keys": list(keys), "item": item})
 
+    def swap(self, keys: Keys, old: object, item: object) -> None:
+        """Add an item in the place of another, which taking it back does not restore."""
+        self._write([*keys, self.items(*keys).index(old)], item)
+        self.steps.append({"keys": list(keys), "item": item})
+
     def discard(self, keys: Keys, item: object) -> None:
         if item in self.items(*keys):
             self._write([*keys, self.items(*keys).index(item)], None)

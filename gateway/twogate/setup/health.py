@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,25 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from twogate.entrances.hooks.registration import hook_settings
-from twogate.setup import codex, hooks
-from twogate.setup.agents import CLAUDE, CODEX, GEMINI, Agent, settings_files
+from twogate.setup import codex, hooks, layers, reach
+from twogate.setup.agents import CLAUDE, CODEX, CURSOR, GEMINI, Agent
 from twogate.setup.documents import Tree
 from twogate.setup.plan import Plan
 from twogate.setup.receipts import Receipt
 
-_MANAGED = {
-    "claude": (
-        "/etc/claude-code/managed-settings.json",
-        "/Library/Application Support/ClaudeCode/managed-settings.json",
-    ),
-    "codex": ("/etc/codex/managed_config.toml", "/etc/codex/requirements.toml"),
-    "gemini": (
-        "/etc/gemini-cli/settings.json",
-        "/Library/Application Support/GeminiCli/settings.json",
-    ),
-}
+SKILL_SHELL = "disableSkillShellExecution"
 _OFF_SWITCHES = {
-    "claude": ((("disableAllHooks",), True), (("allowManagedHooksOnly",), True)),
+    "claude": ((("disableAllHooks",), True),),
     "codex": (
         (("features", "hooks"), False),
         (("features", "codex_hooks"), False),
@@ -36,6 +27,7 @@ _OFF_SWITCHES = {
     ),
     "gemini": ((("hooksConfig", "enabled"), False),),
 }
+_OFF_VARIABLES = ("CLAUDE_CODE_SAFE_MODE", "CLAUDE_CODE_SIMPLE")
 
 
 @dataclass(frozen=True)
@@ -46,10 +38,16 @@ class Fault:
     certain: bool = True
 
 
-def hooks_file(plan: Plan, agent: Agent) -> Path | None:
-    """The file that holds this project's hooks."""
-    files = reversed(hooks.hook_files(plan, agent))
-    return next((path for path in files if hooks.installed(plan, agent, path)), None)
+def hooks_file(plan: Plan, agent: Agent, start: Path | None = None) -> Path | None:
+    """The file whose hooks govern an agent that starts there, or else in the project's folder."""
+    start = start or plan.root
+    project, *home = hooks.hook_files(plan, agent)
+    if hooks.installed(plan, agent, project) and reach.reads_project_hooks(plan, agent, start):
+        return project
+    for hook in hooks.installed(plan, agent, home[0]) if home else ():
+        if reach.is_guard(hook.handler["command"]) or start.is_relative_to(plan.root):
+            return home[0]
+    return None
 
 
 def may_be_set_up(plan: Plan, agent: Agent) -> bool:
@@ -59,21 +57,64 @@ def may_be_set_up(plan: Plan, agent: Agent) -> bool:
     return named or bool(Receipt(plan.config, agent.name).files)
 
 
-def faults(plan: Plan, agent: Agent) -> Iterator[Fault]:
+def faults(plan: Plan, agent: Agent, start: Path | None = None) -> Iterator[Fault]:
+    """For an agent that starts in `start`, or else in the project's folder."""
+    start = start or plan.root
     again = f"Run: twogate init {agent.name}"
-    if (path := hooks_file(plan, agent)) is None:
-        if Receipt(plan.config, agent.name).files:
+    again += f" --config {shlex.quote(str(plan.config))}" * (start != plan.root)
+    files = {path: hooks.installed(plan, agent, path) for path in hooks.hook_files(plan, agent)}
+    project, at_home = agent.hooks_file(plan.root), files.get(agent.home_hooks_file, [])
+    commands = [hook.handler["command"] for hook in at_home]
+    if not files[project] and all(reach.leaves_to(project, each) for each in commands):
+        if commands or Receipt(plan.config, agent.name).files:
             yield Fault("hooks_missing", "the hooks that `init` installed are gone", again)
         return
-    found = hooks.installed(plan, agent, path)
-    if why := _outdated(plan, agent, found):
+    files = {path: found for path, found in files.items() if found}
+    if why := next(filter(None, (_outdated(plan, agent, each) for each in files.values())), None):
         yield Fault("hooks_outdated", why, again)
-    yield from _unreadable(agent, plan.tree(path))
-    yield from _switched_off(plan, agent, found)
-    if agent is CODEX:
-        yield from _codex_trust(plan, path, found)
-    if agent is GEMINI and path != agent.home_hooks_file:
-        yield from _gemini_trust(plan)
+    for path, found in files.items():
+        yield from _unreadable(agent, plan.tree(path))
+        if agent is CODEX:
+            yield from _codex_trust(plan, path, found, again)
+    every = [hook for found in files.values() for hook in found]
+    if switched_off := list(_switched_off(plan, agent, start, every)):
+        yield from switched_off
+        return
+    if agent is GEMINI:
+        yield from _gemini_trust(plan, start)
+    if not hooks_file(plan, agent, start):
+        detail = f"{agent.title} has no hooks when it starts in {start}"
+        if agent is CURSOR:  # whose terminal may be in a subfolder of the folder that is open
+            remedy = f"Open {plan.root} in Cursor, or run here: twogate init cursor"
+            yield Fault("hooks_elsewhere", detail, remedy, not start.is_relative_to(plan.root))
+        else:
+            yield Fault("hooks_elsewhere", detail, again)
+    elif reach.needs_home_hooks(plan, agent) and not any(map(reach.is_guard, commands)):
+        detail = f"{agent.title} has no hooks in some subfolders or worktrees of this project"
+        remedy = f"{again}; it must be able to write {agent.home_hooks_file}."
+        yield Fault("hooks_elsewhere", detail, remedy, certain=False)
+
+
+def unhooked_commands(plan: Plan, agent: Agent, start: Path | None = None) -> Iterator[Fault]:
+    """What the agent would run with no tool call, and so with no hook."""
+    start = start or plan.root
+    if agent is CLAUDE:
+        value, path = layers.deciding(layers.in_force(plan, agent, start), SKILL_SHELL)
+        if value is not True:
+            detail = "a !`command` in a skill or a custom command runs with no hook and no sandbox"
+            local = agent.hooks_file(layers.claude_top(start))
+            remedy = f"Set `{SKILL_SHELL}` to true in {path or local}."
+            if plan.tree(agent.hooks_file(plan.root)).get(SKILL_SHELL) is not True:
+                remedy = f"In {plan.root}, run: twogate init claude"
+            yield Fault("unhooked_commands", detail, remedy)
+    if agent is GEMINI:
+        folders = (agent.home, agent.folder(start), *agent.home.glob("extensions/*"))
+        files = (path for folder in folders for path in folder.glob("commands/**/*.toml"))
+        readable = (path for path in files if path.is_file() and os.access(path, os.R_OK))
+        if names := sorted(plan.shown(path) for path in readable if b"!{" in path.read_bytes()):
+            detail = "when you type these commands, their !{...} runs with no hook: "
+            remedy = "Gemini CLI has no switch for that. Have the prompt ask the model to run it."
+            yield Fault("unhooked_commands", detail + ", ".join(names), remedy, certain=False)
 
 
 def _outdated(plan: Plan, agent: Agent, found: list[hooks.Hook]) -> str | None:
@@ -115,14 +156,29 @@ def _without_comments(text: str) -> str:
     return token.sub(lambda found: found[1] or " ", text)
 
 
-def _switched_off(plan: Plan, agent: Agent, found: list[hooks.Hook]) -> Iterator[Fault]:
-    paths = [*settings_files(agent, plan.root), *map(Path, _MANAGED.get(agent.name, ()))]
-    files = [plan.tree(path) for path in paths if os.access(path, os.R_OK) or path in paths[:3]]
+def _switches(plan: Plan, agent: Agent, files: list[Tree]) -> Iterator[str]:
     for keys, off in _OFF_SWITCHES.get(agent.name, ()):
-        setting = [file for file in files if file.get(*keys) is not None]
-        if setting and setting[-1].get(*keys) is off:
-            detail = f"`{'.'.join(keys)}` in {setting[-1].path} switches the hooks off"
-            yield Fault("hooks_off", detail, "Remove that setting.")
+        value, path = layers.deciding(files, *keys)
+        if value is off:
+            yield f"`{'.'.join(keys)}` in {path}"
+    if agent is not CLAUDE:
+        return
+    for key in ("allowManagedHooksOnly", "strictPluginOnlyCustomization"):
+        value, path = layers.deciding(layers.managed(plan, agent), key)
+        if value is True or (isinstance(value, list) and "hooks" in value):
+            yield f"`{key}` in {path}"
+    for name in _OFF_VARIABLES:
+        value, path = layers.deciding(files, "env", name)
+        if str(value or os.environ.get(name)).lower() in ("1", "true", "yes", "on"):
+            yield f"{name} in {path or 'the environment'}"
+
+
+def _switched_off(
+    plan: Plan, agent: Agent, start: Path, found: list[hooks.Hook]
+) -> Iterator[Fault]:
+    files = layers.in_force(plan, agent, start)
+    for switch in _switches(plan, agent, files):
+        yield Fault("hooks_off", f"{switch} switches the hooks off", "Remove that setting.")
     names: list[Any] = [hook.handler.get("name") or hook.handler["command"] for hook in found]
     for file in files:
         if any(name in file.items("hooksConfig", "disabled") for name in names):
@@ -130,8 +186,7 @@ def _switched_off(plan: Plan, agent: Agent, found: list[hooks.Hook]) -> Iterator
             yield Fault("hooks_off", detail, "Take it off that list.")
 
 
-def _codex_trust(plan: Plan, path: Path, found: list[hooks.Hook]) -> Iterator[Fault]:
-    again = "Run: twogate init codex"
+def _codex_trust(plan: Plan, path: Path, found: list[hooks.Hook], again: str) -> Iterator[Fault]:
     if path != CODEX.home_hooks_file and not codex.trusts_project(plan):
         yield Fault(
             "hooks_untrusted", "Codex does not trust this project, so skips its hooks", again
@@ -150,24 +205,11 @@ def _codex_trust(plan: Plan, path: Path, found: list[hooks.Hook]) -> Iterator[Fa
         yield Fault("hooks_off", detail, "Switch them on under /hooks in Codex.")
 
 
-def _gemini_trust(plan: Plan) -> Iterator[Fault]:
-    settings = plan.tree(GEMINI.home_hooks_file)
-    if (
-        os.environ.get("GEMINI_CLI_TRUST_WORKSPACE") == "true"
-        or settings.get("security", "folderTrust", "enabled") is False
-    ):
-        return
-    named = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
-    folders = plan.tree(Path(named) if named else GEMINI.home / "trustedFolders.json").data
-    levels = [
-        level
-        for folder, level in sorted(folders.items(), key=lambda entry: len(entry[0]))
-        if plan.root.is_relative_to(Path(folder).parent if level == "TRUST_PARENT" else folder)
-    ]
-    if not levels or levels[-1] == "DO_NOT_TRUST":
+def _gemini_trust(plan: Plan, start: Path) -> Iterator[Fault]:
+    if not (trusted := layers.is_trusted(plan, GEMINI, start)):
         yield Fault(
             "hooks_untrusted",
-            "Gemini CLI runs a project's hooks only once you trust its folder",
+            "Gemini CLI runs hooks only in a folder that you trust",
             "Trust it when Gemini CLI asks, or with /permissions.",
-            certain=bool(levels),
+            certain=trusted is False,
         )

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from twogate.config.repository import main_checkout
 from twogate.entrances.hooks.registration import hook_settings, is_twogate_hook
 from twogate.errors import UsageError
 from twogate.model import JsonObject
-from twogate.setup import codex
+from twogate.setup import codex, reach
 from twogate.setup.agents import CODEX, CURSOR, GEMINI, Agent
 from twogate.setup.documents import Tree
 from twogate.setup.plan import Plan
-
-# A hook in the home folder is run in every project. This lets it act in one alone.
-_ONLY_BELOW = 'case "$(pwd -P)/" in "$0"/*) exec "$@";; esac; cat >/dev/null'
 
 
 @dataclass(frozen=True)
@@ -27,9 +25,14 @@ class Hook:
 
     @property
     def words(self) -> list[str]:
-        """The command, less what keeps it to one project."""
+        """The command, less the shell scripts that start it."""
         words = shlex.split(self.handler["command"])
-        return words[4:] if words[2:3] == [_ONLY_BELOW] else words
+        if words[:2] != ["/bin/sh", "-c"] or "-m" not in words:
+            return words
+        start = words.index("-m")
+        while words[start].startswith("-"):
+            start -= 1
+        return words[start:]
 
     @property
     def config(self) -> str | None:
@@ -61,22 +64,58 @@ def installed(plan: Plan, agent: Agent, path: Path) -> list[Hook]:
 
 def hook_files(plan: Plan, agent: Agent) -> list[Path]:
     project = agent.hooks_file(plan.root)
-    return [project, agent.home_hooks_file] if agent in (CODEX, GEMINI) else [project]
+    return [project] if agent is CURSOR else [project, agent.home_hooks_file]
 
 
 def install(plan: Plan, agent: Agent) -> None:
-    file = plan.tree(path := _choose_file(plan, agent))
-    wanted = hook_settings(agent.name, plan.config)
-    if path == agent.home_hooks_file:
-        for handler in (h for groups in wanted.values() for g in groups for h in g["hooks"]):
-            guard = shlex.join(["/bin/sh", "-c", _ONLY_BELOW, str(plan.root)])
-            handler["command"] = f"{guard} {handler['command']}"
-        if not plan.is_shared(earlier := agent.hooks_file(plan.root)):
-            remove(plan, agent, earlier)
+    project, home = agent.hooks_file(plan.root), agent.home_hooks_file
+    # A project that was moved has left its hooks in the home folder, under its former name.
+    former = {hook.config for hook in installed(plan, agent, project)}
+    former = {config for config in former if config and not os.path.lexists(config)}
+    if why := _why_not_in_project(plan, agent):
+        if agent not in (CODEX, GEMINI):
+            untrack = shlex.join(["git", "rm", "--cached", plan.shown(project)])
+            raise UsageError(f"{why}. Nothing was changed. To stop tracking it: {untrack}")
+        plan.note(f"The hooks go in {home} alone, since {why}. They act only in this project.")
+        if not plan.is_shared(project):
+            remove(plan, agent, project)
     else:
-        plan.keep_out_of_git(path)
-    if agent is CURSOR and file.get("version") is None:
-        file.put(["version"], 1)
+        plan.keep_out_of_git(project)
+        if agent is CURSOR and plan.tree(project).get("version") is None:
+            plan.tree(project).put(["version"], 1)
+        _write(plan, agent, project, hook_settings(agent.name, plan.config), former)
+    if why or reach.needs_home_hooks(plan, agent):
+        _install_at_home(plan, agent, former, alone=bool(why))
+    if main := main_checkout(plan.root):
+        plan.note(f"This sets up one worktree. Run it in {main} to govern them all.")
+
+
+def _install_at_home(plan: Plan, agent: Agent, former: set[str | None], *, alone: bool) -> None:
+    home = agent.home_hooks_file
+    folder = Path(os.path.realpath(home)).parent
+    if not alone and folder.exists() and not os.access(folder, os.W_OK):
+        return  # the check that follows says where that leaves the agent ungoverned
+    wanted, guard = hook_settings(agent.name, plan.config), reach.guard(plan, agent, alone=alone)
+    for handler in (h for groups in wanted.values() for g in groups for h in g["hooks"]):
+        handler["command"] = f"{guard} {handler['command']}"
+    _write(plan, agent, home, wanted, former)
+    if not alone and plan.tree(home).changed:
+        plan.note(
+            f"The hooks in {home} govern {agent.title} when it starts in a subfolder or a "
+            "worktree of this project. They do nothing in other projects."
+        )
+
+
+def _write(
+    plan: Plan, agent: Agent, path: Path, wanted: JsonObject, former: set[str | None]
+) -> None:
+    file = plan.tree(path)
+    # Codex knows a hook by its place, so an outdated one is replaced where it stands.
+    for hook in [*installed(plan, agent, path), *(h for h in hooks_in(file) if h.config in former)]:
+        groups = file.items("hooks", hook.event)
+        for group in wanted.get(hook.event, ()):
+            if group not in groups and len(hook.group.get("hooks", ())) <= 1:
+                file.swap(hook.keys[:2], hook.group, group)
     remove(plan, agent, path, keep=wanted)
     for event, groups in wanted.items():
         for group in groups:
@@ -96,21 +135,14 @@ def remove(plan: Plan, agent: Agent, path: Path, keep: JsonObject | None = None)
             file.discard(hook.keys[:2], hook.group)
 
 
-def _choose_file(plan: Plan, agent: Agent) -> Path:
-    project, *home = hook_files(plan, agent)
-    if home and installed(plan, agent, home[0]):
-        return home[0]
-    if plan.is_shared(project):
-        why = f"git tracks {plan.shown(project)}, and hooks name paths on this machine"
-    elif agent is CODEX and not codex.trusts_project(plan):
-        why = "Codex does not trust this project, and trusting it would loosen Codex's sandbox"
-    else:
-        return project
-    if not home:
-        untrack = shlex.join(["git", "rm", "--cached", plan.shown(project)])
-        raise UsageError(f"{why}. Nothing was changed. To stop tracking it: {untrack}")
-    plan.note(f"The hooks go in {home[0]}, since {why}. They act only inside {plan.root}.")
-    return home[0]
+def _why_not_in_project(plan: Plan, agent: Agent) -> str | None:
+    if plan.is_shared(project := agent.hooks_file(plan.root)):
+        return f"git tracks {plan.shown(project)}, and hooks name paths on this machine"
+    if agent is CODEX and main_checkout(plan.root):
+        return "Codex reads no hooks from a linked worktree"
+    if agent is CODEX and not codex.trusts_project(plan):
+        return "Codex does not trust this project, and trusting it would loosen Codex's sandbox"
+    return None
 
 
 def _trust(plan: Plan, path: Path) -> None:

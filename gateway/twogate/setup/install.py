@@ -11,13 +11,14 @@ from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.isolation.diagnosis_trial import trial
 from twogate.setup import health, hooks, own_sandbox, sections, servers
-from twogate.setup.agents import Agent
+from twogate.setup.agents import CLAUDE, Agent
 from twogate.setup.grants import add_grants
+from twogate.setup.listed_tools import listings
 from twogate.setup.masking import masked
 from twogate.setup.moving import Mover
 from twogate.setup.plan import Plan, content, write_all
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
-from twogate.setup.rules import allow_rules
+from twogate.setup.rules import allow_rules, tool_rule
 from twogate.setup.starter import STARTER, write_starter
 
 
@@ -39,6 +40,8 @@ async def prepare(
         if replace_sandbox:
             own_sandbox.switch_off(plan, agent)
         hooks.install(plan, agent)
+        if agent is CLAUDE:
+            _disable_skill_shell(plan)
     if is_new:
         settings, policies = await _new_config(plan, person)
     else:
@@ -51,6 +54,7 @@ async def prepare(
         raise UsageError(
             f"Twogate has no sandbox here, so that of {agent.title} stays. Nothing was changed"
         )
+    _offer_review(plan, agent, settings, person)
     await _offer_move(plan, agent, Mover(plan, agent, settings, policies, isolated), person)
     if is_first:
         _offer_import(plan, agent, settings, person)
@@ -61,6 +65,17 @@ async def prepare(
             f"{agent.title} keeps its own sandbox. Where Twogate's cannot start in it, commands "
             f"count as unconfined, and you are asked more. To use Twogate's in its place: "
             f"twogate init {agent.name} --replace-sandbox"
+        )
+
+
+def _disable_skill_shell(plan: Plan) -> None:
+    """This file overrides the project's shared settings, and the agent cannot write it."""
+    local = plan.tree(CLAUDE.hooks_file(plan.root))
+    if local.get(health.SKILL_SHELL) is not True:
+        local.put([health.SKILL_SHELL], True)
+        plan.note(
+            f"`{health.SKILL_SHELL}` is set, since a !`command` in a skill or a custom command "
+            "would run with no hook and no sandbox. Claude can still run it with its Bash tool."
         )
 
 
@@ -81,6 +96,28 @@ async def _new_config(plan: Plan, person: Person) -> tuple[Settings, Path]:
     return replace(settings, profile="none" if fault else "workspace"), policies
 
 
+def _offer_review(plan: Plan, agent: Agent, settings: Settings, person: Person) -> None:
+    for listing in listings(plan, settings.policy.paths):
+        if not listing.is_unreviewed:
+            continue
+        found = servers.as_it_was(plan, agent, listing.server)
+        server = settings.servers.get(listing.server)
+        kept = [
+            tool
+            for tool in listing.allowed
+            if tool_rule(plan, agent, found, tool.removeprefix(server.prefix if server else ""))
+            == "allow"
+        ]
+        if others := ", ".join(tool for tool in listing.allowed if tool not in kept):
+            shown = plan.shown(listing.document.path)
+            fact = f"{shown} lets tools run unasked that {agent.title} did not allow: {others}."
+            if person.agrees(f"{fact} Be asked about them?", default=True):
+                plan.note(f"{fact} They are commented out.")
+            else:
+                kept = listing.allowed
+        listing.keep_only(kept)
+
+
 async def _offer_move(plan: Plan, agent: Agent, mover: Mover, person: Person) -> None:
     mover.refresh()
     for definitions in mover.candidates():
@@ -94,7 +131,7 @@ async def _offer_move(plan: Plan, agent: Agent, mover: Mover, person: Person) ->
         approved = servers.is_approved(plan, agent, found)
         if person.agrees(question, default=approved):
             person.tell(f"Starting the MCP server {found.name!r} to list its tools.")
-            await mover.move(definitions)
+            await mover.move(definitions, lambda asked: person.agrees(asked, default=False))
         elif not approved:
             plan.note(
                 f"The server {found.name!r} stays where it is: it came with the repository, and "
@@ -104,10 +141,16 @@ async def _offer_move(plan: Plan, agent: Agent, mover: Mover, person: Person) ->
 
 def _offer_import(plan: Plan, agent: Agent, settings: Settings, person: Person) -> None:
     rules = [each for each in allow_rules(plan, agent, settings) if "twogate" not in each.rule]
-    grants = [each.grant for each in rules if each.grant and not each.risk]
+    grants = [each.grant for each in rules if each.grant and not (each.risk or each.is_exact)]
     question = f"Import {len(grants)} of the allow rules of {agent.title}?"
     if grants and not person.agrees(question, default=True):
         return
+    if exact := [each.grant for each in rules if each.grant and each.is_exact and not each.risk]:
+        fact = f"Rules that allow one exact command line: {len(exact)}."
+        if person.agrees(f"{fact} Import them, to allow any further arguments too?", default=False):
+            grants += exact
+        else:
+            plan.note(f"{fact} They are not imported, since a grant allows further arguments.")
     for each in rules:
         if not (each.grant and each.risk):
             continue

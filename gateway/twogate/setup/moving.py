@@ -3,8 +3,10 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
+from twogate.config.grants import GRANTS_NAME, read_grants
 from twogate.config.settings import Server, Settings
 from twogate.entrances.hooks.launch import twogate_argv
 from twogate.entrances.hooks.registration import MCP_SERVER_NAME
@@ -21,10 +23,10 @@ from twogate.setup.agents import (
     settings_files,
 )
 from twogate.setup.grants import add_grants
+from twogate.setup.listed_tools import NOT_ALLOWED, listings, write_listing
 from twogate.setup.plan import Plan
 from twogate.setup.rules import tool_rule
 from twogate.setup.servers import Found
-from twogate.setup.starter import write_server_rules
 from twogate.tools.catalogue import Catalogue
 
 _STATE_VARIABLES = ("TWOGATE_STATE_DIR", "XDG_STATE_HOME")
@@ -51,14 +53,17 @@ class Mover:
                 movable.append(definitions)
         return movable
 
-    async def move(self, definitions: list[Found]) -> None:
+    async def move(self, definitions: list[Found], agrees: Callable[[str], bool]) -> None:
+        """`agrees` puts a question to the user, to which the answer is no unless they say yes."""
         found = definitions[-1]
         entry = self._entry(found)
-        if found.name not in self._settings.servers:
-            try:
-                await self._adopt(found, entry)
-            except (ConfigError, GatewayError) as error:
-                return self._stays(found, getattr(error, "cause", str(error)))
+        try:
+            if found.name in self._settings.servers:
+                await self._refuse_looser(found)
+            else:
+                await self._adopt(found, entry, agrees)
+        except (ConfigError, GatewayError) as error:
+            return self._stays(found, getattr(error, "cause", str(error)))
         for name, default in servers.VARIABLE.findall(json.dumps(entry)):
             self._variables[name] = ":-" if default else ""
         self._required |= found.entry.get("required") is True
@@ -96,6 +101,12 @@ class Mover:
             return "other projects use it too"
         if agent is GEMINI and not servers.is_listed(plan, agent, MCP_SERVER_NAME):
             return f"`mcp.allowed` lacks {MCP_SERVER_NAME!r}; add it, and run this again"
+        if self._settings.observing:
+            return f"`mode: observe` would let tools run that {agent.title} asks about"
+        if file := servers.is_restricted(plan, agent):
+            return f"{plan.shown(file)} says which servers may run"
+        if file := servers.is_guarded(plan, agent, found.name):
+            return f"a hook in {plan.shown(file)} goes by its name, and would miss its tools"
         if tool_rule(plan, agent, found, "*") == "deny":
             return f"a rule of {agent.title} denies it"
         try:
@@ -107,14 +118,35 @@ class Mover:
             return "Twogate's config has another server of that name"
         return None
 
-    async def _adopt(self, found: Found, entry: JsonObject) -> None:
+    def _rules(self, found: Found, tools: list[JsonObject]) -> dict[str, str | None]:
+        return {
+            tool["name"]: tool_rule(
+                self._plan, self._agent, found, tool["name"], read_only=_is_read_only(tool)
+            )
+            for tool in tools
+        }
+
+    async def _refuse_looser(self, found: Found) -> None:
+        """The config has this server already, perhaps with another agent's rules."""
+        plan, server = self._plan, self._settings.servers[found.name]
+        own = probing.read_server(found.name, self._entry(found), self._settings)
+        granted = {each["text"] for each in read_grants(plan.root / GRANTS_NAME)["tools"]}
+        for listing in listings(plan, self._settings.policy.paths):
+            granted.update(listing.allowed if listing.server == found.name else ())
+        tools = await probing.tools_of(server, self._settings)
+        for tool, rule in self._rules(found, tools).items():
+            if rule == "deny" or not own.offers(tool):
+                raise GatewayError(f"Twogate's config offers {tool}, which the agent denies")
+            name = server.prefix + tool
+            if rule != "allow" and granted & {name, _grant(found.name, name)}:
+                raise GatewayError(f"Twogate's policy allows {tool}, which the agent asks about")
+
+    async def _adopt(self, found: Found, entry: JsonObject, agrees: Callable[[str], bool]) -> None:
         plan, name = self._plan, found.name
         server = probing.read_server(name, entry, self._settings)
         probe = await probing.probe(server, self._settings)
         _refuse_unusable(server, probe.tools)
-        rules = {
-            tool["name"]: tool_rule(plan, self._agent, found, tool["name"]) for tool in probe.tools
-        }
+        rules = self._rules(found, probe.tools)
         if denied := [tool for tool, rule in rules.items() if rule == "deny"]:
             entry["excludeTools"] = [*entry.get("excludeTools", ()), *denied]
         prefix = await self._prefix(name, set(rules))
@@ -136,31 +168,40 @@ class Mover:
             needs = "; ".join(f"{key} {', '.join(paths)}" for key, paths in probe.needs.items())
             plan.note(f"The server {name!r} gets a profile of its own, to {needs}.")
         sections.add_entry(config, "mcpServers", name, entry)
-        offered = [tool for tool in probe.tools if tool["name"] not in denied]
-        asked = {prefix + tool["name"]: _why_ask(tool, rules[tool["name"]]) for tool in offered}
-        self._list(name, asked, probe.outside, shareable)
+        unruled = (tool for tool in probe.tools if rules[tool["name"]] is None)
+        if reading := [tool["name"] for tool in unruled if _is_read_only(tool)]:
+            claim = f"The server {name!r} says that these tools only read: {', '.join(reading)}."
+            if agrees(f"{claim} Let them run unasked?"):
+                rules |= dict.fromkeys(reading, "allow")
+            else:
+                plan.note(f"{claim} You are still asked about them.")
+        offered = {prefix + tool: rule for tool, rule in rules.items() if rule != "deny"}
+        self._list(name, offered, probe.outside, shareable)
 
     async def _prefix(self, server: str, tools: set[str]) -> str:
         if self._taken is None:
             listed = self._settings.builtin_tools if self._settings.builtin_tools_listed else ()
             self._taken = set(listed)
             for other in self._settings.servers.values():
-                self._taken |= set(await probing.tools_of(other, self._settings))
+                others = await probing.tools_of(other, self._settings)
+                self._taken |= {other.prefix + tool["name"] for tool in others}
         prefix = f"{_identifier(server)}_" if tools & self._taken else ""
         self._taken |= {prefix + tool for tool in tools}
         return prefix
 
     def _list(
-        self, server: str, asked: dict[str, str | None], paths: list[str], shareable: bool
+        self, server: str, rules: dict[str, str | None], paths: list[str], shareable: bool
     ) -> None:
-        plan, allowed = self._plan, [tool for tool, why in asked.items() if not why]
+        plan, allowed = self._plan, [tool for tool, rule in rules.items() if rule == "allow"]
         if self._policies:
-            path = write_server_rules(plan, self._policies, server, asked, paths)
+            why_asked = {tool: None if tool in allowed else NOT_ALLOWED for tool in rules}
+            always = [tool for tool, rule in rules.items() if rule == "ask"]
+            path = write_listing(plan, self._policies, server, why_asked, always, paths)
             if not shareable:
                 plan.keep_out_of_git(path)
         else:
-            path = add_grants(plan, [("tools", tool) for tool in allowed])
-        count = f"{len(allowed)} of its {len(asked)} tools"
+            path = add_grants(plan, [("tools", _grant(server, tool)) for tool in allowed])
+        count = f"{len(allowed)} of its {len(rules)} tools"
         plan.note(f"The server {server!r} moves, and {plan.shown(path)} lets {count} run unasked.")
 
     def _take_out(self, found: Found) -> None:
@@ -230,12 +271,15 @@ def _refuse_unusable(server: Server, tools: list[JsonObject]) -> None:
         raise GatewayError(f"Twogate could not offer its tool {name}, as {why}")
 
 
-def _why_ask(tool: JsonObject, rule: str | None) -> str | None:
-    if rule == "ask":
-        return "the agent's own rule asks"
+def _is_read_only(tool: JsonObject) -> bool:
     hints = tool.get("annotations")
-    destructive = isinstance(hints, dict) and hints.get("destructiveHint") is True
-    return "its server calls it destructive" if destructive and rule != "allow" else None
+    if not isinstance(hints, dict):
+        return False
+    return hints.get("readOnlyHint") is True and hints.get("destructiveHint") is not True
+
+
+def _grant(server: str, tool: str) -> str:
+    return f"mcp__{server}__{tool}".replace("${", "$${")
 
 
 def _identifier(name: str) -> str:

@@ -72,10 +72,10 @@ async def probe(server: Server, settings: Settings) -> Probe:
     raise GatewayError(f"it did not start: {cause}")
 
 
-async def tools_of(server: Server, settings: Settings) -> list[str]:
-    """The names that a server of the config has taken."""
+async def tools_of(server: Server, settings: Settings) -> list[JsonObject]:
+    """Those that a server of the config offers."""
     tools, _, _ = await _start(server, settings)
-    return [server.prefix + tool["name"] for tool in tools]
+    return tools
 
 
 async def _start(server: Server, settings: Settings) -> tuple[list[JsonObject], str, Isolation]:

@@ -3,11 +3,10 @@
 import base64
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from twogate.config.locate import state_dir
+from twogate.entrances.hooks.projects import receipt_path
 from twogate.errors import UsageError
 from twogate.model import JsonObject
 from twogate.setup.documents import Document
@@ -22,8 +21,7 @@ FOR_AGENTS = "agents"
 
 class Receipt:
     def __init__(self, config: Path, owner: str) -> None:
-        project = hashlib.sha256(os.fsencode(config)).hexdigest()[:32]
-        self.path = state_dir() / "setup" / f"{project}-{owner}.json"
+        self.path = receipt_path(config, owner)
         try:
             kept = json.loads(content(self.path) or "{}") or {"version": _VERSION, "files": {}}
             if kept["version"] != _VERSION:

@@ -6,18 +6,21 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twogate.config.granting import check_grant
 from twogate.config.settings import Settings
+from twogate.entrances.hooks.agent_settings import dig
 from twogate.errors import ConfigError, UsageError
 from twogate.feedback.grants import runs_anything
 from twogate.model import JsonObject
-from twogate.setup.agents import CODEX, GEMINI, Agent, settings_files
+from twogate.setup import layers
+from twogate.setup.agents import CLAUDE, CODEX, GEMINI, Agent
+from twogate.setup.documents import Tree
 from twogate.setup.masking import may_hold_secret
 from twogate.setup.plan import Plan
-from twogate.setup.servers import Found
+from twogate.setup.servers import Found, came_along
 from twogate.text import read_text
 from twogate.workbench.allow import command_grants, portable, without_wildcard
 
@@ -25,6 +28,9 @@ _RULE = re.compile(r"([\w*.-]+)(?:\((.*)\))?", re.S)
 _SHELLS = ("Bash", "Shell", "run_shell_command", "ShellTool")
 _FILE_TOOLS = {"Read": "read", "Edit": "write", "Write": "write"}
 _GEMINI_DECISIONS = {"allow": "allow", "deny": "deny", "ask_user": "ask"}
+_GEMINI_CONDITIONS = {
+    *("argsPattern", "commandRegex", "modes", "toolAnnotations", "interactive", "subagent")
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Import:
     grant: tuple[str, str] | None
     """None if no grant says the same."""
     risk: str | None = None
+    is_exact: bool = False
+    """The rule allows one command line, and its grant would allow further arguments too."""
 
 
 def allow_rules(plan: Plan, agent: Agent, settings: Settings) -> list[Import]:
@@ -44,46 +52,89 @@ def allow_rules(plan: Plan, agent: Agent, settings: Settings) -> list[Import]:
                 check_grant(plan.config, *found.grant)
         except UsageError:
             found = Import(rule, None)
-        imports.append(found)
+        if found.grant and found.grant[0] == "commands" and agent is CLAUDE:
+            found = replace(found, is_exact="*" not in rule)
+        imports.append(Import(rule, None) if _is_overruled(plan, agent, rule) else found)
     return imports
 
 
-def tool_rule(plan: Plan, agent: Agent, server: Found, tool: str) -> str | None:
-    """What the agent does about a tool. Its rules miss the tool once it has moved."""
+def _is_overruled(plan: Plan, agent: Agent, rule: str) -> bool:
+    """Whether a deny or ask rule covers all that this allow rule does."""
+    whole = (rule, rule.partition("(")[0], rule.rpartition("__")[0])
+    stricter = (*_rules(plan, agent, "deny"), *_rules(plan, agent, "ask"))
+    return any(fnmatch.fnmatchcase(name, each) for each in stricter for name in whole if name)
+
+
+def tool_rule(
+    plan: Plan, agent: Agent, server: Found, tool: str, *, read_only: bool = False
+) -> str | None:
+    """What the agent's rules say of a tool. They miss the tool once it has moved."""
+    entry = server.entry
     if agent is CODEX:
-        keys = (*server.keys, server.name)
-        mode = server.file.get(*keys, "tools", tool, "approval_mode")
-        mode = mode or server.entry.get("default_tools_approval_mode")
-        return {"approve": "allow", "prompt": "ask"}.get(str(mode))
+        mode = dig(entry, "tools", tool, "approval_mode")
+        mode = mode or entry.get("default_tools_approval_mode")
+        modes = {"approve": "allow", "prompt": "ask", "writes": "allow" if read_only else "ask"}
+        return modes.get(str(mode))
     plain = re.sub(r"[^\w-]", "_", server.name)
-    names: tuple[str, ...] = (f"mcp__{plain}", f"mcp__{plain}__{tool}", f"mcp_{plain}_{tool}")
-    names += (f"{plain}__{tool}", f"Mcp({server.name}:{tool})", *[tool] * (agent is GEMINI))
-    for decision in ("deny", "ask", "allow"):
-        rules = _rules(plan, agent, decision)
-        if any(fnmatch.fnmatchcase(name, rule) for rule in rules for name in names):
-            return decision
-    return "allow" if server.entry.get("trust") is True else None
+    claude, gemini = f"mcp__{plain}__{tool}", f"mcp_{plain}_{tool}"
+    paired = f"Mcp({server.name}:{tool})"
+    # Any spelling of a rule is taken to restrict, but only the agent's own is taken to allow.
+    names = [claude, re.sub(r"[^\w-]", "_", claude), gemini, paired, f"mcp__{plain}"]
+    names += [f"{plain}__{tool}", *[tool] * (agent is GEMINI)]
+    for decision in ("deny", "ask"):
+        for rule in _rules(plan, agent, decision):
+            forms = (rule, rule.partition("(")[0])
+            if any(fnmatch.fnmatchcase(name, form) for form in forms for name in names):
+                return decision
+    for rule in _rules(plan, agent, "allow"):
+        if agent is CLAUDE:  # which takes a wildcard only after the server's name
+            fits = rule.startswith(f"mcp__{plain}__") and fnmatch.fnmatchcase(claude, rule)
+            fits |= rule == f"mcp__{plain}"
+        else:
+            fits = rule.startswith("Mcp(") and fnmatch.fnmatchcase(paired, rule)
+            fits |= agent is GEMINI and rule in (gemini, f"mcp_{plain}_*", "mcp_*", "*")
+        if fits:
+            return "allow"
+    return "allow" if agent is GEMINI and entry.get("trust") is True else None
 
 
 def _rules(plan: Plan, agent: Agent, decision: str) -> Iterator[str]:
     """Each in the form Tool(argument)."""
-    for file in map(plan.tree, settings_files(agent, plan.root)):
-        gemini_key = {"allow": "allowed", "deny": "exclude", "ask": "confirmationRequired"}[
-            decision
-        ]
-        rules = file.items("permissions", decision) + file.items("tools", gemini_key)
-        yield from (rule for rule in rules if isinstance(rule, str))
+    files = layers.in_force(plan, agent)
+    gemini_key = {"allow": "allowed", "deny": "exclude", "ask": "confirmationRequired"}[decision]
+    keys = ("tools", gemini_key) if agent is GEMINI else ("permissions", decision)
+    for file in _that_may_allow(plan, agent, files) if decision == "allow" else files:
+        yield from (rule for rule in file.items(*keys) if isinstance(rule, str))
     if agent is CODEX and decision == "allow":
         for path in sorted(agent.home.glob("rules/*.rules")):
             yield from (f"Bash({shlex.join(words)})" for words in _prefix_rules(path))
     if agent is GEMINI:
-        for path in sorted(agent.home.glob("policies/*.toml")):
+        for path in _gemini_policies(plan, files, allows=decision == "allow"):
             for rule in plan.tree(path).items("rule"):
-                if (
-                    isinstance(rule, dict)
-                    and _GEMINI_DECISIONS.get(str(rule.get("decision"))) == decision
-                ):
+                if _GEMINI_DECISIONS.get(str(dig(rule, "decision"))) == decision:
                     yield from _gemini_rules(rule, allows=decision == "allow")
+
+
+def _that_may_allow(plan: Plan, agent: Agent, files: list[Tree]) -> list[Tree]:
+    managed = layers.managed(plan, agent)
+    if layers.deciding(managed, "allowManagedPermissionRulesOnly")[0] is True:
+        return managed
+    if layers.is_trusted(plan, agent, plan.root):
+        return files
+    # What came with a clone allows nothing until the user has trusted it in the agent.
+    return [file for file in files if not came_along(plan, file.path)]
+
+
+def _gemini_policies(plan: Plan, files: list[Tree], *, allows: bool) -> Iterator[Path]:
+    places = [GEMINI.home / "policies"]
+    if not allows:
+        places += [layers.SYSTEM["gemini"] / "policies", GEMINI.folder(plan.root) / "policies"]
+        places += GEMINI.home.glob("extensions/*/policies")
+        for file in files:
+            names = file.items("policyPaths") + file.items("adminPolicyPaths")
+            places += [plan.root / os.path.expanduser(str(name)) for name in names]
+    for place in places:
+        yield from [place] if place.suffix == ".toml" else sorted(place.glob("*.toml"))
 
 
 def _gemini_rules(rule: JsonObject, *, allows: bool) -> Iterator[str]:
@@ -91,14 +142,14 @@ def _gemini_rules(rule: JsonObject, *, allows: bool) -> Iterator[str]:
         value = rule.get(key, default)
         return [str(each) for each in (value if isinstance(value, list) else [value])]
 
-    if allows and rule.keys() & {"argsPattern", "commandRegex", "modes", "toolAnnotations"}:
+    if allows and rule.keys() & _GEMINI_CONDITIONS:
         return
     if "commandPrefix" in rule:
         yield from (f"Bash({prefix})" for prefix in listed("commandPrefix", ""))
     elif "mcpName" in rule:
-        yield from (f"mcp__{rule['mcpName']}__{tool}" for tool in listed("toolName", "*"))
+        yield from (f"Mcp({rule['mcpName']}:{tool})" for tool in listed("toolName", "*"))
     elif "commandRegex" not in rule:
-        yield from listed("toolName", "")
+        yield from listed("toolName", "" if allows else "*")
 
 
 def _prefix_rules(path: Path) -> Iterator[list[str]]:

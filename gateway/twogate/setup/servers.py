@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from twogate.entrances.hooks.agent_settings import dig
 from twogate.entrances.hooks.registration import MCP_SERVER_NAME
 from twogate.model import JsonObject
+from twogate.setup import layers
 from twogate.setup.agents import (
     CLAUDE,
     CODEX,
@@ -20,6 +22,7 @@ from twogate.setup.agents import (
 from twogate.setup.documents import Tree
 from twogate.setup.masking import may_hold_secret
 from twogate.setup.plan import Plan
+from twogate.setup.receipts import Receipt
 
 _RENAMED = {"enabled_tools": "tools", "disabled_tools": "excludeTools"}
 # Timeouts and permissions, which the profile and the policy take over.
@@ -60,8 +63,49 @@ def find_servers(plan: Plan, agent: Agent) -> list[list[Found]]:
         file = plan.tree(path)
         for name, entry in file.table(*keys).items():
             if isinstance(entry, dict):
+                if agent is CODEX and name in by_name:  # which lays one definition over another
+                    entry = _merged(by_name[name][-1].entry, entry)
                 by_name.setdefault(name, []).append(Found(name, entry, file, keys, everywhere))
     return [found for found in by_name.values() if _is_on(plan, agent, found[-1])]
+
+
+def _merged(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: _merged(below.get(key), value) for key, value in above.items()}
+
+
+def as_it_was(plan: Plan, agent: Agent, name: str) -> Found:
+    """The definition of a server that has moved, from the receipt or from where it was kept."""
+    entry: JsonObject = {}
+    for path, keys, _ in _sources(plan, agent):
+        steps = Receipt(plan.config, agent.name).files.get(str(path), {}).get("steps", ())
+        earlier = (step.get("old") for step in steps if step.get("keys") == [*keys, name])
+        entry = _merged(entry, next(earlier, None) or plan.tree(path).table(*keys, name))
+    return Found(name, entry, plan.tree(path), keys)
+
+
+def is_restricted(plan: Plan, agent: Agent) -> Path | None:
+    """The file in which an administrator chooses the servers. It could not see a moved one."""
+    if agent is CLAUDE and (only := layers.SYSTEM["claude"] / "managed-mcp.json").exists():
+        return only
+    for file in layers.in_force(plan, agent) if agent is CLAUDE else layers.managed(plan, agent):
+        if file.get("allowedMcpServers") is not None or file.get("deniedMcpServers"):
+            return file.path
+        if agent is CODEX and file.get("mcp_servers") is not None:
+            return file.path
+    return None
+
+
+def is_guarded(plan: Plan, agent: Agent, name: str) -> Path | None:
+    """The file of a hook that goes by the server's name, which a moved tool would not have."""
+    plain = re.compile(rf"mcp_.*{re.sub(r'[^A-Za-z0-9]', '.', name)}")
+    hook_files = map(plan.tree, (agent.home_hooks_file, agent.hooks_file(plan.root)))
+    for file in (*layers.in_force(plan, agent), *hook_files):
+        groups = (group for event in file.table("hooks") for group in file.items("hooks", event))
+        if any(plain.search(str(dig(group, "matcher"))) for group in groups):
+            return file.path
+    return None
 
 
 def gateways(plan: Plan, agent: Agent) -> Iterator[Found]:
@@ -76,16 +120,16 @@ def gateways(plan: Plan, agent: Agent) -> Iterator[Found]:
 
 def is_listed(plan: Plan, agent: Agent, name: str) -> bool:
     """Gemini CLI may be told to start only the servers on a list."""
-    lists = (plan.tree(path).items("mcp", "allowed") for path in settings_files(agent, plan.root))
+    lists = (file.items("mcp", "allowed") for file in layers.in_force(plan, agent))
     return all(name in allowed for allowed in lists if allowed)
 
 
 def is_approved(plan: Plan, agent: Agent, found: Found) -> bool:
     """Claude Code asks before it starts a server that came with the repository."""
-    if agent is not CLAUDE or not _came_along(plan, found.file.path):
+    if agent is not CLAUDE or not came_along(plan, found.file.path):
         return True
     registry, project = claude_registry(plan.root)
-    own = [path for path in settings_files(agent, plan.root) if not _came_along(plan, path)]
+    own = [path for path in settings_files(agent, plan.root) if not came_along(plan, path)]
     return any(
         file.get(*keys, "enableAllProjectMcpServers") is True
         or found.name in file.items(*keys, "enabledMcpjsonServers")
@@ -93,7 +137,7 @@ def is_approved(plan: Plan, agent: Agent, found: Found) -> bool:
     )
 
 
-def _came_along(plan: Plan, path: Path) -> bool:
+def came_along(plan: Plan, path: Path) -> bool:
     return path.is_relative_to(plan.root) and plan.is_shared(path)
 
 
@@ -115,7 +159,7 @@ def _is_on(plan: Plan, agent: Agent, found: Found) -> bool:
     if not is_listed(plan, agent, found.name):
         return False
     off: list[Any] = []
-    for file in map(plan.tree, settings_files(agent, plan.root)):
+    for file in layers.in_force(plan, agent):
         off += file.items("disabledMcpjsonServers") + file.items("mcp", "excluded")
     if agent is CLAUDE:
         registry, project = claude_registry(plan.root)

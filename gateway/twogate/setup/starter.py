@@ -1,9 +1,6 @@
 """The config and the policy that a project starts with."""
 
-import json
 import os
-import re
-from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -41,27 +38,6 @@ _PACKS = {
     "autonomous": "edits and sandboxed commands run unasked",
     "coding": "only reading runs unasked; with a sandbox, use autonomous",
 }
-_SERVER_RULES = """\
-# The tools of the MCP server {server}. Comment a line out to be asked about that tool.
-package twogate.{package}
-
-_tools := {tools}
-
-allow contains {{"id": "{package}", "reason": "The policy lists this tool."}} if {{
-	input.action.kind == "call"
-	input.tool.server == {server}
-	input.tool.name in _tools
-}}
-"""
-_SERVER_FILES = """
-allow contains {{"id": "{package}", "reason": "This server was given this path."}} if {{
-	input.action.kind in {{"read", "write"}}
-	input.action.secret == false
-	input.tool.server == {server}
-	some given in {paths}
-	startswith(concat("", [input.action.path, "/"]), given)
-}}
-"""
 
 
 def write_starter(plan: Plan, *, isolated: bool, reads_env: bool) -> Path:
@@ -79,27 +55,6 @@ def write_starter(plan: Plan, *, isolated: bool, reads_env: bool) -> Path:
         template = resources.files(__package__).joinpath(name)
         plan.document(folder / name).text = template.read_text(encoding="utf-8")
     return folder
-
-
-def write_server_rules(
-    plan: Plan, folder: Path, server: str, tools: Mapping[str, str | None], paths: Sequence[str]
-) -> Path:
-    """`tools` gives, for each, why it is still asked about. `paths` are the server's to use."""
-    package = "mcp_" + re.sub(r"\W", "_", server, flags=re.ASCII).lower()
-    while (document := plan.document(folder / f"{package}.rego")).text:
-        package += "_"
-    lines = [
-        f"\t# {json.dumps(name)}, ({why})\n" if why else f"\t{json.dumps(name)},\n"
-        for name, why in tools.items()
-    ]
-    listed = f"[\n{''.join(lines)}]"
-    document.text = _SERVER_RULES.format(server=json.dumps(server), package=package, tools=listed)
-    if paths:
-        given = json.dumps([f"{path}/" for path in paths], ensure_ascii=False)
-        document.text += _SERVER_FILES.format(
-            server=json.dumps(server), package=package, paths=given
-        )
-    return document.path
 
 
 def _is_free(folder: Path) -> bool:

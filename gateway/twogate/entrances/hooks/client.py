@@ -21,6 +21,8 @@ _PROJECT_VARIABLES = {
     "cursor": "CURSOR_PROJECT_DIR",
 }
 _MOST_TRIES = 3
+FROM_HOME = "_HOOK_FROM_HOME"
+"""Set for a hook that is in the user's own settings, and not in the project's."""
 
 
 def main(arguments: list[str]) -> int:
@@ -34,7 +36,9 @@ def main(arguments: list[str]) -> int:
         while chunk := os.read(0, 1 << 20):
             payload += chunk
         config, root = _config(arguments, agent), _project_root(agent, bytes(payload))
-        answer, complaint = _answer(agent, bytes(payload), config, root, deadline)
+        answer, complaint = b"", b""
+        if FROM_HOME not in os.environ or _is_ours(agent, config, root):
+            answer, complaint = _answer(agent, bytes(payload), config, root, deadline)
     except BaseException as error:  # noqa: BLE001
         _clear_alarms()
         from twogate.entrances.hooks.dialects import failure
@@ -84,13 +88,31 @@ def _option_apart(word: str) -> list[str]:
 
 
 def _project_root(agent: str, payload: bytes) -> str:
-    """Never the payload's `cwd`, which follows the agent's `cd`."""
+    """Not the payload's `cwd`, which follows the agent's `cd`, unless it entered a worktree."""
     root = os.environ.get(_PROJECT_VARIABLES.get(agent, ""))
     if not root and b'"workspace_roots"' in payload:
         import json
 
         root = next(iter(json.loads(payload).get("workspace_roots") or ()), None)
-    return os.path.realpath(root or os.getcwd())
+    root = os.path.realpath(root or os.getcwd())
+    if agent == "claude" and b"/.claude/worktrees/" in payload:
+        from twogate.entrances.hooks.projects import entered_worktree
+
+        return entered_worktree(root, payload) or root
+    return root
+
+
+def _is_ours(agent: str, config: str, root: str) -> bool:
+    """The settings in the home folder have a hook for each project, and the nearest one acts."""
+    folder, name = os.path.split(config)
+    below = root
+    while below.startswith(folder + os.sep) and not os.path.lexists(os.path.join(below, name)):
+        below = os.path.dirname(below)
+    if below == folder:
+        return True
+    from twogate.entrances.hooks.projects import governs
+
+    return governs(config, agent, root)
 
 
 def state_folder() -> str:

@@ -14,7 +14,9 @@ import structlog
 
 from twogate.config.locate import state_dir
 from twogate.entrances.hooks import dialects, wire
+from twogate.entrances.hooks.client import FROM_HOME
 from twogate.entrances.hooks.service import Service
+from twogate.entrances.hooks.twins import Twins
 from twogate.entrances.hooks.wrapper import NOT_RUN
 from twogate.errors import TwogateError
 from twogate.state import joins
@@ -62,6 +64,7 @@ class _Daemon:
     def __init__(self, path: str, config: str, root: str, listener: socket.socket) -> None:
         self._path, self._listener, self._place = path, listener, os.fsencode(f"{config}\0{root}")
         self._service = Service(config, root, path)
+        self._twins = Twins()
         self._clients: set[asyncio.Task[None]] = set()
         self._jobs: set[Job] = set()
         self._answering = 0
@@ -129,9 +132,14 @@ class _Daemon:
             cause = "the background gateway at this address serves another project"
             return wire.pack(wire.DONE, *dialects.failure(agent.decode(), payload, cause))
         self._answering += 1
+        variables = wire.unpack_environment(env)
         try:
-            answer = await self._service.answer(
-                agent.decode(), payload, wire.unpack_environment(env), float(seconds), pid
+            answer = await self._twins.once(
+                payload,
+                FROM_HOME in variables,
+                lambda: self._service.answer(
+                    agent.decode(), payload, variables, float(seconds), pid
+                ),
             )
         finally:
             self._answering -= 1

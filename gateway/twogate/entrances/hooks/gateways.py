@@ -16,6 +16,7 @@ from twogate.config.load import FILE_NAME, LOCAL_NAME, load_settings
 from twogate.config.locate import state_dir
 from twogate.config.place import load_place
 from twogate.config.settings import Settings
+from twogate.entrances.hooks.projects import in_worktree
 from twogate.errors import ConfigError, GatewayError, UsageError
 from twogate.holding import APPROVAL_WAIT
 from twogate.permission.sources import policy_files
@@ -42,6 +43,7 @@ class Gateways:
             self._current = None
             os.chdir(self._root)
             settings = load_settings(self._config, starts_servers=False)
+            settings = in_worktree(settings, Path(self._root))
             self._seen = (config, list(_look_at_policies(settings)))
             stack = contextlib.AsyncExitStack()
             opening = Gateway.open(settings, APPROVAL_WAIT, start_servers=False)

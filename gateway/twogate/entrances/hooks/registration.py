@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 
 from twogate.entrances.hooks.launch import twogate_argv
@@ -12,6 +13,7 @@ MCP_SERVER_NAME = "twogate"
 
 # The hook gives up and denies well before this, since an agent that gives up runs the tool.
 _TIMEOUT = 90
+_TURN = ("UserPromptSubmit", "Stop")
 _SESSION = ("SessionStart", "SessionEnd")
 _COMPACTION = ("PreCompact", "PostCompact")
 _GUARDS = {
@@ -21,10 +23,10 @@ _GUARDS = {
     "cursor": ("preToolUse", "beforeShellExecution", "beforeMCPExecution"),
 }
 _REPORTS = {
-    "claude": ("PostToolUse", "PostToolUseFailure", "Stop", *_SESSION, *_COMPACTION),
-    "codex": ("PermissionRequest", "PostToolUse", "Stop", *_SESSION, *_COMPACTION),
+    "claude": ("PostToolUse", "PostToolUseFailure", *_TURN, *_SESSION, *_COMPACTION),
+    "codex": ("PermissionRequest", "PostToolUse", *_TURN, *_SESSION, *_COMPACTION),
     # Gemini's PreCompress fires on every turn, whether or not anything is compressed.
-    "gemini": ("AfterTool", "AfterAgent", *_SESSION),
+    "gemini": ("AfterTool", "BeforeAgent", "AfterAgent", *_SESSION),
     "cursor": (
         "postToolUse",
         "postToolUseFailure",
@@ -32,6 +34,14 @@ _REPORTS = {
         "sessionStart",
         "sessionEnd",
         "preCompact",
+    ),
+}
+# Gemini goes on after a hook that was killed, and stops only for status 2 with a message.
+_FAIL_CLOSED = {
+    "BeforeTool": '"$@" || { echo "Twogate: its hook failed, so nothing ran." >&2; exit 2; }',
+    "AfterTool": (
+        '"$@" || [ $? = 1 ] || '
+        '{ echo "Twogate: its hook failed, so the result is withheld." >&2; exit 2; }'
     ),
 }
 _PROGRAM = re.compile(r"(?:.*[/\\])?twogate(?:\.exe)?")
@@ -51,6 +61,9 @@ def _entry(agent: str, event: str, command: str) -> JsonObject:
     handler: JsonObject = {"type": "command", "command": command, "timeout": _TIMEOUT}
     if agent == "gemini":
         handler["timeout"] = _TIMEOUT * 1000
+        if event in _FAIL_CLOSED and sys.platform != "win32":
+            shell = shlex.join(["/bin/sh", "-c", _FAIL_CLOSED[event], "sh"])
+            handler["command"] = f"{shell} {command}"
     elif guards:
         handler["onFailure"] = "block"
     elif (agent, event) == ("codex", "SessionEnd"):

@@ -1,0 +1,72 @@
+"""Which project a folder belongs to: the one above it, or that of its main checkout."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from twogate.config.locate import state_dir
+from twogate.config.repository import counterpart, linked_worktree
+from twogate.entrances.hooks.dialects import loosely
+
+if TYPE_CHECKING:
+    from twogate.config.settings import Settings
+
+
+def receipt_path(config: Path, owner: str) -> Path:
+    """Where `init` records its work. Unlike a file in a project, the agent cannot make one."""
+    project = hashlib.sha256(os.fsencode(config)).hexdigest()[:32]
+    return state_dir() / "setup" / f"{project}-{owner}.json"
+
+
+def folders_over(start: Path) -> Iterator[Path]:
+    """Those whose config could govern an agent that starts there, the nearest first."""
+    above = [start, *start.parents]
+    if found := linked_worktree(start):
+        worktree, main = found
+        inside = [folder for folder in above if folder.is_relative_to(worktree)]
+        yield from inside
+        yield from (main / folder.relative_to(worktree) for folder in inside)
+        above = list(worktree.parents)
+    yield from above
+
+
+def governs(config: str, agent: str, start: str) -> bool:
+    for folder in folders_over(Path(start)):
+        if (nearest := folder / os.path.basename(config)) == Path(config):
+            return True
+        if nearest.exists() and receipt_path(nearest, agent).exists():
+            return False
+    # A worktree that was moved by hand cannot be matched to its repository, so all of it counts.
+    return linked_worktree(Path(start)) is None
+
+
+def entered_worktree(root: str, payload: bytes) -> str | None:
+    """The worktree that Claude Code has made and gone into since it started in `root`."""
+    read = loosely(payload)
+    cwd = read.get("cwd") if isinstance(read, dict) else None
+    if not isinstance(cwd, str) or not (found := linked_worktree(Path(root, cwd))):
+        return None
+    worktree, main = found
+    is_claudes = worktree.is_relative_to(main / ".claude/worktrees")
+    return str(worktree) if is_claudes and not Path(root).is_relative_to(worktree) else None
+
+
+def in_worktree(settings: "Settings", start: Path) -> "Settings":
+    """The main checkout's config and policies decide, and the work is done in the worktree."""
+    if (workspace := counterpart(settings.workspace, start)) == settings.workspace:
+        return settings
+    # A link that came with the branch must not make a workspace of another folder.
+    if not workspace.is_dir() or workspace.resolve() != workspace:
+        return settings
+
+    def moved(paths: tuple[Path, ...]) -> tuple[Path, ...]:
+        return tuple(counterpart(path, start) for path in paths)
+
+    profiles = {
+        name: replace(each, read=moved(each.read), write=moved(each.write))
+        for name, each in settings.profiles.items()
+    }
+    return replace(settings, workspace=workspace, profiles=profiles)
