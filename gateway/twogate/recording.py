@@ -49,7 +49,9 @@ class Recorder:
 
     async def existing_state(self) -> State | None:
         """For a look that must leave nothing behind."""
-        exists = self._state or await asyncio.to_thread(State.exists, self._settings.place)
+        exists = self._state is not None or await asyncio.to_thread(
+            State.exists, self._settings.place
+        )
         return await self.opened() if exists else None
 
     async def event(self, name: str, caller: Caller | None, payload: JsonObject) -> None:
