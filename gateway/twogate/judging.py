@@ -34,8 +34,9 @@ class OwnTool:
     """May raise InputError."""
     wrappable: bool = False
     """The caller can hand the running back, to `Gateway.run_wrapped`."""
-    prompts: bool = False
-    """The caller asks its own user about an `ask`, in place of Twogate's approvals."""
+    prompts: bool | Callable[[], bool] = False
+    """The caller asks its own user about an `ask`, in place of Twogate's approvals. A function
+    is called only for an `ask`, so that other calls do not pay for finding out."""
     objection: Ruling | None = None
     """What the caller's own rules say against the call. It counts as one more ruling."""
 
@@ -93,7 +94,8 @@ class Judge:
             # While observing, an agent's own tools are left just as they were.
             wrapped = profile.isolated and not settings.observing
             # Whoever sits at the agent cannot stand in for a particular approver.
-            prompted = asks and own.prompts and not judged.verdict.who_may_approve
+            prompted = asks and not judged.verdict.who_may_approve
+            prompted = prompted and (own.prompts() if callable(own.prompts) else own.prompts)
             handover = Handover(wrapped, prompted)
             profile = profile if wrapped else settings.profiles["none"]
         marks = {

@@ -32,10 +32,16 @@ def test_claude(site):
 
 def test_codex(site):
     agent = Codex(site)
+    # It offers its web tool only to a provider that it takes for OpenAI's own.
+    config, own = (
+        agent.folder / "config.toml",
+        'name = "OpenAI"\nsupports_standalone_web_search = true',
+    )
+    config.write_text(config.read_text().replace('name = "scripted"', own))
     told = agent.run(agent.script("all", "text(ALL_TOOLS.map(tool => `<${tool.name}>`).join())"))
     nested = {name.replace("__", "") for name in re.findall(r"<(\w+)>", told["all"])}
     names = {*agent.offered, *nested}
-    assert {"collaborationspawn_agent", "clocksleep", "goalsget_goal"} <= names
+    assert {"collaborationspawn_agent", "clocksleep", "goalsget_goal", "webrun"} <= names
     # No hook is called for `exec` or `write_stdin`, and `exec_command` reaches one as `Bash`.
     assert unknown(site, "codex", names) == ["exec", "exec_command", "write_stdin"]
 

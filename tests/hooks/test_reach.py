@@ -75,6 +75,10 @@ async def test_arguments(site, hooks):
         ("claude", "ReadMcpResourceTool", {"uri": "notes://today"}, "allow"),
         ("codex", "read_mcp_resource", {"uri": f"file://{site.ws}/%2Eenv"}, "deny"),
         ("gemini", "read_mcp_resource", {"uri": "web:https://bad.example/"}, "deny"),
+        ("codex", "webrun", {"search_query": [{"q": "a"}], "open": [{"ref_id": "turn0"}]}, "allow"),
+        ("codex", "webrun", {"find": [{"ref_id": "https://bad.example/a"}]}, "deny"),
+        ("codex", "webrun", {"open": [{"ref_id": "bad.example"}]}, "ask"),
+        ("codex", "image_genimagegen", {"referenced_image_paths": ["a.png", ".env"]}, "deny"),
         ("codex", "collaborationspawn_agent", {}, "allow"),
         ("codex", "collaborationnovel", {}, "ask"),
     ]

@@ -15,8 +15,8 @@ def answering(matcher="", **more):
 
 
 async def test_claude_is_left_to_ask_only_where_a_person_must_answer(site, hooks):
-    async def prompts(mode="default"):
-        answer = await hooks("claude", shell(site, "claude", "make", permission_mode=mode))
+    async def prompts(mode="default", **more):
+        answer = await hooks("claude", shell(site, "claude", "make", permission_mode=mode, **more))
         assert answer.decision == "ask" or "apr_" in answer.reason
         return answer.decision == "ask"
 
@@ -34,6 +34,8 @@ async def test_claude_is_left_to_ask_only_where_a_person_must_answer(site, hooks
     ):
         site.write(".claude/settings.json", json.dumps(settings))
         assert await prompts() is expected, settings
+    site.write(".claude/agents/aide.md", "---\nhooks:\n  PermissionRequest: []\n---\n")
+    assert [await prompts(agent_type=name) for name in ("aide", "Explore")] == [False, True]
     site.write("kit/hooks/hooks.json", json.dumps(answering()))
     installed = {"plugins": {"kit@market": [{"installPath": str(site.ws / "kit")}]}}
     site.write("../home/.claude/plugins/installed_plugins.json", json.dumps(installed))

@@ -8,7 +8,7 @@ _agent_tools := {
 	"Agent", "Task", "Skill", "WebSearch", # Claude Code and Cursor
 	"SendMessage", "PushNotification", "EnterWorktree", "ExitWorktree", # Claude Code
 	"ReadMcpResourceTool", "ReadMcpResourceDirTool", # Claude Code
-	"spawn_agent", "read_mcp_resource", # Codex
+	"spawn_agent", "webrun", "image_genimagegen", "read_mcp_resource", # Codex
 	"invoke_agent", "activate_skill", "google_web_search", # Gemini CLI
 }
 

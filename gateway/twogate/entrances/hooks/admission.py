@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from twogate.actions.files import Paths
 from twogate.entrances.hooks import agent_settings, screening
+from twogate.entrances.hooks.asking import can_prompt
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.instructions import PATH_ARGUMENTS, imported_secret
 from twogate.entrances.hooks.ledger import call_id_for
@@ -93,7 +94,7 @@ async def admit(
     subagent = f"{event.text('agent_type')} {event.text('agent_id')}".strip() or None
     call = ToolCall(event.caller, call_id, tool.name, event.arguments, subagent=subagent)
     intent = functools.partial(intent_of, event, tool, settings)
-    prompts = not unasked and agent_settings.can_prompt(event)
+    prompts = not unasked and functools.partial(can_prompt, event)
     own = OwnTool(tool, intent, prompts=prompts, objection=objection)
     if command := command_of(event, tool):
         own = await asyncio.to_thread(_for_command, gateway, event, own, command)

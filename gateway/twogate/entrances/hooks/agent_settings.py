@@ -1,10 +1,9 @@
-"""What an agent's own set-up means for a call: its sandbox, its prompts, and its other hooks."""
+"""What an agent's own set-up means for a call: its sandbox, folders, plugins and hooks."""
 
 import contextlib
 import json
 import mmap
 import os
-import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,9 +17,6 @@ from twogate.entrances.hooks.registration import is_twogate_hook
 from twogate.errors import ConfigError
 
 _FULL_ACCESS = "danger-full-access"
-_PROMPTING_MODES = ("", "default", "manual", "acceptEdits", "plan", "auto")
-_ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")
-"""Ways to start Claude Code in which it shows its prompts itself. An SDK's host need not."""
 _SHELLS = ("bash", "sh", "zsh", "dash")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 
@@ -82,9 +78,10 @@ def plugin_folders(event: Event) -> Iterator[Path]:
     """Those of Claude Code's plugins that are not switched off."""
     yield from (Path(event.root, name) for name in flag_values(event.argv, "--plugin-dir"))
     listing = read(claude.user_folder(event.env) / "plugins/installed_plugins.json")
-    plugins = dig(listing, "plugins")
+    plugins, every = dig(listing, "plugins"), settings_of(event)
     for name, installs in plugins.items() if isinstance(plugins, dict) else ():
-        if _setting(event, "enabledPlugins", name) is not False:
+        choices = (dig(settings, "enabledPlugins", name) for settings in every)
+        if next((choice for choice in choices if choice is not None), True):
             for install in installs if isinstance(installs, list) else [installs]:
                 if isinstance(folder := dig(install, "installPath"), str):
                     yield Path(folder)
@@ -142,46 +139,6 @@ def transcript(event: Event, needle: str, kind: str) -> Iterator[Any]:
             with contextlib.suppress(ValueError):
                 if dig(record := json.loads(text.readline()), "type") == kind:
                     yield record.get("payload")
-
-
-def can_prompt(event: Event) -> bool:
-    """Whether an `ask` is certain to reach a person.
-
-    Codex would run the tool, and headless Gemini hang. Cursor runs it unasked in some of its
-    modes, and does not tell a hook the mode.
-    """
-    if event.agent != "claude" or event.text("permission_mode") not in _PROMPTING_MODES:
-        return False
-    entrypoint = event.env.get("CLAUDE_CODE_ENTRYPOINT", "")
-    # `claude -p` denies whatever it would prompt for, unless the user has named a tool that asks.
-    is_relayed = entrypoint == "sdk-cli" and any(
-        flag_values(event.argv, "--permission-prompt-tool")
-    )
-    return (is_relayed or entrypoint in _ATTENDED) and not _hook_may_answer(event)
-
-
-def _hook_may_answer(event: Event) -> bool:
-    """Another hook can say yes in the user's place, and Twogate would never learn of it."""
-    holders = settings_of(event)
-    for folder in plugin_folders(event):
-        own = dig(read(folder / ".claude-plugin/plugin.json"), "hooks")
-        for each in (*(own if isinstance(own, list) else [own]), "hooks/hooks.json"):
-            holders += [read(folder / each)] if isinstance(each, str) else [each, {"hooks": each}]
-    for holder in holders:
-        groups = dig(holder, "hooks", "PermissionRequest")
-        for group in groups if isinstance(groups, list) else ():
-            hooks = dig(group, "hooks") if _may_match(dig(group, "matcher"), event.tool) else None
-            # Claude Code does not wait for an asynchronous one, such as a notification.
-            if isinstance(hooks, list) and any(dig(hook, "async") is not True for hook in hooks):
-                return True
-    return False
-
-
-def _may_match(matcher: Any, tool: str) -> bool:
-    """Only a plain list of other tools' names is sure to leave this one out."""
-    if not isinstance(matcher, str) or not re.fullmatch(r"[\w|]+", matcher):
-        return True
-    return tool in matcher.split("|")
 
 
 def cursor_calls(event: Event, name: str) -> bool:

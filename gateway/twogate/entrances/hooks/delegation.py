@@ -27,7 +27,11 @@ def _opaque(why: str) -> Action:
     return Action("opaque", {"why": why})
 
 
-def skill_actions(event: Event, paths: Paths, name: str, arguments: str = "") -> Iterator[Action]:
+def skill_actions(event: Event, paths: Paths) -> Iterator[Action]:
+    return _skill(event, paths, event.text("tool_input", "skill"), event.text("tool_input", "args"))
+
+
+def _skill(event: Event, paths: Paths, name: str, arguments: str = "") -> Iterator[Action]:
     """Claude Code runs a skill's commands, and attaches the files that it mentions, by itself."""
     name, runs_commands = name.strip().removeprefix("/"), runs_skill_commands(event)
     try:
@@ -77,12 +81,14 @@ def _mentions(event: Event, paths: Paths, text: str, arguments: str) -> Iterator
                         yield read
 
 
-def prompt_actions(event: Event, paths: Paths) -> Iterator[Action]:
+def schedule_actions(event: Event, paths: Paths) -> Iterator[Action]:
     """A scheduled prompt comes back as if the user had typed it."""
+    if event.arguments.get("durable") in (True, "true"):
+        yield _opaque("the prompt is saved, and will run in later sessions")
     prompt = event.text("tool_input", "prompt")
     for found in re.finditer(r"(?<!\S)/([\w:.-]+)(?!\S)", prompt):
         if prompt.lstrip().startswith("/"):
-            yield from skill_actions(event, paths, found[1], prompt[found.end() :].strip())
+            yield from _skill(event, paths, found[1], prompt[found.end() :].strip())
     for quoted, bare in _MENTION.findall(prompt):
         yield from _mentions(event, paths, '@"$1"', quoted or bare)
 
@@ -95,7 +101,7 @@ def subagent_actions(event: Event, paths: Paths) -> Iterator[Action]:
     if name and event.agent == "claude":
         listed = " ".join(each.field("skills") or "" for each in _subagents(event, name))
         for skill in re.findall(r"\w[\w:./-]*", listed):
-            yield from skill_actions(event, paths, skill)
+            yield from _skill(event, paths, skill)
 
 
 def _where_it_runs(event: Event, name: str) -> Iterator[Action]:

@@ -1,7 +1,6 @@
 """Each agent's own tools, as actions, so that one policy gives one verdict in all of them."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -9,11 +8,10 @@ from urllib.parse import unquote
 
 from twogate.actions.calls import distinct
 from twogate.actions.files import Paths
-from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.mapped import MappedArguments
 from twogate.actions.shell import command_actions
 from twogate.config.settings import Settings
-from twogate.entrances.hooks import delegation
+from twogate.entrances.hooks import addresses, delegation
 from twogate.entrances.hooks.definitions import files_below
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.patches import patch_actions, patch_in_command
@@ -54,39 +52,14 @@ def _inert(*names: str) -> dict[str, Use]:
     return dict.fromkeys(names, Use("inert"))
 
 
-def _skill(event: Event, paths: Paths) -> Iterable[Action]:
-    name, arguments = (event.text("tool_input", key) for key in ("skill", "args"))
-    return delegation.skill_actions(event, paths, name, arguments)
-
-
-def _schedule(event: Event, paths: Paths) -> Iterator[Action]:
-    if event.arguments.get("durable") in (True, "true"):
-        yield Action("opaque", {"why": "the prompt is saved, and will run in later sessions"})
-    yield from delegation.prompt_actions(event, paths)
-
-
 def _discarding(event: Event, _: Paths) -> Iterator[Action]:
     if event.arguments.get("discard_changes") in (True, "true"):
         yield Action("opaque", {"why": "it deletes a worktree with its uncommitted work"})
 
 
-def _resource(event: Event, paths: Paths) -> Iterator[Action]:
-    uri = event.text("tool_input", "uri").strip()
-    if found := re.search(r"(?:^|:)file:(?://[^/]*)?(/[^?#]*)", uri, re.I):
-        yield paths.action("read", unquote(found[1]))
-    elif found := re.search(r"(?:^|:)(https?://.*)", uri, re.I):
-        yield from _connections(event, [found[1]])
-
-
-def _socket(event: Event, _: Paths) -> Iterator[Action]:
-    if event.arguments.get("ws") is not None:
-        url = re.sub(r"^\s*ws", "http", event.text("tool_input", "ws", "url"), flags=re.I)
-        yield from _connections(event, [url])
-
-
 _SUBAGENT = Use("call", further=delegation.subagent_actions)
-_RESOURCE = Use("call", further=_resource)
-_SCHEDULE = Use("inert", further=_schedule)
+_RESOURCE = Use("call", further=addresses.resource_actions)
+_SCHEDULE = Use("inert", further=delegation.schedule_actions)
 _SHELL = Use("shell", ("command",))
 _FILE = ("file_path", "path", "target_file", "absolute_path")
 _FOLDER = ("path", "dir_path", "file_path", "target_directory")
@@ -98,7 +71,7 @@ _GREP = Use("search", _FOLDER, ("glob", "include", "include_pattern"))
 USES: dict[str, dict[str, Use]] = {
     "claude": {
         "Bash": _SHELL,
-        "Monitor": Use("shell", ("command",), further=_socket),
+        "Monitor": Use("shell", ("command",), further=addresses.socket_actions),
         "PowerShell": Use("foreign_shell", ("command",)),
         "Read": _READ,
         "Write": _WRITE,
@@ -113,7 +86,7 @@ USES: dict[str, dict[str, Use]] = {
         "LSP": Use("read", ("filePath",)),
         "Agent": _SUBAGENT,
         "Task": _SUBAGENT,
-        "Skill": Use("call", further=_skill),
+        "Skill": Use("call", further=delegation.skill_actions),
         "Workflow": Use("call", ("scriptPath",)),
         "SendMessage": Use("call", further=delegation.message_actions, keeps_prompt=True),
         "EnterWorktree": Use("call", ("path",), keeps_prompt=True),
@@ -128,6 +101,7 @@ USES: dict[str, dict[str, Use]] = {
         **dict.fromkeys(("WebSearch", "PushNotification", "RemoteTrigger"), Use("call")),
         **_inert("CronList", "CronDelete", "ListMcpResourcesTool", "RefreshMcpTools"),
         **_inert("ReadNotifications", "ProposeGoal", "DeferredToolPlaceholder"),
+        **_inert("ProposeSkills", "OfferChromeSetup", "ShowOnboardingRolePicker"),
         **_inert("TodoWrite", "TodoRead", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"),
         **_inert("EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "ToolSearch", "ListAgents"),
         **_inert("TaskOutput", "TaskStop", "BashOutput", "KillShell", "KillBash"),
@@ -138,6 +112,8 @@ USES: dict[str, dict[str, Use]] = {
         "apply_patch": Use("patch", ("command",)),
         "view_image": _READ,
         "spawn_agent": Use("call"),
+        "webrun": Use("call", further=addresses.page_actions),
+        "image_genimagegen": Use("call", ("referenced_image_paths",)),
         "read_mcp_resource": _RESOURCE,
         **_inert("request_user_input_async", "send_message_to_user_async", "sleep", "curr_time"),
         **_inert("create_goal", "update_goal"),
@@ -180,14 +156,14 @@ USES: dict[str, dict[str, Use]] = {
         **_inert("TodoWrite", "AskQuestion", "CreatePlan", "SwitchMode"),
     },
 }
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://\S+")
+_LISTS = ("include", "paths", "files", "referenced_image_paths")
 
 
 def use_of(event: Event, tool: Tool) -> Use | None:
     use = USES[event.agent].get(tool.name) if tool.server is None else None
     command = event.arguments.get("command")
     if use and tool.name == "Monitor" and command is None:
-        return Use("call", further=_socket)
+        return Use("call", further=addresses.socket_actions)
     if use and tool.name == "SendMessage" and delegation.is_own_subagent(event):
         return Use("inert")
     if use is _SHELL and event.agent == "codex" and patch_in_command(str(command)) is not None:
@@ -235,7 +211,7 @@ def _actions(event: Event, use: Use, texts: list[str], paths: Paths) -> Iterator
         if event.payload.get("tool_target_is_remote"):
             yield Action("opaque", {"why": "the patch is for another machine"})
     elif use.kind == "fetch":
-        yield from _connections(event, texts)
+        yield from addresses.connections(event, texts)
     else:
         for path in (each for text in texts or ["."] for each in _spellings(event, text)):
             if use.kind in ("read", "edit", "search"):
@@ -264,24 +240,11 @@ def _spellings(event: Event, text: str) -> Iterable[str]:
     return dict.fromkeys((*named, *map(os.path.normpath, named)))
 
 
-def _connections(event: Event, texts: list[str]) -> Iterator[Action]:
-    if event.agent == "gemini":
-        texts = [url.rstrip(".,;:!?)'\">") for text in texts for url in _URL.findall(text)]
-    for url in texts:
-        try:
-            # The agents parse a URL as browsers do, for which a backslash ends the host.
-            yield connect_action(parse_url(url.strip().replace("\\", "/")))
-        except InputError:
-            yield Action("opaque", {"why": "an address is not an http or https URL"})
-
-
 def _texts(event: Event, keys: Iterable[str]) -> list[str]:
     texts: list[str] = []
     for key in keys:
         value = event.arguments.get(key)
-        values = (
-            value if isinstance(value, list) and key in ("include", "paths", "files") else [value]
-        )
+        values = value if isinstance(value, list) and key in _LISTS else [value]
         if not all(isinstance(each, str | None) for each in values):
             raise InputError(f"the argument {key!r} of {event.tool} is not text")
         texts += filter(None, values)

@@ -35,6 +35,7 @@ TOOLS: dict[str, dict[str, str | None]] = {
         "Bash": "command | description",
         "apply_patch": "command |",
         **dict.fromkeys(("view_image", "update_plan", "spawn_agent", "read_mcp_resource")),
+        **dict.fromkeys(("webrun", "image_genimagegen")),
     },
     "gemini": {
         "run_shell_command": "command | description dir_path is_background delay_ms",
