@@ -1,18 +1,17 @@
 """The part of a call's path that has no effects: schema → actions → policy."""
 
-import asyncio
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from twogate.actions.calls import Interpreter
 from twogate.actions.files import Paths
-from twogate.actions.haste import at_once_or_in_thread
 from twogate.actions.overwrites import overwrites
 from twogate.actions.preview import edit_diff
 from twogate.config.settings import Profile, Settings
 from twogate.errors import InputError
 from twogate.feedback.masking import may_write_mask, refuse_mask_over_secret
+from twogate.haste import at_once_or_in_thread, in_thread
 from twogate.isolation.isolator import Isolator
 from twogate.model import Action, Decision, Intent, JsonObject, Ruling, Tool, ToolCall
 from twogate.permission.gate import Judgement, PermissionGate
@@ -61,7 +60,7 @@ class Judge:
         if call.malformed:
             raise InputError(call.malformed)
         if isinstance(given, OwnTool):
-            tool, intent = given.tool, await asyncio.to_thread(self._own_intent, call, given)
+            tool, intent = given.tool, await in_thread(self._own_intent, call, given)
         else:
             tool = given or await self._toolbox.check(call, peer)
             interpret = functools.partial(self._interpreter.intent, tool, call.arguments)
@@ -79,7 +78,7 @@ class Judge:
         may_change = is_guarded and may_run and judged.may_change
         if may_change and may_write_mask(call.arguments, judged.actions):
             folder = self._paths.workspace
-            await asyncio.to_thread(refuse_mask_over_secret, call.arguments, judged.actions, folder)
+            await in_thread(refuse_mask_over_secret, call.arguments, judged.actions, folder)
         return judged
 
     def attempt(self, attempt: Attempt, judged: Judgement, own: OwnTool | None) -> Attempt:
