@@ -28,9 +28,11 @@ class Holder:
         self._elicits = settings.elicit
         self._released: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
-    def announce(self, withheld: Withheld) -> None:
-        if self._announcer and withheld.requested:
-            self._announcer.announce(withheld.requested)
+    async def announce(self, state: State, withheld: Withheld) -> None:
+        if not (self._announcer and withheld.requested):
+            return
+        if described := await state.read(state.approval, withheld.requested):
+            self._announcer.announce(described)
 
     async def hold(
         self,

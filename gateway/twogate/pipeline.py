@@ -19,6 +19,7 @@ from twogate.actions.overwrites import left_by
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
+from twogate.haste import in_thread
 from twogate.holding import Holder
 from twogate.isolation.cell import Cell
 from twogate.isolation.isolator import Isolator
@@ -331,9 +332,7 @@ class Gateway:
         verdict = judged.verdict
         describe = functools.partial(self._judge.attempt, vetted, judged, passage.own)
         # A diff may take a while, and only an `ask` has one.
-        attempt = (
-            await asyncio.to_thread(describe) if verdict.decision is Decision.ASK else describe()
-        )
+        attempt = await in_thread(describe) if verdict.decision is Decision.ASK else describe()
         if fault or (verdict.decision is Decision.DENY and not judged.waived):
             passage.on_record = True
             stopped = results.gateway_error(call, fault) if fault else results.denied(call, verdict)
@@ -362,7 +361,7 @@ class Gateway:
                 passage.resources.push_async_exit(resources.pop_all())
                 return admission
         if isinstance(admission, Withheld):
-            self._holder.announce(admission)
+            await self._holder.announce(recorder.state, admission)
             return admission.result
         return await self._repeat(attempt, admission) if admission else None
 

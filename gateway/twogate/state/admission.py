@@ -112,8 +112,7 @@ class Admission:
         shown = {**payload, "diff": attempt.diff}
         record = log.append("decision", {**fields, **step, "binding": binding}, shown)
         if result and approval is None:
-            request = approvals.Approval(record, None, spent=False)
-            return Withheld(result, approvals.describe(log.transaction, request))
+            return Withheld(result, record["approval_id"])
         if result:
             return Withheld(result)
         permission = Permission(Decision.ASK, "reviewer", verdict.rules, step["approval_id"])

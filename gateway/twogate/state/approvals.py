@@ -221,36 +221,37 @@ def answer(
     reviewer: Reviewer,
     reason: str | None,
     scope: Scope = "once",
-) -> JsonObject:
-    """Record an answer and describe it. Denying an approval for the session withdraws it."""
+) -> Approval:
+    """Record an answer. Denying an approval for the session withdraws it."""
     transaction = appender.transaction
     approval = _find_for(transaction, approval_id, reviewer)
     if approval.status == "approved" and approval.is_for_session and not approve:
         return withdraw(appender, approval_id, reviewer, reason)
     if approval.status != "pending":
         raise UsageError(f"approval {approval.id} {_why_closed(approval)}")
-    if approve and (bar := bar_to_approving(describe(transaction, approval), reviewer)):
-        raise ForbiddenError(f"approval {approval.id} {bar}")
     request = approval.request
+    needs = {"approvers": [], "self_approval": True} | request | query.names(transaction, request)
+    if approve and (bar := bar_to_approving(needs, reviewer)):
+        raise ForbiddenError(f"approval {approval.id} {bar}")
     fields = {"scope": scope if approve else "once", "shown": request["payload"]}
     if fields["scope"] == "session":
         fields["standing"] = _standing(request["binding"], request["session_id"])
     step = "approved" if approve else "denied"
     record = _append_step(appender, approval, step, reviewer, reason, fields)
-    return describe(transaction, replace(approval, answer=record))
+    return replace(approval, answer=record)
 
 
 def withdraw(
     appender: Appender, approval_id: str, reviewer: Reviewer, reason: str | None
-) -> JsonObject:
-    """Take back an approval that is given and still usable, and describe it."""
+) -> Approval:
+    """Take back an approval that is given and still usable."""
     approval = _find_for(appender.transaction, approval_id, reviewer)
     if approval.status == "pending":
         raise UsageError(f"approval {approval.id} has not been given; deny it instead")
     if approval.status != "approved":
         raise UsageError(f"approval {approval.id} {_why_closed(approval)}")
     ending = _append_step(appender, approval, "withdrawn", reviewer, reason, {})
-    return describe(appender.transaction, replace(approval, ending=ending))
+    return replace(approval, ending=ending)
 
 
 def _find_for(transaction: Transaction, approval_id: str, reviewer: Reviewer) -> Approval:

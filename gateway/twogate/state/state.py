@@ -227,14 +227,16 @@ class State:
         scope: Scope = "once",
     ) -> JsonObject:
         """Answer an approval and describe it. `UsageError` unless it was pending."""
-        return await self.write(
+        answered = await self.write(
             lambda log: approvals.answer(log, approval_id, approve, reviewer, reason, scope)
         )
+        return await self.query(approvals.describe, answered)
 
     async def withdraw(
         self, approval_id: str, reviewer: Reviewer, reason: str | None
     ) -> JsonObject:
-        return await self.write(lambda log: approvals.withdraw(log, approval_id, reviewer, reason))
+        ended = await self.write(lambda log: approvals.withdraw(log, approval_id, reviewer, reason))
+        return await self.query(approvals.describe, ended)
 
     def open_request(self, attempt: Attempt, binding: JsonObject) -> Record | None:
         """The request for any approver's yes to this same call, while its answer would count."""

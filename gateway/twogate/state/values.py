@@ -99,5 +99,5 @@ class Admitted:
 @dataclass(frozen=True)
 class Withheld:
     result: Result
-    requested: JsonObject | None = None
-    """The approval as a reviewer sees it, if this call made a new one."""
+    requested: str | None = None
+    """The approval's id, if this call made a new one."""
