@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 import sys
 
 import pytest
@@ -514,3 +515,14 @@ def test_lint_knows_the_agents_tools(site):
     assert codes("write_file", 'input.args.file_path == "a"') == ["unknown-argument"]
     site.write(".gemini/settings.json", json.dumps(hook_settings("gemini", site.config)))
     assert "unknown-argument" not in codes("write_file", 'input.args.file_path == "a"')
+
+
+@pytest.mark.parametrize("name", ["BeforeTool", "AfterTool"])
+def test_geminis_hook_refuses_when_it_is_killed(site, name):
+    dies = site.write("dies", "#!/bin/sh\nkill -9 $$\n")
+    dies.chmod(0o755)
+    command = hook_settings("gemini", site.config)[name][0]["hooks"][0]["command"]
+    argv = ["bash", "-c", command.replace(sys.executable, str(dies))]
+    done = subprocess.run(argv, env=site.env, input="{}", capture_output=True, text=True)
+    # Gemini goes on after status 0 or 1, and after any status that comes without a message.
+    assert (done.returncode, "Twogate" in done.stderr) == (2, True)
