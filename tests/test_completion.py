@@ -162,6 +162,18 @@ def test_only_a_passing_run_after_the_last_edit_counts(site, start):
     assert run.check().holds
 
 
+def test_a_run_that_fails_cancels_one_that_passed(site, start):
+    run = start(completion={"tests": {"commands": ["test -e"]}})
+    run.edit()
+    run.sh("test -e app.py")
+    assert run.call("run_shell_command", command="cat absent").status == "tool_error"
+    assert run.check().holds
+    assert run.call("run_shell_command", command="test -e absent").status == "tool_error"
+    assert "a later run failed (run_shell_command: test -e absent)" in run.check().message
+    run.sh("test -e app.py")
+    assert run.check().holds
+
+
 def test_a_run_that_overlaps_an_edit_proves_nothing(start):
     run = start(completion={"tests": {"tools": ["run_tests"], "ignore": ["docs/", "*.md"]}})
     run.gateway.govern("run_tests", {}, run.edit)

@@ -57,6 +57,9 @@ def _objections(
             if edit := evidence.unmet(requirement):
                 message = _unmet(requirement, edit)
                 yield _Objection("requirement", requirement.name, message, evidence.last_work)
+            elif run := evidence.failed_last(requirement):
+                message = f"'{requirement.name}' passed, but a later run failed ({_mention(run)})."
+                yield _Objection("requirement", requirement.name, message, evidence.last_work)
         for call in past.calls:
             if call.is_lost and not evidence.is_superseded(call):
                 yield _Objection("unresolved", call.names["call_id"], _lost(call), call.first["id"])

@@ -34,6 +34,20 @@ class Evidence:
         self._commands = [words for each in requirements for words in each.commands]
         self._proofs: dict[Call, Proof] = {}
 
+    def failed_last(self, requirement: Requirement) -> Call | None:
+        """The latest run since the last edit, if it failed. It cancels one that passed before."""
+        edits = (edit for edit in self._possible_edits if self._is_edit(edit, requirement.ignore))
+        if (last := next(edits, None)) is None:
+            return None
+        for call in self._begun_after(last.call.decision["seq"] if last.call else last.ended):
+            if self._passed(call, requirement):
+                break
+            if call.status == Status.TOOL_ERROR and _stays_in_workspace(call):
+                is_tool = call.names["tool"] in requirement.tools
+                if is_tool or self._proof(call).is_only(requirement.commands):
+                    return call
+        return None
+
     def unmet(self, requirement: Requirement) -> Edit | None:
         """The last edit, unless a run has succeeded since."""
         edits = (edit for edit in self._possible_edits if self._is_edit(edit, requirement.ignore))
