@@ -63,12 +63,15 @@ def undo(site, *more):
 
 
 def stored(site):
-    with closing(Store(site.state)) as store:
-        return b"".join(store.read(each) for (each,) in store.run("SELECT digest FROM contents"))
+    found = []
+    for file in Store.files(site.state):
+        with closing(Store(site.state, file)) as store:
+            found += (store.read(each) for (each,) in store.run("SELECT digest FROM contents"))
+    return b"".join(found)
 
 
 def on_disk(site):
-    return b"".join(file.read_bytes() for file in site.state.glob("snapshots.sqlite*"))
+    return b"".join(file.read_bytes() for file in site.state.glob("snapshots*.sqlite*"))
 
 
 def test_undo_restores_every_byte_and_mode_and_can_be_undone(site):

@@ -42,7 +42,10 @@ class Keeper:
 
     def rows(self):
         with self.store.writing():
-            return [span._replace(time=0) for span in self.store.spans("1 ORDER BY rowid")]
+            return [
+                span._replace(time=0, ended=0, notes=span.notes or "")
+                for span in self.store.spans("1 ORDER BY rowid")
+            ]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -117,7 +120,8 @@ def test_a_gateway_killed_after_quiet_calls(site, in_a_call):
     site.configure(mcpServers={"errands": server})
     for _ in range(4):
         assert site.call("read", {"session_id": "s"}, path=site.out / "none")["status"] != "ok"
-    noted = (site.state / "snapshots.sqlite-calls").read_text().splitlines()
+    (journal_file,) = site.state.glob("snapshots-*.sqlite-calls")
+    noted = journal_file.read_text().splitlines()
     assert isinstance(json.loads(noted[-1]), str)
     made = site.ws / "made"
     if in_a_call:

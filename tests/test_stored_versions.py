@@ -17,9 +17,9 @@ from twogate.setup.receipts import Receipt
 def test_snapshots(tmp_path):
     Store(tmp_path).close()
     with closing(apsw.Connection(str(Store.file(tmp_path)))) as db:
-        assert db.pragma("user_version") == 1
-        db.pragma("user_version", 2)
-    with pytest.raises(GatewayError, match=r"version 2.*upgrade Twogate"):
+        assert db.pragma("user_version") == 2
+        db.pragma("user_version", 3)
+    with pytest.raises(GatewayError, match=r"version 3.*upgrade Twogate"):
         Store(tmp_path)
 
 

@@ -25,8 +25,8 @@ def on_disk(state):
     """Every byte and name, and what the snapshots hold under their seal."""
     found = [bytes(path) for path in state.rglob("*")]
     found += [path.read_bytes() for path in state.rglob("*") if path.is_file()]
-    if Store.file(state).exists():
-        with closing(Store(state)) as store:
+    for file in Store.files(state):
+        with closing(Store(state, file)) as store:
             found += [store.read(each) for (each,) in store.run("SELECT digest FROM contents")]
     return b"\n".join(found).decode("latin-1")
 
@@ -151,7 +151,7 @@ def test_approvals_end_with_their_words(site):
     assert search(site, "a", "okapi-standing")["status"] == "ok"
     assert "okapi-reason" in search(site, "b", "denied")["message"]
 
-    assert "neither given nor used: 2." in erase(site, "--session", "a")
+    assert "neither given nor used: 3." in erase(site, "--session", "a")
     assert "okapi" not in on_disk(site.state)
     assert site.listing("approvals", "list") == []
     assert site.twogate("approvals", "list", "--all").returncode == 0

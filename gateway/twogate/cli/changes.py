@@ -1,6 +1,9 @@
 """`twogate session diff` and `undo`: what a session changed, and the way back."""
 
-from contextlib import closing
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +11,7 @@ import typer
 from twogate.cli import output
 from twogate.cli.audit.options import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, YesOption
+from twogate.cli.project import config_of, project_of
 from twogate.cli.session import PrincipalOption, SessionArgument, find_session
 from twogate.config.locate import local_principal, state_dir
 from twogate.errors import TwogateError, UsageError
@@ -17,14 +21,14 @@ from twogate.text import visible
 
 if TYPE_CHECKING:
     from twogate.sessions.snapshots.plan import Plan
-    from twogate.sessions.snapshots.review import Review
+    from twogate.sessions.snapshots.review import Request, Review
     from twogate.sessions.snapshots.store import Span
     from twogate.state.sessions import Session
     from twogate_audit.place import Place
 
 _DOUBTS = {
-    "unfinished": "it never finished, so later edits by others may be among its changes",
-    "overlapped": "it overlapped another call, whose changes may be among its own",
+    "unfinished": "it never finished, so its changes run up to the next snapshot",
+    "overlapped": "it overlapped another call",
 }
 _OUT_OF_REACH = (
     "Undo cannot restore ignored or secret files, files outside the workspace, .git, "
@@ -42,16 +46,16 @@ def diff(
 ) -> None:
     """Show what each call changed in the workspace."""
     from twogate.sessions.snapshots.patches import described
-    from twogate.sessions.snapshots.review import reviews
 
-    place = place_of(config)
-    session, any_shown = find_session(place, session_id, principal), False
-    calls = _calls(place, session)
-    with reviews(place.folder, session.key) as found:
+    place = place_of(config_of(config))
+    session, any_shown = find_session(place, session_id, principal, config), False
+    with _reviewing(place, session, config) as (found, calls):
         for review in found:
             _learn_secrets(review)
-            for span in review.spans():
-                if (shown := _heading(span, calls) | described(review.store, span))["changes"]:
+            changes = review.changes(spans := review.spans())
+            for span in spans:
+                shown = _heading(span, calls) | described(review.store, changes[span.id])
+                if shown["changes"] or shown["others"]:
                     (output.print_json if as_json else _print_call)(shown)
                     any_shown = True
             if not as_json:
@@ -63,45 +67,98 @@ def diff(
 
 def undo(
     session_id: SessionArgument,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="Only these files and folders."),
+    ] = None,
     to: Annotated[
         str | None,
         typer.Option(metavar="CALL", help="Go back to just before this call, or this undo."),
     ] = None,
+    skip_conflicts: Annotated[
+        bool,
+        typer.Option("--skip-conflicts", help="Undo the rest, if some files have changed since."),
+    ] = False,
+    others: Annotated[
+        bool, typer.Option("--others", help="Also undo what others changed while a call ran.")
+    ] = False,
     principal: PrincipalOption = None,
     yes: YesOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Take back a session's changes to the workspace."""
-    from twogate.sessions.snapshots.review import reviews
+    from twogate.sessions.snapshots.review import Request
 
-    place = place_of(config)
-    session = find_session(place, session_id, principal)
-    calls = _calls(place, session)
-    with reviews(place.folder, session.key) as found:
+    place = place_of(config_of(config))
+    session = find_session(place, session_id, principal, config)
+    with _reviewing(place, session, config) as (found, calls):
         since = _since(to, found, calls)
         _warn_of_missing(found, {id_: c for id_, c in calls.items() if c["time"] >= since})
-        chosen = [(review, [s for s in review.spans() if s.time >= since]) for review in found]
         written = {id_: c["written"] for id_, c in calls.items() if c["time"] >= since}
-        work = [(review, spans, review.plan(spans, written)) for review, spans in chosen]
-        for review, spans, plan in work:
-            _print_plan(review, [_heading(span, calls) for span in spans], plan)
+        work = []
+        for review, chosen in zip(found, _chosen(found, paths or []), strict=True):
+            spans = [span for span in review.spans() if span.time >= since]
+            request = Request(spans, written, chosen, others)
+            work.append((review, request, review.plan(request)))
+        for review, request, plan in work:
+            _print_plan(review, [_heading(span, calls) for span in request.spans], plan)
         output.say(_OUT_OF_REACH)
-        if any(plan.conflicts for *_, plan in work):
-            raise TwogateError("this undo would overwrite someone's work, so nothing was changed")
-        if not any(plan.steps for *_, plan in work):
-            output.say("There is nothing to undo.")
-        elif not (yes or output.confirm("Undo these changes?")):
-            raise TwogateError("nothing was changed; to undo without a question, add --yes")
-        for review, spans, plan in work:
+        _agree([plan for *_, plan in work], yes=yes, skip_conflicts=skip_conflicts)
+        for review, request, plan in work:
             if plan.steps:
-                undo_id = _carry_out(place, session, review, spans, plan)
+                undo_id = _carry_out(place, session, review, request, plan)
                 output.say(f"Undone. To take this back, undo again with --to {undo_id}")
+
+
+def _agree(plans: "list[Plan]", *, yes: bool, skip_conflicts: bool) -> None:
+    """Raises unless the person wants these plans carried out."""
+    has_steps = any(plan.steps for plan in plans)
+    if any(plan.conflicts for plan in plans) and not skip_conflicts:
+        if yes or not has_steps or not output.confirm("Leave those files, and undo the rest?"):
+            rest = "; to undo the rest, add --skip-conflicts" if has_steps else ""
+            raise TwogateError(
+                f"this undo would overwrite someone's work, so nothing was changed{rest}"
+            )
+    elif not has_steps:
+        output.say("There is nothing to undo.")
+    elif not (yes or output.confirm("Undo these changes?")):
+        raise TwogateError("nothing was changed; to undo without a question, add --yes")
+
+
+@contextmanager
+def _reviewing(
+    place: "Place", session: "Session", config: Path | None
+) -> "Iterator[tuple[list[Review], dict[str, JsonObject]]]":
+    """If the session's id was also used in other projects, their part is left alone."""
+    from twogate.sessions.snapshots.review import reviews
+
+    calls = _calls(place, session)
+    workspaces = {call["workspace"] for call in calls.values()}
+    here = set(filter(project_of(config, workspaces), workspaces))
+    elsewhere = workspaces - here if here else set()
+    for workspace in sorted(elsewhere):
+        output.warn(f"this session also worked in {workspace}; run this there for that part")
+    with reviews(place.folder, session.key, lambda each: each not in elsewhere) as found:
+        yield found, {id_: c for id_, c in calls.items() if c["workspace"] not in elsewhere}
+
+
+def _chosen(found: "list[Review]", paths: list[Path]) -> list[list[str]]:
+    """For each review, the paths from its workspace. A link stands for itself."""
+    chosen: list[list[str]] = [[] if paths else [""] for _ in found]
+    for path in paths:
+        whole = Path(os.path.abspath(path))
+        whole, is_known = whole.parent.resolve() / whole.name, False
+        for review, own in zip(found, chosen, strict=True):
+            if whole.is_relative_to(review.workspace):
+                own.append("/".join(whole.relative_to(review.workspace).parts))
+                is_known |= review.has_changed(own[-1])
+        if not is_known:
+            raise UsageError(f"this session did not change {whole}; see `twogate session diff`")
+    return chosen
 
 
 def _learn_secrets(review: "Review") -> None:
     """Those of the session's own config, wherever this command runs."""
-    from pathlib import Path
-
     from twogate.config.load import read_settings
     from twogate.config.settings import Settings
 
@@ -115,10 +172,9 @@ def _learn_secrets(review: "Review") -> None:
 
 
 def _carry_out(
-    place: "Place", session: "Session", review: "Review", spans: "list[Span]", plan: "Plan"
+    place: "Place", session: "Session", review: "Review", request: "Request", plan: "Plan"
 ) -> str:
     import asyncio
-    from pathlib import Path
 
     from twogate.sessions.snapshots.trees import worth_telling
     from twogate.state import State
@@ -126,9 +182,9 @@ def _carry_out(
     caller = Caller(Principal(session.principal), session.id)
     told = {
         "by": local_principal().id,
-        "calls": [span.id for span in spans],
+        "calls": [span.id for span in request.spans],
         "changes": [step.to_json() for step in worth_telling(plan.steps)],
-        "left": plan.left,
+        "left": plan.left | plan.others | plan.conflicts,
     }
 
     def record(undo_id: str) -> None:
@@ -136,7 +192,7 @@ def _carry_out(
             workspace = Path(review.workspace)
             asyncio.run(state.record_event("undone", caller, workspace, told | {"undo": undo_id}))
 
-    return review.undo(spans, plan, record)
+    return review.undo(request, plan, record)
 
 
 def _calls(place: "Place", session: "Session") -> dict[str, JsonObject]:
@@ -152,6 +208,7 @@ def _calls(place: "Place", session: "Session") -> dict[str, JsonObject]:
                 call.first["id"]: {
                     "call_id": call.names["call_id"],
                     "tool": call.names["tool"],
+                    "workspace": call.names["workspace"],
                     "time": datetime.fromisoformat(call.decision["time"]).timestamp(),
                     "changed": (call.outcome or {}).get("changed"),
                     "written": [
@@ -177,7 +234,7 @@ def _since(to: str | None, found: "list[Review]", calls: dict[str, JsonObject]) 
 
 
 def _heading(span: "Span", calls: dict[str, JsonObject]) -> JsonObject:
-    from twogate.sessions.snapshots.review import UNDO
+    from twogate.sessions.snapshots.store import UNDO
 
     call = calls.get(span.id, {})
     return {
@@ -193,11 +250,22 @@ def _line(text: str) -> None:
 
 
 def _print_call(shown: JsonObject) -> None:
-    from twogate.sessions.snapshots.trees import WHY_LEFT_OUT
+    from twogate.sessions.snapshots.attribution import WHY_APART
 
     doubt = f" (uncertain: {_DOUBTS[shown['uncertain']]})" if shown["uncertain"] else ""
     _line(f"== {shown['call_id']}: {shown['tool']}{doubt}")
-    for change in shown["changes"]:
+    _print_changes(shown["changes"])
+    for kind, why in WHY_APART.items():
+        if changes := [change for change in shown["others"] if change["why"] == kind]:
+            _line(f"== Meanwhile, and undone only with --others, since {why}:")
+            _print_changes(changes)
+    print()
+
+
+def _print_changes(changes: list[JsonObject]) -> None:
+    from twogate.sessions.snapshots.trees import WHY_LEFT_OUT
+
+    for change in changes:
         notes = [change["kind"]] if change.get("kind") in ("folder", "link") else []
         notes += ["binary"] if change.get("binary") else []
         notes += [f"not kept: {WHY_LEFT_OUT[change['left_out']]}"] if "left_out" in change else []
@@ -207,7 +275,6 @@ def _print_call(shown: JsonObject) -> None:
         _line(f"{change['change']} {change['path']}" + (f" ({', '.join(notes)})" if notes else ""))
         for line in change["diff"].split("\n") if change.get("diff") else ():
             _line(line)
-    print()
 
 
 def _print_left_out(review: "Review") -> None:
@@ -231,6 +298,10 @@ def _print_plan(review: "Review", headings: list[JsonObject], plan: "Plan") -> N
         _line(f"  cannot restore {path}: {why}")
     for path, why in plan.conflicts.items():
         _line(f"  will not overwrite {path}: {why}")
+    if plan.others:
+        _line("These changed while a call ran, and stay unless you add --others:")
+    for path, why in plan.others.items():
+        _line(f"  leave {path}: {why}")
     for heading in headings:
         if heading["uncertain"] and plan.steps:
             _line(f"Call {heading['call_id']} is uncertain: {_DOUBTS[heading['uncertain']]}.")

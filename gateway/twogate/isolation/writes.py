@@ -56,6 +56,8 @@ class Writes:
     def __init__(self, open_files: Iterable[int], *, observed: bool) -> None:
         self.is_complete, self.since = observed, time.time_ns()
         self.destroyed: list[Destroyed] = []
+        self.inputs: set[str] = set()
+        """The files that its command line reads, which the caller adds. The observer tells none."""
         self._open = set(open_files)
         self._files = {inode: _File(None) for inode in self._open}
         self._names: dict[str, bool] = {}

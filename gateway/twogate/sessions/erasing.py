@@ -11,9 +11,8 @@ from datetime import datetime
 from twogate.errors import GatewayError
 from twogate.model import JsonObject
 from twogate.sessions.account import CHECKED
-from twogate.sessions.snapshots.review import UNDO
-from twogate.sessions.snapshots.store import Store as Snapshots
-from twogate.sessions.snapshots.store import forget
+from twogate.sessions.snapshots.store import UNDO, forget
+from twogate.sessions.snapshots.stores import stores_with
 from twogate.state import approvals
 from twogate_audit import erasures, query, records
 from twogate_audit.errors import AuditError, IntegrityError
@@ -119,11 +118,12 @@ def _delete(log: Log, found: Plan, fields: JsonObject, reason: str | None) -> in
 
 
 def _undos(log: Log, sessions: set[str]) -> list[str]:
-    if not (sessions and Snapshots.file(log.folder.path).exists()):
-        return []
-    with closing(Snapshots(log.folder.path)) as store:
-        spans = (span for key in sessions for span in store.spans("session = ?", key))
-        return [span.id for span in spans if span.id.startswith(UNDO)]
+    ids: list[str] = []
+    for key in sessions:
+        for store in stores_with(log.folder.path, key):
+            with closing(store):
+                ids += (span.id for span in store.spans("session = ?", key))
+    return [id_ for id_ in ids if id_.startswith(UNDO)]
 
 
 def _empty_private_folders(log: Log, found: Plan) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Finding sessions in the log."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from twogate.errors import UsageError
@@ -42,18 +43,33 @@ def with_id(
 
 
 def find(transaction: Transaction, session_id: str, principal: str | None = None) -> Session:
-    """The one session that a person means. `last` is the one that made the latest call."""
-    found = with_id(transaction, session_id, principal)
-    if not found and session_id == NEWEST:
-        newest = "SELECT max(seq) FROM records WHERE session = ? AND type = 'decision'"
-        found = sorted(
-            with_id(transaction, None, principal),
-            key=lambda session: (transaction.first(newest, session.key) or [None])[0] or -1,
-        )[-1:]
-    if session := only(found):
+    """The one session with this id."""
+    if session := only(with_id(transaction, session_id, principal)):
         return session
     whose = "" if principal is None else f" of {principal!r}"
-    raise UsageError(f"no session{whose} has the id {session_id!r}; see `twogate session list`")
+    raise UsageError(
+        f"no session{whose} has the id {session_id!r}; see `twogate session list --all`"
+    )
+
+
+def newest(
+    transaction: Transaction, among: list[Session], is_here: Callable[[str], bool]
+) -> Session | None:
+    """The one that made the latest call in a workspace that passes the test."""
+    by_key = {session.key: session for session in among}
+    latest = "SELECT max(seq) FROM records WHERE session = ? AND type = 'decision'"
+    ends = {key: (transaction.first(latest, key) or [None])[0] or -1 for key in by_key}
+    found, best = next((each for each in among if is_here(each.workspace)), None), -1
+    # One id may have been used in several projects, so a session's last call does not settle it.
+    for key in sorted(ends, key=lambda key: -ends[key]):
+        if ends[key] <= best:
+            break
+        calls = "session = ? AND type = 'decision' AND seq > ? ORDER BY seq DESC"
+        for record in query.select(transaction, calls, key, best):
+            if is_here(query.names(transaction, record)["workspace"]):
+                found, best = by_key[key], record["seq"]
+                break
+    return found
 
 
 def only(found: list[Session], option: str = "--principal") -> Session | None:

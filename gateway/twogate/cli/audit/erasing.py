@@ -11,6 +11,8 @@ import typer
 from twogate.cli import output
 from twogate.cli.audit.options import place_of, reading_log
 from twogate.cli.output import ConfigOption, YesOption
+from twogate.cli.project import config_of
+from twogate.cli.session import find_session
 from twogate.config.locate import local_authentication, local_principal
 from twogate.errors import TwogateError, UsageError
 from twogate_audit.errors import AuditError
@@ -19,7 +21,6 @@ from twogate_audit.records import label, timestamp
 if TYPE_CHECKING:
     from twogate.sessions.erasing import Plan, Target
     from twogate_audit.place import Place
-    from twogate_audit.store import Store
 
 _SECONDS = {"s": 1, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _LONGEST_REASON = 2000
@@ -46,15 +47,20 @@ def erase(
     if len(reason or "") > _LONGEST_REASON:
         raise UsageError(f"--reason is longer than {_LONGEST_REASON} characters")
     before = None if older_than is None else _time_at(older_than)
-    place = place_of(config)
+    place = place_of(config_of(config))
     with reading_log(place) as store:
         if store is None:
             raise UsageError(f"there is no log in {place}")
-        target = erasing.Target(before=before) if before else _named(store, session, principal)
+        target = erasing.Target(before=before) if before else erasing.Target(principal)
+        if session is not None:
+            found = find_session(place, session, principal, config)
+            target = erasing.Target(found.principal, found.id)
         plan = erasing.plan(store, target)
         damaged = list(erasing.damaged(store, plan))
     if not (before or plan.sessions or plan.seqs or _has_answered(place, target)):
-        raise UsageError(f"the log has no principal {principal!r}; see `twogate session list`")
+        raise UsageError(
+            f"the log has no principal {principal!r}; see `twogate session list --all`"
+        )
     for line in _described(target, plan):
         output.say(line)
     if damaged:
@@ -78,17 +84,6 @@ def _time_at(age: str) -> str:
             f"--older-than takes a whole number and s, h, d, w or y, such as 90d, not {age!r}"
         )
     return timestamp(max(0.0, time.time() - int(match[1]) * _SECONDS[match[2]]))
-
-
-def _named(store: "Store", session_id: str | None, principal: str | None) -> "Target":
-    from twogate.sessions.erasing import Target
-    from twogate.state import sessions
-
-    if session_id is None:
-        return Target(principal)
-    with store.reading() as transaction:
-        found = sessions.find(transaction, session_id, principal)
-    return Target(found.principal, found.id)
 
 
 def _has_answered(place: "Place", target: "Target") -> bool:

@@ -8,25 +8,30 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 import structlog
 
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
+from twogate.isolation.writes import OTHER, collected
 from twogate.model import Action, JsonObject
 from twogate.permission.gate import Judgement
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.spans import Spans, changes_of
+from twogate.sessions.snapshots.attribution import attributed
+from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import BusyError, Span, Store
+from twogate.sessions.snapshots.stores import open_store
 from twogate.state import Attempt
 from twogate.state.tallies import key_of
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
-_MOST_LISTED = 1000
+_MOST_LISTED, _LONGEST_PATH = 1000, 4096
+_NAME_THEIR_WRITES = {"mv", "rm", "rmdir", "mkdir", "touch", "tee", "chmod", "ln"}
+# What these make has an old time, like a moved file, but its source stays where it is.
+_COPIERS = {"cp", "tar", "unzip", "mkdir"}
 # Only a step that is not hurried prunes the store.
 _LONGEST_HURRY = 3600
 
@@ -48,6 +53,7 @@ class Snapshots:
         """A wrapped call takes its snapshot when it is launched, and then has no `judged`."""
         if not self._is_due(attempt, judged):
             return
+        handover = attempt.handover
         span = Span(
             attempt.id,
             key_of(attempt.call.caller),
@@ -55,9 +61,10 @@ class Snapshots:
             time.time(),
             self._secrets,
             _targets(attempt),
-            prompted=bool(attempt.handover and attempt.handover.prompted),
+            prompted=bool(handover and handover.prompted and not handover.wrapped),
         )
         self._begun.add(attempt.id)
+        collected.set([])
         if _runs_programs(attempt) or not self._at_once(lambda spans: spans.begin_quietly(span)):
             await self._do(lambda spans, hurried: spans.begin(span, hurried=hurried))
 
@@ -72,14 +79,20 @@ class Snapshots:
 
     async def _end(self, attempt: Attempt, *, again: bool) -> Attempt:
         self._begun.discard(attempt.id)
-        thorough = _runs_programs(attempt)
+        # A call that its caller ran may end in a task that has run other calls' commands.
+        handover, thorough = attempt.handover, _runs_programs(attempt)
+        seen = (collected.get() or []) if again or not handover or handover.wrapped else []
+        collected.set(None if again else [])
+        for writes in seen:
+            writes.inputs = {a.facts["path"] for a in _actions(attempt) if a.kind == "read"}
+        is_plain = not (thorough or again or any(writes.destroyed for writes in seen))
 
         def end(spans: Spans, hurried: bool) -> Attempt:
-            span = spans.end(attempt.id, hurried=hurried, thorough=thorough, again=again)
+            span = spans.end(attempt.id, hurried=hurried, thorough=thorough, again=again, seen=seen)
             return attempt.noting(*_noted(spans.store, span)) if span else attempt
 
         try:
-            if not (thorough or again) and self._at_once(lambda s: s.end_quietly(attempt.id)):
+            if is_plain and self._at_once(lambda s: s.end_quietly(attempt.id)):
                 return attempt.noting({"changed": 0}, {"changes": []})
             return await self._do(end)
         except asyncio.CancelledError:  # the call has run, so its outcome must still be recorded
@@ -152,7 +165,9 @@ class Snapshots:
     def _submit(self, step: Callable[[Spans], T]) -> Future[T]:
         def run() -> T:
             with self._lock:
-                self._spans = self._spans or Spans(self._settings, Store(self._settings.state_dir))
+                if self._spans is None:
+                    state_dir, workspace = self._settings.state_dir, self._settings.workspace
+                    self._spans = Spans(self._settings, open_store(state_dir, bytes(workspace)))
                 return step(self._spans)
 
         return self._thread.submit(run)
@@ -173,20 +188,30 @@ def _runs_programs(attempt: Attempt) -> bool:
     return any(action.kind in ("exec", "opaque") for action in _actions(attempt))
 
 
-def _targets(attempt: Attempt) -> str | None:
-    actions = _actions(attempt)
-    if any(action.kind not in ("read", "write") for action in actions):
-        return None
-    paths = (Path(action.facts["path"]) for action in actions if action.kind == "write")
-    inside = (
-        p.relative_to(attempt.workspace) for p in paths if p.is_relative_to(attempt.workspace)
-    )
-    return json.dumps(["/".join(path.parts) for path in inside])
+def _targets(attempt: Attempt) -> str:
+    """What is known of the paths that it writes, for when no observer tells. See `Span.targets`."""
+    actions, inside = _actions(attempt), os.path.join(attempt.workspace, "")
+    paths = [action.facts["path"] for action in actions if action.kind == "write"]
+    others = [a for a in actions if a.kind not in ("read", "write", "connect")]
+    programs = {a.facts.get("program") for a in others if not a.facts.get("read_only")}
+    if any(action.kind == "call" for action in others):
+        paths += (value for value in attempt.call.arguments.values() if isinstance(value, str))
+    named = [
+        path[len(inside) :].replace(os.sep, "/")
+        for path in paths
+        if f"{path[: len(inside)]}{os.sep}".startswith(inside) and len(path) <= _LONGEST_PATH
+    ]
+    if programs <= _NAME_THEIR_WRITES:
+        return json.dumps(named)
+    return json.dumps({"named": named, "only_copies": programs <= _COPIERS})
 
 
 def _noted(store: Store, span: Span) -> tuple[JsonObject, JsonObject]:
-    changes = trees.worth_telling(changes_of(store, span))
+    found = attributed(store, span)
+    changes = trees.worth_telling(change for change, why in found if why != OTHER)
     details: JsonObject = {"changes": [change.to_json() for change in changes[:_MOST_LISTED]]}
+    if others := trees.worth_telling(change for change, why in found if why == OTHER):
+        details["changes_by_others"] = [change.to_json() for change in others[:_MOST_LISTED]]
     if changes and span.uncertain:
         details["changes_uncertain"] = span.uncertain
     return {"changed": len(changes)}, details

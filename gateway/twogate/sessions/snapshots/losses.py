@@ -1,35 +1,31 @@
-"""What calls wrote where no snapshot reaches, and what must stay because of it."""
+"""What calls wrote where no snapshot reaches."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.places import entered
-from twogate.sessions.snapshots.spans import changes_of
 from twogate.sessions.snapshots.store import Span, Store
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Entry, Read
 
 Written = Mapping[str, Sequence[str]]
 """The absolute paths of each call's write actions, by the call's id."""
 
-# A file system's clock runs a little behind.
-_LAG = 0.02
-_MOVED = "it may have been moved here from a place that undo cannot restore"
-
 
 def losses(
-    store: Store, workspace: str, spans: Sequence[Span], written: Written, root: str
-) -> dict[str, str]:
-    """Paths that an undo must leave as they are, each with the reason."""
-    now = dict(trees.everything(store.read, root))
+    store: Store, workspace: str, spans: Sequence[Span], written: Written, now: dict[str, Entry]
+) -> dict[str, dict[str, str]]:
+    """By call, the paths that an undo cannot restore, each with the reason."""
     by_call = {id_: dict(_unheld(workspace, paths, now)) for id_, paths in written.items()}
     for span in spans:
         by_call.setdefault(span.id, {}).update(_gone(store.read, span.before, span.after))
-    found = {path: why for lost in by_call.values() for path, why in lost.items()}
-    for span in spans:
-        if by_call[span.id]:
-            found |= dict.fromkeys(_moved_in(store, workspace, span, now), _MOVED)
-    return found
+    return by_call
+
+
+def names_gone(workspace: str, lost: Iterable[str]) -> set[str]:
+    """With no observer, a new file of the same name is the only sign of where one of them went."""
+    gone = (path for path in lost if not os.path.lexists(os.path.join(workspace, path)))
+    return {os.path.basename(path) for path in gone}
 
 
 def _unheld(
@@ -63,22 +59,3 @@ def _gone(read: Read, before: str, after: str | None, at: str = "") -> Iterator[
             yield from _gone(read, entry.ref, inner, path)
         elif not entry.is_kept and not later:
             yield path, WHY_LEFT_OUT[entry.kind]
-
-
-def _moved_in(store: Store, workspace: str, span: Span, now: dict[str, Entry]) -> Iterator[str]:
-    """A file that is older than the call that brought it may be the only copy of someone's work."""
-    changes = changes_of(store, span)
-    held = {c.before.ref for c in changes if c.before and c.before.kind == "file"}
-    for change in changes:
-        entry = change.after
-        if not entry or entry.kind in ("folder", "link") or entry.ref in held:
-            continue
-        folder, _, name = change.path.rpartition("/")
-        if now.get(change.path) == entry:
-            try:
-                with entered(workspace, folder) as place:
-                    is_older = place.status(name).st_mtime < span.time - _LAG
-            except OSError:
-                continue
-            if is_older:
-                yield change.path

@@ -2,20 +2,25 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from twogate.masking import masked_lines, masked_text
 from twogate.model import JsonObject
-from twogate.sessions.snapshots.spans import changes_of
-from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.attribution import WHY_APART
+from twogate.sessions.snapshots.store import Store
 from twogate.sessions.snapshots.trees import Change, Entry, worth_telling
 
 # Matching lines takes time that grows with the square of their number.
 _MOST_LINES = 50_000
 
 
-def described(store: Store, span: Span) -> JsonObject:
-    return {"changes": [_patch(store, change) for change in worth_telling(changes_of(store, span))]}
+def described(store: Store, changes: Sequence[tuple[Change, str | None]]) -> JsonObject:
+    apart = {change: why for change, why in changes if why in WHY_APART}
+    own = worth_telling(change for change, _ in changes if change not in apart)
+    return {
+        "changes": [_patch(store, change) for change in own],
+        "others": [_patch(store, each) | {"why": apart[each]} for each in worth_telling(apart)],
+    }
 
 
 def _patch(store: Store, change: Change) -> JsonObject:
@@ -26,6 +31,8 @@ def _patch(store: Store, change: Change) -> JsonObject:
         shown[key] = f"{side.mode:04o}" if side and side.kind != "link" else None
     if change.left_out:
         return shown
+    if any(s and s.kind == "file" and not store.has(s.ref) for s in (change.before, change.after)):
+        return shown | {"diff": "\\ A version was removed to make room"}
     old, new = _lines(store, change.before), _lines(store, change.after)
     if old is None or new is None:
         return shown | {"binary": True}

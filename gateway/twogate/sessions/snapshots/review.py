@@ -3,22 +3,38 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, TwogateError
+from twogate.isolation.writes import OTHER
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.losses import Written, losses
+from twogate.sessions.snapshots.attribution import MOVED, UNSURE, attributed
+from twogate.sessions.snapshots.courses import Attributed, courses_of
+from twogate.sessions.snapshots.losses import Written, losses, names_gone
 from twogate.sessions.snapshots.plan import Plan, plan_for
 from twogate.sessions.snapshots.restoring import restore
 from twogate.sessions.snapshots.spans import Spans
-from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.store import UNDO, Span, Store
+from twogate.sessions.snapshots.stores import stores_with
 from twogate.state import new_id
 
-UNDO = "undo-"
-"""How an undo's id begins."""
+_UNSEEN = (OTHER, UNSURE)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a person asks to have undone."""
+
+    spans: Sequence[Span]
+    written: Written
+    paths: Sequence[str] = ("",)
+    """From the workspace, which is itself the empty path."""
+    others: bool = False
+    """Also the changes that may be someone else's."""
 
 
 class Review:
@@ -30,7 +46,7 @@ class Review:
         settings = Settings(
             Path(self.workspace), state_dir, self.config_file, secrets=tuple(secrets)
         )
-        self._spans = Spans(settings, store)
+        self._spans = Spans(settings, store, prunes=False)
 
     def spans(self) -> list[Span]:
         """Oldest first."""
@@ -50,20 +66,52 @@ class Review:
             if not entry.is_kept or (entry.kind == "folder" and not entry.ref)
         }
 
-    def plan(self, spans: list[Span], written: Written) -> Plan:
+    def changes(self, spans: Sequence[Span]) -> Attributed:
+        """A long call's snapshots also show what the session's other calls did meanwhile."""
+        found = {span.id: attributed(self.store, span) for span in spans}
+        own = {
+            (c.path, c.after) for each in found.values() for c, why in each if why not in _UNSEEN
+        }
+        for span in (span for span in spans if span.overlaps):
+            found[span.id] = [
+                (change, why)
+                for change, why in found[span.id]
+                if why not in _UNSEEN or (change.path, change.after) not in own
+            ]
+        return found
+
+    def has_changed(self, path: str) -> bool:
+        """Whether the session has changed anything at or below this path."""
+        changes = (c for s in self.spans() for c, _ in attributed(self.store, s))
+        return any(trees.within(change.path, path) for change in changes)
+
+    def plan(self, request: Request) -> Plan:
         if any(span.after is None for span in self.spans()):
             raise TwogateError("a call of this session is still running; nothing was changed")
         with self._spans.looking(self._last.session) as root:
-            lost = losses(self.store, self.workspace, spans, written, root)
-            return plan_for(self.store, spans, root, lost)
+            return self._plan(request, root)
 
-    def undo(self, spans: list[Span], agreed: Plan, record: Callable[[str], None]) -> str:
+    def _plan(self, request: Request, root: str) -> Plan:
+        store, spans = self.store, request.spans
+        now, changes = dict(trees.everything(store.read, root)), dict(self.changes(spans))
+        by_call = losses(store, self.workspace, spans, request.written, now)
+        for span in spans:
+            gone = names_gone(self.workspace, by_call[span.id])
+            changes[span.id] = [
+                (c, MOVED if not (why or c.before) and os.path.basename(c.path) in gone else why)
+                for c, why in changes[span.id]
+            ]
+        courses = courses_of(store, spans, changes, root, others=request.others)
+        lost = {path: why for each in by_call.values() for path, why in each.items()}
+        return plan_for(store, courses, now, lost, request.paths)
+
+    def undo(self, request: Request, agreed: Plan, record: Callable[[str], None]) -> str:
         """Returns the undo's id. `record` gets it first, before any file changes."""
         last = self._last
         own = Span(UNDO + new_id(), last.session, last.workspace, time.time(), last.secrets, None)
         own = self._spans.begin(own, by_person=False)
         try:
-            if plan_for(self.store, spans, own.before, agreed.left) != agreed:
+            if self._plan(request, own.before).steps != agreed.steps:
                 raise TwogateError("files changed while you were asked; nothing was changed")
             for step in agreed.steps:  # a damaged store must show before the first file changes
                 if step.after and step.after.kind == "file":
@@ -88,19 +136,18 @@ class Review:
 
 
 @contextmanager
-def reviews(state_dir: Path, session: str) -> Iterator[list[Review]]:
-    """One for each workspace in which the session has snapshots."""
-    if not Store.file(state_dir).exists():
-        yield []
-        return
-    with closing(Store(state_dir)) as store:
-        with store.writing():
-            spans = store.spans("session = ? ORDER BY rowid", session)
-        found = [Review(state_dir, store, s) for s in {s.workspace: s for s in spans}.values()]
-        try:
-            for review in found:
-                review.settle()
-            yield found
-        finally:
-            for review in found:
-                review.close()
+def reviews(
+    state_dir: Path, session: str, is_chosen: Callable[[str], bool]
+) -> Iterator[list[Review]]:
+    """One for each chosen workspace in which the session has snapshots."""
+    with ExitStack() as stack:
+        found = []
+        for store in stores_with(state_dir, session):
+            stack.enter_context(closing(store))
+            (last,) = store.spans("session = ? ORDER BY rowid DESC LIMIT 1", session)
+            if is_chosen(os.fsdecode(last.workspace)):
+                with store.writing():  # which brings in the journal's
+                    (last,) = store.spans("session = ? ORDER BY rowid DESC LIMIT 1", session)
+                found.append(stack.enter_context(closing(Review(state_dir, store, last))))
+                found[-1].settle()
+        yield found

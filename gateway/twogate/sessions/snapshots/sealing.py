@@ -10,14 +10,17 @@ from twogate.errors import GatewayError
 from twogate_audit.errors import AuditError
 from twogate_audit.folder import Folder
 
+KEY_NAME = "snapshots.key"
 _NONCE_BYTES = 12
+ADDED_BYTES = _NONCE_BYTES + 16
+"""The nonce and the tag."""
 
 
 class Seal:
     def __init__(self, state_dir: Path, *, may_create: bool) -> None:
-        """Whoever may create the key holds the store's write lock."""
+        """Whoever may create the key holds the write lock of `snapshots.sqlite`."""
         folder = Folder(state_dir)
-        file = folder.path / "snapshots.key"
+        file = folder.path / KEY_NAME
         try:
             if (text := folder.read(file)) is None and may_create:
                 folder.write(file, text := AESGCM.generate_key(256).hex())

@@ -1,18 +1,25 @@
 """Opens and closes spans in one workspace, and tells what changed in one."""
 
-import json
 import os
-from collections.abc import Iterator
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import structlog
+
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError
-from twogate.sessions.snapshots import trees
+from twogate.isolation.writes import OTHER, Writes
+from twogate.sessions.snapshots.attribution import attributed, notes_for, with_handlers
+from twogate.sessions.snapshots.room import Room
 from twogate.sessions.snapshots.store import OPEN, BusyError, Span, Store
 from twogate.sessions.snapshots.tracker import Snapshot, Tracker
 from twogate.sessions.snapshots.trees import Change
 from twogate_audit.running import LocalRunning
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -29,8 +36,9 @@ class _Lull:
 class Spans:
     """For one thread at a time. In a hurry, a step that would take a while is a `BusyError`."""
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, *, prunes: bool = True) -> None:
         self._settings, self.store = settings, store
+        self._room = Room(settings.state_dir, store) if prunes else None
         self._workspace = os.fsencode(settings.workspace)
         self._tracker = Tracker(settings, store)
         self._running = LocalRunning(settings.state_dir)
@@ -50,7 +58,7 @@ class Spans:
                 return False
             lull.sessions.add(span.session)
         # First, since whoever reads the journal takes a span with no lock for a killed one.
-        self._hold(span.id)
+        self._hold(span)
         if not self.store.note_begun(span):
             self.release(span.id)
             self._lull = None
@@ -88,7 +96,7 @@ class Spans:
     def begin(self, span: Span, *, hurried: bool = False, by_person: bool = True) -> Span:
         store = self.store
         with self._writing(hurried):
-            if not hurried:
+            if self._room and not hurried:
                 store.prune()
             running = self._settle(hurried)
             last = self.last(span.session)
@@ -97,7 +105,8 @@ class Spans:
             if running:
                 store.run(f"UPDATE spans SET overlaps = overlaps + 1 WHERE {OPEN}", span.workspace)
             store.add(span := span._replace(before=root, rules=rules, overlaps=running))
-            self._hold(span.id)
+            self._hold(span)
+        self._make_room(span, hurried)
         return span
 
     def end(
@@ -108,16 +117,30 @@ class Spans:
         thorough: bool = False,
         finished: bool = True,
         again: bool = False,
+        seen: Sequence[Writes] = (),
     ) -> Span | None:
-        """None if there is no such span, or, unless `again`, if it has finished before."""
+        """None if there is no such span, or, unless `again`, if it has finished before.
+
+        `seen` is from the call's commands, or with `again` from those of its handlers.
+        """
         store = self.store
         with self._writing(hurried):
             found = store.spans("id = ? AND (? OR NOT finished)", span_id, again)
-            span = self._close(found[0], hurried, thorough, finished) if found else None
+            span = self._close(found[0], hurried, thorough, finished, seen) if found else None
             if span and finished:
                 store.drop_uneventful(span.session, span.workspace, before=span.id)
         self.release(span_id)
+        if span:
+            self._make_room(span, hurried)
         return span
+
+    def _make_room(self, span: Span, hurried: bool) -> None:
+        """A hurried step stores no file."""
+        try:
+            if self._room and not hurried:
+                self._room.make(span.session)
+        except (GatewayError, OSError) as error:
+            log.error("old snapshots could not be removed", cause=str(error))
 
     def withdraw(self, span_id: str) -> None:
         """The call never ran."""
@@ -151,12 +174,15 @@ class Spans:
     def is_running(self, span: Span) -> bool:
         return span.after is None and self._running.includes(_key(span.id))
 
-    def _hold(self, span_id: str) -> None:
-        self._running.hold(_key(span_id))
-        self._own.add(span_id)
+    def _hold(self, span: Span) -> None:
+        self._running.hold(_key(span.id))
+        self._own.add(span.id)
+        if span.targets and span.targets.startswith('["'):
+            self._tracker.saves[span.id] = Counter()
 
     def release(self, span_id: str) -> None:
         self._own.discard(span_id)
+        self._tracker.saves.pop(span_id, None)
         if self._lull and span_id in self._lull.running:  # it is open, with nobody to end it
             self._lull = None
         self._running.release(_key(span_id))
@@ -175,16 +201,26 @@ class Spans:
                 self._close(span, hurried, thorough=True, finished=False)
         return running
 
-    def _close(self, span: Span, hurried: bool, thorough: bool, finished: bool) -> Span:
+    def _close(
+        self, span: Span, hurried: bool, thorough: bool, finished: bool, seen: Sequence[Writes] = ()
+    ) -> Span:
         root, rules = self._take(span.rules, hurried, by_person=False, thorough=thorough)
         # It was closed before, so calls that began since were not counted.
         later = "workspace = ? AND time > ? LIMIT 1"
         missed = span.after is not None and self.store.spans(later, span.workspace, span.time)
         overlaps = span.overlaps + bool(missed)
-        closed = "after = ?, rules = ?, finished = ?, overlaps = ?"
-        values = root, rules, finished, overlaps
-        self.store.run(f"UPDATE spans SET {closed} WHERE id = ?", *values, span.id)
-        return span._replace(after=root, rules=rules, finished=finished, overlaps=overlaps)
+        closed = span._replace(
+            after=root, rules=rules, finished=finished, overlaps=overlaps, ended=time.time()
+        )
+        if span.finished:
+            notes = with_handlers(self.store, span, root, seen)
+        else:
+            notes = notes_for(self.store, closed, seen, self._tracker.saves.get(span.id))
+        closed = closed._replace(notes=notes.stored(self.store))
+        columns = "after = ?, rules = ?, finished = ?, overlaps = ?, ended = ?, notes = ?"
+        values = root, rules, finished, overlaps, closed.ended, closed.notes
+        self.store.run(f"UPDATE spans SET {columns} WHERE id = ?", *values, span.id)
+        return closed
 
     def _take(
         self, rules: str | None, hurried: bool, *, by_person: bool, thorough: bool = False
@@ -220,14 +256,5 @@ def _key(span_id: str) -> str:
 
 
 def changes_of(store: Store, span: Span) -> list[Change]:
-    if span.after is None:
-        return []
-    changes = trees.compare(store.read, span.before, span.after)
-    if span.targets is None or not (span.uncertain or span.prompted):
-        return list(changes)
-    targets = json.loads(span.targets)
-    return [
-        change
-        for change in changes
-        if any(trees.within(change.path, t) or trees.within(t, change.path) for t in targets)
-    ]
+    """Those that are the call's, or may be."""
+    return [change for change, why in attributed(store, span) if why != OTHER]

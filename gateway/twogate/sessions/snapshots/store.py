@@ -1,8 +1,8 @@
-"""Snapshots on disk: one SQLite file in the state folder, which all processes share."""
+"""Snapshots on disk: a SQLite file in the state folder, which a workspace's processes share."""
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from hashlib import sha256
@@ -15,14 +15,16 @@ from twogate.config.settings import GIB
 from twogate.errors import GatewayError
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.journal import Journal
-from twogate.sessions.snapshots.sealing import Seal
+from twogate.sessions.snapshots.sealing import ADDED_BYTES, Seal
 from twogate_audit.errors import AuditError
 from twogate_audit.scrubbing import scrub
 
 KEPT_DAYS, MOST_BYTES = 14, 2 * GIB
+UNDO = "undo-"
+"""How an undo's id begins."""
 OPEN = "workspace = ? AND after IS NULL"
-_DAY, _BUSY_MS = 86400, 120_000
-_VERSION = 1
+DAY, _BUSY_MS = 86400, 120_000
+_VERSION = 2
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS contents (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS spans (
@@ -37,6 +39,7 @@ CREATE INDEX IF NOT EXISTS by_session ON spans (session);
 CREATE INDEX IF NOT EXISTS still_open ON spans (workspace) WHERE after IS NULL;
 CREATE INDEX IF NOT EXISTS uneventful ON spans (session) WHERE finished AND before = after;
 """
+_TO_VERSION_2 = "ALTER TABLE spans ADD notes TEXT; ALTER TABLE spans ADD ended REAL;"
 
 
 class Span(NamedTuple):
@@ -49,7 +52,8 @@ class Span(NamedTuple):
     secrets: str
     """The config's file and secret patterns, as JSON, for a later snapshot made without it."""
     targets: str | None
-    """The only paths that the call can write, as JSON, if they are known."""
+    """As JSON: a list of the only paths that the call can write, or an object whose `named` are
+    some of those that it may."""
     rules: str = ""
     before: str = ""
     after: str | None = None
@@ -57,6 +61,9 @@ class Span(NamedTuple):
     overlaps: int = 0
     prompted: bool = False
     """The agent asked its user after the first snapshot, who may have edited meanwhile."""
+    notes: str | None = None
+    """The digest of what is known of whose its changes were. Empty if all are simply the call's."""
+    ended: float | None = None
 
     @property
     def uncertain(self) -> str | None:
@@ -70,30 +77,33 @@ class BusyError(GatewayError):
 class Store:
     """For one thread at a time."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._path = self.file(state_dir)
+    def __init__(self, state_dir: Path, file: Path | None = None) -> None:
+        self.path = file or self.file(state_dir)
         with self._explained():
             with suppress(FileExistsError):
-                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-            self._db = apsw.Connection(str(self._path), flags=apsw.SQLITE_OPEN_READWRITE)
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            self._db = apsw.Connection(str(self.path), flags=apsw.SQLITE_OPEN_READWRITE)
             self._db.set_busy_timeout(_BUSY_MS)
             deadline = time.monotonic() + _BUSY_MS / 1000
             while self._must_wait_for_schema(deadline):
                 time.sleep(0.01)
             self.run("PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216")
-            self._journal = Journal(self._path.with_name(f"{self._path.name}-calls"))
+            self._journal = Journal(self.path.with_name(f"{self.path.name}-calls"))
         self._is_durable: bool | None = None
         self._had_journal = False
 
     def _must_wait_for_schema(self, deadline: float) -> bool:
         try:
-            if (version := self.run("PRAGMA user_version")[0][0]) == 0:
+            if (version := self.run("PRAGMA user_version")[0][0]) in (0, 1):
                 self.run("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
-                self.run(f"{_SCHEMA} PRAGMA user_version = {_VERSION}")
+                self.run("BEGIN IMMEDIATE")
+                if self.run("PRAGMA user_version")[0][0] < _VERSION:  # unless another was quicker
+                    self.run(f"{_SCHEMA} {_TO_VERSION_2} PRAGMA user_version = {_VERSION}")
+                self.run("COMMIT")
             elif version != _VERSION:
                 self._db.close()
                 raise GatewayError(
-                    f"{self._path} has schema version {version}, but this release reads version"
+                    f"{self.path} has schema version {version}, but this release reads version"
                     f" {_VERSION}; upgrade Twogate"
                 )
         except apsw.BusyError:  # the first switch to WAL ignores the busy timeout
@@ -103,8 +113,13 @@ class Store:
         return False
 
     @staticmethod
-    def file(state_dir: Path) -> Path:
-        return state_dir / "snapshots.sqlite"
+    def file(state_dir: Path, workspace: bytes | None = None) -> Path:
+        own = f"-{sha256(workspace).hexdigest()[:16]}" if workspace else ""
+        return state_dir / f"snapshots{own}.sqlite"
+
+    @staticmethod
+    def files(state_dir: Path) -> list[Path]:
+        return sorted(state_dir.glob("snapshots*.sqlite"))
 
     def run(self, sql: str, *values: Any) -> list[Any]:
         with self._explained(apsw.BusyError):
@@ -161,7 +176,7 @@ class Store:
                 break
             except BlockingIOError:
                 if time.monotonic() >= deadline:
-                    raise BusyError(f"another process holds {self._path}") from None
+                    raise BusyError(f"another process holds {self.path}") from None
                 time.sleep(0.001)
         self._enter(entries, workspace, rules, root)
         self.run("DELETE FROM journal")
@@ -200,14 +215,21 @@ class Store:
         """The span with the id `before` stays, for its ignore rules."""
         uneventful = "session = ? AND finished AND before = after AND workspace = ?"
         older = "rowid < (SELECT rowid FROM spans WHERE id = ?)"
-        self.run(f"DELETE FROM spans WHERE {uneventful} AND {older}", session, workspace, before)
+        chosen = f"{uneventful} AND {older} AND coalesce(notes, '') = ''"
+        self.run(f"DELETE FROM spans WHERE {chosen}", session, workspace, before)
 
     @cached_property
     def _seal(self) -> Seal:
-        return Seal(self._path.parent, may_create=not self.run("SELECT 1 FROM contents LIMIT 1"))
+        is_first = self.path == self.file(self.path.parent)
+        is_empty = not self.run("SELECT 1 FROM contents LIMIT 1")
+        return Seal(self.path.parent, may_create=is_first and is_empty)
 
     def has(self, digest: str) -> bool:
         return bool(self.run("SELECT 1 FROM contents WHERE digest = ?", digest))
+
+    def length(self, digest: str) -> int | None:
+        found = self.run("SELECT length(body) FROM contents WHERE digest = ?", digest)
+        return found[0][0] - ADDED_BYTES if found else None
 
     def put(self, body: bytes) -> str:
         digest = sha256(body).hexdigest()
@@ -219,7 +241,7 @@ class Store:
         found = self.run("SELECT body FROM contents WHERE digest = ?", digest)
         body = self._seal.opened(found[0][0]) if found else None
         if body is None or sha256(body).hexdigest() != digest:
-            raise GatewayError(f"{self._path}: a snapshot has been removed, or is damaged")
+            raise GatewayError(f"{self.path}: a snapshot has been removed, or is damaged")
         return body
 
     def spans(self, where: str, *values: Any) -> list[Span]:
@@ -229,31 +251,23 @@ class Store:
     def add(self, span: Span) -> None:
         self.run(f"INSERT OR REPLACE INTO spans VALUES ({','.join('?' * len(span))})", *span)
 
-    def prune(self) -> None:
-        """Each limit has some slack, so that the costly sweep is rare."""
-        oldest = time.time() - KEPT_DAYS * _DAY
+    def has_expired(self) -> bool:
+        """The limit has some slack, so that the costly sweep is rare."""
         first = self.spans("1 ORDER BY rowid LIMIT 1")
-        if first and first[0].time < oldest - _DAY:
-            self.run("DELETE FROM spans WHERE time < ?", oldest)
+        return bool(first) and first[0].time < time.time() - (KEPT_DAYS + 1) * DAY
+
+    def prune(self) -> None:
+        if self.has_expired():
+            self.run("DELETE FROM spans WHERE time < ?", time.time() - KEPT_DAYS * DAY)
             self.sweep()
-        if self._size() > MOST_BYTES:
-            while self._size() > MOST_BYTES * 0.75 and self._drop_oldest():
-                self.sweep()
 
-    def _drop_oldest(self) -> bool:
-        ended = self.run("SELECT id FROM spans WHERE after IS NOT NULL ORDER BY rowid")
-        for (span,) in ended[: len(ended) // 4 + 1]:
-            self.run("DELETE FROM spans WHERE id = ?", span)
-        return bool(ended)
-
-    def _size(self) -> int:
+    def size(self) -> int:
         pages, free, size = self.run("PRAGMA page_count; PRAGMA freelist_count; PRAGMA page_size")
         return int((pages[0] - free[0]) * size[0])
 
-    def sweep(self) -> None:
-        """Remove the contents that no span needs."""
-        spans = self.spans("1")
-        needed = {span.rules for span in spans}
+    def needed_by(self, spans: Sequence[Span], *, files: bool = True) -> set[str]:
+        """The digests of their rules, notes and listings, and perhaps of their files."""
+        needed = {digest for span in spans for digest in (span.rules, span.notes) if digest}
         waiting = [root for span in spans for root in (span.before, span.after) if root]
         # Apart from `needed`, since a file may hold the same bytes as a listing.
         listed = set()
@@ -261,10 +275,15 @@ class Store:
             if (folder := waiting.pop()) not in listed:
                 listed.add(folder)
                 entries = trees.listing(self.read, folder).values()
-                needed.update(entry.ref for entry in entries if entry.kind == "file")
+                needed.update(entry.ref for entry in entries if files and entry.kind == "file")
                 waiting += (e.ref for e in entries if e.kind == "folder" and e.ref)
+        return needed | listed
+
+    def sweep(self) -> None:
+        """Remove the contents that no span needs."""
+        needed = self.needed_by(self.spans("1"))
         for (digest,) in self.run("SELECT digest FROM contents"):
-            if digest not in needed and digest not in listed:
+            if digest not in needed:
                 self.run("DELETE FROM contents WHERE digest = ?", digest)
         self.run("PRAGMA incremental_vacuum")
 
@@ -280,7 +299,7 @@ class Store:
             raise
         except (apsw.Error, OSError) as error:
             kind = BusyError if isinstance(error, apsw.BusyError) else GatewayError
-            raise kind(f"snapshots cannot be kept in {self._path} ({error})") from error
+            raise kind(f"snapshots cannot be kept in {self.path} ({error})") from error
 
 
 def forget(
@@ -291,18 +310,22 @@ def forget(
     A session is named by `records.session_key`, and a call by the gateway's id for it.
     Those that began `before` that time go too.
     """
-    if not Store.file(state_dir).exists():
-        return
-    with closing(Store(state_dir)) as store:
-        with store.writing():
-            for column, names in (("session", sessions), ("id", calls)):
-                for name in names:
-                    store.run(f"DELETE FROM spans WHERE {column} = ?", name)
-            store.run("DELETE FROM spans WHERE time < ?", before)
-            store.sweep()
-        with store.writing():
-            pass  # this empties the journal that the first entered
-    try:
-        scrub(Store.file(state_dir))
-    except AuditError as error:
-        raise GatewayError(str(error)) from error
+    chosen: list[tuple[str, object]] = [("time < ?", before)]
+    chosen += [*(("session = ?", key) for key in sessions), *(("id = ?", id_) for id_ in calls)]
+    faults = []
+    for file in Store.files(state_dir):
+        try:
+            with closing(Store(state_dir, file)) as store:
+                # The journal holds calls only of sessions that have an older span in the store.
+                if any(store.spans(f"{where} LIMIT 1", value) for where, value in chosen):
+                    with store.writing():
+                        for where, value in chosen:
+                            store.run(f"DELETE FROM spans WHERE {where}", value)
+                        store.sweep()
+                    with store.writing():
+                        pass  # this empties the journal that the first entered
+            scrub(file)
+        except (AuditError, GatewayError) as error:  # one store must not keep the others' copies
+            faults.append(str(error))
+    if faults:
+        raise GatewayError("; ".join(faults))

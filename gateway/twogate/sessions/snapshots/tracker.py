@@ -7,13 +7,16 @@ import time
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import NamedTuple
 
 from twogate.config.settings import MIB, Settings
 from twogate.isolation.secrets import Secrets
-from twogate.sessions.snapshots import ignoring, trees
+from twogate.sessions.snapshots import ignoring, repositories, trees
+from twogate.sessions.snapshots import store as limits
 from twogate.sessions.snapshots.ignoring import Chain, Rules, Texts
 from twogate.sessions.snapshots.places import Place, entered, is_folder
+from twogate.sessions.snapshots.repositories import Repository
 from twogate.sessions.snapshots.store import Store
 from twogate.sessions.snapshots.trees import Entry
 from twogate.sessions.snapshots.watching import Name, Watch
@@ -22,6 +25,7 @@ LARGEST_FILE = 16 * MIB
 # What one snapshot may add. The walk is breadth first, so the deepest folders are left out.
 MOST_NAMES, MOST_BYTES, _DEEPEST = 50_000, 256 * MIB, 100
 _FEW_LINKED = 100
+_MOST_OF_CAP = 0.9
 _SECOND = 10**9
 
 
@@ -48,6 +52,9 @@ class Tracker:
         self._state = {os.path.realpath(folder) for folder in settings.private_folders}
         self._secrets = Secrets(settings)
         self._watch = Watch()
+        self.saves = self._watch.saves
+        self._repositories: dict[str, Repository | None] = {}
+        """By the folder of each checkout. The workspace itself may lie inside one."""
         self._folders: dict[str, _Folder] = {}
         self._linked: set[Name] = set()
         """Files with another name, through which a write gives no notice here."""
@@ -58,7 +65,7 @@ class Tracker:
         self._waiting: deque[tuple[str, Collection[str] | None]] = deque()
         self._forced: dict[str, set[str]] = {}
         """By folder, the names to read again whatever their stamps say."""
-        self._names_left = self._bytes_left = 0
+        self._names_left = self._bytes_left = self._room = 0
 
     def unchanged(self, rules: str | None) -> Snapshot | None:
         """The last snapshot, if a quick look shows that it still holds."""
@@ -71,7 +78,9 @@ class Tracker:
         if len(self._linked) > _FEW_LINKED:
             return False
         self._catch_up()
-        return not (self._watch.lost or self._watch.dirty or self._watch.held)
+        if self._watch.lost or self._watch.dirty or self._watch.held:
+            return False
+        return not any(each and each.has_changed() for each in self._repositories.values())
 
     def take(self, rules: str | None, *, by_person: bool, thorough: bool = False) -> Snapshot:
         """`rules` are those of the session's last snapshot, which only a person can change."""
@@ -82,7 +91,7 @@ class Tracker:
         self._earlier = {folder: Texts(*texts) for folder, texts in stored.items()}
         self._by_person, self._names_left, self._bytes_left = by_person, MOST_NAMES, MOST_BYTES
         self._catch_up()
-        self._forced = {}
+        self._forced, self._room = {}, 0
         for folder, name in (*watch.dirty, *watch.held):
             self._forced.setdefault(folder, set()).add(name)
         watch.dirty.clear()
@@ -94,6 +103,7 @@ class Tracker:
             # The other name of a new hard link may be a file that gave no notice.
             if len(self._linked) > linked:
                 self._look_at_all()
+        self._note_repositories()
         encoded = json.dumps(self._rules, sort_keys=True).encode()
         root = self._digest("") or self._store.put(trees.encode({}))
         self._last = Snapshot(root, self._store.put(encoded))
@@ -101,6 +111,19 @@ class Tracker:
 
     def close(self) -> None:
         self._watch.close()
+
+    def _note_repositories(self) -> None:
+        """Undo must know if git, and not the call's own work, changed the files."""
+        for path, known in list(self._repositories.items()):
+            if known is None or known.has_changed():
+                known = self._repositories[path] = Repository.around(self._absolute(path))
+            entry = Entry("ignored", 0, known.state()) if known else None
+            if entry and self._folders[path].entries.get(repositories.NAME) != entry:
+                self._folders[path].entries[repositories.NAME] = entry
+                self._outdate(path)
+
+    def _absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self._workspace, path))
 
     def _is_stored(self, snapshot: Snapshot) -> bool:
         """A sweep keeps a tree whole or not at all."""
@@ -187,6 +210,10 @@ class Tracker:
             self._leave_unlisted(path, is_excess=True)
             return
         self._names_left -= new
+        if not path or repositories.NAME in names:
+            self._repositories.setdefault(path, None)
+        else:
+            self._repositories.pop(path, None)
         texts = self._texts(path, ignoring.read(place) if ignoring.NAME in names else "")
         self._rules.pop(path, None)
         self._rules |= {path: texts} if any(texts) else {}
@@ -236,6 +263,8 @@ class Tracker:
     def _entry(self, path: str, name: str, place: Place, status: os.stat_result) -> Entry:
         relative, mode = trees.join(path, name), stat.S_IMODE(status.st_mode)
         absolute, folder = os.path.join(self._workspace, relative), is_folder(status)
+        if name == repositories.NAME:
+            self._repositories.setdefault(path, None)
         if name.casefold() == ".git" or os.path.normpath(absolute) in self._state:
             return Entry("ignored")
         chain = self._folders[path].chain
@@ -256,7 +285,16 @@ class Tracker:
             body = place.read(name, LARGEST_FILE)
         except OSError:
             return Entry("unreadable", mode, sign)
+        if not self._has_room(body):
+            return Entry("large", mode, sign)
         return Entry("file", mode, self._store.put(body))
+
+    def _has_room(self, body: bytes) -> bool:
+        """Nothing may be left to prune, if one session's own files fill the store."""
+        if self._room < len(body):
+            self._room = int(limits.MOST_BYTES * _MOST_OF_CAP) - self._store.size()
+        self._room -= len(body)
+        return self._room >= 0 or self._store.has(sha256(body).hexdigest())
 
     def _too_much(self, name: Name, size: int) -> str | None:
         if size > LARGEST_FILE:
@@ -278,6 +316,7 @@ class Tracker:
         if folder := self._folders.pop(path, None):
             self._watch.remove(path, folder.watch)
             self._rules.pop(path, None)
+            self._repositories.pop(path, None)
             for name in folder.entries:
                 self._linked.discard((path, name))
                 self._drop(trees.join(path, name))

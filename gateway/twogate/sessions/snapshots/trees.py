@@ -1,5 +1,6 @@
 """A snapshot is a tree of folders, each named by the digest of its listing, as in git."""
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ class Entry(NamedTuple):
     ref: str = ""
     """A digest, or a link's target. For what is left out, its size and time of change.
 
-    Empty for a folder whose contents are not known.
+    Empty for a folder whose contents are not known. For `.git`, the repository's state.
     """
 
     @property
@@ -73,6 +74,32 @@ def join(folder: str, name: str) -> str:
 
 def within(path: str, folder: str) -> bool:
     return not folder or f"{path}/".startswith(f"{folder}/")
+
+
+def folders_of(path: str) -> Iterator[str]:
+    """Innermost first, and last the workspace itself."""
+    while path:
+        path = path.rpartition("/")[0]
+        yield path
+
+
+def finder(read: Read) -> Callable[[str, str], Entry | None]:
+    """Gives a function of a snapshot and a path, which reads each listing once."""
+    entries = functools.cache(functools.partial(listing, read))
+
+    def find(root: str, path: str) -> Entry | None:
+        entry: Entry | None = Entry("folder", 0, root)
+        for name in path.split("/"):
+            is_listed = entry and entry.kind == "folder" and entry.ref
+            entry = entries(entry.ref).get(name) if entry and is_listed else None
+        return entry
+
+    return find
+
+
+def contents(read: Read, root: str) -> set[str]:
+    """The digest of each file, and the target of each link."""
+    return {entry.ref for _, entry in everything(read, root) if entry.kind in ("file", "link")}
 
 
 def alone(entry: Entry | None) -> Entry | None:

@@ -7,12 +7,14 @@ from collections import Counter
 from contextlib import suppress
 
 from twogate.sessions.snapshots.places import Place
+from twogate.sessions.snapshots.trees import join
 
 if sys.platform == "linux":
     from twogate.isolation.inside import inotify
     from twogate.isolation.inside.kernel import checked, libc
 
 _OPEN, _CLOSE_READ, _CLOSE = 0x20, 0x10, 0x18
+_SAVED = 0x8 | 0x80
 _ALL_BUT_ACCESS, _FOLDER_GONE = 0xFFE, 0xAC00
 _MOST_HELD = 64
 
@@ -27,6 +29,8 @@ class Watch:
         """Files that something has open. A write through `mmap` gives no notice until it closes."""
         self.lost = True
         """A change may have gone unnoticed, so the next snapshot must look at everything."""
+        self.saves: dict[str, Counter[str]] = {}
+        """For each span that asks, how often each path has been written and closed, or replaced."""
         self._folders: dict[int, str] = {}
         self._inotify: int | None = None
         if sys.platform == "linux":
@@ -63,6 +67,8 @@ class Watch:
             elif folder is not None and name:
                 if not mask & (_OPEN | _CLOSE_READ):
                     self.dirty.add((folder, name))
+                for saves in self.saves.values() if mask & _SAVED else ():
+                    saves[join(folder, name)] += 1
                 if mask & (_OPEN | _CLOSE) and not mask & inotify.IS_FOLDER:
                     is_open[folder, name] = bool(mask & _OPEN)
                     opens[folder, name] += 1 if mask & _OPEN else -1

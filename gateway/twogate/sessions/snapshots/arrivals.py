@@ -1,0 +1,124 @@
+"""Files that a call brought in from where no snapshot reaches. Each may be someone's only copy."""
+
+import functools
+import json
+import os
+import struct
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from twogate.isolation.inside.status import Status, status_of
+from twogate.isolation.writes import Destroyed, Writes
+from twogate.sessions.snapshots import trees
+from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.trees import Change
+
+# A file system's clock runs a little behind.
+_LAG = 0.02
+# A command that destroys more files than this is clearing a folder, not converting them.
+_FEW = 8
+_NO_FOLLOW, _BIRTH_TIME, _BIRTH_AT = 0x100, 0x800, 80
+
+
+class Loss(NamedTuple):
+    """A file that no snapshot holds, and that a call removed or overwrote."""
+
+    name: str
+    size: int
+    digest: str
+    """Empty past the first few files of a command."""
+    changed: float
+    """When it last changed before that."""
+
+
+def losses_of(store: Store, span: Span, seen: Sequence[Writes]) -> list[Loss]:
+    return [
+        Loss(os.path.basename(path), status.size, digest, status.changed / 1e9)
+        for path, status, digest, _ in _unheld(_holder(store, span), seen)
+    ]
+
+
+def arrivals(
+    store: Store, span: Span, changes: Sequence[Change], seen: Sequence[Writes]
+) -> list[str]:
+    replaced = {change.before.ref for change in changes if change.before and change.before.is_kept}
+    holds, found = _holder(store, span), []
+    destroyed = list(_unheld(holds, seen))
+    targets = json.loads(span.targets or "null")
+    only_copies = not seen and isinstance(targets, dict) and targets["only_copies"]
+    for change in () if only_copies else changes:
+        entry, path = change.after, os.path.join(os.fsdecode(span.workspace), change.path)
+        if not entry or entry.kind in ("folder", "special") or entry.ref in replaced:
+            continue
+        if not (now := status_of(path)):
+            continue
+        if not seen:
+            is_arrival = _is_older(path, now, change, span)
+        else:
+            origins = (origin for writes in seen for origin in writes.origins(path, now))
+            is_arrival = not all(map(holds, origins)) or (
+                len(destroyed) <= _FEW
+                and any(_may_be_made_from(change, now, gone, seen) for gone in destroyed)
+            )
+        found += [change] if is_arrival else []
+    held = trees.contents(store.read, span.before) if found else set()
+    return [change.path for change in found if change.after and change.after.ref not in held]
+
+
+def _holder(store: Store, span: Span) -> Callable[[str], bool]:
+    """Gives a test of whether the span's first snapshot holds the file at an absolute path."""
+    inside, find = os.path.join(os.fsdecode(span.workspace), ""), trees.finder(store.read)
+
+    @functools.cache
+    def holds(path: str) -> bool:
+        entry = find(span.before, path[len(inside) :]) if path.startswith(inside) else None
+        return bool(entry and entry.is_kept)
+
+    return holds
+
+
+def _unheld(holds: Callable[[str], bool], seen: Sequence[Writes]) -> Iterator[Destroyed]:
+    for gone in (gone for writes in seen for gone in writes.destroyed):
+        if gone.status.size and "/.git/" not in gone.path and not holds(gone.path):
+            yield gone
+
+
+def _may_be_made_from(change: Change, now: Status, gone: Destroyed, seen: Sequence[Writes]) -> bool:
+    """As when a script converts a file, and then removes it."""
+    if gone.pid is None or (change.before and not change.left_out):
+        return False
+    names = sorted((os.path.basename(gone.path), os.path.basename(change.path)), key=len)
+    if names[1] == names[0] or names[1].startswith(f"{names[0]}."):
+        return True
+    if any(gone.path in writes.inputs for writes in seen):
+        return True
+    # Linux notes only the first read since a file was written, and then one a day.
+    return gone.status.accessed > gone.status.modified and any(
+        gone.status.accessed > writes.since or writes.writer(now) == gone.pid for writes in seen
+    )
+
+
+def _is_older(path: str, now: Status, change: Change, span: Span) -> bool:
+    """A move keeps a file's times. An edit of the moved file leaves only that of its birth."""
+    began = span.time - _LAG
+    return now.modified / 1e9 < began or (not change.before and _birth(path) < began)
+
+
+def _birth(path: str) -> float:
+    """Infinite if the file system does not say."""
+    with suppress(OSError, KeyError, ValueError):
+        if sys.platform != "linux":
+            return float(getattr(os.lstat(path), "st_birthtime", "inf"))
+        import ctypes
+
+        from twogate.isolation.inside import kernel
+
+        found = ctypes.create_string_buffer(256)
+        at = ctypes.addressof(found)
+        kernel.syscall("statx", kernel.AT_FDCWD, os.fsencode(path), _NO_FOLLOW, _BIRTH_TIME, at)
+        if struct.unpack_from("I", found)[0] & _BIRTH_TIME:
+            seconds, nanoseconds = struct.unpack_from("qI", found, _BIRTH_AT)
+            return float(seconds + nanoseconds / 1e9)
+    return float("inf")

@@ -1,0 +1,129 @@
+"""Whose each change in a span was. It is worked out when the span ends, and stored with it."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from twogate.isolation.inside.status import status_of
+from twogate.isolation.inside.view import covering
+from twogate.isolation.writes import OTHER, SHARED, Writes
+from twogate.sessions.snapshots import trees
+from twogate.sessions.snapshots.arrivals import Loss, arrivals, losses_of
+from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.trees import Change
+
+UNSURE, MOVED = "unsure", "moved"
+WHY_APART = {
+    OTHER: "the call was not seen to change it",
+    SHARED: "both the call and someone else changed it",
+    UNSURE: "no observer saw whether the call or someone else changed it",
+}
+_MOMENT = 10
+"""Seconds. With no observer, a longer call has given a person time to edit."""
+
+
+@dataclass
+class Notes:
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For each change that is not simply the call's: a key of `WHY_APART`, or `MOVED`."""
+    losses: list[Loss] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, store: Store, span: Span) -> "Notes":
+        if not span.notes:
+            return cls()
+        reasons, losses = json.loads(store.read(span.notes))
+        return cls(reasons, [Loss(*loss) for loss in losses])
+
+    def stored(self, store: Store) -> str:
+        is_empty = not (self.reasons or self.losses)
+        return "" if is_empty else store.put(json.dumps([self.reasons, self.losses]).encode())
+
+
+def attributed(store: Store, span: Span) -> list[tuple[Change, str | None]]:
+    """Each change, with its reason from the notes."""
+    if span.after is None or span.before == span.after:
+        return []
+    # A span of version 1 has no notes, so the files as they are now must tell.
+    notes = notes_for(store, span) if span.notes is None else Notes.of(store, span)
+    changes = trees.compare(store.read, span.before, span.after)
+    return [(change, notes.reasons.get(change.path)) for change in changes]
+
+
+def notes_for(
+    store: Store, span: Span, seen: Sequence[Writes] = (), saves: Mapping[str, int] | None = None
+) -> Notes:
+    """`saves` counts how often each file was written while the span was open."""
+    changes = list(trees.compare(store.read, span.before, span.after))
+    seen = seen if all(writes.is_complete for writes in seen) else ()
+    if seen:
+        reasons = _observed(span, changes, seen)
+    else:
+        reasons = _unobserved(store, span, changes, Counter(saves))
+    # A write shows under each of a file's names.
+    alike = {(c.before, c.after) for c in changes if c.path not in reasons and c.word == "modified"}
+    for change in changes:
+        if (change.before, change.after) in alike and reasons.get(change.path) == OTHER:
+            del reasons[change.path]
+    theirs = [change for change in changes if reasons.get(change.path) != OTHER]
+    moved = dict.fromkeys(arrivals(store, span, theirs, seen), MOVED)
+    return Notes(reasons | moved, losses_of(store, span, seen))
+
+
+def with_handlers(store: Store, span: Span, root: str, seen: Sequence[Writes]) -> Notes:
+    """The notes of a span that has ended, if it is to reach on to `root`."""
+    notes, later = Notes.of(store, span), list(trees.compare(store.read, span.after, root))
+    earlier = {change.path for change in trees.compare(store.read, span.before, span.after)}
+    is_observed = seen and all(writes.is_complete for writes in seen)
+    reasons = _observed(span, later, seen) if is_observed else {}
+    for change in later:
+        first, second = notes.reasons.get(change.path), reasons.get(change.path)
+        if change.path not in earlier:
+            notes.reasons |= {change.path: second} if second else {}
+        elif first != second and first != MOVED:
+            notes.reasons[change.path] = SHARED
+    return notes
+
+
+def _observed(span: Span, changes: Iterable[Change], seen: Sequence[Writes]) -> dict[str, str]:
+    reasons = {}
+    for change in changes:
+        path = os.path.join(os.fsdecode(span.workspace), change.path)
+        now = status_of(path) if change.after else None
+        verdicts = (writes.whose(path, now) for writes in reversed(seen))
+        # The observer does not see the call that makes a socket.
+        is_special = change.left_out == "special" and not change.before
+        if (why := next((each for each in verdicts if each != OTHER), OTHER)) and not is_special:
+            reasons[change.path] = why
+    return reasons
+
+
+def _unobserved(
+    store: Store, span: Span, changes: Sequence[Change], saves: Counter[str]
+) -> dict[str, str]:
+    """The paths that the call named are its own. So is the rest, if nobody else had the chance."""
+    if span.targets is None or not changes:
+        return {}
+    targets = json.loads(span.targets)
+    named = dict.fromkeys(targets if isinstance(targets, list) else targets["named"])
+    folders = {folder for path in named for folder in trees.folders_of(path)}
+    has_waited = span.prompted or (span.ended or span.time) - span.time > _MOMENT
+    strangers = "workspace = ? AND session != ? AND (after IS NULL OR ended > ?) LIMIT 1"
+    is_doubtful = has_waited or not span.finished
+    is_doubtful |= bool(store.spans(strangers, span.workspace, span.session, span.time))
+    rest = UNSURE if is_doubtful else None
+    if isinstance(targets, list) and (named or is_doubtful or span.overlaps):
+        rest = OTHER
+    reasons: dict[str, str | None] = {}
+    for change in changes:
+        if not ("" in named or change.path in folders or covering(named, change.path)):
+            reasons[change.path] = rest
+        elif has_waited and saves[change.path] > 1:
+            reasons[change.path] = UNSURE
+        elif not span.finished and span.ended:
+            now = status_of(os.path.join(os.fsdecode(span.workspace), change.path))
+            is_late = now and now.changed / 1e9 > span.time + _MOMENT
+            reasons[change.path] = UNSURE if is_late or span.prompted else None
+    return {path: why for path, why in reasons.items() if why}

@@ -1,0 +1,107 @@
+"""What git did to a checkout, read from its files. Running git would run what the agent wrote."""
+
+import glob
+import hashlib
+import os
+import re
+from functools import cached_property
+
+from twogate.isolation.git import own_directory
+
+NAME = ".git"
+_ENTRY = re.compile(rb"^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)$", re.M)
+_TO_READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_LONGEST, _FANOUT_END = 64 << 20, 8 + 256 * 4
+
+
+def _read(path: str, start: int = 0, most: int = _LONGEST) -> bytes:
+    """Empty if it is missing, or is no regular file."""
+    try:
+        with open(os.open(path, _TO_READ), "rb") as file:
+            file.seek(start)
+            return file.read(max(0, min(os.fstat(file.fileno()).st_size, most))) or b""
+    except OSError:
+        return b""
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_size, found.st_mtime_ns
+
+
+class Repository:
+    def __init__(self, checkout: str, directory: str) -> None:
+        self._checkout, self._directory = checkout, directory
+        parent, is_linked = os.path.dirname(directory), os.path.exists(f"{directory}/commondir")
+        self._common = os.path.dirname(parent) if is_linked else directory
+        self._log, self._stash = f"{directory}/logs/HEAD", f"{self._common}/logs/refs/stash"
+        self._files = [self._log, self._stash, f"{directory}/MERGE_HEAD"]
+        if not os.path.exists(self._log):
+            self._files += f"{directory}/HEAD", f"{directory}/reftable/tables.list"
+        self._stamps: object = None
+        self._state = ""
+
+    @classmethod
+    def around(cls, folder: str) -> "Repository | None":
+        while not (directory := own_directory(folder)):
+            if folder == (folder := os.path.dirname(folder)):
+                return None
+        return cls(folder, directory)
+
+    def has_changed(self) -> bool:
+        return self._stamps != [_stamp(file) for file in self._files]
+
+    def state(self) -> str:
+        """A word that changes when HEAD moves other than by a commit, then one for each stash."""
+        if self.has_changed():
+            self._stamps = [_stamp(file) for file in self._files]
+            entries = _ENTRY.findall(_read(self._log))
+            moves = [(old, new) for old, new, why in entries if not why.startswith(b"commit")]
+            moves = [(old, new) for old, new in moves if old != new]
+            others = map(_read, self._files[2:3] if entries else self._files[2:])
+            position = hashlib.sha256(repr((len(moves), moves[-1:], *others)).encode())
+            stashes = (new[:16].decode() for _, new, _ in _ENTRY.findall(_read(self._stash)))
+            self._state = " ".join((position.hexdigest()[:16], *stashes))
+        return self._state
+
+    def has_object(self, content: bytes) -> bool:
+        digest = hashlib.sha256(content).hexdigest()
+        if os.path.exists(f"{self._common}/lfs/objects/{digest[:2]}/{digest[2:4]}/{digest}"):
+            return True
+        return any(
+            os.path.exists(f"{self._common}/objects/{name.hex()[:2]}/{name.hex()[2:]}")
+            or any(_is_packed(pack, name) for pack in self._packs)
+            for name in _object_names(content)
+        )
+
+    def has_staged(self, path: str, content: bytes | None = None) -> bool:
+        """Whether the index lists this path, with this content if any is given."""
+        name = os.fsencode(os.path.relpath(path, self._checkout).replace(os.sep, "/"))
+        # An entry ends with the object's name, two bytes of flags that count the path, and that.
+        ending = len(name).to_bytes(2) + name + b"\0"
+        objects = [b""] if content is None else _object_names(content)
+        return any(each + ending in self._index for each in objects)
+
+    @cached_property
+    def _index(self) -> bytes:
+        return _read(f"{self._directory}/index")
+
+    @cached_property
+    def _packs(self) -> list[str]:
+        return glob.glob(f"{glob.escape(self._common)}/objects/pack/*.idx")
+
+
+def _object_names(content: bytes) -> list[bytes]:
+    texts = {content, content.replace(b"\r\n", b"\n")}
+    blobs = [b"blob %d\0%b" % (len(text), text) for text in texts]
+    return [hashlib.new(kind, blob).digest() for blob in blobs for kind in ("sha1", "sha256")]
+
+
+def _is_packed(pack: str, name: bytes) -> bool:
+    """The index of a pack counts its objects by their first byte, and then lists them in order."""
+    counts = _read(pack, 4 + name[0] * 4, 8)
+    first, last = int.from_bytes(counts[:4]) if name[0] else 0, int.from_bytes(counts[4:])
+    return name in _read(pack, _FANOUT_END + first * len(name), (last - first) * len(name))

@@ -1,0 +1,106 @@
+"""Keeps all the stores together below their cap.
+
+An undo needs only each file's first version, so the versions in between go before anything else.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from twogate.errors import GatewayError
+from twogate.sessions.snapshots import store as limits
+from twogate.sessions.snapshots.attribution import attributed
+from twogate.sessions.snapshots.store import DAY, Span, Store
+
+# Shares of the cap. The rest is for the next snapshot, and for SQLite's write-ahead log.
+_THIN_FROM, _THIN_TO, _DROP_FROM, _STEP = 0.7, 0.6, 0.75, 0.02
+
+
+class Room:
+    def __init__(self, state_dir: Path, own: Store) -> None:
+        self._state_dir, self._own = state_dir, own
+        self._checked = 0
+        """The size of the own store when the stores were last added up."""
+
+    def make(self, session: str) -> None:
+        """Outside any transaction. The session is the one at work, which is never dropped."""
+        cap, size = limits.MOST_BYTES, self._own.size()
+        if self._checked and size < self._checked + cap * _STEP:
+            self._checked = min(self._checked, size)
+            return
+        self._expire()
+        if self._total() > cap * _THIN_FROM:
+            for store in self._each():
+                _thin(store, self._total() - cap * _THIN_TO)
+        if self._total() > cap * _DROP_FROM:
+            for store in self._each():
+                _drop_sessions(store, self._total() - cap * _THIN_FROM, session)
+        self._checked = self._own.size()
+
+    def _expire(self) -> None:
+        """Once a day, for the workspaces in which nobody works any more."""
+        mark = self._state_dir / "snapshots.pruned"
+        if not mark.exists() or time.time() - mark.stat().st_mtime > DAY:
+            mark.touch(0o600)
+            for store in self._each(expired=True):
+                store.prune()
+
+    def _others(self) -> list[Path]:
+        return [file for file in Store.files(self._state_dir) if file != self._own.path]
+
+    def _total(self) -> int:
+        return self._own.size() + sum(file.stat().st_size for file in self._others())
+
+    def _each(self, *, expired: bool = False) -> Iterator[Store]:
+        """In a transaction each, the longest unused first. One that is busy is passed over."""
+        for file in sorted(self._others(), key=lambda file: file.stat().st_mtime):
+            with suppress(GatewayError), closing(Store(self._state_dir, file)) as store:
+                if store.has_expired() or not expired:
+                    with store.writing(hurried=True):
+                        yield store
+                    store.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self._own.writing():
+            yield self._own
+
+
+def _thin(store: Store, excess: float) -> None:
+    """Spans and listings stay, so every change is still on record."""
+    if excess <= 0:
+        return
+    spans = store.spans("1 ORDER BY rowid")
+    # The next call starts from the newest snapshot.
+    newest = {span.session: span for span in sorted(spans, key=lambda s: s.ended or s.time)}
+    whole = [span._replace(before=span.after or span.before) for span in newest.values()]
+    kept = store.needed_by([*whole, *(span for span in spans if span.after is None)])
+    kept |= store.needed_by(spans, files=False)
+    versions: dict[str, None] = {}
+    first: dict[tuple[str, str, str | None], str] = {}
+    for span in spans:
+        for change, why in attributed(store, span):
+            versions |= {side.ref: None for side in (change.before, change.after) if side}
+            if change.before and change.before.kind == "file":
+                first.setdefault((span.session, change.path, why), change.before.ref)
+    # No call changed these, so no undo has a use for them.
+    unused = store.needed_by(spans) - versions.keys()
+    kept.update(first.values())
+    for digest in (each for each in (*unused, *versions) if each not in kept):
+        removed = store.run("DELETE FROM contents WHERE digest = ? RETURNING length(body)", digest)
+        if (excess := excess - sum(size for (size,) in removed)) <= 0:
+            break
+    store.run("PRAGMA incremental_vacuum")
+
+
+def _drop_sessions(store: Store, excess: float, working: str) -> None:
+    """Whole, the longest unused first."""
+    spans, goal = store.spans("1 ORDER BY rowid DESC"), store.size() - excess
+    busy = {working, *(span.session for span in spans if _may_be_running(span))}
+    idle = [each for each in dict.fromkeys(span.session for span in spans) if each not in busy]
+    while idle and store.size() > goal:
+        for _ in range(len(idle) // 4 + 1):
+            store.run("DELETE FROM spans WHERE session = ?", idle.pop())
+        store.sweep()
+
+
+def _may_be_running(span: Span) -> bool:
+    return span.after is None and span.time > time.time() - DAY
