@@ -17,6 +17,7 @@ from twogate.state import approvals
 from twogate_audit import erasures, query, records
 from twogate_audit.errors import AuditError, IntegrityError
 from twogate_audit.log import Log
+from twogate_audit.moving import erase_from_retired
 from twogate_audit.records import Record, label
 from twogate_audit.scrubbing import PAUSE_SECONDS
 from twogate_audit.store import Store, Transaction, Value
@@ -99,6 +100,7 @@ def erase(log: Log, target: Target, who: JsonObject, reason: str | None) -> tupl
         faults.append(str(error))
     try:
         log.store.scrub()
+        erase_from_retired(log)
     except AuditError as error:
         faults.append(str(error))
     return count, faults
