@@ -12,6 +12,7 @@ from twogate.config.settings import Limits
 from twogate.errors import GatewayError
 from twogate.model import Action
 from twogate.permission.rego.process import WorkerProcess
+from twogate.telemetry.slots import SLOT, Pool, Slot
 
 ENGINES = ["embedded"]
 pytestmark = pytest.mark.anyio
@@ -54,6 +55,36 @@ async def test_a_slow_policy_is_killed_and_restarted_from_memory(load, tmp_path)
     with pytest.raises(GatewayError, match=r"longer than 0\.5 s"):
         await policy.decide(SPIN, CALL)
     assert await echo(policy, "next") == "next"
+
+
+async def test_slow_evaluations_of_one_principal_hold_up_no_other(load):
+    policy = await load(ECHO, limits=Limits(policy_time=600))
+
+    async def spin():
+        SLOT.set(Slot("greedy", Pool(1), Pool(1)))
+        await policy.decide(SPIN, CALL)
+
+    slow = [asyncio.create_task(spin()) for _ in range(20)]
+    await asyncio.sleep(0)  # they are all in line at the worker
+    for word in ("first", "second"):
+        assert await echo(policy, word) == word
+    assert not any(task.done() for task in slow)
+    await policy.aclose()
+    ends = await asyncio.gather(*slow, return_exceptions=True)
+    assert {str(end) for end in ends} == {"the policy engine has been shut down"}
+
+
+@linux
+async def test_a_large_input_leaves_the_first_worker_to_others(load):
+    before = workers(os.getpid())
+    policy = await load(ECHO, limits=Limits(policy_time=600))
+    (first,) = workers(os.getpid()) - before
+    os.kill(first, signal.SIGSTOP)
+    verdict = await policy.decide({"word": "large", "more": "x" * (2 << 20)}, CALL)
+    assert verdict.rules[0].reason == "large"
+    assert len(workers(os.getpid()) - before) == 2
+    os.kill(first, signal.SIGCONT)
+    assert await echo(policy, "small") == "small"
 
 
 @linux

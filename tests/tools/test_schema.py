@@ -1,11 +1,16 @@
+import asyncio
+
 import jsonschema
 import pytest
 import regress
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from twogate.errors import InputError
+from harness import eventually
+from twogate.errors import GatewayError, InputError
+from twogate.haste import at_once_or_in_thread
 from twogate.tools import schema as gate
+from twogate.tools import schema_worker
 from twogate.tools.schema import Schema
 from twogate.tools.schema_patterns import matches
 
@@ -149,6 +154,44 @@ def test_exponential_schema_is_cut_off(monkeypatch):
     monkeypatch.setattr(gate, "SECONDS_TO_CHECK", 0.05)
     with pytest.raises(InputError, match="to check"):
         schema.check({"v": 1})
+
+
+BACKTRACKS, NEVER_ENDS = "^(?=a)(a+)+$", "a" * 60 + "!"
+
+
+@pytest.mark.parametrize(
+    ("rule", "value"),
+    [
+        ({"pattern": BACKTRACKS}, NEVER_ENDS),
+        ({"patternProperties": {BACKTRACKS: {}}}, {NEVER_ENDS: 1}),
+        ({"propertyNames": {"pattern": r"^(a+)+\1$"}}, {NEVER_ENDS: 1}),
+    ],
+    ids=["pattern", "patternProperties", "propertyNames"],
+)
+def test_a_match_that_never_ends_is_cut_off(monkeypatch, rule, value):
+    schema = Schema({"type": "object", "properties": {"v": rule}})
+    monkeypatch.setattr(gate, "SECONDS_TO_CHECK", 0.05)
+    with pytest.raises(InputError, match=r"over 0\.05 s to check"):
+        schema.check({"v": value})
+
+
+@pytest.mark.anyio
+async def test_other_checks_go_on_beside_one_that_never_ends(monkeypatch):
+    schema = Schema({"type": "object", "properties": {"v": {"pattern": BACKTRACKS}}})
+    monkeypatch.setattr(gate, "SECONDS_TO_CHECK", 120)
+    taken, take = [], schema_worker._worker
+    monkeypatch.setattr(schema_worker, "_worker", lambda: taken.append(one := take()) or one)
+    slow = asyncio.create_task(at_once_or_in_thread(schema.check, {"v": NEVER_ENDS}))
+    await asyncio.to_thread(eventually, lambda: taken)
+    try:
+        await at_once_or_in_thread(schema.check, {"v": "aaa"})
+        with pytest.raises(InputError, match="v: expected a string that matches"):
+            await at_once_or_in_thread(schema.check, {"v": "aaa\n"})
+        assert not slow.done()
+    finally:
+        taken[0].kill()
+    with pytest.raises(GatewayError, match="crashed"):
+        await slow
 
 
 LEAVES = st.sampled_from([True, False, {"type": "integer"}])
