@@ -19,7 +19,9 @@ from serving import Service
 from twogate.model import Caller, Principal, Result, Retry, Status, ToolCall, text_block
 from twogate.state import Attempt, State, entries
 from twogate_audit import erasures, parts, query, sqlite
+from twogate_audit.errors import StorageError
 from twogate_audit.log import Log
+from twogate_audit.place import Place
 from twogate_audit.verify import examine, verify
 
 POLICY = 'package twogate.test\n\nallow := true\nask contains "held" if input.args.path == "held"\n'
@@ -200,3 +202,20 @@ def test_a_log_without_parts_verifies_where_it_cannot_be_upgraded(private_state,
     monkeypatch.setattr(sqlite.os, "access", lambda *_: False)  # root may write anywhere
     assert verify(private_state).erased == 2
     assert (private_state / "log.sqlite").read_bytes() == before
+
+
+def test_an_upgrade_gives_a_gateways_role_its_rights_to_parts(site, postgres):
+    old, (role, url) = ROOT / "tests/cases/logs/v1", postgres.role()
+    postgres.run((old / "postgres.sql").read_text())
+    postgres.run(
+        f"GRANT USAGE ON SCHEMA twogate TO {role}; GRANT ALL ON twogate.kept TO {role};"
+        f" GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA twogate TO {role}"
+    )
+    shutil.copytree(old / "state", site.state, ignore=shutil.ignore_patterns("log.sqlite"))
+    with pytest.raises(StorageError, match="twogate state init"):
+        Log.open(Place(site.state, url))
+    Log.open(Place(site.state, postgres.url)).close()
+    with closing(Log.open(Place(site.state, url))) as log:
+        assert read(log, append(log, words(1, 100)))["data"] == words(1, 100)
+        with pytest.raises(StorageError, match="permission"), log.store.writing() as transaction:
+            transaction.run("DELETE FROM parts")
