@@ -87,6 +87,12 @@ def test_patterns_that_python_lacks():
     assert matches(r"^[\w\_]+\@$", "a_@")
 
 
+def test_a_pattern_too_long_to_compile_quickly_is_refused():
+    assert matches("|".join(map(str, range(9000))), "8999")
+    with pytest.raises(gate.SchemaError, match="longer than the limit"):
+        Schema({"type": "object", "properties": {"v": {"pattern": "a" * 300_000}}})
+
+
 def test_costly_rules_finish():
     assert not matches("^(a+)+$", "a" * 10_000 + "!")
     rules = {"properties": {"v": {"uniqueItems": True}, "price": {"multipleOf": 0.01}}}

@@ -17,7 +17,7 @@ from twogate.masking.formats import Span
 SHORTEST = 6
 _ELLIPSIS = "…".encode()
 _UTF16 = re.compile(rb"(?:[\t-~]\x00){7,}+[\t-~]?")
-_ESCAPED_SPLIT = re.compile(rb"\\u00(?:00|1[bB])")
+_ESCAPED_SPLITS = (rb"\u0000", rb"\u001b", rb"\u001B")
 _COLOURS = re.compile(rb"((?:\x1b\[[\d;]{0,32}[mK])++)")
 
 
@@ -54,7 +54,9 @@ class Finder:
     def may_find(self, data: bytes) -> bool:
         """Also true if `data` is JSON, and one of its strings holds a secret."""
         may_be_split = b"\0" in data or b"\x1b" in data
-        may_be_split = may_be_split or (b"\\" in data and bool(_ESCAPED_SPLIT.search(data)))
+        may_be_split = may_be_split or (
+            b"\\" in data and any(one in data for one in _ESCAPED_SPLITS)
+        )
         return bool(may_be_split or self._hints.search(data))
 
     def spans(self, data: bytes) -> list[Span]:

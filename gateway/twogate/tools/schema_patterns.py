@@ -27,7 +27,7 @@ _TOKEN = re.compile(
 )
 _RESPELT = {".": r"[^\n\r\x{2028}\x{2029}]", r"\s": f"[{_SPACES}]", r"\S": f"[^{_SPACES}]"}
 _RESPELT_IN_CLASS = {r"\s": _SPACES, "[": r"\["}
-_MOST_QUICK_STEPS = 1 << 20
+_LONGEST, _LONGEST_LINEAR, _MOST_QUICK_STEPS = 1 << 18, 1 << 13, 1 << 20
 _must_be_quick = ContextVar("must_be_quick", default=False)
 
 
@@ -52,6 +52,8 @@ def matches(pattern: str, text: str) -> bool:
 @lru_cache(maxsize=4096)
 def compile_pattern(pattern: str) -> Callable[[str], object]:
     """A search function, which returns None where there is no match."""
+    if len(pattern) > _LONGEST:  # compiling cannot be interrupted either
+        raise PatternError(f"a pattern is longer than the limit of {_LONGEST:,} characters")
     exact = _ecma(pattern)
 
     def backtracking(text: str) -> object:
@@ -76,7 +78,7 @@ def _ecma(pattern: str) -> Callable[[str], object]:
 
 def _linear(pattern: str) -> Callable[[str], object] | None:
     tokens = _TOKEN.findall(pattern)
-    if "".join(tokens) != pattern:
+    if "".join(tokens) != pattern or len(pattern) > _LONGEST_LINEAR:
         return None
     options = re2.Options()
     options.log_errors = False
