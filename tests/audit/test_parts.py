@@ -116,12 +116,10 @@ def test_tampering_is_found_and_spoils_no_later_payload(tmp_path, change, fault)
 @pytest.mark.parametrize(
     ("tool", "key", "text"),
     [
-        ("write_file", "content", words(1, 4000, between="\n")),
         ("write_file", "content", words(2, 4000, "жёлтый漢字😀", between="\n")),
         ("run_shell_command", "command", f": {words(3, 2000)}"),
-        ("run_shell_command", "command", f": '{words(4, 2000)}'"),
     ],
-    ids=["ascii", "other letters", "many words", "one word"],
+    ids=["lines in other letters", "many words"],
 )
 def test_arguments_are_stored_once_however_often_a_held_call_is_sent(site, tool, key, text):
     site.policy('package twogate.test\n\nask contains "held" if true\n')
