@@ -55,9 +55,10 @@ def play(site: harness.Site, target: Path) -> None:
     site.policy(POLICY)
     call("kept", "written", "ok", "write_file", path="notes.txt", content="naïve\n")
     call("kept", "denied", "permission_denied", "write_file", path="ledger.txt", content="0")
-    call("kept", "asked", "approval_pending", "write_file", path="release.txt", content="1.0")
+    notes = "1.0 is ready, naïve as ever\n" * 100  # long enough to be stored as a part
+    call("kept", "asked", "approval_pending", "write_file", path="release.txt", content=notes)
     run("approvals", "approve", site.listing("approvals", "list")[0]["id"])
-    call("kept", "approved", "ok", "write_file", path="release.txt", content="1.0")
+    call("kept", "approved", "ok", "write_file", path="release.txt", content=notes)
     call("gone", "erased", "ok", "write_file", path="private.txt", content="to be forgotten")
     (target / "first.key").write_text(run("audit", "checkpoint", "--verifier-key"))
     (target / "first.checkpoint").write_text(run("audit", "checkpoint"))

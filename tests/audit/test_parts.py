@@ -1,6 +1,7 @@
 """A long value is stored once, and every reader is still given the whole payload."""
 
 import asyncio
+import hmac
 import json
 import random
 import shutil
@@ -16,8 +17,20 @@ from hypothesis import strategies as st
 from fake_secrets import GITHUB
 from harness import ROOT
 from serving import Service
-from twogate.model import Caller, Principal, Result, Retry, Status, ToolCall, text_block
-from twogate.state import Attempt, State, entries
+from twogate.model import (
+    Action,
+    Caller,
+    Decision,
+    Principal,
+    Result,
+    Retry,
+    Ruling,
+    Status,
+    ToolCall,
+    Verdict,
+    text_block,
+)
+from twogate.state import Attempt, State, encoding, entries
 from twogate_audit import erasures, parts, query, sqlite
 from twogate_audit.errors import StorageError
 from twogate_audit.log import Log
@@ -217,3 +230,20 @@ def test_an_upgrade_gives_a_gateways_role_its_rights_to_parts(site, postgres):
         assert read(log, append(log, words(1, 100)))["data"] == words(1, 100)
         with pytest.raises(StorageError, match="permission"), log.store.writing() as transaction:
             transaction.run("DELETE FROM parts")
+
+
+def test_large_arguments_have_the_fingerprints_that_earlier_logs_hold(tmp_path):
+    arguments = {"z": "é" * 200_000, "a": list(range(40_000))}
+    call = ToolCall(Caller(Principal("ann"), "s"), "c", "tool", arguments)
+    verdict = Verdict((Ruling(Action("call"), Decision.ASK),), "digest")
+    binding = {"arguments": arguments, "profile": "p"}
+    with closing(Log.open(tmp_path / "state")) as log:
+        fingerprints, key = entries.Fingerprints(log), log.folder.fingerprint_key.read_bytes()
+    ready = encoding.for_decision(Attempt("id", call, ROOT, verdict, binding=binding), fingerprints)
+    for found, value in (
+        (ready.marks["fingerprint"], ["tool", arguments]),
+        (ready.marks["repeat_key"], ["tool", arguments, "ask", "p"]),
+        (fingerprints.of([ready.binding, {}]), [binding, {}]),
+    ):
+        text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+        assert found == hmac.digest(key.strip(), text.encode(), "sha256").hex()
