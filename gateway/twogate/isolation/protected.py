@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
+from twogate.config.repository import main_checkout
 from twogate.config.settings import Settings
 from twogate.isolation import git
 
@@ -53,6 +54,8 @@ class Protected:
         self._stale_at = 0.0
         file = settings.file
         config = [file, *map(file.with_name, _CONFIG_NAMES[1:])] if file else []
+        if file and (main := main_checkout(settings.workspace)):
+            config.append(main / ".claude/settings.local.json")  # which its worktrees share
         # Code that is imported from the workspace itself cannot be fenced off; see `__main__`.
         code = (path for path in installed_code() if os.path.realpath(path) != workspace)
         rules = [*settings.policy.paths, *(path for one in settings.handlers for path in one.code)]
@@ -71,6 +74,10 @@ class Protected:
 
     def covers(self, path: str) -> bool:
         """Whether writing this real path would change something protected."""
+        # An agent that starts in a subfolder obeys the settings there, which can end its hooks.
+        inside = path.removeprefix(self._workspace + os.sep)
+        if inside != path and not set(_OF_AGENTS).isdisjoint(_fold(inside).split(os.sep)):
+            return True
         return (_fold(path) + os.sep).startswith(self._roots())
 
     def lies_below(self, path: str) -> bool:
