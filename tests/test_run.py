@@ -198,6 +198,14 @@ def test_a_file_is_left_where_the_command_stopped_reading(site):
     assert site.outside(f"{{ {RUN} sh -c 'read a; read b'; head -1; }} < list") == "2\n"
 
 
+def test_a_pipe_is_left_where_the_command_stopped_reading(site):
+    loop = f"while read n; do echo $n; {RUN} sh -c 'read a; echo in $a'; done"
+    assert site.outside(f"seq 4 | {loop}") == "1\nin 2\n3\nin 4\n"
+    site.write("enlarge.py", "import fcntl\nfcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 65536)\n")
+    split = f"{{ {RUN} sh -c 'python enlarge.py; head -c 100000 > part'; cat part -; }}"
+    assert site.outside(f"seq 50000 | {split}") == site.outside("seq 50000")
+
+
 def test_a_redirected_file_cannot_be_opened_again(site):
     (site.out / "log").write_text("earlier\n")
     script = "echo changed > /proc/self/fd/0; echo later > /proc/self/fd/1"

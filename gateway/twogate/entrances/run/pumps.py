@@ -43,6 +43,10 @@ class Pumps:
         ready = select.select([source, self._over], [], [], timeout)[0]
         return ready == [source]
 
+    def writable(self, target: int) -> bool:
+        """Wait for room. False once the command is over."""
+        return not select.select([self._over], [target], [])[0]
+
     def output(self, source: int) -> Iterator[bytes]:
         """All that the command writes to `source`, which is ours and non-blocking."""
         left_over = _MOST_LEFT_OVER
@@ -63,7 +67,7 @@ class Pumps:
 
     def feed(self, target: int, data: bytes) -> int:
         """Write to a non-blocking descriptor of ours. Gives the count of bytes that never fit."""
-        while data and not select.select([self._over], [target], [])[0]:
+        while data and self.writable(target):
             with contextlib.suppress(BlockingIOError):
                 data = data[os.write(target, data) :]
         return len(data)

@@ -8,6 +8,8 @@ from which the user's shell is reading a script. So every stream is relayed.
 import contextlib
 import errno
 import os
+import stat
+import sys
 from collections.abc import Callable
 from typing import Self
 
@@ -87,6 +89,11 @@ class Streams:
     def _pass_input(self) -> None:
         unsent = 0
         try:
+            if sys.platform == "linux" and stat.S_ISFIFO(os.fstat(0).st_mode):
+                from twogate.entrances.run.piped_input import relay_pipe
+
+                relay_pipe(0, self._pipes[0], self._pumps)
+                return
             while self._pumps.readable(0):
                 with contextlib.suppress(BlockingIOError):
                     if not (data := os.read(0, CHUNK)):
