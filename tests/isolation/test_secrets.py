@@ -9,6 +9,7 @@ import pytest
 from harness import blocks, needs, output
 from twogate.config.settings import Settings
 from twogate.isolation.index import Index
+from twogate.isolation.inside import inotify
 from twogate.isolation.secrets import Secrets
 
 pytestmark = needs("bwrap", "git")
@@ -117,10 +118,30 @@ def test_secrets_in_a_granted_folder_stay_hidden_unless_named(site):
     assert [is_hidden(site, site.home / name) for name in names] == [True, False, True, False]
 
 
-@pytest.mark.parametrize("watched", [True, False])
-def test_the_index_agrees_with_a_walk_after_any_changes(tmp_path, monkeypatch, watched):
-    if not watched:
+def test_a_hard_link_to_a_secret_is_hidden_wherever_it_goes(site):
+    for name in (".env", "vault/a/b", site.home / ".ssh/id_work", "plain"):
+        site.write(name, "s3cret")
+    site.write("empty/.env", "")
+    site.configure(secrets=["vault/"])
+    site.sh("true")
+    site.outside("mkdir d $OUT/far; ln .env d/one; ln .env $OUT/far/two; ln vault/a/b three")
+    site.outside("ln ~/.ssh/id_work four; ln plain twin; ln empty/.env index.js")
+    names = ["d/one", "three", "four"]
+    assert [name for name in (*names, "plain", "twin") if is_hidden(site, name)] == names
+    assert site.sh("cat index.js && mv d e")["status"] == "ok"
+    site.outside("mv $OUT/far .; mv three five")
+    assert all(is_hidden(site, name) for name in ("e/one", "far/two", "five"))
+    site.outside("rm .env")
+    assert not is_hidden(site, "e/one")
+
+
+@pytest.mark.parametrize("notices", ["given", "no watch", "from another machine"])
+def test_the_index_agrees_with_a_walk_after_any_changes(tmp_path, monkeypatch, notices):
+    if notices == "no watch":
         monkeypatch.setattr(Index, "_watch", lambda self, path: None)
+    elif notices == "from another machine":
+        monkeypatch.setattr(inotify, "is_local", lambda opened: False)
+        monkeypatch.setattr(inotify, "events", lambda descriptor: ())
     chance, index = random.Random(3), Index(str(tmp_path), Secrets(Settings(tmp_path, tmp_path)))
     for _ in range(150):
         for _ in range(chance.randint(1, 4)):

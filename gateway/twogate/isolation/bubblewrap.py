@@ -17,7 +17,7 @@ from twogate.isolation.cell import Clip
 from twogate.isolation.children import kill_child
 from twogate.isolation.inside import init
 from twogate.isolation.inside.channel import Channel, Message
-from twogate.isolation.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES
+from twogate.isolation.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT
 from twogate.isolation.pipes import Drain
 from twogate.isolation.sightings import Scene
 
@@ -42,7 +42,8 @@ def _options(scene: Scene, files: Mapping[str, int]) -> Iterator[str]:
     if scene.profile.host_network:
         yield "--share-net"
     yield from scene.layout.arguments(observed=observed)
-    yield from ("--ro-bind", _INSIDE, f"{OWN_FILES}/inside", "--dir", EMPTY_FOLDER)
+    yield from ("--ro-bind", _INSIDE, f"{OWN_FILES}/inside", "--dir", SPARE_ROOT)
+    yield from ("--tmpfs", EMPTY_FOLDER, "--remount-ro", EMPTY_FOLDER)
     yield from ("--dev-bind" if observed else "--ro-bind", "/dev/null", NO_FILE)
     for path, descriptor in files.items():
         yield from ("--ro-bind-data", str(descriptor), path)
@@ -78,7 +79,7 @@ class Bubblewrap:
         self._said = select.poll()
         self.reply: asyncio.Future[Message | None] = self._loop.create_future()
         """The observer's answer to the last request, or None if it has gone."""
-        self.alive = False
+        self.alive = self._is_set_up = False
 
     async def start(self, bwrap: str, scene: Scene, files: Mapping[str, str]) -> None:
         """`files` maps paths in the sandbox to their text."""
@@ -105,14 +106,22 @@ class Bubblewrap:
         self._said.register(self._channel.connection, select.POLLIN)
         self._loop.add_reader(self._channel.connection, self.drain)
         self._resources.callback(self._loop.remove_reader, self._channel.connection)
-        with contextlib.suppress(OSError):
-            await asyncio.to_thread(self._channel.send, _setup(scene))
+        await self._until_ready()
+        self.pid = json.loads(os.pread(info, 4096, 0))["child-pid"]
+
+    async def set_up(self, scene: Scene) -> None:
+        """The observer checks the mounts, so all of them must be in place by now."""
+        with contextlib.ExitStack() as lent:
+            self.request({}, [_unnamed_file(lent, json.dumps(_setup(scene)))])
+        await self._until_ready()
+        self._is_set_up = True
+
+    async def _until_ready(self) -> None:
         # bubblewrap fails with the same exit status as any tool, so only this word counts.
         await asyncio.wait([self.reply], timeout=_START_WITHIN)
         if not self.reply.done() or self.reply.result() is None:
             cause = self.last_words()
             raise GatewayError(f"the sandbox did not start ({cause}); run `twogate doctor`")
-        self.pid = json.loads(os.pread(info, 4096, 0))["child-pid"]
 
     def last_words(self) -> str:
         self._errors.read()
@@ -149,7 +158,7 @@ class Bubblewrap:
                 return
             except (EOFError, ValueError, OSError):
                 self._loop.remove_reader(self._channel.connection)
-                if hasattr(self, "pid"):
+                if self._is_set_up:
                     log.error("a sandbox was lost", cause=self.last_words())
                 self._gone()
                 return

@@ -1,5 +1,7 @@
 """What git needs inside a sandbox, and what of a repository runs outside one."""
 
+import fnmatch
+import functools
 import hashlib
 import mmap
 import os
@@ -9,7 +11,9 @@ from collections.abc import Iterable, Iterator
 
 from twogate.isolation import looks
 from twogate.isolation.paths import AgentGround
+from twogate.isolation.secrets import FILE_NAMES, SAMPLES
 
+MOST_IGNORED_BY_PATH = 1000
 # Hooks are programs, and the others can name programs or another config.
 _RUNS_OUTSIDE = ("config", "config.worktree", "commondir", "hooks")
 _HARMLESS_KEYS = (
@@ -18,6 +22,8 @@ _HARMLESS_KEYS = (
 )
 _TO_READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _LARGEST_READ = 1 << 20
+# In every version of the index, a file's mode is followed by its owner, group, size and hash.
+_INDEX_ENTRY = re.compile(rb"\0\0\x81[\xa4\xed](?=.{12}(.{20}))", re.S)
 
 
 def _start_of(path: str, most: int) -> bytes | None:
@@ -120,24 +126,32 @@ def index_of(path: str) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=4)
+def _held_hashes(index: str, *version: int) -> set[bytes]:
+    """The start of the hash of each file that an index lists. `version` keys the cache."""
+    with (
+        open(os.open(index, _TO_READ), "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as entries,
+    ):
+        return set(_INDEX_ENTRY.findall(entries))
+
+
 def holds_content(index: str, content: bytes) -> bool:
     """Whether git already has these very bytes, and would show them to anyone who asked.
 
     Looking for the name would not do: the agent can add any name to the index, but the hash
     of a secret only if it knows the secret.
     """
+    try:
+        found = os.stat(index)
+        hashes = _held_hashes(index, found.st_ino, found.st_size, found.st_ctime_ns)
+    except (OSError, ValueError):
+        return False
     blobs = [
         b"blob %d\0%b" % (len(text), text) for text in {content, content.replace(b"\r\n", b"\n")}
     ]
-    digests = [hashlib.new(name, blob).digest() for blob in blobs for name in ("sha1", "sha256")]
-    try:
-        with (
-            open(os.open(index, os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as entries,
-        ):
-            return any(entries.find(digest) >= 0 for digest in digests)
-    except (OSError, ValueError):
-        return False
+    digests = (hashlib.new(name, blob).digest() for blob in blobs for name in ("sha1", "sha256"))
+    return any(digest[:20] in hashes for digest in digests)
 
 
 class Identity:
@@ -181,10 +195,28 @@ class Identity:
             lines.append(f'[{section}]\n\t{name} = "{quoted}"\n')
         return "".join(lines)
 
-    def ignore_list(self, workspace: str, hidden: Iterable[str]) -> str:
-        """`git add -A` fails on a hidden file unless git ignores it."""
-        inside = (
-            path.removeprefix(workspace) for path in hidden if path.startswith(workspace + "/")
-        )
-        patterns = (re.sub(r"([*?\[\\ ])", r"\\\1", path).replace("\n", "?") for path in inside)
-        return "\n".join((self._ignored, *patterns, ""))
+    def ignore_list(self, workspace: str, hidden: Iterable[str], shown: set[str]) -> str:
+        """`git add -A` fails on a hidden file unless git ignores it.
+
+        git tries every line on every file, so a name that very many hidden files have gets one
+        line, with exceptions for the `shown` files that have it too.
+        """
+        names: list[str] = []
+        left, exceptions = set(hidden), set[str]()
+        shown = shown.difference(*(_named(sample, shown) for sample in SAMPLES))
+        for name in FILE_NAMES if len(left) > MOST_IGNORED_BY_PATH else ():
+            if len(paths := _named(name, left)) > MOST_IGNORED_BY_PATH:
+                names += (name, *(f"!{other}" for other in (f"{name}/", *SAMPLES)))
+                left -= {path for path in paths if os.path.isfile(path)}
+                exceptions |= _named(name, shown)
+        spared = (f"!{line}" for line in _patterns(workspace, exceptions))
+        return "\n".join((*names, *spared, self._ignored, *_patterns(workspace, left), ""))
+
+
+def _named(name: str, paths: Iterable[str]) -> set[str]:
+    return {path for path in paths if fnmatch.fnmatchcase(path.rpartition("/")[2], name)}
+
+
+def _patterns(workspace: str, paths: Iterable[str]) -> Iterator[str]:
+    inside = (path.removeprefix(workspace) for path in paths if path.startswith(workspace + "/"))
+    return (re.sub(r"([*?\[\\ ])", r"\\\1", path).replace("\n", "?") for path in inside)

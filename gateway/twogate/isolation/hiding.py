@@ -4,18 +4,19 @@ import functools
 import glob
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from twogate.isolation import git, looks, toolchains
+from twogate.isolation.hard_links import shared_files
 from twogate.isolation.index import Index
 from twogate.isolation.inside import view
 from twogate.isolation.layout import Layout
 from twogate.isolation.paths import within_any
+from twogate.isolation.public_files import PublicFiles
 from twogate.isolation.secrets import Secrets
 
 # A root outside the workspace may be all of home, or of the disk.
 _DEPTH_OUTSIDE = 3
-_LARGEST_READ = 4 << 20
 
 
 def _for_root_only(top: str) -> Iterator[str]:
@@ -27,18 +28,6 @@ def _for_root_only(top: str) -> Iterator[str]:
                 yield path
                 if name in folders:
                     folders.remove(name)
-
-
-def _version(path: str | None) -> tuple[int, ...]:
-    try:
-        found = os.stat(path or "")
-    except OSError:
-        return ()
-    return found.st_ino, found.st_size, found.st_ctime_ns
-
-
-def _rely_on_version(path: str, version: tuple[int, ...]) -> None:
-    looks.rely_on(("version", path), lambda: _version(path) == version)
 
 
 def _matches(start: str, place: str) -> list[str]:
@@ -53,6 +42,11 @@ def _matches(start: str, place: str) -> list[str]:
     return found
 
 
+def _target(path: str) -> str:
+    """Of a path in an index, where only the last name can be a link."""
+    return os.path.realpath(path) if os.path.islink(looks.at(path)) else path
+
+
 def _real(paths: Iterable[str]) -> Iterator[str]:
     return (os.path.realpath(looks.at(path)) for path in paths)
 
@@ -65,17 +59,19 @@ class Hider:
         self.checkouts = sorted({workspace, *self._indexes[workspace].repositories})
         """The repositories that were there before the agent: it may remove those it makes."""
         self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
-        self._public: dict[str, tuple[object, bool]] = {}
+        self._public = PublicFiles(workspace, self._indexes[workspace].repositories)
 
     def hide(self, layout: Layout, granted: Mapping[str, str], code: Iterable[str]) -> None:
         """`granted` has the real paths that the profile names, each with how it opens them."""
         placed = {*self._placed(layout), *self._system}
         searched = (self._workspace, *toolchains.SYSTEM)
         roots = [r for r in (*granted, *code) if os.path.isdir(r) and not within_any(r, searched)]
-        found, unlisted = self._search(roots)
+        indexes = [self._current_index(root) for root in (self._workspace, *roots)]
+        found = {path for index in indexes for path in index.secrets}
         opened = [path for path in granted if self._secrets.covers_folder(path)]
-        for path in sorted({*_real(found), *placed}):
-            if layout.kind_at(path) not in view.SHOWN or self._is_public(path):
+        self._public.begin()
+        for path in sorted({*map(_target, found), *placed}):
+            if layout.kind_at(path) not in view.SHOWN or self._public.holds(path):
                 continue
             if path not in granted and not within_any(path, opened):
                 self._hide(layout, path)
@@ -84,7 +80,13 @@ class Hider:
             # This one is known by its place, so it must stay there.
             if path in placed:
                 layout.pin_above(path)
-        for path in sorted(unlisted):
+        self._hide_hard_links(layout, indexes, lambda p: p in granted or within_any(p, opened))
+        for index in indexes:
+            looks.rely_on(index, functools.partial(index.is_still, index.version))
+        if len(found) > git.MOST_IGNORED_BY_PATH:
+            alike = found | indexes[0].lookalikes
+            layout.lookalikes = {path for path in alike if layout.kind_at(path) != view.SECRET}
+        for path in sorted(path for index in indexes for path in index.unlisted):
             if layout.kind_at(path) in view.SHOWN:
                 layout.cover(path, view.SECRET)
         for path, kind in granted.items():
@@ -113,48 +115,38 @@ class Hider:
             if is_secret_folder or stat.S_ISREG(mode) or stat.S_ISFIFO(mode):
                 layout.cover(path, view.SECRET)
 
-    def _search(self, roots: list[str]) -> tuple[set[str], set[str]]:
-        found: set[str] = set()
-        unlisted: set[str] = set()
-        for root in (self._workspace, *roots):
-            if root not in self._indexes:
-                self._indexes[root] = Index(root, self._secrets, _DEPTH_OUTSIDE)
-            index = self._indexes[root]
-            index.refresh()
-            looks.rely_on(index, functools.partial(index.is_still, index.version))
-            found |= index.secrets
-            unlisted |= index.unlisted
-        return found, unlisted
+    def _current_index(self, root: str) -> Index:
+        if root not in self._indexes:
+            self._indexes[root] = Index(root, self._secrets, _DEPTH_OUTSIDE)
+        self._indexes[root].refresh()
+        return self._indexes[root]
 
-    def _is_public(self, path: str) -> bool:
-        """Certificates are no secret, and hiding what git holds would only break git."""
-        if not os.path.isfile(looks.at(path)):
-            return False
-        index = git.index_of(path) if view.within(path, self._workspace) else None
-        version = (_version(path), _version(index))
-        if self._public.get(path, (None,))[0] != version:
-            self._public[path] = (version, self._read_as_public(path, index))
-        if not self._public[path][1]:
-            return False
-        # Only this answer can turn out to be unsafe.
-        _rely_on_version(path, version[0])
-        if index:
-            _rely_on_version(index, version[1])
-        return True
-
-    @staticmethod
-    def _read_as_public(path: str, index: str | None) -> bool:
-        try:
-            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                content = file.read(_LARGEST_READ) or b""
-        except OSError:
-            return False
-        if len(content) == _LARGEST_READ:
-            return False
-        is_certificate = b"-----BEGIN CERTIFICATE" in content and b"PRIVATE KEY" not in content
-        if path.endswith(".pem") and is_certificate:
-            return True
-        return index is not None and git.holds_content(index, content)
+    def _hide_hard_links(
+        self, layout: Layout, indexes: list[Index], is_granted: Callable[[str], bool]
+    ) -> None:
+        """Both those to hidden secrets, and those to secrets that the layout does not show."""
+        hidden = set(layout.of_kind(view.SECRET)).difference(self._system)
+        unseen = (start for start, place in self._secrets.places if start == place)
+        secrets = (*hidden, *(path for path in unseen if layout.kind_at(path) not in view.SHOWN))
+        shared = dict(shared_files(secrets))
+        # No index takes notice of the first link to one of these.
+        files = [path for path in hidden if not layout.mounts[path].is_folder]
+        known = {path: shared[path] for path in files if path in shared}
+        if files:
+            looks.rely_on("hard links", lambda: dict(shared_files(files, 0)) == known)
+        inodes = {
+            inode
+            for path, inode in shared.items()
+            if layout.kind_at(path) not in view.SHOWN
+            and (path in hidden or self._secrets.covers(path))
+        }
+        for index in indexes:
+            index.seek({number for _, number in inodes})
+        linked = {path for index in indexes for path in index.linked}
+        for path, inode in shared_files(linked, 0):
+            is_open = inode in inodes and layout.kind_at(path) in view.SHOWN
+            if is_open and not is_granted(path) and not self._public.holds(path):
+                self._hide(layout, path)
 
     def close(self) -> None:
         for index in self._indexes.values():

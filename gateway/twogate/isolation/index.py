@@ -29,7 +29,10 @@ def _stamp(path: str) -> int:
 
 
 class Index:
-    """One walk, then inotify. A folder that cannot be watched is checked by its change time.
+    """One walk, then inotify.
+
+    A folder that cannot be watched, or that another machine can change without notice, is
+    checked by its change time.
 
     No folder is skipped for its name: a command could move a secret into it.
     """
@@ -38,13 +41,19 @@ class Index:
         self.secrets: set[str] = set()
         self.unlisted: set[str] = set()
         """Folders that may hold anything, since they cannot be listed."""
+        self.lookalikes: set[str] = set()
+        """Files with a secret's name that a pattern exempts."""
+        self.linked: set[str] = set()
+        """Other files with an inode number that was given to `seek`."""
+        self._sought: set[int] = set()
         self.repositories: set[str] = set()
         self.version = 0
-        """Goes up when `secrets` or `unlisted` changes."""
+        """Goes up when `secrets`, `unlisted` or `linked` changes."""
         self._root, self._patterns, self._depth = root, secrets, depth
         self._folders: dict[str, _Folder] = {}
         self._watches: dict[int, str] = {}
         self._unwatched: set[str] = set()
+        self._local: dict[int, bool] = {}
         self._inotify: int | None = None
         self._waiting = select.poll()
         with contextlib.suppress(OSError):
@@ -57,16 +66,36 @@ class Index:
             self.refresh()
         return self.version == version
 
+    def seek(self, inodes: set[int]) -> None:
+        """Keep the names of these in `linked`. One that is new to the index costs a walk."""
+        if not inodes <= self._sought:
+            self._sought |= inodes
+            self._update({self._root})
+
     def refresh(self) -> None:
-        changed = {path for path in self._unwatched if _stamp(path) != self._folders[path].stamp}
-        changed |= self.unlisted | self._notices()
-        if not changed:
-            return
-        before = set(self.secrets), set(self.unlisted)
+        changed = self.unlisted | self._notices()
+        for path in self._unwatched:
+            if (stamp := _stamp(path)) != self._folders[path].stamp:
+                self._folders[path].stamp = stamp
+                changed |= self._changes_in(path)
+        if changed:
+            self._update(changed)
+
+    def _changes_in(self, path: str) -> set[str]:
+        """Subfolders that are still there are left out: each has a change time of its own."""
+        try:
+            entries = dict(self._entries(path))
+        except OSError:
+            return {path}
+        names = self._folders[path].children | entries.keys()
+        return {name for name in names if not (entries.get(name) and name in self._unwatched)}
+
+    def _update(self, changed: set[str]) -> None:
+        before = set(self.secrets), set(self.unlisted), set(self.linked)
         try:
             self._revisit(changed)
         finally:
-            self.version += before != (self.secrets, self.unlisted)
+            self.version += before != (self.secrets, self.unlisted, self.linked)
 
     def _revisit(self, changed: set[str]) -> None:
         depths = {path: self._depth_of(path) for path in changed}
@@ -91,7 +120,9 @@ class Index:
         for watch, mask, name in inotify.events(self._inotify) if self._inotify else ():
             if mask & inotify.OVERFLOW:
                 changed.add(self._root)
-            elif watch in self._watches and (mask & inotify.IS_FOLDER or self._matters(name)):
+            elif watch in self._watches and (
+                mask & inotify.IS_FOLDER or self._sought or self._matters(name)
+            ):
                 changed.add(os.path.join(self._watches[watch], name))
         return changed
 
@@ -109,8 +140,17 @@ class Index:
                 self.repositories.add(parent)
             if self._is_secret(path, is_folder):
                 self.secrets.add(path)
-            elif is_folder and depth <= self._depth and path not in _NOT_FILES:
+            elif not is_folder:
+                self._note_file(path)
+            elif depth <= self._depth and path not in _NOT_FILES:
                 waiting += [(*child, depth + 1) for child in self._list(path, depth)]
+
+    def _note_file(self, path: str) -> None:
+        if self._patterns.could_be_named(os.path.basename(path)):
+            self.lookalikes.add(path)
+        with contextlib.suppress(OSError):
+            if self._sought and os.lstat(path).st_ino in self._sought:
+                self.linked.add(path)
 
     def _is_secret(self, path: str, is_folder: bool) -> bool:
         if path == self._root or not self._patterns.could_be_named(os.path.basename(path)):
@@ -123,22 +163,36 @@ class Index:
             return []
         # Watch first, so that nothing made during the listing is missed.
         folder = self._folders[path] = _Folder(depth, self._watch(path), 0)
-        if folder.watch is None:
+        if folder.watch is None or not self._is_local(path):
             folder.stamp = _stamp(path)
             self._unwatched.add(path)
         try:
-            with os.scandir(path) as entries:
-                return [
-                    (entry.path, is_folder)
-                    for entry in entries
-                    if (is_folder := entry.is_dir(follow_symlinks=False))
-                    or self._matters(entry.name)
-                ]
+            return self._entries(path)
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError:
             self.unlisted.add(path)
             return []
+
+    def _entries(self, path: str) -> list[tuple[str, bool]]:
+        with os.scandir(path) as entries:
+            return [
+                (entry.path, is_folder)
+                for entry in entries
+                if (is_folder := entry.is_dir(follow_symlinks=False))
+                or self._matters(entry.name)
+                or entry.inode() in self._sought
+            ]
+
+    def _is_local(self, path: str) -> bool:
+        try:
+            if (device := os.lstat(path).st_dev) not in self._local:
+                opened = os.open(path, os.O_PATH)
+                self._local[device] = inotify.is_local(opened)
+                os.close(opened)
+        except OSError:
+            return False
+        return self._local[device]
 
     def _watch(self, path: str) -> int | None:
         if self._inotify is None:
@@ -159,8 +213,16 @@ class Index:
         waiting = [start]
         while waiting:
             path = waiting.pop()
-            for group in (self.secrets, self.unlisted, self._unwatched):
+            for group in (
+                self.secrets,
+                self.unlisted,
+                self.lookalikes,
+                self.linked,
+                self._unwatched,
+            ):
                 group.discard(path)
+            if path.endswith("/.git"):
+                self.repositories.discard(os.path.dirname(path))
             if folder := self._folders.pop(path, None):
                 waiting += folder.children
                 if folder.watch is not None and self._inotify is not None:

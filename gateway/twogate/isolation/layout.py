@@ -1,18 +1,23 @@
 """A sandbox's file system: what is mounted where, and how to say so to bubblewrap."""
 
+import functools
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from twogate.isolation import looks
 from twogate.isolation.inside import view
+from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.paths import follow
 
 # Under /dev because that is the sandbox's own even when a profile shows all of the host.
 OWN_FILES = "/dev/.twogate"
 EMPTY_FOLDER, NO_FILE = f"{OWN_FILES}/empty", f"{OWN_FILES}/null"
+SPARE_ROOT = f"{OWN_FILES}/root"
+# bubblewrap reads the whole mount table for each mount, and takes at most 9,000 arguments.
+_MOST_FOR_BUBBLEWRAP = 150
+_COVERS = (view.PINNED, view.PROTECTED, view.SECRET, view.SOCKET)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Layout:
     sockets: list[str] = field(default_factory=list)
     lacking: list[tuple[str, str]] = field(default_factory=list)
     """What the profile names and the host does not have, each after its key."""
+    lookalikes: set[str] = field(default_factory=set)
+    """Among very many secrets, the files that have such a name and are not hidden."""
 
     def kind_at(self, path: str) -> str:
         root = view.covering(self.mounts, path)
@@ -59,25 +66,41 @@ class Layout:
         """A mount point cannot be renamed, so nothing below it can be moved out of the way."""
         while (parent := os.path.dirname(path)) != path:
             path = parent
-            if path not in self.mounts and self.kind_at(path) in view.WRITABLE:
-                self.cover(path, view.PINNED)
+            if (mount := self.mounts.get(path)) is None:
+                if self.kind_at(path) in view.WRITABLE:
+                    self.cover(path, view.PINNED)
+            elif mount.kind == view.PINNED:
+                return  # and so is all that lies above it
 
-    def protect(self, named: str) -> None:
-        real, links = follow(named)
-        for link in links:
-            self._guard(link)
-        if not os.path.lexists(real):
-            while not os.path.lexists(os.path.dirname(real)):
-                real = os.path.dirname(real)
+    def protect(self, paths: Iterable[str]) -> None:
+        present: dict[str, None] = {}
+        names: set[str] = set()
+        folder_of = functools.cache(follow)
+        waiting = list(paths)
+        while waiting:
+            folder, name = os.path.split(named := waiting.pop())
+            real, links = folder_of(folder)
+            names.update(links)
+            real = looks.at(os.path.join(real, name))
+            if name in ("", ".", "..") or os.path.islink(real):
+                real, links = follow(named)
+                names.update(links)
+            if os.path.lexists(real):
+                present[real] = None
+                continue
+            while not os.path.lexists(parent := os.path.dirname(real)):
+                real = parent
             # A file where a folder is due could be replaced by that folder.
-            parent = os.path.dirname(real)
-            return self._guard(real) if os.path.isdir(parent) else self.protect(parent)
-        writable = [path for path in self.of_kind(*view.WRITABLE) if view.within(path, real)]
-        if self.kind_at(real) in view.WRITABLE:
-            writable.append(real)
-        for path in writable:
-            self.cover(path, view.PROTECTED)
-        return self.pin_above(real)
+            names.add(real) if os.path.isdir(parent) else waiting.append(parent)
+        for path in self.of_kind(*view.WRITABLE):
+            if view.covering(present, path):
+                self.cover(path, view.PROTECTED)
+        for path in sorted(present):
+            if self.kind_at(path) in view.WRITABLE:
+                self.cover(path, view.PROTECTED)
+            self.pin_above(path)
+        for path in names:
+            self._guard(path)
 
     def _guard(self, path: str) -> None:
         if self.kind_at(path) in view.WRITABLE:
@@ -89,10 +112,27 @@ class Layout:
         protected = self.of_kind(view.PROTECTED)
         return self.guarded | {p for p in protected if os.path.islink(p) or not os.path.exists(p)}
 
-    @cached_property
+    @functools.cached_property
     def kinds(self) -> Mapping[str, str]:
         """Read this only once the layout is complete."""
         return {path: mount.kind for path, mount in self.mounts.items()}
+
+    @functools.cached_property
+    def deferred(self) -> set[str]:
+        """In a large layout, the mounts that are left to `tightening`. It too must be complete."""
+        if len(self.mounts) <= _MOST_FOR_BUBBLEWRAP:
+            return set()
+        covers = {
+            path
+            for path in self.of_kind(*_COVERS)
+            if self.kind_at(os.path.dirname(path)) in view.SHOWN
+        }
+        # What has another mount below it, the host's or ours, must be in place before that one.
+        for path in (self.mounts.keys() - covers) | mount_points("self"):
+            while path:
+                covers.discard(path)
+                path = path.rpartition("/")[0]
+        return covers
 
     def private_place(self, path: str) -> tuple[str, list[str]] | None:
         """If `path` is made inside a private folder: where the host keeps that, and the rest."""
@@ -103,7 +143,7 @@ class Layout:
 
     def arguments(self, *, observed: bool) -> Iterator[str]:
         stand_ins = [] if "/" in self.mounts else ["/"]
-        for path in sorted(self.mounts):
+        for path in sorted(self.mounts.keys() - self.deferred):
             mount = self.mounts[path]
             yield from _mount_arguments(path, mount, observed=observed)
             if mount.is_folder and mount.kind in (view.ABSENT, view.SECRET):

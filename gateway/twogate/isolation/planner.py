@@ -128,8 +128,7 @@ class Planner:
 
     def _protect(self, layout: Layout) -> None:
         repositories = (path for at in self._hider.checkouts for path in git.runs_outside(at))
-        for path in (*self._protected, *repositories, *self._state):
-            layout.protect(path)
+        layout.protect((*self._protected, *repositories, *self._state))
         for folder in self._real_state:
             if layout.kind_at(folder) in view.SHOWN:
                 layout.cover(folder, view.ABSENT)
@@ -160,9 +159,9 @@ class Planner:
         if layout.kind_at("/tmp") != view.PRIVATE:
             return
         for path in (*layout.mounts, *layout.links):
-            top = "/".join(path.split("/")[:3])
-            if path.startswith("/tmp/") and path != top:
-                layout.mounts.setdefault(top, Mount(view.ABSENT))
+            top = "/".join(path.split("/", 3)[:3])
+            if top not in layout.mounts and path.startswith("/tmp/") and path != top:
+                layout.mounts[top] = Mount(view.ABSENT)
 
     def close(self) -> None:
         self._hider.close()

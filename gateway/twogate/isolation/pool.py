@@ -111,7 +111,9 @@ class Pool:
         make_mount_points(layout)
         files = {
             _GIT_CONFIG: self._identity.config(_GIT_IGNORE),
-            _GIT_IGNORE: self._identity.ignore_list(self._workspace, layout.of_kind(view.SECRET)),
+            _GIT_IGNORE: self._identity.ignore_list(
+                self._workspace, layout.of_kind(view.SECRET), layout.lookalikes
+            ),
         }
         resolver = os.path.realpath("/etc/resolv.conf")
         if not sandbox.profile.host_network and os.path.isfile(resolver):

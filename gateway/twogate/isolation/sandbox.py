@@ -25,12 +25,14 @@ from twogate.isolation.layout import Layout
 from twogate.isolation.network import Network, Noticeboard, listed_loopback
 from twogate.isolation.premises import Premises
 from twogate.isolation.sightings import Scene, Sighting, Weight
-from twogate.isolation.tightening import device_steps, missing_steps, tighten
+from twogate.isolation.tightening import check_room, first_steps, missing_steps, tighten
+from twogate.isolation.writes import note_open_files
 from twogate.model import Blocked
 
 log = structlog.get_logger()
 
 _UPKEEP_EVERY = 0.1
+_MOUNTS_CHECKED_A_SECOND = 10_000
 # However quiet the host seems, a plan and a check of the mounts are believed only for so long.
 _BELIEVED_FOR = 2.0
 # The observer enforces the time limit. This much later the gateway stops waiting for it.
@@ -51,6 +53,7 @@ class Sandbox:
         """Released when the sandbox has ended."""
         self._wrap = Bubblewrap(self._hear)
         self._witnesses: list[Witness] = []
+        self._open_files: set[int] = set()
         self._time_limit: float | None = None
         self._unobserved = guard.Guard(())
         self._guarded = set(scene.layout.guarded)
@@ -65,11 +68,13 @@ class Sandbox:
     async def open(self, bwrap: str, files: Mapping[str, str], board: Noticeboard) -> None:
         """The caller closes the sandbox, also if this fails."""
         profile, wrap = self.profile, self._wrap
+        check_room(self.scene.layout)
         await wrap.start(bwrap, self.scene, files)
         ports = (*profile.listen, *(port or 0 for _, port in listed_loopback(profile)))
         low_ports = any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)
         low_ports &= not profile.host_network
-        await tighten(wrap.pid, device_steps(self.scene.layout), low_ports=low_ports)
+        await tighten(wrap.pid, list(first_steps(self.scene.layout)), low_ports=low_ports)
+        await wrap.set_up(self.scene)
         self._mounts_changed = wrap.watch_mounts()
         if not profile.host_network:
             self.network = Network(profile, wrap.pid, wrap.ask, board, self._refused)
@@ -78,6 +83,7 @@ class Sandbox:
     def _hear(self, message: Message) -> None:
         for witness in self._witnesses:
             witness.hear(message)
+        note_open_files(self._open_files, message)
 
     def _refused(self, refusal: egress.RefusedError) -> None:
         block = Blocked("network", refusal.target, "network", "proxy")
@@ -88,8 +94,13 @@ class Sandbox:
         self._wrap.drain()
         if not self._wrap.alive or not self._wrap.reply.done():
             return False
-        self._spoilt |= self._mounts_changed()
+        self._have_mounts_changed()
         return not self._spoilt
+
+    def _have_mounts_changed(self) -> bool:
+        changed = self._mounts_changed()
+        self._spoilt |= changed
+        return changed
 
     async def start(self, command: Command) -> None:
         if self.network:
@@ -105,18 +116,24 @@ class Sandbox:
             "null": [number for number, each in enumerate(command.stdio) if _is_null(each)],
             "limits": asdict(self.profile.limits) | {"time": command.time_limit},
         }
+        self._open_files.clear()
         self._wrap.request(request, command.stdio)
         self._upkeep = asyncio.create_task(self._keep_up())
 
     async def _keep_up(self) -> None:
         """While a command runs, follow what the host and the session's other calls do."""
+        # Checking thousands of mounts is slow, so it is done less often unless one has come off.
+        every = len(self.scene.layout.mounts) / _MOUNTS_CHECKED_A_SECOND
+        due = time.monotonic() + every
         try:
             while True:
                 await asyncio.sleep(_UPKEEP_EVERY)
-                is_quiet = self._premises is not None and self._premises.hold()
-                if not is_quiet or time.monotonic() > self._tight_until:
-                    self._tight = None
-                await self._tighten()
+                if self._have_mounts_changed() or time.monotonic() > due:
+                    is_quiet = self._premises is not None and self._premises.hold()
+                    if not is_quiet or time.monotonic() > self._tight_until:
+                        self._tight = None
+                    await self._tighten()
+                    due = time.monotonic() + every
                 if self.network:
                     await self.network.publish()
                     await self.network.mirror()
@@ -201,7 +218,7 @@ class Sandbox:
     @contextlib.contextmanager
     def watch(self, request: str) -> Iterator[Witness]:
         self._wrap.drain()
-        witness = Witness(self.scene, request, self.env)
+        witness = Witness(self.scene, request, self.env, self._open_files)
         self._witnesses.append(witness)
         if len(self._witnesses) > 1:
             for overlapping in self._witnesses:

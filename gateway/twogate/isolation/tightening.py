@@ -4,32 +4,62 @@ When the host replaces a file, as editors and git do, the kernel takes any mount
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from twogate.errors import GatewayError
 from twogate.isolation.inside import view
 from twogate.isolation.inside.processes import mount_points
-from twogate.isolation.layout import EMPTY_FOLDER, NO_FILE, Layout
+from twogate.isolation.layout import EMPTY_FOLDER, NO_FILE, SPARE_ROOT, Layout
 
 HERE = os.path.dirname(os.path.realpath(__file__))
 _PROGRAM = f"import sys; sys.path.append({HERE!r}); from inside.tighten import main; main()"
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_MOUNT_LIMIT = "/proc/sys/fs/mount-max"
 
 Step = tuple[str | None, str, bool]
-"""What to mount, if anything; where; and whether to make it read-only."""
+"""What to mount, if anything; where; and whether to make it read-only.
+
+With nothing to mount and nothing to make read-only, the mount that is there is taken off.
+"""
 
 
-def device_steps(layout: Layout) -> list[Step]:
-    """Root owns the host's device files, and could change their modes through a writable mount."""
-    if os.geteuid() != 0:
-        return []
-    masks = (path for path in layout.of_kind(view.SECRET) if not layout.mounts[path].is_folder)
-    return [
-        (None, path, True) for path in (*(f"/dev/{name}" for name in _DEVICES), NO_FILE, *masks)
-    ]
+def check_room(layout: Layout) -> None:
+    """Refuse at once what the kernel would refuse only after all the mounts before it."""
+    if layout.deferred:
+        with contextlib.suppress(OSError):
+            if len(layout.mounts) > (most := int(Path(_MOUNT_LIMIT).read_text())):
+                raise GatewayError(
+                    f"hiding the secrets and protecting the repositories takes "
+                    f"{len(layout.mounts):,} mounts, and the kernel allows {most:,}; raise the "
+                    "sysctl fs.mount-max, or hide whole folders with `secrets`"
+                )
+
+
+def first_steps(layout: Layout) -> Iterator[Step]:
+    """What bubblewrap leaves undone. No command runs before these, and the observer checks them."""
+    if os.geteuid() == 0:
+        # Root owns the host's device files, and could change their modes through a writable mount.
+        hidden = set(layout.of_kind(view.SECRET)) - layout.deferred
+        masks = (path for path in hidden if not layout.mounts[path].is_folder)
+        for path in (*(f"/dev/{name}" for name in _DEVICES), NO_FILE, *masks):
+            yield None, path, True
+    if not layout.deferred:
+        return
+    # To bind a path, the kernel goes through every mount that stands on the path's own. In a
+    # copy of the tree, those stay few.
+    yield "/", SPARE_ROOT, False
+    for path in sorted(layout.deferred):
+        mount = layout.mounts[path]
+        if mount.kind in view.SHOWN:
+            yield SPARE_ROOT + path, path, mount.kind == view.PROTECTED
+        else:
+            yield EMPTY_FOLDER if mount.is_folder else NO_FILE, path, True
+    yield None, SPARE_ROOT, False
 
 
 def missing_steps(pid: int, layout: Layout) -> Iterator[Step]:

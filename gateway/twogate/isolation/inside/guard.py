@@ -9,6 +9,8 @@ import os
 import time
 from collections.abc import Iterable
 
+from . import inotify
+
 ABSENT, OTHER = "", "\0"
 
 
@@ -40,6 +42,16 @@ class Guard:
         self.states = {path: state_of(path) for path in paths}
         self.names = {os.path.basename(path) for path in self.states}
         self._alarm = alarm
+        self._watched: dict[int, list[str]] = {}
+        if alarm is None:
+            return
+        try:
+            # Watching a folder again gives the number by which its notices are known.
+            for path in self.states:
+                watch = inotify.watch(alarm, os.path.dirname(path))
+                self._watched.setdefault(watch, []).append(path)
+        except OSError:
+            self._alarm = None
 
     def add(self, paths: Iterable[str]) -> None:
         """Safe from another thread: nothing that a reader holds is changed in place."""
@@ -50,12 +62,13 @@ class Guard:
 
     def changes(self) -> dict[str, str]:
         """The names that differ from when they were last accepted, with their earlier state."""
+        paths: Iterable[str] = self.states
         if (alarm := self._alarm) is not None:
-            try:
-                os.read(alarm, 1 << 16)
-            except BlockingIOError:
-                return {}
-        return {path: state for path, state in self.states.items() if state_of(path) != state}
+            rung = {watch for watch, _, _ in inotify.events(alarm)}
+            # The notice of an overflow belongs to no watch, and could stand for any.
+            if rung <= self._watched.keys():
+                paths = [path for watch in rung for path in self._watched[watch]]
+        return {path: self.states[path] for path in paths if state_of(path) != self.states[path]}
 
     def accept(self) -> None:
         """Take the names as they are: whatever changed, no command did it."""

@@ -1,6 +1,7 @@
 """Process 1. When it exits, the kernel ends every other process in the sandbox."""
 
 import _thread
+import json
 import os
 import signal
 import socket
@@ -71,7 +72,10 @@ def _inherit(descriptor: str) -> Channel:
 
 def main() -> None:
     channel, service = _inherit(sys.argv[1]), _inherit(sys.argv[2])
-    setup = channel.receive()
+    channel.send({"type": "ready"})
+    # The gateway adds its own mounts, and then sends a file: the list can outgrow a message.
+    with open(channel.receive()["fds"][0], "rb") as file:
+        setup = json.load(file)
     _check_mounts(setup)
     private = (path for path, kind in setup["kinds"].items() if kind == view.PRIVATE)
     fence_unix_sockets((*setup["sockets"], *private))

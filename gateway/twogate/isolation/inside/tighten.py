@@ -5,36 +5,52 @@ their owner, so that nothing inside ever needs a capability.
 """
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import json
 import os
 import sys
+from collections.abc import Iterator
 
 from . import kernel
 
 _NS_GET_USERNS = 0xB701
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
+_DETACH = 2
 _KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
 
-def _open(path: str) -> int:
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[int]:
     """One name at a time, following no link: the sandbox's command may be racing us."""
     at = os.open("/", os.O_PATH)
-    for name in filter(None, path.split("/")):
-        at, above = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=at), at
-        os.close(above)
-    return at
+    try:
+        for name in filter(None, path.split("/")):
+            at, above = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=at), at
+            os.close(above)
+        yield at
+    finally:
+        os.close(at)
 
 
-def _mount(source: str, target: str, flags: int) -> None:
-    origin, place = _open(source), _open(target)
-    if flags & _REMOUNT:
-        flags |= os.fstatvfs(place).f_flag & _KEPT_FLAGS
+def _mount(origin: int, place: int, flags: int) -> None:
     # The current folder is this process's table of descriptors.
-    kernel.checked(kernel.libc.mount(b"%d" % origin, b"%d" % place, None, flags, None))
-    os.close(origin)
-    os.close(place)
+    result = kernel.libc.mount(b"%d" % origin, b"%d" % place, None, flags, None)
+    if result and ctypes.get_errno() == errno.ENOSPC:
+        sys.exit("that takes more mounts than the sysctl fs.mount-max allows")
+    kernel.checked(result)
+
+
+def _bind(source: str, target: str) -> None:
+    with _opened(source) as origin, _opened(target) as place:
+        _mount(origin, place, _BIND | _RECURSIVE)
+
+
+def _make_read_only(target: str) -> None:
+    with _opened(target) as place:
+        kept = os.fstatvfs(place).f_flag & _KEPT_FLAGS
+        _mount(place, place, _REMOUNT | _BIND | _READ_ONLY | kept)
 
 
 def main() -> None:
@@ -62,6 +78,8 @@ def main() -> None:
         # What has gone again needs no cover.
         with contextlib.suppress(FileNotFoundError):
             if source:
-                _mount(source, target, _BIND | _RECURSIVE)
+                _bind(source, target)
             if read_only:
-                _mount(target, target, _REMOUNT | _BIND | _READ_ONLY)
+                _make_read_only(target)
+        if not source and not read_only:
+            kernel.checked(kernel.libc.umount2(os.fsencode(target), _DETACH))

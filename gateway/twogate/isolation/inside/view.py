@@ -1,6 +1,6 @@
 """What stands at each path in a sandbox. The gateway and the observer share this."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 READ = "read"
 WRITE = "write"
@@ -20,7 +20,7 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def covering(kinds: Mapping[str, object], path: str) -> str | None:
+def covering(kinds: Container[str], path: str) -> str | None:
     """The deepest of these paths that `path` is, or lies below."""
     while path:
         if path in kinds:

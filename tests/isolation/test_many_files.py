@@ -1,0 +1,64 @@
+"""More secrets and repositories than bubblewrap takes arguments for."""
+
+import pytest
+
+from harness import blocks, needs, output
+from twogate.errors import GatewayError
+from twogate.isolation import tightening
+from twogate.isolation.inside import view
+from twogate.isolation.layout import Layout, Mount
+
+pytestmark = needs("bwrap", "git")
+
+
+def test_thousands_of_secrets_are_hidden_beside_files_that_stay_usable(site):
+    for number in range(3100):
+        site.write(f"p/{number % 100}/.env.{number}", "s3cret")
+    for name in ("p/7/a.txt", "p/7/.env.example", "p/7/.env.open", "p/7/.env.venv/python"):
+        site.write(name, "plain\n")
+    site.write("p/7/vault/key", "s3cret")
+    site.configure(secrets=["vault/", "!.env.open", "!.env.venv/"])
+    searched = site.sh("grep -r s3cret p; ls -lAR p | grep -c ^c; echo more >> p/7/a.txt")
+    assert (searched["status"], output(searched)) == ("ok", "3100\n")
+    assert (site.ws / "p/7/a.txt").read_text() == "plain\nmore\n"
+    assert blocks(site.sh("cat p/99/.env.3099")) == [
+        ("fs_read", f"{site.ws}/p/99/.env.3099", "read")
+    ]
+    assert site.sh("touch p/7/vault/new")["status"] == "sandbox_denied"
+    assert output(site.sh("ls -A /dev/.twogate/root")) == ""
+    added = site.sh("git init -q && git add -A && git ls-files p")
+    assert output(added).split() == [
+        f"p/7/{name}" for name in (".env.example", ".env.open", ".env.venv/python", "a.txt")
+    ]
+
+
+@pytest.mark.parametrize("observe", [True, False])
+def test_hundreds_of_repositories_are_protected(site, observe):
+    count = 800 if observe else 50
+    for number in range(count):
+        site.write(f"p/{number}/.git/config", "")
+        (site.ws / f"p/{number}/.git/hooks").mkdir()
+    site.write("p/7/.env", "s3cret")
+    site.write(site.home / ".ssh/id_work", "s3cret")
+    site.write(site.home / ".ssh/known_hosts", "hosts\n")
+    site.configure({"observe": observe, "read": ["~", "~/.ssh/known_hosts"]})
+    script = """
+        for each in p/*/.git; do echo x >> $each/config; echo x > $each/hooks/pre-push; done
+        mv p/7 p/moved; mv p/8/.git p/8/moved; mv p moved; echo x > p/9/.git/commondir
+        echo x > twogate.yaml; cat p/7/.env ~/.ssh/*; echo ok > p/7/new; echo ok > p/7/.git/HEAD
+    """
+    site.write("try.sh", script)
+    result = site.sh("bash try.sh 2>/dev/null")
+    assert output(result) == "hosts\n", result["message"]
+    written = [path for path in site.ws.glob("p/**/*") if path.is_file() and path.stat().st_size]
+    assert {path.name for path in written if "refused" not in path.name} == {".env", "new", "HEAD"}
+    assert not list(site.ws.rglob("moved"))
+    assert site.config.read_text() != "x\n"
+
+
+def test_more_mounts_than_the_kernel_allows_are_refused_by_name():
+    with open("/proc/sys/fs/mount-max") as file:
+        most = int(file.read())
+    secrets = {f"/ws/{number}.pem": Mount(view.SECRET, False) for number in range(most)}
+    with pytest.raises(GatewayError, match=rf"allows {most:,}; raise the sysctl fs\.mount-max"):
+        tightening.check_room(Layout({"/ws": Mount(view.WRITE), **secrets}))
