@@ -210,6 +210,20 @@ def test_tools_of_the_same_name_both_stay_usable(project):
     assert [output(project.call(tool)) for tool in ("token", "more_notes_token")] == ["1", "2"]
 
 
+@pytest.mark.parametrize("mended", [False, True])
+def test_servers_come_back_after_the_project_has_moved(project, monkeypatch, mended):
+    original = declare(project, "gemini", notes=notes(project)).read_bytes()
+    project.init("gemini")
+    project.ws = project.ws.rename(project.ws.with_name("renamed"))
+    monkeypatch.chdir(project.ws)
+    if mended:
+        project.init("gemini")
+    project.init("gemini", "--remove")
+    assert (project.ws / FILES["gemini"]).read_bytes() == original
+    assert not (project.ws / "twogate.local.yaml").exists()
+    assert not (project.home / ".gemini/settings.json").exists()
+
+
 def test_init_follows_a_project_that_was_renamed(project, agent, monkeypatch):
     declare(project, agent, notes=notes(project))
     project.init(agent)

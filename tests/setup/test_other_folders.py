@@ -34,12 +34,10 @@ def trusting(kind, site):
 @pytest.mark.parametrize(
     ("kind", "project", "start"),
     [
-        (Claude, "ws", "wt/app"),
         (Claude, "ws/app", "ws/app/sub"),
         (Codex, "ws", "ws/app"),
         (Codex, "ws", "wt"),
-        (Gemini, "ws", "ws/app"),
-        (Gemini, "ws", "wt"),
+        (Gemini, "ws", "wt/app"),
     ],
 )
 def test_a_real_agent_is_governed_and_can_work(site, kind, project, start):
@@ -57,6 +55,8 @@ def test_a_real_agent_is_governed_and_can_work(site, kind, project, start):
     assert not (here / ".env").exists()
     assert (here / "copy.txt").read_text() == "new\n"
     assert statuses(site) == ["permission_denied", "ok", "ok"]
+    exported = site.twogate("audit", "export").stdout.splitlines()
+    assert sum("session_started" in line for line in exported) == 1
 
 
 def test_claude_runs_no_command_of_a_skill_and_works_in_a_worktree_that_it_makes(site):
@@ -118,6 +118,16 @@ def test_the_nearest_project_decides_once_and_others_are_left_alone(project):
     for folder, answers in expected.items():
         assert gemini_says(project, folder, "read_file", file_path="a.txt") == answers, folder
     assert gemini_says(project, worktree, "read_file", file_path="notes/diary.txt") == ["deny"]
+    # As after the checkout of a branch that tracks this file.
+    project.merge(".gemini/settings.json", hooks={"BeforeTool": []})
+    assert gemini_says(project, project.ws, "read_file", file_path=".env") == ["deny"]
+
+
+def test_a_grant_made_in_a_worktree_is_the_projects(project, monkeypatch):
+    project.init("claude")
+    monkeypatch.chdir(branch_out(project))
+    assert project.run("allow", "--host", "example.com").code == 0
+    assert "example.com" in (project.ws / "twogate.allow.yaml").read_text()
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex", "gemini"])

@@ -36,9 +36,10 @@ def allow(
     from twogate.config.granting import change_grant, check_grant
     from twogate.config.grants import GRANTS_NAME
     from twogate.config.load import current_folder, load_settings
+    from twogate.setup.reach import config_above
     from twogate.workbench import allow as granting
 
-    settings = load_settings(config)
+    settings = load_settings(config or config_above())
     file = settings.policy.grants or current_folder() / GRANTS_NAME
     if settings.policy.opa and not settings.policy.opa.push:
         warn(
@@ -104,7 +105,8 @@ def _warn_of_tools(names: list[str], settings: Settings) -> None:
     by_action = {name for uses in USES.values() for name in uses if uses[name].kind != "inert"}
     by_action.update(BUILTIN_TOOLS)
     agents = [name for agent in USES for name in (*USES[agent], *TOOLS.get(agent, ()))]
-    for warning in asyncio.run(unknown_tools(names, [*BUILTIN_TOOLS, *agents], settings)):
+    bare = [name for name in names if not name.startswith("mcp__")]
+    for warning in asyncio.run(unknown_tools(bare, [*BUILTIN_TOOLS, *agents], settings)):
         warn(f"warning: {warning}")
     for name in sorted(by_action.intersection(names)):
         warn(

@@ -47,10 +47,21 @@ def init(
     if path.name != load.FILE_NAME:
         raise UsageError(f"init works on a project's {load.FILE_NAME}, and not on {path}")
     plan = Plan(Path(os.path.realpath(path.parent), path.name))
+    _follow_move(plan, chosen)
     if remove:
         _remove(plan, chosen, _Person(yes))
     else:
         _install(plan, chosen, _Person(yes), replace_sandbox)
+
+
+def _follow_move(plan: "Plan", chosen: "Agent | None") -> None:
+    from twogate.setup import health, hooks, receipts
+    from twogate.setup.agents import AGENTS
+
+    for agent in [chosen] if chosen else AGENTS.values():
+        if health.may_be_set_up(plan, agent):
+            for former in hooks.former_configs(plan, agent):
+                receipts.follow_move(Path(former), plan.config, agent.name)
 
 
 class _Person:

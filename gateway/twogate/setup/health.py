@@ -104,9 +104,10 @@ def unhooked_commands(plan: Plan, agent: Agent, start: Path | None = None) -> It
             detail = "a !`command` in a skill or a custom command runs with no hook and no sandbox"
             local = agent.hooks_file(layers.claude_top(start))
             remedy = f"Set `{SKILL_SHELL}` to true in {path or local}."
-            if plan.tree(agent.hooks_file(plan.root)).get(SKILL_SHELL) is not True:
+            is_set = plan.tree(agent.hooks_file(plan.root)).get(SKILL_SHELL) is True
+            if not is_set:
                 remedy = f"In {plan.root}, run: twogate init claude"
-            yield Fault("unhooked_commands", detail, remedy)
+            yield Fault("unhooked_commands", detail, remedy, certain=not is_set or bool(path))
     if agent is GEMINI:
         folders = (agent.home, agent.folder(start), *agent.home.glob("extensions/*"))
         files = (path for folder in folders for path in folder.glob("commands/**/*.toml"))

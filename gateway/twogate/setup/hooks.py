@@ -67,11 +67,17 @@ def hook_files(plan: Plan, agent: Agent) -> list[Path]:
     return [project] if agent is CURSOR else [project, agent.home_hooks_file]
 
 
+def former_configs(plan: Plan, agent: Agent) -> set[str]:
+    """The hooks of a project that was moved still say where it was."""
+    if plan.is_shared(file := agent.hooks_file(plan.root)):
+        return set()
+    named = (hook.config for hook in installed(plan, agent, file))
+    return {config for config in named if config and not os.path.lexists(config)}
+
+
 def install(plan: Plan, agent: Agent) -> None:
     project, home = agent.hooks_file(plan.root), agent.home_hooks_file
-    # A project that was moved has left its hooks in the home folder, under its former name.
-    former = {hook.config for hook in installed(plan, agent, project)}
-    former = {config for config in former if config and not os.path.lexists(config)}
+    former = former_configs(plan, agent)  # under which it has hooks in the home folder too
     if why := _why_not_in_project(plan, agent):
         if agent not in (CODEX, GEMINI):
             untrack = shlex.join(["git", "rm", "--cached", plan.shown(project)])
@@ -90,7 +96,7 @@ def install(plan: Plan, agent: Agent) -> None:
         plan.note(f"This sets up one worktree. Run it in {main} to govern them all.")
 
 
-def _install_at_home(plan: Plan, agent: Agent, former: set[str | None], *, alone: bool) -> None:
+def _install_at_home(plan: Plan, agent: Agent, former: set[str], *, alone: bool) -> None:
     home = agent.home_hooks_file
     folder = Path(os.path.realpath(home)).parent
     if not alone and folder.exists() and not os.access(folder, os.W_OK):
@@ -106,9 +112,7 @@ def _install_at_home(plan: Plan, agent: Agent, former: set[str | None], *, alone
         )
 
 
-def _write(
-    plan: Plan, agent: Agent, path: Path, wanted: JsonObject, former: set[str | None]
-) -> None:
+def _write(plan: Plan, agent: Agent, path: Path, wanted: JsonObject, former: set[str]) -> None:
     file = plan.tree(path)
     # Codex knows a hook by its place, so an outdated one is replaced where it stands.
     for hook in [*installed(plan, agent, path), *(h for h in hooks_in(file) if h.config in former)]:

@@ -55,9 +55,10 @@ async def prepare(
             f"Twogate has no sandbox here, so that of {agent.title} stays. Nothing was changed"
         )
     _offer_review(plan, agent, settings, person)
-    await _offer_move(plan, agent, Mover(plan, agent, settings, policies, isolated), person)
+    mover = Mover(plan, agent, settings, policies, isolated)
+    await _offer_move(plan, agent, mover, person)
     if is_first:
-        _offer_import(plan, agent, settings, person)
+        _offer_import(plan, agent, settings, mover.moved, person)
         if not policies:
             plan.note("To end prompts for subagents or web search: twogate allow --tool NAME")
     if isolated and own_sandbox.is_on(plan, agent):
@@ -139,8 +140,13 @@ async def _offer_move(plan: Plan, agent: Agent, mover: Mover, person: Person) ->
             )
 
 
-def _offer_import(plan: Plan, agent: Agent, settings: Settings, person: Person) -> None:
+def _offer_import(
+    plan: Plan, agent: Agent, settings: Settings, moved: list[str], person: Person
+) -> None:
     rules = [each for each in allow_rules(plan, agent, settings) if "twogate" not in each.rule]
+    # The rules of a server that moved are in its list of tools.
+    listed = tuple(f"mcp__{name}__" for name in moved)
+    rules = [each for each in rules if not f"{each.rule}__".startswith(listed)]
     grants = [each.grant for each in rules if each.grant and not (each.risk or each.is_exact)]
     question = f"Import {len(grants)} of the allow rules of {agent.title}?"
     if grants and not person.agrees(question, default=True):

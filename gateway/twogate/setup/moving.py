@@ -42,6 +42,7 @@ class Mover:
         self._taken: set[str] | None = None
         self._variables: dict[str, str] = {}
         self._required = False
+        self.moved: list[str] = []
         self._profiles = set(settings.profiles)
 
     def candidates(self) -> list[list[Found]]:
@@ -69,6 +70,7 @@ class Mover:
         self._required |= found.entry.get("required") is True
         for each in definitions:
             self._take_out(each)
+        self.moved.append(found.name)
         return self._register()
 
     def refresh(self) -> None:

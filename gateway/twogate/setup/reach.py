@@ -14,10 +14,10 @@ from twogate.setup.plan import Plan
 
 # This runs in every project, so it uses only what is built into the shell until it has a match.
 # It walks up from where the agent started, to the project ($0) or to a worktree of its repository
-# ($1). In the project's own folder it leaves the call to the project's hooks ($2).
+# ($1). In the project's own folder it leaves the call to the project's hooks, if they are in $2.
 # Gemini CLI fills in variables that the environment has, so these have unlikely names.
 _GUARD = (
-    '[ "$_at" -ef "$0" ] && [ -f "$2" ] && _at=/; '
+    '[ "$_at" -ef "$0" ] && grep -qs twogate.hook "$2" && _at=/; '
     'while [ -d "$_at" ] && ! [ "$_at" -ef / ]; do '
     '_git=; [ -f "$_at/.git" ] && read -r _git _git <"$_at/.git"; '
     "case $_git in /*) ;; *) _git=$_at/$_git;; esac; "

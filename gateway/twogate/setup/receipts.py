@@ -10,7 +10,7 @@ from twogate.entrances.hooks.projects import receipt_path
 from twogate.errors import UsageError
 from twogate.model import JsonObject
 from twogate.setup.documents import Document
-from twogate.setup.plan import content, missing_folders
+from twogate.setup.plan import content, missing_folders, write_all
 
 _VERSION = 1
 PROJECT = "project"
@@ -57,6 +57,21 @@ class Receipt:
     def original(self, name: str) -> bytes | None:
         kept = self.files[name]["original"]
         return None if kept is None else base64.b64decode(kept)
+
+
+def follow_move(former: Path, config: Path, agent: str) -> None:
+    """Give a project that was moved a copy of the receipts from its former place."""
+
+    def moved(name: str) -> str:
+        is_inside = Path(name).is_relative_to(former.parent)
+        return str(config.parent / Path(name).relative_to(former.parent)) if is_inside else name
+
+    for owner in (agent, FOR_AGENTS, PROJECT):
+        old, new = Receipt(former, owner), Receipt(config, owner)
+        if old.files and not new.files:
+            for name, entry in old.files.items():
+                new.files[moved(name)] = entry | {"folders": list(map(moved, entry["folders"]))}
+            write_all({new.path: new.encoded()}, private={new.path})
 
 
 def _digest(data: bytes | None) -> str | None:
