@@ -230,3 +230,14 @@ async def test_the_built_in_search_leaves_out_what_a_rule_denies(project):
         "src/app.py:1:KEY = 'plain'",
         "[1 files were left out, as the policy says]",
     ]
+
+
+def test_these_decisions_follow_from_the_log(site):
+    site.write(".env", f"{SECRET}\n")
+    site.write("own/own.rego", "package twogate.own\nallow := true\n")
+    policy = {"packs": ["coding"], "paths": ["own"]}
+    site.configure(profile="none", policy=policy, approvals={"wait": "0s"})
+    search, deep = site.sh("grep -r KEY ."), site.sh("nice " * 70 + "true")
+    assert (search["status"], deep["status"]) == ("permission_denied", "approval_pending")
+    assert "--exclude=.env" in search["message"]
+    assert site.twogate("policy", "replay", "--recorded").returncode == 0

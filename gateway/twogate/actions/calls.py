@@ -1,7 +1,6 @@
 """From a valid call to its actions."""
 
 from twogate.actions.files import Paths
-from twogate.actions.haste import before_slow_step
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.mapped import MappedArguments
 from twogate.actions.searches.search import distinct, searched
@@ -12,6 +11,7 @@ from twogate.errors import InputError
 from twogate.model import Action, Intent, JsonObject, Tool
 from twogate.tools.file_worker import SKIPPED
 from twogate.tools.peers import READ_RESOURCE
+from twogate_audit.haste import before_slow_step
 
 __all__ = ["Interpreter", "distinct"]
 

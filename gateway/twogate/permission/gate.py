@@ -23,7 +23,7 @@ from twogate.model import (
 )
 from twogate.permission.policy import Policy
 from twogate.permission.policy_input import policy_input
-from twogate.permission.searches import with_searched_files
+from twogate.permission.searches import advised, with_searched_files
 from twogate.permission.self_protection import protects_itself, with_self_protection
 from twogate.permission.widening import profile_for
 
@@ -75,6 +75,7 @@ async def policy_verdict(
     rulings = ruled.rulings
     if facts["tool"]["inert"] and not ruled.rules:
         rulings = tuple(Ruling(action, Decision.ALLOW, (_INERT,)) for action in actions)
+    rulings = tuple(_minding_unfollowed(advised(ruling)) for ruling in rulings)
     return replace(ruled, rulings=rulings, policy_rulings=rulings)
 
 
@@ -161,10 +162,5 @@ class PermissionGate:
     async def _rule(
         self, policy: Policy, facts: JsonObject, intent: Intent, profile: Profile
     ) -> tuple[tuple[Action, ...], Verdict]:
-        searched = await with_searched_files(policy, facts, intent.actions, self._paths, profile)
-        actions = searched.actions
-        ruled = await policy_verdict(policy, facts, actions, intent.command_args)
-        if searched.advice or any(action.facts.get("unfollowed") for action in actions):
-            rulings = (_minding_unfollowed(searched.advised(each)) for each in ruled.rulings)
-            ruled = replace(ruled, rulings=tuple(rulings))
-        return actions, ruled
+        actions = await with_searched_files(policy, facts, intent.actions, self._paths, profile)
+        return actions, await policy_verdict(policy, facts, actions, intent.command_args)

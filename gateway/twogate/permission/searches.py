@@ -5,7 +5,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.reach import Reach
@@ -24,31 +24,24 @@ _ONLY_WRITES = re.compile(
 )
 
 
-@dataclass
-class Searched:
-    actions: tuple[Action, ...]
-    """The call's own, and a read of some of the files that a rule objects to."""
-    advice: dict[str, str] = field(default_factory=dict)
-    """For each such file, how to leave it out."""
-
-    def advised(self, ruling: Ruling) -> Ruling:
-        advice = self.advice.get(ruling.action.facts.get("path", ""))
-        if advice is None or ruling.action.kind != "read":
-            return ruling
-        # That rule's own hint is to try no other way.
-        hints = ("" if rule.id == _SECRET_RULE else rule.hint or "" for rule in ruling.rules)
-        pairs = zip(ruling.rules, hints, strict=True)
-        rules = tuple(replace(rule, hint=f"{hint} {advice}".lstrip()) for rule, hint in pairs)
-        return replace(ruling, rules=rules)
+def advised(ruling: Ruling) -> Ruling:
+    """Adds to each rule's hint how the search could leave the file out."""
+    if (advice := ruling.action.facts.get("advice")) is None:
+        return ruling
+    # That rule's own hint is to try no other way.
+    hints = ("" if rule.id == _SECRET_RULE else rule.hint or "" for rule in ruling.rules)
+    pairs = zip(ruling.rules, hints, strict=True)
+    rules = tuple(replace(rule, hint=f"{hint} {advice}".lstrip()) for rule, hint in pairs)
+    return replace(ruling, rules=rules)
 
 
 async def with_searched_files(
     policy: Policy, facts: JsonObject, actions: Sequence[Action], paths: Paths, profile: Profile
-) -> Searched:
-    result = Searched(tuple(actions))
+) -> tuple[Action, ...]:
+    """The call's own actions, and a read of some of the files that a rule objects to."""
     folders = [(at, each) for at, each in enumerate(actions) if isinstance(each, FolderRead)]
     if not folders:
-        return result
+        return tuple(actions)
     own, found, alike = list(actions), list[Action](), Counter[object]()
     every_file = any(
         _has_rule_on_reading(text)
@@ -65,17 +58,15 @@ async def with_searched_files(
                 if search.can_leave_out:
                     own[at] = folder = replace(folder, left_out=(*folder.left_out, *stopped))
                     continue
-                advice = search.advice(list(stopped))
+                advice = search.advice(list(stopped)).encode(errors="backslashreplace").decode()
                 for ruling in stopped.values():
                     rules = frozenset(replace(rule, reason="", hint=None) for rule in ruling.rules)
                     alike[ruling.decision, rules] += 1
                     if alike[ruling.decision, rules] <= _MOST_ALIKE:
-                        found.append(ruling.action)
-                        result.advice[ruling.action.facts["path"]] = advice
+                        found.append(Action("read", {**ruling.action.facts, "advice": advice}))
     except TooLargeError as error:
         found.append(unfollowed(str(error)))
-    result.actions = (*own, *found)
-    return result
+    return (*own, *found)
 
 
 async def _stopped(

@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError, GatewayError
-from twogate.model import Decision, JsonObject, Ruling, ToolCall
+from twogate.model import Decision, JsonObject, Rule, Ruling, ToolCall
 from twogate.permission.gate import Judgement
 from twogate.permission.policy_set import PolicySet
 from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
@@ -59,15 +60,22 @@ async def explain(
 
 
 def _action(ruling: Ruling, found: Sequence[Match], *, decides: bool) -> JsonObject:
+    # For a file that a search would open, the gate adds to a rule's hint.
+    ruled = {replace(rule, hint=None): rule for rule in ruling.rules}
+
+    def as_ruled(match: Match) -> Rule:
+        is_advised = "advice" in ruling.action.facts
+        return ruled.get(replace(match.rule, hint=None), match.rule) if is_advised else match.rule
+
     def effect(match: Match) -> str:
         if match.disabled:
             return "disabled"
-        counts = match.decision is ruling.decision and match.rule in ruling.rules
+        counts = match.decision is ruling.decision and as_ruled(match) in ruling.rules
         return "decided" if counts else "overruled"
 
     rules = [
         {
-            **match.rule.to_json(),
+            **as_ruled(match).to_json(),
             "decision": str(match.decision),
             "effect": effect(match),
             "file": str(match.definition.module.source.origin),
@@ -75,7 +83,7 @@ def _action(ruling: Ruling, found: Sequence[Match], *, decides: bool) -> JsonObj
         }
         for match in sorted(found, key=lambda match: -list(Decision).index(match.decision))
     ]
-    placed = {match.rule for match in found if match.decision is ruling.decision}
+    placed = {as_ruled(match) for match in found if match.decision is ruling.decision}
     unplaced = [rule for rule in ruling.rules if rule not in placed]
     nowhere = {"decision": str(ruling.decision), "effect": "decided", "file": None, "line": None}
     by = "policy" if ruling.rules else "default"

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from twogate.actions.haste import before_slow_step
 from twogate.actions.shell.grammar import Grammar
 from twogate.actions.shell.plain import parse_plain
 from twogate.actions.shell.shfmt import ParseError, syntax_tree
 from twogate.actions.shell.tree import NOTHING, Node, Unreadable, sequence
+from twogate_audit.haste import before_slow_step
 
 _CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 # To bash a carriage return is a letter, and to shfmt a space. So shfmt is given a letter.
@@ -36,7 +36,7 @@ class Parser:
         return self._parsed[text]
 
     def _guarded(self, text: str) -> Node:
-        if _SPLIT_OPERATOR.search(text):
+        if "\\\n" in text and _SPLIT_OPERATOR.search(text):
             why = "the command continues a line in the middle of an operator"
             return sequence(Unreadable(why), self.parse_fully(text.replace("\\\n", "")))
         if _CONTROL.search(text):
@@ -46,7 +46,8 @@ class Parser:
 
     def parse_fully(self, text: str) -> Node:
         try:
-            return self._with_shfmt(text.translate(_CARRIAGE_RETURN).encode(errors="replace"))
+            source = text.translate(_CARRIAGE_RETURN) if "\r" in text else text
+            return self._with_shfmt(source.encode(errors="replace"))
         except ParseError as error:
             # Bash runs the lines before the one that it cannot parse.
             lines = text.rstrip("\n").split("\n")

@@ -19,7 +19,7 @@ from twogate.actions.shell.tree import (
 )
 
 # Groups are atomic, not possessive: before 3.11.5, Python mismatches a possessive group.
-_PIECE = r"""[^\s'"\\$`|&;<>()#]++|'[^']*+'|"(?>(?:[^"\\$`]|\\[^\n])*)"|\\[^\n]"""
+_PIECE = r"""[^\s'"\\$`|&;<>()#]++|'[^']*+'|"(?>(?:[^"\\$`]++|\\[^\n])*)"|\\[^\n]"""
 _TOKEN = re.compile(
     rf"""[ \t]*+(?:
         (?P<operator>&&|\|\||\||;|\n|\Z)
@@ -35,9 +35,13 @@ _GRAMMAR = re.compile(
     r"|time|coproc|let|declare|typeset|local|export|readonly|nameref)\Z|\[\[|\w+\[|.*="
 )
 _ESCAPED_IN_QUOTES = re.compile(r'\\([$`"\\])')
+_LONGEST = 1 << 20
+"""A match holds up every other thread, which shfmt does not."""
 
 
 def parse_plain(text: str) -> Node | None:
+    if len(text) > _LONGEST:
+        return None
     statements: list[Node] = []
     links: list[tuple[str, Node]] = []
     stages: list[Node] = []

@@ -4,7 +4,7 @@ import os
 import re
 import struct
 
-from twogate.actions.haste import before_slow_step
+from twogate_audit.haste import before_slow_step
 
 _LARGEST = 8 << 20
 _ENTRY_HEAD = 62

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import os
 import re
 import subprocess
@@ -11,6 +10,7 @@ import threading
 
 from twogate.errors import GatewayError
 from twogate.model import JsonObject
+from twogate_audit import large_json
 
 _SECONDS = 5
 _MOST_OUTPUT = 64 << 20
@@ -65,7 +65,7 @@ def syntax_tree(source: bytes) -> JsonObject:
         cause = found[2].decode(errors="replace")
         raise ParseError(f"line {int(found[1])}: {cause}", int(found[1]))
     try:
-        tree: JsonObject = json.loads(output)
+        tree: JsonObject = large_json.loads(output)
     except (ValueError, RecursionError):
         raise ParseError(
             f"it is nested too deeply, or its syntax tree takes more than {_MOST_OUTPUT >> 20} MiB "

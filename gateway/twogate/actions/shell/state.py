@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
-from twogate.actions.haste import before_slow_step
 from twogate.actions.shell.tree import Function
+from twogate_audit.haste import before_slow_step
 
 MOST_STATES = 32
 TOO_MANY_STATES = f"the command's branches leave more than {MOST_STATES} states to follow"

@@ -35,7 +35,7 @@ ACTIONS: dict[str, JsonObject] = {
             **dict.fromkeys(("read_only", "force"), FLAG),
         }
     ),
-    "read": record(_FILE),
+    "read": record(_FILE | {"advice": TEXT}),
     "write": record(_FILE | {"recursive": FLAG, "removes": FLAG, "whole_home": FLAG}),
     "connect": record({"host": TEXT, "port": NUMBER}),
     "opaque": record({"why": TEXT, "unfollowed": FLAG}),
