@@ -109,6 +109,9 @@ async def test_with_no_sandbox_what_would_print_a_secret_is_denied(project):
         assert (await judge("git add -A -- ':!config'")).decision == "allow"
     async with project.judge("coding", profile="none") as judge:
         assert [c for c in CLEAN if (await judge(c)).decision != "allow"] == []
+        os.link(project.ws / ".env", project.ws / "data/twin")
+        assert (await judge("grep -r KEY data")).decision == "deny"
+        (project.ws / "data/twin").unlink()
     assert [c for c in CLEAN if SECRET in run(project, c, rg)] == []
     assert [c for c in LEAKS if SECRET not in run(project, c, rg)] == []
 

@@ -4,6 +4,7 @@ import os
 from typing import Literal
 
 from twogate.errors import InputError
+from twogate.isolation.hard_links import is_link_to_secret
 from twogate.isolation.secrets import Secrets
 from twogate.model import Action
 
@@ -31,6 +32,7 @@ class Paths:
         # A link named .env is a secret, and so is a link to one.
         covers = self.secrets.covers_folder if os.path.isdir(real) else self.secrets.covers
         secret = any(map(covers, {real, os.path.abspath(named)}))
+        secret = secret or is_link_to_secret(real, self.workspace, self.secrets)
         facts = {"path": real, "in_workspace": self.holds(real), "secret": secret}
         if kind == "write":
             facts |= {"recursive": recursive, "removes": removes}

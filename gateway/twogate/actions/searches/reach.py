@@ -8,6 +8,7 @@ from twogate.actions.files import Paths
 from twogate.actions.searches.ignores import RIPGREP
 from twogate.actions.searches.search import Scan, Search, TooLargeError, start_of
 from twogate.config.settings import Profile
+from twogate.isolation.hard_links import is_link_to_secret
 from twogate.isolation.secrets import Secrets
 from twogate.model import Action
 
@@ -36,12 +37,15 @@ class Reach:
     def reads(self, search: Search) -> dict[str, Action]:
         """By the path through which each is reached. Raises TooLargeError."""
         every_file = self._every_file and not search.only_secrets
-        self._scan.is_wanted = bool if every_file else self._may_be_secret
+        self._scan.is_wanted = bool if every_file else self._is_suspect
+        if search.only_secrets:
+            # A `git diff` must stay quick, so it does not look at each file for hard links.
+            self._scan.is_wanted = self._may_be_secret
         if self._changes_ignoring:
             search = search.whatever_is_ignored()
         found = {}
         for path in search.files(self._scan):
-            if not self._may_be_secret(path) and not os.path.islink(path):
+            if not self._is_suspect(path) and not os.path.islink(path):
                 facts = {"path": path, "in_workspace": self._paths.holds(path), "secret": False}
             else:
                 facts = dict(self._paths.action("read", path).facts)
@@ -53,6 +57,10 @@ class Reach:
                 if self._left < 0:
                     raise TooLargeError(f"rules would have to judge more than {MOST_FILES:,} files")
         return found
+
+    def _is_suspect(self, path: str) -> bool:
+        paths = self._paths
+        return self._may_be_secret(path) or is_link_to_secret(path, paths.workspace, paths.secrets)
 
     def _shows(self, search: Search, secret: str) -> bool:
         if not self._minds_secrets(search) or not f"{secret}/".startswith(self._in_view):
