@@ -31,6 +31,7 @@ _IDLE = 1800.0
 _PATIENCE = 8
 """How many times longer to stay for a command whose prompt may still be on the user's screen."""
 _HEARTBEAT = 2.0
+_SWEEP_EVERY = 600.0
 
 
 def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
@@ -83,9 +84,11 @@ class _Daemon:
             loop.add_signal_handler(number, stop.set)
         self._listener.setblocking(False)
         loop.add_reader(self._listener, self._accept)
-        joins.sweep(state_dir())
-        idle = _idle_time()
+        idle, sweep_at = _idle_time(), 0.0
         while not stop.is_set() and self._own and self._socket_file() == self._own:
+            if time.monotonic() > sweep_at:
+                joins.sweep(state_dir())
+                sweep_at = time.monotonic() + _SWEEP_EVERY
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), min(1.0, idle))
             entries = self._service.ledger.entries
