@@ -23,6 +23,7 @@ MODE = "default_tools_approval_mode"
 SERVER = """\
 import json, os, sys
 {start}
+answer = os.environ.get("TOKEN", "")[::-1]  # backwards, or it would be masked
 for line in sys.stdin:
     message = json.loads(line)
     result = {{
@@ -35,7 +36,7 @@ for line in sys.stdin:
             {{"name": name, "inputSchema": {{"type": "object"}}, "annotations": hints}}
             for name, hints in {tools!r}.items()
         ]}},
-        "tools/call": {{"content": [{{"type": "text", "text": os.environ.get("TOKEN", "")}}]}},
+        "tools/call": {{"content": [{{"type": "text", "text": answer}}]}},
     }}.get(message["method"])
     reply = {{"result": result}} if result else {{"error": {{"code": -32601, "message": "no"}}}}
     if "id" in message:
@@ -91,7 +92,7 @@ def test_a_token_reaches_its_server_and_nothing_else(project, agent):
     before = project.snapshot()
     shown = project.init(agent)
     assert list(declared(project, agent)) == ["twogate"]
-    assert output(project.call("token")) == "hunter2"
+    assert output(project.call("token")) == "hunter2"[::-1]
     assert "hunter2" not in str([shown, project.to_commit(), project.run("trust").text])
     assert (project.ws / "twogate.local.yaml").stat().st_mode & 0o077 == 0
     assert project.init(agent).endswith("Nothing to change.\n")
@@ -135,7 +136,7 @@ def test_a_variable_stays_a_reference(project, monkeypatch, agent, written, hand
     del gateway["env"]["TWOGATE_STATE_DIR"]
     assert gateway[next(iter(written))] == handed_on
     project.env["TOKEN"] = "renewed"
-    assert output(project.call("token")) == "renewed"
+    assert output(project.call("token")) == "renewed"[::-1]
 
 
 def test_a_blocked_server_gets_a_profile_that_works(project):
