@@ -81,6 +81,18 @@ def test_a_move_keeps_everything_and_shuts_out_a_gateway_that_still_runs(bare_cl
     run(site, "state", "move")
 
 
+def test_erasing_reaches_the_file_that_a_move_left(site, postgres):
+    site.configure(profile="none")
+    for session, word in (("gone", "okapi"), ("stays", "quagga")):
+        for content in (word, word * 1000):
+            site.call("write_file", {"session_id": session}, path=site.out / "x", content=content)
+    site.configure(profile="none", state={"database": postgres.url})
+    run(site, "state", "move")
+    run(site, "audit", "erase", "--session", "gone", "--yes")
+    left = b"".join(file.read_bytes() for file in site.state.glob("log.moved.sqlite*"))
+    assert (b"okapi" in left, b"quagga" * 100 in left) == (False, True)
+
+
 def test_a_move_is_refused_while_a_call_runs(site, postgres):
     site.configure(profile="none")
     site.send("run_shell_command", {"command": "touch began; until [ -e go ]; do sleep 0.05; done"})
