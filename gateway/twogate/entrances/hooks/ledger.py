@@ -13,6 +13,8 @@ from twogate.model import Tool
 from twogate.pipeline import Gateway
 from twogate.state import Admitted, State
 
+MOST_ENTRIES = 1000
+
 
 @dataclass(eq=False)
 class Entry:
@@ -38,6 +40,12 @@ class Entry:
 class Ledger:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
+
+    async def add(self, entry: Entry) -> None:
+        """An agent that is killed never ends its session, so the oldest entries give way."""
+        self.entries.append(entry)
+        if oldest := {id(each) for each in self.entries[:-MOST_ENTRIES]}:
+            await self.settle(lambda each: id(each) in oldest)
 
     def newest(self, event: Event, fits: Callable[[Entry], bool]) -> Entry | None:
         own = (entry for entry in reversed(self.entries) if entry.event.caller == event.caller)

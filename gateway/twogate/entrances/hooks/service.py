@@ -158,7 +158,7 @@ class Service:
             remedies = await admission.remedies(gateway, event, tool, attempt.call, attempt.verdict)
             asked = question(admitted, tool, admission.command_of(event, tool), remedies)
         entry = Entry(gateway, admitted, event, likeness, Reply())
-        self.ledger.entries.append(entry)
+        await self.ledger.add(entry)
         if not gateway.settings.observing:
             self._permit(entry, tool, screened, asked)
         return entry.reply
