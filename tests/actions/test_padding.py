@@ -58,6 +58,7 @@ PADDINGS = {
 HIDDEN = [
     "cat <<EOF\nE\\\nOF\n{}\nEOF",
     "# a \\\necho $\\\n({})",
+    "cat <<'E'\n$\\\nE\necho \"$\\\n({})\"",
     "echo @(a|$({}))",
     "if true; then\n{}\nfi; cat <<NEVER_ENDS",
     "{}; echo $((a b))",
@@ -105,6 +106,7 @@ async def test_large_ordinary_work_is_allowed_and_each_file_is_judged(judge, pro
         "cat src/*.py",
         'for f in src/m1*.py; do test -s "$f" || continue; wc -l "$f" $OPTIONS; done',
         "cat > big.txt <<'EOF'\n" + "a line, with $(this) in it\n" * 50_000 + "EOF",
+        "cat > a.tex <<'EOF'\n$x$\\\n(y)\nEOF",
         "echo $PWD && " * 400 + "make",
         "for i in {1..99999}; do echo $i; done",
         "cd src; make; cd ..; cd docs; make; cd ..; cd data; make $TARGET",

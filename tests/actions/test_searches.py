@@ -25,6 +25,9 @@ pytestmark = pytest.mark.anyio
 SECRET = "KEY=hunter2"
 TAR = " | tar -xO"
 LEAKS = [
+    *("rg -u -g '' KEY", "rg -u -g '#' KEY", "rg -u -g '!{a..z}*' KEY", "git status -vv"),
+    *("git --literal-pathspecs grep KEY -- . ':!config'", "git branch src; git diff src --"),
+    *("git diff-files -p", "find . -type f -print -exec cat {} +"),
     *("grep -r KEY .", "grep -rn KEY", "grep -R KEY certs", "grep -d recurse KEY .", "rgrep KEY"),
     *("grep -r KEY *", "grep -r --exclude=.env KEY .", "grep -r --include='*e*' KEY ."),
     *("grep -r --exclude=x --include='*.py' KEY .", "cd src && grep -r KEY ..; ls .."),
@@ -218,6 +221,19 @@ async def test_a_rule_on_a_path_holds_for_a_search_of_its_folder(project, monkey
     on_writes = 'deny if {\n\tinput.action.kind == "write"\n\tinput.action.path == "/a"\n}'
     async with project.judge("autonomous", paths=own_rules(project, on_writes)) as judge:
         assert (await judge("grep -r KEY src")).decision == "allow"
+
+
+@needs("git")
+async def test_a_file_counts_only_if_the_policy_says_more_of_it_than_of_its_folder(project):
+    async def searching(rule, *packs):
+        async with project.judge(*packs, paths=own_rules(project, rule)) as judge:
+            found = await judge(tool="search_codebase", pattern="K", path="data")
+            return found.rulings[0].action.left_out, (await judge("grep -r K data")).decision
+
+    # After a yes to the folder, its files must be searched.
+    assert await searching('ask if contains(input.action.path, "/data")', "coding") == ((), "ask")
+    all_but_one = 'allow if not endswith(object.get(input.action, "path", ""), "/a.txt")'
+    assert await searching(all_but_one) == ((f"{project.ws}/data/a.txt",), "ask")
 
 
 @needs("git")

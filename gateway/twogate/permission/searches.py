@@ -12,7 +12,7 @@ from twogate.actions.searches.reach import Reach
 from twogate.actions.searches.search import FolderRead, TooLargeError
 from twogate.actions.unfollowed import unfollowed
 from twogate.config.settings import Profile
-from twogate.model import Action, Decision, JsonObject, Ruling
+from twogate.model import Action, Decision, JsonObject, Rule, Ruling
 from twogate.permission.policy import Policy
 
 _SECRET_RULE = "read-secret"
@@ -53,16 +53,15 @@ async def with_searched_files(
         for at, folder in folders:
             for search in filter(reach.matters, folder.searches):
                 reads = await asyncio.to_thread(reach.reads, search)
-                if not (stopped := await _stopped(policy, facts, reads)):
+                if not (stopped := await _stopped(policy, facts, folder, reads)):
                     continue
                 if search.can_leave_out:
                     own[at] = folder = replace(folder, left_out=(*folder.left_out, *stopped))
                     continue
                 advice = search.advice(list(stopped)).encode(errors="backslashreplace").decode()
                 for ruling in stopped.values():
-                    rules = frozenset(replace(rule, reason="", hint=None) for rule in ruling.rules)
-                    alike[ruling.decision, rules] += 1
-                    if alike[ruling.decision, rules] <= _MOST_ALIKE:
+                    alike[sort := (ruling.decision, _grounds(ruling))] += 1
+                    if alike[sort] <= _MOST_ALIKE:
                         found.append(Action("read", {**ruling.action.facts, "advice": advice}))
     except TooLargeError as error:
         found.append(unfollowed(str(error)))
@@ -70,19 +69,33 @@ async def with_searched_files(
 
 
 async def _stopped(
-    policy: Policy, facts: JsonObject, reads: dict[str, Action]
+    policy: Policy, facts: JsonObject, folder: Action, reads: dict[str, Action]
 ) -> dict[str, Ruling]:
-    """A file that no rule speaks of shares its folder's decision, unless it is a secret."""
-    actions, rulings = list(reads.values()), list[Ruling]()
+    """The files of which the policy says more than of their folder."""
+    if not reads:
+        return {}
+    actions, rulings = [folder, *reads.values()], list[Ruling]()
     for at in range(0, len(actions), _BATCH):
         rulings += (await policy.decide(facts, actions[at : at + _BATCH])).rulings
     minds_secrets = _SECRET_RULE not in policy.options.get("disable", ())
+    whole = rulings.pop(0)
+
+    def stops(ruling: Ruling) -> bool:
+        if ruling.action.facts["secret"]:
+            return minds_secrets or bool(ruling.rules)
+        if ruling.decision is whole.decision:
+            return not _grounds(ruling) <= _grounds(whole)
+        return whole.decision is not Decision.DENY
+
+    pairs = zip(reads, rulings, strict=True)
     return {
-        path: ruling
-        for path, ruling in zip(reads, rulings, strict=True)
-        if ruling.decision is not Decision.ALLOW
-        and (ruling.rules or (minds_secrets and ruling.action.facts["secret"]))
+        path: each for path, each in pairs if each.decision is not Decision.ALLOW and stops(each)
     }
+
+
+def _grounds(ruling: Ruling) -> frozenset[Rule]:
+    """Without the wording, which may name the file."""
+    return frozenset(replace(rule, reason="", hint=None) for rule in ruling.rules)
 
 
 @functools.lru_cache(maxsize=256)
@@ -91,7 +104,7 @@ def _has_rule_on_reading(module: str) -> bool:
     code = re.sub(r"(?m)^\s*#.*", "", module)
     return any(
         _NAMES_A_PATH.search(rule)
-        and not re.match(r"allow\b", rule)
+        and (not re.match(r"allow\b", rule) or re.search(r"\bnot\b|!=", rule))
         and (not _ONLY_WRITES.search(rule) or re.search(r"\b(?:else|every)\b|\||\}\s*\{", rule))
         for rule in re.split(r"(?m)^(?=[A-Za-z_])", code)
     )

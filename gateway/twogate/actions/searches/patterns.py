@@ -76,5 +76,5 @@ def ignore_lines(path: str, *, follow: bool = False) -> Sequence[str]:
 @functools.lru_cache(maxsize=1024)
 def _lines(path: str, *_version: int) -> Sequence[str]:
     with open(path, encoding="utf-8") as file:
-        lines = (line.rstrip("\n ") for line in file)
+        lines = (line.rstrip(None if line.startswith("!") else "\n ") for line in file)
         return [line for line in lines if line and not line.startswith("#")]

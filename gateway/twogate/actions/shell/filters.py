@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from glob import escape
 from typing import Literal, Self
 
 from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores
@@ -86,9 +87,11 @@ class Ripgrep(Search):
     @cached_property
     def _globs(self) -> list[tuple[str, bool]]:
         found = []
-        for glob in self.globs:
+        # ripgrep reads each as a line of an ignore file.
+        for glob in (each.rstrip() for each in self.globs if each.strip() and each[0] != "#"):
             wanted = not glob.startswith("!")
-            spellings = expand_braces(list(glob[not wanted :])) if len(glob) < 1024 else None
+            is_plain = len(glob) < 1024 and not re.search(r"\{.*\.\.|\\[{},]", glob)
+            spellings = expand_braces(list(glob[not wanted :])) if is_plain else None
             found += [("".join(each), wanted) for each in spellings or [["**" * wanted]]]
         return found
 
@@ -151,11 +154,12 @@ class Git(Search):
             start = self.root if marks & {"top", "/"} else self.cwd
             excludes = bool(marks & {"exclude", "!", "^"})
             whole = os.path.normpath(os.path.join(start, found[3]))
+            pattern = os.path.normpath(os.path.join(escape(start), found[3]))
             if marks - {"top", "/", "exclude", "!", "^"}:
                 matches = not excludes
             else:
                 matches = f"{path}/".startswith(f"{whole}/") or (
-                    fits(whole, path, doubt=not excludes)
+                    fits(pattern, path, doubt=not excludes)
                 )
             if excludes and matches:
                 return False

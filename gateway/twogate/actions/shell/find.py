@@ -105,6 +105,8 @@ class _Expression:
                     break
                 command.append(arg)
             # Which files it is given is not known. With no test, each root is among them.
+            if texts(before[-1:]) == ["-print"] and _listing(before[:-1], call.cwd, "\0"):
+                before = [*before[:-1], Arg("-true")]
             found = replace(unknown(self._name), output=_listing(before, call.cwd, "\0"))
             for match in [found, *([] if self._narrowed else self._roots)]:
                 if not self._words.spend(len(command)):

@@ -166,6 +166,8 @@ def _local(call: Call, name: str, args: list[Arg]) -> bool:
     if name in _SHOWS_NAMES:
         options = options_of(call, _SHOWS_NAMES[name], args)
         call.look(*(arg for arg in options.operands if arg.text.startswith(("/", "../"))))
+        if name == "status" and sum(each in ("-v", "--verbose") for each, _ in options.given) > 1:
+            note_search(call, "diff", Options(), [])
         return options.all_known
     if name in _LISTS:
         options = parse(args, _LISTS[name])
@@ -252,6 +254,9 @@ def _changes(call: Call, name: str, args: list[Arg]) -> None:
         call.read(*(arg for arg in options.operands if not _EXCLUDES.match(arg.text)))
         if not options.has("-n --dry-run"):
             note_search(call, name, options, options.operands)
+    elif name in ("diff-files", "diff-index"):
+        if (options := parse(args, _DIFF)).has("-p -u -U --patch --unified"):
+            note_search(call, "diff", options, options.operands)
     elif name == "archive":
         options = parse(args, "-o= --output= --format= --prefix= --remote=")
         note_search(call, name, options, options.operands[1:])

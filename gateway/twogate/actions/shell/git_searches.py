@@ -34,9 +34,11 @@ def note_search(call: Call, name: str, options: Options, operands: list[Arg]) ->
         for at, arg in enumerate(operands)
         if name == "add"
         or (options.before_dashes is not None and at >= len(operands) - after)
-        or arg.text.startswith((":", "*"))
-        or os.path.lexists(os.path.join(here, arg.text))
+        or (options.before_dashes is None and _is_no_revision(arg.text, here))
     ]
+    # `--literal-pathspecs` and its like change what they mean.
+    if any(arg.text.startswith("--") and "pathspec" in arg.text for arg in call.args):
+        pathspecs = []
     if name in ("grep", "archive") and all(each.startswith(":") for each in pathspecs):
         pathspecs += ["."] * all(map(_excludes, pathspecs))
     search = Git(root=top or here, cwd=here, pathspecs=tuple(pathspecs))
@@ -50,6 +52,10 @@ def note_search(call: Call, name: str, options: Options, operands: list[Arg]) ->
         search = replace(search, untracked="unignored")
     if top or options.has("--no-index"):
         call.effects.search(here, search)
+
+
+def _is_no_revision(word: str, cwd: str) -> bool:
+    return word.startswith(("*", ":!", ":^", ":(")) or os.path.lexists(os.path.join(cwd, word))
 
 
 def _excludes(pathspec: str) -> bool:

@@ -44,6 +44,8 @@ class Grammar:
     def __init__(self, source: bytes, restore: dict[int, int]) -> None:
         """`restore` maps stand-ins in the source back to the characters that they replaced."""
         self._source, self._restore = source, restore
+        self.verbatim: dict[int, int] = {}
+        """Where each here-document with a quoted delimiter starts, and where it ends."""
 
     def statements(self, nodes: list[JsonObject] | None) -> Node:
         return sequence(*map(self._statement, nodes or ()))
@@ -178,6 +180,8 @@ class Grammar:
         parts = node.get("Hdoc", {}).get("Parts", ())
         if re.search(r"['\"\\]", self._text(node["Word"])):
             text = "".join(part.get("Value", "") for part in parts).translate(self._restore)
+            if parts:
+                self.verbatim[node["Hdoc"]["Pos"]["Offset"]] = node["Hdoc"]["End"]["Offset"]
             return tree.Redirect("<<", (Text(text, quoted=True),), descriptor)
         body = [piece for part in parts for piece in self._part(part, "$`\\")]
         if parts and re.search(r"\S\\\n|^\\\n", self._text(node["Hdoc"]), re.M):

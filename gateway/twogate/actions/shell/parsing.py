@@ -36,13 +36,32 @@ class Parser:
         return self._parsed[text]
 
     def _guarded(self, text: str) -> Node:
-        if "\\\n" in text and _SPLIT_OPERATOR.search(text):
+        if "\\\n" in text and _SPLIT_OPERATOR.search(text) and not self._splits_only_data(text):
             why = "the command continues a line in the middle of an operator"
             return sequence(Unreadable(why), self.parse_fully(text.replace("\\\n", "")))
         if _CONTROL.search(text):
             why = "the command holds control characters"
             return sequence(Unreadable(why, may_hide=False), self.parse_fully(text))
         return parse_plain(text) or self.parse_fully(text)
+
+    def _splits_only_data(self, text: str) -> bool:
+        """In a here-document with a quoted delimiter, a backslash joins no lines."""
+        if "\r" in text or self._long_runs >= _MOST_LONG_RUNS:
+            return False
+        before_slow_step()
+        self._long_runs += 1
+        grammar = Grammar(source := text.encode(errors="replace"), {})
+        try:
+            grammar.statements(syntax_tree(source).get("Stmts"))
+        except (ParseError, KeyError, RecursionError):
+            return False
+        spans = sorted(grammar.verbatim.items())
+        ends, starts = [0, *(end for _, end in spans)], [*(at for at, _ in spans), len(source)]
+        rest = b"".join(source[end:start] for end, start in zip(ends, starts, strict=True))
+        # A comment that ends in a backslash may have misled shfmt about where a document is.
+        return not _SPLIT_OPERATOR.search(rest.decode()) and not re.search(
+            rb"(?m)^[^#\n]*#.*\\$", rest
+        )
 
     def parse_fully(self, text: str) -> Node:
         try:

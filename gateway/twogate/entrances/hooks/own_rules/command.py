@@ -71,7 +71,7 @@ class Command:
 
 
 class _NotingPaths(Paths):
-    """Actions hold only resolved paths, and many are folded into one. Rules need every name."""
+    """Actions hold only resolved paths. Rules need every name."""
 
     def __init__(self, paths: Paths) -> None:
         super().__init__(paths.workspace, paths.secrets)
