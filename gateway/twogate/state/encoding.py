@@ -7,11 +7,11 @@ from twogate.model import Decision, JsonObject, Result
 from twogate.state import entries
 from twogate.state.values import Attempt
 from twogate.strict_json import quick_ascii
-from twogate_audit import large_json
+from twogate_audit.haste import before_slow_step
 from twogate_audit.large_json import exceeds
 from twogate_audit.parts import SHORTEST, Part
 
-_LONG_TEXT, _FEW = 1 << 16, 16
+_FEW = 16
 
 
 def part(value: object, like: object = None) -> Any:
@@ -54,18 +54,12 @@ def for_decision(attempt: Attempt, fingerprints: entries.Fingerprints) -> Attemp
 def for_outcome(attempt: Attempt, result: Result) -> Attempt:
     """Servers often send a text twice, as content and as the structured result."""
     content: Any = result.content
-    large_json.before_walking(content)
-    if len(content) == 1 and _is_long_ascii(content[0]):
-        content = Part(quick_ascii(content) or content, masked_json)
-    else:
-        content = part(content)
-    extras = part(result.upstream_extras, content)
-    if content is result.content and extras is result.upstream_extras:
-        return attempt
-    stored = entries.stored(result) | {"content": content, "upstream_extras": extras}
-    return attempt.noting({}, {"result": stored})
-
-
-def _is_long_ascii(block: JsonObject) -> bool:
-    text = block.get("text")
-    return isinstance(text, str) and len(text) > _LONG_TEXT and text.isascii()
+    if is_large := exceeds(content):
+        before_slow_step()
+    is_ascii = all(str(block.get("text")).isascii() for block in content)
+    if is_ascii and not is_large and not exceeds(result.upstream_extras, SHORTEST):
+        return attempt  # as a part it would take no less room, and more time
+    quick = quick_ascii(content) if is_ascii and is_large and len(content) == 1 else None
+    content = Part(quick, masked_json) if quick else part(content)
+    parts = {"content": content, "upstream_extras": part(result.upstream_extras, content)}
+    return attempt.noting({}, {"result": entries.stored(result) | parts})
