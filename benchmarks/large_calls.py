@@ -4,6 +4,7 @@
 
 Each line gives the longest small call as a share of the other call's time, which is near 1 if
 that call holds the gateway, and how many bytes the log grew by for each byte that was sent.
+Exit status 1 if a share is past its target.
 """
 
 import argparse
@@ -66,7 +67,17 @@ CASES = {
     "policy": lambda n: ("take", {"slow": True}),
     "pattern": lambda n: ("take", {"word": "a" * 27 + "!"}),
 }
-USUAL = ["text", "non-ascii", "mcp:numbers", "mcp:text-result", "policy", "pattern"]
+TARGET = 0.5
+USUAL = [
+    "text",
+    "held",
+    "non-ascii",
+    "command",
+    "mcp:numbers",
+    "mcp:text-result",
+    "policy",
+    "pattern",
+]
 META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},
@@ -103,6 +114,7 @@ def measure(folder, port, tokens, cases, size):
     send(port, request(tokens[0], "take", {}))
     alone = statistics.median(send(port, small)[0] for _ in range(50))
     print(f"a small call alone: {alone * 1000:.1f} ms")
+    shares = []
     for case in cases:
         entrance, _, name = case.rpartition(":")
         large, before = request(tokens[0], *CASES[name](size), entrance == "mcp"), stored(folder)
@@ -114,12 +126,14 @@ def measure(folder, port, tokens, cases, size):
                 waits.append(seconds)
                 time.sleep(0.05)
         seconds, answer = other.result()
+        shares.append(max(waits) / seconds)
         status = re.search(rb'"status":"(\w+)"|$', answer)[1] or answer[:200]
         line = f"{case:16} {status.decode():17} {seconds:5.2f} s; longest small call"
-        line += f" {max(waits):.2f} s, a share of {max(waits) / seconds:.2f}"
+        line += f" {max(waits):.2f} s, a share of {shares[-1]:.2f}"
         if len(large[2]) > size // 2:
             line += f"; stored {(stored(folder) - before) / len(large[2]):.2f} times"
         print(line, flush=True)
+    return max(shares) <= TARGET
 
 
 def main():
@@ -153,11 +167,12 @@ def main():
                 ):
                     assert serving.poll() is None, Path(said.name).read_text()
                     time.sleep(0.1)
-                measure(folder, int(found[1]), tokens, options.cases, int(options.megabytes * 1e6))
+                size = int(options.megabytes * 1e6)
+                return 0 if measure(folder, int(found[1]), tokens, options.cases, size) else 1
             finally:
                 serving.terminate()
                 serving.wait()
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
