@@ -19,6 +19,8 @@ class Command:
     time_limit: float | None = None
     terminal: int | None = None
     """Which of `stdio` becomes the controlling terminal."""
+    serves: bool = False
+    """It answers many calls, so what it does must be heard at once and not by its end."""
 
 
 class Cell(Protocol):

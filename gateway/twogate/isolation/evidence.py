@@ -16,7 +16,7 @@ from twogate.isolation.inside.channel import Message
 from twogate.isolation.network_sightings import ANY_NAME, endpoint_of, network_sighting
 from twogate.isolation.private_writes import PrivateWrites
 from twogate.isolation.sightings import PROTECTED, Scene, Sighting, Weight, file_sightings
-from twogate.isolation.writes import MESSAGES, Writes
+from twogate.isolation.writes import Writes
 from twogate.model import Blocked, Isolation, Outcome, Status
 from twogate.text import shorten
 
@@ -88,7 +88,7 @@ class Witness:
 
     def hear(self, message: Message) -> None:
         """Take one of the observer's messages."""
-        if message["type"] in MESSAGES:
+        if message["type"] == "changes":
             self._writes.hear(message)
         elif message["type"] == "exited":
             self._codes[message["pid"]] = message["code"]

@@ -31,7 +31,7 @@ class Resident:
         resident.stdout, resident.stdin = await streams(from_it, to_it)
         try:
             stdio = (its_input, its_output, resident._errors.writer)
-            await cell.start(Command(argv, cwd, cell.env, stdio))
+            await cell.start(Command(argv, cwd, cell.env, stdio, serves=True))
         except BaseException:
             resident.stdin.close()
             resident._errors.close()

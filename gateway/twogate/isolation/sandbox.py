@@ -113,6 +113,7 @@ class Sandbox:
             "cwd": command.cwd,
             "env": dict(command.env),
             "terminal": command.terminal,
+            "serves": command.serves,
             "null": [number for number, each in enumerate(command.stdio) if _is_null(each)],
             "limits": asdict(self.profile.limits) | {"time": command.time_limit},
         }

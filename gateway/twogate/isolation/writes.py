@@ -15,7 +15,6 @@ from twogate.isolation.inside.status import Status
 from twogate.isolation.inside.view import covering
 
 OTHER, SHARED = "other", "shared"
-MESSAGES = ("changed", "closed")
 _OPENING = ("write", "overwrite")
 _MOST_NAMES = 250_000
 
@@ -46,10 +45,12 @@ class _File:
 
 def note_open_files(inodes: set[int], message: Message) -> None:
     """Keep track of the files that are open for writing. A server holds some across its calls."""
-    if message["type"] == "closed":
-        inodes.difference_update(inode for inode, _ in message["files"])
-    elif message["type"] == "changed":
-        inodes.update(new[0] for how, _, _, new in message["names"] if new and how in _OPENING)
+    for event in message["events"] if message["type"] == "changes" else ():
+        for inode, _ in event.get("closed", ()):
+            inodes.discard(inode)
+        for how, _, _, new in event.get("names", ()):
+            if new and how in _OPENING:
+                inodes.add(new[0])
 
 
 class Writes:
@@ -72,17 +73,17 @@ class Writes:
 
     def hear(self, message: Message) -> None:
         self.is_complete &= len(self._names) < _MOST_NAMES
-        if not self.is_complete:
-            return
-        if message["type"] == "changed":
-            self._hear_change(message)
-        else:
-            for inode, found in message["files"]:
+        for event in message["events"] if self.is_complete else ():
+            if "names" in event:
+                self._hear_change(event)
+                continue
+            for inode, found in event["closed"]:
+                self._open.discard(inode)
                 if inode in self._files:
                     self._files[inode].left = found and _stamp(Status(*found))
-            for inode in self._files.keys() & message["shared"]:
-                self._files[inode].is_shared = True
-        note_open_files(self._open, message)
+            for inode in event["shared"]:
+                if inode in self._files:
+                    self._files[inode].is_shared = True
 
     def whose(self, path: str, now: Status | None) -> str | None:
         """None if the command alone changed this path, `SHARED` if it and someone else did."""
@@ -132,8 +133,10 @@ class Writes:
                 origins = frozenset([""] if is_link else ())
                 self._files[new.inode] = _File(None, origins, is_new=not is_link)
             file = self._files[new.inode]
-            file.left = None if how in _OPENING or new.inode in self._open else _stamp(new)
-            file.writer = message["pid"] if how in _OPENING else file.writer
+            if how in _OPENING:
+                self._open.add(new.inode)
+                file.writer = message["pid"]
+            file.left = None if new.inode in self._open else _stamp(new)
             if how == "create":
                 self._placed.add(path)
                 # An editor such as sed writes a new file, and puts it in the old one's place.

@@ -16,7 +16,7 @@ from .status import Status, status_of
 
 # An event for each open keeps the kernel from merging two closes into one.
 _CLOSE_WRITE, _OPEN = 0x8, 0x20
-_MOST_WATCHED = 256
+_MOST_WATCHED, _MOST_WAITING = 256, 64
 _MOST_DIGESTS, _LARGEST_DIGESTED = 32, 16 << 20
 _REMOVING = ("remove", "create", "overwrite")
 
@@ -35,6 +35,9 @@ class Changes:
         self._opens: dict[int, int] = {}
         self._written: set[int] = set()
         self._digests = 0
+        self._waiting: list[Message] = []
+        self.at_once = False
+        """Otherwise events go in batches, since each message wakes the gateway."""
 
     def send(self, message: Message) -> None:
         """Two threads share the channel."""
@@ -56,16 +59,20 @@ class Changes:
             if is_open and (opened := after[0]) and stat.S_ISREG(opened.mode):
                 self._watch(f"/proc/{pid}/fd/{descriptor}", path, opened.inode)
             told = [(*name, *sides) for name, *sides in zip(names, before, after, strict=True)]
-            self.send({"type": "changed", "pid": pid, "names": told, "digest": digest})
+            with self._lock:
+                self._waiting.append({"pid": pid, "names": told, "digest": digest})
+                if self.at_once or len(self._waiting) >= _MOST_WAITING:
+                    self._flush()
 
         return succeeded
 
     def patrol(self) -> None:
         """The thread that checks the limits calls this, and must never wait for the gateway."""
-        if self._watched and self._lock.acquire(False):
+        if (self._watched or self._waiting) and self._lock.acquire(False):
             try:
                 if select.select((), [self._channel.connection], (), 0)[1]:
                     self._catch_up()
+                    self._flush()
             finally:
                 self._lock.release()
 
@@ -73,6 +80,7 @@ class Changes:
         """None of the command's processes is left."""
         with self._lock:
             self._catch_up()
+            self._flush()
             for watch in list(self._watched):
                 self._forget(watch)
         self._written.clear()
@@ -120,4 +128,9 @@ class Changes:
                     closed[inode] = found if found and found.inode == inode else None
                 self._opens[watch] = max(0, self._opens[watch] - 1)
         if closed or shared:
-            self._channel.send({"type": "closed", "files": [*closed.items()], "shared": [*shared]})
+            self._waiting.append({"closed": [*closed.items()], "shared": [*shared]})
+
+    def _flush(self) -> None:
+        if events := self._waiting:
+            self._waiting = []
+            self._channel.send({"type": "changes", "events": events})

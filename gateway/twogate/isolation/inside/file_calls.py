@@ -68,12 +68,18 @@ def _resolve_parent(path: str) -> str:
 
 def _resolve_for(pid: int, operation: str, path: str) -> str:
     """What a change will land on. Some paths lead elsewhere for each process."""
-    for name, meaning in _OWN_PATHS.items():
+    for name, meaning in _OWN_PATHS.items() if path.startswith(("/proc/", "/dev/")) else ():
         if path.startswith(name):
             path = f"/proc/{pid}/{meaning}{path[len(name) :]}"
-    real = _resolve_parent(path)
-    follows = operation in ("write", "alter")
-    return os.path.realpath(real) if follows and os.path.islink(real) else real
+    folder, _, name = path.rpartition("/")
+    if name in ("", ".", ".."):
+        return _resolve_parent(path)
+    real = f"{_resolve_folder(folder or '/').rstrip('/')}/{name}"
+    # Asking first is quicker than the error for a new file.
+    may_lead_on = operation in ("write", "alter") and os.access(
+        real, os.F_OK, follow_symlinks=False
+    )
+    return os.path.realpath(real) if may_lead_on and os.path.islink(real) else real
 
 
 class FileCalls:

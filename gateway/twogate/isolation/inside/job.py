@@ -57,6 +57,7 @@ class Runner:
         self._limits, self._limit_hit, self._ended = request["limits"], None, []
         self._deadline = time.monotonic() + (self._limits["time"] or float("inf"))
         self._sweep_at = float("inf")
+        self._changes.at_once = request["serves"]
         self.leader = self._start(request)
         code = self._follow()
         self.leader = 0
