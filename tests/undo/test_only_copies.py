@@ -18,6 +18,7 @@ MOVES = {
     ),
     "from-outside": (PYTHON("shutil.move(os.environ['OUT'] + '/{0}', '{0}.2')"),),
     "by-a-link": ("ln data/{0} {0}.2", "rm data/{0}"),
+    "by-a-copy-of-its-name": ("cp data/{0} .", "rm data/{0}"),
 }
 SEEN_MOVES = {
     "by-a-copy": ("cp data/{0} {0}.2", "rm data/{0}"),
@@ -58,6 +59,13 @@ def test_ordinary_work_with_ignored_folders_is_undone_whole(project, site):
     assert project.files() == {"a": "1\n"}
 
 
+@needs("bwrap")
+def test_undo_names_an_ignored_file_that_a_program_overwrote(project, site):
+    site.outside("echo data > .gitignore; mkdir data; echo mine > data/x")
+    project.sh(PYTHON("open('data/x', 'w')"))
+    assert "cannot restore data/x: it is ignored" in project.undo()
+
+
 @pytest.fixture
 def repository(project, site):
     site.outside("""
@@ -91,6 +99,7 @@ def test_the_files_go_on_matching_head(repository, site, commands):
         ("git stash -u", ("git stash pop", "echo agent | tee a draft")),
         ("git stash -u", ("git stash apply", "git stash drop")),
         ("true", ("git stash -u", "echo agent > same", "git stash pop")),
+        ("true", ("git add . && git commit -m 3", "git reset --hard HEAD~")),
         ("true", ("git reset --hard other", "git clean -fd")),
         ("true", ("echo agent > a && git add . && git commit -m 3",)),
     ],

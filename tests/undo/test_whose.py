@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import os
+import signal
 import sys
 from functools import partial
 
 import pytest
 
 from harness import ROOT, needs
+from hook_support import before, gateway_pids, hook
 from test_changes import DONE
 from twogate.config.load import load_settings
 from twogate.judging import OwnTool
@@ -15,17 +18,12 @@ from twogate.model import Caller, Intent, Principal, Tool, ToolCall
 from twogate.pipeline import Gateway
 from twogate.sessions.snapshots import attribution
 
-KEEPER = """
-from mcp.server.mcpserver import MCPServer
+HOLDING = """
+import errands
 
-server, book = MCPServer("book"), open("book", "a")
-
-@server.tool()
-def add(text: str) -> str:
-    print(text, file=book, flush=True)
-    return "added"
-
-server.run()
+book = open("book", "a")
+errands.TOOLS["add"] = lambda text: str(print(text, file=book, flush=True))
+errands.main()
 """
 
 
@@ -94,10 +92,28 @@ def test_a_dev_server_runs_beside_other_calls_and_another_session(project, site)
 
 
 @needs("bwrap")
+def test_a_background_command_behind_a_hook(project, site):
+    command = (
+        'python -V > made; until [ -e go ]; do sleep 0.02; done; python -c \'open("last", "w")\''
+    )
+    call = before(site, "claude", "Bash", {"command": command, "run_in_background": True})
+    try:
+        wrapped = hook(site, "claude", call | {"session_id": "s"}).command
+        with project.meanwhile(lambda: site.outside(wrapped), site.ws / "made", site.ws / "go"):
+            site.write("notes", "user")
+    finally:
+        for pid in gateway_pids(site):
+            os.kill(pid, signal.SIGTERM)
+    project.undo()
+    assert project.files() == {"notes": "user", "go": ""}
+
+
+@needs("bwrap")
 def test_a_servers_call(project, site):
-    errands = {"command": sys.executable, "args": [ROOT / "tests/servers/errands.py"]}
-    book = {"command": sys.executable, "args": [site.write("book.py", KEEPER)]}
-    site.configure(mcpServers={"errands": errands, "book": book})
+    site.write("errands.py", (ROOT / "tests/servers/errands.py").read_text())
+    server = {"command": sys.executable, "args": ["-B", site.write("holding.py", HOLDING)]}
+    site.configure(mcpServers={"errands": server})
+    start = project.files()
     project.call("add", text="to a file that was open before the call")
     mark, go = site.ws / "mark", site.ws / "go"
     with project.meanwhile(
@@ -105,7 +121,7 @@ def test_a_servers_call(project, site):
     ):
         site.write("notes", "user")
     project.undo()
-    assert project.files() == {"book.py": KEEPER, "book": "", "notes": "user", "go": ""}
+    assert project.files() == start | {"book": "", "notes": "user", "go": ""}
 
 
 def test_with_no_observer_a_call_owns_what_it_names_and_what_nobody_else_could_do(

@@ -94,11 +94,14 @@ def undo(
     with _reviewing(place, session, config) as (found, calls):
         since = _since(to, found, calls)
         _warn_of_missing(found, {id_: c for id_, c in calls.items() if c["time"] >= since})
-        written = {id_: c["written"] for id_, c in calls.items() if c["time"] >= since}
+        written, read = (
+            {id_: call[kind] for id_, call in calls.items() if call["time"] >= since}
+            for kind in ("write", "read")
+        )
         work = []
         for review, chosen in zip(found, _chosen(found, paths or []), strict=True):
             spans = [span for span in review.spans() if span.time >= since]
-            request = Request(spans, written, chosen, others)
+            request = Request(spans, written, read, chosen, others)
             work.append((review, request, review.plan(request)))
         for review, request, plan in work:
             _print_plan(review, [_heading(span, calls) for span in request.spans], plan)
@@ -211,11 +214,14 @@ def _calls(place: "Place", session: "Session") -> dict[str, JsonObject]:
                     "workspace": call.names["workspace"],
                     "time": datetime.fromisoformat(call.decision["time"]).timestamp(),
                     "changed": (call.outcome or {}).get("changed"),
-                    "written": [
-                        action["path"]
-                        for action in (call.actions if call.may_have_run else ())
-                        if action["kind"] == "write"
-                    ],
+                    **{
+                        kind: [
+                            a["path"]
+                            for a in call.actions
+                            if call.may_have_run and a["kind"] == kind
+                        ]
+                        for kind in ("read", "write")
+                    },
                 }
                 for call in past.calls
             }

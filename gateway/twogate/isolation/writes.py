@@ -55,7 +55,8 @@ def note_open_files(inodes: set[int], message: Message) -> None:
 
 class Writes:
     def __init__(self, open_files: Iterable[int], *, observed: bool) -> None:
-        self.is_complete, self.since = observed, time.time_ns()
+        calls = collected.get()
+        self.is_complete, self.since = observed and calls is not None, time.time_ns()
         self.destroyed: list[Destroyed] = []
         self.inputs: set[str] = set()
         """The files that its command line reads, which the caller adds. The observer tells none."""
@@ -68,7 +69,7 @@ class Writes:
         """The paths to which it moved or linked something."""
         self._moved_folders: dict[str, str] = {}
         """The origin of each folder that it moved, by each path that the folder has had."""
-        if (calls := collected.get()) is not None:
+        if calls is not None:
             calls.append(self)
 
     def hear(self, message: Message) -> None:

@@ -25,7 +25,7 @@ _NO_FOLLOW, _BIRTH_TIME, _BIRTH_AT = 0x100, 0x800, 80
 class Loss(NamedTuple):
     """A file that no snapshot holds, and that a call removed or overwrote."""
 
-    name: str
+    path: str
     size: int
     digest: str
     """Empty past the first few files of a command."""
@@ -35,7 +35,7 @@ class Loss(NamedTuple):
 
 def losses_of(store: Store, span: Span, seen: Sequence[Writes]) -> list[Loss]:
     return [
-        Loss(os.path.basename(path), status.size, digest, status.changed / 1e9)
+        Loss(path, status.size, digest, status.changed / 1e9)
         for path, status, digest, _ in _unheld(_holder(store, span), seen)
     ]
 
@@ -67,6 +67,12 @@ def arrivals(
     return [change.path for change in found if change.after and change.after.ref not in held]
 
 
+def is_named_after(path: str, other: str) -> bool:
+    """The same name, or one with another suffix added."""
+    shorter, longer = sorted(map(os.path.basename, (path, other)), key=len)
+    return shorter in (longer, longer.rpartition(".")[0])
+
+
 def _holder(store: Store, span: Span) -> Callable[[str], bool]:
     """Gives a test of whether the span's first snapshot holds the file at an absolute path."""
     inside, find = os.path.join(os.fsdecode(span.workspace), ""), trees.finder(store.read)
@@ -89,10 +95,7 @@ def _may_be_made_from(change: Change, now: Status, gone: Destroyed, seen: Sequen
     """As when a script converts a file, and then removes it."""
     if gone.pid is None or (change.before and not change.left_out):
         return False
-    names = sorted((os.path.basename(gone.path), os.path.basename(change.path)), key=len)
-    if names[1] == names[0] or names[1].startswith(f"{names[0]}."):
-        return True
-    if any(gone.path in writes.inputs for writes in seen):
+    if is_named_after(change.path, gone.path) or any(gone.path in writes.inputs for writes in seen):
         return True
     # Linux notes only the first read since a file was written, and then one a day.
     return gone.status.accessed > gone.status.modified and any(

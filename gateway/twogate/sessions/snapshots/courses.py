@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from twogate.isolation.writes import OTHER
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.attribution import MOVED, WHY_APART, Notes
-from twogate.sessions.snapshots.git_work import GitWork
+from twogate.sessions.snapshots.git_work import SWITCHED, GitWork
 from twogate.sessions.snapshots.store import UNDO, Span, Store
 from twogate.sessions.snapshots.trees import Change, Entry
 
@@ -62,7 +62,7 @@ def courses_of(
             elif why == OTHER:  # like an edit between two calls
                 course.why = course.why or why
                 continue
-            if is_undo and change.after == course.start:
+            if (is_undo or course.why == SWITCHED) and change.after == course.start:
                 why = course.why
             elif (span.id, change.path) in copies:
                 why = MOVED
@@ -82,8 +82,10 @@ def _last_copies(
 ) -> Iterator[tuple[str, str]]:
     """The span and path of each copy whose original no snapshot holds, and a call destroyed."""
     losses = [loss for span in spans for loss in Notes.of(store, span).losses]
-    born = {loss.digest or (loss.name, loss.size): loss.changed for loss in losses}
-    names, held = {loss.name for loss in losses if not loss.digest}, None
+    born = {
+        loss.digest or (os.path.basename(loss.path), loss.size): loss.changed for loss in losses
+    }
+    names, held = {os.path.basename(loss.path) for loss in losses if not loss.digest}, None
     for span in spans if losses else ():
         for change, why in changes[span.id]:
             if why == OTHER or not change.after or change.after.kind != "file":

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.repositories import NAME, Repository
+from twogate.sessions.snapshots.repositories import NAME, GitState, Repository
 from twogate.sessions.snapshots.store import Span, Store
 from twogate.sessions.snapshots.trees import Change, Entry
 
@@ -21,44 +21,46 @@ class GitWork:
 
     def reason(self, span: Span, change: Change, wanted: Entry | None) -> str | None:
         """Why this change must stay, if it must. An undo would otherwise restore `wanted`."""
-        after = span.after or span.before
-        checkout = next((f for f in trees.folders_of(change.path) if self._state(after, f)), None)
-        if checkout is None or not (earlier := self._state(span.before, checkout)):
+        for checkout in trees.folders_of(change.path):
+            if later := self._state(span.after, checkout):
+                break
+        if not (later and (earlier := self._state(span.before, checkout))):
             return None
-        later, workspace = self._state(after, checkout), os.fsdecode(span.workspace)
-        stashes = set(earlier[1:]) - self._stashed(checkout)
-        if stashes.difference(later):
+        stashes = set(earlier.stashes) - self._stashed(checkout)
+        if stashes.difference(later.stashes):
             return UNSTASHED
-        is_dropped = stashes.difference(self._state(self._root, checkout))
+        has_moved, now = earlier.position != later.position, self._state(self._root, checkout)
+        workspace = os.fsdecode(span.workspace)
         git = self._repository(os.path.join(workspace, checkout))
-        if not git or (earlier[0] == later[0] and not is_dropped):
+        if not git or not (has_moved or stashes.difference(now.stashes if now else ())):
             return None
-        path, old, new = (
-            os.path.join(workspace, change.path),
-            *map(self._content, (wanted, change.after)),
-        )
+        old, new = self._content(wanted), self._content(change.after)
         is_from_git = new is not None and git.has_object(new)
-        if earlier[0] == later[0]:  # perhaps `git stash apply`, and a later `git stash drop`
+        if not has_moved:  # perhaps `git stash apply`, and a later `git stash drop`
             return UNSTASHED if is_from_git else None
-        if old is not None:
-            is_uncommitted = not git.has_object(old)
-            is_own = is_uncommitted or (old != new and git.has_staged(path, old))
-        else:
+        path, start = (
+            os.path.join(workspace, change.path),
+            self._state(self._spans[0].before, checkout),
+        )
+        if old is None:
             is_own = not wanted and not is_from_git and not git.has_staged(path)
+        elif later.was_reset and start and later.commits > start.commits:
+            is_own = True  # a call may have committed a person's work, and then dropped the commit
+        else:
+            is_own = not git.has_object(old) or (old != new and git.has_staged(path, old))
         return None if is_own else SWITCHED
 
-    def _state(self, root: str, checkout: str) -> list[str]:
-        entry = self._find(root, trees.join(checkout, NAME))
-        return entry.ref.split() if entry else []
+    def _state(self, root: str | None, checkout: str) -> GitState | None:
+        entry = self._find(root, trees.join(checkout, NAME)) if root else None
+        return GitState.parsed(entry.ref) if entry and entry.ref else None
 
     def _stashed_by_calls(self, checkout: str) -> set[str]:
         """The snapshots hold all that went into these."""
-        return {
-            stash
-            for span in self._spans
-            for stash in self._state(span.after or span.before, checkout)[1:]
-            if stash not in self._state(span.before, checkout)
-        }
+        made: set[str] = set()
+        for span in self._spans:
+            earlier, later = self._state(span.before, checkout), self._state(span.after, checkout)
+            made |= set(later.stashes if later else ()) - set(earlier.stashes if earlier else ())
+        return made
 
     def _content(self, entry: Entry | None) -> bytes | None:
         """As git stores it."""

@@ -75,14 +75,16 @@ class Snapshots:
     async def after_handlers(self, attempt: Attempt) -> Attempt:
         """What a formatter made of an edit is the call's too, or it could not be undone."""
         is_due = "changed" in attempt.marks and "handlers" in attempt.marks
-        return await self._end(attempt, again=True) if is_due else attempt
+        attempt = await self._end(attempt, again=True) if is_due else attempt
+        collected.set(None)
+        return attempt
 
     async def _end(self, attempt: Attempt, *, again: bool) -> Attempt:
         self._begun.discard(attempt.id)
         # A call that its caller ran may end in a task that has run other calls' commands.
         handover, thorough = attempt.handover, _runs_programs(attempt)
         seen = (collected.get() or []) if again or not handover or handover.wrapped else []
-        collected.set(None if again else [])
+        collected.set([])  # for its handlers
         for writes in seen:
             writes.inputs = {a.facts["path"] for a in _actions(attempt) if a.kind == "read"}
         is_plain = not (thorough or again or any(writes.destroyed for writes in seen))

@@ -2,30 +2,52 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
+from twogate.isolation.inside.view import covering
 from twogate.sessions.snapshots import trees
+from twogate.sessions.snapshots.attribution import Notes
 from twogate.sessions.snapshots.store import Span, Store
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Entry, Read
 
-Written = Mapping[str, Sequence[str]]
-"""The absolute paths of each call's write actions, by the call's id."""
+Paths = Mapping[str, Sequence[str]]
+"""The absolute paths of each call's read or write actions, by the call's id."""
+
+_MOST_NAMED = 10
 
 
 def losses(
-    store: Store, workspace: str, spans: Sequence[Span], written: Written, now: dict[str, Entry]
+    store: Store, workspace: str, spans: Sequence[Span], written: Paths, now: dict[str, Entry]
 ) -> dict[str, dict[str, str]]:
     """By call, the paths that an undo cannot restore, each with the reason."""
     by_call = {id_: dict(_unheld(workspace, paths, now)) for id_, paths in written.items()}
     for span in spans:
-        by_call.setdefault(span.id, {}).update(_gone(store.read, span.before, span.after))
+        lost = by_call.setdefault(span.id, {})
+        lost.update(_gone(store.read, span.before, span.after))
+        seen = (loss.path for loss in Notes.of(store, span).losses if loss.changed < spans[0].time)
+        unnamed = (path for path in seen if not covering(lost, _relative(workspace, path)))
+        lost.update(list(islice(_unheld(workspace, unnamed, now), _MOST_NAMED)))
     return by_call
 
 
-def names_gone(workspace: str, lost: Iterable[str]) -> set[str]:
-    """With no observer, a new file of the same name is the only sign of where one of them went."""
-    gone = (path for path in lost if not os.path.lexists(os.path.join(workspace, path)))
-    return {os.path.basename(path) for path in gone}
+def sources_gone(store: Store, span: Span, lost: Iterable[str], read: Iterable[str]) -> list[str]:
+    """What a call read or removed where no snapshot reaches, and that is no longer there."""
+    workspace, find = os.fsdecode(span.workspace), trees.finder(store.read)
+
+    def is_gone(path: str) -> bool:
+        return not os.path.lexists(os.path.join(workspace, path))
+
+    def was_left_out(path: str) -> bool:
+        entries = (find(span.before, each) for each in (path, *trees.folders_of(path)))
+        return any(entry and not entry.is_kept for entry in entries)
+
+    missing = (_relative(workspace, path) for path in read if is_gone(path))
+    return [*filter(is_gone, lost), *filter(was_left_out, missing)]
+
+
+def _relative(workspace: str, path: str) -> str:
+    return path.removeprefix(os.path.join(workspace, "")).replace(os.sep, "/")
 
 
 def _unheld(

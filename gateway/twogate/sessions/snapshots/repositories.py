@@ -2,9 +2,11 @@
 
 import glob
 import hashlib
+import json
 import os
 import re
 from functools import cached_property
+from typing import NamedTuple
 
 from twogate.isolation.git import own_directory
 
@@ -32,6 +34,19 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return found.st_size, found.st_mtime_ns
 
 
+class GitState(NamedTuple):
+    position: str
+    """It changes when HEAD moves other than by a commit, and when a merge begins or ends."""
+    was_reset: bool
+    """Whether the last such move was a reset."""
+    commits: int
+    stashes: list[str]
+
+    @classmethod
+    def parsed(cls, text: str) -> "GitState":
+        return cls(*json.loads(text))
+
+
 class Repository:
     def __init__(self, checkout: str, directory: str) -> None:
         self._checkout, self._directory = checkout, directory
@@ -55,16 +70,17 @@ class Repository:
         return self._stamps != [_stamp(file) for file in self._files]
 
     def state(self) -> str:
-        """A word that changes when HEAD moves other than by a commit, then one for each stash."""
+        """As `GitState.parsed` reads it."""
         if self.has_changed():
             self._stamps = [_stamp(file) for file in self._files]
             entries = _ENTRY.findall(_read(self._log))
-            moves = [(old, new) for old, new, why in entries if not why.startswith(b"commit")]
-            moves = [(old, new) for old, new in moves if old != new]
+            commits = sum(why.startswith(b"commit") for *_, why in entries)
+            moves = [e for e in entries if e[0] != e[1] and not e[2].startswith(b"commit")]
             others = map(_read, self._files[2:3] if entries else self._files[2:])
             position = hashlib.sha256(repr((len(moves), moves[-1:], *others)).encode())
-            stashes = (new[:16].decode() for _, new, _ in _ENTRY.findall(_read(self._stash)))
-            self._state = " ".join((position.hexdigest()[:16], *stashes))
+            was_reset = bool(moves) and moves[-1][2].startswith(b"reset")
+            stashes = [new[:16].decode() for _, new, _ in _ENTRY.findall(_read(self._stash))]
+            self._state = json.dumps([position.hexdigest()[:16], was_reset, commits, stashes])
         return self._state
 
     def has_object(self, content: bytes) -> bool:

@@ -12,14 +12,16 @@ from twogate.config.settings import Settings
 from twogate.errors import GatewayError, TwogateError
 from twogate.isolation.writes import OTHER
 from twogate.sessions.snapshots import trees
+from twogate.sessions.snapshots.arrivals import is_named_after
 from twogate.sessions.snapshots.attribution import MOVED, UNSURE, attributed
 from twogate.sessions.snapshots.courses import Attributed, courses_of
-from twogate.sessions.snapshots.losses import Written, losses, names_gone
+from twogate.sessions.snapshots.losses import Paths, losses, sources_gone
 from twogate.sessions.snapshots.plan import Plan, plan_for
 from twogate.sessions.snapshots.restoring import restore
 from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import UNDO, Span, Store
 from twogate.sessions.snapshots.stores import stores_with
+from twogate.sessions.snapshots.trees import Change
 from twogate.state import new_id
 
 _UNSEEN = (OTHER, UNSURE)
@@ -30,7 +32,8 @@ class Request:
     """What a person asks to have undone."""
 
     spans: Sequence[Span]
-    written: Written
+    written: Paths
+    read: Paths
     paths: Sequence[str] = ("",)
     """From the workspace, which is itself the empty path."""
     others: bool = False
@@ -96,9 +99,10 @@ class Review:
         now, changes = dict(trees.everything(store.read, root)), dict(self.changes(spans))
         by_call = losses(store, self.workspace, spans, request.written, now)
         for span in spans:
-            gone = names_gone(self.workspace, by_call[span.id])
+            # A new file that is named after one of these may be all that is left of it.
+            gone = sources_gone(store, span, by_call[span.id], request.read.get(span.id, ()))
             changes[span.id] = [
-                (c, MOVED if not (why or c.before) and os.path.basename(c.path) in gone else why)
+                (c, why or (MOVED if _may_come_from(c, gone) else None))
                 for c, why in changes[span.id]
             ]
         courses = courses_of(store, spans, changes, root, others=request.others)
@@ -133,6 +137,10 @@ class Review:
 
     def close(self) -> None:
         self._spans.close()
+
+
+def _may_come_from(change: Change, gone: Sequence[str]) -> bool:
+    return not change.before and any(is_named_after(change.path, path) for path in gone)
 
 
 @contextmanager

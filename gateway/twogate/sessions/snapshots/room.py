@@ -15,6 +15,8 @@ from twogate.sessions.snapshots.store import DAY, Span, Store
 
 # Shares of the cap. The rest is for the next snapshot, and for SQLite's write-ahead log.
 _THIN_FROM, _THIN_TO, _DROP_FROM, _STEP = 0.7, 0.6, 0.75, 0.02
+# The stores take turns, so that one project's old sessions go before another's recent ones.
+_IDLE_FOR = (7 * DAY, DAY, 3600, 0)
 
 
 class Room:
@@ -34,8 +36,9 @@ class Room:
             for store in self._each():
                 _thin(store, self._total() - cap * _THIN_TO)
         if self._total() > cap * _DROP_FROM:
-            for store in self._each():
-                _drop_sessions(store, self._total() - cap * _THIN_FROM, session)
+            for idle_for in _IDLE_FOR:
+                for store in self._each():
+                    _drop_sessions(store, self._total() - cap * _THIN_FROM, session, idle_for)
         self._checked = self._own.size()
 
     def _expire(self) -> None:
@@ -91,10 +94,10 @@ def _thin(store: Store, excess: float) -> None:
     store.run("PRAGMA incremental_vacuum")
 
 
-def _drop_sessions(store: Store, excess: float, working: str) -> None:
+def _drop_sessions(store: Store, excess: float, working: str, idle_for: float) -> None:
     """Whole, the longest unused first."""
     spans, goal = store.spans("1 ORDER BY rowid DESC"), store.size() - excess
-    busy = {working, *(span.session for span in spans if _may_be_running(span))}
+    busy = {working, *(span.session for span in spans if _is_recent(span, idle_for))}
     idle = [each for each in dict.fromkeys(span.session for span in spans) if each not in busy]
     while idle and store.size() > goal:
         for _ in range(len(idle) // 4 + 1):
@@ -102,5 +105,6 @@ def _drop_sessions(store: Store, excess: float, working: str) -> None:
         store.sweep()
 
 
-def _may_be_running(span: Span) -> bool:
-    return span.after is None and span.time > time.time() - DAY
+def _is_recent(span: Span, seconds: float) -> bool:
+    """One that is open may be running, unless its gateway was killed long ago."""
+    return time.time() - span.time < (seconds if span.after else max(seconds, DAY))

@@ -204,13 +204,14 @@ class Spans:
     def _close(
         self, span: Span, hurried: bool, thorough: bool, finished: bool, seen: Sequence[Writes] = ()
     ) -> Span:
+        ended = time.time()
         root, rules = self._take(span.rules, hurried, by_person=False, thorough=thorough)
         # It was closed before, so calls that began since were not counted.
         later = "workspace = ? AND time > ? LIMIT 1"
         missed = span.after is not None and self.store.spans(later, span.workspace, span.time)
         overlaps = span.overlaps + bool(missed)
         closed = span._replace(
-            after=root, rules=rules, finished=finished, overlaps=overlaps, ended=time.time()
+            after=root, rules=rules, finished=finished, overlaps=overlaps, ended=ended
         )
         if span.finished:
             notes = with_handlers(self.store, span, root, seen)
