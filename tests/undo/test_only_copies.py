@@ -66,6 +66,22 @@ def test_undo_names_an_ignored_file_that_a_program_overwrote(project, site):
     assert "cannot restore data/x: it is ignored" in project.undo()
 
 
+@needs("bwrap", "git")
+def test_a_file_that_git_tracks_is_undone_though_a_pattern_matches_it(project, site):
+    site.outside(r"""
+        git init -q; printf 'dist\n*.ini\n' > .gitignore; mkdir -p dist/js
+        echo old | tee a.ini b.ini dist/js/kept dist/js/built; git add -f a.ini dist/js/kept
+    """)
+    project.sh("git add -f b.ini; git rm -q --cached a.ini")
+    project.sh("touch .gitignore", session_id="t")
+    project.sh("echo new | tee a.ini b.ini dist/js/*")
+    project.undo()
+    assert [name for name, text in sorted(project.files().items()) if text == "old\n"] == [
+        "a.ini",
+        "dist/js/kept",
+    ]
+
+
 @pytest.fixture
 def repository(project, site):
     site.outside("""

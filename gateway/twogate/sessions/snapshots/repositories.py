@@ -8,6 +8,7 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
+from twogate.actions.shell.repository import indexed_files
 from twogate.isolation.git import own_directory
 
 NAME = ".git"
@@ -82,6 +83,12 @@ class Repository:
             stashes = [new[:16].decode() for _, new, _ in _ENTRY.findall(_read(self._stash))]
             self._state = json.dumps([position.hexdigest()[:16], was_reset, commits, stashes])
         return self._state
+
+    def tracked(self, folder: str) -> list[str]:
+        """The files that the index lists below this folder, from there."""
+        inside = os.path.join(folder, "")[len(os.path.join(self._checkout, "")) :]
+        inside, files = inside.replace(os.sep, "/"), indexed_files(f"{self._directory}/index")
+        return [path[len(inside) :] for path in files or () if path.startswith(inside)]
 
     def has_object(self, content: bytes) -> bool:
         digest = hashlib.sha256(content).hexdigest()

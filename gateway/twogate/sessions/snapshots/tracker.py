@@ -11,10 +11,11 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from twogate.config.settings import MIB, Settings
+from twogate.isolation.inside.view import covering
 from twogate.isolation.secrets import Secrets
 from twogate.sessions.snapshots import ignoring, repositories, trees
 from twogate.sessions.snapshots import store as limits
-from twogate.sessions.snapshots.ignoring import Chain, Rules, Texts
+from twogate.sessions.snapshots.ignoring import Chain, Rules, Texts, Tracked
 from twogate.sessions.snapshots.places import Place, entered, is_folder
 from twogate.sessions.snapshots.repositories import Repository
 from twogate.sessions.snapshots.store import Store
@@ -61,6 +62,7 @@ class Tracker:
         self._rules: dict[str, Texts] = {}
         self._last: Snapshot | None = None
         self._earlier: Rules = {}
+        self._tracked = Tracked()
         self._by_person = False
         self._waiting: deque[tuple[str, Collection[str] | None]] = deque()
         self._forced: dict[str, set[str]] = {}
@@ -90,6 +92,8 @@ class Tracker:
         stored = json.loads(self._store.read(rules)) if rules else {}
         self._earlier = {folder: Texts(*texts) for folder, texts in stored.items()}
         self._by_person, self._names_left, self._bytes_left = by_person, MOST_NAMES, MOST_BYTES
+        if rules:
+            self._follow(self._earlier.get(ignoring.TRACKED, Texts()).applied)
         self._catch_up()
         self._forced, self._room = {}, 0
         for folder, name in (*watch.dirty, *watch.held):
@@ -103,6 +107,8 @@ class Tracker:
             # The other name of a new hard link may be a file that gave no notice.
             if len(self._linked) > linked:
                 self._look_at_all()
+        if not rules:
+            self._settle_tracked()
         self._note_repositories()
         encoded = json.dumps(self._rules, sort_keys=True).encode()
         root = self._digest("") or self._store.put(trees.encode({}))
@@ -111,6 +117,31 @@ class Tracker:
 
     def close(self) -> None:
         self._watch.close()
+
+    def _settle_tracked(self) -> None:
+        earlier, matched = self._tracked.matched, []
+        for path, folder in self._folders.items():
+            for name, entry in () if covering(earlier, path) else folder.entries.items():
+                relative, as_folder = trees.join(path, name), entry.kind == "folder"
+                if (entry.kind == "ignored" and name != repositories.NAME) or (
+                    relative in earlier
+                    and ignoring.matches(folder.chain, relative, is_folder=as_folder)
+                ):
+                    matched.append(relative)
+        git = Repository.around(self._workspace) if matched else None
+        if self._follow(Tracked.among(git.tracked(self._workspace) if git else (), matched).text):
+            self._look_at_all()
+
+    def _follow(self, tracked: str) -> bool:
+        """Returns whether these exceptions to the ignore rules differ from the last."""
+        if tracked == self._tracked.text:
+            return False
+        self._tracked, self._watch.lost = Tracked(tracked), True
+        self._rules.pop(ignoring.TRACKED, None)
+        self._rules |= {ignoring.TRACKED: Texts(tracked)} if tracked else {}
+        for folder in self._folders.values():
+            folder.stamps = {}
+        return True
 
     def _note_repositories(self) -> None:
         """Undo must know if git, and not the call's own work, changed the files."""
@@ -268,7 +299,7 @@ class Tracker:
         if name.casefold() == ".git" or os.path.normpath(absolute) in self._state:
             return Entry("ignored")
         chain = self._folders[path].chain
-        if name != ignoring.NAME and ignoring.ignores(chain, relative, is_folder=folder):
+        if name != ignoring.NAME and self._tracked.ignores(chain, relative, is_folder=folder):
             return Entry("ignored")
         sign = "" if folder else f"{status.st_size} {status.st_mtime_ns}"
         if self._secrets.covers_folder(absolute) if folder else self._secrets.covers(absolute):
