@@ -89,6 +89,14 @@ async def test_an_edit_after_the_answer_is_kept(site, agent):
         (("write_file", {"path": "notes/deep/old", "content": "x"}), "notes/deep/old"),
         (sh("git reset --hard"), "a"),
         (sh("git checkout a"), "a"),
+        (sh("git -C notes checkout deep"), "notes/deep/old"),
+        (sh("git checkout -fq main"), "a"),
+        (sh("git restore '*.py'"), "notes/b.py"),
+        (sh("git checkout -- :/"), "a"),
+        (sh("find notes -type f | xargs rm"), "notes/deep/old"),
+        (sh("find notes -type f -exec sed -i 1d {} +"), "notes/deep/old"),
+        (sh("python3 -c \"open('a', 'w')\""), "a"),
+        (sh("python3 - <<END\nopen('notes/b.py', 'w')\nEND"), "notes/b.py"),
         (sh("git clean -fd"), "untracked"),
         (sh("git restore notes"), "notes/deep/old"),
         (sh("rm -r notes"), "notes/deep/old"),
@@ -123,6 +131,9 @@ async def test_what_destroys_no_work_needs_no_second_approval(site, agent):
         ("rm -rf build", "build/main.o"),
         ("rm -rf web", "web/node_modules/left-pad/index.js"),
         ("echo x > b", "a"),
+        ("sh -n a", "a"),
+        ("python3 -c 'print(1)'", "a"),
+        ("find . -name a | xargs wc", "a"),
     ]:
         site.write(changing, "first\n")
         await agent.approve(await agent.ask(sh(command)))
@@ -153,6 +164,14 @@ async def test_a_session_may_overwrite_its_own_runs_but_not_a_persons_edit(site,
     site.write("a", "mine\n")
     assert await agent.ask(call) != approval
     assert ((site.ws / "a").read_text(), agent.state.approvals("approved")) == ("mine\n", [])
+
+
+async def test_a_session_may_repeat_a_script_on_files_that_change(site, agent):
+    call = sh("python3 -c \"print(open('a').read())\"")
+    await agent.approve(await agent.ask(call), "session")
+    assert await agent.runs(call)
+    site.write("a", "other\n")
+    assert await agent.runs(call)
 
 
 async def test_edits_that_wait_together_do_not_spoil_each_other(site, agent):
@@ -195,3 +214,22 @@ def test_an_agents_patch_is_bound_to_each_of_its_files(site):
         for pid in gateway_pids(site):
             os.kill(pid, 15)
     assert [each == "deny" for each in decisions] == [True, True, False]
+
+
+def test_a_run_that_the_agent_never_reported_excuses_no_later_edit(site):
+    site.policy(ASK)
+    arguments = {"file_path": str(site.write("a", "one\n")), "content": "agent\n"}
+
+    def decision():
+        return hook(site, "cursor", before(site, "cursor", "Write", arguments)).decision
+
+    try:
+        assert decision() == "deny"
+        (pending,) = site.listing("approvals", "list")
+        site.twogate("approvals", "approve", "--session", pending["id"])
+        assert decision() == "allow"
+        site.write("a", "mine\n")
+        assert decision() == "deny"
+    finally:
+        for pid in gateway_pids(site):
+            os.kill(pid, 15)

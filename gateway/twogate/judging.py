@@ -104,7 +104,7 @@ class Judge:
         if asks and not (handover and handover.prompted):
             # Before the diff is made, so that an edit in between makes the approval stale.
             attempt = attempt.but(
-                overwrites=overwrites(judged.actions, attempt.workspace),
+                overwrites=overwrites(call.arguments, judged.actions, attempt.workspace),
                 subject=approval_subject(binding, from_workspace=own is None),
             )
         return attempt.but(

@@ -1,15 +1,17 @@
 """What a call would overwrite or remove, as it is now, so that an approval can be bound to it."""
 
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
-from twogate.model import Action, Overwrites
+from twogate.actions.scripts import is_inline_script, named_files
+from twogate.model import Action, JsonObject, Overwrites
 
 _MOST_BYTES, _MOST_ENTRIES = 64 << 20, 100_000
 # Programs fill these all the time, and can fill them again.
@@ -17,22 +19,29 @@ _GENERATED = frozenset(
     {"build", "_build", "dist", "target", "node_modules", ".venv", "venv", ".tox", "__pycache__"}
     | {".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".gradle", ".next", "htmlcov"}
 )
-_DISCARDING = frozenset({"--hard", "-f", "--force", "--discard-changes"})
+_DISCARDING = re.compile(r"--(?:hard|force|discard-changes|reset)|-[a-z]*f[a-zA-Z]*")
+_GIT_PATTERN = re.compile(r":.*|.*[*?[].*")
+_DESTROYERS = ("rm", "mv", "cp", "sed", "perl", "truncate", "shred", "unlink")
 _LOG = ".log"
 
 
-def overwrites(actions: Sequence[Action], workspace: Path) -> Overwrites | None:
+def overwrites(
+    arguments: JsonObject, actions: Sequence[Action], workspace: Path
+) -> Overwrites | None:
     """None if the call only adds, or writes nothing. What is absent has no entry."""
     writes = [action for action in actions if action.kind == "write" and not action.only_adds]
     commands = [action for action in actions if action.kind == "exec"]
     discarded = {path for command in commands for path in _discarded_by_git(command, workspace)}
     paths, is_command = sorted({one.facts["path"] for one in writes} | discarded), bool(commands)
-    if not paths:
+    guessed = _guessed(arguments, actions, workspace)
+    if not (paths or guessed):
         return None
     files = _files([path for path in paths if not (is_command and path.endswith(_LOG))])
-    folders = [path for path in paths if os.path.isdir(path)]
+    folders = [path for path in sorted({*paths, *guessed}) if os.path.isdir(path)]
     kept = [path for path in folders if not _is_generated(Path(path), workspace)]
-    return Overwrites(files, _folders(kept), by_file_tool=not (is_command or folders))
+    # Guesses count as folders do: an approval for the session is free of them after its first run.
+    others = _files([path for path in guessed if not path.endswith(_LOG)])
+    return Overwrites(files, _folders(kept, others), by_file_tool=not (is_command or folders))
 
 
 def left_by(actions: Sequence[Action]) -> Overwrites:
@@ -45,10 +54,31 @@ def _discarded_by_git(command: Action, workspace: Path) -> list[str]:
     """Some git commands throw uncommitted work away, and have no `write` action."""
     facts = command.facts
     name, args = facts.get("subcommand") if facts["program"] == "git" else None, facts["args"]
-    if name == "clean" or (name in ("reset", "checkout", "switch") and _DISCARDING & {*args}):
+    can_force = name in ("reset", "checkout", "switch", "checkout-index", "read-tree")
+    if name == "clean" or (can_force and any(map(_DISCARDING.fullmatch, args))):
         return [str(workspace)]
-    named = (os.path.join(facts["cwd"] or workspace, arg) for arg in args if name == "checkout")
+    if name not in ("checkout", "restore", "rm"):
+        return []
+    if any(map(_GIT_PATTERN.fullmatch, args)):
+        return [str(workspace)]
+    moves = (value for flag, value in pairwise(facts["argv"]) if flag == "-C")
+    folder = os.path.join(facts["cwd"] or workspace, *moves)
+    named = (os.path.join(folder, arg) for arg in args if name == "checkout")
     return [os.path.realpath(path) for path in named if os.path.lexists(path)]
+
+
+def _guessed(arguments: JsonObject, actions: Sequence[Action], workspace: Path) -> list[str]:
+    """What a command may overwrite by a way that cannot be followed, as in `find . | xargs rm`."""
+    paths = set()
+    if any(map(is_inline_script, actions)):
+        paths.update(filter(os.path.isfile, named_files(arguments, actions, str(workspace))))
+    destroys = any(
+        one.facts.get("program") in _DESTROYERS and not one.facts.get("read_only")
+        for one in actions
+    )
+    if destroys and any(one.kind == "opaque" for one in actions):
+        paths.update(one.facts["path"] for one in actions if one.kind == "read")
+    return sorted(paths)
 
 
 def _is_generated(folder: Path, workspace: Path) -> bool:
@@ -83,9 +113,9 @@ def _content(path: str, about: os.stat_result) -> str | None:
     return None
 
 
-def _folders(roots: Sequence[str]) -> str | None:
-    """One digest of the names, sizes and times of the files below, nearest first."""
-    digest, queue, left = sha256(), deque(roots), _MOST_ENTRIES
+def _folders(roots: Sequence[str], files: Sequence[str]) -> str | None:
+    """One digest of `files`, and of the names, sizes and times below `roots`, nearest first."""
+    digest, queue, left = sha256(os.fsencode("\0".join(files))), deque(roots), _MOST_ENTRIES
     while queue and left:
         entries = []
         with suppress(OSError), os.scandir(queue.popleft()) as listing:
@@ -100,7 +130,7 @@ def _folders(roots: Sequence[str]) -> str | None:
                 elif not entry.name.endswith(_LOG):
                     stamp = _stamp(entry.stat(follow_symlinks=False))
                     digest.update(os.fsencode(f"{entry.path}\0{stamp}\0"))
-    return digest.hexdigest() if roots else None
+    return digest.hexdigest() if roots or files else None
 
 
 def _stamp(about: os.stat_result) -> tuple[int, int, int]:

@@ -51,7 +51,8 @@ def is_stale(
     if approval.spent:  # given for the session, whose last run has itself changed the files
         run = query.latest(transaction, "approval_id = ? AND approval = 'used'", approval.id) or {}
         outcome = query.latest(transaction, "id = ? AND type = 'outcome'", run["id"]) or {}
-        if not outcome and is_running(run["id"]):
+        # An agent may never report the end of a call that it ran itself.
+        if not outcome and not run.get("handed") and is_running(run["id"]):
             return False
         return not files <= shown.union(outcome.get("files", ()))
     if "files" in request and (files, now.get("folders")) == (shown, request.get("folders")):
