@@ -55,12 +55,14 @@ def test_strangers_keep_few_connections_and_write_few_lines(site, service):
     service.get("approver", "/v1/approvals")
     host, _, port = service.url.removeprefix("http://").partition(":")
     with contextlib.ExitStack() as stack:
-        known, *idle = (
+        links = (
             stack.enter_context(socket.create_connection((host, int(port)), 30)) for _ in range(301)
         )
+        known = next(links)
         head = f"GET /v1/approvals?wait=60 HTTP/1.1\r\nhost: {host}\r\nauthorization: Bearer"
         known.sendall(f"{head} {service.tokens['approver']}\r\n\r\n".encode())
-        watched = select.poll()
+        # Only after that, or on a slow machine its time to show a token would be over.
+        idle, watched = list(links), select.poll()
         for link in (known, *idle):
             watched.register(link, select.POLLIN)
         eventually(lambda: len(watched.poll(0)) >= 44)
