@@ -259,6 +259,8 @@ def test_what_the_environment_gives(env, text, shown):
     "env",
     [
         *({"DB_PASSWORD": word} for word in ("postgres", "true", "changeme", "${PW}", __file__)),
+        {"DB_PASSWORD": "secret", "API_TOKEN": "testing", "TOKENIZERS_PARALLELISM": "false"},
+        {"DB_PASSWORD": "django", "JWT_SECRET": "insecure", "COOKIE_TOKEN": "access_token"},
         {"POSTGRES_PASSWORD": "webshop", "POSTGRES_USER": "webshop"},
         {"DB_PASSWORD": "webshop", "PWD": "/home/me/webshop/api"},
         {"MAX_THINKING_TOKENS": "128000", "TOKEN_BUDGET": "200000", "PASSWORD_STORE": "keychain"},

@@ -255,11 +255,18 @@ async def test_claude_gets_a_note_and_a_result_of_the_same_shape(site, ask):
 
 @pytest.mark.anyio
 async def test_cursor_gets_no_secret_from_a_read_or_an_mcp_tool(site, ask):
-    site.write("a.py", SETTINGS)
-    site.write("b.py", "debug = False\n")
-    reads = [before(site, "cursor", "Read", {"file_path": name}) for name in ("a.py", "b.py")]
-    held, plain = [await ask("cursor", each) for each in reads]
-    assert (held.decision, "`cat`" in held.reason, plain.decision) == ("deny", True, "allow")
+    site.outside("git init -q; echo local/ > .gitignore")
+    site.env["ORDERS_TOKEN"] = PLAIN
+    for name, text, decision in [
+        ("local/deep/a.py", SETTINGS, "deny"),
+        ("../out/a.py", SETTINGS, "deny"),
+        ("given.py", f"token = '{PLAIN}'", "deny"),
+        ("local/plain.py", "debug = False\n", "allow"),
+        ("tests/fixture.py", SETTINGS, "allow"),
+    ]:
+        site.write(name, text)
+        said = await ask("cursor", before(site, "cursor", "Read", {"file_path": name}))
+        assert (said.decision, "`cat`" in (said.reason or "")) == (decision, decision == "deny")
     await ask("cursor", payload := before(site, "cursor", "MCP:lookup", {}))
     result = json.dumps({"content": [{"type": "text", "text": GITHUB}]})
     said = await ask("cursor", payload | {"hook_event_name": "postToolUse", "tool_output": result})

@@ -1,14 +1,13 @@
 """A result without its secrets, and the refusal of an edit that would write a mask over one."""
 
-import itertools
 import os
-import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from twogate.actions.scripts import is_interpreter, named_files
 from twogate.errors import InputError
-from twogate.masking import MASK, masked, masks_for
+from twogate.masking import MASK, masked, masks_for, texts_in
 from twogate.model import Action, JsonObject, Result
 from twogate.text import sniff_encoding, visible
 from twogate_audit import large_json
@@ -17,10 +16,8 @@ MASKED_NOTE = (
     "Secrets were masked: [masked:…] stands for a real value, which is unchanged where it is. "
     "Do not copy a mask into a file or a command."
 )
-_LARGEST, _MOST_NAMES = 16 << 20, 1000
+_LARGEST = 16 << 20
 _COPIERS = ("cp", "mv", "cat", "tee", "install", "rsync")
-_INTERPRETER = re.compile(r"(?:python|pypy|node|deno|bun|ruby|perl|php|lua|uv|npx|[gm]?awk)[\d.]*")
-_PATH_LIKE = re.compile(r"[\w./~@+-]{1,1024}")
 
 
 def masked_result(result: Result) -> Result:
@@ -48,19 +45,19 @@ def masked_result(result: Result) -> Result:
     )
 
 
-def masks_in_file(path: str) -> set[str]:
-    return masks_for(_text_of(path))
+def masks_in_file(path: str, *, only_given: bool) -> set[str]:
+    return masks_for(_text_of(path), only_given=only_given)
 
 
 def may_write_mask(arguments: JsonObject, actions: Sequence[Action]) -> bool:
     """Of large arguments it is assumed, since finding out would take as long as the full check."""
     is_assumed = bool(_copied(actions)) or large_json.exceeds(arguments)
-    return is_assumed or any("[masked:" in text for text in _strings(arguments))
+    return is_assumed or any("[masked:" in text for text in texts_in(arguments))
 
 
 def refuse_mask_over_secret(arguments: JsonObject, actions: Sequence[Action], folder: str) -> None:
     """Raises InputError. A mask may go into a file that holds no secret for it to replace."""
-    with_masks = _with_masks(_strings(arguments))
+    with_masks = _with_masks(texts_in(arguments))
     sources = _copied(actions)
     targets = _targets(arguments, actions, folder) if with_masks else _written(actions)
     for path in targets:
@@ -102,26 +99,10 @@ def _copied(actions: Sequence[Action]) -> list[str]:
 def _targets(arguments: JsonObject, actions: Sequence[Action], folder: str) -> list[str]:
     paths = _written(actions)
     programs = [a for a in actions if a.kind in ("exec", "opaque") and not a.facts.get("read_only")]
-    has_script = any(
-        each.kind == "opaque" or _INTERPRETER.fullmatch(each.facts.get("program") or "")
-        for each in programs
-    )
+    has_script = any(each.kind == "opaque" or is_interpreter(each) for each in programs)
     if has_script or (programs and not paths):
-        # What a script writes cannot be followed, so each file that it names counts.
-        names = dict.fromkeys(n for text in _strings(arguments) for n in _PATH_LIKE.findall(text))
-        starts = dict.fromkeys((folder, *(each.facts.get("cwd") or folder for each in programs)))
-        joined = (os.path.join(start, name) for name in names for start in starts)
-        named = map(os.path.realpath, itertools.islice(joined, _MOST_NAMES * len(starts)))
-        paths += [path for path in named if path.startswith(folder + os.sep)]
+        paths += named_files(arguments, programs, folder)
     return list(dict.fromkeys(paths))
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
 
 
 def _text_of(path: str) -> str:

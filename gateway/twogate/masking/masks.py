@@ -26,9 +26,10 @@ def covered(data: bytes, spans: Iterable[Span], start: int = 0) -> bytes:
     return b"".join((*parts, data[start:]))
 
 
-def masks_for(text: str) -> set[str]:
-    """Those that a reader of this text is shown."""
-    return set(map(_mask, current().spans(encoded(text))))
+def masks_for(text: str, *, only_given: bool = False) -> set[str]:
+    """Those that a reader of this text is shown. `only_given` leaves out mere formats."""
+    given, spans = set(current().values.values()), current().spans(encoded(text))
+    return {_mask(span) for span in spans if not only_given or span.name in given}
 
 
 def masked_text(text: str) -> str:

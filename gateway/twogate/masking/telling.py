@@ -34,6 +34,9 @@ _WELL_KNOWN = re.compile(
     r"|staging|production|postgres(?:ql)?|mysql|mariadb|mongo(?:db)?|redis|oracle|rabbitmq|elastic"
     r"|minio(?:admin)?|neo4j|cassandra|clickhouse|grafana|airflow|keycloak|wordpress|docker|vagrant"
     r"|ubuntu|ollama|localstack|123456(?:7|78|789|7890)?|[x*.0]+"
+    r"|django|laravel|symfony|spring|sqlite|jenkins|gitlab|github|superset|influxdb|couchdb"
+    r"|database|system|manager|master|public|private|(?:in)?secure|sandbox|develop(?:er)?|bearer"
+    r"|(?:access|auth|refresh|csrf|session|client)[_-]?(?:token|secret|key)|secret[_-]?key"
 )
 """Switches, stand-ins and products' default passwords. Source code is full of these words."""
 _TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)

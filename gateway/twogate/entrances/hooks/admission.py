@@ -46,7 +46,9 @@ async def screen(gateway: Gateway, event: Event) -> tuple[JsonObject | None, Rul
     """The arguments that keep secret files out of a search, or why it cannot run."""
     if not screening.is_screened(gateway.settings):
         return None, None
-    if event.agent == "cursor" and (reason := await asyncio.to_thread(unmaskable_read, event)):
+    if event.agent == "cursor" and (
+        reason := await asyncio.to_thread(unmaskable_read, event, gateway.settings.workspace)
+    ):
         return None, _objection(Decision.DENY, "unmaskable-read", reason)
     if objection := await _imported_secret(gateway, event):
         return None, objection

@@ -3,7 +3,9 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
+from twogate.actions.searches.ignores import GIT, Ignores, top_of
 from twogate.entrances.hooks.dialects import Reply, loosely
 from twogate.entrances.hooks.events import Event
 from twogate.feedback.masking import MASKED_NOTE, masks_in_file
@@ -33,15 +35,28 @@ def masked_reply(event: Event, reply: Reply, *, observing: bool) -> Reply:
     return replace(reply, reason=note, output=shown)
 
 
-def unmaskable_read(event: Event) -> str | None:
+def unmaskable_read(event: Event, workspace: Path) -> str | None:
     """Why Cursor may not read this file: it lets no hook change what its own tool returns."""
     if (event.agent, event.tool, event.stage) != ("cursor", "Read", "before"):
         return None
     keys = ("file_path", "path", "target_file", "absolute_path")
     path = next(filter(None, (event.text("tool_input", key) for key in keys)), "")
-    if not (masks := masks_in_file(os.path.join(event.cwd, os.path.expanduser(path)))):
+    path = os.path.realpath(os.path.join(event.cwd, os.path.expanduser(path)))
+    # Cursor's edits read through this tool too, so a denial would leave a test fixture uneditable.
+    if not (masks := masks_in_file(path, only_given=_is_shared(path, str(workspace)))):
         return None
     return (
         f"This file holds a secret, {min(masks)}, which cannot be masked in this tool's result. "
         "Read it with a shell command such as `cat`, whose output is masked."
+    )
+
+
+def _is_shared(path: str, workspace: str) -> bool:
+    """A file of the project that git does not ignore is meant for others to read."""
+    if not (file := Path(path)).is_relative_to(workspace):
+        return False
+    relative, ignores = file.relative_to(workspace), Ignores((GIT,), top_of(workspace) or workspace)
+    return ".git" not in relative.parts and not any(
+        ignores.says(os.path.join(workspace, each), is_folder=each != relative)
+        for each in (relative, *relative.parents[:-1])
     )
