@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import blocks, needs, output
+from harness import blocks, eventually, needs, output
 from twogate.errors import GatewayError
 from twogate.isolation import tightening
 from twogate.isolation.inside import view
@@ -54,6 +54,20 @@ def test_hundreds_of_repositories_are_protected(site, observe):
     assert {path.name for path in written if "refused" not in path.name} == {".env", "new", "HEAD"}
     assert not list(site.ws.rglob("moved"))
     assert site.config.read_text() != "x\n"
+
+
+def test_among_many_secrets_one_that_the_user_saves_is_hidden_again(site):
+    for number in range(200):
+        site.write(f"p/{number}/.env", "old")
+    wait = "until [ -e saved -a -c p/1/.env -a -c p/2/.env ]; do sleep 0.1; done"
+    site.write("try.sh", f"touch began; {wait}; cat p/1/.env p/2/.env")
+    site.configure({"limits": {"time": "20s"}})
+    site.send("run_shell_command", {"command": "bash try.sh"})
+    eventually((site.ws / "began").exists)
+    site.outside("echo s3cret > a; mv a p/1/.env; mv p/2/.env a; echo s3cret > p/2/.env; >saved")
+    assert sorted(blocks(site.receive())) == [
+        ("fs_read", f"{site.ws}/p/{n}/.env", "read") for n in (1, 2)
+    ]
 
 
 def test_more_mounts_than_the_kernel_allows_are_refused_by_name():

@@ -135,6 +135,17 @@ def test_a_hard_link_to_a_secret_is_hidden_wherever_it_goes(site):
     assert not is_hidden(site, "e/one")
 
 
+def test_the_policy_takes_a_hard_link_to_a_secret_for_one(site):
+    for name in ("api/.env", site.home / ".aws/credentials", "plain"):
+        site.write(name, "s3cret")
+    site.configure(profile="none", policy={"packs": ["coding"]})
+    site.outside("ln plain twin")
+    assert site.call("read_file", path="twin")["status"] == "ok"
+    site.outside("ln api/.env one; ln ~/.aws/credentials two")
+    assert site.call("read_file", path="one")["status"] == "permission_denied"
+    assert site.sh("cat two")["status"] == "permission_denied"
+
+
 @pytest.mark.parametrize("notices", ["given", "no watch", "from another machine"])
 def test_the_index_agrees_with_a_walk_after_any_changes(tmp_path, monkeypatch, notices):
     if notices == "no watch":
