@@ -102,7 +102,9 @@ def _warn_of_tools(names: list[str], settings: Settings) -> None:
     from twogate.workbench.lint.agent_tools import TOOLS
 
     # These give no `call` action, which is all that the grant of a tool allows.
-    by_action = {name for uses in USES.values() for name in uses if uses[name].kind != "inert"}
+    by_action = {
+        name for uses in USES.values() for name in uses if uses[name].kind not in ("call", "inert")
+    }
     by_action.update(BUILTIN_TOOLS)
     agents = [name for agent in USES for name in (*USES[agent], *TOOLS.get(agent, ()))]
     bare = [name for name in names if not name.startswith("mcp__")]
