@@ -124,6 +124,11 @@ def _outdated(plan: Plan, agent: Agent, found: list[hooks.Hook]) -> str | None:
             return f"a hook runs {hook.words[0]}, which is not there"
         if hook.config and os.path.realpath(hook.config) != os.path.realpath(plan.config):
             return f"a hook names another config, {hook.config}"
+        if hook.config and not (plan.config.exists() or plan.document(plan.config).changed):
+            return (
+                f"the hooks refuse every call, since {plan.config} is not there; "
+                f"`twogate init {agent.name} --remove` takes them out"
+            )
     for event, (group, *_) in hook_settings(agent.name, plan.config).items():
         wanted = group.get("hooks", [group])[0]
         present = [

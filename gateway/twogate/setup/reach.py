@@ -13,11 +13,14 @@ from twogate.setup.layers import claude_top
 from twogate.setup.plan import Plan
 
 # This runs in every project, so it uses only what is built into the shell until it has a match.
-# It walks up from where the agent started, to the project ($0) or to a worktree of its repository
-# ($1). In the project's own folder it leaves the call to the project's hooks, if they are in $2.
+# $0 is the project's folder, $1 its repository's .git, and $2 its own file of hooks, if it has one.
 # Gemini CLI fills in variables that the environment has, so these have unlikely names.
 _GUARD = (
+    # With neither its config nor its hooks, the project is gone and another may have its path.
+    f'[ -z "$2" ] || [ -e "$0/{FILE_NAME}" ] || grep -qs twogate.hook "$2" || _at=/; '
+    # In the project's own folder, its own hooks take the call.
     '[ "$_at" -ef "$0" ] && grep -qs twogate.hook "$2" && _at=/; '
+    # Walk up from where the agent started, to the project or to a worktree of its repository.
     'while [ -d "$_at" ] && ! [ "$_at" -ef / ]; do '
     '_git=; [ -f "$_at/.git" ] && read -r _git _git <"$_at/.git"; '
     "case $_git in /*) ;; *) _git=$_at/$_git;; esac; "
