@@ -85,6 +85,31 @@ async def test_arguments(site, hooks):
     await check(site, hooks, cases)
 
 
+@pytest.mark.parametrize("pack", ["coding", "autonomous", "read-only", "untrusted-content"])
+async def test_an_agents_own_work_needs_no_starter_policy(site, hooks, pack):
+    configure(site, policy={"packs": [pack]})
+    in_worktree = "allow" if pack in ("coding", "autonomous") else "ask"
+    cases = [
+        ("claude", "Agent", {"subagent_type": "Explore"}, "allow"),
+        ("claude", "Agent", {"isolation": "remote"}, "ask"),
+        ("claude", "SendMessage", {"to": "researcher"}, "allow"),
+        ("claude", "SendMessage", {"to": "bridge:session_01"}, "ask"),
+        ("claude", "Skill", {"skill": "bundled"}, "allow"),
+        ("claude", "EnterWorktree", {"name": "fix"}, in_worktree),
+        ("claude", "ExitWorktree", {"action": "keep"}, in_worktree),
+        ("claude", "ExitWorktree", {"action": "remove", "discard_changes": True}, "ask"),
+        ("claude", "mcp__chat__SendMessage", {"to": "researcher"}, "ask"),
+        ("codex", "collaborationspawn_agent", {}, "allow"),
+        ("codex", "clocksleep", {}, "allow"),
+        ("codex", "request_user_input_async", {}, "allow"),
+        ("gemini", "invoke_agent", {"agent_name": "generalist"}, "allow"),
+        ("gemini", "activate_skill", {"name": "notes"}, "allow"),
+        ("cursor", "Task", {}, "allow"),
+        ("claude", "WebSearch", {"query": "a"}, "ask"),
+    ]
+    await check(site, hooks, cases)
+
+
 async def test_a_skill_is_judged_by_its_commands_and_mentions(site, hooks):
     own, plugin = site.ws / ".claude/skills", site.out / "plugin"
     define(own / "plain/SKILL.md", f"Hello!`cat .env` to a@.env, and see @{site.out}/data.txt")

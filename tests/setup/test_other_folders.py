@@ -66,7 +66,6 @@ def test_claude_runs_no_command_of_a_skill_and_works_in_a_worktree_that_it_makes
     site.write(".claude/settings.json", '{"disableSkillShellExecution": false}')
     branch_out(site)
     assert "`disableSkillShellExecution` is set" in site.twogate("init", "claude", "--yes").stdout
-    site.twogate("allow", "--tool", "EnterWorktree")
     made = site.ws / ".claude/worktrees/mine"
     told = agent.run(
         call("skill", "Skill", skill="notes"),
@@ -121,6 +120,26 @@ def test_the_nearest_project_decides_once_and_others_are_left_alone(project):
     # As after the checkout of a branch that tracks this file.
     project.merge(".gemini/settings.json", hooks={"BeforeTool": []})
     assert gemini_says(project, project.ws, "read_file", file_path=".env") == ["deny"]
+
+
+def test_hooks_in_the_home_folder_leave_a_new_project_at_the_same_path_alone(project):
+    project.init("gemini")
+    project.config.unlink()
+    sub = project.write("sub/a.txt", "").parent
+    assert gemini_says(project, sub, "read_file", file_path="a.txt") == ["deny"]
+    assert project.checks("gemini") == [("fail", "hooks_outdated")]
+    project.outside("rm -r .gemini policies")
+    for folder in (project.ws, sub):
+        assert gemini_says(project, folder, "read_file", file_path="a.txt") == []
+
+
+def test_hooks_whose_program_is_gone_stop_only_their_project(project, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.executable", str(project.out / "uninstalled/python"))
+        project.run("init", "gemini", "--yes")
+    assert gemini_says(project, project.out, "read_file", file_path="a.txt") == []
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 2"):
+        gemini_says(project, project.write("sub/a.txt", "").parent, "read_file", file_path="a.txt")
 
 
 def test_a_grant_made_in_a_worktree_is_the_projects(project, monkeypatch):

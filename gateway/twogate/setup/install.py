@@ -60,7 +60,7 @@ async def prepare(
     if is_first:
         _offer_import(plan, agent, settings, mover.moved, person)
         if not policies:
-            plan.note("To end prompts for subagents or web search: twogate allow --tool NAME")
+            plan.note("To end prompts for web search: twogate allow --tool NAME")
     if isolated and own_sandbox.is_on(plan, agent):
         plan.note(
             f"{agent.title} keeps its own sandbox. Where Twogate's cannot start in it, commands "

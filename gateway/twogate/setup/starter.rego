@@ -2,14 +2,12 @@
 # To see why a call gets its decision: twogate policy explain 'npm test'
 package twogate.starter
 
-# What a subagent or a skill goes on to do is judged call by call. What an argument reaches,
-# such as a file, a host or another machine, is an action of its own, which this does not allow.
+# These send their arguments to the model's provider or to an MCP server. A file or a host that an
+# argument names is an action of its own, which this does not allow.
 _agent_tools := {
-	"Agent", "Task", "Skill", "WebSearch", # Claude Code and Cursor
-	"SendMessage", "PushNotification", "EnterWorktree", "ExitWorktree", # Claude Code
-	"ReadMcpResourceTool", "ReadMcpResourceDirTool", # Claude Code
-	"spawn_agent", "webrun", "image_genimagegen", "read_mcp_resource", # Codex
-	"invoke_agent", "activate_skill", "google_web_search", # Gemini CLI
+	"WebSearch", "PushNotification", "ReadMcpResourceTool", "ReadMcpResourceDirTool", # Claude Code
+	"webrun", "image_genimagegen", "read_mcp_resource", # Codex
+	"google_web_search", # Gemini CLI
 }
 
 allow contains {"id": "agent-tools", "reason": "The agent's everyday tools are allowed."} if {

@@ -19,6 +19,31 @@ only_reads if {
 }
 
 # METADATA
+# description: |
+#   An agent starts a subagent, loads a skill or sends a message. What follows is judged call by
+#   call, and a file, host or other machine that an argument reaches is an action of its own.
+delegates if _own_tool in _delegating[input.agent]
+
+# METADATA
+# description: Claude Code makes, enters or leaves a worktree of the project.
+switches_worktree if {
+	input.agent == "claude"
+	_own_tool in {"EnterWorktree", "ExitWorktree"}
+}
+
+_own_tool := input.tool.name if {
+	input.action.kind == "call"
+	input.tool.server == null
+}
+
+_delegating := {
+	"claude": {"Agent", "Task", "Skill", "SendMessage"},
+	"codex": {"spawn_agent"},
+	"cursor": {"Agent", "Task", "Skill"},
+	"gemini": {"invoke_agent", "activate_skill"},
+}
+
+# METADATA
 # description: A package manager fetches packages.
 # scope: document
 installs if {

@@ -15,6 +15,10 @@ allow contains {"id": "read-workspace", "reason": "Reading inside the workspace 
 
 allow contains {"id": "read-command", "reason": "This command only reads."} if actions.only_reads
 
+allow contains {"id": "subagents", "reason": "Subagents and skills are allowed."} if actions.delegates
+
+allow contains {"id": "worktrees", "reason": "Working in a worktree is allowed."} if actions.switches_worktree
+
 allow contains {"id": "edit-workspace", "reason": "Editing inside the workspace is allowed."} if {
 	input.action.kind == "write"
 	input.action.in_workspace == true

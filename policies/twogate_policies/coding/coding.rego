@@ -14,3 +14,7 @@ allow contains {"id": "read-workspace", "reason": "Reading inside the workspace 
 }
 
 allow contains {"id": "read-command", "reason": "This command only reads."} if actions.only_reads
+
+allow contains {"id": "subagents", "reason": "Subagents and skills are allowed."} if actions.delegates
+
+allow contains {"id": "worktrees", "reason": "Working in a worktree is allowed."} if actions.switches_worktree

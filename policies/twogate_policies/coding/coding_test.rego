@@ -22,6 +22,18 @@ test_nothing_else_is_allowed if {
 	}
 }
 
+test_an_agent_may_use_its_subagents_and_worktrees if {
+	count(coding.allow) == 1 with input as _call("codex", "spawn_agent", null)
+	count(coding.allow) == 1 with input as _call("claude", "EnterWorktree", null)
+}
+
+test_another_tool_gains_nothing_by_such_a_name if {
+	count(coding.allow) == 0 with input as _call("claude", "SendMessage", "chat")
+	count(coding.allow) == 0 with input as _call("python", "SendMessage", null)
+}
+
+_call(agent, name, server) := {"agent": agent, "tool": {"name": name, "server": server}, "action": {"kind": "call"}}
+
 _allowed(action) := {reason.id | some reason in reasons} if {
 	# regal ignore:with-outside-test-context
 	reasons := coding.allow with input.action as action

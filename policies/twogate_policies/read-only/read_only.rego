@@ -15,6 +15,8 @@ allow contains {"id": "read-workspace", "reason": "Reading inside the workspace 
 
 allow contains {"id": "read-command", "reason": "This command only reads."} if actions.only_reads
 
+allow contains {"id": "subagents", "reason": "Subagents and skills are allowed."} if actions.delegates
+
 deny contains {
 	"id": "no-writes",
 	"reason": "This session may not change files.",

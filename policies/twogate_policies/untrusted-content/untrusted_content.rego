@@ -15,6 +15,8 @@ allow contains {"id": "read-workspace", "reason": "Reading inside the workspace 
 
 allow contains {"id": "read-command", "reason": "This command only reads."} if actions.only_reads
 
+allow contains {"id": "subagents", "reason": "Subagents and skills are allowed."} if actions.delegates
+
 # No reason names a profile, so the profile that another rule asks for still applies.
 ask contains {
 	"id": way.id,
