@@ -11,7 +11,7 @@ import surface
 from harness import ROOT
 
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *MANUAL]
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 OTHER_PROGRAMS_FLAGS = {
     *("--add-dir", "--disallowed", "--permission-prompt-tool", "--settings"),  # Claude Code
