@@ -150,6 +150,14 @@ async def test_a_skill_is_judged_by_its_commands_and_mentions(site, hooks):
     await check(site, hooks, by_commands[:1])
 
 
+async def test_claudes_rules_cannot_import_a_secret(site, hooks):
+    prompt = event(site, "claude", "UserPromptSubmit", prompt="go")
+    site.write(".claude/rules/web/style.md", "See @../../../README.md\n")
+    assert (await hooks("claude", prompt)).raw == {}
+    site.write(".claude/rules/web/style.md", "See @../../../.env\n")
+    assert "style.md" in (await hooks("claude", prompt)).raw["reason"]
+
+
 async def test_instructions_cannot_import_a_secret(site, hooks):
     async def refusal(agent, name="UserPromptSubmit"):
         return (await hooks(agent, event(site, agent, name, prompt="go"))).raw.get("reason")

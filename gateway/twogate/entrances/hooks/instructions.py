@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twogate.actions.files import Paths
+from twogate.entrances.hooks.definitions import files_below
 from twogate.entrances.hooks.events import Event
 
 _NAMES = {
@@ -32,9 +33,16 @@ def imported_secret(event: Event, paths: Paths) -> str | None:
     return _first_secret(event, paths, (folder for folder in above if root in folder.parents))
 
 
+def _instructions_in(event: Event, folder: Path) -> Iterator[str]:
+    yield from (str(folder / name) for name in _NAMES.get(event.agent, ()))
+    if event.agent == "claude":
+        rules = files_below([folder / ".claude/rules"])
+        yield from (file for file in rules if file.endswith(".md"))
+
+
 def _first_secret(event: Event, paths: Paths, folders: Iterable[Path]) -> str | None:
-    names, seen = _NAMES.get(event.agent, ()), set()
-    waiting = [(str(at / name), str(at / name)) for at in folders for name in names]
+    seen = set()
+    waiting = [(file, file) for folder in folders for file in _instructions_in(event, folder)]
     while waiting:
         importer, file = waiting.pop()
         if not os.path.isfile(file) or (real := os.path.realpath(file)) in seen:
