@@ -74,8 +74,8 @@ VERDICTS = [
     ("codex", "update_plan", {"plan": []}, "allow"),
     ("gemini", "write_todos", {"todos": []}, "allow"),
     ("claude", "mcp__other__TodoWrite", {}, "ask"),
-    ("claude", "Agent", {"prompt": "p"}, "ask"),
-    ("claude", "Skill", {"skill": "s"}, "ask"),
+    ("claude", "Agent", {"prompt": "p"}, "allow"),
+    ("claude", "Skill", {"skill": "s"}, "allow"),
     ("gemini", "never_heard_of", {}, "ask"),
 ]
 
