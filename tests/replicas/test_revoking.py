@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from harness import eventually
+
 CALL = {"name": "run_shell_command", "arguments": {"command": "echo x >> release"}}
 MCP = {"accept": "application/json, text/event-stream"}
 
@@ -16,8 +18,12 @@ def test_a_revoked_token_runs_nothing_and_its_approvals_end(cluster):
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         return one.send("agent", "POST", "/mcp", json=body, headers=MCP | headers)
 
+    def both_wait():
+        pending = two.get("approver", "/v1/approvals")["approvals"]
+        return len(pending) == len(pending[0]["sessions"]) == 2 and pending
+
     session = {"mcp-session-id": rpc("initialize", hello).headers["mcp-session-id"]}
-    sibling, waiting = one.token("an-agent", "agent"), "/v1/approvals?wait=30"
+    sibling = one.token("an-agent", "agent")
     first_token = site.listing("token", "list")[0]["id"]
     # Asked with another token of the same name, so this request outlives the revocation.
     shared = one.post(sibling, "/v1/calls", CALL)["permission"]["approval_id"]
@@ -26,10 +32,7 @@ def test_a_revoked_token_runs_nothing_and_its_approvals_end(cluster):
     with ThreadPoolExecutor() as pool:
         over_v1 = pool.submit(one.post, "agent", "/v1/calls", CALL)
         over_mcp = pool.submit(rpc, "tools/call", own_call, **session)
-        while True:
-            pending = two.get("approver", waiting)["approvals"]
-            if len(pending) == len(pending[0]["sessions"]) == 2:
-                break
+        pending = eventually(both_wait)
         assert f"Withdrew {pending[1]['id']}" in site.twogate("token", "revoke", first_token).stdout
         assert "has been revoked" in over_mcp.result().text
         two.post("approver", f"/v1/approvals/{shared}/approve", {"scope": "session"})
