@@ -210,6 +210,7 @@ def test_an_agents_patch_is_bound_to_each_of_its_files(site):
                 site.twogate("approvals", "approve", pending["id"])
                 site.write("b", content)
                 decisions.append(decision())
+        assert ("-mine\n+x\n" in pending["diff"], "-one\n" in pending["diff"]) == (True, True)
     finally:
         for pid in gateway_pids(site):
             os.kill(pid, 15)

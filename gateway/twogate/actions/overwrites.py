@@ -69,7 +69,7 @@ def _discarded_by_git(command: Action, workspace: Path) -> list[str]:
 
 def _guessed(arguments: JsonObject, actions: Sequence[Action], workspace: Path) -> list[str]:
     """What a command may overwrite by a way that cannot be followed, as in `find . | xargs rm`."""
-    paths = set()
+    paths: set[str] = set()
     if any(map(is_inline_script, actions)):
         paths.update(filter(os.path.isfile, named_files(arguments, actions, str(workspace))))
     destroys = any(

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,14 +11,19 @@ from twogate.masking import MASK, masked_lines
 from twogate.model import Action, JsonObject
 
 # difflib is quadratic. The reviewer sees the whole arguments in any case.
-_LARGEST, _MOST_LINES = 1 << 20, 5000
+_LARGEST, _MOST_LINES, _MOST_FILES = 1 << 20, 5000, 20
 _REPLACEMENTS = (("old_text", "new_text"), ("old_string", "new_string"), ("oldText", "newText"))
+_WHOLE_FILE = re.compile(r"^\*\*\* (?:Add|Delete) File: (.+)\n((?:\+.*\n)*)", re.M)
 
 
 def edit_diff(arguments: JsonObject, actions: Sequence[Action]) -> str | None:
     """For the file tools of Twogate, the agents and server-filesystem. None for other calls."""
     writes = [action.facts for action in actions if action.kind == "write"]
-    if len(writes) != 1 or any(action.kind in ("exec", "opaque") for action in actions):
+    if any(action.kind in ("exec", "opaque") for action in actions):
+        return None
+    if isinstance(patch := arguments.get("command"), str) and "*** Begin Patch" in patch:
+        return _patch_diff(patch, writes)
+    if len(writes) != 1:
         return None
     path, current = writes[0]["path"], _current(writes[0])
     if isinstance(content := arguments.get("content"), str):
@@ -33,6 +39,20 @@ def edit_diff(arguments: JsonObject, actions: Sequence[Action]) -> str | None:
         return whole
     parts = (_diff(f"{path} (in part)", f"{old}\n", f"{new}\n") for old, new, _ in changes)
     return "".join(filter(None, parts)) or None
+
+
+def _patch_diff(patch: str, writes: Sequence[Mapping[str, Any]]) -> str | None:
+    """Codex's patch, with what lies in each file that it replaces or deletes. None if none does."""
+
+    def shown(section: re.Match[str]) -> str:
+        ending = os.path.join(os.sep, os.path.normpath(section[1].strip()))
+        fitting = [write for write in writes if write["path"].endswith(ending)]
+        if len(fitting) != 1 or not (current := _current(fitting[0])):
+            return section[0]
+        return _diff(fitting[0]["path"], current, re.sub(r"(?m)^\+", "", section[2])) or section[0]
+
+    diff = _WHOLE_FILE.sub(shown, patch, _MOST_FILES)
+    return None if diff == patch else f"{diff.rstrip()}\n"
 
 
 def _replacements(arguments: JsonObject) -> Iterator[tuple[str, str, bool]]:
