@@ -48,7 +48,7 @@ def for_decision(attempt: Attempt, fingerprints: entries.Fingerprints) -> Attemp
     marks = fingerprints.of_attempt(attempt, sorted_once)
     asks = verdict is not None and verdict.decision is Decision.ASK
     bound = {key: sorted_members(vars(attempt)[key]) for key in ("binding", "subject") if asks}
-    return attempt.noting(marks, details).but(diff=diff, **bound)
+    return attempt.noting(marks, details).but(encoded_diff=diff, **bound)
 
 
 def for_outcome(attempt: Attempt, result: Result) -> Attempt:

@@ -43,6 +43,8 @@ class Attempt:
     handover: Handover | None = None
     diff: str | None = None
     """What an edit would change, for its reviewer."""
+    encoded_diff: object = None
+    """The same, ready to be stored."""
     overwrites: Overwrites | None = None
     """What its approval is bound to, and after an approved run what it left."""
     subject: JsonObject | None = None
