@@ -23,6 +23,10 @@ _HASTY = "SELECT set_config('lock_timeout', '1s', false)"
 REST_SECONDS = 4.0
 """For so long after a read has met a lock, others fail at once."""
 _VERSION = "SELECT steps FROM version"
+_OWNS = """
+    SELECT 1 FROM pg_class
+    WHERE oid = 'twogate.version'::regclass AND pg_has_role(relowner, 'USAGE')
+"""
 
 
 class _Session(Connection):
@@ -138,6 +142,11 @@ class PostgresStore:
         with self._locked("SELECT current_setting('fsync')") as (transaction, fsync):
             version = self._version(transaction)
             if steps := self._steps[version:]:
+                if version and not transaction.first(_OWNS):
+                    raise StorageError(
+                        f"{self._server} has schema version {version}, from an earlier release;"
+                        " upgrade it with `twogate state init`, as the role that owns the log"
+                    )
                 migrations.apply(steps, transaction)
                 transaction.run("UPDATE version SET steps = ?", len(self._steps))
             self.refuse_altered(transaction)

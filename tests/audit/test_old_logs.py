@@ -74,6 +74,21 @@ def test_a_restored_database_verifies_and_takes_new_records(site, postgres, log)
     assert {call["call_id"]: call["status"] for call in old} == CALLS
 
 
+def test_a_role_that_cannot_upgrade_a_database_is_told_who_can(site, postgres):
+    postgres.run((LOGS[0] / "postgres.sql").read_text())
+    shutil.copytree(LOGS[0] / "state", site.state, ignore=shutil.ignore_patterns("log.sqlite"))
+    role, url = postgres.role()
+    postgres.run(f"GRANT USAGE ON SCHEMA twogate TO {role}")
+    postgres.run(f"GRANT SELECT ON ALL TABLES IN SCHEMA twogate TO {role}")
+    site.configure(state={"database": url})
+    refused = site.twogate("audit", "list")
+    assert "from an earlier release; upgrade it with `twogate state init`" in refused.stderr
+    site.configure(state={"database": postgres.url})
+    assert site.twogate("state", "init").returncode == 0
+    site.configure(state={"database": url})
+    assert len(site.listing("audit", "list")) == len(CALLS)
+
+
 @pytest.mark.parametrize("part", [(), ("--session", "gone"), ("--session", "kept")])
 def test_a_bundle_from_across_the_rotation_verifies_with_either_key(site, part):
     shutil.copytree(LOGS[0] / "state", site.state)
