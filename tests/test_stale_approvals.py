@@ -181,15 +181,24 @@ async def test_edits_that_wait_together_do_not_spoil_each_other(site, agent):
     assert "-ONE\n-TWO\n" in agent.state.approval(await agent.ask(WRITE))["diff"]
 
 
+async def test_long_edits_that_wait_together_do_not_spoil_each_other(site, agent):
+    site.write("a", "one" * 500 + "\n" + "two" * 500 + "\n")
+    edits = edit("one" * 500), edit("two" * 500)
+    for call in edits:
+        await agent.approve(await agent.ask(call))
+    assert [await agent.runs(call) for call in edits] == [True, True]
+
+
 async def test_a_request_that_names_no_files_is_judged_by_its_diff(site, agent, monkeypatch):
     """That is how the first release stored them."""
     other = ("write_file", {"path": "b", "content": "x"})
+    long = ("write_file", {"path": "c", "content": "line\n" * 500})
     with monkeypatch.context() as patch:
         patch.setattr("twogate.state.staleness.fields", lambda *_: {})
-        for call in (WRITE, other):
+        for call in (WRITE, other, long):
             await agent.approve(await agent.ask(call))
     site.write("b", "mine\n")
-    assert [await agent.runs(call) for call in (WRITE, other)] == [True, False]
+    assert [await agent.runs(call) for call in (WRITE, other, long)] == [True, False, True]
 
 
 def test_an_agents_patch_is_bound_to_each_of_its_files(site):
