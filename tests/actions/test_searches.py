@@ -217,6 +217,9 @@ async def test_a_rule_on_a_path_holds_for_a_search_of_its_folder(project, monkey
         assert "--exclude=a.txt" in (await judge("grep -r KEY .")).rules[0].hint
         assert (await judge("grep -r KEY . --exclude=a.txt; ls data")).decision == "allow"
         monkeypatch.setattr(reach, "MOST_FILES", 1)
+        assert (await judge("grep -r KEY src")).decision == "allow"
+    any_file = 'deny if endswith(lower(input.action.path), "/data/a.txt")'
+    async with project.judge("autonomous", paths=own_rules(project, any_file)) as judge:
         assert (await judge("grep -r KEY src")).decision == "ask"
     on_writes = 'deny if {\n\tinput.action.kind == "write"\n\tinput.action.path == "/a"\n}'
     async with project.judge("autonomous", paths=own_rules(project, on_writes)) as judge:
@@ -249,6 +252,32 @@ async def test_the_built_in_search_leaves_out_what_a_rule_denies(project):
         "src/app.py:1:KEY = 'plain'",
         "[1 files were left out, as the policy says]",
     ]
+
+
+@needs("git")
+@pytest.mark.parametrize(
+    "condition",
+    [
+        'endswith(input.action.path, "/data/a.txt")',
+        'glob.match("/**/data/**/?.txt", ["/"], input.action.path)',
+        "regex.match(`/a\\.txt$`, input.action.path)",
+        'not\n\tendswith(input.action.path, "/data")\n\tregex.match("a.txt", input.action.path)',
+        'every _ in [] {\ninput.action.path == "/b"\n}\nregex.match("a.t.t", input.action.path)',
+        'input.action.path == "/b"\n} else if {\n\tendswith(input.action.path, "/a.txt")',
+    ],
+)
+async def test_a_rule_on_writing_a_file_holds_for_removing_its_folder(project, condition):
+    (project.ws / "data/in").mkdir()
+    for name in ("a.txt", "in/a.txt"):
+        (project.ws / "data" / name).write_text("kept\n")
+    rule = f'deny if {{\n\tinput.action.kind == "write"\n\t{condition}\n}}'
+    denied = ["rm -rf data", "mv data old", "git rm -r data", "git mv data old"]
+    denied += ["find . -name '*.txt' -delete", "rm -r data; find data -name x -delete"]
+    allowed = ["rm -rf src certs", "mv config old", "find . -name '*.pyc' -delete", "tar xf x.tar"]
+    async with project.judge("autonomous", paths=own_rules(project, rule)) as judge:
+        assert [c for c in denied if (await judge(c)).decision != "deny"] == []
+        assert [c for c in allowed if (await judge(c)).decision != "allow"] == []
+        assert "a.txt with its folder" in (await judge("rm -r data")).rules[0].hint
 
 
 def test_these_decisions_follow_from_the_log(site):

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
+from twogate.actions.searches.search import removed
 from twogate.actions.shell import command_actions
 from twogate.config.settings import Server
 from twogate.errors import GatewayError, InputError
@@ -158,7 +159,8 @@ class MappedArguments:
         named = os.path.join(self._start_for(text), os.path.expanduser(text))
         tidied = os.path.normpath(named)
         spellings = dict.fromkeys((named, tidied, unicodedata.normalize("NFC", tidied)))
-        return [self._paths.action(kind, at, recursive=moves, removes=moves) for at in spellings]
+        found = (self._paths.action(kind, at, recursive=moves, removes=moves) for at in spellings)
+        return list(map(removed, found))
 
     def _start_for(self, text: str) -> str:
         inside = tuple(start.rstrip(os.sep) + os.sep for start in self._starts)

@@ -1,27 +1,22 @@
-"""Holding the rules against the files that a search of a folder would open."""
+"""Holding the rules against the files that a call would open or remove with their folder."""
 
 import asyncio
-import functools
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.reach import Reach
-from twogate.actions.searches.search import FolderRead, TooLargeError
+from twogate.actions.searches.search import FolderRead, Search, TooLargeError
 from twogate.actions.unfollowed import unfollowed
 from twogate.config.settings import Profile
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling
+from twogate.permission.path_rules import fragments
 from twogate.permission.policy import Policy
 
 _SECRET_RULE = "read-secret"
 _BATCH = 1000
 _MOST_ALIKE = 3
-_NAMES_A_PATH = re.compile(r"(?<!args\.)\bpath\b")
-_ONLY_WRITES = re.compile(
-    r'^(?:\t| {2,4})input\.action\.(?:kind == "write"|removes|recursive)$', re.M
-)
 
 
 def advised(ruling: Ruling) -> Ruling:
@@ -38,34 +33,39 @@ def advised(ruling: Ruling) -> Ruling:
 async def with_searched_files(
     policy: Policy, facts: JsonObject, actions: Sequence[Action], paths: Paths, profile: Profile
 ) -> tuple[Action, ...]:
-    """The call's own actions, and a read of some of the files that a rule objects to."""
+    """The call's own actions, and one for some of the files that a rule objects to."""
     folders = [(at, each) for at, each in enumerate(actions) if isinstance(each, FolderRead)]
     if not folders:
         return tuple(actions)
     own, found, alike = list(actions), list[Action](), Counter[object]()
-    every_file = any(
-        _has_rule_on_reading(text)
-        for name, text in policy.files.items()
-        if name.startswith("paths/") and name.endswith(".rego")
-    )
-    reach = Reach(paths, profile, actions, every_file=every_file)
+    named = {kind: fragments(policy.files, kind) for kind in ("read", "write")}
+    reach = Reach(paths, profile, actions, named)
     try:
         for at, folder in folders:
-            for search in filter(reach.matters, folder.searches):
-                reads = await asyncio.to_thread(reach.reads, search)
+            for search in folder.searches:
+                if not reach.matters(folder, search):
+                    continue
+                reads = await asyncio.to_thread(reach.files, folder, search)
                 if not (stopped := await _stopped(policy, facts, folder, reads)):
                     continue
                 if search.can_leave_out:
                     own[at] = folder = replace(folder, left_out=(*folder.left_out, *stopped))
                     continue
-                advice = search.advice(list(stopped)).encode(errors="backslashreplace").decode()
+                advice = _advice(folder, search, list(stopped))
+                advice = advice.encode(errors="backslashreplace").decode()
                 for ruling in stopped.values():
                     alike[sort := (ruling.decision, _grounds(ruling))] += 1
                     if alike[sort] <= _MOST_ALIKE:
-                        found.append(Action("read", {**ruling.action.facts, "advice": advice}))
+                        found.append(Action(folder.kind, {**ruling.action.facts, "advice": advice}))
     except TooLargeError as error:
         found.append(unfollowed(str(error)))
     return (*own, *found)
+
+
+def _advice(folder: Action, search: Search, files: list[str]) -> str:
+    if folder.kind == "read":
+        return search.advice(files)
+    return f"This call would remove or move {files[0]} with its folder. Name only the other files."
 
 
 async def _stopped(
@@ -81,6 +81,9 @@ async def _stopped(
     whole = rulings.pop(0)
 
     def stops(ruling: Ruling) -> bool:
+        if ruling.action.facts["secret"] and folder.kind == "write":
+            # The pack's rule does not keep a folder from going because it holds a secret.
+            return any(rule.id != "write-secret" for rule in ruling.rules)
         if ruling.action.facts["secret"]:
             return minds_secrets or bool(ruling.rules)
         if ruling.decision is whole.decision:
@@ -96,15 +99,3 @@ async def _stopped(
 def _grounds(ruling: Ruling) -> frozenset[Rule]:
     """Without the wording, which may name the file."""
     return frozenset(replace(rule, reason="", hint=None) for rule in ruling.rules)
-
-
-@functools.lru_cache(maxsize=256)
-def _has_rule_on_reading(module: str) -> bool:
-    """Whether the path of a read may matter to it. Judging every file is too slow to do in vain."""
-    code = re.sub(r"(?m)^\s*#.*", "", module)
-    return any(
-        _NAMES_A_PATH.search(rule)
-        and (not re.match(r"allow\b", rule) or re.search(r"\bnot\b|!=", rule))
-        and (not _ONLY_WRITES.search(rule) or re.search(r"\b(?:else|every)\b|\||\}\s*\{", rule))
-        for rule in re.split(r"(?m)^(?=[A-Za-z_])", code)
-    )

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.ignores import RIPGREP
@@ -17,45 +17,67 @@ _SHAPES_IGNORING = (*RIPGREP, ".cursorignore", ".gitconfig", ".git", "exclude", 
 
 
 class Reach:
-    """With `every_file`, it lists more than the secrets that `profile` leaves in view."""
+    """Lists the secrets that `profile` leaves in view, and the files that rules may name."""
 
     def __init__(
-        self, paths: Paths, profile: Profile, actions: Sequence[Action], *, every_file: bool
+        self,
+        paths: Paths,
+        profile: Profile,
+        actions: Sequence[Action],
+        fragments: Mapping[str, Collection[str]],
     ) -> None:
-        self._paths, self._every_file, self._actions = paths, every_file, actions
+        """For each kind of action, `fragments` has text that such a file's path must hold."""
+        self._paths, self._fragments, self._actions = paths, fragments, actions
         secrets, named = paths.secrets, map(os.path.realpath, (*profile.read, *profile.write))
         opened = [path for path in named if secrets.covers(path) or secrets.covers_folder(path)]
         self._in_view = tuple(f"{path}/" for path in opened) if profile.isolated else ("",)
         self._scan, self._left = Scan(bool), MOST_FILES
 
-    def matters(self, search: Search) -> bool:
-        return self._minds_secrets(search) or (self._every_file and not search.only_secrets)
+    def matters(self, folder: Action, search: Search) -> bool:
+        return self._minds_secrets(search) or bool(self._named(folder, search))
+
+    def _named(self, folder: Action, search: Search) -> Collection[str]:
+        fragments = () if search.only_secrets else self._fragments[folder.kind]
+        return [""] if any(each in folder.facts["path"] for each in fragments) else fragments
 
     def _minds_secrets(self, search: Search) -> bool:
         return bool(self._in_view) and not search.skips_secrets
 
-    def reads(self, search: Search) -> dict[str, Action]:
+    def files(self, folder: Action, search: Search) -> dict[str, Action]:
         """By the path through which each is reached. Raises TooLargeError."""
-        every_file = self._every_file and not search.only_secrets
-        self._scan.is_wanted = bool if every_file else self._is_suspect
-        if search.only_secrets:
-            # A `git diff` must stay quick, so it does not look at each file for hard links.
-            self._scan.is_wanted = self._may_be_secret
+        named = self._named(folder, search)
+
+        def is_named(path: str) -> bool:
+            return any(each in path for each in named)
+
+        # A `git diff` must stay quick, so it does not look at each file for hard links.
+        is_suspect = self._may_be_secret if search.only_secrets else self._is_suspect
+        minds_secrets = self._minds_secrets(search)
+        self._scan.is_wanted = lambda path: is_named(path) or (minds_secrets and is_suspect(path))
         if self._changes_ignoring:
             search = search.whatever_is_ignored()
         found = {}
         for path in search.files(self._scan):
+            if folder.kind == "write" and os.path.islink(path):
+                continue
             if not self._is_suspect(path) and not os.path.islink(path):
                 facts = {"path": path, "in_workspace": self._paths.holds(path), "secret": False}
             else:
                 facts = dict(self._paths.action("read", path).facts)
-            if self._shows(search, str(facts["path"])) if facts["secret"] else every_file:
-                # Rego has only Unicode text.
-                facts["path"] = str(facts["path"]).encode(errors="backslashreplace").decode()
-                found[path] = Action("read", facts)
-                self._left -= 1
-                if self._left < 0:
-                    raise TooLargeError(f"rules would have to judge more than {MOST_FILES:,} files")
+            real = str(facts["path"])
+            if folder.kind == "write":
+                facts |= {"recursive": False, "removes": True}
+            elif facts["secret"]:
+                if not self._shows(search, real):
+                    continue
+            elif not is_named(real) and (facts["in_workspace"] or not named):
+                continue
+            # Rego has only Unicode text.
+            facts["path"] = real.encode(errors="backslashreplace").decode()
+            found[path] = Action(folder.kind, facts)
+            self._left -= 1
+            if self._left < 0:
+                raise TooLargeError(f"rules would have to judge more than {MOST_FILES:,} files")
         return found
 
     def _is_suspect(self, path: str) -> bool:

@@ -103,7 +103,7 @@ class Search:
 
 @dataclass(frozen=True)
 class FolderRead(Action):
-    """To a policy this is a plain `read`."""
+    """To a policy this is a plain `read`, or a `write` that removes the folder."""
 
     searches: tuple[Search, ...] = ()
     left_out: tuple[str, ...] = ()
@@ -114,7 +114,15 @@ def searched(action: Action, search: Search) -> Action:
     """A read of a file stays as it is."""
     if not os.path.isdir(folder := action.facts["path"]):
         return action
-    return FolderRead("read", action.facts, searches=(replace(search, root=search.root or folder),))
+    search = replace(search, root=search.root or folder)
+    return FolderRead(action.kind, action.facts, searches=(search,))
+
+
+def removed(action: Action, search: Search | None = None) -> Action:
+    """A write that removes all of a folder, or the files that `search` finds in it."""
+    if not (action.facts.get("removes") and action.facts["recursive"]):
+        return action
+    return searched(action, replace(search or Search(), skips_secrets=True))
 
 
 def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
@@ -128,7 +136,7 @@ def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
         if isinstance(action, FolderRead):
             searches.setdefault(key, {}).update(dict.fromkeys(action.searches))
     for key, found in searches.items():
-        kept[key] = FolderRead("read", kept[key].facts, searches=tuple(found))
+        kept[key] = FolderRead(kept[key].kind, kept[key].facts, searches=tuple(found))
     return tuple(kept.values())
 
 

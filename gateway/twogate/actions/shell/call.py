@@ -55,9 +55,9 @@ class Call:
         for arg in args:
             self.effects.look(arg, self.cwd)
 
-    def write(self, *args: Arg, **how: bool) -> None:
+    def write(self, *args: Arg, search: Search | None = None, **how: bool) -> None:
         for arg in args:
-            self.effects.write(arg, self.cwd, **how)
+            self.effects.write(arg, self.cwd, search=search, **how)
         self.written += args
 
     def opaque(self, why: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Literal
 
 from twogate.actions.files import LONGEST_PATH, Paths
-from twogate.actions.searches.search import Search, searched
+from twogate.actions.searches.search import Search, removed, searched
 from twogate.actions.shell import globs
 from twogate.actions.shell.downloads import Downloads
 from twogate.actions.shell.listings import Listed
@@ -126,8 +126,9 @@ class Effects:
         removes: bool = False,
         some: bool = False,
         only_adds: bool = False,
+        search: Search | None = None,
     ) -> None:
-        """With `some`, only chosen files in the tree are changed."""
+        """With `some`, only chosen files in the tree are changed. `search` may say which."""
         if action := self.resolve("write", arg, cwd, recursive, removes):
             partly = {"whole_home": False} if some and recursive else {}
             self._written.add(action.facts["path"])
@@ -135,7 +136,8 @@ class Effects:
                 self._overwritten.add(action.facts["path"])
             # Of equal actions the last is kept, so it speaks for the earlier ones too.
             only_adds = action.facts["path"] not in self._overwritten
-            self.actions.append(Action("write", {**action.facts, **partly}, only_adds))
+            action = Action("write", {**action.facts, **partly}, only_adds)
+            self.actions.append(action if some and not search else removed(action, search))
 
     def resolve(
         self,

@@ -7,7 +7,7 @@ from itertools import takewhile
 from operator import length_hint
 
 from twogate.actions.shell.call import HERE, Call, Launch, texts
-from twogate.actions.shell.listings import TAKES_FILE, TAKES_VALUE
+from twogate.actions.shell.listings import TAKES_FILE, TAKES_VALUE, Listed
 from twogate.actions.shell.state import Arg, Budget, Listing, unknown
 
 _ALONE = re.compile(
@@ -92,7 +92,9 @@ class _Expression:
     def _act(self, word: str, words: Iterator[Arg]) -> None:
         call = self._call
         if word == "-delete":
-            call.write(*self._roots, recursive=True, removes=True, some=self._narrowed)
+            listing = _listing(call.args[: -length_hint(words) - 1], call.cwd, "\0")
+            gone = listing and Listed(listing=listing, paths=call.effects.paths, inner=None)
+            call.write(*self._roots, recursive=True, removes=True, some=self._narrowed, search=gone)
             if self._name != "{}" and call.effects.paths.secrets.covers(self._name):
                 call.write(unknown(self._name), removes=True)
         elif word in ("-fprint", "-fprint0", "-fprintf", "-fls"):

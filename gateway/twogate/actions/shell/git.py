@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 
+from twogate.actions.searches.search import Search
 from twogate.actions.shell.call import HERE, Call, Launch, Script, texts
 from twogate.actions.shell.git_searches import note_search
 from twogate.actions.shell.network import remote
@@ -262,7 +263,11 @@ def _changes(call: Call, name: str, args: list[Arg]) -> None:
         note_search(call, name, options, options.operands[1:])
     elif name in ("rm", "mv") and not (options := parse(args, "")).has("--cached -n"):
         gone = options.operands if name == "rm" else options.operands[:-1]
-        call.write(*gone, recursive=options.has("-r"), removes=True, some=True)
+        tree = options.has("-r") or name == "mv"
+        for each in gone:
+            is_folder = os.path.isdir(os.path.join(call.cwd or "", each.text))
+            recursive = tree and (name == "rm" or is_folder)
+            call.write(each, recursive=recursive, removes=True, some=True, search=Search())
         call.write(*options.operands[len(gone) :])
     elif name == "restore" and not (options := parse(args, "-s= --source=")).has("-S --staged"):
         call.write(*options.operands)

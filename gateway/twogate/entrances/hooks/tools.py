@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from twogate.actions.calls import distinct
 from twogate.actions.files import Paths
 from twogate.actions.mapped import MappedArguments
+from twogate.actions.searches.search import removed
 from twogate.actions.shell import command_actions
 from twogate.config.settings import Settings
 from twogate.entrances.hooks import addresses, delegation
@@ -219,7 +220,8 @@ def _actions(event: Event, use: Use, texts: list[str], paths: Paths) -> Iterator
                 yield opened_below(event, read) if use.globs and use is not _GLOB else read
             if use.kind in ("write", "edit", "delete"):
                 whole = use.kind == "delete" and os.path.isdir(path)
-                yield paths.action("write", path, recursive=whole, removes=use.kind == "delete")
+                write = paths.action("write", path, recursive=whole, removes=use.kind == "delete")
+                yield removed(write)
             for glob in _texts(event, use.globs):
                 yield from glob_actions(glob, path, paths, opens=use is not _GLOB)
 

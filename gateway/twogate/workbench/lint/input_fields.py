@@ -36,7 +36,9 @@ ACTIONS: dict[str, JsonObject] = {
         }
     ),
     "read": record(_FILE | {"advice": TEXT}),
-    "write": record(_FILE | {"recursive": FLAG, "removes": FLAG, "whole_home": FLAG}),
+    "write": record(
+        _FILE | {"recursive": FLAG, "removes": FLAG, "whole_home": FLAG, "advice": TEXT}
+    ),
     "connect": record({"host": TEXT, "port": NUMBER}),
     "opaque": record({"why": TEXT, "unfollowed": FLAG}),
     "call": record({}),
