@@ -1,11 +1,17 @@
 """More secrets and repositories than bubblewrap takes arguments for."""
 
+import asyncio
+import threading
+
 import pytest
 
 from harness import blocks, eventually, needs, output
+from twogate.config.load import load_settings
 from twogate.errors import GatewayError
 from twogate.isolation import tightening
+from twogate.isolation.hiding import Hider
 from twogate.isolation.inside import view
+from twogate.isolation.isolator import Isolator
 from twogate.isolation.layout import Layout, Mount
 
 pytestmark = needs("bwrap", "git")
@@ -76,3 +82,26 @@ def test_more_mounts_than_the_kernel_allows_are_refused_by_name():
     secrets = {f"/ws/{number}.pem": Mount(view.SECRET, False) for number in range(most)}
     with pytest.raises(GatewayError, match=rf"allows {most:,}; raise the sysctl fs\.mount-max"):
         tightening.check_room(Layout({"/ws": Mount(view.WRITE), **secrets}))
+
+
+@pytest.mark.anyio
+async def test_large_plans_take_turns_while_the_event_loop_goes_on(site, monkeypatch):
+    for number in range(60):
+        site.write(f"p/.env.{number}", "s3cret")
+    site.configure()
+    monkeypatch.chdir(site.ws)
+    hide, loop, begun, may_go_on = Hider.hide, asyncio.get_running_loop(), [], threading.Event()
+
+    def hide_when_the_loop_says(*arguments):
+        begun.append(may_go_on.is_set())
+        loop.call_soon_threadsafe(loop.call_later, 0.2, may_go_on.set)
+        assert may_go_on.wait(10)
+        hide(*arguments)
+
+    monkeypatch.setattr(Hider, "hide", hide_when_the_loop_says)
+    isolator = Isolator(load_settings(site.config))
+    try:
+        await asyncio.gather(isolator.probe(), isolator.probe())
+    finally:
+        await isolator.aclose()
+    assert begun == [False, True]

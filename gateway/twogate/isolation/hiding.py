@@ -61,6 +61,10 @@ class Hider:
         self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
         self._public = PublicFiles(workspace, self._indexes[workspace].repositories)
 
+    def count(self) -> int:
+        """How many secrets and repositories the last plan had to deal with."""
+        return len(self.checkouts) + sum(len(index.secrets) for index in self._indexes.values())
+
     def hide(self, layout: Layout, granted: Mapping[str, str], code: Iterable[str]) -> None:
         """`granted` has the real paths that the profile names, each with how it opens them."""
         placed = {*self._placed(layout), *self._system}

@@ -17,8 +17,12 @@ from twogate.isolation.paths import AgentGround, follow, within_any
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 from twogate.text import visible
+from twogate_audit.haste import before_slow_step
 
 log = structlog.get_logger()
+
+# With more secrets and repositories than this, a plan is made in a thread.
+_MOST_AT_ONCE = 50
 
 
 class Planner:
@@ -58,6 +62,8 @@ class Planner:
         start: str | None = None,
     ) -> Layout:
         """`private` maps folders in the sandbox to the host's folders that back them."""
+        if self._hider.count() > _MOST_AT_ONCE:
+            before_slow_step()
         layout = Layout(dict(self._base.mounts), dict(self._base.links))
         workspace = [self._workspace, *filter(None, [self._git_directory])]
         for lack in self._named.prepare(profile):

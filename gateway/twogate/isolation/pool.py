@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
+from twogate.haste import without_cancelling
 from twogate.isolation import git, toolchains
 from twogate.isolation.environment import environment
 from twogate.isolation.inside import view
@@ -39,6 +40,8 @@ class Pool:
         self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
         self._private = PrivateFolders(settings)
         self._planner = Planner(settings, ground, secrets, protected)
+        self._planning = asyncio.Lock()
+        """Plans share the planner's indexes, and may be made in threads, so they take turns."""
         self._identity = git.Identity(self._workspace, ground)
         self._idle: dict[Sandbox, Path] = {}
         self._busy: dict[Sandbox, Path] = {}
@@ -54,9 +57,9 @@ class Pool:
         session = self._private.session(caller)
         private = self._private.for_session(session, profile)
         plan = functools.partial(self._planner.plan, profile, private)
-        layout = plan()
-        sandbox = await self._reuse(profile, layout, session) or await self._open(
-            Sandbox(self._scene(profile, layout), environment(profile), plan), session
+        scene = await self._scene(profile, plan)
+        sandbox = await self._reuse(profile, scene.layout, session) or await self._open(
+            Sandbox(scene, environment(profile), plan, self._planning), session
         )
         self._busy[sandbox] = session
         return sandbox
@@ -88,11 +91,12 @@ class Pool:
         code = toolchains.server_code(server, env["PATH"], self._ground)
         private = self._private.for_server(server)
         plan = functools.partial(self._planner.plan, profile, private, code, str(server.cwd))
-        return await self._open(
-            Sandbox(self._scene(profile, plan()), env, plan), Path(private["/tmp"]).parent
-        )
+        sandbox = Sandbox(await self._scene(profile, plan), env, plan, self._planning)
+        return await self._open(sandbox, Path(private["/tmp"]).parent)
 
-    def _scene(self, profile: Profile, layout: Layout) -> Scene:
+    async def _scene(self, profile: Profile, plan: Callable[[], Layout]) -> Scene:
+        async with self._planning:
+            layout = await without_cancelling(plan)
         return Scene(profile, layout, self._workspace, self._state)
 
     async def _open(self, sandbox: Sandbox, session: Path) -> Sandbox:
@@ -125,6 +129,7 @@ class Pool:
     async def aclose(self) -> None:
         idle, self._idle = self._idle, {}
         await asyncio.gather(*(sandbox.close() for sandbox in idle))
-        self._planner.close()
+        async with self._planning:
+            self._planner.close()
         if self._sweeping:
             await self._sweeping

@@ -15,6 +15,7 @@ from dataclasses import asdict, replace
 import structlog
 
 from twogate.errors import GatewayError
+from twogate.haste import without_cancelling
 from twogate.isolation import egress
 from twogate.isolation.bubblewrap import Bubblewrap
 from twogate.isolation.cell import Command
@@ -46,8 +47,16 @@ def _is_null(descriptor: int) -> bool:
 
 
 class Sandbox:
-    def __init__(self, scene: Scene, env: Mapping[str, str], plan: Callable[[], Layout]) -> None:
-        self.scene, self.env, self.profile, self._plan = scene, env, scene.profile, plan
+    def __init__(
+        self,
+        scene: Scene,
+        env: Mapping[str, str],
+        plan: Callable[[], Layout],
+        planning: asyncio.Lock,
+    ) -> None:
+        """`planning` must be held to make a plan, or to check the premises of one."""
+        self.scene, self.env, self.profile = scene, env, scene.profile
+        self._plan, self._planning = plan, planning
         self.network: Network | None = None
         self.resources = contextlib.ExitStack()
         """Released when the sandbox has ended."""
@@ -130,7 +139,8 @@ class Sandbox:
             while True:
                 await asyncio.sleep(_UPKEEP_EVERY)
                 if self._have_mounts_changed() or time.monotonic() > due:
-                    is_quiet = self._premises is not None and self._premises.hold()
+                    premises = None if self._planning.locked() else self._premises
+                    is_quiet = premises is not None and premises.hold()
                     if not is_quiet or time.monotonic() > self._tight_until:
                         self._tight = None
                     await self._tighten()
@@ -167,10 +177,12 @@ class Sandbox:
                 if not self._wrap.alive:  # nothing would close them later
                     self._premises.close()
             premises = self._premises
-            if time.monotonic() > self._plan_until or not premises.hold():
-                with premises.recording():
-                    self.scene = replace(self.scene, layout=self._plan())
-                self._plan_until = time.monotonic() + _BELIEVED_FOR
+            async with self._planning:
+                if time.monotonic() > self._plan_until or not premises.hold():
+                    with premises.recording():
+                        layout = await without_cancelling(self._plan)
+                    self.scene = replace(self.scene, layout=layout)
+                    self._plan_until = time.monotonic() + _BELIEVED_FOR
             await self._tighten()
             if self.network:
                 await self.network.mirror()
@@ -236,10 +248,11 @@ class Sandbox:
             await self._wrap.close()
         finally:
             await self._stop_upkeep()
-            if self._premises:
-                self._premises.close()
             if self.network:
                 self.network.close()
             self.resources.close()
             self._restore_guarded()
             self._unobserved = guard.Guard(())
+            if self._premises:
+                async with self._planning:
+                    self._premises.close()
