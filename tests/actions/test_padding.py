@@ -120,6 +120,14 @@ async def test_large_ordinary_work_is_allowed_and_each_file_is_judged(judge, pro
     assert (await judge("echo $PWD && " * 400 + "shred x")).decision == "deny"
 
 
+async def test_unknown_code_need_not_be_valid_as_it_is_written(project):
+    unknown = ['eval "for i in a; do $BODY done"', 'bash -c "if true; then a; $END"']
+    async with project.judge("autonomous") as judge:
+        assert [c for c in unknown if (await judge(c)).decision != "allow"] == []
+        assert (await judge('eval "((cd a; ls) | wc)"')).decision == "ask"
+        assert (await judge('eval "$X; ' + "echo $PWD && " * 3000 + 'ls"')).decision == "ask"
+
+
 async def test_the_model_is_told_the_limit(project):
     settings = Settings(project.ws, project.home / "state", policy=PolicySettings(("autonomous",)))
     async with Gateway.open(settings) as gateway:

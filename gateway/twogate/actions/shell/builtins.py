@@ -123,9 +123,9 @@ def _source(call: Call, state: State) -> After:
 def _stores_code(call: Call, state: State) -> After:
     operands = parse(call.args, "", stop=True).operands
     if call.name == "trap":
-        call.starts += [Script(code.text) for code in operands[:1] if len(operands) > 1]
+        call.starts += [Script(code.text, known=code.known) for code in operands[:-1][:1]]
     else:
-        call.starts += [Script(arg.text.partition("=")[2]) for arg in operands]
+        call.starts += [Script(arg.text.partition("=")[2], known=arg.known) for arg in operands]
     return _unmodelled(call, state)
 
 

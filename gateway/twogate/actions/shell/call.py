@@ -24,6 +24,7 @@ class Script:
 
     text: str
     arguments: tuple[Arg, ...] | None = None
+    known: bool = True
 
 
 @dataclass

@@ -152,7 +152,7 @@ def _code(call: Call, code: Arg, arguments: tuple[Arg, ...] | None = None) -> No
     if not code.known:
         call.opaque(f"the code that {call.name} runs is not known")
     # What is not known stands as it was written, so the rest can still be read.
-    call.starts.append(Script(code.text, arguments))
+    call.starts.append(Script(code.text, arguments, code.known))
 
 
 def _watch(call: Call) -> None:

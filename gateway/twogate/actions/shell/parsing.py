@@ -28,21 +28,21 @@ class Parser:
 
     def __init__(self) -> None:
         self._runs = self._long_runs = 0
-        self._parsed: dict[str, Node] = {}
+        self._parsed: dict[tuple[str, bool], Node] = {}
 
-    def parse(self, text: str) -> Node:
-        if text not in self._parsed:
-            self._parsed[text] = self._guarded(text)
-        return self._parsed[text]
+    def parse(self, text: str, *, known: bool = True) -> Node:
+        if (text, known) not in self._parsed:
+            self._parsed[text, known] = self._guarded(text, known)
+        return self._parsed[text, known]
 
-    def _guarded(self, text: str) -> Node:
+    def _guarded(self, text: str, known: bool) -> Node:
         if "\\\n" in text and _SPLIT_OPERATOR.search(text) and not self._splits_only_data(text):
             why = "the command continues a line in the middle of an operator"
             return sequence(Unreadable(why), self.parse_fully(text.replace("\\\n", "")))
         if _CONTROL.search(text):
             why = "the command holds control characters"
             return sequence(Unreadable(why, may_hide=False), self.parse_fully(text))
-        return parse_plain(text) or self.parse_fully(text)
+        return parse_plain(text) or self.parse_fully(text, known=known)
 
     def _splits_only_data(self, text: str) -> bool:
         """In a here-document with a quoted delimiter, a backslash joins no lines."""
@@ -63,7 +63,7 @@ class Parser:
             rb"(?m)^[^#\n]*#.*\\$", rest
         )
 
-    def parse_fully(self, text: str) -> Node:
+    def parse_fully(self, text: str, *, known: bool = True) -> Node:
         try:
             source = text.translate(_CARRIAGE_RETURN) if "\r" in text else text
             return self._with_shfmt(source.encode(errors="replace"))
@@ -72,8 +72,10 @@ class Parser:
             lines = text.rstrip("\n").split("\n")
             before = lines[: min(max(error.line - 1, 0), len(lines) - 1)]
             # It may well run the rest too, unless that is sure to be an error for bash as well.
-            is_typo = error.line > 0 and _OPEN_QUOTE.fullmatch("\n".join(lines[len(before) :]))
-            unreadable = Unreadable(f"the command cannot be parsed ({error})", not is_typo)
+            is_typo = _OPEN_QUOTE.fullmatch("\n".join(lines[len(before) :]))
+            # Code that is not known is not the text that bash will get, so it may be invalid.
+            may_hide = error.line == 0 or (known and not is_typo)
+            unreadable = Unreadable(f"the command cannot be parsed ({error})", may_hide)
             return sequence(self.parse("\n".join(before)) if before else NOTHING, unreadable)
 
     def _with_shfmt(self, source: bytes) -> Node:

@@ -124,6 +124,8 @@ class Source:
     """Text that is still to be parsed."""
 
     text: str
+    known: bool = True
+    """If not, its unknown parts stand as they were written, so it need not be valid."""
 
 
 @dataclass(frozen=True)

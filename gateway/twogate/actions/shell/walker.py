@@ -145,9 +145,9 @@ class Walker:
                 return self._redirected(node, state)
             case tree.Inspect():
                 self._inspect(node, state)
-            case tree.Source(text):
+            case tree.Source(text, known):
                 self._spend(len(text) // 1000)
-                return self._walk(self._parser.parse(text), [state])
+                return self._walk(self._parser.parse(text, known=known), [state])
             case tree.Unreadable(why, may_hide):
                 (self._effects.unfollowed if may_hide else self._effects.opaque)(why)
         return regardless(state)
@@ -348,7 +348,7 @@ class Walker:
             call = self._call("eval", argv[1:], state)
             call.fed_by(code.sources)
             self._finish(call, "eval", argv, state, len(self._effects.actions))
-        return self._walk(tree.Source(code.text), [state])
+        return self._walk(tree.Source(code.text, code.known), [state])
 
     def _call(self, name: str, args: list[Arg], state: State) -> Call:
         return Call(name, args, state.cwd, self._feed, self._effects)
@@ -411,7 +411,7 @@ class Walker:
             kept = {k: v for k, v in state.variables.items() if k in ("PATH", "HOME")}
             shell = State(state.cwd, kept, arguments=started.arguments)
             with self._fed(Feed(self._feed.sources)):
-                self._walk(tree.Source(started.text), [shell])
+                self._walk(tree.Source(started.text, started.known), [shell])
         elif self._depth >= _DEEPEST:
             self._effects.unfollowed(_TOO_DEEP)
         elif started.argv:
