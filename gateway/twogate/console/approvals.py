@@ -17,7 +17,7 @@ from twogate.console.rendering import page, url
 from twogate.console.whole import diff_lines, whole
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import ForbiddenError, UsageError
-from twogate.feedback.review import SHARED, notes
+from twogate.feedback.review import SHARED, alike_actions, alike_reasons, notes
 from twogate.model import JsonObject, Role
 from twogate.pipeline import Gateway
 from twogate.state import State
@@ -37,6 +37,8 @@ _WORDING = {
     "brief": inbox.brief,
     "gist": inbox.gist,
     "in_words": inbox.in_words,
+    "alike_actions": alike_actions,
+    "alike_reasons": alike_reasons,
     "notes": notes,
     "shared": SHARED,
     "longest_reason": _LONGEST_REASON,

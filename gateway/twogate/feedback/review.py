@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar
 
 from twogate.model import JsonObject
 from twogate.text import leaves_no_mark, visible
@@ -20,6 +21,12 @@ SHARED = (
     " An approval for the session also lets the first one repeat it."
 )
 _NOT_ASCII = re.compile(r"[^\n -~]")
+_NO_RULE = "no rule decides this call"
+_SHORT_LIST = 30
+_MOST_ALIKE = 5
+_NAMES_A_THING = ("path", "argv", "args", "cwd")
+
+Item = TypeVar("Item")
 
 
 def as_text(value: object, indent: int | None = None) -> str:
@@ -37,14 +44,52 @@ def confinement(fields: JsonObject) -> str:
     return f"{fields['profile'] or 'none'} ({'enforced' if fields['enforced'] else 'not enforced'})"
 
 
+def alike_actions(actions: Sequence[JsonObject]) -> list[tuple[list[JsonObject], list[JsonObject]]]:
+    """Those that differ only in their paths and arguments."""
+    return _grouped(
+        actions,
+        lambda action: repr([one for one in action.items() if one[0] not in _NAMES_A_THING]),
+    )
+
+
+def alike_reasons(reasons: Sequence[str]) -> list[tuple[list[str], list[str]]]:
+    """Those that differ only in their paths and numbers."""
+    return _grouped(
+        reasons,
+        lambda reason: tuple(
+            re.sub(r"\d+", "", word) for word in reason.split() if "/" not in word
+        ),
+    )
+
+
+def _grouped(
+    items: Sequence[Item], likeness: Callable[[Item], Hashable]
+) -> list[tuple[list[Item], list[Item]]]:
+    """The first few and the rest of each group, so that an odd one is not lost among thousands."""
+    if len(items) <= _SHORT_LIST:
+        return [(list(items), [])]
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(likeness(item), []).append(item)
+    return [(group[:_MOST_ALIKE], group[_MOST_ALIKE:]) for group in groups.values()]
+
+
+def _more(rest: Sequence[object]) -> str:
+    return f"and {len(rest):,} more like these (`twogate approvals list --json` has them all)"
+
+
 def approval_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
     """All that a reviewer sees, for `field_line`."""
     yield "tool", approval["tool"]
     yield "arguments", as_text(approval["arguments"])
-    for action in approval["actions"]:
-        yield "action", as_text(action)
-    for reason in approval["reasons"] or ["no rule decides this call"]:
-        yield "reason", reason
+    for actions, other_actions in alike_actions(approval["actions"]):
+        yield from (("action", as_text(action)) for action in actions)
+        if other_actions:
+            yield "", _more(other_actions)
+    for reasons, other_reasons in alike_reasons(approval["reasons"] or [_NO_RULE]):
+        yield from (("reason", reason) for reason in reasons)
+        if other_reasons:
+            yield "", _more(other_reasons)
     for number, line in enumerate((approval["diff"] or "").split("\n")[:-1]):
         yield "" if number else "diff", line
     yield from (("note", note) for note in notes(approval))
