@@ -93,7 +93,8 @@ class _Expression:
         call = self._call
         if word == "-delete":
             listing = _listing(call.args[: -length_hint(words) - 1], call.cwd, "\0")
-            gone = listing and Listed(listing=listing, paths=call.effects.paths, inner=None)
+            paths = call.effects.paths
+            gone = Listed(listing=listing, paths=paths, inner=None) if listing else None
             call.write(*self._roots, recursive=True, removes=True, some=self._narrowed, search=gone)
             if self._name != "{}" and call.effects.paths.secrets.covers(self._name):
                 call.write(unknown(self._name), removes=True)
