@@ -18,6 +18,8 @@ MOVES = {
     ),
     "from-outside": (PYTHON("shutil.move(os.environ['OUT'] + '/{0}', '{0}.2')"),),
     "by-a-link": ("ln data/{0} {0}.2", "rm data/{0}"),
+    "rewritten-where-it-lay": ("sed -i '$a edit' data/{0}", "mv data/{0} {0}.2"),
+    "by-way-of-a-draft": ("cp data/{0} data/{0}.2", "rm data/{0}", "mv data/{0}.2 ."),
     "by-a-copy-of-its-name": ("cp data/{0} .", "rm data/{0}"),
 }
 SEEN_MOVES = {
@@ -57,6 +59,29 @@ def test_ordinary_work_with_ignored_folders_is_undone_whole(project, site):
     project.sh("rm -r build; echo new > 7; echo 2 > a", "mkdir build; cp 7 a build", "rm -r build")
     project.undo()
     assert project.files() == {"a": "1\n"}
+
+
+@needs("bwrap")
+@pytest.mark.parametrize("observed", [True, False])
+def test_a_draft_that_a_later_call_moves_in_is_the_agents(project, site, observed):
+    site.configure({"write": [site.out], "observe": observed})
+    site.outside("echo '*.tmp' > .gitignore; for n in a b c; do echo old $n > $n; done")
+    start = project.files()
+    project.sh("sed s/old/new/ a > a.tmp", "mv a.tmp a", "echo made > d.tmp", "mv d.tmp d")
+    project.sh(f"sed s/old/new/ b > {site.out}/b", f"cp {site.out}/b b", f"rm {site.out}/b")
+    project.call("write_file", path="c.tmp", content="written")
+    project.sh("sleep 0.05", "mv c.tmp c")
+    assert "  cannot restore" not in project.undo()
+    assert project.files() == start
+
+
+@needs("bwrap")
+def test_an_ignored_file_that_a_file_tool_replaced_is_no_draft(project, site):
+    site.outside("echo data > .gitignore; mkdir data; echo mine old > data/x")
+    project.call("edit_file", path="data/x", old_text="old", new_text="new")
+    project.sh("mv data/x y")
+    project.undo()
+    assert project.files() == {"y": "mine new\n"}
 
 
 @needs("bwrap")
@@ -117,6 +142,8 @@ def test_the_files_go_on_matching_head(repository, site, commands):
         ("true", ("git stash -u", "echo agent > same", "git stash pop")),
         ("true", ("git add . && git commit -m 3", "git reset --hard HEAD~")),
         ("true", ("git reset --hard other", "git clean -fd")),
+        ("git add .", ("git reset --hard other",)),
+        ("true", ("git add . && git checkout -f other",)),
         ("true", ("echo agent > a && git add . && git commit -m 3",)),
     ],
 )

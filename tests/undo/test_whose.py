@@ -79,6 +79,26 @@ def test_all_that_a_command_does_by_itself_is_its_own(project, site):
 
 
 @needs("bwrap")
+def test_a_commands_processes_that_race_for_a_file_are_not_someone_else(project, site):
+    site.outside("echo old | tee a b")
+    start = project.files()
+    loop = "for j in $(seq 10); do echo $i >> a; echo $j > b; echo $j >> new; done"
+    project.sh(f"for i in $(seq 6); do ({loop}) & done; wait")
+    project.undo()
+    assert project.files() == start
+
+
+def test_with_no_observer_links_and_moved_folders_are_undone(project, site):
+    site.configure(profile="none")
+    site.outside("mkdir d e; for n in a b d/x e/y; do echo $n > $n; done; ln -s a l; ln -s a m")
+    site.outside("sleep 0.05")
+    start = project.files()
+    project.sh("rm l", "ln -sfn b m; ln -s d n; echo 1 >> n/x", "mv e f; echo 1 >> f/y", "gzip b")
+    project.undo()
+    assert project.files() == start
+
+
+@needs("bwrap")
 def test_a_dev_server_runs_beside_other_calls_and_another_session(project, site):
     site.write("app", "0")
     with project.running("echo built > built"):

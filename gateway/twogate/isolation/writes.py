@@ -5,13 +5,13 @@ An editor may save a file at any moment, so each file is compared with how the c
 
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from twogate.isolation.inside.channel import Message
-from twogate.isolation.inside.status import Status
+from twogate.isolation.inside.status import Status, status_of
 from twogate.isolation.inside.view import covering
 
 OTHER, SHARED = "other", "shared"
@@ -106,6 +106,14 @@ class Writes:
             return frozenset()
         return file.origins if file else frozenset([self._origin(path)])
 
+    def made(self) -> Iterator[str]:
+        """The paths of the files that the command alone made from nothing."""
+        for path in filter(self._names.get, self._names):
+            if not (now := status_of(path)) or not (file := self._files.get(now.inode)):
+                continue
+            if file.is_new and not (file.origins or self._is_changed_by_another(now)):
+                yield path
+
     def writer(self, now: Status) -> int | None:
         return file.writer if (file := self._files.get(now.inode)) else None
 
@@ -119,7 +127,7 @@ class Writes:
             self._moved_folders |= {path: self._origin(source), source: self._origin(source)}
         for _, name, before, after in names:
             if before and not stat.S_ISDIR(before.mode):
-                self._meet(name, before)
+                self._meet(name, before, raced=message["raced"])
             self._names[name] = after is not None
         replaced = self._files.get(old.inode) if old and stat.S_ISREG(old.mode) else None
         if old and replaced and (how == "overwrite" or not new or new.inode != old.inode):
@@ -144,8 +152,9 @@ class Writes:
                 file.origins |= replaced.origins if replaced else frozenset()
                 file.is_shared |= bool(replaced and replaced.is_shared)
 
-    def _meet(self, path: str, found: Status) -> None:
-        is_shared = self._is_changed_by_another(found)
+    def _meet(self, path: str, found: Status, *, raced: bool) -> None:
+        """If the command's own threads raced for the file, `found` may show the work of either."""
+        is_shared = not raced and self._is_changed_by_another(found)
         if found.inode not in self._files:
             self._files[found.inode] = _File(_stamp(found), frozenset([self._origin(path)]))
         if is_shared:

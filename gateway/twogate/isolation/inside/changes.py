@@ -34,6 +34,10 @@ class Changes:
         """The path and the inode of each watch."""
         self._opens: dict[int, int] = {}
         self._written: set[int] = set()
+        self._under_way: dict[int, set[str]] = {}
+        """The paths of each thread's system call that has begun and not ended."""
+        self._raced: set[int] = set()
+        """The threads among those whose path another thread changed or closed meanwhile."""
         self._digests = 0
         self._waiting: list[Message] = []
         self.at_once = False
@@ -45,13 +49,25 @@ class Changes:
             self._channel.send(message)
 
     def begin(self, pid: int, names: list[tuple[str, str]]) -> Callable[[int], None]:
-        """Takes each operation with its real path. Gives what to call if the call succeeds."""
+        """Takes each operation with its real path. Gives what to call with the result."""
+        paths = {path for _, path in names}
         with self._lock:
             self._catch_up()
+            self._under_way.pop(pid, None)
+            if self._note_race(paths):
+                self._raced.add(pid)
+            self._under_way[pid] = paths
         before = [status_of(path) for _, path in names]
         (operation, path), digest = names[-1], ""
         if operation in _REMOVING and (doomed := before[-1]):
             digest = self._digest(path, doomed)
+
+        def ended(descriptor: int) -> None:
+            if descriptor >= 0:
+                succeeded(descriptor)
+            with self._lock:
+                self._under_way.pop(pid, None)
+                self._raced.discard(pid)
 
         def succeeded(descriptor: int) -> None:
             after = [status_of(path) for _, path in names]
@@ -60,11 +76,12 @@ class Changes:
                 self._watch(f"/proc/{pid}/fd/{descriptor}", path, opened.inode)
             told = [(*name, *sides) for name, *sides in zip(names, before, after, strict=True)]
             with self._lock:
-                self._waiting.append({"pid": pid, "names": told, "digest": digest})
+                raced = pid in self._raced
+                self._waiting.append({"pid": pid, "names": told, "digest": digest, "raced": raced})
                 if self.at_once or len(self._waiting) >= _MOST_WAITING:
                     self._flush()
 
-        return succeeded
+        return ended
 
     def patrol(self) -> None:
         """The thread that checks the limits calls this, and must never wait for the gateway."""
@@ -84,7 +101,14 @@ class Changes:
             for watch in list(self._watched):
                 self._forget(watch)
         self._written.clear()
+        self._under_way.clear()
+        self._raced.clear()
         self._digests = 0
+
+    def _note_race(self, paths: set[str]) -> bool:
+        rivals = [pid for pid, own in self._under_way.items() if not own.isdisjoint(paths)]
+        self._raced.update(rivals)
+        return bool(rivals)
 
     def _digest(self, path: str, found: Status) -> str:
         """Of a file that is about to go, so that a copy of it can be known as the last one."""
@@ -124,6 +148,7 @@ class Changes:
                 if not self._opens[watch]:
                     shared.add(inode)
                 elif self._opens[watch] == 1:
+                    self._note_race({path})
                     found = status_of(path)
                     closed[inode] = found if found and found.inode == inode else None
                 self._opens[watch] = max(0, self._opens[watch] - 1)

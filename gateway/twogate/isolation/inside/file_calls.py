@@ -193,11 +193,11 @@ class FileCalls:
                     return self._refuse(pid, operation, real, errno.EROFS)
         names = [(how or op, _resolve_for(pid, op, path)) for op, path in changed]
         on_host = view.kind_at(self._kinds, names[-1][1]) in view.WRITABLE
-        succeeded = self._changes.begin(pid, names) if on_host else None
+        ended = self._changes.begin(pid, names) if on_host else None
 
         def after(result: int) -> None:
-            if succeeded and result >= 0:
-                succeeded(result)
+            if ended:
+                ended(result)
             for operation, path in changed:
                 if result >= 0:
                     self.forget()

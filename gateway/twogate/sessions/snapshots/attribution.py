@@ -1,5 +1,6 @@
 """Whose each change in a span was. It is worked out when the span ends, and stored with it."""
 
+import functools
 import json
 import os
 from collections import Counter
@@ -10,7 +11,7 @@ from twogate.isolation.inside.status import status_of
 from twogate.isolation.inside.view import covering
 from twogate.isolation.writes import OTHER, SHARED, Writes
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.arrivals import Loss, arrivals, losses_of
+from twogate.sessions.snapshots.arrivals import Loss, Named, Stamp, arrivals, drafts_of, losses_of
 from twogate.sessions.snapshots.store import Span, Store
 from twogate.sessions.snapshots.trees import Change
 
@@ -22,6 +23,7 @@ WHY_APART = {
 }
 _MOMENT = 10
 """Seconds. With no observer, a longer call has given a person time to edit."""
+_MOST_RECALLED = 100
 
 
 @dataclass
@@ -29,17 +31,23 @@ class Notes:
     reasons: dict[str, str] = field(default_factory=dict)
     """For each change that is not simply the call's: a key of `WHY_APART`, or `MOVED`."""
     losses: list[Loss] = field(default_factory=list)
+    drafts: dict[str, Stamp] = field(default_factory=dict)
+    """The files that the call made where no snapshot reaches. They are nobody's only copy."""
 
     @classmethod
     def of(cls, store: Store, span: Span) -> "Notes":
         if not span.notes:
             return cls()
-        reasons, losses = json.loads(store.read(span.notes))
-        return cls(reasons, [Loss(*loss) for loss in losses])
+        reasons, losses, drafts = json.loads(store.read(span.notes))
+        return cls(
+            reasons,
+            [Loss(*loss) for loss in losses],
+            {path: Stamp(*stamp) for path, stamp in drafts.items()},
+        )
 
     def stored(self, store: Store) -> str:
-        is_empty = not (self.reasons or self.losses)
-        return "" if is_empty else store.put(json.dumps([self.reasons, self.losses]).encode())
+        parts = [self.reasons, self.losses, self.drafts]
+        return store.put(json.dumps(parts).encode()) if any(parts) else ""
 
 
 def attributed(store: Store, span: Span) -> list[tuple[Change, str | None]]:
@@ -53,7 +61,11 @@ def attributed(store: Store, span: Span) -> list[tuple[Change, str | None]]:
 
 
 def notes_for(
-    store: Store, span: Span, seen: Sequence[Writes] = (), saves: Mapping[str, int] | None = None
+    store: Store,
+    span: Span,
+    seen: Sequence[Writes] = (),
+    saves: Mapping[str, int] | None = None,
+    named: Named | None = None,
 ) -> Notes:
     """`saves` counts how often each file was written while the span was open."""
     changes = list(trees.compare(store.read, span.before, span.after))
@@ -68,8 +80,18 @@ def notes_for(
         if (change.before, change.after) in alike and reasons.get(change.path) == OTHER:
             del reasons[change.path]
     theirs = [change for change in changes if reasons.get(change.path) != OTHER]
-    moved = dict.fromkeys(arrivals(store, span, theirs, seen), MOVED)
-    return Notes(reasons | moved, losses_of(store, span, seen))
+
+    @functools.cache
+    def drafts() -> set[Stamp]:
+        latest = "session = ? AND time < ? AND notes != '' ORDER BY rowid DESC LIMIT ?"
+        earlier = store.spans(latest, span.session, span.time, _MOST_RECALLED)
+        return {draft for each in earlier for draft in Notes.of(store, each).drafts.values()}
+
+    moved = dict.fromkeys(arrivals(store, span, theirs, seen, drafts), MOVED)
+    losses = losses_of(store, span, seen, drafts)
+    # What a call makes while it destroys a file may be all that is left of that file.
+    made = drafts_of(store, span, seen, named) if named and not losses else {}
+    return Notes(reasons | moved, losses, made)
 
 
 def with_handlers(store: Store, span: Span, root: str, seen: Sequence[Writes]) -> Notes:
@@ -114,12 +136,13 @@ def _unobserved(
     is_doubtful = has_waited or not span.finished
     is_doubtful |= bool(store.spans(strangers, span.workspace, span.session, span.time))
     rest = UNSURE if is_doubtful else None
-    if isinstance(targets, list) and (named or is_doubtful or span.overlaps):
-        rest = OTHER
+    names_all = isinstance(targets, list) and (named or is_doubtful or span.overlaps)
     reasons: dict[str, str | None] = {}
     for change in changes:
         if not ("" in named or change.path in folders or covering(named, change.path)):
-            reasons[change.path] = rest
+            # An action names a link's target, even if it is the link that goes.
+            is_link = change.before and change.before.kind == "link"
+            reasons[change.path] = OTHER if names_all and not is_link else rest
         elif has_waited and saves[change.path] > 1:
             reasons[change.path] = UNSURE
         elif not span.finished and span.ended:

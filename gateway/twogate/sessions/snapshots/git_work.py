@@ -48,6 +48,9 @@ class GitWork:
             is_own = True  # a call may have committed a person's work, and then dropped the commit
         else:
             is_own = not git.has_object(old) or (old != new and git.has_staged(path, old))
+            if (earlier.commits, earlier.stashes) == (later.commits, later.stashes):
+                # Git keeps the object of work that was staged, though no commit leads to it.
+                is_own |= git.was_added(old, earlier.logged or later.logged, later.logged)
         return None if is_own else SWITCHED
 
     def _state(self, root: str | None, checkout: str) -> GitState | None:

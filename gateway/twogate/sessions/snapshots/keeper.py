@@ -18,6 +18,7 @@ from twogate.isolation.writes import OTHER, collected
 from twogate.model import Action, JsonObject
 from twogate.permission.gate import Judgement
 from twogate.sessions.snapshots import trees
+from twogate.sessions.snapshots.arrivals import Named
 from twogate.sessions.snapshots.attribution import attributed
 from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import BusyError, Span, Store
@@ -29,9 +30,9 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _MOST_LISTED, _LONGEST_PATH = 1000, 4096
-_NAME_THEIR_WRITES = {"mv", "rm", "rmdir", "mkdir", "touch", "tee", "chmod", "ln"}
+_NAME_THEIR_WRITES = {"mv", "rm", "rmdir", "mkdir", "touch", "tee", "chmod"}
 # What these make has an old time, like a moved file, but its source stays where it is.
-_COPIERS = {"cp", "tar", "unzip", "mkdir"}
+_COPIERS = {"cp", "tar", "unzip", "mkdir", "gzip", "gunzip", "bzip2", "xz"}
 # Only a step that is not hurried prunes the store.
 _LONGEST_HURRY = 3600
 
@@ -44,7 +45,7 @@ class Snapshots:
         self._thread = ThreadPoolExecutor(1, "snapshots")
         self._lock = threading.Lock()
         self._hurry_until = 0.0
-        self._begun: set[str] = set()
+        self._begun: dict[str, Named] = {}
         self._writing_profiles = {
             name for name, profile in settings.profiles.items() if _writes(profile, settings)
         }
@@ -63,7 +64,7 @@ class Snapshots:
             _targets(attempt),
             prompted=bool(handover and handover.prompted and not handover.wrapped),
         )
-        self._begun.add(attempt.id)
+        self._begun[attempt.id] = _named(attempt)
         collected.set([])
         if _runs_programs(attempt) or not self._at_once(lambda spans: spans.begin_quietly(span)):
             await self._do(lambda spans, hurried: spans.begin(span, hurried=hurried))
@@ -80,7 +81,7 @@ class Snapshots:
         return attempt
 
     async def _end(self, attempt: Attempt, *, again: bool) -> Attempt:
-        self._begun.discard(attempt.id)
+        named = self._begun.pop(attempt.id, None)
         # A call that its caller ran may end in a task that has run other calls' commands.
         handover, thorough = attempt.handover, _runs_programs(attempt)
         seen = (collected.get() or []) if again or not handover or handover.wrapped else []
@@ -88,9 +89,12 @@ class Snapshots:
         for writes in seen:
             writes.inputs = {a.facts["path"] for a in _actions(attempt) if a.kind == "read"}
         is_plain = not (thorough or again or any(writes.destroyed for writes in seen))
+        is_plain &= not (named and named.absent)
 
         def end(spans: Spans, hurried: bool) -> Attempt:
-            span = spans.end(attempt.id, hurried=hurried, thorough=thorough, again=again, seen=seen)
+            span = spans.end(
+                attempt.id, hurried=hurried, thorough=thorough, again=again, seen=seen, named=named
+            )
             return attempt.noting(*_noted(spans.store, span)) if span else attempt
 
         try:
@@ -107,7 +111,7 @@ class Snapshots:
     async def withdraw(self, attempt: Attempt) -> None:
         """For a call that did not run. Once it has had its `after`, this does nothing."""
         if attempt.id in self._begun:
-            self._begun.discard(attempt.id)
+            del self._begun[attempt.id]
             withdrawn = self._submit(lambda spans: spans.withdraw(attempt.id))
             with suppress(GatewayError):
                 await asyncio.shield(asyncio.wrap_future(withdrawn))
@@ -115,7 +119,7 @@ class Snapshots:
     def abandon(self, attempt: Attempt) -> None:
         """No outcome is expected, so what changes from now on is not the call's."""
         if attempt.id in self._begun:
-            self._begun.discard(attempt.id)
+            del self._begun[attempt.id]
             self._submit(lambda spans: spans.end(attempt.id, thorough=True, finished=False))
 
     def close(self) -> None:
@@ -188,6 +192,12 @@ def _actions(attempt: Attempt) -> list[Action]:
 def _runs_programs(attempt: Attempt) -> bool:
     """A program can write where inotify does not see, as through a hard link that it removes."""
     return any(action.kind in ("exec", "opaque") for action in _actions(attempt))
+
+
+def _named(attempt: Attempt) -> Named:
+    paths = {a.facts["path"] for a in _actions(attempt) if a.kind in ("read", "write")}
+    absent = {path for path in paths if not os.path.lexists(path)}
+    return Named(sorted(paths - absent - {os.devnull}), sorted(absent))
 
 
 def _targets(attempt: Attempt) -> str:

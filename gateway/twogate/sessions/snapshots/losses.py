@@ -31,6 +31,16 @@ def losses(
     return by_call
 
 
+def spent_drafts(store: Store, spans: Sequence[Span]) -> set[str]:
+    """The files that calls made where no snapshot reaches, and that are gone again."""
+    return {
+        _relative(os.fsdecode(span.workspace), path)
+        for span in spans
+        for path in Notes.of(store, span).drafts
+        if not os.path.lexists(path)
+    }
+
+
 def sources_gone(store: Store, span: Span, lost: Iterable[str], read: Iterable[str]) -> list[str]:
     """What a call read or removed where no snapshot reaches, and that is no longer there."""
     workspace, find = os.fsdecode(span.workspace), trees.finder(store.read)

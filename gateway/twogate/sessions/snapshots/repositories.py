@@ -42,6 +42,8 @@ class GitState(NamedTuple):
     """Whether the last such move was a reset."""
     commits: int
     stashes: list[str]
+    logged: int
+    """When git last added to HEAD's log, in nanoseconds."""
 
     @classmethod
     def parsed(cls, text: str) -> "GitState":
@@ -81,7 +83,9 @@ class Repository:
             position = hashlib.sha256(repr((len(moves), moves[-1:], *others)).encode())
             was_reset = bool(moves) and moves[-1][2].startswith(b"reset")
             stashes = [new[:16].decode() for _, new, _ in _ENTRY.findall(_read(self._stash))]
-            self._state = json.dumps([position.hexdigest()[:16], was_reset, commits, stashes])
+            _, logged = _stamp(self._log) or (0, 0)
+            state = GitState(position.hexdigest()[:16], was_reset, commits, stashes, logged)
+            self._state = json.dumps(state)
         return self._state
 
     def tracked(self, folder: str) -> list[str]:
@@ -99,6 +103,12 @@ class Repository:
             or any(_is_packed(pack, name) for pack in self._packs)
             for name in _object_names(content)
         )
+
+    def was_added(self, content: bytes, since: int, until: int) -> bool:
+        """Whether git stored this content between these times, as `git add` does."""
+        names = (name.hex() for name in _object_names(content))
+        stamps = (_stamp(f"{self._common}/objects/{name[:2]}/{name[2:]}") for name in names)
+        return any(stamp and since < stamp[1] < until for stamp in stamps)
 
     def has_staged(self, path: str, content: bytes | None = None) -> bool:
         """Whether the index lists this path, with this content if any is given."""

@@ -15,7 +15,7 @@ from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.arrivals import is_named_after
 from twogate.sessions.snapshots.attribution import MOVED, UNSURE, attributed
 from twogate.sessions.snapshots.courses import Attributed, courses_of
-from twogate.sessions.snapshots.losses import Paths, losses, sources_gone
+from twogate.sessions.snapshots.losses import Paths, losses, sources_gone, spent_drafts
 from twogate.sessions.snapshots.plan import Plan, plan_for
 from twogate.sessions.snapshots.restoring import restore
 from twogate.sessions.snapshots.spans import Spans
@@ -98,15 +98,18 @@ class Review:
         store, spans = self.store, request.spans
         now, changes = dict(trees.everything(store.read, root)), dict(self.changes(spans))
         by_call = losses(store, self.workspace, spans, request.written, now)
+        drafts = spent_drafts(store, spans)
         for span in spans:
             # A new file that is named after one of these may be all that is left of it.
             gone = sources_gone(store, span, by_call[span.id], request.read.get(span.id, ()))
+            gone = [path for path in gone if path not in drafts]
             changes[span.id] = [
                 (c, why or (MOVED if _may_come_from(c, gone) else None))
                 for c, why in changes[span.id]
             ]
         courses = courses_of(store, spans, changes, root, others=request.others)
         lost = {path: why for each in by_call.values() for path, why in each.items()}
+        lost = {path: why for path, why in lost.items() if path not in drafts}
         return plan_for(store, courses, now, lost, request.paths)
 
     def undo(self, request: Request, agreed: Plan, record: Callable[[str], None]) -> str:

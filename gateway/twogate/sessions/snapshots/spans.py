@@ -12,6 +12,7 @@ import structlog
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError
 from twogate.isolation.writes import OTHER, Writes
+from twogate.sessions.snapshots.arrivals import Named
 from twogate.sessions.snapshots.attribution import attributed, notes_for, with_handlers
 from twogate.sessions.snapshots.room import Room
 from twogate.sessions.snapshots.store import OPEN, BusyError, Span, Store
@@ -118,6 +119,7 @@ class Spans:
         finished: bool = True,
         again: bool = False,
         seen: Sequence[Writes] = (),
+        named: Named | None = None,
     ) -> Span | None:
         """None if there is no such span, or, unless `again`, if it has finished before.
 
@@ -126,7 +128,9 @@ class Spans:
         store = self.store
         with self._writing(hurried):
             found = store.spans("id = ? AND (? OR NOT finished)", span_id, again)
-            span = self._close(found[0], hurried, thorough, finished, seen) if found else None
+            span = (
+                self._close(found[0], hurried, thorough, finished, seen, named) if found else None
+            )
             if span and finished:
                 store.drop_uneventful(span.session, span.workspace, before=span.id)
         self.release(span_id)
@@ -202,7 +206,13 @@ class Spans:
         return running
 
     def _close(
-        self, span: Span, hurried: bool, thorough: bool, finished: bool, seen: Sequence[Writes] = ()
+        self,
+        span: Span,
+        hurried: bool,
+        thorough: bool,
+        finished: bool,
+        seen: Sequence[Writes] = (),
+        named: Named | None = None,
     ) -> Span:
         ended = time.time()
         root, rules = self._take(span.rules, hurried, by_person=False, thorough=thorough)
@@ -216,7 +226,7 @@ class Spans:
         if span.finished:
             notes = with_handlers(self.store, span, root, seen)
         else:
-            notes = notes_for(self.store, closed, seen, self._tracker.saves.get(span.id))
+            notes = notes_for(self.store, closed, seen, self._tracker.saves.get(span.id), named)
         closed = closed._replace(notes=notes.stored(self.store))
         columns = "after = ?, rules = ?, finished = ?, overlaps = ?, ended = ?, notes = ?"
         values = root, rules, finished, overlaps, closed.ended, closed.notes
