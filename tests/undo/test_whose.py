@@ -112,6 +112,15 @@ def test_a_dev_server_runs_beside_other_calls_and_another_session(project, site)
 
 
 @needs("bwrap")
+def test_undo_says_that_the_agents_edit_stays_under_a_persons(project, site):
+    with project.running():
+        project.call("write_file", path="app", content="agent\n")
+        site.outside("echo user >> app")
+    assert "leave app: both the call and someone else changed it" in project.undo()
+    assert project.files() == {"app": "agent\nuser\n"}
+
+
+@needs("bwrap")
 def test_a_background_command_behind_a_hook(project, site):
     command = (
         'python -V > made; until [ -e go ]; do sleep 0.02; done; python -c \'open("last", "w")\''

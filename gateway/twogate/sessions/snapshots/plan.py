@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from twogate.isolation.writes import OTHER, SHARED
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.attribution import MOVED, WHY_APART
 from twogate.sessions.snapshots.courses import Course
@@ -49,6 +50,8 @@ def plan_for(
             continue
         is_settled = there == wanted or course.ends == {wanted}
         is_edited = not is_settled and (course.interrupted or there not in course.ends)
+        if why == OTHER and is_edited:  # another of the session's calls changed it too
+            why = SHARED
         if why and (there if is_settled or is_edited else wanted) != course.start:
             (plan.others if why in WHY_APART else plan.left)[path] = (WHY_APART | _WHY_KEPT)[why]
         if is_settled or (is_edited and path in plan.others):

@@ -90,7 +90,10 @@ class Review:
 
     def plan(self, request: Request) -> Plan:
         if any(span.after is None for span in self.spans()):
-            raise TwogateError("a call of this session is still running; nothing was changed")
+            raise TwogateError(
+                "a call of this session is still running; nothing was changed. "
+                "Let it end, or stop it if it is a server, and undo again"
+            )
         with self._spans.looking(self._last.session) as root:
             return self._plan(request, root)
 
