@@ -4,13 +4,19 @@ Code that is about to take long says so here. Whoever made the attempt then begi
 thread.
 """
 
+import threading
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
-_is_hurried = ContextVar("is_hurried", default=False)
+
+class _Thread(threading.local):
+    is_hurried = False
+
+
+_thread = _Thread()
 
 
 class SlowStep(BaseException):
@@ -19,14 +25,14 @@ class SlowStep(BaseException):
 
 def before_slow_step() -> None:
     """Gives up an attempt that is holding up the event loop."""
-    if _is_hurried.get():
+    if _thread.is_hurried:
         raise SlowStep
 
 
-def hurried(work: Callable[[], T]) -> T:
+def hurried(work: Callable[[*Args], T], *args: *Args) -> T:
     """Raises `SlowStep` if the work comes to one."""
-    usual = _is_hurried.set(True)
+    usual, _thread.is_hurried = _thread.is_hurried, True
     try:
-        return work()
+        return work(*args)
     finally:
-        _is_hurried.reset(usual)
+        _thread.is_hurried = usual

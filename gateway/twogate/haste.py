@@ -19,7 +19,7 @@ _THREADS_EACH = 6
 async def at_once_or_in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
     """`work` has no effects, since it is begun again if it calls `before_slow_step`."""
     try:
-        return hurried(lambda: work(*args))
+        return hurried(work, *args)
     except SlowStep:
         pass
     return await in_thread(work, *args)
@@ -28,7 +28,7 @@ async def at_once_or_in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
 async def without_cancelling(work: Callable[[*Args], T], *args: *Args) -> T:
     """As `at_once_or_in_thread`. A cancellation takes effect at the next `await` after this."""
     try:
-        return hurried(lambda: work(*args))
+        return hurried(work, *args)
     except SlowStep:
         pass
     future, task, is_cancelled = in_thread(work, *args), asyncio.current_task(), False

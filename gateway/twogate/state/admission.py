@@ -109,7 +109,7 @@ class Admission:
             reason = approvals.reason_given(log.transaction, approval.answer)
             result = render(Answer(approval.id, "denied", reason))
         fields, payload = entries.decision(attempt, self._fingerprints, result)
-        shown = {**payload, "diff": attempt.encoded_diff}
+        shown = {**payload, "diff": attempt.encoded_diff or attempt.diff}
         record = log.append("decision", {**fields, **step, "binding": binding}, shown)
         if result and approval is None:
             return Withheld(result, record["approval_id"])

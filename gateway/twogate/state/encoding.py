@@ -24,18 +24,23 @@ def part(value: object, like: object = None) -> Any:
 def for_decision(attempt: Attempt, fingerprints: entries.Fingerprints) -> Attempt:
     """A copy that gives the same record and payload. It is fit for nothing but to be recorded."""
     call, facts, verdict = attempt.call, attempt.policy_input, attempt.verdict
+    history = (facts or {}).get("session", {}).get("history")
+    has_many_rulings = verdict is not None and len(verdict.rulings) > _FEW
+    values = call.arguments, call.malformed, call.context, history, attempt.diff
+    if not (has_many_rulings or exceeds(values, SHORTEST)):
+        return attempt
     arguments = part(call.arguments)
     details: JsonObject = {"arguments": arguments, "context": part(call.context)}
     if facts:
         # The policy was shown the very same objects, unless this is a supposed call.
         shown = {"args": (call.arguments, arguments), "context": (call.context, details["context"])}
         facts = facts | {key: new for key, (old, new) in shown.items() if facts.get(key) is old}
-        if history := facts.get("session", {}).get("history"):
+        if history:
             earlier = [{**one, "args": part(one["args"])} for one in history]
             facts["session"] = facts["session"] | {"history": earlier}
         details["policy_input"] = facts
     diff = part(attempt.diff, arguments)
-    if verdict and (arguments is not call.arguments or len(verdict.rulings) > _FEW):
+    if verdict and (arguments is not call.arguments or has_many_rulings):
         details["rulings"] = part(entries.rulings(verdict), arguments)
     sorted_arguments = entries.sorted_if_large(call.arguments)
 

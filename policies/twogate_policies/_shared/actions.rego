@@ -22,7 +22,10 @@ only_reads if {
 # description: |
 #   An agent starts a subagent, loads a skill or sends a message. What follows is judged call by
 #   call, and a file, host or other machine that an argument reaches is an action of its own.
-delegates if _own_tool in _delegating[input.agent]
+delegates if {
+	name := _own_tool
+	name in _delegating[input.agent]
+}
 
 # METADATA
 # description: Claude Code makes, enters or leaves a worktree of the project.
