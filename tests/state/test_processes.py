@@ -22,7 +22,7 @@ def test_processes_share_a_new_log_that_verifies_all_along(place):
     assert listed() == ["ok"] * 240
     verified = verify(place)
     assert (verified.size, verified.signed) == (480, 480)
-    own = {"postgresql"} if place.database else {"log.sqlite", "running.lock"}
+    own = {"postgresql", "configs"} if place.database else {"log.sqlite", "running.lock"}
     assert {file.name for file in place.folder.iterdir()} == FILES | own
 
 
