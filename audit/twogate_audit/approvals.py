@@ -62,7 +62,7 @@ class Approval:
 
 def deadline(request: Record, answer: Record | None) -> str:
     """When an approval can release no more calls."""
-    if answer and answer["scope"] == "session":
+    if answer and answer.get("scope") == "session":
         return records.timestamp(datetime.fromisoformat(answer["time"]).timestamp() + STANDS_FOR)
     return str(request["expires"])
 
