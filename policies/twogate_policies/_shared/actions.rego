@@ -23,18 +23,19 @@ only_reads if {
 #   An agent starts a subagent, loads a skill or sends a message. What follows is judged call by
 #   call, and a file, host or other machine that an argument reaches is an action of its own.
 delegates if {
-	name := _own_tool
-	name in _delegating[input.agent]
+	_calls_own_tool
+	input.tool.name in _delegating[input.agent]
 }
 
 # METADATA
 # description: Claude Code makes, enters or leaves a worktree of the project.
 switches_worktree if {
 	input.agent == "claude"
-	_own_tool in {"EnterWorktree", "ExitWorktree"}
+	_calls_own_tool
+	input.tool.name in {"EnterWorktree", "ExitWorktree"}
 }
 
-_own_tool := input.tool.name if {
+_calls_own_tool if {
 	input.action.kind == "call"
 	input.tool.server == null
 }
