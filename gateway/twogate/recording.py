@@ -49,9 +49,12 @@ class Recorder:
 
     async def existing_state(self) -> State | None:
         """For a look that must leave nothing behind."""
-        exists = self._state is not None or await asyncio.to_thread(
-            State.exists, self._settings.place
-        )
+        if self._state:
+            return self._state
+        if (place := self._settings.place).database:
+            exists = await asyncio.to_thread(State.exists, place)
+        else:
+            exists = State.exists(place)
         return await self.opened() if exists else None
 
     async def event(self, name: str, caller: Caller | None, payload: JsonObject) -> None:
