@@ -1,11 +1,14 @@
 """An approval is for the files as they were when it was asked for."""
 
+import asyncio
 import os
+import threading
 from contextlib import closing
 
 import pytest
 
 from hook_support import before, gateway_pids, hook
+from twogate.actions.overwrites import left_by
 from twogate.config.load import load_settings
 from twogate.errors import UsageError
 from twogate.model import Caller, Principal, ToolCall
@@ -243,3 +246,24 @@ def test_a_run_that_the_agent_never_reported_excuses_no_later_edit(site):
     finally:
         for pid in gateway_pids(site):
             os.kill(pid, 15)
+
+
+async def test_a_call_that_is_cancelled_once_it_has_run_keeps_its_outcome(site, agent, monkeypatch):
+    reading, may_go_on = threading.Event(), threading.Event()
+
+    def slowly(actions):
+        left = left_by(actions)
+        reading.set()
+        assert may_go_on.wait(30)
+        return left
+
+    monkeypatch.setattr("twogate.pipeline.left_by", slowly)
+    await agent.approve(await agent.ask(WRITE))
+    call = asyncio.create_task(agent.send(WRITE))
+    assert await asyncio.to_thread(reading.wait, 30)
+    call.cancel()
+    await asyncio.wait([call])
+    may_go_on.set()
+    await asyncio.gather(*agent.gateway._tasks, return_exceptions=True)
+    assert (site.ws / "a").read_text() == "agent\n"
+    assert site.listing("audit", "list")[-1]["status"] == "ok"

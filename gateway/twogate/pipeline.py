@@ -19,7 +19,7 @@ from twogate.actions.overwrites import left_by
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
-from twogate.haste import in_thread
+from twogate.haste import in_thread, without_cancelling
 from twogate.holding import Holder
 from twogate.isolation.cell import Cell
 from twogate.isolation.isolator import Isolator
@@ -208,7 +208,7 @@ class Gateway:
         if admitted.permission.approval_id and attempt.verdict:
             # So that an approval for the session can tell this run's changes from a person's.
             actions = [ruling.action for ruling in attempt.verdict.rulings]
-            attempt = attempt.but(overwrites=await asyncio.to_thread(left_by, actions))
+            attempt = attempt.but(overwrites=await without_cancelling(left_by, actions))
         return await self.recorder.outcome(await self._snapshots.after_handlers(attempt), result)
 
     async def run_wrapped(

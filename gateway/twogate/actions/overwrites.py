@@ -12,6 +12,7 @@ from pathlib import Path
 
 from twogate.actions.scripts import is_inline_script, named_files
 from twogate.model import Action, JsonObject, Overwrites
+from twogate_audit.haste import before_slow_step
 
 _MOST_BYTES, _MOST_ENTRIES = 64 << 20, 100_000
 # Programs fill these all the time, and can fill them again.
@@ -47,6 +48,8 @@ def overwrites(
 def left_by(actions: Sequence[Action]) -> Overwrites:
     """The files that a call wrote, once it has run."""
     paths = sorted({action.facts["path"] for action in actions if action.kind == "write"})
+    if paths:
+        before_slow_step()
     return Overwrites(_files(paths))
 
 
