@@ -47,7 +47,7 @@ class Judge:
         self._settings, self._toolbox, self._policy = settings, toolbox, policy
         self._paths = Paths(str(settings.workspace), isolator.secrets)
         self._interpreter = Interpreter(settings, self._paths)
-        self._permission = PermissionGate(settings, isolator.protected)
+        self._permission = PermissionGate(settings, isolator.protected, self._paths)
 
     async def judge(
         self,

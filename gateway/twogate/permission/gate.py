@@ -9,7 +9,6 @@ from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
 from twogate.errors import InputError
 from twogate.isolation.protected import Protected
-from twogate.isolation.secrets import Secrets
 from twogate.model import (
     Action,
     Decision,
@@ -123,9 +122,8 @@ def _check_paths(actions: Sequence[Action]) -> None:
 
 
 class PermissionGate:
-    def __init__(self, settings: Settings, protected: Protected) -> None:
-        self._settings, self._protected = settings, protected
-        self._paths = Paths(str(settings.workspace), Secrets(settings))
+    def __init__(self, settings: Settings, protected: Protected, paths: Paths) -> None:
+        self._settings, self._protected, self._paths = settings, protected, paths
 
     async def judge(
         self,
