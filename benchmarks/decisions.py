@@ -19,7 +19,7 @@ from pathlib import Path
 from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import PolicySettings, Settings
 from twogate.model import Caller, Principal, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 ROOT = Path(__file__).parents[1]
 REAL_COMMANDS = ROOT.parent / "shared/public-data/agent_commands.jsonl"

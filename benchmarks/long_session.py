@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 from twogate.config.settings import PolicySettings, SessionSettings, Settings
-from twogate.judging import OwnTool
 from twogate.model import Caller, Isolation, Outcome, Principal, Status, Tool, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
+from twogate.pipeline.judge import OwnTool
 
 TARGET, SAMPLES = 1.2, 20
 LIMITS = SessionSettings(max_calls=10**6, max_turns=10**6, max_tokens=10**9, max_time=86400)

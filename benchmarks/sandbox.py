@@ -18,10 +18,10 @@ import time
 from pathlib import Path
 
 from twogate.config.settings import PolicySettings, Settings
-from twogate.isolation.capture import capture
 from twogate.isolation.isolator import Isolator
+from twogate.isolation.sandbox.capture import capture
 from twogate.model import Caller, Principal, Status, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 CALLER = Caller(Principal("benchmark"), "benchmark")
 TESTS = "".join(f"def test_{n}():\n    assert sum(range({n})) >= 0\n" for n in range(20))

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from twogate.config.settings import PolicySettings, Settings
 from twogate.model import Caller, Principal, Status, ToolCall
-from twogate.pipeline import Gateway
-from twogate.sessions.snapshots.keeper import Snapshots
+from twogate.pipeline.gateway import Gateway
+from twogate.sessions.snapshots.around_calls import Snapshots
 from twogate.sessions.snapshots.store import Store
 from twogate.state import Attempt, new_id
 

@@ -3,8 +3,8 @@
 import time
 from unittest import mock
 
-from twogate_audit import log as log_module
-from twogate_audit.records import label
+from twogate_audit.log import log as log_module
+from twogate_audit.log.records import label
 
 STATUSES = ("ok", "ok", "ok", "ok", "tool_error", "sandbox_denied")
 

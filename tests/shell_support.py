@@ -9,7 +9,7 @@ from twogate.actions.shell import command_actions
 from twogate.config.settings import PolicySettings, Settings
 from twogate.isolation.secrets import Secrets
 from twogate.model import Caller, Principal, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 REAL_COMMANDS = Path(__file__).parents[2] / "shared/public-data/agent_commands.jsonl"
 FILES = (

@@ -31,14 +31,14 @@ from twogate.config.settings import Limits
 from twogate.config.values import Value
 from twogate.console import app as console
 from twogate.console import audit as audit_page
-from twogate.entrances import requests, shapes
+from twogate.entrances import call_shapes, requests
 from twogate.entrances.hooks.client import AGENTS
 from twogate.entrances.http import app as api
 from twogate.entrances.http import guard, mcp_endpoint
 from twogate.errors import InputError
 from twogate.setup import agents
 from twogate.telemetry.metrics import Metrics
-from twogate.tools.definitions import DEFINITIONS
+from twogate.tools.builtin.definitions import DEFINITIONS
 from twogate.workbench.lint import input_fields
 
 LISTS = ROOT / "tests/cases/surface"
@@ -152,7 +152,7 @@ def _routes(app):
 def _call_bodies():
     """These are read by hand, so the OpenAPI description does not name their fields."""
     fields = _Noting(name="tool", arguments={}, argument_roles={"path": "read"}, cwd="relative")
-    call = shapes.call_from(fields, _CALLER, Limits())
+    call = call_shapes.call_from(fields, _CALLER, Limits())
     yield from (f"POST /v1/calls body {key}" for key in fields.asked)
 
     async def admit(call, own, wait):

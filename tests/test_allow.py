@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from harness import ROOT, output
-from twogate.config.granting import change_grant
+from twogate.config.grants_file import change_grant
 from twogate.errors import ConfigError, UsageError
 
 

@@ -14,15 +14,15 @@ from harness import eventually
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.isolation.inside import inotify
-from twogate.judging import OwnTool
 from twogate.model import Caller, Isolation, Outcome, Principal, Status, Tool, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
+from twogate.pipeline.judge import OwnTool
 from twogate.sessions.snapshots import store as stores
 from twogate.sessions.snapshots import tracker, trees
 from twogate.sessions.snapshots.spans import Spans, changes_of
 from twogate.sessions.snapshots.store import Span, Store, forget
 from twogate.state import State
-from twogate_audit import query
+from twogate_audit.read import query
 
 TOOL, DONE = OwnTool(Tool("mine", {})), Outcome(Status.OK, Isolation("none"))
 

@@ -9,9 +9,9 @@ import pytest
 
 from harness import ROOT, TWOGATE, needs
 from twogate.cli.doctor import landlock
-from twogate.isolation.diagnosis import why_no_bwrap, why_no_observer, why_no_sandbox
-from twogate.isolation.diagnosis_apparmor import PROFILE
-from twogate.isolation.diagnosis_facts import Facts
+from twogate.isolation.diagnosis.apparmor import PROFILE
+from twogate.isolation.diagnosis.causes import why_no_bwrap, why_no_observer, why_no_sandbox
+from twogate.isolation.diagnosis.facts import Facts
 
 SHIPPED_PROFILE = ROOT / "deploy/apparmor/twogate-bwrap"
 REFUSED = Facts(refusal="bwrap: No permissions to create new namespace")

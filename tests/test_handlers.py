@@ -14,8 +14,8 @@ from hook_support import AGENTS, before, gateway_pids, hook, shell
 from twogate.config.load import read_settings
 from twogate.errors import ConfigError
 from twogate.model import Caller, Principal
-from twogate.pipeline import Gateway
-from twogate_audit import query
+from twogate.pipeline.gateway import Gateway
+from twogate_audit.read import query
 
 pytestmark = needs("bwrap")
 

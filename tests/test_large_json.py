@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from twogate import strict_json
 from twogate.errors import InputError
+from twogate.formats import strict_json
 from twogate_audit import large_json
-from twogate_audit.haste import SlowStep, hurried
+from twogate_audit.event_loop import SlowStep, hurried
 
 LARGE = large_json.LARGE
 TEXTS = st.text('a"\\ \n,]}é😀\x7f', max_size=4)

@@ -13,7 +13,7 @@ import pytest
 from harness import blocks, eventually, needs, output, running
 from twogate.config.settings import PolicySettings, Settings
 from twogate.model import Caller, Principal, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 pytestmark = needs("bwrap")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from twogate.sessions.proofs import proof_of
+from twogate.sessions.completion.exit_status import proof_of
 
 WANTED = (("pytest",), ("npm", "test"), ("make", "check"), ("./scripts/test",))
 

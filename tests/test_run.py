@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 from harness import TWOGATE, eventually, needs, running
-from twogate_audit import query
-from twogate_audit.log import Log
+from twogate_audit.log.log import Log
+from twogate_audit.read import query
 
 pytestmark = needs("bwrap")
 RUN = shlex.join([*TWOGATE, "run"])

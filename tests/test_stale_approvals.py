@@ -12,7 +12,7 @@ from twogate.actions.overwrites import left_by
 from twogate.config.load import load_settings
 from twogate.errors import UsageError
 from twogate.model import Caller, Principal, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate.state import State, new_id
 from twogate.state.approvals import Reviewer
 
@@ -257,7 +257,7 @@ async def test_a_call_that_is_cancelled_once_it_has_run_keeps_its_outcome(site, 
         assert may_go_on.wait(30)
         return left
 
-    monkeypatch.setattr("twogate.pipeline.left_by", slowly)
+    monkeypatch.setattr("twogate.pipeline.gateway.left_by", slowly)
     await agent.approve(await agent.ask(WRITE))
     call = asyncio.create_task(agent.send(WRITE))
     assert await asyncio.to_thread(reading.wait, 30)

@@ -7,8 +7,8 @@ import apsw
 import pytest
 
 from twogate.config import trust
-from twogate.config.granting import change_grant
 from twogate.config.grants import read_grants
+from twogate.config.grants_file import change_grant
 from twogate.errors import ConfigError, GatewayError, UsageError
 from twogate.sessions.snapshots.store import Store
 from twogate.setup.receipts import Receipt

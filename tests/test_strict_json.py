@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twogate.errors import InputError
-from twogate.strict_json import parse, salvage
+from twogate.formats.strict_json import parse, salvage
 
 TRICKY = st.text('"\\[]{}ud8c0e😀')
 VALUES = st.recursive(

@@ -3,10 +3,10 @@
 import pytest
 
 from twogate.config.load import load_settings
-from twogate.isolation.capture import capture
-from twogate.judging import OwnTool
+from twogate.isolation.sandbox.capture import capture
 from twogate.model import Caller, Isolation, Outcome, Principal, Status, Tool, ToolCall, text_block
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
+from twogate.pipeline.judge import OwnTool
 
 pytestmark = pytest.mark.anyio
 CALLER = Caller(Principal("ann"), "s1")

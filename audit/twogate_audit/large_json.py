@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from twogate_audit.haste import before_slow_step
+from twogate_audit.event_loop import before_slow_step
 
 LARGE = 1 << 17
 """About as many bytes of JSON as the event loop can deal with in a few milliseconds."""

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from harness import ALLOW_ALL, ROOT, needs, output
-from twogate.actions.calls import Interpreter
+from twogate.actions.argument_roles import argument_slips
 from twogate.actions.files import Paths
-from twogate.actions.mapped import argument_slips
+from twogate.actions.interpreter import Interpreter
 from twogate.config.settings import Server, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.secrets import Secrets

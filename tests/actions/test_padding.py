@@ -8,7 +8,7 @@ from shell_support import Project
 from twogate.config.settings import Limits, PolicySettings, Settings
 from twogate.errors import InputError
 from twogate.model import Caller, Principal, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 pytestmark = pytest.mark.anyio
 

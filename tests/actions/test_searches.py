@@ -15,10 +15,10 @@ import pytest
 
 from harness import needs
 from shell_support import Project
-from twogate.actions.searches import reach
+from twogate.actions.searches import opened_files
 from twogate.config.settings import SHIPPED_PROFILES, PolicySettings, Settings
 from twogate.model import Caller, Principal, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 pytestmark = pytest.mark.anyio
 
@@ -216,7 +216,7 @@ async def test_a_rule_on_a_path_holds_for_a_search_of_its_folder(project, monkey
         assert [c for c in denied if (await judge(c)).decision != "deny"] == []
         assert "--exclude=a.txt" in (await judge("grep -r KEY .")).rules[0].hint
         assert (await judge("grep -r KEY . --exclude=a.txt; ls data")).decision == "allow"
-        monkeypatch.setattr(reach, "MOST_FILES", 1)
+        monkeypatch.setattr(opened_files, "MOST_FILES", 1)
         assert (await judge("grep -r KEY src")).decision == "allow"
     any_file = 'deny if endswith(lower(input.action.path), "/data/a.txt")'
     async with project.judge("autonomous", paths=own_rules(project, any_file)) as judge:

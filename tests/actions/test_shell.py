@@ -7,9 +7,10 @@ import pytest
 
 from harness import needs
 from shell_support import CASES, REAL_COMMANDS, Project, lines
-from twogate.actions.shell import command_actions, shfmt
-from twogate.actions.shell.parsing import Parser
-from twogate.actions.shell.plain import parse_plain
+from twogate.actions.shell import command_actions
+from twogate.actions.shell.syntax import shfmt
+from twogate.actions.shell.syntax.parser import Parser
+from twogate.actions.shell.syntax.plain import parse_plain
 from twogate.errors import GatewayError, InputError
 
 

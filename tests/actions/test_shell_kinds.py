@@ -6,7 +6,7 @@ import pytest
 
 from harness import needs
 from shell_support import Project
-from twogate.actions.shell.repository import tracked_files
+from twogate.actions.shell.programs.repository import tracked_files
 
 pytestmark = pytest.mark.anyio
 

@@ -9,12 +9,12 @@ import apsw
 import pytest
 import rfc8785
 
-from twogate_audit import records
-from twogate_audit.checkpoints import Verifier
-from twogate_audit.folder import Folder
-from twogate_audit.log import Log
-from twogate_audit.merkle import Frontier
-from twogate_audit.verify import examine
+from twogate_audit.log import records
+from twogate_audit.log.checkpoints import Verifier
+from twogate_audit.log.log import Log
+from twogate_audit.log.merkle import Frontier
+from twogate_audit.log.verify import examine
+from twogate_audit.stores.folder import Folder
 
 KEPT, SIZE, ROUNDS = 21, 27, 12
 COLUMNS = f"seq, body, node, {records.INDEX_COLUMNS}"

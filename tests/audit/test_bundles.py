@@ -11,17 +11,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from twogate_audit import erasures, proofs
-from twogate_audit import log as log_module
-from twogate_audit.bundle.checking import verify_bundle
 from twogate_audit.bundle.manifest import Scope
-from twogate_audit.bundle.reading import Bundle
-from twogate_audit.bundle.writing import write_bundle
+from twogate_audit.bundle.reader import Bundle
+from twogate_audit.bundle.verify import verify_bundle
+from twogate_audit.bundle.writer import write_bundle
 from twogate_audit.errors import AuditError, IntegrityError
-from twogate_audit.keys import stored_handovers
-from twogate_audit.log import Log
-from twogate_audit.records import timestamp
-from twogate_audit.verify import verify
+from twogate_audit.log import erasures, proofs
+from twogate_audit.log import log as log_module
+from twogate_audit.log.keys import stored_handovers
+from twogate_audit.log.log import Log
+from twogate_audit.log.records import timestamp
+from twogate_audit.log.verify import verify
 
 SOURCES = {"files": {"a.rego": "package twogate"}, "options": None}
 WHOLE, SESSION = Scope(), Scope(session_id="mine")

@@ -11,12 +11,13 @@ import pytest
 from harness import ALLOW_ALL, TWOGATE, eventually, needs, output
 from service.conftest import Service
 from twogate import Gateway
-from twogate.sessions import erasing
-from twogate.sessions.erasing import Target
+from twogate.sessions import erasure as erasing
+from twogate.sessions.erasure import Target
 from twogate.sessions.snapshots.store import Store
-from twogate_audit import erasures, query
-from twogate_audit.log import Log
-from twogate_audit.records import timestamp
+from twogate_audit.log import erasures
+from twogate_audit.log.log import Log
+from twogate_audit.log.records import timestamp
+from twogate_audit.read import query
 
 ASKS = ALLOW_ALL + 'ask contains "look first" if input.args.pattern\n'
 

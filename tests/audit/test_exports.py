@@ -22,11 +22,11 @@ from state.support import REVIEWER, admit, attempt, records, request, result, st
 from twogate.model import Blocked, Isolation, Status
 from twogate.state import State
 from twogate.state.values import Handover
-from twogate_audit.approvals import approvals
 from twogate_audit.export import calls, cells, jsonl, ocsf
-from twogate_audit.log import Log
-from twogate_audit.records import timestamp
-from twogate_audit.selection import Selection
+from twogate_audit.log.log import Log
+from twogate_audit.log.records import timestamp
+from twogate_audit.read.approvals import approvals
+from twogate_audit.read.selection import Selection
 
 pytestmark = pytest.mark.anyio
 ODD = '=HYPERLINK("x")\r\n\u202e注文\udc80'

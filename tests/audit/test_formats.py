@@ -8,10 +8,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twogate_audit.checkpoints import Signer, Verifier
 from twogate_audit.errors import IntegrityError
-from twogate_audit.merkle import Frontier, subtree_ends
-from twogate_audit.records import canonical, label
+from twogate_audit.log.checkpoints import Signer, Verifier
+from twogate_audit.log.merkle import Frontier, subtree_ends
+from twogate_audit.log.records import canonical, label
 
 LEAVES = [
     bytes.fromhex(h) for h in ("", "00", "10", "2021", "3031", "40414243", "5051525354555657")

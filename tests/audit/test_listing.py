@@ -10,12 +10,12 @@ from hashlib import sha256
 import pytest
 
 from hook_support import before, gateway_pids, hook
-from twogate.config.locate import state_dir
-from twogate_audit import query
-from twogate_audit.following import Follower
-from twogate_audit.log import Log
-from twogate_audit.records import label, timestamp
-from twogate_audit.selection import Selection
+from twogate.config.folders import state_dir
+from twogate_audit.log.log import Log
+from twogate_audit.log.records import label, timestamp
+from twogate_audit.read import query
+from twogate_audit.read.follow import Follower
+from twogate_audit.read.selection import Selection
 
 MARCH = 1772323200  # 2026-03-01T00:00:00Z
 NAMES = {"principal": "ann", "session_id": "s", "workspace": "/ws", "tool": "t"}

@@ -6,8 +6,8 @@ import apsw
 import pytest
 
 from twogate_audit.errors import StorageError
-from twogate_audit.log import Log
-from twogate_audit.sqlite import SqliteStore
+from twogate_audit.log.log import Log
+from twogate_audit.stores.sqlite.store import SqliteStore
 
 FIRST = "CREATE TABLE notes (text TEXT); INSERT INTO notes VALUES ('one'), ('three')"
 SECOND = "ALTER TABLE notes ADD COLUMN size INTEGER"

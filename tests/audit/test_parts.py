@@ -30,12 +30,15 @@ from twogate.model import (
     Verdict,
     text_block,
 )
-from twogate.state import Attempt, State, encoding, entries
-from twogate_audit import erasures, parts, query, sqlite
+from twogate.state import Attempt, State, entries, large_values
 from twogate_audit.errors import StorageError
-from twogate_audit.log import Log
-from twogate_audit.place import Place
-from twogate_audit.verify import examine, verify
+from twogate_audit.log import erasures
+from twogate_audit.log.log import Log
+from twogate_audit.log.verify import examine, verify
+from twogate_audit.read import query
+from twogate_audit.stores import parts
+from twogate_audit.stores.place import Place
+from twogate_audit.stores.sqlite import store
 
 POLICY = 'package twogate.test\n\nallow := true\nask contains "held" if input.args.path == "held"\n'
 
@@ -210,7 +213,7 @@ def test_an_unchanged_list_of_tools_is_stored_once_and_each_offer_can_be_read(si
 def test_a_log_without_parts_verifies_where_it_cannot_be_upgraded(private_state, monkeypatch):
     shutil.copytree(ROOT / "tests/cases/logs/v1/state", private_state)
     before = (private_state / "log.sqlite").read_bytes()
-    monkeypatch.setattr(sqlite.os, "access", lambda *_: False)  # root may write anywhere
+    monkeypatch.setattr(store.os, "access", lambda *_: False)  # root may write anywhere
     assert verify(private_state).erased == 2
     assert (private_state / "log.sqlite").read_bytes() == before
 
@@ -239,7 +242,9 @@ def test_large_arguments_have_the_fingerprints_that_earlier_logs_hold(tmp_path):
     binding = {"arguments": arguments, "profile": "p"}
     with closing(Log.open(tmp_path / "state")) as log:
         fingerprints, key = entries.Fingerprints(log), log.folder.fingerprint_key.read_bytes()
-    ready = encoding.for_decision(Attempt("id", call, ROOT, verdict, binding=binding), fingerprints)
+    ready = large_values.for_decision(
+        Attempt("id", call, ROOT, verdict, binding=binding), fingerprints
+    )
     for found, value in (
         (ready.marks["fingerprint"], ["tool", arguments]),
         (ready.marks["repeat_key"], ["tool", arguments, "ask", "p"]),

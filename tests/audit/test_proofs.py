@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from harness import needs
-from twogate_audit import proofs
 from twogate_audit.bundle.manifest import Scope
-from twogate_audit.bundle.writing import write_bundle
-from twogate_audit.checkpoints import Checkpoint
-from twogate_audit.log import Log
-from twogate_audit.merkle import Frontier
+from twogate_audit.bundle.writer import write_bundle
+from twogate_audit.log import proofs
+from twogate_audit.log.checkpoints import Checkpoint
+from twogate_audit.log.log import Log
+from twogate_audit.log.merkle import Frontier
 
 LEAVES = [
     bytes.fromhex(h) for h in ("", "00", "10", "2021", "3031", "40414243", "5051525354555657")

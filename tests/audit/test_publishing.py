@@ -12,9 +12,9 @@ from hook_support import before, gateway_pids, hook
 from twogate.config.load import read_settings
 from twogate.config.settings import AuditSettings, Receiver
 from twogate.errors import ConfigError, GatewayError
-from twogate.state.publishing import Publisher, publish
-from twogate_audit.checkpoints import Checkpoint
-from twogate_audit.verify import verify
+from twogate.state.publisher import Publisher, publish
+from twogate_audit.log.checkpoints import Checkpoint
+from twogate_audit.log.verify import verify
 
 
 class Witness(http.server.BaseHTTPRequestHandler):

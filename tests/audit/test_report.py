@@ -15,8 +15,8 @@ import pytest
 
 from fake_secrets import GITHUB
 from harness import ALLOW_ALL, needs
-from twogate_audit.erasures import erase_some
-from twogate_audit.log import Log
+from twogate_audit.log.erasures import erase_some
+from twogate_audit.log.log import Log
 from twogate_audit.report.charts import Timeline
 
 RULES = """package twogate.test

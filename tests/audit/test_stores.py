@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from twogate.state import kept
+from twogate.state import key_values
 from twogate_audit.errors import StorageError
-from twogate_audit.log import Log
-from twogate_audit.verify import verify
+from twogate_audit.log.log import Log
+from twogate_audit.log.verify import verify
 
 COUNT = "SELECT count(*) FROM records"
 
@@ -87,9 +87,11 @@ def test_text_is_kept_whole_and_sorts_by_its_bytes(log):
     names = ["", "a", "B", "a\nz", "a b", "a-", "é", "z", "a\0b", "a\0010000b", "$1?%s'", "😀"]
     with log.store.writing() as transaction:
         for name in names:
-            kept.put(transaction, "kind", name, name)
+            key_values.put(transaction, "kind", name, name)
     with log.store.reading() as transaction:
-        assert list(kept.every(transaction, "kind").items()) == [(n, n) for n in sorted(names)]
+        assert list(key_values.every(transaction, "kind").items()) == [
+            (n, n) for n in sorted(names)
+        ]
         assert transaction.first("SELECT 1 FROM records WHERE seq = ?", 2**63 - 1) is None
 
 

@@ -13,10 +13,10 @@ from harness import TWOGATE, needs
 from twogate.cli import audit
 from twogate.config.load import load_settings
 from twogate.errors import UsageError
-from twogate_audit.checkpoints import Verifier
 from twogate_audit.errors import StorageError
-from twogate_audit.log import Log
-from twogate_audit.verify import examine
+from twogate_audit.log.checkpoints import Verifier
+from twogate_audit.log.log import Log
+from twogate_audit.log.verify import examine
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import typer
 from typer.testing import CliRunner
 
 from twogate.cli.trust import trust
+from twogate.config.folders import local_principal, state_dir
 from twogate.config.load import load_settings
-from twogate.config.locate import local_principal, state_dir
 from twogate.config.trust import grant, is_trusted
 from twogate.errors import ConfigError
 

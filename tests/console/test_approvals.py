@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
+from twogate.approvals.display import diff_lines, whole
 from twogate.console.inbox import LISTED, Waiting, listed
-from twogate.console.whole import diff_lines, whole
 
 HOSTILE = "<img src=x onerror=alert(1)>\u202e\x1b"
 SPELLED = "<img src=x onerror=alert(1)>U+202EU+001B"

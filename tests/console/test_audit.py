@@ -11,11 +11,11 @@ import pytest
 
 import hook_support
 from harness import eventually, needs
-from twogate.console import paging
+from twogate.console import call_pages
 from twogate.console.digest import Digest
 from twogate.state import State
-from twogate_audit.log import Log
-from twogate_audit.selection import Selection
+from twogate_audit.log.log import Log
+from twogate_audit.read.selection import Selection
 
 HOSTILE = '<img src=x onerror="alert(1)">\x1b[2J\u202egnp.exe'
 SHOWN = '<img src=x onerror="alert(1)">U+001B[2JU+202Egnp.exe'
@@ -304,7 +304,7 @@ def test_filters_paging_and_exports_agree_with_the_commands(console, site):
     assert whole == site.twogate("audit", "export", "--format", "ocsf").stdout
 
     # No record tells a lost call from a running one, so none of these can be skipped.
-    add_calls(site, paging.MOST_RECORDS + 500, lambda n: {"id": f"lost{n}", "status": None})
+    add_calls(site, call_pages.MOST_RECORDS + 500, lambda n: {"id": f"lost{n}", "status": None})
     page.goto("/console/audit?status=running")
     assert "looked back as far as" in page.inner_text("#cut")
     assert page.locator("[rel=next]").count() == 1
@@ -320,14 +320,14 @@ def test_filters_paging_and_exports_agree_with_the_commands(console, site):
 def test_a_page_skips_what_cannot_match_and_bounds_its_search(site, monkeypatch, forward):
     rare = {"tool": "rare", "session_id": "rare"}
     add_calls(site, 1500, lambda number: rare if number % 700 == 3 else {})
-    monkeypatch.setattr(paging, "MOST_RECORDS", 300)
+    monkeypatch.setattr(call_pages, "MOST_RECORDS", 300)
     expected = ["c3", "c703", "c1403"] if forward else ["c1403", "c703", "c3"]
 
     def walk(digest, selection):
         """The calls, and how many pages said that they had stopped short."""
         found, cut, cursor = [], 0, (None, -1 if forward else None)
         while True:
-            page = paging.page_of(state, digest, selection, *cursor)
+            page = call_pages.page_of(state, digest, selection, *cursor)
             found += [call["id"] for call in page.calls[:: -1 if forward else 1]]
             cut += page.looked_to is not None
             cursor = (None, page.newer) if forward else (page.older, None)

@@ -13,11 +13,11 @@ import pytest
 
 from histories import History
 from twogate.console.digest import Digest, Progress, counts, stretches
-from twogate_audit import query
 from twogate_audit.errors import StorageError
-from twogate_audit.log import Log
-from twogate_audit.records import label, timestamp
-from twogate_audit.selection import Selection
+from twogate_audit.log.log import Log
+from twogate_audit.log.records import label, timestamp
+from twogate_audit.read import query
+from twogate_audit.read.selection import Selection
 
 ODD = "odd\u202e\n" + "x" * 300
 

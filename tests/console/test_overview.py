@@ -14,9 +14,9 @@ import pytest
 from playwright.sync_api import expect
 
 from histories import History
-from twogate.console import verifying
+from twogate.console import verification as verifying
 from twogate.console.charts import chart
-from twogate_audit.log import Log
+from twogate_audit.log.log import Log
 
 HOSTILE = '<img src=x onerror="alert(1)">&rule=' + "w" * 200
 PATIENT = {"timeout": 30_000}

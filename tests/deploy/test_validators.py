@@ -80,4 +80,4 @@ def test_the_image_gets_all_that_the_wheel_holds(tmp_path):
         with ZipFile(built) as archive:
             return set(archive.namelist())
 
-    assert wheel(source) == wheel(ROOT) > {"twogate/pipeline.py"}
+    assert wheel(source) == wheel(ROOT) > {"twogate/pipeline/gateway.py"}

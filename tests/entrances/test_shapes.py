@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twogate.config.settings import Limits
-from twogate.entrances.shapes import read_call, read_mcp_call
+from twogate.entrances.call_shapes import read_call, read_mcp_call
+from twogate.formats.lines import Line
 from twogate.model import Caller, Principal
-from twogate.tools.upstream_framing import Line
 
 CALLER = Caller(Principal("ada"), "default")
 ARGS = {"a": 1}

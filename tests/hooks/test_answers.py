@@ -9,13 +9,13 @@ import pytest
 
 from harness import needs
 from hook_support import AGENTS, PAYLOADS, before, configure, event, shell, statuses
-from twogate.config.locate import local_principal
+from twogate.config.folders import local_principal
 from twogate.entrances.hooks.registration import hook_settings, is_twogate_hook
 from twogate.entrances.hooks.tools import USES
 from twogate.model import Caller, ToolCall
-from twogate.state import State, joins
+from twogate.state import State, session_links
 from twogate.workbench.lint.agent_tools import SHELLS, TOOLS
-from twogate_audit import query
+from twogate_audit.read import query
 
 pytestmark = pytest.mark.anyio
 
@@ -436,7 +436,7 @@ async def test_a_proxied_call_joins_the_hooks_session(site, hooks):
         "claude", before(site, "claude", "mcp__twogate__read_file", arguments, tool_use_id="t")
     )
     stranger = ToolCall(Caller(local_principal(), "own"), "t", "read_file", {"path": "other"})
-    assert joins.joined(site.state, stranger) == stranger
+    assert session_links.joined(site.state, stranger) == stranger
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
     hello["clientInfo"] = {"name": "c", "version": "1"}
     call = {"name": "read_file", "arguments": arguments, "_meta": {"claudecode/toolUseId": "t"}}

@@ -25,9 +25,9 @@ from hook_support import (
     start_hook,
     statuses,
 )
-from twogate.config.locate import state_dir
+from twogate.config.folders import state_dir
 from twogate.entrances.hooks import client
-from twogate.entrances.hooks.rewriting import meaning_of_status_one
+from twogate.entrances.hooks.wrapper_command import meaning_of_status_one
 
 
 @pytest.fixture(autouse=True)

@@ -3,13 +3,13 @@
 import pytest
 
 from hook_support import before
-from twogate.entrances.hooks import ledger
+from twogate.entrances.hooks import open_calls
 
 pytestmark = pytest.mark.anyio
 
 
 async def test_the_oldest_calls_give_way_and_can_still_end(site, hooks, monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_ENTRIES", 3)
+    monkeypatch.setattr(open_calls, "MOST_ENTRIES", 3)
     arguments = {"file_path": str(site.write("a.txt", "a"))}
     calls = [before(site, "claude", "Read", arguments, session_id=f"s{n}") for n in range(5)]
     for call in calls:

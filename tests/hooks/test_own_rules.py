@@ -6,8 +6,12 @@ import os
 import pytest
 
 from twogate.actions.files import Paths
+from twogate.agents import settings_files
+from twogate.agents.claude import rules as claude
+from twogate.agents.codex import rules as codex
+from twogate.agents.gemini import rules as gemini
+from twogate.agents.own_rules import own_verdict
 from twogate.config.settings import Settings
-from twogate.entrances.hooks.own_rules import claude, codex, files, gemini, own_verdict
 from twogate.isolation.secrets import Secrets
 
 
@@ -206,9 +210,9 @@ def test_comments_and_trailing_commas_are_passed_over(machine):
 
 
 def test_a_file_is_read_again_only_when_it_has_changed(machine, monkeypatch):
-    read, reads = files.read_text, []
-    monkeypatch.setattr(files, "read_text", lambda path: reads.append(path) or read(path))
-    monkeypatch.setattr(files, "_SETTLED_NS", -(10**12))
+    read, reads = settings_files.read_text, []
+    monkeypatch.setattr(settings_files, "read_text", lambda path: reads.append(path) or read(path))
+    monkeypatch.setattr(settings_files, "_SETTLED_NS", -(10**12))
     file = machine.permissions(deny=["Bash(aa)"])
     assert [machine.decision("claude", "aa") for _ in range(3)] == ["deny"] * 3
     assert reads == [file]

@@ -8,11 +8,11 @@ import pytest
 from harness import blocks, eventually, needs, output
 from twogate.config.load import load_settings
 from twogate.errors import GatewayError
-from twogate.isolation import tightening
-from twogate.isolation.hiding import Hider
 from twogate.isolation.inside import view
 from twogate.isolation.isolator import Isolator
-from twogate.isolation.layout import Layout, Mount
+from twogate.isolation.plan.hidden_files import Hider
+from twogate.isolation.plan.layout import Layout, Mount
+from twogate.isolation.sandbox import restrictions
 
 pytestmark = needs("bwrap", "git")
 
@@ -81,7 +81,7 @@ def test_more_mounts_than_the_kernel_allows_are_refused_by_name():
         most = int(file.read())
     secrets = {f"/ws/{number}.pem": Mount(view.SECRET, False) for number in range(most)}
     with pytest.raises(GatewayError, match=rf"allows {most:,}; raise the sysctl fs\.mount-max"):
-        tightening.check_room(Layout({"/ws": Mount(view.WRITE), **secrets}))
+        restrictions.check_room(Layout({"/ws": Mount(view.WRITE), **secrets}))
 
 
 @pytest.mark.anyio

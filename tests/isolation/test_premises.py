@@ -12,12 +12,12 @@ import pytest
 
 from harness import ROOT, needs
 from twogate.config.load import load_settings
-from twogate.isolation import sandbox
 from twogate.isolation.inside import inotify
 from twogate.isolation.isolator import Isolator
-from twogate.isolation.planner import Planner
-from twogate.isolation.premises import Premises
-from twogate.isolation.resident import Resident
+from twogate.isolation.plan.cache import Premises
+from twogate.isolation.plan.planner import Planner
+from twogate.isolation.sandbox import sandbox
+from twogate.isolation.sandbox.stdio_process import Resident
 
 pytestmark = needs("bwrap", "git")
 

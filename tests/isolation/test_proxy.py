@@ -9,7 +9,7 @@ import struct
 import pytest
 
 from twogate.config.settings import HostRule
-from twogate.isolation import proxy
+from twogate.isolation.network import proxy
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
 

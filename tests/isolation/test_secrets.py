@@ -8,8 +8,8 @@ import pytest
 
 from harness import blocks, needs, output
 from twogate.config.settings import Settings
-from twogate.isolation.index import Index
 from twogate.isolation.inside import inotify
+from twogate.isolation.plan.index import Index
 from twogate.isolation.secrets import Secrets
 
 pytestmark = needs("bwrap", "git")

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 from fake_secrets import GITHUB, GIVEN, KEY, KEY_LINES, PLAIN, noise
 from twogate.config.load import read_settings
+from twogate.formats.text import shorten
 from twogate.isolation.cell import Clip
 from twogate.masking import (
     Stream,
@@ -29,7 +30,6 @@ from twogate.masking import (
     masked_json,
     masked_text,
 )
-from twogate.text import shorten
 
 HEX, UUID = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b", str(uuid.UUID(bytes=noise(16).encode()))
 TOKENS = [

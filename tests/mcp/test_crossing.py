@@ -8,7 +8,7 @@ import pytest
 from mcp_types import ElicitResult
 
 from harness import eventually
-from twogate.tools.uris import plain_spelling
+from twogate.mcp.uris import plain_spelling
 
 IMPATIENT = Path(__file__).with_name("impatient.py")
 

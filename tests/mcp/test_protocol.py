@@ -12,7 +12,7 @@ from mcp_types import methods, version
 from pydantic import ValidationError
 
 from twogate.entrances.mcp.listings import UNCACHED, is_acceptable
-from twogate.tools import protocol
+from twogate.mcp import protocol
 
 TOOL = {"name": "count", "inputSchema": {"type": "object"}}
 FIELDS = ["name", "title", "description", "inputSchema", "outputSchema", "_meta", "annotations"]

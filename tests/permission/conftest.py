@@ -4,7 +4,7 @@ import pytest
 
 from opa_server import OpaServer
 from twogate.config.settings import Limits, PolicySettings
-from twogate.permission.policy import Policy
+from twogate.permission.policy.active import Policy
 
 
 def pytest_generate_tests(metafunc):

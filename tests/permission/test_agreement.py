@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from twogate.errors import ConfigError, GatewayError
+from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.rego.checks import check
-from twogate.permission.rego.embedded import EmbeddedEngine
 from twogate.permission.rego.functions import ARITY
 from twogate.permission.rego.syntax import Source
 

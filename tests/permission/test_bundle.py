@@ -11,9 +11,9 @@ from twogate.config.load import load_settings
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import GatewayError, UsageError
 from twogate.model import Action
-from twogate.permission.live import LivePolicy
-from twogate.permission.policy import Policy
-from twogate.permission.policy_set import PolicySet
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.live import LivePolicy
+from twogate.permission.policy.policy_set import PolicySet
 from twogate.workbench.bundle import write_bundle
 
 pytestmark = [pytest.mark.anyio, needs("opa")]

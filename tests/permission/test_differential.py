@@ -15,8 +15,8 @@ import pytest
 
 from rego_grammar import Generator
 from twogate.errors import ConfigError, GatewayError
+from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.rego.checks import check
-from twogate.permission.rego.embedded import EmbeddedEngine
 from twogate.permission.rego.syntax import Source
 
 pytestmark = pytest.mark.anyio

@@ -7,8 +7,8 @@ import pytest
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError
 from twogate.model import Action
-from twogate.permission.policy import Policy
-from twogate.permission.policy_set import PolicySet
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.policy_set import PolicySet
 
 pytestmark = pytest.mark.anyio
 CALL = [Action("call")]

@@ -9,9 +9,9 @@ import pytest
 from twogate.config.settings import Limits, OpaSettings, PolicySettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action
-from twogate.permission.live import LivePolicy
-from twogate.permission.opa import client, push
-from twogate.permission.policy import Policy
+from twogate.permission.engines.opa import client, push
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.live import LivePolicy
 
 ENGINES = ["opa"]
 pytestmark = pytest.mark.anyio
@@ -77,7 +77,7 @@ async def test_a_change_between_the_comparison_and_the_query_is_noticed(load, ow
             own_opa.write(*waiting.pop())
         return changed
 
-    monkeypatch.setattr("twogate.permission.opa.engine.push_if_needed", compare_then_meddle)
+    monkeypatch.setattr("twogate.permission.engines.opa.engine.push_if_needed", compare_then_meddle)
     own_opa.write("PUT", "/v1/data/unrelated", 1)
     assert (await reasons(policy), waiting) == (["listed"], [])
 
@@ -92,7 +92,7 @@ async def test_what_else_opa_holds_neither_counts_nor_is_touched(load, own_opa):
 
 async def test_an_untouched_opa_is_asked_once_for_each_decision(load, monkeypatch):
     policy = await load(FILES)
-    monkeypatch.setattr("twogate.permission.opa.engine.push_if_needed", None)
+    monkeypatch.setattr("twogate.permission.engines.opa.engine.push_if_needed", None)
     assert [await reasons(policy) for _ in range(3)] == [["listed"]] * 3
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import twogate_policies
-from twogate.permission.rego.embedded import EmbeddedEngine
+from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.rego.syntax import Source
 from twogate.workbench.rego_tests import run_rego_tests
 

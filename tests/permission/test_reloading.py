@@ -7,8 +7,8 @@ from structlog.testing import capture_logs
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import GatewayError
 from twogate.model import Action
-from twogate.permission import live as reloading
-from twogate.permission.live import LivePolicy
+from twogate.permission.policy import live as reloading
+from twogate.permission.policy.live import LivePolicy
 
 pytestmark = pytest.mark.anyio
 CALL = [Action("call")]

@@ -11,7 +11,7 @@ import pytest
 from twogate.config.settings import Limits
 from twogate.errors import GatewayError
 from twogate.model import Action
-from twogate.permission.rego.process import WorkerProcess
+from twogate.permission.engines.regorus.process import WorkerProcess
 from twogate.telemetry.slots import SLOT, Pool, Slot
 
 ENGINES = ["embedded"]

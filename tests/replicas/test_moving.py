@@ -9,11 +9,11 @@ import pytest
 from harness import eventually
 from serving import Service
 from twogate.state import State
-from twogate_audit import moving
 from twogate_audit.errors import IntegrityError, StorageError
-from twogate_audit.log import Log
-from twogate_audit.place import Place, postgres_store
-from twogate_audit.verify import verify
+from twogate_audit.log.log import Log
+from twogate_audit.log.verify import verify
+from twogate_audit.stores import transfer
+from twogate_audit.stores.place import Place, postgres_store
 
 RELEASE = "echo release >> marks"
 
@@ -31,7 +31,7 @@ def append(place, count=1):
 
 
 def move(place):
-    return moving.move(place, lambda done, total: None)
+    return transfer.move(place, lambda done, total: None)
 
 
 @pytest.fixture
@@ -156,11 +156,11 @@ def test_a_move_that_was_cut_short_leaves_one_log_and_can_be_run_again(place, mo
     with monkeypatch.context() as patch:
         match moment:
             case "copying":
-                patch.setattr(moving, "zip_longest", interrupt)
+                patch.setattr(transfer, "zip_longest", interrupt)
             case "before the commit":
                 patch.setattr(postgres_store(), "writing", lost_before_the_commit)
             case "after the commit":
-                patch.setattr(moving, "_retire", interrupt)
+                patch.setattr(transfer, "_retire", interrupt)
         with pytest.raises(KeyboardInterrupt):
             move(place)
 

@@ -11,8 +11,9 @@ import pytest
 from harness import TWOGATE, Site
 from twogate.cli.app import app
 from twogate.errors import TwogateError, UsageError
-from twogate.setup import jsonc, layers
-from twogate.text import read_text
+from twogate.formats import jsonc
+from twogate.formats.text import read_text
+from twogate.setup import layers
 
 _HOOKS = {
     "claude": ".claude/settings.local.json",

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from twogate.text import read_text
+from twogate.formats.text import read_text
 
 FORMS = {
     "one line": lambda text: " ".join(text.split()).encode(),

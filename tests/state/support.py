@@ -26,7 +26,7 @@ from twogate.model import (
 )
 from twogate.state import Attempt, State, new_id
 from twogate.state.approvals import Reviewer
-from twogate_audit import query
+from twogate_audit.read import query
 
 REVIEWER = Reviewer("rita", "os-uid:1000", "cli")
 

@@ -8,8 +8,8 @@ from twogate.errors import UsageError
 from twogate.model import Decision, Permission, Status
 from twogate.state import Admitted
 from twogate.state.approvals import Reviewer
-from twogate_audit.approvals import approvals as exported
-from twogate_audit.records import timestamp
+from twogate_audit.log.records import timestamp
+from twogate_audit.read.approvals import approvals as exported
 
 pytestmark = pytest.mark.anyio
 

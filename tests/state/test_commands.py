@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from state.support import admit, attempt, records, request, result
 from twogate.cli import approvals, audit
-from twogate.config.locate import local_principal
+from twogate.config.folders import local_principal
 from twogate.errors import UsageError
 from twogate.model import Blocked, Isolation, Status, text_block
 

@@ -12,15 +12,16 @@ import pytest
 from harness import TWOGATE, eventually, needs
 from postgres import only_postgres
 from state.support import REVIEWER, admit, attempt, listed, records, request, result
-from twogate.console.verifying import Verification
+from twogate.console.verification import Verification
 from twogate.errors import GatewayError
-from twogate.state import Admitted, State, kept
-from twogate_audit import postgres_url, postgres_wire
+from twogate.state import Admitted, State, key_values
 from twogate_audit.errors import StorageError
-from twogate_audit.log import Log
-from twogate_audit.place import Place
-from twogate_audit.postgres_wire import Connection
-from twogate_audit.verify import examine, verify
+from twogate_audit.log.log import Log
+from twogate_audit.log.verify import examine, verify
+from twogate_audit.stores.place import Place
+from twogate_audit.stores.postgres import connection as postgres_wire
+from twogate_audit.stores.postgres import url as postgres_url
+from twogate_audit.stores.postgres.connection import Connection
 
 pytestmark = [pytest.mark.anyio, only_postgres]
 
@@ -88,8 +89,8 @@ def test_commits_are_durable_whatever_the_database_prefers(place, postgres):
     postgres.run(f"ALTER DATABASE {postgres.name} SET synchronous_commit = off")
     with closing(place.create()) as store, store.writing() as transaction:
         assert transaction.first("SELECT current_setting('synchronous_commit')") == ("on",)
-        kept.put(transaction, "kind", "\ud800\0", 1)
-        assert kept.every(transaction, "kind") == {"\ud800\0": 1}
+        key_values.put(transaction, "kind", "\ud800\0", 1)
+        assert key_values.every(transaction, "kind") == {"\ud800\0": 1}
 
 
 async def test_replicas_share_approvals_and_follow_a_new_key(state, place, tmp_path):

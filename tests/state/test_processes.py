@@ -4,7 +4,7 @@ import time
 from harness import eventually
 from postgres import only_postgres
 from state.support import children, listed
-from twogate_audit.verify import verify
+from twogate_audit.log.verify import verify
 
 FILES = {
     "checkpoint",

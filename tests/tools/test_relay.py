@@ -14,9 +14,9 @@ import pytest
 from harness import ROOT, needs, running
 from test_modes import records
 from twogate.config.load import load_settings
+from twogate.mcp.peers import RpcError
 from twogate.model import Caller, Principal, ToolCall
-from twogate.pipeline import Gateway
-from twogate.tools.peers import RpcError
+from twogate.pipeline.gateway import Gateway
 
 pytestmark = [
     pytest.mark.anyio,

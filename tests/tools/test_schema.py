@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 
 from harness import eventually
 from twogate.errors import GatewayError, InputError
-from twogate.haste import at_once_or_in_thread
-from twogate.tools import schema as gate
-from twogate.tools import schema_worker
-from twogate.tools.schema import Schema
-from twogate.tools.schema_patterns import matches
+from twogate.threads import at_once_or_in_thread
+from twogate.tools.schema import gate, worker
+from twogate.tools.schema.gate import Schema
+from twogate.tools.schema.patterns import matches
 
 DRAFT4 = "http://json-schema.org/draft-04/schema#"
 DRAFT7 = "http://json-schema.org/draft-07/schema#"
@@ -185,8 +184,8 @@ def test_a_match_that_never_ends_is_cut_off(monkeypatch, rule, value):
 async def test_other_checks_go_on_beside_one_that_never_ends(monkeypatch):
     schema = Schema({"type": "object", "properties": {"v": {"pattern": BACKTRACKS}}})
     monkeypatch.setattr(gate, "SECONDS_TO_CHECK", 120)
-    taken, take = [], schema_worker._worker
-    monkeypatch.setattr(schema_worker, "_worker", lambda: taken.append(one := take()) or one)
+    taken, take = [], worker._worker
+    monkeypatch.setattr(worker, "_worker", lambda: taken.append(one := take()) or one)
     slow = asyncio.create_task(at_once_or_in_thread(schema.check, {"v": NEVER_ENDS}))
     await asyncio.to_thread(eventually, lambda: taken)
     try:

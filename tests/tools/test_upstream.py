@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twogate.config.settings import Limits
+from twogate.formats.lines import Line, LineSplitter
+from twogate.mcp.peers import RpcError
 from twogate.model import text_block
-from twogate.tools.peers import RpcError
-from twogate.tools.upstream import Upstream
-from twogate.tools.upstream_framing import Line, LineSplitter
-from twogate.tools.upstream_link import UpstreamError, UpstreamLost
-from twogate.tools.upstream_results import tool_result
+from twogate.tools.upstream.connection import Upstream
+from twogate.tools.upstream.results import tool_result
+from twogate.tools.upstream.stdio import UpstreamError, UpstreamLost
 
 pytestmark = pytest.mark.anyio
 

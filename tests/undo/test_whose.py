@@ -13,9 +13,9 @@ from harness import ROOT, needs
 from hook_support import before, gateway_pids, hook
 from test_changes import DONE
 from twogate.config.load import load_settings
-from twogate.judging import OwnTool
 from twogate.model import Caller, Intent, Principal, Tool, ToolCall
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
+from twogate.pipeline.judge import OwnTool
 from twogate.sessions.snapshots import attribution
 
 HOLDING = """

@@ -2,7 +2,7 @@ import asyncio
 
 from twogate.config.packs import rule_ids, shipped_packs
 from twogate.config.settings import PolicySettings
-from twogate.permission.policy_set import PolicySet
+from twogate.permission.policy.policy_set import PolicySet
 from twogate.workbench.inventory import listed_rules
 
 

@@ -9,10 +9,10 @@ from twogate.config.load import load_settings
 from twogate.config.packs import shipped_packs
 from twogate.config.settings import PolicySettings, Server
 from twogate.model import Caller, Principal, Tool, ToolCall
-from twogate.permission.policy_set import PolicySet
-from twogate.permission.rego.embedded import EmbeddedEngine
-from twogate.pipeline import Gateway
-from twogate.tools.definitions import DEFINITIONS
+from twogate.permission.engines.regorus.engine import EmbeddedEngine
+from twogate.permission.policy.policy_set import PolicySet
+from twogate.pipeline.gateway import Gateway
+from twogate.tools.builtin.definitions import DEFINITIONS
 from twogate.workbench.lint.input_fields import ACTIONS, input_schema
 from twogate.workbench.lint.linter import findings
 

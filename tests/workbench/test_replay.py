@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 
 from twogate.errors import ConfigError, GatewayError
-from twogate.permission.policy_set import PolicySet, digest_of
+from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.workbench.replay import trial
-from twogate_audit import query
-from twogate_audit.folder import Folder
-from twogate_audit.log import Log
+from twogate_audit.log.log import Log
+from twogate_audit.read import query
+from twogate_audit.stores.folder import Folder
 
 ALLOW = "package twogate.test\n\nallow := true\n"
 NO_B = """

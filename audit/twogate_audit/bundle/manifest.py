@@ -5,9 +5,9 @@ import re
 from base64 import b64decode, b64encode
 from dataclasses import asdict, dataclass
 
-from twogate_audit.checkpoints import Signer, Verifier
 from twogate_audit.errors import IntegrityError
-from twogate_audit.records import Record
+from twogate_audit.log.checkpoints import Signer, Verifier
+from twogate_audit.log.records import Record
 
 MANIFEST = "manifest"
 CHECKPOINT = "checkpoint"

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from twogate_audit import query
-from twogate_audit.erasures import Erasures
 from twogate_audit.export import payloads as checked
-from twogate_audit.records import Record
-from twogate_audit.selection import Selection
-from twogate_audit.store import Store, Transaction
+from twogate_audit.log.erasures import Erasures
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.read.selection import Selection
+from twogate_audit.stores.store import Store, Transaction
 
 
 def described(

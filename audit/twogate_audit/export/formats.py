@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from twogate_audit.approvals import approvals
 from twogate_audit.export import calls, jsonl, ocsf, tables
-from twogate_audit.selection import Selection
-from twogate_audit.store import Store
+from twogate_audit.read.approvals import approvals
+from twogate_audit.read.selection import Selection
+from twogate_audit.stores.store import Store
 
 T = TypeVar("T")
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from twogate_audit import query, records
-from twogate_audit.erasures import Erasures
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import payloads as checked
-from twogate_audit.records import Record
-from twogate_audit.selection import Selection
-from twogate_audit.store import Store, Transaction
+from twogate_audit.log import records
+from twogate_audit.log.erasures import Erasures
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.read.selection import Selection
+from twogate_audit.stores.store import Store, Transaction
 
 _PAGE_RECORDS = 1000
 _PAGE_BYTES = 1 << 20

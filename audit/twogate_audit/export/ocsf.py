@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from twogate_audit.records import Record
+from twogate_audit.log.records import Record
 
 _API_ACTIVITY, _APPLICATION_ACTIVITY = 6003, 6
 # A call may read, write and delete at once, so none of the class's own activities fits.

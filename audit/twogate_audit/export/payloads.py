@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
-from twogate_audit import parts, query
-from twogate_audit.erasures import Erasures
-from twogate_audit.records import Record
-from twogate_audit.store import Transaction
+from twogate_audit.log.erasures import Erasures
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.stores import parts
+from twogate_audit.stores.store import Transaction
 
 
 def body(transaction: Transaction, record: Record, erasures: Erasures) -> bytes | None:

@@ -7,9 +7,9 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from twogate_audit.approvals import Approval
 from twogate_audit.export import cells
-from twogate_audit.records import Record
+from twogate_audit.log.records import Record
+from twogate_audit.read.approvals import Approval
 
 _WHO = ("principal", "agent", "workspace", "session_id", "call_id", "tool")
 _CALL_COLUMNS = (

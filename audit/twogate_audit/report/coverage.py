@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from twogate_audit import query, records
-from twogate_audit.erasures import Erasures, damaged_in
-from twogate_audit.records import Record
+from twogate_audit.log import records
+from twogate_audit.log.erasures import Erasures, damaged_in
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.read.selection import Selection
 from twogate_audit.report.lists import Listing
-from twogate_audit.selection import Selection
-from twogate_audit.store import Transaction
+from twogate_audit.stores.store import Transaction
 
 
 @dataclass

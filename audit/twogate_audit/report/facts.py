@@ -7,16 +7,17 @@ from dataclasses import asdict, dataclass, field
 from datetime import tzinfo
 from itertools import takewhile
 
-from twogate_audit import query, records
-from twogate_audit.approvals import Approval, approvals
-from twogate_audit.erasures import Erasures
-from twogate_audit.records import Record
+from twogate_audit.log import records
+from twogate_audit.log.erasures import Erasures
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.read.approvals import Approval, approvals
+from twogate_audit.read.selection import Selection
 from twogate_audit.report.charts import hour_of
 from twogate_audit.report.coverage import Coverage
 from twogate_audit.report.lists import Listing, Ranking, excerpt
 from twogate_audit.report.policies import PolicyHistory
-from twogate_audit.selection import Selection
-from twogate_audit.store import Store, Transaction
+from twogate_audit.stores.store import Store, Transaction
 
 _MOST_APPROVALS = 5000
 """Of each kind."""

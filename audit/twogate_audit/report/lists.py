@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from twogate_audit.records import Record
+from twogate_audit.log.records import Record
 
 _MOST_NAMES = 10_000
 

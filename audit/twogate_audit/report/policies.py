@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from difflib import unified_diff
 from typing import NamedTuple
 
-from twogate_audit import query
-from twogate_audit.records import Record
-from twogate_audit.store import Transaction
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 _MOST_CHANGES = 100
 _MOST_DIFF_LINES = 400

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from twogate.errors import InputError
-from twogate.isolation import egress
+from twogate.formats.text import shorten
+from twogate.isolation.network import egress
 from twogate.model import Action
-from twogate.text import shorten
 
 if TYPE_CHECKING:
     import httpx2

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from twogate.actions.scripts import is_inline_script, named_files
 from twogate.model import Action, JsonObject, Overwrites
-from twogate_audit.haste import before_slow_step
+from twogate_audit.event_loop import before_slow_step
 
 _MOST_BYTES, _MOST_ENTRIES = 64 << 20, 100_000
 # Programs fill these all the time, and can fill them again.

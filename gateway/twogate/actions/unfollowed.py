@@ -1,7 +1,7 @@
 """The action for a part of a call that Twogate could not read, which no rule can allow."""
 
+from twogate.formats.text import shorten
 from twogate.model import Action
-from twogate.text import shorten
 
 
 def unfollowed(why: str) -> Action:

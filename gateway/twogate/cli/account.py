@@ -7,10 +7,10 @@ from rich.text import Text
 from twogate.cli import output
 from twogate.entrances import model_apis
 from twogate.entrances.mcp import render
+from twogate.formats.text import shorten, visible
 from twogate.model import JsonObject, text_block
 from twogate.sessions.history import History
 from twogate.state import entries
-from twogate.text import shorten, visible
 
 
 def pairs(past: History) -> Iterator[JsonObject]:

@@ -33,10 +33,10 @@ def allow(
     """Allow a command, host, path or tool without writing Rego. Alone, list the grants."""
     import asyncio
 
-    from twogate.config.granting import change_grant, check_grant
     from twogate.config.grants import GRANTS_NAME
+    from twogate.config.grants_file import change_grant, check_grant
     from twogate.config.load import current_folder, load_settings
-    from twogate.setup.reach import config_above
+    from twogate.setup.home_hooks import config_above
     from twogate.workbench import allow as granting
 
     settings = load_settings(config or config_above())
@@ -167,8 +167,8 @@ def _warn_if_broad(commands: list[list[str]], wanted: list[tuple[str, str]], yes
 
 def _first_config(grants: Path) -> Settings:
     """Grants count only beside a config that the user trusts."""
+    from twogate.config.edit import save_text
     from twogate.config.load import FILE_NAME, load_settings
-    from twogate.config.saving import save_text
     from twogate.config.trust import grant
 
     config = grants.with_name(FILE_NAME)

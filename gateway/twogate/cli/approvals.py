@@ -10,11 +10,11 @@ import typer
 from twogate.cli import output
 from twogate.cli.audit.options import place_of, print_field, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
-from twogate.config.locate import local_authentication, local_principal
+from twogate.config.folders import local_authentication, local_principal
 from twogate.errors import UsageError
-from twogate.feedback.review import approval_fields
+from twogate.formats.text import visible
 from twogate.model import JsonObject
-from twogate.text import visible
+from twogate.views.call import approval_fields
 
 if TYPE_CHECKING:
     from twogate.state import State

@@ -28,19 +28,21 @@ def call(
 ) -> None:
     """Run tool calls through both gates, and print one result a line."""
     from twogate.config.load import load_settings
-    from twogate.entrances import lines, stdio
+    from twogate.entrances import call_lines, stdio
 
     settings, source = load_settings(config), stdio.Input(_named(file))
-    raise typer.Exit(stdio.run(lines.run_calls(settings, _caller(session), source, stdio.Output())))
+    raise typer.Exit(
+        stdio.run(call_lines.run_calls(settings, _caller(session), source, stdio.Output()))
+    )
 
 
 def check(file: CallsFile = None, config: ConfigOption = None) -> None:
     """Print the policy's decision on each call. Runs no call and records nothing."""
     from twogate.config.load import load_settings
-    from twogate.entrances import lines, stdio
+    from twogate.entrances import call_lines, stdio
 
     settings, source = load_settings(config), stdio.Input(_named(file))
-    raise typer.Exit(stdio.run(lines.check_calls(settings, _caller(), source, stdio.Output())))
+    raise typer.Exit(stdio.run(call_lines.check_calls(settings, _caller(), source, stdio.Output())))
 
 
 def mcp(command: ServerCommand = None, config: ConfigOption = None) -> None:
@@ -54,7 +56,7 @@ def mcp(command: ServerCommand = None, config: ConfigOption = None) -> None:
     source, output = stdio.Input(), stdio.Output()
 
     # Slow, so a bad config is reported first.
-    from twogate.entrances.mcp.transport import serve_stdio
+    from twogate.entrances.mcp.stdio import serve_stdio
 
     raise typer.Exit(stdio.run(serve_stdio(settings, _caller(), source, output)))
 
@@ -64,8 +66,8 @@ def _named(file: Path | None) -> Path | None:
 
 
 def _caller(session: str | None = None) -> Caller:
-    from twogate.config.locate import local_principal
-    from twogate.entrances.shapes import MAX_NAME, new_session_id
+    from twogate.config.folders import local_principal
+    from twogate.entrances.call_shapes import MAX_NAME, new_session_id
 
     if session is not None and not (0 < len(session) <= MAX_NAME and session.isprintable()):
         raise UsageError(f"--session takes 1 to {MAX_NAME:,} printable characters")

@@ -13,18 +13,18 @@ from twogate.cli.audit.options import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, YesOption
 from twogate.cli.project import config_of, project_of
 from twogate.cli.session import PrincipalOption, SessionArgument, find_session
-from twogate.config.locate import local_principal, state_dir
+from twogate.config.folders import local_principal, state_dir
 from twogate.errors import TwogateError, UsageError
+from twogate.formats.text import visible
 from twogate.masking import learn_settings, masked_text
 from twogate.model import Caller, JsonObject, Principal
-from twogate.text import visible
 
 if TYPE_CHECKING:
-    from twogate.sessions.snapshots.plan import Plan
     from twogate.sessions.snapshots.review import Request, Review
     from twogate.sessions.snapshots.store import Span
+    from twogate.sessions.snapshots.undo_plan import Plan
     from twogate.state.sessions import Session
-    from twogate_audit.place import Place
+    from twogate_audit.stores.place import Place
 
 _DOUBTS = {
     "unfinished": "it never finished, so its changes run up to the next snapshot",
@@ -45,7 +45,7 @@ def diff(
     config: ConfigOption = None,
 ) -> None:
     """Show what each call changed in the workspace."""
-    from twogate.sessions.snapshots.patches import described
+    from twogate.sessions.snapshots.diffs import described
 
     place = place_of(config_of(config))
     session, any_shown = find_session(place, session_id, principal, config), False

@@ -15,8 +15,8 @@ from twogate.errors import TwogateError
 from twogate_audit.errors import AuditError
 
 if TYPE_CHECKING:
-    from twogate.isolation.diagnosis import Cause
-    from twogate_audit.place import Place
+    from twogate.isolation.diagnosis.causes import Cause
+    from twogate_audit.stores.place import Place
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,11 @@ async def _report(config: Path | None, as_json: bool) -> bool:
 
 
 async def _checks(config: Path | None) -> AsyncIterator[Check]:
+    from twogate.config.folders import state_dir
     from twogate.config.load import current_folder, load_settings
-    from twogate.config.locate import state_dir
-    from twogate.setup import reach
+    from twogate.setup import home_hooks
 
-    config = config or reach.config_above()
+    config = config or home_hooks.config_above()
     try:
         settings = load_settings(config)
     except TwogateError as error:
@@ -86,7 +86,7 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
 
 
 async def _policies(settings: Settings) -> Check:
-    from twogate.permission.policy import Policy
+    from twogate.permission.policy.active import Policy
 
     try:
         policy = await Policy.load(settings.policy, settings.limits)
@@ -115,13 +115,13 @@ def _listed_tools(settings: Settings) -> Iterator[Check]:
 
 def _hooks(config: Path | None) -> Iterator[Check]:
     from twogate.config.load import FILE_NAME, current_folder, named_config
-    from twogate.setup import health, reach
+    from twogate.setup import health, home_hooks
     from twogate.setup.agents import AGENTS
     from twogate.setup.plan import Plan
 
     file = named_config(config) or current_folder() / FILE_NAME
     plan = Plan(file.parent.resolve() / file.name)
-    start = reach.start_of(plan)
+    start = home_hooks.start_of(plan)
     for agent in AGENTS.values():
         try:
             if not health.may_be_set_up(plan, agent):
@@ -141,8 +141,8 @@ def _hooks(config: Path | None) -> Iterator[Check]:
 
 
 def _paths(settings: Settings) -> Check | None:
-    from twogate.isolation.named_paths import NamedPaths
     from twogate.isolation.paths import AgentGround
+    from twogate.isolation.plan.named_paths import NamedPaths
     from twogate.isolation.protected import Protected
     from twogate.isolation.secrets import Secrets
 
@@ -200,7 +200,7 @@ def _database(place: "Place") -> Iterator[Check]:
                 yield Check("database", "fail", f"{place} has no log's tables", remedy=remedy)
                 return
             # Only now, since it needs psycopg, whose absence `reading_log` explains.
-            from twogate_audit.postgres_rights import asks_for_password, differences
+            from twogate_audit.stores.postgres.rights import asks_for_password, differences
 
             is_guarded = asks_for_password(str(place.database))
             with store.reading() as transaction:
@@ -231,23 +231,23 @@ def _database(place: "Place") -> Iterator[Check]:
 
 
 async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Check]:
-    from twogate.isolation import diagnosis
-    from twogate.isolation.diagnosis_facts import gather, landlock_abi
-    from twogate.isolation.diagnosis_trial import trial
+    from twogate.isolation.diagnosis import causes
+    from twogate.isolation.diagnosis.facts import gather, landlock_abi
+    from twogate.isolation.diagnosis.trial import trial
     from twogate.isolation.paths import AgentGround
 
     facts = gather(AgentGround(settings))
-    if cause := diagnosis.why_no_bwrap(facts):
+    if cause := causes.why_no_bwrap(facts):
         yield _failed("bubblewrap", cause)
         return
     yield Check("bubblewrap", "ok", str(facts.bwrap))
     if fault := await trial(settings, observe=False):
-        cause = diagnosis.why_no_sandbox(facts)
+        cause = causes.why_no_sandbox(facts)
         yield _failed("sandbox", cause) if cause else Check("sandbox", "fail", fault)
         return
     yield Check("sandbox", "ok", "it ran a command and stopped a write")
     if await trial(settings, observe=True):
-        check = _failed("observer", diagnosis.why_no_observer(facts))
+        check = _failed("observer", causes.why_no_observer(facts))
         yield check if observe else replace(check, status="warn", remedy=None)
     else:
         yield Check("observer", "ok", "it saw the write that was stopped")

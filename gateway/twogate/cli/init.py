@@ -9,7 +9,7 @@ import typer
 
 from twogate.cli.output import ConfigOption, YesOption, say, warn
 from twogate.errors import GatewayError, UsageError
-from twogate.text import visible
+from twogate.formats.text import visible
 
 if TYPE_CHECKING:
     from twogate.setup.agents import Agent
@@ -99,7 +99,7 @@ def _install(plan: "Plan", agent: "Agent | None", person: _Person, replace_sandb
     import asyncio
 
     from twogate.setup import health, install
-    from twogate.setup.masking import diff
+    from twogate.setup.secrets import diff
 
     needs_trust = _show_if_untrusted(plan, person)
     asyncio.run(install.prepare(plan, agent, person, replace_sandbox=replace_sandbox))
@@ -152,8 +152,8 @@ def _show_if_untrusted(plan: "Plan", person: _Person) -> bool:
 
 
 def _remove(plan: "Plan", agent: "Agent | None", person: _Person) -> None:
-    from twogate.setup.masking import diff
     from twogate.setup.removal import Removal
+    from twogate.setup.secrets import diff
 
     removal = Removal(plan, agent)
     contents = removal.contents

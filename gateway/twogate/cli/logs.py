@@ -5,8 +5,8 @@ import sys
 import structlog
 from structlog.typing import EventDict, WrappedLogger
 
+from twogate.formats.text import visible
 from twogate.masking import masked_text
-from twogate.text import visible
 
 
 def _render(logger: WrappedLogger, level: str, event: EventDict) -> str:

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from twogate.formats.text import visible
 from twogate.masking import masked_text
-from twogate.text import visible
 
 ConfigOption = Annotated[
     Path | None,

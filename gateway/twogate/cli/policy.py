@@ -12,8 +12,8 @@ import typer
 
 from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
 from twogate.errors import InputError, UsageError
+from twogate.formats.text import sniff_encoding, visible
 from twogate.model import Caller, JsonObject, ToolCall
-from twogate.text import sniff_encoding, visible
 
 if TYPE_CHECKING:
     from twogate.config.settings import Settings
@@ -64,7 +64,7 @@ def run_tests(
     import asyncio
 
     from twogate.config.load import load_settings
-    from twogate.workbench import suite, wording
+    from twogate.workbench import display, suite
     from twogate.workbench.subject import subject_of
 
     if threshold is not None and not 0 <= threshold <= 100:
@@ -81,9 +81,9 @@ def run_tests(
         for result in (*report.results, *measured):
             print_json(result)
     else:
-        _print(wording.result_lines(report.results, report.rego.skipped))
+        _print(display.result_lines(report.results, report.rego.skipped))
         for result in measured:
-            _print(wording.coverage_lines(result))
+            _print(display.coverage_lines(result))
     passed = all(one["result"] == "pass" for one in (*report.results, *measured))
     raise typer.Exit(0 if passed else 1)
 
@@ -94,9 +94,9 @@ def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOptio
     import asyncio
 
     from twogate.config.load import load_settings
+    from twogate.workbench.display import place
     from twogate.workbench.lint import linter
     from twogate.workbench.subject import subject_of
-    from twogate.workbench.wording import place
 
     findings = asyncio.run(linter.lint(subject_of(load_settings(config), folder)))
     if as_json:
@@ -120,12 +120,12 @@ def explain(
     """Show a call's actions, the rules that match each, and which decides. Runs nothing."""
     import asyncio
 
+    from twogate.config.folders import local_principal
     from twogate.config.load import load_settings
-    from twogate.config.locate import local_principal
     from twogate.sessions.labels import label_sources
+    from twogate.workbench.display import explanation_lines
     from twogate.workbench.explain import explain_call
     from twogate.workbench.tables import policy_time
-    from twogate.workbench.wording import explanation_lines
 
     settings, principal = load_settings(config), local_principal()
     overrides: JsonObject = {} if time is None else {"time": policy_time(time)}
@@ -168,8 +168,8 @@ def bundle(
 
 
 def _call(words: list[str], caller: Caller, settings: "Settings") -> ToolCall:
-    from twogate.entrances.shapes import new_call_id, read_call
-    from twogate.tools.upstream_framing import Line
+    from twogate.entrances.call_shapes import new_call_id, read_call
+    from twogate.formats.lines import Line
 
     text = _standard_input() if words == ["-"] else words[0] if not words[1:] else shlex.join(words)
     if _JSON.match(text):

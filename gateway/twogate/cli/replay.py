@@ -11,16 +11,16 @@ from twogate.cli.audit import options
 from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
 from twogate.cli.policy import Folder
 from twogate.errors import GatewayError, UsageError
+from twogate.formats.text import visible
 from twogate.model import JsonObject
-from twogate.text import visible
 from twogate_audit.errors import AuditError
 
 if TYPE_CHECKING:
     from twogate.config.settings import Settings
-    from twogate.workbench.replay.replaying import Counts
-    from twogate.workbench.replay.trails import Trail
-    from twogate_audit.place import Place
-    from twogate_audit.selection import Selection
+    from twogate.workbench.replay.compare import Counts
+    from twogate.workbench.replay.sources import Trail
+    from twogate_audit.read.selection import Selection
+    from twogate_audit.stores.place import Place
 
 
 def replay(
@@ -42,7 +42,7 @@ def replay(
     """List the recorded decisions that a policy would change. Runs nothing."""
     import asyncio
 
-    from twogate.workbench.replay.wording import Groups, summary_lines
+    from twogate.workbench.replay.display import Groups, summary_lines
 
     if recorded and folder is not None:
         raise UsageError("--recorded uses the stored policies, so it takes no DIR")
@@ -72,7 +72,7 @@ async def _replay(
     selection: "Selection",
     report: Callable[[JsonObject], None],
 ) -> "Counts":
-    from twogate.workbench.replay.replaying import Replay, candidate_policy
+    from twogate.workbench.replay.compare import Replay, candidate_policy
 
     # Loaded first, so that a faulty policy is told even where there is no log.
     candidate = await candidate_policy(settings) if settings else None
@@ -92,7 +92,7 @@ async def _replay(
 
 @contextmanager
 def _trail(source: "Path | Place") -> Iterator["Trail"]:
-    from twogate.workbench.replay.trails import BundleTrail, LogTrail
+    from twogate.workbench.replay.sources import BundleTrail, LogTrail
 
     if isinstance(source, Path):
         try:

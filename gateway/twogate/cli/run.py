@@ -22,10 +22,10 @@ def run(command: Words, profile: ProfileOption = None, config: ConfigOption = No
     """Run a whole program under a profile, and list what was blocked."""
     import asyncio
 
+    from twogate.config.folders import local_principal
     from twogate.config.load import load_settings
-    from twogate.config.locate import local_principal
+    from twogate.entrances.call_shapes import new_session_id
     from twogate.entrances.run.application import run_application
-    from twogate.entrances.shapes import new_session_id
 
     _fill_closed_streams()
     if not command[0]:

@@ -12,14 +12,14 @@ from twogate.cli.audit.options import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
 from twogate.cli.project import config_of, project_of
 from twogate.errors import UsageError
+from twogate.formats.text import shorten
 from twogate.model import JsonObject
-from twogate.text import shorten
 
 if TYPE_CHECKING:
     from twogate.sessions.history import History
     from twogate.state.sessions import Session
-    from twogate_audit.place import Place
-    from twogate_audit.store import Store
+    from twogate_audit.stores.place import Place
+    from twogate_audit.stores.store import Store
 
 app = typer.Typer(help="See what a session did, and take it back.", no_args_is_help=True)
 

@@ -13,7 +13,7 @@ from twogate.errors import GatewayError, UsageError
 from twogate_audit.errors import AuditError
 
 if TYPE_CHECKING:
-    from twogate_audit.place import Place
+    from twogate_audit.stores.place import Place
 
 app = typer.Typer(help="Set up PostgreSQL, and move the state into it.", no_args_is_help=True)
 
@@ -27,7 +27,7 @@ def init(
 ) -> None:
     """Make or upgrade the tables, as their owner, and make the keys of a new log."""
     from twogate.state import State
-    from twogate_audit.place import postgres_store
+    from twogate_audit.stores.place import postgres_store
 
     place = _with_database(config)
     try:
@@ -50,19 +50,19 @@ def init(
 @app.command()
 def move(config: ConfigOption = None) -> None:
     """Copy the SQLite state into the configured, empty database, and retire its file."""
-    from twogate_audit import moving
+    from twogate_audit.stores import transfer
 
     place = _with_database(config)
     was_here = place.files.database.exists()
     try:
         with progress_bar("Moving") as progress:
-            size = moving.move(place, progress).size
+            size = transfer.move(place, progress).size
     except AuditError as error:
         raise GatewayError(f"the move was not completed: {error}") from error
     output.say(f"{'Moved' if was_here else 'Already moved'}: {size} records verify in {place}.")
     output.say(f"The keys are in {place.files.keys}. Give every replica the same ones.")
     output.say(
-        f"Erasing does not reach {moving.retired_file(place.files)}:"
+        f"Erasing does not reach {transfer.retired_file(place.files)}:"
         " delete it once the database is backed up."
     )
 

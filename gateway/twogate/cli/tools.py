@@ -10,8 +10,8 @@ from twogate.cli import output
 from twogate.cli.output import ConfigOption, JsonOption, YesOption
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
+from twogate.formats.text import shorten
 from twogate.model import JsonObject, Tool
-from twogate.text import shorten
 
 app = typer.Typer(help="See the tools on offer, and accept changed ones.", no_args_is_help=True)
 
@@ -60,8 +60,8 @@ def accept(
     import asyncio
     import functools
 
+    from twogate.config.folders import local_principal
     from twogate.config.load import load_settings
-    from twogate.config.locate import local_principal
     from twogate.state import State, pins
 
     settings = load_settings(config)
@@ -90,7 +90,7 @@ def accept(
 
 
 async def _survey(settings: Settings) -> list[Tool]:
-    from twogate.pipeline import Gateway
+    from twogate.pipeline.gateway import Gateway
 
     async with Gateway.open(settings) as gateway:
         return await gateway.pinned_tools()
@@ -106,7 +106,7 @@ def _changed(settings: Settings) -> dict[str, JsonObject]:
 
 
 def _difference(pin: JsonObject) -> str:
-    from twogate.feedback.review import as_text
+    from twogate.views.call import as_text
 
     before, after = (as_text(pin[key], indent=2).split("\n") for key in ("pinned", "seen"))
     labels = (as_text(pin["tool"]) + ", as pinned", f"now, from {as_text(pin['server'])}")

@@ -10,7 +10,7 @@ import typer
 from twogate.cli.output import ConfigOption, say
 from twogate.config.settings import SHIPPED_PROFILES, Handler, Profile, Settings
 from twogate.errors import UsageError
-from twogate.text import visible
+from twogate.formats.text import visible
 
 
 def trust(

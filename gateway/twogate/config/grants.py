@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from twogate.config.hosts import read_host_rule
+from twogate.config.sections.network import read_host_rule
 from twogate.config.syntax import read_tree
 from twogate.config.values import Value
 from twogate.model import JsonObject

@@ -7,18 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from twogate.config.approvals import read_approvals
-from twogate.config.audit import read_audit
-from twogate.config.blanks import note_content, refuse_emptied, refuse_missing_values
-from twogate.config.completion import read_completion
+from twogate.config.empty_files import note_content, refuse_emptied, refuse_missing_values
+from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME
-from twogate.config.handlers import read_handlers, written_target
-from twogate.config.locate import state_dir
-from twogate.config.policy import read_policy
-from twogate.config.profiles import read_profiles
-from twogate.config.servers import URL_KEYS, read_servers, server_variables
-from twogate.config.service import read_serve
-from twogate.config.session import read_session
+from twogate.config.sections.approvals import read_approvals
+from twogate.config.sections.audit import read_audit
+from twogate.config.sections.completion import read_completion
+from twogate.config.sections.handlers import read_handlers, written_target
+from twogate.config.sections.policy import read_policy
+from twogate.config.sections.profiles import read_profiles
+from twogate.config.sections.serve import read_serve
+from twogate.config.sections.servers import URL_KEYS, read_servers, server_variables
+from twogate.config.sections.session import read_session
+from twogate.config.sections.state import (
+    files_with_password,
+    read_state,
+    refuse_password_in_sandbox,
+)
 from twogate.config.settings import (
     BUILTIN_TOOLS,
     Limits,
@@ -26,7 +31,6 @@ from twogate.config.settings import (
     Server,
     Settings,
 )
-from twogate.config.state import files_with_password, read_state, refuse_password_in_sandbox
 from twogate.config.syntax import read_tree
 from twogate.config.trust import is_trusted, is_vetted
 from twogate.config.values import Value, without_dots
@@ -107,7 +111,7 @@ def foreign_overrides(config: Path) -> Path | None:
     """The local file, if it may be someone else's and the user has not seen it as it is now."""
     if (local := local_file(config)) is None or is_vetted(local):
         return None
-    from twogate.config.repository import is_tracked
+    from twogate.config.tracked_files import is_tracked
 
     return local if is_tracked(local) else None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from twogate.errors import ConfigError
-from twogate.text import read_text
+from twogate.formats.text import read_text
 
 _MAX_EXPANDED = 1_000_000
 _PASTED_BLOCK_INDENT = re.compile(r'^[ \t]+(?="mcpServers"\s*:)', re.MULTILINE)

@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from twogate.config.locate import state_dir
+from twogate.config.folders import state_dir
 from twogate.errors import UsageError
 
 _VERSION = b"twogate trust v1\n"

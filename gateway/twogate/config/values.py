@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 import yaml
 
 from twogate.errors import ConfigError
-from twogate.text import nearest, shorten, visible
+from twogate.formats.text import nearest, shorten, visible
 
 T = TypeVar("T")
 

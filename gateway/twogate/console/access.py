@@ -16,7 +16,7 @@ from fastapi import Depends, HTTPException, Request
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import TwogateError
 from twogate.model import Principal, Role
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate.state import sign_ins, tokens
 from twogate_audit.errors import AuditError
 

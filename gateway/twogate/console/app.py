@@ -12,16 +12,16 @@ from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from twogate.console import approvals, audit, overview, policy, sessions, signing_in
+from twogate.console import approvals, audit, overview, policy, sessions, sign_in
 from twogate.console.access import ROOT, recognise
 from twogate.console.digest import Digest
 from twogate.console.inbox import Queue
-from twogate.console.rendering import page
-from twogate.console.verifying import Verification
+from twogate.console.render import page
+from twogate.console.verification import Verification
 from twogate.entrances.http.identity import Identities
-from twogate.entrances.http.strangers import fit_for_a_stranger
+from twogate.entrances.http.public_errors import fit_for_a_stranger
 from twogate.errors import TwogateError, UsageError
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate_audit.errors import AuditError
 
 log = structlog.get_logger()
@@ -51,8 +51,8 @@ class Console:
     @asynccontextmanager
     async def opened(self, origin: str) -> AsyncIterator[str]:
         if self.gateway.settings.serve.sign_in_link:
-            link = await signing_in.new_link(self.gateway, origin)
-            minutes = signing_in.LINK_MINUTES
+            link = await sign_in.new_link(self.gateway, origin)
+            minutes = sign_in.LINK_MINUTES
             log.info(f"sign in to the console, once and within {minutes} minutes: {link}")
         else:
             link = f"{origin}{ROOT}/"
@@ -67,7 +67,7 @@ def _pages(gateway: Gateway) -> FastAPI:
     app.state.digest = Digest(gateway.recorder.state.reading, is_running)
     app.state.queue = Queue(gateway.recorder.state)
     app.state.verification = Verification(gateway.settings.place)
-    for router in (signing_in.router, *PAGES):
+    for router in (sign_in.router, *PAGES):
         app.include_router(router, prefix=ROOT)
     for start in ("/", ROOT, f"{ROOT}/"):
         app.add_route(start, lambda _: RedirectResponse(f"{ROOT}/approvals", 303))
@@ -99,7 +99,7 @@ def _explain(request: Request, error: Exception) -> Response:
     elif not hasattr(request.state, "visitor"):
         problem = fit_for_a_stranger(error)
     if status == 401:
-        return signing_in.sign_in_page(request, problem)
+        return sign_in.sign_in_page(request, problem)
     if status < 500:
         recognise(request)
     return page(request, "problem.html", status, status=status, problem=problem)

@@ -11,17 +11,17 @@ from fastapi import APIRouter, HTTPException, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
+from twogate.approvals.display import diff_lines, whole
 from twogate.console import inbox
 from twogate.console.access import Approver, Form, SignedIn, Visitor
-from twogate.console.rendering import page, url
-from twogate.console.whole import diff_lines, whole
+from twogate.console.render import page, url
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import ForbiddenError, UsageError
-from twogate.feedback.review import SHARED, alike_actions, alike_reasons, notes
 from twogate.model import JsonObject, Role
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate.state import State
 from twogate.state.approvals import Reviewer, Scope, bar_to_approving
+from twogate.views.call import SHARED, alike_actions, alike_reasons, notes
 
 router = APIRouter()
 

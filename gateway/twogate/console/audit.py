@@ -6,22 +6,24 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 from starlette.responses import RedirectResponse, Response
 
-from twogate.console import audit_call, paging
+from twogate.console import audit_call, call_pages
 from twogate.console.access import Auditor
 from twogate.console.download import Download
-from twogate.console.rendering import page, url
+from twogate.console.render import page, url
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import UsageError
-from twogate.feedback.review import as_text
+from twogate.formats.text import leaves_no_mark, nearest, shorten
 from twogate.model import JsonObject
 from twogate.state import State
-from twogate.state.selecting import CHOICES, selection_of, zone_of
-from twogate.text import leaves_no_mark, nearest, shorten
-from twogate_audit import parts, query, times
+from twogate.state.filters import CHOICES, selection_of, zone_of
+from twogate.views.call import as_text
+from twogate_audit import times
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import formats
-from twogate_audit.records import label
-from twogate_audit.selection import Selection
+from twogate_audit.log.records import label
+from twogate_audit.read import query
+from twogate_audit.read.selection import Selection
+from twogate_audit.stores import parts
 
 router = APIRouter()
 router.include_router(audit_call.router)
@@ -55,7 +57,7 @@ def calls(
         return page(request, "audit.html", 400, **facts, problem=shorten(str(error), 400))
     if "" in given.values():  # a form sends its empty fields too
         return RedirectResponse(url("audit", **filters, before=before, after=after), 303)
-    found = paging.page_of(state, request.app.state.digest, selection, before, after)
+    found = call_pages.page_of(state, request.app.state.digest, selection, before, after)
     return page(
         request,
         "audit.html",

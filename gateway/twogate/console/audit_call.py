@@ -10,14 +10,14 @@ from starlette.responses import Response
 
 from twogate.console.access import Auditor
 from twogate.console.gates import own_records, way_of
-from twogate.console.rendering import page
+from twogate.console.render import page
 from twogate.entrances.http.access import TheGateway
-from twogate.feedback.review import CHECKED_BY
+from twogate.formats.text import shorten
 from twogate.model import JsonObject
 from twogate.state import State
-from twogate.text import shorten
-from twogate_audit import query
-from twogate_audit.records import label
+from twogate.views.call import CHECKED_BY
+from twogate_audit.log.records import label
+from twogate_audit.read import query
 
 router = APIRouter()
 

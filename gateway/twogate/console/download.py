@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from twogate_audit.store import Store, Transaction
+from twogate_audit.stores.store import Store, Transaction
 
 _BYTES_AT_ONCE = 1 << 16
 

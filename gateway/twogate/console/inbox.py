@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from twogate.config.settings import Profile
+from twogate.formats.text import shorten
 from twogate.masking import MASK
 from twogate.model import JsonObject
 from twogate.state import State, approvals
-from twogate.text import shorten
-from twogate_audit import query
-from twogate_audit.records import Record, session_key, timestamp
-from twogate_audit.store import Transaction
+from twogate_audit.log.records import Record, session_key, timestamp
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 LISTED = 25
 _STEPS, _GIST = 5, 100

@@ -11,9 +11,9 @@ from twogate.console.access import Form, SignedIn
 from twogate.console.charts import chart
 from twogate.console.digest import Digest
 from twogate.console.digest.counts import DAY, HOUR, NO_RULE, OTHERS, WAIT_BANDS
-from twogate.console.rendering import page, url
-from twogate.console.verifying import Verification
-from twogate_audit.records import timestamp
+from twogate.console.render import page, url
+from twogate.console.verification import Verification
+from twogate_audit.log.records import timestamp
 
 router = APIRouter()
 

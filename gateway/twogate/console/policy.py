@@ -15,20 +15,20 @@ from twogate.console import profiles
 from twogate.console.access import Form, SignedIn
 from twogate.console.digest import Digest
 from twogate.console.digest.counts import OTHERS
-from twogate.console.rendering import page
+from twogate.console.render import page
+from twogate.entrances.call_shapes import call_from, new_session_id
 from twogate.entrances.http.access import TheGateway
-from twogate.entrances.shapes import call_from, new_session_id
 from twogate.errors import ConfigError, GatewayError, InputError
 from twogate.masking import masked
 from twogate.model import Caller, Decision, JsonObject, Principal, ToolCall
 from twogate.permission.gate import Judgement
-from twogate.permission.policy_set import PolicySet
-from twogate.permission.query import Options
-from twogate.pipeline import Gateway
+from twogate.permission.policy.policy_set import PolicySet
+from twogate.permission.policy.query import Options
+from twogate.pipeline.gateway import Gateway
+from twogate.workbench.display import action_facts, decider
 from twogate.workbench.explain import action_words, explain
 from twogate.workbench.inventory import Listed, listed_rules
-from twogate.workbench.wording import action_facts, decider
-from twogate_audit.records import label
+from twogate_audit.log.records import label
 
 router = APIRouter()
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from twogate.config.settings import GIB, KIB, MIB, HostRule, Profile, Settings
-from twogate.console.rendering import duration
+from twogate.console.render import duration
 from twogate.model import JsonObject
 from twogate.workbench.inventory import Listed
 

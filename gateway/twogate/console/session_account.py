@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import TypeVar
 
+from twogate.formats.text import shorten
 from twogate.model import JsonObject
 from twogate.sessions import account
 from twogate.sessions.history import History, Reading, one_call
 from twogate.sessions.outline import Outline
 from twogate.state import approvals
-from twogate.text import shorten
-from twogate_audit.records import timestamp
+from twogate_audit.log.records import timestamp
 
 T = TypeVar("T")
 

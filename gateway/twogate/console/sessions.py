@@ -10,16 +10,16 @@ from starlette.responses import Response
 
 from twogate.console.access import Auditor
 from twogate.console.digest import Digest
-from twogate.console.rendering import page
+from twogate.console.render import page
 from twogate.console.session_account import session_facts
 from twogate.entrances.http.access import TheGateway
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate.sessions.outline import Outline
 from twogate.state import sessions
 from twogate.state.sessions import Session
-from twogate_audit import query
-from twogate_audit.records import label, session_key
-from twogate_audit.selection import Selection
+from twogate_audit.log.records import label, session_key
+from twogate_audit.read import query
+from twogate_audit.read.selection import Selection
 
 router = APIRouter()
 

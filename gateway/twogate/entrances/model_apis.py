@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import Literal
 
+from twogate.entrances.call_shapes import is_generated
 from twogate.entrances.mcp import render
-from twogate.entrances.shapes import is_generated
 from twogate.model import JsonObject, Result, Tool, text_block
 
 Api = Literal["anthropic", "openai", "openai-responses", "gemini", "mcp"]

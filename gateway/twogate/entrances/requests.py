@@ -8,18 +8,17 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from twogate import strict_json
-from twogate.actions.calls import distinct
+from twogate.actions.argument_roles import MappedArguments, argument_slips
 from twogate.actions.files import Paths
-from twogate.actions.mapped import MappedArguments, argument_slips
+from twogate.actions.interpreter import distinct
 from twogate.config.settings import Limits, Server
 from twogate.entrances import model_apis
+from twogate.entrances.call_shapes import MAX_NAME, call_from, salvaged_call
 from twogate.entrances.model_apis import Api
-from twogate.entrances.shapes import MAX_NAME, call_from, salvaged_call
 from twogate.errors import InputError
-from twogate.haste import at_once_or_in_thread
+from twogate.formats import strict_json
+from twogate.formats.text import shorten
 from twogate.isolation.cell import Clip
-from twogate.judging import OwnTool
 from twogate.model import (
     Action,
     Caller,
@@ -33,11 +32,12 @@ from twogate.model import (
     ToolCall,
     text_block,
 )
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
+from twogate.pipeline.judge import OwnTool
 from twogate.sessions import account
 from twogate.sessions.history import history
 from twogate.state import Attempt, sessions
-from twogate.text import shorten
+from twogate.threads import at_once_or_in_thread
 
 ArgumentRole = Literal["read", "write", "url", "command"]
 Ending = Literal["ok", "tool_error", "unresolved"]

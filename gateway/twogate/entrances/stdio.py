@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from twogate.errors import UsageError
-from twogate.strict_json import quick_ascii
-from twogate.text import sniff_encoding
-from twogate.tools.upstream_framing import CHUNK, Line, LineSplitter
+from twogate.formats.lines import CHUNK, Line, LineSplitter
+from twogate.formats.strict_json import quick_ascii
+from twogate.formats.text import sniff_encoding
 from twogate_audit import large_json
 
 _T = TypeVar("_T")

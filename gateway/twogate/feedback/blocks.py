@@ -2,8 +2,8 @@
 
 import posixpath
 
+from twogate.formats.text import shorten, visible
 from twogate.model import Blocked, Isolation
-from twogate.text import shorten, visible
 
 _MOST_NAMED = 4
 _VERBS = {"fs_read": "reading", "fs_write": "writing", "network": "reaching"}

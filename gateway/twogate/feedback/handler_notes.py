@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from twogate.feedback.masking import MASKED_NOTE
+from twogate.feedback.masks import MASKED_NOTE
+from twogate.formats.text import visible
 from twogate.masking import MASK
 from twogate.model import Result
-from twogate.text import visible
 
 _START, _END = "\nHandler '", "\n(End of the handlers' notes.)"
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from twogate.feedback.blocks import advice, consequence, described
+from twogate.formats.text import shorten, visible
 from twogate.model import (
     Action,
     Isolation,
@@ -19,7 +20,6 @@ from twogate.model import (
     Verdict,
 )
 from twogate.state import Answer, Earlier
-from twogate.text import shorten, visible
 
 _MOST_REASONS = 5
 

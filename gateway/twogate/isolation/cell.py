@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from twogate.config.settings import Profile
-from twogate.isolation.evidence import Ending, Witness
+from twogate.isolation.attribution.evidence import Ending, Witness
 from twogate.masking import MARGIN, head_without_half, tail_without_half
 
 

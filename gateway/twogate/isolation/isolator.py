@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError
-from twogate.isolation.capture import capture
 from twogate.isolation.cell import Cell
-from twogate.isolation.environment import environment
 from twogate.isolation.paths import AgentGround
+from twogate.isolation.plan.environment import environment
 from twogate.isolation.protected import Protected
+from twogate.isolation.sandbox.capture import capture
+from twogate.isolation.sandbox.unconfined import Unconfined
 from twogate.isolation.secrets import Secrets
 from twogate.isolation.support import find_bwrap
-from twogate.isolation.unconfined import Unconfined
 from twogate.model import Caller, Principal
 
 if TYPE_CHECKING:
-    from twogate.isolation.pool import Pool
+    from twogate.isolation.sandbox.pool import Pool
 
 
 class Isolator:
@@ -41,7 +41,7 @@ class Isolator:
     def _make_pool(self) -> "Pool":
         bwrap = find_bwrap(self.ground)
         # This imports what only Linux has.
-        from twogate.isolation.pool import Pool
+        from twogate.isolation.sandbox.pool import Pool
 
         return Pool(bwrap, self._settings, self.ground, self.secrets, self.protected)
 

@@ -6,9 +6,9 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
-from twogate.config.repository import main_checkout
 from twogate.config.settings import Settings
-from twogate.isolation import git
+from twogate.config.tracked_files import main_checkout
+from twogate.isolation.plan import git
 
 _CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml", "twogate.allow.yaml")
 _OF_AGENTS = (".claude", ".codex", ".gemini", ".cursor", ".mcp.json")

@@ -10,8 +10,8 @@ from pathlib import Path, PurePath
 
 from pathspec import GitIgnoreSpec
 
-from twogate.config.repository import counterpart
 from twogate.config.settings import Settings
+from twogate.config.tracked_files import counterpart
 from twogate.errors import ConfigError
 
 # These match files alone: a folder named .env is usually a virtual environment.

@@ -11,13 +11,13 @@ from pydantic_core import to_json, to_jsonable_python
 from twogate import model
 from twogate.config.settings import Limits
 from twogate.entrances import model_apis
+from twogate.entrances.call_shapes import call_from
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Ending, Report
-from twogate.entrances.shapes import call_from
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
 from twogate.isolation.cell import Clip
-from twogate.library.link import Link, NoAnswerError
+from twogate.library.connection import Link, NoAnswerError
 from twogate.library.result import Result
 from twogate.model import Caller, JsonObject, Principal, Retry, Status
 

@@ -25,7 +25,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from twogate.entrances.requests import as_server
 from twogate.errors import InputError, UsageError
 from twogate.model import JsonObject, Tool
-from twogate.tools.schema import Schema, SchemaError
+from twogate.tools.schema.gate import Schema, SchemaError
 
 _SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n|\n)*)", re.MULTILINE)
 _ENTRY = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?:(.*\n(?:\1[ \t]+.*\n)*)", re.MULTILINE)

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, cast, get_args, overload
 
 from twogate.entrances import model_apis
+from twogate.entrances.call_shapes import MAX_NAME, new_session_id
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import ArgumentRole
-from twogate.entrances.shapes import MAX_NAME, new_session_id
 from twogate.errors import UsageError
-from twogate.library import local, remote, running
+from twogate.library import function_calls, local, remote
+from twogate.library.connection import Link, LinkThread
 from twogate.library.exchange import Exchange
 from twogate.library.functions import Function, Prepared
-from twogate.library.link import Link, LinkThread
 from twogate.library.result import Completion, Result
 from twogate.model import JsonObject, Tool
 
@@ -59,7 +59,7 @@ class Gateway:
         return self._session_id
 
     def __enter__(self) -> Self:
-        running.wait_for(self._thread.submit(_nothing))
+        function_calls.wait_for(self._thread.submit(_nothing))
         return self
 
     async def __aenter__(self) -> Self:
@@ -86,7 +86,7 @@ class Gateway:
         session_id: str | None = None,
     ) -> list[dict[str, Any]]:
         """The configured tools and the decorated functions, as `tools` for that model API."""
-        return running.wait_for(self._tools(format, session_id))
+        return function_calls.wait_for(self._tools(format, session_id))
 
     async def atools(
         self,
@@ -113,8 +113,8 @@ class Gateway:
         beside = _given(turn=turn, tokens=tokens, context=context)
         exchange, own = self._routed(call, session_id, beside, wait)
         if own is None:
-            return running.wait_for(self._thread.submit(exchange.run))
-        return running.govern(self._thread, exchange, own[1].run).result
+            return function_calls.wait_for(self._thread.submit(exchange.run))
+        return function_calls.govern(self._thread, exchange, own[1].run).result
 
     async def acall(
         self,
@@ -131,8 +131,8 @@ class Gateway:
         if own is None:
             return await asyncio.wrap_future(self._thread.submit(exchange.run))
         function, prepared = own
-        run = prepared.run if function.is_async else lambda: running.in_thread(prepared.run)
-        return (await running.agovern(self._thread, exchange, run)).result
+        run = prepared.run if function.is_async else lambda: function_calls.in_thread(prepared.run)
+        return (await function_calls.agovern(self._thread, exchange, run)).result
 
     def govern(
         self,
@@ -157,7 +157,7 @@ class Gateway:
         """
         fields = _own_call(name, arguments, schema, description, roles)
         fields |= _given(call_id=call_id, turn=turn, tokens=tokens, context=context)
-        ran = running.govern(self._thread, self._exchange(fields, session_id, wait), run)
+        ran = function_calls.govern(self._thread, self._exchange(fields, session_id, wait), run)
         return ran.result, ran.value
 
     async def agovern(
@@ -178,19 +178,21 @@ class Gateway:
     ) -> tuple[Result, T | None]:
         fields = _own_call(name, arguments, schema, description, roles)
         fields |= _given(call_id=call_id, turn=turn, tokens=tokens, context=context)
-        ran = await running.agovern(self._thread, self._exchange(fields, session_id, wait), run)
+        ran = await function_calls.agovern(
+            self._thread, self._exchange(fields, session_id, wait), run
+        )
         return ran.result, ran.value
 
     def session(self, session_id: str | None = None) -> dict[str, Any]:
         """A session's state and account, as `twogate session show --json` prints them."""
-        return running.wait_for(self._session(session_id))
+        return function_calls.wait_for(self._session(session_id))
 
     async def asession(self, session_id: str | None = None) -> dict[str, Any]:
         return await asyncio.wrap_future(self._session(session_id))
 
     def check_completion(self, session_id: str | None = None) -> Completion:
         """Ask before the agent stops. If there is a `message`, send it to the model and go on."""
-        return running.wait_for(self._completion(session_id))
+        return function_calls.wait_for(self._completion(session_id))
 
     async def acheck_completion(self, session_id: str | None = None) -> Completion:
         return await asyncio.wrap_future(self._completion(session_id))
@@ -245,11 +247,11 @@ class Gateway:
 
         def governed(*args: Any, **kwargs: Any) -> Any:
             call = own.direct(args, kwargs)
-            return running.govern(self._thread, exchange(call), call.run).unwrap()
+            return function_calls.govern(self._thread, exchange(call), call.run).unwrap()
 
         async def agoverned(*args: Any, **kwargs: Any) -> Any:
             call = own.direct(args, kwargs)
-            return (await running.agovern(self._thread, exchange(call), call.run)).unwrap()
+            return (await function_calls.agovern(self._thread, exchange(call), call.run)).unwrap()
 
         return agoverned if own.is_async else governed
 

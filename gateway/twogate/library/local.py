@@ -9,17 +9,17 @@ from pathlib import Path
 
 import structlog
 
+from twogate.approvals.waiting import APPROVAL_WAIT
+from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
-from twogate.config.locate import local_principal
 from twogate.config.settings import Settings
 from twogate.entrances import model_apis, requests
 from twogate.errors import GatewayError
-from twogate.holding import APPROVAL_WAIT
 from twogate.library import imports
-from twogate.library.link import AGENT, Link, Opener
+from twogate.library.connection import AGENT, Link, Opener
 from twogate.library.logs import mask_own_lines
 from twogate.model import Caller, JsonObject
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 log = structlog.get_logger()
 

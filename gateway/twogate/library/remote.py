@@ -11,12 +11,12 @@ from urllib.parse import quote
 import httpx2
 
 from twogate import __version__
-from twogate.config.service import LOOPBACK_NAMES
+from twogate.config.sections.serve import LOOPBACK_NAMES
 from twogate.entrances.requests import Report
 from twogate.errors import GatewayError, InputError, UsageError
-from twogate.library.link import AGENT, Link, NoAnswerError, Opener
+from twogate.formats.text import shorten, visible
+from twogate.library.connection import AGENT, Link, NoAnswerError, Opener
 from twogate.model import JsonObject
-from twogate.text import shorten, visible
 
 _PAUSES = (0.0, 0.2, 1.0)
 """Seconds before each try."""

@@ -1,7 +1,6 @@
 """Masks for secrets. What one gateway is given is masked everywhere in its process."""
 
-from twogate.masking.cuts import MARGIN, head_without_half, tail_without_half
-from twogate.masking.given import learn_environment, learn_settings
+from twogate.masking.known_values import learn_environment, learn_settings
 from twogate.masking.masks import (
     MASK,
     masked,
@@ -12,6 +11,7 @@ from twogate.masking.masks import (
     texts_in,
 )
 from twogate.masking.streams import Stream
+from twogate.masking.truncation import MARGIN, head_without_half, tail_without_half
 
 __all__ = [
     "MARGIN",

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from twogate.masking import formats
-from twogate.masking.cuts import MARGIN
 from twogate.masking.finder import SHORTEST, compiled, current
 from twogate.masking.formats import Span
 from twogate.masking.masks import covered
+from twogate.masking.truncation import MARGIN
 
 _REMEMBERED = 64
 

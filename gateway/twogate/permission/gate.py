@@ -20,11 +20,11 @@ from twogate.model import (
     ToolCall,
     Verdict,
 )
-from twogate.permission.policy import Policy
-from twogate.permission.policy_input import policy_input
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.input import policy_input
+from twogate.permission.profile_choice import profile_for
 from twogate.permission.searches import advised, with_searched_files
 from twogate.permission.self_protection import protects_itself, with_self_protection
-from twogate.permission.widening import profile_for
 
 _INERT = Rule("no-effect", "This tool has no effect outside the agent.")
 _MOST_COUNTED = 100

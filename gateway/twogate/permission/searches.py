@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from twogate.actions.files import Paths
-from twogate.actions.searches.reach import Reach
+from twogate.actions.searches.opened_files import Reach
 from twogate.actions.searches.search import FolderRead, Search, TooLargeError
 from twogate.actions.unfollowed import unfollowed
 from twogate.config.settings import Profile
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling
-from twogate.permission.path_rules import fragments
-from twogate.permission.policy import Policy
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.path_rules import fragments
 
 _SECRET_RULE = "read-secret"
 _BATCH = 1000

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
 
+from twogate.formats.text import shorten
 from twogate.model import JsonObject, Status
 from twogate.sessions.history import Call, History
 from twogate.state import approvals
 from twogate.state.sessions import Session
 from twogate.state.tallies import Tally
-from twogate.text import shorten
 
 CHECKED = "completion_checked"
 

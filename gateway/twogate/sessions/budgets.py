@@ -8,7 +8,7 @@ from twogate.feedback import results
 from twogate.model import Result, ToolCall
 from twogate.state import Attempt
 from twogate.state.tallies import Tally
-from twogate_audit.records import label
+from twogate_audit.log.records import label
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from twogate.model import JsonObject
-from twogate_audit import query
-from twogate_audit.records import Record
-from twogate_audit.store import Transaction
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 Reading = Callable[[], AbstractContextManager[Transaction]]
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from twogate.config.settings import HostRule, LabelSources, Settings
-from twogate.isolation import egress
+from twogate.isolation.network import egress
 from twogate.isolation.secrets import PathPatterns
+from twogate.mcp.peers import READ_RESOURCE
 from twogate.model import Action, Tool
 from twogate.state import Attempt
-from twogate.tools.peers import READ_RESOURCE
 
 _SAME_TOOLS = (
     ("fetch_url", "WebFetch", "web_fetch"),

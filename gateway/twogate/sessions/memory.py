@@ -10,9 +10,9 @@ from twogate.errors import GatewayError
 from twogate.model import JsonObject, ToolCall
 from twogate.state import State
 from twogate.state.tallies import Remembered, Tally, key_of
-from twogate_audit import query
-from twogate_audit.records import Record
-from twogate_audit.store import Transaction
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from twogate.model import Status
 from twogate.sessions.account import CHECKED, GATES
 from twogate.sessions.history import Reading
 from twogate.state.tallies import Tally
-from twogate_audit import query
-from twogate_audit.records import Record
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
 
 _STEP, _PAUSE = 250, 0.0005
 _LATEST = 5

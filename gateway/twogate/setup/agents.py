@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from twogate.config.repository import checkout_of
+from twogate.config.tracked_files import checkout_of
 from twogate.errors import UsageError
-from twogate.text import nearest
+from twogate.formats.text import nearest
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any
 
 import tomlkit
 
-from twogate.config.saving import encoded_like
+from twogate.config.edit import encoded_like
 from twogate.errors import ConfigError
+from twogate.formats import jsonc
+from twogate.formats.text import read_text
 from twogate.model import JsonObject
-from twogate.setup import jsonc
-from twogate.text import read_text
 
 Keys = Sequence[str | int]
 _KINDS: dict[type, str] = {dict: "an object", list: "a list"}

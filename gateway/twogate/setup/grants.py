@@ -4,10 +4,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from twogate.config.granting import change_grant
 from twogate.config.grants import GRANTS_NAME, read_grants
+from twogate.config.grants_file import change_grant
+from twogate.formats.text import read_text
 from twogate.setup.plan import Plan
-from twogate.text import read_text
 
 
 def add_grants(plan: Plan, grants: Sequence[tuple[str, str]]) -> Path:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from twogate.agents.codex import hook_hashes
 from twogate.entrances.hooks.registration import hook_settings
-from twogate.setup import codex, hooks, layers, reach
+from twogate.setup import home_hooks, hooks, layers
 from twogate.setup.agents import CLAUDE, CODEX, CURSOR, GEMINI, Agent
 from twogate.setup.documents import Tree
 from twogate.setup.plan import Plan
@@ -42,10 +43,10 @@ def hooks_file(plan: Plan, agent: Agent, start: Path | None = None) -> Path | No
     """The file whose hooks govern an agent that starts there, or else in the project's folder."""
     start = start or plan.root
     project, *home = hooks.hook_files(plan, agent)
-    if hooks.installed(plan, agent, project) and reach.reads_project_hooks(plan, agent, start):
+    if hooks.installed(plan, agent, project) and home_hooks.reads_project_hooks(plan, agent, start):
         return project
     for hook in hooks.installed(plan, agent, home[0]) if home else ():
-        if reach.is_guard(hook.handler["command"]) or start.is_relative_to(plan.root):
+        if home_hooks.is_guard(hook.handler["command"]) or start.is_relative_to(plan.root):
             return home[0]
     return None
 
@@ -65,7 +66,7 @@ def faults(plan: Plan, agent: Agent, start: Path | None = None) -> Iterator[Faul
     files = {path: hooks.installed(plan, agent, path) for path in hooks.hook_files(plan, agent)}
     project, at_home = agent.hooks_file(plan.root), files.get(agent.home_hooks_file, [])
     commands = [hook.handler["command"] for hook in at_home]
-    if not files[project] and all(reach.leaves_to(project, each) for each in commands):
+    if not files[project] and all(home_hooks.leaves_to(project, each) for each in commands):
         if commands or Receipt(plan.config, agent.name).files:
             yield Fault("hooks_missing", "the hooks that `init` installed are gone", again)
         return
@@ -89,7 +90,7 @@ def faults(plan: Plan, agent: Agent, start: Path | None = None) -> Iterator[Faul
             yield Fault("hooks_elsewhere", detail, remedy, not start.is_relative_to(plan.root))
         else:
             yield Fault("hooks_elsewhere", detail, again)
-    elif reach.needs_home_hooks(plan, agent) and not any(map(reach.is_guard, commands)):
+    elif home_hooks.needs_home_hooks(plan, agent) and not any(map(home_hooks.is_guard, commands)):
         detail = f"{agent.title} has no hooks in some subfolders or worktrees of this project"
         remedy = f"{again}; it must be able to write {agent.home_hooks_file}."
         yield Fault("hooks_elsewhere", detail, remedy, certain=False)
@@ -193,16 +194,16 @@ def _switched_off(
 
 
 def _codex_trust(plan: Plan, path: Path, found: list[hooks.Hook], again: str) -> Iterator[Fault]:
-    if path != CODEX.home_hooks_file and not codex.trusts_project(plan):
+    if path != CODEX.home_hooks_file and not hook_hashes.trusts_project(plan):
         yield Fault(
             "hooks_untrusted", "Codex does not trust this project, so skips its hooks", again
         )
-    config = codex.user_config(plan)
+    config = hook_hashes.user_config(plan)
     states = [(hook, config.table(*hooks.codex_state(path, hook))) for hook in found]
     if untrusted := [
         hook.event
         for hook, state in states
-        if state.get("trusted_hash") != codex.hook_hash(hook.event, hook.group, hook.handler)
+        if state.get("trusted_hash") != hook_hashes.hook_hash(hook.event, hook.group, hook.handler)
     ]:
         detail = f"Codex does not trust, and silently skips: {', '.join(untrusted)}"
         yield Fault("hooks_untrusted", detail, f"{again}, or trust them under /hooks in Codex.")

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from twogate.config.repository import main_checkout
+from twogate.agents.codex import hook_hashes
+from twogate.config.tracked_files import main_checkout
 from twogate.entrances.hooks.registration import hook_settings, is_twogate_hook
 from twogate.errors import UsageError
 from twogate.model import JsonObject
-from twogate.setup import codex, reach
+from twogate.setup import home_hooks
 from twogate.setup.agents import CODEX, CURSOR, GEMINI, Agent
 from twogate.setup.documents import Tree
 from twogate.setup.plan import Plan
@@ -90,7 +91,7 @@ def install(plan: Plan, agent: Agent) -> None:
         if agent is CURSOR and plan.tree(project).get("version") is None:
             plan.tree(project).put(["version"], 1)
         _write(plan, agent, project, hook_settings(agent.name, plan.config), former)
-    if why or reach.needs_home_hooks(plan, agent):
+    if why or home_hooks.needs_home_hooks(plan, agent):
         _install_at_home(plan, agent, former, alone=bool(why))
     if main := main_checkout(plan.root):
         plan.note(f"This sets up one worktree. Run it in {main} to govern them all.")
@@ -101,7 +102,10 @@ def _install_at_home(plan: Plan, agent: Agent, former: set[str], *, alone: bool)
     folder = Path(os.path.realpath(home)).parent
     if not alone and folder.exists() and not os.access(folder, os.W_OK):
         return  # the check that follows says where that leaves the agent ungoverned
-    wanted, guard = hook_settings(agent.name, plan.config), reach.guard(plan, agent, alone=alone)
+    wanted, guard = (
+        hook_settings(agent.name, plan.config),
+        home_hooks.guard(plan, agent, alone=alone),
+    )
     for handler in (h for groups in wanted.values() for g in groups for h in g["hooks"]):
         handler["command"] = f"{guard} {handler['command']}"
     _write(plan, agent, home, wanted, former)
@@ -144,16 +148,16 @@ def _why_not_in_project(plan: Plan, agent: Agent) -> str | None:
         return f"git tracks {plan.shown(project)}, and hooks name paths on this machine"
     if agent is CODEX and main_checkout(plan.root):
         return "Codex reads no hooks from a linked worktree"
-    if agent is CODEX and not codex.trusts_project(plan):
+    if agent is CODEX and not hook_hashes.trusts_project(plan):
         return "Codex does not trust this project, and trusting it would loosen Codex's sandbox"
     return None
 
 
 def _trust(plan: Plan, path: Path) -> None:
-    config = codex.user_config(plan)
+    config = hook_hashes.user_config(plan)
     for hook in installed(plan, CODEX, path):
         keys = codex_state(path, hook)
-        trusted = codex.hook_hash(hook.event, hook.group, hook.handler)
+        trusted = hook_hashes.hook_hash(hook.event, hook.group, hook.handler)
         if config.get(*keys, "trusted_hash") != trusted:
             config.put(keys, {"trusted_hash": trusted})
             plan.note(f"Codex skips hooks that it does not trust, so {config.path} trusts these.")
@@ -161,7 +165,7 @@ def _trust(plan: Plan, path: Path) -> None:
 
 def distrust(plan: Plan, path: Path, before: Tree) -> None:
     """Another project's removal may have moved these hooks from where their receipt has them."""
-    config = codex.user_config(plan)
+    config = hook_hashes.user_config(plan)
     left = [hook.handler for hook in hooks_in(plan.tree(path))]
     for hook in hooks_in(before):
         if hook.handler not in left:
@@ -170,17 +174,17 @@ def distrust(plan: Plan, path: Path, before: Tree) -> None:
 
 def retrust_moved(plan: Plan, path: Path, before: Tree) -> None:
     """Codex knows a hook by its place in the file, so those behind a removed one lose its trust."""
-    config, after = codex.user_config(plan), plan.tree(path)
+    config, after = hook_hashes.user_config(plan), plan.tree(path)
     for event in after.table("hooks"):
         old = before.items("hooks", event)
         for now, group in enumerate(after.items("hooks", event)):
             if group not in old or (was := old.index(group)) == now:
                 continue
             for at in range(len(after.items("hooks", event, now, "hooks"))):
-                if state := config.get(*(keys := codex.state_keys(path, event, was, at))):
+                if state := config.get(*(keys := hook_hashes.state_keys(path, event, was, at))):
                     config.delete(keys)
-                    config.put(codex.state_keys(path, event, now, at), state)
+                    config.put(hook_hashes.state_keys(path, event, now, at), state)
 
 
 def codex_state(path: Path, hook: Hook) -> tuple[str, str, str]:
-    return codex.state_keys(path, hook.event, int(hook.keys[2]), int(hook.keys[-1]))
+    return hook_hashes.state_keys(path, hook.event, int(hook.keys[2]), int(hook.keys[-1]))

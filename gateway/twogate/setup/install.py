@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Protocol
 
 from twogate.config import load, trust
-from twogate.config.locate import state_dir
+from twogate.config.folders import state_dir
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
-from twogate.isolation.diagnosis_trial import trial
+from twogate.isolation.diagnosis.trial import trial
 from twogate.setup import health, hooks, own_sandbox, sections, servers
 from twogate.setup.agents import CLAUDE, Agent
 from twogate.setup.grants import add_grants
 from twogate.setup.listed_tools import listings
-from twogate.setup.masking import masked
-from twogate.setup.moving import Mover
+from twogate.setup.move_servers import Mover
 from twogate.setup.plan import Plan, content, write_all
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
 from twogate.setup.rules import allow_rules, tool_rule
+from twogate.setup.secrets import masked
 from twogate.setup.starter import STARTER, write_starter
 
 

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from twogate.config.repository import checkout_of, main_checkout
-from twogate.entrances.hooks.own_rules.files import listed, project_folders
-from twogate.setup import codex
+from twogate.agents.codex import hook_hashes
+from twogate.agents.settings_files import listed, project_folders
+from twogate.config.tracked_files import checkout_of, main_checkout
 from twogate.setup.agents import CLAUDE, CODEX, GEMINI, Agent, claude_registry, settings_files
 from twogate.setup.documents import Tree
 from twogate.setup.plan import Plan
@@ -69,7 +69,7 @@ def is_trusted(plan: Plan, agent: Agent, folder: Path) -> bool | None:
         registry, project = claude_registry(folder)
         return plan.tree(registry).get(*project, "hasTrustDialogAccepted") or None
     if agent is CODEX:
-        return codex.trusts_project(plan)
+        return hook_hashes.trusts_project(plan)
     return _gemini_trusts(plan, folder) if agent is GEMINI else None
 
 

@@ -1,8 +1,8 @@
 """An agent's own sandbox, inside which Twogate's cannot start."""
 
-from twogate.config.repository import checkout_of
+from twogate.agents.codex import hook_hashes
+from twogate.config.tracked_files import checkout_of
 from twogate.errors import UsageError
-from twogate.setup import codex
 from twogate.setup.agents import CODEX, Agent, settings_files
 from twogate.setup.plan import Plan
 
@@ -26,9 +26,9 @@ def switch_off(plan: Plan, agent: Agent) -> None:
     """For this project alone."""
     if agent.name not in _SWITCHES:
         raise UsageError(f"the sandbox of {agent.title} can be switched off only in its settings")
-    if agent is CODEX and not codex.trusts_project(plan):
+    if agent is CODEX and not hook_hashes.trusts_project(plan):
         project = str(checkout_of(plan.root) or plan.root)
-        codex.user_config(plan).put(["projects", project, "trust_level"], "trusted")
+        hook_hashes.user_config(plan).put(["projects", project, "trust_level"], "trusted")
     if not is_on(plan, agent):
         return
     if plan.is_shared(path := settings_files(agent, plan.root)[-1]):

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from twogate.config.repository import ask_git, checkout_of, is_tracked
-from twogate.config.saving import save_bytes
+from twogate.config.edit import save_bytes
+from twogate.config.tracked_files import ask_git, checkout_of, is_tracked
 from twogate.errors import UsageError
 from twogate.setup.documents import Document, Tree
 

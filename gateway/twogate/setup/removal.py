@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
+from twogate.agents.codex import hook_hashes
 from twogate.config import trust
 from twogate.config.load import LOCAL_NAME
-from twogate.setup import codex, hooks
+from twogate.setup import hooks
 from twogate.setup.agents import AGENTS, CODEX, Agent
 from twogate.setup.documents import Document, Tree
 from twogate.setup.health import may_be_set_up
@@ -87,7 +88,7 @@ class Removal:
                 self._exact.pop(CODEX.home / "config.toml", None)
                 hooks.distrust(plan, path, before := Tree(path))
                 hooks.retrust_moved(plan, path, before)
-                codex.user_config(plan).prune("hooks", "state")
+                hook_hashes.user_config(plan).prune("hooks", "state")
             self._tidy(plan.tree(path), receipt)
         self._finish(receipt)
 

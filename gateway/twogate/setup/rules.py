@@ -9,19 +9,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twogate.config.granting import check_grant
+from twogate.config.grants_file import check_grant
 from twogate.config.settings import Settings
 from twogate.entrances.hooks.agent_settings import dig
 from twogate.errors import ConfigError, UsageError
 from twogate.feedback.grants import runs_anything
+from twogate.formats.text import read_text
 from twogate.model import JsonObject
 from twogate.setup import layers
 from twogate.setup.agents import CLAUDE, CODEX, GEMINI, Agent
 from twogate.setup.documents import Tree
-from twogate.setup.masking import may_hold_secret
 from twogate.setup.plan import Plan
+from twogate.setup.secrets import may_hold_secret
 from twogate.setup.servers import Found, came_along
-from twogate.text import read_text
 from twogate.workbench.allow import command_grants, portable, without_wildcard
 
 _RULE = re.compile(r"([\w*.-]+)(?:\((.*)\))?", re.S)

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from twogate.config.load import LOCAL_NAME
-from twogate.config.repository import checkout_of
+from twogate.config.tracked_files import checkout_of
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
 from twogate.setup.documents import Document

@@ -20,9 +20,9 @@ from twogate.setup.agents import (
     settings_files,
 )
 from twogate.setup.documents import Tree
-from twogate.setup.masking import may_hold_secret
 from twogate.setup.plan import Plan
 from twogate.setup.receipts import Receipt
+from twogate.setup.secrets import may_hold_secret
 
 _RENAMED = {"enabled_tools": "tools", "disabled_tools": "excludeTools"}
 # Timeouts and permissions, which the profile and the policy take over.

@@ -7,10 +7,10 @@ from twogate.model import Decision, JsonObject, Permission, Result, ToolCall, Ve
 from twogate.state import approvals, entries, staleness, tokens
 from twogate.state.tallies import Tallies, Tally, key_of
 from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
-from twogate_audit import query
-from twogate_audit.log import Appender
-from twogate_audit.records import Record, call_key, label
-from twogate_audit.store import Transaction
+from twogate_audit.log.log import Appender
+from twogate_audit.log.records import Record, call_key, label
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 Budget = Callable[[Tally, str], Result | None]
 """What stops the call with this repeat key, in a session that has used this much."""

@@ -19,11 +19,11 @@ from typing import Literal, TypeAlias
 from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
 from twogate.state import entries, tokens
-from twogate_audit import query
-from twogate_audit.approvals import STANDS_FOR, deadline
-from twogate_audit.log import Appender
-from twogate_audit.records import Record, label, timestamp
-from twogate_audit.store import Store, Transaction
+from twogate_audit.log.log import Appender
+from twogate_audit.log.records import Record, label, timestamp
+from twogate_audit.read import query
+from twogate_audit.read.approvals import STANDS_FOR, deadline
+from twogate_audit.stores.store import Store, Transaction
 
 Scope: TypeAlias = Literal["once", "session"]
 Standing: TypeAlias = Literal[

@@ -23,14 +23,15 @@ from twogate.model import (
     ToolCall,
     Verdict,
 )
-from twogate.state import kept
+from twogate.state import key_values
 from twogate.state.values import Attempt
-from twogate_audit import large_json, parts
+from twogate_audit import large_json
 from twogate_audit.errors import IntegrityError
-from twogate_audit.haste import before_slow_step
-from twogate_audit.log import Log
-from twogate_audit.records import Record, label, plain
-from twogate_audit.store import Transaction
+from twogate_audit.event_loop import before_slow_step
+from twogate_audit.log.log import Log
+from twogate_audit.log.records import Record, label, plain
+from twogate_audit.stores import parts
+from twogate_audit.stores.store import Transaction
 
 T = TypeVar("T", Result, Permission, Isolation, Rule, Blocked)
 Entry = tuple[JsonObject, JsonObject]
@@ -55,7 +56,7 @@ class Fingerprints:
         with log.store.writing() as transaction:
             text = log.folder.read(file)
             # With a new key, no repeated call would be recognised as the same.
-            known = kept.get(transaction, "key", "fingerprint")
+            known = key_values.get(transaction, "key", "fingerprint")
             is_used = known or transaction.first("SELECT 1 FROM records WHERE id IS NOT NULL")
             if text is None and not is_used:
                 log.folder.write(file, text := secrets.token_hex(32))
@@ -65,7 +66,7 @@ class Fingerprints:
             if known and known != self.of(None):
                 raise IntegrityError(f"{file} is not this log's{log.folder.key_advice}")
             if log.folder.server and not known:
-                kept.put(transaction, "key", "fingerprint", self.of(None))
+                key_values.put(transaction, "key", "fingerprint", self.of(None))
 
     def of(self, value: object) -> str:
         """Any `Encoded` in the value must have its keys sorted."""

@@ -15,10 +15,10 @@ from twogate.model import (
 )
 from twogate.state import entries
 from twogate.state.values import Admitted, Attempt, Handover
-from twogate_audit import query
-from twogate_audit.log import Appender
-from twogate_audit.records import Record
-from twogate_audit.store import Transaction
+from twogate_audit.log.log import Appender
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 
 def launch(log: Appender, attempt: Attempt) -> None:

@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from twogate.masking import finder, learn_environment, masked_json, texts_in
-from twogate.state import kept
-from twogate_audit.log import Log
-from twogate_audit.place import Place
-from twogate_audit.records import Record
-from twogate_audit.store import Transaction
+from twogate.state import key_values
+from twogate_audit.log.log import Log
+from twogate_audit.log.records import Record
+from twogate_audit.stores.place import Place
+from twogate_audit.stores.store import Transaction
 
 _KIND = "secret"
 _MOST_KEPT = 256
@@ -50,20 +50,22 @@ class _Digests:
         self._shared = finder.current()
         if not (own := self._own()):
             return
-        stored = kept.every(transaction, _KIND)
+        stored = key_values.every(transaction, _KIND)
         for key in own.keys() - stored.keys():
             spellings = [
                 (len(each), each[:_SHAPE_BYTES].translate(self._classes).decode(), self._of(each))
                 for each in finder.spellings_of(own[key])
             ]
             name = self._shared.values.get(own[key], "secret")
-            kept.put(transaction, _KIND, key, {"name": name, "time": time.time(), "as": spellings})
+            key_values.put(
+                transaction, _KIND, key, {"name": name, "time": time.time(), "as": spellings}
+            )
         others = sorted(stored.keys() - own.keys(), key=lambda key: stored[key]["time"])
         for key in others[:-_MOST_KEPT]:
-            kept.remove(transaction, _KIND, key)
+            key_values.remove(transaction, _KIND, key)
 
     def _recognised(self, transaction: Transaction, payload: bytes) -> list[tuple[str, bytes]]:
-        stored = kept.every(transaction, _KIND)
+        stored = key_values.every(transaction, _KIND)
         if not (stored and (unknown := stored.keys() - self._own().keys())):
             return []
         text = finder.encoded("\n".join(texts_in(json.loads(payload))))

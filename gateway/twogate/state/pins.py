@@ -4,21 +4,21 @@ from collections.abc import Mapping
 
 from twogate.errors import UsageError
 from twogate.model import JsonObject
-from twogate.state import entries, kept
-from twogate_audit.log import Appender
-from twogate_audit.store import Transaction
+from twogate.state import entries, key_values
+from twogate_audit.log.log import Appender
+from twogate_audit.stores.store import Transaction
 
 _KIND = "pin"
 
 
 def every(transaction: Transaction, scope: str) -> dict[str, JsonObject]:
     """Each pin has `scope`, `server`, `tool`, `pinned`, and `seen` if that differs."""
-    pins = kept.every(transaction, _KIND)
+    pins = key_values.every(transaction, _KIND)
     return {key: pin for key, pin in pins.items() if pin["scope"] == scope}
 
 
 def find(transaction: Transaction, key: str) -> JsonObject | None:
-    pin: JsonObject | None = kept.get(transaction, _KIND, key)
+    pin: JsonObject | None = key_values.get(transaction, _KIND, key)
     return pin
 
 
@@ -29,7 +29,7 @@ def sight(log: Appender, sightings: Mapping[str, JsonObject]) -> None:
         pinned = pin["pinned"] if pin else seen
         now = {**sighting, "pinned": pinned, "seen": None if seen == pinned else seen}
         if now != pin:
-            kept.put(log.transaction, _KIND, key, now)
+            key_values.put(log.transaction, _KIND, key, now)
         if now["seen"] and (pin is None or pin["seen"] != seen):
             _record(log, "tool_changed", now)
 
@@ -38,7 +38,7 @@ def accept(log: Appender, key: str, shown: JsonObject, principal: str) -> None:
     pin = find(log.transaction, key)
     if pin is None or pin["seen"] != shown["seen"]:
         raise UsageError(f"{shown['tool']} has changed again since it was shown; look once more")
-    kept.put(log.transaction, _KIND, key, {**pin, "pinned": pin["seen"], "seen": None})
+    key_values.put(log.transaction, _KIND, key, {**pin, "pinned": pin["seen"], "seen": None})
     _record(log, "tool_accepted", pin, principal=principal)
 
 

@@ -2,8 +2,8 @@
 
 import time
 
-from twogate.state import kept
-from twogate_audit.store import Transaction
+from twogate.state import key_values
+from twogate_audit.stores.store import Transaction
 
 LASTS = 10.0
 """Seconds. A watcher says again well before this that it is there."""
@@ -12,15 +12,15 @@ _KIND = "watcher"
 
 def announce(transaction: Transaction, watcher: str) -> None:
     now = time.time()
-    for name, until in kept.every(transaction, _KIND).items():
+    for name, until in key_values.every(transaction, _KIND).items():
         if until < now:
-            kept.remove(transaction, _KIND, name)
-    kept.put(transaction, _KIND, watcher, now + LASTS)
+            key_values.remove(transaction, _KIND, name)
+    key_values.put(transaction, _KIND, watcher, now + LASTS)
 
 
 def leave(transaction: Transaction, watcher: str) -> None:
-    kept.remove(transaction, _KIND, watcher)
+    key_values.remove(transaction, _KIND, watcher)
 
 
 def anyone(transaction: Transaction) -> bool:
-    return max(kept.every(transaction, _KIND).values(), default=0.0) > time.time()
+    return max(key_values.every(transaction, _KIND).values(), default=0.0) > time.time()

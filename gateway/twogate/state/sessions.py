@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from twogate.errors import UsageError
 from twogate.model import Caller, Principal
-from twogate_audit import query
-from twogate_audit.records import label
-from twogate_audit.store import Transaction
+from twogate_audit.log.records import label
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 NEWEST = "last"
 

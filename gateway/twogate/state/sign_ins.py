@@ -4,9 +4,9 @@ import secrets
 import time
 
 from twogate.model import JsonObject
-from twogate.state import kept, tokens
-from twogate_audit.log import Appender
-from twogate_audit.store import Transaction
+from twogate.state import key_values, tokens
+from twogate_audit.log.log import Appender
+from twogate_audit.stores.store import Transaction
 
 _SIGN_IN, _LINK = "sign_in", "sign_in_link"
 
@@ -18,7 +18,7 @@ def new_link(log: Appender, holder: JsonObject, life: float) -> str:
 def use_link(log: Appender, code: str) -> JsonObject | None:
     """Whom the link stands for. Of those who race for it, one wins."""
     holder = _unexpired(log.transaction, _LINK, code)
-    kept.remove(log.transaction, _LINK, tokens.digest(code))
+    key_values.remove(log.transaction, _LINK, tokens.digest(code))
     return holder
 
 
@@ -44,18 +44,18 @@ def find(transaction: Transaction, cookie: str) -> JsonObject | None:
 
 
 def end(log: Appender, cookie: str) -> None:
-    kept.remove(log.transaction, _SIGN_IN, tokens.digest(cookie))
+    key_values.remove(log.transaction, _SIGN_IN, tokens.digest(cookie))
 
 
 def _keep(transaction: Transaction, kind: str, value: JsonObject) -> str:
-    for digest, old in kept.every(transaction, kind).items():
+    for digest, old in key_values.every(transaction, kind).items():
         if old["ends"] <= time.time():
-            kept.remove(transaction, kind, digest)
+            key_values.remove(transaction, kind, digest)
     secret = secrets.token_urlsafe(32)
-    kept.put(transaction, kind, tokens.digest(secret), value)
+    key_values.put(transaction, kind, tokens.digest(secret), value)
     return secret
 
 
 def _unexpired(transaction: Transaction, kind: str, secret: str) -> JsonObject | None:
-    found: JsonObject | None = kept.get(transaction, kind, tokens.digest(secret))
+    found: JsonObject | None = key_values.get(transaction, kind, tokens.digest(secret))
     return found if found and found["ends"] > time.time() else None

@@ -6,9 +6,9 @@ from twogate.model import JsonObject, Overwrites
 from twogate.state.approvals import Approval
 from twogate.state.entries import Fingerprints
 from twogate.state.values import Attempt
-from twogate_audit import query
-from twogate_audit.records import session_key
-from twogate_audit.store import Transaction
+from twogate_audit.log.records import session_key
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 _MOST_RENEWALS = 3
 _APPROVED_OUTCOMES = """

@@ -16,25 +16,25 @@ from typing import TypeVar, TypeVarTuple
 
 from twogate.config.settings import AuditSettings
 from twogate.errors import GatewayError
-from twogate.haste import at_once_or_in_thread, without_cancelling
 from twogate.model import Caller, JsonObject, Result, ToolCall
-from twogate.state import approvals, encoding, entries, handover, presence, staleness
+from twogate.state import approvals, entries, handover, large_values, presence, staleness
 from twogate.state.admission import Admission, Budget, outcome_of, result_of, start_of
 from twogate.state.approvals import Reviewer, Scope
 from twogate.state.known_secrets import open_log
-from twogate.state.publishing import Publisher, warn
+from twogate.state.publisher import Publisher, warn
 from twogate.state.tallies import UNCOUNTED, Tallies, Tally, key_of
 from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
 from twogate.state.writer import Writer
-from twogate.telemetry.watching import timed
-from twogate_audit import query
+from twogate.telemetry.observers import timed
+from twogate.threads import at_once_or_in_thread, without_cancelling
 from twogate_audit.errors import AuditError
-from twogate_audit.log import Appender, Log
-from twogate_audit.place import Place
-from twogate_audit.records import Record, label
-from twogate_audit.selection import Selection
-from twogate_audit.sqlite import SqliteStore
-from twogate_audit.store import MOST_READERS, Store, Transaction
+from twogate_audit.log.log import Appender, Log
+from twogate_audit.log.records import Record, label
+from twogate_audit.read import query
+from twogate_audit.read.selection import Selection
+from twogate_audit.stores.place import Place
+from twogate_audit.stores.sqlite.store import SqliteStore
+from twogate_audit.stores.store import MOST_READERS, Store, Transaction
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -126,7 +126,7 @@ class State:
     ) -> None:
         fields, names = entries.named({"event": name, **entries.caller_names(caller, workspace)})
         is_recurring = name == "tools_offered"
-        data = await without_cancelling(encoding.part, payload) if is_recurring else payload
+        data = await without_cancelling(large_values.part, payload) if is_recurring else payload
         await self.write(lambda log: log.append("event", fields, {**names, "data": data}))
 
     async def earlier(self, call: ToolCall) -> Earlier | None:
@@ -151,7 +151,7 @@ class State:
         self, attempt: Attempt, result: Result, budget: Budget | None = None
     ) -> Result:
         """Record a call that ends without running, and return the result that stands."""
-        attempt = await without_cancelling(encoding.for_decision, attempt, self._fingerprints)
+        attempt = await without_cancelling(large_values.for_decision, attempt, self._fingerprints)
 
         def write(log: Appender) -> Result:
             stands, entry = result, entries.decision(attempt, self._fingerprints, result)
@@ -180,7 +180,7 @@ class State:
         and twice. A call that starts while its task is being cancelled is `unresolved`.
         None, with nothing written, if the session has more to remember than the policy had `seen`.
         """
-        encoded = await without_cancelling(encoding.for_decision, attempt, self._fingerprints)
+        encoded = await without_cancelling(large_values.for_decision, attempt, self._fingerprints)
         # Held from before the commit, so that nobody sees the call started but not running.
         with _failing("written"):
             held, admission = self._running.hold(attempt.id), None
@@ -291,7 +291,7 @@ class State:
     async def finish(self, attempt: Attempt, result: Result) -> Result:
         """Record the outcome, and return the one that stands. The call is no longer running."""
         is_repeat = False
-        encoded = await without_cancelling(encoding.for_outcome, attempt, result)
+        encoded = await without_cancelling(large_values.for_outcome, attempt, result)
 
         def write(log: Appender) -> Result:
             nonlocal is_repeat

@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from twogate.model import Caller, Status
-from twogate_audit import records
-from twogate_audit.log import Appender
-from twogate_audit.records import Record
-from twogate_audit.store import Transaction
+from twogate_audit.log import records
+from twogate_audit.log.log import Appender
+from twogate_audit.log.records import Record
+from twogate_audit.stores.store import Transaction
 
 UNCOUNTED = (Status.APPROVAL_PENDING, Status.BUDGET_EXHAUSTED, Status.GATEWAY_ERROR)
 """None of these is the agent's doing, and a pending call counts when it is answered."""

@@ -7,10 +7,10 @@ from hashlib import sha256
 
 from twogate.errors import UsageError
 from twogate.model import JsonObject
-from twogate.state import kept
-from twogate_audit.log import Appender
-from twogate_audit.records import timestamp
-from twogate_audit.store import Transaction
+from twogate.state import key_values
+from twogate_audit.log.log import Appender
+from twogate_audit.log.records import timestamp
+from twogate_audit.stores.store import Transaction
 
 PREFIX = "tg_"
 _KIND = "token"
@@ -34,25 +34,25 @@ def create(
         "created": timestamp(now),
         "expires": timestamp(now + min(life, _LONGEST_LIFE)) if life else None,
     }
-    kept.put(log.transaction, _KIND, digest(secret), token)
+    key_values.put(log.transaction, _KIND, digest(secret), token)
     _record(log, "token_created", token, by)
     return secret
 
 
 def revoke(log: Appender, name: str, by: str) -> list[JsonObject]:
     """The token with this id, or every token of this name."""
-    every = kept.every(log.transaction, _KIND)
+    every = key_values.every(log.transaction, _KIND)
     meant = {key: token for key, token in every.items() if name in (token["id"], token["name"])}
     if not meant:
         raise UsageError(f"no token has the name or id {name!r}; see `twogate token list`")
     for key, token in meant.items():
-        kept.remove(log.transaction, _KIND, key)
+        key_values.remove(log.transaction, _KIND, key)
         _record(log, "token_revoked", token, by)
     return list(meant.values())
 
 
 def listing(transaction: Transaction) -> list[JsonObject]:
-    return sorted(kept.every(transaction, _KIND).values(), key=lambda token: token["created"])
+    return sorted(key_values.every(transaction, _KIND).values(), key=lambda token: token["created"])
 
 
 def find(transaction: Transaction, secret: str) -> JsonObject | None:
@@ -60,7 +60,7 @@ def find(transaction: Transaction, secret: str) -> JsonObject | None:
 
 
 def in_force(transaction: Transaction, secret_digest: str) -> JsonObject | None:
-    token: JsonObject | None = kept.get(transaction, _KIND, secret_digest)
+    token: JsonObject | None = key_values.get(transaction, _KIND, secret_digest)
     has_expired = token and token["expires"] and token["expires"] <= timestamp(time.time())
     return None if has_expired else token
 

@@ -15,12 +15,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from twogate.errors import GatewayError, TwogateError
-from twogate.state.publishing import warn
-from twogate_audit.checkpoints import Checkpoint
+from twogate.state.publisher import warn
 from twogate_audit.errors import AuditError, StorageError, UnreachableError
-from twogate_audit.haste import SlowStep, hurried
-from twogate_audit.log import Appender, Log
-from twogate_audit.sqlite import SqliteStore
+from twogate_audit.event_loop import SlowStep, hurried
+from twogate_audit.log.checkpoints import Checkpoint
+from twogate_audit.log.log import Appender, Log
+from twogate_audit.stores.sqlite.store import SqliteStore
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from prometheus_client import (
 
 from twogate import __version__
 from twogate.model import Decision, Resource, Status
-from twogate.telemetry.watching import ADMITTED, Step, Watch
+from twogate.telemetry.observers import ADMITTED, Step, Watch
 
 Reason: TypeAlias = Literal["overload", "rate_limit", "no_token", "stopping"]
 

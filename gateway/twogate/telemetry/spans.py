@@ -17,10 +17,10 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from twogate import __version__
+from twogate.formats.text import shorten, visible
 from twogate.masking import masked_text
 from twogate.model import Status
-from twogate.telemetry.watching import ADMITTED, ONWARD, ORIGIN, Origin, Watch
-from twogate.text import shorten, visible
+from twogate.telemetry.observers import ADMITTED, ONWARD, ORIGIN, Origin, Watch
 
 _LAST_EXPORT = 1.0
 """Seconds that an exit waits for the collector."""

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 
 from twogate.errors import GatewayError, InputError
+from twogate.formats.text import nearest, shorten, visible
+from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE
 from twogate.model import Tool
-from twogate.text import nearest, shorten, visible
-from twogate.tools.peers import GET_PROMPT, READ_RESOURCE
-from twogate.tools.schema import Schema, SchemaError
+from twogate.tools.schema.gate import Schema, SchemaError
 
 # ASCII only, so that one tool's name cannot be made to look like another's.
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")

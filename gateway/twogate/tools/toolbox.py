@@ -6,21 +6,21 @@ from collections.abc import AsyncIterator, Sequence
 
 import structlog
 
-from twogate.actions.mapped import Slip, argument_slips, tool_slips
+from twogate.actions.argument_roles import Slip, argument_slips, tool_slips
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
-from twogate.haste import at_once_or_in_thread, without_cancelling
 from twogate.isolation.isolator import Isolator
+from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, Client, Peer
 from twogate.model import Action, Tool, ToolCall
-from twogate.tools.asking import Record
-from twogate.tools.audience import Audience
-from twogate.tools.builtin import Builtins, IsAllowed, Run
+from twogate.threads import at_once_or_in_thread, without_cancelling
+from twogate.tools.builtin.definitions import DEFINITIONS
+from twogate.tools.builtin.runner import Builtins, IsAllowed, Run
 from twogate.tools.catalogue import Catalogue, schema_of
-from twogate.tools.definitions import DEFINITIONS
-from twogate.tools.peers import GET_PROMPT, READ_RESOURCE, Client, Peer
-from twogate.tools.relay import Relay
-from twogate.tools.server_calls import ServerCall
-from twogate.tools.servers import HostedServer
+from twogate.tools.upstream.call import ServerCall
+from twogate.tools.upstream.clients import Audience
+from twogate.tools.upstream.relay import Relay
+from twogate.tools.upstream.server import HostedServer
+from twogate.tools.upstream.server_messages import Record
 
 log = structlog.get_logger()
 

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from twogate.actions.files import Paths
 from twogate.actions.shell import command_actions
-from twogate.config.locate import local_principal
+from twogate.config.folders import local_principal
 from twogate.config.settings import Settings
 from twogate.errors import InputError, UsageError
 from twogate.feedback.grants import grant_option, runs_anything
 from twogate.feedback.results import described_action
+from twogate.formats.text import nearest
 from twogate.isolation.secrets import Secrets
 from twogate.model import Caller, Decision, JsonObject, Ruling, ToolCall
-from twogate.pipeline import Gateway
-from twogate.text import nearest
-from twogate.tools.relay import SCHEMAS
+from twogate.pipeline.gateway import Gateway
+from twogate.tools.upstream.relay import SCHEMAS
 from twogate.workbench.subject import listed_tools
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
-from twogate.permission.opa.central import bundle_content
-from twogate.permission.policy_set import PolicySet
-from twogate.permission.sources import read_sources
+from twogate.permission.engines.opa.central import bundle_content
+from twogate.permission.policy.policy_set import PolicySet
+from twogate.permission.policy.sources import read_sources
 
 
 async def write_bundle(settings: Settings, output: Path, revision: str | None) -> str:

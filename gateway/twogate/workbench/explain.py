@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError, GatewayError
+from twogate.formats.text import shorten
 from twogate.model import Decision, JsonObject, Rule, Ruling, ToolCall
 from twogate.permission.gate import Judgement
-from twogate.permission.policy_set import PolicySet
+from twogate.permission.policy.policy_set import PolicySet
+from twogate.permission.profile_choice import unmet_wishes
 from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
-from twogate.permission.widening import unmet_wishes
-from twogate.pipeline import Gateway
-from twogate.text import shorten
+from twogate.pipeline.gateway import Gateway
 from twogate.workbench.matches import Match, matches
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from twogate.model import Decision
-from twogate.permission.packages import DECISIONS, PACKS, ROOT
-from twogate.permission.policy_set import PolicySet
+from twogate.permission.policy.packages import DECISIONS, PACKS, ROOT
+from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.rego.names import Names
 from twogate.permission.rego.syntax import (
     Definition,

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from twogate.errors import GatewayError
+from twogate.formats.text import shorten
 from twogate.model import JsonObject
+from twogate.permission.engines.regorus.engine import EmbeddedEngine, Trace
+from twogate.permission.engines.regorus.rewrite import Program, rewrite
+from twogate.permission.engines.regorus.writer import path_text
 from twogate.permission.rego.checks import check
-from twogate.permission.rego.embedded import EmbeddedEngine, Trace
-from twogate.permission.rego.rewrite import Program, rewrite
 from twogate.permission.rego.syntax import (
     Definition,
     Module,
@@ -23,8 +25,6 @@ from twogate.permission.rego.syntax import (
     split,
     variables,
 )
-from twogate.permission.rego.writer import path_text
-from twogate.text import shorten
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twogate.actions.mapped import Slip
+from twogate.actions.argument_roles import Slip
 from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
 from twogate.model import Tool
+from twogate.permission.policy.sources import is_users, policy_files
 from twogate.permission.rego.syntax import Module
-from twogate.permission.sources import is_users, policy_files
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate.tools.toolbox import Toolbox
 
 

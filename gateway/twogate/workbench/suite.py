@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from twogate.model import JsonObject
-from twogate.permission.policy_set import PolicySet
+from twogate.permission.policy.policy_set import PolicySet
 from twogate.workbench.rego_tests import RegoTestRun, run_rego_tests
 from twogate.workbench.subject import Subject
 from twogate.workbench.table_tests import run_tables

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.errors import ConfigError, GatewayError, InputError
+from twogate.formats.text import nearest
 from twogate.model import JsonObject, Status, Tool
 from twogate.permission.gate import Judgement
-from twogate.permission.policy_input import isolation_facts
-from twogate.pipeline import Gateway
-from twogate.text import nearest
+from twogate.permission.policy.input import isolation_facts
+from twogate.pipeline.gateway import Gateway
 from twogate.tools.catalogue import Catalogue
 from twogate.workbench.explain import action_words
 from twogate.workbench.tables import Case, Table, with_stand_ins

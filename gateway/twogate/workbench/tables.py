@@ -15,8 +15,8 @@ from twogate.config.settings import Server, Settings
 from twogate.config.syntax import read_tree
 from twogate.config.values import Value
 from twogate.errors import ConfigError
+from twogate.formats.text import shorten
 from twogate.model import Caller, Decision, JsonObject, Principal, Status, Tool, ToolCall
-from twogate.text import shorten
 from twogate.tools.catalogue import Catalogue
 
 _CIRCUMSTANCES = ("principal", "groups", "agent", "context", "time", "isolation", "session")

@@ -6,11 +6,11 @@ from typing import Any
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import distinct
-from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.walker import MOST_STEPS, ExhaustedError, Walker
+from twogate.actions.shell.evaluate.effects import Effects
+from twogate.actions.shell.evaluate.walker import MOST_STEPS, ExhaustedError, Walker
 from twogate.errors import InputError
 from twogate.model import Action
-from twogate_audit.haste import before_slow_step
+from twogate_audit.event_loop import before_slow_step
 
 _SHORT = 2000
 _MOST_DOUBTS = 20

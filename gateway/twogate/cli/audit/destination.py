@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from twogate.errors import GatewayError, UsageError
-from twogate_audit.place import Place
+from twogate_audit.stores.place import Place
 
 _EXISTS = "{} exists already; give --force to replace it"
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from twogate.errors import GatewayError, UsageError
-from twogate.feedback.review import field_line
+from twogate.views.call import field_line
 from twogate_audit.errors import AuditError
-from twogate_audit.records import STAND_IN
-from twogate_audit.selection import Selection
+from twogate_audit.log.records import STAND_IN
+from twogate_audit.read.selection import Selection
 
 if TYPE_CHECKING:
-    from twogate_audit.place import Place
-    from twogate_audit.store import Store
+    from twogate_audit.stores.place import Place
+    from twogate_audit.stores.store import Store
 
 
 def _only(metavar: str, which: str) -> Any:
@@ -47,7 +47,7 @@ def selected(
     since: str | None = None, until: str | None = None, tz: str | None = None, **names: str | None
 ) -> Selection:
     """The selection that these options name."""
-    from twogate.state.selecting import selection_of
+    from twogate.state.filters import selection_of
 
     names["workspace"] = _folder(names.get("workspace"))
     return selection_of(since, until, tz, **names)
@@ -55,7 +55,7 @@ def selected(
 
 def state_period(selection: Selection, tz: str | None) -> None:
     """Say on stderr how a period was understood, if one was given."""
-    from twogate.state.selecting import zone_of
+    from twogate.state.filters import zone_of
     from twogate_audit import times
 
     if selection.since or selection.until:
@@ -74,7 +74,7 @@ def _folder(workspace: str | None) -> str | None:
 def place_of(config: Path | None) -> "Place":
     """Where the state lives, for a command that needs only that and its config's secrets."""
     from twogate.config.load import load_settings
-    from twogate.config.place import load_place
+    from twogate.config.state_location import load_place
     from twogate.masking import learn_settings
 
     # A fault in the config keeps nobody from the log, and its warnings are for whoever starts it.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from twogate.console.digest.reading import Answer
-from twogate_audit.records import Record
+from twogate_audit.log.records import Record
 
 HOUR, DAY = len("2026-03-01T14"), len("2026-03-01")
 KEPT_HOURS = 72

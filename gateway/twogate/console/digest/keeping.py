@@ -12,9 +12,9 @@ from twogate.console.digest.counts import HOUR, KEPT_HOURS, Counts, Ledger, Matc
 from twogate.console.digest.sessions import Sessions, SessionSummary
 from twogate.errors import TwogateError
 from twogate_audit.errors import AuditError
-from twogate_audit.records import Record, timestamp
-from twogate_audit.selection import Selection
-from twogate_audit.store import Transaction
+from twogate_audit.log.records import Record, timestamp
+from twogate_audit.read.selection import Selection
+from twogate_audit.stores.store import Transaction
 
 PATIENCE = 1.5
 RUN = 128

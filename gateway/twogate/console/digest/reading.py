@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from twogate_audit import query, records
 from twogate_audit.errors import IntegrityError
-from twogate_audit.records import Record
-from twogate_audit.store import Transaction
+from twogate_audit.log import records
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:.*Z")
 _FIRST_OF_CALL = "(SELECT min(seq) FROM records AS same WHERE same.id = records.id)"

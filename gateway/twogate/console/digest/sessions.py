@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from twogate.console.digest.reading import Batch, session_of
-from twogate_audit import query, records
 from twogate_audit.errors import IntegrityError
-from twogate_audit.store import Transaction
+from twogate_audit.log import records
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
 
 _COUNTED = ("permission_denied", "sandbox_denied", "unresolved")
 _WIDTH = 2 + len(_COUNTED)

@@ -7,8 +7,8 @@ a Bloom filter. So no call is missed, and no choice of names costs over 20 bytes
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from twogate_audit.records import Record, label
-from twogate_audit.selection import Selection
+from twogate_audit.log.records import Record, label
+from twogate_audit.read.selection import Selection
 
 BLOCK = 8192
 _OWN, _SHARED = 64, 64

@@ -7,18 +7,17 @@ import weakref
 from dataclasses import replace
 
 from twogate.actions.files import Paths
-from twogate.entrances.hooks import agent_settings, screening
-from twogate.entrances.hooks.asking import can_prompt
+from twogate.agents.own_rules import own_verdict
+from twogate.entrances.hooks import agent_settings, search_masks
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.instructions import PATH_ARGUMENTS, imported_secret
-from twogate.entrances.hooks.ledger import call_id_for
 from twogate.entrances.hooks.masks import unmaskable_read
-from twogate.entrances.hooks.own_rules import own_verdict
+from twogate.entrances.hooks.open_calls import call_id_for
+from twogate.entrances.hooks.own_prompt import can_prompt
 from twogate.entrances.hooks.prompts import OWN_RULE, ways_out
 from twogate.entrances.hooks.tools import intent_of, shell_folder, use_of
 from twogate.errors import GatewayError, TwogateError
 from twogate.feedback import results
-from twogate.judging import OwnTool
 from twogate.model import (
     Action,
     Decision,
@@ -31,7 +30,8 @@ from twogate.model import (
     ToolCall,
     Verdict,
 )
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
+from twogate.pipeline.judge import OwnTool
 from twogate.state import Admitted, Attempt, new_id
 
 _can_isolate: weakref.WeakSet[Gateway] = weakref.WeakSet()
@@ -44,7 +44,7 @@ def command_of(event: Event, tool: Tool) -> str | None:
 
 async def screen(gateway: Gateway, event: Event) -> tuple[JsonObject | None, Ruling | None]:
     """The arguments that keep secret files out of a search, or why it cannot run."""
-    if not screening.is_screened(gateway.settings):
+    if not search_masks.is_screened(gateway.settings):
         return None, None
     if event.agent == "cursor" and (
         reason := await asyncio.to_thread(unmaskable_read, event, gateway.settings.workspace)
@@ -54,7 +54,7 @@ async def screen(gateway: Gateway, event: Event) -> tuple[JsonObject | None, Rul
         return None, objection
     secrets = gateway.isolator.secrets
     try:
-        return await asyncio.to_thread(screening.without_secrets, event, secrets), None
+        return await asyncio.to_thread(search_masks.without_secrets, event, secrets), None
     except TimeoutError:
         reason = "The folder is too large to check for secret files. Search a smaller one."
         return None, _objection(Decision.DENY, "unchecked-search", reason)
@@ -62,7 +62,7 @@ async def screen(gateway: Gateway, event: Event) -> tuple[JsonObject | None, Rul
 
 async def check_instructions(gateway: Gateway, event: Event) -> str:
     """Why the user's request must not reach the model, or nothing. A refusal is recorded."""
-    if not screening.is_screened(gateway.settings):
+    if not search_masks.is_screened(gateway.settings):
         return ""
     if not (objection := await _imported_secret(gateway, event)):
         return ""

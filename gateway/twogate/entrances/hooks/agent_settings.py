@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from twogate.agents.claude import rules
+from twogate.agents.settings_files import home, json_settings, loaded
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.launch_flags import flag_values
-from twogate.entrances.hooks.own_rules import claude
-from twogate.entrances.hooks.own_rules.files import home, json_settings, loaded
 from twogate.entrances.hooks.registration import is_twogate_hook
 from twogate.errors import ConfigError
 
@@ -38,7 +38,7 @@ def settings_of(event: Event) -> list[Any]:
     """The agent's settings files, the one that prevails first."""
     env, project = event.env, Path(event.root)
     if event.agent == "claude":
-        return [_read_source(source) for source, _ in claude.sources(project, env, event.argv)]
+        return [_read_source(source) for source, _ in rules.sources(project, env, event.argv)]
     if event.agent == "codex":
         user = Path(env.get("CODEX_HOME") or home(env) / ".codex")
         files = [project / ".codex/config.toml", user / "config.toml"]
@@ -77,7 +77,7 @@ def additional_folders(event: Event) -> Iterator[Path]:
 def plugin_folders(event: Event) -> Iterator[Path]:
     """Those of Claude Code's plugins that are not switched off."""
     yield from (Path(event.root, name) for name in flag_values(event.argv, "--plugin-dir"))
-    listing = read(claude.user_folder(event.env) / "plugins/installed_plugins.json")
+    listing = read(rules.user_folder(event.env) / "plugins/installed_plugins.json")
     plugins, every = dig(listing, "plugins"), settings_of(event)
     for name, installs in plugins.items() if isinstance(plugins, dict) else ():
         choices = (dig(settings, "enabledPlugins", name) for settings in every)

@@ -121,7 +121,7 @@ def state_folder() -> str:
         return os.path.join(os.getcwd(), os.path.expanduser(named))
     if sys.platform == "linux" and "XDG_STATE_HOME" not in os.environ:
         return os.path.expanduser("~/.local/state/twogate")
-    from twogate.config.locate import state_dir
+    from twogate.config.folders import state_dir
 
     return str(state_dir())
 
@@ -152,7 +152,7 @@ def _answer(
         try:
             link = wire.connect(path)
         except (FileNotFoundError, ConnectionRefusedError, BlockingIOError):
-            from twogate.entrances.hooks.starting import reach
+            from twogate.entrances.hooks.daemon_start import reach
 
             link = reach(path, config, root)
         left = b"%f" % (deadline - time.monotonic())

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
-from twogate.config.locate import state_dir
+from twogate.config.folders import state_dir
 from twogate.entrances.hooks import dialects, wire
 from twogate.entrances.hooks.client import FROM_HOME
+from twogate.entrances.hooks.duplicates import Twins
 from twogate.entrances.hooks.service import Service
-from twogate.entrances.hooks.twins import Twins
 from twogate.entrances.hooks.wrapper import NOT_RUN
 from twogate.errors import TwogateError
-from twogate.state import joins
+from twogate.state import session_links
 
 if TYPE_CHECKING:
     from twogate.entrances.hooks.shell import Job
@@ -87,7 +87,7 @@ class _Daemon:
         idle, sweep_at = _idle_time(), 0.0
         while not stop.is_set() and self._own and self._socket_file() == self._own:
             if time.monotonic() > sweep_at:
-                joins.sweep(state_dir())
+                session_links.sweep(state_dir())
                 sweep_at = time.monotonic() + _SWEEP_EVERY
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), min(1.0, idle))

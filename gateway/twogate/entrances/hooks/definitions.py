@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from twogate.agents.claude import rules
+from twogate.agents.settings_files import home
 from twogate.entrances.hooks.agent_settings import additional_folders, plugin_folders
 from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.own_rules import claude
-from twogate.entrances.hooks.own_rules.files import home
 from twogate.errors import InputError
 
 _LONGEST_WALK = 10.0
@@ -63,8 +63,8 @@ def subagents_named(event: Event, name: str) -> list[Definition]:
 def _claude_folders(event: Event) -> list[Path]:
     places = (Path(event.root), Path(event.cwd))
     above = [folder for place in places for folder in (place, *place.parents)]
-    holders = dict.fromkeys((claude.MANAGED, *above, *additional_folders(event)))
-    return [claude.user_folder(event.env), *(folder / ".claude" for folder in holders)]
+    holders = dict.fromkeys((rules.MANAGED, *above, *additional_folders(event)))
+    return [rules.user_folder(event.env), *(folder / ".claude" for folder in holders)]
 
 
 def _named(name: str, files: Iterable[str]) -> list[Definition]:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from twogate import strict_json
-from twogate.config.locate import local_principal
+from twogate.config.folders import local_principal
 from twogate.config.settings import Limits
+from twogate.entrances.call_shapes import MAX_NAME
 from twogate.entrances.hooks.dialects import Stage, loosely, speaker, stage_of
 from twogate.entrances.hooks.launch_flags import agent_argv
-from twogate.entrances.shapes import MAX_NAME
 from twogate.errors import InputError
+from twogate.formats import strict_json
 from twogate.model import Caller, JsonObject
 
 # Cursor's narrower events, as the tool and the argument that they stand for.

@@ -11,17 +11,17 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from twogate.approvals.waiting import APPROVAL_WAIT
+from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.load import FILE_NAME, LOCAL_NAME, load_settings
-from twogate.config.locate import state_dir
-from twogate.config.place import load_place
 from twogate.config.settings import Settings
+from twogate.config.state_location import load_place
 from twogate.entrances.hooks.projects import in_worktree
 from twogate.errors import ConfigError, GatewayError, UsageError
-from twogate.holding import APPROVAL_WAIT
-from twogate.permission.sources import policy_files
-from twogate.pipeline import Gateway
-from twogate_audit.place import Place
+from twogate.permission.policy.sources import policy_files
+from twogate.pipeline.gateway import Gateway
+from twogate_audit.stores.place import Place
 
 _VARIABLE = re.compile(rb"\$\{(\w+)")
 

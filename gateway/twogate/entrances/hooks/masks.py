@@ -8,7 +8,7 @@ from pathlib import Path
 from twogate.actions.searches.ignores import GIT, Ignores, top_of
 from twogate.entrances.hooks.dialects import Reply, loosely
 from twogate.entrances.hooks.events import Event
-from twogate.feedback.masking import MASKED_NOTE, masks_in_file
+from twogate.feedback.masks import MASKED_NOTE, masks_in_file
 from twogate.masking import masked, masked_text
 
 _CAN_REPLACE = (("claude", "PostToolUse"), ("codex", "PostToolUse"), ("gemini", "AfterTool"))

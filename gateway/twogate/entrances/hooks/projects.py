@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from twogate.config.locate import state_dir
-from twogate.config.repository import counterpart, linked_worktree
+from twogate.config.folders import state_dir
+from twogate.config.tracked_files import counterpart, linked_worktree
 from twogate.entrances.hooks.dialects import loosely
 
 if TYPE_CHECKING:

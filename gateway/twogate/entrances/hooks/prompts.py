@@ -5,10 +5,10 @@ import shlex
 from twogate.config.packs import rule_ids
 from twogate.feedback.grants import grant_option
 from twogate.feedback.results import described_action
+from twogate.formats.text import shorten, visible
 from twogate.model import Rule, Ruling, Tool, Verdict
 from twogate.permission.self_protection import RULE_ID
 from twogate.state import Admitted
-from twogate.text import shorten, visible
 
 OWN_RULE = "agent-settings"
 _MOST = 5

@@ -7,7 +7,7 @@ from typing import Any
 from twogate.entrances.hooks.agent_settings import dig, transcript
 from twogate.entrances.hooks.dialects import loosely
 from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.rewriting import runs_in_background
+from twogate.entrances.hooks.wrapper_command import runs_in_background
 from twogate.isolation.cell import Clip
 from twogate.model import Isolation, Outcome, Status, text_block
 

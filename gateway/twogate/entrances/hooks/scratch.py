@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
+from twogate.agents.claude.rules import user_folder
 from twogate.entrances.hooks.agent_settings import additional_folders
 from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.own_rules.claude import user_folder
 from twogate.model import Action
 
 

@@ -13,26 +13,26 @@ from pathlib import Path
 import structlog
 
 from twogate.actions.files import Paths
+from twogate.agents.codex.patches import patch_in_command
 from twogate.config.settings import Limits
-from twogate.entrances.hooks import admission, agent_settings, dialects, screening, servers
+from twogate.entrances.call_shapes import new_call_id
+from twogate.entrances.hooks import admission, agent_settings, dialects, search_masks, servers
 from twogate.entrances.hooks.dialects import Reply
 from twogate.entrances.hooks.events import Event, read_event
 from twogate.entrances.hooks.gateways import Gateways
-from twogate.entrances.hooks.ledger import Entry, Ledger, likeness_of, restored
 from twogate.entrances.hooks.masks import masked_reply
-from twogate.entrances.hooks.patches import patch_in_command
+from twogate.entrances.hooks.open_calls import Entry, Ledger, likeness_of, restored
 from twogate.entrances.hooks.prompts import question
 from twogate.entrances.hooks.reports import reported_outcome
-from twogate.entrances.hooks.rewriting import rewritten, runs_in_background
 from twogate.entrances.hooks.tools import shell_folder, use_of
-from twogate.entrances.shapes import new_call_id
+from twogate.entrances.hooks.wrapper_command import rewritten, runs_in_background
 from twogate.errors import InputError, TwogateError
 from twogate.feedback import handler_notes, results
 from twogate.masking import learn_environment, masked_text
 from twogate.model import JsonObject, Result, Status, Tool, ToolCall
-from twogate.pipeline import Gateway
-from twogate.state import Admitted, Attempt, State, joins, new_id
-from twogate.telemetry.watching import continue_trace_of
+from twogate.pipeline.gateway import Gateway
+from twogate.state import Admitted, Attempt, State, new_id, session_links
+from twogate.telemetry.observers import continue_trace_of
 
 log = structlog.get_logger()
 
@@ -137,7 +137,7 @@ class Service:
 
     def _leave_to_proxy(self, gateway: Gateway, event: Event, tool: Tool) -> Reply:
         if event.call_id:
-            note = joins.announce if event.stage == "before" else joins.withdraw
+            note = session_links.announce if event.stage == "before" else session_links.withdraw
             call = ToolCall(event.caller, event.call_id, tool.name, event.arguments)
             note(gateway.settings.state_dir, call)
         is_quiet = gateway.settings.observing or event.text("permission_mode") == "plan"
@@ -183,7 +183,9 @@ class Service:
         event, handover = entry.event, entry.admitted.attempt.handover
         assert handover is not None
         command = admission.command_of(event, tool)
-        arguments = screening.permitted_arguments(event, screened, entry.admitted.attempt.verdict)
+        arguments = search_masks.permitted_arguments(
+            event, screened, entry.admitted.attempt.verdict
+        )
         if handover.wrapped and command:
             entry.ticket = secrets.token_hex(16)
             line = rewritten(event, command, self._socket_path, entry.ticket)
@@ -206,9 +208,9 @@ class Service:
             self.ledger.remove(entry)
             gateway = entry.gateway
         shown, verdict = None, admitted.attempt.verdict if admitted else None
-        if screening.is_screened(gateway.settings) and not screening.names_a_secret(verdict):
+        if search_masks.is_screened(gateway.settings) and not search_masks.names_a_secret(verdict):
             paths = Paths(str(gateway.settings.workspace), gateway.isolator.secrets)
-            shown = screening.screened_result(event, paths)
+            shown = search_masks.screened_result(event, paths)
         notes = ""
         # The wrapper records a command's outcome itself.
         if admitted and admitted.attempt.handover and not admitted.attempt.handover.wrapped:

@@ -10,23 +10,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from twogate.entrances.hooks import wire
-from twogate.entrances.hooks.ledger import Entry
+from twogate.entrances.hooks.open_calls import Entry
 from twogate.entrances.hooks.relay import Relay
-from twogate.entrances.hooks.rewriting import (
+from twogate.entrances.hooks.wrapper import NOT_RUN
+from twogate.entrances.hooks.wrapper_command import (
     keeps_folder,
     meaning_of_status_one,
     quoted,
     runs_in_background,
 )
-from twogate.entrances.hooks.wrapper import NOT_RUN
-from twogate.feedback.masking import MASKED_NOTE
+from twogate.feedback.masks import MASKED_NOTE
+from twogate.formats.text import visible
+from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.cell import Cell, Clip, Command
-from twogate.isolation.environment import environment
-from twogate.isolation.evidence import Ending
-from twogate.isolation.network import Network
-from twogate.isolation.sandbox import Sandbox
+from twogate.isolation.network.namespace import Network
+from twogate.isolation.plan.environment import environment
+from twogate.isolation.sandbox.sandbox import Sandbox
 from twogate.model import Outcome, Status, text_block
-from twogate.text import visible
 
 _GRACE = 1.0
 """Seconds for a command that is told to stop, to remove its lock files."""

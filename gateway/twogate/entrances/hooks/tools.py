@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import unquote
 
-from twogate.actions.calls import distinct
+from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.files import Paths
-from twogate.actions.mapped import MappedArguments
+from twogate.actions.interpreter import distinct
 from twogate.actions.searches.search import removed
 from twogate.actions.shell import command_actions
+from twogate.agents.codex.patches import patch_actions, patch_in_command
 from twogate.config.settings import Settings
 from twogate.entrances.hooks import addresses, delegation
 from twogate.entrances.hooks.definitions import files_below
 from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.patches import patch_actions, patch_in_command
 from twogate.entrances.hooks.scratch import stays_in_agent
 from twogate.entrances.hooks.searches import glob_actions, opened_below
 from twogate.errors import InputError

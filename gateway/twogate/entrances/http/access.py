@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from twogate.entrances.http.guard import IDENTITY
 from twogate.entrances.http.identity import Identity
 from twogate.model import Role
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 # The guard has checked the token. This only puts it in the OpenAPI description.
 _BEARER = HTTPBearer(auto_error=False)

@@ -18,7 +18,7 @@ from twogate.entrances.http.mcp_endpoint import McpEndpoint
 from twogate.entrances.http.responses import Json, refusal
 from twogate.errors import GatewayError
 from twogate.model import Role
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 
 _open = APIRouter(tags=["no token"])
 _metrics = APIRouter(tags=["auditor"], dependencies=[Depends(holding(Role.AUDITOR))])

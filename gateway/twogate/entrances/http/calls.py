@@ -6,17 +6,17 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, HTTPException, Query, Request
 
-from twogate import strict_json
 from twogate.entrances import model_apis, requests
+from twogate.entrances.call_shapes import MAX_NAME
 from twogate.entrances.http.access import Agent, TheGateway
 from twogate.entrances.http.identity import Identity
 from twogate.entrances.http.responses import Json
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Report
-from twogate.entrances.shapes import MAX_NAME
 from twogate.errors import InputError
-from twogate.haste import at_once_or_in_thread
+from twogate.formats import strict_json
 from twogate.model import Caller, JsonObject
+from twogate.threads import at_once_or_in_thread
 from twogate_audit import large_json
 
 T = TypeVar("T")

@@ -12,8 +12,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from twogate.errors import GatewayError, TwogateError
-from twogate.pipeline import Gateway
-from twogate.state import kept
+from twogate.pipeline.gateway import Gateway
+from twogate.state import key_values
 from twogate.telemetry.metrics import CONTENT_TYPE, Metrics
 
 T = TypeVar("T")
@@ -116,9 +116,13 @@ class Health:
         if (refusals := state.refused_writes) > self._refusals_outlived:
             # A small value is replaced where it stands, so only a large one shows there is room.
             ballast = secrets.token_urlsafe(_BALLAST_BYTES)
-            await state.write(lambda log: kept.put(log.transaction, "probe", "ready", ballast))
+            await state.write(
+                lambda log: key_values.put(log.transaction, "probe", "ready", ballast)
+            )
             self._refusals_outlived = refusals
-        await state.write(lambda log: kept.put(log.transaction, "probe", "ready", time.time()))
+        await state.write(
+            lambda log: key_values.put(log.transaction, "probe", "ready", time.time())
+        )
 
     async def _consult(self) -> None:
         await (await self._gateway.policy.current()).probe()

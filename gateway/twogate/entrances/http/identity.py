@@ -5,7 +5,7 @@ from datetime import datetime
 
 from twogate.errors import TokenError
 from twogate.model import Principal, Role
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate.state import tokens
 
 

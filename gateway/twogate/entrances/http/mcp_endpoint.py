@@ -10,15 +10,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from twogate.entrances.call_shapes import MAX_NAME
 from twogate.entrances.http.guard import IDENTIFY, IDENTITY, REFUSED
 from twogate.entrances.http.limits import Limits, Refusal
 from twogate.entrances.http.mcp_reply import Reply
 from twogate.entrances.http.mcp_sessions import Session, Sessions
-from twogate.entrances.mcp import messages
 from twogate.entrances.mcp.connection import Terms, gone
 from twogate.entrances.mcp.exchange import Exchange
-from twogate.entrances.mcp.listening import LISTEN
-from twogate.entrances.mcp.messages import Message, failure, object_at
 from twogate.entrances.mcp.server import (
     CALL_TOOL,
     Server,
@@ -26,20 +24,22 @@ from twogate.entrances.mcp.server import (
     is_stateless,
     stateless_terms,
 )
-from twogate.entrances.shapes import MAX_NAME
-from twogate.haste import at_once_or_in_thread, in_thread
-from twogate.model import Caller, Role
-from twogate.pipeline import Gateway
-from twogate.telemetry.slots import SLOT
-from twogate.tools.peers import RpcError
-from twogate.tools.protocol import (
+from twogate.entrances.mcp.subscriptions import LISTEN
+from twogate.formats.lines import Line
+from twogate.mcp import messages
+from twogate.mcp.messages import Message, failure, object_at
+from twogate.mcp.peers import RpcError
+from twogate.mcp.protocol import (
     HANDSHAKE_PROTOCOL_VERSIONS,
     HEADER_MISMATCH,
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
 )
-from twogate.tools.upstream_framing import Line
+from twogate.model import Caller, Role
+from twogate.pipeline.gateway import Gateway
+from twogate.telemetry.slots import SLOT
+from twogate.threads import at_once_or_in_thread, in_thread
 
 _SESSION, _VERSION = "mcp-session-id", "mcp-protocol-version"
 _LARGEST_NOTICE = 4096

@@ -8,8 +8,8 @@ from typing import Any
 from starlette.types import Receive, Send
 
 from twogate.entrances.stdio import encode
-from twogate.haste import at_once_or_in_thread
 from twogate.model import JsonObject
+from twogate.threads import at_once_or_in_thread
 
 KEEP_ALIVE = 15.0
 """Seconds of silence after which a stream shows that it is alive."""

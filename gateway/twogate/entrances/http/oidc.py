@@ -10,7 +10,7 @@ import httpx2
 import jwt
 import structlog
 
-from twogate.config.service import LOOPBACK_NAMES, is_safe_source
+from twogate.config.sections.serve import LOOPBACK_NAMES, is_safe_source
 from twogate.config.settings import OidcSettings
 from twogate.errors import GatewayError, TokenError
 from twogate.model import JsonObject, Principal, Role

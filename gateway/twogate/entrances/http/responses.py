@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from twogate.haste import in_thread
+from twogate.threads import in_thread
 from twogate_audit import large_json
 
 

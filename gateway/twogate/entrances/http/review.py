@@ -16,9 +16,9 @@ from twogate.entrances.http.identity import Identity
 from twogate.entrances.http.responses import Json
 from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject, Role
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate.state.approvals import Reviewer, Scope
-from twogate.state.selecting import selection_of
+from twogate.state.filters import selection_of
 
 approvals = APIRouter(prefix="/v1/approvals", tags=["approver"])
 audit = APIRouter(

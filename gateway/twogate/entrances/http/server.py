@@ -12,16 +12,16 @@ import structlog
 import uvicorn
 from starlette.types import ASGIApp, Scope
 
+from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.settings import Settings
+from twogate.entrances.garbage_collection import settle
 from twogate.entrances.http.app import make_app
 from twogate.entrances.http.connections import Connection
 from twogate.entrances.http.health import Health
 from twogate.entrances.http.limits import Limits
 from twogate.entrances.http.mcp_endpoint import McpEndpoint
-from twogate.entrances.settling import settle
 from twogate.errors import GatewayError, UsageError
-from twogate.holding import APPROVAL_WAIT
-from twogate.pipeline import Gateway
+from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.metrics import Metrics
 
 log = structlog.get_logger()

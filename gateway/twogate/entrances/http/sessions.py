@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
 from twogate.entrances import requests
+from twogate.entrances.call_shapes import MAX_NAME
 from twogate.entrances.http.access import Agent, TheGateway, holding
 from twogate.entrances.http.calls import Session, caller_of
 from twogate.entrances.http.identity import Identity
 from twogate.entrances.http.responses import Json
-from twogate.entrances.shapes import MAX_NAME
 from twogate.errors import UsageError
 from twogate.model import Role
 

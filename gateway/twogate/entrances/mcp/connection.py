@@ -6,11 +6,11 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from twogate.entrances.mcp.messages import Id, Message, Send, is_id, notice
+from twogate.mcp.messages import Id, Message, Send, is_id, notice
+from twogate.mcp.peers import RpcError
+from twogate.mcp.protocol import CONNECTION_CLOSED
 from twogate.model import JsonObject
-from twogate.tools.audience import LOG_LEVELS
-from twogate.tools.peers import RpcError
-from twogate.tools.protocol import CONNECTION_CLOSED
+from twogate.tools.upstream.clients import LOG_LEVELS
 
 T = TypeVar("T")
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from twogate.entrances.mcp.connection import Connection, Terms, gone, is_logged
-from twogate.entrances.mcp.messages import Message, Send, is_id, notice, object_at
-from twogate.model import Caller, JsonObject
-from twogate.tools.peers import RpcError
-from twogate.tools.protocol import (
+from twogate.mcp.messages import Message, Send, is_id, notice, object_at
+from twogate.mcp.peers import RpcError
+from twogate.mcp.protocol import (
     LOG_LEVEL_META_KEY,
     METHOD_NOT_FOUND,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
 )
+from twogate.model import Caller, JsonObject
 
 _NEEDS = {
     "elicitation/create": "elicitation",

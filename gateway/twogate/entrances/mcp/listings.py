@@ -3,9 +3,9 @@
 import structlog
 from jsonschema import Draft202012Validator
 
+from twogate.formats.text import visible
 from twogate.model import JsonObject
-from twogate.text import visible
-from twogate.tools.upstream import LISTS
+from twogate.tools.upstream.connection import LISTS
 
 log = structlog.get_logger()
 

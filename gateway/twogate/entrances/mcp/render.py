@@ -2,14 +2,14 @@
 
 import json
 
-from twogate.model import JsonObject, Result, Status, Tool, text_block
-from twogate.tools.peers import ERROR_KEY, RpcError
-from twogate.tools.protocol import (
+from twogate.mcp.peers import ERROR_KEY, RpcError
+from twogate.mcp.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     URL_ELICITATION_REQUIRED,
 )
+from twogate.model import JsonObject, Result, Status, Tool, text_block
 from twogate_audit import large_json
 
 RESULT_KEY = "twogate/result"

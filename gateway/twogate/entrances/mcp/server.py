@@ -9,24 +9,18 @@ from dataclasses import replace
 import structlog
 
 from twogate import __version__
+from twogate.entrances.call_shapes import read_mcp_call
 from twogate.entrances.mcp import render
 from twogate.entrances.mcp.connection import Connection, Terms
 from twogate.entrances.mcp.exchange import Exchange
-from twogate.entrances.mcp.listening import LISTEN, listen
 from twogate.entrances.mcp.listings import UNCACHED, is_acceptable
-from twogate.entrances.mcp.messages import Message, failure, object_at
-from twogate.entrances.mcp.parking import Parking
-from twogate.entrances.shapes import read_mcp_call
+from twogate.entrances.mcp.subscriptions import LISTEN, listen
+from twogate.entrances.mcp.suspended_calls import Parking
 from twogate.errors import GatewayError
-from twogate.haste import at_once_or_in_thread
-from twogate.model import JsonObject
-from twogate.pipeline import Gateway
-from twogate.state import joins
-from twogate.telemetry.watching import ORIGIN, Origin
-from twogate.text import shorten
-from twogate.tools.audience import LOG_LEVELS
-from twogate.tools.peers import GET_PROMPT, READ_RESOURCE, Peer, RpcError
-from twogate.tools.protocol import (
+from twogate.formats.text import shorten
+from twogate.mcp.messages import Message, failure, object_at
+from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, Peer, RpcError
+from twogate.mcp.protocol import (
     CACHEABLE_METHODS,
     CLIENT_CAPABILITIES_META_KEY,
     CLIENT_INFO_META_KEY,
@@ -40,7 +34,13 @@ from twogate.tools.protocol import (
     PROTOCOL_VERSION_META_KEY,
     SERVER_INFO_META_KEY,
 )
-from twogate.tools.upstream import LISTS
+from twogate.model import JsonObject
+from twogate.pipeline.gateway import Gateway
+from twogate.state import session_links
+from twogate.telemetry.observers import ORIGIN, Origin
+from twogate.threads import at_once_or_in_thread
+from twogate.tools.upstream.clients import LOG_LEVELS
+from twogate.tools.upstream.connection import LISTS
 
 log = structlog.get_logger()
 
@@ -183,7 +183,9 @@ class Server:
             params = {"name": message.method, "arguments": arguments}
         fault = message.fault.message if message.fault else None
         call = await at_once_or_in_thread(read_mcp_call, params, exchange.caller, fault)
-        call = await at_once_or_in_thread(joins.joined, self._gateway.settings.state_dir, call)
+        call = await at_once_or_in_thread(
+            session_links.joined, self._gateway.settings.state_dir, call
+        )
         if self._gateway.observers:
             ORIGIN.set(_origin(exchange))
         result = await self._gateway.call(call, peer=peer)

@@ -10,8 +10,8 @@ from twogate.config.load import current_folder
 from twogate.config.settings import Profile, Settings
 from twogate.entrances.run.summary import summary
 from twogate.errors import GatewayError, UsageError
+from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.cell import Cell, Clip, Command
-from twogate.isolation.evidence import Ending
 from twogate.isolation.inside import view
 from twogate.isolation.isolator import Isolator
 from twogate.masking import learn_settings
@@ -68,7 +68,7 @@ async def _attend(
         # Only `none` gets this far, so there is nothing to keep the console from.
         await cell.start(command)
         return await cell.wait(), []
-    from twogate.entrances.run.attend import attend
+    from twogate.entrances.run.foreground import attend
 
     return await attend(cell, command, hear)
 
@@ -76,7 +76,7 @@ async def _attend(
 def _require_shown(cell: Cell, folder: str, settings: Settings) -> None:
     if not cell.profile.isolated:
         return
-    from twogate.isolation.sandbox import Sandbox
+    from twogate.isolation.sandbox.sandbox import Sandbox
 
     assert isinstance(cell, Sandbox)
     if cell.scene.layout.kind_at(folder) not in view.SHOWN:

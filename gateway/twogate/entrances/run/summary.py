@@ -1,9 +1,9 @@
 """What the user reads once the application has ended."""
 
 from twogate.feedback.blocks import phrase, remedy
-from twogate.isolation.evidence import Ending
+from twogate.formats.text import visible
+from twogate.isolation.attribution.evidence import Ending
 from twogate.model import Blocked, Isolation, Outcome
-from twogate.text import visible
 
 
 def summary(outcome: Outcome, ending: Ending) -> str:

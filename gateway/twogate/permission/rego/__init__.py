@@ -1,1 +1,1 @@
-"""Rego itself: its syntax, what is refused at load, and the embedded engine."""
+"""Rego as a language: its syntax tree, and the faults for which a policy is refused at load."""

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from twogate.formats.text import nearest
+from twogate.permission.engines.regorus.messages import CONVERT
 from twogate.permission.rego.functions import (
     ARITY,
     ONLY_IN_OPA,
@@ -12,7 +14,6 @@ from twogate.permission.rego.functions import (
     UNREPEATABLE,
     USE_OPA,
 )
-from twogate.permission.rego.messages import CONVERT
 from twogate.permission.rego.names import Names, Use, uses
 from twogate.permission.rego.static_types import check_types
 from twogate.permission.rego.syntax import (
@@ -28,7 +29,6 @@ from twogate.permission.rego.syntax import (
     within,
 )
 from twogate.permission.rego.variables import check_variables
-from twogate.text import nearest
 
 
 def check(modules: Sequence[Module]) -> None:

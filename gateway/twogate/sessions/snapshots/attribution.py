@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from twogate.isolation.attribution.writes import OTHER, SHARED, Writes
 from twogate.isolation.inside.status import status_of
 from twogate.isolation.inside.view import covering
-from twogate.isolation.writes import OTHER, SHARED, Writes
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.arrivals import Loss, Named, Stamp, arrivals, drafts_of, losses_of
+from twogate.sessions.snapshots.moved_in import Loss, Named, Stamp, arrivals, drafts_of, losses_of
 from twogate.sessions.snapshots.store import Span, Store
 from twogate.sessions.snapshots.trees import Change
 

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, TwogateError
-from twogate.isolation.writes import OTHER
+from twogate.isolation.attribution.writes import OTHER
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.arrivals import is_named_after
 from twogate.sessions.snapshots.attribution import MOVED, UNSURE, attributed
-from twogate.sessions.snapshots.courses import Attributed, courses_of
-from twogate.sessions.snapshots.losses import Paths, losses, sources_gone, spent_drafts
-from twogate.sessions.snapshots.plan import Plan, plan_for
-from twogate.sessions.snapshots.restoring import restore
+from twogate.sessions.snapshots.moved_in import is_named_after
+from twogate.sessions.snapshots.path_history import Attributed, courses_of
+from twogate.sessions.snapshots.restore import restore
 from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import UNDO, Span, Store
 from twogate.sessions.snapshots.stores import stores_with
 from twogate.sessions.snapshots.trees import Change
+from twogate.sessions.snapshots.undo_plan import Plan, plan_for
+from twogate.sessions.snapshots.untracked_writes import Paths, losses, sources_gone, spent_drafts
 from twogate.state import new_id
 
 _UNSEEN = (OTHER, UNSURE)

@@ -11,14 +11,14 @@ import structlog
 
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError
-from twogate.isolation.writes import OTHER, Writes
-from twogate.sessions.snapshots.arrivals import Named
+from twogate.isolation.attribution.writes import OTHER, Writes
 from twogate.sessions.snapshots.attribution import attributed, notes_for, with_handlers
-from twogate.sessions.snapshots.room import Room
+from twogate.sessions.snapshots.moved_in import Named
+from twogate.sessions.snapshots.quota import Room
 from twogate.sessions.snapshots.store import OPEN, BusyError, Span, Store
 from twogate.sessions.snapshots.tracker import Snapshot, Tracker
 from twogate.sessions.snapshots.trees import Change
-from twogate_audit.running import LocalRunning
+from twogate_audit.stores.sqlite.running import LocalRunning
 
 log = structlog.get_logger()
 

@@ -14,10 +14,10 @@ import apsw
 from twogate.config.settings import GIB
 from twogate.errors import GatewayError
 from twogate.sessions.snapshots import trees
+from twogate.sessions.snapshots.encryption import ADDED_BYTES, Seal
 from twogate.sessions.snapshots.journal import Journal
-from twogate.sessions.snapshots.sealing import ADDED_BYTES, Seal
 from twogate_audit.errors import AuditError
-from twogate_audit.scrubbing import scrub
+from twogate_audit.stores.sqlite.scrub import scrub
 
 KEPT_DAYS, MOST_BYTES = 14, 2 * GIB
 UNDO = "undo-"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from twogate.sessions.snapshots.sealing import KEY_NAME, Seal
+from twogate.sessions.snapshots.encryption import KEY_NAME, Seal
 from twogate.sessions.snapshots.store import Store
 
 

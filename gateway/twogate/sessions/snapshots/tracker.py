@@ -13,14 +13,14 @@ from typing import NamedTuple
 from twogate.config.settings import MIB, Settings
 from twogate.isolation.inside.view import covering
 from twogate.isolation.secrets import Secrets
-from twogate.sessions.snapshots import ignoring, repositories, trees
+from twogate.sessions.snapshots import gitignore, repositories, trees
 from twogate.sessions.snapshots import store as limits
-from twogate.sessions.snapshots.ignoring import Chain, Rules, Texts, Tracked
-from twogate.sessions.snapshots.places import Place, entered, is_folder
+from twogate.sessions.snapshots.folders import Place, entered, is_folder
+from twogate.sessions.snapshots.gitignore import Chain, Rules, Texts, Tracked
 from twogate.sessions.snapshots.repositories import Repository
 from twogate.sessions.snapshots.store import Store
 from twogate.sessions.snapshots.trees import Entry
-from twogate.sessions.snapshots.watching import Name, Watch
+from twogate.sessions.snapshots.watcher import Name, Watch
 
 LARGEST_FILE = 16 * MIB
 # What one snapshot may add. The walk is breadth first, so the deepest folders are left out.
@@ -93,7 +93,7 @@ class Tracker:
         self._earlier = {folder: Texts(*texts) for folder, texts in stored.items()}
         self._by_person, self._names_left, self._bytes_left = by_person, MOST_NAMES, MOST_BYTES
         if rules:
-            self._follow(self._earlier.get(ignoring.TRACKED, Texts()).applied)
+            self._follow(self._earlier.get(gitignore.TRACKED, Texts()).applied)
         self._catch_up()
         self._forced, self._room = {}, 0
         for folder, name in (*watch.dirty, *watch.held):
@@ -125,7 +125,7 @@ class Tracker:
                 relative, as_folder = trees.join(path, name), entry.kind == "folder"
                 if (entry.kind == "ignored" and name != repositories.NAME) or (
                     relative in earlier
-                    and ignoring.matches(folder.chain, relative, is_folder=as_folder)
+                    and gitignore.matches(folder.chain, relative, is_folder=as_folder)
                 ):
                     matched.append(relative)
         git = Repository.around(self._workspace) if matched else None
@@ -137,8 +137,8 @@ class Tracker:
         if tracked == self._tracked.text:
             return False
         self._tracked, self._watch.lost = Tracked(tracked), True
-        self._rules.pop(ignoring.TRACKED, None)
-        self._rules |= {ignoring.TRACKED: Texts(tracked)} if tracked else {}
+        self._rules.pop(gitignore.TRACKED, None)
+        self._rules |= {gitignore.TRACKED: Texts(tracked)} if tracked else {}
         for folder in self._folders.values():
             folder.stamps = {}
         return True
@@ -178,7 +178,7 @@ class Tracker:
         return entry.kind if entry else None
 
     def _rules_differ(self) -> bool:
-        if any(ignoring.NAME in names for names in self._forced.values()):
+        if any(gitignore.NAME in names for names in self._forced.values()):
             return True
         now = {f: self._rules.get(f, Texts()) for f in (*self._earlier, *self._rules)}
         return any(
@@ -188,7 +188,7 @@ class Tracker:
         )
 
     def _texts(self, folder: str, on_disk: str) -> Texts:
-        return ignoring.chosen(self._earlier, folder, on_disk, by_person=self._by_person)
+        return gitignore.chosen(self._earlier, folder, on_disk, by_person=self._by_person)
 
     def _look_at_all(self) -> None:
         self._watch.lost = False
@@ -245,7 +245,7 @@ class Tracker:
             self._repositories.setdefault(path, None)
         else:
             self._repositories.pop(path, None)
-        texts = self._texts(path, ignoring.read(place) if ignoring.NAME in names else "")
+        texts = self._texts(path, gitignore.read(place) if gitignore.NAME in names else "")
         self._rules.pop(path, None)
         self._rules |= {path: texts} if any(texts) else {}
         outer = self._folders[path.rpartition("/")[0]].chain if path else ()
@@ -299,7 +299,7 @@ class Tracker:
         if name.casefold() == ".git" or os.path.normpath(absolute) in self._state:
             return Entry("ignored")
         chain = self._folders[path].chain
-        if name != ignoring.NAME and self._tracked.ignores(chain, relative, is_folder=folder):
+        if name != gitignore.NAME and self._tracked.ignores(chain, relative, is_folder=folder):
             return Entry("ignored")
         sign = "" if folder else f"{status.st_size} {status.st_mtime_ns}"
         if self._secrets.covers_folder(absolute) if folder else self._secrets.covers(absolute):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.errors import ConfigError
+from twogate.formats.text import read_text
 from twogate.model import JsonObject, Tool
-from twogate.text import read_text
-from twogate.tools.relay import SCHEMAS
+from twogate.tools.upstream.relay import SCHEMAS
 
 SHELLS = ("run_shell_command", "Bash", "Monitor", "PowerShell", "Shell")
 

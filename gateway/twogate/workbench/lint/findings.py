@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
+from twogate.formats.text import nearest
 from twogate.model import JsonObject
-from twogate.text import nearest
 from twogate.workbench.lint.values import Place
 
 _MOST_LISTED = 12

@@ -6,17 +6,17 @@ from typing import Any
 
 import yaml
 
+from twogate.actions.argument_roles import MappedArguments, Slip
 from twogate.actions.files import Paths
-from twogate.actions.mapped import MappedArguments, Slip
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
+from twogate.formats.text import read_text
 from twogate.isolation.secrets import Secrets
 from twogate.model import Tool
-from twogate.permission.packages import DECISIONS, ROOT
-from twogate.permission.policy_set import PolicySet
+from twogate.permission.policy.packages import DECISIONS, ROOT
+from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.rego.syntax import within
-from twogate.pipeline import Gateway
-from twogate.text import read_text
+from twogate.pipeline.gateway import Gateway
 from twogate.workbench.lint import impossible
 from twogate.workbench.lint.agent_tools import SHELLS, with_agents_tools
 from twogate.workbench.lint.fields import FieldChecks, Offer

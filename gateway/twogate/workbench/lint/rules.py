@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection as Names
 from collections.abc import Iterator, Sequence
 
-from twogate.permission.packages import DECISIONS, ROOT
-from twogate.permission.query import ASK_KEYS, REASON_KEYS
+from twogate.formats.text import nearest
+from twogate.permission.policy.packages import DECISIONS, ROOT
+from twogate.permission.policy.query import ASK_KEYS, REASON_KEYS
+from twogate.permission.policy.sources import is_users
 from twogate.permission.rego.names import uses
 from twogate.permission.rego.syntax import Definition, Module, Node, Ref, within
-from twogate.permission.sources import is_users
-from twogate.text import nearest
 from twogate.workbench.lint.findings import Finding, finding, misnamed
 from twogate.workbench.lint.tracer import Tracer
 from twogate.workbench.lint.values import Collection, Constant, Place, Values

@@ -10,11 +10,11 @@ from collections import Counter
 from twogate.config.settings import Limits
 from twogate.errors import ConfigError
 from twogate.masking import MASK
-from twogate.permission.policy import Policy
-from twogate.permission.policy_set import PolicySet, digest_of
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.permission.rego.checks import check_for_embedded
+from twogate.workbench.replay.sources import Trail
 from twogate.workbench.replay.stored import MALFORMED, Cause
-from twogate.workbench.replay.trails import Trail
 from twogate.workbench.replay.trial import refuse_if_costly
 
 _MOST_OPEN = 4

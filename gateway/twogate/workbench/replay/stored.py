@@ -8,7 +8,7 @@ from typing import Self
 from twogate.masking import MASK
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Verdict, strictest
 from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
-from twogate_audit.records import Record, label
+from twogate_audit.log.records import Record, label
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 """What reading JSON of an unexpected shape raises."""

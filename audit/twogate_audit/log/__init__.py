@@ -1,0 +1,1 @@
+"""Records, the Merkle tree over them, signed checkpoints, and their verification."""

@@ -1,0 +1,90 @@
+"""Erasing payloads, and which ones the log says were erased.
+
+An `erasure` record has `erased`: pairs of the first and last `seq` of a run of earlier records.
+It adds how many `payloads` those are, who erased them (`by`, `authenticated`), and what was asked
+for (`of`). `damaged` lists any that did not match their hash. Its own payload, if it has one, is
+the `reason`.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from twogate_audit.errors import IntegrityError
+from twogate_audit.log.records import Record
+from twogate_audit.read import query
+from twogate_audit.stores import parts
+from twogate_audit.stores.store import Transaction
+
+if TYPE_CHECKING:
+    from twogate_audit.log.log import Appender
+
+MOST_PAYLOADS, MOST_BYTES = 1000, 8 * 2**20
+"""What one transaction erases, so that it is short and its record small."""
+
+
+class Erasures:
+    def __init__(self) -> None:
+        self._edges: list[int] = []
+        """Where runs begin and end, in turns."""
+        self.damaged: set[int] = set()
+
+    @classmethod
+    def of(cls, transaction: Transaction) -> "Erasures":
+        erasures = cls()
+        for record in query.select(transaction, "type = 'erasure'"):
+            erasures.add(record)
+        return erasures
+
+    def add(self, record: Record) -> None:
+        self.damaged.update(damaged_in(record))
+        for first, last in record["erased"]:
+            end = min(last + 1, record["seq"])
+            if first < end:
+                left, right = bisect_right(self._edges, first), bisect_right(self._edges, end)
+                self._edges[left:right] = [first] * (1 - left % 2) + [end] * (1 - right % 2)
+
+    def __contains__(self, seq: int) -> bool:
+        return bisect_right(self._edges, seq) % 2 == 1
+
+
+def damaged_in(erasure: Record) -> list[int]:
+    listed = erasure.get("damaged")
+    return [seq for seq in listed if isinstance(seq, int)] if isinstance(listed, list) else []
+
+
+def is_damaged(transaction: Transaction, seq: int) -> bool:
+    """Whether the payload is there, and is not the one that its record binds."""
+    try:
+        for record in query.select(transaction, "seq = ?", seq):
+            if row := transaction.first("SELECT salt, body FROM payloads WHERE seq = ?", seq):
+                parts.checked(transaction, record, *row)
+    except IntegrityError:
+        return True
+    return False
+
+
+def erase_some(log: "Appender", seqs: Iterator[int], fields: Record, reason: str | None) -> int:
+    """Delete the next payloads of these, which ascend, and record it. Returns 0 at their end."""
+    runs: list[list[int]] = []
+    damaged: list[int] = []
+    count = size = 0
+    for seq in seqs:
+        if (found := parts.size(log.transaction, seq)) is None:
+            continue
+        if is_damaged(log.transaction, seq):  # the only evidence of that is about to go
+            damaged.append(seq)
+        parts.delete(log.transaction, seq)
+        if runs and runs[-1][1] == seq - 1:
+            runs[-1][1] = seq
+        else:
+            runs.append([seq, seq])
+        count, size = count + 1, size + found
+        if count >= MOST_PAYLOADS or size >= MOST_BYTES:
+            break
+    if count:
+        payload = {"reason": reason} if reason else None
+        found_damaged = {"damaged": damaged} if damaged else {}
+        told = {**fields, "erased": runs, "payloads": count, **found_damaged}
+        log.append("erasure", told, payload)
+    return count

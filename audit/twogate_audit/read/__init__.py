@@ -1,0 +1,1 @@
+"""What the records mean: calls, approvals and sessions."""

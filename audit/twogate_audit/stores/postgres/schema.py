@@ -1,0 +1,198 @@
+"""The log's tables in PostgreSQL, the rights to them, and whether they are as they were made."""
+
+from collections.abc import Mapping, Sequence
+
+from twogate_audit.errors import StorageError
+from twogate_audit.stores.migrations import Step
+from twogate_audit.stores.store import Transaction
+
+_TEXT = 'text COLLATE "C"'
+_INDEXED = ("id", "call_id", "started", "approval_id", "binding", "expires", "sources", "session")
+_TABLES = {
+    "records": (
+        *("seq bigint", "body bytea NOT NULL", "node bytea NOT NULL", f"type {_TEXT} NOT NULL"),
+        *(f"{name} {_TEXT}" for name in (*_INDEXED[:4], "approval", *_INDEXED[4:], "late")),
+    ),
+    "payloads": ("seq bigint", "salt bytea NOT NULL", "body bytea NOT NULL"),
+    "checkpoints": ("size bigint", f"note {_TEXT} NOT NULL"),
+    "handovers": ("size bigint", f"note {_TEXT} NOT NULL"),
+    "kept": (f"kind {_TEXT}", f"name {_TEXT}", f"value {_TEXT} NOT NULL"),
+    "version": ("steps bigint",),
+}
+_PART_TABLES = {
+    "parts": (f"digest {_TEXT}", "body bytea NOT NULL"),
+    "part_uses": ("seq bigint", f"digest {_TEXT}"),
+}
+_KEYS = {"records": "seq", "payloads": "seq", "checkpoints": "size", "handovers": "size"}
+_PRIMARY_KEYS = _KEYS | {"kept": "kind, name", "version": "steps"}
+_PRIMARY_KEYS |= {"parts": "digest", "part_uses": "seq, digest"}
+_BY_PART = "CREATE INDEX uses_of_part ON part_uses USING btree (digest)"
+_INDEXES = {
+    **{f"by_{name}": f"({name}, seq) WHERE ({name} IS NOT NULL)" for name in (*_INDEXED, "late")},
+    "by_erasure": "(seq) WHERE (type = 'erasure'::text)",
+}
+_REFUSE = "RAISE EXCEPTION 'the log is append-only';"
+_MISPLACED = {
+    table: f"NEW.{key} <= (SELECT max({key}) FROM twogate.{table})" for table, key in _KEYS.items()
+} | {"records": "NEW.seq <> coalesce((SELECT max(seq) FROM twogate.records) + 1, 0)"}
+_FUNCTIONS = {"refuse": f"BEGIN {_REFUSE} END"} | {
+    f"{table}_in_order": f"BEGIN IF {test} THEN {_REFUSE} END IF; RETURN NEW; END"
+    for table, test in _MISPLACED.items()
+}
+_TRIGGERS = {
+    f"{table}_insert": f"BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION {table}_in_order()"
+    for table in _KEYS
+} | {
+    f"{table}_{change.lower()}": (
+        f"BEFORE {change} ON {table} FOR EACH STATEMENT EXECUTE FUNCTION refuse()"
+    )
+    for table in _KEYS
+    for change in ("UPDATE", "DELETE", "TRUNCATE")
+    if (table, change) != ("payloads", "DELETE")
+}
+_PART_TRIGGERS = {
+    f"{table}_{change.lower()}": (
+        f"BEFORE {change} ON {table} FOR EACH STATEMENT EXECUTE FUNCTION refuse()"
+    )
+    for table in _PART_TABLES
+    for change in ("UPDATE", "TRUNCATE")
+}
+_PATH = "search_path=pg_catalog, pg_temp"
+
+
+def _make(transaction: Transaction) -> None:
+    # An administrator may have made it for a role that may make none.
+    if not transaction.first("SELECT 1 FROM pg_namespace WHERE nspname = 'twogate'"):
+        transaction.run("CREATE SCHEMA twogate")
+    _make_tables(transaction, _TABLES)
+    for name, index in _INDEXES.items():
+        transaction.run(f"CREATE INDEX {name} ON records {index}")
+    for name, body in _FUNCTIONS.items():
+        head = f"CREATE FUNCTION twogate.{name}() RETURNS trigger LANGUAGE plpgsql SET {_PATH}"
+        transaction.run(f"{head} AS $${body}$$")
+    for name, trigger in _TRIGGERS.items():
+        transaction.run(f"CREATE TRIGGER {name} {trigger}")
+    transaction.run("INSERT INTO version VALUES (0)")
+
+
+def _add_parts(transaction: Transaction) -> None:
+    """Each role gets the rights to them that it has to payloads, so none need be granted anew."""
+    _make_tables(transaction, _PART_TABLES)
+    transaction.run(_BY_PART)
+    for name, trigger in _PART_TRIGGERS.items():
+        transaction.run(f"CREATE TRIGGER {name} {trigger}")
+    rights = """
+        SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(relacl) WHERE oid = 'twogate.payloads'::regclass
+    """
+    for right, role in list(transaction.rows(rights)):
+        transaction.run(f"GRANT {right} ON {', '.join(_PART_TABLES)} TO {role}")
+
+
+def _make_tables(transaction: Transaction, tables: Mapping[str, Sequence[str]]) -> None:
+    for table, columns in tables.items():
+        key = f"PRIMARY KEY ({_PRIMARY_KEYS[table]})"
+        transaction.run(f"CREATE TABLE twogate.{table} ({', '.join(columns)}, {key})")
+        # Statistics would keep samples of erased payloads, and make plans depend on the data.
+        unsampled = (f"ALTER {column.split()[0]} SET STATISTICS 0" for column in columns)
+        transaction.run(f"ALTER TABLE {table} {', '.join(unsampled)}")
+
+
+STEPS: tuple[Step, ...] = (_make, _add_parts)
+
+_MADE = {
+    **{
+        ("table", name): ", ".join(column.removesuffix(" NOT NULL") for column in columns)
+        for name, columns in (_TABLES | _PART_TABLES).items()
+    },
+    **{
+        (
+            "index",
+            f"{table}_pkey",
+        ): f"CREATE UNIQUE INDEX {table}_pkey ON {table} USING btree ({key})"
+        for table, key in _PRIMARY_KEYS.items()
+    },
+    **{
+        ("index", name): f"CREATE INDEX {name} ON records USING btree {index}"
+        for name, index in _INDEXES.items()
+    },
+    **{("function", name): f"{_PATH} {body}" for name, body in _FUNCTIONS.items()},
+    ("index", "uses_of_part"): _BY_PART,
+    **{
+        ("trigger", name): f"CREATE TRIGGER {name} {rest}"
+        for name, rest in (_TRIGGERS | _PART_TRIGGERS).items()
+    },
+}
+_DISABLED = "disabled"
+_FOUND = f"""
+    WITH ours AS (SELECT * FROM pg_class WHERE relnamespace = 'twogate'::regnamespace)
+    SELECT 'table', relname::text, CASE
+        WHEN relkind <> 'r' OR relpersistence <> 'p' OR relrowsecurity
+            OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ours.oid)
+            OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = ours.oid) THEN 'no plain table'
+        ELSE (
+            SELECT string_agg(concat(attname, ' ', format_type(atttypid, atttypmod),
+                ' COLLATE ' || nullif(attcollation, 0)::regcollation), ', ' ORDER BY attnum)
+            FROM pg_attribute WHERE attrelid = ours.oid AND attnum > 0 AND NOT attisdropped
+        ) END
+    FROM ours WHERE relkind <> 'i'
+    UNION ALL SELECT 'index', relname::text, pg_get_indexdef(indexrelid)
+    FROM ours JOIN pg_index ON indexrelid = ours.oid WHERE indisvalid
+    UNION ALL SELECT 'function', proname::text, concat(array_to_string(proconfig, ';'), ' ', prosrc)
+    FROM pg_proc WHERE pronamespace = 'twogate'::regnamespace
+    UNION ALL SELECT 'trigger', tgname::text, CASE
+        WHEN tgenabled IN ('O', 'A') THEN pg_get_triggerdef(pg_trigger.oid) ELSE '{_DISABLED}' END
+    FROM ours JOIN pg_trigger ON tgrelid = ours.oid
+"""
+
+
+def alteration(transaction: Transaction, *, guards: bool) -> str | None:
+    """The first thing that is not as it was made. Further tables and indexes do no harm."""
+    found = [
+        ((kind, name), text.replace(" ON twogate.", " ON "))
+        for kind, name, text in transaction.rows(_FOUND)
+        if text is not None
+    ]
+    for (kind, name), text in found:
+        ours = _MADE.get((kind, name))
+        if text not in (ours, _DISABLED) and (ours or kind == "trigger"):
+            return f"its {kind} {name!r} is not as Twogate makes it"
+    working = {key for key, text in found if text != _DISABLED}
+    for kind, name in _MADE:
+        if (kind, name) not in working and (guards or kind in ("table", "index")):
+            return f"its {kind} {name!r} is missing or switched off"
+    return None
+
+
+def grant(transaction: Transaction, role: str) -> None:
+    """Just what a gateway needs. It cannot erase payloads either: that is for the owner."""
+    found = transaction.first(
+        "SELECT quote_ident(rolname) FROM pg_roles WHERE rolname::text = ?", role
+    )
+    if found is None or "?" in role:
+        raise StorageError(f"there is no role {role!r}; make it with CREATE ROLE … LOGIN")
+    owns = """
+        SELECT 1 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE nspname = 'twogate'
+        AND (pg_has_role(?, relowner, 'MEMBER') OR pg_has_role(?, nspowner, 'MEMBER'))
+    """
+    if transaction.first(owns, role, role):
+        raise StorageError(f"the role {role!r} owns the log or is a superuser; name another one")
+    (name,), tables = found, (*_KEYS, *_PART_TABLES)
+    transaction.run(f"REVOKE ALL ON {', '.join(_TABLES | _PART_TABLES)} FROM {name}")
+    transaction.run(f"REVOKE ALL ON SCHEMA twogate FROM {name}")
+    transaction.run(f"GRANT USAGE ON SCHEMA twogate TO {name}")
+    transaction.run(f"GRANT SELECT, INSERT ON {', '.join(tables)} TO {name}")
+    transaction.run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON kept TO {name}")
+    transaction.run(f"GRANT SELECT ON version TO {name}")
+    more = (
+        "SELECT 1 WHERE has_table_privilege(?::name, ?::text, 'UPDATE, DELETE, TRUNCATE, TRIGGER')"
+    )
+    for table in tables:
+        if transaction.first(more, role, table):
+            raise StorageError(
+                f"the role {role!r} may change {table} through PUBLIC or another role; revoke that"
+            )
+    # A role that may not grant is only warned by PostgreSQL.
+    if not transaction.first("SELECT 1 WHERE has_table_privilege(?, 'records', 'INSERT')", role):
+        raise StorageError("only the role that owns the log can give rights to it")

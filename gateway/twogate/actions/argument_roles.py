@@ -1,0 +1,188 @@
+"""The arguments of an MCP tool that are paths, URLs or commands."""
+
+import os
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+from twogate.actions.files import Paths
+from twogate.actions.hosts import connect_action, parse_url
+from twogate.actions.searches.search import removed
+from twogate.actions.shell import command_actions
+from twogate.config.settings import Server
+from twogate.errors import GatewayError, InputError
+from twogate.formats.text import nearest, shorten, visible
+from twogate.model import Action, JsonObject, Tool
+from twogate.tools.schema.fields import undeclared
+
+Roles = Mapping[str, Sequence[str]]
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
+_BLANKS = "".join(map(chr, range(33)))
+_READERS = (
+    *("read_file", "read_text_file", "read_media_file", "get_file_info", "search_files"),
+    *("list_directory", "list_directory_with_sizes", "directory_tree"),
+)
+_FILESYSTEM: Mapping[str, Roles] = {
+    **{name: {"path": ("read",)} for name in _READERS},
+    "read_multiple_files": {"paths": ("read",)},
+    "write_file": {"path": ("write",)},
+    "create_directory": {"path": ("write",)},
+    "edit_file": {"path": ("read", "write")},
+    "move_file": {"source": ("read", "move"), "destination": ("write",)},
+}
+
+
+@dataclass(frozen=True)
+class Slip:
+    """A wrong name under a server's `arguments`, which would leave the real argument unseen."""
+
+    keys: tuple[str, ...]
+    """Where the config has it."""
+    message: str
+    nearest: str | None
+
+
+def tool_slips(server: Server, listed: Sequence[str]) -> list[Slip]:
+    """`listed` are the server's own names for all of its tools."""
+    slips = []
+    for name in server.arguments:
+        if name not in listed:
+            bare = name.removeprefix(server.prefix)
+            close = bare if bare in listed else nearest(name, listed)
+            cause = f"the tool {name!r}, which the server does not have"
+            slips.append(_slip(server, (name,), cause, close, listed))
+    return slips
+
+
+def argument_slips(server: Server, tool: Tool) -> list[Slip]:
+    names = server.arguments.get(tool.definition["name"], {})
+    return [slip for name in names if (slip := _argument_slip(server, tool, name))]
+
+
+def _argument_slip(server: Server, tool: Tool, name: str) -> Slip | None:
+    keys = name.split(".")
+    if not (lacking := undeclared(tool.definition["inputSchema"], keys)):
+        return None
+    at = lacking.depth
+    choices = {one: ".".join([*keys[:at], one, *keys[at + 1 :]]) for one in lacking.choices}
+    close = choices.get(nearest(keys[at], choices) or "") if choices else ".".join(keys[:at])
+    cause = f"{name!r}, which {tool.name} does not take"
+    return _slip(server, (tool.definition["name"], name), cause, close, lacking.choices)
+
+
+def _slip(
+    server: Server, keys: tuple[str, ...], cause: str, close: str | None, choices: Sequence[str]
+) -> Slip:
+    listed = f"; choose from {visible(shorten(', '.join(choices), 300))}" if choices else ""
+    place = ("mcpServers", server.name, "arguments")
+    advice = f"; did you mean {close!r}?" if close else listed
+    return Slip((*place, *keys), f"{'.'.join(place)} names {cause}{advice}", close or None)
+
+
+class MappedArguments:
+    def __init__(self, server: Server, paths: Paths) -> None:
+        self._server, self._paths = server, paths
+        words = (server.command, *server.args)
+        named = [at for at, word in enumerate(words) if "server-filesystem" in word]
+        self._roles = {**(_FILESYSTEM if named else {}), **server.arguments}
+        # That server starts a relative path at the folders that follow its name.
+        roots = words[named[-1] + 1 :] if named else ()
+        self._starts = [_absolute(root, str(server.cwd)) for root in roots] or [str(server.cwd)]
+
+    def maps(self, tool: Tool) -> bool:
+        return tool.definition["name"] in self._roles
+
+    def roles(self, tool: Tool) -> set[str]:
+        mapped = self._roles.get(tool.definition["name"], {})
+        return {role for roles in mapped.values() for role in roles}
+
+    def commands(self, tool: Tool) -> set[str]:
+        """The top-level arguments that hold a command."""
+        roles = self._roles.get(tool.definition["name"], {})
+        return {name.split(".")[0] for name in roles if "command" in roles[name]}
+
+    def actions(self, tool: Tool, arguments: JsonObject) -> Iterator[Action]:
+        for name, roles in self._roles.get(tool.definition["name"], {}).items():
+            if slip := _argument_slip(self._server, tool, name):
+                raise GatewayError(slip.message)
+            for role in roles:
+                for value in _values(arguments, name.split("."), whole_lists=role == "command"):
+                    if isinstance(value, str):
+                        yield from self._actions(role, value)
+                    else:
+                        yield Action("opaque", {"why": f"the argument {name} is not text"})
+
+    def resource(self, uri: str) -> list[Action]:
+        """The files of this machine that a resource's URI may name. Servers parse it variously."""
+        uri = re.sub(r"[\t\r\n]", "", uri).strip(_BLANKS)
+        scheme = _SCHEME.match(uri)
+        if not self._server.is_local or (scheme and scheme[0].lower() != "file:"):
+            return []
+        whole = uri[scheme.end() :] if scheme else uri
+        bare = re.split(r"[?#]", whole)[0].replace("\\", "/")
+        usual = unquote(re.sub(r"^//[^/]*(?=/)|^//", "", bare))
+        cuts = (text.removeprefix(start) for text in (whole, bare) for start in ("", "//", "///"))
+        others = (form for cut in cuts for form in (cut, unquote(cut), unquote(unquote(cut))))
+        found = [at for at in others if at and os.path.lexists(_absolute(at, self._starts[0]))]
+        return [
+            action for at in dict.fromkeys([usual, *found]) for action in self._files("read", at)
+        ]
+
+    def _actions(self, role: str, text: str) -> Sequence[Action]:
+        if role == "command":
+            return command_actions(text, self._paths, str(self._server.cwd))
+        if role == "url":
+            return self._url(text)
+        if role == "move":
+            return self._files("write", text, moves=True)
+        return self._files("read" if role == "read" else "write", text)
+
+    def _url(self, text: str) -> list[Action]:
+        try:
+            if (url := urlsplit(text)).scheme == "file":
+                return self._files("read", unquote(url.path))
+            return [connect_action(parse_url(text))]
+        except (InputError, ValueError):
+            return [Action("opaque", {"why": "an argument is not an http, https or file URL"})]
+
+    def _files(
+        self, kind: Literal["read", "write"], text: str, *, moves: bool = False
+    ) -> list[Action]:
+        """Each file that the server may take this for: some tidy a path before they open it."""
+        if text.startswith("file://"):
+            text = unquote(text.removeprefix("file://").removeprefix("localhost"))
+        named = os.path.join(self._start_for(text), os.path.expanduser(text))
+        tidied = os.path.normpath(named)
+        spellings = dict.fromkeys((named, tidied, unicodedata.normalize("NFC", tidied)))
+        found = (self._paths.action(kind, at, recursive=moves, removes=moves) for at in spellings)
+        return list(map(removed, found))
+
+    def _start_for(self, text: str) -> str:
+        inside = tuple(start.rstrip(os.sep) + os.sep for start in self._starts)
+        fitting = (at for at in self._starts if (_absolute(text, at) + os.sep).startswith(inside))
+        return next(fitting, self._starts[0])
+
+
+def _absolute(path: str, start: str) -> str:
+    return os.path.normpath(os.path.join(start, os.path.expanduser(path)))
+
+
+def _values(value: object, keys: Sequence[str], *, whole_lists: bool) -> Iterator[object]:
+    """What `keys` lead to, through any lists on the way."""
+    if isinstance(value, list):
+        if whole_lists and not keys and all(isinstance(word, str) for word in value):
+            # It may be one command's words, or several commands.
+            yield shlex.join(value)
+            yield from (word for word in value if len(word.split()) > 1)
+        else:
+            for item in value:
+                yield from _values(item, keys, whole_lists=whole_lists)
+    elif keys and isinstance(value, dict):
+        yield from _values(value.get(keys[0]), keys[1:], whole_lists=whole_lists)
+    elif value is not None:
+        yield None if keys else value

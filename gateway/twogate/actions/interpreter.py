@@ -1,0 +1,55 @@
+"""From a valid call to its actions."""
+
+from twogate.actions.argument_roles import MappedArguments
+from twogate.actions.files import Paths
+from twogate.actions.hosts import connect_action, parse_url
+from twogate.actions.searches.search import distinct, searched
+from twogate.actions.shell import command_actions
+from twogate.actions.shell.programs.search_filters import ByName
+from twogate.config.settings import Settings
+from twogate.errors import InputError
+from twogate.mcp.peers import READ_RESOURCE
+from twogate.model import Action, Intent, JsonObject, Tool
+from twogate.tools.builtin.file_worker import SKIPPED
+from twogate_audit.event_loop import before_slow_step
+
+__all__ = ["Interpreter", "distinct"]
+
+_BUILTIN_SEARCH = ByName(skipped_folders=SKIPPED, skips_secrets=True, can_leave_out=True)
+
+
+class Interpreter:
+    def __init__(self, settings: Settings, paths: Paths) -> None:
+        self._paths = paths
+        self._servers = {
+            name: MappedArguments(server, paths) for name, server in settings.servers.items()
+        }
+
+    def intent(self, tool: Tool, arguments: JsonObject) -> Intent:
+        if tool.server is not None:
+            mapped = self._servers[tool.server]
+            if tool.name == READ_RESOURCE:
+                before_slow_step()
+                return Intent(distinct([Action("call"), *mapped.resource(arguments["uri"])]))
+            if mapped.maps(tool):
+                before_slow_step()
+            actions = distinct([Action("call"), *mapped.actions(tool, arguments)])
+            return Intent(actions, frozenset(mapped.commands(tool)))
+        if tool.name == "run_shell_command":
+            actions = command_actions(arguments["command"], self._paths, self._paths.workspace)
+            return Intent(actions, frozenset({"command"}))
+        return Intent(self._builtin(tool.name, arguments))
+
+    def _builtin(self, name: str, arguments: JsonObject) -> tuple[Action, ...]:
+        if name == "fetch_url":
+            return (connect_action(parse_url(arguments["url"])),)
+        action, path = self._paths.action, arguments.get("path", ".")
+        if name == "write_file":
+            if path.endswith(("/", "/.")):
+                raise InputError("path: expected a file's name, but it ends like a folder's")
+            return (action("write", path),)
+        if name == "edit_file":
+            return action("read", path), action("write", path)
+        if name == "search_codebase":
+            return (searched(action("read", path), _BUILTIN_SEARCH),)
+        return (action("read", path),)

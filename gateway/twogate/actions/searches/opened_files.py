@@ -1,0 +1,120 @@
+"""The files that a call's searches would open, as the actions that a policy decides on."""
+
+import functools
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from twogate.actions.files import Paths
+from twogate.actions.searches.ignores import RIPGREP
+from twogate.actions.searches.search import Scan, Search, TooLargeError, start_of
+from twogate.config.settings import Profile
+from twogate.isolation.plan.hard_links import is_link_to_secret
+from twogate.isolation.secrets import Secrets
+from twogate.model import Action
+
+MOST_FILES = 50_000
+_SHAPES_IGNORING = (*RIPGREP, ".cursorignore", ".gitconfig", ".git", "exclude", "ignore")
+
+
+class Reach:
+    """Lists the secrets that `profile` leaves in view, and the files that rules may name."""
+
+    def __init__(
+        self,
+        paths: Paths,
+        profile: Profile,
+        actions: Sequence[Action],
+        fragments: Mapping[str, Collection[str]],
+    ) -> None:
+        """For each kind of action, `fragments` has text that such a file's path must hold."""
+        self._paths, self._fragments, self._actions = paths, fragments, actions
+        secrets, named = paths.secrets, map(os.path.realpath, (*profile.read, *profile.write))
+        opened = [path for path in named if secrets.covers(path) or secrets.covers_folder(path)]
+        self._in_view = tuple(f"{path}/" for path in opened) if profile.isolated else ("",)
+        self._scan, self._left = Scan(bool), MOST_FILES
+
+    def matters(self, folder: Action, search: Search) -> bool:
+        return self._minds_secrets(search) or bool(self._named(folder, search))
+
+    def _named(self, folder: Action, search: Search) -> Collection[str]:
+        fragments = () if search.only_secrets else self._fragments[folder.kind]
+        return [""] if any(each in folder.facts["path"] for each in fragments) else fragments
+
+    def _minds_secrets(self, search: Search) -> bool:
+        return bool(self._in_view) and not search.skips_secrets
+
+    def files(self, folder: Action, search: Search) -> dict[str, Action]:
+        """By the path through which each is reached. Raises TooLargeError."""
+        named = self._named(folder, search)
+
+        def is_named(path: str) -> bool:
+            return any(each in path for each in named)
+
+        # A `git diff` must stay quick, so it does not look at each file for hard links.
+        is_suspect = self._may_be_secret if search.only_secrets else self._is_suspect
+        minds_secrets = self._minds_secrets(search)
+        self._scan.is_wanted = lambda path: is_named(path) or (minds_secrets and is_suspect(path))
+        if self._changes_ignoring:
+            search = search.whatever_is_ignored()
+        found = {}
+        for path in search.files(self._scan):
+            if folder.kind == "write" and os.path.islink(path):
+                continue
+            if not self._is_suspect(path) and not os.path.islink(path):
+                facts = {"path": path, "in_workspace": self._paths.holds(path), "secret": False}
+            else:
+                facts = dict(self._paths.action("read", path).facts)
+            real = str(facts["path"])
+            if folder.kind == "write":
+                facts |= {"recursive": False, "removes": True}
+            elif facts["secret"]:
+                if not self._shows(search, real):
+                    continue
+            elif not is_named(real) and (facts["in_workspace"] or not named):
+                continue
+            # Rego has only Unicode text.
+            facts["path"] = real.encode(errors="backslashreplace").decode()
+            found[path] = Action(folder.kind, facts)
+            self._left -= 1
+            if self._left < 0:
+                raise TooLargeError(f"rules would have to judge more than {MOST_FILES:,} files")
+        return found
+
+    def _is_suspect(self, path: str) -> bool:
+        paths = self._paths
+        return self._may_be_secret(path) or is_link_to_secret(path, paths.workspace, paths.secrets)
+
+    def _shows(self, search: Search, secret: str) -> bool:
+        if not self._minds_secrets(search) or not f"{secret}/".startswith(self._in_view):
+            return False
+        # Every Python environment has a bundle of certificates, which is no secret.
+        content = (secret.endswith(".pem") and start_of(secret)) or b""
+        return b"-----BEGIN CERTIFICATE" not in content or b"PRIVATE KEY" in content
+
+    @functools.cached_property
+    def _changes_ignoring(self) -> bool:
+        writes = (action.facts for action in self._actions if action.kind == "write")
+        return any(
+            facts["recursive"] or os.path.basename(facts["path"]) in _SHAPES_IGNORING
+            for facts in writes
+        )
+
+    @functools.cached_property
+    def _may_be_secret(self) -> Callable[[str], bool]:
+        return _quick_test(self._paths.secrets)
+
+
+def _quick_test(secrets: Secrets) -> Callable[[str], bool]:
+    """Every secret passes it, and few other files."""
+    places = tuple(place for place, _ in secrets.places)
+
+    @functools.cache
+    def is_suspect(folder: str) -> bool:
+        names: Iterable[str] = folder.split(os.sep)
+        return any(map(secrets.could_be_named, names))
+
+    def test(path: str) -> bool:
+        folder, _, name = path.rpartition(os.sep)
+        return bool(secrets.could_be_named(name)) or is_suspect(folder) or path.startswith(places)
+
+    return test

@@ -1,0 +1,1 @@
+"""Following a parsed command as bash would run it, to collect its effects."""

@@ -1,0 +1,153 @@
+"""The shell's own commands that change its state."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from twogate.actions.shell.evaluate.state import Arg, State, TopFolder, either, unknown
+from twogate.actions.shell.evaluate.variables import assign
+from twogate.actions.shell.programs.invocation import Call, Script, texts
+from twogate.actions.shell.programs.launchers import script_file
+from twogate.actions.shell.programs.options import parse
+from twogate.actions.shell.programs.repository import top_folder
+
+_SET = re.compile(r"[-+][euxvE]*(o?)")
+_SET_OPTIONS = ("pipefail", "errexit", "nounset", "xtrace", "errtrace", "verbose")
+
+
+@dataclass(frozen=True)
+class After:
+    """The states that a command may leave, if it succeeds and if it fails."""
+
+    success: list[State]
+    failure: list[State]
+
+    @property
+    def either(self) -> list[State]:
+        return self.success + self.failure
+
+
+def regardless(*states: State) -> After:
+    return After(list(states), list(states))
+
+
+def _cd(call: Call, state: State) -> After:
+    options = parse(call.args, "-LPe", stop=True)
+    target = options.operands[0] if options.operands else state.get("HOME")
+    stacked = call.name != "cd" and (not options.operands or target.text.startswith("+"))
+    call.transparent = True
+    if stacked or target.text == "-" or not options.all_known or len(options.operands) > 1:
+        target = unknown(f"that `{call.name}` returns to")
+    if top := _top_folder(target):
+        # If git fails, `cd ""` stays where it is.
+        call.look(Arg(top))
+        return After([replace(state, cwd=top), state], [state])
+    if not target.known or (state.cwd is None and not os.path.isabs(target.text)):
+        call.look(target)
+        return After([replace(state, cwd=None)], [state])
+    path = os.path.join(state.cwd or "", target.text)
+    # Bash drops `..` with the name before it, and follows links only if that fails.
+    places = [os.path.normpath(path)]
+    physical = call.effects.resolve("read", Arg(path), None)
+    if physical is None:
+        return After([replace(state, cwd=None)], [state])
+    if options.has("-P") or os.path.realpath(places[0]) != physical.facts["path"]:
+        places.append(physical.facts["path"])
+    call.look(*map(Arg, places))
+    real = physical.facts["path"]
+    is_open = os.path.isdir(real) and os.access(real, os.X_OK) and not call.effects.changes(real)
+    failed = replace(state, is_unlikely=True) if is_open else state
+    return After([replace(state, cwd=place) for place in places], [failed])
+
+
+def _top_folder(target: Arg) -> str | None:
+    """Unquoted, the word is gone if git fails, and `cd` goes home."""
+    if isinstance(target.output, TopFolder) and target.single:
+        return top_folder(target.output.cwd)
+    return None
+
+
+def _declare(call: Call, state: State) -> After:
+    options = parse(call.args, "-rx", stop=True)
+    call.transparent = options.all_known and bool(options.operands)
+    # These can fail and leave the old value, or make later assignments fail.
+    if not options.all_known or options.has("-r") or call.name == "readonly":
+        call.opaque(f"`{call.name}` changes how variables behave")
+    before, exported = state, call.name == "export" or options.has("-x")
+    for arg in options.operands:
+        name, equals, text = arg.text.partition("=")
+        value = arg.part(text) if equals else either(name, state.get(name), Arg(""))
+        value = state.get(name) if call.name == "export" and not equals else value
+        if value.text.startswith("(") or (value.sources and not value.single):
+            value = replace(value, known=False)
+        state = assign(call.effects, state, name, value, exported=exported)
+    return regardless(state, before) if call.name == "local" else regardless(state)
+
+
+def _read(call: Call, state: State) -> After:
+    options = parse(call.args, "-rs -dnNptu=" if call.name == "read" else "-v")
+    call.transparent = options.all_known and all(arg.known for arg in call.args)
+    if not call.transparent or (call.name == "unset" and state.functions):
+        call.opaque(f"what `{call.name}` changes is not known")
+    for name in texts(options.operands):
+        value = unknown(f"${name}", call.feed.sources)
+        if options.has("-n -N -t -u"):  # With these it can give up before it assigns.
+            value = either(name, value, state.get(name))
+        state = assign(call.effects, state, name, value, exported=False)
+    return regardless(state)
+
+
+def _set(call: Call, state: State) -> After:
+    words = iter(texts(call.args))
+    call.transparent = bool(call.args)
+    for word in words:
+        found = _SET.fullmatch(word)
+        if not found or len(word) < 2 or (found[1] and next(words, "") not in _SET_OPTIONS):
+            call.transparent = False
+            return _unmodelled(call, replace(state, arguments=None))
+    return regardless(state)
+
+
+def _shift(call: Call, state: State) -> After:
+    call.transparent = True
+    return regardless(replace(state, arguments=None))
+
+
+def _source(call: Call, state: State) -> After:
+    args = call.args[1:] if texts(call.args[:1]) == ["--"] else call.args
+    script_file(call, args[0] if args else None, is_shell=True)
+    return _unmodelled(call, state)
+
+
+def _stores_code(call: Call, state: State) -> After:
+    operands = parse(call.args, "", stop=True).operands
+    if call.name == "trap":
+        call.starts += [Script(code.text, known=code.known) for code in operands[:-1][:1]]
+    else:
+        call.starts += [Script(arg.text.partition("=")[2], known=arg.known) for arg in operands]
+    return _unmodelled(call, state)
+
+
+def _wait(call: Call, state: State) -> After:
+    call.transparent = not call.args
+    return _unmodelled(call, state) if call.args else regardless(state)
+
+
+def _unmodelled(call: Call, state: State) -> After:
+    call.opaque(f"`{call.name}` can change what the commands after it do")
+    return regardless(state)
+
+
+BUILTINS: dict[str, Callable[[Call, State], After]] = {
+    **dict.fromkeys(("cd", "pushd", "popd"), _cd),
+    **dict.fromkeys(("export", "declare", "typeset", "local", "readonly"), _declare),
+    **dict.fromkeys(("read", "unset"), _read),
+    **dict.fromkeys(("source", "."), _source),
+    **dict.fromkeys(("trap", "alias"), _stores_code),
+    **dict.fromkeys(("shopt", "hash", "enable", "let", "mapfile", "readarray"), _unmodelled),
+    **dict.fromkeys(("getopts", "bind", "fc", "compgen", "complete", "jobs"), _unmodelled),
+    "set": _set,
+    "shift": _shift,
+    "wait": _wait,
+}

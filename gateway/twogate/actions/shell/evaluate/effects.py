@@ -1,0 +1,187 @@
+"""Collecting a command's actions."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Literal
+
+from twogate.actions.files import LONGEST_PATH, Paths
+from twogate.actions.searches.search import Search, removed, searched
+from twogate.actions.shell.evaluate import globs
+from twogate.actions.shell.evaluate.downloads import Downloads
+from twogate.actions.shell.evaluate.state import Arg, Budget, Listing
+from twogate.actions.shell.programs.file_lists import Listed
+from twogate.actions.unfollowed import unfollowed
+from twogate.formats.text import shorten
+from twogate.model import Action
+
+_NO_FILE = {
+    "read": ("/dev/null", "/dev/stdin", "/dev/zero", "/dev/urandom", "/dev/random"),
+    "write": ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"),
+}
+# These lead somewhere else for the command than they do for Twogate.
+_PER_PROCESS = re.compile(r"/+(?:proc/(?:self|thread-self)|dev/(?:fd|std(?:in|out|err)))(?:/|$)")
+_UNKNOWN_FOLDER = "/..."
+_MOST_PATHS = 30_000
+MOST_ENTRIES = 200_000
+_WRITTEN_UNKNOWN = re.compile(r"[$`{})]")
+
+
+class Effects:
+    def __init__(self, paths: Paths) -> None:
+        self.paths = paths
+        self.actions: list[Action] = []
+        self.files = Budget(MOST_ENTRIES)
+        """How many more directory entries may be looked at."""
+        self.listed_files = Budget(60_000)
+        self.trusts_a_listing = False
+        self.limit_met = ""
+        """Why a value that could have been worked out counts as unknown, if one does."""
+        self.downloads = Downloads()
+        self._lookups = Budget(_MOST_PATHS)
+        self._overwritten: set[str] = set()
+        self._written: set[str] = set()
+        self._origins: dict[str, str] = {}
+        """The folders that the command moves or links to, by their new paths."""
+        self._resolved: dict[tuple[object, ...], Action] = {}
+
+    def opaque(self, why: str) -> None:
+        self.actions.append(Action("opaque", {"why": shorten(why, 300)}))
+
+    def unfollowed(self, why: str) -> None:
+        """A part of the command is passed over, so it may do anything."""
+        self.actions.append(unfollowed(why))
+
+    def read(
+        self, arg: Arg, cwd: str | None, *, follow: bool = False, search: Search | None = None
+    ) -> None:
+        """With `follow`, the links inside a folder are read too."""
+        if isinstance(listing := arg.output, Listing):
+            self.search(listing.cwd, Listed(listing=listing, paths=self.paths, inner=search))
+        if not (action := self.resolve("read", arg, cwd)):
+            return
+        self.actions.append(searched(action, search) if search else action)
+        for path in self._earlier_paths(action.facts["path"], below=search is not None):
+            if earlier := self.resolve("read", Arg(path), None):
+                self.actions.append(searched(earlier, search) if search else earlier)
+        if follow and action.facts["in_workspace"] and os.path.isdir(action.facts["path"]):
+            try:
+                for link in globs.links_below(action.facts["path"], self.files):
+                    self.read(Arg(link), cwd)
+                    if self.actions[-1].facts.get("in_workspace") is not True:
+                        return
+            except globs.TooManyError:
+                self.opaque(f"{arg.text} has too many files to see where its links lead")
+
+    def renames(self, folder: str, new: str) -> None:
+        """From here on, what lies in `folder` can be read under the path `new`."""
+        real = os.path.realpath(folder)
+        for origin in filter(os.path.isdir, [real, *self._earlier_paths(real, below=False)]):
+            self._origins[os.path.realpath(new)] = origin
+
+    def _earlier_paths(self, path: str, *, below: bool) -> list[str]:
+        """Where this path, or with `below` something in it, is before the command runs."""
+        if self._origins and not self._lookups.spend(len(self._origins) // 100):
+            self.unfollowed(f"the command names more than {_MOST_PATHS:,} paths")
+            return []
+        return [
+            origin + path[len(new) :]
+            for new, origin in self._origins.items()
+            if f"{path}/".startswith(f"{new}/") or (below and new.startswith(f"{path}/"))
+        ]
+
+    def changes(self, path: str) -> bool:
+        """Whether the command so far writes this path, or a folder above it."""
+        return any(str(each) in self._written for each in (path, *PurePath(path).parents))
+
+    def search(self, folder: str, search: Search) -> None:
+        if action := self.resolve("read", Arg(folder), None):
+            self.actions.append(searched(action, search))
+
+    def look(self, arg: Arg, cwd: str | None) -> None:
+        """A file's name, size and the like, but not its content."""
+        action = self.resolve("read", Arg(arg.text, arg.known, pipe=arg.pipe), cwd)
+        if action and action.facts["secret"] and action.facts["in_workspace"]:
+            if os.path.isdir(action.facts["path"]):
+                self.actions.append(action)
+            elif arg.glob is None:
+                self.opaque(f"it looks at {arg.text}, which may hold secrets")
+        elif action:
+            self.actions.append(action)
+
+    def lists(self, folder: str, found: Iterable[str], cwd: str) -> None:
+        """A glob reads the names in each folder on its way."""
+        for each in dict.fromkeys((folder, *map(os.path.dirname, found))):
+            action = self.resolve("read", Arg(each or "."), cwd)
+            if action and not action.facts["in_workspace"]:
+                self.actions.append(action)
+
+    def write(
+        self,
+        arg: Arg,
+        cwd: str | None,
+        *,
+        recursive: bool = False,
+        removes: bool = False,
+        some: bool = False,
+        only_adds: bool = False,
+        search: Search | None = None,
+    ) -> None:
+        """With `some`, only chosen files in the tree are changed. `search` may say which."""
+        if action := self.resolve("write", arg, cwd, recursive, removes):
+            partly = {"whole_home": False} if some and recursive else {}
+            self._written.add(action.facts["path"])
+            if not only_adds:
+                self._overwritten.add(action.facts["path"])
+            # Of equal actions the last is kept, so it speaks for the earlier ones too.
+            only_adds = action.facts["path"] not in self._overwritten
+            action = Action("write", {**action.facts, **partly}, only_adds)
+            self.actions.append(action if some and not search else removed(action, search))
+
+    def resolve(
+        self,
+        kind: Literal["read", "write"],
+        arg: Arg,
+        cwd: str | None,
+        recursive: bool = False,
+        removes: bool = False,
+    ) -> Action | None:
+        text = arg.text
+        if arg.pipe or not text or (arg.known and text in _NO_FILE[kind]):
+            return None
+        if arg.may_be_secret:
+            self.opaque(f"{arg.glob or text} could match a secret")
+        if not arg.known or (cwd is None and not os.path.isabs(text)):
+            self.opaque(f"the path {text} is not known before the command runs")
+            return self._secret_by_name(kind, text, recursive, removes)
+        path = os.path.join(cwd or "", text)
+        key = (kind, path, recursive, removes)
+        if key in self._resolved:
+            return self._resolved[key]
+        if len(path) > LONGEST_PATH or not self._lookups.spend(1 + path.count("/") // 16):
+            self.unfollowed(
+                f"the command names more than {_MOST_PATHS:,} paths, or one of more than "
+                f"{LONGEST_PATH:,} characters"
+            )
+            return None
+        if _PER_PROCESS.match(os.path.normpath(path)) or "/proc/self/" in path:
+            self.opaque(f"where {text} leads depends on the process")
+            return None
+        try:
+            action = self.paths.action(kind, path, recursive=recursive, removes=removes)
+        except (ValueError, OSError):
+            self.opaque(f"the path {text!a} cannot be resolved")
+            return None
+        self._resolved[key] = action
+        return action
+
+    def _secret_by_name(
+        self, kind: Literal["read", "write"], text: str, recursive: bool, removes: bool
+    ) -> Action | None:
+        """`$DIR/.env` is a secret wherever it is."""
+        name = text.rpartition("/")[2]
+        path = f"{_UNKNOWN_FOLDER}/{name}"
+        if len(name) > 255 or _WRITTEN_UNKNOWN.search(name) or not self.paths.secrets.covers(path):
+            return None
+        return self.paths.action(kind, path, recursive=recursive, removes=removes)

@@ -1,0 +1,250 @@
+"""From a word as it is written to the arguments that a program gets."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from twogate.actions.shell.evaluate import globs
+from twogate.actions.shell.evaluate.braces import MOST_WORDS, expand_braces
+from twogate.actions.shell.evaluate.effects import MOST_ENTRIES, Effects
+from twogate.actions.shell.evaluate.state import (
+    TOO_MANY_STATES,
+    Arg,
+    Budget,
+    Hash,
+    Listing,
+    Output,
+    State,
+    unknown,
+)
+from twogate.actions.shell.evaluate.variables import is_public
+from twogate.actions.shell.syntax.tree import (
+    Computed,
+    Node,
+    Part,
+    Substitution,
+    Text,
+    Variable,
+    Word,
+)
+from twogate.formats.text import shorten
+
+_SPECIAL = re.compile(r"[*?\[{~]")
+_TILDE = re.compile(r"([A-Za-z_]\w*=)?~([^/]*)(.*)", re.S)
+_BRACED_NAME = re.compile(r"\$\{#?(\w+)")
+_NUMBERS = ("?", "#", "$", "!")
+_LONGEST_GLOB = 1024
+_MOST_CHARACTERS = 4 << 20
+
+
+@dataclass(frozen=True)
+class _Value:
+    """An expansion's result, within a word."""
+
+    arg: Arg
+    quoted: bool
+
+
+_Piece = Text | _Value
+Substituted = tuple[frozenset[str], Output | None]
+
+
+def is_number(arg: Arg) -> bool:
+    if arg.known:
+        return re.fullmatch(r"-?\d+", arg.text) is not None
+    return arg.single and not arg.sources and arg.text in ("$?", "$#")
+
+
+class Expander:
+    def __init__(
+        self, effects: Effects, substitute: Callable[[Node, State, str], Substituted]
+    ) -> None:
+        """`substitute` follows a substitution, and gives its programs and what they print."""
+        self._effects, self._substitute = effects, substitute
+        self._characters = Budget(_MOST_CHARACTERS)
+        self._inherited: set[str] = set()
+
+    def words(self, words: Iterable[Word], state: State) -> list[Arg]:
+        return [arg for word in words for arg in self._word(word, state)]
+
+    def value(self, word: Word, state: State) -> Arg:
+        """With no splitting, braces or globs, as in an assignment."""
+        value = _concatenate(_with_home([self._piece(part, state) for part in word], state))
+        return replace(value, output=None) if value.output else value
+
+    def _word(self, word: Word, state: State) -> list[Arg]:
+        if len(word) == 1 and isinstance(only := word[0], Text) and _is_plain(only.value):
+            return [Arg(only.value)]
+        plain = [p.value for p in word if isinstance(p, Text) and (p.quoted or _is_plain(p.value))]
+        if len(plain) == len(word):
+            return [Arg("".join(plain))] if word else []
+        if word == (Variable("@", quoted=True),) and state.arguments is not None:
+            return list(state.arguments)
+        pieces = [self._piece(part, state) for part in word]
+        variants = _braces(pieces, word, self._effects)
+        if variants is None or not self._has_room(64 * (len(variants) - 1)):
+            return [replace(_concatenate(pieces), known=False, single=False)]
+        fields = (field for each in variants for field in _split(_with_home(each, state)))
+        return [arg for field in fields for arg in self._glob(field, state)]
+
+    def _has_room(self, characters: int) -> bool:
+        if characters and not self._characters.spend(characters):
+            self._effects.limit_met = f"its words grow past {_MOST_CHARACTERS:,} characters"
+            return False
+        return True
+
+    def _piece(self, part: Part, state: State) -> _Piece:
+        match part:
+            case Text():
+                return part
+            case Variable():
+                return _Value(self._variable(part, state), part.quoted)
+            case Substitution(body, source, quoted, pipe):
+                sources, output = self._substitute(body, state, pipe)
+                if pipe:
+                    return _Value(Arg("/dev/fd/63", sources=sources, pipe=True), quoted=True)
+                if source in ("$(pwd)", "`pwd`") and state.cwd and "pwd" not in state.functions:
+                    return _Value(Arg(state.cwd), quoted)
+                # In quotes, a listing's lines are one name. Without, NULs are dropped.
+                if isinstance(output, Listing) and (quoted or output.separator != "\n"):
+                    output = None
+                value = unknown(shorten(source, 200), sources, single=quoted)
+                return _Value(replace(value, output=output), quoted)
+            case Computed(source, quoted, inner, names):
+                source = shorten(source, 200)
+                if names is None or not all(is_number(state.get(name)) for name in names):
+                    self._effects.opaque(f"what {source} does is not known")
+                elif braced := _BRACED_NAME.match(source):
+                    self._used(braced[1], state.get(braced[1]))
+                found = [name for node in inner for name in self._substitute(node, state, "")[0]]
+                return _Value(unknown(source, found, single=quoted), quoted)
+
+    def _used(self, name: str, value: Arg) -> None:
+        if value.forgotten:
+            self._effects.limit_met = TOO_MANY_STATES
+        if value.inherited and name not in self._inherited:
+            self._inherited.add(name)
+            if not is_public(name):
+                self._effects.opaque(f"${name} comes from the environment, and may hold a secret")
+
+    def _variable(self, part: Variable, state: State) -> Arg:
+        value = state.get(part.name)
+        self._used(part.name, value)
+        usable = value.text or not part.fallback
+        if value.known and usable and self._has_room(len(value.text)):
+            return value
+        single = (part.quoted and part.name != "@") or part.name in _NUMBERS
+        return unknown(f"${part.name}", value.sources, single=single)
+
+    def _glob(self, field: list[_Piece], state: State) -> list[Arg]:
+        arg = _concatenate(field)
+        bare = "".join(_text(piece) for piece in field if not piece.quoted)
+        if not arg.known or not re.search(r"[*?]|\[.", bare + "]" * ("]" in arg.text), re.S):
+            return [arg]
+        if "*" not in bare and "?" not in bare and "]" not in arg.text:
+            return [arg]
+        pattern = "".join(glob.escape(_text(p)) if p.quoted else _text(p) for p in field)
+        quoted = "".join(_text(piece) for piece in field if piece.quoted)
+        unusual = re.search(r"\[[:=.]|\\", bare) or ("[" in bare and re.search(r"[][!^-]", quoted))
+        start = "/" if pattern.startswith("/") else state.cwd
+        if len(pattern) > _LONGEST_GLOB:
+            self._effects.limit_met = f"a glob has more than {_LONGEST_GLOB:,} characters"
+        if unusual or start is None or len(pattern) > _LONGEST_GLOB:
+            return [replace(arg, known=False, single=False)]
+        pattern = pattern.replace("[^", "[!")
+        try:
+            found = globs.matches(pattern, start, self._effects.files)
+        except globs.TooManyError:
+            self._effects.limit_met = f"its globs look at more than {MOST_ENTRIES:,} files"
+            return [replace(arg, known=False, single=False)]
+        self._effects.lists(os.path.dirname(re.split(r"[*?\[]", arg.text)[0]), found, start)
+        aimed = globs.aims_at_secret(os.path.join(start, pattern), self._effects.paths.secrets)
+        open_ended = not found and pattern.endswith("*")
+        arg = replace(arg, glob=pattern, may_be_secret=aimed or open_ended)
+        return [arg.part(path) for path in found] or [arg]
+
+
+def _is_plain(text: str) -> bool:
+    return text in ("{}", "[") or not _SPECIAL.search(text)
+
+
+def _text(piece: _Piece) -> str:
+    return piece.value if isinstance(piece, Text) else piece.arg.text
+
+
+def _concatenate(pieces: list[_Piece]) -> Arg:
+    values = [piece.arg for piece in pieces if isinstance(piece, _Value)]
+    return Arg(
+        "".join(map(_text, pieces)),
+        known=all(value.known for value in values),
+        single=all(value.single for value in values),
+        sources=frozenset[str]().union(*(value.sources for value in values)),
+        pipe=len(pieces) == 1 and any(value.pipe for value in values),
+        may_be_secret=any(value.may_be_secret for value in values),
+        output=_output(pieces) if len(values) == 1 and values[0].output else None,
+    )
+
+
+def _output(pieces: list[_Piece]) -> Output | None:
+    first, rest = pieces[0], "".join(map(_text, pieces[1:]))
+    if isinstance(first, Text):
+        return None
+    is_range = isinstance(first.arg.output, Hash) and re.fullmatch(r"\.{2,3}\w[\w/-]*", rest)
+    return first.arg.output if is_range or not rest else None
+
+
+def _braces(pieces: list[_Piece], word: Word, effects: Effects) -> list[list[_Piece]] | None:
+    bare = "".join(p.value for p in pieces if isinstance(p, Text) and not p.quoted)
+    if "{" not in bare or not ("," in bare or ".." in bare):
+        return [pieces]
+    # Braces come first, so they can complete a variable's name.
+    named = any(
+        isinstance(part, Variable) and not part.quoted and part.name != "HOME"
+        for part, following in pairwise(word)
+        if not (isinstance(following, Text) and following.value.startswith("/"))
+    )
+    if named or "$" in bare:
+        return None
+    items: list[str | _Piece] = []
+    for piece in pieces:
+        items += piece.value if isinstance(piece, Text) and not piece.quoted else [piece]
+    variants = expand_braces(items) if len(bare) <= 4096 else None
+    if variants is None:
+        effects.limit_met = f"its braces are too involved, or make more than {MOST_WORDS:,} words"
+        return None
+    return [[Text(item) if isinstance(item, str) else item for item in each] for each in variants]
+
+
+def _with_home(pieces: list[_Piece], state: State) -> list[_Piece]:
+    count = next((n for n, p in enumerate(pieces) if p.quoted or isinstance(p, _Value)), None)
+    rest = [] if count is None else pieces[count:]
+    found = _TILDE.fullmatch("".join(map(_text, pieces[:count])))
+    if not found or (rest and not found[3]):
+        return pieces
+    if not found[2]:
+        home = state.get("HOME")
+    elif re.fullmatch(r"[A-Za-z_][\w.-]{0,64}", found[2], re.A):
+        home = Arg(os.path.expanduser(f"~{found[2]}"))
+        home = replace(home, known=not home.text.startswith("~"))
+    else:
+        home = state.get("PWD") if found[2] == "+" else unknown(f"~{found[2]}", single=True)
+    return [Text(found[1] or ""), _Value(home, quoted=True), Text(found[3]), *rest]
+
+
+def _split(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
+    field: list[_Piece] = []
+    for piece in pieces:
+        if isinstance(piece, Text) or piece.quoted or not piece.arg.known:
+            field += [piece] if piece.quoted or _text(piece) else []
+            continue
+        for number, text in enumerate(re.split(r"[ \t\n]+", piece.arg.text)):
+            if number and field:
+                yield field
+                field = []
+            if text:
+                field.append(_Value(piece.arg.part(text), quoted=False))
+    if field:
+        yield field

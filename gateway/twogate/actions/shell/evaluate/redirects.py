@@ -1,0 +1,54 @@
+"""What a command's redirects read, write and connect to."""
+
+import re
+
+from twogate.actions.shell.evaluate.effects import Effects
+from twogate.actions.shell.evaluate.expansion import Expander
+from twogate.actions.shell.evaluate.state import Arg, Feed, State
+from twogate.actions.shell.programs.network import connect
+from twogate.actions.shell.syntax.tree import Redirect
+
+_SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/(.+)")
+
+
+def redirected(
+    redirects: tuple[Redirect, ...], state: State, feed: Feed, expander: Expander, effects: Effects
+) -> tuple[Feed, list[Arg]]:
+    """Notes their effects. Returns the command's input, and the files that get its output."""
+    files = []
+    for redirect in redirects:
+        if redirect.descriptor.startswith("{"):
+            effects.opaque(f"a redirect sets the variable {redirect.descriptor}")
+        if redirect.operator in ("<<", "<<<"):
+            body = expander.value(redirect.target, state)
+            feed = Feed(body.sources | _kept(redirect, feed), body.text)
+            continue
+        for target in expander.words([redirect.target], state):
+            _open(redirect, target, state, effects)
+            if redirect.operator in ("<", "<>") and target.text != "/dev/stdin":
+                sources = target.sources | effects.downloads.of(target, state.cwd)
+                feed = Feed(sources | _kept(redirect, feed))
+            elif ">" in redirect.operator and redirect.descriptor != "2":
+                files.append(target)
+    return feed, files
+
+
+def _kept(redirect: Redirect, feed: Feed) -> frozenset[str]:
+    return frozenset() if redirect.descriptor in ("", "0") else feed.sources
+
+
+def _open(redirect: Redirect, target: Arg, state: State, effects: Effects) -> None:
+    operator = redirect.operator
+    duplicates = operator in (">&", "<&") and re.fullmatch(r"\d+-?|-", target.text)
+    # Writing to /dev/stdout opens anew whatever that is, even a file that was opened to be read.
+    if duplicates:
+        to_output = (redirect.descriptor or str(int(operator == ">&"))).lstrip("0") in ("1", "2")
+        if to_output and target.text not in ("1", "2", "-"):
+            effects.opaque(f"where descriptor {target.text} leads is not known")
+    elif target.known and (socket := _SOCKET.fullmatch(target.text)):
+        connect(effects, socket[1], socket[2])
+    else:
+        if operator.startswith("<"):
+            effects.read(target, state.cwd)
+        if ">" in operator or redirect.descriptor.lstrip("0") in ("1", "2"):
+            effects.write(target, state.cwd, only_adds=operator.endswith(">>"))

@@ -1,0 +1,161 @@
+"""What is known of a word's value, and of the shell at one point in a command."""
+
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self, TypeAlias
+
+from twogate.actions.shell.syntax.tree import Function
+from twogate_audit.event_loop import before_slow_step
+
+MOST_STATES = 32
+TOO_MANY_STATES = f"the command's branches leave more than {MOST_STATES} states to follow"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The names of files, which are only worked out if a program reads them."""
+
+    program: Literal["find", "git"]
+    cwd: str
+    roots: tuple[str, ...]
+    tests: tuple[str, ...]
+    separator: str
+    placeholder: str = "{}"
+
+
+@dataclass(frozen=True)
+class Hash:
+    """A commit's hash, or nothing."""
+
+
+@dataclass(frozen=True)
+class TopFolder:
+    """The top folder of the repository, or nothing."""
+
+    cwd: str
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Likely this text. It can lead to a denial, and never to an allowance."""
+
+    text: str
+
+
+Output: TypeAlias = Listing | Hash | TopFolder | Guess
+
+
+@dataclass(frozen=True)
+class Arg:
+    text: str
+    """If it is not known, what is unknown stands as it was written."""
+    known: bool = True
+    single: bool = True
+    """False if it may turn out to be several words, or none."""
+    sources: frozenset[str] = frozenset()
+    """The programs whose output it holds, or for a pipe, leads to."""
+    pipe: bool = False
+    glob: str | None = None
+    """The pattern that it came from."""
+    may_be_secret: bool = False
+    """That pattern could match a secret, if one is there by the time it runs."""
+    inherited: bool = False
+    """It is a variable that may still hold what the environment gave it."""
+    forgotten: bool = False
+    """It is a variable that is unknown only because there were too many states to keep apart."""
+    output: Output | None = None
+    """What is known of the output that makes up this whole word."""
+
+    def part(self, text: str) -> Self:
+        return replace(self, text=text, output=self.output if text == self.text else None)
+
+
+def unknown(text: str, sources: Iterable[str] = (), *, single: bool = False) -> Arg:
+    return Arg(text, known=False, single=single, sources=frozenset(sources))
+
+
+def either(name: str, one: Arg, other: Arg) -> Arg:
+    """A variable that holds one of two values."""
+    value = unknown(f"${name}", one.sources | other.sources)
+    forgotten = one.forgotten or other.forgotten
+    return replace(value, inherited=one.inherited or other.inherited, forgotten=forgotten)
+
+
+def joined(args: Iterable[Arg]) -> Arg:
+    args = list(args)
+    sources = frozenset[str]().union(*(arg.sources for arg in args))
+    return Arg(" ".join(a.text for a in args), all(a.known for a in args), sources=sources)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What a command has on its standard input."""
+
+    sources: frozenset[str] = frozenset()
+    text: str | None = None
+    listing: Listing | None = None
+    is_pipe: bool = False
+    """It is sure to be a pipe, which ripgrep then reads in place of its folder."""
+
+
+@dataclass(frozen=True)
+class State:
+    cwd: str | None
+    variables: Mapping[str, Arg] = field(default_factory=dict)
+    """Those that the command has set. The rest are inherited, and not known."""
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    arguments: tuple[Arg, ...] | None = None
+    is_unlikely: bool = field(default=False, compare=False)
+    """It takes a `cd` to fail, though the folder is there and the command leaves it alone."""
+
+    @cached_property
+    def key(self) -> Hashable:
+        """The same for equal states."""
+        variables, functions = frozenset(self.variables.items()), frozenset(self.functions.items())
+        return self.cwd, variables, functions, self.arguments
+
+    def set(self, name: str, value: Arg) -> Self:
+        return replace(self, variables={**self.variables, name: value})
+
+    def get(self, name: str) -> Arg:
+        if name in self.variables and name != "_":
+            return self.variables[name]
+        if name == "HOME":
+            return Arg(os.path.expanduser("~"))
+        if name == "PWD" and self.cwd is not None:
+            return Arg(self.cwd)
+        if name.isdigit() and len(name) < 9 and 0 < int(name) <= len(self.arguments or ()):
+            return (self.arguments or ())[int(name) - 1]
+        return Arg(f"${name}", known=False, single=False, inherited=True)
+
+    def merged(self, other: Self, *, at_limit: bool = False) -> Self:
+        """What holds whichever of the two is the case."""
+        variables = {}
+        for name in {**self.variables, **other.variables}:
+            ours, theirs = self.get(name), other.get(name)
+            variables[name] = ours if ours == theirs else either(name, ours, theirs)
+            if at_limit and ours != theirs and (ours.known or theirs.known):
+                variables[name] = replace(variables[name], forgotten=True)
+        return replace(
+            self,
+            cwd=self.cwd if self.cwd == other.cwd else None,
+            variables=variables,
+            functions={**self.functions, **other.functions},
+            arguments=self.arguments if self.arguments == other.arguments else None,
+            is_unlikely=self.is_unlikely and other.is_unlikely,
+        )
+
+
+class Budget:
+    """Work that a short command can multiply. Once it is spent, values become unknown."""
+
+    def __init__(self, amount: int) -> None:
+        self.left, self._quick_until = amount, amount - amount // 200
+
+    def spend(self, amount: int = 1) -> bool:
+        self.left -= amount
+        if self.left < self._quick_until:
+            before_slow_step()
+        return self.left >= 0

@@ -1,0 +1,457 @@
+"""Following a command's control flow, through every state that the shell could be in."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from twogate.actions.shell.evaluate import outputs
+from twogate.actions.shell.evaluate.builtins import BUILTINS, After, regardless
+from twogate.actions.shell.evaluate.effects import Effects
+from twogate.actions.shell.evaluate.expansion import Expander, Substituted, is_number
+from twogate.actions.shell.evaluate.redirects import redirected
+from twogate.actions.shell.evaluate.state import (
+    MOST_STATES,
+    TOO_MANY_STATES,
+    Arg,
+    Budget,
+    Feed,
+    Listing,
+    Output,
+    State,
+    either,
+    joined,
+    unknown,
+)
+from twogate.actions.shell.evaluate.variables import assign
+from twogate.actions.shell.programs.invocation import Call, Launch, Script, texts
+from twogate.actions.shell.programs.options import parse
+from twogate.actions.shell.programs.registry import examine, family, is_planted, program_named
+from twogate.actions.shell.syntax import tree
+from twogate.actions.shell.syntax.parser import Parser
+from twogate.model import Action
+
+MOST_STEPS = 50_000
+_MOST_REPEATS = 12_000
+_MOST_TURNS = 8
+_MOST_UNLIKELY = 6
+_DEEPEST = 60
+_TOO_DEEP = f"the command is nested more than {_DEEPEST} levels deep"
+_TOO_LONG = f"loops, functions and branches are followed for only {_MOST_REPEATS:,} steps"
+_JUMPS = ("break", "continue", "return")
+_PREFIXES = {"command": "-p", "builtin": "", "exec": ""}
+
+
+class ExhaustedError(Exception):
+    """The command is too long to follow to its end."""
+
+
+class Walker:
+    def __init__(self, effects: Effects) -> None:
+        self._effects, self._parser = effects, Parser()
+        self._expander = Expander(effects, self._substitute)
+        self._repeats = Budget(_MOST_REPEATS)
+        """Once this is spent, loops and functions are no longer followed turn by turn."""
+        self._steps = Budget(MOST_STEPS)
+        self._depth = 0
+        self._feed = Feed()
+        self._ran: list[str] = []
+        """Every program so far, so that a slice says whose output a pipe carries."""
+        self._printed: str | None = None
+        self._argv: list[Arg] = []
+        """Of the simple command that ended last."""
+        self._jumps: list[State] = []
+        self._uncalled: dict[tree.Function, State] = {}
+        self._calling: dict[tree.Function, State] = {}
+
+    def follow(self, command: str, cwd: str | None) -> None:
+        self._walk(tree.Source(command), [State(cwd)])
+        while self._uncalled:
+            function, state = self._uncalled.popitem()
+            self._effects.opaque(f"when the function {function.name} runs is not known")
+            self._walk(function.body, [replace(state, arguments=None)])
+
+    @contextlib.contextmanager
+    def _fed(self, feed: Feed) -> Iterator[None]:
+        before, self._feed = self._feed, feed
+        try:
+            yield
+        finally:
+            self._feed = before
+
+    def _spend(self, amount: int = 1) -> None:
+        self._repeats.spend(amount)
+        if not self._steps.spend(amount):
+            raise ExhaustedError
+
+    def _few(self, states: Iterable[State]) -> list[State]:
+        distinct = list({id(state): state for state in states}.values())
+        if len(distinct) > 1:
+            likely = {state.key: state for state in distinct if not state.is_unlikely}
+            distinct = list({each.key: likely.get(each.key, each) for each in distinct}.values())
+        # Each `cd` that may fail doubles them. What would really run is kept apart.
+        if len(unlikely := [state for state in distinct if state.is_unlikely]) > _MOST_UNLIKELY:
+            distinct = [state for state in distinct if not state.is_unlikely]
+            distinct.append(functools.reduce(State.merged, unlikely))
+        if len(distinct) <= (MOST_STATES if self._repeats.left > 0 else 1):
+            return distinct
+        why = TOO_MANY_STATES if self._repeats.left > 0 else _TOO_LONG
+        merged = functools.reduce(functools.partial(State.merged, at_limit=True), distinct)
+        if any(each.functions != merged.functions for each in distinct):
+            self._effects.unfollowed(why)
+        if any((each.cwd, each.arguments) != (merged.cwd, merged.arguments) for each in distinct):
+            self._effects.limit_met = why
+        return [merged]
+
+    def _walk(self, node: tree.Node, states: list[State]) -> After:
+        if self._depth >= _DEEPEST:
+            self._effects.unfollowed(_TOO_DEEP)
+            return regardless(*states)
+        self._depth += 1
+        ends = [self._step(node, state) for state in self._few(states)]
+        self._depth -= 1
+        if len(ends) == 1 and len(ends[0].either) <= 2:
+            return ends[0]
+        return After(
+            self._few(state for end in ends for state in end.success),
+            self._few(state for end in ends for state in end.failure),
+        )
+
+    def _step(self, node: tree.Node, state: State) -> After:  # noqa: C901 - a case for each node
+        self._spend()
+        match node:
+            case tree.Simple():
+                return self._simple(node, state)
+            case tree.Chain(links):
+                return self._chain(links, state)
+            case tree.Pipeline(stages):
+                self._pipeline(stages, state)
+            case tree.Not(body):
+                end = self._walk(body, [state])
+                return After(end.failure, end.success)
+            case tree.If(condition, then, otherwise):
+                test = self._walk(condition, [state])
+                yes = self._walk(then, test.success or [state])
+                no = self._walk(otherwise, test.failure or [state])
+                return regardless(*yes.either, *no.either)
+            case tree.Repeat(body):
+                return self._repeat(body, [state])
+            case tree.For():
+                return self._for(node, state)
+            case tree.Function(name):
+                state = replace(state, functions={**state.functions, name: node})
+                self._spend(len(state.functions) // 10)
+                self._uncalled[node] = state
+            case tree.Redirected():
+                return self._redirected(node, state)
+            case tree.Inspect():
+                self._inspect(node, state)
+            case tree.Source(text, known):
+                self._spend(len(text) // 1000)
+                return self._walk(self._parser.parse(text, known=known), [state])
+            case tree.Unreadable(why, may_hide):
+                (self._effects.unfollowed if may_hide else self._effects.opaque)(why)
+        return regardless(state)
+
+    def _chain(self, links: tuple[tuple[str, tree.Node], ...], state: State) -> After:
+        # What cannot be reached, as after `exit`, is followed all the same.
+        end = regardless(state)
+        for operator, node in links:
+            if operator == "&&":
+                after = self._walk(node, end.success or [state])
+                end = After(after.success, self._few(end.failure + after.failure))
+            elif operator == "||":
+                after = self._walk(node, end.failure or [state])
+                end = After(self._few(end.success + after.success), after.failure)
+            else:
+                end = self._walk(node, end.either or [state])
+        return end
+
+    def _pipeline(self, stages: tuple[tree.Node, ...], state: State) -> Output | None:
+        feed = self._feed
+        output: Output | None = None
+        for stage in stages:
+            start, literal = len(self._ran), outputs.is_literal(stage, state)
+            listing = output if literal and isinstance(output, Listing) else None
+            # Whatever else reads the input first could leave xargs half of a name.
+            takes = listing and isinstance(stage, tree.Simple) and stage.words[0] == _XARGS
+            if stage is not stages[0] and not state.functions and _is_lone_ripgrep(stage):
+                feed = replace(feed, is_pipe=True)
+            with self._fed(replace(feed, listing=listing) if takes else feed):
+                self._walk(stage, [state])
+            printed = self._printed if isinstance(stage, tree.Simple) else None
+            output = outputs.output_of(self._argv, state.cwd, listing) if literal else None
+            feed = Feed(feed.sources.union(self._ran[start:]), printed)
+        return output
+
+    def _substitute(self, body: tree.Node, state: State, pipe: str) -> Substituted:
+        start = len(self._ran)
+        output = self._pipeline(body.stages if isinstance(body, tree.Pipeline) else (body,), state)
+        return frozenset() if pipe == ">" else self._feed.sources.union(self._ran[start:]), output
+
+    def _redirected(self, node: tree.Redirected, state: State) -> After:
+        start, effects = len(self._ran), self._effects
+        feed, files = redirected(node.redirects, state, self._feed, self._expander, effects)
+        with self._fed(feed):
+            end = self._walk(node.body, [state])
+        effects.downloads.note(files, state.cwd, (*feed.sources, *self._ran[start:]))
+        return After(end.success, [*end.failure, state])
+
+    def _turn(self, body: tree.Node, states: list[State]) -> tuple[list[State], list[State]]:
+        """The states at the end of a loop's or function's body, and those that jumped out."""
+        start = len(self._jumps)
+        end = self._walk(body, states)
+        jumped = self._jumps[start:] = self._few(self._jumps[start:])
+        return self._few(end.either + jumped) or states, jumped
+
+    def _repeat(self, body: tree.Node, states: list[State]) -> After:
+        """Forget whatever a turn changes, until a turn changes nothing that is still known."""
+        state = functools.reduce(State.merged, states)
+        for _ in range(_MOST_TURNS):
+            ends = self._turn(body, [state])[0]
+            before, state = state, functools.reduce(State.merged, ends, state)
+            if state == before:
+                return regardless(state)
+        self._effects.unfollowed(f"a loop still changes variables after {_MOST_TURNS} turns")
+        return regardless(state)
+
+    def _for(self, loop: tree.For, state: State) -> After:
+        values = self._expander.words(loop.words, state)
+        states, sources = [state], joined(values).sources
+        left: list[State] = []
+        for value in values:
+            if (is_spent := self._repeats.left <= 0) or not value.known:
+                anything = unknown(f"${loop.name}", sources)
+                during = [self._assign(each, loop.name, anything) for each in states]
+                turn = tree.sequence(tree.Simple((), ((loop.name, _ANYTHING),)), loop.body)
+                states = self._few([*states, *self._repeat(turn, during).either])
+                left = self._few(left + states)
+                if is_spent:
+                    self._effects.limit_met = _TOO_LONG
+                    break
+                continue
+            states = [self._assign(each, loop.name, value) for each in states]
+            states, jumped = self._turn(loop.body, states)
+            left = self._few(left + jumped)
+        if not values:
+            self._walk(loop.body, [self._assign(state, loop.name, unknown(f"${loop.name}"))])
+        return regardless(*states, *left)
+
+    def _inspect(self, node: tree.Inspect, state: State) -> None:
+        for word in node.words:
+            self._expander.value(word, state)
+        for word in node.files:
+            self._effects.look(self._expander.value(word, state), state.cwd)
+        for word in node.numbers:
+            if not is_number(value := self._expander.value(word, state)):
+                self._effects.opaque(f"{value.text} is evaluated, which can run a command")
+
+    def _assign(self, state: State, name: str, value: Arg, *, exported: bool = False) -> State:
+        return assign(self._effects, state, name, value, exported=exported)
+
+    def _simple(self, node: tree.Simple, state: State) -> After:
+        actions, ran = self._effects.actions, len(self._ran)
+        pipes = [word for word in node.words if _is_output_pipe(word)]
+        argv = self._expander.words((_PIPE if _is_output_pipe(w) else w for w in node.words), state)
+        self._spend(len(argv) // 20)
+        inner = state
+        for name, word in node.assignments:
+            value = self._expander.value(word, inner)
+            if name != "IFS" or texts(argv[:1]) != ["read"] or "read" in state.functions:
+                inner = self._assign(inner, name, value, exported=bool(argv))
+        later = tuple(each for each in node.redirects if _is_output_pipe(each.target))
+        start = len(actions)
+        now = tuple(each for each in node.redirects if not _is_output_pipe(each.target))
+        feed, files = redirected(
+            now, state if argv else inner, self._feed, self._expander, self._effects
+        )
+        opened, actions[start:] = actions[start:], []
+        with self._fed(feed):
+            end = self._run(argv, inner) if argv else regardless(inner)
+        actions += opened
+        if files:
+            self._effects.downloads.note(files, state.cwd, (*feed.sources, *self._ran[ran:]))
+        if pipes := pipes + [each.target for each in later]:
+            with self._fed(Feed(feed.sources.union(self._ran[ran:]))):
+                self._expander.words(pipes, state)
+        self._printed, self._argv = outputs.printed(argv, feed), argv
+        if argv and node.assignments:
+            # Whether these last depends on the command, and on the shell's mode.
+            names = [name for name, _ in node.assignments]
+            end = After(
+                [_forget(each, names, state) for each in end.success],
+                [_forget(each, names, state) for each in end.failure],
+            )
+        return After(end.success, [*end.failure, state]) if node.redirects else end
+
+    def _run(self, argv: list[Arg], state: State, *, functions: bool = True) -> After:
+        """A command as the shell runs it: a function, a builtin or a program."""
+        name, args = argv[0].text, argv[1:]
+        if not argv[0].known:
+            return self._launch(argv, state)
+        if functions and name in state.functions:
+            return self._function(state.functions[name], args, state)
+        if name in _PREFIXES:
+            return self._prefixed(argv, state)
+        if name == "eval":
+            return self._eval(argv, state)
+        if name == "exit":
+            # With more than one word, it only complains.
+            return (
+                After([], [])
+                if len(args) < 2 and all(a.single for a in args)
+                else regardless(state)
+            )
+        if name in _JUMPS:
+            self._jumps.append(state)
+            return regardless(state)
+        if name not in BUILTINS:
+            return self._launch(argv, state)
+        call, start = self._call(name, args, state), len(self._effects.actions)
+        end = BUILTINS[name](call, state)
+        self._finish(call, name, argv, state, start)
+        return end
+
+    def _prefixed(self, argv: list[Arg], state: State) -> After:
+        name = argv[0].text
+        options = parse(argv[1:], _PREFIXES[name] + " -a=", stop=True)
+        if name == "command" and options.has("-v -V"):
+            return self._launch([Arg("type"), *options.operands], state)
+        if not options.all_known or options.has("-a") or len(argv) > 1000:
+            self._effects.opaque(f"what `{name}` does with these words is not known")
+        words = options.operands
+        while len(words) > 1 and words[0].text in _PREFIXES and words[1].text in _PREFIXES:
+            words = words[1:]
+            self._spend()
+        return self._run(words, state, functions=False) if words else regardless(state)
+
+    def _function(self, function: tree.Function, args: list[Arg], state: State) -> After:
+        inner = replace(state, arguments=tuple(args) if all(a.single for a in args) else None)
+        if function in self._calling:
+            # In the same state it can only do again what is being followed already.
+            note = Effects.opaque if self._calling[function] == inner else Effects.unfollowed
+            note(self._effects, f"the function {function.name} calls itself")
+            return regardless(state)
+        if self._repeats.left <= 0:
+            self._effects.unfollowed(_TOO_LONG)
+            return regardless(state)
+        self._uncalled.pop(function, None)
+        self._calling[function] = inner
+        ends = self._turn(function.body, [inner])[0]
+        del self._calling[function]
+        # Any variable that it changed may have been local.
+        restored = (replace(end, arguments=state.arguments) for end in ends)
+        return regardless(*(_forget(end, end.variables, state) for end in restored))
+
+    def _eval(self, argv: list[Arg], state: State) -> After:
+        code = joined(argv[2:] if texts(argv[1:2]) == ["--"] else argv[1:])
+        if not code.known:
+            call = self._call("eval", argv[1:], state)
+            call.fed_by(code.sources)
+            self._finish(call, "eval", argv, state, len(self._effects.actions))
+        return self._walk(tree.Source(code.text, code.known), [state])
+
+    def _call(self, name: str, args: list[Arg], state: State) -> Call:
+        return Call(name, args, state.cwd, self._feed, self._effects)
+
+    def _launch(self, argv: list[Arg], state: State) -> After:
+        if any(arg.output for arg in argv):
+            if likely := outputs.guessed(argv):
+                self._start(Launch(likely, state.cwd), state)
+            argv = outputs.vouched(argv, state.cwd, self._effects)
+        word, start = argv[0], len(self._effects.actions)
+        is_path = "/" in word.text or not word.known
+        downloaders = self._effects.downloads.of(word, state.cwd) if is_path else frozenset()
+        if not word.known or not word.text or word.glob is not None:
+            self._effects.opaque(f"the program {word.text} is not known before the command runs")
+            if downloaders or (word.sources and not word.text.rpartition(")")[2].startswith("/")):
+                call = self._call("eval", argv, state)
+                call.fed_by(word.sources | downloaders)
+                self._finish(call, "eval", [Arg("eval"), *argv], state, start)
+            if not word.known:
+                self._ran += joined(argv).sources
+            if not word.known or not word.text:
+                return regardless(state)
+        program = program_named(word.text, state)
+        call = self._call(family(program), argv[1:], state)
+        examine(call)
+        if downloaders:
+            call.fed_by(downloaders)
+        if "/" in program or is_planted(program, self._effects.paths, state.cwd):
+            call.read_only = call.transparent = call.takes_anything = False
+        self._finish(call, program, argv, state, start)
+        return regardless(state)
+
+    def _finish(self, call: Call, program: str, argv: list[Arg], state: State, start: int) -> None:
+        """Put the `exec` before what was derived from it, and follow what it starts."""
+        self._ran += (source for arg in argv for source in arg.sources)
+        self._ran += call.downloaders
+        if call.written:
+            sources = (call.name, *call.downloaders, *call.feed.sources)
+            self._effects.downloads.note(call.written, call.cwd, sources)
+        if not call.transparent:
+            self._ran.append(call.name)
+            hidden = None if call.takes_anything else next((a for a in argv if not a.known), None)
+            facts = {
+                "program": program,
+                "argv": [program, *texts(argv[1:])],
+                "cwd": state.cwd,
+                "subcommand": None,
+                "args": texts(argv[1:]),
+                "read_only": call.read_only and hidden is None,
+                "fed_by": [],
+            }
+            self._effects.actions.insert(start, Action("exec", facts | call.facts))
+            if hidden is not None:
+                self._effects.opaque(f"{hidden.text} is not known before the command runs")
+        for started in call.starts:
+            self._start(started, state)
+
+    def _start(self, started: Launch | Script, state: State) -> None:
+        if isinstance(started, Script):
+            kept = {k: v for k, v in state.variables.items() if k in ("PATH", "HOME")}
+            shell = State(state.cwd, kept, arguments=started.arguments)
+            with self._fed(Feed(self._feed.sources)):
+                self._walk(tree.Source(started.text, started.known), [shell])
+        elif self._depth >= _DEEPEST:
+            self._effects.unfollowed(_TOO_DEEP)
+        elif started.argv:
+            self._spend(1 + len(started.argv) // 20)
+            state = replace(state, cwd=started.cwd)
+            for name, value in started.variables:
+                state = self._assign(state, name, value, exported=True)
+            self._depth += 1
+            self._launch(started.argv, state)
+            self._depth -= 1
+
+
+_XARGS: tree.Word = (tree.Text("xargs"),)
+_ANYTHING: tree.Word = (tree.Computed("...", quoted=True, names=()),)
+_PIPE: tree.Word = (tree.Substitution(tree.NOTHING, "", quoted=True, pipe=">"),)
+
+
+def _is_output_pipe(word: tree.Word) -> bool:
+    """`>(...)`, which is followed after the command that feeds it."""
+    return len(word) == 1 and isinstance(word[0], tree.Substitution) and word[0].pipe == ">"
+
+
+def _is_lone_ripgrep(node: tree.Node) -> bool:
+    """Nothing else in this stage runs, and nothing changes its input."""
+    return (
+        isinstance(node, tree.Simple)
+        and node.words[:1] == ((tree.Text("rg"),),)
+        and not node.assignments
+        and all(each.operator[0] != "<" and each.descriptor != "0" for each in node.redirects)
+        and all(
+            isinstance(part, tree.Text | tree.Variable)
+            for word in (*node.words, *(each.target for each in node.redirects))
+            for part in word
+        )
+    )
+
+
+def _forget(state: State, names: Iterable[str], before: State) -> State:
+    for name in list(names):
+        if state.get(name) != before.get(name):
+            state = state.set(name, either(name, state.get(name), before.get(name)))
+    return state

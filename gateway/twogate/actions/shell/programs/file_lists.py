@@ -1,0 +1,200 @@
+"""Whether the files that `find` or `git ls-files` may name are all free to read.
+
+Like a glob, a listing is worked out when the command is decided. It may come out too large, and
+never too small.
+"""
+
+import fnmatch
+import functools
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from twogate.actions.files import Paths
+from twogate.actions.searches.ignores import top_of
+from twogate.actions.searches.search import MOST_ENTRIES, Scan, Search
+from twogate.actions.shell.evaluate import globs
+from twogate.actions.shell.evaluate.state import Budget, Listing
+from twogate.actions.shell.programs import repository
+from twogate.actions.shell.programs.search_filters import Git
+
+TAKES_VALUE = re.compile(
+    r"-(?:i?name|i?path|i?wholename|i?regex|i?lname|x?type|size|[acm](?:time|min)|perm|user|group"
+    r"|uid|gid|links|inum|used|fstype|newer[aBcm]t|maxdepth|mindepth|regextype|printf)"
+)
+TAKES_FILE = re.compile(r"-(?:[ac]?newer|newer[aBcm][aBcm]|samefile)")
+# What xargs and the shell take for one word, and no program for an option.
+_ONE_WORD = re.compile(r"[\w.][\w@%+=:,./~-]*|/[\w@%+=:,./~-]*", re.A)
+_SIMPLE_PATTERN = re.compile(r"[\w*./@+-]+", re.A)
+_Test: TypeAlias = Callable[[str], bool]
+
+
+class _UnknownError(Exception):
+    """The files cannot be listed."""
+
+
+def is_free_to_read(listing: Listing, paths: Paths, budget: Budget) -> bool:
+    """Whether each file is in the workspace and no secret, links resolved."""
+    secrets = paths.secrets
+    places = tuple(place for place, _ in secrets.places)
+    listed = _tracked if listing.program == "git" else _found
+    try:
+        for shown, path in listed(listing, paths, budget):
+            if shown.startswith("-") or (
+                listing.separator == "\n" and not _ONE_WORD.fullmatch(shown)
+            ):
+                return False
+            suspect = path.startswith(places) or any(map(secrets.could_be_named, path.split("/")))
+            if suspect or os.path.islink(path):
+                facts = paths.action("read", shown, listing.cwd).facts
+                if facts["secret"] or not facts["in_workspace"] or shown.startswith("~"):
+                    return False
+    except (_UnknownError, globs.TooManyError, OSError, ValueError):
+        return False
+    return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed(Search):
+    """The files that a program is given by a listing."""
+
+    listing: Listing
+    paths: Paths
+    inner: Search | None
+    """How the program searches a folder among them."""
+    follows_links: bool = True
+    remedy: str = "add {} to find's tests, or name narrower folders"
+    skip_file: tuple[str, ...] = ("!", "-name", "{}")
+    skip_folder: tuple[str, ...] = ("!", "-path", "*/{}/*")
+
+    def files(self, scan: Scan) -> Iterator[str]:
+        listing, budget = self.listing, Budget(MOST_ENTRIES)
+        listed = _tracked if listing.program == "git" else _found
+        tests = " ".join(listing.tests)
+        only_files = listing.program == "git" or (
+            "-type f" in tests and not re.search(r"(?:!|-not) (?:-type|\()|-or?\b|,", tests)
+        )
+        try:
+            paths = [path for _, path in listed(listing, self.paths, budget)]
+            inner = None if only_files else self.inner
+        except globs.TooManyError:
+            paths, inner = [], None
+        except (_UnknownError, OSError, ValueError):
+            named = (os.path.join(listing.cwd, root) for root in listing.roots)
+            paths, inner = [*map(os.path.realpath, named)], Search()
+            if listing.program == "git":
+                top = top_of(here := os.path.realpath(listing.cwd)) or here
+                paths, inner = [], None
+                yield from Git(root=top, cwd=here, pathspecs=listing.roots).files(scan)
+        scan.spend(MOST_ENTRIES - budget.left)
+        for path in paths:
+            if not os.path.isdir(path):
+                yield from [path] if scan.is_wanted(path) or os.path.islink(path) else []
+            elif inner:
+                yield from replace(inner, root=os.path.realpath(path)).files(scan)
+
+
+def _tracked(listing: Listing, paths: Paths, budget: Budget) -> Iterator[tuple[str, str]]:
+    top, here = repository.top_folder(listing.cwd), os.path.realpath(listing.cwd)
+    names = repository.tracked_files(top) if top and paths.holds(top) else None
+    patterns = [os.path.normpath(root) for root in listing.roots]
+    odd = any(not _SIMPLE_PATTERN.fullmatch(p) or p.startswith(("/", "..")) for p in patterns)
+    if top is None or names is None or odd or not budget.spend(len(names)):
+        raise _UnknownError
+    real = functools.cache(os.path.realpath)
+    for name in names:
+        path = f"{top}/{name}"
+        shown = path.removeprefix(here + "/")
+        if shown != path and any(
+            p == "." or fnmatch.fnmatch(shown.lower(), f"{p.lower()}*") for p in patterns
+        ):
+            if (
+                real(folder := os.path.dirname(path)) != folder
+                or name.endswith((".", "/"))
+                or "//" in path
+            ):
+                raise _UnknownError
+            yield shown, path
+
+
+def _found(listing: Listing, paths: Paths, budget: Budget) -> Iterator[tuple[str, str]]:
+    words = list(listing.tests)
+    limited = words[:1] == ["-maxdepth"] and words.count("-maxdepth") == 1
+    deepest = int(words[1]) if limited else None
+    # Finds differ on how many slashes they print after such a root.
+    if "-path" in words and any(root.endswith("/") for root in listing.roots):
+        raise _UnknownError
+    may_match = _alternatives(words[::-1], nested=False)
+    for root in listing.roots:
+        facts = paths.action("read", root, listing.cwd).facts
+        named = os.path.abspath(os.path.join(listing.cwd, root))
+        # Through a link, a file has a second name, which may be a secret's.
+        if (
+            not facts["in_workspace"]
+            or facts["secret"]
+            or facts["path"] != named
+            or root[:1] == "~"
+        ):
+            raise _UnknownError
+        if root.endswith("/") or may_match(root):
+            yield root, named
+        waiting = [(root, named, 1)]
+        while waiting:
+            shown, folder, depth = waiting.pop()
+            if deepest is not None and depth > deepest:
+                continue
+            for entry in globs.entries(folder, budget):
+                name = os.path.join(shown, entry.name)
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append((name, entry.path, depth + 1))
+                if may_match(name):
+                    yield name, entry.path
+
+
+def _alternatives(rest: list[str], *, nested: bool) -> _Test:
+    """Takes find's words off the end of `rest`. A test that is not worked out passes."""
+    groups: list[list[_Test]] = [[]]
+    while rest:
+        if rest[-1] == ")" and nested:
+            rest.pop()
+            break
+        if rest[-1] in ("-o", "-or"):
+            rest.pop()
+            groups.append([])
+        else:
+            groups[-1].append(_term(rest))
+    else:
+        if nested:
+            raise _UnknownError
+    return lambda path: any(all(test(path) for test in group) for group in groups)
+
+
+def _term(rest: list[str]) -> _Test:
+    negated = False
+    while rest and rest[-1] in ("!", "-not"):
+        negated = not negated
+        rest.pop()
+    word = rest.pop() if rest else ","
+    if word in (",", ")"):
+        raise _UnknownError
+    if word == "(":
+        inner = _alternatives(rest, nested=True)
+        return _passes if negated else inner
+    has_value = TAKES_VALUE.fullmatch(word) or TAKES_FILE.fullmatch(word)
+    value = rest.pop() if has_value and rest else ""
+    if word not in ("-name", "-iname", "-path") or not _SIMPLE_PATTERN.fullmatch(value):
+        return _passes
+    fits = re.compile(fnmatch.translate(value), re.I if word == "-iname" else 0).match
+
+    def test(path: str) -> bool:
+        text = path if word == "-path" else path.rpartition("/")[2]
+        # Beyond ASCII, what matches depends on the locale.
+        return not text.isascii() or bool(fits(text)) != negated
+
+    return test
+
+
+def _passes(_: str) -> bool:
+    return True

@@ -1,0 +1,320 @@
+"""git: its subcommand behind its options, what only reads, and what a push would do."""
+
+import glob
+import os
+import re
+import shlex
+
+from twogate.actions.searches.search import Search
+from twogate.actions.shell.evaluate.state import Arg, joined
+from twogate.actions.shell.programs.git_searches import note_search
+from twogate.actions.shell.programs.invocation import HERE, Call, Launch, Script, texts
+from twogate.actions.shell.programs.network import remote
+from twogate.actions.shell.programs.options import (
+    Options,
+    options_of,
+    other_reading,
+    parse,
+    selects,
+)
+
+_GLOBAL = (
+    "-Pv -Cc= --no-pager --no-optional-locks --literal-pathspecs --no-replace-objects --version "
+    "--git-dir= --work-tree= --namespace= --config-env= --attr-source= --super-prefix= "
+    "--shallow-file= --bare --paginate -p"
+)
+_UNUSUAL = (
+    "--git-dir --work-tree --config-env --attr-source --super-prefix --shallow-file --bare "
+    "--paginate -p"
+)
+_HARMLESS_SETTING = re.compile(
+    r"(?:color\.[\w.]+|advice\.\w+|user\.(?:name|email)|core\.(?:quotepath|abbrev|autocrlf)"
+    r"|init\.defaultbranch|diff\.(?:renames|noprefix|algorithm))(?:=.*)?|core\.pager=(?:cat)?"
+    r"|commit\.gpgsign=false",
+    re.I,
+)
+_DIFF = (
+    "-# -pusbwzRaW -UMCB=? -SGl= -O=r --patch --no-patch --stat=? --numstat --shortstat --summary "
+    "--dirstat=? --name-only --name-status --cached --staged --color=? --no-color --word-diff=? "
+    "--color-words=? --color-moved=? --unified=? --diff-filter= --ignore-all-space --raw --check "
+    "--ignore-space-change --ignore-blank-lines --ignore-space-at-eol --ignore-cr-at-eol --quiet "
+    "--exit-code --no-ext-diff --no-textconv --find-renames=? --find-copies=? --no-renames --text "
+    "--minimal --patience --histogram --diff-algorithm= --relative=? --no-prefix --full-index "
+    "--binary --abbrev=? --function-context --merge-base --no-index --compact-summary --output=w "
+    "--patch-with-stat --submodule=? --ignore-submodules=? --pickaxe-regex --pickaxe-all"
+)
+_LOG = (
+    f"{_DIFF} -iEFPgmcrt -nL= --oneline --graph --all --decorate=? --no-decorate --pretty=? "
+    "--format=? --max-count= --skip= --since= --until= --after= --before= --author= --committer= "
+    "--grep= --all-match --invert-grep --regexp-ignore-case --date= --reverse --follow --merges "
+    "--no-merges --first-parent --abbrev-commit --no-abbrev-commit --branches=? --tags=? --count "
+    "--remotes=? --left-right --cherry-pick --cherry --topo-order --date-order --parents --not "
+    "--ancestry-path --full-history --simplify-by-decoration --relative-date --source --no-walk=? "
+    "--walk-reflogs --no-notes --no-commit-id --boundary --root --max-parents=? --min-parents=?"
+)
+_LISTING = (
+    "-li --list --contains= --no-contains= --merged= --no-merged= --points-at= --sort= --format= "
+    "--color=? --no-color --column=? --no-column --ignore-case"
+)
+_SHOWS_CONTENT = {
+    "diff": _DIFF,
+    **dict.fromkeys(("log", "show", "whatchanged", "diff-tree", "rev-list"), _LOG),
+    "blame": "-bceflnpstw -MC=? -L= --porcelain --line-porcelain --date= --show-email --since= "
+    "--contents=r",
+    "cat-file": "-ptse",
+    "grep": "-# -aEFGhHiIlLnoPqrvwWzcp -eABCm= -f=r --cached --line-number --ignore-case --count "
+    "--word-regexp --fixed-strings --extended-regexp --perl-regexp --files-with-matches --heading "
+    "--name-only --invert-match --break --color=? --no-color --untracked --and --or --not "
+    "--context= --max-depth= --full-name --only-matching --show-function",
+}
+_SHOWS_NAMES = {
+    "status": "-sbvz -u=? --short --branch --long --porcelain=? --untracked-files=? --ignored=? "
+    "--verbose --show-stash --ahead-behind --no-ahead-behind --no-renames --ignore-submodules=?",
+    "ls-files": "-cdmoiskutvz -x= --cached --deleted --modified --others --ignored --stage --eol "
+    "--unmerged --exclude-standard --exclude= --directory --full-name --error-unmatch",
+    "ls-tree": "-drtlz --name-only --name-status --long --full-tree --full-name --abbrev=?",
+    "rev-parse": "-q --abbrev-ref=? --short=? --show-toplevel --show-prefix --show-cdup --git-dir "
+    "--verify --quiet --is-inside-work-tree --symbolic-full-name --git-common-dir",
+    "describe": "--tags --always --long --all --abbrev=? --dirty=? --exact-match --match= "
+    "--contains",
+    "shortlog": f"{_LOG} -en --numbered --email",
+    "merge-base": "-a --all --is-ancestor --fork-point",
+    "show-ref": "-dqs --heads --tags --head --verify --quiet --hash=?",
+    "for-each-ref": f"{_LISTING} --count=",
+    "check-ignore": "-vqn --verbose --quiet --no-index",
+    "count-objects": "-vH",
+    "name-rev": "--name-only --tags",
+    "version": "",
+}
+_LISTS = {
+    "branch": f"{_LISTING} -arv --all --remotes --verbose --show-current --abbrev=? --no-abbrev",
+    "tag": f"{_LISTING} -n=?",
+}
+_LISTS_BY_VERB = {
+    "stash": ("list", "show"),
+    "reflog": ("", "show"),
+    "worktree": ("list",),
+    "remote": ("", "get-url"),
+}
+_PUSH = (
+    "-o= --push-option= --repo= --receive-pack= --exec= --force --force-with-lease=? --mirror "
+    "--force-if-includes --no-force --no-force-with-lease --all --branches --tags --delete "
+    "--follow-tags --recurse-submodules="
+)
+_TRANSFER = (
+    "-bojuc= --branch= --origin= --depth= --jobs= --filter= --reference= --config= --template= "
+    "--upload-pack= --separate-git-dir=w --shallow-since= --strategy="
+)
+_CONFIG = "--get --get-all --global --local --system --bool --int --show-origin --show-scope"
+# Others may hold a token, as http.extraHeader does.
+_PUBLIC_SETTING = re.compile(
+    r"user\.(?:name|email)|init\.defaultbranch|pull\.(?:rebase|ff)|push\.default|commit\.gpgsign"
+    r"|core\.(?:autocrlf|eol|filemode|ignorecase|bare|hookspath|editor|excludesfile|quotepath)"
+    r"|branch\.[\w./-]+\.(?:remote|merge)|remote\.[\w.-]+\.(?:url|fetch)",
+    re.I,
+)
+_CODE_OPTIONS = {
+    "rebase": "-x= --exec=",
+    "difftool": "-x= --extcmd=",
+    "filter-branch": "--setup= --env-filter= --tree-filter= --index-filter= --parent-filter= "
+    "--msg-filter= --commit-filter= --tag-name-filter=",
+}
+_EXCLUDES = re.compile(r":[!^]|:\((?:top,)?exclude")
+_ANY_BRANCH = "*"
+
+
+def git(call: Call) -> None:
+    options = parse(call.args, _GLOBAL, stop=True)
+    if not options.all_known and (other := other_reading(call.args, _GLOBAL)):
+        call.starts.append(Launch([Arg("git"), *other], call.cwd))
+    for folder in options.values("-C"):
+        known = folder.known and (call.cwd is not None or os.path.isabs(folder.text))
+        call.cwd = os.path.join(call.cwd or "", folder.text) if known else None
+    settings = options.values("-c")
+    usual = options.all_known and not options.has(_UNUSUAL)
+    usual &= all(_HARMLESS_SETTING.fullmatch(setting.text) for setting in settings)
+    if not usual:
+        call.opaque("an option of git could change what it runs")
+    words = _without_alias(call, options.operands, texts(settings))
+    call.set_subcommand(words)
+    call.read(HERE)
+    if not words:
+        call.read_only = usual and options.has("-v --version")
+        return
+    name, args = words[0].text, words[1:]
+    if name == "push":
+        _push(call, parse(args, _PUSH), texts(settings))
+    elif name in ("clone", "fetch", "pull", "ls-remote"):
+        _transfer(call, name, options_of(call, _TRANSFER, args))
+    else:
+        # Wherever it stands, in case git does not take it for another option's value.
+        writes = any(arg.text.startswith("--output") for arg in args)
+        call.read_only = _local(call, name, args) and usual and not writes
+
+
+def _without_alias(call: Call, words: list[Arg], settings: list[str]) -> list[Arg]:
+    # The last setting wins, and an alias may name another.
+    values = {key.lower(): value for key, _, value in (each.partition("=") for each in settings)}
+    while words and (value := values.pop(f"alias.{words[0].text.lower()}", "")):
+        if value.startswith("!"):
+            call.starts.append(Script(f"{value[1:]} {shlex.join(texts(words[1:]))}"))
+            break
+        if words[0].text != "push":
+            words = [*map(Arg, value.split()), *words[1:]]
+    return words
+
+
+def _local(call: Call, name: str, args: list[Arg]) -> bool:
+    """Notes the files, and says whether it only reads."""
+    if name in _SHOWS_CONTENT:
+        options = options_of(call, _SHOWS_CONTENT[name], args)
+        _contents(call, name, options)
+        return options.all_known
+    if name in _SHOWS_NAMES:
+        options = options_of(call, _SHOWS_NAMES[name], args)
+        call.look(*(arg for arg in options.operands if arg.text.startswith(("/", "../"))))
+        if name == "status" and sum(each in ("-v", "--verbose") for each, _ in options.given) > 1:
+            note_search(call, "diff", Options(), [])
+        return options.all_known
+    if name in _LISTS:
+        options = parse(args, _LISTS[name])
+        return options.all_known and (not options.operands or options.has("-l --list"))
+    if name in _LISTS_BY_VERB:
+        options = options_of(
+            call, "-v --verbose --porcelain" if name in ("remote", "worktree") else _LOG, args
+        )
+        verb = "".join(texts(options.operands[:1]))
+        # `git stash -p list` stashes.
+        in_order = name == "remote" or not verb or args[0].text == verb
+        _contents(call, name, options)
+        listed = verb in _LISTS_BY_VERB[name] and in_order
+        return listed and options.all_known
+    if name == "config":
+        return _gets_public_setting(args)
+    _changes(call, name, args)
+    _runs(call, name, args)
+    return False
+
+
+def _gets_public_setting(args: list[Arg]) -> bool:
+    # After the key, even a word like an option is a value to set.
+    options = parse(args[1:] if texts(args[:1]) == ["get"] else args, _CONFIG, stop=True)
+    keys = texts(options.operands)
+    return options.all_known and len(keys) == 1 and _PUBLIC_SETTING.fullmatch(keys[0]) is not None
+
+
+def _runs(call: Call, name: str, args: list[Arg]) -> None:
+    """The commands that git is told to run. They start in folders of its choosing."""
+    if name in _CODE_OPTIONS:
+        spec = _CODE_OPTIONS[name]
+        for code in parse(args, spec).values(spec.replace("=", "")):
+            call.start_shell(code, None)
+    elif name == "for-each-repo":
+        words = parse(args, "--config=", stop=True).operands
+        call.starts.append(Launch([Arg("git"), *words], None))
+    elif name in ("submodule", "bisect"):
+        verb = parse(args, "", stop=True).operands
+        words = parse(verb[1:], "", stop=True).operands
+        if words and verb[0].text == "foreach":
+            # Only the first word is shell code.
+            quoted = (word.part(shlex.quote(word.text)) for word in words[1:])
+            call.start_shell(joined([words[0], *quoted]), None)
+        elif words and verb[0].text == "run":
+            call.starts.append(Launch(words, None))
+
+
+def _contents(call: Call, name: str, options: Options) -> None:
+    operands = options.operands
+    if name == "grep" and not options.has("-e -f") and options.before_dashes != 0:
+        operands = operands[1:]
+    if name in ("grep", "diff"):
+        note_search(call, name, options, operands)
+    ranges = [] if name == "blame" else options.values("-L")
+    for arg in (*operands, *(each.part(each.text.rpartition(":")[2]) for each in ranges)):
+        if _EXCLUDES.match(arg.text):
+            continue
+        # A revision and a path, or a path with git's own marks.
+        inner = re.sub(r"^:\([^)]*\)|^:/|^:\d:|^(?>(?:[^:{]|\{[^}]*+\})*):", "", arg.text)
+        if glob.has_magic(inner) or arg.text.startswith(":("):
+            selects(call, arg.part(inner))
+        for text in dict.fromkeys((arg.text, inner)):
+            action = call.effects.resolve("read", arg.part(text), call.cwd)
+            facts = action.facts if action else {}
+            # Any other word is a revision.
+            if action and (
+                facts["secret"] or not facts["in_workspace"] or os.path.lexists(facts["path"])
+            ):
+                call.effects.actions.append(action)
+        if inner != arg.text and not inner.startswith("."):
+            _from_the_top(call, arg.part(inner))
+
+
+def _from_the_top(call: Call, path: Arg) -> None:
+    action = call.effects.resolve("read", path, call.effects.paths.workspace)
+    if action and action.facts["secret"]:
+        call.effects.actions.append(action)
+
+
+def _changes(call: Call, name: str, args: list[Arg]) -> None:
+    if name == "add":
+        options = parse(args, "--force --update --dry-run")
+        call.read(*(arg for arg in options.operands if not _EXCLUDES.match(arg.text)))
+        if not options.has("-n --dry-run"):
+            note_search(call, name, options, options.operands)
+    elif name in ("diff-files", "diff-index"):
+        if (options := parse(args, _DIFF)).has("-p -u -U --patch --unified"):
+            note_search(call, "diff", options, options.operands)
+    elif name == "archive":
+        options = parse(args, "-o= --output= --format= --prefix= --remote=")
+        note_search(call, name, options, options.operands[1:])
+    elif name in ("rm", "mv") and not (options := parse(args, "")).has("--cached -n"):
+        gone = options.operands if name == "rm" else options.operands[:-1]
+        tree = options.has("-r") or name == "mv"
+        for each in gone:
+            is_folder = os.path.isdir(os.path.join(call.cwd or "", each.text))
+            recursive = tree and (name == "rm" or is_folder)
+            call.write(each, recursive=recursive, removes=True, some=True, search=Search())
+        call.write(*options.operands[len(gone) :])
+    elif name == "restore" and not (options := parse(args, "-s= --source=")).has("-S --staged"):
+        call.write(*options.operands)
+    elif name == "checkout" and (options := parse(args, "-bB=")).before_dashes is not None:
+        call.write(*options.operands[options.before_dashes :])
+    elif name == "commit":
+        options_of(call, "-mcC= -F=r --message= --file=r", args)
+
+
+def _transfer(call: Call, name: str, options: Options) -> None:
+    runs = "--upload-pack --exec" + (" -u -c --config --template" if name == "clone" else "")
+    if options.has(runs) or any("::" in arg.text for arg in options.operands[:1]):
+        call.opaque("an option of git could change what it runs")
+    for source in options.operands[:1]:
+        if not remote(call, source) and (name == "clone" or "/" in source.text):
+            call.read(source)
+        if name == "clone":
+            folder = re.split(r"[/:]", source.text.rstrip("/"))[-1].removesuffix(".git")
+            call.write(*options.operands[1:2] or [source.part(folder)], recursive=True, some=True)
+
+
+def _push(call: Call, options: Options, settings: list[str]) -> None:
+    if options.has("--receive-pack --exec") or any("::" in a.text for a in options.operands[:1]):
+        call.opaque("an option of git could change what it runs")
+    for place in options.operands[:1] or options.values("--repo"):
+        remote(call, place)
+    refspecs = options.operands[1:]
+    force = lease = False
+    for name, _ in options.given:
+        force = (force or name in ("-f", "--force", "--forc")) and name != "--no-force"
+        lease = (lease or name == "--force-with-lease") and name != "--no-force-with-lease"
+    force |= lease or options.has("--mirror") or any(a.text.startswith("+") for a in refspecs)
+    force |= any(re.match(r"(?i)remote\..*\.(push=\+|mirror(=true)?$)", s) for s in settings)
+    branches = [branch for refspec in refspecs if (branch := _destination(refspec))]
+    if options.has("--all --branches --mirror") or not (refspecs or options.has("--tags")):
+        branches.append(_ANY_BRANCH)
+    call.facts |= {"force": force, "branches": list(dict.fromkeys(branches))}
+
+
+def _destination(refspec: Arg) -> str | None:
+    name = refspec.text.removeprefix("+").rpartition(":")[2]
+    if not refspec.known or name in ("", "HEAD", "@") or "*" in name:
+        return _ANY_BRANCH
+    return None if name.startswith("refs/tags/") else re.sub(r"^(refs/)?heads/", "", name)

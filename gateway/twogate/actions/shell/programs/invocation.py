@@ -1,0 +1,83 @@
+"""One run of a program, as the code that knows that program sees it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from twogate.actions.searches.search import Search
+from twogate.actions.shell.evaluate.effects import Effects
+from twogate.actions.shell.evaluate.state import Arg, Feed
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A program that another one starts."""
+
+    argv: list[Arg]
+    cwd: str | None
+    variables: tuple[tuple[str, Arg], ...] = ()
+
+
+@dataclass(frozen=True)
+class Script:
+    """Shell code that a program runs in a new shell."""
+
+    text: str
+    arguments: tuple[Arg, ...] | None = None
+    known: bool = True
+
+
+@dataclass
+class Call:
+    name: str
+    args: list[Arg]
+    cwd: str | None
+    feed: Feed
+    effects: Effects
+    read_only: bool = False
+    transparent: bool = False
+    """It does nothing but start what is in `starts`."""
+    takes_anything: bool = False
+    """Its words need not be known, because no value could make it do more."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    starts: list[Launch | Script] = field(default_factory=list)
+    downloaders: set[str] = field(default_factory=set)
+    """The programs that downloaded the files that it reads."""
+    written: list[Arg] = field(default_factory=list)
+
+    def read(self, *args: Arg, follow: bool = False, search: Search | None = None) -> None:
+        """`search` says which files it opens in those that are folders."""
+        for arg in args:
+            if arg.text != "-":
+                self.effects.read(arg, self.cwd, follow=follow, search=search)
+                self.downloaders |= self.effects.downloads.of(arg, self.cwd)
+
+    def look(self, *args: Arg) -> None:
+        for arg in args:
+            self.effects.look(arg, self.cwd)
+
+    def write(self, *args: Arg, search: Search | None = None, **how: bool) -> None:
+        for arg in args:
+            self.effects.write(arg, self.cwd, search=search, **how)
+        self.written += args
+
+    def opaque(self, why: str) -> None:
+        self.effects.opaque(why)
+
+    def start_shell(self, code: Arg, cwd: str | None) -> None:
+        self.starts.append(Launch([Arg("sh"), Arg("-c"), code], cwd))
+
+    def set_subcommand(self, args: list[Arg]) -> None:
+        if args:
+            self.facts |= {"subcommand": args[0].text, "args": texts(args[1:])}
+
+    def fed_by(self, sources: Iterable[str]) -> None:
+        self.facts["fed_by"] = sorted({*self.facts.get("fed_by", ()), *sources})
+
+
+Handler: TypeAlias = Callable[[Call], None]
+HERE = Arg(".")
+
+
+def texts(args: Iterable[Arg]) -> list[str]:
+    return [arg.text for arg in args]

@@ -1,0 +1,238 @@
+"""Programs that run other programs or code: wrappers, shells and interpreters."""
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from itertools import takewhile
+
+from twogate.actions.shell.evaluate.state import Arg, joined, unknown
+from twogate.actions.shell.programs import package_managers
+from twogate.actions.shell.programs.invocation import Call, Handler, Launch, Script, texts
+from twogate.actions.shell.programs.options import Options, options_of, parse
+
+# The options, and how many operands come before the command.
+_TRANSPARENT = {
+    "timeout": ("-v -sk= --signal= --kill-after= --foreground --preserve-status --verbose", 1),
+    "nice": ("-# -n= --adjustment=", 0),
+    "ionice": ("-t -cn= --class= --classdata=", 0),
+    "nohup": ("", 0),
+    "stdbuf": ("-ioe= --input= --output= --error=", 0),
+    "time": ("-pv -f= -o=w --format= --output=w --portability --verbose", 0),
+}
+_VISIBLE = {
+    "sudo": ("-CDghpRrTtUu= --user= --group= --chdir= --host= --prompt=", 0),
+    "doas": ("-uC=", 0),
+    "pkexec": ("--user=", 0),
+    "run0": ("-ugD= --user= --group=", 0),
+    "setsid": ("", 0),
+    "busybox": ("", 0),
+    "unbuffer": ("", 0),
+    "caffeinate": ("-tw=", 0),
+    "strace": ("-epsuE= -o=w", 0),
+    "taskset": ("", 1),
+    "chrt": ("", 1),
+    "chroot": ("--userspec=", 1),
+    "flock": ("-wE= --timeout=", 1),
+}
+_XARGS = (
+    "-0rtx -ILnPsdE= -ile=? -a=r --null --no-run-if-empty --verbose --max-args= --max-procs= "
+    "--max-lines=? --delimiter= --replace=? --arg-file=r"
+)
+_SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh")
+_NOT_POSIX = re.compile(r"\$['\"]|\[\[|\(\(|&>|\{[^}]*(?:,|\.\.)|\+=|\b(?:function|time)\b")
+_LONGEST_TEXT = 1 << 17
+_STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+# The options, and those of them whose value is code.
+_INTERPRETERS = {
+    "python": ("-cmWX=", "-c"),
+    "node": (
+        "-epr= --eval= --print= --require= --import= --input-type= --env-file=r",
+        "-e -p --eval --print",
+    ),
+    "perl": ("-eE= -iIMmF=?", "-e -E"),
+    "ruby": ("-erI= -i=?", "-e"),
+    "php": ("-rd= -f=r", "-r"),
+    "lua": ("-el=", "-e"),
+    "pwsh": ("-c=", "-c"),
+}
+
+
+def _launch(call: Call, words: list[Arg], cwd: str | None, *extra: tuple[str, Arg]) -> None:
+    settings = list(takewhile(lambda arg: "=" in arg.text, words))
+    pairs = [(a.text.partition("=")[0], a.part(a.text.partition("=")[2])) for a in settings]
+    if command := words[len(settings) :]:
+        call.starts.append(Launch(command, cwd, (*extra, *pairs)))
+
+
+def _wrapper(call: Call) -> None:
+    spec, skipped = _TRANSPARENT.get(call.name) or _VISIBLE[call.name]
+    options = options_of(call, spec, stop=True)
+    command = options.operands[skipped:]
+    if call.name == "flock" and texts(command[:1]) == ["-c"]:
+        _code(call, joined(command[1:2]))
+    elif call.name == "sudo":
+        _launch(call, command, call.cwd)
+    elif command:
+        call.starts.append(Launch(command, call.cwd))
+    own = call.args[: len(call.args) - len(command)]
+    plain = options.all_known and all(arg.known for arg in own)
+    call.transparent = call.name in _TRANSPARENT and plain and bool(command)
+
+
+def _env(call: Call) -> None:
+    spec = "-iv0 -uCS= --ignore-environment --unset= --chdir= --split-string="
+    options, cwd = parse(call.args, spec, stop=True), call.cwd
+    words = options.operands
+    for text in reversed(texts(options.values("-S --split-string"))):
+        if len(text) > _LONGEST_TEXT:
+            call.effects.unfollowed(f"env splits more than {_LONGEST_TEXT:,} characters")
+        try:
+            words = [*map(Arg, shlex.split(text[:_LONGEST_TEXT])), *words]
+        except ValueError:
+            words = [unknown(text), *words]
+    for folder in options.values("-C --chdir")[-1:]:
+        call.look(folder)
+        cwd = os.path.join(cwd, folder.text) if cwd and folder.known else None
+    emptied = texts(words[:1]) == ["-"]
+    if emptied or options.has("-i --ignore-environment -S --split-string"):
+        call.opaque("env changes the whole environment")
+    unset = ((name, Arg("")) for name in texts(options.values("-u --unset")))
+    _launch(call, words[emptied:], cwd, *unset)
+    own = call.args[: len(call.args) - len(options.operands)]
+    splits = any(not arg.single for arg in takewhile(lambda arg: "=" in arg.text, words))
+    plain = options.all_known and all(arg.known for arg in own) and not splits
+    call.transparent = plain and bool(call.starts)
+
+
+def _xargs(call: Call) -> None:
+    options = options_of(call, _XARGS, stop=True)
+    feed, listing = call.feed, call.feed.listing
+    separator = "\0" if options.has("-0 --null") else "\n"
+    plain = options.all_known and not options.has("-a -d -e -E --arg-file --delimiter")
+    if listing and (not plain or listing.separator != separator):
+        listing = None
+    item = replace(unknown(listing.placeholder if listing else "{}", feed.sources), output=listing)
+    call.starts.append(Launch(_with_item(options, item), call.cwd))
+    text, replaces = feed.text or "", options.has("-I -i --replace")
+    # With -I, the whole command is made anew for each word.
+    room = _LONGEST_TEXT // (1 + replaces * len(joined(options.operands).text) // 128)
+    if len(text) > room:
+        call.effects.unfollowed(f"this xargs is given more than {room:,} characters")
+    elif likely := [*map(Arg, re.findall(r"""[^\s'"]+""", text))]:
+        if replaces:
+            call.starts += (Launch(_with_item(options, word), call.cwd) for word in likely)
+        else:
+            call.starts.append(Launch([*(options.operands or [Arg("echo")]), *likely], call.cwd))
+    own = call.args[: len(call.args) - len(options.operands)]
+    call.transparent = options.all_known and all(arg.known for arg in own)
+
+
+def _with_item(options: Options, item: Arg) -> list[Arg]:
+    """The command that xargs runs."""
+    command, replaces = options.operands or [Arg("echo")], options.has("-I -i --replace")
+    if replaces:
+        mark = (texts(options.values("-I -i --replace")) or ["{}"])[-1]
+        command = [_replaced(arg, mark, item) if mark in arg.text else arg for arg in command]
+    if not replaces or options.has("-n -L -l --max-args --max-lines"):
+        command = [*command, item]
+    return command
+
+
+def _replaced(arg: Arg, mark: str, item: Arg) -> Arg:
+    if arg.text == mark and arg.known:
+        return item
+    if item.known:
+        return arg.part(arg.text.replace(mark, item.text))
+    return unknown(arg.text, item.sources)
+
+
+def _code(call: Call, code: Arg, arguments: tuple[Arg, ...] | None = None) -> None:
+    call.fed_by(code.sources)
+    if not code.known:
+        call.opaque(f"the code that {call.name} runs is not known")
+    # What is not known stands as it was written, so the rest can still be read.
+    call.starts.append(Script(code.text, arguments, code.known))
+
+
+def _watch(call: Call) -> None:
+    _code(call, joined(parse(call.args, "-n= --interval=", stop=True).operands))
+
+
+def _su(call: Call) -> None:
+    for code in parse(call.args, "-cgsu= --command=").values("-c --command"):
+        _code(call, code)
+
+
+def script_file(call: Call, file: Arg | None, *, is_shell: bool) -> None:
+    """Its code comes from this file, or with None from standard input."""
+    if file is None or file.text in _STANDARD_INPUT:
+        call.fed_by(call.feed.sources)
+        call.opaque(f"{call.name} runs whatever its input holds")
+        if is_shell and call.feed.text is not None:
+            call.starts.append(Script(call.feed.text))
+    elif file.pipe:
+        call.fed_by(file.sources)
+        call.opaque(f"{call.name} runs whatever another command prints")
+    else:
+        call.read(file)
+        call.fed_by(call.effects.downloads.of(file, call.cwd))
+
+
+def _shell(call: Call) -> None:
+    args = [a.part("-" + a.text[1:]) if re.match(r"\+[a-zA-Z]", a.text) else a for a in call.args]
+    spec = "-ceuxvl -oO= --login --norc --noprofile --rcfile=r --init-file=r"
+    options = options_of(call, spec, args, stop=True)
+    operands = options.operands
+    if options.has("--version --help"):
+        return
+    if not options.has("-c"):
+        script_file(call, None if options.has("-s") or not operands else operands[0], is_shell=True)
+    elif operands:
+        _code(call, operands[0], tuple(operands[2:]) if all(a.single for a in operands) else None)
+        usual = set(texts(options.values("-o"))) <= {"pipefail", "errexit", "nounset", "xtrace"}
+        usual &= options.all_known and not options.has("-O --rcfile --init-file")
+        # The code is read as bash, which another shell may not do.
+        posix = call.name in ("sh", "dash") and len(operands[0].text) <= 65536
+        posix = posix and not _NOT_POSIX.search(operands[0].text)
+        known = all(arg.known for arg in args[: len(args) - len(operands) + 1])
+        call.transparent = usual and known and (call.name == "bash" or posix)
+
+
+def _interpreter(call: Call) -> None:
+    spec, inline = _INTERPRETERS[call.name]
+    args = call.args
+    if call.name == "python":
+        # Its own options end with the module or the code.
+        ends = (n for n, arg in enumerate(args) if re.match(r"-[bBdEiIOPqsSuv]*[cm]", arg.text))
+        if (at := next(ends, None)) is not None:
+            end = at + 1 + bool(re.fullmatch(r"-[bBdEiIOPqsSuv]*[cm]", args[at].text))
+            own = parse(args[:end], spec, stop=True)
+            if own.values("-m"):
+                call.set_subcommand(module := [*own.values("-m"), *args[end:]])
+                if module[0].text in package_managers.PYTHON_RUNNERS:
+                    call.starts.append(Launch(module, call.cwd))
+                return
+            args = args if own.operands else args[:end]
+    options = options_of(call, spec, args, stop=True)
+    if code := options.values(inline):
+        call.fed_by(joined(code).sources)
+        if call.name in ("perl", "ruby") and options.has("-i -n -p"):
+            call.read(*options.operands)
+            call.write(*options.operands if options.has("-i") else ())
+    elif options.operands:
+        script_file(call, options.operands[0], is_shell=False)
+    elif call.feed.sources or call.feed.text is not None or not args:
+        script_file(call, None, is_shell=False)
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys((*_TRANSPARENT, *_VISIBLE), _wrapper),
+    **dict.fromkeys(_SHELLS, _shell),
+    **dict.fromkeys(_INTERPRETERS, _interpreter),
+    **package_managers.HANDLERS,
+    **dict.fromkeys(("su", "runuser"), _su),
+    "env": _env,
+    "xargs": _xargs,
+    "watch": _watch,
+}

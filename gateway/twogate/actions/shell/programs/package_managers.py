@@ -1,0 +1,143 @@
+"""Package managers and their like: the subcommand, and the program that it may run."""
+
+import re
+
+from twogate.actions.shell.evaluate.state import Arg, joined
+from twogate.actions.shell.programs.invocation import Call, Handler, Launch, texts
+from twogate.actions.shell.programs.options import Options, other_reading, parse
+from twogate.actions.shell.programs.subcommands import full_name
+
+_NPM = (
+    "-gsqdyf -wC= --global --silent --quiet --verbose --yes --force --json --dry-run --offline "
+    "--if-present --ignore-scripts --workspaces --prefix= --workspace= --loglevel= --tag= "
+    "--access= --otp="
+)
+_PNPM = "-rwsg -CF= --recursive --silent --parallel --dir= --filter="
+# The options that may come before the subcommand.
+_WITH_SUBCOMMANDS = {
+    "npm": _NPM,
+    "pnpm": _PNPM,
+    "yarn": "-s --silent --cwd=",
+    "pip": "-qv --quiet --verbose --no-cache-dir --isolated --disable-pip-version-check",
+    "uv": "-qvn --quiet --verbose --no-cache --offline --directory= --project=",
+    "poetry": "-qvn -CP= --directory= --project= --no-interaction",
+    "docker": "-D -Hcl= --host= --context= --log-level= --config=",
+    "podman": "-c= --connection= --log-level=",
+    "docker-compose": "-fp= --file= --project-name= --profile= --env-file=",
+    "kubectl": "-n= --namespace= --context= --kubeconfig=",
+    "cargo": "-qv --quiet --verbose --locked --offline --frozen --color=",
+    "go": "-C=",
+    "gh": "-R= --repo=",
+    **dict.fromkeys(("apt", "apt-get", "dnf", "yum", "apk"), "-yq --yes --quiet"),
+    **dict.fromkeys(("bun", "deno", "pipx", "pipenv", "pdm", "conda", "mamba", "micromamba"), ""),
+    **dict.fromkeys(("gem", "bundle", "composer", "dotnet", "brew", "rustup", "helm"), ""),
+    **dict.fromkeys(("terraform", "systemctl", "hatch", "rye", "pixi", "direnv", "mise"), ""),
+    **dict.fromkeys(("asdf", "pyenv", "rbenv"), ""),
+}
+_NPX = f"{_NPM} -pc= --no --package= --call="
+_UV = (
+    "-qvnmsU -pw= --quiet --verbose --frozen --locked --offline --isolated --active --exact --dev "
+    "--all-extras --all-groups --all-packages --module --script --refresh --upgrade --python= "
+    "--with= --with-editable= --with-requirements= --extra= --group= --only-group= --no-group= "
+    "--no-extra= --package= --project= --directory= --env-file= --from= --index= --index-url="
+)
+_CONDA = "-v -np= --name= --prefix= --cwd= --live-stream"
+# The words that lead to another program, and the options that may come before it.
+_RUNNERS = {
+    **dict.fromkeys(("npx", "npm exec"), _NPX),
+    **dict.fromkeys(("pnpx", "pnpm exec", "pnpm dlx"), f"{_PNPM} -c --shell-mode --package="),
+    **dict.fromkeys(("yarn dlx", "bunx", "bun x"), "-q -p= --quiet --bun --package="),
+    **dict.fromkeys(("uvx", "uv run", "uv tool run"), _UV),
+    **dict.fromkeys(("conda run", "mamba run", "micromamba run"), _CONDA),
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "hatch run", "rye run"), "-qv"),
+    **dict.fromkeys(("bundle exec", "gem exec", "composer exec", "yarn exec", "bun exec"), ""),
+    **dict.fromkeys(("asdf exec", "pyenv exec", "rbenv exec", "mise exec", "mise x"), ""),
+    **dict.fromkeys(("corepack", "rustup run", "direnv exec"), ""),
+    "pixi run": "-e= --environment= --frozen --locked",
+    "pipx run": "-qv --spec= --python=",
+}
+PYTHON_RUNNERS = ("uv", "poetry", "pipenv", "pdm", "hatch", "pipx")
+_NAMES_A_PLACE_FIRST = ("rustup run", "direnv exec")
+_RUNS_SHELL_CODE = ("yarn exec", "bun exec")
+_ELSEWHERE = "-C -F -r --dir --directory --cwd --filter --recursive --workspace --workspaces"
+# pnpm runs a word that is neither a subcommand nor a script. No script is likely named so.
+_NO_SCRIPT = ("git", "sudo", "su", "doas", "npm", "npx", "sh", "bash", "cat", "curl", "wget")
+_PACKAGE = re.compile(r"(?:@[\w.-]+/)?(\w[\w.-]*)(?:(?:@|==).*)?")
+
+
+def _with_subcommand(call: Call) -> None:
+    args, spec = call.args, _WITH_SUBCOMMANDS[call.name]
+    if call.name == "cargo" and args and args[0].text.startswith("+"):
+        args = args[1:]
+    options = parse(args, spec, stop=True)
+    # Any flag of npm's may be given a value.
+    for _ in range(16 if call.name in ("npm", "pnpm") else 0):
+        if texts(options.operands[:1]) not in (["true"], ["false"]):
+            break
+        args = options.operands[1:]
+        later = parse(args, spec, stop=True)
+        later.all_known &= options.all_known
+        options = later
+    if not (words := options.operands):
+        return
+    if not options.all_known:
+        call.opaque(f"an option before {call.name}'s subcommand is not known, and may hide it")
+        if other := other_reading(args, spec):
+            call.starts.append(Launch([Arg(call.name), *other], call.cwd))
+    words = [words[0].part(full_name(call.name, words[0].text)), *words[1:]]
+    call.set_subcommand(words)
+    _follow(call, words, options)
+
+
+def _follow(call: Call, words: list[Arg], before: Options) -> None:
+    cwd = None if before.has(_ELSEWHERE) else call.cwd
+    if call.name == "yarn" and words[0].text == "workspace":
+        call.starts.append(Launch([Arg("yarn"), *words[2:]], None))
+    elif call.name == "pnpm" and words[0].text in _NO_SCRIPT:
+        call.starts.append(Launch(words, cwd))
+    for count in (1, 2):
+        if (runner := " ".join([call.name, *texts(words[:count])])) in _RUNNERS:
+            # Such as `pnpm -c exec`.
+            shell = [Arg("-c")] if call.name == "pnpm" and before.has("-c --shell-mode") else []
+            _run(call, runner, [*shell, *words[count:]], cwd)
+            return
+
+
+def _run(call: Call, runner: str, args: list[Arg], cwd: str | None) -> None:
+    spec = _RUNNERS[runner]
+    if call.name == "mise" and "--" in texts(args):
+        args = args[texts(args).index("--") :]
+    if other := other_reading(args, spec):
+        _run(call, runner, other, cwd)
+    options = parse(args, spec, stop=True)
+    words = options.operands[runner in _NAMES_A_PLACE_FIRST :]
+    cwd = None if options.has(_ELSEWHERE) else cwd
+    if runner == "npm exec" and options.before_dashes is None and "--" in texts(words):
+        del words[texts(words).index("--")]
+    for code in options.values("-c --call"):
+        call.start_shell(code, cwd)
+    if not words:
+        return
+    if runner in _RUNS_SHELL_CODE or (
+        call.name.startswith("pnp") and options.has("-c --shell-mode")
+    ):
+        call.start_shell(joined(words), cwd)
+    elif runner == "uv run" and options.has("-m --module"):
+        call.starts.append(Launch([Arg("python"), Arg("-m"), *words], cwd))
+    elif runner == "uv run" and (words[0].text.endswith(".py") or words[0].text == "-"):
+        call.starts.append(Launch([Arg("python"), *words], cwd))
+    else:
+        package = _PACKAGE.fullmatch(words[0].text)
+        call.starts.append(
+            Launch([words[0].part(package[1]) if package else words[0], *words[1:]], cwd)
+        )
+
+
+def _runner(call: Call) -> None:
+    _run(call, call.name, call.args, call.cwd)
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(_WITH_SUBCOMMANDS, _with_subcommand),
+    **{name: _runner for name in _RUNNERS if " " not in name},
+}

@@ -1,0 +1,77 @@
+"""Which program a word names, and what is known of it."""
+
+import functools
+import os
+import re
+
+from twogate.actions.files import Paths
+from twogate.actions.shell.evaluate.state import State
+from twogate.actions.shell.programs import (
+    editors,
+    find,
+    git,
+    launchers,
+    network,
+    readers,
+    searchers,
+    writers,
+)
+from twogate.actions.shell.programs.invocation import Call, Handler
+
+_HANDLERS: dict[str, Handler] = {
+    **readers.HANDLERS,
+    **searchers.HANDLERS,
+    **editors.HANDLERS,
+    **writers.HANDLERS,
+    **network.HANDLERS,
+    **launchers.HANDLERS,
+    "find": find.find,
+    "git": git.git,
+}
+_SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
+_VERSIONED = re.compile(r"(python|pip|perl|ruby|php|lua)[\d.]+|(node)js")
+# Not yarn, pnpm, cargo, go or pytest, which first run or fetch what the project names.
+_VERSION_OPTIONS = {
+    **dict.fromkeys(("python", "pip", "uv", "curl", "jq"), ("--version", "-V")),
+    **dict.fromkeys(("node", "npm", "perl", "ruby", "php", "docker", "make"), ("--version", "-v")),
+    **dict.fromkeys(("java", "javac"), ("--version", "-version")),
+    **dict.fromkeys(("bash", "zsh", "gcc", "g++", "cc", "clang", "cmake", "tar"), ("--version",)),
+    **dict.fromkeys(("sed", "wget", "psql", "sqlite3"), ("--version",)),
+}
+
+
+def examine(call: Call) -> None:
+    """Fill in what is known of this run."""
+    if len(call.args) == 1 and call.args[0].text in _VERSION_OPTIONS.get(call.name, ()):
+        call.read_only = True
+    elif handler := _HANDLERS.get(call.name):
+        handler(call)
+
+
+def family(program: str) -> str:
+    """`python` for `.venv/bin/python3.12`."""
+    name = program.rpartition("/")[2]
+    return found[1] or found[2] if (found := _VERSIONED.fullmatch(name)) else name
+
+
+def program_named(word: str, state: State) -> str:
+    """The bare name of a system's program, else a path."""
+    if "/" not in word:
+        return f"$PATH/{word}" if "PATH" in state.variables else word
+    path = os.path.join(state.cwd or "", word)
+    # Tidying `..` away could skip a link.
+    path = path if ".." in path.split("/") else re.sub(r"/(?:\.?/)+", "/", path)
+    folder, name = os.path.split(path)
+    return name if folder in _SYSTEM and name else path
+
+
+def is_planted(name: str, paths: Paths, cwd: str | None) -> bool:
+    """Whether PATH would find this name in the workspace, where the agent may have put it."""
+    folders = _within_reach(os.environ.get("PATH", os.defpath), paths)
+    return any(os.path.lexists(os.path.join(cwd or paths.workspace, f, name)) for f in folders)
+
+
+@functools.lru_cache(maxsize=16)
+def _within_reach(path: str, paths: Paths) -> tuple[str, ...]:
+    folders = (folder for folder in path.split(os.pathsep) if folder not in _SYSTEM)
+    return tuple(folder for folder in folders if not os.path.isabs(folder) or paths.holds(folder))

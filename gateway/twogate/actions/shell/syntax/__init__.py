@@ -1,0 +1,1 @@
+"""Parsing a command into a tree."""

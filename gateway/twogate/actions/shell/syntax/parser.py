@@ -1,0 +1,112 @@
+"""Text to a tree, with guards for where shfmt and bash read the same text differently."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from twogate.actions.shell.syntax.grammar import Grammar
+from twogate.actions.shell.syntax.plain import parse_plain
+from twogate.actions.shell.syntax.shfmt import ParseError, syntax_tree
+from twogate.actions.shell.syntax.tree import NOTHING, Node, Unreadable, sequence
+from twogate_audit.event_loop import before_slow_step
+
+_CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+# To bash a carriage return is a letter, and to shfmt a space. So shfmt is given a letter.
+_CARRIAGE_RETURN = {0x0D: 0x10FF0D}
+_SPLIT_OPERATOR = re.compile(r"\$\\\n|[<>(]\\\n[(<]")
+# A quote that opens on the first line, after nothing but plain words, and never closes.
+_OPEN_QUOTE = re.compile(
+    r"""(?>(?:[^'"\\$`#\n]|'[^']*'|"[^"\\$`]*")*)(?:'[^']*|"[^"]*)""",
+)
+_MOST_RUNS = 300
+_MOST_LONG_RUNS = 24
+_LONG = 4096
+
+
+class Parser:
+    """For one command and the scripts within it, which share a limit on runs of shfmt."""
+
+    def __init__(self) -> None:
+        self._runs = self._long_runs = 0
+        self._parsed: dict[tuple[str, bool], Node] = {}
+
+    def parse(self, text: str, *, known: bool = True) -> Node:
+        if (text, known) not in self._parsed:
+            self._parsed[text, known] = self._guarded(text, known)
+        return self._parsed[text, known]
+
+    def _guarded(self, text: str, known: bool) -> Node:
+        if "\\\n" in text and _SPLIT_OPERATOR.search(text) and not self._splits_only_data(text):
+            why = "the command continues a line in the middle of an operator"
+            return sequence(Unreadable(why), self.parse_fully(text.replace("\\\n", "")))
+        if _CONTROL.search(text):
+            why = "the command holds control characters"
+            return sequence(Unreadable(why, may_hide=False), self.parse_fully(text))
+        return parse_plain(text) or self.parse_fully(text, known=known)
+
+    def _splits_only_data(self, text: str) -> bool:
+        """In a here-document with a quoted delimiter, a backslash joins no lines."""
+        if "\r" in text or self._long_runs >= _MOST_LONG_RUNS:
+            return False
+        before_slow_step()
+        self._long_runs += 1
+        grammar = Grammar(source := text.encode(errors="replace"), {})
+        try:
+            grammar.statements(syntax_tree(source).get("Stmts"))
+        except (ParseError, KeyError, RecursionError):
+            return False
+        spans = sorted(grammar.verbatim.items())
+        ends, starts = [0, *(end for _, end in spans)], [*(at for at, _ in spans), len(source)]
+        rest = b"".join(source[end:start] for end, start in zip(ends, starts, strict=True))
+        # A comment that ends in a backslash may have misled shfmt about where a document is.
+        return not _SPLIT_OPERATOR.search(rest.decode()) and not re.search(
+            rb"(?m)^[^#\n]*#.*\\$", rest
+        )
+
+    def parse_fully(self, text: str, *, known: bool = True) -> Node:
+        try:
+            source = text.translate(_CARRIAGE_RETURN) if "\r" in text else text
+            return self._with_shfmt(source.encode(errors="replace"))
+        except ParseError as error:
+            # Bash runs the lines before the one that it cannot parse.
+            lines = text.rstrip("\n").split("\n")
+            before = lines[: min(max(error.line - 1, 0), len(lines) - 1)]
+            # It may well run the rest too, unless that is sure to be an error for bash as well.
+            is_typo = _OPEN_QUOTE.fullmatch("\n".join(lines[len(before) :]))
+            # Code that is not known is not the text that bash will get, so it may be invalid.
+            may_hide = error.line == 0 or (known and not is_typo)
+            unreadable = Unreadable(f"the command cannot be parsed ({error})", may_hide)
+            return sequence(self.parse("\n".join(before)) if before else NOTHING, unreadable)
+
+    def _with_shfmt(self, source: bytes) -> Node:
+        if self._runs >= _MOST_RUNS or self._long_runs >= _MOST_LONG_RUNS:
+            raise ParseError(
+                f"it holds more than {_MOST_RUNS} scripts, or {_MOST_LONG_RUNS} long ones"
+            )
+        before_slow_step()
+        self._runs += 1
+        self._long_runs += len(source) > _LONG
+        found = syntax_tree(source)
+        # A backslash does not continue a comment, though shfmt may think so.
+        ends = _continued_comments(found, source) if b"\\\n" in source else ()
+        if (end := min(ends, default=None)) is not None:
+            return self._with_shfmt(source[:end] + b" " + source[end:])
+        restore = {stand_in: real for real, stand_in in _CARRIAGE_RETURN.items()}
+        try:
+            return Grammar(source, restore).statements(found.get("Stmts"))
+        except (KeyError, RecursionError):
+            raise ParseError("it is too deeply nested, or of an unknown form") from None
+
+
+def _continued_comments(tree: Any, source: bytes) -> Iterator[int]:
+    waiting = [tree]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            waiting += value.values()
+            if "Hash" in value:
+                end = source.find(b"\n", value["Hash"]["Offset"])
+                if end > 0 and source[end - 1 : end] == b"\\":
+                    yield end

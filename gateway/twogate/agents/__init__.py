@@ -1,0 +1,1 @@
+"""All that Twogate knows of each coding agent, with one folder for each."""

@@ -1,0 +1,130 @@
+"""Codex's prefix rules: those in `.rules` files, and an administrator's requirements."""
+
+import ast
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from twogate.agents import settings_files
+from twogate.agents.command_forms import Command, OwnVerdict
+from twogate.model import Decision
+
+MANAGED = Path("/etc/codex")
+_DECISIONS = {"allow": Decision.ALLOW, "prompt": Decision.ASK, "forbidden": Decision.DENY}
+_PARAMETERS = ("pattern", "decision", "match", "not_match", "justification")
+_MOST_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class _Prefix:
+    choices: list[list[str]]
+    """For each word, the values that it may have."""
+    decision: Decision
+    note: str
+
+    def starts(self, argv: tuple[str, ...]) -> bool:
+        pairs = zip(argv, self.choices, strict=False)
+        return len(argv) >= len(self.choices) and all(word in any_of for word, any_of in pairs)
+
+
+def objections(
+    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[OwnVerdict]:
+    user = Path(env.get("CODEX_HOME") or settings_files.home(env) / ".codex")
+    in_project = (
+        folder / ".codex" for folder in settings_files.project_folders(project, command.cwd)
+    )
+    sources = {MANAGED / "requirements.toml": _requirements}
+    for folder in (MANAGED, user, *in_project):
+        sources |= dict.fromkeys(settings_files.listed(folder / "rules", ".rules"), _rules)
+    for file, parse in sources.items():
+        for rule in settings_files.loaded(file, parse):
+            if rule.decision is not Decision.ALLOW and any(map(rule.starts, command.argvs)):
+                shown = " ".join(map("|".join, rule.choices))
+                yield OwnVerdict.of(rule.decision, f"`{shown}`", file, rule.note)
+
+
+def _prefix(fields: Mapping[str, Any]) -> _Prefix:
+    words = settings_files.entries(fields, "pattern", object)
+    if not words:
+        raise ValueError("a rule has no pattern")
+    decision = str(fields.get("decision", "allow"))
+    if decision not in _DECISIONS:
+        raise ValueError(f"the decision {decision!r} is not one of {', '.join(_DECISIONS)}")
+    choices = [settings_files.entries({"pattern": word}, "pattern", str) for word in words]
+    return _Prefix(choices, _DECISIONS[decision], str(fields.get("justification", "")))
+
+
+def _requirements(text: str) -> list[_Prefix]:
+    found = []
+    for rule in settings_files.entries(tomllib.loads(text), "rules.prefix_rules", dict):
+        words = settings_files.entries(rule, "pattern", dict)
+        pattern = [word.get("token", word.get("any_of")) for word in words]
+        found.append(_prefix({**rule, "pattern": pattern}))
+    return found
+
+
+def _rules(text: str) -> list[_Prefix]:
+    script = _Starlark()
+    script.follow(ast.parse(text, "rules").body)
+    return script.rules
+
+
+class _Starlark:
+    """Its syntax is Python's. Strings, lists, `+`, variables and loops are followed."""
+
+    def __init__(self) -> None:
+        self.rules: list[_Prefix] = []
+        self._names: dict[str, Any] = {}
+        self._steps = 0
+
+    def follow(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            match statement:
+                case ast.Expr(ast.Call(ast.Name("prefix_rule"), args, keywords)):
+                    given: dict[Any, ast.expr] = dict(zip(_PARAMETERS, args, strict=False))
+                    given |= {keyword.arg: keyword.value for keyword in keywords}
+                    self.rules.append(_prefix({k: self._value(v) for k, v in given.items()}))
+                case ast.Expr(ast.Call(ast.Name("host_executable" | "network_rule"))):
+                    pass
+                case ast.Expr(ast.Constant()):
+                    pass
+                case ast.Assign([ast.Name(name)], value):
+                    self._names[name] = self._value(value)
+                case ast.For(ast.Name(name), values, body):
+                    for item in self._value(values):
+                        self._names[name] = item
+                        self._spend(values, 1)
+                        self.follow(body)
+                case _:
+                    raise _unfollowed(statement)
+
+    def _value(self, node: ast.expr) -> Any:
+        self._spend(node, 1)
+        match node:
+            case ast.Constant(str(text)):
+                return text
+            case ast.List(items) | ast.Tuple(items):
+                return [self._value(item) for item in items]
+            case ast.Name(name) if name in self._names:
+                return self._names[name]
+            case ast.BinOp(left, ast.Add(), right):
+                first, second = self._value(left), self._value(right)
+                if type(first) is type(second):
+                    self._spend(node, len(first) + len(second))
+                    return first + second
+        raise _unfollowed(node)
+
+    def _spend(self, node: ast.expr, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MOST_STEPS:
+            raise _unfollowed(node)
+
+
+def _unfollowed(node: ast.stmt | ast.expr) -> ValueError:
+    return ValueError(
+        f"line {node.lineno} is more Starlark than Twogate follows; "
+        "write it as plain prefix_rule(...) calls"
+    )

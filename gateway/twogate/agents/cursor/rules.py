@@ -1,0 +1,54 @@
+"""The `permissions.deny` of Cursor's command-line agent. It has no ask rules."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from twogate.agents import settings_files
+from twogate.agents.command_forms import Access, Command, OwnVerdict
+from twogate.agents.rule_patterns import covers, fits, split_rule
+from twogate.model import Decision
+
+_FILE_TOOLS: dict[str, Access] = {"Read": "read", "Write": "write"}
+
+
+def objections(
+    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[OwnVerdict]:
+    home = settings_files.home(env)
+    in_project = (
+        each / ".cursor/cli.json" for each in settings_files.project_folders(project, command.cwd)
+    )
+    for file in (_user_folder(env) / "cli-config.json", *in_project):
+        for rule in settings_files.loaded(file, _rules):
+            tool, pattern = split_rule(rule)
+            if tool == "Shell":
+                hit = _names_command(command, pattern or "*")
+            elif tool in _FILE_TOOLS and pattern:
+                root = {"/": Path("/"), "~": home}.get(pattern[0], project)
+                hit = covers([root], [pattern.removeprefix("~")], command.files(_FILE_TOOLS[tool]))
+            else:
+                continue
+            if hit:
+                yield OwnVerdict.of(Decision.DENY, rule, file)
+
+
+def _user_folder(env: Mapping[str, str]) -> Path:
+    if named := env.get("CURSOR_CONFIG_DIR"):
+        return Path(named)
+    base = env.get("XDG_CONFIG_HOME")
+    if base and Path(base, "cursor").exists():
+        return Path(base, "cursor")
+    return settings_files.home(env) / ".cursor"
+
+
+def _rules(text: str) -> list[str]:
+    return settings_files.entries(settings_files.json_settings(text), "permissions.deny", str)
+
+
+def _names_command(command: Command, pattern: str) -> bool:
+    """A command's first words, or `program:arguments`."""
+    program, colon, arguments = pattern.partition(":")
+    if colon and " " not in program:
+        fitting = (argv for argv in command.argvs if fits(program, argv[:1]))
+        return fits(arguments, (" ".join(argv[1:]) for argv in fitting))
+    return fits(pattern, command.lines) or fits(f"{pattern} *", command.lines)

@@ -1,0 +1,1 @@
+"""Asking a person about a call, and waiting for the answer."""

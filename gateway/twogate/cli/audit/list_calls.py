@@ -1,0 +1,188 @@
+"""`twogate audit list`."""
+
+import json
+import secrets
+import sys
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from datetime import tzinfo
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.cells import cell_len
+from rich.text import Text
+
+from twogate.cli import output
+from twogate.cli.audit import options
+from twogate.cli.output import ConfigOption, JsonOption
+from twogate.errors import UsageError
+from twogate.formats.text import shorten, visible
+from twogate.model import JsonObject
+from twogate_audit import times
+from twogate_audit.read.selection import Selection, sample
+
+if TYPE_CHECKING:
+    from twogate_audit.stores.place import Place
+
+_HEADERS = ("Time", "Id", "Principal", "Session", "Call", "Tool", "Decision", "Status", "Approver")
+_ROWS_AT_ONCE = 500
+_LOOK_EVERY = 0.2
+
+
+def _count(flag: str, meaning: str) -> Any:
+    return typer.Option(flag, metavar="N", min=1, max=10**9, help=meaning)
+
+
+def list_calls(
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    tz: options.TzOption = None,
+    workspace: options.WorkspaceOption = None,
+    principal: options.PrincipalOption = None,
+    approver: options.ApproverOption = None,
+    session: options.SessionOption = None,
+    tool: options.ToolOption = None,
+    decision: options.DecisionOption = None,
+    status: options.StatusOption = None,
+    rule: options.RuleOption = None,
+    limit: Annotated[int | None, _count("--limit", "Stop after this many.")] = None,
+    newest_first: Annotated[bool, typer.Option("--newest-first", help="Latest on top.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Show calls as they begin and end.")
+    ] = False,
+    size: Annotated[int | None, _count("--sample", "Draw this many of the calls.")] = None,
+    seed: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The same seed draws the same sample.")
+    ] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """List calls, oldest first."""
+    from twogate.state.filters import zone_of
+    from twogate_audit.read import query
+
+    _refuse_beside("--follow", follow, until=until, sample=size, newest_first=newest_first)
+    _refuse_beside("--sample", size is not None, limit=limit, newest_first=newest_first)
+    if seed is not None and size is None:
+        raise UsageError("--seed needs --sample")
+    names = {"principal": principal, "approver": approver, "session_id": session, "tool": tool}
+    names |= {"workspace": workspace, "decision": decision, "status": status, "rule": rule}
+    selection, zone = options.selected(since, until, tz, **names), zone_of(tz)
+    place = options.place_of(config)
+    printer = _Printer(as_json, zone)
+    if follow:
+        with suppress(KeyboardInterrupt), closing(_live(place, selection, printer)) as live:
+            for call in islice(live, limit):
+                printer.rows([call])
+        return
+    printer.remark(times.period(selection.since, selection.until, zone))
+    with options.reading_log(place) as store:
+        calls: Iterator[JsonObject] = iter(())
+        if store:
+            calls = query.calls(
+                store, store.running.includes, selection=selection, newest_first=newest_first
+            )
+        if size is not None:
+            calls = _drawn(calls, size, secrets.token_hex(4) if seed is None else seed, printer)
+        wanted = islice(calls, limit)
+        while page := list(islice(wanted, _ROWS_AT_ONCE)):
+            printer.rows(page)
+        if next(calls, None):
+            printer.remark(f"More calls match than the {limit:,} shown.")
+    if not printer.has_rows and not as_json:
+        output.say("No calls are on record." if selection == Selection() else "No calls match.")
+
+
+def _refuse_beside(flag: str, is_given: bool, **others: object) -> None:
+    for name, value in others.items():
+        if is_given and value:
+            raise UsageError(f"{flag} cannot go with --{name.replace('_', '-')}")
+
+
+def _drawn(
+    calls: Iterator[JsonObject], size: int, seed: str, printer: "_Printer"
+) -> Iterator[JsonObject]:
+    population = 0
+
+    def counted() -> Iterator[JsonObject]:
+        nonlocal population
+        for call in calls:
+            population += 1
+            yield call
+
+    drawn = sample(counted(), size, seed)
+    printer.remark(f"Sample: {len(drawn):,} of {population:,} calls. Seed: {seed}")
+    return iter(drawn)
+
+
+def _live(
+    place: "Place", selection: Selection, printer: "_Printer"
+) -> Generator[JsonObject, None, None]:
+    from twogate_audit.read.follow import Follower
+
+    start = times.local(selection.since, printer.zone) if selection.since else "now"
+    heading = f"Following from {start}. Time zone: {times.zone_name(printer.zone)}."
+    waited = False
+    while True:
+        with options.reading_log(place) as store:
+            if store:
+                with_past = waited or selection.since is not None
+                follower = Follower(store, store.running.includes, selection, with_past=with_past)
+                if not waited:
+                    printer.remark(heading)
+                while True:
+                    yield from follower.news()
+                    time.sleep(_LOOK_EVERY)
+        if not waited:
+            printer.remark(f"{heading} There is no log yet.")
+        waited = True
+        time.sleep(_LOOK_EVERY)
+
+
+class _Printer:
+    """Prints rows as they come, a line each. A column widens when a later row needs it to."""
+
+    def __init__(self, as_json: bool, zone: tzinfo | None) -> None:
+        self._as_json, self.zone = as_json, zone
+        self._widths = [0] * len(_HEADERS)
+        self._terminal = output.console() if sys.stdout.isatty() else None
+        self.has_rows = False
+
+    def remark(self, text: str) -> None:
+        print(visible(text), file=sys.stderr if self._as_json else sys.stdout, flush=True)
+
+    def rows(self, calls: list[JsonObject]) -> None:
+        if self._as_json:
+            print("\n".join(map(json.dumps, calls)), flush=True)
+            return
+        rows = ([] if self.has_rows else [list(_HEADERS)]) + [self._row(call) for call in calls]
+        self.has_rows = True
+        for at, column in enumerate(zip(*rows, strict=True)):
+            self._widths[at] = max(self._widths[at], *map(_width, column))
+        if not self._terminal:
+            print("\n".join(self._padded(row).rstrip() for row in rows), flush=True)
+            return
+        for row in rows:
+            line, start = Text(self._padded(row).rstrip()), len(self._padded(row[:-2])) + 2
+            line.stylize(output.STATUS_STYLES.get(row[-2], ""), start, start + len(row[-2]))
+            self._terminal.print(line, soft_wrap=True)
+
+    def _padded(self, row: list[str]) -> str:
+        cells = zip(row, self._widths, strict=False)
+        return "  ".join([cell + " " * (width - _width(cell)) for cell, width in cells])
+
+    def _row(self, call: JsonObject) -> list[str]:
+        cells = (
+            call["id"],
+            *(shorten(call[key], 64) for key in ("principal", "session_id", "call_id", "tool")),
+            (call["decision"] or "-") + (" (observed)" if call["mode"] == "observe" else ""),
+            call["status"],
+            shorten(call["approver"] or "", 64),
+        )
+        return [times.local(call["time"], self.zone)[:19], *map(visible, cells)]
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)

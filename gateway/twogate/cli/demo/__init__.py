@@ -1,0 +1,1 @@
+"""`twogate demo`."""

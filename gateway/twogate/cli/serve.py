@@ -1,0 +1,110 @@
+"""`twogate serve`, and the tokens that open it."""
+
+import re
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from twogate.cli import output
+from twogate.cli.audit.options import place_of, reading_log
+from twogate.cli.output import ConfigOption, JsonOption
+from twogate.config.folders import local_principal
+from twogate.errors import UsageError
+from twogate.model import Role
+
+token_app = typer.Typer(help="Make and revoke tokens for `twogate serve`.", no_args_is_help=True)
+
+_NAME = re.compile(r"\w[\w.@+:/-]{0,127}", re.ASCII)
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8765,
+    config: ConfigOption = None,
+) -> None:
+    """Serve the tools, approvals, log and console over HTTP."""
+    from twogate.config.load import load_settings
+    from twogate.entrances import stdio
+
+    settings = load_settings(config)
+
+    from twogate.console.app import Console  # slow, so a bad config is reported first
+    from twogate.entrances.http.server import serve_http
+
+    stdio.run(serve_http(settings, host, port, Console))  # a signal is its usual end, so exit 0
+
+
+@token_app.command()
+def create(
+    name: Annotated[str, typer.Argument(help="The principal, as policies and the log see it.")],
+    role: Annotated[Role, typer.Option(help="What it may do.")],
+    groups: Annotated[
+        list[str] | None, typer.Option("--group", metavar="GROUP", help="May be repeated.")
+    ] = None,
+    days: Annotated[
+        int | None, typer.Option(min=1, help="How long it lasts. Default: until it is revoked.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    import asyncio
+
+    from twogate.state import State, tokens
+
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"{name!r} is not 1 to 128 letters, digits or any of _ . @ + : / -")
+    life, by = days and days * 86400, local_principal().id
+    with closing(State.open(place_of(config))) as state:
+        made = state.write(lambda log: tokens.create(log, name, role, groups or (), life, by))
+        print(asyncio.run(made))
+
+
+@token_app.command()
+def revoke(
+    name: Annotated[str, typer.Argument(help="A token's id, or a name, for all of its tokens.")],
+    config: ConfigOption = None,
+) -> None:
+    """End a token, with the open approvals that it asked for or gave."""
+    import asyncio
+
+    from twogate.cli.approvals import local_reviewer
+    from twogate.state import State, approvals, tokens
+    from twogate_audit.log.log import Appender
+
+    def write(log: Appender) -> list[str]:
+        said, by = [], local_reviewer()
+        for token in tokens.revoke(log, name, by.id):
+            said.append(f"Revoked {token['id']}, {token['name']}'s {token['role']} token.")
+            said += (
+                f"Withdrew {one}." for one in approvals.withdraw_for_token(log, token["id"], by)
+            )
+        return said
+
+    with closing(State.open(place_of(config))) as state:
+        for line in asyncio.run(state.write(write)):
+            output.say(line)
+
+
+@token_app.command("list")
+def list_tokens(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """List the tokens that have not been revoked."""
+    from twogate.state import tokens
+
+    found = []
+    with reading_log(place_of(config)) as store:
+        if store:
+            with store.reading() as transaction:
+                found = tokens.listing(transaction)
+    if as_json:
+        for token in found:
+            output.print_json(token)
+    elif found:
+        rows = (
+            [each["id"], each["name"], each["role"], ", ".join(each["groups"])]
+            + [(each[key] or "never")[:10] for key in ("created", "expires")]
+            for each in found
+        )
+        output.print_table(("Id", "Name", "Role", "Groups", "Created", "Expires"), rows)
+    else:
+        output.say("There are no tokens. Make one with `twogate token create NAME --role agent`.")

@@ -1,0 +1,75 @@
+"""Changing a file that a person keeps, so that only the change shows."""
+
+import codecs
+import difflib
+import os
+import re
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from twogate.errors import UsageError
+from twogate.formats.text import sniff_encoding
+
+
+def save_text(path: Path, text: str) -> None:
+    """Replace a file whole or not at all, keeping its encoding, line ends, mode and links."""
+    try:
+        old = path.read_bytes() if path.exists() else b""
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}") from error
+    save_bytes(path, encoded_like(old, text))
+
+
+def save_bytes(path: Path, data: bytes, *, private: bool = False) -> None:
+    """Replace a file whole or not at all, keeping its links, and its mode unless it is private."""
+    real = Path(os.path.realpath(path))
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        if not real.exists():
+            with open(
+                real, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)
+            ) as file:
+                file.write(data)
+            return
+        handle, draft = tempfile.mkstemp(dir=real.parent, prefix=f".{real.name}.")
+        try:
+            with open(handle, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(handle)
+            if not private:
+                shutil.copymode(real, draft)
+            _copy_owner(real, draft)
+            os.replace(draft, real)
+        except BaseException:
+            os.unlink(draft)
+            raise
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}") from error
+
+
+def encoded_like(old: bytes, text: str) -> bytes:
+    encoding = sniff_encoding(old)
+    if "\r" in (before := old.decode(encoding, "replace")):
+        text = _with_line_ends(before, text)
+    if old.startswith(codecs.BOM_UTF16_BE):
+        return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
+    return text.encode(encoding)
+
+
+def _with_line_ends(before: str, text: str) -> str:
+    """A line that stays keeps its own end, since a file may mix them."""
+    old, new = (re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", each) for each in (before, text))
+    lines = [line.replace("\n", "\r\n" if "\r\n" in before else "\r") for line in new]
+    plain = [re.sub(r"\r\n?", "\n", line) for line in old]
+    for was, now, count in difflib.SequenceMatcher(None, plain, new).get_matching_blocks():
+        lines[now : now + count] = old[was : was + count]
+    return "".join(lines)
+
+
+def _copy_owner(source: Path, target: str) -> None:
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        owner = source.stat()
+        os.chown(target, owner.st_uid, owner.st_gid)

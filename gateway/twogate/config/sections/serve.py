@@ -1,0 +1,72 @@
+"""The `serve` section."""
+
+import re
+from urllib.parse import urlsplit
+
+from twogate.config.sections.approvals import private_url
+from twogate.config.settings import OidcSettings, ServeSettings
+from twogate.config.values import Value
+from twogate.model import Role
+
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_PERIODS = {"s": 1, "min": 60, "h": 3600}
+
+
+def read_serve(section: Value) -> ServeSettings:
+    readers = {
+        "url": _origin,
+        "oidc": _oidc,
+        "sign_in_link": Value.flag,
+        "metrics_port": _port,
+        "max_in_flight": Value.count,
+        "rate_limit": _rate,
+        "drain": Value.duration,
+    }
+    return ServeSettings(**section.fields(readers))
+
+
+def is_safe_source(url: str) -> bool:
+    """Whether keys that come from here cannot be changed on the way."""
+    parts = urlsplit(url)
+    return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK_NAMES)
+
+
+def _port(value: Value) -> int:
+    if not re.fullmatch("[0-9]{1,5}", digits := value.text().strip()) or int(digits) > 65535:
+        value.expected("a port, up to 65535")
+    return int(digits)
+
+
+def _rate(value: Value) -> tuple[int, int]:
+    found = re.fullmatch(r"([1-9][0-9]{0,8}) */ *([a-z]+)", value.text().strip().lower())
+    if not found or found[2] not in _PERIODS:
+        value.expected("a rate above 0, such as 10/s, 600/min or 5000/h")
+    return int(found[1]), _PERIODS[found[2]]
+
+
+def _origin(value: Value) -> str:
+    url = urlsplit(private_url(value).lower())
+    if url.path.strip("/") or url.query or url.fragment or "@" in url.netloc:
+        value.fail("expected only a scheme, a host and a port, such as https://gate.example.com")
+    usual_port = ":443" if url.scheme == "https" else ":80"
+    return f"{url.scheme}://{url.netloc.removesuffix(usual_port)}"
+
+
+def _issuer(value: Value) -> str:
+    if not is_safe_source(url := private_url(value)):
+        value.fail("an issuer that is not on loopback needs https")
+    return url
+
+
+def _roles(section: Value) -> dict[Role, tuple[str, ...]]:
+    found = section.fields({role.value: lambda value: value.each(Value.word) for role in Role})
+    return {Role(role): groups for role, groups in found.items()}
+
+
+def _oidc(section: Value) -> OidcSettings:
+    words = dict.fromkeys(("audience", "name_claim", "groups_claim"), Value.word)
+    keys = section.fields({"issuer": _issuer, "roles": _roles, **words})
+    for key in ("issuer", "audience", "roles"):
+        if not keys.get(key):
+            section.fail(f"`{key}` is missing")
+    return OidcSettings(**keys)

@@ -1,0 +1,116 @@
+"""Whether the log verifies. A child process finds out, so that no call waits for Python's lock."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import twogate
+from twogate_audit.log.records import timestamp
+from twogate_audit.log.verify import Verified, examine
+from twogate_audit.stores.place import Place
+
+FRESH_SECONDS = 600
+# `-I` also drops the user's site-packages, where Twogate itself may be installed.
+_START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main()"
+_NEEDED = re.compile("SYSTEMROOT|LD_LIBRARY_PATH|HOME|PG[A-Z]+")  # by Python and by libpq
+_DATABASE = "_TWOGATE_DATABASE"  # no argument, since every user can read those
+
+
+@dataclass(frozen=True)
+class Check:
+    began: str
+    verified: Verified | None
+    failure: str = ""
+    """Why there is no result. It says nothing about the log."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    last: Check | None
+    under_way: tuple[int, int] | None
+    """How many records a running check has done, and of how many."""
+
+
+class Verification:
+    def __init__(self, place: Place | Path) -> None:
+        self._place = Place.of(place)
+        self._guard = threading.Condition()
+        self._last: Check | None = None
+        self._under_way: tuple[int, int] | None = None
+        self._ended = 0.0
+
+    def refresh(self, fresh_for: float = FRESH_SECONDS) -> bool:
+        """Start a check, unless one is running or has ended within so many seconds."""
+        with self._guard:
+            if self._under_way or 0 <= time.time() - self._ended < fresh_for:
+                return False
+            threading.Thread(target=self._check, name="verification", daemon=True).start()
+            self._under_way = (0, 0)
+            return True
+
+    def standing(self, patience: float | None = 0) -> Standing:
+        with self._guard:
+            self._guard.wait_for(lambda: self._under_way is None, patience)
+            return Standing(self._last, self._under_way)
+
+    def _check(self) -> None:
+        began = timestamp(time.time())
+        try:
+            check = Check(began, self._run())
+        except (OSError, ValueError) as error:
+            check = Check(began, None, str(error))
+        with self._guard:
+            self._last, self._under_way, self._ended = check, None, time.time()
+            self._guard.notify_all()
+
+    def _run(self) -> Verified:
+        home, said, verified = Path(twogate.__file__).parent.parent, "", None
+        files = self._place.files
+        keys = [str(files.keys)] if self._place.keys else []
+        env = {name: text for name, text in os.environ.items() if _NEEDED.fullmatch(name)}
+        with subprocess.Popen(
+            [sys.executable, "-I", "-c", _START, str(home), str(files.path), *keys],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=home.anchor,
+            env=env | {_DATABASE: self._place.database or ""},
+            start_new_session=True,
+        ) as child:
+            for line in child.stdout or ():
+                match line.decode(errors="replace").strip().split(" ", 1):
+                    case ["progress", numbers]:
+                        self._under_way = tuple(json.loads(numbers))
+                    case ["result", fields]:
+                        verified = Verified(**json.loads(fields))
+                    case words:
+                        said = " ".join(words)
+        if verified is None:
+            raise ChildProcessError(said or f"its process ended with status {child.returncode}")
+        return verified
+
+
+def main() -> None:
+    threading.Thread(target=_end_with_server, daemon=True).start()
+    if sys.platform != "win32":
+        os.nice(10)
+    folder, *keys = map(Path, sys.argv[2:])
+    place = Place(folder, os.environ[_DATABASE] or None, *keys)
+    verified = examine(place, progress=lambda *numbers: _tell("progress", numbers))
+    _tell("result", asdict(verified))
+
+
+def _tell(kind: str, value: object) -> None:
+    print(kind, json.dumps(value), flush=True)
+
+
+def _end_with_server() -> None:
+    """The server never writes to this pipe, which closes however the server ends."""
+    os.read(0, 1)
+    os._exit(1)

@@ -1,0 +1,113 @@
+"""The admitted calls whose end is not known yet, and how a later event finds its call."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from twogate.entrances.hooks.dialects import Reply
+from twogate.entrances.hooks.events import Event
+from twogate.entrances.hooks.tools import use_of
+from twogate.model import Tool
+from twogate.pipeline.gateway import Gateway
+from twogate.state import Admitted, State
+
+MOST_ENTRIES = 1000
+
+
+@dataclass(eq=False)
+class Entry:
+    gateway: Gateway
+    admitted: Admitted
+    event: Event
+    likeness: str
+    reply: Reply
+    ticket: str = ""
+    """What the wrapper must show. Empty for a call that the agent runs itself."""
+    echoed: bool = False
+    """Cursor's second event for it has come."""
+    launched: bool = False
+    """The agent has put the wrapper in the background, where it may not have started yet."""
+    started: bool = False
+
+    @property
+    def command(self) -> str:
+        """As the agent will run it."""
+        return str((self.reply.arguments or self.event.arguments).get("command"))
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+
+    async def add(self, entry: Entry) -> None:
+        """An agent that is killed never ends its session, so the oldest entries give way."""
+        self.entries.append(entry)
+        if oldest := {id(each) for each in self.entries[:-MOST_ENTRIES]}:
+            await self.settle(lambda each: id(each) in oldest)
+
+    def newest(self, event: Event, fits: Callable[[Entry], bool]) -> Entry | None:
+        own = (entry for entry in reversed(self.entries) if entry.event.caller == event.caller)
+        return next(filter(fits, own), None)
+
+    def meant_by(self, event: Event, likeness: str) -> Entry | None:
+        """The call that an event which follows its admission is about."""
+        command = event.arguments.get("command")
+
+        def fits(entry: Entry) -> bool:
+            if event.call_id and entry.event.call_id:
+                return entry.event.call_id == event.call_id
+            return entry.likeness == likeness or (bool(entry.ticket) and entry.command == command)
+
+        return self.newest(event, fits)
+
+    def remove(self, entry: Entry) -> None:
+        if entry in self.entries:
+            self.entries.remove(entry)
+
+    async def settle(self, which: Callable[[Entry], bool]) -> None:
+        """No more is expected of these. One that is running records its own end."""
+        for entry in [each for each in self.entries if not each.started and which(each)]:
+            if entry.started:  # since an earlier one was recorded
+                continue
+            self.remove(entry)
+            if entry.ticket:
+                await entry.gateway.decline(entry.admitted)
+            else:
+                entry.gateway.abandon(entry.admitted)
+
+
+def likeness_of(event: Event, tool: Tool) -> str:
+    """The same before and after a call, although Gemini fills in defaults on the way."""
+    use = use_of(event, tool)
+    keys = (*use.keys, *use.globs, "pattern") if use and use.kind != "call" else event.arguments
+    known = [tool.name, {key: event.arguments[key] for key in keys if event.arguments.get(key)}]
+    return hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _numbered(likeness: str) -> Iterator[str]:
+    return (f"call_{likeness}_{number}" for number in itertools.count(1))
+
+
+def call_id_for(event: Event, likeness: str, state: State) -> str:
+    """An id that another process can work out again from the event that ends the call."""
+    if not event.call_id:
+        return next(name for name in _numbered(likeness) if not state.handed(event.caller, name))
+    earlier = state.handed(event.caller, event.call_id)
+    call = earlier and earlier.attempt.call
+    # Some models number their calls anew on every turn.
+    is_taken = call and (
+        call.tool not in event.tool
+        or state.started_otherwise(replace(call, arguments=event.arguments))
+    )
+    return f"{event.call_id}_{likeness}" if is_taken else event.call_id
+
+
+def restored(event: Event, likeness: str, state: State) -> Admitted | None:
+    """The admission behind an after-event, if an earlier gateway gave it."""
+    for name in (f"{event.call_id}_{likeness}", event.call_id) if event.call_id else ():
+        if admitted := state.handed(event.caller, name):
+            return admitted
+    numbered = (state.handed(event.caller, name) for name in _numbered(likeness))
+    return [None, *itertools.takewhile(bool, numbered)][-1]

@@ -1,0 +1,103 @@
+"""MCP over stdio. Unlike the SDK's transport, it reads strictly and answers every bad line."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from twogate.approvals.waiting import APPROVAL_WAIT
+from twogate.config.folders import local_authentication
+from twogate.config.settings import Settings
+from twogate.entrances.garbage_collection import settle
+from twogate.entrances.mcp.connection import Terms, gone
+from twogate.entrances.mcp.exchange import Exchange
+from twogate.entrances.mcp.server import Server, handshake_terms, is_stateless, stateless_terms
+from twogate.entrances.stdio import Input, Output
+from twogate.errors import UsageError
+from twogate.mcp import messages
+from twogate.mcp.messages import Message, failure
+from twogate.mcp.peers import RpcError
+from twogate.mcp.protocol import INVALID_PARAMS
+from twogate.model import Caller, JsonObject
+from twogate.pipeline.gateway import Gateway
+
+GRACE = 10.0
+"""Seconds that requests in flight may still take once the input has ended."""
+
+
+async def serve_stdio(settings: Settings, caller: Caller, source: Input, output: Output) -> None:
+    async with Gateway.open(settings, default_wait=APPROVAL_WAIT) as gateway:
+        settle()
+        await _Transport(gateway, caller, output).serve(source)
+
+
+class _Transport:
+    def __init__(self, gateway: Gateway, caller: Caller, output: Output) -> None:
+        self._gateway, self._caller, self._output = gateway, caller, output
+        self._server, self._authenticated = Server(gateway), local_authentication()
+        self._client = self._server.connect()
+        self._client.push = self._send
+        self._last_terms: Terms | None = None
+        self._unanswered: dict[asyncio.Task[None], Message] = {}
+        self._broken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def serve(self, source: Input) -> None:
+        """Until the input ends and its requests are answered, or the output fails."""
+        reading = asyncio.create_task(self._read(source))
+        try:
+            either: list[asyncio.Future[Any]] = [reading, self._broken]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            (self._broken if self._broken.done() else reading).result()
+        finally:
+            reading.cancel()
+            await self._server.disconnect(self._client)
+
+    async def _send(self, message: JsonObject) -> None:
+        try:
+            await self._output.write(message)
+        except (ConnectionError, UsageError) as error:
+            if not self._broken.done():
+                self._broken.set_exception(error)
+
+    async def _read(self, source: Input) -> None:
+        limits = self._gateway.settings.limits
+        async for line in source.lines(limits.request):
+            message = messages.read(line, limits)
+            try:
+                self._accept(message)
+            except RpcError as error:
+                await self._send(failure(message.id, message.fault or error))
+        self._gateway.stop_holding()
+        self._client.wind_down()
+        if self._unanswered:
+            await asyncio.wait(self._unanswered, timeout=GRACE)
+        for task, message in list(self._unanswered.items()):
+            if task.cancel():
+                await self._send(failure(message.id, gone()))
+
+    def _accept(self, message: Message) -> None:
+        if not message.wants_reply:
+            self._client.hear(message)
+            return
+        exchange = Exchange(self._client, message, self._caller, self._authenticated, self._send)
+        if terms := self._terms(message):
+            exchange.agree(terms)
+            self._last_terms = terms
+        task = self._client.start(self._answer(exchange), message.id)
+        self._unanswered[task] = message
+        task.add_done_callback(self._unanswered.pop)
+
+    def _terms(self, message: Message) -> Terms | None:
+        if message.fault:  # what it says of its era may be in the part that is lost
+            with contextlib.suppress(RpcError):
+                return stateless_terms(message)
+            return self._last_terms
+        if message.method == "initialize":
+            self._client.handshake = handshake_terms(message)
+        elif is_stateless(message):
+            return stateless_terms(message)
+        elif self._client.handshake is None and message.method != "ping":
+            raise RpcError(INVALID_PARAMS, "Send 'initialize' before any other request.")
+        return self._client.handshake
+
+    async def _answer(self, exchange: Exchange) -> None:
+        await self._send(await self._server.respond(exchange))

@@ -1,0 +1,65 @@
+"""`subscriptions/listen`: how a stateless client hears of changes."""
+
+import contextlib
+
+from twogate.entrances.mcp.exchange import Exchange
+from twogate.errors import TwogateError
+from twogate.mcp.messages import notice
+from twogate.mcp.peers import RpcError
+from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, SUBSCRIPTION_ID_META_KEY
+from twogate.model import JsonObject
+from twogate.pipeline.gateway import Gateway
+
+LISTEN = "subscriptions/listen"
+
+_MOST_LISTENERS = 100
+_LISTS = {
+    f"notifications/{kind}/list_changed": f"{kind}ListChanged"
+    for kind in ("tools", "prompts", "resources")
+}
+
+
+async def listen(gateway: Gateway, exchange: Exchange) -> JsonObject:
+    client, wanted = exchange.client, exchange.message.params.get("notifications")
+    uris = wanted.get("resourceSubscriptions") or [] if isinstance(wanted, dict) else None
+    if not isinstance(wanted, dict) or not isinstance(uris, list):
+        raise RpcError(INVALID_PARAMS, "'notifications' must be an object that says what to hear")
+    if len(client.listeners) >= _MOST_LISTENERS:
+        raise RpcError(INTERNAL_ERROR, f"this client already listens {_MOST_LISTENERS} times")
+    stamp = {"_meta": {SUBSCRIPTION_ID_META_KEY: exchange.message.id}}
+    agreed: JsonObject = {key: True for key in _LISTS.values() if wanted.get(key) is True}
+    followed: list[str] = []
+
+    async def hear(message: JsonObject) -> None:
+        method, params = message["method"], message["params"]
+        updated = method == "notifications/resources/updated" and params.get("uri") in followed
+        if updated or _LISTS.get(method) in agreed:
+            await exchange.send(notice(method, {**params, **stamp}))
+
+    async with contextlib.AsyncExitStack() as stack:
+        for uri in dict.fromkeys(uri for uri in uris if isinstance(uri, str)):
+            client.subscribed[uri] += 1
+            stack.push_async_callback(_unfollow, gateway, exchange, uri)
+            with contextlib.suppress(RpcError):  # the acknowledgement leaves it out
+                await gateway.relay(exchange.caller, "resources/subscribe", {"uri": uri}, exchange)
+                followed.append(uri)
+        if followed:
+            agreed["resourceSubscriptions"] = followed
+        client.listeners.append(hear)
+        stack.callback(client.listeners.remove, hear)
+        acknowledgement = {"notifications": agreed, **stamp}
+        await exchange.send(notice("notifications/subscriptions/acknowledged", acknowledgement))
+        await client.ending.wait()
+    return stamp
+
+
+async def _unfollow(gateway: Gateway, exchange: Exchange, uri: str) -> None:
+    client = exchange.client
+    client.subscribed[uri] -= 1
+    if client.subscribed[uri] == 0:
+        del client.subscribed[uri]
+        if not client.ending.is_set():
+            with contextlib.suppress(TwogateError):
+                await gateway.relay(
+                    exchange.caller, "resources/unsubscribe", {"uri": uri}, exchange
+                )

@@ -1,0 +1,76 @@
+"""Stands in for the command while it runs: its streams, and the signals meant for it."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from dataclasses import replace
+
+from twogate.entrances.run.streams import Streams
+from twogate.errors import GatewayError
+from twogate.isolation.attribution.evidence import Ending
+from twogate.isolation.cell import Cell, Command
+
+_STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_FORWARDED = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+_HANDLED = (*_FORWARDED, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
+
+
+async def attend(
+    cell: Cell, command: Command, hear: Callable[[bytes], None]
+) -> tuple[Ending, list[str]]:
+    """Run the command to its end. Also gives the streams that failed."""
+    try:
+        streams = await Streams.open(cell, hear)
+    except OSError as error:
+        raise GatewayError(f"the command's streams could not be set up ({error})") from error
+    received = _catch_signals()
+    try:
+        streams.relay()
+        await cell.start(replace(command, stdio=streams.stdio, terminal=streams.controlling))
+        forwarding = asyncio.create_task(_forward(received, cell, streams))
+        try:
+            ending = await cell.wait()
+        finally:
+            forwarding.cancel()
+            streams.finish()
+        # A slow reader gets all of the output, unless the user has had enough.
+        while streams.busy and (received.empty() or received.get_nowait() not in _STOPPING):
+            await asyncio.sleep(0.002)
+    finally:
+        streams.release()
+    return ending, streams.faults
+
+
+def _catch_signals() -> asyncio.Queue[int]:
+    """The handlers stay until the loop closes, so that no signal cuts short the last record."""
+    loop, received = asyncio.get_running_loop(), asyncio.Queue[int]()
+    for number in _HANDLED:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under `nohup`
+            loop.add_signal_handler(number, received.put_nowait, number)
+    return received
+
+
+async def _forward(received: asyncio.Queue[int], cell: Cell, streams: Streams) -> None:
+    while True:
+        number = await received.get()
+        if number == signal.SIGWINCH:
+            streams.resize()
+        elif number == signal.SIGCONT:
+            # While we were stopped, the user's shell may have put its own settings back.
+            streams.release()
+            streams.resume()
+        elif number == signal.SIGTSTP:
+            await _suspend(cell, streams)
+        else:
+            await cell.send_signal(number)
+
+
+async def _suspend(cell: Cell, streams: Streams) -> None:
+    # The kernel drops SIGTSTP for the leader of a session, which the command is.
+    await cell.send_signal(signal.SIGSTOP)
+    streams.release()
+    handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, handler)
+    streams.resume()
+    await cell.send_signal(signal.SIGCONT)

@@ -1,0 +1,116 @@
+"""A result without its secrets, and the refusal of an edit that would write a mask over one."""
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from twogate.actions.scripts import is_interpreter, named_files
+from twogate.errors import InputError
+from twogate.formats.text import sniff_encoding, visible
+from twogate.masking import MASK, masked, masks_for, texts_in
+from twogate.model import Action, JsonObject, Result
+from twogate_audit import large_json
+
+MASKED_NOTE = (
+    "Secrets were masked: [masked:…] stands for a real value, which is unchanged where it is. "
+    "Do not copy a mask into a file or a command."
+)
+_LARGEST = 16 << 20
+_COPIERS = ("cp", "mv", "cat", "tee", "install", "rsync")
+
+
+def masked_result(result: Result) -> Result:
+    rules, blocks = result.permission.rules, result.isolation.blocked
+    texts = (
+        (result.message, result.content, result.upstream_extras),
+        [(rule.reason, rule.hint) for rule in rules],
+        [block.target for block in blocks],
+    )
+    large_json.before_walking(texts)
+    if (shown := masked(texts)) is texts:
+        return result
+    (message, content, extras), reasons, targets = shown
+    rules = tuple(replace(r, reason=a, hint=b) for r, (a, b) in zip(rules, reasons, strict=True))
+    blocks = tuple(replace(b, target=t) for b, t in zip(blocks, targets, strict=True))
+    return replace(
+        result,
+        message=f"{message} {MASKED_NOTE}",
+        content=content,
+        upstream_extras=extras,
+        permission=replace(result.permission, rules=rules),
+        isolation=replace(result.isolation, blocked=blocks),
+        noteworthy=True,
+        masked=True,
+    )
+
+
+def masks_in_file(path: str, *, only_given: bool) -> set[str]:
+    return masks_for(_text_of(path), only_given=only_given)
+
+
+def may_write_mask(arguments: JsonObject, actions: Sequence[Action]) -> bool:
+    """Of large arguments it is assumed, since finding out would take as long as the full check."""
+    is_assumed = bool(_copied(actions)) or large_json.exceeds(arguments)
+    return is_assumed or any("[masked:" in text for text in texts_in(arguments))
+
+
+def refuse_mask_over_secret(arguments: JsonObject, actions: Sequence[Action], folder: str) -> None:
+    """Raises InputError. A mask may go into a file that holds no secret for it to replace."""
+    with_masks = _with_masks(texts_in(arguments))
+    sources = _copied(actions)
+    targets = _targets(arguments, actions, folder) if with_masks else _written(actions)
+    for path in targets:
+        text = _text_of(path)
+        if not (hidden := masks_for(text)):
+            continue
+        written = [mask for line in with_masks for mask in MASK.findall(line)]
+        # Lines that the file holds already may stay, and move.
+        kept = set(_with_masks([text]))
+        new = _with_masks(_text_of(each) for each in sources if each != path)
+        if kept:
+            written, new = [], new + with_masks
+        found = (mask for line in new if line not in kept for mask in MASK.findall(line))
+        written += [mask for mask in found if mask in hidden]
+        if written:
+            raise InputError(
+                f"{min(written)} is a mask, and {visible(path)} holds the real value, which this "
+                "would overwrite. Make smaller edits whose old and new text both leave the mask "
+                "out, or ask the user to change that line"
+            )
+
+
+def _with_masks(texts: Iterable[str]) -> list[str]:
+    lines = {line for text in texts if "[masked:" in text for line in text.splitlines()}
+    return [line.lstrip("+-").strip() for line in lines if MASK.search(line)]
+
+
+def _written(actions: Sequence[Action]) -> list[str]:
+    return [action.facts["path"] for action in actions if action.kind == "write"]
+
+
+def _copied(actions: Sequence[Action]) -> list[str]:
+    """A rewrite may go to a new file first, and be put in its place by a later call."""
+    if not _written(actions) or not any(a.facts.get("program") in _COPIERS for a in actions):
+        return []
+    return [a.facts["path"] for a in actions if a.kind == "read" and not a.facts.get("secret")]
+
+
+def _targets(arguments: JsonObject, actions: Sequence[Action], folder: str) -> list[str]:
+    paths = _written(actions)
+    programs = [a for a in actions if a.kind in ("exec", "opaque") and not a.facts.get("read_only")]
+    has_script = any(each.kind == "opaque" or is_interpreter(each) for each in programs)
+    if has_script or (programs and not paths):
+        paths += named_files(arguments, programs, folder)
+    return list(dict.fromkeys(paths))
+
+
+def _text_of(path: str) -> str:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return ""
+        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+            data = file.read(_LARGEST) or b""
+    except OSError:
+        return ""
+    return data.decode(sniff_encoding(data), "replace")

@@ -1,0 +1,1 @@
+"""Whether the sandbox is why a call failed, from what the observer saw."""

@@ -1,0 +1,202 @@
+"""Whether something that the observer reported was the profile's doing.
+
+It was if it failed, the layout explains why, and it would have worked on the host.
+"""
+
+import errno
+import os
+import re
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from twogate.config.settings import Profile
+from twogate.isolation.attribution.copies import copied
+from twogate.isolation.attribution.remedies import circumstance, holds_fixed
+from twogate.isolation.inside import view
+from twogate.isolation.inside.channel import Message
+from twogate.isolation.paths import within_any
+from twogate.isolation.plan.layout import Layout
+from twogate.model import Blocked, Resource
+
+PROTECTED = "protected"
+
+_READS = ("read", "look", "glance", "list", "run")
+_SYSTEM_STATE = ("/sys", "/run", "/var/run", "/var/cache", "/var/lib", "/snap", "/boot")
+_LOOKED_FOR_UPWARDS = re.compile(
+    r"/(\.[^/]+|node_modules)(/|$)|/(package\.json|pyproject\.toml|setup\.(cfg|py)|conftest\.py"
+    r"|__init__\.py|pyvenv\.cfg|(pytest|tox|mypy)\.(ini|toml)|(ruff|uv|Cargo|rust-toolchain)\.toml"
+    r"|go\.(mod|work)|[^/]+\.config\.\w+|tsconfig\.json|pnpm-workspace\.yaml|Gemfile|HEAD)$"
+)
+_INCIDENTAL_WRITES = re.compile(r"/__pycache__(/|$)|/\.\w+_history$|/\.git/index\.lock$")
+_HOUSEKEEPING = re.compile(r"(-cache(-\w+)?|/CACHEDIR\.TAG|/\.wget-hsts|/\.lesshst)$")
+# These look at a path before they change it, and give up if it is not there.
+_CHANGE_ALL_OPERANDS = ("chmod", "chown", "mv", "rm", "rmdir", "shred", "touch", "truncate")
+_REMOVE_OPERANDS = ("mv", "rm", "rmdir")
+_CHANGE_LAST_OPERAND = ("cp", "install", "ln", "rsync")
+_CHANGE_IF_TOLD = {
+    "sed": r" (-[a-zA-Z]*i|--in-place)",
+    "perl": r" -[0-9aplnw]*i",
+    "find": r" -delete\b",
+    **dict.fromkeys(("gzip", "gunzip", "bzip2", "xz"), r"^(?!.* (-\w*[clt]|--stdout))"),
+}
+_UNPACKS = re.compile(r"^ [a-zA-Z]*x| -[a-zA-Z]*x| --extract")
+
+
+class Weight(IntEnum):
+    ROUTINE = 0
+    """Programs try this all the time, and shrug."""
+    WEAK = 1
+    """Worth a mention if the call failed, but not the blame."""
+    QUIET = 2
+    """May be the cause of a failure, but is not worth a mention otherwise."""
+    STRONG = 3
+
+
+@dataclass(frozen=True)
+class Scene:
+    profile: Profile
+    layout: Layout
+    workspace: str
+    state: str
+
+
+@dataclass(frozen=True)
+class Sighting:
+    block: Blocked
+    weight: Weight
+    error: int = 0
+    """Zero if the operation seemed to work."""
+    pid: int | None = None
+    cwd: str = "/"
+    operands: tuple[str, ...] = ()
+    """The arguments of the process, as paths."""
+    indirect: bool = False
+    """The process was after another path, so that is the one it will complain of."""
+
+
+def _could_change(operation: str, path: str) -> bool:
+    if operation in ("write", "alter") and os.path.exists(path):
+        return os.access(path, os.W_OK) and not (operation == "write" and os.path.isdir(path))
+    if operation in ("remove", "alter") and not os.path.lexists(path):
+        return False
+    if operation == "mkdir":
+        # `mkdir -p` and its like try the levels in either order.
+        while not os.path.lexists(path):
+            path = os.path.dirname(path)
+        return os.path.isdir(path) and os.access(path, os.W_OK)
+    folder = os.path.dirname(path)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
+def _means_to_change(argv: list[str], operands: tuple[str, ...], path: str) -> bool:
+    program = os.path.basename(argv[0]) if argv else ""
+    options = "".join(f" {word}" for word in argv[1:])
+    if program == "tar" and _UNPACKS.search(options):
+        return os.path.isdir(path)
+    if program in _CHANGE_LAST_OPERAND:
+        return path in (operands[argv.index("-t") :][:1] if "-t" in argv else operands[-1:])
+    told = program in _CHANGE_IF_TOLD and re.search(_CHANGE_IF_TOLD[program], options)
+    return bool(told or program in _CHANGE_ALL_OPERANDS) and path in operands
+
+
+def _is_dotted(path: str) -> bool:
+    """Whether it is among the settings and state that programs keep in home."""
+    return path.startswith(os.path.realpath(os.path.expanduser("~")).rstrip("/") + "/.")
+
+
+def _read_weight(scene: Scene, operation: str, path: str, error: int) -> Weight:
+    if not error:
+        return Weight.ROUTINE
+    if operation == "run":
+        return Weight.STRONG
+    if scene.layout.kind_at(path) != view.SECRET:
+        below_shared = path.removeprefix(os.path.commonpath((path, scene.workspace)))
+        if (
+            _is_dotted(path)
+            or within_any(path, _SYSTEM_STATE)
+            or _LOOKED_FOR_UPWARDS.search("/" + below_shared.lstrip("/"))
+            or (os.path.dirname(path) == "/tmp" and os.path.isdir(path))
+        ):
+            return Weight.ROUTINE
+    elif within_any(path, ("/etc",)):
+        return Weight.ROUTINE
+    if os.path.isdir(path):
+        return Weight.WEAK
+    return Weight.STRONG if operation == "read" else Weight.QUIET
+
+
+def _change_weight(scene: Scene, operation: str, path: str) -> Weight:
+    if _INCIDENTAL_WRITES.search(path) or (
+        scene.layout.kind_at(path) == view.PRIVATE
+        and (operation == "mkdir" or not path.startswith("/tmp/") or path.count("/") < 3)
+    ):
+        return Weight.ROUTINE
+    # git clears away folders by trying to remove each, and expects a full one to stay.
+    if operation == "remove" and scene.layout.kinds.get(path) == view.PINNED:
+        return Weight.QUIET
+    if _is_dotted(path) and scene.layout.kind_at(path) not in view.WRITABLE:
+        if _HOUSEKEEPING.search(path):
+            return Weight.ROUTINE
+        if operation == "mkdir":
+            return Weight.QUIET
+    return Weight.STRONG
+
+
+def _is_blocked_change(scene: Scene, operation: str, path: str, error: int) -> bool:
+    layout = scene.layout
+    if path in layout.guarded or (path in layout.mounts and error == errno.EBUSY):
+        return True
+    if layout.kinds.get(path) == view.WRITE and error == errno.EROFS:
+        # What was granted by itself stands in a folder that was not.
+        return _could_change(operation, path)
+    if layout.kind_at(path) in (*view.WRITABLE, view.OWN):
+        return False
+    # In a private folder, only something missing can be the sandbox's doing.
+    if layout.kind_at(path) == view.PRIVATE and error != errno.ENOENT:
+        return False
+    return _could_change(operation, path)
+
+
+def _rule(scene: Scene, resource: Resource, path: str) -> str:
+    layout = scene.layout
+    if view.within(path, scene.state) or path in layout.guarded:
+        return PROTECTED
+    if resource == "fs_read":
+        return "read"
+    if layout.kinds.get(path) == view.WRITE and not holds_fixed(layout, path):
+        return "write"
+    return PROTECTED if layout.kind_at(path) in (view.PROTECTED, *view.WRITABLE) else "write"
+
+
+def file_sightings(scene: Scene, event: Message) -> list[Sighting]:
+    error, pid, cwd = event["error"], event["pid"], event["cwd"]
+    words = (word.rpartition("=")[2] for word in event["argv"][1:])
+    operands = tuple(os.path.normpath(os.path.join(cwd, word)) for word in words if word)
+    hidden = copied(scene.layout, event, operands)
+    if hidden or event["operation"] in ("copy", "pack"):
+        blocks = (Blocked("fs_read", path, "read", circumstance="copied") for path in hidden)
+        return [Sighting(block, Weight.STRONG, error, pid, cwd, indirect=True) for block in blocks]
+    sighting = _file_sighting(scene, event, operands)
+    return [sighting] if sighting else []
+
+
+def _file_sighting(scene: Scene, event: Message, operands: tuple[str, ...]) -> Sighting | None:
+    operation, path, error, cwd = (event[key] for key in ("operation", "target", "error", "cwd"))
+    resource: Resource = "fs_write"
+    if operation == "glance" and not error:
+        return None
+    if operation in _READS:
+        if not os.access(path, os.R_OK if operation in ("read", "list") else os.F_OK):
+            return None
+        weight = _read_weight(scene, operation, path, error)
+        if not (error and _means_to_change(event["argv"], operands, path)):
+            resource = "fs_read"
+        elif os.path.basename(event["argv"][0]) in _REMOVE_OPERANDS and not os.path.isdir(path):
+            operation = "remove"
+    elif _is_blocked_change(scene, operation, path, error):
+        weight = _change_weight(scene, operation, path)
+    else:
+        return None
+    block = Blocked(resource, path, _rule(scene, resource, path))
+    block = replace(block, circumstance=circumstance(scene.layout, block, operation))
+    return Sighting(block, weight, error, event["pid"], cwd, operands, indirect=operation == "run")

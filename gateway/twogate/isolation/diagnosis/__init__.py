@@ -1,0 +1,1 @@
+"""Why a machine cannot isolate, and what would mend it."""

@@ -1,0 +1,232 @@
+"""The ways in and out of a sandbox's empty network namespace.
+
+The observer opens listeners in there and hands them over, and the gateway serves them: one as
+the egress proxy, and one for each of the host's loopback ports that the sandbox may reach.
+"""
+
+import asyncio
+import contextlib
+import errno
+import fcntl
+import functools
+import os
+import socket
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from pathlib import Path
+
+from twogate.config.settings import Profile
+from twogate.isolation.inside.channel import Message
+from twogate.isolation.network import egress, listeners
+from twogate.isolation.network.proxy import relay, serve_proxy
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+Ask = Callable[[Message], Awaitable[list[int]]]
+
+LOOPBACK = ("127.0.0.1", "::1")
+# Each costs the gateway two descriptors, which one command must not be able to use up.
+_MOST_CONNECTIONS = 256
+
+
+class Noticeboard:
+    """The ports that a session's calls have published, whichever gateway runs them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def post(self, port: int) -> contextlib.ExitStack:
+        """The notice is a lock, so it goes with its gateway."""
+        self._folder.mkdir(exist_ok=True)
+        stack = contextlib.ExitStack()
+        fcntl.flock(stack.enter_context((self._folder / str(port)).open("w")), fcntl.LOCK_EX)
+        return stack
+
+    def is_blank(self) -> bool:
+        return not os.access(self._folder, os.F_OK)
+
+    def ports(self) -> Iterator[int]:
+        for notice in self._folder.glob("*"):
+            with notice.open() as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    yield int(notice.name)
+
+
+def listed_loopback(profile: Profile) -> Iterator[tuple[str, int | None]]:
+    for rule in profile.network:
+        for address in egress.addresses_of(rule.host):
+            if address.is_loopback:
+                yield str(address), rule.port
+
+
+class Network:
+    def __init__(
+        self,
+        profile: Profile,
+        pid: int,
+        ask: Ask,
+        board: Noticeboard,
+        on_refused: Callable[[egress.RefusedError], None],
+    ) -> None:
+        self._profile, self._pid, self._ask = profile, pid, ask
+        self._board, self._on_refused = board, on_refused
+        self._listed = set(listed_loopback(profile))
+        self._proxy: asyncio.Server | None = None
+        self._mirrors: dict[tuple[str, int], tuple[asyncio.Server, int]] = {}
+        self._published: dict[int, contextlib.ExitStack] = {}
+        self._connections: set[asyncio.Task[object]] = set()
+        self._updating = asyncio.Lock()
+        self.unpublished: dict[int, str] = {}
+        """The ports that the host would not give, and why."""
+        self.neighbours: Callable[[], Iterable[Network]] = tuple
+        """Sandboxes whose servers this one may reach directly. The host sees none of that."""
+
+    def served(self) -> dict[int, str]:
+        """The ports that the command itself listens on, each with its address."""
+        ours = {inode for _, inode in self._mirrors.values()}
+        if self._proxy:
+            ours.add(os.fstat(self._proxy.sockets[0].fileno()).st_ino)
+        found = listeners.on_loopback(self._pid)
+        return {port: host for host, port, inode in found if inode not in ours}
+
+    async def open_proxy(self) -> dict[str, str]:
+        """Returns the variables that lead programs to it."""
+        if not self._profile.network:
+            return {}
+        serve = functools.partial(
+            serve_proxy, rules=self._profile.network, on_refused=self._on_refused
+        )
+        self._proxy, _ = await self._listen_inside(LOOPBACK[0], 0, serve)
+        url = f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
+        names = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
+        names["no_proxy"] = "localhost,127.0.0.1,::1"
+        return (
+            names
+            | {name.upper(): value for name, value in names.items()}
+            | {"NODE_USE_ENV_PROXY": "1"}
+        )
+
+    async def publish(self) -> None:
+        """Put on the host's loopback whichever of the `listen` ports the command now serves."""
+        if not self._profile.listen:
+            return
+        async with self._updating:
+            served = {n: host for n, host in self.served().items() if n in self._profile.listen}
+            for port in self._published.keys() - served.keys():
+                self._published.pop(port).close()
+            for port in served.keys() - self._published.keys():
+                await self._publish(served[port], port)
+
+    async def _publish(self, host: str, port: int) -> None:
+        serve = self._tracked(
+            functools.partial(self._forward, lambda: self._connect_inside(host, port))
+        )
+        with contextlib.ExitStack() as stack:
+            for address in LOOPBACK:
+                try:
+                    stack.callback((await asyncio.start_server(serve, address, port)).close)
+                except OSError as error:
+                    # A host may have no IPv6, but another's listener there would pass for ours.
+                    if address == LOOPBACK[0] or error.errno == errno.EADDRINUSE:
+                        self.unpublished[port] = os.strerror(error.errno or 0)
+                        return
+            stack.enter_context(self._board.post(port))
+            self._published[port] = stack.pop_all()
+        self.unpublished.pop(port, None)
+
+    async def mirror(self) -> None:
+        """Listen inside on each of the host's loopback ports that the sandbox may now reach."""
+        if not (self._listed or self._mirrors or any(self.neighbours())) and self._board.is_blank():
+            return
+        async with self._updating:
+            nearby = (place for each in self.neighbours() for place in each.served().items())
+            wanted = self._reachable_ports() | {(host, port) for port, host in nearby}
+            for place in self._mirrors.keys() - wanted:
+                self._mirrors.pop(place)[0].close()
+            for place in wanted - self._mirrors.keys():
+                serve = functools.partial(self._forward, functools.partial(self._reach, *place))
+                # The command may be using that port itself, or the namespace may have no IPv6.
+                with contextlib.suppress(OSError):
+                    self._mirrors[place] = await self._listen_inside(*place, serve)
+
+    async def _reach(self, host: str, port: int) -> Streams:
+        for neighbour in self.neighbours():
+            if neighbour.served().get(port) == host:
+                return await neighbour._connect_inside(host, port)
+        # A neighbour that has just stopped must not leave a way to the host's own port.
+        if (host, port) not in self._reachable_ports():
+            raise ConnectionRefusedError
+        return await asyncio.open_connection(host, port)
+
+    def _reachable_ports(self) -> set[tuple[str, int]]:
+        listed = self._listed
+        places = {(host, port) for host, port in listed if port is not None}
+        # Of `localhost`, take the address that the host serves, or clients would try the other.
+        if any(port is None or host == LOOPBACK[1] for host, port in listed):
+            live = {(host, port) for host, port, _ in listeners.on_loopback()}
+            places = {place for place in places if place[0] != LOOPBACK[1] or place in live}
+            places |= {(host, port) for host, port in live if (host, None) in listed}
+        places = {place for place in places if place[1] not in self._profile.listen}
+        siblings = set(self._board.ports()) - self._published.keys()
+        return places | {(LOOPBACK[0], port) for port in siblings}
+
+    async def _listen_inside(
+        self, host: str, port: int, serve: Handler
+    ) -> tuple[asyncio.Server, int]:
+        (descriptor,) = await self._ask({"type": "listen", "host": host, "port": port})
+        inode = os.fstat(descriptor).st_ino
+        server = await asyncio.start_server(
+            self._tracked(serve), sock=socket.socket(fileno=descriptor)
+        )
+        return server, inode
+
+    async def _connect_inside(self, host: str, port: int) -> Streams:
+        (descriptor,) = await self._ask({"type": "socket", "host": host})
+        connection = socket.socket(fileno=descriptor)
+        try:
+            connection.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(connection, (host, port))
+        except BaseException:
+            connection.close()
+            raise
+        return await asyncio.open_connection(sock=connection)
+
+    @staticmethod
+    async def _forward(
+        connect: Callable[[], Awaitable[Streams]],
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        with contextlib.suppress(OSError):
+            await relay((reader, writer), await connect())
+
+    def _tracked(self, serve: Handler) -> Handler:
+        async def tracked(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            task = asyncio.current_task()
+            assert task is not None
+            self._connections.add(task)
+            try:
+                if len(self._connections) <= _MOST_CONNECTIONS:
+                    with contextlib.suppress(asyncio.CancelledError):
+                        await serve(reader, writer)
+            finally:
+                self._connections.discard(task)
+                writer.close()
+
+        return tracked
+
+    def withdraw(self) -> None:
+        """The command has ended, and so has all that it served."""
+        while self._published:
+            self._published.popitem()[1].close()
+        self.unpublished = {}
+
+    def close(self) -> None:
+        self.withdraw()
+        for server in filter(
+            None, (self._proxy, *(server for server, _ in self._mirrors.values()))
+        ):
+            server.close()
+        for task in self._connections:
+            task.cancel()

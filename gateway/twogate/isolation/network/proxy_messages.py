@@ -1,0 +1,95 @@
+"""What a request to the proxy asks for, and what is passed on. No I/O."""
+
+import re
+from dataclasses import dataclass
+
+import h11
+
+from twogate.errors import InputError
+from twogate.isolation.network import egress
+
+_Head = h11.Request | h11.Response | h11.InformationalResponse
+
+_PORTS = {"http": 80, "https": 443}
+_URL = re.compile(r"(?P<scheme>https?)://(?P<authority>[^/?#]*)(?P<path>[^#]*)(?:#.*)?", re.I)
+_AUTHORITY = re.compile(
+    r"(?:\[(?P<address>[^\]]*:[^\]]*)\]|(?P<name>[^:\[\]]+))(?::(?P<port>[0-9]{0,5}))?"
+)
+_FRAMING = frozenset({b"content-length", b"transfer-encoding"})
+_NOT_PASSED_ON = frozenset({b"connection", b"host", b"keep-alive", b"te", b"trailer", b"upgrade"})
+
+
+@dataclass(frozen=True)
+class Target:
+    host: str
+    port: int
+    scheme: str | None = None
+    """None for a tunnel."""
+    path: str = ""
+
+    def __str__(self) -> str:
+        return egress.endpoint(self.host, self.port)
+
+
+def target_of(request: h11.Request) -> Target:
+    """Only the request line counts: the Host header decides nothing. Raises InputError."""
+    framing = {name: value for name, value in request.headers if name in _FRAMING}
+    if len(framing) > 1:
+        raise InputError("a request cannot have both Content-Length and Transfer-Encoding")
+    text = request.target.decode("ascii")
+    if request.method == b"CONNECT":
+        if any(value != b"0" for value in framing.values()):
+            raise InputError("CONNECT takes no body")
+        return Target(*_host_and_port(text, 0))
+    if not (url := _URL.fullmatch(text)):
+        raise InputError("expected CONNECT or a whole http:// URL")
+    scheme, path = url["scheme"].lower(), url["path"]
+    host, port = _host_and_port(url["authority"], _PORTS[scheme])
+    if request.method == b"OPTIONS" and not path:
+        return Target(host, port, scheme, "*")
+    return Target(host, port, scheme, path if path.startswith("/") else f"/{path}")
+
+
+def _host_and_port(authority: str, default_port: int) -> tuple[str, int]:
+    if "@" in authority:  # not quoted back, as it may hold a password
+        raise InputError("a user name or password belongs in a header, not before the host")
+    if not (parts := _AUTHORITY.fullmatch(authority)):
+        raise InputError("expected host:port")
+    port = int(parts["port"] or default_port)
+    if not 0 < port < 65536:
+        raise InputError("expected a port from 1 to 65535")
+    return egress.canonical(parts["address"] or parts["name"]), port
+
+
+def onward_request(request: h11.Request, target: Target) -> h11.Request:
+    host = (b"Host", str(target).removesuffix(":80").encode())
+    hop = _upgrade(request) if request.http_version >= b"1.1" else []
+    headers = [host, *_end_to_end(request), *(hop or [(b"Connection", b"close")])]
+    return h11.Request(method=request.method, target=target.path, headers=headers)
+
+
+def onward_response(
+    response: h11.Response | h11.InformationalResponse,
+) -> h11.Response | h11.InformationalResponse:
+    headers = _end_to_end(response) + (_upgrade(response) if response.status_code == 101 else [])
+    return type(response)(status_code=response.status_code, reason=response.reason, headers=headers)
+
+
+def _options(head: _Head) -> set[bytes]:
+    values = (value for name, value in head.headers if name == b"connection")
+    return {option.strip() for value in values for option in value.lower().split(b",")}
+
+
+def _end_to_end(head: _Head) -> list[tuple[bytes, bytes]]:
+    # Without its framing, a body would be read as the next message.
+    dropped = _NOT_PASSED_ON | (_options(head) - _FRAMING)
+    return [
+        (name, value)
+        for name, value in head.headers.raw_items()
+        if name.lower() not in dropped and not name.lower().startswith(b"proxy-")
+    ]
+
+
+def _upgrade(head: _Head) -> list[tuple[bytes, bytes]]:
+    offers = [(b"Upgrade", value) for name, value in head.headers if name == b"upgrade"]
+    return [(b"Connection", b"Upgrade"), *offers] if offers and b"upgrade" in _options(head) else []

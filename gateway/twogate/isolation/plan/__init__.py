@@ -1,0 +1,1 @@
+"""From a profile to the mounts and variables of a sandbox."""

@@ -1,0 +1,157 @@
+"""Finds the secrets that a layout would show, and hides them."""
+
+import functools
+import glob
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from twogate.isolation.inside import view
+from twogate.isolation.paths import within_any
+from twogate.isolation.plan import cache_inputs, git, toolchains
+from twogate.isolation.plan.hard_links import shared_files
+from twogate.isolation.plan.index import Index
+from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.public_files import PublicFiles
+from twogate.isolation.secrets import Secrets
+
+# A root outside the workspace may be all of home, or of the disk.
+_DEPTH_OUTSIDE = 3
+
+
+def _for_root_only(top: str) -> Iterator[str]:
+    """Root owns these, so it needs no capability to read them."""
+    for parent, folders, files in os.walk(top):
+        for name in (*folders, *files):
+            path = os.path.join(parent, name)
+            if not os.path.islink(path) and not os.stat(path).st_mode & stat.S_IROTH:
+                yield path
+                if name in folders:
+                    folders.remove(name)
+
+
+def _matches(start: str, place: str) -> list[str]:
+    """`place` is a glob that begins with the fixed path `start`."""
+    found, pattern = [cache_inputs.at(start)], glob.escape(start)
+    if place == pattern:
+        return glob.glob(place)
+    for part in place.removeprefix(pattern).strip("/").split("/"):
+        for folder in found:
+            cache_inputs.into(folder)
+        found = glob.glob(pattern := os.path.join(pattern, part))
+    return found
+
+
+def _target(path: str) -> str:
+    """Of a path in an index, where only the last name can be a link."""
+    return os.path.realpath(path) if os.path.islink(cache_inputs.at(path)) else path
+
+
+def _real(paths: Iterable[str]) -> Iterator[str]:
+    return (os.path.realpath(cache_inputs.at(path)) for path in paths)
+
+
+class Hider:
+    def __init__(self, workspace: str, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._indexes = {workspace: Index(workspace, secrets)}
+        self._workspace = workspace
+        self.checkouts = sorted({workspace, *self._indexes[workspace].repositories})
+        """The repositories that were there before the agent: it may remove those it makes."""
+        self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
+        self._public = PublicFiles(workspace, self._indexes[workspace].repositories)
+
+    def count(self) -> int:
+        """How many secrets and repositories the last plan had to deal with."""
+        return len(self.checkouts) + sum(len(index.secrets) for index in self._indexes.values())
+
+    def hide(self, layout: Layout, granted: Mapping[str, str], code: Iterable[str]) -> None:
+        """`granted` has the real paths that the profile names, each with how it opens them."""
+        placed = {*self._placed(layout), *self._system}
+        searched = (self._workspace, *toolchains.SYSTEM)
+        roots = [r for r in (*granted, *code) if os.path.isdir(r) and not within_any(r, searched)]
+        indexes = [self._current_index(root) for root in (self._workspace, *roots)]
+        found = {path for index in indexes for path in index.secrets}
+        opened = [path for path in granted if self._secrets.covers_folder(path)]
+        self._public.begin()
+        for path in sorted({*map(_target, found), *placed}):
+            if layout.kind_at(path) not in view.SHOWN or self._public.holds(path):
+                continue
+            if path not in granted and not within_any(path, opened):
+                self._hide(layout, path)
+            elif granted.get(path) == view.READ:
+                layout.cover(path, view.READ)
+            # This one is known by its place, so it must stay there.
+            if path in placed:
+                layout.pin_above(path)
+        self._hide_hard_links(layout, indexes, lambda p: p in granted or within_any(p, opened))
+        for index in indexes:
+            cache_inputs.rely_on(index, functools.partial(index.is_still, index.version))
+        if len(found) > git.MOST_IGNORED_BY_PATH:
+            alike = found | indexes[0].lookalikes
+            layout.lookalikes = {path for path in alike if layout.kind_at(path) != view.SECRET}
+        for path in sorted(path for index in indexes for path in index.unlisted):
+            if layout.kind_at(path) in view.SHOWN:
+                layout.cover(path, view.SECRET)
+        for path, kind in granted.items():
+            if layout.kind_at(path) == view.SECRET and path not in layout.mounts:
+                layout.cover(path, kind)
+
+    def _placed(self, layout: Layout) -> Iterator[str]:
+        for start, place in self._secrets.places:
+            if start != place or layout.kind_at(start) in view.SHOWN:
+                yield from _real(filter(self._secrets.covers, _matches(start, place)))
+
+    def _hide(self, layout: Layout, path: str) -> None:
+        try:
+            mode = os.lstat(path).st_mode
+        except PermissionError:
+            # Its folder is locked, and the command that locked it could unlock it again.
+            while not os.path.lexists(path):
+                path = os.path.dirname(path)
+            layout.cover(path, view.SECRET)
+        except OSError:
+            return
+        else:
+            is_secret_folder = stat.S_ISDIR(mode) and (
+                path in self._system or self._secrets.covers_folder(path)
+            )
+            if is_secret_folder or stat.S_ISREG(mode) or stat.S_ISFIFO(mode):
+                layout.cover(path, view.SECRET)
+
+    def _current_index(self, root: str) -> Index:
+        if root not in self._indexes:
+            self._indexes[root] = Index(root, self._secrets, _DEPTH_OUTSIDE)
+        self._indexes[root].refresh()
+        return self._indexes[root]
+
+    def _hide_hard_links(
+        self, layout: Layout, indexes: list[Index], is_granted: Callable[[str], bool]
+    ) -> None:
+        """Both those to hidden secrets, and those to secrets that the layout does not show."""
+        hidden = set(layout.of_kind(view.SECRET)).difference(self._system)
+        unseen = (start for start, place in self._secrets.places if start == place)
+        secrets = (*hidden, *(path for path in unseen if layout.kind_at(path) not in view.SHOWN))
+        shared = dict(shared_files(secrets))
+        # No index takes notice of the first link to one of these.
+        files = [path for path in hidden if not layout.mounts[path].is_folder]
+        known = {path: shared[path] for path in files if path in shared}
+        if files:
+            cache_inputs.rely_on("hard links", lambda: dict(shared_files(files, 0)) == known)
+        inodes = {
+            inode
+            for path, inode in shared.items()
+            if layout.kind_at(path) not in view.SHOWN
+            and (path in hidden or self._secrets.covers(path))
+        }
+        for index in indexes:
+            index.seek({number for _, number in inodes})
+        linked = {path for index in indexes for path in index.linked}
+        for path, inode in shared_files(linked, 0):
+            is_open = inode in inodes and layout.kind_at(path) in view.SHOWN
+            if is_open and not is_granted(path) and not self._public.holds(path):
+                self._hide(layout, path)
+
+    def close(self) -> None:
+        for index in self._indexes.values():
+            index.close()

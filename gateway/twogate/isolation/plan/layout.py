@@ -1,0 +1,171 @@
+"""A sandbox's file system: what is mounted where, and how to say so to bubblewrap."""
+
+import functools
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from twogate.isolation.inside import view
+from twogate.isolation.inside.processes import mount_points
+from twogate.isolation.paths import follow
+from twogate.isolation.plan import cache_inputs
+
+# Under /dev because that is the sandbox's own even when a profile shows all of the host.
+OWN_FILES = "/dev/.twogate"
+EMPTY_FOLDER, NO_FILE = f"{OWN_FILES}/empty", f"{OWN_FILES}/null"
+SPARE_ROOT = f"{OWN_FILES}/root"
+# bubblewrap reads the whole mount table for each mount, and takes at most 9,000 arguments.
+_MOST_FOR_BUBBLEWRAP = 150
+_COVERS = (view.PINNED, view.PROTECTED, view.SECRET, view.SOCKET)
+
+
+@dataclass(frozen=True)
+class Mount:
+    kind: str
+    is_folder: bool = True
+    identity: tuple[int, int] | None = None
+    """The host's device and inode, by which a replaced file is told from the mounted one."""
+    source: str | None = None
+    """For a private folder, where the host keeps it."""
+
+
+def mount_of(path: str, kind: str) -> Mount | None:
+    try:
+        found = os.lstat(cache_inputs.at(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Mount(kind, stat.S_ISDIR(found.st_mode), (found.st_dev, found.st_ino))
+
+
+@dataclass
+class Layout:
+    mounts: dict[str, Mount] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    """The host's links that lead to what is mounted."""
+    guarded: set[str] = field(default_factory=set)
+    """Protected names that no mount can cover."""
+    sockets: list[str] = field(default_factory=list)
+    lacking: list[tuple[str, str]] = field(default_factory=list)
+    """What the profile names and the host does not have, each after its key."""
+    lookalikes: set[str] = field(default_factory=set)
+    """Among very many secrets, the files that have such a name and are not hidden."""
+
+    def kind_at(self, path: str) -> str:
+        root = view.covering(self.mounts, path)
+        return view.ABSENT if root is None else self.mounts[root].kind
+
+    def of_kind(self, *kinds: str) -> list[str]:
+        return [path for path, mount in self.mounts.items() if mount.kind in kinds]
+
+    def cover(self, path: str, kind: str) -> None:
+        if mount := mount_of(path, kind):
+            self.mounts[path] = mount
+
+    def pin_above(self, path: str) -> None:
+        """A mount point cannot be renamed, so nothing below it can be moved out of the way."""
+        while (parent := os.path.dirname(path)) != path:
+            path = parent
+            if (mount := self.mounts.get(path)) is None:
+                if self.kind_at(path) in view.WRITABLE:
+                    self.cover(path, view.PINNED)
+            elif mount.kind == view.PINNED:
+                return  # and so is all that lies above it
+
+    def protect(self, paths: Iterable[str]) -> None:
+        present: dict[str, None] = {}
+        names: set[str] = set()
+        folder_of = functools.cache(follow)
+        waiting = list(paths)
+        while waiting:
+            folder, name = os.path.split(named := waiting.pop())
+            real, links = folder_of(folder)
+            names.update(links)
+            real = cache_inputs.at(os.path.join(real, name))
+            if name in ("", ".", "..") or os.path.islink(real):
+                real, links = follow(named)
+                names.update(links)
+            if os.path.lexists(real):
+                present[real] = None
+                continue
+            while not os.path.lexists(parent := os.path.dirname(real)):
+                real = parent
+            # A file where a folder is due could be replaced by that folder.
+            names.add(real) if os.path.isdir(parent) else waiting.append(parent)
+        for path in self.of_kind(*view.WRITABLE):
+            if view.covering(present, path):
+                self.cover(path, view.PROTECTED)
+        for path in sorted(present):
+            if self.kind_at(path) in view.WRITABLE:
+                self.cover(path, view.PROTECTED)
+            self.pin_above(path)
+        for path in names:
+            self._guard(path)
+
+    def _guard(self, path: str) -> None:
+        if self.kind_at(path) in view.WRITABLE:
+            self.guarded.add(path)
+        self.pin_above(path)
+
+    def unguarded(self) -> set[str]:
+        """The protected names that no mount can cover now, though one may have at first."""
+        protected = self.of_kind(view.PROTECTED)
+        return self.guarded | {p for p in protected if os.path.islink(p) or not os.path.exists(p)}
+
+    @functools.cached_property
+    def kinds(self) -> Mapping[str, str]:
+        """Read this only once the layout is complete."""
+        return {path: mount.kind for path, mount in self.mounts.items()}
+
+    @functools.cached_property
+    def deferred(self) -> set[str]:
+        """In a large layout, the mounts that are left to `tightening`. It too must be complete."""
+        if len(self.mounts) <= _MOST_FOR_BUBBLEWRAP:
+            return set()
+        covers = {
+            path
+            for path in self.of_kind(*_COVERS)
+            if self.kind_at(os.path.dirname(path)) in view.SHOWN
+        }
+        # What has another mount below it, the host's or ours, must be in place before that one.
+        for path in (self.mounts.keys() - covers) | mount_points("self"):
+            while path:
+                covers.discard(path)
+                path = path.rpartition("/")[0]
+        return covers
+
+    def private_place(self, path: str) -> tuple[str, list[str]] | None:
+        """If `path` is made inside a private folder: where the host keeps that, and the rest."""
+        root = view.covering(self.mounts, os.path.dirname(path))
+        if root is None or (source := self.mounts[root].source) is None:
+            return None
+        return source, os.path.relpath(path, root).split("/")
+
+    def arguments(self, *, observed: bool) -> Iterator[str]:
+        stand_ins = [] if "/" in self.mounts else ["/"]
+        for path in sorted(self.mounts.keys() - self.deferred):
+            mount = self.mounts[path]
+            yield from _mount_arguments(path, mount, observed=observed)
+            if mount.is_folder and mount.kind in (view.ABSENT, view.SECRET):
+                stand_ins.append(path)
+        for path, target in self.links.items():
+            if self.kind_at(path) == view.ABSENT:
+                yield from ("--symlink", target, path)
+        # A write to an empty stand-in would otherwise succeed, and vanish.
+        for path in stand_ins:
+            yield from ("--remount-ro", path)
+
+
+def _mount_arguments(path: str, mount: Mount, *, observed: bool) -> tuple[str, ...]:
+    if mount.kind == view.OWN:
+        return (f"--{path[1:]}", path)
+    if mount.kind in (view.READ, view.PROTECTED):
+        return ("--ro-bind", path, path)
+    if mount.kind in (*view.WRITABLE, view.PRIVATE):
+        return ("--bind", mount.source or path, path)
+    if mount.is_folder:
+        return ("--tmpfs", path)
+    # As a working device, a secret is passed over by `grep -r`, and the observer refuses to open
+    # it. With no observer the kernel must refuse, or a write to it would seem to work.
+    passable = observed and mount.kind == view.SECRET
+    return ("--dev-bind" if passable else "--ro-bind", "/dev/null", path)

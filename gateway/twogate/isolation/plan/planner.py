@@ -1,0 +1,174 @@
+"""From a profile to a layout, as the host's files stand at this moment."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import structlog
+
+from twogate.config.settings import Profile, Settings
+from twogate.errors import GatewayError
+from twogate.formats.text import visible
+from twogate.isolation.inside import view
+from twogate.isolation.network import listeners
+from twogate.isolation.paths import AgentGround, follow, within_any
+from twogate.isolation.plan import git, toolchains
+from twogate.isolation.plan.hidden_files import Hider
+from twogate.isolation.plan.layout import Layout, Mount
+from twogate.isolation.plan.named_paths import Lack, NamedPaths
+from twogate.isolation.protected import Protected
+from twogate.isolation.secrets import Secrets
+from twogate_audit.event_loop import before_slow_step
+
+log = structlog.get_logger()
+
+# With more secrets and repositories than this, a plan is made in a thread.
+_MOST_AT_ONCE = 50
+
+
+class Planner:
+    def __init__(
+        self, settings: Settings, ground: AgentGround, secrets: Secrets, protected: Protected
+    ) -> None:
+        self._workspace, self._ground = str(settings.workspace), ground
+        if self._workspace == "/":
+            # Some MCP clients start their servers there.
+            raise GatewayError("the workspace is /, which confines nothing; set `workspace`")
+        self._state = protected.hidden
+        self._real_state = [os.path.realpath(folder) for folder in self._state]
+        self._warned: set[Lack] = set()
+        self._named = NamedPaths(self._workspace, ground, secrets, protected)
+        self._hider = Hider(self._workspace, secrets)
+        self._git_directory = git.outside_directory(self._workspace, ground)
+        # Only what lies on the agent's ground can change under us, so the rest is planned once.
+        self._protected = [
+            path
+            for path in protected.fixed
+            if ground.touches(path) or ground.lies_below(os.path.realpath(path))
+        ]
+        needed = [
+            *toolchains.SYSTEM,
+            *toolchains.toolchains(ground),
+            os.path.realpath("/etc/resolv.conf"),
+        ]
+        self._needed = [path for path in needed if ground.touches(path)]
+        self._base = Layout({"/proc": Mount(view.OWN), "/dev": Mount(view.OWN)})
+        self._show(self._base, (path for path in needed if path not in self._needed), view.READ)
+
+    def plan(
+        self,
+        profile: Profile,
+        private: Mapping[str, str],
+        code: Sequence[str] = (),
+        start: str | None = None,
+    ) -> Layout:
+        """`private` maps folders in the sandbox to the host's folders that back them."""
+        if self._hider.count() > _MOST_AT_ONCE:
+            before_slow_step()
+        layout = Layout(dict(self._base.mounts), dict(self._base.links))
+        workspace = [self._workspace, *filter(None, [self._git_directory])]
+        for lack in self._named.prepare(profile):
+            self._note(layout, lack)
+        if profile.writes_workspace and profile.write:
+            # Together, so that a path in the workspace gets no mount that would fix it in place.
+            self._show(layout, (*workspace, *map(str, profile.write)), view.WRITE)
+        writes = self._show(layout, map(str, profile.write), view.WRITE)
+        self._show(layout, workspace, view.WRITE if profile.writes_workspace else view.READ)
+        if layout.kind_at(self._workspace) == view.ABSENT:
+            raise GatewayError(f"the workspace {self._workspace} is gone, or in the state folder")
+        reads = self._show(layout, map(str, profile.read), view.READ)
+        code = self._show(layout, code, view.READ)
+        self._show(layout, self._needed, view.READ)
+        layout.sockets = self._show(layout, map(str, profile.sockets), view.READ)
+        granted = dict.fromkeys(reads, view.READ) | dict.fromkeys(writes, view.WRITE)
+        self._add_private(layout, private)
+        self._hider.hide(layout, granted, code)
+        self._protect(layout)
+        self._mask_sockets(layout)
+        if start is not None:
+            self._make_room(layout, start)
+        self._shield_tmp(layout)
+        return layout
+
+    def _show(self, layout: Layout, paths: Iterable[str], kind: str) -> list[str]:
+        """Mount each path that exists and is not yet as open as `kind`; list those that exist."""
+        shown = []
+        for named in sorted(paths):
+            real, links = follow(named)
+            if self._ground.planted_link(links) or within_any(real, self._real_state):
+                continue
+            if not os.path.exists(real) or within_any(real, ("/proc",)) or real == "/dev":
+                continue
+            shown.append(real)
+            layout.links.update(links)
+            if kind == view.WRITE:
+                for below in layout.of_kind(view.READ):
+                    if view.within(below, real):
+                        del layout.mounts[below]
+            # What the host has under /tmp is not shown by showing /, since /tmp is private.
+            root = view.covering(layout.mounts, real)
+            shadowed = root == "/" and view.within(real, "/tmp")
+            if layout.kind_at(real) not in (kind, view.WRITE) or shadowed:
+                layout.cover(real, kind)
+        return shown
+
+    def _note(self, layout: Layout, lack: Lack) -> None:
+        if lack.state != "link":
+            layout.lacking.append((lack.key, os.path.realpath(lack.path)))
+        # A shared config may well name a .env that this checkout does without.
+        if lack.state != "absent_secret" and lack not in self._warned:
+            self._warned.add(lack)
+            log.warning(visible(f"not granted by {lack}"))
+
+    @staticmethod
+    def _add_private(layout: Layout, private: Mapping[str, str]) -> None:
+        for named, source in private.items():
+            path, links = follow(named)
+            kind = layout.kind_at(path)
+            # A read-only folder of the host's has no room for a new mount point.
+            fits = kind in (view.ABSENT, view.PRIVATE) or (
+                kind == view.READ and os.path.isdir(path)
+            )
+            if path not in layout.mounts and path != "/" and fits:
+                layout.mounts[path] = Mount(view.PRIVATE, source=source)
+                layout.links.update(links)
+
+    def _protect(self, layout: Layout) -> None:
+        repositories = (path for at in self._hider.checkouts for path in git.runs_outside(at))
+        layout.protect((*self._protected, *repositories, *self._state))
+        for folder in self._real_state:
+            if layout.kind_at(folder) in view.SHOWN:
+                layout.cover(folder, view.ABSENT)
+
+    @staticmethod
+    def _mask_sockets(layout: Layout) -> None:
+        """A read-only mount does not stop a connection, and what listens there runs outside.
+
+        These masks are mounted only when a sandbox starts, so the list is no premise of a plan.
+        """
+        for path in listeners.unix_paths():
+            real = os.path.realpath(path)
+            open_to_it = layout.kind_at(real) in view.SHOWN and not within_any(real, layout.sockets)
+            if open_to_it and os.access(real, os.W_OK) and Path(real).is_socket():
+                layout.cover(real, view.SOCKET)
+
+    @staticmethod
+    def _make_room(layout: Layout, start: str) -> None:
+        """A server can start in a folder that its profile does not show: it finds it empty."""
+        real, links = follow(start)
+        if layout.kind_at(real) in (view.ABSENT, view.PRIVATE) and real != "/":
+            layout.mounts.setdefault(real, Mount(view.ABSENT))
+        layout.links.update(links)
+
+    @staticmethod
+    def _shield_tmp(layout: Layout) -> None:
+        """The folders above a workspace in /tmp are the host's, not the session's to write."""
+        if layout.kind_at("/tmp") != view.PRIVATE:
+            return
+        for path in (*layout.mounts, *layout.links):
+            top = "/".join(path.split("/", 3)[:3])
+            if top not in layout.mounts and path.startswith("/tmp/") and path != top:
+                layout.mounts[top] = Mount(view.ABSENT)
+
+    def close(self) -> None:
+        self._hider.close()

@@ -1,0 +1,229 @@
+"""The folders that stand in for /tmp and home. They live in the state folder."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from twogate.config.settings import Profile, Server, Settings
+from twogate.isolation.inside import view
+from twogate.isolation.plan.layout import Layout
+from twogate.model import Caller
+
+_CACHES = (".cache", ".npm", ".local/state")
+_PACKAGE_STORES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2", ".gradle", ".local/share/pnpm")
+_SPARE_TMP = "/tmp/.session"
+_KEPT_IDLE = 24 * 3600
+_LEAST_BETWEEN_SWEEPS = 16
+
+
+def _name(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+def _remove(folder: Path) -> None:
+    """A command can nest folders too deep for `rmtree`, so each is first moved up to the top."""
+    with contextlib.suppress(OSError), _opened(str(folder)) as top:
+        left = os.listdir(top)
+        while left:
+            with contextlib.suppress(OSError):
+                _dissolve(top, left.pop(), left)
+        folder.rmdir()
+
+
+def _dissolve(top: int, name: str, left: list[str]) -> None:
+    if not _unlock_folder(name, top):
+        os.unlink(name, dir_fd=top)
+        return
+    with _opened(name, top) as inner:
+        for entry in os.listdir(inner):
+            _unlock_folder(entry, inner)
+            left.append(os.urandom(12).hex())
+            os.rename(entry, left[-1], src_dir_fd=inner, dst_dir_fd=top)
+    os.rmdir(name, dir_fd=top)
+
+
+def _unlock_folder(name: str, at: int | None) -> bool:
+    """Returns whether it is a folder."""
+    mode = os.lstat(name, dir_fd=at).st_mode
+    if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
+        with contextlib.suppress(NotImplementedError, ValueError):  # it has just become a link
+            os.chmod(name, stat.S_IRWXU, dir_fd=at, follow_symlinks=False)
+    return stat.S_ISDIR(mode)
+
+
+@contextlib.contextmanager
+def _opened(name: str, at: int | None = None) -> Iterator[int]:
+    _unlock_folder(name, at)
+    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def empty_session(state_dir: Path, workspace: str, principal: str, session_id: str) -> None:
+    """Remove what a session left in its /tmp and caches. The folders stay: they may be mounted."""
+    session = state_dir / "private" / "sessions" / _name(workspace, principal, session_id)
+    for folder in (session / "tmp", *(session / "home" / name for name in _CACHES)):
+        if not folder.is_dir():
+            continue
+        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
+        for entry in folder.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                _remove(entry)
+            else:
+                entry.unlink(missing_ok=True)
+            if os.path.lexists(entry):
+                raise OSError(f"{entry} could not be removed")
+
+
+def _absolute(folders: dict[str, Path]) -> dict[str, str]:
+    return {path: str(folder) for path, folder in folders.items() if os.path.isabs(path)}
+
+
+def _lock(folder: Path, how: int) -> contextlib.ExitStack:
+    """Raises FileNotFoundError if the last holder of the lock removed the folder."""
+    with contextlib.ExitStack() as stack:
+        descriptor = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, how)
+        if not os.path.samestat(os.fstat(descriptor), os.stat(folder)):
+            raise FileNotFoundError(folder)
+        return stack.pop_all()
+
+
+def _tidy(session: Path, layout: Layout) -> None:
+    """Remove the folders that were made for a sandbox, unless a command has put something there."""
+    places = filter(None, map(layout.private_place, (*layout.mounts, _SPARE_TMP)))
+    made = [Path(source, *rest) for source, rest in places]
+    made += (Path(mount.source) for mount in layout.mounts.values() if mount.source)
+    folders = {up for path in made for up in (path, *path.parents) if up.is_relative_to(session)}
+    # No sandbox of the session is left, so nothing can swap a folder for a link meanwhile.
+    with contextlib.suppress(OSError), _lock(session, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        real = session.resolve()
+        for folder in sorted(folders, reverse=True):
+            with contextlib.suppress(OSError):
+                if os.path.realpath(folder) == str(real / folder.relative_to(session)):
+                    folder.rmdir()
+        os.utime(session)
+
+
+class PrivateFolders:
+    def __init__(self, settings: Settings) -> None:
+        self._root = settings.state_dir / "private"
+        self._workspace, self._home = str(settings.workspace), os.path.expanduser("~")
+        self._until_sweep = 0
+        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._root.mkdir(mode=0o700, exist_ok=True)
+
+    def session(self, caller: Caller) -> Path:
+        """No sandbox sees this folder itself, only some that are in it."""
+        name = _name(self._workspace, caller.principal.id, caller.session_id)
+        return self._root / "sessions" / name
+
+    def for_session(self, session: Path, profile: Profile) -> dict[str, str]:
+        """Home stays read-only, so that a write to it is seen to fail. Only caches are private."""
+        caches, names = session, [*_CACHES]
+        if profile.lasting_caches:
+            caches = self._root / "caches" / _name(self._workspace)
+            names += _PACKAGE_STORES
+        in_home = {os.path.join(self._home, name): caches / "home" / name for name in names}
+        return _absolute({"/tmp": session / "tmp", **in_home})
+
+    def for_server(self, server: Server) -> dict[str, str]:
+        name = _name(self._workspace, server.name, server.command, *server.args)
+        home, session = self._root / "servers" / name, self._root / "sessions" / name
+        return _absolute({self._home: home, "/tmp": session / "tmp"})
+
+    @staticmethod
+    @contextlib.contextmanager
+    def hold(session: Path, layout: Layout) -> Iterator[None]:
+        """Make a sandbox's private folders, and keep every gateway from removing them."""
+        lock = None
+        while lock is None:
+            session.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                lock = _lock(session, fcntl.LOCK_SH)
+        try:
+            with lock:
+                os.utime(session)
+                for source in filter(None, (mount.source for mount in layout.mounts.values())):
+                    os.makedirs(source, exist_ok=True)
+                yield
+        finally:
+            _tidy(session, layout)
+
+    def is_sweep_due(self) -> bool:
+        """Ask as each sandbox starts. With more folders a sweep costs more, and comes later."""
+        self._until_sweep -= 1
+        return self._until_sweep <= 0
+
+    def sweep(self) -> None:
+        """A session can go on in another process, so its folder goes only after a day unused."""
+        kept = 0
+        with contextlib.suppress(OSError):
+            for folder in (self._root / "sessions").iterdir():
+                with contextlib.suppress(OSError):
+                    if folder.stat().st_mtime > time.time() - _KEPT_IDLE:
+                        kept += 1
+                        continue
+                    with _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                        _remove(folder)
+        self._until_sweep = max(kept, _LEAST_BETWEEN_SWEEPS)
+
+
+def temporary_folder(layout: Layout) -> dict[str, str]:
+    """A folder above the workspace may have the very name that a program wants in /tmp.
+
+    That one is read-only, so programs are sent to a folder where no name is taken.
+    """
+    place = layout.private_place(_SPARE_TMP)
+    if place is None or "/tmp" not in map(os.path.dirname, layout.of_kind(view.ABSENT)):
+        return {}
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(os.path.join(place[0], *place[1]))
+    return {"TMPDIR": _SPARE_TMP}
+
+
+def make_mount_points(layout: Layout) -> None:
+    """A command may have left a link in a private folder for bubblewrap to follow."""
+    links = {path: to for path, to in layout.links.items() if layout.kind_at(path) == view.PRIVATE}
+    for path in (*layout.mounts, *links):
+        place = layout.private_place(path)
+        if place is None:
+            continue
+        source, (*folders, last) = place
+        with contextlib.ExitStack() as stack:
+            at = os.open(source, os.O_PATH)
+            stack.callback(os.close, at)
+            for name in folders:
+                _make(at, name, stat.S_IFDIR)
+                at = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
+                stack.callback(os.close, at)
+            if path in links:
+                _clear(at, last, stat.S_IFLNK)
+                with contextlib.suppress(FileExistsError):
+                    os.symlink(links[path], last, dir_fd=at)
+            else:
+                _make(at, last, stat.S_IFDIR if layout.mounts[path].is_folder else stat.S_IFREG)
+
+
+def _clear(at: int, name: str, wanted: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_IFMT(os.lstat(name, dir_fd=at).st_mode) != wanted:
+            os.rename(name, f"{name}.moved-{time.time_ns()}", src_dir_fd=at, dst_dir_fd=at)
+
+
+def _make(at: int, name: str, wanted: int) -> None:
+    _clear(at, name, wanted)
+    with contextlib.suppress(FileExistsError):
+        if wanted == stat.S_IFDIR:
+            os.mkdir(name, dir_fd=at)
+        else:
+            os.mknod(name, wanted | 0o600, dir_fd=at)

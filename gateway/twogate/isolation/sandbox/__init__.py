@@ -1,0 +1,1 @@
+"""Starting sandboxes, keeping them warm, and running commands in them."""

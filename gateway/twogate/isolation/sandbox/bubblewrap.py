@@ -1,0 +1,208 @@
+"""The bubblewrap process, and the two sockets to the observer inside it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import select
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import structlog
+
+from twogate.errors import GatewayError
+from twogate.isolation.attribution.file_blocks import Scene
+from twogate.isolation.cell import Clip
+from twogate.isolation.inside import init
+from twogate.isolation.inside.channel import Channel, Message
+from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT
+from twogate.isolation.sandbox.children import kill_child
+from twogate.isolation.sandbox.pipes import Drain
+
+# Importing it here also leaves it compiled, which it could not be in its read-only mount.
+_INSIDE = os.path.dirname(os.path.realpath(init.__file__))
+log = structlog.get_logger()
+_BOOT = f"import sys; sys.path.append({OWN_FILES!r}); from inside.init import main; main()"
+_START_WITHIN, _ANSWER_WITHIN, _END_WITHIN = 20, 10, 2
+
+
+def _unnamed_file(stack: contextlib.ExitStack, content: str) -> int:
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    file.write(os.fsencode(content))
+    file.seek(0)
+    return file.fileno()
+
+
+def _options(scene: Scene, files: Mapping[str, int]) -> Iterator[str]:
+    observed = scene.profile.observe
+    yield from ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
+    yield from ("--die-with-parent", "--new-session", "--as-pid-1", "--chdir", "/")
+    if scene.profile.host_network:
+        yield "--share-net"
+    yield from scene.layout.arguments(observed=observed)
+    yield from ("--ro-bind", _INSIDE, f"{OWN_FILES}/inside", "--dir", SPARE_ROOT)
+    yield from ("--tmpfs", EMPTY_FOLDER, "--remount-ro", EMPTY_FOLDER)
+    yield from ("--dev-bind" if observed else "--ro-bind", "/dev/null", NO_FILE)
+    for path, descriptor in files.items():
+        yield from ("--ro-bind-data", str(descriptor), path)
+    yield from ("--tmpfs", "/dev/shm", "--remount-ro", "/dev")
+    if os.geteuid() == 0:
+        # Root owns the kernel's files in /proc, and needs no capability to change them.
+        yield from ("--remount-ro", "/proc")
+
+
+def _setup(scene: Scene) -> Message:
+    layout = scene.layout
+    return {
+        "observe": scene.profile.observe,
+        "host_network": scene.profile.host_network,
+        "kinds": layout.kinds,
+        "identities": {path: mount.identity for path, mount in layout.mounts.items()},
+        "guarded": sorted(layout.guarded),
+        "sockets": layout.sockets,
+    }
+
+
+class Bubblewrap:
+    pid: int
+    """The observer's, as the host numbers it."""
+
+    def __init__(self, on_event: Callable[[Message], None]) -> None:
+        self._on_event = on_event
+        self._loop = asyncio.get_running_loop()
+        self._resources = contextlib.ExitStack()
+        self._process: asyncio.subprocess.Process | None = None
+        self._complaints = Clip(2000)
+        self._asking = asyncio.Lock()
+        self._said = select.poll()
+        self.reply: asyncio.Future[Message | None] = self._loop.create_future()
+        """The observer's answer to the last request, or None if it has gone."""
+        self.alive = self._is_set_up = False
+
+    async def start(self, bwrap: str, scene: Scene, files: Mapping[str, str]) -> None:
+        """`files` maps paths in the sandbox to their text."""
+        errors = self._errors = Drain(self._complaints.add)
+        self._resources.callback(errors.close)
+        with contextlib.ExitStack() as lent:
+            self._channel, channel = self._pair(lent)
+            self._service, service = self._pair(lent)
+            info = _unnamed_file(self._resources, "")
+            data = {path: _unnamed_file(lent, text) for path, text in files.items()}
+            options = _unnamed_file(lent, "".join(f"{word}\0" for word in _options(scene, data)))
+            python = os.path.realpath(sys.executable)
+            self._process = await asyncio.create_subprocess_exec(
+                *(bwrap, "--args", str(options), "--info-fd", str(info), "--"),
+                *(python, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(channel), str(service)),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=errors.writer,
+                pass_fds=(options, info, channel, service, *data.values()),
+                env={},
+                start_new_session=True,
+            )
+        self.alive = True
+        self._said.register(self._channel.connection, select.POLLIN)
+        self._loop.add_reader(self._channel.connection, self.drain)
+        self._resources.callback(self._loop.remove_reader, self._channel.connection)
+        await self._until_ready()
+        self.pid = json.loads(os.pread(info, 4096, 0))["child-pid"]
+
+    async def set_up(self, scene: Scene) -> None:
+        """The observer checks the mounts, so all of them must be in place by now."""
+        with contextlib.ExitStack() as lent:
+            self.request({}, [_unnamed_file(lent, json.dumps(_setup(scene)))])
+        await self._until_ready()
+        self._is_set_up = True
+
+    async def _until_ready(self) -> None:
+        # bubblewrap fails with the same exit status as any tool, so only this word counts.
+        await asyncio.wait([self.reply], timeout=_START_WITHIN)
+        if not self.reply.done() or self.reply.result() is None:
+            cause = self.last_words()
+            raise GatewayError(f"the sandbox did not start ({cause}); run `twogate doctor`")
+
+    def last_words(self) -> str:
+        self._errors.read()
+        return self._complaints.text().strip() or "it gave no reason"
+
+    def _pair(self, lent: contextlib.ExitStack) -> tuple[Channel, int]:
+        ours, theirs = socket.socketpair()
+        channel = self._resources.enter_context(contextlib.closing(Channel(ours)))
+        return channel, lent.enter_context(theirs).fileno()
+
+    def watch_mounts(self) -> Callable[[], bool]:
+        """Gives a test of whether the sandbox's mounts have changed since it was last asked."""
+        table, changes = os.open(f"/proc/{self.pid}/mountinfo", os.O_RDONLY), select.poll()
+        self._resources.callback(os.close, table)
+        changes.register(table, select.POLLPRI)
+        return lambda: bool(changes.poll(0))
+
+    def request(self, message: Message, fds: Sequence[int]) -> None:
+        self.reply = self._loop.create_future()
+        try:
+            self._channel.send(message, fds)
+        except OSError as error:
+            self.alive = False
+            raise GatewayError(f"the sandbox ended before the command began ({error})") from error
+
+    def drain(self) -> None:
+        """Take in all that the observer has said so far."""
+        if not self.alive or not (self._channel.has_message() or self._said.poll(0)):
+            return
+        while self.alive:
+            try:
+                message = self._channel.receive(wait=False)
+            except BlockingIOError:
+                return
+            except (EOFError, ValueError, OSError):
+                self._loop.remove_reader(self._channel.connection)
+                if self._is_set_up:
+                    log.error("a sandbox was lost", cause=self.last_words())
+                self._gone()
+                return
+            if message["type"] not in ("ready", "finished"):
+                self._on_event(message)
+            elif not self.reply.done():
+                self.reply.set_result(message)
+
+    def _gone(self) -> None:
+        self.alive = False
+        if not self.reply.done():
+            self.reply.set_result(None)
+
+    async def ask(self, message: Message) -> list[int]:
+        """See `inside.service`. Returns descriptors, or raises OSError."""
+        # Once asked, the answer must be read, or the next asker would get it.
+        return await asyncio.shield(self._ask(message))
+
+    async def _ask(self, message: Message) -> list[int]:
+        async with self._asking:
+            try:
+                self._service.send(message)
+                connection, answered = self._service.connection.dup(), asyncio.Event()
+                with connection:
+                    self._loop.add_reader(connection, answered.set)
+                    try:
+                        await asyncio.wait_for(answered.wait(), _ANSWER_WITHIN)
+                    finally:
+                        self._loop.remove_reader(connection)
+                answer = self._service.receive(wait=False)
+            except EOFError:
+                raise BrokenPipeError("the sandbox has ended") from None
+        if answer["error"]:
+            raise OSError(answer["error"], os.strerror(answer["error"]))
+        return list(answer["fds"])
+
+    async def close(self) -> None:
+        self._gone()
+        self._resources.close()
+        if self._process is None:
+            return
+        # The observer exits when its sockets close, and bubblewrap once the sandbox is empty.
+        try:
+            await asyncio.wait_for(self._process.wait(), _END_WITHIN)
+        except TimeoutError:
+            kill_child(self._process)
+            await self._process.wait()

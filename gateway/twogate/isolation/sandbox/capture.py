@@ -1,0 +1,40 @@
+"""Runs one command in a cell and keeps its output."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import IO
+
+from twogate.isolation.cell import Cell, Clip, Command
+from twogate.isolation.sandbox.pipes import Drain
+from twogate.model import Outcome, text_block
+
+
+def input_file(data: bytes) -> IO[bytes]:
+    if not data:
+        return open(os.devnull, "rb")
+    # Not `os.memfd_create`, which other systems and conda's builds of Python lack.
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file
+
+
+async def capture(
+    cell: Cell, argv: Sequence[str], *, cwd: str, stdin: bytes, request: str, most: int
+) -> Outcome:
+    """Standard output and error share a pipe, so that they keep their order."""
+    output = Clip(most)
+    with (
+        cell.watch(request) as witness,
+        input_file(stdin) as source,
+        contextlib.closing(Drain(output.add)) as drain,
+    ):
+        stdio = (source.fileno(), drain.writer, drain.writer)
+        await cell.start(Command(argv, cwd, cell.env, stdio, cell.profile.limits.call_time))
+        ending = await cell.wait()
+    text = output.text()
+    outcome = witness.judge(text, failed=ending.code != 0, ending=ending)
+    return replace(outcome, content=(text_block(text),), exit_code=ending.code)

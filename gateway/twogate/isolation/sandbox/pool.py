@@ -1,0 +1,139 @@
+"""Keeps started sandboxes between calls, for as long as their layout is still the right one."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from twogate.config.settings import Profile, Server, Settings
+from twogate.isolation.attribution.file_blocks import Scene
+from twogate.isolation.inside import view
+from twogate.isolation.network.namespace import Noticeboard
+from twogate.isolation.paths import AgentGround
+from twogate.isolation.plan import git, toolchains
+from twogate.isolation.plan.environment import environment
+from twogate.isolation.plan.layout import OWN_FILES, Layout
+from twogate.isolation.plan.planner import Planner
+from twogate.isolation.plan.private_folders import (
+    PrivateFolders,
+    make_mount_points,
+    temporary_folder,
+)
+from twogate.isolation.protected import Protected
+from twogate.isolation.sandbox.sandbox import Sandbox
+from twogate.isolation.secrets import Secrets
+from twogate.model import Caller
+from twogate.threads import without_cancelling
+
+_MOST_IDLE = 8
+_GIT_CONFIG, _GIT_IGNORE = f"{OWN_FILES}/gitconfig", f"{OWN_FILES}/gitignore"
+
+
+class Pool:
+    def __init__(
+        self,
+        bwrap: str,
+        settings: Settings,
+        ground: AgentGround,
+        secrets: Secrets,
+        protected: Protected,
+    ) -> None:
+        self._bwrap, self._ground = bwrap, ground
+        self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
+        self._private = PrivateFolders(settings)
+        self._planner = Planner(settings, ground, secrets, protected)
+        self._planning = asyncio.Lock()
+        """Plans share the planner's indexes, and may be made in threads, so they take turns."""
+        self._identity = git.Identity(self._workspace, ground)
+        self._idle: dict[Sandbox, Path] = {}
+        self._busy: dict[Sandbox, Path] = {}
+        """Each with the folder of the session that it belongs to."""
+        self._private.sweep()
+        self._sweeping: asyncio.Task[None] | None = None
+
+    async def take(self, profile: Profile, caller: Caller) -> Sandbox:
+        # A server that a call has only just started must be within this call's reach.
+        for busy in tuple(self._busy):
+            if busy.network:
+                await busy.network.publish()
+        session = self._private.session(caller)
+        private = self._private.for_session(session, profile)
+        plan = functools.partial(self._planner.plan, profile, private)
+        scene = await self._scene(profile, plan)
+        sandbox = await self._reuse(profile, scene.layout, session) or await self._open(
+            Sandbox(scene, environment(profile), plan, self._planning), session
+        )
+        self._busy[sandbox] = session
+        return sandbox
+
+    async def _reuse(self, profile: Profile, layout: Layout, session: Path) -> Sandbox | None:
+        for sandbox, owner in reversed(tuple(self._idle.items())):
+            if sandbox.profile is profile and owner == session and sandbox in self._idle:
+                del self._idle[sandbox]
+                if sandbox.scene.layout == layout and sandbox.is_reusable():
+                    # A gateway that is killed cannot say when it last used the session.
+                    with contextlib.suppress(OSError):
+                        os.utime(session)
+                    return sandbox
+                await sandbox.close()
+        return None
+
+    async def give_back(self, sandbox: Sandbox) -> None:
+        session = self._busy.pop(sandbox)
+        if not sandbox.is_reusable():
+            await sandbox.close()
+            return
+        self._idle[sandbox] = session
+        if len(self._idle) > _MOST_IDLE:
+            oldest = next(iter(self._idle))
+            del self._idle[oldest]
+            await oldest.close()
+
+    async def for_server(self, server: Server, profile: Profile, env: Mapping[str, str]) -> Sandbox:
+        code = toolchains.server_code(server, env["PATH"], self._ground)
+        private = self._private.for_server(server)
+        plan = functools.partial(self._planner.plan, profile, private, code, str(server.cwd))
+        sandbox = Sandbox(await self._scene(profile, plan), env, plan, self._planning)
+        return await self._open(sandbox, Path(private["/tmp"]).parent)
+
+    async def _scene(self, profile: Profile, plan: Callable[[], Layout]) -> Scene:
+        async with self._planning:
+            layout = await without_cancelling(plan)
+        return Scene(profile, layout, self._workspace, self._state)
+
+    async def _open(self, sandbox: Sandbox, session: Path) -> Sandbox:
+        if self._private.is_sweep_due() and (self._sweeping is None or self._sweeping.done()):
+            self._sweeping = asyncio.create_task(asyncio.to_thread(self._private.sweep))
+        try:
+            sandbox.resources.enter_context(self._private.hold(session, sandbox.scene.layout))
+            await self._start(sandbox, session)
+        except BaseException:
+            await sandbox.close()
+            raise
+        return sandbox
+
+    async def _start(self, sandbox: Sandbox, session: Path) -> None:
+        layout = sandbox.scene.layout
+        make_mount_points(layout)
+        files = {
+            _GIT_CONFIG: self._identity.config(_GIT_IGNORE),
+            _GIT_IGNORE: self._identity.ignore_list(
+                self._workspace, layout.of_kind(view.SECRET), layout.lookalikes
+            ),
+        }
+        resolver = os.path.realpath("/etc/resolv.conf")
+        if not sandbox.profile.host_network and os.path.isfile(resolver):
+            # A query to loopback gets as far as being sent, so the observer can read its name.
+            files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
+        sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **temporary_folder(layout), **sandbox.env}
+        await sandbox.open(self._bwrap, files, Noticeboard(session / "published"))
+
+    async def aclose(self) -> None:
+        idle, self._idle = self._idle, {}
+        await asyncio.gather(*(sandbox.close() for sandbox in idle))
+        async with self._planning:
+            self._planner.close()
+        if self._sweeping:
+            await self._sweeping

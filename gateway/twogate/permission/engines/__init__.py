@@ -1,0 +1,1 @@
+"""The Rego engines: Regorus, which is embedded, or an OPA server."""

@@ -1,0 +1,139 @@
+"""An OPA that Twogate pushes its policy to.
+
+Rego cannot see which modules are loaded, so no rule can vouch for them. OPA's cache of prepared
+queries can: every write and every restart empties it, and each reply says whether it was hit. So
+the engine asks for a path that nobody else knows (a ticket), then compares what OPA holds with the
+program. While queries for that path hit the cache, OPA still holds what was compared.
+"""
+
+import random
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import anyio
+
+from twogate.config.settings import OpaSettings
+from twogate.errors import ConfigError, GatewayError
+from twogate.model import JsonObject
+from twogate.permission.engines.opa.client import AwayError, Client, HungUpError, RefusedError
+from twogate.permission.engines.opa.program import Program
+from twogate.permission.engines.opa.push import push_if_needed
+from twogate.permission.policy.query import ENTRY
+from twogate.permission.rego.syntax import Module
+
+_CACHE_HIT = "counter_server_query_cache_hit"
+_PUSH_TIME = 30.0
+
+
+class OpaEngine:
+    def __init__(self, settings: OpaSettings, time_limit: float) -> None:
+        self._client = Client(settings, time_limit)
+        # Only the first query after a write misses, so a ticket serves one query at a time.
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._program = Program((), {})
+        self._ticket: str | None = None
+        self._last_away = (0.0, "")
+
+    async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
+        """If OPA is away this raises GatewayError, and each evaluation tries again."""
+        async with self._lock:
+            self._program, self._ticket = Program(modules, data), None
+            self._ticket = await self._vouch(anyio.current_time() + _PUSH_TIME)
+
+    async def evaluate(self, rule: str, document: JsonObject) -> Any:
+        assert rule == ENTRY
+        asked = time.monotonic()
+        async with self._lock:
+            when, why = self._last_away
+            if when > asked:  # or a queue of calls would wait for a stuck OPA one after another
+                raise GatewayError(why)
+            try:
+                return await self._evaluate(document)
+            except ConfigError as error:
+                raise GatewayError(f"the policy failed: {error}") from None
+            except AwayError as error:
+                self._last_away = (time.monotonic(), str(error))
+                raise
+
+    async def probe(self) -> None:
+        """With a ticket of its own, so that no call waits for it."""
+        await self._vouch(anyio.current_time() + _PUSH_TIME)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def _evaluate(self, document: JsonObject) -> Any:
+        deadline = anyio.current_time() + _PUSH_TIME
+        while True:
+            # A query that fails or is cut short may have taken the miss, so its ticket is spent.
+            kept, self._ticket = self._ticket, None
+            ticket = kept or await self._vouch(deadline)
+            try:
+                reply = await self._ask(ticket, document | {"ticket": ticket})
+            except HungUpError:
+                if kept:
+                    continue
+                raise
+            except RefusedError as error:
+                if kept or (error.file and error.file not in self._program.texts):
+                    continue  # The fault may lie in a module that is not ours.
+                raise self._placed(error) from None
+            if self._was_cached(reply):
+                if "result" not in reply:
+                    raise GatewayError(f"the policy failed: {ENTRY} is undefined")
+                self._ticket = ticket
+                return reply["result"]
+            if not kept:
+                await anyio.sleep(random.uniform(0, 0.1))  # Someone else is writing.
+
+    async def _vouch(self, deadline: float) -> str:
+        """A ticket that was first used before OPA was seen to hold the program."""
+        with anyio.CancelScope(deadline=deadline):
+            while True:
+                ticket = f"t{secrets.token_hex(16)}"
+                await self._first_use(ticket)
+                try:
+                    if not await push_if_needed(self._client, self._program):
+                        return ticket
+                except RefusedError as error:
+                    if error.file in self._program.sources:
+                        raise self._placed(error) from None
+                    raise GatewayError(
+                        f"{self._client.name} does not take Twogate's policy: {error.cause}. If "
+                        "bundles feed it, give them `roots`, or set policy.opa.push to false"
+                    ) from None
+        raise AwayError(
+            f"{self._client.name} did not hold Twogate's policy unchanged within {_PUSH_TIME:g} s: "
+            "it is overloaded, something keeps writing to it, or the URL leads to several servers"
+        )
+
+    async def _first_use(self, ticket: str) -> None:
+        try:
+            try:
+                reply = await self._ask(ticket, {})
+            except HungUpError:
+                reply = await self._ask(ticket, {})
+        except RefusedError:
+            return  # Whatever stands in the entry's place is about to be replaced.
+        except GatewayError as error:
+            raise AwayError(str(error)) from None
+        self._was_cached(reply)
+
+    async def _ask(self, ticket: str, document: JsonObject) -> Any:
+        path = f"{self._program.home}.entry.decide.{ticket}"
+        return await self._client.ask(path, document, metrics="true")
+
+    def _was_cached(self, reply: Any) -> bool:
+        try:
+            return bool(reply["metrics"][_CACHE_HIT] == 1)
+        except (KeyError, TypeError):
+            raise AwayError(
+                f"{self._client.name} does not report {_CACHE_HIT} as OPA 1.x does, so Twogate "
+                "cannot tell whose policy it holds"
+            ) from None
+
+    def _placed(self, error: RefusedError) -> ConfigError:
+        error.cause = error.cause.replace(f"{self._program.root}.", "")
+        return error.placed(self._program.sources)

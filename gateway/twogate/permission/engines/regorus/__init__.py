@@ -1,0 +1,1 @@
+"""The embedded engine, and the rewriting that makes Regorus agree with OPA."""

@@ -1,0 +1,190 @@
+"""The embedded engine: Regorus, in worker processes.
+
+One worker serves all calls while they are quick. A slow or large evaluation is left with a worker
+to itself, and the others go on in another.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from twogate.errors import GatewayError
+from twogate.model import JsonObject
+from twogate.permission.engines.regorus.messages import explain
+from twogate.permission.engines.regorus.process import DisplacedError, RegoError, WorkerProcess
+from twogate.permission.engines.regorus.rewrite import Program, rewrite
+from twogate.permission.rego.checks import check_for_embedded
+from twogate.permission.rego.newer_syntax import parsable
+from twogate.permission.rego.syntax import Module, Source
+from twogate.threads import at_once_or_in_thread, current_principal
+from twogate_audit import large_json
+
+_LOAD_TIME = 60.0
+_MOST_WORKERS, _MOST_EACH, _MOST_IDLE = 16, 2, 2
+_LARGE_REQUEST = 1 << 20
+_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_EXACTLY = "twogate_marshal(data.twogate_support.shown("
+_PRINT_PLACE = re.compile(r"^.*?:[0-9]+: ?")
+
+
+@dataclass(frozen=True)
+class Trace:
+    value: Any
+    error: str | None
+    printed: str
+    reached: set[tuple[str, int]]
+    """The name of a source, and a line of it."""
+
+
+class EmbeddedEngine:
+    def __init__(self, time_limit: float) -> None:
+        self._time_limit = time_limit
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._workers: list[WorkerProcess] = []
+        self._closed = False
+        self._program: bytes | None = None
+        """What a new worker must load."""
+        self._rewritten = Program()
+
+    async def parse(self, sources: Sequence[Source]) -> list[Module]:
+        texts = json.dumps({one.name: parsable(one.text) for one in sources}).encode()
+        try:
+            trees = await self._request("parse", texts, _LOAD_TIME)
+        except RegoError as error:
+            raise explain(str(error), {source.name: source for source in sources}, {}) from None
+        return [Module(source, tree) for source, tree in zip(sources, trees, strict=True)]
+
+    async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
+        check_for_embedded(modules)
+        await self.load_program(rewrite(modules), data)
+
+    async def load_program(self, rewritten: Program, data: JsonObject) -> None:
+        program = json.dumps([rewritten.texts, _ENCODER.encode(data)]).encode()
+        try:
+            await self._request("load", program, _LOAD_TIME)
+        except RegoError as error:
+            raise explain(str(error), rewritten.sources, rewritten.lines) from None
+        self._program, self._rewritten = program, rewritten
+
+    async def trace(self, query: str) -> Trace:
+        """Evaluate without input. Raises GatewayError if that takes too long."""
+        answer = await self._request("trace", query.encode(), self._time_limit)
+        program = self._rewritten
+        fault = answer["error"] and explain(answer["error"], program.sources, program.lines)
+        reached = {
+            (name, program.probes[name][line])
+            for name, lines in answer["reached"].items()
+            for line in lines
+            if line in program.probes.get(name, ())
+        }
+        printed = "".join(f"{_PRINT_PLACE.sub('', text, 1)}\n" for text in answer["printed"])
+        return Trace(answer["value"], str(fault) if fault else None, printed, reached)
+
+    async def evaluate(self, rule: str, document: JsonObject) -> Any:
+        try:
+            request = await at_once_or_in_thread(_evaluation, rule, document)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise GatewayError(f"the call cannot be shown to the policy: {error}") from None
+        try:
+            answer = await self._request("evaluate", request, self._time_limit, current_principal())
+        except RegoError as error:
+            fault = explain(str(error), self._rewritten.sources, self._rewritten.lines)
+            raise GatewayError(f"the policy failed: {fault}") from None
+        if not answer.get("result"):
+            raise GatewayError(f"the policy failed: {rule} is undefined")
+        value = answer["result"][0]["expressions"][0]["value"]
+        return json.loads(value) if request.startswith(_EXACTLY.encode()) else value
+
+    async def probe(self) -> None:
+        """A worker that has died is started again by the next query."""
+
+    async def aclose(self) -> None:
+        self._closed = True
+        await self._close(self._workers)
+
+    async def _request(
+        self, verb: str, body: bytes, seconds: float, principal: str | None = None
+    ) -> Any:
+        is_large = principal is not None and len(body) > _LARGE_REQUEST
+        while True:
+            worker = self._choose(principal, is_large) or await self._start(principal, is_large)
+            if is_large:
+                worker.held_by = principal
+            try:
+                answer = await worker.request(verb, body, seconds, principal)
+            except DisplacedError:
+                continue
+            if verb == "load":
+                await self._close([other for other in self._workers if other is not worker])
+            elif len(self._workers) > _MOST_IDLE:
+                idle = [one for one in self._workers if one.usable and not one.load]
+                await self._close(idle[_MOST_IDLE:][-1:])
+            return answer
+
+    def _choose(self, principal: str | None, is_large: bool) -> WorkerProcess | None:
+        """None if a new worker is needed. A large request leaves the first free one to others."""
+        usable = [worker for worker in self._workers if worker.usable]
+        if principal is not None and len(usable) >= _MOST_EACH and self._has_its_share(principal):
+            own = (worker for worker in usable if worker.held_by == principal)
+            return min(own, key=lambda worker: worker.load)
+        free = [worker for worker in usable if worker.held_by is None]
+        if is_large:
+            free = [worker for worker in free[1:] if not worker.load]
+        if free or len(usable) < _MOST_WORKERS:
+            return free[0] if free else None
+        return min(usable, key=lambda worker: worker.load)
+
+    def _has_its_share(self, principal: str) -> bool:
+        return sum(one.usable and one.held_by == principal for one in self._workers) >= _MOST_EACH
+
+    async def _start(self, principal: str | None, is_large: bool) -> WorkerProcess:
+        async with self._lock:
+            await self._close([worker for worker in self._workers if not worker.usable])
+            while not self._closed:
+                if worker := self._choose(principal, is_large):
+                    return worker
+                self._workers.append(worker := await self._loaded_worker())
+                if not worker.usable:
+                    raise GatewayError("the policy engine ended as soon as it had started")
+            await self.aclose()
+            raise GatewayError("the policy engine has been shut down")
+
+    async def _close(self, workers: list[WorkerProcess]) -> None:
+        for worker in list(workers):
+            await worker.aclose()
+            self._workers = [other for other in self._workers if other is not worker]
+
+    async def _loaded_worker(self) -> WorkerProcess:
+        worker = await WorkerProcess.start(max(self._time_limit, _LOAD_TIME) + 1)
+        worker.must_wait = self._has_its_share
+        try:
+            if self._program and worker.usable:
+                await worker.request("load", self._program, _LOAD_TIME)
+        except BaseException:
+            await worker.aclose()
+            raise
+        return worker
+
+
+def _evaluation(rule: str, document: JsonObject) -> bytes:
+    """Regorus rounds long integers in JSON but not in Rego, so the query puts those back."""
+    text = large_json.dumps(document, _ENCODER).encode()
+    if _LONG_NUMBER in text.translate(_ZEROS) and (found := list(long_integers(document))):
+        patch = [{"op": "replace", "path": path, "value": value} for path, value in found]
+        rule = f"{_EXACTLY}{rule}))"
+        rule = f"{rule} with input as json.patch(input, {json.dumps(patch, ensure_ascii=False)})"
+    return b"%s\t%s" % (rule.encode(), text)
+
+
+def long_integers(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], int]]:
+    """Each integer of more than 64 bits, and where it is."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from long_integers(item, (*path, key))
+    elif isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
+        yield path, value

@@ -1,0 +1,197 @@
+"""The parent's end of a worker process."""
+
+import asyncio
+import json
+import math
+import os
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
+
+import anyio
+
+import twogate
+from twogate.errors import GatewayError
+from twogate.isolation.sandbox.children import kill_child
+
+# `-I` also drops the user's site-packages, where Twogate itself may be installed.
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from twogate.permission.engines.regorus.worker import main; "
+    "main(int(sys.argv[2]), float(sys.argv[3]))"
+)
+_NEEDED_BY_PYTHON = ("SYSTEMROOT", "LD_LIBRARY_PATH")
+_LAST_CHANCE = 0.01
+PATIENCE = 0.1
+"""Seconds after which an evaluation counts as slow, and those behind it go elsewhere."""
+
+
+class RegoError(Exception):
+    """Regorus refused a request, in its own words. The worker is still usable."""
+
+
+class DisplacedError(Exception):
+    """The worker ended or is slow over an earlier request, and has not come to this one."""
+
+
+class _Request(NamedTuple):
+    verb: str
+    seconds: float
+    reply: asyncio.Future[bytes]
+    principal: str | None
+    """Whose call is evaluated. None for a request of another kind."""
+
+
+class WorkerProcess(asyncio.SubprocessProtocol):
+    """Requests are sent as they come, and answered in order."""
+
+    _transport: asyncio.SubprocessTransport
+
+    def __init__(self, lifeline: int) -> None:
+        self._lifeline, self._loop = lifeline, asyncio.get_running_loop()
+        self._waiting: deque[_Request] = deque()
+        self._partial: list[bytes] = []
+        self._deadline = self._slow_at = math.inf
+        """Those of the first in line, whose time runs from when the worker came to it."""
+        self.held_by: str | None = None
+        """Whose slow or large evaluation it has met since it was last idle."""
+        self.must_wait: Callable[[str], bool] = lambda principal: True
+        """Whether this principal's evaluations stay in line behind its own slow one."""
+        self._alarm: asyncio.TimerHandle | None = None
+        self._ended = asyncio.Event()
+        self.usable = True
+
+    @classmethod
+    async def start(cls, longest: float) -> Self:
+        """Start a worker that gives up by itself on a request that takes `longest` seconds."""
+        home = Path(twogate.__file__).parent.parent
+        environment = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ}
+        theirs, ours = os.pipe()
+        worker = cls(ours)
+        try:
+            await worker._loop.subprocess_exec(
+                lambda: worker,
+                *(sys.executable, "-I", "-c", _START, str(home), str(theirs), str(longest)),
+                stderr=subprocess.DEVNULL,
+                cwd=home.anchor,
+                env=environment | {"TZ": "UTC"},
+                start_new_session=True,
+                pass_fds=[theirs] if sys.platform == "linux" else [],
+            )
+        except BaseException as error:
+            if worker.usable:
+                worker.usable = False
+                os.close(ours)
+            if isinstance(error, OSError):
+                raise GatewayError(f"the policy engine did not start: {error}") from error
+            raise
+        finally:
+            os.close(theirs)
+        return worker
+
+    @property
+    def load(self) -> int:
+        return len(self._waiting)
+
+    async def request(
+        self, verb: str, body: bytes, seconds: float, principal: str | None = None
+    ) -> Any:
+        if not self.usable:
+            raise DisplacedError
+        reply = self._loop.create_future()
+        self._waiting.append(_Request(verb, seconds, reply, principal))
+        if len(self._waiting) == 1:
+            self._time_the_first()
+        stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        stdin.write(b"%s %s\n" % (verb.encode(), body))
+        outcome, _, answer = (await reply).partition(b" ")
+        if outcome != b"ok":
+            raise RegoError(json.loads(answer))
+        return json.loads(answer)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            line, self._partial = b"".join((*self._partial, end)), []
+            if self._waiting and not (reply := self._waiting.popleft().reply).done():
+                reply.set_result(line)
+        if ends:
+            self._time_the_first()
+        if rest:
+            self._partial.append(rest)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+
+    def process_exited(self) -> None:
+        self._transport.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ended.set()
+        if self.usable:
+            self._end(f"the policy engine crashed (exit status {self._transport.get_returncode()})")
+
+    def _time_the_first(self) -> None:
+        """One alarm serves many requests, since setting one costs more than a look at the clock."""
+        self._deadline = self._slow_at = math.inf
+        if not self._waiting:
+            self.held_by = None
+            return
+        first, now = self._waiting[0], self._loop.time()
+        self._deadline = now + first.seconds
+        self._slow_at = math.inf if first.principal is None else now + PATIENCE
+        if self._due < (self._alarm.when() if self._alarm else math.inf):
+            self._set_alarm()
+
+    @property
+    def _due(self) -> float:
+        return min(self._deadline, self._slow_at)
+
+    def _set_alarm(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = self._loop.call_at(self._due, self._ring) if self._waiting else None
+
+    def _ring(self) -> None:
+        if self._loop.time() < self._due:
+            self._set_alarm()
+        else:
+            self._alarm = None
+            # An answer that came while the loop was held up is still on its way here.
+            self._loop.call_later(_LAST_CHANCE, self._act_if_late, self._due)
+
+    def _act_if_late(self, due: float) -> None:
+        if not self._waiting or self._due != due:
+            return
+        first, *others = self._waiting
+        if due == self._deadline:
+            self._end(f"the policy took longer than {first.seconds:g} s to {first.verb}")
+            return
+        self._slow_at, self.held_by = math.inf, first.principal
+        for _, _, reply, principal in others:
+            stays = principal is None or (principal == self.held_by and self.must_wait(principal))
+            if not (stays or reply.done()):
+                reply.set_exception(DisplacedError())
+        if all(request.reply.done() for request in self._waiting):
+            self._end("nobody waits for its answers")
+        else:
+            self._set_alarm()
+
+    def _end(self, cause: str) -> None:
+        self.usable, error = False, cast(Exception, GatewayError(cause))
+        while self._waiting:
+            if not (reply := self._waiting.popleft().reply).done():
+                reply.set_exception(error)
+            error = DisplacedError()
+        self._set_alarm()
+        os.close(self._lifeline)
+        kill_child(self._transport)
+
+    async def aclose(self) -> None:
+        if self.usable:
+            self._end("the policy engine has been shut down")
+        with anyio.CancelScope(shield=True):
+            await self._ended.wait()

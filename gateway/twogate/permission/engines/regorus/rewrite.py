@@ -1,0 +1,49 @@
+"""The program that Regorus is given, with the way back to the user's files and lines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from twogate.permission.engines.regorus.support import SHARED, Support
+from twogate.permission.engines.regorus.writer import Writer
+from twogate.permission.rego.names import Names
+from twogate.permission.rego.syntax import Module, Source
+
+
+@dataclass
+class Program:
+    texts: dict[str, str] = field(default_factory=lambda: {"support": SHARED})
+    sources: dict[str, Source] = field(default_factory=dict)
+    lines: dict[str, list[int]] = field(default_factory=dict)
+    """For each line of a text, the line of the user's file that it came from."""
+    probes: dict[str, dict[int, int]] = field(default_factory=dict)
+    """The same, for the lines that are reached when a statement runs or a rule holds."""
+
+
+def rewrite(modules: Sequence[Module], *, testing: bool = False, lenient: bool = False) -> Program:
+    """`testing` adds a probe to each rule. With `lenient`, a builtin that fails is undefined."""
+    names, program = Names(modules), Program()
+    mocked = {
+        names.builtin(module, modifier["refr"], frozenset()) or ""
+        for module in modules
+        for definition in module.definitions
+        for statement in definition.statements
+        for modifier in statement.get("with_mods", ())
+    }
+    support = Support(mocked, lenient)
+    for module in modules:
+        name = module.source.name
+        program.sources[name] = module.source
+        if module.source.verbatim:
+            program.texts[name] = text = module.source.text
+            program.lines[name], program.probes[name] = [*range(1, text.count("\n") + 2)], {}
+            continue
+        marked = [line.split("\0") for line in Writer(module, names, support, testing).lines()]
+        program.texts[name] = "\n".join(text for _, _, text in marked)
+        program.lines[name] = [int(line) for line, _, _ in marked]
+        program.probes[name] = {n: int(one[0]) for n, one in enumerate(marked, 1) if one[1]}
+    for source, line, text in support.functions:
+        name = f"support/{source.name}"
+        program.sources[name] = source
+        program.texts[name] = program.texts.get(name, "package twogate_support") + f"\n{text}"
+        program.lines.setdefault(name, [1]).append(line)
+    return program

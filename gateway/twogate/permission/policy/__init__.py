@@ -1,0 +1,1 @@
+"""Loading a policy, keeping it current, and asking it about a call."""

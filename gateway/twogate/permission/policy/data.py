@@ -1,0 +1,205 @@
+"""Data files, merged into the one document that policies see as `data`."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from twogate.errors import ConfigError
+from twogate.model import JsonObject
+from twogate.permission.engines.regorus.engine import long_integers
+from twogate.permission.policy.packages import DECISIONS, PACKS, RESERVED, ROOT
+from twogate.permission.policy.sources import DataFile, is_users
+from twogate.permission.rego.names import Names
+from twogate.permission.rego.syntax import Module, Ref, Source, dotted, overlap
+
+_YAML = "tag:yaml.org,2002:"
+_MOST_REPEATED = 4 << 20
+"""How much text YAML's aliases may stand for. Nested ones grow exponentially."""
+_EXPONENT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)[eE][-+]?[0-9]+")
+
+
+def merge_data(files: Sequence[DataFile], modules: Sequence[Module]) -> JsonObject:
+    """As in OPA, a file's folder says where its content goes, and its name does not matter."""
+    merged: JsonObject = {}
+    empty: list[DataFile] = []
+    for file in files:
+        document = _parse(file)
+        if document is None:
+            empty += [] if file.is_from_log else [file]
+            continue
+        for folder in reversed(file.folders):
+            document = {folder: document}
+        if not isinstance(document, dict):
+            cause = "a data file at the top of a policy folder must hold an object"
+            raise ConfigError(cause, file.source.origin)
+        for _, number in long_integers(document):
+            cause = f"{number} needs more than 64 bits and would be rounded; write it in a rule"
+            raise ConfigError(cause, file.source.origin)
+        _refuse_shadowing(document, modules, file.source)
+        _refuse_decisions(document.get(ROOT[1]), ROOT, file.source)
+        _merge(merged, document, ("data",), file.source)
+    for file in empty:
+        _refuse_empty(file, merged, modules)
+    return merged
+
+
+def _refuse_empty(file: DataFile, merged: JsonObject, modules: Sequence[Module]) -> None:
+    """A rule that reads absent data does not fire, so a failed save would switch it off.
+
+    A file of comments alone may stay, as long as no rule misses data that it could hold.
+    """
+    source, remedy = file.source, "Restore it, remove it, or write {} in it"
+    lines = [line.strip() for line in source.text.strip().split("\n")]
+    if not all(line.startswith("#") for line in lines if line) or not lines[0]:
+        cause = f"this file is empty or null, so rules on its data would not fire. {remedy}"
+        raise ConfigError(cause, source.origin)
+    names, place = Names(modules), ("data", *file.folders)
+    for rule in (rule for module in modules for rule in module.definitions):
+        for ref, _ in names.references(rule):
+            is_a_rule = any(overlap(ref, path) for path in names.definitions)
+            if overlap(ref, place) and not is_a_rule and not _occupies(merged, ref):
+                reader = f"{rule.module.source.origin}:{rule.line} reads {dotted(ref)}"
+                cause = f"this file is empty but for comments, and {reader}, which no file sets"
+                raise ConfigError(cause, source.origin)
+
+
+def _parse(file: DataFile) -> Any:
+    source = file.source
+    if not source.text.strip():
+        return None
+    try:
+        if source.name.lower().endswith(".json"):
+            document = json.loads(source.text, object_pairs_hook=_unique)
+        else:
+            document = _parse_yaml(source, needs_values=not file.is_from_log)
+        # This turns keys into strings, unties YAML's aliases, and refuses what JSON cannot hold.
+        encoded = json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
+        return json.loads(encoded, object_pairs_hook=_unique, parse_float=_number)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"not valid JSON: {error.msg}", source.origin, error.lineno) from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ConfigError(f"not valid data: {error}", source.origin) from None
+
+
+def _number(text: str) -> float:
+    """1e3 is 1000, which OPA would otherwise print as 1000.0."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
+    found: JsonObject = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} appears twice")
+        found[key] = value
+    return found
+
+
+class _Expansion:
+    """How long a YAML document would be, were its aliases written out."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.size, self._repeated = source, 0, 0
+        self._anchors: dict[str | None, int] = {}
+
+    def add(self, event: Any, start: int, *, is_alias: bool) -> None:
+        """A node has ended, which began with `event` when the size was `start`."""
+        if not is_alias:
+            self.size += 8 + len(getattr(event, "value", ""))
+            self._anchors[event.anchor] = self.size - start
+            return
+        # An anchor that is still open would hold itself.
+        size = self._anchors.get(event.anchor, _MOST_REPEATED + 1)
+        self.size, self._repeated = start + size, self._repeated + size
+        if self._repeated > _MOST_REPEATED:
+            cause = f"YAML aliases expand to more than {_MOST_REPEATED >> 20} MiB"
+            raise ConfigError(cause, self._source.origin, event.start_mark.line + 1)
+
+
+def _parse_yaml(source: Source, *, needs_values: bool) -> Any:
+    import yaml
+
+    expansion = _Expansion(source)
+
+    class Loader(yaml.SafeLoader):
+        """Reads scalars as OPA does: dates and `12:30` are strings, and `1e3` is a number."""
+
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            event, start = self.peek_event(), expansion.size  # type: ignore[no-untyped-call]
+            node = super().compose_node(parent, index)
+            # In braces, keys without values are how YAML writes a set.
+            is_blank = node is not None and node.tag == f"{_YAML}null" and not node.value
+            if needs_values and is_blank and index is not None and not parent.flow_style:
+                what = f"the key {index.value!r}" if isinstance(index, yaml.Node) else "this item"
+                cause = f"{what} has no value; if that is meant, write [], {{}} or null"
+                raise ConfigError(cause, source.origin, event.start_mark.line + 1)
+            expansion.add(event, start, is_alias=isinstance(event, yaml.AliasEvent))
+            return node
+
+        def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+            tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+            if kind is not yaml.ScalarNode or not implicit[0]:
+                return tag
+            if tag in (f"{_YAML}timestamp", f"{_YAML}value") or ":" in value:
+                return f"{_YAML}str"
+            return f"{_YAML}float" if _EXPONENT.fullmatch(value) else tag
+
+        def compose_mapping_node(self, anchor: Any) -> Any:
+            node, seen = super().compose_mapping_node(anchor), set()
+            for key, _ in node.value:
+                if str(key.value) in seen:
+                    cause = f"the key {key.value!r} appears twice"
+                    raise ConfigError(cause, source.origin, key.start_mark.line + 1)
+                seen.add(str(key.value))
+            return node
+
+    try:
+        return yaml.load(source.text, Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise ConfigError(f"not valid YAML: {error.problem}", source.origin, line) from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"not valid YAML: {error}", source.origin) from None
+
+
+def _merge(into: JsonObject, document: JsonObject, path: Ref, source: Source) -> None:
+    for key, value in document.items():
+        if key not in into:
+            into[key] = value
+        elif isinstance(value, dict) and isinstance(into[key], dict):
+            _merge(into[key], value, (*path, key), source)
+        else:
+            raise ConfigError(f"another data file sets {dotted((*path, key))} too", source.origin)
+
+
+def _refuse_shadowing(document: JsonObject, modules: Sequence[Module], source: Source) -> None:
+    for module in modules:
+        for rule in module.definitions:
+            if _occupies(document, rule.path):
+                place = f"{module.source.origin}:{rule.line}"
+                cause = f"this data would hide the rule {dotted(rule.path)} at {place}"
+                raise ConfigError(cause, source.origin)
+    for path in (*RESERVED, PACKS) if is_users(source) else RESERVED:
+        if _occupies(document, path):
+            raise ConfigError(f"{dotted(path)} is reserved for Twogate", source.origin)
+
+
+def _occupies(document: Any, path: Ref) -> bool:
+    for key in path[1:]:
+        if key is None or not isinstance(document, dict):
+            break
+        if key not in document:
+            return False
+        document = document[key]
+    return True
+
+
+def _refuse_decisions(document: Any, path: Ref, source: Source) -> None:
+    if isinstance(document, dict):
+        for key, value in document.items():
+            if key in DECISIONS:
+                cause = f"data may not set {dotted((*path, key))}: only rules decide"
+                raise ConfigError(cause, source.origin)
+            _refuse_decisions(value, (*path, key), source)

@@ -1,0 +1,146 @@
+"""The policy in force now: edited files take force without a restart."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import anyio
+import structlog
+
+from twogate.config.settings import Limits, PolicySettings
+from twogate.errors import ConfigError, GatewayError
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.sources import is_table, policy_files
+
+log = structlog.get_logger()
+
+_LOOK_EVERY = 0.25
+_QUIET = 0.3
+"""Files must stand still this long: a save may empty a file, or move it away, before it writes."""
+_MOST_WAITS = 4
+_GRACE = 5.0
+"""A replaced policy lives this long, for a caller that holds it and has not begun to decide."""
+
+
+@dataclass(frozen=True)
+class _Look:
+    """Differs from the last one if a file may have changed."""
+
+    files: dict[Path, tuple[int, ...]] | str
+    grants: bytes | int | None
+
+
+_UNSEEN = _Look("", None)
+
+
+class LivePolicy:
+    def __init__(
+        self, settings: PolicySettings, limits: Limits, policy: Policy, seen: _Look
+    ) -> None:
+        self._settings, self._limits, self._policy, self._seen = settings, limits, policy, seen
+        self._due = time.monotonic() + _LOOK_EVERY
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._replaced: dict[Policy, float] = {}
+        self._watching = settings.opa is None or settings.opa.push
+        self.fault: str | None = None
+        """Why the files as they stand are not in force. The last good set is."""
+
+    @classmethod
+    async def open(cls, settings: PolicySettings, limits: Limits) -> Self:
+        seen = _look(settings)
+        return cls(settings, limits, await Policy.load(settings, limits, patient=True), seen)
+
+    async def current(self) -> Policy:
+        """Call this before each decision. A call that meets an edit waits until it is loaded."""
+        if self._watching and self._may_be_stale():
+            async with self._lock:
+                if self._watching and self._may_be_stale():
+                    await self._refresh()
+        return self._policy
+
+    async def aclose(self) -> None:
+        self._watching = False
+        with anyio.CancelScope(shield=True):
+            async with self._lock:
+                for policy in (self._policy, *self._replaced):
+                    await policy.aclose()
+                self._replaced.clear()
+
+    def _may_be_stale(self) -> bool:
+        return time.monotonic() >= self._due or _grants(self._settings) != self._seen.grants
+
+    async def _refresh(self) -> None:
+        for policy, since in list(self._replaced.items()):
+            if not policy.deciding and time.monotonic() > since + _GRACE:
+                await policy.aclose()
+                del self._replaced[policy]
+        look, steady = _look(self._settings), self._seen
+        for _ in range(_MOST_WAITS):
+            if look == self._seen:
+                break
+            if look.files != steady.files:
+                await _wait()
+            steady, look = look, _look(self._settings)
+            try:
+                if look == steady and await self._reload(look):
+                    self._seen = look
+            except GatewayError as error:
+                self._report(str(error))
+                self._seen, self._due = _UNSEEN, 0  # the next call tries again
+                return
+        if look != self._seen:
+            self._report("the policy files keep changing")
+            self._seen = _Look("", look.grants)
+        self._due = time.monotonic() + _LOOK_EVERY
+
+    async def _reload(self, look: _Look) -> bool:
+        """False if the files changed while they were read."""
+        try:
+            policy = await Policy.load(self._settings, self._limits)
+        except ConfigError as error:
+            if unchanged := _look(self._settings) == look:
+                self._report(str(error))
+            return unchanged
+        unchanged = _look(self._settings) == look
+        if unchanged:
+            self.fault = None
+        if unchanged and policy.digest != self._policy.digest:
+            self._replaced[self._policy], self._policy = time.monotonic(), policy
+            log.info("the edited policy is in force", digest=policy.digest)
+        else:
+            await policy.aclose()
+        return unchanged
+
+    def _report(self, fault: str) -> None:
+        if fault != self.fault:
+            log.error(f"the edited policy is NOT in force; the last good one still is: {fault}")
+        self.fault = fault
+
+
+async def _wait() -> None:
+    await anyio.sleep(_QUIET)
+
+
+def _look(settings: PolicySettings) -> _Look:
+    try:
+        paths = [path for root in settings.paths for path, _ in policy_files(root)]
+        found = {path: path.stat() for path in paths if not is_table(path)}
+    except (ConfigError, OSError) as error:
+        return _Look(str(error), _grants(settings))
+    files: dict[Path, tuple[int, ...]] = {
+        path: (stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
+        for path, stat in found.items()
+    }
+    return _Look(files, _grants(settings))
+
+
+def _grants(settings: PolicySettings) -> bytes | int | None:
+    """The content itself, since two edits can fall within one tick of the file system's clock."""
+    if settings.grants is None or not os.access(settings.grants, os.F_OK):
+        return None
+    try:
+        return settings.grants.read_bytes() if settings.grants.is_file() else None
+    except OSError as error:
+        return error.errno

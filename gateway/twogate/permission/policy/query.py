@@ -1,0 +1,141 @@
+"""The one query that evaluates every deciding rule for every action, and how to read its answer."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from twogate.errors import GatewayError
+from twogate.formats.text import shorten
+from twogate.model import Action, Decision, JsonObject, Rule, Ruling
+from twogate.permission.policy.packages import PACKS
+from twogate.permission.rego.syntax import Definition, Ref, Source, dotted, within
+
+ENTRY = "data.twogate_gateway.answers"
+
+# A rule's answer is [] if it is undefined. Its type comes with it because JSON has no sets.
+_ANSWER = "[[type_name(value), value] | value := {}]"
+_MODULE = """package twogate_gateway
+
+answers := [array.concat(allows, others) |
+	shown := input.shown
+	whole := object.union(shown, input.withheld)
+	some action in object.get(input, "batch", input.withheld.actions)
+	allows := [{allows}] with input as shown with input.action as action
+	others := [{others}] with input as whole with input.action as action
+]
+"""
+REASON_KEYS = ("id", "reason", "hint")
+ASK_KEYS = (*REASON_KEYS, "profile", "approvers", "self_approval")
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that decides besides the files."""
+
+    default: Decision = Decision.ASK
+    disable: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, options: Mapping[str, Any]) -> Self:
+        return cls(Decision(options["default"]), tuple(sorted(set(options.get("disable", ())))))
+
+    def to_json(self) -> JsonObject:
+        return {"default": str(self.default), "disable": list(self.disable)}
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A deciding rule, as far as reading its answer needs it."""
+
+    package: Ref
+    decision: Decision
+    place: str
+
+    @classmethod
+    def of(cls, rule: Definition) -> Self:
+        place = f"{rule.module.source.origin}:{rule.line}"
+        return cls(rule.module.package, Decision(str(rule.head[0])), place)
+
+
+class Query:
+    def __init__(self, rules: Sequence[Asked], options: Options) -> None:
+        allows = [rule for rule in rules if rule.decision is Decision.ALLOW]
+        others = [rule for rule in rules if rule.decision is not Decision.ALLOW]
+        self.asked = (*allows, *others)
+        self._rules = [_DecidingRule(rule, options.disable) for rule in self.asked]
+        self._default = options.default
+        text = _MODULE.format(allows=_answers(allows), others=_answers(others))
+        self.source = Source("query", text, "Twogate's query", verbatim=True)
+
+    def read(self, actions: Sequence[Action], answers: Any) -> tuple[Ruling, ...]:
+        if len(answers) != len(actions):
+            raise GatewayError("the policy failed: it did not answer for every action")
+        return tuple(map(self._ruling, actions, answers))
+
+    def _ruling(self, action: Action, answers: list[Any]) -> Ruling:
+        matched: dict[Decision, list[Rule]] = {}
+        for rule, answer in zip(self._rules, answers, strict=True):
+            if answer:
+                matched.setdefault(rule.decision, []).extend(rule.read(*answer[0]))
+        for decision in (Decision.DENY, Decision.ASK, Decision.ALLOW):
+            if matched.get(decision):
+                return Ruling(action, decision, tuple(dict.fromkeys(matched[decision])))
+        return Ruling(action, self._default)
+
+
+def query_input(
+    facts: JsonObject, actions: Sequence[Action], command_args: Collection[str]
+) -> JsonObject:
+    """Split the input into what `allow` is shown, and what only `ask` and `deny` see besides."""
+    shown = {key: value for key, value in facts.items() if key not in ("action", "actions")}
+    withheld: JsonObject = {"actions": [action.to_json() for action in actions]}
+    if command_args and (args := facts.get("args")):
+        shown["args"] = {key: value for key, value in args.items() if key not in command_args}
+        withheld["args"] = {key: value for key, value in args.items() if key in command_args}
+    return {"shown": shown, "withheld": withheld}
+
+
+def _answers(rules: Sequence[Asked]) -> str:
+    paths = ((*rule.package[1:], rule.decision) for rule in rules)
+    refs = ("data" + "".join(f"[{json.dumps(part)}]" for part in path) for path in paths)
+    return ", ".join(_ANSWER.format(ref) for ref in refs)
+
+
+class _DecidingRule:
+    def __init__(self, rule: Asked, disable: Collection[str]) -> None:
+        package, self.decision, self._place = rule.package, rule.decision, rule.place
+        self._disabled = disable if within(package, PACKS) else ()
+        self._id = dotted(package[2:] or package[1:])
+        self._package = dotted(package[1:])
+        self._keys = ASK_KEYS if self.decision is Decision.ASK else REASON_KEYS
+
+    def read(self, kind: str, value: Any) -> list[Rule]:
+        if kind == "boolean":
+            return [Rule(self._id, f"{self._package} says {self.decision}")] if value else []
+        if kind != "set":
+            raise self._fault(f"must be a boolean or a set of reasons, not this {kind}", value)
+        reasons = (rule for rule in map(self._reason, value) if rule.id not in self._disabled)
+        return sorted(reasons, key=lambda rule: tuple(map(str, rule.to_json().values())))
+
+    def _reason(self, reason: Any) -> Rule:
+        if isinstance(reason, str):
+            return Rule(self._id, reason)
+        if not isinstance(reason, dict):
+            raise self._fault("holds a reason that is neither a string nor an object", reason)
+        for key, value in reason.items():
+            if key not in self._keys:
+                raise self._fault(f"holds a key that is not one of {', '.join(self._keys)}", key)
+            kind, name = (bool, "boolean") if key == "self_approval" else (str, "string")
+            if not isinstance(value, kind):
+                raise self._fault(f"holds a reason whose `{key}` is not a {name}", value)
+        if "reason" not in reason:
+            raise self._fault("holds an object without a `reason`", reason)
+        named: JsonObject = {**reason, "id": reason.get("id") or self._id}
+        return Rule(**named)
+
+    def _fault(self, cause: str, value: Any) -> GatewayError:
+        return GatewayError(
+            f"the policy failed: {self._place}: `{self.decision}` in {self._package} {cause}: "
+            f"{shorten(json.dumps(value), 100)}"
+        )

@@ -1,0 +1,130 @@
+"""Finding and reading the files of a policy."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from twogate.config.packs import SHARED, shipped_packs
+from twogate.config.settings import PolicySettings
+from twogate.errors import ConfigError
+from twogate.formats.text import read_text, visible
+from twogate.permission.rego.syntax import Source
+
+_SUFFIXES = (".rego", ".json", ".yaml", ".yml")
+_TABLES = ("_test.json", "_test.yaml", "_test.yml")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    source: Source
+    folders: tuple[str, ...]
+    """Where under `data` its content goes."""
+    is_from_log: bool = False
+    """It has decided calls as it is, so it loads even if it is empty."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Files are named `packs/NAME/...`, `paths/NUMBER/...` and `grants/0/...`.
+
+    The rest of a name is the file's place in its folder, so names and texts say everything.
+    """
+
+    rego: Sequence[Source]
+    data: Sequence[DataFile]
+    tables: Sequence[Path] = ()
+    """Tables of test cases, which are not data."""
+
+
+def read_sources(settings: PolicySettings) -> Sources:
+    roots = {f"packs/{name}": shipped_packs()[name] for name in settings.packs}
+    roots |= {f"packs/{SHARED.name}": SHARED} if roots else {}
+    roots |= {f"paths/{number}": path for number, path in enumerate(settings.paths)}
+    modules: dict[Path, Source] = {}
+    data: dict[tuple[Path, tuple[str, ...]], DataFile] = {}
+    tables: dict[Path, Path] = {}
+    for label, root in roots.items():
+        for path, folders in policy_files(root):
+            if is_table(path):
+                tables.setdefault(path.resolve(), path)
+                continue
+            name = "/".join((label, *folders, path.name))
+            if visible(name) != name:
+                raise ConfigError("this name holds a control character", visible(str(path)))
+            source = Source(name, read_text(path), path)
+            if _is_rego(name):
+                modules.setdefault(path.resolve(), source)
+            else:
+                data.setdefault((path.resolve(), folders), DataFile(source, folders))
+    granted = _grants(settings.grants)
+    return Sources(
+        [*modules.values(), *granted.rego], [*data.values(), *granted.data], [*tables.values()]
+    )
+
+
+def stored_sources(files: Mapping[str, str]) -> Sources:
+    sources = [Source(name, text, name) for name, text in files.items()]
+    data = [one for one in sources if not _is_rego(one.name)]
+    return Sources(
+        [one for one in sources if _is_rego(one.name)],
+        [DataFile(one, tuple(one.name.split("/")[2:-1]), is_from_log=True) for one in data],
+    )
+
+
+def is_table(path: Path) -> bool:
+    return path.name.lower().endswith(_TABLES)
+
+
+def is_users(source: Source) -> bool:
+    return source.name.startswith("paths/")
+
+
+def _is_rego(name: str) -> bool:
+    return name.lower().endswith(".rego")
+
+
+def _grants(path: Path | None) -> Sources:
+    if path is None or not os.path.lexists(path):
+        return Sources((), ())
+    from twogate.permission.policy.grants import grant_sources  # which imports this module
+
+    def named(source: Source, folders: tuple[str, ...] = ()) -> Source:
+        name = "/".join(("grants/0", *folders, source.name.rpartition("/")[2]))
+        return Source(name, source.text, source.origin)
+
+    rego, data = grant_sources(path)
+    return Sources(
+        [named(source) for source in rego],
+        [DataFile(named(file.source, file.folders), file.folders) for file in data],
+    )
+
+
+def policy_files(root: Path) -> list[tuple[Path, tuple[str, ...]]]:
+    try:
+        if root.is_file() and root.suffix.lower() in _SUFFIXES:
+            return [(root, ())]
+        return list(_walk(root, (), frozenset()))
+    except OSError as error:
+        cause = f"policies cannot be read from here: {error.strerror}"
+        raise ConfigError(cause, error.filename or root) from error
+
+
+def _walk(
+    folder: Path, folders: tuple[str, ...], above: frozenset[Path]
+) -> Iterator[tuple[Path, tuple[str, ...]]]:
+    entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
+    if folder.resolve() in above:
+        return
+    for entry in entries:
+        # Editors' lock files, and the second copy of everything in a Kubernetes volume.
+        if entry.name.startswith((".", "~$")):
+            continue
+        if entry.is_dir():
+            yield from _walk(entry, (*folders, entry.name), above | {folder.resolve()})
+        elif entry.is_symlink() and not entry.exists():
+            raise ConfigError("this link leads nowhere, so policies may be missing", entry)
+        elif entry.suffix.lower() in _SUFFIXES:
+            if not entry.is_file():
+                raise ConfigError("this is not an ordinary file", entry)
+            yield entry, folders

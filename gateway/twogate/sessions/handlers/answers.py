@@ -1,0 +1,103 @@
+"""What a handler's reply means. One that cannot be understood is a `GatewayError`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from twogate.errors import GatewayError, InputError
+from twogate.formats import strict_json
+from twogate.model import JsonObject
+from twogate.sessions.handlers.transport import Reply
+
+Finding = Literal["pass", "note", "ask", "deny", "failed"]
+
+MOST_WORDS = 4000
+"""In characters."""
+_BY_STATUS: dict[int, Finding] = {0: "pass", 2: "deny", 3: "ask"}
+_BY_DECISION: dict[str, Finding] = {"allow": "pass", "ask": "ask", "deny": "deny"}
+_NO_REASON = "It gave no reason."
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: Finding
+    words: str = ""
+    hint: str = ""
+
+
+def before(reply: Reply) -> Answer:
+    """Stray output is refused: it could be a denial that was meant to be read."""
+    verdict = _BY_STATUS.get(reply.status or 0)
+    if verdict is None:
+        raise GatewayError(_account(reply))
+    if verdict == "pass":
+        return _decided(reply) if _text(reply.output) else Answer("pass")
+    if "decision" in _fields(reply):
+        told = _decided(reply)
+        return Answer("deny" if told.verdict == "deny" else verdict, told.words, told.hint)
+    return Answer(verdict, _said(reply) or _NO_REASON)
+
+
+def after(reply: Reply) -> Answer:
+    """A linter that finds something exits with a failure, so that too is a note."""
+    note = _fields(reply).get("note")
+    words = note.strip() if isinstance(note, str) else _said(reply)
+    if reply.status:
+        words = f"{words}\n({_ending(reply)})".lstrip()
+    return Answer("note", words) if words else Answer("pass")
+
+
+def at_stop(reply: Reply) -> Answer:
+    is_answer = reply.status is None and _text(reply.output)
+    if is_answer or "decision" in _fields(reply):
+        told = _decided(reply)
+        if told.verdict != "pass":
+            return Answer("deny", f"{told.words} {told.hint}".strip())
+    if reply.status:
+        return Answer("deny", f"{_said(reply)}\n({_ending(reply)})".lstrip())
+    return Answer("pass")
+
+
+def bounded(words: str, most: int = MOST_WORDS) -> str:
+    """The start and the end, where a program sums up."""
+    if (cut := len(words) - most) <= 0:
+        return words
+    return f"{words[: most // 2]}\n[{cut:,} characters were cut here]\n{words[-(most // 2) :]}"
+
+
+def _decided(reply: Reply) -> Answer:
+    fields = _fields(reply)
+    decision, reason, hint = (fields.get(key) or "" for key in ("decision", "reason", "hint"))
+    if not all(isinstance(each, str) for each in (decision, reason, hint)) or (
+        decision not in _BY_DECISION
+    ):
+        raise GatewayError(
+            'its answer is neither empty nor JSON with a "decision" of allow, ask or deny: '
+            + _text(reply.output)
+        )
+    verdict = _BY_DECISION[decision]
+    return Answer(verdict, reason.strip() or ("" if verdict == "pass" else _NO_REASON), hint)
+
+
+def _fields(reply: Reply) -> JsonObject:
+    try:
+        fields = strict_json.parse(_text(reply.output).encode(), 1 << 20, 64)
+    except InputError:
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _text(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
+
+
+def _said(reply: Reply) -> str:
+    return "\n".join(filter(None, map(_text, (reply.output, reply.errors))))
+
+
+def _ending(reply: Reply) -> str:
+    return f"exit status {reply.status}" + (reply.blocked and f"; {reply.blocked}")
+
+
+def _account(reply: Reply) -> str:
+    said = _said(reply)
+    return f"it ended with {_ending(reply)}" + (said and f": {said}")

@@ -1,0 +1,178 @@
+"""Reaches one handler, as a command under its profile or at its URL."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from twogate.approvals.webhook import signed_headers
+from twogate.config.sections.serve import LOOPBACK_NAMES
+from twogate.config.settings import KIB, Handler, Profile, Server, Settings
+from twogate.errors import ConfigError, GatewayError
+from twogate.feedback.blocks import described
+from twogate.isolation.cell import Cell, Clip, Command
+from twogate.isolation.isolator import Isolator
+from twogate.isolation.sandbox.capture import input_file
+from twogate.isolation.sandbox.pipes import Drain
+from twogate.model import Caller, Principal
+from twogate.state import new_id
+
+_MOST_BYTES = 64 * KIB
+_MOST_IN_ARGUMENTS = 24 * KIB
+_CANNOT_RUN = 126
+"""From here on, an exit status is a shell's word that the program was missing or killed."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    output: str
+    errors: str = ""
+    status: int | None = None
+    """None from a URL."""
+    blocked: str = ""
+    """What the sandbox refused it, in words."""
+
+
+class Endpoint:
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+
+    async def ask(self, caller: Caller, body: bytes, files: Sequence[str]) -> Reply:
+        import httpx2
+
+        url, secret = self._handler.url, self._handler.secret
+        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        headers |= signed_headers(secret, f"msg_{new_id()}", body) if secret else {}
+        received = b""
+        try:
+            local = httpx2.URL(url).host in LOOPBACK_NAMES
+            async with (
+                httpx2.AsyncClient(timeout=None, trust_env=not local) as client,
+                client.stream("POST", url, content=body, headers=headers) as response,
+            ):
+                if not response.is_success:
+                    raise GatewayError(f"it answered with HTTP status {response.status_code}")
+                async for chunk in response.aiter_raw():
+                    if len(received := received + chunk) > _MOST_BYTES:
+                        raise GatewayError(f"its answer is over {_MOST_BYTES // KIB} KiB")
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+            # The error's message may hold the URL, which may be a secret.
+            raise GatewayError(f"it could not be reached ({type(error).__name__})") from error
+        return Reply(received.decode(errors="replace"))
+
+
+class Program:
+    def __init__(self, handler: Handler, settings: Settings, isolator: Isolator) -> None:
+        self._handler, self._isolator = handler, isolator
+        self._profile = profile = settings.profiles[handler.profile]
+        # Many programs run what they find in their folder, as make does.
+        self._cwd = str(settings.workspace) if profile.isolated else settings.workspace.anchor
+        self._prepared: tuple[list[str], Profile] | None = None
+        for path in () if profile.isolated else handler.code:
+            if isolator.ground.touches(str(path)):
+                raise ConfigError(
+                    f"handlers.{handler.name}: profile `none` would run {path} outside the "
+                    "sandbox, and it lies where the agent writes; move it, or use another profile",
+                    settings.file,
+                )
+
+    async def ask(self, caller: Caller, body: bytes, files: Sequence[str]) -> Reply:
+        """`files` are absolute, so that none reads as an option."""
+        argv, profile = self._prepared = self._prepared or self._prepare()
+        # Its /tmp and its home are not the session's, where the agent could leave things for it.
+        owner = Principal(f"handler {self._handler.name} for {caller.principal.id}")
+        output, errors, status, blocked = Clip(_MOST_BYTES), Clip(_MOST_BYTES), 0, ""
+        for batch in _batches(files):
+            async with self._isolator.cell(profile, Caller(owner, caller.session_id)) as cell:
+                code, refused = await self._run(cell, [*argv, *batch], body, output, errors)
+            status, blocked = max(status, code), blocked or refused
+        if status >= _CANNOT_RUN:
+            said = errors.text().strip()
+            raise GatewayError(f"it ended with status {status}" + (said and f": {said}"))
+        return Reply(output.text(), errors.text(), status, blocked)
+
+    async def _run(
+        self, cell: Cell, argv: Sequence[str], body: bytes, output: Clip, errors: Clip
+    ) -> tuple[int, str]:
+        with (
+            cell.watch(" ".join(argv)) as witness,
+            input_file(body) as source,
+            contextlib.closing(Drain(output.add)) as out,
+            contextlib.closing(Drain(errors.add)) as err,
+        ):
+            stdio = (source.fileno(), out.writer, err.writer)
+            try:
+                await cell.start(Command(argv, self._cwd, self._env(cell), stdio))
+                ending = await cell.wait()
+            except asyncio.CancelledError:
+                await cell.close()
+                raise
+        if ending.code is None:
+            raise GatewayError("its sandbox ended before it did")
+        said = output.text() + errors.text()
+        isolation = witness.judge(said, failed=ending.code != 0, ending=ending).isolation
+        return ending.code, described(isolation) if ending.code and isolation.blocked else ""
+
+    def _prepare(self) -> tuple[list[str], Profile]:
+        """Its command line, and its profile with its own code readable."""
+        handler, ground, profile = self._handler, self._isolator.ground, self._profile
+        argv = [self._program(handler.argv[0]), *handler.argv[1:]]
+        if not profile.isolated:
+            return argv, profile
+        from twogate.isolation.plan.toolchains import server_code
+
+        as_server = Server(handler.name, argv[0], Path("/"), tuple(argv[1:]))
+        code = [*map(Path, server_code(as_server, os.defpath, ground)), *handler.code]
+        outside = (path for path in code if path.exists() and not ground.touches(str(path)))
+        return argv, replace(profile, read=tuple(dict.fromkeys((*profile.read, *outside))))
+
+    def _program(self, name: str) -> str:
+        if os.path.isabs(name):
+            return name
+        if found := self._isolator.ground.find_program(name):
+            return found
+        if not (found := shutil.which(name)):
+            raise GatewayError(f"its program {name} is not on PATH")
+        if self._profile.isolated and not self._is_agents(os.path.dirname(found)):
+            return found
+        raise GatewayError(f"the agent could replace {found}; name it by its path to protect it")
+
+    def _env(self, cell: Cell) -> dict[str, str]:
+        """Nothing that the agent writes may stand in for a program or a module that it uses."""
+        folders = [each for each in cell.env["PATH"].split(os.pathsep) if os.path.isabs(each)]
+        agents = [folder for folder in folders if self._is_agents(folder)]
+        path = [folder for folder in folders if folder not in agents]
+        env = {**cell.env, "PATH": os.pathsep.join(path + agents * cell.profile.isolated)}
+        scripts = [file for file in self._handler.code if _is_python(file)]
+        beside = {os.path.dirname(os.path.realpath(script)) for script in scripts}
+        if any(map(self._is_agents, beside)) or (self._handler.when == "before" and not scripts):
+            env["PYTHONSAFEPATH"] = "1"
+        return env
+
+    def _is_agents(self, folder: str) -> bool:
+        isolator = self._isolator
+        is_protected = isolator.protected.covers(os.path.realpath(folder))
+        return isolator.ground.touches(folder) and not is_protected
+
+
+def _is_python(file: Path) -> bool:
+    with contextlib.suppress(OSError), file.open("rb") as source:
+        line = source.readline(200)
+        return file.suffix == ".py" or (line.startswith(b"#!") and b"python" in line)
+    return False
+
+
+def _batches(files: Sequence[str]) -> Iterator[list[str]]:
+    """At least one, and each short enough for a command line."""
+    batch: list[str] = []
+    size = 0
+    for file in files:
+        if batch and size + len(file) > _MOST_IN_ARGUMENTS:
+            yield batch
+            batch, size = [], 0
+        batch.append(file)
+        size += len(file) + 1
+    yield batch

@@ -1,0 +1,172 @@
+"""Files that a call brought in from where no snapshot reaches. Each may be someone's only copy."""
+
+import functools
+import json
+import os
+import stat
+import struct
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from twogate.isolation.attribution.writes import Destroyed, Writes
+from twogate.isolation.inside.status import Status, status_of
+from twogate.sessions.snapshots import trees
+from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.trees import Change
+
+# A file system's clock runs a little behind.
+_LAG = 0.02
+# A command that destroys more files than this is clearing a folder, not converting them.
+_FEW = 8
+# One that makes more files than this is a build, and the rest are not noted.
+_MOST_DRAFTS = 64
+_NO_FOLLOW, _BIRTH_TIME, _BIRTH_AT = 0x100, 0x800, 80
+
+
+class Loss(NamedTuple):
+    """A file that no snapshot holds, and that a call removed or overwrote."""
+
+    path: str
+    size: int
+    digest: str
+    """Empty past the first few files of a command."""
+    changed: float
+    """When it last changed before that."""
+
+
+class Stamp(NamedTuple):
+    """What a move keeps, also to another file system."""
+
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: Status) -> "Stamp":
+        return cls(status.size, status.modified)
+
+
+Drafts = Callable[[], set[Stamp]]
+"""Gives the drafts of the session's earlier calls."""
+
+
+class Named(NamedTuple):
+    """The absolute paths in a call's read and write actions, by whether they existed before it."""
+
+    present: Sequence[str] = ()
+    absent: Sequence[str] = ()
+
+
+def drafts_of(store: Store, span: Span, seen: Sequence[Writes], named: Named) -> dict[str, Stamp]:
+    """The files that a call made outside the snapshots, as with `sort list > /tmp/sorted`."""
+    paths = (path for writes in seen for path in writes.made()) if seen else named.absent
+    holds = _holder(store, span, span.after)
+    found = {
+        path: Stamp.of(now)
+        for path in islice(paths, _MOST_DRAFTS)
+        if "/.git/" not in path and not holds(path) and (now := status_of(path))
+        if stat.S_ISREG(now.mode) and now.modified / 1e9 >= span.time - _LAG
+    }
+    # What is made from a file that no snapshot holds may come to be all that is left of it.
+    return found if found and all(map(_holder(store, span, span.before), named.present)) else {}
+
+
+def losses_of(store: Store, span: Span, seen: Sequence[Writes], drafts: Drafts) -> list[Loss]:
+    return [
+        Loss(path, status.size, digest, status.changed / 1e9)
+        for path, status, digest, _ in _unheld(_holder(store, span, span.before), seen, drafts)
+    ]
+
+
+def arrivals(
+    store: Store, span: Span, changes: Sequence[Change], seen: Sequence[Writes], drafts: Drafts
+) -> list[str]:
+    replaced = {change.before.ref for change in changes if change.before and change.before.is_kept}
+    holds, found = _holder(store, span, span.before), []
+    destroyed = list(_unheld(holds, seen, drafts))
+    removed = {os.path.basename(c.path) for c in changes if not c.after and not c.left_out}
+    targets = json.loads(span.targets or "null")
+    only_copies = not seen and isinstance(targets, dict) and targets["only_copies"]
+    for change in () if only_copies else changes:
+        entry, path = change.after, os.path.join(os.fsdecode(span.workspace), change.path)
+        if not entry or entry.kind in ("folder", "special") or entry.ref in replaced:
+            continue
+        if not (now := status_of(path)):
+            continue
+        if not seen:
+            is_new = not change.before and os.path.basename(path) not in removed
+            is_arrival = _is_older(path, now, span, is_new=is_new)
+        else:
+            origins = (origin for writes in seen for origin in writes.origins(path, now))
+            is_arrival = not all(map(holds, origins)) or (
+                len(destroyed) <= _FEW
+                and any(_may_be_made_from(change, now, gone, seen) for gone in destroyed)
+            )
+        found += [change] if is_arrival and Stamp.of(now) not in drafts() else []
+    held = trees.contents(store.read, span.before) if found else set()
+    return [change.path for change in found if change.after and change.after.ref not in held]
+
+
+def is_named_after(path: str, other: str) -> bool:
+    """The same name, or one with another suffix added."""
+    shorter, longer = sorted(map(os.path.basename, (path, other)), key=len)
+    return shorter in (longer, longer.rpartition(".")[0])
+
+
+def _holder(store: Store, span: Span, root: str | None) -> Callable[[str], bool]:
+    """Gives a test of whether a snapshot holds the file at an absolute path."""
+    inside, find = os.path.join(os.fsdecode(span.workspace), ""), trees.finder(store.read)
+
+    @functools.cache
+    def holds(path: str) -> bool:
+        entry = find(root, path[len(inside) :]) if root and path.startswith(inside) else None
+        return bool(entry and entry.is_kept)
+
+    return holds
+
+
+def _unheld(
+    holds: Callable[[str], bool], seen: Sequence[Writes], drafts: Drafts
+) -> Iterator[Destroyed]:
+    for gone in (gone for writes in seen for gone in writes.destroyed):
+        is_unheld = gone.status.size and "/.git/" not in gone.path and not holds(gone.path)
+        if is_unheld and Stamp.of(gone.status) not in drafts():
+            yield gone
+
+
+def _may_be_made_from(change: Change, now: Status, gone: Destroyed, seen: Sequence[Writes]) -> bool:
+    """As when a script converts a file, and then removes it."""
+    if gone.pid is None or (change.before and not change.left_out):
+        return False
+    if is_named_after(change.path, gone.path) or any(gone.path in writes.inputs for writes in seen):
+        return True
+    # Linux notes only the first read since a file was written, and then one a day.
+    return gone.status.accessed > gone.status.modified and any(
+        gone.status.accessed > writes.since or writes.writer(now) == gone.pid for writes in seen
+    )
+
+
+def _is_older(path: str, now: Status, span: Span, *, is_new: bool) -> bool:
+    """A move keeps a file's times. An edit of the moved file leaves only that of its birth."""
+    began = span.time - _LAG
+    return now.modified / 1e9 < began or (is_new and _birth(path) < began)
+
+
+def _birth(path: str) -> float:
+    """Infinite if the file system does not say."""
+    with suppress(OSError, KeyError, ValueError):
+        if sys.platform != "linux":
+            return float(getattr(os.lstat(path), "st_birthtime", "inf"))
+        import ctypes
+
+        from twogate.isolation.inside import kernel
+
+        found = ctypes.create_string_buffer(256)
+        at = ctypes.addressof(found)
+        kernel.syscall("statx", kernel.AT_FDCWD, os.fsencode(path), _NO_FOLLOW, _BIRTH_TIME, at)
+        if struct.unpack_from("I", found)[0] & _BIRTH_TIME:
+            seconds, nanoseconds = struct.unpack_from("qI", found, _BIRTH_AT)
+            return float(seconds + nanoseconds / 1e9)
+    return float("inf")

@@ -1,0 +1,100 @@
+"""Each path's way through the calls, and so the state that an undo should bring it back to."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from twogate.isolation.attribution.writes import OTHER
+from twogate.sessions.snapshots import trees
+from twogate.sessions.snapshots.attribution import MOVED, WHY_APART, Notes
+from twogate.sessions.snapshots.git_changes import SWITCHED, GitWork
+from twogate.sessions.snapshots.store import UNDO, Span, Store
+from twogate.sessions.snapshots.trees import Change, Entry
+
+Attributed = Mapping[str, Sequence[tuple[Change, str | None]]]
+"""Each span's changes with their reasons, by the span's id."""
+
+
+@dataclass
+class Course:
+    start: Entry | None
+    wanted: Entry | None
+    ends: set[Entry | None]
+    overlapped: bool = False
+    interrupted: bool = False
+    why: str | None = None
+    """Why some change on the way is not to be undone."""
+    wanted_from: dict[Entry | None, Entry | None] = field(default_factory=dict)
+    """For each state that the path has been in, what was wanted then."""
+
+    def follow(self, change: Change, overlapped: bool) -> None:
+        if self.overlapped and overlapped:  # either may have ended last
+            self.ends.add(change.after)
+        else:
+            if self.ends == {self.wanted}:
+                self.wanted, self.interrupted = change.before, False
+            else:
+                self.interrupted |= change.before not in self.ends
+            self.ends, self.overlapped = {change.after}, overlapped
+        if not self.interrupted:
+            self.wanted_from |= {change.before: self.wanted, change.after: self.wanted}
+
+    def restart(self, state: Entry | None) -> None:
+        """What came before is out of reach, unless the path has come back to an earlier state."""
+        self.wanted = self.wanted_from.setdefault(state, state)
+        self.ends, self.overlapped, self.interrupted = {state}, False, False
+
+
+def courses_of(
+    store: Store, spans: Sequence[Span], changes: Attributed, root: str, *, others: bool
+) -> dict[str, Course]:
+    """`root` is the workspace as it is. With `others`, it does not matter who made a change."""
+    courses: dict[str, Course] = {}
+    git, copies = GitWork(store, spans, root), set(_last_copies(store, spans, changes))
+    for span in spans:
+        is_undo = span.id.startswith(UNDO)
+        for change, why in changes[span.id]:
+            first = Course(change.before, change.before, {change.before})
+            course = courses.setdefault(change.path, first)
+            course.wanted_from.setdefault(course.start, course.start)
+            if others and why in WHY_APART:
+                why = None
+            elif why == OTHER:  # like an edit between two calls
+                course.why = course.why or why
+                continue
+            if (is_undo or course.why == SWITCHED) and change.after == course.start:
+                why = course.why
+            elif (span.id, change.path) in copies:
+                why = MOVED
+            else:
+                wanted = change.before if course.ends == {course.wanted} else course.wanted
+                why = git.reason(span, change, wanted) or why
+            if why:
+                course.why = why if change.after not in course.wanted_from else course.why
+                course.restart(change.after)
+            else:
+                course.follow(change, bool(span.overlaps))
+    return courses
+
+
+def _last_copies(
+    store: Store, spans: Sequence[Span], changes: Attributed
+) -> Iterator[tuple[str, str]]:
+    """The span and path of each copy whose original no snapshot holds, and a call destroyed."""
+    losses = [loss for span in spans for loss in Notes.of(store, span).losses]
+    born = {
+        loss.digest or (os.path.basename(loss.path), loss.size): loss.changed for loss in losses
+    }
+    names, held = {os.path.basename(loss.path) for loss in losses if not loss.digest}, None
+    for span in spans if losses else ():
+        for change, why in changes[span.id]:
+            if why == OTHER or not change.after or change.after.kind != "file":
+                continue
+            digest, name = change.after.ref, os.path.basename(change.path)
+            size = store.length(digest) if name in names else None
+            # If it is the older of the two, then the lost file was the copy.
+            if min(born.get(key, span.time) for key in (digest, (name, size or 0))) < span.time:
+                held = trees.contents(store.read, spans[0].before) if held is None else held
+                if digest not in held:
+                    held.add(digest)  # a later move of it can be undone
+                    yield span.id, change.path

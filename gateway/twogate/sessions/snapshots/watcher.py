@@ -1,0 +1,86 @@
+"""Which names may have changed since the last snapshot, by inotify."""
+
+import os
+import select
+import sys
+from collections import Counter
+from contextlib import suppress
+
+from twogate.sessions.snapshots.folders import Place
+from twogate.sessions.snapshots.trees import join
+
+if sys.platform == "linux":
+    from twogate.isolation.inside import inotify
+    from twogate.isolation.inside.kernel import checked, libc
+
+_OPEN, _CLOSE_READ, _CLOSE = 0x20, 0x10, 0x18
+_SAVED = 0x8 | 0x80
+_ALL_BUT_ACCESS, _FOLDER_GONE = 0xFFE, 0xAC00
+_MOST_HELD = 64
+
+Name = tuple[str, str]
+"""A folder of the workspace, and a name in it."""
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.dirty: set[Name] = set()
+        self.held: dict[Name, None] = {}
+        """Files that something has open. A write through `mmap` gives no notice until it closes."""
+        self.lost = True
+        """A change may have gone unnoticed, so the next snapshot must look at everything."""
+        self.saves: dict[str, Counter[str]] = {}
+        """For each span that asks, how often each path has been written and closed, or replaced."""
+        self._folders: dict[int, str] = {}
+        self._inotify: int | None = None
+        if sys.platform == "linux":
+            with suppress(OSError):
+                self._inotify = inotify.create()
+                self._notices = select.poll()
+                self._notices.register(self._inotify, select.POLLIN)
+
+    def add(self, folder: str, place: Place) -> int | None:
+        if self._inotify is not None and inotify.is_local(place.fd):
+            with suppress(OSError):
+                path = f"/proc/self/fd/{place.fd}".encode()
+                watch = checked(libc.inotify_add_watch(self._inotify, path, _ALL_BUT_ACCESS))
+                self._folders[watch] = folder
+                return watch
+        self.lost = True
+        return None
+
+    def remove(self, folder: str, watch: int | None) -> None:
+        # A folder that has moved keeps its watch, which may belong to the new path by now.
+        if self._inotify is not None and watch is not None and self._folders.get(watch) == folder:
+            del self._folders[watch]
+            inotify.forget(self._inotify, watch)
+
+    def catch_up(self) -> None:
+        if self._inotify is None or not self._notices.poll(0):
+            return
+        opens: Counter[Name] = Counter()
+        is_open: dict[Name, bool] = {}
+        for watch, mask, name in inotify.events(self._inotify):
+            folder = self._folders.get(watch)
+            if mask & inotify.OVERFLOW or (folder == "" and mask & _FOLDER_GONE):
+                self.lost = True
+            elif folder is not None and name:
+                if not mask & (_OPEN | _CLOSE_READ):
+                    self.dirty.add((folder, name))
+                for saves in self.saves.values() if mask & _SAVED else ():
+                    saves[join(folder, name)] += 1
+                if mask & (_OPEN | _CLOSE) and not mask & inotify.IS_FOLDER:
+                    is_open[folder, name] = bool(mask & _OPEN)
+                    opens[folder, name] += 1 if mask & _OPEN else -1
+        for file, count in opens.items():
+            if count < 0:
+                self.held.pop(file, None)
+            elif count and is_open[file]:
+                self.held[file] = None
+        while len(self.held) > _MOST_HELD:
+            del self.held[next(iter(self.held))]
+
+    def close(self) -> None:
+        if self._inotify is not None:
+            os.close(self._inotify)
+            self._inotify = None

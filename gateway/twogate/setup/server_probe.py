@@ -1,0 +1,163 @@
+"""Starting a server in its sandbox, to list its tools and to find a profile that it works in."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from twogate.config.sections.profiles import read_profiles
+from twogate.config.sections.servers import read_servers
+from twogate.config.settings import Server, Settings
+from twogate.config.values import Value
+from twogate.errors import GatewayError
+from twogate.feedback.blocks import described
+from twogate.isolation.isolator import Isolator
+from twogate.isolation.protected import Protected
+from twogate.isolation.sandbox.stdio_process import Resident
+from twogate.isolation.secrets import Secrets
+from twogate.model import Blocked, Isolation, JsonObject
+from twogate.tools.upstream.connection import Upstream
+from twogate.tools.upstream.stdio import UpstreamError
+
+_MOST_TRIES = 6
+_TRIAL = "trial"
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/sys")
+
+
+@dataclass(frozen=True)
+class Probe:
+    tools: list[JsonObject]
+    needs: dict[str, list[str]]
+    """What its profile must have beyond `online`."""
+
+    @property
+    def outside(self) -> list[str]:
+        """The files and folders among those that are not in the project."""
+        written = (*self.needs.get("read", ()), *self.needs.get("write", ()))
+        paths = (
+            os.path.realpath(os.path.expanduser(each.replace("$${", "${")))
+            for each in written
+            if each.startswith(("/", "~/"))
+        )
+        return list(dict.fromkeys(paths))
+
+
+def read_server(name: str, entry: JsonObject, settings: Settings) -> Server:
+    return read_servers(_value({name: entry}, settings), settings.profiles)[name]
+
+
+async def probe(server: Server, settings: Settings) -> Probe:
+    """Raises GatewayError if no profile that Twogate would propose lets it start."""
+    isolated = settings.profiles[server.profile].isolated
+    needs: dict[str, list[str]] = {}
+    if isolated:
+        _widen(needs, _named_paths(server, settings), settings)
+    for _ in range(_MOST_TRIES):
+        profiles = read_profiles(_value({_TRIAL: {"extends": "online", **needs}}, settings))
+        trial = replace(server, profile=_TRIAL) if isolated else server
+        tools, failure, isolation = await _start(
+            trial, replace(settings, profiles={**settings.profiles, **profiles})
+        )
+        blocks = [block for block in isolation.blocked if failure or _is_own_file(block, settings)]
+        if _widen(needs, filter(None, map(_lifting, blocks)), settings):
+            continue
+        if not failure:
+            return Probe(tools, needs)
+        break
+    cause = described(replace(isolation, profile="online")) if isolation.blocked else failure
+    raise GatewayError(f"it did not start: {cause}")
+
+
+async def tools_of(server: Server, settings: Settings) -> list[JsonObject]:
+    """Those that a server of the config offers."""
+    tools, _, _ = await _start(server, settings)
+    return tools
+
+
+async def _start(server: Server, settings: Settings) -> tuple[list[JsonObject], str, Isolation]:
+    argv = (server.command, *server.args)
+    async with contextlib.aclosing(Isolator(settings)) as isolator:
+        cell = await isolator.server_cell(server)
+        with cell.watch("\n".join(argv)) as witness:
+            resident = await Resident.start(cell, argv, str(server.cwd))
+            try:
+                upstream = await Upstream.connect(resident, settings.limits)
+                async with contextlib.aclosing(upstream):
+                    listed = await upstream.list_tools()
+            except UpstreamError as error:
+                # What it said is left out, since a server may print its token.
+                ending = resident.ending.result()
+                outcome = witness.judge(resident.complaints(), failed=True, ending=ending)
+                cause = "its program is missing" if ending.code == 127 else error.cause
+                return [], cause, outcome.isolation
+            isolation = witness.judge("", failed=False).isolation
+    named = [tool for tool in listed if isinstance(tool.get("name"), str)]
+    return [tool for tool in named if server.offers(tool["name"])], "", isolation
+
+
+def _is_own_file(block: Blocked, settings: Settings) -> bool:
+    """A server that starts without the project's .env will fail at its first call."""
+    return Path(block.target).is_relative_to(settings.workspace)
+
+
+def _named_paths(server: Server, settings: Settings) -> Iterable[tuple[str, str]]:
+    """A server may not touch the data that it was given until it is called."""
+    for word in (*server.args, *server.env.values()):
+        named = os.path.expanduser(word.rpartition("=")[2])
+        path = Path(os.path.realpath(server.cwd / named))
+        system = any(path.is_relative_to(folder) for folder in _SYSTEM)
+        if "/" not in named or system or path.is_relative_to(settings.workspace):
+            continue
+        if os.path.isdir(path):
+            yield "write", str(path)
+        elif path.suffix in (".db", ".sqlite", ".sqlite3", ".duckdb") and path.parent.is_dir():
+            yield "write", str(path.parent)  # for its journal
+        elif os.path.isfile(path) and path.suffix not in (".py", ".js", ".mjs", ".cjs", ".ts"):
+            yield "read", str(path)
+
+
+def _lifting(block: Blocked) -> tuple[str, str] | None:
+    if block.rule not in ("read", "write", "sockets"):
+        return None
+    path = Path(block.target)
+    if block.circumstance == "installed":
+        path = path.parent.parent
+    elif block.rule == "write" and (block.circumstance == "entry" or not path.exists()):
+        path = path.parent
+    return block.rule, str(path)
+
+
+def _widen(
+    needs: dict[str, list[str]], wanted: Iterable[tuple[str, str]], settings: Settings
+) -> bool:
+    """Say whether anything was added. The home folder and the secrets in it never are."""
+    secrets, protected, home = Secrets(settings), Protected(settings), Path.home().resolve()
+    grew = False
+    for key, name in wanted:
+        path = Path(name)
+        if path.is_relative_to(settings.workspace):
+            written = str(path.relative_to(settings.workspace))
+        elif (
+            home.is_relative_to(path)
+            or secrets.covers(name)
+            or secrets.covers_folder(name)
+            or protected.is_state(name)
+        ):
+            continue
+        else:
+            written = f"~/{path.relative_to(home)}" if path.is_relative_to(home) else name
+        written = written.replace("${", "$${")
+        if written not in needs.get(key, ()):
+            needs.setdefault(key, []).append(written)
+            grew = True
+    return grew
+
+
+def _value(data: JsonObject, settings: Settings) -> Value:
+    node = yaml.compose(json.dumps(data, default=str), yaml.BaseLoader)
+    assert node is not None  # JSON text is never empty
+    return Value(node, settings.file or settings.workspace / "twogate.yaml", 1)

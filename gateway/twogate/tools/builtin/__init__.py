@@ -1,0 +1,1 @@
+"""The built-in tools: the shell, the file tools and `fetch_url`."""

@@ -1,0 +1,89 @@
+"""Runs the built-in tools."""
+
+import contextlib
+import functools
+import os
+import secrets
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from twogate.actions.searches.search import FolderRead
+from twogate.config.settings import Profile, Settings
+from twogate.isolation.cell import Cell
+from twogate.isolation.isolator import Isolator
+from twogate.isolation.sandbox.capture import capture
+from twogate.masking import MARGIN, head_without_half, tail_without_half
+from twogate.model import Action, Outcome, ToolCall, text_block
+from twogate.threads import at_once_or_in_thread
+from twogate_audit import large_json
+
+Run = Callable[[], Awaitable[Outcome]]
+IsAllowed = Callable[[str], Awaitable[bool]]
+"""Whether the policy would let this call fetch another URL unasked."""
+
+
+class Builtins:
+    def __init__(self, settings: Settings, isolator: Isolator) -> None:
+        self._isolator, self._limits = isolator, settings.limits
+        self._workspace = str(settings.workspace)
+        self._file_worker = Path(__file__).with_name("file_worker.py").read_text("utf-8")
+
+    @contextlib.asynccontextmanager
+    async def ready(
+        self, call: ToolCall, actions: Sequence[Action], profile: Profile, is_allowed: IsAllowed
+    ) -> AsyncIterator[Run]:
+        if call.tool == "fetch_url":
+            from twogate.tools.builtin.fetch import Fetch
+
+            yield functools.partial(
+                Fetch(profile, self._limits, is_allowed).run, call.arguments["url"]
+            )
+            return
+        async with self._isolator.cell(profile, call.caller) as cell:
+            if call.tool == "run_shell_command":
+                command = call.arguments["command"]
+                argv, stdin = self._isolator.shell(command)
+                most = self._limits.output
+                yield lambda: capture(
+                    cell, argv, cwd=self._workspace, stdin=stdin, request=command, most=most
+                )
+            else:
+                yield lambda: self._file_tool(cell, call, actions[0])
+
+    async def _file_tool(self, cell: Cell, call: ToolCall, action: Action) -> Outcome:
+        path = action.facts["path"]
+        most, seam = self._limits.output, secrets.token_hex(16)
+        request = call.arguments | {
+            "tool": call.tool,
+            "path": path,
+            "left_out": action.left_out if isinstance(action, FolderRead) else (),
+            "most": most,
+            "margin": MARGIN,
+            "seam": seam,
+            "secrets": self._isolator.secrets.rules,
+        }
+        python = os.path.realpath(sys.executable)
+        outcome = await capture(
+            cell,
+            [python, "-I", "-S", "-X", "utf8", "-c", self._file_worker],
+            cwd=self._workspace,
+            stdin=await at_once_or_in_thread(lambda: large_json.dumps(request).encode()),
+            request=path,
+            # read_file cuts a long file itself, and bytes that are not text grow when decoded.
+            most=(most + 2 * MARGIN) * 4 + 400 if call.tool == "read_file" else most,
+        )
+        content = tuple(text_block(_joined(block["text"], seam)) for block in outcome.content)
+        return replace(outcome, content=content, exit_code=None)
+
+
+def _joined(text: str, seam: str) -> str:
+    """The two ends of a long file, from the parts that the worker sent."""
+    if len(parts := text.encode().split(seam.encode())) != 6:
+        return text
+    first, following, preceding, last, cut, size = parts
+    head, tail = head_without_half(first, following), tail_without_half(preceding, last)
+    missing = int(cut) + len(first + last) - len(head + tail)
+    gap = f"\n[{missing:,} bytes of {int(size):,} were cut here]\n"
+    return head.decode(errors="replace") + gap + tail.decode(errors="replace")

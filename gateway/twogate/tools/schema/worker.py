@@ -1,0 +1,99 @@
+"""Schema checks that may take long, in processes that can be ended.
+
+A backtracking match cannot be interrupted, and holds Python's lock until it is over. A request is
+two lines of JSON, the schema's options and the arguments. Its reply is one.
+"""
+
+import atexit
+import contextlib
+import faulthandler
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import twogate
+from twogate.errors import GatewayError
+from twogate.model import JsonObject
+from twogate_audit import large_json
+
+# `-I` also drops the user's site-packages, where Twogate itself may be installed.
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); from twogate.tools.schema.gate import serve; serve()"
+)
+_NEEDED_BY_PYTHON = ("SYSTEMROOT", "LD_LIBRARY_PATH")
+_MOST_IDLE, _MEMORY = 2, 4 << 30
+_idle: list["subprocess.Popen[bytes]"] = []
+
+
+def faults_found_apart(schema: str, strict: bool, arguments: JsonObject, seconds: float) -> str:
+    """Blocks the thread. Raises TimeoutError, or GatewayError if the process fails."""
+    lines = json.dumps([schema, strict, seconds]), large_json.dumps(arguments)
+    worker, began, reply = _worker(), time.monotonic(), b""
+    assert worker.stdin is not None
+    assert worker.stdout is not None
+    with contextlib.suppress(OSError):
+        worker.stdin.writelines(f"{line}\n".encode() for line in lines)
+        worker.stdin.flush()
+        reply = worker.stdout.readline()
+    # One that has held large arguments would keep their memory.
+    if reply and len(_idle) < _MOST_IDLE and len(lines[1]) < 8 * large_json.LARGE:
+        _idle.append(worker)
+    else:
+        _end(worker)
+    if reply:
+        return str(json.loads(reply))
+    if time.monotonic() - began >= seconds:
+        raise TimeoutError
+    raise GatewayError(f"the schema's check crashed (exit status {worker.returncode})")
+
+
+def answer_requests(faults: Callable[[str, bool, JsonObject], str]) -> None:
+    """The worker's side. It ends by itself once its time is up, or its parent has gone."""
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold unmasked input
+        if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[0] <= _MEMORY:
+            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+    while options := sys.stdin.buffer.readline():
+        schema, strict, seconds = json.loads(options)
+        arguments = json.loads(sys.stdin.buffer.readline())
+        faulthandler.dump_traceback_later(seconds, exit=True)  # this needs no lock of Python's
+        found = faults(schema, strict, arguments)
+        faulthandler.cancel_dump_traceback_later()
+        print(json.dumps(found), flush=True)
+
+
+def _worker() -> "subprocess.Popen[bytes]":
+    with contextlib.suppress(IndexError):
+        while (worker := _idle.pop()).poll() is not None:
+            _end(worker)
+        return worker
+    home = Path(twogate.__file__).parent.parent
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-c", _START, str(home)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd=home.anchor,
+            env={name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ},
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise GatewayError(f"the schema's check did not start: {error}") from error
+
+
+def _end(worker: "subprocess.Popen[bytes]") -> None:
+    with contextlib.suppress(OSError), worker:
+        worker.kill()
+
+
+@atexit.register
+def _end_idle() -> None:
+    while _idle:
+        _end(_idle.pop())

@@ -1,0 +1,1 @@
+"""The MCP servers behind the gateway, and Twogate as their client."""

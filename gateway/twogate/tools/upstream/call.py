@@ -1,0 +1,116 @@
+"""One admitted call to a server, and what its sandbox saw meanwhile."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from twogate.config.settings import ProcessLimits
+from twogate.isolation.attribution.evidence import Ending
+from twogate.isolation.sandbox.stdio_process import Resident
+from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, RpcError
+from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
+from twogate.telemetry.observers import sending
+from twogate.threads import at_once_or_in_thread
+from twogate.tools.upstream.clients import Asker
+from twogate.tools.upstream.connect import Session
+from twogate.tools.upstream.connection import Upstream
+from twogate.tools.upstream.results import document_result, failure, tool_result
+from twogate.tools.upstream.server import HostedServer
+from twogate.tools.upstream.server_messages import Attendant, Record
+from twogate.tools.upstream.stdio import SessionExpired, UpstreamLost
+from twogate_audit import large_json
+
+_REMOTE = Isolation("none")
+_REPEATED = "The server was lost, and the call was sent again, as the config calls it idempotent."
+_NEW_SESSION = "The server had ended its session, so the call ran in a new one."
+
+
+class ServerCall:
+    def __init__(
+        self, hosted: HostedServer, call: ToolCall, tool: Tool, asker: Asker, record: Record | None
+    ) -> None:
+        self._hosted, self._call, self._tool, self._asker = hosted, call, tool, asker
+        self._attendant = Attendant(asker, hosted.server.name, call.call_id, record)
+        self._unread = False
+
+    async def run(self, session: Session) -> Outcome:
+        outcome = await self._once(session)
+        died = outcome.status is Status.UNRESOLVED and not session.upstream.alive
+        idempotent = self._tool.definition["name"] in self._hosted.server.idempotent
+        if not (self._unread or (died and idempotent)):
+            return outcome
+        note = _NEW_SESSION if self._unread else _REPEATED
+        async with self._hosted.session(self._asker) as session:
+            await session.refresh()
+            outcome = await self._once(session)
+        return replace(outcome, notes=(*outcome.notes, note))
+
+    async def _once(self, session: Session) -> Outcome:
+        if session.resident:
+            return await self._in_sandbox(session.upstream, session.resident)
+        seconds = ProcessLimits().call_time
+        try:
+            answer = await self._answer(session.upstream, seconds)
+        except (TimeoutError, UpstreamLost) as error:
+            self._unread = isinstance(error, SessionExpired)
+            cause = str(error) or f"the server did not answer in {seconds:g} s"
+            return Outcome(Status.UNRESOLVED, _REMOTE, notes=(f"The cause: {cause}.",))
+        status = Status.TOOL_ERROR if answer.get("isError") else Status.OK
+        return Outcome(status, _REMOTE, tuple(answer["content"]), upstream=answer)
+
+    async def _in_sandbox(self, upstream: Upstream, resident: Resident) -> Outcome:
+        with resident.cell.watch(await at_once_or_in_thread(self._words)) as witness:
+            try:
+                answer = await self._answer(upstream, resident.cell.profile.limits.call_time)
+            except TimeoutError:
+                # Only ending the server is sure to end the work. The next call starts it again.
+                await upstream.aclose()
+                return witness.judge("", failed=True, ending=Ending(137, "time"))
+            except UpstreamLost as lost:
+                answer, cause = None, lost.cause
+                if not upstream.alive:
+                    await upstream.aclose()
+        if answer is None:
+            ending = resident.ending.result() if resident.ending.done() else None
+            outcome = witness.judge(resident.complaints(), failed=True, ending=ending)
+            notes = (f"The cause: {cause}.", *outcome.notes)
+            stopped = ending is not None and ending.limit is not None
+            return replace(
+                outcome, status=outcome.status if stopped else Status.UNRESOLVED, notes=notes
+            )
+        failed, content = answer.get("isError", False), tuple(answer["content"])
+        said = "\n".join(str(block.get("text", "")) for block in content) if failed else ""
+        return replace(witness.judge(said, failed=failed), content=content, upstream=answer)
+
+    def _words(self) -> str:
+        large_json.before_walking(self._call.arguments)
+        return "\n".join(_strings(self._call.arguments))
+
+    async def _answer(self, upstream: Upstream, seconds: float) -> JsonObject:
+        """The server's result, whose `content` is always a list of objects."""
+        method, params, definition = self._tool.name, self._call.arguments, self._tool.definition
+        if method == GET_PROMPT:
+            params = {**params, "name": params["name"].removeprefix(self._hosted.server.prefix)}
+        elif method != READ_RESOURCE:
+            method, params = "tools/call", {"name": definition["name"], "arguments": params}
+        try:
+            with sending(method, params.get("name", ""), self._hosted.server.name):
+                reply = await upstream.request(
+                    method,
+                    params,
+                    self._attendant,
+                    schema=definition.get("inputSchema"),
+                    seconds=seconds,
+                )
+        except RpcError as error:
+            return failure(error)
+        if method == "tools/call":
+            return await at_once_or_in_thread(tool_result, reply)
+        return document_result(reply, rendered=self._asker.peer is None)
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value[:4096]
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

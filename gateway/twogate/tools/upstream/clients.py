@@ -1,0 +1,60 @@
+"""The clients of one gateway, and the notices that belong to no request."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from twogate.masking import masked
+from twogate.mcp.peers import Client, Peer
+from twogate.model import Caller, JsonObject
+from twogate.tools.upstream.tasks import Background
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+@dataclass(frozen=True)
+class Asker:
+    """Whoever is behind a request to a server."""
+
+    caller: Caller
+    peer: Peer | None = None
+    log_level: str | None = None
+    """As its client last set it."""
+
+    @property
+    def owner(self) -> object:
+        """What a server's stateful session belongs to."""
+        return self.peer.client if self.peer else (self.caller.principal.id, self.caller.session_id)
+
+
+class Audience:
+    def __init__(self) -> None:
+        self.log_levels: WeakKeyDictionary[Client, str] = WeakKeyDictionary()
+        self._attached: dict[object, Client] = {}
+        self._queued: set[tuple[Client, str, object]] = set()
+        self._background = Background()
+
+    def asker(self, caller: Caller, peer: Peer | None) -> Asker:
+        return Asker(caller, peer, self.log_levels.get(peer.client) if peer else None)
+
+    def attach(self, client: Client) -> None:
+        self._attached[client] = client
+
+    def detach(self, client: Client) -> None:
+        self._attached.pop(client, None)
+        self.log_levels.pop(client, None)
+
+    def announce(self, method: str, only: object = None) -> None:
+        for key, client in self._attached.items():
+            if only is None or only is key:
+                self.tell(client, method, {})
+
+    def tell(self, client: Client, method: str, params: JsonObject) -> None:
+        """A notice that is still on its way stands for its repeats."""
+        key = (client, method, params.get("uri"))
+        if key not in self._queued:
+            self._queued.add(key)
+            task = self._background.start(client.notify(method, masked(params)))
+            task.add_done_callback(lambda _: self._queued.discard(key))
+
+    async def aclose(self) -> None:
+        await self._background.aclose()

@@ -1,0 +1,281 @@
+"""One connection to an MCP server, in whichever era it speaks."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Self
+
+import structlog
+
+from twogate import __version__
+from twogate.config.settings import Limits
+from twogate.mcp.peers import RpcError
+from twogate.mcp.protocol import (
+    CLIENT_CAPABILITIES_META_KEY,
+    CLIENT_INFO_META_KEY,
+    INTERNAL_ERROR,
+    LATEST_HANDSHAKE_VERSION,
+    LATEST_MODERN_VERSION,
+    LOG_LEVEL_META_KEY,
+    METHOD_NOT_FOUND,
+    PROTOCOL_VERSION_META_KEY,
+)
+from twogate.model import JsonObject
+from twogate.tools.upstream.requests import Switchboard
+from twogate.tools.upstream.results import member, without_reserved_meta
+from twogate.tools.upstream.server_messages import ASKABLE, Attendant
+from twogate.tools.upstream.stdio import (
+    GONE,
+    Link,
+    PipeLink,
+    ServerProcess,
+    UpstreamError,
+    UpstreamLost,
+    quoted,
+)
+from twogate.tools.upstream.tasks import Background
+
+log = structlog.get_logger()
+
+MAX_PAGES = 1000
+MAX_ENTRIES = 10_000
+LISTS = {
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+}
+_MOST_ROUNDS = 32
+_CLIENT = {"name": "twogate", "version": __version__}
+_TO_DISCOVER = 10.0
+_TO_ACKNOWLEDGE = 5.0
+
+
+class _Acknowledgement(asyncio.Event):
+    """Listens to a `subscriptions/listen`, whose only notice of its own is its first."""
+
+    owner = None
+
+    async def notify(self, method: str, params: JsonObject) -> None:
+        self.set()
+
+    async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
+        raise RpcError(METHOD_NOT_FOUND, "A subscription has no client to ask.")
+
+
+class Upstream:
+    def __init__(self, link: Link, limits: Limits, askable: JsonObject = ASKABLE) -> None:
+        self.stateless = False
+        self.capabilities: JsonObject = {}
+        self._link, self._limits, self._askable = link, limits, askable
+        self._board = Switchboard(link, limits.depth)
+        self._subscriptions: dict[str, asyncio.Task[None]] = {}
+        self._background = Background()
+        self._closing: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def connect(cls, process: ServerProcess, limits: Limits) -> Self:
+        upstream = cls(PipeLink(process, limits.upstream_result), limits)
+        await upstream.open(("handshake", "stateless"))
+        return upstream
+
+    @property
+    def alive(self) -> bool:
+        return self._link.alive and self._closing is None
+
+    async def open(self, eras: tuple[str, ...]) -> None:
+        """Try these in turn. The link is closed if all fail, and otherwise by `aclose`."""
+        try:
+            try:
+                async with asyncio.timeout(self._limits.upstream_start):
+                    await self._agree(eras)
+            except TimeoutError:
+                raise self._too_slow("answer the handshake") from None
+        except BaseException:
+            await self.aclose()
+            raise
+
+    async def hear(self, on_notice: Callable[[str, JsonObject], None]) -> None:
+        """From now on it is told of changed lists and resources."""
+        self._board.on_notice = on_notice
+        kinds = [
+            kind for kind in ("tools", "prompts", "resources") if self.can(kind, "listChanged")
+        ]
+        if self.stateless and kinds:
+            missed = [f"notifications/{kind}/list_changed" for kind in kinds]
+            await self._listen({f"{kind}ListChanged": True for kind in kinds}, missed)
+
+    def can(self, capability: str, feature: str) -> bool:
+        return bool(member(self.capabilities, capability).get(feature))
+
+    async def list_tools(self) -> list[JsonObject]:
+        return await self.list_all("tools/list")
+
+    async def list_all(self, method: str, attendant: Attendant | None = None) -> list[JsonObject]:
+        """The entries of every page, less any that is not a sound JSON object."""
+        try:
+            async with asyncio.timeout(self._limits.upstream_start):
+                return await self._all_pages(method, attendant)
+        except TimeoutError:
+            raise self._too_slow(f"list its {LISTS[method]}") from None
+
+    async def request(
+        self,
+        method: str,
+        params: JsonObject,
+        attendant: Attendant | None = None,
+        *,
+        schema: JsonObject | None = None,
+        seconds: float | None = None,
+    ) -> JsonObject:
+        """The final result. Raises RpcError or UpstreamLost, or TimeoutError after `seconds`."""
+        answers: JsonObject = {}
+        for _ in range(_MOST_ROUNDS):
+            async with asyncio.timeout(seconds):
+                stamped = self._stamped({**params, **answers}, attendant)
+                reply = await self._board.request(method, stamped, attendant, schema)
+            if (kind := reply.get("resultType")) in (None, "complete"):
+                return reply
+            if kind != "input_required":
+                raise RpcError(INTERNAL_ERROR, "The server began a task, which is not relayed.")
+            answers = {key: reply[key] for key in ("requestState",) if reply.get(key) is not None}
+            questions = member(reply, "inputRequests")
+            if questions and attendant:
+                answers["inputResponses"] = await attendant.ask(questions)
+            elif questions or not answers:
+                raise RpcError(INTERNAL_ERROR, "The server asked for input that nobody can give.")
+        raise RpcError(INTERNAL_ERROR, f"The server asked for input {_MOST_ROUNDS} times over.")
+
+    async def subscribe(self, uri: str) -> None:
+        if not self.stateless:
+            await self.request(
+                "resources/subscribe", {"uri": uri}, seconds=self._limits.upstream_start
+            )
+        elif uri not in self._subscriptions:
+            task = await self._listen({"resourceSubscriptions": [uri]}, [])
+            if self._subscriptions.setdefault(uri, task) is not task:
+                task.cancel()
+
+    async def unsubscribe(self, uri: str) -> None:
+        if not self.stateless:
+            await self.request(
+                "resources/unsubscribe", {"uri": uri}, seconds=self._limits.upstream_start
+            )
+        elif task := self._subscriptions.pop(uri, None):
+            task.cancel()
+
+    async def aclose(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        try:
+            await asyncio.shield(self._closing)
+        except asyncio.CancelledError:
+            await asyncio.shield(self._closing)  # or a process could outlive the gateway
+            raise
+
+    async def _close(self) -> None:
+        self._board.lose(None, UpstreamLost(GONE))
+        await self._background.aclose()
+        await self._board.aclose()
+        await self._link.aclose()
+
+    def _stamped(self, params: JsonObject, attendant: Attendant | None) -> JsonObject:
+        meta = attendant.meta() if attendant else {}
+        if self.stateless:
+            offered = attendant.capabilities if attendant else {}
+            meta[PROTOCOL_VERSION_META_KEY] = LATEST_MODERN_VERSION
+            meta[CLIENT_INFO_META_KEY] = _CLIENT
+            meta[CLIENT_CAPABILITIES_META_KEY] = {
+                name: offered[name] for name in self._askable if name in offered
+            }
+            if attendant and attendant.log_level:
+                meta[LOG_LEVEL_META_KEY] = attendant.log_level
+        return {**params, "_meta": meta} if meta else params
+
+    async def _agree(self, eras: tuple[str, ...]) -> None:
+        refusals = {}
+        for era in eras:
+            self.stateless = era == "stateless"
+            try:
+                if not self.stateless:
+                    return await self._initialize()
+                return await self._discover(_TO_DISCOVER if era != eras[-1] else None)
+            except RpcError as error:
+                refusals[era] = error.message
+            except (UpstreamLost, TimeoutError):
+                if not self.alive or era == eras[-1]:
+                    raise
+        cause = refusals.get("handshake") or refusals.get("stateless", "")
+        raise UpstreamError(f"the server refused the handshake: {quoted(cause)}")
+
+    async def _initialize(self) -> None:
+        # The session may be opened before its client is known, so all is declared.
+        hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": self._askable}
+        welcome = await self.request("initialize", {**hello, "clientInfo": _CLIENT})
+        self.capabilities = member(welcome, "capabilities")
+        self._link.settle(
+            quoted(str(welcome.get("protocolVersion", LATEST_HANDSHAKE_VERSION))), stateless=False
+        )
+        await self._link.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
+
+    async def _discover(self, seconds: float | None) -> None:
+        found = await self.request("server/discover", {}, seconds=seconds)
+        versions = found.get("supportedVersions")
+        if not isinstance(versions, list) or LATEST_MODERN_VERSION not in versions:
+            raise RpcError(INTERNAL_ERROR, f"it does not speak {LATEST_MODERN_VERSION}")
+        self.capabilities = member(found, "capabilities")
+        self._link.settle(LATEST_MODERN_VERSION, stateless=True)
+
+    async def _listen(self, wanted: JsonObject, missed: list[str]) -> asyncio.Task[None]:
+        acknowledged = _Acknowledgement()
+        task = self._background.start(self._keep_listening(wanted, missed, acknowledged))
+        task.add_done_callback(lambda _: acknowledged.set())
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(acknowledged.wait(), _TO_ACKNOWLEDGE)
+        return task
+
+    async def _keep_listening(
+        self, wanted: JsonObject, missed: list[str], acknowledged: _Acknowledgement
+    ) -> None:
+        """`missed` are the notices to assume whenever the stream has had a gap."""
+        pause = 1.0
+        while self.alive:
+            params = self._stamped({"notifications": wanted}, None)
+            try:
+                await self._board.request("subscriptions/listen", params, acknowledged)
+            except RpcError as error:
+                log.warning("a server will not report changes", cause=quoted(error.message))
+                return
+            except UpstreamLost:
+                pass
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 60)
+            for method in missed:
+                self._board.on_notice(method, {})
+
+    async def _all_pages(self, method: str, attendant: Attendant | None) -> list[JsonObject]:
+        kind = LISTS[method]
+        entries: list[JsonObject] = []
+        cursors: list[str] = []
+        while len(cursors) < MAX_PAGES and len(entries) <= MAX_ENTRIES:
+            params = self._stamped({"cursor": cursors[-1]} if cursors else {}, attendant)
+            try:
+                page = await self._board.request(method, params, attendant, entries_under=kind)
+            except RpcError as error:
+                if error.code == METHOD_NOT_FOUND and not cursors:
+                    return []
+                cause = quoted(error.message)
+                raise UpstreamError(f"the server would not list its {kind}: {cause}") from None
+            if not isinstance(page.get(kind), list):
+                raise UpstreamError(f"the server's answer to {method} holds no list of {kind}")
+            entries += map(without_reserved_meta, page[kind])
+            cursor = page.get("nextCursor")
+            if not cursor or not isinstance(cursor, str):
+                return entries
+            if cursor in cursors:
+                break
+            cursors.append(cursor)
+        raise UpstreamError(f"the server's list of {kind} does not end")
+
+    def _too_slow(self, step: str) -> UpstreamError:
+        seconds = self._limits.upstream_start
+        return UpstreamError(f"the server did not {step} in {seconds:g} s (limits.upstream_start)")

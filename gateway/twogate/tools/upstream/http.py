@@ -1,0 +1,249 @@
+"""JSON-RPC messages to and from a remote server, over Streamable HTTP in either era.
+
+Its headers come from the config and from the request's own body, and never from a caller.
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Mapping
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import httpx2
+import structlog
+from mcp.shared import inbound
+
+from twogate import __version__
+from twogate.config.settings import Server
+from twogate.mcp.peers import RpcError
+from twogate.mcp.protocol import INTERNAL_ERROR, PROTOCOL_VERSION_META_KEY
+from twogate.model import JsonObject
+from twogate.threads import at_once_or_in_thread
+from twogate.tools.upstream.events import EventReader
+from twogate.tools.upstream.stdio import (
+    GONE,
+    UNREADABLE,
+    Receiver,
+    SessionExpired,
+    UpstreamLost,
+    cancellation,
+    decode,
+    encode,
+    quoted,
+    too_large,
+)
+from twogate.tools.upstream.tasks import Background
+
+log = structlog.get_logger()
+
+_SESSION, _EVENTS = "mcp-session-id", "text/event-stream"
+_MOST_REDIRECTS = 3
+_TO_CONNECT, _TO_NOTIFY, _TO_PART = 10.0, 10.0, 2.0
+_FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError)
+_tls = functools.cache(httpx2.create_ssl_context)
+
+
+class HttpLink:
+    _receiver: Receiver
+
+    def __init__(self, server: Server, max_bytes: int) -> None:
+        self.alive = True
+        self._url, self._max_bytes = httpx2.URL(server.url), max_bytes
+        self._stateless = False
+        self._session: dict[str, str] = {}
+        self._requests: dict[int, asyncio.Task[None]] = {}
+        self._background = Background()
+        headers = httpx2.Headers({"user-agent": f"twogate/{__version__}"})
+        headers.update(server.headers)
+        # A packed answer could grow past any limit in one step.
+        headers["accept-encoding"] = "identity"
+        self._client = httpx2.AsyncClient(
+            headers=headers,
+            # A cookie would be state that clients share.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            verify=_tls(),
+            trust_env=not server.is_local,
+            timeout=httpx2.Timeout(None, connect=_TO_CONNECT),
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
+        )
+
+    def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def settle(self, version: str, *, stateless: bool) -> None:
+        self._stateless = stateless
+        if not stateless:
+            self._session["mcp-protocol-version"] = version
+            self._background.start(self._hear_pushes())
+
+    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
+        self._requests[request["id"]] = self._background.start(
+            self._exchange(request, body, schema)
+        )
+
+    def abandon(self, request_id: int) -> None:
+        # In the stateless era, closing the response is the cancellation.
+        if task := self._requests.pop(request_id, None):
+            task.cancel()
+        if self.alive and not self._stateless:
+            self._background.start(self.send(cancellation(request_id)))
+
+    async def send(self, message: JsonObject) -> None:
+        with contextlib.suppress(UpstreamLost, *_FAILURES):
+            async with asyncio.timeout(_TO_NOTIFY), self._response("POST", {}, encode(message)):
+                pass
+
+    async def aclose(self) -> None:
+        self.alive = False
+        await self._background.aclose()
+        if _SESSION in self._session:
+            with contextlib.suppress(UpstreamLost, *_FAILURES):
+                async with asyncio.timeout(_TO_PART), self._response("DELETE", {}):
+                    pass
+        await self._client.aclose()
+
+    @contextlib.asynccontextmanager
+    async def _response(
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> AsyncIterator[httpx2.Response]:
+        if self._client.is_closed:
+            raise UpstreamLost(GONE)
+        kinds = {"accept": f"application/json, {_EVENTS}", "content-type": "application/json"}
+        headers, url = (
+            {**(kinds if body else {"accept": _EVENTS}), **self._session, **headers},
+            self._url,
+        )
+        for _ in range(_MOST_REDIRECTS + 1):
+            async with self._client.stream(method, url, headers=headers, content=body) as response:
+                if not response.has_redirect_location:
+                    if response.headers.get("content-encoding", "identity") != "identity":
+                        raise UpstreamLost("the server packed its answer, though asked not to")
+                    yield response
+                    return
+            url = url.join(response.headers["location"])
+            if response.status_code not in (307, 308) or _origin(url) != _origin(self._url):
+                break
+        raise UpstreamLost(
+            f"the server redirects to {quoted(url.host + url.path)}, which Twogate does not "
+            "follow; if that is right, put it in the server's `url`"
+        )
+
+    async def _exchange(
+        self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None
+    ) -> None:
+        """However it ends, the request is over. If it has had its answer, that one stands."""
+        failure: Exception = UpstreamLost("the server's answer ended without a result")
+        try:
+            await self._post(request, body, schema)
+        except (UpstreamLost, RpcError) as error:
+            failure = error
+        except _FAILURES as error:
+            unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+            cause = "the server could not be reached" if unsent else GONE
+            failure = UpstreamLost(f"{cause} ({quoted(str(error) or type(error).__name__)})")
+            self.alive = False
+        finally:
+            self._requests.pop(request["id"], None)
+            self._receiver.lose(request["id"], failure)
+
+    async def _post(
+        self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None
+    ) -> None:
+        via, events = request["id"], EventReader(self._max_bytes)
+        async with self._response("POST", _routing(request, schema), body) as response:
+            if request["method"] == "initialize" and _SESSION in response.headers:
+                self._session[_SESSION] = response.headers[_SESSION]
+            if not _is_stream(response):
+                await self._take_whole(response.status_code, await self._body(response), via)
+                return
+            answered = await self._follow(response, events, via)
+        # A handshake-era server may close a stream, and go on with it when asked.
+        while not answered and events.last_id and not self._stateless:
+            await asyncio.sleep(events.pause)
+            async with self._response("GET", {"last-event-id": events.last_id}) as response:
+                if not _is_stream(response):
+                    break
+                answered = await self._follow(response, events, via)
+
+        if not answered and events.skipped:
+            raise UpstreamLost(UNREADABLE)
+        self.alive = self.alive and answered
+
+    async def _body(self, response: httpx2.Response) -> bytes:
+        chunks, size = [], 0
+        async for chunk in response.aiter_raw():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > self._max_bytes:
+                raise UpstreamLost(too_large(self._max_bytes))
+        return b"".join(chunks)
+
+    async def _take_whole(self, status: int, body: bytes, via: int) -> None:
+        message = await at_once_or_in_thread(decode, body) or {}
+        if "method" not in message and str(message.get("id")) == str(via) and status != 404:
+            self._receiver.receive(message, via)
+        elif status in (400, 404) and _SESSION in self._session:
+            # Many servers say 400 where the protocol says 404, but only 404 says that nothing ran.
+            self.alive = False
+            kind = SessionExpired if status == 404 else UpstreamLost
+            raise kind(f"the server no longer takes this session (HTTP {status})")
+        elif "error" in message and "method" not in message and status < 500:
+            self._receiver.receive({**message, "id": via}, via)
+        elif 400 <= status < 500:
+            hint = "; check its `headers`" if status in (401, 403) else ""
+            raise RpcError(INTERNAL_ERROR, f"the server answered HTTP {status}{hint}")
+        else:
+            raise UpstreamLost(UNREADABLE if status < 300 else f"the server answered HTTP {status}")
+
+    async def _follow(
+        self, response: httpx2.Response, events: EventReader, via: int | None
+    ) -> bool:
+        """Whether the answer came."""
+        events.restart()
+        async with contextlib.aclosing(response):
+            async for chunk in response.aiter_raw():
+                for data in events.feed(chunk):
+                    if (message := await at_once_or_in_thread(decode, data)) is None:
+                        events.skipped = True
+                        start = quoted(data[:800].decode(errors="replace"))
+                        log.warning("skipped an event of a server", data=start)
+                    elif "method" in message:
+                        self._receiver.receive(message, via)
+                    elif via is not None and message.get("id") in (via, str(via), None):
+                        self._receiver.receive({**message, "id": via}, via)
+                        return True
+        return False
+
+    async def _hear_pushes(self) -> None:
+        pause = 1.0
+        while self.alive:
+            with contextlib.suppress(UpstreamLost, *_FAILURES):
+                async with self._response("GET", {}) as response:
+                    if _is_stream(response):
+                        pause = 1.0
+                        await self._follow(response, EventReader(self._max_bytes), None)
+                    elif response.status_code < 500 and response.status_code != 409:
+                        return
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 60)
+
+
+def _routing(request: JsonObject, schema: Mapping[str, object] | None) -> dict[str, str]:
+    """The stateless era repeats parts of the body as headers."""
+    method, params = request["method"], request["params"]
+    if not (version := params.get("_meta", {}).get(PROTOCOL_VERSION_META_KEY)):
+        return {}
+    headers = {"mcp-protocol-version": version, "mcp-method": method}
+    if isinstance(name := params.get(inbound.NAME_BEARING_METHODS.get(method)), str):
+        headers["mcp-name"] = inbound.encode_header_value(name)
+    if schema and inbound.find_invalid_x_mcp_header(schema) is None:
+        headers |= inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), params["arguments"])
+    return headers
+
+
+def _is_stream(response: httpx2.Response) -> bool:
+    kind = response.headers.get("content-type", "")
+    return response.is_success and kind.lower().startswith(_EVENTS)
+
+
+def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port

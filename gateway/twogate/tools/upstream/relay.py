@@ -1,0 +1,230 @@
+"""The resources and prompts of all servers as one server's: their lists, and who owns each."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+import structlog
+
+from twogate.errors import GatewayError, InputError
+from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, Peer, RpcError
+from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
+from twogate.mcp.uris import names_a_file, plain_spelling
+from twogate.model import Caller, JsonObject, Tool, ToolCall
+from twogate.tools.schema.gate import check_against_own_schema
+from twogate.tools.upstream.clients import LOG_LEVELS, Asker, Audience
+from twogate.tools.upstream.connect import Session
+from twogate.tools.upstream.connection import LISTS
+from twogate.tools.upstream.results import member, plain_result
+from twogate.tools.upstream.server import HostedServer
+from twogate.tools.upstream.server_messages import Attendant
+from twogate.tools.upstream.stdio import SessionExpired, UpstreamError, quoted
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+_PROMPTS, _RESOURCES, _TEMPLATES = "prompts/list", "resources/list", "resources/templates/list"
+_NAMED_BY = {_PROMPTS: "name", _RESOURCES: "uri", _TEMPLATES: "uriTemplate"}
+_TEXT = {"type": "string", "minLength": 1, "maxLength": 8192}
+_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+SCHEMAS = {
+    READ_RESOURCE: {"type": "object", "properties": {"uri": _TEXT}, "required": ["uri"]},
+    GET_PROMPT: {
+        "type": "object",
+        "properties": {"name": _TEXT, "arguments": _TEXTS},
+        "required": ["name"],
+    },
+}
+
+
+class Relay:
+    def __init__(self, servers: Mapping[str, HostedServer], audience: Audience) -> None:
+        self._servers, self._audience = list(servers.values()), audience
+
+    def capabilities(self) -> JsonObject:
+        """Tasks and extensions are not relayed, so they are not here."""
+        union: JsonObject = {"tools": {"listChanged": bool(self._servers)}}
+        for name in ("prompts", "resources", "logging", "completions"):
+            if able := self._able(name):
+                union[name] = {
+                    feature: True
+                    for feature in ("listChanged", "subscribe")
+                    if any(member(it.capabilities or {}, name).get(feature) for it in able)
+                }
+        return union
+
+    async def tool_for(self, call: ToolCall, peer: Peer | None) -> Tool:
+        """What stands for a resource or a prompt on the path of a call."""
+        gate = Tool(call.tool, {"inputSchema": SCHEMAS[call.tool]})
+        check_against_own_schema(gate, call.arguments)
+        asker = self._audience.asker(call.caller, peer)
+        if call.tool == READ_RESOURCE:
+            hosted = await self._resource_owner(asker, call.arguments["uri"])
+            await _check_spelling(hosted, asker, call.arguments["uri"])
+        else:
+            hosted = await self._prompt_owner(asker, call.arguments["name"])
+        return Tool(call.tool, {"name": call.tool}, hosted.server.name)
+
+    async def request(
+        self, caller: Caller, method: str, params: JsonObject, peer: Peer | None
+    ) -> JsonObject:
+        asker = self._audience.asker(caller, peer)
+        try:
+            if method in _NAMED_BY:
+                if params.get("cursor"):
+                    raise InputError("this list has one page, and so no cursor")
+                listed = await self._merged(asker, method)
+                return {LISTS[method]: [entry for _, entry in listed.values()]}
+            if method == "completion/complete":
+                return await self._complete(asker, params)
+            if peer and method in ("resources/subscribe", "resources/unsubscribe"):
+                uri = _text(params, "uri")
+                hosted = await self._resource_owner(asker, uri)
+                change = hosted.subscribe if method == "resources/subscribe" else hosted.unsubscribe
+                await _in_session(hosted, asker, lambda it: change(it, peer.client, uri))
+                return {}
+            if peer and method == "logging/setLevel":
+                if params.get("level") not in LOG_LEVELS:
+                    raise InputError(f"level must be one of {', '.join(LOG_LEVELS)}")
+                # Each session is told when it is next used.
+                self._audience.log_levels[peer.client] = params["level"]
+                return {}
+        except InputError as error:
+            raise RpcError(INVALID_PARAMS, str(error)) from error
+        except GatewayError as error:
+            raise RpcError(INTERNAL_ERROR, str(error)) from error
+        raise RpcError(METHOD_NOT_FOUND, "Method not found")
+
+    def _able(self, capability: str) -> list[HostedServer]:
+        return [hosted for hosted in self._servers if capability in (hosted.capabilities or ())]
+
+    async def _offering(self, capability: str) -> list[HostedServer]:
+        """A server that has never answered is tried again if no other will do."""
+        if not self._able(capability):
+            for hosted in self._servers:
+                if hosted.capabilities is None:
+                    async with hosted.session(None):
+                        pass
+        return self._able(capability)
+
+    async def _merged(
+        self, asker: Asker, method: str
+    ) -> dict[str, tuple[HostedServer, JsonObject]]:
+        """By name. The first server in the config wins a clash, and one that fails is left out."""
+        servers, key = await self._offering(method.partition("/")[0]), _NAMED_BY[method]
+        answers = await asyncio.gather(
+            *(_listed(hosted, asker, method) for hosted in servers), return_exceptions=True
+        )
+        merged: dict[str, tuple[HostedServer, JsonObject]] = {}
+        for hosted, answer in zip(servers, answers, strict=True):
+            if isinstance(answer, GatewayError) and any(isinstance(it, list) for it in answers):
+                log.error(str(answer))
+                continue
+            if isinstance(answer, BaseException):
+                raise answer
+            prefix = hosted.server.prefix if method == _PROMPTS else ""
+            for entry in answer:
+                if isinstance(name := entry.get(key), str):
+                    merged.setdefault(prefix + name, (hosted, {**entry, key: prefix + name}))
+        return merged
+
+    async def _prompt_owner(self, asker: Asker, name: str) -> HostedServer:
+        able = [it for it in await self._offering("prompts") if name.startswith(it.server.prefix)]
+        if len(able) == 1:
+            return able[0]
+        if able and (found := (await self._merged(asker, _PROMPTS)).get(name)):
+            return found[0]
+        raise InputError(f"no server has the prompt '{quoted(name)}'")
+
+    async def _resource_owner(self, asker: Asker, uri: str) -> HostedServer:
+        if len(able := await self._offering("resources")) == 1:
+            return able[0]
+        resources = await self._merged(asker, _RESOURCES)
+        if uri in resources:
+            return resources[uri][0]
+        templates = await self._merged(asker, _TEMPLATES)
+        if uri in templates:
+            return templates[uri][0]
+        for template, (hosted, _) in templates.items():
+            if _fits(uri, template):
+                return hosted
+        # A tool's result may link to a resource that is in no list.
+        scheme = uri.partition(":")[0] + ":"
+        known = (resources | templates).items()
+        if len(users := {hosted for name, (hosted, _) in known if name.startswith(scheme)}) == 1:
+            return users.pop()
+        raise InputError(f"no server has the resource '{quoted(uri)}'")
+
+    async def _complete(self, asker: Asker, params: JsonObject) -> JsonObject:
+        ref = member(params, "ref")
+        if ref.get("type") == "ref/prompt":
+            hosted = await self._prompt_owner(asker, _text(ref, "name"))
+            ref = {**ref, "name": ref["name"].removeprefix(hosted.server.prefix)}
+        elif "uri" in ref:
+            hosted = await self._resource_owner(asker, _text(ref, "uri"))
+        else:
+            raise InputError("ref must be a ref/prompt with a name, or a ref/resource with a uri")
+        if hosted not in self._able("completions"):
+            return {"completion": {"values": []}}
+        asked: JsonObject = {key: params[key] for key in ("argument", "context") if key in params}
+        attendant, seconds = Attendant(asker, hosted.server.name), hosted.limits.upstream_start
+        return plain_result(
+            await _in_session(
+                hosted,
+                asker,
+                lambda session: session.upstream.request(
+                    "completion/complete", {"ref": ref, **asked}, attendant, seconds=seconds
+                ),
+            )
+        )
+
+
+async def _check_spelling(hosted: HostedServer, asker: Asker, uri: str) -> None:
+    """It is refused, not rewritten: some servers compare URIs letter by letter."""
+    plain = plain_spelling(uri)
+    if plain == uri or (hosted.server.is_local and names_a_file(uri)):  # judged as a path
+        return
+    if all(entry.get("uri") != uri for entry in await _listed(hosted, asker, _RESOURCES)):
+        raise InputError(
+            f"rules could mistake the resource '{quoted(uri)}'; write it as '{quoted(plain)}'"
+        )
+
+
+async def _listed(hosted: HostedServer, asker: Asker, method: str) -> list[JsonObject]:
+    attendant = Attendant(asker, hosted.server.name)
+    return await _in_session(hosted, asker, lambda it: it.upstream.list_all(method, attendant))
+
+
+async def _in_session(
+    hosted: HostedServer, asker: Asker, work: Callable[[Session], Awaitable[T]]
+) -> T:
+    try:
+        with contextlib.suppress(SessionExpired):
+            async with hosted.session(asker) as session:
+                return await work(session)
+        async with hosted.session(asker) as session:
+            return await work(session)
+    except (UpstreamError, TimeoutError) as error:
+        cause = str(error) or "it did not answer in time (limits.upstream_start)"
+        raise GatewayError(f"the server {hosted.server.name!r} failed: {cause}") from error
+
+
+def _text(fields: JsonObject, key: str) -> str:
+    if not isinstance(value := fields.get(key), str):
+        raise InputError(f"{key} must be text")
+    return value
+
+
+def _fits(uri: str, template: str) -> bool:
+    """Whether the template's fixed parts are in the URI, in order and at its ends."""
+    first, *rest = re.split(r"\{[^{}]*\}", template)
+    if not rest or not uri.startswith(first):
+        return False
+    at = len(first)
+    for part in rest[:-1]:
+        if (at := uri.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return uri[at:].endswith(rest[-1])

@@ -1,0 +1,227 @@
+"""The requests in flight to one server, and to whom each message from it belongs."""
+
+import asyncio
+import functools
+import itertools
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, RpcError
+from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_ID_META_KEY
+from twogate.model import JsonObject
+from twogate.threads import at_once_or_in_thread
+from twogate.tools.upstream.results import member, sound, sound_entries, without_reserved_meta
+from twogate.tools.upstream.stdio import Link, UpstreamLost, encode
+from twogate.tools.upstream.tasks import Background
+from twogate_audit import large_json
+
+PROGRESS, LOG = "notifications/progress", "notifications/message"
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+_CALLS = ("tools/call", READ_RESOURCE, GET_PROMPT)
+_MOST_QUEUED, _MOST_QUESTIONS = 1000, 100
+_LINGER = 60.0
+"""Seconds for which a cancelled request may still be the cause of what a server sends."""
+
+
+class Listener(Protocol):
+    """Whoever made a request, and hears what it causes."""
+
+    @property
+    def owner(self) -> object:
+        """The client. None for the gateway itself."""
+
+    async def notify(self, method: str, params: JsonObject) -> None: ...
+
+    async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject: ...
+
+
+@dataclass(eq=False)
+class _Flight:
+    listener: Listener | None
+    is_call: bool
+    inbox: asyncio.Queue[JsonObject | Exception] = field(default_factory=asyncio.Queue)
+    questions: dict[object, asyncio.Task[None]] = field(default_factory=dict)
+    stands_in_for: set["_Flight"] = field(default_factory=set)
+    """The other calls that may have caused its questions."""
+    over: bool = False
+
+    def end(self, ending: JsonObject | Exception) -> None:
+        if not self.over:
+            self.over = True
+            self.inbox.put_nowait(ending)
+
+
+class Switchboard:
+    def __init__(self, link: Link, depth: int) -> None:
+        self.on_notice: Callable[[str, JsonObject], None] = lambda *_: None
+        """Hears what belongs to no request."""
+        self._link, self._depth = link, depth
+        self._ids = itertools.count(1)
+        self._flights: dict[str, _Flight] = {}
+        self._lingering: dict[object, float] = {}
+        self._stirred = asyncio.Event()
+        self._background = Background()
+        link.open(self)
+
+    async def request(
+        self,
+        method: str,
+        params: JsonObject,
+        listener: Listener | None = None,
+        schema: JsonObject | None = None,
+        entries_under: str | None = None,
+    ) -> JsonObject:
+        """Raises RpcError, or UpstreamLost. Notices are passed on here, so they keep their order
+        and a slow client delays only itself."""
+        request_id, flight = next(self._ids), _Flight(listener, method in _CALLS)
+        if "progressToken" in params.get("_meta", ()):
+            params["_meta"]["progressToken"] = request_id
+        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        body = await at_once_or_in_thread(encode, request)
+        self._flights[str(request_id)] = flight
+        try:
+            self._link.begin(request, body, schema)
+            while isinstance(message := await flight.inbox.get(), dict) and "method" in message:
+                if listener:
+                    await listener.notify(message["method"], message["params"])
+            await self._see_questions_through(flight)
+        finally:
+            del self._flights[str(request_id)]
+            self._stirred.set()
+            for question in flight.questions.values():
+                question.cancel()
+            if not flight.over and method != "initialize":
+                self._link.abandon(request_id)
+                self._linger(listener)
+        if isinstance(message, Exception):
+            self._linger(listener)
+            raise message
+        if entries_under and isinstance(member(message, "result").get(entries_under), list):
+            # One bad entry must not cost the whole list.
+            entries = sound_entries(message["result"].pop(entries_under), self._depth)
+            return {**self._result(message), entries_under: entries}
+        return await at_once_or_in_thread(self._result, message)
+
+    def receive(self, message: JsonObject, via: int | None = None) -> None:
+        if "method" not in message:
+            if flight := self._flights.get(str(message["id"])):
+                flight.end(message)
+            return
+        try:
+            params = sound(message.get("params") or {}, self._depth)
+        except ValueError:
+            params = None
+        if message.get("id") is not None:
+            self._take_question(message["id"], message["method"], params, via)
+        elif params is not None:
+            self._take_notice(message["method"], params, via)
+
+    def lose(self, request_id: object, error: Exception, after: float = 0) -> None:
+        for key, flight in self._flights.items():
+            if request_id is None or str(request_id) == key:
+                if after:
+                    asyncio.get_running_loop().call_later(after, flight.end, error)
+                else:
+                    flight.end(error)
+
+    async def aclose(self) -> None:
+        await self._background.aclose()
+
+    async def _see_questions_through(self, flight: _Flight) -> None:
+        """Ending now would withdraw a question that another call may be waiting on."""
+        self._stirred.set()
+        while flight.questions and any(
+            other in flight.stands_in_for and not other.over for other in self._flights.values()
+        ):
+            self._stirred.clear()
+            await self._stirred.wait()
+
+    def _result(self, answer: JsonObject) -> JsonObject:
+        large_json.before_walking(answer)
+        try:
+            if "error" not in answer:
+                result: JsonObject = sound(answer["result"], self._depth)
+                return result
+            error = sound(answer["error"], self._depth)
+        except ValueError as fault:
+            raise UpstreamLost(f"the server's answer {fault}") from None
+        raise RpcError(error["code"], error["message"], error.get("data"))
+
+    def _linger(self, listener: Listener | None) -> None:
+        if listener and listener.owner is not None:
+            now = time.monotonic()
+            self._lingering = {who: end for who, end in self._lingering.items() if end > now}
+            self._lingering[listener.owner] = now + _LINGER
+
+    def _cause(self, via: int | None) -> _Flight | None:
+        """Where the transport does not tell, only a client that alone can be the cause is."""
+        if via is not None:
+            return self._flights.get(str(via))
+        now, flights = time.monotonic(), []
+        owners = {owner for owner, end in self._lingering.items() if end > now}
+        for flight in self._flights.values():
+            if flight.listener and flight.listener.owner is not None and not flight.over:
+                owners.add(flight.listener.owner)
+                flights.append(flight)
+        if not flights or len(owners) > 1:
+            return None
+        return min(
+            reversed(flights), key=lambda flight: (not flight.is_call, len(flight.questions))
+        )
+
+    def _take_notice(self, method: str, params: JsonObject, via: int | None) -> None:
+        flight = None
+        if method == PROGRESS:
+            flight = self._flights.get(str(params.pop("progressToken", None)))
+        elif method == ACKNOWLEDGED:
+            flight = self._flights.get(
+                str(via or member(params, "_meta").get(SUBSCRIPTION_ID_META_KEY))
+            )
+        elif method == LOG:
+            flight = self._cause(via)
+        elif method == "notifications/cancelled":
+            for each in self._flights.values():
+                if question := each.questions.get(repr(params.get("requestId"))):
+                    question.cancel()
+        else:
+            self.on_notice(method, without_reserved_meta(params))
+        if flight and not flight.over and flight.inbox.qsize() < _MOST_QUEUED:
+            flight.inbox.put_nowait({"method": method, "params": without_reserved_meta(params)})
+
+    def _take_question(
+        self, its_id: object, method: str, params: JsonObject | None, via: int | None
+    ) -> None:
+        if len(self._background) >= _MOST_QUESTIONS:
+            return
+        flight = self._cause(via) if method != "ping" and params is not None else None
+        asked = {"method": method, "params": params}
+        task = self._background.start(
+            self._answer(its_id, asked, flight.listener if flight else None)
+        )
+        if flight:
+            flight.questions[repr(its_id)] = task
+            task.add_done_callback(functools.partial(flight.questions.pop, repr(its_id)))
+            task.add_done_callback(lambda _: self._stirred.set())
+            if via is None:
+                flight.stands_in_for = {it for it in self._flights.values() if it.is_call}
+
+    async def _answer(self, its_id: object, asked: JsonObject, listener: Listener | None) -> None:
+        reply = _error(INTERNAL_ERROR, "The client gave no answer.")
+        try:
+            if asked["method"] == "ping":
+                reply = {"result": {}}
+            elif listener is None:
+                reply = _error(METHOD_NOT_FOUND, "Twogate cannot tell which client to ask.")
+            elif isinstance(answer := (await listener.ask({"input": asked})).get("input"), dict):
+                reply = {"result": answer}
+        except RpcError as error:
+            reply = _error(error.code, error.message, error.data)
+        finally:
+            # In a task of its own, so that the server is not left waiting when this is cancelled.
+            self._background.start(self._link.send({"jsonrpc": "2.0", "id": its_id, **reply}))
+
+
+def _error(code: int, message: str, data: object = None) -> JsonObject:
+    return {"error": {"code": code, "message": message} | ({} if data is None else {"data": data})}

@@ -1,0 +1,136 @@
+"""What a server sends, made safe to record and to pass on."""
+
+import json
+import math
+import re
+from typing import Any
+
+import structlog
+
+from twogate.mcp.peers import ERROR_KEY, RpcError
+from twogate.model import JsonObject, text_block
+from twogate.tools.upstream.stdio import quoted
+from twogate_audit import large_json
+
+log = structlog.get_logger()
+
+_ENVELOPE_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
+_RESERVED_META = (
+    "twogate/",
+    "io.modelcontextprotocol/serverinfo",
+    "io.modelcontextprotocol/subscriptionid",
+)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def sound(value: Any, depth: int) -> Any:
+    """A copy that any JSON encoder can write, or ValueError.
+
+    Half a surrogate pair is mended, since JavaScript servers leave them when they cut text short.
+    """
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("holds a number that JSON does not allow")
+    if not isinstance(value, dict | list):
+        return value
+    if depth == 0:
+        raise ValueError("is nested too deeply (limits.depth)")
+    if isinstance(value, list):
+        return [sound(item, depth - 1) for item in value]
+    return {sound(key, 0): sound(item, depth - 1) for key, item in value.items()}
+
+
+def sound_entries(entries: list[object], depth: int) -> list[JsonObject]:
+    kept = []
+    for entry in entries:
+        if not isinstance(entry, dict):
+            log.warning("skipped an entry of a server's list that is not an object")
+            continue
+        try:
+            kept.append(sound(entry, depth))
+        except ValueError as error:
+            name = quoted(name) if isinstance(name := entry.get("name"), str) else None
+            log.warning("skipped an entry of a server's list", name=name, cause=f"it {error}")
+    return kept
+
+
+def failure(error: RpcError) -> JsonObject:
+    kept = {"code": error.code, "message": error.message}
+    return {
+        "content": [text_block(f"MCP error {error.code}: {error.message}")],
+        "isError": True,
+        ERROR_KEY: kept if error.data is None else {**kept, "data": error.data},
+    }
+
+
+def plain_result(reply: JsonObject) -> JsonObject:
+    """Less what belongs to the server's era, or to Twogate."""
+    return without_reserved_meta(
+        {
+            key: value
+            for key, value in reply.items()
+            if key not in _ENVELOPE_FIELDS and not key.lower().startswith("twogate/")
+        }
+    )
+
+
+def document_result(reply: JsonObject, *, rendered: bool) -> JsonObject:
+    """A resource or a prompt. Callers that do not speak MCP read only `content`."""
+    result, blocks = plain_result(reply), []
+    result.pop("isError", None)
+    if "contents" in result:
+        result["contents"] = [without_reserved_meta(part) for part in objects(result["contents"])]
+        blocks = [
+            text_block(str(part["text"]))
+            if "text" in part
+            else {"type": "resource", "resource": part}
+            for part in result["contents"]
+        ]
+    elif "messages" in result:
+        result["messages"] = [
+            {**message, "content": _block(message.get("content"))}
+            for message in objects(result["messages"])
+        ]
+        blocks = [message["content"] for message in result["messages"]]
+    return {**result, "content": blocks if rendered else []}
+
+
+def objects(value: object) -> list[JsonObject]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def member(fields: JsonObject, key: str) -> JsonObject:
+    value = fields.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def tool_result(reply: JsonObject) -> JsonObject:
+    large_json.before_walking(reply)
+    result = plain_result(reply)
+    content = result.get("content")
+    if not isinstance(content, list):
+        content = [] if content is None else [content]
+    result["content"] = [_block(item) for item in content]
+    if "isError" in result:
+        result["isError"] = bool(result["isError"])
+    return result
+
+
+def _block(item: object) -> JsonObject:
+    if not isinstance(item, dict):
+        return text_block(item if isinstance(item, str) else json.dumps(item))
+    block = without_reserved_meta(item)
+    if isinstance(block.get("resource"), dict):
+        block["resource"] = without_reserved_meta(block["resource"])
+    return block
+
+
+def without_reserved_meta(fields: JsonObject) -> JsonObject:
+    """A server must not be able to speak in Twogate's name."""
+    rest = {key: value for key, value in fields.items() if key != "_meta"}
+    meta = fields.get("_meta")
+    if not isinstance(meta, dict):
+        return rest
+    kept = {key: value for key, value in meta.items() if not key.lower().startswith(_RESERVED_META)}
+    return {**rest, "_meta": kept} if kept else rest

@@ -1,0 +1,271 @@
+"""One configured server, and its sessions: which client has which, and when each ends."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import AsyncIterator, Iterator
+from weakref import WeakValueDictionary
+
+from twogate.config.settings import Limits, Server
+from twogate.errors import GatewayError
+from twogate.isolation.isolator import Isolator
+from twogate.mcp.peers import Client, RpcError
+from twogate.mcp.protocol import INVALID_PARAMS
+from twogate.model import JsonObject, Tool
+from twogate.tools.upstream.clients import Asker, Audience
+from twogate.tools.upstream.connect import Session, open_session
+from twogate.tools.upstream.results import member
+from twogate.tools.upstream.stdio import SessionExpired, UpstreamError
+from twogate.tools.upstream.tasks import Background
+
+_MOST_SUBSCRIPTIONS = 256
+_REFUSALS = (RpcError, UpstreamError, TimeoutError)
+
+
+class HostedServer:
+    def __init__(
+        self, server: Server, isolator: Isolator, limits: Limits, audience: Audience
+    ) -> None:
+        self.server, self.limits, self._isolator, self._audience = (
+            server,
+            limits,
+            isolator,
+            audience,
+        )
+        self.own_names: list[str] = []
+        """Of all the tools that it last listed, offered or not."""
+        self.capabilities: JsonObject | None = None
+        """None until it has answered once."""
+        self.tools_changed = False
+        self._sessions: dict[object, Session] = {}
+        """Under None: the one that all share, or else one that the first client will take over."""
+        self._announcer: Session | None = None
+        self._opening: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._being_opened, self._closed = 0, False
+        self._stateless, self._shakes_hands = False, server.era != "stateless"
+        self._subscribed: dict[Client, set[str]] = {}
+        self._retired: set[Session] = set()
+        self._closing, self._background = Background(), Background()
+
+    @contextlib.asynccontextmanager
+    async def session(self, asker: Asker | None) -> AsyncIterator[Session]:
+        """The asker's session, opened if need be. It does not end for idleness meanwhile."""
+        session = self._live(self._key(asker)) or await self._open_for(asker)
+        with self._using(session):
+            if asker and asker.log_level not in (None, session.log_level):
+                await self._set_level(session, asker)
+            yield session
+
+    async def list_tools(self) -> list[Tool]:
+        changed, self.tools_changed = self.tools_changed, False
+        try:
+            try:
+                definitions = await self._definitions()
+            except SessionExpired:
+                definitions = await self._definitions()
+        except BaseException as error:
+            self.tools_changed |= changed
+            if isinstance(error, UpstreamError):
+                cause = f"the server {self.server.name!r} gave no tools: {error}"
+                raise GatewayError(cause) from error
+            raise
+        self.own_names = [name for one in definitions if isinstance(name := one.get("name"), str)]
+        return [
+            Tool(self.server.prefix + name, definition, self.server.name)
+            for definition in definitions
+            if isinstance(name := definition.get("name"), str) and self.server.offers(name)
+        ]
+
+    async def subscribe(self, session: Session, client: Client, uri: str) -> None:
+        uris = self._subscribed.setdefault(client, set())
+        if uri not in uris and len(uris) >= _MOST_SUBSCRIPTIONS:
+            raise RpcError(INVALID_PARAMS, f"A client may watch {_MOST_SUBSCRIPTIONS} resources.")
+        uris.add(uri)  # first, as an update may come before the answer
+        try:
+            await session.upstream.subscribe(uri)
+        except BaseException:
+            uris.discard(uri)
+            raise
+
+    async def unsubscribe(self, session: Session, client: Client, uri: str) -> None:
+        self._subscribed.get(client, set()).discard(uri)
+        if uri not in self._watched(session):
+            await session.upstream.unsubscribe(uri)
+
+    async def forget(self, client: Client) -> None:
+        uris = self._subscribed.pop(client, set())
+        async with self._opening.setdefault(client, asyncio.Lock()):
+            own = self._sessions.pop(client, None)
+        if own:
+            await own.upstream.aclose()
+        elif common := self._live(None):
+            for uri in uris - self._watched(common):
+                with contextlib.suppress(*_REFUSALS):
+                    await common.upstream.unsubscribe(uri)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        await self._background.aclose()
+        sessions, self._sessions = [*self._sessions.values(), *self._retired], {}
+        await asyncio.gather(*(session.upstream.aclose() for session in sessions))
+        await self._closing.finish()
+
+    async def _definitions(self) -> list[JsonObject]:
+        """From a session that is there already: the common one, or else the one that knows best."""
+        known = (self._sessions.get(None) if self._stateless else None, self._announcer)
+        live = (it for it in (*known, *self._sessions.values()) if it and it.upstream.alive)
+        session = next(live, None) or await self._open_for(None)
+        with self._using(session):
+            return await session.upstream.list_tools()
+
+    def _key(self, asker: Asker | None) -> object:
+        if asker is None or self.server.shared:
+            return None
+        # A server of both eras may put its questions to a client only in that client's era.
+        in_own_era = (
+            self._shakes_hands and self.server.url and asker.peer and not asker.peer.stateless
+        )
+        return None if self._stateless and not in_own_era else asker.owner
+
+    def _live(self, key: object) -> Session | None:
+        session = self._sessions.get(key)
+        if session and not session.upstream.alive:
+            self._retire(key)
+            return None
+        return session
+
+    async def _open_for(self, asker: Asker | None) -> Session:
+        if asker and self.capabilities is None:
+            await self._open_for(None)  # its era decides who gets a session
+        key = self._key(asker)
+        async with self._opening.setdefault(key, asyncio.Lock()):
+            if session := self._live(key):
+                return session
+            if key is not None and not self._stateless and self._live(None):
+                session = self._sessions.pop(None)
+            else:
+                session = await self._open(key)
+            if key is None or not session.upstream.stateless:
+                session.owner, self._sessions[key] = key, session
+                with self._using(session):
+                    await self._prepare(session)
+                return session
+            self._stateless, self._shakes_hands = True, False
+            await session.upstream.aclose()
+        return await self._open_for(asker)
+
+    async def _open(self, key: object) -> Session:
+        eras: tuple[str, ...] = ("handshake", "stateless")
+        if self.server.era != "auto":
+            eras = (self.server.era,)
+        elif self.server.url and key is None:
+            # Not on stdio, where some older servers exit on anything but `initialize`.
+            eras = eras[::-1]
+        self._make_room()
+        self._being_opened += 1
+        try:
+            await self._closing.finish()
+            session = await open_session(self.server, self._isolator, self.limits, eras)
+        finally:
+            self._being_opened -= 1
+        if self._closed:
+            await session.upstream.aclose()
+            raise GatewayError("Twogate is stopping")
+        if self.capabilities is not None and not self._sessions:
+            self.tools_changed = True  # it may have come back as another version
+        if key is None:
+            self._stateless = session.upstream.stateless
+        self.capabilities = _union(self.capabilities or {}, session.upstream.capabilities)
+        if not self._background:
+            self._background.start(self._end_idle_sessions())
+        return session
+
+    async def _prepare(self, session: Session) -> None:
+        await session.upstream.hear(functools.partial(self._hear, session))
+        for uri in self._watched(session):
+            with contextlib.suppress(*_REFUSALS):
+                await session.upstream.subscribe(uri)
+
+    async def _set_level(self, session: Session, asker: Asker) -> None:
+        upstream, session.log_level = session.upstream, asker.log_level
+        if session.owner is not None and "logging" in upstream.capabilities:
+            with contextlib.suppress(*_REFUSALS):
+                params, seconds = {"level": asker.log_level}, self.limits.upstream_start
+                await upstream.request("logging/setLevel", params, seconds=seconds)
+
+    def _make_room(self) -> None:
+        most = self.limits.upstream_sessions
+        owned = [it for it in self._sessions.values() if it.owner is not None]
+        if len(owned) + self._being_opened < most:
+            return
+        if not (unused := [session for session in owned if not session.users]):
+            raise GatewayError(
+                f"all {most} sessions of the server {self.server.name!r} are busy "
+                "(limits.upstream_sessions)"
+            )
+        self._retire(min(unused, key=lambda it: (it.upstream.alive, it.last_used)).owner)
+
+    async def _end_idle_sessions(self) -> None:
+        """The last one stays, so that a gateway with one client never takes its state away."""
+        idle = self.limits.upstream_idle
+        while True:
+            await asyncio.sleep(idle / 4)
+            for session in sorted(self._sessions.values(), key=lambda it: it.last_used):
+                unused = not session.users and time.monotonic() - session.last_used > idle
+                needed = session.owner is None or len(self._sessions) == 1 or self._watched(session)
+                if unused and not needed:
+                    self._retire(session.owner)
+
+    def _retire(self, key: object) -> None:
+        """Requests that are under way may still get their answers."""
+        session = self._sessions.pop(key)
+        self._retired.add(session)
+        self._close_if_done(session)
+
+    def _close_if_done(self, session: Session) -> None:
+        if not session.users and session in self._retired:
+            self._retired.remove(session)
+            self._closing.start(session.upstream.aclose())
+
+    @contextlib.contextmanager
+    def _using(self, session: Session) -> Iterator[None]:
+        session.users += 1
+        try:
+            yield
+        finally:
+            session.users -= 1
+            session.last_used = time.monotonic()
+            self._close_if_done(session)
+
+    def _subscribers(self, session: Session) -> dict[Client, set[str]]:
+        if session.owner is not None:
+            return {who: uris for who, uris in self._subscribed.items() if who is session.owner}
+        if not (session.upstream.stateless or self.server.shared):
+            return {}
+        return {who: uris for who, uris in self._subscribed.items() if who not in self._sessions}
+
+    def _watched(self, session: Session) -> set[str]:
+        return {uri for uris in self._subscribers(session).values() for uri in uris}
+
+    def _hear(self, session: Session, method: str, params: JsonObject) -> None:
+        if method == "notifications/tools/list_changed":
+            self.tools_changed, self._announcer = True, session
+            self._audience.announce(method)
+        elif method in (
+            "notifications/prompts/list_changed",
+            "notifications/resources/list_changed",
+        ):
+            self._audience.announce(method, only=session.owner)
+        elif method == "notifications/resources/updated" and isinstance(params.get("uri"), str):
+            for client, uris in self._subscribers(session).items():
+                # The update may be to a part of what was subscribed to.
+                if any(f"{params['uri']}/".startswith(f"{uri.rstrip('/')}/") for uri in uris):
+                    self._audience.tell(client, method, params)
+
+
+def _union(known: JsonObject, more: JsonObject) -> JsonObject:
+    both = {name: (member(known, name), member(more, name)) for name in (*known, *more)}
+    return {
+        name: {**old, **{k: v for k, v in new.items() if v}} for name, (old, new) in both.items()
+    }

@@ -1,0 +1,1 @@
+"""One wording of a call, an action and a session, for the command line and the console."""

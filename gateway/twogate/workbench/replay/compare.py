@@ -1,0 +1,192 @@
+"""Deciding again, and comparing the policy's part of each verdict with the recorded one."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+
+from twogate.config.settings import Settings
+from twogate.errors import ConfigError, GatewayError
+from twogate.model import JsonObject, Verdict, strictest
+from twogate.permission.gate import policy_verdict
+from twogate.permission.policy.active import Policy
+from twogate.workbench.replay.policies import StoredPolicies
+from twogate.workbench.replay.sources import Entry, Trail
+from twogate.workbench.replay.stored import MALFORMED, Cause, Stored
+from twogate_audit.read.selection import Selection
+
+ERROR = "error"
+"""In place of a decision that could not be made."""
+DEFAULT = "policy.default"
+_RECENT_CALLS = 10_000
+_NAMES = ("call_id", "id", "seq", "time", "session_id", "workspace", "principal", "tool")
+
+
+@dataclass
+class Counts:
+    agreeing: int = 0
+    differing: int = 0
+    unchecked: Counter[Cause] = field(default_factory=Counter)
+    undecided: int = 0
+    """Calls that ended before the policy gave a verdict, such as those with invalid input."""
+
+    @property
+    def checked(self) -> int:
+        return self.agreeing + self.differing
+
+
+class Replay:
+    """Each method streams the decisions that differ, and adds to `counts`."""
+
+    def __init__(self, trail: Trail, selection: Selection) -> None:
+        self._trail, self._selection = trail, selection
+        self.counts = Counts()
+
+    async def through(self, candidate: Policy) -> AsyncGenerator[JsonObject]:
+        for entry in _without_repeats(self._trail.decisions(self._selection)):
+            found = _read(entry)
+            if isinstance(found, Stored):
+                found = await _compared(entry, found, candidate, exactly=False)
+            if difference := self._count(entry, found):
+                yield difference
+
+    async def as_recorded(self) -> AsyncGenerator[JsonObject]:
+        async with aclosing(StoredPolicies(self._trail)) as policies:
+            for entry in self._trail.decisions(self._selection):
+                found = _read(entry)
+                if isinstance(found, Stored):
+                    found = await _checked(entry, found, policies)
+                if difference := self._count(entry, found):
+                    yield difference
+
+    def _count(self, entry: Entry, found: JsonObject | Cause | None) -> JsonObject | None:
+        if _is_undecided(entry):
+            self.counts.undecided += 1
+        elif isinstance(found, Cause):
+            self.counts.unchecked[found] += 1
+        elif found is None:
+            self.counts.agreeing += 1
+        else:
+            self.counts.differing += 1
+            return found
+        return None
+
+
+async def candidate_policy(settings: Settings) -> Policy:
+    """In the embedded engine: an OPA that gateways use must not be given a mere candidate."""
+    return await Policy.load(replace(settings.policy, opa=None), settings.limits)
+
+
+def _without_repeats(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """A call that waits for an approval is recorded when it asks, and again when it goes on."""
+    asked: dict[str, None] = {}
+    for entry in entries:
+        if "approval" in entry.record:
+            key = str([entry.record.get(name) for name in ("id", "policy", "rules")])
+            if key in asked:
+                continue
+            asked[key] = None
+            if len(asked) > _RECENT_CALLS:
+                del asked[next(iter(asked))]
+        yield entry
+
+
+def _is_undecided(entry: Entry) -> bool:
+    return entry.record.get("decision") is None and not entry.record.get("started")
+
+
+def _read(entry: Entry) -> Stored | JsonObject | Cause | None:
+    if _is_undecided(entry):
+        return None
+    if entry.payload is None:
+        return Cause.ERASED_INPUT if entry.erased else Cause.MISSING_INPUT
+    try:
+        stored = Stored.read(entry.record, entry.payload)
+    except MALFORMED:
+        return _difference(entry, None, None, "the record holds no readable input and rulings")
+    return Cause.MASKED_INPUT if stored.is_masked else stored
+
+
+async def _checked(
+    entry: Entry, stored: Stored, policies: StoredPolicies
+) -> JsonObject | Cause | None:
+    is_central = "revision" in entry.record
+    policy = Cause.CENTRAL_POLICY if is_central else await policies.get(entry.record["policy"])
+    if isinstance(policy, ConfigError):
+        return _difference(entry, stored, None, f"the stored policy does not load: {policy}")
+    if isinstance(policy, Cause):
+        fault = stored.contradiction()
+        return _difference(entry, stored, None, fault) if fault else policy
+    difference = await _compared(entry, stored, policy, exactly=True)
+    if difference and difference["after"] == ERROR:
+        policies.note_failure(policy.digest)
+    return difference
+
+
+async def _compared(
+    entry: Entry, stored: Stored, policy: Policy, *, exactly: bool
+) -> JsonObject | None:
+    facts, command_args = stored.payload["policy_input"], stored.payload["command_args"]
+    try:
+        after = await policy_verdict(policy, facts, stored.actions, command_args)
+    except GatewayError as error:
+        return _difference(entry, stored, None, str(error))
+    if not exactly:
+        changed = after.decision is not stored.own.decision
+        return _difference(entry, stored, after, None) if changed else None
+    if _grounds(after) != _grounds(stored.own):
+        return _difference(entry, stored, after, "the stored policy rules otherwise")
+    if fault := stored.contradiction():
+        return _difference(entry, stored, after, fault) | {"before": entry.record.get("decision")}
+    return None
+
+
+def _grounds(verdict: Verdict) -> list[object]:
+    """Without the wording, which may be masked, and in which the two engines may differ."""
+    return [
+        (one.decision, {replace(rule, reason="", hint=None) for rule in one.rules})
+        for one in verdict.rulings
+    ]
+
+
+def _difference(
+    entry: Entry, stored: Stored | None, after: Verdict | None, fault: str | None
+) -> JsonObject:
+    record = entry.record
+    spelt_out = entry.payload.get("names") if isinstance(entry.payload, dict) else None
+    names = record | spelt_out if isinstance(spelt_out, dict) else record
+    before = stored.own if stored else None
+    telling = _telling(before, after)
+    return {
+        **{key: names.get(key) for key in _NAMES},
+        "before": before.decision if before else record.get("decision"),
+        "after": after.decision if after else ERROR,
+        "before_rules": _rule_ids(before),
+        "after_rules": _rule_ids(after),
+        "rules": _rule_ids(telling) if after else [],
+        "actions": [ruling.action.to_json() for ruling in telling.deciding] if telling else [],
+        "arguments": stored.payload.get("arguments") if stored else None,
+        "recorded": record.get("decision"),
+        "other_rulings": [
+            {"decision": ruling.decision, "rules": [rule.id for rule in ruling.rules]}
+            for ruling in (stored.others if stored else ())
+        ],
+        "fault": fault,
+    }
+
+
+def _telling(before: Verdict | None, after: Verdict | None) -> Verdict | None:
+    """Only the rulings that moved, on the side that explains it: a rule that came, or went."""
+    if before is None or after is None:
+        return before
+    decision = strictest((before.decision, after.decision))
+    strict, lenient = (after, before) if after.decision is decision else (before, after)
+    moved = [at for at, ruling in enumerate(strict.rulings) if ruling.decision is decision]
+    side = strict if strict.rules else lenient
+    return Verdict(tuple(side.rulings[at] for at in moved), "")
+
+
+def _rule_ids(verdict: Verdict | None) -> list[str]:
+    if verdict is None:
+        return []
+    return list(dict.fromkeys(rule.id for rule in verdict.rules)) or [DEFAULT]
