@@ -178,7 +178,7 @@ async def test_calls_that_their_caller_runs_may_overlap_and_end_in_another_gatew
         site.write("a", "1")
         await second.finish(two, DONE)
         site.write("a", "2")
-        await second.finish(second.recorder.state.handed(own_call("").caller, "one"), DONE)
+        await second.finish(second.state.handed(own_call("").caller, "one"), DONE)
     assert [c["uncertain"] for c in site.listing("session", "diff", "s")] == ["overlapped"] * 2
     assert undo(site).returncode == 0
     assert not (site.ws / "a").exists()

@@ -322,7 +322,7 @@ async def test_stop_handlers_object_on_record(site, script, reasons):
     handle(site, "stop", script, {"workspace": "."})
     async with Gateway.open(read_settings(site.config)) as gateway:
         objections = await gateway.handlers.objections(Caller(Principal("me"), "s"))
-        with gateway.recorder.state.reading() as transaction:
+        with gateway.state.reading() as transaction:
             record = query.latest(transaction, "type = 'event'")
     assert objections == [("check", reason) for reason in reasons]
     assert (record["event"], record["session_id"]) == ("stop_handlers", "s")

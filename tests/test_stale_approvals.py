@@ -32,7 +32,7 @@ def edit(old):
 
 class Agent:
     def __init__(self, gateway):
-        self.gateway, self.state = gateway, gateway.recorder.state
+        self.gateway, self.state = gateway, gateway.state
 
     async def send(self, call):
         return await self.gateway.call(ToolCall(Caller(Principal("ann"), "s"), new_id(), *call))

@@ -33,8 +33,8 @@ async def test_an_outcome_can_come_after_a_restart_and_comes_once(site):
         assert statuses(site) == ["invalid_input", "running"]
     assert statuses(site)[1] == "unresolved"
     async with Gateway.open(load_settings(site.config)) as gateway:
-        assert gateway.recorder.state.handed(Caller(Principal("bob"), "s1"), "c1") is None
-        admitted = gateway.recorder.state.handed(CALLER, "c1")
+        assert gateway.state.handed(Caller(Principal("bob"), "s1"), "c1") is None
+        admitted = gateway.state.handed(CALLER, "c1")
         first = await gateway.finish(admitted, said("first"))
         assert await gateway.finish(admitted, said("second")) == first
         assert await gateway.admit(call(), OwnTool(TOOL)) == first

@@ -52,7 +52,7 @@ def _is_still_a_way_in(authenticated: str, gateway: Gateway) -> bool:
 
 
 def _visitor(request: Request, gateway: TheGateway) -> Visitor:
-    with gateway.recorder.state.reading() as transaction:
+    with gateway.state.reading() as transaction:
         held = sign_ins.find(transaction, request.cookies.get(cookie_name(request), ""))
     if held is None or not _is_still_a_way_in(held["authenticated"], gateway):
         raise HTTPException(401, "")

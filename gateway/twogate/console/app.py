@@ -63,9 +63,9 @@ class Console:
 def _pages(gateway: Gateway) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.gateway, app.state.identities = gateway, Identities(gateway)
-    is_running = gateway.recorder.state.is_running
-    app.state.digest = Digest(gateway.recorder.state.reading, is_running)
-    app.state.queue = Queue(gateway.recorder.state)
+    is_running = gateway.state.is_running
+    app.state.digest = Digest(gateway.state.reading, is_running)
+    app.state.queue = Queue(gateway.state)
     app.state.verification = Verification(gateway.settings.place)
     for router in (sign_in.router, *PAGES):
         app.include_router(router, prefix=ROOT)

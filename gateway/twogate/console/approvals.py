@@ -57,14 +57,14 @@ def one(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response:
 
 @router.get("/approvals/given")
 def given(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response:
-    rows = gateway.recorder.state.approvals("approved")
+    rows = gateway.state.approvals("approved")
     return page(request, "approvals_given.html", rows=rows, **_WORDING)
 
 
 @router.post("/approvals/news")
 async def news(request: Request, gateway: TheGateway, visitor: SignedIn, form: Form) -> Response:
     """The live parts of the page, unless they are still as `seen`."""
-    state = gateway.recorder.state
+    state = gateway.state
     if form.get("watching") and Role.APPROVER in visitor.roles:
         await state.note_watcher(f"console-{visitor.key_digest[:16]}")
     return await run_in_threadpool(_news, request, state, form.get("id", ""), form.get("seen"))
@@ -79,7 +79,7 @@ async def answer(request: Request, gateway: TheGateway, visitor: Approver, form:
         elif len(reason) > _LONGEST_REASON:
             status, problem = 400, f"a reason has at most {_LONGEST_REASON:,} characters"
         else:
-            state, reviewer = gateway.recorder.state, _reviewer(visitor)
+            state, reviewer = gateway.state, _reviewer(visitor)
             if form["answer"] == "withdraw":
                 await state.withdraw(approval_id, reviewer, reason or None)
             else:
@@ -107,7 +107,7 @@ def _inbox(
     problem: str = "",
     reason: str = "",
 ) -> Response:
-    state = gateway.recorder.state
+    state = gateway.state
     pending = request.app.state.queue.waiting()
     if approval_id is None and pending:
         approval_id = pending[0].id

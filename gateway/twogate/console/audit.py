@@ -46,7 +46,7 @@ Seq = Annotated[int | None, Query(ge=-1, le=2**53)]
 def calls(
     request: Request, _: Auditor, gateway: TheGateway, before: Seq = None, after: Seq = None
 ) -> Response:
-    given, state = request.query_params, gateway.recorder.state
+    given, state = request.query_params, gateway.state
     filters = {key: given[key] for key in _FILTERS if given.get(key)}
     facts = {"filters": filters, "fields": _fields(filters), "choices": CHOICES}
     try:
@@ -79,7 +79,7 @@ def export(
     kind: Literal["calls", "approvals", "jsonl", "ocsf"],
     payloads: bool = False,
 ) -> Response:
-    selection, state = _selected(request, "kind", "payloads")[0], gateway.recorder.state
+    selection, state = _selected(request, "kind", "payloads")[0], gateway.state
     form, rows, name = _EXPORTS[kind]
     return Download(
         state.store,

@@ -32,7 +32,7 @@ def call(
     wanted: Annotated[str, Query(alias="id")],
     whole: bool = False,
 ) -> Response:
-    state = gateway.recorder.state
+    state = gateway.state
     # `stories` alone would go on to look for a call id, which many calls can share.
     if not query.summary(state.store, label(wanted), state.is_running):
         raise HTTPException(404, "No call has this id. Look for it on the Audit page.")

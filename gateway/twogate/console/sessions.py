@@ -64,7 +64,7 @@ def one(
         choices = [(session, _labels(session)) for session in found[:_PAGE]]
         facts = {"wanted": session_id, "principal": principal, "more": bool(found[_PAGE:])}
         return page(request, "session_choice.html", 200 if found else 404, choices=choices, **facts)
-    session, state = found[0], gateway.recorder.state
+    session, state = found[0], gateway.state
     outline = _outline(gateway, session.key)
     with outline.lock:
         outline.catch_up(state.reading, state.is_running)
@@ -79,7 +79,7 @@ def _outline(_: Gateway, key: str) -> Outline:
 
 def _find(gateway: Gateway, session_id: str, principal: str) -> list[Session]:
     """Each name may be spelled out, or be the digest that stands for it in the records."""
-    with gateway.recorder.state.reading() as transaction:
+    with gateway.state.reading() as transaction:
         keys = filter(None, query.session_keys(transaction, Selection(session_id=session_id)))
         whose = (principal, label(principal))
         own = (key for key in keys if not principal or key.partition("\n")[2] in whose)

@@ -35,7 +35,7 @@ async def new_link(gateway: Gateway, origin: str) -> str:
         "authenticated": f"link:{local_authentication()}",
         "token": None,
     }
-    state = gateway.recorder.state
+    state = gateway.state
     code = await state.write(lambda log: sign_ins.new_link(log, holder, LINK_MINUTES * 60))
     return f"{origin}{ROOT}/sign-in?code={code}"
 
@@ -68,7 +68,7 @@ async def sign_in(
             holder, ends = await _by_token(request.app.state.identities, form.get("token", ""))
     except TokenError as error:
         return sign_in_page(request, f"Not signed in: {error}.", wanted)
-    cookie, key = await gateway.recorder.state.write(lambda log: sign_ins.begin(log, holder, ends))
+    cookie, key = await gateway.state.write(lambda log: sign_ins.begin(log, holder, ends))
     response = page(request, "signed_in.html", key=key, wanted=wanted)
     response.set_cookie(cookie_name(request), cookie, secure=is_secure(request), httponly=True)
     return response
@@ -77,14 +77,14 @@ async def sign_in(
 @router.post("/sign-out")
 async def sign_out(request: Request, gateway: TheGateway, _: Form) -> Response:
     name = cookie_name(request)
-    await gateway.recorder.state.write(lambda log: sign_ins.end(log, request.cookies[name]))
+    await gateway.state.write(lambda log: sign_ins.end(log, request.cookies[name]))
     response = RedirectResponse(f"{ROOT}/sign-in", 303, {"Clear-Site-Data": '"storage"'})
     response.delete_cookie(name, secure=is_secure(request), httponly=True)
     return response
 
 
 async def _by_link(gateway: Gateway, code: str) -> JsonObject:
-    state = gateway.recorder.state
+    state = gateway.state
     if not gateway.settings.serve.sign_in_link:
         raise TokenError("this server takes no links. Use a token")
 

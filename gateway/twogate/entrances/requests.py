@@ -91,7 +91,7 @@ async def finish(
     gateway: Gateway, report: Report, caller: Caller, api: Api | None
 ) -> JsonObject | None:
     """None unless this caller was told to run that call itself."""
-    state = await gateway.recorder.opened()
+    state = await gateway.open_state()
     admitted = await state.read(state.handed, caller, report.call_id)
     if admitted is None or not admitted.attempt.handover or admitted.attempt.handover.wrapped:
         return None
@@ -103,7 +103,7 @@ async def finish(
 
 def session(gateway: Gateway, session_id: str, principal: str | None) -> JsonObject | None:
     """Its state and account. UsageError if several principals have one with this id."""
-    state = gateway.recorder.state
+    state = gateway.state
     with state.reading() as transaction:
         found = sessions.only(sessions.with_id(transaction, session_id, principal), "?principal=")
     if found is None:

@@ -48,7 +48,7 @@ from twogate.sessions.handlers.runner import Handlers
 from twogate.sessions.labels import Labeller
 from twogate.sessions.memory import Turns, recall
 from twogate.sessions.snapshots.around_calls import Snapshots
-from twogate.state import Admitted, Attempt, Earlier, Withheld, new_id
+from twogate.state import Admitted, Attempt, Earlier, State, Withheld, new_id
 from twogate.telemetry.observers import Observer, observe_admission, observed, watching
 from twogate.telemetry.tracing import tracing
 from twogate.threads import in_thread, without_cancelling
@@ -119,6 +119,15 @@ class Gateway:
                 for slip in likely_slips(settings, [tool.name for tool in gateway.listed_tools]):
                     log.warning(slip)
             yield gateway
+
+    @property
+    def state(self) -> State:
+        """For reading the log and answering approvals. It is opened on first use."""
+        return self.recorder.state
+
+    async def open_state(self) -> State:
+        """As `state`, without making the event loop wait while a database server is reached."""
+        return await self.recorder.opened()
 
     @property
     def listed_tools(self) -> list[Tool]:

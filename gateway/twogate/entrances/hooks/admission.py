@@ -91,7 +91,7 @@ async def admit(
 ) -> Admitted | Result:
     """`unasked` says that the agent's own prompt can no longer be used."""
     settings = gateway.settings
-    state = await gateway.recorder.opened()
+    state = await gateway.open_state()
     call_id = await state.read(call_id_for, event, likeness, state)
     subagent = f"{event.text('agent_type')} {event.text('agent_id')}".strip() or None
     call = ToolCall(event.caller, call_id, tool.name, event.arguments, subagent=subagent)

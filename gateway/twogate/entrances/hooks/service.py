@@ -202,7 +202,7 @@ class Service:
             entry.launched = runs_in_background(entry.event) or event.agent == "codex"
             await self.ledger.settle(lambda each: each is entry and not each.launched)
             return Reply()
-        state = await gateway.recorder.opened()
+        state = await gateway.open_state()
         admitted = entry.admitted if entry else await state.read(restored, event, likeness, state)
         if entry:
             self.ledger.remove(entry)

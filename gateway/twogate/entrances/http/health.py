@@ -112,7 +112,7 @@ class Health:
 
     async def _write(self) -> None:
         """A full disk and a read-only database can still be read. This adds no record."""
-        state = self._gateway.recorder.state
+        state = self._gateway.state
         if (refusals := state.refused_writes) > self._refusals_outlived:
             # A small value is replaced where it stands, so only a large one shows there is room.
             ballast = secrets.token_urlsafe(_BALLAST_BYTES)
@@ -128,4 +128,4 @@ class Health:
         await (await self._gateway.policy.current()).probe()
 
     async def _count_pending(self) -> int:
-        return len(await asyncio.to_thread(self._gateway.recorder.state.approvals))
+        return len(await asyncio.to_thread(self._gateway.state.approvals))

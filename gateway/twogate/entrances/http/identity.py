@@ -35,7 +35,7 @@ class Identities:
             principal = replace(principal, valid_until=_expiry_of(secret))
             session_id = f"jwt_{tokens.digest(secret)[:24]}"
             return Identity(principal, roles, session_id, f"oidc:{self._provider.issuer}")
-        token = await self._gateway.recorder.state.query(tokens.find, secret)
+        token = await self._gateway.state.query(tokens.find, secret)
         if token is None:
             raise TokenError("the token is unknown, expired or revoked")
         ends = token["expires"] and datetime.fromisoformat(token["expires"]).timestamp()

@@ -50,7 +50,7 @@ async def list_approvals(
 
     While an approver waits here, calls wait for their answer.
     """
-    state, deadline = gateway.recorder.state, time.monotonic() + wait
+    state, deadline = gateway.state, time.monotonic() + wait
     watcher = f"http-{secrets.token_hex(8)}" if wait and Role.APPROVER in who.roles else None
     noted = 0.0
     while True:
@@ -79,7 +79,7 @@ async def approve(
     approval, body = await _seen_by(who, gateway, approval_id), body or Consent(reason=None)
     if Role.AGENT in who.roles and approval["principal"] == who.principal.id:
         raise HTTPException(403, "a token that an agent may hold cannot approve its own calls")
-    state = gateway.recorder.state
+    state = gateway.state
     return await _told(state.answer(approval_id, True, _reviewer(who), body.reason, body.scope))
 
 
@@ -90,7 +90,7 @@ async def deny(
     """Refuse the call, or withdraw its approval for the session. The model reads the reason."""
     await _seen_by(who, gateway, approval_id)
     reason = body.reason if body else None
-    return await _told(gateway.recorder.state.answer(approval_id, False, _reviewer(who), reason))
+    return await _told(gateway.state.answer(approval_id, False, _reviewer(who), reason))
 
 
 @approvals.post("/{approval_id}/withdraw")
@@ -100,7 +100,7 @@ async def withdraw(
     """Take back an approval that is given and still usable."""
     await _seen_by(who, gateway, approval_id)
     reason = body.reason if body else None
-    return await _told(gateway.recorder.state.withdraw(approval_id, _reviewer(who), reason))
+    return await _told(gateway.state.withdraw(approval_id, _reviewer(who), reason))
 
 
 @audit.get("/calls")
@@ -131,7 +131,7 @@ def list_calls(
         selection = selection_of(since, until, tz, **names)
     except UsageError as error:
         raise HTTPException(422, str(error)) from error
-    calls = gateway.recorder.state.calls(after, selection, before, order == "newest")
+    calls = gateway.state.calls(after, selection, before, order == "newest")
     period = {"since": selection.since, "until": selection.until}
     return Json({"calls": list(islice(calls, limit)), **period})
 
@@ -139,13 +139,13 @@ def list_calls(
 @audit.get("/calls/{call:path}")
 def show_call(call: str, gateway: TheGateway) -> Json:
     """The records and payloads of each call with this gateway id, or else this call id."""
-    if stories := gateway.recorder.state.stories(call):
+    if stories := gateway.state.stories(call):
         return Json({"calls": stories})
     raise HTTPException(404, "no call has this id")
 
 
 async def _seen_by(who: Identity, gateway: Gateway, approval_id: str) -> JsonObject:
-    state = gateway.recorder.state
+    state = gateway.state
     found = await state.read(state.approval, approval_id)
     if found and (who.roles - {Role.AGENT} or found["principal"] == who.principal.id):
         return found

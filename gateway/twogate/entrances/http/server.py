@@ -55,7 +55,7 @@ async def serve_http(
         if settings.serve.metrics_port is not None:
             aside = stack.enter_context(_listening(host, settings.serve.metrics_port))
         gateway = await stack.enter_async_context(Gateway.open(settings, APPROVAL_WAIT))
-        with gateway.recorder.state.reading():  # a log that cannot be opened stops the start
+        with gateway.state.reading():  # a log that cannot be opened stops the start
             origin = _announce(listener, settings)
         metrics = Metrics()
         gateway.observers.append(metrics)
