@@ -4,8 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
-from harness import Site, Web
-from postgres import place, postgres, postgres_server  # noqa: F401
+from support.harness import Site, Web
+from support.postgres import place, postgres, postgres_server  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from harness import ALLOW_ALL, ROOT, needs, output
+from support.harness import ALLOW_ALL, ROOT, needs, output
 from twogate.actions.argument_roles import argument_slips
 from twogate.actions.files import Paths
 from twogate.actions.interpreter import Interpreter

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from shell_support import Project
+from support.shell import Project
 from twogate.config.settings import Limits, PolicySettings, Settings
 from twogate.errors import InputError
 from twogate.model import Caller, Principal, ToolCall

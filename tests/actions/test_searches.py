@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import needs
-from shell_support import Project
+from support.harness import needs
+from support.shell import Project
 from twogate.actions.searches import opened_files
 from twogate.config.settings import SHIPPED_PROFILES, PolicySettings, Settings
 from twogate.model import Caller, Principal, ToolCall

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import needs
-from shell_support import CASES, REAL_COMMANDS, Project, lines
+from support.harness import needs
+from support.shell import CASES, REAL_COMMANDS, Project, lines
 from twogate.actions.shell import command_actions
 from twogate.actions.shell.syntax import shfmt
 from twogate.actions.shell.syntax.parser import Parser

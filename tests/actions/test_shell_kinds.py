@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from harness import needs
-from shell_support import Project
+from support.harness import needs
+from support.shell import Project
 from twogate.actions.shell.programs.repository import tracked_files
 
 pytestmark = pytest.mark.anyio

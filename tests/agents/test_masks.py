@@ -2,8 +2,8 @@
 
 import pytest
 
-from fake_secrets import GITHUB, PLAIN, stored
-from real_agents import AGENTS
+from support.fake_secrets import GITHUB, PLAIN, stored
+from support.real_agents import AGENTS
 
 
 @pytest.mark.parametrize("kind", AGENTS)

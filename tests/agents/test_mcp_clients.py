@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from harness import TWOGATE
-from real_agents import AGENTS, APPROVE, Codex, user
+from support.harness import TWOGATE
+from support.real_agents import AGENTS, APPROVE, Codex, user
 
 PORT = 8471  # in the run's own network namespace
 SERVE = f"""twogate serve --port {PORT} >$OUT/serve.log 2>&1 &

@@ -3,8 +3,8 @@
 import json
 import re
 
-from hook_support import before
-from real_agents import Claude, Codex, Gemini, call
+from support.hooks import before
+from support.real_agents import Claude, Codex, Gemini, call
 from twogate.config.settings import Limits
 from twogate.entrances.hooks.events import read_event
 from twogate.entrances.hooks.servers import tool_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from real_agents import Claude, Codex, Gemini, merge_json
+from support.real_agents import Claude, Codex, Gemini, merge_json
 from twogate.actions.files import Paths
 from twogate.agents.own_rules import own_verdict
 from twogate.config.settings import Settings

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from real_agents import Claude, Gemini, call
+from support.real_agents import Claude, Gemini, call
 
 SECRETS = (".env", "sub/.env.local", "sub/my key, {old}.pem", "sub/vault/a.txt", "sub/prod.yaml")
 RULE = 'package twogate.own\n\ndeny contains "no" if endswith(input.action.path, "/people.txt")\n'

@@ -5,8 +5,18 @@ import sys
 
 import pytest
 
-from harness import ROOT
-from real_agents import AGENTS, APPROVE, END_TURN, Claude, Codex, Gemini, call, merge_json, user
+from support.harness import ROOT
+from support.real_agents import (
+    AGENTS,
+    APPROVE,
+    END_TURN,
+    Claude,
+    Codex,
+    Gemini,
+    call,
+    merge_json,
+    user,
+)
 
 ASK = """package twogate.reviews
 
@@ -181,7 +191,7 @@ def test_claudes_skills_flags_and_other_hooks_get_nothing_past_the_policy(projec
 def test_claude_asks_through_its_own_prompt(project, answer, mode):
     agent, shown = governed(Claude(project)), project.out / "prompt.json"
     agent.add_server(
-        "person", [sys.executable, f"{ROOT}/tests/servers/person.py", answer, str(shown)]
+        "person", [sys.executable, f"{ROOT}/tests/support/servers/person.py", answer, str(shown)]
     )
     agent.run(
         agent.shell("asked", "echo new > release.txt"),

@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from harness import ALLOW_ALL, TWOGATE, eventually, needs, output
-from service.conftest import Service
+from support.harness import ALLOW_ALL, TWOGATE, eventually, needs, output
+from support.serving import Service
 from twogate import Gateway
 from twogate.sessions import erasure as erasing
 from twogate.sessions.erasure import Target

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from harness import TWOGATE, needs
-from state.support import REVIEWER, admit, attempt, records, request, result, store
+from support.harness import TWOGATE, needs
+from support.state import REVIEWER, admit, attempt, records, request, result, store
 from twogate.model import Blocked, Isolation, Status
 from twogate.state import State
 from twogate.state.values import Handover

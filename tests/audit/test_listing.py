@@ -9,7 +9,7 @@ from hashlib import sha256
 
 import pytest
 
-from hook_support import before, gateway_pids, hook
+from support.hooks import before, gateway_pids, hook
 from twogate.config.folders import state_dir
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import label, timestamp

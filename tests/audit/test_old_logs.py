@@ -1,4 +1,4 @@
-"""Every release must go on with the logs of earlier ones. `make_fixture.py` made these."""
+"""Every release must go on with the logs of earlier ones. `make_log_fixture.py` made these."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from harness import ROOT
+from support.harness import ROOT
 
 LOGS = sorted((ROOT / "tests" / "cases" / "logs").glob("v*"))
 CALLS = {

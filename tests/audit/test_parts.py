@@ -14,9 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fake_secrets import GITHUB
-from harness import ROOT
-from serving import Service
+from support.fake_secrets import GITHUB
+from support.harness import ROOT
+from support.serving import Service
 from twogate.model import (
     Action,
     Caller,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import needs
+from support.harness import needs
 from twogate_audit.bundle.manifest import Scope
 from twogate_audit.bundle.writer import write_bundle
 from twogate_audit.log import proofs

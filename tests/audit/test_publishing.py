@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from harness import eventually, needs
-from hook_support import before, gateway_pids, hook
+from support.harness import eventually, needs
+from support.hooks import before, gateway_pids, hook
 from twogate.config.load import read_settings
 from twogate.config.settings import AuditSettings, Receiver
 from twogate.errors import ConfigError, GatewayError

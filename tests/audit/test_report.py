@@ -13,8 +13,8 @@ from xml.etree.ElementTree import TreeBuilder
 
 import pytest
 
-from fake_secrets import GITHUB
-from harness import ALLOW_ALL, needs
+from support.fake_secrets import GITHUB
+from support.harness import ALLOW_ALL, needs
 from twogate_audit.log.erasures import erase_some
 from twogate_audit.log.log import Log
 from twogate_audit.report.charts import Timeline

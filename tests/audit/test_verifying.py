@@ -8,8 +8,8 @@ import apsw
 import pytest
 from typer.testing import CliRunner
 
-import postgres
-from harness import TWOGATE, needs
+from support import postgres
+from support.harness import TWOGATE, needs
 from twogate.cli import audit
 from twogate.config.load import load_settings
 from twogate.errors import UsageError

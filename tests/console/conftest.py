@@ -3,8 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from harness import ROOT
-from serving import Service
+from support.harness import ROOT
+from support.serving import Service
 
 AXE = ROOT / ".tools/npm/node_modules/axe-core/axe.min.js"
 WIDE, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import pytest
 
-import hook_support
-from harness import eventually, needs
+from support import hooks
+from support.harness import eventually, needs
 from twogate.console import call_pages
 from twogate.console.digest import Digest
 from twogate.state import State
@@ -152,12 +152,12 @@ def test_handlers_faults_budgets_and_observing_are_drawn_as_what_they_are(consol
     site.policy('package twogate.test\n\nask contains "always"\n')
     read = {"file_path": str(site.ws / "release")}
     for name in ("prompted", "went on"):
-        asking = hook_support.before(site, "claude", "Read", read, tool_use_id=name)
-        assert hook_support.hook(site, "claude", asking).decision == "ask"
-    hook_support.hook(
+        asking = hooks.before(site, "claude", "Read", read, tool_use_id=name)
+        assert hooks.hook(site, "claude", asking).decision == "ask"
+    hooks.hook(
         site, "claude", asking | {"hook_event_name": "PostToolUse", "tool_response": "notes"}
     )
-    for pid in hook_support.gateway_pids(site):
+    for pid in hooks.gateway_pids(site):
         os.kill(pid, signal.SIGTERM)
     calls, page = ids(site), console.open("auditor", "/console/audit")
 

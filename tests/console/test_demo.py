@@ -2,7 +2,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from harness import needs
+from support.harness import needs
 
 
 @needs("bwrap")

@@ -11,7 +11,7 @@ from random import Random
 import apsw
 import pytest
 
-from histories import History
+from support.histories import History
 from twogate.console.digest import Digest, Progress, counts, stretches
 from twogate_audit.errors import StorageError
 from twogate_audit.log.log import Log

@@ -15,7 +15,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from serving import Service
+from support.serving import Service
 from twogate.console.download import Download
 
 READS = {

@@ -13,7 +13,7 @@ import apsw
 import pytest
 from playwright.sync_api import expect
 
-from histories import History
+from support.histories import History
 from twogate.console import verification as verifying
 from twogate.console.charts import chart
 from twogate_audit.log.log import Log

@@ -5,7 +5,7 @@ import subprocess
 
 from playwright.sync_api import expect
 
-from harness import eventually, needs
+from support.harness import eventually, needs
 
 RULES = """package twogate.team
 

@@ -1,6 +1,6 @@
 import json
 
-from harness import eventually, needs
+from support.harness import eventually, needs
 
 HOSTILE = "<img src=x>\u202e\x1b/../&id=1"
 SHOWN = "<img src=x>U+202EU+001B/../&id=1"

@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
-from deployments import DEPLOY, Confined, container_filter, said, tool, unit
-from harness import blocks, needs
+from support.deployments import DEPLOY, Confined, container_filter, said, tool, unit
+from support.harness import blocks, needs
 
 pytestmark = needs("bwrap")
 

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from deployments import DEPLOY, SECRETS, compose, dockerfile, manifest, manifests, unit
+from support.deployments import DEPLOY, SECRETS, compose, dockerfile, manifest, manifests, unit
 
 
 def drain(file):

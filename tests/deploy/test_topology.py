@@ -16,7 +16,7 @@ import httpx2
 import psycopg
 import pytest
 
-from deployments import (
+from support.deployments import (
     SECRETS,
     Confined,
     compose,
@@ -26,8 +26,8 @@ from deployments import (
     manifests,
     said,
 )
-from harness import ALLOW_ALL, blocks, eventually, needs, output
-from postgres import programs, run
+from support.harness import ALLOW_ALL, blocks, eventually, needs, output
+from support.postgres import programs, run
 
 pytestmark = needs("bwrap", "opa", "tini")
 

@@ -7,8 +7,8 @@ from zipfile import ZipFile
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from deployments import DEPLOY, SECRETS, compose_config, dockerfile, said, tool
-from harness import ROOT
+from support.deployments import DEPLOY, SECRETS, compose_config, dockerfile, said, tool
+from support.harness import ROOT
 
 
 def changed(text, old, new):

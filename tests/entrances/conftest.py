@@ -2,11 +2,12 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
-AWKWARD = Path(__file__).parents[1] / "servers" / "awkward.py"
+from support.harness import ROOT
+
+AWKWARD = ROOT / "tests/support/servers/awkward.py"
 POLICY = """package twogate.test
 
 allow contains "for the test" if input.tool.name != "die"

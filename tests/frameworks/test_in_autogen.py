@@ -6,9 +6,9 @@ from autogen_agentchat.tools import AgentTool
 from autogen_core import CancellationToken
 from autogen_core.tools import FunctionTool, StaticWorkbench
 
-from frameworks.support import log, mark, marking, runs
-from frameworks.with_autogen import Governor, Scripted
-from harness import eventually
+from support.frameworks.script import log, mark, marking, runs
+from support.frameworks.with_autogen import Governor, Scripted
+from support.harness import eventually
 
 pytestmark = pytest.mark.anyio
 

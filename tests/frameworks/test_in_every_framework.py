@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
-from frameworks.support import PIXEL, answer, log, mark, marking, ramble, runs, shell
-from harness import ROOT, eventually, needs
+from support.frameworks.script import PIXEL, answer, log, mark, marking, ramble, runs, shell
+from support.harness import ROOT, eventually, needs
 from twogate import Gateway
 
 pytestmark = pytest.mark.anyio
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture(params=["langchain", "openai_agents", "pydantic_ai", "autogen", "llama_index"])
 def framework(request):
-    return importlib.import_module(f"frameworks.with_{request.param}")
+    return importlib.import_module(f"support.frameworks.with_{request.param}")
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ async def test_nothing_runs_while_the_policy_is_broken(framework, configured):
 
 
 async def test_servers_and_decorated_functions_are_offered(framework, configured):
-    server = {"command": sys.executable, "args": [ROOT / "tests/servers/errands.py"]}
+    server = {"command": sys.executable, "args": [ROOT / "tests/support/servers/errands.py"]}
     configured.configure(mcpServers={"errands": server | {"profile": "none", "prefix": "e."}})
     configured.write("note", "remember")
     with Gateway(configured.config) as gateway:
@@ -196,7 +196,7 @@ async def test_an_async_tool_runs_on_the_agents_own_loop(framework, gateway):
 )
 async def test_turns_and_tokens_are_reported(configured, name, limit, ran):
     configured.configure(session=limit)
-    framework = importlib.import_module(f"frameworks.with_{name}")
+    framework = importlib.import_module(f"support.frameworks.with_{name}")
     with Gateway(configured.config) as gateway:
         await framework.run(gateway, [[marking(key, key)] for key in "abc"], [mark], thread="t")
     assert [runs(key) for key in "abc"] == ran

@@ -10,9 +10,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from frameworks.support import LONG, PIXEL, answer, log, mark, marking, runs, shell
-from frameworks.with_langchain import GO, Governor, Scripted, agent, graph
-from harness import ROOT, needs
+from support.frameworks.script import LONG, PIXEL, answer, log, mark, marking, runs, shell
+from support.frameworks.with_langchain import GO, Governor, Scripted, agent, graph
+from support.harness import ROOT, needs
 from twogate.frameworks._gate import _PAUSED
 
 THREAD = {"configurable": {"thread_id": "t1"}}
@@ -27,7 +27,15 @@ def test_a_thread_resumes_in_a_new_process_and_no_call_runs_twice(configured, sh
     env = site.env | {"PYTHONPATH": str(ROOT / "tests"), "LANGSMITH_TRACING": "false"}
 
     def step(name):
-        argv = [sys.executable, "-m", "frameworks.with_langchain", shape, mode, name, script]
+        argv = [
+            sys.executable,
+            "-m",
+            "support.frameworks.with_langchain",
+            shape,
+            mode,
+            name,
+            script,
+        ]
         return json.loads(subprocess.check_output(argv, env=env))
 
     [pending] = step("start")["pending"]

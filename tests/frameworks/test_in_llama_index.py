@@ -4,8 +4,8 @@ from llama_index.core.tools.calling import call_tool
 from workflows import Context
 from workflows.events import HumanResponseEvent, InputRequiredEvent
 
-from frameworks.support import answer, log, mark, marking, runs
-from frameworks.with_llama_index import Governor, run, scripted
+from support.frameworks.script import answer, log, mark, marking, runs
+from support.frameworks.with_llama_index import Governor, run, scripted
 
 pytestmark = pytest.mark.anyio
 

@@ -2,8 +2,8 @@ import pytest
 from pydantic import BaseModel
 
 from agents import Agent, Runner, ToolOutputImage, UserError, WebSearchTool, function_tool
-from frameworks.support import LONG, PIXEL, log, mark, marking, runs
-from frameworks.with_openai_agents import Governor, run, scripted, seen
+from support.frameworks.script import LONG, PIXEL, log, mark, marking, runs
+from support.frameworks.with_openai_agents import Governor, run, scripted, seen
 
 pytestmark = pytest.mark.anyio
 

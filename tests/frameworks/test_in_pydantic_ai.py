@@ -5,8 +5,8 @@ from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, RunContext
 from pydantic_ai.messages import BinaryContent, ToolReturn
 
-from frameworks.support import LONG, PIXEL, answer, log, mark, marking, runs
-from frameworks.with_pydantic_ai import Governor, run, scripted
+from support.frameworks.script import LONG, PIXEL, answer, log, mark, marking, runs
+from support.frameworks.with_pydantic_ai import Governor, run, scripted
 
 pytestmark = pytest.mark.anyio
 

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from harness import ROOT
+from support.harness import ROOT
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Site, blocks, needs, output
+from support.harness import ROOT, Site, blocks, needs, output
 
 pytestmark = needs("bwrap", "curl", "git", "node")
 

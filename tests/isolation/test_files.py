@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import blocks, needs, output
+from support.harness import blocks, needs, output
 
 pytestmark = needs("bwrap")
 

@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from harness import blocks, needs, output, running
+from support.harness import blocks, needs, output, running
 
 pytestmark = needs("bwrap")
 

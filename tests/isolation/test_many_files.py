@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from harness import blocks, eventually, needs, output
+from support.harness import blocks, eventually, needs, output
 from twogate.config.load import load_settings
 from twogate.errors import GatewayError
 from twogate.isolation.inside import view

@@ -4,8 +4,8 @@ import os
 import resource
 import time
 
-from harness import eventually, needs, output
-from serving import Service
+from support.harness import eventually, needs, output
+from support.serving import Service
 
 pytestmark = needs("bwrap")
 

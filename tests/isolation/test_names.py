@@ -21,7 +21,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from harness import ROOT, blocks, needs, output
+from support.harness import ROOT, blocks, needs, output
 
 pytestmark = needs("unshare", "ip", "mount")
 

@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 
-from harness import blocks, eventually, needs, output
+from support.harness import blocks, eventually, needs, output
 
 pytestmark = needs("bwrap", "curl")
 

@@ -5,8 +5,8 @@ import sysconfig
 
 import pytest
 
-from harness import blocks, needs, output
-from servers import package_index
+from support.harness import blocks, needs, output
+from support.servers import package_index
 
 pytestmark = needs("bwrap", "git")
 

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from harness import ROOT, needs
+from support.harness import ROOT, needs
 from twogate.config.load import load_settings
 from twogate.isolation.inside import inotify
 from twogate.isolation.isolator import Isolator
@@ -68,7 +68,7 @@ def plans(furnished):
         yield made
 
 
-ERRANDS = str(ROOT / "tests/servers/errands.py")
+ERRANDS = str(ROOT / "tests/support/servers/errands.py")
 CHANGES = {
     "a secret is made": "echo s > d/e/.env",
     "a secret is made in new folders": "mkdir -p n/m && echo s > n/m/id_rsa",

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import blocks, needs, output
+from support.harness import blocks, needs, output
 from twogate.config.settings import Settings
 from twogate.isolation.inside import inotify
 from twogate.isolation.plan.index import Index

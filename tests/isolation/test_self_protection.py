@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, blocks, eventually, needs, output
+from support.harness import ROOT, blocks, eventually, needs, output
 
 pytestmark = needs("bwrap", "git")
 

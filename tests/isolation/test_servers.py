@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from harness import ROOT, blocks, eventually, needs, output
-from servers import package_index
+from support.harness import ROOT, blocks, eventually, needs, output
+from support.servers import package_index
 
 pytestmark = needs("bwrap")
 
-ERRANDS = ROOT / "tests/servers/errands.py"
+ERRANDS = ROOT / "tests/support/servers/errands.py"
 
 
 def host(site, command="python", args=(ERRANDS,), grants=None, **more):

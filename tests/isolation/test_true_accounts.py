@@ -9,7 +9,7 @@ import tempfile
 
 import pytest
 
-from harness import ROOT, blocks, needs, output
+from support.harness import ROOT, blocks, needs, output
 
 pytestmark = needs("bwrap")
 
@@ -61,7 +61,11 @@ def test_scratch_files_are_not_worth_a_note(site):
 
 
 def test_a_write_to_a_servers_own_home_is_no_block(site):
-    server = {"command": "python", "args": [ROOT / "tests/servers/errands.py"], "profile": "test"}
+    server = {
+        "command": "python",
+        "args": [ROOT / "tests/support/servers/errands.py"],
+        "profile": "test",
+    }
     site.configure(mcpServers={"errands": server})
     result = site.call("write", path="~/notes.txt", text="x")
     assert (result["status"], blocks(result)) == ("ok", [])

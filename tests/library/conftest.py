@@ -1,6 +1,6 @@
 import pytest
 
-from service.conftest import Service
+from support.serving import Service
 from twogate import Gateway
 
 POLICY = """package twogate.test

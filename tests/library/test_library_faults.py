@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import ROOT, needs
+from support.harness import ROOT, needs
 from twogate import Gateway, TwogateError
 
 APPEND = {"name": "run_shell_command", "arguments": {"command": "echo x >> tally"}}

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from harness import needs
+from support.harness import needs
 
 PROGRAM = """
 import importlib, pkgutil, sys, twogate

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from fake_secrets import PLAIN
-from harness import Web
+from support.fake_secrets import PLAIN
+from support.harness import Web
 
 PROGRAM = """
 import logging, os, structlog, twogate

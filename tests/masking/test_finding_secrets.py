@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.serialization import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fake_secrets import GITHUB, GIVEN, KEY, KEY_LINES, PLAIN, noise
+from support.fake_secrets import GITHUB, GIVEN, KEY, KEY_LINES, PLAIN, noise
 from twogate.config.load import read_settings
 from twogate.formats.text import shorten
 from twogate.isolation.cell import Clip

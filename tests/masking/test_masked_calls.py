@@ -10,16 +10,16 @@ import threading
 
 import pytest
 
-from fake_secrets import GITHUB, KEY, KEY_LINES, PLAIN, stored
-from harness import ALLOW_ALL, ROOT, eventually, output
-from hook_support import Answer, before
+from support.fake_secrets import GITHUB, KEY, KEY_LINES, PLAIN, stored
+from support.harness import ALLOW_ALL, ROOT, eventually, output
+from support.hooks import Answer, before
 from twogate.entrances.hooks.service import Service
 
 MASK = "[masked:github-token]"
 SETTINGS = f"token = '{GITHUB}'\ndebug = False\n"
 LEAKY = {
     "command": sys.executable,
-    "args": [str(ROOT / "tests/servers/leaky.py")],
+    "args": [str(ROOT / "tests/support/servers/leaky.py")],
     "env": {"ORDERS": "${ORDERS}"},
     "profile": "none",
 }

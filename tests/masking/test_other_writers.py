@@ -3,8 +3,8 @@
 import json
 from urllib.parse import quote
 
-from fake_secrets import PLAIN, stored
-from harness import ROOT
+from support.fake_secrets import PLAIN, stored
+from support.harness import ROOT
 
 PASSWORD = "Sunflower/pie é"
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from opa_server import OpaServer
+from support.opa_server import OpaServer
 from twogate.config.settings import Limits, PolicySettings
 from twogate.permission.policy.active import Policy
 

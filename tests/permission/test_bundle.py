@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 import pytest
 
-from harness import eventually, needs
+from support.harness import eventually, needs
 from twogate.config.load import load_settings
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import GatewayError, UsageError

@@ -13,7 +13,7 @@ from collections import Counter
 
 import pytest
 
-from rego_grammar import Generator
+from support.rego_grammar import Generator
 from twogate.errors import ConfigError, GatewayError
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.rego.checks import check

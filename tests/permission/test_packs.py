@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import twogate_policies
-from harness import needs
-from shell_support import CASES, REAL_COMMANDS, Project, lines, meets
+from support.harness import needs
+from support.shell import CASES, REAL_COMMANDS, Project, lines, meets
 
 pytestmark = pytest.mark.anyio
 PACKS = Path(twogate_policies.__file__).parent

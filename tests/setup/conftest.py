@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import TWOGATE, Site
+from support.harness import TWOGATE, Site
 from twogate.cli.app import app
 from twogate.errors import TwogateError, UsageError
 from twogate.formats import jsonc

@@ -7,8 +7,8 @@ import sys
 import pytest
 import tomlkit
 
-import real_agents
-from harness import needs, output
+from support import real_agents
+from support.harness import needs, output
 from twogate.config.load import load_settings
 from twogate.setup.listed_tools import listings
 from twogate.setup.plan import Plan

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from real_agents import Claude, Codex, Gemini, call
+from support.real_agents import Claude, Codex, Gemini, call
 
 OK = [("ok", None)]
 COMMIT = "git add -A; git -c user.name=a -c user.email=a@example.com commit -qm x"

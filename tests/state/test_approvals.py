@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from state.support import REVIEWER, admit, attempt, children, listed, records, request, result
+from support.state import REVIEWER, admit, attempt, children, listed, records, request, result
 from twogate.errors import UsageError
 from twogate.model import Decision, Permission, Status
 from twogate.state import Admitted

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import eventually
-from postgres import only_sqlite
-from state.support import admit, attempt, listed, records, request, result, store
+from support.harness import eventually
+from support.postgres import only_sqlite
+from support.state import admit, attempt, listed, records, request, result, store
 from twogate.errors import GatewayError
 from twogate.model import (
     Blocked,

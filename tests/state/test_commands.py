@@ -5,7 +5,7 @@ import os
 import pytest
 from typer.testing import CliRunner
 
-from state.support import admit, attempt, records, request, result
+from support.state import admit, attempt, records, request, result
 from twogate.cli import approvals, audit
 from twogate.config.folders import local_principal
 from twogate.errors import UsageError

@@ -9,9 +9,9 @@ from dataclasses import replace
 import psycopg
 import pytest
 
-from harness import TWOGATE, eventually, needs
-from postgres import only_postgres
-from state.support import REVIEWER, admit, attempt, listed, records, request, result
+from support.harness import TWOGATE, eventually, needs
+from support.postgres import only_postgres
+from support.state import REVIEWER, admit, attempt, listed, records, request, result
 from twogate.console.verification import Verification
 from twogate.errors import GatewayError
 from twogate.state import Admitted, State, key_values

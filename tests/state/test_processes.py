@@ -1,9 +1,9 @@
 import random
 import time
 
-from harness import eventually
-from postgres import only_postgres
-from state.support import children, listed
+from support.harness import eventually
+from support.postgres import only_postgres
+from support.state import children, listed
 from twogate_audit.log.verify import verify
 
 FILES = {

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from harness import ROOT, TWOGATE
 from mcp import Client, StdioServerParameters
+from support.harness import ROOT, TWOGATE
 
 
 @pytest.mark.anyio
@@ -14,7 +14,7 @@ async def test_a_changed_tool_keeps_its_description_and_asks_until_accepted(site
         async with Client(server) as client:
             return [tool.description for tool in (await client.list_tools()).tools]
 
-    script = str(ROOT / "tests/servers/shifty.py")
+    script = str(ROOT / "tests/support/servers/shifty.py")
     site.configure(mcpServers={"sums": {"command": sys.executable, "args": [script]}})
     site.write("description", "Adds.")
     assert site.call("add")["status"] == "ok"

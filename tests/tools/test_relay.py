@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, needs, running
-from test_modes import records
+from support.harness import ROOT, needs, records, running
 from twogate.config.load import load_settings
 from twogate.mcp.peers import RpcError
 from twogate.model import Caller, Principal, ToolCall
@@ -24,7 +23,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc"),
 ]
 
-TALKATIVE = str(Path(__file__).parents[1] / "servers" / "talkative.py")
+TALKATIVE = str(ROOT / "tests/support/servers/talkative.py")
 CALLER = Caller(Principal("me"), "session")
 ERAS = ("handshake", "stateless")
 each_era = pytest.mark.parametrize("era", ERAS)

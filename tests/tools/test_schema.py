@@ -6,7 +6,7 @@ import regress
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from harness import eventually
+from support.harness import eventually
 from twogate.errors import GatewayError, InputError
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.schema import gate, worker

@@ -2,12 +2,12 @@ import asyncio
 import json
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.harness import ROOT
 from twogate.config.settings import Limits
 from twogate.formats.lines import Line, LineSplitter
 from twogate.mcp.peers import RpcError
@@ -18,7 +18,7 @@ from twogate.tools.upstream.stdio import UpstreamError, UpstreamLost
 
 pytestmark = pytest.mark.anyio
 
-AWKWARD = (sys.executable, Path(__file__).parents[1] / "servers" / "awkward.py")
+AWKWARD = (sys.executable, ROOT / "tests/support/servers/awkward.py")
 
 
 class Process:

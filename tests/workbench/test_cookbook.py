@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, needs
+from support.harness import ROOT, needs
 
 COOKBOOK = ROOT / "examples" / "cookbook"
 CONFIG = ("--config", COOKBOOK / "twogate.yaml")

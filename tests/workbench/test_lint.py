@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness import ROOT
+from support.harness import ROOT
 from twogate.config.load import load_settings
 from twogate.config.packs import shipped_packs
 from twogate.config.settings import PolicySettings, Server

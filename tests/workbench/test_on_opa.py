@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from opa_server import OpaServer
+from support.opa_server import OpaServer
 
 CALL = {"name": "read_file", "arguments": {"path": "a"}}
 TABLE = "- {tool: read_file, args: {path: a}, expect: deny, rule: a}"

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from harness import ROOT
+from support.harness import ROOT
 
 RULES = """package twogate.shop
 

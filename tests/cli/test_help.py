@@ -1,0 +1,17 @@
+"""What `--help` shows."""
+
+import re
+
+from typer.testing import CliRunner
+
+from support import surface
+from twogate.cli.app import app
+
+
+def test_no_flag_seems_to_take_a_value():
+    names = {
+        re.match(r"twogate((?: [a-z][a-z-]*)*)", line)[1] for line in surface.pinned("commands")
+    }
+    for name in {"", "audit", *names}:
+        shown = CliRunner().invoke(app, [*name.split(), "--help"])
+        assert (shown.exit_code, "<bool>" in shown.output) == (0, False), name
