@@ -1,52 +1,106 @@
-"""Text that someone is to approve: all of it, with no blank stretch for a tail to hide behind."""
+"""What an approver is shown, in a terminal, at an MCP client or in the console."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar
 
-from markupsafe import Markup
+from twogate.model import JsonObject
+from twogate.views.call import confinement
+from twogate.views.text import readable_json
 
-from twogate.console.render import shown
+SHARED = (
+    "Several sessions sent this call. An approval lets one of them run it once."
+    " An approval for the session also lets the first one repeat it."
+)
+_NO_RULE = "no rule decides this call"
+_SHORT_LIST = 30
+_MOST_ALIKE = 5
+_NAMES_A_THING = ("path", "argv", "args", "cwd")
 
-_BLANKS = re.compile(r"([ \t\r\n]{5,})")
-_NAMES = {"\n": "line break", "\r": "carriage return", "\t": "tab", " ": "space"}
-_MOST_LINES, _MOST_COLUMNS = 4, 48
-_TONES = {"+": "added", "-": "removed", "@": "hunk"}
-
-
-def whole(text: str) -> Markup:
-    """Like `shown`, but a long run of white space is counted in a box."""
-    done: list[Markup] = []
-    plain: list[str] = []
-    for number, piece in enumerate(_BLANKS.split(text)):
-        if number % 2 and _is_long(piece):
-            done += [shown("".join(plain)), _counted(piece)]
-            plain = ["\n"] if "\n" in piece else []
-        else:
-            plain.append(piece)
-    return Markup().join([*done, shown("".join(plain))])
+Item = TypeVar("Item")
 
 
-def diff_lines(diff: str) -> Iterator[tuple[str, Markup]]:
-    """Each line with its class."""
-    for line, same in groupby(diff.removesuffix("\n").split("\n")):
-        tone, count = _TONES.get(line[:1], ""), len(list(same))
-        if count > _MOST_LINES and not line[1:].strip():
-            yield tone, whole(line) + _box(f"{count:,} such blank lines")
-        else:
-            yield from [(tone, whole(line))] * count
+def alike_actions(actions: Sequence[JsonObject]) -> list[tuple[list[JsonObject], list[JsonObject]]]:
+    """Group actions that differ only in their paths and arguments; see `_grouped`."""
+    return _grouped(
+        actions,
+        lambda action: repr([one for one in action.items() if one[0] not in _NAMES_A_THING]),
+    )
 
 
-def _is_long(blanks: str) -> bool:
-    lines = blanks.expandtabs(4).split("\n")
-    return len(lines) - 1 > _MOST_LINES or max(map(len, lines)) > _MOST_COLUMNS
+def alike_reasons(reasons: Sequence[str]) -> list[tuple[list[str], list[str]]]:
+    """Group reasons that differ only in their paths and numbers; see `_grouped`."""
+    return _grouped(
+        reasons,
+        lambda reason: tuple(
+            re.sub(r"\d+", "", word) for word in reason.split() if "/" not in word
+        ),
+    )
 
 
-def _counted(blanks: str) -> Markup:
-    counts = Counter(blanks).items()
-    return _box(", ".join(f"{n:,} {_NAMES[char]}{'s' * (n > 1)}" for char, n in counts))
+def _grouped(
+    items: Sequence[Item], likeness: Callable[[Item], Hashable]
+) -> list[tuple[list[Item], list[Item]]]:
+    """The first few and the rest of each group, so that an odd one is not lost among thousands."""
+    if len(items) <= _SHORT_LIST:
+        return [(list(items), [])]
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(likeness(item), []).append(item)
+    return [(group[:_MOST_ALIKE], group[_MOST_ALIKE:]) for group in groups.values()]
 
 
-def _box(words: str) -> Markup:
-    return Markup('<mark class="unseen blanks">{}</mark>').format(words)
+def _more(rest: Sequence[object]) -> str:
+    return f"and {len(rest):,} more like these (`twogate approvals list --json` has them all)"
+
+
+def approval_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
+    """Yield all that a reviewer sees, as names and values for `field_line`."""
+    yield "tool", approval["tool"]
+    yield "arguments", readable_json(approval["arguments"])
+    for actions, other_actions in alike_actions(approval["actions"]):
+        yield from (("action", readable_json(action)) for action in actions)
+        if other_actions:
+            yield "", _more(other_actions)
+    for reasons, other_reasons in alike_reasons(approval["reasons"] or [_NO_RULE]):
+        yield from (("reason", reason) for reason in reasons)
+        if other_reasons:
+            yield "", _more(other_reasons)
+    for number, line in enumerate((approval["diff"] or "").split("\n")[:-1]):
+        yield "" if number else "diff", line
+    yield from (("note", note) for note in notes(approval))
+    for group in approval["approvers"]:
+        yield "needs", f"an approver in {group}"
+    if not approval["self_approval"]:
+        yield "needs", "an approver who did not make the call"
+    yield "profile", confinement(approval["profile"], approval["enforced"])
+    for key in ("principal", "session_id"):
+        yield key, approval[key]
+    for session in approval["sessions"][1:]:
+        yield "also from", session
+    if len(approval["sessions"]) > 1 and approval["status"] == "pending":
+        yield "note", SHARED
+    for key in ("workspace", "expires"):
+        yield key, approval[key]
+    yield from _answer_fields(approval)
+
+
+def _answer_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
+    if approval["approver"]:
+        yield "approver", f"{approval['approver']} (scope: {approval['scope']})"
+    if approval["answer_reason"]:
+        yield "answer", approval["answer_reason"]
+    if approval["withdrawn_by"]:
+        yield "withdrawn", f"by {approval['withdrawn_by']}"
+    if approval["withdrawal_reason"]:
+        yield "because", approval["withdrawal_reason"]
+    if approval["superseded_by"]:
+        yield "see", approval["superseded_by"]
+
+
+def notes(approval: JsonObject) -> Iterator[str]:
+    """Yield warnings about files that changed while the call waited."""
+    if approval["replaces"]:
+        yield f"This replaces {approval['replaces']}: what the call would overwrite has changed."
+    if approval["unbound"]:
+        yield "Those files keep changing, so this approval holds whatever they contain by then."

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Protocol, runtime_checkable
 
+from twogate.approvals.display import approval_fields
 from twogate.errors import UsageError
 from twogate.mcp.peers import RpcError
 from twogate.model import JsonObject, Principal
 from twogate.state import State
 from twogate.state.approvals import Reviewer, Scope
-from twogate.views.call import approval_fields, field_line
+from twogate.views.text import field_line
 
 _ONCE, _SESSION, _DENY = "Approve once", "Approve for this session", "Deny"
 _FORM = {

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from twogate.approvals.display import approval_fields
 from twogate.cli import output
 from twogate.cli.audit.options import place_of, print_field, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
@@ -14,7 +15,6 @@ from twogate.config.folders import local_authentication, local_principal
 from twogate.errors import UsageError
 from twogate.formats.text import visible
 from twogate.model import JsonObject
-from twogate.views.call import approval_fields
 
 if TYPE_CHECKING:
     from twogate.state import State

@@ -106,8 +106,11 @@ def _changed(settings: Settings) -> dict[str, JsonObject]:
 
 
 def _difference(pin: JsonObject) -> str:
-    from twogate.views.call import as_text
+    from twogate.views.text import readable_json
 
-    before, after = (as_text(pin[key], indent=2).split("\n") for key in ("pinned", "seen"))
-    labels = (as_text(pin["tool"]) + ", as pinned", f"now, from {as_text(pin['server'])}")
+    before, after = (readable_json(pin[key], indent=2).split("\n") for key in ("pinned", "seen"))
+    labels = (
+        readable_json(pin["tool"]) + ", as pinned",
+        f"now, from {readable_json(pin['server'])}",
+    )
     return "\n".join(difflib.unified_diff(before, after, *labels, lineterm=""))

@@ -11,32 +11,36 @@ from fastapi import APIRouter, HTTPException, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
-from twogate.approvals.display import diff_lines, whole
+from twogate.approvals.display import SHARED, alike_actions, alike_reasons, notes
 from twogate.console import inbox
 from twogate.console.access import Approver, Form, SignedIn, Visitor
+from twogate.console.markup import diff_lines, in_full
 from twogate.console.render import page, url
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import ForbiddenError, UsageError
+from twogate.formats.text import shorten
 from twogate.model import JsonObject, Role
 from twogate.pipeline.gateway import Gateway
 from twogate.state import State
 from twogate.state.approvals import Reviewer, Scope, bar_to_approving
-from twogate.views.call import SHARED, alike_actions, alike_reasons, notes
+from twogate.views.action import action_sentence
+from twogate.views.arguments import arguments_summary
 
 router = APIRouter()
 
 _LONGEST_REASON = 10_000
+_MOST_IN_A_LIST = 100
 _ANSWERS: dict[str, tuple[bool, Scope]] = {
     "once": (True, "once"),
     "session": (True, "session"),
     "deny": (False, "once"),
 }
 _WORDING = {
-    "whole": whole,
+    "in_full": in_full,
     "diff_lines": diff_lines,
-    "brief": inbox.brief,
-    "gist": inbox.gist,
-    "in_words": inbox.in_words,
+    "brief": lambda text: shorten(text, _MOST_IN_A_LIST),
+    "summary": lambda arguments: arguments_summary(arguments or {}, _MOST_IN_A_LIST),
+    "action_sentence": action_sentence,
     "alike_actions": alike_actions,
     "alike_reasons": alike_reasons,
     "notes": notes,

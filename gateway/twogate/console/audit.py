@@ -16,7 +16,7 @@ from twogate.formats.text import leaves_no_mark, nearest, shorten
 from twogate.model import JsonObject
 from twogate.state import State
 from twogate.state.filters import CHOICES, selection_of, zone_of
-from twogate.views.call import as_text
+from twogate.views.arguments import arguments_summary
 from twogate_audit import times
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import formats
@@ -31,7 +31,6 @@ router.include_router(audit_call.router)
 _TIMES = ("since", "until", "tz")
 _NAMES = ("workspace", "principal", "approver", "session", "tool", "rule")
 _FILTERS = (*_TIMES, *_NAMES, *CHOICES)
-_TELLING_ARGUMENTS = ("command", "url", "pattern", "path", "file_path", "query")
 _MOST_WORDS, _LARGEST_PAYLOAD = 120, 1 << 19
 _EXPORTS = {
     "calls": ("csv", "calls", "twogate-calls.csv"),
@@ -129,6 +128,4 @@ def _words(state: State, call: JsonObject) -> tuple[str, bool]:
             return "arguments that do not match their record", False
     if not (arguments := payload.get("arguments")):
         return "unreadable request" if payload.get("malformed") else "no arguments", False
-    telling = (arguments.get(key) for key in _TELLING_ARGUMENTS)
-    text = next((one for one in telling if one and isinstance(one, str)), "") or as_text(arguments)
-    return text[:_MOST_WORDS].replace("\n", "↵") + "…" * (len(text) > _MOST_WORDS), True
+    return arguments_summary(arguments, _MOST_WORDS).replace("\n", "↵"), True

@@ -1,6 +1,5 @@
 """One call's page."""
 
-import shlex
 import sys
 from datetime import datetime
 from typing import Annotated
@@ -15,6 +14,7 @@ from twogate.entrances.http.access import TheGateway
 from twogate.formats.text import shorten
 from twogate.model import JsonObject
 from twogate.state import State
+from twogate.views.action import action_target
 from twogate.views.call import CHECKED_BY
 from twogate_audit.log.records import label
 from twogate_audit.read import query
@@ -52,19 +52,11 @@ def call(
         answer=_answer(story),
         whole=whole,
         label=label,
-        subject=_subject,
+        action_target=action_target,
         most=sys.maxsize if whole else _MOST_CHARACTERS,
         most_items=sys.maxsize if whole else _MOST_ITEMS,
         brief=lambda text: text if whole else shorten(str(text), _MOST_IN_A_LINE),
     )
-
-
-def _subject(action: JsonObject) -> str:
-    if action["kind"] == "exec":
-        return shlex.join(map(str, action.get("argv", ())))
-    if action["kind"] == "connect":
-        return ":".join(str(action[key]) for key in ("host", "port") if action.get(key))
-    return str(action.get("path") or action.get("why") or "")
 
 
 def _approval(state: State, decisions: list[JsonObject]) -> JsonObject | None:

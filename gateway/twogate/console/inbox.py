@@ -1,7 +1,5 @@
 """What the approvals page reads from the log. Every lookup uses an index."""
 
-import json
-import shlex
 import threading
 import time
 from collections import Counter
@@ -10,7 +8,6 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from twogate.config.settings import Profile
-from twogate.formats.text import shorten
 from twogate.masking import MASK
 from twogate.model import JsonObject
 from twogate.state import State, approvals
@@ -19,7 +16,7 @@ from twogate_audit.read import query
 from twogate_audit.stores.store import Transaction
 
 LISTED = 25
-_STEPS, _GIST = 5, 100
+_STEPS = 5
 _PENDING = """
     SELECT seq, approval_id, session, expires FROM records AS asked WHERE expires > ?
     AND EXISTS (SELECT 1 FROM payloads WHERE payloads.seq = asked.seq)
@@ -34,14 +31,6 @@ _NEWS = """
     ORDER BY seq
 """
 _MOST_NEWS = 5000
-_TELLING = ("command", "path", "file_path", "url")
-_FLAGS = {
-    "secret": "a secret",
-    "recursive": "and all below it",
-    "whole_home": "the whole home folder",
-    "force": "by force",
-    "fed_by": "runs another program's output",
-}
 
 
 @dataclass(frozen=True, order=True)
@@ -158,38 +147,6 @@ def last_steps(state: State, request: Record) -> list[JsonObject]:
         for call in reversed(calls)
         for story in state.stories(call)
     ]
-
-
-def gist(arguments: JsonObject | None) -> str:
-    """Enough to tell calls apart in a list, where nothing can be approved."""
-    if not arguments:
-        return ""
-    telling = (arguments[key] for key in _TELLING if isinstance(arguments.get(key), str))
-    return brief(next(telling, None) or json.dumps(arguments, ensure_ascii=False))
-
-
-def brief(text: str) -> str:
-    return shorten(text, _GIST)
-
-
-def in_words(action: JsonObject) -> tuple[str, str, list[str]]:
-    """A verb, its object, and what is remarkable about it."""
-    remarks = [words for flag, words in _FLAGS.items() if action.get(flag)]
-    remarks += ["outside the workspace"] if action.get("in_workspace") is False else []
-    match action["kind"]:
-        case "exec":
-            return "Run", shlex.join(action["argv"]), remarks
-        case "read":
-            return "Read", action["path"], remarks
-        case "write":
-            return "Remove" if action.get("removes") else "Write", action["path"], remarks
-        case "connect":
-            return "Connect to", f"{action['host']}, port {action['port']}", remarks
-        case "opaque":
-            return "Do what cannot be foreseen:", action["why"], remarks
-        case "call":
-            return "Call the tool, whose effects Twogate cannot see", "", remarks
-    return "Do", json.dumps(action, ensure_ascii=False), remarks
 
 
 def grants(profile: Profile) -> Iterator[str]:

@@ -25,8 +25,9 @@ from twogate.permission.gate import Judgement
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import Options
 from twogate.pipeline.gateway import Gateway
-from twogate.workbench.display import action_facts, decider
-from twogate.workbench.explain import action_words, explain
+from twogate.views.action import action_facts, action_heading
+from twogate.workbench.display import decider
+from twogate.workbench.explain import explain
 from twogate.workbench.inventory import Listed, listed_rules
 from twogate_audit.log.records import label
 
@@ -88,7 +89,7 @@ def _explained(judged: Judgement, settings: Settings) -> JsonObject:
     policy = _parsed(*judged.policy.described(judged.verdict.policy_digest))
     explanation = asyncio.run(explain(judged, settings, policy))
     for each in explanation["actions"]:
-        each |= {"words": action_words(each["action"]), "facts": action_facts(each["action"])}
+        each |= {"words": action_heading(each["action"]), "facts": action_facts(each["action"])}
     return {**explanation, "decider": decider(explanation), "as": judged.facts["principal"]}
 
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from twogate.feedback.blocks import advice, consequence, described
 from twogate.formats.text import shorten, visible
 from twogate.model import (
-    Action,
     Isolation,
     Outcome,
     Permission,
@@ -20,6 +19,7 @@ from twogate.model import (
     Verdict,
 )
 from twogate.state import Answer, Earlier
+from twogate.views.action import action_phrase
 
 _MOST_REASONS = 5
 
@@ -43,30 +43,12 @@ def _permission(verdict: Verdict) -> Permission:
     return Permission(verdict.decision, verdict.by, verdict.rules)
 
 
-def described_action(action: Action, tool: str = "", server: str | None = None) -> str:
-    facts = action.facts
-    match action.kind:
-        case "read":
-            return f"reading {facts['path']}"
-        case "write":
-            return f"writing {facts['path']}"
-        case "connect":
-            return f"reaching {facts['host']}:{facts['port']}"
-        case "exec":
-            return f"running {facts['program']}"
-        case "call" if tool:
-            return f"the tool '{tool}'" + (f" of server '{server}'" if server else "")
-        case "opaque":
-            return f"this call ({facts['why']})"
-    return "this tool"
-
-
 def _reasons(call: ToolCall, verdict: Verdict) -> str:
     if not verdict.rules:
         for facts in (ruling.action.facts for ruling in verdict.deciding):
             if facts.get("unfollowed"):
                 return f"No rule allows this call, since {visible(facts['why'])}. Simplify it."
-        what = described_action(verdict.deciding[0].action, call.tool)
+        what = action_phrase(verdict.deciding[0].action.to_json(), call.tool)
         return f"No rule allows {visible(shorten(what, 300))}."
     rules = verdict.rules[:_MOST_REASONS]
     theirs = {one.rules[0]: one.handler for one in verdict.deciding if one.handler}

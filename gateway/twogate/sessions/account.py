@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
 
-from twogate.formats.text import shorten
 from twogate.model import JsonObject, Status
 from twogate.sessions.history import Call, History
 from twogate.state import approvals
 from twogate.state.sessions import Session
 from twogate.state.tallies import Tally
+from twogate.views.arguments import arguments_summary
 
 CHECKED = "completion_checked"
 
@@ -19,7 +19,6 @@ GATES: dict[str, str] = {
     Status.SANDBOX_DENIED: "isolation",
     Status.BUDGET_EXHAUSTED: "budget",
 }
-_SUBJECTS = ("command", "pattern", "path", "file_path", "url", "uri")
 
 
 def summary(session: Session, past: History) -> JsonObject:
@@ -52,9 +51,7 @@ def subject(call: Call) -> str | None:
     """The arguments in a few words. None if they have been erased."""
     if (arguments := call.request.get("arguments")) is None:
         return None
-    known = (arguments[key] for key in _SUBJECTS if isinstance(arguments.get(key), str))
-    whole = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
-    return shorten(next(known, whole), 200)
+    return arguments_summary(arguments)
 
 
 def _pending(past: History) -> Iterator[str]:

@@ -1,12 +1,4 @@
-"""What a person is shown of a call."""
-
-import json
-import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TypeVar
-
-from twogate.formats.text import leaves_no_mark, visible
-from twogate.model import JsonObject
+"""A call in words."""
 
 CHECKED_BY = {
     "os-uid": "their account on the gateway's machine",
@@ -16,119 +8,8 @@ CHECKED_BY = {
     "agent-prompt": "nothing: whoever sat at the agent",
 }
 """What vouches for an approver, by the first word of a record's `authenticated`."""
-SHARED = (
-    "Several sessions sent this call. An approval lets one of them run it once."
-    " An approval for the session also lets the first one repeat it."
-)
-_NOT_ASCII = re.compile(r"[^\n -~]")
-_NO_RULE = "no rule decides this call"
-_SHORT_LIST = 30
-_MOST_ALIKE = 5
-_NAMES_A_THING = ("path", "argv", "args", "cwd")
-
-Item = TypeVar("Item")
 
 
-def as_text(value: object, indent: int | None = None) -> str:
-    """JSON for people: letters of any script as they are, and whatever leaves no mark escaped."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=indent is not None)
-    return _NOT_ASCII.sub(_escaped_if_blank, text)
-
-
-def _escaped_if_blank(match: re.Match[str]) -> str:
-    char = match[0]
-    return json.dumps(char)[1:-1] if leaves_no_mark(char) else char
-
-
-def confinement(fields: JsonObject) -> str:
-    return f"{fields['profile'] or 'none'} ({'enforced' if fields['enforced'] else 'not enforced'})"
-
-
-def alike_actions(actions: Sequence[JsonObject]) -> list[tuple[list[JsonObject], list[JsonObject]]]:
-    """Those that differ only in their paths and arguments."""
-    return _grouped(
-        actions,
-        lambda action: repr([one for one in action.items() if one[0] not in _NAMES_A_THING]),
-    )
-
-
-def alike_reasons(reasons: Sequence[str]) -> list[tuple[list[str], list[str]]]:
-    """Those that differ only in their paths and numbers."""
-    return _grouped(
-        reasons,
-        lambda reason: tuple(
-            re.sub(r"\d+", "", word) for word in reason.split() if "/" not in word
-        ),
-    )
-
-
-def _grouped(
-    items: Sequence[Item], likeness: Callable[[Item], Hashable]
-) -> list[tuple[list[Item], list[Item]]]:
-    """The first few and the rest of each group, so that an odd one is not lost among thousands."""
-    if len(items) <= _SHORT_LIST:
-        return [(list(items), [])]
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(likeness(item), []).append(item)
-    return [(group[:_MOST_ALIKE], group[_MOST_ALIKE:]) for group in groups.values()]
-
-
-def _more(rest: Sequence[object]) -> str:
-    return f"and {len(rest):,} more like these (`twogate approvals list --json` has them all)"
-
-
-def approval_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
-    """All that a reviewer sees, for `field_line`."""
-    yield "tool", approval["tool"]
-    yield "arguments", as_text(approval["arguments"])
-    for actions, other_actions in alike_actions(approval["actions"]):
-        yield from (("action", as_text(action)) for action in actions)
-        if other_actions:
-            yield "", _more(other_actions)
-    for reasons, other_reasons in alike_reasons(approval["reasons"] or [_NO_RULE]):
-        yield from (("reason", reason) for reason in reasons)
-        if other_reasons:
-            yield "", _more(other_reasons)
-    for number, line in enumerate((approval["diff"] or "").split("\n")[:-1]):
-        yield "" if number else "diff", line
-    yield from (("note", note) for note in notes(approval))
-    for group in approval["approvers"]:
-        yield "needs", f"an approver in {group}"
-    if not approval["self_approval"]:
-        yield "needs", "an approver who did not make the call"
-    yield "profile", confinement(approval)
-    for key in ("principal", "session_id"):
-        yield key, approval[key]
-    for session in approval["sessions"][1:]:
-        yield "also from", session
-    if len(approval["sessions"]) > 1 and approval["status"] == "pending":
-        yield "note", SHARED
-    for key in ("workspace", "expires"):
-        yield key, approval[key]
-    yield from _answer_fields(approval)
-
-
-def _answer_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
-    if approval["approver"]:
-        yield "approver", f"{approval['approver']} (scope: {approval['scope']})"
-    if approval["answer_reason"]:
-        yield "answer", approval["answer_reason"]
-    if approval["withdrawn_by"]:
-        yield "withdrawn", f"by {approval['withdrawn_by']}"
-    if approval["withdrawal_reason"]:
-        yield "because", approval["withdrawal_reason"]
-    if approval["superseded_by"]:
-        yield "see", approval["superseded_by"]
-
-
-def notes(approval: JsonObject) -> Iterator[str]:
-    if approval["replaces"]:
-        yield f"This replaces {approval['replaces']}: what the call would overwrite has changed."
-    if approval["unbound"]:
-        yield "Those files keep changing, so this approval holds whatever they contain by then."
-
-
-def field_line(name: str, text: str) -> str:
-    """One line, whatever the text holds, so that no value can pass for another field."""
-    return f"  {name:<10} {visible(text)}"
+def confinement(profile: str | None, enforced: bool | None) -> str:
+    """A profile's name, and whether a sandbox enforced it."""
+    return f"{profile or 'none'} ({'enforced' if enforced else 'not enforced'})"

@@ -14,12 +14,12 @@ from twogate.config.folders import local_principal
 from twogate.config.settings import Settings
 from twogate.errors import InputError, UsageError
 from twogate.feedback.grants import grant_option, runs_anything
-from twogate.feedback.results import described_action
 from twogate.formats.text import nearest
 from twogate.isolation.secrets import Secrets
 from twogate.model import Caller, Decision, JsonObject, Ruling, ToolCall
 from twogate.pipeline.gateway import Gateway
 from twogate.tools.upstream.relay import SCHEMAS
+from twogate.views.action import action_phrase
 from twogate.workbench.subject import listed_tools
 
 
@@ -130,5 +130,5 @@ def _obstacles(rulings: Sequence[Ruling]) -> Iterator[str]:
             rule = ruling.rules[0]
             yield f"It still {verb}, by rule '{rule.id}', which no grant overrides: {rule.reason}"
         elif option := grant_option(ruling.action):
-            what = described_action(ruling.action)
+            what = action_phrase(ruling.action.to_json())
             yield f"It still {verb} for {what}. To end that: twogate allow {shlex.join(option)}"

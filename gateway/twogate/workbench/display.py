@@ -1,15 +1,13 @@
 """The workbench's results as lines for a person. The caller makes them safe for a terminal."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from twogate.formats.text import shorten
 from twogate.model import JsonObject
 from twogate.permission.policy.query import ASK_KEYS
-from twogate.workbench.explain import action_words
+from twogate.views.action import action_facts, action_heading
 
 _BY = {"default": "policy.default", "self-protection": "self-protection"}
 
@@ -63,7 +61,7 @@ def explanation_lines(explanation: JsonObject) -> Iterator[str]:
     yield from explanation["notes"]
     for number, one in enumerate(actions, 1):
         yield ""
-        yield f"{number}. {action_words(one['action'])}"
+        yield f"{number}. {action_heading(one['action'])}"
         if facts := action_facts(one["action"]):
             yield f"   {facts}"
         decides = ", which decides the call" if one["decides"] and actions[1:] else ""
@@ -75,10 +73,3 @@ def explanation_lines(explanation: JsonObject) -> Iterator[str]:
             yield f"   {rule['decision']} {rule['id']}{effect}{where}"
             yield f"       {rule['reason']}"
             yield from (f"       {key}: {rule[key]}" for key in ASK_KEYS[2:] if key in rule)
-
-
-def action_facts(action: JsonObject) -> str:
-    """What a rule could test, beyond the action's heading."""
-    said = ("kind", "argv", "path", "why", "host", "port")
-    rest = ((key, value) for key, value in action.items() if key not in said)
-    return "  ".join(f"{key}={shorten(json.dumps(value), 100)}" for key, value in rest)

@@ -1,12 +1,10 @@
 """Why a call gets its decision, as plain data."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError, GatewayError
-from twogate.formats.text import shorten
 from twogate.model import Decision, JsonObject, Rule, Ruling, ToolCall
 from twogate.permission.gate import Judgement
 from twogate.permission.policy.policy_set import PolicySet
@@ -94,14 +92,3 @@ def _action(ruling: Ruling, found: Sequence[Match], *, decides: bool) -> JsonObj
         "decides": decides,
         "rules": [rule.to_json() | nowhere for rule in unplaced] + rules,
     }
-
-
-def action_words(action: JsonObject) -> str:
-    """An action in a few words."""
-    if action["kind"] == "exec":
-        what = shlex.join(map(str, action["argv"]))
-    elif action["kind"] == "connect":
-        what = f"{action['host']}:{action['port']}"
-    else:
-        what = action.get("path") or action.get("why") or ""
-    return f"{action['kind']} {shorten(what, 200)}".strip()

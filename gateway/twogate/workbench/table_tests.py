@@ -11,7 +11,7 @@ from twogate.permission.gate import Judgement
 from twogate.permission.policy.input import isolation_facts
 from twogate.pipeline.gateway import Gateway
 from twogate.tools.catalogue import Catalogue
-from twogate.workbench.explain import action_words
+from twogate.views.action import action_heading
 from twogate.workbench.tables import Case, Table, with_stand_ins
 
 
@@ -97,7 +97,7 @@ def _grounds(judged: Judgement) -> list[str]:
     for ruling in judged.verdict.deciding:
         why = "; ".join(f"{rule.id}: {rule.reason}" for rule in ruling.rules)
         why = why or "policy.default, as no rule matched"
-        lines.append(f"{action_words(ruling.action.to_json())}: {ruling.decision} by {why}")
+        lines.append(f"{action_heading(ruling.action.to_json())}: {ruling.decision} by {why}")
     return lines
 
 

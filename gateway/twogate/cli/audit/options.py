@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from twogate.errors import GatewayError, UsageError
-from twogate.views.call import field_line
+from twogate.views.text import field_line
 from twogate_audit.errors import AuditError
 from twogate_audit.log.records import STAND_IN
 from twogate_audit.read.selection import Selection

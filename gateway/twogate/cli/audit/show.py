@@ -12,7 +12,8 @@ from twogate.cli.output import ConfigOption, JsonOption
 from twogate.errors import UsageError
 from twogate.formats.text import visible
 from twogate.model import JsonObject
-from twogate.views.call import CHECKED_BY, as_text, confinement
+from twogate.views.call import CHECKED_BY, confinement
+from twogate.views.text import readable_json
 from twogate_audit import times
 
 
@@ -105,7 +106,7 @@ def _effect_facts(record: JsonObject) -> Iterable[tuple[str, str]]:
     if "event" in record:
         yield "event", record["event"]
     if record.get("profile"):
-        yield "profile", confinement(record)
+        yield "profile", confinement(record["profile"], record["enforced"])
     if record.get("started") or "status" in record:
         yield "status", record.get("status", "started")
     if record.get("exit_code") is not None:
@@ -129,11 +130,11 @@ def _payload_facts(entry: JsonObject) -> Iterable[tuple[str, str]]:
             yield "payload", "none was kept"
         return
     if "arguments" in payload:
-        yield "arguments", as_text(payload["arguments"])
+        yield "arguments", readable_json(payload["arguments"])
     for name, words in payload.get("handlers", {}).items():
         yield from (("handler", f"{name} says: {line}") for line in words.splitlines())
     for ruling in (one for one in payload.get("rulings", ()) if "handler" not in one):
-        yield "action", f"{ruling['decision']}: {as_text(ruling['action'])}"
+        yield "action", f"{ruling['decision']}: {readable_json(ruling['action'])}"
         yield from (("rule", f"{rule['id']}: {rule['reason']}") for rule in ruling["rules"])
     yield from ((key, payload[key]) for key in ("malformed", "reason") if payload.get(key))
     yield from (("file", f"{one['change']}: {one['path']}") for one in payload.get("changes", ()))
@@ -145,7 +146,7 @@ def _payload_facts(entry: JsonObject) -> Iterable[tuple[str, str]]:
         yield "message", result["message"]
         for block in result["content"]:
             text = block.get("text")
-            lines = text.splitlines() if isinstance(text, str) else [as_text(block)]
+            lines = text.splitlines() if isinstance(text, str) else [readable_json(block)]
             yield from (("output", line) for line in lines)
         if extras := result["upstream_extras"]:
-            yield "server", as_text(extras)
+            yield "server", readable_json(extras)

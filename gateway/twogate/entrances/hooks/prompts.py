@@ -4,11 +4,11 @@ import shlex
 
 from twogate.config.packs import rule_ids
 from twogate.feedback.grants import grant_option
-from twogate.feedback.results import described_action
 from twogate.formats.text import shorten, visible
 from twogate.model import Rule, Ruling, Tool, Verdict
 from twogate.permission.self_protection import RULE_ID
 from twogate.state import Admitted
+from twogate.views.action import action_phrase
 
 OWN_RULE = "agent-settings"
 _MOST = 5
@@ -67,7 +67,7 @@ _UNCONFINED = "outside Twogate's sandbox (profile 'none')"
 def _reasons(ruling: Ruling, tool: Tool) -> list[str]:
     if ruling.handler:
         return [f"handler '{ruling.handler}' says: {rule.reason}" for rule in ruling.rules]
-    unruled = f"no rule allows {described_action(ruling.action, tool.name, tool.server)}."
+    unruled = f"no rule allows {action_phrase(ruling.action.to_json(), tool.name, tool.server)}."
     return [rule.reason for rule in ruling.rules] or [unruled]
 
 

@@ -1,11 +1,11 @@
 """A replay, as people read it."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from twogate.formats.text import shorten
 from twogate.model import JsonObject
+from twogate.views.arguments import arguments_summary
 from twogate.workbench.replay.compare import ERROR, Counts
 
 _EXAMPLES = 3
@@ -59,15 +59,13 @@ def summary_lines(counts: Counts, *, recorded: bool) -> Iterator[str]:
 
 
 def _example(difference: JsonObject) -> str:
-    arguments = difference["arguments"]
-    command = arguments.get("command") if isinstance(arguments, dict) else None
-    what = command if isinstance(command, str) else json.dumps(arguments, ensure_ascii=False)
+    what = arguments_summary(difference["arguments"] or {}, 100)
     others = "".join(
         f" [{', '.join(ruling['rules'])} said {ruling['decision']}]"
         for ruling in difference["other_rulings"][:_EXAMPLES]
     )
     call = f"{difference['call_id']}  {difference['tool']}"
-    return f"{shorten(call, 100)}  {shorten(what, 100)}{others}"
+    return f"{shorten(call, 100)}  {what}{others}"
 
 
 def _decisions(count: int) -> str:
