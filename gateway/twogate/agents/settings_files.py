@@ -90,3 +90,10 @@ def entries(settings: Any, key: str, kind: type[T]) -> list[T]:
     if not all(isinstance(entry, kind) for entry in found):
         raise ValueError(f"`{key}` must be a list of {'strings' if kind is str else 'tables'}")
     return found
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """Return what these keys lead to in nested objects, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

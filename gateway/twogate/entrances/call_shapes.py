@@ -7,6 +7,7 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
+from twogate import known_agents
 from twogate.config.settings import Limits
 from twogate.errors import InputError
 from twogate.formats import strict_json
@@ -21,7 +22,7 @@ MAX_NAME = 4096
 _TYPES = ("tool_use", "function", "function_call", "tool_call")
 _WRAPPERS = ("function", "functionCall", "function_call")
 _ARGUMENT_KEYS = ("arguments", "input", "args")
-_META_ID_KEYS = ("claudecode/toolUseId", "callId")
+_META_ID_KEYS = [key for agent in known_agents.all_facts() if (key := agent.mcp_call_id_key)]
 _NEW_EACH_TIME = ("id", "call_id", "_meta", "turn", "tokens")
 _SORTED = json.JSONEncoder(sort_keys=True)
 _KINDS = {

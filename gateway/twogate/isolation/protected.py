@@ -6,19 +6,18 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
+from twogate import known_agents
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
 from twogate.isolation.plan import git
 
 _CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml", "twogate.allow.yaml")
-_OF_AGENTS = (".claude", ".codex", ".gemini", ".cursor", ".mcp.json")
-_IN_HOME = (
-    *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
-    *(".codex/hooks.json", ".codex/config.toml", ".gemini/settings.json", ".cursor/hooks.json"),
-    *(".claude.json", ".cursor/mcp.json"),
-)
+_AGENTS = known_agents.all_facts()
+_OF_AGENTS = tuple(name for agent in _AGENTS for name in agent.protected_in_project)
+_IN_MAIN_CHECKOUT = tuple(name for agent in _AGENTS for name in agent.protected_in_main_checkout)
+_IN_HOME = tuple(name for agent in _AGENTS for name in agent.protected_in_home)
+_IN_SYSTEM = tuple(path for agent in _AGENTS for path in agent.protected_in_system)
 _START_UP = (".gitconfig", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv")
-_IN_SYSTEM = ("/etc/claude-code", "/etc/codex", "/etc/gemini-cli", "/etc/cursor")
 _PACKAGES = ("twogate", "twogate_audit", "twogate_policies")
 
 
@@ -55,7 +54,7 @@ class Protected:
         file = settings.file
         config = [file, *map(file.with_name, _CONFIG_NAMES[1:])] if file else []
         if file and (main := main_checkout(settings.workspace)):
-            config.append(main / ".claude/settings.local.json")  # which its worktrees share
+            config += (main / name for name in _IN_MAIN_CHECKOUT)
         # Code that is imported from the workspace itself cannot be fenced off; see `__main__`.
         code = (path for path in installed_code() if os.path.realpath(path) != workspace)
         rules = [*settings.policy.paths, *(path for one in settings.handlers for path in one.code)]

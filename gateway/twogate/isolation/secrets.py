@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 
 from pathspec import GitIgnoreSpec
 
+from twogate import known_agents
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import counterpart
 from twogate.errors import ConfigError
@@ -24,7 +25,7 @@ _IN_HOME = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker/config.json", ".password-store"),
     *(".npmrc", ".pypirc", ".vault-token", ".cargo/credentials", ".cargo/credentials.toml"),
     *(".config/gcloud", ".config/gh", ".config/git/credentials", ".local/share/keyrings"),
-    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    *(name for agent in known_agents.all_facts() for name in agent.secrets_in_home),
     *(".m2/settings.xml", ".gradle/gradle.properties", ".terraform.d/credentials.tfrc.json"),
 )
 _IN_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssh/ssh_host_*_key", "/etc/ssl/private")

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from twogate.agents.settings_files import dig
 from twogate.config.grants_file import check_grant
 from twogate.config.settings import Settings
-from twogate.entrances.hooks.agent_settings import dig
 from twogate.errors import ConfigError, UsageError
 from twogate.feedback.grants import runs_anything
 from twogate.formats.text import read_text

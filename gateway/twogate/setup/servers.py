@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from twogate.entrances.hooks.agent_settings import dig
+from twogate.agents.settings_files import dig
 from twogate.entrances.hooks.registration import MCP_SERVER_NAME
 from twogate.model import JsonObject
 from twogate.setup import layers

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+from twogate import known_agents
 from twogate.actions.files import Paths
 from twogate.actions.searches.ignores import RIPGREP
 from twogate.actions.searches.search import Scan, Search, TooLargeError, start_of
@@ -13,7 +14,10 @@ from twogate.isolation.secrets import Secrets
 from twogate.model import Action
 
 MOST_FILES = 50_000
-_SHAPES_IGNORING = (*RIPGREP, ".cursorignore", ".gitconfig", ".git", "exclude", "ignore")
+_SHAPES_IGNORING = (
+    *(*RIPGREP, ".gitconfig", ".git", "exclude", "ignore"),
+    *(name for agent in known_agents.all_facts() for name in agent.ignore_files),
+)
 
 
 class Reach:

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
-from twogate.entrances.hooks.agent_settings import dig
+from twogate.agents.settings_files import dig
 from twogate.entrances.hooks.events import Event
 from twogate.errors import InputError
 from twogate.model import Action

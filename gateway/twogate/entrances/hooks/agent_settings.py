@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from twogate.agents.claude import rules
-from twogate.agents.settings_files import home, json_settings, loaded
+from twogate.agents.settings_files import dig, home, json_settings, loaded
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.launch_flags import flag_values
 from twogate.entrances.hooks.registration import is_twogate_hook
@@ -19,12 +19,6 @@ from twogate.errors import ConfigError
 _FULL_ACCESS = "danger-full-access"
 _SHELLS = ("bash", "sh", "zsh", "dash")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
-
-
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def read(path: Path) -> Any:

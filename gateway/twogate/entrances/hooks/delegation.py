@@ -8,7 +8,8 @@ from pathlib import Path
 
 from twogate.actions.files import Paths
 from twogate.actions.shell import command_actions
-from twogate.entrances.hooks.agent_settings import dig, runs_skill_commands
+from twogate.agents.settings_files import dig
+from twogate.entrances.hooks.agent_settings import runs_skill_commands
 from twogate.entrances.hooks.definitions import Definition, skills_named, subagents_named
 from twogate.entrances.hooks.dialects import loosely
 from twogate.entrances.hooks.events import Event

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from twogate.entrances.hooks.agent_settings import dig, plugin_folders, read, settings_of
+from twogate.agents.settings_files import dig
+from twogate.entrances.hooks.agent_settings import plugin_folders, read, settings_of
 from twogate.entrances.hooks.definitions import subagents_named
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.launch_flags import flag_values

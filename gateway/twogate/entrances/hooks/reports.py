@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-from twogate.entrances.hooks.agent_settings import dig, transcript
+from twogate.agents.settings_files import dig
+from twogate.entrances.hooks.agent_settings import transcript
 from twogate.entrances.hooks.dialects import loosely
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.wrapper_command import runs_in_background

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from twogate import known_agents
 from twogate.config.settings import Requirement
 from twogate.model import Status
 from twogate.sessions.completion.exit_status import Proof, proof_of
@@ -17,7 +18,7 @@ _CACHES = (
     *(".nyc_output", ".eslintcache", "*.tsbuildinfo", ".cache", ".vite", ".gradle"),
     *(".phpunit.cache", ".phpunit.result.cache", ".rspec_status"),
 )
-_HOOKED_AGENTS = ("claude", "codex", "gemini", "cursor")
+_HOOKED_AGENTS = known_agents.names()
 
 
 @dataclass(frozen=True)
