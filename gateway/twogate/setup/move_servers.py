@@ -9,9 +9,9 @@ from pathlib import Path
 from twogate.agents.codex import hook_hashes
 from twogate.config.grants import GRANTS_NAME, read_grants
 from twogate.config.settings import Server, Settings
-from twogate.entrances.hooks.launch import twogate_argv
 from twogate.entrances.hooks.registration import MCP_SERVER_NAME
 from twogate.errors import ConfigError, GatewayError
+from twogate.launch import twogate_argv
 from twogate.model import JsonObject, Tool
 from twogate.setup import sections, server_probe, servers
 from twogate.setup.agents import (

@@ -13,7 +13,7 @@ import subprocess
 import time
 
 from twogate.entrances.hooks import wire
-from twogate.entrances.hooks.launch import twogate_argv
+from twogate.launch import twogate_argv
 
 
 def reach(path: str, config: str, root: str) -> _socket.socket:

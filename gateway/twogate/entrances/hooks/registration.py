@@ -6,7 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from twogate.entrances.hooks.launch import twogate_argv
+from twogate.launch import twogate_argv
 from twogate.model import JsonObject
 
 MCP_SERVER_NAME = "twogate"

@@ -5,8 +5,8 @@ import re
 import shlex
 
 from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.launch import twogate_argv
 from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL
+from twogate.launch import twogate_argv
 
 _MAY_CHANGE_FOLDER = re.compile(r"\b(cd|pushd|popd|source|eval)\b|(^|[;&|({\s])\.\s")
 _FOUND_NOTHING = dict.fromkeys(("grep", "egrep", "fgrep", "rg"), "no match")
