@@ -13,6 +13,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from twogate_audit.atomic import atomic_write
 from twogate_audit.errors import IntegrityError, StorageError
 from twogate_audit.log.checkpoints import Signer, Verifier
 from twogate_audit.log.keys import Handover
@@ -71,16 +72,9 @@ class Folder:
 
     def write(self, file: Path, text: str) -> None:
         """Replace a file durably, and all at once."""
-        draft = file.with_name(f"{file.name}.draft")
         with _explained(file):
-            try:
-                with open(draft, "wb", opener=lambda at, how: os.open(at, how, 0o600)) as stream:
-                    stream.write(text.encode())
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                draft.replace(file)
-            finally:
-                draft.unlink(missing_ok=True)
+            with atomic_write(file, draft_name=f"{file.name}.draft") as draft:
+                draft.write(text.encode())
             self._sync(file.parent)
 
     def _sync(self, folder: Path) -> None:

@@ -1,16 +1,13 @@
 """Announces a new approval to a URL, with a Standard Webhooks signature and a body for Slack."""
 
 import asyncio
-import base64
-import hmac
 import html
 import json
-import time
 
 import structlog
 
-from twogate.config.sections.serve import LOOPBACK_NAMES
 from twogate.config.settings import Webhook
+from twogate.formats import http
 from twogate.formats.text import shorten, visible
 from twogate.model import JsonObject
 
@@ -42,34 +39,17 @@ class Announcer:
             await asyncio.gather(*late, return_exceptions=True)
 
     async def _deliver(self, approval_id: str, body: bytes) -> None:
-        import httpx2
-
         for pause in _PAUSES:
             await asyncio.sleep(pause)
-            headers = signed_headers(self._webhook.secret, approval_id, body)
+            headers = http.signed_headers(self._webhook.secret, approval_id, body)
             try:
-                local = httpx2.URL(self._webhook.url).host in LOOPBACK_NAMES
-                async with (
-                    httpx2.AsyncClient(timeout=_TIME_LIMIT, trust_env=not local) as client,
-                    client.stream("POST", self._webhook.url, content=body, headers=headers) as sent,
-                ):
+                async with http.post(self._webhook.url, body, headers, _TIME_LIMIT) as sent:
                     if sent.is_success:
                         return
                     cause = f"it answered {sent.status_code}"
-            except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-                cause = type(error).__name__  # its message may hold the URL, which is a secret
+            except http.RequestError as error:
+                cause = str(error)
             log.warning("the webhook did not take an approval", approval=approval_id, cause=cause)
-
-
-def signed_headers(secret: bytes, message_id: str, body: bytes) -> dict[str, str]:
-    now = str(int(time.time()))
-    signature = hmac.digest(secret, f"{message_id}.{now}.".encode() + body, "sha256")
-    return {
-        "content-type": "application/json",
-        "webhook-id": message_id,
-        "webhook-timestamp": now,
-        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
-    }
 
 
 def _body(approval: JsonObject, public_url: str) -> bytes:

@@ -5,12 +5,12 @@ import difflib
 import os
 import re
 import shutil
-import tempfile
 from functools import partial
 from pathlib import Path
 
 from twogate.errors import UsageError
 from twogate.formats.text import sniff_encoding
+from twogate_audit.atomic import atomic_write
 
 
 def save_text(path: Path, text: str) -> None:
@@ -33,19 +33,11 @@ def save_bytes(path: Path, data: bytes, *, private: bool = False) -> None:
             ) as file:
                 file.write(data)
             return
-        handle, draft = tempfile.mkstemp(dir=real.parent, prefix=f".{real.name}.")
-        try:
-            with open(handle, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(handle)
+        with atomic_write(real) as draft:
+            draft.write(data)
             if not private:
-                shutil.copymode(real, draft)
-            _copy_owner(real, draft)
-            os.replace(draft, real)
-        except BaseException:
-            os.unlink(draft)
-            raise
+                shutil.copymode(real, draft.name)
+            _copy_owner(real, draft.name)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}") from error
 

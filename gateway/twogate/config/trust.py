@@ -6,6 +6,7 @@ from pathlib import Path
 
 from twogate.config.folders import state_dir
 from twogate.errors import UsageError
+from twogate_audit.atomic import atomic_write
 
 _VERSION = b"twogate trust v1\n"
 """Begins each marker. One of another version gives no trust."""
@@ -28,16 +29,12 @@ def is_vetted(file: Path) -> bool:
 
 
 def grant(file: Path, *, as_it_is: bool = False) -> None:
-    import tempfile
-
     marker = _marker(file)
     try:
         state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
         marker.parent.mkdir(mode=0o700, exist_ok=True)
-        handle, draft = tempfile.mkstemp(dir=marker.parent)
-        with open(handle, "wb") as stream:
-            stream.write(_content(file) if as_it_is else _identity(file))
-        os.replace(draft, marker)
+        with atomic_write(marker) as draft:
+            draft.write(_content(file) if as_it_is else _identity(file))
     except OSError as error:
         raise UsageError(f"cannot record trust in {marker.parent}: {error.strerror}") from error
 

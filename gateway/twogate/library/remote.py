@@ -11,9 +11,9 @@ from urllib.parse import quote
 import httpx2
 
 from twogate import __version__
-from twogate.config.sections.serve import LOOPBACK_NAMES
 from twogate.entrances.requests import Report
 from twogate.errors import GatewayError, InputError, UsageError
+from twogate.formats import http
 from twogate.formats.text import shorten, visible
 from twogate.library.connection import AGENT, Link, NoAnswerError, Opener
 from twogate.model import JsonObject
@@ -40,14 +40,14 @@ def opener(url: str, token: str | None) -> Opener:
 
 @asynccontextmanager
 async def _opened(address: httpx2.URL, headers: dict[str, str]) -> AsyncIterator[Link]:
-    async with httpx2.AsyncClient(
+    async with http.client(
+        address,
         base_url=address,
         headers=headers,
         # A call takes as long as its profile and its approver allow, which only the server knows.
         timeout=httpx2.Timeout(None, connect=10),
         # The server drops a connection that has been idle for 5 seconds.
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
-        trust_env=address.host not in LOOPBACK_NAMES,
     ) as client:
         yield _Remote(client)
 

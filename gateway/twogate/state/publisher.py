@@ -10,9 +10,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from twogate.config.sections.serve import LOOPBACK_NAMES
 from twogate.config.settings import AuditSettings, Destination, Receiver
 from twogate.errors import GatewayError
+from twogate.formats import http
 from twogate.formats.text import visible
 from twogate_audit.log.checkpoints import Checkpoint
 
@@ -72,21 +72,14 @@ def _create(file: Path, content: bytes) -> None:
 
 
 def _post(checkpoint: Checkpoint, receiver: Receiver) -> str | None:
-    import httpx2
-
     headers = {"content-type": "text/plain; charset=utf-8"}
     if receiver.token:
         headers["authorization"] = f"Bearer {receiver.token}"
-    note = checkpoint.note.encode()
     try:
-        local = httpx2.URL(receiver.url).host in LOOPBACK_NAMES
-        with (
-            httpx2.Client(timeout=_TIME_LIMIT, trust_env=not local) as client,
-            client.stream("POST", receiver.url, content=note, headers=headers) as sent,
-        ):
-            return None if sent.is_success else f"it answered {sent.status_code}"
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, ImportError) as error:
-        return type(error).__name__  # its message may hold the URL, which may be a secret
+        status = http.post_blocking(receiver.url, checkpoint.note.encode(), headers, _TIME_LIMIT)
+    except http.RequestError as error:
+        return str(error)
+    return None if 200 <= status < 300 else f"it answered {status}"
 
 
 class Publisher:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from twogate.model import ToolCall
 from twogate_audit import large_json
+from twogate_audit.atomic import atomic_write
 from twogate_audit.stores.folder import Folder
 
 _KEPT = 3600.0
@@ -26,9 +27,8 @@ def announce(state_dir: Path, call: ToolCall) -> None:
     note = _note(state_dir, call)
     Folder(state_dir).make_private()
     note.parent.mkdir(mode=0o700, exist_ok=True)
-    draft = note.with_suffix(f".{os.getpid()}")
-    draft.write_text(json.dumps([call.caller.session_id, call.caller.agent]), "utf-8")
-    draft.replace(note)
+    with atomic_write(note, sync=False) as draft:
+        draft.write(json.dumps([call.caller.session_id, call.caller.agent]).encode())
 
 
 def withdraw(state_dir: Path, call: ToolCall) -> None:

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import os
-import secrets
 import tarfile
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from twogate.errors import UsageError
 from twogate.permission.engines.opa.central import bundle_content
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.sources import read_sources
+from twogate_audit.atomic import atomic_write
 
 
 async def write_bundle(settings: Settings, output: Path, revision: str | None) -> str:
@@ -51,15 +51,10 @@ def _archive(files: dict[str, str]) -> bytes:
 
 def _replace(output: Path, content: bytes) -> None:
     """Whole or not at all, since a server may be handing the file out."""
-    real = Path(os.path.realpath(output))
-    draft = real.parent / f".twogate-{secrets.token_hex(8)}"
     try:
         if output.exists() and not output.is_file():
             raise UsageError(f"{output} is not a file; name the bundle, as in bundle.tar.gz")
-        try:
-            draft.write_bytes(content)
-            draft.replace(real)
-        finally:
-            draft.unlink(missing_ok=True)
+        with atomic_write(Path(os.path.realpath(output)), mode=0o666) as draft:
+            draft.write(content)
     except OSError as error:
         raise UsageError(f"{output} cannot be written: {error.strerror}") from error

@@ -2,12 +2,11 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from twogate.errors import GatewayError, UsageError
+from twogate_audit.atomic import atomic_write
 from twogate_audit.stores.place import Place
 
 _EXISTS = "{} exists already; give --force to replace it"
@@ -40,18 +39,10 @@ def write_file(place: Place, path: Path, chunks: Iterable[bytes], *, force: bool
     if os.path.lexists(path) and not force:
         raise UsageError(_EXISTS.format(path))
     try:
-        handle, draft = tempfile.mkstemp(dir=real.parent, prefix=".twogate-", suffix=".partial")
-        try:
-            with open(handle, "wb") as stream:
-                stream.writelines(chunks)
-                stream.flush()
-                os.fsync(handle)
-            # Hard links would close the gap between these two steps, but a USB stick has none.
+        with atomic_write(real) as draft:
+            draft.writelines(chunks)
+            # Hard links would close the gap after this check, but a USB stick has none.
             if os.path.lexists(path) and not force:
                 raise UsageError(_EXISTS.format(path))
-            os.replace(draft, real)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}") from error

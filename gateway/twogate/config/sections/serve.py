@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 from twogate.config.sections.approvals import private_url
 from twogate.config.settings import OidcSettings, ServeSettings
 from twogate.config.values import Value
+from twogate.formats.http import LOOPBACK_NAMES
 from twogate.model import Role
 
-LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _PERIODS = {"s": 1, "min": 60, "h": 3600}
 
 

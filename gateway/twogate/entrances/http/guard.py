@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from twogate.config.sections.serve import LOOPBACK_NAMES
 from twogate.entrances.http.identity import Identities, Identity
 from twogate.entrances.http.limits import Limits, Refusal
 from twogate.entrances.http.public_errors import fit_for_a_stranger
 from twogate.entrances.http.responses import refusal
 from twogate.errors import GatewayError, TokenError
+from twogate.formats.http import LOOPBACK_NAMES
 from twogate.model import Role
 from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.observers import ORIGIN, Origin

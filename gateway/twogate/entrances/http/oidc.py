@@ -10,9 +10,10 @@ import httpx2
 import jwt
 import structlog
 
-from twogate.config.sections.serve import LOOPBACK_NAMES, is_safe_source
+from twogate.config.sections.serve import is_safe_source
 from twogate.config.settings import OidcSettings
 from twogate.errors import GatewayError, TokenError
+from twogate.formats import http
 from twogate.model import JsonObject, Principal, Role
 
 log = structlog.get_logger()
@@ -92,8 +93,7 @@ class Provider:
 async def _fetch(url: str) -> JsonObject:
     if not is_safe_source(url):
         raise ValueError(f"{url} is not https")
-    is_local = httpx2.URL(url).host in LOOPBACK_NAMES
-    async with httpx2.AsyncClient(timeout=5, trust_env=not is_local) as client:
+    async with http.client(url, timeout=5) as client:
         return dict((await client.get(url)).raise_for_status().json())
 
 

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twogate.approvals.webhook import signed_headers
-from twogate.config.sections.serve import LOOPBACK_NAMES
 from twogate.config.settings import KIB, Handler, Profile, Server, Settings
 from twogate.errors import ConfigError, GatewayError
 from twogate.feedback.blocks import described
+from twogate.formats import http
 from twogate.isolation.cell import Cell, Clip, Command
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import input_file
@@ -41,26 +40,19 @@ class Endpoint:
         self._handler = handler
 
     async def ask(self, caller: Caller, body: bytes, files: Sequence[str]) -> Reply:
-        import httpx2
-
         url, secret = self._handler.url, self._handler.secret
         headers = {"content-type": "application/json", "accept-encoding": "identity"}
-        headers |= signed_headers(secret, f"msg_{new_id()}", body) if secret else {}
+        headers |= http.signed_headers(secret, f"msg_{new_id()}", body) if secret else {}
         received = b""
         try:
-            local = httpx2.URL(url).host in LOOPBACK_NAMES
-            async with (
-                httpx2.AsyncClient(timeout=None, trust_env=not local) as client,
-                client.stream("POST", url, content=body, headers=headers) as response,
-            ):
+            async with http.post(url, body, headers, timeout=None) as response:
                 if not response.is_success:
                     raise GatewayError(f"it answered with HTTP status {response.status_code}")
                 async for chunk in response.aiter_raw():
                     if len(received := received + chunk) > _MOST_BYTES:
                         raise GatewayError(f"its answer is over {_MOST_BYTES // KIB} KiB")
-        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-            # The error's message may hold the URL, which may be a secret.
-            raise GatewayError(f"it could not be reached ({type(error).__name__})") from error
+        except http.RequestError as error:
+            raise GatewayError(f"it could not be reached ({error})") from error
         return Reply(received.decode(errors="replace"))
 
 
