@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from support.harness import ALLOW_ALL, ROOT, needs, output
-from twogate.actions.argument_roles import argument_slips
+from twogate.actions.argument_roles import argument_typos
 from twogate.actions.files import Paths
 from twogate.actions.interpreter import Interpreter
 from twogate.config.settings import Server, Settings
@@ -96,8 +96,8 @@ def test_a_slip_is_found_at_any_depth(tmp_path, name, meant):
         "$defs": {"a": {"properties": {"path": {}}}},
     }
     server = Server("s", "server", tmp_path, arguments={"t": {name: ("read",)}})
-    slips = argument_slips(server, Tool("t", {"name": "t", "inputSchema": schema}, "s"))
-    assert [slip.nearest for slip in slips] == meant
+    typos = argument_typos(server, Tool("t", {"name": "t", "inputSchema": schema}, "s"))
+    assert [typo.nearest for typo in typos] == meant
 
 
 def orders(site, arguments, **more):

@@ -7,7 +7,7 @@ import pytest
 
 from support.harness import needs
 from support.shell import CASES, REAL_COMMANDS, Project, lines
-from twogate.actions.shell import command_actions
+from twogate.actions.shell.command import command_actions
 from twogate.actions.shell.syntax import shfmt
 from twogate.actions.shell.syntax.parser import Parser
 from twogate.actions.shell.syntax.plain import parse_plain

@@ -6,7 +6,7 @@ import pytest
 
 from support.harness import needs
 from support.shell import Project
-from twogate.actions.shell.programs.repository import tracked_files
+from twogate.actions.repository import tracked_files
 
 pytestmark = pytest.mark.anyio
 

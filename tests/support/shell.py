@@ -5,7 +5,7 @@ import json
 
 from support.harness import ROOT
 from twogate.actions.files import Paths
-from twogate.actions.shell import command_actions
+from twogate.actions.shell.command import command_actions
 from twogate.config.settings import PolicySettings, Settings
 from twogate.isolation.secrets import Secrets
 from twogate.model import Caller, Principal, ToolCall

@@ -12,12 +12,12 @@ from urllib.parse import unquote, urlsplit
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.searches.search import removed
-from twogate.actions.shell import command_actions
+from twogate.actions.shell.command import command_actions
 from twogate.config.settings import Server
 from twogate.errors import GatewayError, InputError
+from twogate.formats.schema_fields import undeclared
 from twogate.formats.text import nearest, shorten, visible
 from twogate.model import Action, JsonObject, Tool
-from twogate.tools.schema.fields import undeclared
 
 Roles = Mapping[str, Sequence[str]]
 
@@ -38,7 +38,7 @@ _FILESYSTEM: Mapping[str, Roles] = {
 
 
 @dataclass(frozen=True)
-class Slip:
+class MappingTypo:
     """A wrong name under a server's `arguments`, which would leave the real argument unseen."""
 
     keys: tuple[str, ...]
@@ -47,24 +47,24 @@ class Slip:
     nearest: str | None
 
 
-def tool_slips(server: Server, listed: Sequence[str]) -> list[Slip]:
+def tool_typos(server: Server, listed: Sequence[str]) -> list[MappingTypo]:
     """`listed` are the server's own names for all of its tools."""
-    slips = []
+    typos = []
     for name in server.arguments:
         if name not in listed:
             bare = name.removeprefix(server.prefix)
             close = bare if bare in listed else nearest(name, listed)
             cause = f"the tool {name!r}, which the server does not have"
-            slips.append(_slip(server, (name,), cause, close, listed))
-    return slips
+            typos.append(_typo(server, (name,), cause, close, listed))
+    return typos
 
 
-def argument_slips(server: Server, tool: Tool) -> list[Slip]:
+def argument_typos(server: Server, tool: Tool) -> list[MappingTypo]:
     names = server.arguments.get(tool.definition["name"], {})
-    return [slip for name in names if (slip := _argument_slip(server, tool, name))]
+    return [typo for name in names if (typo := _argument_typo(server, tool, name))]
 
 
-def _argument_slip(server: Server, tool: Tool, name: str) -> Slip | None:
+def _argument_typo(server: Server, tool: Tool, name: str) -> MappingTypo | None:
     keys = name.split(".")
     if not (lacking := undeclared(tool.definition["inputSchema"], keys)):
         return None
@@ -72,16 +72,16 @@ def _argument_slip(server: Server, tool: Tool, name: str) -> Slip | None:
     choices = {one: ".".join([*keys[:at], one, *keys[at + 1 :]]) for one in lacking.choices}
     close = choices.get(nearest(keys[at], choices) or "") if choices else ".".join(keys[:at])
     cause = f"{name!r}, which {tool.name} does not take"
-    return _slip(server, (tool.definition["name"], name), cause, close, lacking.choices)
+    return _typo(server, (tool.definition["name"], name), cause, close, lacking.choices)
 
 
-def _slip(
+def _typo(
     server: Server, keys: tuple[str, ...], cause: str, close: str | None, choices: Sequence[str]
-) -> Slip:
+) -> MappingTypo:
     listed = f"; choose from {visible(shorten(', '.join(choices), 300))}" if choices else ""
     place = ("mcpServers", server.name, "arguments")
     advice = f"; did you mean {close!r}?" if close else listed
-    return Slip((*place, *keys), f"{'.'.join(place)} names {cause}{advice}", close or None)
+    return MappingTypo((*place, *keys), f"{'.'.join(place)} names {cause}{advice}", close or None)
 
 
 class MappedArguments:
@@ -108,8 +108,8 @@ class MappedArguments:
 
     def actions(self, tool: Tool, arguments: JsonObject) -> Iterator[Action]:
         for name, roles in self._roles.get(tool.definition["name"], {}).items():
-            if slip := _argument_slip(self._server, tool, name):
-                raise GatewayError(slip.message)
+            if typo := _argument_typo(self._server, tool, name):
+                raise GatewayError(typo.message)
             for role in roles:
                 for value in _values(arguments, name.split("."), whole_lists=role == "command"):
                     if isinstance(value, str):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from twogate.actions.files import Paths
-from twogate.actions.shell import command_actions
+from twogate.actions.shell.command import command_actions
 from twogate.actions.shell.programs import launchers
 from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.parser import Parser

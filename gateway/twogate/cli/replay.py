@@ -18,7 +18,7 @@ from twogate_audit.errors import AuditError
 if TYPE_CHECKING:
     from twogate.config.settings import Settings
     from twogate.workbench.replay.compare import Counts
-    from twogate.workbench.replay.sources import Trail
+    from twogate.workbench.replay.trails import Trail
     from twogate_audit.read.selection import Selection
     from twogate_audit.stores.place import Place
 
@@ -92,7 +92,7 @@ async def _replay(
 
 @contextmanager
 def _trail(source: "Path | Place") -> Iterator["Trail"]:
-    from twogate.workbench.replay.sources import BundleTrail, LogTrail
+    from twogate.workbench.replay.trails import BundleTrail, LogTrail
 
     if isinstance(source, Path):
         try:

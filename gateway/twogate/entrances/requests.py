@@ -8,9 +8,9 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from twogate.actions.argument_roles import MappedArguments, argument_slips
+from twogate.actions.argument_roles import MappedArguments, argument_typos
 from twogate.actions.files import Paths
-from twogate.actions.interpreter import distinct
+from twogate.actions.searches.search import distinct
 from twogate.config.settings import Limits, Server
 from twogate.entrances import model_apis
 from twogate.entrances.call_shapes import MAX_NAME, call_from, salvaged_call
@@ -118,8 +118,8 @@ def as_server(tool: Tool, roles: object, cwd: str) -> Server:
         raise InputError("expected the roles as an object of arguments' names and their roles")
     listed = {name: _roles(name, given) for name, given in roles.items()}
     server = Server(name="", command="", cwd=Path(cwd), arguments={tool.name: listed})
-    for slip in argument_slips(server, tool):
-        raise InputError(f"a role is given for {slip.message.partition(' names ')[2]}")
+    for typo in argument_typos(server, tool):
+        raise InputError(f"a role is given for {typo.message.partition(' names ')[2]}")
     return server
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import structlog
 
-from twogate.actions.argument_roles import Slip, argument_slips, tool_slips
+from twogate.actions.argument_roles import MappingTypo, argument_typos, tool_typos
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.isolator import Isolator
@@ -40,8 +40,8 @@ class Toolbox:
         self._relisting = {name: asyncio.Lock() for name in self._servers}
         self._unlisted = dict(self._servers)
         self._listing = asyncio.Lock()
-        self._stopped: dict[str | None, Slip] = {}
-        self.slips: list[Slip] = []
+        self._stopped: dict[str | None, MappingTypo] = {}
+        self.typos: list[MappingTypo] = []
         for name in settings.builtin_tools:
             self._catalogue.add(DEFINITIONS[name])
 
@@ -111,14 +111,14 @@ class Toolbox:
         named = {*(server.tools or ()), *server.idempotent}
         for name in named - {tool.definition["name"] for tool in tools}:
             log.warning("the server has no such tool", tool=name, server=server.name)
-        slips = tool_slips(server, hosted.own_names)
-        if slips:  # Any of its tools may be the one that was meant.
-            self._stopped[server.name] = slips[0]
+        typos = tool_typos(server, hosted.own_names)
+        if typos:  # Any of its tools may be the one that was meant.
+            self._stopped[server.name] = typos[0]
         for tool in self.tools:
-            slips += argument_slips(server, tool) if tool.server == server.name else ()
-        for slip in slips:
-            log.error(f"calls fail until this is mended: {slip.message}")
-        self.slips += [slip for slip in slips if slip not in self.slips]
+            typos += argument_typos(server, tool) if tool.server == server.name else ()
+        for typo in typos:
+            log.error(f"calls fail until this is mended: {typo.message}")
+        self.typos += [typo for typo in typos if typo not in self.typos]
 
     async def check(self, call: ToolCall, peer: Peer | None = None) -> Tool:
         """The schema gate."""
@@ -131,8 +131,8 @@ class Toolbox:
         if self._unlisted and call.tool not in self._catalogue:
             await self._try_again(call.tool)
         tool = await at_once_or_in_thread(self._catalogue.check, call.tool, call.arguments)
-        if slip := self._stopped.get(tool.server):
-            raise GatewayError(slip.message)
+        if typo := self._stopped.get(tool.server):
+            raise GatewayError(typo.message)
         return tool
 
     async def _try_again(self, name: str) -> None:

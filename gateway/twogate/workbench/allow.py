@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from twogate.actions.files import Paths
-from twogate.actions.shell import command_actions
+from twogate.actions.shell.command import command_actions
 from twogate.config.folders import local_principal
 from twogate.config.settings import Settings
 from twogate.errors import InputError, UsageError

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
-from twogate.permission.engines.opa.central import bundle_content
+from twogate.permission.policy.central import bundle_content
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.sources import read_sources
 from twogate_audit.atomic import atomic_write

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twogate.actions.argument_roles import Slip
+from twogate.actions.argument_roles import MappingTypo
 from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
@@ -48,11 +48,11 @@ def subject_of(settings: Settings, folder: Path | None) -> Subject:
     return Subject(replace(settings, policy=policy), (folder,))
 
 
-async def listed_tools(gateway: Gateway) -> tuple[list[Tool], list[Slip]]:
+async def listed_tools(gateway: Gateway) -> tuple[list[Tool], list[MappingTypo]]:
     """Starts the servers to ask them. One that fails is logged, and has no tools here."""
     async with aclosing(Toolbox(gateway.settings, gateway.isolator)) as toolbox:
         await toolbox.start()
-        return toolbox.tools, toolbox.slips
+        return toolbox.tools, toolbox.typos
 
 
 def _is_within(path: Path, folder: Path) -> bool:

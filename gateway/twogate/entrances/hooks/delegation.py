@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from twogate.actions.files import Paths
-from twogate.actions.shell import command_actions
+from twogate.actions.shell.command import command_actions
 from twogate.agents.settings_files import dig
 from twogate.entrances.hooks.agent_settings import runs_skill_commands
 from twogate.entrances.hooks.definitions import Definition, skills_named, subagents_named

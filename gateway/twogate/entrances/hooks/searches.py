@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 
+from twogate.actions.braces import MOST_WORDS, expand_braces
 from twogate.actions.files import Paths
+from twogate.actions.searches.filters import ByName, Ripgrep
 from twogate.actions.searches.ignores import GIT, RIPGREP
 from twogate.actions.searches.search import Search, searched
-from twogate.actions.shell.evaluate.braces import MOST_WORDS, expand_braces
-from twogate.actions.shell.evaluate.globs import aims_at_secret
-from twogate.actions.shell.programs.search_filters import ByName, Ripgrep
+from twogate.actions.shell.globs import aims_at_secret
 from twogate.actions.unfollowed import unfollowed
 from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.search_masks import GEMINI_SEARCHES

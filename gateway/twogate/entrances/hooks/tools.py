@@ -8,9 +8,8 @@ from urllib.parse import unquote
 
 from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.files import Paths
-from twogate.actions.interpreter import distinct
-from twogate.actions.searches.search import removed
-from twogate.actions.shell import command_actions
+from twogate.actions.searches.search import distinct, removed
+from twogate.actions.shell.command import command_actions
 from twogate.agents.codex.patches import patch_actions, patch_in_command
 from twogate.config.settings import Settings
 from twogate.entrances.hooks import addresses, delegation

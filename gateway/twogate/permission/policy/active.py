@@ -37,7 +37,7 @@ class Policy:
         """
         if settings.opa is None:
             return await cls._embed(settings, limits)
-        from twogate.permission.engines.opa.start import start  # slow to import
+        from twogate.permission.policy.load import start  # slow to import
 
         return await start(settings, settings.opa, limits.policy_time, patient)
 

@@ -8,7 +8,7 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
-from twogate.actions.shell.programs.repository import indexed_files
+from twogate.actions.repository import indexed_files
 from twogate.isolation.plan.git import own_directory
 
 NAME = ".git"

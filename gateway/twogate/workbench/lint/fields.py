@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from twogate.config.settings import BUILTIN_TOOLS
+from twogate.formats.schema_fields import Found, Lacking, look_up
 from twogate.formats.text import nearest
 from twogate.model import JsonObject, Tool
 from twogate.permission.rego.syntax import Definition, Ref, dotted, within
-from twogate.tools.schema.fields import Found, Lacking, look_up
 from twogate.workbench.lint.findings import Finding, finding, misnamed
 from twogate.workbench.lint.input_fields import ACTIONS, action_schema
 from twogate.workbench.lint.traces import KIND, NAME, SERVER, Condition, Touch, Trace, named, passes

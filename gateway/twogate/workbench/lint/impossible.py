@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from twogate.actions.files import Paths
-from twogate.actions.shell import command_actions
-from twogate.actions.shell.evaluate.state import State
+from twogate.actions.shell.command import command_actions
 from twogate.actions.shell.programs.registry import family, program_named
+from twogate.actions.shell.state import State
 from twogate.errors import InputError
+from twogate.formats.schema_fields import Found, json_type
 from twogate.model import Action
 from twogate.permission.rego.syntax import Ref
-from twogate.tools.schema.fields import Found, json_type
 from twogate.workbench.lint.fields import FieldChecks, spelt_out
 from twogate.workbench.lint.findings import Finding, finding
 from twogate.workbench.lint.input_fields import ACTIONS

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from twogate.actions.argument_roles import MappedArguments, Slip
+from twogate.actions.argument_roles import MappedArguments, MappingTypo
 from twogate.actions.files import Paths
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
@@ -36,7 +36,7 @@ async def lint(subject: Subject) -> list[Finding]:
     settings = subject.settings
     policy = await PolicySet.read(settings.policy)
     async with Gateway.open(settings, start_servers=False) as gateway:
-        tools, slips = await listed_tools(gateway)
+        tools, typos = await listed_tools(gateway)
     silent = [name for name in settings.servers if all(tool.server != name for tool in tools)]
     if settings.file is None:
         # With no config there is no server to ask, and the tables' word is all there is.
@@ -45,17 +45,17 @@ async def lint(subject: Subject) -> list[Finding]:
         settings = with_stand_ins(settings, tables)
     cause = "the server `{}` offers no tools, so rules about them were not checked"
     servers = [Finding(str(settings.file), None, "no-tools", cause.format(name)) for name in silent]
-    servers += (_misnamed_mapping(slip, settings) for slip in slips)
+    servers += (_misnamed_mapping(typo, settings) for typo in typos)
     found = findings(policy, settings, tools, complete=not silent)
     own = {str(one.source.origin) for one in policy.modules if subject.owns(one)}
-    if not own and not slips:
+    if not own and not typos:
         raise ConfigError("there are no rules to check; name a folder, or set policy.paths")
     return servers + [one for one in found if one.file in own]
 
 
-def _misnamed_mapping(slip: Slip, settings: Settings) -> Finding:
-    line = _line_of(slip.keys, settings.file) if settings.file else None
-    return Finding(str(settings.file), line, "unknown-mapping", slip.message, slip.nearest)
+def _misnamed_mapping(typo: MappingTypo, settings: Settings) -> Finding:
+    line = _line_of(typo.keys, settings.file) if settings.file else None
+    return Finding(str(settings.file), line, "unknown-mapping", typo.message, typo.nearest)
 
 
 def _line_of(keys: Sequence[str], file: Path) -> int | None:

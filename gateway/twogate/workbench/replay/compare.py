@@ -11,8 +11,8 @@ from twogate.model import JsonObject, Verdict, strictest
 from twogate.permission.gate import policy_verdict
 from twogate.permission.policy.active import Policy
 from twogate.workbench.replay.policies import StoredPolicies
-from twogate.workbench.replay.sources import Entry, Trail
 from twogate.workbench.replay.stored import MALFORMED, Cause, Stored
+from twogate.workbench.replay.trails import Entry, Trail
 from twogate_audit.read.selection import Selection
 
 ERROR = "error"

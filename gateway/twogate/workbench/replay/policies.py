@@ -13,9 +13,9 @@ from twogate.masking import MASK
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.permission.rego.checks import check_for_embedded
-from twogate.workbench.replay.sources import Trail
+from twogate.workbench.replay.cost_check import refuse_if_costly
 from twogate.workbench.replay.stored import MALFORMED, Cause
-from twogate.workbench.replay.trial import refuse_if_costly
+from twogate.workbench.replay.trails import Trail
 
 _MOST_OPEN = 4
 """Each has a process of its own."""

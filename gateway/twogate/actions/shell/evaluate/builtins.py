@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from twogate.actions.shell.evaluate.state import Arg, State, TopFolder, either, unknown
+from twogate.actions.repository import top_folder
 from twogate.actions.shell.evaluate.variables import assign
 from twogate.actions.shell.programs.invocation import Call, Script, texts
 from twogate.actions.shell.programs.launchers import script_file
 from twogate.actions.shell.programs.options import parse
-from twogate.actions.shell.programs.repository import top_folder
+from twogate.actions.shell.state import Arg, State, TopFolder, either, unknown
 
 _SET = re.compile(r"[-+][euxvE]*(o?)")
 _SET_OPTIONS = ("pipefail", "errexit", "nounset", "xtrace", "errtrace", "verbose")

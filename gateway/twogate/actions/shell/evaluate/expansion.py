@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from twogate.actions.shell.evaluate import globs
-from twogate.actions.shell.evaluate.braces import MOST_WORDS, expand_braces
-from twogate.actions.shell.evaluate.effects import MOST_ENTRIES, Effects
-from twogate.actions.shell.evaluate.state import (
+from twogate.actions.braces import MOST_WORDS, expand_braces
+from twogate.actions.shell import globs
+from twogate.actions.shell.effects import MOST_ENTRIES, Effects
+from twogate.actions.shell.evaluate.variables import is_public
+from twogate.actions.shell.state import (
     TOO_MANY_STATES,
     Arg,
     Budget,
@@ -20,7 +21,6 @@ from twogate.actions.shell.evaluate.state import (
     State,
     unknown,
 )
-from twogate.actions.shell.evaluate.variables import is_public
 from twogate.actions.shell.syntax.tree import (
     Computed,
     Node,

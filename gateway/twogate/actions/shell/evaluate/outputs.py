@@ -3,20 +3,12 @@
 import re
 from dataclasses import replace
 
-from twogate.actions.shell.evaluate.effects import Effects
-from twogate.actions.shell.evaluate.state import (
-    Arg,
-    Feed,
-    Guess,
-    Hash,
-    Listing,
-    Output,
-    State,
-    TopFolder,
-)
-from twogate.actions.shell.programs import file_lists, find, readers
+from twogate.actions.shell import listings
+from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.programs import find, readers
 from twogate.actions.shell.programs.invocation import texts
 from twogate.actions.shell.programs.options import parse
+from twogate.actions.shell.state import Arg, Feed, Guess, Hash, Listing, Output, State, TopFolder
 from twogate.actions.shell.syntax import tree
 
 _QUIET = tree.Redirect(">", (tree.Text("/dev/null"),), "2")
@@ -109,7 +101,7 @@ def vouched(argv: list[Arg], cwd: str | None, effects: Effects) -> list[Arg]:
         and listing.cwd == cwd
         and words[0] in readers.READ_EACH_OPERAND
         and not any(map(_FOLLOWS_LINKS.match, words))
-        and file_lists.is_free_to_read(listing, effects.paths, effects.listed_files)
+        and listings.is_free_to_read(listing, effects.paths, effects.listed_files)
     ):
         effects.trusts_a_listing = True
         effects.look(Arg("."), cwd)

@@ -2,10 +2,10 @@
 
 import re
 
-from twogate.actions.shell.evaluate.effects import Effects
+from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.evaluate.expansion import Expander
-from twogate.actions.shell.evaluate.state import Arg, Feed, State
 from twogate.actions.shell.programs.network import connect
+from twogate.actions.shell.state import Arg, Feed, State
 from twogate.actions.shell.syntax.tree import Redirect
 
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/(.+)")

@@ -3,8 +3,8 @@
 import os
 import re
 
-from twogate.actions.shell.evaluate.effects import Effects
-from twogate.actions.shell.evaluate.state import Arg, State
+from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.state import Arg, State
 
 _HARMLESS = re.compile(
     r"CI|DEBUG|VERBOSE|LANG|LANGUAGE|LC_[A-Z]+|TZ|TERM|COLUMNS|LINES|PORT|LOG_LEVEL|NO_COLOR"

@@ -5,12 +5,16 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.evaluate import outputs
 from twogate.actions.shell.evaluate.builtins import BUILTINS, After, regardless
-from twogate.actions.shell.evaluate.effects import Effects
 from twogate.actions.shell.evaluate.expansion import Expander, Substituted, is_number
 from twogate.actions.shell.evaluate.redirects import redirected
-from twogate.actions.shell.evaluate.state import (
+from twogate.actions.shell.evaluate.variables import assign
+from twogate.actions.shell.programs.invocation import Call, Launch, Script, texts
+from twogate.actions.shell.programs.options import parse
+from twogate.actions.shell.programs.registry import examine, family, is_planted, program_named
+from twogate.actions.shell.state import (
     MOST_STATES,
     TOO_MANY_STATES,
     Arg,
@@ -23,10 +27,6 @@ from twogate.actions.shell.evaluate.state import (
     joined,
     unknown,
 )
-from twogate.actions.shell.evaluate.variables import assign
-from twogate.actions.shell.programs.invocation import Call, Launch, Script, texts
-from twogate.actions.shell.programs.options import parse
-from twogate.actions.shell.programs.registry import examine, family, is_planted, program_named
 from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.parser import Parser
 from twogate.model import Action

@@ -2,9 +2,9 @@
 
 import re
 
-from twogate.actions.shell.evaluate.state import Arg
 from twogate.actions.shell.programs.invocation import Call, Handler, texts
 from twogate.actions.shell.programs.options import options_of
+from twogate.actions.shell.state import Arg
 
 _SED = (
     "-nErsuz -el= -f=r -i=? --quiet --silent --regexp-extended --separate --unbuffered --posix "

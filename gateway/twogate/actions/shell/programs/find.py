@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import takewhile
 from operator import length_hint
 
-from twogate.actions.shell.evaluate.state import Arg, Budget, Listing, unknown
-from twogate.actions.shell.programs.file_lists import TAKES_FILE, TAKES_VALUE, Listed
+from twogate.actions.shell.listings import TAKES_FILE, TAKES_VALUE, Listed
 from twogate.actions.shell.programs.invocation import HERE, Call, Launch, texts
+from twogate.actions.shell.state import Arg, Budget, Listing, unknown
 
 _ALONE = re.compile(
     r"[()!,]|-(?:a|o|and|or|not|print0?|ls|prune|quit|depth|xdev|mount|true|false|daystart|noleaf"

@@ -6,7 +6,6 @@ import re
 import shlex
 
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.evaluate.state import Arg, joined
 from twogate.actions.shell.programs.git_searches import note_search
 from twogate.actions.shell.programs.invocation import HERE, Call, Launch, Script, texts
 from twogate.actions.shell.programs.network import remote
@@ -17,6 +16,7 @@ from twogate.actions.shell.programs.options import (
     parse,
     selects,
 )
+from twogate.actions.shell.state import Arg, joined
 
 _GLOBAL = (
     "-Pv -Cc= --no-pager --no-optional-locks --literal-pathspecs --no-replace-objects --version "

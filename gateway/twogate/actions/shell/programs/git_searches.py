@@ -3,12 +3,12 @@
 import os
 from dataclasses import replace
 
+from twogate.actions.searches.filters import Git
 from twogate.actions.searches.ignores import top_of
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.evaluate.state import Arg
 from twogate.actions.shell.programs.invocation import Call
 from twogate.actions.shell.programs.options import Options
-from twogate.actions.shell.programs.search_filters import Git
+from twogate.actions.shell.state import Arg
 
 _SUMMARIES = "--stat --numstat --shortstat --name-only --name-status --quiet --raw -s --no-patch"
 _PATCHES = "-p -u -U --patch --unified --patch-with-stat --binary --check -S -G"

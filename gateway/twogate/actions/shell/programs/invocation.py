@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.evaluate.effects import Effects
-from twogate.actions.shell.evaluate.state import Arg, Feed
+from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.state import Arg, Feed
 
 
 @dataclass(frozen=True)

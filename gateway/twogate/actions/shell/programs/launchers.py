@@ -6,10 +6,10 @@ import shlex
 from dataclasses import replace
 from itertools import takewhile
 
-from twogate.actions.shell.evaluate.state import Arg, joined, unknown
 from twogate.actions.shell.programs import package_managers
 from twogate.actions.shell.programs.invocation import Call, Handler, Launch, Script, texts
 from twogate.actions.shell.programs.options import Options, options_of, parse
+from twogate.actions.shell.state import Arg, joined, unknown
 
 # The options, and how many operands come before the command.
 _TRANSPARENT = {

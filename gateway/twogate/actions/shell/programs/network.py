@@ -5,10 +5,10 @@ import re
 from urllib.parse import unquote
 
 from twogate.actions.hosts import host_action
-from twogate.actions.shell.evaluate.effects import Effects
-from twogate.actions.shell.evaluate.state import Arg
+from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.programs.invocation import HERE, Call, Handler, texts
 from twogate.actions.shell.programs.options import Options, options_of
+from twogate.actions.shell.state import Arg
 from twogate.errors import InputError
 
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21, "ssh": 22, "sftp": 22}

@@ -10,10 +10,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from twogate.actions.shell.evaluate.braces import expand_braces
-from twogate.actions.shell.evaluate.globs import aims_at_secret
-from twogate.actions.shell.evaluate.state import Arg
+from twogate.actions.braces import expand_braces
+from twogate.actions.shell.globs import aims_at_secret
 from twogate.actions.shell.programs.invocation import Call
+from twogate.actions.shell.state import Arg
 
 
 @dataclass

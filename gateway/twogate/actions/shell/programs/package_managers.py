@@ -2,10 +2,10 @@
 
 import re
 
-from twogate.actions.shell.evaluate.state import Arg, joined
 from twogate.actions.shell.programs.invocation import Call, Handler, Launch, texts
 from twogate.actions.shell.programs.options import Options, other_reading, parse
 from twogate.actions.shell.programs.subcommands import full_name
+from twogate.actions.shell.state import Arg, joined
 
 _NPM = (
     "-gsqdyf -wC= --global --silent --quiet --verbose --yes --force --json --dry-run --offline "

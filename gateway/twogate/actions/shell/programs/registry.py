@@ -5,7 +5,6 @@ import os
 import re
 
 from twogate.actions.files import Paths
-from twogate.actions.shell.evaluate.state import State
 from twogate.actions.shell.programs import (
     editors,
     find,
@@ -17,6 +16,7 @@ from twogate.actions.shell.programs import (
     writers,
 )
 from twogate.actions.shell.programs.invocation import Call, Handler
+from twogate.actions.shell.state import State
 
 _HANDLERS: dict[str, Handler] = {
     **readers.HANDLERS,

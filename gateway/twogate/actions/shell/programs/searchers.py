@@ -3,13 +3,13 @@
 import os
 import re
 
+from twogate.actions.searches.filters import ByName, Ripgrep
 from twogate.actions.searches.ignores import GIT, RIPGREP
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.evaluate.state import Arg
 from twogate.actions.shell.programs.invocation import HERE, Call, Handler, texts
 from twogate.actions.shell.programs.options import Options, parse
 from twogate.actions.shell.programs.readers import reading
-from twogate.actions.shell.programs.search_filters import ByName, Ripgrep
+from twogate.actions.shell.state import Arg
 
 _GREP = (
     "-# -EFGPiyvwxclLoqsbHhnTZzaIrRU -emABCdD= -f=r --regexp= --file=r --extended-regexp "

@@ -4,12 +4,12 @@ import os
 import re
 from dataclasses import replace
 
+from twogate.actions.searches.filters import ByName
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.evaluate.state import Arg
 from twogate.actions.shell.programs.invocation import HERE, Call, Handler, texts
 from twogate.actions.shell.programs.network import remote
 from twogate.actions.shell.programs.options import Options, options_of, parse
-from twogate.actions.shell.programs.search_filters import ByName
+from twogate.actions.shell.state import Arg
 
 _PLAIN = {
     "mkdir": "-m= --mode=",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from twogate.permission.engines.regorus import documents, formats, numbers, patterns, values
+from twogate.permission.engines.regorus import numbers, patterns, sprintf, texts, values
 
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "an array", dict: "an object"}
 
@@ -94,9 +94,9 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "array.flatten": (_flatten, (list,)),
     "crypto.hmac.equal": (str.__eq__, (str, str)),
     "glob.match": (patterns.glob_match, (str, list | None, str)),
-    "indexof": (documents.index_of, (str, str)),
-    "indexof_n": (documents.indexes_of, (str, str)),
-    "json.remove": (documents.remove, (dict, list | set)),
+    "indexof": (texts.index_of, (str, str)),
+    "indexof_n": (texts.indexes_of, (str, str)),
+    "json.remove": (texts.remove, (dict, list | set)),
     "io.jwt.decode": (_jwt_decode, (str,)),
     "lower": (_lower, (str,)),
     "net.cidr_contains": (_cidr_contains, (str, str)),
@@ -108,20 +108,20 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "regex.replace": (patterns.replace, (str, str, str)),
     "regex.split": (patterns.split, (str, str)),
     "regex.template_match": (patterns.template_match, (str, str, str, str)),
-    "strings.replace_n": (documents.replace_all, (dict, str)),
-    "substring": (documents.substring, (str, int, int)),
-    "twogate_amount": (documents.amount, (str,)),
-    "twogate_timestamp": (documents.timestamp, (str,)),
-    "twogate_fail": (documents.fail, (str,)),
-    "twogate_integer": (documents.integer, (object,)),
-    "time.add_date": (documents.add_date, (int, int, int, int)),
+    "strings.replace_n": (texts.replace_all, (dict, str)),
+    "substring": (texts.substring, (str, int, int)),
+    "twogate_amount": (texts.amount, (str,)),
+    "twogate_timestamp": (texts.timestamp, (str,)),
+    "twogate_fail": (texts.fail, (str,)),
+    "twogate_integer": (texts.integer, (object,)),
+    "time.add_date": (texts.add_date, (int, int, int, int)),
     "to_number": (numbers.to_number, (object,)),
     "twogate_calculate": (numbers.calculate, (str, str)),
     "twogate_marshal": (lambda shown: values.as_json(values.read(shown)), (list,)),
     "twogate_product": (partial(values.fold, "*"), (list,)),
-    "twogate_sprintf": (formats.sprintf, (str, list)),
+    "twogate_sprintf": (sprintf.sprintf, (str, list)),
     "twogate_sum": (partial(values.fold, "+"), (list,)),
-    "twogate_template": (formats.template, (list,)),
+    "twogate_template": (sprintf.template, (list,)),
     "twogate_one_unit_each": (lambda text: "." * len(text), (str,)),
     "units.parse_bytes": (numbers.parse_bytes, (str,)),
     "upper": (_upper, (str,)),

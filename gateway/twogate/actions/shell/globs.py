@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from twogate.actions.shell.evaluate.state import Budget
+from twogate.actions.shell.state import Budget
 from twogate.isolation.secrets import Secrets
 
 _SECRET_NAMES = (

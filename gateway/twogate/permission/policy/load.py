@@ -6,9 +6,9 @@ import structlog
 
 from twogate.config.settings import OpaSettings, PolicySettings
 from twogate.errors import GatewayError
-from twogate.permission.engines.opa.central import CentralPolicy
 from twogate.permission.engines.opa.engine import OpaEngine
 from twogate.permission.policy.active import Policy
+from twogate.permission.policy.central import CentralPolicy
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import Options
 

@@ -8,11 +8,11 @@ from functools import cached_property
 from glob import escape
 from typing import Literal, Self
 
+from twogate.actions.braces import expand_braces
+from twogate.actions.repository import indexed_files
 from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores
 from twogate.actions.searches.patterns import fits, fits_path
 from twogate.actions.searches.search import Scan, Search, start_of
-from twogate.actions.shell.evaluate.braces import expand_braces
-from twogate.actions.shell.programs.repository import indexed_files
 from twogate.isolation.plan import git
 
 # At least what ripgrep's commonest types take in. Any other type may take in any file.

@@ -8,10 +8,10 @@ from typing import Literal
 
 from twogate.actions.files import LONGEST_PATH, Paths
 from twogate.actions.searches.search import Search, removed, searched
-from twogate.actions.shell.evaluate import globs
-from twogate.actions.shell.evaluate.downloads import Downloads
-from twogate.actions.shell.evaluate.state import Arg, Budget, Listing
-from twogate.actions.shell.programs.file_lists import Listed
+from twogate.actions.shell import globs
+from twogate.actions.shell.downloads import Downloads
+from twogate.actions.shell.listings import Listed
+from twogate.actions.shell.state import Arg, Budget, Listing
 from twogate.actions.unfollowed import unfollowed
 from twogate.formats.text import shorten
 from twogate.model import Action

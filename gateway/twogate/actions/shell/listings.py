@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from twogate.actions import repository
 from twogate.actions.files import Paths
+from twogate.actions.searches.filters import Git
 from twogate.actions.searches.ignores import top_of
 from twogate.actions.searches.search import MOST_ENTRIES, Scan, Search
-from twogate.actions.shell.evaluate import globs
-from twogate.actions.shell.evaluate.state import Budget, Listing
-from twogate.actions.shell.programs import repository
-from twogate.actions.shell.programs.search_filters import Git
+from twogate.actions.shell import globs
+from twogate.actions.shell.state import Budget, Listing
 
 TAKES_VALUE = re.compile(
     r"-(?:i?name|i?path|i?wholename|i?regex|i?lname|x?type|size|[acm](?:time|min)|perm|user|group"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from twogate.actions.shell.evaluate.state import Arg
+from twogate.actions.shell.state import Arg
 
 _DOWNLOADERS = frozenset(
     (

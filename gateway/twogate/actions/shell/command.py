@@ -1,0 +1,64 @@
+"""From a shell command to its actions. The command is only ever parsed, never run."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from twogate.actions.files import Paths
+from twogate.actions.searches.search import distinct
+from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.evaluate.walker import MOST_STEPS, ExhaustedError, Walker
+from twogate.errors import InputError
+from twogate.model import Action
+from twogate_audit.event_loop import before_slow_step
+
+_SHORT = 2000
+_MOST_DOUBTS = 20
+
+
+def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action, ...]:
+    """What bash would do, starting in `cwd`, or in an unknown folder for None. Never empty."""
+    if "\0" in command:
+        raise InputError("a command cannot hold a NUL character")
+    if len(command) > _SHORT:
+        before_slow_step()
+    effects = Effects(paths)
+    try:
+        Walker(effects).follow(command, cwd)
+    except ExhaustedError:
+        effects.unfollowed(f"the command takes more than {MOST_STEPS:,} steps to follow")
+    except RecursionError:
+        effects.unfollowed("the command is nested too deeply to follow")
+    # An unknown value that matters yields an `opaque`. One that is only printed does not.
+    if effects.limit_met and any(action.kind == "opaque" for action in effects.actions):
+        effects.unfollowed(effects.limit_met)
+    if effects.trusts_a_listing and any(action.kind == "write" for action in effects.actions):
+        effects.opaque("it reads the files of a listing, which its own writes may change")
+    if not effects.actions:
+        Walker(effects).follow(":", cwd)
+    actions = _with_few_doubts(effects.actions)
+    spelled = tuple(replace(action, facts=_spelled(dict(action.facts))) for action in actions)
+    if spelled == actions:
+        return actions
+    return (*spelled, Action("opaque", {"why": "it reaches a file whose name is not UTF-8"}))
+
+
+def _with_few_doubts(actions: list[Action]) -> tuple[Action, ...]:
+    """Each action once. Past the first few, another `opaque` would tell a rule nothing new."""
+    kept, doubts = [], Counter[bool]()
+    for action in distinct(actions):
+        if action.kind == "opaque":
+            doubts[sort := "unfollowed" in action.facts] += 1
+            if doubts[sort] > _MOST_DOUBTS:
+                continue
+        kept.append(action)
+    return tuple(kept)
+
+
+def _spelled(value: Any) -> Any:
+    """With escapes for the bytes of a name that are not UTF-8, which JSON cannot carry."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {key: _spelled(item) for key, item in value.items()}
+    return type(value)(map(_spelled, value)) if isinstance(value, list | tuple) else value
