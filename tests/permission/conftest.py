@@ -4,7 +4,7 @@ import pytest
 
 from support.opa_server import OpaServer
 from twogate.config.settings import Limits, PolicySettings
-from twogate.permission.policy.active import Policy
+from twogate.permission.policy.load import load_policy
 
 
 def pytest_generate_tests(metafunc):
@@ -48,7 +48,7 @@ async def load(tmp_path, engine_settings):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
         chosen = PolicySettings(packs=packs, paths=(folder,), **engine_settings | settings)
-        policies.append(await Policy.load(chosen, limits or Limits()))
+        policies.append(await load_policy(chosen, limits or Limits()))
         return policies[-1]
 
     yield load

@@ -10,7 +10,8 @@ import pytest
 
 from twogate.errors import ConfigError, GatewayError
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
-from twogate.permission.rego.checks import check
+from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.functions import ARITY
 from twogate.permission.rego.syntax import Source
 
@@ -32,7 +33,8 @@ async def evaluate():
 
     async def evaluate(rules, document, query="[x | x := data.t.r]"):
         modules = await engine.parse([Source("t", f"package t\n{rules}", "t.rego")])
-        check(modules)
+        check_for_any_engine(modules)
+        check_for_embedded(modules)
         await engine.load(modules, {})
         return await engine.evaluate(query, document)
 

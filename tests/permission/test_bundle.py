@@ -11,8 +11,8 @@ from twogate.config.load import load_settings
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import GatewayError, UsageError
 from twogate.model import Action
-from twogate.permission.policy.active import Policy
 from twogate.permission.policy.live import LivePolicy
+from twogate.permission.policy.load import load_policy
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.workbench.bundle import write_bundle
 
@@ -69,12 +69,12 @@ async def test_a_bundle_is_the_same_bytes_anywhere_and_opa_accepts_it(project, t
 async def test_a_central_opa_decides_as_the_embedded_engine_does(project, tmp_path, own_opa):
     digest = await bundle(project, tmp_path / "b.tar.gz", "r1")
     local = load_settings(project / "twogate.yaml").policy
-    async with aclosing(await Policy.load(local, Limits())) as embedded:
+    async with aclosing(await load_policy(local, Limits())) as embedded:
         expected = await embedded.decide({}, ACTIONS)
     shutil.rmtree(project)
     serve(own_opa, tmp_path / "b.tar.gz")
     assert own_opa.request("PUT", "/v1/data/paused", True)[0] == 400
-    async with aclosing(await Policy.load(central(own_opa), Limits())) as policy:
+    async with aclosing(await load_policy(central(own_opa), Limits())) as policy:
         verdict = await policy.decide({}, ACTIONS)
         assert verdict.rulings == expected.rulings
         assert (verdict.policy_digest, verdict.revision) == (digest, "r1")
@@ -115,7 +115,7 @@ async def test_a_bundles_files_that_nothing_protects_are_refused(project, tmp_pa
     subprocess.run(["tar", "-xf", "../b.tar.gz"], cwd=tmp_path / "loose", check=True)
     own_opa.start(own_opa.authz, tmp_path / "loose")
     with pytest.raises(GatewayError, match="not as a bundle"):
-        await Policy.load(central(own_opa), Limits())
+        await load_policy(central(own_opa), Limits())
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ import pytest
 from support.rego_grammar import Generator
 from twogate.errors import ConfigError, GatewayError
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
-from twogate.permission.rego.checks import check
+from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.syntax import Source
 
 pytestmark = pytest.mark.anyio
@@ -75,7 +76,8 @@ def ask_opa(opa):
 async def ask_embedded(engine, policy, documents):
     try:
         modules = await engine.parse([Source("t", policy, "t.rego")])
-        check(modules)
+        check_for_any_engine(modules)
+        check_for_embedded(modules)
         await engine.load(modules, {})
     except ConfigError as error:
         return [("refused", str(error))] * len(documents)

@@ -7,7 +7,7 @@ import pytest
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError
 from twogate.model import Action
-from twogate.permission.policy.active import Policy
+from twogate.permission.policy.load import embedded_policy, load_policy
 from twogate.permission.policy.policy_set import PolicySet
 
 pytestmark = pytest.mark.anyio
@@ -190,7 +190,7 @@ async def test_the_digest_follows_data_and_default(load):
 
 async def test_a_missing_folder_is_an_error(tmp_path):
     with pytest.raises(ConfigError, match="absent: policies cannot be read"):
-        await Policy.load(PolicySettings(paths=(tmp_path / "absent",)), Limits())
+        await load_policy(PolicySettings(paths=(tmp_path / "absent",)), Limits())
 
 
 async def test_builtins_that_only_opa_has_need_opa(load, engine_name):
@@ -224,7 +224,7 @@ async def test_a_set_is_rebuilt_from_its_files_and_options_alone(tmp_path):
     stored = json.loads(json.dumps([dict(read.files), read.options], sort_keys=True))
     rebuilt = await PolicySet.from_files(*stored)
     assert (rebuilt.digest, rebuilt.data) == (read.digest, read.data)
-    async with aclosing(await Policy.of(rebuilt, Limits())) as policy:
+    async with aclosing(await embedded_policy(rebuilt, Limits())) as policy:
         assert await reasons(policy) == ["Ada"]
 
 

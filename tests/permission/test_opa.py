@@ -10,8 +10,8 @@ from twogate.config.settings import Limits, OpaSettings, PolicySettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action
 from twogate.permission.engines.opa import client, push
-from twogate.permission.policy.active import Policy
 from twogate.permission.policy.live import LivePolicy
+from twogate.permission.policy.load import load_policy
 
 ENGINES = ["opa"]
 pytestmark = pytest.mark.anyio
@@ -137,7 +137,7 @@ async def test_gateways_that_share_an_opa_get_their_own_verdicts(load, own_opa, 
         (folder / "a.rego").write_text("package twogate.a\ndeny contains $`{data.n} {input.n}`")
         (folder / "data.json").write_text(f'{{"n": {own}}}')
         settings = PolicySettings(packs=(), paths=(folder,), opa=own_opa.settings())
-        policy = await Policy.load(settings, Limits())
+        policy = await load_policy(settings, Limits())
 
         async def call(n):
             seen[number, n] = await reasons(policy, n=n) == [f"{own} {n}"]
@@ -248,7 +248,7 @@ class Everywhere:
 async def test_an_opa_owned_by_a_bundle_says_what_to_do(own_opa):
     own_opa.start("--bundle", own_opa.authz.parent)
     with pytest.raises(GatewayError, match=r"set policy\.opa\.push to false"):
-        await Policy.load(PolicySettings(packs=(), opa=own_opa.settings()), Limits())
+        await load_policy(PolicySettings(packs=(), opa=own_opa.settings()), Limits())
 
 
 async def test_rules_of_every_shape_are_told_apart_from_data(load, own_opa):

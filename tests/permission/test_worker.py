@@ -142,12 +142,12 @@ PARENT = """
 import anyio, pathlib, sys
 from twogate.config.settings import Limits, PolicySettings
 from twogate.model import Action
-from twogate.permission.rego.process import WorkerProcess
-from twogate.permission.policy import Policy
+from twogate.permission.engines.regorus.process import WorkerProcess
+from twogate.permission.policy.load import load_policy
 
 async def main():
     settings = PolicySettings(paths=(pathlib.Path(sys.argv[1]),))
-    policy = await Policy.load(settings, Limits(policy_time=60))
+    policy = await load_policy(settings, Limits(policy_time=60))
     print("loaded", flush=True)
     await policy.decide({"spin": True}, [Action("call")])
 

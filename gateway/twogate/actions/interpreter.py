@@ -3,17 +3,14 @@
 from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
-from twogate.actions.searches.filters import ByName
+from twogate.actions.searches.filters import BUILTIN_SEARCH
 from twogate.actions.searches.search import distinct, searched
 from twogate.actions.shell.command import command_actions
 from twogate.config.settings import Settings
 from twogate.errors import InputError
 from twogate.mcp.peers import READ_RESOURCE
 from twogate.model import Action, Intent, JsonObject, Tool
-from twogate.tools.builtin.file_worker import SKIPPED
 from twogate_audit.event_loop import before_slow_step
-
-_BUILTIN_SEARCH = ByName(skipped_folders=SKIPPED, skips_secrets=True, can_leave_out=True)
 
 
 class Interpreter:
@@ -49,5 +46,5 @@ class Interpreter:
         if name == "edit_file":
             return action("read", path), action("write", path)
         if name == "search_codebase":
-            return (searched(action("read", path), _BUILTIN_SEARCH),)
+            return (searched(action("read", path), BUILTIN_SEARCH),)
         return (action("read", path),)

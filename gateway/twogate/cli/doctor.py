@@ -86,10 +86,10 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
 
 
 async def _policies(settings: Settings) -> Check:
-    from twogate.permission.policy.active import Policy
+    from twogate.permission.policy.load import load_policy
 
     try:
-        policy = await Policy.load(settings.policy, settings.limits)
+        policy = await load_policy(settings.policy, settings.limits)
     except TwogateError as error:
         return Check("policies", "fail", str(error))
     await policy.aclose()

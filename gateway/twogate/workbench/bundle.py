@@ -11,6 +11,7 @@ from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.permission.policy.central import bundle_content
 from twogate.permission.policy.policy_set import PolicySet
+from twogate.permission.policy.query import Options
 from twogate.permission.policy.sources import read_sources
 from twogate_audit.atomic import atomic_write
 
@@ -22,7 +23,7 @@ async def write_bundle(settings: Settings, output: Path, revision: str | None) -
     """
     if revision is not None and not (revision.strip() and revision.isprintable()):
         raise UsageError("a revision is one line of text, such as a commit's id")
-    options = {"default": settings.policy.default, "disable": settings.policy.disable}
+    options = Options.of(settings.policy).to_json()
     chosen = await PolicySet.parse(read_sources(settings.policy), options, for_opa=True)
     modules, data, roots = bundle_content(chosen)
     manifest = {"revision": revision or chosen.digest, "roots": roots, "rego_version": 1}

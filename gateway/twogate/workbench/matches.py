@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 from twogate.config.settings import Limits
 from twogate.model import Action, Decision, JsonObject, Rule
+from twogate.permission.engines.engine import ENTRY
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.policy.packages import DECISIONS, PACKS, ROOT
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.policy.query import ENTRY, Asked, Options, Query, query_input
+from twogate.permission.policy.query import Asked, Options, Query, query_input
 from twogate.permission.rego.syntax import Definition, Module, Source, within
 
 

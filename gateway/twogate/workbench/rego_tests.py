@@ -13,8 +13,9 @@ from twogate.formats.text import shorten
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.engine import EmbeddedEngine, Trace
 from twogate.permission.engines.regorus.rewrite import Program, rewrite
+from twogate.permission.engines.regorus.unsupported import check_for_embedded
 from twogate.permission.engines.regorus.writer import path_text
-from twogate.permission.rego.checks import check
+from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.syntax import (
     Definition,
     Module,
@@ -84,7 +85,8 @@ async def run_rego_tests(
     prepared = [_prepare(module, seen) for module in (*modules, *tests)]
     loaded = [module for module, _ in prepared]
     found = [test for _, own in prepared for test in own]
-    check(loaded)
+    check_for_any_engine(loaded)
+    check_for_embedded(loaded)
     runner = _Runner(loaded, data, time_limit)
     try:
         await runner.start()

@@ -68,6 +68,17 @@ class ByName(Search):
         return not (self.rules and self.rules[0][1])
 
 
+BUILTIN_SEARCH = ByName(
+    skipped_folders=(
+        *(".git", ".hg", ".svn", "node_modules"),
+        *("__pycache__", ".venv", ".tox", ".mypy_cache"),
+    ),
+    skips_secrets=True,
+    can_leave_out=True,
+)
+"""The search of Twogate's own tool `search_codebase`."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Ripgrep(Search):
     globs: tuple[str, ...] = ()

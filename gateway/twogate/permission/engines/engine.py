@@ -6,6 +6,9 @@ from typing import Any, Protocol
 from twogate.model import JsonObject
 from twogate.permission.rego.syntax import Module
 
+ENTRY = "data.twogate_gateway.answers"
+"""The rule that answers for a call. `policy/query.py` writes it."""
+
 
 class Engine(Protocol):
     async def load(self, modules: Sequence[Module], data: JsonObject) -> None:

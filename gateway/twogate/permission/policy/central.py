@@ -84,13 +84,10 @@ class CentralPolicy(Policy):
         self._client, self._local = Client(settings, time_limit), local
         self._bundles: dict[str, _Bundle] = {}
         self.engine = "opa"
-        self.digest, self.files, self.options, self.deciding = "", {}, {}, 0
-
-    async def connect(self) -> None:
-        await self._consult({})
+        self.digest, self.files, self.options = "", {}, {}
 
     async def probe(self) -> None:
-        await self.connect()
+        await self._consult({})
 
     def described(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
         if digest not in self._bundles:

@@ -12,6 +12,7 @@ import structlog
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.permission.policy.active import Policy
+from twogate.permission.policy.load import load_policy
 from twogate.permission.policy.sources import is_table, policy_files
 
 log = structlog.get_logger()
@@ -50,7 +51,7 @@ class LivePolicy:
     @classmethod
     async def open(cls, settings: PolicySettings, limits: Limits) -> Self:
         seen = _look(settings)
-        return cls(settings, limits, await Policy.load(settings, limits, patient=True), seen)
+        return cls(settings, limits, await load_policy(settings, limits, patient=True), seen)
 
     async def current(self) -> Policy:
         """Call this before each decision. A call that meets an edit waits until it is loaded."""
@@ -98,7 +99,7 @@ class LivePolicy:
     async def _reload(self, look: _Look) -> bool:
         """False if the files changed while they were read."""
         try:
-            policy = await Policy.load(self._settings, self._limits)
+            policy = await load_policy(self._settings, self._limits)
         except ConfigError as error:
             if unchanged := _look(self._settings) == look:
                 self._report(str(error))

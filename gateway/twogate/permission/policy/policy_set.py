@@ -14,11 +14,12 @@ from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
+from twogate.permission.engines.regorus.unsupported import check_for_embedded
 from twogate.permission.policy.data import merge_data
 from twogate.permission.policy.packages import deciding_rules, refuse_pack_names, without_tests
 from twogate.permission.policy.query import Asked, Options, Query
 from twogate.permission.policy.sources import Sources, is_users, read_sources, stored_sources
-from twogate.permission.rego.checks import check_for_any_engine, check_for_embedded
+from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.syntax import Module
 
 
@@ -49,8 +50,7 @@ class PolicySet:
     @classmethod
     async def read(cls, settings: PolicySettings, parser: EmbeddedEngine | None = None) -> Self:
         """Raises ConfigError for a fault in the files, GatewayError if the parser cannot run."""
-        options = {"default": settings.default, "disable": settings.disable}
-        for_opa = settings.opa is not None
+        options, for_opa = Options.of(settings).to_json(), settings.opa is not None
         return await cls.parse(read_sources(settings), options, for_opa, parser)
 
     @classmethod

@@ -5,13 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from twogate.config.settings import PolicySettings
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling
 from twogate.permission.policy.packages import PACKS
 from twogate.permission.rego.syntax import Definition, Ref, Source, dotted, within
-
-ENTRY = "data.twogate_gateway.answers"
 
 # A rule's answer is [] if it is undefined. Its type comes with it because JSON has no sets.
 _ANSWER = "[[type_name(value), value] | value := {}]"
@@ -35,6 +34,10 @@ class Options:
 
     default: Decision = Decision.ASK
     disable: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, settings: PolicySettings) -> Self:
+        return cls.from_json({"default": settings.default, "disable": settings.disable})
 
     @classmethod
     def from_json(cls, options: Mapping[str, Any]) -> Self:

@@ -1,10 +1,12 @@
 """Finding and reading the files of a policy."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from twogate.config.grants import read_grants
 from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import PolicySettings
 from twogate.errors import ConfigError
@@ -12,6 +14,8 @@ from twogate.formats.text import read_text, visible
 from twogate.permission.rego.syntax import Source
 
 _SUFFIXES = (".rego", ".json", ".yaml", ".yml")
+_GRANTS_MODULE = Path(__file__).with_name("grants.rego")
+_GRANTS_DATA = "twogate_grants"
 _TABLES = ("_test.json", "_test.yaml", "_test.yml")
 
 
@@ -85,19 +89,14 @@ def _is_rego(name: str) -> bool:
 
 
 def _grants(path: Path | None) -> Sources:
+    """Grants join the policy as data and one module, so that both engines and the log hold them."""
     if path is None or not os.path.lexists(path):
         return Sources((), ())
-    from twogate.permission.policy.grants import grant_sources  # which imports this module
-
-    def named(source: Source, folders: tuple[str, ...] = ()) -> Source:
-        name = "/".join(("grants/0", *folders, source.name.rpartition("/")[2]))
-        return Source(name, source.text, source.origin)
-
-    rego, data = grant_sources(path)
-    return Sources(
-        [named(source) for source in rego],
-        [DataFile(named(file.source, file.folders), file.folders) for file in data],
+    module = Source("grants/0/grants.rego", _GRANTS_MODULE.read_text("utf-8"), _GRANTS_MODULE)
+    data = Source(
+        f"grants/0/{_GRANTS_DATA}/data.json", json.dumps(read_grants(path), indent=1), path
     )
+    return Sources([module], [DataFile(data, (_GRANTS_DATA,))])
 
 
 def policy_files(root: Path) -> list[tuple[Path, tuple[str, ...]]]:

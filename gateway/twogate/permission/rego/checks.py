@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from twogate.formats.text import nearest
-from twogate.permission.engines.regorus.messages import CONVERT
 from twogate.permission.rego.functions import (
     ARITY,
     ONLY_IN_OPA,
     REMOVED_IN_V1,
     UNREPEATABLE,
-    USE_OPA,
 )
 from twogate.permission.rego.names import Names, Use, uses
 from twogate.permission.rego.static_types import check_types
@@ -30,31 +28,10 @@ from twogate.permission.rego.syntax import (
 )
 from twogate.permission.rego.variables import check_variables
 
-
-def check(modules: Sequence[Module]) -> None:
-    """Raise ConfigError for the first fault that would stop the embedded engine."""
-    check_for_any_engine(modules)
-    check_for_embedded(modules)
-
-
-def check_for_embedded(modules: Sequence[Module]) -> None:
-    """Refuse what OPA can evaluate and the embedded engine cannot."""
-    names = Names(modules)
-    for module in modules:
-        for node in descendants(module.tree["rules"]):
-            index = node.get("RefBrack", {}).get("index", {}).get("Number")
-            if index and re.fullmatch(r"[0-9]+\.0+", module.text_at(index["span"])):
-                cause = "the embedded engine cannot tell an index such as 1.0 from 1"
-                raise module.error(f"{cause}. {USE_OPA}", node)
-        for use in (use for definition in module.definitions for use in uses(definition)):
-            if "Call" in use.node or use.mocked:
-                name = names.builtin(module, use.node, use.declared)
-                if name in ONLY_IN_OPA:
-                    cause = f"`{name}` exists in OPA, but not in the embedded engine"
-                    raise module.error(f"{cause}. {USE_OPA}", use.node)
-            elif module.has_newer_not and "Set" in use.node.get("NotExpr", {}).get("expr", ()):
-                cause = "the embedded engine has no `not { ... }`; negate a rule"
-                raise module.error(f"{cause}. {USE_OPA}", use.node)
+CONVERT = (
+    "This is the syntax of Rego before v1. Write `allow if { ... }` and "
+    "`deny contains reason if { ... }`, or convert the file with `opa fmt --write --v0-v1 FILE`"
+)
 
 
 def check_for_any_engine(modules: Sequence[Module]) -> None:

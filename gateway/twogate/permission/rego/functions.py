@@ -101,7 +101,6 @@ REMOVED_IN_V1 = {
     **{f"cast_{name}": f"`is_{name}`" for name in ("boolean", "null", "object", "string")},
 }
 
-USE_OPA = "To keep this as it is, run the policy on an OPA server, with `policy.opa`"
 
 _ONLY_IN_OPA = """
     crypto.parse_private_keys crypto.x509.parse_certificate_request

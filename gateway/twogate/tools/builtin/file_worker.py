@@ -16,7 +16,6 @@ from typing import Any, BinaryIO
 
 Request = dict[str, Any]
 
-SKIPPED = (".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv", ".tox", ".mypy_cache")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -132,11 +131,11 @@ def edit_file(request: Request) -> str:
     return f"Edited {path} at line {line}."
 
 
-def _files_under(top: str, secrets: list[tuple[str, bool]]) -> Iterator[str]:
-    rules = [(re.compile(regex, re.S), secret) for regex, secret in reversed(secrets)]
+def _files_under(top: str, request: Request) -> Iterator[str]:
+    rules = [(re.compile(regex, re.S), secret) for regex, secret in reversed(request["secrets"])]
     os.listdir(top)  # os.walk would keep a failure to itself
     for parent, folders, names in os.walk(top):
-        folders[:] = sorted(name for name in folders if name not in SKIPPED)
+        folders[:] = sorted(name for name in folders if name not in request["skipped"])
         for path in (os.path.join(parent, name) for name in sorted(names)):
             relative = path.replace(os.sep, "/").lstrip("/")
             secret = next((secret for rule, secret in rules if rule.match(relative)), False)
@@ -182,7 +181,7 @@ def search_codebase(request: Request) -> str:
         raise ToolError(f"pattern is not a valid regular expression: {error}") from None
     _check_unmoved(top, os.path.realpath(top))
     left_out = set(request.get("left_out", ()))
-    for path in _files_under(top, request["secrets"]) if os.path.isdir(top) else [top]:
+    for path in _files_under(top, request) if os.path.isdir(top) else [top]:
         if path in left_out:
             continue
         shown = path.removeprefix(os.getcwd() + os.sep)

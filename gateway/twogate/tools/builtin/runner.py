@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from twogate.actions.searches.filters import BUILTIN_SEARCH
 from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
 from twogate.isolation.cell import Cell
@@ -59,6 +60,7 @@ class Builtins:
             "tool": call.tool,
             "path": path,
             "left_out": action.left_out if isinstance(action, FolderRead) else (),
+            "skipped": BUILTIN_SEARCH.skipped_folders,
             "most": most,
             "margin": MARGIN,
             "seam": seam,

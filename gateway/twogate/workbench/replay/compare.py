@@ -10,6 +10,7 @@ from twogate.errors import ConfigError, GatewayError
 from twogate.model import JsonObject, Verdict, strictest
 from twogate.permission.gate import policy_verdict
 from twogate.permission.policy.active import Policy
+from twogate.permission.policy.load import load_policy
 from twogate.workbench.replay.policies import StoredPolicies
 from twogate.workbench.replay.stored import MALFORMED, Cause, Stored
 from twogate.workbench.replay.trails import Entry, Trail
@@ -74,7 +75,7 @@ class Replay:
 
 async def candidate_policy(settings: Settings) -> Policy:
     """In the embedded engine: an OPA that gateways use must not be given a mere candidate."""
-    return await Policy.load(replace(settings.policy, opa=None), settings.limits)
+    return await load_policy(replace(settings.policy, opa=None), settings.limits)
 
 
 def _without_repeats(entries: Iterator[Entry]) -> Iterator[Entry]:

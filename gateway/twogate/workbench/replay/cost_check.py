@@ -14,8 +14,8 @@ import anyio
 import twogate
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import JsonObject
+from twogate.permission.engines.regorus.unsupported import check_for_embedded
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.rego.checks import check_for_embedded
 from twogate.workbench.replay.stored import MALFORMED
 
 SECONDS = 10.0

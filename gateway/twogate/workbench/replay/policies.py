@@ -10,9 +10,10 @@ from collections import Counter
 from twogate.config.settings import Limits
 from twogate.errors import ConfigError
 from twogate.masking import MASK
+from twogate.permission.engines.regorus.unsupported import check_for_embedded
 from twogate.permission.policy.active import Policy
+from twogate.permission.policy.load import embedded_policy
 from twogate.permission.policy.policy_set import PolicySet, digest_of
-from twogate.permission.rego.checks import check_for_embedded
 from twogate.workbench.replay.cost_check import refuse_if_costly
 from twogate.workbench.replay.stored import MALFORMED, Cause
 from twogate.workbench.replay.trails import Trail
@@ -79,4 +80,4 @@ class StoredPolicies:
             check_for_embedded(chosen.modules)
         except ConfigError:
             return Cause.NEEDS_OPA
-        return await Policy.of(chosen, Limits())
+        return await embedded_policy(chosen, Limits())

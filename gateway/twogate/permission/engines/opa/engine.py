@@ -17,10 +17,10 @@ import anyio
 from twogate.config.settings import OpaSettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import JsonObject
+from twogate.permission.engines.engine import ENTRY
 from twogate.permission.engines.opa.client import AwayError, Client, HungUpError, RefusedError
 from twogate.permission.engines.opa.program import Program
 from twogate.permission.engines.opa.push import push_if_needed
-from twogate.permission.policy.query import ENTRY
 from twogate.permission.rego.syntax import Module
 
 _CACHE_HIT = "counter_server_query_cache_hit"

@@ -17,7 +17,7 @@ from twogate.model import JsonObject
 from twogate.permission.engines.regorus.messages import explain
 from twogate.permission.engines.regorus.process import DisplacedError, RegoError, WorkerProcess
 from twogate.permission.engines.regorus.rewrite import Program, rewrite
-from twogate.permission.rego.checks import check_for_embedded
+from twogate.permission.engines.regorus.unsupported import check_for_embedded
 from twogate.permission.rego.newer_syntax import parsable
 from twogate.permission.rego.syntax import Module, Source
 from twogate.threads import at_once_or_in_thread, current_principal

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from twogate.errors import ConfigError
 from twogate.formats.text import shorten, visible
-from twogate.permission.rego.functions import USE_OPA
+from twogate.permission.engines.regorus import USE_OPA
+from twogate.permission.rego.checks import CONVERT
 from twogate.permission.rego.syntax import Source
 
 _REPORT = re.compile(r"^--> (.+):(\d+):\d+\n.*\n.*\n.*\nerror: ?(.*)", re.MULTILINE)
@@ -15,10 +16,6 @@ _NAMELESS = ("amount", "calculate", "fail", "integer", "template", "timestamp")
 _RENAMED = re.compile(r"(?<=\w)__[0-9]+_\b")
 _LIMITATION = re.compile(
     r"internal error|destructuring|unhashable|not (yet )?(supported|implemented)"
-)
-CONVERT = (
-    "This is the syntax of Rego before v1. Write `allow if { ... }` and "
-    "`deny contains reason if { ... }`, or convert the file with `opa fmt --write --v0-v1 FILE`"
 )
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from twogate.permission.rego.functions import USE_OPA
+from twogate.permission.engines.regorus import USE_OPA
 
 _REFERENCE = re.compile(rb"\$(?:(\$)|(\w+)|\{(\w+)\})")
 _GLOB_TOKEN = re.compile(r"\*\*+|\\.|\[!?[^\]]-.\]|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)

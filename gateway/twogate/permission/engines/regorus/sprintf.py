@@ -4,8 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from twogate.permission.engines.regorus import values
-from twogate.permission.rego.functions import USE_OPA
+from twogate.permission.engines.regorus import USE_OPA, values
 
 _DIRECTIVE = re.compile(r"%([-+# 0]*)([0-9]*)(?:\.([0-9]*))?(?:\[([0-9]+)\])?(.?)", re.DOTALL)
 _BASES = {"d": "d", "v": "d", "b": "b", "o": "o", "x": "x", "X": "X"}
