@@ -10,14 +10,13 @@ from typing import Literal
 
 from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
-from twogate.actions.shell.programs import launchers
+from twogate.actions.shell.programs.launchers import RUNS_OTHERS
 from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.parser import Parser
 from twogate.model import Action, Decision
 
 Access = Literal["read", "write"]
 
-_WRAPPERS = {*launchers.HANDLERS, "builtin", "command", "eval", "exec"}
 _DEEPEST_WRAPPER = 32
 _SEPARATOR = re.compile(r"[;&|\n()`]")
 
@@ -102,9 +101,9 @@ def _unwrapped(argv: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     if not argv:
         return
     yield argv
-    if os.path.basename(argv[0]) in _WRAPPERS:
+    if os.path.basename(argv[0]) in RUNS_OTHERS:
         later = enumerate(argv[1:_DEEPEST_WRAPPER], 1)
-        yield from (argv[at:] for at, word in later if os.path.basename(word) in _WRAPPERS)
+        yield from (argv[at:] for at, word in later if os.path.basename(word) in RUNS_OTHERS)
 
 
 def _in_full(node: tree.Simple) -> str:

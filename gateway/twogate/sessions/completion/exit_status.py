@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from twogate.actions.shell.programs.wrappers import proven_command
 from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.parser import Parser
 
@@ -17,13 +18,11 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 _REDEFINING = ("exit", "return", "exec", "trap", "alias", "eval", "hash", "enable", "builtin")
 _STRICTNESS = re.compile(r"-[euxo]+|pipefail|errexit|nounset|xtrace")
 _PRINTERS = ("echo", "printf", "cat", "head", "tail", "grep", "true", "cd")
-_LAUNCHER = re.compile(
+_PROJECT_RUNNER = re.compile(
     r"(?:python[\d.]*|py)(?: -[3BEIOsu]+| -[WX] ?\S+)* -m"
     r"|(?:uv|poetry|pipenv|pdm|hatch) run"
     r"(?: --(?:with|extra|group|python)[ =]\S+| --(?:frozen|locked|no-sync|all-extras)| -q)*"
     r"|(?:bundle|pnpm|npm|yarn) exec|npx(?: -y| --yes)?|coverage run(?: --\S+)* -m"
-    r"|timeout(?: -[ks] ?\w+| --(?:kill-after|signal)=\w+| --foreground)* [\d.]+[smh]?"
-    r"|env(?: \w+=\S*)*|nice|time|command"
 )
 _IDLE = re.compile(
     r"-[qv]*(?:h|V+)|-\?|-(?:help|version|list)(?:=.*)?|-D(?:skipTests|maven\.test\.skip).*"
@@ -195,5 +194,5 @@ def _without_launchers(words: Words) -> Iterator[Words]:
         if _PYTHON.fullmatch(_name(words[0])):
             yield ("python", *words[1:])
         plain = [re.sub(r"\s", "_", word) for word in (_name(words[0]), *words[1:])]
-        found = re.match(rf"(?:{_LAUNCHER.pattern}) ", " ".join(plain))
-        words = words[found[0].count(" ") :] if found else ()
+        found = re.match(rf"(?:{_PROJECT_RUNNER.pattern}) ", " ".join(plain))
+        words = words[found[0].count(" ") :] if found else proven_command(plain[0], words[1:])

@@ -11,6 +11,7 @@ from twogate.actions.shell.evaluate.builtins import BUILTINS, After, regardless
 from twogate.actions.shell.evaluate.expansion import Expander, Substituted, is_number
 from twogate.actions.shell.evaluate.redirects import redirected
 from twogate.actions.shell.evaluate.variables import assign
+from twogate.actions.shell.programs import wrappers
 from twogate.actions.shell.programs.invocation import Call, Launch, Script, texts
 from twogate.actions.shell.programs.options import parse
 from twogate.actions.shell.programs.registry import examine, family, is_planted, program_named
@@ -39,7 +40,6 @@ _DEEPEST = 60
 _TOO_DEEP = f"the command is nested more than {_DEEPEST} levels deep"
 _TOO_LONG = f"loops, functions and branches are followed for only {_MOST_REPEATS:,} steps"
 _JUMPS = ("break", "continue", "return")
-_PREFIXES = {"command": "-p", "builtin": "", "exec": ""}
 
 
 class ExhaustedError(Exception):
@@ -291,7 +291,7 @@ class Walker:
             return self._launch(argv, state)
         if functions and name in state.functions:
             return self._function(state.functions[name], args, state)
-        if name in _PREFIXES:
+        if name in wrappers.BUILTINS:
             return self._prefixed(argv, state)
         if name == "eval":
             return self._eval(argv, state)
@@ -314,13 +314,17 @@ class Walker:
 
     def _prefixed(self, argv: list[Arg], state: State) -> After:
         name = argv[0].text
-        options = parse(argv[1:], _PREFIXES[name] + " -a=", stop=True)
+        options = parse(argv[1:], wrappers.BUILTINS[name].options + " -a=", stop=True)
         if name == "command" and options.has("-v -V"):
             return self._launch([Arg("type"), *options.operands], state)
         if not options.all_known or options.has("-a") or len(argv) > 1000:
             self._effects.opaque(f"what `{name}` does with these words is not known")
         words = options.operands
-        while len(words) > 1 and words[0].text in _PREFIXES and words[1].text in _PREFIXES:
+        while (
+            len(words) > 1
+            and words[0].text in wrappers.BUILTINS
+            and words[1].text in wrappers.BUILTINS
+        ):
             words = words[1:]
             self._spend()
         return self._run(words, state, functions=False) if words else regardless(state)

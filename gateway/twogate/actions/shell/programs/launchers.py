@@ -6,35 +6,11 @@ import shlex
 from dataclasses import replace
 from itertools import takewhile
 
-from twogate.actions.shell.programs import package_managers
+from twogate.actions.shell.programs import package_managers, wrappers
 from twogate.actions.shell.programs.invocation import Call, Handler, Launch, Script, texts
 from twogate.actions.shell.programs.options import Options, options_of, parse
 from twogate.actions.shell.state import Arg, joined, unknown
 
-# The options, and how many operands come before the command.
-_TRANSPARENT = {
-    "timeout": ("-v -sk= --signal= --kill-after= --foreground --preserve-status --verbose", 1),
-    "nice": ("-# -n= --adjustment=", 0),
-    "ionice": ("-t -cn= --class= --classdata=", 0),
-    "nohup": ("", 0),
-    "stdbuf": ("-ioe= --input= --output= --error=", 0),
-    "time": ("-pv -f= -o=w --format= --output=w --portability --verbose", 0),
-}
-_VISIBLE = {
-    "sudo": ("-CDghpRrTtUu= --user= --group= --chdir= --host= --prompt=", 0),
-    "doas": ("-uC=", 0),
-    "pkexec": ("--user=", 0),
-    "run0": ("-ugD= --user= --group=", 0),
-    "setsid": ("", 0),
-    "busybox": ("", 0),
-    "unbuffer": ("", 0),
-    "caffeinate": ("-tw=", 0),
-    "strace": ("-epsuE= -o=w", 0),
-    "taskset": ("", 1),
-    "chrt": ("", 1),
-    "chroot": ("--userspec=", 1),
-    "flock": ("-wE= --timeout=", 1),
-}
 _XARGS = (
     "-0rtx -ILnPsdE= -ile=? -a=r --null --no-run-if-empty --verbose --max-args= --max-procs= "
     "--max-lines=? --delimiter= --replace=? --arg-file=r"
@@ -66,9 +42,9 @@ def _launch(call: Call, words: list[Arg], cwd: str | None, *extra: tuple[str, Ar
 
 
 def _wrapper(call: Call) -> None:
-    spec, skipped = _TRANSPARENT.get(call.name) or _VISIBLE[call.name]
-    options = options_of(call, spec, stop=True)
-    command = options.operands[skipped:]
+    wrapper = wrappers.PROGRAMS[call.name]
+    options = options_of(call, wrapper.options, stop=True)
+    command = options.operands[wrapper.operands :]
     if call.name == "flock" and texts(command[:1]) == ["-c"]:
         _code(call, joined(command[1:2]))
     elif call.name == "sudo":
@@ -77,12 +53,11 @@ def _wrapper(call: Call) -> None:
         call.starts.append(Launch(command, call.cwd))
     own = call.args[: len(call.args) - len(command)]
     plain = options.all_known and all(arg.known for arg in own)
-    call.transparent = call.name in _TRANSPARENT and plain and bool(command)
+    call.transparent = wrapper.is_transparent and plain and bool(command)
 
 
 def _env(call: Call) -> None:
-    spec = "-iv0 -uCS= --ignore-environment --unset= --chdir= --split-string="
-    options, cwd = parse(call.args, spec, stop=True), call.cwd
+    options, cwd = parse(call.args, wrappers.PROGRAMS["env"].options, stop=True), call.cwd
     words = options.operands
     for text in reversed(texts(options.values("-S --split-string"))):
         if len(text) > _LONGEST_TEXT:
@@ -227,7 +202,7 @@ def _interpreter(call: Call) -> None:
 
 
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys((*_TRANSPARENT, *_VISIBLE), _wrapper),
+    **dict.fromkeys(wrappers.PROGRAMS, _wrapper),
     **dict.fromkeys(_SHELLS, _shell),
     **dict.fromkeys(_INTERPRETERS, _interpreter),
     **package_managers.HANDLERS,
@@ -236,3 +211,5 @@ HANDLERS: dict[str, Handler] = {
     "xargs": _xargs,
     "watch": _watch,
 }
+RUNS_OTHERS = frozenset({*HANDLERS, *wrappers.BUILTINS, "eval"})
+"""Every command whose arguments may hold another command."""
