@@ -29,9 +29,9 @@ from twogate.pipeline.gateway import Gateway
 from twogate_audit.export import jsonl
 from twogate_audit.log import records
 from twogate_audit.log.log import Log
-from twogate_audit.log.verify import verify
 from twogate_audit.read import query
 from twogate_audit.stores.sqlite.store import SqliteStore
+from twogate_audit.verify import verify
 
 SAME, PROPORTION, FLAT, BESIDE_LOOP = 1.2, 1.2, 1.2, 3
 SAMPLES, RECORDS_A_CHECKPOINT, CALLS_A_SESSION = 500, 4, 200

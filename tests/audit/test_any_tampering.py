@@ -11,10 +11,10 @@ import rfc8785
 
 from twogate_audit.log import records
 from twogate_audit.log.checkpoints import Verifier
+from twogate_audit.log.folder import Folder
 from twogate_audit.log.log import Log
 from twogate_audit.log.merkle import Frontier
-from twogate_audit.log.verify import examine
-from twogate_audit.stores.folder import Folder
+from twogate_audit.verify import examine
 
 KEPT, SIZE, ROUNDS = 21, 27, 12
 COLUMNS = f"seq, body, node, {records.INDEX_COLUMNS}"

@@ -21,7 +21,7 @@ from twogate_audit.log import log as log_module
 from twogate_audit.log.keys import stored_handovers
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import timestamp
-from twogate_audit.log.verify import verify
+from twogate_audit.verify import verify
 
 SOURCES = {"files": {"a.rego": "package twogate"}, "options": None}
 WHOLE, SESSION = Scope(), Scope(session_id="mine")

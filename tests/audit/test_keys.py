@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log.checkpoints import Signer, Verifier
+from twogate_audit.log.folder import Folder
 from twogate_audit.log.keys import Handover, Keyring
 from twogate_audit.log.log import Log
-from twogate_audit.log.verify import verify
-from twogate_audit.stores.folder import Folder
+from twogate_audit.verify import verify
 
 ROOT = bytes(32)
 A, B, C, STRANGER = (

@@ -32,13 +32,12 @@ from twogate.model import (
 )
 from twogate.state import Attempt, State, entries, large_values
 from twogate_audit.errors import StorageError
-from twogate_audit.log import erasures
+from twogate_audit.log import erasures, parts
 from twogate_audit.log.log import Log
-from twogate_audit.log.verify import examine, verify
+from twogate_audit.log.place import Place
 from twogate_audit.read import query
-from twogate_audit.stores import parts
-from twogate_audit.stores.place import Place
 from twogate_audit.stores.sqlite import store
+from twogate_audit.verify import examine, verify
 
 POLICY = 'package twogate.test\n\nallow := true\nask contains "held" if input.args.path == "held"\n'
 

@@ -14,7 +14,7 @@ from twogate.config.settings import AuditSettings, Receiver
 from twogate.errors import ConfigError, GatewayError
 from twogate.state.publisher import Publisher, publish
 from twogate_audit.log.checkpoints import Checkpoint
-from twogate_audit.log.verify import verify
+from twogate_audit.verify import verify
 
 
 class Witness(http.server.BaseHTTPRequestHandler):

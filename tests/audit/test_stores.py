@@ -9,7 +9,7 @@ import pytest
 from twogate.state import key_values
 from twogate_audit.errors import StorageError
 from twogate_audit.log.log import Log
-from twogate_audit.log.verify import verify
+from twogate_audit.verify import verify
 
 COUNT = "SELECT count(*) FROM records"
 

@@ -10,7 +10,7 @@ import rfc8785
 from twogate_audit.errors import AuditError, IntegrityError, StorageError
 from twogate_audit.log.checkpoints import Verifier
 from twogate_audit.log.log import Log
-from twogate_audit.log.verify import verify
+from twogate_audit.verify import verify
 
 
 def append(log, count, word="note"):

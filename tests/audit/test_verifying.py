@@ -16,7 +16,7 @@ from twogate.errors import UsageError
 from twogate_audit.errors import StorageError
 from twogate_audit.log.checkpoints import Verifier
 from twogate_audit.log.log import Log
-from twogate_audit.log.verify import examine
+from twogate_audit.verify import examine
 
 
 @pytest.fixture

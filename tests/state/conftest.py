@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from twogate.state import State
-from twogate_audit.log.verify import verify
+from twogate_audit.verify import verify
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ from twogate.model import (
     text_block,
 )
 from twogate.state import Admitted, Earlier, State, Withheld
-from twogate_audit.log.verify import verify
 from twogate_audit.read import query
+from twogate_audit.verify import verify
 
 pytestmark = pytest.mark.anyio
 

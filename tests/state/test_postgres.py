@@ -17,11 +17,11 @@ from twogate.errors import GatewayError
 from twogate.state import Admitted, State, key_values
 from twogate_audit.errors import StorageError
 from twogate_audit.log.log import Log
-from twogate_audit.log.verify import examine, verify
-from twogate_audit.stores.place import Place
+from twogate_audit.log.place import Place
 from twogate_audit.stores.postgres import connection as postgres_wire
 from twogate_audit.stores.postgres import url as postgres_url
 from twogate_audit.stores.postgres.connection import Connection
+from twogate_audit.verify import examine, verify
 
 pytestmark = [pytest.mark.anyio, only_postgres]
 

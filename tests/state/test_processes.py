@@ -4,7 +4,7 @@ import time
 from support.harness import eventually
 from support.postgres import only_postgres
 from support.state import children, listed
-from twogate_audit.log.verify import verify
+from twogate_audit.verify import verify
 
 FILES = {
     "checkpoint",

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from twogate_audit.stores.place import Place
+from twogate_audit.log.place import Place
 
 PASSWORD = "scratch-pw-4f9c2e71"
 _numbers = itertools.count()

@@ -8,9 +8,9 @@ import pytest
 from twogate.errors import ConfigError, GatewayError
 from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.workbench.replay import cost_check
+from twogate_audit.log.folder import Folder
 from twogate_audit.log.log import Log
 from twogate_audit.read import query
-from twogate_audit.stores.folder import Folder
 
 ALLOW = "package twogate.test\n\nallow := true\n"
 NO_B = """

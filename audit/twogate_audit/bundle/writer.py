@@ -14,7 +14,7 @@ from twogate_audit.bundle.files import json_line, payload_line
 from twogate_audit.bundle.manifest import Manifest, Scope
 from twogate_audit.bundle.verify import Findings, Progress, verify_bundle
 from twogate_audit.errors import AuditError, IntegrityError, StorageError
-from twogate_audit.log import proofs, records
+from twogate_audit.log import parts, proofs, records
 from twogate_audit.log.checkpoints import Checkpoint
 from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.keys import Keyring, stored_handovers
@@ -23,7 +23,6 @@ from twogate_audit.log.merkle import leaf_hash
 from twogate_audit.log.records import Record
 from twogate_audit.read import query
 from twogate_audit.read.selection import Selection
-from twogate_audit.stores import parts
 from twogate_audit.stores.store import Row, Transaction
 
 _ROWS = """

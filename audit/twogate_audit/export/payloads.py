@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from twogate_audit.log import parts
 from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.records import Record
 from twogate_audit.read import query
-from twogate_audit.stores import parts
 from twogate_audit.stores.store import Transaction
 
 

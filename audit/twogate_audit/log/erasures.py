@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from twogate_audit.errors import IntegrityError
+from twogate_audit.log import parts
 from twogate_audit.log.records import Record
 from twogate_audit.read import query
-from twogate_audit.stores import parts
 from twogate_audit.stores.store import Transaction
 
 if TYPE_CHECKING:

@@ -13,15 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from twogate_audit.errors import IntegrityError
-from twogate_audit.log import records
+from twogate_audit.log import parts, records
 from twogate_audit.log.checkpoints import Checkpoint, Signer, Verifier
+from twogate_audit.log.folder import Folder
 from twogate_audit.log.keys import Handover, Keyring, stored_handovers
 from twogate_audit.log.merkle import Frontier, subtree_ends
+from twogate_audit.log.parts import Mask
+from twogate_audit.log.place import Place
 from twogate_audit.log.records import INDEX_COLUMNS, Index, Record
-from twogate_audit.stores import parts
-from twogate_audit.stores.folder import Folder
-from twogate_audit.stores.parts import Mask
-from twogate_audit.stores.place import Place
 from twogate_audit.stores.store import Store, Transaction
 
 _INSERT = (

@@ -8,10 +8,9 @@ from typing import Any
 
 from twogate_audit import large_json
 from twogate_audit.errors import IntegrityError
-from twogate_audit.log import records
+from twogate_audit.log import parts, records
 from twogate_audit.log.records import Record
 from twogate_audit.read.selection import Selection
-from twogate_audit.stores import parts
 from twogate_audit.stores.store import Store, Transaction, Value
 
 _PAGE = 500

@@ -17,14 +17,14 @@ from markupsafe import Markup, escape
 from twogate_audit import times
 from twogate_audit.errors import AuditError
 from twogate_audit.log import records
-from twogate_audit.log.verify import Verified
+from twogate_audit.log.folder import Folder
+from twogate_audit.log.place import Place
 from twogate_audit.read.selection import Selection
 from twogate_audit.report.charts import Timeline, hour_of
 from twogate_audit.report.controls import CONTROLS
 from twogate_audit.report.facts import Facts, gather
 from twogate_audit.report.lists import excerpt
-from twogate_audit.stores.folder import Folder
-from twogate_audit.stores.place import Place
+from twogate_audit.verify import Verified
 
 # Printable to Python, yet drawn as nothing: fillers, joiners and variation selectors.
 _BLANK = re.compile(

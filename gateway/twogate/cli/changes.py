@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from twogate.sessions.snapshots.store import Span
     from twogate.sessions.snapshots.undo_plan import Plan
     from twogate.state.sessions import Session
-    from twogate_audit.stores.place import Place
+    from twogate_audit.log.place import Place
 
 _DOUBTS = {
     "unfinished": "it never finished, so its changes run up to the next snapshot",

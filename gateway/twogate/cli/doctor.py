@@ -16,7 +16,7 @@ from twogate_audit.errors import AuditError
 
 if TYPE_CHECKING:
     from twogate.isolation.diagnosis.causes import Cause
-    from twogate_audit.stores.place import Place
+    from twogate_audit.log.place import Place
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from twogate.config.settings import Settings
     from twogate.workbench.replay.compare import Counts
     from twogate.workbench.replay.trails import Trail
+    from twogate_audit.log.place import Place
     from twogate_audit.read.selection import Selection
-    from twogate_audit.stores.place import Place
 
 
 def replay(

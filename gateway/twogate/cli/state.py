@@ -13,7 +13,7 @@ from twogate.errors import GatewayError, UsageError
 from twogate_audit.errors import AuditError
 
 if TYPE_CHECKING:
-    from twogate_audit.stores.place import Place
+    from twogate_audit.log.place import Place
 
 app = typer.Typer(help="Set up PostgreSQL, and move the state into it.", no_args_is_help=True)
 
@@ -27,7 +27,7 @@ def init(
 ) -> None:
     """Make or upgrade the tables, as their owner, and make the keys of a new log."""
     from twogate.state import State
-    from twogate_audit.stores.place import postgres_store
+    from twogate_audit.log.place import postgres_store
 
     place = _with_database(config)
     try:
@@ -50,7 +50,7 @@ def init(
 @app.command()
 def move(config: ConfigOption = None) -> None:
     """Copy the SQLite state into the configured, empty database, and retire its file."""
-    from twogate_audit.stores import transfer
+    from twogate_audit import transfer
 
     place = _with_database(config)
     was_here = place.files.database.exists()

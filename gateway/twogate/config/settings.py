@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from twogate.model import Decision, Role
-from twogate_audit.stores.place import Place
+from twogate_audit.log.place import Place
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 

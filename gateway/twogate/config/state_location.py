@@ -16,7 +16,7 @@ from twogate.config.syntax import read_tree
 from twogate.config.values import Value
 from twogate.errors import UsageError
 from twogate.formats.text import read_text
-from twogate_audit.stores.place import Place
+from twogate_audit.log.place import Place
 
 _STATE_KEY = re.compile(r"""\bstate["']?\s*:""")
 

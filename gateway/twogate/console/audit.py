@@ -20,10 +20,10 @@ from twogate.views.arguments import arguments_summary
 from twogate_audit import times
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import formats
+from twogate_audit.log import parts
 from twogate_audit.log.records import label
 from twogate_audit.read import query
 from twogate_audit.read.selection import Selection
-from twogate_audit.stores import parts
 
 router = APIRouter()
 router.include_router(audit_call.router)

@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import twogate
+from twogate_audit.log.place import Place
 from twogate_audit.log.records import timestamp
-from twogate_audit.log.verify import Verified, examine
-from twogate_audit.stores.place import Place
+from twogate_audit.verify import Verified, examine
 
 FRESH_SECONDS = 600
 # `-I` also drops the user's site-packages, where Twogate itself may be installed.

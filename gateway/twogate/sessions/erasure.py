@@ -21,7 +21,7 @@ from twogate_audit.log.records import Record, label
 from twogate_audit.read import query
 from twogate_audit.stores.sqlite.scrub import PAUSE_SECONDS
 from twogate_audit.stores.store import Store, Transaction, Value
-from twogate_audit.stores.transfer import erase_from_retired
+from twogate_audit.transfer import erase_from_retired
 
 _PAGE = 500
 _LOOKING_BACK = (CHECKED, "stop_handlers", "undone")

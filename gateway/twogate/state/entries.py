@@ -28,9 +28,9 @@ from twogate.state.values import Attempt
 from twogate_audit import large_json
 from twogate_audit.errors import IntegrityError
 from twogate_audit.event_loop import before_slow_step
+from twogate_audit.log import parts
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import Record, label, plain
-from twogate_audit.stores import parts
 from twogate_audit.stores.store import Transaction
 
 T = TypeVar("T", Result, Permission, Isolation, Rule, Blocked)

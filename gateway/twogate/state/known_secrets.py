@@ -15,8 +15,8 @@ from pathlib import Path
 from twogate.masking import finder, learn_environment, masked_json, texts_in
 from twogate.state import key_values
 from twogate_audit.log.log import Log
+from twogate_audit.log.place import Place
 from twogate_audit.log.records import Record
-from twogate_audit.stores.place import Place
 from twogate_audit.stores.store import Transaction
 
 _KIND = "secret"

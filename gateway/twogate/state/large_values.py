@@ -9,7 +9,7 @@ from twogate.state import entries
 from twogate.state.values import Attempt
 from twogate_audit.event_loop import before_slow_step
 from twogate_audit.large_json import exceeds
-from twogate_audit.stores.parts import SHORTEST, Part
+from twogate_audit.log.parts import SHORTEST, Part
 
 _FEW = 16
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from twogate.model import ToolCall
 from twogate_audit import large_json
 from twogate_audit.atomic import atomic_write
-from twogate_audit.stores.folder import Folder
+from twogate_audit.log.folder import Folder
 
 _KEPT = 3600.0
 _SORTED = json.JSONEncoder(sort_keys=True)

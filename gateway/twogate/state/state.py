@@ -29,10 +29,10 @@ from twogate.telemetry.observers import timed
 from twogate.threads import at_once_or_in_thread, without_cancelling
 from twogate_audit.errors import AuditError
 from twogate_audit.log.log import Appender, Log
+from twogate_audit.log.place import Place
 from twogate_audit.log.records import Record, label
 from twogate_audit.read import query
 from twogate_audit.read.selection import Selection
-from twogate_audit.stores.place import Place
 from twogate_audit.stores.sqlite.store import SqliteStore
 from twogate_audit.stores.store import MOST_READERS, Store, Transaction
 

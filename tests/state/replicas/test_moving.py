@@ -9,11 +9,11 @@ import pytest
 from support.harness import eventually
 from support.serving import Service
 from twogate.state import State
+from twogate_audit import transfer
 from twogate_audit.errors import IntegrityError, StorageError
 from twogate_audit.log.log import Log
-from twogate_audit.log.verify import verify
-from twogate_audit.stores import transfer
-from twogate_audit.stores.place import Place, postgres_store
+from twogate_audit.log.place import Place, postgres_store
+from twogate_audit.verify import verify
 
 RELEASE = "echo release >> marks"
 

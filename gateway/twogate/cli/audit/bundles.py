@@ -17,7 +17,7 @@ from twogate_audit.log.records import label
 from twogate_audit.read.selection import Selection
 
 if TYPE_CHECKING:
-    from twogate_audit.stores.place import Place
+    from twogate_audit.log.place import Place
 
 
 def export_bundle(place: "Place", path: Path | None, selection: Selection, force: bool) -> None:

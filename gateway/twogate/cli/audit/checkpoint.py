@@ -19,7 +19,7 @@ from twogate_audit.errors import AuditError
 
 if TYPE_CHECKING:
     from twogate_audit.log.log import Log
-    from twogate_audit.stores.place import Place
+    from twogate_audit.log.place import Place
 
 _TOKEN_VARIABLE = "TWOGATE_PUBLISH_TOKEN"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from twogate.errors import GatewayError, UsageError
 from twogate_audit.atomic import atomic_write
-from twogate_audit.stores.place import Place
+from twogate_audit.log.place import Place
 
 _EXISTS = "{} exists already; give --force to replace it"
 

@@ -20,7 +20,7 @@ from twogate_audit.log.records import label, timestamp
 
 if TYPE_CHECKING:
     from twogate.sessions.erasure import Plan, Target
-    from twogate_audit.stores.place import Place
+    from twogate_audit.log.place import Place
 
 _SECONDS = {"s": 1, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _LONGEST_REASON = 2000

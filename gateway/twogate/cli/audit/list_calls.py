@@ -24,7 +24,7 @@ from twogate_audit import times
 from twogate_audit.read.selection import Selection, sample
 
 if TYPE_CHECKING:
-    from twogate_audit.stores.place import Place
+    from twogate_audit.log.place import Place
 
 _HEADERS = ("Time", "Id", "Principal", "Session", "Call", "Tool", "Decision", "Status", "Approver")
 _ROWS_AT_ONCE = 500

@@ -16,7 +16,7 @@ from twogate_audit.log.records import STAND_IN
 from twogate_audit.read.selection import Selection
 
 if TYPE_CHECKING:
-    from twogate_audit.stores.place import Place
+    from twogate_audit.log.place import Place
     from twogate_audit.stores.store import Store
 
 

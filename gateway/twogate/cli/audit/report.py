@@ -34,8 +34,8 @@ def report(
     """Write a printable HTML report on a period. Exit status 1 if the log fails verification."""
     from twogate.state.filters import zone_of
     from twogate_audit.log.checkpoints import Verifier
-    from twogate_audit.log.verify import Verified, examine
     from twogate_audit.report.page import report as page
+    from twogate_audit.verify import Verified, examine
 
     period, zone = options.selected(since, until, tz), zone_of(tz)
     place = options.place_of(config)

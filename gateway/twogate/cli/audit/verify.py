@@ -42,7 +42,7 @@ def verify(
 ) -> None:
     """Check every record, payload and index. Exit status 1 if any is wrong."""
     from twogate_audit.log.checkpoints import Verifier
-    from twogate_audit.log.verify import Verified, examine
+    from twogate_audit.verify import Verified, examine
 
     notes = kept_checkpoints(checkpoint or [])
     if proof and not (bundle and notes):

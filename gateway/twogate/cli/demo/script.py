@@ -21,7 +21,7 @@ from twogate.model import Caller, Result, Status, ToolCall
 from twogate.pipeline.gateway import Gateway
 from twogate.state import State
 from twogate.state.approvals import Reviewer
-from twogate_audit.log.verify import verify
+from twogate_audit.verify import verify
 
 _POLICY = """package twogate.demo
 

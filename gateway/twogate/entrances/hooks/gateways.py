@@ -21,7 +21,7 @@ from twogate.entrances.hooks.projects import in_worktree
 from twogate.errors import ConfigError, GatewayError, UsageError
 from twogate.permission.policy.sources import policy_files
 from twogate.pipeline.gateway import Gateway
-from twogate_audit.stores.place import Place
+from twogate_audit.log.place import Place
 
 _VARIABLE = re.compile(rb"\$\{(\w+)")
 

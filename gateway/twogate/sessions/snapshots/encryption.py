@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from twogate.errors import GatewayError
 from twogate_audit.errors import AuditError
-from twogate_audit.stores.folder import Folder
+from twogate_audit.log.folder import Folder
 
 KEY_NAME = "snapshots.key"
 _NONCE_BYTES = 12

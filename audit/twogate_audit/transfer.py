@@ -15,15 +15,15 @@ import apsw
 
 from twogate_audit.errors import IntegrityError, StorageError
 from twogate_audit.log.erasures import Erasures
+from twogate_audit.log.folder import Folder
 from twogate_audit.log.log import Log
+from twogate_audit.log.place import Place, postgres_store
 from twogate_audit.log.records import INDEX_COLUMNS
-from twogate_audit.log.verify import Progress, Verified, verify
 from twogate_audit.read import query
 from twogate_audit.read.selection import Selection
-from twogate_audit.stores.folder import Folder
-from twogate_audit.stores.place import Place, postgres_store
 from twogate_audit.stores.sqlite.scrub import scrub
 from twogate_audit.stores.store import Row, Store, Transaction
+from twogate_audit.verify import Progress, Verified, verify
 
 _TABLES = {
     "records": (f"seq, body, node, {INDEX_COLUMNS}", "seq"),

@@ -10,7 +10,7 @@ from twogate_audit.stores.postgres.url import shown
 
 # The config imports this module, so what is slow to import waits until it is used.
 if TYPE_CHECKING:
-    from twogate_audit.stores.folder import Folder
+    from twogate_audit.log.folder import Folder
     from twogate_audit.stores.postgres.store import PostgresStore
     from twogate_audit.stores.store import Store
 
@@ -33,7 +33,7 @@ class Place:
 
     @property
     def files(self) -> "Folder":
-        from twogate_audit.stores.folder import Folder
+        from twogate_audit.log.folder import Folder
 
         return Folder(self.folder, self.keys, shown(self.database) if self.database else None)
 

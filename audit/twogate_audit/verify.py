@@ -15,14 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from twogate_audit.errors import AuditError, IntegrityError
-from twogate_audit.log import records
+from twogate_audit.log import parts, records
 from twogate_audit.log.checkpoints import Verifier
 from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.keys import Keyring
 from twogate_audit.log.merkle import leaf_hash, node_hash, root_of
+from twogate_audit.log.place import Place
 from twogate_audit.log.records import Record
-from twogate_audit.stores import parts
-from twogate_audit.stores.place import Place
 from twogate_audit.stores.sqlite.store import UNREADABLE
 from twogate_audit.stores.store import Row, Transaction
 
