@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from twogate.entrances.hooks.registration import hook_settings
+from twogate.agents.registration import hook_settings
 
 TARGET, ROUNDS = 3.0, 100
 

@@ -9,9 +9,9 @@ import tomlkit
 
 from support import real_agents
 from support.harness import needs, output
+from twogate.config.edit_plan import EditPlan
 from twogate.config.load import load_settings
 from twogate.setup.listed_tools import listings
-from twogate.setup.plan import Plan
 
 FILES = {
     "claude": ".mcp.json",
@@ -275,7 +275,7 @@ def test_read_only_tools_run_unasked_after_a_yes(project):
 
 
 def listed(project):
-    [listing] = listings(Plan(project.config), [project.ws / "policies"])
+    [listing] = listings(EditPlan(project.config), [project.ws / "policies"])
     return listing.allowed
 
 

@@ -97,13 +97,13 @@ async def _policies(settings: Settings) -> Check:
 
 
 def _listed_tools(settings: Settings) -> Iterator[Check]:
+    from twogate.config.edit_plan import EditPlan
     from twogate.setup.listed_tools import listings
-    from twogate.setup.plan import Plan
 
     if settings.file is None:
         return
     with contextlib.suppress(TwogateError):  # the check of the policies names such a file
-        for each in listings(Plan(settings.file), settings.policy.paths):
+        for each in listings(EditPlan(settings.file), settings.policy.paths):
             if each.is_unreviewed:
                 detail = (
                     f"{each.document.path} lets tools run unasked that the agent may have asked "
@@ -114,13 +114,13 @@ def _listed_tools(settings: Settings) -> Iterator[Check]:
 
 
 def _hooks(config: Path | None) -> Iterator[Check]:
+    from twogate.config.edit_plan import EditPlan
     from twogate.config.load import FILE_NAME, current_folder, named_config
     from twogate.setup import health, home_hooks
     from twogate.setup.agents import AGENTS
-    from twogate.setup.plan import Plan
 
     file = named_config(config) or current_folder() / FILE_NAME
-    plan = Plan(file.parent.resolve() / file.name)
+    plan = EditPlan(file.parent.resolve() / file.name)
     start = home_hooks.start_of(plan)
     for agent in AGENTS.values():
         try:

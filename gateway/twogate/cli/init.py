@@ -12,8 +12,8 @@ from twogate.errors import GatewayError, UsageError
 from twogate.formats.text import visible
 
 if TYPE_CHECKING:
+    from twogate.config.edit_plan import EditPlan
     from twogate.setup.agents import Agent
-    from twogate.setup.plan import Plan
 
 _NOBODY_TO_ASK = "nothing was changed, since there is no terminal to ask on; pass --yes"
 
@@ -35,8 +35,8 @@ def init(
 ) -> None:
     """Write a config and a starter policy, and put an agent behind the gateway."""
     from twogate.config import load
+    from twogate.config.edit_plan import EditPlan
     from twogate.setup.agents import agent_named
-    from twogate.setup.plan import Plan
 
     chosen = agent_named(agent) if agent is not None else None
     if replace_sandbox and (remove or not chosen):
@@ -46,7 +46,7 @@ def init(
         path /= load.FILE_NAME
     if path.name != load.FILE_NAME:
         raise UsageError(f"init works on a project's {load.FILE_NAME}, and not on {path}")
-    plan = Plan(Path(os.path.realpath(path.parent), path.name))
+    plan = EditPlan(Path(os.path.realpath(path.parent), path.name))
     _follow_move(plan, chosen)
     if remove:
         _remove(plan, chosen, _Person(yes))
@@ -54,7 +54,7 @@ def init(
         _install(plan, chosen, _Person(yes), replace_sandbox)
 
 
-def _follow_move(plan: "Plan", chosen: "Agent | None") -> None:
+def _follow_move(plan: "EditPlan", chosen: "Agent | None") -> None:
     from twogate.setup import health, hooks, receipts
     from twogate.setup.agents import AGENTS
 
@@ -95,7 +95,9 @@ def _answer(question: str, default: bool) -> bool:
         raise UsageError("nothing was changed") from None
 
 
-def _install(plan: "Plan", agent: "Agent | None", person: _Person, replace_sandbox: bool) -> None:
+def _install(
+    plan: "EditPlan", agent: "Agent | None", person: _Person, replace_sandbox: bool
+) -> None:
     import asyncio
 
     from twogate.setup import health, install
@@ -129,7 +131,7 @@ def _install(plan: "Plan", agent: "Agent | None", person: _Person, replace_sandb
         say("Done. To put an agent behind the gateway: twogate init claude|codex|gemini|cursor")
 
 
-def _show_if_untrusted(plan: "Plan", person: _Person) -> bool:
+def _show_if_untrusted(plan: "EditPlan", person: _Person) -> bool:
     """Hooks name their config, and a named config needs no trust, so it is asked for here."""
     from twogate.cli.trust import show_config, show_grants
     from twogate.config import load
@@ -151,7 +153,7 @@ def _show_if_untrusted(plan: "Plan", person: _Person) -> bool:
     return True
 
 
-def _remove(plan: "Plan", agent: "Agent | None", person: _Person) -> None:
+def _remove(plan: "EditPlan", agent: "Agent | None", person: _Person) -> None:
     from twogate.setup.removal import Removal
     from twogate.setup.secrets import diff
 

@@ -4,13 +4,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from twogate.config.edit_plan import EditPlan
 from twogate.config.grants import GRANTS_NAME, read_grants
 from twogate.config.grants_file import change_grant
 from twogate.formats.text import read_text
-from twogate.setup.plan import Plan
 
 
-def add_grants(plan: Plan, grants: Sequence[tuple[str, str]]) -> Path:
+def add_grants(plan: EditPlan, grants: Sequence[tuple[str, str]]) -> Path:
     document = plan.document(plan.root / GRANTS_NAME)
     read_grants(document.path)  # so that a fault names the user's file, and not the draft
     with tempfile.TemporaryDirectory(prefix="twogate-init-") as folder:

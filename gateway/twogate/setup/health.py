@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from twogate.agents.codex import hook_hashes
-from twogate.entrances.hooks.registration import hook_settings
+from twogate.agents.registration import hook_settings
+from twogate.config.documents import SettingsFile
+from twogate.config.edit_plan import EditPlan
 from twogate.setup import home_hooks, hooks, layers
 from twogate.setup.agents import CLAUDE, CODEX, CURSOR, GEMINI, Agent
-from twogate.setup.documents import Tree
-from twogate.setup.plan import Plan
 from twogate.setup.receipts import Receipt
 
 SKILL_SHELL = "disableSkillShellExecution"
@@ -39,7 +39,7 @@ class Fault:
     certain: bool = True
 
 
-def hooks_file(plan: Plan, agent: Agent, start: Path | None = None) -> Path | None:
+def hooks_file(plan: EditPlan, agent: Agent, start: Path | None = None) -> Path | None:
     """The file whose hooks govern an agent that starts there, or else in the project's folder."""
     start = start or plan.root
     project, *home = hooks.hook_files(plan, agent)
@@ -51,14 +51,14 @@ def hooks_file(plan: Plan, agent: Agent, start: Path | None = None) -> Path | No
     return None
 
 
-def may_be_set_up(plan: Plan, agent: Agent) -> bool:
+def may_be_set_up(plan: EditPlan, agent: Agent) -> bool:
     """Told without parsing, so that the broken settings of an agent not in use fail nothing."""
     files = [path for path in hooks.hook_files(plan, agent) if os.access(path, os.R_OK)]
     named = any(b"twogate" in path.read_bytes().replace(b"\0", b"") for path in files)
     return named or bool(Receipt(plan.config, agent.name).files)
 
 
-def faults(plan: Plan, agent: Agent, start: Path | None = None) -> Iterator[Fault]:
+def faults(plan: EditPlan, agent: Agent, start: Path | None = None) -> Iterator[Fault]:
     """For an agent that starts in `start`, or else in the project's folder."""
     start = start or plan.root
     again = f"Run: twogate init {agent.name}"
@@ -74,7 +74,7 @@ def faults(plan: Plan, agent: Agent, start: Path | None = None) -> Iterator[Faul
     if why := next(filter(None, (_outdated(plan, agent, each) for each in files.values())), None):
         yield Fault("hooks_outdated", why, again)
     for path, found in files.items():
-        yield from _unreadable(agent, plan.tree(path))
+        yield from _unreadable(agent, plan.settings(path))
         if agent is CODEX:
             yield from _codex_trust(plan, path, found, again)
     every = [hook for found in files.values() for hook in found]
@@ -96,7 +96,7 @@ def faults(plan: Plan, agent: Agent, start: Path | None = None) -> Iterator[Faul
         yield Fault("hooks_elsewhere", detail, remedy, certain=False)
 
 
-def unhooked_commands(plan: Plan, agent: Agent, start: Path | None = None) -> Iterator[Fault]:
+def unhooked_commands(plan: EditPlan, agent: Agent, start: Path | None = None) -> Iterator[Fault]:
     """What the agent would run with no tool call, and so with no hook."""
     start = start or plan.root
     if agent is CLAUDE:
@@ -105,7 +105,7 @@ def unhooked_commands(plan: Plan, agent: Agent, start: Path | None = None) -> It
             detail = "a !`command` in a skill or a custom command runs with no hook and no sandbox"
             local = agent.hooks_file(layers.claude_top(start))
             remedy = f"Set `{SKILL_SHELL}` to true in {path or local}."
-            is_set = plan.tree(agent.hooks_file(plan.root)).get(SKILL_SHELL) is True
+            is_set = plan.settings(agent.hooks_file(plan.root)).get(SKILL_SHELL) is True
             if not is_set:
                 remedy = f"In {plan.root}, run: twogate init claude"
             yield Fault("unhooked_commands", detail, remedy, certain=not is_set or bool(path))
@@ -119,7 +119,7 @@ def unhooked_commands(plan: Plan, agent: Agent, start: Path | None = None) -> It
             yield Fault("unhooked_commands", detail + ", ".join(names), remedy, certain=False)
 
 
-def _outdated(plan: Plan, agent: Agent, found: list[hooks.Hook]) -> str | None:
+def _outdated(plan: EditPlan, agent: Agent, found: list[hooks.Hook]) -> str | None:
     for hook in found:
         if not shutil.which(hook.words[0]):
             return f"a hook runs {hook.words[0]}, which is not there"
@@ -143,7 +143,7 @@ def _outdated(plan: Plan, agent: Agent, found: list[hooks.Hook]) -> str | None:
     return None
 
 
-def _unreadable(agent: Agent, file: Tree) -> Iterator[Fault]:
+def _unreadable(agent: Agent, file: SettingsFile) -> Iterator[Fault]:
     """Twogate reads more forms of a file than the agents do."""
     try:
         text = file.encoded.decode("utf-8-sig" if agent is CLAUDE else "utf-8")
@@ -163,7 +163,7 @@ def _without_comments(text: str) -> str:
     return token.sub(lambda found: found[1] or " ", text)
 
 
-def _switches(plan: Plan, agent: Agent, files: list[Tree]) -> Iterator[str]:
+def _switches(plan: EditPlan, agent: Agent, files: list[SettingsFile]) -> Iterator[str]:
     for keys, off in _OFF_SWITCHES.get(agent.name, ()):
         value, path = layers.deciding(files, *keys)
         if value is off:
@@ -181,7 +181,7 @@ def _switches(plan: Plan, agent: Agent, files: list[Tree]) -> Iterator[str]:
 
 
 def _switched_off(
-    plan: Plan, agent: Agent, start: Path, found: list[hooks.Hook]
+    plan: EditPlan, agent: Agent, start: Path, found: list[hooks.Hook]
 ) -> Iterator[Fault]:
     files = layers.in_force(plan, agent, start)
     for switch in _switches(plan, agent, files):
@@ -193,7 +193,9 @@ def _switched_off(
             yield Fault("hooks_off", detail, "Take it off that list.")
 
 
-def _codex_trust(plan: Plan, path: Path, found: list[hooks.Hook], again: str) -> Iterator[Fault]:
+def _codex_trust(
+    plan: EditPlan, path: Path, found: list[hooks.Hook], again: str
+) -> Iterator[Fault]:
     if path != CODEX.home_hooks_file and not hook_hashes.trusts_project(plan):
         yield Fault(
             "hooks_untrusted", "Codex does not trust this project, so skips its hooks", again
@@ -212,7 +214,7 @@ def _codex_trust(plan: Plan, path: Path, found: list[hooks.Hook], again: str) ->
         yield Fault("hooks_off", detail, "Switch them on under /hooks in Codex.")
 
 
-def _gemini_trust(plan: Plan, start: Path) -> Iterator[Fault]:
+def _gemini_trust(plan: EditPlan, start: Path) -> Iterator[Fault]:
     if not (trusted := layers.is_trusted(plan, GEMINI, start)):
         yield Fault(
             "hooks_untrusted",

@@ -4,13 +4,13 @@ import shlex
 import sys
 from pathlib import Path
 
+from twogate.config.edit_plan import EditPlan
 from twogate.config.load import FILE_NAME, current_folder, named_config
 from twogate.config.tracked_files import checkout_of, main_checkout
 from twogate.entrances.hooks.client import FROM_HOME
 from twogate.entrances.hooks.projects import folders_over, receipt_path
 from twogate.setup.agents import AGENTS, CLAUDE, CODEX, CURSOR, Agent
 from twogate.setup.layers import claude_top
-from twogate.setup.plan import Plan
 
 # This runs in every project, so it uses only what is built into the shell until it has a match.
 # $0 is the project's folder, $1 its repository's .git, and $2 its own file of hooks, if it has one.
@@ -30,7 +30,7 @@ _GUARD = (
 )
 
 
-def guard(plan: Plan, agent: Agent, *, alone: bool) -> str:
+def guard(plan: EditPlan, agent: Agent, *, alone: bool) -> str:
     """The words before a hook in the home folder. `alone` says that the project has no hooks."""
     start = "${CLAUDE_PROJECT_DIR:-.}" if agent is CLAUDE else "."
     checkout = checkout_of(plan.root) or plan.root
@@ -48,7 +48,7 @@ def leaves_to(file: Path, command: str) -> bool:
     return is_guard(command) and shlex.split(command)[5:6] == [str(file)]
 
 
-def reads_project_hooks(plan: Plan, agent: Agent, start: Path) -> bool:
+def reads_project_hooks(plan: EditPlan, agent: Agent, start: Path) -> bool:
     if agent is CODEX:
         if main_checkout(start):
             return False
@@ -57,7 +57,7 @@ def reads_project_hooks(plan: Plan, agent: Agent, start: Path) -> bool:
     return start == plan.root or (agent is CLAUDE and claude_top(start) == plan.root)
 
 
-def needs_home_hooks(plan: Plan, agent: Agent) -> bool:
+def needs_home_hooks(plan: EditPlan, agent: Agent) -> bool:
     """Claude Code finds the hooks at the top of a repository by itself, but not from another."""
     if agent is CURSOR or sys.platform == "win32":
         return False
@@ -68,7 +68,7 @@ def needs_home_hooks(plan: Plan, agent: Agent) -> bool:
     return not is_reached or (plan.root / ".gitmodules").exists()
 
 
-def start_of(plan: Plan) -> Path:
+def start_of(plan: EditPlan) -> Path:
     """The current folder if it belongs to this project, and else the project's own."""
     here = current_folder()
     return here if plan.root in folders_over(here) else plan.root

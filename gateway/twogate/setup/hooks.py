@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twogate.agents.codex import hook_hashes
+from twogate.agents.registration import hook_settings, is_twogate_hook
+from twogate.config.documents import SettingsFile
+from twogate.config.edit_plan import EditPlan
 from twogate.config.tracked_files import main_checkout
-from twogate.entrances.hooks.registration import hook_settings, is_twogate_hook
 from twogate.errors import UsageError
 from twogate.model import JsonObject
 from twogate.setup import home_hooks
 from twogate.setup.agents import CODEX, CURSOR, GEMINI, Agent
-from twogate.setup.documents import Tree
-from twogate.setup.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Hook:
         return words[words.index("--config") + 1] if "--config" in words[:-1] else None
 
 
-def hooks_in(file: Tree) -> Iterator[Hook]:
+def hooks_in(file: SettingsFile) -> Iterator[Hook]:
     for event in file.table("hooks"):
         for at, group in enumerate(file.items("hooks", event)):
             keys = ("hooks", event, at)
@@ -52,23 +52,23 @@ def hooks_in(file: Tree) -> Iterator[Hook]:
                     yield Hook(event, place, group, handler)
 
 
-def installed(plan: Plan, agent: Agent, path: Path) -> list[Hook]:
+def installed(plan: EditPlan, agent: Agent, path: Path) -> list[Hook]:
     """The hooks in that file that are this project's. One that was moved names another config."""
     in_project = path == agent.hooks_file(plan.root)
     return [
         hook
-        for hook in hooks_in(plan.tree(path))
+        for hook in hooks_in(plan.settings(path))
         if in_project
         or (hook.config and os.path.realpath(hook.config) == str(plan.config.resolve()))
     ]
 
 
-def hook_files(plan: Plan, agent: Agent) -> list[Path]:
+def hook_files(plan: EditPlan, agent: Agent) -> list[Path]:
     project = agent.hooks_file(plan.root)
     return [project] if agent is CURSOR else [project, agent.home_hooks_file]
 
 
-def former_configs(plan: Plan, agent: Agent) -> set[str]:
+def former_configs(plan: EditPlan, agent: Agent) -> set[str]:
     """The hooks of a project that was moved still say where it was."""
     if plan.is_shared(file := agent.hooks_file(plan.root)):
         return set()
@@ -76,7 +76,7 @@ def former_configs(plan: Plan, agent: Agent) -> set[str]:
     return {config for config in named if config and not os.path.lexists(config)}
 
 
-def install(plan: Plan, agent: Agent) -> None:
+def install(plan: EditPlan, agent: Agent) -> None:
     project, home = agent.hooks_file(plan.root), agent.home_hooks_file
     former = former_configs(plan, agent)  # under which it has hooks in the home folder too
     if why := _why_not_in_project(plan, agent):
@@ -88,8 +88,8 @@ def install(plan: Plan, agent: Agent) -> None:
             remove(plan, agent, project)
     else:
         plan.keep_out_of_git(project)
-        if agent is CURSOR and plan.tree(project).get("version") is None:
-            plan.tree(project).put(["version"], 1)
+        if agent is CURSOR and plan.settings(project).get("version") is None:
+            plan.settings(project).put(["version"], 1)
         _write(plan, agent, project, hook_settings(agent.name, plan.config), former)
     if why or home_hooks.needs_home_hooks(plan, agent):
         _install_at_home(plan, agent, former, alone=bool(why))
@@ -97,7 +97,7 @@ def install(plan: Plan, agent: Agent) -> None:
         plan.note(f"This sets up one worktree. Run it in {main} to govern them all.")
 
 
-def _install_at_home(plan: Plan, agent: Agent, former: set[str], *, alone: bool) -> None:
+def _install_at_home(plan: EditPlan, agent: Agent, former: set[str], *, alone: bool) -> None:
     home = agent.home_hooks_file
     folder = Path(os.path.realpath(home)).parent
     if not alone and folder.exists() and not os.access(folder, os.W_OK):
@@ -109,15 +109,15 @@ def _install_at_home(plan: Plan, agent: Agent, former: set[str], *, alone: bool)
     for handler in (h for groups in wanted.values() for g in groups for h in g["hooks"]):
         handler["command"] = f"{guard} {handler['command']}"
     _write(plan, agent, home, wanted, former)
-    if not alone and plan.tree(home).changed:
+    if not alone and plan.settings(home).changed:
         plan.note(
             f"The hooks in {home} govern {agent.title} when it starts in a subfolder or a "
             "worktree of this project. They do nothing in other projects."
         )
 
 
-def _write(plan: Plan, agent: Agent, path: Path, wanted: JsonObject, former: set[str]) -> None:
-    file = plan.tree(path)
+def _write(plan: EditPlan, agent: Agent, path: Path, wanted: JsonObject, former: set[str]) -> None:
+    file = plan.settings(path)
     # Codex knows a hook by its place, so an outdated one is replaced where it stands.
     for hook in [*installed(plan, agent, path), *(h for h in hooks_in(file) if h.config in former)]:
         groups = file.items("hooks", hook.event)
@@ -132,8 +132,8 @@ def _write(plan: Plan, agent: Agent, path: Path, wanted: JsonObject, former: set
         _trust(plan, path)
 
 
-def remove(plan: Plan, agent: Agent, path: Path, keep: JsonObject | None = None) -> None:
-    file = plan.tree(path)
+def remove(plan: EditPlan, agent: Agent, path: Path, keep: JsonObject | None = None) -> None:
+    file = plan.settings(path)
     for hook in reversed(installed(plan, agent, path)):
         if hook.group in (keep or {}).get(hook.event, ()):
             continue
@@ -143,7 +143,7 @@ def remove(plan: Plan, agent: Agent, path: Path, keep: JsonObject | None = None)
             file.discard(hook.keys[:2], hook.group)
 
 
-def _why_not_in_project(plan: Plan, agent: Agent) -> str | None:
+def _why_not_in_project(plan: EditPlan, agent: Agent) -> str | None:
     if plan.is_shared(project := agent.hooks_file(plan.root)):
         return f"git tracks {plan.shown(project)}, and hooks name paths on this machine"
     if agent is CODEX and main_checkout(plan.root):
@@ -153,7 +153,7 @@ def _why_not_in_project(plan: Plan, agent: Agent) -> str | None:
     return None
 
 
-def _trust(plan: Plan, path: Path) -> None:
+def _trust(plan: EditPlan, path: Path) -> None:
     config = hook_hashes.user_config(plan)
     for hook in installed(plan, CODEX, path):
         keys = codex_state(path, hook)
@@ -163,18 +163,18 @@ def _trust(plan: Plan, path: Path) -> None:
             plan.note(f"Codex skips hooks that it does not trust, so {config.path} trusts these.")
 
 
-def distrust(plan: Plan, path: Path, before: Tree) -> None:
+def distrust(plan: EditPlan, path: Path, before: SettingsFile) -> None:
     """Another project's removal may have moved these hooks from where their receipt has them."""
     config = hook_hashes.user_config(plan)
-    left = [hook.handler for hook in hooks_in(plan.tree(path))]
+    left = [hook.handler for hook in hooks_in(plan.settings(path))]
     for hook in hooks_in(before):
         if hook.handler not in left:
             config.delete(codex_state(path, hook))
 
 
-def retrust_moved(plan: Plan, path: Path, before: Tree) -> None:
+def retrust_moved(plan: EditPlan, path: Path, before: SettingsFile) -> None:
     """Codex knows a hook by its place in the file, so those behind a removed one lose its trust."""
-    config, after = hook_hashes.user_config(plan), plan.tree(path)
+    config, after = hook_hashes.user_config(plan), plan.settings(path)
     for event in after.table("hooks"):
         old = before.items("hooks", event)
         for now, group in enumerate(after.items("hooks", event)):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from twogate.config import load, trust
+from twogate.config.edit_plan import EditPlan, content, write_all
 from twogate.config.folders import state_dir
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
@@ -15,7 +16,6 @@ from twogate.setup.agents import CLAUDE, Agent
 from twogate.setup.grants import add_grants
 from twogate.setup.listed_tools import listings
 from twogate.setup.move_servers import Mover
-from twogate.setup.plan import Plan, content, write_all
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
 from twogate.setup.rules import allow_rules, tool_rule
 from twogate.setup.secrets import masked
@@ -29,7 +29,7 @@ class Person(Protocol):
 
 
 async def prepare(
-    plan: Plan, agent: Agent | None, person: Person, *, replace_sandbox: bool
+    plan: EditPlan, agent: Agent | None, person: Person, *, replace_sandbox: bool
 ) -> None:
     is_new = not os.path.lexists(plan.config)
     policies: Path | None
@@ -69,9 +69,9 @@ async def prepare(
         )
 
 
-def _disable_skill_shell(plan: Plan) -> None:
+def _disable_skill_shell(plan: EditPlan) -> None:
     """This file overrides the project's shared settings, and the agent cannot write it."""
-    local = plan.tree(CLAUDE.hooks_file(plan.root))
+    local = plan.settings(CLAUDE.hooks_file(plan.root))
     if local.get(health.SKILL_SHELL) is not True:
         local.put([health.SKILL_SHELL], True)
         plan.note(
@@ -80,7 +80,7 @@ def _disable_skill_shell(plan: Plan) -> None:
         )
 
 
-async def _new_config(plan: Plan, person: Person) -> tuple[Settings, Path]:
+async def _new_config(plan: EditPlan, person: Person) -> tuple[Settings, Path]:
     if local := load.local_file(plan.config):
         raise UsageError(f"{local} is here without a {load.FILE_NAME}; move it away until then")
     settings = Settings(plan.root, state_dir(), plan.config)
@@ -97,7 +97,7 @@ async def _new_config(plan: Plan, person: Person) -> tuple[Settings, Path]:
     return replace(settings, profile="none" if fault else "workspace"), policies
 
 
-def _offer_review(plan: Plan, agent: Agent, settings: Settings, person: Person) -> None:
+def _offer_review(plan: EditPlan, agent: Agent, settings: Settings, person: Person) -> None:
     for listing in listings(plan, settings.policy.paths):
         if not listing.is_unreviewed:
             continue
@@ -119,7 +119,7 @@ def _offer_review(plan: Plan, agent: Agent, settings: Settings, person: Person) 
         listing.keep_only(kept)
 
 
-async def _offer_move(plan: Plan, agent: Agent, mover: Mover, person: Person) -> None:
+async def _offer_move(plan: EditPlan, agent: Agent, mover: Mover, person: Person) -> None:
     mover.refresh()
     for definitions in mover.candidates():
         found = definitions[-1]
@@ -141,7 +141,7 @@ async def _offer_move(plan: Plan, agent: Agent, mover: Mover, person: Person) ->
 
 
 def _offer_import(
-    plan: Plan, agent: Agent, settings: Settings, moved: list[str], person: Person
+    plan: EditPlan, agent: Agent, settings: Settings, moved: list[str], person: Person
 ) -> None:
     rules = [each for each in allow_rules(plan, agent, settings) if "twogate" not in each.rule]
     # The rules of a server that moved are in its list of tools.
@@ -171,7 +171,7 @@ def _offer_import(
         plan.note(f"Allow rules that no grant can express, and that are not imported: {left}.")
 
 
-def commit(plan: Plan, agent: Agent | None) -> None:
+def commit(plan: EditPlan, agent: Agent | None) -> None:
     """The receipts come first, so that even a change cut short can be taken back."""
     own = [each for each in plan.changes if os.path.realpath(each.path) in plan.own]
     others = [each for each in plan.changes if each not in own]

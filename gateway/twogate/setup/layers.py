@@ -7,10 +7,10 @@ from typing import Any
 
 from twogate.agents.codex import hook_hashes
 from twogate.agents.settings_files import listed, project_folders
+from twogate.config.documents import SettingsFile
+from twogate.config.edit_plan import EditPlan
 from twogate.config.tracked_files import checkout_of, main_checkout
 from twogate.setup.agents import CLAUDE, CODEX, GEMINI, Agent, claude_registry, settings_files
-from twogate.setup.documents import Tree
-from twogate.setup.plan import Plan
 
 _ON_MAC = sys.platform == "darwin"
 SYSTEM = {
@@ -20,7 +20,7 @@ SYSTEM = {
 }
 
 
-def managed(plan: Plan, agent: Agent) -> list[Tree]:
+def managed(plan: EditPlan, agent: Agent) -> list[SettingsFile]:
     """An administrator's settings. A later file overrides an earlier."""
     paths = []
     if agent is CLAUDE:
@@ -35,7 +35,7 @@ def managed(plan: Plan, agent: Agent) -> list[Tree]:
     return _readable(plan, paths)
 
 
-def in_force(plan: Plan, agent: Agent, start: Path | None = None) -> list[Tree]:
+def in_force(plan: EditPlan, agent: Agent, start: Path | None = None) -> list[SettingsFile]:
     """All the settings of an agent that starts there. A later file overrides an earlier."""
     start = start or plan.root
     user, *project = settings_files(agent, start)
@@ -48,11 +48,11 @@ def in_force(plan: Plan, agent: Agent, start: Path | None = None) -> list[Tree]:
     elif agent is GEMINI:
         named = os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
         defaults = [Path(named or _gemini_system_file().with_name("system-defaults.json"))]
-    own = map(plan.tree, dict.fromkeys((user, *project)))
+    own = map(plan.settings, dict.fromkeys((user, *project)))
     return [*_readable(plan, defaults), *own, *managed(plan, agent)]
 
 
-def deciding(files: list[Tree], *keys: str) -> tuple[Any, Path | None]:
+def deciding(files: list[SettingsFile], *keys: str) -> tuple[Any, Path | None]:
     """A setting's value, and the file that gives it."""
     values = ((file.get(*keys), file.path) for file in reversed(files))
     return next((each for each in values if each[0] is not None), (None, None))
@@ -63,26 +63,26 @@ def claude_top(start: Path) -> Path:
     return main_checkout(start) or checkout_of(start) or start
 
 
-def is_trusted(plan: Plan, agent: Agent, folder: Path) -> bool | None:
+def is_trusted(plan: EditPlan, agent: Agent, folder: Path) -> bool | None:
     """None if the agent has yet to ask, or keeps the answer where Twogate cannot read it."""
     if agent is CLAUDE:
         registry, project = claude_registry(folder)
-        return plan.tree(registry).get(*project, "hasTrustDialogAccepted") or None
+        return plan.settings(registry).get(*project, "hasTrustDialogAccepted") or None
     if agent is CODEX:
         return hook_hashes.trusts_project(plan)
     return _gemini_trusts(plan, folder) if agent is GEMINI else None
 
 
-def _gemini_trusts(plan: Plan, folder: Path) -> bool | None:
+def _gemini_trusts(plan: EditPlan, folder: Path) -> bool | None:
     if os.environ.get("GEMINI_RESTRICTED_MODE") == "true":
         return False
     if (said := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
         return said == "true"
-    files = [plan.tree(GEMINI.home_hooks_file), *managed(plan, GEMINI)]
+    files = [plan.settings(GEMINI.home_hooks_file), *managed(plan, GEMINI)]
     if deciding(files, "security", "folderTrust", "enabled")[0] is False:
         return True
     named = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
-    known = plan.tree(Path(named) if named else GEMINI.home / "trustedFolders.json").data
+    known = plan.settings(Path(named) if named else GEMINI.home / "trustedFolders.json").data
     levels = [
         level
         for name, level in sorted(known.items(), key=lambda entry: len(entry[0]))
@@ -96,5 +96,5 @@ def _gemini_system_file() -> Path:
     return Path(named) if named else SYSTEM["gemini"] / "settings.json"
 
 
-def _readable(plan: Plan, paths: list[Path]) -> list[Tree]:
-    return [plan.tree(path) for path in paths if os.access(path, os.R_OK)]
+def _readable(plan: EditPlan, paths: list[Path]) -> list[SettingsFile]:
+    return [plan.settings(path) for path in paths if os.access(path, os.R_OK)]

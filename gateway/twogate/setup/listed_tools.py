@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from twogate.setup.documents import Document
-from twogate.setup.plan import Plan
+from twogate.config.documents import Document
+from twogate.config.edit_plan import EditPlan
 
 NOT_ALLOWED = "the agent did not allow it"
 _ADVICE = "Those in `_tools` run unasked, unless commented out."
@@ -68,14 +68,14 @@ class Listing:
         self.document.text = _ENTRY.sub(line, self.document.text).replace(_UNREVIEWED, _ADVICE)
 
 
-def listings(plan: Plan, folders: Sequence[Path]) -> Iterator[Listing]:
+def listings(plan: EditPlan, folders: Sequence[Path]) -> Iterator[Listing]:
     for path in sorted(path for folder in folders for path in folder.glob("mcp_*.rego")):
         if heading := _HEADING.match((document := plan.document(path)).text):
             yield Listing(json.loads(heading[1], strict=False), document)
 
 
 def write_listing(
-    plan: Plan,
+    plan: EditPlan,
     folder: Path,
     server: str,
     tools: Mapping[str, str | None],

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from twogate.agents.codex import hook_hashes
+from twogate.agents.registration import MCP_SERVER_NAME
+from twogate.config.edit_plan import EditPlan
 from twogate.config.grants import GRANTS_NAME, read_grants
 from twogate.config.settings import Server, Settings
-from twogate.entrances.hooks.registration import MCP_SERVER_NAME
 from twogate.errors import ConfigError, GatewayError
 from twogate.launch import twogate_argv
 from twogate.model import JsonObject, Tool
@@ -25,7 +26,6 @@ from twogate.setup.agents import (
 )
 from twogate.setup.grants import add_grants
 from twogate.setup.listed_tools import NOT_ALLOWED, listings, write_listing
-from twogate.setup.plan import Plan
 from twogate.setup.rules import tool_rule
 from twogate.setup.servers import Found
 from twogate.tools.catalogue import Catalogue
@@ -35,7 +35,12 @@ _STATE_VARIABLES = ("TWOGATE_STATE_DIR", "XDG_STATE_HOME")
 
 class Mover:
     def __init__(
-        self, plan: Plan, agent: Agent, settings: Settings, policies: Path | None, isolated: bool
+        self,
+        plan: EditPlan,
+        agent: Agent,
+        settings: Settings,
+        policies: Path | None,
+        isolated: bool,
     ) -> None:
         """`policies` is the starter's folder. Without one, tools are listed as grants."""
         self._plan, self._agent, self._settings = plan, agent, settings
@@ -213,7 +218,7 @@ class Mover:
         if not found.everywhere and not plan.is_shared(found.file.path):
             found.file.delete([*found.keys, found.name])
             return
-        local = plan.tree(settings_files(agent, plan.root)[-1])
+        local = plan.settings(settings_files(agent, plan.root)[-1])
         plan.keep_out_of_git(local.path)
         if agent is CODEX:
             local.put([*found.keys, found.name], {"enabled": False})
@@ -221,7 +226,7 @@ class Mover:
             local.add(["mcp", "excluded"], found.name)
         elif found.everywhere:
             registry, project = claude_registry(plan.root)
-            plan.tree(registry).add([*project, "disabledMcpServers"], found.name)
+            plan.settings(registry).add([*project, "disabledMcpServers"], found.name)
         else:
             local.add(["disabledMcpjsonServers"], found.name)
         plan.note(f"{plan.shown(found.file.path)} keeps {found.name!r}, switched off for you here.")
@@ -231,7 +236,7 @@ class Mover:
         plan, agent = self._plan, self._agent
         path, keys = servers.project_file(agent, plan.root)
         if agent is CLAUDE:
-            local = plan.tree(agent.hooks_file(plan.root))
+            local = plan.settings(agent.hooks_file(plan.root))
             local.add(["permissions", "allow"], f"mcp__{MCP_SERVER_NAME}")
             if plan.is_shared(path) or not path.exists():
                 path, project = claude_registry(plan.root)
@@ -240,7 +245,7 @@ class Mover:
                 local.add(["enabledMcpjsonServers"], MCP_SERVER_NAME)
         if path.is_relative_to(plan.root):
             plan.keep_out_of_git(path)
-        file, keys = plan.tree(path), (*keys, MCP_SERVER_NAME)
+        file, keys = plan.settings(path), (*keys, MCP_SERVER_NAME)
         file.put(keys, self._gateway(file.table(*keys)))
 
     def _gateway(self, present: JsonObject) -> JsonObject:

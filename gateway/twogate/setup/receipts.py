@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from twogate.config.documents import Document
+from twogate.config.edit_plan import content, missing_folders, write_all
 from twogate.entrances.hooks.projects import receipt_path
 from twogate.errors import UsageError
 from twogate.model import JsonObject
-from twogate.setup.documents import Document
-from twogate.setup.plan import content, missing_folders, write_all
 
 _VERSION = 1
 PROJECT = "project"

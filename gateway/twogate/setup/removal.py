@@ -5,19 +5,19 @@ from pathlib import Path
 
 from twogate.agents.codex import hook_hashes
 from twogate.config import trust
+from twogate.config.documents import Document, SettingsFile
+from twogate.config.edit_plan import EditPlan, content, remove_if_empty, write_all
 from twogate.config.load import LOCAL_NAME
 from twogate.setup import hooks
 from twogate.setup.agents import AGENTS, CODEX, Agent
-from twogate.setup.documents import Document, Tree
 from twogate.setup.health import may_be_set_up
-from twogate.setup.plan import Plan, content, remove_if_empty, write_all
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
 
 
 class Removal:
     """With no agent named, that of every agent, and of Twogate's own files."""
 
-    def __init__(self, plan: Plan, agent: Agent | None) -> None:
+    def __init__(self, plan: EditPlan, agent: Agent | None) -> None:
         self.plan = plan
         self._exact: dict[Path, bytes | None] = {}
         self._receipts: list[Receipt] = []
@@ -82,19 +82,19 @@ class Removal:
             if path in self._exact:
                 continue
             hooks.remove(plan, agent, path)
-            if not plan.tree(path).changed:
+            if not plan.settings(path).changed:
                 continue
             if agent is CODEX:
                 self._exact.pop(CODEX.home / "config.toml", None)
-                hooks.distrust(plan, path, before := Tree(path))
+                hooks.distrust(plan, path, before := SettingsFile(path))
                 hooks.retrust_moved(plan, path, before)
                 hook_hashes.user_config(plan).prune("hooks", "state")
-            self._tidy(plan.tree(path), receipt)
+            self._tidy(plan.settings(path), receipt)
         self._finish(receipt)
 
-    def _tidy(self, file: Tree, receipt: Receipt) -> None:
+    def _tidy(self, file: SettingsFile, receipt: Receipt) -> None:
         """What was made to hold the hooks may be on the receipt of a project that has left."""
-        for hook in hooks.hooks_in(Tree(file.path)):
+        for hook in hooks.hooks_in(SettingsFile(file.path)):
             file.prune("hooks", hook.event)
         name = str(file.path)
         was_ours = name not in receipt.files or b"twogate" in (receipt.original(name) or b"")
@@ -106,7 +106,7 @@ class Removal:
             if (now := self._now(path := Path(name))) is None:
                 continue
             is_tree = path.suffix in (".json", ".toml")
-            document = self.plan.tree(path) if is_tree else self.plan.document(path)
+            document = self.plan.settings(path) if is_tree else self.plan.document(path)
             steps = receipt.files[name]["steps"]
             undone = [step for step in steps if not self._still_hides(step.get("line", ""))]
             exact = undone == steps and not document.changed and receipt.is_untouched(name, now)

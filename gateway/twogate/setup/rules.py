@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twogate.agents.settings_files import dig
+from twogate.config.documents import SettingsFile
+from twogate.config.edit_plan import EditPlan
 from twogate.config.grants_file import check_grant
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError, UsageError
@@ -18,8 +20,6 @@ from twogate.formats.text import read_text
 from twogate.model import JsonObject
 from twogate.setup import layers
 from twogate.setup.agents import CLAUDE, CODEX, GEMINI, Agent
-from twogate.setup.documents import Tree
-from twogate.setup.plan import Plan
 from twogate.setup.secrets import may_hold_secret
 from twogate.setup.servers import Found, came_along
 from twogate.workbench.allow import command_grants, portable, without_wildcard
@@ -43,7 +43,7 @@ class Import:
     """The rule allows one command line, and its grant would allow further arguments too."""
 
 
-def allow_rules(plan: Plan, agent: Agent, settings: Settings) -> list[Import]:
+def allow_rules(plan: EditPlan, agent: Agent, settings: Settings) -> list[Import]:
     imports = []
     for rule in dict.fromkeys(_rules(plan, agent, "allow")):
         try:
@@ -58,7 +58,7 @@ def allow_rules(plan: Plan, agent: Agent, settings: Settings) -> list[Import]:
     return imports
 
 
-def _is_overruled(plan: Plan, agent: Agent, rule: str) -> bool:
+def _is_overruled(plan: EditPlan, agent: Agent, rule: str) -> bool:
     """Whether a deny or ask rule covers all that this allow rule does."""
     whole = (rule, rule.partition("(")[0], rule.rpartition("__")[0])
     stricter = (*_rules(plan, agent, "deny"), *_rules(plan, agent, "ask"))
@@ -66,7 +66,7 @@ def _is_overruled(plan: Plan, agent: Agent, rule: str) -> bool:
 
 
 def tool_rule(
-    plan: Plan, agent: Agent, server: Found, tool: str, *, read_only: bool = False
+    plan: EditPlan, agent: Agent, server: Found, tool: str, *, read_only: bool = False
 ) -> str | None:
     """What the agent's rules say of a tool. They miss the tool once it has moved."""
     entry = server.entry
@@ -98,7 +98,7 @@ def tool_rule(
     return "allow" if agent is GEMINI and entry.get("trust") is True else None
 
 
-def _rules(plan: Plan, agent: Agent, decision: str) -> Iterator[str]:
+def _rules(plan: EditPlan, agent: Agent, decision: str) -> Iterator[str]:
     """Each in the form Tool(argument)."""
     files = layers.in_force(plan, agent)
     gemini_key = {"allow": "allowed", "deny": "exclude", "ask": "confirmationRequired"}[decision]
@@ -110,12 +110,12 @@ def _rules(plan: Plan, agent: Agent, decision: str) -> Iterator[str]:
             yield from (f"Bash({shlex.join(words)})" for words in _prefix_rules(path))
     if agent is GEMINI:
         for path in _gemini_policies(plan, files, allows=decision == "allow"):
-            for rule in plan.tree(path).items("rule"):
+            for rule in plan.settings(path).items("rule"):
                 if _GEMINI_DECISIONS.get(str(dig(rule, "decision"))) == decision:
                     yield from _gemini_rules(rule, allows=decision == "allow")
 
 
-def _that_may_allow(plan: Plan, agent: Agent, files: list[Tree]) -> list[Tree]:
+def _that_may_allow(plan: EditPlan, agent: Agent, files: list[SettingsFile]) -> list[SettingsFile]:
     managed = layers.managed(plan, agent)
     if layers.deciding(managed, "allowManagedPermissionRulesOnly")[0] is True:
         return managed
@@ -125,7 +125,7 @@ def _that_may_allow(plan: Plan, agent: Agent, files: list[Tree]) -> list[Tree]:
     return [file for file in files if not came_along(plan, file.path)]
 
 
-def _gemini_policies(plan: Plan, files: list[Tree], *, allows: bool) -> Iterator[Path]:
+def _gemini_policies(plan: EditPlan, files: list[SettingsFile], *, allows: bool) -> Iterator[Path]:
     places = [GEMINI.home / "policies"]
     if not allows:
         places += [layers.SYSTEM["gemini"] / "policies", GEMINI.folder(plan.root) / "policies"]

@@ -9,8 +9,8 @@ from typing import Any
 import tomlkit
 import yaml
 
-from twogate.entrances.hooks.registration import is_twogate_hook
-from twogate.setup.documents import Document, Tree
+from twogate.agents.registration import is_twogate_hook
+from twogate.config.documents import Document, SettingsFile
 
 _HIDDEN = "(hidden)"
 _WORD = r"token|secret|passw|pwd|credential|auth|bearer|key|cookie|dsn|\bpass\b|\bpat\b"
@@ -56,7 +56,7 @@ def masked(value: Any, key: str = "", *, hide: bool = False) -> Any:
 def diff(document: Document, name: str) -> Iterator[str]:
     """Settings are shown by their content, since a line of the file may hold a secret too."""
     before, after = document.before, document.text
-    if isinstance(document, Tree):
+    if isinstance(document, SettingsFile):
         before, after = (_tree(document, data) for data in (document.data_before, document.data))
     elif document.private:
         before, after = _yaml(before), _yaml(after)
@@ -73,7 +73,7 @@ def _is_plain(value: object) -> bool:
     return not isinstance(value, dict)
 
 
-def _tree(document: Tree, data: Any) -> str:
+def _tree(document: SettingsFile, data: Any) -> str:
     if document.is_toml:
         return tomlkit.dumps(masked(data))
     return "\n".join(_lines(masked(data), "", "")) if data else ""

@@ -6,15 +6,15 @@ from typing import Any
 
 import yaml
 
+from twogate.config.documents import Document
+from twogate.config.edit_plan import EditPlan
 from twogate.config.load import LOCAL_NAME
 from twogate.config.tracked_files import checkout_of
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
-from twogate.setup.documents import Document
-from twogate.setup.plan import Plan
 
 
-def local_config(plan: Plan) -> Document:
+def local_config(plan: EditPlan) -> Document:
     if plan.is_shared(path := plan.root / LOCAL_NAME):
         raise ConfigError("git tracks this file, so nothing private can go in it", path)
     document = plan.document(path)

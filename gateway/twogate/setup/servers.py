@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from twogate.agents.registration import MCP_SERVER_NAME
 from twogate.agents.settings_files import dig
-from twogate.entrances.hooks.registration import MCP_SERVER_NAME
+from twogate.config.documents import SettingsFile
+from twogate.config.edit_plan import EditPlan
 from twogate.model import JsonObject
 from twogate.setup import layers
 from twogate.setup.agents import (
@@ -19,8 +21,6 @@ from twogate.setup.agents import (
     claude_registry,
     settings_files,
 )
-from twogate.setup.documents import Tree
-from twogate.setup.plan import Plan
 from twogate.setup.receipts import Receipt
 from twogate.setup.secrets import may_hold_secret
 
@@ -40,7 +40,7 @@ VARIABLE = re.compile(r"(?<!\$)\$\{(?:env:)?(\w+)(:-[^}]*)?\}")
 class Found:
     name: str
     entry: JsonObject
-    file: Tree
+    file: SettingsFile
     keys: tuple[str, ...]
     """Those of the table of servers."""
     everywhere: bool = False
@@ -56,11 +56,11 @@ def project_file(agent: Agent, root: Path) -> tuple[Path, tuple[str, ...]]:
     }[agent.name]
 
 
-def find_servers(plan: Plan, agent: Agent) -> list[list[Found]]:
+def find_servers(plan: EditPlan, agent: Agent) -> list[list[Found]]:
     """For each server that is on: its definitions, the one that counts last."""
     by_name: dict[str, list[Found]] = {}
     for path, keys, everywhere in _sources(plan, agent):
-        file = plan.tree(path)
+        file = plan.settings(path)
         for name, entry in file.table(*keys).items():
             if isinstance(entry, dict):
                 if agent is CODEX and name in by_name:  # which lays one definition over another
@@ -75,17 +75,17 @@ def _merged(below: Any, above: Any) -> Any:
     return below | {key: _merged(below.get(key), value) for key, value in above.items()}
 
 
-def as_it_was(plan: Plan, agent: Agent, name: str) -> Found:
+def as_it_was(plan: EditPlan, agent: Agent, name: str) -> Found:
     """The definition of a server that has moved, from the receipt or from where it was kept."""
     entry: JsonObject = {}
     for path, keys, _ in _sources(plan, agent):
         steps = Receipt(plan.config, agent.name).files.get(str(path), {}).get("steps", ())
         earlier = (step.get("old") for step in steps if step.get("keys") == [*keys, name])
-        entry = _merged(entry, next(earlier, None) or plan.tree(path).table(*keys, name))
-    return Found(name, entry, plan.tree(path), keys)
+        entry = _merged(entry, next(earlier, None) or plan.settings(path).table(*keys, name))
+    return Found(name, entry, plan.settings(path), keys)
 
 
-def is_restricted(plan: Plan, agent: Agent) -> Path | None:
+def is_restricted(plan: EditPlan, agent: Agent) -> Path | None:
     """The file in which an administrator chooses the servers. It could not see a moved one."""
     if agent is CLAUDE and (only := layers.SYSTEM["claude"] / "managed-mcp.json").exists():
         return only
@@ -97,10 +97,10 @@ def is_restricted(plan: Plan, agent: Agent) -> Path | None:
     return None
 
 
-def is_guarded(plan: Plan, agent: Agent, name: str) -> Path | None:
+def is_guarded(plan: EditPlan, agent: Agent, name: str) -> Path | None:
     """The file of a hook that goes by the server's name, which a moved tool would not have."""
     plain = re.compile(rf"mcp_.*{re.sub(r'[^A-Za-z0-9]', '.', name)}")
-    hook_files = map(plan.tree, (agent.home_hooks_file, agent.hooks_file(plan.root)))
+    hook_files = map(plan.settings, (agent.home_hooks_file, agent.hooks_file(plan.root)))
     for file in (*layers.in_force(plan, agent), *hook_files):
         groups = (group for event in file.table("hooks") for group in file.items("hooks", event))
         if any(plain.search(str(dig(group, "matcher"))) for group in groups):
@@ -108,23 +108,23 @@ def is_guarded(plan: Plan, agent: Agent, name: str) -> Path | None:
     return None
 
 
-def gateways(plan: Plan, agent: Agent) -> Iterator[Found]:
+def gateways(plan: EditPlan, agent: Agent) -> Iterator[Found]:
     """Twogate's own server in this project, where it is written as `init` writes it."""
     for path, keys, everywhere in _sources(plan, agent):
-        file = plan.tree(path)
+        file = plan.settings(path)
         args = file.items(*keys, MCP_SERVER_NAME, "args")
         ours = args[-5:-1] == ["-m", "twogate", "mcp", "--config"]
         if ours and not everywhere and not plan.is_shared(path):
             yield Found(MCP_SERVER_NAME, file.table(*keys, MCP_SERVER_NAME), file, keys)
 
 
-def is_listed(plan: Plan, agent: Agent, name: str) -> bool:
+def is_listed(plan: EditPlan, agent: Agent, name: str) -> bool:
     """Gemini CLI may be told to start only the servers on a list."""
     lists = (file.items("mcp", "allowed") for file in layers.in_force(plan, agent))
     return all(name in allowed for allowed in lists if allowed)
 
 
-def is_approved(plan: Plan, agent: Agent, found: Found) -> bool:
+def is_approved(plan: EditPlan, agent: Agent, found: Found) -> bool:
     """Claude Code asks before it starts a server that came with the repository."""
     if agent is not CLAUDE or not came_along(plan, found.file.path):
         return True
@@ -133,15 +133,18 @@ def is_approved(plan: Plan, agent: Agent, found: Found) -> bool:
     return any(
         file.get(*keys, "enableAllProjectMcpServers") is True
         or found.name in file.items(*keys, "enabledMcpjsonServers")
-        for file, keys in [(plan.tree(registry), project), *((plan.tree(p), ()) for p in own)]
+        for file, keys in [
+            (plan.settings(registry), project),
+            *((plan.settings(p), ()) for p in own),
+        ]
     )
 
 
-def came_along(plan: Plan, path: Path) -> bool:
+def came_along(plan: EditPlan, path: Path) -> bool:
     return path.is_relative_to(plan.root) and plan.is_shared(path)
 
 
-def _sources(plan: Plan, agent: Agent) -> Iterator[tuple[Path, tuple[str, ...], bool]]:
+def _sources(plan: EditPlan, agent: Agent) -> Iterator[tuple[Path, tuple[str, ...], bool]]:
     path, keys = project_file(agent, plan.root)
     registry, project = claude_registry(plan.root)
     yield registry if agent is CLAUDE else agent.home / path.name, keys, True
@@ -150,7 +153,7 @@ def _sources(plan: Plan, agent: Agent) -> Iterator[tuple[Path, tuple[str, ...], 
         yield registry, (*project, *keys), False
 
 
-def _is_on(plan: Plan, agent: Agent, found: Found) -> bool:
+def _is_on(plan: EditPlan, agent: Agent, found: Found) -> bool:
     entry = found.entry
     args = entry.get("args") if isinstance(entry.get("args"), list) else []
     words = [Path(str(word)).name for word in (entry.get("command"), *(args or ()))]
@@ -164,9 +167,9 @@ def _is_on(plan: Plan, agent: Agent, found: Found) -> bool:
     if agent is CLAUDE:
         registry, project = claude_registry(plan.root)
         for key in ("disabledMcpServers", "disabledMcpjsonServers"):
-            off += plan.tree(registry).items(*project, key)
+            off += plan.settings(registry).items(*project, key)
     if agent is GEMINI:
-        switches = plan.tree(agent.home / "mcp-server-enablement.json")
+        switches = plan.settings(agent.home / "mcp-server-enablement.json")
         off += [found.name] * (switches.get(found.name.lower(), "enabled") is False)
     return found.name not in off and entry.get("enabled") is not False and not entry.get("disabled")
 

@@ -4,8 +4,8 @@ import os
 from importlib import resources
 from pathlib import Path
 
+from twogate.config.edit_plan import EditPlan
 from twogate.setup.agents import AGENTS
-from twogate.setup.plan import Plan
 
 STARTER = "starter.rego"
 
@@ -40,7 +40,7 @@ _PACKS = {
 }
 
 
-def write_starter(plan: Plan, *, isolated: bool, reads_env: bool) -> Path:
+def write_starter(plan: EditPlan, *, isolated: bool, reads_env: bool) -> Path:
     """Returns the folder of policies."""
     # A folder of that name may hold something else, or rules that nobody has been shown.
     names = ("policies", "twogate-policies", *(f"twogate-policies-{n}" for n in range(2, 100)))

@@ -9,8 +9,8 @@ import pytest
 
 from support.harness import needs
 from support.hooks import AGENTS, PAYLOADS, before, configure, event, shell, statuses
+from twogate.agents.registration import hook_settings, is_twogate_hook
 from twogate.config.folders import local_principal
-from twogate.entrances.hooks.registration import hook_settings, is_twogate_hook
 from twogate.entrances.hooks.tools import USES
 from twogate.model import Caller, ToolCall
 from twogate.state import State, session_links

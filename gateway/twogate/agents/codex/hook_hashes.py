@@ -5,18 +5,18 @@ import json
 import re
 from pathlib import Path
 
+from twogate.config.documents import SettingsFile
+from twogate.config.edit_plan import EditPlan
 from twogate.config.tracked_files import checkout_of
 from twogate.model import JsonObject
 from twogate.setup.agents import CODEX
-from twogate.setup.documents import Tree
-from twogate.setup.plan import Plan
 
 
-def user_config(plan: Plan) -> Tree:
-    return plan.tree(CODEX.home / "config.toml")
+def user_config(plan: EditPlan) -> SettingsFile:
+    return plan.settings(CODEX.home / "config.toml")
 
 
-def trusts_project(plan: Plan) -> bool:
+def trusts_project(plan: EditPlan) -> bool:
     """Codex reads nothing in the .codex of a project that it does not trust."""
     for folder in (plan.root, checkout_of(plan.root)):
         if level := user_config(plan).get("projects", str(folder), "trust_level"):

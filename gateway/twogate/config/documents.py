@@ -46,7 +46,7 @@ class Document:
         self.text = "\n".join(line for line in self.text.split("\n") if line != step["line"])
 
 
-class Tree(Document):
+class SettingsFile(Document):
     """JSON or TOML."""
 
     def __init__(self, path: Path) -> None:

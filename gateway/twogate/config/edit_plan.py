@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from twogate.config.documents import Document, SettingsFile
 from twogate.config.edit import save_bytes
 from twogate.config.tracked_files import ask_git, checkout_of, is_tracked
 from twogate.errors import UsageError
-from twogate.setup.documents import Document, Tree
 
 
-class Plan:
+class EditPlan:
     def __init__(self, config: Path) -> None:
         self.config, self.root = config, config.parent
         self.notes: list[str] = []
@@ -24,10 +24,10 @@ class Plan:
     def changes(self) -> list[Document]:
         return [document for document in self._documents.values() if document.changed]
 
-    def tree(self, path: Path) -> Tree:
+    def settings(self, path: Path) -> SettingsFile:
         document = self._documents.get(real := os.path.realpath(path))
-        if not isinstance(document, Tree):
-            document = self._documents[real] = Tree(path)
+        if not isinstance(document, SettingsFile):
+            document = self._documents[real] = SettingsFile(path)
         return document
 
     def document(self, path: Path, *, own: bool = True) -> Document:
