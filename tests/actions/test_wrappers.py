@@ -4,7 +4,7 @@ import pytest
 
 from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
-from twogate.agents.command_forms import Command
+from twogate.agents.commands import Command
 from twogate.config.load import load_settings
 from twogate.isolation.secrets import Secrets
 from twogate.sessions.completion.exit_status import proof_of

@@ -5,10 +5,10 @@ import re
 
 from support.hooks import before
 from support.real_agents import Claude, Codex, Gemini, call
+from twogate.agents.events import read_event
+from twogate.agents.intents import use_of
+from twogate.agents.mcp_servers import tool_of
 from twogate.config.settings import Limits
-from twogate.entrances.hooks.events import read_event
-from twogate.entrances.hooks.servers import tool_of
-from twogate.entrances.hooks.tools import use_of
 
 
 def unknown(site, agent, names):

@@ -10,7 +10,7 @@ from pathlib import Path
 from twogate.actions.files import Paths
 from twogate.agents.claude import rules as claude
 from twogate.agents.codex import rules as codex
-from twogate.agents.command_forms import Command, OwnVerdict
+from twogate.agents.commands import Command, OwnVerdict
 from twogate.agents.cursor import rules as cursor
 from twogate.agents.gemini import rules as gemini
 from twogate.errors import ConfigError

@@ -97,7 +97,7 @@ def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -
 def _warn_of_tools(names: list[str], settings: Settings) -> None:
     import asyncio
 
-    from twogate.entrances.hooks.tools import USES
+    from twogate.agents.intents import USES
     from twogate.workbench.allow import unknown_tools
     from twogate.workbench.lint.agent_tools import TOOLS
 

@@ -9,9 +9,9 @@ import pytest
 
 from support.harness import needs
 from support.hooks import AGENTS, PAYLOADS, before, configure, event, shell, statuses
+from twogate.agents.intents import USES
 from twogate.agents.registration import hook_settings, is_twogate_hook
 from twogate.config.folders import local_principal
-from twogate.entrances.hooks.tools import USES
 from twogate.model import Caller, ToolCall
 from twogate.state import State, session_links
 from twogate.workbench.lint.agent_tools import SHELLS, TOOLS

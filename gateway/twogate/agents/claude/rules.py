@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from twogate.agents import settings_files
-from twogate.agents.command_forms import Access, Command, OwnVerdict
+from twogate.agents.commands import Access, Command, OwnVerdict
+from twogate.agents.launch_flags import flag_values
 from twogate.agents.rule_patterns import covers, fits, split_rule
 from twogate.config.tracked_files import main_checkout
-from twogate.entrances.hooks.launch_flags import flag_values
 from twogate.errors import ConfigError
 from twogate.model import Decision
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twogate.agents import settings_files
-from twogate.agents.command_forms import Command, OwnVerdict
+from twogate.agents.commands import Command, OwnVerdict
 from twogate.model import Decision
 
 MANAGED = Path("/etc/codex")

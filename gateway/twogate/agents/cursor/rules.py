@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from twogate.agents import settings_files
-from twogate.agents.command_forms import Access, Command, OwnVerdict
+from twogate.agents.commands import Access, Command, OwnVerdict
 from twogate.agents.rule_patterns import covers, fits, split_rule
 from twogate.model import Decision
 

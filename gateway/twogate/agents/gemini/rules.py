@@ -14,9 +14,9 @@ from typing import Any
 import re2
 
 from twogate.agents import settings_files
-from twogate.agents.command_forms import Command, OwnVerdict
+from twogate.agents.commands import Command, OwnVerdict
+from twogate.agents.launch_flags import flag_values
 from twogate.agents.rule_patterns import split_rule
-from twogate.entrances.hooks.launch_flags import flag_values
 from twogate.model import Decision
 
 MANAGED = Path(

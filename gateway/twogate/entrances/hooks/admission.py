@@ -7,15 +7,15 @@ import weakref
 from dataclasses import replace
 
 from twogate.actions.files import Paths
+from twogate.agents.claude.prompts import can_prompt
+from twogate.agents.events import Event
+from twogate.agents.instructions import PATH_ARGUMENTS, imported_secret
+from twogate.agents.intents import intent_of, shell_folder, use_of
 from twogate.agents.own_rules import own_verdict
 from twogate.entrances.hooks import agent_settings, search_masks
-from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.instructions import PATH_ARGUMENTS, imported_secret
 from twogate.entrances.hooks.masks import unmaskable_read
 from twogate.entrances.hooks.open_calls import call_id_for
-from twogate.entrances.hooks.own_prompt import can_prompt
 from twogate.entrances.hooks.prompts import OWN_RULE, ways_out
-from twogate.entrances.hooks.tools import intent_of, shell_folder, use_of
 from twogate.errors import GatewayError, TwogateError
 from twogate.feedback import results
 from twogate.model import (

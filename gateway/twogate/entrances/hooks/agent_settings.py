@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from twogate.agents.claude import rules
+from twogate.agents.events import Event
+from twogate.agents.launch_flags import flag_values
 from twogate.agents.registration import is_twogate_hook
 from twogate.agents.settings_files import dig, home, json_settings, loaded
-from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.launch_flags import flag_values
 from twogate.errors import ConfigError
 
 _FULL_ACCESS = "danger-full-access"

@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
             answer, complaint = _answer(agent, bytes(payload), config, root, deadline)
     except BaseException as error:  # noqa: BLE001
         _clear_alarms()
-        from twogate.entrances.hooks.dialects import failure
+        from twogate.agents.dialect import failure
 
         answer, complaint = failure(agent, bytes(payload), str(error) or type(error).__name__)
     _clear_alarms()

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from twogate.actions.searches.ignores import GIT, Ignores, top_of
-from twogate.entrances.hooks.dialects import Reply, loosely
-from twogate.entrances.hooks.events import Event
+from twogate.agents.dialect import Reply, loosely
+from twogate.agents.events import Event
 from twogate.feedback.masks import MASKED_NOTE, masks_in_file
 from twogate.masking import masked, masked_text
 

@@ -6,9 +6,9 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from twogate.entrances.hooks.dialects import Reply
-from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.tools import use_of
+from twogate.agents.dialect import Reply
+from twogate.agents.events import Event
+from twogate.agents.intents import use_of
 from twogate.model import Tool
 from twogate.pipeline.gateway import Gateway
 from twogate.state import Admitted, State

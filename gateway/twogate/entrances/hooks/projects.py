@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from twogate.agents.dialect import loosely
 from twogate.config.folders import state_dir
 from twogate.config.tracked_files import counterpart, linked_worktree
-from twogate.entrances.hooks.dialects import loosely
 
 if TYPE_CHECKING:
     from twogate.config.settings import Settings

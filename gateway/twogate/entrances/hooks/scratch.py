@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from twogate.agents.claude.rules import user_folder
+from twogate.agents.events import Event
 from twogate.entrances.hooks.agent_settings import additional_folders
-from twogate.entrances.hooks.events import Event
 from twogate.model import Action
 
 

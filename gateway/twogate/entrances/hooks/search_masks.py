@@ -9,9 +9,9 @@ from typing import Any
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import FolderRead
+from twogate.agents.events import Event
 from twogate.agents.settings_files import dig
 from twogate.config.settings import Settings
-from twogate.entrances.hooks.events import Event
 from twogate.isolation.secrets import Secrets
 from twogate.model import JsonObject, Verdict
 

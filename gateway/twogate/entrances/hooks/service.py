@@ -13,18 +13,19 @@ from pathlib import Path
 import structlog
 
 from twogate.actions.files import Paths
+from twogate.agents import dialect, mcp_servers
 from twogate.agents.codex.patches import patch_in_command
+from twogate.agents.dialect import Reply
+from twogate.agents.events import Event, read_event
+from twogate.agents.intents import shell_folder, use_of
 from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import new_call_id
-from twogate.entrances.hooks import admission, agent_settings, dialects, search_masks, servers
-from twogate.entrances.hooks.dialects import Reply
-from twogate.entrances.hooks.events import Event, read_event
+from twogate.entrances.hooks import admission, agent_settings, search_masks
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.masks import masked_reply
 from twogate.entrances.hooks.open_calls import Entry, Ledger, likeness_of, restored
+from twogate.entrances.hooks.outcomes import reported_outcome
 from twogate.entrances.hooks.prompts import question
-from twogate.entrances.hooks.reports import reported_outcome
-from twogate.entrances.hooks.tools import shell_folder, use_of
 from twogate.entrances.hooks.wrapper_command import rewritten, runs_in_background
 from twogate.errors import InputError, TwogateError
 from twogate.feedback import handler_notes, results
@@ -69,7 +70,7 @@ class Service:
             reply = masked_reply(event, reply, observing=gateway.settings.observing)
             # A tool's result is withheld in the words that would have stopped the tool.
             stage = "before" if reply.decision == "deny" else event.stage
-            return dialects.render(event.agent, stage, event.name, reply), b""
+            return dialect.render(event.agent, stage, event.name, reply), b""
         except InputError as error:
             cause = f"the hook's payload cannot be read: {error}"
         except TwogateError as error:
@@ -79,20 +80,20 @@ class Service:
             cause = f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
         with contextlib.suppress(Exception):
             await self._record_failure(agent, payload, cause, gateway)
-        said, error_text = dialects.failure(agent, payload, masked_text(cause))
-        is_result = not said and dialects.stage_of(dialects.loosely(payload)) == "after"
+        said, error_text = dialect.failure(agent, payload, masked_text(cause))
+        is_result = not said and dialect.stage_of(dialect.loosely(payload)) == "after"
         if is_result and not (gateway and gateway.settings.observing):
             with contextlib.suppress(InputError):  # masking needs neither the log nor a policy
                 event = read_event(agent, payload, self._root, env, Limits())
                 learn_environment(None, env)
                 if (reply := masked_reply(event, Reply(), observing=False)).output is not None:
-                    said = dialects.render(event.agent, "after", event.name, reply)
+                    said = dialect.render(event.agent, "after", event.name, reply)
         return said, error_text
 
     async def _record_failure(
         self, agent: str, payload: bytes, cause: str, gateway: Gateway | None
     ) -> None:
-        if dialects.stage_of(dialects.loosely(payload)) != "before":
+        if dialect.stage_of(dialect.loosely(payload)) != "before":
             return
         try:
             event = read_event(agent, payload, self._root, {}, Limits())
@@ -108,8 +109,8 @@ class Service:
 
     async def _reply(self, gateway: Gateway, event: Event, deadline: float) -> Reply:
         if event.stage in ("before", "after"):
-            tool = servers.tool_of(event, gateway.settings)
-            if servers.is_proxied(event, tool):
+            tool = mcp_servers.tool_of(event, gateway.settings)
+            if mcp_servers.is_proxied(event, tool):
                 return self._leave_to_proxy(gateway, event, tool)
             likeness = likeness_of(event, tool)
             turn = (event.caller.session_id, event.call_id or likeness)

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 
-from twogate.entrances.hooks.events import Event
+from twogate.agents.events import Event
 from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL
 from twogate.launch import twogate_argv
 

@@ -11,7 +11,7 @@ from twogate.actions.searches.ignores import GIT, RIPGREP
 from twogate.actions.searches.search import Search, searched
 from twogate.actions.shell.globs import aims_at_secret
 from twogate.actions.unfollowed import unfollowed
-from twogate.entrances.hooks.events import Event
+from twogate.agents.events import Event
 from twogate.entrances.hooks.search_masks import GEMINI_SEARCHES
 from twogate.model import Action
 

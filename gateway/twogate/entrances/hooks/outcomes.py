@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any
 
+from twogate.agents.dialect import loosely
+from twogate.agents.events import Event
 from twogate.agents.settings_files import dig
 from twogate.entrances.hooks.agent_settings import transcript
-from twogate.entrances.hooks.dialects import loosely
-from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.wrapper_command import runs_in_background
 from twogate.isolation.cell import Clip
 from twogate.model import Isolation, Outcome, Status, text_block

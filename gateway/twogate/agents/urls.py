@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
+from twogate.agents.events import Event
 from twogate.agents.settings_files import dig
-from twogate.entrances.hooks.events import Event
 from twogate.errors import InputError
 from twogate.model import Action
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
+from twogate.agents.definitions import Definition, skills_named, subagents_named
+from twogate.agents.dialect import loosely
+from twogate.agents.events import Event
+from twogate.agents.launch_flags import flag_values
 from twogate.agents.settings_files import dig
 from twogate.entrances.hooks.agent_settings import runs_skill_commands
-from twogate.entrances.hooks.definitions import Definition, skills_named, subagents_named
-from twogate.entrances.hooks.dialects import loosely
-from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.launch_flags import flag_values
 from twogate.errors import InputError
 from twogate.model import Action
 

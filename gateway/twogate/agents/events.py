@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from twogate.agents.dialect import Stage, loosely, speaker, stage_of
+from twogate.agents.launch_flags import agent_argv
 from twogate.config.folders import local_principal
 from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import MAX_NAME
-from twogate.entrances.hooks.dialects import Stage, loosely, speaker, stage_of
-from twogate.entrances.hooks.launch_flags import agent_argv
 from twogate.errors import InputError
 from twogate.formats import strict_json
 from twogate.model import Caller, JsonObject

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twogate.actions.files import Paths
-from twogate.entrances.hooks.definitions import files_below
-from twogate.entrances.hooks.events import Event
+from twogate.agents.definitions import files_below
+from twogate.agents.events import Event
 
 _NAMES = {
     "claude": ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md"),

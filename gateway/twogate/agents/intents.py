@@ -10,13 +10,14 @@ from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import distinct, removed
 from twogate.actions.shell.command import command_actions
+from twogate.agents import urls
+from twogate.agents.claude import delegation
 from twogate.agents.codex.patches import patch_actions, patch_in_command
+from twogate.agents.definitions import files_below
+from twogate.agents.events import Event
+from twogate.agents.searches import glob_actions, opened_below
 from twogate.config.settings import Settings
-from twogate.entrances.hooks import addresses, delegation
-from twogate.entrances.hooks.definitions import files_below
-from twogate.entrances.hooks.events import Event
 from twogate.entrances.hooks.scratch import stays_in_agent
-from twogate.entrances.hooks.searches import glob_actions, opened_below
 from twogate.errors import InputError
 from twogate.model import Action, Intent, Tool
 
@@ -58,7 +59,7 @@ def _discarding(event: Event, _: Paths) -> Iterator[Action]:
 
 
 _SUBAGENT = Use("call", further=delegation.subagent_actions)
-_RESOURCE = Use("call", further=addresses.resource_actions)
+_RESOURCE = Use("call", further=urls.resource_actions)
 _SCHEDULE = Use("inert", further=delegation.schedule_actions)
 _SHELL = Use("shell", ("command",))
 _FILE = ("file_path", "path", "target_file", "absolute_path")
@@ -71,7 +72,7 @@ _GREP = Use("search", _FOLDER, ("glob", "include", "include_pattern"))
 USES: dict[str, dict[str, Use]] = {
     "claude": {
         "Bash": _SHELL,
-        "Monitor": Use("shell", ("command",), further=addresses.socket_actions),
+        "Monitor": Use("shell", ("command",), further=urls.socket_actions),
         "PowerShell": Use("foreign_shell", ("command",)),
         "Read": _READ,
         "Write": _WRITE,
@@ -112,7 +113,7 @@ USES: dict[str, dict[str, Use]] = {
         "apply_patch": Use("patch", ("command",)),
         "view_image": _READ,
         "spawn_agent": Use("call"),
-        "webrun": Use("call", further=addresses.page_actions),
+        "webrun": Use("call", further=urls.page_actions),
         "image_genimagegen": Use("call", ("referenced_image_paths",)),
         "read_mcp_resource": _RESOURCE,
         **_inert("request_user_input_async", "send_message_to_user_async", "sleep", "curr_time"),
@@ -163,7 +164,7 @@ def use_of(event: Event, tool: Tool) -> Use | None:
     use = USES[event.agent].get(tool.name) if tool.server is None else None
     command = event.arguments.get("command")
     if use and tool.name == "Monitor" and command is None:
-        return Use("call", further=addresses.socket_actions)
+        return Use("call", further=urls.socket_actions)
     if use and tool.name == "SendMessage" and delegation.is_own_subagent(event):
         return Use("inert")
     if use is _SHELL and event.agent == "codex" and patch_in_command(str(command)) is not None:
@@ -211,7 +212,7 @@ def _actions(event: Event, use: Use, texts: list[str], paths: Paths) -> Iterator
         if event.payload.get("tool_target_is_remote"):
             yield Action("opaque", {"why": "the patch is for another machine"})
     elif use.kind == "fetch":
-        yield from addresses.connections(event, texts)
+        yield from urls.connections(event, texts)
     else:
         for path in (each for text in texts or ["."] for each in _spellings(event, text)):
             if use.kind in ("read", "edit", "search"):

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from twogate.agents.events import Event
+from twogate.agents.intents import USES
 from twogate.agents.registration import MCP_SERVER_NAME
 from twogate.agents.settings_files import dig, home
 from twogate.config.settings import Settings
 from twogate.entrances.hooks.agent_settings import read, settings_of
-from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.tools import USES
 from twogate.model import Tool
 
 UNNAMED = "unknown"

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twogate.agents.claude import rules
+from twogate.agents.events import Event
 from twogate.agents.settings_files import home
 from twogate.entrances.hooks.agent_settings import additional_folders, plugin_folders
-from twogate.entrances.hooks.events import Event
 from twogate.errors import InputError
 
 _LONGEST_WALK = 10.0

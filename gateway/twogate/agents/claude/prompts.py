@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
+from twogate.agents.definitions import subagents_named
+from twogate.agents.events import Event
+from twogate.agents.launch_flags import flag_values
 from twogate.agents.settings_files import dig
 from twogate.entrances.hooks.agent_settings import plugin_folders, read, settings_of
-from twogate.entrances.hooks.definitions import subagents_named
-from twogate.entrances.hooks.events import Event
-from twogate.entrances.hooks.launch_flags import flag_values
 
 _PROMPTING_MODES = ("", "default", "manual", "acceptEdits", "plan", "auto")
 _ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")
