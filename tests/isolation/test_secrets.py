@@ -9,7 +9,7 @@ import pytest
 from support.harness import blocks, needs, output
 from twogate.config.settings import Settings
 from twogate.isolation.inside import inotify
-from twogate.isolation.plan.index import Index
+from twogate.isolation.plan.secret_index import Index
 from twogate.isolation.secrets import Secrets
 
 pytestmark = needs("bwrap", "git")

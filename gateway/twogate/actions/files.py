@@ -4,7 +4,7 @@ import os
 from typing import Literal
 
 from twogate.errors import InputError
-from twogate.isolation.plan.hard_links import is_link_to_secret
+from twogate.isolation.hard_links import is_link_to_secret
 from twogate.isolation.secrets import Secrets
 from twogate.model import Action
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from twogate.config.settings import Settings
+from twogate.isolation import plan_inputs
 from twogate.isolation.inside.view import within
-from twogate.isolation.plan import cache_inputs
 
 _MOST_LINKS = 40
 
@@ -16,7 +16,7 @@ def follow(path: str) -> tuple[str, dict[str, str]]:
     """The real path, and each link on the way to it with what it says."""
     links: dict[str, str] = {}
     real, rest, followed = "", path.split("/")[::-1], 0
-    recorder = cache_inputs.recorder.get()
+    recorder = plan_inputs.recorder.get()
     while rest:
         part = rest.pop()
         if part == "..":

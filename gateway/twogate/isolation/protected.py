@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from twogate import known_agents
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
-from twogate.isolation.plan import git
+from twogate.isolation import git
 
 _CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml", "twogate.allow.yaml")
 _AGENTS = known_agents.all_facts()

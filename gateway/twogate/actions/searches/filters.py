@@ -13,7 +13,7 @@ from twogate.actions.repository import indexed_files
 from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores
 from twogate.actions.searches.patterns import fits, fits_path
 from twogate.actions.searches.search import Scan, Search, start_of
-from twogate.isolation.plan import git
+from twogate.isolation import git
 
 # At least what ripgrep's commonest types take in. Any other type may take in any file.
 _TYPES = {

@@ -9,7 +9,7 @@ from twogate.actions.files import Paths
 from twogate.actions.searches.ignores import RIPGREP
 from twogate.actions.searches.search import Scan, Search, TooLargeError, start_of
 from twogate.config.settings import Profile
-from twogate.isolation.plan.hard_links import is_link_to_secret
+from twogate.isolation.hard_links import is_link_to_secret
 from twogate.isolation.secrets import Secrets
 from twogate.model import Action
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from twogate.isolation.inside.channel import Message
-from twogate.isolation.inside.status import Status, status_of
+from twogate.isolation.inside.file_status import Status, status_of
 from twogate.isolation.inside.view import covering
 
 OTHER, SHARED = "other", "shared"

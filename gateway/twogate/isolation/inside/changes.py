@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from . import inotify, kernel
 from .channel import Channel, Message
-from .status import Status, status_of
+from .file_status import Status, status_of
 
 # An event for each open keeps the kernel from merging two closes into one.
 _CLOSE_WRITE, _OPEN = 0x8, 0x20

@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 from . import kernel, view
 from .channel import Channel, Message
+from .commands import Runner
 from .filters import fence_unix_sockets
-from .job import Runner
 from .processes import mount_points
 from .service import serve
 

@@ -4,7 +4,7 @@ import os
 import socket
 
 from .channel import Channel, Message
-from .job import Runner
+from .commands import Runner
 
 
 def _family(request: Message) -> int:

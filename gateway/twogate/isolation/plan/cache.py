@@ -10,9 +10,9 @@ import select
 import unicodedata
 from collections.abc import Callable, Hashable, Iterator
 
+from twogate.isolation import plan_inputs
 from twogate.isolation.inside import inotify
 from twogate.isolation.paths import follow
-from twogate.isolation.plan import cache_inputs
 
 
 def _folded(name: str) -> str:
@@ -69,12 +69,12 @@ class Premises:
         self._noticed()
         earlier, self._names, self._watches, self._facts = self._names, {}, {}, {}
         self._complete = True
-        token = cache_inputs.recorder.set(self)
+        token = plan_inputs.recorder.set(self)
         try:
             yield
             self._holding = self._complete
         finally:
-            cache_inputs.recorder.reset(token)
+            plan_inputs.recorder.reset(token)
             for watch in earlier.keys() - self._names.keys():
                 inotify.forget(self._inotify, watch)
 

@@ -6,13 +6,14 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from twogate.isolation import git, plan_inputs
+from twogate.isolation.hard_links import shared_files
 from twogate.isolation.inside import view
 from twogate.isolation.paths import within_any
-from twogate.isolation.plan import cache_inputs, git, toolchains
-from twogate.isolation.plan.hard_links import shared_files
-from twogate.isolation.plan.index import Index
+from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.public_files import PublicFiles
+from twogate.isolation.plan.secret_index import Index
 from twogate.isolation.secrets import Secrets
 
 # A root outside the workspace may be all of home, or of the disk.
@@ -32,23 +33,23 @@ def _for_root_only(top: str) -> Iterator[str]:
 
 def _matches(start: str, place: str) -> list[str]:
     """`place` is a glob that begins with the fixed path `start`."""
-    found, pattern = [cache_inputs.at(start)], glob.escape(start)
+    found, pattern = [plan_inputs.at(start)], glob.escape(start)
     if place == pattern:
         return glob.glob(place)
     for part in place.removeprefix(pattern).strip("/").split("/"):
         for folder in found:
-            cache_inputs.into(folder)
+            plan_inputs.into(folder)
         found = glob.glob(pattern := os.path.join(pattern, part))
     return found
 
 
 def _target(path: str) -> str:
     """Of a path in an index, where only the last name can be a link."""
-    return os.path.realpath(path) if os.path.islink(cache_inputs.at(path)) else path
+    return os.path.realpath(path) if os.path.islink(plan_inputs.at(path)) else path
 
 
 def _real(paths: Iterable[str]) -> Iterator[str]:
-    return (os.path.realpath(cache_inputs.at(path)) for path in paths)
+    return (os.path.realpath(plan_inputs.at(path)) for path in paths)
 
 
 class Hider:
@@ -86,7 +87,7 @@ class Hider:
                 layout.pin_above(path)
         self._hide_hard_links(layout, indexes, lambda p: p in granted or within_any(p, opened))
         for index in indexes:
-            cache_inputs.rely_on(index, functools.partial(index.is_still, index.version))
+            plan_inputs.rely_on(index, functools.partial(index.is_still, index.version))
         if len(found) > git.MOST_IGNORED_BY_PATH:
             alike = found | indexes[0].lookalikes
             layout.lookalikes = {path for path in alike if layout.kind_at(path) != view.SECRET}
@@ -137,7 +138,7 @@ class Hider:
         files = [path for path in hidden if not layout.mounts[path].is_folder]
         known = {path: shared[path] for path in files if path in shared}
         if files:
-            cache_inputs.rely_on("hard links", lambda: dict(shared_files(files, 0)) == known)
+            plan_inputs.rely_on("hard links", lambda: dict(shared_files(files, 0)) == known)
         inodes = {
             inode
             for path, inode in shared.items()

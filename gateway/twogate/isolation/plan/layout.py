@@ -6,10 +6,10 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from twogate.isolation import plan_inputs
 from twogate.isolation.inside import view
 from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.paths import follow
-from twogate.isolation.plan import cache_inputs
 
 # Under /dev because that is the sandbox's own even when a profile shows all of the host.
 OWN_FILES = "/dev/.twogate"
@@ -32,7 +32,7 @@ class Mount:
 
 def mount_of(path: str, kind: str) -> Mount | None:
     try:
-        found = os.lstat(cache_inputs.at(path))
+        found = os.lstat(plan_inputs.at(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
     return Mount(kind, stat.S_ISDIR(found.st_mode), (found.st_dev, found.st_ino))
@@ -81,7 +81,7 @@ class Layout:
             folder, name = os.path.split(named := waiting.pop())
             real, links = folder_of(folder)
             names.update(links)
-            real = cache_inputs.at(os.path.join(real, name))
+            real = plan_inputs.at(os.path.join(real, name))
             if name in ("", ".", "..") or os.path.islink(real):
                 real, links = follow(named)
                 names.update(links)

@@ -9,10 +9,11 @@ import structlog
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.formats.text import visible
+from twogate.isolation import git
 from twogate.isolation.inside import view
 from twogate.isolation.network import listeners
 from twogate.isolation.paths import AgentGround, follow, within_any
-from twogate.isolation.plan import git, toolchains
+from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.hidden_files import Hider
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.plan.named_paths import Lack, NamedPaths

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
+from twogate.isolation import git
 from twogate.isolation.attribution.file_blocks import Scene
 from twogate.isolation.inside import view
 from twogate.isolation.network.namespace import Noticeboard
 from twogate.isolation.paths import AgentGround
-from twogate.isolation.plan import git, toolchains
+from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.environment import environment
 from twogate.isolation.plan.layout import OWN_FILES, Layout
 from twogate.isolation.plan.planner import Planner

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from twogate.isolation.attribution.writes import OTHER, SHARED, Writes
-from twogate.isolation.inside.status import status_of
+from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.view import covering
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.moved_in import Loss, Named, Stamp, arrivals, drafts_of, losses_of

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from twogate.isolation.attribution.writes import Destroyed, Writes
-from twogate.isolation.inside.status import Status, status_of
+from twogate.isolation.inside.file_status import Status, status_of
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.store import Span, Store
 from twogate.sessions.snapshots.trees import Change

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from twogate.actions.repository import indexed_files
-from twogate.isolation.plan.git import own_directory
+from twogate.isolation.git import own_directory
 
 NAME = ".git"
 _ENTRY = re.compile(rb"^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)$", re.M)
