@@ -10,7 +10,7 @@ from twogate.config.load import load_settings
 from twogate.errors import GatewayError
 from twogate.isolation.inside import view
 from twogate.isolation.isolator import Isolator
-from twogate.isolation.plan.hidden_files import Hider
+from twogate.isolation.plan.hidden_files import SecretHider
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.sandbox import restrictions
 
@@ -90,7 +90,12 @@ async def test_large_plans_take_turns_while_the_event_loop_goes_on(site, monkeyp
         site.write(f"p/.env.{number}", "s3cret")
     site.configure()
     monkeypatch.chdir(site.ws)
-    hide, loop, begun, may_go_on = Hider.hide, asyncio.get_running_loop(), [], threading.Event()
+    hide, loop, begun, may_go_on = (
+        SecretHider.hide,
+        asyncio.get_running_loop(),
+        [],
+        threading.Event(),
+    )
 
     def hide_when_the_loop_says(*arguments):
         begun.append(may_go_on.is_set())
@@ -98,7 +103,7 @@ async def test_large_plans_take_turns_while_the_event_loop_goes_on(site, monkeyp
         assert may_go_on.wait(10)
         hide(*arguments)
 
-    monkeypatch.setattr(Hider, "hide", hide_when_the_loop_says)
+    monkeypatch.setattr(SecretHider, "hide", hide_when_the_loop_says)
     isolator = Isolator(load_settings(site.config))
     try:
         await asyncio.gather(isolator.probe(), isolator.probe())

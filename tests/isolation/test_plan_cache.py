@@ -14,7 +14,7 @@ from support.harness import ROOT, needs
 from twogate.config.load import load_settings
 from twogate.isolation.inside import inotify
 from twogate.isolation.isolator import Isolator
-from twogate.isolation.plan.cache import Premises
+from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.planner import Planner
 from twogate.isolation.sandbox import sandbox
 from twogate.isolation.sandbox.stdio_process import Resident
@@ -29,17 +29,17 @@ class Plans:
         settings = load_settings(site.config)
         parts = Isolator(settings)
         self.planner = Planner(settings, parts.ground, parts.secrets, parts.protected)
-        self.profile, self.premises = settings.profiles["test"], Premises(pid)
+        self.profile, self.cache = settings.profiles["test"], PlanCache(pid)
 
     def now(self):
         return self.planner.plan(self.profile, {})
 
     def recorded(self):
-        with self.premises.recording():
+        with self.cache.recording():
             return self.now()
 
     def close(self):
-        self.premises.close()
+        self.cache.close()
         self.planner.close()
 
 
@@ -101,18 +101,18 @@ CHANGES = {
 @pytest.mark.parametrize("command", CHANGES.values(), ids=CHANGES)
 def test_each_kind_of_change_ends_the_premises(furnished, plans, command):
     layout = plans.recorded()
-    assert plans.premises.hold()
+    assert plans.cache.is_valid()
     furnished.outside(command)
-    assert not plans.premises.hold()
-    assert not plans.premises.hold()
+    assert not plans.cache.is_valid()
+    assert not plans.cache.is_valid()
     assert plans.recorded() != layout
-    assert plans.premises.hold()
+    assert plans.cache.is_valid()
 
 
 def test_ordinary_work_leaves_them(furnished, plans):
     plans.recorded()
     furnished.outside("echo x > a; mkdir -p b/c; mv a b/c; echo x >> d/e/plain; touch ~/notes")
-    assert plans.premises.hold()
+    assert plans.cache.is_valid()
 
 
 def test_a_write_through_memory_ends_them(furnished, plans):
@@ -120,21 +120,21 @@ def test_a_write_through_memory_ends_them(furnished, plans):
         os.fsync(file.fileno())
         plans.recorded()
         memory[-len(KEY) :] = KEY.encode()
-        assert not plans.premises.hold()
+        assert not plans.cache.is_valid()
 
 
 def test_a_change_that_another_plan_saw_first_ends_them(furnished, plans):
     plans.recorded()
     furnished.write("d/e/.env", "secret")
     plans.now()
-    assert not plans.premises.hold()
+    assert not plans.cache.is_valid()
 
 
 def test_a_change_while_the_plan_is_made_ends_them(furnished, plans):
-    with plans.premises.recording():
+    with plans.cache.recording():
         plans.now()
         furnished.write(".mcp.json", "{}")
-    assert not plans.premises.hold()
+    assert not plans.cache.is_valid()
 
 
 def test_a_change_lost_in_a_flood_ends_them(furnished, plans):
@@ -145,7 +145,7 @@ def test_a_change_lost_in_a_flood_ends_them(furnished, plans):
     for number in range(most):
         os.utime(files[number % 2])
     furnished.write(".mcp.json", "{}")
-    assert not plans.premises.hold()
+    assert not plans.cache.is_valid()
 
 
 def test_a_new_mount_ends_them(furnished):
@@ -155,10 +155,10 @@ def test_a_new_mount_ends_them(furnished):
         own.stdout.readline()
         with closing(Plans(furnished, own.pid)) as plans:
             plans.recorded()
-            assert plans.premises.hold()
+            assert plans.cache.is_valid()
             own.stdin.write(b"\n")
             own.stdout.readline()
-            assert not plans.premises.hold()
+            assert not plans.cache.is_valid()
 
 
 @pytest.mark.parametrize("lacking", ["create", "watch", "_LOCAL"])
@@ -169,7 +169,7 @@ def test_without_notices_they_never_hold(furnished, monkeypatch, lacking):
     monkeypatch.setattr(inotify, lacking, () if lacking == "_LOCAL" else refuse)
     with closing(Plans(furnished, os.getpid())) as plans:
         assert plans.recorded() == plans.now()
-        assert not plans.premises.hold()
+        assert not plans.cache.is_valid()
 
 
 def test_while_they_hold_the_plan_is_the_same(furnished, plans):
@@ -192,7 +192,7 @@ def test_while_they_hold_the_plan_is_the_same(furnished, plans):
             chance.choice(steps)(*paths)
         except OSError:
             continue
-        if plans.premises.hold():
+        if plans.cache.is_valid():
             held += 1
             assert plans.now() == layout
         else:
@@ -203,8 +203,8 @@ def test_while_they_hold_the_plan_is_the_same(furnished, plans):
 @pytest.mark.anyio
 async def test_a_running_sandbox_is_covered_by_the_very_next_refresh(furnished, monkeypatch):
     """With neither the upkeep nor the clock to help."""
-    monkeypatch.setattr(sandbox, "_UPKEEP_EVERY", 3600)
-    monkeypatch.setattr(sandbox, "_BELIEVED_FOR", 3600)
+    monkeypatch.setattr(sandbox, "_MONITOR_EVERY", 3600)
+    monkeypatch.setattr(sandbox, "_CACHED_FOR", 3600)
     settings = load_settings(furnished.config)
     isolator = Isolator(settings)
     cell = await isolator.server_cell(settings.servers["errands"])
@@ -227,9 +227,9 @@ async def test_a_running_sandbox_is_covered_by_the_very_next_refresh(furnished, 
         ):
             assert await works("cat real/plain")
             await cell.refresh()
-            scene = cell.scene
+            spec = cell.spec
             await cell.refresh()
-            assert cell.scene is scene
+            assert cell.spec is spec
             furnished.outside(CHANGES[change])
             assert not await works(attempt), change
     finally:

@@ -9,7 +9,7 @@ import pytest
 from support.harness import blocks, needs, output
 from twogate.config.settings import Settings
 from twogate.isolation.inside import inotify
-from twogate.isolation.plan.secret_index import Index
+from twogate.isolation.plan.secret_index import SecretIndex
 from twogate.isolation.secrets import Secrets
 
 pytestmark = needs("bwrap", "git")
@@ -149,11 +149,14 @@ def test_the_policy_takes_a_hard_link_to_a_secret_for_one(site):
 @pytest.mark.parametrize("notices", ["given", "no watch", "from another machine"])
 def test_the_index_agrees_with_a_walk_after_any_changes(tmp_path, monkeypatch, notices):
     if notices == "no watch":
-        monkeypatch.setattr(Index, "_watch", lambda self, path: None)
+        monkeypatch.setattr(SecretIndex, "_watch", lambda self, path: None)
     elif notices == "from another machine":
         monkeypatch.setattr(inotify, "is_local", lambda opened: False)
         monkeypatch.setattr(inotify, "events", lambda descriptor: ())
-    chance, index = random.Random(3), Index(str(tmp_path), Secrets(Settings(tmp_path, tmp_path)))
+    chance, index = (
+        random.Random(3),
+        SecretIndex(str(tmp_path), Secrets(Settings(tmp_path, tmp_path))),
+    )
     for _ in range(150):
         for _ in range(chance.randint(1, 4)):
             folders = [tmp_path, *(path for path in tmp_path.rglob("*") if path.is_dir())]

@@ -61,7 +61,7 @@ def test_no_two_calls_share_a_number(machine):
 
 
 def test_every_traced_call_has_a_number():
-    assert {*syscalls.OPENS, *syscalls.LOOKS, *syscalls.CHANGES} <= set(OURS["x86_64"])
+    assert {*syscalls.OPENS, *syscalls.LOOKUPS, *syscalls.CHANGES} <= set(OURS["x86_64"])
 
 
 def test_architecture_ids_are_the_kernels():

@@ -40,10 +40,10 @@ def _start_of(path: str, most: int) -> bytes | None:
 
 def _read(path: str) -> str:
     """A small regular file's text."""
-    data = _start_of(plan_inputs.at(path), _LARGEST_READ)
+    data = _start_of(plan_inputs.note_path(path), _LARGEST_READ)
     if data is not None:
         most = min(len(data) + 1, _LARGEST_READ)
-        plan_inputs.rely_on(("text", path), lambda: _start_of(path, most) == data)
+        plan_inputs.note_condition(("text", path), lambda: _start_of(path, most) == data)
     return os.fsdecode(data or b"")
 
 
@@ -52,11 +52,11 @@ def _named_in(file: str, pattern: str, start: str) -> str | None:
     if found is None or "\0" in found[1]:
         return None
     named = os.path.join(start, os.path.expanduser(found[1].strip().strip('"')))
-    return os.path.realpath(plan_inputs.at(named))
+    return os.path.realpath(plan_inputs.note_path(named))
 
 
 def own_directory(checkout: str) -> str | None:
-    marker = plan_inputs.at(os.path.join(checkout, ".git"))
+    marker = plan_inputs.note_path(os.path.join(checkout, ".git"))
     return marker if os.path.isdir(marker) else _named_in(marker, r"^gitdir: (.+)$", checkout)
 
 
@@ -83,7 +83,7 @@ def outside_directory(workspace: str, ground: AgentGround) -> str | None:
 
 def _subfolders(folder: str) -> list[str]:
     try:
-        with os.scandir(plan_inputs.into(folder)) as entries:
+        with os.scandir(plan_inputs.note_listing(folder)) as entries:
             return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
     except OSError:
         return []
@@ -93,7 +93,7 @@ def _submodule_directories(folder: str) -> Iterator[str]:
     waiting = _subfolders(folder)
     while waiting:
         path = waiting.pop()
-        if os.path.lexists(plan_inputs.at(f"{path}/config")):
+        if os.path.lexists(plan_inputs.note_path(f"{path}/config")):
             yield path
             waiting += _subfolders(f"{path}/modules")
         else:

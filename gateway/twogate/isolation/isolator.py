@@ -21,7 +21,7 @@ from twogate.isolation.support import find_bwrap
 from twogate.model import Caller, Principal
 
 if TYPE_CHECKING:
-    from twogate.isolation.sandbox.pool import Pool
+    from twogate.isolation.sandbox.pool import SandboxPool
 
 
 class Isolator:
@@ -30,20 +30,20 @@ class Isolator:
         self.ground = AgentGround(settings)
         self.secrets = Secrets(settings)
         self.protected = Protected(settings)
-        self._pool: asyncio.Task[Pool] | None = None
+        self._pool: asyncio.Task[SandboxPool] | None = None
 
-    async def _sandboxes(self) -> "Pool":
+    async def _sandboxes(self) -> "SandboxPool":
         """Made when first needed, in a thread, since that walks the workspace."""
         if self._pool is None or (self._pool.done() and self._pool.exception()):
             self._pool = asyncio.create_task(asyncio.to_thread(self._make_pool))
         return await asyncio.shield(self._pool)
 
-    def _make_pool(self) -> "Pool":
+    def _make_pool(self) -> "SandboxPool":
         bwrap = find_bwrap(self.ground)
         # This imports what only Linux has.
-        from twogate.isolation.sandbox.pool import Pool
+        from twogate.isolation.sandbox.pool import SandboxPool
 
-        return Pool(bwrap, self._settings, self.ground, self.secrets, self.protected)
+        return SandboxPool(bwrap, self._settings, self.ground, self.secrets, self.protected)
 
     @contextlib.asynccontextmanager
     async def cell(self, profile: Profile, caller: Caller) -> AsyncIterator[Cell]:

@@ -24,7 +24,7 @@ def follow(path: str) -> tuple[str, dict[str, str]]:
         elif part not in ("", "."):
             step = f"{real}/{part}"
             if recorder:
-                recorder.name(real or "/", part)
+                recorder.note_name(real or "/", part)
             if followed < _MOST_LINKS and os.path.islink(step):
                 followed += 1
                 target = links[step] = os.readlink(step)

@@ -79,7 +79,7 @@ def _require_shown(cell: Cell, folder: str, settings: Settings) -> None:
     from twogate.isolation.sandbox.sandbox import Sandbox
 
     assert isinstance(cell, Sandbox)
-    if cell.scene.layout.kind_at(folder) not in view.SHOWN:
+    if cell.spec.layout.kind_at(folder) not in view.SHOWN:
         raise UsageError(
             f"profile '{cell.profile.name}' does not show the current folder, {folder}; "
             f"change to the workspace, {settings.workspace}, or add the folder to `read`"

@@ -8,7 +8,7 @@ from twogate.isolation.inside.view import within
 
 _MOST_READ, _MOST_LINES, _LONGEST_LINE, _MOST_IN_LINE = 1 << 17, 100, 1000, 4
 _TRACEBACK = "Traceback (most recent call last):"
-_SHRUG = re.compile(r"(?<![\w/.-])(\w*warning|warn|ignoring|skipping)(?![\w/.-])", re.I)
+_WARNING = re.compile(r"(?<![\w/.-])(\w*warning|warn|ignoring|skipping)(?![\w/.-])", re.I)
 _NO_FILE = re.compile(
     r"read-?only (file|database)|no such file|permission denied|resource busy|cross-device"
     r"|does not exist|not found|no module named|\bE(ROFS|NOENT|ACCES|BUSY|XDEV)\b"
@@ -33,11 +33,11 @@ _SUBJECT = re.compile(
 )
 
 
-def _telling_lines(output: str) -> Iterator[str]:
+def _error_lines(output: str) -> Iterator[str]:
     """Warnings are not why a program failed, and nor is the code that a traceback quotes."""
     _, crashed, traceback = output.partition(_TRACEBACK)
     for line in (traceback if crashed else output).splitlines():
-        if not (crashed and line.startswith(" ")) and not _SHRUG.search(line[:_LONGEST_LINE]):
+        if not (crashed and line.startswith(" ")) and not _WARNING.search(line[:_LONGEST_LINE]):
             yield line[:_LONGEST_LINE]
 
 
@@ -55,28 +55,28 @@ def _holds(folder: str, name: str) -> bool:
         return False
 
 
-class Complaint:
+class ErrorOutput:
     def __init__(self, output: str) -> None:
         self.output = output[-_MOST_READ:]
         self.is_silent = not self.output.strip()
-        lines = list(_telling_lines(self.output))
+        lines = list(_error_lines(self.output))
         self._text = "\n".join(lines)
         refusals = [line for line in lines if _NO_FILE.search(line)][-_MOST_LINES:]
         named = [_subjects(line) for line in refusals]
         self._subjects = {subject for subjects in named for subject in subjects[:_MOST_IN_LINE]}
         self._places: dict[str, set[str]] = {}
-        self.lacks_file = bool(refusals)
-        self.lacks_unnamed_file = not all(named)
+        self.has_file_error = bool(refusals)
+        self.has_unnamed_file_error = not all(named)
         """It was refused a file, and does not say which."""
 
     def mentions(self, text: str) -> bool:
         pattern = rf"(?<![\w.-]){re.escape(text)}(?![\w-])"
         return text in self._text and bool(re.search(pattern, self._text))
 
-    def lacks_network(self) -> bool:
+    def has_network_error(self) -> bool:
         return bool(_NO_NETWORK.search(self._text))
 
-    def lacks(self, path: str, cwd: str, *, writing: bool) -> bool:
+    def names_refused_file(self, path: str, cwd: str, *, writing: bool) -> bool:
         """Whether a file that it says it was refused is this one, under any of its names."""
         if cwd not in self._places:
             joined = (os.path.join(cwd, subject) for subject in self._subjects)

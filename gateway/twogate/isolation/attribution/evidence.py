@@ -11,22 +11,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from twogate.formats.text import shorten
-from twogate.isolation.attribution.error_output import Complaint
+from twogate.isolation.attribution.error_output import ErrorOutput
 from twogate.isolation.attribution.file_blocks import (
     PROTECTED,
-    Scene,
-    Sighting,
+    Observation,
+    SandboxSpec,
     Weight,
-    file_sightings,
+    file_observations,
 )
-from twogate.isolation.attribution.network_blocks import ANY_NAME, endpoint_of, network_sighting
+from twogate.isolation.attribution.network_blocks import ANY_NAME, endpoint_of, network_observation
 from twogate.isolation.attribution.private_writes import PrivateWrites
 from twogate.isolation.attribution.writes import Writes
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.model import Blocked, Isolation, Outcome, Status
 
-_MOST_KEPT, _MOST_LISTED = 2000, 20
+_MOST_RECORDED, _MOST_LISTED = 2000, 20
 _WORD = re.compile(r"""[^\s'"`;&|<>(){}\[\],=]+""")
 _QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
@@ -72,167 +72,178 @@ class Witness:
     """The refusals of one call."""
 
     def __init__(
-        self, scene: Scene, request: str, env: Mapping[str, str], open_files: Iterable[int] = ()
+        self,
+        spec: SandboxSpec,
+        request: str,
+        env: Mapping[str, str],
+        open_files: Iterable[int] = (),
     ) -> None:
         self.uncertain = False
-        self._writes = Writes(open_files, observed=scene.profile.isolated and scene.profile.observe)
-        self._scene, self._request, self._env = scene, request, env
-        self._sightings: dict[tuple[Blocked, int | None, bool], Sighting] = {}
+        self._writes = Writes(open_files, observed=spec.profile.isolated and spec.profile.observe)
+        self._spec, self._request, self._env = spec, request, env
+        self._observations: dict[tuple[Blocked, int | None, bool], Observation] = {}
         self._codes: dict[int, int] = {}
         self._saw_name = False
-        self._private_writes = PrivateWrites(scene.layout, lambda: self._named)
+        self._private_writes = PrivateWrites(spec.layout, lambda: self._named)
 
     @cached_property
     def _named(self) -> set[str]:
-        return _paths_named(self._request, self._scene.workspace, self._env)
+        return _paths_named(self._request, self._spec.workspace, self._env)
 
     @cached_property
-    def _named_in_passing(self) -> set[str]:
+    def _named_earlier(self) -> set[str]:
         """By a statement whose failure the command went on from."""
         last = _last_statement(self._request)
-        return self._named - _paths_named(last, self._scene.workspace, self._env)
+        return self._named - _paths_named(last, self._spec.workspace, self._env)
 
-    def hear(self, message: Message) -> None:
+    def record(self, message: Message) -> None:
         """Take one of the observer's messages."""
         if message["type"] == "changes":
-            self._writes.hear(message)
+            self._writes.record(message)
         elif message["type"] == "exited":
             self._codes[message["pid"]] = message["code"]
         elif message["operation"] == "limit":
             # A lower limit than the profile's is one that the command set itself.
-            if int(message["target"]) >= self._scene.profile.limits.file_size:
-                self.add(Sighting(self._limit("file_size"), Weight.STRONG, errno.EFBIG))
+            if int(message["target"]) >= self._spec.profile.limits.file_size:
+                self.add(Observation(self._limit("file_size"), Weight.STRONG, errno.EFBIG))
         elif message["operation"] == "undone":
-            self.undone(message["target"])
+            self.record_reverted(message["target"])
         elif message["operation"] in ("connect", "resolve", "socket"):
-            self._hear_network(message)
+            self._record_network(message)
         elif message["operation"] in ("write", "create", "mkdir") and not message["error"]:
-            self._private_writes.hear(message)
+            self._private_writes.record(message)
             if message["operation"] == "mkdir":
                 self._private_folder(message["target"], message["argv"])
         else:
-            self._private_writes.hear_failure(message)
-            for sighting in file_sightings(self._scene, message):
-                self.add(sighting)
+            self._private_writes.record_failure(message)
+            for observation in file_observations(self._spec, message):
+                self.add(observation)
 
-    def _hear_network(self, message: Message) -> None:
+    def _record_network(self, message: Message) -> None:
         if not message["error"]:
             port = f":{endpoint_of(message)[1]}"
-            self._sightings = {
-                key: sighting
-                for key, sighting in self._sightings.items()
-                if sighting.error != errno.ECONNREFUSED or not sighting.block.target.endswith(port)
+            self._observations = {
+                key: observation
+                for key, observation in self._observations.items()
+                if observation.error != errno.ECONNREFUSED
+                or not observation.block.target.endswith(port)
             }
-        elif sighting := network_sighting(self._scene, message):
+        elif observation := network_observation(self._spec, message):
             self._saw_name |= message["operation"] == "resolve" and bool(message["target"])
-            self.add(sighting)
+            self.add(observation)
 
-    def add(self, sighting: Sighting) -> None:
-        key = (sighting.block, sighting.pid, bool(sighting.error))
-        earlier = self._sightings.get(key)
-        room = _MOST_KEPT * (2 if sighting.weight is Weight.STRONG else 1) - len(self._sightings)
-        if sighting.weight > earlier.weight if earlier else room > 0:
-            self._sightings[key] = sighting
+    def add(self, observation: Observation) -> None:
+        key = (observation.block, observation.pid, bool(observation.error))
+        earlier = self._observations.get(key)
+        room = _MOST_RECORDED * (2 if observation.weight is Weight.STRONG else 1) - len(
+            self._observations
+        )
+        if observation.weight > earlier.weight if earlier else room > 0:
+            self._observations[key] = observation
 
-    def undone(self, path: str) -> None:
+    def record_reverted(self, path: str) -> None:
         self.add(
-            Sighting(Blocked("fs_write", path, PROTECTED, "gateway"), Weight.STRONG, errno.EROFS)
+            Observation(Blocked("fs_write", path, PROTECTED, "gateway"), Weight.STRONG, errno.EROFS)
         )
 
     def _private_folder(self, path: str, argv: list[str]) -> None:
         """Programs remake their own folders in /tmp. One that they were sent to is the user's."""
-        if view.covering(self._scene.layout.kinds, path) != "/tmp" or not os.path.isdir(path):
+        if view.covering(self._spec.layout.kinds, path) != "/tmp" or not os.path.isdir(path):
             return
         asked = min((name for name in self._named if view.within(name, path)), default=None)
         given = (word.rpartition("=")[2] for word in (*argv[1:], *self._env.values()))
         if asked or (os.path.dirname(path) == "/tmp" and any(view.within(w, path) for w in given)):
             block = Blocked("fs_write", asked or path, "write", circumstance="diverted")
-            self.add(Sighting(block, Weight.STRONG))
+            self.add(Observation(block, Weight.STRONG))
             self._private_writes.add(path)
 
     def _limit(self, name: str) -> Blocked:
-        value = getattr(self._scene.profile.limits, "call_time" if name == "time" else name)
+        value = getattr(self._spec.profile.limits, "call_time" if name == "time" else name)
         unit = {"time": f"{value:g} s", "processes": str(value)}.get(name) or _size(value)
         by_kernel = name == "file_size"
         return Blocked(
             "limit", f"{name} {unit}", f"limits.{name}", "kernel" if by_kernel else "gateway"
         )
 
-    def _asked_for(self, sighting: Sighting) -> str | None:
+    def _asked_for(self, observation: Observation) -> str | None:
         """The path that the command named, if this is it or a missing folder on the way to it."""
-        path, writing = sighting.block.target, sighting.block.resource == "fs_write"
-        if not sighting.error:
+        path, writing = observation.block.target, observation.block.resource == "fs_write"
+        if not observation.error:
             # A shell expands `*` to hidden files too; only what was typed counts for those.
             return path if path in self._named else None
-        for names in (self._named, sighting.operands):
+        for names in (self._named, observation.operands):
             below = (name for name in names if view.within(name, path))
             if asked := [name for name in below if writing or os.path.lexists(name)]:
                 return min(asked, key=len)
         return None
 
-    def _weigh(self, sighting: Sighting, output: str, *, failed: bool) -> Sighting:
-        block = sighting.block
+    def _weigh(self, observation: Observation, output: str, *, failed: bool) -> Observation:
+        block = observation.block
         if block.target == ANY_NAME and self._saw_name:
-            return replace(sighting, weight=Weight.ROUTINE)
+            return replace(observation, weight=Weight.ROUTINE)
         if block.resource not in ("fs_read", "fs_write"):
-            return sighting
+            return observation
         if block.rule == "read" and f"'{block.target}'" in output and _REMOVING.search(output):
             block = replace(block, resource="fs_write", rule="write", circumstance="entry")
-            sighting = replace(sighting, block=block)
-        if asked := self._asked_for(sighting):
-            return replace(sighting, block=replace(block, target=asked), weight=Weight.STRONG)
+            observation = replace(observation, block=block)
+        if asked := self._asked_for(observation):
+            return replace(observation, block=replace(block, target=asked), weight=Weight.STRONG)
         if not failed:
-            return sighting
-        if not sighting.error:
+            return observation
+        if not observation.error:
             skipped = "/.env" in block.target and _ABOUT_ENVIRONMENT.search(output)
-            return replace(sighting, weight=Weight.WEAK) if skipped else sighting
-        spellings = (block.target, os.path.relpath(block.target, sighting.cwd))
+            return replace(observation, weight=Weight.WEAK) if skipped else observation
+        spellings = (block.target, os.path.relpath(block.target, observation.cwd))
         if any(
             re.search(rf"{re.escape(each)}(?![\w/.-])", output)
             for each in spellings
             if each in output
         ):
-            return replace(sighting, weight=Weight.STRONG)
-        return sighting
+            return replace(observation, weight=Weight.STRONG)
+        return observation
 
-    def _is_cause(self, sighting: Sighting, complaint: Complaint) -> bool:
-        block = sighting.block
+    def _is_cause(self, observation: Observation, error_output: ErrorOutput) -> bool:
+        block = observation.block
         if block.resource == "limit" or block.by == "gateway":
             return True
-        survived = sighting.pid is not None and self._codes.get(sighting.pid) == 0
-        if survived or not sighting.error or sighting.weight < Weight.QUIET:
+        survived = observation.pid is not None and self._codes.get(observation.pid) == 0
+        if survived or not observation.error or observation.weight < Weight.QUIET:
             return False
-        if complaint.is_silent:
-            return block.target not in self._named_in_passing
-        if complaint.mentions(os.path.basename(block.target)):
+        if error_output.is_silent:
+            return block.target not in self._named_earlier
+        if error_output.mentions(os.path.basename(block.target)):
             return True
-        if sighting.indirect:
-            return complaint.lacks_file
+        if observation.indirect:
+            return error_output.has_file_error
         if block.resource == "network":
             host = block.target.rpartition(":")[0]
-            return complaint.lacks_network() or (block.by == "proxy" and complaint.mentions(host))
-        if complaint.lacks(block.target, sighting.cwd, writing=block.resource == "fs_write"):
+            return error_output.has_network_error() or (
+                block.by == "proxy" and error_output.mentions(host)
+            )
+        if error_output.names_refused_file(
+            block.target, observation.cwd, writing=block.resource == "fs_write"
+        ):
             return True
-        return complaint.lacks_unnamed_file and sighting.weight is Weight.STRONG
+        return error_output.has_unnamed_file_error and observation.weight is Weight.STRONG
 
     def judge(self, output: str, *, failed: bool, ending: Ending | None = None) -> Outcome:
         """The status and the evidence for it. The caller adds the content."""
-        profile, ending = self._scene.profile, ending or Ending(0)
+        profile, ending = self._spec.profile, ending or Ending(0)
         if ending.limit:
-            self.add(Sighting(self._limit(ending.limit), Weight.STRONG))
+            self.add(Observation(self._limit(ending.limit), Weight.STRONG))
         failed = failed or ending.limit is not None
-        if not self._sightings and ending.code is not None:
+        if not self._observations and ending.code is not None:
             observed = profile.isolated and profile.observe
             isolation = Isolation(profile.name, enforced=profile.isolated, observed=observed)
             status = Status.TOOL_ERROR if failed else Status.OK
             return Outcome(status, isolation, notes=self._notes(ending, []))
-        complaint = Complaint(output if failed and self._sightings else "")
-        output = complaint.output
-        weighed = [self._weigh(each, output, failed=failed) for each in self._sightings.values()]
+        error_output = ErrorOutput(output if failed and self._observations else "")
+        output = error_output.output
+        weighed = [self._weigh(each, output, failed=failed) for each in self._observations.values()]
         listed = [
             each for each in weighed if each.weight >= (Weight.WEAK if failed else Weight.STRONG)
         ]
-        causes = [each for each in listed if failed and self._is_cause(each, complaint)]
+        causes = [each for each in listed if failed and self._is_cause(each, error_output)]
         status = Status.SANDBOX_DENIED if causes else Status.TOOL_ERROR if failed else Status.OK
         if ending.code is None:
             status = Status.UNRESOLVED
@@ -250,7 +261,7 @@ class Witness:
         unlisted = len(blocks) - _MOST_LISTED
         notes = [f"{unlisted} more blocks are not listed."] if unlisted > 0 else []
         direct = (b.target for b in blocks if b.rule == "network" and b.by == "kernel")
-        if self._scene.profile.network and any(
+        if self._spec.profile.network and any(
             not each.startswith(("127.", "[::1]")) for each in direct
         ):
             notes.append(

@@ -53,7 +53,7 @@ class Weight(IntEnum):
 
 
 @dataclass(frozen=True)
-class Scene:
+class SandboxSpec:
     profile: Profile
     layout: Layout
     workspace: str
@@ -61,7 +61,7 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     block: Blocked
     weight: Weight
     error: int = 0
@@ -95,8 +95,8 @@ def _means_to_change(argv: list[str], operands: tuple[str, ...], path: str) -> b
         return os.path.isdir(path)
     if program in _CHANGE_LAST_OPERAND:
         return path in (operands[argv.index("-t") :][:1] if "-t" in argv else operands[-1:])
-    told = program in _CHANGE_IF_TOLD and re.search(_CHANGE_IF_TOLD[program], options)
-    return bool(told or program in _CHANGE_ALL_OPERANDS) and path in operands
+    listed = program in _CHANGE_IF_TOLD and re.search(_CHANGE_IF_TOLD[program], options)
+    return bool(listed or program in _CHANGE_ALL_OPERANDS) and path in operands
 
 
 def _is_dotted(path: str) -> bool:
@@ -104,13 +104,13 @@ def _is_dotted(path: str) -> bool:
     return path.startswith(os.path.realpath(os.path.expanduser("~")).rstrip("/") + "/.")
 
 
-def _read_weight(scene: Scene, operation: str, path: str, error: int) -> Weight:
+def _read_weight(spec: SandboxSpec, operation: str, path: str, error: int) -> Weight:
     if not error:
         return Weight.ROUTINE
     if operation == "run":
         return Weight.STRONG
-    if scene.layout.kind_at(path) != view.SECRET:
-        below_shared = path.removeprefix(os.path.commonpath((path, scene.workspace)))
+    if spec.layout.kind_at(path) != view.SECRET:
+        below_shared = path.removeprefix(os.path.commonpath((path, spec.workspace)))
         if (
             _is_dotted(path)
             or within_any(path, _SYSTEM_STATE)
@@ -125,16 +125,16 @@ def _read_weight(scene: Scene, operation: str, path: str, error: int) -> Weight:
     return Weight.STRONG if operation == "read" else Weight.QUIET
 
 
-def _change_weight(scene: Scene, operation: str, path: str) -> Weight:
+def _change_weight(spec: SandboxSpec, operation: str, path: str) -> Weight:
     if _INCIDENTAL_WRITES.search(path) or (
-        scene.layout.kind_at(path) == view.PRIVATE
+        spec.layout.kind_at(path) == view.PRIVATE
         and (operation == "mkdir" or not path.startswith("/tmp/") or path.count("/") < 3)
     ):
         return Weight.ROUTINE
     # git clears away folders by trying to remove each, and expects a full one to stay.
-    if operation == "remove" and scene.layout.kinds.get(path) == view.PINNED:
+    if operation == "remove" and spec.layout.kinds.get(path) == view.PINNED:
         return Weight.QUIET
-    if _is_dotted(path) and scene.layout.kind_at(path) not in view.WRITABLE:
+    if _is_dotted(path) and spec.layout.kind_at(path) not in view.WRITABLE:
         if _HOUSEKEEPING.search(path):
             return Weight.ROUTINE
         if operation == "mkdir":
@@ -142,8 +142,8 @@ def _change_weight(scene: Scene, operation: str, path: str) -> Weight:
     return Weight.STRONG
 
 
-def _is_blocked_change(scene: Scene, operation: str, path: str, error: int) -> bool:
-    layout = scene.layout
+def _is_blocked_change(spec: SandboxSpec, operation: str, path: str, error: int) -> bool:
+    layout = spec.layout
     if path in layout.guarded or (path in layout.mounts and error == errno.EBUSY):
         return True
     if layout.kinds.get(path) == view.WRITE and error == errno.EROFS:
@@ -157,9 +157,9 @@ def _is_blocked_change(scene: Scene, operation: str, path: str, error: int) -> b
     return _could_change(operation, path)
 
 
-def _rule(scene: Scene, resource: Resource, path: str) -> str:
-    layout = scene.layout
-    if view.within(path, scene.state) or path in layout.guarded:
+def _rule(spec: SandboxSpec, resource: Resource, path: str) -> str:
+    layout = spec.layout
+    if view.within(path, spec.state) or path in layout.guarded:
         return PROTECTED
     if resource == "fs_read":
         return "read"
@@ -168,19 +168,23 @@ def _rule(scene: Scene, resource: Resource, path: str) -> str:
     return PROTECTED if layout.kind_at(path) in (view.PROTECTED, *view.WRITABLE) else "write"
 
 
-def file_sightings(scene: Scene, event: Message) -> list[Sighting]:
+def file_observations(spec: SandboxSpec, event: Message) -> list[Observation]:
     error, pid, cwd = event["error"], event["pid"], event["cwd"]
     words = (word.rpartition("=")[2] for word in event["argv"][1:])
     operands = tuple(os.path.normpath(os.path.join(cwd, word)) for word in words if word)
-    hidden = copied(scene.layout, event, operands)
+    hidden = copied(spec.layout, event, operands)
     if hidden or event["operation"] in ("copy", "pack"):
         blocks = (Blocked("fs_read", path, "read", circumstance="copied") for path in hidden)
-        return [Sighting(block, Weight.STRONG, error, pid, cwd, indirect=True) for block in blocks]
-    sighting = _file_sighting(scene, event, operands)
-    return [sighting] if sighting else []
+        return [
+            Observation(block, Weight.STRONG, error, pid, cwd, indirect=True) for block in blocks
+        ]
+    observation = _file_observation(spec, event, operands)
+    return [observation] if observation else []
 
 
-def _file_sighting(scene: Scene, event: Message, operands: tuple[str, ...]) -> Sighting | None:
+def _file_observation(
+    spec: SandboxSpec, event: Message, operands: tuple[str, ...]
+) -> Observation | None:
     operation, path, error, cwd = (event[key] for key in ("operation", "target", "error", "cwd"))
     resource: Resource = "fs_write"
     if operation == "glance" and not error:
@@ -188,15 +192,17 @@ def _file_sighting(scene: Scene, event: Message, operands: tuple[str, ...]) -> S
     if operation in _READS:
         if not os.access(path, os.R_OK if operation in ("read", "list") else os.F_OK):
             return None
-        weight = _read_weight(scene, operation, path, error)
+        weight = _read_weight(spec, operation, path, error)
         if not (error and _means_to_change(event["argv"], operands, path)):
             resource = "fs_read"
         elif os.path.basename(event["argv"][0]) in _REMOVE_OPERANDS and not os.path.isdir(path):
             operation = "remove"
-    elif _is_blocked_change(scene, operation, path, error):
-        weight = _change_weight(scene, operation, path)
+    elif _is_blocked_change(spec, operation, path, error):
+        weight = _change_weight(spec, operation, path)
     else:
         return None
-    block = Blocked(resource, path, _rule(scene, resource, path))
-    block = replace(block, circumstance=circumstance(scene.layout, block, operation))
-    return Sighting(block, weight, error, event["pid"], cwd, operands, indirect=operation == "run")
+    block = Blocked(resource, path, _rule(spec, resource, path))
+    block = replace(block, circumstance=circumstance(spec.layout, block, operation))
+    return Observation(
+        block, weight, error, event["pid"], cwd, operands, indirect=operation == "run"
+    )

@@ -7,7 +7,7 @@ import socket
 import stat
 from pathlib import Path
 
-from twogate.isolation.attribution.file_blocks import PROTECTED, Scene, Sighting, Weight
+from twogate.isolation.attribution.file_blocks import PROTECTED, Observation, SandboxSpec, Weight
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network import egress, listeners
@@ -22,8 +22,8 @@ def _is_local_name(name: str) -> bool:
     return name.endswith((".arpa", ".localhost")) or name.partition(".")[0] in (own, "localhost")
 
 
-def _is_host_socket(scene: Scene, path: str) -> bool:
-    if any(view.within(path, granted) for granted in scene.layout.sockets):
+def _is_host_socket(spec: SandboxSpec, path: str) -> bool:
+    if any(view.within(path, granted) for granted in spec.layout.sockets):
         return False
     try:
         return stat.S_ISSOCK(os.stat(path).st_mode) and os.access(path, os.W_OK)
@@ -45,16 +45,16 @@ def endpoint_of(event: Message) -> tuple[egress.Address, int]:
     return address, int(port)
 
 
-def network_sighting(scene: Scene, event: Message) -> Sighting | None:
+def network_observation(spec: SandboxSpec, event: Message) -> Observation | None:
     operation, target, error = event["operation"], event["target"], event["error"]
     rule, weight = "network", Weight.STRONG
     if operation == "resolve":
         weight = Weight.ROUTINE if target and _is_local_name(target) else weight
         target = target or ANY_NAME
     elif operation == "socket":
-        shown = scene.layout.kind_at(target) in view.SHOWN
+        shown = spec.layout.kind_at(target) in view.SHOWN
         if not target.startswith("@") and (
-            not _is_host_socket(scene, target) or (shown and error != errno.EACCES)
+            not _is_host_socket(spec, target) or (shown and error != errno.EACCES)
         ):
             return None
         rule = PROTECTED if target.startswith("@") else "sockets"
@@ -67,4 +67,4 @@ def network_sighting(scene: Scene, event: Message) -> Sighting | None:
         # The C library connects to port 0 only to learn its own address.
         weight = weight if port else Weight.ROUTINE
         target = egress.endpoint(address, port)
-    return Sighting(Blocked("network", target, rule), weight, error, event["pid"])
+    return Observation(Blocked("network", target, rule), weight, error, event["pid"])

@@ -8,13 +8,13 @@ from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.plan.layout import Layout
 
-_MOST_KEPT, _MOST_TOLD = 2000, 3
+_MOST_RECORDED, _MOST_LISTED = 2000, 3
 _COPIERS = ("cp", "mv", "install", "ln", "rsync", "tar", "tee", "unzip")
 
 
 def _listed(paths: list[str]) -> str:
-    more = len(paths) - _MOST_TOLD
-    return ", ".join(paths[:_MOST_TOLD]) + (f" and {more} more" if more > 0 else "")
+    more = len(paths) - _MOST_LISTED
+    return ", ".join(paths[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 class PrivateWrites:
@@ -26,7 +26,7 @@ class PrivateWrites:
         self._moved: dict[str, None] = {}
         self._leaving: set[int] = set()
 
-    def hear_failure(self, event: Message) -> None:
+    def record_failure(self, event: Message) -> None:
         """A move between mounts starts as a rename that fails, for its source and its target."""
         if event["error"] != errno.EXDEV:
             return
@@ -35,14 +35,14 @@ class PrivateWrites:
             self._leaving.add(pid)
         elif pid in self._leaving:
             self._leaving.remove(pid)
-            if kind == view.PRIVATE and len(self._moved) < _MOST_KEPT:
+            if kind == view.PRIVATE and len(self._moved) < _MOST_RECORDED:
                 self._moved[event["target"]] = None
 
-    def hear(self, event: Message) -> None:
+    def record(self, event: Message) -> None:
         path, argv = event["target"], event["argv"]
         if path in self._named():
             self.add(path)
-        elif len(self._written) < _MOST_KEPT and os.path.dirname(path) not in self._written:
+        elif len(self._written) < _MOST_RECORDED and os.path.dirname(path) not in self._written:
             is_copy = bool(argv) and os.path.basename(argv[0]) in _COPIERS
             if is_copy or self._was_sent_to(os.path.dirname(path)):
                 self.add(path)
@@ -62,16 +62,16 @@ class PrivateWrites:
         written = self._remaining(self._written | self._moved)
         # A file that the command named says more than the folders that were made for it.
         folders = {os.path.dirname(path) for path in written if path in self._named()}
-        told = [
+        listed = [
             path
             for path in written
             if path not in folders and (path in self._named() or not self._is_inside(path))
         ]
         notes = []
-        if told:
+        if listed:
             notes.append(
                 "Written in the sandbox's private space, where the user will not find it: "
-                f"{_listed(told)}."
+                f"{_listed(listed)}."
             )
         if moved:
             notes.append(

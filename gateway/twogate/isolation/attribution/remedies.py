@@ -28,7 +28,7 @@ def circumstance(layout: Layout, block: Blocked, operation: str) -> Circumstance
     kind = layout.kind_at(path)
     if block.rule == "protected":
         return "holding" if layout.kinds.get(path) == view.PINNED else None
-    for key, named in layout.lacking:
+    for key, named in layout.unavailable:
         if key in (block.rule, "write"):
             if view.within(path, named):
                 return "absent"

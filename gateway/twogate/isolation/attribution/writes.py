@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from twogate.isolation.inside.channel import Message
-from twogate.isolation.inside.file_status import Status, status_of
+from twogate.isolation.inside.file_status import FileStatus, status_of
 from twogate.isolation.inside.view import covering
 
 OTHER, SHARED = "other", "shared"
@@ -26,7 +26,7 @@ class Destroyed(NamedTuple):
     """A file that was there before the command, and that it removed or overwrote."""
 
     path: str
-    status: Status
+    status: FileStatus
     digest: str
     pid: int | None
     """Who removed it. None if it was overwritten."""
@@ -72,21 +72,21 @@ class Writes:
         if calls is not None:
             calls.append(self)
 
-    def hear(self, message: Message) -> None:
+    def record(self, message: Message) -> None:
         self.is_complete &= len(self._names) < _MOST_NAMES
         for event in message["events"] if self.is_complete else ():
             if "names" in event:
-                self._hear_change(event)
+                self._record_change(event)
                 continue
             for inode, found in event["closed"]:
                 self._open.discard(inode)
                 if inode in self._files:
-                    self._files[inode].left = found and _stamp(Status(*found))
+                    self._files[inode].left = found and _stamp(FileStatus(*found))
             for inode in event["shared"]:
                 if inode in self._files:
                     self._files[inode].is_shared = True
 
-    def whose(self, path: str, now: Status | None) -> str | None:
+    def changed_by(self, path: str, now: FileStatus | None) -> str | None:
         """None if the command alone changed this path, `SHARED` if it and someone else did."""
         is_moved = covering(self._moved_folders, path) is not None
         is_touched = is_moved or path in self._names
@@ -99,14 +99,14 @@ class Writes:
             is_touched |= is_own and now.inode in self._files  # through another of its names
         return OTHER if not is_touched else None if is_own and path not in self._shared else SHARED
 
-    def origins(self, path: str, now: Status) -> frozenset[str]:
+    def origins(self, path: str, now: FileStatus) -> frozenset[str]:
         """Where the content that the command moved or linked to this path came from."""
         file = self._files.get(now.inode)
         if path not in self._placed and covering(self._moved_folders, path) is None:
             return frozenset()
         return file.origins if file else frozenset([self._origin(path)])
 
-    def made(self) -> Iterator[str]:
+    def created_files(self) -> Iterator[str]:
         """The paths of the files that the command alone made from nothing."""
         for path in filter(self._names.get, self._names):
             if not (now := status_of(path)) or not (file := self._files.get(now.inode)):
@@ -114,12 +114,12 @@ class Writes:
             if file.is_new and not (file.origins or self._is_changed_by_another(now)):
                 yield path
 
-    def writer(self, now: Status) -> int | None:
+    def writer(self, now: FileStatus) -> int | None:
         return file.writer if (file := self._files.get(now.inode)) else None
 
-    def _hear_change(self, message: Message) -> None:
+    def _record_change(self, message: Message) -> None:
         names = [
-            (how, path, old and Status(*old), new and Status(*new))
+            (how, path, old and FileStatus(*old), new and FileStatus(*new))
             for how, path, old, new in message["names"]
         ]
         (how, path, old, new), (_, source, moved, _) = names[-1], names[0]
@@ -127,7 +127,7 @@ class Writes:
             self._moved_folders |= {path: self._origin(source), source: self._origin(source)}
         for _, name, before, after in names:
             if before and not stat.S_ISDIR(before.mode):
-                self._meet(name, before, raced=message["raced"])
+                self._note_existing(name, before, raced=message["raced"])
             self._names[name] = after is not None
         replaced = self._files.get(old.inode) if old and stat.S_ISREG(old.mode) else None
         if old and replaced and (how == "overwrite" or not new or new.inode != old.inode):
@@ -152,7 +152,7 @@ class Writes:
                 file.origins |= replaced.origins if replaced else frozenset()
                 file.is_shared |= bool(replaced and replaced.is_shared)
 
-    def _meet(self, path: str, found: Status, *, raced: bool) -> None:
+    def _note_existing(self, path: str, found: FileStatus, *, raced: bool) -> None:
         """If the command's own threads raced for the file, `found` may show the work of either."""
         is_shared = not raced and self._is_changed_by_another(found)
         if found.inode not in self._files:
@@ -161,7 +161,7 @@ class Writes:
             self._files[found.inode].is_shared = True
             self._shared.add(path)
 
-    def _is_changed_by_another(self, found: Status) -> bool:
+    def _is_changed_by_another(self, found: FileStatus) -> bool:
         if file := self._files.get(found.inode):
             return file.is_shared or file.left not in (None, _stamp(found))
         # Removing one name of a file with several changes its status, but not its content.
@@ -172,5 +172,5 @@ class Writes:
         return path if folder is None else self._moved_folders[folder] + path[len(folder) :]
 
 
-def _stamp(found: Status) -> tuple[int, int]:
+def _stamp(found: FileStatus) -> tuple[int, int]:
     return found.size, found.modified

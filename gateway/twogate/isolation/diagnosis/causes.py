@@ -59,7 +59,7 @@ def why_no_sandbox(facts: Facts) -> Cause | None:
     if facts.refusal is None:
         return None
     return (
-        _imitation(facts)
+        _emulated_kernel(facts)
         or _switched_off(facts)
         or _confined(facts)
         or Cause(
@@ -72,8 +72,8 @@ def why_no_sandbox(facts: Facts) -> Cause | None:
 
 def why_no_observer(facts: Facts) -> Cause:
     """For a sandbox that works only while it is not observed."""
-    if imitation := _imitation(facts):
-        return imitation
+    if emulated := _emulated_kernel(facts):
+        return emulated
     if facts.traced:
         name, explanation = "traced", "Twogate is itself being traced, so its observer cannot trace"
         remedy = "Run it without strace or a debugger."
@@ -92,7 +92,7 @@ def why_no_observer(facts: Facts) -> Cause:
     return Cause(name, explanation, f"{remedy}\n{_WITHOUT_OBSERVER}")
 
 
-def _imitation(facts: Facts) -> Cause | None:
+def _emulated_kernel(facts: Facts) -> Cause | None:
     if facts.release.endswith("-Microsoft"):
         return Cause(
             "wsl1",

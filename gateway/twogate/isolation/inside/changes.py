@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from . import inotify, kernel
 from .channel import Channel, Message
-from .file_status import Status, status_of
+from .file_status import FileStatus, status_of
 
 # An event for each open keeps the kernel from merging two closes into one.
 _CLOSE_WRITE, _OPEN = 0x8, 0x20
@@ -52,15 +52,15 @@ class Changes:
         """Takes each operation with its real path. Gives what to call with the result."""
         paths = {path for _, path in names}
         with self._lock:
-            self._catch_up()
+            self._read_notices()
             self._under_way.pop(pid, None)
             if self._note_race(paths):
                 self._raced.add(pid)
             self._under_way[pid] = paths
         before = [status_of(path) for _, path in names]
         (operation, path), digest = names[-1], ""
-        if operation in _REMOVING and (doomed := before[-1]):
-            digest = self._digest(path, doomed)
+        if operation in _REMOVING and (removed := before[-1]):
+            digest = self._digest(path, removed)
 
         def ended(descriptor: int) -> None:
             if descriptor >= 0:
@@ -83,12 +83,12 @@ class Changes:
 
         return ended
 
-    def patrol(self) -> None:
+    def poll(self) -> None:
         """The thread that checks the limits calls this, and must never wait for the gateway."""
         if (self._watched or self._waiting) and self._lock.acquire(False):
             try:
                 if select.select((), [self._channel.connection], (), 0)[1]:
-                    self._catch_up()
+                    self._read_notices()
                     self._flush()
             finally:
                 self._lock.release()
@@ -96,7 +96,7 @@ class Changes:
     def finish(self) -> None:
         """None of the command's processes is left."""
         with self._lock:
-            self._catch_up()
+            self._read_notices()
             self._flush()
             for watch in list(self._watched):
                 self._forget(watch)
@@ -110,7 +110,7 @@ class Changes:
         self._raced.update(rivals)
         return bool(rivals)
 
-    def _digest(self, path: str, found: Status) -> str:
+    def _digest(self, path: str, found: FileStatus) -> str:
         """Of a file that is about to go, so that a copy of it can be known as the last one."""
         is_due = stat.S_ISREG(found.mode) and found.inode not in self._written
         if not is_due or self._digests >= _MOST_DIGESTS or not 0 < found.size <= _LARGEST_DIGESTED:
@@ -139,8 +139,8 @@ class Changes:
         inotify.forget(self._inotify, watch)
         del self._watched[watch], self._opens[watch]
 
-    def _catch_up(self) -> None:
-        closed: dict[int, Status | None] = {}
+    def _read_notices(self) -> None:
+        closed: dict[int, FileStatus | None] = {}
         shared = set()
         for watch, mask, _ in () if self._inotify is None else inotify.events(self._inotify):
             if mask & _CLOSE_WRITE and watch in self._watched:

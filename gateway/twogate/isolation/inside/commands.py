@@ -23,27 +23,27 @@ _THREADS_PER_PROCESS = 16
 _GRACE = 0.1
 
 
-def _open_alarm(paths: list[str]) -> int | None:
+def _watch_folders(paths: list[str]) -> int | None:
     try:
-        alarm = inotify.create()
+        notices = inotify.create()
     except OSError:
         return None
     try:
         for folder in {os.path.dirname(path) for path in paths}:
-            inotify.watch(alarm, folder)
+            inotify.watch(notices, folder)
     except OSError:
-        os.close(alarm)
+        os.close(notices)
         return None
-    return alarm
+    return notices
 
 
-class Runner:
+class CommandRunner:
     """Runs a sandbox's commands, one at a time."""
 
     def __init__(self, channel: Channel, setup: Message) -> None:
         self._channel = channel
         self._seccomp = Seccomp(observe=setup["observe"])
-        self.guard = Guard(setup["guarded"], _open_alarm(setup["guarded"]))
+        self.guard = Guard(setup["guarded"], _watch_folders(setup["guarded"]))
         self._tracer, self._changes = None, Changes(channel)
         if setup["observe"]:
             self._tracer = Tracer(setup, self.guard, self._changes, self._count_tasks)
@@ -59,7 +59,7 @@ class Runner:
         self._sweep_at = float("inf")
         self._changes.at_once = request["serves"]
         self.leader = self._start(request)
-        code = self._follow()
+        code = self._wait_for_all()
         self.leader = 0
         self._changes.finish()
         self._channel.send(
@@ -73,7 +73,7 @@ class Runner:
         kernel.prctl(kernel.PR_SET_DUMPABLE, 1)
         pid = os.fork()
         if pid == 0:
-            self._become(request, hold)
+            self._exec(request, hold)
         kernel.prctl(kernel.PR_SET_DUMPABLE, 0)
         if self._tracer:
             self._tracer.seize(pid)
@@ -82,7 +82,7 @@ class Runner:
             os.close(descriptor)
         return pid
 
-    def _become(self, request: Message, hold: int) -> NoReturn:
+    def _exec(self, request: Message, hold: int) -> NoReturn:
         argv = request["argv"]
         try:
             for number, descriptor in enumerate(request["fds"]):
@@ -109,7 +109,7 @@ class Runner:
         finally:
             os._exit(126)
 
-    def _follow(self) -> int:
+    def _wait_for_all(self) -> int:
         tracer, result = self._tracer, 0
         while True:
             try:
@@ -131,14 +131,14 @@ class Runner:
         if tasks > most * _THREADS_PER_PROCESS or (tasks > most and len(processes.others()) > most):
             self._end_all("processes")
 
-    def patrol(self) -> None:
+    def poll(self) -> None:
         """Check the limits. Another thread calls this every few hundredths of a second."""
         leader = self.leader
         if not leader:
             return
         if self._tracer:
             self._tracer.pairing.review()
-            self._changes.patrol()
+            self._changes.poll()
         now, limit = time.monotonic(), None
         if now > self._sweep_at:
             survivors = [argv for pid in processes.others() if (argv := processes.argv(pid))]

@@ -10,7 +10,7 @@ from .changes import Changes
 from .filters import WRITING
 from .guard import Guard
 from .interpreters import missing_interpreter
-from .syscalls import CHANGES, LOOKS, OPENS, PathArgument
+from .syscalls import CHANGES, LOOKUPS, OPENS, PathArgument
 
 Report = Callable[[int, str, str, int], None]
 """Takes the thread, the operation, its target and the error number, or 0."""
@@ -37,7 +37,7 @@ def _path(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
     return f"{os.readlink(f'/proc/{pid}/{link}')}/{path}"
 
 
-def _kind_of_look(name: str, arguments: tuple[int, ...]) -> str:
+def _kind_of_lookup(name: str, arguments: tuple[int, ...]) -> str:
     flags = arguments[_FLAGS_ARGUMENT[name]] if name in _FLAGS_ARGUMENT else 0
     return "glance" if name in _NOT_FOLLOWING or flags & _AT_SYMLINK_NOFOLLOW else "look"
 
@@ -100,13 +100,13 @@ class FileCalls:
 
     def enter(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         """Look at a call before it is made. Most need no second stop."""
-        if name in LOOKS:
-            path = _path(pid, arguments, LOOKS[name])
+        if name in LOOKUPS:
+            path = _path(pid, arguments, LOOKUPS[name])
             if name == "execve":
                 return self._run(pid, path)
             if path in self._found:
                 return None
-            return self._read(pid, _kind_of_look(name, arguments), path)
+            return self._read(pid, _kind_of_lookup(name, arguments), path)
         if name in OPENS:
             return self._open(pid, name, arguments)
         changed = [(op, _path(pid, arguments, at)) for at, op in CHANGES[name].items()]

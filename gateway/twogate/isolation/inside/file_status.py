@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 
-class Status(NamedTuple):
+class FileStatus(NamedTuple):
     inode: int
     """Its number includes its device's."""
     mode: int
@@ -15,7 +15,7 @@ class Status(NamedTuple):
     accessed: int
 
 
-def status_of(path: str) -> Status | None:
+def status_of(path: str) -> FileStatus | None:
     """Of a link itself, and not of its target."""
     try:
         found = os.lstat(path)
@@ -23,4 +23,4 @@ def status_of(path: str) -> Status | None:
         return None
     times = found.st_mtime_ns, found.st_ctime_ns, found.st_atime_ns
     inode = found.st_dev << 64 | found.st_ino
-    return Status(inode, found.st_mode, found.st_nlink, found.st_size, *times)
+    return FileStatus(inode, found.st_mode, found.st_nlink, found.st_size, *times)

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterable
 
 from . import kernel
-from .syscalls import AUDIT_ARCH, CHANGES, LOOKS, MIND_PROCESSORS, OPENS
+from .syscalls import AFFINITY_CALLS, AUDIT_ARCH, CHANGES, LOOKUPS, OPENS
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
@@ -58,8 +58,8 @@ def _traces() -> dict[str, _Code]:
     from_cwd = _when(0, _EQUALS, kernel.AT_FDCWD, _TRACE)
     return {
         **dict.fromkeys((*OPENS, *CHANGES, "connect", "sendmmsg"), _give(_TRACE)),
-        **dict.fromkeys(sorted(MIND_PROCESSORS), _give(_TRACE)),
-        **{name: _give(_TRACE) if at is None else from_cwd for name, (at, _) in LOOKS.items()},
+        **dict.fromkeys(sorted(AFFINITY_CALLS), _give(_TRACE)),
+        **{name: _give(_TRACE) if at is None else from_cwd for name, (at, _) in LOOKUPS.items()},
         "openat": from_cwd + _when(2, _HAS_BITS, WRITING, _TRACE),
         # A datagram with an address, or a packet that is short enough to be a DNS query.
         "sendto": _when(5, _AT_LEAST, 1, _TRACE)

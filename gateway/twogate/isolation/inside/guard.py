@@ -37,37 +37,37 @@ def put_back(path: str, state: str) -> None:
 
 
 class Guard:
-    def __init__(self, paths: Iterable[str], alarm: int | None = None) -> None:
-        """`alarm` is an inotify descriptor on the names' folders, which spares most checks."""
+    def __init__(self, paths: Iterable[str], notices: int | None = None) -> None:
+        """`notices` is an inotify descriptor on the names' folders, which spares most checks."""
         self.states = {path: state_of(path) for path in paths}
         self.names = {os.path.basename(path) for path in self.states}
-        self._alarm = alarm
+        self._notices = notices
         self._watched: dict[int, list[str]] = {}
-        if alarm is None:
+        if notices is None:
             return
         try:
             # Watching a folder again gives the number by which its notices are known.
             for path in self.states:
-                watch = inotify.watch(alarm, os.path.dirname(path))
+                watch = inotify.watch(notices, os.path.dirname(path))
                 self._watched.setdefault(watch, []).append(path)
         except OSError:
-            self._alarm = None
+            self._notices = None
 
     def add(self, paths: Iterable[str]) -> None:
         """Safe from another thread: nothing that a reader holds is changed in place."""
         if added := {path: state_of(path) for path in paths}:
-            self._alarm = None
+            self._notices = None
             self.states = self.states | added
             self.names = self.names | {os.path.basename(path) for path in added}
 
     def changes(self) -> dict[str, str]:
         """The names that differ from when they were last accepted, with their earlier state."""
         paths: Iterable[str] = self.states
-        if (alarm := self._alarm) is not None:
-            rung = {watch for watch, _, _ in inotify.events(alarm)}
+        if (notices := self._notices) is not None:
+            notified = {watch for watch, _, _ in inotify.events(notices)}
             # The notice of an overflow belongs to no watch, and could stand for any.
-            if rung <= self._watched.keys():
-                paths = [path for watch in rung for path in self._watched[watch]]
+            if notified <= self._watched.keys():
+                paths = [path for watch in notified for path in self._watched[watch]]
         return {path: self.states[path] for path in paths if state_of(path) != self.states[path]}
 
     def accept(self) -> None:

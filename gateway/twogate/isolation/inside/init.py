@@ -12,12 +12,12 @@ from collections.abc import Callable
 
 from . import kernel, view
 from .channel import Channel, Message
-from .commands import Runner
+from .commands import CommandRunner
 from .filters import fence_unix_sockets
 from .processes import mount_points
 from .service import serve
 
-_PATROL_EVERY = 0.025
+_POLL_EVERY = 0.025
 
 
 def _check_mounts(setup: Message) -> None:
@@ -58,10 +58,10 @@ def _in_background(work: Callable[[], None]) -> None:
     _thread.start_new_thread(run, ())
 
 
-def _patrol(runner: Runner) -> None:
+def _poll(runner: CommandRunner) -> None:
     while True:
-        time.sleep(_PATROL_EVERY)
-        runner.patrol()
+        time.sleep(_POLL_EVERY)
+        runner.poll()
 
 
 def _inherit(descriptor: str) -> Channel:
@@ -79,8 +79,8 @@ def main() -> None:
     _check_mounts(setup)
     private = (path for path, kind in setup["kinds"].items() if kind == view.PRIVATE)
     fence_unix_sockets((*setup["sockets"], *private))
-    runner = Runner(channel, setup)
-    _in_background(lambda: _patrol(runner))
+    runner = CommandRunner(channel, setup)
+    _in_background(lambda: _poll(runner))
     _in_background(lambda: serve(service, runner))
     if setup["observe"]:
         _check_tracing()

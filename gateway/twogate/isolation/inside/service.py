@@ -4,14 +4,14 @@ import os
 import socket
 
 from .channel import Channel, Message
-from .commands import Runner
+from .commands import CommandRunner
 
 
 def _family(request: Message) -> int:
     return socket.AF_INET6 if ":" in request["host"] else socket.AF_INET
 
 
-def _do(request: Message, runner: Runner) -> list[int]:
+def _do(request: Message, runner: CommandRunner) -> list[int]:
     match request["type"]:
         case "listen":
             address = (request["host"], request["port"])
@@ -27,7 +27,7 @@ def _do(request: Message, runner: Runner) -> list[int]:
     return []
 
 
-def serve(channel: Channel, runner: Runner) -> None:
+def serve(channel: Channel, runner: CommandRunner) -> None:
     while True:
         request = channel.receive()
         try:

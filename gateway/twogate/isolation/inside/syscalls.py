@@ -74,7 +74,7 @@ def numbers(machine: str) -> dict[str, int]:
 
 
 # These read, set or pass on the processors that a thread may use.
-MIND_PROCESSORS = frozenset({"clone", "fork", "vfork", "sched_getaffinity", "sched_setaffinity"})
+AFFINITY_CALLS = frozenset({"clone", "fork", "vfork", "sched_getaffinity", "sched_setaffinity"})
 
 # A path argument: the index of its directory descriptor, if it has one, and its own index.
 PathArgument = tuple[int | None, int]
@@ -82,7 +82,7 @@ _PLAIN: PathArgument = (None, 0)
 _AT: PathArgument = (0, 1)
 
 OPENS = {"open": _PLAIN, "creat": _PLAIN, "openat": _AT, "openat2": _AT}
-LOOKS = {
+LOOKUPS = {
     **dict.fromkeys(("access", "chdir", "execve", "lstat", "readlink", "stat"), _PLAIN),
     **dict.fromkeys(("faccessat", "faccessat2", "newfstatat", "readlinkat", "statx"), _AT),
 }

@@ -14,7 +14,7 @@ from .guard import Guard, put_back
 from .network_calls import NAMES as NETWORK_CALLS
 from .network_calls import NetworkCalls
 from .pairing import Pairing
-from .syscalls import LOOKS, MIND_PROCESSORS
+from .syscalls import AFFINITY_CALLS, LOOKUPS
 
 # Mark system-call stops; follow fork, vfork and clone; take seccomp's stops; die with the tracer.
 _OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
@@ -51,7 +51,7 @@ class Tracer:
         self._awaited: dict[int, AfterCall] = {}
         self._changing: set[int] = set()
         """The threads that are in a call which could change a guarded name."""
-        self._introduced: dict[int, int] = {}
+        self._leaders: dict[int, int] = {}
 
     def seize(self, pid: int) -> None:
         kernel.checked(kernel.ptrace(kernel.PTRACE_SEIZE, pid, 0, _OPTIONS))
@@ -85,7 +85,7 @@ class Tracer:
         self._tasks.discard(pid)
         self._awaited.pop(pid, None)
         self._undo_changes(pid)
-        if self._introduced.pop(pid, None) == pid:
+        if self._leaders.pop(pid, None) == pid:
             self._send({"type": "exited", "pid": pid, "code": code})
 
     def _enter(self, pid: int) -> None:
@@ -93,7 +93,7 @@ class Tracer:
         try:
             entry = kernel.syscall_entry(pid)
             name = _NAMES.get(entry[0], "")
-            if name in MIND_PROCESSORS:
+            if name in AFFINITY_CALLS:
                 self.pairing.part()
                 return
             if name == "execve":  # which may give the thread another id
@@ -108,7 +108,7 @@ class Tracer:
         if after is None and name != "openat2":
             return
         self._awaited[pid] = after or _ignore
-        if name not in LOOKS and name not in NETWORK_CALLS:
+        if name not in LOOKUPS and name not in NETWORK_CALLS:
             if not self._changing:
                 self._guard.accept()
             self._changing.add(pid)
@@ -135,10 +135,10 @@ class Tracer:
             self._report(pid, "undone", path, 0)
 
     def _report(self, thread: int, operation: str, target: str, error: int) -> None:
-        if thread not in self._introduced:
+        if thread not in self._leaders:
             pid = processes.leader(thread)
-            self._introduced[thread] = self._introduced[pid] = pid
-        pid = self._introduced[thread]
+            self._leaders[thread] = self._leaders[pid] = pid
+        pid = self._leaders[thread]
         event = {"type": "event", "pid": pid, "operation": operation, "target": target}
         self._send(
             event | {"error": error, "argv": processes.argv(pid), "cwd": processes.directory(pid)}

@@ -28,29 +28,29 @@ LOOPBACK = ("127.0.0.1", "::1")
 _MOST_CONNECTIONS = 256
 
 
-class Noticeboard:
+class PublishedPorts:
     """The ports that a session's calls have published, whichever gateway runs them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def post(self, port: int) -> contextlib.ExitStack:
+    def add(self, port: int) -> contextlib.ExitStack:
         """The notice is a lock, so it goes with its gateway."""
         self._folder.mkdir(exist_ok=True)
         stack = contextlib.ExitStack()
         fcntl.flock(stack.enter_context((self._folder / str(port)).open("w")), fcntl.LOCK_EX)
         return stack
 
-    def is_blank(self) -> bool:
+    def is_empty(self) -> bool:
         return not os.access(self._folder, os.F_OK)
 
     def ports(self) -> Iterator[int]:
-        for notice in self._folder.glob("*"):
-            with notice.open() as file:
+        for lock_file in self._folder.glob("*"):
+            with lock_file.open() as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    yield int(notice.name)
+                    yield int(lock_file.name)
 
 
 def listed_loopback(profile: Profile) -> Iterator[tuple[str, int | None]]:
@@ -66,11 +66,11 @@ class Network:
         profile: Profile,
         pid: int,
         ask: Ask,
-        board: Noticeboard,
+        published_ports: PublishedPorts,
         on_refused: Callable[[egress.RefusedError], None],
     ) -> None:
         self._profile, self._pid, self._ask = profile, pid, ask
-        self._board, self._on_refused = board, on_refused
+        self._published_ports, self._on_refused = published_ports, on_refused
         self._listed = set(listed_loopback(profile))
         self._proxy: asyncio.Server | None = None
         self._mirrors: dict[tuple[str, int], tuple[asyncio.Server, int]] = {}
@@ -131,13 +131,16 @@ class Network:
                     if address == LOOPBACK[0] or error.errno == errno.EADDRINUSE:
                         self.unpublished[port] = os.strerror(error.errno or 0)
                         return
-            stack.enter_context(self._board.post(port))
+            stack.enter_context(self._published_ports.add(port))
             self._published[port] = stack.pop_all()
         self.unpublished.pop(port, None)
 
     async def mirror(self) -> None:
         """Listen inside on each of the host's loopback ports that the sandbox may now reach."""
-        if not (self._listed or self._mirrors or any(self.neighbours())) and self._board.is_blank():
+        if (
+            not (self._listed or self._mirrors or any(self.neighbours()))
+            and self._published_ports.is_empty()
+        ):
             return
         async with self._updating:
             nearby = (place for each in self.neighbours() for place in each.served().items())
@@ -168,7 +171,7 @@ class Network:
             places = {place for place in places if place[0] != LOOPBACK[1] or place in live}
             places |= {(host, port) for host, port in live if (host, None) in listed}
         places = {place for place in places if place[1] not in self._profile.listen}
-        siblings = set(self._board.ports()) - self._published.keys()
+        siblings = set(self._published_ports.ports()) - self._published.keys()
         return places | {(LOOPBACK[0], port) for port in siblings}
 
     async def _listen_inside(

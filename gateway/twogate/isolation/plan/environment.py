@@ -15,7 +15,7 @@ _HARMLESS = (
 )
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 # A refused update check would be listed as a block, and blamed for the next failure.
-_NO_CALLING_HOME = {
+_NO_UPDATE_CHECKS = {
     **dict.fromkeys(("npm_config_update_notifier", "pnpm_config_update_notifier"), "false"),
     **dict.fromkeys(("CONDA_NOTIFY_OUTDATED_CONDA", "PDM_CHECK_UPDATE"), "false"),
     **dict.fromkeys(("PIP_DISABLE_PIP_VERSION_CHECK", "NO_UPDATE_NOTIFIER"), "1"),
@@ -36,5 +36,5 @@ def environment(profile: Profile, outside: Mapping[str, str] = os.environ) -> di
 
     defaults = {"PATH": os.defpath, "HOME": os.path.expanduser("~")}
     if not profile.host_network:
-        defaults |= _NO_CALLING_HOME
+        defaults |= _NO_UPDATE_CHECKS
     return defaults | {name: value for name, value in outside.items() if is_let_in(name, value)}

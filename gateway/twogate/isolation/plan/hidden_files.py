@@ -13,7 +13,7 @@ from twogate.isolation.paths import within_any
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.public_files import PublicFiles
-from twogate.isolation.plan.secret_index import Index
+from twogate.isolation.plan.secret_index import SecretIndex
 from twogate.isolation.secrets import Secrets
 
 # A root outside the workspace may be all of home, or of the disk.
@@ -33,29 +33,29 @@ def _for_root_only(top: str) -> Iterator[str]:
 
 def _matches(start: str, place: str) -> list[str]:
     """`place` is a glob that begins with the fixed path `start`."""
-    found, pattern = [plan_inputs.at(start)], glob.escape(start)
+    found, pattern = [plan_inputs.note_path(start)], glob.escape(start)
     if place == pattern:
         return glob.glob(place)
     for part in place.removeprefix(pattern).strip("/").split("/"):
         for folder in found:
-            plan_inputs.into(folder)
+            plan_inputs.note_listing(folder)
         found = glob.glob(pattern := os.path.join(pattern, part))
     return found
 
 
 def _target(path: str) -> str:
     """Of a path in an index, where only the last name can be a link."""
-    return os.path.realpath(path) if os.path.islink(plan_inputs.at(path)) else path
+    return os.path.realpath(path) if os.path.islink(plan_inputs.note_path(path)) else path
 
 
 def _real(paths: Iterable[str]) -> Iterator[str]:
-    return (os.path.realpath(plan_inputs.at(path)) for path in paths)
+    return (os.path.realpath(plan_inputs.note_path(path)) for path in paths)
 
 
-class Hider:
+class SecretHider:
     def __init__(self, workspace: str, secrets: Secrets) -> None:
         self._secrets = secrets
-        self._indexes = {workspace: Index(workspace, secrets)}
+        self._indexes = {workspace: SecretIndex(workspace, secrets)}
         self._workspace = workspace
         self.checkouts = sorted({workspace, *self._indexes[workspace].repositories})
         """The repositories that were there before the agent: it may remove those it makes."""
@@ -87,10 +87,12 @@ class Hider:
                 layout.pin_above(path)
         self._hide_hard_links(layout, indexes, lambda p: p in granted or within_any(p, opened))
         for index in indexes:
-            plan_inputs.rely_on(index, functools.partial(index.is_still, index.version))
+            plan_inputs.note_condition(
+                index, functools.partial(index.is_unchanged_since, index.version)
+            )
         if len(found) > git.MOST_IGNORED_BY_PATH:
-            alike = found | indexes[0].lookalikes
-            layout.lookalikes = {path for path in alike if layout.kind_at(path) != view.SECRET}
+            alike = found | indexes[0].exempt_files
+            layout.exempt_files = {path for path in alike if layout.kind_at(path) != view.SECRET}
         for path in sorted(path for index in indexes for path in index.unlisted):
             if layout.kind_at(path) in view.SHOWN:
                 layout.cover(path, view.SECRET)
@@ -120,14 +122,14 @@ class Hider:
             if is_secret_folder or stat.S_ISREG(mode) or stat.S_ISFIFO(mode):
                 layout.cover(path, view.SECRET)
 
-    def _current_index(self, root: str) -> Index:
+    def _current_index(self, root: str) -> SecretIndex:
         if root not in self._indexes:
-            self._indexes[root] = Index(root, self._secrets, _DEPTH_OUTSIDE)
+            self._indexes[root] = SecretIndex(root, self._secrets, _DEPTH_OUTSIDE)
         self._indexes[root].refresh()
         return self._indexes[root]
 
     def _hide_hard_links(
-        self, layout: Layout, indexes: list[Index], is_granted: Callable[[str], bool]
+        self, layout: Layout, indexes: list[SecretIndex], is_granted: Callable[[str], bool]
     ) -> None:
         """Both those to hidden secrets, and those to secrets that the layout does not show."""
         hidden = set(layout.of_kind(view.SECRET)).difference(self._system)
@@ -138,7 +140,7 @@ class Hider:
         files = [path for path in hidden if not layout.mounts[path].is_folder]
         known = {path: shared[path] for path in files if path in shared}
         if files:
-            plan_inputs.rely_on("hard links", lambda: dict(shared_files(files, 0)) == known)
+            plan_inputs.note_condition("hard links", lambda: dict(shared_files(files, 0)) == known)
         inodes = {
             inode
             for path, inode in shared.items()
@@ -146,7 +148,7 @@ class Hider:
             and (path in hidden or self._secrets.covers(path))
         }
         for index in indexes:
-            index.seek({number for _, number in inodes})
+            index.track_inodes({number for _, number in inodes})
         linked = {path for index in indexes for path in index.linked}
         for path, inode in shared_files(linked, 0):
             is_open = inode in inodes and layout.kind_at(path) in view.SHOWN

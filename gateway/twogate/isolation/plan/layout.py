@@ -32,7 +32,7 @@ class Mount:
 
 def mount_of(path: str, kind: str) -> Mount | None:
     try:
-        found = os.lstat(plan_inputs.at(path))
+        found = os.lstat(plan_inputs.note_path(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
     return Mount(kind, stat.S_ISDIR(found.st_mode), (found.st_dev, found.st_ino))
@@ -46,9 +46,9 @@ class Layout:
     guarded: set[str] = field(default_factory=set)
     """Protected names that no mount can cover."""
     sockets: list[str] = field(default_factory=list)
-    lacking: list[tuple[str, str]] = field(default_factory=list)
+    unavailable: list[tuple[str, str]] = field(default_factory=list)
     """What the profile names and the host does not have, each after its key."""
-    lookalikes: set[str] = field(default_factory=set)
+    exempt_files: set[str] = field(default_factory=set)
     """Among very many secrets, the files that have such a name and are not hidden."""
 
     def kind_at(self, path: str) -> str:
@@ -81,7 +81,7 @@ class Layout:
             folder, name = os.path.split(named := waiting.pop())
             real, links = folder_of(folder)
             names.update(links)
-            real = plan_inputs.at(os.path.join(real, name))
+            real = plan_inputs.note_path(os.path.join(real, name))
             if name in ("", ".", "..") or os.path.islink(real):
                 real, links = follow(named)
                 names.update(links)

@@ -13,7 +13,7 @@ from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 
 _State = Literal["link", "pattern", "absent", "absent_secret", "to_make"]
-_WORDS: dict[_State, str] = {
+_EXPLANATIONS: dict[_State, str] = {
     "link": "leads through a link that the agent could redirect, so name the link's target",
     "pattern": "is a pattern, and a profile takes none, so name each path",
     "absent": "does not exist",
@@ -23,13 +23,13 @@ _WORDS: dict[_State, str] = {
 
 
 @dataclass(frozen=True)
-class Lack:
+class UnavailablePath:
     key: str
     path: str
     state: _State
 
     def __str__(self) -> str:
-        return f"`{self.key}`: {self.path} {_WORDS[self.state]}"
+        return f"`{self.key}`: {self.path} {_EXPLANATIONS[self.state]}"
 
 
 class NamedPaths:
@@ -39,11 +39,11 @@ class NamedPaths:
         self._ground, self._secrets, self._protected = ground, secrets, protected
         self._workspace = workspace
 
-    def lacks(self, profile: Profile) -> Iterator[Lack]:
+    def lacks(self, profile: Profile) -> Iterator[UnavailablePath]:
         for key in ("read", "write", "sockets"):
             for path in map(str, getattr(profile, key)):
                 if state := self._state(profile, key, path):
-                    yield Lack(key, path, state)
+                    yield UnavailablePath(key, path, state)
 
     def _state(self, profile: Profile, key: str, named: str) -> _State | None:
         real, links = follow(named) if os.name == "posix" else (named, {})
@@ -75,18 +75,18 @@ class NamedPaths:
         fits = own or (above == parent and parent != "/")
         return fits and os.path.isdir(above) and os.access(above, os.W_OK)
 
-    def prepare(self, profile: Profile) -> Iterator[Lack]:
+    def prepare(self, profile: Profile) -> Iterator[UnavailablePath]:
         """Make the `write` folders that are missing, and give what is still lacking."""
-        for lack in self.lacks(profile):
-            if lack.state != "to_make":
-                yield lack
+        for unavailable in self.lacks(profile):
+            if unavailable.state != "to_make":
+                yield unavailable
                 continue
-            real, links = follow(lack.path)
+            real, links = follow(unavailable.path)
             if not self.is_open(profile, real) and not self._ground.planted_link(links):
                 try:
                     _make_folder(real)
                 except OSError:
-                    yield Lack(lack.key, lack.path, "absent")
+                    yield UnavailablePath(unavailable.key, unavailable.path, "absent")
 
 
 def _make_folder(real: str) -> None:

@@ -14,9 +14,9 @@ from twogate.isolation.inside import view
 from twogate.isolation.network import listeners
 from twogate.isolation.paths import AgentGround, follow, within_any
 from twogate.isolation.plan import toolchains
-from twogate.isolation.plan.hidden_files import Hider
+from twogate.isolation.plan.hidden_files import SecretHider
 from twogate.isolation.plan.layout import Layout, Mount
-from twogate.isolation.plan.named_paths import Lack, NamedPaths
+from twogate.isolation.plan.named_paths import NamedPaths, UnavailablePath
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 from twogate_audit.event_loop import before_slow_step
@@ -24,7 +24,7 @@ from twogate_audit.event_loop import before_slow_step
 log = structlog.get_logger()
 
 # With more secrets and repositories than this, a plan is made in a thread.
-_MOST_AT_ONCE = 50
+_MOST_ON_LOOP = 50
 
 
 class Planner:
@@ -37,9 +37,9 @@ class Planner:
             raise GatewayError("the workspace is /, which confines nothing; set `workspace`")
         self._state = protected.hidden
         self._real_state = [os.path.realpath(folder) for folder in self._state]
-        self._warned: set[Lack] = set()
+        self._warned: set[UnavailablePath] = set()
         self._named = NamedPaths(self._workspace, ground, secrets, protected)
-        self._hider = Hider(self._workspace, secrets)
+        self._hider = SecretHider(self._workspace, secrets)
         self._git_directory = git.outside_directory(self._workspace, ground)
         # Only what lies on the agent's ground can change under us, so the rest is planned once.
         self._protected = [
@@ -64,12 +64,12 @@ class Planner:
         start: str | None = None,
     ) -> Layout:
         """`private` maps folders in the sandbox to the host's folders that back them."""
-        if self._hider.count() > _MOST_AT_ONCE:
+        if self._hider.count() > _MOST_ON_LOOP:
             before_slow_step()
         layout = Layout(dict(self._base.mounts), dict(self._base.links))
         workspace = [self._workspace, *filter(None, [self._git_directory])]
-        for lack in self._named.prepare(profile):
-            self._note(layout, lack)
+        for unavailable in self._named.prepare(profile):
+            self._note_unavailable(layout, unavailable)
         if profile.writes_workspace and profile.write:
             # Together, so that a path in the workspace gets no mount that would fix it in place.
             self._show(layout, (*workspace, *map(str, profile.write)), view.WRITE)
@@ -87,7 +87,7 @@ class Planner:
         self._protect(layout)
         self._mask_sockets(layout)
         if start is not None:
-            self._make_room(layout, start)
+            self._add_start_folder(layout, start)
         self._shield_tmp(layout)
         return layout
 
@@ -113,13 +113,13 @@ class Planner:
                 layout.cover(real, kind)
         return shown
 
-    def _note(self, layout: Layout, lack: Lack) -> None:
-        if lack.state != "link":
-            layout.lacking.append((lack.key, os.path.realpath(lack.path)))
+    def _note_unavailable(self, layout: Layout, unavailable: UnavailablePath) -> None:
+        if unavailable.state != "link":
+            layout.unavailable.append((unavailable.key, os.path.realpath(unavailable.path)))
         # A shared config may well name a .env that this checkout does without.
-        if lack.state != "absent_secret" and lack not in self._warned:
-            self._warned.add(lack)
-            log.warning(visible(f"not granted by {lack}"))
+        if unavailable.state != "absent_secret" and unavailable not in self._warned:
+            self._warned.add(unavailable)
+            log.warning(visible(f"not granted by {unavailable}"))
 
     @staticmethod
     def _add_private(layout: Layout, private: Mapping[str, str]) -> None:
@@ -154,7 +154,7 @@ class Planner:
                 layout.cover(real, view.SOCKET)
 
     @staticmethod
-    def _make_room(layout: Layout, start: str) -> None:
+    def _add_start_folder(layout: Layout, start: str) -> None:
         """A server can start in a folder that its profile does not show: it finds it empty."""
         real, links = follow(start)
         if layout.kind_at(real) in (view.ABSENT, view.PRIVATE) and real != "/":

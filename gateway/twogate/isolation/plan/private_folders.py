@@ -18,7 +18,7 @@ from twogate.model import Caller
 _CACHES = (".cache", ".npm", ".local/state")
 _PACKAGE_STORES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2", ".gradle", ".local/share/pnpm")
 _SPARE_TMP = "/tmp/.session"
-_KEPT_IDLE = 24 * 3600
+_IDLE_LIFETIME = 24 * 3600
 _LEAST_BETWEEN_SWEEPS = 16
 
 
@@ -32,11 +32,11 @@ def _remove(folder: Path) -> None:
         left = os.listdir(top)
         while left:
             with contextlib.suppress(OSError):
-                _dissolve(top, left.pop(), left)
+                _flatten_and_remove(top, left.pop(), left)
         folder.rmdir()
 
 
-def _dissolve(top: int, name: str, left: list[str]) -> None:
+def _flatten_and_remove(top: int, name: str, left: list[str]) -> None:
     if not _unlock_folder(name, top):
         os.unlink(name, dir_fd=top)
         return
@@ -98,7 +98,7 @@ def _lock(folder: Path, how: int) -> contextlib.ExitStack:
         return stack.pop_all()
 
 
-def _tidy(session: Path, layout: Layout) -> None:
+def _remove_empty_folders(session: Path, layout: Layout) -> None:
     """Remove the folders that were made for a sandbox, unless a command has put something there."""
     places = filter(None, map(layout.private_place, (*layout.mounts, _SPARE_TMP)))
     made = [Path(source, *rest) for source, rest in places]
@@ -157,7 +157,7 @@ class PrivateFolders:
                     os.makedirs(source, exist_ok=True)
                 yield
         finally:
-            _tidy(session, layout)
+            _remove_empty_folders(session, layout)
 
     def is_sweep_due(self) -> bool:
         """Ask as each sandbox starts. With more folders a sweep costs more, and comes later."""
@@ -170,7 +170,7 @@ class PrivateFolders:
         with contextlib.suppress(OSError):
             for folder in (self._root / "sessions").iterdir():
                 with contextlib.suppress(OSError):
-                    if folder.stat().st_mtime > time.time() - _KEPT_IDLE:
+                    if folder.stat().st_mtime > time.time() - _IDLE_LIFETIME:
                         kept += 1
                         continue
                     with _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):

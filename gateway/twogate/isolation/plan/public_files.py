@@ -26,7 +26,7 @@ def _version(path: str | None) -> _Version:
 
 
 def _rely_on_version(path: str, version: _Version) -> None:
-    plan_inputs.rely_on(("version", path), lambda: _version(path) == version)
+    plan_inputs.note_condition(("version", path), lambda: _version(path) == version)
 
 
 def _index_in(checkout: str) -> tuple[str | None, _Version]:
@@ -46,7 +46,7 @@ class PublicFiles:
         self._index_in = functools.cache(_index_in)
 
     def holds(self, path: str) -> bool:
-        if not (version := _version(plan_inputs.at(path))):
+        if not (version := _version(plan_inputs.note_path(path))):
             return False
         index, index_version = None, _Version()
         if view.within(path, self._workspace):

@@ -28,7 +28,7 @@ def _stamp(path: str) -> int:
         return -1
 
 
-class Index:
+class SecretIndex:
     """One walk, then inotify.
 
     A folder that cannot be watched, or that another machine can change without notice, is
@@ -41,11 +41,11 @@ class Index:
         self.secrets: set[str] = set()
         self.unlisted: set[str] = set()
         """Folders that may hold anything, since they cannot be listed."""
-        self.lookalikes: set[str] = set()
+        self.exempt_files: set[str] = set()
         """Files with a secret's name that a pattern exempts."""
         self.linked: set[str] = set()
-        """Other files with an inode number that was given to `seek`."""
-        self._sought: set[int] = set()
+        """Other files with an inode number that was given to `track_inodes`."""
+        self._tracked_inodes: set[int] = set()
         self.repositories: set[str] = set()
         self.version = 0
         """Goes up when `secrets`, `unlisted` or `linked` changes."""
@@ -61,19 +61,19 @@ class Index:
             self._waiting.register(self._inotify, select.POLLIN)
         self._visit(root, is_folder=True, depth=0)
 
-    def is_still(self, version: int) -> bool:
+    def is_unchanged_since(self, version: int) -> bool:
         if self._unwatched or self.unlisted or self._waiting.poll(0):
             self.refresh()
         return self.version == version
 
-    def seek(self, inodes: set[int]) -> None:
+    def track_inodes(self, inodes: set[int]) -> None:
         """Keep the names of these in `linked`. One that is new to the index costs a walk."""
-        if not inodes <= self._sought:
-            self._sought |= inodes
+        if not inodes <= self._tracked_inodes:
+            self._tracked_inodes |= inodes
             self._update({self._root})
 
     def refresh(self) -> None:
-        changed = self.unlisted | self._notices()
+        changed = self.unlisted | self._changed_paths()
         for path in self._unwatched:
             if (stamp := _stamp(path)) != self._folders[path].stamp:
                 self._folders[path].stamp = stamp
@@ -115,13 +115,13 @@ class Index:
         parent = self._folders.get(os.path.dirname(path))
         return 0 if path == self._root or parent is None else parent.depth + 1
 
-    def _notices(self) -> set[str]:
+    def _changed_paths(self) -> set[str]:
         changed = set()
         for watch, mask, name in inotify.events(self._inotify) if self._inotify else ():
             if mask & inotify.OVERFLOW:
                 changed.add(self._root)
             elif watch in self._watches and (
-                mask & inotify.IS_FOLDER or self._sought or self._matters(name)
+                mask & inotify.IS_FOLDER or self._tracked_inodes or self._matters(name)
             ):
                 changed.add(os.path.join(self._watches[watch], name))
         return changed
@@ -147,9 +147,9 @@ class Index:
 
     def _note_file(self, path: str) -> None:
         if self._patterns.could_be_named(os.path.basename(path)):
-            self.lookalikes.add(path)
+            self.exempt_files.add(path)
         with contextlib.suppress(OSError):
-            if self._sought and os.lstat(path).st_ino in self._sought:
+            if self._tracked_inodes and os.lstat(path).st_ino in self._tracked_inodes:
                 self.linked.add(path)
 
     def _is_secret(self, path: str, is_folder: bool) -> bool:
@@ -181,7 +181,7 @@ class Index:
                 for entry in entries
                 if (is_folder := entry.is_dir(follow_symlinks=False))
                 or self._matters(entry.name)
-                or entry.inode() in self._sought
+                or entry.inode() in self._tracked_inodes
             ]
 
     def _is_local(self, path: str) -> bool:
@@ -216,7 +216,7 @@ class Index:
             for group in (
                 self.secrets,
                 self.unlisted,
-                self.lookalikes,
+                self.exempt_files,
                 self.linked,
                 self._unwatched,
             ):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import structlog
 
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.file_blocks import Scene
+from twogate.isolation.attribution.file_blocks import SandboxSpec
 from twogate.isolation.cell import Clip
 from twogate.isolation.inside import init
 from twogate.isolation.inside.channel import Channel, Message
@@ -35,13 +35,13 @@ def _unnamed_file(stack: contextlib.ExitStack, content: str) -> int:
     return file.fileno()
 
 
-def _options(scene: Scene, files: Mapping[str, int]) -> Iterator[str]:
-    observed = scene.profile.observe
+def _options(spec: SandboxSpec, files: Mapping[str, int]) -> Iterator[str]:
+    observed = spec.profile.observe
     yield from ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
     yield from ("--die-with-parent", "--new-session", "--as-pid-1", "--chdir", "/")
-    if scene.profile.host_network:
+    if spec.profile.host_network:
         yield "--share-net"
-    yield from scene.layout.arguments(observed=observed)
+    yield from spec.layout.arguments(observed=observed)
     yield from ("--ro-bind", _INSIDE, f"{OWN_FILES}/inside", "--dir", SPARE_ROOT)
     yield from ("--tmpfs", EMPTY_FOLDER, "--remount-ro", EMPTY_FOLDER)
     yield from ("--dev-bind" if observed else "--ro-bind", "/dev/null", NO_FILE)
@@ -53,11 +53,11 @@ def _options(scene: Scene, files: Mapping[str, int]) -> Iterator[str]:
         yield from ("--remount-ro", "/proc")
 
 
-def _setup(scene: Scene) -> Message:
-    layout = scene.layout
+def _setup(spec: SandboxSpec) -> Message:
+    layout = spec.layout
     return {
-        "observe": scene.profile.observe,
-        "host_network": scene.profile.host_network,
+        "observe": spec.profile.observe,
+        "host_network": spec.profile.host_network,
         "kinds": layout.kinds,
         "identities": {path: mount.identity for path, mount in layout.mounts.items()},
         "guarded": sorted(layout.guarded),
@@ -74,23 +74,25 @@ class Bubblewrap:
         self._loop = asyncio.get_running_loop()
         self._resources = contextlib.ExitStack()
         self._process: asyncio.subprocess.Process | None = None
-        self._complaints = Clip(2000)
+        self._stderr = Clip(2000)
         self._asking = asyncio.Lock()
-        self._said = select.poll()
+        self._readable = select.poll()
         self.reply: asyncio.Future[Message | None] = self._loop.create_future()
         """The observer's answer to the last request, or None if it has gone."""
         self.alive = self._is_set_up = False
 
-    async def start(self, bwrap: str, scene: Scene, files: Mapping[str, str]) -> None:
+    async def start(self, bwrap: str, spec: SandboxSpec, files: Mapping[str, str]) -> None:
         """`files` maps paths in the sandbox to their text."""
-        errors = self._errors = Drain(self._complaints.add)
+        errors = self._errors = Drain(self._stderr.add)
         self._resources.callback(errors.close)
-        with contextlib.ExitStack() as lent:
-            self._channel, channel = self._pair(lent)
-            self._service, service = self._pair(lent)
+        with contextlib.ExitStack() as inherited:
+            self._channel, channel = self._pair(inherited)
+            self._service, service = self._pair(inherited)
             info = _unnamed_file(self._resources, "")
-            data = {path: _unnamed_file(lent, text) for path, text in files.items()}
-            options = _unnamed_file(lent, "".join(f"{word}\0" for word in _options(scene, data)))
+            data = {path: _unnamed_file(inherited, text) for path, text in files.items()}
+            options = _unnamed_file(
+                inherited, "".join(f"{word}\0" for word in _options(spec, data))
+            )
             python = os.path.realpath(sys.executable)
             self._process = await asyncio.create_subprocess_exec(
                 *(bwrap, "--args", str(options), "--info-fd", str(info), "--"),
@@ -103,16 +105,16 @@ class Bubblewrap:
                 start_new_session=True,
             )
         self.alive = True
-        self._said.register(self._channel.connection, select.POLLIN)
+        self._readable.register(self._channel.connection, select.POLLIN)
         self._loop.add_reader(self._channel.connection, self.drain)
         self._resources.callback(self._loop.remove_reader, self._channel.connection)
         await self._until_ready()
         self.pid = json.loads(os.pread(info, 4096, 0))["child-pid"]
 
-    async def set_up(self, scene: Scene) -> None:
+    async def set_up(self, spec: SandboxSpec) -> None:
         """The observer checks the mounts, so all of them must be in place by now."""
-        with contextlib.ExitStack() as lent:
-            self.request({}, [_unnamed_file(lent, json.dumps(_setup(scene)))])
+        with contextlib.ExitStack() as inherited:
+            self.request({}, [_unnamed_file(inherited, json.dumps(_setup(spec)))])
         await self._until_ready()
         self._is_set_up = True
 
@@ -120,17 +122,17 @@ class Bubblewrap:
         # bubblewrap fails with the same exit status as any tool, so only this word counts.
         await asyncio.wait([self.reply], timeout=_START_WITHIN)
         if not self.reply.done() or self.reply.result() is None:
-            cause = self.last_words()
+            cause = self.error_output()
             raise GatewayError(f"the sandbox did not start ({cause}); run `twogate doctor`")
 
-    def last_words(self) -> str:
+    def error_output(self) -> str:
         self._errors.read()
-        return self._complaints.text().strip() or "it gave no reason"
+        return self._stderr.text().strip() or "it gave no reason"
 
-    def _pair(self, lent: contextlib.ExitStack) -> tuple[Channel, int]:
+    def _pair(self, inherited: contextlib.ExitStack) -> tuple[Channel, int]:
         ours, theirs = socket.socketpair()
         channel = self._resources.enter_context(contextlib.closing(Channel(ours)))
-        return channel, lent.enter_context(theirs).fileno()
+        return channel, inherited.enter_context(theirs).fileno()
 
     def watch_mounts(self) -> Callable[[], bool]:
         """Gives a test of whether the sandbox's mounts have changed since it was last asked."""
@@ -149,7 +151,7 @@ class Bubblewrap:
 
     def drain(self) -> None:
         """Take in all that the observer has said so far."""
-        if not self.alive or not (self._channel.has_message() or self._said.poll(0)):
+        if not self.alive or not (self._channel.has_message() or self._readable.poll(0)):
             return
         while self.alive:
             try:
@@ -159,15 +161,15 @@ class Bubblewrap:
             except (EOFError, ValueError, OSError):
                 self._loop.remove_reader(self._channel.connection)
                 if self._is_set_up:
-                    log.error("a sandbox was lost", cause=self.last_words())
-                self._gone()
+                    log.error("a sandbox was lost", cause=self.error_output())
+                self._mark_lost()
                 return
             if message["type"] not in ("ready", "finished"):
                 self._on_event(message)
             elif not self.reply.done():
                 self.reply.set_result(message)
 
-    def _gone(self) -> None:
+    def _mark_lost(self) -> None:
         self.alive = False
         if not self.reply.done():
             self.reply.set_result(None)
@@ -196,7 +198,7 @@ class Bubblewrap:
         return list(answer["fds"])
 
     async def close(self) -> None:
-        self._gone()
+        self._mark_lost()
         self._resources.close()
         if self._process is None:
             return

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.isolation import git
-from twogate.isolation.attribution.file_blocks import Scene
+from twogate.isolation.attribution.file_blocks import SandboxSpec
 from twogate.isolation.inside import view
-from twogate.isolation.network.namespace import Noticeboard
+from twogate.isolation.network.namespace import PublishedPorts
 from twogate.isolation.paths import AgentGround
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.environment import environment
@@ -32,7 +32,7 @@ _MOST_IDLE = 8
 _GIT_CONFIG, _GIT_IGNORE = f"{OWN_FILES}/gitconfig", f"{OWN_FILES}/gitignore"
 
 
-class Pool:
+class SandboxPool:
     def __init__(
         self,
         bwrap: str,
@@ -62,9 +62,9 @@ class Pool:
         session = self._private.session(caller)
         private = self._private.for_session(session, profile)
         plan = functools.partial(self._planner.plan, profile, private)
-        scene = await self._scene(profile, plan)
-        sandbox = await self._reuse(profile, scene.layout, session) or await self._open(
-            Sandbox(scene, environment(profile), plan, self._planning), session
+        spec = await self._spec(profile, plan)
+        sandbox = await self._reuse(profile, spec.layout, session) or await self._open(
+            Sandbox(spec, environment(profile), plan, self._planning), session
         )
         self._busy[sandbox] = session
         return sandbox
@@ -73,7 +73,7 @@ class Pool:
         for sandbox, owner in reversed(tuple(self._idle.items())):
             if sandbox.profile is profile and owner == session and sandbox in self._idle:
                 del self._idle[sandbox]
-                if sandbox.scene.layout == layout and sandbox.is_reusable():
+                if sandbox.spec.layout == layout and sandbox.is_reusable():
                     # A gateway that is killed cannot say when it last used the session.
                     with contextlib.suppress(OSError):
                         os.utime(session)
@@ -96,19 +96,19 @@ class Pool:
         code = toolchains.server_code(server, env["PATH"], self._ground)
         private = self._private.for_server(server)
         plan = functools.partial(self._planner.plan, profile, private, code, str(server.cwd))
-        sandbox = Sandbox(await self._scene(profile, plan), env, plan, self._planning)
+        sandbox = Sandbox(await self._spec(profile, plan), env, plan, self._planning)
         return await self._open(sandbox, Path(private["/tmp"]).parent)
 
-    async def _scene(self, profile: Profile, plan: Callable[[], Layout]) -> Scene:
+    async def _spec(self, profile: Profile, plan: Callable[[], Layout]) -> SandboxSpec:
         async with self._planning:
             layout = await without_cancelling(plan)
-        return Scene(profile, layout, self._workspace, self._state)
+        return SandboxSpec(profile, layout, self._workspace, self._state)
 
     async def _open(self, sandbox: Sandbox, session: Path) -> Sandbox:
         if self._private.is_sweep_due() and (self._sweeping is None or self._sweeping.done()):
             self._sweeping = asyncio.create_task(asyncio.to_thread(self._private.sweep))
         try:
-            sandbox.resources.enter_context(self._private.hold(session, sandbox.scene.layout))
+            sandbox.resources.enter_context(self._private.hold(session, sandbox.spec.layout))
             await self._start(sandbox, session)
         except BaseException:
             await sandbox.close()
@@ -116,12 +116,12 @@ class Pool:
         return sandbox
 
     async def _start(self, sandbox: Sandbox, session: Path) -> None:
-        layout = sandbox.scene.layout
+        layout = sandbox.spec.layout
         make_mount_points(layout)
         files = {
             _GIT_CONFIG: self._identity.config(_GIT_IGNORE),
             _GIT_IGNORE: self._identity.ignore_list(
-                self._workspace, layout.of_kind(view.SECRET), layout.lookalikes
+                self._workspace, layout.of_kind(view.SECRET), layout.exempt_files
             ),
         }
         resolver = os.path.realpath("/etc/resolv.conf")
@@ -129,7 +129,7 @@ class Pool:
             # A query to loopback gets as far as being sent, so the observer can read its name.
             files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
         sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **temporary_folder(layout), **sandbox.env}
-        await sandbox.open(self._bwrap, files, Noticeboard(session / "published"))
+        await sandbox.open(self._bwrap, files, PublishedPorts(session / "published"))
 
     async def aclose(self) -> None:
         idle, self._idle = self._idle, {}

@@ -16,8 +16,10 @@ from twogate.isolation.inside import view
 from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, SPARE_ROOT, Layout
 
-HERE = os.path.dirname(os.path.dirname(os.path.realpath(view.__file__)))
-_PROGRAM = f"import sys; sys.path.append({HERE!r}); from inside.tighten import main; main()"
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.realpath(view.__file__)))
+_PROGRAM = (
+    f"import sys; sys.path.append({_PACKAGE_PARENT!r}); from inside.add_mounts import main; main()"
+)
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _MOUNT_LIMIT = "/proc/sys/fs/mount-max"
 
@@ -28,7 +30,7 @@ With nothing to mount and nothing to make read-only, the mount that is there is 
 """
 
 
-def check_room(layout: Layout) -> None:
+def check_mount_limit(layout: Layout) -> None:
     """Refuse at once what the kernel would refuse only after all the mounts before it."""
     if layout.deferred:
         with contextlib.suppress(OSError):
@@ -77,7 +79,7 @@ def missing_steps(pid: int, layout: Layout) -> Iterator[Step]:
             yield path, path, kinds[path] == view.PROTECTED
 
 
-async def tighten(pid: int, steps: Sequence[Step], *, low_ports: bool = False) -> None:
+async def restrict(pid: int, steps: Sequence[Step], *, low_ports: bool = False) -> None:
     if not steps and not low_ports:
         return
     process = await asyncio.create_subprocess_exec(
@@ -88,7 +90,7 @@ async def tighten(pid: int, steps: Sequence[Step], *, low_ports: bool = False) -
         env={},
     )
     request = {"pid": pid, "mounts": steps, "low_ports": low_ports}
-    _, complaint = await process.communicate(json.dumps(request).encode())
+    _, stderr = await process.communicate(json.dumps(request).encode())
     if process.returncode:
-        cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise GatewayError(f"the sandbox's files could not be protected ({cause})")

@@ -16,28 +16,33 @@ import structlog
 
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.evidence import Ending, Witness
-from twogate.isolation.attribution.file_blocks import Scene, Sighting, Weight
+from twogate.isolation.attribution.file_blocks import Observation, SandboxSpec, Weight
 from twogate.isolation.attribution.writes import note_open_files
 from twogate.isolation.cell import Command
 from twogate.isolation.inside import guard
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network import egress
-from twogate.isolation.network.namespace import Network, Noticeboard, listed_loopback
-from twogate.isolation.plan.cache import Premises
+from twogate.isolation.network.namespace import Network, PublishedPorts, listed_loopback
+from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.sandbox.bubblewrap import Bubblewrap
-from twogate.isolation.sandbox.restrictions import check_room, first_steps, missing_steps, tighten
+from twogate.isolation.sandbox.restrictions import (
+    check_mount_limit,
+    first_steps,
+    missing_steps,
+    restrict,
+)
 from twogate.model import Blocked
 from twogate.threads import without_cancelling
 
 log = structlog.get_logger()
 
-_UPKEEP_EVERY = 0.1
+_MONITOR_EVERY = 0.1
 _MOUNTS_CHECKED_A_SECOND = 10_000
 # However quiet the host seems, a plan and a check of the mounts are believed only for so long.
-_BELIEVED_FOR = 2.0
+_CACHED_FOR = 2.0
 # The observer enforces the time limit. This much later the gateway stops waiting for it.
-_BACKSTOP = 5
+_TIME_LIMIT_MARGIN = 5
 _FIRST_UNPRIVILEGED_PORT = 1024
 
 
@@ -49,66 +54,68 @@ def _is_null(descriptor: int) -> bool:
 class Sandbox:
     def __init__(
         self,
-        scene: Scene,
+        spec: SandboxSpec,
         env: Mapping[str, str],
         plan: Callable[[], Layout],
         planning: asyncio.Lock,
     ) -> None:
         """`planning` must be held to make a plan, or to check the premises of one."""
-        self.scene, self.env, self.profile = scene, env, scene.profile
+        self.spec, self.env, self.profile = spec, env, spec.profile
         self._plan, self._planning = plan, planning
         self.network: Network | None = None
         self.resources = contextlib.ExitStack()
         """Released when the sandbox has ended."""
-        self._wrap = Bubblewrap(self._hear)
+        self._bubblewrap = Bubblewrap(self._on_message)
         self._witnesses: list[Witness] = []
         self._open_files: set[int] = set()
         self._time_limit: float | None = None
-        self._unobserved = guard.Guard(())
-        self._guarded = set(scene.layout.guarded)
-        self._upkeep: asyncio.Task[None] | None = None
-        self._tightening = asyncio.Lock()
-        self._spoilt = False
-        self._premises: Premises | None = None
-        self._tight: Layout | None = None
+        self._unobserved_guard = guard.Guard(())
+        self._guarded = set(spec.layout.guarded)
+        self._monitor: asyncio.Task[None] | None = None
+        self._restricting = asyncio.Lock()
+        self._is_stale = False
+        self._cache: PlanCache | None = None
+        self._applied: Layout | None = None
         """The layout that the mounts were last found to match."""
-        self._plan_until = self._tight_until = 0.0
+        self._plan_until = self._applied_until = 0.0
 
-    async def open(self, bwrap: str, files: Mapping[str, str], board: Noticeboard) -> None:
+    async def open(self, bwrap: str, files: Mapping[str, str], published: PublishedPorts) -> None:
         """The caller closes the sandbox, also if this fails."""
-        profile, wrap = self.profile, self._wrap
-        check_room(self.scene.layout)
-        await wrap.start(bwrap, self.scene, files)
+        profile, bubblewrap = self.profile, self._bubblewrap
+        check_mount_limit(self.spec.layout)
+        await bubblewrap.start(bwrap, self.spec, files)
         ports = (*profile.listen, *(port or 0 for _, port in listed_loopback(profile)))
         low_ports = any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)
         low_ports &= not profile.host_network
-        await tighten(wrap.pid, list(first_steps(self.scene.layout)), low_ports=low_ports)
-        await wrap.set_up(self.scene)
-        self._mounts_changed = wrap.watch_mounts()
+        await restrict(bubblewrap.pid, list(first_steps(self.spec.layout)), low_ports=low_ports)
+        await bubblewrap.set_up(self.spec)
+        self._mounts_changed = bubblewrap.watch_mounts()
         if not profile.host_network:
-            self.network = Network(profile, wrap.pid, wrap.ask, board, self._refused)
+            self.network = Network(
+                profile, bubblewrap.pid, bubblewrap.ask, published, self._on_proxy_refusal
+            )
             self.env = {**self.env, **await self.network.open_proxy()}
 
-    def _hear(self, message: Message) -> None:
+    def _on_message(self, message: Message) -> None:
         for witness in self._witnesses:
-            witness.hear(message)
+            witness.record(message)
         note_open_files(self._open_files, message)
 
-    def _refused(self, refusal: egress.RefusedError) -> None:
+    def _on_proxy_refusal(self, refusal: egress.RefusedError) -> None:
         block = Blocked("network", refusal.target, "network", "proxy")
         for witness in self._witnesses:
-            witness.add(Sighting(block, Weight.STRONG, errno.EACCES))
+            witness.add(Observation(block, Weight.STRONG, errno.EACCES))
 
     def is_reusable(self) -> bool:
-        self._wrap.drain()
-        if not self._wrap.alive or not self._wrap.reply.done():
+        self._bubblewrap.drain()
+        if not self._bubblewrap.alive or not self._bubblewrap.reply.done():
             return False
         self._have_mounts_changed()
-        return not self._spoilt
+        return not self._is_stale
 
     def _have_mounts_changed(self) -> bool:
         changed = self._mounts_changed()
-        self._spoilt |= changed
+        self._is_stale |= changed
         return changed
 
     async def start(self, command: Command) -> None:
@@ -116,7 +123,7 @@ class Sandbox:
             await self.network.mirror()
         self._time_limit = command.time_limit
         if not self.profile.observe:
-            self._unobserved = guard.Guard(self._guarded)
+            self._unobserved_guard = guard.Guard(self._guarded)
         request = {
             "argv": list(command.argv),
             "cwd": command.cwd,
@@ -127,111 +134,113 @@ class Sandbox:
             "limits": asdict(self.profile.limits) | {"time": command.time_limit},
         }
         self._open_files.clear()
-        self._wrap.request(request, command.stdio)
-        self._upkeep = asyncio.create_task(self._keep_up())
+        self._bubblewrap.request(request, command.stdio)
+        self._monitor = asyncio.create_task(self._monitor_host())
 
-    async def _keep_up(self) -> None:
+    async def _monitor_host(self) -> None:
         """While a command runs, follow what the host and the session's other calls do."""
         # Checking thousands of mounts is slow, so it is done less often unless one has come off.
-        every = len(self.scene.layout.mounts) / _MOUNTS_CHECKED_A_SECOND
+        every = len(self.spec.layout.mounts) / _MOUNTS_CHECKED_A_SECOND
         due = time.monotonic() + every
         try:
             while True:
-                await asyncio.sleep(_UPKEEP_EVERY)
+                await asyncio.sleep(_MONITOR_EVERY)
                 if self._have_mounts_changed() or time.monotonic() > due:
-                    premises = None if self._planning.locked() else self._premises
-                    is_quiet = premises is not None and premises.hold()
-                    if not is_quiet or time.monotonic() > self._tight_until:
-                        self._tight = None
-                    await self._tighten()
+                    cache = None if self._planning.locked() else self._cache
+                    is_unchanged = cache is not None and cache.is_valid()
+                    if not is_unchanged or time.monotonic() > self._applied_until:
+                        self._applied = None
+                    await self._restrict()
                     due = time.monotonic() + every
                 if self.network:
                     await self.network.publish()
                     await self.network.mirror()
         except (GatewayError, OSError) as error:
-            if self._wrap.alive:
+            if self._bubblewrap.alive:
                 log.error("ending a sandbox that cannot be kept tight", cause=str(error))
-                await self._wrap.close()
+                await self._bubblewrap.close()
 
-    async def _tighten(self) -> None:
+    async def _restrict(self) -> None:
         # Unobserved, a new name may be the command's own work, which must not be kept.
         self._restore_guarded()
-        if self._tight is self.scene.layout:
+        if self._applied is self.spec.layout:
             return
-        async with self._tightening:
+        async with self._restricting:
             self._restore_guarded()
-            layout = self.scene.layout
-            if self._tight is layout:
+            layout = self.spec.layout
+            if self._applied is layout:
                 return
             if gone := layout.unguarded() - self._guarded:
                 self._guarded |= gone
-                self._unobserved.add(gone if not self.profile.observe else ())
-                await self._wrap.ask({"type": "guard", "paths": sorted(gone)})
-            await tighten(self._wrap.pid, list(missing_steps(self._wrap.pid, layout)))
-            self._tight, self._tight_until = layout, time.monotonic() + _BELIEVED_FOR
+                self._unobserved_guard.add(gone if not self.profile.observe else ())
+                await self._bubblewrap.ask({"type": "guard", "paths": sorted(gone)})
+            await restrict(self._bubblewrap.pid, list(missing_steps(self._bubblewrap.pid, layout)))
+            self._applied, self._applied_until = layout, time.monotonic() + _CACHED_FOR
 
     async def refresh(self) -> None:
         try:
-            if self._premises is None:
-                self._premises = Premises(self._wrap.pid)
-                if not self._wrap.alive:  # nothing would close them later
-                    self._premises.close()
-            premises = self._premises
+            if self._cache is None:
+                self._cache = PlanCache(self._bubblewrap.pid)
+                if not self._bubblewrap.alive:  # nothing would close them later
+                    self._cache.close()
+            cache = self._cache
             async with self._planning:
-                if time.monotonic() > self._plan_until or not premises.hold():
-                    with premises.recording():
+                if time.monotonic() > self._plan_until or not cache.is_valid():
+                    with cache.recording():
                         layout = await without_cancelling(self._plan)
-                    self.scene = replace(self.scene, layout=layout)
-                    self._plan_until = time.monotonic() + _BELIEVED_FOR
-            await self._tighten()
+                    self.spec = replace(self.spec, layout=layout)
+                    self._plan_until = time.monotonic() + _CACHED_FOR
+            await self._restrict()
             if self.network:
                 await self.network.mirror()
         except OSError as error:
             raise GatewayError(f"the sandbox could not be checked ({error})") from error
 
     async def wait(self) -> Ending:
-        reply = self._wrap.reply
-        await asyncio.wait([reply], timeout=self._time_limit and self._time_limit + _BACKSTOP)
+        reply = self._bubblewrap.reply
+        await asyncio.wait(
+            [reply], timeout=self._time_limit and self._time_limit + _TIME_LIMIT_MARGIN
+        )
         if not reply.done() or (answer := reply.result()) is None:
             late = not reply.done()
             await self.close()
             return Ending(137, "time") if late else Ending(None)
-        self._spoilt |= answer["limit"] is not None
+        self._is_stale |= answer["limit"] is not None
         unpublished = dict(self.network.unpublished) if self.network else {}
-        await self._stop_upkeep()
+        await self._stop_monitor()
         self._restore_guarded()
-        self._unobserved = guard.Guard(())
+        self._unobserved_guard = guard.Guard(())
         return Ending(
             answer["code"], answer["limit"], tuple(map(" ".join, answer["ended"])), unpublished
         )
 
-    async def _stop_upkeep(self) -> None:
-        upkeep, self._upkeep = self._upkeep, None
-        if upkeep:
-            upkeep.cancel()
-            await asyncio.wait([upkeep])
+    async def _stop_monitor(self) -> None:
+        monitor, self._monitor = self._monitor, None
+        if monitor:
+            monitor.cancel()
+            await asyncio.wait([monitor])
         if self.network:
             self.network.withdraw()
 
     def _restore_guarded(self) -> None:
         """With no observer, nothing stopped a command from making a protected name."""
-        for path, state in self._unobserved.changes().items():
+        for path, state in self._unobserved_guard.changes().items():
             guard.put_back(path, state)
             for witness in self._witnesses:
-                witness.undone(path)
+                witness.record_reverted(path)
 
     async def open_terminal(self) -> tuple[int, int]:
-        master, slave = await self._wrap.ask({"type": "terminal"})
+        master, slave = await self._bubblewrap.ask({"type": "terminal"})
         return master, slave
 
     async def send_signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
-            await self._wrap.ask({"type": "signal", "number": int(number)})
+            await self._bubblewrap.ask({"type": "signal", "number": int(number)})
 
     @contextlib.contextmanager
     def watch(self, request: str) -> Iterator[Witness]:
-        self._wrap.drain()
-        witness = Witness(self.scene, request, self.env, self._open_files)
+        self._bubblewrap.drain()
+        witness = Witness(self.spec, request, self.env, self._open_files)
         self._witnesses.append(witness)
         if len(self._witnesses) > 1:
             for overlapping in self._witnesses:
@@ -240,19 +249,19 @@ class Sandbox:
             yield witness
         finally:
             # A refusal is sent before its process goes on, so it is here by the time of the answer.
-            self._wrap.drain()
+            self._bubblewrap.drain()
             self._witnesses.remove(witness)
 
     async def close(self) -> None:
         try:
-            await self._wrap.close()
+            await self._bubblewrap.close()
         finally:
-            await self._stop_upkeep()
+            await self._stop_monitor()
             if self.network:
                 self.network.close()
             self.resources.close()
             self._restore_guarded()
-            self._unobserved = guard.Guard(())
-            if self._premises:
+            self._unobserved_guard = guard.Guard(())
+            if self._cache:
                 async with self._planning:
-                    self._premises.close()
+                    self._cache.close()

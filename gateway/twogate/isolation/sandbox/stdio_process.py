@@ -19,8 +19,8 @@ class Resident:
 
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
-        self._complaints = Clip(2000)
-        self._errors = Drain(self._complaints.add)
+        self._stderr = Clip(2000)
+        self._errors = Drain(self._stderr.add)
         self._stopped = False
 
     @classmethod
@@ -47,7 +47,7 @@ class Resident:
         """What it has written to standard error."""
         if not self._stopped:
             self._errors.read()
-        return self._complaints.text().strip()
+        return self._stderr.text().strip()
 
     async def stop(self) -> None:
         if self._stopped:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.evidence import Ending, Witness
-from twogate.isolation.attribution.file_blocks import Scene
+from twogate.isolation.attribution.file_blocks import SandboxSpec
 from twogate.isolation.cell import Command
 from twogate.isolation.plan.layout import Layout
 
@@ -99,7 +99,7 @@ class Unconfined:
 
     @contextlib.contextmanager
     def watch(self, request: str) -> Iterator[Witness]:
-        yield Witness(Scene(self.profile, Layout(), "", ""), request, self.env)
+        yield Witness(SandboxSpec(self.profile, Layout(), "", ""), request, self.env)
 
     async def close(self) -> None:
         lifeline, self._lifeline = self._lifeline, None

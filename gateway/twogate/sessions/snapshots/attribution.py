@@ -114,7 +114,7 @@ def _observed(span: Span, changes: Iterable[Change], seen: Sequence[Writes]) -> 
     for change in changes:
         path = os.path.join(os.fsdecode(span.workspace), change.path)
         now = status_of(path) if change.after else None
-        verdicts = (writes.whose(path, now) for writes in reversed(seen))
+        verdicts = (writes.changed_by(path, now) for writes in reversed(seen))
         # The observer does not see the call that makes a socket.
         is_special = change.left_out == "special" and not change.before
         if (why := next((each for each in verdicts if each != OTHER), OTHER)) and not is_special:

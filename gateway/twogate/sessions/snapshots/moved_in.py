@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from twogate.isolation.attribution.writes import Destroyed, Writes
-from twogate.isolation.inside.file_status import Status, status_of
+from twogate.isolation.inside.file_status import FileStatus, status_of
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.store import Span, Store
 from twogate.sessions.snapshots.trees import Change
@@ -44,7 +44,7 @@ class Stamp(NamedTuple):
     modified: int
 
     @classmethod
-    def of(cls, status: Status) -> "Stamp":
+    def of(cls, status: FileStatus) -> "Stamp":
         return cls(status.size, status.modified)
 
 
@@ -61,7 +61,7 @@ class Named(NamedTuple):
 
 def drafts_of(store: Store, span: Span, seen: Sequence[Writes], named: Named) -> dict[str, Stamp]:
     """The files that a call made outside the snapshots, as with `sort list > /tmp/sorted`."""
-    paths = (path for writes in seen for path in writes.made()) if seen else named.absent
+    paths = (path for writes in seen for path in writes.created_files()) if seen else named.absent
     holds = _holder(store, span, span.after)
     found = {
         path: Stamp.of(now)
@@ -136,7 +136,9 @@ def _unheld(
             yield gone
 
 
-def _may_be_made_from(change: Change, now: Status, gone: Destroyed, seen: Sequence[Writes]) -> bool:
+def _may_be_made_from(
+    change: Change, now: FileStatus, gone: Destroyed, seen: Sequence[Writes]
+) -> bool:
     """As when a script converts a file, and then removes it."""
     if gone.pid is None or (change.before and not change.left_out):
         return False
@@ -148,7 +150,7 @@ def _may_be_made_from(change: Change, now: Status, gone: Destroyed, seen: Sequen
     )
 
 
-def _is_older(path: str, now: Status, span: Span, *, is_new: bool) -> bool:
+def _is_older(path: str, now: FileStatus, span: Span, *, is_new: bool) -> bool:
     """A move keeps a file's times. An edit of the moved file leaves only that of its birth."""
     began = span.time - _LAG
     return now.modified / 1e9 < began or (is_new and _birth(path) < began)
