@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from twogate.approvals.display import diff_lines, whole
 from twogate.console.inbox import LISTED, Waiting, listed
+from twogate.console.markup import diff_lines, in_full
 
 HOSTILE = "<img src=x onerror=alert(1)>\u202e\x1b"
 SPELLED = "<img src=x onerror=alert(1)>U+202EU+001B"
@@ -279,7 +279,7 @@ def test_many_sessions_of_one_principal_bury_no_other_principal():
     ],
 )
 def test_only_long_blank_runs_are_counted(text, read):
-    assert re.sub("<.*?>", "", whole(text)) == read
+    assert re.sub("<.*?>", "", in_full(text)) == read
 
 
 def test_a_diff_keeps_its_repeated_lines():
