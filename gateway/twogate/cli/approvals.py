@@ -9,8 +9,8 @@ import typer
 
 from twogate.approvals.display import approval_fields
 from twogate.cli import output
-from twogate.cli.audit.options import place_of, print_field, reading_log
-from twogate.cli.output import ConfigOption, JsonOption
+from twogate.cli.log_access import place_of, reading_log
+from twogate.cli.output import ConfigOption, JsonOption, print_field
 from twogate.config.folders import local_authentication, local_principal
 from twogate.errors import UsageError
 from twogate.formats.text import visible

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import typer
 
-from twogate.cli.audit.options import place_of, reading_log
+from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, say
 from twogate.config.settings import Settings
 from twogate.errors import TwogateError

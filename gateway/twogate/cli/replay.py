@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twogate.cli.audit import options
+from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
 from twogate.cli.policy import Folder
 from twogate.errors import GatewayError, UsageError
@@ -50,7 +51,7 @@ def replay(
     options.state_period(selection, tz)
     settings, groups = None if recorded else _candidate(config, folder), Groups()
     report = print_json if as_json else groups.add
-    counts = asyncio.run(_replay(settings, bundle or options.place_of(config), selection, report))
+    counts = asyncio.run(_replay(settings, bundle or place_of(config), selection, report))
     for line in (*groups.lines(), *summary_lines(counts, recorded=recorded)):
         (warn if as_json else print)(visible(line))
     raise typer.Exit(0 if counts.checked and not counts.differing else 1)
@@ -102,7 +103,7 @@ def _trail(source: "Path | Place") -> Iterator["Trail"]:
         except AuditError as error:
             raise GatewayError(f"the bundle does not verify: {error}") from error
         return
-    with options.reading_log(source) as store:
+    with reading_log(source) as store:
         if store is None:
             raise GatewayError("nothing could be checked, as no log has been made")
         yield LogTrail(store)

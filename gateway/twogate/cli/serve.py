@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.audit.options import place_of, reading_log
+from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
 from twogate.config.folders import local_principal
 from twogate.errors import UsageError

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.audit.options import place_of, progress_bar
-from twogate.cli.output import ConfigOption
+from twogate.cli.log_access import place_of
+from twogate.cli.output import ConfigOption, progress_bar
 from twogate.errors import GatewayError, UsageError
 from twogate_audit.errors import AuditError
 

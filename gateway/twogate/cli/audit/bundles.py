@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.audit import destination, options
-from twogate.cli.output import ConfigOption
+from twogate.cli.audit import destination
+from twogate.cli.audit.checkpoint_files import read_checkpoints
+from twogate.cli.log_access import place_of, reading_log
+from twogate.cli.output import ConfigOption, progress_bar
 from twogate.errors import GatewayError, UsageError
 from twogate.formats.text import read_text
 from twogate_audit.errors import AuditError, IntegrityError, StorageError
@@ -44,7 +46,7 @@ def export_bundle(place: "Place", path: Path | None, selection: Selection, force
         selection.since, selection.until, session and label(session), principal and label(principal)
     )
     try:
-        with closing(open_log(place)) as log, options.progress_bar("Exporting") as progress:
+        with closing(open_log(place)) as log, progress_bar("Exporting") as progress:
             findings = write_bundle(log, path, scope, progress)
     except (IntegrityError, StorageError) as error:
         raise GatewayError(f"no bundle was written: {error}") from error
@@ -65,7 +67,7 @@ def verify_bundle(
     try:
         trusted = Verifier.parse(read_text(key), str(key)) if key else None
         links = parse_links(read_text(proof), str(proof)) if proof else None
-        with options.progress_bar("Verifying") as progress:
+        with progress_bar("Verifying") as progress:
             findings = verify.verify_bundle(
                 path, key=trusted, checkpoints=notes, links=links, progress=progress
             )
@@ -91,13 +93,12 @@ def prove(
     config: ConfigOption = None,
 ) -> None:
     """Print proofs that checkpoints are of one history. They reveal no record."""
-    from twogate.cli.audit.verify import kept_checkpoints
     from twogate_audit.log.keys import Keyring
     from twogate_audit.log.proofs import link
 
-    note, notes = read_text(checkpoint), kept_checkpoints(others)
-    place = options.place_of(config)
-    with options.reading_log(place) as store:
+    note, notes = read_text(checkpoint), read_checkpoints(others)
+    place = place_of(config)
+    with reading_log(place) as store:
         key = place.files.verifier()
         if store is None or key is None:
             raise UsageError(f"there is no log with a key in {place}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.audit.options import place_of
+from twogate.cli.log_access import place_of
 from twogate.cli.output import ConfigOption
 from twogate.config.folders import local_principal
 from twogate.config.settings import Destination, Receiver

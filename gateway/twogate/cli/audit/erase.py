@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.audit.options import place_of, reading_log
+from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, YesOption
 from twogate.cli.project import config_of
 from twogate.cli.session import find_session

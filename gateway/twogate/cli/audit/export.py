@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twogate.cli.audit import bundles, destination, options
-from twogate.cli.output import ConfigOption
+from twogate.cli.log_access import place_of, reading_log
+from twogate.cli.output import ConfigOption, progress_bar
 from twogate.errors import UsageError
 from twogate_audit.read.selection import Selection
 
@@ -60,8 +61,8 @@ def export(
     selection = options.selected(since, until, tz, **names)
     if rows is Rows.APPROVALS and form is not Format.CSV:
         raise UsageError("--rows approvals needs --format csv")
-    place = options.place_of(config)
-    with options.reading_log(place) as store:
+    place = place_of(config)
+    with reading_log(place) as store:
         if store is None:
             raise UsageError(f"there is no log in {place}")
         options.state_period(selection, tz)
@@ -84,7 +85,7 @@ def _progress(store: "Store", selection: Selection, shown: bool) -> Iterator[Cal
         return
     with store.reading() as transaction:
         span = selection.seq_range(transaction)
-    with options.progress_bar("Exporting") as draw:
+    with progress_bar("Exporting") as draw:
         yield lambda seq: draw(max(0, seq - span.start), len(span))
 
 

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from twogate.cli import output
 from twogate.cli.audit import options
+from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
 from twogate.errors import UsageError
 from twogate.formats.text import shorten, visible
@@ -70,7 +71,7 @@ def list_calls(
     names = {"principal": principal, "approver": approver, "session_id": session, "tool": tool}
     names |= {"workspace": workspace, "decision": decision, "status": status, "rule": rule}
     selection, zone = options.selected(since, until, tz, **names), zone_of(tz)
-    place = options.place_of(config)
+    place = place_of(config)
     printer = _Printer(as_json, zone)
     if follow:
         with suppress(KeyboardInterrupt), closing(_live(place, selection, printer)) as live:
@@ -78,7 +79,7 @@ def list_calls(
                 printer.rows([call])
         return
     printer.remark(times.period(selection.since, selection.until, zone))
-    with options.reading_log(place) as store:
+    with reading_log(place) as store:
         calls: Iterator[JsonObject] = iter(())
         if store:
             calls = query.calls(
@@ -126,7 +127,7 @@ def _live(
     heading = f"Following from {start}. Time zone: {times.zone_name(printer.zone)}."
     waited = False
     while True:
-        with options.reading_log(place) as store:
+        with reading_log(place) as store:
             if store:
                 with_past = waited or selection.since is not None
                 follower = Follower(store, store.running.includes, selection, with_past=with_past)

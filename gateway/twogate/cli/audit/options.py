@@ -1,23 +1,14 @@
-"""What the commands that read the log share."""
+"""The options that select calls from the log."""
 
-import io
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, redirect_stderr, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from twogate.errors import GatewayError, UsageError
-from twogate.views.text import field_line
-from twogate_audit.errors import AuditError
+from twogate.errors import UsageError
 from twogate_audit.log.records import STAND_IN
 from twogate_audit.read.selection import Selection
-
-if TYPE_CHECKING:
-    from twogate_audit.log.place import Place
-    from twogate_audit.stores.store import Store
 
 
 def _only(metavar: str, which: str) -> Any:
@@ -69,48 +60,3 @@ def _folder(workspace: str | None) -> str | None:
         return str(Path(workspace).expanduser().resolve())
     except (OSError, RuntimeError) as error:
         raise UsageError(f"--workspace {workspace}: {error}") from error
-
-
-def place_of(config: Path | None) -> "Place":
-    """Where the state lives, for a command that needs only that and its config's secrets."""
-    from twogate.config.load import load_settings
-    from twogate.config.state_location import load_place
-    from twogate.masking import learn_settings
-
-    # A fault in the config keeps nobody from the log, and its warnings are for whoever starts it.
-    with suppress(UsageError), redirect_stderr(io.StringIO()):
-        learn_settings(load_settings(config, starts_servers=False))
-    return load_place(config)
-
-
-@contextmanager
-def reading_log(place: "Place") -> Iterator["Store | None"]:
-    """The log, or None if none has been made. Reading never makes one."""
-    try:
-        store = place.existing()
-        if store is None:
-            yield None
-        else:
-            with closing(store):
-                yield store
-    except AuditError as error:
-        raise GatewayError(f"the log cannot be read: {error}") from error
-
-
-def print_field(name: str, text: str) -> None:
-    print(field_line(name, text))
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of (done, total), which draws a bar if stderr is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    # Redirecting would pull a command's own output into the bar's stream.
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -8,9 +8,9 @@ import typer
 
 from twogate.cli import output
 from twogate.cli.audit import destination, options, verify
+from twogate.cli.audit.checkpoint_files import read_checkpoints
+from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption
-from twogate.formats.text import read_text
-from twogate_audit.errors import AuditError
 
 
 def report(
@@ -33,23 +33,14 @@ def report(
 ) -> None:
     """Write a printable HTML report on a period. Exit status 1 if the log fails verification."""
     from twogate.state.filters import zone_of
-    from twogate_audit.log.checkpoints import Verifier
     from twogate_audit.report.page import report as page
-    from twogate_audit.verify import Verified, examine
 
     period, zone = options.selected(since, until, tz), zone_of(tz)
-    place = options.place_of(config)
-    notes = verify.kept_checkpoints(checkpoint or [])
-    try:
-        trusted = Verifier.parse(read_text(key), str(key)) if key else None
-    except AuditError as error:
-        verified = Verified(fault=str(error))
-    else:
-        with options.progress_bar("Verifying") as progress:
-            verified = examine(place, checkpoint=notes, key=trusted, progress=progress)
+    place = place_of(config)
+    verified = verify.verify_log(place, read_checkpoints(checkpoint or []), key)
     if verified.fault is not None:
         output.warn(f"FAILED: {verified.fault}")
-    with options.reading_log(place) as store:
+    with reading_log(place) as store:
         is_running = store.running.includes if store else lambda call: False
         html = page(place, period, zone, verified, is_running).encode()
     path = path or Path(f"twogate-report-{date.today()}.html")

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.audit.options import TzOption, place_of, print_field, reading_log
-from twogate.cli.output import ConfigOption, JsonOption
+from twogate.cli.audit.options import TzOption
+from twogate.cli.log_access import place_of, reading_log
+from twogate.cli.output import ConfigOption, JsonOption, print_field
 from twogate.errors import UsageError
 from twogate.formats.text import visible
 from twogate.model import JsonObject
