@@ -176,7 +176,14 @@ def test_sizes(load, text, size):
 )
 def test_pasted_json_reads_like_clean_yaml(load, tmp_path, text, encoding):
     clean = Server("s", "npx", tmp_path, ("-y", "a/😀"), {"A": "1"})
-    assert load(text, encoding).servers == {"s": clean}
+    mark = "\ufeff" if encoding == "utf-16-be" else ""  # the other codecs write their own
+    assert load(mark + text, encoding).servers == {"s": clean}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_an_encoding_is_never_guessed(load, encoding):
+    with pytest.raises(ConfigError):
+        load("mode: enforce", encoding)
 
 
 def test_other_agents_keys_narrow_but_never_widen(load, capsys):

@@ -35,14 +35,21 @@ def test_each_bad_line_gets_its_own_error_and_the_next_still_works(project):
     assert (logged["twice"], logged["long"]) == ("invalid_input", "invalid_input")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_reads_alike_however_it_was_saved(project, encoding):
     # In UTF-16, U+010A holds the byte of a line feed.
     text = "é\u2028\u010a\x85😀" * 9000
     file = project.folder / "calls.jsonl"
-    lines = ["", line("echo", "a", text=text), " ", line("echo", "b")]
+    mark = "\ufeff" if encoding == "utf-16-be" else ""  # the other codecs write their own
+    lines = [mark, line("echo", "a", text=text), " ", line("echo", "b")]
     file.write_bytes("\r\n".join(lines).encode(encoding))
     assert list(map(echoed, project.answers("call", str(file)))) == [{"text": text}, {}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_an_encoding_is_never_guessed(project, encoding):
+    results = project.answers("call", data=line("echo", "a").encode(encoding))
+    assert [result["status"] for result in results] == ["invalid_input"]
 
 
 def test_broken_utf16_spoils_only_its_line(project):

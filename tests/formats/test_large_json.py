@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from twogate.errors import InputError
-from twogate.formats import strict_json
+from twogate.formats import lenient_json, strict_json
 from twogate_audit import large_json
 from twogate_audit.event_loop import SlowStep, hurried
 
@@ -55,7 +55,7 @@ def test_faults_are_found_where_two_blocks_meet(shift):
 
 def test_an_id_is_salvaged_from_behind_a_large_container():
     text = f'{{"v": [{"[], " * LARGE}NaN], "id": 7}}'
-    assert strict_json.salvage(text) == {"v": None, "id": 7}
+    assert lenient_json.salvage(text.encode()) == {"v": None, "id": 7}
 
 
 @pytest.mark.parametrize(

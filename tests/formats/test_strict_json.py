@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twogate.errors import InputError
-from twogate.formats.strict_json import parse, salvage
+from twogate.formats.lenient_json import salvage
+from twogate.formats.strict_json import parse
 
 TRICKY = st.text('"\\[]{}ud8c0e😀')
 VALUES = st.recursive(
@@ -84,12 +85,14 @@ def test_surrogates_are_refused_exactly_when_alone(pieces):
 @pytest.mark.parametrize(
     ("data", "found"),
     [
-        pytest.param('{"a":' + "[" * 9999 + "]" * 9999 + ',"id":7}', {"a": None, "id": 7}, id="a"),
-        ('{"id":7,"params":{"name":"x","arguments":"cut', {"id": 7, "params": {"name": "x"}}),
-        ('{"a":NaN,"b":1e999,"id":"\\ud800"}', {"a": None, "b": None, "id": "\ufffd"}),
+        pytest.param(
+            b'{"a":' + b"[" * 9999 + b"]" * 9999 + b',"id":7}', {"a": None, "id": 7}, id="a"
+        ),
+        (b'{"id":7,"params":{"name":"x","arguments":"cut', {"id": 7, "params": {"name": "x"}}),
+        (b'{"a":NaN,"b":1e999,"id":"\\ud800"}', {"a": None, "b": None, "id": "\ufffd"}),
         (b'{"a":"\xff}\\"","id":1}', {"a": '\ufffd}"', "id": 1}),
-        ('{"id":12', {}),
-        ("[1]", {}),
+        (b'{"id":12', {}),
+        (b"[1]", {}),
     ],
 )
 def test_salvage(data, found):

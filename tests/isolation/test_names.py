@@ -251,9 +251,9 @@ def test_another_spelling_does_not_take_an_address_past_the_policy(site, web):
 
 
 def test_no_charset_that_a_server_names_breaks_a_fetch(site, web):
-    bodies = {name: "café".encode(name) for name in ("latin-1", "utf-16", "utf-32")}
+    bodies = {name: "café".encode(name) for name in ("latin1", "utf-16", "utf-16be")}
     bodies |= {name: "café".encode() for name in ("idna", "punycode", "zlib", "undefined", "none")}
-    bodies["utf16"] = "café".encode("utf-16-le")
+    bodies["utf-16le"] = bodies["ucs-2"] = "café".encode("utf-16-le")
     types = {name: {"content-type": f"text/plain; charset={name}"} for name in bodies}
     server = web(cut=b"caf\xc3", **{name: (200, types[name], bodies[name]) for name in bodies})
     site.configure({"network": [server.address]})

@@ -158,7 +158,8 @@ async def test_bad_data_is_refused(load, files, cause):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 async def test_files_as_windows_saves_them_read_like_clean_ones(load, encoding):
-    saved = await load({"orders.rego": DENY.replace("\n", "\r\n").encode(encoding)})
+    mark = "\ufeff" if encoding == "utf-16-be" else ""  # the other codecs write their own
+    saved = await load({"orders.rego": (mark + DENY).replace("\n", "\r\n").encode(encoding)})
     assert await reasons(saved) == ["né"]
     assert saved.digest == (await load({"orders.rego": DENY})).digest
 

@@ -14,7 +14,7 @@ from twogate.mcp.peers import RpcError
 from twogate.model import text_block
 from twogate.tools.upstream.connection import Upstream
 from twogate.tools.upstream.results import tool_result
-from twogate.tools.upstream.stdio import UpstreamError, UpstreamLost
+from twogate.tools.upstream.stdio import UpstreamError, UpstreamLost, salvaged_id
 
 pytestmark = pytest.mark.anyio
 
@@ -224,4 +224,4 @@ def test_lines_do_not_depend_on_chunking(chunks):
     ],
 )
 def test_only_the_outer_id_is_salvaged(data, expected):
-    assert Line(data).outer_id() == expected
+    assert salvaged_id(Line(data)) == expected

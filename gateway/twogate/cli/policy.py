@@ -12,7 +12,7 @@ import typer
 
 from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
 from twogate.errors import InputError, UsageError
-from twogate.formats.text import sniff_encoding, visible
+from twogate.formats.text import decode, visible
 from twogate.model import Caller, JsonObject, ToolCall
 
 if TYPE_CHECKING:
@@ -180,7 +180,7 @@ def _call(words: list[str], caller: Caller, settings: "Settings") -> ToolCall:
 def _standard_input() -> str:
     data = sys.stdin.buffer.read()
     try:
-        return data.decode(sniff_encoding(data)).replace("\r\n", "\n").strip()
+        return decode(data).replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
         raise UsageError("standard input is not valid text; send UTF-8") from None
 

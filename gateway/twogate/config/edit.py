@@ -1,6 +1,5 @@
 """Changing a file that a person keeps, so that only the change shows."""
 
-import codecs
 import difflib
 import os
 import re
@@ -8,8 +7,9 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import webencodings
+
 from twogate.errors import UsageError
-from twogate.formats.text import sniff_encoding
 from twogate_audit.atomic import atomic_write
 
 
@@ -43,12 +43,12 @@ def save_bytes(path: Path, data: bytes, *, private: bool = False) -> None:
 
 
 def encoded_like(old: bytes, text: str) -> bytes:
-    encoding = sniff_encoding(old)
-    if "\r" in (before := old.decode(encoding, "replace")):
+    """Encode `text` with the encoding, byte-order mark and line ends that `old` has."""
+    before, encoding = webencodings.decode(old, "utf-8")
+    if "\r" in before:
         text = _with_line_ends(before, text)
-    if old.startswith(codecs.BOM_UTF16_BE):
-        return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
-    return text.encode(encoding)
+    mark = "\ufeff".encode(encoding.name)
+    return (mark if old.startswith(mark) else b"") + text.encode(encoding.name)
 
 
 def _with_line_ends(before: str, text: str) -> str:

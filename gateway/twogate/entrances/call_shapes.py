@@ -5,12 +5,11 @@ import re
 import secrets
 from dataclasses import replace
 from hashlib import sha256
-from typing import Any
 
 from twogate import known_agents
 from twogate.config.settings import Limits
 from twogate.errors import InputError
-from twogate.formats import strict_json
+from twogate.formats import lenient_json, strict_json
 from twogate.formats.lines import Line
 from twogate.formats.text import shorten
 from twogate.model import Caller, JsonObject, ToolCall
@@ -48,25 +47,17 @@ def new_session_id() -> str:
     return f"sess_{secrets.token_hex(12)}"
 
 
-def parse_line(line: Line, limits: Limits) -> Any:
-    if line.too_long:
-        raise InputError(
-            f"the line is larger than the limit of {limits.request:,} bytes (limits.request)"
-        )
-    return strict_json.parse(line.data, limits.request, limits.depth)
-
-
 def read_call(line: Line, caller: Caller, limits: Limits) -> ToolCall:
     """A call in any of the accepted shapes. One that cannot be read comes back as `malformed`."""
     try:
-        fields = parse_line(line, limits)
+        fields = strict_json.parse_line(line, limits.request, limits.depth)
     except InputError as error:
         return salvaged_call(line.data, caller, error)
     return call_from(fields, caller, limits)
 
 
 def salvaged_call(data: bytes, caller: Caller, error: InputError) -> ToolCall:
-    call = _addressed(strict_json.salvage(data), caller)
+    call = _addressed(lenient_json.salvage(data), caller)
     unnamed = data.replace(json.dumps(call.call_id).encode(), b"", 1)
     return replace(call, malformed=str(error), sent_digest=sha256(unnamed).hexdigest())
 

@@ -17,10 +17,11 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import webencodings
+
 from twogate.errors import UsageError
 from twogate.formats.lines import CHUNK, Line, LineSplitter
 from twogate.formats.strict_json import quick_ascii
-from twogate.formats.text import sniff_encoding
 from twogate_audit import large_json
 
 _T = TypeVar("_T")
@@ -30,9 +31,17 @@ OUTPUT_CLOSED = 141
 
 _UNICODE = json.JSONEncoder(ensure_ascii=False)
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_MARK_BAD_TEXT = "twogate.mark"
-# A lone surrogate makes the parser refuse that one line, where U+FFFD would alter it unnoticed.
-codecs.register_error(_MARK_BAD_TEXT, lambda error: ("\ud800", getattr(error, "end", 0)))
+_KEEP_INVALID = "twogate.keep_invalid"
+
+
+def _keep_invalid(error: UnicodeError) -> tuple[str, int]:
+    """Pass bad input on as bad UTF-8, so that its line is refused. U+FFFD would go unnoticed."""
+    assert isinstance(error, UnicodeDecodeError)
+    byte = error.object[error.start] if error.encoding == "utf-8" else 0xFF
+    return chr(0xDC00 + byte), error.end
+
+
+codecs.register_error(_KEEP_INVALID, _keep_invalid)
 
 
 class _Worker(Generic[_T]):
@@ -91,18 +100,17 @@ class Input:
 
     async def lines(self, max_bytes: int) -> AsyncIterator[Line]:
         """Each line that is not blank, as UTF-8, as soon as it is complete."""
-        chunk = await self._read()
-        while _too_short_to_sniff(chunk) and (more := await self._read()):
-            chunk += more
-        to_utf8, splitter = _transcoder(sniff_encoding(chunk)), LineSplitter(max_bytes)
+        decoder = webencodings.IncrementalDecoder("utf-8", _KEEP_INVALID)
+        splitter = LineSplitter(max_bytes)
         while True:
-            lines = splitter.feed(to_utf8(chunk))
+            chunk = await self._read()
+            text = decoder.decode(chunk, final=not chunk)
+            lines = splitter.feed(text.encode(errors="surrogateescape"))
             for line in lines if chunk else lines + splitter.flush():
                 if line.too_long or line.data.removeprefix(codecs.BOM_UTF8).strip():
                     yield line
             if not chunk:
                 return
-            chunk = await self._read()
 
     async def _read(self) -> bytes:
         try:
@@ -213,18 +221,6 @@ def _take_stdin() -> int:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     return private
-
-
-def _too_short_to_sniff(start: bytes) -> bool:
-    return len(start) == 1 or (1 < len(start) < 4 and start[0] in b"\x00\xff")
-
-
-def _transcoder(encoding: str) -> Callable[[bytes], bytes]:
-    """A function from chunks to UTF-8. An empty chunk is the last."""
-    if encoding.startswith("utf-8"):
-        return bytes
-    decoder = codecs.getincrementaldecoder(encoding)(_MARK_BAD_TEXT)
-    return lambda chunk: decoder.decode(chunk, not chunk).encode("utf-8", "surrogatepass")
 
 
 def encode(value: object) -> bytes:

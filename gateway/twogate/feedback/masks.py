@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from twogate.actions.scripts import is_interpreter, named_files
 from twogate.errors import InputError
-from twogate.formats.text import sniff_encoding, visible
+from twogate.formats.text import decode, visible
 from twogate.masking import MASK, masked, masks_for, texts_in
 from twogate.model import Action, JsonObject, Result
 from twogate_audit import large_json
@@ -113,4 +113,4 @@ def _text_of(path: str) -> str:
             data = file.read(_LARGEST) or b""
     except OSError:
         return ""
-    return data.decode(sniff_encoding(data), "replace")
+    return decode(data, "replace")

@@ -1,39 +1,31 @@
 """Newline-delimited messages, cut from a byte stream in bounded memory."""
 
-import json
-import re
 from dataclasses import dataclass
+from typing import Any
+
+from twogate.formats import lenient_json
 
 CHUNK = 1 << 18
 _HEAD, _TAIL = 1 << 16, 1 << 11
 
-_ID = rb'"id"\s*:\s*(-?\d{1,19}|"[^"\\]{0,512}")'
-_SCALAR = rb'"\w+"\s*:\s*"[^"\\]{0,512}"'
-_FIRST_ID = re.compile(rb"\s*\{\s*(?:%s\s*,\s*){0,4}%s\s*[,}]" % (_SCALAR, _ID))
-_LAST_ID = re.compile(rb",\s*%s\s*(?:,\s*%s\s*){0,4}\}\s*\Z" % (_ID, _SCALAR))
-
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a stream, or the two ends of a line that was too long to hold."""
+
     data: bytes
     """Without its line end. Only the start, if the line is too long."""
     too_long: bool = False
     end: bytes = b""
     """The last bytes of a line that is too long."""
 
-    def outer_id(self) -> int | str | None:
-        """The `id` at either end of an object that cannot be parsed. SDKs put it first or last."""
-        ending = self.end or self.data[-_TAIL:]
-        found = _FIRST_ID.match(self.data) or _LAST_ID.search(ending)
-        try:
-            value: int | str | None = json.loads(found[1].decode()) if found else None
-        except ValueError:
-            return None
-        return value
+    def salvage(self) -> dict[str, Any]:
+        """Return what can be read of a JSON object that could not be parsed."""
+        return lenient_json.salvage(self.data, self.end or self.data[-_TAIL:])
 
 
 class LineSplitter:
-    """Only LF ends a line. Blank lines are dropped."""
+    """Cuts chunks into lines. Only LF ends a line, and blank lines are dropped."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -41,6 +33,7 @@ class LineSplitter:
         self._head: bytes | None = None
 
     def feed(self, chunk: bytes) -> list[Line]:
+        """Return the lines that this chunk completes."""
         *ended, rest = chunk.split(b"\n") if b"\n" in chunk else (chunk,)  # `in` is far quicker
         lines = []
         for piece in ended:
@@ -50,7 +43,7 @@ class LineSplitter:
         return lines
 
     def flush(self) -> list[Line]:
-        """End the current line."""
+        """End the current line, and return it unless it is blank."""
         held, head = bytes(self._held).removesuffix(b"\r"), self._head
         self._held, self._head = bytearray(), None
         if head is not None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from twogate.config.settings import Limits
-from twogate.entrances.call_shapes import parse_line
 from twogate.errors import InputError
 from twogate.formats import strict_json
 from twogate.formats.lines import Line
@@ -40,14 +39,14 @@ class Message:
 def read(line: Line, limits: Limits) -> Message:
     code = INVALID_REQUEST if line.too_long else PARSE_ERROR
     try:
-        fields = parse_line(line, limits)
+        fields = strict_json.parse_line(line, limits.request, limits.depth)
         code = INVALID_REQUEST
         return _message(fields)
     except InputError as error:
-        fields, fault = strict_json.salvage(line.data), RpcError(code, str(error))
+        fields, fault = line.salvage(), RpcError(code, str(error))
     if _is_response(fields):  # its id is not the client's own
         return Message(None, None, fault=fault)
-    found, method = fields["id"] if "id" in fields else line.outer_id(), fields.get("method")
+    found, method = fields.get("id"), fields.get("method")
     return Message(
         found if is_id(found) else None,
         method if isinstance(method, str) else None,

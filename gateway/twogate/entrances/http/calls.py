@@ -1,6 +1,7 @@
 """An agent's routes: the tools, and its calls to them."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Coroutine
 from typing import Annotated, Any, TypeVar
 
@@ -14,7 +15,7 @@ from twogate.entrances.http.responses import Json
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Report
 from twogate.errors import InputError
-from twogate.formats import strict_json
+from twogate.formats.text import shorten
 from twogate.model import Caller, JsonObject
 from twogate.threads import at_once_or_in_thread
 from twogate_audit import large_json
@@ -105,9 +106,7 @@ async def report_outcome(
     # cut inside a surrogate pair, and the outcome would be lost.
     try:
         body = await request.body()
-        await at_once_or_in_thread(
-            lambda: large_json.loads(body, object_pairs_hook=strict_json.unique)
-        )
+        await at_once_or_in_thread(lambda: large_json.loads(body, object_pairs_hook=_unique))
     except InputError as error:
         fault = {"loc": ["body"], "msg": str(error), "type": "json_invalid"}
         raise HTTPException(422, [fault]) from error
@@ -135,3 +134,11 @@ async def _unless_gone(request: Request, work: Coroutine[Any, Any, T]) -> T:
     finally:
         task.cancel()
         gone.cancel()
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"duplicate key {shorten(key, 80)!r} in a JSON object")
+    return members

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 
+from twogate.formats.text import decode
 from twogate.masking import masked_lines, masked_text
 from twogate.model import JsonObject
 from twogate.sessions.snapshots.attribution import WHY_APART
@@ -66,9 +67,5 @@ def _lines(store: Store, entry: Entry | None) -> list[str] | None:
         return []
     if entry.kind == "link":
         return [f"link to {entry.ref}\n"]
-    body = store.read(entry.ref)
-    try:
-        text = body.decode("utf-16" if body.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
-    except UnicodeDecodeError:
-        text = body.decode(errors="backslashreplace")
+    text = decode(store.read(entry.ref), "backslashreplace")
     return None if "\0" in text else re.findall(r"[^\n]*\n|[^\n]+", text)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from pathspec import GitIgnoreSpec
 
-from twogate.formats.text import sniff_encoding
+from twogate.formats.text import decode
 from twogate.isolation.inside.view import covering
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.folders import Place
@@ -63,7 +63,7 @@ def read(place: Place) -> str:
         data = place.read(NAME, _LONGEST)
     except OSError:
         return ""
-    return data.decode(sniff_encoding(data), "replace")
+    return decode(data, "replace")
 
 
 def chosen(earlier: Rules, folder: str, on_disk: str, *, by_person: bool) -> Texts:

@@ -1,9 +1,10 @@
 """`fetch_url`. It runs in the gateway, which holds every hop to the profile and the policy."""
 
 import asyncio
-import codecs
+from collections.abc import Awaitable, Callable
 
 import httpx2
+import webencodings
 
 from twogate import __version__
 from twogate.actions.hosts import connect_action, parse_url
@@ -12,13 +13,9 @@ from twogate.errors import InputError
 from twogate.isolation.cell import Clip
 from twogate.isolation.network import egress
 from twogate.model import Blocked, Isolation, Outcome, Status, text_block
-from twogate.tools.builtin.runner import IsAllowed
 
 _MOST_REDIRECTS = 10
 _CONNECT_WITHIN = 10
-# Python's own, which no page is written in. Punycode takes quadratic time.
-_NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape"})
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 class _FetchError(Exception):
@@ -29,7 +26,10 @@ _FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError, InputEr
 
 
 class Fetch:
-    def __init__(self, profile: Profile, limits: Limits, is_allowed: IsAllowed) -> None:
+    def __init__(
+        self, profile: Profile, limits: Limits, is_allowed: Callable[[str], Awaitable[bool]]
+    ) -> None:
+        """`is_allowed` tells whether the policy lets a redirect go to another host unasked."""
         self._profile, self._limits, self._is_allowed = profile, limits, is_allowed
 
     async def run(self, url: str) -> Outcome:
@@ -110,9 +110,9 @@ class Fetch:
 
     async def _read(self, response: httpx2.Response) -> Outcome:
         body, size = Clip(self._limits.output), 0
-        decoder = None
+        charset = webencodings.lookup(response.charset_encoding or "")
+        decoder = webencodings.IncrementalDecoder(charset or webencodings.UTF8)
         async for chunk in response.aiter_bytes():
-            decoder = decoder or codecs.getincrementaldecoder(_charset(response, chunk))("replace")
             text = decoder.decode(chunk)
             if not size and "\0" in text:
                 raise _FetchError(f"it is not text ({response.headers.get('content-type')})")
@@ -122,7 +122,7 @@ class Fetch:
                 body.add(b"\n[the rest was not fetched]")
                 break
         else:
-            body.add(decoder.decode(b"", final=True).encode(errors="replace") if decoder else b"")
+            body.add(decoder.decode(b"", final=True).encode(errors="replace"))
         await response.aclose()
         if response.is_success:
             return self._outcome(Status.OK, body.text())
@@ -133,14 +133,3 @@ class Fetch:
 def _endpoint(url: httpx2.URL) -> tuple[str, int]:
     facts = connect_action(url).facts
     return facts["host"], facts["port"]
-
-
-def _charset(response: httpx2.Response, start: bytes) -> str:
-    try:
-        name = codecs.lookup(response.charset_encoding or "utf-8").name
-        b"    ".decode(name, "replace")  # fails for codecs that make no text, such as zlib
-    except (LookupError, ValueError):
-        name = "utf-8"
-    if name in ("utf-16", "utf-32") and not start.startswith(_WIDE_MARKS):
-        return f"{name}-le"
-    return "utf-8-sig" if name == "utf-8" or name in _NOT_CHARSETS else name

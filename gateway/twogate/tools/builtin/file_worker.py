@@ -1,10 +1,9 @@
 """The file tools. This program runs inside the sandbox, so the kernel holds it to the profile.
 
-It is given as source text to a bare interpreter, and imports only the standard library.
+It runs in a bare interpreter, and can import only the standard library and `webencodings`.
 It reads one JSON request on its input, and prints what the model should read.
 """
 
-import codecs
 import errno
 import json
 import os
@@ -14,13 +13,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import webencodings
+
 Request = dict[str, Any]
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 _MOST_MATCHES, _LONGEST_LINE, _LARGEST_SEARCHED = 500, 300, 16 << 20
 _KEY_HEADER = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?!.*-----END)")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40}")
@@ -55,14 +51,14 @@ def _open(path: str, flags: int) -> BinaryIO:
     return open(descriptor, "wb") if flags & os.O_WRONLY else open(descriptor, "rb")
 
 
-def _encoding(start: bytes) -> tuple[bytes, str]:
-    return next(
-        ((mark, name) for mark, name in _MARKS.items() if start.startswith(mark)), (b"", "utf-8")
-    )
+def _decode(data: bytes) -> tuple[str, str]:
+    """Return the text without its byte-order mark, and the name of its encoding."""
+    text, encoding = webencodings.decode(data, "utf-8")
+    return text, encoding.name
 
 
-def _is_binary(start: bytes) -> bool:
-    return _encoding(start)[1] == "utf-8" and b"\0" in start[:8192]
+def _is_binary(data: bytes, encoding: str) -> bool:
+    return encoding == "utf-8" and b"\0" in data[:8192]
 
 
 def read_file(request: Request) -> str:
@@ -70,18 +66,18 @@ def read_file(request: Request) -> str:
     with _open(path, os.O_RDONLY) as file:
         size = os.fstat(file.fileno()).st_size
         head = file.read(2 * half)
-        mark, encoding = _encoding(head)
-        if _is_binary(head):
+        text, encoding = _decode(head)
+        if _is_binary(head, encoding):
             raise ToolError(f"{path} is not text. It has {size:,} bytes.")
         if size <= 2 * half:
-            return head[len(mark) :].decode(encoding, "replace")
+            return text
         # What lies just within the gap lets the gateway see whether a cut splits a secret.
         margin = min(request["margin"], (size - half) // 4 * 4)
         file.seek(half)
         following = file.read(margin)
         file.seek(size - half - margin)
-        parts = head[len(mark) : half], following, file.read(margin), file.read(half)
-    texts = [part.decode(encoding, "replace") for part in parts]
+        parts = following, file.read(margin), file.read(half)
+    texts = [_decode(head[:half])[0], *(part.decode(encoding, "replace") for part in parts)]
     return str(request["seam"]).join((*texts, str(size - 2 * half), str(size)))
 
 
@@ -116,9 +112,10 @@ def edit_file(request: Request) -> str:
     path, old, new = request["path"], request["old_text"], request["new_text"]
     with _open(path, os.O_RDWR) as file:
         data = file.read()
-        mark, encoding = _encoding(data)
+        # Decoded again with its mark and its invalid bytes, so that they are written back.
+        encoding = _decode(data)[1]
         keep = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-        text = data[len(mark) :].decode(encoding, keep)
+        text = data.decode(encoding, keep)
         all_crlf = 0 < text.count("\r\n") == text.count("\n")
         if all_crlf or (old not in text and "\r\n" in text):
             old, new = (re.sub(r"\r?\n", "\r\n", part) for part in (old, new))
@@ -126,7 +123,7 @@ def edit_file(request: Request) -> str:
             raise ToolError(f"old_text is not in {path}. Read the file, and copy the text exactly.")
         if text.find(old) != text.rfind(old):
             raise ToolError(f"old_text is in {path} more than once. Add lines around it.")
-        _overwrite(file, mark + text.replace(old, new).encode(encoding, keep))
+        _overwrite(file, text.replace(old, new).encode(encoding, keep))
     line = text.count("\n", 0, text.index(old)) + 1
     return f"Edited {path} at line {line}."
 
@@ -148,9 +145,9 @@ def _matches(path: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
         data = file.read(_LARGEST_SEARCHED + 1)
     if len(data) > _LARGEST_SEARCHED:
         raise ToolError(f"{path} is too large to search.")
-    mark, encoding = _encoding(data)
-    if not _is_binary(data):
-        lines = re.split(r"\r?\n", data[len(mark) :].decode(encoding, "replace"))
+    text, encoding = _decode(data)
+    if not _is_binary(data, encoding):
+        lines = re.split(r"\r?\n", text)
         # A line of a private key is recognised, and masked, only after the key's header.
         header = None
         for number, line in enumerate(lines, 1):

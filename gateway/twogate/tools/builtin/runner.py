@@ -2,12 +2,16 @@
 
 import contextlib
 import functools
+import marshal
 import os
 import secrets
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+
+import webencodings
 
 from twogate.actions.searches.filters import BUILTIN_SEARCH
 from twogate.actions.searches.search import FolderRead
@@ -24,12 +28,22 @@ Run = Callable[[], Awaitable[Outcome]]
 IsAllowed = Callable[[str], Awaitable[bool]]
 """Whether the policy would let this call fetch another URL unasked."""
 
+# The sandbox may not see Twogate's own files, and the agent may be able to write them. So the
+# worker and its one dependency arrive on standard input, ahead of the request.
+_LOADER = """
+import marshal, sys
+for name, code in marshal.load(sys.stdin.buffer):
+    module = sys.modules[name] = type(sys)(name)
+    module.__package__ = name.partition(".")[0]
+    exec(code, vars(module))
+"""
+
 
 class Builtins:
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._isolator, self._limits = isolator, settings.limits
         self._workspace = str(settings.workspace)
-        self._file_worker = Path(__file__).with_name("file_worker.py").read_text("utf-8")
+        self._file_worker = _compiled_file_worker()
 
     @contextlib.asynccontextmanager
     async def ready(
@@ -69,15 +83,29 @@ class Builtins:
         python = os.path.realpath(sys.executable)
         outcome = await capture(
             cell,
-            [python, "-I", "-S", "-X", "utf8", "-c", self._file_worker],
+            [python, "-I", "-S", "-X", "utf8", "-c", _LOADER],
             cwd=self._workspace,
-            stdin=await at_once_or_in_thread(lambda: large_json.dumps(request).encode()),
+            stdin=self._file_worker
+            + await at_once_or_in_thread(lambda: large_json.dumps(request).encode()),
             request=path,
             # read_file cuts a long file itself, and bytes that are not text grow when decoded.
             most=(most + 2 * MARGIN) * 4 + 400 if call.tool == "read_file" else most,
         )
         content = tuple(text_block(_joined(block["text"], seam)) for block in outcome.content)
         return replace(outcome, content=content, exit_code=None)
+
+
+def _compiled_file_worker() -> bytes:
+    """Return the modules that `_LOADER` runs, each after those that it imports."""
+    package = Path(webencodings.__file__).parent
+    files = {
+        "webencodings.custom": package / "custom.py",
+        "webencodings.labels": package / "labels.py",
+        "webencodings": package / "__init__.py",
+        "__main__": Path(__file__).with_name("file_worker.py"),
+    }
+    loaders = [SourceFileLoader(name, str(file)) for name, file in files.items()]
+    return marshal.dumps([(loader.name, loader.get_code(loader.name)) for loader in loaders])
 
 
 def _joined(text: str, seam: str) -> str:

@@ -1,51 +1,33 @@
-"""Server-sent events, cut from a byte stream in bounded memory."""
+"""Server-sent events, and what a client must remember to resume their stream."""
 
-import codecs
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
+
+import httpx2
 
 from twogate.tools.upstream.stdio import UpstreamLost, too_large
 
 
 class EventReader:
+    """Reads one stream of events, which a server may spread over several responses."""
+
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self.last_id = ""
         self.skipped = False
-        """Set by whoever found an event unreadable."""
+        """Set by the caller when it cannot parse an event."""
         self.pause = 1.0
-        """Seconds to wait before asking for the rest of a stream."""
-        self.restart()
+        """Seconds to wait before asking for the rest of the stream."""
 
-    def restart(self) -> None:
-        """Drop the part of an event that a closed stream has left."""
-        self._line, self._data, self._id = bytearray(), bytearray(), self.last_id
-        self._after_cr = False
-
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
-        """The data of each event that this completes."""
-        if self._after_cr:
-            chunk = chunk.removeprefix(b"\n")
-        self._after_cr = chunk.endswith(b"\r")
-        for piece in chunk.splitlines(keepends=True):
-            self._line += piece.rstrip(b"\r\n")
-            if len(self._line) + len(self._data) > self._max_bytes + len("data: "):
-                raise UpstreamLost(too_large(self._max_bytes))
-            if not piece.endswith((b"\r", b"\n")):
-                continue
-            line, self._line = self._line, bytearray()
-            if line:
-                self._take_field(line)
-                continue
-            data, self._data, self.last_id = bytes(self._data), bytearray(), self._id
-            if data and not data.isspace():
-                yield data
-
-    def _take_field(self, line: bytearray) -> None:
-        name, _, value = line.partition(b":")
-        name, value = name.removeprefix(codecs.BOM_UTF8), value.removeprefix(b" ")
-        if name == b"data":
-            self._data += value + b"\n"
-        elif name == b"id" and value.isascii() and value.decode().isprintable():
-            self._id = value.decode().strip()
-        elif name == b"retry" and value.isdigit():
-            self.pause = min(max(int(value[:9]) / 1000, 0.05), 30)
+    async def read(self, response: httpx2.Response) -> AsyncIterator[bytes]:
+        """Yield the data of each event that has any."""
+        response.encoding = "utf-8-sig"  # the standard's, whatever charset the server names
+        try:
+            async for event in httpx2.EventSource(response, self._max_bytes):
+                if event.id and event.id.isascii() and event.id.isprintable():  # for a header
+                    self.last_id = event.id.strip()
+                if event.retry is not None:
+                    self.pause = min(max(event.retry, 50), 30_000) / 1000
+                if event.data and not event.data.isspace():
+                    yield event.data.encode()
+        except httpx2.SSEError as error:
+            raise UpstreamLost(too_large(self._max_bytes)) from error

@@ -198,19 +198,17 @@ class HttpLink:
         self, response: httpx2.Response, events: EventReader, via: int | None
     ) -> bool:
         """Whether the answer came."""
-        events.restart()
         async with contextlib.aclosing(response):
-            async for chunk in response.aiter_raw():
-                for data in events.feed(chunk):
-                    if (message := await at_once_or_in_thread(decode, data)) is None:
-                        events.skipped = True
-                        start = quoted(data[:800].decode(errors="replace"))
-                        log.warning("skipped an event of a server", data=start)
-                    elif "method" in message:
-                        self._receiver.receive(message, via)
-                    elif via is not None and message.get("id") in (via, str(via), None):
-                        self._receiver.receive({**message, "id": via}, via)
-                        return True
+            async for data in events.read(response):
+                if (message := await at_once_or_in_thread(decode, data)) is None:
+                    events.skipped = True
+                    start = quoted(data[:800].decode(errors="replace"))
+                    log.warning("skipped an event of a server", data=start)
+                elif "method" in message:
+                    self._receiver.receive(message, via)
+                elif via is not None and message.get("id") in (via, str(via), None):
+                    self._receiver.receive({**message, "id": via}, via)
+                    return True
         return False
 
     async def _hear_pushes(self) -> None:
@@ -241,8 +239,8 @@ def _routing(request: JsonObject, schema: Mapping[str, object] | None) -> dict[s
 
 
 def _is_stream(response: httpx2.Response) -> bool:
-    kind = response.headers.get("content-type", "")
-    return response.is_success and kind.lower().startswith(_EVENTS)
+    kind = response.headers.get("content-type", "").partition(";")[0]
+    return response.is_success and kind.strip().lower() == _EVENTS
 
 
 def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:

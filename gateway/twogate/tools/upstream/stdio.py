@@ -155,7 +155,7 @@ class PipeLink:
         start = line.data[:800].decode(errors="replace")
         log.warning("skipped a line on a server's stdout", line=quoted(start))
         if _ANSWER.search(line.data + line.end) and not _REQUEST.match(line.data):
-            self._receiver.lose(line.outer_id(), UpstreamLost(cause), _SECOND_CHANCE)
+            self._receiver.lose(salvaged_id(line), UpstreamLost(cause), _SECOND_CHANCE)
 
 
 def encode(message: JsonObject) -> bytes:
@@ -181,6 +181,12 @@ def decode(data: bytes) -> JsonObject | None:
         case {"result": dict(), "id": int() | str()} if message.pop("error", None) is None:
             return message
     return None
+
+
+def salvaged_id(line: Line) -> int | str | None:
+    """Return the id of a message that could not be parsed, if it can still be read."""
+    found = line.salvage().get("id")
+    return found if type(found) in (int, str) else None
 
 
 def cancellation(request_id: int) -> JsonObject:
