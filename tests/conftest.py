@@ -1,9 +1,11 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
 
+from support import warm
 from support.harness import Site, Web
 from support.postgres import place, postgres, postgres_server  # noqa: F401
 
@@ -14,6 +16,18 @@ settings.load_profile("seeded")
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+# Children start as they would for a user: with cached bytecode, and with buffered output.
+for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"):
+    os.environ.pop(name, None)
+sys.dont_write_bytecode = False
+
+
+@pytest.fixture(autouse=True)
+def cold_if_marked(request, monkeypatch):
+    if request.node.get_closest_marker("cold"):
+        monkeypatch.setattr(warm, "enabled", False)
 
 
 @pytest.fixture

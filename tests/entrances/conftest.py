@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from support import warm
 from support.harness import ROOT
 
 AWKWARD = ROOT / "tests/support/servers/awkward.py"
@@ -41,7 +42,7 @@ class Project:
         return [sys.executable, "-m", "twogate", command, "--config", str(self.config), *rest]
 
     def run(self, *args, data=b""):
-        return subprocess.run(self.argv(*args), input=data, capture_output=True, timeout=100)
+        return warm.run(self.argv(*args), input=data, capture_output=True, timeout=100)
 
     def answers(self, *args, data=b""):
         done = self.run(*args, data=data)
@@ -51,15 +52,13 @@ class Project:
 
     def start(self, *args):
         pipe = subprocess.PIPE
-        process = subprocess.Popen(
-            self.argv(*args), stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0
-        )
+        process = warm.start(self.argv(*args), stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0)
         self.started.append(process)
         return process
 
     def logged(self):
         argv = [sys.executable, "-m", "twogate", "audit", "list", "--json"]
-        done = subprocess.run(argv, capture_output=True, check=True, cwd=self.workspace)
+        done = warm.run(argv, capture_output=True, check=True, cwd=self.workspace)
         return {row["call_id"]: row["status"] for row in map(json.loads, done.stdout.splitlines())}
 
     def wait_for(self, name):

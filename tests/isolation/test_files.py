@@ -87,6 +87,7 @@ def test_a_granted_path_cannot_be_redirected_by_the_agent(site):
     assert not (site.out / "new").exists()
 
 
+@pytest.mark.cold
 def test_the_environment_is_cleaned(site):
     site.env |= {"API_TOKEN": "t0ken", "BUILD_ID": "7"}
     site.configure({"env": ["BUILD_ID"]})

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from support import warm
+
 ROOT = Path(__file__).parents[2]
 ALLOW_ALL = "package twogate.test\n\nallow := true\n"
 TWOGATE = [sys.executable, "-m", "twogate"]
@@ -107,7 +109,7 @@ class Site:
 
     def twogate(self, *args, stdin=""):
         argv = [*TWOGATE, *args]
-        return subprocess.run(
+        return warm.run(
             argv, cwd=self.ws, env=self.env, input=stdin, capture_output=True, text=True
         )
 
@@ -119,9 +121,7 @@ class Site:
     def start(self, *args, wrapper=(), **options):
         pipe = subprocess.PIPE
         options = {"stdin": pipe, "stdout": pipe, "text": True} | options
-        process = subprocess.Popen(
-            [*wrapper, *TWOGATE, *args], cwd=self.ws, env=self.env, **options
-        )
+        process = warm.start([*wrapper, *TWOGATE, *args], cwd=self.ws, env=self.env, **options)
         self._started.append(process)
         return process
 

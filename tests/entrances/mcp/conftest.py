@@ -1,7 +1,6 @@
 import contextlib
 import json
 import re
-import subprocess
 import sys
 
 import httpx2
@@ -9,6 +8,7 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from mcp import Client, StdioServerParameters
+from support import warm
 from support.harness import ROOT, TWOGATE, eventually
 
 COUNTER = ROOT / "tests/support/servers/counter.py"
@@ -55,7 +55,7 @@ class Proxy:
         script += ["import runpy", "runpy.run_module('twogate', run_name='__main__')"]
         argv = [sys.executable, "-c", "\n".join(script), "serve", "--port", "0"]
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(argv, cwd=self.site.ws, env=self.site.env, stderr=log)
+            self.process = warm.start(argv, cwd=self.site.ws, env=self.site.env, stderr=log)
         found = eventually(lambda: re.search(r"listening on (\S+)\n", self.log.read_text()), 90)
         self.url = f"{found[1]}/mcp"
 
