@@ -111,7 +111,7 @@ class MappedArguments:
             if typo := _argument_typo(self._server, tool, name):
                 raise GatewayError(typo.message)
             for role in roles:
-                for value in _values(arguments, name.split("."), whole_lists=role == "command"):
+                for value in _values(arguments, name.split("."), as_commands=role == "command"):
                     if isinstance(value, str):
                         yield from self._actions(role, value)
                     else:
@@ -172,17 +172,17 @@ def _absolute(path: str, start: str) -> str:
     return os.path.normpath(os.path.join(start, os.path.expanduser(path)))
 
 
-def _values(value: object, keys: Sequence[str], *, whole_lists: bool) -> Iterator[object]:
+def _values(value: object, keys: Sequence[str], *, as_commands: bool) -> Iterator[object]:
     """What `keys` lead to, through any lists on the way."""
     if isinstance(value, list):
-        if whole_lists and not keys and all(isinstance(word, str) for word in value):
+        if as_commands and not keys and all(isinstance(word, str) for word in value):
             # It may be one command's words, or several commands.
             yield shlex.join(value)
             yield from (word for word in value if len(word.split()) > 1)
         else:
             for item in value:
-                yield from _values(item, keys, whole_lists=whole_lists)
+                yield from _values(item, keys, as_commands=as_commands)
     elif keys and isinstance(value, dict):
-        yield from _values(value.get(keys[0]), keys[1:], whole_lists=whole_lists)
+        yield from _values(value.get(keys[0]), keys[1:], as_commands=as_commands)
     elif value is not None:
         yield None if keys else value

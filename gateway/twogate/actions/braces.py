@@ -20,7 +20,7 @@ def expand_braces(word: list[str | _Other]) -> list[list[str | _Other]] | None:
         word = waiting.pop()
         room -= len(word)
         try:
-            found = _first(word)
+            found = _first_group(word)
         except ValueError:
             return None
         if found is None:
@@ -33,7 +33,7 @@ def expand_braces(word: list[str | _Other]) -> list[list[str | _Other]] | None:
     return done
 
 
-def _first(word: list[str | _Other]) -> tuple[int, int, list[list[str | _Other]]] | None:
+def _first_group(word: list[str | _Other]) -> tuple[int, int, list[list[str | _Other]]] | None:
     for start in (n for n, item in enumerate(word) if item == "{"):
         depth, cuts = 0, [start]
         for at in range(start, len(word)):

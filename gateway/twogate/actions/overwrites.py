@@ -34,7 +34,7 @@ def overwrites(
     commands = [action for action in actions if action.kind == "exec"]
     discarded = {path for command in commands for path in _discarded_by_git(command, workspace)}
     paths, is_command = sorted({one.facts["path"] for one in writes} | discarded), bool(commands)
-    guessed = _guessed(arguments, actions, workspace)
+    guessed = _possibly_overwritten(arguments, actions, workspace)
     if not (paths or guessed):
         return None
     files = _files([path for path in paths if not (is_command and path.endswith(_LOG))])
@@ -70,7 +70,9 @@ def _discarded_by_git(command: Action, workspace: Path) -> list[str]:
     return [os.path.realpath(path) for path in named if os.path.lexists(path)]
 
 
-def _guessed(arguments: JsonObject, actions: Sequence[Action], workspace: Path) -> list[str]:
+def _possibly_overwritten(
+    arguments: JsonObject, actions: Sequence[Action], workspace: Path
+) -> list[str]:
     """What a command may overwrite by a way that cannot be followed, as in `find . | xargs rm`."""
     paths: set[str] = set()
     if any(map(is_inline_script, actions)):

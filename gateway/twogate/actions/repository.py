@@ -9,7 +9,13 @@ from twogate_audit.event_loop import before_slow_step
 _LARGEST = 8 << 20
 _ENTRY_HEAD = 62
 _HAS_MORE_FLAGS = 0x4000
-_MOVING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_GLOB_PATHSPECS")
+_RELOCATING_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_GLOB_PATHSPECS",
+)
 _UNUSUAL = re.compile(rb"worktree|include|objectformat|sparse|bare\s*=\s*true", re.I)
 
 
@@ -28,7 +34,7 @@ def _bytes_of(path: str) -> bytes | None:
     return None
 
 
-def top_folder(cwd: str) -> str | None:
+def plain_repository_root(cwd: str) -> str | None:
     folder = os.path.realpath(cwd)
     while not os.path.lexists(git := os.path.join(folder, ".git")):
         # A folder with a HEAD may be a repository of its own.
@@ -42,7 +48,7 @@ def top_folder(cwd: str) -> str | None:
         and re.match(rb"ref: refs/|[0-9a-f]{40}", _content(folder, "HEAD") or b"")
         and all(os.access(os.path.join(git, n, ""), os.X_OK) for n in ("objects", "refs"))
         and not os.path.lexists(os.path.join(git, "commondir"))
-        and not any(name in os.environ for name in _MOVING)
+        and not any(name in os.environ for name in _RELOCATING_VARIABLES)
     )
     return folder if usual else None
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from twogate.actions.files import Paths
-from twogate.actions.searches.opened_files import Reach
+from twogate.actions.searches.opened_files import OpenedFiles
 from twogate.actions.searches.search import FolderRead, Search, TooLargeError
 from twogate.actions.unfollowed import unfollowed
 from twogate.config.settings import Profile
@@ -39,13 +39,13 @@ async def with_searched_files(
         return tuple(actions)
     own, found, alike = list(actions), list[Action](), Counter[object]()
     named = {kind: fragments(policy.files, kind) for kind in ("read", "write")}
-    reach = Reach(paths, profile, actions, named)
+    opened_files = OpenedFiles(paths, profile, actions, named)
     try:
         for at, folder in folders:
             for search in folder.searches:
-                if not reach.matters(folder, search):
+                if not opened_files.needs_listing(folder, search):
                     continue
-                reads = await asyncio.to_thread(reach.files, folder, search)
+                reads = await asyncio.to_thread(opened_files.files, folder, search)
                 if not (stopped := await _stopped(policy, facts, folder, reads)):
                     continue
                 if search.can_leave_out:

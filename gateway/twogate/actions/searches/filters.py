@@ -11,8 +11,8 @@ from typing import Literal, Self
 from twogate.actions.braces import expand_braces
 from twogate.actions.repository import indexed_files
 from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores
-from twogate.actions.searches.patterns import fits, fits_path
-from twogate.actions.searches.search import Scan, Search, start_of
+from twogate.actions.searches.patterns import matches_name, matches_path
+from twogate.actions.searches.search import Scan, Search, read_start
 from twogate.isolation import git
 
 # At least what ripgrep's commonest types take in. Any other type may take in any file.
@@ -57,13 +57,19 @@ class ByName(Search):
     def opens(self, path: str, *, is_folder: bool) -> bool:
         name, inside = os.path.basename(path), path.startswith(self.root + os.sep)
         spelled = self.spelling.rstrip("/") + path.removeprefix(self.root)
-        if inside and any(fits(each, spelled, doubt=False) for each in self.skipped_paths):
+        if inside and any(
+            matches_name(each, spelled, if_unsure=False) for each in self.skipped_paths
+        ):
             return False
         if is_folder:
-            return not any(fits(each, name, doubt=False) for each in self.skipped_folders)
+            return not any(
+                matches_name(each, name, if_unsure=False) for each in self.skipped_folders
+            )
         for pattern, opened in reversed(self.rules):
             # BSD's grep also holds an `--include` against the whole path.
-            if fits(pattern, name, doubt=opened) or (opened and fits(pattern, spelled, doubt=True)):
+            if matches_name(pattern, name, if_unsure=opened) or (
+                opened and matches_name(pattern, spelled, if_unsure=True)
+            ):
                 return opened
         return not (self.rules and self.rules[0][1])
 
@@ -88,7 +94,7 @@ class Ripgrep(Search):
     hidden: bool = False
     ignore_files: tuple[str, ...] = RIPGREP
 
-    def whatever_is_ignored(self) -> Self:
+    def without_ignore_files(self) -> Self:
         return replace(self, hidden=True, ignore_files=())
 
     @cached_property
@@ -109,7 +115,7 @@ class Ripgrep(Search):
     def opens(self, path: str, *, is_folder: bool) -> bool:
         # A glob overrules all else. A type or an exception to an ignore rule shows a hidden file.
         for glob, wanted in reversed(self._globs):
-            if fits_path(glob, path, self.base, is_folder=is_folder, doubt=wanted):
+            if matches_path(glob, path, self.base, is_folder=is_folder, if_unsure=wanted):
                 return wanted
         if not is_folder and any(wanted for _, wanted in self._globs):
             return False
@@ -118,12 +124,12 @@ class Ripgrep(Search):
         name = os.path.basename(path)
         if self.types and not is_folder:
             globs = (glob for kind in self.types for glob in _TYPES.get(kind, ["*"]))
-            return any(fits(glob, name, doubt=True) for glob in globs)
+            return any(matches_name(glob, name, if_unsure=True) for glob in globs)
         return self.hidden or ignored is False or not name.startswith(".")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Git(Search):
+class GitSearch(Search):
     """`root` is the top of the checkout."""
 
     untracked: Literal["none", "unignored", "all"] = "none"
@@ -134,7 +140,7 @@ class Git(Search):
     skip_file: tuple[str, ...] = (":(top,exclude)*{}",)
     skip_folder: tuple[str, ...] = (":(top,exclude)*{}/*",)
 
-    def whatever_is_ignored(self) -> Self:
+    def without_ignore_files(self) -> Self:
         return replace(self, untracked="all") if self.untracked == "unignored" else self
 
     @cached_property
@@ -170,7 +176,7 @@ class Git(Search):
                 matches = not excludes
             else:
                 matches = f"{path}/".startswith(f"{whole}/") or (
-                    fits(pattern, path, doubt=not excludes)
+                    matches_name(pattern, path, if_unsure=not excludes)
                 )
             if excludes and matches:
                 return False
@@ -180,5 +186,5 @@ class Git(Search):
 
 def _differs(path: str, index: str) -> bool:
     """Whether the file holds something that git does not have already."""
-    content = start_of(path)
+    content = read_start(path)
     return content is not None and not git.holds_content(index, content)

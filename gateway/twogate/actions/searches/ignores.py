@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from twogate.actions.searches.patterns import ignore_lines, last_word
+from twogate.actions.searches.patterns import ignore_lines, is_ignored_by
 
 GIT = ".gitignore"
 RIPGREP = (".rgignore", ".ignore", GIT)
@@ -22,7 +22,9 @@ class Ignores:
         """True if it is ignored, False if it is an exception, and None if no line names it."""
         if (folder := os.path.dirname(path)) not in self._files:
             self._files[folder] = [each for each in self._above(folder) if each[0]]
-        words = (last_word(ls, path, base, is_folder=is_folder) for ls, base in self._files[folder])
+        words = (
+            is_ignored_by(ls, path, base, is_folder=is_folder) for ls, base in self._files[folder]
+        )
         return next((word for word in words if word is not None), None)
 
     def _above(self, folder: str) -> Iterator[tuple[Sequence[str], str | None]]:

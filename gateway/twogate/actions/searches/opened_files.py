@@ -7,20 +7,20 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from twogate import known_agents
 from twogate.actions.files import Paths
 from twogate.actions.searches.ignores import RIPGREP
-from twogate.actions.searches.search import Scan, Search, TooLargeError, start_of
+from twogate.actions.searches.search import Scan, Search, TooLargeError, read_start
 from twogate.config.settings import Profile
 from twogate.isolation.hard_links import is_link_to_secret
 from twogate.isolation.secrets import Secrets
 from twogate.model import Action
 
 MOST_FILES = 50_000
-_SHAPES_IGNORING = (
+_IGNORE_SETTINGS = (
     *(*RIPGREP, ".gitconfig", ".git", "exclude", "ignore"),
     *(name for agent in known_agents.all_facts() for name in agent.ignore_files),
 )
 
 
-class Reach:
+class OpenedFiles:
     """Lists the secrets that `profile` leaves in view, and the files that rules may name."""
 
     def __init__(
@@ -34,32 +34,32 @@ class Reach:
         self._paths, self._fragments, self._actions = paths, fragments, actions
         secrets, named = paths.secrets, map(os.path.realpath, (*profile.read, *profile.write))
         opened = [path for path in named if secrets.covers(path) or secrets.covers_folder(path)]
-        self._in_view = tuple(f"{path}/" for path in opened) if profile.isolated else ("",)
+        self._visible_prefixes = tuple(f"{path}/" for path in opened) if profile.isolated else ("",)
         self._scan, self._left = Scan(bool), MOST_FILES
 
-    def matters(self, folder: Action, search: Search) -> bool:
-        return self._minds_secrets(search) or bool(self._named(folder, search))
+    def needs_listing(self, folder: Action, search: Search) -> bool:
+        return self._checks_secrets(search) or bool(self._fragments_for(folder, search))
 
-    def _named(self, folder: Action, search: Search) -> Collection[str]:
+    def _fragments_for(self, folder: Action, search: Search) -> Collection[str]:
         fragments = () if search.only_secrets else self._fragments[folder.kind]
         return [""] if any(each in folder.facts["path"] for each in fragments) else fragments
 
-    def _minds_secrets(self, search: Search) -> bool:
-        return bool(self._in_view) and not search.skips_secrets
+    def _checks_secrets(self, search: Search) -> bool:
+        return bool(self._visible_prefixes) and not search.skips_secrets
 
     def files(self, folder: Action, search: Search) -> dict[str, Action]:
         """By the path through which each is reached. Raises TooLargeError."""
-        named = self._named(folder, search)
+        named = self._fragments_for(folder, search)
 
         def is_named(path: str) -> bool:
             return any(each in path for each in named)
 
         # A `git diff` must stay quick, so it does not look at each file for hard links.
         is_suspect = self._may_be_secret if search.only_secrets else self._is_suspect
-        minds_secrets = self._minds_secrets(search)
-        self._scan.is_wanted = lambda path: is_named(path) or (minds_secrets and is_suspect(path))
-        if self._changes_ignoring:
-            search = search.whatever_is_ignored()
+        checks_secrets = self._checks_secrets(search)
+        self._scan.is_wanted = lambda path: is_named(path) or (checks_secrets and is_suspect(path))
+        if self._may_change_ignore_files:
+            search = search.without_ignore_files()
         found = {}
         for path in search.files(self._scan):
             if folder.kind == "write" and os.path.islink(path):
@@ -72,7 +72,7 @@ class Reach:
             if folder.kind == "write":
                 facts |= {"recursive": False, "removes": True}
             elif facts["secret"]:
-                if not self._shows(search, real):
+                if not self._would_show(search, real):
                     continue
             elif not is_named(real) and (facts["in_workspace"] or not named):
                 continue
@@ -88,27 +88,27 @@ class Reach:
         paths = self._paths
         return self._may_be_secret(path) or is_link_to_secret(path, paths.workspace, paths.secrets)
 
-    def _shows(self, search: Search, secret: str) -> bool:
-        if not self._minds_secrets(search) or not f"{secret}/".startswith(self._in_view):
+    def _would_show(self, search: Search, secret: str) -> bool:
+        if not self._checks_secrets(search) or not f"{secret}/".startswith(self._visible_prefixes):
             return False
         # Every Python environment has a bundle of certificates, which is no secret.
-        content = (secret.endswith(".pem") and start_of(secret)) or b""
+        content = (secret.endswith(".pem") and read_start(secret)) or b""
         return b"-----BEGIN CERTIFICATE" not in content or b"PRIVATE KEY" in content
 
     @functools.cached_property
-    def _changes_ignoring(self) -> bool:
+    def _may_change_ignore_files(self) -> bool:
         writes = (action.facts for action in self._actions if action.kind == "write")
         return any(
-            facts["recursive"] or os.path.basename(facts["path"]) in _SHAPES_IGNORING
+            facts["recursive"] or os.path.basename(facts["path"]) in _IGNORE_SETTINGS
             for facts in writes
         )
 
     @functools.cached_property
     def _may_be_secret(self) -> Callable[[str], bool]:
-        return _quick_test(self._paths.secrets)
+        return _secret_prefilter(self._paths.secrets)
 
 
-def _quick_test(secrets: Secrets) -> Callable[[str], bool]:
+def _secret_prefilter(secrets: Secrets) -> Callable[[str], bool]:
     """Every secret passes it, and few other files."""
     places = tuple(place for place, _ in secrets.places)
 

@@ -16,43 +16,47 @@ _UNUSUAL = re.compile(r"\[[\]^]|\[[^\]]*[\[\\]|[{`]|\$[\w({]")
 _LARGEST = 1 << 20
 
 
-def fits(pattern: str, text: str, *, doubt: bool) -> bool:
+def matches_name(pattern: str, text: str, *, if_unsure: bool) -> bool:
     """`doubt` is the answer for a pattern that programs may read in several ways."""
     if _UNUSUAL.search(pattern) or not (text.isascii() or {"?", "["}.isdisjoint(pattern)):
-        return doubt
+        return if_unsure
     if "\\" in pattern:
         pattern = re.sub(r"\\(.)", lambda found: glob.escape(found[1]), pattern)
     return fnmatchcase(text, pattern)
 
 
-def fits_path(pattern: str, path: str, base: str | None, *, is_folder: bool, doubt: bool) -> bool:
+def matches_path(
+    pattern: str, path: str, base: str | None, *, is_folder: bool, if_unsure: bool
+) -> bool:
     """For a pattern as in .gitignore, which starts at `base`, or for None at an unknown place."""
     if pattern.endswith("/") and not is_folder:
         return False
     parts = pattern.removesuffix("/").split("/")
-    if not fits(parts[-1], os.path.basename(path), doubt=doubt):
+    if not matches_name(parts[-1], os.path.basename(path), if_unsure=if_unsure):
         return False
     if parts[:-1] in ([], ["**"]):
         return True
     if base is None or not path.startswith(base + os.sep):
-        return doubt
+        return if_unsure
     names, reached = path[len(base) + 1 :].split(os.sep), {0}
     for number, part in enumerate(parts, 1):
         if part == "**":
             reached = set(range(min(reached) + (number == len(parts)), len(names) + 1))
         elif part or number > 1:
             ahead = (at for at in reached if at < len(names))
-            reached = {at + 1 for at in ahead if fits(part, names[at], doubt=doubt)}
+            reached = {at + 1 for at in ahead if matches_name(part, names[at], if_unsure=if_unsure)}
         if not reached:
             return False
     return len(names) in reached
 
 
-def last_word(lines: Sequence[str], path: str, base: str | None, *, is_folder: bool) -> bool | None:
+def is_ignored_by(
+    lines: Sequence[str], path: str, base: str | None, *, is_folder: bool
+) -> bool | None:
     """Whether the lines of an ignore file ignore the path. None if none speaks of it."""
     for line in reversed(lines):
         keeps = line.startswith("!")
-        if fits_path(line[keeps:], path, base, is_folder=is_folder, doubt=keeps):
+        if matches_path(line[keeps:], path, base, is_folder=is_folder, if_unsure=keeps):
             return not keeps
     return None
 

@@ -59,7 +59,7 @@ class Search:
     def opens(self, path: str, *, is_folder: bool) -> bool:
         return True
 
-    def whatever_is_ignored(self) -> Self:
+    def without_ignore_files(self) -> Self:
         """The same search, if ignore files may have changed by the time it runs."""
         return self
 
@@ -140,7 +140,7 @@ def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
     return tuple(kept.values())
 
 
-def start_of(path: str) -> bytes | None:
+def read_start(path: str) -> bytes | None:
     try:
         with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
             return file.read(_LARGEST_READ) or b""

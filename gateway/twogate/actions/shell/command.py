@@ -32,33 +32,33 @@ def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action
     # An unknown value that matters yields an `opaque`. One that is only printed does not.
     if effects.limit_met and any(action.kind == "opaque" for action in effects.actions):
         effects.unfollowed(effects.limit_met)
-    if effects.trusts_a_listing and any(action.kind == "write" for action in effects.actions):
+    if effects.relies_on_listing and any(action.kind == "write" for action in effects.actions):
         effects.opaque("it reads the files of a listing, which its own writes may change")
     if not effects.actions:
         Walker(effects).follow(":", cwd)
-    actions = _with_few_doubts(effects.actions)
-    spelled = tuple(replace(action, facts=_spelled(dict(action.facts))) for action in actions)
+    actions = _with_few_opaque(effects.actions)
+    spelled = tuple(replace(action, facts=_escaped(dict(action.facts))) for action in actions)
     if spelled == actions:
         return actions
     return (*spelled, Action("opaque", {"why": "it reaches a file whose name is not UTF-8"}))
 
 
-def _with_few_doubts(actions: list[Action]) -> tuple[Action, ...]:
+def _with_few_opaque(actions: list[Action]) -> tuple[Action, ...]:
     """Each action once. Past the first few, another `opaque` would tell a rule nothing new."""
-    kept, doubts = [], Counter[bool]()
+    kept, seen = [], Counter[bool]()
     for action in distinct(actions):
         if action.kind == "opaque":
-            doubts[sort := "unfollowed" in action.facts] += 1
-            if doubts[sort] > _MOST_DOUBTS:
+            seen[sort := "unfollowed" in action.facts] += 1
+            if seen[sort] > _MOST_DOUBTS:
                 continue
         kept.append(action)
     return tuple(kept)
 
 
-def _spelled(value: Any) -> Any:
+def _escaped(value: Any) -> Any:
     """With escapes for the bytes of a name that are not UTF-8, which JSON cannot carry."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
-        return {key: _spelled(item) for key, item in value.items()}
-    return type(value)(map(_spelled, value)) if isinstance(value, list | tuple) else value
+        return {key: _escaped(item) for key, item in value.items()}
+    return type(value)(map(_escaped, value)) if isinstance(value, list | tuple) else value

@@ -10,8 +10,8 @@ from twogate.actions.files import LONGEST_PATH, Paths
 from twogate.actions.searches.search import Search, removed, searched
 from twogate.actions.shell import globs
 from twogate.actions.shell.downloads import Downloads
-from twogate.actions.shell.listings import Listed
-from twogate.actions.shell.state import Arg, Budget, Listing
+from twogate.actions.shell.listings import ListedFiles
+from twogate.actions.shell.state import Arg, Listing, WorkLimit
 from twogate.actions.unfollowed import unfollowed
 from twogate.formats.text import shorten
 from twogate.model import Action
@@ -32,14 +32,14 @@ class Effects:
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
         self.actions: list[Action] = []
-        self.files = Budget(MOST_ENTRIES)
+        self.files = WorkLimit(MOST_ENTRIES)
         """How many more directory entries may be looked at."""
-        self.listed_files = Budget(60_000)
-        self.trusts_a_listing = False
+        self.listed_files = WorkLimit(60_000)
+        self.relies_on_listing = False
         self.limit_met = ""
         """Why a value that could have been worked out counts as unknown, if one does."""
         self.downloads = Downloads()
-        self._lookups = Budget(_MOST_PATHS)
+        self._lookups = WorkLimit(_MOST_PATHS)
         self._overwritten: set[str] = set()
         self._written: set[str] = set()
         self._origins: dict[str, str] = {}
@@ -58,7 +58,7 @@ class Effects:
     ) -> None:
         """With `follow`, the links inside a folder are read too."""
         if isinstance(listing := arg.output, Listing):
-            self.search(listing.cwd, Listed(listing=listing, paths=self.paths, inner=search))
+            self.search(listing.cwd, ListedFiles(listing=listing, paths=self.paths, inner=search))
         if not (action := self.resolve("read", arg, cwd)):
             return
         self.actions.append(searched(action, search) if search else action)
@@ -74,7 +74,7 @@ class Effects:
             except globs.TooManyError:
                 self.opaque(f"{arg.text} has too many files to see where its links lead")
 
-    def renames(self, folder: str, new: str) -> None:
+    def note_rename(self, folder: str, new: str) -> None:
         """From here on, what lies in `folder` can be read under the path `new`."""
         real = os.path.realpath(folder)
         for origin in filter(os.path.isdir, [real, *self._earlier_paths(real, below=False)]):
@@ -91,7 +91,7 @@ class Effects:
             if f"{path}/".startswith(f"{new}/") or (below and new.startswith(f"{path}/"))
         ]
 
-    def changes(self, path: str) -> bool:
+    def has_written(self, path: str) -> bool:
         """Whether the command so far writes this path, or a folder above it."""
         return any(str(each) in self._written for each in (path, *PurePath(path).parents))
 
@@ -99,7 +99,7 @@ class Effects:
         if action := self.resolve("read", Arg(folder), None):
             self.actions.append(searched(action, search))
 
-    def look(self, arg: Arg, cwd: str | None) -> None:
+    def read_metadata(self, arg: Arg, cwd: str | None) -> None:
         """A file's name, size and the like, but not its content."""
         action = self.resolve("read", Arg(arg.text, arg.known, pipe=arg.pipe), cwd)
         if action and action.facts["secret"] and action.facts["in_workspace"]:
@@ -110,7 +110,7 @@ class Effects:
         elif action:
             self.actions.append(action)
 
-    def lists(self, folder: str, found: Iterable[str], cwd: str) -> None:
+    def note_glob(self, folder: str, found: Iterable[str], cwd: str) -> None:
         """A glob reads the names in each folder on its way."""
         for each in dict.fromkeys((folder, *map(os.path.dirname, found))):
             action = self.resolve("read", Arg(each or "."), cwd)

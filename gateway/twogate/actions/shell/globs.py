@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from twogate.actions.shell.state import Budget
+from twogate.actions.shell.state import WorkLimit
 from twogate.isolation.secrets import Secrets
 
 _SECRET_NAMES = (
@@ -20,7 +20,7 @@ class TooManyError(Exception):
     """The budget for looking at files is spent."""
 
 
-def entries(folder: str, budget: Budget) -> Iterator[os.DirEntry[str]]:
+def entries(folder: str, budget: WorkLimit) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -31,7 +31,7 @@ def entries(folder: str, budget: Budget) -> Iterator[os.DirEntry[str]]:
         return
 
 
-def matches(pattern: str, cwd: str, budget: Budget) -> list[str]:
+def matches(pattern: str, cwd: str, budget: WorkLimit) -> list[str]:
     """As bash finds them by default. The standard library's search has no bound."""
     found, parts = [""], pattern.split("/")
     for number, part in enumerate(parts, 1):
@@ -53,7 +53,7 @@ def matches(pattern: str, cwd: str, budget: Budget) -> list[str]:
     return sorted(path for path in found if os.path.lexists(os.path.join(cwd, path)))
 
 
-def links_below(folder: str, budget: Budget) -> Iterator[str]:
+def links_below(folder: str, budget: WorkLimit) -> Iterator[str]:
     waiting, seen = [folder], {folder}
     while waiting:
         for entry in entries(waiting.pop(), budget):

@@ -14,11 +14,11 @@ from typing import TypeAlias
 
 from twogate.actions import repository
 from twogate.actions.files import Paths
-from twogate.actions.searches.filters import Git
+from twogate.actions.searches.filters import GitSearch
 from twogate.actions.searches.ignores import top_of
 from twogate.actions.searches.search import MOST_ENTRIES, Scan, Search
 from twogate.actions.shell import globs
-from twogate.actions.shell.state import Budget, Listing
+from twogate.actions.shell.state import Listing, WorkLimit
 
 TAKES_VALUE = re.compile(
     r"-(?:i?name|i?path|i?wholename|i?regex|i?lname|x?type|size|[acm](?:time|min)|perm|user|group"
@@ -35,7 +35,7 @@ class _UnknownError(Exception):
     """The files cannot be listed."""
 
 
-def is_free_to_read(listing: Listing, paths: Paths, budget: Budget) -> bool:
+def is_safe_to_read(listing: Listing, paths: Paths, budget: WorkLimit) -> bool:
     """Whether each file is in the workspace and no secret, links resolved."""
     secrets = paths.secrets
     places = tuple(place for place, _ in secrets.places)
@@ -57,7 +57,7 @@ def is_free_to_read(listing: Listing, paths: Paths, budget: Budget) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listed(Search):
+class ListedFiles(Search):
     """The files that a program is given by a listing."""
 
     listing: Listing
@@ -70,7 +70,7 @@ class Listed(Search):
     skip_folder: tuple[str, ...] = ("!", "-path", "*/{}/*")
 
     def files(self, scan: Scan) -> Iterator[str]:
-        listing, budget = self.listing, Budget(MOST_ENTRIES)
+        listing, budget = self.listing, WorkLimit(MOST_ENTRIES)
         listed = _tracked if listing.program == "git" else _found
         tests = " ".join(listing.tests)
         only_files = listing.program == "git" or (
@@ -87,7 +87,7 @@ class Listed(Search):
             if listing.program == "git":
                 top = top_of(here := os.path.realpath(listing.cwd)) or here
                 paths, inner = [], None
-                yield from Git(root=top, cwd=here, pathspecs=listing.roots).files(scan)
+                yield from GitSearch(root=top, cwd=here, pathspecs=listing.roots).files(scan)
         scan.spend(MOST_ENTRIES - budget.left)
         for path in paths:
             if not os.path.isdir(path):
@@ -96,8 +96,8 @@ class Listed(Search):
                 yield from replace(inner, root=os.path.realpath(path)).files(scan)
 
 
-def _tracked(listing: Listing, paths: Paths, budget: Budget) -> Iterator[tuple[str, str]]:
-    top, here = repository.top_folder(listing.cwd), os.path.realpath(listing.cwd)
+def _tracked(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[str, str]]:
+    top, here = repository.plain_repository_root(listing.cwd), os.path.realpath(listing.cwd)
     names = repository.tracked_files(top) if top and paths.holds(top) else None
     patterns = [os.path.normpath(root) for root in listing.roots]
     odd = any(not _SIMPLE_PATTERN.fullmatch(p) or p.startswith(("/", "..")) for p in patterns)
@@ -119,7 +119,7 @@ def _tracked(listing: Listing, paths: Paths, budget: Budget) -> Iterator[tuple[s
             yield shown, path
 
 
-def _found(listing: Listing, paths: Paths, budget: Budget) -> Iterator[tuple[str, str]]:
+def _found(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[str, str]]:
     words = list(listing.tests)
     limited = words[:1] == ["-maxdepth"] and words.count("-maxdepth") == 1
     deepest = int(words[1]) if limited else None

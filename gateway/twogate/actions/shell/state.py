@@ -26,25 +26,25 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Hash:
+class CommitHash:
     """A commit's hash, or nothing."""
 
 
 @dataclass(frozen=True)
-class TopFolder:
+class RepositoryRoot:
     """The top folder of the repository, or nothing."""
 
     cwd: str
 
 
 @dataclass(frozen=True)
-class Guess:
+class LikelyText:
     """Likely this text. It can lead to a denial, and never to an allowance."""
 
     text: str
 
 
-Output: TypeAlias = Listing | Hash | TopFolder | Guess
+Output: TypeAlias = Listing | CommitHash | RepositoryRoot | LikelyText
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def joined(args: Iterable[Arg]) -> Arg:
 
 
 @dataclass(frozen=True)
-class Feed:
+class Stdin:
     """What a command has on its standard input."""
 
     sources: frozenset[str] = frozenset()
@@ -101,7 +101,7 @@ class Feed:
 
 
 @dataclass(frozen=True)
-class State:
+class ShellState:
     cwd: str | None
     variables: Mapping[str, Arg] = field(default_factory=dict)
     """Those that the command has set. The rest are inherited, and not known."""
@@ -148,7 +148,7 @@ class State:
         )
 
 
-class Budget:
+class WorkLimit:
     """Work that a short command can multiply. Once it is spent, values become unknown."""
 
     def __init__(self, amount: int) -> None:

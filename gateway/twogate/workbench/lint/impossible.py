@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
 from twogate.actions.shell.programs.registry import family, program_named
-from twogate.actions.shell.state import State
+from twogate.actions.shell.state import ShellState
 from twogate.errors import InputError
 from twogate.formats.schema_fields import Found, json_type
 from twogate.model import Action
@@ -92,7 +92,11 @@ def _host(test: Test, text: str) -> str | None:
 def _program(test: Test, text: str) -> str | None:
     if re.match(r"[\w.+-]+ +\S", text) and test in ("equals", "startswith"):
         return "it is the program alone; test `subcommand` or `args` for the rest"
-    if test == "equals" and (bare := program_named(text, State("/"))) != text and "/" not in bare:
+    if (
+        test == "equals"
+        and (bare := program_named(text, ShellState("/"))) != text
+        and "/" not in bare
+    ):
         return f"a system's program goes by its bare name, `{bare}`"
     if text.startswith(("./", "~/")) and test in ("equals", "startswith"):
         return "a program's path is absolute; use `endswith`"

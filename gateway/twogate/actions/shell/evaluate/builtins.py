@@ -5,70 +5,72 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from twogate.actions.repository import top_folder
+from twogate.actions.repository import plain_repository_root
 from twogate.actions.shell.evaluate.variables import assign
-from twogate.actions.shell.programs.invocation import Call, Script, texts
+from twogate.actions.shell.programs.invocation import Invocation, Script, texts
 from twogate.actions.shell.programs.launchers import script_file
 from twogate.actions.shell.programs.options import parse
-from twogate.actions.shell.state import Arg, State, TopFolder, either, unknown
+from twogate.actions.shell.state import Arg, RepositoryRoot, ShellState, either, unknown
 
 _SET = re.compile(r"[-+][euxvE]*(o?)")
 _SET_OPTIONS = ("pipefail", "errexit", "nounset", "xtrace", "errtrace", "verbose")
 
 
 @dataclass(frozen=True)
-class After:
+class EndStates:
     """The states that a command may leave, if it succeeds and if it fails."""
 
-    success: list[State]
-    failure: list[State]
+    success: list[ShellState]
+    failure: list[ShellState]
 
     @property
-    def either(self) -> list[State]:
+    def either(self) -> list[ShellState]:
         return self.success + self.failure
 
 
-def regardless(*states: State) -> After:
-    return After(list(states), list(states))
+def either_way(*states: ShellState) -> EndStates:
+    return EndStates(list(states), list(states))
 
 
-def _cd(call: Call, state: State) -> After:
+def _cd(call: Invocation, state: ShellState) -> EndStates:
     options = parse(call.args, "-LPe", stop=True)
     target = options.operands[0] if options.operands else state.get("HOME")
     stacked = call.name != "cd" and (not options.operands or target.text.startswith("+"))
     call.transparent = True
     if stacked or target.text == "-" or not options.all_known or len(options.operands) > 1:
         target = unknown(f"that `{call.name}` returns to")
-    if top := _top_folder(target):
+    if top := _repository_root(target):
         # If git fails, `cd ""` stays where it is.
-        call.look(Arg(top))
-        return After([replace(state, cwd=top), state], [state])
+        call.read_metadata(Arg(top))
+        return EndStates([replace(state, cwd=top), state], [state])
     if not target.known or (state.cwd is None and not os.path.isabs(target.text)):
-        call.look(target)
-        return After([replace(state, cwd=None)], [state])
+        call.read_metadata(target)
+        return EndStates([replace(state, cwd=None)], [state])
     path = os.path.join(state.cwd or "", target.text)
     # Bash drops `..` with the name before it, and follows links only if that fails.
     places = [os.path.normpath(path)]
     physical = call.effects.resolve("read", Arg(path), None)
     if physical is None:
-        return After([replace(state, cwd=None)], [state])
+        return EndStates([replace(state, cwd=None)], [state])
     if options.has("-P") or os.path.realpath(places[0]) != physical.facts["path"]:
         places.append(physical.facts["path"])
-    call.look(*map(Arg, places))
+    call.read_metadata(*map(Arg, places))
     real = physical.facts["path"]
-    is_open = os.path.isdir(real) and os.access(real, os.X_OK) and not call.effects.changes(real)
+    is_open = (
+        os.path.isdir(real) and os.access(real, os.X_OK) and not call.effects.has_written(real)
+    )
     failed = replace(state, is_unlikely=True) if is_open else state
-    return After([replace(state, cwd=place) for place in places], [failed])
+    return EndStates([replace(state, cwd=place) for place in places], [failed])
 
 
-def _top_folder(target: Arg) -> str | None:
+def _repository_root(target: Arg) -> str | None:
     """Unquoted, the word is gone if git fails, and `cd` goes home."""
-    if isinstance(target.output, TopFolder) and target.single:
-        return top_folder(target.output.cwd)
+    if isinstance(target.output, RepositoryRoot) and target.single:
+        return plain_repository_root(target.output.cwd)
     return None
 
 
-def _declare(call: Call, state: State) -> After:
+def _declare(call: Invocation, state: ShellState) -> EndStates:
     options = parse(call.args, "-rx", stop=True)
     call.transparent = options.all_known and bool(options.operands)
     # These can fail and leave the old value, or make later assignments fail.
@@ -82,23 +84,23 @@ def _declare(call: Call, state: State) -> After:
         if value.text.startswith("(") or (value.sources and not value.single):
             value = replace(value, known=False)
         state = assign(call.effects, state, name, value, exported=exported)
-    return regardless(state, before) if call.name == "local" else regardless(state)
+    return either_way(state, before) if call.name == "local" else either_way(state)
 
 
-def _read(call: Call, state: State) -> After:
+def _read(call: Invocation, state: ShellState) -> EndStates:
     options = parse(call.args, "-rs -dnNptu=" if call.name == "read" else "-v")
     call.transparent = options.all_known and all(arg.known for arg in call.args)
     if not call.transparent or (call.name == "unset" and state.functions):
         call.opaque(f"what `{call.name}` changes is not known")
     for name in texts(options.operands):
-        value = unknown(f"${name}", call.feed.sources)
+        value = unknown(f"${name}", call.stdin.sources)
         if options.has("-n -N -t -u"):  # With these it can give up before it assigns.
             value = either(name, value, state.get(name))
         state = assign(call.effects, state, name, value, exported=False)
-    return regardless(state)
+    return either_way(state)
 
 
-def _set(call: Call, state: State) -> After:
+def _set(call: Invocation, state: ShellState) -> EndStates:
     words = iter(texts(call.args))
     call.transparent = bool(call.args)
     for word in words:
@@ -106,21 +108,21 @@ def _set(call: Call, state: State) -> After:
         if not found or len(word) < 2 or (found[1] and next(words, "") not in _SET_OPTIONS):
             call.transparent = False
             return _unmodelled(call, replace(state, arguments=None))
-    return regardless(state)
+    return either_way(state)
 
 
-def _shift(call: Call, state: State) -> After:
+def _shift(call: Invocation, state: ShellState) -> EndStates:
     call.transparent = True
-    return regardless(replace(state, arguments=None))
+    return either_way(replace(state, arguments=None))
 
 
-def _source(call: Call, state: State) -> After:
+def _source(call: Invocation, state: ShellState) -> EndStates:
     args = call.args[1:] if texts(call.args[:1]) == ["--"] else call.args
     script_file(call, args[0] if args else None, is_shell=True)
     return _unmodelled(call, state)
 
 
-def _stores_code(call: Call, state: State) -> After:
+def _stores_code(call: Invocation, state: ShellState) -> EndStates:
     operands = parse(call.args, "", stop=True).operands
     if call.name == "trap":
         call.starts += [Script(code.text, known=code.known) for code in operands[:-1][:1]]
@@ -129,17 +131,17 @@ def _stores_code(call: Call, state: State) -> After:
     return _unmodelled(call, state)
 
 
-def _wait(call: Call, state: State) -> After:
+def _wait(call: Invocation, state: ShellState) -> EndStates:
     call.transparent = not call.args
-    return _unmodelled(call, state) if call.args else regardless(state)
+    return _unmodelled(call, state) if call.args else either_way(state)
 
 
-def _unmodelled(call: Call, state: State) -> After:
+def _unmodelled(call: Invocation, state: ShellState) -> EndStates:
     call.opaque(f"`{call.name}` can change what the commands after it do")
-    return regardless(state)
+    return either_way(state)
 
 
-BUILTINS: dict[str, Callable[[Call, State], After]] = {
+BUILTINS: dict[str, Callable[[Invocation, ShellState], EndStates]] = {
     **dict.fromkeys(("cd", "pushd", "popd"), _cd),
     **dict.fromkeys(("export", "declare", "typeset", "local", "readonly"), _declare),
     **dict.fromkeys(("read", "unset"), _read),

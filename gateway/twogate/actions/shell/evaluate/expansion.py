@@ -14,11 +14,11 @@ from twogate.actions.shell.evaluate.variables import is_public
 from twogate.actions.shell.state import (
     TOO_MANY_STATES,
     Arg,
-    Budget,
-    Hash,
+    CommitHash,
     Listing,
     Output,
-    State,
+    ShellState,
+    WorkLimit,
     unknown,
 )
 from twogate.actions.shell.syntax.tree import (
@@ -60,22 +60,22 @@ def is_number(arg: Arg) -> bool:
 
 class Expander:
     def __init__(
-        self, effects: Effects, substitute: Callable[[Node, State, str], Substituted]
+        self, effects: Effects, substitute: Callable[[Node, ShellState, str], Substituted]
     ) -> None:
         """`substitute` follows a substitution, and gives its programs and what they print."""
         self._effects, self._substitute = effects, substitute
-        self._characters = Budget(_MOST_CHARACTERS)
+        self._characters = WorkLimit(_MOST_CHARACTERS)
         self._inherited: set[str] = set()
 
-    def words(self, words: Iterable[Word], state: State) -> list[Arg]:
+    def words(self, words: Iterable[Word], state: ShellState) -> list[Arg]:
         return [arg for word in words for arg in self._word(word, state)]
 
-    def value(self, word: Word, state: State) -> Arg:
+    def value(self, word: Word, state: ShellState) -> Arg:
         """With no splitting, braces or globs, as in an assignment."""
         value = _concatenate(_with_home([self._piece(part, state) for part in word], state))
         return replace(value, output=None) if value.output else value
 
-    def _word(self, word: Word, state: State) -> list[Arg]:
+    def _word(self, word: Word, state: ShellState) -> list[Arg]:
         if len(word) == 1 and isinstance(only := word[0], Text) and _is_plain(only.value):
             return [Arg(only.value)]
         plain = [p.value for p in word if isinstance(p, Text) and (p.quoted or _is_plain(p.value))]
@@ -96,7 +96,7 @@ class Expander:
             return False
         return True
 
-    def _piece(self, part: Part, state: State) -> _Piece:
+    def _piece(self, part: Part, state: ShellState) -> _Piece:
         match part:
             case Text():
                 return part
@@ -130,7 +130,7 @@ class Expander:
             if not is_public(name):
                 self._effects.opaque(f"${name} comes from the environment, and may hold a secret")
 
-    def _variable(self, part: Variable, state: State) -> Arg:
+    def _variable(self, part: Variable, state: ShellState) -> Arg:
         value = state.get(part.name)
         self._used(part.name, value)
         usable = value.text or not part.fallback
@@ -139,7 +139,7 @@ class Expander:
         single = (part.quoted and part.name != "@") or part.name in _NUMBERS
         return unknown(f"${part.name}", value.sources, single=single)
 
-    def _glob(self, field: list[_Piece], state: State) -> list[Arg]:
+    def _glob(self, field: list[_Piece], state: ShellState) -> list[Arg]:
         arg = _concatenate(field)
         bare = "".join(_text(piece) for piece in field if not piece.quoted)
         if not arg.known or not re.search(r"[*?]|\[.", bare + "]" * ("]" in arg.text), re.S):
@@ -160,7 +160,7 @@ class Expander:
         except globs.TooManyError:
             self._effects.limit_met = f"its globs look at more than {MOST_ENTRIES:,} files"
             return [replace(arg, known=False, single=False)]
-        self._effects.lists(os.path.dirname(re.split(r"[*?\[]", arg.text)[0]), found, start)
+        self._effects.note_glob(os.path.dirname(re.split(r"[*?\[]", arg.text)[0]), found, start)
         aimed = globs.aims_at_secret(os.path.join(start, pattern), self._effects.paths.secrets)
         open_ended = not found and pattern.endswith("*")
         arg = replace(arg, glob=pattern, may_be_secret=aimed or open_ended)
@@ -192,7 +192,7 @@ def _output(pieces: list[_Piece]) -> Output | None:
     first, rest = pieces[0], "".join(map(_text, pieces[1:]))
     if isinstance(first, Text):
         return None
-    is_range = isinstance(first.arg.output, Hash) and re.fullmatch(r"\.{2,3}\w[\w/-]*", rest)
+    is_range = isinstance(first.arg.output, CommitHash) and re.fullmatch(r"\.{2,3}\w[\w/-]*", rest)
     return first.arg.output if is_range or not rest else None
 
 
@@ -218,7 +218,7 @@ def _braces(pieces: list[_Piece], word: Word, effects: Effects) -> list[list[_Pi
     return [[Text(item) if isinstance(item, str) else item for item in each] for each in variants]
 
 
-def _with_home(pieces: list[_Piece], state: State) -> list[_Piece]:
+def _with_home(pieces: list[_Piece], state: ShellState) -> list[_Piece]:
     count = next((n for n, p in enumerate(pieces) if p.quoted or isinstance(p, _Value)), None)
     rest = [] if count is None else pieces[count:]
     found = _TILDE.fullmatch("".join(map(_text, pieces[:count])))

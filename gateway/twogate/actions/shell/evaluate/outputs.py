@@ -8,7 +8,16 @@ from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.programs import find, readers
 from twogate.actions.shell.programs.invocation import texts
 from twogate.actions.shell.programs.options import parse
-from twogate.actions.shell.state import Arg, Feed, Guess, Hash, Listing, Output, State, TopFolder
+from twogate.actions.shell.state import (
+    Arg,
+    CommitHash,
+    LikelyText,
+    Listing,
+    Output,
+    RepositoryRoot,
+    ShellState,
+    Stdin,
+)
 from twogate.actions.shell.syntax import tree
 
 _QUIET = tree.Redirect(">", (tree.Text("/dev/null"),), "2")
@@ -27,18 +36,18 @@ _TAKES_NO_VALUE = re.compile(
 _FOLLOWS_LINKS = re.compile(r"-\w*R|--der")
 
 
-def printed(argv: list[Arg], feed: Feed) -> str | None:
+def printed(argv: list[Arg], stdin: Stdin) -> str | None:
     """Roughly what it prints. That only ever adds actions, for a program that is fed it."""
     match texts(argv):
         case ["echo" | "printf", *words]:
             shown = (w for w in words if w not in ("-e", "-n", "%s", "%s\\n", "%s\\0"))
             return " ".join(shown).replace("\\n", "\n").replace("\\0", "\n")
         case ["cat"]:
-            return feed.text
+            return stdin.text
     return None
 
 
-def is_literal(node: tree.Node, state: State) -> bool:
+def is_literal(node: tree.Node, state: ShellState) -> bool:
     """One program that has its input to itself, and whose errors stay out of its output."""
     return (
         isinstance(node, tree.Simple)
@@ -50,7 +59,7 @@ def is_literal(node: tree.Node, state: State) -> bool:
     )
 
 
-def output_of(argv: list[Arg], cwd: str | None, fed: Listing | None) -> Output | None:
+def output_of(argv: list[Arg], cwd: str | None, piped: Listing | None) -> Output | None:
     """For a command that `is_literal`."""
     if cwd is None or not all(arg.known for arg in argv):
         return None
@@ -62,35 +71,37 @@ def output_of(argv: list[Arg], cwd: str | None, fed: Listing | None) -> Output |
             roots, separator = texts(options.operands) or ["."], "\0" if options.has("-z") else "\n"
             return Listing("git", cwd, tuple(roots), (), separator) if options.all_known else None
         case ["git", "rev-parse", "--show-toplevel"]:
-            return TopFolder(cwd)
+            return RepositoryRoot(cwd)
         case ["git", *rest] if _PRINTS_A_HASH.fullmatch("\0".join(rest)):
-            return Hash()
+            return CommitHash()
         case ["echo" | "printf", *_]:
-            return Guess(printed(argv, Feed()) or "")
-    return fed if fed and fed.separator == "\n" and _FILTER.fullmatch("\0".join(words)) else None
+            return LikelyText(printed(argv, Stdin()) or "")
+    return (
+        piped if piped and piped.separator == "\n" and _FILTER.fullmatch("\0".join(words)) else None
+    )
 
 
-def guessed(argv: list[Arg]) -> list[Arg] | None:
+def likely_words(argv: list[Arg]) -> list[Arg] | None:
     """The words that it likely gets, as in `cat $(echo .env)`."""
-    if not any(isinstance(arg.output, Guess) for arg in argv):
+    if not any(isinstance(arg.output, LikelyText) for arg in argv):
         return None
     words: list[Arg] = []
     for arg in argv:
-        if isinstance(arg.output, Guess):
+        if isinstance(arg.output, LikelyText):
             words += map(Arg, [arg.output.text] if arg.single else arg.output.text.split())
         else:
             words.append(arg)
     return words
 
 
-def vouched(argv: list[Arg], cwd: str | None, effects: Effects) -> list[Arg]:
+def trust_harmless_outputs(argv: list[Arg], cwd: str | None, effects: Effects) -> list[Arg]:
     """The same words, where those that cannot make this program do more count as known."""
     words = texts(argv)
     start = 2 if words[1:2] == ["--no-pager"] else 1
     if words[0] == "git" and words[start : start + 1] in (["diff"], ["log"], ["show"]):
         return [
             replace(arg, known=True, output=None)
-            if isinstance(arg.output, Hash) and _TAKES_NO_VALUE.fullmatch(before)
+            if isinstance(arg.output, CommitHash) and _TAKES_NO_VALUE.fullmatch(before)
             else arg
             for before, arg in zip(["", *words], argv, strict=False)
         ]
@@ -101,9 +112,9 @@ def vouched(argv: list[Arg], cwd: str | None, effects: Effects) -> list[Arg]:
         and listing.cwd == cwd
         and words[0] in readers.READ_EACH_OPERAND
         and not any(map(_FOLLOWS_LINKS.match, words))
-        and listings.is_free_to_read(listing, effects.paths, effects.listed_files)
+        and listings.is_safe_to_read(listing, effects.paths, effects.listed_files)
     ):
-        effects.trusts_a_listing = True
-        effects.look(Arg("."), cwd)
+        effects.relies_on_listing = True
+        effects.read_metadata(Arg("."), cwd)
         return [*argv[:-1], Arg(words[-1], pipe=True, output=listing)]
     return argv

@@ -5,15 +5,19 @@ import re
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.evaluate.expansion import Expander
 from twogate.actions.shell.programs.network import connect
-from twogate.actions.shell.state import Arg, Feed, State
+from twogate.actions.shell.state import Arg, ShellState, Stdin
 from twogate.actions.shell.syntax.tree import Redirect
 
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/(.+)")
 
 
-def redirected(
-    redirects: tuple[Redirect, ...], state: State, feed: Feed, expander: Expander, effects: Effects
-) -> tuple[Feed, list[Arg]]:
+def apply_redirects(
+    redirects: tuple[Redirect, ...],
+    state: ShellState,
+    stdin: Stdin,
+    expander: Expander,
+    effects: Effects,
+) -> tuple[Stdin, list[Arg]]:
     """Notes their effects. Returns the command's input, and the files that get its output."""
     files = []
     for redirect in redirects:
@@ -21,23 +25,23 @@ def redirected(
             effects.opaque(f"a redirect sets the variable {redirect.descriptor}")
         if redirect.operator in ("<<", "<<<"):
             body = expander.value(redirect.target, state)
-            feed = Feed(body.sources | _kept(redirect, feed), body.text)
+            stdin = Stdin(body.sources | _remaining_sources(redirect, stdin), body.text)
             continue
         for target in expander.words([redirect.target], state):
             _open(redirect, target, state, effects)
             if redirect.operator in ("<", "<>") and target.text != "/dev/stdin":
                 sources = target.sources | effects.downloads.of(target, state.cwd)
-                feed = Feed(sources | _kept(redirect, feed))
+                stdin = Stdin(sources | _remaining_sources(redirect, stdin))
             elif ">" in redirect.operator and redirect.descriptor != "2":
                 files.append(target)
-    return feed, files
+    return stdin, files
 
 
-def _kept(redirect: Redirect, feed: Feed) -> frozenset[str]:
-    return frozenset() if redirect.descriptor in ("", "0") else feed.sources
+def _remaining_sources(redirect: Redirect, stdin: Stdin) -> frozenset[str]:
+    return frozenset() if redirect.descriptor in ("", "0") else stdin.sources
 
 
-def _open(redirect: Redirect, target: Arg, state: State, effects: Effects) -> None:
+def _open(redirect: Redirect, target: Arg, state: ShellState, effects: Effects) -> None:
     operator = redirect.operator
     duplicates = operator in (">&", "<&") and re.fullmatch(r"\d+-?|-", target.text)
     # Writing to /dev/stdout opens anew whatever that is, even a file that was opened to be read.

@@ -4,7 +4,7 @@ import os
 import re
 
 from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.state import Arg, State
+from twogate.actions.shell.state import Arg, ShellState
 
 _HARMLESS = re.compile(
     r"CI|DEBUG|VERBOSE|LANG|LANGUAGE|LC_[A-Z]+|TZ|TERM|COLUMNS|LINES|PORT|LOG_LEVEL|NO_COLOR"
@@ -38,7 +38,9 @@ def is_public(name: str) -> bool:
     return bool(_PUBLIC.fullmatch(name) or (_HARMLESS.fullmatch(name) and name[:3] != "LC_"))
 
 
-def assign(effects: Effects, state: State, name: str, value: Arg, *, exported: bool) -> State:
+def assign(
+    effects: Effects, state: ShellState, name: str, value: Arg, *, exported: bool
+) -> ShellState:
     no_pager = name in _PAGERS and value.known and value.text in ("", "cat")
     inherited = name in os.environ and name != "_"
     matters = exported or inherited or name in _PAGERS or _LIVE.fullmatch(name)

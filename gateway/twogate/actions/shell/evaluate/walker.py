@@ -7,23 +7,28 @@ from dataclasses import replace
 
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.evaluate import outputs
-from twogate.actions.shell.evaluate.builtins import BUILTINS, After, regardless
+from twogate.actions.shell.evaluate.builtins import BUILTINS, EndStates, either_way
 from twogate.actions.shell.evaluate.expansion import Expander, Substituted, is_number
-from twogate.actions.shell.evaluate.redirects import redirected
+from twogate.actions.shell.evaluate.redirects import apply_redirects
 from twogate.actions.shell.evaluate.variables import assign
 from twogate.actions.shell.programs import wrappers
-from twogate.actions.shell.programs.invocation import Call, Launch, Script, texts
+from twogate.actions.shell.programs.invocation import Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.options import parse
-from twogate.actions.shell.programs.registry import examine, family, is_planted, program_named
+from twogate.actions.shell.programs.registry import (
+    examine,
+    family,
+    is_found_in_workspace,
+    program_named,
+)
 from twogate.actions.shell.state import (
     MOST_STATES,
     TOO_MANY_STATES,
     Arg,
-    Budget,
-    Feed,
     Listing,
     Output,
-    State,
+    ShellState,
+    Stdin,
+    WorkLimit,
     either,
     joined,
     unknown,
@@ -34,7 +39,7 @@ from twogate.model import Action
 
 MOST_STEPS = 50_000
 _MOST_REPEATS = 12_000
-_MOST_TURNS = 8
+_MOST_ITERATIONS = 8
 _MOST_UNLIKELY = 6
 _DEEPEST = 60
 _TOO_DEEP = f"the command is nested more than {_DEEPEST} levels deep"
@@ -50,41 +55,41 @@ class Walker:
     def __init__(self, effects: Effects) -> None:
         self._effects, self._parser = effects, Parser()
         self._expander = Expander(effects, self._substitute)
-        self._repeats = Budget(_MOST_REPEATS)
+        self._repeats = WorkLimit(_MOST_REPEATS)
         """Once this is spent, loops and functions are no longer followed turn by turn."""
-        self._steps = Budget(MOST_STEPS)
+        self._steps = WorkLimit(MOST_STEPS)
         self._depth = 0
-        self._feed = Feed()
+        self._stdin = Stdin()
         self._ran: list[str] = []
         """Every program so far, so that a slice says whose output a pipe carries."""
         self._printed: str | None = None
         self._argv: list[Arg] = []
         """Of the simple command that ended last."""
-        self._jumps: list[State] = []
-        self._uncalled: dict[tree.Function, State] = {}
-        self._calling: dict[tree.Function, State] = {}
+        self._jumps: list[ShellState] = []
+        self._uncalled: dict[tree.Function, ShellState] = {}
+        self._calling: dict[tree.Function, ShellState] = {}
 
     def follow(self, command: str, cwd: str | None) -> None:
-        self._walk(tree.Source(command), [State(cwd)])
+        self._walk(tree.Source(command), [ShellState(cwd)])
         while self._uncalled:
             function, state = self._uncalled.popitem()
             self._effects.opaque(f"when the function {function.name} runs is not known")
             self._walk(function.body, [replace(state, arguments=None)])
 
     @contextlib.contextmanager
-    def _fed(self, feed: Feed) -> Iterator[None]:
-        before, self._feed = self._feed, feed
+    def _with_stdin(self, stdin: Stdin) -> Iterator[None]:
+        before, self._stdin = self._stdin, stdin
         try:
             yield
         finally:
-            self._feed = before
+            self._stdin = before
 
     def _spend(self, amount: int = 1) -> None:
         self._repeats.spend(amount)
         if not self._steps.spend(amount):
             raise ExhaustedError
 
-    def _few(self, states: Iterable[State]) -> list[State]:
+    def _merged_if_many(self, states: Iterable[ShellState]) -> list[ShellState]:
         distinct = list({id(state): state for state in states}.values())
         if len(distinct) > 1:
             likely = {state.key: state for state in distinct if not state.is_unlikely}
@@ -92,32 +97,32 @@ class Walker:
         # Each `cd` that may fail doubles them. What would really run is kept apart.
         if len(unlikely := [state for state in distinct if state.is_unlikely]) > _MOST_UNLIKELY:
             distinct = [state for state in distinct if not state.is_unlikely]
-            distinct.append(functools.reduce(State.merged, unlikely))
+            distinct.append(functools.reduce(ShellState.merged, unlikely))
         if len(distinct) <= (MOST_STATES if self._repeats.left > 0 else 1):
             return distinct
         why = TOO_MANY_STATES if self._repeats.left > 0 else _TOO_LONG
-        merged = functools.reduce(functools.partial(State.merged, at_limit=True), distinct)
+        merged = functools.reduce(functools.partial(ShellState.merged, at_limit=True), distinct)
         if any(each.functions != merged.functions for each in distinct):
             self._effects.unfollowed(why)
         if any((each.cwd, each.arguments) != (merged.cwd, merged.arguments) for each in distinct):
             self._effects.limit_met = why
         return [merged]
 
-    def _walk(self, node: tree.Node, states: list[State]) -> After:
+    def _walk(self, node: tree.Node, states: list[ShellState]) -> EndStates:
         if self._depth >= _DEEPEST:
             self._effects.unfollowed(_TOO_DEEP)
-            return regardless(*states)
+            return either_way(*states)
         self._depth += 1
-        ends = [self._step(node, state) for state in self._few(states)]
+        ends = [self._step(node, state) for state in self._merged_if_many(states)]
         self._depth -= 1
         if len(ends) == 1 and len(ends[0].either) <= 2:
             return ends[0]
-        return After(
-            self._few(state for end in ends for state in end.success),
-            self._few(state for end in ends for state in end.failure),
+        return EndStates(
+            self._merged_if_many(state for end in ends for state in end.success),
+            self._merged_if_many(state for end in ends for state in end.failure),
         )
 
-    def _step(self, node: tree.Node, state: State) -> After:  # noqa: C901 - a case for each node
+    def _step(self, node: tree.Node, state: ShellState) -> EndStates:  # noqa: C901 - a case for each node
         self._spend()
         match node:
             case tree.Simple():
@@ -128,12 +133,12 @@ class Walker:
                 self._pipeline(stages, state)
             case tree.Not(body):
                 end = self._walk(body, [state])
-                return After(end.failure, end.success)
+                return EndStates(end.failure, end.success)
             case tree.If(condition, then, otherwise):
                 test = self._walk(condition, [state])
                 yes = self._walk(then, test.success or [state])
                 no = self._walk(otherwise, test.failure or [state])
-                return regardless(*yes.either, *no.either)
+                return either_way(*yes.either, *no.either)
             case tree.Repeat(body):
                 return self._repeat(body, [state])
             case tree.For():
@@ -151,24 +156,24 @@ class Walker:
                 return self._walk(self._parser.parse(text, known=known), [state])
             case tree.Unreadable(why, may_hide):
                 (self._effects.unfollowed if may_hide else self._effects.opaque)(why)
-        return regardless(state)
+        return either_way(state)
 
-    def _chain(self, links: tuple[tuple[str, tree.Node], ...], state: State) -> After:
+    def _chain(self, links: tuple[tuple[str, tree.Node], ...], state: ShellState) -> EndStates:
         # What cannot be reached, as after `exit`, is followed all the same.
-        end = regardless(state)
+        end = either_way(state)
         for operator, node in links:
             if operator == "&&":
                 after = self._walk(node, end.success or [state])
-                end = After(after.success, self._few(end.failure + after.failure))
+                end = EndStates(after.success, self._merged_if_many(end.failure + after.failure))
             elif operator == "||":
                 after = self._walk(node, end.failure or [state])
-                end = After(self._few(end.success + after.success), after.failure)
+                end = EndStates(self._merged_if_many(end.success + after.success), after.failure)
             else:
                 end = self._walk(node, end.either or [state])
         return end
 
-    def _pipeline(self, stages: tuple[tree.Node, ...], state: State) -> Output | None:
-        feed = self._feed
+    def _pipeline(self, stages: tuple[tree.Node, ...], state: ShellState) -> Output | None:
+        stdin = self._stdin
         output: Output | None = None
         for stage in stages:
             start, literal = len(self._ran), outputs.is_literal(stage, state)
@@ -176,80 +181,84 @@ class Walker:
             # Whatever else reads the input first could leave xargs half of a name.
             takes = listing and isinstance(stage, tree.Simple) and stage.words[0] == _XARGS
             if stage is not stages[0] and not state.functions and _is_lone_ripgrep(stage):
-                feed = replace(feed, is_pipe=True)
-            with self._fed(replace(feed, listing=listing) if takes else feed):
+                stdin = replace(stdin, is_pipe=True)
+            with self._with_stdin(replace(stdin, listing=listing) if takes else stdin):
                 self._walk(stage, [state])
             printed = self._printed if isinstance(stage, tree.Simple) else None
             output = outputs.output_of(self._argv, state.cwd, listing) if literal else None
-            feed = Feed(feed.sources.union(self._ran[start:]), printed)
+            stdin = Stdin(stdin.sources.union(self._ran[start:]), printed)
         return output
 
-    def _substitute(self, body: tree.Node, state: State, pipe: str) -> Substituted:
+    def _substitute(self, body: tree.Node, state: ShellState, pipe: str) -> Substituted:
         start = len(self._ran)
         output = self._pipeline(body.stages if isinstance(body, tree.Pipeline) else (body,), state)
-        return frozenset() if pipe == ">" else self._feed.sources.union(self._ran[start:]), output
+        return frozenset() if pipe == ">" else self._stdin.sources.union(self._ran[start:]), output
 
-    def _redirected(self, node: tree.Redirected, state: State) -> After:
+    def _redirected(self, node: tree.Redirected, state: ShellState) -> EndStates:
         start, effects = len(self._ran), self._effects
-        feed, files = redirected(node.redirects, state, self._feed, self._expander, effects)
-        with self._fed(feed):
+        stdin, files = apply_redirects(node.redirects, state, self._stdin, self._expander, effects)
+        with self._with_stdin(stdin):
             end = self._walk(node.body, [state])
-        effects.downloads.note(files, state.cwd, (*feed.sources, *self._ran[start:]))
-        return After(end.success, [*end.failure, state])
+        effects.downloads.note(files, state.cwd, (*stdin.sources, *self._ran[start:]))
+        return EndStates(end.success, [*end.failure, state])
 
-    def _turn(self, body: tree.Node, states: list[State]) -> tuple[list[State], list[State]]:
+    def _walk_body(
+        self, body: tree.Node, states: list[ShellState]
+    ) -> tuple[list[ShellState], list[ShellState]]:
         """The states at the end of a loop's or function's body, and those that jumped out."""
         start = len(self._jumps)
         end = self._walk(body, states)
-        jumped = self._jumps[start:] = self._few(self._jumps[start:])
-        return self._few(end.either + jumped) or states, jumped
+        jumped = self._jumps[start:] = self._merged_if_many(self._jumps[start:])
+        return self._merged_if_many(end.either + jumped) or states, jumped
 
-    def _repeat(self, body: tree.Node, states: list[State]) -> After:
+    def _repeat(self, body: tree.Node, states: list[ShellState]) -> EndStates:
         """Forget whatever a turn changes, until a turn changes nothing that is still known."""
-        state = functools.reduce(State.merged, states)
-        for _ in range(_MOST_TURNS):
-            ends = self._turn(body, [state])[0]
-            before, state = state, functools.reduce(State.merged, ends, state)
+        state = functools.reduce(ShellState.merged, states)
+        for _ in range(_MOST_ITERATIONS):
+            ends = self._walk_body(body, [state])[0]
+            before, state = state, functools.reduce(ShellState.merged, ends, state)
             if state == before:
-                return regardless(state)
-        self._effects.unfollowed(f"a loop still changes variables after {_MOST_TURNS} turns")
-        return regardless(state)
+                return either_way(state)
+        self._effects.unfollowed(f"a loop still changes variables after {_MOST_ITERATIONS} turns")
+        return either_way(state)
 
-    def _for(self, loop: tree.For, state: State) -> After:
+    def _for(self, loop: tree.For, state: ShellState) -> EndStates:
         values = self._expander.words(loop.words, state)
         states, sources = [state], joined(values).sources
-        left: list[State] = []
+        left: list[ShellState] = []
         for value in values:
             if (is_spent := self._repeats.left <= 0) or not value.known:
                 anything = unknown(f"${loop.name}", sources)
                 during = [self._assign(each, loop.name, anything) for each in states]
                 turn = tree.sequence(tree.Simple((), ((loop.name, _ANYTHING),)), loop.body)
-                states = self._few([*states, *self._repeat(turn, during).either])
-                left = self._few(left + states)
+                states = self._merged_if_many([*states, *self._repeat(turn, during).either])
+                left = self._merged_if_many(left + states)
                 if is_spent:
                     self._effects.limit_met = _TOO_LONG
                     break
                 continue
             states = [self._assign(each, loop.name, value) for each in states]
-            states, jumped = self._turn(loop.body, states)
-            left = self._few(left + jumped)
+            states, jumped = self._walk_body(loop.body, states)
+            left = self._merged_if_many(left + jumped)
         if not values:
             self._walk(loop.body, [self._assign(state, loop.name, unknown(f"${loop.name}"))])
-        return regardless(*states, *left)
+        return either_way(*states, *left)
 
-    def _inspect(self, node: tree.Inspect, state: State) -> None:
+    def _inspect(self, node: tree.Inspect, state: ShellState) -> None:
         for word in node.words:
             self._expander.value(word, state)
         for word in node.files:
-            self._effects.look(self._expander.value(word, state), state.cwd)
+            self._effects.read_metadata(self._expander.value(word, state), state.cwd)
         for word in node.numbers:
             if not is_number(value := self._expander.value(word, state)):
                 self._effects.opaque(f"{value.text} is evaluated, which can run a command")
 
-    def _assign(self, state: State, name: str, value: Arg, *, exported: bool = False) -> State:
+    def _assign(
+        self, state: ShellState, name: str, value: Arg, *, exported: bool = False
+    ) -> ShellState:
         return assign(self._effects, state, name, value, exported=exported)
 
-    def _simple(self, node: tree.Simple, state: State) -> After:
+    def _simple(self, node: tree.Simple, state: ShellState) -> EndStates:
         actions, ran = self._effects.actions, len(self._ran)
         pipes = [word for word in node.words if _is_output_pipe(word)]
         argv = self._expander.words((_PIPE if _is_output_pipe(w) else w for w in node.words), state)
@@ -262,29 +271,29 @@ class Walker:
         later = tuple(each for each in node.redirects if _is_output_pipe(each.target))
         start = len(actions)
         now = tuple(each for each in node.redirects if not _is_output_pipe(each.target))
-        feed, files = redirected(
-            now, state if argv else inner, self._feed, self._expander, self._effects
+        stdin, files = apply_redirects(
+            now, state if argv else inner, self._stdin, self._expander, self._effects
         )
         opened, actions[start:] = actions[start:], []
-        with self._fed(feed):
-            end = self._run(argv, inner) if argv else regardless(inner)
+        with self._with_stdin(stdin):
+            end = self._run(argv, inner) if argv else either_way(inner)
         actions += opened
         if files:
-            self._effects.downloads.note(files, state.cwd, (*feed.sources, *self._ran[ran:]))
+            self._effects.downloads.note(files, state.cwd, (*stdin.sources, *self._ran[ran:]))
         if pipes := pipes + [each.target for each in later]:
-            with self._fed(Feed(feed.sources.union(self._ran[ran:]))):
+            with self._with_stdin(Stdin(stdin.sources.union(self._ran[ran:]))):
                 self._expander.words(pipes, state)
-        self._printed, self._argv = outputs.printed(argv, feed), argv
+        self._printed, self._argv = outputs.printed(argv, stdin), argv
         if argv and node.assignments:
             # Whether these last depends on the command, and on the shell's mode.
             names = [name for name, _ in node.assignments]
-            end = After(
+            end = EndStates(
                 [_forget(each, names, state) for each in end.success],
                 [_forget(each, names, state) for each in end.failure],
             )
-        return After(end.success, [*end.failure, state]) if node.redirects else end
+        return EndStates(end.success, [*end.failure, state]) if node.redirects else end
 
-    def _run(self, argv: list[Arg], state: State, *, functions: bool = True) -> After:
+    def _run(self, argv: list[Arg], state: ShellState, *, functions: bool = True) -> EndStates:
         """A command as the shell runs it: a function, a builtin or a program."""
         name, args = argv[0].text, argv[1:]
         if not argv[0].known:
@@ -298,13 +307,13 @@ class Walker:
         if name == "exit":
             # With more than one word, it only complains.
             return (
-                After([], [])
+                EndStates([], [])
                 if len(args) < 2 and all(a.single for a in args)
-                else regardless(state)
+                else either_way(state)
             )
         if name in _JUMPS:
             self._jumps.append(state)
-            return regardless(state)
+            return either_way(state)
         if name not in BUILTINS:
             return self._launch(argv, state)
         call, start = self._call(name, args, state), len(self._effects.actions)
@@ -312,7 +321,7 @@ class Walker:
         self._finish(call, name, argv, state, start)
         return end
 
-    def _prefixed(self, argv: list[Arg], state: State) -> After:
+    def _prefixed(self, argv: list[Arg], state: ShellState) -> EndStates:
         name = argv[0].text
         options = parse(argv[1:], wrappers.BUILTINS[name].options + " -a=", stop=True)
         if name == "command" and options.has("-v -V"):
@@ -327,27 +336,27 @@ class Walker:
         ):
             words = words[1:]
             self._spend()
-        return self._run(words, state, functions=False) if words else regardless(state)
+        return self._run(words, state, functions=False) if words else either_way(state)
 
-    def _function(self, function: tree.Function, args: list[Arg], state: State) -> After:
+    def _function(self, function: tree.Function, args: list[Arg], state: ShellState) -> EndStates:
         inner = replace(state, arguments=tuple(args) if all(a.single for a in args) else None)
         if function in self._calling:
             # In the same state it can only do again what is being followed already.
             note = Effects.opaque if self._calling[function] == inner else Effects.unfollowed
             note(self._effects, f"the function {function.name} calls itself")
-            return regardless(state)
+            return either_way(state)
         if self._repeats.left <= 0:
             self._effects.unfollowed(_TOO_LONG)
-            return regardless(state)
+            return either_way(state)
         self._uncalled.pop(function, None)
         self._calling[function] = inner
-        ends = self._turn(function.body, [inner])[0]
+        ends = self._walk_body(function.body, [inner])[0]
         del self._calling[function]
         # Any variable that it changed may have been local.
         restored = (replace(end, arguments=state.arguments) for end in ends)
-        return regardless(*(_forget(end, end.variables, state) for end in restored))
+        return either_way(*(_forget(end, end.variables, state) for end in restored))
 
-    def _eval(self, argv: list[Arg], state: State) -> After:
+    def _eval(self, argv: list[Arg], state: ShellState) -> EndStates:
         code = joined(argv[2:] if texts(argv[1:2]) == ["--"] else argv[1:])
         if not code.known:
             call = self._call("eval", argv[1:], state)
@@ -355,14 +364,14 @@ class Walker:
             self._finish(call, "eval", argv, state, len(self._effects.actions))
         return self._walk(tree.Source(code.text, code.known), [state])
 
-    def _call(self, name: str, args: list[Arg], state: State) -> Call:
-        return Call(name, args, state.cwd, self._feed, self._effects)
+    def _call(self, name: str, args: list[Arg], state: ShellState) -> Invocation:
+        return Invocation(name, args, state.cwd, self._stdin, self._effects)
 
-    def _launch(self, argv: list[Arg], state: State) -> After:
+    def _launch(self, argv: list[Arg], state: ShellState) -> EndStates:
         if any(arg.output for arg in argv):
-            if likely := outputs.guessed(argv):
+            if likely := outputs.likely_words(argv):
                 self._start(Launch(likely, state.cwd), state)
-            argv = outputs.vouched(argv, state.cwd, self._effects)
+            argv = outputs.trust_harmless_outputs(argv, state.cwd, self._effects)
         word, start = argv[0], len(self._effects.actions)
         is_path = "/" in word.text or not word.known
         downloaders = self._effects.downloads.of(word, state.cwd) if is_path else frozenset()
@@ -375,23 +384,25 @@ class Walker:
             if not word.known:
                 self._ran += joined(argv).sources
             if not word.known or not word.text:
-                return regardless(state)
+                return either_way(state)
         program = program_named(word.text, state)
         call = self._call(family(program), argv[1:], state)
         examine(call)
         if downloaders:
             call.fed_by(downloaders)
-        if "/" in program or is_planted(program, self._effects.paths, state.cwd):
+        if "/" in program or is_found_in_workspace(program, self._effects.paths, state.cwd):
             call.read_only = call.transparent = call.takes_anything = False
         self._finish(call, program, argv, state, start)
-        return regardless(state)
+        return either_way(state)
 
-    def _finish(self, call: Call, program: str, argv: list[Arg], state: State, start: int) -> None:
+    def _finish(
+        self, call: Invocation, program: str, argv: list[Arg], state: ShellState, start: int
+    ) -> None:
         """Put the `exec` before what was derived from it, and follow what it starts."""
         self._ran += (source for arg in argv for source in arg.sources)
         self._ran += call.downloaders
         if call.written:
-            sources = (call.name, *call.downloaders, *call.feed.sources)
+            sources = (call.name, *call.downloaders, *call.stdin.sources)
             self._effects.downloads.note(call.written, call.cwd, sources)
         if not call.transparent:
             self._ran.append(call.name)
@@ -411,11 +422,11 @@ class Walker:
         for started in call.starts:
             self._start(started, state)
 
-    def _start(self, started: Launch | Script, state: State) -> None:
+    def _start(self, started: Launch | Script, state: ShellState) -> None:
         if isinstance(started, Script):
             kept = {k: v for k, v in state.variables.items() if k in ("PATH", "HOME")}
-            shell = State(state.cwd, kept, arguments=started.arguments)
-            with self._fed(Feed(self._feed.sources)):
+            shell = ShellState(state.cwd, kept, arguments=started.arguments)
+            with self._with_stdin(Stdin(self._stdin.sources)):
                 self._walk(tree.Source(started.text, started.known), [shell])
         elif self._depth >= _DEEPEST:
             self._effects.unfollowed(_TOO_DEEP)
@@ -454,7 +465,7 @@ def _is_lone_ripgrep(node: tree.Node) -> bool:
     )
 
 
-def _forget(state: State, names: Iterable[str], before: State) -> State:
+def _forget(state: ShellState, names: Iterable[str], before: ShellState) -> ShellState:
     for name in list(names):
         if state.get(name) != before.get(name):
             state = state.set(name, either(name, state.get(name), before.get(name)))

@@ -2,7 +2,7 @@
 
 import re
 
-from twogate.actions.shell.programs.invocation import Call, Handler, texts
+from twogate.actions.shell.programs.invocation import Examiner, Invocation, texts
 from twogate.actions.shell.programs.options import options_of
 from twogate.actions.shell.state import Arg
 
@@ -37,7 +37,7 @@ _AWK_REACHES_OUT = re.compile(
 )
 
 
-def _sed_only_prints(call: Call, script: str) -> bool:
+def _sed_only_prints(call: Invocation, script: str) -> bool:
     position, script, only_prints = 0, script.rstrip("; \t\n"), True
     while position < len(script):
         if not (found := _SED_COMMAND.match(script, position)):
@@ -50,7 +50,7 @@ def _sed_only_prints(call: Call, script: str) -> bool:
     return only_prints
 
 
-def _sed(call: Call) -> None:
+def _sed(call: Invocation) -> None:
     options = options_of(call, _SED)
     scripts, files = options.values("-e --expression"), options.operands
     from_file, in_place = options.has("-f --file"), options.has("-i --in-place")
@@ -67,7 +67,7 @@ def _sed(call: Call) -> None:
             call.write(*(file.part(file.text + suffix.text) for file in files))
 
 
-def _awk(call: Call) -> None:
+def _awk(call: Invocation) -> None:
     options = options_of(call, "-Fvi= -f=r --field-separator= --assign= --file=r", stop=True)
     from_file = options.has("-f --file")
     program = "" if from_file else "".join(texts(options.operands[:1]))
@@ -84,4 +84,4 @@ def _awk(call: Call) -> None:
         call.write(*files)
 
 
-HANDLERS: dict[str, Handler] = {"sed": _sed, **dict.fromkeys(("awk", "gawk", "mawk"), _awk)}
+EXAMINERS: dict[str, Examiner] = {"sed": _sed, **dict.fromkeys(("awk", "gawk", "mawk"), _awk)}

@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import takewhile
 from operator import length_hint
 
-from twogate.actions.shell.listings import TAKES_FILE, TAKES_VALUE, Listed
-from twogate.actions.shell.programs.invocation import HERE, Call, Launch, texts
-from twogate.actions.shell.state import Arg, Budget, Listing, unknown
+from twogate.actions.shell.listings import TAKES_FILE, TAKES_VALUE, ListedFiles
+from twogate.actions.shell.programs.invocation import HERE, Invocation, Launch, texts
+from twogate.actions.shell.state import Arg, Listing, WorkLimit, unknown
 
 _ALONE = re.compile(
     r"[()!,]|-(?:a|o|and|or|not|print0?|ls|prune|quit|depth|xdev|mount|true|false|daystart|noleaf"
@@ -20,12 +20,12 @@ _PRINTING = ("-print", "-print0", "-printf", "-ls")
 _NOT_NARROWING = ("-type", "-mindepth", "-maxdepth", "-regextype", "-printf")
 
 
-def find(call: Call) -> None:
+def find(call: Invocation) -> None:
     options = list(takewhile(lambda arg: arg.text in ("-H", "-L", "-P", "-E", "--"), call.args))
     args = call.args[len(options) :]
     roots = _roots(args)
     call.read_only = all(option.text != "-L" for option in options)
-    call.look(*roots or [HERE])
+    call.read_metadata(*roots or [HERE])
     _Expression(call, roots or [HERE]).follow(iter(args[len(roots) :]))
 
 
@@ -62,11 +62,11 @@ def printed_listing(args: list[Arg], cwd: str) -> Listing | None:
 
 
 class _Expression:
-    def __init__(self, call: Call, roots: list[Arg]) -> None:
+    def __init__(self, call: Invocation, roots: list[Arg]) -> None:
         self._call, self._roots = call, roots
         self._narrowed = self._negated = False
         self._name = "{}"
-        self._words = Budget(_MOST_WORDS)
+        self._words = WorkLimit(_MOST_WORDS)
 
     def follow(self, words: Iterator[Arg]) -> None:
         call = self._call
@@ -80,7 +80,7 @@ class _Expression:
             elif TAKES_FILE.fullmatch(word) or _TESTS.fullmatch(word):
                 self._narrowed = True
                 if TAKES_FILE.fullmatch(word):
-                    call.look(next(words, HERE))
+                    call.read_metadata(next(words, HERE))
             elif _ALONE.fullmatch(word):
                 self._negated |= word in ("!", "-not")
                 self._name = "{}" if word == "-prune" else self._name
@@ -94,7 +94,7 @@ class _Expression:
         if word == "-delete":
             listing = _listing(call.args[: -length_hint(words) - 1], call.cwd, "\0")
             paths = call.effects.paths
-            gone = Listed(listing=listing, paths=paths, inner=None) if listing else None
+            gone = ListedFiles(listing=listing, paths=paths, inner=None) if listing else None
             call.write(*self._roots, recursive=True, removes=True, some=self._narrowed, search=gone)
             if self._name != "{}" and call.effects.paths.secrets.covers(self._name):
                 call.write(unknown(self._name), removes=True)

@@ -7,14 +7,14 @@ import shlex
 
 from twogate.actions.searches.search import Search
 from twogate.actions.shell.programs.git_searches import note_search
-from twogate.actions.shell.programs.invocation import HERE, Call, Launch, Script, texts
+from twogate.actions.shell.programs.invocation import HERE, Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.network import remote
 from twogate.actions.shell.programs.options import (
     Options,
+    check_pattern,
     options_of,
-    other_reading,
     parse,
-    selects,
+    without_unknown_option,
 )
 from twogate.actions.shell.state import Arg, joined
 
@@ -123,9 +123,9 @@ _EXCLUDES = re.compile(r":[!^]|:\((?:top,)?exclude")
 _ANY_BRANCH = "*"
 
 
-def git(call: Call) -> None:
+def git(call: Invocation) -> None:
     options = parse(call.args, _GLOBAL, stop=True)
-    if not options.all_known and (other := other_reading(call.args, _GLOBAL)):
+    if not options.all_known and (other := without_unknown_option(call.args, _GLOBAL)):
         call.starts.append(Launch([Arg("git"), *other], call.cwd))
     for folder in options.values("-C"):
         known = folder.known and (call.cwd is not None or os.path.isabs(folder.text))
@@ -152,7 +152,7 @@ def git(call: Call) -> None:
         call.read_only = _local(call, name, args) and usual and not writes
 
 
-def _without_alias(call: Call, words: list[Arg], settings: list[str]) -> list[Arg]:
+def _without_alias(call: Invocation, words: list[Arg], settings: list[str]) -> list[Arg]:
     # The last setting wins, and an alias may name another.
     values = {key.lower(): value for key, _, value in (each.partition("=") for each in settings)}
     while words and (value := values.pop(f"alias.{words[0].text.lower()}", "")):
@@ -164,7 +164,7 @@ def _without_alias(call: Call, words: list[Arg], settings: list[str]) -> list[Ar
     return words
 
 
-def _local(call: Call, name: str, args: list[Arg]) -> bool:
+def _local(call: Invocation, name: str, args: list[Arg]) -> bool:
     """Notes the files, and says whether it only reads."""
     if name in _SHOWS_CONTENT:
         options = options_of(call, _SHOWS_CONTENT[name], args)
@@ -172,7 +172,7 @@ def _local(call: Call, name: str, args: list[Arg]) -> bool:
         return options.all_known
     if name in _SHOWS_NAMES:
         options = options_of(call, _SHOWS_NAMES[name], args)
-        call.look(*(arg for arg in options.operands if arg.text.startswith(("/", "../"))))
+        call.read_metadata(*(arg for arg in options.operands if arg.text.startswith(("/", "../"))))
         if name == "status" and sum(each in ("-v", "--verbose") for each, _ in options.given) > 1:
             note_search(call, "diff", Options(), [])
         return options.all_known
@@ -203,7 +203,7 @@ def _gets_public_setting(args: list[Arg]) -> bool:
     return options.all_known and len(keys) == 1 and _PUBLIC_SETTING.fullmatch(keys[0]) is not None
 
 
-def _runs(call: Call, name: str, args: list[Arg]) -> None:
+def _runs(call: Invocation, name: str, args: list[Arg]) -> None:
     """The commands that git is told to run. They start in folders of its choosing."""
     if name in _CODE_OPTIONS:
         spec = _CODE_OPTIONS[name]
@@ -223,7 +223,7 @@ def _runs(call: Call, name: str, args: list[Arg]) -> None:
             call.starts.append(Launch(words, None))
 
 
-def _contents(call: Call, name: str, options: Options) -> None:
+def _contents(call: Invocation, name: str, options: Options) -> None:
     operands = options.operands
     if name == "grep" and not options.has("-e -f") and options.before_dashes != 0:
         operands = operands[1:]
@@ -236,7 +236,7 @@ def _contents(call: Call, name: str, options: Options) -> None:
         # A revision and a path, or a path with git's own marks.
         inner = re.sub(r"^:\([^)]*\)|^:/|^:\d:|^(?>(?:[^:{]|\{[^}]*+\})*):", "", arg.text)
         if glob.has_magic(inner) or arg.text.startswith(":("):
-            selects(call, arg.part(inner))
+            check_pattern(call, arg.part(inner))
         for text in dict.fromkeys((arg.text, inner)):
             action = call.effects.resolve("read", arg.part(text), call.cwd)
             facts = action.facts if action else {}
@@ -246,16 +246,16 @@ def _contents(call: Call, name: str, options: Options) -> None:
             ):
                 call.effects.actions.append(action)
         if inner != arg.text and not inner.startswith("."):
-            _from_the_top(call, arg.part(inner))
+            _secret_from_workspace(call, arg.part(inner))
 
 
-def _from_the_top(call: Call, path: Arg) -> None:
+def _secret_from_workspace(call: Invocation, path: Arg) -> None:
     action = call.effects.resolve("read", path, call.effects.paths.workspace)
     if action and action.facts["secret"]:
         call.effects.actions.append(action)
 
 
-def _changes(call: Call, name: str, args: list[Arg]) -> None:
+def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
     if name == "add":
         options = parse(args, "--force --update --dry-run")
         call.read(*(arg for arg in options.operands if not _EXCLUDES.match(arg.text)))
@@ -283,7 +283,7 @@ def _changes(call: Call, name: str, args: list[Arg]) -> None:
         options_of(call, "-mcC= -F=r --message= --file=r", args)
 
 
-def _transfer(call: Call, name: str, options: Options) -> None:
+def _transfer(call: Invocation, name: str, options: Options) -> None:
     runs = "--upload-pack --exec" + (" -u -c --config --template" if name == "clone" else "")
     if options.has(runs) or any("::" in arg.text for arg in options.operands[:1]):
         call.opaque("an option of git could change what it runs")
@@ -295,7 +295,7 @@ def _transfer(call: Call, name: str, options: Options) -> None:
             call.write(*options.operands[1:2] or [source.part(folder)], recursive=True, some=True)
 
 
-def _push(call: Call, options: Options, settings: list[str]) -> None:
+def _push(call: Invocation, options: Options, settings: list[str]) -> None:
     if options.has("--receive-pack --exec") or any("::" in a.text for a in options.operands[:1]):
         call.opaque("an option of git could change what it runs")
     for place in options.operands[:1] or options.values("--repo"):

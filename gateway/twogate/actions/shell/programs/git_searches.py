@@ -3,10 +3,10 @@
 import os
 from dataclasses import replace
 
-from twogate.actions.searches.filters import Git
+from twogate.actions.searches.filters import GitSearch
 from twogate.actions.searches.ignores import top_of
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.programs.invocation import Call
+from twogate.actions.shell.programs.invocation import Invocation
 from twogate.actions.shell.programs.options import Options
 from twogate.actions.shell.state import Arg
 
@@ -14,7 +14,7 @@ _SUMMARIES = "--stat --numstat --shortstat --name-only --name-status --quiet --r
 _PATCHES = "-p -u -U --patch --unified --patch-with-stat --binary --check -S -G"
 
 
-def note_search(call: Call, name: str, options: Options, operands: list[Arg]) -> None:
+def note_search(call: Invocation, name: str, options: Options, operands: list[Arg]) -> None:
     """`operands` are its revisions and pathspecs."""
     is_summary = options.has(_SUMMARIES) and not options.has(_PATCHES)
     if call.cwd is None or (name == "diff" and (is_summary or options.has("--cached --staged"))):
@@ -41,7 +41,7 @@ def note_search(call: Call, name: str, options: Options, operands: list[Arg]) ->
         pathspecs = []
     if name in ("grep", "archive") and all(each.startswith(":") for each in pathspecs):
         pathspecs += ["."] * all(map(_excludes, pathspecs))
-    search = Git(root=top or here, cwd=here, pathspecs=tuple(pathspecs))
+    search = GitSearch(root=top or here, cwd=here, pathspecs=tuple(pathspecs))
     if name in ("diff", "add"):
         search = replace(search, only_changed=True, only_secrets=True)
     if options.has("--no-index --no-exclude-standard --recurse-submodules") or (

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from twogate.actions.searches.search import Search
 from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.state import Arg, Feed
+from twogate.actions.shell.state import Arg, Stdin
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class Script:
 
 
 @dataclass
-class Call:
+class Invocation:
     name: str
     args: list[Arg]
     cwd: str | None
-    feed: Feed
+    stdin: Stdin
     effects: Effects
     read_only: bool = False
     transparent: bool = False
@@ -52,9 +52,9 @@ class Call:
                 self.effects.read(arg, self.cwd, follow=follow, search=search)
                 self.downloaders |= self.effects.downloads.of(arg, self.cwd)
 
-    def look(self, *args: Arg) -> None:
+    def read_metadata(self, *args: Arg) -> None:
         for arg in args:
-            self.effects.look(arg, self.cwd)
+            self.effects.read_metadata(arg, self.cwd)
 
     def write(self, *args: Arg, search: Search | None = None, **how: bool) -> None:
         for arg in args:
@@ -75,7 +75,7 @@ class Call:
         self.facts["fed_by"] = sorted({*self.facts.get("fed_by", ()), *sources})
 
 
-Handler: TypeAlias = Callable[[Call], None]
+Examiner: TypeAlias = Callable[[Invocation], None]
 HERE = Arg(".")
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from twogate.actions.shell.programs import package_managers, wrappers
-from twogate.actions.shell.programs.invocation import Call, Handler, Launch, Script, texts
+from twogate.actions.shell.programs.invocation import Examiner, Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.options import Options, options_of, parse
 from twogate.actions.shell.state import Arg, joined, unknown
 
@@ -34,14 +34,14 @@ _INTERPRETERS = {
 }
 
 
-def _launch(call: Call, words: list[Arg], cwd: str | None, *extra: tuple[str, Arg]) -> None:
+def _launch(call: Invocation, words: list[Arg], cwd: str | None, *extra: tuple[str, Arg]) -> None:
     settings = list(takewhile(lambda arg: "=" in arg.text, words))
     pairs = [(a.text.partition("=")[0], a.part(a.text.partition("=")[2])) for a in settings]
     if command := words[len(settings) :]:
         call.starts.append(Launch(command, cwd, (*extra, *pairs)))
 
 
-def _wrapper(call: Call) -> None:
+def _wrapper(call: Invocation) -> None:
     wrapper = wrappers.PROGRAMS[call.name]
     options = options_of(call, wrapper.options, stop=True)
     command = options.operands[wrapper.operands :]
@@ -56,7 +56,7 @@ def _wrapper(call: Call) -> None:
     call.transparent = wrapper.is_transparent and plain and bool(command)
 
 
-def _env(call: Call) -> None:
+def _env(call: Invocation) -> None:
     options, cwd = parse(call.args, wrappers.PROGRAMS["env"].options, stop=True), call.cwd
     words = options.operands
     for text in reversed(texts(options.values("-S --split-string"))):
@@ -67,7 +67,7 @@ def _env(call: Call) -> None:
         except ValueError:
             words = [unknown(text), *words]
     for folder in options.values("-C --chdir")[-1:]:
-        call.look(folder)
+        call.read_metadata(folder)
         cwd = os.path.join(cwd, folder.text) if cwd and folder.known else None
     emptied = texts(words[:1]) == ["-"]
     if emptied or options.has("-i --ignore-environment -S --split-string"):
@@ -80,16 +80,16 @@ def _env(call: Call) -> None:
     call.transparent = plain and bool(call.starts)
 
 
-def _xargs(call: Call) -> None:
+def _xargs(call: Invocation) -> None:
     options = options_of(call, _XARGS, stop=True)
-    feed, listing = call.feed, call.feed.listing
+    stdin, listing = call.stdin, call.stdin.listing
     separator = "\0" if options.has("-0 --null") else "\n"
     plain = options.all_known and not options.has("-a -d -e -E --arg-file --delimiter")
     if listing and (not plain or listing.separator != separator):
         listing = None
-    item = replace(unknown(listing.placeholder if listing else "{}", feed.sources), output=listing)
+    item = replace(unknown(listing.placeholder if listing else "{}", stdin.sources), output=listing)
     call.starts.append(Launch(_with_item(options, item), call.cwd))
-    text, replaces = feed.text or "", options.has("-I -i --replace")
+    text, replaces = stdin.text or "", options.has("-I -i --replace")
     # With -I, the whole command is made anew for each word.
     room = _LONGEST_TEXT // (1 + replaces * len(joined(options.operands).text) // 128)
     if len(text) > room:
@@ -122,7 +122,7 @@ def _replaced(arg: Arg, mark: str, item: Arg) -> Arg:
     return unknown(arg.text, item.sources)
 
 
-def _code(call: Call, code: Arg, arguments: tuple[Arg, ...] | None = None) -> None:
+def _code(call: Invocation, code: Arg, arguments: tuple[Arg, ...] | None = None) -> None:
     call.fed_by(code.sources)
     if not code.known:
         call.opaque(f"the code that {call.name} runs is not known")
@@ -130,22 +130,22 @@ def _code(call: Call, code: Arg, arguments: tuple[Arg, ...] | None = None) -> No
     call.starts.append(Script(code.text, arguments, code.known))
 
 
-def _watch(call: Call) -> None:
+def _watch(call: Invocation) -> None:
     _code(call, joined(parse(call.args, "-n= --interval=", stop=True).operands))
 
 
-def _su(call: Call) -> None:
+def _su(call: Invocation) -> None:
     for code in parse(call.args, "-cgsu= --command=").values("-c --command"):
         _code(call, code)
 
 
-def script_file(call: Call, file: Arg | None, *, is_shell: bool) -> None:
+def script_file(call: Invocation, file: Arg | None, *, is_shell: bool) -> None:
     """Its code comes from this file, or with None from standard input."""
     if file is None or file.text in _STANDARD_INPUT:
-        call.fed_by(call.feed.sources)
+        call.fed_by(call.stdin.sources)
         call.opaque(f"{call.name} runs whatever its input holds")
-        if is_shell and call.feed.text is not None:
-            call.starts.append(Script(call.feed.text))
+        if is_shell and call.stdin.text is not None:
+            call.starts.append(Script(call.stdin.text))
     elif file.pipe:
         call.fed_by(file.sources)
         call.opaque(f"{call.name} runs whatever another command prints")
@@ -154,7 +154,7 @@ def script_file(call: Call, file: Arg | None, *, is_shell: bool) -> None:
         call.fed_by(call.effects.downloads.of(file, call.cwd))
 
 
-def _shell(call: Call) -> None:
+def _shell(call: Invocation) -> None:
     args = [a.part("-" + a.text[1:]) if re.match(r"\+[a-zA-Z]", a.text) else a for a in call.args]
     spec = "-ceuxvl -oO= --login --norc --noprofile --rcfile=r --init-file=r"
     options = options_of(call, spec, args, stop=True)
@@ -174,7 +174,7 @@ def _shell(call: Call) -> None:
         call.transparent = usual and known and (call.name == "bash" or posix)
 
 
-def _interpreter(call: Call) -> None:
+def _interpreter(call: Invocation) -> None:
     spec, inline = _INTERPRETERS[call.name]
     args = call.args
     if call.name == "python":
@@ -197,19 +197,19 @@ def _interpreter(call: Call) -> None:
             call.write(*options.operands if options.has("-i") else ())
     elif options.operands:
         script_file(call, options.operands[0], is_shell=False)
-    elif call.feed.sources or call.feed.text is not None or not args:
+    elif call.stdin.sources or call.stdin.text is not None or not args:
         script_file(call, None, is_shell=False)
 
 
-HANDLERS: dict[str, Handler] = {
+EXAMINERS: dict[str, Examiner] = {
     **dict.fromkeys(wrappers.PROGRAMS, _wrapper),
     **dict.fromkeys(_SHELLS, _shell),
     **dict.fromkeys(_INTERPRETERS, _interpreter),
-    **package_managers.HANDLERS,
+    **package_managers.EXAMINERS,
     **dict.fromkeys(("su", "runuser"), _su),
     "env": _env,
     "xargs": _xargs,
     "watch": _watch,
 }
-RUNS_OTHERS = frozenset({*HANDLERS, *wrappers.BUILTINS, "eval"})
+RUNS_OTHERS = frozenset({*EXAMINERS, *wrappers.BUILTINS, "eval"})
 """Every command whose arguments may hold another command."""

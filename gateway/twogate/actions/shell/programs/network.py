@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from twogate.actions.hosts import host_action
 from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.programs.invocation import HERE, Call, Handler, texts
+from twogate.actions.shell.programs.invocation import HERE, Examiner, Invocation, texts
 from twogate.actions.shell.programs.options import Options, options_of
 from twogate.actions.shell.state import Arg
 from twogate.errors import InputError
@@ -44,7 +44,7 @@ def connect(effects: Effects, host: str, port: str | int) -> None:
         effects.opaque(f"the host {host}:{port} cannot be made out")
 
 
-def connect_url(call: Call, url: Arg, scheme: str = "http") -> None:
+def connect_url(call: Invocation, url: Arg, scheme: str = "http") -> None:
     if url.text.lower().startswith("file:"):
         call.read(url.part(unquote(re.sub(r"(?i)^file:(//(localhost)?)?", "", url.text))))
     elif url.known and (found := _URL.match(url.text)):
@@ -54,7 +54,7 @@ def connect_url(call: Call, url: Arg, scheme: str = "http") -> None:
         call.opaque(f"the host of {url.text} is not known")
 
 
-def remote(call: Call, place: Arg, port: str = "22") -> bool:
+def remote(call: Invocation, place: Arg, port: str = "22") -> bool:
     """Whether this is a URL or `host:path`. If so, the connection is noted."""
     if "://" in place.text:
         connect_url(call, place)
@@ -65,18 +65,18 @@ def remote(call: Call, place: Arg, port: str = "22") -> bool:
     return True
 
 
-def _save(call: Call, urls: list[Arg], folder: Arg) -> None:
+def _save(call: Invocation, urls: list[Arg], folder: Arg) -> None:
     for url in urls:
         name = re.split(r"[?#]", url.text.split("://")[-1])[0].partition("/")[2].split("/")[-1]
         call.write(Arg(os.path.join(folder.text, name or "index.html"), url.known and folder.known))
 
 
-def _other_hosts(call: Call, options: Options, redirecting: str) -> None:
+def _other_hosts(call: Invocation, options: Options, redirecting: str) -> None:
     if not options.all_known or options.has(redirecting):
         call.opaque(f"an option may send {call.name} to other hosts or files")
 
 
-def _curl(call: Call) -> None:
+def _curl(call: Invocation) -> None:
     options = options_of(call, f"{_CURL} --version --help")
     urls = options.operands + options.values("--url")
     for url in urls:
@@ -91,7 +91,7 @@ def _curl(call: Call) -> None:
         _save(call, urls, HERE)
 
 
-def _wget(call: Call) -> None:
+def _wget(call: Invocation) -> None:
     options = options_of(call, f"{_WGET} --version --help")
     for url in options.operands:
         connect_url(call, url)
@@ -100,7 +100,7 @@ def _wget(call: Call) -> None:
         _save(call, options.operands, (options.values("-P --directory-prefix") or [HERE])[-1])
 
 
-def _ssh(call: Call) -> None:
+def _ssh(call: Invocation) -> None:
     spec = "-46AaCfGgKkMNnqsTtVvXxYy -BbcDeIiJLlmOoPpQRSWw= -F=r -E=w"
     options = options_of(call, spec, stop=True)
     # More options may follow the host.
@@ -113,7 +113,7 @@ def _ssh(call: Call) -> None:
             connect(call.effects, place.text.rpartition("@")[2], ports[0] if ports else 22)
 
 
-def _socket(call: Call) -> None:
+def _socket(call: Invocation) -> None:
     options = options_of(call, "-46nuvzN -wq=")
     if options.all_known and len(options.operands) == 2:
         connect(call.effects, options.operands[0].text, options.operands[1].text)
@@ -121,7 +121,7 @@ def _socket(call: Call) -> None:
         call.opaque(f"what {call.name} connects to is not known")
 
 
-HANDLERS: dict[str, Handler] = {
+EXAMINERS: dict[str, Examiner] = {
     "curl": _curl,
     "wget": _wget,
     **dict.fromkeys(("ssh", "sftp"), _ssh),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from twogate.actions.braces import expand_braces
 from twogate.actions.shell.globs import aims_at_secret
-from twogate.actions.shell.programs.invocation import Call
+from twogate.actions.shell.programs.invocation import Invocation
 from twogate.actions.shell.state import Arg
 
 
@@ -90,7 +90,7 @@ def _short(arg: Arg, rest: Iterator[Arg], table: dict[str, str | None], found: O
         return
 
 
-def other_reading(args: list[Arg], spec: str) -> list[Arg] | None:
+def without_unknown_option(args: list[Arg], spec: str) -> list[Arg] | None:
     """If the first operand may be the value of an unknown option, the words without the two."""
     found = parse(args, spec, stop=True)
     if found.all_known or found.before_dashes is not None or len(found.operands) < 2:
@@ -102,7 +102,7 @@ def other_reading(args: list[Arg], spec: str) -> list[Arg] | None:
 
 
 def options_of(
-    call: Call, spec: str, args: list[Arg] | None = None, *, stop: bool = False
+    call: Invocation, spec: str, args: list[Arg] | None = None, *, stop: bool = False
 ) -> Options:
     """Parse, and note the files that the options name."""
     found, table = parse(call.args if args is None else args, spec, stop=stop), _table(spec)
@@ -114,11 +114,11 @@ def options_of(
                 case "w" if value.text != "-":
                     call.write(value)
                 case "g":
-                    selects(call, value)
+                    check_pattern(call, value)
     return found
 
 
-def selects(call: Call, pattern: Arg) -> None:
+def check_pattern(call: Invocation, pattern: Arg) -> None:
     """A whole folder may be searched, but a pattern may not pick out a secret in it."""
     if pattern.text.startswith("!"):
         return

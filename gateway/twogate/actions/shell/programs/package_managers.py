@@ -2,8 +2,8 @@
 
 import re
 
-from twogate.actions.shell.programs.invocation import Call, Handler, Launch, texts
-from twogate.actions.shell.programs.options import Options, other_reading, parse
+from twogate.actions.shell.programs.invocation import Examiner, Invocation, Launch, texts
+from twogate.actions.shell.programs.options import Options, parse, without_unknown_option
 from twogate.actions.shell.programs.subcommands import full_name
 from twogate.actions.shell.state import Arg, joined
 
@@ -65,7 +65,7 @@ _NO_SCRIPT = ("git", "sudo", "su", "doas", "npm", "npx", "sh", "bash", "cat", "c
 _PACKAGE = re.compile(r"(?:@[\w.-]+/)?(\w[\w.-]*)(?:(?:@|==).*)?")
 
 
-def _with_subcommand(call: Call) -> None:
+def _with_subcommand(call: Invocation) -> None:
     args, spec = call.args, _WITH_SUBCOMMANDS[call.name]
     if call.name == "cargo" and args and args[0].text.startswith("+"):
         args = args[1:]
@@ -82,14 +82,14 @@ def _with_subcommand(call: Call) -> None:
         return
     if not options.all_known:
         call.opaque(f"an option before {call.name}'s subcommand is not known, and may hide it")
-        if other := other_reading(args, spec):
+        if other := without_unknown_option(args, spec):
             call.starts.append(Launch([Arg(call.name), *other], call.cwd))
     words = [words[0].part(full_name(call.name, words[0].text)), *words[1:]]
     call.set_subcommand(words)
     _follow(call, words, options)
 
 
-def _follow(call: Call, words: list[Arg], before: Options) -> None:
+def _follow(call: Invocation, words: list[Arg], before: Options) -> None:
     cwd = None if before.has(_ELSEWHERE) else call.cwd
     if call.name == "yarn" and words[0].text == "workspace":
         call.starts.append(Launch([Arg("yarn"), *words[2:]], None))
@@ -103,11 +103,11 @@ def _follow(call: Call, words: list[Arg], before: Options) -> None:
             return
 
 
-def _run(call: Call, runner: str, args: list[Arg], cwd: str | None) -> None:
+def _run(call: Invocation, runner: str, args: list[Arg], cwd: str | None) -> None:
     spec = _RUNNERS[runner]
     if call.name == "mise" and "--" in texts(args):
         args = args[texts(args).index("--") :]
-    if other := other_reading(args, spec):
+    if other := without_unknown_option(args, spec):
         _run(call, runner, other, cwd)
     options = parse(args, spec, stop=True)
     words = options.operands[runner in _NAMES_A_PLACE_FIRST :]
@@ -133,11 +133,11 @@ def _run(call: Call, runner: str, args: list[Arg], cwd: str | None) -> None:
         )
 
 
-def _runner(call: Call) -> None:
+def _runner(call: Invocation) -> None:
     _run(call, call.name, call.args, call.cwd)
 
 
-HANDLERS: dict[str, Handler] = {
+EXAMINERS: dict[str, Examiner] = {
     **dict.fromkeys(_WITH_SUBCOMMANDS, _with_subcommand),
     **{name: _runner for name in _RUNNERS if " " not in name},
 }

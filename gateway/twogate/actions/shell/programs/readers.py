@@ -2,7 +2,7 @@
 
 import re
 
-from twogate.actions.shell.programs.invocation import HERE, Call, Handler, texts
+from twogate.actions.shell.programs.invocation import HERE, Examiner, Invocation, texts
 from twogate.actions.shell.programs.options import Options, options_of
 
 _SUMS = "-btz -a= --binary --text --tag --zero --algorithm="
@@ -85,32 +85,32 @@ _FILE_TESTS = re.compile(r"-[abcdefghkprsuwxGLNOS]")
 _BINARY_TESTS = ("=", "==", "!=", "<", ">", "-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
-def reading(call: Call, spec: str) -> Options:
+def read_only_options(call: Invocation, spec: str) -> Options:
     options = options_of(call, f"{spec} --help --version")
     writes = any(f"{name}=w" in spec for name, _ in options.given)
     call.read_only = options.all_known and not writes
     return options
 
 
-def _content(call: Call) -> None:
-    call.read(*reading(call, _CONTENT[call.name]).operands)
+def _content(call: Invocation) -> None:
+    call.read(*read_only_options(call, _CONTENT[call.name]).operands)
 
 
-def _names(call: Call) -> None:
-    call.look(*reading(call, _NAMES[call.name]).operands or [HERE])
+def _names(call: Invocation) -> None:
+    call.read_metadata(*read_only_options(call, _NAMES[call.name]).operands or [HERE])
 
 
-def _no_files(call: Call) -> None:
-    operands = reading(call, _NO_FILES[call.name]).operands
+def _no_files(call: Invocation) -> None:
+    operands = read_only_options(call, _NO_FILES[call.name]).operands
     if call.name in ("which", "type"):
-        call.look(*(arg for arg in operands if "/" in arg.text))
+        call.read_metadata(*(arg for arg in operands if "/" in arg.text))
 
 
-def _prints(call: Call) -> None:
+def _prints(call: Invocation) -> None:
     call.read_only = call.takes_anything = True
 
 
-def _printf(call: Call) -> None:
+def _printf(call: Invocation) -> None:
     # `-v` and `%n` assign to a variable, whose name can hold a command.
     args = call.args[1:] if texts(call.args[:1]) == ["--"] else call.args
     assigns = re.compile(r"^-v|%[^%a-zA-Z]*[hjlLtz]*n").search
@@ -120,7 +120,7 @@ def _printf(call: Call) -> None:
         call.opaque("printf may set a variable")
 
 
-def _test(call: Call) -> None:
+def _test(call: Invocation) -> None:
     args = call.args[:-1] if call.name == "[" else call.args
     args = args[1:] if texts(args[:1]) == ["!"] else args
     words = texts(args)
@@ -133,27 +133,29 @@ def _test(call: Call) -> None:
     for number, word in enumerate(words[:-1]):
         joins = word == "-a" and number > 0
         if _FILE_TESTS.fullmatch(word) and not joins:
-            call.look(args[number + 1])
+            call.read_metadata(args[number + 1])
         elif word in ("-nt", "-ot", "-ef"):
-            call.look(args[number - 1], args[number + 1])
+            call.read_metadata(args[number - 1], args[number + 1])
 
 
-def _input_and_output(call: Call) -> None:
-    operands = reading(call, _UNIQ if call.name == "uniq" else "-abeEipu -cglos=").operands
+def _input_and_output(call: Invocation) -> None:
+    operands = read_only_options(
+        call, _UNIQ if call.name == "uniq" else "-abeEipu -cglos="
+    ).operands
     call.read(*operands[:1])
     if outputs := [arg for arg in operands[1:] if arg.text != "-"]:
         call.read_only = False
         call.write(*outputs)
 
 
-def _xxd(call: Call) -> None:
+def _xxd(call: Invocation) -> None:
     # Its options are words, as in `-ps`, and never clusters.
     call.args = [arg.part("-p") if arg.text == "-ps" else arg for arg in call.args]
     _input_and_output(call)
     call.read_only &= not any(re.match(r"-[a-zA-Z]\D", arg.text) for arg in call.args)
 
 
-def _jq(call: Call) -> None:
+def _jq(call: Invocation) -> None:
     args, rest = [], iter(call.args)
     for arg in rest:
         if arg.text in ("--arg", "--argjson", "--slurpfile", "--rawfile"):
@@ -169,17 +171,19 @@ def _jq(call: Call) -> None:
     call.read(*options.operands[1:])
 
 
-def _date(call: Call) -> None:
-    options = reading(call, "-uR -d= -I=? -r=r --utc --date= --iso-8601=? --rfc-3339= --rfc-email")
+def _date(call: Invocation) -> None:
+    options = read_only_options(
+        call, "-uR -d= -I=? -r=r --utc --date= --iso-8601=? --rfc-3339= --rfc-email"
+    )
     call.read_only &= all(arg.text.startswith("+") for arg in options.operands)
 
 
-def _viewer(call: Call) -> None:
+def _viewer(call: Invocation) -> None:
     """Reads its operands, though it can do more."""
     call.read(*(arg for arg in call.args if not arg.text.startswith(("-", "+"))))
 
 
-HANDLERS: dict[str, Handler] = {
+EXAMINERS: dict[str, Examiner] = {
     **dict.fromkeys(_CONTENT, _content),
     **dict.fromkeys(_NAMES, _names),
     **dict.fromkeys(_NO_FILES, _no_files),

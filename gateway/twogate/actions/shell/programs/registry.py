@@ -15,16 +15,16 @@ from twogate.actions.shell.programs import (
     searchers,
     writers,
 )
-from twogate.actions.shell.programs.invocation import Call, Handler
-from twogate.actions.shell.state import State
+from twogate.actions.shell.programs.invocation import Examiner, Invocation
+from twogate.actions.shell.state import ShellState
 
-_HANDLERS: dict[str, Handler] = {
-    **readers.HANDLERS,
-    **searchers.HANDLERS,
-    **editors.HANDLERS,
-    **writers.HANDLERS,
-    **network.HANDLERS,
-    **launchers.HANDLERS,
+_EXAMINERS: dict[str, Examiner] = {
+    **readers.EXAMINERS,
+    **searchers.EXAMINERS,
+    **editors.EXAMINERS,
+    **writers.EXAMINERS,
+    **network.EXAMINERS,
+    **launchers.EXAMINERS,
     "find": find.find,
     "git": git.git,
 }
@@ -40,12 +40,12 @@ _VERSION_OPTIONS = {
 }
 
 
-def examine(call: Call) -> None:
+def examine(call: Invocation) -> None:
     """Fill in what is known of this run."""
     if len(call.args) == 1 and call.args[0].text in _VERSION_OPTIONS.get(call.name, ()):
         call.read_only = True
-    elif handler := _HANDLERS.get(call.name):
-        handler(call)
+    elif examiner := _EXAMINERS.get(call.name):
+        examiner(call)
 
 
 def family(program: str) -> str:
@@ -54,7 +54,7 @@ def family(program: str) -> str:
     return found[1] or found[2] if (found := _VERSIONED.fullmatch(name)) else name
 
 
-def program_named(word: str, state: State) -> str:
+def program_named(word: str, state: ShellState) -> str:
     """The bare name of a system's program, else a path."""
     if "/" not in word:
         return f"$PATH/{word}" if "PATH" in state.variables else word
@@ -65,13 +65,13 @@ def program_named(word: str, state: State) -> str:
     return name if folder in _SYSTEM and name else path
 
 
-def is_planted(name: str, paths: Paths, cwd: str | None) -> bool:
+def is_found_in_workspace(name: str, paths: Paths, cwd: str | None) -> bool:
     """Whether PATH would find this name in the workspace, where the agent may have put it."""
-    folders = _within_reach(os.environ.get("PATH", os.defpath), paths)
+    folders = _path_folders_in_workspace(os.environ.get("PATH", os.defpath), paths)
     return any(os.path.lexists(os.path.join(cwd or paths.workspace, f, name)) for f in folders)
 
 
 @functools.lru_cache(maxsize=16)
-def _within_reach(path: str, paths: Paths) -> tuple[str, ...]:
+def _path_folders_in_workspace(path: str, paths: Paths) -> tuple[str, ...]:
     folders = (folder for folder in path.split(os.pathsep) if folder not in _SYSTEM)
     return tuple(folder for folder in folders if not os.path.isabs(folder) or paths.holds(folder))

@@ -6,9 +6,9 @@ import re
 from twogate.actions.searches.filters import ByName, Ripgrep
 from twogate.actions.searches.ignores import GIT, RIPGREP
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.programs.invocation import HERE, Call, Handler, texts
+from twogate.actions.shell.programs.invocation import HERE, Examiner, Invocation, texts
 from twogate.actions.shell.programs.options import Options, parse
-from twogate.actions.shell.programs.readers import reading
+from twogate.actions.shell.programs.readers import read_only_options
 from twogate.actions.shell.state import Arg
 
 _GREP = (
@@ -47,8 +47,8 @@ def _files(options: Options) -> list[Arg]:
     return options.operands if has_pattern else options.operands[1:]
 
 
-def _grep(call: Call) -> None:
-    options = reading(call, _GREP)
+def _grep(call: Invocation) -> None:
+    options = read_only_options(call, _GREP)
     follow = options.has("-R --dereference-recursive")
     if call.name != "rgrep" and not follow and not options.has("-r --recursive -d --directories"):
         call.read(*_files(options))
@@ -72,13 +72,13 @@ def _grep(call: Call) -> None:
         call.read(file, follow=follow, search=search)
 
 
-def _ripgrep(call: Call) -> None:
-    options = reading(call, _RG)
+def _ripgrep(call: Invocation) -> None:
+    options = read_only_options(call, _RG)
     files = _files(options)
     if options.has("--files"):
-        call.look(*files or [HERE])
+        call.read_metadata(*files or [HERE])
     elif options.has("--type-list --help -h --version -V") or (
-        not files and call.feed.is_pipe and not options.has("-f --file")
+        not files and call.stdin.is_pipe and not options.has("-f --file")
     ):
         call.read(*files or [HERE])
     else:
@@ -86,7 +86,7 @@ def _ripgrep(call: Call) -> None:
             call.read(file, search=_ripgrep_search(call, options, file))
 
 
-def _ripgrep_search(call: Call, options: Options, file: Arg) -> Ripgrep:
+def _ripgrep_search(call: Invocation, options: Options, file: Arg) -> Ripgrep:
     names = [name for name, _ in options.given]
     unrestricted = names.count("-u") + names.count("--unrestricted")
     # These can undo any default.
@@ -124,17 +124,17 @@ def _either_case(letter: re.Match[str]) -> str:
     return f"[{letter[0].lower()}{letter[0].upper()}]"
 
 
-def _other_searcher(call: Call) -> None:
+def _other_searcher(call: Invocation) -> None:
     """Its options are not known, so any word may be the folder."""
     words = parse(call.args, "").operands
     folders = [arg for arg in words if os.path.isdir(os.path.join(call.cwd or "", arg.text))]
-    if len(words) > 1 or not call.feed.sources:
+    if len(words) > 1 or not call.stdin.sources:
         search = Search(remedy="use rg, or grep with --exclude")
         call.read(*[arg for arg in folders if arg is not words[0]] or [HERE], search=search)
 
 
-def _diff(call: Call) -> None:
-    options = reading(call, _DIFF)
+def _diff(call: Invocation) -> None:
+    options = read_only_options(call, _DIFF)
     follow, skipped = not options.has("--no-dereference"), texts(options.values("-x --exclude"))
     search = ByName(
         rules=tuple((pattern, False) for pattern in skipped),
@@ -158,7 +158,7 @@ def _diff(call: Call) -> None:
             call.read(folder.part(os.path.join(folder.text, os.path.basename(file.text))))
 
 
-HANDLERS: dict[str, Handler] = {
+EXAMINERS: dict[str, Examiner] = {
     **dict.fromkeys(("grep", "egrep", "fgrep", "rgrep"), _grep),
     **dict.fromkeys(("ag", "ack", "ugrep", "ug", "ggrep"), _other_searcher),
     "rg": _ripgrep,

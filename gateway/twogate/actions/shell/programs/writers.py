@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from twogate.actions.searches.filters import ByName
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.programs.invocation import HERE, Call, Handler, texts
+from twogate.actions.shell.programs.invocation import HERE, Examiner, Invocation, texts
 from twogate.actions.shell.programs.network import remote
 from twogate.actions.shell.programs.options import Options, options_of, parse
 from twogate.actions.shell.state import Arg
@@ -37,13 +37,13 @@ _TAR = (
 )
 
 
-def _plain(call: Call) -> None:
+def _plain(call: Invocation) -> None:
     options = options_of(call, _PLAIN[call.name])
     appends = call.name == "tee" and options.has("-a --append")
     call.write(*options.operands, only_adds=appends or call.name in ("mkdir", "touch"))
 
 
-def _remove(call: Call) -> None:
+def _remove(call: Invocation) -> None:
     options = options_of(call, "--recursive")
     recursive = call.name == "rm" and options.has("-r -R --recursive")
     call.write(*options.operands, recursive=recursive, removes=True)
@@ -55,13 +55,13 @@ def _remove(call: Call) -> None:
             call.effects.actions.append(action)
 
 
-def _is_folder(call: Call, arg: Arg) -> bool:
+def _is_folder(call: Invocation, arg: Arg) -> bool:
     return arg.text.endswith("/") or os.path.isdir(os.path.join(call.cwd or "", arg.text))
 
 
-def _copy(call: Call) -> None:
+def _copy(call: Invocation) -> None:
     options = options_of(call, _COPIERS[call.name])
-    sources, target = _ends(call, options)
+    sources, target = _sources_and_target(call, options)
     if target is None or (call.name == "install" and options.has("-d")):
         call.write(*options.operands)
         return
@@ -74,7 +74,7 @@ def _copy(call: Call) -> None:
         tree = options.has("-r -R -a --recursive --archive") or call.name == "mv"
         tree &= fetched or _is_folder(call, source)
         if not fetched:
-            _take(call, options, source, tree)
+            _note_source(call, options, source, tree)
         if not sent:
             name = os.path.basename(source.text.rstrip("/").rpartition(":")[2])
             merges = call.name == "rsync" and source.text.endswith("/")
@@ -85,10 +85,10 @@ def _copy(call: Call) -> None:
                 path = os.path.join(call.cwd, new.text)
                 is_relative = options.has("-s --symbolic") and not options.has("-r --relative")
                 start = os.path.dirname(path) if is_relative else call.cwd
-                call.effects.renames(os.path.join(start, source.text), path)
+                call.effects.note_rename(os.path.join(start, source.text), path)
 
 
-def _ends(call: Call, options: Options) -> tuple[list[Arg], Arg | None]:
+def _sources_and_target(call: Invocation, options: Options) -> tuple[list[Arg], Arg | None]:
     operands = options.operands
     if folders := options.values("-t --target-directory"):
         return operands, folders[-1]
@@ -97,7 +97,7 @@ def _ends(call: Call, options: Options) -> tuple[list[Arg], Arg | None]:
     return operands, HERE if call.name == "ln" else None
 
 
-def _take(call: Call, options: Options, source: Arg, tree: bool) -> None:
+def _note_source(call: Invocation, options: Options, source: Arg, tree: bool) -> None:
     # A move or a link shows and copies nothing.
     copies = options.has("-r -R -a --recursive --archive") and call.name not in ("mv", "ln")
     call.read(source, search=_copied(call, options) if copies else None)
@@ -110,7 +110,7 @@ def _take(call: Call, options: Options, source: Arg, tree: bool) -> None:
         call.write(source, recursive=tree)
 
 
-def _copied(call: Call, options: Options) -> Search:
+def _copied(call: Invocation, options: Options) -> Search:
     follows = call.name == "scp" or options.has("-L -k --dereference --copy-links")
     if call.name != "rsync":
         remedy = "copy it with: tar -c {} -C FROM . | tar -x -C TO"
@@ -132,7 +132,7 @@ def _excluding(patterns: list[str], remedy: str, *, follows_links: bool) -> ByNa
     )
 
 
-def _attributes(call: Call) -> None:
+def _attributes(call: Invocation) -> None:
     # A mode such as `-x` looks like an option.
     args = [Arg("mode") if re.fullmatch(r"-[rwxXst]+", a.text) else a for a in call.args]
     options = options_of(call, "--recursive --reference=r --from=", args)
@@ -140,14 +140,14 @@ def _attributes(call: Call) -> None:
     call.write(*files, recursive=options.has("-R --recursive"), only_adds=True)
 
 
-def _dd(call: Call) -> None:
+def _dd(call: Invocation) -> None:
     for arg in call.args:
         key, _, value = arg.text.partition("=")
         if key in ("if", "of"):
             (call.read if key == "if" else call.write)(arg.part(value))
 
 
-def _tar(call: Call) -> None:
+def _tar(call: Invocation) -> None:
     args = call.args
     if args and not args[0].text.startswith("-"):
         # In the old style, the values follow in the order of their letters.
@@ -171,7 +171,7 @@ def _tar(call: Call) -> None:
         call.write(folder, recursive=True, some=True)
 
 
-def _pack(call: Call, options: Options, leading: Options) -> None:
+def _pack(call: Invocation, options: Options, leading: Options) -> None:
     """An option holds for the members after it, so only the `leading` ones hold for all."""
     folders = [HERE]
     for step in options.values("-C --directory"):
@@ -195,7 +195,7 @@ def _pack(call: Call, options: Options, leading: Options) -> None:
         call.effects.unfollowed(f"tar changes its folder {_MOST_FOLDERS} times or more")
 
 
-def _zip(call: Call) -> None:
+def _zip(call: Invocation) -> None:
     args, skipped, is_pattern = [], [], False
     for arg in call.args:
         # The patterns run from `-x` to the next option, or to a lone `@`.
@@ -224,21 +224,21 @@ def _zip(call: Call) -> None:
         call.read(file, search=search if by_pattern or options.has("-r --recurse-paths") else None)
 
 
-def _seven_zip(call: Call) -> None:
+def _seven_zip(call: Invocation) -> None:
     operands = parse(call.args, "").operands
     if texts(operands[:1]) in (["a"], ["u"]):
         call.write(*operands[1:2])
         call.read(*operands[2:] or [HERE], search=Search(remedy="use tar with --exclude"))
 
 
-def _unzip(call: Call) -> None:
+def _unzip(call: Invocation) -> None:
     options = options_of(call, "-dP=")
     call.read(*options.operands[:1])
     if not options.has("-l -p -t -v -Z -c"):
         call.write(*options.values("-d") or [HERE], recursive=True, some=True)
 
 
-def _compress(call: Call) -> None:
+def _compress(call: Invocation) -> None:
     options = options_of(call, "-ST= --stdout --keep --list --test")
     call.read(*options.operands, search=Search() if options.has("-r --recursive") else None)
     if not options.has("-c -l -t --stdout --list --test"):
@@ -246,13 +246,13 @@ def _compress(call: Call) -> None:
         call.write(*options.operands, recursive=options.has("-r"), removes=removes, some=True)
 
 
-def _split(call: Call) -> None:
+def _split(call: Invocation) -> None:
     operands = options_of(call, "-abClnt= --bytes= --lines= --number=").operands
     call.read(*operands[:1])
     call.write(*operands[1:2] or [Arg("x")])
 
 
-def _openssl(call: Call) -> None:
+def _openssl(call: Invocation) -> None:
     call.set_subcommand(call.args)
     for option, value in zip(call.args, call.args[1:], strict=False):
         if option.text in ("-in", "-key", "-inkey"):
@@ -261,7 +261,7 @@ def _openssl(call: Call) -> None:
             call.write(value)
 
 
-HANDLERS: dict[str, Handler] = {
+EXAMINERS: dict[str, Examiner] = {
     **dict.fromkeys(_PLAIN, _plain),
     **dict.fromkeys(_COPIERS, _copy),
     **dict.fromkeys(("rm", "rmdir", "unlink"), _remove),
