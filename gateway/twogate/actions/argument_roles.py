@@ -1,4 +1,4 @@
-"""The arguments of an MCP tool that are paths, URLs or commands."""
+"""Actions from the arguments of an MCP tool that are known to be paths, URLs or commands."""
 
 import os
 import re
@@ -42,13 +42,13 @@ class MappingTypo:
     """A wrong name under a server's `arguments`, which would leave the real argument unseen."""
 
     keys: tuple[str, ...]
-    """Where the config has it."""
+    """The path of keys to it in the config."""
     message: str
     nearest: str | None
 
 
 def tool_typos(server: Server, listed: Sequence[str]) -> list[MappingTypo]:
-    """`listed` are the server's own names for all of its tools."""
+    """Find the tools under `arguments` that are not among `listed`, the server's own names."""
     typos = []
     for name in server.arguments:
         if name not in listed:
@@ -60,6 +60,7 @@ def tool_typos(server: Server, listed: Sequence[str]) -> list[MappingTypo]:
 
 
 def argument_typos(server: Server, tool: Tool) -> list[MappingTypo]:
+    """Find the names under a tool's `arguments` that its schema does not have."""
     names = server.arguments.get(tool.definition["name"], {})
     return [typo for name in names if (typo := _argument_typo(server, tool, name))]
 
@@ -85,6 +86,8 @@ def _typo(
 
 
 class MappedArguments:
+    """The roles of one server's arguments, from the config or known for server-filesystem."""
+
     def __init__(self, server: Server, paths: Paths) -> None:
         self._server, self._paths = server, paths
         words = (server.command, *server.args)
@@ -102,11 +105,12 @@ class MappedArguments:
         return {role for roles in mapped.values() for role in roles}
 
     def commands(self, tool: Tool) -> set[str]:
-        """The top-level arguments that hold a command."""
+        """Return the names of the top-level arguments that hold a command."""
         roles = self._roles.get(tool.definition["name"], {})
         return {name.split(".")[0] for name in roles if "command" in roles[name]}
 
     def actions(self, tool: Tool, arguments: JsonObject) -> Iterator[Action]:
+        """Yield the actions of each mapped argument. A typo in the mapping is a GatewayError."""
         for name, roles in self._roles.get(tool.definition["name"], {}).items():
             if typo := _argument_typo(self._server, tool, name):
                 raise GatewayError(typo.message)
@@ -118,7 +122,7 @@ class MappedArguments:
                         yield Action("opaque", {"why": f"the argument {name} is not text"})
 
     def resource(self, uri: str) -> list[Action]:
-        """The files of this machine that a resource's URI may name. Servers parse it variously."""
+        """Return a read of each local file that the URI may name. Servers parse it variously."""
         uri = re.sub(r"[\t\r\n]", "", uri).strip(_BLANKS)
         scheme = _SCHEME.match(uri)
         if not self._server.is_local or (scheme and scheme[0].lower() != "file:"):
@@ -153,7 +157,7 @@ class MappedArguments:
     def _files(
         self, kind: Literal["read", "write"], text: str, *, moves: bool = False
     ) -> list[Action]:
-        """Each file that the server may take this for: some tidy a path before they open it."""
+        """Return an action for each spelling of the path, since some servers normalise it."""
         if text.startswith("file://"):
             text = unquote(text.removeprefix("file://").removeprefix("localhost"))
         named = os.path.join(self._start_for(text), os.path.expanduser(text))
@@ -173,7 +177,7 @@ def _absolute(path: str, start: str) -> str:
 
 
 def _values(value: object, keys: Sequence[str], *, as_commands: bool) -> Iterator[object]:
-    """What `keys` lead to, through any lists on the way."""
+    """Yield the values that `keys` lead to, through any lists on the way."""
     if isinstance(value, list):
         if as_commands and not keys and all(isinstance(word, str) for word in value):
             # It may be one command's words, or several commands.

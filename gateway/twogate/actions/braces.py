@@ -1,4 +1,4 @@
-"""Brace expansion, on a word whose unquoted characters stand one by one."""
+"""Bash's brace expansion. A word is a list of unquoted characters and of opaque other parts."""
 
 import re
 from typing import TypeVar
@@ -12,7 +12,7 @@ _MOST_BRACES = 64
 
 
 def expand_braces(word: list[str | _Other]) -> list[list[str | _Other]] | None:
-    """None if there would be too many words, or bash might see it differently."""
+    """Return the words, or None if there are too many or bash might expand them differently."""
     if word.count("{") > _MOST_BRACES:
         return None
     done, waiting, room = [], [word], 50 * MOST_WORDS
@@ -34,6 +34,7 @@ def expand_braces(word: list[str | _Other]) -> list[list[str | _Other]] | None:
 
 
 def _first_group(word: list[str | _Other]) -> tuple[int, int, list[list[str | _Other]]] | None:
+    """Return the start, end and choices of the first `{a,b}` or `{1..3}`, if there is one."""
     for start in (n for n, item in enumerate(word) if item == "{"):
         depth, cuts = 0, [start]
         for at in range(start, len(word)):

@@ -1,4 +1,4 @@
-"""Paths, as the policy sees them."""
+"""Turns a path into a `read` or `write` action."""
 
 import os
 from typing import Literal
@@ -12,6 +12,8 @@ LONGEST_PATH = 4096
 
 
 class Paths:
+    """Resolves paths, and tells whether each is in the workspace and whether it is a secret."""
+
     def __init__(self, workspace: str, secrets: Secrets) -> None:
         self.workspace, self.secrets = workspace, secrets
 
@@ -24,7 +26,10 @@ class Paths:
         recursive: bool = False,
         removes: bool = False,
     ) -> Action:
-        """A relative `path` starts at `cwd`, or at the workspace. Only a write has the flags."""
+        """Return the action for a path. A relative one starts at `cwd`, or at the workspace.
+
+        `recursive` and `removes` apply only to a write.
+        """
         if "\0" in path or len(path) > LONGEST_PATH:
             raise InputError(f"a path has at most {LONGEST_PATH} characters and no NUL")
         named = os.path.join(self.workspace, cwd or "", os.path.expanduser(path))
@@ -41,6 +46,7 @@ class Paths:
         return Action(kind, facts)
 
     def holds(self, real: str) -> bool:
+        """Whether this resolved path is in the workspace."""
         return _within(real, self.workspace)
 
 

@@ -1,4 +1,4 @@
-"""URLs, as the policy sees them."""
+"""Turns a URL or a host into a `connect` action."""
 
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ _PORTS = {"http": 80, "https": 443}
 
 
 def parse_url(text: str) -> "httpx2.URL":
-    """With the parser that will fetch it, so that the policy and the client see one host."""
+    """Parse with the library that will fetch it, so that the policy and the client see one host."""
     import httpx2
 
     try:
@@ -27,6 +27,7 @@ def parse_url(text: str) -> "httpx2.URL":
 
 
 def connect_action(url: "httpx2.URL") -> Action:
+    """Return the action for a URL from `parse_url`."""
     return host_action(url.raw_host.decode("ascii"), url.port or _PORTS[url.scheme])
 
 

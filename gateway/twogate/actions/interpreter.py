@@ -1,4 +1,4 @@
-"""From a valid call to its actions."""
+"""Turns a call with valid arguments into its actions."""
 
 from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.files import Paths
@@ -14,6 +14,8 @@ from twogate_audit.event_loop import before_slow_step
 
 
 class Interpreter:
+    """Knows the actions of the built-in tools, and of each server's mapped arguments."""
+
     def __init__(self, settings: Settings, paths: Paths) -> None:
         self._paths = paths
         self._servers = {
@@ -21,6 +23,7 @@ class Interpreter:
         }
 
     def intent(self, tool: Tool, arguments: JsonObject) -> Intent:
+        """Return all that the call would do. Raises InputError for an unusable argument."""
         if tool.server is not None:
             mapped = self._servers[tool.server]
             if tool.name == READ_RESOURCE:

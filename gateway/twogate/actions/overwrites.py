@@ -1,4 +1,4 @@
-"""What a call would overwrite or remove, as it is now, so that an approval can be bound to it."""
+"""Digests the files that a call would overwrite or remove, so an approval can be bound to them."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from twogate.model import Action, JsonObject, Overwrites
 from twogate_audit.event_loop import before_slow_step
 
 _MOST_BYTES, _MOST_ENTRIES = 64 << 20, 100_000
-# Programs fill these all the time, and can fill them again.
+# Build tools rewrite these folders all the time, and can make them again.
 _GENERATED = frozenset(
     {"build", "_build", "dist", "target", "node_modules", ".venv", "venv", ".tox", "__pycache__"}
     | {".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".gradle", ".next", "htmlcov"}
@@ -29,7 +29,7 @@ _LOG = ".log"
 def overwrites(
     arguments: JsonObject, actions: Sequence[Action], workspace: Path
 ) -> Overwrites | None:
-    """None if the call only adds, or writes nothing. What is absent has no entry."""
+    """Return their present state, or None if the call only adds to files or writes nothing."""
     writes = [action for action in actions if action.kind == "write" and not action.only_adds]
     commands = [action for action in actions if action.kind == "exec"]
     discarded = {path for command in commands for path in _discarded_by_git(command, workspace)}
@@ -40,13 +40,14 @@ def overwrites(
     files = _files([path for path in paths if not (is_command and path.endswith(_LOG))])
     folders = [path for path in sorted({*paths, *guessed}) if os.path.isdir(path)]
     kept = [path for path in folders if not _is_generated(Path(path), workspace)]
-    # Guesses count as folders do: an approval for the session is free of them after its first run.
+    # Guessed files go into the folders' digest, which an approval for the whole session stops
+    # checking after its first run.
     others = _files([path for path in guessed if not path.endswith(_LOG)])
     return Overwrites(files, _folders(kept, others), by_file_tool=not (is_command or folders))
 
 
 def left_by(actions: Sequence[Action]) -> Overwrites:
-    """The files that a call wrote, once it has run."""
+    """Return the state of the files that a call wrote, once it has run."""
     paths = sorted({action.facts["path"] for action in actions if action.kind == "write"})
     if paths:
         before_slow_step()
@@ -54,7 +55,7 @@ def left_by(actions: Sequence[Action]) -> Overwrites:
 
 
 def _discarded_by_git(command: Action, workspace: Path) -> list[str]:
-    """Some git commands throw uncommitted work away, and have no `write` action."""
+    """Return the paths where git would discard uncommitted work, which has no `write` action."""
     facts = command.facts
     name, args = facts.get("subcommand") if facts["program"] == "git" else None, facts["args"]
     can_force = name in ("reset", "checkout", "switch", "checkout-index", "read-tree")
@@ -73,7 +74,7 @@ def _discarded_by_git(command: Action, workspace: Path) -> list[str]:
 def _possibly_overwritten(
     arguments: JsonObject, actions: Sequence[Action], workspace: Path
 ) -> list[str]:
-    """What a command may overwrite by a way that cannot be followed, as in `find . | xargs rm`."""
+    """Guess what a command may overwrite where it cannot be followed, as in `find | xargs rm`."""
     paths: set[str] = set()
     if any(map(is_inline_script, actions)):
         paths.update(filter(os.path.isfile, named_files(arguments, actions, str(workspace))))
@@ -94,7 +95,10 @@ def _is_generated(folder: Path, workspace: Path) -> bool:
 
 
 def _files(paths: Sequence[str]) -> tuple[str, ...]:
-    """By content, so that saving a file unchanged is no change. Large ones by size and time."""
+    """Digest each file's content, so that saving it unchanged is no change.
+
+    Large files go by their size and times instead.
+    """
     found, budget = [], _MOST_BYTES
     for path in paths:
         try:
@@ -119,7 +123,7 @@ def _content(path: str, about: os.stat_result) -> str | None:
 
 
 def _folders(roots: Sequence[str], files: Sequence[str]) -> str | None:
-    """One digest of `files`, and of the names, sizes and times below `roots`, nearest first."""
+    """Return one digest of `files`, and of the names, sizes and times below `roots`."""
     digest, queue, left = sha256(os.fsencode("\0".join(files))), deque(roots), _MOST_ENTRIES
     while queue and left:
         entries = []

@@ -1,4 +1,4 @@
-"""What an edit would change, as a diff for the person who must approve it."""
+"""Shows what an edit would change, as a diff for the person who must approve it."""
 
 import difflib
 import os
@@ -17,7 +17,7 @@ _WHOLE_FILE = re.compile(r"^\*\*\* (?:Add|Delete) File: (.+)\n((?:\+.*\n)*)", re
 
 
 def edit_diff(arguments: JsonObject, actions: Sequence[Action]) -> str | None:
-    """For the file tools of Twogate, the agents and server-filesystem. None for other calls."""
+    """Return the diff for a file tool of Twogate, an agent or server-filesystem, or else None."""
     writes = [action.facts for action in actions if action.kind == "write"]
     if any(action.kind in ("exec", "opaque") for action in actions):
         return None
@@ -42,7 +42,10 @@ def edit_diff(arguments: JsonObject, actions: Sequence[Action]) -> str | None:
 
 
 def _patch_diff(patch: str, writes: Sequence[Mapping[str, Any]]) -> str | None:
-    """Codex's patch, with what lies in each file that it replaces or deletes. None if none does."""
+    """Return Codex's patch with the content of each file that it replaces or deletes.
+
+    Return None if it replaces and deletes none.
+    """
 
     def shown(section: re.Match[str]) -> str:
         ending = os.path.join(os.sep, os.path.normpath(section[1].strip()))
@@ -68,7 +71,10 @@ def _replacements(arguments: JsonObject) -> Iterator[tuple[str, str, bool]]:
 
 
 def _current(write: Mapping[str, Any]) -> str | None:
-    """The diff goes in the log, so it may hold only what the agent could read anyway."""
+    """Return the file's text, or None if it cannot be shown.
+
+    The diff goes in the log, so it may hold only what the agent could read anyway.
+    """
     path = write["path"]
     if not os.path.lexists(path):
         return ""
@@ -92,7 +98,8 @@ def _diff(path: str, before: str, after: str) -> str | None:
     # A line break in a name must not pass for a line of the diff.
     name = path if path.isprintable() else ascii(path)
     lines = difflib.unified_diff(old, new, name if before else "/dev/null", name)
-    # Out of its file, and after a `+` or `-`, a line of a longer secret could not be recognised.
+    # A line of a longer secret cannot be recognised in a diff, so each file is masked as a whole
+    # first.
     hidden = {
         real: shown
         for text in (before, after)

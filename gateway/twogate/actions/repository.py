@@ -1,4 +1,4 @@
-"""What git would say of a repository, read from its files. An unusual one gives None."""
+"""Reads a git repository's files without running git. An unusual repository gives None."""
 
 import os
 import re
@@ -35,6 +35,7 @@ def _bytes_of(path: str) -> bytes | None:
 
 
 def plain_repository_root(cwd: str) -> str | None:
+    """Return what `git rev-parse --show-toplevel` would print, or None if that is not certain."""
     folder = os.path.realpath(cwd)
     while not os.path.lexists(git := os.path.join(folder, ".git")):
         # A folder with a HEAD may be a repository of its own.
@@ -58,7 +59,7 @@ def tracked_files(top: str) -> list[str] | None:
 
 
 def indexed_files(path: str) -> list[str] | None:
-    """The names in an index of version 2 or 3, as gitformat-index(5) lays it out."""
+    """Return the names in an index of version 2 or 3, as gitformat-index(5) lays it out."""
     before_slow_step()
     index = _bytes_of(path) or b""
     if index[:8] not in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3"):

@@ -1,4 +1,4 @@
-"""What a script writes cannot be followed, so each file that its call names may be written."""
+"""Guesses which files a script writes: any file that its call names may be one."""
 
 import itertools
 import os
@@ -14,17 +14,18 @@ _PATH_LIKE = re.compile(r"[\w./~@+-]{1,1024}")
 
 
 def is_interpreter(action: Action) -> bool:
+    """Whether the action runs an interpreter, such as python or node."""
     return bool(_INTERPRETER.fullmatch(action.facts.get("program") or ""))
 
 
 def is_inline_script(action: Action) -> bool:
-    """Its source is in the command, as an argument or on standard input."""
+    """Whether it runs code that is in the command, as an argument or on standard input."""
     args = action.facts.get("args") or ["-"]
     return is_interpreter(action) and not {"-", "-c", "-e", "--eval"}.isdisjoint(args)
 
 
 def named_files(arguments: JsonObject, actions: Sequence[Action], workspace: str) -> list[str]:
-    """Each word of the arguments as a path in the workspace, whether or not it exists."""
+    """Return each word of the arguments as a path in the workspace, whether or not it exists."""
     names = dict.fromkeys(n for text in texts_in(arguments) for n in _PATH_LIKE.findall(text))
     starts = dict.fromkeys((workspace, *(each.facts.get("cwd") or workspace for each in actions)))
     joined = (os.path.join(start, name) for name in names for start in starts)

@@ -5,4 +5,5 @@ from twogate.model import Action
 
 
 def unfollowed(why: str) -> Action:
+    """Return an `opaque` action that may hide anything, with the reason."""
     return Action("opaque", {"why": shorten(why, 300), "unfollowed": True})

@@ -1,4 +1,4 @@
-"""Holding the rules against the files that a call would open or remove with their folder."""
+"""Applies the policy to the files that a call would open or remove along with their folder."""
 
 import asyncio
 from collections import Counter
@@ -20,10 +20,10 @@ _MOST_ALIKE = 3
 
 
 def advised(ruling: Ruling) -> Ruling:
-    """Adds to each rule's hint how the search could leave the file out."""
+    """Add to each rule's hint how the search could leave the file out."""
     if (advice := ruling.action.facts.get("advice")) is None:
         return ruling
-    # That rule's own hint is to try no other way.
+    # The hint of read-secret says to try no other way, so the advice replaces it.
     hints = ("" if rule.id == _SECRET_RULE else rule.hint or "" for rule in ruling.rules)
     pairs = zip(ruling.rules, hints, strict=True)
     rules = tuple(replace(rule, hint=f"{hint} {advice}".lstrip()) for rule, hint in pairs)
@@ -33,7 +33,7 @@ def advised(ruling: Ruling) -> Ruling:
 async def with_searched_files(
     policy: Policy, facts: JsonObject, actions: Sequence[Action], paths: Paths, profile: Profile
 ) -> tuple[Action, ...]:
-    """The call's own actions, and one for some of the files that a rule objects to."""
+    """Return the call's actions, and one more for some of the files that a rule objects to."""
     folders = [(at, each) for at, each in enumerate(actions) if isinstance(each, FolderRead)]
     if not folders:
         return tuple(actions)
@@ -46,16 +46,16 @@ async def with_searched_files(
                 if not opened_files.needs_listing(folder, search):
                     continue
                 reads = await asyncio.to_thread(opened_files.files, folder, search)
-                if not (stopped := await _stopped(policy, facts, folder, reads)):
+                if not (objections := await _objections(policy, facts, folder, reads)):
                     continue
                 if search.can_leave_out:
-                    own[at] = folder = replace(folder, left_out=(*folder.left_out, *stopped))
+                    own[at] = folder = replace(folder, left_out=(*folder.left_out, *objections))
                     continue
-                advice = _advice(folder, search, list(stopped))
+                advice = _advice(folder, search, list(objections))
                 advice = advice.encode(errors="backslashreplace").decode()
-                for ruling in stopped.values():
-                    alike[sort := (ruling.decision, _grounds(ruling))] += 1
-                    if alike[sort] <= _MOST_ALIKE:
+                for ruling in objections.values():
+                    alike[key := (ruling.decision, _rules_without_wording(ruling))] += 1
+                    if alike[key] <= _MOST_ALIKE:
                         found.append(Action(folder.kind, {**ruling.action.facts, "advice": advice}))
     except TooLargeError as error:
         found.append(unfollowed(str(error)))
@@ -68,27 +68,27 @@ def _advice(folder: Action, search: Search, files: list[str]) -> str:
     return f"This call would remove or move {files[0]} with its folder. Name only the other files."
 
 
-async def _stopped(
+async def _objections(
     policy: Policy, facts: JsonObject, folder: Action, reads: dict[str, Action]
 ) -> dict[str, Ruling]:
-    """The files of which the policy says more than of their folder."""
+    """Return the ruling for each file that the policy treats more strictly than its folder."""
     if not reads:
         return {}
     actions, rulings = [folder, *reads.values()], list[Ruling]()
     for at in range(0, len(actions), _BATCH):
         rulings += (await policy.decide(facts, actions[at : at + _BATCH])).rulings
-    minds_secrets = _SECRET_RULE not in policy.options.get("disable", ())
-    whole = rulings.pop(0)
+    checks_secrets = _SECRET_RULE not in policy.options.get("disable", ())
+    of_folder = rulings.pop(0)
 
     def stops(ruling: Ruling) -> bool:
         if ruling.action.facts["secret"] and folder.kind == "write":
-            # The pack's rule does not keep a folder from going because it holds a secret.
+            # The pack's rule does not stop a folder's removal just because it holds a secret.
             return any(rule.id != "write-secret" for rule in ruling.rules)
         if ruling.action.facts["secret"]:
-            return minds_secrets or bool(ruling.rules)
-        if ruling.decision is whole.decision:
-            return not _grounds(ruling) <= _grounds(whole)
-        return whole.decision is not Decision.DENY
+            return checks_secrets or bool(ruling.rules)
+        if ruling.decision is of_folder.decision:
+            return not _rules_without_wording(ruling) <= _rules_without_wording(of_folder)
+        return of_folder.decision is not Decision.DENY
 
     pairs = zip(reads, rulings, strict=True)
     return {
@@ -96,6 +96,6 @@ async def _stopped(
     }
 
 
-def _grounds(ruling: Ruling) -> frozenset[Rule]:
-    """Without the wording, which may name the file."""
+def _rules_without_wording(ruling: Ruling) -> frozenset[Rule]:
+    """Return its rules less their reasons and hints, which may name the file."""
     return frozenset(replace(rule, reason="", hint=None) for rule in ruling.rules)

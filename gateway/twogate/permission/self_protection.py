@@ -1,4 +1,4 @@
-"""The agent does not govern itself. This holds whatever the policies say, and in every mode."""
+"""Stops an agent from changing what governs it, whatever the policies say and in every mode."""
 
 import os
 import re
@@ -36,11 +36,15 @@ _KILLERS = ("pkill", "killall")
 
 
 def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bool) -> Verdict:
+    """Overrule each ruling on an action that would reach Twogate's or an agent's own controls.
+
+    `enforced` says that a sandbox will run the call, and so guards some of those files itself.
+    """
     selective = any(ruling.action.facts.get("program") == "find" for ruling in verdict.rulings)
 
     def checked(ruling: Ruling) -> Ruling:
         action, facts = ruling.action, ruling.action.facts
-        # These do not govern the agent, so in a sandbox they are the second gate's to refuse.
+        # Start-up files do not govern the agent, so a sandbox is left to refuse them.
         if enforced and action.kind == "write" and is_start_up_file(facts["path"]):
             return ruling
         if rule := _broken_rule(action, protected):
@@ -58,6 +62,7 @@ def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bo
 
 
 def protects_itself(verdict: Verdict) -> bool:
+    """Whether self-protection denied the call."""
     return any(rule in (_FILES, _COMMANDS) for rule in verdict.rules)
 
 
@@ -73,6 +78,7 @@ def _broken_rule(action: Action, protected: Protected) -> Rule | None:
 
 
 def _commands_twogate(argv: Sequence[str]) -> bool:
+    """Whether the command would control, stop, replace or remove Twogate."""
     program = os.path.basename(argv[0]).removesuffix(".exe")
     if program in _KILLERS:
         return any("twogate" in word for word in argv[1:])

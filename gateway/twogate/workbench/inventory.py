@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from twogate.model import Decision
-from twogate.permission.policy.packages import DECISIONS, PACKS, ROOT
+from twogate.permission.policy.packages import PACKS, decides, default_id
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.rego.names import Names
 from twogate.permission.rego.syntax import (
     Definition,
     Node,
     descendants,
-    dotted,
     ref_of,
     split,
     within,
@@ -37,11 +36,11 @@ def listed_rules(policy: PolicySet) -> list[Listed]:
     names, found = Names(policy.modules), []
     for module in policy.modules:
         for rule in module.definitions:
-            if not (within(module.package, ROOT) and rule.head[0] in DECISIONS) or _is_off(rule):
+            if not decides(rule) or _is_off(rule):
                 continue
             disable = policy.options["disable"] if within(module.package, PACKS) else ()
             for place, fields in _reasons(rule, names):
-                name = fields.get("id", dotted(module.package[2:] or module.package[1:]))
+                name = fields.get("id", default_id(module.package))
                 where = (place.module.source.name, place.line)
                 said = (fields.get("reason"), fields.get("profile"))
                 found.append(

@@ -3,7 +3,6 @@
 Rego merges a rule's definitions, so a copy of the policy gives each one a name of its own.
 """
 
-import json
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -12,9 +11,9 @@ from twogate.config.settings import Limits
 from twogate.model import Action, Decision, JsonObject, Rule
 from twogate.permission.engines.engine import ENTRY
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
-from twogate.permission.policy.packages import DECISIONS, PACKS, ROOT
+from twogate.permission.policy.packages import PACKS, decides
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.policy.query import Asked, Options, Query, query_input
+from twogate.permission.policy.query import Options, QueriedRule, Query, data_ref, query_input
 from twogate.permission.rego.syntax import Definition, Module, Source, within
 
 
@@ -38,10 +37,10 @@ async def matches(
         rule
         for module in policy.modules
         for rule in module.definitions
-        if within(module.package, ROOT) and rule.head in [(name,) for name in DECISIONS]
+        if decides(rule) and len(rule.head) == 1
     ]
     probes = {
-        replace(Asked.of(rule), package=("data", "twogate_gateway", f"probe_{number}")): rule
+        replace(QueriedRule.of(rule), package=("data", "twogate_gateway", f"probe_{number}")): rule
         for number, rule in enumerate(rules)
     }
     query = Query(list(probes), Options())
@@ -56,11 +55,11 @@ async def matches(
     return [_read(in_order, *pair, disable) for pair in zip(actions, answers, strict=True)]
 
 
-def _own_name(asked: Asked) -> str:
+def _own_name(asked: QueriedRule) -> str:
     return f"twogate_{asked.package[-1]}"
 
 
-def _renamed(module: Module, probes: dict[Asked, Definition]) -> Source:
+def _renamed(module: Module, probes: dict[QueriedRule, Definition]) -> Source:
     """Lines keep their numbers, and the old names their values, for rules that use them."""
     text = module.encoded
     for asked, rule in reversed(probes.items()):
@@ -72,10 +71,9 @@ def _renamed(module: Module, probes: dict[Asked, Definition]) -> Source:
     return replace(module.source, text=text.decode())
 
 
-def _probe(asked: Asked, rule: Definition) -> Source:
+def _probe(asked: QueriedRule, rule: Definition) -> Source:
     path = (*rule.module.package[1:], rule.head[0] if rule.default else _own_name(asked))
-    ref = "data" + "".join(f"[{json.dumps(part)}]" for part in path)
-    text = f"package twogate_gateway.{asked.package[-1]}\n\n{asked.decision} := {ref}\n"
+    text = f"package twogate_gateway.{asked.package[-1]}\n\n{asked.decision} := {data_ref(path)}\n"
     return Source(_own_name(asked), text, "Twogate's query")
 
 
@@ -87,7 +85,7 @@ def _read(
     for rule, answer in zip(rules, answers, strict=True):
         if rule.default and rule.path in fired:
             continue
-        (ruling,) = Query([Asked.of(rule)], Options()).read([action], [[answer]])
+        (ruling,) = Query([QueriedRule.of(rule)], Options()).read([action], [[answer]])
         for reason in ruling.rules:
             disabled = within(rule.module.package, PACKS) and reason.id in disable
             found.append(Match(ruling.decision, reason, rule, disabled))

@@ -17,6 +17,7 @@ from twogate.config.values import Value
 from twogate.errors import ConfigError
 from twogate.formats.text import shorten
 from twogate.model import Caller, Decision, JsonObject, Principal, Status, Tool, ToolCall
+from twogate.permission.policy.input import time_fact
 from twogate.tools.catalogue import Catalogue
 
 _CIRCUMSTANCES = ("principal", "groups", "agent", "context", "time", "isolation", "session")
@@ -77,9 +78,7 @@ def policy_time(text: str) -> str | None:
     """A moment as policies are told it. None unless it is a time with its offset."""
     try:
         moment = datetime.fromisoformat(text.strip())
-        if moment.tzinfo is None:
-            return None
-        return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return None if moment.tzinfo is None else time_fact(moment)
     except (ValueError, OverflowError):
         return None
 
@@ -141,7 +140,7 @@ def _earlier_call(value: Value) -> JsonObject:
     }
     if "tool" not in (given := value.fields(readers)):
         value.fail("an earlier call needs its `tool`")
-    now = policy_time(datetime.now(UTC).isoformat())
+    now = time_fact(datetime.now(UTC))
     return {"args": {}, "call_id": "call_earlier", "status": "ok", "time": now} | given
 
 

@@ -1,4 +1,4 @@
-"""What grep, ripgrep, git and the archivers pass over."""
+"""Which files grep, ripgrep, git and the archivers skip."""
 
 import os
 import re
@@ -15,7 +15,8 @@ from twogate.actions.searches.patterns import matches_name, matches_path
 from twogate.actions.searches.search import Scan, Search, read_start
 from twogate.isolation import git
 
-# At least what ripgrep's commonest types take in. Any other type may take in any file.
+# Each entry covers at least the files that ripgrep gives that type. Any other type may match any
+# file.
 _TYPES = {
     name: globs.split()
     for names, globs in {
@@ -43,16 +44,18 @@ _TYPES = {
 
 @dataclass(frozen=True, kw_only=True)
 class ByName(Search):
-    """A program with options such as `--include` and `--exclude`."""
+    """The search of a program with options such as `--include` and `--exclude`."""
 
     rules: tuple[tuple[str, bool], ...] = ()
-    """Patterns of a file's name, each with whether it is opened. The last that fits decides, and
-    if none does, the opposite of the first."""
+    """Patterns of a file's name, each with whether such a file is opened.
+
+    The last match decides. With no match, a file is treated in the opposite way to the first rule.
+    """
     skipped_folders: tuple[str, ...] = ()
     skipped_paths: tuple[str, ...] = ()
     """Patterns of the whole path, as the program spells it."""
     spelling: str = "."
-    """How it spells `root`."""
+    """How the command spells `root`."""
 
     def opens(self, path: str, *, is_folder: bool) -> bool:
         name, inside = os.path.basename(path), path.startswith(self.root + os.sep)
@@ -66,7 +69,7 @@ class ByName(Search):
                 matches_name(each, name, if_unsure=False) for each in self.skipped_folders
             )
         for pattern, opened in reversed(self.rules):
-            # BSD's grep also holds an `--include` against the whole path.
+            # BSD's grep also matches an `--include` against the whole path.
             if matches_name(pattern, name, if_unsure=opened) or (
                 opened and matches_name(pattern, spelled, if_unsure=True)
             ):
@@ -87,6 +90,8 @@ BUILTIN_SEARCH = ByName(
 
 @dataclass(frozen=True, kw_only=True)
 class Ripgrep(Search):
+    """The search of ripgrep, with its globs, types and ignore files."""
+
     globs: tuple[str, ...] = ()
     base: str | None = None
     """The folder that the globs start at, if that is known."""
@@ -130,7 +135,7 @@ class Ripgrep(Search):
 
 @dataclass(frozen=True, kw_only=True)
 class GitSearch(Search):
-    """`root` is the top of the checkout."""
+    """The files that a git command reads. `root` is the top of the checkout."""
 
     untracked: Literal["none", "unignored", "all"] = "none"
     only_changed: bool = False
@@ -163,6 +168,7 @@ class GitSearch(Search):
                 yield path
 
     def _is_chosen(self, path: str) -> bool:
+        """Whether the pathspecs select this file."""
         chosen = []
         for pathspec in self.pathspecs:
             found = re.fullmatch(r"(?::\(([^)]*)\)|:([!^/]*):?)?(.*)", pathspec, re.S)

@@ -1,4 +1,4 @@
-"""What the ignore files above a path say of it."""
+"""Applies the ignore files, such as .gitignore, of the folders above a path."""
 
 import os
 import re
@@ -8,18 +8,20 @@ from twogate.actions.searches.patterns import ignore_lines, is_ignored_by
 
 GIT = ".gitignore"
 RIPGREP = (".rgignore", ".ignore", GIT)
-"""In the order in which they overrule each other."""
+"""The ignore files that ripgrep reads. Earlier ones overrule later ones."""
 _EXCLUDES_FILE = re.compile(r"\s*excludesfile\s*=\s*\"?([^\"]+)\"?", re.I)
 
 
 class Ignores:
+    """The ignore files of the given names, for a search that begins at `start`."""
+
     def __init__(self, names: Sequence[str], start: str) -> None:
-        """Above `start`, only patterns of a bare name count, as ripgrep's versions differ."""
+        """Above `start`, only patterns of a bare name count, since ripgrep's versions differ."""
         self._names, self._start = names, start
         self._files: dict[str, list[tuple[Sequence[str], str | None]]] = {}
 
     def says(self, path: str, *, is_folder: bool) -> bool | None:
-        """True if it is ignored, False if it is an exception, and None if no line names it."""
+        """Return True if it is ignored, False if a `!` line keeps it, None if no line matches."""
         if (folder := os.path.dirname(path)) not in self._files:
             self._files[folder] = [each for each in self._above(folder) if each[0]]
         words = (
@@ -28,6 +30,7 @@ class Ignores:
         return next((word for word in words if word is not None), None)
 
     def _above(self, folder: str) -> Iterator[tuple[Sequence[str], str | None]]:
+        """Yield each file's lines, with the folder where its patterns start if that is certain."""
         folders = [folder]
         while (parent := os.path.dirname(folders[-1])) != folders[-1]:
             folders.append(parent)
@@ -43,7 +46,7 @@ class Ignores:
 
 
 def top_of(folder: str) -> str | None:
-    """The top folder of the checkout that holds this one."""
+    """Return the top folder of the checkout that holds this folder, if there is one."""
     while not os.path.lexists(os.path.join(folder, ".git")):
         if folder == (folder := os.path.dirname(folder)):
             return None

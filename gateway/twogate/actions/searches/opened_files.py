@@ -1,4 +1,4 @@
-"""The files that a call's searches would open, as the actions that a policy decides on."""
+"""Lists the files that a call's searches would open, as actions for the policy to decide on."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ _IGNORE_SETTINGS = (
 
 
 class OpenedFiles:
-    """Lists the secrets that `profile` leaves in view, and the files that rules may name."""
+    """Lists the secrets that `profile` does not hide, and the files that rules may name."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class OpenedFiles:
         actions: Sequence[Action],
         fragments: Mapping[str, Collection[str]],
     ) -> None:
-        """For each kind of action, `fragments` has text that such a file's path must hold."""
+        """`fragments` has, for each kind of action, the texts that rules look for in a path."""
         self._paths, self._fragments, self._actions = paths, fragments, actions
         secrets, named = paths.secrets, map(os.path.realpath, (*profile.read, *profile.write))
         opened = [path for path in named if secrets.covers(path) or secrets.covers_folder(path)]
@@ -38,6 +38,7 @@ class OpenedFiles:
         self._scan, self._left = Scan(bool), MOST_FILES
 
     def needs_listing(self, folder: Action, search: Search) -> bool:
+        """Whether any file in the folder could be decided differently from the folder."""
         return self._checks_secrets(search) or bool(self._fragments_for(folder, search))
 
     def _fragments_for(self, folder: Action, search: Search) -> Collection[str]:
@@ -48,13 +49,13 @@ class OpenedFiles:
         return bool(self._visible_prefixes) and not search.skips_secrets
 
     def files(self, folder: Action, search: Search) -> dict[str, Action]:
-        """By the path through which each is reached. Raises TooLargeError."""
+        """Return an action for each file, by the path that reaches it. Raises TooLargeError."""
         named = self._fragments_for(folder, search)
 
         def is_named(path: str) -> bool:
             return any(each in path for each in named)
 
-        # A `git diff` must stay quick, so it does not look at each file for hard links.
+        # `git diff` must stay quick, so its files are not checked for hard links.
         is_suspect = self._may_be_secret if search.only_secrets else self._is_suspect
         checks_secrets = self._checks_secrets(search)
         self._scan.is_wanted = lambda path: is_named(path) or (checks_secrets and is_suspect(path))
@@ -109,7 +110,7 @@ class OpenedFiles:
 
 
 def _secret_prefilter(secrets: Secrets) -> Callable[[str], bool]:
-    """Every secret passes it, and few other files."""
+    """Return a quick test that every secret passes, and few other files."""
     places = tuple(place for place, _ in secrets.places)
 
     @functools.cache

@@ -1,4 +1,4 @@
-"""Matching names as search programs do, where a doubt must never count as a file left out.
+"""Matches names as search programs do. When unsure, a file counts as opened.
 
 pathspec does not serve: it matches all that lies below a folder, though a search that starts inside
 an ignored folder opens its files.
@@ -17,7 +17,7 @@ _LARGEST = 1 << 20
 
 
 def matches_name(pattern: str, text: str, *, if_unsure: bool) -> bool:
-    """`doubt` is the answer for a pattern that programs may read in several ways."""
+    """Match a glob. `if_unsure` is the answer for one that programs may read in several ways."""
     if _UNUSUAL.search(pattern) or not (text.isascii() or {"?", "["}.isdisjoint(pattern)):
         return if_unsure
     if "\\" in pattern:
@@ -28,7 +28,7 @@ def matches_name(pattern: str, text: str, *, if_unsure: bool) -> bool:
 def matches_path(
     pattern: str, path: str, base: str | None, *, is_folder: bool, if_unsure: bool
 ) -> bool:
-    """For a pattern as in .gitignore, which starts at `base`, or for None at an unknown place."""
+    """Match a pattern as in .gitignore. It starts at `base`, or at an unknown folder for None."""
     if pattern.endswith("/") and not is_folder:
         return False
     parts = pattern.removesuffix("/").split("/")
@@ -53,7 +53,7 @@ def matches_path(
 def is_ignored_by(
     lines: Sequence[str], path: str, base: str | None, *, is_folder: bool
 ) -> bool | None:
-    """Whether the lines of an ignore file ignore the path. None if none speaks of it."""
+    """Whether the lines of an ignore file ignore the path. None if no line matches."""
     for line in reversed(lines):
         keeps = line.startswith("!")
         if matches_path(line[keeps:], path, base, is_folder=is_folder, if_unsure=keeps):
@@ -62,6 +62,7 @@ def is_ignored_by(
 
 
 def ignore_lines(path: str, *, follow: bool = False) -> Sequence[str]:
+    """Return the patterns of an ignore file. One that cannot be relied on ignores nothing."""
     try:
         # A write to where a link leads would change it unseen.
         if not follow and os.path.islink(path):

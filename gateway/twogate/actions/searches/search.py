@@ -1,4 +1,4 @@
-"""What every search has, and the action that carries it."""
+"""The base class of searches, and the action that carries them."""
 
 import os
 import shlex
@@ -18,7 +18,7 @@ class TooLargeError(Exception):
 
 
 class Scan:
-    """One look at the disk, which the searches of a call share."""
+    """One pass over the disk, with a limit on entries that the searches of a call share."""
 
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self.is_wanted, self._left = is_wanted, MOST_ENTRIES
@@ -40,7 +40,7 @@ class Scan:
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
-    """Opens every file below `root`. A subclass knows what one program passes over."""
+    """Opens every file below `root`. A subclass knows which files one program skips."""
 
     root: str = ""
     follows_links: bool = False
@@ -48,23 +48,24 @@ class Search:
     skips_secrets: bool = False
     """Something else keeps secrets out of its result."""
     only_secrets: bool = False
-    """Telling whether it opens a file is slow, so that is asked only of secrets."""
+    """Telling whether it opens a file is slow, so only secrets are checked."""
     can_leave_out: bool = False
-    """Twogate can make it pass over files, so it need not be refused."""
+    """Twogate can make it skip files, so it need not be refused."""
     remedy: str = "name only the files or folders that you need"
-    """How to leave files out. `{}` stands for `skip_file` and `skip_folder`, filled in."""
+    """How the agent can leave files out. `{}` stands for `skip_file` and `skip_folder`."""
     skip_file: tuple[str, ...] = ()
     skip_folder: tuple[str, ...] = ()
 
     def opens(self, path: str, *, is_folder: bool) -> bool:
+        """Whether the program opens this file, or enters this folder."""
         return True
 
     def without_ignore_files(self) -> Self:
-        """The same search, if ignore files may have changed by the time it runs."""
+        """Return the search to assume if ignore files may have changed by the time it runs."""
         return self
 
     def files(self, scan: Scan) -> Iterator[str]:
-        """Those that the scan wants, each by the path through which it is reached."""
+        """Yield the opened files that the scan wants, each by the path that reaches it."""
         waiting, seen = [(self.root, 1)], {self.root}
         while waiting:
             folder, depth = waiting.pop()
@@ -84,7 +85,7 @@ class Search:
                         waiting.append((inner, depth + 1))
 
     def advice(self, files: Sequence[str]) -> str:
-        """A form of the call that leaves these out, by their folders if they are many."""
+        """Tell the agent how to leave these files out, by their folders if they are many."""
         paths = [os.path.relpath(file, self.root).split(os.sep) for file in files]
         for depth in range(max(map(len, paths)), 0, -1):
             names = sorted({(parts[:depth][-1], len(parts) > depth) for parts in paths})
@@ -103,15 +104,18 @@ class Search:
 
 @dataclass(frozen=True)
 class FolderRead(Action):
-    """To a policy this is a plain `read`, or a `write` that removes the folder."""
+    """An action on a folder, with the searches that reach the files in it.
+
+    A policy sees a plain `read`, or a `write` that removes the folder.
+    """
 
     searches: tuple[Search, ...] = ()
     left_out: tuple[str, ...] = ()
-    """The files that a rule keeps from a search that `can_leave_out`."""
+    """The files that the search must skip because a rule objects, if it `can_leave_out`."""
 
 
 def searched(action: Action, search: Search) -> Action:
-    """A read of a file stays as it is."""
+    """Attach a search to an action on a folder. An action on a file is returned as it is."""
     if not os.path.isdir(folder := action.facts["path"]):
         return action
     search = replace(search, root=search.root or folder)
@@ -119,14 +123,17 @@ def searched(action: Action, search: Search) -> Action:
 
 
 def removed(action: Action, search: Search | None = None) -> Action:
-    """A write that removes all of a folder, or the files that `search` finds in it."""
+    """Attach to a recursive removal the files that it removes: all, or those `search` finds."""
     if not (action.facts.get("removes") and action.facts["recursive"]):
         return action
     return searched(action, replace(search or Search(), skips_secrets=True))
 
 
 def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
-    """Of equal actions the last is kept, in the place of the first and with all their searches."""
+    """Drop repeated actions.
+
+    The last copy takes the place of the first, with all their searches.
+    """
     if len(every := tuple(actions)) == 1:
         return every
     kept: dict[str, Action] = {}
@@ -141,6 +148,7 @@ def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
 
 
 def read_start(path: str) -> bytes | None:
+    """Return the first few MiB of a file, or None if it cannot be read."""
     try:
         with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
             return file.read(_LARGEST_READ) or b""

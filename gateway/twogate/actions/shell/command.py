@@ -1,4 +1,4 @@
-"""From a shell command to its actions. The command is only ever parsed, never run."""
+"""Turns a shell command into its actions."""
 
 from collections import Counter
 from dataclasses import replace
@@ -17,7 +17,10 @@ _MOST_DOUBTS = 20
 
 
 def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action, ...]:
-    """What bash would do, starting in `cwd`, or in an unknown folder for None. Never empty."""
+    """Return what bash would do, starting in `cwd`, or in an unknown folder for None.
+
+    There is always at least one action. Whatever cannot be worked out becomes an `opaque` one.
+    """
     if "\0" in command:
         raise InputError("a command cannot hold a NUL character")
     if len(command) > _SHORT:
@@ -44,19 +47,19 @@ def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action
 
 
 def _with_few_opaque(actions: list[Action]) -> tuple[Action, ...]:
-    """Each action once. Past the first few, another `opaque` would tell a rule nothing new."""
+    """Drop repeats, and all but the first few `opaque` actions, which tell a rule nothing new."""
     kept, seen = [], Counter[bool]()
     for action in distinct(actions):
         if action.kind == "opaque":
-            seen[sort := "unfollowed" in action.facts] += 1
-            if seen[sort] > _MOST_DOUBTS:
+            seen[is_unfollowed := "unfollowed" in action.facts] += 1
+            if seen[is_unfollowed] > _MOST_DOUBTS:
                 continue
         kept.append(action)
     return tuple(kept)
 
 
 def _escaped(value: Any) -> Any:
-    """With escapes for the bytes of a name that are not UTF-8, which JSON cannot carry."""
+    """Escape the bytes of a name that are not UTF-8, which JSON cannot carry."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Collecting a command's actions."""
+"""Collects a command's actions as the evaluator and the programs report them."""
 
 import os
 import re
@@ -9,7 +9,6 @@ from typing import Literal
 from twogate.actions.files import LONGEST_PATH, Paths
 from twogate.actions.searches.search import Search, removed, searched
 from twogate.actions.shell import globs
-from twogate.actions.shell.downloads import Downloads
 from twogate.actions.shell.listings import ListedFiles
 from twogate.actions.shell.state import Arg, Listing, WorkLimit
 from twogate.actions.unfollowed import unfollowed
@@ -26,9 +25,38 @@ _UNKNOWN_FOLDER = "/..."
 _MOST_PATHS = 30_000
 MOST_ENTRIES = 200_000
 _WRITTEN_UNKNOWN = re.compile(r"[$`{})]")
+_DOWNLOADERS = frozenset(
+    {"curl", "wget", "wget2", "fetch", "aria2c", "http", "https", "xh"}
+    | {"nc", "ncat", "netcat", "socat"}
+)
+
+
+class Downloads:
+    """Tracks the files that hold a download, so that running one counts as running the download."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, frozenset[str]] = {}
+
+    def note(self, files: Iterable[Arg], cwd: str | None, programs: Iterable[str]) -> None:
+        """Note that these files receive what these programs print."""
+        if downloaders := _DOWNLOADERS.intersection(programs):
+            for file in files:
+                if file.text != "/dev/null":
+                    self._files[_name(file, cwd)] = downloaders | self.of(file, cwd)
+
+    def of(self, file: Arg, cwd: str | None) -> frozenset[str]:
+        """Return the programs that downloaded the file's content."""
+        return self._files.get(_name(file, cwd), frozenset()) if self._files else frozenset()
+
+
+def _name(file: Arg, cwd: str | None) -> str:
+    """An unknown path, as in `"$tmp"/i.sh`, goes by how it is written."""
+    return os.path.normpath(os.path.join(cwd or "", file.text) if file.known else file.text)
 
 
 class Effects:
+    """The actions found so far, and the limits on the work of finding more."""
+
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
         self.actions: list[Action] = []
@@ -47,16 +75,17 @@ class Effects:
         self._resolved: dict[tuple[object, ...], Action] = {}
 
     def opaque(self, why: str) -> None:
+        """Add an action for something whose effect is not known."""
         self.actions.append(Action("opaque", {"why": shorten(why, 300)}))
 
     def unfollowed(self, why: str) -> None:
-        """A part of the command is passed over, so it may do anything."""
+        """Add an action for a part of the command that was skipped, and so may do anything."""
         self.actions.append(unfollowed(why))
 
     def read(
         self, arg: Arg, cwd: str | None, *, follow: bool = False, search: Search | None = None
     ) -> None:
-        """With `follow`, the links inside a folder are read too."""
+        """Add a read. With `follow`, the links inside a folder are read too."""
         if isinstance(listing := arg.output, Listing):
             self.search(listing.cwd, ListedFiles(listing=listing, paths=self.paths, inner=search))
         if not (action := self.resolve("read", arg, cwd)):
@@ -75,13 +104,13 @@ class Effects:
                 self.opaque(f"{arg.text} has too many files to see where its links lead")
 
     def note_rename(self, folder: str, new: str) -> None:
-        """From here on, what lies in `folder` can be read under the path `new`."""
+        """Note that from here on, what lies in `folder` can be read under the path `new`."""
         real = os.path.realpath(folder)
         for origin in filter(os.path.isdir, [real, *self._earlier_paths(real, below=False)]):
             self._origins[os.path.realpath(new)] = origin
 
     def _earlier_paths(self, path: str, *, below: bool) -> list[str]:
-        """Where this path, or with `below` something in it, is before the command runs."""
+        """Return where this path, or with `below` something in it, is before the command runs."""
         if self._origins and not self._lookups.spend(len(self._origins) // 100):
             self.unfollowed(f"the command names more than {_MOST_PATHS:,} paths")
             return []
@@ -100,7 +129,7 @@ class Effects:
             self.actions.append(searched(action, search))
 
     def read_metadata(self, arg: Arg, cwd: str | None) -> None:
-        """A file's name, size and the like, but not its content."""
+        """Add a read of a file's name, size and the like, but not of its content."""
         action = self.resolve("read", Arg(arg.text, arg.known, pipe=arg.pipe), cwd)
         if action and action.facts["secret"] and action.facts["in_workspace"]:
             if os.path.isdir(action.facts["path"]):
@@ -111,7 +140,7 @@ class Effects:
             self.actions.append(action)
 
     def note_glob(self, folder: str, found: Iterable[str], cwd: str) -> None:
-        """A glob reads the names in each folder on its way."""
+        """Add a read of each folder outside the workspace that a glob lists."""
         for each in dict.fromkeys((folder, *map(os.path.dirname, found))):
             action = self.resolve("read", Arg(each or "."), cwd)
             if action and not action.facts["in_workspace"]:
@@ -128,13 +157,13 @@ class Effects:
         only_adds: bool = False,
         search: Search | None = None,
     ) -> None:
-        """With `some`, only chosen files in the tree are changed. `search` may say which."""
+        """Add a write. With `some`, only part of the tree changes, and `search` may say which."""
         if action := self.resolve("write", arg, cwd, recursive, removes):
             partly = {"whole_home": False} if some and recursive else {}
             self._written.add(action.facts["path"])
             if not only_adds:
                 self._overwritten.add(action.facts["path"])
-            # Of equal actions the last is kept, so it speaks for the earlier ones too.
+            # Only the last of equal actions is kept, so it must account for the earlier ones.
             only_adds = action.facts["path"] not in self._overwritten
             action = Action("write", {**action.facts, **partly}, only_adds)
             self.actions.append(action if some and not search else removed(action, search))
@@ -147,6 +176,7 @@ class Effects:
         recursive: bool = False,
         removes: bool = False,
     ) -> Action | None:
+        """Return the action for a path without adding it, or None if it names no known file."""
         text = arg.text
         if arg.pipe or not text or (arg.known and text in _NO_FILE[kind]):
             return None
@@ -179,7 +209,7 @@ class Effects:
     def _secret_by_name(
         self, kind: Literal["read", "write"], text: str, recursive: bool, removes: bool
     ) -> Action | None:
-        """`$DIR/.env` is a secret wherever it is."""
+        """Return an action for an unknown path with a secret's name, such as `$DIR/.env`."""
         name = text.rpartition("/")[2]
         path = f"{_UNKNOWN_FOLDER}/{name}"
         if len(name) > 255 or _WRITTEN_UNKNOWN.search(name) or not self.paths.secrets.covers(path):

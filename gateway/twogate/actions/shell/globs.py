@@ -1,4 +1,4 @@
-"""Globs: what they match now, and whether they could match a secret later."""
+"""Works out what a glob matches now, and whether it could match a secret later."""
 
 import fnmatch
 import glob
@@ -17,7 +17,7 @@ _SECRET_SUFFIXES = ("pem", "p12", "pfx")
 
 
 class TooManyError(Exception):
-    """The budget for looking at files is spent."""
+    """The limit on directory entries is reached."""
 
 
 def entries(folder: str, budget: WorkLimit) -> Iterator[os.DirEntry[str]]:
@@ -32,7 +32,7 @@ def entries(folder: str, budget: WorkLimit) -> Iterator[os.DirEntry[str]]:
 
 
 def matches(pattern: str, cwd: str, budget: WorkLimit) -> list[str]:
-    """As bash finds them by default. The standard library's search has no bound."""
+    """Expand a glob as bash does by default. The standard library's search has no limit."""
     found, parts = [""], pattern.split("/")
     for number, part in enumerate(parts, 1):
         slash = "/" if number < len(parts) else ""
@@ -54,6 +54,7 @@ def matches(pattern: str, cwd: str, budget: WorkLimit) -> list[str]:
 
 
 def links_below(folder: str, budget: WorkLimit) -> Iterator[str]:
+    """Yield every symbolic link in a tree, following those that lead to folders."""
     waiting, seen = [folder], {folder}
     while waiting:
         for entry in entries(waiting.pop(), budget):

@@ -1,6 +1,6 @@
-"""Whether the files that `find` or `git ls-files` may name are all free to read.
+"""Works out the files that `find` or `git ls-files` may print, for the program that gets them.
 
-Like a glob, a listing is worked out when the command is decided. It may come out too large, and
+Like a glob, a listing is worked out when the command is decided. It may come out too large, but
 never too small.
 """
 
@@ -58,7 +58,7 @@ def is_safe_to_read(listing: Listing, paths: Paths, budget: WorkLimit) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class ListedFiles(Search):
-    """The files that a program is given by a listing."""
+    """The files that a program gets from a listing."""
 
     listing: Listing
     paths: Paths
@@ -97,6 +97,7 @@ class ListedFiles(Search):
 
 
 def _tracked(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[str, str]]:
+    """Yield each file of `git ls-files`, as it is printed and as an absolute path."""
     top, here = repository.plain_repository_root(listing.cwd), os.path.realpath(listing.cwd)
     names = repository.tracked_files(top) if top and paths.holds(top) else None
     patterns = [os.path.normpath(root) for root in listing.roots]
@@ -120,6 +121,7 @@ def _tracked(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tupl
 
 
 def _found(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[str, str]]:
+    """Yield each file that `find` may match, as it is printed and as an absolute path."""
     words = list(listing.tests)
     limited = words[:1] == ["-maxdepth"] and words.count("-maxdepth") == 1
     deepest = int(words[1]) if limited else None
@@ -154,7 +156,7 @@ def _found(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[
 
 
 def _alternatives(rest: list[str], *, nested: bool) -> _Test:
-    """Takes find's words off the end of `rest`. A test that is not worked out passes."""
+    """Parse find's expression from `rest`, its words in reverse. Unknown tests always pass."""
     groups: list[list[_Test]] = [[]]
     while rest:
         if rest[-1] == ")" and nested:

@@ -1,4 +1,4 @@
-"""What is known of a word's value, and of the shell at one point in a command."""
+"""The values that the evaluator works with: words, standard input and the shell's state."""
 
 import os
 from collections.abc import Hashable, Iterable, Mapping
@@ -15,7 +15,7 @@ TOO_MANY_STATES = f"the command's branches leave more than {MOST_STATES} states 
 
 @dataclass(frozen=True)
 class Listing:
-    """The names of files, which are only worked out if a program reads them."""
+    """The output of `find` or `git ls-files`. Its files are listed only if a program reads them."""
 
     program: Literal["find", "git"]
     cwd: str
@@ -27,19 +27,19 @@ class Listing:
 
 @dataclass(frozen=True)
 class CommitHash:
-    """A commit's hash, or nothing."""
+    """The output of a git command that prints a commit's hash, or nothing if it fails."""
 
 
 @dataclass(frozen=True)
 class RepositoryRoot:
-    """The top folder of the repository, or nothing."""
+    """The output of `git rev-parse --show-toplevel`, which is empty if it fails."""
 
     cwd: str
 
 
 @dataclass(frozen=True)
 class LikelyText:
-    """Likely this text. It can lead to a denial, and never to an allowance."""
+    """Output that is probably this text. It can add actions, but never makes a word known."""
 
     text: str
 
@@ -49,18 +49,20 @@ Output: TypeAlias = Listing | CommitHash | RepositoryRoot | LikelyText
 
 @dataclass(frozen=True)
 class Arg:
+    """One expanded word, and what is known of it."""
+
     text: str
-    """If it is not known, what is unknown stands as it was written."""
+    """Its value. Parts that are not known stand as they were written."""
     known: bool = True
     single: bool = True
     """False if it may turn out to be several words, or none."""
     sources: frozenset[str] = frozenset()
-    """The programs whose output it holds, or for a pipe, leads to."""
+    """The programs whose output it holds, or, for a process substitution, leads to."""
     pipe: bool = False
     glob: str | None = None
-    """The pattern that it came from."""
+    """The glob that it came from."""
     may_be_secret: bool = False
-    """That pattern could match a secret, if one is there by the time it runs."""
+    """That glob could match a secret, if one is there by the time the command runs."""
     inherited: bool = False
     """It is a variable that may still hold what the environment gave it."""
     forgotten: bool = False
@@ -69,6 +71,7 @@ class Arg:
     """What is known of the output that makes up this whole word."""
 
     def part(self, text: str) -> Self:
+        """Return a word with other text, which is as well known as this one."""
         return replace(self, text=text, output=self.output if text == self.text else None)
 
 
@@ -77,7 +80,7 @@ def unknown(text: str, sources: Iterable[str] = (), *, single: bool = False) -> 
 
 
 def either(name: str, one: Arg, other: Arg) -> Arg:
-    """A variable that holds one of two values."""
+    """Return the value of a variable that holds one of these two."""
     value = unknown(f"${name}", one.sources | other.sources)
     forgotten = one.forgotten or other.forgotten
     return replace(value, inherited=one.inherited or other.inherited, forgotten=forgotten)
@@ -102,17 +105,19 @@ class Stdin:
 
 @dataclass(frozen=True)
 class ShellState:
+    """The shell's folder, variables, functions and arguments at one point in a command."""
+
     cwd: str | None
     variables: Mapping[str, Arg] = field(default_factory=dict)
     """Those that the command has set. The rest are inherited, and not known."""
     functions: Mapping[str, Function] = field(default_factory=dict)
     arguments: tuple[Arg, ...] | None = None
     is_unlikely: bool = field(default=False, compare=False)
-    """It takes a `cd` to fail, though the folder is there and the command leaves it alone."""
+    """It is reached only if a `cd` fails, though the folder exists and is left alone."""
 
     @cached_property
     def key(self) -> Hashable:
-        """The same for equal states."""
+        """A hashable value that is the same for equal states."""
         variables, functions = frozenset(self.variables.items()), frozenset(self.functions.items())
         return self.cwd, variables, functions, self.arguments
 
@@ -131,7 +136,7 @@ class ShellState:
         return Arg(f"${name}", known=False, single=False, inherited=True)
 
     def merged(self, other: Self, *, at_limit: bool = False) -> Self:
-        """What holds whichever of the two is the case."""
+        """Return a state that keeps only what the two have in common."""
         variables = {}
         for name in {**self.variables, **other.variables}:
             ours, theirs = self.get(name), other.get(name)
@@ -149,7 +154,7 @@ class ShellState:
 
 
 class WorkLimit:
-    """Work that a short command can multiply. Once it is spent, values become unknown."""
+    """A limit on work that a short command can multiply. Once it is spent, values are unknown."""
 
     def __init__(self, amount: int) -> None:
         self.left, self._quick_until = amount, amount - amount // 200

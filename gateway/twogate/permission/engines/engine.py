@@ -11,17 +11,19 @@ ENTRY = "data.twogate_gateway.answers"
 
 
 class Engine(Protocol):
+    """Evaluates Rego. It knows nothing of calls or verdicts."""
+
     async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
         """Put these in force, and nothing else. Raises ConfigError if they do not compile."""
 
     async def evaluate(self, rule: str, document: JsonObject) -> Any:
-        """The value of a rule such as `data.a.b`, with `document` as its input.
+        """Return the value of a rule such as `data.a.b`, with `document` as its input.
 
         Raises GatewayError if the rule is undefined, a builtin fails, time runs out or the engine
-        is away. Safe to call concurrently, and to cancel.
+        is unreachable. It is safe to call concurrently, and to cancel.
         """
 
     async def probe(self) -> None:
-        """Raises GatewayError if the engine is away, and ConfigError if it refuses the policy."""
+        """Raise GatewayError if the engine is unreachable, ConfigError if it refuses the policy."""
 
     async def aclose(self) -> None: ...

@@ -1,4 +1,4 @@
-"""An OPA that someone else feeds with a bundle: what the bundle holds, and how it is asked."""
+"""A policy in a centrally managed OPA: what its bundle holds, and how it is queried."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +15,7 @@ from twogate.model import Action, Decision, JsonObject, Verdict
 from twogate.permission.engines.opa.client import Client, HungUpError, RefusedError
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet, digest_of
-from twogate.permission.policy.query import Asked, Options, Query
+from twogate.permission.policy.query import Options, QueriedRule, Query
 from twogate.permission.rego.names import Names
 
 log = structlog.get_logger()
@@ -42,7 +42,7 @@ owns(manifest, root) if object.get(manifest, "roots", [""])[_] in {root, ""}
 
 
 def bundle_content(chosen: PolicySet) -> tuple[dict[str, str], JsonObject, list[str]]:
-    """A bundle's modules by name, its data, and its roots. Nothing in them names this machine."""
+    """Return a bundle's modules by name, its data and its roots. None of it names this machine."""
     names = Names(chosen.modules)
     tops = {_HOME, "twogate", *chosen.data}
     for module in chosen.modules:
@@ -78,7 +78,10 @@ class _Bundle:
 
 
 class CentralPolicy(Policy):
-    """`digest`, `files` and `options` follow the bundle, and are empty until OPA has answered."""
+    """The policy of whichever bundle OPA holds now.
+
+    `digest`, `files` and `options` follow the bundle, and are empty until OPA has answered.
+    """
 
     def __init__(self, settings: OpaSettings, time_limit: float, local: Options) -> None:
         self._client, self._local = Client(settings, time_limit), local
@@ -104,6 +107,7 @@ class CentralPolicy(Policy):
         return Verdict(bundle.query.read(actions, answers[0]), bundle.digest, revision)
 
     async def _consult(self, document: JsonObject) -> tuple[_Bundle, str, list[Any]]:
+        """Query OPA. Return the bundle that answered, its revision, and the answers."""
         known = dict(self._bundles)
         reply = await self._ask(document | {"known": list(known)})
         try:
@@ -131,7 +135,7 @@ class CentralPolicy(Policy):
                 return await self._client.ask(f"{_HOME}.verdict", document)
             return await self._client.ask(f"{_HOME}.verdict", document)
         except RefusedError as error:
-            raise GatewayError(f"the policy failed: {error.placed({})}") from None
+            raise GatewayError(f"the policy failed: {error.as_config_error({})}") from None
 
     def _read(self, about: JsonObject) -> _Bundle:
         if about["format"] != _FORMAT:
@@ -141,6 +145,8 @@ class CentralPolicy(Policy):
         options = Options.from_json(about["options"])
         if self._local not in (options, Options()):
             log.warning("policy.default and policy.disable are the bundle's", **options.to_json())
-        asked = [Asked(tuple(name), Decision(rule), place) for name, rule, place in about["asked"]]
+        asked = [
+            QueriedRule(tuple(name), Decision(rule), place) for name, rule, place in about["asked"]
+        ]
         files = MappingProxyType(about["files"])
         return _Bundle(about["digest"], files, about["options"], Query(asked, options))

@@ -1,4 +1,4 @@
-"""Data files, merged into the one document that policies see as `data`."""
+"""Merges data files into the one document that policies see as `data`."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _EXPONENT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)[eE][-+]?[0-9]+")
 
 
 def merge_data(files: Sequence[DataFile], modules: Sequence[Module]) -> JsonObject:
-    """As in OPA, a file's folder says where its content goes, and its name does not matter."""
+    """Merge the files. As in OPA, a file's folder says where its content goes, not its name."""
     merged: JsonObject = {}
     empty: list[DataFile] = []
     for file in files:
@@ -45,7 +45,7 @@ def merge_data(files: Sequence[DataFile], modules: Sequence[Module]) -> JsonObje
 
 
 def _refuse_empty(file: DataFile, merged: JsonObject, modules: Sequence[Module]) -> None:
-    """A rule that reads absent data does not fire, so a failed save would switch it off.
+    """Refuse an empty file: rules on absent data do not fire, so a failed save would stop them.
 
     A file of comments alone may stay, as long as no rule misses data that it could hold.
     """
@@ -59,7 +59,7 @@ def _refuse_empty(file: DataFile, merged: JsonObject, modules: Sequence[Module])
         for ref, _ in names.references(rule):
             is_a_rule = any(overlap(ref, path) for path in names.definitions)
             if overlap(ref, place) and not is_a_rule and not _occupies(merged, ref):
-                reader = f"{rule.module.source.origin}:{rule.line} reads {dotted(ref)}"
+                reader = f"{rule.place} reads {dotted(ref)}"
                 cause = f"this file is empty but for comments, and {reader}, which no file sets"
                 raise ConfigError(cause, source.origin)
 
@@ -83,7 +83,7 @@ def _parse(file: DataFile) -> Any:
 
 
 def _number(text: str) -> float:
-    """1e3 is 1000, which OPA would otherwise print as 1000.0."""
+    """Read 1e3 as the integer 1000, which OPA would otherwise print as 1000.0."""
     number = float(text)
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
@@ -98,14 +98,14 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
 
 
 class _Expansion:
-    """How long a YAML document would be, were its aliases written out."""
+    """Measures how long a YAML document would be with its aliases written out."""
 
     def __init__(self, source: Source) -> None:
         self._source, self.size, self._repeated = source, 0, 0
         self._anchors: dict[str | None, int] = {}
 
     def add(self, event: Any, start: int, *, is_alias: bool) -> None:
-        """A node has ended, which began with `event` when the size was `start`."""
+        """Count a node that has ended. It began with `event`, when the size was `start`."""
         if not is_alias:
             self.size += 8 + len(getattr(event, "value", ""))
             self._anchors[event.anchor] = self.size - start
@@ -178,8 +178,7 @@ def _refuse_shadowing(document: JsonObject, modules: Sequence[Module], source: S
     for module in modules:
         for rule in module.definitions:
             if _occupies(document, rule.path):
-                place = f"{module.source.origin}:{rule.line}"
-                cause = f"this data would hide the rule {dotted(rule.path)} at {place}"
+                cause = f"this data would hide the rule {dotted(rule.path)} at {rule.place}"
                 raise ConfigError(cause, source.origin)
     for path in (*RESERVED, PACKS) if is_users(source) else RESERVED:
         if _occupies(document, path):

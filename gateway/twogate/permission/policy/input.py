@@ -12,6 +12,7 @@ from twogate.model import Action, JsonObject, Tool, ToolCall
 def policy_input(
     call: ToolCall, tool: Tool, profile: Profile, *, inert: bool = False
 ) -> JsonObject:
+    """Return the policy's `input`, less its actions, for a call in a session with no history."""
     caller, annotations = call.caller, tool.definition.get("annotations")
     return {
         "tool": {
@@ -26,17 +27,24 @@ def policy_input(
         "context": call.context,
         "session": {"id": caller.session_id, "calls": 0, "labels": [], "history": []},
         "isolation": isolation_facts(profile),
-        "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        "time": time_fact(datetime.now(UTC)),
     }
 
 
+def time_fact(moment: datetime) -> str:
+    """Return a moment as `input.time` has it."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def isolation_facts(profile: Profile) -> JsonObject:
+    """Return `input.isolation` for a profile."""
     return {"profile": profile.name, "enforced": profile.isolated, "offline": profile.is_offline}
 
 
 def approval_binding(
     call: ToolCall, tool: Tool, actions: Sequence[Action], profile: Profile, workspace: Path
 ) -> JsonObject:
+    """Return all that must stay the same for an approval of this call to apply."""
     return {
         "principal": call.caller.principal.id,
         "workspace": str(workspace),
@@ -44,15 +52,16 @@ def approval_binding(
         "arguments": call.arguments,
         "context": call.context,
         "actions": [action.to_json() for action in actions],
-        # All that it grants, since its name could be given to a wider one.
+        # The whole profile, since its name could later be given to a wider one.
         "profile": repr(profile),
     }
 
 
 def approval_subject(binding: JsonObject, *, from_workspace: bool) -> JsonObject | None:
-    """What stays equal when a link or a pattern in a writing call comes to mean other files.
+    """Return the binding less its paths, to recognise a writing call whose targets have moved.
 
-    None if its paths may start at a folder that the binding does not name.
+    That happens when a link or a glob comes to mean other files. Return None if the call writes
+    nothing, or if its paths may start at a folder that the binding does not name.
     """
     actions, values = binding["actions"], binding["arguments"].values()
     folders = sorted({str(action["cwd"]) for action in actions if action["kind"] == "exec"})

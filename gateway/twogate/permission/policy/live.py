@@ -1,4 +1,4 @@
-"""The policy in force now: edited files take force without a restart."""
+"""Keeps the policy current: edited files take force without a restart."""
 
 import os
 import time
@@ -17,31 +17,34 @@ from twogate.permission.policy.sources import is_table, policy_files
 
 log = structlog.get_logger()
 
-_LOOK_EVERY = 0.25
+_CHECK_EVERY = 0.25
 _QUIET = 0.3
-"""Files must stand still this long: a save may empty a file, or move it away, before it writes."""
+"""Seconds that files must stay unchanged, since a save may empty or move a file before it writes.
+"""
 _MOST_WAITS = 4
 _GRACE = 5.0
-"""A replaced policy lives this long, for a caller that holds it and has not begun to decide."""
+"""Seconds that a replaced policy stays open, for a caller that holds it but has not yet asked."""
 
 
 @dataclass(frozen=True)
-class _Look:
-    """Differs from the last one if a file may have changed."""
+class _FileVersions:
+    """Identifies the state of the policy's files. It differs if any of them may have changed."""
 
     files: dict[Path, tuple[int, ...]] | str
     grants: bytes | int | None
 
 
-_UNSEEN = _Look("", None)
+_UNSEEN = _FileVersions("", None)
 
 
 class LivePolicy:
+    """Holds the policy in force, and replaces it when its files change."""
+
     def __init__(
-        self, settings: PolicySettings, limits: Limits, policy: Policy, seen: _Look
+        self, settings: PolicySettings, limits: Limits, policy: Policy, seen: _FileVersions
     ) -> None:
         self._settings, self._limits, self._policy, self._seen = settings, limits, policy, seen
-        self._due = time.monotonic() + _LOOK_EVERY
+        self._due = time.monotonic() + _CHECK_EVERY
         self._lock = anyio.Lock(fast_acquire=True)
         self._replaced: dict[Policy, float] = {}
         self._watching = settings.opa is None or settings.opa.push
@@ -50,11 +53,11 @@ class LivePolicy:
 
     @classmethod
     async def open(cls, settings: PolicySettings, limits: Limits) -> Self:
-        seen = _look(settings)
+        seen = _file_versions(settings)
         return cls(settings, limits, await load_policy(settings, limits, patient=True), seen)
 
     async def current(self) -> Policy:
-        """Call this before each decision. A call that meets an edit waits until it is loaded."""
+        """Return the policy for the next decision. If files were edited, wait for the reload."""
         if self._watching and self._may_be_stale():
             async with self._lock:
                 if self._watching and self._may_be_stale():
@@ -77,34 +80,34 @@ class LivePolicy:
             if not policy.deciding and time.monotonic() > since + _GRACE:
                 await policy.aclose()
                 del self._replaced[policy]
-        look, steady = _look(self._settings), self._seen
+        versions, steady = _file_versions(self._settings), self._seen
         for _ in range(_MOST_WAITS):
-            if look == self._seen:
+            if versions == self._seen:
                 break
-            if look.files != steady.files:
+            if versions.files != steady.files:
                 await _wait()
-            steady, look = look, _look(self._settings)
+            steady, versions = versions, _file_versions(self._settings)
             try:
-                if look == steady and await self._reload(look):
-                    self._seen = look
+                if versions == steady and await self._reload(versions):
+                    self._seen = versions
             except GatewayError as error:
                 self._report(str(error))
                 self._seen, self._due = _UNSEEN, 0  # the next call tries again
                 return
-        if look != self._seen:
+        if versions != self._seen:
             self._report("the policy files keep changing")
-            self._seen = _Look("", look.grants)
-        self._due = time.monotonic() + _LOOK_EVERY
+            self._seen = _FileVersions("", versions.grants)
+        self._due = time.monotonic() + _CHECK_EVERY
 
-    async def _reload(self, look: _Look) -> bool:
-        """False if the files changed while they were read."""
+    async def _reload(self, versions: _FileVersions) -> bool:
+        """Load the files and put them in force. Return False if they changed meanwhile."""
         try:
             policy = await load_policy(self._settings, self._limits)
         except ConfigError as error:
-            if unchanged := _look(self._settings) == look:
+            if unchanged := _file_versions(self._settings) == versions:
                 self._report(str(error))
             return unchanged
-        unchanged = _look(self._settings) == look
+        unchanged = _file_versions(self._settings) == versions
         if unchanged:
             self.fault = None
         if unchanged and policy.digest != self._policy.digest:
@@ -124,21 +127,21 @@ async def _wait() -> None:
     await anyio.sleep(_QUIET)
 
 
-def _look(settings: PolicySettings) -> _Look:
+def _file_versions(settings: PolicySettings) -> _FileVersions:
     try:
         paths = [path for root in settings.paths for path, _ in policy_files(root)]
         found = {path: path.stat() for path in paths if not is_table(path)}
     except (ConfigError, OSError) as error:
-        return _Look(str(error), _grants(settings))
+        return _FileVersions(str(error), _grants(settings))
     files: dict[Path, tuple[int, ...]] = {
         path: (stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
         for path, stat in found.items()
     }
-    return _Look(files, _grants(settings))
+    return _FileVersions(files, _grants(settings))
 
 
 def _grants(settings: PolicySettings) -> bytes | int | None:
-    """The content itself, since two edits can fall within one tick of the file system's clock."""
+    """Read the grants themselves, since two edits can fall within one tick of the file's clock."""
     if settings.grants is None or not os.access(settings.grants, os.F_OK):
         return None
     try:

@@ -1,4 +1,4 @@
-"""Which rules decide, and the checks that no other `deny` is silently ignored."""
+"""Finds the rules that decide, and checks that no other `deny` is silently ignored."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,18 @@ RESERVED = (("data", "twogate_gateway"), ("data", "twogate_support"))
 DECISIONS = ("allow", "ask", "deny")
 
 
+def decides(rule: Definition) -> bool:
+    """Whether this defines `allow`, `ask` or `deny` in a package under `twogate`."""
+    return within(rule.module.package, ROOT) and rule.head[0] in DECISIONS
+
+
+def default_id(package: Ref) -> str:
+    """Return the id of a reason that gives none: its package's name, less `twogate`."""
+    return dotted(package[2:] or package[1:])
+
+
 def without_tests(modules: Sequence[Module]) -> list[Module]:
+    """Return the modules that are not tests. Raises ConfigError if a decision needs a test."""
     kept = [module for module in modules if not _is_test(module)]
     tests = [rule for module in modules if _is_test(module) for rule in module.definitions]
     for rule in tests:
@@ -31,7 +42,7 @@ def without_tests(modules: Sequence[Module]) -> list[Module]:
 
 
 def refuse_pack_names(modules: Sequence[Module]) -> None:
-    """`policy.disable` reaches all that is named so, and a helper there could change a pack."""
+    """Refuse a user's module under `twogate.packs`, where it could alter a pack or be disabled."""
     for module in modules:
         paths = (module.package, *(rule.path for rule in module.definitions))
         if any(within(path, PACKS) for path in paths):
@@ -45,7 +56,7 @@ def _is_test(module: Module) -> bool:
 
 
 def deciding_rules(modules: Sequence[Module]) -> list[Definition]:
-    """The first definition of each `allow`, `ask` and `deny` that decides, in a stable order."""
+    """Return the first definition of each deciding `allow`, `ask` and `deny`, in a stable order."""
     used = _used(modules)
     deciding: dict[Ref, Definition] = {}
     for module in modules:
@@ -53,7 +64,7 @@ def deciding_rules(modules: Sequence[Module]) -> list[Definition]:
             cause = f"the package {dotted(module.package[1:])} is reserved for Twogate"
             raise module.error(cause, module.tree["package"]["refr"])
         for rule in module.definitions:
-            if within(module.package, ROOT) and rule.head[0] in DECISIONS:
+            if decides(rule):
                 if rule.kind == "function":
                     raise rule.error(f"`{rule.head[0]}` must be a rule, not a function")
                 deciding.setdefault((*module.package, rule.head[0]), rule)
@@ -73,7 +84,7 @@ def _require_use(rule: Definition, used: set[Ref]) -> None:
 
 
 def _used(modules: Sequence[Module]) -> set[Ref]:
-    """All that the deciding packages import or refer to, directly or through libraries."""
+    """Return all that the deciding packages import or refer to, directly or through libraries."""
     names = Names(modules)
     used: set[Ref] = set()
     waiting = set(modules)

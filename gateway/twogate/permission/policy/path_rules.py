@@ -1,4 +1,4 @@
-"""Which files the user's rules could tell from their folder.
+"""Works out which files the user's rules could decide differently from their folder.
 
 Putting every file of a large tree to the policy is slow, and most rules name the files that they
 are about. This reads the rules' text, which is all that a central OPA gives. In doubt, every file
@@ -25,9 +25,9 @@ _GLOB = re.compile(rf"glob\.match\(({_TEXT}), *(?:null|\[[^\]]*\]), *{_PATH}\)")
 
 
 def fragments(files: Mapping[str, str], kind: str) -> frozenset[str]:
-    """A `read` or `write` of a path that holds none of these is decided as its folder's is.
+    """Return texts of which a path must hold one to be decided differently from its folder.
 
-    Every path holds the empty one.
+    `kind` is `read` or `write`. The empty text, which every path holds, means any file.
     """
     own = (text for name, text in files.items() if re.fullmatch(r"paths/.*\.rego", name, re.S))
     return frozenset(fragment for text in own for fragment in _of_module(text, kind))
@@ -61,7 +61,7 @@ def _of_rule(rule: str, kind: str) -> list[str]:
 
 
 def _conditions(rule: str) -> Iterator[str]:
-    """The lines of its body that must hold for it to fire."""
+    """Yield the lines of a rule's body that must hold for it to fire."""
     body = _BODY.fullmatch(rule)
     if not body or _NOT_PLAIN.search(_STRING_OR_COMMENT.sub('""', rule)):
         return

@@ -17,7 +17,7 @@ from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.engines.regorus.unsupported import check_for_embedded
 from twogate.permission.policy.data import merge_data
 from twogate.permission.policy.packages import deciding_rules, refuse_pack_names, without_tests
-from twogate.permission.policy.query import Asked, Options, Query
+from twogate.permission.policy.query import Options, QueriedRule, Query
 from twogate.permission.policy.sources import Sources, is_users, read_sources, stored_sources
 from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.syntax import Module
@@ -25,8 +25,10 @@ from twogate.permission.rego.syntax import Module
 
 @dataclass(frozen=True, eq=False)
 class PolicySet:
+    """The parsed modules, data and options of a policy."""
+
     modules: Sequence[Module]
-    """Those that decide, and their libraries."""
+    """The modules that decide, and their libraries."""
     tests: Sequence[Module]
     tables: Sequence[Path]
     """The `*_test.yaml`, `*_test.yml` and `*_test.json` files."""
@@ -34,7 +36,7 @@ class PolicySet:
     query: Query
     query_module: Module
     files: Mapping[str, str]
-    """The text of every Rego and data file that decides, by a name that no machine changes."""
+    """The text of every Rego and data file that decides, by a name that is the same everywhere."""
     options: JsonObject
     """`default` and `disable`."""
 
@@ -44,12 +46,15 @@ class PolicySet:
 
     @property
     def program(self) -> list[Module]:
-        """What an engine loads."""
+        """The modules that an engine loads."""
         return [*self.modules, self.query_module]
 
     @classmethod
     async def read(cls, settings: PolicySettings, parser: EmbeddedEngine | None = None) -> Self:
-        """Raises ConfigError for a fault in the files, GatewayError if the parser cannot run."""
+        """Read and check the files that the settings name.
+
+        Raises ConfigError for a fault in the files, and GatewayError if the parser cannot run.
+        """
         options, for_opa = Options.of(settings).to_json(), settings.opa is not None
         return await cls.parse(read_sources(settings), options, for_opa, parser)
 
@@ -68,7 +73,7 @@ class PolicySet:
         for_opa: bool = False,
         parser: EmbeddedEngine | None = None,
     ) -> Self:
-        """`for_opa` admits what only OPA can evaluate. Lending a `parser` saves starting one."""
+        """Check sources. `for_opa` admits what only OPA can run. A `parser` saves starting one."""
         if parser is None:
             async with aclosing(EmbeddedEngine(Limits().policy_time)) as parser:
                 return await cls.parse(sources, options, for_opa, parser)
@@ -80,7 +85,7 @@ class PolicySet:
             if not for_opa:
                 check_for_embedded(modules)
             chosen = Options.from_json(options)
-            query = Query([Asked.of(rule) for rule in deciding_rules(modules)], chosen)
+            query = Query([QueriedRule.of(rule) for rule in deciding_rules(modules)], chosen)
             data = merge_data(sources.data, modules)
         except RecursionError:
             raise ConfigError("a policy file is nested too deeply") from None
@@ -98,6 +103,6 @@ class PolicySet:
 
 
 def digest_of(files: Mapping[str, str], options: JsonObject) -> str:
-    """Covers all that decides."""
+    """Return the digest that identifies a policy in the log. It covers all that decides."""
     content = json.dumps({"files": dict(files), "options": options}, sort_keys=True)
     return f"sha256:{hashlib.sha256(content.encode()).hexdigest()}"

@@ -9,7 +9,7 @@ from twogate.config.settings import PolicySettings
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling
-from twogate.permission.policy.packages import PACKS
+from twogate.permission.policy.packages import PACKS, default_id
 from twogate.permission.rego.syntax import Definition, Ref, Source, dotted, within
 
 # A rule's answer is [] if it is undefined. Its type comes with it because JSON has no sets.
@@ -30,7 +30,7 @@ ASK_KEYS = (*REASON_KEYS, "profile", "approvers", "self_approval")
 
 @dataclass(frozen=True)
 class Options:
-    """All that decides besides the files."""
+    """The settings that affect a decision besides the files."""
 
     default: Decision = Decision.ASK
     disable: tuple[str, ...] = ()
@@ -48,8 +48,8 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Asked:
-    """A deciding rule, as far as reading its answer needs it."""
+class QueriedRule:
+    """A deciding rule, with what is needed to read its answer."""
 
     package: Ref
     decision: Decision
@@ -57,12 +57,13 @@ class Asked:
 
     @classmethod
     def of(cls, rule: Definition) -> Self:
-        place = f"{rule.module.source.origin}:{rule.line}"
-        return cls(rule.module.package, Decision(str(rule.head[0])), place)
+        return cls(rule.module.package, Decision(str(rule.head[0])), rule.place)
 
 
 class Query:
-    def __init__(self, rules: Sequence[Asked], options: Options) -> None:
+    """Writes the query's module (`source`), and turns its answers into rulings."""
+
+    def __init__(self, rules: Sequence[QueriedRule], options: Options) -> None:
         allows = [rule for rule in rules if rule.decision is Decision.ALLOW]
         others = [rule for rule in rules if rule.decision is not Decision.ALLOW]
         self.asked = (*allows, *others)
@@ -72,6 +73,7 @@ class Query:
         self.source = Source("query", text, "Twogate's query", verbatim=True)
 
     def read(self, actions: Sequence[Action], answers: Any) -> tuple[Ruling, ...]:
+        """Return a ruling for each action: deny beats ask, which beats allow."""
         if len(answers) != len(actions):
             raise GatewayError("the policy failed: it did not answer for every action")
         return tuple(map(self._ruling, actions, answers))
@@ -99,17 +101,21 @@ def query_input(
     return {"shown": shown, "withheld": withheld}
 
 
-def _answers(rules: Sequence[Asked]) -> str:
-    paths = ((*rule.package[1:], rule.decision) for rule in rules)
-    refs = ("data" + "".join(f"[{json.dumps(part)}]" for part in path) for path in paths)
+def data_ref(path: Ref) -> str:
+    """Spell a path below `data` as Rego, whatever characters its parts hold."""
+    return "data" + "".join(f"[{json.dumps(part)}]" for part in path)
+
+
+def _answers(rules: Sequence[QueriedRule]) -> str:
+    refs = (data_ref((*rule.package[1:], rule.decision)) for rule in rules)
     return ", ".join(_ANSWER.format(ref) for ref in refs)
 
 
 class _DecidingRule:
-    def __init__(self, rule: Asked, disable: Collection[str]) -> None:
+    def __init__(self, rule: QueriedRule, disable: Collection[str]) -> None:
         package, self.decision, self._place = rule.package, rule.decision, rule.place
         self._disabled = disable if within(package, PACKS) else ()
-        self._id = dotted(package[2:] or package[1:])
+        self._id = default_id(package)
         self._package = dotted(package[1:])
         self._keys = ASK_KEYS if self.decision is Decision.ASK else REASON_KEYS
 

@@ -1,4 +1,4 @@
-"""Finding and reading the files of a policy."""
+"""Finds and reads the files of a policy."""
 
 import json
 import os
@@ -25,14 +25,15 @@ class DataFile:
     folders: tuple[str, ...]
     """Where under `data` its content goes."""
     is_from_log: bool = False
-    """It has decided calls as it is, so it loads even if it is empty."""
+    """It comes from a stored policy that has decided calls, so it loads even if it is empty."""
 
 
 @dataclass(frozen=True)
 class Sources:
-    """Files are named `packs/NAME/...`, `paths/NUMBER/...` and `grants/0/...`.
+    """A policy's files, named `packs/NAME/...`, `paths/NUMBER/...` and `grants/0/...`.
 
-    The rest of a name is the file's place in its folder, so names and texts say everything.
+    The rest of a name is the file's place in its folder, so names and texts are enough to rebuild
+    it.
     """
 
     rego: Sequence[Source]
@@ -42,6 +43,7 @@ class Sources:
 
 
 def read_sources(settings: PolicySettings) -> Sources:
+    """Read the packs, the user's files and the grants."""
     roots = {f"packs/{name}": shipped_packs()[name] for name in settings.packs}
     roots |= {f"packs/{SHARED.name}": SHARED} if roots else {}
     roots |= {f"paths/{number}": path for number, path in enumerate(settings.paths)}
@@ -68,6 +70,7 @@ def read_sources(settings: PolicySettings) -> Sources:
 
 
 def stored_sources(files: Mapping[str, str]) -> Sources:
+    """Rebuild sources from the names and texts that the log holds."""
     sources = [Source(name, text, name) for name, text in files.items()]
     data = [one for one in sources if not _is_rego(one.name)]
     return Sources(
@@ -81,6 +84,7 @@ def is_table(path: Path) -> bool:
 
 
 def is_users(source: Source) -> bool:
+    """Whether it comes from `policy.paths`, and not from a pack or the grants."""
     return source.name.startswith("paths/")
 
 
@@ -100,6 +104,7 @@ def _grants(path: Path | None) -> Sources:
 
 
 def policy_files(root: Path) -> list[tuple[Path, tuple[str, ...]]]:
+    """Return each Rego and data file at or below `root`, with the folders that lead to it."""
     try:
         if root.is_file() and root.suffix.lower() in _SUFFIXES:
             return [(root, ())]

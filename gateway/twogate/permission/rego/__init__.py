@@ -1,1 +1,1 @@
-"""Rego as a language: its syntax tree, and the faults for which a policy is refused at load."""
+"""Rego as a language: its syntax tree, and the faults for which either engine refuses a policy."""

@@ -1,5 +1,4 @@
-"""Faults that OPA refuses to compile and Regorus would let through, and calls that no policy
-may make."""
+"""Refuses a policy that OPA would not compile, or that makes a call which no policy may make."""
 
 import re
 from collections.abc import Sequence
@@ -48,10 +47,6 @@ def check_for_any_engine(modules: Sequence[Module]) -> None:
     check_types(names)
 
 
-def _place(definition: Definition) -> str:
-    return f"{definition.module.source.origin}:{definition.line}"
-
-
 def _describe(definition: Definition) -> str:
     if definition.kind == "function":
         return f"a function of {definition.arity} arguments"
@@ -63,11 +58,11 @@ def _check_agreement(definitions: Sequence[Definition]) -> None:
     for other in definitions[1:]:
         if (other.kind, other.arity) != (first.kind, first.arity) and None not in first.head:
             raise other.error(
-                f"`{name}` is {_describe(other)} here, but {_describe(first)} at {_place(first)}"
+                f"`{name}` is {_describe(other)} here, but {_describe(first)} at {first.place}"
             )
     defaults = [definition for definition in definitions if definition.default]
     if len(defaults) > 1:
-        raise defaults[1].error(f"`{name}` already has a default, at {_place(defaults[0])}")
+        raise defaults[1].error(f"`{name}` already has a default, at {defaults[0].place}")
 
 
 def _check_nesting(outer: Definition, names: Names, modules: Sequence[Module]) -> None:
@@ -76,7 +71,7 @@ def _check_nesting(outer: Definition, names: Names, modules: Sequence[Module]) -
     for path, definitions in names.definitions.items():
         if path != outer.path and within(path, outer.path):
             raise definitions[0].error(
-                f"`{dotted(path)}` lies inside the rule `{dotted(outer.head)}` at {_place(outer)}"
+                f"`{dotted(path)}` lies inside the rule `{dotted(outer.head)}` at {outer.place}"
             )
     for module in modules:
         if within(module.package, outer.path):
@@ -140,7 +135,7 @@ def _why_unknown(name: str, module: Module) -> str:
 
 
 def _check_negation(definition: Definition, use: Use, names: Names) -> None:
-    """A `not` cannot bind a variable, so each needs a value from elsewhere."""
+    """Check that each variable in a `not` gets its value elsewhere, as `not` binds none."""
     module = definition.module
     if module.has_newer_not and "Set" in use.node["NotExpr"]["expr"]:
         return

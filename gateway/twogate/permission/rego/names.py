@@ -1,4 +1,4 @@
-"""What each name in a set of modules refers to."""
+"""Resolves the names in a set of modules."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
@@ -32,6 +32,8 @@ class Use:
 
 
 class Names:
+    """The definitions of a set of modules, by their full names."""
+
     def __init__(self, modules: Sequence[Module]) -> None:
         self.definitions: dict[Ref, list[Definition]] = defaultdict(list)
         self._heads: dict[Ref, set[str | None]] = defaultdict(set)
@@ -41,7 +43,7 @@ class Names:
                 self._heads[module.package].add(definition.head[0])
 
     def resolve(self, module: Module, node: Node, declared: Container[str]) -> Ref | None:
-        """The full name, from `data` or `input`. None for a variable or a builtin."""
+        """Return a node's full name, from `data` or `input`. None for a variable or a builtin."""
         ref = ref_of(node["Call"]["fcn"] if "Call" in node else node)
         if "Call" not in node and ref[0] in declared:
             return None
@@ -52,13 +54,13 @@ class Names:
         return module.package + ref if ref[0] in self._heads[module.package] else None
 
     def builtin(self, module: Module, node: Node, declared: Container[str]) -> str | None:
-        """The name that is called or mentioned, unless it is a variable's or a rule's."""
+        """Return the name that is called or mentioned, unless it is a variable's or a rule's."""
         ref = ref_of(node["Call"]["fcn"] if "Call" in node else node)
         is_variable = "Call" not in node and ref[0] in declared
         return None if is_variable or self.resolve(module, node, declared) else dotted(ref)
 
     def references(self, definition: Definition) -> Iterator[tuple[Ref, Node]]:
-        """The rules, functions and data that a definition reads."""
+        """Yield the rules, functions and data that a definition reads."""
         for use in uses(definition):
             if "NotExpr" not in use.node:
                 ref = self.resolve(definition.module, use.node, use.declared)
@@ -67,6 +69,7 @@ class Names:
 
 
 def uses(definition: Definition) -> Iterator[Use]:
+    """Yield every reference, call and `not` in a definition."""
     module, node = definition.module, definition.node
     head = definition.head_node
     arguments = frozenset(variables(head.get("args", [])))
@@ -110,6 +113,7 @@ def _walk(module: Module, fields: Any, declared: frozenset[str]) -> Iterator[Use
 
 
 def declared_in(module: Module, query: Node) -> frozenset[str]:
+    """Return the variables that a body declares with `some` or `:=`."""
     names: set[str] = set()
     for statement in query["stmts"]:
         kind, literal = split(statement["literal"])

@@ -1,4 +1,4 @@
-"""Syntax that Regorus cannot parse, turned into syntax that it can. Lines keep their numbers."""
+"""Turns syntax that Regorus cannot parse into syntax that it can. Lines keep their numbers."""
 
 import json
 import re
@@ -13,13 +13,14 @@ _ESCAPE = re.compile(r"\\(.)")
 
 
 def parsable(text: str) -> str:
+    """Spell out template strings, and functions that have no body."""
     if '$"' in text or "$`" in text:
         text = _code(text, 0, in_template=False)[0]
     return _complete_functions(text)
 
 
 def _complete_functions(text: str) -> str:
-    """`harmless("ls")` on a line of its own defines a function that is true for that value."""
+    """Add `:= true` to a line such as `harmless("ls")`, which defines a function."""
     code = _TOKEN.sub(_blanked, text)
     for found in reversed(list(_BARE_FUNCTION.finditer(code))):
         before = code[: found.start()].rstrip()
@@ -34,7 +35,7 @@ def _blanked(token: re.Match[str]) -> str:
 
 
 def _code(text: str, position: int, in_template: bool) -> tuple[str, int]:
-    """Up to the end of the text, or past the brace that ends an expression in a template."""
+    """Convert code up to the end of the text, or past the brace that ends a template's part."""
     pieces, depth = [], 0
     while found := _TOKEN.search(text, position):
         pieces.append(text[position : found.start()])

@@ -1,4 +1,4 @@
-"""The plainer of OPA's type errors. A type is a set of letters, as in functions.py."""
+"""Finds the simpler of OPA's type errors. A type is a set of letters, as in functions.py."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ _ELEMENTS = {
 
 
 def check_types(names: Names) -> None:
-    """The rules must be free of recursion."""
+    """Raise ConfigError for the first type error. The rules must be free of recursion."""
     known: dict[Ref, frozenset[str]] = {}
     for definitions in names.definitions.values():
         for definition in definitions:
@@ -121,7 +121,7 @@ class _Rule:
                 raise self._module.error(f"{_words(left)} never equals {_words(right)}", node)
 
     def _check_field(self, node: Node) -> None:
-        """Such as `limits.refnud`, where `limits` is written out as an object."""
+        """Refuse a field that a literal object lacks, such as `limits.refnud`."""
         ref, scope = ref_of(node), self._scopes[id(node)]
         value = self._values.get(str(ref[0])) if ref[0] in scope else None
         own = self._names.definitions.get((*self._module.package, ref[0]), [])

@@ -25,13 +25,15 @@ COMPREHENSIONS = ("ArrayCompr", "SetCompr", "ObjectCompr")
 
 @dataclass(frozen=True)
 class Source:
+    """The text of one Rego or data file."""
+
     name: str
-    """The same on every machine."""
+    """A name that is the same on every machine."""
     text: str
     origin: Path | str
     """What error messages call it."""
     verbatim: bool = False
-    """Regorus reads it rightly as it is. A rewrite would only make it slower."""
+    """Regorus reads it correctly as it is, so a rewrite would only make it slower."""
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,18 @@ class Definition:
     def line(self) -> int:
         return int(self.node["span"]["line"])
 
+    @property
+    def place(self) -> str:
+        return f"{self.module.source.origin}:{self.line}"
+
     def error(self, cause: str) -> ConfigError:
         return ConfigError(cause, self.module.source.origin, self.line)
 
 
 @dataclass(frozen=True, eq=False)
 class Module:
+    """A parsed Rego file."""
+
     source: Source
     tree: Node
 
@@ -98,7 +106,7 @@ class Module:
 
     @cached_property
     def has_newer_not(self) -> bool:
-        """With this import, OPA keeps operands inside a `not`, and lets it take a body."""
+        """Whether it imports `future.keywords.not`, with which operands stay inside a `not`."""
         imported = (ref_of(entry["refr"]) for entry in self.tree["imports"])
         return ("future", "keywords", "not") in imported
 
@@ -121,21 +129,22 @@ class Module:
 
 
 def split(node: Node) -> tuple[str, Node]:
+    """Return a node's kind and its fields."""
     return next(iter(node.items()))
 
 
 def children(fields: Any) -> Iterator[Node]:
-    """The nearest nodes within a node's fields."""
+    """Return the nearest nodes within a node's fields."""
     return iter(_collect(fields, [], None))
 
 
 def descendants(fields: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
-    """Every node within, except those of the kinds in `stop` and what they hold."""
+    """Return every node within, except those of the kinds in `stop` and what they hold."""
     return iter(_collect(fields, [], stop))
 
 
 def _collect(fields: Any, found: list[Node], stop: tuple[str, ...] | None) -> list[Node]:
-    """Most of a load's time is spent here, hence no generators. With no `stop`, go no deeper."""
+    """Gather nodes, and with `stop` their descendants. This is a hot path, so no generators."""
     if type(fields) is dict:
         if len(fields) == 1 and (kind := next(iter(fields)))[0].isupper():
             if stop is None or kind not in stop:
@@ -157,6 +166,7 @@ def variables(fields: Any, stop: tuple[str, ...] = ()) -> set[str]:
 
 
 def ref_of(node: Node) -> Ref:
+    """Return the parts of the name that a node spells."""
     kind, fields = split(node)
     if kind == "Var":
         return (fields["value"],)
@@ -170,7 +180,7 @@ def ref_of(node: Node) -> Ref:
 
 
 def ref_operands(node: Node) -> Iterator[Node]:
-    """The expressions within a reference: its indexes, and its root unless that is a name."""
+    """Yield the expressions in a reference: its indexes, and its root unless that is a name."""
     kind, fields = split(node)
     if kind not in REFS:
         yield node
@@ -181,7 +191,7 @@ def ref_operands(node: Node) -> Iterator[Node]:
 
 
 def overlap(one: Ref, other: Ref) -> bool:
-    """Whether one may be the other, or lie within it."""
+    """Whether the two may be the same, or one may lie within the other."""
     return all(a is None or b is None or a == b for a, b in zip(one, other, strict=False))
 
 

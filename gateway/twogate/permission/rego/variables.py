@@ -1,4 +1,4 @@
-"""The faults in a rule's use of variables that OPA refuses to compile."""
+"""Finds the faults in a rule's use of variables that OPA refuses to compile."""
 
 from collections.abc import Iterator
 
@@ -69,7 +69,7 @@ def _check_unused(definition: Definition) -> None:
 
 
 def _bound(definition: Definition, names: Names) -> Iterator[str]:
-    """Every variable that stands, somewhere in the rule, where it could get a value."""
+    """Yield every variable that stands, somewhere in the rule, where it could get a value."""
     module = definition.module
     for node in descendants({"Rule": definition.node}):
         kind, fields = split(node)

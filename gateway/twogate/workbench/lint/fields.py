@@ -98,9 +98,8 @@ class FieldChecks:
             what, instead = spelt_out(path[:2]), "input.action.argv"
         else:
             return
-        at = f"{rule.module.source.origin}:{rule.line}"
         inside = place.module is rule.module and _holds_line(rule, place.line)
-        who = "`allow`" if inside else f"the `allow` at {at}, which uses this,"
+        who = "`allow`" if inside else f"the `allow` at {rule.place}, which uses this,"
         cause = f"{who} cannot see `{what}`; decide on one action at a time, with `{instead}`"
         yield finding(place, "hidden-from-allow", cause, instead)
 

@@ -13,9 +13,8 @@ from twogate.errors import ConfigError
 from twogate.formats.text import read_text
 from twogate.isolation.secrets import Secrets
 from twogate.model import Tool
-from twogate.permission.policy.packages import DECISIONS, ROOT
+from twogate.permission.policy.packages import DECISIONS, decides
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.rego.syntax import within
 from twogate.pipeline.gateway import Gateway
 from twogate.workbench.lint import impossible
 from twogate.workbench.lint.agent_tools import SHELLS, with_agents_tools
@@ -101,7 +100,7 @@ def _findings(
     touches: dict[str | None, set[Touch]] = {name: set() for name in (*DECISIONS, None)}
     for rule in rules:
         yield from undefined_data(rule, tracer)
-        if within(rule.module.package, ROOT) and rule.head[0] in DECISIONS:
+        if decides(rule):
             reasons, trace = tracer.definition(rule)
             touches[rule.head[0]] |= trace.touches
             yield from bad_reasons(rule, reasons, settings.profiles)

@@ -1,1 +1,1 @@
-"""Following a parsed command as bash would run it, to collect its effects."""
+"""Follows a parsed command as bash would run it, to collect its effects. Start at `walker.py`."""

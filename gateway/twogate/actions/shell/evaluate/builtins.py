@@ -1,4 +1,4 @@
-"""The shell's own commands that change its state."""
+"""The shell's builtins that change its state, such as `cd` and `export`."""
 
 import os
 import re
@@ -64,7 +64,10 @@ def _cd(call: Invocation, state: ShellState) -> EndStates:
 
 
 def _repository_root(target: Arg) -> str | None:
-    """Unquoted, the word is gone if git fails, and `cd` goes home."""
+    """Resolve `cd "$(git rev-parse --show-toplevel)"`.
+
+    It must be quoted: otherwise the word is gone if git fails, and `cd` goes home.
+    """
     if isinstance(target.output, RepositoryRoot) and target.single:
         return plain_repository_root(target.output.cwd)
     return None

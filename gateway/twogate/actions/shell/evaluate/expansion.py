@@ -1,4 +1,4 @@
-"""From a word as it is written to the arguments that a program gets."""
+"""Expands a word as it is written into the arguments that a program gets."""
 
 import glob
 import os
@@ -59,10 +59,12 @@ def is_number(arg: Arg) -> bool:
 
 
 class Expander:
+    """Applies bash's expansions in its order: braces, `~`, substitutions, splitting and globs."""
+
     def __init__(
         self, effects: Effects, substitute: Callable[[Node, ShellState, str], Substituted]
     ) -> None:
-        """`substitute` follows a substitution, and gives its programs and what they print."""
+        """`substitute` walks a substitution's body, and returns its programs and its output."""
         self._effects, self._substitute = effects, substitute
         self._characters = WorkLimit(_MOST_CHARACTERS)
         self._inherited: set[str] = set()
@@ -71,7 +73,7 @@ class Expander:
         return [arg for word in words for arg in self._word(word, state)]
 
     def value(self, word: Word, state: ShellState) -> Arg:
-        """With no splitting, braces or globs, as in an assignment."""
+        """Expand a word with no splitting, braces or globs, as in an assignment."""
         value = _concatenate(_with_home([self._piece(part, state) for part in word], state))
         return replace(value, output=None) if value.output else value
 
@@ -123,6 +125,7 @@ class Expander:
                 return _Value(unknown(source, found, single=quoted), quoted)
 
     def _used(self, name: str, value: Arg) -> None:
+        """Note the use of a variable. One from the environment may hold a secret."""
         if value.forgotten:
             self._effects.limit_met = TOO_MANY_STATES
         if value.inherited and name not in self._inherited:
@@ -219,6 +222,7 @@ def _braces(pieces: list[_Piece], word: Word, effects: Effects) -> list[list[_Pi
 
 
 def _with_home(pieces: list[_Piece], state: ShellState) -> list[_Piece]:
+    """Expand a leading `~`."""
     count = next((n for n, p in enumerate(pieces) if p.quoted or isinstance(p, _Value)), None)
     rest = [] if count is None else pieces[count:]
     found = _TILDE.fullmatch("".join(map(_text, pieces[:count])))
@@ -235,6 +239,7 @@ def _with_home(pieces: list[_Piece], state: ShellState) -> list[_Piece]:
 
 
 def _split(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
+    """Split unquoted values into fields at white space."""
     field: list[_Piece] = []
     for piece in pieces:
         if isinstance(piece, Text) or piece.quoted or not piece.arg.known:

@@ -1,4 +1,4 @@
-"""What a command prints, where that becomes the arguments or the code of another."""
+"""Works out what a command prints, where that becomes the arguments or the code of another."""
 
 import re
 from dataclasses import replace
@@ -25,11 +25,11 @@ _REVISION = r"\w[\w./~^@{}-]*"
 _PRINTS_A_HASH = re.compile(
     rf"merge-base(?:\0{_REVISION}){{2}}|rev-parse(?:\0--short|\0--verify)?\0HEAD(?:[~^]\d*)?"
 )
-# These pass on some of their lines, whole.
+# These filters pass on some of their input's lines unchanged.
 _FILTER = re.compile(
     r"sort(?:\0-[ru]+)?|uniq|(?:head|tail)(?:\0-n\0?\d+|\0-\d+)?|grep(?:\0-[viEF]+)*\0[^-\0][^\0]*"
 )
-# Were a hash empty, an option before it could take the next word as its value.
+# If a hash were empty, an option before it could take the next word as its value.
 _TAKES_NO_VALUE = re.compile(
     r"[^-].*|--[\w-]+=.*|-[pw]|--(?:(?:num|short)?stat|name-only|name-status|cached|staged|oneline)"
 )
@@ -37,7 +37,7 @@ _FOLLOWS_LINKS = re.compile(r"-\w*R|--der")
 
 
 def printed(argv: list[Arg], stdin: Stdin) -> str | None:
-    """Roughly what it prints. That only ever adds actions, for a program that is fed it."""
+    """Estimate what it prints. An estimate can only add actions for the program that reads it."""
     match texts(argv):
         case ["echo" | "printf", *words]:
             shown = (w for w in words if w not in ("-e", "-n", "%s", "%s\\n", "%s\\0"))
@@ -48,7 +48,7 @@ def printed(argv: list[Arg], stdin: Stdin) -> str | None:
 
 
 def is_literal(node: tree.Node, state: ShellState) -> bool:
-    """One program that has its input to itself, and whose errors stay out of its output."""
+    """Whether it is one program with literal words, whose input and output nothing else shares."""
     return (
         isinstance(node, tree.Simple)
         and bool(node.words)
@@ -60,7 +60,7 @@ def is_literal(node: tree.Node, state: ShellState) -> bool:
 
 
 def output_of(argv: list[Arg], cwd: str | None, piped: Listing | None) -> Output | None:
-    """For a command that `is_literal`."""
+    """Return what is known of the output of a command that `is_literal`."""
     if cwd is None or not all(arg.known for arg in argv):
         return None
     match words := texts(argv):
@@ -82,7 +82,7 @@ def output_of(argv: list[Arg], cwd: str | None, piped: Listing | None) -> Output
 
 
 def likely_words(argv: list[Arg]) -> list[Arg] | None:
-    """The words that it likely gets, as in `cat $(echo .env)`."""
+    """Return the words that a program probably gets, as in `cat $(echo .env)`, or else None."""
     if not any(isinstance(arg.output, LikelyText) for arg in argv):
         return None
     words: list[Arg] = []
@@ -95,7 +95,7 @@ def likely_words(argv: list[Arg]) -> list[Arg] | None:
 
 
 def trust_harmless_outputs(argv: list[Arg], cwd: str | None, effects: Effects) -> list[Arg]:
-    """The same words, where those that cannot make this program do more count as known."""
+    """Mark as known the substituted words that cannot make this program do more."""
     words = texts(argv)
     start = 2 if words[1:2] == ["--no-pager"] else 1
     if words[0] == "git" and words[start : start + 1] in (["diff"], ["log"], ["show"]):
@@ -105,7 +105,7 @@ def trust_harmless_outputs(argv: list[Arg], cwd: str | None, effects: Effects) -
             else arg
             for before, arg in zip(["", *words], argv, strict=False)
         ]
-    # Only at the end do no files, or many, leave the other words their meaning.
+    # A listing may be no words or many. Only at the end does that not shift other words.
     listing = argv[-1].output
     if (
         isinstance(listing, Listing)

@@ -1,4 +1,4 @@
-"""What a command's redirects read, write and connect to."""
+"""Works out what a command's redirects read, write and connect to."""
 
 import re
 
@@ -18,7 +18,7 @@ def apply_redirects(
     expander: Expander,
     effects: Effects,
 ) -> tuple[Stdin, list[Arg]]:
-    """Notes their effects. Returns the command's input, and the files that get its output."""
+    """Add their actions. Return the command's input, and the files that get its output."""
     files = []
     for redirect in redirects:
         if redirect.descriptor.startswith("{"):
@@ -44,7 +44,7 @@ def _remaining_sources(redirect: Redirect, stdin: Stdin) -> frozenset[str]:
 def _open(redirect: Redirect, target: Arg, state: ShellState, effects: Effects) -> None:
     operator = redirect.operator
     duplicates = operator in (">&", "<&") and re.fullmatch(r"\d+-?|-", target.text)
-    # Writing to /dev/stdout opens anew whatever that is, even a file that was opened to be read.
+    # A write to /dev/stdout reopens the file behind it, even one that was opened only to be read.
     if duplicates:
         to_output = (redirect.descriptor or str(int(operator == ">&"))).lstrip("0") in ("1", "2")
         if to_output and target.text not in ("1", "2", "-"):

@@ -41,6 +41,7 @@ def is_public(name: str) -> bool:
 def assign(
     effects: Effects, state: ShellState, name: str, value: Arg, *, exported: bool
 ) -> ShellState:
+    """Return the state with the variable set. One that can change what runs adds an `opaque`."""
     no_pager = name in _PAGERS and value.known and value.text in ("", "cat")
     inherited = name in os.environ and name != "_"
     matters = exported or inherited or name in _PAGERS or _LIVE.fullmatch(name)

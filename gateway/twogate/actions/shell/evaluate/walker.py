@@ -1,4 +1,8 @@
-"""Following a command's control flow, through every state that the shell could be in."""
+"""Follows a command's control flow, through every state that the shell could be in.
+
+Both branches of each condition are followed, so one point in a command has a list of states. When
+there are too many, they are merged, and what they disagree on becomes unknown.
+"""
 
 import contextlib
 import functools
@@ -52,24 +56,27 @@ class ExhaustedError(Exception):
 
 
 class Walker:
+    """Walks a syntax tree, and reports what each command in it does to `effects`."""
+
     def __init__(self, effects: Effects) -> None:
         self._effects, self._parser = effects, Parser()
         self._expander = Expander(effects, self._substitute)
         self._repeats = WorkLimit(_MOST_REPEATS)
-        """Once this is spent, loops and functions are no longer followed turn by turn."""
+        """Once this is spent, loops and functions are no longer followed iteration by iteration."""
         self._steps = WorkLimit(MOST_STEPS)
         self._depth = 0
         self._stdin = Stdin()
         self._ran: list[str] = []
-        """Every program so far, so that a slice says whose output a pipe carries."""
+        """Every program so far. A slice of it says whose output a pipe carries."""
         self._printed: str | None = None
         self._argv: list[Arg] = []
-        """Of the simple command that ended last."""
+        """The words of the simple command that ended last."""
         self._jumps: list[ShellState] = []
         self._uncalled: dict[tree.Function, ShellState] = {}
         self._calling: dict[tree.Function, ShellState] = {}
 
     def follow(self, command: str, cwd: str | None) -> None:
+        """Walk a whole command, and then each function that it defines but never calls."""
         self._walk(tree.Source(command), [ShellState(cwd)])
         while self._uncalled:
             function, state = self._uncalled.popitem()
@@ -90,6 +97,7 @@ class Walker:
             raise ExhaustedError
 
     def _merged_if_many(self, states: Iterable[ShellState]) -> list[ShellState]:
+        """Drop repeated states, and merge the rest if there are too many."""
         distinct = list({id(state): state for state in states}.values())
         if len(distinct) > 1:
             likely = {state.key: state for state in distinct if not state.is_unlikely}
@@ -205,14 +213,14 @@ class Walker:
     def _walk_body(
         self, body: tree.Node, states: list[ShellState]
     ) -> tuple[list[ShellState], list[ShellState]]:
-        """The states at the end of a loop's or function's body, and those that jumped out."""
+        """Return the states after a loop's or function's body, and those that jumped out of it."""
         start = len(self._jumps)
         end = self._walk(body, states)
         jumped = self._jumps[start:] = self._merged_if_many(self._jumps[start:])
         return self._merged_if_many(end.either + jumped) or states, jumped
 
     def _repeat(self, body: tree.Node, states: list[ShellState]) -> EndStates:
-        """Forget whatever a turn changes, until a turn changes nothing that is still known."""
+        """Walk a loop, forgetting what each iteration changes, until the state is stable."""
         state = functools.reduce(ShellState.merged, states)
         for _ in range(_MOST_ITERATIONS):
             ends = self._walk_body(body, [state])[0]
@@ -285,7 +293,7 @@ class Walker:
                 self._expander.words(pipes, state)
         self._printed, self._argv = outputs.printed(argv, stdin), argv
         if argv and node.assignments:
-            # Whether these last depends on the command, and on the shell's mode.
+            # Whether the assignments outlast the command depends on it, and on the shell's mode.
             names = [name for name, _ in node.assignments]
             end = EndStates(
                 [_forget(each, names, state) for each in end.success],
@@ -294,7 +302,7 @@ class Walker:
         return EndStates(end.success, [*end.failure, state]) if node.redirects else end
 
     def _run(self, argv: list[Arg], state: ShellState, *, functions: bool = True) -> EndStates:
-        """A command as the shell runs it: a function, a builtin or a program."""
+        """Walk a command as the shell looks it up: as a function, a builtin or a program."""
         name, args = argv[0].text, argv[1:]
         if not argv[0].known:
             return self._launch(argv, state)
@@ -305,7 +313,7 @@ class Walker:
         if name == "eval":
             return self._eval(argv, state)
         if name == "exit":
-            # With more than one word, it only complains.
+            # With more than one argument, `exit` reports an error and does not exit.
             return (
                 EndStates([], [])
                 if len(args) < 2 and all(a.single for a in args)
@@ -368,6 +376,7 @@ class Walker:
         return Invocation(name, args, state.cwd, self._stdin, self._effects)
 
     def _launch(self, argv: list[Arg], state: ShellState) -> EndStates:
+        """Walk the start of a program."""
         if any(arg.output for arg in argv):
             if likely := outputs.likely_words(argv):
                 self._start(Launch(likely, state.cwd), state)
@@ -398,7 +407,7 @@ class Walker:
     def _finish(
         self, call: Invocation, program: str, argv: list[Arg], state: ShellState, start: int
     ) -> None:
-        """Put the `exec` before what was derived from it, and follow what it starts."""
+        """Add the `exec` action before those derived from it, and walk what the program starts."""
         self._ran += (source for arg in argv for source in arg.sources)
         self._ran += call.downloaders
         if call.written:
@@ -446,12 +455,12 @@ _PIPE: tree.Word = (tree.Substitution(tree.NOTHING, "", quoted=True, pipe=">"),)
 
 
 def _is_output_pipe(word: tree.Word) -> bool:
-    """`>(...)`, which is followed after the command that feeds it."""
+    """Whether it is `>(...)`, which is walked after the command that writes to it."""
     return len(word) == 1 and isinstance(word[0], tree.Substitution) and word[0].pipe == ">"
 
 
 def _is_lone_ripgrep(node: tree.Node) -> bool:
-    """Nothing else in this stage runs, and nothing changes its input."""
+    """Whether this stage only runs `rg`, and nothing changes its input."""
     return (
         isinstance(node, tree.Simple)
         and node.words[:1] == ((tree.Text("rg"),),)
@@ -466,6 +475,7 @@ def _is_lone_ripgrep(node: tree.Node) -> bool:
 
 
 def _forget(state: ShellState, names: Iterable[str], before: ShellState) -> ShellState:
+    """Make unknown each of these variables that differs from `before`."""
     for name in list(names):
         if state.get(name) != before.get(name):
             state = state.set(name, either(name, state.get(name), before.get(name)))

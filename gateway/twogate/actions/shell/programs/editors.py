@@ -13,7 +13,7 @@ _SED = (
 
 
 def _pattern(end: str) -> str:
-    """A regular expression up to `end`. Seds differ on an `end` in brackets, so that is refused."""
+    """Return a regex for sed's pattern up to `end`. Seds differ on an `end` in brackets."""
     other = rf"(?!{end})"
     bracket = rf"\[\^?\]?+(?>(?:\[:\w+:\]|\\[tnrsw.]|{other}[^]\[\\\n])*)\]"
     return rf"(?>(?:{other}[^\\\[\n]|\\.|{bracket})*){end}"
@@ -38,6 +38,7 @@ _AWK_REACHES_OUT = re.compile(
 
 
 def _sed_only_prints(call: Invocation, script: str) -> bool:
+    """Note the files that the script uses, and return whether it does nothing but print."""
     position, script, only_prints = 0, script.rstrip("; \t\n"), True
     while position < len(script):
         if not (found := _SED_COMMAND.match(script, position)):

@@ -34,7 +34,7 @@ def _roots(args: list[Arg]) -> list[Arg]:
 
 
 def _listing(args: list[Arg], cwd: str | None, separator: str) -> Listing | None:
-    """What reaches an action that follows these words, if they only test."""
+    """Return the files that pass these words, or None unless all of them are plain tests."""
     roots = texts(_roots(args))
     tests = texts(args[len(roots) :])
     words = iter(tests)
@@ -55,6 +55,7 @@ def _listing(args: list[Arg], cwd: str | None, separator: str) -> Listing | None
 
 
 def printed_listing(args: list[Arg], cwd: str) -> Listing | None:
+    """Return the files that `find` prints, if printing is all that it does."""
     last = "".join(texts(args[-1:]))
     if last in ("-print", "-print0"):
         return _listing(args[:-1], cwd, "\0" if last == "-print0" else "\n")
@@ -62,6 +63,8 @@ def printed_listing(args: list[Arg], cwd: str) -> Listing | None:
 
 
 class _Expression:
+    """Reads find's tests and actions from left to right."""
+
     def __init__(self, call: Invocation, roots: list[Arg]) -> None:
         self._call, self._roots = call, roots
         self._narrowed = self._negated = False
@@ -85,7 +88,7 @@ class _Expression:
                 self._negated |= word in ("!", "-not")
                 self._name = "{}" if word == "-prune" else self._name
             else:
-                # The command that it runs is judged apart.
+                # The command that it runs gets actions of its own.
                 call.read_only &= word == "-exec"
                 self._act(word, words)
 

@@ -1,4 +1,4 @@
-"""git: its subcommand behind its options, what only reads, and what a push would do."""
+"""git: finds its subcommand, tells whether it only reads, and works out what a push does."""
 
 import glob
 import os
@@ -121,6 +121,7 @@ _CODE_OPTIONS = {
 }
 _EXCLUDES = re.compile(r":[!^]|:\((?:top,)?exclude")
 _ANY_BRANCH = "*"
+_MAY_RUN_ANYTHING = "an option of git could change what it runs"
 
 
 def git(call: Invocation) -> None:
@@ -129,12 +130,12 @@ def git(call: Invocation) -> None:
         call.starts.append(Launch([Arg("git"), *other], call.cwd))
     for folder in options.values("-C"):
         known = folder.known and (call.cwd is not None or os.path.isabs(folder.text))
-        call.cwd = os.path.join(call.cwd or "", folder.text) if known else None
+        call.cwd = call.path_of(folder) if known else None
     settings = options.values("-c")
     usual = options.all_known and not options.has(_UNUSUAL)
     usual &= all(_HARMLESS_SETTING.fullmatch(setting.text) for setting in settings)
     if not usual:
-        call.opaque("an option of git could change what it runs")
+        call.opaque(_MAY_RUN_ANYTHING)
     words = _without_alias(call, options.operands, texts(settings))
     call.set_subcommand(words)
     call.read(HERE)
@@ -165,7 +166,7 @@ def _without_alias(call: Invocation, words: list[Arg], settings: list[str]) -> l
 
 
 def _local(call: Invocation, name: str, args: list[Arg]) -> bool:
-    """Notes the files, and says whether it only reads."""
+    """Note the files of a subcommand that uses no remote, and return whether it only reads."""
     if name in _SHOWS_CONTENT:
         options = options_of(call, _SHOWS_CONTENT[name], args)
         _contents(call, name, options)
@@ -204,7 +205,7 @@ def _gets_public_setting(args: list[Arg]) -> bool:
 
 
 def _runs(call: Invocation, name: str, args: list[Arg]) -> None:
-    """The commands that git is told to run. They start in folders of its choosing."""
+    """Note the commands that git is told to run. They start in folders that are not known."""
     if name in _CODE_OPTIONS:
         spec = _CODE_OPTIONS[name]
         for code in parse(args, spec).values(spec.replace("=", "")):
@@ -224,6 +225,7 @@ def _runs(call: Invocation, name: str, args: list[Arg]) -> None:
 
 
 def _contents(call: Invocation, name: str, options: Options) -> None:
+    """Note the files whose content the subcommand shows."""
     operands = options.operands
     if name == "grep" and not options.has("-e -f") and options.before_dashes != 0:
         operands = operands[1:]
@@ -256,6 +258,7 @@ def _secret_from_workspace(call: Invocation, path: Arg) -> None:
 
 
 def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
+    """Note the files that the subcommand stages, packs or changes."""
     if name == "add":
         options = parse(args, "--force --update --dry-run")
         call.read(*(arg for arg in options.operands if not _EXCLUDES.match(arg.text)))
@@ -271,8 +274,7 @@ def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
         gone = options.operands if name == "rm" else options.operands[:-1]
         tree = options.has("-r") or name == "mv"
         for each in gone:
-            is_folder = os.path.isdir(os.path.join(call.cwd or "", each.text))
-            recursive = tree and (name == "rm" or is_folder)
+            recursive = tree and (name == "rm" or call.is_folder(each))
             call.write(each, recursive=recursive, removes=True, some=True, search=Search())
         call.write(*options.operands[len(gone) :])
     elif name == "restore" and not (options := parse(args, "-s= --source=")).has("-S --staged"):
@@ -286,7 +288,7 @@ def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
 def _transfer(call: Invocation, name: str, options: Options) -> None:
     runs = "--upload-pack --exec" + (" -u -c --config --template" if name == "clone" else "")
     if options.has(runs) or any("::" in arg.text for arg in options.operands[:1]):
-        call.opaque("an option of git could change what it runs")
+        call.opaque(_MAY_RUN_ANYTHING)
     for source in options.operands[:1]:
         if not remote(call, source) and (name == "clone" or "/" in source.text):
             call.read(source)
@@ -297,7 +299,7 @@ def _transfer(call: Invocation, name: str, options: Options) -> None:
 
 def _push(call: Invocation, options: Options, settings: list[str]) -> None:
     if options.has("--receive-pack --exec") or any("::" in a.text for a in options.operands[:1]):
-        call.opaque("an option of git could change what it runs")
+        call.opaque(_MAY_RUN_ANYTHING)
     for place in options.operands[:1] or options.values("--repo"):
         remote(call, place)
     refspecs = options.operands[1:]
@@ -314,6 +316,7 @@ def _push(call: Invocation, options: Options, settings: list[str]) -> None:
 
 
 def _destination(refspec: Arg) -> str | None:
+    """Return the branch that a refspec pushes to, or None for a tag."""
     name = refspec.text.removeprefix("+").rpartition(":")[2]
     if not refspec.known or name in ("", "HEAD", "@") or "*" in name:
         return _ANY_BRANCH

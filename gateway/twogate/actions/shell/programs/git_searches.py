@@ -15,7 +15,7 @@ _PATCHES = "-p -u -U --patch --unified --patch-with-stat --binary --check -S -G"
 
 
 def note_search(call: Invocation, name: str, options: Options, operands: list[Arg]) -> None:
-    """`operands` are its revisions and pathspecs."""
+    """Note the search that the subcommand makes. `operands` are its revisions and pathspecs."""
     is_summary = options.has(_SUMMARIES) and not options.has(_PATCHES)
     if call.cwd is None or (name == "diff" and (is_summary or options.has("--cached --staged"))):
         return

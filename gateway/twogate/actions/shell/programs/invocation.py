@@ -1,5 +1,6 @@
-"""One run of a program, as the code that knows that program sees it."""
+"""One run of a program, which that program's examiner fills in."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -29,6 +30,8 @@ class Script:
 
 @dataclass
 class Invocation:
+    """A program's name and arguments, and what is found out about this run of it."""
+
     name: str
     args: list[Arg]
     cwd: str | None
@@ -36,7 +39,7 @@ class Invocation:
     effects: Effects
     read_only: bool = False
     transparent: bool = False
-    """It does nothing but start what is in `starts`."""
+    """It does nothing but start what is in `starts`, so it gets no `exec` action."""
     takes_anything: bool = False
     """Its words need not be known, because no value could make it do more."""
     facts: dict[str, Any] = field(default_factory=dict)
@@ -46,7 +49,7 @@ class Invocation:
     written: list[Arg] = field(default_factory=list)
 
     def read(self, *args: Arg, follow: bool = False, search: Search | None = None) -> None:
-        """`search` says which files it opens in those that are folders."""
+        """Add a read of each file. `search` says which files it opens in those that are folders."""
         for arg in args:
             if arg.text != "-":
                 self.effects.read(arg, self.cwd, follow=follow, search=search)
@@ -61,6 +64,12 @@ class Invocation:
             self.effects.write(arg, self.cwd, search=search, **how)
         self.written += args
 
+    def path_of(self, arg: Arg) -> str:
+        return os.path.join(self.cwd or "", arg.text)
+
+    def is_folder(self, arg: Arg) -> bool:
+        return os.path.isdir(self.path_of(arg))
+
     def opaque(self, why: str) -> None:
         self.effects.opaque(why)
 
@@ -72,6 +81,7 @@ class Invocation:
             self.facts |= {"subcommand": args[0].text, "args": texts(args[1:])}
 
     def fed_by(self, sources: Iterable[str]) -> None:
+        """Note that it runs code which these programs print."""
         self.facts["fed_by"] = sorted({*self.facts.get("fed_by", ()), *sources})
 
 

@@ -19,7 +19,7 @@ _SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tc
 _NOT_POSIX = re.compile(r"\$['\"]|\[\[|\(\(|&>|\{[^}]*(?:,|\.\.)|\+=|\b(?:function|time)\b")
 _LONGEST_TEXT = 1 << 17
 _STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
-# The options, and those of them whose value is code.
+# Each interpreter's options, and those of them whose value is code.
 _INTERPRETERS = {
     "python": ("-cmWX=", "-c"),
     "node": (
@@ -41,6 +41,12 @@ def _launch(call: Invocation, words: list[Arg], cwd: str | None, *extra: tuple[s
         call.starts.append(Launch(command, cwd, (*extra, *pairs)))
 
 
+def _is_understood(call: Invocation, options: Options, command: list[Arg]) -> bool:
+    """Whether every option and word before the command that it runs is known."""
+    own = call.args[: len(call.args) - len(command)]
+    return options.all_known and all(arg.known for arg in own)
+
+
 def _wrapper(call: Invocation) -> None:
     wrapper = wrappers.PROGRAMS[call.name]
     options = options_of(call, wrapper.options, stop=True)
@@ -51,8 +57,7 @@ def _wrapper(call: Invocation) -> None:
         _launch(call, command, call.cwd)
     elif command:
         call.starts.append(Launch(command, call.cwd))
-    own = call.args[: len(call.args) - len(command)]
-    plain = options.all_known and all(arg.known for arg in own)
+    plain = _is_understood(call, options, command)
     call.transparent = wrapper.is_transparent and plain and bool(command)
 
 
@@ -74,9 +79,8 @@ def _env(call: Invocation) -> None:
         call.opaque("env changes the whole environment")
     unset = ((name, Arg("")) for name in texts(options.values("-u --unset")))
     _launch(call, words[emptied:], cwd, *unset)
-    own = call.args[: len(call.args) - len(options.operands)]
     splits = any(not arg.single for arg in takewhile(lambda arg: "=" in arg.text, words))
-    plain = options.all_known and all(arg.known for arg in own) and not splits
+    plain = _is_understood(call, options, options.operands) and not splits
     call.transparent = plain and bool(call.starts)
 
 
@@ -99,12 +103,11 @@ def _xargs(call: Invocation) -> None:
             call.starts += (Launch(_with_item(options, word), call.cwd) for word in likely)
         else:
             call.starts.append(Launch([*(options.operands or [Arg("echo")]), *likely], call.cwd))
-    own = call.args[: len(call.args) - len(options.operands)]
-    call.transparent = options.all_known and all(arg.known for arg in own)
+    call.transparent = _is_understood(call, options, options.operands)
 
 
 def _with_item(options: Options, item: Arg) -> list[Arg]:
-    """The command that xargs runs."""
+    """Return the command that xargs runs for one item."""
     command, replaces = options.operands or [Arg("echo")], options.has("-I -i --replace")
     if replaces:
         mark = (texts(options.values("-I -i --replace")) or ["{}"])[-1]
@@ -123,6 +126,7 @@ def _replaced(arg: Arg, mark: str, item: Arg) -> Arg:
 
 
 def _code(call: Invocation, code: Arg, arguments: tuple[Arg, ...] | None = None) -> None:
+    """Note that the program runs this shell code."""
     call.fed_by(code.sources)
     if not code.known:
         call.opaque(f"the code that {call.name} runs is not known")
@@ -140,7 +144,7 @@ def _su(call: Invocation) -> None:
 
 
 def script_file(call: Invocation, file: Arg | None, *, is_shell: bool) -> None:
-    """Its code comes from this file, or with None from standard input."""
+    """Note that the program runs the code in this file, or for None that on standard input."""
     if file is None or file.text in _STANDARD_INPUT:
         call.fed_by(call.stdin.sources)
         call.opaque(f"{call.name} runs whatever its input holds")

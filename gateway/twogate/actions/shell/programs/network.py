@@ -55,7 +55,7 @@ def connect_url(call: Invocation, url: Arg, scheme: str = "http") -> None:
 
 
 def remote(call: Invocation, place: Arg, port: str = "22") -> bool:
-    """Whether this is a URL or `host:path`. If so, the connection is noted."""
+    """If this is a URL or `host:path`, note the connection and return True."""
     if "://" in place.text:
         connect_url(call, place)
     elif found := _SSH_PLACE.match(place.text):
@@ -66,6 +66,7 @@ def remote(call: Invocation, place: Arg, port: str = "22") -> bool:
 
 
 def _save(call: Invocation, urls: list[Arg], folder: Arg) -> None:
+    """Note the file that each URL is saved as."""
     for url in urls:
         name = re.split(r"[?#]", url.text.split("://")[-1])[0].partition("/")[2].split("/")[-1]
         call.write(Arg(os.path.join(folder.text, name or "index.html"), url.known and folder.known))

@@ -44,7 +44,7 @@ def _table(spec: str) -> dict[str, str | None]:
 
 
 def parse(args: list[Arg], spec: str, *, stop: bool = False) -> Options:
-    """With `stop`, options end at the first operand."""
+    """Split words into options and operands. With `stop`, options end at the first operand."""
     table, found, rest = _table(spec), Options(), iter(args)
     for arg in rest:
         if arg.text == "--":
@@ -91,7 +91,7 @@ def _short(arg: Arg, rest: Iterator[Arg], table: dict[str, str | None], found: O
 
 
 def without_unknown_option(args: list[Arg], spec: str) -> list[Arg] | None:
-    """If the first operand may be the value of an unknown option, the words without the two."""
+    """If the first operand may be an unknown option's value, return the words without both."""
     found = parse(args, spec, stop=True)
     if found.all_known or found.before_dashes is not None or len(found.operands) < 2:
         return None
@@ -104,7 +104,7 @@ def without_unknown_option(args: list[Arg], spec: str) -> list[Arg] | None:
 def options_of(
     call: Invocation, spec: str, args: list[Arg] | None = None, *, stop: bool = False
 ) -> Options:
-    """Parse, and note the files that the options name."""
+    """Parse the options, and note the files that they name."""
     found, table = parse(call.args if args is None else args, spec, stop=stop), _table(spec)
     for name, value in found.given:
         if value is not None:
@@ -119,7 +119,7 @@ def options_of(
 
 
 def check_pattern(call: Invocation, pattern: Arg) -> None:
-    """A whole folder may be searched, but a pattern may not pick out a secret in it."""
+    """Add an `opaque` if the pattern could pick out a secret from a folder that is searched."""
     if pattern.text.startswith("!"):
         return
     characters: list[str] = list(pattern.text)

@@ -1,10 +1,10 @@
-"""Package managers and their like: the subcommand, and the program that it may run."""
+"""Package managers and similar tools: their subcommand, and the program that they may run."""
 
+import functools
 import re
 
 from twogate.actions.shell.programs.invocation import Examiner, Invocation, Launch, texts
 from twogate.actions.shell.programs.options import Options, parse, without_unknown_option
-from twogate.actions.shell.programs.subcommands import full_name
 from twogate.actions.shell.state import Arg, joined
 
 _NPM = (
@@ -63,6 +63,44 @@ _ELSEWHERE = "-C -F -r --dir --directory --cwd --filter --recursive --workspace 
 # pnpm runs a word that is neither a subcommand nor a script. No script is likely named so.
 _NO_SCRIPT = ("git", "sudo", "su", "doas", "npm", "npx", "sh", "bash", "cat", "curl", "wget")
 _PACKAGE = re.compile(r"(?:@[\w.-]+/)?(\w[\w.-]*)(?:(?:@|==).*)?")
+# Each word is a subcommand, and after `=` its aliases.
+_SUBCOMMANDS = {
+    "npm": "access adduser=add-user audit bugs=issues cache completion config=c dedupe=ddp "
+    "ci=clean-install,ic,install-clean,isntall-clean deprecate diff dist-tag=dist-tags docs=home "
+    "doctor edit exec=x explain=why explore find-dupes fund get help=hlep help-search hook "
+    "init=create,innit install=add,i,in,ins,inst,insta,instal,isnt,isnta,isntal,isntall "
+    "install-ci-test=cit,clean-install-test,sit install-test=it link=ln ll=la login logout ls=list "
+    "org=ogr outdated owner=author pack ping pkg prefix profile prune publish query rebuild=rb "
+    "repo restart root run=run-script,rum,urn sbom search=find,s,se set shrinkwrap star stars "
+    "start stop team test=t,tst token undeprecate uninstall=unlink,remove,rm,r,un unpublish unstar "
+    "update=u,up,upgrade,udpate version=verison view=info,show,v whoami",
+    "gem": "build cert check cleanup contents dependency environment exec fetch help info "
+    "install=i list lock open outdated owner pristine push rdoc search signin=login signout=logout "
+    "sources specification stale uninstall unpack update which yank",
+    "bundle": "add binstubs cache=package,pack check clean config console doctor env exec=e,ex,exe "
+    "gem help info init install=i list=ls lock open outdated platform plugin pristine remove show "
+    "update version",
+    "pnpm": "install=i update=up,upgrade remove=rm,uninstall,un test=t,tst run=run-script list=ls",
+    "bun": "install=i add=a remove=rm",
+    "cargo": "build=b check=c doc=d run=r test=t remove=rm",
+}
+_ABBREVIATING = ("npm", "gem", "bundle")
+
+
+@functools.cache
+def _spellings(program: str) -> dict[str, str]:
+    entries = (re.split("[=,]", word) for word in _SUBCOMMANDS.get(program, "").split())
+    return {spelling: names[0] for names in entries for spelling in names}
+
+
+def _full_name(program: str, word: str) -> str:
+    """Return the full name of a subcommand, for programs that take aliases or abbreviations."""
+    spellings = _spellings(program)
+    name = re.sub("[A-Z]", lambda found: f"-{found[0].lower()}", word) if program == "npm" else word
+    if name in spellings or program not in _ABBREVIATING:
+        return spellings.get(name, word)
+    meant = {full for spelling, full in spellings.items() if spelling.startswith(name)}
+    return meant.pop() if len(meant) == 1 else word
 
 
 def _with_subcommand(call: Invocation) -> None:
@@ -84,12 +122,13 @@ def _with_subcommand(call: Invocation) -> None:
         call.opaque(f"an option before {call.name}'s subcommand is not known, and may hide it")
         if other := without_unknown_option(args, spec):
             call.starts.append(Launch([Arg(call.name), *other], call.cwd))
-    words = [words[0].part(full_name(call.name, words[0].text)), *words[1:]]
+    words = [words[0].part(_full_name(call.name, words[0].text)), *words[1:]]
     call.set_subcommand(words)
     _follow(call, words, options)
 
 
 def _follow(call: Invocation, words: list[Arg], before: Options) -> None:
+    """Note the program that the subcommand runs, if it runs one."""
     cwd = None if before.has(_ELSEWHERE) else call.cwd
     if call.name == "yarn" and words[0].text == "workspace":
         call.starts.append(Launch([Arg("yarn"), *words[2:]], None))

@@ -80,12 +80,13 @@ _JQ = (
 READ_EACH_OPERAND = frozenset(
     ("cat", "head", "tail", "wc", "nl", "grep", "egrep", "fgrep", "rg", "ls", "stat", "du", "file")
 ) | {name for name, spec in _CONTENT.items() if spec == _SUMS}
-"""No file's name, wherever it lands among their words, makes these write or run anything."""
+"""The programs that no file name, at any place in their arguments, can make write or run."""
 _FILE_TESTS = re.compile(r"-[abcdefghkprsuwxGLNOS]")
 _BINARY_TESTS = ("=", "==", "!=", "<", ">", "-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
 def read_only_options(call: Invocation, spec: str) -> Options:
+    """Parse the options. The run is read-only if all are known and none names an output."""
     options = options_of(call, f"{spec} --help --version")
     writes = any(f"{name}=w" in spec for name, _ in options.given)
     call.read_only = options.all_known and not writes
@@ -179,7 +180,7 @@ def _date(call: Invocation) -> None:
 
 
 def _viewer(call: Invocation) -> None:
-    """Reads its operands, though it can do more."""
+    """Note the reads of a pager or an editor, which is not read-only since it can do more."""
     call.read(*(arg for arg in call.args if not arg.text.startswith(("-", "+"))))
 
 

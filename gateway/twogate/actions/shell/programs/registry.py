@@ -1,4 +1,4 @@
-"""Which program a word names, and what is known of it."""
+"""Finds the program that a word names, and the examiner for it."""
 
 import functools
 import os
@@ -49,13 +49,13 @@ def examine(call: Invocation) -> None:
 
 
 def family(program: str) -> str:
-    """`python` for `.venv/bin/python3.12`."""
+    """Return a program's name with no folder or version: `python` for `.venv/bin/python3.12`."""
     name = program.rpartition("/")[2]
     return found[1] or found[2] if (found := _VERSIONED.fullmatch(name)) else name
 
 
 def program_named(word: str, state: ShellState) -> str:
-    """The bare name of a system's program, else a path."""
+    """Return the bare name of a program in a system folder, and the path of any other."""
     if "/" not in word:
         return f"$PATH/{word}" if "PATH" in state.variables else word
     path = os.path.join(state.cwd or "", word)

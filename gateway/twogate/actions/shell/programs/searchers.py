@@ -97,14 +97,14 @@ def _ripgrep_search(call: Invocation, options: Options, file: Arg) -> Ripgrep:
         ignore_files = ()
     elif options.has("--no-ignore-vcs"):
         ignore_files = tuple(name for name in RIPGREP if name != GIT)
-    # ripgrep holds `--iglob` against a file after every `--glob`.
+    # ripgrep applies `--iglob` after every `--glob`.
     globs = texts(options.values("-g --glob"))
     any_case = texts(options.values("--iglob"))
     if options.has("--glob-case-insensitive"):
         globs, any_case = [], globs + any_case
     globs += (re.sub("[A-Za-z]", _either_case, each) for each in any_case)
     depth = "".join(texts(options.values("-d --max-depth")[-1:]))
-    named = os.path.join(call.cwd or "", file.text)
+    named = call.path_of(file)
     is_direct = ".." not in file.text and os.path.realpath(named) == os.path.normpath(named)
     return Ripgrep(
         globs=tuple(globs),
@@ -125,9 +125,9 @@ def _either_case(letter: re.Match[str]) -> str:
 
 
 def _other_searcher(call: Invocation) -> None:
-    """Its options are not known, so any word may be the folder."""
+    """Note the search of a program whose options are not known, so any word may be the folder."""
     words = parse(call.args, "").operands
-    folders = [arg for arg in words if os.path.isdir(os.path.join(call.cwd or "", arg.text))]
+    folders = [arg for arg in words if call.is_folder(arg)]
     if len(words) > 1 or not call.stdin.sources:
         search = Search(remedy="use rg, or grep with --exclude")
         call.read(*[arg for arg in folders if arg is not words[0]] or [HERE], search=search)
@@ -147,14 +147,14 @@ def _diff(call: Invocation) -> None:
     )
     files = [*options.operands, *options.values("--from-file --to-file")]
     # Beside a file, a folder stands for the file of the same name in it.
-    is_plain = [os.path.isfile(os.path.join(call.cwd or "", file.text)) for file in files]
+    is_plain = [os.path.isfile(call.path_of(file)) for file in files]
     is_brief = options.has("-q --brief") and not options.has("-I --ignore-matching-lines")
     call.read(
         *files, follow=follow, search=None if is_brief or is_plain.count(False) < 2 else search
     )
     if sorted(is_plain) == [False, True]:
         file, folder = files if is_plain[0] else files[::-1]
-        if os.path.isdir(os.path.join(call.cwd or "", folder.text)):
+        if call.is_folder(folder):
             call.read(folder.part(os.path.join(folder.text, os.path.basename(file.text))))
 
 

@@ -47,7 +47,7 @@ def _remove(call: Invocation) -> None:
     options = options_of(call, "--recursive")
     recursive = call.name == "rm" and options.has("-r -R --recursive")
     call.write(*options.operands, recursive=recursive, removes=True)
-    # Everything in the home folder, or in one above it, is as good as the folder.
+    # Removing everything in the home folder, or in one above it, counts as removing the folder.
     patterns = dict.fromkeys(arg.glob.rstrip("/") for arg in options.operands if arg.glob)
     for folder, name in map(os.path.split, patterns if recursive else ()):
         action = call.effects.resolve("write", Arg(folder or "."), call.cwd, True, True)
@@ -56,7 +56,7 @@ def _remove(call: Invocation) -> None:
 
 
 def _is_folder(call: Invocation, arg: Arg) -> bool:
-    return arg.text.endswith("/") or os.path.isdir(os.path.join(call.cwd or "", arg.text))
+    return arg.text.endswith("/") or call.is_folder(arg)
 
 
 def _copy(call: Invocation) -> None:
@@ -121,7 +121,7 @@ def _copied(call: Invocation, options: Options) -> Search:
 
 
 def _excluding(patterns: list[str], remedy: str, *, follows_links: bool) -> ByName:
-    """For a program whose `--exclude` takes the name of a file or a folder."""
+    """Return the search of a program whose `--exclude` takes the name of a file or a folder."""
     return ByName(
         rules=tuple((pattern, False) for pattern in patterns),
         skipped_folders=tuple(pattern.removesuffix("/") for pattern in patterns),
@@ -172,7 +172,7 @@ def _tar(call: Invocation) -> None:
 
 
 def _pack(call: Invocation, options: Options, leading: Options) -> None:
-    """An option holds for the members after it, so only the `leading` ones hold for all."""
+    """Note what tar packs. An option applies to later members, so only `leading` apply to all."""
     folders = [HERE]
     for step in options.values("-C --directory"):
         path = os.path.join(folders[-1].text, step.text)

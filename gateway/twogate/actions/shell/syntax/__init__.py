@@ -1,1 +1,1 @@
-"""Parsing a command into a tree."""
+"""Parses a command into a tree. Start at `parser.py`."""

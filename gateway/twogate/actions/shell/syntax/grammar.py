@@ -1,4 +1,4 @@
-"""From shfmt's syntax tree to ours. What is not known here becomes unreadable."""
+"""Converts shfmt's syntax tree to that of `tree.py`. An unknown construct becomes unreadable."""
 
 import functools
 import re
@@ -25,7 +25,7 @@ def _is_binary(statement: JsonObject) -> bool:
 
 
 def _below(value: Any, types: tuple[str, ...]) -> Iterator[JsonObject]:
-    """The outermost nodes of these types."""
+    """Yield the outermost nodes of these types."""
     if isinstance(value, dict) and value.get("Type") in types:
         yield value
     elif isinstance(value, dict | list):
@@ -198,7 +198,7 @@ class Grammar:
         return tree.word_of(piece for part in parts for piece in part)
 
     def _part(self, node: JsonObject, escapable: str | None) -> Word:
-        """`escapable` is what a backslash escapes in the quotes around it, or None for none."""
+        """Convert part of a word. `escapable` is what a backslash escapes, or None if unquoted."""
         quoted, value = escapable is not None, node.get("Value", "").translate(self._restore)
         match node["Type"]:
             case "Lit" if not quoted and _holds_command(value):

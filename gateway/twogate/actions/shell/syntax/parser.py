@@ -1,4 +1,4 @@
-"""Text to a tree, with guards for where shfmt and bash read the same text differently."""
+"""Parses text into a tree, with guards for where shfmt and bash read it differently."""
 
 import re
 from collections.abc import Iterator
@@ -24,13 +24,14 @@ _LONG = 4096
 
 
 class Parser:
-    """For one command and the scripts within it, which share a limit on runs of shfmt."""
+    """Parses one command and the scripts within it, which share a limit on runs of shfmt."""
 
     def __init__(self) -> None:
         self._runs = self._long_runs = 0
         self._parsed: dict[tuple[str, bool], Node] = {}
 
     def parse(self, text: str, *, known: bool = True) -> Node:
+        """Return the tree. What cannot be parsed is an `Unreadable` node, not an error."""
         if (text, known) not in self._parsed:
             self._parsed[text, known] = self._guarded(text, known)
         return self._parsed[text, known]
@@ -45,7 +46,7 @@ class Parser:
         return parse_plain(text) or self.parse_fully(text, known=known)
 
     def _splits_only_data(self, text: str) -> bool:
-        """In a here-document with a quoted delimiter, a backslash joins no lines."""
+        """Whether each split operator is in a quoted here-document, where no lines are joined."""
         if "\r" in text or self._long_runs >= _MOST_LONG_RUNS:
             return False
         before_slow_step()
@@ -64,6 +65,7 @@ class Parser:
         )
 
     def parse_fully(self, text: str, *, known: bool = True) -> Node:
+        """Parse with shfmt, never with the shortcut for plain commands."""
         try:
             source = text.translate(_CARRIAGE_RETURN) if "\r" in text else text
             return self._with_shfmt(source.encode(errors="replace"))

@@ -36,10 +36,11 @@ _GRAMMAR = re.compile(
 )
 _ESCAPED_IN_QUOTES = re.compile(r'\\([$`"\\])')
 _LONGEST = 1 << 20
-"""A match holds up every other thread, which shfmt does not."""
+"""Longer text goes to shfmt, since a long regex match would hold up every other thread."""
 
 
 def parse_plain(text: str) -> Node | None:
+    """Return the tree of a plain command, or None for any other."""
     if len(text) > _LONGEST:
         return None
     statements: list[Node] = []

@@ -1,4 +1,4 @@
-"""Running shfmt, which knows bash's whole grammar. It only parses."""
+"""Runs shfmt, which knows bash's whole grammar, to parse a command."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ class ParseError(Exception):
 
 @functools.cache
 def _program() -> str:
-    """The copy that was installed with Twogate. One on PATH could be the agent's."""
+    """Find the copy that was installed with Twogate. One on PATH could be the agent's."""
     name = "shfmt.exe" if os.name == "nt" else "shfmt"
     if os.path.isfile(beside := os.path.join(sysconfig.get_path("scripts"), name)):
         return beside
@@ -38,6 +38,7 @@ def _program() -> str:
 
 
 def syntax_tree(source: bytes) -> JsonObject:
+    """Return shfmt's tree. Raises ParseError for bad syntax, GatewayError if it cannot run."""
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(

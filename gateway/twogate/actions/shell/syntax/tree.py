@@ -67,7 +67,7 @@ class Chain:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Each stage has a shell of its own, so one stage is a subshell or a background job."""
+    """Commands that each run in a shell of their own. One alone is a subshell or background job."""
 
     stages: tuple["Node", ...]
 
@@ -86,7 +86,7 @@ class If:
 
 @dataclass(frozen=True)
 class Repeat:
-    """Runs any number of times."""
+    """A body that runs any number of times."""
 
     body: "Node"
 
@@ -125,11 +125,13 @@ class Source:
 
     text: str
     known: bool = True
-    """If not, its unknown parts stand as they were written, so it need not be valid."""
+    """If False, its unknown parts stand as they were written, so it need not be valid."""
 
 
 @dataclass(frozen=True)
 class Unreadable:
+    """A part of the command that could not be parsed with certainty."""
+
     why: str
     may_hide: bool = True
     """Whether bash may run a command here that the tree lacks."""
@@ -157,7 +159,7 @@ def sequence(*nodes: Node) -> Node:
 
 
 def word_of(parts: Iterable[Part]) -> Word:
-    """Joins neighbouring texts that are quoted alike."""
+    """Make a word, joining neighbouring texts that are quoted alike."""
     word: list[Part] = []
     for quoted, run in groupby(parts, lambda p: p.quoted if isinstance(p, Text) else None):
         if quoted is None:

@@ -1,4 +1,4 @@
-"""Requests to OPA, with failures that say what happened."""
+"""Requests to OPA, with errors that say what went wrong."""
 
 import json
 from collections.abc import AsyncIterator, Mapping
@@ -22,31 +22,36 @@ from twogate_audit import large_json
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 _STRICT = {"strict-builtin-errors": "true"}
 _COMPILE_TIME = 5.0
-"""What a request gets beyond a query's time, as OPA compiles all that it holds on each write."""
+"""Extra seconds for each request, since OPA compiles all of its modules on each write."""
 
 
-class AwayError(GatewayError):
-    """Nothing that speaks for OPA answered."""
+class UnreachableError(GatewayError):
+    """No answer came, or one that is not OPA's."""
 
 
-class HungUpError(AwayError):
-    """The connection broke, as a kept one does after a restart. A new one may work."""
+class HungUpError(UnreachableError):
+    """The connection broke, as a reused one does after a restart. A new one may work."""
 
 
 class RefusedError(GatewayError):
+    """OPA answered with an error, perhaps about a line of a module."""
+
     def __init__(self, cause: str, file: str | None, line: int | None) -> None:
         super().__init__(f"OPA refused a request: {cause}")
         self.cause, self.file, self.line = cause, file, line
 
-    def placed(self, sources: Mapping[str, Source]) -> ConfigError:
-        """The fault in the policy's terms. `sources` are keyed by their ids in OPA."""
+    def as_config_error(self, sources: Mapping[str, Source]) -> ConfigError:
+        """Name the user's own file in the error. `sources` are keyed by their ids in OPA."""
         file = sources[self.file].origin if self.file and self.file in sources else self.file
         return ConfigError(self.cause, file, self.line if file else None)
 
 
 class Client(AsyncOpaClient):  # type: ignore[misc]
-    """Each of the library's methods goes through `_request`. Left alone they drop OPA's message
-    and follow redirects. Its session reads no proxy variables."""
+    """The library's client, with time limits and with OPA's own error messages.
+
+    Each of the library's methods goes through `_request`, which by itself drops OPA's message and
+    follows redirects. Its session reads no proxy variables.
+    """
 
     def __init__(self, settings: OpaSettings, time_limit: float) -> None:
         secure = urlsplit(settings.url).scheme == "https"
@@ -57,7 +62,7 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
         self._time_limit, self._patience = time_limit, time_limit + _COMPILE_TIME
 
     async def ask(self, path: str, document: JsonObject, **flags: str) -> Any:
-        """OPA's whole reply for the rule at `path`, which has dots between its parts."""
+        """Return OPA's whole reply for the rule at `path`, which has dots between its parts."""
         with anyio.move_on_after(seconds := self._time_limit):
             return await self.query_rule(document, path, query_params=_STRICT | flags)
         raise GatewayError(
@@ -65,7 +70,7 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
         )
 
     async def policies(self) -> list[JsonObject]:
-        """The library's own listings leave out the text."""
+        """List OPA's modules with their text, which the library's own listings leave out."""
         async with self._request("GET", f"{self.root_url}/policies") as response:
             return list((await response.json())["result"])
 
@@ -80,7 +85,9 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
             async with self._exchange(method, url, **options) as response:
                 yield response
             return
-        raise AwayError(f"{self.name} is stuck: it did not answer within {self._patience:g} s")
+        raise UnreachableError(
+            f"{self.name} is stuck: it did not answer within {self._patience:g} s"
+        )
 
     @asynccontextmanager
     async def _exchange(self, method: str, url: str, **options: Any) -> AsyncIterator[Any]:
@@ -94,18 +101,22 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
         try:
             async with super()._request(method, url, allow_redirects=False, **options) as response:
                 if response.status not in (200, 204):
-                    raise self._refusal(response.status, await response.read())
+                    raise self._error_from(response.status, await response.read())
                 yield response
         except aiohttp.ClientConnectorError as error:
-            raise AwayError(f"{self.name} cannot be reached: {self._tidy(error)}") from None
+            raise UnreachableError(
+                f"{self.name} cannot be reached: {self._safe_text(error)}"
+            ) from None
         except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, OSError):
             raise HungUpError(f"{self.name} closed the connection without an answer") from None
         except (aiohttp.ClientError, ValueError, KeyError, TypeError):
-            raise AwayError(f"{self.name} does not answer as OPA does; check the URL") from None
+            raise UnreachableError(
+                f"{self.name} does not answer as OPA does; check the URL"
+            ) from None
 
-    def _refusal(self, status: int, body: bytes) -> GatewayError:
+    def _error_from(self, status: int, body: bytes) -> GatewayError:
         if status in (401, 403):
-            return AwayError(
+            return UnreachableError(
                 f"{self.name} refused access (HTTP {status}); check policy.opa.token, and what "
                 "OPA's authorization policy lets it do"
             )
@@ -113,18 +124,18 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
             reply = json.loads(body)
             first = (reply.get("errors") or [reply])[0]
             cause, place = first["message"], first.get("location") or {}
-            file = self._tidy(place["file"]) if place.get("file") else None
-            return RefusedError(self._tidy(cause), file, place.get("row"))
+            file = self._safe_text(place["file"]) if place.get("file") else None
+            return RefusedError(self._safe_text(cause), file, place.get("row"))
         except (ValueError, LookupError, TypeError, AttributeError):
-            return AwayError(f"{self.name} answered HTTP {status}, and not as OPA does")
+            return UnreachableError(f"{self.name} answered HTTP {status}, and not as OPA does")
 
-    def _tidy(self, told: object) -> str:
-        text = str(told).replace(self._token, "[token]") if self._token else str(told)
+    def _safe_text(self, value: object) -> str:
+        text = str(value).replace(self._token, "[token]") if self._token else str(value)
         return visible(shorten(text, 300))
 
 
 def _encode(document: JsonObject) -> bytes:
-    """Strictly, since OPA would put another character in the place of half a surrogate pair."""
+    """Encode strictly, since OPA would replace half a surrogate pair with another character."""
     try:
         return large_json.dumps(document, _ENCODER).encode()
     except (ValueError, TypeError, RecursionError) as error:

@@ -18,8 +18,13 @@ from twogate.config.settings import OpaSettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import JsonObject
 from twogate.permission.engines.engine import ENTRY
-from twogate.permission.engines.opa.client import AwayError, Client, HungUpError, RefusedError
-from twogate.permission.engines.opa.program import Program
+from twogate.permission.engines.opa.client import (
+    Client,
+    HungUpError,
+    RefusedError,
+    UnreachableError,
+)
+from twogate.permission.engines.opa.program import NamespacedPolicy
 from twogate.permission.engines.opa.push import push_if_needed
 from twogate.permission.rego.syntax import Module
 
@@ -28,38 +33,41 @@ _PUSH_TIME = 30.0
 
 
 class OpaEngine:
+    """An `Engine` that pushes its modules to OPA, and pushes them again if they change there."""
+
     def __init__(self, settings: OpaSettings, time_limit: float) -> None:
         self._client = Client(settings, time_limit)
         # Only the first query after a write misses, so a ticket serves one query at a time.
         self._lock = anyio.Lock(fast_acquire=True)
-        self._program = Program((), {})
+        self._program = NamespacedPolicy((), {})
         self._ticket: str | None = None
-        self._last_away = (0.0, "")
+        self._last_unreachable = (0.0, "")
 
     async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
-        """If OPA is away this raises GatewayError, and each evaluation tries again."""
+        """If OPA is unreachable this raises GatewayError, and each evaluation tries again."""
         async with self._lock:
-            self._program, self._ticket = Program(modules, data), None
-            self._ticket = await self._vouch(anyio.current_time() + _PUSH_TIME)
+            self._program, self._ticket = NamespacedPolicy(modules, data), None
+            self._ticket = await self._verified_ticket(anyio.current_time() + _PUSH_TIME)
 
     async def evaluate(self, rule: str, document: JsonObject) -> Any:
         assert rule == ENTRY
         asked = time.monotonic()
         async with self._lock:
-            when, why = self._last_away
-            if when > asked:  # or a queue of calls would wait for a stuck OPA one after another
+            when, why = self._last_unreachable
+            # Fail at once, or a queue of calls would wait for a stuck OPA one after another.
+            if when > asked:
                 raise GatewayError(why)
             try:
                 return await self._evaluate(document)
             except ConfigError as error:
                 raise GatewayError(f"the policy failed: {error}") from None
-            except AwayError as error:
-                self._last_away = (time.monotonic(), str(error))
+            except UnreachableError as error:
+                self._last_unreachable = (time.monotonic(), str(error))
                 raise
 
     async def probe(self) -> None:
-        """With a ticket of its own, so that no call waits for it."""
-        await self._vouch(anyio.current_time() + _PUSH_TIME)
+        """Check OPA with a new ticket, so that no call has to wait for the check."""
+        await self._verified_ticket(anyio.current_time() + _PUSH_TIME)
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -68,28 +76,28 @@ class OpaEngine:
         deadline = anyio.current_time() + _PUSH_TIME
         while True:
             # A query that fails or is cut short may have taken the miss, so its ticket is spent.
-            kept, self._ticket = self._ticket, None
-            ticket = kept or await self._vouch(deadline)
+            reused, self._ticket = self._ticket, None
+            ticket = reused or await self._verified_ticket(deadline)
             try:
                 reply = await self._ask(ticket, document | {"ticket": ticket})
             except HungUpError:
-                if kept:
+                if reused:
                     continue
                 raise
             except RefusedError as error:
-                if kept or (error.file and error.file not in self._program.texts):
+                if reused or (error.file and error.file not in self._program.texts):
                     continue  # The fault may lie in a module that is not ours.
-                raise self._placed(error) from None
+                raise self._as_config_error(error) from None
             if self._was_cached(reply):
                 if "result" not in reply:
                     raise GatewayError(f"the policy failed: {ENTRY} is undefined")
                 self._ticket = ticket
                 return reply["result"]
-            if not kept:
+            if not reused:
                 await anyio.sleep(random.uniform(0, 0.1))  # Someone else is writing.
 
-    async def _vouch(self, deadline: float) -> str:
-        """A ticket that was first used before OPA was seen to hold the program."""
+    async def _verified_ticket(self, deadline: float) -> str:
+        """Use a new ticket once, check that OPA then holds the program, and return the ticket."""
         with anyio.CancelScope(deadline=deadline):
             while True:
                 ticket = f"t{secrets.token_hex(16)}"
@@ -99,12 +107,12 @@ class OpaEngine:
                         return ticket
                 except RefusedError as error:
                     if error.file in self._program.sources:
-                        raise self._placed(error) from None
+                        raise self._as_config_error(error) from None
                     raise GatewayError(
                         f"{self._client.name} does not take Twogate's policy: {error.cause}. If "
                         "bundles feed it, give them `roots`, or set policy.opa.push to false"
                     ) from None
-        raise AwayError(
+        raise UnreachableError(
             f"{self._client.name} did not hold Twogate's policy unchanged within {_PUSH_TIME:g} s: "
             "it is overloaded, something keeps writing to it, or the URL leads to several servers"
         )
@@ -118,7 +126,7 @@ class OpaEngine:
         except RefusedError:
             return  # Whatever stands in the entry's place is about to be replaced.
         except GatewayError as error:
-            raise AwayError(str(error)) from None
+            raise UnreachableError(str(error)) from None
         self._was_cached(reply)
 
     async def _ask(self, ticket: str, document: JsonObject) -> Any:
@@ -129,11 +137,11 @@ class OpaEngine:
         try:
             return bool(reply["metrics"][_CACHE_HIT] == 1)
         except (KeyError, TypeError):
-            raise AwayError(
+            raise UnreachableError(
                 f"{self._client.name} does not report {_CACHE_HIT} as OPA 1.x does, so Twogate "
                 "cannot tell whose policy it holds"
             ) from None
 
-    def _placed(self, error: RefusedError) -> ConfigError:
+    def _as_config_error(self, error: RefusedError) -> ConfigError:
         error.cause = error.cause.replace(f"{self._program.root}.", "")
-        return error.placed(self._program.sources)
+        return error.as_config_error(self._program.sources)

@@ -1,4 +1,4 @@
-"""A policy set, moved under a name of its own so that any number of sets can share one OPA."""
+"""Moves a policy set under a name of its own, so that any number of sets can share one OPA."""
 
 import hashlib
 import json
@@ -32,8 +32,8 @@ stored := document if document := data.{home}.policy{without_rules}
 """
 
 
-class Program:
-    """Its `data` is `data.twogate_sets.NAME.policy`, and NAME follows from its content."""
+class NamespacedPolicy:
+    """Modules whose `data` is `data.twogate_sets.NAME.policy`. NAME is a hash of the content."""
 
     def __init__(self, modules: Sequence[Module], data: JsonObject) -> None:
         modules = sorted(modules, key=lambda module: module.source.name)
@@ -46,8 +46,8 @@ class Program:
         self.sources = {ids[module]: module.source for module in modules}
         self._rules = _outermost(rule for module in modules for rule in module.definitions)
         order, circular = _in_order(modules)
-        self.texts = {ids[module]: _moved(module, self.root) for module in order}
-        """By id, each after those it needs: OPA takes one at a time, and compiles all with each."""
+        self.texts = {ids[module]: _namespaced(module, self.root) for module in order}
+        """The modules by id, each after those it needs, since OPA compiles on each push."""
         self.texts[f"{SETS}/{self.name}/entry"] = _ENTRY.format(
             home=self.home,
             rule=ENTRY.replace("data", f"data.{self.root}", 1),
@@ -55,8 +55,8 @@ class Program:
                 f" with data.{self.root}{_keys(path[1:])} as null" for path in self._rules
             ),
         )
-        self.outlines = {ids[module]: _outline(module, self.root) for module in circular}
-        """Stand-ins to push first, for files that need each other."""
+        self.outlines = {ids[module]: _stub(module, self.root) for module in circular}
+        """Stubs to push first, for modules that need each other."""
         self._places = {path[:end] for path in self._rules for end in range(len(path))}
         for module in modules:
             for path in (module.package, *(rule.path for rule in module.definitions)):
@@ -68,16 +68,16 @@ class Program:
         return json.dumps(found, sort_keys=True) == json.dumps(ours, sort_keys=True)
 
     def _bare(self, document: Any, path: Ref) -> Any:
-        """Less the rules, and the objects that exist only to hold them."""
+        """Return the document without the rules, and the objects that exist only to hold them."""
         if not isinstance(document, dict) or path not in self._places:
             return document
-        kept = {}
+        rest = {}
         for key, value in document.items():
             inner = (*path, key)
             bare = self._bare(value, inner)
             if inner not in self._rules and (bare != {} or inner not in self._places):
-                kept[key] = bare
-        return kept
+                rest[key] = bare
+        return rest
 
 
 def _keys(parts: Iterable[str | None]) -> str:
@@ -92,8 +92,8 @@ def _outermost(rules: Iterable[Definition]) -> list[Ref]:
     return sorted(outer, key=_keys)
 
 
-def _moved(module: Module, root: str) -> str:
-    """The module with `root` before its package and after each `data`. Lines keep their numbers."""
+def _namespaced(module: Module, root: str) -> str:
+    """Put `root` before the module's package and after each `data`. Lines keep their numbers."""
     tree = module.tree
     first = next(node for node in descendants(tree["package"]) if "Var" in node)
     insertions = {first["Var"]["span"]["start"]: f"{root}."}
@@ -114,7 +114,7 @@ def _moved(module: Module, root: str) -> str:
 
 
 def _in_order(modules: Sequence[Module]) -> tuple[list[Module], list[Module]]:
-    """The order to push in, and the modules that need an outline before it starts."""
+    """Return the order to push modules in, and those that need a stub pushed first."""
     names = Names(modules)
     needs = {}
     for module in modules:
@@ -134,8 +134,8 @@ def _in_order(modules: Sequence[Module]) -> tuple[list[Module], list[Module]]:
             needs = {one: [n for n in its if n not in circular] for one, its in needs.items()}
 
 
-def _outline(module: Module, root: str) -> str:
-    """The module's rules by name and kind, with values of any type and no needs."""
+def _stub(module: Module, root: str) -> str:
+    """Return a module with the same rules by name and kind, which depend on nothing."""
     rules = []
     for rule in module.definitions:
         parts = ("[input.k]" if part is None else _keys([part]) for part in rule.head[1:])

@@ -1,4 +1,4 @@
-"""Making OPA hold a program, and clearing away those that nobody has pushed for a while."""
+"""Pushes a policy to OPA, and removes those that nobody has pushed for a while."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -7,15 +7,15 @@ from urllib.parse import quote
 
 from twogate.model import JsonObject
 from twogate.permission.engines.opa.client import Client, RefusedError
-from twogate.permission.engines.opa.program import SETS, Program
+from twogate.permission.engines.opa.program import SETS, NamespacedPolicy
 from twogate.permission.rego.syntax import overlap
 
 _KEPT_SETS = 4
 _KEPT_SECONDS = 60
 
 
-async def push_if_needed(client: Client, program: Program) -> bool:
-    """False if OPA already held exactly this program, and nothing else under its name."""
+async def push_if_needed(client: Client, program: NamespacedPolicy) -> bool:
+    """Push, unless OPA holds exactly this program under its name. Return whether it pushed."""
     listed = await client.policies()
     held = {one["id"]: one["raw"] for one in listed if _touches(one, program)}
     if held == program.texts and await _holds_data(client, program):
@@ -34,18 +34,18 @@ async def push_if_needed(client: Client, program: Program) -> bool:
     return True
 
 
-def _touches(policy: JsonObject, program: Program) -> bool:
+def _touches(policy: JsonObject, program: NamespacedPolicy) -> bool:
     package = tuple(part["value"] for part in policy["ast"]["package"]["path"])
     return policy["id"] in program.texts or overlap(package, ("data", SETS, program.name))
 
 
-async def _holds_data(client: Client, program: Program) -> bool:
+async def _holds_data(client: Client, program: NamespacedPolicy) -> bool:
     reply = await client.query_rule({}, f"{program.home}.entry.stored")
     return program.is_data(reply.get("result"))
 
 
 async def _remove(client: Client, names: Iterable[str], outlines: Mapping[str, str]) -> None:
-    """OPA keeps a module while another needs it, so go round until no more will leave."""
+    """Delete modules in rounds, since OPA keeps a module while another needs it."""
     left, before = list(names), None
     for name in outlines.keys() & left:
         with suppress(RefusedError):
@@ -59,8 +59,9 @@ async def _remove(client: Client, names: Iterable[str], outlines: Mapping[str, s
 
 
 async def _clear_old_sets(client: Client, ids: list[str]) -> None:
-    """Each one slows every push. A gateway that still uses one notices, and pushes it again."""
-    with suppress(RefusedError, KeyError, TypeError):  # others may be clearing, or have meddled
+    """Remove old sets, which slow every push. A gateway that still uses one pushes it again."""
+    # Another gateway may be clearing them too, or someone may have changed the data.
+    with suppress(RefusedError, KeyError, TypeError):
         pushed = (await client.query_rule({}, f"{SETS}.pushed"))["result"]
         for name in sorted(pushed, key=lambda name: pushed[name]["time"])[:-_KEPT_SETS]:
             if pushed[name]["time"] < time.time() - _KEPT_SECONDS:

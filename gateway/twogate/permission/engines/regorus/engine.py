@@ -34,24 +34,29 @@ _PRINT_PLACE = re.compile(r"^.*?:[0-9]+: ?")
 
 @dataclass(frozen=True)
 class Trace:
+    """The value of a query, with what it printed and which lines it reached."""
+
     value: Any
     error: str | None
     printed: str
     reached: set[tuple[str, int]]
-    """The name of a source, and a line of it."""
+    """Pairs of a source's name and a line of it."""
 
 
 class EmbeddedEngine:
+    """An `Engine` that needs no server. It is also the parser of Rego for both engines."""
+
     def __init__(self, time_limit: float) -> None:
         self._time_limit = time_limit
         self._lock = anyio.Lock(fast_acquire=True)
         self._workers: list[WorkerProcess] = []
         self._closed = False
         self._program: bytes | None = None
-        """What a new worker must load."""
+        """The request that loads the policy into a new worker."""
         self._rewritten = Program()
 
     async def parse(self, sources: Sequence[Source]) -> list[Module]:
+        """Return the syntax tree of each source. Raises ConfigError for bad syntax."""
         texts = json.dumps({one.name: parsable(one.text) for one in sources}).encode()
         try:
             trees = await self._request("parse", texts, _LOAD_TIME)
@@ -64,6 +69,7 @@ class EmbeddedEngine:
         await self.load_program(rewrite(modules), data)
 
     async def load_program(self, rewritten: Program, data: JsonObject) -> None:
+        """Load modules that are already rewritten."""
         program = json.dumps([rewritten.texts, _ENCODER.encode(data)]).encode()
         try:
             await self._request("load", program, _LOAD_TIME)
@@ -101,7 +107,7 @@ class EmbeddedEngine:
         return json.loads(value) if request.startswith(_EXACTLY.encode()) else value
 
     async def probe(self) -> None:
-        """A worker that has died is started again by the next query."""
+        """Do nothing, since the next query replaces a worker that has died."""
 
     async def aclose(self) -> None:
         self._closed = True
@@ -127,9 +133,16 @@ class EmbeddedEngine:
             return answer
 
     def _choose(self, principal: str | None, is_large: bool) -> WorkerProcess | None:
-        """None if a new worker is needed. A large request leaves the first free one to others."""
+        """Return a worker, or None if a new one is needed.
+
+        A large request leaves the first free worker to others.
+        """
         usable = [worker for worker in self._workers if worker.usable]
-        if principal is not None and len(usable) >= _MOST_EACH and self._has_its_share(principal):
+        if (
+            principal is not None
+            and len(usable) >= _MOST_EACH
+            and self._is_at_worker_limit(principal)
+        ):
             own = (worker for worker in usable if worker.held_by == principal)
             return min(own, key=lambda worker: worker.load)
         free = [worker for worker in usable if worker.held_by is None]
@@ -139,7 +152,7 @@ class EmbeddedEngine:
             return free[0] if free else None
         return min(usable, key=lambda worker: worker.load)
 
-    def _has_its_share(self, principal: str) -> bool:
+    def _is_at_worker_limit(self, principal: str) -> bool:
         return sum(one.usable and one.held_by == principal for one in self._workers) >= _MOST_EACH
 
     async def _start(self, principal: str | None, is_large: bool) -> WorkerProcess:
@@ -161,7 +174,7 @@ class EmbeddedEngine:
 
     async def _loaded_worker(self) -> WorkerProcess:
         worker = await WorkerProcess.start(max(self._time_limit, _LOAD_TIME) + 1)
-        worker.must_wait = self._has_its_share
+        worker.must_wait = self._is_at_worker_limit
         try:
             if self._program and worker.usable:
                 await worker.request("load", self._program, _LOAD_TIME)
@@ -172,7 +185,7 @@ class EmbeddedEngine:
 
 
 def _evaluation(rule: str, document: JsonObject) -> bytes:
-    """Regorus rounds long integers in JSON but not in Rego, so the query puts those back."""
+    """Encode a request. Regorus rounds long integers in JSON, so the query patches them in."""
     text = large_json.dumps(document, _ENCODER).encode()
     if _LONG_NUMBER in text.translate(_ZEROS) and (found := list(long_integers(document))):
         patch = [{"op": "replace", "path": path, "value": value} for path, value in found]
@@ -182,7 +195,7 @@ def _evaluation(rule: str, document: JsonObject) -> bytes:
 
 
 def long_integers(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], int]]:
-    """Each integer of more than 64 bits, and where it is."""
+    """Yield the path and value of each integer of more than 64 bits."""
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from long_integers(item, (*path, key))

@@ -27,7 +27,7 @@ def _hmac(algorithm: str, text: str, key: str) -> str:
 
 
 def _network(text: str, or_address: bool = False) -> Any:
-    """As in Go, `::ffff:10.0.0.1` is an IPv4 address, so it cannot slip past a rule on 10/8."""
+    """Parse a network. As in Go, `::ffff:10.0.0.1` is IPv4, so it cannot evade a rule on 10/8."""
     from ipaddress import ip_network
 
     if "%" in text or not (text.partition("/")[2].isdigit() or (or_address and "/" not in text)):
@@ -72,7 +72,7 @@ def _flatten(items: list[Any]) -> list[Any]:
 
 
 def _upper(text: str) -> str:
-    """Go maps one character to one, whatever stands around it."""
+    """Change case as Go does: each character to exactly one, whatever stands around it."""
     if text.isascii():
         return text.upper()
     return "".join(next(c for c in (x.upper(), x.title(), x) if len(c) == 1) for x in text)
@@ -135,5 +135,6 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
 
 
 def install(engine: Any) -> None:
+    """Add these builtins to a Regorus engine."""
     for name, (function, types) in _EXTENSIONS.items():
         engine.add_extension(name, len(types), partial(_checked, function, types))

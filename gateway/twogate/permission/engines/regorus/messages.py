@@ -1,4 +1,4 @@
-"""Regorus's error text, reduced to a file, a line and a cause."""
+"""Reduces Regorus's error text to a file, a line and a cause."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ def _name_function(found: re.Match[str]) -> str:
 def explain(
     text: str, sources: Mapping[str, Source], lines: Mapping[str, Sequence[int]]
 ) -> ConfigError:
-    """`lines` gives, for a module that was rewritten, the original of each line."""
+    """Return the error in the user's terms. `lines` maps each rewritten line to its original."""
     reports = _REPORT.findall(text)
     causes = [cause for _, _, cause in reports if cause.strip()] or [" ".join(text.split())]
     cause = visible(shorten(_EXTENSION.sub(_name_function, causes[-1]), 300))

@@ -20,7 +20,7 @@ stands_for: dict[float, Decimal] = {}
 
 
 def read(text: str) -> int | Decimal:
-    """A number as Regorus prints it."""
+    """Read a number as Regorus prints it."""
     if "." not in text:
         return int(text)
     return stands_for.get(float(text)) or Decimal(text)
@@ -80,7 +80,7 @@ def _rounded(value: Fraction) -> Fraction:
 
 
 def _shortest(value: Fraction) -> Decimal:
-    """The fewest digits that read back as this value."""
+    """Return the decimal with the fewest digits that reads back as this value."""
     candidates = (
         Context(digits, rounding).divide(value.numerator, value.denominator)
         for digits in (15, 16, 17, 18, 19, 20, 21)

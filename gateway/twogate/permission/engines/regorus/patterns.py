@@ -35,7 +35,7 @@ def _matches(pattern: str, text: bytes, most: int = -1) -> Iterator[Any]:
 
 
 def _all_matches(compiled: Any, text: bytes) -> Iterator[Any]:
-    """As in Go, an empty match that touches the one before it does not count."""
+    """Yield the matches. As in Go, an empty one that touches the one before does not count."""
     position, last_end = 0, -1
     while position <= len(text) and (found := compiled.search(text, position)):
         if found.end() != last_end:

@@ -34,7 +34,7 @@ class RegoError(Exception):
 
 
 class DisplacedError(Exception):
-    """The worker ended or is slow over an earlier request, and has not come to this one."""
+    """The request must go to another worker: this one ended, or is slow over an earlier request."""
 
 
 class _Request(NamedTuple):
@@ -46,7 +46,7 @@ class _Request(NamedTuple):
 
 
 class WorkerProcess(asyncio.SubprocessProtocol):
-    """Requests are sent as they come, and answered in order."""
+    """One worker. Requests are sent as they come, and answered in order."""
 
     _transport: asyncio.SubprocessTransport
 
@@ -55,9 +55,9 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         self._waiting: deque[_Request] = deque()
         self._partial: list[bytes] = []
         self._deadline = self._slow_at = math.inf
-        """Those of the first in line, whose time runs from when the worker came to it."""
+        """When the oldest request times out, and when it counts as slow."""
         self.held_by: str | None = None
-        """Whose slow or large evaluation it has met since it was last idle."""
+        """The principal whose slow or large evaluation it has had since it was last idle."""
         self.must_wait: Callable[[str], bool] = lambda principal: True
         """Whether this principal's evaluations stay in line behind its own slow one."""
         self._alarm: asyncio.TimerHandle | None = None
@@ -104,7 +104,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         reply = self._loop.create_future()
         self._waiting.append(_Request(verb, seconds, reply, principal))
         if len(self._waiting) == 1:
-            self._time_the_first()
+            self._start_timer()
         stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
         stdin.write(b"%s %s\n" % (verb.encode(), body))
         outcome, _, answer = (await reply).partition(b" ")
@@ -119,7 +119,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
             if self._waiting and not (reply := self._waiting.popleft().reply).done():
                 reply.set_result(line)
         if ends:
-            self._time_the_first()
+            self._start_timer()
         if rest:
             self._partial.append(rest)
 
@@ -134,8 +134,8 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         if self.usable:
             self._end(f"the policy engine crashed (exit status {self._transport.get_returncode()})")
 
-    def _time_the_first(self) -> None:
-        """One alarm serves many requests, since setting one costs more than a look at the clock."""
+    def _start_timer(self) -> None:
+        """Start timing the oldest request. A timer is reused, since setting one is costly."""
         self._deadline = self._slow_at = math.inf
         if not self._waiting:
             self.held_by = None
@@ -153,9 +153,9 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def _set_alarm(self) -> None:
         if self._alarm:
             self._alarm.cancel()
-        self._alarm = self._loop.call_at(self._due, self._ring) if self._waiting else None
+        self._alarm = self._loop.call_at(self._due, self._on_alarm) if self._waiting else None
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         if self._loop.time() < self._due:
             self._set_alarm()
         else:
@@ -164,6 +164,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
             self._loop.call_later(_LAST_CHANCE, self._act_if_late, self._due)
 
     def _act_if_late(self, due: float) -> None:
+        """End a worker that timed out, or send the requests behind a slow one elsewhere."""
         if not self._waiting or self._due != due:
             return
         first, *others = self._waiting

@@ -1,4 +1,4 @@
-"""The program that Regorus is given, with the way back to the user's files and lines."""
+"""Rewrites a policy for Regorus, and keeps the way back to the user's files and lines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from twogate.permission.rego.syntax import Module, Source
 
 @dataclass
 class Program:
+    """The rewritten text of each module, by its name."""
+
     texts: dict[str, str] = field(default_factory=lambda: {"support": SHARED})
     sources: dict[str, Source] = field(default_factory=dict)
     lines: dict[str, list[int]] = field(default_factory=dict)
@@ -20,7 +22,10 @@ class Program:
 
 
 def rewrite(modules: Sequence[Module], *, testing: bool = False, lenient: bool = False) -> Program:
-    """`testing` adds a probe to each rule. With `lenient`, a builtin that fails is undefined."""
+    """Rewrite the modules. `testing` adds a coverage probe to each rule.
+
+    With `lenient`, a builtin that fails is undefined, as in `opa test`.
+    """
     names, program = Names(modules), Program()
     mocked = {
         names.builtin(module, modifier["refr"], frozenset()) or ""

@@ -12,7 +12,7 @@ _TYPES = {str: "string", int: "int", float: "float64"}
 
 
 def template(shown: list[str]) -> str:
-    """Each part is the array of its values."""
+    """Fill in a template string. Each of its parts comes as the set of its values."""
     parts = values.read(shown)
     if any(len(part.items) > 1 for part in parts):
         raise ValueError("an expression in a template string has more than one value")

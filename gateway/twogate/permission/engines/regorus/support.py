@@ -81,7 +81,7 @@ class Support:
         return self._call(name, arguments, source, line)
 
     def function(self, name: str, arity: int, source: Source, line: int) -> str:
-        """The one function that stands for a builtin, which `with` can then replace or use."""
+        """Return the one function that stands for a builtin, which `with` can replace or use."""
         if name not in self._shared:
             body = self._call(name, _parameters(arity), source, line)
             self._shared[name] = self._define(arity, body, source, line)

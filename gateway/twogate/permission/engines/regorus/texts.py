@@ -21,14 +21,14 @@ def amount(text: str) -> str:
 
 
 def timestamp(text: str) -> str:
-    """Regorus takes more forms than OPA does, and names no line for those that it refuses."""
+    """Refuse a time that OPA would. Regorus takes more forms, and its errors name no line."""
     if not _TIMESTAMP.fullmatch(text):
         raise ValueError("cannot parse the time: expected one such as 2024-01-31T09:00:00Z")
     return text
 
 
 def add_date(nanoseconds: int, years: int, months: int, days: int) -> int:
-    """As in Go, a day past the end of a month runs over into the next."""
+    """Add to a date. As in Go, a day past the end of a month runs over into the next."""
     from datetime import date, timedelta
 
     start = date(1970, 1, 1) + timedelta(nanoseconds // _DAY)
@@ -61,7 +61,7 @@ def indexes_of(text: str, part: str) -> list[int]:
 
 
 def replace_all(replacements: dict[str, str], text: str) -> str:
-    """In one pass, so that nothing is replaced twice."""
+    """Replace in one pass, so that nothing is replaced twice."""
     if not all(isinstance(one, str) for pair in replacements.items() for one in pair):
         raise TypeError("expected an object of strings")
     if "" in replacements:

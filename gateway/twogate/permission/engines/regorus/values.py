@@ -26,7 +26,10 @@ class Object:
 
 
 def read(shown: list[str]) -> Any:
-    """The value behind `shown` in support.py. Only its JSON tells an empty set from `{}`."""
+    """Rebuild a value from the two texts that `shown` in support.py makes of it.
+
+    The JSON is needed only to tell an empty set from an empty object.
+    """
     printed, marshalled = shown
     empties = (token for token in _tokens(marshalled) if token in ("[]", "{}"))
     tokens = _tokens(printed[1:-1])
@@ -59,7 +62,7 @@ def is_number(value: Any) -> bool:
 
 
 def quote(text: str) -> str:
-    """As Go quotes a string."""
+    """Quote a string as Go does."""
     if text.isprintable():
         return json.dumps(text, ensure_ascii=False)
     return f'"{"".join(map(_escaped, text))}"'
@@ -100,7 +103,7 @@ def as_json(value: Any) -> str:
 
 
 def fold(sign: str, shown: list[str]) -> int | float:
-    """`sum` and `product`."""
+    """Compute `sum` or `product`."""
     value = read(shown)
     items = value.items if isinstance(value, Set) else value
     if not isinstance(items, list) or not all(map(is_number, items)):

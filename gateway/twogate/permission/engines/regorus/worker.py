@@ -61,7 +61,8 @@ class _Worker:
         self._engine.set_input_json(document)
         self._forget()
         answer: str
-        if query.startswith(_OWN_RULES):  # which need not be parsed and scheduled as a query
+        # Twogate's own rules are evaluated directly, which saves parsing a query.
+        if query.startswith(_OWN_RULES):
             value = self._engine.eval_rule_as_json(query)
             found = f'{{"result":[{{"expressions":[{{"value":{value}}}]}}]}}'
             answer = "{}" if value == '"<undefined>"' else found
@@ -90,7 +91,7 @@ class _Worker:
 
 
 def _succeeds(spare: Any, function: str, shown: list[str]) -> bool:
-    """Regorus cannot go on after an error, so a call that may fail is tried in a spare engine."""
+    """Try a call in a spare engine, since Regorus cannot go on after an error."""
     from twogate.permission.engines.regorus import values
 
     arguments = values.as_rego(values.read(shown), for_regorus=True)[1:-1]
@@ -103,7 +104,7 @@ def _succeeds(spare: Any, function: str, shown: list[str]) -> bool:
 
 
 def _confine(lifeline: int) -> None:
-    """End with the parent even in mid-evaluation, when no Python code can run."""
+    """Limit memory, and end with the parent even in mid-evaluation, when no Python can run."""
     if sys.platform == "linux":
         import fcntl
         import resource

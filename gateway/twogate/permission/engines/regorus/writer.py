@@ -13,7 +13,8 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from twogate.permission.engines.regorus.operands import (
+from twogate.permission.engines.regorus.evaluation_order import (
+    Body,
     ahead_of_loop,
     ahead_of_not,
     calls_first,
@@ -22,7 +23,6 @@ from twogate.permission.engines.regorus.operands import (
     object_patterns,
     pattern_variables,
 )
-from twogate.permission.engines.regorus.order import Body
 from twogate.permission.engines.regorus.support import PACKAGE, Support
 from twogate.permission.rego.functions import ARITY, OPERATORS
 from twogate.permission.rego.names import Names, declared_in
@@ -51,6 +51,7 @@ _Scope = Mapping[str, str]
 
 
 def path_text(ref: Ref) -> str:
+    """Spell a reference as Rego."""
     return str(ref[0]) + "".join(
         f".{part}" if _IDENTIFIER.fullmatch(str(part)) else f"[{_quote(str(part))}]"
         for part in ref[1:]
@@ -66,6 +67,8 @@ def _new_line(line: int, probe: bool = False) -> str:
 
 
 class Writer:
+    """Writes one module. Each line starts with a mark of its original line, for `rewrite`."""
+
     def __init__(self, module: Module, names: Names, support: Support, testing: bool) -> None:
         self._module, self._names, self._support, self._testing = module, names, support, testing
         self._bound: dict[int, str] = {}
@@ -89,11 +92,8 @@ class Writer:
             return f"{_new_line(definition.line, True)}default {name}{listed} := {value}"
         text, branches = "", node["bodies"] or [{"is_else": False, "query": {"stmts": []}}]
         for branch in branches:
-            scope, body, is_else = (
-                self._enter(arguments, branch["query"]),
-                Body(),
-                branch["is_else"],
-            )
+            scope, body = self._enter(arguments, branch["query"]), Body()
+            is_else = branch["is_else"]
             line = branch["span"]["line"] if is_else else definition.line
             self._unpack(patterns, scope, body, "=")
             self._query(branch["query"], scope, body)
@@ -110,7 +110,7 @@ class Writer:
             else:
                 name += f" := {self._term(assign['value'], scope) if assign else 'true'}"
             if self._testing or not body.parts:
-                body.add(_new_line(line, True) + body.in_turn("true"))
+                body.add(_new_line(line, True) + body.in_order("true"))
             text += f"{_new_line(line)}{name} if {{{body} }}"
         return text
 
@@ -130,13 +130,13 @@ class Writer:
 
     def _hold(self, node: Node, scope: _Scope, body: Body, start: str, end: str = "") -> str:
         """Add a statement that puts the value in a variable, and return that."""
-        value = body.in_turn(self._term(node, scope), self._free(indexes(node), scope))
+        value = body.in_order(self._term(node, scope), self._free(indexes(node), scope))
         name = self._fresh()
         body.add(f"{start}{name} := {value}{end}", [name])
         return name
 
     def _free(self, nodes: Iterable[Node], scope: _Scope) -> list[str]:
-        """The variables in these patterns that neither `:=` nor `in` gives a value to."""
+        """Return the variables in these patterns that neither `:=` nor `in` gives a value to."""
         names = (
             node["Var"]["value"]
             for node in pattern_variables(nodes)
@@ -145,14 +145,14 @@ class Writer:
         return [scope.get(name, name) for name in names if scope.get(name) in self._unbound]
 
     def _pattern(self, node: Node, scope: _Scope, patterns: _Patterns) -> str:
-        """What to bind a value to. One that holds an object is left for `_unpack`."""
+        """Return what to bind a value to. A pattern that holds an object is left for `_unpack`."""
         if not object_patterns(node):
             return self._term(node, scope)
         patterns.append((node, self._fresh()))
         return patterns[-1][1]
 
     def _unpack(self, patterns: _Patterns, scope: _Scope, body: Body, operator: str) -> None:
-        """In Regorus, an object pattern lets other keys through."""
+        """Bind patterns, checking each object's size, since Regorus lets extra keys through."""
         for node, name in patterns:
             start = _new_line(split(node)[1]["span"]["line"])
             for keys, size in object_patterns(node):
@@ -180,7 +180,7 @@ class Writer:
             patterns: _Patterns = []
             sides = [side for side in (literal["key"], literal["value"]) if side]
             listed = ", ".join(self._pattern(side, scope, patterns) for side in sides)
-            collection = body.in_turn(self._iterable(literal["collection"], scope))
+            collection = body.in_order(self._iterable(literal["collection"], scope))
             binds = [name for _, name in patterns] or _names_in(sides, scope)
             body.add(f"{start}some {listed} in {collection}{end}", binds)
             self._unpack(patterns, scope, body, ":=")
@@ -204,15 +204,15 @@ class Writer:
         kind, fields = split(node)
         if kind == "Membership" and not fields["key"]:
             member = self._term(fields["value"], scope)
-            return f"{member} in {body.in_turn(self._term(fields['collection'], scope), binds)}"
+            return f"{member} in {body.in_order(self._term(fields['collection'], scope), binds)}"
         if kind == "AssignExpr":
             left, right = (self._term(fields[side], scope) for side in ("lhs", "rhs"))
             if not self._only_compares(node, scope):
                 return f"{left} = {right}"
-            return body.in_turn(f"({left} == {right})", binds)
+            return body.in_order(f"({left} == {right})", binds)
         text = self._term(node, scope)
         has_output = kind == "Call" and len(fields["params"]) > self._arity(node, scope)
-        return text if has_output else body.in_turn(text, binds)
+        return text if has_output else body.in_order(text, binds)
 
     def _assign(self, fields: Node, scope: _Scope, body: Body, start: str, end: str) -> None:
         target, value, is_new = fields["lhs"], fields["rhs"], fields["op"] == "ColEq"
@@ -223,7 +223,7 @@ class Writer:
         text = self._term(value, scope)
         patterns: _Patterns = []
         if is_new or not (self._free([value], scope) or "_" in variables([value], stop=REFS[1:])):
-            text = body.in_turn(text, [*binds, *self._free(indexes(value), scope)])
+            text = body.in_order(text, [*binds, *self._free(indexes(value), scope)])
             whole = self._pattern(target, scope, patterns)
         else:
             whole = self._term(target, scope)
@@ -236,11 +236,11 @@ class Writer:
         inner = self._declare(scope, names)
         listed = ", ".join(inner.get(name, name) for name in names)
         body = self._query(literal["query"], self._enter(inner, literal["query"]), Body())
-        domain = outer.in_turn(self._iterable(literal["domain"], scope))
+        domain = outer.in_order(self._iterable(literal["domain"], scope))
         return f"every {listed} in {domain} {{{body} }}"
 
     def _iterable(self, node: Node, scope: _Scope) -> str:
-        """In OPA, a loop over what is no collection is undefined."""
+        """Write a loop's domain. In OPA, a loop over anything but a collection is undefined."""
         text = self._term(node, scope)
         return text if split(node)[0] in _COLLECTIONS else f"{PACKAGE}.iterable({text})"
 
@@ -259,7 +259,7 @@ class Writer:
         return text
 
     def _function(self, node: Node, scope: _Scope) -> str | None:
-        """The full name of a function that is mentioned without being called."""
+        """Return the full name of a function that is mentioned without being called."""
         if split(node)[0] not in REFS:
             return None
         if (name := self._names.builtin(self._module, node, scope)) and name in ARITY:

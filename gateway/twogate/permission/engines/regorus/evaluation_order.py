@@ -1,6 +1,7 @@
-"""Which parts of a statement OPA evaluates ahead of it."""
+"""Makes Regorus evaluate statements and their operands in the order in which OPA does."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from twogate.permission.rego.syntax import (
     COMPREHENSIONS,
@@ -15,13 +16,43 @@ from twogate.permission.rego.syntax import (
 _CALLS = ("Call", "ArithExpr", "BinExpr", "UnaryExpr", "Membership")
 
 
+@dataclass
+class Body:
+    """The statements of a rewritten body, kept in the order in which they were written.
+
+    Regorus runs a statement as soon as its variables have values, so it could fail, or print, where
+    OPA would have stopped before. Each statement is therefore made to mention the latest variable.
+    """
+
+    parts: list[str] = field(default_factory=list)
+    _latest: tuple[str, ...] = ()
+    _bound: set[str] = field(default_factory=set)
+
+    def in_order(self, term: str, binds: Iterable[str] = ()) -> str:
+        """Wrap a term so that it runs after the body so far, unless the body depends on it."""
+        awaited = any(name in part for name in set(binds) - self._bound for part in self.parts)
+        missing = [name for name in self._latest if name not in term]
+        return f"[{term}, {', '.join(missing)}][0]" if missing and not awaited else term
+
+    def add(self, text: str, binds: Iterable[str] = ()) -> None:
+        self.parts.append(text)
+        self._latest = tuple(sorted(set(binds) - self._bound)) or self._latest
+        self._bound.update(self._latest)
+
+    def __str__(self) -> str:
+        return ";".join(self.parts)
+
+
 def is_equality(node: Node) -> bool:
     kind, fields = split(node)
     return kind in ("BoolExpr", "AssignExpr") and fields["op"] == "Eq"
 
 
 def ahead_of_not(negated: Node) -> Iterator[Node]:
-    """If one of these is undefined, the statement fails in spite of its `not`."""
+    """Yield the operands that OPA evaluates before a `not`.
+
+    If one is undefined, the `not` fails.
+    """
     kind, fields = split(negated)
     if kind == "Call":
         yield from _maybe_undefined(fields["params"])
@@ -36,7 +67,7 @@ def ahead_of_not(negated: Node) -> Iterator[Node]:
 
 
 def ahead_of_loop(expression: Node) -> Iterator[Node]:
-    """In `list[_] == f(x)`, the call is made, and may fail, even if the list is empty."""
+    """Yield the calls that OPA makes before a loop, as in `list[_] == f(x)` for an empty list."""
     inner = descendants(expression, stop=COMPREHENSIONS)
     if is_equality(expression) and any(
         "Var" in n.get("RefBrack", {}).get("index", ()) for n in inner
@@ -78,7 +109,7 @@ def _maybe_undefined(fields: object) -> Iterator[Node]:
 
 
 def object_patterns(node: Node, keys: tuple[Node, ...] = ()) -> list[tuple[tuple[Node, ...], int]]:
-    """The way to each object within a pattern, and how many keys it has."""
+    """Return the keys that lead to each object within a pattern, and the object's size."""
     kind, fields = split(node)
     if kind == "Object":
         inner = (object_patterns(value, (*keys, key)) for _, key, value in fields["fields"])
