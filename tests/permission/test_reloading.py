@@ -29,7 +29,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 async def live(folder, engine_settings, monkeypatch):
-    monkeypatch.setattr(reloading, "_LOOK_EVERY", 0)
+    monkeypatch.setattr(reloading, "_CHECK_EVERY", 0)
     monkeypatch.setattr(reloading, "_QUIET", 0.01)
     grants = folder.with_name("twogate.allow.yaml")
     settings = PolicySettings(packs=(), paths=(folder,), grants=grants, **engine_settings)
@@ -132,7 +132,7 @@ async def test_a_data_file_that_was_emptied_is_taken_for_a_failed_save(live, fol
 
 
 async def test_a_grant_counts_from_the_next_call(live, folder, monkeypatch):
-    monkeypatch.setattr(reloading, "_LOOK_EVERY", 3600)
+    monkeypatch.setattr(reloading, "_CHECK_EVERY", 3600)
     (folder / "a.rego").unlink()
     grants = folder.with_name("twogate.allow.yaml")
 
