@@ -26,7 +26,7 @@ def extra(name: str) -> Iterator[None]:
 
 class Options(TypedDict, total=False):
     session_id: str
-    """In place of the framework's thread or run."""
+    """The session to use in place of the framework's thread or run."""
     roles: Mapping[str, Mapping[str, Role | Sequence[Role]]]
     """By tool, the arguments that are paths, commands or URLs."""
     context: Json | Callable[[Any], Json]
@@ -78,12 +78,12 @@ class Answer(NamedTuple):
 
     @property
     def is_unchanged(self) -> bool:
-        """The gateway's text is the tool's own, so the tool's value can keep its type."""
+        """Whether the gateway's text is the tool's own, so the tool's value can keep its type."""
         return self.output is not None and self.result.ok and self.result.text == self.output.text
 
     @property
     def images(self) -> list[tuple[str, str]]:
-        """The media type and base64 data of each that an MCP server returned."""
+        """The media type and base64 data of each image that an MCP server returned."""
         return [
             (block["mimeType"], block["data"])
             for block in self.result.content
@@ -91,7 +91,7 @@ class Answer(NamedTuple):
         ]
 
     def pending(self, call: Call) -> dict[str, Any] | None:
-        """What to tell the application, if the call waits for an approval."""
+        """Return what to tell the application, if the call waits for an approval."""
         result = self.result
         if result.status != "approval_pending":
             return None
@@ -106,50 +106,56 @@ class Answer(NamedTuple):
 
 
 class Gate:
+    """Puts an adapter's calls to the gateway, with the options of its `Governor`."""
+
     def __init__(self, gateway: Gateway, options: Options) -> None:
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
             raise TypeError(f"Governor() has no option {unknown[0]!r}")
         self._gateway, self._options = gateway, options
 
     def definitions(self) -> list[Definition]:
-        """Under names that every model API accepts."""
+        """List the gateway's tools, under names that every model API accepts."""
         listed = self._gateway.tools("anthropic", session_id=self._options.get("session_id"))
         return [Definition(t["name"], t["description"], t["input_schema"]) for t in listed]
 
     def call(self, call: Call) -> Answer:
-        """One of the gateway's tools."""
-        return Answer(self._gateway.call(_as_json(call), **self._beside(call)))
+        """Run one of the gateway's tools."""
+        return Answer(self._gateway.call(_as_json(call), **self._extras(call)))
 
     async def acall(self, call: Call) -> Answer:
-        return Answer(await self._gateway.acall(_as_json(call), **self._beside(call)))
+        return Answer(await self._gateway.acall(_as_json(call), **self._extras(call)))
 
     def govern(self, call: Call, run: Callable[[], Output]) -> Answer:
-        """One of the framework's tools. If `run` raises, that is recorded and raised again."""
-        legs = self._legs(call)
+        """Govern one of the framework's tools. If `run` raises, that is recorded and re-raised."""
+        requests = self._requests(call)
         while True:
-            leg = _Leg(run)
-            result, _ = self._gateway.govern(call.tool.name, call.arguments, leg.run, **next(legs))
-            if answer := leg.answer(result):
+            tool_run = _ToolRun(run)
+            result, _ = self._gateway.govern(
+                call.tool.name, call.arguments, tool_run.run, **next(requests)
+            )
+            if answer := tool_run.answer(result):
                 return answer
 
     async def agovern(self, call: Call, run: Callable[[], Awaitable[Output]]) -> Answer:
-        legs, govern = self._legs(call), self._gateway.agovern
+        requests, govern = self._requests(call), self._gateway.agovern
         while True:
-            leg = _Leg(run)
-            result, _ = await govern(call.tool.name, call.arguments, leg.arun, **next(legs))
-            if answer := leg.answer(result):
+            tool_run = _ToolRun(run)
+            result, _ = await govern(
+                call.tool.name, call.arguments, tool_run.arun, **next(requests)
+            )
+            if answer := tool_run.answer(result):
                 return answer
 
-    def _legs(self, call: Call) -> Iterator[dict[str, Any]]:
-        """An id starts only once, so a tool that paused goes on under `ID#2`, decided anew."""
+    def _requests(self, call: Call) -> Iterator[dict[str, Any]]:
+        """Yield each run's arguments. An id starts only once, so a resumed tool runs as `ID#2`."""
         roles = self._options.get("roles", {}).get(call.tool.name)
         about = {"schema": call.tool.schema, "description": call.tool.description, "roles": roles}
-        about |= self._beside(call)
+        about |= self._extras(call)
         yield {**about, "call_id": call.call_id or None}
         for number in itertools.count(2):
             yield {**about, "call_id": f"{call.call_id}#{number}"}
 
-    def _beside(self, call: Call) -> dict[str, Any]:
+    def _extras(self, call: Call) -> dict[str, Any]:
         context = self._options.get("context")
         return {
             "session_id": self._options.get("session_id", call.session_id),
@@ -164,8 +170,8 @@ class ToolError(Exception):
     """A failure that the framework has already put into words."""
 
 
-class _Leg:
-    """One entry into a tool."""
+class _ToolRun:
+    """One run of a tool, up to its end or to a pause."""
 
     def __init__(self, run: Callable[[], Any]) -> None:
         self._run = run
@@ -183,7 +189,7 @@ class _Leg:
         return self._reported(output)
 
     def answer(self, result: Result) -> Answer | None:
-        """None if this leg ended earlier, in a pause."""
+        """Return the answer, or None if this run ended in a pause earlier and the next is due."""
         if self._error:
             raise self._error
         paused = result.ok and any(block.get("text") == _PAUSED for block in result.content)

@@ -1,4 +1,4 @@
-"""AutoGen: workbenches. It tells a tool of no thread, so the session is an option."""
+"""The adapter for AutoGen's workbenches. AutoGen names no thread, so the session is an option."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
@@ -74,7 +74,7 @@ class _Offered(StaticWorkbench):
 
 
 class _Governed(StaticStreamWorkbench):
-    """An agent streams a call's events only from a workbench of this base class."""
+    """A governed workbench. An agent streams a call's events only from this base class."""
 
     def __init__(self, gate: Gate, inner: Workbench) -> None:
         super().__init__([])

@@ -33,7 +33,7 @@ class Governor(AgentMiddleware[Any, Any]):
     def __init__(self, gateway: Gateway, **options: Unpack[Options]) -> None:
         super().__init__()
         self._gate = Gate(gateway, options)
-        self._under_way: dict[asyncio.Future[None], object] = {}
+        self._running: dict[asyncio.Future[None], object] = {}
 
     def gateway_tools(self) -> list[BaseTool]:
         return [_GatewayTool.of(self._gate, each) for each in self._gate.definitions()]
@@ -57,20 +57,18 @@ class Governor(AgentMiddleware[Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Reply]]
     ) -> _Reply:
         loop, config = asyncio.get_running_loop(), request.runtime.config
-        node, done = (
-            (loop, config.get("configurable", {}).get("checkpoint_ns")),
-            loop.create_future(),
-        )
-        self._under_way[done] = node
+        node = loop, config.get("configurable", {}).get("checkpoint_ns")
+        done = loop.create_future()
+        self._running[done] = node
         try:
             try:
                 return await self._agoverned(request, handler)
             finally:
-                del self._under_way[done]
+                del self._running[done]
                 done.set_result(None)
         except GraphInterrupt:
             # A ToolNode would leave this call's siblings running, to end with no outcome.
-            if siblings := [each for each, its in self._under_way.copy().items() if its == node]:
+            if siblings := [each for each, its in self._running.copy().items() if its == node]:
                 await asyncio.wait(siblings)
             raise
 
@@ -173,7 +171,7 @@ def _interrupt_if_pending(answer: Answer, call: Call) -> None:
 
 
 def _rewritten(value: Any, call: Call, change: Callable[[ToolMessage], ToolMessage]) -> Any:
-    """With `change` applied to the messages that answer this call, wherever a Command has them."""
+    """Apply `change` to the messages that answer this call, wherever a Command has them."""
 
     def within(item: Any) -> Any:
         match item:
@@ -201,7 +199,7 @@ def _blocks(message: ToolMessage) -> list[str | dict[str, Any]]:
 
 
 def _text(block: str | dict[str, Any]) -> str | None:
-    """None for media, which the gateway does not read."""
+    """Return a block's text, or None for media, which the gateway does not read."""
     if isinstance(block, str):
         return block
     if block.get("type") == "text":

@@ -121,7 +121,7 @@ class _Tool(AsyncBaseTool):
 
 
 def _call_id(event: object, call: Call) -> str | None:
-    """An agent passes a tool no id, but the event of its step has one."""
+    """Take the call's id from the event of its step, since an agent passes a tool none."""
     if not isinstance(event, ToolCall):
         return None
     is_this_call = (event.tool_name, event.tool_kwargs) == (call.tool.name, call.arguments)
@@ -140,7 +140,7 @@ async def _session_id(context: Context[Any]) -> str | None:
 
 
 async def _pause(context: Context[Any], pending: dict[str, Any], call: Call) -> None:
-    """Each wait raises, or returns an earlier response, and none of them is an approval."""
+    """Suspend the workflow. A wait raises, or returns an earlier response, which is no approval."""
     for number in itertools.count():
         # The step is entered once for each wait that a response fits, so only one may fit.
         request_id = f"{pending['approval_id']}:{call.call_id}:{number}"

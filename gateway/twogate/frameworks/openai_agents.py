@@ -28,7 +28,7 @@ class Governor:
         return [self._offered(each) for each in self._gate.definitions()]
 
     def govern(self, tools: Iterable[Tool]) -> list[Tool]:
-        """Governed copies of function tools."""
+        """Return governed copies of function tools."""
         return [tool if hasattr(tool, _DECIDED) else self._governed(tool) for tool in tools]
 
     def _offered(self, about: Definition) -> FunctionTool:

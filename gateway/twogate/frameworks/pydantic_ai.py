@@ -117,7 +117,7 @@ async def _run(handler: Callable[[dict[str, Any]], Awaitable[Any]], args: dict[s
 
 
 def _parts(value: Any) -> tuple[str, list[Any]]:
-    """The text and the media that the model would be sent."""
+    """Return the text and the media that the model would be sent."""
     rich = value if isinstance(value, ToolReturn) else ToolReturn(value)
     part = ToolReturnPart(tool_name="", content=rich.return_value)
     more = [rich.content] if isinstance(rich.content, str) else rich.content or ()

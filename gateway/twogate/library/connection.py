@@ -1,4 +1,4 @@
-"""The way to a gateway, and the thread that keeps it open."""
+"""The interface to a gateway, local or remote, and the thread that keeps it open."""
 
 import asyncio
 import os
@@ -19,11 +19,11 @@ AGENT = "twogate-python"
 
 
 class NoAnswerError(GatewayError):
-    """The request may have arrived. After any other `GatewayError` it had no effect."""
+    """A request may have arrived, but no answer came. After other errors it had no effect."""
 
 
 class Link(Protocol):
-    """The agent's routes of the HTTP service. Tools and each `reply` are in MCP's form."""
+    """A gateway, as the agent's routes of the HTTP service. Tools and replies are in MCP's form."""
 
     async def tools(self, session_id: str) -> list[JsonObject]: ...
     async def call(self, body: bytes, session_id: str, wait: float | None) -> JsonObject: ...
@@ -37,15 +37,17 @@ Opener = Callable[[], AbstractAsyncContextManager[Link]]
 
 
 class LinkThread:
-    """With an event loop of its own, one link serves any thread and any other loop."""
+    """Runs a link on an event loop of its own, so that any thread and any loop can use it."""
 
     def __init__(self, opener: Opener) -> None:
         self._opener, self._lock = opener, threading.Lock()
         self._running: _Running | None = None
         self._closed = False
 
-    def submit(self, work: Callable[[Link], Awaitable[T]], *, vital: bool = False) -> Future[T]:
-        """The link opens at first use. Closing waits for `vital` work, and cancels the rest."""
+    def submit(
+        self, work: Callable[[Link], Awaitable[T]], *, must_finish: bool = False
+    ) -> Future[T]:
+        """Run work on the link, opening it if needed. Closing cancels it unless `must_finish`."""
         if self._running and self._running.pid != os.getpid():
             raise UsageError("this Gateway was opened before a fork; make one in each process")
         with self._lock:
@@ -55,7 +57,7 @@ class LinkThread:
                 self._running.stop()
                 self._running = None
             self._running = running = self._running or _Running(self._opener)
-            return asyncio.run_coroutine_threadsafe(running.do(work, vital), running.loop)
+            return asyncio.run_coroutine_threadsafe(running.do(work, must_finish), running.loop)
 
     def close(self) -> None:
         if self._running and self._running.pid != os.getpid():
@@ -83,10 +85,10 @@ class _Running:
         # One turn later, so that work which was submitted before this has begun.
         self.loop.call_soon_threadsafe(self.loop.call_soon, self._stopping.set)
 
-    async def do(self, work: Callable[[Link], Awaitable[T]], vital: bool) -> T:
+    async def do(self, work: Callable[[Link], Awaitable[T]], must_finish: bool) -> T:
         task = asyncio.current_task()
         assert task is not None
-        self._tasks[task] = vital
+        self._tasks[task] = must_finish
         try:
             return await work(await asyncio.shield(self._link))
         except asyncio.CancelledError:
@@ -98,15 +100,15 @@ class _Running:
 
     def _main(self, opener: Opener) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._keep(opener))
+            runner.run(self._hold_open(opener))
 
-    async def _keep(self, opener: Opener) -> None:
+    async def _hold_open(self, opener: Opener) -> None:
         try:
             async with opener() as link:
                 self._link.set_result(link)
                 await self._stopping.wait()
-                for task, vital in self._tasks.items():
-                    if not vital:
+                for task, must_finish in self._tasks.items():
+                    if not must_finish:
                         task.cancel()
                 await asyncio.gather(*self._tasks, return_exceptions=True)
         except Exception as error:

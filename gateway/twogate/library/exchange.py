@@ -1,4 +1,4 @@
-"""One call's requests to a gateway. Whatever goes wrong on the way comes back as a result."""
+"""Makes one call's requests to a gateway. Whatever goes wrong comes back as a result."""
 
 import json
 import sys
@@ -22,9 +22,9 @@ from twogate.library.result import Result
 from twogate.model import Caller, JsonObject, Principal, Retry, Status
 
 _MOST_OUTPUT = 2 * 2**20
-"""Bytes. With every one escaped, a report still fits in a request."""
+"""The most bytes of output to report. With each one escaped, they still fit in a request."""
 _UNLIMITED = Limits(request=sys.maxsize, depth=256)
-"""The gateway applies its own limits."""
+"""No limits here, since the gateway applies its own."""
 
 
 class Exchange:
@@ -67,7 +67,7 @@ class Exchange:
         return self._result(answer)
 
     async def admit(self, link: Link) -> Result | None:
-        """None means that the caller is to run the tool, and then report."""
+        """Ask to run the tool here. Return the refusal, or None if it may run."""
         try:
             answer = await link.admit(self._body(), self.call.caller.session_id, self._wait)
         except (GatewayError, InputError) as error:
@@ -78,6 +78,7 @@ class Exchange:
         return None
 
     async def report(self, link: Link, status: Ending, output: str) -> Result:
+        """Report how an admitted tool ended."""
         clip = Clip(_MOST_OUTPUT)
         clip.add(output.encode(errors="replace"))
         ids = {key: self._admission[key] for key in ("call_id", "session_id")}
@@ -87,6 +88,7 @@ class Exchange:
             return self.unrecorded(error)
 
     def unrecorded(self, error: Exception) -> Result:
+        """Return the result for a tool that ran, but whose outcome could not be recorded."""
         ran = replace(results.gateway_error(self.call, ""), ran=True)
         ran = replace(ran, isolation=model.Isolation("none"))
         result = self._own(results.unrecorded(ran, str(error)))
@@ -113,20 +115,21 @@ class Exchange:
 
 
 def as_output(value: object) -> str:
+    """Return a function's value as the text to record."""
     if value is None or isinstance(value, str):
         return value or ""
     try:
-        return to_json(_unread(value), fallback=str).decode()
+        return to_json(_without_iterators(value), fallback=str).decode()
     except (ValueError, RecursionError):  # bytes that are not text, or a value that holds itself
         return repr(value)
 
 
-def _unread(value: object) -> object:
-    """Writing a file, a cursor or another iterator as JSON would use it up."""
+def _without_iterators(value: object) -> object:
+    """Replace each file, cursor or other iterator with its repr. JSON would use it up."""
     if isinstance(value, dict):
-        return {key: _unread(each) for key, each in value.items()}
+        return {key: _without_iterators(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_unread(each) for each in value]
+        return [_without_iterators(each) for each in value]
     return repr(value) if isinstance(value, Iterator) else value
 
 

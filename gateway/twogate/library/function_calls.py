@@ -1,4 +1,4 @@
-"""Admit, run the caller's function once, report. It runs in the caller's own thread or task."""
+"""Governs the caller's own function: admit, run it once in the caller's thread, and report."""
 
 import asyncio
 import contextvars
@@ -20,12 +20,14 @@ _CANCELLED = "The function was cancelled or interrupted."
 
 
 class Ran(NamedTuple):
+    """The gateway's result, with what the function returned or raised."""
+
     result: Result
     value: Any = None
     error: Exception | None = None
 
     def unwrap(self) -> Any:
-        """As a direct call of the function ends."""
+        """Return or raise as a direct call of the function would. A refusal is a RefusedError."""
         if self.error and self.result.status == "tool_error":
             raise self.error
         if not self.result.ok:
@@ -47,7 +49,7 @@ def govern(thread: LinkThread, exchange: Exchange, run: Callable[[], Any]) -> Ra
         try:
             value, error = run(), None
             value = _complete(value) if inspect.isawaitable(value) else value
-            value, shown = _drawn(value)
+            value, shown = _materialised(value)
         except Exception as raised:  # noqa: BLE001 - the tool's own failure
             value, shown, error = None, None, raised
         ending = _ending(shown, error)
@@ -66,7 +68,7 @@ async def agovern(thread: LinkThread, exchange: Exchange, run: Callable[[], Any]
             value, error = run(), None
             while inspect.isawaitable(value):
                 value = await value
-            value, shown = _drawn(value)
+            value, shown = _materialised(value)
         except Exception as raised:  # noqa: BLE001 - the tool's own failure
             value, shown, error = None, None, raised
         ending = _ending(shown, error)
@@ -83,15 +85,15 @@ async def agovern(thread: LinkThread, exchange: Exchange, run: Callable[[], Any]
 async def in_thread(run: Callable[[], Any]) -> Any:
     def finished() -> Any:
         try:
-            return _drawn(run())[0]
+            return _materialised(run())[0]
         except StopIteration as error:  # a future cannot hold one, and would never end
             raise RuntimeError("the function raised StopIteration") from error
 
     return await asyncio.to_thread(finished)
 
 
-def _drawn(value: Any) -> tuple[Any, Any]:
-    """The value for the caller and for the record. A generator's work is part of the call."""
+def _materialised(value: Any) -> tuple[Any, Any]:
+    """Return the value for the caller and for the record. A generator is run to its end."""
     if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
         items = list(value)
         return (item for item in items), items
@@ -107,7 +109,7 @@ def _ending(value: object, error: Exception | None) -> tuple[Ending, str]:
 
 def _report(thread: LinkThread, exchange: Exchange, status: Ending, output: str) -> Future[Result]:
     try:
-        return thread.submit(lambda link: exchange.report(link, status, output), vital=True)
+        return thread.submit(lambda link: exchange.report(link, status, output), must_finish=True)
     except UsageError as error:  # closed while the function ran
         done: Future[Result] = Future()
         done.set_result(exchange.unrecorded(error))

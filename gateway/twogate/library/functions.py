@@ -1,4 +1,4 @@
-"""A plain function as a tool: its schema from its type hints and docstring."""
+"""Makes a tool of a plain function, with a schema from its type hints and docstring."""
 
 import functools
 import inspect
@@ -72,7 +72,7 @@ class Function:
         )
         self.description = summary if description is None else description
         try:
-            self._signature = _open_signature(function)
+            self._signature = _unfixed_signature(function)
             self._check()
             self._model = create_model(
                 self.name, __config__=ConfigDict(extra="forbid"), **self._fields(notes)
@@ -87,7 +87,7 @@ class Function:
             raise UsageError(f"{self.name or function} cannot be a tool: {error}") from error
 
     def direct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared:
-        """The program's own call, whose values reach the function as they are."""
+        """Prepare the program's own call, whose values reach the function as they are."""
         bound, parameters = self._signature.bind(*args, **kwargs), self._signature.parameters
         given = {k: v for k, v in bound.arguments.items() if v is not parameters[k].default}
         bound.apply_defaults()
@@ -99,7 +99,7 @@ class Function:
         return Prepared(given | seen, functools.partial(self.function, *args, **kwargs))
 
     def from_model(self, arguments: JsonObject) -> Prepared:
-        """A model's JSON, turned once into the types of the hints."""
+        """Prepare a model's call, converting its JSON once into the types of the hints."""
         try:
             valid = self._model.model_validate_json(json.dumps(arguments))
             bound = self._signature.bind_partial()
@@ -115,7 +115,7 @@ class Function:
         return Prepared(arguments | seen, run)
 
     def _with_roles(self, values: Mapping[str, Any]) -> JsonObject:
-        """The policy must see the path that is opened, though a default or a validator made it."""
+        """Return the final values of arguments with roles, which a default or validator may set."""
         tops = {name.partition(".")[0] for name in self.roles}
         return {
             name: value.get_secret_value() if hasattr(value, "get_secret_value") else value
@@ -132,7 +132,7 @@ class Function:
             raise InputError("pass a bound method, as in gateway.tool(instance.method)")
 
     def _fields(self, notes: Mapping[str, str]) -> dict[str, Any]:
-        """Under aliases, since pydantic keeps names like `schema` and `_id` for itself."""
+        """Return the model's fields, under aliases since pydantic reserves names like `schema`."""
         hints, fields = self._hints(), {}
         for at, (name, parameter) in enumerate(self._signature.parameters.items()):
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -146,7 +146,7 @@ class Function:
         return fields
 
     def _hints(self) -> dict[str, Any]:
-        """Of the arguments alone: the others may name what only a type checker imports."""
+        """Resolve only the arguments' hints. The others may name what only a checker imports."""
         parameters = self._signature.parameters.values()
         written = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
         code = inspect.unwrap(self._code)
@@ -156,15 +156,15 @@ class Function:
 
 
 def _code_of(function: Callable[..., Any]) -> Callable[..., Any]:
-    """What a partial or a callable object stands for."""
+    """Return the function behind a partial or a callable object."""
     while isinstance(function, functools.partial):
         function = function.func
     is_plain = inspect.isroutine(function) or inspect.isclass(function)
     return function if is_plain or hasattr(function, "__wrapped__") else type(function).__call__
 
 
-def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
-    """Less the keywords that a partial has fixed, which are not the model's to choose."""
+def _unfixed_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Return the signature less the keywords that a partial fixes, which no model may choose."""
     signature = inspect.signature(function)
     fixed = function.keywords if isinstance(function, functools.partial) else {}
     return signature.replace(
@@ -183,7 +183,7 @@ def _refuse(fault: str) -> None:
 
 
 def _documented(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """The docstring less what it says of each argument, in Google's or Sphinx's style."""
+    """Split a docstring, in Google's or Sphinx's style, into its summary and its arguments."""
     text = (inspect.getdoc(function) or "") + "\n"
     entries = [*_ENTRY.findall("".join(_SECTION.findall(text))), *_FIELD.findall(text)]
     notes = {name: " ".join(note.split()) for _, name, note in entries}

@@ -48,7 +48,7 @@ class Gateway:
             raise UsageError("give a config or a url, not both: a server has its own config")
         if url is None and token is not None:
             raise UsageError("a token needs the url of its server")
-        self._session_id = new_session_id() if session_id is None else _checked(session_id)
+        self._session_id = new_session_id() if session_id is None else _valid_session_id(session_id)
         self._functions: dict[str, Function] = {}
         path = None if config is None else Path(config)
         self._thread = LinkThread(local.opener(path) if url is None else remote.opener(url, token))
@@ -59,11 +59,11 @@ class Gateway:
         return self._session_id
 
     def __enter__(self) -> Self:
-        function_calls.wait_for(self._thread.submit(_nothing))
+        function_calls.wait_for(self._thread.submit(_await_open))
         return self
 
     async def __aenter__(self) -> Self:
-        await asyncio.wrap_future(self._thread.submit(_nothing))
+        await asyncio.wrap_future(self._thread.submit(_await_open))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -110,8 +110,8 @@ class Gateway:
 
         `wait` shortens the wait for an approval, in seconds. A refusal is a result, too.
         """
-        beside = _given(turn=turn, tokens=tokens, context=context)
-        exchange, own = self._routed(call, session_id, beside, wait)
+        extras = _given(turn=turn, tokens=tokens, context=context)
+        exchange, own = self._routed(call, session_id, extras, wait)
         if own is None:
             return function_calls.wait_for(self._thread.submit(exchange.run))
         return function_calls.govern(self._thread, exchange, own[1].run).result
@@ -126,8 +126,8 @@ class Gateway:
         context: Json | None = None,
         wait: float | None = None,
     ) -> Result:
-        beside = _given(turn=turn, tokens=tokens, context=context)
-        exchange, own = self._routed(call, session_id, beside, wait)
+        extras = _given(turn=turn, tokens=tokens, context=context)
+        exchange, own = self._routed(call, session_id, extras, wait)
         if own is None:
             return await asyncio.wrap_future(self._thread.submit(exchange.run))
         function, prepared = own
@@ -155,7 +155,7 @@ class Gateway:
         The second item is what `run` returned: None if it raised or was not called, as for a
         `call_id` that has already started. Give the model `Result.text`, never that value.
         """
-        fields = _own_call(name, arguments, schema, description, roles)
+        fields = _external_call(name, arguments, schema, description, roles)
         fields |= _given(call_id=call_id, turn=turn, tokens=tokens, context=context)
         ran = function_calls.govern(self._thread, self._exchange(fields, session_id, wait), run)
         return ran.result, ran.value
@@ -176,7 +176,7 @@ class Gateway:
         context: Json | None = None,
         wait: float | None = None,
     ) -> tuple[Result, T | None]:
-        fields = _own_call(name, arguments, schema, description, roles)
+        fields = _external_call(name, arguments, schema, description, roles)
         fields |= _given(call_id=call_id, turn=turn, tokens=tokens, context=context)
         ran = await function_calls.agovern(
             self._thread, self._exchange(fields, session_id, wait), run
@@ -255,10 +255,13 @@ class Gateway:
 
         return agoverned if own.is_async else governed
 
+    def _session_or_default(self, session_id: str | None) -> str:
+        return self._session_id if session_id is None else _valid_session_id(session_id)
+
     def _tools(self, api: Api, session_id: str | None) -> Future[list[JsonObject]]:
         if api not in get_args(Api):
             raise UsageError(f"the format {api!r} is not one of {', '.join(get_args(Api))}")
-        session = self._session_id if session_id is None else _checked(session_id)
+        session = self._session_or_default(session_id)
         own = {name: function.tool for name, function in self._functions.items()}
 
         async def listed(link: Link) -> list[JsonObject]:
@@ -269,11 +272,11 @@ class Gateway:
         return self._thread.submit(listed)
 
     def _session(self, session_id: str | None) -> Future[JsonObject]:
-        session = self._session_id if session_id is None else _checked(session_id)
+        session = self._session_or_default(session_id)
         return self._thread.submit(lambda link: link.session(session))
 
     def _completion(self, session_id: str | None) -> Future[Completion]:
-        session = self._session_id if session_id is None else _checked(session_id)
+        session = self._session_or_default(session_id)
 
         async def checked(link: Link) -> Completion:
             answer = await link.check_completion(session)
@@ -285,14 +288,14 @@ class Gateway:
         self,
         call: object,
         session_id: str | None,
-        beside: JsonObject,
+        extras: JsonObject,
         wait: float | None,
     ) -> tuple[Exchange, tuple[Function, Prepared] | None]:
-        """With the function that the call names, if it is one of ours."""
+        """Make the call's exchange. If it names a decorated function, return that too."""
         if dump := getattr(call, "model_dump", None):
             call = dump(exclude_none=True, by_alias=True)
         if isinstance(call, Mapping):
-            call = {**call, **beside}
+            call = {**call, **extras}
         exchange, functions = self._exchange(call, session_id, wait), dict(self._functions)
         sent = exchange.call
         name = model_apis.real_name(sent.tool, (each.tool for each in functions.values()))
@@ -311,15 +314,15 @@ class Gateway:
         if wait is not None and not wait >= 0:
             raise UsageError("wait: expected 0 or more seconds")
         if session_id is not None and isinstance(call, dict):
-            call = {**call, "session_id": _checked(session_id)}
+            call = {**call, "session_id": _valid_session_id(session_id)}
         return Exchange(call, self._session_id, wait)
 
 
-async def _nothing(_: Link) -> None:
-    """Work that is done once the link is open."""
+async def _await_open(_: Link) -> None:
+    """Do nothing. As work for the link, this finishes once the link is open."""
 
 
-def _checked(session_id: object) -> str:
+def _valid_session_id(session_id: object) -> str:
     if isinstance(session_id, str) and 0 < len(session_id) <= MAX_NAME and session_id.isprintable():
         return session_id
     raise UsageError(f"session_id: expected a string of 1 to {MAX_NAME:,} printable characters")
@@ -329,7 +332,7 @@ def _given(**fields: object) -> JsonObject:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _own_call(
+def _external_call(
     name: str,
     arguments: Json,
     schema: Json | None,
@@ -342,5 +345,5 @@ def _own_call(
 
 
 def _function_call(own: Function, call: Prepared) -> JsonObject:
-    fields = _own_call(own.name, call.arguments, own.schema, own.description, own.roles)
+    fields = _external_call(own.name, call.arguments, own.schema, own.description, own.roles)
     return fields | _given(invalid=call.invalid)

@@ -17,7 +17,7 @@ from typing import cast
 
 @functools.cache
 def guard(workspace: Path) -> None:
-    """Lasts as long as the process, since the agent's files outlast the gateway."""
+    """Install the guard for the life of the process, since the agent's files outlast a gateway."""
     finder = _WorkspaceFinder(workspace)
     sys.path_hooks.insert(0, finder.for_entry)
     for entry in filter(finder.is_workspace, list(sys.path_importer_cache)):
@@ -55,7 +55,7 @@ class _WorkspaceFinder:
         self._usual.invalidate_caches()
 
     def iter_modules(self, prefix: str = "") -> Iterator[tuple[str, bool]]:
-        """What `pkgutil` lists, as for a program that loads its own modules as plugins."""
+        """List modules for `pkgutil`, as a program that loads its own plugins needs."""
         return ((prefix + module.name, module.ispkg) for module in self._modules)
 
     def _is_asked_by_program(self) -> bool:

@@ -1,6 +1,5 @@
 """A gateway inside this process."""
 
-import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator
@@ -20,6 +19,7 @@ from twogate.library.connection import AGENT, Link, Opener
 from twogate.library.logs import mask_own_lines
 from twogate.model import Caller, JsonObject
 from twogate.pipeline.gateway import Gateway
+from twogate.threads import in_thread
 
 log = structlog.get_logger()
 
@@ -38,7 +38,7 @@ def opener(config: Path | None) -> Opener:
 
 
 def _check_imports(workspace: Path) -> None:
-    """The commands choose their own import path. Here it is the application's."""
+    """Warn if the application imports from the workspace or above it, and guard the former."""
     for folder in (Path(os.path.realpath(entry)) for entry in sys.path):
         if folder == workspace:
             imports.guard(workspace)
@@ -83,7 +83,7 @@ class _Local:
 
     async def session(self, session_id: str) -> JsonObject:
         gateway, principal = self._gateway, self._principal.id
-        if found := await asyncio.to_thread(requests.session, gateway, session_id, principal):
+        if found := await in_thread(requests.session, gateway, session_id, principal):
             return found
         raise GatewayError(requests.NO_SESSION)
 

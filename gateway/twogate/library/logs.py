@@ -1,4 +1,4 @@
-"""Twogate's own log lines within someone else's program. The program's lines stay as they are."""
+"""Masks Twogate's own log lines within someone else's program, and leaves the program's alone."""
 
 import inspect
 import logging
@@ -11,7 +11,7 @@ from twogate.masking import masked_text
 
 
 def mask_own_lines() -> None:
-    """Safe to repeat, since a program may configure structlog at any time."""
+    """Install the masking. It is safe to repeat, since a program may reconfigure structlog."""
     if not structlog.is_configured():
         structlog.configure(logger_factory=_logger)
     if _masked not in (processors := structlog.get_config()["processors"]):
@@ -21,7 +21,7 @@ def mask_own_lines() -> None:
 
 
 def _logger(*_: object) -> structlog.PrintLogger:
-    """Standard output is the application's. Its own use of structlog goes where it did."""
+    """Send Twogate's lines to standard error. The application's go where they did."""
     return structlog.PrintLogger(sys.stderr if _is_own_line() else None)
 
 

@@ -80,7 +80,7 @@ class _Remote:
     async def _send(
         self, route: str, expected: str, body: bytes | None, **query: str | float | None
     ) -> JsonObject:
-        """Trying again is safe: a call's id starts once, and its first report stands."""
+        """Send a request, with retries. A call's id starts only once, so a retry is safe."""
         params = {"format": "mcp"} | {k: str(v) for k, v in query.items() if v is not None}
         method, where = "GET" if body is None else "POST", self._client.base_url
         cause, may_have_arrived = "", False
@@ -116,14 +116,14 @@ class _Remote:
             seconds = max(int(asked), 1) if re.fullmatch("[0-9]{1,9}", asked) else 1
             if got.status_code != 429 or seconds > left:
                 return got
-            # Or all who were refused together would come back together.
+            # Without jitter, all who were refused together would come back together.
             pause = seconds + random.uniform(0, 0.5)
             left -= pause
             await asyncio.sleep(pause)
 
 
 def _trace_headers() -> dict[str, str]:
-    """Those of the current span, if the program has any."""
+    """Return the headers of the current span, if the program has one."""
     headers: dict[str, str] = {}
     if "opentelemetry.trace" in sys.modules:
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator

@@ -1,4 +1,4 @@
-"""What a call came to, as the library's users see it."""
+"""The results of a call and of a completion check, as the library's users see them."""
 
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict

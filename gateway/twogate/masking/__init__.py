@@ -1,4 +1,8 @@
-"""Masks for secrets. What one gateway is given is masked everywhere in its process."""
+"""Replaces secrets with masks such as `[masked:github-token]`.
+
+A secret is known by its format (`formats`) or by its value (`known_values`). A value that one
+gateway learns is masked everywhere in its process.
+"""
 
 from twogate.masking.known_values import learn_environment, learn_settings
 from twogate.masking.masks import (

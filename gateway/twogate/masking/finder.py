@@ -1,4 +1,4 @@
-"""Where the secrets in some bytes are. One pass of RE2 finds the few places worth a closer look."""
+"""Finds the secrets in some bytes. One pass of RE2 picks the few places that need a closer look."""
 
 import base64
 import bisect
@@ -35,11 +35,13 @@ def encoded(text: str) -> bytes:
 
 
 class Finder:
+    """Finds known values, in any of their spellings, and the well-known formats."""
+
     def __init__(self, values: Mapping[bytes, str]) -> None:
         """`values` are the secrets that are known, with their names."""
         self.values = values
         self.spellings: dict[bytes, dict[bytes, str]] = {}
-        """By their first bytes."""
+        """The name of each spelling's secret, grouped by the spelling's first bytes."""
         for value, name in values.items():
             for spelling in spellings_of(value):
                 self.spellings.setdefault(spelling[:SHORTEST], {}).setdefault(spelling, name)
@@ -52,7 +54,7 @@ class Finder:
         return compiled("|".join((*formats.HINTS, *literals)).encode())
 
     def may_find(self, data: bytes) -> bool:
-        """Also true if `data` is JSON, and one of its strings holds a secret."""
+        """A quick test: False only if there is no secret, even within the strings of JSON."""
         may_be_split = b"\0" in data or b"\x1b" in data
         may_be_split = may_be_split or (
             b"\\" in data and any(one in data for one in _ESCAPED_SPLITS)
@@ -60,25 +62,25 @@ class Finder:
         return bool(may_be_split or self._hints.search(data))
 
     def spans(self, data: bytes) -> list[Span]:
-        """In order, and apart."""
-        found = self._unbroken(data)
+        """Return the places of the secrets, in order and without overlaps."""
+        found = self._plain_spans(data)
         for run in _UTF16.finditer(data) if b"\0" in data else ():
-            for start, end, name in self._unbroken(run[0][::2]):
+            for start, end, name in self._plain_spans(run[0][::2]):
                 found.append(Span(run.start() + 2 * start, run.start() + 2 * end - 1, name))
         if b"\x1b" in data:
             found += self._across_colours(data)
         return _merged(found)
 
     def _across_colours(self, data: bytes) -> Iterator[Span]:
-        """A search or a diff colours a part of a word."""
+        """Find secrets that colour codes split, as when a search highlights part of a word."""
         parts = _COLOURS.split(data)
         ends = list(itertools.accumulate(map(len, parts[::2])))
         skipped = [0, *itertools.accumulate(map(len, parts[1::2]))]
-        for start, end, name in self._unbroken(b"".join(parts[::2])):
+        for start, end, name in self._plain_spans(b"".join(parts[::2])):
             first, last = bisect.bisect_right(ends, start), bisect.bisect_left(ends, end)
             yield Span(start + skipped[first], end + skipped[last], name)
 
-    def _unbroken(self, data: bytes) -> list[Span]:
+    def _plain_spans(self, data: bytes) -> list[Span]:
         found: list[Span] = []
         at, covered, key_end = 0, range(0), 0
         while at < len(data) and (hint := self._hints.search(data, at)):
@@ -114,6 +116,7 @@ def _merged(spans: list[Span]) -> list[Span]:
 
 
 def spellings_of(value: bytes) -> set[bytes]:
+    """Return the value as it is, and as JSON, URLs and base64 spell it."""
     text = value.decode(errors="replace")
     escaped = json.dumps(text)[1:-1]
     texts = [
@@ -126,7 +129,7 @@ def spellings_of(value: bytes) -> set[bytes]:
 
 
 def _base64(value: bytes) -> Iterator[bytes]:
-    """By itself, and at each of the three offsets that it can have within other bytes."""
+    """Yield its base64 by itself, and at each of the three offsets within other bytes."""
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(value)
         for offset, mixed in enumerate((0, 2, 3)):
@@ -139,11 +142,12 @@ _finder, _learning = Finder({}), threading.Lock()
 
 
 def current() -> Finder:
+    """Return the finder for all that this process has learnt."""
     return _finder
 
 
 def learn(secrets: Iterable[tuple[str, bytes]]) -> None:
-    """Nothing is forgotten: a value that has left the config may still be in a file."""
+    """Add named secrets. None is forgotten: a value that left the config may still be in a file."""
     global _finder
     with _learning:
         new = {value: name for name, value in reversed(list(secrets))}

@@ -18,9 +18,9 @@ class Span(NamedTuple):
 class Format(NamedTuple):
     name: str
     start: str
-    """It is public, and is written so that RE2 and Python read it alike."""
+    """The pattern of its public prefix, written so that RE2 and Python read it alike."""
     rest: str
-    """If it has a group, only that is masked."""
+    """The pattern of the rest. If it has a group, only that is masked."""
 
 
 _ALNUM = "[A-Za-z0-9]"
@@ -112,14 +112,14 @@ _LAST_KEY_LINE = re.compile(
     rb"(?<!\\)[A-Za-z0-9+/]{2,39}+={0,2}(?=(?:\\[rn]|[^A-Za-z]){1,24}?-----END)"
 )
 _SHORT_KEY_LINE = re.compile(rb"(?=.*[A-Z=])(?![A-Z]?[a-z]+\Z|[A-Z]+\Z).{4,}")
-"""No plain word, which could be a command."""
+"""A key's short last line. It matches no plain word, which could be a command."""
 _LONGEST_KEY = 16 << 10
 KEY_GAP = 256
-"""The most that lies between a key's header and its first line."""
+"""The most bytes between a key's header and its first line."""
 
 
 def spans_at(data: bytes, at: int, *, within_key: bool) -> Iterator[Span]:
-    """The secret whose format starts here, if there is one."""
+    """Yield the secret whose format starts here, if there is one."""
     if found := _URL.match(data, at):
         if found[1] != found[2] and not _STAND_IN.fullmatch(found[2]):
             yield Span(*found.span(2), "password")
@@ -137,7 +137,7 @@ def spans_at(data: bytes, at: int, *, within_key: bool) -> Iterator[Span]:
 
 
 def _key_lines(data: bytes, at: int) -> Iterator[Span]:
-    """Line by line, so that line numbers, quotes and whatever else lies between them stay."""
+    """Yield each line of a key, so that line numbers and quotes between them stay visible."""
     has_begun = False
     while line := _KEY_LINE.search(data, at, at + KEY_GAP + 40):
         gap = data[at : line.start()]
@@ -152,7 +152,7 @@ def _key_lines(data: bytes, at: int) -> Iterator[Span]:
 
 
 def _key_lines_before(data: bytes, footer: int) -> Iterator[Span]:
-    """What `tail` shows of a key, last line first. Only its last line is short."""
+    """Yield the lines of a key that has lost its start, as `tail` shows it, last line first."""
     start = max(0, footer - _LONGEST_KEY)
     start = max(start, data.rfind(b"-----", start, footer))  # so no byte is looked at twice
     breaks = list(_LINE_BREAK.finditer(data, start, footer))

@@ -1,4 +1,4 @@
-"""Telling a secret from an ordinary value, by its name and its looks."""
+"""Tells a secret from an ordinary value, by its name and its shape."""
 
 import os
 import re
@@ -45,7 +45,10 @@ _HEX = re.compile(r"[0-9a-fA-F-]+")
 
 
 def is_secret(name: str, value: str, *, from_outside: bool = False) -> bool:
-    """A hash or a UUID is taken for one only by its name, or if it was kept out of the config."""
+    """Whether a named value should be masked.
+
+    A hash or a UUID counts only by its name, or if it is `from_outside`: kept out of the config.
+    """
     words = _words(name)
     if len(value) < SHORTEST or is_no_secret(value) or _is_public(words):
         return False
@@ -60,11 +63,12 @@ def is_secret(name: str, value: str, *, from_outside: bool = False) -> bool:
 
 
 def is_no_secret(value: str) -> bool:
+    """Whether it is empty, a well-known word, or a reference to a variable."""
     return not value or bool(_WELL_KNOWN.fullmatch(value) or _REFERENCE.fullmatch(value))
 
 
 def is_credential_name(name: str) -> bool:
-    """The name says that its value is the secret itself, whatever that looks like."""
+    """Whether the name says that its value is the secret itself, whatever that looks like."""
     words = _words(name)
     if not is_secret_name(name) or _is_public(words):
         return False
@@ -78,7 +82,7 @@ def is_credential_name(name: str) -> bool:
 
 
 def is_secret_name(name: str) -> bool:
-    """The name suggests a secret. AUTH and SORT_KEY do, and often hold a plain word."""
+    """Whether the name suggests a secret. AUTH and SORT_KEY do, and often hold a plain word."""
     words = _words(name)
     # Git's GIT_CONFIG_KEY_0 holds the name of a setting.
     if "public" in words or words[:2] == ["git", "config"]:
@@ -104,7 +108,7 @@ def _names_a_password(words: list[str]) -> bool:
 
 
 def _is_path(value: str, *, must_exist: bool) -> bool:
-    """A password may start with a slash, and so may base64."""
+    """Whether it is a file's path. A password may start with a slash, and so may base64."""
     if not _PATH.match(value):
         return False
     if os.path.lexists(os.path.expanduser(value)):

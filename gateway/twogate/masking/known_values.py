@@ -1,4 +1,4 @@
-"""Which of the values that Twogate was given are secrets."""
+"""Picks out the secrets among the values that Twogate is given, so that they are masked."""
 
 import base64
 import contextlib
@@ -31,6 +31,7 @@ _ASSIGNMENT = re.compile(r"-{0,2}([A-Za-z][\w -]{0,63})(?:=|: *)(?![=/])(.+)", r
 
 
 def learn_settings(settings: Settings) -> None:
+    """Learn the secrets in the config and in this process's environment."""
     named = list(_of_settings(settings))
     if settings.policy.opa and is_secret("token", settings.policy.opa.token):
         named.append(("opa-token", settings.policy.opa.token))
@@ -48,7 +49,10 @@ def learn_settings(settings: Settings) -> None:
 
 
 def learn_environment(settings: Settings | None, env: Mapping[str, str]) -> None:
-    """Profile `none` lets in every variable. One that a profile lists needs no telling name."""
+    """Learn the secrets in an environment, any of which profile `none` would let in.
+
+    A variable that a profile lists is examined even if its name does not suggest a secret.
+    """
     profiles = settings.profiles.values() if settings else ()
     listed = tuple(pattern for each in profiles for pattern in each.env)
     found = (secret for name, value in env.items() for secret in _of_variable(name, value, listed))
@@ -58,7 +62,7 @@ def learn_environment(settings: Settings | None, env: Mapping[str, str]) -> None
 def _learn(
     secrets: Iterable[tuple[str, bytes]], settings: Settings | None, env: Mapping[str, str]
 ) -> None:
-    """A password that is also the project's, the user's or the database's name is in plain view."""
+    """Learn secrets, except a password that is also a user's, folder's or database's name."""
     if not (new := [each for each in secrets if each[1] not in current().values]):
         return
     variables, folders = [*env.items()], [env.get("PWD", ""), env.get("HOME", "")]
@@ -67,8 +71,8 @@ def _learn(
         folders.append(str(settings.workspace))
     names = {value for name, value in variables if name.lower().endswith(_NAMING_WORDS)}
     names.update(part for folder in folders for part in Path(folder).parts)
-    in_view = {encoded(name) for name in names if not is_random(name)}
-    learn(each for each in new if each[1] not in in_view)
+    public = {encoded(name) for name in names if not is_random(name)}
+    learn(each for each in new if each[1] not in public)
 
 
 def _is_signing_secret(secret: bytes) -> bool:
@@ -76,7 +80,7 @@ def _is_signing_secret(secret: bytes) -> bool:
 
 
 def is_exporter_headers(variable: str) -> bool:
-    """They hold the key to an OpenTelemetry collector."""
+    """Whether the variable holds OpenTelemetry's headers, with the key to a collector."""
     return variable.startswith("OTEL_EXPORTER_") and variable.endswith("_HEADERS")
 
 
@@ -86,9 +90,9 @@ def _of_variable(name: str, value: str, listed: tuple[str, ...]) -> list[tuple[s
         return []
     if is_exporter_headers(name):
         values = (unquote(entry.partition("=")[2] or entry) for entry in value.split(","))
-        found: _Secrets = (secret for each in values for secret in _within("auth", each))
+        found: _Secrets = (secret for each in values for secret in _secrets_in("auth", each))
     elif is_secret_name(name) or any(fnmatch.fnmatchcase(name, each) for each in listed):
-        found = _within(name, value)
+        found = _secrets_in(name, value)
     else:
         found = _of_url(name, value, by_shape=False) if "://" in value else iter(())
     secrets = [secret for _, secret in found]
@@ -99,13 +103,13 @@ def _of_variable(name: str, value: str, listed: tuple[str, ...]) -> list[tuple[s
 
 def _of_settings(settings: Settings) -> _Secrets:
     for name, value in settings.server_variables.items():
-        yield from ((name, secret) for _, secret in _within(name, value, from_outside=True))
+        yield from ((name, secret) for _, secret in _secrets_in(name, value, from_outside=True))
     for server in settings.servers.values():
         for name, value in (*server.env.items(), *server.headers.items()):
-            yield from _within(name, value)
+            yield from _secrets_in(name, value)
         for flag, word in zip(("", *server.args), server.args, strict=False):
             is_flag = flag.startswith("-") and "=" not in flag and not word.startswith("-")
-            yield from _within(flag if is_flag else "", word)
+            yield from _secrets_in(flag if is_flag else "", word)
         yield from _of_url("", server.url)
     if webhook := settings.approvals.webhook:
         yield from _of_url("webhook-url", webhook.url)
@@ -114,11 +118,11 @@ def _of_settings(settings: Settings) -> _Secrets:
     for place in settings.audit.publish:
         if isinstance(place, Receiver):
             yield from _of_url("publish-url", place.url)
-            yield from _within("publish-token", place.token)
+            yield from _secrets_in("publish-token", place.token)
 
 
-def _within(name: str, value: str, *, from_outside: bool = False, depth: int = 4) -> _Secrets:
-    """The value itself, or those of its parts that are secrets."""
+def _secrets_in(name: str, value: str, *, from_outside: bool = False, depth: int = 4) -> _Secrets:
+    """Yield the value if it is a secret, and those of its parts that are."""
     value = value.strip()
     if scheme := _SCHEME.fullmatch(value):
         if is_secret("token", scheme[2]):
@@ -128,7 +132,7 @@ def _within(name: str, value: str, *, from_outside: bool = False, depth: int = 4
         if scheme[1].lower() == "basic":
             with contextlib.suppress(ValueError):
                 password = base64.b64decode(scheme[2]).decode().partition(":")[2]
-                yield from _within("password", password, depth=0)
+                yield from _secrets_in("password", password, depth=0)
     elif re.match(r"[\w+.:-]{1,40}://", value):
         found = list(_of_url(name, value))
         yield from found or [(name, value)] * is_credential_name(name)
@@ -141,11 +145,11 @@ def _within(name: str, value: str, *, from_outside: bool = False, depth: int = 4
                 lines = value.replace("\\n", "\n").split()
                 yield from ((name, line) for line in lines if _KEY_LINE.fullmatch(line))
         for key, part in parts:
-            yield from _within(key, part, depth=depth - 1)
+            yield from _secrets_in(key, part, depth=depth - 1)
 
 
 def _parts(value: str) -> _Secrets:
-    """Of a JSON object, a header, `NAME=value` or a connection string."""
+    """Yield the named parts of a JSON object, a header, `NAME=value` or a connection string."""
     if value.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             for key, item in json.loads(value).items():

@@ -1,4 +1,4 @@
-"""Text and JSON with masks in place of secrets. What holds none comes back as the same object."""
+"""Puts masks in place of secrets in text and JSON. A value with none is returned as it is."""
 
 import base64
 import re
@@ -18,7 +18,7 @@ def _mask(span: Span) -> str:
     return f"[masked:{span.name}]"
 
 
-def covered(data: bytes, spans: Iterable[Span], start: int = 0) -> bytes:
+def with_masks(data: bytes, spans: Iterable[Span], start: int = 0) -> bytes:
     parts = []
     for span in spans:
         parts += [data[start : span.start], _mask(span).encode()]
@@ -27,23 +27,24 @@ def covered(data: bytes, spans: Iterable[Span], start: int = 0) -> bytes:
 
 
 def masks_for(text: str, *, only_given: bool = False) -> set[str]:
-    """Those that a reader of this text is shown. `only_given` leaves out mere formats."""
+    """Return the masks that this text would get. `only_given` counts only known values."""
     given, spans = set(current().values.values()), current().spans(encoded(text))
     return {_mask(span) for span in spans if not only_given or span.name in given}
 
 
 def masked_text(text: str) -> str:
+    """Return the text with a mask in place of each secret."""
     data = encoded(text)
     if not (spans := current().spans(data)):
         return text
     try:
-        return covered(data, spans).decode(errors="surrogatepass")
+        return with_masks(data, spans).decode(errors="surrogatepass")
     except UnicodeDecodeError:  # a secret of raw bytes ended within a character
-        return covered(data, spans).decode(errors="replace")
+        return with_masks(data, spans).decode(errors="replace")
 
 
 def masked_lines(text: str) -> list[str]:
-    """One for each of the text's lines, for a view that shows some of them without the others."""
+    """Mask the text and keep one entry for each line, for a view that shows only some of them."""
     data, parts, at = encoded(text), [], 0
     for span in current().spans(data):
         masks = [_mask(span).encode()] * (data.count(b"\n", span.start, span.end) + 1)
@@ -53,7 +54,7 @@ def masked_lines(text: str) -> list[str]:
 
 
 def masked(value: T) -> T:
-    """Every string of a JSON value, and every key."""
+    """Mask every string and every key of a JSON value."""
     texts: list[str] = []
     has_blob = _gather(value, texts)
     if not has_blob and not current().may_find(encoded("\n".join(texts))):
@@ -63,13 +64,14 @@ def masked(value: T) -> T:
 
 
 def texts_in(value: object) -> list[str]:
-    """Every string of a JSON value, and every key."""
+    """Return every string and every key of a JSON value."""
     texts: list[str] = []
     _gather(value, texts)
     return texts
 
 
 def masked_json(data: bytes) -> bytes:
+    """Mask encoded JSON, parsing it only if it may hold a secret."""
     if not current().may_find(data):
         return data
     value = large_json.loads(data)
@@ -78,7 +80,7 @@ def masked_json(data: bytes) -> bytes:
 
 
 def _gather(value: object, texts: list[str]) -> bool:
-    """Returns whether there is a resource's `blob` among them."""
+    """Add the value's strings to `texts`, and return whether it holds a resource's `blob`."""
     waiting, has_blob = [value], False
     for each in waiting:
         if isinstance(each, str):
@@ -112,10 +114,10 @@ def _masked(value: Any) -> Any:
 
 
 def _blob(text: Any) -> Any:
-    """It must still be base64 afterwards."""
+    """Mask the bytes behind base64, so that the result is still base64."""
     try:
         data = base64.b64decode(text, validate=True)
     except (ValueError, TypeError):
         return _masked(text)
     spans = current().spans(data)
-    return base64.b64encode(covered(data, spans)).decode() if spans else text
+    return base64.b64encode(with_masks(data, spans)).decode() if spans else text

@@ -1,4 +1,4 @@
-"""Masks for output that must be passed on as it comes."""
+"""Masks output that must be passed on as it comes."""
 
 import functools
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 from twogate.masking import formats
 from twogate.masking.finder import SHORTEST, compiled, current
 from twogate.masking.formats import Span
-from twogate.masking.masks import covered
+from twogate.masking.masks import with_masks
 from twogate.masking.truncation import MARGIN
 
 _REMEMBERED = 64
@@ -20,9 +20,9 @@ def _patterns() -> tuple[Any, Any]:
 
 
 class Stream:
-    """Holds back only what may be the start of a secret, so that a prompt still shows.
+    """Masks a stream. It holds back only what may start a secret, so that a prompt still shows.
 
-    The first few bytes of one may have gone before it can be told, and then the rest is masked.
+    A secret's first few bytes may be passed on before it is recognised. The rest is then masked.
     """
 
     def __init__(self) -> None:
@@ -30,19 +30,19 @@ class Stream:
         self._passed = self._held = b""
 
     def feed(self, data: bytes) -> bytes:
-        """Empty `data` is the end."""
+        """Take more bytes, and return those that can be passed on. Empty `data` ends the stream."""
         text, start = self._passed + self._held + data, len(self._passed)
         spans = [span for span in current().spans(text) if span.end > start]
-        end = min(_open_ends(text, spans), default=len(text)) if data else len(text)
+        end = min(_unfinished_starts(text, spans), default=len(text)) if data else len(text)
         end = max(start, next((s.start for s in spans if s.start < end < s.end), end))
         spans = [span for span in spans if span.end <= end]
         self.has_masked |= bool(spans)
         self._passed, self._held = text[max(0, end - _REMEMBERED) : end], text[end:]
-        return covered(text[:end], spans, start)
+        return with_masks(text[:end], spans, start)
 
 
-def _open_ends(text: bytes, spans: list[Span]) -> Iterator[int]:
-    """Where a secret may start that has not yet ended."""
+def _unfinished_starts(text: bytes, spans: list[Span]) -> Iterator[int]:
+    """Yield each place where a secret may start that has not yet ended."""
     unfinished, open_key = _patterns()
     earliest = max(0, len(text) - MARGIN)
     if found := unfinished.search(text, earliest):

@@ -1,12 +1,13 @@
-"""Half a secret could not be recognised, so a cut that would split one takes all of it."""
+"""Cuts long output without splitting a secret, since half of one could not be recognised."""
 
 from twogate.masking.finder import current
 
 MARGIN = 16 << 10
-"""How far beyond a cut to look: more than the longest key."""
+"""How many bytes beyond a cut to look at: more than the longest key."""
 
 
 def head_without_half(head: bytes, following: bytes) -> bytes:
+    """Return `head` less any secret that continues into `following`."""
     finder = current()
     alone = set(finder.spans(head))
     starts = (span.start for span in finder.spans(head + following) if span not in alone)
@@ -14,7 +15,7 @@ def head_without_half(head: bytes, following: bytes) -> bytes:
 
 
 def tail_without_half(preceding: bytes, tail: bytes) -> bytes:
-    """A secret is known by its start, which for a key is many lines before its end."""
+    """Return `tail` less any secret that starts in `preceding`, perhaps many lines earlier."""
     finder, cut = current(), len(preceding)
     alone = {span.end + cut for span in finder.spans(tail) if span.start}
     ends = (span.end for span in finder.spans(preceding + tail) if span.end not in alone)

@@ -1,6 +1,5 @@
 """Applies the policy to the files that a call would open or remove along with their folder."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from twogate.config.settings import Profile
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.path_rules import fragments
+from twogate.threads import in_thread
 
 _SECRET_RULE = "read-secret"
 _BATCH = 1000
@@ -45,7 +45,7 @@ async def with_searched_files(
             for search in folder.searches:
                 if not opened_files.needs_listing(folder, search):
                     continue
-                reads = await asyncio.to_thread(opened_files.files, folder, search)
+                reads = await in_thread(opened_files.files, folder, search)
                 if not (objections := await _objections(policy, facts, folder, reads)):
                     continue
                 if search.can_leave_out:

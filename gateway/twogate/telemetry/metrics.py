@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label's values are a fixed few, so no caller can add a series."""
+"""Prometheus metrics. Each label has a few fixed values, so no caller can add a series."""
 
 import time
 from collections.abc import Iterator
@@ -26,6 +26,8 @@ _CALL_SECONDS = (*_STEP_SECONDS[2:], 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
+    """An `Observer` that counts and times calls."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -78,9 +80,10 @@ class Metrics:
         return nullcontext()
 
     def refused(self, reason: Reason) -> None:
+        """Count a request that was turned away before it became a call."""
         self._refusals[reason].inc()
 
     def text(self) -> bytes:
-        """Without the `_created` gauges, which would double the series."""
+        """Return the metrics as text, less the `_created` gauges, which would double the series."""
         lines = generate_latest(self._registry).splitlines(keepends=True)
         return b"".join(line for line in lines if b"_created" not in line)

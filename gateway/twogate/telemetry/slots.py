@@ -1,4 +1,7 @@
-"""Room for requests, shared fairly. A slot follows its request into the call that it starts."""
+"""Limits how many requests run at once, and shares that room fairly among principals.
+
+A request's slot follows it, in a context variable, into the call that it starts.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,12 +9,14 @@ from contextvars import ContextVar
 
 
 class Pool:
+    """A number of slots, and how many of them each principal holds."""
+
     def __init__(self, size: int) -> None:
         self._size, self.taken = size, 0
         self._held: dict[str, int] = {}
 
     def has_room(self, principal: str) -> bool:
-        """Nobody gets more than three quarters of what the others leave."""
+        """Whether it may take another. Nobody gets over three quarters of what the others leave."""
         return self._held.get(principal, 0) < 3 * (self._size - self.taken)
 
     def add(self, principal: str, count: int) -> None:
@@ -21,7 +26,10 @@ class Pool:
 
 
 class Slot:
-    """Taken while any `with` holds it, so a call that outlives its request still counts."""
+    """One request's place in a pool.
+
+    It is taken while any `with` holds it, so a call that outlives its request still counts.
+    """
 
     def __init__(self, principal: str, pool: Pool, waiting_room: Pool) -> None:
         self.principal, self._pool, self._waiting_room = principal, pool, waiting_room
@@ -38,14 +46,14 @@ class Slot:
             self._pool.add(self.principal, -1)
 
     def move(self, pool: Pool) -> bool:
-        """False if there is no room."""
+        """Move to another pool, or return False if that has no room."""
         if has_room := pool.has_room(self.principal):
             self._put(pool)
         return has_room
 
     @contextmanager
     def waiting(self) -> Iterator[bool]:
-        """The way back is always open: a call that a person approved is not turned away."""
+        """Move to the waiting room for a while. Coming back always works, even to a full pool."""
         before = self._pool
         try:
             yield self.move(self._waiting_room)
@@ -64,7 +72,7 @@ SLOT: ContextVar[Slot | None] = ContextVar("slot", default=None)
 
 @contextmanager
 def standing_aside() -> Iterator[bool]:
-    """While a call waits for a person, others may have its slot. False if too many wait."""
+    """Free the slot while a call waits for a person. Yields False if too many are waiting."""
     if slot := SLOT.get():
         with slot.waiting() as may_wait:
             yield may_wait

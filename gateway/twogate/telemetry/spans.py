@@ -33,7 +33,7 @@ _QUOTING_LOGGERS = (_HEADER_PARSER, "opentelemetry.trace.span", OTLPSpanExporter
 
 
 class Spans:
-    """It has a provider of its own, and leaves the global one to the program that it runs in."""
+    """An `Observer` that exports spans. It leaves the global provider to the host program."""
 
     def __init__(self) -> None:
         for name in _QUOTING_LOGGERS:
@@ -75,7 +75,7 @@ class Spans:
                 ONWARD.reset(token)
 
     async def aclose(self) -> None:
-        """The SDK would wait half a minute for a dead collector, and so would Python's executor."""
+        """Flush in a daemon thread, since the SDK would wait half a minute for a dead collector."""
         closing = threading.Thread(target=self._provider.shutdown, daemon=True)
         closing.start()
         deadline = time.monotonic() + _LAST_EXPORT
@@ -84,14 +84,14 @@ class Spans:
 
     @contextmanager
     def _span(self, name: str, kind: SpanKind, parent: Context | None) -> Iterator[Span]:
-        """An exception's words may quote an argument, so they are left out."""
+        """Start a span that records no exception, whose message may quote an argument."""
         span = self._tracer.start_span(name, parent, kind)
         with trace.use_span(span, True, record_exception=False, set_status_on_exception=False):
             yield span
 
 
 def _parent(origin: Origin) -> Context | None:
-    """None stands for the current span: that of a program which uses the library."""
+    """Return the caller's trace context, or None for the current span of the host program."""
     if not origin.trace:
         return None
     given = ((key, origin.trace.get(key)) for key in ("traceparent", "tracestate"))
@@ -140,12 +140,12 @@ def _fail(span: Span, kind: str) -> None:
 
 
 def _text(given: str) -> str:
-    """One lone surrogate would cost the whole batch."""
+    """Make text safe for a span. One lone surrogate would lose the whole batch."""
     return shorten(masked_text(given), 200).encode(errors="replace").decode()
 
 
 def _made_safe(record: logging.LogRecord) -> bool:
-    """The SDK's warnings quote exporter headers, the endpoint and a caller's `tracestate`."""
+    """Mask the SDK's warnings, which quote headers, the endpoint and a caller's `tracestate`."""
     if record.name == _HEADER_PARSER:
         record.msg = "An entry of OTEL_EXPORTER_OTLP_HEADERS is ignored: it is not name=value."
     else:

@@ -1,4 +1,4 @@
-"""Whether spans are sent, by OpenTelemetry's own variables. No fault of theirs stops a gateway."""
+"""Turns spans on by OpenTelemetry's own variables. A fault in them never stops a gateway."""
 
 import os
 from collections.abc import AsyncIterator
@@ -13,6 +13,7 @@ log = structlog.get_logger()
 
 @asynccontextmanager
 async def tracing() -> AsyncIterator[list[Observer]]:
+    """Yield the observers that export spans: one if it is configured, otherwise none."""
     spans = None
     if _is_wanted():
         try:

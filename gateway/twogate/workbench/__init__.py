@@ -1,1 +1,1 @@
-"""Tools for those who write policies."""
+"""Tools for people who write policies: test, lint, explain, replay, bundle and allow."""

@@ -1,4 +1,4 @@
-"""From what a person wants to allow to the narrowest grants that do it."""
+"""Turns what a person wants to allow into the narrowest grants that do it."""
 
 import os
 import re
@@ -24,12 +24,12 @@ from twogate.workbench.subject import listed_tools
 
 
 def without_wildcard(command: str) -> str:
-    """Agents' own rules end in `:*` or ` *`, which a grant implies."""
+    """Remove the `:*` or ` *` that agents' own rules end in, which a grant implies."""
     return re.sub(r"[: ]\*$", "", command.strip())
 
 
 def command_grants(command: str, settings: Settings, folder: Path) -> list[list[str]]:
-    """The words of each program that the command runs. `folder` holds the file of grants."""
+    """Return the words of each program that the command runs. `folder` holds the grants file."""
     paths = Paths(str(settings.workspace), Secrets(settings))
     try:
         actions = command_actions(command, paths, os.getcwd())
@@ -56,14 +56,17 @@ def _program(program: str, folder: Path) -> str:
 
 
 def portable(path: str, folder: Path) -> str:
-    """A path as the file of grants holds it, so that the file can be shared."""
+    """Return a path as the grants file holds it: relative to `folder` if it lies within."""
     whole = Path(os.path.abspath(os.path.expanduser(path)))
     folder = folder.resolve()
     return str(whole.relative_to(folder) if whole.is_relative_to(folder) else whole)
 
 
 async def refuse_if_denied(command: str, settings: Settings) -> None:
-    """Its grants could not help it, and would allow its parts: `make`, for `sudo make`."""
+    """Raise UsageError if a rule denies the command.
+
+    Its grants could not help it, and would allow its parts: `make`, for `sudo make`.
+    """
     for ruling in await _rulings([("run_shell_command", {"command": command})], settings):
         if ruling.decision is Decision.DENY and ruling.rules:
             rule = ruling.rules[0]
@@ -74,13 +77,13 @@ async def refuse_if_denied(command: str, settings: Settings) -> None:
 
 
 async def still_stopped(command: str, settings: Settings) -> list[str]:
-    """What keeps the command from running unasked, now that it is granted."""
+    """Say what keeps the command from running unasked, now that it is granted."""
     rulings = await _rulings([("run_shell_command", {"command": command})], settings)
     return list(dict.fromkeys(_obstacles(rulings)))
 
 
 async def overruled(grants: Sequence[tuple[str, str]], settings: Settings) -> list[str]:
-    """The rules that beat these grants of hosts and absolute paths."""
+    """Say which rules overrule these grants of hosts and absolute paths."""
     calls: list[tuple[str, JsonObject]] = []
     for section, entry in grants:
         if section == "hosts" and "*" not in entry:
@@ -106,7 +109,10 @@ async def _rulings(calls: Sequence[tuple[str, JsonObject]], settings: Settings) 
 async def unknown_tools(
     names: Sequence[str], others: Sequence[str], settings: Settings
 ) -> list[str]:
-    """Warnings only: an agent may have servers that Twogate does not. `others` are known too."""
+    """Warn of names that are neither a server's tools nor among `others`.
+
+    They are not errors, since an agent may have servers that Twogate does not.
+    """
     known = [*others, *(SCHEMAS if settings.servers else ())]
     if settings.servers and not set(names) <= set(known):
         async with Gateway.open(settings, start_servers=False) as gateway:

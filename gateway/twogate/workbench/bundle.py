@@ -1,4 +1,4 @@
-"""The policy as an OPA bundle, for a centrally managed OPA."""
+"""Writes the policy as an OPA bundle, for a centrally managed OPA."""
 
 import gzip
 import io
@@ -17,7 +17,7 @@ from twogate_audit.atomic import atomic_write
 
 
 async def write_bundle(settings: Settings, output: Path, revision: str | None) -> str:
-    """Return the policy's digest, which is also the revision unless one is given.
+    """Write the bundle, and return the policy's digest, which is also the default revision.
 
     The same policy and revision always give the same bytes.
     """

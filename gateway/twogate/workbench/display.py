@@ -1,4 +1,4 @@
-"""The workbench's results as lines for a person. The caller makes them safe for a terminal."""
+"""Puts the workbench's results into lines of text. The caller makes them safe for a terminal."""
 
 import os
 from collections import Counter
@@ -13,11 +13,13 @@ _BY = {"default": "policy.default", "self-protection": "self-protection"}
 
 
 def place(file: str, line: int | None = None) -> str:
+    """Return `file:line`, relative to the current folder if the file lies within it."""
     inside = os.path.join(os.getcwd(), "")
     return file.removeprefix(inside) + (f":{line}" if line else "")
 
 
 def result_lines(results: Sequence[JsonObject], skipped: Sequence[str]) -> Iterator[str]:
+    """Yield the report of `policy test`."""
     for test in results:
         yield f"{test['result'].upper():5} {test['name']}"
         if test["result"] != "pass" or test["message"]:
@@ -47,12 +49,14 @@ def _ranges(lines: Sequence[int]) -> str:
 
 
 def decider(explanation: JsonObject) -> str:
+    """Name what decided a call: the rules' ids, the default or self-protection."""
     deciding = (rule for one in explanation["actions"] if one["decides"] for rule in one["rules"])
     ids = dict.fromkeys(rule["id"] for rule in deciding if rule["effect"] == "decided")
     return _BY.get(explanation["by"]) or ", ".join(ids)
 
 
 def explanation_lines(explanation: JsonObject) -> Iterator[str]:
+    """Yield the report of `policy explain`."""
     actions = explanation["actions"]
     yield f"{explanation['decision']}, by {decider(explanation)}"
     if explanation["decision"] != "deny":

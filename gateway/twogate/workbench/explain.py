@@ -1,4 +1,4 @@
-"""Why a call gets its decision, as plain data."""
+"""Explains why a call gets its decision, as plain data."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +15,7 @@ from twogate.workbench.matches import Match, matches
 
 
 async def explain_call(settings: Settings, call: ToolCall, overrides: JsonObject) -> JsonObject:
+    """Judge a call in a gateway of its own, without running it, and explain the verdict."""
     async with Gateway.open(settings, start_servers=False) as gateway:
         return await explain(await gateway.judge(call, overrides), settings)
 
@@ -22,8 +23,10 @@ async def explain_call(settings: Settings, call: ToolCall, overrides: JsonObject
 async def explain(
     judged: Judgement, settings: Settings, policy: PolicySet | None = None
 ) -> JsonObject:
-    """The verdict is the gateway's own. Only the places come from a second evaluation:
-    of `policy`, or else of the files as they stand.
+    """Return the verdict for each action, with the file and line of each rule that matched.
+
+    The verdict is the gateway's own. Only the places come from a second evaluation: of `policy`, or
+    else of the files as they stand.
     """
     verdict, notes = judged.verdict, []
     found: list[list[Match]] = [[] for _ in judged.actions]

@@ -1,4 +1,4 @@
-"""The rules of a policy by their ids, as far as its source tells without evaluating it."""
+"""Lists a policy's rules by their ids, as far as its source tells without evaluating it."""
 
 import re
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ _VERB = re.compile(r"%[^a-zA-Z%]*[a-zA-Z%]")
 
 @dataclass(frozen=True)
 class Listed:
+    """One reason that a deciding rule can give."""
+
     id: str | None
     """None if it is only known once the rule matches."""
     decision: Decision
@@ -33,6 +35,7 @@ class Listed:
 
 
 def listed_rules(policy: PolicySet) -> list[Listed]:
+    """Return every reason that the policy's deciding rules can give."""
     names, found = Names(policy.modules), []
     for module in policy.modules:
         for rule in module.definitions:
@@ -54,7 +57,7 @@ def _is_off(rule: Definition) -> bool:
 
 
 def _reasons(rule: Definition, names: Names) -> list[tuple[Definition, dict[str, str | None]]]:
-    """What a rule can give, and the definition in which each is written."""
+    """Return the reasons that a rule can give, each with the definition that spells it."""
     if (given := rule.head_node.get("key")) is None:
         return [(rule, {})]
     if (text := _wording(given)) is not None:
@@ -84,14 +87,14 @@ def _with_helpers(rule: Definition, names: Names) -> Iterator[Definition]:
 
 
 def _fields(node: Node) -> dict[str, str | None]:
-    """An object's fields, with None for each that is not plain text."""
+    """Return an object's fields, with None for each that is not plain text."""
     fields = node.get("Object", {}).get("fields", ())
     named = ((_literal(key), value) for _, key, value in fields)
     return {name: (_wording if name == "reason" else _literal)(v) for name, v in named if name}
 
 
 def _wording(node: Node) -> str | None:
-    """A text, with an ellipsis for whatever `sprintf` would fill in."""
+    """Return a text, with an ellipsis for whatever `sprintf` would fill in."""
     call = node.get("Call")
     if call and ref_of(call["fcn"]) == ("sprintf",) and call["params"]:
         form = _literal(call["params"][0])

@@ -1,4 +1,4 @@
-"""Which definitions of `allow`, `ask` and `deny` fire.
+"""Finds which definitions of `allow`, `ask` and `deny` fire.
 
 Rego merges a rule's definitions, so a copy of the policy gives each one a name of its own.
 """
@@ -32,7 +32,7 @@ async def matches(
     actions: Sequence[Action],
     command_args: frozenset[str],
 ) -> list[list[Match]]:
-    """For each action, all that matched."""
+    """Return, for each action, every reason that any definition gave."""
     rules = [
         rule
         for module in policy.modules
@@ -60,7 +60,7 @@ def _own_name(asked: QueriedRule) -> str:
 
 
 def _renamed(module: Module, probes: dict[QueriedRule, Definition]) -> Source:
-    """Lines keep their numbers, and the old names their values, for rules that use them."""
+    """Give each definition its own name. Lines keep their numbers, and old names their values."""
     text = module.encoded
     for asked, rule in reversed(probes.items()):
         if rule.module is module and not rule.default:

@@ -138,7 +138,7 @@ def _rename(ref: Node, from_end: int, name: str) -> None:
 
 
 def _cases_rule(rule: Definition, name: str, depth: int) -> Node:
-    """A case exists once the statements that name it have run, whatever those after them do."""
+    """Make a rule that lists a test's cases: the statements up to those that bind its keys."""
     span, ref, keys = rule.node["span"], rule.head_node["refr"], list[Node]()
     for _ in rule.head[depth:]:
         kind, fields = split(ref)
@@ -191,7 +191,7 @@ class _Runner:
         return RegoTest(test.name, "fail" if failure else "pass", *place, message, trace.printed)
 
     async def _trace(self, query: str) -> tuple[Trace, str]:
-        """In `opa test`, unlike in a real call, a builtin that fails is merely undefined."""
+        """Run a test. In `opa test`, unlike in a real call, a builtin that fails is undefined."""
         first = await self._strict.trace(query)
         if not first.error or "`policy.opa`" in first.error:
             return first, ""

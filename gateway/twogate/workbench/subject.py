@@ -18,11 +18,13 @@ from twogate.tools.toolbox import Toolbox
 
 @dataclass(frozen=True)
 class Subject:
+    """The folders to test or lint, and the settings to load them with."""
+
     settings: Settings
     roots: tuple[Path, ...]
 
     def owns(self, module: Module) -> bool:
-        """Twogate may be installed beneath a project, whose rules the packs are not."""
+        """Whether the module is under test. A pack is not, even if it is installed below a root."""
         is_theirs = is_users(module.source) or not self.settings.policy.paths
         return is_theirs and self.holds(module.source.origin)
 
@@ -31,8 +33,10 @@ class Subject:
 
 
 def subject_of(settings: Settings, folder: Path | None) -> Subject:
-    """A folder with rules of its own takes the place of `policy.paths`. The rest of the config
-    stays, so that a verdict is the one that the gateway would give.
+    """Return the subject for a folder, or for the configured policy if there is none.
+
+    A folder with rules of its own takes the place of `policy.paths`. The rest of the config stays,
+    so that a verdict is the one that the gateway would give.
     """
     policy = settings.policy
     if folder is None:
@@ -49,7 +53,7 @@ def subject_of(settings: Settings, folder: Path | None) -> Subject:
 
 
 async def listed_tools(gateway: Gateway) -> tuple[list[Tool], list[MappingTypo]]:
-    """Starts the servers to ask them. One that fails is logged, and has no tools here."""
+    """Start the servers and list their tools. One that fails is logged, and has no tools here."""
     async with aclosing(Toolbox(gateway.settings, gateway.isolator)) as toolbox:
         await toolbox.start()
         return toolbox.tools, toolbox.typos

@@ -18,7 +18,7 @@ class Report:
     rego: RegoTestRun
 
     def coverage(self, threshold: float | None) -> JsonObject:
-        """In the shape of a test, which fails below the threshold."""
+        """Return the coverage in the shape of a test, which fails below the threshold."""
         percent = self.rego.percent_covered if self.rego.tests else 0
         short = threshold is not None and percent < threshold
         return {
@@ -34,11 +34,11 @@ class Report:
 
 
 async def run_tests(subject: Subject) -> Report:
-    """Raises ConfigError, before any test has run, if a file does not load."""
+    """Run the Rego tests and the tables. A file that does not load raises ConfigError first."""
     policy = await PolicySet.read(subject.settings.policy)
     tables = [read_table(path) for path in policy.tables if subject.holds(path)]
     own = [module for module in policy.modules if subject.owns(module)]
-    # A test of the user's may lean on a pack, but the pack's coverage is not theirs to answer for.
+    # A user's test may use a pack, but the pack does not count towards their coverage.
     others = [module for module in policy.modules if module not in own]
     others += [module for module in policy.tests if subject.owns(module)]
     heads = (rule.head for module in (*own, *others) for rule in module.definitions)

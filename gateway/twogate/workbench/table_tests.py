@@ -1,4 +1,4 @@
-"""Putting a table's cases through the schema gate, the actions and the configured engine."""
+"""Runs a table's cases through the schema check, the actions and the configured engine."""
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
@@ -46,7 +46,7 @@ async def _run(
     try:
         judged = await _judge(gateway, settings, stand_ins, case)
     except InputError as error:
-        # Else a slip in the tool's name would pass for the refusal that was expected.
+        # Otherwise a typo in the tool's name would pass for the refusal that was expected.
         if str(error).startswith("unknown tool"):
             if case.call.tool in BUILTIN_TOOLS:
                 return "error", f"{error}; list it under builtin_tools in the config"
@@ -57,7 +57,7 @@ async def _run(
     except GatewayError as error:
         return "error", str(error)
     fault = _fault(case, judged)
-    return ("fail", "\n".join([fault, *_grounds(judged)])) if fault else ("pass", None)
+    return ("fail", "\n".join([fault, *_reasons(judged)])) if fault else ("pass", None)
 
 
 async def _judge(
@@ -92,7 +92,7 @@ def _fault(case: Case, judged: Judgement) -> str | None:
     return None
 
 
-def _grounds(judged: Judgement) -> list[str]:
+def _reasons(judged: Judgement) -> list[str]:
     lines = []
     for ruling in judged.verdict.deciding:
         why = "; ".join(f"{rule.id}: {rule.reason}" for rule in ruling.rules)

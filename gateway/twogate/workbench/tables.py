@@ -1,4 +1,4 @@
-"""Reading tables of test cases: a call, and the decision that it should get."""
+"""Reads tables of test cases. A case is a call, and the decision that it should get."""
 
 import json
 import math
@@ -68,14 +68,14 @@ def read_table(file: Path) -> Table:
 
 
 def with_stand_ins(settings: Settings, tables: Sequence[Table]) -> Settings:
-    """A server that only a table knows offers nothing, and so is never started."""
+    """Add the servers that only a table names. They offer nothing, so they are never started."""
     names = (str(tool.server) for table in tables for tool in table.tools)
     unknown = {name: Server(name, "", settings.workspace, tools=()) for name in names}
     return replace(settings, servers={**unknown, **settings.servers})
 
 
 def policy_time(text: str) -> str | None:
-    """A moment as policies are told it. None unless it is a time with its offset."""
+    """Parse a time into the form of `input.time`. None unless it is a time with its offset."""
     try:
         moment = datetime.fromisoformat(text.strip())
         return None if moment.tzinfo is None else time_fact(moment)
@@ -170,7 +170,7 @@ def _object(value: Value | None, depth: int = 0) -> JsonObject:
 
 
 def _json(value: Value, depth: int) -> Any:
-    """Only what JSON would take for a number or a flag is one: `no` and `007` are text."""
+    """Convert YAML to JSON. Only JSON's own numbers and flags count: `no` and `007` are text."""
     node = value.node
     if depth > _DEEPEST:
         value.fail("nested too deeply")

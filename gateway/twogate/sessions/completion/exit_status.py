@@ -1,4 +1,4 @@
-"""What the exit status 0 of a command proves. In doubt, nothing."""
+"""Works out what the exit status 0 of a command proves. In doubt, it proves nothing."""
 
 import posixpath
 import re
@@ -50,6 +50,7 @@ class Run:
     """Nothing after it in the command could have written a file."""
 
     def starts_with(self, wanted: Words) -> bool:
+        """Whether it runs this command, perhaps through a launcher, and really checks something."""
         for words in _without_launchers(self.words):
             if wanted[0] in (words[0], _name(words[0])) and words[1 : len(wanted)] == wanted[1:]:
                 own = _IDLE_FOR.get(_name(words[0]), _IDLE)
@@ -66,12 +67,14 @@ _THE_SHELL = Run(("",))
 
 @dataclass(frozen=True)
 class Proof:
+    """The programs that must have succeeded if a command did, and all that it may start."""
+
     runs: tuple[Run, ...] = ()
     programs: tuple[Run, ...] | None = None
     """All that the command may start, less those that only print. None if that is not known."""
 
     def is_only(self, commands: Sequence[Words]) -> bool:
-        """Whether it does nothing but run some of these."""
+        """Whether the command does nothing but run some of these."""
         return bool(self.programs) and all(
             any(map(program.starts_with, commands)) for program in self.programs or ()
         )
@@ -82,6 +85,7 @@ class _UnclearError(Exception):
 
 
 def proof_of(command: str) -> Proof:
+    """Parse a command, and return what its success would prove."""
     reader = _Reader()
     try:
         runs = reader.script(command)
@@ -105,7 +109,10 @@ class _Reader:
         return self._parser.parse(text)
 
     def _proven(self, node: tree.Node, certain: bool = False) -> list[Run]:
-        """`certain` says that the node runs in the script's own shell, whatever came before."""
+        """Return the runs that this node's success proves.
+
+        `certain` says that the node runs in the script's own shell, whatever came before.
+        """
         match node:
             case tree.Simple():
                 return self._simple(node, certain)
@@ -183,7 +190,7 @@ def _literal(word: tree.Word) -> str | None:
 
 
 def _name(program: str) -> str:
-    """An installed program goes by its name. Any other file has only its path."""
+    """Return the bare name of an installed program, and the path of any other file."""
     folder, name = posixpath.split(program)
     return name if posixpath.basename(folder) in ("bin", ".bin") else program
 

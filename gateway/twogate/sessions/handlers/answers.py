@@ -1,4 +1,4 @@
-"""What a handler's reply means. One that cannot be understood is a `GatewayError`."""
+"""Interprets a handler's reply. One that cannot be understood is a `GatewayError`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from twogate.sessions.handlers.transport import Reply
 Finding = Literal["pass", "note", "ask", "deny", "failed"]
 
 MOST_WORDS = 4000
-"""In characters."""
+"""The most characters of a handler's message that are kept."""
 _BY_STATUS: dict[int, Finding] = {0: "pass", 2: "deny", 3: "ask"}
 _BY_DECISION: dict[str, Finding] = {"allow": "pass", "ask": "ask", "deny": "deny"}
 _NO_REASON = "It gave no reason."
@@ -25,7 +25,7 @@ class Answer:
 
 
 def before(reply: Reply) -> Answer:
-    """Stray output is refused: it could be a denial that was meant to be read."""
+    """Interpret a reply before a call. Stray output is refused, since it could be a denial."""
     verdict = _BY_STATUS.get(reply.status or 0)
     if verdict is None:
         raise GatewayError(_account(reply))
@@ -38,7 +38,7 @@ def before(reply: Reply) -> Answer:
 
 
 def after(reply: Reply) -> Answer:
-    """A linter that finds something exits with a failure, so that too is a note."""
+    """Interpret a reply after a call. A failure is a note too: a linter fails on a finding."""
     note = _fields(reply).get("note")
     words = note.strip() if isinstance(note, str) else _said(reply)
     if reply.status:
@@ -47,6 +47,7 @@ def after(reply: Reply) -> Answer:
 
 
 def at_stop(reply: Reply) -> Answer:
+    """Interpret a reply to the completion check. A failure is an objection."""
     is_answer = reply.status is None and _text(reply.output)
     if is_answer or "decision" in _fields(reply):
         told = _decided(reply)
@@ -58,7 +59,7 @@ def at_stop(reply: Reply) -> Answer:
 
 
 def bounded(words: str, most: int = MOST_WORDS) -> str:
-    """The start and the end, where a program sums up."""
+    """Shorten a message to its start and its end, where a program sums up."""
     if (cut := len(words) - most) <= 0:
         return words
     return f"{words[: most // 2]}\n[{cut:,} characters were cut here]\n{words[-(most // 2) :]}"

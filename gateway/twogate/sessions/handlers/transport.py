@@ -22,7 +22,7 @@ from twogate.state import new_id
 _MOST_BYTES = 64 * KIB
 _MOST_IN_ARGUMENTS = 24 * KIB
 _CANNOT_RUN = 126
-"""From here on, an exit status is a shell's word that the program was missing or killed."""
+"""From this exit status up, a shell is saying that the program was missing or killed."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,14 @@ class Reply:
     output: str
     errors: str = ""
     status: int | None = None
-    """None from a URL."""
+    """The exit status, or None from a URL."""
     blocked: str = ""
     """What the sandbox refused it, in words."""
 
 
 class Endpoint:
+    """A handler at a URL."""
+
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
 
@@ -57,6 +59,8 @@ class Endpoint:
 
 
 class Program:
+    """A handler that is a command."""
+
     def __init__(self, handler: Handler, settings: Settings, isolator: Isolator) -> None:
         self._handler, self._isolator = handler, isolator
         self._profile = profile = settings.profiles[handler.profile]
@@ -72,7 +76,7 @@ class Program:
                 )
 
     async def ask(self, caller: Caller, body: bytes, files: Sequence[str]) -> Reply:
-        """`files` are absolute, so that none reads as an option."""
+        """Run it with `body` as input. `files` are absolute, so that none reads as an option."""
         argv, profile = self._prepared = self._prepared or self._prepare()
         # Its /tmp and its home are not the session's, where the agent could leave things for it.
         owner = Principal(f"handler {self._handler.name} for {caller.principal.id}")
@@ -109,7 +113,7 @@ class Program:
         return ending.code, described(isolation) if ending.code and isolation.blocked else ""
 
     def _prepare(self) -> tuple[list[str], Profile]:
-        """Its command line, and its profile with its own code readable."""
+        """Return its command line, and its profile widened so that its own code is readable."""
         handler, ground, profile = self._handler, self._isolator.ground, self._profile
         argv = [self._program(handler.argv[0]), *handler.argv[1:]]
         if not profile.isolated:
@@ -133,7 +137,7 @@ class Program:
         raise GatewayError(f"the agent could replace {found}; name it by its path to protect it")
 
     def _env(self, cell: Cell) -> dict[str, str]:
-        """Nothing that the agent writes may stand in for a program or a module that it uses."""
+        """Return an environment in which the agent cannot replace a program or a module."""
         folders = [each for each in cell.env["PATH"].split(os.pathsep) if os.path.isabs(each)]
         agents = [folder for folder in folders if self._is_agents(folder)]
         path = [folder for folder in folders if folder not in agents]
@@ -158,7 +162,7 @@ def _is_python(file: Path) -> bool:
 
 
 def _batches(files: Sequence[str]) -> Iterator[list[str]]:
-    """At least one, and each short enough for a command line."""
+    """Split files into at least one batch, each short enough for a command line."""
     batch: list[str] = []
     size = 0
     for file in files:

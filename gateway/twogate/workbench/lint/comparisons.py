@@ -1,10 +1,10 @@
-"""What one test of `input` says: of which calls, with which names, and of absent fields."""
+"""Records what one comparison tells: which calls a rule is for, and which fields it needs."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from twogate.workbench.lint.traces import SELECTORS, Condition, Test, Touch, Trace
+from twogate.workbench.lint.traces import SELECTORS, Condition, FieldUse, Test, Trace
 from twogate.workbench.lint.values import (
     Computed,
     Constant,
@@ -42,7 +42,7 @@ def note(trace: Trace, comparison: Comparison, *, needed: bool = False) -> None:
     """Record the names that are compared, whatever becomes of the answer."""
     if comparison.operator == "True":
         for one in (value for value in comparison.left if isinstance(value, Field)):
-            trace.touches.add(Touch("compared", one, Constant(True, one.place), needed=needed))
+            trace.uses.add(FieldUse("compared", one, Constant(True, one.place), needed=needed))
     if comparison.operator in (*_MATCHES, *_ORDERINGS):
         note_literals(trace, comparison, needed=needed)
     if comparison.operator not in _MATCHES:
@@ -56,11 +56,11 @@ def note(trace: Trace, comparison: Comparison, *, needed: bool = False) -> None:
             is_name = isinstance(other.value, str) and comparison.test == "equals"
             for subject in subjects:
                 if isinstance(subject, Field):
-                    touch = Touch("compared", subject, other, comparison.test, needed=needed)
-                    trace.touches.add(touch)
+                    use = FieldUse("compared", subject, other, comparison.test, needed=needed)
+                    trace.uses.add(use)
                 elif isinstance(subject, KeyOf) and is_name:
                     key = Field((*subject.field.path, str(other.value)), other.place)
-                    trace.touches.add(Touch("read", key, needed=False))
+                    trace.uses.add(FieldUse("read", key, needed=False))
 
 
 def note_literals(trace: Trace, comparison: Comparison, *, needed: bool = False) -> None:
@@ -71,9 +71,11 @@ def note_literals(trace: Trace, comparison: Comparison, *, needed: bool = False)
             one for one in others if isinstance(one, Constant) and one.value not in stand_ins
         )
         if literals and len(fields) == 1 and isinstance(field := fields[0], Field):
-            touch = Touch("matched", field, None, comparison.test, needed=needed, literals=literals)
+            use = FieldUse(
+                "matched", field, None, comparison.test, needed=needed, literals=literals
+            )
             is_ordering = comparison.operator in _ORDERINGS
-            trace.touches.add(replace(touch, how="ordered") if is_ordering else touch)
+            trace.uses.add(replace(use, how="ordered") if is_ordering else use)
 
 
 def note_pattern(trace: Trace, builtin: str, operands: Sequence[Values]) -> None:
@@ -89,7 +91,7 @@ def note_pattern(trace: Trace, builtin: str, operands: Sequence[Values]) -> None
 
 
 def asks_for_failure(comparison: Comparison) -> bool:
-    """As does `helper == false`, which holds just when the helper's body does not."""
+    """Whether it is like `helper == false`, which holds only when the helper's body does not."""
     sides = {constants(comparison.left), constants(comparison.right)}
     wanted = {frozenset({True, False}), frozenset({comparison.operator == "Ne"})}
     return comparison.operator in ("Eq", "Ne") and sides == wanted
@@ -104,7 +106,7 @@ def require(trace: Trace, comparison: Comparison, *, negated: bool) -> None:
     if negated and operator in ("True", "Eq"):
         # These stay inside their `not`, so that an absent field makes it true.
         inside = frozenset(one for one in both if isinstance(one, Field) and not one.assigned)
-        trace.touches.update(Touch("missed", one) for one in inside)
+        trace.uses.update(FieldUse("missed", one) for one in inside)
         rely_on(trace, both - inside)
     elif negated or (operator in ("Ne", *_ORDERINGS) and not _asks_if_present(comparison)):
         rely_on(trace, both)
@@ -114,10 +116,12 @@ def require(trace: Trace, comparison: Comparison, *, negated: bool) -> None:
 
 
 def rely_on(trace: Trace, values: Values) -> None:
-    trace.touches.update(Touch("relied_on", one) for one in fields_in(values))
+    """Record that the rule does not fire if a field in these values is absent."""
+    trace.uses.update(FieldUse("relied_on", one) for one in fields_in(values))
 
 
 def _narrow(trace: Trace, comparison: Comparison, *, negated: bool) -> None:
+    """Record a test of the tool, the server, the kind or the program as a condition."""
     for subjects, others in comparison.sides():
         subject = next(iter(subjects)) if len(subjects) == 1 else None
         texts = constants(others)
@@ -129,7 +133,7 @@ def _narrow(trace: Trace, comparison: Comparison, *, negated: bool) -> None:
 
 
 def _asks_if_present(comparison: Comparison) -> bool:
-    """As do `x != null` and `count(x) > 0`."""
+    """Whether it only tests for presence, as `x != null` and `count(x) > 0` do."""
     texts = constants(comparison.right)
     if all(isinstance(one, Computed) for one in comparison.left) and texts == frozenset({0}):
         return comparison.operator in ("Ne", "Gt")
@@ -140,7 +144,7 @@ def _asks_if_present(comparison: Comparison) -> bool:
 
 
 def _note_absence(trace: Trace, comparison: Comparison, *, negated: bool) -> None:
-    """`"x" in object.keys(y)`, and `object.get(y, "x", null) == null`."""
+    """Record tests such as `"x" in object.keys(y)` and `object.get(y, "x", null) == null`."""
     for subjects, others in comparison.sides():
         texts = constants(others) or frozenset()
         stand_in = any(isinstance(one, Constant) and one.value in texts for one in subjects)
@@ -149,11 +153,11 @@ def _note_absence(trace: Trace, comparison: Comparison, *, negated: bool) -> Non
                 paths = [(*subject.field.path, text) for text in texts if isinstance(text, str)]
                 if negated:
                     missed = (replace(subject.field, path=path) for path in paths)
-                    trace.touches.update(Touch("missed", one) for one in missed)
+                    trace.uses.update(FieldUse("missed", one) for one in missed)
                 else:
                     trace.present.update(paths)
             elif isinstance(subject, Field) and stand_in and comparison.operator in ("Eq", "Ne"):
                 if negated:
                     trace.present.add(subject.path)
                 else:
-                    trace.touches.add(Touch("missed", subject))
+                    trace.uses.add(FieldUse("missed", subject))

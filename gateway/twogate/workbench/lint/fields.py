@@ -1,4 +1,4 @@
-"""Holds each use of `input` against the fields that the rule's calls really have."""
+"""Checks each use of `input` against the fields that the rule's calls really have."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,17 +9,26 @@ from twogate.formats.schema_fields import Found, Lacking, look_up
 from twogate.formats.text import nearest
 from twogate.model import JsonObject, Tool
 from twogate.permission.rego.syntax import Definition, Ref, dotted, within
-from twogate.workbench.lint.findings import Finding, finding, misnamed
+from twogate.workbench.lint.findings import Finding, finding, misspelling
 from twogate.workbench.lint.input_fields import ACTIONS, action_schema
-from twogate.workbench.lint.traces import KIND, NAME, SERVER, Condition, Touch, Trace, named, passes
+from twogate.workbench.lint.traces import (
+    KIND,
+    NAME,
+    SERVER,
+    Condition,
+    FieldUse,
+    Trace,
+    named,
+    passes,
+)
 from twogate.workbench.lint.values import Field, Place
 
 _VERBS = {"startswith": "starts with", "endswith": "ends with", "contains": "contains"}
 
 
 @dataclass(frozen=True)
-class Offer:
-    """What rules can meet."""
+class Environment:
+    """The input's schema and the tools that rules will meet."""
 
     schema: JsonObject
     tools: Mapping[str, Tool]
@@ -31,20 +40,20 @@ class Offer:
 
 
 class FieldChecks:
-    def __init__(self, offer: Offer) -> None:
-        self._offer = offer
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
 
-    def unknown(self, touches: Sequence[Touch]) -> Iterator[Finding]:
-        """A helper may serve several tools, so a field is wrong only if it suits none of them."""
-        reads: dict[tuple[object, ...], list[Touch]] = defaultdict(list)
-        for touch in touches:
-            if touch.how == "read":
-                reads[touch.field.path, touch.field.place].append(touch)
+    def unknown_fields(self, uses: Sequence[FieldUse]) -> Iterator[Finding]:
+        """Find fields that do not exist. A helper may serve several tools, so one is enough."""
+        reads: dict[tuple[object, ...], list[FieldUse]] = defaultdict(list)
+        for use in uses:
+            if use.how == "read":
+                reads[use.field.path, use.field.place].append(use)
         for same in reads.values():
-            answers = {who: one for touch in same for who, one in self.look_up(touch).items()}
+            answers = {who: one for use in same for who, one in self.look_up(use).items()}
             lacking = {who: one for who, one in answers.items() if isinstance(one, Lacking)}
             if len(lacking) < len(answers):
-                spelt = {who for touch in same if touch.needed for who in self._spelt(touch)}
+                spelt = {who for use in same if use.needed for who in self._named_tools(use)}
                 lacking = {who: one for who, one in lacking.items() if who in spelt}
             if lacking:
                 yield self._lacking(same[0].field, lacking)
@@ -54,48 +63,51 @@ class FieldChecks:
         deepest = {who: one for who, one in lacking.items() if one.depth == depth}
         choices = [name for one in deepest.values() for name in one.choices]
         path, owners = field.path[: depth + 1], " or ".join(deepest)
-        shown, code = f"`{spelt_out(path)}`", "unknown-input"
+        shown, code = f"`{input_path(path)}`", "unknown-input"
         cause = f"there is no {shown}"
         if depth and path[0] == "args":
             code, cause = "unknown-argument", f"{shown} is not in the schema of {owners}"
             cause = f"{shown} is in no tool's schema" if len(deepest) > 3 else cause
         elif depth and path[0] == "action" and len(deepest) < len(ACTIONS):
             cause = f"an action of kind {owners} has no {shown}"
-        return misnamed(field.place, code, cause, str(path[-1]), choices)
+        return misspelling(field.place, code, cause, str(path[-1]), choices)
 
-    def wrong_value(self, touch: Touch) -> Iterator[Finding]:
-        if touch.constant is None or not isinstance(text := touch.constant.value, str):
+    def wrong_value(self, use: FieldUse) -> Iterator[Finding]:
+        """Find a comparison with a value that the field never has."""
+        if use.constant is None or not isinstance(text := use.constant.value, str):
             return
-        place, path = touch.constant.place, touch.field.path
+        place, path = use.constant.place, use.field.path
         if path == NAME:
-            tools = self._offer.tools
-            if self._offer.complete and not any(passes(touch.test, name, text) for name in tools):
-                if touch.test != "equals":
-                    cause = f"no tool's name {_VERBS[touch.test]} `{text}`"
+            tools = self._environment.tools
+            if self._environment.complete and not any(
+                passes(use.test, name, text) for name in tools
+            ):
+                if use.test != "equals":
+                    cause = f"no tool's name {_VERBS[use.test]} `{text}`"
                 elif text in BUILTIN_TOOLS:
                     cause = f"the built-in tool `{text}` is off; list it under builtin_tools"
                     yield finding(place, "unknown-tool", cause)
                     return
                 else:
                     cause = f"there is no tool `{text}`"
-                yield misnamed(place, "unknown-tool", cause, text, tools)
+                yield misspelling(place, "unknown-tool", cause, text, tools)
             return
-        found = [one.values for one in self.look_up(touch).values() if isinstance(one, Found)]
-        if touch.test == "equals" and text and found and all(found):
+        found = [one.values for one in self.look_up(use).values() if isinstance(one, Found)]
+        if use.test == "equals" and text and found and all(found):
             values = [one for values in found for one in values or () if isinstance(one, str)]
-            if text not in values and (self._offer.complete or path != SERVER):
-                cause = f"`{spelt_out(path)}` is never `{text}`"
-                yield misnamed(place, "unknown-value", cause, text, values)
+            if text not in values and (self._environment.complete or path != SERVER):
+                cause = f"`{input_path(path)}` is never `{text}`"
+                yield misspelling(place, "unknown-value", cause, text, values)
 
-    def hidden(self, rule: Definition, touch: Touch) -> Iterator[Finding]:
-        """What an `allow` reads in vain."""
-        path, place = touch.field.path, touch.field.place
-        if touch.how != "read" or not path:
+    def hidden_from_allow(self, rule: Definition, use: FieldUse) -> Iterator[Finding]:
+        """Find an `allow` that reads what only `ask` and `deny` are shown."""
+        path, place = use.field.path, use.field.place
+        if use.how != "read" or not path:
             return
         if path[0] == "actions":
             what, instead = "input.actions", "input.action"
-        elif path[0] == "args" and self._is_command(touch):
-            what, instead = spelt_out(path[:2]), "input.action.argv"
+        elif path[0] == "args" and self._is_command(use):
+            what, instead = input_path(path[:2]), "input.action.argv"
         else:
             return
         inside = place.module is rule.module and _holds_line(rule, place.line)
@@ -103,15 +115,15 @@ class FieldChecks:
         cause = f"{who} cannot see `{what}`; decide on one action at a time, with `{instead}`"
         yield finding(place, "hidden-from-allow", cause, instead)
 
-    def too_broad(self, rule: Definition, trace: Trace) -> Iterator[Finding]:
-        """An `allow` that picks a tool and no action also allows what its arguments name."""
+    def broad_allow(self, rule: Definition, trace: Trace) -> Iterator[Finding]:
+        """Find an `allow` that names a tool but no action, and so allows all of its actions."""
         tests = [one for one in trace.conditions if one.path in (NAME, SERVER)]
-        read = {touch.field.path[:2] for touch in trace.touches}
+        read = {use.field.path[:2] for use in trace.uses}
         # A name that is read but cannot be followed may well leave the mapped tools out.
         is_unclear = NAME in read and all(one.path != NAME for one in tests)
         if is_unclear or all(one.negated for one in tests) or any("action" in p[:1] for p in read):
             return
-        mapped = self._offer.mapped
+        mapped = self._environment.mapped
         if names := [name for name in self._passing(tests) if mapped.get(name)]:
             kinds = ", ".join(kind for kind in ACTIONS if any(kind in mapped[n] for n in names))
             tools = ", ".join(names[:3]) + (", …" if names[3:] else "")
@@ -124,72 +136,74 @@ class FieldChecks:
     def _passing(self, tests: Sequence[Condition]) -> list[str]:
         return [
             name
-            for name, tool in self._offer.tools.items()
+            for name, tool in self._environment.tools.items()
             if all(one.holds(name if one.path == NAME else tool.server) for one in tests)
         ]
 
-    def _is_command(self, touch: Touch) -> bool:
-        name, commands = touch.field.path[1:2], self._offer.command_args
-        having = [who for who, one in self.look_up(touch).items() if isinstance(one, Found)]
+    def _is_command(self, use: FieldUse) -> bool:
+        name, commands = use.field.path[1:2], self._environment.command_args
+        having = [who for who, one in self.look_up(use).items() if isinstance(one, Found)]
         hiding = {who for who in having if not commands.get(who, frozenset()).isdisjoint(name)}
-        return bool(hiding) and (len(hiding) == len(having) or bool(hiding & self._spelt(touch)))
+        return bool(hiding) and (
+            len(hiding) == len(having) or bool(hiding & self._named_tools(use))
+        )
 
-    def disabled(self, touch: Touch, missed: Sequence[Touch]) -> Iterator[Finding]:
-        """A `deny` that lets a call through for leaving something out."""
-        field = touch.field
-        if touch.how != "relied_on" and not (touch.how == "compared" and touch.needed):
+    def optional_field(self, use: FieldUse, missed: Sequence[FieldUse]) -> Iterator[Finding]:
+        """Find a `deny` that does not fire when a call leaves an optional field out."""
+        field = use.field
+        if use.how != "relied_on" and not (use.how == "compared" and use.needed):
             return
-        for who, found in self.look_up(touch).items():
+        for who, found in self.look_up(use).items():
             if not isinstance(found, Found):
                 continue
             absent = [field.path[: at + 1] for at in found.optional if at >= field.defaulted]
             # A tool fills in its default only after the policy has spoken.
-            if touch.constant and not any(
-                passes(touch.test, default, touch.constant.value) for default in found.defaults
+            if use.constant and not any(
+                passes(use.test, default, use.constant.value) for default in found.defaults
             ):
                 continue
             if absent and not any(self._covers(other, who, absent[-1]) for other in missed):
-                yield finding(field.place, "optional-field", _disabled(who, absent))
+                yield finding(field.place, "optional-field", _optional_field_message(who, absent))
                 return
 
-    def _covers(self, missed: Touch, who: str, path: Ref) -> bool:
+    def _covers(self, missed: FieldUse, who: str, path: Ref) -> bool:
         return within(missed.field.path, path) and who in self.look_up(missed)
 
-    def look_up(self, touch: Touch) -> dict[str, Found | Lacking]:
-        """The field as each tool, or each kind of action, has it."""
-        path = touch.field.path
+    def look_up(self, use: FieldUse) -> dict[str, Found | Lacking]:
+        """Look the field up in the schema of each tool, or of each kind of action."""
+        path = use.field.path
         if path[:1] == ("args",) and len(path) > 1:
-            schemas = {tool.name: tool.definition["inputSchema"] for tool in self._tools(touch)}
+            schemas = {tool.name: tool.definition["inputSchema"] for tool in self._tools(use)}
         elif path[:1] == ("action",) and len(path) > 1:
-            tests = [one for one in touch.scope if one.path == KIND]
+            tests = [one for one in use.scope if one.path == KIND]
             kinds = [kind for kind in ACTIONS if all(one.holds(kind) for one in tests)]
             # A kind that is misspelt must itself be reported.
             schemas = {kind: action_schema([kind]) for kind in kinds or ACTIONS}
         else:
-            return {"": look_up(self._offer.schema, path)}
+            return {"": look_up(self._environment.schema, path)}
         return {who: look_up(schema, path, start=1) for who, schema in schemas.items()}
 
-    def _tools(self, touch: Touch) -> list[Tool]:
-        tools, spelt = self._offer.tools, named(touch.scope, NAME)
-        if not self._offer.complete and not (spelt and spelt <= tools.keys()):
+    def _tools(self, use: FieldUse) -> list[Tool]:
+        tools, spelt = self._environment.tools, named(use.scope, NAME)
+        if not self._environment.complete and not (spelt and spelt <= tools.keys()):
             return []
-        names = self._passing([one for one in touch.scope if one.path in (NAME, SERVER)])
+        names = self._passing([one for one in use.scope if one.path in (NAME, SERVER)])
         meant = (nearest(str(name), tools) for name in sorted(spelt - tools.keys(), key=str))
         return [tools[name] for name in names or filter(None, meant)]
 
-    def _spelt(self, touch: Touch) -> set[object]:
-        """The tools that the rule names. A rule for several kinds of action may suit just one."""
-        return set(named(touch.scope, NAME)) if touch.field.path[:1] == ("args",) else set()
+    def _named_tools(self, use: FieldUse) -> set[object]:
+        """Return the tools that the rule names, if the field is an argument."""
+        return set(named(use.scope, NAME)) if use.field.path[:1] == ("args",) else set()
 
 
-def _disabled(who: str, absent: Sequence[Ref]) -> str:
+def _optional_field_message(who: str, absent: Sequence[Ref]) -> str:
     first, last = absent[0], absent[-1]
     where = f" in a call to {who}" if who else ""
     keys = ", ".join(f'"{key}"' for key in last[len(first) - 1 :])
     key = keys if first == last else f"[{keys}]"
     return (
-        f"`{spelt_out(last)}` may be absent{where}, and then the deny does "
-        f"not fire; read it with `object.get({spelt_out(first[:-1])}, {key}, DEFAULT)`, or test "
+        f"`{input_path(last)}` may be absent{where}, and then the deny does "
+        f"not fire; read it with `object.get({input_path(first[:-1])}, {key}, DEFAULT)`, or test "
         "that it is there"
     )
 
@@ -198,5 +212,6 @@ def _holds_line(rule: Definition, line: int) -> bool:
     return rule.line <= line <= rule.line + rule.module.text_at(rule.node["span"]).count("\n")
 
 
-def spelt_out(path: Ref) -> str:
+def input_path(path: Ref) -> str:
+    """Spell a path below `input` as a rule would."""
     return dotted(("input", *path)).replace("._.", "[_].")

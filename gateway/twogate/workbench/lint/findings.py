@@ -12,7 +12,7 @@ _ELSEWHERE = {
     **dict.fromkeys(("arguments", "parameters", "params", "tool_input"), "args"),
     **dict.fromkeys(("user", "subject", "caller"), "principal"),
 }
-"""What other systems call these."""
+"""The names that other systems give to parts of the input."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ def finding(place: Place, code: str, message: str, close: str | None = None) -> 
     return Finding(str(place.module.source.origin), place.line, code, message, close)
 
 
-def misnamed(place: Place, code: str, cause: str, name: str, choices: Iterable[str]) -> Finding:
+def misspelling(place: Place, code: str, cause: str, name: str, choices: Iterable[str]) -> Finding:
+    """Return a finding that suggests the nearest of `choices`, or else lists them."""
     names = list(dict.fromkeys(choices))
     meant = _ELSEWHERE[name] if _ELSEWHERE.get(name) in names else None
     if close := meant or nearest(name, names) or _containing(name, names):
@@ -42,7 +43,7 @@ def misnamed(place: Place, code: str, cause: str, name: str, choices: Iterable[s
 
 
 def _containing(name: str, names: list[str]) -> str | None:
-    """`file_path` for `path`, or a tool's name without its server's prefix."""
+    """Find a name with more or fewer words, such as `file_path` for `path`."""
     words = set(name.casefold().split("_"))
     close = [one for one in names if words < (own := set(one.split("_"))) or own < words]
     return close[0] if len(close) == 1 and close[0] != name else None

@@ -1,4 +1,4 @@
-"""Tests that no call can pass, though every name in them exists."""
+"""Finds tests that no call can pass, though every name in them exists."""
 
 import re
 import shlex
@@ -13,10 +13,10 @@ from twogate.errors import InputError
 from twogate.formats.schema_fields import Found, json_type
 from twogate.model import Action
 from twogate.permission.rego.syntax import Ref
-from twogate.workbench.lint.fields import FieldChecks, spelt_out
+from twogate.workbench.lint.fields import FieldChecks, input_path
 from twogate.workbench.lint.findings import Finding, finding
 from twogate.workbench.lint.input_fields import ACTIONS
-from twogate.workbench.lint.traces import KIND, PROGRAM, Test, Touch, Trace, named
+from twogate.workbench.lint.traces import KIND, PROGRAM, FieldUse, Test, Trace, named
 from twogate.workbench.lint.values import Place
 
 _SUBCOMMAND = ("action", "subcommand")
@@ -27,23 +27,23 @@ _VERBS = {"equals": "is never", "startswith": "never starts with"}
 _VERBS |= {"endswith": "never ends with", "contains": "never contains"}
 
 
-def wrong_types(touches: Sequence[Touch], checks: FieldChecks) -> Iterator[Finding]:
-    """One literal that fits is enough, as is one tool of those that a helper serves."""
-    groups: dict[tuple[object, ...], list[Touch]] = defaultdict(list)
-    for touch in touches:
+def wrong_types(uses: Sequence[FieldUse], checks: FieldChecks) -> Iterator[Finding]:
+    """Find fields compared only with literals of a type that they never have, in any tool."""
+    groups: dict[tuple[object, ...], list[FieldUse]] = defaultdict(list)
+    for use in uses:
         # A function may have one definition for each type.
-        if touch.literals and not (touch.shared and touch.field.assigned):
-            groups[touch.field.path, touch.literals].append(touch)
+        if use.literals and not (use.shared and use.field.assigned):
+            groups[use.field.path, use.literals].append(use)
     for same in groups.values():
         field, literals = same[0].field, same[0].literals
-        answers = (one for touch in same for one in checks.look_up(touch).values())
+        answers = (one for use in same for one in checks.look_up(use).values())
         each = [one.types for one in answers if isinstance(one, Found)]
         types = {name for one in each for name in one or ()} - {"null"}
         given = {json_type(one.value) for one in literals}
         # These are the usual ways to ask whether a field is there.
         is_probe = any(one.value in (None, "") for one in literals)
         if types and all(each) and types.isdisjoint(given) and not is_probe:
-            cause = f"`{spelt_out(field.path)}` is {_words(types)}, but is compared with "
+            cause = f"`{input_path(field.path)}` is {_words(types)}, but is compared with "
             place = min((one.place for one in literals), key=lambda one: one.line)
             yield finding(place, "wrong-type", cause + _words(given))
 
@@ -52,20 +52,18 @@ def _words(types: set[str]) -> str:
     return " or ".join(_TYPES.get(name, name) for name in sorted(types))
 
 
-def wrong_forms(touch: Touch) -> Iterator[Finding]:
-    """Text in a form that a fact of an action never has."""
-    path = touch.field.path
+def wrong_forms(use: FieldUse) -> Iterator[Finding]:
+    """Find text in a form that a fact of an action never has, such as a relative path."""
+    path = use.field.path
     is_fact = path[:-1] in (("action",), ("actions", None))
-    if touch.how == "matched" and is_fact and (form := _FORMS.get(path[-1])):
-        for literal in touch.literals:
+    if use.how == "matched" and is_fact and (form := _FORMS.get(path[-1])):
+        for literal in use.literals:
             text = literal.value
             # A name beside its other spellings does no harm.
-            if any(
-                str(text).endswith(f"/{one.value}") for one in touch.literals if path == PROGRAM
-            ):
+            if any(str(text).endswith(f"/{one.value}") for one in use.literals if path == PROGRAM):
                 continue
-            if isinstance(text, str) and text and (why := form(touch.test, text)):
-                cause = f"`{spelt_out(path)}` {_VERBS[touch.test]} `{text}`: {why}"
+            if isinstance(text, str) and text and (why := form(use.test, text)):
+                cause = f"`{input_path(path)}` {_VERBS[use.test]} `{text}`: {why}"
                 yield finding(literal.place, "never-matches", cause)
 
 
@@ -117,7 +115,7 @@ _FORMS: dict[str | None, Callable[[Test, str], str | None]] = {
 
 
 def mixed_kinds(trace: Trace) -> Iterator[Finding]:
-    """A body that needs facts which no one action has together."""
+    """Find a body that needs facts which no one kind of action has together."""
     tests = [one for one in trace.conditions if one.path == KIND]
     possible = {kind for kind in ACTIONS if all(one.holds(kind) for one in tests)}
     programs = sorted(str(one) for one in named(trace.conditions, PROGRAM))
@@ -128,42 +126,43 @@ def mixed_kinds(trace: Trace) -> Iterator[Finding]:
             continue  # It is reported as an unknown field.
         if first and left.isdisjoint(having):
             cause = (
-                f"no action has both `{spelt_out(first)}` ({' or '.join(sorted(left))}) and "
-                f"`{spelt_out(path)}` ({' or '.join(sorted(having))}), and a rule sees one action "
+                f"no action has both `{input_path(first)}` ({' or '.join(sorted(left))}) and "
+                f"`{input_path(path)}` ({' or '.join(sorted(having))}), and a rule sees one action "
                 "at a time"
             )
             yield finding(place, "never-matches", cause)
             return
         if path[1] in _OF_A_PUSH and programs and "git" not in map(family, programs):
-            cause = f"only `git push` has `{spelt_out(path)}`; test `input.action.args`"
+            cause = f"only `git push` has `{input_path(path)}`; test `input.action.args`"
             yield finding(place, "never-matches", cause)
         if not left <= having:
             left, first = left & having, path
 
 
 def _needed_facts(trace: Trace) -> list[tuple[Ref, Place]]:
-    fields = (touch.field for touch in trace.touches if touch.how == "read" and touch.needed)
+    fields = (use.field for use in trace.uses if use.how == "read" and use.needed)
     facts = [(one.path[:2], one.place) for one in fields if one.path[:1] == ("action",)]
     return sorted((f for f in facts if f[0][1:]), key=lambda f: (f[1].line, str(f[0])))
 
 
-def null_subcommand(touch: Touch, paths: Paths) -> Iterator[Finding]:
-    if touch.field.path != _SUBCOMMAND or not any(one.value for one in touch.literals):
+def null_subcommand(use: FieldUse, paths: Paths) -> Iterator[Finding]:
+    """Find a test of `subcommand` for a program that never has one."""
+    if use.field.path != _SUBCOMMAND or not any(one.value for one in use.literals):
         return
-    tests = [one for one in touch.scope if one.path == PROGRAM]
+    tests = [one for one in use.scope if one.path == PROGRAM]
     spelt = (one for one in named(tests, PROGRAM) if all(test.holds(one) for test in tests))
     programs = sorted(one for one in spelt if isinstance(one, str) and " " not in one)
     lacking = [one for one in programs if not _has_subcommand(one, paths)]
-    if lacking and (touch.needed or lacking == programs):
+    if lacking and (use.needed or lacking == programs):
         cause = (
             f"`input.action.subcommand` is always null for {', '.join(lacking)}; "
             "test `input.action.args`"
         )
-        yield finding(touch.field.place, "never-matches", cause, "input.action.args")
+        yield finding(use.field.place, "never-matches", cause, "input.action.args")
 
 
 def _has_subcommand(program: str, paths: Paths) -> bool:
-    """The parser is asked, so that there is no second list of programs to keep."""
+    """Ask the shell's analysis, so that there is no second list of programs to maintain."""
     name = shlex.quote(family(program))
     try:
         actions: Sequence[Action] = command_actions(f"{name} a; {name} -m a", paths, "/")

@@ -53,7 +53,7 @@ def action_schema(kinds: Iterable[str]) -> JsonObject:
 
 
 def input_schema(servers: Iterable[str], profiles: Iterable[str]) -> JsonObject:
-    """A tool's own schema stands in for `args`, and the tools on offer for `tool.name`."""
+    """Return the schema of `input`. Each tool's own schema stands in for `args`."""
     return record(
         {
             "tool": record(

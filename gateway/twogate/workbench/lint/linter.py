@@ -18,13 +18,13 @@ from twogate.permission.policy.policy_set import PolicySet
 from twogate.pipeline.gateway import Gateway
 from twogate.workbench.lint import impossible
 from twogate.workbench.lint.agent_tools import SHELLS, with_agents_tools
-from twogate.workbench.lint.fields import FieldChecks, Offer
+from twogate.workbench.lint.fields import Environment, FieldChecks
 from twogate.workbench.lint.findings import Finding
 from twogate.workbench.lint.input_fields import input_schema
 from twogate.workbench.lint.memory import never_remembered
 from twogate.workbench.lint.rules import bad_reasons, misspelt_decisions, undefined_data
 from twogate.workbench.lint.tracer import Tracer
-from twogate.workbench.lint.traces import Touch
+from twogate.workbench.lint.traces import FieldUse
 from twogate.workbench.subject import Subject, listed_tools
 from twogate.workbench.tables import read_table, with_stand_ins
 
@@ -32,13 +32,14 @@ _KINDS = {"read": "read", "write": "write", "move": "write", "url": "connect", "
 
 
 async def lint(subject: Subject) -> list[Finding]:
+    """Return the findings in the subject's own files. This starts the servers, to list tools."""
     settings = subject.settings
     policy = await PolicySet.read(settings.policy)
     async with Gateway.open(settings, start_servers=False) as gateway:
         tools, typos = await listed_tools(gateway)
     silent = [name for name in settings.servers if all(tool.server != name for tool in tools)]
     if settings.file is None:
-        # With no config there is no server to ask, and the tables' word is all there is.
+        # With no config there is no server to ask, so the tables' tools stand in.
         tables = [read_table(path) for path in policy.tables]
         tools += [tool for table in tables for tool in table.tools]
         settings = with_stand_ins(settings, tables)
@@ -58,7 +59,7 @@ def _misnamed_mapping(typo: MappingTypo, settings: Settings) -> Finding:
 
 
 def _line_of(keys: Sequence[str], file: Path) -> int | None:
-    """None if the keys come from another file, or through a merge."""
+    """Find the line of a key in the config. None if it comes from another file or a merge."""
     try:
         node: Any = yaml.compose(read_text(file), yaml.SafeLoader)
         line = None
@@ -73,12 +74,13 @@ def _line_of(keys: Sequence[str], file: Path) -> int | None:
 def findings(
     policy: PolicySet, settings: Settings, tools: Sequence[Tool], *, complete: bool = True
 ) -> list[Finding]:
+    """Check a policy against these tools. `complete` is False if some tools may be missing."""
     tools = with_agents_tools(tools, settings, [one.source.text for one in policy.modules])
     paths = Paths(str(settings.workspace), Secrets(settings))
     mappings = {name: MappedArguments(one, paths) for name, one in settings.servers.items()}
     served = [(tool, mappings[tool.server]) for tool in tools if tool.server is not None]
     shells = {tool.name: frozenset({"command"}) for tool in tools if tool.name in SHELLS}
-    offer = Offer(
+    environment = Environment(
         input_schema(settings.servers, settings.profiles),
         {tool.name: tool for tool in tools},
         shells | {tool.name: frozenset(mapped.commands(tool)) for tool, mapped in served},
@@ -86,7 +88,7 @@ def findings(
         complete,
     )
     try:
-        found = set(_findings(policy, settings, FieldChecks(offer), paths))
+        found = set(_findings(policy, settings, FieldChecks(environment), paths))
     except RecursionError:
         raise ConfigError("the rules are nested too deeply to be checked") from None
     return sorted(found, key=lambda one: (one.file, one.line, one.code, one.message))
@@ -97,30 +99,30 @@ def _findings(
 ) -> Iterator[Finding]:
     tracer = Tracer(policy.modules, policy.data)
     rules = [rule for module in policy.modules for rule in module.definitions]
-    touches: dict[str | None, set[Touch]] = {name: set() for name in (*DECISIONS, None)}
+    uses: dict[str | None, set[FieldUse]] = {name: set() for name in (*DECISIONS, None)}
     for rule in rules:
         yield from undefined_data(rule, tracer)
         if decides(rule):
             reasons, trace = tracer.definition(rule)
-            touches[rule.head[0]] |= trace.touches
+            uses[rule.head[0]] |= trace.uses
             yield from bad_reasons(rule, reasons, settings.profiles)
             if rule.head[0] == "allow":
-                yield from checks.too_broad(rule, trace)
-                for touch in trace.touches:
-                    yield from checks.hidden(rule, touch)
+                yield from checks.broad_allow(rule, trace)
+                for use in trace.uses:
+                    yield from checks.hidden_from_allow(rule, use)
     for rule in [rule for rule in rules if rule.path not in tracer.reached]:
-        touches[None] |= tracer.definition(rule)[1].touches
-    missed = [touch for touch in touches["deny"] if touch.how == "missed"]
-    for touch in touches["deny"]:
-        yield from checks.disabled(touch, missed)
-    everything = list(set().union(*touches.values()))
-    yield from checks.unknown(everything)
+        uses[None] |= tracer.definition(rule)[1].uses
+    missed = [use for use in uses["deny"] if use.how == "missed"]
+    for use in uses["deny"]:
+        yield from checks.optional_field(use, missed)
+    everything = list(set().union(*uses.values()))
+    yield from checks.unknown_fields(everything)
     if settings.file:
         yield from never_remembered(everything, settings)
-    for touch in everything:
-        yield from checks.wrong_value(touch)
-        yield from impossible.wrong_forms(touch)
-        yield from impossible.null_subcommand(touch, paths)
+    for use in everything:
+        yield from checks.wrong_value(use)
+        yield from impossible.wrong_forms(use)
+        yield from impossible.null_subcommand(use, paths)
     yield from impossible.wrong_types(everything, checks)
     for rule in rules:
         yield from impossible.mixed_kinds(tracer.definition(rule)[1])

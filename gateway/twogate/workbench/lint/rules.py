@@ -1,4 +1,4 @@
-"""Mistakes in a rule's own name, and in the reasons that it gives."""
+"""Finds mistakes in a rule's name, in the reasons that it gives, and in the data that it reads."""
 
 import re
 from collections.abc import Collection as Names
@@ -10,7 +10,7 @@ from twogate.permission.policy.query import ASK_KEYS, REASON_KEYS
 from twogate.permission.policy.sources import is_users
 from twogate.permission.rego.names import uses
 from twogate.permission.rego.syntax import Definition, Module, Node, Ref, within
-from twogate.workbench.lint.findings import Finding, finding, misnamed
+from twogate.workbench.lint.findings import Finding, finding, misspelling
 from twogate.workbench.lint.tracer import Tracer
 from twogate.workbench.lint.values import Collection, Constant, Place, Values
 
@@ -23,7 +23,7 @@ _SYNONYMS = {
 
 
 def misspelt_decisions(modules: Sequence[Module], tracer: Tracer) -> Iterator[Finding]:
-    """A rule that another uses is a helper, whatever its name."""
+    """Find unused rules named like a decision. One that another rule uses is a helper."""
     rules = [rule for module in modules for rule in module.definitions]
     used: set[Ref] = {ref for rule in rules for ref, _ in tracer.names.references(rule)}
     for rule in rules:
@@ -44,7 +44,7 @@ def _meant(name: str) -> str | None:
 
 
 def bad_reasons(rule: Definition, reasons: Values, profiles: Names[str]) -> Iterator[Finding]:
-    """These would be a `gateway_error`, but only on the day that the rule fires."""
+    """Find reasons that would cause a `gateway_error`, but only on the day that the rule fires."""
     keys = ASK_KEYS if rule.head[0] == "ask" else REASON_KEYS
     for reason in reasons if rule.kind == "set" else ():
         for names, values in reason.entries if isinstance(reason, Collection) else ():
@@ -53,7 +53,7 @@ def bad_reasons(rule: Definition, reasons: Values, profiles: Names[str]) -> Iter
                     continue
                 if key.value not in keys:
                     cause = f"a reason of `{rule.head[0]}` has no key `{key.value}`"
-                    yield misnamed(key.place, "bad-reason", cause, key.value, keys)
+                    yield misspelling(key.place, "bad-reason", cause, key.value, keys)
                 elif key.value == "profile":
                     yield from _unknown_profiles(values, profiles)
 
@@ -62,11 +62,11 @@ def _unknown_profiles(values: Values, profiles: Names[str]) -> Iterator[Finding]
     for value in values:
         if isinstance(value, Constant) and value.value not in profiles:
             cause = f"there is no profile `{value.value}`"
-            yield misnamed(value.place, "bad-reason", cause, str(value.value), profiles)
+            yield misspelling(value.place, "bad-reason", cause, str(value.value), profiles)
 
 
 def undefined_data(rule: Definition, tracer: Tracer) -> Iterator[Finding]:
-    """Where a rule plainly expects that the data may be left out, only a near miss counts."""
+    """Find reads of data that nothing defines. If a rule expects that, only a near miss counts."""
     optional = _optional_data(rule, tracer)
     for ref, node in tracer.names.references(rule):
         data: object = tracer.data
@@ -84,13 +84,13 @@ def undefined_data(rule: Definition, tracer: Tracer) -> Iterator[Finding]:
                     cause = f"no rule or data file defines `{'.'.join(map(str, ref[: depth + 1]))}`"
                     own = [name for name in names if depth > 1 or not name.startswith(ROOT[1])]
                     choices = names if nearest(key, names) else own
-                    yield misnamed(place, "unknown-data", cause, key, choices)
+                    yield misspelling(place, "unknown-data", cause, key, choices)
                 break
             data = data.get(key) if isinstance(data, dict) else None
 
 
 def _optional_data(rule: Definition, tracer: Tracer) -> list[Node]:
-    """`not data.paused`, and `limit := data.limit` beside a `default` or before an `else`."""
+    """Return the reads that expect absence: in a `not`, beside a `default` or before `else`."""
     nodes = [use.node["NotExpr"]["expr"] for use in uses(rule) if "NotExpr" in use.node]
     has_default = any(one.default for one in tracer.names.definitions[rule.path])
     has_else = any(body["is_else"] for body in rule.node.get("bodies", ()))

@@ -21,7 +21,7 @@ from twogate.permission.rego.syntax import (
     within,
 )
 from twogate.workbench.lint import comparisons
-from twogate.workbench.lint.traces import Test, Touch, Trace, either
+from twogate.workbench.lint.traces import FieldUse, Test, Trace, either
 from twogate.workbench.lint.values import (
     UNKNOWN,
     Collection,
@@ -46,22 +46,24 @@ _Result = tuple[Values, Trace]
 
 
 class Tracer:
+    """Evaluates rules abstractly, giving the values that each may have and its uses of `input`."""
+
     def __init__(self, modules: Sequence[Module], data: JsonObject) -> None:
         self.names, self.data = Names(modules), data
         self.reached: set[Ref] = set()
         self._known: dict[tuple[Ref, tuple[Values, ...]], _Result] = {}
 
     def definition(self, rule: Definition, arguments: Sequence[Values] = ()) -> _Result:
-        """What one definition gives: for a set, its members."""
+        """Trace one definition. For a set, the values are its members."""
         self.reached.add(rule.path)
         if rule.default:
             return _Body(self, rule.module).value(rule.node["value"]), Trace()
-        ways = [self._way(rule, body, arguments) for body in rule.node["bodies"] or [{}]]
+        branches = [self._branch(rule, body, arguments) for body in rule.node["bodies"] or [{}]]
         has_else = any(body["is_else"] for body in rule.node["bodies"])
-        values = marked(union(values for values, _ in ways), defaulted=has_else)
-        return values, either([trace for _, trace in ways])
+        values = marked(union(values for values, _ in branches), defaulted=has_else)
+        return values, either([trace for _, trace in branches])
 
-    def _way(self, rule: Definition, node: Node, given: Sequence[Values]) -> _Result:
+    def _branch(self, rule: Definition, node: Node, given: Sequence[Values]) -> _Result:
         head, body = rule.head_node, _Body(self, rule.module)
         for at, pattern in enumerate(head.get("args", ())):
             body.bind(pattern, given[at] if at < len(given) else UNKNOWN)
@@ -76,21 +78,23 @@ class Tracer:
         return values, body.trace.close()
 
     def rule(self, path: Ref, arguments: tuple[Values, ...] = ()) -> _Result:
-        """What all the definitions of a rule or function give."""
+        """Trace all the definitions of a rule or function."""
         if (path, arguments) not in self._known:
             rules = self.names.definitions[path]
-            ways = [self.definition(rule, arguments) for rule in rules]
-            values = union(values for values, _ in ways)
+            branches = [self.definition(rule, arguments) for rule in rules]
+            values = union(values for values, _ in branches)
             # `default x := false` makes nothing true, so it is no other way for `x` to hold.
-            holding = [way for way in ways if constants(way[0]) != frozenset({False})] or ways
+            holding = [
+                branch for branch in branches if constants(branch[0]) != frozenset({False})
+            ] or branches
             trace = Trace()
             trace.add(either([trace for _, trace in holding]))
-            for _, other in ways:
+            for _, other in branches:
                 if all(other is not kept for _, kept in holding):
-                    trace.add_aside(other)
+                    trace.add_optional(other)
             if rules[0].kind == "set":
                 values, inner, trace = one(Collection(((values, values),))), trace, Trace()
-                trace.add_aside(inner)
+                trace.add_optional(inner)
             if len(rules) > 1 or rules[0].kind == "set":
                 values = marked(values, defaulted=True)
             self._known[path, arguments] = values, trace
@@ -133,10 +137,10 @@ class _Body:
                 if span:
                     inner.variables[self.module.text_at(span)] = values
             inner.query(fields["query"])
-            self.trace.add_aside(inner.trace.close())
+            self.trace.add_optional(inner.trace.close())
 
     def _require(self, node: Node, *, negated: bool) -> None:
-        """A statement: the body holds only if this does, or for `negated` only if it does not."""
+        """Trace a statement that must hold, or with `negated` must not, for the body to hold."""
         kind, fields = split(node)
         if kind == "AssignExpr" and not negated and self._assign(fields):
             return
@@ -148,7 +152,7 @@ class _Body:
         body = self._nested() if negated else replace(self, trace=Trace())
         comparison = body._comparison(node)
         if negated or comparisons.asks_for_failure(comparison):
-            self.trace.add_aside(body.trace)
+            self.trace.add_optional(body.trace)
         else:
             self.trace.add(body.trace)
         comparisons.require(self.trace, comparison, negated=negated)
@@ -239,7 +243,7 @@ class _Body:
         inner.query(fields["query"])
         held = marked(inner.value(fields.get("term") or fields["value"]), defaulted=True)
         keys = inner.value(fields["key"]) if "key" in fields else UNKNOWN
-        self.trace.add_aside(inner.trace.close())
+        self.trace.add_optional(inner.trace.close())
         keys = held if kind == "SetCompr" else marked(keys, defaulted=True)
         return one(Collection(((keys, held),)))
 
@@ -274,7 +278,7 @@ class _Body:
         return index
 
     def _document(self, root: Ref, spelt: Ref, place: Place) -> tuple[Values, int]:
-        """What a name leads to, and how many of the parts after it were needed to get there."""
+        """Return what a name leads to, and how many of the parts after it that took."""
         if root[0] == "input":
             return one(Field(root[1:], place)), 0
         whole = root + spelt
@@ -329,7 +333,7 @@ class _Body:
         for value in values:
             if isinstance(value, Field):
                 needed = len(values) == 1 and not value.defaulted
-                self.trace.touches.add(Touch("read", value, needed=needed))
+                self.trace.uses.add(FieldUse("read", value, needed=needed))
         return values
 
     def _nested(self) -> "_Body":

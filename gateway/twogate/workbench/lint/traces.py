@@ -15,7 +15,7 @@ SELECTORS: tuple[Ref, ...] = (NAME, SERVER, KIND, PROGRAM)
 
 @dataclass(frozen=True)
 class Condition:
-    """One of the SELECTORS passes a test against one of some texts."""
+    """The rule applies only if one of the SELECTORS passes `test` against one of `texts`."""
 
     path: Ref
     test: Test
@@ -35,12 +35,12 @@ def passes(test: Test, value: object, text: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Touch:
-    """One use of a field.
+class FieldUse:
+    """One use of a field of `input`.
 
-    `read`: any. `compared`: with `constant`. `relied_on`: in a way that an absent field defeats,
-    such as `!=`. `missed`: the rule holds if the field is absent. `matched` and `ordered`: it
-    alone is held against `literals`, by `test` or by size.
+    `how` is `read` for any use; `compared` for one with `constant`; `relied_on` for one that an
+    absent field defeats, such as `!=`; `missed` if the rule holds when the field is absent; and
+    `matched` or `ordered` if the field alone is compared with `literals`, by `test` or by size.
     """
 
     how: Literal["read", "compared", "relied_on", "missed", "matched", "ordered"]
@@ -57,27 +57,27 @@ class Touch:
 
 @dataclass
 class Trace:
-    touches: set[Touch] = field(default_factory=set)
+    uses: set[FieldUse] = field(default_factory=set)
     conditions: set[Condition] = field(default_factory=set)
     present: set[Ref] = field(default_factory=set)
     """Fields that the rule tests for, so that it is plainly about calls that have them."""
 
     def add(self, other: "Trace") -> None:
-        self.touches |= other.touches
+        self.uses |= other.uses
         self.conditions |= other.conditions
         self.present |= other.present
 
-    def add_aside(self, other: "Trace") -> None:
+    def add_optional(self, other: "Trace") -> None:
         """Add what may fail without harm: the inside of a `not` or of a comprehension."""
-        kept = (touch for touch in other.touches if touch.how not in ("relied_on", "missed"))
-        self.touches.update(replace(touch, needed=False) for touch in kept)
+        kept = (use for use in other.uses if use.how not in ("relied_on", "missed"))
+        self.uses.update(replace(use, needed=False) for use in kept)
 
     def close(self) -> Self:
-        """At the end of a body, its conditions apply to all that it touched."""
-        self.touches = {
-            touch if touch.shared else replace(touch, scope=touch.scope | self.conditions)
-            for touch in self.touches
-            if touch.how != "relied_on" or not self._is_guarded(touch.field.path)
+        """End a body: its conditions now apply to all of its uses."""
+        self.uses = {
+            use if use.shared else replace(use, scope=use.scope | self.conditions)
+            for use in self.uses
+            if use.how != "relied_on" or not self._is_guarded(use.field.path)
         }
         return self
 
@@ -85,24 +85,24 @@ class Trace:
         return any(within(tested, path) for tested in self.present)
 
 
-def either(ways: Sequence[Trace]) -> Trace:
-    """The trace of a rule with these definitions."""
-    if len(ways) <= 1:
-        return ways[0] if ways else Trace()
-    touches = {
-        replace(touch, needed=False, shared=touch.how in ("read", "matched", "ordered"))
-        for way in ways
-        for touch in way.touches
+def either(branches: Sequence[Trace]) -> Trace:
+    """Combine the traces of a rule's alternative definitions."""
+    if len(branches) <= 1:
+        return branches[0] if branches else Trace()
+    uses = {
+        replace(use, needed=False, shared=use.how in ("read", "matched", "ordered"))
+        for branch in branches
+        for use in branch.uses
     }
-    shared = set.intersection(*(way.conditions for way in ways))
+    shared = set.intersection(*(branch.conditions for branch in branches))
     for path in SELECTORS:
-        each = [named(way.conditions, path) for way in ways]
+        each = [named(branch.conditions, path) for branch in branches]
         if all(each):
             shared.add(Condition(path, "equals", frozenset().union(*each)))
-    return Trace(touches, shared, set().union(*(way.present for way in ways)))
+    return Trace(uses, shared, set().union(*(branch.present for branch in branches)))
 
 
 def named(conditions: Iterable[Condition], path: Ref) -> frozenset[object]:
-    """The values that these conditions spell out for a selector."""
+    """Return the values that these conditions require a selector to equal."""
     spelt = (c for c in conditions if c.path == path and c.test == "equals" and not c.negated)
     return frozenset().union(*(condition.texts for condition in spelt))

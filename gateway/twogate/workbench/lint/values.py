@@ -67,7 +67,7 @@ def union(many: Iterable[Values]) -> Values:
 
 
 def fields_in(values: Values) -> Iterator[Field]:
-    """The fields without which these are undefined."""
+    """Yield the fields without which these values are undefined."""
     for value in values:
         if isinstance(value, Field):
             yield value
@@ -83,6 +83,8 @@ def computed(*operands: Values) -> Values:
 
 
 def marked(values: Values, *, defaulted: bool = False, assigned: bool = False) -> Values:
+    """Return the same values, with these marks on each field within."""
+
     def field(value: Field) -> Field:
         covered = len(value.path) if defaulted else value.defaulted
         return replace(value, defaulted=covered, assigned=assigned)
@@ -112,7 +114,7 @@ def keys_of(values: Values) -> Values:
 
 
 def members_of(values: Values, place: Place, keys: Values = UNKNOWN) -> Values:
-    """What `values[keys]` may be."""
+    """Return what `values[keys]` may be."""
     wanted = constants(keys)
     names = [key if isinstance(key, str) else None for key in wanted or [None]]
 
@@ -130,7 +132,7 @@ def members_of(values: Values, place: Place, keys: Values = UNKNOWN) -> Values:
 
 
 def constants(values: Values) -> frozenset[object] | None:
-    """None unless all of them are known."""
+    """Return the values as plain constants, or None unless all of them are known."""
     known = [value.value for value in values if isinstance(value, Constant)]
     return frozenset(known) if known and len(known) == len(values) else None
 

@@ -1,1 +1,1 @@
-"""Recorded decisions, made again: by a candidate policy, or by the one that made them."""
+"""Makes recorded decisions again, with a candidate policy or with the one that made them."""

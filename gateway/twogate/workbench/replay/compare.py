@@ -1,4 +1,4 @@
-"""Deciding again, and comparing the policy's part of each verdict with the recorded one."""
+"""Decides again, and compares the policy's part of each verdict with the recorded one."""
 
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
@@ -12,12 +12,12 @@ from twogate.permission.gate import policy_verdict
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.load import load_policy
 from twogate.workbench.replay.policies import StoredPolicies
-from twogate.workbench.replay.stored import MALFORMED, Cause, Stored
+from twogate.workbench.replay.stored import MALFORMED, StoredDecision, Unchecked
 from twogate.workbench.replay.trails import Entry, Trail
 from twogate_audit.read.selection import Selection
 
 ERROR = "error"
-"""In place of a decision that could not be made."""
+"""Stands in place of a decision that could not be made."""
 DEFAULT = "policy.default"
 _RECENT_CALLS = 10_000
 _NAMES = ("call_id", "id", "seq", "time", "session_id", "workspace", "principal", "tool")
@@ -25,9 +25,11 @@ _NAMES = ("call_id", "id", "seq", "time", "session_id", "workspace", "principal"
 
 @dataclass
 class Counts:
+    """How many decisions agreed, differed or could not be checked."""
+
     agreeing: int = 0
     differing: int = 0
-    unchecked: Counter[Cause] = field(default_factory=Counter)
+    unchecked: Counter[Unchecked] = field(default_factory=Counter)
     undecided: int = 0
     """Calls that ended before the policy gave a verdict, such as those with invalid input."""
 
@@ -37,33 +39,35 @@ class Counts:
 
 
 class Replay:
-    """Each method streams the decisions that differ, and adds to `counts`."""
+    """One pass over a trail. Each method yields the decisions that differ, and adds to `counts`."""
 
     def __init__(self, trail: Trail, selection: Selection) -> None:
         self._trail, self._selection = trail, selection
         self.counts = Counts()
 
     async def through(self, candidate: Policy) -> AsyncGenerator[JsonObject]:
+        """Yield the decisions that a candidate policy would change."""
         for entry in _without_repeats(self._trail.decisions(self._selection)):
             found = _read(entry)
-            if isinstance(found, Stored):
+            if isinstance(found, StoredDecision):
                 found = await _compared(entry, found, candidate, exactly=False)
             if difference := self._count(entry, found):
                 yield difference
 
     async def as_recorded(self) -> AsyncGenerator[JsonObject]:
+        """Yield the decisions that do not follow from their own stored input and policy."""
         async with aclosing(StoredPolicies(self._trail)) as policies:
             for entry in self._trail.decisions(self._selection):
                 found = _read(entry)
-                if isinstance(found, Stored):
+                if isinstance(found, StoredDecision):
                     found = await _checked(entry, found, policies)
                 if difference := self._count(entry, found):
                     yield difference
 
-    def _count(self, entry: Entry, found: JsonObject | Cause | None) -> JsonObject | None:
+    def _count(self, entry: Entry, found: JsonObject | Unchecked | None) -> JsonObject | None:
         if _is_undecided(entry):
             self.counts.undecided += 1
-        elif isinstance(found, Cause):
+        elif isinstance(found, Unchecked):
             self.counts.unchecked[found] += 1
         elif found is None:
             self.counts.agreeing += 1
@@ -74,12 +78,12 @@ class Replay:
 
 
 async def candidate_policy(settings: Settings) -> Policy:
-    """In the embedded engine: an OPA that gateways use must not be given a mere candidate."""
+    """Load a candidate in the embedded engine, never in an OPA that gateways use."""
     return await load_policy(replace(settings.policy, opa=None), settings.limits)
 
 
 def _without_repeats(entries: Iterator[Entry]) -> Iterator[Entry]:
-    """A call that waits for an approval is recorded when it asks, and again when it goes on."""
+    """Skip the second record of a call that waited for an approval and then went on."""
     asked: dict[str, None] = {}
     for entry in entries:
         if "approval" in entry.record:
@@ -96,26 +100,26 @@ def _is_undecided(entry: Entry) -> bool:
     return entry.record.get("decision") is None and not entry.record.get("started")
 
 
-def _read(entry: Entry) -> Stored | JsonObject | Cause | None:
+def _read(entry: Entry) -> StoredDecision | JsonObject | Unchecked | None:
     if _is_undecided(entry):
         return None
     if entry.payload is None:
-        return Cause.ERASED_INPUT if entry.erased else Cause.MISSING_INPUT
+        return Unchecked.ERASED_INPUT if entry.erased else Unchecked.MISSING_INPUT
     try:
-        stored = Stored.read(entry.record, entry.payload)
+        stored = StoredDecision.read(entry.record, entry.payload)
     except MALFORMED:
         return _difference(entry, None, None, "the record holds no readable input and rulings")
-    return Cause.MASKED_INPUT if stored.is_masked else stored
+    return Unchecked.MASKED_INPUT if stored.is_masked else stored
 
 
 async def _checked(
-    entry: Entry, stored: Stored, policies: StoredPolicies
-) -> JsonObject | Cause | None:
+    entry: Entry, stored: StoredDecision, policies: StoredPolicies
+) -> JsonObject | Unchecked | None:
     is_central = "revision" in entry.record
-    policy = Cause.CENTRAL_POLICY if is_central else await policies.get(entry.record["policy"])
+    policy = Unchecked.CENTRAL_POLICY if is_central else await policies.get(entry.record["policy"])
     if isinstance(policy, ConfigError):
         return _difference(entry, stored, None, f"the stored policy does not load: {policy}")
-    if isinstance(policy, Cause):
+    if isinstance(policy, Unchecked):
         fault = stored.contradiction()
         return _difference(entry, stored, None, fault) if fault else policy
     difference = await _compared(entry, stored, policy, exactly=True)
@@ -125,7 +129,7 @@ async def _checked(
 
 
 async def _compared(
-    entry: Entry, stored: Stored, policy: Policy, *, exactly: bool
+    entry: Entry, stored: StoredDecision, policy: Policy, *, exactly: bool
 ) -> JsonObject | None:
     facts, command_args = stored.payload["policy_input"], stored.payload["command_args"]
     try:
@@ -135,15 +139,15 @@ async def _compared(
     if not exactly:
         changed = after.decision is not stored.own.decision
         return _difference(entry, stored, after, None) if changed else None
-    if _grounds(after) != _grounds(stored.own):
+    if _rulings_without_wording(after) != _rulings_without_wording(stored.own):
         return _difference(entry, stored, after, "the stored policy rules otherwise")
     if fault := stored.contradiction():
         return _difference(entry, stored, after, fault) | {"before": entry.record.get("decision")}
     return None
 
 
-def _grounds(verdict: Verdict) -> list[object]:
-    """Without the wording, which may be masked, and in which the two engines may differ."""
+def _rulings_without_wording(verdict: Verdict) -> list[object]:
+    """Leave out reasons and hints, which may be masked, and in which engines may differ."""
     return [
         (one.decision, {replace(rule, reason="", hint=None) for rule in one.rules})
         for one in verdict.rulings
@@ -151,21 +155,23 @@ def _grounds(verdict: Verdict) -> list[object]:
 
 
 def _difference(
-    entry: Entry, stored: Stored | None, after: Verdict | None, fault: str | None
+    entry: Entry, stored: StoredDecision | None, after: Verdict | None, fault: str | None
 ) -> JsonObject:
     record = entry.record
     spelt_out = entry.payload.get("names") if isinstance(entry.payload, dict) else None
     names = record | spelt_out if isinstance(spelt_out, dict) else record
     before = stored.own if stored else None
-    telling = _telling(before, after)
+    explaining = _explaining_rulings(before, after)
     return {
         **{key: names.get(key) for key in _NAMES},
         "before": before.decision if before else record.get("decision"),
         "after": after.decision if after else ERROR,
         "before_rules": _rule_ids(before),
         "after_rules": _rule_ids(after),
-        "rules": _rule_ids(telling) if after else [],
-        "actions": [ruling.action.to_json() for ruling in telling.deciding] if telling else [],
+        "rules": _rule_ids(explaining) if after else [],
+        "actions": [ruling.action.to_json() for ruling in explaining.deciding]
+        if explaining
+        else [],
         "arguments": stored.payload.get("arguments") if stored else None,
         "recorded": record.get("decision"),
         "other_rulings": [
@@ -176,8 +182,8 @@ def _difference(
     }
 
 
-def _telling(before: Verdict | None, after: Verdict | None) -> Verdict | None:
-    """Only the rulings that moved, on the side that explains it: a rule that came, or went."""
+def _explaining_rulings(before: Verdict | None, after: Verdict | None) -> Verdict | None:
+    """Return the rulings that changed, from the side whose rules explain the change."""
     if before is None or after is None:
         return before
     decision = strictest((before.decision, after.decision))

@@ -1,4 +1,4 @@
-"""A first reading of a stranger's policy, in a process that can be ended.
+"""Reads a stranger's policy once in a process that can be killed, before it is read for real.
 
 The engine has a time limit, but the checks before it run in Python, and a few lines of Rego can
 keep them busy for hours.
@@ -23,7 +23,7 @@ _START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main
 
 
 async def refuse_if_costly(digest: str, source: JsonObject) -> None:
-    """Raises GatewayError. Any other fault is left for the real reading to name."""
+    """Raise GatewayError if reading takes too long. Other faults are left for the real reading."""
     command = [sys.executable, "-I", "-c", _START, str(Path(twogate.__file__).parent.parent)]
     refusal = f"the bundle is refused: its policy {digest}"
     try:

@@ -1,4 +1,4 @@
-"""A replay, as people read it."""
+"""Puts the result of a replay into lines of text."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -10,11 +10,11 @@ from twogate.workbench.replay.compare import ERROR, Counts
 
 _EXAMPLES = 3
 _MOST_GROUPS = 200
-"""A policy may put a call's own text in a rule's id, or in an error."""
+"""A limit is needed since a policy may put a call's own text in a rule's id, or in an error."""
 
 
 class Groups:
-    """Differences by rule. Of each group it keeps a count and a few examples."""
+    """Groups differences by rule, keeping a count and a few examples of each."""
 
     def __init__(self) -> None:
         self._sizes = Counter[str]()
@@ -42,6 +42,7 @@ class Groups:
 
 
 def summary_lines(counts: Counts, *, recorded: bool) -> Iterator[str]:
+    """Yield the closing lines of a replay's report."""
     checked = f"Checked {_decisions(counts.checked)}"
     if not counts.checked:
         found = counts.unchecked or counts.undecided

@@ -1,6 +1,6 @@
-"""Stored policies, put in force again.
+"""Puts stored policies in force again.
 
-Always in the embedded engine, and after the checks that every policy meets: these refuse each
+They always run in the embedded engine, after the checks that every policy meets. Those refuse each
 builtin that reaches the network, the files, the clock or the environment.
 """
 
@@ -15,13 +15,13 @@ from twogate.permission.policy.active import Policy
 from twogate.permission.policy.load import embedded_policy
 from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.workbench.replay.cost_check import refuse_if_costly
-from twogate.workbench.replay.stored import MALFORMED, Cause
+from twogate.workbench.replay.stored import MALFORMED, Unchecked
 from twogate.workbench.replay.trails import Trail
 
 _MOST_OPEN = 4
-"""Each has a process of its own."""
+"""Each open policy has a process of its own."""
 _MOST_FAILURES = 3
-"""Each may have used up the engine's time limit."""
+"""A policy is given up after this many failures, since each may use up the time limit."""
 _ROOTS = ("packs/", "paths/", "grants/")
 
 
@@ -29,14 +29,14 @@ class StoredPolicies:
     def __init__(self, trail: Trail) -> None:
         self._trail = trail
         self._open: dict[str, Policy] = {}
-        self._unusable: dict[str, Cause | ConfigError] = {}
+        self._unusable: dict[str, Unchecked | ConfigError] = {}
         self._failures = Counter[str]()
 
-    async def get(self, digest: str) -> Policy | Cause | ConfigError:
-        """An error says that what is stored cannot be the policy that decided."""
+    async def get(self, digest: str) -> Policy | Unchecked | ConfigError:
+        """Return the policy, or why it cannot be used. An error means that the record is wrong."""
         if digest in self._unusable:
             return self._unusable[digest]
-        found: Policy | Cause | ConfigError
+        found: Policy | Unchecked | ConfigError
         try:
             found = self._open.pop(digest, None) or await self._load(digest)
         except ConfigError as error:
@@ -52,21 +52,21 @@ class StoredPolicies:
     def note_failure(self, digest: str) -> None:
         self._failures[digest] += 1
         if self._failures[digest] >= _MOST_FAILURES:
-            self._unusable[digest] = Cause.FAILING_POLICY
+            self._unusable[digest] = Unchecked.FAILING_POLICY
 
     async def aclose(self) -> None:
         while self._open:
             await self._open.popitem()[1].aclose()
 
-    async def _load(self, digest: str) -> Policy | Cause:
+    async def _load(self, digest: str) -> Policy | Unchecked:
         source = self._trail.policy(digest)
-        if isinstance(source, Cause):
+        if isinstance(source, Unchecked):
             return source
         try:
             files, options = source["files"], source["options"]
             if digest_of(files, options) != digest:
                 if MASK.search(json.dumps(source)):
-                    return Cause.MASKED_POLICY
+                    return Unchecked.MASKED_POLICY
                 raise ConfigError("its source does not match its digest")
             # Other names are the engine's own.
             if not all(name.startswith(_ROOTS) and isinstance(files[name], str) for name in files):
@@ -79,5 +79,5 @@ class StoredPolicies:
         try:
             check_for_embedded(chosen.modules)
         except ConfigError:
-            return Cause.NEEDS_OPA
+            return Unchecked.NEEDS_OPA
         return await embedded_policy(chosen, Limits())

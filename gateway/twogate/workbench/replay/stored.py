@@ -14,7 +14,7 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 """What reading JSON of an unexpected shape raises."""
 
 
-class Cause(StrEnum):
+class Unchecked(StrEnum):
     """Why a decision cannot be checked."""
 
     ERASED_INPUT = "the input was erased"
@@ -29,7 +29,7 @@ class Cause(StrEnum):
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredDecision:
     record: Record
     payload: JsonObject
     verdict: Verdict

@@ -1,4 +1,4 @@
-"""Where recorded decisions and policies are read from."""
+"""Reads recorded decisions and policies from a log or from a bundle."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from twogate.model import JsonObject
-from twogate.workbench.replay.stored import Cause
+from twogate.workbench.replay.stored import Unchecked
 from twogate_audit.bundle.reader import Bundle
 from twogate_audit.bundle.verify import verify_bundle
 from twogate_audit.log.erasures import Erasures
@@ -27,18 +27,20 @@ class Entry:
 
 
 class Trail(Protocol):
+    """A source of recorded decisions."""
+
     is_foreign: bool
-    """Whether anyone could have made it."""
+    """Whether it comes from outside, so that anyone could have made it."""
 
     def decisions(self, selection: Selection) -> Iterator[Entry]:
-        """Those of the selection's period, session and workspace, oldest first."""
+        """Yield the decisions of the selection's period, session and workspace, oldest first."""
 
-    def policy(self, digest: str) -> JsonObject | Cause:
-        """The `files` and `options` that are stored under this digest."""
+    def policy(self, digest: str) -> JsonObject | Unchecked:
+        """Return the `files` and `options` that are stored under this digest."""
 
 
 class LogTrail:
-    """No snapshot stays open while a policy is evaluated."""
+    """Reads a log in pages, so that no transaction stays open while a policy is evaluated."""
 
     is_foreign = False
 
@@ -58,12 +60,14 @@ class LogTrail:
                         entry = self._entry(transaction, record)
                     yield entry
 
-    def policy(self, digest: str) -> JsonObject | Cause:
+    def policy(self, digest: str) -> JsonObject | Unchecked:
         with self._store.reading() as transaction:
             if (record := query.latest(transaction, "sources = ?", label(digest))) is None:
-                return Cause.MISSING_POLICY
+                return Unchecked.MISSING_POLICY
             entry = self._entry(transaction, record)
-        return entry.payload or (Cause.ERASED_POLICY if entry.erased else Cause.MISSING_POLICY)
+        return entry.payload or (
+            Unchecked.ERASED_POLICY if entry.erased else Unchecked.MISSING_POLICY
+        )
 
     def _entry(self, transaction: Transaction, record: Record) -> Entry:
         payload = query.payload(transaction, record)
@@ -73,6 +77,8 @@ class LogTrail:
 
 
 class BundleTrail:
+    """Reads an exported bundle."""
+
     is_foreign = True
 
     def __init__(self, path: Path) -> None:
@@ -85,8 +91,8 @@ class BundleTrail:
             if _is_selected(entry.record, selection):
                 yield Entry(entry.record, entry.payload, entry.erased)
 
-    def policy(self, digest: str) -> JsonObject | Cause:
-        return self._bundle.policy(digest) or Cause.MISSING_POLICY
+    def policy(self, digest: str) -> JsonObject | Unchecked:
+        return self._bundle.policy(digest) or Unchecked.MISSING_POLICY
 
 
 def _is_selected(record: Record, selection: Selection) -> bool:
