@@ -5,17 +5,17 @@ import re
 
 from support.hooks import before
 from support.real_agents import Claude, Codex, Gemini, call
-from twogate.agents.events import read_event
-from twogate.agents.intents import use_of
-from twogate.agents.mcp_servers import tool_of
+from twogate.agents.adapter import adapter_of
 from twogate.config.settings import Limits
+from twogate.entrances.hooks.payloads import read_event
 
 
 def unknown(site, agent, names):
     def is_known(name):
         payload = json.dumps(before(site, agent, name, {})).encode()
         event = read_event(agent, payload, str(site.ws), site.env, Limits())
-        return use_of(event, tool_of(event, None)) is not None
+        adapter = adapter_of(agent)
+        return adapter.own_tool(event, adapter.called_tool(event, None)) is not None
 
     return sorted(name for name in names if not is_known(name))
 

@@ -4,9 +4,9 @@ import pytest
 
 from support.real_agents import Claude, Codex, Gemini, merge_json
 from twogate.actions.files import Paths
-from twogate.agents.own_rules import own_verdict
 from twogate.config.settings import Settings
 from twogate.isolation.secrets import Secrets
+from twogate.pipeline.agent_rules import own_verdict
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ from starlette.exceptions import HTTPException
 
 import twogate
 from support.harness import ROOT
-from twogate import model
+from twogate import known_agents, model
 from twogate.cli import hook
 from twogate.cli.app import app as cli
 from twogate.config.grants import read_grants
@@ -32,7 +32,6 @@ from twogate.config.values import Value
 from twogate.console import app as console
 from twogate.console import audit as audit_page
 from twogate.entrances import call_shapes, requests
-from twogate.entrances.hooks.client import AGENTS
 from twogate.entrances.http import app as api
 from twogate.entrances.http import guard, mcp_endpoint
 from twogate.errors import InputError
@@ -70,7 +69,7 @@ def _allowed(hint):
 
 def commands():
     # `hook` is dispatched before typer loads, and reads its own arguments.
-    found = {f"twogate hook <1: agent> = {agent}" for agent in AGENTS}
+    found = {f"twogate hook <1: agent> = {agent}" for agent in known_agents.names()}
     found |= {f"twogate init <1: agent> = {agent}" for agent in agents.AGENTS}
     found |= {f"twogate hook {flag} VALUE" for flag in re.findall(r"--[a-z-]+", hook.HELP)}
     for name, command in each_command():

@@ -23,6 +23,8 @@ _SEPARATOR = re.compile(r"[;&|\n()`]")
 
 @dataclasses.dataclass(frozen=True)
 class OwnVerdict:
+    """An objection to a command by one of the agent's own rules."""
+
     decision: Decision
     reason: str
 
@@ -33,7 +35,7 @@ class OwnVerdict:
 
 
 class Command:
-    """It is parsed when a rule first needs that, so having no rules costs nothing."""
+    """A command that is parsed only when a rule needs that, so having no rules costs nothing."""
 
     def __init__(self, text: str, cwd: str | None, paths: Paths) -> None:
         self.text, self.cwd, self._paths = text, cwd, paths
@@ -53,12 +55,12 @@ class Command:
         return list(dict.fromkeys([self.text.strip(), *parts]))
 
     def files(self, access: Access) -> list[str]:
-        """Each by the name that the command uses, and with its links resolved."""
+        """Return the files that it reads or writes, both as named and with links resolved."""
         return list(self._followed[1].seen[access])
 
     @cached_property
-    def _followed(self) -> tuple[tuple[Action, ...], "_NotingPaths"]:
-        paths = _NotingPaths(self._paths)
+    def _followed(self) -> tuple[tuple[Action, ...], "_RecordingPaths"]:
+        paths = _RecordingPaths(self._paths)
         return command_actions(self.text, paths, self.cwd), paths
 
     @cached_property
@@ -71,8 +73,8 @@ class Command:
         return found
 
 
-class _NotingPaths(Paths):
-    """Actions hold only resolved paths. Rules need every name."""
+class _RecordingPaths(Paths):
+    """Records each path as it is named, which rules need and an action does not hold."""
 
     def __init__(self, paths: Paths) -> None:
         super().__init__(paths.workspace, paths.secrets)

@@ -1,4 +1,4 @@
-"""Finds the Markdown files that define an agent's skills and subagents."""
+"""Reads the Markdown files that define an agent's skills and subagents."""
 
 import os
 import re
@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from twogate.agents.claude import rules
 from twogate.agents.events import Event
-from twogate.agents.settings_files import home
-from twogate.entrances.hooks.agent_settings import additional_folders, plugin_folders
+from twogate.agents.tools import opaque
 from twogate.errors import InputError
+from twogate.model import Action
 
 _LONGEST_WALK = 10.0
 _HEADER = re.compile(r"\s*---\s*?\n(.*?)\n---", re.S)
@@ -19,15 +18,22 @@ _HEADER = re.compile(r"\s*---\s*?\n(.*?)\n---", re.S)
 
 @dataclass(frozen=True)
 class Definition:
+    """The file of a skill or a subagent."""
+
     path: Path
     text: str
 
     def field(self, key: str) -> str | None:
-        """The text under a key of its header. Agents accept headers that a YAML parser refuses."""
+        """Return the text under a header's key. Agents accept headers that YAML does not."""
         header = _HEADER.match(self.text)
         pattern = rf"(?:^[- ]*|[{{,] *)[\"']?{key}[\"']? *:(.*(?:\n[ -].*)*)"
         found = re.search(pattern, header[1], re.M) if header else None
         return found[1].strip() if found else None
+
+    @property
+    def is_remote(self) -> bool:
+        has_card = any(self.field(f"agent_card_{form}") for form in ("url", "json"))
+        return has_card or "remote" in (self.field("isolation") or "")
 
     def is_named(self, name: str) -> bool:
         """A qualified name, such as `plugin:review`, counts by its last part."""
@@ -36,49 +42,26 @@ class Definition:
         return name.rpartition(":")[2] in (each.rpartition(":")[2] for each in (by_place, *stated))
 
 
-def skills_named(event: Event, name: str) -> list[Definition]:
-    """Several may share a name, and any of them may be meant."""
-    folders = [*_claude_folders(event), Path(event.root, name.rpartition(":")[0], ".claude")]
-    files = files_below(folder / kind for folder in folders for kind in ("skills", "commands"))
-    found = _named(name, files)
-    if ":" in name or not found:  # a plugin may keep them anywhere in its folder
-        found += _named(name, files_below(plugin_folders(event)))
-    # Claude Code also loads those of a subfolder, once it has worked there.
-    return found or _named(name, (f for f in files_below([event.root]) if "/.claude/" in f))
+def subagent_name(event: Event) -> str:
+    """Return the name of the subagent that the call starts, or an empty one."""
+    return event.text("tool_input", "subagent_type") or event.text("tool_input", "agent_name")
 
 
-def subagents_named(event: Event, name: str) -> list[Definition]:
-    if event.agent == "claude":
-        folders = [each / "agents" for each in _claude_folders(event)]
-        found = _named(name, files_below(folders))
-        return [*found, *_named(name, files_below(plugin_folders(event) if ":" in name else ()))]
-    user = Path(event.env.get("GEMINI_CLI_HOME") or home(event.env)) / ".gemini"
-    folders = [Path(event.root, ".gemini/agents"), user / "agents"]
-    # One of Gemini's files can list several agents.
-    entry = re.compile(rf"\bname[\"']? *: *[\"']?{re.escape(name)}(?![\w-])")
-    every = _read(files_below([*folders, *user.glob("extensions/*/agents")]))
-    return [each for each in every if entry.search(each.text)]
+def remote_actions(subagents: Iterable[Definition], isolation: object = None) -> Iterator[Action]:
+    """Yield an action if the call's `isolation`, or a definition, puts a subagent elsewhere."""
+    if isolation not in (None, "worktree") or any(each.is_remote for each in subagents):
+        yield opaque("the subagent runs on another machine, beyond these hooks")
 
 
-def _claude_folders(event: Event) -> list[Path]:
-    places = (Path(event.root), Path(event.cwd))
-    above = [folder for place in places for folder in (place, *place.parents)]
-    holders = dict.fromkeys((rules.MANAGED, *above, *additional_folders(event)))
-    return [rules.user_folder(event.env), *(folder / ".claude" for folder in holders)]
-
-
-def _named(name: str, files: Iterable[str]) -> list[Definition]:
-    return [each for each in _read(files) if each.is_named(name)]
-
-
-def _read(files: Iterable[str]) -> Iterator[Definition]:
+def read_definitions(files: Iterable[str]) -> Iterator[Definition]:
+    """Read those of these files that are Markdown."""
     for file in dict.fromkeys(files):
         if file.lower().endswith(".md") and os.path.isfile(file) and os.access(file, os.R_OK):
             yield Definition(Path(file), Path(file).read_text("utf-8-sig", "replace"))
 
 
 def files_below(folders: Iterable[Path | str]) -> Iterator[str]:
-    """Links are followed, since skills are often installed as links."""
+    """Yield every file below these folders. Links are followed, since skills often are links."""
     deadline = time.monotonic() + _LONGEST_WALK
     for top in folders:
         for folder, below, names in os.walk(top, followlinks=True):

@@ -1,34 +1,33 @@
-"""An answer, as each agent wants to hear it. Only the standard library is used, so that a
-denial can be given whatever else is broken.
+"""What an agent calls its hook events, and the JSON in which it wants a hook's answer.
+
+Dialects use only the standard library, so that a denial can be given whatever else is broken.
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Stage = Literal[
-    "request", "before", "prompt", "after", "stop", "start", "end", "compaction", "other"
-]
+from twogate import known_agents
 
-_STAGES: dict[Stage, tuple[str, ...]] = {
-    "request": ("userpromptsubmit", "beforeagent"),
-    "before": (
-        *("pretooluse", "beforetool"),
-        *("beforeshellexecution", "beforemcpexecution", "beforereadfile"),
-    ),
-    "prompt": ("permissionrequest",),
-    "after": ("posttooluse", "posttoolusefailure", "aftertool"),
-    "stop": ("stop", "afteragent"),
-    "start": ("sessionstart",),
-    "end": ("sessionend",),
-    "compaction": ("precompact", "postcompact"),
-}
-_CHECKED_AFTERWARDS = ("grep_search", "search_file_content")
-"""Gemini's searches, which cannot be told to leave secret files out."""
+Stage = Literal[
+    "request",  # the user's request is about to go to the model
+    "before",  # a tool is about to run
+    "prompt",  # the agent is about to ask its user about a call
+    "after",  # a tool has run
+    "stop",  # the agent is about to end its turn
+    "session_started",
+    "session_ended",
+    "compaction_started",
+    "compaction_finished",
+    "other",
+]
 
 
 @dataclass(frozen=True)
 class Reply:
+    """Twogate's answer to one event, in no agent's dialect."""
+
     decision: Literal["allow", "ask", "deny"] | None = None
     """None raises no objection, and leaves the agent's own prompts as they are."""
     reason: str = ""
@@ -40,104 +39,129 @@ class Reply:
     """What the model reads in place of the tool's result."""
 
 
-def stage_of(payload: Any) -> Stage:
-    """What cannot be told apart from a call about to run is taken for one."""
-    name = payload.get("hook_event_name") if isinstance(payload, dict) else None
-    if not isinstance(name, str) or not name:
-        return "before"
-    return next((stage for stage, names in _STAGES.items() if name.lower() in names), "other")
+class Dialect:
+    """The events and answers that most agents share. An agent's `dialect.py` sets `DIALECT` to
+    an instance of this or of a subclass."""
+
+    events: Mapping[str, Stage] = {
+        "UserPromptSubmit": "request",
+        "PreToolUse": "before",
+        "PermissionRequest": "prompt",
+        "PostToolUse": "after",
+        "PostToolUseFailure": "after",
+        "Stop": "stop",
+        "SessionStart": "session_started",
+        "SessionEnd": "session_ended",
+        "PreCompact": "compaction_started",
+        "PostCompact": "compaction_finished",
+    }
+    checked_afterwards: tuple[str, ...] = ()
+    """The tools whose result is withheld unless Twogate could check it for secrets."""
+    silence = b""
+    """The answer that says nothing."""
+
+    def is_guest_of(self, agent: str, payload: dict[str, Any]) -> bool:
+        """Whether this agent sent the payload, although to a hook that names another agent."""
+        return False
+
+    def before(self, reply: Reply) -> dict[str, Any]:
+        """Return the answer to a call that is about to run."""
+        return hook_output(
+            "PreToolUse",
+            permissionDecision=reply.decision,
+            permissionDecisionReason=reply.reason,
+            updatedInput=reply.arguments,
+        )
+
+    def note(self, event: str, text: str) -> dict[str, Any]:
+        """Return the answer that adds a note to a tool's result."""
+        return hook_output(event, additionalContext=text)
+
+    def replacement(self, event: str, reply: Reply) -> dict[str, Any]:
+        """Return the answer that puts `reply.output` in the place of a tool's result."""
+        output = reply.output
+        text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+        return self.block(f"{reply.reason}\nIts result:\n{text}")
+
+    def block(self, reason: str) -> dict[str, Any]:
+        """Return the answer that holds back a request, or sends a stopping agent back to work."""
+        return {"decision": "block", "reason": reason}
+
+    def render(self, stage: Stage, event: str, reply: Reply) -> bytes:
+        """Return the hook's standard output."""
+        # A tool's result is withheld in the words that would have stopped the tool.
+        if stage == "before" or reply.decision == "deny":
+            answer = self.before(reply)
+        elif stage == "prompt" and reply.decision == "allow":
+            answer = hook_output(event, decision={"behavior": "allow"})
+        elif stage == "after" and reply.output is not None:
+            answer = self.replacement(event, reply)
+        elif stage == "after" and reply.reason:
+            answer = self.note(event, reply.reason)
+        elif stage in ("stop", "request") and reply.reason:
+            answer = self.block(reply.reason)
+        else:
+            answer = {}
+        return f"{json.dumps(answer)}\n".encode() if answer else self.silence
 
 
-def speaker(agent: str, payload: Any) -> str:
-    """Cursor also runs the hooks in Claude Code's settings."""
-    is_cursor = agent == "claude" and isinstance(payload, dict) and "cursor_version" in payload
-    return "cursor" if is_cursor else agent
-
-
-def loosely(payload: bytes) -> Any:
-    """Whatever can be read of a payload, to address an answer by. Nothing is permitted on this."""
-    try:
-        return json.loads(payload.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError):
-        return None
-
-
-def render(agent: str, stage: Stage, event: str, reply: Reply) -> bytes:
-    if stage == "before":
-        answer = _BEFORE[agent](reply)
-    elif stage == "prompt" and reply.decision == "allow":
-        answer = _specific(event, decision={"behavior": "allow"})
-    elif stage == "after" and reply.output is not None:
-        answer = _replacement(agent, event, reply)
-    elif stage == "after" and reply.reason:
-        note = reply.reason
-        cursor = {"additional_context": note}
-        answer = cursor if agent == "cursor" else _specific(event, additionalContext=note)
-    elif stage in ("stop", "request") and reply.reason:
-        cursor = {"followup_message": reply.reason}
-        answer = cursor if agent == "cursor" else {"decision": "block", "reason": reply.reason}
-    else:
-        answer = {}
-    return f"{json.dumps(answer)}\n".encode() if answer or agent == "cursor" else b""
-
-
-def failure(agent: str, payload: bytes, cause: str) -> tuple[bytes, bytes]:
-    """Standard output and error. Only a call can be denied: blocking a stop would never end."""
-    read = loosely(payload)
-    if stage_of(read) == "after" and read.get("tool_name") in _CHECKED_AFTERWARDS:
-        reason = f"Twogate: The result could not be checked for secrets: {cause}"
-        return render(agent, "before", "", Reply("deny", reason)), b""
-    if stage_of(read) != "before":
-        return b"", f"twogate: this event was not recorded: {cause}\n".encode(errors="replace")
-    reason = (
-        f"Twogate: Gateway error: {cause.rstrip('.')}. Nothing ran. This is a fault in Twogate or "
-        "its set-up, and changing the call will not help. Tell the user; `twogate doctor` may help."
-    )
-    return render(speaker(agent, read), "before", "", Reply("deny", reason)), b""
-
-
-def _specific(event: str, **fields: Any) -> dict[str, Any]:
+def hook_output(event: str, **fields: Any) -> dict[str, Any]:
+    """Return a `hookSpecificOutput` with the fields that are not empty."""
     given = {key: value for key, value in fields.items() if value}
     return {"hookSpecificOutput": {"hookEventName": event, **given}} if given else {}
 
 
-def _replacement(agent: str, event: str, reply: Reply) -> dict[str, Any]:
-    if agent == "claude":
-        return _specific(event, updatedToolOutput=reply.output, additionalContext=reply.reason)
-    if agent == "cursor":
-        return {"updated_mcp_tool_output": reply.output, "additional_context": reply.reason}
-    return {"decision": "block", "reason": f"{reply.reason}\nIts result:\n{reply.output}"}
+def dialect_of(agent: str) -> Dialect:
+    """Return the dialect of the agent with this name."""
+    dialect: Dialect = known_agents.load(agent, "dialect").DIALECT
+    return dialect
 
 
-def _claude(reply: Reply) -> dict[str, Any]:
-    return _specific(
-        "PreToolUse",
-        permissionDecision=reply.decision,
-        permissionDecisionReason=reply.reason,
-        updatedInput=reply.arguments,
-    )
+def sender(agent: str, payload: Any) -> str:
+    """Return the agent that sent this payload to `agent`'s hook."""
+    others = known_agents.names() if isinstance(payload, dict) else []
+    return next((name for name in others if dialect_of(name).is_guest_of(agent, payload)), agent)
 
 
-def _codex(reply: Reply) -> dict[str, Any]:
-    """Codex runs the tool after an `ask`, and takes an `allow` only together with a rewrite."""
-    if reply.decision in ("deny", "ask"):
-        return _claude(Reply("deny", reply.reason))
-    return _claude(Reply("allow", arguments=reply.arguments)) if reply.arguments else {}
+def stage_of(agent: str, payload: Any) -> Stage:
+    """Return the stage of a payload's event. One that names no event counts as a call.
+
+    Other agents' names count too, so that a hook which was copied between agents lets no call by.
+    """
+    name = payload.get("hook_event_name") if isinstance(payload, dict) else None
+    if not isinstance(name, str) or not name:
+        return "before"
+    for each in (agent, *known_agents.names()):
+        for event, stage in dialect_of(each).events.items():
+            if event.lower() == name.lower():
+                return stage
+    return "other"
 
 
-def _gemini(reply: Reply) -> dict[str, Any]:
-    if reply.decision in ("deny", "ask"):
-        return {"decision": "deny", "reason": reply.reason}
-    decided = {"decision": "allow"} if reply.decision else {}
-    return decided | _specific("BeforeTool", tool_input=reply.arguments)
+def lenient_json(data: bytes) -> Any:
+    """Return whatever can be read of this JSON, or None. No call is permitted on such a reading."""
+    try:
+        return json.loads(data.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
 
 
-def _cursor(reply: Reply) -> dict[str, Any]:
-    """With `failClosed`, silence would be a denial."""
-    answer: dict[str, Any] = {"permission": reply.decision or "allow"}
-    if reply.reason:
-        answer |= {"user_message": reply.reason, "agent_message": reply.reason}
-    return answer | ({"updated_input": reply.arguments} if reply.arguments else {})
+def failure_answer(agent: str, data: bytes, cause: str) -> tuple[bytes, bytes]:
+    """Return the standard output and error of a hook that could not do its work.
 
-
-_BEFORE = {"claude": _claude, "codex": _codex, "gemini": _gemini, "cursor": _cursor}
+    Only a call is denied: an agent that was not allowed to stop would never end.
+    """
+    payload = lenient_json(data)
+    agent = sender(agent, payload)
+    dialect, stage = dialect_of(agent), stage_of(agent, payload)
+    if stage == "after" and payload.get("tool_name") in dialect.checked_afterwards:
+        reason = f"Twogate: The result could not be checked for secrets: {cause}"
+    elif stage == "before":
+        reason = (
+            f"Twogate: Gateway error: {cause.rstrip('.')}. Nothing ran. This is a fault in Twogate "
+            "or its set-up, and changing the call will not help. Tell the user; `twogate doctor` "
+            "may help."
+        )
+    else:
+        return b"", f"twogate: this event was not recorded: {cause}\n".encode(errors="replace")
+    return dialect.render(stage, "", Reply("deny", reason)), b""

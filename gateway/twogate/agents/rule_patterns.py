@@ -1,4 +1,4 @@
-"""The patterns that Claude Code's and Cursor's rules are written in."""
+"""Matches rules of the form `Tool(pattern)`, which several agents use."""
 
 import os
 import re
@@ -16,19 +16,19 @@ _ESCAPE = re.compile(r"\\([*()\\])")
 
 
 def split_rule(rule: str) -> tuple[str, str]:
-    """`Tool(pattern)` as its two parts. A bare `Tool` has an empty pattern."""
+    """Split `Tool(pattern)` in two. A bare `Tool` has an empty pattern."""
     found = _RULE.fullmatch(rule)
     return (found[1], found[2].strip()) if found else (rule.strip(), "")
 
 
 def fits(pattern: str, texts: Iterable[str]) -> bool:
-    """`*` stands for any text."""
+    """Whether one of the texts matches the pattern, in which `*` stands for anything."""
     pieces = [_ESCAPE.sub(r"\1", piece) for piece in _STAR.split(pattern)]
     return any(_holds(text, pieces) for text in texts)
 
 
 def _holds(text: str, pieces: list[str]) -> bool:
-    # No regular expression, which a long command could keep backtracking.
+    # A long command could keep a regular expression backtracking.
     if len(pieces) == 1:
         return text == pieces[0]
     first, *middle, last = pieces

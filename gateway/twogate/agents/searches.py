@@ -1,66 +1,31 @@
-"""What an agent's search tool reaches: the files in its folder, and what its glob adds."""
+"""Finds what the glob of an agent's search reaches, and makes globs that leave files out."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 
 from twogate.actions.braces import MOST_WORDS, expand_braces
 from twogate.actions.files import Paths
-from twogate.actions.searches.filters import ByName, Ripgrep
-from twogate.actions.searches.ignores import GIT, RIPGREP
-from twogate.actions.searches.search import Search, searched
 from twogate.actions.shell.globs import aims_at_secret
 from twogate.actions.unfollowed import unfollowed
-from twogate.agents.events import Event
-from twogate.entrances.hooks.search_masks import GEMINI_SEARCHES
+from twogate.isolation.secrets import Secrets
 from twogate.model import Action
 
 _WILDCARD = re.compile(r"[*?\[(]")
-_ENDING = re.compile(r"\*\.[\w{},]+\Z")
+_LONGEST_WALK = 20.0
 
 
-def opened_below(event: Event, folder: Action) -> Action:
-    """The read of a folder, by a tool that opens the files in it."""
-    glob = event.text("tool_input", "glob")
-    search: Search
-    if event.agent == "cursor":
-        # Its hooks cannot be relied on to change a search or its result, so it is refused.
-        search = Ripgrep(
-            globs=(*filter(None, [glob]), "!.git"),
-            types=tuple(filter(None, [event.text("tool_input", "type")])),
-            hidden=True,
-            ignore_files=(".cursorignore", *RIPGREP),
-            remedy="give a `path` or a `glob` that leaves it out, such as '*.py'",
-        )
-    elif event.agent == "claude":
-        globs = (*_pieces(glob), "!.git")
-        search = Ripgrep(globs=globs, hidden=True, skips_secrets=True, can_leave_out=True)
-    elif event.tool in GEMINI_SEARCHES:
-        # It uses ripgrep, git grep or grep, which agree only on a pattern for a name's ending.
-        glob = event.text("tool_input", "include_pattern") or event.text("tool_input", "include")
-        search = Ripgrep(
-            globs=(*_ENDING.findall(glob), "!.git"),
-            hidden=True,
-            ignore_files=() if event.arguments.get("no_ignore") else (GIT,),
-            skips_secrets=True,
-            remedy="give a `dir_path` or an `include_pattern` that leaves it out, such as '*.py'",
-        )
-    else:
-        is_wide = event.arguments.get("useDefaultExcludes") is False
-        skipped = () if is_wide else (".git", "node_modules")
-        search = ByName(skipped_folders=skipped, skips_secrets=True, can_leave_out=True)
-    return searched(folder, search)
-
-
-def _pieces(glob: str) -> Iterator[str]:
-    """Claude Code splits a filter at spaces, and at commas outside braces."""
+def split_globs(glob: str) -> Iterator[str]:
+    """Split a filter at spaces, and at commas outside braces, as some agents do."""
     for word in glob.split():
         yield from [word] if "{" in word else filter(None, word.split(","))
 
 
 def glob_actions(glob: str, folder: str, paths: Paths, *, opens: bool) -> Iterator[Action]:
-    """Unless it `opens` the files that match, it reads only the folders that list them."""
-    for piece in dict.fromkeys((glob, *_pieces(glob))):
+    """Yield a glob's reads. Unless the tool `opens` what matches, it reads only the folders."""
+    for piece in dict.fromkeys((glob, *split_globs(glob))):
         if not piece or piece.startswith("!"):
             continue
         spellings = expand_braces(list(piece))
@@ -83,3 +48,42 @@ def _reached(pattern: str, folder: str, paths: Paths, opens: bool) -> Iterator[A
     whole = os.path.normpath(os.path.join(start, *rest))
     if opens and rest and aims_at_secret(whole, paths.secrets, dots=True):
         yield Action("read", {**paths.action("read", whole).facts, "secret": True})
+
+
+def secret_endings(folder: str, secrets: Secrets) -> list[str]:
+    """Return how the paths of a folder's secret files end. Raises TimeoutError if it is too large.
+
+    They come from the files that are there, since no glob says "but not .env.example".
+    """
+    endings = []
+    for relative in _secrets_below(folder, secrets):
+        name = relative.rpartition("/")[2]
+        endings.append(name if secrets.covers(f"/{name}") else relative)
+    return endings
+
+
+def _secrets_below(folder: str, secrets: Secrets) -> Iterator[str]:
+    deadline = time.monotonic() + _LONGEST_WALK
+    real = os.path.realpath(folder)
+    starts = tuple(start for start, _ in secrets.places)
+    waiting = [(real, "")]
+    while waiting:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        here, prefix = waiting.pop()
+        with contextlib.suppress(OSError, ValueError), os.scandir(here) as entries:
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                covers = secrets.covers_folder if is_folder else secrets.covers
+                may_be = secrets.could_be_named(entry.name) or entry.path.startswith(starts)
+                if may_be and covers(entry.path):
+                    yield prefix + entry.name
+                elif is_folder:
+                    waiting.append((entry.path, f"{prefix}{entry.name}/"))
+
+
+def globs_for(endings: Iterable[str]) -> list[str]:
+    """Return globs for the paths that end in these ways."""
+    # The agents split a filter at spaces and commas, and differ in their escapes.
+    plain = (re.sub(r"[\x00-\x20,*?\[\]{}()!\\]", "?", ending) for ending in endings)
+    return sorted({"**/" + re.sub(r"[\s\ufeff\ud800-\udfff]+", "*", ending) for ending in plain})

@@ -1,11 +1,13 @@
-"""Reading an agent's settings, again only when they change."""
+"""Reads an agent's settings files, and reads them again only when they change."""
 
+import contextlib
 import json
 import os
 import re
 import stat
 import time
-from collections.abc import Callable, Mapping
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -16,14 +18,14 @@ from twogate.formats.text import read_text
 T = TypeVar("T")
 
 # A file that is changed twice within one tick of its clock keeps its stamp.
-_SETTLED_NS = 2_000_000_000
+_CLOCK_TICK_NS = 2_000_000_000
 _STRING = r'"(?>(?:[^"\\\n]|\\.)*)"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 
 def loaded(path: Path, parse: Callable[[str], T]) -> T:
-    """An absent file is parsed as an empty one. Any other trouble is a ConfigError."""
+    """Parse a file, taking an absent one for empty. Raises ConfigError for any other trouble."""
     try:
         found = path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -32,14 +34,14 @@ def loaded(path: Path, parse: Callable[[str], T]) -> T:
         raise ConfigError(f"cannot be read: {error.strerror}", path) from error
     if not stat.S_ISREG(found.st_mode) and os.path.realpath(path) != os.devnull:
         raise ConfigError("is not a file", path)
-    if time.time_ns() - found.st_ctime_ns < _SETTLED_NS:
+    if time.time_ns() - found.st_ctime_ns < _CLOCK_TICK_NS:
         return _read(path, parse)
     stamp = (found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-    return cast(T, _remembered(path, parse, stamp))
+    return cast(T, _read_cached(path, parse, stamp))
 
 
 @lru_cache(maxsize=256)
-def _remembered(path: Path, parse: Callable[[str], object], stamp: tuple[int, ...]) -> object:
+def _read_cached(path: Path, parse: Callable[[str], object], stamp: tuple[int, ...]) -> object:
     return _read(path, parse)
 
 
@@ -50,7 +52,15 @@ def _read(path: Path, parse: Callable[[str], T]) -> T:
         raise ConfigError(str(error), path) from error
 
 
+def read_or_empty(path: Path) -> Any:
+    """Parse a JSON or TOML file. One that does not load is empty, as it is to the agent."""
+    with contextlib.suppress(ConfigError):
+        return loaded(path, tomllib.loads if path.suffix == ".toml" else json_settings)
+    return {}
+
+
 def listed(folder: Path, suffix: str) -> list[Path]:
+    """Return a folder's files with this suffix, in order. An absent folder has none."""
     try:
         names = sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -62,11 +72,12 @@ def listed(folder: Path, suffix: str) -> list[Path]:
 
 
 def home(env: Mapping[str, str]) -> Path:
+    """Return the home folder of the agent whose environment this is."""
     return Path(env.get("HOME") or Path.home())
 
 
 def project_folders(project: Path, cwd: str | None) -> list[Path]:
-    """From the root of the project's repository down to where the command starts."""
+    """Return the folders from the root of the project's repository down to `cwd`."""
     above = [project, *project.parents]
     top = next((folder for folder in above if os.path.exists(folder / ".git")), project)
     start = Path(cwd) if cwd and Path(cwd).is_relative_to(project) else project
@@ -74,13 +85,13 @@ def project_folders(project: Path, cwd: str | None) -> list[Path]:
 
 
 def json_settings(text: str) -> Any:
-    """Comments and trailing commas are passed over."""
+    """Parse JSON that may have comments and trailing commas."""
     text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
     return json.loads(_LAST_COMMA.sub(r"\1", text)) if text.strip() else {}
 
 
 def entries(settings: Any, key: str, kind: type[T]) -> list[T]:
-    """The list under a dotted key. A single entry counts as a list of one."""
+    """Return the list under a dotted key. A single entry counts as a list of one."""
     for name in key.split("."):
         if not isinstance(settings, dict):
             raise ValueError(f"what should hold `{name}` is not an object")
@@ -97,3 +108,16 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def first_setting(files: Iterable[Any], *keys: str) -> Any:
+    """Return a setting's value from the first of these parsed files that has it."""
+    values = (dig(settings, *keys) for settings in files)
+    return next((value for value in values if value is not None), None)
+
+
+def members(files: Iterable[Any], key: str) -> Iterator[tuple[str, Any]]:
+    """Yield the members of the object that each of these parsed files has under this key."""
+    for settings in files:
+        found = dig(settings, key)
+        yield from found.items() if isinstance(found, dict) else ()

@@ -97,16 +97,13 @@ def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -
 def _warn_of_tools(names: list[str], settings: Settings) -> None:
     import asyncio
 
-    from twogate.agents.intents import USES
+    from twogate.agents.adapter import all_tools
     from twogate.workbench.allow import unknown_tools
-    from twogate.workbench.lint.agent_tools import TOOLS
 
     # These give no `call` action, which is all that the grant of a tool allows.
-    by_action = {
-        name for uses in USES.values() for name in uses if uses[name].kind not in ("call", "inert")
-    }
+    by_action = {name for name, tool in all_tools() if tool.kind not in ("call", "inert")}
     by_action.update(BUILTIN_TOOLS)
-    agents = [name for agent in USES for name in (*USES[agent], *TOOLS.get(agent, ()))]
+    agents = [name for name, _ in all_tools()]
     bare = [name for name in names if not name.startswith("mcp__")]
     for warning in asyncio.run(unknown_tools(bare, [*BUILTIN_TOOLS, *agents], settings)):
         warn(f"warning: {warning}")

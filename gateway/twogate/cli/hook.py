@@ -1,8 +1,10 @@
 """`twogate hook`. An agent starts it for every call, so it is dispatched before typer loads."""
 
+from twogate import known_agents
+
 HELP = """Usage: twogate hook AGENT [--config FILE]
 
-Answer one of an agent's hooks. AGENT is claude, codex, gemini or cursor, and the
+Answer one of an agent's hooks. AGENT is {agents}, and the
 payload comes on standard input. `twogate init AGENT` makes the agent call this."""
 
 
@@ -21,7 +23,8 @@ def hook(arguments: list[str]) -> int:
             serve(path, config, root, int(listener), int(lock))
             return 0
     if "--help" in arguments:
-        print(HELP)
+        *others, last = known_agents.names()
+        print(HELP.format(agents=f"{', '.join(others)} or {last}"))
         return 0
     from twogate.entrances.hooks import client
 

@@ -9,12 +9,12 @@ import pytest
 
 from support.harness import needs
 from support.hooks import AGENTS, PAYLOADS, before, configure, event, shell, statuses
-from twogate.agents.intents import USES
+from twogate.agents.adapter import adapter_of
 from twogate.agents.registration import hook_settings, is_twogate_hook
 from twogate.config.folders import local_principal
 from twogate.model import Caller, ToolCall
 from twogate.state import State, session_links
-from twogate.workbench.lint.agent_tools import SHELLS, TOOLS
+from twogate.workbench.lint.agent_tools import shell_tools
 from twogate_audit.read import query
 
 pytestmark = pytest.mark.anyio
@@ -297,7 +297,7 @@ async def test_without_a_prompt_an_approval_serves_once(site, hooks, agent):
     (pending,) = site.listing("approvals", "list")
     assert answer.decision == "deny"
     site.outside(answer.reason.split("`")[1] + " </dev/null")
-    assert pending["tool"] in SHELLS
+    assert pending["tool"] in shell_tools()
     assert (await hooks(agent, shell(site, agent, "make"))).decision in ("allow", None)
     assert (await hooks(agent, shell(site, agent, "make"))).decision == "deny"
 
@@ -497,8 +497,7 @@ def test_registered_commands_are_recognised(site, agent):
     for (entry,) in hook_settings(agent, site.ws / "it's $here.yaml").values():
         assert is_twogate_hook(entry.get("hooks", [entry])[0]["command"])
     assert not is_twogate_hook(f"not-twogate hook {agent}")
-    governed = {name for name, use in USES[agent].items() if use.kind != "inert"}
-    assert governed <= TOOLS[agent].keys()
+    assert all(tool.is_linted for tool in adapter_of(agent).tools.values() if tool.kind != "inert")
 
 
 def test_lint_knows_the_agents_tools(site):

@@ -25,9 +25,9 @@ from support.hooks import (
     start_hook,
     statuses,
 )
+from twogate.agents.claude.exit_status import meaning_of_status_one
 from twogate.config.folders import state_dir
 from twogate.entrances.hooks import client
-from twogate.entrances.hooks.wrapper_command import meaning_of_status_one
 
 
 @pytest.fixture(autouse=True)

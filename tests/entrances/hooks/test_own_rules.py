@@ -7,12 +7,12 @@ import pytest
 
 from twogate.actions.files import Paths
 from twogate.agents import settings_files
-from twogate.agents.claude import rules as claude
-from twogate.agents.codex import rules as codex
-from twogate.agents.gemini import rules as gemini
-from twogate.agents.own_rules import own_verdict
+from twogate.agents.claude import settings as claude
+from twogate.agents.codex import settings as codex
+from twogate.agents.gemini import settings as gemini
 from twogate.config.settings import Settings
 from twogate.isolation.secrets import Secrets
+from twogate.pipeline.agent_rules import own_verdict
 
 
 class Machine:
@@ -212,7 +212,7 @@ def test_comments_and_trailing_commas_are_passed_over(machine):
 def test_a_file_is_read_again_only_when_it_has_changed(machine, monkeypatch):
     read, reads = settings_files.read_text, []
     monkeypatch.setattr(settings_files, "read_text", lambda path: reads.append(path) or read(path))
-    monkeypatch.setattr(settings_files, "_SETTLED_NS", -(10**12))
+    monkeypatch.setattr(settings_files, "_CLOCK_TICK_NS", -(10**12))
     file = machine.permissions(deny=["Bash(aa)"])
     assert [machine.decision("claude", "aa") for _ in range(3)] == ["deny"] * 3
     assert reads == [file]

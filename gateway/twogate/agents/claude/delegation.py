@@ -1,19 +1,26 @@
-"""What a skill, a subagent or a message sets off that no later hook will report."""
+"""Finds what a skill, a subagent or a message sets off that no later hook will report."""
 
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
-from twogate.agents.definitions import Definition, skills_named, subagents_named
-from twogate.agents.dialect import loosely
+from twogate.agents.claude import settings
+from twogate.agents.definitions import (
+    Definition,
+    files_below,
+    read_definitions,
+    remote_actions,
+    subagent_name,
+)
+from twogate.agents.dialect import lenient_json
 from twogate.agents.events import Event
 from twogate.agents.launch_flags import flag_values
-from twogate.agents.settings_files import dig
-from twogate.entrances.hooks.agent_settings import runs_skill_commands
+from twogate.agents.settings_files import dig, first_setting
+from twogate.agents.tools import opaque
 from twogate.errors import InputError
 from twogate.model import Action
 
@@ -21,11 +28,6 @@ _COMMANDS = (re.compile(r"```!(.*?)```", re.S), re.compile(r"(?<!\S)!`([^`]+)`")
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|([^\s#]+))')
 _PLACEHOLDER = re.compile(r"\$(?:ARGUMENTS\[\d+\]|\w+)")
 _OTHER_SESSION = re.compile(r"[:/]|\[\w+\]|^(session|cse)_")
-_REMOTE = Action("opaque", {"why": "the subagent runs on another machine, beyond these hooks"})
-
-
-def _opaque(why: str) -> Action:
-    return Action("opaque", {"why": why})
 
 
 def skill_actions(event: Event, paths: Paths) -> Iterator[Action]:
@@ -34,14 +36,16 @@ def skill_actions(event: Event, paths: Paths) -> Iterator[Action]:
 
 def _skill(event: Event, paths: Paths, name: str, arguments: str = "") -> Iterator[Action]:
     """Claude Code runs a skill's commands, and attaches the files that it mentions, by itself."""
-    name, runs_commands = name.strip().removeprefix("/"), runs_skill_commands(event)
+    name = name.strip().removeprefix("/")
+    is_off = first_setting(settings.in_force(event), "disableSkillShellExecution")
+    runs_commands = is_off is not True
     try:
-        skills = skills_named(event, name)
+        skills = _skills_named(event, name)
     except InputError:
         skills = None
     # A plain name that no file has is one of Claude Code's own skills.
     if runs_commands and (skills is None or (not skills and ":" in name)):
-        yield _opaque("the skill's file was not found, and it may run commands")
+        yield opaque("the skill's file was not found, and it may run commands")
     for skill in skills or ():
         text = skill.text.replace("${CLAUDE_SKILL_DIR}", str(skill.path.parent))
         text = text.replace("${CLAUDE_PROJECT_DIR}", event.root)
@@ -49,22 +53,22 @@ def _skill(event: Event, paths: Paths, name: str, arguments: str = "") -> Iterat
             for command in (each for form in _COMMANDS for each in form.findall(text)):
                 yield from _command_actions(event, paths, skill, command.strip(), arguments)
         if skill.field("hooks") is not None:
-            yield _opaque("the skill adds hooks, which run outside any sandbox")
+            yield opaque("the skill adds hooks, which run outside any sandbox")
         yield from _mentions(event, paths, text, arguments)
-        if skill.field("context") and (helper := skill.field("agent")):
-            yield from _where_it_runs(event, helper.strip("\"'"))
+        if skill.field("context") and (subagent := skill.field("agent")):
+            yield from remote_actions(_subagents(event, subagent.strip("\"'")))
 
 
 def _command_actions(
     event: Event, paths: Paths, skill: Definition, command: str, arguments: str
 ) -> Iterator[Action]:
     if skill.field("shell") not in (None, "bash"):
-        yield _opaque("only bash commands can be followed")
+        yield opaque("only bash commands can be followed")
         return
     if arguments and re.search(
         r"\$\w" if skill.field("arguments") else r"\$(\d|ARGUMENTS\[)", command
     ):
-        yield _opaque("the skill puts some of its arguments into a command")
+        yield opaque("the skill puts some of its arguments into a command")
     yield from command_actions(command.replace("$ARGUMENTS", arguments), paths, event.cwd)
 
 
@@ -84,8 +88,8 @@ def _mentions(event: Event, paths: Paths, text: str, arguments: str) -> Iterator
 
 def schedule_actions(event: Event, paths: Paths) -> Iterator[Action]:
     """A scheduled prompt comes back as if the user had typed it."""
-    if event.arguments.get("durable") in (True, "true"):
-        yield _opaque("the prompt is saved, and will run in later sessions")
+    if event.is_set("durable"):
+        yield opaque("the prompt is saved, and will run in later sessions")
     prompt = event.text("tool_input", "prompt")
     for found in re.finditer(r"(?<!\S)/([\w:.-]+)(?!\S)", prompt):
         if prompt.lstrip().startswith("/"):
@@ -95,27 +99,21 @@ def schedule_actions(event: Event, paths: Paths) -> Iterator[Action]:
 
 
 def subagent_actions(event: Event, paths: Paths) -> Iterator[Action]:
-    if event.arguments.get("isolation") not in (None, "worktree"):
-        yield _REMOTE
-    name = event.text("tool_input", "subagent_type") or event.text("tool_input", "agent_name")
-    yield from _where_it_runs(event, name)
-    if name and event.agent == "claude":
-        listed = " ".join(each.field("skills") or "" for each in _subagents(event, name))
-        for skill in re.findall(r"\w[\w:./-]*", listed):
-            yield from _skill(event, paths, skill)
-
-
-def _where_it_runs(event: Event, name: str) -> Iterator[Action]:
-    for each in _subagents(event, name) if name else ():
-        is_remote = "remote" in (each.field("isolation") or "")
-        if is_remote or any(each.field(f"agent_card_{form}") for form in ("url", "json")):
-            yield _REMOTE
+    """A subagent loads the skills that its definition lists."""
+    subagents = _subagents(event, subagent_name(event))
+    yield from remote_actions(subagents, event.arguments.get("isolation"))
+    listed = " ".join(each.field("skills") or "" for each in subagents)
+    for skill in re.findall(r"\w[\w:./-]*", listed):
+        yield from _skill(event, paths, skill)
 
 
 def _subagents(event: Event, name: str) -> list[Definition]:
+    """Return the definitions of this name, in files and on the command line."""
+    if not name:
+        return []
     found = subagents_named(event, name)
     for given in flag_values(event.argv, "--agents"):
-        if isinstance(fields := dig(loosely(os.fsencode(given)), name), dict):
+        if isinstance(fields := dig(lenient_json(os.fsencode(given)), name), dict):
             header = "".join(f"{key}: {json.dumps(value)}\n" for key, value in fields.items())
             found.append(Definition(Path(name), f"---\n{header}---"))
     return found
@@ -131,4 +129,33 @@ def is_own_subagent(event: Event) -> bool:
 def message_actions(event: Event, _: Paths) -> Iterator[Action]:
     """A bare name may be a teammate's, and is left to Claude Code's own check."""
     if _OTHER_SESSION.search(event.text("tool_input", "to")):
-        yield _opaque("the message sets another session to work, which these hooks may not govern")
+        yield opaque("the message sets another session to work, which these hooks may not govern")
+
+
+def _skills_named(event: Event, name: str) -> list[Definition]:
+    """Several skills may share a name, and any of them may be meant."""
+    folders = [*_claude_folders(event), Path(event.root, name.rpartition(":")[0], ".claude")]
+    files = files_below(folder / kind for folder in folders for kind in ("skills", "commands"))
+    found = _named(name, files)
+    if ":" in name or not found:  # a plugin may keep them anywhere in its folder
+        found += _named(name, files_below(settings.plugin_folders(event)))
+    # Claude Code also loads those of a subfolder, once it has worked there.
+    return found or _named(name, (f for f in files_below([event.root]) if "/.claude/" in f))
+
+
+def subagents_named(event: Event, name: str) -> list[Definition]:
+    """Return the files that define a subagent of this name."""
+    folders = [each / "agents" for each in _claude_folders(event)]
+    plugins = settings.plugin_folders(event) if ":" in name else ()
+    return _named(name, files_below([*folders, *plugins]))
+
+
+def _claude_folders(event: Event) -> list[Path]:
+    places = (Path(event.root), Path(event.cwd))
+    above = [folder for place in places for folder in (place, *place.parents)]
+    holders = dict.fromkeys((settings.MANAGED, *above, *settings.additional_folders(event)))
+    return [settings.user_folder(event.env), *(folder / ".claude" for folder in holders)]
+
+
+def _named(name: str, files: Iterable[str]) -> list[Definition]:
+    return [each for each in read_definitions(files) if each.is_named(name)]

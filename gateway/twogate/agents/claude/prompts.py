@@ -1,13 +1,13 @@
-"""Whether the agent's own prompt can stand in for an approval."""
+"""Tells whether Claude Code's own prompt can stand in for an approval."""
 
 import re
 from typing import Any
 
-from twogate.agents.definitions import subagents_named
+from twogate.agents.claude import settings
+from twogate.agents.claude.delegation import subagents_named
 from twogate.agents.events import Event
 from twogate.agents.launch_flags import flag_values
-from twogate.agents.settings_files import dig
-from twogate.entrances.hooks.agent_settings import plugin_folders, read, settings_of
+from twogate.agents.settings_files import dig, read_or_empty
 
 _PROMPTING_MODES = ("", "default", "manual", "acceptEdits", "plan", "auto")
 _ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")
@@ -15,12 +15,8 @@ _ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")
 
 
 def can_prompt(event: Event) -> bool:
-    """Whether an `ask` is certain to reach a person.
-
-    Codex would run the tool, and headless Gemini hang. Cursor runs it unasked in some of its
-    modes, and does not tell a hook the mode.
-    """
-    if event.agent != "claude" or event.text("permission_mode") not in _PROMPTING_MODES:
+    """Whether an `ask` is certain to reach a person."""
+    if event.text("permission_mode") not in _PROMPTING_MODES:
         return False
     entrypoint = event.env.get("CLAUDE_CODE_ENTRYPOINT", "")
     # `claude -p` denies whatever it would prompt for, unless the user has named a tool that asks.
@@ -36,11 +32,12 @@ def _hook_may_answer(event: Event) -> bool:
     for definition in subagents_named(event, subagent) if subagent else ():
         if "PermissionRequest" in (definition.field("hooks") or ""):
             return True
-    holders = settings_of(event)
-    for folder in plugin_folders(event):
-        own = dig(read(folder / ".claude-plugin/plugin.json"), "hooks")
+    holders = settings.in_force(event)
+    for folder in settings.plugin_folders(event):
+        own = dig(read_or_empty(folder / ".claude-plugin/plugin.json"), "hooks")
         for each in (*(own if isinstance(own, list) else [own]), "hooks/hooks.json"):
-            holders += [read(folder / each)] if isinstance(each, str) else [each, {"hooks": each}]
+            is_file = isinstance(each, str)
+            holders += [read_or_empty(folder / each)] if is_file else [each, {"hooks": each}]
     for holder in holders:
         groups = dig(holder, "hooks", "PermissionRequest")
         for group in groups if isinstance(groups, list) else ():

@@ -1,28 +1,21 @@
-"""Claude Code's `permissions.deny` and `permissions.ask`."""
+"""Applies Claude Code's `permissions.deny` and `permissions.ask` to a command."""
 
-import json
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from twogate.agents import settings_files
+from twogate.agents.claude.settings import sources
 from twogate.agents.commands import Access, Command, OwnVerdict
-from twogate.agents.launch_flags import flag_values
 from twogate.agents.rule_patterns import covers, fits, split_rule
-from twogate.config.tracked_files import main_checkout
 from twogate.errors import ConfigError
 from twogate.model import Decision
 
-MANAGED = Path(
-    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
-)
 # Claude Code accepts `Write(path)`, and never consults it.
 _FILE_TOOLS: dict[str, Access] = {"Read": "read", "Edit": "write"}
-_LISTED_RULE = re.compile(r"[^\s,(]+(?:\(.*?\)(?=[\s,]|$))?")
 
 
-def objections(
+def verdicts(
     command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[OwnVerdict]:
     home = settings_files.home(env)
@@ -39,40 +32,6 @@ def objections(
                     hit = _names_command(command, tool, pattern)
                 if hit:
                     yield OwnVerdict.of(decision, rule, place)
-
-
-def user_folder(env: Mapping[str, str]) -> Path:
-    return Path(env.get("CLAUDE_CONFIG_DIR") or settings_files.home(env) / ".claude")
-
-
-def sources(
-    project: Path, env: Mapping[str, str], argv: Sequence[str]
-) -> Iterator[tuple[Path | str, list[Path]]]:
-    """Each settings file or JSON text, with the folders where its `/path` rules start.
-
-    The one that prevails comes first.
-    """
-    user = user_folder(env)
-    drop_ins = reversed(settings_files.listed(MANAGED / "managed-settings.d", ".json"))
-    for file in (user / "remote-settings.json", *drop_ins, MANAGED / "managed-settings.json"):
-        yield file, [project]
-    for given in reversed(list(flag_values(argv, "--settings"))):
-        if given.lstrip().startswith("{"):
-            yield given, [project]
-        elif (project / given).is_file():  # a pipe has been emptied by Claude Code
-            yield project / given, [project, (project / given).parent]
-    if denied := list(flag_values(argv, "--disallowedTools", "--disallowed-tools", many=True)):
-        rules = [rule for each in denied for rule in _LISTED_RULE.findall(each)]
-        yield json.dumps({"permissions": {"deny": rules}}), [project]
-    chosen = ["user,project,local", *flag_values(argv, "--setting-sources")][-1]
-    if "local" in chosen:
-        top = settings_files.project_folders(project, None)[0]
-        for folder in dict.fromkeys((main_checkout(project) or top, top, project)):
-            yield folder / ".claude/settings.local.json", [project, folder]
-    if "project" in chosen:
-        yield project / ".claude/settings.json", [project]
-    if "user" in chosen:
-        yield user / "settings.json", [user]
 
 
 def _rules_in(source: Path | str) -> dict[Decision, list[str]]:

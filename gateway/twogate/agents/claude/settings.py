@@ -1,15 +1,97 @@
 """Where Claude Code keeps its settings, and what they say of its folders and plugins."""
 
+import contextlib
+import json
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from twogate.agents.settings_files import home
+from twogate.agents.events import Event
+from twogate.agents.launch_flags import flag_values
+from twogate.agents.settings_files import (
+    dig,
+    first_setting,
+    home,
+    json_settings,
+    listed,
+    members,
+    project_folders,
+    read_or_empty,
+)
+from twogate.config.tracked_files import main_checkout
 
 MANAGED = Path(
     "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 )
+_LISTED_RULE = re.compile(r"[^\s,(]+(?:\(.*?\)(?=[\s,]|$))?")
 
 
 def user_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude")
+
+
+def sources(
+    project: Path, env: Mapping[str, str], argv: Sequence[str]
+) -> Iterator[tuple[Path | str, list[Path]]]:
+    """Yield each settings file or JSON text, with the folders where its `/path` rules start.
+
+    The one that prevails comes first.
+    """
+    user = user_folder(env)
+    drop_ins = reversed(listed(MANAGED / "managed-settings.d", ".json"))
+    for file in (user / "remote-settings.json", *drop_ins, MANAGED / "managed-settings.json"):
+        yield file, [project]
+    for given in reversed(list(flag_values(argv, "--settings"))):
+        if given.lstrip().startswith("{"):
+            yield given, [project]
+        elif (project / given).is_file():  # a pipe has been emptied by Claude Code
+            yield project / given, [project, (project / given).parent]
+    if denied := list(flag_values(argv, "--disallowedTools", "--disallowed-tools", many=True)):
+        rules = [rule for each in denied for rule in _LISTED_RULE.findall(each)]
+        yield json.dumps({"permissions": {"deny": rules}}), [project]
+    chosen = ["user,project,local", *flag_values(argv, "--setting-sources")][-1]
+    if "local" in chosen:
+        top = project_folders(project, None)[0]
+        for folder in dict.fromkeys((main_checkout(project) or top, top, project)):
+            yield folder / ".claude/settings.local.json", [project, folder]
+    if "project" in chosen:
+        yield project / ".claude/settings.json", [project]
+    if "user" in chosen:
+        yield user / "settings.json", [user]
+
+
+def in_force(event: Event) -> list[Any]:
+    """Return the parsed settings, the ones that prevail first."""
+    return [_parsed(source) for source, _ in sources(Path(event.root), event.env, event.argv)]
+
+
+def _parsed(source: Path | str) -> Any:
+    if isinstance(source, Path):
+        return read_or_empty(source)
+    with contextlib.suppress(ValueError, RecursionError):
+        return json_settings(source)
+    return {}
+
+
+def additional_folders(event: Event) -> Iterator[Path]:
+    """Yield the folders that the user has opened to Claude Code, beside the project."""
+    lists = [dig(each, "permissions", "additionalDirectories") for each in in_force(event)]
+    for named in (*lists, list(flag_values(event.argv, "--add-dir", many=True))):
+        for name in named if isinstance(named, list) else ():
+            if isinstance(name, str) and name and "\0" not in name:
+                in_home = name.partition("/")[0] == "~"
+                yield home(event.env) / name[2:] if in_home else Path(event.root, name)
+
+
+def plugin_folders(event: Event) -> Iterator[Path]:
+    """Yield the folders of the plugins that are not switched off."""
+    yield from (Path(event.root, name) for name in flag_values(event.argv, "--plugin-dir"))
+    listing = read_or_empty(user_folder(event.env) / "plugins/installed_plugins.json")
+    files = in_force(event)
+    for name, installs in members([listing], "plugins"):
+        if (is_enabled := first_setting(files, "enabledPlugins", name)) is None or is_enabled:
+            for install in installs if isinstance(installs, list) else [installs]:
+                if isinstance(folder := dig(install, "installPath"), str):
+                    yield Path(folder)

@@ -1,4 +1,4 @@
-"""The files that one of Codex's patches would touch."""
+"""Finds the files that one of Codex's patches would touch."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _AS_COMMAND = re.compile(r"\s*apply_?patch <<(['\"])(\w+)\1\n(.*)\n\2\s*", re.S 
 
 
 def patch_in_command(command: str) -> str | None:
-    """Codex applies a patch itself when the whole command is `apply_patch <<'EOF' …`."""
+    """Return the patch of `apply_patch <<'EOF' …`, which Codex applies without a shell."""
     found = _AS_COMMAND.fullmatch(command)
     return found[3] if found and found[2] not in found[3].split("\n") else None
 
@@ -25,9 +25,9 @@ def patch_actions(patch: str, paths: Paths, cwd: str) -> Iterator[Action]:
     lines = patch.strip(_SPACE).split("\n")
     if len(lines) > 3 and re.fullmatch(r"<<(['\"]?)EOF\1\r?", lines[0]):
         lines = lines[1:-1] if lines[-1].endswith("EOF") else lines
-    sound = (lines[0].strip(_SPACE), lines[-1].strip(_SPACE)) == (_BEGIN, _END)
+    is_valid = (lines[0].strip(_SPACE), lines[-1].strip(_SPACE)) == (_BEGIN, _END)
     verb, updated = "", []
-    for line in lines[1:-1] if sound else lines:
+    for line in lines[1:-1] if is_valid else lines:
         trimmed = line.strip(_SPACE)
         if found := _MARKER.fullmatch(trimmed):
             verb = found[1]
@@ -41,6 +41,6 @@ def patch_actions(patch: str, paths: Paths, cwd: str) -> Iterator[Action]:
             removes = verb == "Delete File"
             yield from (paths.action("write", name, removes=removes) for name in names)
         elif trimmed and (not verb or (line.startswith("***") and trimmed != "*** End of File")):
-            sound = False
-    if not (sound and verb):
+            is_valid = False
+    if not (is_valid and verb):
         yield Action("opaque", {"why": "the patch cannot be parsed"})

@@ -1,4 +1,4 @@
-"""Codex's prefix rules: those in `.rules` files, and an administrator's requirements."""
+"""Reads and applies Codex's prefix rules, from `.rules` files and from requirements.toml."""
 
 import ast
 import tomllib
@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from twogate.agents import settings_files
+from twogate.agents.codex import settings
 from twogate.agents.commands import Command, OwnVerdict
 from twogate.model import Decision
 
-MANAGED = Path("/etc/codex")
 _DECISIONS = {"allow": Decision.ALLOW, "prompt": Decision.ASK, "forbidden": Decision.DENY}
 _PARAMETERS = ("pattern", "decision", "match", "not_match", "justification")
 _MOST_STEPS = 100_000
 
 
 @dataclass(frozen=True)
-class _Prefix:
+class PrefixRule:
+    """A decision on the commands that start with certain words."""
+
     choices: list[list[str]]
     """For each word, the values that it may have."""
     decision: Decision
@@ -29,16 +31,16 @@ class _Prefix:
         return len(argv) >= len(self.choices) and all(word in any_of for word, any_of in pairs)
 
 
-def objections(
+def verdicts(
     command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[OwnVerdict]:
-    user = Path(env.get("CODEX_HOME") or settings_files.home(env) / ".codex")
+    user = settings.user_folder(env)
     in_project = (
         folder / ".codex" for folder in settings_files.project_folders(project, command.cwd)
     )
-    sources = {MANAGED / "requirements.toml": _requirements}
-    for folder in (MANAGED, user, *in_project):
-        sources |= dict.fromkeys(settings_files.listed(folder / "rules", ".rules"), _rules)
+    sources = {settings.MANAGED / "requirements.toml": _requirements}
+    for folder in (settings.MANAGED, user, *in_project):
+        sources |= dict.fromkeys(settings_files.listed(folder / "rules", ".rules"), prefix_rules)
     for file, parse in sources.items():
         for rule in settings_files.loaded(file, parse):
             if rule.decision is not Decision.ALLOW and any(map(rule.starts, command.argvs)):
@@ -46,7 +48,7 @@ def objections(
                 yield OwnVerdict.of(rule.decision, f"`{shown}`", file, rule.note)
 
 
-def _prefix(fields: Mapping[str, Any]) -> _Prefix:
+def _prefix(fields: Mapping[str, Any]) -> PrefixRule:
     words = settings_files.entries(fields, "pattern", object)
     if not words:
         raise ValueError("a rule has no pattern")
@@ -54,10 +56,10 @@ def _prefix(fields: Mapping[str, Any]) -> _Prefix:
     if decision not in _DECISIONS:
         raise ValueError(f"the decision {decision!r} is not one of {', '.join(_DECISIONS)}")
     choices = [settings_files.entries({"pattern": word}, "pattern", str) for word in words]
-    return _Prefix(choices, _DECISIONS[decision], str(fields.get("justification", "")))
+    return PrefixRule(choices, _DECISIONS[decision], str(fields.get("justification", "")))
 
 
-def _requirements(text: str) -> list[_Prefix]:
+def _requirements(text: str) -> list[PrefixRule]:
     found = []
     for rule in settings_files.entries(tomllib.loads(text), "rules.prefix_rules", dict):
         words = settings_files.entries(rule, "pattern", dict)
@@ -66,17 +68,18 @@ def _requirements(text: str) -> list[_Prefix]:
     return found
 
 
-def _rules(text: str) -> list[_Prefix]:
+def prefix_rules(text: str) -> list[PrefixRule]:
+    """Parse a `.rules` file. Raises ValueError or SyntaxError if it cannot be followed."""
     script = _Starlark()
     script.follow(ast.parse(text, "rules").body)
     return script.rules
 
 
 class _Starlark:
-    """Its syntax is Python's. Strings, lists, `+`, variables and loops are followed."""
+    """Follows Starlark's strings, lists, `+`, variables and loops. Its syntax is Python's."""
 
     def __init__(self) -> None:
-        self.rules: list[_Prefix] = []
+        self.rules: list[PrefixRule] = []
         self._names: dict[str, Any] = {}
         self._steps = 0
 

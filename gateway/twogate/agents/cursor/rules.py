@@ -1,24 +1,25 @@
-"""The `permissions.deny` of Cursor's command-line agent. It has no ask rules."""
+"""Applies the `permissions.deny` of Cursor's command-line agent, which has no ask rules."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from twogate.agents import settings_files
 from twogate.agents.commands import Access, Command, OwnVerdict
+from twogate.agents.cursor import settings
 from twogate.agents.rule_patterns import covers, fits, split_rule
 from twogate.model import Decision
 
 _FILE_TOOLS: dict[str, Access] = {"Read": "read", "Write": "write"}
 
 
-def objections(
+def verdicts(
     command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[OwnVerdict]:
     home = settings_files.home(env)
     in_project = (
         each / ".cursor/cli.json" for each in settings_files.project_folders(project, command.cwd)
     )
-    for file in (_user_folder(env) / "cli-config.json", *in_project):
+    for file in (settings.user_folder(env) / "cli-config.json", *in_project):
         for rule in settings_files.loaded(file, _rules):
             tool, pattern = split_rule(rule)
             if tool == "Shell":
@@ -32,21 +33,12 @@ def objections(
                 yield OwnVerdict.of(Decision.DENY, rule, file)
 
 
-def _user_folder(env: Mapping[str, str]) -> Path:
-    if named := env.get("CURSOR_CONFIG_DIR"):
-        return Path(named)
-    base = env.get("XDG_CONFIG_HOME")
-    if base and Path(base, "cursor").exists():
-        return Path(base, "cursor")
-    return settings_files.home(env) / ".cursor"
-
-
 def _rules(text: str) -> list[str]:
     return settings_files.entries(settings_files.json_settings(text), "permissions.deny", str)
 
 
 def _names_command(command: Command, pattern: str) -> bool:
-    """A command's first words, or `program:arguments`."""
+    """A pattern gives a command's first words, or has the form `program:arguments`."""
     program, colon, arguments = pattern.partition(":")
     if colon and " " not in program:
         fitting = (argv for argv in command.argvs if fits(program, argv[:1]))

@@ -1,10 +1,9 @@
-"""Gemini CLI's policy files, and `tools.exclude`.
+"""Reads Gemini CLI's policy files and `tools.exclude`, and applies them to a command.
 
 A rule about the whole shell tool is left to Gemini, which applies it to the wrapper as well.
 """
 
 import json
-import sys
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,18 +14,30 @@ import re2
 
 from twogate.agents import settings_files
 from twogate.agents.commands import Command, OwnVerdict
+from twogate.agents.gemini import settings
 from twogate.agents.launch_flags import flag_values
 from twogate.agents.rule_patterns import split_rule
 from twogate.model import Decision
 
-MANAGED = Path(
-    "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
-)
 _SHELL = {"run_shell_command", "ShellTool", "*"}
 _DECISIONS = {"allow": Decision.ALLOW, "ask_user": Decision.ASK, "deny": Decision.DENY}
 _EXTENSION, _USER, _ADMIN = 2, 4, 5
 _TOOL_LISTS = {"tools.exclude": (Decision.DENY, 400), "tools.allowed": (Decision.ALLOW, 300)}
 _CIRCUMSTANCES = ("modes", "interactive", "subagent")
+
+
+@dataclass(frozen=True)
+class PolicyRule:
+    """One `[[rule]]` of a policy file."""
+
+    tools: list[str]
+    server: str | None
+    decision: Decision | None
+    """None if it is not one that Gemini knows."""
+    prefixes: list[str]
+    """The first words of the commands that it is about."""
+    table: Mapping[str, Any]
+    """All of its keys, with its priority and any further conditions."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,7 @@ class _Settings:
     admin_policies: list[str]
 
 
-def objections(
+def verdicts(
     command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[OwnVerdict]:
     ranked = sorted(
@@ -69,20 +80,19 @@ def objections(
 def _all_rules(
     project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[tuple[int, _Rule, Path]]:
-    """Each with its tier and its file."""
-    user = Path(env.get("GEMINI_CLI_HOME") or settings_files.home(env)) / ".gemini"
-    system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or MANAGED / "settings.json")
-    defaults = env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.parent / "system-defaults.json"
+    """Yield each rule about commands, with its tier and its file."""
+    user = settings.user_folder(env)
     extensions = settings_files.listed(user / "extensions", "")
-    places = [(_ADMIN, MANAGED / "policies"), (_USER, user / "policies")]
+    places = [(_ADMIN, settings.MANAGED / "policies"), (_USER, user / "policies")]
     places += [(_EXTENSION, folder / "policies") for folder in extensions]
     for tier, flags in ((_USER, ["--policy"]), (_ADMIN, ["--admin-policy", "--adminPolicy"])):
         names = [name for each in flag_values(argv, *flags) for name in each.split(",")]
         places += [(tier, _place(name.strip(), project, env)) for name in names if name.strip()]
-    for file in (system, Path(defaults), user / "settings.json", project / ".gemini/settings.json"):
-        settings = settings_files.loaded(file, _settings)
-        yield from ((_USER, rule, file) for rule in settings.rules)
-        for tier, names in ((_USER, settings.policies), (_ADMIN, settings.admin_policies)):
+    system = (settings.system_file(env), settings.defaults_file(env))
+    for file in (*system, user / "settings.json", project / ".gemini/settings.json"):
+        found = settings_files.loaded(file, _settings)
+        yield from ((_USER, rule, file) for rule in found.rules)
+        for tier, names in ((_USER, found.policies), (_ADMIN, found.admin_policies)):
             places += [(tier, _place(name, project, env)) for name in names]
     for tier, place in places:
         for file in [place] if place.suffix == ".toml" else settings_files.listed(place, ".toml"):
@@ -96,45 +106,57 @@ def _place(name: str, project: Path, env: Mapping[str, str]) -> Path:
 
 
 def _settings(text: str) -> _Settings:
-    settings, rules = settings_files.json_settings(text), []
+    parsed, rules = settings_files.json_settings(text), []
     for key, (decision, priority) in _TOOL_LISTS.items():
-        for entry in settings_files.entries(settings, key, str):
+        for entry in settings_files.entries(parsed, key, str):
             tool, prefix = split_rule(entry)
             if tool in _SHELL and prefix:
                 rules.append(_Rule(entry, _compiled(_starting(prefix)), decision, priority))
     places = (
-        settings_files.entries(settings, key, str) for key in ("policyPaths", "adminPolicyPaths")
+        settings_files.entries(parsed, key, str) for key in ("policyPaths", "adminPolicyPaths")
     )
     return _Settings(rules, *places)
 
 
+def policy_rules(text: str) -> list[PolicyRule]:
+    """Parse a policy file. Raises ValueError if it is not one."""
+    return [
+        PolicyRule(
+            tools=settings_files.entries(rule, "toolName", str),
+            server=str(rule["mcpName"]) if "mcpName" in rule else None,
+            decision=_DECISIONS.get(str(rule.get("decision"))),
+            prefixes=settings_files.entries(rule, "commandPrefix", str),
+            table=rule,
+        )
+        for rule in settings_files.entries(tomllib.loads(text), "rule", dict)
+    ]
+
+
 def _policy(text: str) -> list[_Rule]:
     found = []
-    for rule in settings_files.entries(tomllib.loads(text), "rule", dict):
-        if "mcpName" in rule or _SHELL.isdisjoint(
-            settings_files.entries(rule, "toolName", str) or _SHELL
-        ):
+    for rule in policy_rules(text):
+        if rule.server is not None or _SHELL.isdisjoint(rule.tools or _SHELL):
             continue
-        decision, priority = _DECISIONS.get(str(rule.get("decision"))), rule.get("priority", 0)
-        if decision is None or not isinstance(priority, int | float):
+        table, priority = rule.table, rule.table.get("priority", 0)
+        if rule.decision is None or not isinstance(priority, int | float):
             raise ValueError(f"a rule needs a priority, and one of {', '.join(_DECISIONS)}")
         # A hook is not told the mode. So an objection holds in any that has a shell, and an
         # exception only if it holds in all.
-        conditional = any(rule.get(key, []) != [] for key in _CIRCUMSTANCES)
-        if (conditional and decision is Decision.ALLOW) or rule.get("modes") == ["plan"]:
+        conditional = any(table.get(key, []) != [] for key in _CIRCUMSTANCES)
+        if (conditional and rule.decision is Decision.ALLOW) or table.get("modes") == ["plan"]:
             continue
-        note = str(rule.get("denyMessage", rule.get("deny_message", "")))
+        note = str(table.get("denyMessage", table.get("deny_message", "")))
         for shown, pattern in _patterns(rule):
-            found.append(_Rule(f"`{shown}`", _compiled(pattern), decision, priority, note))
+            found.append(_Rule(f"`{shown}`", _compiled(pattern), rule.decision, priority, note))
     return found
 
 
-def _patterns(rule: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for prefix in settings_files.entries(rule, "commandPrefix", str):
+def _patterns(rule: PolicyRule) -> Iterator[tuple[str, str]]:
+    for prefix in rule.prefixes:
         yield prefix, _starting(prefix)
-    for regex in settings_files.entries(rule, "commandRegex", str):
+    for regex in settings_files.entries(rule.table, "commandRegex", str):
         yield regex, f'\\x00"command":"(?:{regex})'
-    for regex in settings_files.entries(rule, "argsPattern", str):
+    for regex in settings_files.entries(rule.table, "argsPattern", str):
         yield regex, regex
 
 

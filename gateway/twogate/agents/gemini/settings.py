@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from twogate.agents.settings_files import home
+from twogate.agents.events import Event
+from twogate.agents.settings_files import home, read_or_empty
 
 MANAGED = Path(
     "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
@@ -24,3 +26,10 @@ def defaults_file(env: Mapping[str, str]) -> Path:
     """Return the administrator's defaults, which all other settings override."""
     named = env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
     return Path(named or system_file(env).parent / "system-defaults.json")
+
+
+def in_force(event: Event) -> list[Any]:
+    """Return the parsed settings, the ones that prevail first."""
+    folders = (Path(event.root, ".gemini"), user_folder(event.env))
+    files = (system_file(event.env), *(folder / "settings.json" for folder in folders))
+    return [read_or_empty(file) for file in files]

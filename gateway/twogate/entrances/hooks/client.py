@@ -10,25 +10,19 @@ import sys
 import time
 import zlib
 
-from twogate import __version__
+from twogate import __version__, known_agents
 from twogate.entrances.hooks import wire
 
-AGENTS = ("claude", "codex", "gemini", "cursor")
-_USAGE = f"usage: twogate hook {'|'.join(AGENTS)} [--config FILE]"
-_PROJECT_VARIABLES = {
-    "claude": "CLAUDE_PROJECT_DIR",
-    "gemini": "GEMINI_PROJECT_DIR",
-    "cursor": "CURSOR_PROJECT_DIR",
-}
 _MOST_TRIES = 3
 FROM_HOME = "_HOOK_FROM_HOME"
 """Set for a hook that is in the user's own settings, and not in the project's."""
 
 
 def main(arguments: list[str]) -> int:
-    agent = next((word for word in arguments if word in AGENTS), None)
+    names = known_agents.names()
+    agent = next((word for word in arguments if word in names), None)
     if agent is None:
-        print(f"twogate: {_USAGE}", file=sys.stderr)
+        print(f"twogate: {_usage()}", file=sys.stderr)
         return 2  # which every agent takes for a denial
     deadline, payload = time.monotonic() + wire.DEADLINE, bytearray()
     try:
@@ -36,21 +30,25 @@ def main(arguments: list[str]) -> int:
         while chunk := os.read(0, 1 << 20):
             payload += chunk
         config, root = _config(arguments, agent), _project_root(agent, bytes(payload))
-        answer, complaint = b"", b""
+        answer, errors = b"", b""
         if FROM_HOME not in os.environ or _is_ours(agent, config, root):
-            answer, complaint = _answer(agent, bytes(payload), config, root, deadline)
+            answer, errors = _answer(agent, bytes(payload), config, root, deadline)
     except BaseException as error:  # noqa: BLE001
         _clear_alarms()
-        from twogate.agents.dialect import failure
+        from twogate.agents.dialect import failure_answer
 
-        answer, complaint = failure(agent, bytes(payload), str(error) or type(error).__name__)
+        answer, errors = failure_answer(agent, bytes(payload), str(error) or type(error).__name__)
     _clear_alarms()
     try:
         wire.write_all(1, answer)
-        wire.write_all(2, complaint)
+        wire.write_all(2, errors)
     except OSError:
         return 2
-    return 1 if complaint else 0
+    return 1 if errors else 0
+
+
+def _usage() -> str:
+    return f"usage: twogate hook {'|'.join(known_agents.names())} [--config FILE]"
 
 
 def _give_up(*_: object) -> None:
@@ -79,7 +77,7 @@ def _config(arguments: list[str], agent: str) -> str:
         named = words[at + 1]
         del words[at : at + 2]
     if words != [agent]:
-        raise ValueError(_USAGE)
+        raise ValueError(_usage())
     return os.path.expanduser(named)
 
 
@@ -88,17 +86,18 @@ def _option_apart(word: str) -> list[str]:
 
 
 def _project_root(agent: str, payload: bytes) -> str:
-    """Not the payload's `cwd`, which follows the agent's `cd`, unless it entered a worktree."""
-    root = os.environ.get(_PROJECT_VARIABLES.get(agent, ""))
-    if not root and b'"workspace_roots"' in payload:
+    """The payload's `cwd` follows the agent's `cd`, so it counts only in the agent's worktrees."""
+    facts = known_agents.facts(agent)
+    root = os.environ.get(facts.project_variable or "")
+    if not root and facts.roots_field and f'"{facts.roots_field}"'.encode() in payload:
         import json
 
-        root = next(iter(json.loads(payload).get("workspace_roots") or ()), None)
+        root = next(iter(json.loads(payload).get(facts.roots_field) or ()), None)
     root = os.path.realpath(root or os.getcwd())
-    if agent == "claude" and b"/.claude/worktrees/" in payload:
+    if facts.worktrees_folder and f"/{facts.worktrees_folder}/".encode() in payload:
         from twogate.entrances.hooks.projects import entered_worktree
 
-        return entered_worktree(root, payload) or root
+        return entered_worktree(root, payload, facts.worktrees_folder) or root
     return root
 
 
@@ -116,7 +115,7 @@ def _is_ours(agent: str, config: str, root: str) -> bool:
 
 
 def state_folder() -> str:
-    """As `config.locate.state_dir`, whose imports would take longer than the whole hook."""
+    """Return the same as `config.folders.state_dir`, which would take long to import."""
     if named := os.environ.get("TWOGATE_STATE_DIR"):
         return os.path.join(os.getcwd(), os.path.expanduser(named))
     if sys.platform == "linux" and "XDG_STATE_HOME" not in os.environ:
@@ -127,7 +126,7 @@ def state_folder() -> str:
 
 
 def _identity(config: str, root: str) -> bytes:
-    """All that two hooks must have in common to share a gateway."""
+    """Return all that two hooks must have in common to share a gateway."""
     facts = [config, root, __version__, sys.executable, __file__]
     facts += [os.environ.get(name, "") for name in ("PATH", "HOME")]
     if os.path.isdir("/proc/self/ns"):
@@ -138,7 +137,7 @@ def _identity(config: str, root: str) -> bytes:
 def _answer(
     agent: str, payload: bytes, config: str, root: str, deadline: float
 ) -> tuple[bytes, bytes]:
-    """What to print on standard output, and on standard error."""
+    """Return what to print on standard output, and on standard error."""
     config = config and os.path.join(root, config)
     if not hasattr(_socket, "AF_UNIX"):
         from twogate.entrances.hooks.daemon import answer_in_process
@@ -166,7 +165,7 @@ def _answer(
 
 
 def _exchange(link: _socket.socket, request: bytes, path: str) -> tuple[bytes, bytes] | None:
-    """None if the gateway went away before it took the request, as one that is idle may."""
+    """Return the answer, or None if an idle gateway went away before it took the request."""
     taken = False
     try:
         link.sendall(request)

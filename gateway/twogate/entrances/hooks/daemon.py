@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
-from twogate.agents import dialect
+from twogate.agents.dialect import failure_answer
 from twogate.config.folders import state_dir
 from twogate.entrances.hooks import wire
 from twogate.entrances.hooks.client import FROM_HOME
@@ -134,7 +134,7 @@ class _Daemon:
         place, agent, seconds, env, payload = fields
         if place != self._place:
             cause = "the background gateway at this address serves another project"
-            return wire.pack(wire.DONE, *dialect.failure(agent.decode(), payload, cause))
+            return wire.pack(wire.DONE, *failure_answer(agent.decode(), payload, cause))
         self._answering += 1
         variables = wire.unpack_environment(env)
         try:

@@ -3,12 +3,12 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from twogate.agents.adapter import adapter_of
 from twogate.agents.dialect import Reply
 from twogate.agents.events import Event
-from twogate.agents.intents import use_of
 from twogate.model import Tool
 from twogate.pipeline.gateway import Gateway
 from twogate.state import Admitted, State
@@ -79,9 +79,11 @@ class Ledger:
 
 
 def likeness_of(event: Event, tool: Tool) -> str:
-    """The same before and after a call, although Gemini fills in defaults on the way."""
-    use = use_of(event, tool)
-    keys = (*use.keys, *use.globs, "pattern") if use and use.kind != "call" else event.arguments
+    """Return a digest of the call that stays the same if the agent fills in defaults."""
+    own = adapter_of(event.agent).own_tool(event, tool)
+    keys: Iterable[str] = event.arguments
+    if own and own.kind != "call" and (own.keys or own.kind == "inert"):
+        keys = (*own.keys, *own.globs, "pattern")
     known = [tool.name, {key: event.arguments[key] for key in keys if event.arguments.get(key)}]
     return hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()[:16]
 

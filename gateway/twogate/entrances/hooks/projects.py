@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from twogate.agents.dialect import loosely
+from twogate.agents.dialect import lenient_json
 from twogate.config.folders import state_dir
 from twogate.config.tracked_files import counterpart, linked_worktree
 
@@ -43,15 +43,15 @@ def governs(config: str, agent: str, start: str) -> bool:
     return linked_worktree(Path(start)) is None
 
 
-def entered_worktree(root: str, payload: bytes) -> str | None:
-    """The worktree that Claude Code has made and gone into since it started in `root`."""
-    read = loosely(payload)
+def entered_worktree(root: str, payload: bytes, folder: str) -> str | None:
+    """Return the worktree in `folder` that the agent has entered since it started in `root`."""
+    read = lenient_json(payload)
     cwd = read.get("cwd") if isinstance(read, dict) else None
     if not isinstance(cwd, str) or not (found := linked_worktree(Path(root, cwd))):
         return None
     worktree, main = found
-    is_claudes = worktree.is_relative_to(main / ".claude/worktrees")
-    return str(worktree) if is_claudes and not Path(root).is_relative_to(worktree) else None
+    is_agents = worktree.is_relative_to(main / folder)
+    return str(worktree) if is_agents and not Path(root).is_relative_to(worktree) else None
 
 
 def in_worktree(settings: "Settings", start: Path) -> "Settings":

@@ -7,10 +7,10 @@ from twogate.feedback.grants import grant_option
 from twogate.formats.text import shorten, visible
 from twogate.model import Rule, Ruling, Tool, Verdict
 from twogate.permission.self_protection import RULE_ID
+from twogate.pipeline.agent_rules import OWN_RULE
 from twogate.state import Admitted
 from twogate.views.action import action_phrase
 
-OWN_RULE = "agent-settings"
 _MOST = 5
 
 

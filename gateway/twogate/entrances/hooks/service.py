@@ -13,24 +13,25 @@ from pathlib import Path
 import structlog
 
 from twogate.actions.files import Paths
-from twogate.agents import dialect, mcp_servers
-from twogate.agents.codex.patches import patch_in_command
-from twogate.agents.dialect import Reply
-from twogate.agents.events import Event, read_event
-from twogate.agents.intents import shell_folder, use_of
+from twogate.agents.adapter import adapter_of
+from twogate.agents.dialect import Reply, dialect_of, failure_answer, lenient_json, stage_of
+from twogate.agents.events import Event
+from twogate.agents.intents import command_of
+from twogate.agents.mcp_servers import is_proxied
 from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import new_call_id
-from twogate.entrances.hooks import admission, agent_settings, search_masks
+from twogate.entrances.hooks import admission
 from twogate.entrances.hooks.gateways import Gateways
-from twogate.entrances.hooks.masks import masked_reply
 from twogate.entrances.hooks.open_calls import Entry, Ledger, likeness_of, restored
-from twogate.entrances.hooks.outcomes import reported_outcome
+from twogate.entrances.hooks.payloads import read_event, reported_outcome
 from twogate.entrances.hooks.prompts import question
-from twogate.entrances.hooks.wrapper_command import rewritten, runs_in_background
+from twogate.entrances.hooks.wrapper_command import rewritten
 from twogate.errors import InputError, TwogateError
 from twogate.feedback import handler_notes, results
-from twogate.masking import learn_environment, masked_text
-from twogate.model import JsonObject, Result, Status, Tool, ToolCall
+from twogate.feedback.masks import MASKED_NOTE
+from twogate.masking import learn_environment, masked, masked_text
+from twogate.model import Result, Status, Tool, ToolCall
+from twogate.pipeline import agent_rules
 from twogate.pipeline.gateway import Gateway
 from twogate.state import Admitted, Attempt, State, new_id, session_links
 from twogate.telemetry.observers import continue_trace_of
@@ -39,12 +40,7 @@ log = structlog.get_logger()
 
 _MARGIN = 5.0
 """Seconds before the hook's deadline at which a call stops waiting for its approval."""
-_EVENTS = {
-    "sessionstart": "session_started",
-    "sessionend": "session_ended",
-    "precompact": "compaction_started",
-    "postcompact": "compaction_finished",
-}
+_RECORDED = ("session_started", "session_ended", "compaction_started", "compaction_finished")
 
 
 class Service:
@@ -60,17 +56,13 @@ class Service:
         deadline, gateway = time.monotonic() + seconds - _MARGIN, None
         try:
             gateway = await self.gateways.current(env)
-            event = read_event(agent, payload, self._root, env, gateway.settings.limits)
-            event = replace(event, hook_pid=hook_pid)
-            if event.agent != agent and agent_settings.cursor_calls(event, "preToolUse"):
-                return b"", b""  # Cursor reports the same to its own hook
+            event = read_event(agent, payload, self._root, env, gateway.settings.limits, hook_pid)
+            if event.agent != agent and adapter_of(event.agent).has_own_hooks(event):
+                return b"", b""
             learn_environment(gateway.settings, env)
             continue_trace_of(env)
             reply = await self._reply(gateway, event, deadline)
-            reply = masked_reply(event, reply, observing=gateway.settings.observing)
-            # A tool's result is withheld in the words that would have stopped the tool.
-            stage = "before" if reply.decision == "deny" else event.stage
-            return dialect.render(event.agent, stage, event.name, reply), b""
+            return _rendered(event, _masked(event, reply, gateway.settings.observing)), b""
         except InputError as error:
             cause = f"the hook's payload cannot be read: {error}"
         except TwogateError as error:
@@ -78,23 +70,22 @@ class Service:
         except Exception as error:
             log.error("internal error", exc_info=error)
             cause = f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
-        with contextlib.suppress(Exception):
-            await self._record_failure(agent, payload, cause, gateway)
-        said, error_text = dialect.failure(agent, payload, masked_text(cause))
-        is_result = not said and dialect.stage_of(dialect.loosely(payload)) == "after"
-        if is_result and not (gateway and gateway.settings.observing):
+        stage = stage_of(agent, lenient_json(payload))
+        if stage == "before":
+            with contextlib.suppress(Exception):
+                await self._record_failure(agent, payload, cause, gateway)
+        output, errors = failure_answer(agent, payload, masked_text(cause))
+        if stage == "after" and not output and not (gateway and gateway.settings.observing):
             with contextlib.suppress(InputError):  # masking needs neither the log nor a policy
                 event = read_event(agent, payload, self._root, env, Limits())
                 learn_environment(None, env)
-                if (reply := masked_reply(event, Reply(), observing=False)).output is not None:
-                    said = dialect.render(event.agent, "after", event.name, reply)
-        return said, error_text
+                if (reply := _masked(event, Reply(), observing=False)).output is not None:
+                    output = _rendered(event, reply)
+        return output, errors
 
     async def _record_failure(
         self, agent: str, payload: bytes, cause: str, gateway: Gateway | None
     ) -> None:
-        if dialect.stage_of(dialect.loosely(payload)) != "before":
-            return
         try:
             event = read_event(agent, payload, self._root, {}, Limits())
         except InputError:
@@ -108,9 +99,10 @@ class Service:
             await state.refuse(attempt, results.gateway_error(call, cause))
 
     async def _reply(self, gateway: Gateway, event: Event, deadline: float) -> Reply:
+        adapter = adapter_of(event.agent)
         if event.stage in ("before", "after"):
-            tool = mcp_servers.tool_of(event, gateway.settings)
-            if mcp_servers.is_proxied(event, tool):
+            tool = adapter.called_tool(event, gateway.settings)
+            if is_proxied(event, tool):
                 return self._leave_to_proxy(gateway, event, tool)
             likeness = likeness_of(event, tool)
             turn = (event.caller.session_id, event.call_id or likeness)
@@ -118,8 +110,8 @@ class Service:
                 if event.stage == "after":
                     return await self._after(gateway, event, likeness)
                 return await self._before(gateway, event, tool, likeness, deadline)
-        if event.stage == "prompt" and event.agent == "codex":
-            # Codex asks about the wrapper, whose command has been permitted already.
+        if event.stage == "prompt" and adapter.prompts_for_wrapper:
+            # The wrapper's command has been permitted already.
             command = event.arguments.get("command")
             known = self.ledger.newest(event, lambda e: bool(e.ticket) and e.command == command)
             return Reply("allow" if known else None)
@@ -127,12 +119,12 @@ class Service:
             return Reply(reason=await admission.check_instructions(gateway, event))
         if event.stage == "stop":
             return await self._stop(gateway, event)
-        if event.stage == "end":
+        if event.stage == "session_ended":
             await self.ledger.settle(lambda entry: entry.event.caller == event.caller)
-        if name := _EVENTS.get(event.name.lower()):
+        if event.stage in _RECORDED:
             details = {key: event.text(key) for key in ("source", "reason", "trigger", "model")}
             await gateway.recorder.event(
-                name, event.caller, {k: v for k, v in details.items() if v}
+                event.stage, event.caller, {k: v for k, v in details.items() if v}
             )
         return Reply()
 
@@ -141,7 +133,7 @@ class Service:
             note = session_links.announce if event.stage == "before" else session_links.withdraw
             call = ToolCall(event.caller, event.call_id, tool.name, event.arguments)
             note(gateway.settings.state_dir, call)
-        is_quiet = gateway.settings.observing or event.text("permission_mode") == "plan"
+        is_quiet = gateway.settings.observing or event.is_planning
         return Reply(None if is_quiet else "allow")
 
     async def _before(
@@ -149,43 +141,40 @@ class Service:
     ) -> Reply:
         if reply := self._already_answered(gateway, event, tool, likeness):
             return reply
-        screened, objection = await admission.screen(gateway, event)
         wait = max(0.0, deadline - time.monotonic())
-        admitted = await admission.admit(gateway, event, tool, likeness, wait, objection=objection)
+        admitted, secret_files = await admission.admit(gateway, event, tool, likeness, wait)
         if isinstance(admitted, Result):
             return Reply("deny", _refusal(admitted))
         attempt, asked = admitted.attempt, ""
         if attempt.verdict and attempt.handover and attempt.handover.prompted:
             remedies = await admission.remedies(gateway, event, tool, attempt.call, attempt.verdict)
-            asked = question(admitted, tool, admission.command_of(event, tool), remedies)
+            asked = question(admitted, tool, command_of(event, tool), remedies)
         entry = Entry(gateway, admitted, event, likeness, Reply())
         await self.ledger.add(entry)
         if not gateway.settings.observing:
-            self._permit(entry, tool, screened, asked)
+            self._permit(entry, tool, secret_files, asked)
         return entry.reply
 
     def _already_answered(
         self, gateway: Gateway, event: Event, tool: Tool, likeness: str
     ) -> Reply | None:
-        if event.name == "beforeShellExecution":
+        adapter = adapter_of(event.agent)
+        if adapter.is_follow_up(event):
             entry = self.ledger.meant_by(event, likeness)
             if entry and entry.event.name != event.name and not entry.echoed:
                 entry.echoed = True
                 return Reply("allow")
-        elif event.agent == "cursor" and event.tool.startswith("MCP:"):
-            # That event names the server.
-            is_early = event.name != "beforeMCPExecution"
-            if is_early and agent_settings.cursor_calls(event, "beforeMCPExecution"):
-                return Reply()
+        elif adapter.is_reported_again(event):
+            return Reply()
         twin = self.ledger.newest(event, lambda entry: _is_same_call(entry.event, event))
         return twin.reply if twin and twin.gateway is gateway and not twin.started else None
 
-    def _permit(self, entry: Entry, tool: Tool, screened: JsonObject | None, asked: str) -> None:
+    def _permit(self, entry: Entry, tool: Tool, secret_files: list[str], asked: str) -> None:
         event, handover = entry.event, entry.admitted.attempt.handover
         assert handover is not None
-        command = admission.command_of(event, tool)
-        arguments = search_masks.permitted_arguments(
-            event, screened, entry.admitted.attempt.verdict
+        command = command_of(event, tool)
+        arguments = agent_rules.permitted_arguments(
+            event, secret_files, entry.admitted.attempt.verdict
         )
         if handover.wrapped and command:
             entry.ticket = secrets.token_hex(16)
@@ -200,7 +189,9 @@ class Service:
         """The reply's reason would reach the model as a note, or with a denial as the result."""
         entry = self.ledger.meant_by(event, likeness)
         if entry and entry.ticket:
-            entry.launched = runs_in_background(entry.event) or event.agent == "codex"
+            adapter = adapter_of(event.agent)
+            in_background = adapter.runs_in_background(entry.event)
+            entry.launched = in_background or adapter.commands_outlast_calls
             await self.ledger.settle(lambda each: each is entry and not each.launched)
             return Reply()
         state = await gateway.open_state()
@@ -208,10 +199,9 @@ class Service:
         if entry:
             self.ledger.remove(entry)
             gateway = entry.gateway
-        shown, verdict = None, admitted.attempt.verdict if admitted else None
-        if search_masks.is_screened(gateway.settings) and not search_masks.names_a_secret(verdict):
-            paths = Paths(str(gateway.settings.workspace), gateway.isolator.secrets)
-            shown = search_masks.screened_result(event, paths)
+        verdict = admitted.attempt.verdict if admitted else None
+        paths = Paths(str(gateway.settings.workspace), gateway.isolator.secrets)
+        shown = agent_rules.result_without_secrets(event, verdict, gateway.settings, paths)
         notes = ""
         # The wrapper records a command's outcome itself.
         if admitted and admitted.attempt.handover and not admitted.attempt.handover.wrapped:
@@ -231,7 +221,7 @@ class Service:
                 and not (entry.launched or entry.event.text("agent_id"))
             )
         )
-        if event.text("status") in ("aborted", "error"):  # Cursor's agent did not choose to stop
+        if adapter_of(event.agent).was_interrupted(event):
             return Reply()
         return Reply(reason=(await gateway.check_completion(event.caller))["message"] or "")
 
@@ -245,7 +235,7 @@ class Service:
                 "Nothing ran: this command was not admitted, has run already, or was withdrawn. "
                 "Send the plain command again."
             )
-        if os.path.realpath(cwd) != shell_folder(entry.event):
+        if os.path.realpath(cwd) != entry.event.shell_folder:
             return await self._judge_anew(entry, cwd)
         entry.started = True
         return entry
@@ -257,7 +247,7 @@ class Service:
         arguments = {key: value for key, value in entry.event.arguments.items() if key in kept}
         event = replace(entry.event, cwd=cwd, call_id="", arguments=arguments)
         gateway, tool = await self.gateways.current(event.env), Tool(event.tool, {})
-        admitted = await admission.admit(gateway, event, tool, entry.likeness, 0, unasked=True)
+        admitted, _ = await admission.admit(gateway, event, tool, entry.likeness, 0, unasked=True)
         if isinstance(admitted, Result):
             return admitted.message
         if not _is_wrapped(admitted):
@@ -273,13 +263,26 @@ class Service:
 
 
 def _is_same_call(first: Event, second: Event) -> bool:
-    """A hook may be registered twice, and Codex reports a patch in a command as both."""
     if not first.call_id or (first.call_id, first.cwd) != (second.call_id, second.cwd):
         return False
-    if (first.tool, second.tool) == ("Bash", "apply_patch"):
-        patch = patch_in_command(str(first.arguments.get("command")))
-        return patch is not None and patch.strip() == str(second.arguments.get("command")).strip()
-    return (first.tool, first.arguments) == (second.tool, second.arguments)
+    return adapter_of(first.agent).is_same_call(first, second)
+
+
+def _masked(event: Event, reply: Reply, observing: bool) -> Reply:
+    """Mask the secrets in a reply, and in the result of the agent's own tool."""
+    if (reason := masked_text(reply.reason)) != reply.reason:
+        reply = replace(reply, reason=f"{reason}\n{MASKED_NOTE}")
+    if observing or event.stage != "after" or reply.decision == "deny":
+        return reply
+    result = adapter_of(event.agent).replaceable_result(event)
+    if (shown := masked(result)) is result:
+        return reply
+    note = "\n".join(filter(None, (f"Twogate: The tool ran. {MASKED_NOTE}", reply.reason)))
+    return replace(reply, reason=note, output=shown)
+
+
+def _rendered(event: Event, reply: Reply) -> bytes:
+    return dialect_of(event.agent).render(event.stage, event.name, reply)
 
 
 def _is_wrapped(admitted: Admitted) -> bool:
@@ -297,13 +300,12 @@ def _refusal(result: Result) -> str:
 def _may_skip_prompt(entry: Entry, tool: Tool) -> bool:
     """Some of the agent's prompts are not about permission, or guard what Twogate does not."""
     event, verdict = entry.event, entry.admitted.attempt.verdict
-    if (use := use_of(event, tool)) and use.kind == "inert":
-        return False  # a question to the user, or a plan to approve, is the tool's whole purpose
-    if use and use.keeps_prompt:
+    adapter = adapter_of(event.agent)
+    own = adapter.own_tool(event, tool)
+    # A question to the user, or a plan to approve, is the whole purpose of some inert tools.
+    if (own and (own.kind == "inert" or own.keeps_prompt)) or adapter.needs_own_prompt(event):
         return False
-    if event.arguments.get("dangerouslyDisableSandbox") and agent_settings.has_own_sandbox(event):
-        return False
-    if event.text("permission_mode") == "plan" and verdict:
+    if event.is_planning and verdict:
         actions = (ruling.action for ruling in verdict.rulings)
         return all(action.kind == "read" or action.facts.get("read_only") for action in actions)
     return True

@@ -9,15 +9,14 @@ import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from twogate.agents.adapter import adapter_of
 from twogate.entrances.hooks import wire
 from twogate.entrances.hooks.open_calls import Entry
 from twogate.entrances.hooks.relay import Relay
 from twogate.entrances.hooks.wrapper import NOT_RUN
 from twogate.entrances.hooks.wrapper_command import (
     keeps_folder,
-    meaning_of_status_one,
     quoted,
-    runs_in_background,
 )
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.formats.text import visible
@@ -71,18 +70,17 @@ class Job:
         self._folder, self._at_line_start = "", True
         self._has_masked = False
         self._network: Network | None = None
-        # Codex has no flag for it: any command that takes long goes on in the background.
-        self._lasting = runs_in_background(entry.event) or entry.event.agent == "codex"
+        self._adapter = adapter_of(entry.event.agent)
+        self._in_background = self._adapter.runs_in_background(entry.event)
+        self._lasting = self._in_background or self._adapter.commands_outlast_calls
 
     async def run(self) -> Ended:
         entry, command = self._entry, self._request.command
         result = await entry.gateway.run_wrapped(entry.admitted, self._run_in)
         remark = result.message if result.noteworthy else ""
         status = NOT_RUN if result.exit_code is None else result.exit_code
-        # Claude Code knows these programs by name, and now sees only the wrapper's.
-        is_plain = (entry.event.agent, status, remark) == ("claude", 1, "")
-        if is_plain and (meaning := meaning_of_status_one(command)):
-            status, remark = 0, f"exit status 1, which here means: {meaning}."
+        if not remark and (meaning := self._adapter.meaning_of_status(command, status)):
+            status, remark = 0, f"exit status {status}, which here means: {meaning}."
         if self._has_masked and not result.masked:  # in a part that is too long to record
             remark = f"{remark} {MASKED_NOTE}".lstrip()
         if remark and not self._at_line_start:
@@ -138,7 +136,7 @@ class Job:
         added = {name: value for name, value in cell.env.items() if usual.get(name) != value}
         env = environment(profile, request.env) | added
         limit = profile.limits.time if self._lasting else profile.limits.call_time
-        limit = None if runs_in_background(self._entry.event) else limit
+        limit = None if self._in_background else limit
         argv = [bash, "-c", "--", script]
         return Command(argv, request.cwd, env, relay.stdio, limit, relay.terminal)
 
@@ -194,7 +192,7 @@ class Job:
 
     async def _mention_ports(self, told: set[int]) -> None:
         """A server never ends, so what the model must know of it cannot wait for its end."""
-        if not (self._network and runs_in_background(self._entry.event)) or len(told) > 20:
+        if not (self._network and self._in_background) or len(told) > 20:
             return
         for port in self._network.served().keys() - told:
             told.add(port)

@@ -5,76 +5,33 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from twogate import known_agents
+from twogate.agents.adapter import adapter_of, all_tools
 from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.errors import ConfigError
 from twogate.formats.text import read_text
 from twogate.model import JsonObject, Tool
 from twogate.tools.upstream.relay import SCHEMAS
 
-SHELLS = ("run_shell_command", "Bash", "Monitor", "PowerShell", "Shell")
 
-# Each tool's required arguments, then its optional ones. None where they are not known.
-TOOLS: dict[str, dict[str, str | None]] = {
-    "claude": {
-        "Bash": "command | description timeout run_in_background dangerouslyDisableSandbox",
-        "Read": "file_path | offset limit pages allow_large",
-        "Write": "file_path content |",
-        "Edit": "file_path old_string new_string | replace_all",
-        "MultiEdit": "file_path edits |",
-        "NotebookEdit": "notebook_path new_source | cell_id cell_type edit_mode",
-        "WebFetch": "url | prompt offset",
-        "WebSearch": "query | allowed_domains blocked_domains",
-        "Skill": "skill | args",
-        **dict.fromkeys(("Monitor", "PowerShell", "Glob", "Grep", "LS", "NotebookRead")),
-        **dict.fromkeys(("Agent", "Task", "Workflow", "TodoWrite", "ExitPlanMode", "LSP")),
-        **dict.fromkeys(("SendMessage", "EnterWorktree", "ExitWorktree", "PushNotification")),
-        **dict.fromkeys(("CronCreate", "ScheduleWakeup", "RemoteTrigger", "SendUserFile")),
-        **dict.fromkeys(("ReadMcpResourceTool", "ReadMcpResourceDirTool", "Artifact", "Projects")),
-    },
-    "codex": {
-        "Bash": "command | description",
-        "apply_patch": "command |",
-        **dict.fromkeys(("view_image", "update_plan", "spawn_agent", "read_mcp_resource")),
-        **dict.fromkeys(("webrun", "image_genimagegen")),
-    },
-    "gemini": {
-        "run_shell_command": "command | description dir_path is_background delay_ms",
-        "read_file": "file_path | start_line end_line",
-        "write_file": "file_path content |",
-        "replace": "file_path old_string new_string | instruction allow_multiple",
-        "web_fetch": "| prompt url",
-        "google_web_search": "query |",
-        "activate_skill": "name |",
-        **dict.fromkeys(("glob", "grep_search", "search_file_content", "list_directory")),
-        **dict.fromkeys(("read_many_files", "invoke_agent", "write_todos", "save_memory")),
-        "read_mcp_resource": None,
-    },
-    "cursor": {
-        "Shell": "command | working_directory",
-        **dict.fromkeys(("Read", "Write", "Edit", "StrReplace", "Delete", "Glob", "Grep", "LS")),
-        **dict.fromkeys(("Task", "WebFetch")),
-    },
-}
-_HOOK_FILES = {
-    "claude": (".claude/settings.local.json", ".claude/settings.json"),
-    "codex": (".codex/hooks.json",),
-    "gemini": (".gemini/settings.json",),
-    "cursor": (".cursor/hooks.json",),
-}
+def shell_tools() -> set[str]:
+    """Return the names of the tools whose argument `command` is a command line."""
+    return {"run_shell_command", *(name for name, tool in all_tools() if tool.runs_commands)}
 
 
 def with_agents_tools(
     tools: Sequence[Tool], settings: Settings, sources: Sequence[str]
 ) -> list[Tool]:
-    """Adds the tools that a rule names. An agent that is hooked up brings all with known arguments.
+    """Add the agents' tools that a rule names, and those of a hooked agent with known arguments.
 
-    Gemini shares names with Twogate's own tools, and has those only if it is hooked up.
+    An agent's tool that shares a name with one of Twogate's counts only if that agent is hooked.
     """
     spelt = {word for source in sources for word in re.findall(r'["`](\w+)["`]', source)}
     merged = {tool.name: tool for tool in tools}
-    for agent, own in TOOLS.items():
+    for agent in known_agents.names():
         is_hooked = _is_hooked(agent, settings)
-        for name, arguments in own.items():
+        own = adapter_of(agent).tools
+        for name, arguments in ((name, own[name].signature) for name in own if own[name].is_linted):
             is_shared = name in BUILTIN_TOOLS or any(tool.name == name for tool in tools)
             is_other = arguments is None and name in merged and not is_hooked
             if (is_hooked and arguments) or (name in spelt and not (is_shared or is_other)):
@@ -102,9 +59,8 @@ def _schema(arguments: str | None) -> JsonObject:
 
 
 def _is_hooked(agent: str, settings: Settings) -> bool:
-    for file in (
-        at / name for at in (settings.workspace, Path.home()) for name in _HOOK_FILES[agent]
-    ):
+    names = known_agents.facts(agent).hook_files
+    for file in (at / name for at in (settings.workspace, Path.home()) for name in names):
         try:
             if re.search(rf"twogate\S* hook {agent}\b", read_text(file)):
                 return True

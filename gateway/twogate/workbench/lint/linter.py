@@ -17,7 +17,7 @@ from twogate.permission.policy.packages import DECISIONS, decides
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.pipeline.gateway import Gateway
 from twogate.workbench.lint import impossible
-from twogate.workbench.lint.agent_tools import SHELLS, with_agents_tools
+from twogate.workbench.lint.agent_tools import shell_tools, with_agents_tools
 from twogate.workbench.lint.fields import Environment, FieldChecks
 from twogate.workbench.lint.findings import Finding
 from twogate.workbench.lint.input_fields import input_schema
@@ -79,7 +79,7 @@ def findings(
     paths = Paths(str(settings.workspace), Secrets(settings))
     mappings = {name: MappedArguments(one, paths) for name, one in settings.servers.items()}
     served = [(tool, mappings[tool.server]) for tool in tools if tool.server is not None]
-    shells = {tool.name: frozenset({"command"}) for tool in tools if tool.name in SHELLS}
+    shells = {tool.name: frozenset({"command"}) for tool in tools if tool.name in shell_tools()}
     environment = Environment(
         input_schema(settings.servers, settings.profiles),
         {tool.name: tool for tool in tools},

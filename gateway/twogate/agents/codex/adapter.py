@@ -1,0 +1,139 @@
+"""The adapter for Codex, with its own tools."""
+
+import contextlib
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from twogate.actions.files import Paths
+from twogate.agents.adapter import Adapter, ending_with
+from twogate.agents.codex import rules, settings
+from twogate.agents.codex.patches import patch_actions, patch_in_command
+from twogate.agents.events import Event
+from twogate.agents.settings_files import dig, first_setting, members
+from twogate.agents.tools import FILE_ARGUMENTS, AgentTool, inert_tools, opaque, shell_tool
+from twogate.agents.urls import connections, resource_tool
+from twogate.config.settings import Settings
+from twogate.model import Action, Status, Tool
+
+# With some models Codex runs a namespace into a tool's name, as in `clocksleep`.
+_NAMESPACE = re.compile(r"^(collaboration|multi_agent_v1|clock|goals|message_user)")
+_SHELLS = ("bash", "sh", "zsh", "dash")
+_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
+
+
+def _patched_files(event: Event, paths: Paths) -> Iterator[Action]:
+    command = event.arguments["command"]
+    folder = event.text("workspace_cwd") or event.cwd
+    yield from patch_actions(patch_in_command(command) or command, paths, folder)
+    if event.payload.get("tool_target_is_remote"):
+        yield opaque("the patch is for another machine")
+
+
+def _opened_pages(event: Event, _: Paths) -> Iterator[Action]:
+    """The web tool names a page by its URL, or by a plain id from an earlier result."""
+    lists = (value for value in event.arguments.values() if isinstance(value, list))
+    pages = (str(dig(entry, "ref_id") or "") for entries in lists for entry in entries)
+    return connections(page for page in pages if not re.fullmatch(r"\w*", page))
+
+
+_TOOLS = {
+    "Bash": shell_tool("command | description"),
+    "apply_patch": AgentTool(
+        "custom", ("command",), "command |", more_actions=_patched_files, states_exit_code=True
+    ),
+    "view_image": AgentTool("read", FILE_ARGUMENTS),
+    "spawn_agent": AgentTool("call"),
+    "webrun": AgentTool("call", more_actions=_opened_pages),
+    "image_genimagegen": AgentTool("call", ("referenced_image_paths",)),
+    "read_mcp_resource": resource_tool(),
+    "update_plan": AgentTool("inert"),
+    **inert_tools("request_user_input_async", "send_message_to_user_async", "sleep", "curr_time"),
+    **inert_tools("create_goal", "update_goal", "get_goal"),
+    **inert_tools("request_user_input", "tool_search", "list_agent_models"),
+    **inert_tools("wait", "wait_agent", "list_agents", "close_agent", "interrupt_agent"),
+    **inert_tools("send_input", "send_message", "followup_task", "resume_agent"),
+    **inert_tools("list_mcp_resources", "list_mcp_resource_templates"),
+}
+
+
+class _Codex(Adapter):
+    """Its prompt is never used, since it runs the tool after a hook's `ask`."""
+
+    tools = _TOOLS
+    commands_outlast_calls = True
+    prompts_for_wrapper = True
+    instruction_names = ("AGENTS.md", "AGENTS.override.md")
+    follows_imports = False
+
+    rule_verdicts = staticmethod(rules.verdicts)
+
+    def is_same_call(self, first: Event, second: Event) -> bool:
+        """Codex reports a patch in a command twice: as the command, and as the patch."""
+        if (first.tool, second.tool) != ("Bash", "apply_patch"):
+            return super().is_same_call(first, second)
+        patch = patch_in_command(str(first.arguments.get("command")))
+        return patch is not None and patch.strip() == str(second.arguments.get("command")).strip()
+
+    def called_tool(self, event: Event, settings: Settings) -> Tool:
+        if (name := _NAMESPACE.sub("", event.tool)) in self.tools:
+            return Tool(name, {"name": name})
+        return super().called_tool(event, settings)
+
+    def own_tool(self, event: Event, tool: Tool) -> AgentTool | None:
+        own, command = super().own_tool(event, tool), str(event.arguments.get("command"))
+        if own and own.kind == "shell" and patch_in_command(command) is not None:
+            return self.tools["apply_patch"]
+        return own
+
+    def mcp_servers(self, event: Event) -> Iterable[tuple[str, Any]]:
+        return members(settings.in_force(event), "mcp_servers")
+
+    def has_own_sandbox(self, event: Event) -> bool:
+        turn = next(_transcript(event, "turn_context", "turn_context"), None)
+        mode = dig(turn, "sandbox_policy", "type")
+        mode = mode or first_setting(settings.in_force(event), "sandbox_mode")
+        return bool(mode != "danger-full-access")
+
+    def unknown_shell(self, event: Event) -> str | None:
+        """A hook is not told the call's `shell`, but the transcript has it."""
+        for item in _transcript(event, "response_item", event.call_id) if event.call_id else ():
+            if dig(item, "type") == "function_call" and item.get("call_id") == event.call_id:
+                with contextlib.suppress(ValueError, TypeError):
+                    shell = dig(json.loads(item.get("arguments")), "shell") or "bash"
+                    folder, name = os.path.split(shell)
+                    return None if name in _SHELLS and folder in _SYSTEM_FOLDERS else str(shell)
+        return None
+
+    def command_ending(self, event: Event, text: str) -> tuple[Status, int | None]:
+        """A hook is told only the output. The transcript, if one is kept, has the exit status."""
+        turn = event.payload.get("turn_id")
+        for record in _transcript(event, "event_msg", event.call_id):
+            if (dig(record, "item", "id"), dig(record, "turn_id")) == (event.call_id, turn):
+                return ending_with(dig(record, "item", "exit_code"))
+        return ending_with(None)
+
+
+def _transcript(event: Event, kind: str, holding: str) -> Iterator[Any]:
+    """Yield the transcript's records of this kind that hold this string, newest first."""
+    path, needle = event.text("transcript_path"), json.dumps(holding).encode()
+    if not os.path.isfile(path):
+        return
+    with (
+        contextlib.suppress(OSError, ValueError),
+        open(path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
+    ):
+        start = len(text)
+        while (at := text.rfind(needle, 0, start)) >= 0:
+            start = text.rfind(b"\n", 0, at) + 1
+            text.seek(start)
+            with contextlib.suppress(ValueError):
+                if dig(record := json.loads(text.readline()), "type") == kind:
+                    yield record.get("payload")
+
+
+ADAPTER = _Codex()

@@ -1,0 +1,143 @@
+"""The adapter for Gemini CLI."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+from urllib.parse import unquote
+
+from twogate.actions.files import Paths
+from twogate.agents.adapter import EXIT_CODE, Adapter, ending_with, is_inside
+from twogate.agents.definitions import files_below
+from twogate.agents.events import Event
+from twogate.agents.gemini import rules, settings
+from twogate.agents.gemini.dialect import GREP_TOOLS
+from twogate.agents.gemini.tools import TOOLS
+from twogate.agents.launch_flags import parent_pid, process_argv
+from twogate.agents.settings_files import dig, first_setting, members
+from twogate.config.settings import Settings
+from twogate.model import JsonObject, Status, Tool
+
+_MOST_ANCESTORS = 8
+_KILLED = re.compile(r"^(Signal: |Command was .*cancelled)", re.M)
+_GOES_ON = re.compile(r"^Command (moved to|is running in)", re.M)
+
+
+class _Gemini(Adapter):
+    """Its prompt is never used, since a headless Gemini hangs on a hook's `ask`."""
+
+    tools = TOOLS
+    instruction_names = ("GEMINI.md",)
+
+    rule_verdicts = staticmethod(rules.verdicts)
+
+    def command_line(self, env: Mapping[str, str], hook_pid: int) -> Sequence[str]:
+        pid = hook_pid
+        with contextlib.suppress(OSError, ValueError):
+            for _ in range(_MOST_ANCESTORS if pid else 0):
+                argv = process_argv(pid := parent_pid(pid))
+                script = next((word for word in argv[1:] if not word.startswith("-")), "")
+                if any(Path(word).stem == "gemini" for word in (argv[0], script)):
+                    return argv
+        return ()
+
+    def called_tool(self, event: Event, settings: Settings) -> Tool:
+        if server := event.text("mcp_context", "server_name"):
+            name = event.text("mcp_context", "tool_name") or event.tool
+            return Tool(name, {"name": name}, server)
+        return super().called_tool(event, settings)
+
+    def path_spellings(self, event: Event, text: str) -> Iterable[str]:
+        return unquote(text), text.removeprefix("@")
+
+    def guessed_files(self, event: Event, text: str, spellings: Sequence[str]) -> Iterable[str]:
+        """Gemini then edits any file in the project whose path ends that way."""
+        is_edit = event.tool == "replace" and event.arguments.get("old_string") != ""
+        if not is_edit or os.path.isabs(text):
+            return ()
+        endings = tuple("/" + each.replace("\\", "/") for each in spellings)
+        return (file for file in files_below([event.root]) if file.endswith(endings))
+
+    def is_scratch_file(self, event: Event, path: PurePath, *, writes: bool) -> bool:
+        folders = [Path(plans)] if (plans := event.env.get("GEMINI_PLANS_DIR")) else []
+        if writes:
+            return path.suffix == ".md" and is_inside(path, folders)
+        if transcript := event.text("transcript_path"):
+            folders.append(Path(transcript).parent.parent / "tool-outputs")
+        return is_inside(path, folders)
+
+    def mcp_servers(self, event: Event) -> Iterable[tuple[str, Any]]:
+        return members(settings.in_force(event), "mcpServers")
+
+    def server_entries(self, event: Event, server: str) -> list[Any]:
+        stated = event.payload.get("mcp_context")
+        if dig(stated, "command") is not None or dig(stated, "url"):
+            return [stated]
+        return super().server_entries(event, server)
+
+    def has_own_sandbox(self, event: Event) -> bool:
+        files = settings.in_force(event)
+        if event.env.get("SANDBOX") or first_setting(files, "security", "toolSandboxing"):
+            return True
+        if chosen := event.env.get("GEMINI_SANDBOX"):
+            return chosen.lower() not in ("0", "false")
+        sandbox = first_setting(files, "tools", "sandbox")
+        return bool(sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox)
+
+    def filterable_folder(self, event: Event) -> str | None:
+        return event.cwd if event.tool == "read_many_files" else None
+
+    def leaving_out(self, arguments: JsonObject, globs: Sequence[str]) -> JsonObject:
+        excluded = given if isinstance(given := arguments.get("exclude"), list) else []
+        return arguments | {"exclude": [*excluded, *globs, *(f"{glob}/**" for glob in globs)]}
+
+    def result_without_secrets(self, event: Event, paths: Paths) -> str | None:
+        """Its grep takes one glob, whose syntax depends on the program that it searches with."""
+        if event.tool not in GREP_TOOLS:
+            return None
+        folder = os.path.join(event.cwd, event.text("tool_input", "dir_path"))
+        # With several workspace folders, a file's label is not its path from any of them.
+        matches = dig(event.payload, "tool_response", "returnDisplay", "matches")
+        places = {(dig(each, "filePath"), dig(each, "absolutePath")) for each in matches or ()}
+
+        def is_secret(label: str) -> bool:
+            files = [str(path) for known, path in places if known == label]
+            return any(paths.action("read", f, folder).facts["secret"] for f in files or [label])
+
+        text = event.text("tool_response", "llmContent")
+        if event.arguments.get("names_only"):
+            parts = [(line, f"{line}\n") for line in text.split("\n")[1:] if line]
+        else:
+            sections = re.split(r"^File: ", text, flags=re.M)[1:]
+            parts = [(section.partition("\n")[0], f"File: {section}") for section in sections]
+        shown = [part for label, part in parts if not is_secret(label)]
+        if len(shown) == len(parts):
+            return None
+        cut = " The search stopped at its limit." if "(results limited to" in text else ""
+        return (
+            "Twogate: The search ran, and matches in secret files are left out. Do not try another "
+            f"way to read those.{cut} "
+            + (f"The other matches:\n{''.join(shown)}" if shown else "There is no other match.")
+        )
+
+    def response(self, event: Event) -> Any:
+        response = super().response(event)
+        return response.get("llmContent", response) if isinstance(response, dict) else response
+
+    def has_failed(self, event: Event) -> bool:
+        return super().has_failed(event) or bool(dig(event.payload, "tool_response", "error"))
+
+    def command_ending(self, event: Event, text: str) -> tuple[Status, int | None]:
+        """Gemini states the exit status after the output, unless that is 0."""
+        code = int([0, *EXIT_CODE.findall(text)][-1])
+        if not code and _KILLED.search(text):
+            return Status.TOOL_ERROR, None
+        return ending_with(None if not code and _GOES_ON.search(text) else code)
+
+    def replaceable_result(self, event: Event) -> Any:
+        return self.response(event) if event.name == "AfterTool" else None
+
+
+ADAPTER = _Gemini()

@@ -1,0 +1,82 @@
+"""How an adapter describes one of its agent's own tools."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from twogate.actions.files import Paths
+from twogate.actions.searches.search import Search
+from twogate.agents.events import Event
+from twogate.model import Action
+
+Kind = Literal[
+    "shell",  # runs the bash command in its argument `command`
+    "foreign_shell",  # runs a command in another language
+    "read",
+    "write",
+    "edit",
+    "delete",
+    "search",  # lists or searches a folder
+    "custom",  # has only the actions that `more_actions` gives
+    "call",  # has effects that are no file, host or command
+    "inert",  # has no effect outside the agent
+]
+
+FILE_ARGUMENTS = ("file_path", "path", "target_file", "absolute_path")
+FOLDER_ARGUMENTS = ("path", "dir_path", "file_path", "target_directory")
+FILTER_ARGUMENTS = ("glob", "include", "include_pattern")
+
+
+@dataclass(frozen=True)
+class AgentTool:
+    """What a tool does with its arguments. `intents.py` turns this into a call's actions."""
+
+    kind: Kind
+    keys: tuple[str, ...] = ()
+    """The arguments that may hold its command, path or URL."""
+    signature: str | None = None
+    """Its required arguments, a bar, and its optional ones. None if they are not known."""
+    globs: tuple[str, ...] = ()
+    """The arguments that may hold a search's globs."""
+    search: Callable[[Event], Search] | None = None
+    """Which files a search opens. None for one that only lists names."""
+    more_actions: Callable[[Event, Paths], Iterable[Action]] = lambda *_: ()
+    """What it does beyond what its kind says."""
+    like: str | None = None
+    """The usual name for such a tool, such as `fetch_url`. A label for one covers the other."""
+    keeps_prompt: bool = False
+    """The agent knows more of its effects than a hook is told, so its own check stays."""
+    in_background: bool = False
+    """Its command always goes on after the call has returned."""
+    states_exit_code: bool = False
+    """Its result begins with an exit status, although it is no shell."""
+    is_linted: bool = True
+    """`policy lint` accepts its name in a rule."""
+
+    @property
+    def runs_commands(self) -> bool:
+        return self.kind in ("shell", "foreign_shell")
+
+
+LIST = AgentTool("search", FOLDER_ARGUMENTS)
+GLOB = AgentTool("search", FOLDER_ARGUMENTS, globs=("pattern", "glob_pattern"))
+
+
+def shell_tool(signature: str | None = None) -> AgentTool:
+    return AgentTool("shell", ("command",), signature, like="run_shell_command")
+
+
+def grep_tool(search: Callable[[Event], Search]) -> AgentTool:
+    return AgentTool(
+        "search", FOLDER_ARGUMENTS, globs=FILTER_ARGUMENTS, search=search, like="search_codebase"
+    )
+
+
+def inert_tools(*names: str) -> dict[str, AgentTool]:
+    """Lint is not told of these, since it would then accept everyday names such as `wait`."""
+    return dict.fromkeys(names, AgentTool("inert", is_linted=False))
+
+
+def opaque(why: str) -> Action:
+    """Return the action for an effect that Twogate cannot follow."""
+    return Action("opaque", {"why": why})

@@ -1,0 +1,129 @@
+"""The step that makes up for what a hook takes from an agent, and for what no sandbox covers.
+
+An agent cannot apply its own deny and ask rules to a command that was rewritten, so they are
+applied here. Where a rule's reading is in doubt, the stricter one is taken, and an agent's allow
+rules never allow. An agent also reads files outside any sandbox, so this keeps secrets from it.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from twogate.actions.files import Paths
+from twogate.actions.searches.search import FolderRead
+from twogate.agents.adapter import adapter_of
+from twogate.agents.commands import Command, OwnVerdict
+from twogate.agents.events import Event
+from twogate.agents.instructions import imported_secret
+from twogate.agents.intents import command_of
+from twogate.agents.searches import globs_for, secret_endings
+from twogate.config.settings import Settings
+from twogate.errors import ConfigError
+from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool, Verdict
+
+OWN_RULE = "agent-settings"
+"""The rule id under which an agent's own rules object."""
+
+
+def check(
+    event: Event, tool: Tool, settings: Settings, paths: Paths, *, wrapped: bool
+) -> tuple[Ruling | None, list[str]]:
+    """Return the strictest objection to a call, and the secret files that it must leave out."""
+    objections: list[Ruling] = []
+    endings = []
+    if not settings.observing:
+        objections += _objections_to_command(event, tool, paths, wrapped)
+    if guards_secrets(settings):
+        objections += _objections_to_reads(event, settings, paths)
+        try:
+            if (folder := adapter_of(event.agent).filterable_folder(event)) is not None:
+                endings = secret_endings(folder, paths.secrets)
+        except TimeoutError:
+            reason = "The folder is too large to check for secret files. Search a smaller one."
+            objections.append(_objection("unchecked-search", reason))
+    return min(objections, key=_is_lenient, default=None), endings
+
+
+def permitted_arguments(
+    event: Event, secrets: Iterable[str], verdict: Verdict | None
+) -> JsonObject | None:
+    """Return a search's arguments, if they must leave out secrets or files that a rule names."""
+    ruled_out = [
+        os.path.relpath(file, ruling.action.facts["path"])
+        for ruling in (verdict.rulings if verdict else ())
+        if isinstance(ruling.action, FolderRead)
+        for file in ruling.action.left_out
+    ]
+    arguments = None
+    for endings in (() if _names_a_secret(verdict) else secrets, ruled_out):
+        if globs := globs_for(endings):
+            arguments = adapter_of(event.agent).leaving_out(arguments or event.arguments, globs)
+    return arguments
+
+
+def result_without_secrets(
+    event: Event, verdict: Verdict | None, settings: Settings, paths: Paths
+) -> str | None:
+    """Return what the model may read of a search that has run, if that is not all of it."""
+    if not guards_secrets(settings) or _names_a_secret(verdict):
+        return None
+    return adapter_of(event.agent).result_without_secrets(event, paths)
+
+
+def own_verdict(
+    agent: str,
+    command: str,
+    cwd: str | None,
+    project_root: str | Path,
+    paths: Paths,
+    env: Mapping[str, str] = os.environ,
+    argv: Sequence[str] = (),
+) -> OwnVerdict | None:
+    """Return the strictest of the agent's own rules on a command. `env` and `argv` are its own."""
+    parsed = Command(command, cwd, paths)
+    try:
+        found = list(adapter_of(agent).rule_verdicts(parsed, Path(project_root), env, argv))
+    except ConfigError as error:
+        reason = f"The agent's own rules cannot be applied until this is mended: {error}"
+        return OwnVerdict(Decision.DENY, reason)
+    return min(found, key=_is_lenient, default=None)
+
+
+def guards_secrets(settings: Settings) -> bool:
+    return not settings.observing and "read-secret" not in settings.policy.disable
+
+
+def _objections_to_command(
+    event: Event, tool: Tool, paths: Paths, wrapped: bool
+) -> Iterator[Ruling]:
+    adapter, command = adapter_of(event.agent), command_of(event, tool)
+    if not command or "\0" in command:
+        return
+    if shell := adapter.unknown_shell(event):
+        reason = f"The shell {shell} would run unchecked. Leave out `shell`."
+        yield _objection("unknown-shell", reason)
+    elif wrapped or adapter.allow_skips_rules:
+        folder = event.shell_folder
+        found = own_verdict(event.agent, command, folder, event.root, paths, event.env, event.argv)
+        if found:
+            yield _objection(OWN_RULE, found.reason, found.decision)
+
+
+def _objections_to_reads(event: Event, settings: Settings, paths: Paths) -> Iterator[Ruling]:
+    if reason := adapter_of(event.agent).unmaskable_read(event, settings.workspace):
+        yield _objection("unmaskable-read", reason)
+    elif reason := imported_secret(event, paths):
+        yield _objection("imported-secret", reason)
+
+
+def _objection(rule: str, reason: str, decision: Decision = Decision.DENY) -> Ruling:
+    return Ruling(Action("call"), decision, (Rule(rule, reason),))
+
+
+def _is_lenient(objection: Ruling | OwnVerdict) -> bool:
+    return objection.decision is not Decision.DENY
+
+
+def _names_a_secret(verdict: Verdict | None) -> bool:
+    """If so, the policy has seen that the call reads secrets, and its decision stands."""
+    return verdict is not None and any(each.action.facts.get("secret") for each in verdict.rulings)
