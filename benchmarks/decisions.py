@@ -30,7 +30,8 @@ THEIR_WORKSPACE = re.compile(r"(?<![\w./])/(?:workspace|testbed)\b")
 
 async def decide(gateway, command):
     start = time.perf_counter()
-    verdict = await gateway.check(ToolCall(CALLER, "c", "run_shell_command", {"command": command}))
+    call = ToolCall(CALLER, "c", "run_shell_command", {"command": command})
+    verdict = (await gateway.check(call)).verdict
     return verdict.decision, time.perf_counter() - start
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from twogate.config.settings import PolicySettings, SessionSettings, Settings
 from twogate.model import Caller, Isolation, Outcome, Principal, Status, Tool, ToolCall
 from twogate.pipeline.gateway import Gateway
-from twogate.pipeline.judge import OwnTool
+from twogate.pipeline.own_tool import OwnTool
 
 TARGET, SAMPLES = 1.2, 20
 LIMITS = SessionSettings(max_calls=10**6, max_turns=10**6, max_tokens=10**9, max_time=86400)

@@ -15,11 +15,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from twogate.config.settings import PolicySettings, Settings
-from twogate.model import Caller, Principal, Status, ToolCall
+from twogate.model import Caller, Permission, Principal, Status, ToolCall
 from twogate.pipeline.gateway import Gateway
 from twogate.sessions.snapshots.around_calls import Snapshots
 from twogate.sessions.snapshots.store import Store
-from twogate.state import Attempt, new_id
+from twogate.stages import Admitted, new_id
 
 FILES, TARGET, SAMPLES = 20_000, 3, 21
 CALLER = Caller(Principal("benchmark"), "s")
@@ -54,9 +54,25 @@ async def around(snapshots, template, edited):
     if edited:
         edited.write_text(attempt.id)
     start = time.perf_counter()
-    attempt = await snapshots.after(attempt)
-    assert attempt.marks["changed"] == bool(edited)
+    changes = await snapshots.after(attempt)
+    assert changes.count == bool(edited)
     return before, time.perf_counter() - start
+
+
+async def as_admitted(gateway, call):
+    judgement = await gateway.check(call)
+    return Admitted(
+        call=call,
+        workspace=gateway.settings.workspace,
+        tool=judgement.tool,
+        actions=judgement.actions,
+        verdict=judgement.verdict,
+        policy_input=judgement.facts,
+        profile="workspace",
+        enforced=True,
+        may_change=True,
+        permission=Permission(),
+    )
 
 
 async def measure(root):
@@ -68,10 +84,7 @@ async def measure(root):
     async with Gateway.open(settings) as gateway:
         read = await gateway.call(ToolCall(CALLER, "r", "read_file", {"path": "p0/m0/f0.py"}))
         assert read.status is Status.OK, read
-        write, command = [
-            Attempt("", call, workspace, await gateway.check(call), profile="workspace")
-            for call in (WRITE, COMMAND)
-        ]
+        write, command = [await as_admitted(gateway, call) for call in (WRITE, COMMAND)]
     passed = not Store.file(settings.state_dir).exists()
     print(f"a call that only reads: {'no' if passed else 'a'} snapshot")
     snapshots, edited = Snapshots(settings), workspace / WRITE.arguments["path"]

@@ -1,7 +1,7 @@
 """The values that travel the path of a call. Frozen, and free of I/O."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -162,7 +162,22 @@ class Ruling:
     decision: Decision
     rules: tuple[Rule, ...] = ()
     handler: str | None = None
-    """Whose ruling it is, if not the policy's. Such a one is about the whole call."""
+    """The handler that made it, if the policy did not. Such a ruling is about the whole call."""
+
+    def to_json(self) -> JsonObject:
+        """As a decision's payload holds it."""
+        return {
+            "action": self.action.to_json(),
+            "decision": self.decision,
+            "rules": [rule.to_json() for rule in self.rules],
+            **({"handler": self.handler} if self.handler else {}),
+        }
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> "Ruling":
+        facts = dict(stored["action"])
+        action, rules = Action(facts.pop("kind"), facts), (Rule(**one) for one in stored["rules"])
+        return cls(action, Decision(stored["decision"]), tuple(rules), stored.get("handler"))
 
 
 @dataclass(frozen=True)
@@ -188,6 +203,10 @@ class Verdict:
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
         return tuple(dict.fromkeys(rule for ruling in self.deciding for rule in ruling.rules))
+
+    def with_rulings(self, *rulings: Ruling) -> "Verdict":
+        """With rulings that are not the policy's. They can only make it stricter."""
+        return replace(self, rulings=(*self.rulings, *rulings))
 
     @property
     def who_may_approve(self) -> JsonObject:

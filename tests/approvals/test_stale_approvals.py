@@ -13,7 +13,8 @@ from twogate.config.load import load_settings
 from twogate.errors import UsageError
 from twogate.model import Caller, Principal, ToolCall
 from twogate.pipeline.gateway import Gateway
-from twogate.state import State, new_id
+from twogate.stages import new_id
+from twogate.state import State
 from twogate.state.approvals import Reviewer
 
 pytestmark = pytest.mark.anyio
@@ -197,7 +198,7 @@ async def test_a_request_that_names_no_files_is_judged_by_its_diff(site, agent, 
     other = ("write_file", {"path": "b", "content": "x"})
     long = ("write_file", {"path": "c", "content": "line\n" * 500})
     with monkeypatch.context() as patch:
-        patch.setattr("twogate.state.staleness.fields", lambda *_: {})
+        patch.setattr("twogate.state.fingerprints.Fingerprints.of_files", lambda *_: {})
         for call in (WRITE, other, long):
             await agent.approve(await agent.ask(call))
     site.write("b", "mine\n")
@@ -257,13 +258,13 @@ async def test_a_call_that_is_cancelled_once_it_has_run_keeps_its_outcome(site, 
         assert may_go_on.wait(30)
         return left
 
-    monkeypatch.setattr("twogate.pipeline.gateway.left_by", slowly)
+    monkeypatch.setattr("twogate.pipeline.steps.left_by", slowly)
     await agent.approve(await agent.ask(WRITE))
     call = asyncio.create_task(agent.send(WRITE))
     assert await asyncio.to_thread(reading.wait, 30)
     call.cancel()
     await asyncio.wait([call])
     may_go_on.set()
-    await asyncio.gather(*agent.gateway._tasks, return_exceptions=True)
+    await asyncio.gather(*agent.gateway._pipeline.tasks._running, return_exceptions=True)
     assert (site.ws / "a").read_text() == "agent\n"
     assert site.listing("audit", "list")[-1]["status"] == "ok"

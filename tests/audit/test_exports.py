@@ -18,10 +18,20 @@ from jsonschema import Draft202012Validator
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
 from support.harness import TWOGATE, needs
-from support.state import REVIEWER, admit, attempt, records, request, result, store
+from support.state import (
+    REVIEWER,
+    admit,
+    attempt,
+    finish,
+    records,
+    refuse,
+    request,
+    result,
+    store,
+)
 from twogate.model import Blocked, Isolation, Status
+from twogate.stages import Handover
 from twogate.state import State
-from twogate.state.values import Handover
 from twogate_audit.export import calls, cells, jsonl, ocsf
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import timestamp
@@ -39,20 +49,20 @@ async def state(private_state):
         one = attempt("ok", arguments={"n": float("nan"), "note": "café"})
         await state.record_event("tools_offered", one.call.caller, one.workspace, {})
         await admit(state, one)
-        await state.finish(one, result(exit_code=-9))
+        await finish(state, one, result(exit_code=-9))
         denied = attempt("denied", "deny", tool=ODD, session="00123")
-        await state.refuse(denied, result(Status.PERMISSION_DENIED))
+        await refuse(state, denied, result(Status.PERMISSION_DENIED))
         await admit(state, one := attempt("boxed"))
         isolation = Isolation("offline", True, True, (Blocked("network", "host:1", "proxy"),))
-        await state.finish(one, result(Status.SANDBOX_DENIED, isolation=isolation))
+        await finish(state, one, result(Status.SANDBOX_DENIED, isolation=isolation))
         await state.answer(await request(state, attempt("asked", "ask")), True, REVIEWER, "fine")
         await admit(state, one := attempt("retry", "ask"))
-        await state.finish(one, result())
+        await finish(state, one, result())
         own = await request(state, attempt("own", "ask", {"order": "B"}))
         await state.answer(own, True, replace(REVIEWER, id="ann"), None)
         one = replace(attempt("prompted", "ask"), handover=Handover(wrapped=False, prompted=True))
         await admit(state, one)
-        await state.finish(one, result())
+        await finish(state, one, result())
         yield state
 
 

@@ -17,20 +17,18 @@ from hypothesis import strategies as st
 from support.fake_secrets import GITHUB
 from support.harness import ROOT
 from support.serving import Service
+from support.state import attempt, finish
+from twogate.approvals.rules import key_for
 from twogate.model import (
-    Action,
     Caller,
-    Decision,
     Principal,
     Result,
     Retry,
-    Ruling,
     Status,
     ToolCall,
-    Verdict,
     text_block,
 )
-from twogate.state import Attempt, State, entries, large_values
+from twogate.state import State, entries
 from twogate_audit.errors import StorageError
 from twogate_audit.log import erasures, parts
 from twogate_audit.log.log import Log
@@ -158,7 +156,7 @@ def test_a_result_that_a_server_sends_twice_is_stored_once(place):
     result = Result("c", "s", "tool", Status.OK, True, Retry.NEVER, "", (text_block(text),))
     result = replace(result, upstream_extras={"structuredContent": {"result": text}})
     with closing(State.open(place)) as state:
-        asyncio.run(state.finish(Attempt("id", call, ROOT), result))
+        asyncio.run(finish(state, replace(attempt(), call=call), result))
         with state.reading() as transaction:
             outcome = query.latest(transaction, "type = 'outcome'")
             assert parts.size(transaction, outcome["seq"]) < 1.02 * len(text)
@@ -236,18 +234,25 @@ def test_an_upgrade_gives_a_gateways_role_its_rights_to_parts(site, postgres):
 
 def test_large_arguments_have_the_fingerprints_that_earlier_logs_hold(tmp_path):
     arguments = {"z": "é" * 200_000, "a": list(range(40_000))}
-    call = ToolCall(Caller(Principal("ann"), "s"), "c", "tool", arguments)
-    verdict = Verdict((Ruling(Action("call"), Decision.ASK),), "digest")
-    binding = {"arguments": arguments, "profile": "p"}
+    judged = replace(attempt("c", "ask", arguments, tool="tool"), profile_grants="p")
+    binding = {
+        "principal": "ann",
+        "workspace": "/ws",
+        "tool": ["tool", None, {}],
+        "arguments": arguments,
+        "context": {},
+        "actions": [{"kind": "write", "path": "/private/path"}],
+        "profile": "p",
+    }
+    with closing(State.open(tmp_path / "state")) as state:
+        marks, bound = state.fingerprints.of_stage(judged), key_for(state, judged)
     with closing(Log.open(tmp_path / "state")) as log:
-        fingerprints, key = entries.Fingerprints(log), log.folder.fingerprint_key.read_bytes()
-    ready = large_values.for_decision(
-        Attempt("id", call, ROOT, verdict, binding=binding), fingerprints
-    )
+        key = log.folder.fingerprint_key.read_bytes()
     for found, value in (
-        (ready.marks["fingerprint"], ["tool", arguments]),
-        (ready.marks["repeat_key"], ["tool", arguments, "ask", "p"]),
-        (fingerprints.of([ready.binding, {}]), [binding, {}]),
+        (marks["fingerprint"], ["tool", arguments]),
+        (marks["repeat_key"], ["tool", arguments, "ask", "p"]),
+        (bound.binding, [binding, {}]),
+        (bound.subject, binding | {"actions": []}),
     ):
         text = json.dumps(value, sort_keys=True, separators=(",", ":"))
         assert found == hmac.digest(key.strip(), text.encode(), "sha256").hex()

@@ -6,7 +6,7 @@ from twogate.config.load import load_settings
 from twogate.isolation.sandbox.capture import capture
 from twogate.model import Caller, Isolation, Outcome, Principal, Status, Tool, ToolCall, text_block
 from twogate.pipeline.gateway import Gateway
-from twogate.pipeline.judge import OwnTool
+from twogate.pipeline.own_tool import OwnTool
 
 pytestmark = pytest.mark.anyio
 CALLER = Caller(Principal("ann"), "s1")
@@ -52,9 +52,9 @@ async def test_a_wrapped_call_runs_once_and_its_yes_is_inferred(site):
 
     async with Gateway.open(load_settings(site.config)) as gateway:
         yes, no, _ = [await gateway.admit(call(name), own) for name in ("yes", "no", "left")]
-        assert (await gateway.run_wrapped(yes, run)).isolation.enforced
-        assert (await gateway.decline(no)).permission.by == "agent"
-        assert [(await gateway.run_wrapped(one, run)).ran for one in (yes, no)] == [False, False]
+        assert (await gateway.handovers.run(yes, run)).isolation.enforced
+        assert (await gateway.handovers.decline(no)).permission.by == "agent"
+        assert [(await gateway.handovers.run(one, run)).ran for one in (yes, no)] == [False, False]
     assert (site.ws / "count").read_text() == "x\n"
     assert statuses(site) == ["ok", "permission_denied", "not_started"]
     (story,) = site.listing("audit", "show", "yes")

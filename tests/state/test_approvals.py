@@ -3,10 +3,20 @@ import time
 
 import pytest
 
-from support.state import REVIEWER, admit, attempt, children, listed, records, request, result
+from support.state import (
+    REVIEWER,
+    admit,
+    attempt,
+    children,
+    finish,
+    listed,
+    records,
+    request,
+    result,
+)
 from twogate.errors import UsageError
 from twogate.model import Decision, Permission, Status
-from twogate.state import Admitted
+from twogate.stages import Admitted
 from twogate.state.approvals import Reviewer
 from twogate_audit.log.records import timestamp
 from twogate_audit.read.approvals import approvals as exported
@@ -22,7 +32,7 @@ async def test_an_approval_releases_its_own_call_once(state):
 
     one = attempt("c4", "ask")
     permission = Permission(Decision.ASK, "reviewer", one.verdict.rules, first)
-    assert await admit(state, one) == Admitted(one, permission)
+    assert await admit(state, one) == Admitted(**vars(one), permission=permission)
     assert await request(state, attempt("c5", "ask")) != first
 
 
@@ -34,7 +44,7 @@ async def test_a_held_call_wakes_on_an_answer_from_another_process_and_is_one_li
         assert await state.wait_for_answer(approval, 60)
     assert listed() == ["approval_pending"]
     assert isinstance(await admit(state, one), Admitted)
-    await state.finish(one, result())
+    await finish(state, one, result())
     assert (listed("decision"), listed()) == (["ask"], ["ok"])
 
 

@@ -7,7 +7,18 @@ import pytest
 
 from support.harness import eventually
 from support.postgres import only_sqlite
-from support.state import admit, attempt, listed, records, request, result, store
+from support.state import (
+    Withheld,
+    admit,
+    attempt,
+    finish,
+    listed,
+    records,
+    refuse,
+    request,
+    result,
+    store,
+)
 from twogate.errors import GatewayError
 from twogate.model import (
     Blocked,
@@ -20,7 +31,10 @@ from twogate.model import (
     Status,
     text_block,
 )
-from twogate.state import Admitted, Earlier, State, Withheld
+from twogate.stages import Admitted, Received
+from twogate.state import State
+from twogate.state.calls import CallLog
+from twogate.state.facts import Earlier
 from twogate_audit.read import query
 from twogate_audit.verify import verify
 
@@ -38,7 +52,7 @@ async def test_a_started_call_is_found_again_with_its_whole_result(state):
     one = attempt()
     assert await state.earlier(one.call) is None
     permission = Permission(Decision.ALLOW, "policy", one.verdict.rules)
-    assert await admit(state, one) == Admitted(one, permission)
+    assert await admit(state, one) == Admitted(**vars(one), permission=permission)
     assert await state.earlier(one.call) == Earlier(True, None, running=True)
     assert await admit(state, one) == await admit(state, attempt()) == Earlier(True, None, True)
     assert listed() == ["running"]
@@ -52,7 +66,7 @@ async def test_a_started_call_is_found_again_with_its_whole_result(state):
         upstream_extras=AWKWARD,
         noteworthy=False,
     )
-    await state.finish(one, whole)
+    await finish(state, one, whole)
     assert repr(await state.earlier(one.call)) == repr(Earlier(True, whole, False))
     assert listed() == ["sandbox_denied"]
     assert not (await state.earlier(attempt(arguments={}).call)).same_call
@@ -67,8 +81,8 @@ async def test_a_long_result_is_stored_as_it_was_but_for_its_secrets(state, key)
     extras = {key: [2**70 + 1, 1e16, 1.0, -0.0, 5e-324, None, True]}
     await admit(state, one)
     secret = "ghp_" + "a1B2c3" * 6
-    await state.finish(
-        one, result(content=(text_block(f"{text} {secret}"),), upstream_extras=extras)
+    await finish(
+        state, one, result(content=(text_block(f"{text} {secret}"),), upstream_extras=extras)
     )
     stored = (await state.earlier(one.call)).result
     assert stored.content[0]["text"].startswith(f"{text} [masked:")
@@ -77,8 +91,8 @@ async def test_a_long_result_is_stored_as_it_was_but_for_its_secrets(state, key)
 
 
 async def test_a_refused_call_has_not_started(state):
-    one = replace(attempt(), verdict=None)
-    await state.refuse(one, result(Status.INVALID_INPUT))
+    one = Received(call=attempt().call, workspace=Path("/ws"))
+    await refuse(state, one, result(Status.INVALID_INPUT))
     assert await state.earlier(one.call) is None
     assert (listed("decision"), listed()) == ([None], ["invalid_input"])
 
@@ -93,7 +107,7 @@ async def test_records_hold_no_free_text(state):
     one = attempt(arguments={"private": "private"})
     await admit(state, one)
     isolation = Isolation(blocked=(Blocked("fs_read", "/private", "read"),))
-    await state.finish(one, result(message="private", isolation=isolation))
+    await finish(state, one, result(message="private", isolation=isolation))
     await request(state, attempt("c2", "ask", {"private": 1}))
     await state.record_policy("digest", {"private.rego": "private"})
     await state.record_event("tools", one.call.caller, Path("/ws"), {"private": 1})
@@ -105,7 +119,7 @@ async def test_records_hold_no_free_text(state):
 async def test_odd_names_and_values_are_kept_without_loss(state, name):
     one = attempt(name, arguments=AWKWARD, tool=name, session=name)
     await admit(state, one)
-    await state.finish(one, result(exit_code=2**60))
+    await finish(state, one, result(exit_code=2**60))
     assert listed("call_id") == listed("tool") == listed("session_id") == [name]
     assert repr(story(name)["records"][0]["payload"]["arguments"]) == repr(AWKWARD)
     assert (await state.earlier(one.call)).result.exit_code == 2**60
@@ -124,11 +138,11 @@ async def test_of_parallel_repeats_one_starts(state):
 
 
 async def test_one_bad_job_does_not_fail_its_batch(state):
-    def broken(answer):
+    def broken(log):
         raise KeyError("no words")
 
     good = [admit(state, attempt(f"c{number}")) for number in range(20)]
-    bad = state.admit(attempt("bad", "ask"), expires=1, render=broken)
+    bad = state.write(broken)
     *admitted, failure = await asyncio.gather(*good, bad, return_exceptions=True)
     assert all(isinstance(answer, Admitted) for answer in admitted)
     assert isinstance(failure, GatewayError)
@@ -138,7 +152,7 @@ async def test_one_bad_job_does_not_fail_its_batch(state):
 async def test_cancelled_writes_land_and_leave_nothing_running(state):
     first = attempt("first")
     await admit(state, first)
-    writes = (state.finish(first, result()), admit(state, attempt("second")))
+    writes = (finish(state, first, result()), admit(state, attempt("second")))
     tasks = [asyncio.create_task(write) for write in writes]
     await asyncio.sleep(0)
     for task in tasks:
@@ -154,7 +168,7 @@ async def test_abandoning_or_closing_leaves_a_call_unresolved(state, place):
     await admit(state, one)
     await admit(other, attempt("c2"))
     await admit(state, attempt("c3"))
-    state.abandon(one)
+    CallLog(state).abandon(one.id)
     other.close()
     eventually(lambda: listed() == ["unresolved", "unresolved", "running"])
     assert await state.earlier(one.call) == Earlier(True, None, running=False)
@@ -179,7 +193,7 @@ async def test_no_step_of_a_call_scans_the_log(state):
     one = attempt()
     await state.record_policy("digest", {})
     await admit(state, one)
-    await state.finish(one, result())
+    await finish(state, one, result())
     await state.earlier(one.call)
     assert isinstance(await admit(state, attempt("c2", "ask")), Withheld)
     await state.wait_for_answer(await request(state, attempt("c2", "ask")), 0)

@@ -5,7 +5,7 @@ import os
 import pytest
 from typer.testing import CliRunner
 
-from support.state import admit, attempt, records, request, result
+from support.state import admit, attempt, finish, records, request, result
 from twogate.cli import approvals, audit
 from twogate.config.folders import local_principal
 from twogate.errors import UsageError
@@ -53,7 +53,7 @@ def test_an_approved_retry_has_its_whole_story(state, monkeypatch):
     asyncio.run(admit(state, retry))
     isolation = Isolation("online", True, True, (Blocked("fs_write", "/srv/x", "write"),))
     ended = result(Status.SANDBOX_DENIED, isolation=isolation, content=(text_block("oh no"),))
-    asyncio.run(state.finish(retry, ended))
+    asyncio.run(finish(state, retry, ended))
     assert lines(approvals, "list") == []
     assert [one["status"] for one in lines(approvals, "list", "--all")] == ["used"]
     assert [one["status"] for one in lines(audit, "list")] == ["approval_pending", "sandbox_denied"]

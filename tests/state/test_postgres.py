@@ -11,10 +11,20 @@ import pytest
 
 from support.harness import TWOGATE, eventually, needs
 from support.postgres import only_postgres
-from support.state import REVIEWER, admit, attempt, listed, records, request, result
+from support.state import (
+    REVIEWER,
+    admit,
+    attempt,
+    finish,
+    listed,
+    records,
+    request,
+    result,
+)
 from twogate.console.verification import Verification
 from twogate.errors import GatewayError
-from twogate.state import Admitted, State, key_values
+from twogate.stages import Admitted
+from twogate.state import State, key_values
 from twogate_audit.errors import StorageError
 from twogate_audit.log.log import Log
 from twogate_audit.log.place import Place
@@ -38,7 +48,7 @@ async def test_a_gateways_role_serves_calls_and_changes_nothing(state, place, po
     with closing(State.open(replace(place, database=url))) as gateway:
         await gateway.note_watcher("watcher")
         await admit(gateway, one := attempt())
-        await gateway.finish(one, result())
+        await finish(gateway, one, result())
     columns = {"records": "seq", "payloads": "seq", "checkpoints": "size", "handovers": "size"}
     with psycopg.connect(url, autocommit=True) as connection:
         for table, key in columns.items():
@@ -191,7 +201,7 @@ async def test_a_restart_costs_no_call_and_running_ones_are_taken_up(state, post
     assert await state.earlier(first.call)
     eventually(lambda: listed() == ["running", "running"])
     postgres.stop()
-    finishing = asyncio.create_task(state.finish(first, result()))
+    finishing = asyncio.create_task(finish(state, first, result()))
     with pytest.raises(GatewayError, match="cannot be written"):
         await admit(state, attempt("refused"))
     postgres.start()
@@ -213,7 +223,7 @@ async def test_a_commit_whose_answer_is_lost_is_not_written_twice(state, monkeyp
 
     monkeypatch.setattr(Connection, "commit", unanswered)
     events = [state.record_event(str(n), None, first.workspace, {}) for n in range(5)]
-    writes = [state.finish(first, result()), admit(state, attempt("second")), *events]
+    writes = [finish(state, first, result()), admit(state, attempt("second")), *events]
     finished, *others = await asyncio.gather(*writes, return_exceptions=True)
     assert finished == result()
     assert {type(error) for error in others} == {GatewayError}
@@ -253,7 +263,7 @@ async def test_no_step_of_a_call_scans_a_long_log(state, postgres):
 
     async def call(name):
         await admit(state, one := attempt(name, session=name))
-        await state.finish(one, result())
+        await finish(state, one, result())
         await state.earlier(one.call)
         await state.wait_for_answer(await request(state, attempt("c", "ask", session=name)), 0)
         assert state.stories(one.id)

@@ -52,9 +52,8 @@ class Project:
             async def judge(command=None, tool="run_shell_command", **arguments):
                 if command is not None:
                     arguments["command"] = command.replace("/home/dev", str(self.home))
-                return await gate.check(
-                    ToolCall(Caller(Principal("dev"), "s"), "c", tool, arguments)
-                )
+                call = ToolCall(Caller(Principal("dev"), "s"), "c", tool, arguments)
+                return (await gate.check(call)).verdict
 
             yield judge
 

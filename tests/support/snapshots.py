@@ -7,7 +7,7 @@ import time
 from contextlib import closing
 
 from twogate.model import Caller, Isolation, Outcome, Principal, Status, Tool, ToolCall
-from twogate.pipeline.judge import OwnTool
+from twogate.pipeline.own_tool import OwnTool
 from twogate.sessions.snapshots.store import Store
 
 TOOL, DONE = OwnTool(Tool("mine", {})), Outcome(Status.OK, Isolation("none"))

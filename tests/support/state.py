@@ -7,7 +7,9 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
+from twogate.approvals import rules
 from twogate.config.load import load_settings
 from twogate.errors import GatewayError, UsageError
 from twogate.model import (
@@ -20,12 +22,17 @@ from twogate.model import (
     Rule,
     Ruling,
     Status,
+    Tool,
     ToolCall,
     Verdict,
     text_block,
 )
-from twogate.state import Attempt, State, new_id
+from twogate.pipeline.recorder import admitted
+from twogate.stages import Finished, Judged
+from twogate.state import State
 from twogate.state.approvals import Reviewer
+from twogate.state.calls import CallLog
+from twogate.state.facts import Outdated
 from twogate_audit.read import query
 
 REVIEWER = Reviewer("rita", "os-uid:1000", "cli")
@@ -36,10 +43,15 @@ def attempt(call_id="c1", decision="allow", arguments=None, *, tool="update", se
     call = ToolCall(Caller(Principal("ann"), session), call_id, tool, arguments)
     action = Action("write", {"path": "/private/path"})
     ruling = Ruling(action, Decision(decision), (Rule("orders", "private reason"),))
-    verdict = Verdict((ruling,), "digest")
-    binding = {"tool": tool, "arguments": arguments}
-    return Attempt(
-        new_id(), call, Path("/ws"), verdict, {"args": arguments}, "online", True, binding
+    return Judged(
+        call=call,
+        workspace=Path("/ws"),
+        tool=Tool(tool, {}),
+        actions=(action,),
+        verdict=Verdict((ruling,), "digest"),
+        policy_input={"args": arguments},
+        profile="online",
+        enforced=True,
     )
 
 
@@ -47,13 +59,35 @@ def result(status=Status.OK, message="done", **more):
     return Result("c1", "s1", "update", status, status is Status.OK, Retry.NEVER, message, **more)
 
 
-def render(answer):
-    status = Status.APPROVAL_PENDING if answer.state == "pending" else Status.PERMISSION_DENIED
-    return result(status, answer.reason or answer.approval_id)
+class Withheld(NamedTuple):
+    result: Result
 
 
 async def admit(state, one, expires=60):
-    return await state.admit(one, expires=expires, render=render)
+    """As the pipeline admits a call. A refusal's message is its reason, or its approval."""
+    calls, obstacle = CallLog(state), Outdated()
+    while obstacle == Outdated():
+        step = one.needs_approval and rules.next_step(
+            state, one, rules.key_for(state, one), expires
+        )
+        if step and step.name != "used":
+            status = (
+                Status.PERMISSION_DENIED if step.name == "reported" else Status.APPROVAL_PENDING
+            )
+            answer = Withheld(result(status, step.denial_reason or step.approval_id))
+            obstacle = await calls.withhold(one, answer.result, None, step)
+        else:
+            answer = admitted(one, step or None)
+            obstacle = await calls.admit(one, None, step or None)
+    return obstacle or answer
+
+
+async def finish(state, one, ended):
+    return await CallLog(state).finish(Finished(admitted(one, None), ended))
+
+
+async def refuse(state, one, ended):
+    await CallLog(state).refuse(one, ended)
 
 
 async def request(state, one, expires=60):
@@ -98,7 +132,7 @@ async def make_calls(state, prefix, count):
     for number in itertools.count() if count == "endless" else range(int(count)):
         one = attempt(f"{prefix}-{number}")
         await admit(state, one)
-        await state.finish(one, result())
+        await finish(state, one, result())
         print(one.call.call_id, flush=True)
 
 
@@ -125,7 +159,7 @@ async def fill_the_disk(state):
     _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, most))
     big = result(content=(text_block("x" * 5_000_000),))
-    for write in (state.finish(first, big), admit(state, attempt("second"))):
+    for write in (finish(state, first, big), admit(state, attempt("second"))):
         try:
             await write
         except GatewayError as error:

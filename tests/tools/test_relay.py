@@ -167,7 +167,7 @@ async def test_clients_do_not_share_a_stateful_session(stage, transport):
     assert stage.processes == (transport == "stdio")
     assert [await stage.said("count", it) for it in (b, None, None, a)] == [1, 1, 2, 3]
     assert await stage.said("count", None, elsewhere) == 1
-    await gateway.detach(a)
+    await gateway.tools.detach(a)
     if transport == "stdio":
         assert stage.processes == 3
     else:
@@ -215,16 +215,18 @@ async def test_cancellation_reaches_the_server(stage, era, transport):
 async def test_changes_are_heard_and_pins_hold(stage, era, transport):
     gateway = await stage.open(stage.server(era, transport))
     person, bystander = Person(), Person()
-    gateway.attach(person)
-    gateway.attach(bystander)
-    await gateway.relay(CALLER, "resources/subscribe", {"uri": "notes://a"}, person)
+    gateway.tools.attach(person)
+    gateway.tools.attach(bystander)
+    await gateway.tools.relay(CALLER, "resources/subscribe", {"uri": "notes://a"}, person)
     await stage.said("touch", person)
     await until(lambda: ("resources/updated", {"uri": "notes://a"}) in person.heard)
     await stage.said("change", person)
     await until(lambda: bystander.heard)
     assert {method for method, _ in bystander.heard} == {"tools/list_changed"}
     assert (await stage.call("count", person)).status == "approval_pending"
-    offered = {tool.name: tool.definition["description"] for tool in await gateway.offer(CALLER)}
+    offered = {
+        tool.name: tool.definition["description"] for tool in await gateway.tools.offer(CALLER)
+    }
     assert (offered["count"], offered["new"], "big" in offered) == ("first", "first", False)
     assert await stage.said("new", person) == "done"
 
@@ -305,7 +307,7 @@ async def test_only_redirects_within_the_origin_are_followed(stage):
 @each_era
 async def test_one_server_passes_unchanged(stage, era):
     gateway = await stage.open(stage.server(era))
-    assert gateway.server_capabilities().keys() == {
+    assert gateway.tools.capabilities().keys() == {
         "tools",
         "prompts",
         "resources",
@@ -326,18 +328,18 @@ async def test_one_server_passes_unchanged(stage, era):
 async def test_several_servers_are_merged_and_each_gets_its_own(stage):
     wiki = stage.server("stateless", prefix="w_", env={"NAME": "wiki"})
     gateway, person = await stage.open(stage.server("handshake"), wiki), Person()
-    listed = (await gateway.relay(CALLER, "prompts/list", {}, person))["prompts"]
+    listed = (await gateway.tools.relay(CALLER, "prompts/list", {}, person))["prompts"]
     assert [it["name"] for it in listed] == ["greet", "notes", "w_greet", "w_wiki"]
-    assert len((await gateway.relay(CALLER, "resources/list", {}, person))["resources"]) == 4
+    assert len((await gateway.tools.relay(CALLER, "resources/list", {}, person))["resources"]) == 4
     for uri, owner in {"notes://b": "notes", "any://wiki/7": "wiki", "wiki://z": "wiki"}.items():
         assert (await stage.call("resources/read", uri=uri)).content[0]["text"] == owner
     assert await stage.said("prompts/get", name="w_greet") == ["wiki", "greet"]
     params = {"ref": {"type": "ref/prompt", "name": "w_greet"}, "argument": {}}
-    completed = await gateway.relay(CALLER, "completion/complete", params, person)
+    completed = await gateway.tools.relay(CALLER, "completion/complete", params, person)
     assert completed == {"completion": {"values": ["wiki", "greet"]}}
     assert (await stage.call("resources/read", uri="other://a")).status == "invalid_input"
     with pytest.raises(RpcError, match="no server has"):
-        await gateway.relay(CALLER, "resources/subscribe", {"uri": "other://a"}, person)
+        await gateway.tools.relay(CALLER, "resources/subscribe", {"uri": "other://a"}, person)
 
 
 @pytest.mark.parametrize("pack", ["read-only", "coding", "autonomous"])

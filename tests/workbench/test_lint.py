@@ -323,7 +323,7 @@ async def test_the_table_of_input_has_all_that_a_real_input_has_and_no_more(tmp_
     settings = load_settings(tmp_path / "twogate.yaml")
     call = ToolCall(Caller(Principal("a"), "s"), "c", "run_shell_command", {"command": command})
     async with Gateway.open(settings) as gateway:
-        judged = await gateway.judge(call)
+        judged = await gateway.check(call)
     seen = {"call": set()}
     for action in judged.actions:
         seen.setdefault(action.kind, set()).update(action.facts)

@@ -12,8 +12,9 @@ import structlog
 from twogate.approvals.elicitation import Attended, elicit
 from twogate.approvals.webhook import Announcer
 from twogate.config.settings import ApprovalSettings
-from twogate.model import Principal, Result, Status
-from twogate.state import State, Withheld
+from twogate.errors import GatewayError
+from twogate.model import Caller, Principal, Result
+from twogate.state import State
 from twogate.telemetry.slots import standing_aside
 
 log = structlog.get_logger()
@@ -22,30 +23,26 @@ APPROVAL_WAIT = 45.0
 """Seconds. Many clients give up on a call after a minute."""
 
 
-class Holder:
+class Waiting:
+    """Holds calls until their approval is answered, and tells whoever could answer."""
+
     def __init__(self, settings: ApprovalSettings, public_url: str) -> None:
         self._announcer = Announcer(settings.webhook, public_url) if settings.webhook else None
         self._elicits = settings.elicit
-        self._released: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._stopped: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
-    async def announce(self, state: State, withheld: Withheld) -> None:
-        if not (self._announcer and withheld.requested):
-            return
-        if described := await state.read(state.approval, withheld.requested):
-            self._announcer.announce(described)
+    async def announce(self, state: State, approval_id: str) -> None:
+        """Tell the webhook, if there is one, of a request that the log holds."""
+        if self._announcer:
+            with contextlib.suppress(GatewayError):  # the request stands, and can be listed
+                if described := await state.read(state.approval, approval_id):
+                    self._announcer.announce(described)
 
     async def hold(
-        self,
-        state: State,
-        result: Result,
-        wait: float,
-        principal: Principal,
-        peer: object,
+        self, state: State, pending: Result, wait: float, caller: Caller, peer: object
     ) -> bool:
-        """Whether the approval that this result waits for was answered in time."""
-        approval = result.permission.approval_id
-        if result.status is not Status.APPROVAL_PENDING or not approval:
-            return False
+        """Wait up to `wait` seconds for the approval's answer, and say whether it came."""
+        approval, principal = str(pending.permission.approval_id), caller.principal
         # A call does not outlast its token. Sent again with a new one, it can use the approval.
         ends, answered = principal.valid_until or math.inf, False
         with standing_aside() as may_wait, contextlib.suppress(TimeoutError):
@@ -58,32 +55,34 @@ class Holder:
     ) -> bool:
         if self._elicits and isinstance(peer, Attended):
             prompt = elicit(state, approval, principal, peer)
-            if await self._unless_released(prompt):
+            if await self._unless_stopped(prompt):
                 return True
         if wait <= 0:
             return False
         log.info(f"a call needs approval: `twogate approvals approve {approval}`")
         unwatched = self._announcer is not None
-        return await self._unless_released(
+        return await self._unless_stopped(
             state.wait_for_answer(approval, wait, unwatched=unwatched)
         )
 
-    async def _unless_released(self, waiting: Coroutine[Any, Any, bool]) -> bool:
+    async def _unless_stopped(self, waiting: Coroutine[Any, Any, bool]) -> bool:
         answered = asyncio.create_task(waiting)
         try:
-            either: list[asyncio.Future[bool]] = [answered, self._released]
+            either: list[asyncio.Future[bool]] = [answered, self._stopped]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             return answered.done() and answered.result()
         finally:
             answered.cancel()
 
     @property
-    def is_released(self) -> bool:
-        return self._released.done()
+    def has_stopped(self) -> bool:
+        """Whether the gateway is stopping, so that nothing may wait any more."""
+        return self._stopped.done()
 
-    def release(self) -> None:
-        if not self.is_released:
-            self._released.set_result(True)
+    def stop(self) -> None:
+        """End every wait. From now on a call that needs approval is `approval_pending` at once."""
+        if not self.has_stopped:
+            self._stopped.set_result(True)
 
     async def aclose(self) -> None:
         if self._announcer:

@@ -93,7 +93,7 @@ async def _survey(settings: Settings) -> list[Tool]:
     from twogate.pipeline.gateway import Gateway
 
     async with Gateway.open(settings) as gateway:
-        return await gateway.pinned_tools()
+        return await gateway.tools.pinned()
 
 
 def _changed(settings: Settings) -> dict[str, JsonObject]:

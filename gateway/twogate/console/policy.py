@@ -61,7 +61,7 @@ async def try_call(
     # A browser sends each line end as CR LF, and to a shell the CR is part of a word.
     given = {name: form.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
     try:
-        judged = await gateway.judge(_call(given, visitor.principal, gateway.settings))
+        judged = await gateway.check(_call(given, visitor.principal, gateway.settings))
         explanation = await run_in_threadpool(_explained, judged, gateway.settings)
     except InputError as error:
         return await _page(request, gateway, given, 400, problem=str(error))
@@ -114,7 +114,7 @@ async def _page(
 ) -> Response:
     policy, settings = await gateway.policy.current(), gateway.settings
     now = _InForce(policy.engine, policy.digest, policy.files, policy.options, gateway.policy.fault)
-    tools = gateway.listed_tools
+    tools = gateway.tools.known
     digest: Digest = request.app.state.digest
 
     def render() -> Response:

@@ -27,7 +27,7 @@ async def check_calls(settings: Settings, caller: Caller, source: Input, output:
 
 async def _checked(gateway: Gateway, call: ToolCall) -> JsonObject:
     try:
-        verdict = await gateway.check(call)
+        verdict = (await gateway.check(call)).verdict
     except InputError as error:
         return _undecided(call, Status.INVALID_INPUT, error)
     except GatewayError as error:

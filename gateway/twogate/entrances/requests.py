@@ -33,10 +33,10 @@ from twogate.model import (
     text_block,
 )
 from twogate.pipeline.gateway import Gateway
-from twogate.pipeline.judge import OwnTool
+from twogate.pipeline.own_tool import OwnTool
 from twogate.sessions import account
 from twogate.sessions.history import history
-from twogate.state import Attempt, sessions
+from twogate.state import sessions
 from twogate.threads import at_once_or_in_thread
 
 ArgumentRole = Literal["read", "write", "url", "command"]
@@ -61,7 +61,7 @@ async def call(
     gateway: Gateway, body: bytes, caller: Caller, api: Api | None, wait: float | None
 ) -> JsonObject:
     sent, _ = await at_once_or_in_thread(_read, body, caller, gateway.settings.limits)
-    named = replace(sent, tool=model_apis.real_name(sent.tool, gateway.listed_tools))
+    named = replace(sent, tool=model_apis.real_name(sent.tool, gateway.tools.known))
     result = await gateway.call(named, wait)
     return await at_once_or_in_thread(model_apis.answer, result, api, sent.tool)
 
@@ -77,12 +77,8 @@ async def admit(
     admitted = await gateway.admit(sent, own, wait)
     if isinstance(admitted, Result):
         return {"admitted": False, **model_apis.answer(admitted, api)}
-    # Only its names are kept for that long, since the rest may be large.
-    attempt = Attempt(
-        admitted.attempt.id, replace(sent, arguments={}, context={}), admitted.attempt.workspace
-    )
-    later = asyncio.get_running_loop().call_later
-    later(_OUTCOME_EXPECTED, gateway.abandon, replace(admitted, attempt=attempt))
+    loop = asyncio.get_running_loop()
+    loop.call_later(_OUTCOME_EXPECTED, gateway.handovers.abandon, admitted.id)
     named = {"call_id": sent.call_id, "session_id": sent.caller.session_id, "tool": sent.tool}
     return {"admitted": True, **named, "permission": admitted.permission.to_json()}
 
@@ -91,9 +87,8 @@ async def finish(
     gateway: Gateway, report: Report, caller: Caller, api: Api | None
 ) -> JsonObject | None:
     """None unless this caller was told to run that call itself."""
-    state = await gateway.open_state()
-    admitted = await state.read(state.handed, caller, report.call_id)
-    if admitted is None or not admitted.attempt.handover or admitted.attempt.handover.wrapped:
+    admitted = await gateway.handovers.find(caller, report.call_id)
+    if admitted is None or admitted.is_wrapped:
         return None
     output = Clip(gateway.settings.limits.output)
     output.add(report.output.encode(errors="replace"))

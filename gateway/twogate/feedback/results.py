@@ -18,10 +18,15 @@ from twogate.model import (
     ToolCall,
     Verdict,
 )
-from twogate.state import Answer, Earlier
+from twogate.stages import Admitted
+from twogate.state.approvals import ApprovalStep
+from twogate.state.facts import Earlier, OverBudget
 from twogate.views.action import action_phrase
 
 _MOST_REASONS = 5
+_CHANGED = (
+    "What it would overwrite has changed since it was last sent, so check that it still fits."
+)
 
 
 def _sentence(text: str) -> str:
@@ -82,18 +87,42 @@ def gateway_error(call: ToolCall, cause: str) -> Result:
     )
 
 
-def exhausted(call: ToolCall, spent: str, key: str) -> Result:
+def over_budget(call: ToolCall, over: OverBudget) -> Result:
+    match over.limit:
+        case "history":
+            return _history_full(call, int(over.amount))
+        case "max_repeats":
+            return _stuck(call, _count(over.amount, "time"))
+        case "max_calls":
+            spent = f"made its {_count(over.amount, 'call')}"
+        case "max_turns":
+            spent = f"had its {_count(over.amount, 'turn')}"
+        case "max_tokens":
+            spent = f"used its {_count(over.amount, 'token')}"
+        case "max_time":
+            spent = f"had its {_duration(over.amount)}"
     return _stopped(
         call,
         Status.BUDGET_EXHAUSTED,
         Retry.NEVER,
         f"Budget exhausted: this session has {spent}.",
         "Nothing ran, and no other call will. Stop, and report to the user what is done and what",
-        f"is left. They can start a new session, or raise `session.{key}` in twogate.yaml.",
+        f"is left. They can start a new session, or raise `session.{over.limit}` in twogate.yaml.",
     )
 
 
-def history_full(call: ToolCall, most: int) -> Result:
+def _count(number: float, unit: str) -> str:
+    return f"{number:,.10g} {unit}{'s' * (number != 1)}"
+
+
+def _duration(seconds: float) -> str:
+    for size, unit in ((3600, "hour"), (60, "minute")):
+        if seconds % size == 0:
+            return _count(seconds // size, unit)
+    return _count(seconds, "second")
+
+
+def _history_full(call: ToolCall, most: int) -> Result:
     return _stopped(
         call,
         Status.BUDGET_EXHAUSTED,
@@ -104,7 +133,7 @@ def history_full(call: ToolCall, most: int) -> Result:
     )
 
 
-def stuck(call: ToolCall, times: str) -> Result:
+def _stuck(call: ToolCall, times: str) -> Result:
     return _stopped(
         call,
         Status.BUDGET_EXHAUSTED,
@@ -159,33 +188,39 @@ def _approver(verdict: Verdict) -> str:
     return f"a person{group}" + (" other than your user" if "self_approval" in needs else "")
 
 
-def withheld(call: ToolCall, verdict: Verdict, answer: Answer) -> Result:
-    permission = replace(_permission(verdict), approval_id=answer.approval_id)
-    if answer.state == "pending":
+def withheld(call: ToolCall, verdict: Verdict, step: ApprovalStep) -> Result:
+    """For a call whose approval is pending, or was denied."""
+    permission, reason = (
+        replace(_permission(verdict), approval_id=step.approval_id),
+        step.denial_reason,
+    )
+    if step.name != "reported":
         result = _stopped(
             call,
             Status.APPROVAL_PENDING,
             Retry.AFTER_APPROVAL,
             f"Approval pending: {_approver(verdict)} must approve this call.",
-            answer.reason or "",
+            _CHANGED if step.supersedes else "",
             _reasons(call, verdict),
-            f"Nothing ran. Ask the user to run `twogate approvals approve {answer.approval_id}`,",
+            f"Nothing ran. Ask the user to run `twogate approvals approve {step.approval_id}`,",
             "then send the same call again, unchanged. You cannot approve it yourself.",
         )
         return replace(result, permission=permission)
-    if answer.state == "revoked":
-        cause = "Permission denied: the token that this call came with has been revoked."
-        result = _stopped(call, Status.PERMISSION_DENIED, Retry.NEVER, cause, "Nothing ran.")
-        return replace(result, permission=_permission(verdict))
     result = _stopped(
         call,
         Status.PERMISSION_DENIED,
         Retry.NEVER,
         "Permission denied by the person who reviewed this call.",
-        f"Their reason: {_sentence(answer.reason)}" if answer.reason else "They gave no reason.",
+        f"Their reason: {_sentence(reason)}" if reason else "They gave no reason.",
         "Nothing ran. Do not send it again or look for a way around it.",
     )
     return replace(result, permission=replace(permission, by="reviewer"))
+
+
+def token_revoked(call: ToolCall, verdict: Verdict) -> Result:
+    cause = "Permission denied: the token that this call came with has been revoked."
+    result = _stopped(call, Status.PERMISSION_DENIED, Retry.NEVER, cause, "Nothing ran.")
+    return replace(result, permission=_permission(verdict))
 
 
 def declined(call: ToolCall, permission: Permission) -> Result:
@@ -266,10 +301,15 @@ def _blameless(isolation: Isolation) -> str:
     return f"{cleared}Read its output, and fix the cause."
 
 
-def finished(
-    call: ToolCall, permission: Permission, outcome: Outcome, workspace: str, unmet: Sequence[str]
-) -> Result:
-    """`unmet` names the profiles that the call's commands asked for in vain."""
+def lost(admitted: Admitted, cause: str) -> Outcome:
+    """The outcome of a call that started, and from which no result came."""
+    isolation = Isolation(admitted.profile, admitted.enforced)
+    return Outcome(Status.UNRESOLVED, isolation, notes=(f"The cause: {cause}.",))
+
+
+def finished(admitted: Admitted, outcome: Outcome, unmet: Sequence[str] = ()) -> Result:
+    """For a call that ran. `unmet` names the profiles that its commands asked for in vain."""
+    call = admitted.call
     isolation, notes = outcome.isolation, list(outcome.notes)
     if isolation.uncertain:
         notes.append("Calls to this server overlapped, so it is uncertain which one was blocked.")
@@ -278,7 +318,7 @@ def finished(
             f"Part of this call needs profile {' or '.join(map(repr, unmet))}, which it gets only "
             "if you run that command by itself."
         )
-    retry, account = _account(outcome, workspace)
+    retry, account = _account(outcome, str(admitted.workspace))
     unconfined = (
         "" if isolation.enforced else f"It ran without isolation (profile '{isolation.profile}')."
     )
@@ -293,7 +333,7 @@ def finished(
         message=_join(account, *(visible(note) for note in notes), unconfined),
         content=outcome.content,
         exit_code=outcome.exit_code,
-        permission=permission,
+        permission=admitted.permission,
         isolation=isolation,
         upstream_extras=extras,
         noteworthy=bool(notes or isolation.blocked) or outcome.status is Status.UNRESOLVED,

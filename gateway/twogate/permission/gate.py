@@ -43,10 +43,14 @@ class Judgement:
     observing: bool
 
     @property
+    def waivable(self) -> bool:
+        """Whether `mode: observe` lets the call run whatever its verdict."""
+        return self.observing and not protects_itself(self.verdict)
+
+    @property
     def waived(self) -> bool:
         """Whether the verdict would stop the call, but `mode: observe` lets it run."""
-        stops = self.observing and self.verdict.decision is not Decision.ALLOW
-        return stops and not protects_itself(self.verdict)
+        return self.waivable and self.verdict.decision is not Decision.ALLOW
 
     @property
     def may_change(self) -> bool:
@@ -62,8 +66,7 @@ class Judgement:
 
     def with_ruling(self, ruling: Ruling) -> "Judgement":
         """One that is not the policy's. It can only make the verdict stricter."""
-        rulings = (*self.verdict.rulings, ruling)
-        return replace(self, verdict=replace(self.verdict, rulings=rulings))
+        return replace(self, verdict=self.verdict.with_rulings(ruling))
 
 
 async def policy_verdict(

@@ -1,8 +1,16 @@
-"""A gateway's way into the log."""
+"""The pipeline's way into the log. Nothing outside this package may use it.
+
+The state returns facts, and `feedback` has the words for them. The recorder joins the two, so that
+the result which a model reads is the very one that the log holds.
+"""
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import structlog
 
 from twogate.config.empty_files import note_content
 from twogate.config.settings import Settings
@@ -10,28 +18,39 @@ from twogate.errors import GatewayError
 from twogate.feedback import results
 from twogate.feedback.masks import masked_result
 from twogate.masking import learn_settings
-from twogate.model import Caller, JsonObject, Result
+from twogate.model import Caller, Decision, JsonObject, Permission, Result
 from twogate.permission.gate import Judgement
 from twogate.permission.policy.live import LivePolicy
-from twogate.sessions.budgets import Budget
-from twogate.state import Attempt, State
+from twogate.stages import Admitted, Finished, HandlerReport, Judged, Received
+from twogate.state import State
+from twogate.state.approvals import ApprovalStep
+from twogate.state.budgets import Budget
+from twogate.state.calls import CallLog
+from twogate.state.facts import Earlier, Outdated, OverBudget, TokenRevoked
 from twogate.state.tallies import Tally
 from twogate.threads import without_cancelling
 
+log = structlog.get_logger()
+
 
 class Recorder:
+    """If a record cannot be written, the result that it returns is a `gateway_error`."""
+
     def __init__(self, settings: Settings, policy: LivePolicy) -> None:
         self._settings, self._policy = settings, policy
         learn_settings(settings)
+        self.budget = Budget.of(settings)
         self._state: State | None = None
         self._recorded_policy: tuple[str, str | None] | None = None
         self._recorded_fault: str | None = None
-        self._lock = asyncio.Lock()
-        self._opening = threading.Lock()
+        self._recording_policy, self._opening = asyncio.Lock(), threading.Lock()
 
     @property
     def state(self) -> State:
-        """Opened when first needed, so that a disk that was full at the start is not the end."""
+        """It is opened on first use, so that a disk that was full at the start is not the end."""
+        return self._state or self._open()
+
+    def _open(self) -> State:
         settings = self._settings
         with self._opening:
             if self._state is None:
@@ -39,33 +58,33 @@ class Recorder:
                     settings.place, observing=settings.observing, audit=settings.audit
                 )
                 note_content(settings.written_in)  # there may have been no state folder until here
-        return self._state
+            return self._state
 
-    async def opened(self) -> State:
+    async def open(self) -> State:
         """The state, without making the event loop wait while a database server is reached."""
         if self._state or not self._settings.place.database:
             return self.state
-        return await asyncio.to_thread(lambda: self.state)
+        return await asyncio.to_thread(self._open)
 
-    async def existing_state(self) -> State | None:
-        """For a look that must leave nothing behind."""
+    async def existing(self) -> State | None:
+        """The state if there is one, for a reader that must leave nothing behind."""
         if self._state:
             return self._state
         if (place := self._settings.place).database:
             exists = await asyncio.to_thread(State.exists, place)
         else:
             exists = State.exists(place)
-        return await self.opened() if exists else None
+        return await self.open() if exists else None
 
-    async def event(self, name: str, caller: Caller | None, payload: JsonObject) -> None:
-        state = await self.opened()
-        await state.record_event(name, caller, self._settings.workspace, payload)
+    @property
+    def _calls(self) -> CallLog:
+        return CallLog(self.state, self.budget)
 
-    async def policy(self, judged: Judgement) -> None:
-        """A set is on record before the first decision that names it."""
-        policy, verdict = judged.policy, judged.verdict
+    async def policy(self, judgement: Judgement) -> None:
+        """Record the policy in force, ahead of the first decision that names it."""
+        policy, verdict = judgement.policy, judgement.verdict
         digest, revision = in_force = (verdict.policy_digest, verdict.revision)
-        async with self._lock:
+        async with self._recording_policy:
             if self._recorded_policy != in_force:
                 files, options = policy.described(digest)
                 await self.state.record_policy(digest, files, options, policy.engine, revision)
@@ -74,30 +93,104 @@ class Recorder:
                 await self.event("policy_refused", None, {"cause": fault})
             self._recorded_fault = fault
 
-    def noted(self, result: Result) -> Result:
+    async def decision(
+        self, judged: Judged, seen: Tally, step: ApprovalStep | None
+    ) -> Admitted | Result | None:
+        """Record that a permitted call starts, or that its approval holds it back.
+
+        None, with nothing written, if the session is no longer as the rules have `seen` it, or the
+        approval is no longer as `step` found it.
+        """
+        call, result = judged.call, None
+        try:
+            if step and step.name != "used":
+                result = self._as_shown(results.withheld(call, judged.verdict, step))
+                obstacle = await self._calls.withhold(judged, result, seen, step)
+            else:
+                obstacle = await self._calls.admit(judged, seen, step)
+        except Exception as error:  # noqa: BLE001 - fail closed
+            return await self.refusal(judged, results.gateway_error(call, cause_of(error)))
+        match obstacle:
+            case None:
+                return result or admitted(judged, step)
+            case Outdated():
+                return None
+            case Earlier():
+                return await self.repeat(judged, obstacle)
+            case OverBudget():
+                return await self.refusal(judged, results.over_budget(call, obstacle))
+            case TokenRevoked():
+                return await self.refusal(judged, results.token_revoked(call, judged.verdict))
+
+    async def refusal(self, stage: Received, result: Result) -> Result:
+        """Record a call that ends without running, and return the result that stands."""
+        try:
+            await self.open()
+            result = self._as_shown(result)
+            if over := await self._calls.refuse(stage, result):
+                return await self.refusal(stage, results.over_budget(stage.call, over))
+            return result
+        except Exception as error:  # noqa: BLE001 - fail closed
+            return results.gateway_error(stage.call, cause_of(error))
+
+    async def repeat(self, stage: Received, earlier: Earlier) -> Result:
+        """Answer a call id that has started before. Only its use for another call is recorded."""
+        result = results.repeated(stage.call, earlier)
+        return result if earlier.same_call else await self.refusal(stage, result)
+
+    async def launch(self, admitted: Admitted) -> None:
+        """Record that a wrapped call starts. `InputError` if it has before, or has ended."""
+        await self._calls.launch(admitted)
+
+    async def outcome(self, finished: Finished) -> Result:
+        """Record how a call ended, and return the result that stands."""
+        result = await without_cancelling(self._as_shown, finished.result)
+        try:
+            shown = finished if result is finished.result else replace(finished, result=result)
+            return await self._calls.finish(shown)
+        except Exception as error:  # noqa: BLE001 - fail closed
+            if result.ran is False:
+                return results.gateway_error(finished.admitted.call, cause_of(error))
+            return results.unrecorded(result, cause_of(error))
+
+    def abandon(self, call: str) -> None:
+        """Let the started call with this id show as `unresolved`. It writes nothing."""
+        self._calls.abandon(call)
+
+    async def event(self, name: str, caller: Caller | None, data: JsonObject) -> None:
+        """Record something that is not a call. It raises if that fails."""
+        state = await self.open()
+        await state.record_event(name, caller, self._settings.workspace, data)
+
+    async def stop_handlers(self, caller: Caller, reports: Sequence[HandlerReport]) -> None:
+        """Record what the handlers said when an agent wanted to stop. It raises if that fails."""
+        await self._calls.stop_handlers(caller, self._settings.workspace, reports)
+
+    def _as_shown(self, result: Result) -> Result:
+        """Without its secrets, and with a warning while an edit of the policy does not load."""
         fault = self._policy.fault
         return masked_result(results.with_stale_policy(result, fault) if fault else result)
-
-    def budget(self, attempt: Attempt) -> Callable[[Tally, str], Result | None]:
-        budget = Budget.of(self._settings, attempt)
-        return lambda tally, repeat_key: (stop := budget(tally, repeat_key)) and self.noted(stop)
-
-    async def refusal(self, attempt: Attempt, result: Result) -> Result:
-        try:
-            state = await self.opened()
-            return await state.refuse(attempt, self.noted(result), self.budget(attempt))
-        except GatewayError as error:
-            return results.gateway_error(attempt.call, str(error))
-
-    async def outcome(self, attempt: Attempt, result: Result) -> Result:
-        result = await without_cancelling(self.noted, result)
-        try:
-            return await self.state.finish(attempt, result)
-        except GatewayError as error:
-            if result.ran is False:
-                return results.gateway_error(attempt.call, str(error))
-            return results.unrecorded(result, str(error))
 
     async def aclose(self) -> None:
         if self._state is not None:
             await self._state.aclose()
+
+
+def admitted(judged: Judged, step: ApprovalStep | None) -> Admitted:
+    """The stage that follows once the start of a call is on record."""
+    verdict = judged.verdict
+    if step:
+        permission = Permission(Decision.ASK, "reviewer", verdict.rules, step.approval_id)
+    else:
+        by = "agent" if judged.is_prompted else verdict.by
+        mode: Literal["observe"] | None = "observe" if judged.waived else None
+        permission = Permission(verdict.decision, by, verdict.rules, mode=mode)
+    return Admitted(**vars(judged), permission=permission)
+
+
+def cause_of(error: BaseException) -> str:
+    """A failure in words for a result. An unexpected one is logged with its traceback too."""
+    if isinstance(error, GatewayError):
+        return str(error)
+    log.error("internal error", exc_info=error)
+    return f"Twogate failed unexpectedly ({type(error).__name__}: {error})"

@@ -10,7 +10,7 @@ from twogate.isolation.network import egress
 from twogate.isolation.secrets import PathPatterns
 from twogate.mcp.peers import READ_RESOURCE
 from twogate.model import Action, Tool
-from twogate.state import Attempt
+from twogate.stages import Judged
 
 _SAME_TOOLS = (
     ("fetch_url", "WebFetch", "web_fetch"),
@@ -49,20 +49,13 @@ class Labeller:
             if sources.paths
         }
 
-    def at_decision(self, attempt: Attempt) -> Attempt:
-        """The output of a call that its caller runs may reach the model unreported."""
-        return self._marked(attempt) if attempt.handover else attempt
-
-    def at_outcome(self, attempt: Attempt) -> Attempt:
-        return attempt if attempt.handover else self._marked(attempt)
-
-    def _marked(self, attempt: Attempt) -> Attempt:
-        if not (self._sources and attempt.verdict and attempt.policy_input):
-            return attempt
-        tool = Tool(attempt.call.tool, {}, attempt.policy_input["tool"]["server"])
-        actions = [ruling.action for ruling in attempt.verdict.rulings]
-        names, server = self._names(tool), _server(tool, attempt)
-        is_cut_off = self._is_cut_off(attempt, tool, actions)
+    def earned(self, judged: Judged) -> tuple[str, ...]:
+        """The labels that this call's output gives its session."""
+        if not self._sources:
+            return ()
+        tool, actions = judged.tool, judged.actions
+        names, server = self._names(tool), _server(judged)
+        is_cut_off = self._is_cut_off(judged)
         earned = [
             label
             for label, sources in self._sources.items()
@@ -71,7 +64,7 @@ class Labeller:
             or (sources.hosts and not is_cut_off and _connects(actions, sources.hosts))
             or (sources.paths and _reads(tool, actions, self._paths[label]))
         ]
-        return attempt.noting({"labels": sorted(earned)}) if earned else attempt
+        return tuple(sorted(earned))
 
     def _names(self, tool: Tool) -> list[str]:
         """All that a config may call this tool."""
@@ -82,15 +75,16 @@ class Labeller:
         names = [tool.name, tool.name.removeprefix(prefix), prefix + tool.name]
         return [*names, *(f"mcp__{tool.server}__{name}" for name in names)]
 
-    def _is_cut_off(self, attempt: Attempt, tool: Tool, actions: Sequence[Action]) -> bool:
+    def _is_cut_off(self, judged: Judged) -> bool:
         """A command in a sandbox with no network gets nothing from the hosts that it names."""
-        is_command = tool.server is None and any(action.kind == "exec" for action in actions)
-        return is_command and self._settings.profiles[str(attempt.profile)].is_offline
+        is_command = judged.tool.server is None and any(a.kind == "exec" for a in judged.actions)
+        return is_command and self._settings.profiles[judged.profile].is_offline
 
 
-def _server(tool: Tool, attempt: Attempt) -> str | None:
+def _server(judged: Judged) -> str | None:
+    tool = judged.tool
     if tool.server is None and tool.name in _ALIASES[READ_RESOURCE]:
-        return str(attempt.call.arguments.get("server") or _ANY_SERVER)
+        return str(judged.call.arguments.get("server") or _ANY_SERVER)
     return tool.server
 
 

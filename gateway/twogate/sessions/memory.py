@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from twogate.config.settings import SessionSettings
 from twogate.errors import GatewayError
@@ -17,9 +17,11 @@ from twogate_audit.stores.store import Transaction
 
 @dataclass(frozen=True)
 class Memory:
+    """A session as the rules see it when they judge one call."""
+
     tally: Tally
-    call: ToolCall
-    """With its own context, or else the last that its session was given."""
+    context: JsonObject
+    """The call's own, or else the last that its session was given."""
     facts: JsonObject
     """For the policy's input."""
 
@@ -46,8 +48,7 @@ def recall(state: State, call: ToolCall) -> Memory:
             if not context and tally.context_at is not None:
                 context = _stored(transaction, tally.context_at)[1]["context"]
     session = {"calls": tally.calls, "labels": sorted(tally.labels), "history": history}
-    call = call if context is call.context else replace(call, context=context)
-    return Memory(tally, call, {"session": session, "context": context})
+    return Memory(tally, context, {"session": session, "context": context})
 
 
 def _earlier_call(transaction: Transaction, call: Remembered) -> JsonObject:

@@ -9,10 +9,9 @@ An approval whose scope is the session is used again by each same call of that s
 is pending or usable, it can end as `withdrawn` by a person, or as `superseded` by a newer request.
 """
 
-import secrets
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Literal, TypeAlias
 
@@ -20,7 +19,7 @@ from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
 from twogate.state import entries, tokens
 from twogate_audit.log.log import Appender
-from twogate_audit.log.records import Record, label, timestamp
+from twogate_audit.log.records import Record, label, session_key, timestamp
 from twogate_audit.read import query
 from twogate_audit.read.approvals import STANDS_FOR, deadline
 from twogate_audit.stores.store import Store, Transaction
@@ -33,7 +32,6 @@ Standing: TypeAlias = Literal[
 OPEN = ("pending", "approved")
 """The statuses in which an approval can still release a call."""
 _MOST_RIVALS = 100
-_LONGEST_LIFE = 100 * 365 * 86400.0
 _COPIED = ("id", "principal", "session_id", "call_id", "workspace", "tool", "decision")
 
 
@@ -78,20 +76,52 @@ class Approval:
         return "approved" if self.answer else "pending"
 
 
+@dataclass(frozen=True)
+class ApprovalKey:
+    """What tells the approvals of one call from all others."""
+
+    call: str
+    """The gateway's id for the call."""
+    session: str
+    binding: str
+    """The fingerprint of all that an approval is bound to."""
+    subject: str | None = None
+    """Likewise, less the files that the call's paths lead to."""
+
+
+@dataclass(frozen=True)
+class Relevant:
+    """The approvals that bear on a call."""
+
+    approval: Approval | None
+    """The one whose state decides the call. None if a new one is needed."""
+    rivals: tuple[Approval, ...] = ()
+    """Pending requests for the same call, from when its paths led to other files."""
+
+
+@dataclass(frozen=True)
+class ApprovalStep:
+    """What a call's decision does to its approval. It holds only while `seen` is still true."""
+
+    name: Literal["requested", "waiting", "used", "reported"]
+    approval_id: str
+    key: ApprovalKey
+    seen: Relevant
+    request: JsonObject = field(default_factory=dict)
+    """For a new request, the fields that say who may answer it, until when, and for what files."""
+    supersedes: tuple[Approval, ...] = ()
+    denial_reason: str | None = None
+
+    @property
+    def fields(self) -> JsonObject:
+        """What the step adds to the decision's record."""
+        step = {"approval": self.name, "approval_id": self.approval_id, "binding": self.key.binding}
+        is_answered = self.name in ("used", "reported")
+        return step | self.request | ({"by": "reviewer"} if is_answered else {})
+
+
 def _has_passed(moment: str) -> bool:
     return moment <= timestamp(time.time())
-
-
-def new_request(life: float, who_may_approve: JsonObject) -> JsonObject:
-    """The fields that make a decision record a request for approval."""
-    groups = [label(group) for group in who_may_approve.get("approvers", ())]
-    return {
-        **who_may_approve,
-        **({"approvers": groups} if groups else {}),
-        "approval_id": f"apr_{secrets.token_hex(8)}",
-        "approval": "requested",
-        "expires": timestamp(time.time() + min(life, _LONGEST_LIFE)),
-    }
 
 
 def find(transaction: Transaction, approval_id: str) -> Approval | None:
@@ -100,8 +130,30 @@ def find(transaction: Transaction, approval_id: str) -> Approval | None:
     return _progress(transaction, request) if request else None
 
 
-def for_call(transaction: Transaction, call: str, session: str, binding: str) -> Approval | None:
-    """The approval whose state decides this call, unless a new one is needed."""
+def relevant(transaction: Transaction, key: ApprovalKey) -> Relevant:
+    """The approvals that bear on the call with this key."""
+    approval = _for_call(transaction, key.call, key.session, key.binding)
+    return Relevant(approval, tuple(_rivals(transaction, key.subject)) if key.subject else ())
+
+
+def last_run(transaction: Transaction, approval: Approval) -> tuple[Record, Record | None]:
+    """The decision that last used an approval, and that call's outcome if it has ended."""
+    run = query.latest(transaction, "approval_id = ? AND approval = 'used'", approval.id) or {}
+    return run, entries.outcome_of(transaction, run["id"])
+
+
+def approved_since(transaction: Transaction, approval: Approval) -> list[Record]:
+    """The latest outcomes of approved calls in the asking session, from after the request."""
+    request = approval.request
+    where = """
+        session = ? AND seq > ? AND type = 'outcome' AND approval_id IS NOT NULL
+        ORDER BY seq DESC LIMIT 20
+    """
+    session = session_key(request["principal"], request["session_id"])
+    return query.select(transaction, where, session, request["seq"])
+
+
+def _for_call(transaction: Transaction, call: str, session: str, binding: str) -> Approval | None:
     standing = query.latest(transaction, "binding = ?", _standing(binding, label(session)))
     given = find(transaction, standing["approval_id"]) if standing else None
     if given and given.status == "approved":
@@ -119,8 +171,7 @@ def for_call(transaction: Transaction, call: str, session: str, binding: str) ->
     return None if approval.spent or approval.ending or approval.erased else approval
 
 
-def rivals(transaction: Transaction, subject: str) -> Iterator[Approval]:
-    """Recent pending requests for the same call, from when its paths led to other files."""
+def _rivals(transaction: Transaction, subject: str) -> Iterator[Approval]:
     where = "expires > ? ORDER BY expires DESC LIMIT ?"
     for request in query.select(transaction, where, timestamp(time.time()), _MOST_RIVALS):
         if request.get("subject") == subject:

@@ -1,14 +1,16 @@
-"""A call as the log holds it: names and numbers in the record, free text in the payload."""
+"""A call as the log holds it: names and numbers in the record, free text in the payload.
 
-import hmac
-import json
-import secrets
-from collections.abc import Callable, Mapping
+An entry is made before its transaction begins, with its long values already masked and encoded,
+so that other calls do not wait for that work.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from twogate.masking import masked_text
+from twogate.formats.strict_json import quick_ascii
+from twogate.masking import masked_json, masked_text
 from twogate.model import (
     Blocked,
     Caller,
@@ -21,84 +23,29 @@ from twogate.model import (
     Rule,
     Status,
     ToolCall,
-    Verdict,
 )
-from twogate.state import key_values
-from twogate.state.values import Attempt
-from twogate_audit import large_json
-from twogate_audit.errors import IntegrityError
+from twogate.stages import Changes, Finished, HandlerReport, Judged, Received
+from twogate.state.facts import Earlier
+from twogate.state.fingerprints import Fingerprints
 from twogate_audit.event_loop import before_slow_step
-from twogate_audit.log import parts
-from twogate_audit.log.log import Log
-from twogate_audit.log.records import Record, label, plain
+from twogate_audit.large_json import exceeds
+from twogate_audit.log.parts import SHORTEST, Part
+from twogate_audit.log.records import Record, call_key, label
+from twogate_audit.read import query
 from twogate_audit.stores.store import Transaction
 
 T = TypeVar("T", Result, Permission, Isolation, Rule, Blocked)
 Entry = tuple[JsonObject, JsonObject]
 """A record's fields, and its payload."""
-Encode = Callable[[object], object]
 
-_SORTED = json.JSONEncoder(separators=(",", ":"), sort_keys=True, default=plain)
+_FEW_RULINGS = 16
 
 
-def sorted_if_large(value: object) -> object:
-    """The value, or for `Fingerprints.of` the same as JSON with sorted keys."""
-    if not large_json.exceeds(value):
+def part(value: object, like: object = None) -> Any:
+    """The value as a `Part`, which is stored once however many payloads hold it, if it is long."""
+    if not exceeds(value, SHORTEST):
         return value
-    return parts.Encoded(large_json.dumps(value, _SORTED).encode())
-
-
-class Fingerprints:
-    """Digests that tell equal values apart from others, and tell nothing without the key."""
-
-    def __init__(self, log: Log) -> None:
-        file = log.folder.fingerprint_key
-        with log.store.writing() as transaction:
-            text = log.folder.read(file)
-            # With a new key, no repeated call would be recognised as the same.
-            known = key_values.get(transaction, "key", "fingerprint")
-            is_used = known or transaction.first("SELECT 1 FROM records WHERE id IS NOT NULL")
-            if text is None and not is_used:
-                log.folder.write(file, text := secrets.token_hex(32))
-            self._key = (text or "").strip().encode()
-            if len(self._key) != 64:
-                raise IntegrityError(f"{file} is missing or damaged{log.folder.key_advice}")
-            if known and known != self.of(None):
-                raise IntegrityError(f"{file} is not this log's{log.folder.key_advice}")
-            if log.folder.server and not known:
-                key_values.put(transaction, "key", "fingerprint", self.of(None))
-
-    def of(self, value: object) -> str:
-        """Any `Encoded` in the value must have its keys sorted."""
-        large_json.before_walking(value)
-        around, encoded, _ = parts.spliced(value, sort_keys=True)
-        if not encoded:
-            return hmac.digest(self._key, around[0], "sha256").hex()
-        digest = hmac.new(self._key, digestmod="sha256")
-        for piece in parts.interleaved(around, [one.text for one in encoded]):
-            if len(piece) > large_json.LARGE:
-                before_slow_step()
-            digest.update(piece)
-        return digest.hexdigest()
-
-    def of_call(self, call: ToolCall, encode: Encode = sorted_if_large) -> str:
-        # Calls that could not be read have no arguments to tell them apart.
-        return self.of([call.tool, encode(call.malformed or call.arguments)])
-
-    def of_attempt(self, attempt: Attempt, encode: Encode = sorted_if_large) -> JsonObject:
-        return {
-            "fingerprint": self.of_call(attempt.call, encode),
-            "repeat_key": self._of_repeat(attempt, encode),
-        }
-
-    def _of_repeat(self, attempt: Attempt, encode: Encode) -> str:
-        """Equal for calls that would fail alike: the same work, decision and profile."""
-        call, verdict = attempt.call, attempt.verdict
-        work = call.sent_digest or call.malformed or call.arguments
-        if attempt.handover and attempt.command_args:  # a model words it anew each time
-            work = {key: value for key, value in call.arguments.items() if key != "description"}
-        profile = (attempt.binding or {}).get("profile")
-        return self.of([call.tool, encode(work), verdict and verdict.decision, profile])
+    return Part(value, masked_json, like if isinstance(like, Part) else None)
 
 
 def named(names: Mapping[str, str]) -> Entry:
@@ -124,78 +71,96 @@ def caller_names(caller: Caller | None, workspace: Path) -> dict[str, str]:
     return names
 
 
-def of_call(attempt: Attempt) -> Entry:
-    call, verdict = attempt.call, attempt.verdict
-    names = caller_names(call.caller, attempt.workspace)
+def of_call(stage: Received) -> Entry:
+    """The fields that every record of a call has."""
+    call, verdict = stage.call, stage.verdict if isinstance(stage, Judged) else None
+    names = caller_names(call.caller, stage.workspace)
     # The name of a tool that does not exist is whatever the model wrote.
     tool = call.tool if verdict else masked_text(call.tool)
     record, payload = named({**names, "call_id": call.call_id, "tool": tool})
-    return {**record, "id": attempt.id, "decision": verdict and verdict.decision}, payload
+    return {**record, "id": stage.id, "decision": verdict and verdict.decision}, payload
 
 
-def decision(attempt: Attempt, fingerprints: Fingerprints, result: Result | None = None) -> Entry:
+def decision(stage: Received, fingerprints: Fingerprints, result: Result | None = None) -> Entry:
     """The decision on a call: with the result that ended it, or with none if it starts."""
-    call, verdict = attempt.call, attempt.verdict
-    record, payload = of_call(attempt)
-    record |= {
-        "started": result is None,
-        **({} if "fingerprint" in attempt.marks else fingerprints.of_attempt(attempt)),
-        "profile": attempt.profile and label(attempt.profile),
-        "enforced": attempt.enforced,
-        **attempt.marks,
-    }
-    given: JsonObject = {
-        "turn": call.turn,
-        "tokens": call.tokens,
-        "context": bool(call.context) or None,
-    }
-    given["subagent"] = label(call.subagent) if call.subagent else None
-    record |= {key: value for key, value in given.items() if value is not None}
+    call = stage.call
+    record, payload = of_call(stage)
+    record |= {"started": result is None, "profile": None, "enforced": False}
+    record |= fingerprints.of_stage(stage)
+    record |= {"turn": call.turn} if call.turn is not None else {}
+    record |= {"tokens": call.tokens} if call.tokens is not None else {}
+    record |= _present(
+        context=bool(call.context),
+        context_inherited=stage.inherits_context,
+        subagent=call.subagent and label(call.subagent),
+        held=stage.held,
+    )
     payload |= {
-        "arguments": call.arguments,
-        "context": call.context,
+        "arguments": part(call.arguments),
+        "context": call.context and part(call.context),
         "malformed": call.malformed,
-        "policy_input": attempt.policy_input,
-        **attempt.details,
+        "policy_input": None,
     }
-    if verdict:
-        record |= {
-            "by": verdict.by,
-            "policy": label(verdict.policy_digest),
-            "rules": list(dict.fromkeys(label(rule.id) for rule in verdict.rules)),
-        }
-        record |= {"revision": label(verdict.revision)} if verdict.revision else {}
-        payload["command_args"] = sorted(attempt.command_args)
-        payload["rulings"] = attempt.details.get("rulings") or rulings(verdict)
-        if verdict.policy_rulings not in ((), verdict.rulings):
-            payload["policy_rulings"] = [
-                {"decision": ruling.decision, "rules": [rule.to_json() for rule in ruling.rules]}
-                for ruling in verdict.policy_rulings
-            ]
-    if (handover := attempt.handover) and result is None:
-        record |= {"handed": True, "wrapped": handover.wrapped}
-        record |= {"by": "agent"} if handover.prompted else {}
+    if isinstance(stage, Judged):
+        record |= _verdict_fields(stage)
+        payload |= _verdict_payload(stage, payload["arguments"], payload["context"])
+        _add_handlers(record, payload, stage.handlers)
+        if result is None and stage.handover:
+            record |= {"handed": True, "wrapped": stage.is_wrapped}
+            record |= {"by": "agent"} if stage.is_prompted else {}
+        record |= _present(labels=result is None and list(stage.labels))
     if result:
-        record["status"] = result.status
-        record |= {"masked": True} if result.masked else {}
+        record |= {"status": result.status, **_present(masked=result.masked)}
         payload["result"] = stored(result)
     return record, payload
 
 
-def rulings(verdict: Verdict) -> list[JsonObject]:
-    return [
-        {
-            "action": ruling.action.to_json(),
-            "decision": ruling.decision,
-            "rules": [rule.to_json() for rule in ruling.rules],
-            **({"handler": ruling.handler} if ruling.handler else {}),
-        }
-        for ruling in verdict.rulings
-    ]
+def _verdict_fields(judged: Judged) -> JsonObject:
+    verdict = judged.verdict
+    return {
+        "by": verdict.by,
+        "policy": label(verdict.policy_digest),
+        "rules": list(dict.fromkeys(label(rule.id) for rule in verdict.rules)),
+        "profile": label(judged.profile),
+        "enforced": judged.enforced,
+        **_present(
+            revision=verdict.revision and label(verdict.revision),
+            may_change=judged.may_change,
+            remembered=judged.remembered,
+            policy_decision=judged.policy_decision,
+        ),
+    }
 
 
-def outcome(attempt: Attempt, result: Result) -> Entry:
-    record, payload = of_call(attempt)
+def _verdict_payload(judged: Judged, arguments: object, context: object) -> JsonObject:
+    """`arguments` and `context` are as the payload holds them, so that each is encoded once."""
+    verdict, facts = judged.verdict, dict(judged.policy_input or {})
+    facts |= {"args": arguments} if isinstance(arguments, Part) else {}
+    facts |= {"context": context} if isinstance(context, Part) else {}
+    if history := facts.get("session", {}).get("history"):
+        history = [{**one, "args": part(one["args"])} for one in history]
+        facts["session"] = facts["session"] | {"history": history}
+    rulings = [ruling.to_json() for ruling in verdict.rulings]
+    may_be_long = isinstance(arguments, Part) or len(rulings) > _FEW_RULINGS
+    payload = {
+        "policy_input": facts,
+        "command_args": sorted(judged.command_args),
+        "rulings": part(rulings, arguments) if may_be_long else rulings,
+    }
+    if verdict.policy_rulings not in ((), verdict.rulings):
+        payload["policy_rulings"] = [
+            {"decision": ruling.decision, "rules": [rule.to_json() for rule in ruling.rules]}
+            for ruling in verdict.policy_rulings
+        ]
+    if judged.needs_approval:
+        payload["diff"] = part(judged.diff, arguments)
+    return payload
+
+
+def outcome(finished: Finished, fingerprints: Fingerprints) -> Entry:
+    """How an admitted call ended."""
+    record, payload = of_call(finished.admitted)
+    result = finished.result
     isolation, code = result.isolation, result.exit_code
     record |= {
         "status": result.status,
@@ -205,15 +170,96 @@ def outcome(attempt: Attempt, result: Result) -> Entry:
         "enforced": isolation.enforced,
         "observed": isolation.observed,
         "blocked": sorted({block.resource for block in isolation.blocked}),
-        **attempt.marks,
+        **fingerprints.of_files(finished.files_left),
+        **_present(
+            labels=list(finished.labels),
+            masked=result.masked,
+            approval_id=result.permission.approval_id,
+        ),
     }
     if result.status is Status.PERMISSION_DENIED:
         record["by"] = result.permission.by
-    if result.masked:
-        record["masked"] = True
-    if result.permission.approval_id:
-        record["approval_id"] = result.permission.approval_id
-    return record, payload | {"result": stored(result), **attempt.details}
+    payload["result"] = stored(result) | _output_parts(result)
+    _add_handlers(record, payload, finished.handlers)
+    if finished.changes:
+        _add_changes(record, payload, finished.changes)
+    return record, payload
+
+
+def _output_parts(result: Result) -> JsonObject:
+    """Servers often send a text twice, as content and as the structured result."""
+    content: Any = result.content
+    if is_large := exceeds(content):
+        before_slow_step()
+    is_ascii = all(str(block.get("text")).isascii() for block in content)
+    if is_ascii and not is_large and not exceeds(result.upstream_extras, SHORTEST):
+        return {}  # as a part it would take no less room, and more time
+    quick = quick_ascii(content) if is_ascii and is_large and len(content) == 1 else None
+    content = Part(quick, masked_json) if quick else part(content)
+    return {"content": content, "upstream_extras": part(result.upstream_extras, content)}
+
+
+def _add_changes(record: JsonObject, payload: JsonObject, changes: Changes) -> None:
+    if changes.count is not None:
+        record["changed"], payload["changes"] = changes.count, list(changes.by_call)
+    payload |= _present(
+        changes_by_others=list(changes.by_others), changes_uncertain=changes.uncertain
+    )
+
+
+def _add_handlers(
+    record: JsonObject, payload: JsonObject, reports: Sequence[HandlerReport]
+) -> None:
+    if reports:
+        record["handlers"] = [
+            {"name": one.name, "verdict": one.verdict, "ms": one.milliseconds} for one in reports
+        ]
+        payload["handlers"] = {one.name: one.words for one in reports}
+
+
+def stop_handlers(caller: Caller, workspace: Path, reports: Sequence[HandlerReport]) -> Entry:
+    """What the handlers said when a session's agent wanted to stop."""
+    record, payload = named({"event": "stop_handlers", **caller_names(caller, workspace)})
+    _add_handlers(record, payload, reports)
+    return record, payload
+
+
+def _present(**values: object) -> JsonObject:
+    """A record leaves out a field that is false or empty."""
+    return {key: value for key, value in values.items() if value}
+
+
+def start_of(transaction: Transaction, call: ToolCall) -> Record | None:
+    """The decision that started a call with this principal, session and call id."""
+    names = call.caller.principal.id, call.caller.session_id, call.call_id
+    return query.latest(transaction, "started = ?", call_key(*map(label, names)))
+
+
+def outcome_of(transaction: Transaction, call: str) -> Record | None:
+    return query.latest(transaction, "id = ? AND type = 'outcome'", call)
+
+
+def result_of(transaction: Transaction, outcome: Record) -> Result | None:
+    """None if it has been erased."""
+    payload = query.payload(transaction, outcome)
+    return restored(payload["result"]) if payload else None
+
+
+def earlier(
+    transaction: Transaction,
+    fingerprints: Fingerprints,
+    call: ToolCall,
+    started: Record,
+    is_running: bool,
+) -> Earlier:
+    """What became of the call that `started` under the id which `call` uses again."""
+    ended = outcome_of(transaction, started["id"])
+    return Earlier(
+        same_call=started["fingerprint"] == fingerprints.of_call(call),
+        result=result_of(transaction, ended) if ended else None,
+        running=is_running and ended is None,
+        erased=ended is not None and is_erased(transaction, ended),
+    )
 
 
 def stored(result: Result) -> JsonObject:

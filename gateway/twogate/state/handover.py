@@ -3,42 +3,34 @@
 from pathlib import Path
 
 from twogate.errors import InputError
-from twogate.model import (
-    Action,
-    Caller,
-    Decision,
-    Permission,
-    Rule,
-    Ruling,
-    ToolCall,
-    Verdict,
-)
+from twogate.model import Caller, Permission, Ruling, Tool, ToolCall, Verdict
+from twogate.stages import Admitted, Handover
 from twogate.state import entries
-from twogate.state.values import Admitted, Attempt, Handover
 from twogate_audit.log.log import Appender
 from twogate_audit.log.records import Record
 from twogate_audit.read import query
 from twogate_audit.stores.store import Transaction
 
 
-def launch(log: Appender, attempt: Attempt) -> None:
-    last = query.latest(log.transaction, "id = ? AND type <> 'approval'", attempt.id)
+def launch(log: Appender, admitted: Admitted) -> None:
+    """Record that a wrapped command starts, which it may do once."""
+    last = query.latest(log.transaction, "id = ? AND type <> 'approval'", admitted.id)
     if last is None or last["type"] != "decision" or not last.get("wrapped"):
         raise InputError("this command has already been run, or was withdrawn")
     if entries.is_erased(log.transaction, last):
         raise InputError("this command was erased from the log before it ran; make the call again")
-    infer_approval(log, attempt)
-    fields, payload = entries.of_call(attempt)
+    infer_approval(log, admitted)
+    fields, payload = entries.of_call(admitted)
     log.append("event", {**fields, "event": "launched"}, payload)
 
 
-def infer_approval(log: Appender, attempt: Attempt) -> None:
+def infer_approval(log: Appender, admitted: Admitted) -> None:
     """An agent does not report the answer to its prompt. That it went on is taken for a yes."""
-    if not (attempt.handover and attempt.handover.prompted):
+    if not admitted.is_prompted:
         return
-    if query.latest(log.transaction, "id = ? AND type = 'approval'", attempt.id):
+    if query.latest(log.transaction, "id = ? AND type = 'approval'", admitted.id):
         return
-    fields, payload = entries.of_call(attempt)
+    fields, payload = entries.of_call(admitted)
     fields |= {
         "approval": "approved",
         "approver": fields["principal"],
@@ -64,37 +56,33 @@ def restored(transaction: Transaction, caller: Caller, started: Record) -> Admit
         started.get("turn"),
         payload["context"],
     )
-    verdict = Verdict(tuple(map(_ruling, payload["rulings"])), started["policy"])
-    waived = started.get("mode") == "observe" and verdict.decision is not Decision.ALLOW
-    attempt = Attempt(
-        started["id"],
-        call,
-        Path(names["workspace"]),
-        verdict,
-        payload["policy_input"],
-        started["profile"],
-        started["enforced"],
-        waived=waived,
-        handover=Handover(started.get("wrapped", False), prompted=started["by"] == "agent"),
-    )
+    verdict = Verdict(tuple(map(Ruling.from_json, payload["rulings"])), started["policy"])
+    is_observed = started.get("mode") == "observe"
     permission = Permission(
         verdict.decision,
         started["by"],
         verdict.rules,
         started.get("approval_id"),
-        "observe" if waived else None,
+        "observe" if is_observed and verdict.decision != "allow" else None,
     )
-    return Admitted(attempt, permission)
+    return Admitted(
+        id=started["id"],
+        call=call,
+        workspace=Path(names["workspace"]),
+        tool=Tool(call.tool, {}),
+        actions=tuple(ruling.action for ruling in verdict.rulings if ruling.handler is None),
+        verdict=verdict,
+        policy_input=payload["policy_input"],
+        profile=started["profile"],
+        enforced=started["enforced"],
+        command_args=frozenset(payload.get("command_args", ())),
+        waivable=is_observed,
+        handover=Handover(started.get("wrapped", False), prompted=started["by"] == "agent"),
+        permission=permission,
+    )
 
 
 def _without_words(started: Record) -> Record:
     """Enough of an erased call to record how it ended."""
     ruling = {"action": {"kind": "tool"}, "decision": started["decision"], "rules": []}
     return {"arguments": {}, "context": {}, "policy_input": None, "rulings": [ruling]}
-
-
-def _ruling(stored: Record) -> Ruling:
-    facts = dict(stored["action"])
-    rules = tuple(Rule(**rule) for rule in stored["rules"])
-    action = Action(facts.pop("kind"), facts)
-    return Ruling(action, Decision(stored["decision"]), rules, stored.get("handler"))

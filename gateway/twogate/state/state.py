@@ -16,14 +16,15 @@ from typing import TypeVar, TypeVarTuple
 
 from twogate.config.settings import AuditSettings
 from twogate.errors import GatewayError
-from twogate.model import Caller, JsonObject, Result, ToolCall
-from twogate.state import approvals, entries, handover, large_values, presence, staleness
-from twogate.state.admission import Admission, Budget, outcome_of, result_of, start_of
+from twogate.model import Caller, JsonObject, ToolCall
+from twogate.stages import Admitted
+from twogate.state import approvals, entries, handover, presence
 from twogate.state.approvals import Reviewer, Scope
+from twogate.state.facts import Earlier
+from twogate.state.fingerprints import Fingerprints
 from twogate.state.known_secrets import open_log
 from twogate.state.publisher import Publisher, warn
-from twogate.state.tallies import UNCOUNTED, Tallies, Tally, key_of
-from twogate.state.values import Admitted, Answer, Attempt, Earlier, Withheld
+from twogate.state.tallies import Tallies, Tally, key_of
 from twogate.state.writer import Writer
 from twogate.telemetry.observers import timed
 from twogate.threads import at_once_or_in_thread, without_cancelling
@@ -45,10 +46,8 @@ _POLL_SECONDS = 0.05
 class State:
     def __init__(self, log: Log, audit: AuditSettings) -> None:
         self._log = log
-        self._fingerprints = entries.Fingerprints(log)
+        self.fingerprints, self.tallies = Fingerprints(log), Tallies()
         self._running = log.store.running
-        self._tallies = Tallies()
-        self._admission = Admission(self._fingerprints, self._tallies, self._running.includes)
         self._publisher = Publisher(audit)
         self._writer = Writer(log, self._publisher.offer)
         # Threads of their own, so that a stuck database takes none from other work.
@@ -60,7 +59,7 @@ class State:
         cls, place: Place | Path, *, observing: bool = False, audit: AuditSettings | None = None
     ) -> "State":
         """Make the state if it is new. Refuse a log that no longer extends its last checkpoint."""
-        with _failing("opened"):
+        with failing("opened"):
             log = open_log(place)
             log.marks = {"mode": "observe"} if observing else {}
             for warning in log.store.warnings:
@@ -73,7 +72,7 @@ class State:
 
     @staticmethod
     def exists(place: Place | Path) -> bool:
-        with _failing("opened"):
+        with failing("opened"):
             return Place.of(place).exists()
 
     @property
@@ -85,7 +84,7 @@ class State:
         return self._writer.refusals
 
     def is_running(self, call: str) -> bool:
-        with _failing("read"):
+        with failing("read"):
             return self._running.includes(call)
 
     def close(self) -> None:
@@ -126,7 +125,7 @@ class State:
     ) -> None:
         fields, names = entries.named({"event": name, **entries.caller_names(caller, workspace)})
         is_recurring = name == "tools_offered"
-        data = await without_cancelling(large_values.part, payload) if is_recurring else payload
+        data = await without_cancelling(entries.part, payload) if is_recurring else payload
         await self.write(lambda log: log.append("event", fields, {**names, "data": data}))
 
     async def earlier(self, call: ToolCall) -> Earlier | None:
@@ -135,65 +134,17 @@ class State:
 
     def _earlier(self, call: ToolCall) -> Earlier | None:
         with self.reading() as transaction:
-            started = start_of(transaction, call)
+            started = entries.start_of(transaction, call)
         if started is None:
             return None
         # Asked before the outcome is looked for, or a call that ends just now would seem lost.
         running = self.is_running(started["id"])
         with self.reading() as transaction:
-            return self._admission.earlier(transaction, call, started, running)
+            return entries.earlier(transaction, self.fingerprints, call, started, running)
 
     def tally(self, caller: Caller) -> Tally:
         with self.reading() as transaction:
-            return self._tallies.of(transaction, key_of(caller))
-
-    async def refuse(
-        self, attempt: Attempt, result: Result, budget: Budget | None = None
-    ) -> Result:
-        """Record a call that ends without running, and return the result that stands."""
-        attempt = await without_cancelling(large_values.for_decision, attempt, self._fingerprints)
-
-        def write(log: Appender) -> Result:
-            stands, entry = result, entries.decision(attempt, self._fingerprints, result)
-            if budget and result.status not in UNCOUNTED:
-                tally = self._tallies.within(log, key_of(attempt.call.caller))
-                if exhausted := budget(tally, entry[0]["repeat_key"]):
-                    stands = exhausted
-                    entry = entries.decision(attempt, self._fingerprints, stands)
-            log.append("decision", *entry)
-            return stands
-
-        return await self.write(write)
-
-    async def admit(
-        self,
-        attempt: Attempt,
-        *,
-        expires: float,
-        render: Callable[[Answer], Result],
-        budget: Budget | None = None,
-        seen: Tally | None = None,
-    ) -> Admitted | Withheld | Earlier | None:
-        """Decide in one transaction whether a call that the policy allows, or asks about, starts.
-
-        `expires` is how many seconds a new approval lasts. `render` may run on another thread,
-        and twice. A call that starts while its task is being cancelled is `unresolved`.
-        None, with nothing written, if the session has more to remember than the policy had `seen`.
-        """
-        encoded = await without_cancelling(large_values.for_decision, attempt, self._fingerprints)
-        # Held from before the commit, so that nobody sees the call started but not running.
-        with _failing("written"):
-            held, admission = self._running.hold(attempt.id), None
-        try:
-            admission = await self.write(
-                lambda log: self._admission.admit(log, encoded, expires, render, budget, seen)
-            )
-        finally:
-            if held and not isinstance(admission, Admitted):
-                self._running.release(attempt.id)
-        if isinstance(admission, Admitted):
-            return Admitted(attempt, admission.permission)
-        return admission
+            return self.tallies.of(transaction, key_of(caller))
 
     async def wait_for_answer(
         self, approval_id: str, timeout: float, *, unwatched: bool = True
@@ -238,13 +189,6 @@ class State:
         ended = await self.write(lambda log: approvals.withdraw(log, approval_id, reviewer, reason))
         return await self.query(approvals.describe, ended)
 
-    def open_request(self, attempt: Attempt, binding: JsonObject) -> Record | None:
-        """The request for any approver's yes to this same call, while its answer would count."""
-        bound, session = self._fingerprints.of([binding, {}]), attempt.call.caller.session_id
-        with self.reading() as transaction:
-            approval = approvals.for_call(transaction, attempt.id, session, bound)
-        return approval.request if approval else None
-
     def approval(self, approval_id: str) -> JsonObject | None:
         with self.reading() as transaction:
             found = approvals.find(transaction, approval_id)
@@ -252,20 +196,20 @@ class State:
 
     def approvals(self, status: str = "pending", *, everything: bool = False) -> list[JsonObject]:
         """Those that are pending, or else approved and still usable, or all. Oldest first."""
-        with _failing("read"):
+        with failing("read"):
             return list(approvals.listing(self._log.store, everything=everything, status=status))
 
     def calls(
         self, after: int, selection: Selection, before: int | None, newest_first: bool
     ) -> Iterator[Record]:
         store, is_running = self._log.store, self._running.includes
-        with _failing("read"):
+        with failing("read"):
             yield from query.calls(
                 store, is_running, after, selection, before=before, newest_first=newest_first
             )
 
     def stories(self, call: str) -> list[Record]:
-        with _failing("read"):
+        with failing("read"):
             return list(query.stories(self._log.store, call, self._running.includes))
 
     async def note_watcher(self, watcher: str) -> None:
@@ -288,58 +232,28 @@ class State:
             task.cancel()
             self._writer.submit(lambda log: presence.leave(log.transaction, watcher))
 
-    async def finish(self, attempt: Attempt, result: Result) -> Result:
-        """Record the outcome, and return the one that stands. The call is no longer running."""
-        is_repeat = False
-        encoded = await without_cancelling(large_values.for_outcome, attempt, result)
-
-        def write(log: Appender) -> Result:
-            nonlocal is_repeat
-            # The answer to a commit may have been lost.
-            if is_repeat and not attempt.handover and outcome_of(log.transaction, attempt.id):
-                return result
-            is_repeat = True
-            if attempt.handover:
-                if outcome := outcome_of(log.transaction, attempt.id):
-                    return result_of(log.transaction, outcome) or result
-                if result.ran is not False:
-                    handover.infer_approval(log, attempt)
-            fields, payload = entries.outcome(encoded, result)
-            fields |= staleness.fields(attempt.overwrites, self._fingerprints)
-            # A call that was erased while it ran must not bring its words back.
-            decided = query.latest(log.transaction, "id = ? AND type = 'decision'", attempt.id)
-            erased = decided is not None and entries.is_erased(log.transaction, decided)
-            log.append("outcome", fields, None if erased else payload)
-            return result
-
-        with timed("log"):
-            return await self._writer.submit(
-                write, then=lambda: self.abandon(attempt), insists=True
-            )
-
-    async def launch(self, attempt: Attempt) -> None:
-        """Record that a wrapped call starts. `InputError` if it has before, or has ended."""
-        await self.write(lambda log: handover.launch(log, attempt))
-
     def handed(self, caller: Caller, call_id: str) -> Admitted | None:
         """The admission of a call that its caller runs, whichever process gave it."""
         with self.reading() as transaction:
-            started = start_of(transaction, ToolCall(caller, call_id, "", {}))
+            started = entries.start_of(transaction, ToolCall(caller, call_id, "", {}))
             return handover.restored(transaction, caller, started) if started else None
 
     def started_otherwise(self, call: ToolCall) -> bool:
         """Whether a call with this id started with another tool or other unmasked arguments."""
         with self.reading() as transaction:
-            started = start_of(transaction, call)
-        return started is not None and started["fingerprint"] != self._fingerprints.of_call(call)
+            started = entries.start_of(transaction, call)
+        return started is not None and started["fingerprint"] != self.fingerprints.of_call(call)
 
-    def abandon(self, attempt: Attempt) -> None:
-        """Let a started call show as `unresolved`. Writes nothing, and is safe to repeat."""
-        self._running.release(attempt.id)
-
-    async def write(self, work: Callable[[Appender], T]) -> T:
+    async def write(
+        self,
+        work: Callable[[Appender], T],
+        then: Callable[[], None] | None = None,
+        *,
+        insists: bool = False,
+    ) -> T:
+        """Run `work` in a transaction, and return once that is durable. See `Writer.submit`."""
         with timed("log"):
-            return await self._writer.submit(work)
+            return await self._writer.submit(work, then, insists=insists)
 
     async def read(self, function: Callable[[*Args], T], *args: *Args) -> T:
         """Call a function that reads the log, without making the event loop wait for a server."""
@@ -358,12 +272,13 @@ class State:
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
-        with _failing("read"), self._log.store.reading() as transaction:
+        with failing("read"), self._log.store.reading() as transaction:
             yield transaction
 
 
 @contextmanager
-def _failing(verb: str) -> Iterator[None]:
+def failing(verb: str) -> Iterator[None]:
+    """Turn a failure of storage into a `GatewayError`."""
     try:
         yield
     except AuditError as error:

@@ -37,7 +37,8 @@ class Pins:
             or self._unchanged.get(tool.name) is tool.definition
         )
 
-    async def sight(self, state: State, tools: Sequence[Tool]) -> None:
+    async def note(self, state: State, tools: Sequence[Tool]) -> None:
+        """Pin the tools that are new, and record those that differ from their pins."""
         sightings = {
             self.key(tool): {
                 "scope": self._scope,

@@ -102,7 +102,9 @@ async def _rulings(calls: Sequence[tuple[str, JsonObject]], settings: Settings) 
     async with Gateway.open(replace(settings, builtin_tools=tools, servers={})) as gateway:
         for tool, arguments in calls:
             with suppress(InputError):  # no rule would see such a call
-                rulings += (await gateway.check(ToolCall(caller, "allow", tool, arguments))).rulings
+                rulings += (
+                    await gateway.check(ToolCall(caller, "allow", tool, arguments))
+                ).verdict.rulings
     return rulings
 
 

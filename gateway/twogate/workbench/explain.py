@@ -17,7 +17,7 @@ from twogate.workbench.matches import Match, matches
 async def explain_call(settings: Settings, call: ToolCall, overrides: JsonObject) -> JsonObject:
     """Judge a call in a gateway of its own, without running it, and explain the verdict."""
     async with Gateway.open(settings, start_servers=False) as gateway:
-        return await explain(await gateway.judge(call, overrides), settings)
+        return await explain(await gateway.check(call, overrides), settings)
 
 
 async def explain(

@@ -71,13 +71,13 @@ async def _judge(
     overrides["session"] = case.session
     if case.isolation:
         name = case.isolation.get("profile")
-        name = name or (await gateway.judge(call, overrides, tool)).facts["isolation"]["profile"]
+        name = name or (await gateway.check(call, overrides, tool)).facts["isolation"]["profile"]
         if name not in settings.profiles:
             raise GatewayError(f"there is no profile {name!r}{_advice(name, [*settings.profiles])}")
         isolation = isolation_facts(settings.profiles[name]) | case.isolation
         isolation["offline"] &= isolation["enforced"]
         overrides["isolation"] = isolation
-    return await gateway.judge(call, overrides, tool)
+    return await gateway.check(call, overrides, tool)
 
 
 def _fault(case: Case, judged: Judgement) -> str | None:

@@ -321,10 +321,11 @@ def test_an_agents_prompt_names_the_handler_that_asks(hooked):
 async def test_stop_handlers_object_on_record(site, script, reasons):
     handle(site, "stop", script, {"workspace": "."})
     async with Gateway.open(read_settings(site.config)) as gateway:
-        objections = await gateway.handlers.objections(Caller(Principal("me"), "s"))
+        checked = await gateway.check_completion(Caller(Principal("me"), "s"))
         with gateway.state.reading() as transaction:
-            record = query.latest(transaction, "type = 'event'")
-    assert objections == [("check", reason) for reason in reasons]
+            record = query.select(transaction, "type = 'event' ORDER BY seq")[0]
+    objections = [(one["name"], one["message"]) for one in checked["objections"]]
+    assert objections == [("check", f"Handler 'check' says: {reason}") for reason in reasons]
     assert (record["event"], record["session_id"]) == ("stop_handlers", "s")
     assert (record["handlers"][0]["verdict"] == "pass") == (not reasons)
 

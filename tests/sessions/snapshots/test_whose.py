@@ -15,7 +15,7 @@ from support.snapshots import DONE
 from twogate.config.load import load_settings
 from twogate.model import Caller, Intent, Principal, Tool, ToolCall
 from twogate.pipeline.gateway import Gateway
-from twogate.pipeline.judge import OwnTool
+from twogate.pipeline.own_tool import OwnTool
 from twogate.sessions.snapshots import attribution
 
 HOLDING = """

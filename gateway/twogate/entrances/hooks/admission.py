@@ -3,17 +3,14 @@
 import asyncio
 import contextlib
 import functools
-import weakref
 from dataclasses import replace
 
 from twogate.actions.files import Paths
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
 from twogate.agents.intents import command_of, intent_of
-from twogate.entrances.hooks.open_calls import call_id_for
 from twogate.entrances.hooks.prompts import ways_out
-from twogate.errors import GatewayError, TwogateError
-from twogate.feedback import results
+from twogate.errors import TwogateError
 from twogate.model import (
     Decision,
     Result,
@@ -24,10 +21,8 @@ from twogate.model import (
 )
 from twogate.pipeline import agent_rules
 from twogate.pipeline.gateway import Gateway
-from twogate.pipeline.judge import OwnTool
-from twogate.state import Admitted, Attempt, new_id
-
-_can_isolate: weakref.WeakSet[Gateway] = weakref.WeakSet()
+from twogate.pipeline.own_tool import OwnTool
+from twogate.stages import Admitted, new_id
 
 
 async def check_instructions(gateway: Gateway, event: Event) -> str:
@@ -51,25 +46,23 @@ async def admit(
 ) -> tuple[Admitted | Result, list[str]]:
     """`unasked` says that the agent's own prompt can no longer be used."""
     settings, adapter = gateway.settings, adapter_of(event.agent)
-    state = await gateway.open_state()
-    call_id = await state.read(call_id_for, event, likeness, state)
-    call = ToolCall(event.caller, call_id, tool.name, event.arguments, subagent=event.subagent)
+    call = ToolCall(
+        event.caller, event.call_id, tool.name, event.arguments, subagent=event.subagent
+    )
+    call = await gateway.handovers.with_free_id(call, likeness)
     intent = functools.partial(intent_of, event, tool, settings)
     prompts = not unasked and functools.partial(adapter.can_prompt, event)
     wrappable = bool(command_of(event, tool)) and not adapter.is_follow_up(event)
     wrappable = wrappable and not await asyncio.to_thread(adapter.has_own_sandbox, event)
     own = OwnTool(tool, intent, wrappable, prompts)
     own, secrets = await asyncio.to_thread(_checked, gateway, event, own)
-    if _is_wrapped(gateway, own) and (fault := await _sandbox_fault(gateway, call)):
-        attempt = Attempt(new_id(), call, settings.workspace)
-        return await gateway.recorder.refusal(attempt, results.gateway_error(call, fault)), []
     answer = await gateway.admit(call, own, longest_wait)
     if isinstance(answer, Result) and answer.status is Status.APPROVAL_PENDING:
         if answer.permission.by == "handler":
             return answer, secrets
         # With no prompt, only the model can pass this on.
         with contextlib.suppress(TwogateError):
-            verdict = (await gateway.judge(call, stand_in=own)).verdict
+            verdict = (await gateway.check(call, stand_in=own)).verdict
             if lines := await remedies(gateway, event, tool, call, verdict):
                 note = "\n".join(("Show the user this too. It is for them alone to do:", *lines))
                 return replace(answer, message=f"{answer.message}\n{note}"), secrets
@@ -87,7 +80,7 @@ async def remedies(
         if _is_wrapped(gateway, ours) and adapter.has_own_sandbox(event):
             with contextlib.suppress(TwogateError):
                 ours, _ = await asyncio.to_thread(_checked, gateway, event, ours)
-                supposed = await gateway.judge(call, stand_in=ours)
+                supposed = await gateway.check(call, stand_in=ours)
                 is_cause = supposed.verdict.decision is Decision.ALLOW
     return ways_out(verdict, tool, event.agent if is_cause else None)
 
@@ -102,15 +95,3 @@ def _checked(gateway: Gateway, event: Event, own: OwnTool) -> tuple[OwnTool, lis
     paths = Paths(str(settings.workspace), gateway.isolator.secrets)
     objection, secrets = agent_rules.check(event, own.tool, settings, paths, wrapped=wrapped)
     return replace(own, objection=objection), secrets
-
-
-async def _sandbox_fault(gateway: Gateway, call: ToolCall) -> str | None:
-    """Tried before the first command, so that nobody approves one that cannot run."""
-    if gateway not in _can_isolate:
-        profile = gateway.settings.profiles[gateway.settings.profile]
-        try:
-            async with gateway.isolator.cell(profile, call.caller):
-                _can_isolate.add(gateway)
-        except GatewayError as error:
-            return str(error)
-    return None

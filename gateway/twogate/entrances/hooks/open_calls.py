@@ -1,17 +1,16 @@
 """The admitted calls whose end is not known yet, and how a later event finds its call."""
 
 import hashlib
-import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from twogate.agents.adapter import adapter_of
 from twogate.agents.dialect import Reply
 from twogate.agents.events import Event
 from twogate.model import Tool
 from twogate.pipeline.gateway import Gateway
-from twogate.state import Admitted, State
+from twogate.stages import Admitted
 
 MOST_ENTRIES = 1000
 
@@ -73,9 +72,9 @@ class Ledger:
                 continue
             self.remove(entry)
             if entry.ticket:
-                await entry.gateway.decline(entry.admitted)
+                await entry.gateway.handovers.decline(entry.admitted)
             else:
-                entry.gateway.abandon(entry.admitted)
+                entry.gateway.handovers.abandon(entry.admitted.id)
 
 
 def likeness_of(event: Event, tool: Tool) -> str:
@@ -86,30 +85,3 @@ def likeness_of(event: Event, tool: Tool) -> str:
         keys = (*own.keys, *own.globs, "pattern")
     known = [tool.name, {key: event.arguments[key] for key in keys if event.arguments.get(key)}]
     return hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _numbered(likeness: str) -> Iterator[str]:
-    return (f"call_{likeness}_{number}" for number in itertools.count(1))
-
-
-def call_id_for(event: Event, likeness: str, state: State) -> str:
-    """An id that another process can work out again from the event that ends the call."""
-    if not event.call_id:
-        return next(name for name in _numbered(likeness) if not state.handed(event.caller, name))
-    earlier = state.handed(event.caller, event.call_id)
-    call = earlier and earlier.attempt.call
-    # Some models number their calls anew on every turn.
-    is_taken = call and (
-        call.tool not in event.tool
-        or state.started_otherwise(replace(call, arguments=event.arguments))
-    )
-    return f"{event.call_id}_{likeness}" if is_taken else event.call_id
-
-
-def restored(event: Event, likeness: str, state: State) -> Admitted | None:
-    """The admission behind an after-event, if an earlier gateway gave it."""
-    for name in (f"{event.call_id}_{likeness}", event.call_id) if event.call_id else ():
-        if admitted := state.handed(event.caller, name):
-            return admitted
-    numbered = (state.handed(event.caller, name) for name in _numbered(likeness))
-    return [None, *itertools.takewhile(bool, numbered)][-1]

@@ -8,7 +8,7 @@ from twogate.formats.text import shorten, visible
 from twogate.model import Rule, Ruling, Tool, Verdict
 from twogate.permission.self_protection import RULE_ID
 from twogate.pipeline.agent_rules import OWN_RULE
-from twogate.state import Admitted
+from twogate.stages import Admitted
 from twogate.views.action import action_phrase
 
 _MOST = 5
@@ -16,9 +16,7 @@ _MOST = 5
 
 def question(admitted: Admitted, tool: Tool, command: str | None, remedies: list[str]) -> str:
     """The agent's prompt shows the wrapper, so this shows the command."""
-    attempt = admitted.attempt
-    assert attempt.verdict is not None
-    rulings = attempt.verdict.deciding
+    rulings = admitted.verdict.deciding
     lines = [f"Twogate asks before this {'command' if command else 'call'} runs."]
     if command:
         lines += [f"  {visible(line)}" for line in shorten(command, 4000).split("\n")]
@@ -26,8 +24,8 @@ def question(admitted: Admitted, tool: Tool, command: str | None, remedies: list
     lines += [f"Why: {visible(shorten(reason, 500))}" for reason in reasons[:_MOST]]
     lines += [f"And {len(reasons) - _MOST} more reasons."] if reasons[_MOST:] else []
     if command:
-        confined = f"in the sandbox, under profile '{attempt.profile}'"
-        lines.append(f"It would run {confined if attempt.enforced else _UNCONFINED}.")
+        confined = f"in the sandbox, under profile '{admitted.profile}'"
+        lines.append(f"It would run {confined if admitted.enforced else _UNCONFINED}.")
     return "\n".join([*lines, *remedies])
 
 

@@ -22,18 +22,19 @@ from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import new_call_id
 from twogate.entrances.hooks import admission
 from twogate.entrances.hooks.gateways import Gateways
-from twogate.entrances.hooks.open_calls import Entry, Ledger, likeness_of, restored
+from twogate.entrances.hooks.open_calls import Entry, Ledger, likeness_of
 from twogate.entrances.hooks.payloads import read_event, reported_outcome
 from twogate.entrances.hooks.prompts import question
 from twogate.entrances.hooks.wrapper_command import rewritten
 from twogate.errors import InputError, TwogateError
-from twogate.feedback import handler_notes, results
+from twogate.feedback import handler_notes
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.masking import learn_environment, masked, masked_text
 from twogate.model import Result, Status, Tool, ToolCall
 from twogate.pipeline import agent_rules
-from twogate.pipeline.gateway import Gateway
-from twogate.state import Admitted, Attempt, State, new_id, session_links
+from twogate.pipeline.gateway import Gateway, refuse_without_gateway
+from twogate.stages import Admitted
+from twogate.state import session_links
 from twogate.telemetry.observers import continue_trace_of
 
 log = structlog.get_logger()
@@ -94,9 +95,7 @@ class Service:
         call = ToolCall(event.caller, event.call_id or new_call_id(), event.tool, event.arguments)
         workspace = gateway.settings.workspace if gateway else Path(self._root)
         place = gateway.settings.place if gateway else self.gateways.place()
-        with contextlib.closing(State.open(place)) as state:
-            attempt = Attempt(new_id(), call, workspace)
-            await state.refuse(attempt, results.gateway_error(call, cause))
+        await refuse_without_gateway(place, workspace, call, cause)
 
     async def _reply(self, gateway: Gateway, event: Event, deadline: float) -> Reply:
         adapter = adapter_of(event.agent)
@@ -123,7 +122,7 @@ class Service:
             await self.ledger.settle(lambda entry: entry.event.caller == event.caller)
         if event.stage in _RECORDED:
             details = {key: event.text(key) for key in ("source", "reason", "trigger", "model")}
-            await gateway.recorder.event(
+            await gateway.note_session_event(
                 event.stage, event.caller, {k: v for k, v in details.items() if v}
             )
         return Reply()
@@ -145,9 +144,11 @@ class Service:
         admitted, secret_files = await admission.admit(gateway, event, tool, likeness, wait)
         if isinstance(admitted, Result):
             return Reply("deny", _refusal(admitted))
-        attempt, asked = admitted.attempt, ""
-        if attempt.verdict and attempt.handover and attempt.handover.prompted:
-            remedies = await admission.remedies(gateway, event, tool, attempt.call, attempt.verdict)
+        asked = ""
+        if admitted.is_prompted:
+            remedies = await admission.remedies(
+                gateway, event, tool, admitted.call, admitted.verdict
+            )
             asked = question(admitted, tool, command_of(event, tool), remedies)
         entry = Entry(gateway, admitted, event, likeness, Reply())
         await self.ledger.add(entry)
@@ -170,12 +171,10 @@ class Service:
         return twin.reply if twin and twin.gateway is gateway and not twin.started else None
 
     def _permit(self, entry: Entry, tool: Tool, secret_files: list[str], asked: str) -> None:
-        event, handover = entry.event, entry.admitted.attempt.handover
+        event, handover = entry.event, entry.admitted.handover
         assert handover is not None
         command = command_of(event, tool)
-        arguments = agent_rules.permitted_arguments(
-            event, secret_files, entry.admitted.attempt.verdict
-        )
+        arguments = agent_rules.permitted_arguments(event, secret_files, entry.admitted.verdict)
         if handover.wrapped and command:
             entry.ticket = secrets.token_hex(16)
             line = rewritten(event, command, self._socket_path, entry.ticket)
@@ -194,17 +193,20 @@ class Service:
             entry.launched = in_background or adapter.commands_outlast_calls
             await self.ledger.settle(lambda each: each is entry and not each.launched)
             return Reply()
-        state = await gateway.open_state()
-        admitted = entry.admitted if entry else await state.read(restored, event, likeness, state)
+        admitted = (
+            entry.admitted
+            if entry
+            else await gateway.handovers.find(event.caller, event.call_id, likeness)
+        )
         if entry:
             self.ledger.remove(entry)
             gateway = entry.gateway
-        verdict = admitted.attempt.verdict if admitted else None
+        verdict = admitted.verdict if admitted else None
         paths = Paths(str(gateway.settings.workspace), gateway.isolator.secrets)
         shown = agent_rules.result_without_secrets(event, verdict, gateway.settings, paths)
         notes = ""
         # The wrapper records a command's outcome itself.
-        if admitted and admitted.attempt.handover and not admitted.attempt.handover.wrapped:
+        if admitted and admitted.handover and not admitted.handover.wrapped:
             told = replace(event, payload={"tool_response": shown}) if shown else event
             outcome = reported_outcome(told, gateway.settings.limits.output)
             notes = handler_notes.notes_in(await gateway.finish(admitted, outcome))
@@ -251,7 +253,7 @@ class Service:
         if isinstance(admitted, Result):
             return admitted.message
         if not _is_wrapped(admitted):
-            await gateway.decline(admitted)
+            await gateway.handovers.decline(admitted)
             return f"Nothing ran. Name the folder in the command itself: cd {cwd} && …"
         entry = replace(entry, gateway=gateway, admitted=admitted, event=event, started=True)
         self.ledger.entries.append(entry)
@@ -286,7 +288,7 @@ def _rendered(event: Event, reply: Reply) -> bytes:
 
 
 def _is_wrapped(admitted: Admitted) -> bool:
-    return admitted.attempt.handover is not None and admitted.attempt.handover.wrapped
+    return admitted.handover is not None and admitted.handover.wrapped
 
 
 def _refusal(result: Result) -> str:
@@ -299,7 +301,7 @@ def _refusal(result: Result) -> str:
 
 def _may_skip_prompt(entry: Entry, tool: Tool) -> bool:
     """Some of the agent's prompts are not about permission, or guard what Twogate does not."""
-    event, verdict = entry.event, entry.admitted.attempt.verdict
+    event, verdict = entry.event, entry.admitted.verdict
     adapter = adapter_of(event.agent)
     own = adapter.own_tool(event, tool)
     # A question to the user, or a plan to approve, is the whole purpose of some inert tools.

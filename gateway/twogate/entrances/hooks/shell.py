@@ -76,7 +76,7 @@ class Job:
 
     async def run(self) -> Ended:
         entry, command = self._entry, self._request.command
-        result = await entry.gateway.run_wrapped(entry.admitted, self._run_in)
+        result = await entry.gateway.handovers.run(entry.admitted, self._run_in)
         remark = result.message if result.noteworthy else ""
         status = NOT_RUN if result.exit_code is None else result.exit_code
         if not remark and (meaning := self._adapter.meaning_of_status(command, status)):
@@ -164,12 +164,12 @@ class Job:
 
     def _neighbours(self) -> list[Network]:
         """Only under the same profile: a server must not lend a wider one's reach."""
-        own = self._entry.admitted.attempt
+        own = self._entry.admitted
         return [
             job._network
             for job in self._jobs
             if job._network and job._lasting and job is not self
-            if (other := job._entry.admitted.attempt).profile == own.profile
+            if (other := job._entry.admitted).profile == own.profile
             and other.call.caller == own.call.caller
         ]
 

@@ -56,7 +56,7 @@ async def list_tools(
     session_id: Session = None,
 ) -> Json:
     """The tools on offer, as `tools` in a request to that API."""
-    tools = await gateway.offer(caller_of(request, who, session_id))
+    tools = await gateway.tools.offer(caller_of(request, who, session_id))
     return Json({"tools": model_apis.tool_list(api, tools)})
 
 

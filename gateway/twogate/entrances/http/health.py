@@ -85,14 +85,14 @@ class Health:
 
     async def failing(self) -> list[str]:
         """Only names, since anyone may ask. The causes go to standard error."""
-        if self._gateway.is_holding:
+        if not self._gateway.waiting.has_stopped:
             results = await asyncio.gather(*(part.result() for part in self._parts.values()))
             faults = {name: got for name, got in zip(self._parts, results, strict=True) if got}
             if list(faults) != self._failing:
                 causes = "; ".join(f"{name}: {fault}" for name, fault in faults.items())
                 log.warning(f"not ready: {causes}") if faults else log.info("ready again")
             self._failing = list(faults)
-        return self._failing if self._gateway.is_holding else ["stopping"]
+        return self._failing if not self._gateway.waiting.has_stopped else ["stopping"]
 
     async def metrics(self) -> Response:
         pending = await self._pending.result()

@@ -182,7 +182,7 @@ class McpEndpoint:
         """A stream outlasts neither its token nor the service."""
         with contextlib.suppress(HTTPException):
             await request.scope[IDENTIFY]()
-            return self._gateway.is_holding
+            return not self._gateway.waiting.has_stopped
         return False
 
     def _session(self, request: Request) -> Session:
@@ -205,7 +205,7 @@ class McpEndpoint:
             raise RpcError(HEADER_MISMATCH, f"the header {twice} appears more than once")
         terms = stateless_terms(message, dict(headers.items()))
         name = message.params.get("name") if message.method == CALL_TOOL else None
-        if tool := next((t for t in self._gateway.listed_tools if t.name == name), None):
+        if tool := next((t for t in self._gateway.tools.known if t.name == name), None):
             schema = tool.definition.get("inputSchema")
             arguments = object_at(message.params, "arguments")
             if mismatch := inbound.validate_mcp_param_headers(schema, arguments, headers):

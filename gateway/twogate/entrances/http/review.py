@@ -60,7 +60,7 @@ async def list_approvals(
         found = await asyncio.to_thread(state.approvals, status)
         if wait:  # the token may have ended since the request came
             await request.scope[IDENTIFY]()
-        if found or time.monotonic() >= deadline or not gateway.is_holding:
+        if found or time.monotonic() >= deadline or gateway.waiting.has_stopped:
             return Json({"approvals": found})
         await asyncio.sleep(_LOOK_EVERY)
 

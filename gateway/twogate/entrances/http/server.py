@@ -80,7 +80,7 @@ async def serve_http(
 async def _drain(gateway: Gateway, limits: Limits) -> None:
     """The port stays open meanwhile, for the probes and for what the calls in flight wait for."""
     limits.is_draining, seconds = True, gateway.settings.serve.drain
-    gateway.stop_holding()
+    gateway.waiting.stop()
     if limits.in_flight:
         log.info(f"stopping; requests in flight have {seconds:g} s to end", count=limits.in_flight)
     if not await _emptied(limits, seconds) and (count := gateway.cut_short()):

@@ -99,7 +99,7 @@ class Server:
 
     def connect(self) -> Connection:
         client = Connection()
-        self._gateway.attach(client)
+        self._gateway.tools.attach(client)
         return client
 
     async def disconnect(self, client: Connection) -> None:
@@ -107,7 +107,7 @@ class Server:
         try:
             await client.aclose()
         finally:
-            await self._gateway.detach(client)
+            await self._gateway.tools.detach(client)
 
     def has_asked(self, client: Connection) -> bool:
         """Whether a call waits for this client's answer."""
@@ -162,7 +162,7 @@ class Server:
         return await self._relay(exchange, str(message.method))
 
     def _capabilities(self) -> JsonObject:
-        behind = self._gateway.server_capabilities()
+        behind = self._gateway.tools.capabilities()
         relayed = {key: behind[key] for key in _HANDSHAKE_CAPABILITY.values() if key in behind}
         return {"tools": {"listChanged": True}, **relayed}
 
@@ -204,7 +204,9 @@ class Server:
         if exchange.message.params.get("cursor"):
             raise RpcError(INVALID_PARAMS, "Twogate gave no such cursor: its lists have one page")
         if method == "tools/list":
-            items = list(map(render.tool_definition, await self._gateway.offer(exchange.caller)))
+            items = list(
+                map(render.tool_definition, await self._gateway.tools.offer(exchange.caller))
+            )
         else:
             items = (await self._relay(exchange, method))[LISTS[method]]
         version = exchange.terms.version
@@ -221,7 +223,7 @@ class Server:
             exchange.client.log_level = params["level"]
         if exchange.terms.stateless:  # it can be asked only in the course of a call
             exchange.agree(replace(exchange.terms, capabilities={}))
-        return await self._gateway.relay(exchange.caller, method, params, exchange)
+        return await self._gateway.tools.relay(exchange.caller, method, params, exchange)
 
 
 def _origin(exchange: Exchange) -> Origin:

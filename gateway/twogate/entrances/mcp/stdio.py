@@ -66,7 +66,7 @@ class _Transport:
                 self._accept(message)
             except RpcError as error:
                 await self._send(failure(message.id, message.fault or error))
-        self._gateway.stop_holding()
+        self._gateway.waiting.stop()
         self._client.wind_down()
         if self._unanswered:
             await asyncio.wait(self._unanswered, timeout=GRACE)

@@ -41,7 +41,9 @@ async def listen(gateway: Gateway, exchange: Exchange) -> JsonObject:
             client.subscribed[uri] += 1
             stack.push_async_callback(_unfollow, gateway, exchange, uri)
             with contextlib.suppress(RpcError):  # the acknowledgement leaves it out
-                await gateway.relay(exchange.caller, "resources/subscribe", {"uri": uri}, exchange)
+                await gateway.tools.relay(
+                    exchange.caller, "resources/subscribe", {"uri": uri}, exchange
+                )
                 followed.append(uri)
         if followed:
             agreed["resourceSubscriptions"] = followed
@@ -60,6 +62,6 @@ async def _unfollow(gateway: Gateway, exchange: Exchange, uri: str) -> None:
         del client.subscribed[uri]
         if not client.ending.is_set():
             with contextlib.suppress(TwogateError):
-                await gateway.relay(
+                await gateway.tools.relay(
                     exchange.caller, "resources/unsubscribe", {"uri": uri}, exchange
                 )

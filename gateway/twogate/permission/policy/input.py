@@ -1,12 +1,9 @@
 """What a policy is told of a call, and what an approval of it is bound to."""
 
-import os
-from collections.abc import Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
 from twogate.config.settings import Profile
-from twogate.model import Action, JsonObject, Tool, ToolCall
+from twogate.model import JsonObject, Tool, ToolCall
 
 
 def policy_input(
@@ -39,33 +36,3 @@ def time_fact(moment: datetime) -> str:
 def isolation_facts(profile: Profile) -> JsonObject:
     """Return `input.isolation` for a profile."""
     return {"profile": profile.name, "enforced": profile.isolated, "offline": profile.is_offline}
-
-
-def approval_binding(
-    call: ToolCall, tool: Tool, actions: Sequence[Action], profile: Profile, workspace: Path
-) -> JsonObject:
-    """Return all that must stay the same for an approval of this call to apply."""
-    return {
-        "principal": call.caller.principal.id,
-        "workspace": str(workspace),
-        "tool": [tool.name, tool.server, tool.definition],
-        "arguments": call.arguments,
-        "context": call.context,
-        "actions": [action.to_json() for action in actions],
-        # The whole profile, since its name could later be given to a wider one.
-        "profile": repr(profile),
-    }
-
-
-def approval_subject(binding: JsonObject, *, from_workspace: bool) -> JsonObject | None:
-    """Return the binding less its paths, to recognise a writing call whose targets have moved.
-
-    That happens when a link or a glob comes to mean other files. Return None if the call writes
-    nothing, or if its paths may start at a folder that the binding does not name.
-    """
-    actions, values = binding["actions"], binding["arguments"].values()
-    folders = sorted({str(action["cwd"]) for action in actions if action["kind"] == "exec"})
-    is_absolute = any(isinstance(value, str) and os.path.isabs(value) for value in values)
-    writes = any(action["kind"] == "write" for action in actions)
-    is_placed = from_workspace or folders or is_absolute
-    return binding | {"actions": folders} if writes and is_placed else None

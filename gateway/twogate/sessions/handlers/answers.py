@@ -1,25 +1,23 @@
 """Interprets a handler's reply. One that cannot be understood is a `GatewayError`."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from twogate.errors import GatewayError, InputError
 from twogate.formats import strict_json
 from twogate.model import JsonObject
 from twogate.sessions.handlers.transport import Reply
-
-Finding = Literal["pass", "note", "ask", "deny", "failed"]
+from twogate.stages import HandlerVerdict
 
 MOST_WORDS = 4000
 """The most characters of a handler's message that are kept."""
-_BY_STATUS: dict[int, Finding] = {0: "pass", 2: "deny", 3: "ask"}
-_BY_DECISION: dict[str, Finding] = {"allow": "pass", "ask": "ask", "deny": "deny"}
+_BY_STATUS: dict[int, HandlerVerdict] = {0: "pass", 2: "deny", 3: "ask"}
+_BY_DECISION: dict[str, HandlerVerdict] = {"allow": "pass", "ask": "ask", "deny": "deny"}
 _NO_REASON = "It gave no reason."
 
 
 @dataclass(frozen=True)
 class Answer:
-    verdict: Finding
+    verdict: HandlerVerdict
     words: str = ""
     hint: str = ""
 

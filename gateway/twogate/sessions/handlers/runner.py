@@ -8,8 +8,8 @@ import fnmatch
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import structlog
@@ -21,12 +21,11 @@ from twogate.formats.text import visible
 from twogate.isolation.isolator import Isolator
 from twogate.masking import masked, masked_text
 from twogate.model import Action, Caller, Decision, JsonObject, Result, Rule, Ruling, ToolCall
-from twogate.permission.gate import Judgement
-from twogate.permission.policy.input import approval_binding
 from twogate.sessions.handlers import answers
 from twogate.sessions.handlers.answers import Answer, bounded
 from twogate.sessions.handlers.transport import Endpoint, Program, Reply
-from twogate.state import Attempt, State, entries
+from twogate.stages import Admitted, HandlerReport, Judged
+from twogate.state import State
 from twogate.threads import at_once_or_in_thread
 from twogate_audit import large_json
 
@@ -43,108 +42,102 @@ _ASKED_BEFORE = "It asked about this same call before, and a person's answer dec
 
 
 class Objection(NamedTuple):
+    """A handler's reason why an agent should not stop yet."""
+
     name: str
     reason: str
 
 
-class Vetted(NamedTuple):
-    judged: Judgement
-    attempt: Attempt
-    fault: str | None = None
-    """Why the call may not start, though nobody denied it."""
-
-
-@dataclass(frozen=True)
-class _Heard:
-    handler: Handler
-    answer: Answer
-    milliseconds: int = 0
-
-
 class Handlers:
-    def __init__(self, settings: Settings, isolator: Isolator, state: Callable[[], State]) -> None:
-        self._settings, self._isolator, self._state = settings, isolator, state
+    """All the handlers of one config."""
+
+    def __init__(self, settings: Settings, isolator: Isolator) -> None:
+        self._settings, self._isolator = settings, isolator
         self._reach = {
             each.name: Endpoint(each) if each.url else Program(each, settings, isolator)
             for each in settings.handlers
         }
 
-    def may_stop(self, call: ToolCall) -> bool:
-        return bool(self._for(call, "before")) and not self._settings.observing
+    def run_before(self, call: ToolCall) -> bool:
+        """Whether any handler wants to see this call before it runs."""
+        return bool(self._for(call, "before"))
 
-    async def before(self, attempt: Attempt, judged: Judgement) -> Vetted:
-        """The judgement, made stricter by each handler that objects."""
-        call, own = attempt.call, judged.verdict.decision
-        if not (handlers := self._for(call, "before")) or own is Decision.DENY:
-            return Vetted(judged, attempt)
-        actions = [action.to_json() for action in judged.actions]
-        facts = {**judged.facts, "actions": actions, "call_id": call.call_id, "decision": own}
-        asked = await self._state().read(self._still_asking, attempt, judged)
-        heard, fault = list[_Heard](), None
-        for handler in handlers:
-            heard.append(await self._hear(handler, call.caller, facts))
-            answer = heard[-1].answer
+    async def before(self, judged: Judged, still_asking: Collection[str]) -> Judged:
+        """The call with each handler's report, and with a stricter verdict if one objects.
+
+        `still_asking` names those whose earlier question about this same call is still open.
+        """
+        call, verdict, reports = judged.call, judged.verdict, []
+        facts = _facts(judged) | {"decision": verdict.decision}
+        for handler in self._for(call, "before"):
+            answer, milliseconds = await self._ask(handler, call.caller, facts)
             # Otherwise a fickle handler would let a call through that is sent often enough.
-            if answer.verdict == "pass" and handler.name in asked:
+            if answer.verdict == "pass" and handler.name in still_asking:
                 answer = Answer("ask", _ASKED_BEFORE)
-                heard[-1] = replace(heard[-1], answer=answer)
+            reports.append(_report(handler, answer, milliseconds))
             if answer.verdict in ("ask", "deny"):
-                judged = judged.with_ruling(_ruling(handler, answer))
+                verdict = verdict.with_rulings(_ruling(handler, answer))
             if answer.verdict in ("deny", "failed") and not self._settings.observing:
-                fault = _failure(heard[-1]) if answer.verdict == "failed" else None
                 break
-        marks, details = _recorded(heard)
-        return Vetted(judged, attempt.noting({**marks, "policy_decision": own}, details), fault)
+        own = judged.verdict.decision
+        return replace(judged, verdict=verdict, handlers=tuple(reports), policy_decision=own)
 
-    async def after(self, attempt: Attempt, result: Result) -> tuple[Attempt, Result]:
-        """The result with the handlers' notes. Whatever becomes of them, it comes back."""
-        call, heard = attempt.call, list[_Heard]()
+    def fault(self, judged: Judged) -> str | None:
+        """Why the call may not start though nobody denied it: a handler failed."""
+        for report in () if self._settings.observing else judged.handlers:
+            if report.verdict == "failed":
+                return f"handler '{report.name}' failed: {_one_line(report.words)}"
+        return None
+
+    async def after(
+        self, admitted: Admitted, result: Result, state: State
+    ) -> tuple[Result, tuple[HandlerReport, ...]]:
+        """The result with the handlers' notes, and their reports. It never raises."""
+        call, reports = admitted.call, list[HandlerReport]()
         if not (handlers := self._for(call, "after", "after_edit")) or not result.ran:
-            return attempt, result
+            return result, ()
         handler = handlers[0]
         try:
-            earlier = await self._state().earlier(call) if attempt.handover else None
+            earlier = await state.earlier(call) if admitted.handover else None
             if earlier and (earlier.result or earlier.erased):  # its end was reported before
-                return attempt, result
+                return result, ()
             takes_files = any(each.when == "after_edit" for each in handlers)
-            edited = await asyncio.to_thread(self._edited, attempt, result) if takes_files else []
-            facts = _facts_after(attempt, result)
+            edited = await asyncio.to_thread(self._edited, admitted, result) if takes_files else []
+            facts = _facts(admitted) | {"result": result.to_json()}
             for handler in handlers:
-                if handler.when == "after":
-                    heard.append(await self._hear(handler, call.caller, facts))
-                elif files := [path for path in edited if self._takes(handler, path)]:
-                    heard.append(await self._hear(handler, call.caller, facts, files))
+                is_for_edits = handler.when == "after_edit"
+                files = [path for path in edited if is_for_edits and self._takes(handler, path)]
+                if files or not is_for_edits:
+                    reports.append(
+                        _report(handler, *await self._ask(handler, call.caller, facts, files))
+                    )
         except asyncio.CancelledError:  # the tool has run, so its result must still be recorded
-            heard.append(_Heard(handler, Answer("failed", "the call was cancelled")))
+            reports.append(HandlerReport(handler.name, "failed", "the call was cancelled"))
         except (GatewayError, OSError) as error:
-            heard.append(_Heard(handler, Answer("failed", str(error))))
-        if not heard:
-            return attempt, result
+            reports.append(HandlerReport(handler.name, "failed", str(error)))
         notes = [
-            (one.handler.name, one.answer.words, one.answer.verdict == "failed")
-            for one in heard
-            if one.answer.verdict != "pass"
+            (one.name, one.words, one.verdict == "failed")
+            for one in reports
+            if one.verdict != "pass"
         ]
-        return attempt.noting(*_recorded(heard)), handler_notes.with_notes(result, notes)
+        return handler_notes.with_notes(result, notes), tuple(reports)
 
-    async def objections(self, caller: Caller) -> list[Objection]:
-        """Why this session's agent should not stop yet. A handler that fails has not agreed."""
+    async def at_stop(self, caller: Caller) -> list[HandlerReport]:
+        """What each `stop` handler says of this session."""
         facts = {
             "principal": {"id": caller.principal.id, "groups": list(caller.principal.groups)},
             "agent": caller.agent,
             "session": {"id": caller.session_id},
         }
-        handlers = [each for each in self._settings.handlers if each.when == "stop"]
-        if not (heard := [await self._hear(each, caller, facts) for each in handlers]):
-            return []
-        marks, details = _recorded(heard)
-        names = entries.caller_names(caller, self._settings.workspace)
-        fields, odd = entries.named({"event": "stop_handlers", **names})
-        await self._state().write(lambda log: log.append("event", fields | marks, odd | details))
+        handlers = (each for each in self._settings.handlers if each.when == "stop")
+        return [_report(each, *await self._ask(each, caller, facts)) for each in handlers]
+
+    def objections(self, reports: Sequence[HandlerReport]) -> list[Objection]:
+        """Why the agent should not stop yet. A handler that fails has not agreed."""
         return [
-            Objection(one.handler.name, visible(_objection(one.answer), keep="\n\t"))
-            for one in heard
-            if one.answer.verdict != "pass" and not self._settings.observing
+            Objection(one.name, visible(_objection(one), keep="\n\t"))
+            for one in reports
+            if one.verdict != "pass" and not self._settings.observing
         ]
 
     def _for(self, call: ToolCall, *moments: str) -> list[Handler]:
@@ -154,19 +147,10 @@ class Handlers:
             if handler.when in moments and _matches(call.tool, handler.tools)
         ]
 
-    def _still_asking(self, attempt: Attempt, judged: Judgement) -> list[str]:
-        """The handlers whose question about this call has had no answer that the agent heard."""
-        binding = approval_binding(
-            attempt.call, judged.tool, judged.actions, judged.profile, attempt.workspace
-        )
-        request = self._state().open_request(attempt, binding) or {}
-        return [one["name"] for one in request.get("handlers", ()) if one["verdict"] == "ask"]
-
-    def _edited(self, attempt: Attempt, result: Result) -> list[str]:
+    def _edited(self, admitted: Admitted, result: Result) -> list[str]:
         # A command that fails may have written first. An edit that fails has not.
-        wrote = result.status == "ok" or attempt.command_args or result.exit_code
-        rulings = attempt.verdict.rulings if attempt.verdict and wrote else ()
-        paths = {one.action.facts["path"] for one in rulings if one.action.kind == "write"}
+        wrote = result.status == "ok" or admitted.command_args or result.exit_code
+        paths = {one.facts["path"] for one in admitted.actions if wrote and one.kind == "write"}
         return sorted(filter(self._is_work, paths))
 
     def _is_work(self, path: str) -> bool:
@@ -183,9 +167,10 @@ class Handlers:
         relative = os.path.relpath(path, self._settings.workspace).replace(os.sep, "/")
         return any(_matches(name, handler.files) for name in (relative, os.path.basename(path)))
 
-    async def _hear(
+    async def _ask(
         self, handler: Handler, caller: Caller, facts: JsonObject, files: Sequence[str] = ()
-    ) -> _Heard:
+    ) -> tuple[Answer, int]:
+        """The answer, and how many milliseconds it took."""
         about = {"handler": handler.name, "when": handler.when}
         about["workspace"] = str(self._settings.workspace)
         told = {**facts, **about, **({"files": files} if files else {})}
@@ -206,21 +191,20 @@ class Handlers:
         answer = Answer(
             answer.verdict, bounded(masked_text(answer.words)), masked_text(answer.hint)
         )
-        return _Heard(handler, answer, round((time.monotonic() - started) * 1000))
+        return answer, round((time.monotonic() - started) * 1000)
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _facts_after(attempt: Attempt, result: Result) -> JsonObject:
-    rulings = attempt.verdict.rulings if attempt.verdict else ()
-    return {
-        **(attempt.policy_input or {}),
-        "actions": [one.action.to_json() for one in rulings if one.handler is None],
-        "call_id": attempt.call.call_id,
-        "result": result.to_json(),
-    }
+def _facts(judged: Judged) -> JsonObject:
+    actions = [action.to_json() for action in judged.actions]
+    return {**(judged.policy_input or {}), "actions": actions, "call_id": judged.call.call_id}
+
+
+def _report(handler: Handler, answer: Answer, milliseconds: int) -> HandlerReport:
+    return HandlerReport(handler.name, answer.verdict, answer.words, milliseconds)
 
 
 def _one_line(words: str) -> str:
@@ -237,19 +221,6 @@ def _ruling(handler: Handler, answer: Answer) -> Ruling:
     return Ruling(Action("call"), Decision(answer.verdict), (rule,), handler.name)
 
 
-def _failure(heard: _Heard) -> str:
-    return f"handler '{heard.handler.name}' failed: {_one_line(heard.answer.words)}"
-
-
-def _objection(answer: Answer) -> str:
-    failed = answer.verdict == "failed"
-    return f"It failed, so its check was not made: {answer.words}" if failed else answer.words
-
-
-def _recorded(heard: Sequence[_Heard]) -> tuple[JsonObject, JsonObject]:
-    """The fields of a record, and of its payload."""
-    verdicts = [
-        {"name": one.handler.name, "verdict": one.answer.verdict, "ms": one.milliseconds}
-        for one in heard
-    ]
-    return {"handlers": verdicts}, {"handlers": {o.handler.name: o.answer.words for o in heard}}
+def _objection(report: HandlerReport) -> str:
+    failed = report.verdict == "failed"
+    return f"It failed, so its check was not made: {report.words}" if failed else report.words

@@ -17,7 +17,7 @@ from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import input_file
 from twogate.isolation.sandbox.pipes import Drain
 from twogate.model import Caller, Principal
-from twogate.state import new_id
+from twogate.stages import new_id
 
 _MOST_BYTES = 64 * KIB
 _MOST_IN_ARGUMENTS = 24 * KIB

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import structlog
@@ -15,15 +16,13 @@ import structlog
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.writes import OTHER, collected
-from twogate.model import Action, JsonObject
-from twogate.permission.gate import Judgement
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.attribution import attributed
 from twogate.sessions.snapshots.moved_in import Named
 from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import BusyError, Span, Store
 from twogate.sessions.snapshots.stores import open_store
-from twogate.state import Attempt
+from twogate.stages import Admitted, Changes, Judged
 from twogate.state.tallies import key_of
 
 T = TypeVar("T")
@@ -50,77 +49,95 @@ class Snapshots:
             name for name, profile in settings.profiles.items() if _writes(profile, settings)
         }
 
-    async def before(self, attempt: Attempt, judged: Judgement | None = None) -> None:
-        """A wrapped call takes its snapshot when it is launched, and then has no `judged`."""
-        if not self._is_due(attempt, judged):
+    async def before(self, judged: Judged) -> None:
+        """Take a snapshot if the call may write. A wrapped call waits until it is launched."""
+        tool = judged.tool
+        if tool.server and not judged.handover:
+            # That a tool only reads is its server's claim.
+            may_write = self._settings.servers[tool.server].is_local
+        else:
+            may_write = judged.may_change and not judged.is_wrapped
+        if may_write:
+            await self._begin(judged)
+
+    async def before_wrapped(self, admitted: Admitted) -> None:
+        """Take the snapshot of a wrapped call, which is about to start."""
+        if admitted.may_change:
+            await self._begin(admitted)
+
+    async def _begin(self, judged: Judged) -> None:
+        if not self._settings.session.snapshots or judged.profile not in self._writing_profiles:
             return
-        handover = attempt.handover
         span = Span(
-            attempt.id,
-            key_of(attempt.call.caller),
-            os.fsencode(attempt.workspace),
+            judged.id,
+            key_of(judged.call.caller),
+            os.fsencode(judged.workspace),
             time.time(),
             self._secrets,
-            _targets(attempt),
-            prompted=bool(handover and handover.prompted and not handover.wrapped),
+            _targets(judged),
+            prompted=judged.is_prompted and not judged.is_wrapped,
         )
-        self._begun[attempt.id] = _named(attempt)
+        self._begun[judged.id] = _named(judged)
         collected.set([])
-        if _runs_programs(attempt) or not self._at_once(lambda spans: spans.begin_quietly(span)):
+        if _runs_programs(judged) or not self._at_once(lambda spans: spans.begin_quietly(span)):
             await self._do(lambda spans, hurried: spans.begin(span, hurried=hurried))
 
-    async def after(self, attempt: Attempt) -> Attempt:
-        """The attempt, with what it changed noted for its outcome."""
-        return await self._end(attempt, again=False) if self._may_have_span(attempt) else attempt
+    async def after(self, admitted: Admitted) -> Changes | None:
+        """What changed while the call ran. None if it had no snapshot. It never raises."""
+        return await self._end(admitted, None) if self._may_have_span(admitted) else None
 
-    async def after_handlers(self, attempt: Attempt) -> Attempt:
+    async def after_handlers(
+        self, admitted: Admitted, changes: Changes | None, *, have_run: bool
+    ) -> Changes | None:
         """What a formatter made of an edit is the call's too, or it could not be undone."""
-        is_due = "changed" in attempt.marks and "handlers" in attempt.marks
-        attempt = await self._end(attempt, again=True) if is_due else attempt
+        if have_run and changes and changes.count is not None:
+            changes = await self._end(admitted, changes)
         collected.set(None)
-        return attempt
+        return changes
 
-    async def _end(self, attempt: Attempt, *, again: bool) -> Attempt:
-        named = self._begun.pop(attempt.id, None)
+    async def _end(self, admitted: Admitted, earlier: Changes | None) -> Changes | None:
+        """`earlier` is what was found before the handlers ran."""
+        named, again = self._begun.pop(admitted.id, None), earlier is not None
+        thorough = _runs_programs(admitted)
         # A call that its caller ran may end in a task that has run other calls' commands.
-        handover, thorough = attempt.handover, _runs_programs(attempt)
-        seen = (collected.get() or []) if again or not handover or handover.wrapped else []
+        is_observed = again or not admitted.handover or admitted.is_wrapped
+        seen = (collected.get() or []) if is_observed else []
         collected.set([])  # for its handlers
         for writes in seen:
-            writes.inputs = {a.facts["path"] for a in _actions(attempt) if a.kind == "read"}
+            writes.inputs = {a.facts["path"] for a in admitted.actions if a.kind == "read"}
         is_plain = not (thorough or again or any(writes.destroyed for writes in seen))
         is_plain &= not (named and named.absent)
 
-        def end(spans: Spans, hurried: bool) -> Attempt:
+        def end(spans: Spans, hurried: bool) -> Changes | None:
             span = spans.end(
-                attempt.id, hurried=hurried, thorough=thorough, again=again, seen=seen, named=named
+                admitted.id, hurried=hurried, thorough=thorough, again=again, seen=seen, named=named
             )
-            return attempt.noting(*_noted(spans.store, span)) if span else attempt
+            return _changes(spans.store, span) if span else earlier
 
         try:
-            if is_plain and self._at_once(lambda s: s.end_quietly(attempt.id)):
-                return attempt.noting({"changed": 0}, {"changes": []})
+            if is_plain and self._at_once(lambda s: s.end_quietly(admitted.id)):
+                return Changes(0)
             return await self._do(end)
         except asyncio.CancelledError:  # the call has run, so its outcome must still be recorded
-            return attempt
+            return earlier
         except Exception as error:  # noqa: BLE001 - likewise
             log.error("no snapshot after a call, so its changes are uncertain", cause=str(error))
-            self._submit(lambda spans: spans.release(attempt.id))
-            return attempt.noting({}, {"changes_uncertain": "unfinished"})
+            self._submit(lambda spans: spans.release(admitted.id))
+            return replace(earlier or Changes(None), uncertain="unfinished")
 
-    async def withdraw(self, attempt: Attempt) -> None:
-        """For a call that did not run. Once it has had its `after`, this does nothing."""
-        if attempt.id in self._begun:
-            del self._begun[attempt.id]
-            withdrawn = self._submit(lambda spans: spans.withdraw(attempt.id))
+    async def withdraw(self, call: str) -> None:
+        """Drop the snapshot of a call that did not run. After its `after`, this does nothing."""
+        if call in self._begun:
+            del self._begun[call]
+            withdrawn = self._submit(lambda spans: spans.withdraw(call))
             with suppress(GatewayError):
                 await asyncio.shield(asyncio.wrap_future(withdrawn))
 
-    def abandon(self, attempt: Attempt) -> None:
+    def abandon(self, call: str) -> None:
         """No outcome is expected, so what changes from now on is not the call's."""
-        if attempt.id in self._begun:
-            del self._begun[attempt.id]
-            self._submit(lambda spans: spans.end(attempt.id, thorough=True, finished=False))
+        if call in self._begun:
+            del self._begun[call]
+            self._submit(lambda spans: spans.end(call, thorough=True, finished=False))
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -128,27 +145,11 @@ class Snapshots:
             self._spans.close()
             self._spans.store.close()
 
-    def _is_due(self, attempt: Attempt, judged: Judgement | None) -> bool:
-        settings, handover = self._settings, attempt.handover
-        if not settings.session.snapshots or (judged and handover and handover.wrapped):
-            return False
-        if attempt.profile not in self._writing_profiles:
-            return False
-        if judged is None:
-            return any(
-                a.kind not in ("read", "connect") and not a.facts.get("read_only")
-                for a in _actions(attempt)
-            )
-        if judged.tool.server and not handover:
-            # That a tool only reads is its server's claim.
-            return settings.servers[judged.tool.server].is_local
-        return judged.may_change
-
-    def _may_have_span(self, attempt: Attempt) -> bool:
-        if attempt.id in self._begun:
+    def _may_have_span(self, judged: Judged) -> bool:
+        if judged.id in self._begun:
             return True
         # Another process may have admitted it.
-        is_ours = attempt.handover is not None and attempt.workspace == self._settings.workspace
+        is_ours = judged.handover is not None and judged.workspace == self._settings.workspace
         return is_ours and Store.file(self._settings.state_dir).exists()
 
     def _at_once(self, step: Callable[[Spans], T]) -> T | None:
@@ -185,29 +186,25 @@ def _writes(profile: Profile, settings: Settings) -> bool:
     return profile.writes_workspace or any(granted)
 
 
-def _actions(attempt: Attempt) -> list[Action]:
-    return [ruling.action for ruling in attempt.verdict.rulings] if attempt.verdict else []
-
-
-def _runs_programs(attempt: Attempt) -> bool:
+def _runs_programs(judged: Judged) -> bool:
     """A program can write where inotify does not see, as through a hard link that it removes."""
-    return any(action.kind in ("exec", "opaque") for action in _actions(attempt))
+    return any(action.kind in ("exec", "opaque") for action in judged.actions)
 
 
-def _named(attempt: Attempt) -> Named:
-    paths = {a.facts["path"] for a in _actions(attempt) if a.kind in ("read", "write")}
+def _named(judged: Judged) -> Named:
+    paths = {a.facts["path"] for a in judged.actions if a.kind in ("read", "write")}
     absent = {path for path in paths if not os.path.lexists(path)}
     return Named(sorted(paths - absent - {os.devnull}), sorted(absent))
 
 
-def _targets(attempt: Attempt) -> str:
+def _targets(judged: Judged) -> str:
     """What is known of the paths that it writes, for when no observer tells. See `Span.targets`."""
-    actions, inside = _actions(attempt), os.path.join(attempt.workspace, "")
+    actions, inside = judged.actions, os.path.join(judged.workspace, "")
     paths = [action.facts["path"] for action in actions if action.kind == "write"]
     others = [a for a in actions if a.kind not in ("read", "write", "connect")]
     programs = {a.facts.get("program") for a in others if not a.facts.get("read_only")}
     if any(action.kind == "call" for action in others):
-        paths += (value for value in attempt.call.arguments.values() if isinstance(value, str))
+        paths += (value for value in judged.call.arguments.values() if isinstance(value, str))
     named = [
         path[len(inside) :].replace(os.sep, "/")
         for path in paths
@@ -218,12 +215,13 @@ def _targets(attempt: Attempt) -> str:
     return json.dumps({"named": named, "only_copies": programs <= _COPIERS})
 
 
-def _noted(store: Store, span: Span) -> tuple[JsonObject, JsonObject]:
+def _changes(store: Store, span: Span) -> Changes:
     found = attributed(store, span)
-    changes = trees.worth_telling(change for change, why in found if why != OTHER)
-    details: JsonObject = {"changes": [change.to_json() for change in changes[:_MOST_LISTED]]}
-    if others := trees.worth_telling(change for change, why in found if why == OTHER):
-        details["changes_by_others"] = [change.to_json() for change in others[:_MOST_LISTED]]
-    if changes and span.uncertain:
-        details["changes_uncertain"] = span.uncertain
-    return {"changed": len(changes)}, details
+    own = trees.worth_telling(change for change, why in found if why != OTHER)
+    others = trees.worth_telling(change for change, why in found if why == OTHER)
+    return Changes(
+        len(own),
+        tuple(change.to_json() for change in own[:_MOST_LISTED]),
+        tuple(change.to_json() for change in others[:_MOST_LISTED]),
+        span.uncertain if own else None,
+    )

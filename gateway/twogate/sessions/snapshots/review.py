@@ -22,7 +22,7 @@ from twogate.sessions.snapshots.stores import stores_with
 from twogate.sessions.snapshots.trees import Change
 from twogate.sessions.snapshots.undo_plan import Plan, plan_for
 from twogate.sessions.snapshots.untracked_writes import Paths, losses, sources_gone, spent_drafts
-from twogate.state import new_id
+from twogate.stages import new_id
 
 _UNSEEN = (OTHER, UNSURE)
 

@@ -1,0 +1,134 @@
+"""Which approval a call needs, and whether the one that it has still holds.
+
+An approval is bound to the whole call: its principal, workspace, tool, arguments, context, actions
+and profile, and its session's labels. It is also bound to the files that the call would overwrite.
+If those change before the call runs, the approval is stale, and a new request takes its place.
+"""
+
+import os
+import secrets
+import time
+
+from twogate.model import JsonObject
+from twogate.stages import Judged
+from twogate.state import State, approvals
+from twogate.state.approvals import Approval, ApprovalKey, ApprovalStep, Relevant
+from twogate.state.fingerprints import sorted_if_large
+from twogate_audit.log.records import label, timestamp
+from twogate_audit.read import query
+from twogate_audit.stores.store import Transaction
+
+_MOST_RENEWALS = 3
+_LONGEST_LIFE = 100 * 365 * 86400.0
+
+
+def key_for(state: State, judged: Judged) -> ApprovalKey:
+    """The fingerprints under which the log keeps this call's approvals."""
+    call, tool, fingerprints = judged.call, judged.tool, state.fingerprints
+    binding: JsonObject = {
+        "principal": call.caller.principal.id,
+        "workspace": str(judged.workspace),
+        "tool": [tool.name, tool.server, tool.definition],
+        "arguments": call.arguments,
+        "context": call.context,
+        "actions": [action.to_json() for action in judged.actions],
+        "profile": judged.profile_grants,
+    }
+    # What a person approved before the session gained a label is asked about again.
+    if labels := (judged.policy_input or {}).get("session", {}).get("labels"):
+        binding["labels"] = labels
+    binding = {name: sorted_if_large(value) for name, value in binding.items()}
+    # If a rule has since come to need another approver, the old approval is not enough.
+    bound = fingerprints.of([binding, judged.verdict.who_may_approve])
+    folders = _start_folders(judged)
+    subject = None if folders is None else fingerprints.of(binding | {"actions": folders})
+    return ApprovalKey(judged.id, call.caller.session_id, bound, subject)
+
+
+def _start_folders(judged: Judged) -> list[str] | None:
+    """What stays equal when a link or a pattern in a writing call comes to mean other files.
+
+    None if the call writes nothing, or if its paths may start at a folder that it does not name.
+    """
+    actions, values = judged.actions, judged.call.arguments.values()
+    folders = sorted({str(action.facts["cwd"]) for action in actions if action.kind == "exec"})
+    is_absolute = any(isinstance(value, str) and os.path.isabs(value) for value in values)
+    is_placed = judged.handover is None or folders or is_absolute
+    return folders if is_placed and any(action.kind == "write" for action in actions) else None
+
+
+def next_step(state: State, judged: Judged, key: ApprovalKey, life: float) -> ApprovalStep:
+    """What the call's decision does to its approval. A new request lasts `life` seconds."""
+    files = state.fingerprints.of_files(judged.overwrites)
+    with state.reading() as transaction:
+        seen = approvals.relevant(transaction, key)
+        if (approval := seen.approval) is None:
+            return _new_request(judged, key, seen, files, life)
+        if approval.status == "denied":
+            reason = approvals.reason_given(transaction, approval.answer)
+            return ApprovalStep("reported", approval.id, key, seen, denial_reason=reason)
+        if _is_stale(state, transaction, approval, judged, files):
+            return _new_request(judged, key, seen, files, life)
+    return ApprovalStep("used" if approval.answer else "waiting", approval.id, key, seen)
+
+
+def handlers_asking(state: State, key: ApprovalKey) -> list[str]:
+    """The handlers whose question about this call has had no answer that the agent heard."""
+    with state.reading() as transaction:
+        approval = approvals.relevant(transaction, key).approval
+    handlers = approval.request.get("handlers", ()) if approval else ()
+    return [one["name"] for one in handlers if one["verdict"] == "ask"]
+
+
+def _new_request(
+    judged: Judged, key: ApprovalKey, seen: Relevant, files: JsonObject, life: float
+) -> ApprovalStep:
+    """The approval that the call has, if any, is stale."""
+    needs, stale = judged.verdict.who_may_approve, seen.approval
+    request = {**needs, **files, "expires": timestamp(time.time() + min(life, _LONGEST_LIFE))}
+    if "approvers" in needs:
+        request["approvers"] = [label(group) for group in needs["approvers"]]
+    if token := judged.call.caller.principal.token_id:
+        request["token"] = token
+    if key.subject:
+        request["subject"] = key.subject
+    outdated = {one.id: one for one in (*seen.rivals, stale) if one}
+    if outdated:
+        request["replaces"] = stale.id if stale else seen.rivals[-1].id
+    if stale:
+        request["renewals"] = renewals = stale.request.get("renewals", 0) + 1
+        # A command on files that never stand still could never be approved. So in the end its
+        # request says that it holds for whatever they contain.
+        if renewals >= _MOST_RENEWALS and judged.overwrites and not judged.overwrites.by_file_tool:
+            request["unbound"] = True
+    new_id = f"apr_{secrets.token_hex(8)}"
+    return ApprovalStep("requested", new_id, key, seen, request, tuple(outdated.values()))
+
+
+def _is_stale(
+    state: State, transaction: Transaction, approval: Approval, judged: Judged, now: JsonObject
+) -> bool:
+    """Whether the files, whose fingerprints are `now`, are no longer those that were shown."""
+    request = approval.request
+    if not now or request.get("unbound"):
+        return False
+    files, shown = set(now["files"]), set(request.get("files", ()))
+    if approval.spent:  # given for the session, whose last run has itself changed the files
+        run, outcome = approvals.last_run(transaction, approval)
+        # An agent may never report the end of a call that it ran itself.
+        if not outcome and not run.get("handed") and state.is_running(run["id"]):
+            return False
+        return not files <= shown.union((outcome or {}).get("files", ()))
+    if "files" in request and (files, now.get("folders")) == (shown, request.get("folders")):
+        return False
+    diff = (query.payload(transaction, request) or {}).get("diff")
+    if "files" not in request:  # its diff is all that it tells of the files
+        return diff != judged.diff
+    # Of several edits to one file that wait together, the first must not spoil the others.
+    outcomes = approvals.approved_since(transaction, approval)
+    by_approved_calls = bool(files) and any(files <= set(one.get("files", ())) for one in outcomes)
+    return not (by_approved_calls and diff and _changes(diff) == _changes(judged.diff or ""))
+
+
+def _changes(diff: str) -> list[str]:
+    return [line for line in diff.split("\n") if line.startswith(("+", "-"))]

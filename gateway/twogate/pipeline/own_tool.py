@@ -1,0 +1,24 @@
+"""A tool that Twogate only admits, because its caller is the one to run it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from twogate.actions.files import Paths
+from twogate.model import Action, Intent, Ruling, Tool
+
+
+@dataclass(frozen=True)
+class OwnTool:
+    """An agent's own tool, or a function of a program that uses the library."""
+
+    tool: Tool
+    """If its definition has an `inputSchema`, the arguments must fit it."""
+    intent: Callable[[Paths], Intent] = lambda _: Intent((Action("call"),))
+    """What a call to it would do. May raise InputError."""
+    wrappable: bool = False
+    """The caller can hand the running back to Twogate, which then isolates it."""
+    prompts: bool | Callable[[], bool] = False
+    """The caller asks its own user about an `ask`, in place of Twogate's approvals. A function
+    is called only for an `ask`, so that other calls do not pay for finding out."""
+    objection: Ruling | None = None
+    """What the caller's own rules say against the call. It counts as one more ruling."""

@@ -1,0 +1,459 @@
+"""The path of a call. Each step is a method of `Pipeline`, in the order of this diagram.
+
+    Received    1 find_repeat       a call id that has started never starts again
+                2 recall_session    what the rules remember, and whether the budget has room
+                3 check_schema      ┐
+                4 find_actions      │ `judge`: these have no effects,
+                5 ask_policy        │ so `twogate check` runs them too
+                6 apply_agent_rules │
+                7 protect_secrets   ┘
+                8 check_pin         a server's tool that has changed needs a yes
+    Judged      9 ask_handlers      the user's own checks
+               10 plan_handover     whether the caller runs it, and asks its own user
+               11 prepare           the sandbox and the snapshot, so that a yes is not wasted
+               12 find_approval     asks for one, waits on one, or uses one
+               13 record_decision   DURABLE before the tool starts
+    Admitted   14 run               under the profile, observed
+               15 describe          the result in words, and what changed
+    Finished   16 record_outcome    DURABLE before the reply leaves
+
+Any of steps 1 to 12 can stop the call, by raising. The refusal is then recorded in place of step
+13. If an approval is pending, the call waits for the answer and takes the path once more.
+"""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import structlog
+
+from twogate.actions.files import Paths
+from twogate.actions.interpreter import Interpreter
+from twogate.actions.overwrites import left_by, overwrites
+from twogate.actions.preview import edit_diff
+from twogate.approvals import rules
+from twogate.approvals.waiting import Waiting
+from twogate.config.settings import Settings
+from twogate.errors import GatewayError, InputError
+from twogate.feedback import results
+from twogate.feedback.masks import may_write_mask, refuse_mask_over_secret
+from twogate.isolation.cell import Cell
+from twogate.isolation.isolator import Isolator
+from twogate.mcp.peers import Peer
+from twogate.model import Decision, Intent, JsonObject, Outcome, Result, Status, Tool, ToolCall
+from twogate.permission.gate import Judgement, PermissionGate
+from twogate.permission.policy.live import LivePolicy
+from twogate.permission.profile_choice import unmet_wishes
+from twogate.pipeline.own_tool import OwnTool
+from twogate.pipeline.recorder import Recorder, cause_of
+from twogate.pipeline.tasks import Tasks
+from twogate.sessions.handlers.runner import Handlers
+from twogate.sessions.labels import Labeller
+from twogate.sessions.memory import Memory, Turns, recall
+from twogate.sessions.snapshots.around_calls import Snapshots
+from twogate.stages import Admitted, Finished, Handover, Judged, Received
+from twogate.state.approvals import ApprovalStep
+from twogate.state.facts import Earlier
+from twogate.threads import at_once_or_in_thread, in_thread, without_cancelling
+from twogate.tools.builtin.runner import Run
+from twogate.tools.pins import Pins, change_ruling
+from twogate.tools.schema.gate import check_against_own_schema
+from twogate.tools.toolbox import Toolbox
+
+log = structlog.get_logger()
+
+_MOST_ATTEMPTS = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an entrance says about a call, beside the call itself."""
+
+    wait: float
+    """How many seconds it may wait for an approval."""
+    own: OwnTool | None = None
+    """Set if the caller runs the tool."""
+    peer: Peer | None = None
+    """The MCP client behind it, to which a server or an approval may put a question."""
+
+
+class Ready(NamedTuple):
+    """An admitted call, with its sandbox."""
+
+    admitted: Admitted
+    run: Run | None
+    """None if the caller runs the tool."""
+    resources: AsyncExitStack
+
+
+class _Stop(Exception):  # noqa: N818 - a refusal is no error
+    """Raised by a step, to end the call with this result."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+class Pipeline:
+    """The steps, and the parts of a gateway that they use."""
+
+    def __init__(
+        self, settings: Settings, isolator: Isolator, policy: LivePolicy, recorder: Recorder
+    ) -> None:
+        self._settings, self._isolator = settings, isolator
+        self._policy, self._recorder = policy, recorder
+        self.toolbox, self.pins = Toolbox(settings, isolator, recorder.event), Pins(settings)
+        self.handlers, self.snapshots = Handlers(settings, isolator), Snapshots(settings)
+        self.waiting, self.tasks = Waiting(settings.approvals, settings.serve.url), Tasks()
+        self._paths = Paths(str(settings.workspace), isolator.secrets)
+        self._interpreter = Interpreter(settings, self._paths)
+        self._permission = PermissionGate(settings, isolator.protected, self._paths)
+        self._labeller, self._turns = Labeller(settings), Turns(settings.session)
+        self._has_tried_sandbox = False
+
+    # The path.
+
+    async def call(self, received: Received, request: Request) -> Result:
+        """Steps 1 to 16."""
+        if isinstance(ready := await self.admit(received, request), Result):
+            return ready
+        assert ready.run is not None
+        async with _released_quietly(ready.resources):
+            return await self.run(ready.admitted, ready.run)
+
+    async def admit(self, received: Received, request: Request) -> Ready | Result:
+        """Steps 1 to 13. A result means that the call may not start."""
+        answer = await self._decide(received, request)
+        if isinstance(answer, Ready) or answer.status is not Status.APPROVAL_PENDING:
+            return answer
+        try:
+            is_answered = await self.waiting.hold(
+                self._recorder.state, answer, request.wait, received.call.caller, request.peer
+            )
+        except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
+            return await self._refuse(received, error)
+        # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
+        return await self._decide(replace(received, held=True), request) if is_answered else answer
+
+    async def _decide(self, received: Received, request: Request) -> Ready | Result:
+        """If another call changes what this one was judged on, it is judged again."""
+        for _ in range(_MOST_ATTEMPTS):
+            if answer := await self._attempt(received, request):
+                return answer
+        fault = GatewayError("other calls of this session kept changing what the rules remember")
+        return await self._refuse(received, fault)
+
+    async def _attempt(self, stage: Received, request: Request) -> Ready | Result | None:
+        own, peer = request.own, request.peer
+        async with AsyncExitStack() as turn, _released_quietly(AsyncExitStack()) as resources:
+            try:
+                if earlier := await self.find_repeat(stage.call):
+                    return await self._recorder.repeat(stage, earlier)
+                await turn.enter_async_context(self._turns.taken(stage.call))
+                stage, memory = await self.recall_session(stage)
+                self._check_budget(stage.call, memory)
+                judgement = await self.judge(stage.call, own, memory.facts, peer)
+                judgement = judgement if own else await self.check_pin(judgement, pins_new=True)
+                await self._recorder.policy(judgement)
+                stage = await self.ask_handlers(self._judged(stage, judgement))
+                stage = await self.plan_handover(stage, own) if own else stage
+                self._stop_unless_permitted(stage)
+                run = await self.prepare(stage, peer, resources)
+                stage, approval = await self.find_approval(stage)
+            except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - fail closed
+                return await self._refuse(stage, error)
+            answer = await self.record_decision(stage, memory, approval)
+            return (
+                Ready(answer, run, resources.pop_all()) if isinstance(answer, Admitted) else answer
+            )
+
+    async def judge(
+        self,
+        call: ToolCall,
+        given: OwnTool | Tool | None,
+        facts: JsonObject | None,
+        peer: Peer | None = None,
+    ) -> Judgement:
+        """Steps 3 to 7. A plain `Tool` stands in for a server's in a policy's test."""
+        own = given if isinstance(given, OwnTool) else None
+        tool = await self.check_schema(call, given, peer)
+        intent = await self.find_actions(call, tool, own)
+        judgement = await self.ask_policy(call, tool, intent, own, facts)
+        judgement = await self.apply_agent_rules(judgement, own) if own else judgement
+        await self.protect_secrets(call, judgement, own)
+        return judgement
+
+    async def finish(self, admitted: Admitted, outcome: Outcome) -> Result:
+        """Steps 15 and 16. Neither lets a cancellation lose the outcome of a tool that ran."""
+        return await self.record_outcome(await self.describe(admitted, outcome))
+
+    # The steps.
+
+    async def find_repeat(self, call: ToolCall) -> Earlier | None:
+        """1. The call that has already started under this call id, if any."""
+        state = await self._recorder.open()
+        return None if call.malformed or call.has_new_id else await state.earlier(call)
+
+    async def recall_session(self, received: Received) -> tuple[Received, Memory]:
+        """2. A call without a context takes the one that its session was last given."""
+        state, call = self._recorder.state, received.call
+        memory = await state.read(recall, state, call)
+        if memory.context and not call.context:
+            call = replace(call, context=memory.context)
+            received = replace(received, call=call, inherits_context=True)
+        return received, memory
+
+    def _check_budget(self, call: ToolCall, memory: Memory) -> None:
+        """This spares the later steps. The check that counts is in step 13's transaction."""
+        budget = self._recorder.budget
+        if over := budget and budget.spent(memory.tally, call):
+            raise _Stop(results.over_budget(call, over))
+
+    async def check_schema(
+        self, call: ToolCall, given: OwnTool | Tool | None, peer: Peer | None
+    ) -> Tool:
+        """3. The tool, if it exists and the arguments fit its schema."""
+        if call.malformed:
+            raise InputError(call.malformed)
+        if not isinstance(given, OwnTool):
+            return given or await self.toolbox.check(call, peer)
+        await at_once_or_in_thread(check_against_own_schema, given.tool, call.arguments)
+        return given.tool
+
+    async def find_actions(self, call: ToolCall, tool: Tool, own: OwnTool | None) -> Intent:
+        """4. The files, hosts and programs that the call would touch."""
+        if own:
+            return await in_thread(own.intent, self._paths)
+        return await at_once_or_in_thread(self._interpreter.intent, tool, call.arguments)
+
+    async def ask_policy(
+        self,
+        call: ToolCall,
+        tool: Tool,
+        intent: Intent,
+        own: OwnTool | None,
+        facts: JsonObject | None,
+    ) -> Judgement:
+        """5. The verdict of the Rego policies and of self-protection, and the profile to use."""
+        settings = self._settings
+        if own and not own.wrappable:
+            profile, may_widen = "none", False
+        elif tool.server and not own:
+            profile, may_widen = settings.servers[tool.server].profile, False
+        else:
+            profile, may_widen = settings.profile, not settings.observing
+        policy, usual = await self._policy.current(), settings.profiles[profile]
+        return await self._permission.judge(
+            policy, call, tool, intent, usual, may_widen=may_widen, overrides=facts
+        )
+
+    async def apply_agent_rules(self, judgement: Judgement, own: OwnTool) -> Judgement:
+        """6. An agent's own rules can make the verdict stricter, and never looser."""
+        return judgement.with_ruling(own.objection) if own.objection else judgement
+
+    async def protect_secrets(
+        self, call: ToolCall, judgement: Judgement, own: OwnTool | None
+    ) -> None:
+        """7. Refuse an edit that would write a mask over the secret that it stands for."""
+        if own and self._settings.observing:  # its results then show no masks
+            return
+        may_run = judgement.waived or judgement.verdict.decision is not Decision.DENY
+        arguments, actions = call.arguments, judgement.actions
+        if may_run and judgement.may_change and may_write_mask(arguments, actions):
+            await in_thread(refuse_mask_over_secret, arguments, actions, self._paths.workspace)
+
+    async def check_pin(self, judgement: Judgement, *, pins_new: bool) -> Judgement:
+        """8. With `pins_new`, tools that are seen for the first time are pinned as they are."""
+        tool, pins = judgement.tool, self.pins
+        if pins.is_settled(tool) or not (state := await self._recorder.existing()):
+            return judgement
+        if pins_new:
+            await pins.note(state, [*self.toolbox.tools, tool])
+        is_unchanged = await state.read(pins.pinned, state, tool) is tool
+        return judgement if is_unchanged else judgement.with_ruling(change_ruling(tool))
+
+    def _judged(self, received: Received, judgement: Judgement) -> Judged:
+        return Judged(
+            **vars(received),
+            tool=judgement.tool,
+            actions=judgement.actions,
+            verdict=judgement.verdict,
+            policy_input=judgement.facts,
+            profile=judgement.profile.name,
+            enforced=judgement.profile.isolated,
+            profile_grants=repr(judgement.profile),
+            command_args=judgement.command_args,
+            may_change=judgement.may_change,
+            remembered=received.call.tool in self._settings.session.remember,
+            waivable=judgement.waivable,
+        )
+
+    async def ask_handlers(self, judged: Judged) -> Judged:
+        """9. Each `before` handler can make the verdict stricter."""
+        if judged.verdict.decision is Decision.DENY or not self.handlers.run_before(judged.call):
+            return judged
+        state = self._recorder.state
+        key = await at_once_or_in_thread(rules.key_for, state, judged)
+        return await self.handlers.before(
+            judged, await state.read(rules.handlers_asking, state, key)
+        )
+
+    async def plan_handover(self, judged: Judged, own: OwnTool) -> Judged:
+        """10. For a tool that its caller runs."""
+        # While observing, an agent's own tools are left just as they were.
+        wrapped = judged.enforced and not self._settings.observing
+        # Whoever sits at the agent cannot stand in for a particular approver.
+        may_prompt = judged.asks and not judged.verdict.who_may_approve and own.prompts
+        prompted = await in_thread(may_prompt) if callable(may_prompt) else may_prompt
+        profile, handover = judged.profile if wrapped else "none", Handover(wrapped, prompted)
+        judged = replace(judged, profile=profile, enforced=wrapped, handover=handover)
+        # Its output may reach the model without being reported, so it earns its labels now.
+        labels = self._labeller.earned(judged)
+        return replace(judged, labels=labels) if labels else judged
+
+    def _stop_unless_permitted(self, judged: Judged) -> None:
+        if fault := self.handlers.fault(judged):
+            raise GatewayError(fault)
+        if judged.is_denied:
+            raise _Stop(results.denied(judged.call, judged.verdict))
+
+    async def prepare(
+        self, judged: Judged, peer: Peer | None, resources: AsyncExitStack
+    ) -> Run | None:
+        """11. Start the sandbox or the server, and take a snapshot. Nothing runs yet."""
+        call, run = judged.call, None
+        if judged.handover is None:
+            profile = self._settings.profiles[judged.profile]
+            may_fetch = functools.partial(self._may_fetch, call)
+            ready = self.toolbox.ready(call, judged.tool, judged.actions, profile, may_fetch, peer)
+            run = await resources.enter_async_context(ready)
+        elif judged.is_wrapped and not self._has_tried_sandbox:
+            usual = self._settings.profiles[self._settings.profile]
+            async with self._isolator.cell(usual, call.caller):
+                self._has_tried_sandbox = True
+        resources.push_async_callback(self.snapshots.withdraw, judged.id)
+        await self.snapshots.before(judged)
+        return run
+
+    async def find_approval(self, judged: Judged) -> tuple[Judged, ApprovalStep | None]:
+        """12. For an `ask`: what it would overwrite, and what that means for its approval."""
+        if not judged.needs_approval:
+            return judged, None
+        state, arguments, actions = self._recorder.state, judged.call.arguments, judged.actions
+        # The files come before the diff, so that an edit in between makes the approval stale.
+        files = await in_thread(overwrites, arguments, actions, judged.workspace)
+        diff = await in_thread(edit_diff, arguments, actions)
+        judged, life = (
+            replace(judged, overwrites=files, diff=diff),
+            self._settings.approvals.expires,
+        )
+        key = await in_thread(rules.key_for, state, judged)
+        return judged, await state.read(rules.next_step, state, judged, key, life)
+
+    async def record_decision(
+        self, judged: Judged, memory: Memory, approval: ApprovalStep | None
+    ) -> Admitted | Result | None:
+        """13. None, with nothing written, if the session or the approval has changed meanwhile."""
+        answer = await self._recorder.decision(judged, memory.tally, approval)
+        if approval and approval.name == "requested" and isinstance(answer, Result):
+            await self.waiting.announce(self._recorder.state, approval.approval_id)
+        return answer
+
+    async def run(self, admitted: Admitted, run: Run) -> Result:
+        """14, and on to the end. The call is on record as started, so every ending is recorded."""
+        try:
+            outcome = await run()
+        except asyncio.CancelledError:
+            lost = results.lost(admitted, f"{self.tasks.canceller} cancelled it")
+            return self.tasks.after_cancelling(await self.finish(admitted, lost))
+        except Exception as error:  # noqa: BLE001
+            outcome = results.lost(admitted, cause_of(error))
+        return await self.finish(admitted, outcome)
+
+    async def run_wrapped(
+        self, admitted: Admitted, run: Callable[[Cell], Awaitable[Outcome]]
+    ) -> Result:
+        """14, for an agent's command that comes back through the wrapper. It runs once."""
+        call, profile = admitted.call, self._settings.profiles[admitted.profile]
+        async with _released_quietly(AsyncExitStack()) as resources:
+            try:
+                cell = await resources.enter_async_context(
+                    self._isolator.cell(profile, call.caller)
+                )
+                await self._recorder.launch(admitted)
+                await self.snapshots.before_wrapped(admitted)
+            except InputError as error:
+                return results.invalid_input(call, str(error))
+            except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
+                failure = results.gateway_error(call, cause_of(error))
+                return await self.record_outcome(Finished(admitted, failure))
+            return await self.run(admitted, lambda: run(cell))
+
+    async def describe(self, admitted: Admitted, outcome: Outcome) -> Finished:
+        """15. The result for the model, with the `after` handlers' notes, and what changed."""
+        labels = () if admitted.handover else self._labeller.earned(admitted)
+        changes = await self.snapshots.after(admitted)
+        unmet = [] if admitted.waived else unmet_wishes(admitted.verdict)
+        result = results.finished(admitted, outcome, unmet)
+        result, reports = await self.handlers.after(admitted, result, self._recorder.state)
+        # So that an approval for the session can tell this run's changes from a person's.
+        is_approved = admitted.permission.approval_id is not None
+        files = await without_cancelling(left_by, admitted.actions) if is_approved else None
+        changes = await self.snapshots.after_handlers(admitted, changes, have_run=bool(reports))
+        return Finished(admitted, result, labels, changes, reports, files)
+
+    async def record_outcome(self, finished: Finished) -> Result:
+        """16. If the call already has a result, that one stands."""
+        return await self._recorder.outcome(finished)
+
+    # What several steps share.
+
+    async def _refuse(self, stage: Received, reason: BaseException) -> Result:
+        """Record a call that does not start, and say why."""
+        call, record = stage.call, functools.partial(self._recorder.refusal, stage)
+        match reason:
+            case _Stop():
+                return await record(reason.result)
+            case InputError():
+                return await record(results.invalid_input(call, str(reason)))
+            case asyncio.CancelledError():
+                cause = f"{self.tasks.canceller} cancelled the call before it could start"
+                return self.tasks.after_cancelling(await record(results.gateway_error(call, cause)))
+        return await record(results.gateway_error(call, cause_of(reason)))
+
+    async def suppose(
+        self, call: ToolCall, given: OwnTool | Tool | None, overrides: JsonObject | None = None
+    ) -> Judgement:
+        """Steps 2 to 8, for a call that is not made. `overrides` replace facts of the input."""
+        if not isinstance(given, Tool) and (state := await self._recorder.existing()):
+            overrides = (await state.read(recall, state, call)).facts | (overrides or {})
+        judgement = await self.judge(call, given, overrides)
+        return judgement if given else await self.check_pin(judgement, pins_new=False)
+
+    async def _may_fetch(self, call: ToolCall, url: str) -> bool:
+        """Whether `fetch_url` may follow a redirect to this URL, which no handler has seen."""
+        if self.handlers.run_before(call) and not self._settings.observing:
+            return False
+        judgement = await self.suppose(replace(call, arguments={"url": url}), None)
+        return judgement.waived or judgement.verdict.decision is Decision.ALLOW
+
+    async def aclose(self) -> None:
+        await self.tasks.aclose()
+        try:
+            await asyncio.gather(self.toolbox.aclose(), self.waiting.aclose())
+        finally:
+            self.snapshots.close()
+
+
+@asynccontextmanager
+async def _released_quietly(resources: AsyncExitStack) -> AsyncIterator[AsyncExitStack]:
+    """A result that is on record stands, even if its sandbox cannot be tidied away."""
+    try:
+        yield resources
+    finally:
+        try:
+            await resources.aclose()
+        except Exception as error:  # noqa: BLE001
+            log.error("a sandbox could not be released", cause=cause_of(error))

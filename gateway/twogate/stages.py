@@ -1,0 +1,157 @@
+"""A call at each stage of its path: received, judged, admitted, finished.
+
+The steps in `pipeline/steps.py` make these, and the packages below it read them. None is ever
+changed: a step returns the next stage, or a copy of the same one that knows more.
+"""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from twogate.model import (
+    Action,
+    Decision,
+    JsonObject,
+    Overwrites,
+    Permission,
+    Result,
+    Tool,
+    ToolCall,
+    Verdict,
+)
+
+HandlerVerdict: TypeAlias = Literal["pass", "note", "ask", "deny", "failed"]
+
+
+def new_id() -> str:
+    """The gateway's own id for a call. It begins with the time, so new ids index side by side."""
+    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(6)}"
+
+
+@dataclass(frozen=True)
+class Handover:
+    """How a call goes on when its caller, not Twogate, is the one to run it."""
+
+    wrapped: bool
+    """It can start only through Twogate's wrapper, which runs it in a sandbox."""
+    prompted: bool
+    """The caller must first ask its own user."""
+
+
+@dataclass(frozen=True)
+class HandlerReport:
+    """What one of the user's handlers said."""
+
+    name: str
+    verdict: HandlerVerdict
+    words: str
+    milliseconds: int = 0
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The files that changed in the workspace while a call ran."""
+
+    count: int | None
+    """How many changes were the call's. None if the snapshot after it failed."""
+    by_call: tuple[JsonObject, ...] = ()
+    by_others: tuple[JsonObject, ...] = ()
+    uncertain: str | None = None
+    """Why some of the changes may not be the call's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Received:
+    """A call that an entrance has handed to the gateway."""
+
+    id: str = field(default_factory=new_id)
+    call: ToolCall
+    workspace: Path
+    held: bool = False
+    """It has waited for an approval, and is being decided again."""
+    inherits_context: bool = False
+    """Its `context` is the one that its session was last given."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judged(Received):
+    """A call with its verdict, and with the profile that it would run under."""
+
+    tool: Tool
+    actions: tuple[Action, ...]
+    verdict: Verdict
+    policy_input: JsonObject | None
+    """None only for a call that was read back after its payload had been erased."""
+    profile: str
+    enforced: bool
+    profile_grants: str = ""
+    """All that the profile allows, as text, since its name could be given to a wider one."""
+    command_args: frozenset[str] = frozenset()
+    """The arguments that were parsed as shell commands."""
+    may_change: bool = False
+    """Whether it may change anything, rather than only read."""
+    remembered: bool = False
+    """Whether later calls' rules will see it in the session's history."""
+    waivable: bool = False
+    """`mode: observe` lets it start whatever the verdict."""
+    policy_decision: Decision | None = None
+    """The decision before the handlers had their say, if any handler was asked."""
+    handlers: tuple[HandlerReport, ...] = ()
+    handover: Handover | None = None
+    labels: tuple[str, ...] = ()
+    """Those that its session gains as soon as it starts."""
+    overwrites: Overwrites | None = None
+    """The files that its approval is bound to."""
+    diff: str | None = None
+    """What an edit would change, for the person who is asked."""
+
+    @property
+    def waived(self) -> bool:
+        """Whether the verdict would stop the call, but `mode: observe` lets it run."""
+        return self.waivable and self.verdict.decision is not Decision.ALLOW
+
+    @property
+    def is_denied(self) -> bool:
+        return self.verdict.decision is Decision.DENY and not self.waivable
+
+    @property
+    def asks(self) -> bool:
+        """Whether a person must say yes, to Twogate or at the agent's own prompt."""
+        return self.verdict.decision is Decision.ASK and not self.waivable
+
+    @property
+    def is_prompted(self) -> bool:
+        """Whether the agent's own prompt stands in for an approval."""
+        return self.handover is not None and self.handover.prompted
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether the agent hands the command back to Twogate to be run in a sandbox."""
+        return self.handover is not None and self.handover.wrapped
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.asks and not self.is_prompted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Admitted(Judged):
+    """A call that the log shows as started. An outcome must follow, or it is `unresolved`."""
+
+    permission: Permission
+
+
+@dataclass(frozen=True)
+class Finished:
+    """An admitted call that has ended, with all that its outcome's record will hold."""
+
+    admitted: Admitted
+    result: Result
+    labels: tuple[str, ...] = ()
+    """Those that its output earns for its session."""
+    changes: Changes | None = None
+    handlers: tuple[HandlerReport, ...] = ()
+    files_left: Overwrites | None = None
+    """The files as an approved call left them."""

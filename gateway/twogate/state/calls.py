@@ -1,0 +1,143 @@
+"""The transactions that make a call's decision and its outcome durable.
+
+Only the pipeline's recorder uses these. Each checks, under the log's lock, whatever another
+process may have changed since the call was judged. If that is in the way, it writes nothing and
+returns the fact.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from twogate.errors import GatewayError
+from twogate.model import Caller, Result
+from twogate.stages import Admitted, Finished, HandlerReport, Judged, Received
+from twogate.state import approvals, entries, handover, tokens
+from twogate.state.approvals import ApprovalStep
+from twogate.state.budgets import Budget
+from twogate.state.entries import Entry
+from twogate.state.facts import Obstacle, Outdated, OverBudget, TokenRevoked
+from twogate.state.state import State, failing
+from twogate.state.tallies import UNCOUNTED, Tally, key_of
+from twogate.threads import without_cancelling
+from twogate_audit.log.log import Appender
+from twogate_audit.read import query
+
+
+class CallLog:
+    def __init__(self, state: State, budget: Budget | None = None) -> None:
+        self._state, self._budget = state, budget
+        self._fingerprints, self._running = state.fingerprints, state.store.running
+
+    async def refuse(self, stage: Received, result: Result) -> OverBudget | None:
+        """Record a call that ends without running. Failed calls count against the budget too."""
+        entry = await without_cancelling(entries.decision, stage, self._fingerprints, result)
+
+        def write(log: Appender) -> OverBudget | None:
+            if result.status not in UNCOUNTED:
+                tally = self._state.tallies.within(log, key_of(stage.call.caller))
+                if over := self._over_budget(tally, stage, entry):
+                    return over
+            log.append("decision", *entry)
+            return None
+
+        return await self._state.write(write)
+
+    async def admit(
+        self, judged: Judged, seen: Tally | None = None, step: ApprovalStep | None = None
+    ) -> Obstacle | None:
+        """Record that a call starts. `seen` is its session as the rules saw it.
+
+        A call that starts while its task is being cancelled is `unresolved`.
+        """
+        if judged.is_denied or (judged.needs_approval and not (step and step.name == "used")):
+            raise GatewayError("a call that the policy did not permit cannot be admitted")
+        # Marked from before the commit, so that nobody sees the call started but not running.
+        with failing("written"):
+            is_marked, has_started = self._running.hold(judged.id), False
+        try:
+            obstacle = await self._decide(judged, None, seen, step)
+            has_started = obstacle is None
+            return obstacle
+        finally:
+            if is_marked and not has_started:
+                self._running.release(judged.id)
+
+    async def withhold(
+        self, judged: Judged, result: Result, seen: Tally | None, step: ApprovalStep
+    ) -> Obstacle | None:
+        """Record that a call does not start, since its approval is pending or was denied."""
+        return await self._decide(judged, result, seen, step)
+
+    async def _decide(
+        self, judged: Judged, result: Result | None, seen: Tally | None, step: ApprovalStep | None
+    ) -> Obstacle | None:
+        call = judged.call
+        fields, payload = entry = await without_cancelling(
+            entries.decision, judged, self._fingerprints, result
+        )
+        # Any other call has only just shown its token.
+        token = call.caller.principal.token_id if step or judged.held else None
+
+        def write(log: Appender) -> Obstacle | None:
+            transaction = log.transaction
+            if started := entries.start_of(transaction, call):
+                is_running = self._running.includes(started["id"])
+                return entries.earlier(transaction, self._fingerprints, call, started, is_running)
+            tally = self._state.tallies.within(log, key_of(call.caller))
+            if seen and seen.seq != tally.seq and seen.memory != tally.memory:
+                return Outdated()
+            if over := self._over_budget(tally, judged, entry):
+                return over
+            if token and tokens.is_revoked(transaction, token):
+                return TokenRevoked()
+            if step:
+                if approvals.relevant(transaction, step.key) != step.seen:
+                    return Outdated()
+                for outdated in step.supersedes:
+                    approvals.supersede(log, outdated, step.approval_id)
+            log.append("decision", fields | step.fields if step else fields, payload)
+            return None
+
+        return await self._state.write(write)
+
+    def _over_budget(self, tally: Tally, stage: Received, entry: Entry) -> OverBudget | None:
+        if self._budget is None:
+            return None
+        fields, spent = entry[0], self._budget.spent(tally, stage.call)
+        return spent or self._budget.repeated(tally, fields["repeat_key"], fields.get("policy"))
+
+    async def launch(self, admitted: Admitted) -> None:
+        """Record that a wrapped call starts. `InputError` if it has before, or has ended."""
+        await self._state.write(lambda log: handover.launch(log, admitted))
+
+    async def finish(self, finished: Finished) -> Result:
+        """Record the outcome, and return the one that stands. The call is no longer running."""
+        admitted, result, is_retry = finished.admitted, finished.result, False
+        fields, payload = await without_cancelling(entries.outcome, finished, self._fingerprints)
+
+        def write(log: Appender) -> Result:
+            nonlocal is_retry
+            # A caller may report twice, and the answer to a commit may be lost.
+            may_exist, is_retry = is_retry or admitted.handover is not None, True
+            if may_exist and (outcome := entries.outcome_of(log.transaction, admitted.id)):
+                stored = admitted.handover and entries.result_of(log.transaction, outcome)
+                return stored or result
+            if result.ran is not False:
+                handover.infer_approval(log, admitted)
+            # A call that was erased while it ran must not bring its words back.
+            decided = query.latest(log.transaction, "id = ? AND type = 'decision'", admitted.id)
+            is_erased = decided is not None and entries.is_erased(log.transaction, decided)
+            log.append("outcome", fields, None if is_erased else payload)
+            return result
+
+        return await self._state.write(write, then=lambda: self.abandon(admitted.id), insists=True)
+
+    async def stop_handlers(
+        self, caller: Caller, workspace: Path, reports: Sequence[HandlerReport]
+    ) -> None:
+        entry = entries.stop_handlers(caller, workspace, reports)
+        await self._state.write(lambda log: log.append("event", *entry))
+
+    def abandon(self, call: str) -> None:
+        """Let a started call show as `unresolved`. Writes nothing, and is safe to repeat."""
+        self._running.release(call)
