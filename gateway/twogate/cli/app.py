@@ -17,15 +17,15 @@ from twogate.cli import (
     init,
     policy,
     replay,
-    serve,
     session,
     state,
+    tokens,
     tools,
     trust,
 )
 from twogate.cli import run as run_command
 from twogate.cli.demo import command as demo
-from twogate.cli.logs import log_to_stderr
+from twogate.cli.diagnostics import log_to_stderr
 from twogate.cli.output import ConfigOption, warn
 from twogate.errors import TwogateError, UsageError
 
@@ -52,7 +52,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(calls.mcp)
-app.command()(serve.serve)
+app.command()(calls.serve)
 app.command()(calls.call)
 app.command()(calls.check)
 # Options after the program's name are the program's, even with no `--`.
@@ -69,7 +69,7 @@ session.app.command()(changes.diff)
 session.app.command()(changes.undo)
 app.add_typer(session.app, name="session")
 app.add_typer(state.app, name="state")
-app.add_typer(serve.token_app, name="token")
+app.add_typer(tokens.app, name="token")
 app.add_typer(tools.app, name="tools")
 policy.app.command()(replay.replay)
 app.add_typer(policy.app, name="policy")

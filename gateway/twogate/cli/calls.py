@@ -1,4 +1,4 @@
-"""The commands that take tool calls: `call`, `check` and `mcp`."""
+"""The commands that take tool calls: `call`, `check`, `mcp` and `serve`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -59,6 +59,23 @@ def mcp(command: ServerCommand = None, config: ConfigOption = None) -> None:
     from twogate.entrances.mcp.stdio import serve_stdio
 
     raise typer.Exit(stdio.run(serve_stdio(settings, _caller(), source, output)))
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8765,
+    config: ConfigOption = None,
+) -> None:
+    """Serve the tools, approvals, log and console over HTTP."""
+    from twogate.config.load import load_settings
+    from twogate.entrances import stdio
+
+    settings = load_settings(config)
+
+    from twogate.console.app import Console  # slow, so a bad config is reported first
+    from twogate.entrances.http.server import serve_http
+
+    stdio.run(serve_http(settings, host, port, Console))  # a signal is its usual end, so exit 0
 
 
 def _named(file: Path | None) -> Path | None:

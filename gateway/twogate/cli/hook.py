@@ -16,7 +16,7 @@ def hook(arguments: list[str]) -> int:
 
             return wrapper.main(ticket, command)
         case ["--serve", path, config, root, listener, lock]:
-            from twogate.cli.logs import log_to_stderr
+            from twogate.cli.diagnostics import log_to_stderr
             from twogate.entrances.hooks.daemon import serve
 
             log_to_stderr()

@@ -8,7 +8,6 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from twogate.config.settings import Server
-from twogate.config.unsupported import refuse
 from twogate.config.values import Value
 
 _KEYS = (
@@ -33,6 +32,7 @@ _OWN_HEADERS = re.compile(
 # Notes, and grants of permission, which only a policy can give.
 _IGNORED = ("name", "description", "watchPaths", "autoApprove", "alwaysAllow", "trust")
 _FOREIGN = (*_ONLY, *_EXCEPT, *_TRANSPORT, *_REMOTE, *_IGNORED, "enabled", "timeout", "envFile")
+_UNSUPPORTED = "is not supported by this version of Twogate"
 
 
 def read_servers(section: Value, profiles: Collection[str]) -> dict[str, Server]:
@@ -139,13 +139,16 @@ def _headers(section: Value) -> dict[str, str]:
 
 
 def _check_foreign_keys(keys: Mapping[str, Value]) -> None:
+    """Refuse other agents' settings that Twogate cannot honour, rather than ignore them."""
     for key, value in keys.items():
         if key == "tcp" or (key in _TRANSPORT and value.text() in ("sse", "ws")):
-            refuse(value, "transport")
+            value.fail(f"a transport other than stdio and Streamable HTTP {_UNSUPPORTED}")
         elif key in _TRANSPORT:
             value.choice((*_LOCAL_TYPES, *_REMOTE_TYPES), "transport")
-        elif key in ("envFile", "oauth"):
-            refuse(value, key)
+        elif key == "envFile":
+            value.fail(f"reading variables from a file {_UNSUPPORTED}")
+        elif key == "oauth":
+            value.fail(f"signing in to a server (put a token in `headers`) {_UNSUPPORTED}")
         elif key == "timeout":
             value.warn("not applied, as agents differ on its unit; the profile sets the limits")
 

@@ -1,8 +1,14 @@
 """The `session` section."""
 
-from twogate.config.sections.labels import read_labels
-from twogate.config.settings import SessionSettings
+import re
+
+import yaml
+
+from twogate.config.sections.network import read_host_rule
+from twogate.config.settings import LabelSources, SessionSettings
 from twogate.config.values import Value
+
+_LABEL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 
 
 def read_session(section: Value) -> SessionSettings:
@@ -12,7 +18,7 @@ def read_session(section: Value) -> SessionSettings:
         "max_tokens": Value.count,
         "max_time": Value.time_limit,
         "max_repeats": _repeats,
-        "labels": read_labels,
+        "labels": _labels,
         "snapshots": Value.flag,
         "remember": lambda value: value.each(Value.word),
     }
@@ -21,3 +27,27 @@ def read_session(section: Value) -> SessionSettings:
 
 def _repeats(value: Value) -> int | None:
     return None if value.text().lower() in ("off", "false", "0") else value.count()
+
+
+def _labels(section: Value) -> dict[str, LabelSources]:
+    return {name: _label_sources(name, value) for name, value in section.entries().items()}
+
+
+def _label_sources(name: str, value: Value) -> LabelSources:
+    if not _LABEL_NAME.fullmatch(name):
+        value.fail("a label's name is a letter, then up to 63 letters, digits, `-` or `_`")
+    readers = {
+        "tools": _words,
+        "servers": _words,
+        "hosts": lambda hosts: hosts.each(read_host_rule),
+        "paths": _words,
+    }
+    is_list = isinstance(value.node, yaml.SequenceNode)
+    sources = LabelSources(_words(value)) if is_list else LabelSources(**value.fields(readers))
+    if sources == LabelSources():
+        value.fail("nothing earns this label; list its tools, servers, hosts or paths")
+    return sources
+
+
+def _words(value: Value) -> tuple[str, ...]:
+    return value.each(Value.word)

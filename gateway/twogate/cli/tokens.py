@@ -1,4 +1,4 @@
-"""`twogate serve`, and the tokens that open it."""
+"""`twogate token`: the tokens that open `twogate serve`."""
 
 import re
 from contextlib import closing
@@ -13,29 +13,12 @@ from twogate.config.folders import local_principal
 from twogate.errors import UsageError
 from twogate.model import Role
 
-token_app = typer.Typer(help="Make and revoke tokens for `twogate serve`.", no_args_is_help=True)
+app = typer.Typer(help="Make and revoke tokens for `twogate serve`.", no_args_is_help=True)
 
 _NAME = re.compile(r"\w[\w.@+:/-]{0,127}", re.ASCII)
 
 
-def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8765,
-    config: ConfigOption = None,
-) -> None:
-    """Serve the tools, approvals, log and console over HTTP."""
-    from twogate.config.load import load_settings
-    from twogate.entrances import stdio
-
-    settings = load_settings(config)
-
-    from twogate.console.app import Console  # slow, so a bad config is reported first
-    from twogate.entrances.http.server import serve_http
-
-    stdio.run(serve_http(settings, host, port, Console))  # a signal is its usual end, so exit 0
-
-
-@token_app.command()
+@app.command()
 def create(
     name: Annotated[str, typer.Argument(help="The principal, as policies and the log see it.")],
     role: Annotated[Role, typer.Option(help="What it may do.")],
@@ -60,7 +43,7 @@ def create(
         print(asyncio.run(made))
 
 
-@token_app.command()
+@app.command()
 def revoke(
     name: Annotated[str, typer.Argument(help="A token's id, or a name, for all of its tokens.")],
     config: ConfigOption = None,
@@ -86,7 +69,7 @@ def revoke(
             output.say(line)
 
 
-@token_app.command("list")
+@app.command("list")
 def list_tokens(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """List the tokens that have not been revoked."""
     from twogate.state import tokens
