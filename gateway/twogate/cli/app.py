@@ -32,7 +32,7 @@ from twogate.errors import TwogateError, UsageError
 
 class _Commands(typer.core.TyperGroup):
     def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
-        """typer's help shows `<bool>` after a flag, as if that took a value."""
+        """Hide the `<bool>` that typer's help shows after a flag, as if that took a value."""
         commands = [self]
         for command in commands:
             for parameter in command.get_params(ctx):
@@ -96,6 +96,7 @@ def _options(
 
 
 def run() -> None:
+    """Run the command line. The exit status is 2 for a usage error, and 1 for another failure."""
     log_to_stderr()
     try:
         app(prog_name="twogate")

@@ -18,6 +18,7 @@ def _render(logger: WrappedLogger, level: str, event: EventDict) -> str:
 
 
 def log_to_stderr() -> None:
+    """Have structlog write one masked line for each event to standard error."""
     structlog.configure(
         processors=[structlog.processors.format_exc_info, _render],
         wrapper_class=structlog.make_filtering_bound_logger("info"),

@@ -186,6 +186,6 @@ def _standard_input() -> str:
 
 
 def _print(lines: Iterable[str]) -> None:
-    """A line end within a line is spelt out, so that a call cannot forge a line of the report."""
+    """Print lines with their own line ends escaped, so that a call cannot forge a line."""
     for line in lines:
         print(visible(line))

@@ -22,7 +22,7 @@ def config_of(named: Path | None) -> Path | None:
 
 
 def project_of(config: Path | None, workspaces: Collection[str]) -> Callable[[str], bool]:
-    """Gives a test of whether a workspace is this project's. `workspaces` are those on record."""
+    """Return a test of whether a workspace is this project's. `workspaces` are those logged."""
     from twogate.config.load import current_folder, read_settings
 
     here = current_folder()
@@ -44,6 +44,6 @@ def _top(folder: Path) -> Path | None:
 
 
 def _upwards(folder: Path) -> list[Path]:
-    """The home folder holds many projects, so the way up ends below it."""
+    """The folder and those above it, stopping below the home folder, which holds many projects."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
     return [folder, *(each for each in folder.parents if not home.is_relative_to(each))]

@@ -41,18 +41,18 @@ def run(command: Words, profile: ProfileOption = None, config: ConfigOption = No
         finished = asyncio.run(run_application(settings, settings.profiles[name], caller, command))
     except GatewayError as error:
         raise UsageError(f"nothing was run: {error}") from error
-    _tell(finished.remarks)
+    _print_remarks(finished.remarks)
     raise typer.Exit(finished.status)
 
 
 def _fill_closed_streams() -> None:
-    """Or the log would be opened as one of them, and be relayed to the command."""
+    """Open /dev/null as each closed standard stream, so that the log cannot become one."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
 
 
-def _tell(remarks: tuple[str, ...]) -> None:
+def _print_remarks(remarks: tuple[str, ...]) -> None:
     try:
         for remark in remarks if sys.stderr else ():
             warn(remark)

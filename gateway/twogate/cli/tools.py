@@ -24,7 +24,7 @@ def list_tools(as_json: JsonOption = False, config: ConfigOption = None) -> None
     from twogate.config.load import load_settings
 
     settings = load_settings(config)
-    tools = asyncio.run(_survey(settings))
+    tools = asyncio.run(_offered_tools(settings))
     names = {pin["tool"] for pin in _changed(settings).values()}
     rows = [
         {
@@ -65,9 +65,9 @@ def accept(
     from twogate.state import State, pins
 
     settings = load_settings(config)
-    # What a running gateway saw comes first: a server that is started afresh may not show it.
+    # What a running gateway saw comes first: a server that is started again may not show it.
     if not (changed := _changed(settings)):
-        asyncio.run(_survey(settings))
+        asyncio.run(_offered_tools(settings))
         changed = _changed(settings)
     for name in set(names or ()) - {pin["tool"] for pin in changed.values()}:
         raise UsageError(f"no tool named {name!r} has changed; see `twogate tools list`")
@@ -89,7 +89,7 @@ def accept(
     raise typer.Exit(int(left))
 
 
-async def _survey(settings: Settings) -> list[Tool]:
+async def _offered_tools(settings: Settings) -> list[Tool]:
     from twogate.pipeline.gateway import Gateway
 
     async with Gateway.open(settings) as gateway:

@@ -26,9 +26,7 @@ def trust(
 
     if file and config and file != config:
         raise UsageError("name the config once: as FILE or with --config")
-    path = load.named_config(file or config) or load.current_folder()
-    if path.is_dir():
-        path /= load.FILE_NAME
+    path = load.config_path(file or config)
     if remove:
         if local := load.local_file(path):
             revoke(local)
@@ -44,7 +42,7 @@ def trust(
 
 
 def show_config(path: Path, settings: Settings) -> None:
-    """What a config starts and reaches."""
+    """Print what a config would start, and what that could reach."""
     from twogate.config import load
 
     if local := load.local_file(path):
@@ -56,6 +54,7 @@ def show_config(path: Path, settings: Settings) -> None:
 
 
 def show_grants(file: Path) -> None:
+    """Print what a file of grants would allow."""
     for line in _granted(file):
         say(visible(line))
 

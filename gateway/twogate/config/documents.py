@@ -20,34 +20,41 @@ _KINDS: dict[type, str] = {dict: "an object", list: "a list"}
 
 
 class Document:
+    """A text file that may not exist yet. `text` is what it is to hold."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         exists = os.path.exists(path)
         self.before = self.text = read_text(path) if exists else ""
         self.original = path.read_bytes() if exists else None
         self.steps: list[JsonObject] = []
+        """The changes so far, as a receipt stores them for `take_back`."""
         self.private = False
         """Whether it is to be readable by its owner alone."""
 
     @property
     def changed(self) -> bool:
+        """Whether `text` differs from what the file held."""
         return self.text != self.before
 
     @property
     def encoded(self) -> bytes:
+        """`text` as bytes, in the file's own encoding and line ends."""
         return encoded_like(self.original or b"", self.text)
 
     def add_line(self, line: str) -> None:
+        """Add a line at the end, unless the file has it."""
         if line not in self.text.split("\n"):
             self.text += "\n" * (self.text[-1:] not in ("", "\n")) + line + "\n"
             self.steps.append({"line": line})
 
     def take_back(self, step: JsonObject) -> None:
+        """Undo one of `steps`, unless the user has since changed that part."""
         self.text = "\n".join(line for line in self.text.split("\n") if line != step["line"])
 
 
 class SettingsFile(Document):
-    """JSON or TOML."""
+    """A JSON or TOML file, edited so that its comments and layout stay."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -55,6 +62,7 @@ class SettingsFile(Document):
         self.data = self.data_before = self._parse()
 
     def get(self, *keys: str | int) -> Any:
+        """The value at those keys, or None."""
         value: Any = self.data
         for key in keys:
             if isinstance(value, list) and isinstance(key, int):
@@ -64,18 +72,22 @@ class SettingsFile(Document):
         return value
 
     def table(self, *keys: str) -> JsonObject:
+        """The object at those keys, or an empty one."""
         return value if isinstance(value := self.get(*keys), dict) else {}
 
     def items(self, *keys: str | int) -> list[Any]:
+        """The list at those keys, or an empty one."""
         return value if isinstance(value := self.get(*keys), list) else []
 
     def put(self, keys: Keys, value: object) -> None:
+        """Set the value at those keys, making the objects above it. None deletes it."""
         if (old := self.get(*keys)) != value:
             self._make(keys[:-1], dict)
             self._write(keys, value)
             self.steps.append({"keys": list(keys), "old": old, "new": value})
 
     def delete(self, keys: Keys) -> None:
+        """Delete the value at those keys."""
         self.put(keys, None)
 
     def prune(self, *keys: str) -> None:
@@ -85,22 +97,24 @@ class SettingsFile(Document):
                 self.delete(keys[:end])
 
     def add(self, keys: Keys, item: object) -> None:
+        """Append an item to the list at those keys, unless the list has it."""
         if item not in self.items(*keys):
             self._make(keys, list)
             self._write([*keys, len(self.items(*keys))], item)
             self.steps.append({"keys": list(keys), "item": item})
 
     def swap(self, keys: Keys, old: object, item: object) -> None:
-        """Add an item in the place of another, which taking it back does not restore."""
+        """Put `item` in the place of `old`. Undoing this does not restore `old`."""
         self._write([*keys, self.items(*keys).index(old)], item)
         self.steps.append({"keys": list(keys), "item": item})
 
     def discard(self, keys: Keys, item: object) -> None:
+        """Remove an item from the list at those keys. No step records this."""
         if item in self.items(*keys):
             self._write([*keys, self.items(*keys).index(item)], None)
 
     def take_back(self, step: JsonObject) -> None:
-        """What the user has changed since is left as they have it."""
+        """Undo one of `steps`, unless the user has since changed that part."""
         keys = step["keys"]
         if "item" in step:
             self.discard(keys, step["item"])

@@ -1,4 +1,4 @@
-"""All that one run would change. Nothing is written until the whole of it is known."""
+"""Changes to several files, planned in memory so that they are shown and written together."""
 
 import contextlib
 import os
@@ -13,6 +13,8 @@ from twogate.errors import UsageError
 
 
 class EditPlan:
+    """The files that a run of `init` has read or changed in memory, and its notes for the user."""
+
     def __init__(self, config: Path) -> None:
         self.config, self.root = config, config.parent
         self.notes: list[str] = []
@@ -22,15 +24,18 @@ class EditPlan:
 
     @property
     def changes(self) -> list[Document]:
+        """The documents that differ from their files."""
         return [document for document in self._documents.values() if document.changed]
 
     def settings(self, path: Path) -> SettingsFile:
+        """An agent's settings file, with the changes planned so far."""
         document = self._documents.get(real := os.path.realpath(path))
         if not isinstance(document, SettingsFile):
             document = self._documents[real] = SettingsFile(path)
         return document
 
     def document(self, path: Path, *, own: bool = True) -> Document:
+        """A text file, with the changes planned so far. `own` says that it is Twogate's."""
         if (real := os.path.realpath(path)) not in self._documents:
             self._documents[real] = Document(path)
         if own:
@@ -44,6 +49,7 @@ class EditPlan:
         return path.exists() and tracked
 
     def keep_out_of_git(self, path: Path) -> None:
+        """Plan to list the path in the repository's info/exclude."""
         checkout = checkout_of(self.root)
         if checkout is None or not path.is_relative_to(checkout):
             return
@@ -54,13 +60,16 @@ class EditPlan:
         self.document(checkout / exclude, own=False).add_line(f"/{pattern}")
 
     def note(self, text: str) -> None:
+        """Add a line to show the user beside the changes."""
         if text not in self.notes:
             self.notes.append(text)
 
     def shown(self, path: Path) -> str:
+        """The path as it is shown: relative, if it is in the project."""
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
     def apply(self) -> None:
+        """Write all the changes or none. Raises UsageError if a file changed after it was read."""
         changes = self.changes
         for document in changes:
             if content(document.path) != document.original:
@@ -70,6 +79,7 @@ class EditPlan:
 
 
 def content(path: Path) -> bytes | None:
+    """A file's bytes, or None if it does not exist."""
     try:
         return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -79,6 +89,7 @@ def content(path: Path) -> bytes | None:
 
 
 def missing_folders(path: Path) -> list[Path]:
+    """The folders that writing this path would make."""
     return [folder for folder in path.parents if not os.path.lexists(folder)]
 
 
@@ -99,6 +110,7 @@ def write_all(contents: Mapping[Path, bytes | None], private: set[Path]) -> None
 
 
 def remove_if_empty(folders: list[Path]) -> None:
+    """Remove those of these folders that are empty, the deepest first."""
     for folder in sorted(folders, reverse=True):
         with contextlib.suppress(OSError):
             folder.rmdir()

@@ -1,4 +1,4 @@
-"""Configs and keys that hold nothing. A failed save or template must not pass for a default."""
+"""Refusing empty configs and keys, so that a failed save is not taken for the defaults."""
 
 import contextlib
 import hashlib
@@ -19,6 +19,7 @@ _OF_A_SERVER = ("profile", "excludeTools", "disabledTools", "arguments")
 
 
 def refuse_missing_values(value: Value, keys: tuple[str, ...] = ()) -> None:
+    """Raise ConfigError for a key with no value, here or below. `keys` lead to `value`."""
     for key, below in value.entries().items():
         if below.is_mapping:
             refuse_missing_values(below, (*keys, key))
@@ -27,7 +28,7 @@ def refuse_missing_values(value: Value, keys: tuple[str, ...] = ()) -> None:
 
 
 def _may_be_empty(keys: tuple[str, ...], value: Value) -> bool:
-    """Only a key whose default neither drops a rule nor widens access may be."""
+    """A key may be empty only if its default neither drops a rule nor widens access."""
     match keys:
         case [section] if section in _SECTIONS:
             # With nothing at all after it, the file was probably cut short.
@@ -42,7 +43,7 @@ def _may_be_empty(keys: tuple[str, ...], value: Value) -> bool:
 
 
 def note_content(files: Iterable[Path]) -> None:
-    """Remember that these have held settings. With no state folder, none is made for that."""
+    """Record that these files hold settings, if there is a state folder to record it in."""
     for note in (note for note in map(_note, files) if not os.path.exists(note)):
         with contextlib.suppress(OSError):
             note.parent.mkdir(mode=0o700, exist_ok=True)
@@ -50,7 +51,7 @@ def note_content(files: Iterable[Path]) -> None:
 
 
 def refuse_emptied(file: Path, *, is_local: bool) -> None:
-    """An empty config means the defaults, unless there is a sign that it has lost its settings."""
+    """Raise ConfigError if there is a sign that this empty config has lost its settings."""
     remedy = "Restore it, or write `version: 1` in it to take the defaults"
     if is_local and "#" in read_text(file):
         return  # its owner has commented the overrides out

@@ -6,25 +6,23 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from twogate.config.sections.network import read_host_rule
-from twogate.config.syntax import read_tree
-from twogate.config.values import Value
+from twogate.config.values import Value, read_file
 from twogate.model import JsonObject
 
 GRANTS_NAME = "twogate.allow.yaml"
 
 
 def grant_entries(file: Path) -> dict[str, list[Value]]:
-    """The entries of each section, as written."""
-    if not os.path.lexists(file) or (root := read_tree(file)) is None:
+    """The entries of each section, as written. A missing file has none."""
+    if not os.path.lexists(file) or (top := read_file(file)) is None:
         return {}
-    top = Value(root, file, root.start_mark.line + 1)
     top.check_version()
     sections = top.section(READERS, also=("version",))
     return {name: section.items() for name, section in sections.items() if name in READERS}
 
 
 def read_grants(file: Path) -> dict[str, list[JsonObject]]:
-    """The grants as their Rego module reads them."""
+    """Read the grants, in the form that their Rego module takes."""
     granted: dict[str, list[JsonObject]] = {"commands": [], "hosts": [], "paths": [], "tools": []}
     for name, entries in grant_entries(file).items():
         into = granted[name if name in granted else "paths"]

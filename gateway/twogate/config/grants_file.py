@@ -20,6 +20,7 @@ _HEADER = """\
 
 
 def check_grant(file: Path, section: str, entry: str) -> None:
+    """Raise UsageError if this entry would not be valid in that section."""
     node = yaml.ScalarNode("tag:yaml.org,2002:str", entry, style='"')
     try:
         READERS[section](Value(node, file, 0))
@@ -28,7 +29,7 @@ def check_grant(file: Path, section: str, entry: str) -> None:
 
 
 def change_grant(file: Path, section: str, entry: str, *, granted: bool) -> bool:
-    """Say whether the file had to change."""
+    """Add the entry, or remove it if `granted` is false. Returns whether the file changed."""
     read_grants(file)
     present = grant_entries(file).get(section, [])
     same = [value for value in present if value.written() == entry]
@@ -64,7 +65,7 @@ def _edited(
 
 
 def _dumped(text: str, content: dict[str, list[str]]) -> str | None:
-    """For lists in brackets. None if a comment would be lost."""
+    """Write the file anew, as lists in brackets need. None if a comment would be lost."""
     header = re.match(r"(?:[ \t]*(?:#.*)?\n)*", text)
     if header is None or re.search(r"(?:^|\s)#", text[header.end() :]):
         return None

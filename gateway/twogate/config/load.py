@@ -31,9 +31,8 @@ from twogate.config.settings import (
     Server,
     Settings,
 )
-from twogate.config.syntax import read_tree
 from twogate.config.trust import is_trusted, is_vetted
-from twogate.config.values import Value, without_dots
+from twogate.config.values import Value, merged, read_file, without_dots
 from twogate.errors import ConfigError, UsageError
 
 FILE_NAME = "twogate.yaml"
@@ -59,7 +58,7 @@ _LIMITS: _Readers = {
 }
 _SECTIONS: _Readers = {
     "policy": read_policy,
-    "secrets": lambda value: value.each(Value.word),
+    "secrets": Value.words,
     "builtin_tools": lambda value: tuple(dict.fromkeys(value.each(_builtin_tool))),
     "session": read_session,
     "completion": read_completion,
@@ -72,7 +71,7 @@ _SECTIONS: _Readers = {
 
 
 def load_settings(config: Path | None, *, starts_servers: bool = True) -> Settings:
-    """Settings from `config`, else TWOGATE_CONFIG, else a trusted ./twogate.yaml, else defaults.
+    """Load `config`, else TWOGATE_CONFIG, else a trusted ./twogate.yaml, else the defaults.
 
     A caller that starts no server does not need the variables that only servers use.
     """
@@ -82,7 +81,7 @@ def load_settings(config: Path | None, *, starts_servers: bool = True) -> Settin
 
 
 def config_in_force(config: Path | None) -> Path | None:
-    """The file to read, if there is one. Raises if it may not be trusted."""
+    """The config to read, if there is one. Raises ConfigError if it is not trusted."""
     if named := named_config(config):
         _refuse_foreign_overrides(named)
         return named
@@ -102,13 +101,13 @@ def config_in_force(config: Path | None) -> Path | None:
 
 
 def local_file(config: Path) -> Path | None:
-    """The file of one person's overrides, if this config has one."""
+    """The twogate.local.yaml beside this config, if there is one."""
     local = config.parent / LOCAL_NAME
     return local if config.name == FILE_NAME and os.path.lexists(local) else None
 
 
 def foreign_overrides(config: Path) -> Path | None:
-    """The local file, if it may be someone else's and the user has not seen it as it is now."""
+    """The local file, if git tracks it and the user has not trusted its present content."""
     if (local := local_file(config)) is None or is_vetted(local):
         return None
     from twogate.config.tracked_files import is_tracked
@@ -126,6 +125,7 @@ def _refuse_foreign_overrides(config: Path) -> None:
 
 
 def named_config(config: Path | None) -> Path | None:
+    """The absolute path that `--config` or TWOGATE_CONFIG names, if either does."""
     named = config or os.environ.get("TWOGATE_CONFIG")
     if not named:
         return None
@@ -133,7 +133,14 @@ def named_config(config: Path | None) -> Path | None:
     return without_dots(path if path.is_absolute() else current_folder() / path)
 
 
+def config_path(named: Path | None) -> Path:
+    """The config that was named, or that of the named or current folder. It need not exist."""
+    path = named_config(named) or current_folder()
+    return path / FILE_NAME if path.is_dir() else path
+
+
 def current_folder() -> Path:
+    """The current folder, with its links resolved."""
     try:
         return Path.cwd().resolve()
     except OSError as error:
@@ -151,7 +158,7 @@ def with_single_server(settings: Settings, argv: Sequence[str]) -> Settings:
 
 
 def written_command(file: Path, server: str) -> list[str]:
-    """A server's command line or URL with `${NAME}` left in, and so fit to show."""
+    """A server's command line or URL with `${NAME}` left in, so that it shows no secret."""
     keys = _top_level(_layers(file))["mcpServers"].entries()[server].entries()
     if urls := [keys[key].written() for key in URL_KEYS if key in keys and not keys[key].is_null]:
         return urls
@@ -160,6 +167,7 @@ def written_command(file: Path, server: str) -> list[str]:
 
 
 def written_handler(file: Path, name: str) -> str:
+    """A handler's command line or URL with `${NAME}` left in, so that it shows no secret."""
     return written_target(_top_level(_layers(file))["handlers"].entries()[name])
 
 
@@ -168,15 +176,11 @@ def _layers(file: Path) -> list[Value]:
 
 
 def _top_level(layers: list[Value]) -> dict[str, Value]:
-    if not layers:
-        return {}
-    top = layers[1].over(layers[0]) if layers[1:] else layers[0]
-    return top.section(_KEYS, also=("$schema",))
+    return merged(layers).section(_KEYS, also=("$schema",)) if layers else {}
 
 
 def _root(file: Path) -> Value | None:
-    root = read_tree(file)
-    if root is None or (top := Value(root, file, root.start_mark.line + 1)).is_null:
+    if (top := read_file(file)) is None or top.is_null:
         refuse_emptied(file, is_local=file.name == LOCAL_NAME)
         return None
     top.check_version()
@@ -184,7 +188,7 @@ def _root(file: Path) -> Value | None:
 
 
 def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
-    """With no question of trust, so that a config can be shown before it has any."""
+    """Read a config whether or not it is trusted, as is needed to show it before it is."""
     layers = _layers(file)
     keys = _top_level(layers)
     profiles = read_profiles(keys.get("profiles"))

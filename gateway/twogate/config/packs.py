@@ -10,12 +10,13 @@ SHARED = Path(twogate_policies.__file__).parent / "_shared"
 
 
 def shipped_packs() -> dict[str, Path]:
+    """The folder of each pack, by the pack's name."""
     files = Path(twogate_policies.__file__).parent.glob("*/*.rego")
     return {file.parent.name: file.parent for file in sorted(files) if file.parent != SHARED}
 
 
 def rule_ids() -> list[str]:
-    """Every pack's, so that a config need not change when its packs do."""
+    """The ids of the rules in all packs, so that `disable` stays valid when the packs change."""
     files = Path(twogate_policies.__file__).parent.rglob("*.rego")
     texts = (file.read_text("utf-8") for file in files if not file.stem.endswith("_test"))
     return sorted({found for text in texts for found in re.findall(r'"id": "([\w-]+)"', text)})

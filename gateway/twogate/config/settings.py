@@ -33,6 +33,8 @@ class HostRule:
 
 @dataclass(frozen=True)
 class ProcessLimits:
+    """What a sandboxed command may use: seconds, bytes and processes."""
+
     time: float | None = None
     """None leaves a call its default, and a whole application no limit."""
     memory: int = 8 * GIB
@@ -41,11 +43,14 @@ class ProcessLimits:
 
     @property
     def call_time(self) -> float:
+        """The time limit for one call, in seconds."""
         return self.time or 600.0
 
 
 @dataclass(frozen=True)
 class Profile:
+    """What a sandbox may reach, including all that the profile inherits."""
+
     name: str
     isolated: bool = True
     writes_workspace: bool = True
@@ -59,9 +64,11 @@ class Profile:
     limits: ProcessLimits = ProcessLimits()
     observe: bool = True
     lasting_caches: bool = False
+    """Whether package managers' caches are kept from one call to the next."""
 
     @property
     def is_offline(self) -> bool:
+        """Whether its sandbox can reach no network and no socket."""
         reach = self.host_network or self.network or self.listen or self.sockets
         return self.isolated and not reach
 
@@ -95,7 +102,7 @@ class Server:
     strict_arguments: bool = True
     excluded_tools: tuple[str, ...] = ()
     pinned_as: str = ""
-    """What tells it from other servers, where its name does not."""
+    """What its pins are stored under, if its name does not tell it from other servers."""
     arguments: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
     """For a tool, by its own name: the roles of those arguments that are more than data."""
     url: str = field(default="", repr=False)
@@ -115,6 +122,8 @@ class Server:
 
 @dataclass(frozen=True)
 class OpaSettings:
+    """The OPA server that decides in place of the embedded engine."""
+
     url: str
     token: str = field(default="", repr=False)
     push: bool = True
@@ -122,6 +131,8 @@ class OpaSettings:
 
 @dataclass(frozen=True)
 class PolicySettings:
+    """The `policy` section."""
+
     packs: tuple[str, ...] = ("coding",)
     paths: tuple[Path, ...] = ()
     default: Decision = Decision.ASK
@@ -134,12 +145,16 @@ class PolicySettings:
 
 @dataclass(frozen=True)
 class Webhook:
+    """Where signed requests for approval are sent."""
+
     url: str = field(repr=False)
     secret: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
 class ApprovalSettings:
+    """The `approvals` section."""
+
     wait: float | None = None
     """Seconds to hold a call for an answer. None leaves it to the entrance."""
     expires: float = 3600.0
@@ -150,6 +165,8 @@ class ApprovalSettings:
 
 @dataclass(frozen=True)
 class Receiver:
+    """An HTTP endpoint to which checkpoints are published."""
+
     url: str = field(repr=False)
     token: str = field(default="", repr=False)
 
@@ -164,6 +181,8 @@ Destination: TypeAlias = Path | Receiver
 
 @dataclass(frozen=True)
 class AuditSettings:
+    """The `audit` section."""
+
     publish: tuple[Destination, ...] = ()
     every: float = 30.0
     """The least number of seconds between two checkpoints that a process sends to one place."""
@@ -171,12 +190,16 @@ class AuditSettings:
 
 @dataclass(frozen=True)
 class StateSettings:
+    """The `state` section. With no database, the state is in SQLite."""
+
     database: str | None = field(default=None, repr=False)
     keys: Path | None = None
 
 
 @dataclass(frozen=True)
 class OidcSettings:
+    """The identity provider whose tokens `twogate serve` accepts."""
+
     issuer: str
     audience: str
     roles: Mapping[Role, tuple[str, ...]]
@@ -187,6 +210,8 @@ class OidcSettings:
 
 @dataclass(frozen=True)
 class ServeSettings:
+    """The `serve` section."""
+
     url: str = ""
     """The origin by which clients know the service."""
     oidc: OidcSettings | None = None
@@ -194,13 +219,13 @@ class ServeSettings:
     metrics_port: int | None = None
     max_in_flight: int = 256
     rate_limit: tuple[int, int] | None = None
-    """So many requests of one principal, in so many seconds."""
+    """The most requests that one principal may make, and in how many seconds."""
     drain: float = 30.0
 
 
 @dataclass(frozen=True)
 class LabelSources:
-    """Output from any of these earns a label."""
+    """The sources whose output gives a session one label."""
 
     tools: tuple[str, ...] = ()
     servers: tuple[str, ...] = ()
@@ -210,6 +235,8 @@ class LabelSources:
 
 @dataclass(frozen=True)
 class SessionSettings:
+    """The `session` section. A budget of None has no limit."""
+
     max_calls: int | None = None
     max_turns: int | None = None
     max_tokens: int | None = None
@@ -223,7 +250,7 @@ class SessionSettings:
 
 @dataclass(frozen=True)
 class Handler:
-    """A command or a URL of the user's."""
+    """A command or URL of the user's, which is called before or after a tool, or at a stop."""
 
     name: str
     when: str
@@ -240,7 +267,7 @@ class Handler:
 
 @dataclass(frozen=True)
 class Requirement:
-    """One of these commands or tools must have succeeded since the last edit."""
+    """A check for completion: a command or tool that must have succeeded since the last edit."""
 
     name: str
     commands: tuple[tuple[str, ...], ...] = ()
@@ -252,6 +279,8 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Limits:
+    """The `limits` section. Sizes are in bytes, and times in seconds."""
+
     request: int = 16 * MIB
     depth: int = 64
     actions: int = 1000
@@ -266,6 +295,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Settings:
+    """A whole config, with the user's local overrides applied."""
+
     workspace: Path
     """With its links resolved."""
     state_dir: Path
@@ -297,9 +328,10 @@ class Settings:
 
     @property
     def private_folders(self) -> tuple[Path, ...]:
-        """What no agent may see: the state folder, and that of its keys."""
+        """The folders that no agent may see: the state folder, and that of its keys."""
         return (self.state_dir, self.state.keys) if self.state.keys else (self.state_dir,)
 
     @property
     def place(self) -> Place:
+        """Where the log and its keys are."""
         return Place(self.state_dir, self.state.database, self.state.keys)

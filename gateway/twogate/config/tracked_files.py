@@ -1,4 +1,4 @@
-"""What git says about a file: a tracked one may have come with a clone or a pull."""
+"""Git checkouts, worktrees and tracked files. A tracked file may be someone else's work."""
 
 import os
 import shutil
@@ -7,12 +7,13 @@ from pathlib import Path
 
 
 def checkout_of(folder: Path) -> Path | None:
+    """The top of the git checkout that holds `folder`, if any does."""
     real = Path(os.path.realpath(folder))
     return next((each for each in (real, *real.parents) if os.path.lexists(each / ".git")), None)
 
 
 def is_tracked(file: Path) -> bool:
-    """Where git cannot say, a file in a checkout is taken to be tracked."""
+    """Whether git tracks the file. If git cannot say, a file in a checkout counts as tracked."""
     real = Path(os.path.realpath(file.parent), file.name)
     if (checkout := checkout_of(real.parent)) is None:
         return False
@@ -21,7 +22,7 @@ def is_tracked(file: Path) -> bool:
 
 
 def ask_git(checkout: Path, *arguments: str) -> str | None:
-    """Git's answer, or None if it has none. No program of the checkout's own is run."""
+    """Run git and return its output, or None if it fails. No program of the checkout is run."""
     folders = [
         folder
         for folder in (*os.defpath.split(os.pathsep), *os.get_exec_path())
@@ -56,7 +57,7 @@ def main_checkout(folder: Path) -> Path | None:
 
 
 def linked_worktree(folder: Path) -> tuple[Path, Path] | None:
-    """The nearest linked worktree that holds `folder`, even past a submodule, and its main one."""
+    """The nearest linked worktree over `folder`, even past a submodule, and its main checkout."""
     checkout = checkout_of(folder)
     while checkout and checkout != checkout.parent:
         if main := main_checkout(checkout):
@@ -66,7 +67,7 @@ def linked_worktree(folder: Path) -> tuple[Path, Path] | None:
 
 
 def counterpart(path: Path, folder: Path) -> Path:
-    """Where a path of the main checkout is in the worktree that holds `folder`. Others stay."""
+    """Map a path of the main checkout into the worktree that holds `folder`. Keep any other."""
     if found := linked_worktree(folder):
         worktree, main = found
         if path.is_relative_to(main) and not path.is_relative_to(worktree):

@@ -1,4 +1,4 @@
-"""Which found configs may be used: a file for each, so that writers never meet."""
+"""Which configs the user has trusted. Each has its own marker file, so no lock is needed."""
 
 import hashlib
 import os
@@ -13,6 +13,7 @@ _VERSION = b"twogate trust v1\n"
 
 
 def is_trusted(file: Path) -> bool:
+    """Whether the user has trusted the config at this path, whatever it now holds."""
     marker = _marker(file)
     try:
         return marker.read_bytes() == _identity(file)
@@ -29,6 +30,7 @@ def is_vetted(file: Path) -> bool:
 
 
 def grant(file: Path, *, as_it_is: bool = False) -> None:
+    """Trust a file with any later edits, or with `as_it_is` only until it changes."""
     marker = _marker(file)
     try:
         state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -40,7 +42,7 @@ def grant(file: Path, *, as_it_is: bool = False) -> None:
 
 
 def revoke(file: Path) -> bool:
-    """Withdraw trust, and say whether there was any."""
+    """Withdraw trust. Returns whether there was any."""
     marker = _marker(file)
     try:
         marker.unlink()
@@ -57,7 +59,7 @@ def _place(file: Path) -> bytes:
 
 
 def _identity(file: Path) -> bytes:
-    """Where the file is, and where it leads: a link that is pointed elsewhere loses its trust."""
+    """The file's path and its target, so that a link loses its trust if it is repointed."""
     return _VERSION + _place(file) + b"\0" + os.fsencode(os.path.realpath(file))
 
 

@@ -1,4 +1,4 @@
-"""A place in a config, read as the type that its key calls for.
+"""Reading each value of a config as the type that its key calls for.
 
 Errors quote a value as it was written, never as the environment filled it in.
 """
@@ -6,14 +6,16 @@ Errors quote a value as it was written, never as the environment filled it in.
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import reduce
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import yaml
 
+from twogate.config.syntax import read_tree
 from twogate.errors import ConfigError
 from twogate.formats.text import nearest, shorten, visible
 
@@ -39,6 +41,8 @@ _BYTES = {"": 1, "b": 1} | {
 
 @dataclass(frozen=True)
 class Value:
+    """A node of a YAML file, with its place there. Each reader raises ConfigError."""
+
     node: yaml.Node
     file: Path
     line: int
@@ -50,13 +54,16 @@ class Value:
     """Whether a variable that is not set is left as it is written."""
 
     def fail(self, cause: str) -> NoReturn:
+        """Raise a ConfigError that names this value's file, line and keys."""
         place = f"{self.where}: " if self.where else ""
         raise ConfigError(visible(place + cause), self.file, self.line) from None
 
     def expected(self, what: str) -> NoReturn:
+        """Fail, saying what was expected and what was written."""
         self.fail(f"expected {what}, got {self.shown}")
 
     def warn(self, text: str) -> None:
+        """Print a warning that names this value's file, line and keys."""
         import structlog  # slow to import, and rarely needed
 
         # The config loads before logging is set up, and structlog's default is stdout.
@@ -65,6 +72,7 @@ class Value:
 
     @property
     def shown(self) -> str:
+        """The value as an error may quote it."""
         if self.is_text:
             return repr(shorten(self.node.value, 80)) if self.node.value else "nothing"
         return "a list" if isinstance(self.node, yaml.SequenceNode) else "keys and values"
@@ -79,11 +87,12 @@ class Value:
 
     @property
     def is_null(self) -> bool:
+        """Whether it is empty, or is YAML's null."""
         node = self.node
         return isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NULLS
 
     def entries(self) -> dict[str, "Value"]:
-        """A mapping whose keys the user chooses."""
+        """Read a mapping whose keys the user chooses."""
         if self.is_null:
             return {}
         if not isinstance(self.node, yaml.MappingNode):
@@ -107,14 +116,14 @@ class Value:
         }
 
     def over(self, shared: "Value") -> "Value":
-        """This value as an override: mappings merge key by key, and most else replaces."""
+        """Lay this value over the shared config's. Mappings merge, and most else replaces."""
         if self.is_null:
             return shared
         merges = isinstance(shared.node, yaml.MappingNode) or self.where in _ADDED_TO
         return replace(self, under=shared) if merges and not shared.is_null else self
 
     def section(self, keys: Collection[str], also: Collection[str] = ()) -> dict[str, "Value"]:
-        """A mapping of known keys, less the empty ones. Those in `also` are not advertised."""
+        """Read a mapping of known keys, dropping empty ones. Errors do not list `also`."""
         entries = self.entries()
         for key, value in entries.items():
             if key not in keys and key not in also:
@@ -123,25 +132,28 @@ class Value:
         return {key: value for key, value in entries.items() if not value.is_null}
 
     def check_version(self) -> None:
-        """A later version's keys are unknown here, and its number is the better explanation."""
+        """Refuse a later version first, since that explains more than its unknown keys would."""
         version = self.entries().get("version")
         if version and not version.is_null and version.text() not in ("1", "1.0"):
             version.expected("1, the only config version that this Twogate reads")
 
     def fields(self, readers: Mapping[str, Callable[["Value"], Any]]) -> dict[str, Any]:
-        """A section, with each key that is present read by its reader."""
+        """Read a section, passing each key that is present to its reader."""
         return {key: readers[key](value) for key, value in self.section(readers).items()}
 
     def items(self) -> list["Value"]:
+        """Read a list."""
         if not isinstance(self.node, yaml.SequenceNode):
             self.fail("expected a list, as in [a, b]")
         shared = self.under.items() if self.under else []
         return shared + [self._at(node) for node in self.node.value]
 
     def each(self, read: Callable[["Value"], T]) -> tuple[T, ...]:
+        """Read a list, passing each item to `read`."""
         return tuple(map(read, self.items()))
 
     def written(self) -> str:
+        """Read text, with `${NAME}` left as it is."""
         if not self.is_text:
             self.fail(f"expected text, got {self.shown}; if it is text, put it in quotes")
         try:  # JSON writes a character past U+FFFF as two escapes, which PyYAML leaves apart
@@ -153,14 +165,15 @@ class Value:
         return text
 
     def text(self) -> str:
+        """Read text, with `${NAME}` filled in from the environment."""
         return _REFERENCE.sub(self._look_up, self.written())
 
     def without_variables(self) -> str:
-        """What of the text can be learnt from the file alone."""
+        """Read text, with each `${NAME}` replaced by its default or by nothing."""
         return _REFERENCE.sub(lambda found: found["default"] or "", self.written())
 
     def variables(self) -> dict[str, str]:
-        """What the environment fills in, here and below."""
+        """The environment variables that this value and those below it use."""
         if self.is_text:
             names = (found["name"] for found in _REFERENCE.finditer(self.written()))
             return {name: os.environ[name] for name in names if name and name in os.environ}
@@ -169,12 +182,17 @@ class Value:
         return {name: value for each in below for name, value in each.variables().items()}
 
     def word(self) -> str:
-        """Text that may not be empty."""
+        """Read text that may not be empty."""
         if not (text := self.text()).strip():
             self.expected("text that is not empty")
         return text
 
+    def words(self) -> tuple[str, ...]:
+        """Read a list of texts, none of them empty."""
+        return self.each(Value.word)
+
     def choice(self, choices: Collection[str], what: str = "value") -> str:
+        """Read one of `choices`. An error calls it a `what`."""
         if (text := self.text()) not in choices:
             self.fail(f"unknown {what} {self.shown}; {_advice(text, choices)}")
         return text
@@ -185,12 +203,14 @@ class Value:
         return flag
 
     def count(self) -> int:
+        """Read a whole number above 0."""
         digits = self.text().strip().replace("_", "")
         if not re.fullmatch("[0-9]{1,15}", digits) or not int(digits):
             self.expected("a whole number above 0")
         return int(digits)
 
     def duration(self) -> float:
+        """Read a duration, in seconds."""
         text = self.text().strip().lower()
         if re.fullmatch(_AMOUNT, text):
             return float(text)
@@ -199,11 +219,13 @@ class Value:
         return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_TIME_PART, text))
 
     def time_limit(self) -> float:
+        """Read a duration above 0, in seconds."""
         if not (seconds := self.duration()):
             self.expected("a duration above 0")
         return seconds
 
     def size(self) -> int:
+        """Read a size, in bytes."""
         match = re.fullmatch(_AMOUNT + "([a-z]*)", self.text().strip().lower())
         size = int(Decimal(match[1]) * _BYTES.get(match[2], 0)) if match else 0
         if not 0 < size < 1 << 63:
@@ -211,7 +233,7 @@ class Value:
         return size
 
     def path(self) -> Path:
-        """An absolute path with its links kept."""
+        """Read a path, and make it absolute without following links."""
         if self.is_null:
             self.fail('expected a path; for the home folder, write "~" in quotes')
         text = os.path.expanduser(self.word())
@@ -220,6 +242,7 @@ class Value:
         return without_dots(self.file.parent / text)
 
     def folder(self) -> Path:
+        """Read the path of a folder that exists."""
         if not os.path.isdir(path := self.path()):
             self.fail(f"{self.shown} is not a folder (relative paths start at {self.file.parent})")
         return path
@@ -240,8 +263,19 @@ class Value:
         return os.environ.get(name, reference[0])
 
 
+def read_file(file: Path) -> Value | None:
+    """The top level of a YAML file, or None if the file is empty."""
+    root = read_tree(file)
+    return None if root is None else Value(root, file, root.start_mark.line + 1)
+
+
+def merged(layers: Sequence[Value]) -> Value:
+    """The first of these, with each later one laid over it."""
+    return reduce(lambda shared, override: override.over(shared), layers)
+
+
 def without_dots(path: Path) -> Path:
-    """Where `..` leads depends on the links before it, so those alone are followed."""
+    """Remove `..` from a path, following only the links before it, on which it depends."""
     if ".." not in path.parts:
         return path
     after = len(path.parts) - path.parts[::-1].index("..")

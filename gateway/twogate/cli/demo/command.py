@@ -23,8 +23,8 @@ def demo(
         raise UsageError("--port needs --serve")
 
     async def play() -> None:
-        with script.scratch() as settings:
-            if not await script.tell(settings):
+        with script.scratch_project() as settings:
+            if not await script.run_script(settings):
                 raise typer.Exit(1)
             if serve:
                 from twogate.cli.demo.console import show

@@ -62,4 +62,5 @@ async def _work(gateway: Gateway) -> None:
 
 
 async def show(settings: Settings, port: int) -> None:
+    """Serve the console on loopback until a signal ends it."""
     await serve_http(settings, "127.0.0.1", port, _DemoConsole)

@@ -86,6 +86,7 @@ class _Agent:
         self._console.print(Text(f"\n{title}", "bold"), table)
 
     async def abandon(self, call: ToolCall, once: Path) -> None:
+        """Start a call, and cancel it as soon as the file `once` exists."""
         running = asyncio.create_task(self._gateway.call(call))
         while not once.exists() and not running.done():
             await asyncio.sleep(0.01)
@@ -130,7 +131,8 @@ async def _play(agent: _Agent, root: Path) -> None:
 
 
 @contextlib.contextmanager
-def scratch() -> Iterator[Settings]:
+def scratch_project() -> Iterator[Settings]:
+    """Make the demo's files in a temporary folder, and yield the settings for them."""
     with tempfile.TemporaryDirectory(prefix="twogate-demo-") as folder:
         root = Path(folder).resolve()
         for name, text in _FILES.items():
@@ -140,8 +142,8 @@ def scratch() -> Iterator[Settings]:
         yield Settings(root / "project", root / "state", policy=policy)
 
 
-async def tell(settings: Settings) -> bool:
-    """Whether all went as the story says."""
+async def run_script(settings: Settings) -> bool:
+    """Make and print the scripted calls. Returns whether each had the expected result."""
     root, width = settings.workspace.parent, min(shutil.get_terminal_size((100, 24)).columns, 100)
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     console.print(

@@ -1,6 +1,6 @@
 """The `audit` section."""
 
-from twogate.config.sections.approvals import private_url
+from twogate.config.sections.network import private_url
 from twogate.config.settings import AuditSettings, Destination, Receiver
 from twogate.config.values import Value
 

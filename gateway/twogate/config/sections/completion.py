@@ -13,8 +13,8 @@ def read_completion(section: Value) -> tuple[Requirement, ...]:
 def _requirement(name: str, value: Value) -> Requirement:
     readers = {
         "commands": lambda commands: commands.each(_leading_words),
-        "tools": lambda tools: tools.each(Value.word),
-        "ignore": lambda patterns: patterns.each(Value.word),
+        "tools": Value.words,
+        "ignore": Value.words,
     }
     requirement = Requirement(name, **value.fields(readers))
     if not requirement.commands and not requirement.tools:

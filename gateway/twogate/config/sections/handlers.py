@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from twogate.config.sections.approvals import private_url, signing_secret
+from twogate.config.sections.network import private_url, signing_secret
 from twogate.config.settings import Handler, Profile
 from twogate.config.values import Value, without_dots
 
@@ -56,11 +56,11 @@ def _handler(name: str, value: Value, profiles: Mapping[str, Profile]) -> Handle
 
 
 def _patterns(value: Value) -> tuple[str, ...]:
-    return value.each(Value.word) or value.fail("an empty list matches nothing; leave it out")
+    return value.words() or value.fail("an empty list matches nothing; leave it out")
 
 
 def _command(value: Value) -> tuple[tuple[str, ...], list[Path]]:
-    """Its words, with the files among them made absolute, and those files."""
+    """The command's words, with the files among them made absolute, and those files."""
     words = _split(value) if value.is_text else list(value.each(Value.text))
     if not words or not words[0]:
         value.expected("a program and its arguments")
@@ -91,7 +91,7 @@ def _split(value: Value) -> list[str]:
 
 
 def written_target(handler: Value) -> str:
-    """Its command line or URL with `${NAME}` left in, and so fit to show."""
+    """A handler's command line or URL with `${NAME}` left in, so that it shows no secret."""
     keys = handler.section(_KEYS)
     target = keys.get("url") or keys["command"]
     return target.written() if target.is_text else shlex.join(target.each(Value.written))

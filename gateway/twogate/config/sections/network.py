@@ -1,7 +1,10 @@
-"""The entries of a profile's `network` list."""
+"""Values that several sections take: hosts, ports, URLs and signing secrets."""
 
+import base64
+import binascii
 import ipaddress
 import re
+from urllib.parse import SplitResult, urlsplit
 
 from twogate.config.settings import HostRule
 from twogate.config.values import Value
@@ -14,6 +17,7 @@ _FORMS = 'a host such as example.com, "*.example.com:443", 127.0.0.1:5432 or "[:
 
 
 def read_host_rule(value: Value) -> HostRule:
+    """Read a host, a `*.name` or an address, with or without a port."""
     text = value.word().strip()
     if "://" in text:  # not quoted back, as it may hold a password
         value.fail("expected a host, got a URL; write only its host, or host:port")
@@ -33,7 +37,36 @@ def read_host_rule(value: Value) -> HostRule:
 
 
 def read_port(value: Value) -> int:
+    """Read a port from 1 to 65535."""
     return _port(value.count(), value)
+
+
+def split_web_url(text: str) -> SplitResult | None:
+    """The parts of an http or https URL that has a host and a usable port, or else None."""
+    try:
+        url = urlsplit(text)
+        return url if url.scheme in ("http", "https") and url.hostname and url.port != 0 else None
+    except ValueError:
+        return None
+
+
+def private_url(value: Value) -> str:
+    """Read an http or https URL. An error does not quote it, since it may hold a secret."""
+    text = value.word().strip()
+    if not split_web_url(text) or not text.isprintable():
+        value.fail("expected an http or https URL")
+    return text
+
+
+def signing_secret(value: Value) -> bytes:
+    """Read the key that signs requests: plain text, or `whsec_` and base64."""
+    text = value.word().strip()
+    if not text.startswith("whsec_"):
+        return text.encode()
+    try:
+        return base64.b64decode(text.removeprefix("whsec_"), validate=True)
+    except binascii.Error:
+        value.fail("what follows whsec_ is not base64")
 
 
 def _port(number: int, value: Value) -> int:

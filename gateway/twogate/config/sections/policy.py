@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from twogate.config.packs import rule_ids, shipped_packs
+from twogate.config.sections.network import split_web_url
 from twogate.config.settings import OpaSettings, PolicySettings
 from twogate.config.values import Value
 from twogate.model import Decision
@@ -51,12 +51,7 @@ def _opa(section: Value) -> OpaSettings:
 
 def _url(value: Value) -> str:
     text = value.word().strip().rstrip("/")
-    try:
-        url = urlsplit(text)
-        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        sound = False
-    if not sound:
+    if not (url := split_web_url(text)):
         value.expected("an http or https URL, such as http://127.0.0.1:8181")
     if url.username is not None or url.query or url.fragment:
         value.fail("a URL here takes no user, password, query or fragment")

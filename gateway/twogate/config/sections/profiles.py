@@ -51,7 +51,7 @@ _KEYS = ("extends", *_LISTS, "network", "limits", "observe")
 
 
 def read_profiles(section: Value | None) -> dict[str, Profile]:
-    """The shipped profiles and the user's, each with what it inherits."""
+    """Read the user's profiles, each with what it inherits, and add the shipped ones."""
     written = section.entries() if section else {}
     profiles = dict(SHIPPED_PROFILES)
     for name, value in written.items():

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
-from twogate.config.sections.approvals import private_url
+from twogate.config.sections.network import private_url
 from twogate.config.settings import OidcSettings, ServeSettings
 from twogate.config.values import Value
 from twogate.formats.http import LOOPBACK_NAMES
@@ -26,7 +26,7 @@ def read_serve(section: Value) -> ServeSettings:
 
 
 def is_safe_source(url: str) -> bool:
-    """Whether keys that come from here cannot be changed on the way."""
+    """Whether the URL is https or on loopback, so that keys from it cannot be altered."""
     parts = urlsplit(url)
     return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK_NAMES)
 
@@ -59,7 +59,7 @@ def _issuer(value: Value) -> str:
 
 
 def _roles(section: Value) -> dict[Role, tuple[str, ...]]:
-    found = section.fields({role.value: lambda value: value.each(Value.word) for role in Role})
+    found = section.fields({role.value: Value.words for role in Role})
     return {Role(role): groups for role, groups in found.items()}
 
 

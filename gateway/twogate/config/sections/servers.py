@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from urllib.parse import urlsplit
 
+from twogate.config.sections.network import split_web_url
 from twogate.config.settings import Server
 from twogate.config.values import Value
 
@@ -36,6 +36,7 @@ _UNSUPPORTED = "is not supported by this version of Twogate"
 
 
 def read_servers(section: Value, profiles: Collection[str]) -> dict[str, Server]:
+    """Read the servers that are switched on. `profiles` are the names that they may use."""
     return {
         name: _read_server(name, value, profiles)
         for name, value in section.entries().items()
@@ -44,7 +45,7 @@ def read_servers(section: Value, profiles: Collection[str]) -> dict[str, Server]
 
 
 def server_variables(section: Value) -> dict[str, str]:
-    """Those that may bring a server its secrets."""
+    """The environment variables that may bring a server its secrets, with their values."""
     return {
         name: text
         for server in section.entries().values()
@@ -102,15 +103,10 @@ def _remote(server: Server, urls: list[Value], keys: Mapping[str, Value]) -> Ser
     if urls[1:]:
         urls[1].fail("the server has a URL already")
     url = urls[0].word().strip()
-    try:
-        parts = urlsplit(url)
-        host = parts.hostname if parts.port != 0 else None
-    except ValueError:
-        host = None
-    if not host or parts.scheme not in ("http", "https") or not url.isprintable() or " " in url:
+    if not (parts := split_web_url(url)) or not url.isprintable() or " " in url:
         urls[0].fail("expected an http or https URL")  # not quoted back, as it may hold a key
     headers = {n: v for key in _HEADER_KEYS if key in keys for n, v in _headers(keys[key]).items()}
-    is_local = _is_this_machine(host)
+    is_local = _is_this_machine(str(parts.hostname))
     if headers and parts.scheme == "http" and not is_local:
         urls[0].warn("its `headers` cross the network unencrypted; use https")
     return replace(server, url=url, headers=headers, is_local=is_local, profile="none")
@@ -176,7 +172,7 @@ def _roles(value: Value) -> tuple[str, ...]:
 
 
 def _only(entries: Mapping[str, Value]) -> tuple[str, ...] | None:
-    """The tools on every list. A key with no list is refused here: its default is all tools."""
+    """The tools that are on every list. An empty key is refused, as it would offer all tools."""
     lists = [
         entries[key].each(_tool)
         for key in _ONLY

@@ -20,7 +20,7 @@ def read_session(section: Value) -> SessionSettings:
         "max_repeats": _repeats,
         "labels": _labels,
         "snapshots": Value.flag,
-        "remember": lambda value: value.each(Value.word),
+        "remember": Value.words,
     }
     return SessionSettings(**section.fields(readers))
 
@@ -37,17 +37,13 @@ def _label_sources(name: str, value: Value) -> LabelSources:
     if not _LABEL_NAME.fullmatch(name):
         value.fail("a label's name is a letter, then up to 63 letters, digits, `-` or `_`")
     readers = {
-        "tools": _words,
-        "servers": _words,
+        "tools": Value.words,
+        "servers": Value.words,
         "hosts": lambda hosts: hosts.each(read_host_rule),
-        "paths": _words,
+        "paths": Value.words,
     }
     is_list = isinstance(value.node, yaml.SequenceNode)
-    sources = LabelSources(_words(value)) if is_list else LabelSources(**value.fields(readers))
+    sources = LabelSources(value.words()) if is_list else LabelSources(**value.fields(readers))
     if sources == LabelSources():
         value.fail("nothing earns this label; list its tools, servers, hosts or paths")
     return sources
-
-
-def _words(value: Value) -> tuple[str, ...]:
-    return value.each(Value.word)

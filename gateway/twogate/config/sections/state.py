@@ -34,6 +34,7 @@ def files_with_password(section: Value) -> Iterator[str]:
 
 
 def refuse_password_in_sandbox(section: Value, profiles: Mapping[str, Profile]) -> None:
+    """Raise ConfigError if a profile lets in a variable that holds the database's password."""
     if (value := section.entries().get("database")) is None or value.is_null:
         return
     known = passwords(_database(value))
