@@ -9,8 +9,12 @@ import pytest
 
 from support.harness import ROOT, TWOGATE, needs
 from twogate.cli.doctor import landlock
-from twogate.isolation.diagnosis.apparmor import PROFILE
-from twogate.isolation.diagnosis.causes import why_no_bwrap, why_no_observer, why_no_sandbox
+from twogate.isolation.diagnosis.causes import (
+    APPARMOR_PROFILE,
+    why_no_bwrap,
+    why_no_observer,
+    why_no_sandbox,
+)
 from twogate.isolation.diagnosis.facts import Facts
 
 SHIPPED_PROFILE = ROOT / "deploy/apparmor/twogate-bwrap"
@@ -192,11 +196,11 @@ def test_under_strace_the_remedy_works(site):
 
 
 def test_the_remedy_installs_the_shipped_profile(tmp_path):
-    assert SHIPPED_PROFILE.read_text() == PROFILE
+    assert SHIPPED_PROFILE.read_text() == APPARMOR_PROFILE
     commands = why_no_sandbox(UBUNTU).remedy.partition("\n")[2]
     sudo = 'sudo() { if [ "$1" = tee ]; then cat > written; else echo "$@"; fi; }\n'
     said = subprocess.check_output(["bash", "-ec", sudo + commands], cwd=tmp_path, text=True)
-    assert (tmp_path / "written").read_text() == PROFILE
+    assert (tmp_path / "written").read_text() == APPARMOR_PROFILE
     assert said == "apparmor_parser --replace /etc/apparmor.d/twogate-bwrap\n"
 
 

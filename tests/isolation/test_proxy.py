@@ -10,6 +10,7 @@ import pytest
 
 from twogate.config.settings import HostRule
 from twogate.isolation.network import proxy
+from twogate.isolation.network.proxy_streams import relay
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
 
@@ -353,7 +354,7 @@ async def test_cancelling_closes_both_sides(rig, method):
 async def relayed(rig):
     left, inner_left = await rig.connect(port=rig.port), await rig.accepted.get()
     right, inner_right = await rig.connect(port=rig.port), await rig.accepted.get()
-    return left, right, asyncio.create_task(proxy.relay(inner_left, inner_right))
+    return left, right, asyncio.create_task(relay(inner_left, inner_right))
 
 
 async def flood(writer):

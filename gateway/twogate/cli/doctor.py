@@ -232,7 +232,7 @@ def _database(place: "Place") -> Iterator[Check]:
 
 async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Check]:
     from twogate.isolation.diagnosis import causes
-    from twogate.isolation.diagnosis.facts import gather, landlock_abi
+    from twogate.isolation.diagnosis.facts import gather
     from twogate.isolation.diagnosis.trial import trial
     from twogate.isolation.paths import AgentGround
 
@@ -251,6 +251,8 @@ async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Chec
         yield check if observe else replace(check, status="warn", remedy=None)
     else:
         yield Check("observer", "ok", "it saw the write that was stopped")
+    from twogate.isolation.inside.kernel import landlock_abi  # only Linux gets this far
+
     yield landlock(landlock_abi())
 
 

@@ -1,4 +1,4 @@
-"""A place where one command at a time can run under a profile."""
+"""The interface for running commands, which a sandbox and a plain process both implement."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,8 @@ from twogate.masking import MARGIN, head_without_half, tail_without_half
 
 @dataclass(frozen=True)
 class Command:
+    """A program to start, with its folder, variables and standard streams."""
+
     argv: Sequence[str]
     cwd: str
     env: Mapping[str, str]
@@ -20,51 +22,55 @@ class Command:
     terminal: int | None = None
     """Which of `stdio` becomes the controlling terminal."""
     serves: bool = False
-    """It answers many calls, so what it does must be heard at once and not by its end."""
+    """Whether it serves many calls, so that the observer must report changes without delay."""
 
 
 class Cell(Protocol):
+    """Runs one command at a time under a profile."""
+
     profile: Profile
     env: Mapping[str, str]
 
     async def start(self, command: Command) -> None:
-        """The caller still owns the descriptors in `command`."""
+        """Start a command. The caller still owns the descriptors in `command`."""
 
     async def wait(self) -> Ending:
-        """Returns once none of the command's processes is left."""
+        """Wait until none of the command's processes is left, and return how it ended."""
 
     async def refresh(self) -> None:
-        """For a command that serves many calls: cover the secrets that have appeared since."""
+        """Hide the secrets that have appeared since the start, as before each call to a server."""
 
     async def open_terminal(self) -> tuple[int, int]:
-        """A new pseudo-terminal's master and slave, which the caller closes."""
+        """Return a new pseudo-terminal's master and slave, which the caller closes."""
 
     async def send_signal(self, number: int) -> None:
-        """To the command's process group."""
+        """Send a signal to the command's process group."""
 
     def watch(self, request: str) -> contextlib.AbstractContextManager[Witness]:
-        """Gather what is refused meanwhile. Paths that `request` names weigh more."""
+        """Collect the sandbox's refusals in the block. Paths that `request` names weigh more."""
 
     async def close(self) -> None:
-        """End whatever is running. The cell cannot be used again."""
+        """End whatever is running. No further command can be started."""
 
 
 class Clip:
-    """The first and last part of a stream."""
+    """Keeps the first and last part of a stream, `most` bytes in all."""
 
     def __init__(self, most: int) -> None:
         self._half = most // 2
         self._head = self._tail = b""
-        """Each with a margin, to see whether a cut would split a secret."""
+        """Both keep a margin, which shows whether a cut would split a secret."""
         self._total = 0
 
     def add(self, data: bytes) -> None:
+        """Append the stream's next bytes."""
         self._total += len(data)
         kept = self._half + MARGIN
         self._head += data[: kept - len(self._head)]
         self._tail = (self._tail + data[-kept:])[-kept:]
 
     def text(self) -> str:
+        """Return what was kept, with a note where the middle was cut out."""
         half, rest = self._half, self._total - len(self._head)
         if self._total <= 2 * half:
             return (self._head + self._tail[len(self._tail) - rest :]).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""A hard link gives a secret a second name, which no pattern matches."""
+"""Finds hard links to secrets. Such a link gives a secret a name that no pattern matches."""
 
 import contextlib
 import functools
@@ -20,13 +20,13 @@ _TICK = 0.02
 
 
 def shared_inode(found: os.stat_result) -> Inode | None:
-    """Package managers link all empty files to one, and an empty file tells nothing."""
+    """Return the inode of a non-empty file with several names. Package managers link empty ones."""
     is_shared = stat.S_ISREG(found.st_mode) and found.st_nlink > 1 and found.st_size > 0
     return (found.st_dev, found.st_ino) if is_shared else None
 
 
 def shared_files(paths: Iterable[str], depth: int = _DEPTH) -> Iterator[tuple[str, Inode]]:
-    """Those that have more than one name, of these files and the files in these folders."""
+    """Yield the files with more than one name, among these paths and in these folders."""
     for path in paths:
         with contextlib.suppress(OSError):
             found = os.stat(path)
@@ -39,7 +39,7 @@ def shared_files(paths: Iterable[str], depth: int = _DEPTH) -> Iterator[tuple[st
 
 
 def is_link_to_secret(path: str, workspace: str, secrets: Secrets) -> bool:
-    """For the policy, which also guards tools that run in no sandbox."""
+    """Return whether a file is a hard link to a secret. The policy asks this for every tool."""
     try:
         found = os.stat(path)
     except OSError:
@@ -54,7 +54,7 @@ def is_link_to_secret(path: str, workspace: str, secrets: Secrets) -> bool:
 
 @functools.lru_cache(maxsize=4)
 def _search(workspace: str, secrets: Secrets) -> tuple[float, set[Inode]]:
-    """When it began, and the secrets that have more than one name."""
+    """Return when the search began, and the inodes of the secrets that have several names."""
     began, named = time.time(), [path for _, place in secrets.places for path in glob.glob(place)]
     for parent, folders, files in os.walk(workspace):
         named += (os.path.join(parent, n) for n in filter(secrets.could_be_named, folders + files))

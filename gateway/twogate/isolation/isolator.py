@@ -1,8 +1,9 @@
-"""Gives out cells: a sandbox that fits the profile, or for `none` a plain process."""
+"""Provides the place where a call runs: a sandbox, or a plain process for the profile `none`."""
 
 import asyncio
 import contextlib
 import os
+import platform
 import shutil
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -11,20 +12,24 @@ from typing import TYPE_CHECKING
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.cell import Cell
+from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.paths import AgentGround
 from twogate.isolation.plan.environment import environment
 from twogate.isolation.protected import Protected
 from twogate.isolation.sandbox.capture import capture
 from twogate.isolation.sandbox.unconfined import Unconfined
 from twogate.isolation.secrets import Secrets
-from twogate.isolation.support import find_bwrap
 from twogate.model import Caller, Principal
 
 if TYPE_CHECKING:
     from twogate.isolation.sandbox.pool import SandboxPool
 
+WITHOUT_ISOLATION = "set `profile: none` in twogate.yaml, at the top and for each of `mcpServers`"
+
 
 class Isolator:
+    """A gateway's access to isolation. Its methods raise GatewayError if a sandbox cannot start."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.ground = AgentGround(settings)
@@ -33,13 +38,13 @@ class Isolator:
         self._pool: asyncio.Task[SandboxPool] | None = None
 
     async def _sandboxes(self) -> "SandboxPool":
-        """Made when first needed, in a thread, since that walks the workspace."""
+        """Return the pool, created on first use in a thread since that walks the workspace."""
         if self._pool is None or (self._pool.done() and self._pool.exception()):
             self._pool = asyncio.create_task(asyncio.to_thread(self._make_pool))
         return await asyncio.shield(self._pool)
 
     def _make_pool(self) -> "SandboxPool":
-        bwrap = find_bwrap(self.ground)
+        bwrap = _find_bwrap(self.ground)
         # This imports what only Linux has.
         from twogate.isolation.sandbox.pool import SandboxPool
 
@@ -47,7 +52,7 @@ class Isolator:
 
     @contextlib.asynccontextmanager
     async def cell(self, profile: Profile, caller: Caller) -> AsyncIterator[Cell]:
-        """A cell for one call. Leaving the block ends whatever still runs in it."""
+        """Lend a `Cell` for one call. Leaving the block ends whatever still runs in it."""
         if not profile.isolated:
             unconfined = Unconfined(profile, environment(profile))
             try:
@@ -64,7 +69,7 @@ class Isolator:
             await pool.give_back(sandbox)
 
     async def server_cell(self, server: Server) -> Cell:
-        """A cell for a server to live in, which the caller closes."""
+        """Return a `Cell` for an MCP server to run in, which the caller closes."""
         profile = self._settings.profiles[server.profile]
         env = environment(profile)
         # So that `command: python` means something on a system that has only python3.
@@ -76,14 +81,14 @@ class Isolator:
             return await (await self._sandboxes()).for_server(server, profile, env)
 
     async def probe(self) -> None:
-        """Raises GatewayError unless a new session could run a command now."""
+        """Raise GatewayError unless a new session could run a command now."""
         profile = self._settings.profiles[self._settings.profile]
         argv: Sequence[str] = [os.path.realpath(sys.executable), "-I", "-S", "-c", ""]
         if "run_shell_command" in self._settings.builtin_tools:
             argv, _ = self.shell("")
         with _as_gateway_error():
             async with self.cell(profile, Caller(Principal("readyz"), "readyz")) as cell:
-                # Closed, it is not kept for the next probe, which must start one of its own.
+                # Closing keeps it out of the pool, so the next probe starts a sandbox too.
                 try:
                     outcome = await capture(cell, argv, cwd="/", stdin=b"", request="", most=400)
                 finally:
@@ -92,7 +97,7 @@ class Isolator:
             raise GatewayError(f"an empty command failed ({outcome.content[0]['text'].strip()})")
 
     def shell(self, command: str) -> tuple[Sequence[str], bytes]:
-        """How to run a command line: the arguments, and what to give it as input."""
+        """Return the arguments and the standard input that run a command line in bash."""
         bash = self.ground.find_program("bash") or shutil.which("/bin/bash")
         if bash is None:
             raise GatewayError("bash, which runs commands, is not installed")
@@ -103,9 +108,24 @@ class Isolator:
         return [bash, "-c", "--", command], b""
 
     async def aclose(self) -> None:
+        """Close the idle sandboxes."""
         if self._pool is not None:
             with contextlib.suppress(GatewayError, OSError):
                 await (await self._pool).aclose()
+
+
+def _find_bwrap(ground: AgentGround) -> str:
+    if not sys.platform.startswith("linux") or platform.machine() not in AUDIT_ARCH:
+        raise GatewayError(
+            f"the sandbox needs Linux on x86-64 or aarch64; to go without it, {WITHOUT_ISOLATION}"
+        )
+    bwrap = ground.find_program("bwrap")
+    if bwrap is None:
+        raise GatewayError(
+            "there is no sandbox, because bubblewrap (bwrap) is not on PATH outside the folders "
+            "that the agent can write; install it with `sudo apt-get install bubblewrap`"
+        )
+    return bwrap
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Resolving paths when an agent may have planted the links."""
+"""Resolves paths in which the agent may have planted symbolic links."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ _MOST_LINKS = 40
 
 
 def follow(path: str) -> tuple[str, dict[str, str]]:
-    """The real path, and each link on the way to it with what it says."""
+    """Return the real path, and the target of each link on the way to it."""
     links: dict[str, str] = {}
     real, rest, followed = "", path.split("/")[::-1], 0
     recorder = plan_inputs.recorder.get()
@@ -36,34 +36,38 @@ def follow(path: str) -> tuple[str, dict[str, str]]:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
+    """Return whether a path is, or lies below, one of the folders."""
     return any(within(path, folder) for folder in folders)
 
 
 class AgentGround:
-    """The folders that some profile lets the agent write. Nothing there is believed."""
+    """The folders that some profile lets the agent write. Nothing in them is trusted."""
 
     def __init__(self, settings: Settings) -> None:
         granted = (path for profile in settings.profiles.values() for path in profile.write)
         self._roots = {str(settings.workspace), *map(os.path.realpath, granted)}
 
     def holds(self, path: str) -> bool:
+        """Return whether a real path lies in one of these folders."""
         return within_any(path, self._roots) or (
             os.name == "nt" and any(Path(path).is_relative_to(root) for root in self._roots)
         )
 
     def lies_below(self, folder: str) -> bool:
+        """Return whether one of these folders is, or lies below, the given one."""
         return any(within(root, folder) for root in self._roots)
 
     def planted_link(self, links: Iterable[str]) -> str | None:
-        """The first of these links that the agent could have made."""
+        """Return the first of these links that the agent could have made."""
         return next((link for link in links if self.holds(os.path.dirname(link))), None)
 
     def touches(self, path: str) -> bool:
+        """Return whether the agent can write this path, or redirect a link on the way to it."""
         real, links = (os.path.realpath(path), {}) if os.name == "nt" else follow(path)
         return self.holds(real) or self.planted_link(links) is not None
 
     def find_program(self, name: str) -> str | None:
-        """Look on PATH for a program to run outside any sandbox."""
+        """Find a program on PATH that the agent cannot have replaced, to run outside a sandbox."""
         for folder in filter(os.path.isabs, os.get_exec_path()):
             # Given a bare name, Windows would look in the current folder first.
             found = shutil.which(os.path.join(folder, name + (".exe" if os.name == "nt" else "")))

@@ -1,6 +1,7 @@
-"""How the code that plans a layout tells what it is about to look at. See `cache`.
+"""Lets the code that plans a sandbox declare what it reads from the host.
 
-Unless a plan is being recorded, these do nothing.
+`plan.cache` watches whatever was declared, to learn when the plan is out of date. Unless it is
+recording a plan, these functions do nothing.
 """
 
 from collections.abc import Callable, Hashable
@@ -9,8 +10,10 @@ from typing import Protocol
 
 
 class Recorder(Protocol):
+    """Receives the declarations. `PlanCache` implements it."""
+
     def note_name(self, folder: str, name: str | None) -> None:
-        """A name in a real folder, or with None all of its names."""
+        """Note one name in a real folder, or all of its names if `name` is None."""
 
     def note_path(self, path: str, *, listed: bool) -> None: ...
 
@@ -21,20 +24,20 @@ recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
 def note_path(path: str) -> str:
-    """Call this before asking whether a path exists, what it is, or where it leads."""
+    """Declare a path before checking its existence, type or target. Returns the path."""
     if recording := recorder.get():
         recording.note_path(path, listed=False)
     return path
 
 
 def note_listing(folder: str) -> str:
-    """Call this before listing a folder."""
+    """Declare a folder before listing it. Returns the folder."""
     if recording := recorder.get():
         recording.note_path(folder, listed=True)
     return folder
 
 
 def note_condition(key: Hashable, holds: Callable[[], bool]) -> None:
-    """For what inotify may not tell, such as a file's content. It is asked before every call."""
+    """Declare what inotify cannot watch, such as a file's content. Each call tests it again."""
     if recording := recorder.get():
         recording.note_condition(key, holds)

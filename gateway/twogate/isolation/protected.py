@@ -1,4 +1,4 @@
-"""What the agent may not change, whatever a rule or a profile says."""
+"""Lists the paths that the agent may not change, whatever a rule or a profile says."""
 
 import importlib.util
 import os
@@ -22,7 +22,7 @@ _PACKAGES = ("twogate", "twogate_audit", "twogate_policies")
 
 
 def installed_code() -> list[str]:
-    """The interpreter, the environment and the packages that Twogate runs from."""
+    """Return the interpreter, the environment and the packages that Twogate runs from."""
     specs = (importlib.util.find_spec(name) for name in _PACKAGES)
     folders = [place for spec in specs if spec for place in spec.submodule_search_locations or ()]
     script = [sys.argv[0]] if os.path.basename(sys.argv[0]) == "twogate" else []
@@ -34,6 +34,7 @@ def installed_code() -> list[str]:
 
 
 def is_start_up_file(path: str) -> bool:
+    """Return whether a real path is a file in home that the user's shell or git runs or obeys."""
     folder, name = os.path.split(path)
     return name in _START_UP and folder == os.path.realpath(os.path.expanduser("~"))
 
@@ -46,6 +47,8 @@ def _unconfined_server_code(settings: Settings) -> Iterator[str]:
 
 
 class Protected:
+    """Twogate's config, policies, state and code, the agents' settings, and start-up files."""
+
     def __init__(self, settings: Settings) -> None:
         self._workspace = workspace = str(settings.workspace)
         self.hidden = tuple(map(str, settings.private_folders))
@@ -69,10 +72,10 @@ class Protected:
             *_unconfined_server_code(settings),
         ]
         self.fixed += _links_below(os.path.join(workspace, name) for name in _OF_AGENTS)
-        """Each as it is named, links and all. They need not exist."""
+        """The paths as they are named, with links unresolved. They need not exist."""
 
     def covers(self, path: str) -> bool:
-        """Whether writing this real path would change something protected."""
+        """Return whether writing this real path would change something protected."""
         # An agent that starts in a subfolder obeys the settings there, which can end its hooks.
         inside = path.removeprefix(self._workspace + os.sep)
         if inside != path and not set(_OF_AGENTS).isdisjoint(_fold(inside).split(os.sep)):
@@ -80,12 +83,12 @@ class Protected:
         return (_fold(path) + os.sep).startswith(self._roots())
 
     def lies_below(self, path: str) -> bool:
-        """Whether removing this real path would take something protected with it."""
+        """Return whether removing this real path would take something protected with it."""
         folder = _fold(path).rstrip(os.sep) + os.sep
         return any(root.startswith(folder) and os.path.lexists(root[:-1]) for root in self._roots())
 
     def _roots(self) -> tuple[str, ...]:
-        """Kept for a moment, since one command may write a thousand files."""
+        """Return the real protected paths, cached briefly since a command may write thousands."""
         if time.monotonic() > self._stale_at:
             named = (*self.hidden, *self.fixed, *git.runs_outside(self._workspace))
             self._real = tuple(_fold(os.path.realpath(path)) + os.sep for path in named)
@@ -93,6 +96,7 @@ class Protected:
         return self._real
 
     def is_state(self, path: str) -> bool:
+        """Return whether a real path lies in one of Twogate's private folders."""
         return (_fold(path) + os.sep).startswith(
             tuple(_fold(os.path.realpath(folder)) + os.sep for folder in self.hidden)
         )
@@ -103,7 +107,7 @@ def _fold(path: str) -> str:
 
 
 def _links_below(folders: Iterable[str]) -> list[str]:
-    """A protected folder's links may lead to files that are not in it."""
+    """Return the links in protected folders, since they may lead to files elsewhere."""
     links: list[str] = []
     for folder in folders:
         for parent, subfolders, files in os.walk(folder):

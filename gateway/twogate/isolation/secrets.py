@@ -1,4 +1,4 @@
-"""Which paths are secrets."""
+"""Decides which paths are secrets."""
 
 import fnmatch
 import glob
@@ -53,9 +53,9 @@ class PathPatterns:
 
     def __init__(self, settings: Settings, patterns: Sequence[str], key: str) -> None:
         self.rules: list[tuple[str, bool]] = []
-        """Regular expressions for an absolute path less its first slash, each with its verdict."""
+        """Regular expressions for an absolute path without its first slash, with verdicts."""
         self.places: list[tuple[str, str]] = []
-        """The paths that are known by where they are: a fixed path, and a glob from there."""
+        """For each pattern with a fixed location: its fixed start, and the whole as a glob."""
         self._names: list[str] = []
         self._key = key
         base = settings.file.parent if settings.file else settings.workspace
@@ -86,16 +86,18 @@ class PathPatterns:
                 self.places.append((folder, os.path.join(glob.escape(folder), *rest)))
 
     def covers(self, path: str | Path) -> bool:
+        """Return whether the patterns match an absolute path."""
         relative = PurePath(path).as_posix().lstrip("/")
         return next(
             (secret for rx, secret in reversed(self._compiled) if rx.match(relative)), False
         )
 
     def covers_folder(self, path: str) -> bool:
+        """Return whether the patterns match everything in a folder."""
         return self.covers(f"{path}/-")
 
     def may_lie_in(self, folder: str) -> bool:
-        """Whether a path below this folder could match. A bare name could anywhere."""
+        """Return whether a path below this folder could match. A bare name can match anywhere."""
         here = PurePath(folder)
         return bool(self._names) or any(
             PurePath(fixed).is_relative_to(here) or here.is_relative_to(fixed)
@@ -104,6 +106,8 @@ class PathPatterns:
 
 
 class Secrets(PathPatterns):
+    """The built-in patterns for secret files, followed by the config's `secrets`."""
+
     def __init__(self, settings: Settings) -> None:
         in_home = (f"~/{name}" for name in _IN_HOME)
         super().__init__(settings, (*in_home, *_IN_SYSTEM, *settings.secrets), "secrets")

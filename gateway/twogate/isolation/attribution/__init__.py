@@ -1,1 +1,1 @@
-"""Whether the sandbox is why a call failed, from what the observer saw."""
+"""Decides from the observer's reports whether the sandbox made a call fail."""

@@ -1,4 +1,4 @@
-"""Hidden files that a command tried to copy or pack. In their place it met a device."""
+"""Finds the hidden files that a command tried to copy or pack. It met a device in their place."""
 
 import fnmatch
 import os
@@ -9,7 +9,7 @@ from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.plan.layout import Layout
 
-# These walk a tree by its paths, so their look at each file is seen. That of tar is not.
+# These stat each file by its path, which the observer sees. tar does not.
 _ARCHIVERS = ("zip", "cpio", "pax", "rsync", "7z", "7za", "7zz")
 _LEAVE_OUT = ("--exclude", "-x")
 _TAR_PACKS = ("--create", "--append", "--update")
@@ -25,7 +25,7 @@ def _matches(path: str, pattern: str) -> bool:
 
 
 def _tar_arguments(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Each option with its value. An operand is the value of no option."""
+    """Yield each of tar's options with its value. An operand has the option ""."""
     rest = iter(words)
     for number, word in enumerate(rest):
         if word.startswith("--"):
@@ -64,7 +64,7 @@ def _packed_by_tar(hidden: list[str], argv: list[str], cwd: str) -> Iterator[str
 
 
 def _source_of(copy: str, hidden: list[str], operands: tuple[str, ...]) -> list[str]:
-    """Of the hidden files that the program was given, the one whose path ends most alike."""
+    """Return the hidden operand whose path ends most like that of the copy."""
     given = [path for path in hidden if any(view.within(path, each) for each in operands)]
 
     def likeness(path: str) -> tuple[int, bool, int]:
@@ -75,6 +75,7 @@ def _source_of(copy: str, hidden: list[str], operands: tuple[str, ...]) -> list[
 
 
 def copied(layout: Layout, event: Message, operands: tuple[str, ...]) -> list[str]:
+    """Return the hidden files that this event shows a program copying or packing."""
     operation, path, argv = event["operation"], event["target"], event["argv"]
     if operation in ("pack", "copy"):
         hidden = [each for each in layout.of_kind(view.SECRET) if not layout.mounts[each].is_folder]

@@ -1,4 +1,4 @@
-"""What a failed program's output says went wrong, and whether that is a given block."""
+"""Reads a failed program's output for the files and hosts that it blames."""
 
 import os
 import re
@@ -34,7 +34,7 @@ _SUBJECT = re.compile(
 
 
 def _error_lines(output: str) -> Iterator[str]:
-    """Warnings are not why a program failed, and nor is the code that a traceback quotes."""
+    """Yield the lines that may explain a failure: not warnings, nor a traceback's code."""
     _, crashed, traceback = output.partition(_TRACEBACK)
     for line in (traceback if crashed else output).splitlines():
         if not (crashed and line.startswith(" ")) and not _WARNING.search(line[:_LONGEST_LINE]):
@@ -46,7 +46,7 @@ def _subjects(line: str) -> list[str]:
 
 
 def _holds(folder: str, name: str) -> bool:
-    """As a file, or as a module, which is named without its ending."""
+    """Return whether a folder holds `name`, as a file or as a module named without its ending."""
     if not os.path.isabs(name) and os.path.lexists(os.path.join(folder, name)):
         return True
     try:
@@ -56,6 +56,8 @@ def _holds(folder: str, name: str) -> bool:
 
 
 class ErrorOutput:
+    """The end of a failed program's output, and the errors that it reports."""
+
     def __init__(self, output: str) -> None:
         self.output = output[-_MOST_READ:]
         self.is_silent = not self.output.strip()
@@ -67,7 +69,7 @@ class ErrorOutput:
         self._places: dict[str, set[str]] = {}
         self.has_file_error = bool(refusals)
         self.has_unnamed_file_error = not all(named)
-        """It was refused a file, and does not say which."""
+        """Whether some error about a file does not name the file."""
 
     def mentions(self, text: str) -> bool:
         pattern = rf"(?<![\w.-]){re.escape(text)}(?![\w-])"
@@ -77,7 +79,7 @@ class ErrorOutput:
         return bool(_NO_NETWORK.search(self._text))
 
     def names_refused_file(self, path: str, cwd: str, *, writing: bool) -> bool:
-        """Whether a file that it says it was refused is this one, under any of its names."""
+        """Return whether an error about a file names this path, in any spelling."""
         if cwd not in self._places:
             joined = (os.path.join(cwd, subject) for subject in self._subjects)
             self._places[cwd] = set(map(os.path.realpath, joined))

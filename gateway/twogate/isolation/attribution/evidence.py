@@ -1,4 +1,4 @@
-"""From what the sandbox refused to whether that is why a call failed.
+"""Collects what the sandbox refused during a call, and decides whether that made it fail.
 
 Output can give more weight to a refusal that was seen. It never stands in for one.
 """
@@ -39,13 +39,15 @@ _ABOUT_ENVIRONMENT = re.compile(r"\.env\b|dotenv|environ|getenv|env(ironment)? v
 
 @dataclass(frozen=True)
 class Ending:
+    """How a command ended: its exit status, and the name of the limit that stopped it, if any."""
+
     code: int | None
     """None if the sandbox was lost while the command ran."""
     limit: str | None = None
     ended: tuple[str, ...] = ()
     """Processes that were still running when the command finished."""
     unpublished: Mapping[int, str] = field(default_factory=dict)
-    """The `listen` ports that the host would not give, and why."""
+    """The `listen` ports that could not be published on the host, each with the reason."""
 
 
 def _paths_named(request: str, workspace: str, env: Mapping[str, str]) -> set[str]:
@@ -55,7 +57,7 @@ def _paths_named(request: str, workspace: str, env: Mapping[str, str]) -> set[st
 
 
 def _last_statement(request: str) -> str:
-    """The part of a command line whose exit status is that of the whole."""
+    """Return the part of a command line whose exit status is that of the whole."""
     if _MAY_END_EARLY.search(request):
         return request
     marks = _QUOTED_OR_SEMICOLON.finditer(request.rstrip("; \n"))
@@ -69,7 +71,7 @@ def _size(amount: int) -> str:
 
 
 class Witness:
-    """The refusals of one call."""
+    """Collects the refusals during one call. `uncertain` is set if another call overlapped it."""
 
     def __init__(
         self,
@@ -92,12 +94,12 @@ class Witness:
 
     @cached_property
     def _named_earlier(self) -> set[str]:
-        """By a statement whose failure the command went on from."""
+        """The paths named only before the last statement, whose failure the command survived."""
         last = _last_statement(self._request)
         return self._named - _paths_named(last, self._spec.workspace, self._env)
 
     def record(self, message: Message) -> None:
-        """Take one of the observer's messages."""
+        """Take in one of the observer's messages."""
         if message["type"] == "changes":
             self._writes.record(message)
         elif message["type"] == "exited":
@@ -133,6 +135,7 @@ class Witness:
             self.add(observation)
 
     def add(self, observation: Observation) -> None:
+        """Record a refusal. Of two that are alike, the heavier is kept."""
         key = (observation.block, observation.pid, bool(observation.error))
         earlier = self._observations.get(key)
         room = _MOST_RECORDED * (2 if observation.weight is Weight.STRONG else 1) - len(
@@ -142,12 +145,13 @@ class Witness:
             self._observations[key] = observation
 
     def record_reverted(self, path: str) -> None:
+        """Record that a change to a protected name was reverted."""
         self.add(
             Observation(Blocked("fs_write", path, PROTECTED, "gateway"), Weight.STRONG, errno.EROFS)
         )
 
     def _private_folder(self, path: str, argv: list[str]) -> None:
-        """Programs remake their own folders in /tmp. One that they were sent to is the user's."""
+        """Record a folder made in the private /tmp, if the command meant the host's own."""
         if view.covering(self._spec.layout.kinds, path) != "/tmp" or not os.path.isdir(path):
             return
         asked = min((name for name in self._named if view.within(name, path)), default=None)
@@ -166,7 +170,7 @@ class Witness:
         )
 
     def _asked_for(self, observation: Observation) -> str | None:
-        """The path that the command named, if this is it or a missing folder on the way to it."""
+        """Return the path that the command named, if the refused one is that or a parent of it."""
         path, writing = observation.block.target, observation.block.resource == "fs_write"
         if not observation.error:
             # A shell expands `*` to hidden files too; only what was typed counts for those.
@@ -178,6 +182,7 @@ class Witness:
         return None
 
     def _weigh(self, observation: Observation, output: str, *, failed: bool) -> Observation:
+        """Adjust a refusal's weight by what the command named and what its output says."""
         block = observation.block
         if block.target == ANY_NAME and self._saw_name:
             return replace(observation, weight=Weight.ROUTINE)
@@ -226,24 +231,27 @@ class Witness:
             return True
         return error_output.has_unnamed_file_error and observation.weight is Weight.STRONG
 
+    def _weigh_all(
+        self, output: str, *, failed: bool
+    ) -> tuple[list[Observation], list[Observation]]:
+        """Return the refusals that made the call fail, and all that are worth listing."""
+        if not self._observations:
+            return [], []
+        errors = ErrorOutput(output if failed else "")
+        least = Weight.WEAK if failed else Weight.STRONG
+        weighed = (
+            self._weigh(o, errors.output, failed=failed) for o in self._observations.values()
+        )
+        listed = [each for each in weighed if each.weight >= least]
+        return [each for each in listed if failed and self._is_cause(each, errors)], listed
+
     def judge(self, output: str, *, failed: bool, ending: Ending | None = None) -> Outcome:
-        """The status and the evidence for it. The caller adds the content."""
+        """Return the call's status with the evidence for it. The caller adds the content."""
         profile, ending = self._spec.profile, ending or Ending(0)
         if ending.limit:
             self.add(Observation(self._limit(ending.limit), Weight.STRONG))
         failed = failed or ending.limit is not None
-        if not self._observations and ending.code is not None:
-            observed = profile.isolated and profile.observe
-            isolation = Isolation(profile.name, enforced=profile.isolated, observed=observed)
-            status = Status.TOOL_ERROR if failed else Status.OK
-            return Outcome(status, isolation, notes=self._notes(ending, []))
-        error_output = ErrorOutput(output if failed and self._observations else "")
-        output = error_output.output
-        weighed = [self._weigh(each, output, failed=failed) for each in self._observations.values()]
-        listed = [
-            each for each in weighed if each.weight >= (Weight.WEAK if failed else Weight.STRONG)
-        ]
-        causes = [each for each in listed if failed and self._is_cause(each, error_output)]
+        causes, listed = self._weigh_all(output, failed=failed)
         status = Status.SANDBOX_DENIED if causes else Status.TOOL_ERROR if failed else Status.OK
         if ending.code is None:
             status = Status.UNRESOLVED
@@ -278,7 +286,7 @@ class Witness:
 
 
 def _distinct(blocks: list[Blocked]) -> list[Blocked]:
-    """A look at a path that the command also failed to write says nothing more."""
+    """Drop repeats, and reads of a path that the command also failed to write."""
     written = {block.target for block in blocks if block.resource == "fs_write"}
     return [
         block

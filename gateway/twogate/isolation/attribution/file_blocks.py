@@ -1,9 +1,10 @@
-"""Whether something that the observer reported was the profile's doing.
+"""Decides whether a file operation that the observer reported was blocked by the profile.
 
 It was if it failed, the layout explains why, and it would have worked on the host.
 """
 
 import errno
+import fnmatch
 import os
 import re
 from dataclasses import dataclass, replace
@@ -11,12 +12,11 @@ from enum import IntEnum
 
 from twogate.config.settings import Profile
 from twogate.isolation.attribution.copies import copied
-from twogate.isolation.attribution.remedies import circumstance, holds_fixed
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.paths import within_any
 from twogate.isolation.plan.layout import Layout
-from twogate.model import Blocked, Resource
+from twogate.model import Blocked, Circumstance, Resource
 
 PROTECTED = "protected"
 
@@ -43,8 +43,10 @@ _UNPACKS = re.compile(r"^ [a-zA-Z]*x| -[a-zA-Z]*x| --extract")
 
 
 class Weight(IntEnum):
+    """How much a refusal says about why a call failed."""
+
     ROUTINE = 0
-    """Programs try this all the time, and shrug."""
+    """Programs try this all the time, and carry on when it fails."""
     WEAK = 1
     """Worth a mention if the call failed, but not the blame."""
     QUIET = 2
@@ -54,6 +56,8 @@ class Weight(IntEnum):
 
 @dataclass(frozen=True)
 class SandboxSpec:
+    """What a sandbox was built from. `state` is the real path of the state folder."""
+
     profile: Profile
     layout: Layout
     workspace: str
@@ -62,6 +66,8 @@ class SandboxSpec:
 
 @dataclass(frozen=True)
 class Observation:
+    """One operation that the sandbox refused, or that met a stand-in for the host's file."""
+
     block: Blocked
     weight: Weight
     error: int = 0
@@ -71,7 +77,7 @@ class Observation:
     operands: tuple[str, ...] = ()
     """The arguments of the process, as paths."""
     indirect: bool = False
-    """The process was after another path, so that is the one it will complain of."""
+    """The process asked for another path, so its error message will name that one."""
 
 
 def _could_change(operation: str, path: str) -> bool:
@@ -100,7 +106,7 @@ def _means_to_change(argv: list[str], operands: tuple[str, ...], path: str) -> b
 
 
 def _is_dotted(path: str) -> bool:
-    """Whether it is among the settings and state that programs keep in home."""
+    """Return whether a path is among the dotfiles that programs keep in home."""
     return path.startswith(os.path.realpath(os.path.expanduser("~")).rstrip("/") + "/.")
 
 
@@ -163,12 +169,13 @@ def _rule(spec: SandboxSpec, resource: Resource, path: str) -> str:
         return PROTECTED
     if resource == "fs_read":
         return "read"
-    if layout.kinds.get(path) == view.WRITE and not holds_fixed(layout, path):
+    if layout.kinds.get(path) == view.WRITE and not _holds_fixed(layout, path):
         return "write"
     return PROTECTED if layout.kind_at(path) in (view.PROTECTED, *view.WRITABLE) else "write"
 
 
 def file_observations(spec: SandboxSpec, event: Message) -> list[Observation]:
+    """Return the blocks that one of the observer's file events shows."""
     error, pid, cwd = event["error"], event["pid"], event["cwd"]
     words = (word.rpartition("=")[2] for word in event["argv"][1:])
     operands = tuple(os.path.normpath(os.path.join(cwd, word)) for word in words if word)
@@ -202,7 +209,44 @@ def _file_observation(
     else:
         return None
     block = Blocked(resource, path, _rule(spec, resource, path))
-    block = replace(block, circumstance=circumstance(spec.layout, block, operation))
+    block = replace(block, circumstance=_circumstance(spec.layout, block, operation))
     return Observation(
         block, weight, error, event["pid"], cwd, operands, indirect=operation == "run"
     )
+
+
+def _holds_fixed(layout: Layout, folder: str) -> bool:
+    """Return whether something at or below a folder is protected under every profile."""
+    fixed = (*layout.guarded, *layout.of_kind(view.PROTECTED, view.PINNED))
+    return any(view.within(path, folder) for path in fixed)
+
+
+def _is_installed(program: str) -> bool:
+    folder = os.path.dirname(program)
+    prefix, home = os.path.dirname(folder), os.path.realpath(os.path.expanduser("~"))
+    # Nobody should be advised to open all of home for one program.
+    is_wide = view.within(home, prefix) or prefix == f"{home}/.local"
+    return os.path.basename(folder) == "bin" and os.path.isdir(f"{prefix}/lib") and not is_wide
+
+
+def _circumstance(layout: Layout, block: Blocked, operation: str) -> Circumstance | None:
+    """Return the special case, if any, in which granting the path is not the whole remedy."""
+    path = block.target
+    kind = layout.kind_at(path)
+    if block.rule == PROTECTED:
+        return "holding" if layout.kinds.get(path) == view.PINNED else None
+    for key, named in layout.unavailable:
+        if key in (block.rule, "write"):
+            if view.within(path, named):
+                return "absent"
+            if fnmatch.fnmatchcase(path, named) or fnmatch.fnmatchcase(path, f"{named}/*"):
+                return "pattern"
+    if block.rule == "read":
+        return "installed" if operation == "run" and _is_installed(path) else None
+    in_open_folder = layout.kind_at(os.path.dirname(path)) in view.WRITABLE
+    if kind == view.SECRET and (in_open_folder or operation != "remove"):
+        return "secret" if path in layout.mounts else None
+    if kind == view.WRITE or (operation == "remove" and not in_open_folder):
+        return "entry"
+    is_new_file = operation in ("write", "create") and not os.path.lexists(path)
+    return "new" if is_new_file and not within_any(path, layout.of_kind(view.SECRET)) else None

@@ -1,4 +1,4 @@
-"""Whether a failed connection or look-up was the profile's doing."""
+"""Decides whether a failed connection or name look-up was blocked by the profile."""
 
 import errno
 import os
@@ -46,6 +46,7 @@ def endpoint_of(event: Message) -> tuple[egress.Address, int]:
 
 
 def network_observation(spec: SandboxSpec, event: Message) -> Observation | None:
+    """Return the block that one of the observer's network events shows, if any."""
     operation, target, error = event["operation"], event["target"], event["error"]
     rule, weight = "network", Weight.STRONG
     if operation == "resolve":

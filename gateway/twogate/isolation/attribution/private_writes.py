@@ -1,4 +1,4 @@
-"""Writes that worked, in a folder that is not the host's. They must not pass for ones that are."""
+"""Reports writes to a sandbox's private folders, which the user will not find on the host."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ def _listed(paths: list[str]) -> str:
 
 
 class PrivateWrites:
-    """Programs keep scratch files there all the time. Only what the command sent there is told."""
+    """Collects the private paths that a command wrote on purpose, ignoring scratch files."""
 
     def __init__(self, layout: Layout, named: Callable[[], Collection[str]]) -> None:
         self._layout, self._named = layout, named
@@ -27,7 +27,7 @@ class PrivateWrites:
         self._leaving: set[int] = set()
 
     def record_failure(self, event: Message) -> None:
-        """A move between mounts starts as a rename that fails, for its source and its target."""
+        """Detect a move into a private folder, which begins as a rename that fails with EXDEV."""
         if event["error"] != errno.EXDEV:
             return
         kind, pid = self._layout.kind_at(event["target"]), event["pid"]
@@ -39,6 +39,7 @@ class PrivateWrites:
                 self._moved[event["target"]] = None
 
     def record(self, event: Message) -> None:
+        """Record a successful write, if the command named the path or copied to it."""
         path, argv = event["target"], event["argv"]
         if path in self._named():
             self.add(path)
@@ -58,6 +59,7 @@ class PrivateWrites:
         return [path for path, at in places if at and os.path.lexists(os.path.join(at[0], *at[1]))]
 
     def notes(self) -> list[str]:
+        """Return the notes for the reply, about the paths that still exist."""
         moved = self._remaining(self._moved)
         written = self._remaining(self._written | self._moved)
         # A file that the command named says more than the folders that were made for it.

@@ -1,4 +1,4 @@
-"""What the observer saw one command change. Snapshots find the changes; this says whose they were.
+"""Tracks what the observer saw one command change, so that snapshots can tell who changed what.
 
 An editor may save a file at any moment, so each file is compared with how the command left it.
 """
@@ -19,7 +19,7 @@ _OPENING = ("write", "overwrite")
 _MOST_NAMES = 250_000
 
 collected: ContextVar[list["Writes"] | None] = ContextVar("collected", default=None)
-"""The commands of the call that this task runs, and of its handlers, add themselves here."""
+"""The list to which each command of this task's call, or of its handlers, adds its `Writes`."""
 
 
 class Destroyed(NamedTuple):
@@ -29,7 +29,7 @@ class Destroyed(NamedTuple):
     status: FileStatus
     digest: str
     pid: int | None
-    """Who removed it. None if it was overwritten."""
+    """The process that removed it, or None if it was overwritten."""
 
 
 @dataclass
@@ -54,12 +54,15 @@ def note_open_files(inodes: set[int], message: Message) -> None:
 
 
 class Writes:
+    """The files that one command changed. Unless `is_complete`, it proves nothing."""
+
     def __init__(self, open_files: Iterable[int], *, observed: bool) -> None:
         calls = collected.get()
         self.is_complete, self.since = observed and calls is not None, time.time_ns()
         self.destroyed: list[Destroyed] = []
         self.inputs: set[str] = set()
-        """The files that its command line reads, which the caller adds. The observer tells none."""
+        """The files that the command line reads. The caller sets them, as reads are not reported.
+        """
         self._open = set(open_files)
         self._files = {inode: _File(None) for inode in self._open}
         self._names: dict[str, bool] = {}
@@ -73,6 +76,7 @@ class Writes:
             calls.append(self)
 
     def record(self, message: Message) -> None:
+        """Take in one of the observer's batches of changes."""
         self.is_complete &= len(self._names) < _MOST_NAMES
         for event in message["events"] if self.is_complete else ():
             if "names" in event:
@@ -87,7 +91,7 @@ class Writes:
                     self._files[inode].is_shared = True
 
     def changed_by(self, path: str, now: FileStatus | None) -> str | None:
-        """None if the command alone changed this path, `SHARED` if it and someone else did."""
+        """Return None if only the command changed a path, `OTHER` if it did not, else `SHARED`."""
         is_moved = covering(self._moved_folders, path) is not None
         is_touched = is_moved or path in self._names
         if now is None:
@@ -100,14 +104,14 @@ class Writes:
         return OTHER if not is_touched else None if is_own and path not in self._shared else SHARED
 
     def origins(self, path: str, now: FileStatus) -> frozenset[str]:
-        """Where the content that the command moved or linked to this path came from."""
+        """Return the earlier paths of the content that the command moved or linked to this path."""
         file = self._files.get(now.inode)
         if path not in self._placed and covering(self._moved_folders, path) is None:
             return frozenset()
         return file.origins if file else frozenset([self._origin(path)])
 
     def created_files(self) -> Iterator[str]:
-        """The paths of the files that the command alone made from nothing."""
+        """Yield the paths of the new files that only the command wrote."""
         for path in filter(self._names.get, self._names):
             if not (now := status_of(path)) or not (file := self._files.get(now.inode)):
                 continue
@@ -115,6 +119,7 @@ class Writes:
                 yield path
 
     def writer(self, now: FileStatus) -> int | None:
+        """Return the process that last opened this file for writing."""
         return file.writer if (file := self._files.get(now.inode)) else None
 
     def _record_change(self, message: Message) -> None:
@@ -153,7 +158,7 @@ class Writes:
                 file.is_shared |= bool(replaced and replaced.is_shared)
 
     def _note_existing(self, path: str, found: FileStatus, *, raced: bool) -> None:
-        """If the command's own threads raced for the file, `found` may show the work of either."""
+        """Note a file's state before a change. If threads raced for it, that proves nothing."""
         is_shared = not raced and self._is_changed_by_another(found)
         if found.inode not in self._files:
             self._files[found.inode] = _File(_stamp(found), frozenset([self._origin(path)]))

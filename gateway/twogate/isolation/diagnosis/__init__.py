@@ -1,1 +1,1 @@
-"""Why a machine cannot isolate, and what would mend it."""
+"""Explains why a machine cannot isolate, and how to fix it. `twogate doctor` uses this."""

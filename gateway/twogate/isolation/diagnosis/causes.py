@@ -1,13 +1,12 @@
-"""Why a machine cannot isolate or observe, and what mends it. A function of facts, with no I/O."""
+"""Turns facts about a machine into a cause and a remedy. It does no I/O."""
 
 import re
 import shlex
 from dataclasses import dataclass
 
-from twogate.isolation.diagnosis.apparmor import PROFILE
 from twogate.isolation.diagnosis.facts import Facts
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
-from twogate.isolation.support import WITHOUT_ISOLATION
+from twogate.isolation.isolator import WITHOUT_ISOLATION
 
 _WITHOUT_ISOLATION = f"To go without isolation, {WITHOUT_ISOLATION}."
 _WITHOUT_OBSERVER = (
@@ -24,17 +23,43 @@ _CONTAINER_FLAGS = (
 # gVisor gives this date for its kernel, whatever the host runs.
 _GVISOR_BUILD = "Sun Jan 10 15:06:54 PST 2016"
 _APPARMOR_FILE = "/etc/apparmor.d/twogate-bwrap"
+# The same text as deploy/apparmor/twogate-bwrap, which an installed wheel does not have.
+APPARMOR_PROFILE = """\
+# Lets bubblewrap build a sandbox where AppArmor restricts user namespaces.
+# What it starts gets no capability, so the restriction holds for all else.
+abi <abi/4.0>,
+
+# A later profile of this name replaces it. Under two names, neither would attach.
+profile bwrap /usr/bin/bwrap flags=(attach_disconnected, mediate_deleted) {
+  userns, capability, mount, umount, pivot_root,
+  network, unix, dbus, mqueue, io_uring, ptrace, signal,
+  /{,**} rwlkm,
+  # After no_new_privs, a process can only add a profile to the one it has.
+  /** px -> bwrap//&twogate-sandboxed,
+}
+
+profile twogate-sandboxed flags=(attach_disconnected, mediate_deleted) {
+  deny capability,
+  network, unix, dbus, mqueue, io_uring,
+  # The observer traces and ends the other processes in its sandbox.
+  ptrace, signal,
+  /{,**} rwlkm,
+  /** ix,
+}
+"""
 
 
 @dataclass(frozen=True)
 class Cause:
+    """A reason why isolation fails, under the name by which docs/doctor.md lists it."""
+
     name: str
     explanation: str
     remedy: str
 
 
 def why_no_bwrap(facts: Facts) -> Cause | None:
-    """What rules out a sandbox before one is tried."""
+    """Return what rules out a sandbox before one is tried, if anything does."""
     if facts.system != "linux" or facts.machine not in AUDIT_ARCH:
         system = {"darwin": "macOS", "win32": "Windows"}.get(facts.system, facts.system)
         return Cause(
@@ -55,7 +80,7 @@ def why_no_bwrap(facts: Facts) -> Cause | None:
 
 
 def why_no_sandbox(facts: Facts) -> Cause | None:
-    """A setting is blamed only if bubblewrap was refused: an exception to it may be in place."""
+    """Return why bubblewrap failed, or None if it worked, whatever the settings suggest."""
     if facts.refusal is None:
         return None
     return (
@@ -71,7 +96,7 @@ def why_no_sandbox(facts: Facts) -> Cause | None:
 
 
 def why_no_observer(facts: Facts) -> Cause:
-    """For a sandbox that works only while it is not observed."""
+    """Return why a sandbox works only without its observer."""
     if emulated := _emulated_kernel(facts):
         return emulated
     if facts.traced:
@@ -159,7 +184,7 @@ def _apparmor_remedy(bwrap: str) -> str:
     )
     return (
         f"{first}Install this profile:\n"
-        f"  echo {shlex.quote(PROFILE.strip())} | sudo tee {_APPARMOR_FILE} >/dev/null\n"
+        f"  echo {shlex.quote(APPARMOR_PROFILE.strip())} | sudo tee {_APPARMOR_FILE} >/dev/null\n"
         f"  sudo apparmor_parser --replace {_APPARMOR_FILE}"
     )
 

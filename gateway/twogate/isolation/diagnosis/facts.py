@@ -1,4 +1,4 @@
-"""What this machine says about itself, for the diagnosis."""
+"""Gathers the facts about this machine that the diagnosis needs."""
 
 import os
 import platform
@@ -16,7 +16,7 @@ _EMPTY_IN_PROC = ("/proc/sys/fs/binfmt_misc", "/proc/fs/nfsd", "/proc/xen", "/pr
 
 @dataclass(frozen=True)
 class Facts:
-    """The defaults describe a machine on which all is well."""
+    """What bears on whether a machine can isolate. The defaults describe one that can."""
 
     system: str = "linux"
     machine: str = "x86_64"
@@ -39,6 +39,7 @@ class Facts:
 
 
 def gather(ground: AgentGround) -> Facts:
+    """Read this machine's settings, and try the simplest sandbox."""
     facts = Facts(sys.platform, platform.machine(), platform.release(), platform.version())
     if sys.platform != "linux":
         return replace(facts, bwrap=None)
@@ -60,16 +61,6 @@ def gather(ground: AgentGround) -> Facts:
         apparmor_restricts=_setting("kernel/apparmor_restrict_unprivileged_userns"),
         ptrace_scope=_setting("kernel/yama/ptrace_scope"),
     )
-
-
-def landlock_abi() -> int:
-    """0 without Landlock. Call this only where there is a sandbox."""
-    from twogate.isolation.inside import kernel
-
-    try:
-        return kernel.syscall("landlock_create_ruleset", 0, 0, 1)
-    except OSError:
-        return 0
 
 
 def _read(path: str) -> str:
@@ -95,7 +86,7 @@ def _proc_is_masked() -> bool:
 
 
 def _refusal(bwrap: str) -> str | None:
-    """With no profile involved, a failure here is the machine's."""
+    """Return bubblewrap's error for the simplest sandbox, which no profile can have caused."""
     mounts = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
     argv = [
         bwrap,

@@ -15,7 +15,7 @@ _SCRIPT = 'echo started; echo escaped > "$0"'
 
 
 async def trial(settings: Settings, *, observe: bool) -> str | None:
-    """What went wrong, if anything did."""
+    """Run a command in a real sandbox. Return what went wrong, or None."""
     try:
         with tempfile.TemporaryDirectory(prefix="twogate-doctor-") as scratch:
             target = Path(scratch).resolve() / "outside"

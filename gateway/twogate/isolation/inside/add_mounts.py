@@ -1,4 +1,4 @@
-"""Adds restrictions to a sandbox that is already running.
+"""Adds mounts to a sandbox that is already running.
 
 Unlike its neighbours, this program is started outside. It joins the sandbox's namespaces as
 their owner, so that nothing inside ever needs a capability.
@@ -23,7 +23,7 @@ _KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[int]:
-    """One name at a time, following no link: the sandbox's command may be racing us."""
+    """Open a path one name at a time, following no link, since a command may be racing us."""
     at = os.open("/", os.O_PATH)
     try:
         for name in filter(None, path.split("/")):

@@ -10,7 +10,7 @@ import select
 import stat
 from collections.abc import Callable
 
-from . import inotify, kernel
+from . import inotify
 from .channel import Channel, Message
 from .file_status import FileStatus, status_of
 
@@ -22,7 +22,7 @@ _REMOVING = ("remove", "create", "overwrite")
 
 
 class Changes:
-    """A write itself makes no stop, so inotify tells when a file is closed again.
+    """Sends the gateway each change. Writes are not traced, so inotify reports a file's close.
 
     A file that is closed more often than commands opened it was written by someone else too.
     """
@@ -41,15 +41,15 @@ class Changes:
         self._digests = 0
         self._waiting: list[Message] = []
         self.at_once = False
-        """Otherwise events go in batches, since each message wakes the gateway."""
+        """Whether to send each event at once. Batches wake the gateway less often."""
 
     def send(self, message: Message) -> None:
-        """Two threads share the channel."""
+        """Send a message under the lock, since two threads share the channel."""
         with self._lock:
             self._channel.send(message)
 
     def begin(self, pid: int, names: list[tuple[str, str]]) -> Callable[[int], None]:
-        """Takes each operation with its real path. Gives what to call with the result."""
+        """Note a call's operations and real paths. Return a function to call with its result."""
         paths = {path for _, path in names}
         with self._lock:
             self._read_notices()
@@ -84,7 +84,7 @@ class Changes:
         return ended
 
     def poll(self) -> None:
-        """The thread that checks the limits calls this, and must never wait for the gateway."""
+        """Send waiting events unless that would block. The thread that checks limits calls it."""
         if (self._watched or self._waiting) and self._lock.acquire(False):
             try:
                 if select.select((), [self._channel.connection], (), 0)[1]:
@@ -94,7 +94,7 @@ class Changes:
                 self._lock.release()
 
     def finish(self) -> None:
-        """None of the command's processes is left."""
+        """Send the last events, once none of the command's processes is left."""
         with self._lock:
             self._read_notices()
             self._flush()
@@ -111,7 +111,7 @@ class Changes:
         return bool(rivals)
 
     def _digest(self, path: str, found: FileStatus) -> str:
-        """Of a file that is about to go, so that a copy of it can be known as the last one."""
+        """Hash a file that is about to be destroyed, so that undo can recognise its last copy."""
         is_due = stat.S_ISREG(found.mode) and found.inode not in self._written
         if not is_due or self._digests >= _MOST_DIGESTS or not 0 < found.size <= _LARGEST_DIGESTED:
             return ""
@@ -127,9 +127,8 @@ class Changes:
         with self._lock, contextlib.suppress(OSError):
             if self._inotify is None:
                 self._inotify = inotify.create()
-            mask = _CLOSE_WRITE | _OPEN
-            watch = kernel.libc.inotify_add_watch(self._inotify, opened.encode(), mask)
-            self._watched[kernel.checked(watch)] = path, inode
+            watch = inotify.watch(self._inotify, opened, _CLOSE_WRITE | _OPEN)
+            self._watched[watch] = path, inode
             self._opens[watch] = self._opens.get(watch, 0) + 1
             if len(self._watched) > _MOST_WATCHED:
                 self._forget(next((w for w, count in self._opens.items() if not count), watch))

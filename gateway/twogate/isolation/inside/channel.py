@@ -13,6 +13,8 @@ _LONGEST = 8 << 20
 
 
 class Channel:
+    """One end of a socket that carries a JSON object on each line."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._partial = b""
@@ -26,11 +28,11 @@ class Channel:
             self.connection.sendall(line[sent:])
 
     def has_message(self) -> bool:
-        """Whether one has been read from the socket, and not yet received."""
+        """Return whether a message has been read from the socket and not yet received."""
         return bool(self._lines)
 
     def receive(self, *, wait: bool = True) -> Message:
-        """The next message. Raises EOFError, or BlockingIOError if told not to wait."""
+        """Return the next message. Raises EOFError, or BlockingIOError if told not to wait."""
         while not self._lines:
             self._fill(0 if wait else socket.MSG_DONTWAIT)
         message: Message = json.loads(self._lines.popleft())

@@ -1,4 +1,4 @@
-"""One command in the sandbox, from its start until none of its processes is left."""
+"""Runs a command in the sandbox, and enforces its limits until none of its processes is left."""
 
 import contextlib
 import errno
@@ -10,7 +10,7 @@ import termios
 import time
 from typing import NoReturn
 
-from . import inotify, kernel, processes
+from . import kernel, processes
 from .changes import Changes
 from .channel import Channel, Message
 from .filters import Seccomp
@@ -23,27 +23,13 @@ _THREADS_PER_PROCESS = 16
 _GRACE = 0.1
 
 
-def _watch_folders(paths: list[str]) -> int | None:
-    try:
-        notices = inotify.create()
-    except OSError:
-        return None
-    try:
-        for folder in {os.path.dirname(path) for path in paths}:
-            inotify.watch(notices, folder)
-    except OSError:
-        os.close(notices)
-        return None
-    return notices
-
-
 class CommandRunner:
     """Runs a sandbox's commands, one at a time."""
 
     def __init__(self, channel: Channel, setup: Message) -> None:
         self._channel = channel
         self._seccomp = Seccomp(observe=setup["observe"])
-        self.guard = Guard(setup["guarded"], _watch_folders(setup["guarded"]))
+        self.guard = Guard(setup["guarded"], watch=True)
         self._tracer, self._changes = None, Changes(channel)
         if setup["observe"]:
             self._tracer = Tracer(setup, self.guard, self._changes, self._count_tasks)
@@ -54,6 +40,7 @@ class CommandRunner:
         self._ended: list[list[str]] = []
 
     def run(self, request: Message) -> None:
+        """Run one command, and tell the gateway how it ended."""
         self._limits, self._limit_hit, self._ended = request["limits"], None, []
         self._deadline = time.monotonic() + (self._limits["time"] or float("inf"))
         self._sweep_at = float("inf")
@@ -83,6 +70,7 @@ class CommandRunner:
         return pid
 
     def _exec(self, request: Message, hold: int) -> NoReturn:
+        """In the forked child, apply the limits and filters and execute the command."""
         argv = request["argv"]
         try:
             for number, descriptor in enumerate(request["fds"]):

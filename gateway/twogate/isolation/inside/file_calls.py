@@ -1,4 +1,4 @@
-"""Which file calls are worth reporting, and which must be refused."""
+"""Decides which system calls on files are reported, and which are refused."""
 
 import errno
 import os
@@ -67,7 +67,7 @@ def _resolve_parent(path: str) -> str:
 
 
 def _resolve_for(pid: int, operation: str, path: str) -> str:
-    """What a change will land on. Some paths lead elsewhere for each process."""
+    """Return the real path that a change will affect. Some paths differ for each process."""
     for name, meaning in _OWN_PATHS.items() if path.startswith(("/proc/", "/dev/")) else ():
         if path.startswith(name):
             path = f"/proc/{pid}/{meaning}{path[len(name) :]}"
@@ -83,6 +83,12 @@ def _resolve_for(pid: int, operation: str, path: str) -> str:
 
 
 class FileCalls:
+    """Inspects the file calls of traced threads.
+
+    It reports a "read" or "list" for an open, a "look" for a stat that follows links, a "glance"
+    for one that does not, a "run" for a missing interpreter, and the changes in `syscalls.CHANGES`.
+    """
+
     def __init__(
         self, kinds: Mapping[str, str], guard: Guard, report: Report, changes: Changes
     ) -> None:
@@ -99,7 +105,7 @@ class FileCalls:
         self._stand_ins = {os.stat(path).st_dev for path in ("/", *empty) if os.path.isdir(path)}
 
     def enter(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
-        """Look at a call before it is made. Most need no second stop."""
+        """Inspect a call before it is made. Return what to do with its result, if that matters."""
         if name in LOOKUPS:
             path = _path(pid, arguments, LOOKUPS[name])
             if name == "execve":
@@ -176,7 +182,7 @@ class FileCalls:
         return after
 
     def _is_mask(self, path: str, found: os.stat_result) -> bool:
-        """A hidden file is the null device, which tree walks and .env loaders pass over."""
+        """Return whether this is a hidden file, which appears as the null device."""
         return (
             found.st_rdev == self._null
             and stat.S_ISCHR(found.st_mode)
@@ -185,7 +191,7 @@ class FileCalls:
         )
 
     def _change(self, pid: int, changed: list[tuple[str, str]], how: str = "") -> AfterCall | None:
-        """`how` says more exactly what an open does to its file."""
+        """Inspect a call that changes paths. `how` says what an open does to its file."""
         for operation, path in changed:
             if os.path.basename(path.rstrip("/")) in self._guard.names:
                 real = _resolve_parent(path)
@@ -210,7 +216,7 @@ class FileCalls:
         return after
 
     def _is_more_bytecode(self, pid: int, path: str) -> bool:
-        """Python tries to cache each module that it imports. One refusal tells the story."""
+        """Return whether this repeats a refused write of bytecode, which is reported only once."""
         if "/__pycache__" not in path or view.kind_at(self._kinds, path) != view.READ:
             return False
         earlier, self._caching = self._caching, pid

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 
 class FileStatus(NamedTuple):
+    """The fields of `stat` that identify a file and its version. Times are in nanoseconds."""
+
     inode: int
-    """Its number includes its device's."""
+    """The device and the inode, in one number."""
     mode: int
     links: int
     size: int
@@ -16,7 +18,7 @@ class FileStatus(NamedTuple):
 
 
 def status_of(path: str) -> FileStatus | None:
-    """Of a link itself, and not of its target."""
+    """Return a path's status without following a link, or None if it cannot be read."""
     try:
         found = os.lstat(path)
     except OSError:

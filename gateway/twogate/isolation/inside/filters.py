@@ -69,6 +69,8 @@ def _traces() -> dict[str, _Code]:
 
 
 class Seccomp:
+    """A compiled filter that refuses dangerous calls and, if observing, stops those of interest."""
+
     def __init__(self, *, observe: bool) -> None:
         code = [
             (_LOAD, 0, 0, 4),
@@ -97,11 +99,7 @@ _ABI_ABSTRACT_UNIX, _ABI_RESOLVE_UNIX = 6, 9
 
 def fence_unix_sockets(granted: Iterable[str]) -> None:
     """Refuse connections to sockets that were made outside, as far as this kernel can."""
-    try:
-        abi = kernel.syscall("landlock_create_ruleset", 0, 0, 1)
-    except OSError:
-        return
-    if abi < _ABI_ABSTRACT_UNIX:
+    if (abi := kernel.landlock_abi()) < _ABI_ABSTRACT_UNIX:
         return
     # Handling any file right also forbids moves between folders, unless those are granted.
     handled = _REFER | _RESOLVE_UNIX if abi >= _ABI_RESOLVE_UNIX else 0

@@ -1,13 +1,14 @@
-"""Protected names that no mount can cover: those that are absent, and links.
+"""Guards the protected names that no mount can cover: those that are absent, and links.
 
 Mounting over an absent name would leave a stray file in the user's project. So the tracer
 refuses a call that names one, and because a second thread could change the name after it was
 read, it also checks the names when the call returns, and puts back what was changed.
 """
 
+import contextlib
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from . import inotify
 
@@ -15,7 +16,7 @@ ABSENT, OTHER = "", "\0"
 
 
 def state_of(path: str) -> str:
-    """A link's target, ABSENT or OTHER."""
+    """Return a link's target, or else ABSENT or OTHER."""
     try:
         return os.readlink(path)
     except FileNotFoundError:
@@ -37,31 +38,37 @@ def put_back(path: str, state: str) -> None:
 
 
 class Guard:
-    def __init__(self, paths: Iterable[str], notices: int | None = None) -> None:
-        """`notices` is an inotify descriptor on the names' folders, which spares most checks."""
+    """Remembers the state of each guarded name, and detects changes to it."""
+
+    def __init__(self, paths: Collection[str], *, watch: bool = False) -> None:
+        """With `watch`, inotify watches the names' folders, which spares most checks."""
+        self._notices: int | None = None
+        self._watched: dict[int, list[str]] = {}
+        # Watch first, so that no change after the names are read is missed.
+        if watch:
+            self._watch_folders(paths)
         self.states = {path: state_of(path) for path in paths}
         self.names = {os.path.basename(path) for path in self.states}
-        self._notices = notices
-        self._watched: dict[int, list[str]] = {}
-        if notices is None:
-            return
-        try:
-            # Watching a folder again gives the number by which its notices are known.
-            for path in self.states:
+
+    def _watch_folders(self, paths: Iterable[str]) -> None:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+            notices = inotify.create()
+            on_failure.callback(os.close, notices)
+            for path in paths:
                 watch = inotify.watch(notices, os.path.dirname(path))
                 self._watched.setdefault(watch, []).append(path)
-        except OSError:
-            self._notices = None
+            on_failure.pop_all()
+            self._notices = notices
 
     def add(self, paths: Iterable[str]) -> None:
-        """Safe from another thread: nothing that a reader holds is changed in place."""
+        """Guard more names. Another thread may call this, since it changes nothing in place."""
         if added := {path: state_of(path) for path in paths}:
             self._notices = None
             self.states = self.states | added
             self.names = self.names | {os.path.basename(path) for path in added}
 
     def changes(self) -> dict[str, str]:
-        """The names that differ from when they were last accepted, with their earlier state."""
+        """Return the names that changed since they were accepted, with their earlier state."""
         paths: Iterable[str] = self.states
         if (notices := self._notices) is not None:
             notified = {watch for watch, _, _ in inotify.events(notices)}
@@ -71,6 +78,6 @@ class Guard:
         return {path: self.states[path] for path in paths if state_of(path) != self.states[path]}
 
     def accept(self) -> None:
-        """Take the names as they are: whatever changed, no command did it."""
+        """Accept the names' present state. Call this only when no command can have changed them."""
         for path in self.changes():
             self.states[path] = state_of(path)

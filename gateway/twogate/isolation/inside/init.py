@@ -1,4 +1,4 @@
-"""Process 1. When it exits, the kernel ends every other process in the sandbox."""
+"""The observer's entry point. When it exits, the kernel ends every other process in the sandbox."""
 
 import _thread
 import json
@@ -15,13 +15,12 @@ from .channel import Channel, Message
 from .commands import CommandRunner
 from .filters import fence_unix_sockets
 from .processes import mount_points
-from .service import serve
 
 _POLL_EVERY = 0.025
 
 
 def _check_mounts(setup: Message) -> None:
-    """Another call may have swapped a path for a link while bubblewrap was mounting it."""
+    """Exit unless each mount is the planned one: another call may have swapped in a link."""
     points = mount_points("self")
     for path, kind in setup["kinds"].items():
         if kind == view.OWN:
@@ -33,7 +32,7 @@ def _check_mounts(setup: Message) -> None:
 
 
 def _check_tracing() -> None:
-    """Better to say so now than to lose the first command."""
+    """Exit now if ptrace is forbidden, rather than lose the first command."""
     if (child := os.fork()) == 0:
         signal.pause()
     try:
@@ -64,6 +63,40 @@ def _poll(runner: CommandRunner) -> None:
         runner.poll()
 
 
+def _family(request: Message) -> int:
+    return socket.AF_INET6 if ":" in request["host"] else socket.AF_INET
+
+
+def _handle(request: Message, runner: CommandRunner) -> list[int]:
+    match request["type"]:
+        case "listen":
+            address = (request["host"], request["port"])
+            return [socket.create_server(address, family=_family(request), backlog=512).detach()]
+        case "socket":
+            return [socket.socket(_family(request)).detach()]
+        case "terminal":
+            return list(os.openpty())
+        case "signal" if leader := runner.leader:
+            os.killpg(leader, request["number"])
+        case "guard":
+            runner.guard.add(request["paths"])
+    return []
+
+
+def _serve(channel: Channel, runner: CommandRunner) -> None:
+    """Answer the requests that the gateway makes while a command runs, mostly for descriptors."""
+    while True:
+        request = channel.receive()
+        try:
+            made = _handle(request, runner)
+        except OSError as error:
+            channel.send({"error": error.errno})
+            continue
+        channel.send({"error": 0}, made)
+        for descriptor in made:
+            os.close(descriptor)
+
+
 def _inherit(descriptor: str) -> Channel:
     connection = socket.socket(fileno=int(descriptor))
     connection.set_inheritable(False)
@@ -71,6 +104,7 @@ def _inherit(descriptor: str) -> Channel:
 
 
 def main() -> None:
+    """Check the sandbox, and then run the gateway's commands until it disconnects."""
     channel, service = _inherit(sys.argv[1]), _inherit(sys.argv[2])
     channel.send({"type": "ready"})
     # The gateway adds its own mounts, and then sends a file: the list can outgrow a message.
@@ -81,7 +115,7 @@ def main() -> None:
     fence_unix_sockets((*setup["sockets"], *private))
     runner = CommandRunner(channel, setup)
     _in_background(lambda: _poll(runner))
-    _in_background(lambda: serve(service, runner))
+    _in_background(lambda: _serve(service, runner))
     if setup["observe"]:
         _check_tracing()
     # Commands share this process's user. Undumpable, it is closed to their ptrace and /proc;

@@ -1,4 +1,4 @@
-"""Notice of the names that appear in a folder or leave it."""
+"""A thin wrapper of Linux's inotify."""
 
 import ctypes
 import os
@@ -10,10 +10,11 @@ from .kernel import checked, libc
 OVERFLOW, IS_FOLDER = 0x4000, 0x40000000
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
 _ONLY_FOLDER, _DONT_FOLLOW = 0x01000000, 0x02000000
-_MASK = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _ONLY_FOLDER | _DONT_FOLLOW
+NAMES = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _ONLY_FOLDER | _DONT_FOLLOW
+"""The events of names that appear in a folder or leave it."""
 _HEADER = struct.Struct("iIII")
 STATUS = 0x4 | 0x400 | 0x800
-"""Also a change of mode or owner, and the folder's own removal or move."""
+"""The events of a change of mode or owner, and of the folder's own removal or move."""
 # ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS, F2FS, bcachefs. Others may change from another machine.
 _LOCAL = (
     *(0xEF53, 0x58465342, 0x9123683E, 0x01021994),
@@ -22,25 +23,28 @@ _LOCAL = (
 
 
 def create() -> int:
+    """Return a new, non-blocking inotify descriptor."""
     return checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
 
-def watch(descriptor: int, folder: str, more: int = 0) -> int:
-    return checked(libc.inotify_add_watch(descriptor, os.fsencode(folder), _MASK | more))
+def watch(descriptor: int, path: str, mask: int = NAMES) -> int:
+    """Watch a path and return the watch's id, which is the same each time for one file."""
+    return checked(libc.inotify_add_watch(descriptor, os.fsencode(path), mask))
 
 
 def is_local(opened: int | None) -> bool:
-    """Whether every change to this file system gives notice."""
+    """Return whether inotify sees every change to the file system of this open file."""
     status = (ctypes.c_ulong * 32)()
     return libc.fstatfs(opened, status) == 0 and status[0] & 0xFFFFFFFF in _LOCAL
 
 
 def forget(descriptor: int, watch_id: int) -> None:
+    """Remove a watch, if it still exists."""
     libc.inotify_rm_watch(descriptor, watch_id)
 
 
 def events(descriptor: int) -> Iterator[tuple[int, int, str]]:
-    """The watch, mask and name of each event that is waiting."""
+    """Yield the watch, mask and name of each event that is waiting."""
     while True:
         try:
             data = os.read(descriptor, 1 << 16)

@@ -1,4 +1,4 @@
-"""The kernel opens a program's interpreter by itself, so no traced call names it."""
+"""Finds a program's interpreter. The kernel opens it directly, so no traced call names it."""
 
 import os
 import struct
@@ -21,6 +21,7 @@ def _named_by(file: int) -> bytes:
 
 
 def missing_interpreter(program: str, cwd: str) -> str | None:
+    """Return the interpreter or loader that a program needs, if it does not exist."""
     for _ in range(_MOST_NESTED):
         # The command may have put a pipe or a terminal in the program's place by now.
         file = os.open(program, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)

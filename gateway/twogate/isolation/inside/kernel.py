@@ -27,6 +27,7 @@ ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_long, ctypes.c_long)
 
 
 def checked(result: int) -> int:
+    """Return a C call's result, or raise OSError if it is negative."""
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
@@ -38,11 +39,20 @@ def _wide(arguments: tuple[int | bytes, ...]) -> list[ctypes.c_long | bytes]:
 
 
 def syscall(name: str, *arguments: int | bytes) -> int:
+    """Make a system call by name. Raises OSError."""
     return checked(libc.syscall(*_wide((NUMBERS[name], *arguments))))
 
 
 def prctl(option: int, *arguments: int | bytes) -> None:
     checked(libc.prctl(option, *_wide((*arguments, 0, 0, 0))))
+
+
+def landlock_abi() -> int:
+    """Return the version of the kernel's Landlock interface, or 0 if it has none."""
+    try:
+        return syscall("landlock_create_ruleset", 0, 0, 1)
+    except OSError:
+        return 0
 
 
 # These buffers are made once: the tracer uses them at every stop, from one thread.
@@ -59,13 +69,13 @@ _read_process = libc.process_vm_readv
 
 
 def syscall_entry(pid: int) -> tuple[int, ...]:
-    """The number and six arguments of the call that `pid` is about to make."""
+    """Return the number and six arguments of the call that `pid` is about to make."""
     checked(ptrace(_GET_SYSCALL_INFO, pid, 88, _info_at))
     return _unpack_entry(_info)
 
 
 def syscall_result(pid: int) -> int | None:
-    """What the call returned, or None if `pid` has stopped on its way into one."""
+    """Return the call's result, or None if `pid` has stopped on its way into a call."""
     checked(ptrace(_GET_SYSCALL_INFO, pid, 88, _info_at))
     stage, value = _unpack_exit(_info)
     return value if stage == 2 else None

@@ -1,4 +1,4 @@
-"""Which connections and name look-ups are worth reporting."""
+"""Decides which connections and name look-ups are reported."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ _DNS_HEADER = 12
 
 
 def _question(packet: bytes) -> str | None:
-    """The name that a DNS query asks for."""
+    """Return the name that a DNS query asks for."""
     if len(packet) <= _DNS_HEADER or packet[2] & 0xF8 or packet[4:8] != b"\0\1\0\0":
         return None
     labels, at = [], _DNS_HEADER
@@ -27,7 +27,7 @@ def _question(packet: bytes) -> str | None:
 
 
 def _is_served(family: int, host: str, port: int, kind: int = socket.SOCK_STREAM) -> bool:
-    """A connection that does not block keeps its result to itself; a port in use will not bind."""
+    """Test for a listener by binding its port, since a non-blocking connect reveals no result."""
     with socket.socket(family, kind) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM)
         try:
@@ -42,6 +42,8 @@ def _is_loopback(host: str) -> bool:
 
 
 class NetworkCalls:
+    """Inspects the network calls of traced threads."""
+
     def __init__(self, report: Report, *, host_network: bool) -> None:
         self._report, self._host_network = report, host_network
         self._resolvers: set[int] = set()

@@ -1,4 +1,4 @@
-"""What /proc says of the sandbox's processes. Any of them may be gone by the time it is read."""
+"""Reads /proc. Any process may be gone by the time it is read."""
 
 import os
 
@@ -24,6 +24,7 @@ def _kibibytes(fields: dict[str, str], *keys: str) -> int:
 
 
 def mount_points(pid: int | str) -> set[str]:
+    """Return the mount points that a process sees."""
     with open(f"/proc/{pid}/mountinfo", "rb") as table:
         points = [line.split(b" ", 5)[4] for line in table]
     return {os.fsdecode(_unescaped(point) if b"\\" in point else point) for point in points}
@@ -34,6 +35,7 @@ def _unescaped(point: bytes) -> bytes:
 
 
 def others() -> list[int]:
+    """Return the ids of all processes in the sandbox but the observer."""
     return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
 
 
@@ -49,6 +51,7 @@ def thread_count() -> int:
 
 
 def leader(thread: int) -> int:
+    """Return the id of the process that a thread belongs to."""
     return int(_fields(f"/proc/{thread}/status", "Tgid").get("Tgid", thread))
 
 
@@ -64,11 +67,12 @@ def directory(pid: int) -> str:
 
 
 def processor(thread: int) -> int:
-    """The one that it last ran on."""
+    """Return the processor that a thread last ran on."""
     return int(_read(f"/proc/{thread}/task/{thread}/stat").rpartition(")")[2].split()[36])
 
 
 def uses_more_than(limit: int) -> bool:
+    """Return whether the sandbox's processes and /dev/shm use more than `limit` bytes of memory."""
     shm = os.statvfs("/dev/shm")
     stored = (shm.f_blocks - shm.f_bfree) * shm.f_frsize // 1024
     # The last thread answers for a process whose first has exited.

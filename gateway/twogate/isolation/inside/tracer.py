@@ -36,6 +36,8 @@ def _largest_file(pid: int) -> int:
 
 
 class Tracer:
+    """Handles the stops of a command's threads, at the calls that the seccomp filter selects."""
+
     def __init__(
         self,
         setup: Message,

@@ -1,4 +1,4 @@
-"""What stands at each path in a sandbox. The gateway and the observer share this."""
+"""The kinds of mount in a sandbox, and look-ups by path. The gateway and observer share this."""
 
 from collections.abc import Container, Mapping
 
@@ -17,11 +17,12 @@ WRITABLE = (WRITE, PINNED)
 
 
 def within(path: str, folder: str) -> bool:
+    """Return whether a path is, or lies below, a folder."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def covering(kinds: Container[str], path: str) -> str | None:
-    """The deepest of these paths that `path` is, or lies below."""
+    """Return the deepest of these paths that `path` is, or lies below."""
     while path:
         if path in kinds:
             return path
@@ -30,5 +31,6 @@ def covering(kinds: Container[str], path: str) -> str | None:
 
 
 def kind_at(kinds: Mapping[str, str], path: str) -> str:
+    """Return the kind of the mount that covers a path."""
     root = covering(kinds, path)
     return ABSENT if root is None else kinds[root]

@@ -1,4 +1,4 @@
-"""Which hosts a profile reaches. The proxy and `fetch_url` both ask here."""
+"""Decides which hosts a profile may reach, for the proxy and for `fetch_url`."""
 
 import asyncio
 import contextlib
@@ -60,10 +60,12 @@ class RefusedError(TwogateError):
 
 
 def endpoint(host: object, port: int) -> str:
+    """Return `host:port`, with an IPv6 address in brackets."""
     return f"[{host}]:{port}" if ":" in str(host) else f"{host}:{port}"
 
 
 def as_address(host: str) -> Address | None:
+    """Parse an IP address, or return None for a name. A mapped IPv4 address is unwrapped."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -72,7 +74,7 @@ def as_address(host: str) -> Address | None:
 
 
 def canonical(host: str) -> str:
-    """The one spelling of `host`, which no resolver can read as another. Raises InputError."""
+    """Return the one spelling of `host` that no resolver can misread. Raises InputError."""
     if host.isascii() and "%" not in host:
         if address := as_address(host):
             return str(address)
@@ -86,6 +88,7 @@ def canonical(host: str) -> str:
 
 
 def is_public(address: Address) -> bool:
+    """Return whether an address is on the public internet."""
     if isinstance(address, ipaddress.IPv6Address):
         if address in _NAT64 or address.ipv4_mapped:
             return is_public(ipaddress.IPv4Address(address.packed[-4:]))
@@ -95,7 +98,7 @@ def is_public(address: Address) -> bool:
 
 
 def is_own(address: Address) -> bool:
-    """Whether this machine holds `address`: public or not, it leads behind the firewall."""
+    """Return whether this machine holds `address`. Even if public, it leads behind the firewall."""
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     try:
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -122,7 +125,7 @@ def _is_source_for_itself(family: int, address: Address) -> bool:
 
 
 def addresses_of(host: str) -> tuple[Address, ...]:
-    """What `host` stands for without a look-up, if anything."""
+    """Return the addresses that `host` stands for without a look-up, if any."""
     address = as_address(host)
     return _LOCALHOST if host == "localhost" else (address,) if address else ()
 
@@ -134,17 +137,18 @@ def _names(rule: HostRule, host: str) -> bool:
 
 
 def is_listed(rules: Sequence[HostRule], host: str, port: int) -> bool:
-    """`host` is canonical."""
+    """Return whether a rule names this port and host, which must be canonical."""
     return any(rule.port in (None, port) and _names(rule, host) for rule in rules)
 
 
 def check_listed(rules: Sequence[HostRule], host: str, port: int) -> None:
+    """Raise RefusedError unless a rule names this port and host."""
     if not is_listed(rules, host, port):
         raise RefusedError(endpoint(host, port), "is not listed")
 
 
 async def look_up(host: str, port: int) -> list[Address]:
-    """At least one address for a canonical host, or OSError."""
+    """Return at least one address for a canonical host, or raise OSError."""
     if literal := addresses_of(host):
         return list(literal)
     entries = await asyncio.get_running_loop().run_in_executor(
@@ -157,7 +161,7 @@ async def look_up(host: str, port: int) -> list[Address]:
 
 
 async def reachable(rules: Sequence[HostRule], host: str, port: int) -> list[Address]:
-    """The addresses to connect to. Looking the name up again could give others.
+    """Return the addresses to connect to. Use these: another look-up could give others.
 
     An unlisted name is refused before any look-up, since a query can itself carry data out.
     Raises RefusedError, InputError for what is no host, and OSError if the look-up fails.

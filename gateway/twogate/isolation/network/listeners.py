@@ -1,4 +1,4 @@
-"""The sockets that are listening in a network namespace, as /proc tells it."""
+"""Reads from /proc which sockets are listening in a network namespace."""
 
 import ipaddress
 import os
@@ -19,7 +19,7 @@ def _table(pid: int | str, name: str) -> bytes:
 
 
 def on_loopback(pid: int | str = "self") -> Iterator[tuple[str, int, int]]:
-    """The address to connect to, the port and the inode of each TCP listener."""
+    """Yield the address, port and inode of each TCP listener that loopback reaches."""
     for name, loopback in (("tcp", "127.0.0.1"), ("tcp6", "::1")):
         for packed, port, inode in _LISTENING.findall(_table(pid, name)):
             words = (int(packed[at : at + 8], 16) for at in range(0, len(packed), 8))
@@ -34,4 +34,5 @@ def on_loopback(pid: int | str = "self") -> Iterator[tuple[str, int, int]]:
 
 
 def unix_paths() -> set[str]:
+    """Return the paths of the host's Unix sockets."""
     return set(map(os.fsdecode, set(_UNIX_PATH.findall(_table("self", "unix")))))

@@ -17,9 +17,9 @@ from pathlib import Path
 from twogate.config.settings import Profile
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network import egress, listeners
-from twogate.isolation.network.proxy import relay, serve_proxy
+from twogate.isolation.network.proxy import serve_proxy
+from twogate.isolation.network.proxy_streams import Stream, relay
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 Ask = Callable[[Message], Awaitable[list[int]]]
 
@@ -35,7 +35,7 @@ class PublishedPorts:
         self._folder = folder
 
     def add(self, port: int) -> contextlib.ExitStack:
-        """The notice is a lock, so it goes with its gateway."""
+        """Announce a port until the result is closed. This is a lock, so a crash withdraws it."""
         self._folder.mkdir(exist_ok=True)
         stack = contextlib.ExitStack()
         fcntl.flock(stack.enter_context((self._folder / str(port)).open("w")), fcntl.LOCK_EX)
@@ -54,6 +54,7 @@ class PublishedPorts:
 
 
 def listed_loopback(profile: Profile) -> Iterator[tuple[str, int | None]]:
+    """Yield the loopback addresses that a profile lists, each with its port if it has one."""
     for rule in profile.network:
         for address in egress.addresses_of(rule.host):
             if address.is_loopback:
@@ -61,6 +62,8 @@ def listed_loopback(profile: Profile) -> Iterator[tuple[str, int | None]]:
 
 
 class Network:
+    """One sandbox's proxy, its published ports, and its mirrors of the host's loopback ports."""
+
     def __init__(
         self,
         profile: Profile,
@@ -78,12 +81,12 @@ class Network:
         self._connections: set[asyncio.Task[object]] = set()
         self._updating = asyncio.Lock()
         self.unpublished: dict[int, str] = {}
-        """The ports that the host would not give, and why."""
+        """The ports that could not be published on the host, each with the reason."""
         self.neighbours: Callable[[], Iterable[Network]] = tuple
         """Sandboxes whose servers this one may reach directly. The host sees none of that."""
 
     def served(self) -> dict[int, str]:
-        """The ports that the command itself listens on, each with its address."""
+        """Return the ports that the command itself listens on, each with its address."""
         ours = {inode for _, inode in self._mirrors.values()}
         if self._proxy:
             ours.add(os.fstat(self._proxy.sockets[0].fileno()).st_ino)
@@ -91,7 +94,7 @@ class Network:
         return {port: host for host, port, inode in found if inode not in ours}
 
     async def open_proxy(self) -> dict[str, str]:
-        """Returns the variables that lead programs to it."""
+        """Start the proxy if the profile lists hosts. Return the variables that point to it."""
         if not self._profile.network:
             return {}
         serve = functools.partial(
@@ -153,7 +156,7 @@ class Network:
                 with contextlib.suppress(OSError):
                     self._mirrors[place] = await self._listen_inside(*place, serve)
 
-    async def _reach(self, host: str, port: int) -> Streams:
+    async def _reach(self, host: str, port: int) -> Stream:
         for neighbour in self.neighbours():
             if neighbour.served().get(port) == host:
                 return await neighbour._connect_inside(host, port)
@@ -184,7 +187,7 @@ class Network:
         )
         return server, inode
 
-    async def _connect_inside(self, host: str, port: int) -> Streams:
+    async def _connect_inside(self, host: str, port: int) -> Stream:
         (descriptor,) = await self._ask({"type": "socket", "host": host})
         connection = socket.socket(fileno=descriptor)
         try:
@@ -197,7 +200,7 @@ class Network:
 
     @staticmethod
     async def _forward(
-        connect: Callable[[], Awaitable[Streams]],
+        connect: Callable[[], Awaitable[Stream]],
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
@@ -220,12 +223,13 @@ class Network:
         return tracked
 
     def withdraw(self) -> None:
-        """The command has ended, and so has all that it served."""
+        """Unpublish every port, once the command has ended."""
         while self._published:
             self._published.popitem()[1].close()
         self.unpublished = {}
 
     def close(self) -> None:
+        """Close all listeners and connections."""
         self.withdraw()
         for server in filter(
             None, (self._proxy, *(server for server, _ in self._mirrors.values()))

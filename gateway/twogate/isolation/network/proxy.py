@@ -1,7 +1,7 @@
 """The egress proxy: a sandbox's only way out. It speaks CONNECT and absolute-form HTTP.
 
 Each request is checked by itself and gets a connection of its own, made to an address that was
-checked. Messages are parsed and written afresh, so both ends agree on where each one stops.
+checked. Messages are parsed and written again, so both ends agree on where each one stops.
 """
 
 import asyncio
@@ -22,9 +22,7 @@ from twogate.isolation.network.proxy_messages import (
     onward_response,
     target_of,
 )
-from twogate.isolation.network.proxy_streams import CHUNK, Stream, owning, relay, splice, write
-
-__all__ = ["relay", "serve_proxy"]
+from twogate.isolation.network.proxy_streams import CHUNK, Stream, owning, relay, write
 
 OnRefused = Callable[[egress.RefusedError], None]
 
@@ -80,7 +78,7 @@ async def serve_proxy(
 
 
 async def _serve_request(client: _Peer, rules: Sequence[HostRule], on_refused: OnRefused) -> bool:
-    """Returns whether another request may follow."""
+    """Serve one request, and return whether another may follow."""
     request = None
     try:
         if not (request := await _next_request(client)):
@@ -92,7 +90,7 @@ async def _serve_request(client: _Peer, rules: Sequence[HostRule], on_refused: O
                 await _forward(client, _Peer(h11.CLIENT, upstream), request, target)
             else:
                 await write(client.stream[1], b"HTTP/1.1 200 Connection established\r\n\r\n")
-                await splice(client.stream, upstream, client.unread, b"")
+                await relay(client.stream, upstream, client.unread)
     except _AnswerError as answer:
         await _answer(client, answer, with_body=not request or request.method != b"HEAD")
     return client.http.our_state is h11.DONE and client.http.their_state is h11.DONE
@@ -147,13 +145,13 @@ async def _connect(target: Target, addresses: Sequence[egress.Address]) -> Strea
 
 
 async def _forward(client: _Peer, server: _Peer, request: h11.Request, target: Target) -> None:
-    """Both bodies move at once: a server may answer, or ask for the body, before it has it all."""
+    """Relay a request and its answer at once, since a server may answer before it has the body."""
     upload = asyncio.create_task(_upload(client, server, onward_request(request, target)))
     try:
         await _download(server, client)
         if server.http.their_state is h11.SWITCHED_PROTOCOL:
             await upload
-            await splice(client.stream, server.stream, client.unread, server.unread)
+            await relay(client.stream, server.stream, client.unread, server.unread)
     except (OSError, h11.ProtocolError) as error:
         if client.http.our_state is not h11.SEND_RESPONSE:
             raise
@@ -213,7 +211,7 @@ async def _answer(client: _Peer, answer: _AnswerError, with_body: bool) -> None:
 
 
 async def _linger(client: _Peer) -> None:
-    """Closing with input unread resets the connection, and the client could lose its answer."""
+    """Discard the client's remaining input. Closing with input unread could lose its answer."""
     reader, writer = client.stream
     if writer.is_closing():
         return

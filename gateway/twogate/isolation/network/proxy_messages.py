@@ -1,4 +1,4 @@
-"""What a request to the proxy asks for, and what is passed on. No I/O."""
+"""Parses requests to the proxy, and builds the messages that it passes on. It does no I/O."""
 
 import re
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ _NOT_PASSED_ON = frozenset({b"connection", b"host", b"keep-alive", b"te", b"trai
 
 @dataclass(frozen=True)
 class Target:
+    """Where a request to the proxy wants to go."""
+
     host: str
     port: int
     scheme: str | None = None
@@ -32,7 +34,7 @@ class Target:
 
 
 def target_of(request: h11.Request) -> Target:
-    """Only the request line counts: the Host header decides nothing. Raises InputError."""
+    """Read the target from the request line, ignoring the Host header. Raises InputError."""
     framing = {name: value for name, value in request.headers if name in _FRAMING}
     if len(framing) > 1:
         raise InputError("a request cannot have both Content-Length and Transfer-Encoding")
@@ -62,6 +64,7 @@ def _host_and_port(authority: str, default_port: int) -> tuple[str, int]:
 
 
 def onward_request(request: h11.Request, target: Target) -> h11.Request:
+    """Return the request to send to the server, without the headers meant for the proxy."""
     host = (b"Host", str(target).removesuffix(":80").encode())
     hop = _upgrade(request) if request.http_version >= b"1.1" else []
     headers = [host, *_end_to_end(request), *(hop or [(b"Connection", b"close")])]
@@ -71,6 +74,7 @@ def onward_request(request: h11.Request, target: Target) -> h11.Request:
 def onward_response(
     response: h11.Response | h11.InformationalResponse,
 ) -> h11.Response | h11.InformationalResponse:
+    """Return the response to send to the client, without the headers meant for the proxy."""
     headers = _end_to_end(response) + (_upgrade(response) if response.status_code == 101 else [])
     return type(response)(status_code=response.status_code, reason=response.reason, headers=headers)
 

@@ -1,4 +1,4 @@
-"""Moving bytes between connections, with no more in memory than a chunk or two."""
+"""Copies bytes between connections, with no more in memory than a chunk or two."""
 
 import asyncio
 import contextlib
@@ -29,13 +29,11 @@ async def write(writer: asyncio.StreamWriter, data: bytes) -> None:
         await writer.drain()
 
 
-async def relay(a: Stream, b: Stream) -> None:
-    """Copy both ways until both have ended or either breaks, then close both."""
-    await splice(a, b, b"", b"")
+async def relay(a: Stream, b: Stream, from_a: bytes = b"", from_b: bytes = b"") -> None:
+    """Copy both ways until both have ended or either breaks, then close both.
 
-
-async def splice(a: Stream, b: Stream, from_a: bytes, from_b: bytes) -> None:
-    """`relay`, for connections from which some bytes have been read already."""
+    `from_a` and `from_b` are bytes that were already read from each connection.
+    """
     with owning(a[1]), owning(b[1]):
         try:
             async with asyncio.TaskGroup() as directions:

@@ -1,1 +1,1 @@
-"""From a profile to the mounts and variables of a sandbox."""
+"""Turns a profile into the mounts and variables of a sandbox."""

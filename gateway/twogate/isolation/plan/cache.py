@@ -1,7 +1,8 @@
-"""What a plan took from the host, so that it is made again only when some of that has changed.
+"""Watches what a plan read from the host, so that it is remade only when some of that changes.
 
-The kernel queues a notice before the call that made the change returns, so a check that finds
-none has missed nothing. Where notices cannot be had or trusted, the premises never hold.
+The kernel queues an inotify event before the system call that caused it returns, so a check that
+finds no event has missed nothing. Where inotify is unavailable or unreliable, the cached plan is
+never valid.
 """
 
 import contextlib
@@ -16,13 +17,15 @@ from twogate.isolation.paths import follow
 
 
 def _folded(name: str) -> str:
-    """A folder may ignore case."""
+    """Normalise a name, since a folder may ignore case."""
     return unicodedata.normalize("NFD", name).casefold()
 
 
 class PlanCache:
+    """Knows whether the last plan of one sandbox is still valid. See `plan_inputs`."""
+
     def __init__(self, pid: int) -> None:
-        """`pid` is in the sandbox, whose mounts must stay as they are, like the host's."""
+        """`pid` is a process in the sandbox. A change to its mounts or the host's ends a plan."""
         self._resources = contextlib.ExitStack()
         self._changes = select.poll()
         self._inotify: int | None = None
@@ -41,7 +44,7 @@ class PlanCache:
         return descriptor
 
     def is_valid(self) -> bool:
-        """Once false, it stays so until the next recording."""
+        """Return whether the inputs are unchanged. Once false, it stays so until `recording`."""
         was_valid, self._is_valid = self._is_valid, False
         self._is_valid = (
             was_valid and not self._has_changes() and all(f() for f in self._conditions.values())
@@ -63,7 +66,7 @@ class PlanCache:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        """The premises become whatever the block looks at."""
+        """Replace the watched inputs with those that the block declares."""
         self._is_valid = False
         if self._inotify is None:
             yield
@@ -93,11 +96,11 @@ class PlanCache:
                 self.note_name(real, None)
 
     def note_condition(self, key: Hashable, holds: Callable[[], bool]) -> None:
-        # If two looks disagree, the first is the one that no longer holds.
+        # Keep the first: if two reads of one input disagree, the first is out of date.
         self._conditions.setdefault(key, holds)
 
     def _watch(self, folder: str) -> int | None:
-        """For a folder that is absent or shut, the watch on the one above it is enough."""
+        """Watch a folder. If it is absent or closed to us, the watch on its parent is enough."""
         if self._inotify is None or not self._is_complete:
             return None
         try:
@@ -106,7 +109,7 @@ class PlanCache:
                 self._is_complete = inotify.is_local(opened)
             finally:
                 os.close(opened)
-            return inotify.watch(self._inotify, folder, inotify.STATUS)
+            return inotify.watch(self._inotify, folder, inotify.NAMES | inotify.STATUS)
         except (FileNotFoundError, NotADirectoryError):
             pass
         except PermissionError:

@@ -1,4 +1,4 @@
-"""The variables that a command sees."""
+"""Chooses the environment variables that a command sees."""
 
 import fnmatch
 import os
@@ -26,6 +26,8 @@ _NO_UPDATE_CHECKS = {
 
 
 def environment(profile: Profile, outside: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Return the variables from `outside` that the profile lets in, with defaults."""
+
     def is_let_in(name: str, value: str) -> bool:
         if name.startswith("TWOGATE_") or is_exporter_headers(name):
             return name in profile.env

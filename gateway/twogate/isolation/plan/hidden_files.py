@@ -6,11 +6,12 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from twogate.isolation import git, plan_inputs
+from twogate.isolation import plan_inputs
 from twogate.isolation.hard_links import shared_files
 from twogate.isolation.inside import view
 from twogate.isolation.paths import within_any
 from twogate.isolation.plan import toolchains
+from twogate.isolation.plan.git_config import MOST_IGNORED_BY_PATH
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.public_files import PublicFiles
 from twogate.isolation.plan.secret_index import SecretIndex
@@ -21,7 +22,7 @@ _DEPTH_OUTSIDE = 3
 
 
 def _for_root_only(top: str) -> Iterator[str]:
-    """Root owns these, so it needs no capability to read them."""
+    """Yield the files that only their owner can read, as root could in a sandbox."""
     for parent, folders, files in os.walk(top):
         for name in (*folders, *files):
             path = os.path.join(parent, name)
@@ -32,7 +33,7 @@ def _for_root_only(top: str) -> Iterator[str]:
 
 
 def _matches(start: str, place: str) -> list[str]:
-    """`place` is a glob that begins with the fixed path `start`."""
+    """Expand the glob `place`, which begins with the fixed path `start`."""
     found, pattern = [plan_inputs.note_path(start)], glob.escape(start)
     if place == pattern:
         return glob.glob(place)
@@ -44,7 +45,7 @@ def _matches(start: str, place: str) -> list[str]:
 
 
 def _target(path: str) -> str:
-    """Of a path in an index, where only the last name can be a link."""
+    """Resolve a path from an index, in which only the last name can be a link."""
     return os.path.realpath(path) if os.path.islink(plan_inputs.note_path(path)) else path
 
 
@@ -53,21 +54,23 @@ def _real(paths: Iterable[str]) -> Iterator[str]:
 
 
 class SecretHider:
+    """Adds the mounts that hide secrets to each layout of one workspace."""
+
     def __init__(self, workspace: str, secrets: Secrets) -> None:
         self._secrets = secrets
         self._indexes = {workspace: SecretIndex(workspace, secrets)}
         self._workspace = workspace
         self.checkouts = sorted({workspace, *self._indexes[workspace].repositories})
-        """The repositories that were there before the agent: it may remove those it makes."""
+        """The repositories that existed before the agent began. It may remove those it makes."""
         self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
         self._public = PublicFiles(workspace, self._indexes[workspace].repositories)
 
     def count(self) -> int:
-        """How many secrets and repositories the last plan had to deal with."""
+        """Return how many secrets and repositories the last plan had to deal with."""
         return len(self.checkouts) + sum(len(index.secrets) for index in self._indexes.values())
 
     def hide(self, layout: Layout, granted: Mapping[str, str], code: Iterable[str]) -> None:
-        """`granted` has the real paths that the profile names, each with how it opens them."""
+        """Hide the secrets. `granted` maps the profile's real paths to their kind of access."""
         placed = {*self._placed(layout), *self._system}
         searched = (self._workspace, *toolchains.SYSTEM)
         roots = [r for r in (*granted, *code) if os.path.isdir(r) and not within_any(r, searched)]
@@ -82,7 +85,7 @@ class SecretHider:
                 self._hide(layout, path)
             elif granted.get(path) == view.READ:
                 layout.cover(path, view.READ)
-            # This one is known by its place, so it must stay there.
+            # This secret is recognised by its location, so it must not be moved.
             if path in placed:
                 layout.pin_above(path)
         self._hide_hard_links(layout, indexes, lambda p: p in granted or within_any(p, opened))
@@ -90,7 +93,7 @@ class SecretHider:
             plan_inputs.note_condition(
                 index, functools.partial(index.is_unchanged_since, index.version)
             )
-        if len(found) > git.MOST_IGNORED_BY_PATH:
+        if len(found) > MOST_IGNORED_BY_PATH:
             alike = found | indexes[0].exempt_files
             layout.exempt_files = {path for path in alike if layout.kind_at(path) != view.SECRET}
         for path in sorted(path for index in indexes for path in index.unlisted):
@@ -131,12 +134,12 @@ class SecretHider:
     def _hide_hard_links(
         self, layout: Layout, indexes: list[SecretIndex], is_granted: Callable[[str], bool]
     ) -> None:
-        """Both those to hidden secrets, and those to secrets that the layout does not show."""
+        """Hide the hard links to hidden secrets, and to secrets that the layout does not show."""
         hidden = set(layout.of_kind(view.SECRET)).difference(self._system)
         unseen = (start for start, place in self._secrets.places if start == place)
         secrets = (*hidden, *(path for path in unseen if layout.kind_at(path) not in view.SHOWN))
         shared = dict(shared_files(secrets))
-        # No index takes notice of the first link to one of these.
+        # No index gets an event when the first link to one of these is made.
         files = [path for path in hidden if not layout.mounts[path].is_folder]
         known = {path: shared[path] for path in files if path in shared}
         if files:

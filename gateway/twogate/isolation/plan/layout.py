@@ -1,4 +1,4 @@
-"""A sandbox's file system: what is mounted where, and how to say so to bubblewrap."""
+"""A sandbox's file system, and the arguments that make bubblewrap build it."""
 
 import functools
 import os
@@ -22,15 +22,18 @@ _COVERS = (view.PINNED, view.PROTECTED, view.SECRET, view.SOCKET)
 
 @dataclass(frozen=True)
 class Mount:
+    """What stands at one path. `kind` is one of the constants in `inside.view`."""
+
     kind: str
     is_folder: bool = True
     identity: tuple[int, int] | None = None
-    """The host's device and inode, by which a replaced file is told from the mounted one."""
+    """The host's device and inode, which show whether the file has been replaced since."""
     source: str | None = None
     """For a private folder, where the host keeps it."""
 
 
 def mount_of(path: str, kind: str) -> Mount | None:
+    """Return a mount of the host's file or folder, or None if it does not exist."""
     try:
         found = os.lstat(plan_inputs.note_path(path))
     except (FileNotFoundError, NotADirectoryError):
@@ -40,6 +43,8 @@ def mount_of(path: str, kind: str) -> Mount | None:
 
 @dataclass
 class Layout:
+    """The mounts and links of one sandbox, by path."""
+
     mounts: dict[str, Mount] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     """The host's links that lead to what is mounted."""
@@ -47,23 +52,26 @@ class Layout:
     """Protected names that no mount can cover."""
     sockets: list[str] = field(default_factory=list)
     unavailable: list[tuple[str, str]] = field(default_factory=list)
-    """What the profile names and the host does not have, each after its key."""
+    """The paths that the profile names and the host lacks, each as (profile key, path)."""
     exempt_files: set[str] = field(default_factory=set)
-    """Among very many secrets, the files that have such a name and are not hidden."""
+    """The visible files that have a secret's name. Filled only if secrets are very many."""
 
     def kind_at(self, path: str) -> str:
+        """Return the kind of the mount that covers a path."""
         root = view.covering(self.mounts, path)
         return view.ABSENT if root is None else self.mounts[root].kind
 
     def of_kind(self, *kinds: str) -> list[str]:
+        """Return the mount points of these kinds."""
         return [path for path, mount in self.mounts.items() if mount.kind in kinds]
 
     def cover(self, path: str, kind: str) -> None:
+        """Mount the host's path as `kind`, if it exists."""
         if mount := mount_of(path, kind):
             self.mounts[path] = mount
 
     def pin_above(self, path: str) -> None:
-        """A mount point cannot be renamed, so nothing below it can be moved out of the way."""
+        """Make each writable parent a mount point, so that no rename can move the path away."""
         while (parent := os.path.dirname(path)) != path:
             path = parent
             if (mount := self.mounts.get(path)) is None:
@@ -73,6 +81,7 @@ class Layout:
                 return  # and so is all that lies above it
 
     def protect(self, paths: Iterable[str]) -> None:
+        """Make these paths read-only. Links and absent names are left to `inside.guard`."""
         present: dict[str, None] = {}
         names: set[str] = set()
         folder_of = functools.cache(follow)
@@ -108,18 +117,18 @@ class Layout:
         self.pin_above(path)
 
     def unguarded(self) -> set[str]:
-        """The protected names that no mount can cover now, though one may have at first."""
+        """Return the protected names that no mount can cover now, even if one did at first."""
         protected = self.of_kind(view.PROTECTED)
         return self.guarded | {p for p in protected if os.path.islink(p) or not os.path.exists(p)}
 
     @functools.cached_property
     def kinds(self) -> Mapping[str, str]:
-        """Read this only once the layout is complete."""
+        """The kind of each mount. It is cached, so read it only once the layout is complete."""
         return {path: mount.kind for path, mount in self.mounts.items()}
 
     @functools.cached_property
     def deferred(self) -> set[str]:
-        """In a large layout, the mounts that are left to `tightening`. It too must be complete."""
+        """The mounts of a large layout that are added after bubblewrap starts. Also cached."""
         if len(self.mounts) <= _MOST_FOR_BUBBLEWRAP:
             return set()
         covers = {
@@ -135,13 +144,14 @@ class Layout:
         return covers
 
     def private_place(self, path: str) -> tuple[str, list[str]] | None:
-        """If `path` is made inside a private folder: where the host keeps that, and the rest."""
+        """For a path in a private folder, return the host's folder and the names below it."""
         root = view.covering(self.mounts, os.path.dirname(path))
         if root is None or (source := self.mounts[root].source) is None:
             return None
         return source, os.path.relpath(path, root).split("/")
 
     def arguments(self, *, observed: bool) -> Iterator[str]:
+        """Yield bubblewrap's arguments for this layout."""
         stand_ins = [] if "/" in self.mounts else ["/"]
         for path in sorted(self.mounts.keys() - self.deferred):
             mount = self.mounts[path]

@@ -1,4 +1,4 @@
-"""The paths that a profile names and this machine cannot give as they stand."""
+"""Checks the paths that a profile names, and creates the missing ones that it may write."""
 
 import contextlib
 import glob
@@ -24,6 +24,8 @@ _EXPLANATIONS: dict[_State, str] = {
 
 @dataclass(frozen=True)
 class UnavailablePath:
+    """A path under a profile's `key` that cannot be granted as it stands, and why."""
+
     key: str
     path: str
     state: _State
@@ -33,6 +35,8 @@ class UnavailablePath:
 
 
 class NamedPaths:
+    """Checks a profile's `read`, `write` and `sockets` against this machine."""
+
     def __init__(
         self, workspace: str, ground: AgentGround, secrets: Secrets, protected: Protected
     ) -> None:
@@ -40,6 +44,7 @@ class NamedPaths:
         self._workspace = workspace
 
     def lacks(self, profile: Profile) -> Iterator[UnavailablePath]:
+        """Yield the paths that cannot be granted as they stand."""
         for key in ("read", "write", "sockets"):
             for path in map(str, getattr(profile, key)):
                 if state := self._state(profile, key, path):
@@ -60,7 +65,7 @@ class NamedPaths:
         return "absent"
 
     def is_open(self, profile: Profile, real: str) -> bool:
-        """Whether a command can make it by itself."""
+        """Return whether a command could create this path by itself."""
         return profile.writes_workspace and within_any(real, [self._workspace])
 
     def _can_be_made(self, real: str) -> bool:
@@ -76,7 +81,7 @@ class NamedPaths:
         return fits and os.path.isdir(above) and os.access(above, os.W_OK)
 
     def prepare(self, profile: Profile) -> Iterator[UnavailablePath]:
-        """Make the `write` folders that are missing, and give what is still lacking."""
+        """Create the missing `write` folders, and yield the paths that are still unavailable."""
         for unavailable in self.lacks(profile):
             if unavailable.state != "to_make":
                 yield unavailable
@@ -90,7 +95,7 @@ class NamedPaths:
 
 
 def _make_folder(real: str) -> None:
-    """One name at a time, following no link: a command may be changing the folders on the way."""
+    """Create each level without following links, since a command may be changing them."""
     with contextlib.ExitStack() as stack:
         at = os.open("/", os.O_PATH)
         stack.callback(os.close, at)

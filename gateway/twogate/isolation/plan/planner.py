@@ -1,4 +1,4 @@
-"""From a profile to a layout, as the host's files stand at this moment."""
+"""Plans a sandbox's mounts from a profile and the present state of the host's files."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +28,8 @@ _MOST_ON_LOOP = 50
 
 
 class Planner:
+    """Plans the sandboxes of one workspace, one plan at a time."""
+
     def __init__(
         self, settings: Settings, ground: AgentGround, secrets: Secrets, protected: Protected
     ) -> None:
@@ -41,7 +43,7 @@ class Planner:
         self._named = NamedPaths(self._workspace, ground, secrets, protected)
         self._hider = SecretHider(self._workspace, secrets)
         self._git_directory = git.outside_directory(self._workspace, ground)
-        # Only what lies on the agent's ground can change under us, so the rest is planned once.
+        # Only paths that the agent can write may change between calls. The rest is planned once.
         self._protected = [
             path
             for path in protected.fixed
@@ -63,7 +65,11 @@ class Planner:
         code: Sequence[str] = (),
         start: str | None = None,
     ) -> Layout:
-        """`private` maps folders in the sandbox to the host's folders that back them."""
+        """Return the layout for a profile.
+
+        `private` maps folders in the sandbox to the host's folders that back them. For a server,
+        `code` lists the files that it runs from, and `start` is its working folder.
+        """
         if self._hider.count() > _MOST_ON_LOOP:
             before_slow_step()
         layout = Layout(dict(self._base.mounts), dict(self._base.links))
@@ -92,7 +98,7 @@ class Planner:
         return layout
 
     def _show(self, layout: Layout, paths: Iterable[str], kind: str) -> list[str]:
-        """Mount each path that exists and is not yet as open as `kind`; list those that exist."""
+        """Mount each path that exists and is not yet as open as `kind`. Return those that exist."""
         shown = []
         for named in sorted(paths):
             real, links = follow(named)
@@ -143,9 +149,9 @@ class Planner:
 
     @staticmethod
     def _mask_sockets(layout: Layout) -> None:
-        """A read-only mount does not stop a connection, and what listens there runs outside.
+        """Hide the host's Unix sockets, since a read-only mount does not stop a connection.
 
-        These masks are mounted only when a sandbox starts, so the list is no premise of a plan.
+        The masks are mounted only when a sandbox starts, so the list is not declared as an input.
         """
         for path in listeners.unix_paths():
             real = os.path.realpath(path)
@@ -155,7 +161,7 @@ class Planner:
 
     @staticmethod
     def _add_start_folder(layout: Layout, start: str) -> None:
-        """A server can start in a folder that its profile does not show: it finds it empty."""
+        """Give a server an empty working folder if its profile does not show the real one."""
         real, links = follow(start)
         if layout.kind_at(real) in (view.ABSENT, view.PRIVATE) and real != "/":
             layout.mounts.setdefault(real, Mount(view.ABSENT))
@@ -163,7 +169,7 @@ class Planner:
 
     @staticmethod
     def _shield_tmp(layout: Layout) -> None:
-        """The folders above a workspace in /tmp are the host's, not the session's to write."""
+        """Make the folders above a workspace in /tmp read-only, although /tmp itself is private."""
         if layout.kind_at("/tmp") != view.PRIVATE:
             return
         for path in (*layout.mounts, *layout.links):

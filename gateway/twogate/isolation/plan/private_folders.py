@@ -1,4 +1,4 @@
-"""The folders that stand in for /tmp and home. They live in the state folder."""
+"""The folders that replace /tmp and home in a sandbox. They live in the state folder."""
 
 import contextlib
 import fcntl
@@ -27,7 +27,7 @@ def _name(*parts: str) -> str:
 
 
 def _remove(folder: Path) -> None:
-    """A command can nest folders too deep for `rmtree`, so each is first moved up to the top."""
+    """Remove a tree. It may be too deep for `rmtree`, so each folder is first moved to the top."""
     with contextlib.suppress(OSError), _opened(str(folder)) as top:
         left = os.listdir(top)
         while left:
@@ -49,7 +49,7 @@ def _flatten_and_remove(top: int, name: str, left: list[str]) -> None:
 
 
 def _unlock_folder(name: str, at: int | None) -> bool:
-    """Returns whether it is a folder."""
+    """Give a folder's owner full access to it. Return whether it is a folder."""
     mode = os.lstat(name, dir_fd=at).st_mode
     if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
         with contextlib.suppress(NotImplementedError, ValueError):  # it has just become a link
@@ -88,7 +88,7 @@ def _absolute(folders: dict[str, Path]) -> dict[str, str]:
 
 
 def _lock(folder: Path, how: int) -> contextlib.ExitStack:
-    """Raises FileNotFoundError if the last holder of the lock removed the folder."""
+    """Lock a folder. Raise FileNotFoundError if the last holder of the lock removed it."""
     with contextlib.ExitStack() as stack:
         descriptor = os.open(folder, os.O_RDONLY)
         stack.callback(os.close, descriptor)
@@ -115,6 +115,8 @@ def _remove_empty_folders(session: Path, layout: Layout) -> None:
 
 
 class PrivateFolders:
+    """Names, creates and expires the private folders of one workspace."""
+
     def __init__(self, settings: Settings) -> None:
         self._root = settings.state_dir / "private"
         self._workspace, self._home = str(settings.workspace), os.path.expanduser("~")
@@ -123,12 +125,12 @@ class PrivateFolders:
         self._root.mkdir(mode=0o700, exist_ok=True)
 
     def session(self, caller: Caller) -> Path:
-        """No sandbox sees this folder itself, only some that are in it."""
+        """Return a session's folder on the host. A sandbox sees only some folders inside it."""
         name = _name(self._workspace, caller.principal.id, caller.session_id)
         return self._root / "sessions" / name
 
     def for_session(self, session: Path, profile: Profile) -> dict[str, str]:
-        """Home stays read-only, so that a write to it is seen to fail. Only caches are private."""
+        """Map /tmp and the caches to the host. Home stays read-only, so a write to it fails."""
         caches, names = session, [*_CACHES]
         if profile.lasting_caches:
             caches = self._root / "caches" / _name(self._workspace)
@@ -137,6 +139,7 @@ class PrivateFolders:
         return _absolute({"/tmp": session / "tmp", **in_home})
 
     def for_server(self, server: Server) -> dict[str, str]:
+        """Map a server's home and /tmp to the host's folders that back them."""
         name = _name(self._workspace, server.name, server.command, *server.args)
         home, session = self._root / "servers" / name, self._root / "sessions" / name
         return _absolute({self._home: home, "/tmp": session / "tmp"})
@@ -160,12 +163,12 @@ class PrivateFolders:
             _remove_empty_folders(session, layout)
 
     def is_sweep_due(self) -> bool:
-        """Ask as each sandbox starts. With more folders a sweep costs more, and comes later."""
+        """Count one sandbox's start. The more folders the last sweep kept, the later the next."""
         self._until_sweep -= 1
         return self._until_sweep <= 0
 
     def sweep(self) -> None:
-        """A session can go on in another process, so its folder goes only after a day unused."""
+        """Remove the folders that were unused for a day. A session may go on in another process."""
         kept = 0
         with contextlib.suppress(OSError):
             for folder in (self._root / "sessions").iterdir():
@@ -179,9 +182,10 @@ class PrivateFolders:
 
 
 def temporary_folder(layout: Layout) -> dict[str, str]:
-    """A folder above the workspace may have the very name that a program wants in /tmp.
+    """Return a TMPDIR for a workspace that lies in /tmp, and otherwise nothing.
 
-    That one is read-only, so programs are sent to a folder where no name is taken.
+    The folder above such a workspace is read-only, and may have the very name that a program wants
+    in /tmp. So programs are sent to a folder where no name is taken.
     """
     place = layout.private_place(_SPARE_TMP)
     if place is None or "/tmp" not in map(os.path.dirname, layout.of_kind(view.ABSENT)):
@@ -192,7 +196,7 @@ def temporary_folder(layout: Layout) -> dict[str, str]:
 
 
 def make_mount_points(layout: Layout) -> None:
-    """A command may have left a link in a private folder for bubblewrap to follow."""
+    """Create the mount points in private folders, moving aside links that a command left."""
     links = {path: to for path, to in layout.links.items() if layout.kind_at(path) == view.PRIVATE}
     for path in (*layout.mounts, *links):
         place = layout.private_place(path)

@@ -1,4 +1,4 @@
-"""The files with a secret's name that stay visible.
+"""Decides which files with a secret's name stay visible.
 
 Certificates are no secret, and hiding what git holds would only break git.
 """
@@ -17,7 +17,7 @@ _Version = tuple[int, ...]
 
 
 def _version(path: str | None) -> _Version:
-    """Empty unless it is a regular file."""
+    """Return what changes when a file does, or () unless it is a regular file."""
     try:
         found = os.stat(path or "")
     except OSError:
@@ -35,6 +35,8 @@ def _index_in(checkout: str) -> tuple[str | None, _Version]:
 
 
 class PublicFiles:
+    """Remembers each verdict for as long as the file and git's index are unchanged."""
+
     def __init__(self, workspace: str, checkouts: Container[str]) -> None:
         self._workspace, self._checkouts = workspace, checkouts
         self._verdicts: dict[str, tuple[object, bool]] = {}
@@ -46,6 +48,7 @@ class PublicFiles:
         self._index_in = functools.cache(_index_in)
 
     def holds(self, path: str) -> bool:
+        """Return whether the file is a certificate, or has content that git already holds."""
         if not (version := _version(plan_inputs.note_path(path))):
             return False
         index, index_version = None, _Version()
@@ -56,7 +59,7 @@ class PublicFiles:
         if seen != (version, index_version):
             is_public = self._read_as_public(path, version[1], index)
         self._verdicts[path] = (version, index_version), is_public
-        # Only this answer can turn out to be unsafe.
+        # Only a verdict of "public" is unsafe when out of date.
         if is_public:
             _rely_on_version(path, version)
             if index:

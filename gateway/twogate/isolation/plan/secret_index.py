@@ -1,4 +1,4 @@
-"""Where the secrets and repositories under a folder are, kept current without walking it."""
+"""Tracks the secrets and repositories under a folder, without walking it for each call."""
 
 import contextlib
 import os
@@ -29,12 +29,11 @@ def _stamp(path: str) -> int:
 
 
 class SecretIndex:
-    """One walk, then inotify.
+    """The paths of interest under one folder, found by one walk and then kept current by inotify.
 
-    A folder that cannot be watched, or that another machine can change without notice, is
-    checked by its change time.
-
-    No folder is skipped for its name: a command could move a secret into it.
+    A folder that cannot be watched, or that another machine can change without notice, is checked
+    by its change time. No folder is skipped for its name, since a command could move a secret into
+    it.
     """
 
     def __init__(self, root: str, secrets: Secrets, depth: int = _LONGEST_PATH) -> None:
@@ -62,17 +61,19 @@ class SecretIndex:
         self._visit(root, is_folder=True, depth=0)
 
     def is_unchanged_since(self, version: int) -> bool:
+        """Catch up with the host, and return whether `version` is still the current one."""
         if self._unwatched or self.unlisted or self._waiting.poll(0):
             self.refresh()
         return self.version == version
 
     def track_inodes(self, inodes: set[int]) -> None:
-        """Keep the names of these in `linked`. One that is new to the index costs a walk."""
+        """Collect the names of these inodes in `linked`. A new inode costs a walk."""
         if not inodes <= self._tracked_inodes:
             self._tracked_inodes |= inodes
             self._update({self._root})
 
     def refresh(self) -> None:
+        """Catch up with the changes on the host."""
         changed = self.unlisted | self._changed_paths()
         for path in self._unwatched:
             if (stamp := _stamp(path)) != self._folders[path].stamp:
@@ -82,7 +83,7 @@ class SecretIndex:
             self._update(changed)
 
     def _changes_in(self, path: str) -> set[str]:
-        """Subfolders that are still there are left out: each has a change time of its own."""
+        """Return the names to revisit in an unwatched folder, leaving out known subfolders."""
         try:
             entries = dict(self._entries(path))
         except OSError:

@@ -1,4 +1,4 @@
-"""What a program needs to read in order to run: the system, toolchains, and its own code."""
+"""Finds what a program must read in order to run: the system, toolchains, and its own code."""
 
 import contextlib
 import glob
@@ -28,7 +28,7 @@ _PROJECT_MARKS = ("package.json", "pyproject.toml")
 
 
 def _around(folder: str) -> Iterator[str]:
-    """A folder of programs, with the rest of their installation but not all that is near it."""
+    """Yield a folder of programs and the rest of their installation, but nothing unrelated."""
     yield folder
     prefix, name = os.path.split(folder)
     if (os.path.basename(prefix), name) == ("node_modules", ".bin"):
@@ -49,7 +49,7 @@ def _around(folder: str) -> Iterator[str]:
 
 
 def _borrowed_by(environment: str) -> Iterator[str]:
-    """The packages that a Python environment has installed in place."""
+    """Yield the folders of the packages that a Python environment has installed as editable."""
     for file in glob.glob(f"{glob.escape(environment)}/lib/python*/site-packages/*.pth"):
         with contextlib.suppress(OSError):
             yield from filter(os.path.isabs, os.fsdecode(Path(file).read_bytes()).splitlines())
@@ -79,6 +79,7 @@ def _too_wide(path: str) -> bool:
 
 
 def toolchains(ground: AgentGround) -> list[str]:
+    """Return the installations of Python, version managers and the programs on PATH."""
     found = [sys.base_prefix, os.path.realpath(sys.executable)]
     found += [os.path.expanduser(f"~/{name}") for name in _IN_HOME]
     found += filter(os.path.isabs, (os.environ.get(name, "") for name in _NAMED_BY))
@@ -106,7 +107,7 @@ _SCRIPT_ENDINGS = (*_NODE_ENDINGS, ".py", ".pyz", ".sh", ".rb", ".php", ".jar")
 
 
 def server_code(server: Server, search_path: str, ground: AgentGround) -> list[str]:
-    """A server's program and scripts. Other arguments name data, which only a profile opens."""
+    """Return a server's program and scripts. Its data files need a grant in the profile."""
     command = os.path.join(server.cwd, server.command) if "/" in server.command else server.command
     program = shutil.which(command, path=search_path)
     found: list[str] = []
@@ -130,7 +131,7 @@ def server_code(server: Server, search_path: str, ground: AgentGround) -> list[s
 
 
 def _modules_in(folder: str, script: str) -> list[str]:
-    """What a script could import: its own language's files and packages, but no hidden ones."""
+    """Return what a script could import: its language's files and packages, but no hidden ones."""
     ending = os.path.splitext(script)[1]
     wanted = (*(_NODE_ENDINGS if ending in _NODE_ENDINGS else [ending]), *_PROJECT_MARKS)
     paths = (os.path.join(folder, name) for name in os.listdir(folder) if name[0] != ".")

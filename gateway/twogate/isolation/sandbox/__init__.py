@@ -1,1 +1,1 @@
-"""Starting sandboxes, keeping them warm, and running commands in them."""
+"""Starts sandboxes, keeps them for reuse, and runs commands in them."""

@@ -66,8 +66,10 @@ def _setup(spec: SandboxSpec) -> Message:
 
 
 class Bubblewrap:
+    """Starts bubblewrap and exchanges messages with the observer. Events go to `on_event`."""
+
     pid: int
-    """The observer's, as the host numbers it."""
+    """The observer's process id on the host."""
 
     def __init__(self, on_event: Callable[[Message], None]) -> None:
         self._on_event = on_event
@@ -82,7 +84,7 @@ class Bubblewrap:
         self.alive = self._is_set_up = False
 
     async def start(self, bwrap: str, spec: SandboxSpec, files: Mapping[str, str]) -> None:
-        """`files` maps paths in the sandbox to their text."""
+        """Start bubblewrap and wait for the observer. `files` maps sandbox paths to their text."""
         errors = self._errors = Drain(self._stderr.add)
         self._resources.callback(errors.close)
         with contextlib.ExitStack() as inherited:
@@ -112,14 +114,14 @@ class Bubblewrap:
         self.pid = json.loads(os.pread(info, 4096, 0))["child-pid"]
 
     async def set_up(self, spec: SandboxSpec) -> None:
-        """The observer checks the mounts, so all of them must be in place by now."""
+        """Send the layout to the observer, which checks that all its mounts are in place."""
         with contextlib.ExitStack() as inherited:
             self.request({}, [_unnamed_file(inherited, json.dumps(_setup(spec)))])
         await self._until_ready()
         self._is_set_up = True
 
     async def _until_ready(self) -> None:
-        # bubblewrap fails with the same exit status as any tool, so only this word counts.
+        # bubblewrap fails with the same exit status as any tool, so only "ready" proves a start.
         await asyncio.wait([self.reply], timeout=_START_WITHIN)
         if not self.reply.done() or self.reply.result() is None:
             cause = self.error_output()
@@ -135,13 +137,14 @@ class Bubblewrap:
         return channel, inherited.enter_context(theirs).fileno()
 
     def watch_mounts(self) -> Callable[[], bool]:
-        """Gives a test of whether the sandbox's mounts have changed since it was last asked."""
+        """Return a function that says whether the sandbox's mounts changed since its last call."""
         table, changes = os.open(f"/proc/{self.pid}/mountinfo", os.O_RDONLY), select.poll()
         self._resources.callback(os.close, table)
         changes.register(table, select.POLLPRI)
         return lambda: bool(changes.poll(0))
 
     def request(self, message: Message, fds: Sequence[int]) -> None:
+        """Send the observer its next job. `reply` is resolved when that is done."""
         self.reply = self._loop.create_future()
         try:
             self._channel.send(message, fds)
@@ -150,7 +153,7 @@ class Bubblewrap:
             raise GatewayError(f"the sandbox ended before the command began ({error})") from error
 
     def drain(self) -> None:
-        """Take in all that the observer has said so far."""
+        """Handle all the messages that the observer has sent so far."""
         if not self.alive or not (self._channel.has_message() or self._readable.poll(0)):
             return
         while self.alive:
@@ -175,7 +178,7 @@ class Bubblewrap:
             self.reply.set_result(None)
 
     async def ask(self, message: Message) -> list[int]:
-        """See `inside.service`. Returns descriptors, or raises OSError."""
+        """Make a request while a command runs. Returns descriptors, or raises OSError."""
         # Once asked, the answer must be read, or the next asker would get it.
         return await asyncio.shield(self._ask(message))
 

@@ -1,4 +1,4 @@
-"""Runs one command in a cell and keeps its output."""
+"""Runs one command to its end and captures its output."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ from twogate.model import Outcome, text_block
 
 
 def input_file(data: bytes) -> IO[bytes]:
+    """Return an open file with this content, to use as a command's standard input."""
     if not data:
         return open(os.devnull, "rb")
     # Not `os.memfd_create`, which other systems and conda's builds of Python lack.
@@ -25,7 +26,11 @@ def input_file(data: bytes) -> IO[bytes]:
 async def capture(
     cell: Cell, argv: Sequence[str], *, cwd: str, stdin: bytes, request: str, most: int
 ) -> Outcome:
-    """Standard output and error share a pipe, so that they keep their order."""
+    """Run a command and return its outcome, with at most `most` bytes of output.
+
+    Standard output and error share a pipe, so that they keep their order. `request` is the text
+    that asked for the command; blocked paths that it names weigh more.
+    """
     output = Clip(most)
     with (
         cell.watch(request) as witness,

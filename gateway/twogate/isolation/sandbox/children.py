@@ -1,4 +1,4 @@
-"""Ending a process that asyncio started."""
+"""Kills a process that asyncio started."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ import sys
 
 
 def kill_child(child: asyncio.SubprocessTransport | asyncio.subprocess.Process) -> None:
-    """Kill it, and leave the reaping to asyncio's watcher.
+    """Kill a child, and leave the reaping to asyncio's watcher.
 
     asyncio's own `kill` and `close` poll first. That reaps a child which has just died, and the
     watcher then logs "Unknown child process" and reports status 255.

@@ -42,12 +42,13 @@ class Drain:
             asyncio.get_running_loop().add_reader(self._reader, self.read)
 
     def read(self) -> None:
-        """Take in what is waiting."""
+        """Pass on whatever is waiting in the pipe."""
         if self._thread is None:
             with contextlib.suppress(BlockingIOError):
                 self._sink(os.read(self._reader, _CHUNK))
 
     def close(self) -> None:
+        """Close both ends, after passing on the remaining content."""
         os.close(self.writer)
         if self._thread is not None:
             self._thread.join(1)
@@ -58,7 +59,7 @@ class Drain:
 
 
 async def streams(source: int, target: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """Streams that read `source` and write `target`, and own them from now on."""
+    """Return streams that read the descriptor `source` and write `target`, and own both."""
     incoming, outgoing = os.fdopen(source, "rb", 0), os.fdopen(target, "wb", 0)
     if sys.platform == "win32":
         ours, theirs = socket.socketpair()

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
-from twogate.isolation import git
 from twogate.isolation.attribution.file_blocks import SandboxSpec
 from twogate.isolation.inside import view
 from twogate.isolation.network.namespace import PublishedPorts
 from twogate.isolation.paths import AgentGround
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.environment import environment
+from twogate.isolation.plan.git_config import GitConfig
 from twogate.isolation.plan.layout import OWN_FILES, Layout
 from twogate.isolation.plan.planner import Planner
 from twogate.isolation.plan.private_folders import (
@@ -33,6 +33,8 @@ _GIT_CONFIG, _GIT_IGNORE = f"{OWN_FILES}/gitconfig", f"{OWN_FILES}/gitignore"
 
 
 class SandboxPool:
+    """Starts the sandboxes of one workspace. An idle one is reused only by its own session."""
+
     def __init__(
         self,
         bwrap: str,
@@ -47,14 +49,15 @@ class SandboxPool:
         self._planner = Planner(settings, ground, secrets, protected)
         self._planning = asyncio.Lock()
         """Plans share the planner's indexes, and may be made in threads, so they take turns."""
-        self._identity = git.Identity(self._workspace, ground)
+        self._git_config = GitConfig(self._workspace, ground)
         self._idle: dict[Sandbox, Path] = {}
         self._busy: dict[Sandbox, Path] = {}
-        """Each with the folder of the session that it belongs to."""
+        """Both map each sandbox to its session's folder."""
         self._private.sweep()
         self._sweeping: asyncio.Task[None] | None = None
 
     async def take(self, profile: Profile, caller: Caller) -> Sandbox:
+        """Return an idle sandbox with the right layout, or a new one. `give_back` must follow."""
         # A server that a call has only just started must be within this call's reach.
         for busy in tuple(self._busy):
             if busy.network:
@@ -82,6 +85,7 @@ class SandboxPool:
         return None
 
     async def give_back(self, sandbox: Sandbox) -> None:
+        """Keep a sandbox for its session's next call, or close it."""
         session = self._busy.pop(sandbox)
         if not sandbox.is_reusable():
             await sandbox.close()
@@ -93,6 +97,7 @@ class SandboxPool:
             await oldest.close()
 
     async def for_server(self, server: Server, profile: Profile, env: Mapping[str, str]) -> Sandbox:
+        """Start a sandbox for an MCP server, which the caller closes."""
         code = toolchains.server_code(server, env["PATH"], self._ground)
         private = self._private.for_server(server)
         plan = functools.partial(self._planner.plan, profile, private, code, str(server.cwd))
@@ -119,8 +124,8 @@ class SandboxPool:
         layout = sandbox.spec.layout
         make_mount_points(layout)
         files = {
-            _GIT_CONFIG: self._identity.config(_GIT_IGNORE),
-            _GIT_IGNORE: self._identity.ignore_list(
+            _GIT_CONFIG: self._git_config.config(_GIT_IGNORE),
+            _GIT_IGNORE: self._git_config.ignore_list(
                 self._workspace, layout.of_kind(view.SECRET), layout.exempt_files
             ),
         }

@@ -1,4 +1,4 @@
-"""Keeps a running sandbox as tight as a new one would be.
+"""Adds mounts to a running sandbox, so that it stays as restricted as a new one would be.
 
 When the host replaces a file, as editors and git do, the kernel takes any mount off it.
 """
@@ -24,14 +24,14 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _MOUNT_LIMIT = "/proc/sys/fs/mount-max"
 
 Step = tuple[str | None, str, bool]
-"""What to mount, if anything; where; and whether to make it read-only.
+"""A mount's source (or None), its target, and whether to make it read-only.
 
 With nothing to mount and nothing to make read-only, the mount that is there is taken off.
 """
 
 
 def check_mount_limit(layout: Layout) -> None:
-    """Refuse at once what the kernel would refuse only after all the mounts before it."""
+    """Refuse a layout with more mounts than the kernel allows, before time is spent on them."""
     if layout.deferred:
         with contextlib.suppress(OSError):
             if len(layout.mounts) > (most := int(Path(_MOUNT_LIMIT).read_text())):
@@ -43,7 +43,7 @@ def check_mount_limit(layout: Layout) -> None:
 
 
 def first_steps(layout: Layout) -> Iterator[Step]:
-    """What bubblewrap leaves undone. No command runs before these, and the observer checks them."""
+    """Yield the mounts that bubblewrap leaves undone. No command runs before they are in place."""
     if os.geteuid() == 0:
         # Root owns the host's device files, and could change their modes through a writable mount.
         hidden = set(layout.of_kind(view.SECRET)) - layout.deferred
@@ -65,7 +65,7 @@ def first_steps(layout: Layout) -> Iterator[Step]:
 
 
 def missing_steps(pid: int, layout: Layout) -> Iterator[Step]:
-    """Deepest first, so that a process already inside a folder meets the new mounts too."""
+    """Yield the missing mounts, deepest first, so that a process inside a folder meets them too."""
     kinds = dict.fromkeys(layout.guarded, view.PROTECTED) | {
         path: layout.kinds[path]
         for path in layout.of_kind(view.PINNED, view.PROTECTED, view.SECRET)
@@ -80,6 +80,7 @@ def missing_steps(pid: int, layout: Layout) -> Iterator[Step]:
 
 
 async def restrict(pid: int, steps: Sequence[Step], *, low_ports: bool = False) -> None:
+    """Apply the steps to the sandbox of process `pid`. `low_ports` lets it listen below 1024."""
     if not steps and not low_ports:
         return
     process = await asyncio.create_subprocess_exec(

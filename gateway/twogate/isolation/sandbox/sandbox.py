@@ -1,4 +1,4 @@
-"""One sandbox, seen from outside.
+"""The gateway's side of one sandbox.
 
 Starting one costs far more than a small command does, so a session's calls take turns in it.
 """
@@ -39,9 +39,9 @@ log = structlog.get_logger()
 
 _MONITOR_EVERY = 0.1
 _MOUNTS_CHECKED_A_SECOND = 10_000
-# However quiet the host seems, a plan and a check of the mounts are believed only for so long.
+# Seconds after which a plan and a check of the mounts are redone, even if nothing changed.
 _CACHED_FOR = 2.0
-# The observer enforces the time limit. This much later the gateway stops waiting for it.
+# The observer enforces the time limit. The gateway waits this many seconds more for it.
 _TIME_LIMIT_MARGIN = 5
 _FIRST_UNPRIVILEGED_PORT = 1024
 
@@ -52,6 +52,11 @@ def _is_null(descriptor: int) -> bool:
 
 
 class Sandbox:
+    """A `Cell` that runs its commands in bubblewrap.
+
+    The host's files change while it runs, so it keeps adding the mounts that hide and protect them.
+    """
+
     def __init__(
         self,
         spec: SandboxSpec,
@@ -59,7 +64,7 @@ class Sandbox:
         plan: Callable[[], Layout],
         planning: asyncio.Lock,
     ) -> None:
-        """`planning` must be held to make a plan, or to check the premises of one."""
+        """`plan` returns a fresh layout. `planning` must be held to call it or to ask the cache."""
         self.spec, self.env, self.profile = spec, env, spec.profile
         self._plan, self._planning = plan, planning
         self.network: Network | None = None
@@ -80,7 +85,7 @@ class Sandbox:
         self._plan_until = self._applied_until = 0.0
 
     async def open(self, bwrap: str, files: Mapping[str, str], published: PublishedPorts) -> None:
-        """The caller closes the sandbox, also if this fails."""
+        """Start bubblewrap and finish the mounts. The caller must `close`, even after failure."""
         profile, bubblewrap = self.profile, self._bubblewrap
         check_mount_limit(self.spec.layout)
         await bubblewrap.start(bwrap, self.spec, files)
@@ -107,6 +112,7 @@ class Sandbox:
             witness.add(Observation(block, Weight.STRONG, errno.EACCES))
 
     def is_reusable(self) -> bool:
+        """Return whether it is alive and idle, with no limit hit and no mount changed."""
         self._bubblewrap.drain()
         if not self._bubblewrap.alive or not self._bubblewrap.reply.done():
             return False
@@ -138,7 +144,7 @@ class Sandbox:
         self._monitor = asyncio.create_task(self._monitor_host())
 
     async def _monitor_host(self) -> None:
-        """While a command runs, follow what the host and the session's other calls do."""
+        """While a command runs, keep the mounts and ports in step with the host and other calls."""
         # Checking thousands of mounts is slow, so it is done less often unless one has come off.
         every = len(self.spec.layout.mounts) / _MOUNTS_CHECKED_A_SECOND
         due = time.monotonic() + every
@@ -161,7 +167,8 @@ class Sandbox:
                 await self._bubblewrap.close()
 
     async def _restrict(self) -> None:
-        # Unobserved, a new name may be the command's own work, which must not be kept.
+        """Add the mounts and guards that the layout calls for and the sandbox lacks."""
+        # With no observer, a new protected name may be the command's work, so revert it first.
         self._restore_guarded()
         if self._applied is self.spec.layout:
             return
@@ -223,7 +230,7 @@ class Sandbox:
             self.network.withdraw()
 
     def _restore_guarded(self) -> None:
-        """With no observer, nothing stopped a command from making a protected name."""
+        """Revert changes to protected names, which nothing stopped if there is no observer."""
         for path, state in self._unobserved_guard.changes().items():
             guard.put_back(path, state)
             for witness in self._witnesses:

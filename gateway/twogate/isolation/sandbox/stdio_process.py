@@ -1,4 +1,4 @@
-"""A program that lives in a cell and is spoken to over its input and output."""
+"""A long-running program, such as an MCP server, that talks over standard input and output."""
 
 import asyncio
 import os
@@ -13,6 +13,8 @@ _TO_EXIT = 1.0
 
 
 class Resident:
+    """A running program and its streams. `ending` is done when it has exited."""
+
     stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
     ending: asyncio.Task[Ending]
@@ -25,7 +27,7 @@ class Resident:
 
     @classmethod
     async def start(cls, cell: Cell, argv: Sequence[str], cwd: str) -> Self:
-        """From here on the resident owns the cell, even if it fails to start."""
+        """Start the program. The result owns `cell`, which is closed if the start fails."""
         resident = cls(cell)
         (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
         resident.stdout, resident.stdin = await streams(from_it, to_it)
@@ -44,12 +46,13 @@ class Resident:
         return resident
 
     def complaints(self) -> str:
-        """What it has written to standard error."""
+        """Return what the program has written to standard error."""
         if not self._stopped:
             self._errors.read()
         return self._stderr.text().strip()
 
     async def stop(self) -> None:
+        """Close the program's input, give it a second to exit, and then end it."""
         if self._stopped:
             return
         self._stopped = True

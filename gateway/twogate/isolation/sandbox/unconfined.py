@@ -1,4 +1,4 @@
-"""Profile `none`: a plain process. Only the time limit holds."""
+"""Runs commands for the profile `none`, as plain processes. Only the time limit applies."""
 
 import asyncio
 import contextlib
@@ -28,6 +28,8 @@ def _take_terminal(stream: int | None) -> Callable[[], object] | None:
 
 
 class Unconfined:
+    """A `Cell` with no sandbox."""
+
     def __init__(self, profile: Profile, env: Mapping[str, str]) -> None:
         self.profile, self.env = profile, env
         self._process: asyncio.subprocess.Process | None = None
@@ -82,7 +84,7 @@ class Unconfined:
         return True
 
     async def refresh(self) -> None:
-        """Nothing is hidden, so there is nothing to keep hidden."""
+        """Do nothing, since no secret is hidden."""
 
     async def open_terminal(self) -> tuple[int, int]:
         if sys.platform == "win32":

@@ -9,18 +9,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from twogate.actions.repository import indexed_files
-from twogate.isolation.git import own_directory
+from twogate.isolation.git import READ_FLAGS, object_names, own_directory
 
 NAME = ".git"
 _ENTRY = re.compile(rb"^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)$", re.M)
-_TO_READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _LONGEST, _FANOUT_END = 64 << 20, 8 + 256 * 4
 
 
 def _read(path: str, start: int = 0, most: int = _LONGEST) -> bytes:
     """Empty if it is missing, or is no regular file."""
     try:
-        with open(os.open(path, _TO_READ), "rb") as file:
+        with open(os.open(path, READ_FLAGS), "rb") as file:
             file.seek(start)
             return file.read(max(0, min(os.fstat(file.fileno()).st_size, most))) or b""
     except OSError:
@@ -101,12 +100,12 @@ class Repository:
         return any(
             os.path.exists(f"{self._common}/objects/{name.hex()[:2]}/{name.hex()[2:]}")
             or any(_is_packed(pack, name) for pack in self._packs)
-            for name in _object_names(content)
+            for name in object_names(content)
         )
 
     def was_added(self, content: bytes, since: int, until: int) -> bool:
         """Whether git stored this content between these times, as `git add` does."""
-        names = (name.hex() for name in _object_names(content))
+        names = (name.hex() for name in object_names(content))
         stamps = (_stamp(f"{self._common}/objects/{name[:2]}/{name[2:]}") for name in names)
         return any(stamp and since < stamp[1] < until for stamp in stamps)
 
@@ -115,7 +114,7 @@ class Repository:
         name = os.fsencode(os.path.relpath(path, self._checkout).replace(os.sep, "/"))
         # An entry ends with the object's name, two bytes of flags that count the path, and that.
         ending = len(name).to_bytes(2) + name + b"\0"
-        objects = [b""] if content is None else _object_names(content)
+        objects = [b""] if content is None else object_names(content)
         return any(each + ending in self._index for each in objects)
 
     @cached_property
@@ -125,12 +124,6 @@ class Repository:
     @cached_property
     def _packs(self) -> list[str]:
         return glob.glob(f"{glob.escape(self._common)}/objects/pack/*.idx")
-
-
-def _object_names(content: bytes) -> list[bytes]:
-    texts = {content, content.replace(b"\r\n", b"\n")}
-    blobs = [b"blob %d\0%b" % (len(text), text) for text in texts]
-    return [hashlib.new(kind, blob).digest() for blob in blobs for kind in ("sha1", "sha256")]
 
 
 def _is_packed(pack: str, name: bytes) -> bool:

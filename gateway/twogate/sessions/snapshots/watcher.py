@@ -11,7 +11,6 @@ from twogate.sessions.snapshots.trees import join
 
 if sys.platform == "linux":
     from twogate.isolation.inside import inotify
-    from twogate.isolation.inside.kernel import checked, libc
 
 _OPEN, _CLOSE_READ, _CLOSE = 0x20, 0x10, 0x18
 _SAVED = 0x8 | 0x80
@@ -42,8 +41,7 @@ class Watch:
     def add(self, folder: str, place: Place) -> int | None:
         if self._inotify is not None and inotify.is_local(place.fd):
             with suppress(OSError):
-                path = f"/proc/self/fd/{place.fd}".encode()
-                watch = checked(libc.inotify_add_watch(self._inotify, path, _ALL_BUT_ACCESS))
+                watch = inotify.watch(self._inotify, f"/proc/self/fd/{place.fd}", _ALL_BUT_ACCESS)
                 self._folders[watch] = folder
                 return watch
         self.lost = True
