@@ -19,7 +19,7 @@ from twogate_audit.log.folder import Folder
 from twogate_audit.log.log import Log
 from twogate_audit.log.place import Place, postgres_store
 from twogate_audit.log.records import INDEX_COLUMNS
-from twogate_audit.read import query
+from twogate_audit.read.listing import list_calls
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.sqlite.scrub import scrub
 from twogate_audit.stores.store import Row, Store, Transaction
@@ -33,6 +33,12 @@ _TABLES = {
     "checkpoints": ("size, note", "size"),
     "handovers": ("size, note", "size"),
     "kept": ("kind, name, value", "kind, name"),
+    "summary_counts": (
+        "kind, grain, period, name, detail, amount",
+        "kind, grain, period, name, detail",
+    ),
+    "summary_bitmaps": ("field, name, block, bits", "field, name, block"),
+    "summary_sessions": ("session, last_seq", "session"),
 }
 _BATCH_ROWS, _BATCH_BYTES = 200, 4 << 20
 
@@ -133,10 +139,10 @@ def _refuse_used(there: Transaction, files: Folder) -> None:
 
 
 def _refuse_running(store: Store) -> None:
-    running = query.calls(store, store.running.includes, selection=Selection(status="running"))
+    running = list_calls(store, store.running.includes, Selection(status="running"))
     if call := next(running, None):
         raise StorageError(
-            f"call {call['id']} is running, and its outcome would be lost; stop its gateway first"
+            f"call {call.id} is running, and its outcome would be lost; stop its gateway first"
         )
 
 

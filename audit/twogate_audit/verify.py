@@ -21,9 +21,10 @@ from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.keys import Keyring
 from twogate_audit.log.merkle import leaf_hash, node_hash, root_of
 from twogate_audit.log.place import Place
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 from twogate_audit.stores.sqlite.store import UNREADABLE
 from twogate_audit.stores.store import Row, Transaction
+from twogate_audit.summary.check import SummaryCheck
 
 _EVERYTHING = f"""
     SELECT records.seq, records.body, node, salt, payloads.body, {records.INDEX_COLUMNS}
@@ -182,6 +183,7 @@ def verify(
         if found := damage.result():
             raise IntegrityError(f"the database is damaged: {found}")
         store.refuse_altered(transaction)
+        walk.check_summary()
     return Verified(
         size=walk.size,
         signed=signed,
@@ -263,6 +265,7 @@ class _Walk:
             self._erasures.add(record)
             if record["seq"] < vouched:
                 self._vouched_erasures.add(record)
+        self._summary = SummaryCheck(transaction)
         self._rows = transaction.rows(_EVERYTHING)
 
     def advance(self, size: int | None) -> None:
@@ -283,11 +286,15 @@ class _Walk:
         self.advance(None)
         self._progress(self.size, self._total)
 
+    def check_summary(self) -> None:
+        """Comes last, so that a fault in the log itself is the one that is reported."""
+        self._summary.finish()
+
     def _check(self, seq: int, row: Row) -> None:
         stored_seq, body, node, salt, payload = row[:5]
         if stored_seq != seq:
             raise IntegrityError(f"record {seq} is missing: record {stored_seq} is in its place")
-        record = records.parse_record(seq, body)
+        record = records.parse_fields(seq, body)
         if record.get("seq") != seq:
             raise IntegrityError(f"record {seq} is out of place: it has seq {record.get('seq')!r}")
         top, carry = leaf_hash(body), seq
@@ -316,10 +323,11 @@ class _Walk:
             self._keys.check_record(record)
         if record["type"] == "erasure" and not _names_runs(record):
             raise IntegrityError(f"record {seq} is an erasure that does not say what it erased")
+        self._summary.add(seq, record)
 
-    def _check_payload(self, record: Record, salt: object, body: object) -> None:
+    def _check_payload(self, record: Fields, salt: object, body: object) -> None:
         seq, used = record["seq"], dict[str, bytes]()
-        parts.checked(self._transaction, record, salt, body, used)
+        parts.checked(self._transaction, seq, record.get("payload"), salt, body, used)
         self.part_uses += len(used)
         if used and used.keys() != parts.uses(self._transaction, seq):
             raise IntegrityError(f"record {seq} does not match the index that erasing reads")
@@ -333,7 +341,7 @@ class _Walk:
         self.erased_damaged += seq in self._erasures.damaged
         self.erased_since += seq not in self._vouched_erasures
 
-    def _check_time(self, seq: int, record: Record) -> None:
+    def _check_time(self, seq: int, record: Fields) -> None:
         """A period is found by bisection, which would pass over a record that is out of order."""
         time = record.get("time")
         if isinstance(time, str) and time > self._reached:
@@ -342,16 +350,16 @@ class _Walk:
             raise IntegrityError(f"record {seq} has a time that queries would not find it by")
 
 
-def _erasure_records(transaction: Transaction) -> Iterator[Record]:
+def _erasure_records(transaction: Transaction) -> Iterator[Fields]:
     """Read ahead of the walk, which reaches each in the end, and names any that is unsound."""
     for seq, body in transaction.rows("SELECT seq, body FROM records WHERE type = 'erasure'"):
         with suppress(IntegrityError):
-            record = records.parse_record(seq, body)
+            record = records.parse_fields(seq, body)
             if (record.get("type"), record.get("seq")) == ("erasure", seq) and _names_runs(record):
                 yield record
 
 
-def _names_runs(record: Record) -> bool:
+def _names_runs(record: Fields) -> bool:
     runs = record.get("erased")
     return isinstance(runs, list) and all(
         isinstance(run, list) and [type(end) for end in run] == [int, int] for run in runs

@@ -35,7 +35,7 @@ from twogate.state import State
 from twogate_audit.export import calls, cells, jsonl, ocsf
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import timestamp
-from twogate_audit.read.approvals import approvals
+from twogate_audit.read.approvals import list_approvals
 from twogate_audit.read.selection import Selection
 
 pytestmark = pytest.mark.anyio
@@ -137,7 +137,7 @@ async def test_a_period_is_exact_where_the_clock_was_set_back(state, monkeypatch
     period = Selection(timestamp(4e9), timestamp(4e9 + 3600))
     assert [one["call_id"] for one in lines(selection=period)] == ["a", "c"]
     with store() as opened:
-        assert [one.call_id for one in approvals(opened, period)] == ["a", "c"]
+        assert [row["call_id"] for _, row in list_approvals(opened, period)] == ["a", "c"]
 
 
 async def test_an_erased_payload_is_marked_and_a_lost_one_fails(state, private_state, tmp_path):
@@ -205,8 +205,11 @@ async def test_approvals_say_who_answered_and_how(state, monkeypatch):
     later += 90
     await state.answer(slow, True, REVIEWER, None)
     with store() as opened:
-        found = approvals(opened, Selection(since=records()[-2]["time"]))
-        assert [(one.answer, one.waited) for one in found] == [("expired", None), ("approved", 90)]
+        found = list_approvals(opened, Selection(since=records()[-2]["time"]))
+        assert [(row["answer"], row["waited"]) for _, row in found] == [
+            ("expired", None),
+            ("approved", 90),
+        ]
 
 
 @pytest.mark.parametrize(
@@ -310,7 +313,7 @@ def test_a_real_gateway_s_calls_export_before_and_after_an_erasure(site, schema)
 async def test_ocsf_is_valid_for_every_status_and_decision(state, schema):
     attributes = get_ocsf_schema(version="1.8.0")["classes"]["api_activity"]["attributes"]
     with store() as opened:
-        call = next(calls.described(opened))
+        call = next(calls.call_rows(opened))
     statuses = [*map(str, Status), "running", "not_started"]
     ways = [(True, "enforce"), (False, "enforce"), (True, "observe")]
     for status, decision, (started, mode) in product(

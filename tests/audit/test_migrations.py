@@ -45,7 +45,7 @@ def test_a_step_that_fails_undoes_them_all(old):
 def test_of_several_processes_one_runs_the_steps(old):
     script = f"""
 import pathlib, sys, time
-from twogate_audit.sqlite import SqliteStore
+from twogate_audit.stores.sqlite.store import SqliteStore
 steps = [{FIRST!r}, "UPDATE notes SET text = text || '!'", lambda _: time.sleep(0.3)]
 print(flush=True), sys.stdin.read()
 getattr(SqliteStore, sys.argv[2])(pathlib.Path(sys.argv[1]), steps).close()

@@ -86,7 +86,7 @@ def test_the_bytes_are_those_of_plain_json(tmp_path):
         record = append(log, value, like={"text": text})
         with log.store.reading() as transaction:
             row = transaction.first("SELECT salt, body FROM payloads WHERE seq = ?", record["seq"])
-            body = parts.checked(transaction, record, *row)
+            body = parts.checked(transaction, record["seq"], record["payload"], *row)
         assert body.decode() == json.dumps({"data": value, "again": [value]}, separators=(",", ":"))
 
     with closing(Log.open(tmp_path / "state")) as log:

@@ -19,7 +19,7 @@ from twogate.model import Decision, Permission, Status
 from twogate.stages import Admitted
 from twogate.state.approvals import Reviewer
 from twogate_audit.log.records import timestamp
-from twogate_audit.read.approvals import approvals as exported
+from twogate_audit.read.approvals import list_approvals
 
 pytestmark = pytest.mark.anyio
 
@@ -85,7 +85,7 @@ async def test_an_approval_for_the_session_reads_as_it_holds(state, monkeypatch)
         assert (shown["id"], shown["expires"]) == (approval, given["expires"])
         assert shown["expires"] > timestamp(time.time())
         assert isinstance(await admit(state, attempt(call, "ask")), Admitted)
-    assert next(exported(state.store)).expires == given["expires"]
+    assert next(list_approvals(state.store))[1]["expires"] == given["expires"]
     later_by(monkeypatch, 86400)
     assert (state.approval(approval)["status"], state.approvals("approved")) == ("expired", [])
     assert await request(state, attempt("c4", "ask")) != approval
@@ -108,8 +108,8 @@ async def test_a_usable_approval_can_be_withdrawn(state, scope):
     told = [shown[key] for key in ("status", "approver", "withdrawn_by", "withdrawal_reason")]
     assert told == ["withdrawn", "rita", "omar", "enough"]
     assert set(listed("approver")) == {"rita"}
-    (row,) = exported(state.store)
-    assert (row.answer, row.ending, row.withdrawn_by) == ("approved", "withdrawn", "omar")
+    ((_, row),) = list_approvals(state.store)
+    assert (row["answer"], row["ending"], row["withdrawn_by"]) == ("approved", "withdrawn", "omar")
     assert await request(state, attempt("c3", "ask")) != approval
     with pytest.raises(UsageError, match="already withdrawn by omar"):
         await state.withdraw(approval, other, None)

@@ -106,7 +106,8 @@ class Bundle:
                     raise IntegrityError(
                         f"record {seq} has lost its payload, and no erasure is shown for it"
                     )
-                body, line = records.checked_payload(record, *found[1:]), payloads.take()
+                body = records.checked_payload(seq, record["payload"], *found[1:])
+                line = payloads.take()
             yield Entry(record, body, body is None and seq in self._erasures.damaged)
         if line is not None:
             raise IntegrityError(f"{names.PAYLOADS} holds a line that belongs to no record")
@@ -195,7 +196,8 @@ class Bundle:
                 salt, body = bytes.fromhex(fields["salt"]), fields["payload"].encode()
             except (KeyError, TypeError, ValueError, AttributeError) as error:
                 raise IntegrityError(f"record {record['seq']} has damaged sources") from error
-            yield Entry(record, records.checked_payload(record, salt, body))
+            body = records.checked_payload(record["seq"], record.get("payload"), salt, body)
+            yield Entry(record, body)
 
     def _check_hash(self, name: str, digest: str) -> None:
         if digest != self.manifest.sha256[name]:

@@ -21,9 +21,9 @@ from twogate_audit.log.keys import Keyring, stored_handovers
 from twogate_audit.log.log import Log
 from twogate_audit.log.merkle import leaf_hash
 from twogate_audit.log.records import Record
-from twogate_audit.read import query
 from twogate_audit.read.selection import Selection
-from twogate_audit.stores.store import Row, Transaction
+from twogate_audit.read.sessions import session_keys
+from twogate_audit.stores.store import Row, Transaction, Value
 
 _ROWS = """
     SELECT records.seq, records.body, salt, payloads.body
@@ -128,7 +128,7 @@ class _Contents:
         self._span = range(min(period.start, signed.size), min(period.stop, signed.size))
         self._sessions = [
             key
-            for key in (query.sessions(transaction, scope.session_id) if scope.session_id else ())
+            for key in (session_keys(transaction, scope.session_id) if scope.session_id else ())
             if scope.principal is None or key.endswith(f"\n{scope.principal}")
         ]
 
@@ -146,7 +146,7 @@ class _Contents:
             else:
                 files[names.PROOFS].line(json_line(seq=seq, proof=self._proof(seq)))
             if "payload" in record and seq not in erasures:
-                payload = parts.checked(self._transaction, record, salt, payload)
+                payload = parts.checked(self._transaction, seq, record["payload"], salt, payload)
                 files[names.PAYLOADS].line(payload_line(seq, salt, payload))
             if record.get("policy"):
                 policies.add(record["policy"])
@@ -183,9 +183,8 @@ class _Contents:
             sql = _ROWS.format("sources = ? AND salt IS NOT NULL")
             if row := self._transaction.first(sql, digest, 0, self._size):
                 seq, body, salt, payload = row
-                payload = parts.checked(
-                    self._transaction, records.parse_record(seq, body), salt, payload
-                )
+                bound = records.parse_fields(seq, body).get("payload")
+                payload = parts.checked(self._transaction, seq, bound, salt, payload)
                 self._support(file, seq, body, salt=salt.hex(), payload=payload.decode())
 
     def erasures(self) -> tuple[list[int], list[Record]]:
@@ -209,17 +208,19 @@ class _Contents:
 
     def _covered(self, erasure: Record) -> Iterator[Record]:
         """The bundle's records whose payloads it erased. One erasure covers a bounded number."""
-        where = "seq >= ? AND seq < ?"
         for first, last in erasure["erased"]:
             bounds = max(first, self._span.start), min(last + 1, self._span.stop)
             if bounds[0] >= bounds[1]:
                 continue
             if self._scope.session_id is None:
-                found = query.select(self._transaction, where, *bounds)
-                yield from filter(self._scope.admits, found)
+                yield from self._admitted("1 = 1", *bounds)
             for key in self._sessions:
-                found = query.select(self._transaction, f"session = ? AND {where}", key, *bounds)
-                yield from filter(self._scope.admits, found)
+                yield from self._admitted("session = ?", key, *bounds)
+
+    def _admitted(self, where: str, *values: Value) -> Iterator[Record]:
+        sql = f"SELECT seq, body FROM records WHERE {where} AND seq >= ? AND seq < ?"
+        found = [records.parse_fields(*row) for row in self._transaction.rows(sql, *values)]
+        return filter(self._scope.admits, found)
 
     def _support(self, file: _File, seq: int, body: bytes, **more: str) -> None:
         record = body.decode(errors="replace")

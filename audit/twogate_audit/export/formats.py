@@ -1,14 +1,14 @@
 """An export in any of the formats that are a single stream."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any
 
-from twogate_audit.export import calls, jsonl, ocsf, tables
-from twogate_audit.read.approvals import approvals
+from twogate_audit.export import jsonl, ocsf, tables
+from twogate_audit.export.calls import call_rows
+from twogate_audit.read.approvals import list_approvals
+from twogate_audit.read.calls import IsRunning
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.store import Store
-
-T = TypeVar("T")
 
 
 def chunks(
@@ -18,25 +18,31 @@ def chunks(
     rows: str = "calls",
     *,
     payloads: bool = False,
-    is_running: Callable[[str], bool] = lambda _: False,
+    is_running: IsRunning = lambda _: False,
     reached: Callable[[int], None] = lambda _: None,
 ) -> Iterator[bytes]:
-    """`form` is jsonl, csv or ocsf. A CSV's `rows` may be approvals in place of calls."""
+    """Yield the bytes of an export. `reached` is told the `seq` that it has come to.
+
+    `form` is jsonl, csv or ocsf. A CSV's `rows` may be approvals in place of calls.
+    """
     if (form, rows) == ("csv", "approvals"):
-        found = approvals(store, selection, is_running)
-        return tables.of_approvals(_told(found, lambda one: reached(one.seq)), payloads=payloads)
+        approvals = (row for _, row in list_approvals(store, selection, is_running))
+        return tables.of_approvals(_reporting(approvals, reached), payloads=payloads)
     if rows != "calls" or form not in ("jsonl", "csv", "ocsf"):
         raise ValueError(f"{rows} cannot be exported as {form}")
     if form == "jsonl":
         return jsonl.lines(
             store, selection, payloads=payloads, is_running=is_running, reached=reached
         )
-    described = calls.described(store, selection, payloads=payloads, is_running=is_running)
-    described = _told(described, lambda call: reached(call["seq"]))
-    return tables.of_calls(described, payloads=payloads) if form == "csv" else ocsf.lines(described)
+    found = _reporting(
+        call_rows(store, selection, payloads=payloads, is_running=is_running), reached
+    )
+    return tables.of_calls(found, payloads=payloads) if form == "csv" else ocsf.lines(found)
 
 
-def _told(items: Iterator[T], tell: Callable[[T], None]) -> Iterator[T]:
-    for item in items:
-        tell(item)
-        yield item
+def _reporting(
+    rows: Iterator[dict[str, Any]], reached: Callable[[int], None]
+) -> Iterator[dict[str, Any]]:
+    for row in rows:
+        reached(row["seq"])
+        yield row

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from twogate_audit.errors import IntegrityError
-from twogate_audit.export import payloads as checked
+from twogate_audit.export.payloads import exported_body, parse_payload
 from twogate_audit.log import records
 from twogate_audit.log.erasures import Erasures
-from twogate_audit.log.records import Record
-from twogate_audit.read import query
+from twogate_audit.log.records import Fields
+from twogate_audit.read import lookup
+from twogate_audit.read.calls import IsRunning
+from twogate_audit.read.listing import list_calls
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.store import Store, Transaction
 
@@ -28,10 +29,10 @@ def lines(
     selection: Selection | None = None,
     *,
     payloads: bool = False,
-    is_running: Callable[[str], bool] = lambda _: False,
+    is_running: IsRunning = lambda _: False,
     reached: Callable[[int], None] = lambda _: None,
 ) -> Iterator[bytes]:
-    """A line for each selected record. `reached` hears the `seq` that the export has come to.
+    """Yield a line for each selected record. `reached` is told how far the export has come.
 
     A period alone selects its records. Any other filter selects calls, each with all its records.
     No snapshot stays open while the caller reads, as that would hold up an erasure.
@@ -47,8 +48,8 @@ def lines(
     while position < span.stop:
         page, size, stop = [], 0, min(position + _PAGE_RECORDS, span.stop)
         with store.reading() as transaction:
-            for seq, body in _bodies(transaction, position, stop):
-                position, record = seq + 1, records.parse_record(seq, body)
+            for seq, body in lookup.bodies_between(transaction, position, stop):
+                position, record = seq + 1, records.parse_fields(seq, body)
                 if not (_is_within(selection, record) if chosen is None else record in chosen):
                     continue
                 if payloads and "payload" in record:
@@ -60,28 +61,18 @@ def lines(
         reached(position)
 
 
-def _is_within(period: Selection, record: Record) -> bool:
-    """Where the clock was set back, a period's range holds records of other times too."""
-    time: str = record.get("time", "")
-    return time >= (period.since or "") and (period.until is None or time < period.until)
-
-
-def _bodies(transaction: Transaction, start: int, stop: int) -> list[tuple[int, bytes]]:
-    sql = "SELECT seq, body FROM records WHERE seq >= ? AND seq < ? ORDER BY seq"
-    rows = list(transaction.rows(sql, start, stop))
-    if len(rows) != stop - start:
-        missing = min(set(range(start, stop)) - {seq for seq, _ in rows})
-        raise IntegrityError(f"record {missing} is missing")
-    return rows
-
-
-def _payload_field(transaction: Transaction, record: Record, erasures: Erasures) -> bytes:
-    body = checked.body(transaction, record, erasures)
+def _payload_field(transaction: Transaction, record: Fields, erasures: Erasures) -> bytes:
+    body = exported_body(transaction, record["seq"], record["payload"], erasures)
     if body is None:
         return b'"payload_erased":true'
     if b"NaN" in body or b"Infinity" in body:
-        body = records.encode_payload(checked.parse(body))
+        body = records.encode_payload(parse_payload(body))
     return b'"payload_data":' + body
+
+
+def _is_within(period: Selection, record: Fields) -> bool:
+    """Where the clock was set back, a period's range holds records of other times too."""
+    return period.includes_time(record.get("time", ""))
 
 
 class _Chosen:
@@ -92,7 +83,7 @@ class _Chosen:
         store: Store,
         selection: Selection,
         period: range,
-        is_running: Callable[[str], bool],
+        is_running: IsRunning,
         reached: Callable[[int], None],
     ) -> None:
         self._bits = bytearray()
@@ -100,19 +91,19 @@ class _Chosen:
         names = {key: name for key in _SESSION_NAMES if (name := getattr(selection, key))}
         whole_sessions = selection == replace(Selection(selection.since, selection.until), **names)
         self._labels = {key: records.label(name) for key, name in names.items() if whole_sessions}
-        for call in query.calls(store, is_running, period.start - 1, selection):
+        for call in list_calls(store, is_running, selection, after=period.start - 1):
             with store.reading() as transaction:
-                found = list(transaction.rows(_OF_CALL, call["id"], call["id"]))
+                found = list(transaction.rows(_OF_CALL, call.id, call.id))
             for (seq,) in found:
                 self._add(seq)
-            reached(call["seq"])
+            reached(call.seq)
 
     def _add(self, seq: int) -> None:
         self._bits.extend(bytes(max(0, seq // 8 + 1 - len(self._bits))))
         self._bits[seq // 8] |= 1 << seq % 8
         self.span = range(min(self.span.start, seq), max(self.span.stop, seq + 1))
 
-    def __contains__(self, record: Record) -> bool:
+    def __contains__(self, record: Fields) -> bool:
         seq = record["seq"]
         if "id" in record:
             return seq // 8 < len(self._bits) and bool(self._bits[seq // 8] >> seq % 8 & 1)

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-
-from twogate_audit.log.records import Record
+from typing import Any
 
 _API_ACTIVITY, _APPLICATION_ACTIVITY = 6003, 6
 # A call may read, write and delete at once, so none of the class's own activities fits.
@@ -31,12 +30,13 @@ _UNMAPPED = (
 )
 
 
-def lines(calls: Iterable[Record]) -> Iterator[bytes]:
-    """Takes what `calls.described` gives."""
+def lines(calls: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    """Yield a line for each row that `call_rows` gives."""
     return (json.dumps(event(call), separators=(",", ":")).encode() + b"\n" for call in calls)
 
 
-def event(call: Record) -> Record:
+def event(call: dict[str, Any]) -> dict[str, Any]:
+    """Return the OCSF event for a call's row."""
     status = call["status"]
     action, disposition = _control(call)
     result = "Success" if status == "ok" else "Unknown" if status in _OPEN else "Failure"
@@ -85,7 +85,7 @@ def event(call: Record) -> Record:
     )
 
 
-def _control(call: Record) -> tuple[str, str]:
+def _control(call: dict[str, Any]) -> tuple[str, str]:
     """What Twogate did about the call: OCSF's action and disposition."""
     status = call["status"]
     if status == "permission_denied":
@@ -115,6 +115,6 @@ def _milliseconds(time: str) -> int:
     return round(datetime.fromisoformat(time).timestamp() * 1000)
 
 
-def _present(**fields: object) -> Record:
+def _present(**fields: object) -> dict[str, Any]:
     """OCSF has no null."""
     return {name: value for name, value in fields.items() if value is not None}

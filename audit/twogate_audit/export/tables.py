@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from twogate_audit.export import cells
-from twogate_audit.log.records import Record
-from twogate_audit.read.approvals import Approval
 
 _WHO = ("principal", "agent", "workspace", "session_id", "call_id", "tool")
 _CALL_COLUMNS = (
@@ -27,13 +25,16 @@ _APPROVAL_COLUMNS = (
 _remembered = lru_cache(1024)(cells.text)
 
 
-def of_calls(calls: Iterable[Record], *, payloads: bool = False) -> Iterator[bytes]:
-    """Takes what `calls.described` gives."""
+def of_calls(calls: Iterable[Mapping[str, object]], *, payloads: bool = False) -> Iterator[bytes]:
+    """Yield the lines of a table of the rows that `call_rows` gives."""
     return _table(_CALL_COLUMNS + ("arguments", "erased") * payloads, calls)
 
 
-def of_approvals(approvals: Iterable[Approval], *, payloads: bool = False) -> Iterator[bytes]:
-    return _table(_APPROVAL_COLUMNS + ("reason",) * payloads, map(vars, approvals))
+def of_approvals(
+    approvals: Iterable[Mapping[str, object]], *, payloads: bool = False
+) -> Iterator[bytes]:
+    """Yield the lines of a table of the rows that `list_approvals` gives."""
+    return _table(_APPROVAL_COLUMNS + ("reason",) * payloads, approvals)
 
 
 def _table(columns: tuple[str, ...], rows: Iterable[Mapping[str, object]]) -> Iterator[bytes]:

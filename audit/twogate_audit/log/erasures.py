@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from twogate_audit.errors import IntegrityError
-from twogate_audit.log import parts
+from twogate_audit.log import parts, records
 from twogate_audit.log.records import Record
-from twogate_audit.read import query
 from twogate_audit.stores.store import Transaction
 
 if TYPE_CHECKING:
@@ -32,9 +31,13 @@ class Erasures:
     @classmethod
     def of(cls, transaction: Transaction) -> "Erasures":
         erasures = cls()
-        for record in query.select(transaction, "type = 'erasure'"):
-            erasures.add(record)
+        erasures.reload(transaction)
         return erasures
+
+    def reload(self, transaction: Transaction) -> None:
+        """Add every erasure that the log has now."""
+        for row in transaction.rows("SELECT seq, body FROM records WHERE type = 'erasure'"):
+            self.add(records.parse_fields(*row))
 
     def add(self, record: Record) -> None:
         self.damaged.update(damaged_in(record))
@@ -56,9 +59,8 @@ def damaged_in(erasure: Record) -> list[int]:
 def is_damaged(transaction: Transaction, seq: int) -> bool:
     """Whether the payload is there, and is not the one that its record binds."""
     try:
-        for record in query.select(transaction, "seq = ?", seq):
-            if row := transaction.first("SELECT salt, body FROM payloads WHERE seq = ?", seq):
-                parts.checked(transaction, record, *row)
+        if row := transaction.first("SELECT body FROM records WHERE seq = ?", seq):
+            parts.read(transaction, seq, records.parse_fields(seq, row[0]).get("payload"))
     except IntegrityError:
         return True
     return False

@@ -122,9 +122,16 @@ def _keep(transaction: Transaction, seq: int, parts: list[Part]) -> bool:
     return True
 
 
+def read(transaction: Transaction, seq: int, digest: object) -> bytes | None:
+    """Return the bytes of a record's payload, checked against `digest`. None if it is not there."""
+    row = transaction.first("SELECT salt, body FROM payloads WHERE seq = ?", seq)
+    return None if row is None else checked(transaction, seq, digest, *row)
+
+
 def checked(
     transaction: Transaction,
-    record: Record,
+    seq: int,
+    digest: object,
     salt: object,
     body: object,
     used: dict[str, bytes] | None = None,
@@ -136,7 +143,7 @@ def checked(
     if isinstance(body, bytes) and b"\0" in body:
         with suppress(ValueError, LookupError):  # left as it is, it fails the check below
             body = _escaped(_expanded(transaction, body, {} if used is None else used))
-    return records.checked_payload(record, salt, body)
+    return records.checked_payload(seq, digest, salt, body)
 
 
 def size(transaction: Transaction, seq: int) -> int | None:

@@ -14,7 +14,9 @@ import rfc8785
 
 from twogate_audit.errors import IntegrityError
 
-Record: TypeAlias = dict[str, Any]
+Fields: TypeAlias = dict[str, Any]
+"""A record as plain JSON, with the fields of any release. `record_types` has the typed form."""
+Record: TypeAlias = Fields
 
 VERSION = 1
 SALT_BYTES = 32
@@ -91,13 +93,19 @@ def label(name: str) -> str:
     return STAND_IN + sha256(name.encode(errors="surrogatepass")).hexdigest()
 
 
+def possible_labels(name: str) -> list[str]:
+    """Return what records may hold for a name that a person gave, which may be a label already."""
+    return list(dict.fromkeys([label(name), *([name] if name.isprintable() else [])]))
+
+
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, of one width, so that times sort as text."""
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def parse_record(seq: int, body: object) -> Record:
+def parse_fields(seq: int, body: object) -> Fields:
+    """Return every field in the bytes of a record, whatever its shape."""
     try:
         text = body.decode() if isinstance(body, bytes) else ""
         record, end = _decode(text)
@@ -106,6 +114,9 @@ def parse_record(seq: int, body: object) -> Record:
     if not isinstance(record, dict) or end != len(text):
         raise IntegrityError(f"record {seq} is not the bytes of a JSON object")
     return record
+
+
+parse_record = parse_fields
 
 
 def canonical(record: Record) -> bytes:
@@ -142,15 +153,15 @@ def payload_digest(salt: bytes, body: bytes) -> str:
     return digest.hexdigest()
 
 
-def checked_payload(record: Record, salt: object, body: object) -> bytes:
-    """The payload's bytes, if they are those that the record binds."""
+def checked_payload(seq: int, digest: object, salt: object, body: object) -> bytes:
+    """Return a payload's bytes if they match the digest in its record, or else raise."""
     if body is None:
-        raise IntegrityError(f"record {record['seq']} has lost its payload")
+        raise IntegrityError(f"record {seq} has lost its payload")
     if not (
         isinstance(salt, bytes)
         and isinstance(body, bytes)
         and len(salt) == SALT_BYTES
-        and payload_digest(salt, body) == record.get("payload")
+        and payload_digest(salt, body) == digest
     ):
-        raise IntegrityError(f"record {record['seq']} has a payload that does not match its hash")
+        raise IntegrityError(f"record {seq} has a payload that does not match its hash")
     return body

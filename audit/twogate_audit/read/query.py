@@ -43,7 +43,9 @@ def payload(transaction: Transaction, record: Record) -> dict[str, Any] | None:
     row = transaction.first("SELECT salt, body FROM payloads WHERE seq = ?", record["seq"])
     if row is None:
         return None
-    return dict(large_json.loads(parts.checked(transaction, record, *row)))
+    return dict(
+        large_json.loads(parts.checked(transaction, record["seq"], record.get("payload"), *row))
+    )
 
 
 def names(transaction: Transaction, record: Record) -> dict[str, str]:

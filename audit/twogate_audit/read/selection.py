@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 
-from twogate_audit.errors import IntegrityError
 from twogate_audit.log import records
 from twogate_audit.log.records import Record
+from twogate_audit.read import lookup
+from twogate_audit.read.calls import Call
 from twogate_audit.stores.store import Transaction
 
 _NAMES = ("workspace", "principal", "approver", "session_id", "tool")
@@ -28,27 +29,55 @@ class Selection:
     status: str | None = None
     rule: str | None = None
 
-    def seq_range(self, transaction: Transaction) -> range:
-        """Every record of the period. If the clock was set back, others may lie among them."""
-        (last,) = transaction.first("SELECT max(seq) FROM records") or (None,)
-        whole = range(0 if last is None else last + 1)
-        if not (self.since or self.until):
-            return whole
+    def seq_range(
+        self, transaction: Transaction, after: int = -1, before: int | None = None
+    ) -> range:
+        """Return the positions of the period's records that lie between `after` and `before`.
+
+        If the clock was set back, records of other times may lie among them.
+        """
+        span = self._period_range(transaction)
+        stop = span.stop if before is None else min(span.stop, before)
+        return range(max(span.start, after + 1), stop)
+
+    def _period_range(self, transaction: Transaction) -> range:
+        everything = range(lookup.log_size(transaction))
 
         def reached(seq: int) -> str:
-            if (row := transaction.first("SELECT body FROM records WHERE seq = ?", seq)) is None:
-                raise IntegrityError(f"record {seq} is missing")
-            return records.reached(records.parse_record(seq, row[0]))
+            (row,) = lookup.bodies_between(transaction, seq, seq + 1)
+            return records.reached(records.parse_fields(*row))
 
-        start = bisect_left(whole, self.since, key=reached) if self.since else 0
-        stop = bisect_left(whole, self.until, key=reached) if self.until else len(whole)
+        start = bisect_left(everything, self.since, key=reached) if self.since else 0
+        stop = bisect_left(everything, self.until, key=reached) if self.until else len(everything)
         if self.until:
             # `+ 0` keeps a planner on the index of late records, and off a walk along `seq`.
             late = "SELECT min(seq + 0), max(seq + 0) FROM records WHERE late >= ? AND late < ?"
             low, high = transaction.first(late, self.since or "", self.until) or (None, None)
             if low is not None and high is not None:
                 return range(start if start < stop else low, max(stop, high + 1))
-        return whole[start:stop]
+        return everything[start:stop]
+
+    def includes_time(self, time: str) -> bool:
+        """Return whether a record's time lies in the period."""
+        return time >= (self.since or "") and (self.until is None or time < self.until)
+
+    def selects(self, call: Call) -> bool:
+        """Return whether the call passes every filter.
+
+        Names are compared as the records hold them, since a payload may be masked or erased.
+        """
+        first = call.first
+        return (
+            self.includes_time(first.time)
+            and (self.decision is None or self.decision == call.decision)
+            and (self.status is None or self.status == call.status)
+            and (self.rule is None or any(matches_name(self.rule, rule) for rule in call.rules))
+            and matches_name(self.workspace, first.workspace)
+            and matches_name(self.principal, first.principal)
+            and matches_name(self.session_id, first.session_id)
+            and matches_name(self.tool, first.tool)
+            and matches_name(self.approver, call.answer.approver if call.answer else None)
+        )
 
     def admits(self, call: Record) -> bool:
         """Takes a call's summary, whose names may be spelled out or be digests."""
@@ -64,6 +93,11 @@ class Selection:
                 if (wanted := getattr(self, key)) is not None
             )
         )
+
+
+def matches_name(wanted: str | None, held: str | None) -> bool:
+    """Return whether a filter, if there is one, names what a record holds."""
+    return wanted is None or held in (wanted, records.label(wanted))
 
 
 def _same(wanted: str, held: str | None) -> bool:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from twogate_audit.log import records
-from twogate_audit.log.erasures import Erasures, damaged_in
-from twogate_audit.log.records import Record
-from twogate_audit.read import query
+from twogate_audit.log.erasures import Erasures
+from twogate_audit.log.record_types import Record
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import payload_of
 from twogate_audit.read.selection import Selection
 from twogate_audit.report.lists import Listing
 from twogate_audit.stores.store import Transaction
@@ -32,41 +32,34 @@ class Coverage:
     """The runs of the span that belong to other periods."""
 
     def holds(self, record: Record) -> bool:
-        since, until, time = self.period.since, self.period.until, record["time"]
-        return (
-            record["seq"] in self.span
-            and (since is None or time >= since)
-            and (until is None or time < until)
-        )
+        """Return whether the record is one of the period's."""
+        return record.seq in self.span and self.period.includes_time(record.time)
 
     def add(self, record: Record, erasures: Erasures) -> None:
-        """Takes each record in turn."""
-        seq, time = record["seq"], record["time"]
+        """Take the next record."""
+        seq, time = record.seq, record.time
         if self.holds(record):
             self.count += 1
             self.first_time = min(self.first_time or time, time)
             self.last_time = max(self.last_time, time)
-            self.late += "behind" in record
-            self.erased += "payload" in record and seq in erasures
+            self.late += record.behind is not None
+            self.erased += record.payload is not None and seq in erasures
             self.damaged += seq in erasures.damaged
-            self.masked += bool(record.get("masked"))
+            self.masked += record.masked
         elif seq in self.span:
             joins = self._strays and self._strays[-1].stop == seq
             self._strays.append(range(self._strays.pop().start if joins else seq, seq + 1))
 
     def add_erasures(self, transaction: Transaction) -> None:
         """Comes after every record has been added."""
-        for row in transaction.rows(
-            "SELECT seq, body FROM records WHERE type = 'erasure' ORDER BY seq"
-        ):
-            record = records.parse_record(*row)
-            if "restates" in record:  # a bundle's copy of an earlier one, which erased nothing
+        for record in lookup.erasure_records(transaction):
+            if record.restates is not None:  # a bundle's copy of another, which erased nothing
                 continue
-            within = sum(self.among(first, last + 1) for first, last in record["erased"])
+            within = sum(self.among(first, last + 1) for first, last in record.erased)
             if within or self.holds(record):
-                reason = (query.payload(transaction, record) or {}).get("reason")
-                shown = {key: record[key] for key in ("seq", "time", "by", "of", "payloads")}
-                damaged = len(damaged_in(record))
+                reason = (payload_of(transaction, record) or {}).get("reason")
+                shown = {k: getattr(record, k) for k in ("seq", "time", "by", "of", "payloads")}
+                damaged = len(record.damaged)
                 self.erasures.add({**shown, "within": within, "damaged": damaged, "reason": reason})
 
     def among(self, start: int, stop: int) -> int:

@@ -2,16 +2,20 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import tzinfo
-from itertools import takewhile
+from typing import Any
 
+from twogate_audit.errors import IntegrityError
 from twogate_audit.log import records
 from twogate_audit.log.erasures import Erasures
-from twogate_audit.log.records import Record
-from twogate_audit.read import query
-from twogate_audit.read.approvals import Approval, approvals
+from twogate_audit.log.record_types import DecisionRecord, EventRecord, OutcomeRecord, Record
+from twogate_audit.read import lookup
+from twogate_audit.read.approvals import Approval, list_approvals
+from twogate_audit.read.calls import Call, IsRunning, call_from
+from twogate_audit.read.listing import list_calls
+from twogate_audit.read.payloads import payload_of
 from twogate_audit.read.selection import Selection
 from twogate_audit.report.charts import hour_of
 from twogate_audit.report.coverage import Coverage
@@ -46,10 +50,10 @@ def gather(
     store: Store,
     period: Selection,
     zone: tzinfo | None,
-    is_running: Callable[[str], bool],
+    is_running: IsRunning,
     size: int | None = None,
 ) -> Facts:
-    """The facts of a period. With `size`, nothing that began after that many records counts."""
+    """Return the facts of a period. With `size`, only what began within so many records counts."""
     with store.reading() as transaction:
         span = period.seq_range(transaction)
         span = span if size is None else range(span.start, min(span.stop, size))
@@ -62,10 +66,12 @@ def gather(
         facts.policies.add(record, in_period := coverage.holds(record))
         if in_period:
             _count_record(facts, record)
-    for call in query.calls(store, is_running, selection=period, before=span.stop):
-        _count_call(facts, call, hour_of(call["time"], zone), _ran_unisolated(store, call))
-    for approval in takewhile(lambda one: one.seq < span.stop, approvals(store, period)):
-        facts.approvals[_kind_of(approval)].add(asdict(approval))
+    for call in list_calls(store, is_running, period, before=span.stop):
+        _count_call(facts, call, hour_of(call.time, zone))
+    for approval, row in list_approvals(store, period, is_running):
+        if row["seq"] >= span.stop:
+            break
+        facts.approvals[_kind_of(approval)].add(row)
     with store.reading() as transaction:
         coverage.add_erasures(transaction)
         facts.policies.add_diffs(transaction)
@@ -79,80 +85,76 @@ def _records(store: Store, stop: int) -> Iterator[Record]:
     for start in range(0, stop, _PAGE):
         with store.reading() as transaction:
             where = "seq >= ? AND seq < ? ORDER BY seq"
-            page = query.select(transaction, where, start, min(start + _PAGE, stop))
+            page = lookup.select(transaction, Record, where, start, min(start + _PAGE, stop))
         yield from page
 
 
 def _count_record(facts: Facts, record: Record) -> None:
-    if record["type"] == "event":
-        facts.rankings["event"].add(record["event"])
+    if isinstance(record, EventRecord):
+        facts.rankings["event"].add(record.event)
     # A call that is held for approval repeats its handlers' verdicts when it is released.
-    elif record["type"] == "decision" and record.get("approval") not in ("used", "reported"):
-        for heard in record.get("handlers", ()):
-            facts.handlers[heard["name"]][heard["verdict"]] += 1
+    elif isinstance(record, DecisionRecord) and record.approval not in ("used", "reported"):
+        for handler in record.handlers:
+            facts.handlers[handler.name][handler.verdict] += 1
 
 
-def _ran_unisolated(store: Store, call: Record) -> bool:
-    if call["enforced"] or not call["started"] or call["status"] == "not_started":
-        return False
-    with store.reading() as transaction:
-        outcome = query.latest(transaction, "id = ? AND type = 'outcome'", call["id"])
-    return outcome is None or outcome.get("ran") is not False
-
-
-def _count_call(facts: Facts, call: Record, hour: str, unisolated: bool) -> None:
-    status, observing = call["status"], call["mode"] == "observe"
+def _count_call(facts: Facts, call: Call, hour: str) -> None:
+    status = call.status
     facts.statuses[status] += 1
-    facts.observing += observing
+    facts.observing += call.latest.mode == "observe"
     facts.by_hour["calls"][hour] += 1
     for key in ("tool", "principal", "workspace"):
-        facts.rankings[key].add(records.label(call[key]))
+        facts.rankings[key].add(records.label(call.names[key]))
     belongs = {
         "permission": status == "permission_denied",
         "sandbox": status == "sandbox_denied",
-        "survived": status != "sandbox_denied" and call["blocked"],
-        "unisolated": unisolated,
+        "survived": status != "sandbox_denied" and call.blocked,
+        "unisolated": call.ran_unisolated,
         "unresolved": status == "unresolved",
-        "observed": observing and call["started"] and call["decision"] in ("ask", "deny"),
+        "observed": call.waived,
     }
     for name in filter(belongs.get, belongs):
-        facts.calls[name].add(call)
+        rules = call.stopping_rules if name == "permission" else call.rules
+        facts.calls[name].add(call.to_json() | {"rules": rules})
         facts.by_hour[name][hour] += 1
     if belongs["permission"]:
-        facts.rankings["denied_by"].add(call["by"] or "gateway")
-        for rule in call["rules"]:
+        facts.rankings["denied_by"].add(call.by or "gateway")
+        for rule in call.stopping_rules:
             facts.rankings["rule"].add(rule)
     if belongs["sandbox"]:
-        facts.rankings["profile"].add(call["profile"] or "none")
-        for resource in call["blocked"]:
+        facts.rankings["profile"].add(call.profile or "none")
+        for resource in call.blocked:
             facts.rankings["resource"].add(resource)
-    if unisolated:
-        facts.rankings["unisolated"].add(records.label(call["tool"]))
+    if belongs["unisolated"]:
+        facts.rankings["unisolated"].add(records.label(call.names["tool"]))
 
 
 def _kind_of(approval: Approval) -> str:
-    if approval.answer != "approved":
-        return "refused" if approval.answer == "denied" else "unanswered"
-    return "inferred" if approval.inferred else "own" if approval.self_approved else "independent"
+    if approval.answer is None:
+        return "unanswered"
+    if approval.answer.approval == "denied":
+        return "refused"
+    if approval.inferred:
+        return "inferred"
+    return "own" if approval.self_approved else "independent"
 
 
-def _details(transaction: Transaction, call: str) -> Record:
-    """What only a call's payloads tell. `arguments` and `targets` are None if erased."""
-    own = query.select(transaction, "id = ? AND type IN ('decision', 'outcome') ORDER BY seq", call)
-    asked, ended = query.payload(transaction, own[0]), query.payload(transaction, own[-1])
+def _details(transaction: Transaction, call_id: str) -> dict[str, Any]:
+    """Return what only a call's payloads tell. `arguments` and `targets` are None if erased."""
+    if (call := call_from(transaction, lookup.records_of_call(transaction, call_id))) is None:
+        raise IntegrityError(f"the call {call_id} has no decision")
+    asked, ended = payload_of(transaction, call.first), payload_of(transaction, call.latest)
     result = (ended or {}).get("result") or {}
     blocks = (result.get("isolation") or {}).get("blocked", [])
     targets = ", ".join(block["target"] for block in blocks)
     return {
         "arguments": None if asked is None else excerpt(_spelled(asked.get("arguments"))),
         "targets": None if ended is None else excerpt(targets),
-        "masked": any(record.get("masked") for record in own),
-        "mode": own[0].get("mode"),
-        "objectors": [
-            heard["name"]
-            for heard in own[0].get("handlers", ())
-            if heard["verdict"] in ("ask", "deny")
-        ],
+        "masked": any(
+            r.masked for r in call.records if isinstance(r, DecisionRecord | OutcomeRecord)
+        ),
+        "mode": call.first.mode,
+        "objectors": [one.name for one in call.first.handlers if one.verdict in ("ask", "deny")],
     }
 
 

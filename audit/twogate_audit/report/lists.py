@@ -2,8 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-
-from twogate_audit.log.records import Record
+from typing import Any
 
 _MOST_NAMES = 10_000
 
@@ -18,10 +17,10 @@ class Listing:
     """The first rows, and how many there were."""
 
     most: int = 100
-    rows: list[Record] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)
     total: int = 0
 
-    def add(self, row: Record) -> None:
+    def add(self, row: dict[str, Any]) -> None:
         self.total += 1
         if len(self.rows) < self.most:
             self.rows.append({k: excerpt(v) if isinstance(v, str) else v for k, v in row.items()})

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from difflib import unified_diff
 from typing import NamedTuple
 
-from twogate_audit.log.records import Record
-from twogate_audit.read import query
+from twogate_audit.log.record_types import DecisionRecord, PolicyRecord, Record
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.store import Transaction
 
 _MOST_CHANGES = 100
@@ -63,13 +64,10 @@ class PolicyHistory:
         return self.total - sum(change.times for change in self.changes)
 
     def add(self, record: Record, in_period: bool) -> None:
-        if not record.get("policy"):
-            return
-        named = PolicySet(record["policy"], record.get("revision"))
-        if record["type"] == "policy":
-            self._loaded[named] += 1
-        elif record["type"] == "decision":
-            self._decided(record, named, in_period)
+        if isinstance(record, PolicyRecord):
+            self._loaded[PolicySet(record.policy, record.revision)] += 1
+        elif isinstance(record, DecisionRecord) and record.policy:
+            self._decided(record, PolicySet(record.policy, record.revision), in_period)
 
     def add_diffs(self, transaction: Transaction) -> None:
         for change in self.changes:
@@ -79,33 +77,33 @@ class PolicyHistory:
                 change.diff = lines[:_MOST_DIFF_LINES]
                 change.lines_left_out = len(lines) - len(change.diff)
 
-    def _decided(self, record: Record, named: PolicySet, in_period: bool) -> None:
-        place = self._workspaces.setdefault(record["workspace"], _Workspace(named, {named}))
+    def _decided(self, record: DecisionRecord, named: PolicySet, in_period: bool) -> None:
+        place = self._workspaces.setdefault(record.workspace, _Workspace(named, {named}))
         if just_loaded := self._loaded[named] > 0:
             self._loaded[named] -= 1
         if in_period:
-            self.used[record["workspace"], named] += 1
+            self.used[record.workspace, named] += 1
         if named != place.in_force and (just_loaded or named not in place.seen):
             if in_period:
                 self._changed(record, place, named)
             place.in_force = named
             place.seen.add(named)
 
-    def _changed(self, record: Record, place: _Workspace, after: PolicySet) -> None:
+    def _changed(self, record: DecisionRecord, place: _Workspace, after: PolicySet) -> None:
         self.total += 1
-        step = record["workspace"], place.in_force, after
+        step = record.workspace, place.in_force, after
         change = next((c for c in self.changes if (c.workspace, c.before, c.after) == step), None)
         if change is None:
-            change = Change(*step, record["time"], record["seq"], after in place.seen)
+            change = Change(*step, record.time, record.seq, after in place.seen)
             if len(self.changes) < _MOST_CHANGES:
                 self.changes.append(change)
         change.times += 1
-        change.last_time = record["time"]
+        change.last_time = record.time
 
 
 def _sources(transaction: Transaction, named: PolicySet) -> dict[str, str] | None:
-    record = query.latest(transaction, "sources = ?", named.digest)
-    stored = query.payload(transaction, record) if record else None
+    record = lookup.policy_sources(transaction, named.digest)
+    stored = payload_of(transaction, record) if record else None
     if stored is None:
         return None
     options = json.dumps(stored["options"], indent=2, sort_keys=True, ensure_ascii=False)

@@ -1,7 +1,9 @@
 """The seam between the log and a database.
 
 A store supplies transactions over the tables `records`, `payloads`, `parts`, `part_uses`,
-`checkpoints` and `handovers`, and over `kept`, which is the gateway's own and no part of the log.
+`checkpoints` and `handovers`, which are the log, over the summary's tables, and over `kept`, which
+holds the gateway's tokens, pins and other values.
+
 All SQL outside a store is standard, with `?` for parameters. Whatever fails in the database is
 raised as `StorageError`, and leaves the store usable. Any thread may call a store.
 """
@@ -13,6 +15,8 @@ from typing import Any, Protocol, TypeAlias
 Value: TypeAlias = str | bytes | int | None
 Row: TypeAlias = tuple[Any, ...]
 
+SUMMARY_TABLES = ("summary_counts", "summary_bitmaps", "summary_sessions")
+"""These are derived from the records, by `twogate_audit.summary`, and can be rebuilt."""
 MOST_READERS = 8
 """How many reads a gateway has under way with a database server, and keeps connections for."""
 

@@ -21,6 +21,7 @@ from twogate_audit.event_loop import SlowStep, hurried
 from twogate_audit.log.checkpoints import Checkpoint
 from twogate_audit.log.log import Appender, Log
 from twogate_audit.stores.sqlite.store import SqliteStore
+from twogate_audit.summary import tables
 
 T = TypeVar("T")
 
@@ -77,6 +78,7 @@ class Writer:
         self._scheduled_on: asyncio.AbstractEventLoop | None = None
         self._commit_seconds = 0.0
         self._checkpoint_due = math.inf
+        self._update_summary()  # after an upgrade, this is what fills it
         self._thread = threading.Thread(target=self._serve, name="twogate-log", daemon=True)
         self._thread.start()
 
@@ -194,6 +196,12 @@ class Writer:
             warn(f"the log could not be signed: {error}")
         else:
             self._checkpoint_due = math.inf
+            self._update_summary()
+
+    def _update_summary(self) -> None:
+        """No call depends on it. The console adds what it lacks, or says why it cannot."""
+        with contextlib.suppress(Exception):
+            tables.update(self._log.store)
 
 
 def _explained(error: Exception) -> Exception:

@@ -3,13 +3,13 @@
 from contextlib import closing
 
 from twogate_audit.stores.postgres.connection import Server
-from twogate_audit.stores.store import Transaction
+from twogate_audit.stores.store import SUMMARY_TABLES, Transaction
 
 _APPENDS = ("SELECT", "INSERT")
 _NEEDED = {
     **dict.fromkeys(("records", "payloads", "checkpoints", "handovers"), _APPENDS),
     **dict.fromkeys(("parts", "part_uses"), _APPENDS),
-    "kept": (*_APPENDS, "UPDATE", "DELETE"),
+    **dict.fromkeys(("kept", *SUMMARY_TABLES), (*_APPENDS, "UPDATE", "DELETE")),
     "version": ("SELECT",),
 }
 _RIGHTS = (*_APPENDS, "UPDATE", "DELETE", "TRUNCATE", "TRIGGER")

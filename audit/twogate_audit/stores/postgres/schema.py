@@ -1,6 +1,6 @@
 """The log's tables in PostgreSQL, the rights to them, and whether they are as they were made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from twogate_audit.errors import StorageError
 from twogate_audit.stores.migrations import Step
@@ -23,9 +23,27 @@ _PART_TABLES = {
     "parts": (f"digest {_TEXT}", "body bytea NOT NULL"),
     "part_uses": ("seq bigint", f"digest {_TEXT}"),
 }
+_SUMMARY_TABLES = {
+    "summary_counts": (
+        *(f"kind {_TEXT}", "grain bigint", f"period {_TEXT}", f"name {_TEXT}", f"detail {_TEXT}"),
+        "amount bigint NOT NULL",
+    ),
+    "summary_bitmaps": (f"field {_TEXT}", f"name {_TEXT}", "block bigint", "bits bytea NOT NULL"),
+    "summary_sessions": (f"session {_TEXT}", "last_seq bigint NOT NULL"),
+}
+_ALL_TABLES = _TABLES | _PART_TABLES | _SUMMARY_TABLES
 _KEYS = {"records": "seq", "payloads": "seq", "checkpoints": "size", "handovers": "size"}
 _PRIMARY_KEYS = _KEYS | {"kept": "kind, name", "version": "steps"}
 _PRIMARY_KEYS |= {"parts": "digest", "part_uses": "seq, digest"}
+_PRIMARY_KEYS |= {
+    "summary_counts": "kind, grain, period, name, detail",
+    "summary_bitmaps": "field, name, block",
+    "summary_sessions": "session",
+}
+_SUMMARY_INDEXES = {
+    "bitmaps_of_block": "ON summary_bitmaps USING btree (block)",
+    "sessions_by_recency": "ON summary_sessions USING btree (last_seq)",
+}
 _BY_PART = "CREATE INDEX uses_of_part ON part_uses USING btree (digest)"
 _INDEXES = {
     **{f"by_{name}": f"({name}, seq) WHERE ({name} IS NOT NULL)" for name in (*_INDEXED, "late")},
@@ -81,12 +99,24 @@ def _add_parts(transaction: Transaction) -> None:
     transaction.run(_BY_PART)
     for name, trigger in _PART_TRIGGERS.items():
         transaction.run(f"CREATE TRIGGER {name} {trigger}")
-    rights = """
+    _copy_rights(transaction, "payloads", _PART_TABLES)
+
+
+def _add_summary(transaction: Transaction) -> None:
+    """Each role gets the rights to them that it has to `kept`, which gateways also rewrite."""
+    _make_tables(transaction, _SUMMARY_TABLES)
+    for name, index in _SUMMARY_INDEXES.items():
+        transaction.run(f"CREATE INDEX {name} {index}")
+    _copy_rights(transaction, "kept", _SUMMARY_TABLES)
+
+
+def _copy_rights(transaction: Transaction, source: str, tables: Iterable[str]) -> None:
+    rights = f"""
         SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-        FROM pg_class, aclexplode(relacl) WHERE oid = 'twogate.payloads'::regclass
+        FROM pg_class, aclexplode(relacl) WHERE oid = 'twogate.{source}'::regclass
     """
     for right, role in list(transaction.rows(rights)):
-        transaction.run(f"GRANT {right} ON {', '.join(_PART_TABLES)} TO {role}")
+        transaction.run(f"GRANT {right} ON {', '.join(tables)} TO {role}")
 
 
 def _make_tables(transaction: Transaction, tables: Mapping[str, Sequence[str]]) -> None:
@@ -98,12 +128,12 @@ def _make_tables(transaction: Transaction, tables: Mapping[str, Sequence[str]]) 
         transaction.run(f"ALTER TABLE {table} {', '.join(unsampled)}")
 
 
-STEPS: tuple[Step, ...] = (_make, _add_parts)
+STEPS: tuple[Step, ...] = (_make, _add_parts, _add_summary)
 
 _MADE = {
     **{
         ("table", name): ", ".join(column.removesuffix(" NOT NULL") for column in columns)
-        for name, columns in (_TABLES | _PART_TABLES).items()
+        for name, columns in _ALL_TABLES.items()
     },
     **{
         (
@@ -118,6 +148,7 @@ _MADE = {
     },
     **{("function", name): f"{_PATH} {body}" for name, body in _FUNCTIONS.items()},
     ("index", "uses_of_part"): _BY_PART,
+    **{("index", name): f"CREATE INDEX {name} {index}" for name, index in _SUMMARY_INDEXES.items()},
     **{
         ("trigger", name): f"CREATE TRIGGER {name} {rest}"
         for name, rest in (_TRIGGERS | _PART_TRIGGERS).items()
@@ -179,11 +210,12 @@ def grant(transaction: Transaction, role: str) -> None:
     if transaction.first(owns, role, role):
         raise StorageError(f"the role {role!r} owns the log or is a superuser; name another one")
     (name,), tables = found, (*_KEYS, *_PART_TABLES)
-    transaction.run(f"REVOKE ALL ON {', '.join(_TABLES | _PART_TABLES)} FROM {name}")
+    transaction.run(f"REVOKE ALL ON {', '.join(_ALL_TABLES)} FROM {name}")
     transaction.run(f"REVOKE ALL ON SCHEMA twogate FROM {name}")
     transaction.run(f"GRANT USAGE ON SCHEMA twogate TO {name}")
     transaction.run(f"GRANT SELECT, INSERT ON {', '.join(tables)} TO {name}")
-    transaction.run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON kept TO {name}")
+    rewritten = ", ".join(("kept", *_SUMMARY_TABLES))
+    transaction.run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {rewritten} TO {name}")
     transaction.run(f"GRANT SELECT ON version TO {name}")
     more = (
         "SELECT 1 WHERE has_table_privilege(?::name, ?::text, 'UPDATE, DELETE, TRUNCATE, TRIGGER')"

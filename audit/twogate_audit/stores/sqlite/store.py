@@ -74,7 +74,25 @@ _PARTS = f"{_PART_TABLES} CREATE INDEX uses_of_part ON part_uses (digest);" + ""
     " BEGIN SELECT raise(ABORT, 'the log is append-only'); END;"
     for table in ("parts", "part_uses")
 )
-_STEPS: tuple[Step, ...] = (_SCHEMA, _PARTS)
+_SUMMARY_TABLES = """
+CREATE TABLE summary_counts (
+    kind TEXT, grain INTEGER, period TEXT, name TEXT, detail TEXT, amount INTEGER NOT NULL,
+    PRIMARY KEY (kind, grain, period, name, detail)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE summary_bitmaps (
+    field TEXT, name TEXT, block INTEGER, bits BLOB NOT NULL, PRIMARY KEY (field, name, block)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE summary_sessions (
+    session TEXT PRIMARY KEY, last_seq INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+"""
+_SUMMARY = f"""{_SUMMARY_TABLES}
+CREATE INDEX bitmaps_of_block ON summary_bitmaps (block);
+CREATE INDEX sessions_by_recency ON summary_sessions (last_seq);
+"""
+_STEPS: tuple[Step, ...] = (_SCHEMA, _PARTS, _SUMMARY)
+_ADDED_TABLES = ("", _PART_TABLES, _SUMMARY_TABLES)
+"""The tables that each step adds, and that an older log can be read with while they are empty."""
 
 
 def _connect(path: Path | str) -> apsw.Connection:
@@ -213,9 +231,10 @@ class SqliteStore:
         try:
             with store.reading() as transaction:
                 version = store._version(transaction)
-            if version == 1 < len(steps) and store._writer.is_read_only:
+            if 0 < version < min(len(steps), len(_ADDED_TABLES)) and store._writer.is_read_only:
                 store._steps, store._idle = steps[:version], []
-                store._stand_ins = _PART_TABLES.replace("CREATE TABLE", "CREATE TEMP TABLE")
+                lacking = "".join(_ADDED_TABLES[version:])
+                store._stand_ins = lacking.replace("CREATE TABLE", "CREATE TEMP TABLE")
             elif 0 < version < len(steps):
                 store._migrate()
             ready = version > 0

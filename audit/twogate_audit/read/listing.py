@@ -1,0 +1,94 @@
+"""Listing the calls of a selection from the records alone, a page at a time."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from hashlib import sha256
+from operator import attrgetter
+
+from twogate_audit.log.record_types import Record, parse_record
+from twogate_audit.read.calls import Call, IsRunning, call_from, find_call, with_names
+from twogate_audit.read.selection import Selection
+from twogate_audit.read.sessions import keys_named
+from twogate_audit.stores.store import Store
+
+_PAGE = 500
+# All the records of each call that begins on the page.
+_PAGE_OF_CALLS = """
+    SELECT firsts.seq, own.seq, own.body FROM (
+        SELECT seq, id FROM records
+        WHERE {within} seq >= ? AND seq < ? AND type = 'decision'
+        AND seq = (SELECT min(seq) FROM records AS same WHERE same.id = records.id)
+        ORDER BY seq {order} LIMIT {size}
+    ) AS firsts JOIN records AS own ON own.id = firsts.id
+"""
+_by_seq = attrgetter("seq")
+
+
+def list_calls(
+    store: Store,
+    is_running: IsRunning,
+    selection: Selection | None = None,
+    *,
+    after: int = -1,
+    before: int | None = None,
+    newest_first: bool = False,
+) -> Iterator[Call]:
+    """Yield each selected call whose `seq` lies between `after` and `before`.
+
+    Calls that begin meanwhile are left out. No transaction stays open while the caller reads.
+    """
+    selection = selection or Selection()
+    with store.reading() as transaction:
+        span = selection.seq_range(transaction, after, before)
+        wanted = selection.session_id
+        keys: list[str | None] = [None] if wanted is None else [*keys_named(transaction, wanted)]
+    size = max(_PAGE // max(len(keys), 1), 1)
+    streams = [_paged(store, is_running, selection, span, key, size, newest_first) for key in keys]
+    yield from heapq.merge(*streams, key=_by_seq, reverse=newest_first)
+
+
+def _paged(
+    store: Store,
+    is_running: IsRunning,
+    selection: Selection,
+    span: range,
+    session: str | None,
+    size: int,
+    newest_first: bool,
+) -> Iterator[Call]:
+    within, values = ("", ()) if session is None else ("session = ? AND", (session,))
+    sql = _PAGE_OF_CALLS.format(within=within, order="DESC" if newest_first else "", size=size)
+    any_status = replace(selection, status=None)
+    while span:
+        page: dict[int, list[Record]] = {}
+        with store.reading() as transaction:
+            for first, seq, body in transaction.rows(sql, *values, span.start, span.stop):
+                page.setdefault(first, []).append(parse_record(seq, body))
+            found = [
+                with_names(transaction, call)
+                for first in sorted(page, reverse=newest_first)
+                if (call := call_from(transaction, sorted(page[first], key=_by_seq)))
+                and (any_status if call.is_open else selection).selects(call)
+            ]
+        for call in found:
+            if not call.is_open:
+                yield call
+            # It is read again after asking whether it runs, as it may have ended in between.
+            elif (now := find_call(store, call.id, is_running)) and selection.selects(now):
+                yield now
+        if len(page) < size:
+            return
+        span = range(span.start, min(page)) if newest_first else range(max(page) + 1, span.stop)
+
+
+def sample(calls: Iterable[Call], size: int, seed: str) -> list[Call]:
+    """Return the calls with the least SHA-256 of seed, newline and id, oldest first.
+
+    A hash, unlike `random`, draws alike everywhere, and a reviewer can redo it with other tools.
+    """
+
+    def lot(call: Call) -> bytes:
+        return sha256(f"{seed}\n{call.id}".encode(errors="surrogatepass")).digest()
+
+    return sorted(heapq.nsmallest(size, calls, key=lot), key=_by_seq)
