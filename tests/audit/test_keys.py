@@ -119,7 +119,7 @@ def test_a_retired_key_cannot_vouch_for_later_records(private_state, hides):
 DIES = """
 import os, sys
 from pathlib import Path
-from twogate_audit.log import Log
+from twogate_audit.log.log import Log
 
 log, left = Log.open(Path(sys.argv[1])), int(sys.argv[2])
 

@@ -46,7 +46,7 @@ def state(pid):
 def workers(parent):
     pids = [int(entry) for entry in os.listdir("/proc") if entry.isdigit()]
     own = [pid for pid in pids if (state(pid) or (0, 0))[1] == parent]
-    return {pid for pid in own if b"rego.worker" in Path(f"/proc/{pid}/cmdline").read_bytes()}
+    return {pid for pid in own if b"regorus.worker" in Path(f"/proc/{pid}/cmdline").read_bytes()}
 
 
 async def test_a_slow_policy_is_killed_and_restarted_from_memory(load, tmp_path):

@@ -20,9 +20,9 @@ SCRATCH = Path("/tmp/twogate-fixture")
 FILES = ("log.sqlite", "checkpoint", "signing.key", "verifier.key", "fingerprint.key")
 AS_NOBODY_REAL = """
 import runpy
-from twogate.config import locate
-locate._name = lambda *_: "example"
-locate.local_authentication = lambda: "os-uid:1000"
+from twogate.config import folders
+folders._name = lambda *_: "example"
+folders.local_authentication = lambda: "os-uid:1000"
 runpy.run_module("twogate", run_name="__main__")
 """
 POLICY = """package twogate.fixture

@@ -9,7 +9,7 @@ from state.replicas.test_replicas import shell
 # Once the file `armed` is there, it tells of each wait for the database on the event loop.
 SPY = """
 import asyncio, os, traceback
-from twogate_audit.postgres_wire import Connection
+from twogate_audit.stores.postgres.connection import Connection
 
 def settle(self, settle=Connection.settle):
     folder = os.path.dirname(__file__)
