@@ -1,5 +1,7 @@
 """A program that imports Twogate once, then forks a command for each request. See warm.py."""
 
+import atexit
+import functools
 import gc
 import importlib
 import json
@@ -7,7 +9,10 @@ import os
 import runpy
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import typer.main
 
 import twogate
 import twogate_audit
@@ -23,6 +28,9 @@ def import_everything():
             parts = file.relative_to(folder.parent).with_suffix("").parts
             if LEFT_OUT.isdisjoint(parts):
                 importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    # typer would otherwise build the same tree of commands in every child.
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    typer.main.get_command(sys.modules["twogate.cli.app"].app)
     # Otherwise each child's collector would visit, and so copy, all of the parent's memory.
     gc.freeze()
 
@@ -63,9 +71,26 @@ def become(request, streams):
         exec(target, {"__name__": "__main__"})
 
 
+def exit_quickly(statuses):
+    """Skip Python's last step, which frees every module and takes as long as a short command."""
+    if statuses and isinstance(statuses[0], int):
+        gc.collect()
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(statuses[0])
+
+
 if __name__ == "__main__":
+    # Registered first, so it runs last: after threads have ended, and after all other handlers.
+    statuses = []
+    atexit.register(exit_quickly, statuses)
     import_everything()
     with socket.socket(fileno=int(sys.argv[1])) as channel:
         channel.send(b"ready")
         job = serve(channel)
-    become(*job)
+    try:
+        become(*job)
+    except SystemExit as end:
+        statuses.append(end.code or 0)
+        raise
