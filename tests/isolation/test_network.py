@@ -145,6 +145,8 @@ def test_a_commands_own_unix_sockets_work(site):
 def test_an_abstract_socket_is_out_of_reach(site):
     name = f"twogate-test-{free_port()}"
     with unix_server(f"\0{name}") as server:
-        assert site.sh(f"{CONNECT} @{name}")["status"] != "ok"
+        result = site.sh(f"{CONNECT} @{name}")
+        assert result["status"] == "tool_error"
+        assert "ConnectionRefusedError" in output(result)
         with pytest.raises(BlockingIOError):
             server.accept()

@@ -86,8 +86,12 @@ def test_a_person_can_widen_the_sandbox_for_one_call(site):
 
 
 def test_an_allow_cannot_widen_the_sandbox(site):
+    command = 'echo x > "$OUT/new"'
+    assert site.sh(command)["status"] == "sandbox_denied"
     site.policy('package twogate.test\n\nallow contains {"reason": "r", "profile": "none"}\n')
-    assert site.sh('echo x > "$OUT/new"')["status"] in ("sandbox_denied", "gateway_error")
+    result = site.sh(command)
+    assert (result["status"], result["ran"]) == ("gateway_error", False)
+    assert 'a key that is not one of id, reason, hint: "profile"' in result["message"]
     assert not (site.out / "new").exists()
 
 

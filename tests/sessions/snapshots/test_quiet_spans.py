@@ -119,7 +119,8 @@ def test_a_gateway_killed_after_quiet_calls(site, in_a_call):
     server = {"command": sys.executable, "args": [ROOT / "tests/support/servers/errands.py"]}
     site.configure(mcpServers={"errands": server})
     for _ in range(4):
-        assert site.call("read", {"session_id": "s"}, path=site.out / "none")["status"] != "ok"
+        result = site.call("read", {"session_id": "s"}, path=site.out / "none")
+        assert result["status"] == "tool_error"
     (journal_file,) = site.state.glob("snapshots-*.sqlite-calls")
     noted = journal_file.read_text().splitlines()
     assert isinstance(json.loads(noted[-1]), str)

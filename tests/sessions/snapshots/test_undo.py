@@ -117,12 +117,18 @@ def test_renames_two_sessions_and_an_undo_of_an_undo(site):
 
 
 @pytest.mark.parametrize(
-    "command", ["rm odd*", "cat link", "grep -R x .", "find . -name 'odd*' -delete"]
+    ("command", "status"),
+    [
+        ("rm odd*", "ok"),
+        ("cat link", "ok"),
+        ("grep -R x .", "tool_error"),  # one link leads out of the sandbox
+        ("find . -name 'odd*' -delete", "ok"),
+    ],
 )
-def test_a_name_that_is_not_utf8_can_be_judged_and_undone(site, command):
+def test_a_name_that_is_not_utf8_can_be_judged_and_undone(site, command, status):
     site.outside(r"echo x > $'odd\xff'; ln -s $'odd\xff' link; ln -s $OUT/data.txt $'far\xff'")
     before = picture(site.ws)
-    assert site.sh(command, session_id="s")["status"] in ("ok", "tool_error")
+    assert site.sh(command, session_id="s")["status"] == status
     assert undo(site).returncode == 0
     assert picture(site.ws) == before
 

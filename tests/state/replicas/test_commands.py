@@ -1,6 +1,7 @@
 """Each command finds the state where its config says it is."""
 
 import json
+import re
 
 import pytest
 
@@ -98,7 +99,10 @@ def test_a_bad_config_is_passed_over_only_if_it_names_no_other_state(site, text,
     if not trusted:
         del site.env["TWOGATE_CONFIG"]
     said = run(site, "token create bot --role agent", 2 if refusal else 0)
-    assert (refusal or "_") in said
+    if refusal:
+        assert refusal in said
+    else:
+        assert re.fullmatch(r"tg_[0-9a-f]{64}\n", said)
     assert (site.state / "log.sqlite").exists() == (refusal is None)
 
 
