@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -5,7 +6,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from support import warm
+from support import quick, warm
 from support.harness import Site, Web
 from support.postgres import place, postgres, postgres_server  # noqa: F401
 
@@ -22,6 +23,27 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
 for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"):
     os.environ.pop(name, None)
 sys.dont_write_bytecode = False
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the quick tier")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests spend part of their time waiting."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    quick.selected = config.getoption("quick")
+    if quick.selected:
+        chosen = quick.choose(items)
+        config.hook.pytest_deselected(items=list(set(items).difference(chosen)))
+        items[:] = chosen
+    # The collector need not look through every module and test again after each test.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

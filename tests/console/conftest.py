@@ -3,6 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from support import quick
 from support.harness import ROOT
 from support.serving import Service
 
@@ -13,6 +14,7 @@ WIDE, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 @pytest.fixture(scope="module")
 def browser():
     """For one module, since Playwright's event loop would be in the way of other tests."""
+    quick.leave_out("a browser")
     if not (program := shutil.which("chromium")):
         pytest.skip("not installed: chromium")
     with sync_playwright() as playwright:

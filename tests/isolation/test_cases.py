@@ -110,6 +110,7 @@ def score(name, layout, state, ports):
     return faults, failed
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support import quick
 from support.harness import ROOT
 
 DEPLOY = ROOT / "deploy"
@@ -25,6 +26,7 @@ _PATH = os.pathsep.join((os.path.dirname(sys.executable), "/usr/bin", "/bin"))
 
 
 def tool(name, *arguments, **options):
+    quick.leave_out("deployment tools")
     folders = [str(ROOT / ".tools" / each / "bin") for each in ("deploy", "kubernetes")]
     program = shutil.which(name, path=os.pathsep.join((*folders, os.environ["PATH"])))
     argv = [program or pytest.skip(f"not installed: {name}"), *arguments]

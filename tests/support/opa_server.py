@@ -9,12 +9,14 @@ import subprocess
 
 import pytest
 
+from support import quick
 from support.harness import ROOT, eventually
 from twogate.config.settings import OpaSettings
 
 
 class OpaServer:
     def __init__(self, folder):
+        quick.leave_out("an OPA server")
         self.program = shutil.which("opa") or pytest.skip("opa is not on PATH")
         self.folder, self.token, self.process = folder, secrets.token_hex(16), None
         guide = (ROOT / "docs/opa.md").read_text(encoding="utf-8")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from support import quick
 from twogate_audit.log.place import Place
 
 PASSWORD = "scratch-pw-4f9c2e71"
@@ -135,6 +136,7 @@ class Database:
 
 @pytest.fixture(scope="session")
 def postgres_server():
+    quick.leave_out("PostgreSQL")
     if programs() is None:
         pytest.skip("PostgreSQL is not installed")
     server = Server()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from support import scripted_model
+from support import quick, scripted_model
 from support.harness import ROOT
 from support.scripted_model import URL
 
@@ -45,6 +45,7 @@ class Agent:
     name = ""
 
     def __init__(self, site):
+        quick.leave_out("an agent")
         self.site, self.program = site, INSTALLED / self.name
         if not self.program.exists():
             pytest.skip(f"not installed: {self.program.relative_to(ROOT)}")

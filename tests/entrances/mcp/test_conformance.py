@@ -96,6 +96,7 @@ async def forwarding(port, token):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("client", "era", "scenarios", "impossible"),
