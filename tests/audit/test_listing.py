@@ -145,7 +145,7 @@ def test_following_tells_each_change_once(log, status, wanted):
         list,
     ):
         change()
-        told.append([f"{call['id']} {call['status']}" for call in follower.news()])
+        told.append([f"{call.id} {call.status}" for call in follower.news()])
     assert told == wanted
 
 

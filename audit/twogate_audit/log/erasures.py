@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log import parts, records
 from twogate_audit.log.records import Record
-from twogate_audit.stores.store import Transaction
+from twogate_audit.stores.store import Store, Transaction
 
 if TYPE_CHECKING:
     from twogate_audit.log.log import Appender
@@ -64,6 +64,12 @@ def is_damaged(transaction: Transaction, seq: int) -> bool:
     except IntegrityError:
         return True
     return False
+
+
+def require_right_to_erase(store: Store) -> None:
+    """Raise `StorageError` if the database's role may not delete payloads."""
+    with store.writing() as transaction:
+        transaction.run("DELETE FROM payloads WHERE 1 = 0")
 
 
 def erase_some(log: "Appender", seqs: Iterator[int], fields: Record, reason: str | None) -> int:

@@ -213,9 +213,7 @@ class EventRecord(Record, frozen=True, kw_only=True, tag="event"):
     role: str | None = None
     """`token_created` and `token_revoked`: the token's id and role."""
     handover: str | None = None
-    by: str | None = None
-    authenticated: str | None = None
-    """`key_rotated`: the signed hand-over, who made it, and how they were known."""
+    """`key_rotated`: the signed hand-over."""
 
 
 class PolicyRecord(Record, frozen=True, kw_only=True, tag="policy"):

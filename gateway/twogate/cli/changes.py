@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from twogate.sessions.snapshots.review import Request, Review
     from twogate.sessions.snapshots.store import Span
     from twogate.sessions.snapshots.undo_plan import Plan
-    from twogate.state.sessions import Session
     from twogate_audit.log.place import Place
+    from twogate_audit.read.sessions import Session
 
 _DOUBTS = {
     "unfinished": "it never finished, so its changes run up to the next snapshot",

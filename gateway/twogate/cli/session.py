@@ -17,8 +17,8 @@ from twogate.model import JsonObject
 
 if TYPE_CHECKING:
     from twogate.sessions.history import History
-    from twogate.state.sessions import Session
     from twogate_audit.log.place import Place
+    from twogate_audit.read.sessions import Session
     from twogate_audit.stores.store import Store
 
 app = typer.Typer(help="See what a session did, and take it back.", no_args_is_help=True)

@@ -15,11 +15,10 @@ from twogate.console.session_account import session_facts
 from twogate.entrances.http.access import TheGateway
 from twogate.pipeline.gateway import Gateway
 from twogate.sessions.outline import Outline
-from twogate.state import sessions
-from twogate.state.sessions import Session
 from twogate_audit.log.records import label, session_key
 from twogate_audit.read import query
 from twogate_audit.read.selection import Selection
+from twogate_audit.read.sessions import Session, read_session
 
 router = APIRouter()
 
@@ -83,7 +82,7 @@ def _find(gateway: Gateway, session_id: str, principal: str) -> list[Session]:
         keys = filter(None, query.session_keys(transaction, Selection(session_id=session_id)))
         whose = (principal, label(principal))
         own = (key for key in keys if not principal or key.partition("\n")[2] in whose)
-        found = (sessions.with_key(transaction, key) for key in islice(own, _PAGE + 1))
+        found = (read_session(transaction, key) for key in islice(own, _PAGE + 1))
         return list(filter(None, found))
 
 

@@ -7,9 +7,10 @@ from itertools import groupby
 from twogate.model import JsonObject, Status
 from twogate.sessions.history import Call, History
 from twogate.state import approvals
-from twogate.state.sessions import Session
 from twogate.state.tallies import Tally
 from twogate.views.arguments import arguments_summary
+from twogate_audit.log.record_types import from_fields
+from twogate_audit.read.sessions import Session
 
 CHECKED = "completion_checked"
 
@@ -24,7 +25,7 @@ GATES: dict[str, str] = {
 def summary(session: Session, past: History) -> JsonObject:
     tally = Tally()
     for record in past.records:
-        tally.add(record)
+        tally.add(from_fields(record["seq"], record))
     return {
         "session_id": session.id,
         "principal": session.principal,

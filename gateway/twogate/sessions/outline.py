@@ -10,6 +10,7 @@ from twogate.model import Status
 from twogate.sessions.account import CHECKED, GATES
 from twogate.sessions.history import Reading
 from twogate.state.tallies import Tally
+from twogate_audit.log.record_types import from_fields
 from twogate_audit.log.records import Record
 from twogate_audit.read import query
 
@@ -60,7 +61,7 @@ class Outline:
             time.sleep(_PAUSE)  # calls use the same reader, whose lock is not fair
 
     def _add(self, record: Record) -> None:
-        self.tally.add(record)
+        self.tally.add(from_fields(record["seq"], record))
         self.began, self.last_active = self.began or record["time"], record["time"]
         self.agent = self.agent or record.get("agent")
         if record.get("approval") == "requested":

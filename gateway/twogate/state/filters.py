@@ -15,6 +15,7 @@ CHOICES = {
 
 
 def zone_of(tz: str | None) -> tzinfo | None:
+    """Return the time zone with this name, or None for the machine's. Raises `UsageError`."""
     try:
         return times.zone_named(tz)
     except ValueError as error:
@@ -24,6 +25,7 @@ def zone_of(tz: str | None) -> tzinfo | None:
 def selection_of(
     since: str | None, until: str | None, tz: str | None, **names: str | None
 ) -> Selection:
+    """Return the selection that these filters describe. Raises `UsageError` for a bad one."""
     zone = zone_of(tz)
     for key, choices in CHOICES.items():
         if (word := names.get(key)) is not None and word not in choices:

@@ -1,4 +1,7 @@
-"""A session's state. It follows from the log's records alone, so every process has the same."""
+"""What decisions need to know of a session: its use of budgets, its labels and its failures.
+
+A tally follows from the session's records alone, so every process has the same.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,11 +10,17 @@ from typing import NamedTuple
 from twogate.model import Caller, Status
 from twogate_audit.log import records
 from twogate_audit.log.log import Appender
-from twogate_audit.log.records import Record
+from twogate_audit.log.record_types import (
+    DecisionRecord,
+    EventRecord,
+    OutcomeRecord,
+    Record,
+    parse_record,
+)
 from twogate_audit.stores.store import Transaction
 
 UNCOUNTED = (Status.APPROVAL_PENDING, Status.BUDGET_EXHAUSTED, Status.GATEWAY_ERROR)
-"""None of these is the agent's doing, and a pending call counts when it is answered."""
+"""These use no budget: none is the agent's doing, and a pending call counts when it is answered."""
 _FAILURES = (
     Status.TOOL_ERROR,
     Status.INVALID_INPUT,
@@ -19,31 +28,37 @@ _FAILURES = (
     Status.SANDBOX_DENIED,
 )
 FAILURE_LASTS = 300.0
-"""Seconds. By then the user may have mended something that the log does not show."""
+"""Seconds that a failure counts. By then the user may have mended its cause."""
 _MOST_FAILURES = 64
 _MOST_SESSIONS = 10_000
 
 
 class Started(NamedTuple):
+    """A call that has no outcome yet."""
+
     repeat_key: str
     policy: str | None
     may_change: bool
 
 
 class Failure(NamedTuple):
+    """How often one call has failed in a row, when it last did, and under which policy."""
+
     times: int
     last: float
     policy: str | None
 
 
 class Remembered(NamedTuple):
+    """A call that rules see in the session's history: its decision's `seq`, and how it ended."""
+
     seq: int
     status: str | None = None
 
 
 @dataclass
 class Tally:
-    """Tallies share their containers, so a change replaces one and never alters it."""
+    """One session's state. Copies share their dicts, so a change replaces a dict with a new one."""
 
     seq: int = -1
     """The last record that it includes."""
@@ -62,65 +77,67 @@ class Tally:
 
     @property
     def memory(self) -> tuple[frozenset[str], list[str]]:
-        """A decision is out of date if this has changed since the rules saw it."""
+        """What rules see of the session. A decision is out of date if this has changed since."""
         return self.labels, list(self.remembered)
 
     def turns(self, including: int | None = None) -> int:
-        """Callers count from 0 or from 1, and a turn need not make a call."""
+        """Return its number of turns. Callers count from 0 or 1, and a turn may make no call."""
         known = [*(self.turn_range or ()), *([] if including is None else [including])]
         return max(known) - min(*known, 1) + 1 if known else 0
 
     def add(self, record: Record) -> None:
-        self.seq = record["seq"]
-        if "labels" in record and record.get("started", True):
-            self.labels = self.labels.union(record["labels"])
-        if record["type"] == "decision":
+        """Take in the session's next record."""
+        self.seq = record.seq
+        if isinstance(record, DecisionRecord):
             self._decision(record)
-        elif record["type"] == "outcome":
+        elif isinstance(record, OutcomeRecord):
             self._outcome(record)
-        elif record.get("event") == "compaction_finished":
-            self.compactions += 1
-        elif record.get("approval") == "approved" or record.get("event") == "undone":
+        elif isinstance(record, EventRecord):
+            self.compactions += record.event == "compaction_finished"
+            if record.event == "undone":
+                self.failures = {}
+        elif record.approval == "approved":
             self.failures = {}
 
-    def _decision(self, record: Record) -> None:
-        self.tokens = max(self.tokens, record.get("tokens", 0))
-        if (turn := record.get("turn")) is not None:
-            known = (*(self.turn_range or ()), turn)
+    def _decision(self, record: DecisionRecord) -> None:
+        if record.labels and record.started:
+            self.labels = self.labels.union(record.labels)
+        self.tokens = max(self.tokens, record.tokens)
+        if record.turn is not None:
+            known = (*(self.turn_range or ()), record.turn)
             self.turn_range = min(known), max(known)
-        if record.get("context"):
-            self.context_at = record["seq"]
-        if (status := record.get("status")) in UNCOUNTED:
+        if record.context:
+            self.context_at = record.seq
+        if record.status in UNCOUNTED:
             return
         self.calls += 1
         self.began = self.began or _seconds(record)
-        repeat_key = record.get("repeat_key") or record["fingerprint"]
-        call = Started(repeat_key, record.get("policy"), record.get("may_change", False))
-        if status is not None:
+        call = Started(record.repeat_key or record.fingerprint, record.policy, record.may_change)
+        if record.status is not None:
             self._failed(call, record)
             return
-        self.unfinished = self.unfinished | {record["id"]: call}
-        if record.get("remembered"):
-            self.remembered = self.remembered | {record["id"]: Remembered(record["seq"])}
+        self.unfinished = self.unfinished | {record.id: call}
+        if record.remembered:
+            self.remembered = self.remembered | {record.id: Remembered(record.seq)}
 
-    def _outcome(self, record: Record) -> None:
-        self.unfinished, status = dict(self.unfinished), record["status"]
-        if (call := self.unfinished.pop(record["id"], None)) is None:
+    def _outcome(self, record: OutcomeRecord) -> None:
+        if record.labels:
+            self.labels = self.labels.union(record.labels)
+        self.unfinished, status = dict(self.unfinished), record.status
+        if (call := self.unfinished.pop(record.id, None)) is None:
             return
-        if record["id"] in self.remembered:
+        if record.id in self.remembered:
             self.remembered = dict(self.remembered)
-            if record["ran"] is False:
-                del self.remembered[record["id"]]
+            if record.ran is False:
+                del self.remembered[record.id]
             else:
-                self.remembered[record["id"]] = self.remembered[record["id"]]._replace(
-                    status=status
-                )
+                self.remembered[record.id] = self.remembered[record.id]._replace(status=status)
         if status in _FAILURES:
             # A call that fails the same way is no progress, even if it writes a log each time.
-            if record.get("changed"):
+            if record.changed:
                 self.failures = {k: v for k, v in self.failures.items() if k == call.repeat_key}
             self._failed(call, record)
-        elif status == Status.OK or (status == Status.UNRESOLVED and record["ran"]):
+        elif status == Status.OK or (status == Status.UNRESOLVED and record.ran):
             # A call whose end the agent does not report may well have been progress.
             others = {k: v for k, v in self.failures.items() if k != call.repeat_key}
             self.failures = {} if call.may_change else others
@@ -132,7 +149,7 @@ class Tally:
         self.failures = dict([*others[-_MOST_FAILURES:], (call.repeat_key, failure)])
 
     def repeats(self, repeat_key: str, policy: str | None, now: float) -> int:
-        """How often this call has failed under this policy, with nothing changed between."""
+        """Return how often this call has failed under this policy, with nothing changed between."""
         failure = self.failures.get(repeat_key)
         if failure is None or failure.policy != policy:
             return 0
@@ -140,20 +157,23 @@ class Tally:
 
 
 def _seconds(record: Record) -> float:
-    return datetime.fromisoformat(record["time"]).timestamp()
+    return datetime.fromisoformat(record.time).timestamp()
 
 
 def key_of(caller: Caller) -> str:
+    """Return the key of the caller's session in the log."""
     return records.session_key(*map(records.label, (caller.principal.id, caller.session_id)))
 
 
 class Tallies:
+    """A cache of tallies, each of which is brought up to date when it is asked for."""
+
     def __init__(self) -> None:
         self._known: dict[str, Tally] = {}
         self._drafts: tuple[Appender | None, dict[str, Tally]] = None, {}
 
     def of(self, transaction: Transaction, key: str) -> Tally:
-        """As committed."""
+        """Return the session's tally as of the committed records."""
         tally = _brought_up_to_date(transaction, key, self._known.get(key))
         if len(self._known) >= _MOST_SESSIONS:
             self._known = {}
@@ -161,7 +181,10 @@ class Tallies:
         return tally
 
     def within(self, log: Appender, key: str) -> Tally:
-        """What a writer sees may yet be rolled back, so it is kept only for its transaction."""
+        """Return the session's tally as a write transaction sees it.
+
+        That may yet be rolled back, so it is cached only until the next transaction.
+        """
         if self._drafts[0] is not log:
             self._drafts = log, {}
         drafts = self._drafts[1]
@@ -175,5 +198,5 @@ def _brought_up_to_date(transaction: Transaction, key: str, known: Tally | None)
     tally = Tally(**vars(known)) if known else Tally()
     newer = "SELECT seq, body FROM records WHERE session = ? AND seq > ? ORDER BY seq"
     for seq, body in transaction.rows(newer, key, tally.seq):
-        tally.add(records.parse_record(seq, body))
+        tally.add(parse_record(seq, body))
     return tally

@@ -19,8 +19,8 @@ from twogate_audit.errors import AuditError
 from twogate_audit.log.records import label, timestamp
 
 if TYPE_CHECKING:
-    from twogate.sessions.erasure import Plan, Target
     from twogate_audit.log.place import Place
+    from twogate_audit.read.erasure_plan import Plan, Target
 
 _SECONDS = {"s": 1, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _LONGEST_REASON = 2000
@@ -40,7 +40,8 @@ def erase(
     config: ConfigOption = None,
 ) -> None:
     """Remove arguments, results and other free text for good. The records stay, and verify."""
-    from twogate.sessions import erasure
+    from twogate_audit.read.approvals import has_answered
+    from twogate_audit.read.erasure_plan import Target, damaged_payloads, plan_erasure
 
     if (older_than is None) == (session is None and principal is None):
         raise UsageError("say what to erase with one of --session, --principal and --older-than")
@@ -51,13 +52,17 @@ def erase(
     with reading_log(place) as store:
         if store is None:
             raise UsageError(f"there is no log in {place}")
-        target = erasure.Target(before=before) if before else erasure.Target(principal)
+        target = Target(before=before) if before else Target(principal)
         if session is not None:
             found = find_session(place, session, principal, config)
-            target = erasure.Target(found.principal, found.id)
-        plan = erasure.plan(store, target)
-        damaged = list(erasure.damaged(store, plan))
-    if not (before or plan.sessions or plan.seqs or _has_answered(place, target)):
+            target = Target(found.principal, found.id)
+        plan = plan_erasure(store, target)
+        damaged = list(damaged_payloads(store, plan))
+        # An approver who made no call is known only by their answers, which may be erased already.
+        is_known = (
+            before or plan.sessions or plan.seqs or has_answered(store, target.principal or "")
+        )
+    if not is_known:
         raise UsageError(
             f"the log has no principal {principal!r}; see `twogate session list --all`"
         )
@@ -84,18 +89,6 @@ def _time_at(age: str) -> str:
             f"--older-than takes a whole number and s, h, d, w or y, such as 90d, not {age!r}"
         )
     return timestamp(max(0.0, time.time() - int(match[1]) * _SECONDS[match[2]]))
-
-
-def _has_answered(place: "Place", target: "Target") -> bool:
-    """An approver who made no call is known only by their answers, which may be erased already."""
-    from twogate_audit.log.records import parse_record
-
-    with reading_log(place) as store:
-        assert store is not None
-        with store.reading() as transaction:
-            rows = transaction.rows("SELECT seq, body FROM records WHERE type = 'approval'")
-            name = label(target.principal or "")
-            return any(parse_record(*row)["approver"] == name for row in rows)
 
 
 def _described(target: "Target", plan: "Plan") -> Iterator[str]:

@@ -134,7 +134,7 @@ def _live(
                 if not waited:
                     printer.remark(heading)
                 while True:
-                    yield from follower.news()
+                    yield from (call.to_json() for call in follower.news())
                     time.sleep(_LOOK_EVERY)
         if not waited:
             printer.remark(f"{heading} There is no log yet.")
