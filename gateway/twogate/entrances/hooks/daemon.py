@@ -23,7 +23,7 @@ from twogate.errors import TwogateError
 from twogate.state import session_links
 
 if TYPE_CHECKING:
-    from twogate.entrances.hooks.shell import Job
+    from twogate.tools.wrapped.command import Job
 
 log = structlog.get_logger()
 
@@ -153,7 +153,7 @@ class _Daemon:
         self, fields: list[bytes], stdio: tuple[int, ...], gone: asyncio.Future[None]
     ) -> bytes:
         # Only Linux has what this imports, and only there is a command wrapped.
-        from twogate.entrances.hooks.shell import Ended, Job, Request
+        from twogate.tools.wrapped.command import Ended, Job, Request
 
         ticket, command, cwd = map(os.fsdecode, fields[:3])
         self._answering += 1

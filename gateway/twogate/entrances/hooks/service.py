@@ -20,7 +20,6 @@ from twogate.agents.intents import command_of
 from twogate.agents.mcp_servers import is_proxied
 from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import new_call_id
-from twogate.entrances.hooks import admission
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.open_calls import Entry, Ledger, likeness_of
 from twogate.entrances.hooks.payloads import read_event, reported_outcome
@@ -31,7 +30,7 @@ from twogate.feedback import handler_notes
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.masking import learn_environment, masked, masked_text
 from twogate.model import Result, Status, Tool, ToolCall
-from twogate.pipeline import agent_rules
+from twogate.pipeline import agent_calls, agent_rules
 from twogate.pipeline.gateway import Gateway, refuse_without_gateway
 from twogate.stages import Admitted
 from twogate.state import session_links
@@ -115,7 +114,7 @@ class Service:
             known = self.ledger.newest(event, lambda e: bool(e.ticket) and e.command == command)
             return Reply("allow" if known else None)
         if event.stage == "request":
-            return Reply(reason=await admission.check_instructions(gateway, event))
+            return Reply(reason=await agent_calls.check_instructions(gateway, event))
         if event.stage == "stop":
             return await self._stop(gateway, event)
         if event.stage == "session_ended":
@@ -141,12 +140,12 @@ class Service:
         if reply := self._already_answered(gateway, event, tool, likeness):
             return reply
         wait = max(0.0, deadline - time.monotonic())
-        admitted, secret_files = await admission.admit(gateway, event, tool, likeness, wait)
+        admitted, secret_files = await agent_calls.admit(gateway, event, tool, likeness, wait)
         if isinstance(admitted, Result):
             return Reply("deny", _refusal(admitted))
         asked = ""
         if admitted.is_prompted:
-            remedies = await admission.remedies(
+            remedies = await agent_calls.remedies(
                 gateway, event, tool, admitted.call, admitted.verdict
             )
             asked = question(admitted, tool, command_of(event, tool), remedies)
@@ -249,7 +248,7 @@ class Service:
         arguments = {key: value for key, value in entry.event.arguments.items() if key in kept}
         event = replace(entry.event, cwd=cwd, call_id="", arguments=arguments)
         gateway, tool = await self.gateways.current(event.env), Tool(event.tool, {})
-        admitted, _ = await admission.admit(gateway, event, tool, entry.likeness, 0, unasked=True)
+        admitted, _ = await agent_calls.admit(gateway, event, tool, entry.likeness, 0, unasked=True)
         if isinstance(admitted, Result):
             return admitted.message
         if not _is_wrapped(admitted):

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from twogate.agents.adapter import adapter_of
 from twogate.entrances.hooks import wire
 from twogate.entrances.hooks.open_calls import Entry
-from twogate.entrances.hooks.relay import Relay
 from twogate.entrances.hooks.wrapper import NOT_RUN
 from twogate.entrances.hooks.wrapper_command import (
     keeps_folder,
@@ -26,6 +25,7 @@ from twogate.isolation.network.namespace import Network
 from twogate.isolation.plan.environment import environment
 from twogate.isolation.sandbox.sandbox import Sandbox
 from twogate.model import Outcome, Status, text_block
+from twogate.tools.wrapped.relay import Relay
 
 _GRACE = 1.0
 """Seconds for a command that is told to stop, to remove its lock files."""
