@@ -96,6 +96,8 @@ class Judged(Received):
     """Whether later calls' rules will see it in the session's history."""
     waivable: bool = False
     """`mode: observe` lets it start whatever the verdict."""
+    rewritten: JsonObject | None = None
+    """The arguments that an agent must use instead, so that its search leaves files out."""
     policy_decision: Decision | None = None
     """The decision before the handlers had their say, if any handler was asked."""
     handlers: tuple[HandlerReport, ...] = ()

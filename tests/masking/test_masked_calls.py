@@ -13,7 +13,7 @@ import pytest
 from support.fake_secrets import GITHUB, KEY, KEY_LINES, PLAIN, stored
 from support.harness import ALLOW_ALL, ROOT, eventually, output
 from support.hooks import Answer, before
-from twogate.entrances.hooks.service import Service
+from twogate.entrances.hooks.service import HookService
 
 MASK = "[masked:github-token]"
 SETTINGS = f"token = '{GITHUB}'\ndebug = False\n"
@@ -207,7 +207,9 @@ def test_a_servers_mapped_write(site):
 @pytest.fixture
 async def ask(site, monkeypatch):
     monkeypatch.chdir(site.ws)
-    async with contextlib.aclosing(Service(str(site.config), str(site.ws), "socket")) as service:
+    async with contextlib.aclosing(
+        HookService(str(site.config), str(site.ws), "socket")
+    ) as service:
 
         async def answer(agent, payload):
             said, _ = await service.answer(agent, json.dumps(payload).encode(), site.env, 50)

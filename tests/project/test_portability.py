@@ -115,7 +115,8 @@ SHELL = ("run_shell_command", {"command": "cat made.txt; touch ran"})
 def test_only_the_sandbox_and_its_relays_need_more_to_import(machine):
     done = machine.twogate("imports")
     assert done.returncode == 0, done.stderr
-    hooks = (f"twogate.entrances.hooks.{name}" for name in ("relay", "shell", "daemon_start"))
+    hooks = [f"twogate.tools.wrapped.{name}" for name in ("relay", "command")]
+    hooks.append("twogate.entrances.hooks.daemon_start")
     apart = ("twogate.isolation.", "twogate.entrances.run.", "twogate.frameworks.", *hooks)
     assert [name for name in done.stdout.split() if not name.startswith(apart)] == []
 

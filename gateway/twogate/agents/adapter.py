@@ -11,6 +11,7 @@ They are four modules because four programs load them, and each should load no m
 every hook, a hook that has failed, the gateway, and `init`.
 """
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +26,8 @@ from twogate.agents.tools import AgentTool
 from twogate.config.settings import Limits, Settings
 from twogate.model import JsonObject, Status, Tool
 
+BACKGROUND_FLAGS = ("run_in_background", "is_background")
+"""The arguments with which a call asks for its command to run in the background."""
 UNNAMED_SERVER = "unknown"
 """The server of a call that an agent reports without one."""
 EXIT_CODE = re.compile(r"^Exit [Cc]ode:? (-?\d{1,9})$", re.M)
@@ -141,7 +144,7 @@ class Adapter:
     def runs_in_background(self, event: Event) -> bool:
         """Whether the call asks for its command to go on in the background."""
         tool = self.tools.get(event.tool)
-        asked = event.is_set("run_in_background") or event.is_set("is_background")
+        asked = any(map(event.is_set, BACKGROUND_FLAGS))
         return asked or (tool is not None and tool.in_background)
 
     def meaning_of_status(self, command: str, status: int) -> str | None:
@@ -227,9 +230,16 @@ def adapter_of(agent: str) -> Adapter:
     return adapter
 
 
-def all_tools() -> list[tuple[str, AgentTool]]:
+@functools.cache
+def all_tools() -> Sequence[tuple[str, AgentTool]]:
     """Return every agent's own tools, with their names. Several agents may share a name."""
     return [tool for agent in known_agents.names() for tool in adapter_of(agent).tools.items()]
+
+
+def tools_like(name: str) -> list[str]:
+    """Return this name, and the names that Twogate and the agents have for the same tool."""
+    usual = next((tool.like for each, tool in all_tools() if each == name and tool.like), name)
+    return [usual, *(each for each, tool in all_tools() if tool.like == usual)]
 
 
 def ending_with(code: Any) -> tuple[Status, int | None]:

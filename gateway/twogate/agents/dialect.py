@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from twogate import known_agents
+from twogate.formats import lenient_json
 
 Stage = Literal[
     "request",  # the user's request is about to go to the model
@@ -138,20 +139,12 @@ def stage_of(agent: str, payload: Any) -> Stage:
     return "other"
 
 
-def lenient_json(data: bytes) -> Any:
-    """Return whatever can be read of this JSON, or None. No call is permitted on such a reading."""
-    try:
-        return json.loads(data.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError):
-        return None
-
-
 def failure_answer(agent: str, data: bytes, cause: str) -> tuple[bytes, bytes]:
     """Return the standard output and error of a hook that could not do its work.
 
     Only a call is denied: an agent that was not allowed to stop would never end.
     """
-    payload = lenient_json(data)
+    payload = lenient_json.loads(data)
     agent = sender(agent, payload)
     dialect, stage = dialect_of(agent), stage_of(agent, payload)
     if stage == "after" and payload.get("tool_name") in dialect.checked_afterwards:

@@ -54,6 +54,10 @@ class AgentTool:
     """`policy lint` accepts its name in a rule."""
 
     @property
+    def only_lists(self) -> bool:
+        return self.kind == "search" and self.search is None
+
+    @property
     def runs_commands(self) -> bool:
         return self.kind in ("shell", "foreign_shell")
 

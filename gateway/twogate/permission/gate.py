@@ -41,6 +41,8 @@ class Judgement:
     profile: Profile
     policy: Policy
     observing: bool
+    rewritten: JsonObject | None = None
+    """The arguments that an agent must use instead, so that its search leaves files out."""
 
     @property
     def waivable(self) -> bool:

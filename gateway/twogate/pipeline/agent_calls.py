@@ -1,97 +1,65 @@
-"""A call that an agent is about to make, put to the gateway."""
+"""What the hook entrance asks of the pipeline, beside the `Gateway` that all entrances use."""
 
-import asyncio
-import contextlib
 import functools
-from dataclasses import replace
 
 from twogate.actions.files import Paths
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
+from twogate.agents.instructions import imported_secret
 from twogate.agents.intents import command_of, intent_of
-from twogate.entrances.hooks.prompts import ways_out
-from twogate.errors import TwogateError
-from twogate.model import (
-    Decision,
-    Result,
-    Status,
-    Tool,
-    ToolCall,
-    Verdict,
-)
-from twogate.pipeline import agent_rules
+from twogate.config.settings import Settings
+from twogate.model import Tool, ToolCall
+from twogate.pipeline.agent_rules import guards_secrets, names_a_secret
 from twogate.pipeline.gateway import Gateway
 from twogate.pipeline.own_tool import OwnTool
 from twogate.stages import Admitted, new_id
+from twogate.threads import in_thread
 
 
-async def check_instructions(gateway: Gateway, event: Event) -> str:
-    """Why the user's request must not reach the model, or nothing. A refusal is recorded."""
-    call = ToolCall(event.caller, new_id(), "instructions", {})
-    own, _ = await asyncio.to_thread(_checked, gateway, event, OwnTool(Tool(call.tool, {})))
-    if not own.objection:
-        return ""
-    await gateway.admit(call, own)
-    return f"Twogate: {own.objection.rules[0].reason}"
-
-
-async def admit(
-    gateway: Gateway,
-    event: Event,
-    tool: Tool,
-    likeness: str,
-    longest_wait: float,
-    *,
-    unasked: bool = False,
-) -> tuple[Admitted | Result, list[str]]:
-    """`unasked` says that the agent's own prompt can no longer be used."""
-    settings, adapter = gateway.settings, adapter_of(event.agent)
-    call = ToolCall(
-        event.caller, event.call_id, tool.name, event.arguments, subagent=event.subagent
+async def hooked_tool(event: Event, tool: Tool, settings: Settings) -> OwnTool:
+    """Return the tool of an agent's call, in the form that `Gateway.admit` takes."""
+    adapter = adapter_of(event.agent)
+    can_rewrite = bool(command_of(event, tool)) and not adapter.is_follow_up(event)
+    return OwnTool(
+        tool,
+        functools.partial(intent_of, event, tool, settings),
+        wrappable=can_rewrite and not await in_thread(adapter.has_own_sandbox, event),
+        prompts=functools.partial(adapter.can_prompt, event),
+        event=event,
     )
-    call = await gateway.handovers.with_free_id(call, likeness)
-    intent = functools.partial(intent_of, event, tool, settings)
-    prompts = not unasked and functools.partial(adapter.can_prompt, event)
-    wrappable = bool(command_of(event, tool)) and not adapter.is_follow_up(event)
-    wrappable = wrappable and not await asyncio.to_thread(adapter.has_own_sandbox, event)
-    own = OwnTool(tool, intent, wrappable, prompts)
-    own, secrets = await asyncio.to_thread(_checked, gateway, event, own)
-    answer = await gateway.admit(call, own, longest_wait)
-    if isinstance(answer, Result) and answer.status is Status.APPROVAL_PENDING:
-        if answer.permission.by == "handler":
-            return answer, secrets
-        # With no prompt, only the model can pass this on.
-        with contextlib.suppress(TwogateError):
-            verdict = (await gateway.check(call, stand_in=own)).verdict
-            if lines := await remedies(gateway, event, tool, call, verdict):
-                note = "\n".join(("Show the user this too. It is for them alone to do:", *lines))
-                return replace(answer, message=f"{answer.message}\n{note}"), secrets
-    return answer, secrets
 
 
-async def remedies(
-    gateway: Gateway, event: Event, tool: Tool, call: ToolCall, verdict: Verdict
-) -> list[str]:
-    """What the user could do so that calls like this one no longer ask."""
-    adapter, is_cause = adapter_of(event.agent), False
-    if adapter.sandbox_can_be_replaced and verdict.by != "handler" and command_of(event, tool):
-        intent = functools.partial(intent_of, event, tool, gateway.settings)
-        ours = OwnTool(tool, intent, wrappable=True)
-        if _is_wrapped(gateway, ours) and adapter.has_own_sandbox(event):
-            with contextlib.suppress(TwogateError):
-                ours, _ = await asyncio.to_thread(_checked, gateway, event, ours)
-                supposed = await gateway.check(call, stand_in=ours)
-                is_cause = supposed.verdict.decision is Decision.ALLOW
-    return ways_out(verdict, tool, event.agent if is_cause else None)
+async def check_instructions(gateway: Gateway, event: Event) -> str | None:
+    """Return why the user's request must not reach the model. Only a refusal is recorded."""
+    if not guards_secrets(gateway.settings):
+        return None
+    if reason := await in_thread(imported_secret, event, _paths(gateway)):
+        call = ToolCall(event.caller, new_id(), "instructions", {})
+        await gateway.admit(call, OwnTool(Tool(call.tool, {}), event=event))  # step 6 denies it
+    return reason
 
 
-def _is_wrapped(gateway: Gateway, own: OwnTool) -> bool:
-    settings = gateway.settings
-    return own.wrappable and settings.profiles[settings.profile].isolated and not settings.observing
+def may_skip_prompt(event: Event, admitted: Admitted) -> bool:
+    """Whether the agent may be told to run an admitted call without asking its user.
+
+    Some of its prompts are not about permission, or guard something that Twogate does not.
+    """
+    adapter = adapter_of(event.agent)
+    own = adapter.own_tool(event, admitted.tool)
+    # A question to the user, or a plan to approve, is the whole purpose of some inert tools.
+    if (own and (own.kind == "inert" or own.keeps_prompt)) or adapter.needs_own_prompt(event):
+        return False
+    actions = (ruling.action for ruling in admitted.verdict.rulings)
+    only_reads = (action.kind == "read" or action.facts.get("read_only") for action in actions)
+    return not event.is_planning or all(only_reads)
 
 
-def _checked(gateway: Gateway, event: Event, own: OwnTool) -> tuple[OwnTool, list[str]]:
-    settings, wrapped = gateway.settings, _is_wrapped(gateway, own)
-    paths = Paths(str(settings.workspace), gateway.isolator.secrets)
-    objection, secrets = agent_rules.check(event, own.tool, settings, paths, wrapped=wrapped)
-    return replace(own, objection=objection), secrets
+def result_without_secrets(gateway: Gateway, event: Event, admitted: Admitted | None) -> str | None:
+    """Return what the model may read of a search that has run, if that is not all of it."""
+    if not guards_secrets(gateway.settings) or (admitted and names_a_secret(admitted.verdict)):
+        return None
+    return adapter_of(event.agent).result_without_secrets(event, _paths(gateway))
+
+
+def _paths(gateway: Gateway) -> Paths:
+    return Paths(str(gateway.settings.workspace), gateway.isolator.secrets)

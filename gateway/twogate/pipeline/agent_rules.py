@@ -1,4 +1,4 @@
-"""The step that makes up for what a hook takes from an agent, and for what no sandbox covers.
+"""Step 6 of a call's path, for a coding agent's own tools. It asks the agent's adapter.
 
 An agent cannot apply its own deny and ask rules to a command that was rewritten, so they are
 applied here. Where a rule's reading is in doubt, the stricter one is taken, and an agent's allow
@@ -7,6 +7,7 @@ rules never allow. An agent also reads files outside any sandbox, so this keeps 
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from twogate.actions.files import Paths
@@ -20,54 +21,31 @@ from twogate.agents.searches import globs_for, secret_endings
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool, Verdict
+from twogate.permission.gate import Judgement
+from twogate.pipeline.own_tool import OwnTool
 
 OWN_RULE = "agent-settings"
 """The rule id under which an agent's own rules object."""
 
 
-def check(
-    event: Event, tool: Tool, settings: Settings, paths: Paths, *, wrapped: bool
-) -> tuple[Ruling | None, list[str]]:
-    """Return the strictest objection to a call, and the secret files that it must leave out."""
-    objections: list[Ruling] = []
-    endings = []
-    if not settings.observing:
-        objections += _objections_to_command(event, tool, paths, wrapped)
+def apply(judgement: Judgement, own: OwnTool, settings: Settings, paths: Paths) -> Judgement:
+    """Add the strictest objection to the verdict, and make a search leave out what it must."""
+    if (event := own.event) is None or settings.observing:
+        return judgement
+    profiles = (settings.profiles[settings.profile], judgement.profile)
+    may_be_wrapped = own.wrappable and any(profile.isolated for profile in profiles)
+    objections, secrets = list(_objections_to_command(event, own.tool, paths, may_be_wrapped)), []
     if guards_secrets(settings):
         objections += _objections_to_reads(event, settings, paths)
         try:
             if (folder := adapter_of(event.agent).filterable_folder(event)) is not None:
-                endings = secret_endings(folder, paths.secrets)
+                secrets = secret_endings(folder, paths.secrets)
         except TimeoutError:
             reason = "The folder is too large to check for secret files. Search a smaller one."
             objections.append(_objection("unchecked-search", reason))
-    return min(objections, key=_is_lenient, default=None), endings
-
-
-def permitted_arguments(
-    event: Event, secrets: Iterable[str], verdict: Verdict | None
-) -> JsonObject | None:
-    """Return a search's arguments, if they must leave out secrets or files that a rule names."""
-    ruled_out = [
-        os.path.relpath(file, ruling.action.facts["path"])
-        for ruling in (verdict.rulings if verdict else ())
-        if isinstance(ruling.action, FolderRead)
-        for file in ruling.action.left_out
-    ]
-    arguments = None
-    for endings in (() if _names_a_secret(verdict) else secrets, ruled_out):
-        if globs := globs_for(endings):
-            arguments = adapter_of(event.agent).leaving_out(arguments or event.arguments, globs)
-    return arguments
-
-
-def result_without_secrets(
-    event: Event, verdict: Verdict | None, settings: Settings, paths: Paths
-) -> str | None:
-    """Return what the model may read of a search that has run, if that is not all of it."""
-    if not guards_secrets(settings) or _names_a_secret(verdict):
-        return None
-    return adapter_of(event.agent).result_without_secrets(event, paths)
+    if objections:
+        judgement = judgement.with_ruling(min(objections, key=_is_lenient))
+    return replace(judgement, rewritten=_narrowed_search(event, secrets, judgement.verdict))
 
 
 def own_verdict(
@@ -90,11 +68,17 @@ def own_verdict(
 
 
 def guards_secrets(settings: Settings) -> bool:
+    """Whether secret files are kept from the tools that an agent runs itself."""
     return not settings.observing and "read-secret" not in settings.policy.disable
 
 
+def names_a_secret(verdict: Verdict) -> bool:
+    """Whether the policy has seen that the call reads secrets. Its decision then stands."""
+    return any(ruling.action.facts.get("secret") for ruling in verdict.rulings)
+
+
 def _objections_to_command(
-    event: Event, tool: Tool, paths: Paths, wrapped: bool
+    event: Event, tool: Tool, paths: Paths, may_be_wrapped: bool
 ) -> Iterator[Ruling]:
     adapter, command = adapter_of(event.agent), command_of(event, tool)
     if not command or "\0" in command:
@@ -102,7 +86,7 @@ def _objections_to_command(
     if shell := adapter.unknown_shell(event):
         reason = f"The shell {shell} would run unchecked. Leave out `shell`."
         yield _objection("unknown-shell", reason)
-    elif wrapped or adapter.allow_skips_rules:
+    elif may_be_wrapped or adapter.allow_skips_rules:
         folder = event.shell_folder
         found = own_verdict(event.agent, command, folder, event.root, paths, event.env, event.argv)
         if found:
@@ -124,6 +108,16 @@ def _is_lenient(objection: Ruling | OwnVerdict) -> bool:
     return objection.decision is not Decision.DENY
 
 
-def _names_a_secret(verdict: Verdict | None) -> bool:
-    """If so, the policy has seen that the call reads secrets, and its decision stands."""
-    return verdict is not None and any(each.action.facts.get("secret") for each in verdict.rulings)
+def _narrowed_search(event: Event, secrets: Iterable[str], verdict: Verdict) -> JsonObject | None:
+    """Return a search's arguments, if they must leave out secrets or files that a rule names."""
+    ruled_out = [
+        os.path.relpath(file, ruling.action.facts["path"])
+        for ruling in verdict.rulings
+        if isinstance(ruling.action, FolderRead)
+        for file in ruling.action.left_out
+    ]
+    arguments = None
+    for endings in (() if names_a_secret(verdict) else secrets, ruled_out):
+        if globs := globs_for(endings):
+            arguments = adapter_of(event.agent).leaving_out(arguments or event.arguments, globs)
+    return arguments

@@ -17,7 +17,7 @@ from twogate.telemetry.observers import Observer, observed, watching
 class Handovers:
     """`gateway.handovers`: the ways to end such a call other than `finish`, and to find it again.
 
-    Some agents give a call no id, or use one twice. `likeness` is then a digest of the call that
+    Some agents give a call no id, or use one twice. `digest` is then a hash of the call that
     the event which reports its end will give too, so that any process can work out the id.
     """
 
@@ -44,34 +44,34 @@ class Handovers:
         self._pipeline.snapshots.abandon(admitted_id)
         self._recorder.abandon(admitted_id)
 
-    async def find(self, caller: Caller, call_id: str, likeness: str = "") -> Admitted | None:
+    async def find(self, caller: Caller, call_id: str, digest: str = "") -> Admitted | None:
         """The admission of this call, whichever process gave it."""
         state = await self._recorder.open()
-        return await state.read(_find, state, caller, call_id, likeness)
+        return await state.read(_find, state, caller, call_id, digest)
 
-    async def with_free_id(self, call: ToolCall, likeness: str) -> ToolCall:
+    async def with_free_id(self, call: ToolCall, digest: str) -> ToolCall:
         """The call under an id that no other call has, and that `find` can work out again."""
         state = await self._recorder.open()
-        return replace(call, call_id=await state.read(_free_id, state, call, likeness))
+        return replace(call, call_id=await state.read(_free_id, state, call, digest))
 
 
-def _numbered(likeness: str) -> Iterator[str]:
-    return (f"call_{likeness}_{number}" for number in itertools.count(1))
+def _numbered(digest: str) -> Iterator[str]:
+    return (f"call_{digest}_{number}" for number in itertools.count(1))
 
 
-def _free_id(state: State, call: ToolCall, likeness: str) -> str:
+def _free_id(state: State, call: ToolCall, digest: str) -> str:
     if not call.call_id:
-        return next(name for name in _numbered(likeness) if not state.handed(call.caller, name))
+        return next(name for name in _numbered(digest) if not state.handed(call.caller, name))
     # Some models number their calls anew on every turn.
     is_taken = state.handed(call.caller, call.call_id) and state.started_otherwise(call)
-    return f"{call.call_id}_{likeness}" if is_taken else call.call_id
+    return f"{call.call_id}_{digest}" if is_taken else call.call_id
 
 
-def _find(state: State, caller: Caller, call_id: str, likeness: str) -> Admitted | None:
-    if not likeness:
+def _find(state: State, caller: Caller, call_id: str, digest: str) -> Admitted | None:
+    if not digest:
         return state.handed(caller, call_id)
-    for name in (f"{call_id}_{likeness}", call_id) if call_id else ():
+    for name in (f"{call_id}_{digest}", call_id) if call_id else ():
         if admitted := state.handed(caller, name):
             return admitted
-    numbered = (state.handed(caller, name) for name in _numbered(likeness))
+    numbered = (state.handed(caller, name) for name in _numbered(digest))
     return [None, *itertools.takewhile(bool, numbered)][-1]

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from twogate.actions.files import Paths
-from twogate.model import Action, Intent, Ruling, Tool
+from twogate.agents.events import Event
+from twogate.model import Action, Intent, Tool
 
 
 @dataclass(frozen=True)
@@ -20,5 +21,5 @@ class OwnTool:
     prompts: bool | Callable[[], bool] = False
     """The caller asks its own user about an `ask`, in place of Twogate's approvals. A function
     is called only for an `ask`, so that other calls do not pay for finding out."""
-    objection: Ruling | None = None
-    """What the caller's own rules say against the call. It counts as one more ruling."""
+    event: Event | None = None
+    """Set if a coding agent's hook reported the call. Its own rules then apply too."""

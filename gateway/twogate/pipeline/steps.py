@@ -47,6 +47,7 @@ from twogate.model import Decision, Intent, JsonObject, Outcome, Result, Status,
 from twogate.permission.gate import Judgement, PermissionGate
 from twogate.permission.policy.live import LivePolicy
 from twogate.permission.profile_choice import unmet_wishes
+from twogate.pipeline import agent_rules
 from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder, cause_of
 from twogate.pipeline.tasks import Tasks
@@ -181,7 +182,8 @@ class Pipeline:
         tool = await self.check_schema(call, given, peer)
         intent = await self.find_actions(call, tool, own)
         judgement = await self.ask_policy(call, tool, intent, own, facts)
-        judgement = await self.apply_agent_rules(judgement, own) if own else judgement
+        if own and own.event:
+            judgement = await self.apply_agent_rules(judgement, own)
         await self.protect_secrets(call, judgement, own)
         return judgement
 
@@ -251,7 +253,7 @@ class Pipeline:
 
     async def apply_agent_rules(self, judgement: Judgement, own: OwnTool) -> Judgement:
         """6. An agent's own rules can make the verdict stricter, and never looser."""
-        return judgement.with_ruling(own.objection) if own.objection else judgement
+        return await in_thread(agent_rules.apply, judgement, own, self._settings, self._paths)
 
     async def protect_secrets(
         self, call: ToolCall, judgement: Judgement, own: OwnTool | None
@@ -288,6 +290,7 @@ class Pipeline:
             may_change=judgement.may_change,
             remembered=received.call.tool in self._settings.session.remember,
             waivable=judgement.waivable,
+            rewritten=judgement.rewritten,
         )
 
     async def ask_handlers(self, judged: Judged) -> Judged:

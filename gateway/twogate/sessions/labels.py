@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
+from twogate.agents.adapter import UNNAMED_SERVER, all_tools, tools_like
 from twogate.config.settings import HostRule, LabelSources, Settings
 from twogate.isolation.network import egress
 from twogate.isolation.secrets import PathPatterns
@@ -12,19 +13,7 @@ from twogate.mcp.peers import READ_RESOURCE
 from twogate.model import Action, Tool
 from twogate.stages import Judged
 
-_SAME_TOOLS = (
-    ("fetch_url", "WebFetch", "web_fetch"),
-    ("web_search", "WebSearch", "google_web_search"),
-    ("run_shell_command", "Bash", "Shell", "Monitor", "PowerShell"),
-    ("read_file", "Read", "read_many_files"),
-    ("search_codebase", "Grep", "grep_search", "search_file_content"),
-    (READ_RESOURCE, "ReadMcpResourceTool", "read_mcp_resource"),
-)
-_ALIASES = {name: names for names in _SAME_TOOLS for name in names}
 _WEB = LabelSources(tools=("fetch_url", "web_search"), hosts=(HostRule("*"),))
-_ANY_SERVER = "unknown"
-"""What the hooks call a server that the agent does not name."""
-_LISTING_TOOLS = ("LS", "Glob", "glob", "list_directory")
 _DOWNLOADERS = ("curl", "wget", "ssh", "nc", "ncat", "netcat", "telnet")
 _FORGE_CLIENTS = ("gh", "glab")
 _GIT_DOWNLOADS = ("clone", "fetch", "pull")
@@ -69,7 +58,7 @@ class Labeller:
     def _names(self, tool: Tool) -> list[str]:
         """All that a config may call this tool."""
         if tool.server is None:
-            return list(_ALIASES.get(tool.name, [tool.name]))
+            return tools_like(tool.name)
         server = self._settings.servers.get(tool.server)
         prefix = server.prefix if server else ""
         names = [tool.name, tool.name.removeprefix(prefix), prefix + tool.name]
@@ -83,15 +72,15 @@ class Labeller:
 
 def _server(judged: Judged) -> str | None:
     tool = judged.tool
-    if tool.server is None and tool.name in _ALIASES[READ_RESOURCE]:
-        return str(judged.call.arguments.get("server") or _ANY_SERVER)
+    if tool.server is None and tool.name in tools_like(READ_RESOURCE):
+        return str(judged.call.arguments.get("server") or UNNAMED_SERVER)
     return tool.server
 
 
 def _is_among(server: str | None, patterns: Sequence[str]) -> bool:
     if server is None:
         return False
-    return bool(patterns) if server == _ANY_SERVER else _matches([server], patterns)
+    return bool(patterns) if server == UNNAMED_SERVER else _matches([server], patterns)
 
 
 def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
@@ -148,7 +137,7 @@ def _opens_files_below(tool: Tool, actions: Sequence[Action]) -> bool:
     """To list a folder or enter it is a read of the folder too, but shows no file's content."""
     commands = [action.facts for action in actions if action.kind == "exec"]
     if not commands:
-        return tool.name not in _LISTING_TOOLS
+        return not any(name == tool.name and own.only_lists for name, own in all_tools())
     return any(
         command["program"] in _SWEEPERS
         or command["subcommand"] == "grep"

@@ -7,8 +7,8 @@ from pathlib import Path
 from twogate.config.edit_plan import EditPlan
 from twogate.config.load import FILE_NAME, current_folder, named_config
 from twogate.config.tracked_files import checkout_of, main_checkout
-from twogate.entrances.hooks.client import FROM_HOME
 from twogate.entrances.hooks.projects import folders_over, receipt_path
+from twogate.entrances.hooks.wire import FROM_HOME
 from twogate.setup.agents import AGENTS, CLAUDE, CODEX, CURSOR, Agent
 from twogate.setup.layers import claude_top
 

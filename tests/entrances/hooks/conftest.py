@@ -4,13 +4,13 @@ import json
 import pytest
 
 from support.hooks import Answer, configure
-from twogate.entrances.hooks.service import Service
+from twogate.entrances.hooks.service import HookService
 
 
 class Hooks:
     def __init__(self, site):
         self.site, self.env = site, dict(site.env)
-        self.service = Service(str(site.config), str(site.ws), "socket")
+        self.service = HookService(str(site.config), str(site.ws), "socket")
 
     async def __call__(self, agent, payload, dialect=None):
         data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()

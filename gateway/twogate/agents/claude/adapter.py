@@ -11,11 +11,11 @@ from twogate.agents.claude import delegation, prompts, rules, settings
 from twogate.agents.claude.exit_status import meaning_of_status_one
 from twogate.agents.claude.tools import SOCKET_MONITOR, TOOLS
 from twogate.agents.definitions import files_below
-from twogate.agents.dialect import lenient_json
 from twogate.agents.events import Event
 from twogate.agents.launch_flags import process_argv
 from twogate.agents.settings_files import dig, first_setting, home, members, read_or_empty
 from twogate.agents.tools import AgentTool
+from twogate.formats import lenient_json
 from twogate.model import JsonObject, Status, Tool
 
 
@@ -88,7 +88,7 @@ class _Claude(Adapter):
 
     def command_ending(self, event: Event, text: str) -> tuple[Status, int | None]:
         """A failure comes as another event, unless Claude Code has a reading of the status."""
-        response = lenient_json(text.encode())
+        response = lenient_json.loads(text.encode())
         if dig(response, "backgroundTaskId"):
             return ending_with(None)
         doubts = (dig(response, key) for key in ("interrupted", "returnCodeInterpretation"))

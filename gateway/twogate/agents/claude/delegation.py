@@ -16,12 +16,12 @@ from twogate.agents.definitions import (
     remote_actions,
     subagent_name,
 )
-from twogate.agents.dialect import lenient_json
 from twogate.agents.events import Event
 from twogate.agents.launch_flags import flag_values
 from twogate.agents.settings_files import dig, first_setting
 from twogate.agents.tools import opaque
 from twogate.errors import InputError
+from twogate.formats import lenient_json
 from twogate.model import Action
 
 _COMMANDS = (re.compile(r"```!(.*?)```", re.S), re.compile(r"(?<!\S)!`([^`]+)`"))
@@ -113,7 +113,7 @@ def _subagents(event: Event, name: str) -> list[Definition]:
         return []
     found = subagents_named(event, name)
     for given in flag_values(event.argv, "--agents"):
-        if isinstance(fields := dig(lenient_json(os.fsencode(given)), name), dict):
+        if isinstance(fields := dig(lenient_json.loads(os.fsencode(given)), name), dict):
             header = "".join(f"{key}: {json.dumps(value)}\n" for key, value in fields.items())
             found.append(Definition(Path(name), f"---\n{header}---"))
     return found

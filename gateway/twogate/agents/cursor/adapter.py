@@ -9,7 +9,6 @@ from twogate.actions.searches.filters import Ripgrep
 from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores, top_of
 from twogate.agents.adapter import UNNAMED_SERVER, Adapter, ending_with
 from twogate.agents.cursor import Facts, rules, settings
-from twogate.agents.dialect import lenient_json
 from twogate.agents.events import Event
 from twogate.agents.registration import is_twogate_hook
 from twogate.agents.settings_files import dig, first_setting, members
@@ -25,7 +24,7 @@ from twogate.agents.tools import (
 from twogate.agents.urls import fetch_tool
 from twogate.config.settings import Limits, Settings
 from twogate.feedback.masks import masks_in_file
-from twogate.formats import strict_json
+from twogate.formats import lenient_json, strict_json
 from twogate.model import JsonObject, Status, Tool
 
 # Its narrower events, as the tool and the argument that they stand for.
@@ -132,13 +131,13 @@ class _Cursor(Adapter):
         )
 
     def command_ending(self, event: Event, text: str) -> tuple[Status, int | None]:
-        return ending_with(dig(lenient_json(text.encode()), "exitCode"))
+        return ending_with(dig(lenient_json.loads(text.encode()), "exitCode"))
 
     def replaceable_result(self, event: Event) -> Any:
         if event.name != "postToolUse" or not _is_mcp(event):
             return None
         if isinstance(output := event.payload.get("tool_output"), str):
-            return lenient_json(output.encode(errors="replace")) or output
+            return lenient_json.loads(output.encode(errors="replace")) or output
         return output
 
 

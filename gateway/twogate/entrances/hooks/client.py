@@ -14,8 +14,6 @@ from twogate import __version__, known_agents
 from twogate.entrances.hooks import wire
 
 _MOST_TRIES = 3
-FROM_HOME = "_HOOK_FROM_HOME"
-"""Set for a hook that is in the user's own settings, and not in the project's."""
 
 
 def main(arguments: list[str]) -> int:
@@ -31,7 +29,7 @@ def main(arguments: list[str]) -> int:
             payload += chunk
         config, root = _config(arguments, agent), _project_root(agent, bytes(payload))
         answer, errors = b"", b""
-        if FROM_HOME not in os.environ or _is_ours(agent, config, root):
+        if wire.FROM_HOME not in os.environ or _is_ours(agent, config, root):
             answer, errors = _answer(agent, bytes(payload), config, root, deadline)
     except BaseException as error:  # noqa: BLE001
         _clear_alarms()

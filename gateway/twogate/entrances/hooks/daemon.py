@@ -8,34 +8,32 @@ import socket
 import sys
 import time
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import structlog
 
 from twogate.agents.dialect import failure_answer
 from twogate.config.folders import state_dir
 from twogate.entrances.hooks import wire
-from twogate.entrances.hooks.client import FROM_HOME
-from twogate.entrances.hooks.duplicates import Twins
-from twogate.entrances.hooks.service import Service
+from twogate.entrances.hooks.duplicates import Duplicates
+from twogate.entrances.hooks.service import HookService
 from twogate.entrances.hooks.wrapper import NOT_RUN
+from twogate.entrances.hooks.wrapper_command import run_for_wrapper, wrapper_answer
 from twogate.errors import TwogateError
 from twogate.state import session_links
-
-if TYPE_CHECKING:
-    from twogate.tools.wrapped.command import Job
 
 log = structlog.get_logger()
 
 IDLE_VARIABLE = "TWOGATE_HOOK_IDLE"
 _IDLE = 1800.0
-_PATIENCE = 8
+_PROMPT_IDLE_FACTOR = 8
 """How many times longer to stay for a command whose prompt may still be on the user's screen."""
 _HEARTBEAT = 2.0
 _SWEEP_EVERY = 600.0
 
 
 def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
+    """Run the background gateway on the socket and the lock that `daemon_start` hands over."""
     for descriptor in (listener, lock):
         os.set_inheritable(descriptor, False)
     os.ftruncate(lock, 0)
@@ -44,10 +42,10 @@ def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
 
 
 def answer_in_process(agent: str, payload: bytes, config: str, root: str) -> tuple[bytes, bytes]:
-    """For a system without Unix sockets, which has no sandbox to wrap a command in either."""
+    """Answer a hook on a system without Unix sockets, where no command is wrapped either."""
 
     async def answer() -> tuple[bytes, bytes]:
-        async with contextlib.aclosing(Service(config, root, "")) as service:
+        async with contextlib.aclosing(HookService(config, root, "")) as service:
             answering = service.answer(agent, payload, os.environ, wire.DEADLINE)
             return await asyncio.wait_for(answering, wire.DEADLINE)
 
@@ -65,10 +63,9 @@ def _idle_time() -> float:
 class _Daemon:
     def __init__(self, path: str, config: str, root: str, listener: socket.socket) -> None:
         self._path, self._listener, self._place = path, listener, os.fsencode(f"{config}\0{root}")
-        self._service = Service(config, root, path)
-        self._twins = Twins()
+        self._service = HookService(config, root, path)
+        self._duplicates = Duplicates()
         self._clients: set[asyncio.Task[None]] = set()
-        self._jobs: set[Job] = set()
         self._answering = 0
         self._active_at = time.monotonic()
         self._own = self._socket_file()
@@ -92,12 +89,12 @@ class _Daemon:
                 sweep_at = time.monotonic() + _SWEEP_EVERY
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), min(1.0, idle))
-            entries = self._service.ledger.entries
+            calls = self._service.open_calls.calls
             if not self._answering:
-                await self._service.gateways.close_outdated({entry.gateway for entry in entries})
-            asking = any(e.ticket and e.admitted.permission.by == "agent" for e in entries)
+                await self._service.gateways.close_outdated({call.gateway for call in calls})
+            asking = any(call.ticket and call.admitted.permission.by == "agent" for call in calls)
             quiet = time.monotonic() - self._active_at
-            if not self._clients and quiet > idle * (_PATIENCE if asking else 1):
+            if not self._clients and quiet > idle * (_PROMPT_IDLE_FACTOR if asking else 1):
                 break
         loop.remove_reader(self._listener)
         self._listener.close()
@@ -110,11 +107,11 @@ class _Daemon:
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
-            task = asyncio.create_task(self._attend(self._listener.accept()[0]))
+            task = asyncio.create_task(self._serve_client(self._listener.accept()[0]))
             self._clients.add(task)
             task.add_done_callback(self._clients.discard)
 
-    async def _attend(self, link: socket.socket) -> None:
+    async def _serve_client(self, link: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         link.setblocking(False)
         with link, contextlib.suppress(OSError), contextlib.ExitStack() as stack:
@@ -124,7 +121,7 @@ class _Daemon:
             if kind == wire.RUN:
                 answer = await self._run(fields, stdio, gone)
             else:
-                answer = await _while_wanted(link, gone, self._hook(fields, _peer_pid(link)))
+                answer = await _with_heartbeat(link, gone, self._hook(fields, _peer_pid(link)))
             await loop.sock_sendall(link, answer)
 
     def _mark_active(self) -> None:
@@ -138,9 +135,9 @@ class _Daemon:
         self._answering += 1
         variables = wire.unpack_environment(env)
         try:
-            answer = await self._twins.once(
+            answer = await self._duplicates.once(
                 payload,
-                FROM_HOME in variables,
+                wire.FROM_HOME in variables,
                 lambda: self._service.answer(
                     agent.decode(), payload, variables, float(seconds), pid
                 ),
@@ -152,24 +149,20 @@ class _Daemon:
     async def _run(
         self, fields: list[bytes], stdio: tuple[int, ...], gone: asyncio.Future[None]
     ) -> bytes:
-        # Only Linux has what this imports, and only there is a command wrapped.
-        from twogate.tools.wrapped.command import Ended, Job, Request
-
         ticket, command, cwd = map(os.fsdecode, fields[:3])
         self._answering += 1
         try:
-            entry = await self._service.redeem(ticket, command, cwd)
+            call = await self._service.redeem(ticket, command, cwd)
         except TwogateError as error:
-            entry = f"Gateway error: {error}. Nothing ran."
+            call = f"Gateway error: {error}. Nothing ran."
         finally:
             self._answering -= 1
-        if isinstance(entry, str):
-            return Ended(NOT_RUN, entry).packed()
-        request = Request(command, cwd, wire.unpack_environment(fields[3]), stdio, gone)
+        if isinstance(call, str):
+            return wrapper_answer(NOT_RUN, call)
         try:
-            return (await Job(entry, request, self._jobs).run()).packed()
+            return await run_for_wrapper(call, cwd, wire.unpack_environment(fields[3]), stdio, gone)
         finally:
-            self._service.ledger.remove(entry)
+            self._service.open_calls.remove(call)
 
 
 def _peer_pid(link: socket.socket) -> int:
@@ -195,7 +188,7 @@ def _when_readable(link: socket.socket, stack: contextlib.ExitStack) -> asyncio.
 async def _request(
     link: socket.socket, stack: contextlib.ExitStack
 ) -> tuple[list[bytes], tuple[int, ...]]:
-    """The descriptors that came with it stay open as long as `stack`."""
+    """Read a request. The descriptors that came with it stay open as long as `stack`."""
     assert sys.platform != "win32"
     await _when_readable(link, stack)
     first, descriptors, *_ = socket.recv_fds(link, 1 << 16, 3)
@@ -210,10 +203,10 @@ async def _request(
     return wire.unpack(bytes(data[wire.WIDTH :])), tuple(descriptors)
 
 
-async def _while_wanted(
+async def _with_heartbeat(
     link: socket.socket, gone: asyncio.Future[None], work: Coroutine[Any, Any, bytes]
 ) -> bytes:
-    """A hook that was killed must not use up an approval that comes later."""
+    """Do the work, but cancel it if the hook is killed, so that it uses up no later approval."""
     task = asyncio.create_task(work)
     try:
         while not task.done():

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
+import secrets
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from twogate.agents.adapter import adapter_of
 from twogate.agents.dialect import Reply
@@ -12,72 +14,90 @@ from twogate.model import Tool
 from twogate.pipeline.gateway import Gateway
 from twogate.stages import Admitted
 
-MOST_ENTRIES = 1000
+MOST_OPEN = 1000
 
 
 @dataclass(eq=False)
-class Entry:
+class OpenCall:
+    """An admitted call, with the event that announced it and the reply that it got."""
+
     gateway: Gateway
     admitted: Admitted
     event: Event
-    likeness: str
-    reply: Reply
+    digest: str
+    reply: Reply = field(default_factory=Reply)
     ticket: str = ""
     """What the wrapper must show. Empty for a call that the agent runs itself."""
-    echoed: bool = False
-    """Cursor's second event for it has come."""
+    followed_up: bool = False
+    """The agent's second event for it has come."""
     launched: bool = False
     """The agent has put the wrapper in the background, where it may not have started yet."""
     started: bool = False
 
-    @property
-    def command(self) -> str:
-        """As the agent will run it."""
-        return str((self.reply.arguments or self.event.arguments).get("command"))
+    def is_wrapped_as(self, command: object) -> bool:
+        """Whether this is the wrapper's command line that the agent was given for the call."""
+        return bool(self.ticket) and (self.reply.arguments or {}).get("command") == command
 
 
-class Ledger:
+class OpenCalls:
+    """The open calls of one background gateway, oldest first."""
+
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.calls: list[OpenCall] = []
 
-    async def add(self, entry: Entry) -> None:
-        """An agent that is killed never ends its session, so the oldest entries give way."""
-        self.entries.append(entry)
-        if oldest := {id(each) for each in self.entries[:-MOST_ENTRIES]}:
-            await self.settle(lambda each: id(each) in oldest)
+    async def add(self, call: OpenCall) -> None:
+        """An agent that is killed never ends its session, so the oldest calls give way."""
+        self.calls.append(call)
+        if oldest := set(self.calls[:-MOST_OPEN]):
+            await self.close(lambda each: each in oldest)
 
-    def newest(self, event: Event, fits: Callable[[Entry], bool]) -> Entry | None:
-        own = (entry for entry in reversed(self.entries) if entry.event.caller == event.caller)
+    def newest(self, event: Event, fits: Callable[[OpenCall], bool]) -> OpenCall | None:
+        """Return the newest call of the event's session that fits."""
+        own = (call for call in reversed(self.calls) if call.event.caller == event.caller)
         return next(filter(fits, own), None)
 
-    def meant_by(self, event: Event, likeness: str) -> Entry | None:
-        """The call that an event which follows its admission is about."""
-        command = event.arguments.get("command")
+    def meant_by(self, event: Event, digest: str) -> OpenCall | None:
+        """Return the call that a later event is about."""
 
-        def fits(entry: Entry) -> bool:
-            if event.call_id and entry.event.call_id:
-                return entry.event.call_id == event.call_id
-            return entry.likeness == likeness or (bool(entry.ticket) and entry.command == command)
+        def fits(call: OpenCall) -> bool:
+            if event.call_id and call.event.call_id:
+                return call.event.call_id == event.call_id
+            return call.digest == digest or call.is_wrapped_as(event.arguments.get("command"))
 
         return self.newest(event, fits)
 
-    def remove(self, entry: Entry) -> None:
-        if entry in self.entries:
-            self.entries.remove(entry)
+    def repeated_by(self, event: Event) -> OpenCall | None:
+        """Return the call that this event announces a second time."""
 
-    async def settle(self, which: Callable[[Entry], bool]) -> None:
-        """No more is expected of these. One that is running records its own end."""
-        for entry in [each for each in self.entries if not each.started and which(each)]:
-            if entry.started:  # since an earlier one was recorded
+        def fits(call: OpenCall) -> bool:
+            same_id = (call.event.call_id, call.event.cwd) == (event.call_id, event.cwd)
+            return same_id and adapter_of(event.agent).is_same_call(call.event, event)
+
+        return self.newest(event, fits) if event.call_id else None
+
+    def with_ticket(self, ticket: str) -> OpenCall | None:
+        """Return the call that has this ticket, unless it has started."""
+        waiting = (call for call in self.calls if call.ticket and not call.started)
+        shown = os.fsencode(ticket)
+        return next((c for c in waiting if secrets.compare_digest(c.ticket.encode(), shown)), None)
+
+    def remove(self, call: OpenCall) -> None:
+        if call in self.calls:
+            self.calls.remove(call)
+
+    async def close(self, which: Callable[[OpenCall], bool]) -> None:
+        """Expect no more of these calls. One that is running records its own end."""
+        for call in [each for each in self.calls if not each.started and which(each)]:
+            if call.started:  # while an earlier one was being recorded
                 continue
-            self.remove(entry)
-            if entry.ticket:
-                await entry.gateway.handovers.decline(entry.admitted)
+            self.remove(call)
+            if call.ticket:
+                await call.gateway.handovers.decline(call.admitted)
             else:
-                entry.gateway.handovers.abandon(entry.admitted.id)
+                call.gateway.handovers.abandon(call.admitted.id)
 
 
-def likeness_of(event: Event, tool: Tool) -> str:
+def digest_of(event: Event, tool: Tool) -> str:
     """Return a digest of the call that stays the same if the agent fills in defaults."""
     own = adapter_of(event.agent).own_tool(event, tool)
     keys: Iterable[str] = event.arguments

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from twogate.agents.adapter import EXIT_CODE, adapter_of
-from twogate.agents.dialect import lenient_json, sender, stage_of
+from twogate.agents.dialect import sender, stage_of
 from twogate.agents.events import Event
 from twogate.config.folders import local_principal
 from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import MAX_NAME
 from twogate.errors import InputError
-from twogate.formats import strict_json
+from twogate.formats import lenient_json, strict_json
 from twogate.isolation.cell import Clip
 from twogate.model import Caller, Isolation, JsonObject, Outcome, Status, text_block
 
@@ -55,7 +55,7 @@ def _parsed(agent: str, data: bytes, limits: Limits) -> Any:
     try:
         return strict_json.parse(data, limits.request, limits.depth)
     except InputError:
-        payload = lenient_json(data)
+        payload = lenient_json.loads(data)
         if stage_of(agent, payload) in ("before", "prompt"):
             raise
     # A tool's output may be huge, or cut in the middle of a character, and must still be recorded.

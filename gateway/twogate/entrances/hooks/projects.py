@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from twogate.agents.dialect import lenient_json
 from twogate.config.folders import state_dir
 from twogate.config.tracked_files import counterpart, linked_worktree
+from twogate.formats import lenient_json
 
 if TYPE_CHECKING:
     from twogate.config.settings import Settings
@@ -45,7 +45,7 @@ def governs(config: str, agent: str, start: str) -> bool:
 
 def entered_worktree(root: str, payload: bytes, folder: str) -> str | None:
     """Return the worktree in `folder` that the agent has entered since it started in `root`."""
-    read = lenient_json(payload)
+    read = lenient_json.loads(payload)
     cwd = read.get("cwd") if isinstance(read, dict) else None
     if not isinstance(cwd, str) or not (found := linked_worktree(Path(root, cwd))):
         return None

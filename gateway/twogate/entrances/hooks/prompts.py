@@ -1,22 +1,33 @@
-"""What a person reads when a call needs their yes."""
+"""What a person reads when a call needs their yes: why it asks, and how to end such requests."""
 
+import contextlib
 import shlex
+from dataclasses import replace
 
+from twogate.agents.adapter import adapter_of
+from twogate.agents.events import Event
+from twogate.agents.intents import command_of
 from twogate.config.packs import rule_ids
+from twogate.errors import TwogateError
 from twogate.feedback.grants import grant_option
 from twogate.formats.text import shorten, visible
-from twogate.model import Rule, Ruling, Tool, Verdict
+from twogate.model import Decision, Result, Rule, Ruling, Tool, ToolCall, Verdict
 from twogate.permission.self_protection import RULE_ID
+from twogate.pipeline.agent_calls import hooked_tool
 from twogate.pipeline.agent_rules import OWN_RULE
+from twogate.pipeline.gateway import Gateway
+from twogate.pipeline.own_tool import OwnTool
 from twogate.stages import Admitted
 from twogate.views.action import action_phrase
 
 _MOST = 5
+_UNCONFINED = "outside Twogate's sandbox (profile 'none')"
 
 
-def question(admitted: Admitted, tool: Tool, command: str | None, remedies: list[str]) -> str:
-    """The agent's prompt shows the wrapper, so this shows the command."""
-    rulings = admitted.verdict.deciding
+async def question(gateway: Gateway, event: Event, admitted: Admitted) -> str:
+    """Return the words for the agent's prompt, which by itself would show only the wrapper."""
+    tool, rulings = admitted.tool, admitted.verdict.deciding
+    command = command_of(event, tool)
     lines = [f"Twogate asks before this {'command' if command else 'call'} runs."]
     if command:
         lines += [f"  {visible(line)}" for line in shorten(command, 4000).split("\n")]
@@ -26,26 +37,55 @@ def question(admitted: Admitted, tool: Tool, command: str | None, remedies: list
     if command:
         confined = f"in the sandbox, under profile '{admitted.profile}'"
         lines.append(f"It would run {confined if admitted.enforced else _UNCONFINED}.")
+    remedies = await _remedies(gateway, event, admitted.call, tool, admitted.verdict)
     return "\n".join([*lines, *remedies])
 
 
-def ways_out(verdict: Verdict, tool: Tool, sandboxed_agent: str | None) -> list[str]:
-    """What would end such prompts. `sandboxed_agent` is one whose own sandbox is their cause."""
+async def with_remedies(
+    gateway: Gateway, event: Event, call: ToolCall, own: OwnTool, pending: Result
+) -> Result:
+    """Add the remedies to a pending call's message. With no prompt, the model must pass them on."""
+    if pending.permission.by != "handler":
+        with contextlib.suppress(TwogateError):
+            verdict = (await gateway.check(call, stand_in=own)).verdict
+            if lines := await _remedies(gateway, event, call, own.tool, verdict):
+                note = "\n".join(("Show the user this too. It is for them alone to do:", *lines))
+                return replace(pending, message=f"{pending.message}\n{note}")
+    return pending
+
+
+async def _remedies(
+    gateway: Gateway, event: Event, call: ToolCall, tool: Tool, verdict: Verdict
+) -> list[str]:
+    """Return what the user could do so that calls like this one no longer ask."""
     lines: list[str] = []
     # A grant widens `policy.default`. It does not outweigh a rule that asks.
     if verdict.rules:
-        lines += dict.fromkeys(map(_way_past, verdict.rules[:_MOST]))
+        lines += dict.fromkeys(map(_remedy_for_rule, verdict.rules[:_MOST]))
     elif grants := _grants(verdict.deciding, tool):
         lines.append(f"To stop being asked: {' && '.join(grants)}")
-    if sandboxed_agent:
+    if verdict.by != "handler" and await _is_own_sandbox_the_cause(gateway, event, call, tool):
         lines.append(
             "This asks only because the agent's own sandbox keeps Twogate's from being enforced. "
-            f"To use Twogate's instead: twogate init {sandboxed_agent} --replace-sandbox"
+            f"To use Twogate's instead: twogate init {event.agent} --replace-sandbox"
         )
     return [visible(line) for line in lines]
 
 
-def _way_past(rule: Rule) -> str:
+async def _is_own_sandbox_the_cause(
+    gateway: Gateway, event: Event, call: ToolCall, tool: Tool
+) -> bool:
+    """Whether the command would be allowed if it could run in Twogate's sandbox."""
+    settings, adapter = gateway.settings, adapter_of(event.agent)
+    could_wrap = settings.profiles[settings.profile].isolated and command_of(event, tool)
+    if could_wrap and adapter.sandbox_can_be_replaced and adapter.has_own_sandbox(event):
+        with contextlib.suppress(TwogateError):
+            wrapped = replace(await hooked_tool(event, tool, settings), wrappable=True)
+            return (await gateway.check(call, stand_in=wrapped)).verdict.decision is Decision.ALLOW
+    return False
+
+
+def _remedy_for_rule(rule: Rule) -> str:
     asks = f"Rule '{rule.id}' asks each time, whatever `twogate allow` says."
     if rule.id == RULE_ID:
         return asks
@@ -57,9 +97,6 @@ def _way_past(rule: Rule) -> str:
         return f"{asks} To end that, change the rule in your policy."
     loss = f" The command then no longer gets profile '{rule.profile}'." if rule.profile else ""
     return f"{asks} To end that, list {rule.id} under `policy.disable` in twogate.yaml.{loss}"
-
-
-_UNCONFINED = "outside Twogate's sandbox (profile 'none')"
 
 
 def _reasons(ruling: Ruling, tool: Tool) -> list[str]:

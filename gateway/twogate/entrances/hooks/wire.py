@@ -14,6 +14,8 @@ SILENCE = 25.0
 DEADLINE = 55.0
 """Seconds within which a hook answers. No agent's default timeout is shorter."""
 WIDTH = 4
+FROM_HOME = "_HOOK_FROM_HOME"
+"""Set for a hook that is in the user's own settings, and not in the project's."""
 
 
 def pack(*fields: bytes) -> bytes:

@@ -71,11 +71,3 @@ class Pumps:
             with contextlib.suppress(BlockingIOError):
                 data = data[os.write(target, data) :]
         return len(data)
-
-
-def write_all(target: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(target, data) :]
-        except BlockingIOError:
-            select.select([], [target], [])

@@ -13,9 +13,10 @@ import sys
 from collections.abc import Callable
 from typing import Self
 
-from twogate.entrances.run.pumps import CHUNK, Pumps, write_all
+from twogate.entrances.run.pumps import CHUNK, Pumps
 from twogate.entrances.run.terminal import Terminal, on_terminal
 from twogate.isolation.cell import Cell
+from twogate.isolation.sandbox.pipes import write_all
 
 _NAMES = ("standard input", "standard output", "standard error")
 

@@ -18,7 +18,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from twogate.entrances.run.pumps import CHUNK, Pumps, write_all
+from twogate.entrances.run.pumps import CHUNK, Pumps
+from twogate.isolation.sandbox.pipes import write_all
 
 _INPUT, _OUTPUT, _LOCAL, _KEYS = 0, 1, 3, 6
 # Lines arrive already edited and echoed. Python names this flag only from 3.13.

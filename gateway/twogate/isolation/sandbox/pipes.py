@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import select
 import socket
 import sys
 import threading
@@ -10,6 +11,15 @@ from collections.abc import Callable
 
 _LARGE_PIPE = 1 << 18
 _CHUNK = 1 << 20
+
+
+def write_all(target: int, data: bytes) -> None:
+    """Write all of the data, also if another program has made the descriptor non-blocking."""
+    while data:
+        try:
+            data = data[os.write(target, data) :]
+        except BlockingIOError:
+            select.select([], [target], [])
 
 
 def _pump(

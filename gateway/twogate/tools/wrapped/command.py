@@ -1,4 +1,4 @@
-"""Runs, for the wrapper, a command that a hook admitted."""
+"""Runs an agent's command in a sandbox, on the streams of the wrapper that stands in for it."""
 
 import asyncio
 import contextlib
@@ -6,91 +6,50 @@ import os
 import re
 import secrets
 import signal
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
-from twogate.agents.adapter import adapter_of
-from twogate.entrances.hooks import wire
-from twogate.entrances.hooks.open_calls import Entry
-from twogate.entrances.hooks.wrapper import NOT_RUN
-from twogate.entrances.hooks.wrapper_command import (
-    keeps_folder,
-    quoted,
-)
-from twogate.feedback.masks import MASKED_NOTE
-from twogate.formats.text import visible
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.cell import Cell, Clip, Command
+from twogate.isolation.isolator import Isolator
 from twogate.isolation.network.namespace import Network
 from twogate.isolation.plan.environment import environment
 from twogate.isolation.sandbox.sandbox import Sandbox
 from twogate.model import Outcome, Status, text_block
 from twogate.tools.wrapped.relay import Relay
+from twogate.tools.wrapped.request import Request, quoted
 
 _GRACE = 1.0
 """Seconds for a command that is told to stop, to remove its lock files."""
-_LOOK_EVERY = 0.5
+_PORT_CHECK_INTERVAL = 0.5
 _EXPANDED = re.compile(r"\$\{?([A-Z]\w+)")
 _ASSIGNED = re.compile(r"\b([A-Z]\w+)=")
 _UPPER_CASE = re.compile(r"\b[A-Z][A-Z0-9]*_\w+")
 _OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "SHELL", "HOSTNAME", "TMPDIR")
 
 
-@dataclass(frozen=True)
-class Request:
-    """What the wrapper hands over."""
-
-    command: str
-    cwd: str
-    env: Mapping[str, str]
-    stdio: tuple[int, ...]
-    gone: asyncio.Future[None]
-    """Done once the wrapper has been killed."""
+_running: set["WrappedCommand"] = set()
 
 
-@dataclass(frozen=True)
-class Ended:
-    status: int
-    remark: str = ""
-    """For the model, after the command's own output."""
-    folder: str = ""
+class WrappedCommand:
+    """One run of a wrapped command. Its attributes tell the wrapper how it ended."""
 
-    def packed(self) -> bytes:
-        remark = self.remark and visible(f"Twogate: {self.remark}\n", keep="\n\t")
-        status = b"%d" % self.status
-        return wire.pack(wire.DONE, status, remark.encode(), os.fsencode(self.folder))
-
-
-class Job:
-    def __init__(self, entry: Entry, request: Request, jobs: set["Job"]) -> None:
-        """`jobs` are all that the gateway is running, and this joins them while it runs."""
-        self._entry, self._request, self._jobs = entry, request, jobs
-        self._output = Clip(entry.gateway.settings.limits.output)
+    def __init__(self, request: Request, isolator: Isolator, output_limit: int) -> None:
+        self._request, self._isolator = request, isolator
+        self._output = Clip(output_limit)
         self._mark = secrets.token_hex(8)
-        self._folder, self._at_line_start = "", True
-        self._has_masked = False
+        self._profile = ""
         self._network: Network | None = None
-        self._adapter = adapter_of(entry.event.agent)
-        self._in_background = self._adapter.runs_in_background(entry.event)
-        self._lasting = self._in_background or self._adapter.commands_outlast_calls
+        self.last_folder, self.at_line_start, self.has_masked = "", True, False
 
-    async def run(self) -> Ended:
-        entry, command = self._entry, self._request.command
-        result = await entry.gateway.handovers.run(entry.admitted, self._run_in)
-        remark = result.message if result.noteworthy else ""
-        status = NOT_RUN if result.exit_code is None else result.exit_code
-        if not remark and (meaning := self._adapter.meaning_of_status(command, status)):
-            status, remark = 0, f"exit status {status}, which here means: {meaning}."
-        if self._has_masked and not result.masked:  # in a part that is too long to record
-            remark = f"{remark} {MASKED_NOTE}".lstrip()
-        if remark and not self._at_line_start:
-            with contextlib.suppress(OSError):
-                await asyncio.to_thread(os.write, self._request.stdio[2], b"\n")
-        return Ended(status, remark, self._folder)
-
-    async def _run_in(self, cell: Cell) -> Outcome:
-        request, relay = self._request, Relay(self._request.stdio, self._hear)
-        with cell.watch(request.command) as witness, contextlib.closing(relay), self._among(cell):
+    async def run_in(self, cell: Cell) -> Outcome:
+        """Run the command until it ends, or until the wrapper is killed."""
+        request, relay = self._request, Relay(self._request.stdio, self._record_output)
+        with (
+            cell.watch(request.command) as witness,
+            contextlib.closing(relay),
+            self._joining_session(cell),
+        ):
             await relay.open(cell)
             await cell.start(self._command(cell, relay))
             relay.handed_over()
@@ -98,7 +57,7 @@ class Job:
             flushed = asyncio.ensure_future(relay.flush())
             await asyncio.wait([flushed, request.gone], return_when=asyncio.FIRST_COMPLETED)
             flushed.cancel()
-        text, self._has_masked = self._output.text(), relay.has_masked
+        text, self.has_masked = self._output.text(), relay.has_masked
         outcome = witness.judge(text, failed=ending.code != 0, ending=ending)
         notes = list(outcome.notes)
         if request.gone.done():
@@ -110,11 +69,11 @@ class Job:
             outcome, content=(text_block(text),), exit_code=ending.code, notes=tuple(notes)
         )
 
-    def _missed_variables(self, cell: Cell, complaint: str) -> list[str]:
+    def _missed_variables(self, cell: Cell, error_output: str) -> list[str]:
         """A variable that is kept out is no refused operation, so nothing else would tell of it."""
         request = self._request
         kept_out = request.env.keys() - environment(cell.profile, request.env).keys()
-        named = {*_EXPANDED.findall(request.command), *_UPPER_CASE.findall(complaint)}
+        named = {*_EXPANDED.findall(request.command), *_UPPER_CASE.findall(error_output)}
         assigned = {*_ASSIGNED.findall(request.command), *_OF_THE_SHELL}
         if not (missed := sorted((kept_out & named) - assigned)[:5]):
             return []
@@ -125,52 +84,51 @@ class Job:
 
     def _command(self, cell: Cell, relay: Relay) -> Command:
         request, profile, script = self._request, cell.profile, self._request.command
-        if keeps_folder(self._entry.event, script) and relay.terminal is None:
+        if request.reports_folder and relay.terminal is None:
             # A sandbox has only three streams, so the last folder comes back marked in one.
             script = (
                 f"exec 199>&2; eval -- {quoted(script)}; {{ set +eux -- $?; }} 2>/dev/null; "
                 f'builtin printf "\\0{self._mark}%s\\0" "$PWD" >&199; builtin exit $1'
             )
-        bash = self._entry.gateway.isolator.shell("")[0][0]
+        bash = self._isolator.shell("")[0][0]
         usual = environment(profile)
         added = {name: value for name, value in cell.env.items() if usual.get(name) != value}
         env = environment(profile, request.env) | added
-        limit = profile.limits.time if self._lasting else profile.limits.call_time
-        limit = None if self._in_background else limit
+        limit = profile.limits.time if request.may_outlast_call else profile.limits.call_time
+        limit = None if request.in_background else limit
         argv = [bash, "-c", "--", script]
         return Command(argv, request.cwd, env, relay.stdio, limit, relay.terminal)
 
-    def _hear(self, data: bytes) -> bytes:
+    def _record_output(self, data: bytes) -> bytes:
         if found := re.search(rb"\0%s([^\0]*)\0" % self._mark.encode(), data):
-            self._folder = os.fsdecode(found[1])
+            self.last_folder = os.fsdecode(found[1])
             data = data[: found.start()] + data[found.end() :]
         self._output.add(data)
-        self._at_line_start = data.endswith(b"\n") if data else self._at_line_start
+        self.at_line_start = data.endswith(b"\n") if data else self.at_line_start
         return data
 
     @contextlib.contextmanager
-    def _among(self, cell: Cell) -> Iterator[None]:
+    def _joining_session(self, cell: Cell) -> Iterator[None]:
         """Let the command reach the servers of the session's other commands."""
         self._network = cell.network if isinstance(cell, Sandbox) else None
         if self._network:
             self._network.neighbours = self._neighbours
-        self._jobs.add(self)
+        self._profile = cell.profile.name
+        _running.add(self)
         try:
             yield
         finally:
-            self._jobs.remove(self)
+            _running.remove(self)
             if self._network:
                 self._network.neighbours = tuple
 
     def _neighbours(self) -> list[Network]:
-        """Only under the same profile: a server must not lend a wider one's reach."""
-        own = self._entry.admitted
+        """Only those under the same profile count, since a server could lend a wider reach."""
         return [
-            job._network
-            for job in self._jobs
-            if job._network and job._lasting and job is not self
-            if (other := job._entry.admitted).profile == own.profile
-            and other.call.caller == own.call.caller
+            other._network
+            for other in _running
+            if other._network and other._request.may_outlast_call and other is not self
+            if (other._profile, other._request.caller) == (self._profile, self._request.caller)
         ]
 
     async def _wait(self, cell: Cell) -> Ending:
@@ -179,7 +137,9 @@ class Job:
         try:
             while not (ending.done() or gone.done()):
                 either: list[asyncio.Future[Ending] | asyncio.Future[None]] = [ending, gone]
-                await asyncio.wait(either, timeout=_LOOK_EVERY, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(
+                    either, timeout=_PORT_CHECK_INTERVAL, return_when=asyncio.FIRST_COMPLETED
+                )
                 if not ending.done():
                     await self._mention_ports(told)
             for number in (signal.SIGTERM, signal.SIGKILL):
@@ -192,7 +152,7 @@ class Job:
 
     async def _mention_ports(self, told: set[int]) -> None:
         """A server never ends, so what the model must know of it cannot wait for its end."""
-        if not (self._network and self._in_background) or len(told) > 20:
+        if not (self._network and self._request.in_background) or len(told) > 20:
             return
         for port in self._network.served().keys() - told:
             told.add(port)

@@ -1,6 +1,6 @@
 """Carries a wrapped command's streams to and from the agent's.
 
-The command never holds the agent's own descriptors, and its output is heard as evidence. Those
+The command never holds the agent's own descriptors, and its output is read as evidence. Those
 descriptors are shared and cannot be made non-blocking, so each direction has a thread.
 """
 
@@ -14,8 +14,8 @@ import tty
 from collections.abc import Callable
 from typing import Any
 
-from twogate.entrances.run.pumps import write_all
 from twogate.isolation.cell import Cell
+from twogate.isolation.sandbox.pipes import write_all
 from twogate.masking import Stream
 
 # More than a pipe holds, so that one small write is never read in two parts.
@@ -25,13 +25,15 @@ Filter = Callable[[bytes], bytes]
 
 
 class Relay:
-    def __init__(self, outer: tuple[int, ...], hear: Filter) -> None:
-        """`hear` is given each piece of output, and returns what of it the agent is to see."""
-        self._outer, self._hear = outer, hear
+    """The pipes or the terminal between one command and the wrapper's three streams."""
+
+    def __init__(self, outer: tuple[int, ...], on_output: Filter) -> None:
+        """`on_output` is given each piece of output, and returns what the agent is to see."""
+        self._outer, self._on_output = outer, on_output
         self._readers: list[threading.Thread] = []
         self._inner = contextlib.ExitStack()
         self._rest = contextlib.ExitStack()
-        self._hearing = threading.Lock()
+        self._output_lock = threading.Lock()
         self.stdio = (0, 0, 0)
         self.terminal: int | None = None
         self.has_masked = False
@@ -89,8 +91,8 @@ class Relay:
         stream = Stream()
         try:
             while data := os.read(source, _CHUNK):
-                with self._hearing:
-                    data = self._hear(data)
+                with self._output_lock:
+                    data = self._on_output(data)
                 if data:
                     write_all(target, stream.feed(data))
         finally:  # a terminal ends with an error
@@ -100,7 +102,7 @@ class Relay:
             write_all(target, rest)
 
     def handed_over(self) -> None:
-        """The command has its ends, so the output ends when its last process does."""
+        """Close our copies of the command's ends, so that output ends with its last process."""
         self._inner.close()
 
     async def flush(self) -> None:
