@@ -18,7 +18,7 @@ from twogate.config.settings import PolicySettings, Settings
 from twogate.model import Caller, Permission, Principal, Status, ToolCall
 from twogate.pipeline.gateway import Gateway
 from twogate.sessions.snapshots.around_calls import Snapshots
-from twogate.sessions.snapshots.store import Store
+from twogate.sessions.snapshots.store import SnapshotStore
 from twogate.stages import Admitted, new_id
 
 FILES, TARGET, SAMPLES = 20_000, 3, 21
@@ -85,7 +85,7 @@ async def measure(root):
         read = await gateway.call(ToolCall(CALLER, "r", "read_file", {"path": "p0/m0/f0.py"}))
         assert read.status is Status.OK, read
         write, command = [await as_admitted(gateway, call) for call in (WRITE, COMMAND)]
-    passed = not Store.file(settings.state_dir).exists()
+    passed = not SnapshotStore.file(settings.state_dir).exists()
     print(f"a call that only reads: {'no' if passed else 'a'} snapshot")
     snapshots, edited = Snapshots(settings), workspace / WRITE.arguments["path"]
     print(f"first snapshot: {(await around(snapshots, write, None))[0]:.2f} s")

@@ -13,7 +13,7 @@ from support.serving import Service
 from twogate import Gateway
 from twogate.sessions import erasure as erasing
 from twogate.sessions.erasure import Target
-from twogate.sessions.snapshots.store import Store
+from twogate.sessions.snapshots.store import SnapshotStore
 from twogate_audit.log import erasures
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import timestamp
@@ -26,8 +26,8 @@ def on_disk(state):
     """Every byte and name, and what the snapshots hold under their seal."""
     found = [bytes(path) for path in state.rglob("*")]
     found += [path.read_bytes() for path in state.rglob("*") if path.is_file()]
-    for file in Store.files(state):
-        with closing(Store(state, file)) as store:
+    for file in SnapshotStore.files(state):
+        with closing(SnapshotStore(state, file)) as store:
             found += [store.read(each) for (each,) in store.run("SELECT digest FROM contents")]
     return b"\n".join(found).decode("latin-1")
 

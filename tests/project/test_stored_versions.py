@@ -10,17 +10,17 @@ from twogate.config import trust
 from twogate.config.grants import read_grants
 from twogate.config.grants_file import change_grant
 from twogate.errors import ConfigError, GatewayError, UsageError
-from twogate.sessions.snapshots.store import Store
+from twogate.sessions.snapshots.store import SnapshotStore
 from twogate.setup.receipts import Receipt
 
 
 def test_snapshots(tmp_path):
-    Store(tmp_path).close()
-    with closing(apsw.Connection(str(Store.file(tmp_path)))) as db:
+    SnapshotStore(tmp_path).close()
+    with closing(apsw.Connection(str(SnapshotStore.file(tmp_path)))) as db:
         assert db.pragma("user_version") == 2
         db.pragma("user_version", 3)
     with pytest.raises(GatewayError, match=r"version 3.*upgrade Twogate"):
-        Store(tmp_path)
+        SnapshotStore(tmp_path)
 
 
 @pytest.mark.parametrize("as_it_is", [False, True])

@@ -8,7 +8,7 @@ from contextlib import closing
 
 from twogate.model import Caller, Isolation, Outcome, Principal, Status, Tool, ToolCall
 from twogate.pipeline.own_tool import OwnTool
-from twogate.sessions.snapshots.store import Store
+from twogate.sessions.snapshots.store import SnapshotStore
 
 TOOL, DONE = OwnTool(Tool("mine", {})), Outcome(Status.OK, Isolation("none"))
 
@@ -50,8 +50,8 @@ def undo(site, *more):
 
 def stored(site):
     found = []
-    for file in Store.files(site.state):
-        with closing(Store(site.state, file)) as store:
+    for file in SnapshotStore.files(site.state):
+        with closing(SnapshotStore(site.state, file)) as store:
             found += (store.read(each) for (each,) in store.run("SELECT digest FROM contents"))
     return b"".join(found)
 

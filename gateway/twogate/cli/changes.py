@@ -20,9 +20,9 @@ from twogate.masking import learn_settings, masked_text
 from twogate.model import Caller, JsonObject, Principal
 
 if TYPE_CHECKING:
-    from twogate.sessions.snapshots.review import Request, Review
+    from twogate.sessions.snapshots.review import Review, UndoRequest
     from twogate.sessions.snapshots.store import Span
-    from twogate.sessions.snapshots.undo_plan import Plan
+    from twogate.sessions.snapshots.undo_plan import UndoPlan
     from twogate_audit.log.place import Place
     from twogate_audit.read.sessions import Session
 
@@ -45,7 +45,7 @@ def diff(
     config: ConfigOption = None,
 ) -> None:
     """Show what each call changed in the workspace."""
-    from twogate.sessions.snapshots.diffs import described
+    from twogate.sessions.snapshots.diffs import describe_changes
 
     place = place_of(config_of(config))
     session, any_shown = find_session(place, session_id, principal, config), False
@@ -54,7 +54,7 @@ def diff(
             _learn_secrets(review)
             changes = review.changes(spans := review.spans())
             for span in spans:
-                shown = _heading(span, calls) | described(review.store, changes[span.id])
+                shown = _heading(span, calls) | describe_changes(review.store, changes[span.id])
                 if shown["changes"] or shown["others"]:
                     (output.print_json if as_json else _print_call)(shown)
                     any_shown = True
@@ -87,7 +87,7 @@ def undo(
     config: ConfigOption = None,
 ) -> None:
     """Take back a session's changes to the workspace."""
-    from twogate.sessions.snapshots.review import Request
+    from twogate.sessions.snapshots.review import UndoRequest
 
     place = place_of(config_of(config))
     session = find_session(place, session_id, principal, config)
@@ -101,7 +101,7 @@ def undo(
         work = []
         for review, chosen in zip(found, _chosen(found, paths or []), strict=True):
             spans = [span for span in review.spans() if span.time >= since]
-            request = Request(spans, written, read, chosen, others)
+            request = UndoRequest(spans, written, read, chosen, others)
             work.append((review, request, review.plan(request)))
         for review, request, plan in work:
             _print_plan(review, [_heading(span, calls) for span in request.spans], plan)
@@ -113,7 +113,7 @@ def undo(
                 output.say(f"Undone. To take this back, undo again with --to {undo_id}")
 
 
-def _agree(plans: "list[Plan]", *, yes: bool, skip_conflicts: bool) -> None:
+def _agree(plans: "list[UndoPlan]", *, yes: bool, skip_conflicts: bool) -> None:
     """Raises unless the person wants these plans carried out."""
     has_steps = any(plan.steps for plan in plans)
     if any(plan.conflicts for plan in plans) and not skip_conflicts:
@@ -175,18 +175,18 @@ def _learn_secrets(review: "Review") -> None:
 
 
 def _carry_out(
-    place: "Place", session: "Session", review: "Review", request: "Request", plan: "Plan"
+    place: "Place", session: "Session", review: "Review", request: "UndoRequest", plan: "UndoPlan"
 ) -> str:
     import asyncio
 
-    from twogate.sessions.snapshots.trees import worth_telling
+    from twogate.sessions.snapshots.trees import without_implied_folders
     from twogate.state import State
 
     caller = Caller(Principal(session.principal), session.id)
     told = {
         "by": local_principal().id,
         "calls": [span.id for span in request.spans],
-        "changes": [step.to_json() for step in worth_telling(plan.steps)],
+        "changes": [step.to_json() for step in without_implied_folders(plan.steps)],
         "left": plan.left | plan.others | plan.conflicts,
     }
 
@@ -256,12 +256,12 @@ def _line(text: str) -> None:
 
 
 def _print_call(shown: JsonObject) -> None:
-    from twogate.sessions.snapshots.attribution import WHY_APART
+    from twogate.sessions.snapshots.attribution import WHY_SET_ASIDE
 
     doubt = f" (uncertain: {_DOUBTS[shown['uncertain']]})" if shown["uncertain"] else ""
     _line(f"== {shown['call_id']}: {shown['tool']}{doubt}")
     _print_changes(shown["changes"])
-    for kind, why in WHY_APART.items():
+    for kind, why in WHY_SET_ASIDE.items():
         if changes := [change for change in shown["others"] if change["why"] == kind]:
             _line(f"== Meanwhile, and undone only with --others, since {why}:")
             _print_changes(changes)
@@ -293,11 +293,11 @@ def _print_left_out(review: "Review") -> None:
             _line(f"Left out because {why}: {', '.join(paths[:_MOST_NAMED])}{more}")
 
 
-def _print_plan(review: "Review", headings: list[JsonObject], plan: "Plan") -> None:
-    from twogate.sessions.snapshots.trees import worth_telling
+def _print_plan(review: "Review", headings: list[JsonObject], plan: "UndoPlan") -> None:
+    from twogate.sessions.snapshots.trees import without_implied_folders
 
     _line(f"In {review.workspace}:")
-    for step in worth_telling(plan.steps):
+    for step in without_implied_folders(plan.steps):
         lost = " (what is there now is not kept, and will be lost)" if step.left_out else ""
         _line(f"  {_VERBS[step.word]} {step.path}{lost}")
     for path, why in plan.left.items():

@@ -17,7 +17,7 @@ from twogate.pipeline.gateway import Gateway
 from twogate.sessions.snapshots import store as stores
 from twogate.sessions.snapshots import tracker, trees
 from twogate.sessions.snapshots.spans import Spans, changes_of
-from twogate.sessions.snapshots.store import Span, Store, forget
+from twogate.sessions.snapshots.store import SnapshotStore, Span, forget
 from twogate.state import State
 from twogate_audit.read import query
 
@@ -135,8 +135,8 @@ async def test_calls_that_their_caller_runs_may_overlap_and_end_in_another_gatew
 def test_a_reading_call_takes_no_snapshot_and_a_broken_store_stops_a_writing_one(site):
     assert site.call("read_file", path="twogate.yaml")["status"] == "ok"
     sh(site, "ls")
-    assert not Store.file(site.state).exists()
-    Store.file(site.state).mkdir()
+    assert not SnapshotStore.file(site.state).exists()
+    SnapshotStore.file(site.state).mkdir()
     result = site.call("write_file", path="a", content="a")
     assert (result["status"], (site.ws / "a").exists()) == ("gateway_error", False)
     site.configure(session={"snapshots": False})
@@ -161,7 +161,7 @@ def test_an_agent_may_not_undo(site):
 def during(site):
     """Tells what changed while a function ran."""
     site.state.mkdir(exist_ok=True)
-    store = Store(site.state)
+    store = SnapshotStore(site.state)
     spans = Spans(Settings(site.ws, site.state), store)
 
     def run(work, session="s"):
@@ -212,7 +212,7 @@ def test_forgotten_and_old_snapshots_leave_the_disk(site, during, monkeypatch):
     during(lambda: site.write("a", "first-words"), "erased")
     during((site.ws / "a").unlink, "erased")
     during(lambda: site.write("b", "second-words"), "other")
-    with closing(Store(site.state)) as store:
+    with closing(SnapshotStore(site.state)) as store:
         digest = sha256(b"first-words").hexdigest()
         ((sealed,),) = store.run("SELECT body FROM contents WHERE digest = ?", digest)
     assert (b"first-words" in on_disk(site), sealed in on_disk(site)) == (False, True)
@@ -222,8 +222,8 @@ def test_forgotten_and_old_snapshots_leave_the_disk(site, during, monkeypatch):
     (site.ws / "b").unlink()
     monkeypatch.setattr(stores, "KEPT_DAYS", -2)
     assert during(lambda: site.write("shared", "new")) == {"shared": "modified"}
-    with closing(Store(site.state)) as store:
+    with closing(SnapshotStore(site.state)) as store:
         (span,) = store.spans("1")
-        kept = dict(trees.everything(store.read, span.before))
+        kept = dict(trees.walk(store.read, span.before))
         assert store.read(kept["shared"].ref) == b"still-needed"
         assert not store.has(sha256(b"second-words").hexdigest())

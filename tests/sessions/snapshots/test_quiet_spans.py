@@ -13,7 +13,7 @@ from support.snapshots import changed, on_disk, undo
 from twogate.config.settings import Settings
 from twogate.sessions.snapshots import journal
 from twogate.sessions.snapshots.spans import Spans, changes_of
-from twogate.sessions.snapshots.store import Span, Store, forget
+from twogate.sessions.snapshots.store import SnapshotStore, Span, forget
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 
@@ -23,19 +23,19 @@ class Keeper:
 
     def __init__(self, stack, workspace, state, quietly=True):
         state.mkdir(exist_ok=True)
-        self.store = stack.enter_context(closing(Store(state)))
+        self.store = stack.enter_context(closing(SnapshotStore(state)))
         self.spans = stack.enter_context(closing(Spans(Settings(workspace, state), self.store)))
         self.workspace, self.quietly, self.quiet = workspace, quietly, 0
 
     def begin(self, name, session="s"):
         span = Span(name, session, bytes(self.workspace), time.time(), "[null, []]", None)
-        if self.quietly and self.spans.begin_quietly(span):
+        if self.quietly and self.spans.begin_in_journal(span):
             self.quiet += 1
         else:
             self.spans.begin(span)
 
     def end(self, name):
-        if self.quietly and self.spans.end_quietly(name):
+        if self.quietly and self.spans.end_in_journal(name):
             self.quiet += 1
             return []
         return [change.path for change in changes_of(self.store, self.spans.end(name))]

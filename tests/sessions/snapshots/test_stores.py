@@ -11,7 +11,7 @@ from support.harness import ROOT
 from support.snapshots import stored
 from twogate import Gateway
 from twogate.sessions.snapshots import store as stores
-from twogate.sessions.snapshots.store import Store
+from twogate.sessions.snapshots.store import SnapshotStore
 
 CAP = 1 << 20
 
@@ -26,7 +26,7 @@ def small(project, site, monkeypatch):
 def write(project, path, content, session_id="s"):
     project.call("write_file", session_id, path=path, content=content)
     size = 0
-    for file in Store.files(project.site.state):
+    for file in SnapshotStore.files(project.site.state):
         with closing(apsw.Connection(str(file))) as db:
             size += db.pragma("page_count") * db.pragma("page_size")
     assert size <= CAP
@@ -93,7 +93,7 @@ def test_a_store_of_version_1_is_divided_and_stays_undoable(project, site):
     project.call("read_file", path="twogate.yaml")
     with closing(apsw.Connection(str(site.state / "log.sqlite"))) as log:
         key = log.execute("SELECT session FROM records WHERE type = 'decision'").get
-    with closing(apsw.Connection(str(Store.file(site.state)))) as db:
+    with closing(apsw.Connection(str(SnapshotStore.file(site.state)))) as db:
         assert db.pragma("user_version") == 1
         db.execute("UPDATE spans SET time = ? + rowid", (time.time() - 60,))
         here = "UPDATE spans SET workspace = ?, session = ? WHERE workspace = ?"
@@ -101,6 +101,6 @@ def test_a_store_of_version_1_is_divided_and_stays_undoable(project, site):
     site.outside("echo second > a; echo made > c")
     project.undo()
     assert project.files() == {"a": "old\n", "d/b": "old\n"}
-    assert (len(Store.files(site.state)), b"second-project" in stored(site)) == (3, True)
+    assert (len(SnapshotStore.files(site.state)), b"second-project" in stored(site)) == (3, True)
     assert project.cli("audit", "erase", "--older-than", "0s", "--yes").exit_code == 0
     assert stored(site) == b""

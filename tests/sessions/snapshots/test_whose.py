@@ -160,7 +160,7 @@ def test_with_no_observer_a_call_owns_what_it_names_and_what_nobody_else_could_d
     with project.running("echo agent > named"):
         site.write("first", "user")
     project.sh("python -c \"open('quick', 'w')\"")
-    monkeypatch.setattr(attribution, "_MOMENT", 0)
+    monkeypatch.setattr(attribution, "_SHORT_CALL", 0)
     with project.running("python -c \"open('slow', 'w')\" > output"):
         site.write("second", "user")
     apart = {"first": "other", "second": "unsure", "slow": "unsure"}

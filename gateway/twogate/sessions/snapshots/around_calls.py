@@ -18,9 +18,9 @@ from twogate.errors import GatewayError
 from twogate.isolation.attribution.writes import OTHER, collected
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.attribution import attributed
-from twogate.sessions.snapshots.moved_in import Named
+from twogate.sessions.snapshots.moved_in import NamedFiles
 from twogate.sessions.snapshots.spans import Spans
-from twogate.sessions.snapshots.store import BusyError, Span, Store
+from twogate.sessions.snapshots.store import BusyError, SnapshotStore, Span
 from twogate.sessions.snapshots.stores import open_store
 from twogate.stages import Admitted, Changes, Judged
 from twogate.state.tallies import key_of
@@ -33,7 +33,7 @@ _NAME_THEIR_WRITES = {"mv", "rm", "rmdir", "mkdir", "touch", "tee", "chmod"}
 # What these make has an old time, like a moved file, but its source stays where it is.
 _COPIERS = {"cp", "tar", "unzip", "mkdir", "gzip", "gunzip", "bzip2", "xz"}
 # Only a step that is not hurried prunes the store.
-_LONGEST_HURRY = 3600
+_LONGEST_ON_LOOP = 3600
 
 
 class Snapshots:
@@ -43,8 +43,8 @@ class Snapshots:
         self._spans: Spans | None = None
         self._thread = ThreadPoolExecutor(1, "snapshots")
         self._lock = threading.Lock()
-        self._hurry_until = 0.0
-        self._begun: dict[str, Named] = {}
+        self._on_loop_until = 0.0
+        self._begun: dict[str, NamedFiles] = {}
         self._writing_profiles = {
             name for name, profile in settings.profiles.items() if _writes(profile, settings)
         }
@@ -79,8 +79,10 @@ class Snapshots:
         )
         self._begun[judged.id] = _named(judged)
         collected.set([])
-        if _runs_programs(judged) or not self._at_once(lambda spans: spans.begin_quietly(span)):
-            await self._do(lambda spans, hurried: spans.begin(span, hurried=hurried))
+        if _runs_programs(judged) or not self._try_on_loop(
+            lambda spans: spans.begin_in_journal(span)
+        ):
+            await self._run(lambda spans, on_loop: spans.begin(span, on_loop=on_loop))
 
     async def after(self, admitted: Admitted) -> Changes | None:
         """What changed while the call ran. None if it had no snapshot. It never raises."""
@@ -108,16 +110,16 @@ class Snapshots:
         is_plain = not (thorough or again or any(writes.destroyed for writes in seen))
         is_plain &= not (named and named.absent)
 
-        def end(spans: Spans, hurried: bool) -> Changes | None:
+        def end(spans: Spans, on_loop: bool) -> Changes | None:
             span = spans.end(
-                admitted.id, hurried=hurried, thorough=thorough, again=again, seen=seen, named=named
+                admitted.id, on_loop=on_loop, thorough=thorough, again=again, seen=seen, named=named
             )
             return _changes(spans.store, span) if span else earlier
 
         try:
-            if is_plain and self._at_once(lambda s: s.end_quietly(admitted.id)):
+            if is_plain and self._try_on_loop(lambda s: s.end_in_journal(admitted.id)):
                 return Changes(0)
-            return await self._do(end)
+            return await self._run(end)
         except asyncio.CancelledError:  # the call has run, so its outcome must still be recorded
             return earlier
         except Exception as error:  # noqa: BLE001 - likewise
@@ -150,11 +152,11 @@ class Snapshots:
             return True
         # Another process may have admitted it.
         is_ours = judged.handover is not None and judged.workspace == self._settings.workspace
-        return is_ours and Store.file(self._settings.state_dir).exists()
+        return is_ours and SnapshotStore.file(self._settings.state_dir).exists()
 
-    def _at_once(self, step: Callable[[Spans], T]) -> T | None:
+    def _try_on_loop(self, step: Callable[[Spans], T]) -> T | None:
         """With nothing to read, a step takes less time than a thread takes to wake."""
-        if self._spans and time.monotonic() < self._hurry_until and self._lock.acquire(False):
+        if self._spans and time.monotonic() < self._on_loop_until and self._lock.acquire(False):
             try:
                 return step(self._spans)
             except BusyError:
@@ -163,10 +165,10 @@ class Snapshots:
                 self._lock.release()
         return None
 
-    async def _do(self, step: Callable[[Spans, bool], T]) -> T:
-        if done := self._at_once(lambda spans: (step(spans, True),)):
+    async def _run(self, step: Callable[[Spans, bool], T]) -> T:
+        if done := self._try_on_loop(lambda spans: (step(spans, True),)):
             return done[0]
-        self._hurry_until = time.monotonic() + _LONGEST_HURRY
+        self._on_loop_until = time.monotonic() + _LONGEST_ON_LOOP
         return await asyncio.shield(asyncio.wrap_future(self._submit(lambda s: step(s, False))))
 
     def _submit(self, step: Callable[[Spans], T]) -> Future[T]:
@@ -191,10 +193,10 @@ def _runs_programs(judged: Judged) -> bool:
     return any(action.kind in ("exec", "opaque") for action in judged.actions)
 
 
-def _named(judged: Judged) -> Named:
+def _named(judged: Judged) -> NamedFiles:
     paths = {a.facts["path"] for a in judged.actions if a.kind in ("read", "write")}
     absent = {path for path in paths if not os.path.lexists(path)}
-    return Named(sorted(paths - absent - {os.devnull}), sorted(absent))
+    return NamedFiles(sorted(paths - absent - {os.devnull}), sorted(absent))
 
 
 def _targets(judged: Judged) -> str:
@@ -215,10 +217,10 @@ def _targets(judged: Judged) -> str:
     return json.dumps({"named": named, "only_copies": programs <= _COPIERS})
 
 
-def _changes(store: Store, span: Span) -> Changes:
+def _changes(store: SnapshotStore, span: Span) -> Changes:
     found = attributed(store, span)
-    own = trees.worth_telling(change for change, why in found if why != OTHER)
-    others = trees.worth_telling(change for change, why in found if why == OTHER)
+    own = trees.without_implied_folders(change for change, why in found if why != OTHER)
+    others = trees.without_implied_folders(change for change, why in found if why == OTHER)
     return Changes(
         len(own),
         tuple(change.to_json() for change in own[:_MOST_LISTED]),

@@ -11,62 +11,69 @@ from twogate.isolation.attribution.writes import OTHER, SHARED, Writes
 from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.view import covering
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.moved_in import Loss, Named, Stamp, arrivals, drafts_of, losses_of
-from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.moved_in import (
+    Loss,
+    NamedFiles,
+    Stamp,
+    losses_of,
+    moved_in_paths,
+    scratch_files,
+)
+from twogate.sessions.snapshots.store import SnapshotStore, Span
 from twogate.sessions.snapshots.trees import Change
 
 UNSURE, MOVED = "unsure", "moved"
-WHY_APART = {
+WHY_SET_ASIDE = {
     OTHER: "the call was not seen to change it",
     SHARED: "both the call and someone else changed it",
     UNSURE: "no observer saw whether the call or someone else changed it",
 }
-_MOMENT = 10
+_SHORT_CALL = 10
 """Seconds. With no observer, a longer call has given a person time to edit."""
 _MOST_RECALLED = 100
 
 
 @dataclass
-class Notes:
+class Attribution:
     reasons: dict[str, str] = field(default_factory=dict)
-    """For each change that is not simply the call's: a key of `WHY_APART`, or `MOVED`."""
+    """For each change that is not simply the call's: a key of `WHY_SET_ASIDE`, or `MOVED`."""
     losses: list[Loss] = field(default_factory=list)
-    drafts: dict[str, Stamp] = field(default_factory=dict)
+    scratch: dict[str, Stamp] = field(default_factory=dict)
     """The files that the call made where no snapshot reaches. They are nobody's only copy."""
 
     @classmethod
-    def of(cls, store: Store, span: Span) -> "Notes":
+    def of(cls, store: SnapshotStore, span: Span) -> "Attribution":
         if not span.notes:
             return cls()
-        reasons, losses, drafts = json.loads(store.read(span.notes))
+        reasons, losses, scratch = json.loads(store.read(span.notes))
         return cls(
             reasons,
             [Loss(*loss) for loss in losses],
-            {path: Stamp(*stamp) for path, stamp in drafts.items()},
+            {path: Stamp(*stamp) for path, stamp in scratch.items()},
         )
 
-    def stored(self, store: Store) -> str:
-        parts = [self.reasons, self.losses, self.drafts]
+    def stored(self, store: SnapshotStore) -> str:
+        parts = [self.reasons, self.losses, self.scratch]
         return store.put(json.dumps(parts).encode()) if any(parts) else ""
 
 
-def attributed(store: Store, span: Span) -> list[tuple[Change, str | None]]:
+def attributed(store: SnapshotStore, span: Span) -> list[tuple[Change, str | None]]:
     """Each change, with its reason from the notes."""
     if span.after is None or span.before == span.after:
         return []
     # A span of version 1 has no notes, so the files as they are now must tell.
-    notes = notes_for(store, span) if span.notes is None else Notes.of(store, span)
+    notes = attribute(store, span) if span.notes is None else Attribution.of(store, span)
     changes = trees.compare(store.read, span.before, span.after)
     return [(change, notes.reasons.get(change.path)) for change in changes]
 
 
-def notes_for(
-    store: Store,
+def attribute(
+    store: SnapshotStore,
     span: Span,
     seen: Sequence[Writes] = (),
     saves: Mapping[str, int] | None = None,
-    named: Named | None = None,
-) -> Notes:
+    named: NamedFiles | None = None,
+) -> Attribution:
     """`saves` counts how often each file was written while the span was open."""
     changes = list(trees.compare(store.read, span.before, span.after))
     seen = seen if all(writes.is_complete for writes in seen) else ()
@@ -82,21 +89,23 @@ def notes_for(
     theirs = [change for change in changes if reasons.get(change.path) != OTHER]
 
     @functools.cache
-    def drafts() -> set[Stamp]:
+    def scratch() -> set[Stamp]:
         latest = "session = ? AND time < ? AND notes != '' ORDER BY rowid DESC LIMIT ?"
         earlier = store.spans(latest, span.session, span.time, _MOST_RECALLED)
-        return {draft for each in earlier for draft in Notes.of(store, each).drafts.values()}
+        return {draft for each in earlier for draft in Attribution.of(store, each).scratch.values()}
 
-    moved = dict.fromkeys(arrivals(store, span, theirs, seen, drafts), MOVED)
-    losses = losses_of(store, span, seen, drafts)
+    moved = dict.fromkeys(moved_in_paths(store, span, theirs, seen, scratch), MOVED)
+    losses = losses_of(store, span, seen, scratch)
     # What a call makes while it destroys a file may be all that is left of that file.
-    made = drafts_of(store, span, seen, named) if named and not losses else {}
-    return Notes(reasons | moved, losses, made)
+    made = scratch_files(store, span, seen, named) if named and not losses else {}
+    return Attribution(reasons | moved, losses, made)
 
 
-def with_handlers(store: Store, span: Span, root: str, seen: Sequence[Writes]) -> Notes:
+def with_handlers(
+    store: SnapshotStore, span: Span, root: str, seen: Sequence[Writes]
+) -> Attribution:
     """The notes of a span that has ended, if it is to reach on to `root`."""
-    notes, later = Notes.of(store, span), list(trees.compare(store.read, span.after, root))
+    notes, later = Attribution.of(store, span), list(trees.compare(store.read, span.after, root))
     earlier = {change.path for change in trees.compare(store.read, span.before, span.after)}
     is_observed = seen and all(writes.is_complete for writes in seen)
     reasons = _observed(span, later, seen) if is_observed else {}
@@ -123,7 +132,7 @@ def _observed(span: Span, changes: Iterable[Change], seen: Sequence[Writes]) -> 
 
 
 def _unobserved(
-    store: Store, span: Span, changes: Sequence[Change], saves: Counter[str]
+    store: SnapshotStore, span: Span, changes: Sequence[Change], saves: Counter[str]
 ) -> dict[str, str]:
     """The paths that the call named are its own. So is the rest, if nobody else had the chance."""
     if span.targets is None or not changes:
@@ -131,10 +140,10 @@ def _unobserved(
     targets = json.loads(span.targets)
     named = dict.fromkeys(targets if isinstance(targets, list) else targets["named"])
     folders = {folder for path in named for folder in trees.folders_of(path)}
-    has_waited = span.prompted or (span.ended or span.time) - span.time > _MOMENT
-    strangers = "workspace = ? AND session != ? AND (after IS NULL OR ended > ?) LIMIT 1"
+    has_waited = span.prompted or (span.ended or span.time) - span.time > _SHORT_CALL
+    other_sessions = "workspace = ? AND session != ? AND (after IS NULL OR ended > ?) LIMIT 1"
     is_doubtful = has_waited or not span.finished
-    is_doubtful |= bool(store.spans(strangers, span.workspace, span.session, span.time))
+    is_doubtful |= bool(store.spans(other_sessions, span.workspace, span.session, span.time))
     rest = UNSURE if is_doubtful else None
     names_all = isinstance(targets, list) and (named or is_doubtful or span.overlaps)
     reasons: dict[str, str | None] = {}
@@ -147,6 +156,6 @@ def _unobserved(
             reasons[change.path] = UNSURE
         elif not span.finished and span.ended:
             now = status_of(os.path.join(os.fsdecode(span.workspace), change.path))
-            is_late = now and now.changed / 1e9 > span.time + _MOMENT
+            is_late = now and now.changed / 1e9 > span.time + _SHORT_CALL
             reasons[change.path] = UNSURE if is_late or span.prompted else None
     return {path: why for path, why in reasons.items() if why}

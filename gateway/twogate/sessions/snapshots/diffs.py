@@ -7,24 +7,28 @@ from collections.abc import Iterator, Sequence
 from twogate.formats.text import decode
 from twogate.masking import masked_lines, masked_text
 from twogate.model import JsonObject
-from twogate.sessions.snapshots.attribution import WHY_APART
-from twogate.sessions.snapshots.store import Store
-from twogate.sessions.snapshots.trees import Change, Entry, worth_telling
+from twogate.sessions.snapshots.attribution import WHY_SET_ASIDE
+from twogate.sessions.snapshots.store import SnapshotStore
+from twogate.sessions.snapshots.trees import Change, Entry, without_implied_folders
 
 # Matching lines takes time that grows with the square of their number.
 _MOST_LINES = 50_000
 
 
-def described(store: Store, changes: Sequence[tuple[Change, str | None]]) -> JsonObject:
-    apart = {change: why for change, why in changes if why in WHY_APART}
-    own = worth_telling(change for change, _ in changes if change not in apart)
+def describe_changes(
+    store: SnapshotStore, changes: Sequence[tuple[Change, str | None]]
+) -> JsonObject:
+    aside = {change: why for change, why in changes if why in WHY_SET_ASIDE}
+    own = without_implied_folders(change for change, _ in changes if change not in aside)
     return {
         "changes": [_patch(store, change) for change in own],
-        "others": [_patch(store, each) | {"why": apart[each]} for each in worth_telling(apart)],
+        "others": [
+            _patch(store, each) | {"why": aside[each]} for each in without_implied_folders(aside)
+        ],
     }
 
 
-def _patch(store: Store, change: Change) -> JsonObject:
+def _patch(store: SnapshotStore, change: Change) -> JsonObject:
     shown = change.to_json()
     if (path := masked_text(change.path)) != change.path:
         shown |= {"path": path, "masked": True}
@@ -61,7 +65,7 @@ def _masked(hunks: list[str], old: list[str], new: list[str]) -> Iterator[str]:
         at |= {sign: at[sign] + 1 for sign in signs}
 
 
-def _lines(store: Store, entry: Entry | None) -> list[str] | None:
+def _lines(store: SnapshotStore, entry: Entry | None) -> list[str] | None:
     """None if it is not text."""
     if entry is None or entry.kind == "folder":
         return []

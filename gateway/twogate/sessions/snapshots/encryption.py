@@ -16,7 +16,7 @@ ADDED_BYTES = _NONCE_BYTES + 16
 """The nonce and the tag."""
 
 
-class Seal:
+class Cipher:
     def __init__(self, state_dir: Path, *, may_create: bool) -> None:
         """Whoever may create the key holds the write lock of `snapshots.sqlite`."""
         folder = Folder(state_dir)
@@ -32,12 +32,12 @@ class Seal:
         except AuditError as error:
             raise GatewayError(f"snapshots cannot be kept: {error}") from error
 
-    def closed(self, body: bytes) -> bytes:
+    def encrypt(self, body: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, body, None)
 
-    def opened(self, sealed: bytes) -> bytes | None:
+    def decrypt(self, encrypted: bytes) -> bytes | None:
         try:
-            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+            return self._cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], None)
         except (InvalidTag, ValueError):
             return None

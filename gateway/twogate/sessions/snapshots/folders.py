@@ -11,7 +11,7 @@ from typing import NamedTuple
 _SAFELY = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 
 
-class Place(NamedTuple):
+class OpenFolder(NamedTuple):
     """An open folder. Windows cannot open one, so there it is a path."""
 
     fd: int | None
@@ -45,13 +45,13 @@ def is_folder(status: os.stat_result) -> bool:
 
 
 @contextmanager
-def entered(workspace: str, folder: str) -> Iterator[Place]:
+def open_folder(workspace: str, folder: str) -> Iterator[OpenFolder]:
     parts = folder.split("/") if folder else []
     if sys.platform == "win32":
         for depth in range(len(parts) + 1):
             if not is_folder(os.lstat(path := os.path.join(workspace, *parts[:depth]))):
                 raise NotADirectoryError(path)
-        yield Place(None, os.path.join(path, ""))
+        yield OpenFolder(None, os.path.join(path, ""))
     else:
         flags = os.O_RDONLY | os.O_DIRECTORY | _SAFELY
         fd = os.open(workspace, flags)
@@ -59,6 +59,6 @@ def entered(workspace: str, folder: str) -> Iterator[Place]:
             for part in parts:
                 fd, outer = os.open(part, flags, dir_fd=fd), fd
                 os.close(outer)
-            yield Place(fd)
+            yield OpenFolder(fd)
         finally:
             os.close(fd)

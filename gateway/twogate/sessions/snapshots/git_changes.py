@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.repositories import NAME, GitState, Repository
-from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.store import SnapshotStore, Span
 from twogate.sessions.snapshots.trees import Change, Entry
 
 SWITCHED, UNSTASHED = "switched", "unstashed"
 
 
-class GitWork:
-    def __init__(self, store: Store, spans: Sequence[Span], root: str) -> None:
+class GitChanges:
+    def __init__(self, store: SnapshotStore, spans: Sequence[Span], root: str) -> None:
         self._store, self._spans, self._root = store, spans, root
         self._find = trees.finder(store.read)
         self._repository = functools.cache(Repository.around)

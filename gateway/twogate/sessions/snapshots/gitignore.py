@@ -11,7 +11,7 @@ from pathspec import GitIgnoreSpec
 from twogate.formats.text import decode
 from twogate.isolation.inside.view import covering
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.folders import Place
+from twogate.sessions.snapshots.folders import OpenFolder
 
 NAME = ".gitignore"
 TRACKED = ".git"
@@ -58,7 +58,7 @@ class Tracked:
         return matches(chain, path, is_folder=is_folder)
 
 
-def read(place: Place) -> str:
+def read(place: OpenFolder) -> str:
     try:
         data = place.read(NAME, _LONGEST)
     except OSError:

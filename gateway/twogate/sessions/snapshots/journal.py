@@ -37,7 +37,7 @@ else:  # Without inotify no call is known to have changed nothing, so no journal
         return os.write(descriptor, data)
 
 
-_OPEN, _SHUT = b"+", b"-"
+_OPEN, _CLOSED = b"+", b"-"
 # Entering it holds up a call, so it is kept short.
 _LONGEST = 1 << 16
 _encode = json.JSONEncoder(check_circular=False).encode
@@ -76,21 +76,21 @@ class Journal:
             _unlock(file)
         return bool(self._heading)
 
-    def shut(self, token: str) -> list[Any]:
+    def close_to_appends(self, token: str) -> list[Any]:
         """Returns the entries. They stay in the file, since the transaction may be rolled back."""
         self._heading = b""
         _lock(self._file)
         try:
-            _write(self._file, _SHUT, 0)
+            _write(self._file, _CLOSED, 0)
             heading, *lines = _read(self._file, os.fstat(self._file).st_size, 0).split(b"\n")
         finally:
             _unlock(self._file)
-        whole = lines[:-1] if heading[1:] == token.encode() else []
+        complete = lines[:-1] if heading[1:] == token.encode() else []
         while True:
             try:
-                return list(json.loads(b"[%b]" % b",".join(whole)))
+                return list(json.loads(b"[%b]" % b",".join(complete)))
             except ValueError:  # a power cut may leave any part unwritten
-                whole.pop()
+                complete.pop()
 
     def clear(self) -> None:
         self._heading = b""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from twogate.isolation.attribution.writes import Destroyed, Writes
 from twogate.isolation.inside.file_status import FileStatus, status_of
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.store import SnapshotStore, Span
 from twogate.sessions.snapshots.trees import Change
 
 # A file system's clock runs a little behind.
@@ -22,7 +22,7 @@ _LAG = 0.02
 # A command that destroys more files than this is clearing a folder, not converting them.
 _FEW = 8
 # One that makes more files than this is a build, and the rest are not noted.
-_MOST_DRAFTS = 64
+_MOST_SCRATCH_FILES = 64
 _NO_FOLLOW, _BIRTH_TIME, _BIRTH_AT = 0x100, 0x800, 80
 
 
@@ -48,44 +48,56 @@ class Stamp(NamedTuple):
         return cls(status.size, status.modified)
 
 
-Drafts = Callable[[], set[Stamp]]
+EarlierScratchFiles = Callable[[], set[Stamp]]
 """Gives the drafts of the session's earlier calls."""
 
 
-class Named(NamedTuple):
+class NamedFiles(NamedTuple):
     """The absolute paths in a call's read and write actions, by whether they existed before it."""
 
     present: Sequence[str] = ()
     absent: Sequence[str] = ()
 
 
-def drafts_of(store: Store, span: Span, seen: Sequence[Writes], named: Named) -> dict[str, Stamp]:
+def scratch_files(
+    store: SnapshotStore, span: Span, seen: Sequence[Writes], named: NamedFiles
+) -> dict[str, Stamp]:
     """The files that a call made outside the snapshots, as with `sort list > /tmp/sorted`."""
     paths = (path for writes in seen for path in writes.created_files()) if seen else named.absent
-    holds = _holder(store, span, span.after)
+    holds = _stored_in(store, span, span.after)
     found = {
         path: Stamp.of(now)
-        for path in islice(paths, _MOST_DRAFTS)
+        for path in islice(paths, _MOST_SCRATCH_FILES)
         if "/.git/" not in path and not holds(path) and (now := status_of(path))
         if stat.S_ISREG(now.mode) and now.modified / 1e9 >= span.time - _LAG
     }
     # What is made from a file that no snapshot holds may come to be all that is left of it.
-    return found if found and all(map(_holder(store, span, span.before), named.present)) else {}
+    return found if found and all(map(_stored_in(store, span, span.before), named.present)) else {}
 
 
-def losses_of(store: Store, span: Span, seen: Sequence[Writes], drafts: Drafts) -> list[Loss]:
+def losses_of(
+    store: SnapshotStore, span: Span, seen: Sequence[Writes], scratch: EarlierScratchFiles
+) -> list[Loss]:
     return [
         Loss(path, status.size, digest, status.changed / 1e9)
-        for path, status, digest, _ in _unheld(_holder(store, span, span.before), seen, drafts)
+        for path, status, digest, _ in _not_stored(
+            _stored_in(store, span, span.before), seen, scratch
+        )
     ]
 
 
-def arrivals(
-    store: Store, span: Span, changes: Sequence[Change], seen: Sequence[Writes], drafts: Drafts
+def moved_in_paths(
+    store: SnapshotStore,
+    span: Span,
+    changes: Sequence[Change],
+    seen: Sequence[Writes],
+    scratch: EarlierScratchFiles,
 ) -> list[str]:
-    replaced = {change.before.ref for change in changes if change.before and change.before.is_kept}
-    holds, found = _holder(store, span, span.before), []
-    destroyed = list(_unheld(holds, seen, drafts))
+    replaced = {
+        change.before.ref for change in changes if change.before and change.before.is_stored
+    }
+    holds, found = _stored_in(store, span, span.before), []
+    destroyed = list(_not_stored(holds, seen, scratch))
     removed = {os.path.basename(c.path) for c in changes if not c.after and not c.left_out}
     targets = json.loads(span.targets or "null")
     only_copies = not seen and isinstance(targets, dict) and targets["only_copies"]
@@ -104,7 +116,7 @@ def arrivals(
                 len(destroyed) <= _FEW
                 and any(_may_be_made_from(change, now, gone, seen) for gone in destroyed)
             )
-        found += [change] if is_arrival and Stamp.of(now) not in drafts() else []
+        found += [change] if is_arrival and Stamp.of(now) not in scratch() else []
     held = trees.contents(store.read, span.before) if found else set()
     return [change.path for change in found if change.after and change.after.ref not in held]
 
@@ -115,24 +127,24 @@ def is_named_after(path: str, other: str) -> bool:
     return shorter in (longer, longer.rpartition(".")[0])
 
 
-def _holder(store: Store, span: Span, root: str | None) -> Callable[[str], bool]:
+def _stored_in(store: SnapshotStore, span: Span, root: str | None) -> Callable[[str], bool]:
     """Gives a test of whether a snapshot holds the file at an absolute path."""
     inside, find = os.path.join(os.fsdecode(span.workspace), ""), trees.finder(store.read)
 
     @functools.cache
     def holds(path: str) -> bool:
         entry = find(root, path[len(inside) :]) if root and path.startswith(inside) else None
-        return bool(entry and entry.is_kept)
+        return bool(entry and entry.is_stored)
 
     return holds
 
 
-def _unheld(
-    holds: Callable[[str], bool], seen: Sequence[Writes], drafts: Drafts
+def _not_stored(
+    holds: Callable[[str], bool], seen: Sequence[Writes], scratch: EarlierScratchFiles
 ) -> Iterator[Destroyed]:
     for gone in (gone for writes in seen for gone in writes.destroyed):
-        is_unheld = gone.status.size and "/.git/" not in gone.path and not holds(gone.path)
-        if is_unheld and Stamp.of(gone.status) not in drafts():
+        is_lost = gone.status.size and "/.git/" not in gone.path and not holds(gone.path)
+        if is_lost and Stamp.of(gone.status) not in scratch():
             yield gone
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from twogate.isolation.attribution.writes import OTHER
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.attribution import MOVED, WHY_APART, Notes
-from twogate.sessions.snapshots.git_changes import SWITCHED, GitWork
-from twogate.sessions.snapshots.store import UNDO, Span, Store
+from twogate.sessions.snapshots.attribution import MOVED, WHY_SET_ASIDE, Attribution
+from twogate.sessions.snapshots.git_changes import SWITCHED, GitChanges
+from twogate.sessions.snapshots.store import UNDO, SnapshotStore, Span
 from twogate.sessions.snapshots.trees import Change, Entry
 
 Attributed = Mapping[str, Sequence[tuple[Change, str | None]]]
@@ -16,7 +16,7 @@ Attributed = Mapping[str, Sequence[tuple[Change, str | None]]]
 
 
 @dataclass
-class Course:
+class PathHistory:
     start: Entry | None
     wanted: Entry | None
     ends: set[Entry | None]
@@ -45,43 +45,43 @@ class Course:
         self.ends, self.overlapped, self.interrupted = {state}, False, False
 
 
-def courses_of(
-    store: Store, spans: Sequence[Span], changes: Attributed, root: str, *, others: bool
-) -> dict[str, Course]:
+def path_histories(
+    store: SnapshotStore, spans: Sequence[Span], changes: Attributed, root: str, *, others: bool
+) -> dict[str, PathHistory]:
     """`root` is the workspace as it is. With `others`, it does not matter who made a change."""
-    courses: dict[str, Course] = {}
-    git, copies = GitWork(store, spans, root), set(_last_copies(store, spans, changes))
+    histories: dict[str, PathHistory] = {}
+    git, copies = GitChanges(store, spans, root), set(_last_copies(store, spans, changes))
     for span in spans:
         is_undo = span.id.startswith(UNDO)
         for change, why in changes[span.id]:
-            first = Course(change.before, change.before, {change.before})
-            course = courses.setdefault(change.path, first)
-            course.wanted_from.setdefault(course.start, course.start)
-            if others and why in WHY_APART:
+            first = PathHistory(change.before, change.before, {change.before})
+            history = histories.setdefault(change.path, first)
+            history.wanted_from.setdefault(history.start, history.start)
+            if others and why in WHY_SET_ASIDE:
                 why = None
             elif why == OTHER:  # like an edit between two calls
-                course.why = course.why or why
+                history.why = history.why or why
                 continue
-            if (is_undo or course.why == SWITCHED) and change.after == course.start:
-                why = course.why
+            if (is_undo or history.why == SWITCHED) and change.after == history.start:
+                why = history.why
             elif (span.id, change.path) in copies:
                 why = MOVED
             else:
-                wanted = change.before if course.ends == {course.wanted} else course.wanted
+                wanted = change.before if history.ends == {history.wanted} else history.wanted
                 why = git.reason(span, change, wanted) or why
             if why:
-                course.why = why if change.after not in course.wanted_from else course.why
-                course.restart(change.after)
+                history.why = why if change.after not in history.wanted_from else history.why
+                history.restart(change.after)
             else:
-                course.follow(change, bool(span.overlaps))
-    return courses
+                history.follow(change, bool(span.overlaps))
+    return histories
 
 
 def _last_copies(
-    store: Store, spans: Sequence[Span], changes: Attributed
+    store: SnapshotStore, spans: Sequence[Span], changes: Attributed
 ) -> Iterator[tuple[str, str]]:
     """The span and path of each copy whose original no snapshot holds, and a call destroyed."""
-    losses = [loss for span in spans for loss in Notes.of(store, span).losses]
+    losses = [loss for span in spans for loss in Attribution.of(store, span).losses]
     born = {
         loss.digest or (os.path.basename(loss.path), loss.size): loss.changed for loss in losses
     }

@@ -11,7 +11,7 @@ from pathlib import Path
 from twogate.errors import GatewayError
 from twogate.sessions.snapshots import store as limits
 from twogate.sessions.snapshots.attribution import attributed
-from twogate.sessions.snapshots.store import DAY, Span, Store
+from twogate.sessions.snapshots.store import DAY, SnapshotStore, Span
 
 # Shares of the cap. The rest is for the next snapshot, and for SQLite's write-ahead log.
 _THIN_FROM, _THIN_TO, _DROP_FROM, _STEP = 0.7, 0.6, 0.75, 0.02
@@ -19,13 +19,13 @@ _THIN_FROM, _THIN_TO, _DROP_FROM, _STEP = 0.7, 0.6, 0.75, 0.02
 _IDLE_FOR = (7 * DAY, DAY, 3600, 0)
 
 
-class Room:
-    def __init__(self, state_dir: Path, own: Store) -> None:
+class Quota:
+    def __init__(self, state_dir: Path, own: SnapshotStore) -> None:
         self._state_dir, self._own = state_dir, own
         self._checked = 0
         """The size of the own store when the stores were last added up."""
 
-    def make(self, session: str) -> None:
+    def enforce(self, session: str) -> None:
         """Outside any transaction. The session is the one at work, which is never dropped."""
         cap, size = limits.MOST_BYTES, self._own.size()
         if self._checked and size < self._checked + cap * _STEP:
@@ -50,32 +50,32 @@ class Room:
                 store.prune()
 
     def _others(self) -> list[Path]:
-        return [file for file in Store.files(self._state_dir) if file != self._own.path]
+        return [file for file in SnapshotStore.files(self._state_dir) if file != self._own.path]
 
     def _total(self) -> int:
         return self._own.size() + sum(file.stat().st_size for file in self._others())
 
-    def _each(self, *, expired: bool = False) -> Iterator[Store]:
+    def _each(self, *, expired: bool = False) -> Iterator[SnapshotStore]:
         """In a transaction each, the longest unused first. One that is busy is passed over."""
         for file in sorted(self._others(), key=lambda file: file.stat().st_mtime):
-            with suppress(GatewayError), closing(Store(self._state_dir, file)) as store:
+            with suppress(GatewayError), closing(SnapshotStore(self._state_dir, file)) as store:
                 if store.has_expired() or not expired:
-                    with store.writing(hurried=True):
+                    with store.writing(on_loop=True):
                         yield store
                     store.run("PRAGMA wal_checkpoint(TRUNCATE)")
         with self._own.writing():
             yield self._own
 
 
-def _thin(store: Store, excess: float) -> None:
+def _thin(store: SnapshotStore, excess: float) -> None:
     """Spans and listings stay, so every change is still on record."""
     if excess <= 0:
         return
     spans = store.spans("1 ORDER BY rowid")
     # The next call starts from the newest snapshot.
     newest = {span.session: span for span in sorted(spans, key=lambda s: s.ended or s.time)}
-    whole = [span._replace(before=span.after or span.before) for span in newest.values()]
-    kept = store.needed_by([*whole, *(span for span in spans if span.after is None)])
+    latest = [span._replace(before=span.after or span.before) for span in newest.values()]
+    kept = store.needed_by([*latest, *(span for span in spans if span.after is None)])
     kept |= store.needed_by(spans, files=False)
     versions: dict[str, None] = {}
     first: dict[tuple[str, str, str | None], str] = {}
@@ -94,7 +94,7 @@ def _thin(store: Store, excess: float) -> None:
     store.run("PRAGMA incremental_vacuum")
 
 
-def _drop_sessions(store: Store, excess: float, working: str, idle_for: float) -> None:
+def _drop_sessions(store: SnapshotStore, excess: float, working: str, idle_for: float) -> None:
     """Whole, the longest unused first."""
     spans, goal = store.spans("1 ORDER BY rowid DESC"), store.size() - excess
     busy = {working, *(span.session for span in spans if _is_recent(span, idle_for))}

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from twogate.sessions.snapshots.folders import Place, entered
+from twogate.sessions.snapshots.folders import OpenFolder, open_folder
 from twogate.sessions.snapshots.trees import Change, Entry, Read
 
 
@@ -20,14 +20,14 @@ def restore(workspace: str, steps: Sequence[Change], read: Read) -> None:
                 not step.after or _is_folder(step.before) != _is_folder(step.after)
             ):
                 folder, _, name = step.path.rpartition("/")
-                with entered(workspace, folder) as place:
+                with open_folder(workspace, folder) as place:
                     remove = os.rmdir if _is_folder(step.before) else os.unlink
                     remove(place.prefix + name, dir_fd=place.fd)
                 modes.pop(step.path, None)
         for step in steps:
             if step.after:
                 folder, _, name = step.path.rpartition("/")
-                with entered(workspace, folder) as place:
+                with open_folder(workspace, folder) as place:
                     if not _is_folder(step.after):
                         _replace(place, name, step.after, read)
                     elif not _is_folder(step.before):
@@ -46,7 +46,7 @@ def _unlock_folders(workspace: str, steps: Sequence[Change], modes: dict[str, in
     """Nothing can be put into a read-only folder. `modes` gets what to set back."""
     for folder in sorted({step.path.rpartition("/")[0] for step in steps} - {""}):
         outer, _, name = folder.rpartition("/")
-        with suppress(OSError), entered(workspace, outer) as place:
+        with suppress(OSError), open_folder(workspace, outer) as place:
             mode = place.status(name).st_mode
             if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
                 _set_folder_mode(workspace, folder, stat.S_IMODE(mode) | stat.S_IRWXU)
@@ -56,28 +56,28 @@ def _unlock_folders(workspace: str, steps: Sequence[Change], modes: dict[str, in
 def _set_folder_mode(workspace: str, folder: str, mode: int) -> None:
     outer, _, name = folder.rpartition("/")
     if sys.platform != "win32":
-        with entered(workspace, outer) as place:
+        with open_folder(workspace, outer) as place:
             os.chmod(name, mode, dir_fd=place.fd, follow_symlinks=False)
 
 
-def _replace(place: Place, name: str, entry: Entry, read: Read) -> None:
-    draft = f".twogate-{secrets.token_hex(8)}"
+def _replace(place: OpenFolder, name: str, entry: Entry, read: Read) -> None:
+    temporary = f".twogate-{secrets.token_hex(8)}"
     try:
         if entry.kind == "link":
-            os.symlink(entry.ref, place.prefix + draft, dir_fd=place.fd)
+            os.symlink(entry.ref, place.prefix + temporary, dir_fd=place.fd)
         else:
-            with open(place.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as stream:
+            with open(place.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as stream:
                 stream.write(read(entry.ref))
                 stream.flush()
-                _set_file_mode(place, draft, stream.fileno(), entry.mode)
-        source, target = place.prefix + draft, place.prefix + name
+                _set_file_mode(place, temporary, stream.fileno(), entry.mode)
+        source, target = place.prefix + temporary, place.prefix + name
         os.replace(source, target, src_dir_fd=place.fd, dst_dir_fd=place.fd)
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(place.prefix + draft, dir_fd=place.fd)
+            os.unlink(place.prefix + temporary, dir_fd=place.fd)
 
 
-def _set_file_mode(place: Place, name: str, fd: int, mode: int) -> None:
+def _set_file_mode(place: OpenFolder, name: str, fd: int, mode: int) -> None:
     if sys.platform == "win32" or place.fd is None:
         os.chmod(place.prefix + name, mode)
     else:

@@ -14,21 +14,26 @@ from twogate.isolation.attribution.writes import OTHER
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.attribution import MOVED, UNSURE, attributed
 from twogate.sessions.snapshots.moved_in import is_named_after
-from twogate.sessions.snapshots.path_history import Attributed, courses_of
+from twogate.sessions.snapshots.path_history import Attributed, path_histories
 from twogate.sessions.snapshots.restore import restore
 from twogate.sessions.snapshots.spans import Spans
-from twogate.sessions.snapshots.store import UNDO, Span, Store
+from twogate.sessions.snapshots.store import UNDO, SnapshotStore, Span
 from twogate.sessions.snapshots.stores import stores_with
 from twogate.sessions.snapshots.trees import Change
-from twogate.sessions.snapshots.undo_plan import Plan, plan_for
-from twogate.sessions.snapshots.untracked_writes import Paths, losses, sources_gone, spent_drafts
+from twogate.sessions.snapshots.undo_plan import UndoPlan, make_plan
+from twogate.sessions.snapshots.untracked_writes import (
+    Paths,
+    losses,
+    removed_scratch_files,
+    sources_gone,
+)
 from twogate.stages import new_id
 
 _UNSEEN = (OTHER, UNSURE)
 
 
 @dataclass(frozen=True)
-class Request:
+class UndoRequest:
     """What a person asks to have undone."""
 
     spans: Sequence[Span]
@@ -41,7 +46,7 @@ class Request:
 
 
 class Review:
-    def __init__(self, state_dir: Path, store: Store, last: Span) -> None:
+    def __init__(self, state_dir: Path, store: SnapshotStore, last: Span) -> None:
         self.workspace, self.store, self._last = os.fsdecode(last.workspace), store, last
         # The command may run anywhere, and must leave out the same secrets as the session did.
         file, secrets = json.loads(last.secrets)
@@ -57,16 +62,16 @@ class Review:
         with self.store.writing():  # which brings in the journal's
             return self.store.spans(own, self._last.session, self._last.workspace)
 
-    def settle(self) -> None:
-        self._spans.settle()
+    def end_abandoned(self) -> None:
+        self._spans.end_abandoned()
 
     def left_out(self) -> dict[str, str]:
         """What the newest snapshot does not hold, by path."""
-        entries = trees.everything(self.store.read, self._last.after or self._last.before)
+        entries = trees.walk(self.store.read, self._last.after or self._last.before)
         return {
             path: "excess" if entry.kind == "folder" else entry.kind
             for path, entry in entries
-            if not entry.is_kept or (entry.kind == "folder" and not entry.ref)
+            if not entry.is_stored or (entry.kind == "folder" and not entry.ref)
         }
 
     def changes(self, spans: Sequence[Span]) -> Attributed:
@@ -88,34 +93,34 @@ class Review:
         changes = (c for s in self.spans() for c, _ in attributed(self.store, s))
         return any(trees.within(change.path, path) for change in changes)
 
-    def plan(self, request: Request) -> Plan:
+    def plan(self, request: UndoRequest) -> UndoPlan:
         if any(span.after is None for span in self.spans()):
             raise TwogateError(
                 "a call of this session is still running; nothing was changed. "
                 "Let it end, or stop it if it is a server, and undo again"
             )
-        with self._spans.looking(self._last.session) as root:
+        with self._spans.temporary_snapshot(self._last.session) as root:
             return self._plan(request, root)
 
-    def _plan(self, request: Request, root: str) -> Plan:
+    def _plan(self, request: UndoRequest, root: str) -> UndoPlan:
         store, spans = self.store, request.spans
-        now, changes = dict(trees.everything(store.read, root)), dict(self.changes(spans))
+        now, changes = dict(trees.walk(store.read, root)), dict(self.changes(spans))
         by_call = losses(store, self.workspace, spans, request.written, now)
-        drafts = spent_drafts(store, spans)
+        scratch = removed_scratch_files(store, spans)
         for span in spans:
             # A new file that is named after one of these may be all that is left of it.
             gone = sources_gone(store, span, by_call[span.id], request.read.get(span.id, ()))
-            gone = [path for path in gone if path not in drafts]
+            gone = [path for path in gone if path not in scratch]
             changes[span.id] = [
                 (c, why or (MOVED if _may_come_from(c, gone) else None))
                 for c, why in changes[span.id]
             ]
-        courses = courses_of(store, spans, changes, root, others=request.others)
+        histories = path_histories(store, spans, changes, root, others=request.others)
         lost = {path: why for each in by_call.values() for path, why in each.items()}
-        lost = {path: why for path, why in lost.items() if path not in drafts}
-        return plan_for(store, courses, now, lost, request.paths)
+        lost = {path: why for path, why in lost.items() if path not in scratch}
+        return make_plan(store, histories, now, lost, request.paths)
 
-    def undo(self, request: Request, agreed: Plan, record: Callable[[str], None]) -> str:
+    def undo(self, request: UndoRequest, agreed: UndoPlan, record: Callable[[str], None]) -> str:
         """Returns the undo's id. `record` gets it first, before any file changes."""
         last = self._last
         own = Span(UNDO + new_id(), last.session, last.workspace, time.time(), last.secrets, None)
@@ -163,5 +168,5 @@ def reviews(
                 with store.writing():  # which brings in the journal's
                     (last,) = store.spans("session = ? ORDER BY rowid DESC LIMIT 1", session)
                 found.append(stack.enter_context(closing(Review(state_dir, store, last))))
-                found[-1].settle()
+                found[-1].end_abandoned()
         yield found

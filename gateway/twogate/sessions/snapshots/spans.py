@@ -12,10 +12,10 @@ import structlog
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.writes import OTHER, Writes
-from twogate.sessions.snapshots.attribution import attributed, notes_for, with_handlers
-from twogate.sessions.snapshots.moved_in import Named
-from twogate.sessions.snapshots.quota import Room
-from twogate.sessions.snapshots.store import OPEN, BusyError, Span, Store
+from twogate.sessions.snapshots.attribution import attribute, attributed, with_handlers
+from twogate.sessions.snapshots.moved_in import NamedFiles
+from twogate.sessions.snapshots.quota import Quota
+from twogate.sessions.snapshots.store import OPEN, BusyError, SnapshotStore, Span
 from twogate.sessions.snapshots.tracker import Snapshot, Tracker
 from twogate.sessions.snapshots.trees import Change
 from twogate_audit.stores.sqlite.running import LocalRunning
@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class _Lull:
+class _QuietPeriod:
     """What is known for as long as the journal is ours, since nobody has written to the store."""
 
     snapshot: Snapshot
@@ -37,50 +37,50 @@ class _Lull:
 class Spans:
     """For one thread at a time. In a hurry, a step that would take a while is a `BusyError`."""
 
-    def __init__(self, settings: Settings, store: Store, *, prunes: bool = True) -> None:
+    def __init__(self, settings: Settings, store: SnapshotStore, *, prunes: bool = True) -> None:
         self._settings, self.store = settings, store
-        self._room = Room(settings.state_dir, store) if prunes else None
+        self._quota = Quota(settings.state_dir, store) if prunes else None
         self._workspace = os.fsencode(settings.workspace)
         self._tracker = Tracker(settings, store)
         self._running = LocalRunning(settings.state_dir)
         self._own: set[str] = set()
-        self._lull: _Lull | None = None
-        self._presence = _key(os.urandom(16).hex())
+        self._quiet: _QuietPeriod | None = None
+        self._standing_lock = _key(os.urandom(16).hex())
 
-    def begin_quietly(self, span: Span) -> bool:
+    def begin_in_journal(self, span: Span) -> bool:
         """Begin it in the journal, if nothing has changed since the last snapshot."""
         if span.id in self._own or not self._tracker.is_quiet():
             return False
-        if not (lull := self._lull or self._start_lull(span.session)):
+        if not (period := self._quiet or self._start_quiet_period(span.session)):
             return False
-        if span.session not in lull.sessions:
+        if span.session not in period.sessions:
             last = self.last(span.session)
-            if last is None or last.rules != lull.snapshot.rules:
+            if last is None or last.rules != period.snapshot.rules:
                 return False
-            lull.sessions.add(span.session)
+            period.sessions.add(span.session)
         # First, since whoever reads the journal takes a span with no lock for a killed one.
         self._hold(span)
-        if not self.store.note_begun(span):
+        if not self.store.journal_begin(span):
             self.release(span.id)
-            self._lull = None
+            self._quiet = None
             return False
-        lull.running.add(span.id)
+        period.running.add(span.id)
         return True
 
-    def end_quietly(self, span_id: str) -> bool:
+    def end_in_journal(self, span_id: str) -> bool:
         """End it in the journal, if nothing changed while it ran."""
-        lull = self._lull
-        if not (lull and span_id in lull.running and self._tracker.is_quiet()):
+        period = self._quiet
+        if not (period and span_id in period.running and self._tracker.is_quiet()):
             return False
-        if not self.store.note_ended(span_id):
-            self._lull = None
+        if not self.store.journal_end(span_id):
+            self._quiet = None
             return False
-        lull.running.remove(span_id)
+        period.running.remove(span_id)
         self.release(span_id)
         return True
 
-    def _start_lull(self, session: str) -> _Lull | None:
-        with self._writing(hurried=True):
+    def _start_quiet_period(self, session: str) -> _QuietPeriod | None:
+        with self._writing(on_loop=True):
             last, running = self.last(session), self.store.spans(OPEN, self._workspace)
             same = self._tracker.unchanged(last and last.rules)
             # Another process's call may lose its gateway, which each new span must check.
@@ -89,60 +89,60 @@ class Spans:
             if not self.store.start_journal(self._workspace, same.rules, same.root):
                 return None
         # With one lock held, the file of locks is not opened again for each call.
-        self._running.hold(self._presence)
+        self._running.hold(self._standing_lock)
         quiet = {span.id for span in running if (span.before, span.rules) == same}
-        self._lull = _Lull(same, quiet, {session})
-        return self._lull
+        self._quiet = _QuietPeriod(same, quiet, {session})
+        return self._quiet
 
-    def begin(self, span: Span, *, hurried: bool = False, by_person: bool = True) -> Span:
+    def begin(self, span: Span, *, on_loop: bool = False, by_person: bool = True) -> Span:
         store = self.store
-        with self._writing(hurried):
-            if self._room and not hurried:
+        with self._writing(on_loop):
+            if self._quota and not on_loop:
                 store.prune()
-            running = self._settle(hurried)
+            running = self._end_abandoned(on_loop)
             last = self.last(span.session)
             by_person = last is None or (by_person and not running)
-            root, rules = self._take(last and last.rules, hurried, by_person=by_person)
+            root, rules = self._take(last and last.rules, on_loop, by_person=by_person)
             if running:
                 store.run(f"UPDATE spans SET overlaps = overlaps + 1 WHERE {OPEN}", span.workspace)
             store.add(span := span._replace(before=root, rules=rules, overlaps=running))
             self._hold(span)
-        self._make_room(span, hurried)
+        self._enforce_quota(span, on_loop)
         return span
 
     def end(
         self,
         span_id: str,
         *,
-        hurried: bool = False,
+        on_loop: bool = False,
         thorough: bool = False,
         finished: bool = True,
         again: bool = False,
         seen: Sequence[Writes] = (),
-        named: Named | None = None,
+        named: NamedFiles | None = None,
     ) -> Span | None:
         """None if there is no such span, or, unless `again`, if it has finished before.
 
         `seen` is from the call's commands, or with `again` from those of its handlers.
         """
         store = self.store
-        with self._writing(hurried):
+        with self._writing(on_loop):
             found = store.spans("id = ? AND (? OR NOT finished)", span_id, again)
             span = (
-                self._close(found[0], hurried, thorough, finished, seen, named) if found else None
+                self._close(found[0], on_loop, thorough, finished, seen, named) if found else None
             )
             if span and finished:
                 store.drop_uneventful(span.session, span.workspace, before=span.id)
         self.release(span_id)
         if span:
-            self._make_room(span, hurried)
+            self._enforce_quota(span, on_loop)
         return span
 
-    def _make_room(self, span: Span, hurried: bool) -> None:
+    def _enforce_quota(self, span: Span, on_loop: bool) -> None:
         """A hurried step stores no file."""
         try:
-            if self._room and not hurried:
-                self._room.make(span.session)
+            if self._quota and not on_loop:
+                self._quota.enforce(span.session)
         except (GatewayError, OSError) as error:
             log.error("old snapshots could not be removed", cause=str(error))
 
@@ -156,20 +156,20 @@ class Spans:
         finally:
             self.release(span_id)
 
-    def settle(self) -> None:
+    def end_abandoned(self) -> None:
         """End the spans whose gateways are gone."""
-        with self._writing(hurried=False):
-            self._settle(hurried=False)
+        with self._writing(on_loop=False):
+            self._end_abandoned(on_loop=False)
 
     @contextmanager
-    def looking(self, session: str) -> Iterator[str]:
+    def temporary_snapshot(self, session: str) -> Iterator[str]:
         """A snapshot for the length of the block, since no span holds it."""
-        with self._writing(hurried=False):
+        with self._writing(on_loop=False):
             last = self.last(session)
             self.store.run("SAVEPOINT look")
             yield self._take(last and last.rules, False, by_person=False, thorough=True).root
             self.store.run("ROLLBACK TO look")
-        self._start_afresh()
+        self._reset_tracker()
 
     def last(self, session: str) -> Span | None:
         newest = "session = ? AND workspace = ? ORDER BY rowid DESC LIMIT 1"
@@ -187,35 +187,35 @@ class Spans:
     def release(self, span_id: str) -> None:
         self._own.discard(span_id)
         self._tracker.saves.pop(span_id, None)
-        if self._lull and span_id in self._lull.running:  # it is open, with nobody to end it
-            self._lull = None
+        if self._quiet and span_id in self._quiet.running:  # it is open, with nobody to end it
+            self._quiet = None
         self._running.release(_key(span_id))
 
     def close(self) -> None:
         self._running.release_all()
         self._tracker.close()
 
-    def _settle(self, hurried: bool) -> int:
+    def _end_abandoned(self, on_loop: bool) -> int:
         """Returns how many are still running."""
         running = 0
         for span in self.store.spans(OPEN, self._workspace):
             if self.is_running(span):
                 running += 1
             else:
-                self._close(span, hurried, thorough=True, finished=False)
+                self._close(span, on_loop, thorough=True, finished=False)
         return running
 
     def _close(
         self,
         span: Span,
-        hurried: bool,
+        on_loop: bool,
         thorough: bool,
         finished: bool,
         seen: Sequence[Writes] = (),
-        named: Named | None = None,
+        named: NamedFiles | None = None,
     ) -> Span:
         ended = time.time()
-        root, rules = self._take(span.rules, hurried, by_person=False, thorough=thorough)
+        root, rules = self._take(span.rules, on_loop, by_person=False, thorough=thorough)
         # It was closed before, so calls that began since were not counted.
         later = "workspace = ? AND time > ? LIMIT 1"
         missed = span.after is not None and self.store.spans(later, span.workspace, span.time)
@@ -226,7 +226,7 @@ class Spans:
         if span.finished:
             notes = with_handlers(self.store, span, root, seen)
         else:
-            notes = notes_for(self.store, closed, seen, self._tracker.saves.get(span.id), named)
+            notes = attribute(self.store, closed, seen, self._tracker.saves.get(span.id), named)
         closed = closed._replace(notes=notes.stored(self.store))
         columns = "after = ?, rules = ?, finished = ?, overlaps = ?, ended = ?, notes = ?"
         values = root, rules, finished, overlaps, closed.ended, closed.notes
@@ -234,29 +234,29 @@ class Spans:
         return closed
 
     def _take(
-        self, rules: str | None, hurried: bool, *, by_person: bool, thorough: bool = False
+        self, rules: str | None, on_loop: bool, *, by_person: bool, thorough: bool = False
     ) -> Snapshot:
-        if not hurried:
+        if not on_loop:
             return self._tracker.take(rules, by_person=by_person, thorough=thorough)
         if thorough or not (same := self._tracker.unchanged(rules)):
             raise BusyError("the workspace must be read")
         return same
 
     @contextmanager
-    def _writing(self, hurried: bool) -> Iterator[None]:
-        self._lull = None
+    def _writing(self, on_loop: bool) -> Iterator[None]:
+        self._quiet = None
         try:
-            with self.store.writing(hurried=hurried):
+            with self.store.writing(on_loop=on_loop):
                 yield
         except BusyError:
             raise
         except Exception as error:
-            self._start_afresh()
+            self._reset_tracker()
             if isinstance(error, GatewayError):
                 raise GatewayError(f"{error}; `session.snapshots: false` does without") from error
             raise
 
-    def _start_afresh(self) -> None:
+    def _reset_tracker(self) -> None:
         """What the tracker stored was rolled back."""
         self._tracker.close()
         self._tracker = Tracker(self._settings, self.store)
@@ -266,6 +266,6 @@ def _key(span_id: str) -> str:
     return f"snapshot {span_id}"
 
 
-def changes_of(store: Store, span: Span) -> list[Change]:
+def changes_of(store: SnapshotStore, span: Span) -> list[Change]:
     """Those that are the call's, or may be."""
     return [change for change, why in attributed(store, span) if why != OTHER]

@@ -14,7 +14,7 @@ import apsw
 from twogate.config.settings import GIB
 from twogate.errors import GatewayError
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.encryption import ADDED_BYTES, Seal
+from twogate.sessions.snapshots.encryption import ADDED_BYTES, Cipher
 from twogate.sessions.snapshots.journal import Journal
 from twogate_audit.errors import AuditError
 from twogate_audit.stores.sqlite.scrub import scrub
@@ -74,7 +74,7 @@ class BusyError(GatewayError):
     """Another process is writing."""
 
 
-class Store:
+class SnapshotStore:
     """For one thread at a time."""
 
     def __init__(self, state_dir: Path, file: Path | None = None) -> None:
@@ -126,19 +126,19 @@ class Store:
             return self._db.execute(sql, values).fetchall()
 
     @contextmanager
-    def writing(self, *, hurried: bool = False) -> Iterator[None]:
+    def writing(self, *, on_loop: bool = False) -> Iterator[None]:
         """Contents and the span that needs them land together, so no sweep comes between.
 
         In a hurry it waits neither for another process nor for the disk.
         """
         with self._explained():
-            if self._is_durable is not (not hurried):
-                self.run(f"PRAGMA synchronous = {'NORMAL' if hurried else 'FULL'}")
-                self._db.set_busy_timeout(0 if hurried else _BUSY_MS)
-                self._is_durable = not hurried
+            if self._is_durable is not (not on_loop):
+                self.run(f"PRAGMA synchronous = {'NORMAL' if on_loop else 'FULL'}")
+                self._db.set_busy_timeout(0 if on_loop else _BUSY_MS)
+                self._is_durable = not on_loop
             self.run("BEGIN IMMEDIATE")
             try:
-                self._had_journal = self._enter_journal(hurried)
+                self._had_journal = self._replay_journal(on_loop)
                 yield
                 self.run("COMMIT")
             finally:
@@ -154,35 +154,35 @@ class Store:
         self._journal.start(token)
         return True
 
-    def note_begun(self, span: Span) -> bool:
+    def journal_begin(self, span: Span) -> bool:
         """Outside any transaction. False if the journal has been shut, or is full."""
         entry = span.id, span.session, span.time, span.secrets, span.targets, span.prompted
         return self._journal.append(entry)
 
-    def note_ended(self, span_id: str) -> bool:
+    def journal_end(self, span_id: str) -> bool:
         """Likewise, for a span in which nothing changed."""
         return self._journal.append(span_id)
 
-    def _enter_journal(self, hurried: bool) -> bool:
+    def _replay_journal(self, on_loop: bool) -> bool:
         found = self.run("SELECT * FROM journal")
         if not found:
             self._journal.clear()
             return False
         token, workspace, rules, root = found[0]
-        deadline = time.monotonic() + (0 if hurried else _BUSY_MS / 1000)
+        deadline = time.monotonic() + (0 if on_loop else _BUSY_MS / 1000)
         while True:
             try:
-                entries = self._journal.shut(token)
+                entries = self._journal.close_to_appends(token)
                 break
             except BlockingIOError:
                 if time.monotonic() >= deadline:
                     raise BusyError(f"another process holds {self.path}") from None
                 time.sleep(0.001)
-        self._enter(entries, workspace, rules, root)
+        self._replay(entries, workspace, rules, root)
         self.run("DELETE FROM journal")
         return True
 
-    def _enter(self, entries: list[Any], workspace: bytes, rules: str, root: str) -> None:
+    def _replay(self, entries: list[Any], workspace: bytes, rules: str, root: str) -> None:
         """A span overlaps those that ran when it began, and those that began while it ran."""
         stored = {span.id for span in self.spans(OPEN, workspace)}
         running: dict[str, tuple[int, int, list[Any]]] = {}
@@ -219,10 +219,10 @@ class Store:
         self.run(f"DELETE FROM spans WHERE {chosen}", session, workspace, before)
 
     @cached_property
-    def _seal(self) -> Seal:
+    def _cipher(self) -> Cipher:
         is_first = self.path == self.file(self.path.parent)
         is_empty = not self.run("SELECT 1 FROM contents LIMIT 1")
-        return Seal(self.path.parent, may_create=is_first and is_empty)
+        return Cipher(self.path.parent, may_create=is_first and is_empty)
 
     def has(self, digest: str) -> bool:
         return bool(self.run("SELECT 1 FROM contents WHERE digest = ?", digest))
@@ -234,12 +234,12 @@ class Store:
     def put(self, body: bytes) -> str:
         digest = sha256(body).hexdigest()
         if not self.has(digest):
-            self.run("INSERT INTO contents VALUES (?, ?)", digest, self._seal.closed(body))
+            self.run("INSERT INTO contents VALUES (?, ?)", digest, self._cipher.encrypt(body))
         return digest
 
     def read(self, digest: str) -> bytes:
         found = self.run("SELECT body FROM contents WHERE digest = ?", digest)
-        body = self._seal.opened(found[0][0]) if found else None
+        body = self._cipher.decrypt(found[0][0]) if found else None
         if body is None or sha256(body).hexdigest() != digest:
             raise GatewayError(f"{self.path}: a snapshot has been removed, or is damaged")
         return body
@@ -313,9 +313,9 @@ def forget(
     chosen: list[tuple[str, object]] = [("time < ?", before)]
     chosen += [*(("session = ?", key) for key in sessions), *(("id = ?", id_) for id_ in calls)]
     faults = []
-    for file in Store.files(state_dir):
+    for file in SnapshotStore.files(state_dir):
         try:
-            with closing(Store(state_dir, file)) as store:
+            with closing(SnapshotStore(state_dir, file)) as store:
                 # The journal holds calls only of sessions that have an older span in the store.
                 if any(store.spans(f"{where} LIMIT 1", value) for where, value in chosen):
                     with store.writing():

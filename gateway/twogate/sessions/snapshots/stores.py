@@ -7,21 +7,21 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from twogate.sessions.snapshots.encryption import KEY_NAME, Seal
-from twogate.sessions.snapshots.store import Store
+from twogate.sessions.snapshots.encryption import KEY_NAME, Cipher
+from twogate.sessions.snapshots.store import SnapshotStore
 
 
-def open_store(state_dir: Path, workspace: bytes) -> Store:
+def open_store(state_dir: Path, workspace: bytes) -> SnapshotStore:
     _prepare(state_dir)
-    return Store(state_dir, Store.file(state_dir, workspace))
+    return SnapshotStore(state_dir, SnapshotStore.file(state_dir, workspace))
 
 
-def stores_with(state_dir: Path, session: str) -> Iterator[Store]:
+def stores_with(state_dir: Path, session: str) -> Iterator[SnapshotStore]:
     """The caller closes each. Looking needs no lock, so it waits for nobody."""
-    if Store.file(state_dir).exists():
+    if SnapshotStore.file(state_dir).exists():
         _prepare(state_dir)
-    for file in Store.files(state_dir):
-        store = Store(state_dir, file)
+    for file in SnapshotStore.files(state_dir):
+        store = SnapshotStore(state_dir, file)
         if store.spans("session = ? LIMIT 1", session):
             yield store
         else:
@@ -29,28 +29,31 @@ def stores_with(state_dir: Path, session: str) -> Iterator[Store]:
 
 
 def _prepare(state_dir: Path) -> None:
-    with closing(Store(state_dir)) as shared:
+    with closing(SnapshotStore(state_dir)) as shared:
         if not (state_dir / KEY_NAME).exists():
             with shared.writing():
-                Seal(state_dir, may_create=not any(_have_contents(state_dir)))
+                Cipher(state_dir, may_create=not any(_have_contents(state_dir)))
         if shared.spans("1 LIMIT 1"):
             _divide(state_dir, shared)
 
 
 def _have_contents(state_dir: Path) -> Iterator[bool]:
-    for file in Store.files(state_dir):
-        with closing(Store(state_dir, file)) as store:
+    for file in SnapshotStore.files(state_dir):
+        with closing(SnapshotStore(state_dir, file)) as store:
             yield bool(store.run("SELECT 1 FROM contents LIMIT 1"))
 
 
-def _divide(state_dir: Path, shared: Store) -> None:
+def _divide(state_dir: Path, shared: SnapshotStore) -> None:
     """If this is cut short, the shared store is still whole, and the next process starts again."""
     # The file is cut down to nothing, so its pages need not be overwritten first.
     shared.run("PRAGMA secure_delete = OFF")
     with shared.writing():
         for (workspace,) in shared.run("SELECT DISTINCT workspace FROM spans"):
             spans = shared.spans("workspace = ? ORDER BY rowid", workspace)
-            with closing(Store(state_dir, Store.file(state_dir, workspace))) as own, own.writing():
+            with (
+                closing(SnapshotStore(state_dir, SnapshotStore.file(state_dir, workspace))) as own,
+                own.writing(),
+            ):
                 for digest in shared.needed_by(spans):
                     for row in shared.run("SELECT * FROM contents WHERE digest = ?", digest):
                         own.run("INSERT OR IGNORE INTO contents VALUES (?, ?)", *row)

@@ -15,12 +15,12 @@ from twogate.isolation.inside.view import covering
 from twogate.isolation.secrets import Secrets
 from twogate.sessions.snapshots import gitignore, repositories, trees
 from twogate.sessions.snapshots import store as limits
-from twogate.sessions.snapshots.folders import Place, entered, is_folder
+from twogate.sessions.snapshots.folders import OpenFolder, is_folder, open_folder
 from twogate.sessions.snapshots.gitignore import Chain, Rules, Texts, Tracked
 from twogate.sessions.snapshots.repositories import Repository
-from twogate.sessions.snapshots.store import Store
+from twogate.sessions.snapshots.store import SnapshotStore
 from twogate.sessions.snapshots.trees import Entry
-from twogate.sessions.snapshots.watcher import Name, Watch
+from twogate.sessions.snapshots.watcher import Name, Watcher
 
 LARGEST_FILE = 16 * MIB
 # What one snapshot may add. The walk is breadth first, so the deepest folders are left out.
@@ -48,11 +48,11 @@ class _Folder:
 
 
 class Tracker:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: SnapshotStore) -> None:
         self._workspace, self._store = str(settings.workspace), store
         self._state = {os.path.realpath(folder) for folder in settings.private_folders}
         self._secrets = Secrets(settings)
-        self._watch = Watch()
+        self._watch = Watcher()
         self.saves = self._watch.saves
         self._repositories: dict[str, Repository | None] = {}
         """By the folder of each checkout. The workspace itself may lie inside one."""
@@ -80,7 +80,7 @@ class Tracker:
         if len(self._linked) > _FEW_LINKED:
             return False
         self._catch_up()
-        if self._watch.lost or self._watch.dirty or self._watch.held:
+        if self._watch.may_have_missed or self._watch.dirty or self._watch.open_files:
             return False
         return not any(each and each.has_changed() for each in self._repositories.values())
 
@@ -96,19 +96,19 @@ class Tracker:
             self._follow(self._earlier.get(gitignore.TRACKED, Texts()).applied)
         self._catch_up()
         self._forced, self._room = {}, 0
-        for folder, name in (*watch.dirty, *watch.held):
+        for folder, name in (*watch.dirty, *watch.open_files):
             self._forced.setdefault(folder, set()).add(name)
         watch.dirty.clear()
         linked = len(self._linked)
-        if thorough or watch.lost or "" not in self._folders or self._rules_differ():
-            self._look_at_all()
+        if thorough or watch.may_have_missed or "" not in self._folders or self._rules_differ():
+            self._scan_all()
         else:
-            self._look_at_dirty()
+            self._scan_dirty()
             # The other name of a new hard link may be a file that gave no notice.
             if len(self._linked) > linked:
-                self._look_at_all()
+                self._scan_all()
         if not rules:
-            self._settle_tracked()
+            self._find_tracked()
         self._note_repositories()
         encoded = json.dumps(self._rules, sort_keys=True).encode()
         root = self._digest("") or self._store.put(trees.encode({}))
@@ -118,7 +118,7 @@ class Tracker:
     def close(self) -> None:
         self._watch.close()
 
-    def _settle_tracked(self) -> None:
+    def _find_tracked(self) -> None:
         earlier, matched = self._tracked.matched, []
         for path, folder in self._folders.items():
             for name, entry in () if covering(earlier, path) else folder.entries.items():
@@ -130,13 +130,13 @@ class Tracker:
                     matched.append(relative)
         git = Repository.around(self._workspace) if matched else None
         if self._follow(Tracked.among(git.tracked(self._workspace) if git else (), matched).text):
-            self._look_at_all()
+            self._scan_all()
 
     def _follow(self, tracked: str) -> bool:
         """Returns whether these exceptions to the ignore rules differ from the last."""
         if tracked == self._tracked.text:
             return False
-        self._tracked, self._watch.lost = Tracked(tracked), True
+        self._tracked, self._watch.may_have_missed = Tracked(tracked), True
         self._rules.pop(gitignore.TRACKED, None)
         self._rules |= {gitignore.TRACKED: Texts(tracked)} if tracked else {}
         for folder in self._folders.values():
@@ -163,8 +163,10 @@ class Tracker:
     def _catch_up(self) -> None:
         watch = self._watch
         watch.catch_up()
-        if watch.held:
-            watch.held = {name: None for name in watch.held if self._kind(name) in (None, "file")}
+        if watch.open_files:
+            watch.open_files = {
+                name: None for name in watch.open_files if self._kind(name) in (None, "file")
+            }
         for folder, name in self._linked:
             try:
                 stamp = _stamp(os.lstat(os.path.join(self._workspace, folder, name)))
@@ -190,27 +192,27 @@ class Tracker:
     def _texts(self, folder: str, on_disk: str) -> Texts:
         return gitignore.chosen(self._earlier, folder, on_disk, by_person=self._by_person)
 
-    def _look_at_all(self) -> None:
-        self._watch.lost = False
+    def _scan_all(self) -> None:
+        self._watch.may_have_missed = False
         self._waiting.append(("", None))
-        self._work()
+        self._scan_waiting()
 
-    def _look_at_dirty(self) -> None:
+    def _scan_dirty(self) -> None:
         self._waiting += sorted(self._forced.items())
-        self._work()
+        self._scan_waiting()
 
-    def _work(self) -> None:
+    def _scan_waiting(self) -> None:
         while self._waiting:
             path, names = self._waiting.popleft()
             parent, _, name = path.rpartition("/")
             if path and self._kind((parent, name)) != "folder":
                 continue
             try:
-                with entered(self._workspace, path) as place:
+                with open_folder(self._workspace, path) as place:
                     if names is None:
                         self._list(path, place)
                     elif path in self._folders and self._folders[path].digest != "":
-                        self._look_at(path, place, names)
+                        self._scan_names(path, place, names)
             except (FileNotFoundError, NotADirectoryError, PermissionError):
                 self._leave_unlisted(path)
             # Twogate's own reads give notices too, which must not fill the queue.
@@ -222,9 +224,9 @@ class Tracker:
         if path:
             self._outdate(path.rpartition("/")[0])
         elif not is_excess:
-            self._watch.lost = True
+            self._watch.may_have_missed = True
 
-    def _list(self, path: str, place: Place) -> None:
+    def _list(self, path: str, place: OpenFolder) -> None:
         folder = self._folders.get(path)
         if folder and folder.is_excess:
             return
@@ -252,16 +254,16 @@ class Tracker:
         chain = ((path, texts.applied), *outer) if texts.applied else outer
         if chain != folder.chain:
             folder.chain, folder.stamps = chain, {}
-        self._look_at(path, place, sorted(names | folder.entries.keys()))
+        self._scan_names(path, place, sorted(names | folder.entries.keys()))
 
-    def _look_at(self, path: str, place: Place, names: Collection[str]) -> None:
+    def _scan_names(self, path: str, place: OpenFolder, names: Collection[str]) -> None:
         folder, forced = self._folders[path], self._forced.get(path, ())
         stamps, prefix, fd = folder.stamps, place.prefix, place.fd
         for name in names:
             try:
                 status = os.stat(prefix + name, dir_fd=fd, follow_symlinks=False)
             except FileNotFoundError:
-                self._watch.held.pop((path, name), None)
+                self._watch.open_files.pop((path, name), None)
                 self._set(path, name, None)
                 continue
             # `_stamp`, spelled out: this runs for every file.
@@ -283,7 +285,7 @@ class Tracker:
         folder = self._folders[path]
         folder.stamps.pop(name, None)
         self._linked.discard((path, name))
-        if trees.alone(folder.entries.get(name)) == entry:
+        if trees.without_contents(folder.entries.get(name)) == entry:
             return
         if entry is None or entry.kind != "folder":
             self._drop(trees.join(path, name))
@@ -291,7 +293,7 @@ class Tracker:
         folder.entries |= {name: entry} if entry else {}
         self._outdate(path)
 
-    def _entry(self, path: str, name: str, place: Place, status: os.stat_result) -> Entry:
+    def _entry(self, path: str, name: str, place: OpenFolder, status: os.stat_result) -> Entry:
         relative, mode = trees.join(path, name), stat.S_IMODE(status.st_mode)
         absolute, folder = os.path.join(self._workspace, relative), is_folder(status)
         if name == repositories.NAME:

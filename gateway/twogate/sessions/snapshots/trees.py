@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     """
 
     @property
-    def is_kept(self) -> bool:
+    def is_stored(self) -> bool:
         return self.kind not in WHY_LEFT_OUT
 
 
@@ -49,7 +49,7 @@ class Change:
 
     @property
     def left_out(self) -> str | None:
-        sides = (side for side in (self.before, self.after) if side and not side.is_kept)
+        sides = (side for side in (self.before, self.after) if side and not side.is_stored)
         return next((side.kind for side in sides), None)
 
     def to_json(self) -> JsonObject:
@@ -99,10 +99,10 @@ def finder(read: Read) -> Callable[[str, str], Entry | None]:
 
 def contents(read: Read, root: str) -> set[str]:
     """The digest of each file, and the target of each link."""
-    return {entry.ref for _, entry in everything(read, root) if entry.kind in ("file", "link")}
+    return {entry.ref for _, entry in walk(read, root) if entry.kind in ("file", "link")}
 
 
-def alone(entry: Entry | None) -> Entry | None:
+def without_contents(entry: Entry | None) -> Entry | None:
     """Without a folder's contents."""
     return entry._replace(ref="") if entry and entry.kind == "folder" else entry
 
@@ -120,9 +120,9 @@ def compare(read: Read, before: str | None, after: str | None, at: str = "") -> 
             continue
         if "ignored" in kinds:
             sides = (_unless_ignored(sides[0]), _unless_ignored(sides[1]))
-        if alone(sides[0]) != alone(sides[1]):
+        if without_contents(sides[0]) != without_contents(sides[1]):
             first = old.get(name) if sides[1] else sides[0]
-            yield Change(path, alone(first), alone(sides[1]))
+            yield Change(path, without_contents(first), without_contents(sides[1]))
         inner = [side.ref if side and side.kind == "folder" else None for side in sides]
         yield from compare(read, inner[0], inner[1], path)
 
@@ -131,15 +131,15 @@ def _unless_ignored(entry: Entry | None) -> Entry | None:
     return None if entry and entry.kind == "ignored" else entry
 
 
-def worth_telling(changes: Iterable[Change]) -> list[Change]:
+def without_implied_folders(changes: Iterable[Change]) -> list[Change]:
     """Without the folders that merely came or went with their files."""
     every = list(changes)
     parents = {change.path.rpartition("/")[0] for change in every}
     return [c for c in every if c.word == "modified" or c.path not in parents]
 
 
-def everything(read: Read, root: str, at: str = "") -> Iterator[tuple[str, Entry]]:
+def walk(read: Read, root: str, at: str = "") -> Iterator[tuple[str, Entry]]:
     for name, entry in listing(read, root).items():
         yield join(at, name), entry
         if entry.kind == "folder" and entry.ref:
-            yield from everything(read, entry.ref, join(at, name))
+            yield from walk(read, entry.ref, join(at, name))

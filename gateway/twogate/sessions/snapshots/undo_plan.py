@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from twogate.isolation.attribution.writes import OTHER, SHARED
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.attribution import MOVED, WHY_APART
+from twogate.sessions.snapshots.attribution import MOVED, WHY_SET_ASIDE
 from twogate.sessions.snapshots.git_changes import SWITCHED, UNSTASHED
-from twogate.sessions.snapshots.path_history import Course
-from twogate.sessions.snapshots.store import Store
+from twogate.sessions.snapshots.path_history import PathHistory
+from twogate.sessions.snapshots.store import SnapshotStore
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Change, Entry
 
 _EDITED = "someone else has changed it since"
-_WHY_KEPT = {
+_WHY_NOT_UNDONE = {
     MOVED: "it may have been moved here from a place that undo cannot restore",
     SWITCHED: "git changed it when HEAD moved, and undo cannot move HEAD; see `git reflog`",
     UNSTASHED: "it may hold work from a stash that git no longer has",
@@ -20,7 +20,7 @@ _WHY_KEPT = {
 
 
 @dataclass
-class Plan:
+class UndoPlan:
     steps: list[Change] = field(default_factory=list)
     """From what is there now, to what was. A folder comes before its contents."""
     conflicts: dict[str, str] = field(default_factory=dict)
@@ -30,63 +30,67 @@ class Plan:
     """Likewise those whose changes may be someone else's, and are undone only on request."""
 
 
-def plan_for(
-    store: Store,
-    courses: Mapping[str, Course],
+def make_plan(
+    store: SnapshotStore,
+    histories: Mapping[str, PathHistory],
     now: Mapping[str, Entry],
     lost: Mapping[str, str],
     paths: Sequence[str],
-) -> Plan:
+) -> UndoPlan:
     """`now` is the workspace as it is. The `lost` paths stay, and so does all outside `paths`."""
 
     def is_chosen(path: str) -> bool:
         return any(trees.within(path, chosen) for chosen in paths)
 
     unlisted = [path for path, entry in now.items() if entry.kind == "folder" and not entry.ref]
-    plan = Plan(left={path: why for path, why in lost.items() if is_chosen(path)})
-    for path, course in sorted(courses.items()):
-        there, wanted, why = trees.alone(now.get(path)), course.wanted, course.why
+    plan = UndoPlan(left={path: why for path, why in lost.items() if is_chosen(path)})
+    for path, history in sorted(histories.items()):
+        there, wanted, why = trees.without_contents(now.get(path)), history.wanted, history.why
         if path in lost or not is_chosen(path):
             continue
-        is_settled = there == wanted or course.ends == {wanted}
-        is_edited = not is_settled and (course.interrupted or there not in course.ends)
+        is_settled = there == wanted or history.ends == {wanted}
+        is_edited = not is_settled and (history.interrupted or there not in history.ends)
         if why == OTHER and is_edited:  # another of the session's calls changed it too
             why = SHARED
-        if why and (there if is_settled or is_edited else wanted) != course.start:
-            (plan.others if why in WHY_APART else plan.left)[path] = (WHY_APART | _WHY_KEPT)[why]
+        if why and (there if is_settled or is_edited else wanted) != history.start:
+            (plan.others if why in WHY_SET_ASIDE else plan.left)[path] = (
+                WHY_SET_ASIDE | _WHY_NOT_UNDONE
+            )[why]
         if is_settled or (is_edited and path in plan.others):
             continue
         if any(trees.within(path.rpartition("/")[0], folder) for folder in unlisted):
             plan.left[path] = "its folder cannot be read, or is too large"
-        elif wanted and not wanted.is_kept:
+        elif wanted and not wanted.is_stored:
             plan.left[path] = WHY_LEFT_OUT[wanted.kind]
         elif wanted and wanted.kind == "file" and not store.has(wanted.ref):
             plan.left[path] = "that version was removed to make room"
         elif is_edited:
             plan.conflicts[path] = _EDITED
-        elif there and not there.is_kept and there.kind != "special" and not wanted:
+        elif there and not there.is_stored and there.kind != "special" and not wanted:
             plan.left[path] = WHY_LEFT_OUT[there.kind]
         else:
             plan.steps.append(Change(path, there, wanted))
-    _add_folders(plan, courses, now)
-    _mind_folders(plan, now, unlisted)
+    _add_folders(plan, histories, now)
+    _check_folders(plan, now, unlisted)
     parents = {path.rpartition("/")[0] for path in plan.others}
     plan.others = {path: why for path, why in plan.others.items() if path not in parents}
     return plan
 
 
-def _add_folders(plan: Plan, courses: Mapping[str, Course], now: Mapping[str, Entry]) -> None:
+def _add_folders(
+    plan: UndoPlan, histories: Mapping[str, PathHistory], now: Mapping[str, Entry]
+) -> None:
     """A file that comes back needs the folders that went with it, chosen or not."""
     steps = {step.path: step for step in plan.steps}
     needed = {folder for step in plan.steps if step.after for folder in trees.folders_of(step.path)}
-    for path in needed.intersection(courses).difference(now, steps):
-        if (start := courses[path].start) and start.kind == "folder":
+    for path in needed.intersection(histories).difference(now, steps):
+        if (start := histories[path].start) and start.kind == "folder":
             steps[path] = Change(path, None, start)
             plan.left.pop(path, None)
     plan.steps = [steps[path] for path in sorted(steps)]
 
 
-def _mind_folders(plan: Plan, now: Mapping[str, Entry], unlisted: list[str]) -> None:
+def _check_folders(plan: UndoPlan, now: Mapping[str, Entry], unlisted: list[str]) -> None:
     """A folder goes only if it will be empty, and a name comes back only into a folder."""
     steps = {step.path: step for step in plan.steps}
     occupied = set(unlisted)

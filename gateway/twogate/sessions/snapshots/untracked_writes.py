@@ -7,8 +7,8 @@ from pathlib import Path
 
 from twogate.isolation.inside.view import covering
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.attribution import Notes
-from twogate.sessions.snapshots.store import Span, Store
+from twogate.sessions.snapshots.attribution import Attribution
+from twogate.sessions.snapshots.store import SnapshotStore, Span
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Entry, Read
 
 Paths = Mapping[str, Sequence[str]]
@@ -18,30 +18,38 @@ _MOST_NAMED = 10
 
 
 def losses(
-    store: Store, workspace: str, spans: Sequence[Span], written: Paths, now: dict[str, Entry]
+    store: SnapshotStore,
+    workspace: str,
+    spans: Sequence[Span],
+    written: Paths,
+    now: dict[str, Entry],
 ) -> dict[str, dict[str, str]]:
     """By call, the paths that an undo cannot restore, each with the reason."""
-    by_call = {id_: dict(_unheld(workspace, paths, now)) for id_, paths in written.items()}
+    by_call = {id_: dict(_not_stored(workspace, paths, now)) for id_, paths in written.items()}
     for span in spans:
         lost = by_call.setdefault(span.id, {})
         lost.update(_gone(store.read, span.before, span.after))
-        seen = (loss.path for loss in Notes.of(store, span).losses if loss.changed < spans[0].time)
+        seen = (
+            loss.path for loss in Attribution.of(store, span).losses if loss.changed < spans[0].time
+        )
         unnamed = (path for path in seen if not covering(lost, _relative(workspace, path)))
-        lost.update(list(islice(_unheld(workspace, unnamed, now), _MOST_NAMED)))
+        lost.update(list(islice(_not_stored(workspace, unnamed, now), _MOST_NAMED)))
     return by_call
 
 
-def spent_drafts(store: Store, spans: Sequence[Span]) -> set[str]:
+def removed_scratch_files(store: SnapshotStore, spans: Sequence[Span]) -> set[str]:
     """The files that calls made where no snapshot reaches, and that are gone again."""
     return {
         _relative(os.fsdecode(span.workspace), path)
         for span in spans
-        for path in Notes.of(store, span).drafts
+        for path in Attribution.of(store, span).scratch
         if not os.path.lexists(path)
     }
 
 
-def sources_gone(store: Store, span: Span, lost: Iterable[str], read: Iterable[str]) -> list[str]:
+def sources_gone(
+    store: SnapshotStore, span: Span, lost: Iterable[str], read: Iterable[str]
+) -> list[str]:
     """What a call read or removed where no snapshot reaches, and that is no longer there."""
     workspace, find = os.fsdecode(span.workspace), trees.finder(store.read)
 
@@ -50,7 +58,7 @@ def sources_gone(store: Store, span: Span, lost: Iterable[str], read: Iterable[s
 
     def was_left_out(path: str) -> bool:
         entries = (find(span.before, each) for each in (path, *trees.folders_of(path)))
-        return any(entry and not entry.is_kept for entry in entries)
+        return any(entry and not entry.is_stored for entry in entries)
 
     missing = (_relative(workspace, path) for path in read if is_gone(path))
     return [*filter(is_gone, lost), *filter(was_left_out, missing)]
@@ -60,7 +68,7 @@ def _relative(workspace: str, path: str) -> str:
     return path.removeprefix(os.path.join(workspace, "")).replace(os.sep, "/")
 
 
-def _unheld(
+def _not_stored(
     workspace: str, paths: Iterable[str], now: dict[str, Entry]
 ) -> Iterator[tuple[str, str]]:
     for path in map(Path, paths):
@@ -72,7 +80,7 @@ def _unheld(
         for depth in range(1, len(parts) + 1):
             entry = now.get("/".join(parts[:depth]))
             # The snapshots themselves show a change to any other file that is left out.
-            if entry and not entry.is_kept and (entry.kind == "ignored" or not entry.ref):
+            if entry and not entry.is_stored and (entry.kind == "ignored" or not entry.ref):
                 if entry.kind != "special":
                     yield "/".join(parts), WHY_LEFT_OUT[entry.kind]
             elif entry and entry.kind == "folder" and not entry.ref:
@@ -89,5 +97,5 @@ def _gone(read: Read, before: str, after: str | None, at: str = "") -> Iterator[
         if entry.kind == "folder":
             inner = later.ref if later and later.kind == "folder" else None
             yield from _gone(read, entry.ref, inner, path)
-        elif not entry.is_kept and not later:
+        elif not entry.is_stored and not later:
             yield path, WHY_LEFT_OUT[entry.kind]

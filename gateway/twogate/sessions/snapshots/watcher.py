@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from contextlib import suppress
 
-from twogate.sessions.snapshots.folders import Place
+from twogate.sessions.snapshots.folders import OpenFolder
 from twogate.sessions.snapshots.trees import join
 
 if sys.platform == "linux":
@@ -15,18 +15,18 @@ if sys.platform == "linux":
 _OPEN, _CLOSE_READ, _CLOSE = 0x20, 0x10, 0x18
 _SAVED = 0x8 | 0x80
 _ALL_BUT_ACCESS, _FOLDER_GONE = 0xFFE, 0xAC00
-_MOST_HELD = 64
+_MOST_OPEN_FILES = 64
 
 Name = tuple[str, str]
 """A folder of the workspace, and a name in it."""
 
 
-class Watch:
+class Watcher:
     def __init__(self) -> None:
         self.dirty: set[Name] = set()
-        self.held: dict[Name, None] = {}
+        self.open_files: dict[Name, None] = {}
         """Files that something has open. A write through `mmap` gives no notice until it closes."""
-        self.lost = True
+        self.may_have_missed = True
         """A change may have gone unnoticed, so the next snapshot must look at everything."""
         self.saves: dict[str, Counter[str]] = {}
         """For each span that asks, how often each path has been written and closed, or replaced."""
@@ -38,13 +38,13 @@ class Watch:
                 self._notices = select.poll()
                 self._notices.register(self._inotify, select.POLLIN)
 
-    def add(self, folder: str, place: Place) -> int | None:
+    def add(self, folder: str, place: OpenFolder) -> int | None:
         if self._inotify is not None and inotify.is_local(place.fd):
             with suppress(OSError):
                 watch = inotify.watch(self._inotify, f"/proc/self/fd/{place.fd}", _ALL_BUT_ACCESS)
                 self._folders[watch] = folder
                 return watch
-        self.lost = True
+        self.may_have_missed = True
         return None
 
     def remove(self, folder: str, watch: int | None) -> None:
@@ -61,7 +61,7 @@ class Watch:
         for watch, mask, name in inotify.events(self._inotify):
             folder = self._folders.get(watch)
             if mask & inotify.OVERFLOW or (folder == "" and mask & _FOLDER_GONE):
-                self.lost = True
+                self.may_have_missed = True
             elif folder is not None and name:
                 if not mask & (_OPEN | _CLOSE_READ):
                     self.dirty.add((folder, name))
@@ -72,11 +72,11 @@ class Watch:
                     opens[folder, name] += 1 if mask & _OPEN else -1
         for file, count in opens.items():
             if count < 0:
-                self.held.pop(file, None)
+                self.open_files.pop(file, None)
             elif count and is_open[file]:
-                self.held[file] = None
-        while len(self.held) > _MOST_HELD:
-            del self.held[next(iter(self.held))]
+                self.open_files[file] = None
+        while len(self.open_files) > _MOST_OPEN_FILES:
+            del self.open_files[next(iter(self.open_files))]
 
     def close(self) -> None:
         if self._inotify is not None:
