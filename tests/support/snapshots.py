@@ -6,8 +6,10 @@ import stat
 import time
 from contextlib import closing
 
+from twogate.isolation.attribution.writes import OTHER
 from twogate.model import Caller, Isolation, Outcome, Principal, Status, Tool, ToolCall
 from twogate.pipeline.own_tool import OwnTool
+from twogate.sessions.snapshots.attribution import attributed
 from twogate.sessions.snapshots.store import SnapshotStore
 
 TOOL, DONE = OwnTool(Tool("mine", {})), Outcome(Status.OK, Isolation("none"))
@@ -58,3 +60,8 @@ def stored(site):
 
 def on_disk(site):
     return b"".join(file.read_bytes() for file in site.state.glob("snapshots*.sqlite*"))
+
+
+def changes_of(store, span):
+    """The changes that are the call's, or may be."""
+    return [change for change, why in attributed(store, span) if why != OTHER]

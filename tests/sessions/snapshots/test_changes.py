@@ -9,14 +9,25 @@ from hashlib import sha256
 import pytest
 
 from support.harness import eventually
-from support.snapshots import DONE, TOOL, changed, on_disk, own_call, picture, sh, stored, undo
+from support.snapshots import (
+    DONE,
+    TOOL,
+    changed,
+    changes_of,
+    on_disk,
+    own_call,
+    picture,
+    sh,
+    stored,
+    undo,
+)
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.isolation.inside import inotify
 from twogate.pipeline.gateway import Gateway
 from twogate.sessions.snapshots import store as stores
 from twogate.sessions.snapshots import tracker, trees
-from twogate.sessions.snapshots.spans import Spans, changes_of
+from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import SnapshotStore, Span, forget
 from twogate.state import State
 from twogate_audit.read import query

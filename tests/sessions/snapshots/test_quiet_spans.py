@@ -9,10 +9,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support.harness import ROOT, eventually
-from support.snapshots import changed, on_disk, undo
+from support.snapshots import changed, changes_of, on_disk, undo
 from twogate.config.settings import Settings
 from twogate.sessions.snapshots import journal
-from twogate.sessions.snapshots.spans import Spans, changes_of
+from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import SnapshotStore, Span, forget
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")

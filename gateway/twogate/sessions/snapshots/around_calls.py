@@ -1,4 +1,4 @@
-"""The pipeline's side: a snapshot before and after each call that may write the workspace."""
+"""Takes a snapshot before and after each call that may write the workspace."""
 
 import asyncio
 import json
@@ -32,11 +32,13 @@ _MOST_LISTED, _LONGEST_PATH = 1000, 4096
 _NAME_THEIR_WRITES = {"mv", "rm", "rmdir", "mkdir", "touch", "tee", "chmod"}
 # What these make has an old time, like a moved file, but its source stays where it is.
 _COPIERS = {"cp", "tar", "unzip", "mkdir", "gzip", "gunzip", "bzip2", "xz"}
-# Only a step that is not hurried prunes the store.
+# Seconds after which a step goes to the thread anyway, since only those prune the store.
 _LONGEST_ON_LOOP = 3600
 
 
 class Snapshots:
+    """A gateway's snapshots. Work runs in one thread, unless there is nothing to read."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._secrets = json.dumps([settings.file and str(settings.file), settings.secrets])
@@ -85,13 +87,13 @@ class Snapshots:
             await self._run(lambda spans, on_loop: spans.begin(span, on_loop=on_loop))
 
     async def after(self, admitted: Admitted) -> Changes | None:
-        """What changed while the call ran. None if it had no snapshot. It never raises."""
+        """Return what changed while the call ran, or None if it had no snapshot. Never raises."""
         return await self._end(admitted, None) if self._may_have_span(admitted) else None
 
     async def after_handlers(
         self, admitted: Admitted, changes: Changes | None, *, have_run: bool
     ) -> Changes | None:
-        """What a formatter made of an edit is the call's too, or it could not be undone."""
+        """Add what handlers changed, such as a formatter, so that the edit can still be undone."""
         if have_run and changes and changes.count is not None:
             changes = await self._end(admitted, changes)
         collected.set(None)
@@ -136,12 +138,13 @@ class Snapshots:
                 await asyncio.shield(asyncio.wrap_future(withdrawn))
 
     def abandon(self, call: str) -> None:
-        """No outcome is expected, so what changes from now on is not the call's."""
+        """End the span of a call with no outcome, so that later changes are not counted as its."""
         if call in self._begun:
             del self._begun[call]
             self._submit(lambda spans: spans.end(call, thorough=True, finished=False))
 
     def close(self) -> None:
+        """Finish the queued work and close the store."""
         self._thread.shutdown()
         if self._spans:
             self._spans.close()
@@ -155,7 +158,7 @@ class Snapshots:
         return is_ours and SnapshotStore.file(self._settings.state_dir).exists()
 
     def _try_on_loop(self, step: Callable[[Spans], T]) -> T | None:
-        """With nothing to read, a step takes less time than a thread takes to wake."""
+        """Run a step at once. Return None if it would have to wait, or to read the workspace."""
         if self._spans and time.monotonic() < self._on_loop_until and self._lock.acquire(False):
             try:
                 return step(self._spans)
@@ -166,6 +169,7 @@ class Snapshots:
         return None
 
     async def _run(self, step: Callable[[Spans, bool], T]) -> T:
+        """Run a step on the event loop if it is quick, and otherwise in the thread."""
         if done := self._try_on_loop(lambda spans: (step(spans, True),)):
             return done[0]
         self._on_loop_until = time.monotonic() + _LONGEST_ON_LOOP
@@ -189,7 +193,7 @@ def _writes(profile: Profile, settings: Settings) -> bool:
 
 
 def _runs_programs(judged: Judged) -> bool:
-    """A program can write where inotify does not see, as through a hard link that it removes."""
+    """Return whether it runs a program, which can write unseen by inotify, as by a hard link."""
     return any(action.kind in ("exec", "opaque") for action in judged.actions)
 
 
@@ -200,7 +204,7 @@ def _named(judged: Judged) -> NamedFiles:
 
 
 def _targets(judged: Judged) -> str:
-    """What is known of the paths that it writes, for when no observer tells. See `Span.targets`."""
+    """Return the paths that the call is known to write, in the form of `Span.targets`."""
     actions, inside = judged.actions, os.path.join(judged.workspace, "")
     paths = [action.facts["path"] for action in actions if action.kind == "write"]
     others = [a for a in actions if a.kind not in ("read", "write", "connect")]

@@ -1,4 +1,4 @@
-"""Whose each change in a span was. It is worked out when the span ends, and stored with it."""
+"""Decides who made each change in a span. That is done when the span ends, and stored with it."""
 
 import functools
 import json
@@ -35,11 +35,13 @@ _MOST_RECALLED = 100
 
 @dataclass
 class Attribution:
+    """What is known about a span's changes beyond its two snapshots. See `Span.notes`."""
+
     reasons: dict[str, str] = field(default_factory=dict)
     """For each change that is not simply the call's: a key of `WHY_SET_ASIDE`, or `MOVED`."""
     losses: list[Loss] = field(default_factory=list)
     scratch: dict[str, Stamp] = field(default_factory=dict)
-    """The files that the call made where no snapshot reaches. They are nobody's only copy."""
+    """The files that the call created outside the snapshots. None is anyone's only copy."""
 
     @classmethod
     def of(cls, store: SnapshotStore, span: Span) -> "Attribution":
@@ -53,12 +55,13 @@ class Attribution:
         )
 
     def stored(self, store: SnapshotStore) -> str:
+        """Store this and return its digest, or "" if there is nothing to store."""
         parts = [self.reasons, self.losses, self.scratch]
         return store.put(json.dumps(parts).encode()) if any(parts) else ""
 
 
 def attributed(store: SnapshotStore, span: Span) -> list[tuple[Change, str | None]]:
-    """Each change, with its reason from the notes."""
+    """Return a span's changes, each with the reason why it is not simply the call's, or None."""
     if span.after is None or span.before == span.after:
         return []
     # A span of version 1 has no notes, so the files as they are now must tell.
@@ -74,7 +77,10 @@ def attribute(
     saves: Mapping[str, int] | None = None,
     named: NamedFiles | None = None,
 ) -> Attribution:
-    """`saves` counts how often each file was written while the span was open."""
+    """Decide who made each of a span's changes, from the files as they are now.
+
+    `seen` is what the observer saw. `saves` counts how often each file was written meanwhile.
+    """
     changes = list(trees.compare(store.read, span.before, span.after))
     seen = seen if all(writes.is_complete for writes in seen) else ()
     if seen:
@@ -92,7 +98,7 @@ def attribute(
     def scratch() -> set[Stamp]:
         latest = "session = ? AND time < ? AND notes != '' ORDER BY rowid DESC LIMIT ?"
         earlier = store.spans(latest, span.session, span.time, _MOST_RECALLED)
-        return {draft for each in earlier for draft in Attribution.of(store, each).scratch.values()}
+        return {stamp for each in earlier for stamp in Attribution.of(store, each).scratch.values()}
 
     moved = dict.fromkeys(moved_in_paths(store, span, theirs, seen, scratch), MOVED)
     losses = losses_of(store, span, seen, scratch)
@@ -104,7 +110,7 @@ def attribute(
 def with_handlers(
     store: SnapshotStore, span: Span, root: str, seen: Sequence[Writes]
 ) -> Attribution:
-    """The notes of a span that has ended, if it is to reach on to `root`."""
+    """Return an ended span's attribution, extended over what its handlers changed up to `root`."""
     notes, later = Attribution.of(store, span), list(trees.compare(store.read, span.after, root))
     earlier = {change.path for change in trees.compare(store.read, span.before, span.after)}
     is_observed = seen and all(writes.is_complete for writes in seen)
@@ -134,7 +140,7 @@ def _observed(span: Span, changes: Iterable[Change], seen: Sequence[Writes]) -> 
 def _unobserved(
     store: SnapshotStore, span: Span, changes: Sequence[Change], saves: Counter[str]
 ) -> dict[str, str]:
-    """The paths that the call named are its own. So is the rest, if nobody else had the chance."""
+    """Credit the call with the paths it named, and with the rest if nobody else had a chance."""
     if span.targets is None or not changes:
         return {}
     targets = json.loads(span.targets)

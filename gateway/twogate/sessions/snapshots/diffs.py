@@ -1,4 +1,4 @@
-"""A span's changes, each with its unified diff."""
+"""Describes a span's changes, each with its masked unified diff."""
 
 import difflib
 import re
@@ -18,6 +18,7 @@ _MOST_LINES = 50_000
 def describe_changes(
     store: SnapshotStore, changes: Sequence[tuple[Change, str | None]]
 ) -> JsonObject:
+    """Return the diffs under `changes`, or under `others` if they may be someone else's."""
     aside = {change: why for change, why in changes if why in WHY_SET_ASIDE}
     own = without_implied_folders(change for change, _ in changes if change not in aside)
     return {
@@ -51,7 +52,7 @@ def _patch(store: SnapshotStore, change: Change) -> JsonObject:
 
 
 def _masked(hunks: list[str], old: list[str], new: list[str]) -> Iterator[str]:
-    """Each side is masked whole, since a hunk may show only the middle of a key."""
+    """Mask the hunks. Each file is masked whole, since a hunk may show only part of a key."""
     sides = {"-": masked_lines("".join(old)), "+": masked_lines("".join(new))}
     at: dict[str, int] = {}
     for line in hunks:
@@ -66,7 +67,7 @@ def _masked(hunks: list[str], old: list[str], new: list[str]) -> Iterator[str]:
 
 
 def _lines(store: SnapshotStore, entry: Entry | None) -> list[str] | None:
-    """None if it is not text."""
+    """Return an entry's lines, or None if it is not text."""
     if entry is None or entry.kind == "folder":
         return []
     if entry.kind == "link":

@@ -1,4 +1,4 @@
-"""An ordinary file may hold a token, and undo needs its every byte, so contents are encrypted."""
+"""Encrypts stored contents, since any file may hold a token and undo needs every byte."""
 
 import os
 from pathlib import Path
@@ -17,8 +17,10 @@ ADDED_BYTES = _NONCE_BYTES + 16
 
 
 class Cipher:
+    """AES-GCM, with the key in the state folder."""
+
     def __init__(self, state_dir: Path, *, may_create: bool) -> None:
-        """Whoever may create the key holds the write lock of `snapshots.sqlite`."""
+        """With `may_create`, the caller must hold the write lock of `snapshots.sqlite`."""
         folder = Folder(state_dir)
         file = folder.path / KEY_NAME
         try:
@@ -37,6 +39,7 @@ class Cipher:
         return nonce + self._cipher.encrypt(nonce, body, None)
 
     def decrypt(self, encrypted: bytes) -> bytes | None:
+        """Return the content, or None if it is damaged or has another key."""
         try:
             return self._cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], None)
         except (InvalidTag, ValueError):

@@ -1,4 +1,4 @@
-"""Folders of the workspace, reached without following any link."""
+"""Opens the workspace's folders and files without following any link."""
 
 import os
 import stat
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-# A FIFO that takes a file's place between the look and the open must not block.
+# A FIFO that replaces a file between the stat and the open must not block.
 _SAFELY = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 
 
@@ -30,7 +30,7 @@ class OpenFolder(NamedTuple):
         return os.open(self.prefix + name, flags | _SAFELY, 0o600, dir_fd=self.fd)
 
     def read(self, name: str, most: int) -> bytes:
-        """The start of a regular file."""
+        """Return the start of a regular file. Raises OSError for anything else."""
         if stat.S_ISREG(self.status(name).st_mode):
             with open(self.open(name, os.O_RDONLY), "rb") as stream:
                 status = os.fstat(stream.fileno())
@@ -40,12 +40,13 @@ class OpenFolder(NamedTuple):
 
 
 def is_folder(status: os.stat_result) -> bool:
-    """A junction on Windows is a link, though it looks like a folder."""
+    """Return whether it is a real folder. A junction on Windows looks like one, but is a link."""
     return stat.S_ISDIR(status.st_mode) and getattr(status, "st_reparse_tag", 0) != 0xA0000003
 
 
 @contextmanager
 def open_folder(workspace: str, folder: str) -> Iterator[OpenFolder]:
+    """Open a folder of the workspace one name at a time. Raises OSError at a link."""
     parts = folder.split("/") if folder else []
     if sys.platform == "win32":
         for depth in range(len(parts) + 1):

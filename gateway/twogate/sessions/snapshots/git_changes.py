@@ -1,4 +1,4 @@
-"""Which changes were git's. Undo leaves `.git` alone, so the files must go on matching it."""
+"""Finds the changes that git made. Undo leaves `.git` alone, so files must keep matching it."""
 
 import functools
 import os
@@ -13,6 +13,8 @@ SWITCHED, UNSTASHED = "switched", "unstashed"
 
 
 class GitChanges:
+    """Compares the repositories' states across a session's spans. `root` is the workspace now."""
+
     def __init__(self, store: SnapshotStore, spans: Sequence[Span], root: str) -> None:
         self._store, self._spans, self._root = store, spans, root
         self._find = trees.finder(store.read)
@@ -20,7 +22,7 @@ class GitChanges:
         self._stashed = functools.cache(self._stashed_by_calls)
 
     def reason(self, span: Span, change: Change, wanted: Entry | None) -> str | None:
-        """Why this change must stay, if it must. An undo would otherwise restore `wanted`."""
+        """Return why a change must not be reverted to `wanted`, or None if it may be."""
         for checkout in trees.folders_of(change.path):
             if later := self._state(span.after, checkout):
                 break
@@ -58,7 +60,7 @@ class GitChanges:
         return GitState.parsed(entry.ref) if entry and entry.ref else None
 
     def _stashed_by_calls(self, checkout: str) -> set[str]:
-        """The snapshots hold all that went into these."""
+        """Return the stashes that the calls made. The snapshots hold all that went into those."""
         made: set[str] = set()
         for span in self._spans:
             earlier, later = self._state(span.before, checkout), self._state(span.after, checkout)
@@ -66,7 +68,7 @@ class GitChanges:
         return made
 
     def _content(self, entry: Entry | None) -> bytes | None:
-        """As git stores it."""
+        """Return an entry's bytes as git would store them."""
         if entry and entry.kind == "link":
             return os.fsencode(entry.ref)
         is_held = entry and entry.kind == "file" and self._store.has(entry.ref)

@@ -1,4 +1,4 @@
-"""`.gitignore` files, as a person last left them: an edit that a call made hides nothing."""
+"""Applies `.gitignore` files as a person last left them, so that a call's edit hides nothing."""
 
 import functools
 import json
@@ -20,27 +20,28 @@ _LONGEST = 1 << 18
 
 
 class Texts(NamedTuple):
+    """A `.gitignore` file's text as it is applied, and as it was last seen on disk."""
+
     applied: str = ""
     on_disk: str = ""
 
 
 Rules: TypeAlias = Mapping[str, Texts]
-"""By folder."""
+"""Each folder's `.gitignore`."""
 Chain: TypeAlias = Sequence[tuple[str, str]]
-"""The folders that have a say about a name, innermost first, each with its text."""
+"""The folders whose `.gitignore` applies to a name, innermost first, each with its text."""
 
 
 class Tracked:
-    """The files that git tracks although a pattern matches them, and which so are not ignored.
+    """The files that are not ignored although a pattern matches them, because git tracks them.
 
-    They are settled when a session starts, so that no `git add` or `git rm` of its own shows as a
-    change.
+    They are fixed when a session starts, so that its own `git add` or `git rm` shows no change.
     """
 
     def __init__(self, text: str = "") -> None:
         self.text = text
         self.matched: dict[str, list[str]] = json.loads(text or "{}")
-        """By the file or folder that the pattern matches."""
+        """The tracked files, by the file or folder that the pattern matches."""
         files = [path for paths in self.matched.values() for path in paths]
         self._kept = {each for path in files for each in (path, *trees.folders_of(path))}
 
@@ -59,6 +60,7 @@ class Tracked:
 
 
 def read(place: OpenFolder) -> str:
+    """Return the text of a folder's `.gitignore`, or "" if it cannot be read."""
     try:
         data = place.read(NAME, _LONGEST)
     except OSError:
@@ -67,11 +69,13 @@ def read(place: OpenFolder) -> str:
 
 
 def chosen(earlier: Rules, folder: str, on_disk: str, *, by_person: bool) -> Texts:
+    """Return a folder's texts. A change on disk is applied only if a person made it."""
     known = earlier.get(folder, Texts())
     return Texts(on_disk if by_person and on_disk != known.on_disk else known.applied, on_disk)
 
 
 def matches(chain: Chain, path: str, *, is_folder: bool) -> bool:
+    """Return whether the rules in `chain` ignore a path."""
     for folder, text in chain:
         relative = path[len(folder) :].lstrip("/") + "/" * is_folder
         found = _spec(text).check_file(relative.encode(errors="replace").decode()).include

@@ -1,8 +1,8 @@
-"""Calls during which nothing changes, noted in a plain file rather than in a transaction each.
+"""A plain file that notes the calls during which nothing changes, to spare each a transaction.
 
-One gateway at a time may append, under a token that the store holds too. Whoever next writes to
-the store first shuts the journal and enters its calls, so it finds them as if they had been there
-all along, even if their gateway was killed.
+One gateway at a time may append, under a token that the store holds too. Whoever next writes to the
+store first closes the journal and replays it. So the store's readers see those calls, even if their
+gateway was killed.
 """
 
 import json
@@ -38,13 +38,13 @@ else:  # Without inotify no call is known to have changed nothing, so no journal
 
 
 _OPEN, _CLOSED = b"+", b"-"
-# Entering it holds up a call, so it is kept short.
+# Replaying the journal holds up a call, so it is kept short.
 _LONGEST = 1 << 16
 _encode = json.JSONEncoder(check_circular=False).encode
 
 
 class Journal:
-    """All but `append` need the store's write lock, and may raise `BlockingIOError`."""
+    """Every method but `append` needs the store's write lock, and may raise `BlockingIOError`."""
 
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -57,7 +57,7 @@ class Journal:
         self._heading, self._size = heading, _write(self._file, heading, 0)
 
     def append(self, entry: object) -> bool:
-        """False if the journal is full, or is no longer ours."""
+        """Append an entry. Return False if the journal is full, or is no longer ours."""
         file, heading = self._file, self._heading
         if not heading or self._size > _LONGEST:
             return False
@@ -77,7 +77,7 @@ class Journal:
         return bool(self._heading)
 
     def close_to_appends(self, token: str) -> list[Any]:
-        """Returns the entries. They stay in the file, since the transaction may be rolled back."""
+        """Stop appends and return the entries, which stay in the file in case of a rollback."""
         self._heading = b""
         _lock(self._file)
         try:

@@ -1,4 +1,4 @@
-"""Files that a call brought in from where no snapshot reaches. Each may be someone's only copy."""
+"""Finds the files that a call moved in from outside the snapshots. Each may be an only copy."""
 
 import functools
 import json
@@ -38,7 +38,7 @@ class Loss(NamedTuple):
 
 
 class Stamp(NamedTuple):
-    """What a move keeps, also to another file system."""
+    """The parts of a file's status that a move keeps, even to another file system."""
 
     size: int
     modified: int
@@ -49,7 +49,7 @@ class Stamp(NamedTuple):
 
 
 EarlierScratchFiles = Callable[[], set[Stamp]]
-"""Gives the drafts of the session's earlier calls."""
+"""Returns the scratch files of the session's earlier calls."""
 
 
 class NamedFiles(NamedTuple):
@@ -62,7 +62,7 @@ class NamedFiles(NamedTuple):
 def scratch_files(
     store: SnapshotStore, span: Span, seen: Sequence[Writes], named: NamedFiles
 ) -> dict[str, Stamp]:
-    """The files that a call made outside the snapshots, as with `sort list > /tmp/sorted`."""
+    """Return the files that a call created outside the snapshots, as `sort a > /tmp/b` does."""
     paths = (path for writes in seen for path in writes.created_files()) if seen else named.absent
     holds = _stored_in(store, span, span.after)
     found = {
@@ -78,6 +78,7 @@ def scratch_files(
 def losses_of(
     store: SnapshotStore, span: Span, seen: Sequence[Writes], scratch: EarlierScratchFiles
 ) -> list[Loss]:
+    """Return the files that the call destroyed and that no snapshot holds."""
     return [
         Loss(path, status.size, digest, status.changed / 1e9)
         for path, status, digest, _ in _not_stored(
@@ -93,6 +94,7 @@ def moved_in_paths(
     seen: Sequence[Writes],
     scratch: EarlierScratchFiles,
 ) -> list[str]:
+    """Return the changed paths whose content may have come from outside the snapshots."""
     replaced = {
         change.before.ref for change in changes if change.before and change.before.is_stored
     }
@@ -122,13 +124,13 @@ def moved_in_paths(
 
 
 def is_named_after(path: str, other: str) -> bool:
-    """The same name, or one with another suffix added."""
+    """Return whether two files have the same name, or differ by one added suffix."""
     shorter, longer = sorted(map(os.path.basename, (path, other)), key=len)
     return shorter in (longer, longer.rpartition(".")[0])
 
 
 def _stored_in(store: SnapshotStore, span: Span, root: str | None) -> Callable[[str], bool]:
-    """Gives a test of whether a snapshot holds the file at an absolute path."""
+    """Return a function that says whether a snapshot holds the file at an absolute path."""
     inside, find = os.path.join(os.fsdecode(span.workspace), ""), trees.finder(store.read)
 
     @functools.cache
@@ -151,7 +153,7 @@ def _not_stored(
 def _may_be_made_from(
     change: Change, now: FileStatus, gone: Destroyed, seen: Sequence[Writes]
 ) -> bool:
-    """As when a script converts a file, and then removes it."""
+    """Return whether a new file may be a conversion of one that the call then removed."""
     if gone.pid is None or (change.before and not change.left_out):
         return False
     if is_named_after(change.path, gone.path) or any(gone.path in writes.inputs for writes in seen):
@@ -163,13 +165,13 @@ def _may_be_made_from(
 
 
 def _is_older(path: str, now: FileStatus, span: Span, *, is_new: bool) -> bool:
-    """A move keeps a file's times. An edit of the moved file leaves only that of its birth."""
+    """Return whether a file predates the call. A move keeps its times, an edit only its birth."""
     began = span.time - _LAG
     return now.modified / 1e9 < began or (is_new and _birth(path) < began)
 
 
 def _birth(path: str) -> float:
-    """Infinite if the file system does not say."""
+    """Return when a file was created, or infinity if the file system does not say."""
     with suppress(OSError, KeyError, ValueError):
         if sys.platform != "linux":
             return float(getattr(os.lstat(path), "st_birthtime", "inf"))

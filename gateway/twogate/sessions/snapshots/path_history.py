@@ -1,4 +1,4 @@
-"""Each path's way through the calls, and so the state that an undo should bring it back to."""
+"""Follows each path through a session's calls, to find the state that an undo should restore."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,17 +17,24 @@ Attributed = Mapping[str, Sequence[tuple[Change, str | None]]]
 
 @dataclass
 class PathHistory:
+    """One path's states across the calls.
+
+    `start` is its state before the first, `wanted` the state to restore, and `ends` the states in
+    which the calls may have left it. `interrupted` is set if it was edited between two calls.
+    """
+
     start: Entry | None
     wanted: Entry | None
     ends: set[Entry | None]
     overlapped: bool = False
     interrupted: bool = False
     why: str | None = None
-    """Why some change on the way is not to be undone."""
+    """Why one of its changes must not be undone."""
     wanted_from: dict[Entry | None, Entry | None] = field(default_factory=dict)
     """For each state that the path has been in, what was wanted then."""
 
     def follow(self, change: Change, overlapped: bool) -> None:
+        """Add a change that may be undone."""
         if self.overlapped and overlapped:  # either may have ended last
             self.ends.add(change.after)
         else:
@@ -40,7 +47,7 @@ class PathHistory:
             self.wanted_from |= {change.before: self.wanted, change.after: self.wanted}
 
     def restart(self, state: Entry | None) -> None:
-        """What came before is out of reach, unless the path has come back to an earlier state."""
+        """Stop an undo from going back past this state, unless the path has been in it before."""
         self.wanted = self.wanted_from.setdefault(state, state)
         self.ends, self.overlapped, self.interrupted = {state}, False, False
 
@@ -48,7 +55,10 @@ class PathHistory:
 def path_histories(
     store: SnapshotStore, spans: Sequence[Span], changes: Attributed, root: str, *, others: bool
 ) -> dict[str, PathHistory]:
-    """`root` is the workspace as it is. With `others`, it does not matter who made a change."""
+    """Return each changed path's history.
+
+    `root` is the workspace as it is now. With `others`, it does not matter who made a change.
+    """
     histories: dict[str, PathHistory] = {}
     git, copies = GitChanges(store, spans, root), set(_last_copies(store, spans, changes))
     for span in spans:
@@ -80,7 +90,7 @@ def path_histories(
 def _last_copies(
     store: SnapshotStore, spans: Sequence[Span], changes: Attributed
 ) -> Iterator[tuple[str, str]]:
-    """The span and path of each copy whose original no snapshot holds, and a call destroyed."""
+    """Yield the span and path of each copy whose original is destroyed and in no snapshot."""
     losses = [loss for span in spans for loss in Attribution.of(store, span).losses]
     born = {
         loss.digest or (os.path.basename(loss.path), loss.size): loss.changed for loss in losses

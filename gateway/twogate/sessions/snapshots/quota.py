@@ -20,13 +20,15 @@ _IDLE_FOR = (7 * DAY, DAY, 3600, 0)
 
 
 class Quota:
+    """Frees space in every workspace's store, on behalf of one of them."""
+
     def __init__(self, state_dir: Path, own: SnapshotStore) -> None:
         self._state_dir, self._own = state_dir, own
         self._checked = 0
         """The size of the own store when the stores were last added up."""
 
     def enforce(self, session: str) -> None:
-        """Outside any transaction. The session is the one at work, which is never dropped."""
+        """Free space if needed, but never drop this session. Call it outside a transaction."""
         cap, size = limits.MOST_BYTES, self._own.size()
         if self._checked and size < self._checked + cap * _STEP:
             self._checked = min(self._checked, size)
@@ -42,7 +44,7 @@ class Quota:
         self._checked = self._own.size()
 
     def _expire(self) -> None:
-        """Once a day, for the workspaces in which nobody works any more."""
+        """Prune every store once a day, including those in which nobody works any more."""
         mark = self._state_dir / "snapshots.pruned"
         if not mark.exists() or time.time() - mark.stat().st_mtime > DAY:
             mark.touch(0o600)
@@ -56,7 +58,7 @@ class Quota:
         return self._own.size() + sum(file.stat().st_size for file in self._others())
 
     def _each(self, *, expired: bool = False) -> Iterator[SnapshotStore]:
-        """In a transaction each, the longest unused first. One that is busy is passed over."""
+        """Yield each store in a transaction, least recently used first, skipping busy ones."""
         for file in sorted(self._others(), key=lambda file: file.stat().st_mtime):
             with suppress(GatewayError), closing(SnapshotStore(self._state_dir, file)) as store:
                 if store.has_expired() or not expired:
@@ -68,7 +70,7 @@ class Quota:
 
 
 def _thin(store: SnapshotStore, excess: float) -> None:
-    """Spans and listings stay, so every change is still on record."""
+    """Delete files' intermediate versions. Spans and listings stay, so no change is forgotten."""
     if excess <= 0:
         return
     spans = store.spans("1 ORDER BY rowid")
@@ -95,7 +97,7 @@ def _thin(store: SnapshotStore, excess: float) -> None:
 
 
 def _drop_sessions(store: SnapshotStore, excess: float, working: str, idle_for: float) -> None:
-    """Whole, the longest unused first."""
+    """Delete whole sessions, least recently used first."""
     spans, goal = store.spans("1 ORDER BY rowid DESC"), store.size() - excess
     busy = {working, *(span.session for span in spans if _is_recent(span, idle_for))}
     idle = [each for each in dict.fromkeys(span.session for span in spans) if each not in busy]
@@ -106,5 +108,5 @@ def _drop_sessions(store: SnapshotStore, excess: float, working: str, idle_for: 
 
 
 def _is_recent(span: Span, seconds: float) -> bool:
-    """One that is open may be running, unless its gateway was killed long ago."""
+    """Return whether a span is recent. An open one may be running, so it counts for a day."""
     return time.time() - span.time < (seconds if span.after else max(seconds, DAY))

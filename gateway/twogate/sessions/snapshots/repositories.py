@@ -1,4 +1,4 @@
-"""What git did to a checkout, read from its files. Running git would run what the agent wrote."""
+"""Reads a repository's state from its files. Running git would run what the agent wrote."""
 
 import glob
 import hashlib
@@ -17,7 +17,7 @@ _LONGEST, _FANOUT_END = 64 << 20, 8 + 256 * 4
 
 
 def _read(path: str, start: int = 0, most: int = _LONGEST) -> bytes:
-    """Empty if it is missing, or is no regular file."""
+    """Return part of a file, or nothing if it is missing or is not a regular file."""
     try:
         with open(os.open(path, READ_FLAGS), "rb") as file:
             file.seek(start)
@@ -35,6 +35,8 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 class GitState(NamedTuple):
+    """What a snapshot records of a repository, to show later what git did during a call."""
+
     position: str
     """It changes when HEAD moves other than by a commit, and when a merge begins or ends."""
     was_reset: bool
@@ -50,6 +52,8 @@ class GitState(NamedTuple):
 
 
 class Repository:
+    """The git directory of one checkout."""
+
     def __init__(self, checkout: str, directory: str) -> None:
         self._checkout, self._directory = checkout, directory
         parent, is_linked = os.path.dirname(directory), os.path.exists(f"{directory}/commondir")
@@ -63,16 +67,18 @@ class Repository:
 
     @classmethod
     def around(cls, folder: str) -> "Repository | None":
+        """Return the repository whose checkout holds this folder, if any."""
         while not (directory := own_directory(folder)):
             if folder == (folder := os.path.dirname(folder)):
                 return None
         return cls(folder, directory)
 
     def has_changed(self) -> bool:
+        """Return whether HEAD or the stash may have changed since `state` was last called."""
         return self._stamps != [_stamp(file) for file in self._files]
 
     def state(self) -> str:
-        """As `GitState.parsed` reads it."""
+        """Return the `GitState` as JSON."""
         if self.has_changed():
             self._stamps = [_stamp(file) for file in self._files]
             entries = _ENTRY.findall(_read(self._log))
@@ -88,12 +94,13 @@ class Repository:
         return self._state
 
     def tracked(self, folder: str) -> list[str]:
-        """The files that the index lists below this folder, from there."""
+        """Return the files that the index lists below a folder, relative to that folder."""
         inside = os.path.join(folder, "")[len(os.path.join(self._checkout, "")) :]
         inside, files = inside.replace(os.sep, "/"), indexed_files(f"{self._directory}/index")
         return [path[len(inside) :] for path in files or () if path.startswith(inside)]
 
     def has_object(self, content: bytes) -> bool:
+        """Return whether git or Git LFS stores this content."""
         digest = hashlib.sha256(content).hexdigest()
         if os.path.exists(f"{self._common}/lfs/objects/{digest[:2]}/{digest[2:4]}/{digest}"):
             return True
@@ -104,13 +111,13 @@ class Repository:
         )
 
     def was_added(self, content: bytes, since: int, until: int) -> bool:
-        """Whether git stored this content between these times, as `git add` does."""
+        """Return whether git stored this content between these times, as `git add` does."""
         names = (name.hex() for name in object_names(content))
         stamps = (_stamp(f"{self._common}/objects/{name[:2]}/{name[2:]}") for name in names)
         return any(stamp and since < stamp[1] < until for stamp in stamps)
 
     def has_staged(self, path: str, content: bytes | None = None) -> bool:
-        """Whether the index lists this path, with this content if any is given."""
+        """Return whether the index lists this path, with this content if any is given."""
         name = os.fsencode(os.path.relpath(path, self._checkout).replace(os.sep, "/"))
         # An entry ends with the object's name, two bytes of flags that count the path, and that.
         ending = len(name).to_bytes(2) + name + b"\0"
@@ -127,7 +134,7 @@ class Repository:
 
 
 def _is_packed(pack: str, name: bytes) -> bool:
-    """The index of a pack counts its objects by their first byte, and then lists them in order."""
+    """Search a pack's index, which counts objects by first byte and then lists them in order."""
     counts = _read(pack, 4 + name[0] * 4, 8)
     first, last = int.from_bytes(counts[:4]) if name[0] else 0, int.from_bytes(counts[4:])
     return name in _read(pack, _FANOUT_END + first * len(name), (last - first) * len(name))

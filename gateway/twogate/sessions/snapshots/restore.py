@@ -12,6 +12,7 @@ from twogate.sessions.snapshots.trees import Change, Entry, Read
 
 
 def restore(workspace: str, steps: Sequence[Change], read: Read) -> None:
+    """Apply the steps to the workspace: first the removals, then the rest. Raises OSError."""
     modes: dict[str, int] = {}
     try:
         _unlock_folders(workspace, steps, modes)
@@ -43,7 +44,7 @@ def _is_folder(entry: Entry | None) -> bool:
 
 
 def _unlock_folders(workspace: str, steps: Sequence[Change], modes: dict[str, int]) -> None:
-    """Nothing can be put into a read-only folder. `modes` gets what to set back."""
+    """Make read-only folders writable for the undo, and note their old modes in `modes`."""
     for folder in sorted({step.path.rpartition("/")[0] for step in steps} - {""}):
         outer, _, name = folder.rpartition("/")
         with suppress(OSError), open_folder(workspace, outer) as place:

@@ -1,4 +1,4 @@
-"""A session's changes in one workspace, for a person to look over and take back."""
+"""Shows a person what a session changed in one workspace, and undoes it."""
 
 import json
 import os
@@ -40,12 +40,14 @@ class UndoRequest:
     written: Paths
     read: Paths
     paths: Sequence[str] = ("",)
-    """From the workspace, which is itself the empty path."""
+    """The paths to undo, relative to the workspace, which is itself the empty path."""
     others: bool = False
-    """Also the changes that may be someone else's."""
+    """Whether to undo the changes that may be someone else's, too."""
 
 
 class Review:
+    """One session's snapshots in one workspace."""
+
     def __init__(self, state_dir: Path, store: SnapshotStore, last: Span) -> None:
         self.workspace, self.store, self._last = os.fsdecode(last.workspace), store, last
         # The command may run anywhere, and must leave out the same secrets as the session did.
@@ -57,16 +59,17 @@ class Review:
         self._spans = Spans(settings, store, prunes=False)
 
     def spans(self) -> list[Span]:
-        """Oldest first."""
+        """Return the session's spans, oldest first."""
         own = "session = ? AND workspace = ? ORDER BY rowid"
-        with self.store.writing():  # which brings in the journal's
+        with self.store.writing():  # which replays the journal
             return self.store.spans(own, self._last.session, self._last.workspace)
 
     def end_abandoned(self) -> None:
+        """End the spans whose gateways are gone."""
         self._spans.end_abandoned()
 
     def left_out(self) -> dict[str, str]:
-        """What the newest snapshot does not hold, by path."""
+        """Return the paths that the newest snapshot does not hold, each with the reason."""
         entries = trees.walk(self.store.read, self._last.after or self._last.before)
         return {
             path: "excess" if entry.kind == "folder" else entry.kind
@@ -75,7 +78,7 @@ class Review:
         }
 
     def changes(self, spans: Sequence[Span]) -> Attributed:
-        """A long call's snapshots also show what the session's other calls did meanwhile."""
+        """Return each span's changes, without those that an overlapping call accounts for."""
         found = {span.id: attributed(self.store, span) for span in spans}
         own = {
             (c.path, c.after) for each in found.values() for c, why in each if why not in _UNSEEN
@@ -89,11 +92,12 @@ class Review:
         return found
 
     def has_changed(self, path: str) -> bool:
-        """Whether the session has changed anything at or below this path."""
+        """Return whether the session has changed anything at or below this path."""
         changes = (c for s in self.spans() for c, _ in attributed(self.store, s))
         return any(trees.within(change.path, path) for change in changes)
 
     def plan(self, request: UndoRequest) -> UndoPlan:
+        """Plan an undo. Raises TwogateError if a call of the session is still running."""
         if any(span.after is None for span in self.spans()):
             raise TwogateError(
                 "a call of this session is still running; nothing was changed. "
@@ -121,7 +125,11 @@ class Review:
         return make_plan(store, histories, now, lost, request.paths)
 
     def undo(self, request: UndoRequest, agreed: UndoPlan, record: Callable[[str], None]) -> str:
-        """Returns the undo's id. `record` gets it first, before any file changes."""
+        """Carry out the agreed plan, and return the undo's id.
+
+        `record` is given that id before any file changes. If the plan no longer fits the workspace,
+        nothing is changed and TwogateError is raised.
+        """
         last = self._last
         own = Span(UNDO + new_id(), last.session, last.workspace, time.time(), last.secrets, None)
         own = self._spans.begin(own, by_person=False)
@@ -158,14 +166,14 @@ def _may_come_from(change: Change, gone: Sequence[str]) -> bool:
 def reviews(
     state_dir: Path, session: str, is_chosen: Callable[[str], bool]
 ) -> Iterator[list[Review]]:
-    """One for each chosen workspace in which the session has snapshots."""
+    """Open a `Review` for each chosen workspace in which the session has snapshots."""
     with ExitStack() as stack:
         found = []
         for store in stores_with(state_dir, session):
             stack.enter_context(closing(store))
             (last,) = store.spans("session = ? ORDER BY rowid DESC LIMIT 1", session)
             if is_chosen(os.fsdecode(last.workspace)):
-                with store.writing():  # which brings in the journal's
+                with store.writing():  # which replays the journal
                     (last,) = store.spans("session = ? ORDER BY rowid DESC LIMIT 1", session)
                 found.append(stack.enter_context(closing(Review(state_dir, store, last))))
                 found[-1].end_abandoned()

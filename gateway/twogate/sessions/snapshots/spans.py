@@ -1,4 +1,4 @@
-"""Opens and closes spans in one workspace, and tells what changed in one."""
+"""Begins and ends the spans of one workspace."""
 
 import os
 import time
@@ -11,13 +11,12 @@ import structlog
 
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.writes import OTHER, Writes
-from twogate.sessions.snapshots.attribution import attribute, attributed, with_handlers
+from twogate.isolation.attribution.writes import Writes
+from twogate.sessions.snapshots.attribution import attribute, with_handlers
 from twogate.sessions.snapshots.moved_in import NamedFiles
 from twogate.sessions.snapshots.quota import Quota
 from twogate.sessions.snapshots.store import OPEN, BusyError, SnapshotStore, Span
 from twogate.sessions.snapshots.tracker import Snapshot, Tracker
-from twogate.sessions.snapshots.trees import Change
 from twogate_audit.stores.sqlite.running import LocalRunning
 
 log = structlog.get_logger()
@@ -25,17 +24,20 @@ log = structlog.get_logger()
 
 @dataclass
 class _QuietPeriod:
-    """What is known for as long as the journal is ours, since nobody has written to the store."""
+    """A time in which the workspace and the store are unchanged, so the journal can be used."""
 
     snapshot: Snapshot
     running: set[str]
     """The open spans that began with this snapshot."""
     sessions: set[str]
-    """Some of those that follow its ignore rules."""
+    """The sessions that are known to follow this snapshot's ignore rules."""
 
 
 class Spans:
-    """For one thread at a time. In a hurry, a step that would take a while is a `BusyError`."""
+    """Takes a snapshot as each span begins and ends. Use it from one thread at a time.
+
+    With `on_loop`, a step that would have to wait or to read the workspace raises `BusyError`.
+    """
 
     def __init__(self, settings: Settings, store: SnapshotStore, *, prunes: bool = True) -> None:
         self._settings, self.store = settings, store
@@ -48,7 +50,7 @@ class Spans:
         self._standing_lock = _key(os.urandom(16).hex())
 
     def begin_in_journal(self, span: Span) -> bool:
-        """Begin it in the journal, if nothing has changed since the last snapshot."""
+        """Begin a span in the journal, if the workspace is unchanged. Return whether it did."""
         if span.id in self._own or not self._tracker.is_quiet():
             return False
         if not (period := self._quiet or self._start_quiet_period(span.session)):
@@ -58,7 +60,7 @@ class Spans:
             if last is None or last.rules != period.snapshot.rules:
                 return False
             period.sessions.add(span.session)
-        # First, since whoever reads the journal takes a span with no lock for a killed one.
+        # Lock first: a reader of the journal takes a span without a lock for an abandoned one.
         self._hold(span)
         if not self.store.journal_begin(span):
             self.release(span.id)
@@ -68,7 +70,7 @@ class Spans:
         return True
 
     def end_in_journal(self, span_id: str) -> bool:
-        """End it in the journal, if nothing changed while it ran."""
+        """End a span in the journal, if nothing changed while it ran. Return whether it did."""
         period = self._quiet
         if not (period and span_id in period.running and self._tracker.is_quiet()):
             return False
@@ -95,6 +97,7 @@ class Spans:
         return self._quiet
 
     def begin(self, span: Span, *, on_loop: bool = False, by_person: bool = True) -> Span:
+        """Take a span's first snapshot. `by_person` accepts edits to the ignore rules."""
         store = self.store
         with self._writing(on_loop):
             if self._quota and not on_loop:
@@ -121,9 +124,11 @@ class Spans:
         seen: Sequence[Writes] = (),
         named: NamedFiles | None = None,
     ) -> Span | None:
-        """None if there is no such span, or, unless `again`, if it has finished before.
+        """Take a span's second snapshot, and return the span.
 
-        `seen` is from the call's commands, or with `again` from those of its handlers.
+        Returns None if there is no such span, or if it has finished already and `again` is false.
+        `seen` is what the observer saw of the call's commands, or with `again` of its handlers.
+        `thorough` checks every file instead of trusting inotify.
         """
         store = self.store
         with self._writing(on_loop):
@@ -139,7 +144,7 @@ class Spans:
         return span
 
     def _enforce_quota(self, span: Span, on_loop: bool) -> None:
-        """A hurried step stores no file."""
+        """Remove old snapshots if need be. A step on the event loop adds no file, so skip it."""
         try:
             if self._quota and not on_loop:
                 self._quota.enforce(span.session)
@@ -147,7 +152,7 @@ class Spans:
             log.error("old snapshots could not be removed", cause=str(error))
 
     def withdraw(self, span_id: str) -> None:
-        """The call never ran."""
+        """Delete the span of a call that never ran."""
         try:
             with self.store.writing():
                 if self.store.run("DELETE FROM spans WHERE id = ? RETURNING 1", span_id):
@@ -163,7 +168,7 @@ class Spans:
 
     @contextmanager
     def temporary_snapshot(self, session: str) -> Iterator[str]:
-        """A snapshot for the length of the block, since no span holds it."""
+        """Take a snapshot that is rolled back after the block, and give its root's digest."""
         with self._writing(on_loop=False):
             last = self.last(session)
             self.store.run("SAVEPOINT look")
@@ -172,10 +177,12 @@ class Spans:
         self._reset_tracker()
 
     def last(self, session: str) -> Span | None:
+        """Return a session's newest span in this workspace."""
         newest = "session = ? AND workspace = ? ORDER BY rowid DESC LIMIT 1"
         return next(iter(self.store.spans(newest, session, self._workspace)), None)
 
     def is_running(self, span: Span) -> bool:
+        """Return whether a span is open and its gateway is alive."""
         return span.after is None and self._running.includes(_key(span.id))
 
     def _hold(self, span: Span) -> None:
@@ -185,6 +192,7 @@ class Spans:
             self._tracker.saves[span.id] = Counter()
 
     def release(self, span_id: str) -> None:
+        """Give up a span's lock. If it is still open, it now counts as abandoned."""
         self._own.discard(span_id)
         self._tracker.saves.pop(span_id, None)
         if self._quiet and span_id in self._quiet.running:  # it is open, with nobody to end it
@@ -196,7 +204,7 @@ class Spans:
         self._tracker.close()
 
     def _end_abandoned(self, on_loop: bool) -> int:
-        """Returns how many are still running."""
+        """End the spans whose gateways are gone, and return how many others are open."""
         running = 0
         for span in self.store.spans(OPEN, self._workspace):
             if self.is_running(span):
@@ -257,15 +265,10 @@ class Spans:
             raise
 
     def _reset_tracker(self) -> None:
-        """What the tracker stored was rolled back."""
+        """Replace the tracker, after a rollback has removed what it stored."""
         self._tracker.close()
         self._tracker = Tracker(self._settings, self.store)
 
 
 def _key(span_id: str) -> str:
     return f"snapshot {span_id}"
-
-
-def changes_of(store: SnapshotStore, span: Span) -> list[Change]:
-    """Those that are the call's, or may be."""
-    return [change for change, why in attributed(store, span) if why != OTHER]

@@ -1,4 +1,4 @@
-"""Snapshots on disk: a SQLite file in the state folder, which a workspace's processes share."""
+"""Stores snapshots in a SQLite file in the state folder, shared by a workspace's processes."""
 
 import os
 import time
@@ -21,7 +21,7 @@ from twogate_audit.stores.sqlite.scrub import scrub
 
 KEPT_DAYS, MOST_BYTES = 14, 2 * GIB
 UNDO = "undo-"
-"""How an undo's id begins."""
+"""The prefix of an undo's id."""
 OPEN = "workspace = ? AND after IS NULL"
 DAY, _BUSY_MS = 86400, 120_000
 _VERSION = 2
@@ -50,10 +50,12 @@ class Span(NamedTuple):
     workspace: bytes
     time: float
     secrets: str
-    """The config's file and secret patterns, as JSON, for a later snapshot made without it."""
+    """The config's path and secret patterns, as JSON, for later snapshots made without it."""
     targets: str | None
-    """As JSON: a list of the only paths that the call can write, or an object whose `named` are
-    some of those that it may."""
+    """The paths that the call writes, as JSON.
+
+    A list names all of them. An object's `named` lists only some.
+    """
     rules: str = ""
     before: str = ""
     after: str | None = None
@@ -62,20 +64,21 @@ class Span(NamedTuple):
     prompted: bool = False
     """The agent asked its user after the first snapshot, who may have edited meanwhile."""
     notes: str | None = None
-    """The digest of what is known of whose its changes were. Empty if all are simply the call's."""
+    """The digest of its `Attribution`. Empty if every change is simply the call's."""
     ended: float | None = None
 
     @property
     def uncertain(self) -> str | None:
+        """Why the span's changes may not all be the call's, or None."""
         return "unfinished" if not self.finished else "overlapped" if self.overlaps else None
 
 
 class BusyError(GatewayError):
-    """Another process is writing."""
+    """A step cannot be done at once, as when another process is writing."""
 
 
 class SnapshotStore:
-    """For one thread at a time."""
+    """Spans, and encrypted contents by digest. Use it from one thread at a time."""
 
     def __init__(self, state_dir: Path, file: Path | None = None) -> None:
         self.path = file or self.file(state_dir)
@@ -93,6 +96,7 @@ class SnapshotStore:
         self._had_journal = False
 
     def _must_wait_for_schema(self, deadline: float) -> bool:
+        """Create or upgrade the schema. Return True if it is locked, so as to try again."""
         try:
             if (version := self.run("PRAGMA user_version")[0][0]) in (0, 1):
                 self.run("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
@@ -114,22 +118,26 @@ class SnapshotStore:
 
     @staticmethod
     def file(state_dir: Path, workspace: bytes | None = None) -> Path:
+        """Return a workspace's store, or without one the file that holds only the version."""
         own = f"-{sha256(workspace).hexdigest()[:16]}" if workspace else ""
         return state_dir / f"snapshots{own}.sqlite"
 
     @staticmethod
     def files(state_dir: Path) -> list[Path]:
+        """Return every store in the state folder."""
         return sorted(state_dir.glob("snapshots*.sqlite"))
 
     def run(self, sql: str, *values: Any) -> list[Any]:
+        """Run SQL and return its rows."""
         with self._explained(apsw.BusyError):
             return self._db.execute(sql, values).fetchall()
 
     @contextmanager
     def writing(self, *, on_loop: bool = False) -> Iterator[None]:
-        """Contents and the span that needs them land together, so no sweep comes between.
+        """Open a transaction, and first move the journal's calls into the store.
 
-        In a hurry it waits neither for another process nor for the disk.
+        Contents and the span that needs them are committed together, so no sweep can come between.
+        With `on_loop` it waits neither for another process nor for the disk.
         """
         with self._explained():
             if self._is_durable is not (not on_loop):
@@ -146,7 +154,7 @@ class SnapshotStore:
                     self.run("ROLLBACK")
 
     def start_journal(self, workspace: bytes, rules: str, root: str) -> bool:
-        """False if this transaction entered an earlier one, which a rollback would need again."""
+        """Start a journal, unless this transaction replayed one that a rollback would need."""
         if self._had_journal:
             return False
         token = os.urandom(16).hex()
@@ -155,12 +163,12 @@ class SnapshotStore:
         return True
 
     def journal_begin(self, span: Span) -> bool:
-        """Outside any transaction. False if the journal has been shut, or is full."""
+        """Journal a span's start, outside a transaction. Return False if it is closed or full."""
         entry = span.id, span.session, span.time, span.secrets, span.targets, span.prompted
         return self._journal.append(entry)
 
     def journal_end(self, span_id: str) -> bool:
-        """Likewise, for a span in which nothing changed."""
+        """Journal the end of a span in which nothing changed, as `journal_begin` does."""
         return self._journal.append(span_id)
 
     def _replay_journal(self, on_loop: bool) -> bool:
@@ -183,7 +191,7 @@ class SnapshotStore:
         return True
 
     def _replay(self, entries: list[Any], workspace: bytes, rules: str, root: str) -> None:
-        """A span overlaps those that ran when it began, and those that began while it ran."""
+        """Store the journal's spans, counting for each the others that were open during it."""
         stored = {span.id for span in self.spans(OPEN, workspace)}
         running: dict[str, tuple[int, int, list[Any]]] = {}
         ended: dict[str, list[tuple[int, int, list[Any]]]] = {}
@@ -194,7 +202,7 @@ class SnapshotStore:
                 running[entry[0]] = begun, len(stored) + len(running), entry
             elif entry in running:
                 turn, met, call = running.pop(entry)
-                # As ever, an uneventful span stays only until a newer one has ended.
+                # As in `drop_uneventful`, a span is kept only until a newer one has ended.
                 newer = [each for each in ended.get(call[1], ()) if each[0] > turn]
                 ended[call[1]] = [*newer, (turn, met + begun - turn, call)]
             elif entry in stored:
@@ -212,7 +220,10 @@ class SnapshotStore:
             self.drop_uneventful(session, workspace, before=kept[-1][2][0])
 
     def drop_uneventful(self, session: str, workspace: bytes, before: str) -> None:
-        """The span with the id `before` stays, for its ignore rules."""
+        """Delete a session's spans that changed nothing and are older than the span `before`.
+
+        That one stays, since the next snapshot needs its ignore rules.
+        """
         uneventful = "session = ? AND finished AND before = after AND workspace = ?"
         older = "rowid < (SELECT rowid FROM spans WHERE id = ?)"
         chosen = f"{uneventful} AND {older} AND coalesce(notes, '') = ''"
@@ -225,19 +236,23 @@ class SnapshotStore:
         return Cipher(self.path.parent, may_create=is_first and is_empty)
 
     def has(self, digest: str) -> bool:
+        """Return whether the content with this digest is stored."""
         return bool(self.run("SELECT 1 FROM contents WHERE digest = ?", digest))
 
     def length(self, digest: str) -> int | None:
+        """Return the size of a stored content, or None if it is absent."""
         found = self.run("SELECT length(body) FROM contents WHERE digest = ?", digest)
         return found[0][0] - ADDED_BYTES if found else None
 
     def put(self, body: bytes) -> str:
+        """Store a content, and return its digest."""
         digest = sha256(body).hexdigest()
         if not self.has(digest):
             self.run("INSERT INTO contents VALUES (?, ?)", digest, self._cipher.encrypt(body))
         return digest
 
     def read(self, digest: str) -> bytes:
+        """Return a content. Raises GatewayError if it is missing or damaged."""
         found = self.run("SELECT body FROM contents WHERE digest = ?", digest)
         body = self._cipher.decrypt(found[0][0]) if found else None
         if body is None or sha256(body).hexdigest() != digest:
@@ -245,31 +260,34 @@ class SnapshotStore:
         return body
 
     def spans(self, where: str, *values: Any) -> list[Span]:
-        """`where` is SQL, and never holds outside text."""
+        """Return the spans that match `where`, which is SQL and must never hold outside text."""
         return [Span(*row) for row in self.run(f"SELECT * FROM spans WHERE {where}", *values)]
 
     def add(self, span: Span) -> None:
+        """Insert or replace a span."""
         self.run(f"INSERT OR REPLACE INTO spans VALUES ({','.join('?' * len(span))})", *span)
 
     def has_expired(self) -> bool:
-        """The limit has some slack, so that the costly sweep is rare."""
+        """Return whether a span is a day past its time. The slack keeps the costly sweep rare."""
         first = self.spans("1 ORDER BY rowid LIMIT 1")
         return bool(first) and first[0].time < time.time() - (KEPT_DAYS + 1) * DAY
 
     def prune(self) -> None:
+        """Delete the expired spans, and the contents that only they needed."""
         if self.has_expired():
             self.run("DELETE FROM spans WHERE time < ?", time.time() - KEPT_DAYS * DAY)
             self.sweep()
 
     def size(self) -> int:
+        """Return the bytes in use."""
         pages, free, size = self.run("PRAGMA page_count; PRAGMA freelist_count; PRAGMA page_size")
         return int((pages[0] - free[0]) * size[0])
 
     def needed_by(self, spans: Sequence[Span], *, files: bool = True) -> set[str]:
-        """The digests of their rules, notes and listings, and perhaps of their files."""
+        """Return the digests of the spans' rules, notes and listings, and optionally files."""
         needed = {digest for span in spans for digest in (span.rules, span.notes) if digest}
         waiting = [root for span in spans for root in (span.before, span.after) if root]
-        # Apart from `needed`, since a file may hold the same bytes as a listing.
+        # Kept separately from `needed`, since a file may hold the same bytes as a listing.
         listed = set()
         while waiting:
             if (folder := waiting.pop()) not in listed:
@@ -305,10 +323,10 @@ class SnapshotStore:
 def forget(
     state_dir: Path, sessions: Iterable[str] = (), calls: Iterable[str] = (), before: float = 0.0
 ) -> None:
-    """Remove from the disk these snapshots, and all contents that no other needs.
+    """Erase the chosen snapshots from the disk, with all contents that no other needs.
 
-    A session is named by `records.session_key`, and a call by the gateway's id for it.
-    Those that began `before` that time go too.
+    A session is named by its key in the log, and a call by the gateway's id for it. Spans that
+    began `before` that time are erased too.
     """
     chosen: list[tuple[str, object]] = [("time < ?", before)]
     chosen += [*(("session = ?", key) for key in sessions), *(("id = ?", id_) for id_ in calls)]
@@ -323,7 +341,7 @@ def forget(
                             store.run(f"DELETE FROM spans WHERE {where}", value)
                         store.sweep()
                     with store.writing():
-                        pass  # this empties the journal that the first entered
+                        pass  # this empties the journal that the first replayed
             scrub(file)
         except (AuditError, GatewayError) as error:  # one store must not keep the others' copies
             faults.append(str(error))

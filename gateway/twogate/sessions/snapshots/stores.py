@@ -1,4 +1,4 @@
-"""Each workspace has a store of its own, so a process that stops while writing holds up no other.
+"""Opens the stores. Each workspace has its own, so a stalled writer holds up no other project.
 
 At version 1, `snapshots.sqlite` held them all. It stays, empty, to state the format's version.
 """
@@ -12,12 +12,13 @@ from twogate.sessions.snapshots.store import SnapshotStore
 
 
 def open_store(state_dir: Path, workspace: bytes) -> SnapshotStore:
+    """Open or create a workspace's store, migrating the shared one of version 1 first."""
     _prepare(state_dir)
     return SnapshotStore(state_dir, SnapshotStore.file(state_dir, workspace))
 
 
 def stores_with(state_dir: Path, session: str) -> Iterator[SnapshotStore]:
-    """The caller closes each. Looking needs no lock, so it waits for nobody."""
+    """Yield the stores that hold spans of a session, without waiting. The caller closes each."""
     if SnapshotStore.file(state_dir).exists():
         _prepare(state_dir)
     for file in SnapshotStore.files(state_dir):
@@ -44,7 +45,7 @@ def _have_contents(state_dir: Path) -> Iterator[bool]:
 
 
 def _divide(state_dir: Path, shared: SnapshotStore) -> None:
-    """If this is cut short, the shared store is still whole, and the next process starts again."""
+    """Split the shared store by workspace. If interrupted, the next process starts again."""
     # The file is cut down to nothing, so its pages need not be overwritten first.
     shared.run("PRAGMA secure_delete = OFF")
     with shared.writing():
@@ -61,4 +62,4 @@ def _divide(state_dir: Path, shared: SnapshotStore) -> None:
                     own.add(span)
         shared.run("DELETE FROM spans; DELETE FROM contents; PRAGMA incremental_vacuum")
     with shared.writing():
-        pass  # this empties the journal that the first entered
+        pass  # this empties the journal that the first replayed

@@ -31,6 +31,8 @@ _SECOND = 10**9
 
 
 class Snapshot(NamedTuple):
+    """The digests of a snapshot's top listing and of its ignore rules."""
+
     root: str
     rules: str
     """The digest of the ignore rules that it followed."""
@@ -48,6 +50,8 @@ class _Folder:
 
 
 class Tracker:
+    """Mirrors the workspace in memory, and rereads only the names that may have changed."""
+
     def __init__(self, settings: Settings, store: SnapshotStore) -> None:
         self._workspace, self._store = str(settings.workspace), store
         self._state = {os.path.realpath(folder) for folder in settings.private_folders}
@@ -55,10 +59,10 @@ class Tracker:
         self._watch = Watcher()
         self.saves = self._watch.saves
         self._repositories: dict[str, Repository | None] = {}
-        """By the folder of each checkout. The workspace itself may lie inside one."""
+        """Each checkout's repository, by folder. The workspace itself may lie inside one."""
         self._folders: dict[str, _Folder] = {}
         self._linked: set[Name] = set()
-        """Files with another name, through which a write gives no notice here."""
+        """Files with a second hard link, through which a write causes no event here."""
         self._rules: dict[str, Texts] = {}
         self._last: Snapshot | None = None
         self._earlier: Rules = {}
@@ -70,13 +74,13 @@ class Tracker:
         self._names_left = self._bytes_left = self._room = 0
 
     def unchanged(self, rules: str | None) -> Snapshot | None:
-        """The last snapshot, if a quick look shows that it still holds."""
+        """Return the last snapshot, if it followed these rules and nothing has changed since."""
         last = self._last
         holds = last and last.rules == rules and self.is_quiet() and self._is_stored(last)
         return last if holds else None
 
     def is_quiet(self) -> bool:
-        """Whether a quick look shows the workspace to be as in the last snapshot."""
+        """Return whether the workspace is known, without a scan, to match the last snapshot."""
         if len(self._linked) > _FEW_LINKED:
             return False
         self._catch_up()
@@ -85,7 +89,11 @@ class Tracker:
         return not any(each and each.has_changed() for each in self._repositories.values())
 
     def take(self, rules: str | None, *, by_person: bool, thorough: bool = False) -> Snapshot:
-        """`rules` are those of the session's last snapshot, which only a person can change."""
+        """Take a snapshot, inside a transaction of the store.
+
+        `rules` are the ignore rules of the session's last snapshot. Edits to them count only if
+        `by_person`. `thorough` checks every file instead of trusting inotify.
+        """
         watch, last = self._watch, self._last
         if last and not self._is_stored(last):
             self._drop("")
@@ -133,7 +141,7 @@ class Tracker:
             self._scan_all()
 
     def _follow(self, tracked: str) -> bool:
-        """Returns whether these exceptions to the ignore rules differ from the last."""
+        """Adopt these exceptions to the ignore rules, and return whether they are new."""
         if tracked == self._tracked.text:
             return False
         self._tracked, self._watch.may_have_missed = Tracked(tracked), True
@@ -144,7 +152,7 @@ class Tracker:
         return True
 
     def _note_repositories(self) -> None:
-        """Undo must know if git, and not the call's own work, changed the files."""
+        """Record each repository's state, so that undo can tell which changes git made."""
         for path, known in list(self._repositories.items()):
             if known is None or known.has_changed():
                 known = self._repositories[path] = Repository.around(self._absolute(path))
@@ -157,7 +165,7 @@ class Tracker:
         return os.path.normpath(os.path.join(self._workspace, path))
 
     def _is_stored(self, snapshot: Snapshot) -> bool:
-        """A sweep keeps a tree whole or not at all."""
+        """Check only the roots, since a sweep keeps a whole tree or none of it."""
         return all(map(self._store.has, snapshot))
 
     def _catch_up(self) -> None:
@@ -323,7 +331,7 @@ class Tracker:
         return Entry("file", mode, self._store.put(body))
 
     def _has_room(self, body: bytes) -> bool:
-        """Nothing may be left to prune, if one session's own files fill the store."""
+        """Return whether a file fits. One session can fill the store and leave nothing to prune."""
         if self._room < len(body):
             self._room = int(limits.MOST_BYTES * _MOST_OF_CAP) - self._store.size()
         self._room -= len(body)
@@ -369,6 +377,6 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _is_settled(status: os.stat_result) -> bool:
-    """A second write within one tick of the file system's clock would leave the same stamp."""
+    """Return whether a stamp can be trusted. A second write in one clock tick would keep it."""
     tick = _SECOND // 20 if status.st_mtime_ns % (_SECOND // 100) else 2 * _SECOND
     return abs(time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns)) > tick

@@ -21,6 +21,8 @@ WHY_LEFT_OUT = {
 
 
 class Entry(NamedTuple):
+    """One name in a folder's listing."""
+
     kind: str
     """`file`, `link`, `folder`, or a key of `WHY_LEFT_OUT`."""
     mode: int = 0
@@ -32,12 +34,13 @@ class Entry(NamedTuple):
 
     @property
     def is_stored(self) -> bool:
+        """Whether the snapshot holds its content, so that an undo could restore it."""
         return self.kind not in WHY_LEFT_OUT
 
 
 @dataclass(frozen=True)
 class Change:
-    """Of one name. A folder's entries have no `ref`, since its contents are changes too."""
+    """A change to one name. A folder has no `ref` here, since its contents are changes too."""
 
     path: str
     before: Entry | None
@@ -49,6 +52,7 @@ class Change:
 
     @property
     def left_out(self) -> str | None:
+        """Why the content of either side is not stored, as a key of `WHY_LEFT_OUT`, or None."""
         sides = (side for side in (self.before, self.after) if side and not side.is_stored)
         return next((side.kind for side in sides), None)
 
@@ -61,10 +65,12 @@ class Change:
 
 
 def encode(entries: Mapping[str, Entry]) -> bytes:
+    """Return a folder's listing as it is stored."""
     return json.dumps(entries, sort_keys=True, separators=(",", ":")).encode()
 
 
 def listing(read: Read, digest: str) -> dict[str, Entry]:
+    """Read a folder's entries from the store."""
     return {name: Entry(*entry) for name, entry in json.loads(read(digest)).items()}
 
 
@@ -73,18 +79,19 @@ def join(folder: str, name: str) -> str:
 
 
 def within(path: str, folder: str) -> bool:
+    """Return whether a path is, or lies below, a folder. The workspace is the empty path."""
     return not folder or f"{path}/".startswith(f"{folder}/")
 
 
 def folders_of(path: str) -> Iterator[str]:
-    """Innermost first, and last the workspace itself."""
+    """Yield the folders above a path, innermost first and the workspace last."""
     while path:
         path = path.rpartition("/")[0]
         yield path
 
 
 def finder(read: Read) -> Callable[[str, str], Entry | None]:
-    """Gives a function of a snapshot and a path, which reads each listing once."""
+    """Return a function that finds a path's entry in a snapshot, and caches the listings."""
     entries = functools.cache(functools.partial(listing, read))
 
     def find(root: str, path: str) -> Entry | None:
@@ -98,17 +105,17 @@ def finder(read: Read) -> Callable[[str, str], Entry | None]:
 
 
 def contents(read: Read, root: str) -> set[str]:
-    """The digest of each file, and the target of each link."""
+    """Return the digest of each file in a snapshot, and the target of each link."""
     return {entry.ref for _, entry in walk(read, root) if entry.kind in ("file", "link")}
 
 
 def without_contents(entry: Entry | None) -> Entry | None:
-    """Without a folder's contents."""
+    """Return the entry, without the digest of its listing if it is a folder."""
     return entry._replace(ref="") if entry and entry.kind == "folder" else entry
 
 
 def compare(read: Read, before: str | None, after: str | None, at: str = "") -> Iterator[Change]:
-    """None is a folder that is not there. What either side does not know is no change."""
+    """Yield the changes between two trees. None is an absent folder, and "" an unknown one."""
     if before == after or "" in (before, after):
         return
     old, new = (listing(read, digest) if digest else {} for digest in (before, after))
@@ -132,13 +139,14 @@ def _unless_ignored(entry: Entry | None) -> Entry | None:
 
 
 def without_implied_folders(changes: Iterable[Change]) -> list[Change]:
-    """Without the folders that merely came or went with their files."""
+    """Drop the folders that were merely added or deleted along with their files."""
     every = list(changes)
     parents = {change.path.rpartition("/")[0] for change in every}
     return [c for c in every if c.word == "modified" or c.path not in parents]
 
 
 def walk(read: Read, root: str, at: str = "") -> Iterator[tuple[str, Entry]]:
+    """Yield every path in a snapshot, with its entry."""
     for name, entry in listing(read, root).items():
         yield join(at, name), entry
         if entry.kind == "folder" and entry.ref:

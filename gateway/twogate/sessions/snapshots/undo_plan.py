@@ -1,4 +1,4 @@
-"""What an undo would do."""
+"""Plans an undo, without changing anything."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,13 +21,15 @@ _WHY_NOT_UNDONE = {
 
 @dataclass
 class UndoPlan:
+    """The steps of an undo, and the paths that it must leave as they are."""
+
     steps: list[Change] = field(default_factory=list)
-    """From what is there now, to what was. A folder comes before its contents."""
+    """Each goes from the present state to the earlier one. A folder precedes its contents."""
     conflicts: dict[str, str] = field(default_factory=dict)
     left: dict[str, str] = field(default_factory=dict)
     """The paths that cannot go back to how they were, each with the reason."""
     others: dict[str, str] = field(default_factory=dict)
-    """Likewise those whose changes may be someone else's, and are undone only on request."""
+    """The paths whose changes may be someone else's, which are undone only on request."""
 
 
 def make_plan(
@@ -37,7 +39,7 @@ def make_plan(
     lost: Mapping[str, str],
     paths: Sequence[str],
 ) -> UndoPlan:
-    """`now` is the workspace as it is. The `lost` paths stay, and so does all outside `paths`."""
+    """Plan the undo of `paths`, except the `lost` ones. `now` is the workspace as it is."""
 
     def is_chosen(path: str) -> bool:
         return any(trees.within(path, chosen) for chosen in paths)
@@ -80,7 +82,7 @@ def make_plan(
 def _add_folders(
     plan: UndoPlan, histories: Mapping[str, PathHistory], now: Mapping[str, Entry]
 ) -> None:
-    """A file that comes back needs the folders that went with it, chosen or not."""
+    """Add the steps that recreate the folders of restored files, even outside `paths`."""
     steps = {step.path: step for step in plan.steps}
     needed = {folder for step in plan.steps if step.after for folder in trees.folders_of(step.path)}
     for path in needed.intersection(histories).difference(now, steps):
@@ -91,7 +93,7 @@ def _add_folders(
 
 
 def _check_folders(plan: UndoPlan, now: Mapping[str, Entry], unlisted: list[str]) -> None:
-    """A folder goes only if it will be empty, and a name comes back only into a folder."""
+    """Drop the steps that would remove a non-empty folder, or restore into a missing one."""
     steps = {step.path: step for step in plan.steps}
     occupied = set(unlisted)
     for path in sorted(now, reverse=True):

@@ -1,4 +1,4 @@
-"""What calls wrote where no snapshot reaches."""
+"""Finds what calls wrote outside the snapshots, which an undo cannot restore."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ def losses(
     written: Paths,
     now: dict[str, Entry],
 ) -> dict[str, dict[str, str]]:
-    """By call, the paths that an undo cannot restore, each with the reason."""
+    """Return, by call, the paths that an undo cannot restore, each with the reason."""
     by_call = {id_: dict(_not_stored(workspace, paths, now)) for id_, paths in written.items()}
     for span in spans:
         lost = by_call.setdefault(span.id, {})
@@ -38,7 +38,7 @@ def losses(
 
 
 def removed_scratch_files(store: SnapshotStore, spans: Sequence[Span]) -> set[str]:
-    """The files that calls made where no snapshot reaches, and that are gone again."""
+    """Return the files that calls created outside the snapshots, and that are gone again."""
     return {
         _relative(os.fsdecode(span.workspace), path)
         for span in spans
@@ -50,7 +50,7 @@ def removed_scratch_files(store: SnapshotStore, spans: Sequence[Span]) -> set[st
 def sources_gone(
     store: SnapshotStore, span: Span, lost: Iterable[str], read: Iterable[str]
 ) -> list[str]:
-    """What a call read or removed where no snapshot reaches, and that is no longer there."""
+    """Return what a call read or removed outside the snapshots, and that no longer exists."""
     workspace, find = os.fsdecode(span.workspace), trees.finder(store.read)
 
     def is_gone(path: str) -> bool:
@@ -88,7 +88,7 @@ def _not_stored(
 
 
 def _gone(read: Read, before: str, after: str | None, at: str = "") -> Iterator[tuple[str, str]]:
-    """Names that were left out, and that a call removed."""
+    """Yield the names that a snapshot left out and that a call removed."""
     if before == after or "" in (before, after):
         return
     new = trees.listing(read, after) if after else {}

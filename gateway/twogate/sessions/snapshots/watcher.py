@@ -1,4 +1,4 @@
-"""Which names may have changed since the last snapshot, by inotify."""
+"""Tracks with inotify which names may have changed since the last snapshot."""
 
 import os
 import select
@@ -22,10 +22,12 @@ Name = tuple[str, str]
 
 
 class Watcher:
+    """Collects the changed names in `dirty`. Without inotify, every snapshot scans everything."""
+
     def __init__(self) -> None:
         self.dirty: set[Name] = set()
         self.open_files: dict[Name, None] = {}
-        """Files that something has open. A write through `mmap` gives no notice until it closes."""
+        """Files that a process has open. A write through `mmap` causes no event until the close."""
         self.may_have_missed = True
         """A change may have gone unnoticed, so the next snapshot must look at everything."""
         self.saves: dict[str, Counter[str]] = {}
@@ -39,6 +41,7 @@ class Watcher:
                 self._notices.register(self._inotify, select.POLLIN)
 
     def add(self, folder: str, place: OpenFolder) -> int | None:
+        """Watch a folder and return the watch's id, or None if it cannot be watched."""
         if self._inotify is not None and inotify.is_local(place.fd):
             with suppress(OSError):
                 watch = inotify.watch(self._inotify, f"/proc/self/fd/{place.fd}", _ALL_BUT_ACCESS)
@@ -54,6 +57,7 @@ class Watcher:
             inotify.forget(self._inotify, watch)
 
     def catch_up(self) -> None:
+        """Read the waiting events."""
         if self._inotify is None or not self._notices.poll(0):
             return
         opens: Counter[Name] = Counter()
