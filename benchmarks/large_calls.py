@@ -72,6 +72,7 @@ USUAL = [
     "text",
     "held",
     "non-ascii",
+    "chunked:text",
     "command",
     "mcp:numbers",
     "mcp:text-result",
@@ -92,6 +93,14 @@ def request(token, tool, arguments, over_mcp=False):
         headers |= {"mcp-name": tool}
     data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
     return "POST", "/mcp" if over_mcp else "/v1/calls", data, headers
+
+
+def in_chunks(prepared, size):
+    """The same request, as a client sends it that flushes every few bytes."""
+    method, path, data, headers = prepared
+    chunks = (data[at : at + size] for at in range(0, len(data), size))
+    body = b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in (*chunks, b""))
+    return method, path, body, headers | {"transfer-encoding": "chunked"}
 
 
 def send(port, prepared):
@@ -118,8 +127,9 @@ def measure(folder, port, tokens, cases, size):
     for case in cases:
         entrance, _, name = case.rpartition(":")
         large, before = request(tokens[0], *CASES[name](size), entrance == "mcp"), stored(folder)
+        sent = in_chunks(large, 16) if entrance == "chunked" else large
         with ThreadPoolExecutor(1) as pool:
-            other, waits = pool.submit(send, port, large), []
+            other, waits = pool.submit(send, port, sent), []
             while not (waits and other.done()):
                 seconds, answer = send(port, small)
                 assert b'"status":"ok"' in answer, answer
@@ -139,7 +149,7 @@ def measure(folder, port, tokens, cases, size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=14)
-    parser.add_argument("cases", nargs="*", default=USUAL, help=f"[mcp:]{'|'.join(CASES)}")
+    parser.add_argument("cases", nargs="*", default=USUAL, help=f"[mcp:|chunked:]{'|'.join(CASES)}")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, twogate = Path(name), [sys.executable, "-m", "twogate"]
