@@ -24,9 +24,6 @@ STAND_IN = "~sha256:"
 _LONGEST_NAME = 256
 # A record is UTF-8 with no space around it; json.loads would spend time on finding that out.
 _decode = json.JSONDecoder().raw_decode
-_encode_simple = json.JSONEncoder(
-    ensure_ascii=False, check_circular=False, separators=(",", ":"), sort_keys=True
-).encode
 
 
 class Index(NamedTuple):
@@ -120,16 +117,8 @@ parse_record = parse_fields
 
 
 def canonical(record: Record) -> bytes:
-    """RFC 8785. For a flat record, `json` writes the same bytes in a tenth of the time."""
-    for value in record.values():
-        if isinstance(value, str) or value is None:
-            continue
-        if isinstance(value, int) and abs(value) < 2**53:
-            continue
-        if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
-            return rfc8785.dumps(record)
-    # Keys beyond ASCII would sort in another order.
-    return _encode_simple(record).encode() if "".join(record).isascii() else rfc8785.dumps(record)
+    """Return the bytes of a record that are hashed and signed, as RFC 8785 defines them."""
+    return rfc8785.dumps(record)
 
 
 def encode_payload(payload: object, *, sort_keys: bool = False) -> bytes:
