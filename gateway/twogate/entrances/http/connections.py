@@ -1,9 +1,13 @@
-"""Reads HTTP with httptools, which is quick, and makes up for what uvicorn leaves open with it."""
+"""Adds guards to uvicorn's httptools protocol, which parses faster than its h11 one.
+
+They bound the size of a request's head, the requests that are read ahead, and the connections that
+show no token. They also keep answers in order when a request is malformed.
+"""
 
 import asyncio
 import time
 from collections.abc import Sized
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import httptools
 from starlette.types import Scope
@@ -16,11 +20,11 @@ from twogate.entrances.http.limits import Rate
 _LARGEST_HEAD = 64 * 1024
 _MOST_QUEUED = 16
 _MOST_STRANGERS, _GRACE = 256, 2.0
-"""So many connections may stay for longer than so many seconds without showing a valid token."""
+"""How many connections may stay open without a valid token, and after how many seconds."""
 
 
-class _Flow(FlowControl):
-    """uvicorn reads on after each answer, however many requests still wait for theirs."""
+class _BoundedFlow(FlowControl):
+    """Stops reading while many requests wait. uvicorn would read on after each answer."""
 
     def __init__(self, transport: asyncio.Transport, queued: Sized) -> None:
         super().__init__(transport)
@@ -32,7 +36,9 @@ class _Flow(FlowControl):
 
 
 class Connection(HttpToolsProtocol):
-    _in_head, _is_spoilt, _since_progress = True, False, 0
+    """One client's connection. `_answering` is the request that the app is working on."""
+
+    _in_head, _is_refused, _since_progress = True, False, 0
     _answering: RequestResponseCycle | None = None
     _strangers: ClassVar[dict["Connection", None]] = {}
     """Oldest first. Unbounded, they would take every descriptor that the process may have."""
@@ -40,7 +46,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = _Flow(transport, self.pipeline)
+        self.flow = _BoundedFlow(transport, self.pipeline)
         self._grace = self.loop.call_later(_GRACE, self._end_grace)
 
     def _end_grace(self) -> None:
@@ -57,24 +63,23 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if self._answering and is_known(cast(Scope, self._answering.scope)):
             self._stop_watching()
+        if self.pipeline:  # uvicorn starts the oldest next
+            self._answering = self.pipeline[-1][0]
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        """uvicorn tells only the last request that it has read."""
+        """Tell the running request too. uvicorn tells only the last one that it has read."""
         self._stop_watching()
         if self._answering and not self._answering.response_complete:
             self._answering.disconnected = True
             self._answering.message_event.set()
         super().connection_lost(exc)
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._answering = cycle
-        super()._start_asgi_task(cycle, app)
-
     def data_received(self, data: bytes) -> None:
-        if self._is_spoilt:
+        if self._is_refused:
             return
-        self._unset_keepalive_if_required()
+        if self.timeout_keep_alive_task:
+            self.timeout_keep_alive_task.cancel()
         self._since_progress += len(data)
         while data:
             try:
@@ -91,16 +96,16 @@ class Connection(HttpToolsProtocol):
             self._refuse("The request's headers are too large.")
 
     def _without_upgrade(self) -> bytes:
-        """httptools skips the body of a request that offers another protocol, as Java's do."""
+        """Return the head without its offer of an upgrade, as httptools would skip the body."""
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         kept = b"".join(b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
         return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, kept)
 
     def _refuse(self, cause: str) -> None:
-        """A 400 would pass for the answer to an earlier request, which may well have run."""
+        """End the connection. Send 400 only if that cannot pass for an earlier request's answer."""
         if not self._warnings.take("", time.monotonic()):
             self.logger.warning(cause)
-        self._is_spoilt = True
+        self._is_refused = True
         for cycle in (*(queued for queued, _ in self.pipeline), self._answering):  # newest first
             if cycle and not (cycle.more_body or cycle.response_complete):
                 cycle.keep_alive = False
@@ -119,6 +124,8 @@ class Connection(HttpToolsProtocol):
         self._in_head, self._since_progress = False, 0
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            if not self.pipeline:
+                self._answering = self.cycle
         elif self.parser.get_method() == b"CONNECT":
             raise ValueError("this is no proxy")  # answered with 400
 
