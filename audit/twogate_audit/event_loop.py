@@ -1,7 +1,8 @@
-"""Work is first tried on the event loop, since most takes less time than a thread needs to wake.
+"""Lets code that is about to take long leave the event loop.
 
-Code that is about to take long says so here. Whoever made the attempt then begins it again in a
-thread.
+Most work takes less time than a thread needs to wake, so it is first tried on the loop. Code calls
+`before_slow_step` ahead of anything slow. On the loop that aborts the attempt, and the caller
+starts the work again in a thread. See `twogate.threads`.
 """
 
 import threading
@@ -13,26 +14,26 @@ Args = TypeVarTuple("Args")
 
 
 class _Thread(threading.local):
-    is_hurried = False
+    is_on_loop = False
 
 
 _thread = _Thread()
 
 
 class SlowStep(BaseException):
-    """It is no failure, so code that handles any `Exception` must let it pass."""
+    """Aborts an attempt on the event loop. It is no failure, so `except Exception` lets it pass."""
 
 
 def before_slow_step() -> None:
-    """Gives up an attempt that is holding up the event loop."""
-    if _thread.is_hurried:
+    """Raise `SlowStep` if called under `run_on_loop`, and otherwise do nothing."""
+    if _thread.is_on_loop:
         raise SlowStep
 
 
-def hurried(work: Callable[[*Args], T], *args: *Args) -> T:
-    """Raises `SlowStep` if the work comes to one."""
-    usual, _thread.is_hurried = _thread.is_hurried, True
+def run_on_loop(work: Callable[[*Args], T], *args: *Args) -> T:
+    """Return the work's result, or raise `SlowStep` if it comes to a slow step."""
+    usual, _thread.is_on_loop = _thread.is_on_loop, True
     try:
         return work(*args)
     finally:
-        _thread.is_hurried = usual
+        _thread.is_on_loop = usual

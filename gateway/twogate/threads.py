@@ -1,4 +1,9 @@
-"""Long work runs in threads of its caller's own, so that it holds up no other principal."""
+"""Runs blocking work without holding up the event loop, or another principal's calls.
+
+Each principal has a few threads of its own. So work that can block without limit, such as a write
+to a terminal, belongs in `asyncio.to_thread` instead. docs/measurements.md gives the gain of trying
+work on the loop first.
+"""
 
 import asyncio
 import contextvars
@@ -8,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
 from twogate.telemetry.slots import SLOT
-from twogate_audit.event_loop import SlowStep, hurried
+from twogate_audit.event_loop import SlowStep, run_on_loop
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -17,18 +22,21 @@ _THREADS_EACH = 6
 
 
 async def at_once_or_in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
-    """`work` has no effects, since it is begun again if it calls `before_slow_step`."""
+    """Run work on the event loop, and start it again in a thread if it calls `before_slow_step`.
+
+    The work must be safe to repeat up to that point.
+    """
     try:
-        return hurried(work, *args)
+        return run_on_loop(work, *args)
     except SlowStep:
         pass
     return await in_thread(work, *args)
 
 
 async def without_cancelling(work: Callable[[*Args], T], *args: *Args) -> T:
-    """As `at_once_or_in_thread`. A cancellation takes effect at the next `await` after this."""
+    """Like `at_once_or_in_thread`, but a cancellation takes effect only at the next `await`."""
     try:
-        return hurried(work, *args)
+        return run_on_loop(work, *args)
     except SlowStep:
         pass
     future, task, is_cancelled = in_thread(work, *args), asyncio.current_task(), False
@@ -45,17 +53,18 @@ async def without_cancelling(work: Callable[[*Args], T], *args: *Args) -> T:
 
 
 def in_thread(work: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T]:
+    """Run work in one of the current principal's threads, with the caller's context variables."""
     context = contextvars.copy_context()
     pool, loop = _pool_of(current_principal()), asyncio.get_running_loop()
     return loop.run_in_executor(pool, lambda: context.run(work, *args))
 
 
 def current_principal() -> str:
-    """Whose request this task serves. Outside `twogate serve`, all callers count as one."""
+    """Return whose request this task serves. Outside `twogate serve`, all callers count as one."""
     return slot.principal if (slot := SLOT.get()) else ""
 
 
 @functools.lru_cache(maxsize=64)
 def _pool_of(principal: str) -> ThreadPoolExecutor:
-    """One that drops out of the cache finishes its work, and its threads then end."""
+    """Return a principal's pool. One that leaves the cache finishes its work, and then ends."""
     return ThreadPoolExecutor(_THREADS_EACH, "twogate-work")

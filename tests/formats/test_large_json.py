@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from twogate.errors import InputError
 from twogate.formats import lenient_json, strict_json
 from twogate_audit import large_json
-from twogate_audit.event_loop import SlowStep, hurried
+from twogate_audit.event_loop import SlowStep, run_on_loop
 
 LARGE = large_json.LARGE
 TEXTS = st.text('a"\\ \n,]}é😀\x7f', max_size=4)
@@ -62,7 +62,7 @@ def test_an_id_is_salvaged_from_behind_a_large_container():
     "value", ["x" * (LARGE + 1), [0] * LARGE, {"k" * (LARGE + 1): 0}], ids=["text", "items", "key"]
 )
 def test_only_large_work_leaves_the_event_loop(value):
-    assert hurried(lambda: large_json.loads(large_json.dumps({"a": [1]}))) == {"a": [1]}
+    assert run_on_loop(lambda: large_json.loads(large_json.dumps({"a": [1]}))) == {"a": [1]}
     for work in (large_json.dumps, lambda value: strict_json.parse(json.dumps(value), 1 << 30, 9)):
         with pytest.raises(SlowStep):
-            hurried(lambda work=work: work(value))
+            run_on_loop(lambda work=work: work(value))

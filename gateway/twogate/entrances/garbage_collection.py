@@ -1,11 +1,11 @@
-"""For a process that will serve many calls."""
+"""Tunes Python's garbage collector and thread switching for a process that serves many calls."""
 
 import gc
 import sys
 
 
-def settle() -> None:
-    """Spare the collector all that the start has loaded, and the objects of calls in flight."""
+def tune_for_serving() -> None:
+    """Exempt all that the start has loaded from collection, and collect less often."""
     gc.collect()
     gc.freeze()
     # A full collection stops every thread, for long while a large call's values are alive.

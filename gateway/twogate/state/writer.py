@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 from twogate.errors import GatewayError, TwogateError
 from twogate.state.publisher import warn
 from twogate_audit.errors import AuditError, StorageError, UnreachableError
-from twogate_audit.event_loop import SlowStep, hurried
+from twogate_audit.event_loop import SlowStep, run_on_loop
 from twogate_audit.log.checkpoints import Checkpoint
 from twogate_audit.log.log import Appender, Log
 from twogate_audit.stores.sqlite.store import SqliteStore
@@ -36,23 +36,24 @@ class _Job(NamedTuple):
     work: Callable[[Appender], Any]
     future: asyncio.Future[Any]
     thread: int
-    """That of the future's event loop."""
+    """The thread that runs the future's event loop."""
     then: Callable[[], None] | None
     until: float
-    """Up to when it is tried again while the database is away."""
+    """Until when it is retried while the database is unreachable."""
 
     def end(self, value: Any = None, error: Exception | None = None) -> None:
+        """Call `then`, and resolve the future in its own event loop."""
         if self.then:
             with contextlib.suppress(GatewayError):
                 self.then()
         loop = self.future.get_loop()
         if threading.get_ident() == self.thread:
-            self._tell(value, error)
+            self._resolve(value, error)
         else:
             with contextlib.suppress(RuntimeError):  # the loop has closed, and nobody waits
-                loop.call_soon_threadsafe(self._tell, value, error)
+                loop.call_soon_threadsafe(self._resolve, value, error)
 
-    def _tell(self, value: Any, error: Exception | None) -> None:
+    def _resolve(self, value: Any, error: Exception | None) -> None:
         if self.future.done() or self.future.get_loop().is_closed():
             return
         if error is None:
@@ -63,11 +64,13 @@ class _Job(NamedTuple):
 
 
 class Writer:
+    """The only writer of a gateway's log. It also signs a checkpoint soon after each commit."""
+
     def __init__(self, log: Log, on_signed: Callable[[Checkpoint], None] = lambda _: None) -> None:
         self._log, self._on_signed = log, on_signed
-        self._local = log.store if isinstance(log.store, SqliteStore) else None
+        self._sqlite = log.store if isinstance(log.store, SqliteStore) else None
         self._jobs: deque[_Job] = deque()
-        self._guard, self._turn, self._stirred = (
+        self._queue_lock, self._committing, self._wake_up = (
             threading.Lock(),
             threading.Lock(),
             threading.Event(),
@@ -98,56 +101,56 @@ class Writer:
         loop = asyncio.get_running_loop()
         until = time.monotonic() + OUTAGE_SECONDS if insists else 0.0
         job = _Job(work, loop.create_future(), threading.get_ident(), then, until)
-        with self._guard:
+        with self._queue_lock:
             if self._closed:
                 job.end(error=GatewayError("the log cannot be written: it is closed"))
                 return job.future
             self._jobs.append(job)
-        if self._local is None or self._commit_seconds > _QUICK_SECONDS:
-            self._stirred.set()
+        if self._sqlite is None or self._commit_seconds > _QUICK_SECONDS:
+            self._wake_up.set()
         elif self._scheduled_on is not loop:
             self._scheduled_on = loop
-            loop.call_soon(self._commit_here, self._local)
+            loop.call_soon(self._commit_on_loop, self._sqlite)
         return job.future
 
     def close(self) -> None:
         """Write what is queued, and sign it."""
-        with self._guard:
+        with self._queue_lock:
             self._closed = True
-        self._stirred.set()
+        self._wake_up.set()
         self._thread.join()
 
-    def _commit_here(self, store: SqliteStore) -> None:
+    def _commit_on_loop(self, store: SqliteStore) -> None:
         self._scheduled_on, was_due = None, self._checkpoint_due
-        if self._turn.acquire(blocking=False):
+        if self._committing.acquire(blocking=False):
             try:
                 if jobs := self._next_batch():
                     with store.without_waiting():
-                        hurried(lambda: self._commit(jobs, may_hand_on=True))
+                        run_on_loop(lambda: self._commit(jobs, on_loop=True))
             finally:
-                self._turn.release()
+                self._committing.release()
         if self._jobs or self._checkpoint_due != was_due:
-            self._stirred.set()
+            self._wake_up.set()
 
     def _serve(self) -> None:
         closing = False
         while not closing:
             wait = max(0, self._checkpoint_due - time.monotonic())
-            self._stirred.wait(0 if self._jobs else None if wait == math.inf else wait)
-            self._stirred.clear()
-            with self._turn:
+            self._wake_up.wait(0 if self._jobs else None if wait == math.inf else wait)
+            self._wake_up.clear()
+            with self._committing:
                 closing = self._closed and not self._jobs
                 if jobs := self._next_batch():
                     self._commit(jobs)
                 if self._checkpoint_due < (math.inf if closing else time.monotonic()):
                     self._checkpoint()
             if self._closed:
-                self._stirred.set()
+                self._wake_up.set()
 
     def _next_batch(self) -> list[_Job]:
         return [self._jobs.popleft() for _ in range(min(len(self._jobs), _LARGEST_BATCH))]
 
-    def _commit(self, jobs: list[_Job], may_hand_on: bool = False) -> None:
+    def _commit(self, jobs: list[_Job], on_loop: bool = False) -> None:
         begun = False
         try:
             with self._log.appending() as appender:
@@ -158,16 +161,16 @@ class Writer:
             self._jobs.extendleft(reversed(jobs))
             return
         except UnreachableError as error:
-            self._wait_out(jobs, error)
+            self._retry_after_outage(jobs, error)
             return
         except Exception as error:  # noqa: BLE001 - fail closed: every caller must hear
-            if may_hand_on and not begun:  # most likely, another process is writing
+            if on_loop and not begun:  # most likely, another process is writing
                 self._jobs.extendleft(reversed(jobs))
                 return
             self.refusals += isinstance(error, StorageError)
             for job in jobs:
                 if begun and len(jobs) > 1:
-                    self._commit([job], may_hand_on)  # so that one job's fault is not the others'
+                    self._commit([job], on_loop)  # so that one job's fault is not the others'
                 else:
                     job.end(error=_explained(error))
             return
@@ -177,8 +180,8 @@ class Writer:
         for job, value in zip(jobs, values, strict=True):
             job.end(value)
 
-    def _wait_out(self, jobs: list[_Job], error: UnreachableError) -> None:
-        """The commit may have been made, so only a job that insists is run again."""
+    def _retry_after_outage(self, jobs: list[_Job], error: UnreachableError) -> None:
+        """Requeue the jobs that insist, and fail the rest: the commit may have been made."""
         now = time.monotonic()
         for job in jobs:
             if job.until > now:

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Scope
 
 from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.settings import Settings
-from twogate.entrances.garbage_collection import settle
+from twogate.entrances.garbage_collection import tune_for_serving
 from twogate.entrances.http.app import make_app
 from twogate.entrances.http.connections import Connection
 from twogate.entrances.http.health import Health
@@ -68,7 +68,7 @@ async def serve_http(
         stack.push_async_callback(mcp.sessions.aclose)
         await stack.enter_async_context(console.opened(origin))
         app = make_app(gateway, host, mcp, console.app, console.is_signed_in, limits, health)
-        settle()
+        tune_for_serving()
         serving = await stack.enter_async_context(_serving(app, listener))
         stack.callback(mcp.sessions.wind_down)
         try:

@@ -7,7 +7,7 @@ from typing import Any
 from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.folders import local_authentication
 from twogate.config.settings import Settings
-from twogate.entrances.garbage_collection import settle
+from twogate.entrances.garbage_collection import tune_for_serving
 from twogate.entrances.mcp.connection import Terms, gone
 from twogate.entrances.mcp.exchange import Exchange
 from twogate.entrances.mcp.server import Server, handshake_terms, is_stateless, stateless_terms
@@ -26,7 +26,7 @@ GRACE = 10.0
 
 async def serve_stdio(settings: Settings, caller: Caller, source: Input, output: Output) -> None:
     async with Gateway.open(settings, default_wait=APPROVAL_WAIT) as gateway:
-        settle()
+        tune_for_serving()
         await _Transport(gateway, caller, output).serve(source)
 
 
