@@ -10,7 +10,10 @@ from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.workbench.replay import cost_check
 from twogate_audit.log.folder import Folder
 from twogate_audit.log.log import Log
-from twogate_audit.read import query
+from twogate_audit.log.record_types import Record
+from twogate_audit.log.records import parse_fields
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import payload_at
 
 ALLOW = "package twogate.test\n\nallow := true\n"
 NO_B = """
@@ -40,8 +43,11 @@ def rewrite(site, edit):
     """Makes the log anew, as the holder of its key could, so that it still verifies."""
     site.stop()
     with closing(Log.open(site.state)) as log, log.store.reading() as transaction:
-        records = query.select(transaction, "seq >= 0 ORDER BY seq")
-        entries = [(record, query.payload(transaction, record)) for record in records]
+        rows = lookup.bodies_between(transaction, 0, lookup.log_size(transaction))
+        records = [parse_fields(*row) for row in rows]
+        entries = [
+            (one, payload_at(transaction, one["seq"], one.get("payload"))) for one in records
+        ]
     site.state = site.state.with_name(f"{site.state.name}-forged")
     site.env["TWOGATE_STATE_DIR"] = str(site.state)
     with closing(Log.open(site.state)) as log:
@@ -57,10 +63,10 @@ def rewrite(site, edit):
 def drop_payloads(site, kind, *, recorded):
     site.stop()
     with closing(Log.open(site.state)) as log, log.appending() as appender:
-        for record in query.select(appender.transaction, "type = ?", kind):
-            appender.transaction.run("DELETE FROM payloads WHERE seq = ?", record["seq"])
+        for record in lookup.select(appender.transaction, Record, "type = ?", kind):
+            appender.transaction.run("DELETE FROM payloads WHERE seq = ?", record.seq)
             if recorded:
-                appender.append("erasure", {"erased": [[record["seq"]] * 2]})
+                appender.append("erasure", {"erased": [[record.seq] * 2]})
 
 
 @pytest.fixture
@@ -211,6 +217,13 @@ def test_a_forged_verdict_is_caught(history, forge):
     code, lines, told = replay(history, "--recorded")
     assert (code, [line["call_id"] for line in lines]) == (1, ["b.txt"]), told
     assert lines[0]["fault"]
+
+
+def test_a_record_with_a_field_of_the_wrong_type_is_refused(history):
+    rewrite(history, lambda record, _: record["type"] == "decision" and record.update(rules="no-b"))
+    code, lines, told = replay(history, "--recorded")
+    assert (code, lines) == (1, [])
+    assert "is malformed" in told
 
 
 def with_source(site, rego, *, digested=True, name="p.rego"):

@@ -21,6 +21,8 @@ ERROR = "error"
 DEFAULT = "policy.default"
 _RECENT_CALLS = 10_000
 _NAMES = ("call_id", "id", "seq", "time", "session_id", "workspace", "principal", "tool")
+_Outcome = JsonObject | Unchecked | None
+"""A difference, a reason why the decision cannot be checked, or None if it agrees."""
 
 
 @dataclass
@@ -47,27 +49,33 @@ class Replay:
 
     async def through(self, candidate: Policy) -> AsyncGenerator[JsonObject]:
         """Yield the decisions that a candidate policy would change."""
-        for entry in _without_repeats(self._trail.decisions(self._selection)):
-            found = _read(entry)
+        for entry in self._decided(_without_repeats(self._trail.decisions(self._selection))):
+            found: _Outcome | StoredDecision = _read(entry)
             if isinstance(found, StoredDecision):
                 found = await _compared(entry, found, candidate, exactly=False)
-            if difference := self._count(entry, found):
+            if difference := self._count(found):
                 yield difference
 
     async def as_recorded(self) -> AsyncGenerator[JsonObject]:
         """Yield the decisions that do not follow from their own stored input and policy."""
         async with aclosing(StoredPolicies(self._trail)) as policies:
-            for entry in self._trail.decisions(self._selection):
-                found = _read(entry)
+            for entry in self._decided(self._trail.decisions(self._selection)):
+                found: _Outcome | StoredDecision = _read(entry)
                 if isinstance(found, StoredDecision):
                     found = await _checked(entry, found, policies)
-                if difference := self._count(entry, found):
+                if difference := self._count(found):
                     yield difference
 
-    def _count(self, entry: Entry, found: JsonObject | Unchecked | None) -> JsonObject | None:
-        if _is_undecided(entry):
-            self.counts.undecided += 1
-        elif isinstance(found, Unchecked):
+    def _decided(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+        """Count and leave out the calls that never reached the policy."""
+        for entry in entries:
+            if entry.record.decision is None and not entry.record.started:
+                self.counts.undecided += 1
+            else:
+                yield entry
+
+    def _count(self, found: _Outcome) -> JsonObject | None:
+        if isinstance(found, Unchecked):
             self.counts.unchecked[found] += 1
         elif found is None:
             self.counts.agreeing += 1
@@ -84,10 +92,10 @@ async def candidate_policy(settings: Settings) -> Policy:
 
 def _without_repeats(entries: Iterator[Entry]) -> Iterator[Entry]:
     """Skip the second record of a call that waited for an approval and then went on."""
-    asked: dict[str, None] = {}
+    asked: dict[object, None] = {}
     for entry in entries:
-        if "approval" in entry.record:
-            key = str([entry.record.get(name) for name in ("id", "policy", "rules")])
+        if (record := entry.record).approval is not None:
+            key = record.id, record.policy, record.rules
             if key in asked:
                 continue
             asked[key] = None
@@ -96,13 +104,8 @@ def _without_repeats(entries: Iterator[Entry]) -> Iterator[Entry]:
         yield entry
 
 
-def _is_undecided(entry: Entry) -> bool:
-    return entry.record.get("decision") is None and not entry.record.get("started")
-
-
-def _read(entry: Entry) -> StoredDecision | JsonObject | Unchecked | None:
-    if _is_undecided(entry):
-        return None
+def _read(entry: Entry) -> StoredDecision | JsonObject | Unchecked:
+    """Return the stored decision, or a difference if it is unreadable, or why it is unchecked."""
     if entry.payload is None:
         return Unchecked.ERASED_INPUT if entry.erased else Unchecked.MISSING_INPUT
     try:
@@ -112,11 +115,10 @@ def _read(entry: Entry) -> StoredDecision | JsonObject | Unchecked | None:
     return Unchecked.MASKED_INPUT if stored.is_masked else stored
 
 
-async def _checked(
-    entry: Entry, stored: StoredDecision, policies: StoredPolicies
-) -> JsonObject | Unchecked | None:
-    is_central = "revision" in entry.record
-    policy = Unchecked.CENTRAL_POLICY if is_central else await policies.get(entry.record["policy"])
+async def _checked(entry: Entry, stored: StoredDecision, policies: StoredPolicies) -> _Outcome:
+    """Check a decision against its own stored policy."""
+    is_central, digest = entry.record.revision is not None, stored.own.policy_digest
+    policy = Unchecked.CENTRAL_POLICY if is_central else await policies.get(digest)
     if isinstance(policy, ConfigError):
         return _difference(entry, stored, None, f"the stored policy does not load: {policy}")
     if isinstance(policy, Unchecked):
@@ -131,6 +133,7 @@ async def _checked(
 async def _compared(
     entry: Entry, stored: StoredDecision, policy: Policy, *, exactly: bool
 ) -> JsonObject | None:
+    """Decide again. With `exactly` every ruling must agree, and otherwise only the decision."""
     facts, command_args = stored.payload["policy_input"], stored.payload["command_args"]
     try:
         after = await policy_verdict(policy, facts, stored.actions, command_args)
@@ -142,7 +145,7 @@ async def _compared(
     if _rulings_without_wording(after) != _rulings_without_wording(stored.own):
         return _difference(entry, stored, after, "the stored policy rules otherwise")
     if fault := stored.contradiction():
-        return _difference(entry, stored, after, fault) | {"before": entry.record.get("decision")}
+        return _difference(entry, stored, after, fault) | {"before": entry.record.decision}
     return None
 
 
@@ -157,14 +160,15 @@ def _rulings_without_wording(verdict: Verdict) -> list[object]:
 def _difference(
     entry: Entry, stored: StoredDecision | None, after: Verdict | None, fault: str | None
 ) -> JsonObject:
+    """Describe a difference, as `policy replay --json` prints it."""
     record = entry.record
     spelt_out = entry.payload.get("names") if isinstance(entry.payload, dict) else None
-    names = record | spelt_out if isinstance(spelt_out, dict) else record
+    names = spelt_out if isinstance(spelt_out, dict) else {}
     before = stored.own if stored else None
     explaining = _explaining_rulings(before, after)
     return {
-        **{key: names.get(key) for key in _NAMES},
-        "before": before.decision if before else record.get("decision"),
+        **{key: names.get(key, getattr(record, key)) for key in _NAMES},
+        "before": before.decision if before else record.decision,
         "after": after.decision if after else ERROR,
         "before_rules": _rule_ids(before),
         "after_rules": _rule_ids(after),
@@ -173,7 +177,7 @@ def _difference(
         if explaining
         else [],
         "arguments": stored.payload.get("arguments") if stored else None,
-        "recorded": record.get("decision"),
+        "recorded": record.decision,
         "other_rulings": [
             {"decision": ruling.decision, "rules": [rule.id for rule in ruling.rules]}
             for ruling in (stored.others if stored else ())

@@ -1,4 +1,4 @@
-"""A decision as its record and payload hold it. They may be a stranger's, so no shape is sure."""
+"""Reads a decision's rulings back from its payload, which may be a stranger's and of any shape."""
 
 import json
 from dataclasses import dataclass
@@ -6,12 +6,13 @@ from enum import StrEnum
 from typing import Self
 
 from twogate.masking import MASK
-from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Verdict, strictest
+from twogate.model import Action, Decision, JsonObject, Ruling, Verdict, strictest
 from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
-from twogate_audit.log.records import Record, label
+from twogate_audit.log.record_types import DecisionRecord
+from twogate_audit.log.records import label
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
-"""What reading JSON of an unexpected shape raises."""
+"""The errors that reading JSON of an unexpected shape raises."""
 
 
 class Unchecked(StrEnum):
@@ -30,36 +31,35 @@ class Unchecked(StrEnum):
 
 @dataclass(frozen=True)
 class StoredDecision:
-    record: Record
+    record: DecisionRecord
     payload: JsonObject
     verdict: Verdict
-    """What the gateway acted on."""
+    """The verdict that the gateway acted on."""
     own: Verdict
-    """What the policy alone said."""
+    """The verdict of the policy alone."""
 
     @classmethod
-    def read(cls, record: Record, payload: JsonObject) -> Self:
-        """Raises one of MALFORMED."""
-        rulings = tuple(_ruling(one["action"], one) for one in payload["rulings"])
-        own = tuple(
-            _ruling(payload["rulings"][at]["action"], one)
-            for at, one in enumerate(payload.get("policy_rulings") or payload["rulings"])
-        )
-        facts, digest = payload["policy_input"], record["policy"]
-        names = [
-            digest,
-            *payload["command_args"],
-            *(r.id for one in rulings + own for r in one.rules),
-        ]
+    def read(cls, record: DecisionRecord, payload: JsonObject) -> Self:
+        """Read the rulings and check the payload's shape. Raises one of MALFORMED."""
+        stored, facts = payload["rulings"], payload["policy_input"]
+        rulings = own = tuple(map(Ruling.from_json, stored))
+        if overruled := payload.get("policy_rulings"):  # which leave out their actions
+            own = tuple(
+                Ruling.from_json(one | {"action": stored[at]["action"]})
+                for at, one in enumerate(overruled)
+            )
+        rules = {rule for ruling in rulings + own for rule in ruling.rules}
+        names = [*payload["command_args"], *(rule.id for rule in rules)]
         if not (
             own
+            and record.policy is not None
             and all(isinstance(name, str) for name in names)
             and isinstance(facts["args"], dict)
             and isinstance(facts["tool"]["inert"], bool)
             and isinstance(facts["principal"]["id"], str)
         ):
             raise ValueError("not a decision")
-        return cls(record, payload, Verdict(rulings, digest), Verdict(own, digest))
+        return cls(record, payload, Verdict(rulings, record.policy), Verdict(own, record.policy))
 
     @property
     def actions(self) -> list[Action]:
@@ -67,8 +67,8 @@ class StoredDecision:
 
     @property
     def is_masked(self) -> bool:
-        """Whether the policy saw something else than is stored. It never saw the result."""
-        if not self.record.get("masked"):
+        """Whether masks changed what the policy saw. Masks in the result do not matter."""
+        if not self.record.masked:
             return False
         ids = [rule.id for ruling in self.verdict.rulings for rule in ruling.rules]
         seen = [self.payload["policy_input"], [action.to_json() for action in self.actions], ids]
@@ -76,7 +76,7 @@ class StoredDecision:
 
     @property
     def others(self) -> list[Ruling]:
-        """The rulings that are not the policy's."""
+        """The rulings that the policy did not make, such as a handler's."""
         own = self.own.rulings
         return [
             ruling
@@ -85,7 +85,11 @@ class StoredDecision:
         ]
 
     def contradiction(self) -> str | None:
-        """Others' rulings cannot be repeated, but they can only have made the verdict stricter."""
+        """Say how the record and its rulings disagree, if they do.
+
+        Rulings other than the policy's cannot be repeated, but they can only have made the verdict
+        stricter.
+        """
         record, verdict, facts = self.record, self.verdict, self.payload["policy_input"]
         for own, final in zip(self.own.rulings, verdict.rulings, strict=False):
             protects = [rule.id for rule in final.rules] == [SELF_PROTECTION]
@@ -94,22 +98,15 @@ class StoredDecision:
                 return "a ruling of the policy was replaced"
         if any(added.action != Action("call") for added in verdict.rulings[len(self.actions) :]):
             return "an action was not put to the policy"
-        if record.get("decision") != verdict.decision:
-            return f"the record says {record.get('decision')}, and its rulings {verdict.decision}"
-        if record.get("rules") != list(dict.fromkeys(label(rule.id) for rule in verdict.rules)):
+        if record.decision != verdict.decision:
+            return f"the record says {record.decision}, and its rulings {verdict.decision}"
+        if record.rules != tuple(dict.fromkeys(label(rule.id) for rule in verdict.rules)):
             return "the record names other rules than its rulings do"
         if facts["args"] != self.payload.get("arguments"):
             return "the policy was shown other arguments than the call's"
-        if label(facts["principal"]["id"]) != record.get("principal"):
+        if label(facts["principal"]["id"]) != record.principal:
             return "the policy was shown another principal than the call's"
-        is_enforced = record.get("mode") != "observe"
-        if record.get("started") and verdict.decision is Decision.DENY and is_enforced:
+        is_enforced = record.mode != "observe"
+        if record.started and verdict.decision is Decision.DENY and is_enforced:
             return "the call started, although it was denied"
         return None
-
-
-def _ruling(action: JsonObject, stored: JsonObject) -> Ruling:
-    facts = {key: value for key, value in action.items() if key != "kind"}
-    rules = tuple(Rule(**rule) for rule in stored["rules"])
-    hash(rules)  # a verdict puts them in a set
-    return Ruling(Action(action["kind"], facts), Decision(stored["decision"]), rules)

@@ -1,19 +1,19 @@
 """Reads recorded decisions and policies from a log or from a bundle."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 from twogate.model import JsonObject
 from twogate.workbench.replay.stored import Unchecked
 from twogate_audit.bundle.reader import Bundle
 from twogate_audit.bundle.verify import verify_bundle
 from twogate_audit.log.erasures import Erasures
-from twogate_audit.log.records import Record, label
-from twogate_audit.read import query
-from twogate_audit.read.selection import Selection
+from twogate_audit.log.record_types import DecisionRecord, Record, from_fields
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import payload_of
+from twogate_audit.read.selection import Selection, matches_name
 from twogate_audit.stores.store import Store, Transaction
 
 _PAGE = 200
@@ -21,7 +21,9 @@ _PAGE = 200
 
 @dataclass(frozen=True)
 class Entry:
-    record: Record
+    """A recorded decision, with its payload unless that is gone."""
+
+    record: DecisionRecord
     payload: JsonObject | None
     erased: bool
 
@@ -53,27 +55,26 @@ class LogTrail:
         for start in period[::_PAGE]:
             end = min(start + _PAGE, period.stop)
             with self._store.reading() as transaction:
-                page = query.select(transaction, "seq >= ? AND seq < ? ORDER BY seq", start, end)
+                page = lookup.records_between(transaction, start, end)
             for record in page:
                 if _is_selected(record, selection):
                     with self._store.reading() as transaction:
-                        entry = self._entry(transaction, record)
+                        entry = Entry(record, *self._payload(transaction, record))
                     yield entry
 
     def policy(self, digest: str) -> JsonObject | Unchecked:
         with self._store.reading() as transaction:
-            if (record := query.latest(transaction, "sources = ?", label(digest))) is None:
+            if (record := lookup.policy_sources(transaction, digest)) is None:
                 return Unchecked.MISSING_POLICY
-            entry = self._entry(transaction, record)
-        return entry.payload or (
-            Unchecked.ERASED_POLICY if entry.erased else Unchecked.MISSING_POLICY
-        )
+            payload, erased = self._payload(transaction, record)
+        return payload or (Unchecked.ERASED_POLICY if erased else Unchecked.MISSING_POLICY)
 
-    def _entry(self, transaction: Transaction, record: Record) -> Entry:
-        payload = query.payload(transaction, record)
-        if payload is None and record["seq"] not in self._erasures:
+    def _payload(self, transaction: Transaction, record: Record) -> tuple[JsonObject | None, bool]:
+        """Return the record's payload, and whether the log says that it was erased."""
+        payload = payload_of(transaction, record)
+        if payload is None and record.seq not in self._erasures:
             self._erasures = Erasures.of(transaction)
-        return Entry(record, payload, record["seq"] in self._erasures)
+        return payload, record.seq in self._erasures
 
 
 class BundleTrail:
@@ -88,13 +89,18 @@ class BundleTrail:
 
     def decisions(self, selection: Selection) -> Iterator[Entry]:
         for entry in self._bundle.entries():
-            if _is_selected(entry.record, selection):
-                yield Entry(entry.record, entry.payload, entry.erased)
+            record = from_fields(entry.record["seq"], entry.record)
+            if _is_selected(record, selection):
+                yield Entry(record, entry.payload, entry.erased)
 
     def policy(self, digest: str) -> JsonObject | Unchecked:
         return self._bundle.policy(digest) or Unchecked.MISSING_POLICY
 
 
-def _is_selected(record: Record, selection: Selection) -> bool:
-    names = defaultdict(str, {key: str(value) for key, value in record.items()})
-    return record.get("type") == "decision" and selection.admits(names)
+def _is_selected(record: Record, selection: Selection) -> TypeGuard[DecisionRecord]:
+    return (
+        isinstance(record, DecisionRecord)
+        and selection.includes_time(record.time)
+        and matches_name(selection.session_id, record.session_id)
+        and matches_name(selection.workspace, record.workspace)
+    )
