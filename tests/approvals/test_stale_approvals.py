@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from support.hooks import before, gateway_pids, hook
-from twogate.actions.overwrites import left_by
+from twogate.actions.overwrites import written_files
 from twogate.config.load import load_settings
 from twogate.errors import UsageError
 from twogate.model import Caller, Principal, ToolCall
@@ -253,7 +253,7 @@ async def test_a_call_that_is_cancelled_once_it_has_run_keeps_its_outcome(site, 
     reading, may_go_on = threading.Event(), threading.Event()
 
     def slowly(actions):
-        left = left_by(actions)
+        left = written_files(actions)
         reading.set()
         assert may_go_on.wait(30)
         return left

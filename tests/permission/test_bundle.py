@@ -78,7 +78,7 @@ async def test_a_central_opa_decides_as_the_embedded_engine_does(project, tmp_pa
         verdict = await policy.decide({}, ACTIONS)
         assert verdict.rulings == expected.rulings
         assert (verdict.policy_digest, verdict.revision) == (digest, "r1")
-        assert (await PolicySet.from_files(*policy.described(digest))).digest == embedded.digest
+        assert (await PolicySet.from_files(*policy.sources_of(digest))).digest == embedded.digest
         with pytest.raises(GatewayError, match=r"orders\.REGO\.rego:3: upper"):
             await policy.decide({"n": 1}, ACTIONS)
 
@@ -105,7 +105,7 @@ async def test_a_new_bundle_decides_as_soon_as_opa_has_it(project, tmp_path, own
         verdict = await (await live.current()).decide({}, ACTIONS[:1])
         assert (verdict.rules[0].reason, verdict.revision) == (word, word)
         assert verdict.policy_digest == digests[word]
-    assert policy.described(digests["first"])[0]["paths/0/words/any.yaml"] == "'no': first"
+    assert policy.sources_of(digests["first"])[0]["paths/0/words/any.yaml"] == "'no': first"
     await live.aclose()
 
 

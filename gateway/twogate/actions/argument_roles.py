@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
-from twogate.actions.searches.search import removed
+from twogate.actions.searches.search import with_removed_files
 from twogate.actions.shell.command import command_actions
 from twogate.config.settings import Server
 from twogate.errors import GatewayError, InputError
@@ -164,7 +164,7 @@ class MappedArguments:
         tidied = os.path.normpath(named)
         spellings = dict.fromkeys((named, tidied, unicodedata.normalize("NFC", tidied)))
         found = (self._paths.action(kind, at, recursive=moves, removes=moves) for at in spellings)
-        return list(map(removed, found))
+        return list(map(with_removed_files, found))
 
     def _start_for(self, text: str) -> str:
         inside = tuple(start.rstrip(os.sep) + os.sep for start in self._starts)

@@ -4,7 +4,7 @@ from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.searches.filters import BUILTIN_SEARCH
-from twogate.actions.searches.search import distinct, searched
+from twogate.actions.searches.search import distinct, with_search
 from twogate.actions.shell.command import command_actions
 from twogate.config.settings import Settings
 from twogate.errors import InputError
@@ -49,5 +49,5 @@ class Interpreter:
         if name == "edit_file":
             return action("read", path), action("write", path)
         if name == "search_codebase":
-            return (searched(action("read", path), BUILTIN_SEARCH),)
+            return (with_search(action("read", path), BUILTIN_SEARCH),)
         return (action("read", path),)

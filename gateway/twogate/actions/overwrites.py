@@ -46,7 +46,7 @@ def overwrites(
     return Overwrites(files, _folders(kept, others), by_file_tool=not (is_command or folders))
 
 
-def left_by(actions: Sequence[Action]) -> Overwrites:
+def written_files(actions: Sequence[Action]) -> Overwrites:
     """Return the state of the files that a call wrote, once it has run."""
     paths = sorted({action.facts["path"] for action in actions if action.kind == "write"})
     if paths:

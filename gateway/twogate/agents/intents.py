@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.files import Paths
-from twogate.actions.searches.search import distinct, removed, searched
+from twogate.actions.searches.search import distinct, with_removed_files, with_search
 from twogate.actions.shell.command import command_actions
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
@@ -59,11 +59,13 @@ def _file_actions(event: Event, own: AgentTool, texts: list[str], paths: Paths) 
     for path in _files_meant(event, texts):
         if own.kind in ("read", "edit", "search"):
             read = paths.action("read", path)
-            yield searched(read, own.search(event)) if own.search else read
+            yield with_search(read, own.search(event)) if own.search else read
         if own.kind in ("write", "edit", "delete"):
             removes = own.kind == "delete"
             recursive = removes and os.path.isdir(path)
-            yield removed(paths.action("write", path, recursive=recursive, removes=removes))
+            yield with_removed_files(
+                paths.action("write", path, recursive=recursive, removes=removes)
+            )
         for glob in event.argument_texts(own.globs):
             yield from glob_actions(glob, path, paths, opens=own.search is not None)
 

@@ -15,7 +15,7 @@ from twogate.config.settings import ApprovalSettings
 from twogate.errors import GatewayError
 from twogate.model import Caller, Principal, Result
 from twogate.state import State
-from twogate.telemetry.slots import standing_aside
+from twogate.telemetry.slots import slot_released
 
 log = structlog.get_logger()
 
@@ -45,7 +45,7 @@ class Waiting:
         approval, principal = str(pending.permission.approval_id), caller.principal
         # A call does not outlast its token. Sent again with a new one, it can use the approval.
         ends, answered = principal.valid_until or math.inf, False
-        with standing_aside() as may_wait, contextlib.suppress(TimeoutError):
+        with slot_released() as may_wait, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None if ends == math.inf else ends - time.time()):
                 answered = may_wait and await self._wait(state, approval, wait, principal, peer)
         return answered and time.time() < ends

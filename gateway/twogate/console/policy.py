@@ -28,7 +28,7 @@ from twogate.pipeline.gateway import Gateway
 from twogate.views.action import action_facts, action_heading
 from twogate.workbench.display import decider
 from twogate.workbench.explain import explain
-from twogate.workbench.inventory import Listed, listed_rules
+from twogate.workbench.inventory import ListedRule, listed_rules
 from twogate_audit.log.records import label
 
 router = APIRouter()
@@ -86,7 +86,7 @@ def _call(given: Mapping[str, str], visitor: Principal, settings: Settings) -> T
 
 
 def _explained(judged: Judgement, settings: Settings) -> JsonObject:
-    policy = _parsed(*judged.policy.described(judged.verdict.policy_digest))
+    policy = _parsed(*judged.policy.sources_of(judged.verdict.policy_digest))
     explanation = asyncio.run(explain(judged, settings, policy))
     for each in explanation["actions"]:
         each |= {"words": action_heading(each["action"]), "facts": action_facts(each["action"])}
@@ -162,9 +162,9 @@ async def _page(
     return await run_in_threadpool(render)
 
 
-def _rows(rules: list[Listed], counts: Mapping[str, int]) -> list[JsonObject]:
+def _rows(rules: list[ListedRule], counts: Mapping[str, int]) -> list[JsonObject]:
     """A row for each id, which is all that the log tells rules apart by."""
-    strictness, groups = list(Decision).index, dict[object, list[Listed]]()
+    strictness, groups = list(Decision).index, dict[object, list[ListedRule]]()
     for rule in sorted(rules, key=lambda rule: -strictness(rule.decision)):
         groups.setdefault(rule.id or rule, []).append(rule)
     return [

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from twogate.config.settings import GIB, KIB, MIB, HostRule, Profile, Settings
 from twogate.console.render import duration
 from twogate.model import JsonObject
-from twogate.workbench.inventory import Listed
+from twogate.workbench.inventory import ListedRule
 
 
-def described(settings: Settings, rules: Sequence[Listed]) -> list[JsonObject]:
+def described(settings: Settings, rules: Sequence[ListedRule]) -> list[JsonObject]:
     fetches = "fetch_url" in settings.builtin_tools
     return [
         {
@@ -21,7 +21,7 @@ def described(settings: Settings, rules: Sequence[Listed]) -> list[JsonObject]:
     ]
 
 
-def _users(name: str, settings: Settings, rules: Sequence[Listed]) -> list[str]:
+def _users(name: str, settings: Settings, rules: Sequence[ListedRule]) -> list[str]:
     users = [*settings.builtin_tools, "agents' shells"] if name == settings.profile else []
     users += [
         f"the {'remote ' if server.url else ''}server {server.name}"

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from twogate.config.settings import Profile
 from twogate.isolation.attribution.evidence import Ending, Witness
-from twogate.masking import MARGIN, head_without_half, tail_without_half
+from twogate.masking import MARGIN, trim_head, trim_tail
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,9 @@ class Clip:
         half, rest = self._half, self._total - len(self._head)
         if self._total <= 2 * half:
             return (self._head + self._tail[len(self._tail) - rest :]).decode(errors="replace")
-        head = head_without_half(self._head[:half], self._head[half:])
+        head = trim_head(self._head[:half], self._head[half:])
         start = len(self._tail) - half
-        tail = tail_without_half(self._tail[:start], self._tail[start:])
+        tail = trim_tail(self._tail[:start], self._tail[start:])
         cut = self._total - len(head) - len(tail)
         gap = f"\n[{cut:,} bytes of {self._total:,} were cut here]\n".encode()
         return (head + gap + tail).decode(errors="replace")

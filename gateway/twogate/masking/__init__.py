@@ -14,14 +14,13 @@ from twogate.masking.masks import (
     masks_for,
     texts_in,
 )
-from twogate.masking.streams import Stream
-from twogate.masking.truncation import MARGIN, head_without_half, tail_without_half
+from twogate.masking.streams import MaskedStream
+from twogate.masking.truncation import MARGIN, trim_head, trim_tail
 
 __all__ = [
     "MARGIN",
     "MASK",
-    "Stream",
-    "head_without_half",
+    "MaskedStream",
     "learn_environment",
     "learn_settings",
     "masked",
@@ -29,6 +28,7 @@ __all__ = [
     "masked_lines",
     "masked_text",
     "masks_for",
-    "tail_without_half",
     "texts_in",
+    "trim_head",
+    "trim_tail",
 ]

@@ -19,7 +19,7 @@ def _patterns() -> tuple[Any, Any]:
     return compiled(unfinished), compiled(formats.KEY_HEADER + rb"(?:-{0,4}[^-])*-{0,7}\w{0,2}\z")
 
 
-class Stream:
+class MaskedStream:
     """Masks a stream. It holds back only what may start a secret, so that a prompt still shows.
 
     A secret's first few bytes may be passed on before it is recognised. The rest is then masked.

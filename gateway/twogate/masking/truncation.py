@@ -6,7 +6,7 @@ MARGIN = 16 << 10
 """How many bytes beyond a cut to look at: more than the longest key."""
 
 
-def head_without_half(head: bytes, following: bytes) -> bytes:
+def trim_head(head: bytes, following: bytes) -> bytes:
     """Return `head` less any secret that continues into `following`."""
     finder = current()
     alone = set(finder.spans(head))
@@ -14,7 +14,7 @@ def head_without_half(head: bytes, following: bytes) -> bytes:
     return head[: min((len(head), *starts))]
 
 
-def tail_without_half(preceding: bytes, tail: bytes) -> bytes:
+def trim_tail(preceding: bytes, tail: bytes) -> bytes:
     """Return `tail` less any secret that starts in `preceding`, perhaps many lines earlier."""
     finder, cut = current(), len(preceding)
     alone = {span.end + cut for span in finder.spans(tail) if span.start}

@@ -23,8 +23,8 @@ from twogate.model import (
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.input import policy_input
 from twogate.permission.profile_choice import profile_for
-from twogate.permission.searches import advised, with_searched_files
-from twogate.permission.self_protection import protects_itself, with_self_protection
+from twogate.permission.searches import with_advice, with_searched_files
+from twogate.permission.self_protection import is_denied_by_self_protection, with_self_protection
 
 _INERT = Rule("no-effect", "This tool has no effect outside the agent.")
 _MOST_COUNTED = 100
@@ -47,7 +47,7 @@ class Judgement:
     @property
     def waivable(self) -> bool:
         """Whether `mode: observe` lets the call run whatever its verdict."""
-        return self.observing and not protects_itself(self.verdict)
+        return self.observing and not is_denied_by_self_protection(self.verdict)
 
     @property
     def waived(self) -> bool:
@@ -79,7 +79,7 @@ async def policy_verdict(
     rulings = ruled.rulings
     if facts["tool"]["inert"] and not ruled.rules:
         rulings = tuple(Ruling(action, Decision.ALLOW, (_INERT,)) for action in actions)
-    rulings = tuple(_minding_unfollowed(advised(ruling)) for ruling in rulings)
+    rulings = tuple(_ask_if_unfollowed(with_advice(ruling)) for ruling in rulings)
     return replace(ruled, rulings=rulings, policy_rulings=rulings)
 
 
@@ -101,7 +101,7 @@ def _check_number(intent: Intent, limit: int) -> None:
         )
 
 
-def _minding_unfollowed(ruling: Ruling) -> Ruling:
+def _ask_if_unfollowed(ruling: Ruling) -> Ruling:
     """What Twogate could not follow may be something that a rule denies, so no rule allows it."""
     if ruling.decision is not Decision.ALLOW or not ruling.action.facts.get("unfollowed"):
         return ruling

@@ -27,7 +27,7 @@ def profile_for(verdict: Verdict, usual: Profile, profiles: Mapping[str, Profile
     return usual if agreed is None else profiles[agreed]
 
 
-def unmet_wishes(verdict: Verdict) -> list[str]:
+def unmet_profile_requests(verdict: Verdict) -> list[str]:
     """Return the profiles that were asked for but not given, because the commands disagree."""
     requested = _requested_profiles(verdict)
     return sorted(filter(None, requested)) if len(requested) > 1 else []

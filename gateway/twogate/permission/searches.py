@@ -19,7 +19,7 @@ _BATCH = 1000
 _MOST_ALIKE = 3
 
 
-def advised(ruling: Ruling) -> Ruling:
+def with_advice(ruling: Ruling) -> Ruling:
     """Add to each rule's hint how the search could leave the file out."""
     if (advice := ruling.action.facts.get("advice")) is None:
         return ruling

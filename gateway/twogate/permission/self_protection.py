@@ -61,7 +61,7 @@ def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bo
     return verdict if rulings == verdict.rulings else replace(verdict, rulings=rulings)
 
 
-def protects_itself(verdict: Verdict) -> bool:
+def is_denied_by_self_protection(verdict: Verdict) -> bool:
     """Whether self-protection denied the call."""
     return any(rule in (_FILES, _COMMANDS) for rule in verdict.rules)
 

@@ -20,7 +20,7 @@ from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.steps import Pipeline, Request
 from twogate.sessions.completion import objections
-from twogate.sessions.config_typos import likely_slips
+from twogate.sessions.config_typos import likely_typos
 from twogate.stages import Admitted, Received
 from twogate.state import State
 from twogate.state.calls import CallLog
@@ -70,8 +70,8 @@ class Gateway:
                 log.warning("mode: observe. No rule stops a call; the profiles still apply")
             if start_servers:
                 await gateway._pipeline.toolbox.start()
-                for slip in likely_slips(settings, [tool.name for tool in gateway.tools.known]):
-                    log.warning(slip)
+                for typo in likely_typos(settings, [tool.name for tool in gateway.tools.known]):
+                    log.warning(typo)
             yield gateway
 
     async def call(

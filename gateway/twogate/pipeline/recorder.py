@@ -86,7 +86,7 @@ class Recorder:
         digest, revision = in_force = (verdict.policy_digest, verdict.revision)
         async with self._recording_policy:
             if self._recorded_policy != in_force:
-                files, options = policy.described(digest)
+                files, options = policy.sources_of(digest)
                 await self.state.record_policy(digest, files, options, policy.engine, revision)
                 self._recorded_policy = in_force
             if (fault := self._policy.fault) and fault != self._recorded_fault:

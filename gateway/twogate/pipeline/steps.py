@@ -32,7 +32,7 @@ import structlog
 
 from twogate.actions.files import Paths
 from twogate.actions.interpreter import Interpreter
-from twogate.actions.overwrites import left_by, overwrites
+from twogate.actions.overwrites import overwrites, written_files
 from twogate.actions.preview import edit_diff
 from twogate.approvals import rules
 from twogate.approvals.waiting import Waiting
@@ -46,7 +46,7 @@ from twogate.mcp.peers import Peer
 from twogate.model import Decision, Intent, JsonObject, Outcome, Result, Status, Tool, ToolCall
 from twogate.permission.gate import Judgement, PermissionGate
 from twogate.permission.policy.live import LivePolicy
-from twogate.permission.profile_choice import unmet_wishes
+from twogate.permission.profile_choice import unmet_profile_requests
 from twogate.pipeline import agent_rules
 from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder, cause_of
@@ -398,12 +398,12 @@ class Pipeline:
         """15. The result for the model, with the `after` handlers' notes, and what changed."""
         labels = () if admitted.handover else self._labeller.earned(admitted)
         changes = await self.snapshots.after(admitted)
-        unmet = [] if admitted.waived else unmet_wishes(admitted.verdict)
+        unmet = [] if admitted.waived else unmet_profile_requests(admitted.verdict)
         result = results.finished(admitted, outcome, unmet)
         result, reports = await self.handlers.after(admitted, result, self._recorder.state)
         # So that an approval for the session can tell this run's changes from a person's.
         is_approved = admitted.permission.approval_id is not None
-        files = await without_cancelling(left_by, admitted.actions) if is_approved else None
+        files = await without_cancelling(written_files, admitted.actions) if is_approved else None
         changes = await self.snapshots.after_handlers(admitted, changes, have_run=bool(reports))
         return Finished(admitted, result, labels, changes, reports, files)
 

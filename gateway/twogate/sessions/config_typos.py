@@ -1,4 +1,4 @@
-"""Names in the config that look misspelt. A handler or a limit on such a name would never apply."""
+"""Finds tool and server names in the config that look misspelt, and so would never apply."""
 
 import difflib
 from collections.abc import Collection, Iterator
@@ -9,7 +9,8 @@ from twogate.config.settings import Settings
 _NEAR = 0.85
 
 
-def likely_slips(settings: Settings, tools: Collection[str]) -> Iterator[str]:
+def likely_typos(settings: Settings, tools: Collection[str]) -> Iterator[str]:
+    """Yield a warning for each name that is not on offer, but is close to one that is."""
     named = [("session.remember", settings.session.remember, tools)]
     named += [(f"handlers.{each.name}.tools", each.tools, tools) for each in settings.handlers]
     for label, sources in settings.session.labels.items():

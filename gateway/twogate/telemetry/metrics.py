@@ -16,7 +16,7 @@ from prometheus_client import (
 
 from twogate import __version__
 from twogate.model import Decision, Resource, Status
-from twogate.telemetry.observers import ADMITTED, Step, Watch
+from twogate.telemetry.observers import ADMITTED, Observation, Step
 
 Reason: TypeAlias = Literal["overload", "rate_limit", "no_token", "stopping"]
 
@@ -60,20 +60,20 @@ class Metrics:
         self._refusals = {reason: refusals.labels(reason) for reason in get_args(Reason)}
 
     @contextmanager
-    def watching(self, watch: Watch) -> Iterator[None]:
+    def watching(self, observation: Observation) -> Iterator[None]:
         start = time.perf_counter()
         self._in_flight.inc()
         try:
             yield
         finally:
             self._in_flight.dec()
-            if watch.stage == "call":
+            if observation.stage == "call":
                 self._duration.observe(time.perf_counter() - start)
-            if watch.status != ADMITTED:  # its outcome will count
-                self._calls[watch.status, watch.permission.decision].inc()
-            for step, seconds in watch.steps:
+            if observation.status != ADMITTED:  # its outcome will count
+                self._calls[observation.status, observation.permission.decision].inc()
+            for step, seconds in observation.steps:
                 self._steps[step].observe(seconds)
-            for block in watch.result.isolation.blocked if watch.result else ():
+            for block in observation.result.isolation.blocked if observation.result else ():
                 self._blocks[block.resource].inc()
 
     def sending(self, method: str, name: str, server: str) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""What the path of a call tells its observers. With none, it costs next to nothing."""
+"""Reports each call to the observers, such as metrics and spans. With none it costs very little."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ Stage: TypeAlias = Literal["call", "admission", "run", "outcome"]
 Step: TypeAlias = Literal["policy", "log"]
 
 ADMITTED = "admitted"
-_UNWATCHED = nullcontext()
+_UNOBSERVED = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ class Origin:
 
 
 @dataclass
-class Watch:
+class Observation:
+    """What is known of one stage of a call. It is filled in as the call goes on."""
+
     stage: Stage
     id: str
     call: ToolCall
@@ -42,72 +44,87 @@ class Watch:
 
 
 class Observer(Protocol):
-    def watching(self, watch: Watch) -> AbstractContextManager[object]:
-        """`watch` is complete at the exit."""
+    """Something that measures calls."""
+
+    def watching(self, observation: Observation) -> AbstractContextManager[object]:
+        """Surround one stage of a call. `observation` is complete when the context exits."""
 
     def sending(self, method: str, name: str, server: str) -> AbstractContextManager[object]:
-        """Around a call's request to an MCP server."""
+        """Surround a call's request to an MCP server."""
 
 
 ORIGIN: ContextVar[Origin | None] = ContextVar("origin", default=None)
-ONWARD: ContextVar[Mapping[str, str] | None] = ContextVar("onward", default=None)
-"""The trace context for the server that is being asked."""
-_WATCH: ContextVar[Watch | None] = ContextVar("watch", default=None)
+OUTGOING_TRACE: ContextVar[Mapping[str, str] | None] = ContextVar("onward", default=None)
+"""The trace context to send with the current request to a server."""
+_OBSERVATION: ContextVar[Observation | None] = ContextVar("watch", default=None)
 
 
 def continue_trace_of(env: Mapping[str, str]) -> None:
-    """A program is told its parent span in the environment."""
+    """Take the parent span of later calls from a process's environment."""
     ORIGIN.set(Origin({key: env.get(key.upper()) for key in ("traceparent", "tracestate")}))
 
 
 def watching(
     observers: Sequence[Observer], stage: Stage, gateway_id: str, call: ToolCall
 ) -> AbstractContextManager[object]:
-    if not observers or ((outer := _WATCH.get()) and outer.id == gateway_id):
-        return _UNWATCHED
-    return _watching(Watch(stage, gateway_id, call, observers))
+    """Report the code within to the observers, as one stage of this call."""
+    if not observers or ((outer := _OBSERVATION.get()) and outer.id == gateway_id):
+        return _UNOBSERVED
+    return _watching(Observation(stage, gateway_id, call, observers))
 
 
 @contextmanager
-def _watching(watch: Watch) -> Iterator[None]:
-    with SLOT.get() or _UNWATCHED, ExitStack() as stack:
-        stack.callback(_WATCH.reset, _WATCH.set(watch))
-        for observer in watch.observers:
-            stack.enter_context(observer.watching(watch))
+def _watching(observation: Observation) -> Iterator[None]:
+    with SLOT.get() or _UNOBSERVED, ExitStack() as stack:
+        stack.callback(_OBSERVATION.reset, _OBSERVATION.set(observation))
+        for observer in observation.observers:
+            stack.enter_context(observer.watching(observation))
         yield
 
 
 def observed(result: Result) -> Result:
-    if watch := _WATCH.get():
-        watch.result, watch.status, watch.permission = result, result.status, result.permission
+    """Note the current call's result, and return it."""
+    if observation := _OBSERVATION.get():
+        observation.result, observation.status, observation.permission = (
+            result,
+            result.status,
+            result.permission,
+        )
     return result
 
 
 def observe_admission(permission: Permission) -> None:
-    if watch := _WATCH.get():
-        watch.status, watch.permission = ADMITTED, permission
+    """Note that the current call was admitted, for its caller to run."""
+    if observation := _OBSERVATION.get():
+        observation.status, observation.permission = ADMITTED, permission
 
 
 def timed(step: Step) -> AbstractContextManager[object]:
-    return _timed(watch, step) if (watch := _WATCH.get()) else _UNWATCHED
+    """Time the code within as a step of the current call."""
+    return _timed(observation, step) if (observation := _OBSERVATION.get()) else _UNOBSERVED
 
 
 @contextmanager
-def _timed(watch: Watch, step: Step) -> Iterator[None]:
+def _timed(observation: Observation, step: Step) -> Iterator[None]:
     start = time.perf_counter()
     try:
         yield
     finally:
-        watch.steps.append((step, time.perf_counter() - start))
+        observation.steps.append((step, time.perf_counter() - start))
 
 
 def sending(method: str, name: str, server: str) -> AbstractContextManager[object]:
-    return _sending(watch, method, name, server) if (watch := _WATCH.get()) else _UNWATCHED
+    """Report the code within as the current call's request to an MCP server."""
+    return (
+        _sending(observation, method, name, server)
+        if (observation := _OBSERVATION.get())
+        else _UNOBSERVED
+    )
 
 
 @contextmanager
-def _sending(watch: Watch, method: str, name: str, server: str) -> Iterator[None]:
+def _sending(observation: Observation, method: str, name: str, server: str) -> Iterator[None]:
     with ExitStack() as stack:
-        for observer in watch.observers:
+        for observer in observation.observers:
             stack.enter_context(observer.sending(method, name, server))
         yield

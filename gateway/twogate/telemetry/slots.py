@@ -71,7 +71,7 @@ SLOT: ContextVar[Slot | None] = ContextVar("slot", default=None)
 
 
 @contextmanager
-def standing_aside() -> Iterator[bool]:
+def slot_released() -> Iterator[bool]:
     """Free the slot while a call waits for a person. Yields False if too many are waiting."""
     if slot := SLOT.get():
         with slot.waiting() as may_wait:

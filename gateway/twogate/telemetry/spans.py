@@ -20,7 +20,7 @@ from twogate import __version__
 from twogate.formats.text import shorten, visible
 from twogate.masking import masked_text
 from twogate.model import Status
-from twogate.telemetry.observers import ADMITTED, ONWARD, ORIGIN, Origin, Watch
+from twogate.telemetry.observers import ADMITTED, ORIGIN, OUTGOING_TRACE, Observation, Origin
 
 _LAST_EXPORT = 1.0
 """Seconds that an exit waits for the collector."""
@@ -45,16 +45,16 @@ class Spans:
         self._tracer = self._provider.get_tracer("twogate", __version__)
 
     @contextmanager
-    def watching(self, watch: Watch) -> Iterator[None]:
+    def watching(self, observation: Observation) -> Iterator[None]:
         origin = ORIGIN.get() or Origin()
-        operation = _LATER_STAGES.get(watch.stage) or origin.mcp_method or _EXECUTE
+        operation = _LATER_STAGES.get(observation.stage) or origin.mcp_method or _EXECUTE
         kind = SpanKind.SERVER if origin.mcp_method else SpanKind.INTERNAL
         with self._span(operation, kind, _parent(origin)) as span:
             try:
                 yield
             finally:
                 if span.is_recording():
-                    _describe(span, operation, watch, origin)
+                    _describe(span, operation, observation, origin)
 
     @contextmanager
     def sending(self, method: str, name: str, server: str) -> Iterator[None]:
@@ -65,14 +65,14 @@ class Spans:
                 span.set_attribute("gen_ai.tool.name", tool)
             carrier: dict[str, str] = {}
             _W3C.inject(carrier)
-            token = ONWARD.set(carrier)
+            token = OUTGOING_TRACE.set(carrier)
             try:
                 yield
             except BaseException as error:
                 _fail(span, str(getattr(error, "code", type(error).__name__)))
                 raise
             finally:
-                ONWARD.reset(token)
+                OUTGOING_TRACE.reset(token)
 
     async def aclose(self) -> None:
         """Flush in a daemon thread, since the SDK would wait half a minute for a dead collector."""
@@ -104,16 +104,16 @@ def _parent(origin: Origin) -> Context | None:
     )
 
 
-def _describe(span: Span, operation: str, watch: Watch, origin: Origin) -> None:
-    call, permission, result = watch.call, watch.permission, watch.result
+def _describe(span: Span, operation: str, observation: Observation, origin: Origin) -> None:
+    call, permission, result = observation.call, observation.permission, observation.result
     tool, is_tool = _text(call.tool), origin.mcp_method in (None, _CALL_TOOL)
     attributes: dict[str, str | int | bool | None] = {
         "gen_ai.operation.name": _EXECUTE if operation in (_EXECUTE, _CALL_TOOL) else None,
         "gen_ai.tool.name": tool if is_tool else None,
         "gen_ai.tool.call.id": _text(call.call_id),
         "gen_ai.conversation.id": _text(call.caller.session_id),
-        "twogate.id": watch.id,
-        "twogate.status": str(watch.status),
+        "twogate.id": observation.id,
+        "twogate.status": str(observation.status),
         "twogate.decision": permission.decision and permission.decision.value,
         "twogate.approval_id": permission.approval_id,
     }
@@ -130,8 +130,8 @@ def _describe(span: Span, operation: str, watch: Watch, origin: Origin) -> None:
     # Backends count spans by name, and a tool that was never judged may be made up.
     if is_tool and permission.decision:
         span.update_name(f"{operation} {tool}")
-    if watch.status not in (Status.OK, ADMITTED):
-        _fail(span, str(watch.status))
+    if observation.status not in (Status.OK, ADMITTED):
+        _fail(span, str(observation.status))
 
 
 def _fail(span: Span, kind: str) -> None:

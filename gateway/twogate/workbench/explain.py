@@ -8,7 +8,7 @@ from twogate.errors import ConfigError, GatewayError
 from twogate.model import Decision, JsonObject, Rule, Ruling, ToolCall
 from twogate.permission.gate import Judgement
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.profile_choice import unmet_wishes
+from twogate.permission.profile_choice import unmet_profile_requests
 from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
 from twogate.pipeline.gateway import Gateway
 from twogate.workbench.matches import Match, matches
@@ -42,7 +42,7 @@ async def explain(
         notes.append(f"The rules could not be traced to their files: {error}")
     if judged.waived:
         notes.append("The mode is observe, so the call would run all the same.")
-    if unmet := unmet_wishes(verdict):
+    if unmet := unmet_profile_requests(verdict):
         notes.append(f"Not all of its commands ask for {' or '.join(unmet)}, so none is given.")
     actions = [
         _action(ruling, matched, decides=ruling.decision is verdict.decision)

@@ -21,7 +21,7 @@ _VERB = re.compile(r"%[^a-zA-Z%]*[a-zA-Z%]")
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedRule:
     """One reason that a deciding rule can give."""
 
     id: str | None
@@ -34,7 +34,7 @@ class Listed:
     disabled: bool
 
 
-def listed_rules(policy: PolicySet) -> list[Listed]:
+def listed_rules(policy: PolicySet) -> list[ListedRule]:
     """Return every reason that the policy's deciding rules can give."""
     names, found = Names(policy.modules), []
     for module in policy.modules:
@@ -47,7 +47,7 @@ def listed_rules(policy: PolicySet) -> list[Listed]:
                 where = (place.module.source.name, place.line)
                 said = (fields.get("reason"), fields.get("profile"))
                 found.append(
-                    Listed(name, Decision(str(rule.head[0])), *where, *said, name in disable)
+                    ListedRule(name, Decision(str(rule.head[0])), *where, *said, name in disable)
                 )
     return list(dict.fromkeys(found))
 

@@ -124,7 +124,7 @@ class Ripgrep(Search):
                 return wanted
         if not is_folder and any(wanted for _, wanted in self._globs):
             return False
-        if ignored := self._ignores.says(path, is_folder=is_folder):
+        if ignored := self._ignores.is_ignored(path, is_folder=is_folder):
             return False
         name = os.path.basename(path)
         if self.types and not is_folder:
@@ -153,7 +153,7 @@ class GitSearch(Search):
         return Ignores((GIT,) if self.untracked != "all" else (), self.root)
 
     def opens(self, path: str, *, is_folder: bool) -> bool:
-        ignored = self._ignores.says(path, is_folder=is_folder)
+        ignored = self._ignores.is_ignored(path, is_folder=is_folder)
         return not ignored and os.path.basename(path) != ".git"
 
     def files(self, scan: Scan) -> Iterator[str]:

@@ -20,7 +20,7 @@ class Ignores:
         self._names, self._start = names, start
         self._files: dict[str, list[tuple[Sequence[str], str | None]]] = {}
 
-    def says(self, path: str, *, is_folder: bool) -> bool | None:
+    def is_ignored(self, path: str, *, is_folder: bool) -> bool | None:
         """Return True if it is ignored, False if a `!` line keeps it, None if no line matches."""
         if (folder := os.path.dirname(path)) not in self._files:
             self._files[folder] = [each for each in self._above(folder) if each[0]]
@@ -34,7 +34,7 @@ class Ignores:
         folders = [folder]
         while (parent := os.path.dirname(folders[-1])) != folders[-1]:
             folders.append(parent)
-        top = top_of(folder)
+        top = checkout_root(folder)
         for name in self._names:
             for each in folders:
                 if name != GIT or (top and len(each) >= len(top)):
@@ -45,7 +45,7 @@ class Ignores:
             yield ignore_lines(_users_file(), follow=True), None
 
 
-def top_of(folder: str) -> str | None:
+def checkout_root(folder: str) -> str | None:
     """Return the top folder of the checkout that holds this folder, if there is one."""
     while not os.path.lexists(os.path.join(folder, ".git")):
         if folder == (folder := os.path.dirname(folder)):

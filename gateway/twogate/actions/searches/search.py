@@ -114,7 +114,7 @@ class FolderRead(Action):
     """The files that the search must skip because a rule objects, if it `can_leave_out`."""
 
 
-def searched(action: Action, search: Search) -> Action:
+def with_search(action: Action, search: Search) -> Action:
     """Attach a search to an action on a folder. An action on a file is returned as it is."""
     if not os.path.isdir(folder := action.facts["path"]):
         return action
@@ -122,11 +122,11 @@ def searched(action: Action, search: Search) -> Action:
     return FolderRead(action.kind, action.facts, searches=(search,))
 
 
-def removed(action: Action, search: Search | None = None) -> Action:
+def with_removed_files(action: Action, search: Search | None = None) -> Action:
     """Attach to a recursive removal the files that it removes: all, or those `search` finds."""
     if not (action.facts.get("removes") and action.facts["recursive"]):
         return action
-    return searched(action, replace(search or Search(), skips_secrets=True))
+    return with_search(action, replace(search or Search(), skips_secrets=True))
 
 
 def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Literal
 
 from twogate.actions.files import LONGEST_PATH, Paths
-from twogate.actions.searches.search import Search, removed, searched
+from twogate.actions.searches.search import Search, with_removed_files, with_search
 from twogate.actions.shell import globs
 from twogate.actions.shell.listings import ListedFiles
 from twogate.actions.shell.state import Arg, Listing, WorkLimit
@@ -90,10 +90,10 @@ class Effects:
             self.search(listing.cwd, ListedFiles(listing=listing, paths=self.paths, inner=search))
         if not (action := self.resolve("read", arg, cwd)):
             return
-        self.actions.append(searched(action, search) if search else action)
+        self.actions.append(with_search(action, search) if search else action)
         for path in self._earlier_paths(action.facts["path"], below=search is not None):
             if earlier := self.resolve("read", Arg(path), None):
-                self.actions.append(searched(earlier, search) if search else earlier)
+                self.actions.append(with_search(earlier, search) if search else earlier)
         if follow and action.facts["in_workspace"] and os.path.isdir(action.facts["path"]):
             try:
                 for link in globs.links_below(action.facts["path"], self.files):
@@ -126,7 +126,7 @@ class Effects:
 
     def search(self, folder: str, search: Search) -> None:
         if action := self.resolve("read", Arg(folder), None):
-            self.actions.append(searched(action, search))
+            self.actions.append(with_search(action, search))
 
     def read_metadata(self, arg: Arg, cwd: str | None) -> None:
         """Add a read of a file's name, size and the like, but not of its content."""
@@ -166,7 +166,9 @@ class Effects:
             # Only the last of equal actions is kept, so it must account for the earlier ones.
             only_adds = action.facts["path"] not in self._overwritten
             action = Action("write", {**action.facts, **partly}, only_adds)
-            self.actions.append(action if some and not search else removed(action, search))
+            self.actions.append(
+                action if some and not search else with_removed_files(action, search)
+            )
 
     def resolve(
         self,

@@ -15,7 +15,7 @@ from typing import TypeAlias
 from twogate.actions import repository
 from twogate.actions.files import Paths
 from twogate.actions.searches.filters import GitSearch
-from twogate.actions.searches.ignores import top_of
+from twogate.actions.searches.ignores import checkout_root
 from twogate.actions.searches.search import MOST_ENTRIES, Scan, Search
 from twogate.actions.shell import globs
 from twogate.actions.shell.state import Listing, WorkLimit
@@ -85,7 +85,7 @@ class ListedFiles(Search):
             named = (os.path.join(listing.cwd, root) for root in listing.roots)
             paths, inner = [*map(os.path.realpath, named)], Search()
             if listing.program == "git":
-                top = top_of(here := os.path.realpath(listing.cwd)) or here
+                top = checkout_root(here := os.path.realpath(listing.cwd)) or here
                 paths, inner = [], None
                 yield from GitSearch(root=top, cwd=here, pathspecs=listing.roots).files(scan)
         scan.spend(MOST_ENTRIES - budget.left)

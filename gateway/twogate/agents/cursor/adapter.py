@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from twogate.actions.searches.filters import Ripgrep
-from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores, top_of
+from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores, checkout_root
 from twogate.agents.adapter import UNNAMED_SERVER, Adapter, ending_with
 from twogate.agents.cursor import Facts, rules, settings
 from twogate.agents.events import Event
@@ -159,9 +159,12 @@ def _is_shared(path: str, workspace: str) -> bool:
     """A file of the project that git does not ignore is meant for others to read."""
     if not (file := Path(path)).is_relative_to(workspace):
         return False
-    relative, ignores = file.relative_to(workspace), Ignores((GIT,), top_of(workspace) or workspace)
+    relative, ignores = (
+        file.relative_to(workspace),
+        Ignores((GIT,), checkout_root(workspace) or workspace),
+    )
     return ".git" not in relative.parts and not any(
-        ignores.says(os.path.join(workspace, each), is_folder=each != relative)
+        ignores.is_ignored(os.path.join(workspace, each), is_folder=each != relative)
         for each in (relative, *relative.parents[:-1])
     )
 

@@ -64,7 +64,7 @@ class Policy(ABC):
         """Raise GatewayError or ConfigError if the engine could not decide now."""
 
     @abstractmethod
-    def described(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
+    def sources_of(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
         """Return the files and options behind one of this policy's verdicts."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class LocalPolicy(Policy):
     async def probe(self) -> None:
         await self._engine.probe()
 
-    def described(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
+    def sources_of(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
         assert digest == self.digest
         return self.files, self.options
 

@@ -92,7 +92,7 @@ class CentralPolicy(Policy):
     async def probe(self) -> None:
         await self._consult({})
 
-    def described(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
+    def sources_of(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
         if digest not in self._bundles:
             raise GatewayError("the bundle changed too often for its decision to be recorded")
         return self._bundles[digest].files, self._bundles[digest].options

@@ -26,19 +26,19 @@ def before(reply: Reply) -> Answer:
     """Interpret a reply before a call. Stray output is refused, since it could be a denial."""
     verdict = _BY_STATUS.get(reply.status or 0)
     if verdict is None:
-        raise GatewayError(_account(reply))
+        raise GatewayError(_failure_message(reply))
     if verdict == "pass":
-        return _decided(reply) if _text(reply.output) else Answer("pass")
+        return _decision_in(reply) if _text(reply.output) else Answer("pass")
     if "decision" in _fields(reply):
-        told = _decided(reply)
+        told = _decision_in(reply)
         return Answer("deny" if told.verdict == "deny" else verdict, told.words, told.hint)
-    return Answer(verdict, _said(reply) or _NO_REASON)
+    return Answer(verdict, _output_text(reply) or _NO_REASON)
 
 
 def after(reply: Reply) -> Answer:
     """Interpret a reply after a call. A failure is a note too: a linter fails on a finding."""
     note = _fields(reply).get("note")
-    words = note.strip() if isinstance(note, str) else _said(reply)
+    words = note.strip() if isinstance(note, str) else _output_text(reply)
     if reply.status:
         words = f"{words}\n({_ending(reply)})".lstrip()
     return Answer("note", words) if words else Answer("pass")
@@ -48,11 +48,11 @@ def at_stop(reply: Reply) -> Answer:
     """Interpret a reply to the completion check. A failure is an objection."""
     is_answer = reply.status is None and _text(reply.output)
     if is_answer or "decision" in _fields(reply):
-        told = _decided(reply)
+        told = _decision_in(reply)
         if told.verdict != "pass":
             return Answer("deny", f"{told.words} {told.hint}".strip())
     if reply.status:
-        return Answer("deny", f"{_said(reply)}\n({_ending(reply)})".lstrip())
+        return Answer("deny", f"{_output_text(reply)}\n({_ending(reply)})".lstrip())
     return Answer("pass")
 
 
@@ -63,7 +63,7 @@ def bounded(words: str, most: int = MOST_WORDS) -> str:
     return f"{words[: most // 2]}\n[{cut:,} characters were cut here]\n{words[-(most // 2) :]}"
 
 
-def _decided(reply: Reply) -> Answer:
+def _decision_in(reply: Reply) -> Answer:
     fields = _fields(reply)
     decision, reason, hint = (fields.get(key) or "" for key in ("decision", "reason", "hint"))
     if not all(isinstance(each, str) for each in (decision, reason, hint)) or (
@@ -89,7 +89,7 @@ def _text(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
 
 
-def _said(reply: Reply) -> str:
+def _output_text(reply: Reply) -> str:
     return "\n".join(filter(None, map(_text, (reply.output, reply.errors))))
 
 
@@ -97,6 +97,6 @@ def _ending(reply: Reply) -> str:
     return f"exit status {reply.status}" + (reply.blocked and f"; {reply.blocked}")
 
 
-def _account(reply: Reply) -> str:
-    said = _said(reply)
+def _failure_message(reply: Reply) -> str:
+    said = _output_text(reply)
     return f"it ended with {_ending(reply)}" + (said and f": {said}")

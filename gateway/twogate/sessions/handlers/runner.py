@@ -26,7 +26,7 @@ from twogate.sessions.handlers.answers import Answer, bounded
 from twogate.sessions.handlers.transport import Endpoint, Program, Reply
 from twogate.stages import Admitted, HandlerReport, Judged
 from twogate.state import State
-from twogate.threads import at_once_or_in_thread
+from twogate.threads import at_once_or_in_thread, in_thread
 from twogate_audit import large_json
 
 log = structlog.get_logger()
@@ -53,7 +53,7 @@ class Handlers:
 
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._settings, self._isolator = settings, isolator
-        self._reach = {
+        self._transports = {
             each.name: Endpoint(each) if each.url else Program(each, settings, isolator)
             for each in settings.handlers
         }
@@ -63,7 +63,7 @@ class Handlers:
         return bool(self._for(call, "before"))
 
     async def before(self, judged: Judged, still_asking: Collection[str]) -> Judged:
-        """The call with each handler's report, and with a stricter verdict if one objects.
+        """Run the `before` handlers. Return the call with their reports and rulings.
 
         `still_asking` names those whose earlier question about this same call is still open.
         """
@@ -71,7 +71,7 @@ class Handlers:
         facts = _facts(judged) | {"decision": verdict.decision}
         for handler in self._for(call, "before"):
             answer, milliseconds = await self._ask(handler, call.caller, facts)
-            # Otherwise a fickle handler would let a call through that is sent often enough.
+            # Otherwise an inconsistent handler would pass a call that is sent often enough.
             if answer.verdict == "pass" and handler.name in still_asking:
                 answer = Answer("ask", _ASKED_BEFORE)
             reports.append(_report(handler, answer, milliseconds))
@@ -83,7 +83,7 @@ class Handlers:
         return replace(judged, verdict=verdict, handlers=tuple(reports), policy_decision=own)
 
     def fault(self, judged: Judged) -> str | None:
-        """Why the call may not start though nobody denied it: a handler failed."""
+        """Say which handler failed, if one did. The call then may not start."""
         for report in () if self._settings.observing else judged.handlers:
             if report.verdict == "failed":
                 return f"handler '{report.name}' failed: {_one_line(report.words)}"
@@ -92,7 +92,10 @@ class Handlers:
     async def after(
         self, admitted: Admitted, result: Result, state: State
     ) -> tuple[Result, tuple[HandlerReport, ...]]:
-        """The result with the handlers' notes, and their reports. It never raises."""
+        """Run the `after` handlers. Return the result with their notes, and their reports.
+
+        It never raises, since the tool has run and its outcome must be recorded.
+        """
         call, reports = admitted.call, list[HandlerReport]()
         if not (handlers := self._for(call, "after", "after_edit")) or not result.ran:
             return result, ()
@@ -102,11 +105,13 @@ class Handlers:
             if earlier and (earlier.result or earlier.erased):  # its end was reported before
                 return result, ()
             takes_files = any(each.when == "after_edit" for each in handlers)
-            edited = await asyncio.to_thread(self._edited, admitted, result) if takes_files else []
+            edited = await in_thread(self._edited, admitted, result) if takes_files else []
             facts = _facts(admitted) | {"result": result.to_json()}
             for handler in handlers:
                 is_for_edits = handler.when == "after_edit"
-                files = [path for path in edited if is_for_edits and self._takes(handler, path)]
+                files = [
+                    path for path in edited if is_for_edits and self._wants_file(handler, path)
+                ]
                 if files or not is_for_edits:
                     reports.append(
                         _report(handler, *await self._ask(handler, call.caller, facts, files))
@@ -123,7 +128,7 @@ class Handlers:
         return handler_notes.with_notes(result, notes), tuple(reports)
 
     async def at_stop(self, caller: Caller) -> list[HandlerReport]:
-        """What each `stop` handler says of this session."""
+        """Run the `stop` handlers for this session, and return their reports."""
         facts = {
             "principal": {"id": caller.principal.id, "groups": list(caller.principal.groups)},
             "agent": caller.agent,
@@ -133,7 +138,7 @@ class Handlers:
         return [_report(each, *await self._ask(each, caller, facts)) for each in handlers]
 
     def objections(self, reports: Sequence[HandlerReport]) -> list[Objection]:
-        """Why the agent should not stop yet. A handler that fails has not agreed."""
+        """Return the reasons not to stop yet. A handler that failed counts as objecting."""
         return [
             Objection(one.name, visible(_objection(one), keep="\n\t"))
             for one in reports
@@ -151,10 +156,10 @@ class Handlers:
         # A command that fails may have written first. An edit that fails has not.
         wrote = result.status == "ok" or admitted.command_args or result.exit_code
         paths = {one.facts["path"] for one in admitted.actions if wrote and one.kind == "write"}
-        return sorted(filter(self._is_work, paths))
+        return sorted(filter(self._is_workspace_file, paths))
 
-    def _is_work(self, path: str) -> bool:
-        """A handler may have a wider profile than the agent, and must not be led by a link."""
+    def _is_workspace_file(self, path: str) -> bool:
+        """Whether a handler may be given this path. It may have a wider profile than the agent."""
         return (
             path.startswith(os.path.join(self._settings.workspace, ""))
             and os.path.realpath(path) == path
@@ -163,22 +168,22 @@ class Handlers:
             and not self._isolator.protected.covers(path)
         )
 
-    def _takes(self, handler: Handler, path: str) -> bool:
+    def _wants_file(self, handler: Handler, path: str) -> bool:
         relative = os.path.relpath(path, self._settings.workspace).replace(os.sep, "/")
         return any(_matches(name, handler.files) for name in (relative, os.path.basename(path)))
 
     async def _ask(
         self, handler: Handler, caller: Caller, facts: JsonObject, files: Sequence[str] = ()
     ) -> tuple[Answer, int]:
-        """The answer, and how many milliseconds it took."""
+        """Return the handler's answer, and how many milliseconds it took."""
         about = {"handler": handler.name, "when": handler.when}
         about["workspace"] = str(self._settings.workspace)
-        told = {**facts, **about, **({"files": files} if files else {})}
-        body = await at_once_or_in_thread(_encoded, told, bool(handler.url))
+        request = {**facts, **about, **({"files": files} if files else {})}
+        body = await at_once_or_in_thread(_encoded, request, bool(handler.url))
         started = time.monotonic()
         try:
             async with asyncio.timeout(handler.timeout):
-                reply = await self._reach[handler.name].ask(caller, body + b"\n", files)
+                reply = await self._transports[handler.name].ask(caller, body + b"\n", files)
             answer = _READERS[handler.when](reply)
         except TimeoutError:
             answer = Answer("failed", f"it did not answer within {handler.timeout:g}s")
@@ -187,7 +192,7 @@ class Handlers:
         except Exception as error:
             log.error("internal error", exc_info=error)
             answer = Answer("failed", f"Twogate could not call it ({type(error).__name__})")
-        # A secret that had been cut or quoted would no longer be recognised.
+        # Mask first, since a secret that has been cut or quoted cannot be recognised.
         answer = Answer(
             answer.verdict, bounded(masked_text(answer.words)), masked_text(answer.hint)
         )
@@ -211,9 +216,9 @@ def _one_line(words: str) -> str:
     return visible(" ".join(bounded(words, _MOST_IN_A_REASON).split()))
 
 
-def _encoded(told: JsonObject, is_masked: bool) -> bytes:
-    large_json.before_walking(told)
-    return large_json.dumps(masked(told) if is_masked else told, json.JSONEncoder()).encode()
+def _encoded(request: JsonObject, is_masked: bool) -> bytes:
+    large_json.before_walking(request)
+    return large_json.dumps(masked(request) if is_masked else request, json.JSONEncoder()).encode()
 
 
 def _ruling(handler: Handler, answer: Answer) -> Ruling:

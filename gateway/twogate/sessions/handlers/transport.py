@@ -132,23 +132,25 @@ class Program:
             return found
         if not (found := shutil.which(name)):
             raise GatewayError(f"its program {name} is not on PATH")
-        if self._profile.isolated and not self._is_agents(os.path.dirname(found)):
+        if self._profile.isolated and not self._is_agent_writable(os.path.dirname(found)):
             return found
         raise GatewayError(f"the agent could replace {found}; name it by its path to protect it")
 
     def _env(self, cell: Cell) -> dict[str, str]:
         """Return an environment in which the agent cannot replace a program or a module."""
         folders = [each for each in cell.env["PATH"].split(os.pathsep) if os.path.isabs(each)]
-        agents = [folder for folder in folders if self._is_agents(folder)]
+        agents = [folder for folder in folders if self._is_agent_writable(folder)]
         path = [folder for folder in folders if folder not in agents]
         env = {**cell.env, "PATH": os.pathsep.join(path + agents * cell.profile.isolated)}
         scripts = [file for file in self._handler.code if _is_python(file)]
         beside = {os.path.dirname(os.path.realpath(script)) for script in scripts}
-        if any(map(self._is_agents, beside)) or (self._handler.when == "before" and not scripts):
+        if any(map(self._is_agent_writable, beside)) or (
+            self._handler.when == "before" and not scripts
+        ):
             env["PYTHONSAFEPATH"] = "1"
         return env
 
-    def _is_agents(self, folder: str) -> bool:
+    def _is_agent_writable(self, folder: str) -> bool:
         isolator = self._isolator
         is_protected = isolator.protected.covers(os.path.realpath(folder))
         return isolator.ground.touches(folder) and not is_protected

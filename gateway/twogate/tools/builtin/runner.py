@@ -19,7 +19,7 @@ from twogate.config.settings import Profile, Settings
 from twogate.isolation.cell import Cell
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import capture
-from twogate.masking import MARGIN, head_without_half, tail_without_half
+from twogate.masking import MARGIN, trim_head, trim_tail
 from twogate.model import Action, Outcome, ToolCall, text_block
 from twogate.threads import at_once_or_in_thread
 from twogate_audit import large_json
@@ -113,7 +113,7 @@ def _joined(text: str, seam: str) -> str:
     if len(parts := text.encode().split(seam.encode())) != 6:
         return text
     first, following, preceding, last, cut, size = parts
-    head, tail = head_without_half(first, following), tail_without_half(preceding, last)
+    head, tail = trim_head(first, following), trim_tail(preceding, last)
     missing = int(cut) + len(first + last) - len(head + tail)
     gap = f"\n[{missing:,} bytes of {int(size):,} were cut here]\n"
     return head.decode(errors="replace") + gap + tail.decode(errors="replace")

@@ -14,7 +14,7 @@ from twogate.mcp.protocol import (
     METHOD_NOT_FOUND,
 )
 from twogate.model import Caller, JsonObject
-from twogate.telemetry.observers import ONWARD
+from twogate.telemetry.observers import OUTGOING_TRACE
 from twogate.tools.upstream.clients import LOG_LEVELS, Asker
 from twogate.tools.upstream.requests import LOG
 from twogate.tools.upstream.results import member, without_reserved_meta
@@ -53,7 +53,7 @@ class Attendant:
         return level if level in LOG_LEVELS else LOG_LEVELS[0]
 
     def meta(self) -> JsonObject:
-        trace = ONWARD.get() or {}
+        trace = OUTGOING_TRACE.get() or {}
         if self._peer is None:
             return {**trace}
         given = self._peer.meta.items()

@@ -16,7 +16,7 @@ from typing import Any
 
 from twogate.isolation.cell import Cell
 from twogate.isolation.sandbox.pipes import write_all
-from twogate.masking import Stream
+from twogate.masking import MaskedStream
 
 # More than a pipe holds, so that one small write is never read in two parts.
 _CHUNK = 1 << 20
@@ -88,7 +88,7 @@ class Relay:
         self._readers.append(_thread(self._pass_output, source, os.dup(target)))
 
     def _pass_output(self, source: int, target: int) -> None:
-        stream = Stream()
+        stream = MaskedStream()
         try:
             while data := os.read(source, _CHUNK):
                 with self._output_lock:

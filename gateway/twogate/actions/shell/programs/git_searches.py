@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from twogate.actions.searches.filters import GitSearch
-from twogate.actions.searches.ignores import top_of
+from twogate.actions.searches.ignores import checkout_root
 from twogate.actions.searches.search import Search
 from twogate.actions.shell.programs.invocation import Invocation
 from twogate.actions.shell.programs.options import Options
@@ -20,7 +20,7 @@ def note_search(call: Invocation, name: str, options: Options, operands: list[Ar
     if call.cwd is None or (name == "diff" and (is_summary or options.has("--cached --staged"))):
         return
     here = os.path.realpath(call.cwd)
-    top = top_of(here)
+    top = checkout_root(here)
     folders = [arg for arg in operands if os.path.isdir(os.path.join(here, arg.text))]
     real = (os.path.realpath(os.path.join(here, arg.text)) for arg in folders)
     # For a folder outside the checkout, `git diff` compares as `diff -r` does.
