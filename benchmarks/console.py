@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/console.py [--small RECORDS] [--large RECORDS]
 
-Exit status 1 if a ratio is past its target.
+Exit status 1 if a ratio, or the time to the first page, is past its target.
 """
 
 import argparse
@@ -15,14 +15,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx2
 
 from audit import Growing, call_id, met, real_calls
+from twogate_audit.log.log import Log
+from twogate_audit.summary import tables
 
-TARGET, SAMPLES, RARE = 2, 40, "rare_tool"
+TARGET, FIRST_PAGE_SECONDS, SAMPLES, RARE = 2, 2, 40, "rare_tool"
 OLD_CALL = "0" * 32
 
 
@@ -47,16 +49,22 @@ def pages(approval):
 
 
 def build(path, shapes, size):
+    """Make a log of this size, and return how many calls it has."""
     shutil.copytree(path.parent / "real", path)  # a log is of no use to a gateway without its keys
     log = Growing(path, shapes)
     with log.log.appending() as appender:
         for record, payload, _ in log.next_call():
             appender.append(record["type"], record | {"id": OLD_CALL, "tool": RARE}, payload)
     log.grow(size)
+    start = time.perf_counter()
+    with closing(Log.open(path)) as grown:
+        tables.update(grown.store)
+    print(f"{size:,} records, summarised as at an upgrade: {time.perf_counter() - start:.1f} s")
+    return log.calls + len(shapes)
 
 
 class Server:
-    def __init__(self, stack, root, state):
+    def __init__(self, stack, root, state, calls):
         self.environment = os.environ | {
             "TWOGATE_STATE_DIR": str(state),
             "TWOGATE_CONFIG": str(root / "twogate.yaml"),
@@ -66,6 +74,7 @@ class Server:
             for role in ("agent", "auditor")
         )
         output = root / f"{state.name}.log"
+        launched = time.perf_counter()
         self.process = subprocess.Popen(
             [sys.executable, "-I", "-m", "twogate", "serve", "--port", "0"],
             env=self.environment,
@@ -75,17 +84,20 @@ class Server:
         stack.callback(self.process.terminate)
         while not (found := re.search(r"listening on (\S+)\n", output.read_text())):
             assert self.process.poll() is None, output.read_text()
-            time.sleep(0.1)
+            time.sleep(0.01)
+        self.listening = time.perf_counter() - launched
         self.client = httpx2.Client(base_url=found[1], trust_env=False, timeout=600)
         stack.enter_context(self.client)
+        self.client.post(
+            "/console/sign-in", data={"token": auditor}, headers={"origin": found[1]}
+        ).raise_for_status()
+        assert f">{calls:,}</a>" in self.get("overview?period=all"), "the first page is incomplete"
+        self.first_page = time.perf_counter() - launched
         call = {"name": "write_file", "arguments": {"path": "release.md", "content": "1.0\n"}}
         held = self.client.post(
             "/v1/calls", json=call, headers={"authorization": f"Bearer {agent}"}
         )
         self.pages = pages(held.json()["permission"]["approval_id"])
-        self.client.post(
-            "/console/sign-in", data={"token": auditor}, headers={"origin": found[1]}
-        ).raise_for_status()
 
     def twogate(self, *arguments):
         command = [sys.executable, "-I", "-m", "twogate", *arguments]
@@ -100,10 +112,6 @@ class Server:
             time.sleep(0.1)
         return time.perf_counter() - start
 
-    def megabytes(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
-
     def milliseconds(self, name):
         address, words = self.pages[name]
         start = time.perf_counter()
@@ -115,8 +123,7 @@ class Server:
 
 def measure(root, sizes):
     shapes, states = asyncio.run(real_calls(root)), (root / "small", root / "large")
-    for state, size in zip(states, sizes, strict=True):
-        build(state, shapes, size)
+    calls = [build(state, shapes, size) for state, size in zip(states, sizes, strict=True)]
     os.sync()
     (root / "policies").mkdir()
     (root / "policies/release.rego").write_text(
@@ -127,18 +134,17 @@ def measure(root, sizes):
         "approvals: {wait: 0s}\n"
     )
     with ExitStack() as stack:
-        servers = [Server(stack, root, state) for state in states]
-        for server, size in zip(servers, sizes, strict=True):
-            before = server.megabytes()
-            counting = server.seconds_until("policy", lambda text: "Counting is" not in text)
-            grown = server.megabytes() - before
+        servers, results = [], []
+        for state, size, count in zip(states, sizes, calls, strict=True):
+            servers.append(server := Server(stack, root, state, count))
             checking = server.seconds_until("overview", lambda text: "under way" not in text)
             assert "</span> Verified" in server.get("overview"), "the log does not verify"
             print(
-                f"{size:,} records, once: counting {counting:.1f} s and {grown:.0f} MB,"
-                f" verifying {checking:.1f} s"
+                f"{size:,} records, after launch: listening at {server.listening:.2f} s,"
+                f" first page at {server.first_page:.2f} s, target {FIRST_PAGE_SECONDS};"
+                f" verified {checking:.0f} s later"
             )
-        results = []
+            results.append(server.first_page <= FIRST_PAGE_SECONDS)
         for name in servers[0].pages:
             pairs = [[server.milliseconds(name) for server in servers] for _ in range(SAMPLES)]
             medians = map(statistics.median, zip(*pairs, strict=True))

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from twogate.console.inbox import LISTED, Waiting, listed
+from twogate.console.inbox import LISTED, listed
 from twogate.console.markup import diff_lines, in_full
+from twogate_audit.read.approvals import Pending
 
 HOSTILE = "<img src=x onerror=alert(1)>\u202e\x1b"
 SPELLED = "<img src=x onerror=alert(1)>U+202EU+001B"
@@ -265,8 +266,8 @@ def test_a_flood_buries_no_other_call(console):
 
 
 def test_many_sessions_of_one_principal_bury_no_other_principal():
-    flood = [Waiting(n, f"apr_{n}", f"session-{n}\nbot") for n in range(1000)]
-    other = Waiting(1000, "apr_other", "session\nother")
+    flood = [Pending(n, f"apr_{n}", f"session-{n}\nbot", "") for n in range(1000)]
+    other = Pending(1000, "apr_other", "session\nother", "")
     assert listed([*flood, other]) == [*flood[: LISTED - 1], other]
 
 

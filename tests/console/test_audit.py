@@ -11,11 +11,11 @@ import pytest
 
 from support import hooks
 from support.harness import eventually, needs
-from twogate.console import call_pages
-from twogate.console.digest import Digest
+from twogate.console.audit import page_of
 from twogate.state import State
 from twogate_audit.log.log import Log
 from twogate_audit.read.selection import Selection
+from twogate_audit.summary.reader import Summary
 
 HOSTILE = '<img src=x onerror="alert(1)">\x1b[2J\u202egnp.exe'
 SHOWN = '<img src=x onerror="alert(1)">U+001B[2JU+202Egnp.exe'
@@ -303,10 +303,13 @@ def test_filters_paging_and_exports_agree_with_the_commands(console, site):
     assert len(whole) > 1 << 16
     assert whole == site.twogate("audit", "export", "--format", "ocsf").stdout
 
-    # No record tells a lost call from a running one, so none of these can be skipped.
-    add_calls(site, call_pages.MOST_RECORDS + 500, lambda n: {"id": f"lost{n}", "status": None})
+    # No record tells a lost call from a running one, and the answer is complete all the same.
+    add_calls(site, 8500, lambda n: {"id": f"lost{n}", "status": None})
     page.goto("/console/audit?status=running")
-    assert "looked back as far as" in page.inner_text("#cut")
+    assert page.inner_text(".empty h2") == "No calls match"
+    assert page.locator("[rel=next]").count() == 0
+    page.goto("/console/audit?status=unresolved")
+    assert listed(page) == [f"lost{n}" for n in range(8499, 8449, -1)]
     assert page.locator("[rel=next]").count() == 1
 
     assert page.goto("/console/audit/call?id=asked").status == 404
@@ -317,27 +320,20 @@ def test_filters_paging_and_exports_agree_with_the_commands(console, site):
 
 
 @pytest.mark.parametrize("forward", [False, True])
-def test_a_page_skips_what_cannot_match_and_bounds_its_search(site, monkeypatch, forward):
+@pytest.mark.parametrize("selection", [Selection(tool="rare"), Selection(session_id="rare")])
+def test_pages_give_each_match_once_and_read_no_other_call(site, monkeypatch, selection, forward):
     rare = {"tool": "rare", "session_id": "rare"}
-    add_calls(site, 1500, lambda number: rare if number % 700 == 3 else {})
-    monkeypatch.setattr(call_pages, "MOST_RECORDS", 300)
-    expected = ["c3", "c703", "c1403"] if forward else ["c1403", "c703", "c3"]
-
-    def walk(digest, selection):
-        """The calls, and how many pages said that they had stopped short."""
-        found, cut, cursor = [], 0, (None, -1 if forward else None)
-        while True:
-            page = call_pages.page_of(state, digest, selection, *cursor)
-            found += [call["id"] for call in page.calls[:: -1 if forward else 1]]
-            cut += page.looked_to is not None
+    add_calls(site, 1500, lambda number: rare if number % 12 == 3 else {})
+    expected, read, call_at = [f"c{number}" for number in range(3, 1500, 12)], [], Summary.call_at
+    monkeypatch.setattr(Summary, "call_at", lambda *given: read.append(call_at(*given)) or read[-1])
+    pages, cursor = [], (None, -1 if forward else None)
+    with closing(State.open(site.state)) as state, state.summary() as summary:
+        while not pages or cursor != (None, None):
+            pages.append(page := page_of(summary, selection, *cursor))
             cursor = (None, page.newer) if forward else (page.older, None)
-            if cursor == (None, None):
-                return found, cut
-
-    with closing(State.open(site.state)) as state:
-        digest, behind = (Digest(state.reading, state.is_running) for _ in range(2))
-        monkeypatch.setattr(behind, "catch_up", lambda: None)
-        digest.catch_up(None)
-        assert walk(digest, Selection(tool="rare")) == (expected, 0)
-        assert walk(behind, Selection(session_id="rare")) == (expected, 0)
-        assert walk(behind, Selection(tool="rare")) == (expected, 2)
+    assert [len(page.calls) for page in pages] == [50, 50, 25]
+    pages = pages[::-1] if forward else pages
+    assert [call.id for page in pages for call in page.calls] == expected[::-1]
+    assert [page.newer is not None for page in pages] == [False, True, True]
+    assert [page.older is not None for page in pages] == [True, True, False]
+    assert {call.id for call in read} == set(expected)

@@ -121,13 +121,13 @@ def test_a_check_imports_nothing_from_the_workspace_and_is_kept(tmp_path, monkey
         History(log, Random(1)).write(10)
     verification = verifying.Verification(tmp_path / "log")
     assert verification.refresh()
-    verified = verification.standing(None).last.verified
+    verified = verification.checks(None).last.verified
     assert (verified.size, verified.fault) == (10, None)
     assert not verification.refresh()
 
     monkeypatch.setattr(verifying, "_START", "raise SystemExit('out of memory')")
     assert verification.refresh(fresh_for=0)
-    check = verification.standing(None).last
+    check = verification.checks(None).last
     assert (check.verified, check.failure) == (None, "out of memory")
 
 

@@ -101,6 +101,7 @@ def watch(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
 
 def local_reviewer() -> "Reviewer":
+    """Return the user who runs this command, as the log names an approver."""
     from twogate.state.approvals import Reviewer
 
     user = local_principal()

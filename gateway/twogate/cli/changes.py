@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from twogate.cli import output
-from twogate.cli.log_access import place_of, reading_log
+from twogate.cli.log_access import place_of
 from twogate.cli.output import ConfigOption, JsonOption, YesOption
 from twogate.cli.project import config_of, project_of
-from twogate.cli.session import PrincipalOption, SessionArgument, find_session
+from twogate.cli.session import PrincipalOption, SessionArgument, find_session, session_history
 from twogate.config.folders import local_principal, state_dir
 from twogate.errors import TwogateError, UsageError
 from twogate.formats.text import visible
@@ -36,6 +38,19 @@ _OUT_OF_REACH = (
 )
 _VERBS = {"added": "bring back", "modified": "restore", "deleted": "remove"}
 _MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class _Call:
+    """What a diff or an undo needs of a call, once the log is closed."""
+
+    call_id: str
+    tool: str
+    workspace: str
+    time: float
+    changed_files: bool
+    read: list[str]
+    written: list[str]
 
 
 def diff(
@@ -93,11 +108,10 @@ def undo(
     session = find_session(place, session_id, principal, config)
     with _reviewing(place, session, config) as (found, calls):
         since = _since(to, found, calls)
-        _warn_of_missing(found, {id_: c for id_, c in calls.items() if c["time"] >= since})
-        written, read = (
-            {id_: call[kind] for id_, call in calls.items() if call["time"] >= since}
-            for kind in ("write", "read")
-        )
+        undone = {id_: call for id_, call in calls.items() if call.time >= since}
+        _warn_of_missing(found, undone)
+        written = {id_: call.written for id_, call in undone.items()}
+        read = {id_: call.read for id_, call in undone.items()}
         work = []
         for review, chosen in zip(found, _chosen(found, paths or []), strict=True):
             spans = [span for span in review.spans() if span.time >= since]
@@ -114,7 +128,7 @@ def undo(
 
 
 def _agree(plans: "list[UndoPlan]", *, yes: bool, skip_conflicts: bool) -> None:
-    """Raises unless the person wants these plans carried out."""
+    """Raise an error unless the person wants these plans carried out."""
     has_steps = any(plan.steps for plan in plans)
     if any(plan.conflicts for plan in plans) and not skip_conflicts:
         if yes or not has_steps or not output.confirm("Leave those files, and undo the rest?"):
@@ -131,37 +145,37 @@ def _agree(plans: "list[UndoPlan]", *, yes: bool, skip_conflicts: bool) -> None:
 @contextmanager
 def _reviewing(
     place: "Place", session: "Session", config: Path | None
-) -> "Iterator[tuple[list[Review], dict[str, JsonObject]]]":
-    """If the session's id was also used in other projects, their part is left alone."""
+) -> "Iterator[tuple[list[Review], dict[str, _Call]]]":
+    """Open the session's snapshots and calls, without any that belong to other projects."""
     from twogate.sessions.snapshots.review import reviews
 
     calls = _calls(place, session)
-    workspaces = {call["workspace"] for call in calls.values()}
+    workspaces = {call.workspace for call in calls.values()}
     here = set(filter(project_of(config, workspaces), workspaces))
     elsewhere = workspaces - here if here else set()
     for workspace in sorted(elsewhere):
         output.warn(f"this session also worked in {workspace}; run this there for that part")
     with reviews(place.folder, session.key, lambda each: each not in elsewhere) as found:
-        yield found, {id_: c for id_, c in calls.items() if c["workspace"] not in elsewhere}
+        yield found, {id_: c for id_, c in calls.items() if c.workspace not in elsewhere}
 
 
 def _chosen(found: "list[Review]", paths: list[Path]) -> list[list[str]]:
-    """For each review, the paths from its workspace. A link stands for itself."""
+    """Return for each review the paths, relative to its workspace. A link is not followed."""
     chosen: list[list[str]] = [[] if paths else [""] for _ in found]
     for path in paths:
-        whole = Path(os.path.abspath(path))
-        whole, is_known = whole.parent.resolve() / whole.name, False
+        absolute = Path(os.path.abspath(path))
+        absolute, is_known = absolute.parent.resolve() / absolute.name, False
         for review, own in zip(found, chosen, strict=True):
-            if whole.is_relative_to(review.workspace):
-                own.append("/".join(whole.relative_to(review.workspace).parts))
+            if absolute.is_relative_to(review.workspace):
+                own.append("/".join(absolute.relative_to(review.workspace).parts))
                 is_known |= review.has_changed(own[-1])
         if not is_known:
-            raise UsageError(f"this session did not change {whole}; see `twogate session diff`")
+            raise UsageError(f"this session did not change {absolute}; see `twogate session diff`")
     return chosen
 
 
 def _learn_secrets(review: "Review") -> None:
-    """Those of the session's own config, wherever this command runs."""
+    """Learn to mask the secrets of the session's own config, wherever this command runs."""
     from twogate.config.load import read_settings
     from twogate.config.settings import Settings
 
@@ -198,55 +212,44 @@ def _carry_out(
     return review.undo(request, plan, record)
 
 
-def _calls(place: "Place", session: "Session") -> dict[str, JsonObject]:
-    """By the gateway's id."""
-    from datetime import datetime
-
-    from twogate.sessions.history import history
-
-    with reading_log(place) as store:
-        assert store is not None
-        with history(store.reading, session.key, store.running.includes) as past:
-            return {
-                call.first["id"]: {
-                    "call_id": call.names["call_id"],
-                    "tool": call.names["tool"],
-                    "workspace": call.names["workspace"],
-                    "time": datetime.fromisoformat(call.decision["time"]).timestamp(),
-                    "changed": (call.outcome or {}).get("changed"),
-                    **{
-                        kind: [
-                            a["path"]
-                            for a in call.actions
-                            if call.may_have_run and a["kind"] == kind
-                        ]
-                        for kind in ("read", "write")
-                    },
-                }
-                for call in past.calls
-            }
+def _calls(place: "Place", session: "Session") -> dict[str, _Call]:
+    """Return the session's calls by the gateway's id."""
+    calls = {}
+    with session_history(place, session) as history:
+        for call in history.calls:
+            actions = history.payloads.actions(call) if call.may_have_run else []
+            calls[call.id] = _Call(
+                call.names["call_id"],
+                call.names["tool"],
+                call.names["workspace"],
+                datetime.fromisoformat(call.last_decision.time).timestamp(),
+                changed_files=bool(call.outcome and call.outcome.changed),
+                read=[action["path"] for action in actions if action["kind"] == "read"],
+                written=[action["path"] for action in actions if action["kind"] == "write"],
+            )
+    return calls
 
 
-def _since(to: str | None, found: "list[Review]", calls: dict[str, JsonObject]) -> float:
+def _since(to: str | None, found: "list[Review]", calls: dict[str, _Call]) -> float:
     if to is None:
         return 0.0
-    times = {id_: call["time"] for id_, call in calls.items()}
+    times = {id_: call.time for id_, call in calls.items()}
     times |= {span.id: span.time for review in found for span in review.spans()}
     # A call id that was refused can be used again, so the last with that id is meant.
-    named = [id_ for id_, call in calls.items() if call["call_id"] == to] or [to]
+    named = [id_ for id_, call in calls.items() if call.call_id == to] or [to]
     if named[-1] not in times:
         raise UsageError(f"this session has no call {to!r}; `twogate session diff` names them")
     return float(times[named[-1]])
 
 
-def _heading(span: "Span", calls: dict[str, JsonObject]) -> JsonObject:
+def _heading(span: "Span", calls: dict[str, _Call]) -> JsonObject:
     from twogate.sessions.snapshots.store import UNDO
 
-    call = calls.get(span.id, {})
+    call, no_tool = calls.get(span.id), "undo" if span.id.startswith(UNDO) else "unknown"
     return {
         "id": span.id,
-        "call_id": call.get("call_id", span.id),
-        "tool": call.get("tool", "undo" if span.id.startswith(UNDO) else "unknown"),
+        "call_id": call.call_id if call else span.id,
+        "tool": call.tool if call else no_tool,
         "uncertain": span.uncertain,
     }
 
@@ -314,9 +317,9 @@ def _print_plan(review: "Review", headings: list[JsonObject], plan: "UndoPlan") 
     _print_left_out(review)
 
 
-def _warn_of_missing(found: "list[Review]", calls: dict[str, JsonObject]) -> None:
+def _warn_of_missing(found: "list[Review]", calls: dict[str, _Call]) -> None:
     kept = {span.id for review in found for span in review.spans()}
-    if gone := [c["call_id"] for id_, c in calls.items() if c["changed"] and id_ not in kept]:
+    if gone := [c.call_id for id_, c in calls.items() if c.changed_files and id_ not in kept]:
         output.warn(f"{len(gone):,} calls, the last being {gone[-1]}, no longer have snapshots")
     elif not found:
         output.warn("this session has no snapshots")

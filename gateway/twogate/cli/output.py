@@ -38,21 +38,24 @@ STATUS_STYLES = {
 
 
 def console() -> Console:
+    """Return a console that interprets no markup in what it prints."""
     # A pipe gets whole lines, so that grep finds what is in them.
     width = None if sys.stdout.isatty() else 10_000
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
 def say(text: str) -> None:
+    """Print a message, with control characters spelled out."""
     print(visible(text, keep="\n"))
 
 
 def warn(text: str) -> None:
+    """Print a message on stderr, with secrets masked."""
     print(f"twogate: {visible(masked_text(text), keep=chr(10))}", file=sys.stderr)
 
 
 def confirm(question: str, *, default: bool = False) -> bool:
-    """With nobody to answer, the answer is no."""
+    """Ask a yes-or-no question. If nobody is there to answer, return False."""
     try:
         return typer.confirm(visible(question), default=default, err=True)
     except typer.Abort:
@@ -61,7 +64,7 @@ def confirm(question: str, *, default: bool = False) -> bool:
 
 
 def moment(time: str) -> str:
-    """A record's time, to the second."""
+    """Return a record's time to the second."""
     return time[:19].replace("T", " ")
 
 

@@ -48,7 +48,7 @@ def replay(
     if recorded and folder is not None:
         raise UsageError("--recorded uses the stored policies, so it takes no DIR")
     selection = options.selected(since, until, tz, session_id=session, workspace=workspace)
-    options.state_period(selection, tz)
+    options.print_period(selection, tz)
     settings, groups = None if recorded else _candidate(config, folder), Groups()
     report = print_json if as_json else groups.add
     counts = asyncio.run(_replay(settings, bundle or place_of(config), selection, report))

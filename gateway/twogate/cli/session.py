@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,13 +14,12 @@ from twogate.cli.output import ConfigOption, JsonOption
 from twogate.cli.project import config_of, project_of
 from twogate.errors import UsageError
 from twogate.formats.text import shorten
-from twogate.model import JsonObject
 
 if TYPE_CHECKING:
-    from twogate.sessions.history import History
+    from twogate.state.history import History
+    from twogate.views.session import SessionSummary
     from twogate_audit.log.place import Place
     from twogate_audit.read.sessions import Session
-    from twogate_audit.stores.store import Store
 
 app = typer.Typer(help="See what a session did, and take it back.", no_args_is_help=True)
 
@@ -34,7 +34,7 @@ PrincipalOption = Annotated[
 def find_session(
     place: "Place", session_id: str, principal: str | None, config: Path | None
 ) -> "Session":
-    """The one session that a person means."""
+    """Return the session that a command's ID names, or raise `UsageError`."""
     from twogate.state import sessions
 
     with reading_log(place) as store:
@@ -55,6 +55,17 @@ def find_session(
     )
 
 
+@contextmanager
+def session_history(place: "Place", session: "Session") -> Iterator["History"]:
+    """Read the history of a session that `find_session` found."""
+    from twogate.state.history import read_history
+
+    with reading_log(place) as store:
+        assert store is not None
+        with read_history(store.reading, session.key, store.running.includes) as history:
+            yield history
+
+
 @app.command("list")
 def list_sessions(
     everywhere: Annotated[bool, typer.Option("--all", help="Those of every project.")] = False,
@@ -62,10 +73,10 @@ def list_sessions(
     config: ConfigOption = None,
 ) -> None:
     """List this project's sessions, the most recently active last."""
-    summaries = sorted(_summaries(config, everywhere), key=lambda each: each["last_active"])
+    summaries = sorted(_summaries(config, everywhere), key=lambda each: each.last_active)
     if as_json:
         for summary in summaries:
-            output.print_json(summary)
+            output.print_json(asdict(summary))
     elif summaries:
         headers: tuple[str, ...] = ("Last active (UTC)", "Session", "Principal", "Agent")
         headers += ("Calls", "Denied", "Unresolved", *["Workspace"] * everywhere)
@@ -87,32 +98,29 @@ def show(
     config: ConfigOption = None,
 ) -> None:
     """Give the account of a run: its calls, denials, changed files, and what is unresolved."""
-    from twogate.cli.account import pairs, print_account
-    from twogate.sessions import account
+    from twogate.cli.account import message_blocks, print_account
+    from twogate.views.session import account_of
 
     if as_json and as_pairs:
         raise UsageError("give --json or --jsonl, not both")
     place = place_of(config_of(config))
     session = find_session(place, session_id, principal, config)
-    with reading_log(place) as store:
-        assert store is not None
-        with _history(store, session) as past:
-            lines = list(pairs(past)) if as_pairs else [account.state(session, past)]
-    for line in lines:
-        (output.print_json if as_json or as_pairs else print_account)(line)
+    # Nothing is printed while the log is open, since a pager can block for any length of time.
+    with session_history(place, session) as history:
+        found = list(message_blocks(history)) if as_pairs else account_of(session, history)
+    if isinstance(found, list):
+        for block in found:
+            output.print_json(block)
+    elif as_json:
+        output.print_json(found.to_json())
+    else:
+        print_account(found)
 
 
-@contextmanager
-def _history(store: "Store", session: "Session") -> Iterator["History"]:
-    from twogate.sessions.history import history
-
-    with history(store.reading, session.key, store.running.includes) as past:
-        yield past
-
-
-def _summaries(config: Path | None, everywhere: bool) -> Iterator[JsonObject]:
-    from twogate.sessions import account
+def _summaries(config: Path | None, everywhere: bool) -> Iterator["SessionSummary"]:
     from twogate.state import sessions
+    from twogate.state.history import read_history
+    from twogate.views.session import summary_of
 
     with reading_log(place_of(config_of(config))) as store:
         if store is None:
@@ -121,16 +129,17 @@ def _summaries(config: Path | None, everywhere: bool) -> Iterator[JsonObject]:
             found = sessions.with_id(transaction, None)
         is_here = project_of(config, {session.workspace for session in found})
         for session in found:
-            with _history(store, session) as past:
-                workspaces = (call.names["workspace"] for call in past.calls)
+            with read_history(store.reading, session.key, store.running.includes) as history:
+                workspaces = (call.names["workspace"] for call in history.calls)
                 if everywhere or is_here(session.workspace) or any(map(is_here, workspaces)):
-                    yield account.summary(session, past)
+                    yield summary_of(session, history)
 
 
-def _row(summary: JsonObject) -> list[str]:
+def _row(summary: "SessionSummary") -> list[str]:
+    names = (summary.session_id, summary.principal, summary.agent)
     return [
-        output.moment(summary["last_active"]),
-        *(shorten(summary[key] or "-", 64) for key in ("session_id", "principal", "agent")),
-        *(f"{summary[key]:,}" for key in ("calls", "denied", "unresolved")),
-        summary["workspace"],
+        output.moment(summary.last_active),
+        *(shorten(name or "-", 64) for name in names),
+        *(f"{count:,}" for count in (summary.calls, summary.denied, summary.unresolved)),
+        summary.workspace,
     ]

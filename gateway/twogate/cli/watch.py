@@ -15,22 +15,25 @@ from twogate.state import State
 from twogate.state.approvals import Reviewer, Scope
 
 _POLL = 0.2
-_ARMING, _ARMING_AFTER_A_LOSS = 0.7, 2.0
+_READING_TIME, _READING_TIME_AFTER_A_MISS = 0.7, 2.0
 """Seconds in which keys do not count: after a call is shown, and after one went unanswered."""
 _QUESTION = "Approve once [y], for the rest of the session [a], deny [n], or skip [s]? "
 _APPROVALS: dict[str, Scope] = {"y": "once", "yes": "once", "a": "session"}
 
 
 class Watcher:
+    """Shows pending approvals one at a time, and asks for an answer to each if `asks`."""
+
     def __init__(
         self, state: State, reviewer: Reviewer, show: Callable[[JsonObject], None], *, asks: bool
     ) -> None:
         self._state, self._reviewer, self._show, self._asks = state, reviewer, show, asks
         self._lines: asyncio.Queue[str] = asyncio.Queue()
         self._ended = False
-        self._deaf_until = 0.0
+        self._ignore_keys_until = 0.0
 
     async def watch(self) -> None:
+        """Run until cancelled. Meanwhile, calls wait for an answer."""
         if self._asks:
             loop = asyncio.get_running_loop()
             threading.Thread(target=self._read, args=(loop,), daemon=True).start()
@@ -40,9 +43,9 @@ class Watcher:
             while True:
                 pending = self._state.approvals()
                 seen &= {approval["id"] for approval in pending}
-                if fresh := next((one for one in pending if one["id"] not in seen), None):
-                    seen.add(fresh["id"])
-                    await self._review(fresh)
+                if unseen := next((one for one in pending if one["id"] not in seen), None):
+                    seen.add(unseen["id"])
+                    await self._review(unseen)
                 else:
                     await asyncio.sleep(_POLL)
 
@@ -58,7 +61,7 @@ class Watcher:
 
     async def _review(self, approval: JsonObject) -> None:
         self._show(approval)
-        if self._asks and (sys.stdin.isatty() or time.monotonic() < self._deaf_until):
+        if self._asks and (sys.stdin.isatty() or time.monotonic() < self._ignore_keys_until):
             await self._discard_keys()
         question = f"{approval['id']}: {_QUESTION}"
         while self._asks and (choice := await self._ask(question, approval)) is not None:
@@ -76,8 +79,8 @@ class Watcher:
         return None
 
     async def _discard_keys(self) -> None:
-        """What was typed before a call could be read, even half a line, is no answer to it."""
-        await asyncio.sleep(max(_ARMING, self._deaf_until - time.monotonic()))
+        """Drop what is typed before a call can have been read, since it is no answer to it."""
+        await asyncio.sleep(max(_READING_TIME, self._ignore_keys_until - time.monotonic()))
         if sys.platform != "win32" and sys.stdin.isatty():
             import termios
 
@@ -86,13 +89,13 @@ class Watcher:
             self._lines.get_nowait()
 
     async def _ask(self, question: str, approval: JsonObject) -> str | None:
-        """None if no answer is needed any more, or none can come."""
+        """Return the typed line, or None if no answer is needed any more or none can come."""
         print(question, end="", flush=True)
         while self._lines.empty() and not self._ended:
             now = self._state.approval(approval["id"]) or {"status": "gone"}
             if now["status"] != "pending":
                 output.say(f"\n{approval['id']} is now {now['status']}.")
-                self._deaf_until = time.monotonic() + _ARMING_AFTER_A_LOSS
+                self._ignore_keys_until = time.monotonic() + _READING_TIME_AFTER_A_MISS
                 return None
             await asyncio.sleep(_POLL / 2)
         await asyncio.sleep(0)

@@ -25,6 +25,8 @@ ROOT = "/console"
 
 @dataclass(frozen=True)
 class Visitor:
+    """Someone who is signed in."""
+
     principal: Principal
     roles: frozenset[Role]
     authenticated: str
@@ -33,18 +35,18 @@ class Visitor:
 
 
 def is_secure(request: Request) -> bool:
-    """Whether the browser came by the https address, and not straight to the port."""
+    """Return whether the browser came by the https address, and not straight to the port."""
     url: str = request.app.state.gateway.settings.serve.url
     return url == f"https://{request.headers.get('host', '').lower()}"
 
 
 def cookie_name(request: Request) -> str:
-    """With the port in it, two consoles on one machine do not sign each other out."""
+    """Return a name with the port in it, so that two consoles do not sign each other out."""
     return "__Host-twogate" if is_secure(request) else f"twogate-{request.url.port or 80}"
 
 
-def _is_still_a_way_in(authenticated: str, gateway: Gateway) -> bool:
-    """A sign-in outlasts a restart, but not the setting that let it in."""
+def _is_still_allowed(authenticated: str, gateway: Gateway) -> bool:
+    """Return whether the config still allows this way of signing in, as after a restart."""
     serve, (way, _, source) = gateway.settings.serve, authenticated.partition(":")
     if way == "oidc":
         return serve.oidc is not None and serve.oidc.issuer == source
@@ -52,18 +54,17 @@ def _is_still_a_way_in(authenticated: str, gateway: Gateway) -> bool:
 
 
 def _visitor(request: Request, gateway: TheGateway) -> Visitor:
-    with gateway.state.reading() as transaction:
-        held = sign_ins.find(transaction, request.cookies.get(cookie_name(request), ""))
-    if held is None or not _is_still_a_way_in(held["authenticated"], gateway):
+    held = sign_ins.find(gateway.state, request.cookies.get(cookie_name(request), ""))
+    if held is None or not _is_still_allowed(held.authenticated, gateway):
         raise HTTPException(401, "")
-    principal = Principal(held["name"], tuple(held["groups"]))
-    roles = frozenset(map(Role, held["roles"]))
-    request.state.visitor = visitor = Visitor(principal, roles, held["authenticated"], held["key"])
+    principal = Principal(held.name, tuple(held.groups))
+    roles = frozenset(map(Role, held.roles))
+    request.state.visitor = visitor = Visitor(principal, roles, held.authenticated, held.key)
     return visitor
 
 
 def recognise(request: Request) -> bool:
-    """Whether the visitor is signed in, where no route has asked. Pages then show who it is."""
+    """Return whether the visitor is signed in, and note who it is for the page's header."""
     try:
         _visitor(request, request.app.state.gateway)
     except (HTTPException, TwogateError, AuditError):

@@ -14,8 +14,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from twogate.console import approvals, audit, overview, policy, sessions, sign_in
 from twogate.console.access import ROOT, recognise
-from twogate.console.digest import Digest
-from twogate.console.inbox import Queue
 from twogate.console.render import page
 from twogate.console.verification import Verification
 from twogate.entrances.http.identity import Identities
@@ -41,15 +39,19 @@ _HEADERS = {
 
 
 class Console:
+    """The pages that `twogate serve` adds to its HTTP API. `app` is their ASGI application."""
+
     def __init__(self, gateway: Gateway) -> None:
         self.gateway, self._pages = gateway, _pages(gateway)
-        self.app = _guarded(self._pages)
+        self.app = _with_security_headers(self._pages)
 
     def is_signed_in(self, scope: Scope) -> bool:
+        """Return whether a request has the cookie of a valid sign-in."""
         return recognise(Request({**scope, "app": self._pages}))
 
     @asynccontextmanager
     async def opened(self, origin: str) -> AsyncIterator[str]:
+        """Log and yield the address to open, which signs its user in if links are allowed."""
         if self.gateway.settings.serve.sign_in_link:
             link = await sign_in.new_link(self.gateway, origin)
             minutes = sign_in.LINK_MINUTES
@@ -63,9 +65,6 @@ class Console:
 def _pages(gateway: Gateway) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.gateway, app.state.identities = gateway, Identities(gateway)
-    is_running = gateway.state.is_running
-    app.state.digest = Digest(gateway.state.reading, is_running)
-    app.state.queue = Queue(gateway.state)
     app.state.verification = Verification(gateway.settings.place)
     for router in (sign_in.router, *PAGES):
         app.include_router(router, prefix=ROOT)
@@ -73,23 +72,23 @@ def _pages(gateway: Gateway) -> FastAPI:
         app.add_route(start, lambda _: RedirectResponse(f"{ROOT}/approvals", 303))
     app.mount(f"{ROOT}/static", StaticFiles(packages=[("twogate.console", "static")]))
     for kind in (HTTPException, RequestValidationError, TwogateError, AuditError):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _error_page)
     return app
 
 
-def _guarded(app: ASGIApp) -> ASGIApp:
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
+def _with_security_headers(app: ASGIApp) -> ASGIApp:
+    async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await app(scope, receive, send_guarded)
+        await app(scope, receive, send_with_headers)
 
-    return guarded
+    return with_headers
 
 
-def _explain(request: Request, error: Exception) -> Response:
+def _error_page(request: Request, error: Exception) -> Response:
     status, problem = 400 if isinstance(error, UsageError) else 503, str(error)
     if isinstance(error, HTTPException):
         status, problem = error.status_code, error.detail

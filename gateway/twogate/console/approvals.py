@@ -8,11 +8,10 @@ so that Back and a reload come to that same call.
 from hashlib import sha256
 
 from fastapi import APIRouter, HTTPException, Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
 from twogate.approvals.display import SHARED, alike_actions, alike_reasons, notes
-from twogate.console import inbox
+from twogate.console import inbox, profiles
 from twogate.console.access import Approver, Form, SignedIn, Visitor
 from twogate.console.markup import diff_lines, in_full
 from twogate.console.render import page, url
@@ -23,8 +22,10 @@ from twogate.model import JsonObject, Role
 from twogate.pipeline.gateway import Gateway
 from twogate.state import State
 from twogate.state.approvals import Reviewer, Scope, bar_to_approving
+from twogate.threads import in_thread
 from twogate.views.action import action_sentence
 from twogate.views.arguments import arguments_summary
+from twogate_audit.read.approvals import Pending
 
 router = APIRouter()
 
@@ -67,11 +68,11 @@ def given(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response:
 
 @router.post("/approvals/news")
 async def news(request: Request, gateway: TheGateway, visitor: SignedIn, form: Form) -> Response:
-    """The live parts of the page, unless they are still as `seen`."""
+    """Return the live parts of the page, or status 204 if their version is still `seen`."""
     state = gateway.state
     if form.get("watching") and Role.APPROVER in visitor.roles:
         await state.note_watcher(f"console-{visitor.key_digest[:16]}")
-    return await run_in_threadpool(_news, request, state, form.get("id", ""), form.get("seen"))
+    return await in_thread(_news, request, state, form.get("id", ""), form.get("seen"))
 
 
 @router.post("/approvals/answer")
@@ -92,9 +93,7 @@ async def answer(request: Request, gateway: TheGateway, visitor: Approver, form:
             return RedirectResponse(url("approvals/one", id=approval_id), 303)
     except UsageError as error:
         status, problem = 403 if isinstance(error, ForbiddenError) else 409, str(error)
-    return await run_in_threadpool(
-        _inbox, request, gateway, visitor, approval_id, status, problem, reason
-    )
+    return await in_thread(_inbox, request, gateway, visitor, approval_id, status, problem, reason)
 
 
 def _reviewer(visitor: Visitor) -> Reviewer:
@@ -112,16 +111,16 @@ def _inbox(
     reason: str = "",
 ) -> Response:
     state = gateway.state
-    pending = request.app.state.queue.waiting()
+    pending = inbox.waiting(state)
     if approval_id is None and pending:
         approval_id = pending[0].id
     facts = _live(state, pending, approval_id)
-    if opened := facts["opened"]:
-        profile = gateway.settings.profiles.get(opened["profile"])
+    if details := facts["details"]:
+        profile = gateway.settings.profiles.get(details.described["profile"])
         facts |= {
-            "bar": bar_to_approving(opened, _reviewer(visitor)),
-            "steps": inbox.last_steps(state, opened["request"]),
-            "grants": list(inbox.grants(profile)) if profile and profile.isolated else [],
+            "bar": bar_to_approving(details.described, _reviewer(visitor)),
+            "steps": inbox.last_steps(state, details.approval.request),
+            "grants": list(profiles.in_brief(profile)) if profile and profile.isolated else [],
         }
     elif approval_id is not None:
         raise HTTPException(404, "No approval has this id.")
@@ -129,27 +128,28 @@ def _inbox(
 
 
 def _news(request: Request, state: State, approval_id: str, seen: str | None) -> Response:
-    pending = request.app.state.queue.waiting()
-    if seen == _version(pending, inbox.progress(state, approval_id)):
+    pending = inbox.waiting(state)
+    if seen == _version(pending, inbox.version_of(state, approval_id)):
         return Response(status_code=204)
     return page(request, "approvals_news.html", **_live(state, pending, approval_id))
 
 
-def _live(state: State, pending: list[inbox.Waiting], approval_id: str | None) -> JsonObject:
-    opened = inbox.details(state, approval_id) if approval_id else None
+def _live(state: State, pending: list[Pending], approval_id: str | None) -> JsonObject:
+    details = inbox.details(state, approval_id) if approval_id else None
     listed = inbox.listed(pending)
     others = [each for each in listed if each.id != approval_id]
-    later = [each for each in others if opened and each.seq > opened["request"]["seq"]]
+    later = [each for each in others if details and each.seq > details.approval.request.seq]
     return {
         **_WORDING,
-        "opened": opened,
+        "details": details,
+        "opened": details and details.described,
         "count": len(pending),
         "newest": pending[-1].seq if pending else -1,
         "rows": [row for each in listed if (row := state.approval(each.id))],
         "following": (later or others)[0].id if others else None,
-        "seen": _version(pending, opened["progress"] if opened else ""),
+        "seen": _version(pending, details.version if details else ""),
     }
 
 
-def _version(pending: list[inbox.Waiting], progress: str) -> str:
-    return sha256(" ".join([progress, *(each.id for each in pending)]).encode()).hexdigest()
+def _version(pending: list[Pending], of_open: str) -> str:
+    return sha256(" ".join([of_open, *(each.id for each in pending)]).encode()).hexdigest()

@@ -1,29 +1,31 @@
 """The list of calls, and its export."""
 
+from dataclasses import dataclass
 from datetime import UTC, tzinfo
+from itertools import islice
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from starlette.responses import RedirectResponse, Response
 
-from twogate.console import audit_call, call_pages
+from twogate.console import audit_call
 from twogate.console.access import Auditor
 from twogate.console.download import Download
 from twogate.console.render import page, url
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import UsageError
 from twogate.formats.text import leaves_no_mark, nearest, shorten
-from twogate.model import JsonObject
 from twogate.state import State
 from twogate.state.filters import CHOICES, selection_of, zone_of
 from twogate.views.arguments import arguments_summary
 from twogate_audit import times
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import formats
-from twogate_audit.log import parts
 from twogate_audit.log.records import label
-from twogate_audit.read import query
+from twogate_audit.read.calls import Call
+from twogate_audit.read.payloads import payload_of, payload_size
 from twogate_audit.read.selection import Selection
+from twogate_audit.summary.reader import Summary
 
 router = APIRouter()
 router.include_router(audit_call.router)
@@ -31,7 +33,7 @@ router.include_router(audit_call.router)
 _TIMES = ("since", "until", "tz")
 _NAMES = ("workspace", "principal", "approver", "session", "tool", "rule")
 _FILTERS = (*_TIMES, *_NAMES, *CHOICES)
-_MOST_WORDS, _LARGEST_PAYLOAD = 120, 1 << 19
+_CALLS_A_PAGE, _MOST_CHARACTERS, _LARGEST_PAYLOAD = 50, 120, 1 << 19
 _EXPORTS = {
     "calls": ("csv", "calls", "twogate-calls.csv"),
     "approvals": ("csv", "approvals", "twogate-approvals.csv"),
@@ -39,6 +41,17 @@ _EXPORTS = {
     "ocsf": ("ocsf", "calls", "twogate-ocsf.jsonl"),
 }
 Seq = Annotated[int | None, Query(ge=-1, le=2**53)]
+
+
+@dataclass(frozen=True)
+class Page:
+    """A page of calls, newest first."""
+
+    calls: list[Call]
+    older: int | None
+    """The `before` of the next page, if an older call matches."""
+    newer: int | None
+    """The `after` of the previous page, if a newer call matches."""
 
 
 @router.get("/audit")
@@ -56,7 +69,8 @@ def calls(
         return page(request, "audit.html", 400, **facts, problem=shorten(str(error), 400))
     if "" in given.values():  # a form sends its empty fields too
         return RedirectResponse(url("audit", **filters, before=before, after=after), 303)
-    found = call_pages.page_of(state, request.app.state.digest, selection, before, after)
+    with state.summary() as summary:
+        found = page_of(summary, selection, before, after)
     return page(
         request,
         "audit.html",
@@ -64,7 +78,8 @@ def calls(
         problem=None,
         period=times.period(selection.since, selection.until, zone),
         found=found,
-        rows=[{**call, "words": _words(state, call)} for call in found.calls],
+        summary=summary,
+        rows=[(call, *_arguments(state, call)) for call in found.calls],
         local=lambda time: times.local(time, zone),
         brief=lambda name: name if len(name) <= 60 else f"{name[:60]}…",
     )
@@ -90,8 +105,22 @@ def export(
     )
 
 
+def page_of(summary: Summary, selection: Selection, before: int | None, after: int | None) -> Page:
+    """Return the calls just before or just after a `seq`, or else the newest."""
+    low = -1 if after is None else after
+    matching = summary.calls(selection, after=low, before=before, newest_first=after is None)
+    calls = list(islice(matching, _CALLS_A_PAGE))
+    onward = calls[-1].seq if next(matching, None) else None
+    if after is not None:
+        has_older = any(summary.calls(selection, before=after + 1, newest_first=True))
+        return Page(calls[::-1], after + 1 if has_older else None, onward)
+    if before is not None and any(summary.calls(selection, after=before - 1)):
+        return Page(calls, onward, max(before - 1, -1))
+    return Page(calls, onward, None)
+
+
 def _selected(request: Request, *others: str) -> tuple[Selection, tzinfo | None]:
-    """A filter that was passed over would show more than the reader believes, so none is."""
+    """Parse the filters. An unknown one is an error: ignoring it would mislead the reader."""
     given = request.query_params
     for key in given:
         if key not in (*_FILTERS, *others):
@@ -106,26 +135,25 @@ def _selected(request: Request, *others: str) -> tuple[Selection, tzinfo | None]
 
 
 def _fields(filters: dict[str, str]) -> dict[str, str]:
-    """A field cannot show every character. A name's digest selects the same calls."""
+    """Return the form's values. A name that a field cannot show is replaced by its digest."""
     return {
         key: label(text) if key in _NAMES and any(map(leaves_no_mark, text)) else text
         for key, text in filters.items()
     }
 
 
-def _words(state: State, call: JsonObject) -> tuple[str, bool]:
-    """A few words of what was called, and whether they are the agent's own."""
+def _arguments(state: State, call: Call) -> tuple[str, bool]:
+    """Return the call's arguments in a few words, and whether those are the agent's own."""
     with state.reading() as transaction:
-        size = parts.size(transaction, call["seq"])
+        size = payload_size(transaction, call.first)
         if size is None:
             return "arguments no longer kept", False
         if size > _LARGEST_PAYLOAD:
             return "large arguments", False
         try:
-            (record,) = query.select(transaction, "seq = ?", call["seq"])
-            payload = query.payload(transaction, record) or {}
+            payload = payload_of(transaction, call.first) or {}
         except IntegrityError:
             return "arguments that do not match their record", False
     if not (arguments := payload.get("arguments")):
         return "unreadable request" if payload.get("malformed") else "no arguments", False
-    return arguments_summary(arguments, _MOST_WORDS).replace("\n", "↵"), True
+    return arguments_summary(arguments, _MOST_CHARACTERS).replace("\n", "↵"), True

@@ -1,23 +1,22 @@
 """One call's page."""
 
 import sys
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.responses import Response
 
 from twogate.console.access import Auditor
-from twogate.console.gates import own_records, way_of
 from twogate.console.render import page
 from twogate.entrances.http.access import TheGateway
 from twogate.formats.text import shorten
-from twogate.model import JsonObject
-from twogate.state import State
+from twogate.views import call as view
 from twogate.views.action import action_target
-from twogate.views.call import CHECKED_BY
+from twogate.views.gates import way_through_gates
 from twogate_audit.log.records import label
-from twogate_audit.read import query
+from twogate_audit.read import lookup
+from twogate_audit.read.approvals import find_approval
+from twogate_audit.read.stories import find_stories
 
 router = APIRouter()
 
@@ -33,50 +32,36 @@ def call(
     whole: bool = False,
 ) -> Response:
     state = gateway.state
-    # `stories` alone would go on to look for a call id, which many calls can share.
-    if not query.summary(state.store, label(wanted), state.is_running):
-        raise HTTPException(404, "No call has this id. Look for it on the Audit page.")
-    story = state.stories(wanted)[0]
-    decisions = own_records(story, "decision")
-    judged = next((one for one in decisions[::-1] if one["record"]["decision"]), decisions[-1])
-    approval = _approval(state, decisions)
+    with state.reading() as transaction:
+        # `find_stories` alone would go on to look for a call id, which many calls can share.
+        if lookup.last_decision(transaction, label(wanted)) is None:
+            raise HTTPException(404, "No call has this id. Look for it on the Audit page.")
+    story = next(find_stories(state.store, wanted, state.is_running))
+    asked = [record.approval_id for record in story.call.records if record.approval_id]
+    with state.reading() as transaction:
+        approval = find_approval(transaction, asked[-1]) if asked else None
+    judged = view.judged_entry(story)
+    answers = (entry for entry in reversed(story.entries) if entry.record.approval != "withdrawn")
     return page(
         request,
         "audit_call.html",
-        call=story,
-        way=way_of(story, approval["status"] if approval else None),
-        first=decisions[0],
+        call=story.call,
+        entries=story.entries,
+        way=way_through_gates(story, approval.status if approval else None),
+        first=view.entry_of(story, story.call.first),
         judged=judged,
-        last=(own_records(story, "outcome") or decisions)[-1],
+        last=view.latest_entry(story),
+        # What decided the call comes first, so that it is never among what is left out.
+        rulings=sorted(
+            view.policy_rulings(judged), key=lambda one: one["decision"] != judged.record.decision
+        ),
         approval=approval,
-        answer=_answer(story),
+        answer=next(filter(None, map(view.review_of, answers)), None),
         whole=whole,
         label=label,
         action_target=action_target,
+        why_no_payload=view.why_no_payload,
         most=sys.maxsize if whole else _MOST_CHARACTERS,
         most_items=sys.maxsize if whole else _MOST_ITEMS,
         brief=lambda text: text if whole else shorten(str(text), _MOST_IN_A_LINE),
     )
-
-
-def _approval(state: State, decisions: list[JsonObject]) -> JsonObject | None:
-    asked = [one["record"]["approval_id"] for one in decisions if "approval_id" in one["record"]]
-    return state.approval(asked[-1]) if asked else None
-
-
-def _answer(story: JsonObject) -> JsonObject | None:
-    answers = [one for one in story["records"] if "scope" in one["record"]]
-    if not answers:
-        return None
-    entry = answers[-1]
-    record, payload = entry["record"], entry["payload"] or {}
-    took = None
-    if "asked" in entry:
-        asked, answered = map(datetime.fromisoformat, (entry["asked"], record["time"]))
-        took = (answered - asked).total_seconds()
-    return {
-        **entry,
-        "approver": payload.get("names", {}).get("approver", record["approver"]),
-        "known_by": CHECKED_BY.get(record["authenticated"].partition(":")[0]),
-        "took": took,
-    }

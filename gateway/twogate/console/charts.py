@@ -1,4 +1,4 @@
-"""Calls over time as stacked bars. Places are percentages, so that text keeps its size."""
+"""Calls over time as stacked bars. Positions are percentages, so text is never scaled."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class Segment:
 class Bar:
     name: str
     label: str
-    """For the axis, which has room for a few."""
+    """The text under the axis. It is empty for most bars, for lack of room."""
     statuses: Counter[str]
     segments: list[Segment]
 
@@ -41,7 +41,7 @@ class Chart:
 
 
 def chart(by_time: Mapping[str, Counter[str]], first: str, last: str) -> Chart:
-    """The keys, `first` and `last` are either all hours (`2026-03-01T14`) or all days."""
+    """Lay out the bars. The keys, `first` and `last` are all hours or all days."""
     start, end = datetime.fromisoformat(first), datetime.fromisoformat(max([last, *by_time]))
     days = ceil(((end - start).days + 1) / _MOST_BARS)
     step, unit = (_DAY, "day") if days == 1 else (days * _DAY, f"{days} days")

@@ -18,8 +18,11 @@ class _AbandonedError(Exception):
     pass
 
 
-class _Watched:
-    """A narrow filter can read on for minutes with nothing to send, so each read asks."""
+class _AbandonableStore:
+    """Ends an export at its next read once the client has left.
+
+    With a narrow filter, an export can read for minutes and have nothing to send.
+    """
 
     def __init__(self, store: Store, is_abandoned: Callable[[], bool]) -> None:
         self._store, self._is_abandoned = store, is_abandoned
@@ -31,6 +34,8 @@ class _Watched:
 
 
 class Download(Response):
+    """A response that streams the chunks of an export as an attachment."""
+
     def __init__(
         self, store: Store, chunks: Callable[[Store], Iterator[bytes]], name: str, media_type: str
     ) -> None:
@@ -40,10 +45,10 @@ class Download(Response):
         self._store, self._chunks = store, chunks
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        left = asyncio.create_task(_leaving(receive))
+        left = asyncio.create_task(_until_disconnected(receive))
         try:
             with contextlib.suppress(_AbandonedError):
-                await self._stream(cast(Store, _Watched(self._store, left.done)), send)
+                await self._stream(cast(Store, _AbandonableStore(self._store, left.done)), send)
         finally:
             left.cancel()
 
@@ -58,13 +63,13 @@ class Download(Response):
         await send({"type": "http.response.body"})
 
 
-async def _leaving(receive: Receive) -> None:
+async def _until_disconnected(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
 
 
 def _batch(chunks: Iterator[bytes]) -> bytes:
-    """Each costs a hop to a thread and back, which a line is too small for."""
+    """Join lines into a batch, since a trip to a thread for each line would cost too much."""
     batch = bytearray()
     for chunk in chunks:
         batch += chunk

@@ -7,14 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from twogate.config.settings import Settings
 from twogate.console import profiles
 from twogate.console.access import Form, SignedIn
-from twogate.console.digest import Digest
-from twogate.console.digest.counts import OTHERS
 from twogate.console.render import page
 from twogate.entrances.call_shapes import call_from, new_session_id
 from twogate.entrances.http.access import TheGateway
@@ -25,11 +22,13 @@ from twogate.permission.gate import Judgement
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import Options
 from twogate.pipeline.gateway import Gateway
+from twogate.threads import in_thread
 from twogate.views.action import action_facts, action_heading
 from twogate.workbench.display import decider
 from twogate.workbench.explain import explain
 from twogate.workbench.inventory import ListedRule, listed_rules
 from twogate_audit.log.records import label
+from twogate_audit.summary.reader import OTHERS
 
 router = APIRouter()
 
@@ -40,7 +39,7 @@ _MOST_OTHER_RULES = 100
 
 @dataclass(frozen=True)
 class _InForce:
-    """One look, since an edit or a new bundle may take force while the page is made."""
+    """A copy of the policy in force, which an edit or a new bundle may replace at any time."""
 
     engine: str
     digest: str
@@ -62,7 +61,7 @@ async def try_call(
     given = {name: form.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
     try:
         judged = await gateway.check(_call(given, visitor.principal, gateway.settings))
-        explanation = await run_in_threadpool(_explained, judged, gateway.settings)
+        explanation = await in_thread(_explained, judged, gateway.settings)
     except InputError as error:
         return await _page(request, gateway, given, 400, problem=str(error))
     except (ConfigError, GatewayError) as error:
@@ -99,7 +98,7 @@ def _parsed(files: Mapping[str, str], options: JsonObject) -> PolicySet:
 
 @functools.lru_cache(maxsize=2)
 def _parse(files: tuple[tuple[str, str], ...], options: Options) -> PolicySet:
-    """On a loop of its own, since parsing would hold up the calls that the gateway's serves."""
+    """Parse on an event loop of its own, since the gateway's loop must go on serving calls."""
     return asyncio.run(PolicySet.from_files(dict(files), options.to_json(), for_opa=True))
 
 
@@ -115,7 +114,6 @@ async def _page(
     policy, settings = await gateway.policy.current(), gateway.settings
     now = _InForce(policy.engine, policy.digest, policy.files, policy.options, gateway.policy.fault)
     tools = gateway.tools.known
-    digest: Digest = request.app.state.digest
 
     def render() -> Response:
         unreadable, rules = None, []
@@ -123,8 +121,8 @@ async def _page(
             rules = listed_rules(_parsed(now.files, now.options)) if now.files else []
         except (ConfigError, GatewayError) as error:
             unreadable = str(error)
-        progress = digest.catch_up()
-        counts = Counter({name: one.decisions.total() for name, one in digest.rules().items()})
+        with gateway.state.summary() as summary:
+            counts = Counter({name: own.total() for name, own in summary.calls_by_rule().items()})
         uncounted = counts.pop(OTHERS, 0)
         ids = {label(rule.id) for rule in rules if rule.id}
         others = [name for name, _ in (+counts).most_common() if name not in ids]
@@ -135,8 +133,8 @@ async def _page(
             "policy.html",
             status,
             policy=now,
-            progress=progress,
-            all_counted=progress.complete and not uncounted,
+            summary=summary,
+            all_counted=not (summary.fault or uncounted),
             central=_is_central(settings),
             observing=settings.observing,
             packs=[name for name in dict.fromkeys(packs) if not name.startswith("_")],
@@ -159,11 +157,11 @@ async def _page(
             ),
         )
 
-    return await run_in_threadpool(render)
+    return await in_thread(render)
 
 
 def _rows(rules: list[ListedRule], counts: Mapping[str, int]) -> list[JsonObject]:
-    """A row for each id, which is all that the log tells rules apart by."""
+    """Return a row for each rule id, since the log tells rules apart only by their ids."""
     strictness, groups = list(Decision).index, dict[object, list[ListedRule]]()
     for rule in sorted(rules, key=lambda rule: -strictness(rule.decision)):
         groups.setdefault(rule.id or rule, []).append(rule)
@@ -182,7 +180,7 @@ def _is_central(settings: Settings) -> bool:
 
 
 def _place(name: str, settings: Settings) -> str:
-    """A file as its author knows it. A bundle was made elsewhere, so it keeps its own names."""
+    """Return a policy file's path as its author knows it. A bundle's files keep their names."""
     kind, _, rest = name.partition("/")
     if kind != "paths" or _is_central(settings):
         return name

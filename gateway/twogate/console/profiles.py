@@ -1,6 +1,6 @@
 """The profiles in words. Servers and handlers appear by name alone: the rest may be secret."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from twogate.config.settings import GIB, KIB, MIB, HostRule, Profile, Settings
 from twogate.console.render import duration
@@ -9,6 +9,7 @@ from twogate.workbench.inventory import ListedRule
 
 
 def described(settings: Settings, rules: Sequence[ListedRule]) -> list[JsonObject]:
+    """Return each profile's facts and users for the policy page, the default profile first."""
     fetches = "fetch_url" in settings.builtin_tools
     return [
         {
@@ -71,3 +72,23 @@ def _size(size: int) -> str:
         if size >= unit:
             return f"{size / unit:.4g} {name}"
     return f"{size} bytes"
+
+
+def in_brief(profile: Profile) -> Iterator[str]:
+    """Yield what an isolated profile grants, as clauses for an approver."""
+    yield "writes the workspace" if profile.writes_workspace else "only reads the workspace"
+    if profile.host_network:
+        yield "has the host's whole network"
+    elif profile.is_offline:
+        yield "has no network"
+    hosts = ["any host" if rule.host == "*" else rule.host for rule in profile.network]
+    for verb, given in (
+        ("reaches", hosts),
+        ("also reads", profile.read),
+        ("also writes", profile.write),
+        ("listens on", profile.listen),
+        ("uses the sockets", profile.sockets),
+        ("sees the variables", profile.env),
+    ):
+        if given:
+            yield f"{verb} {', '.join(map(str, given))}"

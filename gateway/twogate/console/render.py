@@ -18,23 +18,25 @@ if TYPE_CHECKING:
 
 
 def page(request: Request, template: str, status: int = 200, /, **facts: Any) -> HTMLResponse:
+    """Render a template with these facts, and with the visitor and the path."""
     visitor = getattr(request.state, "visitor", None)
     html = _templates().get_template(template).render(facts, visitor=visitor, path=request.url.path)
     return HTMLResponse(html, status)
 
 
 def url(path: str, **query: object) -> str:
-    """A console address. Outside text goes in `query`, where no `/` or `..` means anything."""
+    """Return a console address. Outside text must go in `query`, where `/` means nothing."""
     given = {key: value for key, value in query.items() if value not in (None, "")}
     text = urlencode(given, quote_via=quote, errors="surrogatepass")
     return f"{ROOT}/{quote(path)}{'?' if text else ''}{text}"
 
 
-def as_json(value: object) -> str:
+def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def duration(seconds: float) -> str:
+    """Return a length of time in its largest unit, such as `1.5 min`."""
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
         if seconds >= size:
             return f"{seconds / size:.1f}".removesuffix(".0") + f" {unit}"
@@ -63,7 +65,7 @@ def _templates() -> "jinja2.Environment":
     templates.globals |= {"url": url, "version": __version__}
     templates.filters |= {
         "shown": shown,
-        "json": as_json,
+        "json": _as_json,
         "duration": duration,
         "number": "{:,}".format,
     }

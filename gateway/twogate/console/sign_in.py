@@ -2,10 +2,10 @@
 
 import re
 import time
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
 from twogate.config.folders import local_authentication, local_principal
@@ -14,9 +14,10 @@ from twogate.console.render import page
 from twogate.entrances.http.access import TheGateway
 from twogate.entrances.http.identity import Identities
 from twogate.errors import TokenError
-from twogate.model import JsonObject, Role
+from twogate.model import Role
 from twogate.pipeline.gateway import Gateway
 from twogate.state import sign_ins, tokens
+from twogate.state.sign_ins import SignIn
 
 router = APIRouter()
 
@@ -26,18 +27,11 @@ _OWN_PAGE = re.compile(rf"{ROOT}/(?!sign-)[!-\[\]-~]*")
 
 
 async def new_link(gateway: Gateway, origin: str) -> str:
-    """It stands for whoever started the server, who can approve and read in a terminal anyway."""
-    user = local_principal()
-    holder = {
-        "name": user.id,
-        "groups": list(user.groups),
-        "roles": [Role.APPROVER, Role.AUDITOR],
-        "authenticated": f"link:{local_authentication()}",
-        "token": None,
-    }
-    state = gateway.state
-    code = await state.write(lambda log: sign_ins.new_link(log, holder, LINK_MINUTES * 60))
-    return f"{origin}{ROOT}/sign-in?code={code}"
+    """Return a link for whoever started the server, who can approve in a terminal anyway."""
+    user, roles = local_principal(), [Role.APPROVER.value, Role.AUDITOR.value]
+    ends = time.time() + LINK_MINUTES * 60
+    holder = SignIn(user.id, list(user.groups), roles, f"link:{local_authentication()}", ends)
+    return f"{origin}{ROOT}/sign-in?code={await sign_ins.new_link(gateway.state, holder)}"
 
 
 def sign_in_page(request: Request, problem: str = "", wanted: str | None = None) -> Response:
@@ -49,7 +43,7 @@ def sign_in_page(request: Request, problem: str = "", wanted: str | None = None)
 
 @router.get("/sign-in")
 def ask(request: Request, code: str = "") -> Response:
-    """A link is used by the page's script, so that a preview of it does not use it up."""
+    """Show the form. Its script submits a link's code, so a preview does not use the link up."""
     return page(request, "sign_in.html", problem="", wanted=f"{ROOT}/", code=code)
 
 
@@ -63,12 +57,12 @@ async def sign_in(
     wanted = _own_page(form.get("wanted", ""))
     try:
         if code := form.get("code"):
-            holder, ends = await _by_link(gateway, code), time.time() + _LASTS
+            holder = await _by_link(gateway, code)
         else:
-            holder, ends = await _by_token(request.app.state.identities, form.get("token", ""))
+            holder = await _by_token(request.app.state.identities, form.get("token", ""))
     except TokenError as error:
         return sign_in_page(request, f"Not signed in: {error}.", wanted)
-    cookie, key = await gateway.state.write(lambda log: sign_ins.begin(log, holder, ends))
+    cookie, key = await sign_ins.begin(gateway.state, holder)
     response = page(request, "signed_in.html", key=key, wanted=wanted)
     response.set_cookie(cookie_name(request), cookie, secure=is_secure(request), httponly=True)
     return response
@@ -77,29 +71,21 @@ async def sign_in(
 @router.post("/sign-out")
 async def sign_out(request: Request, gateway: TheGateway, _: Form) -> Response:
     name = cookie_name(request)
-    await gateway.state.write(lambda log: sign_ins.end(log, request.cookies[name]))
+    await sign_ins.end(gateway.state, request.cookies[name])
     response = RedirectResponse(f"{ROOT}/sign-in", 303, {"Clear-Site-Data": '"storage"'})
     response.delete_cookie(name, secure=is_secure(request), httponly=True)
     return response
 
 
-async def _by_link(gateway: Gateway, code: str) -> JsonObject:
-    state = gateway.state
+async def _by_link(gateway: Gateway, code: str) -> SignIn:
     if not gateway.settings.serve.sign_in_link:
         raise TokenError("this server takes no links. Use a token")
-
-    def is_link() -> bool:  # so that a stranger's guesses cost no commit
-        with state.reading() as transaction:
-            return sign_ins.is_link(transaction, code)
-
-    if await run_in_threadpool(is_link) and (
-        holder := await state.write(lambda log: sign_ins.use_link(log, code))
-    ):
-        return holder
+    if holder := await sign_ins.use_link(gateway.state, code):
+        return replace(holder, ends=time.time() + _LASTS)
     raise TokenError("the link has been used or has expired. Use a token, or restart the server")
 
 
-async def _by_token(identities: Identities, typed: str) -> tuple[JsonObject, float]:
+async def _by_token(identities: Identities, typed: str) -> SignIn:
     secret = typed.strip().removeprefix("Bearer ").strip()
     who = await identities.of(secret)
     if Role.AGENT in who.roles or not who.roles:
@@ -111,14 +97,9 @@ async def _by_token(identities: Identities, typed: str) -> tuple[JsonObject, flo
         ends = min(ends, int(jwt.decode(secret, options={"verify_signature": False})["exp"]))
         if ends <= time.time():  # the check allows for a skewed clock
             raise TokenError("the token has expired")
-    holder = {
-        "name": who.principal.id,
-        "groups": list(who.principal.groups),
-        "roles": sorted(who.roles),
-        "authenticated": who.authenticated,
-        "token": tokens.digest(secret) if is_own else None,
-    }
-    return holder, ends
+    name, groups = who.principal.id, list(who.principal.groups)
+    token = tokens.digest(secret) if is_own else None
+    return SignIn(name, groups, sorted(who.roles), who.authenticated, ends, token)
 
 
 def _own_page(wanted: str) -> str:

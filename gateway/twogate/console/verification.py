@@ -1,4 +1,4 @@
-"""Whether the log verifies. A child process finds out, so that no call waits for Python's lock."""
+"""Verifies the log in a child process, so that no call has to share the interpreter with it."""
 
 import json
 import os
@@ -19,7 +19,7 @@ FRESH_SECONDS = 600
 # `-I` also drops the user's site-packages, where Twogate itself may be installed.
 _START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main()"
 _NEEDED = re.compile("SYSTEMROOT|LD_LIBRARY_PATH|HOME|PG[A-Z]+")  # by Python and by libpq
-_DATABASE = "_TWOGATE_DATABASE"  # no argument, since every user can read those
+_DATABASE = "_TWOGATE_DATABASE"  # not an argument, which every user could read
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,17 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Checks:
+    """The last check that ended, and the one that is running."""
+
     last: Check | None
     under_way: tuple[int, int] | None
     """How many records a running check has done, and of how many."""
 
 
 class Verification:
+    """Runs one check of the log at a time, and remembers the last result."""
+
     def __init__(self, place: Place | Path) -> None:
         self._place = Place.of(place)
         self._guard = threading.Condition()
@@ -46,7 +50,7 @@ class Verification:
         self._ended = 0.0
 
     def refresh(self, fresh_for: float = FRESH_SECONDS) -> bool:
-        """Start a check, unless one is running or has ended within so many seconds."""
+        """Start a check and return True, unless one is running or ended within `fresh_for`."""
         with self._guard:
             if self._under_way or 0 <= time.time() - self._ended < fresh_for:
                 return False
@@ -54,10 +58,11 @@ class Verification:
             self._under_way = (0, 0)
             return True
 
-    def standing(self, patience: float | None = 0) -> Standing:
+    def checks(self, patience: float | None = 0) -> Checks:
+        """Return the checks, after waiting at most so many seconds for a running one to end."""
         with self._guard:
             self._guard.wait_for(lambda: self._under_way is None, patience)
-            return Standing(self._last, self._under_way)
+            return Checks(self._last, self._under_way)
 
     def _check(self) -> None:
         began = timestamp(time.time())
@@ -97,6 +102,7 @@ class Verification:
 
 
 def main() -> None:
+    """Verify the log as the child process, and print progress and the result for the server."""
     threading.Thread(target=_end_with_server, daemon=True).start()
     if sys.platform != "win32":
         os.nice(10)

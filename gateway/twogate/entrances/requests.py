@@ -34,10 +34,10 @@ from twogate.model import (
 )
 from twogate.pipeline.gateway import Gateway
 from twogate.pipeline.own_tool import OwnTool
-from twogate.sessions import account
-from twogate.sessions.history import history
 from twogate.state import sessions
+from twogate.state.history import read_history
 from twogate.threads import at_once_or_in_thread
+from twogate.views.session import account_of
 
 ArgumentRole = Literal["read", "write", "url", "command"]
 Ending = Literal["ok", "tool_error", "unresolved"]
@@ -103,8 +103,8 @@ def session(gateway: Gateway, session_id: str, principal: str | None) -> JsonObj
         found = sessions.only(sessions.with_id(transaction, session_id, principal), "?principal=")
     if found is None:
         return None
-    with history(state.reading, found.key, state.is_running) as past:
-        return account.state(found, past)
+    with read_history(state.reading, found.key, state.is_running) as history:
+        return account_of(found, history).to_json()
 
 
 def as_server(tool: Tool, roles: object, cwd: str) -> Server:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def export_bundle(place: "Place", path: Path | None, selection: Selection, force: bool) -> None:
-    """The caller has seen that there is a log, so none is made here."""
+    """Write a bundle. The caller must have checked that the log exists, or one is created."""
     from twogate.state.known_secrets import open_log
     from twogate_audit.bundle.manifest import Scope
     from twogate_audit.bundle.writer import write_bundle
@@ -60,6 +60,7 @@ def export_bundle(place: "Place", path: Path | None, selection: Selection, force
 def verify_bundle(
     path: Path, key: Path | None, notes: Mapping[str, str], proof: Path | None, as_json: bool
 ) -> None:
+    """Verify a bundle and print the findings. Exit with status 1 if it fails."""
     from twogate_audit.bundle import verify
     from twogate_audit.log.checkpoints import Verifier
     from twogate_audit.log.proofs import parse_links

@@ -1,4 +1,4 @@
-"""Where an export goes: standard output, or a private file that is whole or absent."""
+"""Where an export goes: standard output, or a private file that is complete or absent."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ _EXISTS = "{} exists already; give --force to replace it"
 
 
 def write_stdout(chunks: Iterable[bytes]) -> None:
-    """A reader that has had enough, such as `head`, gets the status of SIGPIPE and no message."""
+    """Write to stdout. If the reader leaves early, as `head` does, exit as SIGPIPE would."""
     try:
         # A buffer of our own, since Python may have been told to do without.
         with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as stream:
@@ -31,7 +31,7 @@ def refuse_private_folders(place: Place, path: Path) -> None:
 
 
 def write_file(place: Place, path: Path, chunks: Iterable[bytes], *, force: bool = False) -> None:
-    """Mode 0600. A file that exists is replaced only with `force`, and only by a whole one."""
+    """Write a file atomically, with mode 0600. An existing one is replaced only with `force`."""
     real = Path(os.path.realpath(path))
     refuse_private_folders(place, path)
     if os.path.exists(path) and not os.path.isfile(path):

@@ -65,10 +65,11 @@ def export(
     with reading_log(place) as store:
         if store is None:
             raise UsageError(f"there is no log in {place}")
-        options.state_period(selection, tz)
+        options.print_period(selection, tz)
         if form is Format.BUNDLE:
             bundles.export_bundle(place, path, selection, force)
         elif path is None or str(path) == "-":
+            # A bar would garble an export that goes to the same screen.
             with _progress(store, selection, shown=not sys.stdout.isatty()) as reached:
                 destination.write_stdout(_chunks(store, selection, form, rows, payloads, reached))
         else:
@@ -79,7 +80,7 @@ def export(
 
 @contextmanager
 def _progress(store: "Store", selection: Selection, shown: bool) -> Iterator[Callable[[int], None]]:
-    """Gives a function of the `seq` reached. A bar would garble an export on the same screen."""
+    """Yield a function that takes the `seq` reached, and draws a bar if it is to be `shown`."""
     if not shown:
         yield lambda seq: None
         return

@@ -20,12 +20,12 @@ from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
 from twogate.errors import UsageError
 from twogate.formats.text import shorten, visible
-from twogate.model import JsonObject
 from twogate_audit import times
-from twogate_audit.read.selection import Selection, sample
+from twogate_audit.read.selection import Selection
 
 if TYPE_CHECKING:
     from twogate_audit.log.place import Place
+    from twogate_audit.read.calls import Call
 
 _HEADERS = ("Time", "Id", "Principal", "Session", "Call", "Tool", "Decision", "Status", "Approver")
 _ROWS_AT_ONCE = 500
@@ -62,10 +62,10 @@ def list_calls(
 ) -> None:
     """List calls, oldest first."""
     from twogate.state.filters import zone_of
-    from twogate_audit.read import query
+    from twogate_audit.read import listing
 
-    _refuse_beside("--follow", follow, until=until, sample=size, newest_first=newest_first)
-    _refuse_beside("--sample", size is not None, limit=limit, newest_first=newest_first)
+    _refuse_together("--follow", follow, until=until, sample=size, newest_first=newest_first)
+    _refuse_together("--sample", size is not None, limit=limit, newest_first=newest_first)
     if seed is not None and size is None:
         raise UsageError("--seed needs --sample")
     names = {"principal": principal, "approver": approver, "session_id": session, "tool": tool}
@@ -74,19 +74,19 @@ def list_calls(
     place = place_of(config)
     printer = _Printer(as_json, zone)
     if follow:
-        with suppress(KeyboardInterrupt), closing(_live(place, selection, printer)) as live:
+        with suppress(KeyboardInterrupt), closing(_follow(place, selection, printer)) as live:
             for call in islice(live, limit):
                 printer.rows([call])
         return
     printer.remark(times.period(selection.since, selection.until, zone))
     with reading_log(place) as store:
-        calls: Iterator[JsonObject] = iter(())
+        calls: Iterator[Call] = iter(())
         if store:
-            calls = query.calls(
-                store, store.running.includes, selection=selection, newest_first=newest_first
+            calls = listing.list_calls(
+                store, store.running.includes, selection, newest_first=newest_first
             )
         if size is not None:
-            calls = _drawn(calls, size, secrets.token_hex(4) if seed is None else seed, printer)
+            calls = _sampled(calls, size, secrets.token_hex(4) if seed is None else seed, printer)
         wanted = islice(calls, limit)
         while page := list(islice(wanted, _ROWS_AT_ONCE)):
             printer.rows(page)
@@ -96,18 +96,20 @@ def list_calls(
         output.say("No calls are on record." if selection == Selection() else "No calls match.")
 
 
-def _refuse_beside(flag: str, is_given: bool, **others: object) -> None:
+def _refuse_together(flag: str, is_given: bool, **others: object) -> None:
     for name, value in others.items():
         if is_given and value:
             raise UsageError(f"{flag} cannot go with --{name.replace('_', '-')}")
 
 
-def _drawn(
-    calls: Iterator[JsonObject], size: int, seed: str, printer: "_Printer"
-) -> Iterator[JsonObject]:
+def _sampled(
+    calls: Iterator["Call"], size: int, seed: str, printer: "_Printer"
+) -> Iterator["Call"]:
+    from twogate_audit.read.listing import sample
+
     population = 0
 
-    def counted() -> Iterator[JsonObject]:
+    def counted() -> Iterator["Call"]:
         nonlocal population
         for call in calls:
             population += 1
@@ -118,9 +120,9 @@ def _drawn(
     return iter(drawn)
 
 
-def _live(
+def _follow(
     place: "Place", selection: Selection, printer: "_Printer"
-) -> Generator[JsonObject, None, None]:
+) -> Generator["Call", None, None]:
     from twogate_audit.read.follow import Follower
 
     start = times.local(selection.since, printer.zone) if selection.since else "now"
@@ -154,9 +156,9 @@ class _Printer:
     def remark(self, text: str) -> None:
         print(visible(text), file=sys.stderr if self._as_json else sys.stdout, flush=True)
 
-    def rows(self, calls: list[JsonObject]) -> None:
+    def rows(self, calls: list["Call"]) -> None:
         if self._as_json:
-            print("\n".join(map(json.dumps, calls)), flush=True)
+            print("\n".join(json.dumps(call.to_json()) for call in calls), flush=True)
             return
         rows = ([] if self.has_rows else [list(_HEADERS)]) + [self._row(call) for call in calls]
         self.has_rows = True
@@ -174,15 +176,18 @@ class _Printer:
         cells = zip(row, self._widths, strict=False)
         return "  ".join([cell + " " * (width - _width(cell)) for cell, width in cells])
 
-    def _row(self, call: JsonObject) -> list[str]:
+    def _row(self, call: "Call") -> list[str]:
         cells = (
-            call["id"],
-            *(shorten(call[key], 64) for key in ("principal", "session_id", "call_id", "tool")),
-            (call["decision"] or "-") + (" (observed)" if call["mode"] == "observe" else ""),
-            call["status"],
-            shorten(call["approver"] or "", 64),
+            call.id,
+            *(
+                shorten(call.names[key], 64)
+                for key in ("principal", "session_id", "call_id", "tool")
+            ),
+            (call.decision or "-") + (" (observed)" if call.latest.mode == "observe" else ""),
+            call.status,
+            shorten(call.names.get("approver", ""), 64),
         )
-        return [times.local(call["time"], self.zone)[:19], *map(visible, cells)]
+        return [times.local(call.time, self.zone)[:19], *map(visible, cells)]
 
 
 def _width(cell: str) -> int:

@@ -37,14 +37,14 @@ RuleOption = Annotated[str | None, _only("ID", "that this rule decided")]
 def selected(
     since: str | None = None, until: str | None = None, tz: str | None = None, **names: str | None
 ) -> Selection:
-    """The selection that these options name."""
+    """Return the selection that these options name."""
     from twogate.state.filters import selection_of
 
     names["workspace"] = _folder(names.get("workspace"))
     return selection_of(since, until, tz, **names)
 
 
-def state_period(selection: Selection, tz: str | None) -> None:
+def print_period(selection: Selection, tz: str | None) -> None:
     """Say on stderr how a period was understood, if one was given."""
     from twogate.state.filters import zone_of
     from twogate_audit import times

@@ -1,6 +1,6 @@
 "use strict";
 
-// While the log is being counted or checked, those parts of the page keep themselves current.
+// While the log is being checked, those parts of the page keep themselves current.
 async function followWork() {
   while (document.querySelector("[data-under-way]")) {
     await new Promise((resolve) => setTimeout(resolve, 1500));

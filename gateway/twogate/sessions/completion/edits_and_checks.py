@@ -10,7 +10,8 @@ from twogate import known_agents
 from twogate.config.settings import Requirement
 from twogate.model import Status
 from twogate.sessions.completion.exit_status import Proof, proof_of
-from twogate.sessions.history import Call, History
+from twogate.state.history import UNDONE, History
+from twogate_audit.read.calls import Call
 
 _CACHES = (
     *("__pycache__", "*.py[co]", ".pytest_cache", ".hypothesis", ".mypy_cache", ".ruff_cache"),
@@ -33,17 +34,18 @@ class Evidence:
     def __init__(self, past: History, requirements: tuple[Requirement, ...]) -> None:
         self._past, self._requirements = past, requirements
         self._commands = [words for each in requirements for words in each.commands]
-        self._proofs: dict[Call, Proof] = {}
+        self._proofs: dict[str, Proof] = {}
+        self._payloads = past.payloads
 
     def failed_last(self, requirement: Requirement) -> Call | None:
         """The latest run since the last edit, if it failed. It cancels one that passed before."""
         edits = (edit for edit in self._possible_edits if self._is_edit(edit, requirement.ignore))
         if (last := next(edits, None)) is None:
             return None
-        for call in self._begun_after(last.call.decision["seq"] if last.call else last.ended):
+        for call in self._begun_after(last.call.last_decision.seq if last.call else last.ended):
             if self._passed(call, requirement):
                 break
-            if call.status == Status.TOOL_ERROR and _stays_in_workspace(call):
+            if call.status == Status.TOOL_ERROR and self._stays_in_workspace(call):
                 is_tool = call.names["tool"] in requirement.tools
                 if is_tool or self._proof(call).is_only(requirement.commands):
                     return call
@@ -59,7 +61,7 @@ class Evidence:
         # A command may edit and then test, and a test may write its report.
         if (call := last.call) and self._passed(call, requirement, at_its_end=True):
             before = next(edits, None)
-            if before is None or before.ended < call.decision["seq"]:
+            if before is None or before.ended < call.last_decision.seq:
                 return None
         return last
 
@@ -70,55 +72,55 @@ class Evidence:
             if edit.call is None:
                 return int(edit.ended)
             if self._is_edit(edit, ()) and not self._is_only_a_check(edit.call):
-                return int(edit.call.decision["seq"])
+                return int(edit.call.last_decision.seq)
         return -1
 
     def is_superseded(self, lost: Call) -> bool:
         """Whether a later success has made it moot what became of this unresolved call."""
-        later = self._begun_after((lost.outcome or lost.decision)["seq"])
+        later = self._begun_after(lost.latest.seq)
         if self._is_only_a_check(lost):
             tried = [each for each in self._requirements if self._tries(lost, each)]
             if all(any(self._passed(call, each) for call in later) for each in tried):
                 return True
         # To refund or send again says nothing of whether the first went through.
-        kinds = {action["kind"] for action in lost.actions}
+        kinds = {action["kind"] for action in self._payloads.actions(lost)}
         is_local = bool(kinds) and kinds <= {"read", "write", "exec"}
-        return (is_local or not lost.decision.get("may_change")) and any(
+        return (is_local or not lost.last_decision.may_change) and any(
             call.status == Status.OK
-            and call.decision["fingerprint"] == lost.decision["fingerprint"]
+            and call.last_decision.fingerprint == lost.last_decision.fingerprint
             for call in later
         )
 
     @cached_property
     def _possible_edits(self) -> list[Edit]:
         """The latest first."""
-        edits = [Edit(undo["seq"]) for undo in self._past.events("undone")]
+        edits = [Edit(undo.seq) for undo in self._past.events(UNDONE)]
         for call in self._past.calls:
-            last = call.outcome or call.decision
-            if call.may_have_run and (call.decision.get("may_change") or last.get("changed")):
-                edits.append(Edit(math.inf if call.status == "running" else last["seq"], call))
+            changed = call.outcome and call.outcome.changed
+            if call.may_have_run and (call.last_decision.may_change or changed):
+                edits.append(Edit(math.inf if call.status == "running" else call.latest.seq, call))
         return sorted(edits, key=lambda edit: -edit.ended)
 
     def _is_edit(self, edit: Edit, ignore: tuple[str, ...]) -> bool:
         if (call := edit.call) is None:
             return True
-        if call.outcome and "changed" in call.outcome:
-            paths = [change["path"] for change in call.changes]
-            unnamed = call.outcome["changed"] > len(paths)
+        if call.outcome and call.outcome.changed is not None:
+            paths = [change["path"] for change in self._payloads.changes(call)]
+            unnamed = call.outcome.changed > len(paths)
             return unnamed or any(_counts(path, ignore) for path in paths)
         # With no snapshot to go by, whatever could have edited is taken to have.
-        if not call.request:
+        if not self._payloads.request(call):
             return True
-        if call.request.get("command_args"):
+        if self._payloads.request(call).get("command_args"):
             return call.status != "running" and not self._is_only_a_check(call)
         return call.status != Status.TOOL_ERROR and any(
             _counts(posixpath.relpath(action["path"], call.names["workspace"]), ignore)
-            for action in call.actions
+            for action in self._payloads.actions(call)
             if action["kind"] == "write" and action["in_workspace"]
         )
 
     def _begun_after(self, seq: float) -> list[Call]:
-        return [call for call in reversed(self._past.calls) if call.decision["seq"] > seq]
+        return [call for call in reversed(self._past.calls) if call.last_decision.seq > seq]
 
     def _passed(self, call: Call, requirement: Requirement, at_its_end: bool = False) -> bool:
         if call.status != Status.OK or call.outcome is None:
@@ -126,10 +128,10 @@ class Evidence:
         if call.names["tool"] in requirement.tools:
             return True
         # An agent's hook reports a command that failed, or has only begun, like any other.
-        is_hearsay = call.decision.get("handed") and call.decision["agent"] in _HOOKED_AGENTS
-        if call.outcome["exit_code"] or (is_hearsay and call.outcome["exit_code"] is None):
+        is_hearsay = call.last_decision.handed and call.last_decision.agent in _HOOKED_AGENTS
+        if call.outcome.exit_code or (is_hearsay and call.outcome.exit_code is None):
             return False
-        return _stays_in_workspace(call) and any(
+        return self._stays_in_workspace(call) and any(
             run.starts_with(words) and (run.last or not at_its_end)
             for words in requirement.commands
             for run in self._proof(call).runs
@@ -147,11 +149,21 @@ class Evidence:
             return True
         return bool(self._commands) and self._proof(call).is_only(self._commands)
 
+    def _stays_in_workspace(self, call: Call) -> bool:
+        """Another project's tests say nothing of this one."""
+        inside = posixpath.join(call.names["workspace"], "")
+        programs = (
+            a for a in self._payloads.actions(call) if a["kind"] == "exec" and a["program"] != "cd"
+        )
+        return all(
+            f"{action['cwd']}/".startswith(inside) for action in programs if action.get("cwd")
+        )
+
     def _proof(self, call: Call) -> Proof:
-        if call not in self._proofs:
-            commands = call.commands
-            self._proofs[call] = proof_of(commands[0]) if len(commands) == 1 else Proof()
-        return self._proofs[call]
+        if call.id not in self._proofs:
+            commands = self._payloads.commands(call)
+            self._proofs[call.id] = proof_of(commands[0]) if len(commands) == 1 else Proof()
+        return self._proofs[call.id]
 
 
 def _counts(path: str, ignore: tuple[str, ...]) -> bool:
@@ -160,10 +172,3 @@ def _counts(path: str, ignore: tuple[str, ...]) -> bool:
         return False
     names += ["/".join(names[: end + 1]) for end in range(len(names))]
     return not any(fnmatchcase(name, each.rstrip("/")) for name in names for each in ignore)
-
-
-def _stays_in_workspace(call: Call) -> bool:
-    """Another project's tests say nothing of this one."""
-    inside = posixpath.join(call.names["workspace"], "")
-    programs = (a for a in call.actions if a["kind"] == "exec" and a["program"] != "cd")
-    return all(f"{action['cwd']}/".startswith(inside) for action in programs if action.get("cwd"))

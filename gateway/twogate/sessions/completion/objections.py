@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from hashlib import sha256
 from itertools import takewhile
 
+from twogate import known_agents
 from twogate.config.settings import Requirement, Settings
 from twogate.formats.text import shorten, visible
 from twogate.masking import masked_text
 from twogate.model import Caller, JsonObject
-from twogate.sessions.account import CHECKED, subject
 from twogate.sessions.completion.edits_and_checks import Edit, Evidence
-from twogate.sessions.history import Call, history
 from twogate.state import State, entries
+from twogate.state.history import COMPLETION_CHECKED, Payloads, read_history
 from twogate.state.tallies import key_of
+from twogate.views.session import subject_of
 from twogate_audit.log.log import Appender
 from twogate_audit.read import query
+from twogate_audit.read.calls import Call
 
 _MOST_IN_A_ROW = 3
 """An agent that meets every objection with a new one must still get to stop."""
@@ -51,18 +53,21 @@ async def check(
 def _objections(
     state: State, settings: Settings, caller: Caller, handlers: Sequence[tuple[str, str]]
 ) -> Iterator[_Objection]:
-    with history(state.reading, key_of(caller), state.is_running) as past:
-        evidence = Evidence(past, settings.completion)
+    with read_history(state.reading, key_of(caller), state.is_running) as past:
+        evidence, payloads = Evidence(past, settings.completion), past.payloads
         for requirement in settings.completion:
             if edit := evidence.unmet(requirement):
-                message = _unmet(requirement, edit)
+                message = _unmet(requirement, edit, payloads)
                 yield _Objection("requirement", requirement.name, message, evidence.last_work)
             elif run := evidence.failed_last(requirement):
-                message = f"'{requirement.name}' passed, but a later run failed ({_mention(run)})."
+                failed = _mention(run, payloads)
+                message = f"'{requirement.name}' passed, but a later run failed ({failed})."
                 yield _Objection("requirement", requirement.name, message, evidence.last_work)
         for call in past.calls:
-            if call.is_lost and not evidence.is_superseded(call):
-                yield _Objection("unresolved", call.names["call_id"], _lost(call), call.first["id"])
+            if _is_lost(call) and not evidence.is_superseded(call):
+                yield _Objection(
+                    "unresolved", call.names["call_id"], _lost(call, payloads), call.id
+                )
         for name, words in handlers:
             message = f"Handler '{name}' says: {masked_text(words)}"
             yield _Objection("handler", name, message, evidence.last_work)
@@ -75,14 +80,14 @@ def _record(
     events = query.select(
         log.transaction, "session = ? AND type = 'event' ORDER BY seq DESC", key_of(caller)
     )
-    earlier = [event for event in events if event["event"] == CHECKED]
+    earlier = [event for event in events if event["event"] == COMPLETION_CHECKED]
     keys, heard = {each.key for each in found}, set(earlier[0]["told"] if earlier else ())
     new = [each for each in found if each.key not in heard]
     in_a_row = len(list(takewhile(lambda event: event["tells"], earlier)))
     tells = bool(new) and in_a_row < _MOST_IN_A_ROW and not settings.observing
     objections = [each.to_json() for each in found]
     fields, names = entries.named(
-        {"event": CHECKED, **entries.caller_names(caller, settings.workspace)}
+        {"event": COMPLETION_CHECKED, **entries.caller_names(caller, settings.workspace)}
     )
     marks = {"holds": not found, "tells": tells, "told": sorted(keys if tells else keys & heard)}
     log.append("event", fields | marks, {**names, "data": {"objections": objections}})
@@ -105,10 +110,10 @@ def _message(objections: list[_Objection]) -> str:
     return "\n".join(("Twogate: the work does not look finished.", *lines, closing))
 
 
-def _unmet(requirement: Requirement, edit: Edit) -> str:
+def _unmet(requirement: Requirement, edit: Edit, payloads: Payloads) -> str:
     ways = [f"`{shlex.join(words)}`" for words in requirement.commands]
     ways += [f"the tool {tool}" for tool in requirement.tools]
-    last = _mention(edit.call) if edit.call else "an undo"
+    last = _mention(edit.call, payloads) if edit.call else "an undo"
     advice = " Run it by itself: a `|`, `||` or `;` after it hides its exit status."
     return (
         f"'{requirement.name}' needs {' or '.join(ways)} to succeed after the last edit ({last}), "
@@ -116,13 +121,26 @@ def _unmet(requirement: Requirement, edit: Edit) -> str:
     )
 
 
-def _lost(call: Call) -> str:
+def _is_lost(call: Call) -> bool:
+    """Return whether the call is unresolved, and not only because its agent reports no end."""
+    if call.status != "unresolved":
+        return False
+    if call.outcome:
+        return not call.outcome.ran
+    # No agent reports a no at its prompt, and some report no tool that fails.
+    decided = call.last_decision
+    silent = {agent.name for agent in known_agents.all_facts() if not agent.reports_failed_calls}
+    is_silent = decided.by == "agent" or decided.agent in silent
+    return call.launched or not (decided.handed and is_silent)
+
+
+def _lost(call: Call, payloads: Payloads) -> str:
     return (
-        f"A call is unresolved ({_mention(call)}): it started and no result came. "
+        f"A call is unresolved ({_mention(call, payloads)}): it started and no result came. "
         "Check what it did before you repeat it."
     )
 
 
-def _mention(call: Call) -> str:
-    what = subject(call)
+def _mention(call: Call, payloads: Payloads) -> str:
+    what = subject_of(call, payloads)
     return visible(shorten(call.names["tool"] + (f": {what}" if what else ""), 160))

@@ -1,11 +1,14 @@
-"""A call's way through the gates, read from its records, so that it outlasts an erasure."""
+"""A call's way through the gates. It is read from the records, so it outlasts an erasure."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from twogate.model import JsonObject
+from twogate.views.call import judged_entry, latest_entry
+from twogate_audit.log.record_types import DecisionRecord
+from twogate_audit.read.calls import Call
+from twogate_audit.read.stories import Story
 
-State: TypeAlias = Literal[
+GateState: TypeAlias = Literal[
     "passed",
     "asked",
     "waiting",
@@ -20,7 +23,7 @@ State: TypeAlias = Literal[
     "blocked_some",
     "unknown",
 ]
-"""`refused` is a no that was overtaken: the model was told of its budget instead."""
+"""`refused` means that the gate said no, but the model was told of its exhausted budget instead."""
 
 _RESOURCES = {
     "fs_read": "reading",
@@ -38,7 +41,7 @@ _ENDINGS = {
     "budget_exhausted": "A limit of the session stopped it. Nothing ran.",
     "gateway_error": "A fault in Twogate or its set-up, not a denial. Nothing ran.",
 }
-_UNUSED = {
+_UNUSED_APPROVALS = {
     "approved": "Approved since. It runs if the agent sends it again.",
     "used": "Approved since, and used by a later call.",
     "denied": "Nobody had answered. It has since been denied.",
@@ -46,101 +49,97 @@ _UNUSED = {
     "withdrawn": "The approval has been withdrawn.",
     "superseded": "What it would overwrite changed, so a newer request took its place.",
 }
+_STOPPED_BY_NO_GATE = {
+    "budget_exhausted": "budget",
+    "gateway_error": "gateway",
+    "permission_denied": "agent",
+}
 
 
 @dataclass(frozen=True)
 class Gate:
-    state: State
+    """What one gate did with a call."""
+
+    state: GateState
     note: str = ""
 
 
 @dataclass(frozen=True)
 class Way:
+    """What each gate did with a call, in order, and how the call ended."""
+
     gates: dict[str, Gate]
     ending: str
     stopped_by: str | None
     """A gate's name, or `budget`, `gateway` or `agent`. None if nothing stopped the call."""
 
 
-def own_records(story: JsonObject, kind: str) -> list[JsonObject]:
-    """Each with its payload. A story may also hold the answer to an earlier call."""
-    return [
-        entry
-        for entry in story["records"]
-        if (entry["record"]["type"], entry["record"]["id"]) == (kind, story["id"])
-    ]
-
-
-def way_of(story: JsonObject, approval_status: str | None) -> Way:
-    """`approval_status` is how the approval that the call asked for stands now."""
-    decisions, status = own_records(story, "decision"), story["status"]
-    last = decisions[-1]["record"]
-    # A call that waited is judged again, and may then fail before it gets a second verdict.
-    judged = next((one["record"] for one in decisions[::-1] if one["record"]["decision"]), None)
-    outcome: JsonObject = next((one["record"] for one in own_records(story, "outcome")), {})
-    schema = _schema(status, decisions[-1], judged)
-    unjudged = schema if schema.state == "unknown" else Gate("not_reached")
-    gates = {
-        "schema": schema,
-        "permission": _permission(status, judged) if judged else unjudged,
-        "approval": _approval(story, judged, approval_status) if judged else Gate("not_reached"),
-        "sandbox": _sandbox(story, outcome) if last.get("started") else Gate("not_reached"),
-    }
+def way_through_gates(story: Story, approval_status: str | None = None) -> Way:
+    """Return a call's way. `approval_status` is the present status of the approval it asked for."""
+    call, judged = story.call, judged_entry(story).record
+    assert isinstance(judged, DecisionRecord)
+    gates = dict.fromkeys(("schema", "permission", "approval", "sandbox"), Gate("not_reached"))
+    gates["schema"] = _schema(story, is_judged=judged.decision is not None)
+    if judged.decision:
+        gates["permission"] = _permission(call.status, judged)
+        gates["approval"] = _approval(call, judged, approval_status)
+    elif gates["schema"].state == "unknown":
+        gates["permission"] = gates["schema"]
+    if call.last_decision.started:
+        gates["sandbox"] = _sandbox(call)
     stops = (name for name, gate in gates.items() if gate.state in ("stopped", "waiting"))
-    others = {
-        "budget_exhausted": "budget",
-        "gateway_error": "gateway",
-        "permission_denied": "agent",
-    }
-    stopped_by = next(stops, others.get(status))
-    ending = _ENDINGS.get(status, "Nothing ran.")
+    stopped_by = next(stops, _STOPPED_BY_NO_GATE.get(call.status))
+    return Way(gates, _ending(call, stopped_by), stopped_by)
+
+
+def _ending(call: Call, stopped_by: str | None) -> str:
+    ran = call.outcome and call.outcome.ran
     if stopped_by == "agent":
-        ending = "The agent's own prompt or rules never started it."
-    elif status == "unresolved" and outcome.get("ran"):
-        ending = "The agent ran it, and did not report how it ended."
-    elif status == "gateway_error" and outcome.get("ran"):
-        ending = "A fault in Twogate, after it had started. It may have had effects."
-    return Way(gates, ending, stopped_by)
+        return "The agent's own prompt or rules never started it."
+    if ran and call.status == "unresolved":
+        return "The agent ran it, and did not report how it ended."
+    if ran and call.status == "gateway_error":
+        return "A fault in Twogate, after it had started. It may have had effects."
+    return _ENDINGS.get(call.status, "Nothing ran.")
 
 
-def _schema(status: str, last: JsonObject, judged: JsonObject | None) -> Gate:
+def _schema(story: Story, *, is_judged: bool) -> Gate:
+    status, payload = story.call.status, latest_entry(story).payload
     if status == "invalid_input":
         return Gate("stopped", "The tool is unknown, or the input is not valid.")
-    if judged:
+    if is_judged:
         return Gate("passed")
-    if status == "budget_exhausted" and last["payload"]:
+    if status == "budget_exhausted" and payload:
         # Only the limit on repeats can be lifted by a change, and it is tried after the schema.
-        if last["payload"]["result"]["retry"] == "after_change":
+        if payload["result"]["retry"] == "after_change":
             return Gate("refused", "The same invalid input as before.")
         return Gate("not_reached")
     return Gate("unknown", "The log does not say whether the call came this far.")
 
 
-def _permission(status: str, judged: JsonObject) -> Gate:
-    heard, decision = judged.get("handlers", ()), judged["decision"]
-    failed = ", ".join(one["name"] for one in heard if one["verdict"] == "failed")
-    if failed and judged.get("started"):
+def _permission(status: str, judged: DecisionRecord) -> Gate:
+    failed = ", ".join(one.name for one in judged.handlers if one.verdict == "failed")
+    if failed and judged.started:
         return Gate("waived", f"Handler {failed!r} failed, which would have stopped it.")
-    if failed and judged.get("status") == "gateway_error":
+    if failed and judged.status == "gateway_error":
         return Gate("failed", f"Handler {failed!r} failed, so its check was not made.")
-    rules = judged["rules"]
     who = "default, as no rule matched"
-    if rules:
+    if rules := judged.rules:
         who = f"rule{'s' * (len(rules) > 1)} {', '.join(map(repr, rules[:3]))}"
         who += f" and {len(rules) - 3} more" if len(rules) > 3 else ""
-    if decision == "allow":
+    if judged.decision == "allow":
         return Gate("passed", f"Allowed by {who}." if rules else "No rule objected.")
-    if decision == "ask":
+    if judged.decision == "ask":
         return Gate("asked", f"By {who}.")
-    if judged.get("started"):
+    if judged.started:
         return Gate("waived", f"Would have been denied by {who}.")
     return Gate("stopped" if status == "permission_denied" else "refused", f"Denied by {who}.")
 
 
-def _approval(story: JsonObject, judged: JsonObject, standing: str | None) -> Gate:
-    status, approver, step = story["status"], story["approver"], judged.get("approval")
-    if judged["decision"] != "ask":
-        stopped = judged["decision"] == "deny" and not judged.get("started")
+def _approval(call: Call, judged: DecisionRecord, approval_status: str | None) -> Gate:
+    status, approver, step = call.status, call.names.get("approver"), judged.approval
+    if judged.decision != "ask":
+        stopped = judged.decision == "deny" and not judged.started
         return Gate("not_reached" if stopped or status == "gateway_error" else "not_needed")
     if step == "used":
         return Gate("passed", f"Approved by {approver}.")
@@ -148,13 +147,13 @@ def _approval(story: JsonObject, judged: JsonObject, standing: str | None) -> Ga
         return Gate("stopped", f"Denied by {approver}.")
     if step and status != "approval_pending":
         return Gate("not_reached", "It was requested, but the call ended before it was used.")
-    if step and standing == "pending":
+    if step and approval_status == "pending":
         return Gate("waiting", "Nobody has answered yet.")
     if step:
-        return Gate("stopped", _UNUSED.get(standing or "", ""))
-    if not judged.get("started"):
+        return Gate("stopped", _UNUSED_APPROVALS.get(approval_status or "", ""))
+    if not judged.started:
         return Gate("not_reached")
-    if judged["by"] != "agent":
+    if judged.by != "agent":
         return Gate("waived", "A person would have been asked.")
     if approver:
         return Gate("passed", "Inferred: the agent asked its user, and then went on.")
@@ -163,20 +162,20 @@ def _approval(story: JsonObject, judged: JsonObject, standing: str | None) -> Ga
     return Gate("unknown", "Left to the agent's own prompt. No answer is on record.")
 
 
-def _sandbox(story: JsonObject, outcome: JsonObject) -> Gate:
-    status, profile = story["status"], f"Profile {story['profile'] or 'none'!r}"
-    blocked = " and ".join(_RESOURCES.get(each, each) for each in story["blocked"])
-    if status == "not_started" or outcome.get("ran") is False:
+def _sandbox(call: Call) -> Gate:
+    profile = f"Profile {call.profile or 'none'!r}"
+    blocked = " and ".join(_RESOURCES.get(each, each) for each in call.blocked)
+    if not call.may_have_run:
         return Gate("not_reached")
-    if status == "sandbox_denied":
-        who = profile if story["enforced"] else "With no sandbox, Twogate itself"
+    if call.status == "sandbox_denied":
+        who = profile if call.enforced else "With no sandbox, Twogate itself"
         return Gate("stopped", f"{who} blocked {blocked}.")
-    if not story["enforced"]:
+    if not call.enforced:
         return Gate("not_enforced", f"{profile}: no isolation.")
     if blocked:
         return Gate("blocked_some", f"{profile} blocked {blocked} on the way.")
-    if status in ("running", "unresolved"):
+    if call.outcome is None or call.status == "unresolved":
         return Gate("enforced", f"{profile}. No result says what it blocked.")
-    if not outcome.get("observed"):
+    if not call.outcome.observed:
         return Gate("enforced", f"{profile} was not observed, so any blocks are unknown.")
     return Gate("passed", f"{profile}. No block was seen.")
