@@ -9,6 +9,7 @@ import pytest
 
 from support.hooks import before, gateway_pids, hook
 from twogate.actions.overwrites import written_files
+from twogate.approvals.answers import Approvals
 from twogate.config.load import load_settings
 from twogate.errors import UsageError
 from twogate.model import Caller, Principal, ToolCall
@@ -44,7 +45,7 @@ class Agent:
         return result.permission.approval_id
 
     async def approve(self, approval, scope="once"):
-        await self.state.answer(approval, True, REVIEWER, None, scope)
+        await Approvals(self.state).answer(approval, True, REVIEWER, None, scope)
 
     async def runs(self, call):
         return (await self.send(call)).status == "ok"
@@ -67,7 +68,7 @@ async def test_an_edit_before_the_answer_gives_a_new_request_with_the_true_diff(
     stamp = (site.ws / "a").stat()
     os.utime(site.write("a", "one\nown\n"), ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     assert "has changed since" in (await agent.send(WRITE)).message
-    (new,) = agent.state.approvals()
+    (new,) = Approvals(agent.state).list()
     assert (new["replaces"], "-own\n" in new["diff"]) == (old, True)
     with pytest.raises(UsageError, match=f"superseded by {new['id']}"):
         await agent.approve(old)
@@ -111,7 +112,7 @@ async def test_an_edit_after_the_answer_is_kept(site, agent):
         file = site.write(edited, f"one\n{approval} {len(str(call)) * 'x'}\n")
         assert await agent.ask(call) != approval
         assert approval in file.read_text()
-        assert agent.state.approval(approval)["status"] == "superseded"
+        assert Approvals(agent.state).get(approval)["status"] == "superseded"
 
 
 async def test_a_link_that_leads_elsewhere_ends_the_old_request(site, agent):
@@ -122,7 +123,7 @@ async def test_a_link_that_leads_elsewhere_ends_the_old_request(site, agent):
         link.unlink()
         link.symlink_to(site.write("b", "mine\n"))
         new = await agent.ask(call)
-        assert agent.state.approval(old)["superseded_by"] == new
+        assert Approvals(agent.state).get(old)["superseded_by"] == new
         link.unlink()
 
 
@@ -150,9 +151,9 @@ async def test_a_folder_that_never_stands_still_can_be_approved_as_such(site, ag
     for number in range(4):
         site.write(f"site/{number}.html", "")
         approval = await agent.ask(sh("rm -r site"))
-        said.append(agent.state.approval(approval)["unbound"])
+        said.append(Approvals(agent.state).get(approval)["unbound"])
         site.write("a", str(number))
-        assert not agent.state.approval(await agent.ask(WRITE))["unbound"]
+        assert not Approvals(agent.state).get(await agent.ask(WRITE))["unbound"]
     assert said == [False, False, False, True]
     assert "whatever they contain" in site.twogate("approvals", "list").stdout
     await agent.approve(approval)
@@ -167,7 +168,7 @@ async def test_a_session_may_overwrite_its_own_runs_but_not_a_persons_edit(site,
     assert [await agent.runs(call) for _ in range(3)] == [True] * 3
     site.write("a", "mine\n")
     assert await agent.ask(call) != approval
-    assert ((site.ws / "a").read_text(), agent.state.approvals("approved")) == ("mine\n", [])
+    assert ((site.ws / "a").read_text(), Approvals(agent.state).list("approved")) == ("mine\n", [])
 
 
 async def test_a_session_may_repeat_a_script_on_files_that_change(site, agent):
@@ -182,7 +183,7 @@ async def test_edits_that_wait_together_do_not_spoil_each_other(site, agent):
     for call in (edit("one"), edit("two"), WRITE):
         await agent.approve(await agent.ask(call))
     assert [await agent.runs(call) for call in (edit("one"), edit("two"))] == [True, True]
-    assert "-ONE\n-TWO\n" in agent.state.approval(await agent.ask(WRITE))["diff"]
+    assert "-ONE\n-TWO\n" in Approvals(agent.state).get(await agent.ask(WRITE))["diff"]
 
 
 async def test_long_edits_that_wait_together_do_not_spoil_each_other(site, agent):
@@ -219,7 +220,7 @@ def test_an_agents_patch_is_bound_to_each_of_its_files(site):
         decisions = [decision()]
         with closing(State.open(site.state)) as state:
             for content in ("mine\n", "mine\n"):
-                (pending,) = state.approvals()
+                (pending,) = Approvals(state).list()
                 site.twogate("approvals", "approve", pending["id"])
                 site.write("b", content)
                 decisions.append(decision())

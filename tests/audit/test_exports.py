@@ -29,6 +29,7 @@ from support.state import (
     result,
     store,
 )
+from twogate.approvals.answers import Approvals
 from twogate.model import Blocked, Isolation, Status
 from twogate.stages import Handover
 from twogate.state import State
@@ -55,11 +56,13 @@ async def state(private_state):
         await admit(state, one := attempt("boxed"))
         isolation = Isolation("offline", True, True, (Blocked("network", "host:1", "proxy"),))
         await finish(state, one, result(Status.SANDBOX_DENIED, isolation=isolation))
-        await state.answer(await request(state, attempt("asked", "ask")), True, REVIEWER, "fine")
+        await Approvals(state).answer(
+            await request(state, attempt("asked", "ask")), True, REVIEWER, "fine"
+        )
         await admit(state, one := attempt("retry", "ask"))
         await finish(state, one, result())
         own = await request(state, attempt("own", "ask", {"order": "B"}))
-        await state.answer(own, True, replace(REVIEWER, id="ann"), None)
+        await Approvals(state).answer(own, True, replace(REVIEWER, id="ann"), None)
         one = replace(attempt("prompted", "ask"), handover=Handover(wrapped=False, prompted=True))
         await admit(state, one)
         await finish(state, one, result())
@@ -185,7 +188,7 @@ async def test_a_row_tells_who_did_what_and_how_it_ended(state):
 
 async def test_approvals_say_who_answered_and_how(state, monkeypatch):
     refused = await request(state, attempt("refused", "ask", {"order": "C"}))
-    await state.answer(refused, False, replace(REVIEWER, id="ann"), "no")
+    await Approvals(state).answer(refused, False, replace(REVIEWER, id="ann"), "no")
     await request(state, attempt("open", "ask", {"order": "D"}))
     rows = table("--rows", "approvals", "--payloads")
     keys = ("answer", "approver", "self_approved", "inferred", "uses", "reason")
@@ -203,7 +206,7 @@ async def test_approvals_say_who_answered_and_how(state, monkeypatch):
     await request(state, attempt("late", "ask", {"order": "E"}), expires=1)
     slow = await request(state, attempt("slow", "ask", {"order": "F"}), expires=600)
     later += 90
-    await state.answer(slow, True, REVIEWER, None)
+    await Approvals(state).answer(slow, True, REVIEWER, None)
     with store() as opened:
         found = list_approvals(opened, Selection(since=records()[-2]["time"]))
         assert [(row["answer"], row["waited"]) for _, row in found] == [

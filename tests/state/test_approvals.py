@@ -14,6 +14,7 @@ from support.state import (
     request,
     result,
 )
+from twogate.approvals.answers import Approvals
 from twogate.errors import UsageError
 from twogate.model import Decision, Permission, Status
 from twogate.stages import Admitted
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.anyio
 async def test_an_approval_releases_its_own_call_once(state):
     first = await request(state, attempt("c1", "ask"))
     assert await request(state, attempt("c2", "ask")) == first
-    await state.answer(first, True, REVIEWER, None)
+    await Approvals(state).answer(first, True, REVIEWER, None)
     assert await request(state, attempt("c3", "ask", {"order": "B-1"})) != first
 
     one = attempt("c4", "ask")
@@ -39,9 +40,9 @@ async def test_an_approval_releases_its_own_call_once(state):
 async def test_a_held_call_wakes_on_an_answer_from_another_process_and_is_one_line(state):
     one = attempt(decision="ask")
     approval = await request(state, one)
-    assert not await state.wait_for_answer(approval, 0.01)
+    assert not await Approvals(state).wait_for_answer(approval, 0.01)
     with children(["answer", approval, "approve"]):
-        assert await state.wait_for_answer(approval, 60)
+        assert await Approvals(state).wait_for_answer(approval, 60)
     assert listed() == ["approval_pending"]
     assert isinstance(await admit(state, one), Admitted)
     await finish(state, one, result())
@@ -51,7 +52,7 @@ async def test_a_held_call_wakes_on_an_answer_from_another_process_and_is_one_li
 async def test_a_denial_reaches_every_held_call_and_then_the_question_is_new(state):
     held = [attempt("c1", "ask"), attempt("c2", "ask")]
     (approval,) = {await request(state, one) for one in held}
-    await state.answer(approval, False, REVIEWER, "not today")
+    await Approvals(state).answer(approval, False, REVIEWER, "not today")
     for one in held:
         assert (await admit(state, one)).result == result(Status.PERMISSION_DENIED, "not today")
     assert await request(state, attempt("c3", "ask")) != approval
@@ -61,12 +62,12 @@ async def test_a_denial_reaches_every_held_call_and_then_the_question_is_new(sta
 async def test_an_expired_approval_is_of_no_use(state, monkeypatch, approved):
     approval = await request(state, attempt(decision="ask"), expires=60)
     if approved:
-        await state.answer(approval, True, REVIEWER, None)
+        await Approvals(state).answer(approval, True, REVIEWER, None)
     later = time.time() + 61
     monkeypatch.setattr("time.time", lambda: later)
-    assert not await state.wait_for_answer(approval, 600)
+    assert not await Approvals(state).wait_for_answer(approval, 600)
     with pytest.raises(UsageError, match="already approved" if approved else "expired"):
-        await state.answer(approval, True, REVIEWER, None)
+        await Approvals(state).answer(approval, True, REVIEWER, None)
     assert await request(state, attempt("c2", "ask")) != approval
 
 
@@ -77,17 +78,20 @@ def later_by(monkeypatch, seconds):
 
 async def test_an_approval_for_the_session_reads_as_it_holds(state, monkeypatch):
     approval = await request(state, attempt(decision="ask"), expires=60)
-    given = await state.answer(approval, True, REVIEWER, None, "session")
+    given = await Approvals(state).answer(approval, True, REVIEWER, None, "session")
     later_by(monkeypatch, 3600)
     assert await request(state, attempt("c1", "ask", session="later")) != approval
     for call in ("c2", "c3"):
-        (shown,) = state.approvals("approved")
+        (shown,) = Approvals(state).list("approved")
         assert (shown["id"], shown["expires"]) == (approval, given["expires"])
         assert shown["expires"] > timestamp(time.time())
         assert isinstance(await admit(state, attempt(call, "ask")), Admitted)
     assert next(list_approvals(state.store))[1]["expires"] == given["expires"]
     later_by(monkeypatch, 86400)
-    assert (state.approval(approval)["status"], state.approvals("approved")) == ("expired", [])
+    assert (Approvals(state).get(approval)["status"], Approvals(state).list("approved")) == (
+        "expired",
+        [],
+    )
     assert await request(state, attempt("c4", "ask")) != approval
 
 
@@ -95,16 +99,16 @@ async def test_an_approval_for_the_session_reads_as_it_holds(state, monkeypatch)
 async def test_a_usable_approval_can_be_withdrawn(state, scope):
     approval, other = await request(state, attempt(decision="ask")), Reviewer("omar", "x", "cli")
     with pytest.raises(UsageError, match="has not been given"):
-        await state.withdraw(approval, other, None)
-    await state.answer(approval, True, REVIEWER, None, scope)
+        await Approvals(state).withdraw(approval, other, None)
+    await Approvals(state).answer(approval, True, REVIEWER, None, scope)
     if scope == "session":
         assert isinstance(await admit(state, attempt("c2", "ask")), Admitted)
-        shown = await state.answer(approval, False, other, "enough")
+        shown = await Approvals(state).answer(approval, False, other, "enough")
     else:
         with pytest.raises(UsageError, match=f"approvals withdraw {approval}"):
-            await state.answer(approval, False, other, None)
-        shown = await state.withdraw(approval, other, "enough")
-    assert shown == state.approval(approval)
+            await Approvals(state).answer(approval, False, other, None)
+        shown = await Approvals(state).withdraw(approval, other, "enough")
+    assert shown == Approvals(state).get(approval)
     told = [shown[key] for key in ("status", "approver", "withdrawn_by", "withdrawal_reason")]
     assert told == ["withdrawn", "rita", "omar", "enough"]
     assert set(listed("approver")) == {"rita"}
@@ -112,12 +116,12 @@ async def test_a_usable_approval_can_be_withdrawn(state, scope):
     assert (row["answer"], row["ending"], row["withdrawn_by"]) == ("approved", "withdrawn", "omar")
     assert await request(state, attempt("c3", "ask")) != approval
     with pytest.raises(UsageError, match="already withdrawn by omar"):
-        await state.withdraw(approval, other, None)
+        await Approvals(state).withdraw(approval, other, None)
 
 
 async def test_a_denial_that_nobody_heard_ends_with_its_request(state, monkeypatch):
     approval = await request(state, attempt(decision="ask"), expires=60)
-    await state.answer(approval, False, REVIEWER, "not today")
+    await Approvals(state).answer(approval, False, REVIEWER, "not today")
     later_by(monkeypatch, 61)
     assert await request(state, attempt("c2", "ask", session="later")) != approval
 
@@ -125,10 +129,10 @@ async def test_a_denial_that_nobody_heard_ends_with_its_request(state, monkeypat
 async def test_an_approval_names_each_session_that_sent_its_call(state):
     sessions = ["s1", "odd\nname", "s1"]
     (approval,) = {await request(state, attempt("c", "ask", session=one)) for one in sessions}
-    assert state.approval(approval)["sessions"] == sessions[:2]
-    await state.answer(approval, True, REVIEWER, None)
+    assert Approvals(state).get(approval)["sessions"] == sessions[:2]
+    await Approvals(state).answer(approval, True, REVIEWER, None)
     assert isinstance(await admit(state, attempt("c", "ask", session="restarted")), Admitted)
-    assert state.approval(approval)["sessions"] == [*sessions[:2], "restarted"]
+    assert Approvals(state).get(approval)["sessions"] == [*sessions[:2], "restarted"]
 
 
 def test_of_racing_answers_one_wins(state):
@@ -140,7 +144,9 @@ def test_of_racing_answers_one_wins(state):
 
 
 async def test_of_racing_retries_one_runs(state):
-    await state.answer(await request(state, attempt(decision="ask")), True, REVIEWER, None)
+    await Approvals(state).answer(
+        await request(state, attempt(decision="ask")), True, REVIEWER, None
+    )
     with children(*(["retry", f"r{number}"] for number in range(4))) as racers:
         said = sorted(racer.stdout.read().strip() for racer in racers)
     assert said == ["Admitted", "Withheld", "Withheld", "Withheld"]

@@ -19,6 +19,7 @@ from support.state import (
     result,
     store,
 )
+from twogate.approvals.answers import Approvals
 from twogate.errors import GatewayError
 from twogate.model import (
     Blocked,
@@ -196,7 +197,7 @@ async def test_no_step_of_a_call_scans_the_log(state):
     await finish(state, one, result())
     await state.earlier(one.call)
     assert isinstance(await admit(state, attempt("c2", "ask")), Withheld)
-    await state.wait_for_answer(await request(state, attempt("c2", "ask")), 0)
+    await Approvals(state).wait_for_answer(await request(state, attempt("c2", "ask")), 0)
     assert list(query.stories(state._log.store, "c2", lambda _: False))
     for connection in connections:
         connection.exec_trace = None

@@ -21,10 +21,11 @@ from support.state import (
     request,
     result,
 )
+from twogate.approvals.answers import Approvals
 from twogate.console.verification import Verification
 from twogate.errors import GatewayError
 from twogate.stages import Admitted
-from twogate.state import State, key_values
+from twogate.state import State, key_values, presence
 from twogate_audit.errors import StorageError
 from twogate_audit.log.log import Log
 from twogate_audit.log.place import Place
@@ -46,7 +47,7 @@ async def test_a_gateways_role_serves_calls_and_changes_nothing(state, place, po
         State.open(replace(place, database=url))
     state.store.grant(role)
     with closing(State.open(replace(place, database=url))) as gateway:
-        await gateway.note_watcher("watcher")
+        await presence.note_watcher(gateway, "watcher")
         await admit(gateway, one := attempt())
         await finish(gateway, one, result())
     columns = {"records": "seq", "payloads": "seq", "checkpoints": "size", "handovers": "size"}
@@ -237,7 +238,7 @@ async def test_a_server_that_hangs_fails_calls_until_it_is_back(state, postgres,
         assert transaction.first("SELECT 1 FROM pg_sleep(0.5)") == (1,)
     with postgres.frozen():
         with pytest.raises(GatewayError, match="does not answer"):
-            state.approvals()
+            Approvals(state).list()
         with pytest.raises(GatewayError, match="does not answer"):
             await admit(state, attempt())
     eventually(lambda: state.store._server._outage is None)
@@ -248,11 +249,11 @@ def test_one_read_waits_for_a_locked_table_and_the_next_do_not(state, postgres):
     with psycopg.connect(postgres.url) as other:
         other.execute("LOCK TABLE twogate.records")
         with pytest.raises(GatewayError, match="holds a lock: canceling statement"):
-            state.approvals()
+            Approvals(state).list()
         with pytest.raises(GatewayError, match=r"holds a lock$"):
-            state.approvals()
+            Approvals(state).list()
     state.store._resting_until = 0
-    assert state.approvals() == []
+    assert Approvals(state).list() == []
 
 
 async def test_no_step_of_a_call_scans_a_long_log(state, postgres):
@@ -265,9 +266,11 @@ async def test_no_step_of_a_call_scans_a_long_log(state, postgres):
         await admit(state, one := attempt(name, session=name))
         await finish(state, one, result())
         await state.earlier(one.call)
-        await state.wait_for_answer(await request(state, attempt("c", "ask", session=name)), 0)
+        await Approvals(state).wait_for_answer(
+            await request(state, attempt("c", "ask", session=name)), 0
+        )
         assert state.stories(one.id)
-        assert state.approvals()
+        assert Approvals(state).list()
 
     def rows_read():
         read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from twogate.approvals import rules
+from twogate.approvals.answers import Approvals
 from twogate.config.load import load_settings
 from twogate.errors import GatewayError, UsageError
 from twogate.model import (
@@ -148,7 +149,11 @@ async def retry(state, call_id):
 
 async def answer(state, approval_id, word):
     try:
-        print((await state.answer(approval_id, word == "approve", REVIEWER, None))["status"])
+        print(
+            (await Approvals(state).answer(approval_id, word == "approve", REVIEWER, None))[
+                "status"
+            ]
+        )
     except UsageError:
         print("late")
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Protocol, runtime_checkable
 
+from twogate.approvals.answers import Approvals
 from twogate.approvals.display import approval_fields
 from twogate.errors import UsageError
 from twogate.mcp.peers import RpcError
@@ -42,7 +43,8 @@ class Attended(Protocol):
 
 async def elicit(state: State, approval_id: str, principal: Principal, peer: Attended) -> bool:
     """Whether the approval has an answer once the prompt is gone."""
-    approval = await state.read(state.approval, approval_id)
+    approvals = Approvals(state)
+    approval = await state.read(approvals.get, approval_id)
     # Whoever sits at the agent cannot stand in for a particular approver.
     if approval is None or approval["approvers"] or not approval["self_approval"]:
         return False
@@ -55,8 +57,8 @@ async def elicit(state: State, approval_id: str, principal: Principal, peer: Att
         reason = form["reason"].strip() if isinstance(form.get("reason"), str) else ""
         scope: Scope = "session" if choice == _SESSION else "once"
         with contextlib.suppress(UsageError):  # someone else was first, or it has expired
-            await state.answer(approval_id, choice != _DENY, reviewer, reason or None, scope)
-    return await state.wait_for_answer(approval_id, 0)
+            await approvals.answer(approval_id, choice != _DENY, reviewer, reason or None, scope)
+    return await approvals.wait_for_answer(approval_id, 0)
 
 
 async def _prompt(approval: JsonObject, peer: Attended) -> JsonObject:

@@ -12,10 +12,12 @@ import time
 from twogate.model import JsonObject
 from twogate.stages import Judged
 from twogate.state import State, approvals
-from twogate.state.approvals import Approval, ApprovalKey, ApprovalStep, Relevant
+from twogate.state.approvals import ApprovalKey, ApprovalStep, Relevant
 from twogate.state.fingerprints import sorted_if_large
 from twogate_audit.log.records import label, timestamp
-from twogate_audit.read import query
+from twogate_audit.read import lookup
+from twogate_audit.read.approvals import Approval, reason_given
+from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.store import Transaction
 
 _MOST_RENEWALS = 3
@@ -65,7 +67,7 @@ def next_step(state: State, judged: Judged, key: ApprovalKey, life: float) -> Ap
         if (approval := seen.approval) is None:
             return _new_request(judged, key, seen, files, life)
         if approval.status == "denied":
-            reason = approvals.reason_given(transaction, approval.answer)
+            reason = reason_given(transaction, approval.answer)
             return ApprovalStep("reported", approval.id, key, seen, denial_reason=reason)
         if _is_stale(state, transaction, approval, judged, files):
             return _new_request(judged, key, seen, files, life)
@@ -76,8 +78,8 @@ def handlers_asking(state: State, key: ApprovalKey) -> list[str]:
     """The handlers whose question about this call has had no answer that the agent heard."""
     with state.reading() as transaction:
         approval = approvals.relevant(transaction, key).approval
-    handlers = approval.request.get("handlers", ()) if approval else ()
-    return [one["name"] for one in handlers if one["verdict"] == "ask"]
+    handlers = approval.request.handlers if approval else ()
+    return [one.name for one in handlers if one.verdict == "ask"]
 
 
 def _new_request(
@@ -96,7 +98,7 @@ def _new_request(
     if outdated:
         request["replaces"] = stale.id if stale else seen.rivals[-1].id
     if stale:
-        request["renewals"] = renewals = stale.request.get("renewals", 0) + 1
+        request["renewals"] = renewals = stale.request.renewals + 1
         # A command on files that never stand still could never be approved. So in the end its
         # request says that it holds for whatever they contain.
         if renewals >= _MOST_RENEWALS and judged.overwrites and not judged.overwrites.by_file_tool:
@@ -110,23 +112,24 @@ def _is_stale(
 ) -> bool:
     """Whether the files, whose fingerprints are `now`, are no longer those that were shown."""
     request = approval.request
-    if not now or request.get("unbound"):
+    if not now or request.unbound:
         return False
-    files, shown = set(now["files"]), set(request.get("files", ()))
-    if approval.spent:  # given for the session, whose last run has itself changed the files
-        run, outcome = approvals.last_run(transaction, approval)
+    files, shown = set(now["files"]), set(request.files or ())
+    # One that was given for the session has had runs, which have themselves changed the files.
+    if run := approvals.last_use(transaction, approval):
+        outcome = lookup.outcome_of(transaction, run.id)
         # An agent may never report the end of a call that it ran itself.
-        if not outcome and not run.get("handed") and state.is_running(run["id"]):
+        if not outcome and not run.handed and state.is_running(run.id):
             return False
-        return not files <= shown.union((outcome or {}).get("files", ()))
-    if "files" in request and (files, now.get("folders")) == (shown, request.get("folders")):
+        return not files <= shown.union(outcome.files if outcome else ())
+    if request.files is not None and (files, now.get("folders")) == (shown, request.folders):
         return False
-    diff = (query.payload(transaction, request) or {}).get("diff")
-    if "files" not in request:  # its diff is all that it tells of the files
+    diff = (payload_of(transaction, request) or {}).get("diff")
+    if request.files is None:  # its diff is all that it tells of the files
         return diff != judged.diff
     # Of several edits to one file that wait together, the first must not spoil the others.
     outcomes = approvals.approved_since(transaction, approval)
-    by_approved_calls = bool(files) and any(files <= set(one.get("files", ())) for one in outcomes)
+    by_approved_calls = bool(files) and any(files <= set(one.files) for one in outcomes)
     return not (by_approved_calls and diff and _changes(diff) == _changes(judged.diff or ""))
 
 

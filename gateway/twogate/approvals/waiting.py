@@ -9,6 +9,7 @@ from typing import Any
 
 import structlog
 
+from twogate.approvals.answers import Approvals
 from twogate.approvals.elicitation import Attended, elicit
 from twogate.approvals.webhook import Announcer
 from twogate.config.settings import ApprovalSettings
@@ -35,7 +36,7 @@ class Waiting:
         """Tell the webhook, if there is one, of a request that the log holds."""
         if self._announcer:
             with contextlib.suppress(GatewayError):  # the request stands, and can be listed
-                if described := await state.read(state.approval, approval_id):
+                if described := await state.read(Approvals(state).get, approval_id):
                     self._announcer.announce(described)
 
     async def hold(
@@ -62,7 +63,7 @@ class Waiting:
         log.info(f"a call needs approval: `twogate approvals approve {approval}`")
         unwatched = self._announcer is not None
         return await self._unless_stopped(
-            state.wait_for_answer(approval, wait, unwatched=unwatched)
+            Approvals(state).wait_for_answer(approval, wait, unwatched=unwatched)
         )
 
     async def _unless_stopped(self, waiting: Coroutine[Any, Any, bool]) -> bool:

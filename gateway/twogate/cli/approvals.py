@@ -17,7 +17,7 @@ from twogate.formats.text import visible
 from twogate.model import JsonObject
 
 if TYPE_CHECKING:
-    from twogate.state import State
+    from twogate.approvals.answers import Approvals
     from twogate.state.approvals import Reviewer, Scope
 
 app = typer.Typer(help="See and answer calls that wait for a person.", no_args_is_help=True)
@@ -43,7 +43,7 @@ def list_approvals(
     config: ConfigOption = None,
 ) -> None:
     """List pending approvals, each with all that it would allow."""
-    from twogate.state.approvals import listing
+    from twogate.approvals.description import listing
 
     found, status = False, "approved" if approved else "pending"
     with reading_log(place_of(config)) as store:
@@ -69,13 +69,19 @@ def approve(
 ) -> None:
     """Let the call run, once."""
     scope: Scope = "session" if for_session else "once"
-    _change(config, approval_id, lambda state, one, by: state.answer(one, True, by, reason, scope))
+    _change(
+        config,
+        approval_id,
+        lambda approvals, one, by: approvals.answer(one, True, by, reason, scope),
+    )
 
 
 @app.command()
 def deny(approval_id: IdArgument, reason: ReasonOption = None, config: ConfigOption = None) -> None:
     """Refuse the call, or withdraw its approval for the session."""
-    _change(config, approval_id, lambda state, one, by: state.answer(one, False, by, reason))
+    _change(
+        config, approval_id, lambda approvals, one, by: approvals.answer(one, False, by, reason)
+    )
 
 
 @app.command()
@@ -83,7 +89,7 @@ def withdraw(
     approval_id: IdArgument, reason: ReasonOption = None, config: ConfigOption = None
 ) -> None:
     """Take back an approval that is given and still usable."""
-    _change(config, approval_id, lambda state, one, by: state.withdraw(one, by, reason))
+    _change(config, approval_id, lambda approvals, one, by: approvals.withdraw(one, by, reason))
 
 
 @app.command()
@@ -111,10 +117,11 @@ def local_reviewer() -> "Reviewer":
 def _change(
     config: Path | None,
     approval_id: str,
-    change: Callable[["State", str, "Reviewer"], Coroutine[Any, Any, JsonObject]],
+    change: Callable[["Approvals", str, "Reviewer"], Coroutine[Any, Any, JsonObject]],
 ) -> None:
     import asyncio
 
+    from twogate.approvals.answers import Approvals
     from twogate.state import State
 
     place, approval_id = place_of(config), approval_id.strip()
@@ -122,7 +129,7 @@ def _change(
         if store is None:
             raise UsageError(f"there is no approval {approval_id!r}: {place} holds no log")
     with closing(State.open(place)) as state:
-        _print_approval(asyncio.run(change(state, approval_id, local_reviewer())))
+        _print_approval(asyncio.run(change(Approvals(state), approval_id, local_reviewer())))
 
 
 def _print_approval(approval: JsonObject, apart: bool = False) -> None:

@@ -39,8 +39,7 @@ def create(
         raise UsageError(f"{name!r} is not 1 to 128 letters, digits or any of _ . @ + : / -")
     life, by = days and days * 86400, local_principal().id
     with closing(State.open(place_of(config))) as state:
-        made = state.write(lambda log: tokens.create(log, name, role, groups or (), life, by))
-        print(asyncio.run(made))
+        print(asyncio.run(tokens.create(state, name, role, groups or (), life, by)))
 
 
 @app.command()
@@ -52,21 +51,14 @@ def revoke(
     import asyncio
 
     from twogate.cli.approvals import local_reviewer
-    from twogate.state import State, approvals, tokens
-    from twogate_audit.log.log import Appender
-
-    def write(log: Appender) -> list[str]:
-        said, by = [], local_reviewer()
-        for token in tokens.revoke(log, name, by.id):
-            said.append(f"Revoked {token['id']}, {token['name']}'s {token['role']} token.")
-            said += (
-                f"Withdrew {one}." for one in approvals.withdraw_for_token(log, token["id"], by)
-            )
-        return said
+    from twogate.state import State
+    from twogate.state.approvals import revoke_tokens
 
     with closing(State.open(place_of(config))) as state:
-        for line in asyncio.run(state.write(write)):
-            output.say(line)
+        for token, withdrawn in asyncio.run(revoke_tokens(state, name, local_reviewer())):
+            output.say(f"Revoked {token['id']}, {token['name']}'s {token['role']} token.")
+            for approval_id in withdrawn:
+                output.say(f"Withdrew {approval_id}.")
 
 
 @app.command("list")

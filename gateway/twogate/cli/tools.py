@@ -58,7 +58,6 @@ def accept(
 ) -> None:
     """Show how each changed definition differs, and take the new one."""
     import asyncio
-    import functools
 
     from twogate.config.folders import local_principal
     from twogate.config.load import load_settings
@@ -79,9 +78,7 @@ def accept(
         for key, pin in chosen.items():
             output.say(_difference(pin))
             if yes or output.confirm(f"Accept the new {pin['tool']}?"):
-                who = local_principal().id
-                take = functools.partial(pins.accept, key=key, shown=pin, principal=who)
-                asyncio.run(state.write(take))
+                asyncio.run(pins.accept(state, key, pin, local_principal().id))
                 output.say(f"Accepted {pin['tool']}.")
             else:
                 left = True

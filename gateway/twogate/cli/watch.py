@@ -8,10 +8,11 @@ import threading
 import time
 from collections.abc import Callable
 
+from twogate.approvals.answers import Approvals
 from twogate.cli import output
 from twogate.errors import UsageError
 from twogate.model import JsonObject
-from twogate.state import State
+from twogate.state import State, presence
 from twogate.state.approvals import Reviewer, Scope
 
 _POLL = 0.2
@@ -28,6 +29,7 @@ class Watcher:
         self, state: State, reviewer: Reviewer, show: Callable[[JsonObject], None], *, asks: bool
     ) -> None:
         self._state, self._reviewer, self._show, self._asks = state, reviewer, show, asks
+        self._approvals = Approvals(state)
         self._lines: asyncio.Queue[str] = asyncio.Queue()
         self._ended = False
         self._ignore_keys_until = 0.0
@@ -37,11 +39,11 @@ class Watcher:
         if self._asks:
             loop = asyncio.get_running_loop()
             threading.Thread(target=self._read, args=(loop,), daemon=True).start()
-        async with self._state.watching(secrets.token_hex(8)):
+        async with presence.watching(self._state, secrets.token_hex(8)):
             output.warn("watching for approvals; Ctrl-C stops")
             seen: set[str] = set()
             while True:
-                pending = self._state.approvals()
+                pending = self._approvals.list()
                 seen &= {approval["id"] for approval in pending}
                 if unseen := next((one for one in pending if one["id"] not in seen), None):
                     seen.add(unseen["id"])
@@ -68,7 +70,7 @@ class Watcher:
             if (choice := choice.lower()) in ("s", "skip"):
                 return None
             if choice in _APPROVALS:
-                now = self._state.approval(approval["id"]) or approval
+                now = self._approvals.get(approval["id"]) or approval
                 if now["status"] == "pending" and now["sessions"] != approval["sessions"]:
                     output.say("Another session has sent this call since it was shown.")
                     return await self._review(now)
@@ -92,7 +94,7 @@ class Watcher:
         """Return the typed line, or None if no answer is needed any more or none can come."""
         print(question, end="", flush=True)
         while self._lines.empty() and not self._ended:
-            now = self._state.approval(approval["id"]) or {"status": "gone"}
+            now = self._approvals.get(approval["id"]) or {"status": "gone"}
             if now["status"] != "pending":
                 output.say(f"\n{approval['id']} is now {now['status']}.")
                 self._ignore_keys_until = time.monotonic() + _READING_TIME_AFTER_A_MISS
@@ -108,7 +110,7 @@ class Watcher:
         self, approval: JsonObject, approve: bool, reason: str | None, scope: Scope
     ) -> None:
         try:
-            answered = await self._state.answer(
+            answered = await self._approvals.answer(
                 approval["id"], approve, self._reviewer, reason, scope
             )
         except UsageError as error:

@@ -10,6 +10,7 @@ from hashlib import sha256
 from fastapi import APIRouter, HTTPException, Request
 from starlette.responses import RedirectResponse, Response
 
+from twogate.approvals.answers import Approvals, bar_to_approving
 from twogate.approvals.display import SHARED, alike_actions, alike_reasons, notes
 from twogate.console import inbox, profiles
 from twogate.console.access import Approver, Form, SignedIn, Visitor
@@ -20,8 +21,8 @@ from twogate.errors import ForbiddenError, UsageError
 from twogate.formats.text import shorten
 from twogate.model import JsonObject, Role
 from twogate.pipeline.gateway import Gateway
-from twogate.state import State
-from twogate.state.approvals import Reviewer, Scope, bar_to_approving
+from twogate.state import State, presence
+from twogate.state.approvals import Reviewer, Scope
 from twogate.threads import in_thread
 from twogate.views.action import action_sentence
 from twogate.views.arguments import arguments_summary
@@ -62,7 +63,7 @@ def one(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response:
 
 @router.get("/approvals/given")
 def given(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response:
-    rows = gateway.state.approvals("approved")
+    rows = gateway.approvals.list("approved")
     return page(request, "approvals_given.html", rows=rows, **_WORDING)
 
 
@@ -71,7 +72,7 @@ async def news(request: Request, gateway: TheGateway, visitor: SignedIn, form: F
     """Return the live parts of the page, or status 204 if their version is still `seen`."""
     state = gateway.state
     if form.get("watching") and Role.APPROVER in visitor.roles:
-        await state.note_watcher(f"console-{visitor.key_digest[:16]}")
+        await presence.note_watcher(state, f"console-{visitor.key_digest[:16]}")
     return await in_thread(_news, request, state, form.get("id", ""), form.get("seen"))
 
 
@@ -84,12 +85,12 @@ async def answer(request: Request, gateway: TheGateway, visitor: Approver, form:
         elif len(reason) > _LONGEST_REASON:
             status, problem = 400, f"a reason has at most {_LONGEST_REASON:,} characters"
         else:
-            state, reviewer = gateway.state, _reviewer(visitor)
+            approvals, reviewer = gateway.approvals, _reviewer(visitor)
             if form["answer"] == "withdraw":
-                await state.withdraw(approval_id, reviewer, reason or None)
+                await approvals.withdraw(approval_id, reviewer, reason or None)
             else:
                 approve, scope = _ANSWERS[form["answer"]]
-                await state.answer(approval_id, approve, reviewer, reason or None, scope)
+                await approvals.answer(approval_id, approve, reviewer, reason or None, scope)
             return RedirectResponse(url("approvals/one", id=approval_id), 303)
     except UsageError as error:
         status, problem = 403 if isinstance(error, ForbiddenError) else 409, str(error)
@@ -145,7 +146,7 @@ def _live(state: State, pending: list[Pending], approval_id: str | None) -> Json
         "opened": details and details.described,
         "count": len(pending),
         "newest": pending[-1].seq if pending else -1,
-        "rows": [row for each in listed if (row := state.approval(each.id))],
+        "rows": [row for each in listed if (row := Approvals(state).get(each.id))],
         "following": (later or others)[0].id if others else None,
         "seen": _version(pending, details.version if details else ""),
     }

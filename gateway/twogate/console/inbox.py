@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
+from twogate.approvals.description import describe
 from twogate.masking import MASK
 from twogate.model import JsonObject
 from twogate.state import State, approvals
@@ -77,7 +78,7 @@ def details(state: State, approval_id: str) -> Details | None:
             return None
         # The version comes first, so that a change in between shows at the next poll.
         request, version = approval.request, _version(transaction, approval)
-        described = approvals.describe(transaction, approval)
+        described = describe(transaction, approval)
         payload = payload_of(transaction, request) or {}
         agent = names_in(transaction, request).get("agent")
     usual = (payload.get("policy_input") or {}).get("isolation", {}).get("profile")

@@ -7,6 +7,7 @@ from typing import Self
 
 import structlog
 
+from twogate.approvals.answers import Approvals
 from twogate.config.settings import Settings
 from twogate.feedback import results
 from twogate.isolation.isolator import Isolator
@@ -137,8 +138,13 @@ class Gateway:
 
     @property
     def state(self) -> State:
-        """For reading the log and answering approvals. It is opened on first use."""
+        """For reading the log. It is opened on first use."""
         return self._recorder.state
+
+    @property
+    def approvals(self) -> Approvals:
+        """For listing approvals and answering them."""
+        return Approvals(self.state)
 
     async def open_state(self) -> State:
         """As `state`, without making the event loop wait while a database server is reached."""

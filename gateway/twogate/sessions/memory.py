@@ -10,8 +10,9 @@ from twogate.errors import GatewayError
 from twogate.model import JsonObject, ToolCall
 from twogate.state import State
 from twogate.state.tallies import Remembered, Tally, key_of
-from twogate_audit.log.records import Record
-from twogate_audit.read import query
+from twogate_audit.log.record_types import Record
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import names_in, payload_of
 from twogate_audit.stores.store import Transaction
 
 
@@ -53,20 +54,20 @@ def recall(state: State, call: ToolCall) -> Memory:
 
 def _earlier_call(transaction: Transaction, call: Remembered) -> JsonObject:
     record, payload = _stored(transaction, call.seq)
-    names = query.names(transaction, record)
+    names = names_in(transaction, record)
     return {
         "call_id": names["call_id"],
         "tool": names["tool"],
         "args": payload["arguments"],
         "status": call.status or "running",
-        "time": record["time"],
+        "time": record.time,
     }
 
 
 def _stored(transaction: Transaction, seq: int) -> tuple[Record, JsonObject]:
-    record = query.latest(transaction, "seq = ?", seq)
-    payload = query.payload(transaction, record) if record else None
-    if record is None or payload is None:
+    record = lookup.record_at(transaction, seq)
+    payload = payload_of(transaction, record)
+    if payload is None:
         raise GatewayError(
             "what the rules must remember of this session was erased; start a new session"
         )

@@ -20,10 +20,13 @@ from twogate.state.state import State, failing
 from twogate.state.tallies import UNCOUNTED, Tally, key_of
 from twogate.threads import without_cancelling
 from twogate_audit.log.log import Appender
-from twogate_audit.read import query
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import has_payload
 
 
 class CallLog:
+    """Writes the records of calls. With no `budget`, no session is stopped."""
+
     def __init__(self, state: State, budget: Budget | None = None) -> None:
         self._state, self._budget = state, budget
         self._fingerprints, self._running = state.fingerprints, state.store.running
@@ -81,7 +84,7 @@ class CallLog:
         def write(log: Appender) -> Obstacle | None:
             transaction = log.transaction
             if started := entries.start_of(transaction, call):
-                is_running = self._running.includes(started["id"])
+                is_running = self._running.includes(started.id)
                 return entries.earlier(transaction, self._fingerprints, call, started, is_running)
             tally = self._state.tallies.within(log, key_of(call.caller))
             if seen and seen.seq != tally.seq and seen.memory != tally.memory:
@@ -119,14 +122,14 @@ class CallLog:
             nonlocal is_retry
             # A caller may report twice, and the answer to a commit may be lost.
             may_exist, is_retry = is_retry or admitted.handover is not None, True
-            if may_exist and (outcome := entries.outcome_of(log.transaction, admitted.id)):
+            if may_exist and (outcome := lookup.outcome_of(log.transaction, admitted.id)):
                 stored = admitted.handover and entries.result_of(log.transaction, outcome)
                 return stored or result
             if result.ran is not False:
                 handover.infer_approval(log, admitted)
             # A call that was erased while it ran must not bring its words back.
-            decided = query.latest(log.transaction, "id = ? AND type = 'decision'", admitted.id)
-            is_erased = decided is not None and entries.is_erased(log.transaction, decided)
+            decided = lookup.last_decision(log.transaction, admitted.id)
+            is_erased = decided is not None and not has_payload(log.transaction, decided)
             log.append("outcome", fields, None if is_erased else payload)
             return result
 

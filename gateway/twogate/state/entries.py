@@ -30,8 +30,10 @@ from twogate.state.fingerprints import Fingerprints
 from twogate_audit.event_loop import before_slow_step
 from twogate_audit.large_json import exceeds
 from twogate_audit.log.parts import SHORTEST, Part
-from twogate_audit.log.records import Record, call_key, label
-from twogate_audit.read import query
+from twogate_audit.log.record_types import DecisionRecord, OutcomeRecord
+from twogate_audit.log.records import label
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.store import Transaction
 
 T = TypeVar("T", Result, Permission, Isolation, Rule, Blocked)
@@ -55,12 +57,8 @@ def named(names: Mapping[str, str]) -> Entry:
     return labels, {"names": odd} if odd else {}
 
 
-def is_erased(transaction: Transaction, record: Record) -> bool:
-    """For the records of a call, which all have a payload until it is erased."""
-    return not transaction.first("SELECT 1 FROM payloads WHERE seq = ?", record["seq"])
-
-
 def caller_names(caller: Caller | None, workspace: Path) -> dict[str, str]:
+    """The names by which a record says whose it is."""
     names = {"workspace": str(workspace)}
     if caller:
         names |= {
@@ -229,19 +227,15 @@ def _present(**values: object) -> JsonObject:
     return {key: value for key, value in values.items() if value}
 
 
-def start_of(transaction: Transaction, call: ToolCall) -> Record | None:
+def start_of(transaction: Transaction, call: ToolCall) -> DecisionRecord | None:
     """The decision that started a call with this principal, session and call id."""
-    names = call.caller.principal.id, call.caller.session_id, call.call_id
-    return query.latest(transaction, "started = ?", call_key(*map(label, names)))
+    caller = call.caller
+    return lookup.start_of(transaction, caller.principal.id, caller.session_id, call.call_id)
 
 
-def outcome_of(transaction: Transaction, call: str) -> Record | None:
-    return query.latest(transaction, "id = ? AND type = 'outcome'", call)
-
-
-def result_of(transaction: Transaction, outcome: Record) -> Result | None:
+def result_of(transaction: Transaction, outcome: OutcomeRecord) -> Result | None:
     """None if it has been erased."""
-    payload = query.payload(transaction, outcome)
+    payload = payload_of(transaction, outcome)
     return restored(payload["result"]) if payload else None
 
 
@@ -249,20 +243,22 @@ def earlier(
     transaction: Transaction,
     fingerprints: Fingerprints,
     call: ToolCall,
-    started: Record,
+    started: DecisionRecord,
     is_running: bool,
 ) -> Earlier:
     """What became of the call that `started` under the id which `call` uses again."""
-    ended = outcome_of(transaction, started["id"])
+    ended = lookup.outcome_of(transaction, started.id)
+    result = result_of(transaction, ended) if ended else None
     return Earlier(
-        same_call=started["fingerprint"] == fingerprints.of_call(call),
-        result=result_of(transaction, ended) if ended else None,
+        same_call=started.fingerprint == fingerprints.of_call(call),
+        result=result,
         running=is_running and ended is None,
-        erased=ended is not None and is_erased(transaction, ended),
+        erased=ended is not None and result is None,
     )
 
 
 def stored(result: Result) -> JsonObject:
+    """A result as a payload holds it."""
     return {
         **vars(result),
         "permission": result.permission.to_json(),
@@ -271,6 +267,7 @@ def stored(result: Result) -> JsonObject:
 
 
 def restored(held: JsonObject) -> Result:
+    """The result that `stored` was given."""
     permission, isolation = held["permission"], held["isolation"]
     return _build(
         Result,

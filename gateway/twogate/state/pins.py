@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from twogate.errors import UsageError
 from twogate.model import JsonObject
 from twogate.state import entries, key_values
+from twogate.state.state import State
 from twogate_audit.log.log import Appender
 from twogate_audit.stores.store import Transaction
 
@@ -22,24 +23,34 @@ def find(transaction: Transaction, key: str) -> JsonObject | None:
     return pin
 
 
-def sight(log: Appender, sightings: Mapping[str, JsonObject]) -> None:
-    """Pin what is new, and note what has changed. A sighting is a pin with `seen` alone."""
-    for key, sighting in sightings.items():
-        pin, seen = find(log.transaction, key), sighting["seen"]
-        pinned = pin["pinned"] if pin else seen
-        now = {**sighting, "pinned": pinned, "seen": None if seen == pinned else seen}
-        if now != pin:
-            key_values.put(log.transaction, _KIND, key, now)
-        if now["seen"] and (pin is None or pin["seen"] != seen):
-            _record(log, "tool_changed", now)
+async def note(state: State, definitions: Mapping[str, JsonObject]) -> None:
+    """Pin what is new, and record what has changed. Each value is a pin without `pinned`."""
+
+    def write(log: Appender) -> None:
+        for key, current in definitions.items():
+            pin, seen = find(log.transaction, key), current["seen"]
+            pinned = pin["pinned"] if pin else seen
+            now = {**current, "pinned": pinned, "seen": None if seen == pinned else seen}
+            if now != pin:
+                key_values.put(log.transaction, _KIND, key, now)
+            if now["seen"] and (pin is None or pin["seen"] != seen):
+                _record(log, "tool_changed", now)
+
+    await state.write(write)
 
 
-def accept(log: Appender, key: str, shown: JsonObject, principal: str) -> None:
-    pin = find(log.transaction, key)
-    if pin is None or pin["seen"] != shown["seen"]:
-        raise UsageError(f"{shown['tool']} has changed again since it was shown; look once more")
-    key_values.put(log.transaction, _KIND, key, {**pin, "pinned": pin["seen"], "seen": None})
-    _record(log, "tool_accepted", pin, principal=principal)
+async def accept(state: State, key: str, shown: JsonObject, principal: str) -> None:
+    """Pin the changed definition that a person was `shown`."""
+
+    def write(log: Appender) -> None:
+        pin = find(log.transaction, key)
+        if pin is None or pin["seen"] != shown["seen"]:
+            tool = shown["tool"]
+            raise UsageError(f"{tool} has changed again since it was shown; look once more")
+        key_values.put(log.transaction, _KIND, key, {**pin, "pinned": pin["seen"], "seen": None})
+        _record(log, "tool_accepted", pin, principal=principal)
+
+    await state.write(write)
 
 
 def _record(log: Appender, event: str, pin: JsonObject, **names: str) -> None:

@@ -1,4 +1,4 @@
-"""The pipeline's door to the log.
+"""An open log, with its one writer and its readers.
 
 A method that writes returns only once its records are durable, and writes them even if the task
 that awaits it is cancelled. A method that reads and is not `async` may wait for PostgreSQL, so
@@ -7,10 +7,11 @@ remembered.
 """
 
 import asyncio
+import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
@@ -18,8 +19,7 @@ from twogate.config.settings import AuditSettings
 from twogate.errors import GatewayError
 from twogate.model import Caller, JsonObject, ToolCall
 from twogate.stages import Admitted
-from twogate.state import approvals, entries, handover, presence
-from twogate.state.approvals import Reviewer, Scope
+from twogate.state import entries, handover, key_values
 from twogate.state.facts import Earlier
 from twogate.state.fingerprints import Fingerprints
 from twogate.state.known_secrets import open_log
@@ -32,7 +32,7 @@ from twogate_audit.errors import AuditError
 from twogate_audit.log.log import Appender, Log
 from twogate_audit.log.place import Place
 from twogate_audit.log.records import Record, label
-from twogate_audit.read import query
+from twogate_audit.read import lookup, query
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.sqlite.store import SqliteStore
 from twogate_audit.stores.store import MOST_READERS, Store, Transaction
@@ -40,10 +40,12 @@ from twogate_audit.stores.store import MOST_READERS, Store, Transaction
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_POLL_SECONDS = 0.05
+_BALLAST_BYTES = 128 << 10
 
 
 class State:
+    """The modules of this package write through `write`. No other package does."""
+
     def __init__(self, log: Log, audit: AuditSettings) -> None:
         self._log = log
         self.fingerprints, self.tallies = Fingerprints(log), Tallies()
@@ -52,7 +54,8 @@ class State:
         self._writer = Writer(log, self._publisher.offer)
         # Threads of their own, so that a stuck database takes none from other work.
         self._readers = ThreadPoolExecutor(MOST_READERS, "twogate-read")
-        self._polling = asyncio.Lock()
+        self.polling = asyncio.Lock()
+        """Held for each look by a call that waits, so that together they take one reader."""
 
     @classmethod
     def open(
@@ -114,7 +117,7 @@ class State:
         fields |= {"revision": label(revision)} if revision else {}
 
         def write(appender: Appender) -> None:
-            known = query.latest(appender.transaction, "sources = ?", label(digest))
+            known = lookup.policy_sources(appender.transaction, digest)
             sources = {"files": files, "options": options} if files and not known else None
             appender.append("policy", fields, sources)
 
@@ -138,66 +141,13 @@ class State:
         if started is None:
             return None
         # Asked before the outcome is looked for, or a call that ends just now would seem lost.
-        running = self.is_running(started["id"])
+        running = self.is_running(started.id)
         with self.reading() as transaction:
             return entries.earlier(transaction, self.fingerprints, call, started, running)
 
     def tally(self, caller: Caller) -> Tally:
         with self.reading() as transaction:
             return self.tallies.of(transaction, key_of(caller))
-
-    async def wait_for_answer(
-        self, approval_id: str, timeout: float, *, unwatched: bool = True
-    ) -> bool:
-        """Whether the approval is answered or ended, by any process, before time runs out.
-
-        Unless `unwatched`, the wait also ends when nobody is watching.
-        """
-
-        def look(transaction: Transaction) -> tuple[approvals.Approval | None, bool]:
-            approval = approvals.find(transaction, approval_id)
-            return approval, unwatched or presence.anyone(transaction)
-
-        deadline = time.monotonic() + timeout
-        while True:
-            async with self._polling:  # however many calls wait, they take one reader
-                approval, hopeful = await self.query(look)
-            if approval is None or approval.status == "expired":
-                return False
-            left = deadline - time.monotonic()
-            if (is_settled := approval.status != "pending") or left <= 0 or not hopeful:
-                return is_settled
-            await asyncio.sleep(min(_POLL_SECONDS, left))
-
-    async def answer(
-        self,
-        approval_id: str,
-        approve: bool,
-        reviewer: Reviewer,
-        reason: str | None,
-        scope: Scope = "once",
-    ) -> JsonObject:
-        """Answer an approval and describe it. `UsageError` unless it was pending."""
-        answered = await self.write(
-            lambda log: approvals.answer(log, approval_id, approve, reviewer, reason, scope)
-        )
-        return await self.query(approvals.describe, answered)
-
-    async def withdraw(
-        self, approval_id: str, reviewer: Reviewer, reason: str | None
-    ) -> JsonObject:
-        ended = await self.write(lambda log: approvals.withdraw(log, approval_id, reviewer, reason))
-        return await self.query(approvals.describe, ended)
-
-    def approval(self, approval_id: str) -> JsonObject | None:
-        with self.reading() as transaction:
-            found = approvals.find(transaction, approval_id)
-            return approvals.describe(transaction, found) if found else None
-
-    def approvals(self, status: str = "pending", *, everything: bool = False) -> list[JsonObject]:
-        """Those that are pending, or else approved and still usable, or all. Oldest first."""
-        with failing("read"):
-            return list(approvals.listing(self._log.store, everything=everything, status=status))
 
     def calls(
         self, after: int, selection: Selection, before: int | None, newest_first: bool
@@ -212,25 +162,13 @@ class State:
         with failing("read"):
             return list(query.stories(self._log.store, call, self._running.includes))
 
-    async def note_watcher(self, watcher: str) -> None:
-        """Someone is looking at the approvals, so for some seconds calls wait for an answer."""
-        await self.write(lambda log: presence.announce(log.transaction, watcher))
+    async def probe(self, ballast: bool = False) -> None:
+        """Write without adding a record, to learn whether the log can be written.
 
-    @asynccontextmanager
-    async def watching(self, watcher: str) -> AsyncIterator[None]:
-        async def keep_noting() -> None:
-            while True:
-                await asyncio.sleep(presence.LASTS / 3)
-                with suppress(GatewayError):
-                    await self.note_watcher(watcher)
-
-        await self.note_watcher(watcher)
-        task = asyncio.create_task(keep_noting())
-        try:
-            yield
-        finally:
-            task.cancel()
-            self._writer.submit(lambda log: presence.leave(log.transaction, watcher))
+        A small value is replaced where it stands, so only `ballast` shows that the disk has room.
+        """
+        value = secrets.token_urlsafe(_BALLAST_BYTES) if ballast else time.time()
+        await self.write(lambda log: key_values.put(log.transaction, "probe", "ready", value))
 
     def handed(self, caller: Caller, call_id: str) -> Admitted | None:
         """The admission of a call that its caller runs, whichever process gave it."""
@@ -242,7 +180,7 @@ class State:
         """Whether a call with this id started with another tool or other unmasked arguments."""
         with self.reading() as transaction:
             started = entries.start_of(transaction, call)
-        return started is not None and started["fingerprint"] != self.fingerprints.of_call(call)
+        return started is not None and started.fingerprint != self.fingerprints.of_call(call)
 
     async def write(
         self,

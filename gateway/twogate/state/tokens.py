@@ -8,6 +8,7 @@ from hashlib import sha256
 from twogate.errors import UsageError
 from twogate.model import JsonObject
 from twogate.state import key_values
+from twogate.state.state import State
 from twogate_audit.log.log import Appender
 from twogate_audit.log.records import timestamp
 from twogate_audit.stores.store import Transaction
@@ -22,9 +23,10 @@ def digest(secret: str) -> str:
     return sha256(secret.encode()).hexdigest()
 
 
-def create(
-    log: Appender, name: str, role: str, groups: Sequence[str], life: float | None, by: str
+async def create(
+    state: State, name: str, role: str, groups: Sequence[str], life: float | None, by: str
 ) -> str:
+    """Make a token that lasts `life` seconds, or for ever, and return its secret."""
     secret, now = PREFIX + secrets.token_hex(32), time.time()
     token = {
         "id": f"tok_{secrets.token_hex(8)}",
@@ -34,13 +36,17 @@ def create(
         "created": timestamp(now),
         "expires": timestamp(now + min(life, _LONGEST_LIFE)) if life else None,
     }
-    key_values.put(log.transaction, _KIND, digest(secret), token)
-    _record(log, "token_created", token, by)
+
+    def write(log: Appender) -> None:
+        key_values.put(log.transaction, _KIND, digest(secret), token)
+        _record(log, "token_created", token, by)
+
+    await state.write(write)
     return secret
 
 
 def revoke(log: Appender, name: str, by: str) -> list[JsonObject]:
-    """The token with this id, or every token of this name."""
+    """Revoke the token with this id, or every token of this name. See `approvals.revoke_tokens`."""
     every = key_values.every(log.transaction, _KIND)
     meant = {key: token for key, token in every.items() if name in (token["id"], token["name"])}
     if not meant:
@@ -52,14 +58,17 @@ def revoke(log: Appender, name: str, by: str) -> list[JsonObject]:
 
 
 def listing(transaction: Transaction) -> list[JsonObject]:
+    """Every token that has not been revoked, oldest first."""
     return sorted(key_values.every(transaction, _KIND).values(), key=lambda token: token["created"])
 
 
 def find(transaction: Transaction, secret: str) -> JsonObject | None:
+    """The token with this secret, unless it has expired or was revoked."""
     return in_force(transaction, digest(secret))
 
 
 def in_force(transaction: Transaction, secret_digest: str) -> JsonObject | None:
+    """As `find`, by the secret's digest."""
     token: JsonObject | None = key_values.get(transaction, _KIND, secret_digest)
     has_expired = token and token["expires"] and token["expires"] <= timestamp(time.time())
     return None if has_expired else token

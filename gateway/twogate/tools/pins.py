@@ -39,7 +39,7 @@ class Pins:
 
     async def note(self, state: State, tools: Sequence[Tool]) -> None:
         """Pin the tools that are new, and record those that differ from their pins."""
-        sightings = {
+        definitions = {
             self.key(tool): {
                 "scope": self._scope,
                 "server": tool.server,
@@ -49,8 +49,8 @@ class Pins:
             for tool in tools
             if not self.is_settled(tool)
         }
-        if sightings:
-            await state.write(lambda log: pins.sight(log, sightings))
+        if definitions:
+            await pins.note(state, definitions)
 
     def pinned(self, state: State | None, tool: Tool) -> Tool:
         """The tool as it was pinned: itself, unless it has changed."""

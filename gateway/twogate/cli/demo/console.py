@@ -56,7 +56,7 @@ async def _work(gateway: Gateway) -> None:
     for turn, (tool, arguments) in enumerate(_WORK, 1):
         call = ToolCall(_CALLER, f"call_{turn}", tool, arguments, turn=turn)
         while (result := await gateway.call(call)).status is Status.APPROVAL_PENDING:
-            await gateway.state.wait_for_answer(str(result.permission.approval_id), 3600)
+            await gateway.approvals.wait_for_answer(str(result.permission.approval_id), 3600)
         if result.permission.approval_id:
             print(f"{tool}: {result.status}. {visible(result.message)}", flush=True)
 

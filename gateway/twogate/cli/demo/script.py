@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from twogate.approvals.answers import Approvals
 from twogate.cli.output import STATUS_STYLES
 from twogate.config.folders import local_principal
 from twogate.config.settings import PolicySettings, Settings
@@ -98,7 +99,9 @@ class _Agent:
 
 async def _approve(state_dir: Path, approval: str) -> None:
     with contextlib.closing(State.open(state_dir)) as state:
-        await state.answer(approval, True, Reviewer(local_principal().id, "demo", "demo"), None)
+        await Approvals(state).answer(
+            approval, True, Reviewer(local_principal().id, "demo", "demo"), None
+        )
 
 
 async def _play(agent: _Agent, root: Path) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import secrets
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
@@ -13,7 +12,6 @@ from starlette.types import Receive, Scope, Send
 
 from twogate.errors import GatewayError, TwogateError
 from twogate.pipeline.gateway import Gateway
-from twogate.state import key_values
 from twogate.telemetry.metrics import CONTENT_TYPE, Metrics
 
 T = TypeVar("T")
@@ -22,7 +20,6 @@ log = structlog.get_logger()
 _PATIENCE = 2.0
 _FRESH_FOR = 1.0
 _SLOW_SPACING = 5
-_BALLAST_BYTES = 128 << 10
 
 
 class _Probe(Generic[T]):
@@ -114,18 +111,12 @@ class Health:
         """A full disk and a read-only database can still be read. This adds no record."""
         state = self._gateway.state
         if (refusals := state.refused_writes) > self._refusals_outlived:
-            # A small value is replaced where it stands, so only a large one shows there is room.
-            ballast = secrets.token_urlsafe(_BALLAST_BYTES)
-            await state.write(
-                lambda log: key_values.put(log.transaction, "probe", "ready", ballast)
-            )
+            await state.probe(ballast=True)
             self._refusals_outlived = refusals
-        await state.write(
-            lambda log: key_values.put(log.transaction, "probe", "ready", time.time())
-        )
+        await state.probe()
 
     async def _consult(self) -> None:
         await (await self._gateway.policy.current()).probe()
 
     async def _count_pending(self) -> int:
-        return len(await asyncio.to_thread(self._gateway.state.approvals))
+        return len(await asyncio.to_thread(self._gateway.approvals.list))

@@ -17,6 +17,7 @@ from twogate.entrances.http.responses import Json
 from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject, Role
 from twogate.pipeline.gateway import Gateway
+from twogate.state import presence
 from twogate.state.approvals import Reviewer, Scope
 from twogate.state.filters import selection_of
 
@@ -55,9 +56,9 @@ async def list_approvals(
     noted = 0.0
     while True:
         if watcher and time.monotonic() - noted > 1:
-            await state.note_watcher(watcher)
+            await presence.note_watcher(state, watcher)
             noted = time.monotonic()
-        found = await asyncio.to_thread(state.approvals, status)
+        found = await asyncio.to_thread(gateway.approvals.list, status)
         if wait:  # the token may have ended since the request came
             await request.scope[IDENTIFY]()
         if found or time.monotonic() >= deadline or gateway.waiting.has_stopped:
@@ -79,8 +80,9 @@ async def approve(
     approval, body = await _seen_by(who, gateway, approval_id), body or Consent(reason=None)
     if Role.AGENT in who.roles and approval["principal"] == who.principal.id:
         raise HTTPException(403, "a token that an agent may hold cannot approve its own calls")
-    state = gateway.state
-    return await _told(state.answer(approval_id, True, _reviewer(who), body.reason, body.scope))
+    return await _told(
+        gateway.approvals.answer(approval_id, True, _reviewer(who), body.reason, body.scope)
+    )
 
 
 @approvals.post("/{approval_id}/deny")
@@ -90,7 +92,7 @@ async def deny(
     """Refuse the call, or withdraw its approval for the session. The model reads the reason."""
     await _seen_by(who, gateway, approval_id)
     reason = body.reason if body else None
-    return await _told(gateway.state.answer(approval_id, False, _reviewer(who), reason))
+    return await _told(gateway.approvals.answer(approval_id, False, _reviewer(who), reason))
 
 
 @approvals.post("/{approval_id}/withdraw")
@@ -100,7 +102,7 @@ async def withdraw(
     """Take back an approval that is given and still usable."""
     await _seen_by(who, gateway, approval_id)
     reason = body.reason if body else None
-    return await _told(gateway.state.withdraw(approval_id, _reviewer(who), reason))
+    return await _told(gateway.approvals.withdraw(approval_id, _reviewer(who), reason))
 
 
 @audit.get("/calls")
@@ -145,8 +147,7 @@ def show_call(call: str, gateway: TheGateway) -> Json:
 
 
 async def _seen_by(who: Identity, gateway: Gateway, approval_id: str) -> JsonObject:
-    state = gateway.state
-    found = await state.read(state.approval, approval_id)
+    found = await gateway.state.read(gateway.approvals.get, approval_id)
     if found and (who.roles - {Role.AGENT} or found["principal"] == who.principal.id):
         return found
     raise HTTPException(404, "there is no such approval")

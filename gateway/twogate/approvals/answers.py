@@ -1,0 +1,152 @@
+"""What approvers do: list approvals, answer them, and take an answer back."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from twogate.approvals.description import describe, listing
+from twogate.errors import ForbiddenError, UsageError
+from twogate.model import JsonObject
+from twogate.state import State, approvals, presence
+from twogate.state.approvals import Reviewer, ReviewerStep, Scope
+from twogate.state.facts import Outdated, TokenRevoked
+from twogate.state.state import failing
+from twogate_audit.log.records import label
+from twogate_audit.read.approvals import Approval, find_approval
+from twogate_audit.read.payloads import names_in
+from twogate_audit.stores.store import Transaction
+
+_POLL_SECONDS = 0.05
+
+
+class Approvals:
+    """The approvals in one log, each as `describe` gives it.
+
+    A method that is not `async` may wait for the database, as those of `State` may.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def get(self, approval_id: str) -> JsonObject | None:
+        with self._state.reading() as transaction:
+            found = find_approval(transaction, approval_id)
+            return describe(transaction, found) if found else None
+
+    def list(self, status: str = "pending", *, everything: bool = False) -> list[JsonObject]:
+        """Those that are `pending`, or `approved` and still usable, or all. Oldest first."""
+        with failing("read"):
+            return list(listing(self._state.store, everything=everything, status=status))
+
+    async def answer(
+        self,
+        approval_id: str,
+        approve: bool,
+        reviewer: Reviewer,
+        reason: str | None,
+        scope: Scope = "once",
+    ) -> JsonObject:
+        """Approve or deny a pending approval. To deny one given for the session withdraws it."""
+
+        def step_for(transaction: Transaction, approval: Approval) -> ReviewerStep:
+            if approval.status == "approved" and approval.is_for_session and not approve:
+                return ReviewerStep("withdrawn", reviewer, reason)
+            if approval.status != "pending":
+                raise UsageError(f"approval {approval.id} {_why_closed(approval)}")
+            if not approve:
+                return ReviewerStep("denied", reviewer, reason, "once")
+            request = approval.request
+            needs = {"approvers": request.approvers, "self_approval": request.self_approval}
+            if bar := bar_to_approving(needs | names_in(transaction, request), reviewer):
+                raise ForbiddenError(f"approval {approval.id} {bar}")
+            return ReviewerStep("approved", reviewer, reason, scope)
+
+        return await self._take_step(approval_id, step_for)
+
+    async def withdraw(
+        self, approval_id: str, reviewer: Reviewer, reason: str | None
+    ) -> JsonObject:
+        """Take back an approval that is given and still usable."""
+
+        def step_for(_: Transaction, approval: Approval) -> ReviewerStep:
+            if approval.status == "pending":
+                raise UsageError(f"approval {approval.id} has not been given; deny it instead")
+            if approval.status != "approved":
+                raise UsageError(f"approval {approval.id} {_why_closed(approval)}")
+            return ReviewerStep("withdrawn", reviewer, reason)
+
+        return await self._take_step(approval_id, step_for)
+
+    async def _take_step(
+        self, approval_id: str, step_for: Callable[[Transaction, Approval], ReviewerStep]
+    ) -> JsonObject:
+        """If someone else moves the approval on meanwhile, the step is worked out again."""
+
+        def look(transaction: Transaction) -> tuple[Approval, ReviewerStep]:
+            if (approval := find_approval(transaction, approval_id)) is None:
+                hint = "see `twogate approvals list`"
+                raise UsageError(f"there is no approval {approval_id!r}; {hint}")
+            return approval, step_for(transaction, approval)
+
+        while True:
+            approval, step = await self._state.query(look)
+            record = await approvals.record_step(self._state, approval, step)
+            if isinstance(record, TokenRevoked):
+                raise ForbiddenError(f"the token of {step.reviewer.id} has been revoked")
+            if not isinstance(record, Outdated):
+                # As this step left it, though a waiting call may have used it already.
+                is_ending = step.name == "withdrawn"
+                left = (
+                    replace(approval, ending=record)
+                    if is_ending
+                    else replace(approval, answer=record)
+                )
+                return await self._state.query(describe, left)
+
+    async def wait_for_answer(
+        self, approval_id: str, timeout: float, *, unwatched: bool = True
+    ) -> bool:
+        """Whether the approval is answered or ended, by any process, before time runs out.
+
+        Unless `unwatched`, the wait also ends when no approver is watching.
+        """
+
+        def look(transaction: Transaction) -> tuple[Approval | None, bool]:
+            approval = find_approval(transaction, approval_id)
+            return approval, unwatched or presence.anyone(transaction)
+
+        deadline = time.monotonic() + timeout
+        while True:
+            async with self._state.polling:
+                approval, may_be_answered = await self._state.query(look)
+            if approval is None or approval.status == "expired":
+                return False
+            left = deadline - time.monotonic()
+            if (is_settled := approval.status != "pending") or left <= 0 or not may_be_answered:
+                return is_settled
+            await asyncio.sleep(min(_POLL_SECONDS, left))
+
+
+def bar_to_approving(described: JsonObject, reviewer: Reviewer) -> str | None:
+    """Why this reviewer may not approve. Any reviewer may deny."""
+    if not described["self_approval"] and reviewer.id == described["principal"]:
+        return f"needs someone other than {reviewer.id}, who made the call"
+    missing = set(described["approvers"]) - set(map(label, reviewer.groups))
+    if missing:
+        return f"needs a member of {' and '.join(sorted(missing))}, which {reviewer.id} is not"
+    return None
+
+
+def _why_closed(approval: Approval) -> str:
+    if successor := approval.superseded_by:
+        return f"was superseded by {successor}: what the call would overwrite has changed"
+    if given := approval.ending or approval.answer:
+        approver = approval.withdrawn_by or (approval.answer and approval.answer.approver)
+        since = f", and is {approval.status}" * (approval.status != given.approval)
+        if approval.status == "approved":
+            since = f"; to take that back, run `twogate approvals withdraw {approval.id}`"
+        return f"was already {given.approval} by {approver} at {given.time}{since}"
+    if approval.erased:
+        return "cannot be answered: its arguments are gone (erased)"
+    return f"expired at {approval.request.expires}; the agent must make the call again"
