@@ -16,7 +16,6 @@ from twogate.views.gates import way_through_gates
 from twogate_audit.log.records import label
 from twogate_audit.read import lookup
 from twogate_audit.read.approvals import find_approval
-from twogate_audit.read.stories import find_stories
 
 router = APIRouter()
 
@@ -33,10 +32,10 @@ def call(
 ) -> Response:
     state = gateway.state
     with state.reading() as transaction:
-        # `find_stories` alone would go on to look for a call id, which many calls can share.
+        # `stories` alone would go on to look for a call id, which many calls can share.
         if lookup.last_decision(transaction, label(wanted)) is None:
             raise HTTPException(404, "No call has this id. Look for it on the Audit page.")
-    story = next(find_stories(state.store, wanted, state.is_running))
+    story = state.stories(wanted)[0]
     asked = [record.approval_id for record in story.call.records if record.approval_id]
     with state.reading() as transaction:
         approval = find_approval(transaction, asked[-1]) if asked else None

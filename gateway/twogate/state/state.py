@@ -31,11 +31,15 @@ from twogate.threads import at_once_or_in_thread, without_cancelling
 from twogate_audit.errors import AuditError
 from twogate_audit.log.log import Appender, Log
 from twogate_audit.log.place import Place
-from twogate_audit.log.records import Record, label
-from twogate_audit.read import lookup, query
+from twogate_audit.log.records import label
+from twogate_audit.read import lookup
+from twogate_audit.read.calls import Call
+from twogate_audit.read.listing import list_calls
 from twogate_audit.read.selection import Selection
+from twogate_audit.read.stories import Story, find_stories
 from twogate_audit.stores.sqlite.store import SqliteStore
 from twogate_audit.stores.store import MOST_READERS, Store, Transaction
+from twogate_audit.summary.reader import Summary, SummaryReader
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -50,6 +54,7 @@ class State:
         self._log = log
         self.fingerprints, self.tallies = Fingerprints(log), Tallies()
         self._running = log.store.running
+        self._summaries = SummaryReader(log.store, self._running.includes)
         self._publisher = Publisher(audit)
         self._writer = Writer(log, self._publisher.offer)
         # Threads of their own, so that a stuck database takes none from other work.
@@ -151,16 +156,24 @@ class State:
 
     def calls(
         self, after: int, selection: Selection, before: int | None, newest_first: bool
-    ) -> Iterator[Record]:
+    ) -> Iterator[Call]:
+        """Yield the selected calls whose `seq` lies between `after` and `before`."""
         store, is_running = self._log.store, self._running.includes
         with failing("read"):
-            yield from query.calls(
-                store, is_running, after, selection, before=before, newest_first=newest_first
+            yield from list_calls(
+                store, is_running, selection, after=after, before=before, newest_first=newest_first
             )
 
-    def stories(self, call: str) -> list[Record]:
+    def stories(self, call: str) -> list[Story]:
+        """Return the story of the call with this gateway id, or else of each with this call id."""
         with failing("read"):
-            return list(query.stories(self._log.store, call, self._running.includes))
+            return list(find_stories(self._log.store, call, self._running.includes))
+
+    @contextmanager
+    def summary(self) -> Iterator[Summary]:
+        """Open the summary of the whole log. It is not signed, so no decision may rest on it."""
+        with failing("read"), self._summaries.snapshot() as summary:
+            yield summary
 
     async def probe(self, ballast: bool = False) -> None:
         """Write without adding a record, to learn whether the log can be written.

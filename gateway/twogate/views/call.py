@@ -106,7 +106,7 @@ def entry_fields(entry: Entry) -> _Fields:
     if isinstance(record, DecisionRecord) and record.decision:
         yield from _decision_fields(record)
     for heard in getattr(record, "handlers", ()):
-        yield "handler", f"{heard.name}: {heard.verdict} ({heard.ms} ms)"
+        yield "handler", f"{heard.name}: {heard.verdict} ({heard.ms:.0f} ms)"
     yield from _approval_fields(entry)
     if event := getattr(record, "event", None):
         yield "event", event

@@ -136,7 +136,7 @@ def _follow(
                 if not waited:
                     printer.remark(heading)
                 while True:
-                    yield from (call.to_json() for call in follower.news())
+                    yield from follower.news()
                     time.sleep(_LOOK_EVERY)
         if not waited:
             printer.remark(f"{heading} There is no log yet.")

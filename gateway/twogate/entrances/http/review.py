@@ -135,14 +135,14 @@ def list_calls(
         raise HTTPException(422, str(error)) from error
     calls = gateway.state.calls(after, selection, before, order == "newest")
     period = {"since": selection.since, "until": selection.until}
-    return Json({"calls": list(islice(calls, limit)), **period})
+    return Json({"calls": [call.to_json() for call in islice(calls, limit)], **period})
 
 
 @audit.get("/calls/{call:path}")
 def show_call(call: str, gateway: TheGateway) -> Json:
     """The records and payloads of each call with this gateway id, or else this call id."""
     if stories := gateway.state.stories(call):
-        return Json({"calls": stories})
+        return Json({"calls": [story.to_json() for story in stories]})
     raise HTTPException(404, "no call has this id")
 
 
