@@ -98,9 +98,11 @@ class MappedArguments:
         self._starts = [_absolute(root, str(server.cwd)) for root in roots] or [str(server.cwd)]
 
     def maps(self, tool: Tool) -> bool:
+        """Whether any argument of this tool has a role."""
         return tool.definition["name"] in self._roles
 
     def roles(self, tool: Tool) -> set[str]:
+        """Return every role that the tool's arguments have."""
         mapped = self._roles.get(tool.definition["name"], {})
         return {role for roles in mapped.values() for role in roles}
 

@@ -56,6 +56,7 @@ class Gateway:
 
     @property
     def session_id(self) -> str:
+        """The session of calls that name none."""
         return self._session_id
 
     def __enter__(self) -> Self:
@@ -77,6 +78,7 @@ class Gateway:
         self._thread.close()
 
     async def aclose(self) -> None:
+        """The async form of `close`."""
         await asyncio.to_thread(self.close)
 
     def tools(
@@ -94,6 +96,7 @@ class Gateway:
         *,
         session_id: str | None = None,
     ) -> list[dict[str, Any]]:
+        """The async form of `tools`."""
         return await asyncio.wrap_future(self._tools(format, session_id))
 
     def call(
@@ -126,6 +129,7 @@ class Gateway:
         context: Json | None = None,
         wait: float | None = None,
     ) -> Result:
+        """The async form of `call`."""
         extras = _given(turn=turn, tokens=tokens, context=context)
         exchange, own = self._routed(call, session_id, extras, wait)
         if own is None:
@@ -176,6 +180,7 @@ class Gateway:
         context: Json | None = None,
         wait: float | None = None,
     ) -> tuple[Result, T | None]:
+        """The async form of `govern`."""
         fields = _external_call(name, arguments, schema, description, roles)
         fields |= _given(call_id=call_id, turn=turn, tokens=tokens, context=context)
         ran = await function_calls.agovern(
@@ -188,6 +193,7 @@ class Gateway:
         return function_calls.wait_for(self._session(session_id))
 
     async def asession(self, session_id: str | None = None) -> dict[str, Any]:
+        """The async form of `session`."""
         return await asyncio.wrap_future(self._session(session_id))
 
     def check_completion(self, session_id: str | None = None) -> Completion:
@@ -195,6 +201,7 @@ class Gateway:
         return function_calls.wait_for(self._completion(session_id))
 
     async def acheck_completion(self, session_id: str | None = None) -> Completion:
+        """The async form of `check_completion`."""
         return await asyncio.wrap_future(self._completion(session_id))
 
     @overload

@@ -1,4 +1,4 @@
-"""The permission gate as a whole: policies, self-protection, and the profile to run under."""
+"""The permission gate: asks the policy, applies self-protection, and chooses the profile."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -33,10 +33,13 @@ _MOST_FOR_EACH_COUNTED = 20
 
 @dataclass(frozen=True)
 class Judgement:
+    """The gate's answer for one call, with the input and the policy that it came from."""
+
     tool: Tool
     actions: tuple[Action, ...]
     command_args: frozenset[str]
     facts: JsonObject
+    """The policy's `input`, less its actions."""
     verdict: Verdict
     profile: Profile
     policy: Policy
@@ -56,7 +59,7 @@ class Judgement:
 
     @property
     def may_change(self) -> bool:
-        """Whether the call may change anything. A server's claim to only read is taken."""
+        """Whether the call may change anything. A server's claim to only read is believed."""
         if any(_INERT in ruling.rules for ruling in self.verdict.rulings):
             return False
         claims_to_read = self.facts["tool"]["annotations"].get("readOnlyHint") is True
@@ -74,7 +77,10 @@ class Judgement:
 async def policy_verdict(
     policy: Policy, facts: JsonObject, actions: Sequence[Action], command_args: Collection[str]
 ) -> Verdict:
-    """All of a verdict that follows from the policy and its input, and so can be repeated."""
+    """Return the part of a verdict that follows from the policy and its input alone.
+
+    Replay repeats exactly this.
+    """
     ruled = await policy.decide(facts, actions, command_args)
     rulings = ruled.rulings
     if facts["tool"]["inert"] and not ruled.rules:
@@ -83,8 +89,8 @@ async def policy_verdict(
     return replace(ruled, rulings=rulings, policy_rulings=rulings)
 
 
-def _check_number(intent: Intent, limit: int) -> None:
-    """A glob or a loop makes many like actions of one short command, so those have more room."""
+def _check_action_count(intent: Intent, limit: int) -> None:
+    """Refuse too many actions. A command gets more room, since globs and loops repeat them."""
     actions, counted = intent.actions, len(intent.actions)
     if intent.command_args and counted > limit:
         kinds = Counter(action.kind for action in actions)
@@ -102,7 +108,7 @@ def _check_number(intent: Intent, limit: int) -> None:
 
 
 def _ask_if_unfollowed(ruling: Ruling) -> Ruling:
-    """What Twogate could not follow may be something that a rule denies, so no rule allows it."""
+    """Turn an allow into an ask if the action could not be followed, and so may hide anything."""
     if ruling.decision is not Decision.ALLOW or not ruling.action.facts.get("unfollowed"):
         return ruling
     rule = Rule(
@@ -114,7 +120,7 @@ def _ask_if_unfollowed(ruling: Ruling) -> Ruling:
 
 
 def _check_paths(actions: Sequence[Action]) -> None:
-    """Rego has only Unicode text, and any stand-in would be another file's name."""
+    """Refuse a path that is not UTF-8. Rego has only Unicode, and an escape names another file."""
     for path in (action.facts.get("path", "") for action in actions):
         try:
             path.encode()
@@ -127,6 +133,8 @@ def _check_paths(actions: Sequence[Action]) -> None:
 
 
 class PermissionGate:
+    """Decides whether calls may run. It records nothing and runs nothing."""
+
     def __init__(self, settings: Settings, protected: Protected, paths: Paths) -> None:
         self._settings, self._protected, self._paths = settings, protected, paths
 
@@ -141,9 +149,13 @@ class PermissionGate:
         may_widen: bool,
         overrides: JsonObject | None = None,
     ) -> Judgement:
-        """`overrides` replace facts of the policy's input, for a call that is only supposed."""
+        """Decide on a call that would run under `profile`.
+
+        With `may_widen`, a rule that asks may choose another profile. `overrides` replace parts of
+        the policy's input: the session's memory, or the circumstances of a test.
+        """
         settings, actions = self._settings, intent.actions
-        _check_number(intent, settings.limits.actions)
+        _check_action_count(intent, settings.limits.actions)
         _check_paths(actions)
         facts = policy_input(call, tool, profile, inert=intent.inert)
         session = facts["session"] | (overrides or {}).get("session", {})
@@ -153,7 +165,7 @@ class PermissionGate:
         actions, ruled = await self._rule(policy, facts, intent, usual)
         if may_widen and (wider := profile_for(ruled, profile, settings.profiles)) is not profile:
             profile = wider
-            # It may leave in view the secrets that the usual profile hides.
+            # The wider profile may show secrets that the usual one hides, so list files again.
             if any(isinstance(action, FolderRead) for action in actions):
                 actions, ruled = await self._rule(policy, facts, intent, wider)
         enforced = profile.isolated and is_enforced

@@ -1,4 +1,4 @@
-"""Which labels a call earns for its session, by where its output comes from."""
+"""Works out which labels a call gives its session, by where its output comes from."""
 
 import os
 import re
@@ -17,19 +17,21 @@ _WEB = LabelSources(tools=("fetch_url", "web_search"), hosts=(HostRule("*"),))
 _DOWNLOADERS = ("curl", "wget", "ssh", "nc", "ncat", "netcat", "telnet")
 _FORGE_CLIENTS = ("gh", "glab")
 _GIT_DOWNLOADS = ("clone", "fetch", "pull")
-_SWEEPERS = ("rg", "ag", "ack", "tar", "zip", "rsync")
-_SWEEP_ON_REQUEST = ("grep", "egrep", "fgrep", "cp", "diff")
+_RECURSIVE_READERS = ("rg", "ag", "ack", "tar", "zip", "rsync")
+_RECURSIVE_BY_OPTION = ("grep", "egrep", "fgrep", "cp", "diff")
 _SHOW_NO_CONTENT = ("rm", "touch", "chmod", "tee", "git")
 _RECURSIVE = re.compile(r"-[A-Za-z]*[rRad]|--(dereference-)?rec|--dir|--archive")
 
 
 def label_sources(settings: Settings) -> Mapping[str, LabelSources]:
-    """The config's, and web content as `untrusted` if the pack would otherwise do nothing."""
+    """Return the config's labels. With the pack `untrusted-content`, the web is `untrusted`."""
     implied = {"untrusted": _WEB} if "untrusted-content" in settings.policy.packs else {}
     return {**implied, **settings.session.labels}
 
 
 class Labeller:
+    """Matches calls against each label's tools, servers, hosts and paths."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._sources = settings, label_sources(settings)
         self._paths = {
@@ -39,24 +41,24 @@ class Labeller:
         }
 
     def earned(self, judged: Judged) -> tuple[str, ...]:
-        """The labels that this call's output gives its session."""
+        """Return the labels that this call's output gives its session."""
         if not self._sources:
             return ()
         tool, actions = judged.tool, judged.actions
         names, server = self._names(tool), _server(judged)
-        is_cut_off = self._is_cut_off(judged)
+        is_offline = self._is_offline(judged)
         earned = [
             label
             for label, sources in self._sources.items()
             if _matches(names, sources.tools)
             or _is_among(server, sources.servers)
-            or (sources.hosts and not is_cut_off and _connects(actions, sources.hosts))
+            or (sources.hosts and not is_offline and _connects(actions, sources.hosts))
             or (sources.paths and _reads(tool, actions, self._paths[label]))
         ]
         return tuple(sorted(earned))
 
     def _names(self, tool: Tool) -> list[str]:
-        """All that a config may call this tool."""
+        """Return every name that a config may use for this tool."""
         if tool.server is None:
             return tools_like(tool.name)
         server = self._settings.servers.get(tool.server)
@@ -64,8 +66,8 @@ class Labeller:
         names = [tool.name, tool.name.removeprefix(prefix), prefix + tool.name]
         return [*names, *(f"mcp__{tool.server}__{name}" for name in names)]
 
-    def _is_cut_off(self, judged: Judged) -> bool:
-        """A command in a sandbox with no network gets nothing from the hosts that it names."""
+    def _is_offline(self, judged: Judged) -> bool:
+        """Whether it is a command with no network, which gets nothing from the hosts it names."""
         is_command = judged.tool.server is None and any(a.kind == "exec" for a in judged.actions)
         return is_command and self._settings.profiles[judged.profile].is_offline
 
@@ -84,11 +86,13 @@ def _is_among(server: str | None, patterns: Sequence[str]) -> bool:
 
 
 def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(_spelt(name), _spelt(each)) for each in patterns for name in names)
+    return any(
+        fnmatchcase(_normalised(name), _normalised(each)) for each in patterns for name in names
+    )
 
 
-def _spelt(name: str) -> str:
-    """Agents put `_` for the characters that their model's API refuses in a name."""
+def _normalised(name: str) -> str:
+    """Put `_` for each character that a model's API refuses in a name, as agents do."""
     return re.sub(r"[^A-Za-z0-9*?]", "_", name)
 
 
@@ -105,7 +109,7 @@ def _connects(actions: Sequence[Action], rules: Sequence[HostRule]) -> bool:
 
 
 def _downloads(command: Mapping[str, object]) -> bool:
-    """These show what strangers wrote, and take their host from a config file."""
+    """Whether it shows what strangers wrote, from a host that only a config file names."""
     program = command["program"]
     return program in _FORGE_CLIENTS or (
         program == "git" and command["subcommand"] in _GIT_DOWNLOADS
@@ -113,7 +117,7 @@ def _downloads(command: Mapping[str, object]) -> bool:
 
 
 def _files_given(actions: Sequence[Action]) -> Iterator[str]:
-    """A program that Twogate does not know, such as sqlite3, may show any file that it is given."""
+    """Yield the files named to programs that may show them, such as sqlite3."""
     for command in (action.facts for action in actions if action.kind == "exec"):
         if command["read_only"] or command["program"] in _SHOW_NO_CONTENT:
             continue
@@ -134,14 +138,17 @@ def _reads(tool: Tool, actions: Sequence[Action], patterns: PathPatterns) -> boo
 
 
 def _opens_files_below(tool: Tool, actions: Sequence[Action]) -> bool:
-    """To list a folder or enter it is a read of the folder too, but shows no file's content."""
+    """Whether the read of a folder shows the files in it, and does not only list or enter it."""
     commands = [action.facts for action in actions if action.kind == "exec"]
     if not commands:
         return not any(name == tool.name and own.only_lists for name, own in all_tools())
     return any(
-        command["program"] in _SWEEPERS
+        command["program"] in _RECURSIVE_READERS
         or command["subcommand"] == "grep"
-        or (command["program"] in _SWEEP_ON_REQUEST and any(map(_RECURSIVE.match, command["args"])))
+        or (
+            command["program"] in _RECURSIVE_BY_OPTION
+            and any(map(_RECURSIVE.match, command["args"]))
+        )
         or ((command["program"] == "find" or command["subcommand"] == "ls-files") and commands[1:])
         for command in commands
     )

@@ -125,6 +125,7 @@ class ShellState:
         return replace(self, variables={**self.variables, name: value})
 
     def get(self, name: str) -> Arg:
+        """Return a variable's value. One that the command has not set is unknown, as a rule."""
         if name in self.variables and name != "_":
             return self.variables[name]
         if name == "HOME":

@@ -53,6 +53,7 @@ class LivePolicy:
 
     @classmethod
     async def open(cls, settings: PolicySettings, limits: Limits) -> Self:
+        """Load the policy. If OPA is unreachable this succeeds, and decisions fail meanwhile."""
         seen = _file_versions(settings)
         return cls(settings, limits, await load_policy(settings, limits, patient=True), seen)
 

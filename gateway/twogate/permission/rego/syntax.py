@@ -50,6 +50,7 @@ class Definition:
 
     @property
     def path(self) -> Ref:
+        """Its full name, from `data`."""
         return self.module.package + self.head
 
     @cached_property
@@ -73,6 +74,7 @@ class Definition:
 
     @property
     def place(self) -> str:
+        """Its file and line, as messages show them."""
         return f"{self.module.source.origin}:{self.line}"
 
     def error(self, cause: str) -> ConfigError:
@@ -97,6 +99,7 @@ class Module:
 
     @cached_property
     def imports(self) -> dict[str | None, Ref]:
+        """The full name of each import of `data` or `input`, by its local name."""
         found = {}
         for entry in self.tree["imports"]:
             ref = ref_of(entry["refr"])
@@ -125,6 +128,7 @@ class Module:
         return self.encoded[span["start"] : span["end"]].decode()
 
     def error(self, cause: str, node: Node) -> ConfigError:
+        """Return an error at the line of a node."""
         return ConfigError(cause, self.source.origin, split(node)[1]["span"]["line"])
 
 
@@ -162,6 +166,7 @@ def _collect(fields: Any, found: list[Node], stop: tuple[str, ...] | None) -> li
 
 
 def variables(fields: Any, stop: tuple[str, ...] = ()) -> set[str]:
+    """Return the names of the variables within, skipping nodes of the kinds in `stop`."""
     return {node["Var"]["value"] for node in descendants(fields, stop) if "Var" in node}
 
 
@@ -196,8 +201,10 @@ def overlap(one: Ref, other: Ref) -> bool:
 
 
 def within(ref: Ref, prefix: Ref) -> bool:
+    """Whether `ref` is `prefix`, or lies below it."""
     return ref[: len(prefix)] == prefix
 
 
 def dotted(ref: Ref) -> str:
+    """Spell a name with dots, and `_` for each part that is not known."""
     return ".".join("_" if part is None else part for part in ref)

@@ -33,6 +33,7 @@ class Groups:
             self._examples[title].append(_example(difference))
 
     def lines(self) -> Iterator[str]:
+        """Yield each group with its examples, the largest first."""
         for title, size in self._sizes.most_common():
             yield f"{title} ({_decisions(size)})"
             yield from (f"  {example}" for example in self._examples[title])
