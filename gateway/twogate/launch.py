@@ -5,7 +5,10 @@ import sys
 
 
 def twogate_argv() -> list[str]:
-    """Python is told to import nothing from the current folder, PYTHONPATH or the like."""
+    """Return the words that start it.
+
+    Python is told to import nothing from the current folder, PYTHONPATH or the like.
+    """
     site = sys.modules.get("site")
     user_site = getattr(site, "USER_SITE", None)
     in_user_site = bool(user_site) and __file__.startswith(f"{user_site}{os.sep}")

@@ -1,6 +1,6 @@
 """The interface between Twogate and a coding agent.
 
-To add an agent, add a folder beside this file. Nothing else changes:
+To add an agent, add a folder beside this file (see docs/adding-an-agent.md):
 
     __init__.py   `Facts`: its name and paths. See `known_agents.AgentFacts`.
     dialect.py    `DIALECT`: its events and answers. See `dialect.Dialect`.

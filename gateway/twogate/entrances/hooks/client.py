@@ -17,6 +17,7 @@ _MOST_TRIES = 3
 
 
 def main(arguments: list[str]) -> int:
+    """Answer the hook on standard input, and return the exit status."""
     names = known_agents.names()
     agent = next((word for word in arguments if word in names), None)
     if agent is None:
@@ -68,7 +69,7 @@ def _clear_alarms() -> None:
 
 
 def _config(arguments: list[str], agent: str) -> str:
-    words = [part for word in arguments for part in _option_apart(word)]
+    words = [part for word in arguments for part in _split_option(word)]
     named = os.environ.get("TWOGATE_CONFIG", "")
     while "--config" in words[:-1]:
         at = words.index("--config")
@@ -79,7 +80,7 @@ def _config(arguments: list[str], agent: str) -> str:
     return os.path.expanduser(named)
 
 
-def _option_apart(word: str) -> list[str]:
+def _split_option(word: str) -> list[str]:
     return word.split("=", 1) if word.startswith("--config=") else [word]
 
 
@@ -149,9 +150,9 @@ def _answer(
         try:
             link = wire.connect(path)
         except (FileNotFoundError, ConnectionRefusedError, BlockingIOError):
-            from twogate.entrances.hooks.daemon_start import reach
+            from twogate.entrances.hooks.daemon_start import connect_or_start
 
-            link = reach(path, config, root)
+            link = connect_or_start(path, config, root)
         left = b"%f" % (deadline - time.monotonic())
         place = os.fsencode(f"{config}\0{root}")
         request = wire.pack(

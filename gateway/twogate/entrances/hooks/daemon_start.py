@@ -16,7 +16,8 @@ from twogate.entrances.hooks import wire
 from twogate.launch import twogate_argv
 
 
-def reach(path: str, config: str, root: str) -> _socket.socket:
+def connect_or_start(path: str, config: str, root: str) -> _socket.socket:
+    """Connect to the gateway at this address, starting it if no other hook is doing so."""
     folder = os.path.dirname(path)
     state = os.path.dirname(folder)
     os.makedirs(state, 0o700, exist_ok=True)

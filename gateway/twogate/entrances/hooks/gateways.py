@@ -1,4 +1,4 @@
-"""The gateway for the config and the policies as they are now.
+"""Keeps a gateway open for the config and the policies as they are now.
 
 A hook must answer alike whether or not the background gateway was running already. So an edit
 takes force at the next call, and one that does not load denies.
@@ -27,24 +27,27 @@ _VARIABLE = re.compile(rb"\$\{(\w+)")
 
 
 class Gateways:
+    """The current gateway, and the outdated ones that still have open calls."""
+
     def __init__(self, config: str, root: str) -> None:
         self._config, self._root = Path(config) if config else None, root
         self._open: dict[Gateway, contextlib.AsyncExitStack] = {}
         self._current: Gateway | None = None
-        self._seen: object = None
+        self._stamps: object = None
         self._lock = asyncio.Lock()
 
     async def current(self, env: Mapping[str, str]) -> Gateway:
+        """Return the gateway, after opening a new one if the config or a policy has changed."""
         async with self._lock:
-            config = self._look_at_config(env)
+            config = self._config_stamp(env)
             gateway = self._current
-            if gateway and self._seen == (config, list(_look_at_policies(gateway.settings))):
+            if gateway and self._stamps == (config, list(_policy_stamps(gateway.settings))):
                 return gateway
             self._current = None
             os.chdir(self._root)
             settings = load_settings(self._config, starts_servers=False)
             settings = in_worktree(settings, Path(self._root))
-            self._seen = (config, list(_look_at_policies(settings)))
+            self._stamps = (config, list(_policy_stamps(settings)))
             stack = contextlib.AsyncExitStack()
             opening = Gateway.open(settings, APPROVAL_WAIT, start_servers=False)
             self._current = await stack.enter_async_context(opening)
@@ -52,7 +55,7 @@ class Gateways:
             return self._current
 
     def place(self) -> Place:
-        """Where to record that no gateway could be opened."""
+        """Return where to record that no gateway could be opened."""
         try:
             return load_place(self._config)
         except UsageError:
@@ -60,11 +63,11 @@ class Gateways:
                 return Place(state_dir())
             raise
 
-    def _look_at_config(self, env: Mapping[str, str]) -> object:
-        """Also takes over the agent's values for the variables that the config reads."""
+    def _config_stamp(self, env: Mapping[str, str]) -> object:
+        """Return all that the config depends on, and adopt the agent's values of its variables."""
         file = self._config or Path(self._root, FILE_NAME)
         texts = [_content(each) for each in (file, *map(file.with_name, (LOCAL_NAME, GRANTS_NAME)))]
-        names = {name.decode() for text in texts for name in _VARIABLE.findall(_narrow(text))}
+        names = {name.decode() for text in texts for name in _VARIABLE.findall(_as_ascii(text))}
         for name in names - {"TWOGATE_STATE_DIR", "TWOGATE_CONFIG"}:
             if name in env:
                 os.environ[name] = env[name]
@@ -82,8 +85,8 @@ class Gateways:
         await self.close_outdated(())
 
 
-def _narrow(text: bytes | None) -> bytes:
-    """The ASCII of a file that may be in UTF-16."""
+def _as_ascii(text: bytes | None) -> bytes:
+    """Make the ASCII characters of a file searchable, even if it is in UTF-16."""
     return (text or b"").replace(b"\0", b"")
 
 
@@ -102,7 +105,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def _look_at_policies(settings: Settings) -> Iterator[object]:
+def _policy_stamps(settings: Settings) -> Iterator[object]:
     for root in settings.policy.paths:
         try:
             yield [(path, _stamp(path)) for path, _ in policy_files(root)]

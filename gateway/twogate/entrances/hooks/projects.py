@@ -1,4 +1,4 @@
-"""Which project a folder belongs to: the one above it, or that of its main checkout."""
+"""Finds the project that a folder belongs to: the one above it, or that of its main checkout."""
 
 import hashlib
 import os
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 
 def receipt_path(config: Path, owner: str) -> Path:
-    """Where `init` records its work. Unlike a file in a project, the agent cannot make one."""
+    """Return where `init` records its work. The agent cannot write there."""
     project = hashlib.sha256(os.fsencode(config)).hexdigest()[:32]
     return state_dir() / "setup" / f"{project}-{owner}.json"
 
 
 def folders_over(start: Path) -> Iterator[Path]:
-    """Those whose config could govern an agent that starts there, the nearest first."""
+    """Yield the folders whose config could govern an agent that starts there, nearest first."""
     above = [start, *start.parents]
     if found := linked_worktree(start):
         worktree, main = found
@@ -34,6 +34,7 @@ def folders_over(start: Path) -> Iterator[Path]:
 
 
 def governs(config: str, agent: str, start: str) -> bool:
+    """Whether this config is the nearest one that is set up for an agent that starts there."""
     for folder in folders_over(Path(start)):
         if (nearest := folder / os.path.basename(config)) == Path(config):
             return True
@@ -55,7 +56,7 @@ def entered_worktree(root: str, payload: bytes, folder: str) -> str | None:
 
 
 def in_worktree(settings: "Settings", start: Path) -> "Settings":
-    """The main checkout's config and policies decide, and the work is done in the worktree."""
+    """Move the workspace into the worktree. The main checkout's config and policies still hold."""
     if (workspace := counterpart(settings.workspace, start)) == settings.workspace:
         return settings
     # A link that came with the branch must not make a workspace of another folder.

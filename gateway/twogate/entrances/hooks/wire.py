@@ -14,11 +14,13 @@ SILENCE = 25.0
 DEADLINE = 55.0
 """Seconds within which a hook answers. No agent's default timeout is shorter."""
 WIDTH = 4
+"""Bytes in a length."""
 FROM_HOME = "_HOOK_FROM_HOME"
 """Set for a hook that is in the user's own settings, and not in the project's."""
 
 
 def pack(*fields: bytes) -> bytes:
+    """Return a message. It and each of its fields begin with their length."""
     body = b"".join(len(field).to_bytes(WIDTH) + field for field in fields)
     return len(body).to_bytes(WIDTH) + body
 
@@ -56,7 +58,7 @@ def unpack_environment(packed: bytes) -> dict[str, str]:
 
 
 def connect(path: str) -> _socket.socket:
-    """Changes the current folder, since a socket's address holds only about 100 bytes."""
+    """Connect from the socket's folder, since an address holds only about 100 bytes."""
     folder, name = os.path.split(path)
     os.chdir(folder)
     link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)

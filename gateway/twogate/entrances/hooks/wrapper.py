@@ -15,6 +15,7 @@ FOLDER_CHANNEL = 3
 
 
 def main(ticket: str, command: str) -> int:
+    """Hand the ticket and this process's streams to the gateway, and wait for the command."""
     path, _, secret = ticket.rpartition("#")
     # Before any other descriptor is opened, which could take a closed one's number.
     has_channel = _is_open(FOLDER_CHANNEL)
