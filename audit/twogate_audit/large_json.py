@@ -19,7 +19,7 @@ _COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
 def exceeds(value: object, size: int = LARGE) -> bool:
-    """Whether its JSON has roughly more bytes than that. Finding out never takes long."""
+    """Estimate whether a value's JSON is over `size` bytes, in time that `size` bounds."""
     waiting = [value]
     for each in waiting:
         if isinstance(each, str):
@@ -34,13 +34,13 @@ def exceeds(value: object, size: int = LARGE) -> bool:
 
 
 def before_walking(value: object) -> None:
-    """For code that is about to look at all of it."""
+    """Leave the event loop if the value is large. Call this before visiting all of it."""
     if exceeds(value):
         before_slow_step()
 
 
 def loads(text: str | bytes, **hooks: Any) -> Any:
-    """As `json.loads`. The lock can change hands whenever that calls a hook written in Python."""
+    """Do as `json.loads`. Large input gets hooks in Python, at which threads can switch."""
     if len(text) > LARGE:
         before_slow_step()
         hooks = {
@@ -53,7 +53,7 @@ def loads(text: str | bytes, **hooks: Any) -> Any:
 
 
 def dumps(value: object, encoder: json.JSONEncoder = _COMPACT) -> str:
-    """The same text as `encoder.encode` gives, for an encoder that does not indent."""
+    """Return the same text as `encoder.encode`, for an encoder that does not indent."""
     if not exceeds(value):
         return encoder.encode(value)
     before_slow_step()
@@ -76,7 +76,7 @@ def _pieces(value: object, encoder: json.JSONEncoder) -> Iterator[str]:
 
 
 def _run(run: dict[Any, Any] | list[Any], encoder: json.JSONEncoder) -> Iterator[str]:
-    """Some neighbours in an array or an object, without brackets."""
+    """Encode adjacent items of an array or an object, without the brackets."""
     if not exceeds(run):
         yield encoder.encode(run)[1:-1]
     elif len(run) > 1:

@@ -25,7 +25,10 @@ _HINTS = (
 
 
 class _Loader(yaml.BaseLoader):
-    """YAML, with what comes along when JSON is pasted: tabs, `//` comments, a last comma."""
+    """YAML, with what comes along when JSON is pasted: tabs, `//` comments, a last comma.
+
+    It extends PyYAML's scanner, since only that knows whether a tab or `//` is inside a string.
+    """
 
     def scan_to_next_token(self) -> None:
         while True:

@@ -15,7 +15,7 @@ from twogate.frameworks._gate import Answer, Call, Definition, Gate, Options, Ou
 with extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
     from langchain_core.messages import ToolMessage
-    from langchain_core.runnables import RunnableConfig
+    from langchain_core.runnables import RunnableConfig, ensure_config
     from langchain_core.tools import BaseTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.constants import CONFIG_KEY_CHECKPOINTER
@@ -24,6 +24,7 @@ with extra("langchain"):
 
 __all__ = ["Governor"]
 
+_CALL = "__twogate_call"
 _Reply = ToolMessage | Command[Any]
 
 
@@ -97,21 +98,34 @@ class _GatewayTool(BaseTool):
         tool._gate = gate
         return tool
 
-    def _to_args_and_kwargs(
-        self, tool_input: str | dict[str, Any], tool_call_id: str | None
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        # Kept whole, since an argument may itself be named `config`.
-        return (tool_input, tool_call_id), {}
+    # LangChain spreads the arguments over `_run`'s parameters, where one could be named `config`.
+    # So the call travels whole, in the config.
+    def run(self, tool_input: str | dict[str, Any], *args: Any, **options: Any) -> Any:
+        return super().run(_shown(tool_input), *args, **self._with_call(tool_input, options))
 
-    def _run(self, arguments: object, call_id: str | None, config: RunnableConfig) -> object:
-        call = _call(Definition(self.name, None, None), arguments, call_id, config)
+    async def arun(self, tool_input: str | dict[str, Any], *args: Any, **options: Any) -> Any:
+        return await super().arun(_shown(tool_input), *args, **self._with_call(tool_input, options))
+
+    def _with_call(self, arguments: object, options: dict[str, Any]) -> dict[str, Any]:
+        config, tool = ensure_config(options.get("config")), Definition(self.name, None, None)
+        call = _call(tool, arguments, options.get("tool_call_id"), config)
+        configurable = {**config["configurable"], _CALL: call}
+        return {**options, "config": {**config, "configurable": configurable}}
+
+    def _run(self, /, *_: Any, twogate_config: RunnableConfig, **__: Any) -> object:
+        call: Call = twogate_config["configurable"][_CALL]
         answer = self._gate.call(call)
-        return _reply(answer, call) if call_id else answer.result.text
+        return _reply(answer, call) if call.call_id else answer.result.text
 
-    async def _arun(self, arguments: object, call_id: str | None, config: RunnableConfig) -> object:
-        call = _call(Definition(self.name, None, None), arguments, call_id, config)
+    async def _arun(self, /, *_: Any, twogate_config: RunnableConfig, **__: Any) -> object:
+        call: Call = twogate_config["configurable"][_CALL]
         answer = await self._gate.acall(call)
-        return _reply(answer, call) if call_id else answer.result.text
+        return _reply(answer, call) if call.call_id else answer.result.text
+
+
+def _shown(arguments: str | dict[str, Any]) -> dict[str, Any]:
+    """LangChain would raise for arguments that are text. The gateway refuses and records them."""
+    return arguments if isinstance(arguments, dict) else {}
 
 
 def _call(tool: Definition, arguments: object, call_id: str | None, config: RunnableConfig) -> Call:

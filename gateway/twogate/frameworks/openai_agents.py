@@ -57,6 +57,7 @@ class Governor:
             if answer.is_unchanged or answer.is_paused:
                 return answer.value
             # As with the SDK's own errors, these words need not fit the tool's output schema.
+            # The SDK has no public way to say so.
             setattr(context, sdk._DEFAULT_FAILURE_HANDLED_ATTR, True)
             parts = answer.value if isinstance(answer.value, list | tuple) else [answer.value]
             return _with_media(answer, [p for p in parts if answer.result.ok and _is_media(p)])
@@ -96,6 +97,7 @@ async def _run(tool: FunctionTool, context: ToolContext[Any], arguments: str) ->
     nested = peek_agent_tool_run_result(sent, scope_id=get_agent_tool_state_scope(context))
     if nested and nested.interruptions:
         return Output(value, paused=True)
+    # Only the SDK's private adapter gives the very text that the model will read.
     schema, adapter = tool.output_json_schema, tool._output_type_adapter
     shown = ItemHelpers.tool_call_output_item(
         sent, value, output_json_schema=schema, output_type_adapter=adapter
@@ -106,8 +108,9 @@ async def _run(tool: FunctionTool, context: ToolContext[Any], arguments: str) ->
 
 
 def _is_media(part: object) -> bool:
-    structured = ItemHelpers._maybe_get_output_as_structured_function_output(part)
-    return structured is not None and not isinstance(structured, ToolOutputText)
+    sent = ResponseFunctionToolCall(type="function_call", call_id="", name="", arguments="")
+    shown = ItemHelpers.tool_call_output_item(sent, [part])["output"]
+    return not isinstance(shown, str) and any(each["type"] != "input_text" for each in shown)
 
 
 def _with_media(answer: Answer, media: list[Any]) -> object:

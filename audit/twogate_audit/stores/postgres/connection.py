@@ -1,7 +1,8 @@
-"""One connection to PostgreSQL, on psycopg's libpq layer.
+"""Connections to PostgreSQL, on `psycopg.pq`, the binding to libpq.
 
-psycopg's cursors wait for ever for a server that hangs, and need a round trip for each statement.
-Here every wait has an end, and a statement whose result nobody needs travels with the next.
+Every wait has an end, and a statement whose result nobody needs travels with the next one.
+psycopg's cursors wait for ever for a server that hangs. With them and `pipeline()`, a call also
+takes over half as much processor time again under load, and each read takes one more round trip.
 """
 
 import re
@@ -22,7 +23,7 @@ from twogate_audit.stores.postgres.url import passwords, shown
 from twogate_audit.stores.store import Row, Value
 
 QUIET_SECONDS = 2.0
-"""After so long without a word, a second connection asks whether the server is still at work."""
+"""After this long a silence, a second connection asks whether the server is still working."""
 _CONNECT_SECONDS = 2
 _LONGEST_SECONDS = 120.0
 _MOST_PREPARED, _MOST_QUEUED, _MOST_QUEUED_BYTES = 256, 256, 4 << 20
@@ -60,14 +61,14 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class LockedError(StorageError):
-    """A lock was waited for in vain."""
+    """Another session held a lock for longer than the timeout."""
 
 
 class Server:
     """Makes connections. Once one has timed out, all fail at once until the server is back."""
 
     def __init__(self, url: str, *, writes: bool = True) -> None:
-        """Of the URL's hosts, only the primary serves one who `writes`."""
+        """If `writes` is set, only the primary among the URL's hosts is used."""
         self._url, self._name, self._writes = url, shown(url), writes
         self._outage: str | None = None
         self._guard = threading.Lock()
@@ -77,12 +78,14 @@ class Server:
         return self._name
 
     def explained(self, cause: object) -> str:
+        """Return a message that names this server and holds none of its passwords."""
         text = str(cause)
         for password in passwords(self._url):
             text = text.replace(password, "***")
         return f"{self}: {' '.join(text.split())}"
 
     def refuse_if_away(self) -> None:
+        """Raise at once if the store is closed or the server is known not to answer."""
         if self.closed.is_set():
             raise StorageError(f"{self}: the store is closed")
         if outage := self._outage:
@@ -124,6 +127,7 @@ class Server:
         )
 
     def is_at_work(self, backend: int) -> bool:
+        """Ask over a new connection whether a backend process is running a statement."""
         asking = Connection(self, is_probe=True)
         try:
             active = "SELECT 1 FROM pg_stat_activity WHERE pid = ? AND state <> 'idle'"
@@ -154,12 +158,12 @@ class Server:
 
 
 def _timed_out(error: psycopg.Error) -> bool:
-    """With several hosts, the error has the type of the last one's, and the words of all."""
+    """Read the message, since with several hosts the error's type is only the last host's."""
     return _TIMED_OUT in str(error)
 
 
 class Connection:
-    """Used by one thread at a time. `UnreachableError` leaves it closed."""
+    """A connection for one thread at a time. It is closed after an `UnreachableError`."""
 
     def __init__(self, server: Server, *, is_probe: bool = False) -> None:
         self._server, self._is_probe = server, is_probe
@@ -169,8 +173,9 @@ class Connection:
         self._selector.register(self._wire.socket, selectors.EVENT_READ)
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
         self._awaited: deque[tuple[str, tuple[int, ...]] | None] = deque()
-        """An entry for each result to come: the statement, if it is that of preparing one."""
+        """One entry for each result to come. That of a PREPARE names its statement."""
         self._spent: list[str] = []
+        """The names of cursors that were read to their end, and can be used again."""
         self._names = self._cursors = self._queued_bytes = self._transaction = self.backend = 0
         try:
             self._wire.enter_pipeline_mode()
@@ -190,20 +195,21 @@ class Connection:
         self._owner.close()
 
     def run(self, sql: str, *values: Value) -> None:
-        """Its failure may be raised by a later statement, at the latest by the commit."""
+        """Send a statement without waiting. A later query or the commit raises its failure."""
         if len(self._awaited) >= _MOST_QUEUED or self._queued_bytes >= _MOST_QUEUED_BYTES:
-            self.settle()
+            self._sync()
         self._send(sql, values)
 
     def all(self, sql: str, *values: Value) -> list[Row]:
         self._send(sql, values)
-        return self._rows_of(self.settle())
+        return self._rows_of(self._sync())
 
     def first(self, sql: str, *values: Value) -> Row | None:
         found = self.all(sql if _is_bounded(sql) else f"{sql} LIMIT 1", *values)
         return found[0] if found else None
 
     def rows(self, sql: str, *values: Value) -> Iterator[Row]:
+        """Read rows through a cursor, in pages that grow while the rows are small."""
         if _is_bounded(sql):
             return iter(self.all(sql, *values))
         if self._spent:
@@ -216,7 +222,7 @@ class Connection:
 
     def _fetch(self, cursor: str, count: int) -> list[Row]:
         self._send(f"FETCH {count} FROM {cursor}", (), prepare=False)
-        return self._rows_of(self.settle())
+        return self._rows_of(self._sync())
 
     def _stream(self, cursor: str, page: list[Row], count: int, transaction: int) -> Iterator[Row]:
         while True:
@@ -233,15 +239,15 @@ class Connection:
     def commit(self) -> None:
         self._send("COMMIT", (), prepare=False)
         self._cursors, self._spent, self._transaction = 0, [], self._transaction + 1
-        if self.settle().command_status != b"COMMIT":
+        if self._sync().command_status != b"COMMIT":
             raise StorageError(f"{self._server}: the transaction had failed, and was undone")
 
     def roll_back(self) -> None:
-        """Does not wait for the answer. If that cannot be done, closing has the same effect."""
+        """Undo the transaction without waiting. If that fails, closing has the same effect."""
         self._cursors, self._spent, self._transaction = 0, [], self._transaction + 1
         with suppress(StorageError):
             if self._awaited:
-                self.settle()
+                self._sync()
         try:
             self._send("ROLLBACK", (), prepare=False)
             self._wire.pipeline_sync()
@@ -270,8 +276,8 @@ class Connection:
         except psycopg.Error as error:
             raise self._lost(error) from None
 
-    def settle(self) -> "pq.abc.PGresult":
-        """Wait for all that was sent. Gives the last result, or raises the first failure."""
+    def _sync(self) -> "pq.abc.PGresult":
+        """Wait for all that was sent. Return the last result, or raise the first failure."""
         last = failure = None
         try:
             self._wire.pipeline_sync()
@@ -287,7 +293,7 @@ class Connection:
                 if status != pq.ExecStatus.PIPELINE_SYNC:
                     last = result
         except psycopg.Error as error:
-            raise self._lost(error if failure is None else _said(failure)) from None
+            raise self._lost(error if failure is None else _message_of(failure)) from None
         except BaseException:
             self.close()
             raise
@@ -321,7 +327,7 @@ class Connection:
         return UnreachableError(self._server.explained(cause))
 
     def _refusal(self, result: "pq.abc.PGresult") -> StorageError:
-        code, cause = result.error_field(pq.DiagnosticField.SQLSTATE), _said(result)
+        code, cause = result.error_field(pq.DiagnosticField.SQLSTATE), _message_of(result)
         # After a failover, a new connection may find the new primary.
         if code in (None, _READ_ONLY) or self._wire.status != pq.ConnStatus.OK:
             return self._lost(cause)
@@ -346,8 +352,8 @@ class Connection:
         ]
 
 
-def _said(result: "pq.abc.PGresult") -> str:
-    """Without the detail, which may quote a row."""
+def _message_of(result: "pq.abc.PGresult") -> str:
+    """Return the error's message without its detail, which may quote a row."""
     text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
     return text.decode(errors="replace")
 

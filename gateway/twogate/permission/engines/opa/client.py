@@ -59,6 +59,7 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
         self.root_url = f"{settings.url}/v1"
         self.name = f"OPA at {settings.url}"
         self._token, self._closed = settings.token, False
+        self._is_open = False
         self._time_limit, self._patience = time_limit, time_limit + _COMPILE_TIME
 
     async def ask(self, path: str, document: JsonObject, **flags: str) -> Any:
@@ -93,8 +94,9 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
     async def _exchange(self, method: str, url: str, **options: Any) -> AsyncIterator[Any]:
         if self._closed:
             raise GatewayError("the policy engine has been shut down")
-        if self._session is None:
-            await self._init_session()
+        if not self._is_open:
+            await self.__aenter__()
+            self._is_open = True
         if "json" in options:
             body = await at_once_or_in_thread(_encode, options.pop("json"))
             options["data"] = aiohttp.BytesPayload(body, content_type="application/json")
