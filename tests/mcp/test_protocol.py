@@ -53,7 +53,7 @@ def test_a_tool_is_listed_if_the_sdk_accepts_it(changes, revision):
 
 def test_serving_usual_tools_loads_no_sdk():
     script = f"""
-import sys, twogate.entrances.http.server, twogate.entrances.mcp.transport
+import sys, twogate.entrances.http.server, twogate.entrances.mcp.stdio
 from twogate.entrances.mcp.listings import is_acceptable
 print(is_acceptable({TOOL}, "tools/list", "2025-11-25"), {{"mcp", "mcp_types"}} & set(sys.modules))
 """

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twogate.tools.upstream.events import EventReader
-from twogate.tools.upstream.stdio import UpstreamLost
+from twogate.tools.upstream.http import EventReader
+from twogate.tools.upstream.link import UpstreamLost
 
 STREAM = b"\xef\xbb\xbfdata: a\n\n: note\n\nid: 7\nretry: 200\ndata:\n\n"
 STREAM += b"data:b\ndata: c\n\nid: 8\ndata: cut"

@@ -13,8 +13,9 @@ from twogate.formats.lines import Line, LineSplitter
 from twogate.mcp.peers import RpcError
 from twogate.model import text_block
 from twogate.tools.upstream.connection import Upstream
+from twogate.tools.upstream.link import UpstreamError, UpstreamLost
 from twogate.tools.upstream.results import tool_result
-from twogate.tools.upstream.stdio import UpstreamError, UpstreamLost, salvaged_id
+from twogate.tools.upstream.stdio import salvaged_id
 
 pytestmark = pytest.mark.anyio
 

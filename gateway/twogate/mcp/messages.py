@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from twogate.config.settings import Limits
 from twogate.errors import InputError
 from twogate.formats import strict_json
 from twogate.formats.lines import Line
+from twogate.mcp.methods import CALL_TOOL, CANCELLED
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import INVALID_REQUEST, PARSE_ERROR
 from twogate.model import JsonObject
@@ -66,7 +67,7 @@ def _message(fields: object) -> Message:
     found, method, params = fields.get("id"), fields.get("method"), fields.get("params")
     # Some clients write a notification's missing id as null.
     is_notice = str(method).startswith("notifications/") and found is None
-    if not (is_notice or ("id" not in fields and method != "tools/call")):
+    if not (is_notice or ("id" not in fields and method != CALL_TOOL)):
         _expect(is_id(found), "id", "a string or an integer")
     _expect(isinstance(method, str), "method", "a string")
     _expect(params is None or isinstance(params, dict), "params", "an object")
@@ -106,8 +107,13 @@ def notice(method: str, params: JsonObject) -> JsonObject:
     return {"jsonrpc": "2.0", "method": method, "params": params}
 
 
-def failure(request_id: Id | None, error: RpcError) -> JsonObject:
-    fields: dict[str, Any] = {"code": error.code, "message": error.message}
-    if error.data is not None:
-        fields["data"] = error.data
-    return {"jsonrpc": "2.0", "id": request_id, "error": fields}
+def cancellation(request_id: Id) -> JsonObject:
+    """Return the notification that cancels a request."""
+    return notice(CANCELLED, {"requestId": request_id})
+
+
+def response(request_id: Id | None, answer: JsonObject | RpcError) -> JsonObject:
+    """Return the response that carries a result or an error."""
+    if isinstance(answer, RpcError):
+        return {"jsonrpc": "2.0", "id": request_id, "error": answer.to_json()}
+    return {"jsonrpc": "2.0", "id": request_id, "result": answer}

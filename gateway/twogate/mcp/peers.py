@@ -20,6 +20,11 @@ class RpcError(TwogateError):
         super().__init__(message)
         self.code, self.message, self.data = code, message, data
 
+    def to_json(self) -> JsonObject:
+        """Return the `error` member of a response."""
+        fields: JsonObject = {"code": self.code, "message": self.message}
+        return fields if self.data is None else {**fields, "data": self.data}
+
 
 async def masked_answer(answering: Awaitable[JsonObject]) -> JsonObject:
     """A cursor is the client's to send back, and no model reads it."""

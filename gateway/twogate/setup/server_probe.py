@@ -21,7 +21,7 @@ from twogate.isolation.sandbox.stdio_process import Resident
 from twogate.isolation.secrets import Secrets
 from twogate.model import Blocked, Isolation, JsonObject
 from twogate.tools.upstream.connection import Upstream
-from twogate.tools.upstream.stdio import UpstreamError
+from twogate.tools.upstream.link import UpstreamError
 
 _MOST_TRIES = 6
 _TRIAL = "trial"

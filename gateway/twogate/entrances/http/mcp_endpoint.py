@@ -17,17 +17,11 @@ from twogate.entrances.http.mcp_reply import Reply
 from twogate.entrances.http.mcp_sessions import Session, Sessions
 from twogate.entrances.mcp.connection import Terms, gone
 from twogate.entrances.mcp.exchange import Exchange
-from twogate.entrances.mcp.server import (
-    CALL_TOOL,
-    Server,
-    handshake_terms,
-    is_stateless,
-    stateless_terms,
-)
-from twogate.entrances.mcp.subscriptions import LISTEN
+from twogate.entrances.mcp.server import Server, handshake_terms, is_stateless, stateless_terms
 from twogate.formats.lines import Line
 from twogate.mcp import messages
-from twogate.mcp.messages import Message, failure, object_at
+from twogate.mcp.messages import Message, object_at, response
+from twogate.mcp.methods import CALL_TOOL, LISTEN, SESSION_HEADER, VERSION_HEADER
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import (
     HANDSHAKE_PROTOCOL_VERSIONS,
@@ -41,7 +35,6 @@ from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.slots import SLOT
 from twogate.threads import at_once_or_in_thread, in_thread
 
-_SESSION, _VERSION = "mcp-session-id", "mcp-protocol-version"
 _LARGEST_NOTICE = 4096
 _STATELESS_STATUS = {METHOD_NOT_FOUND: 404, MISSING_REQUIRED_CLIENT_CAPABILITY: 400}
 
@@ -61,7 +54,7 @@ class McpEndpoint:
 
     def _known_session(self, request: Request) -> Session | None:
         who = request.scope[IDENTITY]
-        if name := request.headers.get(_SESSION):
+        if name := request.headers.get(SESSION_HEADER):
             return self.sessions.find((who.principal.id, False, name))
         session_id = request.query_params.get("session_id", who.session_id)
         return self.sessions.find((who.principal.id, True, session_id))
@@ -95,15 +88,15 @@ class McpEndpoint:
                 await asyncio.shield(self.sessions.end(self._session(request)))
                 await reply.finish(None)
         except RpcError as error:
-            await reply.finish(failure(message.id, message.fault or error), 400)
+            await reply.finish(response(message.id, message.fault or error), 400)
         except HTTPException as error:
             self._limits.count(error)
             reply.headers += [(k.encode(), v.encode()) for k, v in (error.headers or {}).items()]
             refusal = message.fault or RpcError(INVALID_REQUEST, error.detail)
-            await reply.finish(failure(message.id, refusal), error.status_code)
+            await reply.finish(response(message.id, refusal), error.status_code)
 
     async def _post(self, request: Request, message: Message, reply: Reply) -> None:
-        caller, version = _caller(request), request.headers.get(_VERSION)
+        caller, version = _caller(request), request.headers.get(VERSION_HEADER)
         if is_stateless(message) or version not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
             if not message.wants_reply:
                 return await reply.finish(None, 202)
@@ -117,7 +110,7 @@ class McpEndpoint:
             terms, name = handshake_terms(message), secrets.token_urlsafe(32)
             session = self.sessions.open((caller.principal.id, False, name))
             session.client.handshake = terms
-            reply.headers.append((_SESSION.encode(), name.encode()))
+            reply.headers.append((SESSION_HEADER.encode(), name.encode()))
         else:
             session = self._session(request)
             assert session.client.handshake is not None
@@ -152,12 +145,12 @@ class McpEndpoint:
                 work.cancel()
         if work.cancelled():
             cancelled = RpcError(gone().code, "The request was cancelled")
-            await reply.finish(failure(message.id, cancelled))
+            await reply.finish(response(message.id, cancelled))
             return
-        response = work.result()
-        code = response.get("error", {}).get("code")
+        answer = work.result()
+        code = answer.get("error", {}).get("code")
         status = _STATELESS_STATUS.get(code, 200) if stateless else 200
-        await reply.finish(response, 400 if code and message.fault else status)
+        await reply.finish(answer, 400 if code and message.fault else status)
 
     async def _push(self, request: Request, session: Session, reply: Reply) -> None:
         """The stream of notices. A newer one takes its place."""
@@ -186,7 +179,7 @@ class McpEndpoint:
         return False
 
     def _session(self, request: Request) -> Session:
-        if not (name := request.headers.get(_SESSION)):
+        if not (name := request.headers.get(SESSION_HEADER)):
             raise HTTPException(400, "send 'initialize' first, and then its Mcp-Session-Id")
         session = self.sessions.find((request.scope[IDENTITY].principal.id, False, name))
         if session is None:
@@ -200,7 +193,7 @@ class McpEndpoint:
         if message.fault:
             with contextlib.suppress(RpcError):
                 return stateless_terms(message)
-            return Terms(headers.get(_VERSION, ""), True, "", {})
+            return Terms(headers.get(VERSION_HEADER, ""), True, "", {})
         if twice := inbound.find_duplicated_routing_header(headers.items()):
             raise RpcError(HEADER_MISMATCH, f"the header {twice} appears more than once")
         terms = stateless_terms(message, dict(headers.items()))
@@ -216,7 +209,7 @@ class McpEndpoint:
 def _check(request: Request) -> None:
     if Role.AGENT not in request.scope[IDENTITY].roles:
         raise HTTPException(403, f"this needs the role {Role.AGENT}")
-    in_session = request.method in ("GET", "DELETE") and _SESSION in request.headers
+    in_session = request.method in ("GET", "DELETE") and SESSION_HEADER in request.headers
     if request.method != "POST" and not in_session:
         cause = "use POST; GET and DELETE need an Mcp-Session-Id"
         raise HTTPException(405, cause, {"allow": "POST"})

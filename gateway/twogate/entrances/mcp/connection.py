@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from twogate.mcp.messages import Id, Message, Send, is_id, notice
+from twogate.mcp.methods import CANCELLED, LOG_LEVELS, LOG_MESSAGE, is_logged
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import CONNECTION_CLOSED
 from twogate.model import JsonObject
-from twogate.tools.upstream.clients import LOG_LEVELS
 
 T = TypeVar("T")
 
@@ -23,10 +23,6 @@ class Terms:
     stateless: bool
     agent: str
     capabilities: JsonObject
-
-
-def is_logged(params: JsonObject, least: object) -> bool:
-    return least in LOG_LEVELS and params.get("level") in LOG_LEVELS[LOG_LEVELS.index(least) :]
 
 
 def gone() -> RpcError:
@@ -51,7 +47,7 @@ class Connection:
         self.tasks: set[asyncio.Task[Any]] = set()
 
     async def notify(self, method: str, params: JsonObject) -> None:
-        if method == "notifications/message" and not is_logged(params, self.log_level):
+        if method == LOG_MESSAGE and not is_logged(params, self.log_level):
             return
         if self.handshake and self.push:
             await self.push(notice(method, params))
@@ -63,7 +59,7 @@ class Connection:
         if message.answer is not None and message.id in self.questions:
             if not (waiting := self.questions[message.id]).done():
                 waiting.set_result(message.answer)
-        elif message.method == "notifications/cancelled":
+        elif message.method == CANCELLED:
             named: Any = message.params.get("requestId")
             if is_id(named) and (task := self.requests.pop(named, None)):
                 task.cancel()

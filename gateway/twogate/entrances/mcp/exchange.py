@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from twogate.entrances.mcp.connection import Connection, Terms, gone, is_logged
-from twogate.mcp.messages import Message, Send, is_id, notice, object_at
+from twogate.entrances.mcp.connection import Connection, Terms, gone
+from twogate.mcp.messages import Message, Send, cancellation, is_id, notice, object_at
+from twogate.mcp.methods import CLIENT_REQUESTS, LOG_MESSAGE, OWN_META_PREFIXES, PROGRESS, is_logged
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import (
     LOG_LEVEL_META_KEY,
@@ -16,13 +17,7 @@ from twogate.mcp.protocol import (
 )
 from twogate.model import Caller, JsonObject
 
-_NEEDS = {
-    "elicitation/create": "elicitation",
-    "sampling/createMessage": "sampling",
-    "roots/list": "roots",
-}
-_KEPT_BACK = ("io.modelcontextprotocol/", "twogate/", "progressToken")
-_PROGRESS = "notifications/progress"
+_NOT_PASSED = (*OWN_META_PREFIXES, "progressToken")
 _LEAST_PROGRESS = 1e-6
 
 
@@ -50,7 +45,7 @@ class Exchange:
 
     @property
     def meta(self) -> JsonObject:
-        passed = {k: v for k, v in self.message.meta.items() if not k.startswith(_KEPT_BACK)}
+        passed = {k: v for k, v in self.message.meta.items() if not k.startswith(_NOT_PASSED)}
         return {**passed, LOG_LEVEL_META_KEY: self._log_level} if self._log_level else passed
 
     @property
@@ -59,9 +54,9 @@ class Exchange:
         return own if self.terms.stateless else self.client.log_level
 
     async def notify(self, method: str, params: JsonObject) -> None:
-        if method == _PROGRESS:
+        if method == PROGRESS:
             await self._report(params)
-        elif method != "notifications/message" or is_logged(params, self._log_level):
+        elif method != LOG_MESSAGE or is_logged(params, self._log_level):
             await self.send(notice(method, params))
 
     async def keep_alive(self) -> None:
@@ -76,7 +71,7 @@ class Exchange:
         if self._kept_alive:  # progress must grow with each notice
             progress = max(progress, self._progress["progress"] + _LEAST_PROGRESS)
         self._progress = {**params, "progress": progress, "progressToken": token}
-        await self.send(notice(_PROGRESS, self._progress))
+        await self.send(notice(PROGRESS, self._progress))
 
     def cut_off(self) -> None:
         """The response has closed, so no question can reach the client."""
@@ -91,7 +86,7 @@ class Exchange:
 
     def check_able(self, requests: Mapping[str, JsonObject]) -> None:
         for request in requests.values():
-            if not (needed := _NEEDS.get(str(request.get("method")))):
+            if not (needed := CLIENT_REQUESTS.get(str(request.get("method")))):
                 raise RpcError(METHOD_NOT_FOUND, "Twogate does not pass this request to a client")
             able, modes = self.capabilities.get(needed) is not None, {}
             if able and needed == "elicitation":
@@ -116,7 +111,7 @@ class Exchange:
             await self.send({**question, "id": question_id})
             answer: JsonObject | RpcError = await waiting
         except asyncio.CancelledError:
-            await self.send(notice("notifications/cancelled", {"requestId": question_id}))
+            await self.send(cancellation(question_id))
             raise
         finally:
             self._asked.discard(waiting)

@@ -4,8 +4,8 @@ import structlog
 from jsonschema import Draft202012Validator
 
 from twogate.formats.text import visible
+from twogate.mcp.methods import LISTS
 from twogate.model import JsonObject
-from twogate.tools.upstream.connection import LISTS
 
 log = structlog.get_logger()
 

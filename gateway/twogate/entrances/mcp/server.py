@@ -8,17 +8,17 @@ from dataclasses import replace
 
 import structlog
 
-from twogate import __version__
 from twogate.entrances.call_shapes import read_mcp_call
 from twogate.entrances.mcp import render
 from twogate.entrances.mcp.connection import Connection, Terms
 from twogate.entrances.mcp.exchange import Exchange
 from twogate.entrances.mcp.listings import UNCACHED, is_acceptable
-from twogate.entrances.mcp.subscriptions import LISTEN, listen
+from twogate.entrances.mcp.subscriptions import listen
 from twogate.entrances.mcp.suspended_calls import Parking
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
-from twogate.mcp.messages import Message, failure, object_at
+from twogate.mcp.messages import Message, object_at, response
+from twogate.mcp.methods import CALL_TOOL, IMPLEMENTATION, LISTEN, LISTS, LOG_LEVELS
 from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, Peer, RpcError
 from twogate.mcp.protocol import (
     CACHEABLE_METHODS,
@@ -39,15 +39,10 @@ from twogate.pipeline.gateway import Gateway
 from twogate.state import session_links
 from twogate.telemetry.observers import ORIGIN, Origin
 from twogate.threads import at_once_or_in_thread
-from twogate.tools.upstream.clients import LOG_LEVELS
-from twogate.tools.upstream.connection import LISTS
 
 log = structlog.get_logger()
 
-CALL_TOOL = "tools/call"
-
 _MAX_AGENT_NAME = 200
-_ABOUT = {"name": "twogate", "version": __version__}
 _ARGUMENTS = {READ_RESOURCE: ("uri",), GET_PROMPT: ("name", "arguments")}
 _CAPABILITY = {
     "resources/list": "resources",
@@ -126,18 +121,18 @@ class Server:
         try:
             result = await self._result(exchange)
         except RpcError as error:
-            return failure(message.id, error)
+            return response(message.id, error)
         except Exception as error:
             if not isinstance(error, GatewayError):
                 log.error("internal error", exc_info=error)
             cause = f"Twogate cannot answer {message.method}: {error}"
-            return failure(message.id, RpcError(INTERNAL_ERROR, cause))
+            return response(message.id, RpcError(INTERNAL_ERROR, cause))
         if exchange.terms.stateless:
-            meta = {**object_at(result, "_meta"), SERVER_INFO_META_KEY: _ABOUT}
+            meta = {**object_at(result, "_meta"), SERVER_INFO_META_KEY: IMPLEMENTATION}
             result = {"resultType": "complete", **result, "_meta": meta}
             if message.method in CACHEABLE_METHODS and result["resultType"] == "complete":
                 result |= UNCACHED
-        return {"jsonrpc": "2.0", "id": message.id, "result": result}
+        return response(message.id, result)
 
     async def _result(self, exchange: Exchange) -> JsonObject:
         message, stateless = exchange.message, exchange.terms.stateless
@@ -148,7 +143,7 @@ class Server:
             return await (self._parking.run(exchange, work) if stateless else work(exchange))
         match message.method, stateless:
             case "initialize", False:
-                about = {"protocolVersion": exchange.terms.version, "serverInfo": _ABOUT}
+                about = {"protocolVersion": exchange.terms.version, "serverInfo": IMPLEMENTATION}
                 return {**about, "capabilities": self._capabilities()}
             case "ping", False:
                 return {}

@@ -14,7 +14,7 @@ from twogate.entrances.mcp.server import Server, handshake_terms, is_stateless, 
 from twogate.entrances.stdio import Input, Output
 from twogate.errors import UsageError
 from twogate.mcp import messages
-from twogate.mcp.messages import Message, failure
+from twogate.mcp.messages import Message, response
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import INVALID_PARAMS
 from twogate.model import Caller, JsonObject
@@ -65,14 +65,14 @@ class _Transport:
             try:
                 self._accept(message)
             except RpcError as error:
-                await self._send(failure(message.id, message.fault or error))
+                await self._send(response(message.id, message.fault or error))
         self._gateway.waiting.stop()
         self._client.wind_down()
         if self._unanswered:
             await asyncio.wait(self._unanswered, timeout=GRACE)
         for task, message in list(self._unanswered.items()):
             if task.cancel():
-                await self._send(failure(message.id, gone()))
+                await self._send(response(message.id, gone()))
 
     def _accept(self, message: Message) -> None:
         if not message.wants_reply:

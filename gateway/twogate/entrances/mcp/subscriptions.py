@@ -5,12 +5,11 @@ import contextlib
 from twogate.entrances.mcp.exchange import Exchange
 from twogate.errors import TwogateError
 from twogate.mcp.messages import notice
+from twogate.mcp.methods import ACKNOWLEDGED
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, SUBSCRIPTION_ID_META_KEY
 from twogate.model import JsonObject
 from twogate.pipeline.gateway import Gateway
-
-LISTEN = "subscriptions/listen"
 
 _MOST_LISTENERS = 100
 _LISTS = {
@@ -50,7 +49,7 @@ async def listen(gateway: Gateway, exchange: Exchange) -> JsonObject:
         client.listeners.append(hear)
         stack.callback(client.listeners.remove, hear)
         acknowledgement = {"notifications": agreed, **stamp}
-        await exchange.send(notice("notifications/subscriptions/acknowledged", acknowledgement))
+        await exchange.send(notice(ACKNOWLEDGED, acknowledgement))
         await client.ending.wait()
     return stamp
 

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 from twogate.config.load import current_folder
 from twogate.config.settings import Profile, Settings
-from twogate.entrances.run.summary import summary
 from twogate.errors import GatewayError, UsageError
+from twogate.feedback.blocks import phrase, remedy
+from twogate.formats.text import visible
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.cell import Cell, Clip, Command
 from twogate.isolation.inside import view
 from twogate.isolation.isolator import Isolator
 from twogate.masking import learn_settings
-from twogate.model import Caller, JsonObject
+from twogate.model import Blocked, Caller, Isolation, JsonObject, Outcome
 from twogate.state import State
 
 
@@ -58,7 +59,7 @@ async def run_application(
         except GatewayError as error:
             faults.append(f"the command ran, but its end was not recorded: {error}")
     status = ending.code or int(ending.code is None or bool(faults))
-    return Finished(status, (summary(outcome, ending), *faults))
+    return Finished(status, (_summary(outcome, ending), *faults))
 
 
 async def _attend(
@@ -84,3 +85,30 @@ def _require_shown(cell: Cell, folder: str, settings: Settings) -> None:
             f"profile '{cell.profile.name}' does not show the current folder, {folder}; "
             f"change to the workspace, {settings.workspace}, or add the folder to `read`"
         )
+
+
+def _summary(outcome: Outcome, ending: Ending) -> str:
+    blocks = [f"{phrase(block)} ({_lifted_by(block)})" for block in outcome.isolation.blocked]
+    head = _headline(outcome.isolation, ending) + (":" if blocks else "")
+    return "\n  ".join([head, *blocks, *map(visible, outcome.notes)])
+
+
+def _headline(isolation: Isolation, ending: Ending) -> str:
+    profile = f"profile '{visible(str(isolation.profile))}'"
+    if ending.code is None:
+        state = (
+            f"{profile}: the sandbox was lost, and with it the exit status; try `twogate doctor`"
+        )
+    elif not isolation.enforced:
+        state = f"{profile}: this ran with no isolation"
+    elif not isolation.observed:
+        state = f"{profile} was enforced but not observed, so blocks may have gone unseen"
+    else:
+        return f"{profile} blocked" if isolation.blocked else f"{profile} blocked nothing"
+    return f"{state}. It blocked" if isolation.blocked else state
+
+
+def _lifted_by(block: Blocked) -> str:
+    if block.rule == "protected":
+        return "protected: no profile opens it"
+    return f"to allow it, {remedy(block, 'it')}"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from twogate.config.settings import ProcessLimits
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.sandbox.stdio_process import Resident
+from twogate.mcp.methods import CALL_TOOL
 from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, RpcError
 from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
 from twogate.telemetry.observers import sending
@@ -13,10 +14,10 @@ from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.clients import Asker
 from twogate.tools.upstream.connect import Session
 from twogate.tools.upstream.connection import Upstream
+from twogate.tools.upstream.link import SessionExpired, UpstreamLost
 from twogate.tools.upstream.results import document_result, failure, tool_result
 from twogate.tools.upstream.server import HostedServer
 from twogate.tools.upstream.server_messages import Attendant, Record
-from twogate.tools.upstream.stdio import SessionExpired, UpstreamLost
 from twogate_audit import large_json
 
 _REMOTE = Isolation("none")
@@ -91,7 +92,7 @@ class ServerCall:
         if method == GET_PROMPT:
             params = {**params, "name": params["name"].removeprefix(self._hosted.server.prefix)}
         elif method != READ_RESOURCE:
-            method, params = "tools/call", {"name": definition["name"], "arguments": params}
+            method, params = CALL_TOOL, {"name": definition["name"], "arguments": params}
         try:
             with sending(method, params.get("name", ""), self._hosted.server.name):
                 reply = await upstream.request(
@@ -103,7 +104,7 @@ class ServerCall:
                 )
         except RpcError as error:
             return failure(error)
-        if method == "tools/call":
+        if method == CALL_TOOL:
             return await at_once_or_in_thread(tool_result, reply)
         return document_result(reply, rendered=self._asker.peer is None)
 

@@ -8,8 +8,6 @@ from twogate.mcp.peers import Client, Peer
 from twogate.model import Caller, JsonObject
 from twogate.tools.upstream.tasks import Background
 
-LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
-
 
 @dataclass(frozen=True)
 class Asker:

@@ -9,8 +9,9 @@ from twogate.feedback.blocks import advice, described
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.stdio_process import Resident
 from twogate.tools.upstream.connection import Upstream
+from twogate.tools.upstream.link import UpstreamError
 from twogate.tools.upstream.server_messages import ASKABLE
-from twogate.tools.upstream.stdio import PipeLink, UpstreamError
+from twogate.tools.upstream.stdio import PipeLink
 
 
 @dataclass(eq=False)

@@ -7,8 +7,9 @@ from typing import Self
 
 import structlog
 
-from twogate import __version__
 from twogate.config.settings import Limits
+from twogate.mcp.messages import object_at
+from twogate.mcp.methods import IMPLEMENTATION, LISTEN, LISTS
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import (
     CLIENT_CAPABILITIES_META_KEY,
@@ -21,32 +22,18 @@ from twogate.mcp.protocol import (
     PROTOCOL_VERSION_META_KEY,
 )
 from twogate.model import JsonObject
+from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost, quoted
 from twogate.tools.upstream.requests import Switchboard
-from twogate.tools.upstream.results import member, without_reserved_meta
+from twogate.tools.upstream.results import without_reserved_meta
 from twogate.tools.upstream.server_messages import ASKABLE, Attendant
-from twogate.tools.upstream.stdio import (
-    GONE,
-    Link,
-    PipeLink,
-    ServerProcess,
-    UpstreamError,
-    UpstreamLost,
-    quoted,
-)
+from twogate.tools.upstream.stdio import PipeLink, ServerProcess
 from twogate.tools.upstream.tasks import Background
 
 log = structlog.get_logger()
 
 MAX_PAGES = 1000
 MAX_ENTRIES = 10_000
-LISTS = {
-    "tools/list": "tools",
-    "prompts/list": "prompts",
-    "resources/list": "resources",
-    "resources/templates/list": "resourceTemplates",
-}
 _MOST_ROUNDS = 32
-_CLIENT = {"name": "twogate", "version": __version__}
 _TO_DISCOVER = 10.0
 _TO_ACKNOWLEDGE = 5.0
 
@@ -106,7 +93,7 @@ class Upstream:
             await self._listen({f"{kind}ListChanged": True for kind in kinds}, missed)
 
     def can(self, capability: str, feature: str) -> bool:
-        return bool(member(self.capabilities, capability).get(feature))
+        return bool(object_at(self.capabilities, capability).get(feature))
 
     async def list_tools(self) -> list[JsonObject]:
         return await self.list_all("tools/list")
@@ -139,7 +126,7 @@ class Upstream:
             if kind != "input_required":
                 raise RpcError(INTERNAL_ERROR, "The server began a task, which is not relayed.")
             answers = {key: reply[key] for key in ("requestState",) if reply.get(key) is not None}
-            questions = member(reply, "inputRequests")
+            questions = object_at(reply, "inputRequests")
             if questions and attendant:
                 answers["inputResponses"] = await attendant.ask(questions)
             elif questions or not answers:
@@ -183,7 +170,7 @@ class Upstream:
         if self.stateless:
             offered = attendant.capabilities if attendant else {}
             meta[PROTOCOL_VERSION_META_KEY] = LATEST_MODERN_VERSION
-            meta[CLIENT_INFO_META_KEY] = _CLIENT
+            meta[CLIENT_INFO_META_KEY] = IMPLEMENTATION
             meta[CLIENT_CAPABILITIES_META_KEY] = {
                 name: offered[name] for name in self._askable if name in offered
             }
@@ -210,8 +197,8 @@ class Upstream:
     async def _initialize(self) -> None:
         # The session may be opened before its client is known, so all is declared.
         hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": self._askable}
-        welcome = await self.request("initialize", {**hello, "clientInfo": _CLIENT})
-        self.capabilities = member(welcome, "capabilities")
+        welcome = await self.request("initialize", {**hello, "clientInfo": IMPLEMENTATION})
+        self.capabilities = object_at(welcome, "capabilities")
         self._link.settle(
             quoted(str(welcome.get("protocolVersion", LATEST_HANDSHAKE_VERSION))), stateless=False
         )
@@ -222,7 +209,7 @@ class Upstream:
         versions = found.get("supportedVersions")
         if not isinstance(versions, list) or LATEST_MODERN_VERSION not in versions:
             raise RpcError(INTERNAL_ERROR, f"it does not speak {LATEST_MODERN_VERSION}")
-        self.capabilities = member(found, "capabilities")
+        self.capabilities = object_at(found, "capabilities")
         self._link.settle(LATEST_MODERN_VERSION, stateless=True)
 
     async def _listen(self, wanted: JsonObject, missed: list[str]) -> asyncio.Task[None]:
@@ -241,7 +228,7 @@ class Upstream:
         while self.alive:
             params = self._stamped({"notifications": wanted}, None)
             try:
-                await self._board.request("subscriptions/listen", params, acknowledged)
+                await self._board.request(LISTEN, params, acknowledged)
             except RpcError as error:
                 log.warning("a server will not report changes", cause=quoted(error.message))
                 return

@@ -15,18 +15,18 @@ from mcp.shared import inbound
 
 from twogate import __version__
 from twogate.config.settings import Server
+from twogate.mcp.messages import cancellation
+from twogate.mcp.methods import SESSION_HEADER, VERSION_HEADER
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import INTERNAL_ERROR, PROTOCOL_VERSION_META_KEY
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
-from twogate.tools.upstream.events import EventReader
-from twogate.tools.upstream.stdio import (
+from twogate.tools.upstream.link import (
     GONE,
     UNREADABLE,
     Receiver,
     SessionExpired,
     UpstreamLost,
-    cancellation,
     decode,
     encode,
     quoted,
@@ -36,11 +36,37 @@ from twogate.tools.upstream.tasks import Background
 
 log = structlog.get_logger()
 
-_SESSION, _EVENTS = "mcp-session-id", "text/event-stream"
+_EVENTS = "text/event-stream"
 _MOST_REDIRECTS = 3
 _TO_CONNECT, _TO_NOTIFY, _TO_PART = 10.0, 10.0, 2.0
 _FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError)
 _tls = functools.cache(httpx2.create_ssl_context)
+
+
+class EventReader:
+    """Reads one stream of events, which a server may spread over several responses."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self.last_id = ""
+        self.skipped = False
+        """Set by the caller when it cannot parse an event."""
+        self.pause = 1.0
+        """Seconds to wait before asking for the rest of the stream."""
+
+    async def read(self, response: httpx2.Response) -> AsyncIterator[bytes]:
+        """Yield the data of each event that has any."""
+        response.encoding = "utf-8-sig"  # the standard's, whatever charset the server names
+        try:
+            async for event in httpx2.EventSource(response, self._max_bytes):
+                if event.id and event.id.isascii() and event.id.isprintable():  # for a header
+                    self.last_id = event.id.strip()
+                if event.retry is not None:
+                    self.pause = min(max(event.retry, 50), 30_000) / 1000
+                if event.data and not event.data.isspace():
+                    yield event.data.encode()
+        except httpx2.SSEError as error:
+            raise UpstreamLost(too_large(self._max_bytes)) from error
 
 
 class HttpLink:
@@ -73,7 +99,7 @@ class HttpLink:
     def settle(self, version: str, *, stateless: bool) -> None:
         self._stateless = stateless
         if not stateless:
-            self._session["mcp-protocol-version"] = version
+            self._session[VERSION_HEADER] = version
             self._background.start(self._hear_pushes())
 
     def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
@@ -96,7 +122,7 @@ class HttpLink:
     async def aclose(self) -> None:
         self.alive = False
         await self._background.aclose()
-        if _SESSION in self._session:
+        if SESSION_HEADER in self._session:
             with contextlib.suppress(UpstreamLost, *_FAILURES):
                 async with asyncio.timeout(_TO_PART), self._response("DELETE", {}):
                     pass
@@ -151,8 +177,8 @@ class HttpLink:
     ) -> None:
         via, events = request["id"], EventReader(self._max_bytes)
         async with self._response("POST", _routing(request, schema), body) as response:
-            if request["method"] == "initialize" and _SESSION in response.headers:
-                self._session[_SESSION] = response.headers[_SESSION]
+            if request["method"] == "initialize" and SESSION_HEADER in response.headers:
+                self._session[SESSION_HEADER] = response.headers[SESSION_HEADER]
             if not _is_stream(response):
                 await self._take_whole(response.status_code, await self._body(response), via)
                 return
@@ -181,7 +207,7 @@ class HttpLink:
         message = await at_once_or_in_thread(decode, body) or {}
         if "method" not in message and str(message.get("id")) == str(via) and status != 404:
             self._receiver.receive(message, via)
-        elif status in (400, 404) and _SESSION in self._session:
+        elif status in (400, 404) and SESSION_HEADER in self._session:
             # Many servers say 400 where the protocol says 404, but only 404 says that nothing ran.
             self.alive = False
             kind = SessionExpired if status == 404 else UpstreamLost
@@ -230,7 +256,7 @@ def _routing(request: JsonObject, schema: Mapping[str, object] | None) -> dict[s
     method, params = request["method"], request["params"]
     if not (version := params.get("_meta", {}).get(PROTOCOL_VERSION_META_KEY)):
         return {}
-    headers = {"mcp-protocol-version": version, "mcp-method": method}
+    headers = {VERSION_HEADER: version, "mcp-method": method}
     if isinstance(name := params.get(inbound.NAME_BEARING_METHODS.get(method)), str):
         headers["mcp-name"] = inbound.encode_header_value(name)
     if schema and inbound.find_invalid_x_mcp_header(schema) is None:

@@ -9,18 +9,19 @@ from typing import TypeVar
 import structlog
 
 from twogate.errors import GatewayError, InputError
+from twogate.mcp.messages import object_at
+from twogate.mcp.methods import LISTS, LOG_LEVELS
 from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, Peer, RpcError
 from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from twogate.mcp.uris import names_a_file, plain_spelling
 from twogate.model import Caller, JsonObject, Tool, ToolCall
 from twogate.tools.schema.gate import check_against_own_schema
-from twogate.tools.upstream.clients import LOG_LEVELS, Asker, Audience
+from twogate.tools.upstream.clients import Asker, Audience
 from twogate.tools.upstream.connect import Session
-from twogate.tools.upstream.connection import LISTS
-from twogate.tools.upstream.results import member, plain_result
+from twogate.tools.upstream.link import SessionExpired, UpstreamError, quoted
+from twogate.tools.upstream.results import plain_result
 from twogate.tools.upstream.server import HostedServer
 from twogate.tools.upstream.server_messages import Attendant
-from twogate.tools.upstream.stdio import SessionExpired, UpstreamError, quoted
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -51,7 +52,7 @@ class Relay:
                 union[name] = {
                     feature: True
                     for feature in ("listChanged", "subscribe")
-                    if any(member(it.capabilities or {}, name).get(feature) for it in able)
+                    if any(object_at(it.capabilities or {}, name).get(feature) for it in able)
                 }
         return union
 
@@ -158,7 +159,7 @@ class Relay:
         raise InputError(f"no server has the resource '{quoted(uri)}'")
 
     async def _complete(self, asker: Asker, params: JsonObject) -> JsonObject:
-        ref = member(params, "ref")
+        ref = object_at(params, "ref")
         if ref.get("type") == "ref/prompt":
             hosted = await self._prompt_owner(asker, _text(ref, "name"))
             ref = {**ref, "name": ref["name"].removeprefix(hosted.server.prefix)}

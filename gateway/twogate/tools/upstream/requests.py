@@ -8,18 +8,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from twogate.mcp.messages import Id, object_at, response
+from twogate.mcp.methods import ACKNOWLEDGED, CALL_TOOL, CANCELLED, LOG_MESSAGE, PROGRESS
 from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, RpcError
 from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_ID_META_KEY
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
-from twogate.tools.upstream.results import member, sound, sound_entries, without_reserved_meta
-from twogate.tools.upstream.stdio import Link, UpstreamLost, encode
+from twogate.tools.upstream.link import Link, UpstreamLost, encode
+from twogate.tools.upstream.results import sound, sound_entries, without_reserved_meta
 from twogate.tools.upstream.tasks import Background
 from twogate_audit import large_json
 
-PROGRESS, LOG = "notifications/progress", "notifications/message"
-ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
-_CALLS = ("tools/call", READ_RESOURCE, GET_PROMPT)
+_CALLS = (CALL_TOOL, READ_RESOURCE, GET_PROMPT)
 _MOST_QUEUED, _MOST_QUESTIONS = 1000, 100
 _LINGER = 60.0
 """Seconds for which a cancelled request may still be the cause of what a server sends."""
@@ -98,7 +98,7 @@ class Switchboard:
         if isinstance(message, Exception):
             self._linger(listener)
             raise message
-        if entries_under and isinstance(member(message, "result").get(entries_under), list):
+        if entries_under and isinstance(object_at(message, "result").get(entries_under), list):
             # One bad entry must not cost the whole list.
             entries = sound_entries(message["result"].pop(entries_under), self._depth)
             return {**self._result(message), entries_under: entries}
@@ -177,11 +177,11 @@ class Switchboard:
             flight = self._flights.get(str(params.pop("progressToken", None)))
         elif method == ACKNOWLEDGED:
             flight = self._flights.get(
-                str(via or member(params, "_meta").get(SUBSCRIPTION_ID_META_KEY))
+                str(via or object_at(params, "_meta").get(SUBSCRIPTION_ID_META_KEY))
             )
-        elif method == LOG:
+        elif method == LOG_MESSAGE:
             flight = self._cause(via)
-        elif method == "notifications/cancelled":
+        elif method == CANCELLED:
             for each in self._flights.values():
                 if question := each.questions.get(repr(params.get("requestId"))):
                     question.cancel()
@@ -191,7 +191,7 @@ class Switchboard:
             flight.inbox.put_nowait({"method": method, "params": without_reserved_meta(params)})
 
     def _take_question(
-        self, its_id: object, method: str, params: JsonObject | None, via: int | None
+        self, its_id: Id, method: str, params: JsonObject | None, via: int | None
     ) -> None:
         if len(self._background) >= _MOST_QUESTIONS:
             return
@@ -207,21 +207,17 @@ class Switchboard:
             if via is None:
                 flight.stands_in_for = {it for it in self._flights.values() if it.is_call}
 
-    async def _answer(self, its_id: object, asked: JsonObject, listener: Listener | None) -> None:
-        reply = _error(INTERNAL_ERROR, "The client gave no answer.")
+    async def _answer(self, its_id: Id, asked: JsonObject, listener: Listener | None) -> None:
+        reply: JsonObject | RpcError = RpcError(INTERNAL_ERROR, "The client gave no answer.")
         try:
             if asked["method"] == "ping":
-                reply = {"result": {}}
+                reply = {}
             elif listener is None:
-                reply = _error(METHOD_NOT_FOUND, "Twogate cannot tell which client to ask.")
+                reply = RpcError(METHOD_NOT_FOUND, "Twogate cannot tell which client to ask.")
             elif isinstance(answer := (await listener.ask({"input": asked})).get("input"), dict):
-                reply = {"result": answer}
+                reply = answer
         except RpcError as error:
-            reply = _error(error.code, error.message, error.data)
+            reply = error
         finally:
             # In a task of its own, so that the server is not left waiting when this is cancelled.
-            self._background.start(self._link.send({"jsonrpc": "2.0", "id": its_id, **reply}))
-
-
-def _error(code: int, message: str, data: object = None) -> JsonObject:
-    return {"error": {"code": code, "message": message} | ({} if data is None else {"data": data})}
+            self._background.start(self._link.send(response(its_id, reply)))

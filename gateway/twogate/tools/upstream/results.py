@@ -9,7 +9,7 @@ import structlog
 
 from twogate.mcp.peers import ERROR_KEY, RpcError
 from twogate.model import JsonObject, text_block
-from twogate.tools.upstream.stdio import quoted
+from twogate.tools.upstream.link import quoted
 from twogate_audit import large_json
 
 log = structlog.get_logger()
@@ -56,11 +56,10 @@ def sound_entries(entries: list[object], depth: int) -> list[JsonObject]:
 
 
 def failure(error: RpcError) -> JsonObject:
-    kept = {"code": error.code, "message": error.message}
     return {
         "content": [text_block(f"MCP error {error.code}: {error.message}")],
         "isError": True,
-        ERROR_KEY: kept if error.data is None else {**kept, "data": error.data},
+        ERROR_KEY: error.to_json(),
     }
 
 
@@ -98,11 +97,6 @@ def document_result(reply: JsonObject, *, rendered: bool) -> JsonObject:
 
 def objects(value: object) -> list[JsonObject]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def member(fields: JsonObject, key: str) -> JsonObject:
-    value = fields.get(key)
-    return value if isinstance(value, dict) else {}
 
 
 def tool_result(reply: JsonObject) -> JsonObject:

@@ -10,13 +10,13 @@ from weakref import WeakValueDictionary
 from twogate.config.settings import Limits, Server
 from twogate.errors import GatewayError
 from twogate.isolation.isolator import Isolator
+from twogate.mcp.messages import object_at
 from twogate.mcp.peers import Client, RpcError
 from twogate.mcp.protocol import INVALID_PARAMS
 from twogate.model import JsonObject, Tool
 from twogate.tools.upstream.clients import Asker, Audience
 from twogate.tools.upstream.connect import Session, open_session
-from twogate.tools.upstream.results import member
-from twogate.tools.upstream.stdio import SessionExpired, UpstreamError
+from twogate.tools.upstream.link import SessionExpired, UpstreamError
 from twogate.tools.upstream.tasks import Background
 
 _MOST_SUBSCRIPTIONS = 256
@@ -265,7 +265,7 @@ class HostedServer:
 
 
 def _union(known: JsonObject, more: JsonObject) -> JsonObject:
-    both = {name: (member(known, name), member(more, name)) for name in (*known, *more)}
+    both = {name: (object_at(known, name), object_at(more, name)) for name in (*known, *more)}
     return {
         name: {**old, **{k: v for k, v in new.items() if v}} for name, (old, new) in both.items()
     }

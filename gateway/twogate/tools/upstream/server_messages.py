@@ -6,6 +6,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from twogate.errors import GatewayError
 from twogate.formats.text import visible
 from twogate.masking import masked
+from twogate.mcp.messages import object_at
+from twogate.mcp.methods import (
+    CLIENT_REQUESTS,
+    LOG_LEVELS,
+    LOG_MESSAGE,
+    OWN_META_PREFIXES,
+    is_logged,
+)
 from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import (
     INTERNAL_ERROR,
@@ -15,19 +23,12 @@ from twogate.mcp.protocol import (
 )
 from twogate.model import Caller, JsonObject
 from twogate.telemetry.observers import OUTGOING_TRACE
-from twogate.tools.upstream.clients import LOG_LEVELS, Asker
-from twogate.tools.upstream.requests import LOG
-from twogate.tools.upstream.results import member, without_reserved_meta
+from twogate.tools.upstream.clients import Asker
+from twogate.tools.upstream.results import without_reserved_meta
 
 Record = Callable[[str, Caller | None, JsonObject], Awaitable[None]]
 
 ASKABLE: JsonObject = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
-_EVENTS = {
-    "elicitation/create": "elicitation",
-    "sampling/createMessage": "sampling",
-    "roots/list": "roots",
-}
-_NOT_PASSED = ("io.modelcontextprotocol/", "twogate/")
 # A person may have typed a password, so the log gets what became of a question and no more.
 _KEPT_OF_ANSWERS = ("action", "model", "stopReason")
 
@@ -57,7 +58,9 @@ class Attendant:
         if self._peer is None:
             return {**trace}
         given = self._peer.meta.items()
-        passed = {key: value for key, value in given if not key.lower().startswith(_NOT_PASSED)}
+        passed = {
+            key: value for key, value in given if not key.lower().startswith(OWN_META_PREFIXES)
+        }
         if trace:
             passed.pop("tracestate", None)
         return {**passed, **trace, "progressToken": None}
@@ -65,7 +68,7 @@ class Attendant:
     async def notify(self, method: str, params: JsonObject) -> None:
         if self._peer is None:
             return
-        if method != LOG or params.get("level") in LOG_LEVELS[LOG_LEVELS.index(self.log_level) :]:
+        if method != LOG_MESSAGE or is_logged(params, self.log_level):
             await self._peer.notify(method, masked(params))
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
@@ -82,18 +85,22 @@ class Attendant:
                     await self._note(question, "answered", {"error": error.message})
             raise
         for key, question in questions.items():
-            answer = member(answers, key)
+            answer = object_at(answers, key)
             kept = {name: answer[name] for name in _KEPT_OF_ANSWERS if name in answer}
             await self._note(question, "answered", kept if key in answers else {"error": "none"})
         return {key: answers[key] for key in questions if key in answers}
 
     def _question(self, key: str, request: object) -> JsonObject:
         method = request.get("method") if isinstance(request, dict) else None
-        if not isinstance(request, dict) or not isinstance(method, str) or method not in _EVENTS:
+        if (
+            not isinstance(request, dict)
+            or not isinstance(method, str)
+            or method not in CLIENT_REQUESTS
+        ):
             raise RpcError(METHOD_NOT_FOUND, "Only elicitation, sampling and roots are relayed.")
         if key.lower().startswith("twogate"):
             raise RpcError(INVALID_PARAMS, "A server's question cannot bear Twogate's name.")
-        params = without_reserved_meta(member(request, "params"))
+        params = without_reserved_meta(object_at(request, "params"))
         params.pop("task", None)
         if method == "elicitation/create":
             said = "\n".join(map(visible, str(params.get("message", "")).split("\n")))
@@ -107,6 +114,8 @@ class Attendant:
             raise RpcError(METHOD_NOT_FOUND, "A server's questions are relayed only during a call.")
         about = {"server": self._server, "call_id": self._call_id, **facts}
         try:
-            await self._record(f"{_EVENTS[question['method']]}_{step}", self._asker.caller, about)
+            await self._record(
+                f"{CLIENT_REQUESTS[question['method']]}_{step}", self._asker.caller, about
+            )
         except GatewayError as error:
             raise RpcError(INTERNAL_ERROR, "Twogate could not record the question.") from error

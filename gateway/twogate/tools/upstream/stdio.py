@@ -1,8 +1,4 @@
-"""JSON-RPC messages to and from a server's process.
-
-The SDK's session is not used: it drops unknown fields, rejects a whole tool list for one bad
-entry, and passes each message through several tasks.
-"""
+"""The link to a server that is a child process: one JSON-RPC message on each line of its pipes."""
 
 import asyncio
 import re
@@ -11,67 +7,29 @@ from typing import Protocol
 
 import structlog
 
-from twogate.errors import TwogateError
 from twogate.formats.lines import CHUNK, Line, LineSplitter
-from twogate.formats.text import shorten, visible
-from twogate.masking import masked_text
+from twogate.mcp.messages import cancellation, is_id
 from twogate.mcp.protocol import INVALID_REQUEST, PARSE_ERROR
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
-from twogate_audit import large_json
+from twogate.tools.upstream.link import (
+    GONE,
+    UNREADABLE,
+    Receiver,
+    UpstreamLost,
+    decode,
+    encode,
+    quoted,
+    too_large,
+)
 
 log = structlog.get_logger()
 
-GONE = "the server exited or closed its connection"
-UNREADABLE = "the server's answer was not valid JSON-RPC"
 _ANSWER = re.compile(rb'"jsonrpc"\s*:|\A\s*\{\s*(?:"id"\s*:[^,]{1,40},\s*)?"result"\s*:')
 _REQUEST = re.compile(rb'[^{]*\{[^{]*"method"\s*:')
 _COULD_NOT_READ = (PARSE_ERROR, INVALID_REQUEST)
 _SECOND_CHANCE = 0.5
 """Seconds left for a proper answer, since what looked like a broken one may be debug output."""
-
-
-class UpstreamError(TwogateError):
-    """The server did not start, or did not give a list."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause)
-        self.cause = cause
-
-
-class UpstreamLost(UpstreamError):  # noqa: N818 - named for what became of the call
-    """A request got no usable answer, so its effects are unknown."""
-
-
-class SessionExpired(UpstreamLost):
-    """The server turned the request away unread, as it no longer knows the session."""
-
-
-class Receiver(Protocol):
-    def receive(self, message: JsonObject, via: int | None = None) -> None:
-        """`via` is the request in whose response it came, where the transport can tell."""
-
-    def lose(self, request_id: object, error: Exception, after: float = 0) -> None:
-        """With no id, the lost answer may be that of any request in flight."""
-
-
-class Link(Protocol):
-    alive: bool
-
-    def open(self, receiver: Receiver) -> None: ...
-
-    def settle(self, version: str, *, stateless: bool) -> None:
-        """The handshake is over."""
-
-    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
-        """`body` is the request as JSON. `schema` is that of the tool, if one is called."""
-
-    def abandon(self, request_id: int) -> None: ...
-
-    async def send(self, message: JsonObject) -> None:
-        """A notice or an answer. It may be lost."""
-
-    async def aclose(self) -> None: ...
 
 
 class ServerProcess(Protocol):
@@ -158,46 +116,7 @@ class PipeLink:
             self._receiver.lose(salvaged_id(line), UpstreamLost(cause), _SECOND_CHANCE)
 
 
-def encode(message: JsonObject) -> bytes:
-    return large_json.dumps(message).encode()
-
-
-def decode(data: bytes) -> JsonObject | None:
-    """A request, a notice or an answer. None if it is none of them."""
-    try:
-        message = large_json.loads(data.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError):
-        return None
-    if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
-        return None
-    if type(message.get("id")) not in (int, str, type(None)):
-        return None
-    match message:
-        case {"method": method}:
-            sound = isinstance(method, str) and isinstance(message.get("params") or {}, dict)
-            return message if sound else None
-        case {"error": {"code": int(), "message": str()}}:
-            return message
-        case {"result": dict(), "id": int() | str()} if message.pop("error", None) is None:
-            return message
-    return None
-
-
 def salvaged_id(line: Line) -> int | str | None:
     """Return the id of a message that could not be parsed, if it can still be read."""
     found = line.salvage().get("id")
-    return found if type(found) in (int, str) else None
-
-
-def cancellation(request_id: int) -> JsonObject:
-    params = {"requestId": request_id}
-    return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
-
-
-def too_large(most: int) -> str:
-    limit = f"the limit of {most:,} bytes (limits.upstream_result)"
-    return f"the server's answer was larger than {limit}"
-
-
-def quoted(text: str) -> str:
-    return visible(shorten(masked_text(text), 200))
+    return found if is_id(found) else None

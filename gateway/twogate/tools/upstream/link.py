@@ -1,0 +1,94 @@
+"""JSON-RPC messages to and from a server's process.
+
+The SDK's session is not used: it drops unknown fields, rejects a whole tool list for one bad
+entry, and passes each message through several tasks.
+"""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from twogate.errors import TwogateError
+from twogate.formats.text import shorten, visible
+from twogate.masking import masked_text
+from twogate.model import JsonObject
+from twogate_audit import large_json
+
+GONE = "the server exited or closed its connection"
+UNREADABLE = "the server's answer was not valid JSON-RPC"
+
+
+class UpstreamError(TwogateError):
+    """The server did not start, or did not give a list."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+class UpstreamLost(UpstreamError):  # noqa: N818 - named for what became of the call
+    """A request got no usable answer, so its effects are unknown."""
+
+
+class SessionExpired(UpstreamLost):
+    """The server turned the request away unread, as it no longer knows the session."""
+
+
+class Receiver(Protocol):
+    def receive(self, message: JsonObject, via: int | None = None) -> None:
+        """`via` is the request in whose response it came, where the transport can tell."""
+
+    def lose(self, request_id: object, error: Exception, after: float = 0) -> None:
+        """With no id, the lost answer may be that of any request in flight."""
+
+
+class Link(Protocol):
+    alive: bool
+
+    def open(self, receiver: Receiver) -> None: ...
+
+    def settle(self, version: str, *, stateless: bool) -> None:
+        """The handshake is over."""
+
+    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
+        """`body` is the request as JSON. `schema` is that of the tool, if one is called."""
+
+    def abandon(self, request_id: int) -> None: ...
+
+    async def send(self, message: JsonObject) -> None:
+        """A notice or an answer. It may be lost."""
+
+    async def aclose(self) -> None: ...
+
+
+def encode(message: JsonObject) -> bytes:
+    return large_json.dumps(message).encode()
+
+
+def decode(data: bytes) -> JsonObject | None:
+    """A request, a notice or an answer. None if it is none of them."""
+    try:
+        message = large_json.loads(data.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
+        return None
+    if type(message.get("id")) not in (int, str, type(None)):
+        return None
+    match message:
+        case {"method": method}:
+            sound = isinstance(method, str) and isinstance(message.get("params") or {}, dict)
+            return message if sound else None
+        case {"error": {"code": int(), "message": str()}}:
+            return message
+        case {"result": dict(), "id": int() | str()} if message.pop("error", None) is None:
+            return message
+    return None
+
+
+def too_large(most: int) -> str:
+    limit = f"the limit of {most:,} bytes (limits.upstream_result)"
+    return f"the server's answer was larger than {limit}"
+
+
+def quoted(text: str) -> str:
+    return visible(shorten(masked_text(text), 200))
