@@ -17,7 +17,7 @@ from twogate.console.access import ROOT, recognise
 from twogate.console.render import page
 from twogate.console.verification import Verification
 from twogate.entrances.http.identity import Identities
-from twogate.entrances.http.public_errors import fit_for_a_stranger
+from twogate.entrances.http.public_errors import public_message
 from twogate.errors import TwogateError, UsageError
 from twogate.pipeline.gateway import Gateway
 from twogate_audit.errors import AuditError
@@ -96,7 +96,7 @@ def _error_page(request: Request, error: Exception) -> Response:
         status = 400
         problem = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
     elif not hasattr(request.state, "visitor"):
-        problem = fit_for_a_stranger(error)
+        problem = public_message(error)
     if status == 401:
         return sign_in.sign_in_page(request, problem)
     if status < 500:

@@ -80,8 +80,8 @@ def _response(fields: JsonObject) -> Message:
     if "result" in fields:
         _expect(isinstance(fields["result"], dict), "result", "an object")
         return Message(found, None, answer=fields["result"])
-    sound = isinstance(error.get("code"), int) and isinstance(error.get("message"), str)
-    _expect(sound, "error", "an object with a code and a message")
+    is_valid = isinstance(error.get("code"), int) and isinstance(error.get("message"), str)
+    _expect(is_valid, "error", "an object with a code and a message")
     return Message(found, None, answer=RpcError(error["code"], error["message"], error.get("data")))
 
 

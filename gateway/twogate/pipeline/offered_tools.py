@@ -47,7 +47,7 @@ class OfferedTools:
 
     def attach(self, client: Client) -> None:
         """Tell this MCP client from now on when a server's lists change."""
-        self._toolbox.audience.attach(client)
+        self._toolbox.attach(client)
 
     async def detach(self, client: Client) -> None:
         """Forget a client that has gone, and close the sessions with servers that were its own."""

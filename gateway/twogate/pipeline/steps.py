@@ -269,7 +269,7 @@ class Pipeline:
     async def check_pin(self, judgement: Judgement, *, pins_new: bool) -> Judgement:
         """8. With `pins_new`, tools that are seen for the first time are pinned as they are."""
         tool, pins = judgement.tool, self.pins
-        if pins.is_settled(tool) or not (state := await self._recorder.existing()):
+        if pins.is_unchanged(tool) or not (state := await self._recorder.existing()):
             return judgement
         if pins_new:
             await pins.note(state, [*self.toolbox.tools, tool])

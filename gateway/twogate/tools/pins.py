@@ -29,7 +29,7 @@ class Pins:
         named = [self._scope, server.pinned_as or server.name, tool.definition["name"]]
         return hashlib.sha256(json.dumps(named).encode()).hexdigest()
 
-    def is_settled(self, tool: Tool) -> bool:
+    def is_unchanged(self, tool: Tool) -> bool:
         """Whether there is no pin to look up. Resources and prompts have no schema, and no pin."""
         return (
             tool.server not in self._servers
@@ -47,14 +47,14 @@ class Pins:
                 "seen": masked(tool.definition),
             }
             for tool in tools
-            if not self.is_settled(tool)
+            if not self.is_unchanged(tool)
         }
         if definitions:
             await pins.note(state, definitions)
 
     def pinned(self, state: State | None, tool: Tool) -> Tool:
         """The tool as it was pinned: itself, unless it has changed."""
-        if state is None or self.is_settled(tool):
+        if state is None or self.is_unchanged(tool):
             return tool
         with state.reading() as transaction:
             pin = pins.find(transaction, self.key(tool))

@@ -17,26 +17,26 @@ from twogate.tools.builtin.definitions import DEFINITIONS
 from twogate.tools.builtin.runner import Builtins, IsAllowed, Run
 from twogate.tools.catalogue import Catalogue, schema_of
 from twogate.tools.upstream.call import ServerCall
-from twogate.tools.upstream.clients import Audience
+from twogate.tools.upstream.clients import Clients
 from twogate.tools.upstream.relay import Relay
 from twogate.tools.upstream.server import HostedServer
-from twogate.tools.upstream.server_messages import Record
+from twogate.tools.upstream.server_messages import RecordEvent
 
 log = structlog.get_logger()
 
 
 class Toolbox:
     def __init__(
-        self, settings: Settings, isolator: Isolator, record: Record | None = None
+        self, settings: Settings, isolator: Isolator, record: RecordEvent | None = None
     ) -> None:
-        self._record, self.audience = record, Audience()
+        self._record, self._clients = record, Clients()
         self._catalogue = Catalogue()
         self._builtins = Builtins(settings, isolator)
         self._servers = {
-            name: HostedServer(server, isolator, settings.limits, self.audience)
+            name: HostedServer(server, isolator, settings.limits, self._clients)
             for name, server in settings.servers.items()
         }
-        self.relay = Relay(self._servers, self.audience)
+        self.relay = Relay(self._servers, self._clients)
         self._relisting = {name: asyncio.Lock() for name in self._servers}
         self._unlisted = dict(self._servers)
         self._listing = asyncio.Lock()
@@ -61,10 +61,10 @@ class Toolbox:
                 failures = await self._list(list(self._unlisted.values()))
             if failures and not self.tools:
                 raise GatewayError("; ".join(map(str, failures)))
-        await self._freshen_all()
+        await self._relist_changed()
         return self.tools
 
-    async def _freshen(self, name: str) -> None:
+    async def _relist_if_changed(self, name: str) -> None:
         """List a server's tools again, if it has said that they changed."""
         hosted, lock = self._servers[name], self._relisting[name]
         if name in self._unlisted or not (hosted.tools_changed or lock.locked()):
@@ -73,10 +73,10 @@ class Toolbox:
             if hosted.tools_changed:
                 await self._add(hosted, await hosted.list_tools())
 
-    async def _freshen_all(self) -> None:
+    async def _relist_changed(self) -> None:
         for name in self._servers:
             try:
-                await self._freshen(name)
+                await self._relist_if_changed(name)
             except GatewayError as error:
                 log.error(str(error))
 
@@ -125,17 +125,17 @@ class Toolbox:
         if call.tool in (READ_RESOURCE, GET_PROMPT):
             return await self.relay.tool_for(call, peer)
         if owner := self._catalogue.owner(call.tool):
-            await self._freshen(owner)
+            await self._relist_if_changed(owner)
         elif call.tool not in self._catalogue:
-            await self._freshen_all()
+            await self._relist_changed()
         if self._unlisted and call.tool not in self._catalogue:
-            await self._try_again(call.tool)
+            await self._list_possible_owners(call.tool)
         tool = await at_once_or_in_thread(self._catalogue.check, call.tool, call.arguments)
         if typo := self._stopped.get(tool.server):
             raise GatewayError(typo.message)
         return tool
 
-    async def _try_again(self, name: str) -> None:
+    async def _list_possible_owners(self, name: str) -> None:
         """An unknown tool may be one of a server that did not start: not the caller's fault."""
         async with self._listing:
             owners = [
@@ -164,15 +164,18 @@ class Toolbox:
                 yield run
         else:
             hosted = self._servers[tool.server]
-            asker = self.audience.asker(call.caller, peer)
-            async with hosted.session(asker) as session:
+            requester = self._clients.requester(call.caller, peer)
+            async with hosted.session(requester) as session:
                 await session.refresh()
-                yield lambda: ServerCall(hosted, call, tool, asker, self._record).run(session)
+                yield lambda: ServerCall(hosted, call, tool, requester, self._record).run(session)
+
+    def attach(self, client: Client) -> None:
+        self._clients.attach(client)
 
     async def detach(self, client: Client) -> None:
-        self.audience.detach(client)
+        self._clients.detach(client)
         await asyncio.gather(*(server.forget(client) for server in self._servers.values()))
 
     async def aclose(self) -> None:
         await asyncio.gather(*(server.aclose() for server in self._servers.values()))
-        await self.audience.aclose()
+        await self._clients.aclose()

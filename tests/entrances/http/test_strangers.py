@@ -37,7 +37,7 @@ def test_strangers_are_limited_and_lock_nobody_out(site, service):
 
 
 def test_many_addresses_share_one_limit():
-    strangers = limits.Strangers((5, 3600))
+    strangers = limits.TokenlessLimits((5, 3600))
     same_machine = [strangers.refusal(f"2001:db8::{number}") for number in range(1, 8)]
     assert same_machine.count(None) == 5
     others = [strangers.refusal(f"10.0.{n // 256}.{n % 256}") for n in range(2000)]
@@ -47,7 +47,7 @@ def test_many_addresses_share_one_limit():
 def test_only_so_many_strangers_wait_for_their_turn(monkeypatch):
     monkeypatch.setattr(limits.time, "monotonic", lambda: 0.0)
     monkeypatch.setattr(limits, "_LONGEST_WAIT", 0)
-    strangers = limits.Strangers(None)
+    strangers = limits.TokenlessLimits(None)
     assert [asyncio.run(strangers.turn()) for _ in range(2)] == [True, False]
 
 

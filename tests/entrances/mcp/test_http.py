@@ -117,7 +117,7 @@ def test_a_state_resumes_one_call_once_for_its_own_caller(proxy):
 
 
 def test_a_parked_call_that_nobody_resumes_is_unresolved(proxy):
-    proxy.serve("mcp.suspended_calls.PARKED_FOR = 0.01")
+    proxy.serve("mcp.suspended_calls.SUSPENDED_FOR = 0.01")
     with proxy.http() as http:
         state = greet(proxy, http)["requestState"]
         eventually(lambda: proxy.calls() == [("greet", "unresolved")])

@@ -13,7 +13,7 @@ from twogate.entrances.http import calls, reference, review, sessions
 from twogate.entrances.http.access import TheGateway, holding
 from twogate.entrances.http.guard import MCP_PATHS, METADATA, Guard, own_url
 from twogate.entrances.http.health import Health
-from twogate.entrances.http.limits import Limits
+from twogate.entrances.http.limits import LoadLimits
 from twogate.entrances.http.mcp_endpoint import McpEndpoint
 from twogate.entrances.http.responses import Json, refusal
 from twogate.errors import GatewayError
@@ -30,7 +30,7 @@ def make_app(
     mcp: McpEndpoint,
     console: ASGIApp,
     is_signed_in: Callable[[Scope], bool],
-    limits: Limits,
+    limits: LoadLimits,
     health: Health,
 ) -> ASGIApp:
     app = FastAPI(

@@ -14,7 +14,7 @@ from starlette.types import Scope
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from twogate.entrances.http.guard import is_known
+from twogate.entrances.http.guard import is_authenticated
 from twogate.entrances.http.limits import Rate
 
 _LARGEST_HEAD = 64 * 1024
@@ -53,7 +53,7 @@ class Connection(HttpToolsProtocol):
         self._strangers[self] = None
         if len(self._strangers) > _MOST_STRANGERS:
             del self._strangers[oldest := next(iter(self._strangers))]
-            if not (oldest._answering and is_known(cast(Scope, oldest._answering.scope))):
+            if not (oldest._answering and is_authenticated(cast(Scope, oldest._answering.scope))):
                 oldest.transport.abort()
 
     def _stop_watching(self) -> None:
@@ -61,7 +61,7 @@ class Connection(HttpToolsProtocol):
         self._strangers.pop(self, None)
 
     def on_response_complete(self) -> None:
-        if self._answering and is_known(cast(Scope, self._answering.scope)):
+        if self._answering and is_authenticated(cast(Scope, self._answering.scope)):
             self._stop_watching()
         if self.pipeline:  # uvicorn starts the oldest next
             self._answering = self.pipeline[-1][0]

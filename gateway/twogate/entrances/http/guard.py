@@ -12,8 +12,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from twogate.entrances.http.identity import Identities, Identity
-from twogate.entrances.http.limits import Limits, Refusal
-from twogate.entrances.http.public_errors import fit_for_a_stranger
+from twogate.entrances.http.limits import LoadLimits, Refusal
+from twogate.entrances.http.public_errors import public_message
 from twogate.entrances.http.responses import refusal
 from twogate.errors import GatewayError, TokenError
 from twogate.formats.http import LOOPBACK_NAMES
@@ -38,7 +38,7 @@ def own_url(gateway: Gateway, scope: Scope) -> str:
     return gateway.settings.serve.url or f"http://{Headers(scope=scope)['host']}"
 
 
-def is_known(scope: Scope) -> bool:
+def is_authenticated(scope: Scope) -> bool:
     """Whether the request has shown a valid token, or a sign-in to the console."""
     return IDENTITY in scope or "visitor" in scope.get("state", ())
 
@@ -51,7 +51,7 @@ class Guard:
         is_signed_in: Callable[[Scope], bool],
         gateway: Gateway,
         bound_to: str,
-        limits: Limits,
+        limits: LoadLimits,
         largest_follow_up: Callable[[Scope], int],
     ) -> None:
         self._console, self._limits, self._largest_follow_up = console, limits, largest_follow_up
@@ -89,7 +89,7 @@ class Guard:
         self._check_source(scope, headers)
         if scope["path"] in ("/", "/console") or scope["path"].startswith("/console/"):
             # A browser sends no token, so the pages see to their visitors themselves.
-            receive = await _whole_body(receive, _LARGEST_FORM, "a form")
+            receive = await _buffer_body(receive, _LARGEST_FORM, "a form")
             return await self._console(scope, receive, self._paced(scope, send, counts=True))
         if scope["path"] == METADATA:
             return await self._app(scope, receive, self._paced(scope, send, counts=True))
@@ -103,7 +103,7 @@ class Guard:
         ORIGIN.set(Origin(headers))
         with slot:
             try:
-                receive = await _whole_body(receive, most, "limits.request")
+                receive = await _buffer_body(receive, most, "limits.request")
             except HTTPException as error:
                 raise scope.get(REFUSED, error) from None
             # `curl -d` calls it a form. The token, which no form can send, is what stops CSRF.
@@ -111,19 +111,19 @@ class Guard:
             return await self._app(scope, receive, send)
 
     def _over_limit(self, scope: Scope) -> Refusal | None:
-        return self._limits.strangers.refusal((scope["client"] or ("",))[0])
+        return self._limits.tokenless.refusal((scope["client"] or ("",))[0])
 
     def _paced(self, scope: Scope, send: Send, *, counts: bool) -> Send:
         """A page keeps its body over the limit, so that the form to sign in is always there."""
 
         async def paced(message: Message) -> None:
-            if message["type"] == "http.response.start" and not is_known(scope):
+            if message["type"] == "http.response.start" and not is_authenticated(scope):
                 headers = MutableHeaders(scope=message)
                 if counts and 400 <= message["status"] < 500 and (over := self._over_limit(scope)):
                     self._limits.count(over)
                     message["status"] = over.status_code
                     headers.update(over.headers or {})
-                if not await self._limits.strangers.turn():
+                if not await self._limits.tokenless.turn():
                     headers["connection"] = "close"
             await send(message)
 
@@ -167,7 +167,7 @@ class Guard:
             challenge = self._challenge(scope, ', error="invalid_token"')
             raise HTTPException(401, str(error), challenge) from error
         except GatewayError as error:
-            cause = fit_for_a_stranger(error)
+            cause = public_message(error)
             raise HTTPException(503, f"the token cannot be checked: {cause}") from error
 
     def _challenge(self, scope: Scope, more: str = "") -> dict[str, str]:
@@ -185,7 +185,7 @@ def _is_follow_up(scope: Scope) -> bool:
     return bool(path == "/v1/outcomes" or (path in MCP_PATHS and scope["method"] == "DELETE"))
 
 
-async def _whole_body(receive: Receive, most: int, limit: str) -> Receive:
+async def _buffer_body(receive: Receive, most: int, limit: str) -> Receive:
     body = bytearray()
     message: Message = {"more_body": True}
     while message.get("more_body"):

@@ -17,30 +17,30 @@ from twogate.telemetry.metrics import CONTENT_TYPE, Metrics
 T = TypeVar("T")
 log = structlog.get_logger()
 
-_PATIENCE = 2.0
+_TIME_LIMIT = 2.0
 _FRESH_FOR = 1.0
 _SLOW_SPACING = 5
 
 
 class _Probe(Generic[T]):
-    """All who ask share one look, so that those who need no token can cause little work."""
+    """All who ask share one check, so that those who need no token can cause little work."""
 
-    def __init__(self, look: Callable[[], Coroutine[Any, Any, T]], fresh_for: float) -> None:
-        self._look, self._fresh_for = look, fresh_for
+    def __init__(self, check: Callable[[], Coroutine[Any, Any, T]], fresh_for: float) -> None:
+        self._check, self._fresh_for = check, fresh_for
         self._task: asyncio.Task[T | TwogateError] | None = None
         self._begun = 0.0
 
     async def result(self) -> T | TwogateError:
         now = time.monotonic()
         if self._task is None or (self._task.done() and now >= self._begun + self._fresh_for):
-            self._task, self._begun = asyncio.create_task(self._looked()), now
+            self._task, self._begun = asyncio.create_task(self._run()), now
         if not (task := self._task).done():
-            await asyncio.wait([task], timeout=max(0, self._begun + _PATIENCE - now))
-        return task.result() if task.done() else GatewayError(f"no answer in {_PATIENCE:g} s")
+            await asyncio.wait([task], timeout=max(0, self._begun + _TIME_LIMIT - now))
+        return task.result() if task.done() else GatewayError(f"no answer in {_TIME_LIMIT:g} s")
 
-    async def _looked(self) -> T | TwogateError:
+    async def _run(self) -> T | TwogateError:
         try:
-            return await self._look()
+            return await self._check()
         except TwogateError as error:
             return error
 
@@ -52,16 +52,16 @@ class _Probe(Generic[T]):
 class _SlowProbe(_Probe[None]):
     """A sandbox starts slowly in a large workspace. That is no fault, but it is costly to try."""
 
-    def __init__(self, look: Callable[[], Coroutine[Any, Any, None]], fresh_for: float) -> None:
-        super().__init__(look, fresh_for)
+    def __init__(self, check: Callable[[], Coroutine[Any, Any, None]], fresh_for: float) -> None:
+        super().__init__(check, fresh_for)
         self._last: TwogateError | None = GatewayError("the first one is still starting")
 
     async def result(self) -> TwogateError | None:
         await super().result()
         return self._last
 
-    async def _looked(self) -> TwogateError | None:
-        self._last = await super()._looked()
+    async def _run(self) -> TwogateError | None:
+        self._last = await super()._run()
         self._fresh_for = max(_FRESH_FOR, _SLOW_SPACING * (time.monotonic() - self._begun))
         return self._last
 
@@ -71,14 +71,14 @@ class Health:
         self._gateway, self._metrics = gateway, metrics
         self._parts = {
             "log": _Probe(self._write, _FRESH_FOR),
-            "policy": _Probe(self._consult, _FRESH_FOR),
+            "policy": _Probe(self._query_policy, _FRESH_FOR),
         }
         # A gateway that offers no tool which starts a process is of use without a sandbox.
         if set(gateway.settings.builtin_tools) - {"fetch_url"}:
             self._parts["sandbox"] = _SlowProbe(gateway.isolator.probe, _FRESH_FOR)
         self._pending = _Probe(self._count_pending, 0)
         self._failing: list[str] = []
-        self._refusals_outlived = 0
+        self._refusals_seen = 0
 
     async def failing(self) -> list[str]:
         """Only names, since anyone may ask. The causes go to standard error."""
@@ -96,7 +96,7 @@ class Health:
         self._metrics.pending.set(pending if isinstance(pending, int) else math.nan)
         return Response(self._metrics.text(), media_type=CONTENT_TYPE)
 
-    async def metrics_alone(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def metrics_app(self, scope: Scope, receive: Receive, send: Send) -> None:
         """All that `serve.metrics_port` serves."""
         is_asked = (scope["method"], scope["path"]) == ("GET", "/metrics")
         response = await self.metrics() if is_asked else PlainTextResponse("GET /metrics\n", 404)
@@ -110,12 +110,12 @@ class Health:
     async def _write(self) -> None:
         """A full disk and a read-only database can still be read. This adds no record."""
         state = self._gateway.state
-        if (refusals := state.refused_writes) > self._refusals_outlived:
+        if (refusals := state.refused_writes) > self._refusals_seen:
             await state.probe(ballast=True)
-            self._refusals_outlived = refusals
+            self._refusals_seen = refusals
         await state.probe()
 
-    async def _consult(self) -> None:
+    async def _query_policy(self) -> None:
         await (await self._gateway.policy.current()).probe()
 
     async def _count_pending(self) -> int:

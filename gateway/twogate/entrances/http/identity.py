@@ -31,7 +31,7 @@ class Identities:
     async def of(self, secret: str) -> Identity:
         """TokenError for a token that is no good, and GatewayError if that cannot be told."""
         if self._provider and not secret.startswith(tokens.PREFIX):
-            principal, roles = await self._provider.holder(secret)
+            principal, roles = await self._provider.authenticate(secret)
             principal = replace(principal, valid_until=_expiry_of(secret))
             session_id = f"jwt_{tokens.digest(secret)[:24]}"
             return Identity(principal, roles, session_id, f"oidc:{self._provider.issuer}")

@@ -52,8 +52,8 @@ class Rate:
         return max(0, 1 - left) / self._per_second
 
 
-class Strangers:
-    """Limits requests that turn out to have no valid token. One that has never comes here."""
+class TokenlessLimits:
+    """LoadLimits requests that turn out to have no valid token. One that has never comes here."""
 
     def __init__(self, rate_limit: tuple[int, int] | None) -> None:
         count, period = min(rate_limit or _EACH_ADDRESS, _EACH_ADDRESS, key=lambda r: r[0] / r[1])
@@ -81,14 +81,14 @@ class Strangers:
         return True
 
 
-class Limits:
+class LoadLimits:
     def __init__(self, settings: ServeSettings, metrics: Metrics) -> None:
         self._metrics, self.is_draining = metrics, False
         self.work, self.streams = Pool(settings.max_in_flight), Pool(MOST_STREAMS)
         self._held = Pool(settings.max_in_flight)
         self._follow_ups = Pool(max(settings.max_in_flight, _LEAST_FOLLOW_UPS))
         self._rate = Rate(*settings.rate_limit) if settings.rate_limit else None
-        self.strangers = Strangers(settings.rate_limit)
+        self.tokenless = TokenlessLimits(settings.rate_limit)
 
     @property
     def in_flight(self) -> int:

@@ -12,12 +12,12 @@ from starlette.types import Receive, Scope, Send
 
 from twogate.entrances.call_shapes import MAX_NAME
 from twogate.entrances.http.guard import IDENTIFY, IDENTITY, REFUSED
-from twogate.entrances.http.limits import Limits, Refusal
-from twogate.entrances.http.mcp_reply import Reply
-from twogate.entrances.http.mcp_sessions import Session, Sessions
-from twogate.entrances.mcp.connection import Terms, gone
+from twogate.entrances.http.limits import LoadLimits, Refusal
+from twogate.entrances.http.mcp_reply import McpReply
+from twogate.entrances.http.mcp_sessions import McpSession, McpSessions
+from twogate.entrances.mcp.connection import Terms, closed_error
 from twogate.entrances.mcp.exchange import Exchange
-from twogate.entrances.mcp.server import Server, handshake_terms, is_stateless, stateless_terms
+from twogate.entrances.mcp.server import McpServer, handshake_terms, is_stateless, stateless_terms
 from twogate.formats.lines import Line
 from twogate.mcp import messages
 from twogate.mcp.messages import Message, object_at, response
@@ -40,9 +40,9 @@ _STATELESS_STATUS = {METHOD_NOT_FOUND: 404, MISSING_REQUIRED_CLIENT_CAPABILITY: 
 
 
 class McpEndpoint:
-    def __init__(self, gateway: Gateway, limits: Limits) -> None:
-        self._gateway, self._server, self._limits = gateway, Server(gateway), limits
-        self.sessions = Sessions(self._server)
+    def __init__(self, gateway: Gateway, limits: LoadLimits) -> None:
+        self._gateway, self._server, self._limits = gateway, McpServer(gateway), limits
+        self.sessions = McpSessions(self._server)
         self._has_sdk = False
 
     def largest_follow_up(self, scope: Scope) -> int:
@@ -52,7 +52,7 @@ class McpEndpoint:
             return self._gateway.settings.limits.request
         return _LARGEST_NOTICE if session and session.client.handshake else 0
 
-    def _known_session(self, request: Request) -> Session | None:
+    def _known_session(self, request: Request) -> McpSession | None:
         who = request.scope[IDENTITY]
         if name := request.headers.get(SESSION_HEADER):
             return self.sessions.find((who.principal.id, False, name))
@@ -73,7 +73,11 @@ class McpEndpoint:
             raise Refusal("overload")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, reply, message = Request(scope, receive), Reply(receive, send), Message(None, None)
+        request, reply, message = (
+            Request(scope, receive),
+            McpReply(receive, send),
+            Message(None, None),
+        )
         body = await request.body()
         try:
             _check(request)
@@ -95,7 +99,7 @@ class McpEndpoint:
             refusal = message.fault or RpcError(INVALID_REQUEST, error.detail)
             await reply.finish(response(message.id, refusal), error.status_code)
 
-    async def _post(self, request: Request, message: Message, reply: Reply) -> None:
+    async def _post(self, request: Request, message: Message, reply: McpReply) -> None:
         caller, version = _caller(request), request.headers.get(VERSION_HEADER)
         if is_stateless(message) or version not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
             if not message.wants_reply:
@@ -117,14 +121,14 @@ class McpEndpoint:
             terms = session.client.handshake
         with self.sessions.using(session):
             if not message.wants_reply:
-                session.client.hear(message)
+                session.client.receive(message)
                 return await reply.finish(None, 202)
             authenticated = request.scope[IDENTITY].authenticated
             exchange = Exchange(session.client, message, caller, authenticated, reply.put)
-            exchange.agree(terms)
+            exchange.set_terms(terms)
             return await self._answer(request, exchange, reply)
 
-    async def _answer(self, request: Request, exchange: Exchange, reply: Reply) -> None:
+    async def _answer(self, request: Request, exchange: Exchange, reply: McpReply) -> None:
         message, stateless = exchange.message, exchange.terms.stateless
         # Stateless clients that share a token also share request ids.
         cancelled_by = None if stateless else message.id
@@ -133,7 +137,7 @@ class McpEndpoint:
         async def on_silence() -> None:
             if message.method != LISTEN:
                 await exchange.keep_alive()
-            elif not await self._may_go_on(request):
+            elif not await self._may_continue(request):
                 work.cancel()
 
         try:
@@ -144,7 +148,7 @@ class McpEndpoint:
             if stateless:
                 work.cancel()
         if work.cancelled():
-            cancelled = RpcError(gone().code, "The request was cancelled")
+            cancelled = RpcError(closed_error().code, "The request was cancelled")
             await reply.finish(response(message.id, cancelled))
             return
         answer = work.result()
@@ -152,13 +156,13 @@ class McpEndpoint:
         status = _STATELESS_STATUS.get(code, 200) if stateless else 200
         await reply.finish(answer, 400 if code and message.fault else status)
 
-    async def _push(self, request: Request, session: Session, reply: Reply) -> None:
+    async def _push(self, request: Request, session: McpSession, reply: McpReply) -> None:
         """The stream of notices. A newer one takes its place."""
         client, put = session.client, reply.put
         client.push, ended = put, client.start(client.ending.wait())
 
         async def on_silence() -> None:
-            if client.push is not put or not await self._may_go_on(request):
+            if client.push is not put or not await self._may_continue(request):
                 ended.cancel()
 
         with self.sessions.using(session):
@@ -171,14 +175,14 @@ class McpEndpoint:
                 client.push, session.hung_up = None, not stayed
             await reply.finish(None)
 
-    async def _may_go_on(self, request: Request) -> bool:
+    async def _may_continue(self, request: Request) -> bool:
         """A stream outlasts neither its token nor the service."""
         with contextlib.suppress(HTTPException):
             await request.scope[IDENTIFY]()
             return not self._gateway.waiting.has_stopped
         return False
 
-    def _session(self, request: Request) -> Session:
+    def _session(self, request: Request) -> McpSession:
         if not (name := request.headers.get(SESSION_HEADER)):
             raise HTTPException(400, "send 'initialize' first, and then its Mcp-Session-Id")
         session = self.sessions.find((request.scope[IDENTITY].principal.id, False, name))

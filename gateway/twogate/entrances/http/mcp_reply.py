@@ -14,47 +14,47 @@ from twogate.threads import at_once_or_in_thread
 KEEP_ALIVE = 15.0
 """Seconds of silence after which a stream shows that it is alive."""
 _MOST_UNSENT = 1000
-_MOMENT = 0.25
+_WATCH_CLIENT_AFTER = 0.25
 
 
-class Reply:
+class McpReply:
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
         self.headers: list[tuple[bytes, bytes]] = []
         self._unsent = deque[JsonObject]()
-        self._stirred = asyncio.Event()
+        self._changed = asyncio.Event()
         self._is_stream = self._is_over = False
 
     async def put(self, message: JsonObject) -> None:
         """A client that does not read loses notices. It never holds up a server."""
         if not self._is_over and ("id" in message or len(self._unsent) < _MOST_UNSENT):
             self._unsent.append(message)
-            self._stirred.set()
+            self._changed.set()
 
     async def follow(
         self, work: asyncio.Future[Any], on_silence: Callable[[], Awaitable[None]]
     ) -> bool:
         """Pass messages on until the work is done. False if the client leaves first."""
-        work.add_done_callback(lambda _: self._stirred.set())
+        work.add_done_callback(lambda _: self._changed.set())
         # Most work is done before watching the client would have paid for itself.
-        moment = asyncio.get_running_loop().call_later(_MOMENT, self._stirred.set)
-        await self._stirred.wait()
+        moment = asyncio.get_running_loop().call_later(_WATCH_CLIENT_AFTER, self._changed.set)
+        await self._changed.wait()
         moment.cancel()
         if work.done() and not self._unsent:
             self._is_over = True
             return True
         left = asyncio.ensure_future(self._receive())
-        left.add_done_callback(lambda _: self._stirred.set())
+        left.add_done_callback(lambda _: self._changed.set())
         try:
             while not left.done():
-                self._stirred.clear()
+                self._changed.clear()
                 while self._unsent:
                     await self.stream(await _event(self._unsent.popleft()))
                 if work.done():
                     return True
                 try:
                     async with asyncio.timeout(KEEP_ALIVE):
-                        await self._stirred.wait()
+                        await self._changed.wait()
                 except TimeoutError:
                     await self.stream(b": alive\n\n")
                     await on_silence()

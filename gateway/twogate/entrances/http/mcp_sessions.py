@@ -9,7 +9,7 @@ from typing import TypeAlias
 from starlette.exceptions import HTTPException
 
 from twogate.entrances.mcp.connection import Connection
-from twogate.entrances.mcp.server import Server
+from twogate.entrances.mcp.server import McpServer
 
 IDLE = 3600.0
 """Seconds that a client is kept while it has no request or stream open."""
@@ -22,7 +22,7 @@ Key: TypeAlias = tuple[str, bool, str]
 
 
 @dataclass
-class Session:
+class McpSession:
     key: Key
     client: Connection
     open_requests: int = 0
@@ -30,16 +30,16 @@ class Session:
     expiry: asyncio.TimerHandle | None = None
 
 
-class Sessions:
-    def __init__(self, server: Server) -> None:
+class McpSessions:
+    def __init__(self, server: McpServer) -> None:
         self._server = server
-        self._all: dict[Key, Session] = {}
+        self._all: dict[Key, McpSession] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
-    def find(self, key: Key) -> Session | None:
+    def find(self, key: Key) -> McpSession | None:
         return self._all.get(key)
 
-    def open(self, key: Key) -> Session:
+    def open(self, key: Key) -> McpSession:
         """A principal makes room only among its own sessions."""
         own = [session for session in self._all.values() if session.key[0] == key[0]]
         if len(own) >= MOST_FOR_ONE or len(self._all) >= MOST:
@@ -48,11 +48,11 @@ class Sessions:
                 cause = "too many MCP sessions are in use; end one first"
                 raise HTTPException(429, cause, {"retry-after": "5"})
             self.end(self._all[min(idle)[1]])
-        session = self._all[key] = Session(key, self._server.connect())
+        session = self._all[key] = McpSession(key, self._server.connect())
         return session
 
     @contextlib.contextmanager
-    def using(self, session: Session) -> Iterator[None]:
+    def using(self, session: McpSession) -> Iterator[None]:
         if session.expiry:
             session.expiry.cancel()
         session.expiry, session.hung_up = None, False
@@ -65,7 +65,7 @@ class Sessions:
                 idle = IDLE_AFTER_HANGING_UP if session.hung_up else IDLE
                 session.expiry = asyncio.get_running_loop().call_later(idle, self.end, session)
 
-    def end(self, session: Session) -> asyncio.Task[None]:
+    def end(self, session: McpSession) -> asyncio.Task[None]:
         del self._all[session.key]
         if session.expiry:
             session.expiry.cancel()
@@ -74,9 +74,9 @@ class Sessions:
         closing.add_done_callback(self._closing.discard)
         return closing
 
-    def wind_down(self) -> None:
+    def end_input(self) -> None:
         for session in self._all.values():
-            session.client.wind_down()
+            session.client.end_input()
 
     async def aclose(self) -> None:
         for session in list(self._all.values()):

@@ -38,7 +38,7 @@ class Provider:
         self._fetched = self._tried = -math.inf
         self._lock = asyncio.Lock()
 
-    async def holder(self, token: str) -> tuple[Principal, frozenset[Role]]:
+    async def authenticate(self, token: str) -> tuple[Principal, frozenset[Role]]:
         settings = self._settings
         try:
             key = await self._key(jwt.get_unverified_header(token).get("kid"))

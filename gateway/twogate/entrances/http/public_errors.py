@@ -7,7 +7,7 @@ import structlog
 from twogate_audit.errors import AuditError
 
 
-def fit_for_a_stranger(error: Exception) -> str:
+def public_message(error: Exception) -> str:
     """A store's errors name its host and role, or its folder, so those go to standard error."""
     if not isinstance(error, AuditError) and not isinstance(error.__cause__, AuditError):
         return str(error)

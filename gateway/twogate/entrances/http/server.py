@@ -18,7 +18,7 @@ from twogate.entrances.garbage_collection import tune_for_serving
 from twogate.entrances.http.app import make_app
 from twogate.entrances.http.connections import Connection
 from twogate.entrances.http.health import Health
-from twogate.entrances.http.limits import Limits
+from twogate.entrances.http.limits import LoadLimits
 from twogate.entrances.http.mcp_endpoint import McpEndpoint
 from twogate.errors import GatewayError, UsageError
 from twogate.pipeline.gateway import Gateway
@@ -51,44 +51,44 @@ async def serve_http(
 ) -> None:
     """Until it is cancelled. Raises GatewayError if calls were still running after the drain."""
     async with contextlib.AsyncExitStack() as stack:
-        listener, aside = stack.enter_context(_listening(host, port)), None
+        listener, metrics_listener = stack.enter_context(_listening(host, port)), None
         if settings.serve.metrics_port is not None:
-            aside = stack.enter_context(_listening(host, settings.serve.metrics_port))
+            metrics_listener = stack.enter_context(_listening(host, settings.serve.metrics_port))
         gateway = await stack.enter_async_context(Gateway.open(settings, APPROVAL_WAIT))
         with gateway.state.reading():  # a log that cannot be opened stops the start
             origin = _announce(listener, settings)
         metrics = Metrics()
         gateway.observers.append(metrics)
-        limits, health = Limits(settings.serve, metrics), Health(gateway, metrics)
+        limits, health = LoadLimits(settings.serve, metrics), Health(gateway, metrics)
         stack.callback(health.close)
-        if aside:
-            await stack.enter_async_context(_serving(health.metrics_alone, aside))
-            log.info(f"metrics are at {_origin(aside)}/metrics")
+        if metrics_listener:
+            await stack.enter_async_context(_serving(health.metrics_app, metrics_listener))
+            log.info(f"metrics are at {_origin(metrics_listener)}/metrics")
         mcp, console = McpEndpoint(gateway, limits), make_console(gateway)
         stack.push_async_callback(mcp.sessions.aclose)
         await stack.enter_async_context(console.opened(origin))
         app = make_app(gateway, host, mcp, console.app, console.is_signed_in, limits, health)
         tune_for_serving()
         serving = await stack.enter_async_context(_serving(app, listener))
-        stack.callback(mcp.sessions.wind_down)
+        stack.callback(mcp.sessions.end_input)
         try:
             await asyncio.shield(serving)
         finally:
             await _drain(gateway, limits)
 
 
-async def _drain(gateway: Gateway, limits: Limits) -> None:
+async def _drain(gateway: Gateway, limits: LoadLimits) -> None:
     """The port stays open meanwhile, for the probes and for what the calls in flight wait for."""
     limits.is_draining, seconds = True, gateway.settings.serve.drain
     gateway.waiting.stop()
     if limits.in_flight:
         log.info(f"stopping; requests in flight have {seconds:g} s to end", count=limits.in_flight)
-    if not await _emptied(limits, seconds) and (count := gateway.cut_short()):
-        await _emptied(limits, _LAST_ANSWERS)
+    if not await _wait_until_idle(limits, seconds) and (count := gateway.cut_short()):
+        await _wait_until_idle(limits, _LAST_ANSWERS)
         raise GatewayError(f"calls cancelled after {seconds:g} s (serve.drain): {count}")
 
 
-async def _emptied(limits: Limits, seconds: float) -> bool:
+async def _wait_until_idle(limits: LoadLimits, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while limits.in_flight and time.monotonic() < deadline:
         await asyncio.sleep(0.02)

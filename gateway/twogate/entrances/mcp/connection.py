@@ -25,7 +25,7 @@ class Terms:
     capabilities: JsonObject
 
 
-def gone() -> RpcError:
+def closed_error() -> RpcError:
     return RpcError(CONNECTION_CLOSED, "Connection closed")
 
 
@@ -54,7 +54,7 @@ class Connection:
         for listener in list(self.listeners):
             await listener(notice(method, params))
 
-    def hear(self, message: Message) -> None:
+    def receive(self, message: Message) -> None:
         """A notice, or the answer to a question."""
         if message.answer is not None and message.id in self.questions:
             if not (waiting := self.questions[message.id]).done():
@@ -77,15 +77,15 @@ class Connection:
         if self.requests.get(request_id) is task:
             del self.requests[request_id]
 
-    def wind_down(self) -> None:
+    def end_input(self) -> None:
         """The client will send no more, so nothing waits for it."""
         self.ending.set()
         for waiting in self.questions.values():
             if not waiting.done():
-                waiting.set_result(gone())
+                waiting.set_result(closed_error())
 
     async def aclose(self) -> None:
-        self.wind_down()
+        self.end_input()
         for task in self.tasks:
             if not task.cancelling():
                 task.cancel()

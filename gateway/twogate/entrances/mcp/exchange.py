@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from twogate.entrances.mcp.connection import Connection, Terms, gone
+from twogate.entrances.mcp.connection import Connection, Terms, closed_error
 from twogate.mcp.messages import Message, Send, cancellation, is_id, notice, object_at
 from twogate.mcp.methods import CLIENT_REQUESTS, LOG_MESSAGE, OWN_META_PREFIXES, PROGRESS, is_logged
 from twogate.mcp.peers import RpcError
@@ -32,7 +32,7 @@ class Exchange:
         self._kept_alive = self._is_cut_off = False
         self._asked: set[asyncio.Future[JsonObject | RpcError]] = set()
 
-    def agree(self, terms: Terms) -> None:
+    def set_terms(self, terms: Terms) -> None:
         self.terms, self.caller = terms, replace(self.caller, agent=terms.agent)
 
     @property
@@ -78,13 +78,13 @@ class Exchange:
         self._is_cut_off = True
         for waiting in self._asked:
             if not waiting.done():
-                waiting.set_result(gone())
+                waiting.set_result(closed_error())
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
-        self.check_able(requests)
+        self.check_capabilities(requests)
         return {key: await self._ask(request) for key, request in requests.items()}
 
-    def check_able(self, requests: Mapping[str, JsonObject]) -> None:
+    def check_capabilities(self, requests: Mapping[str, JsonObject]) -> None:
         for request in requests.values():
             if not (needed := CLIENT_REQUESTS.get(str(request.get("method")))):
                 raise RpcError(METHOD_NOT_FOUND, "Twogate does not pass this request to a client")
@@ -102,7 +102,7 @@ class Exchange:
 
     async def _ask(self, request: JsonObject) -> JsonObject:
         if self._is_cut_off or self.client.ending.is_set():
-            raise gone()
+            raise closed_error()
         question_id = secrets.token_hex(8)
         waiting = self.client.questions[question_id] = asyncio.get_running_loop().create_future()
         self._asked.add(waiting)

@@ -14,7 +14,7 @@ from twogate.entrances.mcp.connection import Connection, Terms
 from twogate.entrances.mcp.exchange import Exchange
 from twogate.entrances.mcp.listings import UNCACHED, is_acceptable
 from twogate.entrances.mcp.subscriptions import listen
-from twogate.entrances.mcp.suspended_calls import Parking
+from twogate.entrances.mcp.suspended_calls import SuspendedCalls
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.mcp.messages import Message, object_at, response
@@ -88,9 +88,9 @@ def handshake_terms(message: Message) -> Terms:
     return Terms(version, False, _name(params["clientInfo"]), params["capabilities"])
 
 
-class Server:
+class McpServer:
     def __init__(self, gateway: Gateway) -> None:
-        self._gateway, self._parking = gateway, Parking()
+        self._gateway, self._suspended = gateway, SuspendedCalls()
 
     def connect(self) -> Connection:
         client = Connection()
@@ -98,7 +98,7 @@ class Server:
         return client
 
     async def disconnect(self, client: Connection) -> None:
-        self._parking.forget(client)
+        self._suspended.forget(client)
         try:
             await client.aclose()
         finally:
@@ -106,13 +106,13 @@ class Server:
 
     def has_asked(self, client: Connection) -> bool:
         """Whether a call waits for this client's answer."""
-        return bool(client.questions or self._parking.states(client))
+        return bool(client.questions or self._suspended.states(client))
 
     def resumes(self, client: Connection, message: Message) -> bool:
         """Whether this stateless request brings answers to a call that waits for them."""
         state = message.params.get("requestState")
         is_call = message.method == CALL_TOOL or message.method in _ARGUMENTS
-        is_known = isinstance(state, str) and state in self._parking.states(client)
+        is_known = isinstance(state, str) and state in self._suspended.states(client)
         return is_call and is_known and not message.fault
 
     async def respond(self, exchange: Exchange) -> JsonObject:
@@ -140,7 +140,7 @@ class Server:
             return await self._unreadable(exchange, message.fault)
         if message.method == CALL_TOOL or message.method in _ARGUMENTS:
             work = functools.partial(self._call, exchange)
-            return await (self._parking.run(exchange, work) if stateless else work(exchange))
+            return await (self._suspended.run(exchange, work) if stateless else work(exchange))
         match message.method, stateless:
             case "initialize", False:
                 about = {"protocolVersion": exchange.terms.version, "serverInfo": IMPLEMENTATION}
@@ -217,7 +217,7 @@ class Server:
                 raise _no_such_level()
             exchange.client.log_level = params["level"]
         if exchange.terms.stateless:  # it can be asked only in the course of a call
-            exchange.agree(replace(exchange.terms, capabilities={}))
+            exchange.set_terms(replace(exchange.terms, capabilities={}))
         return await self._gateway.tools.relay(exchange.caller, method, params, exchange)
 
 

@@ -8,9 +8,9 @@ from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.folders import local_authentication
 from twogate.config.settings import Settings
 from twogate.entrances.garbage_collection import tune_for_serving
-from twogate.entrances.mcp.connection import Terms, gone
+from twogate.entrances.mcp.connection import Terms, closed_error
 from twogate.entrances.mcp.exchange import Exchange
-from twogate.entrances.mcp.server import Server, handshake_terms, is_stateless, stateless_terms
+from twogate.entrances.mcp.server import McpServer, handshake_terms, is_stateless, stateless_terms
 from twogate.entrances.stdio import Input, Output
 from twogate.errors import UsageError
 from twogate.mcp import messages
@@ -33,7 +33,7 @@ async def serve_stdio(settings: Settings, caller: Caller, source: Input, output:
 class _Transport:
     def __init__(self, gateway: Gateway, caller: Caller, output: Output) -> None:
         self._gateway, self._caller, self._output = gateway, caller, output
-        self._server, self._authenticated = Server(gateway), local_authentication()
+        self._server, self._authenticated = McpServer(gateway), local_authentication()
         self._client = self._server.connect()
         self._client.push = self._send
         self._last_terms: Terms | None = None
@@ -67,20 +67,20 @@ class _Transport:
             except RpcError as error:
                 await self._send(response(message.id, message.fault or error))
         self._gateway.waiting.stop()
-        self._client.wind_down()
+        self._client.end_input()
         if self._unanswered:
             await asyncio.wait(self._unanswered, timeout=GRACE)
         for task, message in list(self._unanswered.items()):
             if task.cancel():
-                await self._send(response(message.id, gone()))
+                await self._send(response(message.id, closed_error()))
 
     def _accept(self, message: Message) -> None:
         if not message.wants_reply:
-            self._client.hear(message)
+            self._client.receive(message)
             return
         exchange = Exchange(self._client, message, self._caller, self._authenticated, self._send)
         if terms := self._terms(message):
-            exchange.agree(terms)
+            exchange.set_terms(terms)
             self._last_terms = terms
         task = self._client.start(self._answer(exchange), message.id)
         self._unanswered[task] = message

@@ -29,7 +29,7 @@ async def listen(gateway: Gateway, exchange: Exchange) -> JsonObject:
     agreed: JsonObject = {key: True for key in _LISTS.values() if wanted.get(key) is True}
     followed: list[str] = []
 
-    async def hear(message: JsonObject) -> None:
+    async def receive(message: JsonObject) -> None:
         method, params = message["method"], message["params"]
         updated = method == "notifications/resources/updated" and params.get("uri") in followed
         if updated or _LISTS.get(method) in agreed:
@@ -46,8 +46,8 @@ async def listen(gateway: Gateway, exchange: Exchange) -> JsonObject:
                 followed.append(uri)
         if followed:
             agreed["resourceSubscriptions"] = followed
-        client.listeners.append(hear)
-        stack.callback(client.listeners.remove, hear)
+        client.listeners.append(receive)
+        stack.callback(client.listeners.remove, receive)
         acknowledgement = {"notifications": agreed, **stamp}
         await exchange.send(notice(ACKNOWLEDGED, acknowledgement))
         await client.ending.wait()

@@ -15,9 +15,9 @@ from twogate.mcp.peers import Peer, RpcError
 from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS
 from twogate.model import JsonObject
 
-PARKED_FOR = 300.0
+SUSPENDED_FOR = 300.0
 """Seconds. Less than a profile's usual time limit, which would end the whole server."""
-_MOST_PARKED = 100
+_MOST_SUSPENDED = 100
 
 
 class _Call:
@@ -32,8 +32,8 @@ class _Call:
         self.client, self.authenticated = exchange.client, exchange.authenticated
         self.unanswered: JsonObject = {}
         self.shown: JsonObject = {}
-        """What was unanswered when the call was last parked."""
-        self.is_parked = False
+        """What was unanswered when the call was last suspended."""
+        self.is_suspended = False
         self.changed, self.resumed = asyncio.Event(), asyncio.Event()
         self._turn = asyncio.Lock()
 
@@ -46,11 +46,11 @@ class _Call:
         return self.exchange.meta
 
     async def notify(self, method: str, params: JsonObject) -> None:
-        if not self.is_parked:
+        if not self.is_suspended:
             await self.exchange.notify(method, params)
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
-        self.exchange.check_able(requests)
+        self.exchange.check_capabilities(requests)
         async with self._turn:
             found: JsonObject = {}
             try:
@@ -67,9 +67,9 @@ class _Call:
                 self.unanswered = {}
 
 
-class Parking:
+class SuspendedCalls:
     def __init__(self) -> None:
-        self._parked: dict[Connection, dict[str, _Call]] = {}
+        self._calls: dict[Connection, dict[str, _Call]] = {}
 
     async def run(
         self, exchange: Exchange, work: Callable[[Peer], Coroutine[Any, Any, JsonObject]]
@@ -89,26 +89,28 @@ class Parking:
             while not (call.task.done() or (call.unanswered and not call.resumed.is_set())):
                 call.changed.clear()
                 await call.changed.wait()
-            return call.task.result() if call.task.done() else self._park(call)
+            return call.task.result() if call.task.done() else self._suspend(call)
         finally:
-            if not call.is_parked:
+            if not call.is_suspended:
                 call.task.cancel()
 
     def states(self, client: Connection) -> Collection[str]:
-        return self._parked.get(client, {}).keys()
+        return self._calls.get(client, {}).keys()
 
     def forget(self, client: Connection) -> None:
-        for call in self._parked.pop(client, {}).values():
+        for call in self._calls.pop(client, {}).values():
             _give_up(call)
 
-    def _park(self, call: _Call) -> JsonObject:
-        parked, state = self._parked.setdefault(call.client, {}), secrets.token_urlsafe(32)
-        if len(parked) >= _MOST_PARKED:
-            cause = f"{_MOST_PARKED} calls of this client wait for input, so this one was cancelled"
+    def _suspend(self, call: _Call) -> JsonObject:
+        suspended, state = self._calls.setdefault(call.client, {}), secrets.token_urlsafe(32)
+        if len(suspended) >= _MOST_SUSPENDED:
+            cause = (
+                f"{_MOST_SUSPENDED} calls of this client wait for input, so this one was cancelled"
+            )
             raise RpcError(INTERNAL_ERROR, cause)
-        parked[state], call.is_parked, call.shown = call, True, call.unanswered
+        suspended[state], call.is_suspended, call.shown = call, True, call.unanswered
         later = asyncio.get_running_loop().call_later
-        call.expiry = later(PARKED_FOR, lambda: _give_up(parked.pop(state)))
+        call.expiry = later(SUSPENDED_FOR, lambda: _give_up(suspended.pop(state)))
         return {
             "resultType": "input_required",
             "inputRequests": call.unanswered,
@@ -116,15 +118,15 @@ class Parking:
         }
 
     def _resume(self, exchange: Exchange, answers: JsonObject) -> _Call:
-        parked = self._parked.get(exchange.client, {})
+        suspended = self._calls.get(exchange.client, {})
         state = exchange.message.params["requestState"]
-        call = parked.get(state) if isinstance(state, str) else None
+        call = suspended.get(state) if isinstance(state, str) else None
         if call is None or _subject(call.exchange) != _subject(exchange):
             cause = "'requestState' is unknown, used or expired, or belongs to another call"
             raise RpcError(INVALID_PARAMS, cause)
-        del parked[state]
+        del suspended[state]
         call.expiry.cancel()
-        call.exchange, call.is_parked = exchange, False
+        call.exchange, call.is_suspended = exchange, False
         # A server may have withdrawn its question meanwhile, and put another under the same key.
         still_open = call.shown if call.shown is call.unanswered else {}
         call.answers = {key: answers[key] for key in still_open if key in answers}

@@ -21,14 +21,14 @@ from twogate.state import State
 
 
 @dataclass(frozen=True)
-class Finished:
+class RunResult:
     status: int
     remarks: tuple[str, ...]
 
 
 async def run_application(
     settings: Settings, profile: Profile, caller: Caller, argv: Sequence[str]
-) -> Finished:
+) -> RunResult:
     """If this raises, the command has not run."""
     folder = str(current_folder())
     learn_settings(settings)
@@ -48,7 +48,7 @@ async def run_application(
         output = Clip(settings.limits.output)
         try:
             with cell.watch(shlex.join(argv)) as witness:
-                ending, faults = await _attend(cell, command, output.add)
+                ending, faults = await _run_command(cell, command, output.add)
         except GatewayError as error:
             await record("run_finished", {"exit_code": None, "error": str(error)})
             raise
@@ -59,19 +59,19 @@ async def run_application(
         except GatewayError as error:
             faults.append(f"the command ran, but its end was not recorded: {error}")
     status = ending.code or int(ending.code is None or bool(faults))
-    return Finished(status, (_summary(outcome, ending), *faults))
+    return RunResult(status, (_summary(outcome, ending), *faults))
 
 
-async def _attend(
-    cell: Cell, command: Command, hear: Callable[[bytes], None]
+async def _run_command(
+    cell: Cell, command: Command, on_output: Callable[[bytes], None]
 ) -> tuple[Ending, list[str]]:
     if sys.platform == "win32":
         # Only `none` gets this far, so there is nothing to keep the console from.
         await cell.start(command)
         return await cell.wait(), []
-    from twogate.entrances.run.foreground import attend
+    from twogate.entrances.run.foreground import run_in_foreground
 
-    return await attend(cell, command, hear)
+    return await run_in_foreground(cell, command, on_output)
 
 
 def _require_shown(cell: Cell, folder: str, settings: Settings) -> None:

@@ -15,12 +15,12 @@ _FORWARDED = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 _HANDLED = (*_FORWARDED, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
 
 
-async def attend(
-    cell: Cell, command: Command, hear: Callable[[bytes], None]
+async def run_in_foreground(
+    cell: Cell, command: Command, on_output: Callable[[bytes], None]
 ) -> tuple[Ending, list[str]]:
     """Run the command to its end. Also gives the streams that failed."""
     try:
-        streams = await Streams.open(cell, hear)
+        streams = await Streams.open(cell, on_output)
     except OSError as error:
         raise GatewayError(f"the command's streams could not be set up ({error})") from error
     received = _catch_signals()

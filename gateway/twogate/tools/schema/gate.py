@@ -13,12 +13,12 @@ from twogate.model import JsonObject, Tool
 from twogate.tools.schema import dialects
 from twogate.tools.schema.messages import describe, show
 from twogate.tools.schema.patterns import PatternError, compile_pattern, only_quick_matches
-from twogate.tools.schema.worker import answer_requests, faults_found_apart
+from twogate.tools.schema.worker import answer_requests, faults_in_worker
 from twogate_audit import large_json
 from twogate_audit.event_loop import before_slow_step
 
 SECONDS_TO_CHECK = 5.0
-_MOMENT = 0.01
+_SECONDS_IN_PROCESS = 0.01
 """Seconds for which a check may hold up the process that it is asked of."""
 
 
@@ -57,7 +57,7 @@ class Schema:
         if (faults := self._faults_found_quickly(arguments)) is None:
             before_slow_step()
             try:
-                faults = faults_found_apart(self._text, self._strict, arguments, SECONDS_TO_CHECK)
+                faults = faults_in_worker(self._text, self._strict, arguments, SECONDS_TO_CHECK)
             except TimeoutError:
                 faults = f"they take over {SECONDS_TO_CHECK:g} s to check; send less"
         if faults:
@@ -78,7 +78,11 @@ class Schema:
             less_texts = [0 if isinstance(one, str) else one for one in arguments.values()]
             if large_json.exceeds(less_texts):
                 return None
-        with contextlib.suppress(TimeoutError), dialects.time_limit(_MOMENT), only_quick_matches():
+        with (
+            contextlib.suppress(TimeoutError),
+            dialects.time_limit(_SECONDS_IN_PROCESS),
+            only_quick_matches(),
+        ):
             return self.faults(arguments)
         return None
 

@@ -29,7 +29,7 @@ _MOST_IDLE, _MEMORY = 2, 4 << 30
 _idle: list["subprocess.Popen[bytes]"] = []
 
 
-def faults_found_apart(schema: str, strict: bool, arguments: JsonObject, seconds: float) -> str:
+def faults_in_worker(schema: str, strict: bool, arguments: JsonObject, seconds: float) -> str:
     """Blocks the thread. Raises TimeoutError, or GatewayError if the process fails."""
     lines = json.dumps([schema, strict, seconds]), large_json.dumps(arguments)
     worker, began, reply = _worker(), time.monotonic(), b""

@@ -11,13 +11,13 @@ from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, RpcError
 from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
 from twogate.telemetry.observers import sending
 from twogate.threads import at_once_or_in_thread
-from twogate.tools.upstream.clients import Asker
-from twogate.tools.upstream.connect import Session
+from twogate.tools.upstream.clients import Requester
+from twogate.tools.upstream.connect import ServerSession
 from twogate.tools.upstream.connection import Upstream
 from twogate.tools.upstream.link import SessionExpired, UpstreamLost
 from twogate.tools.upstream.results import document_result, failure, tool_result
 from twogate.tools.upstream.server import HostedServer
-from twogate.tools.upstream.server_messages import Attendant, Record
+from twogate.tools.upstream.server_messages import ClientProxy, RecordEvent
 from twogate_audit import large_json
 
 _REMOTE = Isolation("none")
@@ -27,39 +27,44 @@ _NEW_SESSION = "The server had ended its session, so the call ran in a new one."
 
 class ServerCall:
     def __init__(
-        self, hosted: HostedServer, call: ToolCall, tool: Tool, asker: Asker, record: Record | None
+        self,
+        hosted: HostedServer,
+        call: ToolCall,
+        tool: Tool,
+        requester: Requester,
+        record: RecordEvent | None,
     ) -> None:
-        self._hosted, self._call, self._tool, self._asker = hosted, call, tool, asker
-        self._attendant = Attendant(asker, hosted.server.name, call.call_id, record)
-        self._unread = False
+        self._hosted, self._call, self._tool, self._requester = hosted, call, tool, requester
+        self._proxy = ClientProxy(requester, hosted.server.name, call.call_id, record)
+        self._was_not_read = False
 
-    async def run(self, session: Session) -> Outcome:
+    async def run(self, session: ServerSession) -> Outcome:
         outcome = await self._once(session)
         died = outcome.status is Status.UNRESOLVED and not session.upstream.alive
         idempotent = self._tool.definition["name"] in self._hosted.server.idempotent
-        if not (self._unread or (died and idempotent)):
+        if not (self._was_not_read or (died and idempotent)):
             return outcome
-        note = _NEW_SESSION if self._unread else _REPEATED
-        async with self._hosted.session(self._asker) as session:
+        note = _NEW_SESSION if self._was_not_read else _REPEATED
+        async with self._hosted.session(self._requester) as session:
             await session.refresh()
             outcome = await self._once(session)
         return replace(outcome, notes=(*outcome.notes, note))
 
-    async def _once(self, session: Session) -> Outcome:
+    async def _once(self, session: ServerSession) -> Outcome:
         if session.resident:
             return await self._in_sandbox(session.upstream, session.resident)
         seconds = ProcessLimits().call_time
         try:
             answer = await self._answer(session.upstream, seconds)
         except (TimeoutError, UpstreamLost) as error:
-            self._unread = isinstance(error, SessionExpired)
+            self._was_not_read = isinstance(error, SessionExpired)
             cause = str(error) or f"the server did not answer in {seconds:g} s"
             return Outcome(Status.UNRESOLVED, _REMOTE, notes=(f"The cause: {cause}.",))
         status = Status.TOOL_ERROR if answer.get("isError") else Status.OK
         return Outcome(status, _REMOTE, tuple(answer["content"]), upstream=answer)
 
     async def _in_sandbox(self, upstream: Upstream, resident: Resident) -> Outcome:
-        with resident.cell.watch(await at_once_or_in_thread(self._words)) as witness:
+        with resident.cell.watch(await at_once_or_in_thread(self._argument_text)) as witness:
             try:
                 answer = await self._answer(upstream, resident.cell.profile.limits.call_time)
             except TimeoutError:
@@ -82,7 +87,7 @@ class ServerCall:
         said = "\n".join(str(block.get("text", "")) for block in content) if failed else ""
         return replace(witness.judge(said, failed=failed), content=content, upstream=answer)
 
-    def _words(self) -> str:
+    def _argument_text(self) -> str:
         large_json.before_walking(self._call.arguments)
         return "\n".join(_strings(self._call.arguments))
 
@@ -98,7 +103,7 @@ class ServerCall:
                 reply = await upstream.request(
                     method,
                     params,
-                    self._attendant,
+                    self._proxy,
                     schema=definition.get("inputSchema"),
                     seconds=seconds,
                 )
@@ -106,7 +111,7 @@ class ServerCall:
             return failure(error)
         if method == CALL_TOOL:
             return await at_once_or_in_thread(tool_result, reply)
-        return document_result(reply, rendered=self._asker.peer is None)
+        return document_result(reply, rendered=self._requester.peer is None)
 
 
 def _strings(value: object) -> Iterator[str]:

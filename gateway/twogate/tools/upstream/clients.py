@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 from twogate.masking import masked
 from twogate.mcp.peers import Client, Peer
 from twogate.model import Caller, JsonObject
-from twogate.tools.upstream.tasks import Background
+from twogate.tools.upstream.tasks import BackgroundTasks
 
 
 @dataclass(frozen=True)
-class Asker:
+class Requester:
     """Whoever is behind a request to a server."""
 
     caller: Caller
@@ -24,15 +24,15 @@ class Asker:
         return self.peer.client if self.peer else (self.caller.principal.id, self.caller.session_id)
 
 
-class Audience:
+class Clients:
     def __init__(self) -> None:
         self.log_levels: WeakKeyDictionary[Client, str] = WeakKeyDictionary()
         self._attached: dict[object, Client] = {}
         self._queued: set[tuple[Client, str, object]] = set()
-        self._background = Background()
+        self._background = BackgroundTasks()
 
-    def asker(self, caller: Caller, peer: Peer | None) -> Asker:
-        return Asker(caller, peer, self.log_levels.get(peer.client) if peer else None)
+    def requester(self, caller: Caller, peer: Peer | None) -> Requester:
+        return Requester(caller, peer, self.log_levels.get(peer.client) if peer else None)
 
     def attach(self, client: Client) -> None:
         self._attached[client] = client

@@ -15,7 +15,7 @@ from twogate.tools.upstream.stdio import PipeLink
 
 
 @dataclass(eq=False)
-class Session:
+class ServerSession:
     upstream: Upstream
     resident: Resident | None = None
     """None for a remote server."""
@@ -32,7 +32,7 @@ class Session:
 
 async def open_session(
     server: Server, isolator: Isolator, limits: Limits, eras: tuple[str, ...]
-) -> Session:
+) -> ServerSession:
     if not server.url:
         return await _start(server, isolator, limits, eras)
     from twogate.tools.upstream.http import HttpLink  # the SDK takes a second to import
@@ -42,12 +42,12 @@ async def open_session(
         await upstream.open(eras)
     except UpstreamError as error:
         raise GatewayError(f"the server {server.name!r} did not connect: {error}") from error
-    return Session(upstream)
+    return ServerSession(upstream)
 
 
 async def _start(
     server: Server, isolator: Isolator, limits: Limits, eras: tuple[str, ...]
-) -> Session:
+) -> ServerSession:
     argv, askable = (server.command, *server.args), dict(ASKABLE)
     if any("server-filesystem" in word for word in argv):
         # It would swap its folders for the client's, and so open other files than were judged.
@@ -58,7 +58,7 @@ async def _start(
             resident = await Resident.start(cell, argv, str(server.cwd))
             upstream = Upstream(PipeLink(resident, limits.upstream_result), limits, askable)
             await upstream.open(eras)
-            return Session(upstream, resident)
+            return ServerSession(upstream, resident)
     except GatewayError as error:
         raise GatewayError(f"the server {server.name!r} did not start: {error}") from error
     except UpstreamError as error:

@@ -23,11 +23,11 @@ from twogate.mcp.protocol import (
 )
 from twogate.model import JsonObject
 from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost, quoted
-from twogate.tools.upstream.requests import Switchboard
+from twogate.tools.upstream.requests import RequestRouter
 from twogate.tools.upstream.results import without_reserved_meta
-from twogate.tools.upstream.server_messages import ASKABLE, Attendant
+from twogate.tools.upstream.server_messages import ASKABLE, ClientProxy
 from twogate.tools.upstream.stdio import PipeLink, ServerProcess
-from twogate.tools.upstream.tasks import Background
+from twogate.tools.upstream.tasks import BackgroundTasks
 
 log = structlog.get_logger()
 
@@ -55,9 +55,9 @@ class Upstream:
         self.stateless = False
         self.capabilities: JsonObject = {}
         self._link, self._limits, self._askable = link, limits, askable
-        self._board = Switchboard(link, limits.depth)
+        self._router = RequestRouter(link, limits.depth)
         self._subscriptions: dict[str, asyncio.Task[None]] = {}
-        self._background = Background()
+        self._background = BackgroundTasks()
         self._closing: asyncio.Task[None] | None = None
 
     @classmethod
@@ -75,16 +75,16 @@ class Upstream:
         try:
             try:
                 async with asyncio.timeout(self._limits.upstream_start):
-                    await self._agree(eras)
+                    await self._negotiate(eras)
             except TimeoutError:
                 raise self._too_slow("answer the handshake") from None
         except BaseException:
             await self.aclose()
             raise
 
-    async def hear(self, on_notice: Callable[[str, JsonObject], None]) -> None:
+    async def watch_changes(self, on_notice: Callable[[str, JsonObject], None]) -> None:
         """From now on it is told of changed lists and resources."""
-        self._board.on_notice = on_notice
+        self._router.on_notice = on_notice
         kinds = [
             kind for kind in ("tools", "prompts", "resources") if self.can(kind, "listChanged")
         ]
@@ -98,11 +98,11 @@ class Upstream:
     async def list_tools(self) -> list[JsonObject]:
         return await self.list_all("tools/list")
 
-    async def list_all(self, method: str, attendant: Attendant | None = None) -> list[JsonObject]:
+    async def list_all(self, method: str, proxy: ClientProxy | None = None) -> list[JsonObject]:
         """The entries of every page, less any that is not a sound JSON object."""
         try:
             async with asyncio.timeout(self._limits.upstream_start):
-                return await self._all_pages(method, attendant)
+                return await self._all_pages(method, proxy)
         except TimeoutError:
             raise self._too_slow(f"list its {LISTS[method]}") from None
 
@@ -110,7 +110,7 @@ class Upstream:
         self,
         method: str,
         params: JsonObject,
-        attendant: Attendant | None = None,
+        proxy: ClientProxy | None = None,
         *,
         schema: JsonObject | None = None,
         seconds: float | None = None,
@@ -119,16 +119,16 @@ class Upstream:
         answers: JsonObject = {}
         for _ in range(_MOST_ROUNDS):
             async with asyncio.timeout(seconds):
-                stamped = self._stamped({**params, **answers}, attendant)
-                reply = await self._board.request(method, stamped, attendant, schema)
+                sent = self._with_meta({**params, **answers}, proxy)
+                reply = await self._router.request(method, sent, proxy, schema)
             if (kind := reply.get("resultType")) in (None, "complete"):
                 return reply
             if kind != "input_required":
                 raise RpcError(INTERNAL_ERROR, "The server began a task, which is not relayed.")
             answers = {key: reply[key] for key in ("requestState",) if reply.get(key) is not None}
             questions = object_at(reply, "inputRequests")
-            if questions and attendant:
-                answers["inputResponses"] = await attendant.ask(questions)
+            if questions and proxy:
+                answers["inputResponses"] = await proxy.ask(questions)
             elif questions or not answers:
                 raise RpcError(INTERNAL_ERROR, "The server asked for input that nobody can give.")
         raise RpcError(INTERNAL_ERROR, f"The server asked for input {_MOST_ROUNDS} times over.")
@@ -160,25 +160,25 @@ class Upstream:
             raise
 
     async def _close(self) -> None:
-        self._board.lose(None, UpstreamLost(GONE))
+        self._router.lose(None, UpstreamLost(GONE))
         await self._background.aclose()
-        await self._board.aclose()
+        await self._router.aclose()
         await self._link.aclose()
 
-    def _stamped(self, params: JsonObject, attendant: Attendant | None) -> JsonObject:
-        meta = attendant.meta() if attendant else {}
+    def _with_meta(self, params: JsonObject, proxy: ClientProxy | None) -> JsonObject:
+        meta = proxy.meta() if proxy else {}
         if self.stateless:
-            offered = attendant.capabilities if attendant else {}
+            offered = proxy.capabilities if proxy else {}
             meta[PROTOCOL_VERSION_META_KEY] = LATEST_MODERN_VERSION
             meta[CLIENT_INFO_META_KEY] = IMPLEMENTATION
             meta[CLIENT_CAPABILITIES_META_KEY] = {
                 name: offered[name] for name in self._askable if name in offered
             }
-            if attendant and attendant.log_level:
-                meta[LOG_LEVEL_META_KEY] = attendant.log_level
+            if proxy and proxy.log_level:
+                meta[LOG_LEVEL_META_KEY] = proxy.log_level
         return {**params, "_meta": meta} if meta else params
 
-    async def _agree(self, eras: tuple[str, ...]) -> None:
+    async def _negotiate(self, eras: tuple[str, ...]) -> None:
         refusals = {}
         for era in eras:
             self.stateless = era == "stateless"
@@ -199,7 +199,7 @@ class Upstream:
         hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": self._askable}
         welcome = await self.request("initialize", {**hello, "clientInfo": IMPLEMENTATION})
         self.capabilities = object_at(welcome, "capabilities")
-        self._link.settle(
+        self._link.set_version(
             quoted(str(welcome.get("protocolVersion", LATEST_HANDSHAKE_VERSION))), stateless=False
         )
         await self._link.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
@@ -210,7 +210,7 @@ class Upstream:
         if not isinstance(versions, list) or LATEST_MODERN_VERSION not in versions:
             raise RpcError(INTERNAL_ERROR, f"it does not speak {LATEST_MODERN_VERSION}")
         self.capabilities = object_at(found, "capabilities")
-        self._link.settle(LATEST_MODERN_VERSION, stateless=True)
+        self._link.set_version(LATEST_MODERN_VERSION, stateless=True)
 
     async def _listen(self, wanted: JsonObject, missed: list[str]) -> asyncio.Task[None]:
         acknowledged = _Acknowledgement()
@@ -226,9 +226,9 @@ class Upstream:
         """`missed` are the notices to assume whenever the stream has had a gap."""
         pause = 1.0
         while self.alive:
-            params = self._stamped({"notifications": wanted}, None)
+            params = self._with_meta({"notifications": wanted}, None)
             try:
-                await self._board.request(LISTEN, params, acknowledged)
+                await self._router.request(LISTEN, params, acknowledged)
             except RpcError as error:
                 log.warning("a server will not report changes", cause=quoted(error.message))
                 return
@@ -237,16 +237,16 @@ class Upstream:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 60)
             for method in missed:
-                self._board.on_notice(method, {})
+                self._router.on_notice(method, {})
 
-    async def _all_pages(self, method: str, attendant: Attendant | None) -> list[JsonObject]:
+    async def _all_pages(self, method: str, proxy: ClientProxy | None) -> list[JsonObject]:
         kind = LISTS[method]
         entries: list[JsonObject] = []
         cursors: list[str] = []
         while len(cursors) < MAX_PAGES and len(entries) <= MAX_ENTRIES:
-            params = self._stamped({"cursor": cursors[-1]} if cursors else {}, attendant)
+            params = self._with_meta({"cursor": cursors[-1]} if cursors else {}, proxy)
             try:
-                page = await self._board.request(method, params, attendant, entries_under=kind)
+                page = await self._router.request(method, params, proxy, entries_under=kind)
             except RpcError as error:
                 if error.code == METHOD_NOT_FOUND and not cursors:
                     return []

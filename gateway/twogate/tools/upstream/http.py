@@ -32,13 +32,13 @@ from twogate.tools.upstream.link import (
     quoted,
     too_large,
 )
-from twogate.tools.upstream.tasks import Background
+from twogate.tools.upstream.tasks import BackgroundTasks
 
 log = structlog.get_logger()
 
 _EVENTS = "text/event-stream"
 _MOST_REDIRECTS = 3
-_TO_CONNECT, _TO_NOTIFY, _TO_PART = 10.0, 10.0, 2.0
+_TO_CONNECT, _TO_NOTIFY, _TO_CLOSE = 10.0, 10.0, 2.0
 _FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError)
 _tls = functools.cache(httpx2.create_ssl_context)
 
@@ -78,7 +78,7 @@ class HttpLink:
         self._stateless = False
         self._session: dict[str, str] = {}
         self._requests: dict[int, asyncio.Task[None]] = {}
-        self._background = Background()
+        self._background = BackgroundTasks()
         headers = httpx2.Headers({"user-agent": f"twogate/{__version__}"})
         headers.update(server.headers)
         # A packed answer could grow past any limit in one step.
@@ -96,11 +96,11 @@ class HttpLink:
     def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
 
-    def settle(self, version: str, *, stateless: bool) -> None:
+    def set_version(self, version: str, *, stateless: bool) -> None:
         self._stateless = stateless
         if not stateless:
             self._session[VERSION_HEADER] = version
-            self._background.start(self._hear_pushes())
+            self._background.start(self._read_notifications())
 
     def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
         self._requests[request["id"]] = self._background.start(
@@ -124,7 +124,7 @@ class HttpLink:
         await self._background.aclose()
         if SESSION_HEADER in self._session:
             with contextlib.suppress(UpstreamLost, *_FAILURES):
-                async with asyncio.timeout(_TO_PART), self._response("DELETE", {}):
+                async with asyncio.timeout(_TO_CLOSE), self._response("DELETE", {}):
                     pass
         await self._client.aclose()
 
@@ -180,7 +180,7 @@ class HttpLink:
             if request["method"] == "initialize" and SESSION_HEADER in response.headers:
                 self._session[SESSION_HEADER] = response.headers[SESSION_HEADER]
             if not _is_stream(response):
-                await self._take_whole(response.status_code, await self._body(response), via)
+                await self._take_body(response.status_code, await self._body(response), via)
                 return
             answered = await self._follow(response, events, via)
         # A handshake-era server may close a stream, and go on with it when asked.
@@ -203,7 +203,7 @@ class HttpLink:
                 raise UpstreamLost(too_large(self._max_bytes))
         return b"".join(chunks)
 
-    async def _take_whole(self, status: int, body: bytes, via: int) -> None:
+    async def _take_body(self, status: int, body: bytes, via: int) -> None:
         message = await at_once_or_in_thread(decode, body) or {}
         if "method" not in message and str(message.get("id")) == str(via) and status != 404:
             self._receiver.receive(message, via)
@@ -237,7 +237,7 @@ class HttpLink:
                     return True
         return False
 
-    async def _hear_pushes(self) -> None:
+    async def _read_notifications(self) -> None:
         pause = 1.0
         while self.alive:
             with contextlib.suppress(UpstreamLost, *_FAILURES):

@@ -46,7 +46,7 @@ class Link(Protocol):
 
     def open(self, receiver: Receiver) -> None: ...
 
-    def settle(self, version: str, *, stateless: bool) -> None:
+    def set_version(self, version: str, *, stateless: bool) -> None:
         """The handshake is over."""
 
     def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
@@ -76,8 +76,8 @@ def decode(data: bytes) -> JsonObject | None:
         return None
     match message:
         case {"method": method}:
-            sound = isinstance(method, str) and isinstance(message.get("params") or {}, dict)
-            return message if sound else None
+            is_valid = isinstance(method, str) and isinstance(message.get("params") or {}, dict)
+            return message if is_valid else None
         case {"error": {"code": int(), "message": str()}}:
             return message
         case {"result": dict(), "id": int() | str()} if message.pop("error", None) is None:

@@ -16,12 +16,12 @@ from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUN
 from twogate.mcp.uris import names_a_file, plain_spelling
 from twogate.model import Caller, JsonObject, Tool, ToolCall
 from twogate.tools.schema.gate import check_against_own_schema
-from twogate.tools.upstream.clients import Asker, Audience
-from twogate.tools.upstream.connect import Session
+from twogate.tools.upstream.clients import Clients, Requester
+from twogate.tools.upstream.connect import ServerSession
 from twogate.tools.upstream.link import SessionExpired, UpstreamError, quoted
 from twogate.tools.upstream.results import plain_result
 from twogate.tools.upstream.server import HostedServer
-from twogate.tools.upstream.server_messages import Attendant
+from twogate.tools.upstream.server_messages import ClientProxy
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -41,14 +41,14 @@ SCHEMAS = {
 
 
 class Relay:
-    def __init__(self, servers: Mapping[str, HostedServer], audience: Audience) -> None:
-        self._servers, self._audience = list(servers.values()), audience
+    def __init__(self, servers: Mapping[str, HostedServer], clients: Clients) -> None:
+        self._servers, self._clients = list(servers.values()), clients
 
     def capabilities(self) -> JsonObject:
         """Tasks and extensions are not relayed, so they are not here."""
         union: JsonObject = {"tools": {"listChanged": bool(self._servers)}}
         for name in ("prompts", "resources", "logging", "completions"):
-            if able := self._able(name):
+            if able := self._with_capability(name):
                 union[name] = {
                     feature: True
                     for feature in ("listChanged", "subscribe")
@@ -60,37 +60,37 @@ class Relay:
         """What stands for a resource or a prompt on the path of a call."""
         gate = Tool(call.tool, {"inputSchema": SCHEMAS[call.tool]})
         check_against_own_schema(gate, call.arguments)
-        asker = self._audience.asker(call.caller, peer)
+        requester = self._clients.requester(call.caller, peer)
         if call.tool == READ_RESOURCE:
-            hosted = await self._resource_owner(asker, call.arguments["uri"])
-            await _check_spelling(hosted, asker, call.arguments["uri"])
+            hosted = await self._resource_owner(requester, call.arguments["uri"])
+            await _check_spelling(hosted, requester, call.arguments["uri"])
         else:
-            hosted = await self._prompt_owner(asker, call.arguments["name"])
+            hosted = await self._prompt_owner(requester, call.arguments["name"])
         return Tool(call.tool, {"name": call.tool}, hosted.server.name)
 
     async def request(
         self, caller: Caller, method: str, params: JsonObject, peer: Peer | None
     ) -> JsonObject:
-        asker = self._audience.asker(caller, peer)
+        requester = self._clients.requester(caller, peer)
         try:
             if method in _NAMED_BY:
                 if params.get("cursor"):
                     raise InputError("this list has one page, and so no cursor")
-                listed = await self._merged(asker, method)
+                listed = await self._merged(requester, method)
                 return {LISTS[method]: [entry for _, entry in listed.values()]}
             if method == "completion/complete":
-                return await self._complete(asker, params)
+                return await self._complete(requester, params)
             if peer and method in ("resources/subscribe", "resources/unsubscribe"):
                 uri = _text(params, "uri")
-                hosted = await self._resource_owner(asker, uri)
+                hosted = await self._resource_owner(requester, uri)
                 change = hosted.subscribe if method == "resources/subscribe" else hosted.unsubscribe
-                await _in_session(hosted, asker, lambda it: change(it, peer.client, uri))
+                await _in_session(hosted, requester, lambda it: change(it, peer.client, uri))
                 return {}
             if peer and method == "logging/setLevel":
                 if params.get("level") not in LOG_LEVELS:
                     raise InputError(f"level must be one of {', '.join(LOG_LEVELS)}")
                 # Each session is told when it is next used.
-                self._audience.log_levels[peer.client] = params["level"]
+                self._clients.log_levels[peer.client] = params["level"]
                 return {}
         except InputError as error:
             raise RpcError(INVALID_PARAMS, str(error)) from error
@@ -98,25 +98,25 @@ class Relay:
             raise RpcError(INTERNAL_ERROR, str(error)) from error
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
 
-    def _able(self, capability: str) -> list[HostedServer]:
+    def _with_capability(self, capability: str) -> list[HostedServer]:
         return [hosted for hosted in self._servers if capability in (hosted.capabilities or ())]
 
     async def _offering(self, capability: str) -> list[HostedServer]:
         """A server that has never answered is tried again if no other will do."""
-        if not self._able(capability):
+        if not self._with_capability(capability):
             for hosted in self._servers:
                 if hosted.capabilities is None:
                     async with hosted.session(None):
                         pass
-        return self._able(capability)
+        return self._with_capability(capability)
 
     async def _merged(
-        self, asker: Asker, method: str
+        self, requester: Requester, method: str
     ) -> dict[str, tuple[HostedServer, JsonObject]]:
         """By name. The first server in the config wins a clash, and one that fails is left out."""
         servers, key = await self._offering(method.partition("/")[0]), _NAMED_BY[method]
         answers = await asyncio.gather(
-            *(_listed(hosted, asker, method) for hosted in servers), return_exceptions=True
+            *(_listed(hosted, requester, method) for hosted in servers), return_exceptions=True
         )
         merged: dict[str, tuple[HostedServer, JsonObject]] = {}
         for hosted, answer in zip(servers, answers, strict=True):
@@ -131,21 +131,21 @@ class Relay:
                     merged.setdefault(prefix + name, (hosted, {**entry, key: prefix + name}))
         return merged
 
-    async def _prompt_owner(self, asker: Asker, name: str) -> HostedServer:
+    async def _prompt_owner(self, requester: Requester, name: str) -> HostedServer:
         able = [it for it in await self._offering("prompts") if name.startswith(it.server.prefix)]
         if len(able) == 1:
             return able[0]
-        if able and (found := (await self._merged(asker, _PROMPTS)).get(name)):
+        if able and (found := (await self._merged(requester, _PROMPTS)).get(name)):
             return found[0]
         raise InputError(f"no server has the prompt '{quoted(name)}'")
 
-    async def _resource_owner(self, asker: Asker, uri: str) -> HostedServer:
+    async def _resource_owner(self, requester: Requester, uri: str) -> HostedServer:
         if len(able := await self._offering("resources")) == 1:
             return able[0]
-        resources = await self._merged(asker, _RESOURCES)
+        resources = await self._merged(requester, _RESOURCES)
         if uri in resources:
             return resources[uri][0]
-        templates = await self._merged(asker, _TEMPLATES)
+        templates = await self._merged(requester, _TEMPLATES)
         if uri in templates:
             return templates[uri][0]
         for template, (hosted, _) in templates.items():
@@ -158,54 +158,54 @@ class Relay:
             return users.pop()
         raise InputError(f"no server has the resource '{quoted(uri)}'")
 
-    async def _complete(self, asker: Asker, params: JsonObject) -> JsonObject:
+    async def _complete(self, requester: Requester, params: JsonObject) -> JsonObject:
         ref = object_at(params, "ref")
         if ref.get("type") == "ref/prompt":
-            hosted = await self._prompt_owner(asker, _text(ref, "name"))
+            hosted = await self._prompt_owner(requester, _text(ref, "name"))
             ref = {**ref, "name": ref["name"].removeprefix(hosted.server.prefix)}
         elif "uri" in ref:
-            hosted = await self._resource_owner(asker, _text(ref, "uri"))
+            hosted = await self._resource_owner(requester, _text(ref, "uri"))
         else:
             raise InputError("ref must be a ref/prompt with a name, or a ref/resource with a uri")
-        if hosted not in self._able("completions"):
+        if hosted not in self._with_capability("completions"):
             return {"completion": {"values": []}}
         asked: JsonObject = {key: params[key] for key in ("argument", "context") if key in params}
-        attendant, seconds = Attendant(asker, hosted.server.name), hosted.limits.upstream_start
+        proxy, seconds = ClientProxy(requester, hosted.server.name), hosted.limits.upstream_start
         return plain_result(
             await _in_session(
                 hosted,
-                asker,
+                requester,
                 lambda session: session.upstream.request(
-                    "completion/complete", {"ref": ref, **asked}, attendant, seconds=seconds
+                    "completion/complete", {"ref": ref, **asked}, proxy, seconds=seconds
                 ),
             )
         )
 
 
-async def _check_spelling(hosted: HostedServer, asker: Asker, uri: str) -> None:
+async def _check_spelling(hosted: HostedServer, requester: Requester, uri: str) -> None:
     """It is refused, not rewritten: some servers compare URIs letter by letter."""
     plain = plain_spelling(uri)
     if plain == uri or (hosted.server.is_local and names_a_file(uri)):  # judged as a path
         return
-    if all(entry.get("uri") != uri for entry in await _listed(hosted, asker, _RESOURCES)):
+    if all(entry.get("uri") != uri for entry in await _listed(hosted, requester, _RESOURCES)):
         raise InputError(
             f"rules could mistake the resource '{quoted(uri)}'; write it as '{quoted(plain)}'"
         )
 
 
-async def _listed(hosted: HostedServer, asker: Asker, method: str) -> list[JsonObject]:
-    attendant = Attendant(asker, hosted.server.name)
-    return await _in_session(hosted, asker, lambda it: it.upstream.list_all(method, attendant))
+async def _listed(hosted: HostedServer, requester: Requester, method: str) -> list[JsonObject]:
+    proxy = ClientProxy(requester, hosted.server.name)
+    return await _in_session(hosted, requester, lambda it: it.upstream.list_all(method, proxy))
 
 
 async def _in_session(
-    hosted: HostedServer, asker: Asker, work: Callable[[Session], Awaitable[T]]
+    hosted: HostedServer, requester: Requester, work: Callable[[ServerSession], Awaitable[T]]
 ) -> T:
     try:
         with contextlib.suppress(SessionExpired):
-            async with hosted.session(asker) as session:
+            async with hosted.session(requester) as session:
                 return await work(session)
-        async with hosted.session(asker) as session:
+        async with hosted.session(requester) as session:
             return await work(session)
     except (UpstreamError, TimeoutError) as error:
         cause = str(error) or "it did not answer in time (limits.upstream_start)"

@@ -15,13 +15,13 @@ from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.link import Link, UpstreamLost, encode
-from twogate.tools.upstream.results import sound, sound_entries, without_reserved_meta
-from twogate.tools.upstream.tasks import Background
+from twogate.tools.upstream.results import sanitized, sanitized_entries, without_reserved_meta
+from twogate.tools.upstream.tasks import BackgroundTasks
 from twogate_audit import large_json
 
 _CALLS = (CALL_TOOL, READ_RESOURCE, GET_PROMPT)
 _MOST_QUEUED, _MOST_QUESTIONS = 1000, 100
-_LINGER = 60.0
+_LATE_MESSAGES = 60.0
 """Seconds for which a cancelled request may still be the cause of what a server sends."""
 
 
@@ -38,12 +38,12 @@ class Listener(Protocol):
 
 
 @dataclass(eq=False)
-class _Flight:
+class _Request:
     listener: Listener | None
     is_call: bool
     inbox: asyncio.Queue[JsonObject | Exception] = field(default_factory=asyncio.Queue)
     questions: dict[object, asyncio.Task[None]] = field(default_factory=dict)
-    stands_in_for: set["_Flight"] = field(default_factory=set)
+    other_causes: set["_Request"] = field(default_factory=set)
     """The other calls that may have caused its questions."""
     over: bool = False
 
@@ -53,16 +53,16 @@ class _Flight:
             self.inbox.put_nowait(ending)
 
 
-class Switchboard:
+class RequestRouter:
     def __init__(self, link: Link, depth: int) -> None:
         self.on_notice: Callable[[str, JsonObject], None] = lambda *_: None
         """Hears what belongs to no request."""
         self._link, self._depth = link, depth
         self._ids = itertools.count(1)
-        self._flights: dict[str, _Flight] = {}
-        self._lingering: dict[object, float] = {}
-        self._stirred = asyncio.Event()
-        self._background = Background()
+        self._in_flight: dict[str, _Request] = {}
+        self._abandoned: dict[object, float] = {}
+        self._changed = asyncio.Event()
+        self._background = BackgroundTasks()
         link.open(self)
 
     async def request(
@@ -75,42 +75,42 @@ class Switchboard:
     ) -> JsonObject:
         """Raises RpcError, or UpstreamLost. Notices are passed on here, so they keep their order
         and a slow client delays only itself."""
-        request_id, flight = next(self._ids), _Flight(listener, method in _CALLS)
+        request_id, pending = next(self._ids), _Request(listener, method in _CALLS)
         if "progressToken" in params.get("_meta", ()):
             params["_meta"]["progressToken"] = request_id
         request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
         body = await at_once_or_in_thread(encode, request)
-        self._flights[str(request_id)] = flight
+        self._in_flight[str(request_id)] = pending
         try:
             self._link.begin(request, body, schema)
-            while isinstance(message := await flight.inbox.get(), dict) and "method" in message:
+            while isinstance(message := await pending.inbox.get(), dict) and "method" in message:
                 if listener:
                     await listener.notify(message["method"], message["params"])
-            await self._see_questions_through(flight)
+            await self._wait_for_questions(pending)
         finally:
-            del self._flights[str(request_id)]
-            self._stirred.set()
-            for question in flight.questions.values():
+            del self._in_flight[str(request_id)]
+            self._changed.set()
+            for question in pending.questions.values():
                 question.cancel()
-            if not flight.over and method != "initialize":
+            if not pending.over and method != "initialize":
                 self._link.abandon(request_id)
-                self._linger(listener)
+                self._remember_abandoned(listener)
         if isinstance(message, Exception):
-            self._linger(listener)
+            self._remember_abandoned(listener)
             raise message
         if entries_under and isinstance(object_at(message, "result").get(entries_under), list):
             # One bad entry must not cost the whole list.
-            entries = sound_entries(message["result"].pop(entries_under), self._depth)
+            entries = sanitized_entries(message["result"].pop(entries_under), self._depth)
             return {**self._result(message), entries_under: entries}
         return await at_once_or_in_thread(self._result, message)
 
     def receive(self, message: JsonObject, via: int | None = None) -> None:
         if "method" not in message:
-            if flight := self._flights.get(str(message["id"])):
-                flight.end(message)
+            if pending := self._in_flight.get(str(message["id"])):
+                pending.end(message)
             return
         try:
-            params = sound(message.get("params") or {}, self._depth)
+            params = sanitized(message.get("params") or {}, self._depth)
         except ValueError:
             params = None
         if message.get("id") is not None:
@@ -119,93 +119,93 @@ class Switchboard:
             self._take_notice(message["method"], params, via)
 
     def lose(self, request_id: object, error: Exception, after: float = 0) -> None:
-        for key, flight in self._flights.items():
+        for key, pending in self._in_flight.items():
             if request_id is None or str(request_id) == key:
                 if after:
-                    asyncio.get_running_loop().call_later(after, flight.end, error)
+                    asyncio.get_running_loop().call_later(after, pending.end, error)
                 else:
-                    flight.end(error)
+                    pending.end(error)
 
     async def aclose(self) -> None:
         await self._background.aclose()
 
-    async def _see_questions_through(self, flight: _Flight) -> None:
+    async def _wait_for_questions(self, pending: _Request) -> None:
         """Ending now would withdraw a question that another call may be waiting on."""
-        self._stirred.set()
-        while flight.questions and any(
-            other in flight.stands_in_for and not other.over for other in self._flights.values()
+        self._changed.set()
+        while pending.questions and any(
+            other in pending.other_causes and not other.over for other in self._in_flight.values()
         ):
-            self._stirred.clear()
-            await self._stirred.wait()
+            self._changed.clear()
+            await self._changed.wait()
 
     def _result(self, answer: JsonObject) -> JsonObject:
         large_json.before_walking(answer)
         try:
             if "error" not in answer:
-                result: JsonObject = sound(answer["result"], self._depth)
+                result: JsonObject = sanitized(answer["result"], self._depth)
                 return result
-            error = sound(answer["error"], self._depth)
+            error = sanitized(answer["error"], self._depth)
         except ValueError as fault:
             raise UpstreamLost(f"the server's answer {fault}") from None
         raise RpcError(error["code"], error["message"], error.get("data"))
 
-    def _linger(self, listener: Listener | None) -> None:
+    def _remember_abandoned(self, listener: Listener | None) -> None:
         if listener and listener.owner is not None:
             now = time.monotonic()
-            self._lingering = {who: end for who, end in self._lingering.items() if end > now}
-            self._lingering[listener.owner] = now + _LINGER
+            self._abandoned = {who: end for who, end in self._abandoned.items() if end > now}
+            self._abandoned[listener.owner] = now + _LATE_MESSAGES
 
-    def _cause(self, via: int | None) -> _Flight | None:
+    def _cause(self, via: int | None) -> _Request | None:
         """Where the transport does not tell, only a client that alone can be the cause is."""
         if via is not None:
-            return self._flights.get(str(via))
-        now, flights = time.monotonic(), []
-        owners = {owner for owner, end in self._lingering.items() if end > now}
-        for flight in self._flights.values():
-            if flight.listener and flight.listener.owner is not None and not flight.over:
-                owners.add(flight.listener.owner)
-                flights.append(flight)
-        if not flights or len(owners) > 1:
+            return self._in_flight.get(str(via))
+        now, candidates = time.monotonic(), []
+        owners = {owner for owner, end in self._abandoned.items() if end > now}
+        for pending in self._in_flight.values():
+            if pending.listener and pending.listener.owner is not None and not pending.over:
+                owners.add(pending.listener.owner)
+                candidates.append(pending)
+        if not candidates or len(owners) > 1:
             return None
         return min(
-            reversed(flights), key=lambda flight: (not flight.is_call, len(flight.questions))
+            reversed(candidates), key=lambda pending: (not pending.is_call, len(pending.questions))
         )
 
     def _take_notice(self, method: str, params: JsonObject, via: int | None) -> None:
-        flight = None
+        pending = None
         if method == PROGRESS:
-            flight = self._flights.get(str(params.pop("progressToken", None)))
+            pending = self._in_flight.get(str(params.pop("progressToken", None)))
         elif method == ACKNOWLEDGED:
-            flight = self._flights.get(
+            pending = self._in_flight.get(
                 str(via or object_at(params, "_meta").get(SUBSCRIPTION_ID_META_KEY))
             )
         elif method == LOG_MESSAGE:
-            flight = self._cause(via)
+            pending = self._cause(via)
         elif method == CANCELLED:
-            for each in self._flights.values():
+            for each in self._in_flight.values():
                 if question := each.questions.get(repr(params.get("requestId"))):
                     question.cancel()
         else:
             self.on_notice(method, without_reserved_meta(params))
-        if flight and not flight.over and flight.inbox.qsize() < _MOST_QUEUED:
-            flight.inbox.put_nowait({"method": method, "params": without_reserved_meta(params)})
+        if pending and not pending.over and pending.inbox.qsize() < _MOST_QUEUED:
+            pending.inbox.put_nowait({"method": method, "params": without_reserved_meta(params)})
 
     def _take_question(
         self, its_id: Id, method: str, params: JsonObject | None, via: int | None
     ) -> None:
         if len(self._background) >= _MOST_QUESTIONS:
             return
-        flight = self._cause(via) if method != "ping" and params is not None else None
+        pending = self._cause(via) if method != "ping" and params is not None else None
         asked = {"method": method, "params": params}
         task = self._background.start(
-            self._answer(its_id, asked, flight.listener if flight else None)
+            self._answer(its_id, asked, pending.listener if pending else None)
         )
-        if flight:
-            flight.questions[repr(its_id)] = task
-            task.add_done_callback(functools.partial(flight.questions.pop, repr(its_id)))
-            task.add_done_callback(lambda _: self._stirred.set())
+        if pending:
+            pending.questions[repr(its_id)] = task
+            task.add_done_callback(functools.partial(pending.questions.pop, repr(its_id)))
+            task.add_done_callback(lambda _: self._changed.set())
             if via is None:
-                flight.stands_in_for = {it for it in self._flights.values() if it.is_call}
+                pending.other_causes = {it for it in self._in_flight.values() if it.is_call}
 
     async def _answer(self, its_id: Id, asked: JsonObject, listener: Listener | None) -> None:
         reply: JsonObject | RpcError = RpcError(INTERNAL_ERROR, "The client gave no answer.")

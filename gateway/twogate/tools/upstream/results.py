@@ -23,7 +23,7 @@ _RESERVED_META = (
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def sound(value: Any, depth: int) -> Any:
+def sanitized(value: Any, depth: int) -> Any:
     """A copy that any JSON encoder can write, or ValueError.
 
     Half a surrogate pair is mended, since JavaScript servers leave them when they cut text short.
@@ -37,18 +37,18 @@ def sound(value: Any, depth: int) -> Any:
     if depth == 0:
         raise ValueError("is nested too deeply (limits.depth)")
     if isinstance(value, list):
-        return [sound(item, depth - 1) for item in value]
-    return {sound(key, 0): sound(item, depth - 1) for key, item in value.items()}
+        return [sanitized(item, depth - 1) for item in value]
+    return {sanitized(key, 0): sanitized(item, depth - 1) for key, item in value.items()}
 
 
-def sound_entries(entries: list[object], depth: int) -> list[JsonObject]:
+def sanitized_entries(entries: list[object], depth: int) -> list[JsonObject]:
     kept = []
     for entry in entries:
         if not isinstance(entry, dict):
             log.warning("skipped an entry of a server's list that is not an object")
             continue
         try:
-            kept.append(sound(entry, depth))
+            kept.append(sanitized(entry, depth))
         except ValueError as error:
             name = quoted(name) if isinstance(name := entry.get("name"), str) else None
             log.warning("skipped an entry of a server's list", name=name, cause=f"it {error}")

@@ -14,10 +14,10 @@ from twogate.mcp.messages import object_at
 from twogate.mcp.peers import Client, RpcError
 from twogate.mcp.protocol import INVALID_PARAMS
 from twogate.model import JsonObject, Tool
-from twogate.tools.upstream.clients import Asker, Audience
-from twogate.tools.upstream.connect import Session, open_session
+from twogate.tools.upstream.clients import Clients, Requester
+from twogate.tools.upstream.connect import ServerSession, open_session
 from twogate.tools.upstream.link import SessionExpired, UpstreamError
-from twogate.tools.upstream.tasks import Background
+from twogate.tools.upstream.tasks import BackgroundTasks
 
 _MOST_SUBSCRIPTIONS = 256
 _REFUSALS = (RpcError, UpstreamError, TimeoutError)
@@ -25,36 +25,36 @@ _REFUSALS = (RpcError, UpstreamError, TimeoutError)
 
 class HostedServer:
     def __init__(
-        self, server: Server, isolator: Isolator, limits: Limits, audience: Audience
+        self, server: Server, isolator: Isolator, limits: Limits, clients: Clients
     ) -> None:
-        self.server, self.limits, self._isolator, self._audience = (
+        self.server, self.limits, self._isolator, self._clients = (
             server,
             limits,
             isolator,
-            audience,
+            clients,
         )
         self.own_names: list[str] = []
         """Of all the tools that it last listed, offered or not."""
         self.capabilities: JsonObject | None = None
         """None until it has answered once."""
         self.tools_changed = False
-        self._sessions: dict[object, Session] = {}
+        self._sessions: dict[object, ServerSession] = {}
         """Under None: the one that all share, or else one that the first client will take over."""
-        self._announcer: Session | None = None
+        self._last_to_change: ServerSession | None = None
         self._opening: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._being_opened, self._closed = 0, False
-        self._stateless, self._shakes_hands = False, server.era != "stateless"
+        self._stateless, self._has_handshake = False, server.era != "stateless"
         self._subscribed: dict[Client, set[str]] = {}
-        self._retired: set[Session] = set()
-        self._closing, self._background = Background(), Background()
+        self._retired: set[ServerSession] = set()
+        self._closing, self._background = BackgroundTasks(), BackgroundTasks()
 
     @contextlib.asynccontextmanager
-    async def session(self, asker: Asker | None) -> AsyncIterator[Session]:
-        """The asker's session, opened if need be. It does not end for idleness meanwhile."""
-        session = self._live(self._key(asker)) or await self._open_for(asker)
+    async def session(self, requester: Requester | None) -> AsyncIterator[ServerSession]:
+        """The requester's session, opened if need be. It does not end for idleness meanwhile."""
+        session = self._live(self._key(requester)) or await self._open_for(requester)
         with self._using(session):
-            if asker and asker.log_level not in (None, session.log_level):
-                await self._set_level(session, asker)
+            if requester and requester.log_level not in (None, session.log_level):
+                await self._set_level(session, requester)
             yield session
 
     async def list_tools(self) -> list[Tool]:
@@ -77,7 +77,7 @@ class HostedServer:
             if isinstance(name := definition.get("name"), str) and self.server.offers(name)
         ]
 
-    async def subscribe(self, session: Session, client: Client, uri: str) -> None:
+    async def subscribe(self, session: ServerSession, client: Client, uri: str) -> None:
         uris = self._subscribed.setdefault(client, set())
         if uri not in uris and len(uris) >= _MOST_SUBSCRIPTIONS:
             raise RpcError(INVALID_PARAMS, f"A client may watch {_MOST_SUBSCRIPTIONS} resources.")
@@ -88,7 +88,7 @@ class HostedServer:
             uris.discard(uri)
             raise
 
-    async def unsubscribe(self, session: Session, client: Client, uri: str) -> None:
+    async def unsubscribe(self, session: ServerSession, client: Client, uri: str) -> None:
         self._subscribed.get(client, set()).discard(uri)
         if uri not in self._watched(session):
             await session.upstream.unsubscribe(uri)
@@ -113,32 +113,35 @@ class HostedServer:
 
     async def _definitions(self) -> list[JsonObject]:
         """From a session that is there already: the common one, or else the one that knows best."""
-        known = (self._sessions.get(None) if self._stateless else None, self._announcer)
+        known = (self._sessions.get(None) if self._stateless else None, self._last_to_change)
         live = (it for it in (*known, *self._sessions.values()) if it and it.upstream.alive)
         session = next(live, None) or await self._open_for(None)
         with self._using(session):
             return await session.upstream.list_tools()
 
-    def _key(self, asker: Asker | None) -> object:
-        if asker is None or self.server.shared:
+    def _key(self, requester: Requester | None) -> object:
+        if requester is None or self.server.shared:
             return None
         # A server of both eras may put its questions to a client only in that client's era.
         in_own_era = (
-            self._shakes_hands and self.server.url and asker.peer and not asker.peer.stateless
+            self._has_handshake
+            and self.server.url
+            and requester.peer
+            and not requester.peer.stateless
         )
-        return None if self._stateless and not in_own_era else asker.owner
+        return None if self._stateless and not in_own_era else requester.owner
 
-    def _live(self, key: object) -> Session | None:
+    def _live(self, key: object) -> ServerSession | None:
         session = self._sessions.get(key)
         if session and not session.upstream.alive:
             self._retire(key)
             return None
         return session
 
-    async def _open_for(self, asker: Asker | None) -> Session:
-        if asker and self.capabilities is None:
+    async def _open_for(self, requester: Requester | None) -> ServerSession:
+        if requester and self.capabilities is None:
             await self._open_for(None)  # its era decides who gets a session
-        key = self._key(asker)
+        key = self._key(requester)
         async with self._opening.setdefault(key, asyncio.Lock()):
             if session := self._live(key):
                 return session
@@ -151,11 +154,11 @@ class HostedServer:
                 with self._using(session):
                     await self._prepare(session)
                 return session
-            self._stateless, self._shakes_hands = True, False
+            self._stateless, self._has_handshake = True, False
             await session.upstream.aclose()
-        return await self._open_for(asker)
+        return await self._open_for(requester)
 
-    async def _open(self, key: object) -> Session:
+    async def _open(self, key: object) -> ServerSession:
         eras: tuple[str, ...] = ("handshake", "stateless")
         if self.server.era != "auto":
             eras = (self.server.era,)
@@ -181,17 +184,17 @@ class HostedServer:
             self._background.start(self._end_idle_sessions())
         return session
 
-    async def _prepare(self, session: Session) -> None:
-        await session.upstream.hear(functools.partial(self._hear, session))
+    async def _prepare(self, session: ServerSession) -> None:
+        await session.upstream.watch_changes(functools.partial(self._on_notice, session))
         for uri in self._watched(session):
             with contextlib.suppress(*_REFUSALS):
                 await session.upstream.subscribe(uri)
 
-    async def _set_level(self, session: Session, asker: Asker) -> None:
-        upstream, session.log_level = session.upstream, asker.log_level
+    async def _set_level(self, session: ServerSession, requester: Requester) -> None:
+        upstream, session.log_level = session.upstream, requester.log_level
         if session.owner is not None and "logging" in upstream.capabilities:
             with contextlib.suppress(*_REFUSALS):
-                params, seconds = {"level": asker.log_level}, self.limits.upstream_start
+                params, seconds = {"level": requester.log_level}, self.limits.upstream_start
                 await upstream.request("logging/setLevel", params, seconds=seconds)
 
     def _make_room(self) -> None:
@@ -223,13 +226,13 @@ class HostedServer:
         self._retired.add(session)
         self._close_if_done(session)
 
-    def _close_if_done(self, session: Session) -> None:
+    def _close_if_done(self, session: ServerSession) -> None:
         if not session.users and session in self._retired:
             self._retired.remove(session)
             self._closing.start(session.upstream.aclose())
 
     @contextlib.contextmanager
-    def _using(self, session: Session) -> Iterator[None]:
+    def _using(self, session: ServerSession) -> Iterator[None]:
         session.users += 1
         try:
             yield
@@ -238,30 +241,30 @@ class HostedServer:
             session.last_used = time.monotonic()
             self._close_if_done(session)
 
-    def _subscribers(self, session: Session) -> dict[Client, set[str]]:
+    def _subscribers(self, session: ServerSession) -> dict[Client, set[str]]:
         if session.owner is not None:
             return {who: uris for who, uris in self._subscribed.items() if who is session.owner}
         if not (session.upstream.stateless or self.server.shared):
             return {}
         return {who: uris for who, uris in self._subscribed.items() if who not in self._sessions}
 
-    def _watched(self, session: Session) -> set[str]:
+    def _watched(self, session: ServerSession) -> set[str]:
         return {uri for uris in self._subscribers(session).values() for uri in uris}
 
-    def _hear(self, session: Session, method: str, params: JsonObject) -> None:
+    def _on_notice(self, session: ServerSession, method: str, params: JsonObject) -> None:
         if method == "notifications/tools/list_changed":
-            self.tools_changed, self._announcer = True, session
-            self._audience.announce(method)
+            self.tools_changed, self._last_to_change = True, session
+            self._clients.announce(method)
         elif method in (
             "notifications/prompts/list_changed",
             "notifications/resources/list_changed",
         ):
-            self._audience.announce(method, only=session.owner)
+            self._clients.announce(method, only=session.owner)
         elif method == "notifications/resources/updated" and isinstance(params.get("uri"), str):
             for client, uris in self._subscribers(session).items():
                 # The update may be to a part of what was subscribed to.
                 if any(f"{params['uri']}/".startswith(f"{uri.rstrip('/')}/") for uri in uris):
-                    self._audience.tell(client, method, params)
+                    self._clients.tell(client, method, params)
 
 
 def _union(known: JsonObject, more: JsonObject) -> JsonObject:

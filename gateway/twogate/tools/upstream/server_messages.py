@@ -23,23 +23,27 @@ from twogate.mcp.protocol import (
 )
 from twogate.model import Caller, JsonObject
 from twogate.telemetry.observers import OUTGOING_TRACE
-from twogate.tools.upstream.clients import Asker
+from twogate.tools.upstream.clients import Requester
 from twogate.tools.upstream.results import without_reserved_meta
 
-Record = Callable[[str, Caller | None, JsonObject], Awaitable[None]]
+RecordEvent = Callable[[str, Caller | None, JsonObject], Awaitable[None]]
 
 ASKABLE: JsonObject = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 # A person may have typed a password, so the log gets what became of a question and no more.
-_KEPT_OF_ANSWERS = ("action", "model", "stopReason")
+_RECORDED_OF_ANSWERS = ("action", "model", "stopReason")
 
 
-class Attendant:
+class ClientProxy:
     """Stands between a server and the client behind one request. With no `record`, none asks."""
 
     def __init__(
-        self, asker: Asker, server: str, call_id: str = "", record: Record | None = None
+        self,
+        requester: Requester,
+        server: str,
+        call_id: str = "",
+        record: RecordEvent | None = None,
     ) -> None:
-        self.owner, self._asker, self._peer = asker.owner, asker, asker.peer
+        self.owner, self._requester, self._peer = requester.owner, requester, requester.peer
         self._server, self._call_id, self._record = server, call_id, record
 
     @property
@@ -50,7 +54,7 @@ class Attendant:
     def log_level(self) -> str | None:
         if self._peer is None:
             return None
-        level = self._peer.meta.get(LOG_LEVEL_META_KEY) or self._asker.log_level
+        level = self._peer.meta.get(LOG_LEVEL_META_KEY) or self._requester.log_level
         return level if level in LOG_LEVELS else LOG_LEVELS[0]
 
     def meta(self) -> JsonObject:
@@ -86,7 +90,7 @@ class Attendant:
             raise
         for key, question in questions.items():
             answer = object_at(answers, key)
-            kept = {name: answer[name] for name in _KEPT_OF_ANSWERS if name in answer}
+            kept = {name: answer[name] for name in _RECORDED_OF_ANSWERS if name in answer}
             await self._note(question, "answered", kept if key in answers else {"error": "none"})
         return {key: answers[key] for key in questions if key in answers}
 
@@ -115,7 +119,7 @@ class Attendant:
         about = {"server": self._server, "call_id": self._call_id, **facts}
         try:
             await self._record(
-                f"{CLIENT_REQUESTS[question['method']]}_{step}", self._asker.caller, about
+                f"{CLIENT_REQUESTS[question['method']]}_{step}", self._requester.caller, about
             )
         except GatewayError as error:
             raise RpcError(INTERNAL_ERROR, "Twogate could not record the question.") from error

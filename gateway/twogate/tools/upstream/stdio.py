@@ -28,7 +28,7 @@ log = structlog.get_logger()
 _ANSWER = re.compile(rb'"jsonrpc"\s*:|\A\s*\{\s*(?:"id"\s*:[^,]{1,40},\s*)?"result"\s*:')
 _REQUEST = re.compile(rb'[^{]*\{[^{]*"method"\s*:')
 _COULD_NOT_READ = (PARSE_ERROR, INVALID_REQUEST)
-_SECOND_CHANCE = 0.5
+_GRACE = 0.5
 """Seconds left for a proper answer, since what looked like a broken one may be debug output."""
 
 
@@ -54,7 +54,7 @@ class PipeLink:
         self._receiver = receiver
         self._reading = asyncio.create_task(self._read())
 
-    def settle(self, version: str, *, stateless: bool) -> None:
+    def set_version(self, version: str, *, stateless: bool) -> None:
         """A pipe is the same in both eras."""
 
     def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
@@ -82,7 +82,7 @@ class PipeLink:
         if not self.alive or stdin.is_closing():
             self.alive = False
             # Answers that are already in the pipe still count.
-            self._receiver.lose(None, UpstreamLost(GONE), _SECOND_CHANCE)
+            self._receiver.lose(None, UpstreamLost(GONE), _GRACE)
 
     async def _read(self) -> None:
         splitter = LineSplitter(self._max_bytes)
@@ -107,13 +107,13 @@ class PipeLink:
             self._receiver.receive(message)
         elif "error" in message and message["error"]["code"] in _COULD_NOT_READ:
             lost = UpstreamLost("the server could not read a request")
-            self._receiver.lose(None, lost, _SECOND_CHANCE)
+            self._receiver.lose(None, lost, _GRACE)
 
     def _skip(self, line: Line, cause: str) -> None:
         start = line.data[:800].decode(errors="replace")
         log.warning("skipped a line on a server's stdout", line=quoted(start))
         if _ANSWER.search(line.data + line.end) and not _REQUEST.match(line.data):
-            self._receiver.lose(salvaged_id(line), UpstreamLost(cause), _SECOND_CHANCE)
+            self._receiver.lose(salvaged_id(line), UpstreamLost(cause), _GRACE)
 
 
 def salvaged_id(line: Line) -> int | str | None:

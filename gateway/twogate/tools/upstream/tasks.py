@@ -9,7 +9,7 @@ import structlog
 log = structlog.get_logger()
 
 
-class Background:
+class BackgroundTasks:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
 
