@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from twogate.agents.registration import hook_settings
+from twogate.agents.registration import hook_command
 
 TARGET, ROUNDS = 3.0, 100
 
@@ -22,8 +22,7 @@ def timed(argv: list[str], folder: Path, env: dict[str, str], stdin: bytes) -> t
 
 
 def measure(project: Path, env: dict[str, str], tool: str, arguments: dict[str, str]) -> float:
-    settings = hook_settings("claude", project / "twogate.yaml")
-    hook = shlex.split(settings["PreToolUse"][0]["hooks"][0]["command"])
+    hook = shlex.split(hook_command("claude", project / "twogate.yaml"))
     pairs = []
     for number in range(ROUNDS + 1):
         payload = {

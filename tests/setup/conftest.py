@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from support.harness import TWOGATE, Site
+from twogate import known_agents
 from twogate.cli.app import app
 from twogate.errors import TwogateError, UsageError
 from twogate.formats import jsonc
 from twogate.formats.text import read_text
-from twogate.setup import layers
 
 _HOOKS = {
     "claude": ".claude/settings.local.json",
@@ -106,7 +106,8 @@ class Project(Site):
 def system(tmp_path, monkeypatch):
     """Stands for /etc in this process, with a folder for each agent."""
     folder = tmp_path / "Ann's files/etc"
-    monkeypatch.setattr(layers, "SYSTEM", {name: folder / name for name in layers.SYSTEM})
+    for name in ("claude", "codex", "gemini"):
+        monkeypatch.setattr(known_agents.load(name, "settings"), "MANAGED", folder / name)
     return folder
 
 

@@ -35,7 +35,6 @@ from twogate.entrances import call_shapes, requests
 from twogate.entrances.http import app as api
 from twogate.entrances.http import guard, mcp_endpoint
 from twogate.errors import InputError
-from twogate.setup import agents
 from twogate.telemetry.metrics import Metrics
 from twogate.tools.builtin.definitions import DEFINITIONS
 from twogate.workbench.lint import input_fields
@@ -70,7 +69,7 @@ def _allowed(hint):
 def commands():
     # `hook` is dispatched before typer loads, and reads its own arguments.
     found = {f"twogate hook <1: agent> = {agent}" for agent in known_agents.names()}
-    found |= {f"twogate init <1: agent> = {agent}" for agent in agents.AGENTS}
+    found |= {f"twogate init <1: agent> = {agent}" for agent in known_agents.names()}
     found |= {f"twogate hook {flag} VALUE" for flag in re.findall(r"--[a-z-]+", hook.HELP)}
     for name, command in each_command():
         found.add(name)

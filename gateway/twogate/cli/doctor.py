@@ -117,19 +117,19 @@ def _hooks(config: Path | None) -> Iterator[Check]:
     from twogate.config.edit_plan import EditPlan
     from twogate.config.load import FILE_NAME, current_folder, named_config
     from twogate.setup import health, home_hooks
-    from twogate.setup.agents import AGENTS
+    from twogate.setup.agents import all_agents
 
     file = named_config(config) or current_folder() / FILE_NAME
     plan = EditPlan(file.parent.resolve() / file.name)
     start = home_hooks.start_of(plan)
-    for agent in AGENTS.values():
+    for agent in all_agents(plan):
         try:
-            if not health.may_be_set_up(plan, agent):
+            if not health.may_be_set_up(agent):
                 continue
-            faults = list(health.faults(plan, agent, start))
-            path = health.hooks_file(plan, agent, start)
+            faults = list(health.faults(agent, start))
+            path = health.governing_file(agent, start)
             if path and not any(fault.certain for fault in faults):
-                faults += health.unhooked_commands(plan, agent, start)
+                faults += agent.unhooked_commands(start)
         except TwogateError as error:
             yield Check(agent.name, "fail", str(error), "hooks_unreadable", "Mend that file.")
             continue

@@ -7,20 +7,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from twogate import known_agents
 from twogate.cli.output import ConfigOption, YesOption, say, warn
 from twogate.errors import GatewayError, UsageError
 from twogate.formats.text import visible
 
 if TYPE_CHECKING:
+    from twogate.agents.setup import AgentSetup
     from twogate.config.edit_plan import EditPlan
-    from twogate.setup.agents import Agent
 
+_AGENTS = known_agents.names()
 _NOBODY_TO_ASK = "nothing was changed, since there is no terminal to ask on; pass --yes"
 
 
 def init(
     agent: Annotated[
-        str | None, typer.Argument(metavar="[AGENT]", help="claude, codex, gemini or cursor.")
+        str | None, typer.Argument(metavar="[AGENT]", help=f"One of {', '.join(_AGENTS)}.")
     ] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Undo what init did.")] = False,
     replace_sandbox: Annotated[
@@ -38,15 +40,13 @@ def init(
     from twogate.config.edit_plan import EditPlan
     from twogate.setup.agents import agent_named
 
-    chosen = agent_named(agent) if agent is not None else None
-    if replace_sandbox and (remove or not chosen):
+    if replace_sandbox and (remove or agent is None):
         raise UsageError("--replace-sandbox goes with an agent, and not with --remove")
-    path = load.named_config(config) or load.current_folder()
-    if path.is_dir():
-        path /= load.FILE_NAME
+    path = load.config_path(config)
     if path.name != load.FILE_NAME:
         raise UsageError(f"init works on a project's {load.FILE_NAME}, and not on {path}")
     plan = EditPlan(Path(os.path.realpath(path.parent), path.name))
+    chosen = agent_named(agent, plan) if agent is not None else None
     _follow_move(plan, chosen)
     if remove:
         _remove(plan, chosen, _Person(yes))
@@ -54,13 +54,13 @@ def init(
         _install(plan, chosen, _Person(yes), replace_sandbox)
 
 
-def _follow_move(plan: "EditPlan", chosen: "Agent | None") -> None:
+def _follow_move(plan: "EditPlan", chosen: "AgentSetup | None") -> None:
     from twogate.setup import health, hooks, receipts
-    from twogate.setup.agents import AGENTS
+    from twogate.setup.agents import all_agents
 
-    for agent in [chosen] if chosen else AGENTS.values():
-        if health.may_be_set_up(plan, agent):
-            for former in hooks.former_configs(plan, agent):
+    for agent in [chosen] if chosen else all_agents(plan):
+        if health.may_be_set_up(agent):
+            for former in hooks.former_configs(agent):
                 receipts.follow_move(Path(former), plan.config, agent.name)
 
 
@@ -96,7 +96,7 @@ def _answer(question: str, default: bool) -> bool:
 
 
 def _install(
-    plan: "EditPlan", agent: "Agent | None", person: _Person, replace_sandbox: bool
+    plan: "EditPlan", agent: "AgentSetup | None", person: _Person, replace_sandbox: bool
 ) -> None:
     import asyncio
 
@@ -105,7 +105,7 @@ def _install(
 
     needs_trust = _show_if_untrusted(plan, person)
     asyncio.run(install.prepare(plan, agent, person, replace_sandbox=replace_sandbox))
-    faults = list(health.faults(plan, agent)) if agent else []
+    faults = list(health.faults(agent, plan.root)) if agent else []
     changes = plan.changes
     for document in changes:
         for line in ("", *diff(document, plan.shown(document.path))):
@@ -118,7 +118,7 @@ def _install(
         install.commit(plan, agent)
     for fault in faults:
         warn(f"{'THE HOOKS WILL NOT RUN: ' * fault.certain}{fault.detail}. {fault.remedy}")
-    for fault in health.unhooked_commands(plan, agent) if agent else ():
+    for fault in agent.unhooked_commands(plan.root) if agent else ():
         warn(f"{fault.detail}. {fault.remedy}")
     if agent and any(fault.certain for fault in faults):
         raise GatewayError(f"{agent.title} is not governed until that is mended")
@@ -128,7 +128,7 @@ def _install(
         say(f"Done. Start {agent.title} afresh in {plan.root}, and check with: twogate doctor")
         say(f"To undo: twogate init {agent.name} --remove")
     else:
-        say("Done. To put an agent behind the gateway: twogate init claude|codex|gemini|cursor")
+        say(f"Done. To put an agent behind the gateway: twogate init {'|'.join(_AGENTS)}")
 
 
 def _show_if_untrusted(plan: "EditPlan", person: _Person) -> bool:
@@ -153,7 +153,7 @@ def _show_if_untrusted(plan: "EditPlan", person: _Person) -> bool:
     return True
 
 
-def _remove(plan: "EditPlan", agent: "Agent | None", person: _Person) -> None:
+def _remove(plan: "EditPlan", agent: "AgentSetup | None", person: _Person) -> None:
     from twogate.setup.removal import Removal
     from twogate.setup.secrets import diff
 

@@ -79,6 +79,10 @@ class SettingsFile(Document):
         """The list at those keys, or an empty one."""
         return value if isinstance(value := self.get(*keys), list) else []
 
+    def strings(self, *keys: str) -> list[str]:
+        """The strings in the list at those keys."""
+        return [item for item in self.items(*keys) if isinstance(item, str)]
+
     def put(self, keys: Keys, value: object) -> None:
         """Set the value at those keys, making the objects above it. None deletes it."""
         if (old := self.get(*keys)) != value:
@@ -148,6 +152,12 @@ class SettingsFile(Document):
         if not isinstance(data, dict):
             raise ConfigError("expected an object of settings", self.path)
         return data
+
+
+def deciding(files: Sequence[SettingsFile], *keys: str) -> tuple[Any, Path | None]:
+    """A setting's value in the last of these files that has it, and that file's path."""
+    values = ((file.get(*keys), file.path) for file in reversed(files))
+    return next((each for each in values if each[0] is not None), (None, None))
 
 
 def _toml_with(text: str, keys: Keys, value: object) -> str:

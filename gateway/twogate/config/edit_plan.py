@@ -34,6 +34,10 @@ class EditPlan:
             document = self._documents[real] = SettingsFile(path)
         return document
 
+    def readable_settings(self, *paths: Path) -> list[SettingsFile]:
+        """Those of these settings files that exist and that this user may read."""
+        return [self.settings(path) for path in paths if os.access(path, os.R_OK)]
+
     def document(self, path: Path, *, own: bool = True) -> Document:
         """A text file, with the changes planned so far. `own` says that it is Twogate's."""
         if (real := os.path.realpath(path)) not in self._documents:
@@ -47,6 +51,10 @@ class EditPlan:
         real = Path(os.path.realpath(path))
         tracked = is_tracked(path) or (real.is_relative_to(self.root) and is_tracked(real))
         return path.exists() and tracked
+
+    def came_with_clone(self, path: Path) -> bool:
+        """Whether this file of the project is tracked, and so may be someone else's work."""
+        return path.is_relative_to(self.root) and self.is_shared(path)
 
     def keep_out_of_git(self, path: Path) -> None:
         """Plan to list the path in the repository's info/exclude."""

@@ -5,19 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from twogate.agents.setup import AgentSetup
 from twogate.config import load, trust
 from twogate.config.edit_plan import EditPlan, content, write_all
 from twogate.config.folders import state_dir
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.isolation.diagnosis.trial import trial
-from twogate.setup import health, hooks, own_sandbox, sections, servers
-from twogate.setup.agents import CLAUDE, Agent
+from twogate.model import Decision
+from twogate.setup import health, hooks, sections, servers
 from twogate.setup.grants import add_grants
 from twogate.setup.listed_tools import listings
 from twogate.setup.move_servers import Mover
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
-from twogate.setup.rules import allow_rules, tool_rule
+from twogate.setup.rules import importable_rules
 from twogate.setup.secrets import masked
 from twogate.setup.starter import STARTER, write_starter
 
@@ -29,19 +30,17 @@ class Person(Protocol):
 
 
 async def prepare(
-    plan: EditPlan, agent: Agent | None, person: Person, *, replace_sandbox: bool
+    plan: EditPlan, agent: AgentSetup | None, person: Person, *, replace_sandbox: bool
 ) -> None:
     is_new = not os.path.lexists(plan.config)
     policies: Path | None
     if agent:
         if Path.home().resolve().is_relative_to(plan.root):
             raise UsageError("run this in a project's folder; here it would govern every project")
-        is_first = health.hooks_file(plan, agent) is None
+        is_first = health.governing_file(agent, plan.root) is None
         if replace_sandbox:
-            own_sandbox.switch_off(plan, agent)
-        hooks.install(plan, agent)
-        if agent is CLAUDE:
-            _disable_skill_shell(plan)
+            agent.switch_sandbox_off()
+        hooks.install(agent)
     if is_new:
         settings, policies = await _new_config(plan, person)
     else:
@@ -55,28 +54,17 @@ async def prepare(
             f"Twogate has no sandbox here, so that of {agent.title} stays. Nothing was changed"
         )
     _offer_review(plan, agent, settings, person)
-    mover = Mover(plan, agent, settings, policies, isolated)
+    mover = Mover(agent, settings, policies, isolated)
     await _offer_move(plan, agent, mover, person)
     if is_first:
-        _offer_import(plan, agent, settings, mover.moved, person)
+        _offer_import(plan, agent, settings, [server.name for server in mover.moved], person)
         if not policies:
             plan.note("To end prompts for web search: twogate allow --tool NAME")
-    if isolated and own_sandbox.is_on(plan, agent):
+    if isolated and agent.has_sandbox_on():
         plan.note(
             f"{agent.title} keeps its own sandbox. Where Twogate's cannot start in it, commands "
             f"count as unconfined, and you are asked more. To use Twogate's in its place: "
             f"twogate init {agent.name} --replace-sandbox"
-        )
-
-
-def _disable_skill_shell(plan: EditPlan) -> None:
-    """This file overrides the project's shared settings, and the agent cannot write it."""
-    local = plan.settings(CLAUDE.hooks_file(plan.root))
-    if local.get(health.SKILL_SHELL) is not True:
-        local.put([health.SKILL_SHELL], True)
-        plan.note(
-            f"`{health.SKILL_SHELL}` is set, since a !`command` in a skill or a custom command "
-            "would run with no hook and no sandbox. Claude can still run it with its Bash tool."
         )
 
 
@@ -97,17 +85,17 @@ async def _new_config(plan: EditPlan, person: Person) -> tuple[Settings, Path]:
     return replace(settings, profile="none" if fault else "workspace"), policies
 
 
-def _offer_review(plan: EditPlan, agent: Agent, settings: Settings, person: Person) -> None:
+def _offer_review(plan: EditPlan, agent: AgentSetup, settings: Settings, person: Person) -> None:
     for listing in listings(plan, settings.policy.paths):
         if not listing.is_unreviewed:
             continue
-        found = servers.as_it_was(plan, agent, listing.server)
+        found = servers.before_move(agent, listing.server)
         server = settings.servers.get(listing.server)
+        prefix = server.prefix if server else ""
         kept = [
             tool
             for tool in listing.allowed
-            if tool_rule(plan, agent, found, tool.removeprefix(server.prefix if server else ""))
-            == "allow"
+            if agent.permissions.tool_decision(found, tool.removeprefix(prefix)) is Decision.ALLOW
         ]
         if others := ", ".join(tool for tool in listing.allowed if tool not in kept):
             shown = plan.shown(listing.document.path)
@@ -119,17 +107,17 @@ def _offer_review(plan: EditPlan, agent: Agent, settings: Settings, person: Pers
         listing.keep_only(kept)
 
 
-async def _offer_move(plan: EditPlan, agent: Agent, mover: Mover, person: Person) -> None:
+async def _offer_move(plan: EditPlan, agent: AgentSetup, mover: Mover, person: Person) -> None:
     mover.refresh()
     for definitions in mover.candidates():
         found = definitions[-1]
-        args = found.file.items(*found.keys, found.name, "args")
+        args = plan.settings(found.table.path).items(*found.table.keys, found.name, "args")
         command = " ".join(masked([str(found.entry["command"]), *map(str, args)]))
         question = (
-            f"{plan.shown(found.file.path)} has the MCP server {found.name!r}: {command}. "
+            f"{plan.shown(found.table.path)} has the MCP server {found.name!r}: {command}. "
             "Start it, to move it behind the gateway?"
         )
-        approved = servers.is_approved(plan, agent, found)
+        approved = agent.servers.is_approved(found)
         if person.agrees(question, default=approved):
             person.tell(f"Starting the MCP server {found.name!r} to list its tools.")
             await mover.move(definitions, lambda asked: person.agrees(asked, default=False))
@@ -141,17 +129,18 @@ async def _offer_move(plan: EditPlan, agent: Agent, mover: Mover, person: Person
 
 
 def _offer_import(
-    plan: EditPlan, agent: Agent, settings: Settings, moved: list[str], person: Person
+    plan: EditPlan, agent: AgentSetup, settings: Settings, moved: list[str], person: Person
 ) -> None:
-    rules = [each for each in allow_rules(plan, agent, settings) if "twogate" not in each.rule]
+    rules = [each for each in importable_rules(agent, settings) if "twogate" not in each.rule.text]
     # The rules of a server that moved are in its list of tools.
     listed = tuple(f"mcp__{name}__" for name in moved)
-    rules = [each for each in rules if not f"{each.rule}__".startswith(listed)]
-    grants = [each.grant for each in rules if each.grant and not (each.risk or each.is_exact)]
+    rules = [each for each in rules if not f"{each.rule.text}__".startswith(listed)]
+    safe = [(each.grant, each.rule.is_exact) for each in rules if each.grant and not each.risk]
+    grants = [grant for grant, is_exact in safe if not is_exact]
     question = f"Import {len(grants)} of the allow rules of {agent.title}?"
     if grants and not person.agrees(question, default=True):
         return
-    if exact := [each.grant for each in rules if each.grant and each.is_exact and not each.risk]:
+    if exact := [grant for grant, is_exact in safe if is_exact]:
         fact = f"Rules that allow one exact command line: {len(exact)}."
         if person.agrees(f"{fact} Import them, to allow any further arguments too?", default=False):
             grants += exact
@@ -160,10 +149,12 @@ def _offer_import(
     for each in rules:
         if not (each.grant and each.risk):
             continue
-        if person.agrees(f"Warning: {each.rule} {each.risk}. Import it anyway?", default=False):
+        if person.agrees(
+            f"Warning: {each.rule.text} {each.risk}. Import it anyway?", default=False
+        ):
             grants.append(each.grant)
         else:
-            plan.note(f"The rule {each.rule} is not imported, since it {each.risk}.")
+            plan.note(f"The rule {each.rule.text} is not imported, since it {each.risk}.")
     if grants:
         path = add_grants(plan, grants)
         plan.note(f"Allow rules go in {plan.shown(path)}. A command there takes any further words.")
@@ -171,7 +162,7 @@ def _offer_import(
         plan.note(f"Allow rules that no grant can express, and that are not imported: {left}.")
 
 
-def commit(plan: EditPlan, agent: Agent | None) -> None:
+def commit(plan: EditPlan, agent: AgentSetup | None) -> None:
     """The receipts come first, so that even a change cut short can be taken back."""
     own = [each for each in plan.changes if os.path.realpath(each.path) in plan.own]
     others = [each for each in plan.changes if each not in own]

@@ -3,65 +3,56 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from twogate.agents.codex import hook_hashes
 from twogate.agents.registration import MCP_SERVER_NAME
-from twogate.config.edit_plan import EditPlan
+from twogate.agents.setup import AgentSetup, ServerDefinition
 from twogate.config.grants import GRANTS_NAME, read_grants
 from twogate.config.settings import Server, Settings
 from twogate.errors import ConfigError, GatewayError
 from twogate.launch import twogate_argv
-from twogate.model import JsonObject, Tool
+from twogate.model import Decision, JsonObject, Tool
 from twogate.setup import sections, server_probe, servers
-from twogate.setup.agents import (
-    CLAUDE,
-    CODEX,
-    CURSOR,
-    GEMINI,
-    Agent,
-    claude_registry,
-    settings_files,
-)
 from twogate.setup.grants import add_grants
 from twogate.setup.listed_tools import NOT_ALLOWED, listings, write_listing
-from twogate.setup.rules import tool_rule
-from twogate.setup.servers import Found
+from twogate.setup.secrets import may_hold_secret
 from twogate.tools.catalogue import Catalogue
 
 _STATE_VARIABLES = ("TWOGATE_STATE_DIR", "XDG_STATE_HOME")
+_VARIABLE = re.compile(r"(?<!\$)\$\{(?:env:)?(\w+)(:-[^}]*)?\}")
+# An agent's file may come with a clone, and must not choose its own sandbox.
+_OURS_TO_CHOOSE = ("profile", "prefix", "arguments", "strict_arguments")
 
 
 class Mover:
+    """Plans the move of one agent's servers into Twogate's config, one server at a time."""
+
     def __init__(
-        self,
-        plan: EditPlan,
-        agent: Agent,
-        settings: Settings,
-        policies: Path | None,
-        isolated: bool,
+        self, agent: AgentSetup, settings: Settings, policies: Path | None, isolated: bool
     ) -> None:
         """`policies` is the starter's folder. Without one, tools are listed as grants."""
-        self._plan, self._agent, self._settings = plan, agent, settings
+        self._plan, self._agent, self._settings = agent.plan, agent, settings
         self._policies, self._isolated = policies, isolated
         self._taken: set[str] | None = None
-        self._variables: dict[str, str] = {}
-        self._required = False
-        self.moved: list[str] = []
+        self._variables: dict[str, bool] = {}
         self._profiles = set(settings.profiles)
+        self.moved: list[ServerDefinition] = []
 
-    def candidates(self) -> list[list[Found]]:
+    def candidates(self) -> list[list[ServerDefinition]]:
+        """The definitions of each server that may move. The plan notes why the others stay."""
         movable = []
-        for definitions in servers.find_servers(self._plan, self._agent):
+        for definitions in servers.find_servers(self._agent):
             if why := self._obstacle(definitions):
                 self._stays(definitions[-1], why)
             else:
                 movable.append(definitions)
         return movable
 
-    async def move(self, definitions: list[Found], agrees: Callable[[str], bool]) -> None:
-        """`agrees` puts a question to the user, to which the answer is no unless they say yes."""
+    async def move(
+        self, definitions: list[ServerDefinition], agrees: Callable[[str], bool]
+    ) -> None:
+        """Start the server and plan its move. `agrees` asks the user a question; no by default."""
         found = definitions[-1]
         entry = self._entry(found)
         try:
@@ -71,51 +62,43 @@ class Mover:
                 await self._adopt(found, entry, agrees)
         except (ConfigError, GatewayError) as error:
             return self._stays(found, getattr(error, "cause", str(error)))
-        for name, default in servers.VARIABLE.findall(json.dumps(entry)):
-            self._variables[name] = ":-" if default else ""
-        self._required |= found.entry.get("required") is True
+        for name, default in _VARIABLE.findall(json.dumps(entry)):
+            self._variables[name] = bool(default)
         for each in definitions:
             self._take_out(each)
-        self.moved.append(found.name)
+        self.moved.append(found)
         return self._register()
 
     def refresh(self) -> None:
-        """Twogate's server names this installation and this folder, and either may have moved."""
-        for found in servers.gateways(self._plan, self._agent):
-            command, *args = self._gateway_argv()
-            found.file.put([*found.keys, found.name, "command"], command)
-            found.file.put([*found.keys, found.name, "args"], args)
+        """Update Twogate's server, since this installation or this project may have moved."""
+        command, *args = self._gateway_argv()
+        for table in servers.tables_with_gateway(self._agent):
+            file = self._plan.settings(table.path)
+            file.put([*table.keys, MCP_SERVER_NAME, "command"], command)
+            file.put([*table.keys, MCP_SERVER_NAME, "args"], args)
 
     def _gateway_argv(self) -> list[str]:
         return [*twogate_argv(), "mcp", "--config", str(self._plan.config)]
 
-    def _entry(self, found: Found) -> JsonObject:
-        entry = servers.translated(self._agent, found.entry)
+    def _entry(self, found: ServerDefinition) -> JsonObject:
+        translated = self._agent.servers.translated(found.entry)
+        entry = {key: value for key, value in translated.items() if key not in _OURS_TO_CHOOSE}
         return entry if self._isolated else {**entry, "profile": "none"}
 
-    def _stays(self, found: Found, why: str) -> None:
+    def _stays(self, found: ServerDefinition, why: str) -> None:
         self._plan.note(f"The server {found.name!r} stays where it is: {why}.")
 
-    def _obstacle(self, definitions: list[Found]) -> str | None:
-        plan, agent, found = self._plan, self._agent, definitions[-1]
-        path, _ = servers.project_file(agent, plan.root)
+    def _obstacle(self, definitions: list[ServerDefinition]) -> str | None:
+        agent, found = self._agent, definitions[-1]
         if "command" not in found.entry and any("url" in key.lower() for key in found.entry):
             return "it is remote, and may need the agent's sign-in; if not, add it to twogate.yaml"
-        if agent is not CLAUDE and plan.is_shared(path):
-            return f"git tracks {plan.shown(path)}, where Twogate's server would go"
-        if agent is CODEX and not hook_hashes.trusts_project(plan):
-            return "Codex does not trust this project; once it does, run this again"
-        if agent is CURSOR and any(each.everywhere for each in definitions):
-            return "other projects use it too"
-        if agent is GEMINI and not servers.is_listed(plan, agent, MCP_SERVER_NAME):
-            return f"`mcp.allowed` lacks {MCP_SERVER_NAME!r}; add it, and run this again"
+        if why := agent.servers.obstacle(definitions):
+            return why
         if self._settings.observing:
             return f"`mode: observe` would let tools run that {agent.title} asks about"
-        if file := servers.is_restricted(plan, agent):
-            return f"{plan.shown(file)} says which servers may run"
-        if file := servers.is_guarded(plan, agent, found.name):
-            return f"a hook in {plan.shown(file)} goes by its name, and would miss its tools"
-        if tool_rule(plan, agent, found, "*") == "deny":
+        if file := servers.file_with_hook_on(agent, found.name):
+            return f"a hook in {self._plan.shown(file)} goes by its name, and would miss its tools"
+        if agent.permissions.tool_decision(found, "*") is Decision.DENY:
             return f"a rule of {agent.title} denies it"
         try:
             server = server_probe.read_server(found.name, self._entry(found), self._settings)
@@ -126,16 +109,17 @@ class Mover:
             return "Twogate's config has another server of that name"
         return None
 
-    def _rules(self, found: Found, tools: list[JsonObject]) -> dict[str, str | None]:
+    def _rules(
+        self, found: ServerDefinition, tools: list[JsonObject]
+    ) -> dict[str, Decision | None]:
+        decide = self._agent.permissions.tool_decision
         return {
-            tool["name"]: tool_rule(
-                self._plan, self._agent, found, tool["name"], read_only=_is_read_only(tool)
-            )
+            tool["name"]: decide(found, tool["name"], read_only=_is_read_only(tool))
             for tool in tools
         }
 
-    async def _refuse_looser(self, found: Found) -> None:
-        """The config has this server already, perhaps with another agent's rules."""
+    async def _refuse_looser(self, found: ServerDefinition) -> None:
+        """Raise if the config's server of this name allows more than this agent's rules do."""
         plan, server = self._plan, self._settings.servers[found.name]
         own = server_probe.read_server(found.name, self._entry(found), self._settings)
         granted = {each["text"] for each in read_grants(plan.root / GRANTS_NAME)["tools"]}
@@ -143,26 +127,28 @@ class Mover:
             granted.update(listing.allowed if listing.server == found.name else ())
         tools = await server_probe.tools_of(server, self._settings)
         for tool, rule in self._rules(found, tools).items():
-            if rule == "deny" or not own.offers(tool):
+            if rule is Decision.DENY or not own.offers(tool):
                 raise GatewayError(f"Twogate's config offers {tool}, which the agent denies")
             name = server.prefix + tool
-            if rule != "allow" and granted & {name, _grant(found.name, name)}:
+            if rule is not Decision.ALLOW and granted & {name, _grant(found.name, name)}:
                 raise GatewayError(f"Twogate's policy allows {tool}, which the agent asks about")
 
-    async def _adopt(self, found: Found, entry: JsonObject, agrees: Callable[[str], bool]) -> None:
+    async def _adopt(
+        self, found: ServerDefinition, entry: JsonObject, agrees: Callable[[str], bool]
+    ) -> None:
         plan, name = self._plan, found.name
         server = server_probe.read_server(name, entry, self._settings)
         probe = await server_probe.probe(server, self._settings)
         _refuse_unusable(server, probe.tools)
         rules = self._rules(found, probe.tools)
-        if denied := [tool for tool, rule in rules.items() if rule == "deny"]:
+        if denied := [tool for tool, rule in rules.items() if rule is Decision.DENY]:
             entry["excludeTools"] = [*entry.get("excludeTools", ()), *denied]
         prefix = await self._prefix(name, set(rules))
         entry |= {"prefix": prefix} if prefix else {}
         shareable = (
             not plan.config.exists()
-            and plan.is_shared(found.file.path)  # any word of a private file may be a password
-            and servers.is_fit_to_commit(entry)
+            and plan.is_shared(found.table.path)  # any word of a private file may be a password
+            and _is_fit_to_commit(entry)
             and self._isolated
             and not probe.needs
         )
@@ -180,10 +166,10 @@ class Mover:
         if reading := [tool["name"] for tool in unruled if _is_read_only(tool)]:
             claim = f"The server {name!r} says that these tools only read: {', '.join(reading)}."
             if agrees(f"{claim} Let them run unasked?"):
-                rules |= dict.fromkeys(reading, "allow")
+                rules |= dict.fromkeys(reading, Decision.ALLOW)
             else:
                 plan.note(f"{claim} You are still asked about them.")
-        offered = {prefix + tool: rule for tool, rule in rules.items() if rule != "deny"}
+        offered = {prefix + tool: rule for tool, rule in rules.items() if rule is not Decision.DENY}
         self._list(name, offered, probe.outside, shareable)
 
     async def _prefix(self, server: str, tools: set[str]) -> str:
@@ -198,12 +184,12 @@ class Mover:
         return prefix
 
     def _list(
-        self, server: str, rules: dict[str, str | None], paths: list[str], shareable: bool
+        self, server: str, rules: Mapping[str, Decision | None], paths: list[str], shareable: bool
     ) -> None:
-        plan, allowed = self._plan, [tool for tool, rule in rules.items() if rule == "allow"]
+        plan, allowed = self._plan, [tool for tool, rule in rules.items() if rule is Decision.ALLOW]
         if self._policies:
             why_asked = {tool: None if tool in allowed else NOT_ALLOWED for tool in rules}
-            always = [tool for tool, rule in rules.items() if rule == "ask"]
+            always = [tool for tool, rule in rules.items() if rule is Decision.ASK]
             path = write_listing(plan, self._policies, server, why_asked, always, paths)
             if not shareable:
                 plan.keep_out_of_git(path)
@@ -212,64 +198,40 @@ class Mover:
         count = f"{len(allowed)} of its {len(rules)} tools"
         plan.note(f"The server {server!r} moves, and {plan.shown(path)} lets {count} run unasked.")
 
-    def _take_out(self, found: Found) -> None:
-        """A file that other people or projects use keeps the server, switched off here."""
-        plan, agent = self._plan, self._agent
-        if not found.everywhere and not plan.is_shared(found.file.path):
-            found.file.delete([*found.keys, found.name])
-            return
-        local = plan.settings(settings_files(agent, plan.root)[-1])
-        plan.keep_out_of_git(local.path)
-        if agent is CODEX:
-            local.put([*found.keys, found.name], {"enabled": False})
-        elif agent is GEMINI:
-            local.add(["mcp", "excluded"], found.name)
-        elif found.everywhere:
-            registry, project = claude_registry(plan.root)
-            plan.settings(registry).add([*project, "disabledMcpServers"], found.name)
+    def _take_out(self, found: ServerDefinition) -> None:
+        """Delete the definition, or switch it off here if other people or projects use it."""
+        plan, table = self._plan, found.table
+        if table.everywhere or plan.is_shared(table.path):
+            self._agent.servers.switch_off(found)
+            plan.note(f"{plan.shown(table.path)} keeps {found.name!r}, switched off for you here.")
         else:
-            local.add(["disabledMcpjsonServers"], found.name)
-        plan.note(f"{plan.shown(found.file.path)} keeps {found.name!r}, switched off for you here.")
+            plan.settings(table.path).delete([*table.keys, found.name])
 
     def _register(self) -> None:
-        """The agent does not ask about this server's tools, since the policy does."""
-        plan, agent = self._plan, self._agent
-        path, keys = servers.project_file(agent, plan.root)
-        if agent is CLAUDE:
-            local = plan.settings(agent.hooks_file(plan.root))
-            local.add(["permissions", "allow"], f"mcp__{MCP_SERVER_NAME}")
-            if plan.is_shared(path) or not path.exists():
-                path, project = claude_registry(plan.root)
-                keys = (*project, *keys)
-            else:
-                local.add(["enabledMcpjsonServers"], MCP_SERVER_NAME)
-        if path.is_relative_to(plan.root):
-            plan.keep_out_of_git(path)
-        file, keys = plan.settings(path), (*keys, MCP_SERVER_NAME)
-        file.put(keys, self._gateway(file.table(*keys)))
-
-    def _gateway(self, present: JsonObject) -> JsonObject:
-        """Agents give a server few variables, so those that the moved ones use are handed on."""
-        command, *args = self._gateway_argv()
-        entry: JsonObject = {**present, "command": command, "args": args}
+        """Give the agent Twogate's server, with the variables that the moved ones use."""
+        table = self._agent.servers.prepare_for_gateway()
+        if table.path.is_relative_to(self._plan.root):
+            self._plan.keep_out_of_git(table.path)
+        file, keys = self._plan.settings(table.path), (*table.keys, MCP_SERVER_NAME)
+        present = file.table(*keys)
+        options = self._agent.servers.gateway_options(present, self.moved, self._variables)
         env = {name: os.environ[name] for name in _STATE_VARIABLES if name in os.environ}
-        if self._agent is CODEX:
-            entry["env_vars"] = sorted({*present.get("env_vars", ()), *self._variables})
-            entry |= {"default_tools_approval_mode": "approve", "startup_timeout_sec": 90}
-            entry |= {"tool_timeout_sec": 660}
-            if self._required:  # Codex waits for no other server before its first turn
-                entry["required"] = True
-        else:
-            source = "env:" if self._agent is CURSOR else ""
-            for name, default in self._variables.items():
-                env[name] = f"${{{source}{name}{'' if source else default}}}"
-        if self._agent is GEMINI:
-            entry["trust"] = True
-        return entry | ({"env": {**present.get("env", {}), **env}} if env else {})
+        env |= options.pop("env", {})
+        command, *args = self._gateway_argv()
+        entry = {**present, "command": command, "args": args, **options}
+        file.put(keys, entry | ({"env": {**present.get("env", {}), **env}} if env else {}))
+
+
+def _is_fit_to_commit(entry: JsonObject) -> bool:
+    """Nobody can tell a token from a setting by its look, so any literal variable is private."""
+    values = [str(value) for value in entry.get("env", {}).values()]
+    references = all(re.fullmatch(r"\$\{(env:)?\w+(:-)?\}", value) for value in values)
+    words = [str(word) for word in (entry["command"], *entry.get("args", ()))]
+    return references and not may_hold_secret(words)
 
 
 def _refuse_unusable(server: Server, tools: list[JsonObject]) -> None:
-    """To move such a server would take something from the user."""
+    """Raise if Twogate could not offer all that the server does."""
     if not tools:
         raise GatewayError("it lists no tools, and Twogate relays nothing else")
     catalogue = Catalogue()

@@ -3,33 +3,29 @@
 import os
 from pathlib import Path
 
-from twogate.agents.codex import hook_hashes
+from twogate.agents.setup import AgentSetup, hooks_in
 from twogate.config import trust
 from twogate.config.documents import Document, SettingsFile
 from twogate.config.edit_plan import EditPlan, content, remove_if_empty, write_all
 from twogate.config.load import LOCAL_NAME
 from twogate.setup import hooks
-from twogate.setup.agents import AGENTS, CODEX, Agent
+from twogate.setup.agents import all_agents
 from twogate.setup.health import may_be_set_up
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
 
 
 class Removal:
-    """With no agent named, that of every agent, and of Twogate's own files."""
+    """The removal of one agent's set-up. With no agent, of every agent's and of Twogate's files."""
 
-    def __init__(self, plan: EditPlan, agent: Agent | None) -> None:
+    def __init__(self, plan: EditPlan, agent: AgentSetup | None) -> None:
         self.plan = plan
         self._exact: dict[Path, bytes | None] = {}
         self._receipts: list[Receipt] = []
         self._folders: list[Path] = []
-        agents = (
-            [agent] if agent else [each for each in AGENTS.values() if may_be_set_up(plan, each)]
-        )
-        staying = [
-            each
-            for each in AGENTS
-            if AGENTS[each] not in agents and Receipt(plan.config, each).files
-        ]
+        known = all_agents(plan)
+        agents = [agent] if agent else [each for each in known if may_be_set_up(each)]
+        others = {each.name for each in known} - {each.name for each in agents}
+        staying = any(Receipt(plan.config, name).files for name in others)
         owners = [] if staying else [FOR_AGENTS] if agent else [FOR_AGENTS, PROJECT]
         for owner in owners:
             if not self._undo_own(Receipt(plan.config, owner)):
@@ -74,27 +70,24 @@ class Removal:
         self._undo_files(receipt, [name for name in receipt.files if Path(name) not in paths])
         return True
 
-    def _undo_agent(self, agent: Agent) -> None:
+    def _undo_agent(self, agent: AgentSetup) -> None:
         plan, receipt = self.plan, Receipt(self.plan.config, agent.name)
         self._undo_files(receipt, list(receipt.files))
         # Hooks that the user has edited, or whose receipt is lost.
-        for path in hooks.hook_files(plan, agent):
+        for path in hooks.hook_files(agent):
             if path in self._exact:
                 continue
-            hooks.remove(plan, agent, path)
+            hooks.remove(agent, path)
             if not plan.settings(path).changed:
                 continue
-            if agent is CODEX:
-                self._exact.pop(CODEX.home / "config.toml", None)
-                hooks.distrust(plan, path, before := SettingsFile(path))
-                hooks.retrust_moved(plan, path, before)
-                hook_hashes.user_config(plan).prune("hooks", "state")
+            for edited in agent.after_removing_hooks(path):
+                self._exact.pop(edited, None)
             self._tidy(plan.settings(path), receipt)
         self._finish(receipt)
 
     def _tidy(self, file: SettingsFile, receipt: Receipt) -> None:
         """What was made to hold the hooks may be on the receipt of a project that has left."""
-        for hook in hooks.hooks_in(SettingsFile(file.path)):
+        for hook in hooks_in(SettingsFile(file.path)):
             file.prune("hooks", hook.event)
         name = str(file.path)
         was_ours = name not in receipt.files or b"twogate" in (receipt.original(name) or b"")

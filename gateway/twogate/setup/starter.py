@@ -4,8 +4,8 @@ import os
 from importlib import resources
 from pathlib import Path
 
+from twogate import known_agents
 from twogate.config.edit_plan import EditPlan
-from twogate.setup.agents import AGENTS
 
 STARTER = "starter.rego"
 
@@ -46,7 +46,7 @@ def write_starter(plan: EditPlan, *, isolated: bool, reads_env: bool) -> Path:
     names = ("policies", "twogate-policies", *(f"twogate-policies-{n}" for n in range(2, 100)))
     folder = next(plan.root / name for name in names if _is_free(plan.root / name))
     pack = "autonomous" if isolated else "coding"
-    skills = [f"~/.{name}/skills" for name in (*AGENTS, "agents")]
+    skills = [f"~/.{name}/skills" for name in (*known_agents.names(), "agents")]
     read = [".env"] * reads_env + [each for each in skills if Path(each).expanduser().is_dir()]
     plan.document(plan.config).text = _CONFIG.format(
         pack=pack, about=_PACKS[pack], policies=folder.name, read=", ".join(read)

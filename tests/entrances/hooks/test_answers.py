@@ -10,14 +10,20 @@ import pytest
 from support.harness import needs
 from support.hooks import AGENTS, PAYLOADS, before, configure, event, shell, statuses
 from twogate.agents.adapter import adapter_of
-from twogate.agents.registration import hook_settings, is_twogate_hook
+from twogate.agents.registration import is_twogate_hook
+from twogate.config.edit_plan import EditPlan
 from twogate.config.folders import local_principal
 from twogate.model import Caller, ToolCall
+from twogate.setup.agents import agent_named
 from twogate.state import State, session_links
 from twogate.workbench.lint.agent_tools import shell_tools
 from twogate_audit.read import query
 
 pytestmark = pytest.mark.anyio
+
+
+def hook_settings(agent, config):
+    return agent_named(agent, EditPlan(config)).hook_settings()
 
 
 def patch(*lines):
@@ -484,7 +490,7 @@ async def test_cursor_is_never_left_to_ask(site, hooks):
         assert site.twogate("approvals", "approve", request["id"]).returncode == 0
     first = await hooks("cursor", shell(site, "cursor", "make"))
     second = await hooks("cursor", alone | {"command": first.command})
-    (entry,) = hooks.service.ledger.entries
+    (entry,) = hooks.service.open_calls.calls
     assert (first.decision, second.decision) == ("allow", "allow")
     assert await hooks.service.redeem(entry.ticket, "make", str(site.ws)) is entry
     assert (await hooks("cursor", narrow)).decision == "allow"

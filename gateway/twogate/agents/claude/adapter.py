@@ -13,7 +13,7 @@ from twogate.agents.claude.tools import SOCKET_MONITOR, TOOLS
 from twogate.agents.definitions import files_below
 from twogate.agents.events import Event
 from twogate.agents.launch_flags import process_argv
-from twogate.agents.settings_files import dig, first_setting, home, members, read_or_empty
+from twogate.agents.settings_files import dig, first_setting, members, read_or_empty
 from twogate.agents.tools import AgentTool
 from twogate.formats import lenient_json
 from twogate.model import JsonObject, Status, Tool
@@ -53,8 +53,7 @@ class _Claude(Adapter):
         return is_inside(path, folders)
 
     def mcp_servers(self, event: Event) -> Iterable[tuple[str, Any]]:
-        folder = Path(event.env.get("CLAUDE_CONFIG_DIR") or home(event.env))
-        user = read_or_empty(folder / ".claude.json")
+        user = read_or_empty(settings.private_file(event.env))
         project = read_or_empty(Path(event.root, ".mcp.json"))
         return members([user, dig(user, "projects", event.root), project], "mcpServers")
 

@@ -32,6 +32,11 @@ def user_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude")
 
 
+def private_file(env: Mapping[str, str]) -> Path:
+    """Return the file of the user's own MCP servers, and of their answers for each project."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or home(env)) / ".claude.json"
+
+
 def sources(
     project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[tuple[Path | str, list[Path]]]:

@@ -1,38 +1,64 @@
-"""Codex runs a hook only if its config holds that hook's hash, and skips it silently if not."""
+"""Codex runs a hook only if the user's config holds its hash, and skips it silently if not."""
 
 import hashlib
 import json
 import re
 from pathlib import Path
 
+from twogate.agents.setup import Hook, hooks_in
 from twogate.config.documents import SettingsFile
-from twogate.config.edit_plan import EditPlan
-from twogate.config.tracked_files import checkout_of
-from twogate.model import JsonObject
-from twogate.setup.agents import CODEX
 
 
-def user_config(plan: EditPlan) -> SettingsFile:
-    return plan.settings(CODEX.home / "config.toml")
+class HookTrust:
+    """What the user's config says of the hooks in one file. It knows each by its position."""
+
+    def __init__(self, user_config: SettingsFile, hooks_file: Path) -> None:
+        self._config, self._file = user_config, hooks_file
+        home = user_config.path.parent
+        # Codex follows the links in CODEX_HOME, and not those in its default.
+        if hooks_file.parent == home and home != Path.home() / ".codex":
+            self._file = home.resolve() / hooks_file.name
+
+    def is_trusted(self, hook: Hook) -> bool:
+        """Whether the config holds the hash of the hook as it now is."""
+        return bool(self._config.get(*self._keys_of(hook), "trusted_hash") == _hash(hook))
+
+    def is_disabled(self, hook: Hook) -> bool:
+        """Whether the user has switched the hook off in Codex."""
+        return self._config.get(*self._keys_of(hook), "enabled") is False
+
+    def add(self, hook: Hook) -> None:
+        """Trust the hook as it now is."""
+        self._config.put(self._keys_of(hook), {"trusted_hash": _hash(hook)})
+
+    def follow_removal(self, before: SettingsFile, after: SettingsFile) -> None:
+        """Drop the entries of the hooks that are gone, and move those of the hooks behind them."""
+        # Another project's removal may have moved these from where their receipt has them.
+        left = [hook.handler for hook in hooks_in(after)]
+        for hook in hooks_in(before):
+            if hook.handler not in left:
+                self._config.delete(self._keys_of(hook))
+        for event in after.table("hooks"):
+            old = before.items("hooks", event)
+            for now, group in enumerate(after.items("hooks", event)):
+                if group not in old or (was := old.index(group)) == now:
+                    continue
+                for at in range(len(after.items("hooks", event, now, "hooks"))):
+                    if state := self._config.get(*(keys := self._keys(event, was, at))):
+                        self._config.delete(keys)
+                        self._config.put(self._keys(event, now, at), state)
+        self._config.prune("hooks", "state")
+
+    def _keys_of(self, hook: Hook) -> tuple[str, str, str]:
+        return self._keys(hook.event, int(hook.keys[2]), int(hook.keys[-1]))
+
+    def _keys(self, event: str, group: int, handler: int) -> tuple[str, str, str]:
+        return "hooks", "state", f"{self._file}:{_snake_case(event)}:{group}:{handler}"
 
 
-def trusts_project(plan: EditPlan) -> bool:
-    """Codex reads nothing in the .codex of a project that it does not trust."""
-    for folder in (plan.root, checkout_of(plan.root)):
-        if level := user_config(plan).get("projects", str(folder), "trust_level"):
-            return bool(level == "trusted")
-    return False
-
-
-def state_keys(file: Path, event: str, group: int, handler: int) -> tuple[str, str, str]:
-    if file.parent == CODEX.home:
-        file = file.parent.resolve() / file.name if CODEX.home != Path.home() / ".codex" else file
-    return "hooks", "state", f"{file}:{_snake_case(event)}:{group}:{handler}"
-
-
-def hook_hash(event: str, group: JsonObject, handler: JsonObject) -> str:
-    hooks = [{"async": False, "timeout": 600, **handler}]
-    identity = {**group, "event_name": _snake_case(event), "hooks": hooks}
+def _hash(hook: Hook) -> str:
+    handlers = [{"async": False, "timeout": 600, **hook.handler}]
+    identity = {**hook.group, "event_name": _snake_case(hook.event), "hooks": handlers}
     text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
