@@ -21,6 +21,7 @@ class Session:
     workspace: str
     """That of its latest call. One id may have been used in several."""
     agent: str | None
+    """The agent that began it."""
     first_time: str
     last_time: str
     last_seq: int
@@ -38,7 +39,7 @@ def read_session(transaction: Transaction, key: str) -> Session | None:
         names["session_id"],
         names["principal"],
         names.get("workspace", ""),
-        names.get("agent") or first.agent or None,
+        names_in(transaction, first).get("agent") or names.get("agent") or None,
         first.time,
         last.time,
         last.seq,
