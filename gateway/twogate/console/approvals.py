@@ -8,9 +8,10 @@ so that Back and a reload come to that same call.
 from hashlib import sha256
 
 from fastapi import APIRouter, HTTPException, Request
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
-from twogate.approvals.answers import Approvals, bar_to_approving
+from twogate.approvals.answers import bar_to_approving
 from twogate.approvals.display import SHARED, alike_actions, alike_reasons, notes
 from twogate.console import inbox, profiles
 from twogate.console.access import Approver, Form, SignedIn, Visitor
@@ -21,9 +22,8 @@ from twogate.errors import ForbiddenError, UsageError
 from twogate.formats.text import shorten
 from twogate.model import JsonObject, Role
 from twogate.pipeline.gateway import Gateway
-from twogate.state import State, presence
+from twogate.state import presence
 from twogate.state.approvals import Reviewer, Scope
-from twogate.threads import in_thread
 from twogate.views.action import action_sentence
 from twogate.views.arguments import arguments_summary
 from twogate_audit.read.approvals import Pending
@@ -70,10 +70,9 @@ def given(request: Request, gateway: TheGateway, visitor: SignedIn) -> Response:
 @router.post("/approvals/news")
 async def news(request: Request, gateway: TheGateway, visitor: SignedIn, form: Form) -> Response:
     """Return the live parts of the page, or status 204 if their version is still `seen`."""
-    state = gateway.state
     if form.get("watching") and Role.APPROVER in visitor.roles:
-        await presence.note_watcher(state, f"console-{visitor.key_digest[:16]}")
-    return await in_thread(_news, request, state, form.get("id", ""), form.get("seen"))
+        await presence.note_watcher(gateway.state, f"console-{visitor.key_digest[:16]}")
+    return await run_in_threadpool(_news, request, gateway, form.get("id", ""), form.get("seen"))
 
 
 @router.post("/approvals/answer")
@@ -94,7 +93,9 @@ async def answer(request: Request, gateway: TheGateway, visitor: Approver, form:
             return RedirectResponse(url("approvals/one", id=approval_id), 303)
     except UsageError as error:
         status, problem = 403 if isinstance(error, ForbiddenError) else 409, str(error)
-    return await in_thread(_inbox, request, gateway, visitor, approval_id, status, problem, reason)
+    return await run_in_threadpool(
+        _inbox, request, gateway, visitor, approval_id, status, problem, reason
+    )
 
 
 def _reviewer(visitor: Visitor) -> Reviewer:
@@ -115,7 +116,7 @@ def _inbox(
     pending = inbox.waiting(state)
     if approval_id is None and pending:
         approval_id = pending[0].id
-    facts = _live(state, pending, approval_id)
+    facts = _live(gateway, pending, approval_id)
     if details := facts["details"]:
         profile = gateway.settings.profiles.get(details.described["profile"])
         facts |= {
@@ -128,15 +129,15 @@ def _inbox(
     return page(request, "approvals.html", status, problem=problem, reason=reason, **facts)
 
 
-def _news(request: Request, state: State, approval_id: str, seen: str | None) -> Response:
-    pending = inbox.waiting(state)
-    if seen == _version(pending, inbox.version_of(state, approval_id)):
+def _news(request: Request, gateway: Gateway, approval_id: str, seen: str | None) -> Response:
+    pending = inbox.waiting(gateway.state)
+    if seen == _version(pending, inbox.version_of(gateway.state, approval_id)):
         return Response(status_code=204)
-    return page(request, "approvals_news.html", **_live(state, pending, approval_id))
+    return page(request, "approvals_news.html", **_live(gateway, pending, approval_id))
 
 
-def _live(state: State, pending: list[Pending], approval_id: str | None) -> JsonObject:
-    details = inbox.details(state, approval_id) if approval_id else None
+def _live(gateway: Gateway, pending: list[Pending], approval_id: str | None) -> JsonObject:
+    details = inbox.details(gateway.state, approval_id) if approval_id else None
     listed = inbox.listed(pending)
     others = [each for each in listed if each.id != approval_id]
     later = [each for each in others if details and each.seq > details.approval.request.seq]
@@ -146,7 +147,7 @@ def _live(state: State, pending: list[Pending], approval_id: str | None) -> Json
         "opened": details and details.described,
         "count": len(pending),
         "newest": pending[-1].seq if pending else -1,
-        "rows": [row for each in listed if (row := Approvals(state).get(each.id))],
+        "rows": [row for each in listed if (row := gateway.approvals.get(each.id))],
         "following": (later or others)[0].id if others else None,
         "seen": _version(pending, details.version if details else ""),
     }

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from twogate.config.settings import Settings
@@ -22,7 +23,6 @@ from twogate.permission.gate import Judgement
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import Options
 from twogate.pipeline.gateway import Gateway
-from twogate.threads import in_thread
 from twogate.views.action import action_facts, action_heading
 from twogate.workbench.display import decider
 from twogate.workbench.explain import explain
@@ -61,7 +61,7 @@ async def try_call(
     given = {name: form.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
     try:
         judged = await gateway.check(_call(given, visitor.principal, gateway.settings))
-        explanation = await in_thread(_explained, judged, gateway.settings)
+        explanation = await run_in_threadpool(_explained, judged, gateway.settings)
     except InputError as error:
         return await _page(request, gateway, given, 400, problem=str(error))
     except (ConfigError, GatewayError) as error:
@@ -157,7 +157,7 @@ async def _page(
             ),
         )
 
-    return await in_thread(render)
+    return await run_in_threadpool(render)
 
 
 def _rows(rules: list[ListedRule], counts: Mapping[str, int]) -> list[JsonObject]:
