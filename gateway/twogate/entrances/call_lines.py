@@ -12,6 +12,7 @@ from twogate.telemetry.observers import continue_trace_of
 
 
 async def run_calls(settings: Settings, caller: Caller, source: Input, output: Output) -> None:
+    """Run each line's call, and write its result. This is `twogate call`."""
     continue_trace_of(os.environ)
     async with Gateway.open(settings) as gateway:
         async for line in source.lines(settings.limits.request):
@@ -20,6 +21,7 @@ async def run_calls(settings: Settings, caller: Caller, source: Input, output: O
 
 
 async def check_calls(settings: Settings, caller: Caller, source: Input, output: Output) -> None:
+    """Decide each line's call without running or recording it. This is `twogate check`."""
     async with Gateway.open(settings) as gateway:
         async for line in source.lines(settings.limits.request):
             await output.write(await _checked(gateway, read_call(line, caller, settings.limits)))

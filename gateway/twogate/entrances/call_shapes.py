@@ -36,19 +36,22 @@ _KINDS = {
 
 
 def new_call_id() -> str:
+    """Make an id for a call that came without one."""
     return f"call_{secrets.token_hex(12)}"
 
 
 def is_generated(call_id: str) -> bool:
+    """Tell whether an id has the form that `new_call_id` gives."""
     return re.fullmatch("call_[0-9a-f]{24}", call_id) is not None
 
 
 def new_session_id() -> str:
+    """Make an id for a new session."""
     return f"sess_{secrets.token_hex(12)}"
 
 
 def read_call(line: Line, caller: Caller, limits: Limits) -> ToolCall:
-    """A call in any of the accepted shapes. One that cannot be read comes back as `malformed`."""
+    """Read a call in any accepted shape. One that cannot be read comes back as `malformed`."""
     try:
         fields = strict_json.parse_line(line, limits.request, limits.depth)
     except InputError as error:
@@ -57,12 +60,14 @@ def read_call(line: Line, caller: Caller, limits: Limits) -> ToolCall:
 
 
 def salvaged_call(data: bytes, caller: Caller, error: InputError) -> ToolCall:
+    """Return a `malformed` call with the ids and the name that broken JSON still shows."""
     call = _addressed(lenient_json.salvage(data), caller)
     unnamed = data.replace(json.dumps(call.call_id).encode(), b"", 1)
     return replace(call, malformed=str(error), sent_digest=sha256(unnamed).hexdigest())
 
 
 def call_from(fields: object, caller: Caller, limits: Limits) -> ToolCall:
+    """Do as `read_call` with JSON that is already parsed."""
     call = _addressed(fields if isinstance(fields, dict) else {}, caller)
     try:
         return _completed(call, _object(fields, "a call"), limits)
@@ -71,7 +76,7 @@ def call_from(fields: object, caller: Caller, limits: Limits) -> ToolCall:
 
 
 def read_mcp_call(params: JsonObject, caller: Caller, malformed: str | None = None) -> ToolCall:
-    """The `params` of a `tools/call` request, which cannot choose their session or context."""
+    """Read the `params` of a `tools/call`, which cannot choose their session or context."""
     name, arguments = params.get("name"), params.get("arguments")
     given_id, checked = _first_text(*_meta_ids(params)), {}
     if not malformed:
@@ -86,7 +91,7 @@ def read_mcp_call(params: JsonObject, caller: Caller, malformed: str | None = No
 
 
 def _digest(sent: object) -> str:
-    """Of what a retry would send again."""
+    """Hash a call without the fields that a retry would change."""
     if isinstance(sent, dict):
         sent = {
             key: {**value, "id": None} if key in _WRAPPERS and isinstance(value, dict) else value
@@ -97,7 +102,7 @@ def _digest(sent: object) -> str:
 
 
 def _addressed(fields: JsonObject, caller: Caller) -> ToolCall:
-    """The ids and the name, as far as they are usable."""
+    """Return a call with only its ids and its name, as far as those are usable."""
     body = next((fields[key] for key in _WRAPPERS if isinstance(fields.get(key), dict)), fields)
     # Responses items have both ids, and `call_id` is the one that the answer must carry.
     ids = [fields.get("call_id"), *_meta_ids(fields)]
@@ -153,7 +158,7 @@ def _arguments(body: JsonObject, limits: Limits) -> JsonObject:
 
 
 def _only_key(fields: JsonObject, keys: tuple[str, ...]) -> str | None:
-    """Whichever of `keys` is set. With two, the host and Twogate might each read another."""
+    """Return whichever of `keys` is set. Two are refused, as the host might read the other."""
     present = [key for key in keys if fields.get(key) is not None]
     if len(present) > 1:
         raise InputError(f"the call is ambiguous: it has both {present[0]!r} and {present[1]!r}")

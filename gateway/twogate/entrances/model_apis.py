@@ -16,7 +16,7 @@ _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 def portable_name(name: str) -> str:
-    """MCP allows names that the model APIs refuse."""
+    """Return a name that the model APIs accept, as MCP allows more than they do."""
     if _PORTABLE.fullmatch(name):
         return name
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
@@ -24,6 +24,7 @@ def portable_name(name: str) -> str:
 
 
 def real_name(name: str, tools: Iterable[Tool]) -> str:
+    """Return the tool's name that `portable_name` made this one from."""
     if not name.startswith("_"):
         return name
     names = [tool.name for tool in tools]
@@ -31,7 +32,7 @@ def real_name(name: str, tools: Iterable[Tool]) -> str:
 
 
 def tool_list(api: Api, tools: Iterable[Tool]) -> list[JsonObject]:
-    """The value of `tools` in a request to that API."""
+    """Return the value of `tools` in a request to that API."""
     if api == "mcp":
         return list(map(render.tool_definition, tools))
     key = {"anthropic": "input_schema", "gemini": "parametersJsonSchema"}.get(api, "parameters")
@@ -51,7 +52,7 @@ def tool_list(api: Api, tools: Iterable[Tool]) -> list[JsonObject]:
 
 
 def api_of(call: JsonObject) -> Api:
-    """The API that a call came from, by its shape."""
+    """Tell from a call's shape which API it came from."""
     kind = call.get("type")
     if kind in ("function", "tool_call") or call.get("function"):
         return "openai"
@@ -63,7 +64,7 @@ def api_of(call: JsonObject) -> Api:
 
 
 def answer(result: Result, api: Api | None, called_as: str = "") -> JsonObject:
-    """The result, and with an API its `reply`."""
+    """Return the result as JSON, with the `reply` for an API if one is given."""
     if api is None:
         return result.to_json()
     message = reply(api, render.tool_result(result), called_as or result.tool)
@@ -71,7 +72,7 @@ def answer(result: Result, api: Api | None, called_as: str = "") -> JsonObject:
 
 
 def reply(api: Api, rendered: JsonObject, called_as: str) -> JsonObject:
-    """What to append to the conversation. `rendered` is the result as MCP carries it."""
+    """Return the message to append to the conversation. `rendered` is the result in MCP's form."""
     if api == "mcp":
         return rendered
     call_id, failed = rendered["_meta"][render.RESULT_KEY]["call_id"], rendered["isError"]
@@ -90,7 +91,7 @@ def reply(api: Api, rendered: JsonObject, called_as: str) -> JsonObject:
 
 
 def reply_text(rendered: JsonObject) -> str:
-    """Never blank, which some APIs refuse."""
+    """Return a result's text. It is never blank, which some APIs refuse."""
     text = "\n".join(filter(None, map(_as_text, _blocks(rendered))))
     return text if text.strip() else str(rendered["_meta"][render.RESULT_KEY]["message"])
 

@@ -49,6 +49,8 @@ _OUTCOME_EXPECTED = 3600.0
 
 
 class Report(BaseModel):
+    """What the caller says came of a call that it ran itself."""
+
     model_config = ConfigDict(extra="forbid")
 
     call_id: str = Field(min_length=1, max_length=MAX_NAME)
@@ -60,6 +62,7 @@ class Report(BaseModel):
 async def call(
     gateway: Gateway, body: bytes, caller: Caller, api: Api | None, wait: float | None
 ) -> JsonObject:
+    """Run the call in `body`, and return its result."""
     sent, _ = await at_once_or_in_thread(_read, body, caller, gateway.settings.limits)
     named = replace(sent, tool=model_apis.real_name(sent.tool, gateway.tools.known))
     result = await gateway.call(named, wait)
@@ -69,6 +72,7 @@ async def call(
 async def admit(
     gateway: Gateway, body: bytes, caller: Caller, api: Api | None, wait: float | None
 ) -> JsonObject:
+    """Decide a call that the caller will run itself, and return the admission or the refusal."""
     sent, fields = await at_once_or_in_thread(_read, body, caller, gateway.settings.limits)
     keys = {"input_schema": "inputSchema", "description": "description"}
     about = {name: fields[key] for key, name in keys.items() if key in fields}
@@ -86,7 +90,7 @@ async def admit(
 async def finish(
     gateway: Gateway, report: Report, caller: Caller, api: Api | None
 ) -> JsonObject | None:
-    """None unless this caller was told to run that call itself."""
+    """Record an admitted call's outcome and return its result. None if there is no such call."""
     admitted = await gateway.handovers.find(caller, report.call_id)
     if admitted is None or admitted.is_wrapped:
         return None
@@ -97,7 +101,7 @@ async def finish(
 
 
 def session(gateway: Gateway, session_id: str, principal: str | None) -> JsonObject | None:
-    """Its state and account. UsageError if several principals have one with this id."""
+    """Return a session's state and account. UsageError if several principals have this id."""
     state = gateway.state
     with state.reading() as transaction:
         found = sessions.only(sessions.with_id(transaction, session_id, principal), "?principal=")
@@ -108,7 +112,7 @@ def session(gateway: Gateway, session_id: str, principal: str | None) -> JsonObj
 
 
 def as_server(tool: Tool, roles: object, cwd: str) -> Server:
-    """Roles mean what they do under a server's `arguments`. InputError if they are wrong."""
+    """Return a `Server` whose `arguments` give the tool these roles, or raise InputError."""
     if not isinstance(roles, dict):
         raise InputError("expected the roles as an object of arguments' names and their roles")
     listed = {name: _roles(name, given) for name, given in roles.items()}

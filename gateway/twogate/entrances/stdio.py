@@ -74,7 +74,7 @@ class _Worker(Generic[_T]):
 
 
 def _readiness(fd: int, *, writing: bool) -> Callable[[], bool] | None:
-    """A test that a pipe or a socket would not block, which spares small lines the thread."""
+    """Return a test that a pipe or socket would not block, so small lines need no thread."""
     if sys.platform != "linux":
         return None
     if stat.S_IFMT(os.fstat(fd).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK):
@@ -85,7 +85,7 @@ def _readiness(fd: int, *, writing: bool) -> Callable[[], bool] | None:
 
 
 class Input:
-    """A file, or stdin. Stdin is taken for good, so that no child process can read from it."""
+    """Reads a file or stdin. Stdin is moved to another descriptor, so that no child reads it."""
 
     def __init__(self, file: Path | None = None) -> None:
         self._name = str(file or "standard input")
@@ -99,7 +99,7 @@ class Input:
         self._readable = _readiness(self._fd, writing=False)
 
     async def lines(self, max_bytes: int) -> AsyncIterator[Line]:
-        """Each line that is not blank, as UTF-8, as soon as it is complete."""
+        """Yield each line that is not blank, as UTF-8, as soon as it is complete."""
         decoder = webencodings.IncrementalDecoder("utf-8", _KEEP_INVALID)
         splitter = LineSplitter(max_bytes)
         while True:
@@ -123,7 +123,7 @@ class Input:
             raise self._unreadable(error) from error
 
     async def _read_when_ready(self, readable: Callable[[], bool]) -> bytes:
-        """The descriptor stays blocking, since the parent may share it."""
+        """Wait and then read. The descriptor stays blocking, since the parent may share it."""
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(self._fd, ready.set)
         try:
@@ -144,7 +144,7 @@ class Input:
 
 
 class Output:
-    """Stdout, taken for good: whatever else writes to it reaches stderr instead."""
+    """Writes to stdout. Whatever else writes there from now on reaches stderr instead."""
 
     def __init__(self) -> None:
         if sys.stdout is None:
@@ -224,9 +224,10 @@ def _take_stdin() -> int:
 
 
 def encode(value: object) -> bytes:
-    """ASCII, so that no reader finds a line end in it; and without lone surrogates.
+    """Return JSON in ASCII, so that no reader finds a line end in it.
 
-    File names that are not UTF-8 hold those, and strict readers reject a line that has one.
+    Lone surrogates are replaced: file names that are not UTF-8 hold them, and strict readers reject
+    a line that has one.
     """
     large_json.before_walking(value)
     if quick := quick_ascii(value):

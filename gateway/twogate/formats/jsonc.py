@@ -1,4 +1,4 @@
-"""JSON with comments and last commas, changed in place so that all else stays as it is."""
+"""JSON with comments and trailing commas, edited in place so that all else stays as it is."""
 
 import json
 import re
@@ -29,7 +29,7 @@ class _Member:
 
 
 def loads(text: str) -> Any:
-    """An empty file is an empty object. A fault is a `json.JSONDecodeError`."""
+    """Parse the text, or raise `json.JSONDecodeError`. An empty file is an empty object."""
     return {} if _skip(text, 0) == len(text) else _parse(text).value
 
 

@@ -15,6 +15,8 @@ _ANYTHING: JsonObject = {"additionalProperties": True}
 
 @dataclass(frozen=True)
 class Lacking:
+    """The schema has no such place."""
+
     depth: int
     """Which part of the path does not exist."""
     choices: tuple[str, ...]
@@ -22,6 +24,8 @@ class Lacking:
 
 @dataclass(frozen=True)
 class Found:
+    """The schema has the place, or does not rule it out."""
+
     optional: tuple[int, ...]
     """The parts of the path that may be absent."""
     values: tuple[object, ...] | None
@@ -32,7 +36,7 @@ class Found:
 
 
 def look_up(root: JsonObject, path: Sequence[str | None], start: int = 0) -> Found | Lacking:
-    """`root` describes what the first `start` parts of the path lead to."""
+    """Follow a path through a schema. `root` describes where its first `start` parts lead."""
     schemas: list[Any] = [root]
     optional = []
     for depth, key in enumerate(path[start:], start):
@@ -58,7 +62,7 @@ def look_up(root: JsonObject, path: Sequence[str | None], start: int = 0) -> Fou
 
 
 def undeclared(root: JsonObject, keys: Sequence[str]) -> Lacking | None:
-    """The first of these nested keys that the schema leaves out. Lists are looked through."""
+    """Return the first of these nested keys that the schema lacks, looking through lists."""
     schemas: list[Any] = [root]
     for depth, key in enumerate(keys):
         parts: list[JsonObject] = []
@@ -76,6 +80,7 @@ def undeclared(root: JsonObject, keys: Sequence[str]) -> Lacking | None:
 
 
 def json_type(value: object) -> str:
+    """Return the name of a value's JSON type."""
     names = {bool: "boolean", str: "string", list: "array", dict: "object", type(None): "null"}
     return names.get(type(value), "number")
 

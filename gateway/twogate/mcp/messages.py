@@ -19,7 +19,10 @@ Send: TypeAlias = Callable[[JsonObject], Awaitable[None]]
 
 @dataclass(frozen=True)
 class Message:
-    """A request has an id and a method, a notice no id, and a response no method."""
+    """One JSON-RPC message.
+
+    A request has an id and a method, a notification has no id, and a response has no method.
+    """
 
     id: Id | None
     method: str | None
@@ -34,10 +37,12 @@ class Message:
 
     @property
     def wants_reply(self) -> bool:
+        """Whether this is a request, or could not be read."""
         return self.fault is not None or (self.id is not None and self.method is not None)
 
 
 def read(line: Line, limits: Limits) -> Message:
+    """Parse a client's message strictly. One that cannot be read comes back with a `fault`."""
     code = INVALID_REQUEST if line.too_long else PARSE_ERROR
     try:
         fields = strict_json.parse_line(line, limits.request, limits.depth)
@@ -95,15 +100,18 @@ def _expect(holds: bool, key: str, expected: str) -> None:
 
 
 def is_id(value: object) -> bool:
+    """Tell whether a value can be a request's id."""
     return type(value) in (int, str)
 
 
 def object_at(fields: JsonObject, key: str) -> JsonObject:
+    """Return the object under `key`, or an empty one if something else is there."""
     value = fields.get(key)
     return value if isinstance(value, dict) else {}
 
 
 def notice(method: str, params: JsonObject) -> JsonObject:
+    """Return a notification."""
     return {"jsonrpc": "2.0", "method": method, "params": params}
 
 

@@ -1,4 +1,4 @@
-"""What an MCP server may need of the client behind a call, whichever era either speaks."""
+"""The interfaces through which an MCP server reaches the client behind a call."""
 
 from collections.abc import Awaitable, Mapping
 from typing import Any, Protocol
@@ -27,7 +27,10 @@ class RpcError(TwogateError):
 
 
 async def masked_answer(answering: Awaitable[JsonObject]) -> JsonObject:
-    """A cursor is the client's to send back, and no model reads it."""
+    """Await a server's answer, and mask secrets in it or in its error.
+
+    The cursor is left as it is, since the client must send it back and no model reads it.
+    """
     try:
         answer = await answering
     except RpcError as error:
@@ -36,31 +39,31 @@ async def masked_answer(answering: Awaitable[JsonObject]) -> JsonObject:
 
 
 class Client(Protocol):
-    """Clients that are not the same object never share a server's stateful session."""
+    """A connected MCP client. Two clients never share a server's stateful session."""
 
     async def notify(self, method: str, params: JsonObject) -> None:
-        """A notice that belongs to no request, such as a changed resource."""
+        """Send a notification that belongs to no request, such as a changed resource."""
 
 
 class Peer(Protocol):
-    """A client, for the length of one request."""
+    """A client, as one of its requests presents it."""
 
     @property
     def client(self) -> Client: ...
 
     @property
     def stateless(self) -> bool:
-        """Its era. A remote server that speaks both is spoken to in this one."""
+        """Whether it uses the stateless era. A remote server of both eras gets the same."""
 
     @property
     def capabilities(self) -> JsonObject: ...
 
     @property
     def meta(self) -> JsonObject:
-        """What of the request's `_meta` may go on to a server."""
+        """The part of the request's `_meta` that may go on to a server."""
 
     async def notify(self, method: str, params: JsonObject) -> None:
-        """Progress or a log message. The peer puts in its own progress token."""
+        """Send progress or a log message. The peer puts in its own progress token."""
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
-        """Answers, by key, to requests of `method` and `params`. May raise `RpcError`."""
+        """Send requests of `method` and `params`, and return their answers by key, or raise."""

@@ -11,6 +11,7 @@ _IGNORED = re.compile(r"\A[\x00- ]+|[\x00- ]+\Z|[\t\r\n]")
 
 
 def plain_spelling(uri: str) -> str:
+    """Normalize a URI's escapes, dot segments, scheme and host."""
     parts = _PARTS.fullmatch(_ESCAPE.sub(_unescaped, _IGNORED.sub("", uri)))
     assert parts is not None
     scheme, host, path, rest = parts.groups("")
@@ -24,6 +25,7 @@ def plain_spelling(uri: str) -> str:
 
 
 def names_a_file(uri: str) -> bool:
+    """Tell whether a URI is a `file:` one or a bare path."""
     scheme = re.match("([A-Za-z][A-Za-z0-9+.-]+):", _IGNORED.sub("", uri))
     return scheme is None or scheme[1].lower() == "file"
 

@@ -15,6 +15,8 @@ _MOST_LISTED = 20
 
 
 class Catalogue:
+    """The tools by name, each with its compiled schema or the reason that it is disabled."""
+
     def __init__(self) -> None:
         self._offered: dict[str, tuple[Tool, Schema]] = {}
         self._owners: dict[str, str | None] = {}
@@ -22,7 +24,10 @@ class Catalogue:
         self._withdrawn: set[str] = set()
 
     def without(self, server: str) -> "Catalogue":
-        """A copy to add its new list to. Its old names stay its own, so no other can take them."""
+        """Return a copy without this server's tools, to add its new list to.
+
+        The server keeps its old names, so that no other server can take them.
+        """
         rest = Catalogue()
         names = {name for name, owner in self._owners.items() if owner == server}
         rest._owners, rest._withdrawn = dict(self._owners), self._withdrawn | names
@@ -31,6 +36,7 @@ class Catalogue:
         return rest
 
     def owner(self, name: str) -> str | None:
+        """Return the server that has or had this name. None for a built-in or unknown tool."""
         return self._owners.get(name)
 
     def __contains__(self, name: str) -> bool:
@@ -38,11 +44,12 @@ class Catalogue:
 
     @property
     def tools(self) -> list[Tool]:
+        """The tools that can be called."""
         return [tool for tool, _ in self._offered.values()]
 
     @property
     def disabled(self) -> Mapping[str, str]:
-        """Reasons by name. After a clash the name is here, while its first owner stays on offer."""
+        """The reasons by name. After a clash, the name's first owner is still on offer."""
         return self._disabled
 
     def add(
@@ -69,7 +76,7 @@ class Catalogue:
             self._offered[tool.name] = tool, schema
 
     def check(self, name: str, arguments: object) -> Tool:
-        """The tool that this call is for, or InputError with what the model should change."""
+        """Return the tool, or raise InputError that tells the model what to change."""
         if name not in self._offered:
             raise InputError(self._why_absent(name))
         tool, schema = self._offered[name]
@@ -101,7 +108,7 @@ class Catalogue:
 
 
 def schema_of(tool: Tool, strict_arguments: bool) -> Schema | str:
-    """Its schema, or why that cannot be enforced."""
+    """Compile a tool's schema, or return the reason that it cannot be enforced."""
     try:
         return Schema(tool.definition.get("inputSchema"), strict_arguments=strict_arguments)
     except SchemaError as error:

@@ -1,4 +1,4 @@
-"""A server cannot change what the model reads about a tool, or what it takes, unnoticed."""
+"""Pins each MCP tool's definition when it is first seen, so that a later change is noticed."""
 
 import hashlib
 import json
@@ -13,24 +13,27 @@ from twogate.state import State, pins
 
 
 def scope_of(settings: Settings) -> str:
-    """Projects share a state folder, and may each have a server of the same name."""
+    """Return the project that pins belong to, since two may have a server of the same name."""
     if settings.state.database and settings.file:
         return str(settings.file)  # a mounted config leads to another folder on each replica
     return os.path.realpath(settings.file or settings.workspace)
 
 
 class Pins:
+    """Compares the servers' tools with their pinned definitions."""
+
     def __init__(self, settings: Settings) -> None:
         self._servers, self._scope = settings.servers, scope_of(settings)
         self._unchanged: dict[str, JsonObject] = {}
 
     def key(self, tool: Tool) -> str:
+        """Return the key under which a tool's pin is stored."""
         server = self._servers[str(tool.server)]
         named = [self._scope, server.pinned_as or server.name, tool.definition["name"]]
         return hashlib.sha256(json.dumps(named).encode()).hexdigest()
 
     def is_unchanged(self, tool: Tool) -> bool:
-        """Whether there is no pin to look up. Resources and prompts have no schema, and no pin."""
+        """Tell whether the tool is known to match its pin, or is of a kind that has none."""
         return (
             tool.server not in self._servers
             or "inputSchema" not in tool.definition
@@ -53,7 +56,7 @@ class Pins:
             await pins.note(state, definitions)
 
     def pinned(self, state: State | None, tool: Tool) -> Tool:
-        """The tool as it was pinned: itself, unless it has changed."""
+        """Return the tool with its pinned definition: the same object unless it has changed."""
         if state is None or self.is_unchanged(tool):
             return tool
         with state.reading() as transaction:
@@ -66,6 +69,7 @@ class Pins:
 
 
 def change_ruling(tool: Tool) -> Ruling:
+    """Return the ruling that asks a person before a changed tool is called."""
     rule = Rule(
         "tool-changed",
         f"The server has changed its definition of {tool.name}.",

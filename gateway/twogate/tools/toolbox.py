@@ -1,4 +1,4 @@
-"""All the tools of one gateway: the schema gate in front of them, and the way to run each."""
+"""All the tools of one gateway: which exist, whether a call fits its schema, and how each runs."""
 
 import asyncio
 import contextlib
@@ -26,6 +26,8 @@ log = structlog.get_logger()
 
 
 class Toolbox:
+    """Holds the built-in tools and the tools of the configured MCP servers."""
+
     def __init__(
         self, settings: Settings, isolator: Isolator, record: RecordEvent | None = None
     ) -> None:
@@ -47,15 +49,20 @@ class Toolbox:
 
     @property
     def tools(self) -> list[Tool]:
+        """The tools that are known now, without asking any server."""
         return self._catalogue.tools
 
     async def start(self) -> None:
-        """A server that does not start costs only its own tools."""
+        """Start the servers and list their tools. One that fails is logged and left out."""
         for failure in await self._list(list(self._unlisted.values())):
             log.error(str(failure))
 
     async def on_offer(self) -> list[Tool]:
-        """An empty list would pass for a healthy gateway, so with nothing to offer this fails."""
+        """Return the current tools.
+
+        If there are none because the servers failed, raise GatewayError: an empty list would look
+        like a healthy gateway.
+        """
         if self._unlisted and not self.tools:
             async with self._listing:
                 failures = await self._list(list(self._unlisted.values()))
@@ -121,7 +128,7 @@ class Toolbox:
         self.typos += [typo for typo in typos if typo not in self.typos]
 
     async def check(self, call: ToolCall, peer: Peer | None = None) -> Tool:
-        """The schema gate."""
+        """Return the tool that a call names, or raise InputError if it does not fit the schema."""
         if call.tool in (READ_RESOURCE, GET_PROMPT):
             return await self.relay.tool_for(call, peer)
         if owner := self._catalogue.owner(call.tool):
@@ -136,7 +143,7 @@ class Toolbox:
         return tool
 
     async def _list_possible_owners(self, name: str) -> None:
-        """An unknown tool may be one of a server that did not start: not the caller's fault."""
+        """Retry the servers that did not start and could own this unknown tool."""
         async with self._listing:
             owners = [
                 hosted
@@ -158,7 +165,7 @@ class Toolbox:
         is_allowed: IsAllowed,
         peer: Peer | None = None,
     ) -> AsyncIterator[Run]:
-        """Make sure that the tool can be isolated. Nothing runs until the result is called."""
+        """Prepare the tool's sandbox or session, and yield the function that runs the call."""
         if tool.server is None:
             async with self._builtins.ready(call, actions, profile, is_allowed) as run:
                 yield run
@@ -170,12 +177,15 @@ class Toolbox:
                 yield lambda: ServerCall(hosted, call, tool, requester, self._record).run(session)
 
     def attach(self, client: Client) -> None:
+        """Start sending this MCP client the servers' notifications."""
         self._clients.attach(client)
 
     async def detach(self, client: Client) -> None:
+        """Forget a client that has left, and close its sessions with servers."""
         self._clients.detach(client)
         await asyncio.gather(*(server.forget(client) for server in self._servers.values()))
 
     async def aclose(self) -> None:
+        """Close every session, and stop the servers' processes."""
         await asyncio.gather(*(server.aclose() for server in self._servers.values()))
         await self._clients.aclose()

@@ -1,4 +1,4 @@
-"""What a route is handed: the gateway, and its caller if they have the role for it."""
+"""FastAPI dependencies that give a route the gateway, and its caller if they have the role."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated
@@ -21,6 +21,8 @@ async def _gateway(request: Request) -> Gateway:
 
 
 def holding(*roles: Role) -> Callable[..., Awaitable[Identity]]:
+    """Return a dependency that gives the caller's identity, or 403 without one of these roles."""
+
     async def identity(request: Request, _: Annotated[object, Depends(_BEARER)]) -> Identity:
         found: Identity = request.scope[IDENTITY]
         if found.roles.isdisjoint(roles):

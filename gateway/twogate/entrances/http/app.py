@@ -33,6 +33,7 @@ def make_app(
     limits: LoadLimits,
     health: Health,
 ) -> ASGIApp:
+    """Return the whole service: the API, `/mcp` and the console, behind the guard."""
     app = FastAPI(
         title="Twogate", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
     )
@@ -44,7 +45,7 @@ def make_app(
         app.add_exception_handler(kind, _refuse)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        """MCP describes itself, and is spared the framework's cost."""
+        """Send `/mcp` past FastAPI, which would only add to its latency."""
         await (mcp if scope["path"] in MCP_PATHS else app)(scope, receive, send)
 
     return Guard(route, console, is_signed_in, gateway, bound_to, limits, mcp.largest_follow_up)

@@ -118,12 +118,16 @@ async def report_outcome(
 
 
 def caller_of(request: Request, who: Identity, session_id: str | None = None) -> Caller:
+    """Return a request's caller, whose agent is named by the User-Agent."""
     agent = request.headers.get("user-agent", "").partition("/")[0][:200]
     return Caller(who.principal, session_id or who.session_id, agent)
 
 
 async def _unless_gone(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """An admission that nobody hears of would use up its approval, and run nothing."""
+    """Run `work`, and cancel it if the client leaves.
+
+    An admission that nobody hears of would use up its approval, and run nothing.
+    """
     task, gone = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:
         either: list[asyncio.Future[Any]] = [task, gone]

@@ -1,4 +1,4 @@
-"""Stands before every route: where a request comes from, whose it is, and if there is room."""
+"""Checks each request before any route: its Host and Origin, its token, and the load limits."""
 
 import asyncio
 import contextlib
@@ -24,9 +24,9 @@ from twogate.telemetry.slots import SLOT, Slot
 
 IDENTITY = "twogate.identity"
 IDENTIFY = "twogate.identify"
-"""Checks the token again, for a response that goes on and on."""
+"""The scope's key for a function that checks the token again, during a long response."""
 REFUSED = "twogate.refused"
-"""What to answer if the MCP message turns out to be new work."""
+"""The scope's key for the refusal to send if the MCP message turns out to be new work."""
 MCP_PATHS = ("/mcp", "/mcp/")
 METADATA = "/.well-known/oauth-protected-resource"
 _REFERENCE = ("/docs", "/openapi.json")
@@ -35,15 +35,18 @@ _LARGEST_FORM = 256 * 1024
 
 
 def own_url(gateway: Gateway, scope: Scope) -> str:
+    """Return the URL at which clients reach this service."""
     return gateway.settings.serve.url or f"http://{Headers(scope=scope)['host']}"
 
 
 def is_authenticated(scope: Scope) -> bool:
-    """Whether the request has shown a valid token, or a sign-in to the console."""
+    """Tell whether the request has shown a valid token, or a sign-in to the console."""
     return IDENTITY in scope or "visitor" in scope.get("state", ())
 
 
 class Guard:
+    """The ASGI middleware in front of both the API and the console."""
+
     def __init__(
         self,
         app: ASGIApp,
@@ -114,7 +117,11 @@ class Guard:
         return self._limits.tokenless.refusal((scope["client"] or ("",))[0])
 
     def _paced(self, scope: Scope, send: Send, *, counts: bool) -> Send:
-        """A page keeps its body over the limit, so that the form to sign in is always there."""
+        """Wrap `send`, so that answers to requests without a token are spaced out.
+
+        With `counts`, a refusal counts towards the address's limit. Over that limit a page keeps
+        its body, so that the sign-in form is always there.
+        """
 
         async def paced(message: Message) -> None:
             if message["type"] == "http.response.start" and not is_authenticated(scope):
@@ -130,7 +137,7 @@ class Guard:
         return paced
 
     def _slot(self, scope: Scope, headers: Headers) -> tuple[Slot, int]:
-        """The request's slot, and how much of its body to read."""
+        """Return the request's slot, and how many bytes of its body to read."""
         limits, most = self._limits, self._gateway.settings.limits.request
         principal, is_mcp = scope[IDENTITY].principal.id, scope["path"] in MCP_PATHS
         if _is_follow_up(scope):
@@ -146,7 +153,7 @@ class Guard:
             return limits.follow_up(principal), most
 
     def _check_source(self, scope: Scope, headers: Headers) -> None:
-        """A web page can have a browser send requests here, also under a name of its own."""
+        """Refuse a foreign Host or Origin, by which a web page could send requests here."""
         host = headers.get("host", "").lower()
         if _name_in(host) not in {*self._hosts, scope["server"][0]}:
             raise HTTPException(421, "this Host is not served; set serve.url in twogate.yaml")
@@ -176,7 +183,10 @@ class Guard:
 
 
 def _is_follow_up(scope: Scope) -> bool:
-    """It lets work end, or shows how things stand, so neither load nor a drain keeps it out."""
+    """Tell whether a request helps work to end or reports on it.
+
+    Neither load nor a drain keeps such a request out.
+    """
     path, roles = scope["path"], scope[IDENTITY].roles
     if path.startswith("/v1/approvals"):
         return Role.APPROVER in roles

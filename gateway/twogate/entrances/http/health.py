@@ -1,4 +1,4 @@
-"""Whether the service can do its work, and its metrics. Neither waits long for a stuck store."""
+"""The service's readiness and metrics. Neither waits long for a store that hangs."""
 
 import asyncio
 import math
@@ -23,7 +23,7 @@ _SLOW_SPACING = 5
 
 
 class _Probe(Generic[T]):
-    """All who ask share one check, so that those who need no token can cause little work."""
+    """A check whose result all callers share, so that those without a token cause little work."""
 
     def __init__(self, check: Callable[[], Coroutine[Any, Any, T]], fresh_for: float) -> None:
         self._check, self._fresh_for = check, fresh_for
@@ -50,7 +50,10 @@ class _Probe(Generic[T]):
 
 
 class _SlowProbe(_Probe[None]):
-    """A sandbox starts slowly in a large workspace. That is no fault, but it is costly to try."""
+    """A check that keeps its last result while it runs, and runs less often if it is slow.
+
+    A sandbox starts slowly in a large workspace, and that is no fault.
+    """
 
     def __init__(self, check: Callable[[], Coroutine[Any, Any, None]], fresh_for: float) -> None:
         super().__init__(check, fresh_for)
@@ -67,6 +70,8 @@ class _SlowProbe(_Probe[None]):
 
 
 class Health:
+    """Answers `/readyz` and `/metrics`."""
+
     def __init__(self, gateway: Gateway, metrics: Metrics) -> None:
         self._gateway, self._metrics = gateway, metrics
         self._parts = {
@@ -81,7 +86,7 @@ class Health:
         self._refusals_seen = 0
 
     async def failing(self) -> list[str]:
-        """Only names, since anyone may ask. The causes go to standard error."""
+        """Return the names of the failing parts. Anyone may ask, so causes are only logged."""
         if not self._gateway.waiting.has_stopped:
             results = await asyncio.gather(*(part.result() for part in self._parts.values()))
             faults = {name: got for name, got in zip(self._parts, results, strict=True) if got}
@@ -97,7 +102,7 @@ class Health:
         return Response(self._metrics.text(), media_type=CONTENT_TYPE)
 
     async def metrics_app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """All that `serve.metrics_port` serves."""
+        """Serve `serve.metrics_port`, which has only `/metrics`."""
         is_asked = (scope["method"], scope["path"]) == ("GET", "/metrics")
         response = await self.metrics() if is_asked else PlainTextResponse("GET /metrics\n", 404)
         await response(scope, receive, send)
@@ -108,7 +113,7 @@ class Health:
             probe.cancel()
 
     async def _write(self) -> None:
-        """A full disk and a read-only database can still be read. This adds no record."""
+        """Write a value that is no record, since a full or read-only store can still be read."""
         state = self._gateway.state
         if (refusals := state.refused_writes) > self._refusals_seen:
             await state.probe(ballast=True)

@@ -11,15 +11,19 @@ from twogate.state import tokens
 
 @dataclass(frozen=True)
 class Identity:
+    """The principal behind a token, and its roles."""
+
     principal: Principal
     roles: frozenset[Role]
     session_id: str
-    """For its calls that name none."""
+    """The session of its calls that name none."""
     authenticated: str
-    """How Twogate knows, for the log."""
+    """How it was authenticated, for the log."""
 
 
 class Identities:
+    """Checks Twogate's own tokens, and an OIDC provider's if one is configured."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway, oidc = gateway, gateway.settings.serve.oidc
         self._provider = None
@@ -29,7 +33,10 @@ class Identities:
             self._provider = Provider(oidc)
 
     async def of(self, secret: str) -> Identity:
-        """TokenError for a token that is no good, and GatewayError if that cannot be told."""
+        """Return a token's identity.
+
+        Raises TokenError if it is not valid, and GatewayError if it cannot be checked.
+        """
         if self._provider and not secret.startswith(tokens.PREFIX):
             principal, roles = await self._provider.authenticate(secret)
             principal = replace(principal, valid_until=_expiry_of(secret))

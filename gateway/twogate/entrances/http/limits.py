@@ -27,6 +27,8 @@ _CAUSES: dict[Reason, str] = {
 
 
 class Refusal(HTTPException):
+    """The 429 or 503 for a request that is over a limit, or that comes during a drain."""
+
     def __init__(self, reason: Reason, seconds: float = 1) -> None:
         self.reason, wait = reason, math.ceil(seconds)
         status, headers = 429, {"retry-after": str(wait)}
@@ -43,7 +45,7 @@ class Rate:
         self._buckets = OrderedDict[str, tuple[float, float]]()
 
     def take(self, principal: str, now: float) -> float:
-        """0, or the seconds until a request would be let in. A refused one costs nothing."""
+        """Count a request and return 0, or return the seconds to wait without counting it."""
         left, then = self._buckets.pop(principal, (self._count, now))
         left = min(self._count, left + (now - then) * self._per_second)
         self._buckets[principal] = (left - 1 if left >= 1 else left, now)
@@ -53,7 +55,7 @@ class Rate:
 
 
 class TokenlessLimits:
-    """LoadLimits requests that turn out to have no valid token. One that has never comes here."""
+    """Limits the requests that turn out to have no valid token."""
 
     def __init__(self, rate_limit: tuple[int, int] | None) -> None:
         count, period = min(rate_limit or _EACH_ADDRESS, _EACH_ADDRESS, key=lambda r: r[0] / r[1])
@@ -61,6 +63,7 @@ class TokenlessLimits:
         self._next_turn = 0.0
 
     def refusal(self, address: str) -> Refusal | None:
+        """Count a request from this address, and return its refusal if it is over a limit."""
         if ":" in address:  # one IPv6 machine has a whole /64 to choose from
             address = ipaddress.IPv6Address(address).exploded[:19]
         now = time.monotonic()
@@ -68,9 +71,9 @@ class TokenlessLimits:
         return Refusal("no_token", wait) if wait else None
 
     async def turn(self) -> bool:
-        """Spaces the answers out, since a refusal costs the processor as much as a small call.
+        """Wait for a turn to answer, or return False at once if too many are waiting.
 
-        False, at once, if too many are waiting.
+        Answers are spaced out, since a refusal costs the processor as much as a small call.
         """
         now = time.monotonic()
         if (wait := self._next_turn - now) > _LONGEST_WAIT:
@@ -82,6 +85,8 @@ class TokenlessLimits:
 
 
 class LoadLimits:
+    """The slots for requests in flight, and the rate limits."""
+
     def __init__(self, settings: ServeSettings, metrics: Metrics) -> None:
         self._metrics, self.is_draining = metrics, False
         self.work, self.streams = Pool(settings.max_in_flight), Pool(MOST_STREAMS)
@@ -92,11 +97,11 @@ class LoadLimits:
 
     @property
     def in_flight(self) -> int:
-        """What a drain waits for."""
+        """The number of requests that a drain waits for."""
         return self.work.taken + self._held.taken + self._follow_ups.taken
 
     def new(self, principal: str, pool: Pool) -> Slot:
-        """May raise `Refusal`. Enter the slot before anything is awaited."""
+        """Return a slot for new work, or raise `Refusal`. Enter it before awaiting anything."""
         if self.is_draining:
             raise Refusal("stopping")
         if not pool.has_room(principal):
@@ -106,13 +111,14 @@ class LoadLimits:
         return Slot(principal, pool, self._held)
 
     def count(self, error: HTTPException) -> None:
+        """Count a refusal in the metrics."""
         if isinstance(error, Refusal):
             self._metrics.refused(error.reason)
         elif error.status_code == 429:
             self._metrics.refused("overload")
 
     def follow_up(self, principal: str) -> Slot:
-        """For what helps work to end. It has room of its own, whatever the load."""
+        """Return a slot for a request that helps work to end. These have their own pool."""
         if not self._follow_ups.has_room(principal):
             raise Refusal("overload")
         return Slot(principal, self._follow_ups, self._held)

@@ -40,13 +40,15 @@ _STATELESS_STATUS = {METHOD_NOT_FOUND: 404, MISSING_REQUIRED_CLIENT_CAPABILITY: 
 
 
 class McpEndpoint:
+    """The ASGI application behind `/mcp`."""
+
     def __init__(self, gateway: Gateway, limits: LoadLimits) -> None:
         self._gateway, self._server, self._limits = gateway, McpServer(gateway), limits
         self.sessions = McpSessions(self._server)
         self._has_sdk = False
 
     def largest_follow_up(self, scope: Scope) -> int:
-        """How large a cancellation or an answer from this client could be. 0 if it has none."""
+        """Return how large a cancellation or an answer from this client could be, or 0."""
         session = self._known_session(Request(scope))
         if session and self._server.has_asked(session.client):
             return self._gateway.settings.limits.request
@@ -60,7 +62,10 @@ class McpEndpoint:
         return self.sessions.find((who.principal.id, True, session_id))
 
     def _check_room(self, request: Request, message: Message) -> None:
-        """Past a limit, the guard lets a body in only to see whether it is new work."""
+        """Refuse new work that is over a limit.
+
+        The guard lets a body in past a limit, since it may be a cancellation or an answer.
+        """
         if (refusal := request.scope.get(REFUSED)) and message.wants_reply:
             session = self._known_session(request) if is_stateless(message) else None
             if not (session and self._server.resumes(session.client, message)):
@@ -157,7 +162,7 @@ class McpEndpoint:
         await reply.finish(answer, 400 if code and message.fault else status)
 
     async def _push(self, request: Request, session: McpSession, reply: McpReply) -> None:
-        """The stream of notices. A newer one takes its place."""
+        """Serve the GET stream of notifications, until a newer one replaces it."""
         client, put = session.client, reply.put
         client.push, ended = put, client.start(client.ending.wait())
 
@@ -176,7 +181,7 @@ class McpEndpoint:
             await reply.finish(None)
 
     async def _may_continue(self, request: Request) -> bool:
-        """A stream outlasts neither its token nor the service."""
+        """Tell whether a stream's token is still valid and the service is not stopping."""
         with contextlib.suppress(HTTPException):
             await request.scope[IDENTIFY]()
             return not self._gateway.waiting.has_stopped

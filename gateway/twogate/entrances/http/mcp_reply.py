@@ -18,6 +18,8 @@ _WATCH_CLIENT_AFTER = 0.25
 
 
 class McpReply:
+    """Writes one HTTP response, which becomes an event stream at the first early message."""
+
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
         self.headers: list[tuple[bytes, bytes]] = []
@@ -26,7 +28,7 @@ class McpReply:
         self._is_stream = self._is_over = False
 
     async def put(self, message: JsonObject) -> None:
-        """A client that does not read loses notices. It never holds up a server."""
+        """Queue a message. If the client does not read, notifications are dropped."""
         if not self._is_over and ("id" in message or len(self._unsent) < _MOST_UNSENT):
             self._unsent.append(message)
             self._changed.set()
@@ -34,7 +36,7 @@ class McpReply:
     async def follow(
         self, work: asyncio.Future[Any], on_silence: Callable[[], Awaitable[None]]
     ) -> bool:
-        """Pass messages on until the work is done. False if the client leaves first."""
+        """Send queued messages until `work` is done. Return False if the client leaves first."""
         work.add_done_callback(lambda _: self._changed.set())
         # Most work is done before watching the client would have paid for itself.
         moment = asyncio.get_running_loop().call_later(_WATCH_CLIENT_AFTER, self._changed.set)
@@ -72,6 +74,7 @@ class McpReply:
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
 
     async def finish(self, message: JsonObject | None, status: int = 200) -> None:
+        """Send the last message, and end the response."""
         if self._is_stream:
             await self.stream(await _event(message) if message else b"", more=False)
             return

@@ -1,4 +1,4 @@
-"""The MCP clients of the service. Each belongs to a principal, and goes when it is left idle."""
+"""The MCP clients of the service. Each belongs to a principal, and is closed when idle."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,8 @@ Key: TypeAlias = tuple[str, bool, str]
 
 @dataclass
 class McpSession:
+    """One client, with what decides when it expires."""
+
     key: Key
     client: Connection
     open_requests: int = 0
@@ -31,6 +33,8 @@ class McpSession:
 
 
 class McpSessions:
+    """The open sessions, within a limit for each principal and one for all."""
+
     def __init__(self, server: McpServer) -> None:
         self._server = server
         self._all: dict[Key, McpSession] = {}
@@ -40,7 +44,7 @@ class McpSessions:
         return self._all.get(key)
 
     def open(self, key: Key) -> McpSession:
-        """A principal makes room only among its own sessions."""
+        """Open a session. At a limit, close the principal's own idlest one, or raise 429."""
         own = [session for session in self._all.values() if session.key[0] == key[0]]
         if len(own) >= MOST_FOR_ONE or len(self._all) >= MOST:
             idle = [(each.expiry.when(), each.key) for each in own if each.expiry]
@@ -53,6 +57,7 @@ class McpSessions:
 
     @contextlib.contextmanager
     def using(self, session: McpSession) -> Iterator[None]:
+        """Keep a session from expiring during a request."""
         if session.expiry:
             session.expiry.cancel()
         session.expiry, session.hung_up = None, False

@@ -32,6 +32,8 @@ _JOINED = re.compile(r"\s*[\[{].*|[^=,;]*[,;].*", re.DOTALL)
 
 
 class Provider:
+    """One OIDC provider, with a cache of its keys."""
+
     def __init__(self, settings: OidcSettings) -> None:
         self._settings, self.issuer = settings, settings.issuer
         self._keys: dict[str | None, jwt.PyJWK] = {}
@@ -39,6 +41,7 @@ class Provider:
         self._lock = asyncio.Lock()
 
     async def authenticate(self, token: str) -> tuple[Principal, frozenset[Role]]:
+        """Return a JWT's principal and roles, or raise TokenError."""
         settings = self._settings
         try:
             key = await self._key(jwt.get_unverified_header(token).get("kid"))
@@ -98,7 +101,7 @@ async def _fetch(url: str) -> JsonObject:
 
 
 def _claim(claims: JsonObject, name: str) -> Any:
-    """Some providers name a claim by a URL, and others nest it, as `realm_access.roles`."""
+    """Return a claim by its name, which may be a URL, or a path such as `realm_access.roles`."""
     if name in claims:
         return claims[name]
     value: Any = claims
@@ -110,7 +113,10 @@ def _claim(claims: JsonObject, name: str) -> Any:
 
 
 def _groups(claims: JsonObject, name: str) -> tuple[str, ...]:
-    """Groups that cannot be read are not no groups, or a rule that denies one would not fire."""
+    """Return the token's groups.
+
+    If they cannot be read, raise TokenError: with no groups, a rule that denies one would not fire.
+    """
     listed, elsewhere = _claim(claims, name), claims.get("_claim_names") or {}
     is_flagged = name == "groups" and not listed and claims.get("hasgroups")
     if is_flagged or not isinstance(elsewhere, dict) or {name, name.split(".")[0]} & {*elsewhere}:

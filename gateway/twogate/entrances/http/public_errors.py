@@ -1,4 +1,4 @@
-"""What someone who is not yet known may learn of a fault."""
+"""What a caller who is not yet authenticated may learn of a failure."""
 
 import functools
 
@@ -8,7 +8,10 @@ from twogate_audit.errors import AuditError
 
 
 def public_message(error: Exception) -> str:
-    """A store's errors name its host and role, or its folder, so those go to standard error."""
+    """Return an error's message, unless it is a store's.
+
+    Those name the store's host and role, or its folder, so they go to standard error instead.
+    """
     if not isinstance(error, AuditError) and not isinstance(error.__cause__, AuditError):
         return str(error)
     _warn_once(str(error))

@@ -44,7 +44,7 @@ def _template() -> "jinja2.Template":
 
 
 def _resolved(schema: JsonObject, schemas: JsonObject) -> JsonObject:
-    """A schema with its reference followed, and with null left out of its choices."""
+    """Follow a schema's reference, and leave null out of its choices."""
     choices = [each for each in schema.get("anyOf", ()) if each.get("type") != "null"]
     if len(choices) == 1:
         return _resolved(choices[0], schemas)

@@ -1,4 +1,4 @@
-"""How answers are written."""
+"""The JSON responses of the HTTP API."""
 
 import json
 from typing import Any
@@ -12,7 +12,7 @@ from twogate_audit import large_json
 
 
 class Json(JSONResponse):
-    """As ASCII, which can carry a lone surrogate from a tool's output."""
+    """A JSON response in ASCII, which can carry a lone surrogate from a tool's output."""
 
     _large: Any = None
     """Content that is left for a thread to write."""
@@ -31,4 +31,5 @@ class Json(JSONResponse):
 
 
 def refusal(error: HTTPException) -> Json:
+    """Return the response for an HTTP error."""
     return Json({"detail": error.detail}, error.status_code, error.headers)

@@ -33,23 +33,25 @@ _LAST_ANSWERS = 3
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise the signal again, before the gateway has closed its log."""
+        """Leave signals alone. uvicorn would raise them again before the log is closed."""
         yield
 
 
 class Console(Protocol):
+    """What the server needs of the web console."""
+
     app: ASGIApp
 
     def is_signed_in(self, scope: Scope) -> bool: ...
 
     def opened(self, origin: str) -> contextlib.AbstractAsyncContextManager[str]:
-        """Tell whoever started the server the link by which to get in, and give it."""
+        """Run the console, and print and yield the link by which to sign in."""
 
 
 async def serve_http(
     settings: Settings, host: str, port: int, make_console: Callable[[Gateway], Console]
 ) -> None:
-    """Until it is cancelled. Raises GatewayError if calls were still running after the drain."""
+    """Serve until cancelled. Raises GatewayError if calls still ran after the drain."""
     async with contextlib.AsyncExitStack() as stack:
         listener, metrics_listener = stack.enter_context(_listening(host, port)), None
         if settings.serve.metrics_port is not None:
@@ -78,7 +80,7 @@ async def serve_http(
 
 
 async def _drain(gateway: Gateway, limits: LoadLimits) -> None:
-    """The port stays open meanwhile, for the probes and for what the calls in flight wait for."""
+    """Wait for the calls in flight. The port stays open for probes and for their approvals."""
     limits.is_draining, seconds = True, gateway.settings.serve.drain
     gateway.waiting.stop()
     if limits.in_flight:
@@ -136,7 +138,7 @@ def _origin(listener: socket.socket) -> str:
 
 
 def _announce(listener: socket.socket, settings: Settings) -> str:
-    """Returns the origin at which a browser finds it."""
+    """Log the address, and return the origin at which a browser finds the service."""
     (address, port), origin = listener.getsockname()[:2], _origin(listener)
     log.info(f"listening on {origin}")
     ip = ipaddress.ip_address(address)

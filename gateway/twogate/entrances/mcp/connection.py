@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Terms:
-    """What a client says of itself: once in a handshake, or else in each request."""
+    """A client's version, name and capabilities, from its handshake or from each request."""
 
     version: str
     stateless: bool
@@ -26,22 +26,23 @@ class Terms:
 
 
 def closed_error() -> RpcError:
+    """Return the error for a request whose connection has closed."""
     return RpcError(CONNECTION_CLOSED, "Connection closed")
 
 
 class Connection:
-    """A stdio process, an HTTP session, or the stateless requests of one Twogate session."""
+    """One client: a stdio process, an HTTP session, or a Twogate session's stateless requests."""
 
     def __init__(self) -> None:
         self.handshake: Terms | None = None
         self.log_level = LOG_LEVELS[0]
         self.push: Send | None = None
-        """Where a client that shook hands hears notices."""
+        """Sends notifications to a client of the handshake era."""
         self.listeners: list[Send] = []
         self.subscribed = Counter[str]()
         """How many listeners follow each resource."""
         self.requests: dict[Id, asyncio.Task[Any]] = {}
-        """Those that the client can cancel by id."""
+        """The requests that the client can cancel by id."""
         self.questions: dict[Id, asyncio.Future[JsonObject | RpcError]] = {}
         self.ending = asyncio.Event()
         self.tasks: set[asyncio.Task[Any]] = set()
@@ -55,7 +56,7 @@ class Connection:
             await listener(notice(method, params))
 
     def receive(self, message: Message) -> None:
-        """A notice, or the answer to a question."""
+        """Take a cancellation, or the answer to a question."""
         if message.answer is not None and message.id in self.questions:
             if not (waiting := self.questions[message.id]).done():
                 waiting.set_result(message.answer)
@@ -65,7 +66,7 @@ class Connection:
                 task.cancel()
 
     def start(self, work: Coroutine[Any, Any, T], request_id: Id | None = None) -> asyncio.Task[T]:
-        """Work that ends with the connection, if not before."""
+        """Start a task that is cancelled with the connection, or by its `request_id`."""
         task = asyncio.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
@@ -78,7 +79,7 @@ class Connection:
             del self.requests[request_id]
 
     def end_input(self) -> None:
-        """The client will send no more, so nothing waits for it."""
+        """Note that the client will send no more, and fail the questions that wait for it."""
         self.ending.set()
         for waiting in self.questions.values():
             if not waiting.done():

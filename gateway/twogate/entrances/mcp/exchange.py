@@ -22,6 +22,8 @@ _LEAST_PROGRESS = 1e-6
 
 
 class Exchange:
+    """A request with its client and the way back to it. It implements `Peer`."""
+
     def __init__(
         self, client: Connection, message: Message, caller: Caller, authenticated: str, send: Send
     ) -> None:
@@ -60,7 +62,7 @@ class Exchange:
             await self.send(notice(method, params))
 
     async def keep_alive(self) -> None:
-        """Some clients give up on a call that shows no progress."""
+        """Repeat the last progress, since some clients give up on a call that shows none."""
         self._kept_alive = True
         await self._report(self._progress)
 
@@ -74,7 +76,7 @@ class Exchange:
         await self.send(notice(PROGRESS, self._progress))
 
     def cut_off(self) -> None:
-        """The response has closed, so no question can reach the client."""
+        """Fail this request's questions, now that its response has closed."""
         self._is_cut_off = True
         for waiting in self._asked:
             if not waiting.done():
@@ -85,6 +87,7 @@ class Exchange:
         return {key: await self._ask(request) for key, request in requests.items()}
 
     def check_capabilities(self, requests: Mapping[str, JsonObject]) -> None:
+        """Raise RpcError unless the client declared what these requests need."""
         for request in requests.values():
             if not (needed := CLIENT_REQUESTS.get(str(request.get("method")))):
                 raise RpcError(METHOD_NOT_FOUND, "Twogate does not pass this request to a client")

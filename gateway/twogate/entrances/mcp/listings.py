@@ -1,4 +1,4 @@
-"""What may stand in a list. Clients reject a whole list for one item that breaks the protocol."""
+"""Checks the items of a list, since clients reject a whole list for one that is not valid MCP."""
 
 import structlog
 from jsonschema import Draft202012Validator
@@ -43,6 +43,7 @@ _USUAL_TOOL = Draft202012Validator(
 
 
 def is_acceptable(item: JsonObject, method: str, version: str) -> bool:
+    """Tell whether an item is valid in this protocol version, and log it if not."""
     if method == "tools/list" and _USUAL_TOOL.is_valid(item):
         return True
     from mcp_types.methods import validate_server_result

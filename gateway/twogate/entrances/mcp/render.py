@@ -17,17 +17,21 @@ RESULT_KEY = "twogate/result"
 _UNICODE = json.JSONEncoder(ensure_ascii=False)
 _OLD_NOT_FOUND = -32002
 _FOR_THE_CLIENT = (MISSING_REQUIRED_CLIENT_CAPABILITY, URL_ELICITATION_REQUIRED)
-"""It lacks a capability, or must open a URL. No model can do either."""
+"""The client lacks a capability or must open a URL. No model can mend either."""
 
 
 def tool_definition(tool: Tool) -> JsonObject:
+    """Return a tool's entry in `tools/list`."""
     # `execution` advertises tasks, which are not relayed.
     definition = {key: value for key, value in tool.definition.items() if key != "execution"}
     return {**definition, "name": tool.name}
 
 
 def tool_result(result: Result) -> JsonObject:
-    """A refusal has no `structuredContent`: some agents would show that instead of the reason."""
+    """Return the result of `tools/call`.
+
+    A refusal has no `structuredContent`: some agents would show that instead of the reason.
+    """
     message, failed = text_block(result.message), result.status is not Status.OK
     from_server = result.upstream_extras is not None and result.status is Status.TOOL_ERROR
     if failed and not from_server:
@@ -45,17 +49,21 @@ def tool_result(result: Result) -> JsonObject:
 
 
 def as_text(structured: object) -> JsonObject:
+    """Return a structured result as a text block."""
     return text_block(large_json.dumps(structured, _UNICODE))
 
 
 def read_result(result: Result) -> JsonObject:
-    """A resource or a prompt."""
+    """Return the result of reading a resource or getting a prompt."""
     extras = _passed_on(result)
     return {**extras, "_meta": _meta(result, extras)}
 
 
 def tool_failure(result: Result) -> RpcError | None:
-    """Most errors stay results, which every client shows to its model."""
+    """Return the server's error if only the client can act on it.
+
+    Other errors stay results, which every client shows to its model.
+    """
     own = (result.upstream_extras or {}).get(ERROR_KEY)
     if own and own["code"] in _FOR_THE_CLIENT:
         return RpcError(own["code"], own["message"], own.get("data"))
@@ -63,7 +71,7 @@ def tool_failure(result: Result) -> RpcError | None:
 
 
 def read_failure(result: Result, uri: object, stateless: bool) -> RpcError | None:
-    """The result of a resource or a prompt has no way to say that it failed."""
+    """Return the error for a resource or a prompt that failed, as its result cannot say so."""
     if result.status is Status.OK:
         return None
     own = (result.upstream_extras or {}).get(ERROR_KEY)

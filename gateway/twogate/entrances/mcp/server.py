@@ -59,6 +59,7 @@ _HANDSHAKE_CAPABILITY = {
 
 
 def stateless_terms(message: Message, headers: dict[str, str] | None = None) -> Terms:
+    """Read the terms that a stateless request states, or raise RpcError."""
     # Here, since this loads the whole SDK, which a client of the handshake era never needs.
     from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
 
@@ -75,10 +76,12 @@ def stateless_terms(message: Message, headers: dict[str, str] | None = None) -> 
 
 
 def is_stateless(message: Message) -> bool:
+    """Tell whether a request is of the stateless era, which has no handshake."""
     return PROTOCOL_VERSION_META_KEY in message.meta or message.method == "server/discover"
 
 
 def handshake_terms(message: Message) -> Terms:
+    """Read the terms from an `initialize` request, or raise RpcError."""
     params = message.params
     for key, kind in (("protocolVersion", str), ("capabilities", dict), ("clientInfo", dict)):
         if not isinstance(params.get(key), kind):
@@ -89,15 +92,19 @@ def handshake_terms(message: Message) -> Terms:
 
 
 class McpServer:
+    """Answers clients' requests. The transport is stdio.py or http/mcp_endpoint.py."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway, self._suspended = gateway, SuspendedCalls()
 
     def connect(self) -> Connection:
+        """Register a new client."""
         client = Connection()
         self._gateway.tools.attach(client)
         return client
 
     async def disconnect(self, client: Connection) -> None:
+        """Cancel a client's requests, and close its sessions with servers."""
         self._suspended.forget(client)
         try:
             await client.aclose()
@@ -105,18 +112,18 @@ class McpServer:
             await self._gateway.tools.detach(client)
 
     def has_asked(self, client: Connection) -> bool:
-        """Whether a call waits for this client's answer."""
+        """Tell whether a call waits for this client's answer."""
         return bool(client.questions or self._suspended.states(client))
 
     def resumes(self, client: Connection, message: Message) -> bool:
-        """Whether this stateless request brings answers to a call that waits for them."""
+        """Tell whether a stateless request brings answers to a suspended call."""
         state = message.params.get("requestState")
         is_call = message.method == CALL_TOOL or message.method in _ARGUMENTS
         is_known = isinstance(state, str) and state in self._suspended.states(client)
         return is_call and is_known and not message.fault
 
     async def respond(self, exchange: Exchange) -> JsonObject:
-        """The response to a request, whatever goes wrong."""
+        """Return the response to a request. Any failure becomes an error response."""
         message = exchange.message
         try:
             result = await self._result(exchange)
@@ -162,7 +169,7 @@ class McpServer:
         return {"tools": {"listChanged": True}, **relayed}
 
     async def _unreadable(self, exchange: Exchange, fault: RpcError) -> JsonObject:
-        """A call is recorded even so."""
+        """Refuse a request that could not be read. If it was a call, record it first."""
         message = exchange.message
         if message.method == CALL_TOOL or message.method in _ARGUMENTS:
             result = await self._call(exchange, exchange)
@@ -195,7 +202,7 @@ class McpServer:
         return await at_once_or_in_thread(rendered, result)
 
     async def _list(self, exchange: Exchange, method: str) -> JsonObject:
-        """As one page, since not every client asks for a second."""
+        """Return the whole list as one page, since not every client asks for a second."""
         if exchange.message.params.get("cursor"):
             raise RpcError(INVALID_PARAMS, "Twogate gave no such cursor: its lists have one page")
         if method == "tools/list":
@@ -222,7 +229,7 @@ class McpServer:
 
 
 def _origin(exchange: Exchange) -> Origin:
-    """The message's own trace context comes before that of its transport."""
+    """Return the trace context: the message's own, or else its transport's."""
     message, transport = exchange.message, ORIGIN.get() or Origin()
     trace = message.meta if "traceparent" in message.meta else transport.trace
     return Origin(trace, message.method, exchange.terms.version, message.id)

@@ -25,6 +25,7 @@ GRACE = 10.0
 
 
 async def serve_stdio(settings: Settings, caller: Caller, source: Input, output: Output) -> None:
+    """Open a gateway, and serve one MCP client until its input ends."""
     async with Gateway.open(settings, default_wait=APPROVAL_WAIT) as gateway:
         tune_for_serving()
         await _Transport(gateway, caller, output).serve(source)
@@ -41,7 +42,7 @@ class _Transport:
         self._broken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def serve(self, source: Input) -> None:
-        """Until the input ends and its requests are answered, or the output fails."""
+        """Run until the input ends and its requests are answered, or the output fails."""
         reading = asyncio.create_task(self._read(source))
         try:
             either: list[asyncio.Future[Any]] = [reading, self._broken]

@@ -1,4 +1,4 @@
-"""`subscriptions/listen`: how a stateless client hears of changes."""
+"""`subscriptions/listen`, by which a stateless client is notified of changes."""
 
 import contextlib
 
@@ -19,6 +19,7 @@ _LISTS = {
 
 
 async def listen(gateway: Gateway, exchange: Exchange) -> JsonObject:
+    """Send the notifications that the request asks for, until the client leaves."""
     client, wanted = exchange.client, exchange.message.params.get("notifications")
     uris = wanted.get("resourceSubscriptions") or [] if isinstance(wanted, dict) else None
     if not isinstance(wanted, dict) or not isinstance(uris, list):

@@ -1,6 +1,7 @@
-"""A stateless client cannot be sent a request, so its call waits here while it fetches answers.
+"""Suspends a call while its stateless client, which cannot be sent a request, gets answers.
 
-The state that it is given is a random name for the waiting call, so it holds nothing to forge.
+The `requestState` that the client is given is a random name for the waiting call, so it holds
+nothing to forge.
 """
 
 import asyncio
@@ -68,6 +69,8 @@ class _Call:
 
 
 class SuspendedCalls:
+    """The calls that wait for their clients' answers."""
+
     def __init__(self) -> None:
         self._calls: dict[Connection, dict[str, _Call]] = {}
 
@@ -95,9 +98,11 @@ class SuspendedCalls:
                 call.task.cancel()
 
     def states(self, client: Connection) -> Collection[str]:
+        """Return the `requestState` of each suspended call of this client."""
         return self._calls.get(client, {}).keys()
 
     def forget(self, client: Connection) -> None:
+        """Cancel the suspended calls of a client that has left."""
         for call in self._calls.pop(client, {}).values():
             _give_up(call)
 

@@ -1,4 +1,4 @@
-"""One application, from its first record to its last. No policy is asked: the user typed it."""
+"""Runs one application and records its start and end. No policy is asked: the user typed it."""
 
 import contextlib
 import shlex
@@ -22,6 +22,8 @@ from twogate.state import State
 
 @dataclass(frozen=True)
 class RunResult:
+    """The exit status, and the lines to show the user."""
+
     status: int
     remarks: tuple[str, ...]
 
@@ -29,7 +31,7 @@ class RunResult:
 async def run_application(
     settings: Settings, profile: Profile, caller: Caller, argv: Sequence[str]
 ) -> RunResult:
-    """If this raises, the command has not run."""
+    """Run a command under a profile. If this raises, the command has not run."""
     folder = str(current_folder())
     learn_settings(settings)
     async with contextlib.AsyncExitStack() as stack:

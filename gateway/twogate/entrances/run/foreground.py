@@ -1,4 +1,4 @@
-"""Stands in for the command while it runs: its streams, and the signals meant for it."""
+"""Relays the command's streams, and forwards signals to it, while it runs."""
 
 import asyncio
 import signal
@@ -18,7 +18,7 @@ _HANDLED = (*_FORWARDED, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
 async def run_in_foreground(
     cell: Cell, command: Command, on_output: Callable[[bytes], None]
 ) -> tuple[Ending, list[str]]:
-    """Run the command to its end. Also gives the streams that failed."""
+    """Run the command to its end. Also return a message for each stream that failed."""
     try:
         streams = await Streams.open(cell, on_output)
     except OSError as error:
@@ -42,7 +42,7 @@ async def run_in_foreground(
 
 
 def _catch_signals() -> asyncio.Queue[int]:
-    """The handlers stay until the loop closes, so that no signal cuts short the last record."""
+    """Queue signals until the loop closes, so that none cuts short the last record."""
     loop, received = asyncio.get_running_loop(), asyncio.Queue[int]()
     for number in _HANDLED:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under `nohup`

@@ -1,4 +1,4 @@
-"""`fetch_url`. It runs in the gateway, which holds every hop to the profile and the policy."""
+"""`fetch_url`. It runs in the gateway, and checks each redirect against profile and policy."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -26,13 +26,16 @@ _FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError, InputEr
 
 
 class Fetch:
+    """One GET request, with its redirects."""
+
     def __init__(
         self, profile: Profile, limits: Limits, is_allowed: Callable[[str], Awaitable[bool]]
     ) -> None:
-        """`is_allowed` tells whether the policy lets a redirect go to another host unasked."""
+        """`is_allowed` tells whether the policy allows a redirect's URL without asking."""
         self._profile, self._limits, self._is_allowed = profile, limits, is_allowed
 
     async def run(self, url: str) -> Outcome:
+        """Return the page's text, or an outcome that says why it was not fetched."""
         seconds = self._profile.limits.call_time
         deadline = asyncio.timeout(seconds)
         try:
@@ -75,7 +78,10 @@ class Fetch:
         raise _FetchError(f"it redirects more than {_MOST_REDIRECTS} times")
 
     async def _check_profile_alone(self, url: httpx2.URL) -> None:
-        """Spare the model a call that the profile would refuse, but look no name up for it."""
+        """Raise if the profile would refuse the URL, without looking its name up.
+
+        This spares the model a call that could not succeed.
+        """
         host, port = _endpoint(url)
         if self._profile.isolated and egress.addresses_of(host):
             await self._addresses(url)

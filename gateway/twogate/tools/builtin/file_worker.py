@@ -33,7 +33,7 @@ def _check_unmoved(path: str, now: str) -> None:
 
 
 def _open(path: str, flags: int) -> BinaryIO:
-    """The policy judged a path without links, and no other file may be opened in its place."""
+    """Open a regular file, and fail if the path that the policy judged now leads elsewhere."""
     _check_unmoved(path, os.path.realpath(path))
     for extra in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"):
         flags |= getattr(os, extra, 0)
@@ -82,7 +82,7 @@ def read_file(request: Request) -> str:
 
 
 def _overwrite(file: BinaryIO, data: bytes) -> None:
-    """In place, to keep the file's mode and links. The room is claimed before anything is lost."""
+    """Write in place, to keep the mode and links. Space is reserved first, so nothing is lost."""
     size = os.fstat(file.fileno()).st_size
     if len(data) > size and hasattr(os, "posix_fallocate"):
         try:
@@ -162,7 +162,7 @@ def _matches(path: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
 
 
 def _start_of(line: str) -> str:
-    """Without half a word, which may be half a secret, unless that is all there is."""
+    """Shorten a line at a word's end if possible, as half a secret would not be masked."""
     start = line[:_LONGEST_LINE]
     if not _WORD.match(line, _LONGEST_LINE):
         return start

@@ -40,6 +40,8 @@ for name, code in marshal.load(sys.stdin.buffer):
 
 
 class Builtins:
+    """Runs the shell and the file tools in a sandbox, and `fetch_url` in the gateway."""
+
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._isolator, self._limits = isolator, settings.limits
         self._workspace = str(settings.workspace)
@@ -49,6 +51,7 @@ class Builtins:
     async def ready(
         self, call: ToolCall, actions: Sequence[Action], profile: Profile, is_allowed: IsAllowed
     ) -> AsyncIterator[Run]:
+        """Start the sandbox if the tool needs one, and yield the function that runs the call."""
         if call.tool == "fetch_url":
             from twogate.tools.builtin.fetch import Fetch
 
@@ -109,7 +112,7 @@ def _compiled_file_worker() -> bytes:
 
 
 def _joined(text: str, seam: str) -> str:
-    """The two ends of a long file, from the parts that the worker sent."""
+    """Join the two ends of a long file, leaving out any part of a secret at the cut."""
     if len(parts := text.encode().split(seam.encode())) != 6:
         return text
     first, following, preceding, last, cut, size = parts

@@ -30,7 +30,7 @@ _deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
 
 
 class UnknownDialectError(ValueError):
-    pass
+    """A `$schema` names no draft that Twogate supports."""
 
 
 @contextmanager
@@ -44,12 +44,13 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 def validator_for(schema: JsonObject) -> Validator:
+    """Return a validator in the schema's own dialect, or else in draft 2020-12."""
     # An empty registry retrieves nothing; jsonschema's default one fetches URLs.
     return _dialect(schema, _DIALECTS["draft/2020-12/schema"])(schema, registry=Registry())
 
 
 def subschemas(validator: Validator) -> Iterator[Validator]:
-    """The schemas written directly inside this one."""
+    """Yield the schemas written directly inside this one."""
     schema = validator.schema
     inner = list(_specification(validator).subresources_of({**schema, "dependencies": {}}))
     if "dependencies" in validator.VALIDATORS:  # referencing misses those that follow a list
@@ -58,7 +59,7 @@ def subschemas(validator: Validator) -> Iterator[Validator]:
 
 
 def references(validator: Validator) -> Iterator[Validator]:
-    """The schemas that this one refers to."""
+    """Yield the schemas that this one refers to."""
     for keyword in _REFERENCES:
         if keyword in validator.schema and keyword in validator.VALIDATORS:
             if keyword == "$recursiveRef":
@@ -71,7 +72,7 @@ def references(validator: Validator) -> Iterator[Validator]:
 
 
 def in_place(validator: Validator, instance: JsonObject | None) -> Iterator[Validator]:
-    """This schema and those that describe the same object: for `instance`, or for any."""
+    """Yield this schema and those that also apply to `instance`, or to any object if None."""
     pending, seen = [validator], set()
     while pending:
         current = pending.pop()
@@ -85,12 +86,14 @@ def in_place(validator: Validator, instance: JsonObject | None) -> Iterator[Vali
 
 
 def declares(schema: JsonObject, key: str) -> bool:
+    """Tell whether `properties` or `patternProperties` covers this key."""
     return key in schema.get("properties", ()) or any(
         matches(pattern, key) for pattern in schema.get("patternProperties", ())
     )
 
 
 def undeclared(key: str, declared: Iterable[str]) -> ValidationError:
+    """Return the error for a field that the schema does not declare."""
     return ValidationError(
         "undeclared", validator="undeclared", validator_value=declared, path=[key]
     )
@@ -135,7 +138,7 @@ def _dialect(schema: Any, default: Any) -> Any:
 
 
 def _evolve(self: Validator, **changes: Any) -> Validator:
-    """Every step into a subschema comes through here."""
+    """Step into a subschema. All such steps come here, so the limits are checked here."""
     _check_bounds()
     schema = changes.get("schema", self.schema)
     resolver = changes.get("_resolver", self._resolver)
@@ -211,7 +214,7 @@ def _member(validator: Validator, instance: JsonObject, key: str, rule: Any) -> 
 
 
 def _unique_items(validator: Validator, unique: bool, instance: Any, _: JsonObject) -> Errors:
-    """jsonschema compares every pair of items when they are objects."""
+    """Check in linear time. jsonschema compares every pair of items that are objects."""
     if unique and isinstance(instance, list) and len(set(map(_frozen, instance))) < len(instance):
         yield ValidationError("repeated item")
 
@@ -226,7 +229,7 @@ def _frozen(value: Any) -> Hashable:
 
 
 def _multiple_of(validator: Validator, step: float, instance: Any, _: JsonObject) -> Errors:
-    """In binary floats, 19.99 is no multiple of 0.01."""
+    """Check in decimal, since in binary floats 19.99 is no multiple of 0.01."""
     if validator.is_type(instance, "number") and Fraction(str(instance)) % Fraction(str(step)):
         yield ValidationError("no multiple")
 

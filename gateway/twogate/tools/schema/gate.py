@@ -19,7 +19,7 @@ from twogate_audit.event_loop import before_slow_step
 
 SECONDS_TO_CHECK = 5.0
 _SECONDS_IN_PROCESS = 0.01
-"""Seconds for which a check may hold up the process that it is asked of."""
+"""A check that takes longer than this is started again in a worker process."""
 
 
 class SchemaError(TwogateError):
@@ -27,6 +27,8 @@ class SchemaError(TwogateError):
 
 
 class Schema:
+    """A tool's input schema, compiled. Making one raises SchemaError if it cannot be enforced."""
+
     def __init__(self, schema: object, *, strict_arguments: bool = True) -> None:
         if not isinstance(schema, dict) or schema.get("type") != "object":
             raise SchemaError('its inputSchema is not a schema with "type": "object"')
@@ -64,7 +66,7 @@ class Schema:
             raise InputError(faults)
 
     def faults(self, arguments: JsonObject) -> str:
-        """What is wrong with them, or "". There is no bound on the time that this takes."""
+        """Describe what is wrong with the arguments, or return "". This has no time limit."""
         try:
             errors = chain(self._validator.iter_errors(arguments), self._undeclared(arguments))
             return describe(errors)
@@ -72,6 +74,7 @@ class Schema:
             return "they are nested too deeply, or the tool's schema loops"
 
     def _faults_found_quickly(self, arguments: JsonObject) -> str | None:
+        """Do as `faults`, or return None if that would take long."""
         if large_json.exceeds(arguments):
             before_slow_step()
             # One step, such as the wording of a fault, can take seconds for a long array.
@@ -102,7 +105,7 @@ def _admits_extras(part: dialects.Validator) -> bool:
 
 
 def _check_all_parts(root: dialects.Validator) -> None:
-    """Find now what would otherwise fail in the middle of some call."""
+    """Check every subschema and pattern now, so that none fails during a call."""
     seen: set[int] = set()
     targets = [root]
     while targets:
@@ -128,7 +131,7 @@ def _parts(validator: dialects.Validator, seen: set[int]) -> Iterator[dialects.V
 
 
 def check_against_own_schema(tool: Tool, arguments: JsonObject) -> None:
-    """For a tool that is in no catalogue. The caller runs it, and need give no schema."""
+    """Check a call of a tool that the caller runs itself, if it gave a schema."""
     if "inputSchema" not in tool.definition:
         return
     try:
@@ -145,5 +148,5 @@ def _compiled(schema: str, strict: bool = True) -> Schema:
 
 
 def serve() -> None:
-    """What the process of `schema_worker` runs."""
+    """Answer checks in the process that `worker.py` starts."""
     answer_requests(lambda schema, strict, arguments: _compiled(schema, strict).faults(arguments))

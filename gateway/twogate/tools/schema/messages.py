@@ -1,4 +1,4 @@
-"""Validation errors in words that let a model mend its call: where, what was due, what came."""
+"""Words validation errors for a model: which field, what was expected, and what was sent."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ _EXPECTED = {
 
 
 def describe(errors: Iterable[ValidationError]) -> str:
-    """The first few faults, or "" if there are none."""
+    """Describe the first few faults, or return "" if there are none."""
     found = (fault for error in islice(errors, _MOST_ERRORS) for fault in _faults(error))
     faults = list(dict.fromkeys(found))
     shown = [shorten(fault, 600) for fault in faults[:_MOST_FAULTS]]
@@ -39,7 +39,7 @@ def describe(errors: Iterable[ValidationError]) -> str:
 
 
 def show(value: Any) -> str:
-    """A value with its JSON type, kept short."""
+    """Describe a value briefly, with its JSON type."""
     match value:
         case None | bool():
             return _json(value)

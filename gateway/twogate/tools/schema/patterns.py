@@ -32,7 +32,7 @@ _must_be_quick = ContextVar("must_be_quick", default=False)
 
 
 class PatternError(ValueError):
-    pass
+    """A pattern is too long or does not compile."""
 
 
 @contextmanager
@@ -46,12 +46,13 @@ def only_quick_matches() -> Iterator[None]:
 
 
 def matches(pattern: str, text: str) -> bool:
+    """Tell whether the pattern matches anywhere in the text."""
     return compile_pattern(pattern)(text) is not None
 
 
 @lru_cache(maxsize=4096)
 def compile_pattern(pattern: str) -> Callable[[str], object]:
-    """A search function, which returns None where there is no match."""
+    """Return a search function, which returns None where there is no match."""
     if len(pattern) > _LONGEST:  # compiling cannot be interrupted either
         raise PatternError(f"a pattern is longer than the limit of {_LONGEST:,} characters")
     exact = _ecma(pattern)
@@ -77,6 +78,7 @@ def _ecma(pattern: str) -> Callable[[str], object]:
 
 
 def _linear(pattern: str) -> Callable[[str], object] | None:
+    """Compile the pattern with RE2, or return None if its meaning would differ there."""
     tokens = _TOKEN.findall(pattern)
     if "".join(tokens) != pattern or len(pattern) > _LONGEST_LINEAR:
         return None

@@ -30,7 +30,10 @@ _idle: list["subprocess.Popen[bytes]"] = []
 
 
 def faults_in_worker(schema: str, strict: bool, arguments: JsonObject, seconds: float) -> str:
-    """Blocks the thread. Raises TimeoutError, or GatewayError if the process fails."""
+    """Check arguments in a worker process, and block until it answers.
+
+    Raises TimeoutError when the time is up, or GatewayError if the process fails.
+    """
     lines = json.dumps([schema, strict, seconds]), large_json.dumps(arguments)
     worker, began, reply = _worker(), time.monotonic(), b""
     assert worker.stdin is not None
@@ -39,7 +42,7 @@ def faults_in_worker(schema: str, strict: bool, arguments: JsonObject, seconds: 
         worker.stdin.writelines(f"{line}\n".encode() for line in lines)
         worker.stdin.flush()
         reply = worker.stdout.readline()
-    # One that has held large arguments would keep their memory.
+    # A worker that has held large arguments is not reused, since it would keep their memory.
     if reply and len(_idle) < _MOST_IDLE and len(lines[1]) < 8 * large_json.LARGE:
         _idle.append(worker)
     else:
@@ -52,7 +55,7 @@ def faults_in_worker(schema: str, strict: bool, arguments: JsonObject, seconds: 
 
 
 def answer_requests(faults: Callable[[str, bool, JsonObject], str]) -> None:
-    """The worker's side. It ends by itself once its time is up, or its parent has gone."""
+    """Run the worker's loop. It exits if a check runs out of time or the parent has gone."""
     if sys.platform == "linux":
         import resource
 
@@ -62,7 +65,7 @@ def answer_requests(faults: Callable[[str, bool, JsonObject], str]) -> None:
     while options := sys.stdin.buffer.readline():
         schema, strict, seconds = json.loads(options)
         arguments = json.loads(sys.stdin.buffer.readline())
-        faulthandler.dump_traceback_later(seconds, exit=True)  # this needs no lock of Python's
+        faulthandler.dump_traceback_later(seconds, exit=True)  # this works without the GIL
         found = faults(schema, strict, arguments)
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(found), flush=True)

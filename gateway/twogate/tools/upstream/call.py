@@ -1,4 +1,4 @@
-"""One admitted call to a server, and what its sandbox saw meanwhile."""
+"""Runs one admitted call on an MCP server, and collects what its sandbox blocked meanwhile."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,6 +26,8 @@ _NEW_SESSION = "The server had ended its session, so the call ran in a new one."
 
 
 class ServerCall:
+    """A call of a tool, a read of a resource, or a request for a prompt."""
+
     def __init__(
         self,
         hosted: HostedServer,
@@ -39,6 +41,11 @@ class ServerCall:
         self._was_not_read = False
 
     async def run(self, session: ServerSession) -> Outcome:
+        """Send the call.
+
+        It is sent once more if the server turned it away unread, or if the server died and the
+        config calls the tool idempotent.
+        """
         outcome = await self._once(session)
         died = outcome.status is Status.UNRESOLVED and not session.upstream.alive
         idempotent = self._tool.definition["name"] in self._hosted.server.idempotent
@@ -92,7 +99,7 @@ class ServerCall:
         return "\n".join(_strings(self._call.arguments))
 
     async def _answer(self, upstream: Upstream, seconds: float) -> JsonObject:
-        """The server's result, whose `content` is always a list of objects."""
+        """Return the server's result, whose `content` is always a list of objects."""
         method, params, definition = self._tool.name, self._call.arguments, self._tool.definition
         if method == GET_PROMPT:
             params = {**params, "name": params["name"].removeprefix(self._hosted.server.prefix)}

@@ -1,4 +1,4 @@
-"""The clients of one gateway, and the notices that belong to no request."""
+"""The MCP clients of one gateway, and the notifications to them that belong to no request."""
 
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -11,20 +11,22 @@ from twogate.tools.upstream.tasks import BackgroundTasks
 
 @dataclass(frozen=True)
 class Requester:
-    """Whoever is behind a request to a server."""
+    """The caller behind a request to a server, with its MCP client if it has one."""
 
     caller: Caller
     peer: Peer | None = None
     log_level: str | None = None
-    """As its client last set it."""
+    """The level that its client last set."""
 
     @property
     def owner(self) -> object:
-        """What a server's stateful session belongs to."""
+        """The key that decides which stateful session of a server this request uses."""
         return self.peer.client if self.peer else (self.caller.principal.id, self.caller.session_id)
 
 
 class Clients:
+    """The connected clients and their log levels."""
+
     def __init__(self) -> None:
         self.log_levels: WeakKeyDictionary[Client, str] = WeakKeyDictionary()
         self._attached: dict[object, Client] = {}
@@ -42,12 +44,13 @@ class Clients:
         self.log_levels.pop(client, None)
 
     def announce(self, method: str, only: object = None) -> None:
+        """Notify every client, or `only` one."""
         for key, client in self._attached.items():
             if only is None or only is key:
                 self.tell(client, method, {})
 
     def tell(self, client: Client, method: str, params: JsonObject) -> None:
-        """A notice that is still on its way stands for its repeats."""
+        """Notify a client in the background, unless the same notification is still being sent."""
         key = (client, method, params.get("uri"))
         if key not in self._queued:
             self._queued.add(key)

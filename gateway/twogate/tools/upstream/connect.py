@@ -16,6 +16,8 @@ from twogate.tools.upstream.stdio import PipeLink
 
 @dataclass(eq=False)
 class ServerSession:
+    """An open connection to a server, and who is using it."""
+
     upstream: Upstream
     resident: Resident | None = None
     """None for a remote server."""
@@ -26,6 +28,7 @@ class ServerSession:
     log_level: str | None = None
 
     async def refresh(self) -> None:
+        """Bring a local server's sandbox up to date before a call."""
         if self.resident:
             await self.resident.cell.refresh()
 
@@ -33,6 +36,7 @@ class ServerSession:
 async def open_session(
     server: Server, isolator: Isolator, limits: Limits, eras: tuple[str, ...]
 ) -> ServerSession:
+    """Start or connect to the server, or raise GatewayError that says why that failed."""
     if not server.url:
         return await _start(server, isolator, limits, eras)
     from twogate.tools.upstream.http import HttpLink  # the SDK takes a second to import

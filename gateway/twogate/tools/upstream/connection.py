@@ -1,4 +1,4 @@
-"""One connection to an MCP server, in whichever era it speaks."""
+"""One connection to an MCP server, in the handshake era of the protocol or the stateless one."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ _TO_ACKNOWLEDGE = 5.0
 
 
 class _Acknowledgement(asyncio.Event):
-    """Listens to a `subscriptions/listen`, whose only notice of its own is its first."""
+    """A `Listener` that is set when the server acknowledges a `subscriptions/listen`."""
 
     owner = None
 
@@ -51,6 +51,8 @@ class _Acknowledgement(asyncio.Event):
 
 
 class Upstream:
+    """The MCP client: it agrees on a version, and makes requests in that version's way."""
+
     def __init__(self, link: Link, limits: Limits, askable: JsonObject = ASKABLE) -> None:
         self.stateless = False
         self.capabilities: JsonObject = {}
@@ -62,6 +64,7 @@ class Upstream:
 
     @classmethod
     async def connect(cls, process: ServerProcess, limits: Limits) -> Self:
+        """Open a connection to a process that is already running."""
         upstream = cls(PipeLink(process, limits.upstream_result), limits)
         await upstream.open(("handshake", "stateless"))
         return upstream
@@ -71,7 +74,7 @@ class Upstream:
         return self._link.alive and self._closing is None
 
     async def open(self, eras: tuple[str, ...]) -> None:
-        """Try these in turn. The link is closed if all fail, and otherwise by `aclose`."""
+        """Try each era in turn. If all fail, close the link and raise UpstreamError."""
         try:
             try:
                 async with asyncio.timeout(self._limits.upstream_start):
@@ -83,7 +86,7 @@ class Upstream:
             raise
 
     async def watch_changes(self, on_notice: Callable[[str, JsonObject], None]) -> None:
-        """From now on it is told of changed lists and resources."""
+        """Call `on_notice` from now on when a list or a resource changes."""
         self._router.on_notice = on_notice
         kinds = [
             kind for kind in ("tools", "prompts", "resources") if self.can(kind, "listChanged")
@@ -93,13 +96,15 @@ class Upstream:
             await self._listen({f"{kind}ListChanged": True for kind in kinds}, missed)
 
     def can(self, capability: str, feature: str) -> bool:
+        """Tell whether the server declared this feature of a capability."""
         return bool(object_at(self.capabilities, capability).get(feature))
 
     async def list_tools(self) -> list[JsonObject]:
+        """Return the server's tool definitions."""
         return await self.list_all("tools/list")
 
     async def list_all(self, method: str, proxy: ClientProxy | None = None) -> list[JsonObject]:
-        """The entries of every page, less any that is not a sound JSON object."""
+        """Return the entries of every page, except any that is not a valid JSON object."""
         try:
             async with asyncio.timeout(self._limits.upstream_start):
                 return await self._all_pages(method, proxy)
@@ -115,7 +120,10 @@ class Upstream:
         schema: JsonObject | None = None,
         seconds: float | None = None,
     ) -> JsonObject:
-        """The final result. Raises RpcError or UpstreamLost, or TimeoutError after `seconds`."""
+        """Return the final result, after any rounds in which the server asks for input.
+
+        Raises RpcError or UpstreamLost, or TimeoutError if a round takes over `seconds`.
+        """
         answers: JsonObject = {}
         for _ in range(_MOST_ROUNDS):
             async with asyncio.timeout(seconds):
@@ -152,6 +160,7 @@ class Upstream:
             task.cancel()
 
     async def aclose(self) -> None:
+        """Fail the requests in flight and close the link. Cancelling does not cut this short."""
         self._closing = self._closing or asyncio.create_task(self._close())
         try:
             await asyncio.shield(self._closing)
@@ -223,7 +232,7 @@ class Upstream:
     async def _keep_listening(
         self, wanted: JsonObject, missed: list[str], acknowledged: _Acknowledgement
     ) -> None:
-        """`missed` are the notices to assume whenever the stream has had a gap."""
+        """Listen again whenever the stream ends, and assume that `missed` were sent meanwhile."""
         pause = 1.0
         while self.alive:
             params = self._with_meta({"notifications": wanted}, None)

@@ -70,6 +70,8 @@ class EventReader:
 
 
 class HttpLink:
+    """A `Link` to a server's URL."""
+
     _receiver: Receiver
 
     def __init__(self, server: Server, max_bytes: int) -> None:
@@ -81,7 +83,7 @@ class HttpLink:
         self._background = BackgroundTasks()
         headers = httpx2.Headers({"user-agent": f"twogate/{__version__}"})
         headers.update(server.headers)
-        # A packed answer could grow past any limit in one step.
+        # A compressed answer could grow past any limit in one step.
         headers["accept-encoding"] = "identity"
         self._client = httpx2.AsyncClient(
             headers=headers,
@@ -157,7 +159,7 @@ class HttpLink:
     async def _exchange(
         self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None
     ) -> None:
-        """However it ends, the request is over. If it has had its answer, that one stands."""
+        """Post a request, and fail it afterwards unless it has had its answer."""
         failure: Exception = UpstreamLost("the server's answer ended without a result")
         try:
             await self._post(request, body, schema)
@@ -223,7 +225,7 @@ class HttpLink:
     async def _follow(
         self, response: httpx2.Response, events: EventReader, via: int | None
     ) -> bool:
-        """Whether the answer came."""
+        """Pass on a stream's messages, and tell whether the answer to `via` was among them."""
         async with contextlib.aclosing(response):
             async for data in events.read(response):
                 if (message := await at_once_or_in_thread(decode, data)) is None:
@@ -238,6 +240,7 @@ class HttpLink:
         return False
 
     async def _read_notifications(self) -> None:
+        """Keep a GET stream open for the messages that belong to no request."""
         pause = 1.0
         while self.alive:
             with contextlib.suppress(UpstreamLost, *_FAILURES):
@@ -252,7 +255,7 @@ class HttpLink:
 
 
 def _routing(request: JsonObject, schema: Mapping[str, object] | None) -> dict[str, str]:
-    """The stateless era repeats parts of the body as headers."""
+    """Return the headers in which the stateless era repeats parts of the body."""
     method, params = request["method"], request["params"]
     if not (version := params.get("_meta", {}).get(PROTOCOL_VERSION_META_KEY)):
         return {}

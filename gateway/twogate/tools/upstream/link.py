@@ -1,7 +1,7 @@
-"""JSON-RPC messages to and from a server's process.
+"""What the stdio and HTTP links to an MCP server have in common.
 
-The SDK's session is not used: it drops unknown fields, rejects a whole tool list for one bad
-entry, and passes each message through several tasks.
+The SDK's session is not used: it drops unknown fields, rejects a whole tool list for one bad entry,
+and passes each message through several tasks.
 """
 
 from collections.abc import Mapping
@@ -34,28 +34,34 @@ class SessionExpired(UpstreamLost):
 
 
 class Receiver(Protocol):
+    """Takes the messages that a link reads."""
+
     def receive(self, message: JsonObject, via: int | None = None) -> None:
-        """`via` is the request in whose response it came, where the transport can tell."""
+        """Take a message. `via` is the request whose response carried it, if that is known."""
 
     def lose(self, request_id: object, error: Exception, after: float = 0) -> None:
-        """With no id, the lost answer may be that of any request in flight."""
+        """Fail a request with `error` after `after` seconds. With no id, fail all of them."""
 
 
 class Link(Protocol):
+    """Carries JSON-RPC messages to and from one server."""
+
     alive: bool
 
-    def open(self, receiver: Receiver) -> None: ...
+    def open(self, receiver: Receiver) -> None:
+        """Start passing the server's messages to `receiver`."""
 
     def set_version(self, version: str, *, stateless: bool) -> None:
-        """The handshake is over."""
+        """Take note of the protocol version that the handshake agreed on."""
 
     def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
-        """`body` is the request as JSON. `schema` is that of the tool, if one is called."""
+        """Send a request, whose JSON is `body`. `schema` is that of the tool, if one is called."""
 
-    def abandon(self, request_id: int) -> None: ...
+    def abandon(self, request_id: int) -> None:
+        """Tell the server that a request's answer is no longer wanted."""
 
     async def send(self, message: JsonObject) -> None:
-        """A notice or an answer. It may be lost."""
+        """Send a notification or a response. A failure is ignored."""
 
     async def aclose(self) -> None: ...
 
@@ -65,7 +71,7 @@ def encode(message: JsonObject) -> bytes:
 
 
 def decode(data: bytes) -> JsonObject | None:
-    """A request, a notice or an answer. None if it is none of them."""
+    """Parse a request, a notification or a response. Return None for anything else."""
     try:
         message = large_json.loads(data.decode("utf-8-sig", "replace"))
     except (ValueError, RecursionError):
@@ -86,9 +92,11 @@ def decode(data: bytes) -> JsonObject | None:
 
 
 def too_large(most: int) -> str:
+    """Return the cause to give for an answer that is over the size limit."""
     limit = f"the limit of {most:,} bytes (limits.upstream_result)"
     return f"the server's answer was larger than {limit}"
 
 
 def quoted(text: str) -> str:
+    """Make a server's text safe for a message: masked, shortened and without control characters."""
     return visible(shorten(masked_text(text), 200))

@@ -1,4 +1,4 @@
-"""The resources and prompts of all servers as one server's: their lists, and who owns each."""
+"""Presents the resources and prompts of all servers as those of one server."""
 
 import asyncio
 import contextlib
@@ -41,11 +41,13 @@ SCHEMAS = {
 
 
 class Relay:
+    """Merges the servers' lists, and finds the server that owns a resource or a prompt."""
+
     def __init__(self, servers: Mapping[str, HostedServer], clients: Clients) -> None:
         self._servers, self._clients = list(servers.values()), clients
 
     def capabilities(self) -> JsonObject:
-        """Tasks and extensions are not relayed, so they are not here."""
+        """Return the union of the servers' capabilities, less tasks and extensions."""
         union: JsonObject = {"tools": {"listChanged": bool(self._servers)}}
         for name in ("prompts", "resources", "logging", "completions"):
             if able := self._with_capability(name):
@@ -57,7 +59,7 @@ class Relay:
         return union
 
     async def tool_for(self, call: ToolCall, peer: Peer | None) -> Tool:
-        """What stands for a resource or a prompt on the path of a call."""
+        """Check a request for a resource or a prompt, and return a `Tool` that stands for it."""
         gate = Tool(call.tool, {"inputSchema": SCHEMAS[call.tool]})
         check_against_own_schema(gate, call.arguments)
         requester = self._clients.requester(call.caller, peer)
@@ -71,6 +73,7 @@ class Relay:
     async def request(
         self, caller: Caller, method: str, params: JsonObject, peer: Peer | None
     ) -> JsonObject:
+        """Answer a request that no policy decides, such as a list. Raises RpcError."""
         requester = self._clients.requester(caller, peer)
         try:
             if method in _NAMED_BY:
@@ -102,7 +105,7 @@ class Relay:
         return [hosted for hosted in self._servers if capability in (hosted.capabilities or ())]
 
     async def _offering(self, capability: str) -> list[HostedServer]:
-        """A server that has never answered is tried again if no other will do."""
+        """Return the servers with this capability. If none has it, retry those that failed."""
         if not self._with_capability(capability):
             for hosted in self._servers:
                 if hosted.capabilities is None:
@@ -113,7 +116,10 @@ class Relay:
     async def _merged(
         self, requester: Requester, method: str
     ) -> dict[str, tuple[HostedServer, JsonObject]]:
-        """By name. The first server in the config wins a clash, and one that fails is left out."""
+        """Return all servers' entries by name, each with its server.
+
+        The first server in the config wins a clash. One that fails is left out, unless all do.
+        """
         servers, key = await self._offering(method.partition("/")[0]), _NAMED_BY[method]
         answers = await asyncio.gather(
             *(_listed(hosted, requester, method) for hosted in servers), return_exceptions=True
@@ -183,7 +189,10 @@ class Relay:
 
 
 async def _check_spelling(hosted: HostedServer, requester: Requester, uri: str) -> None:
-    """It is refused, not rewritten: some servers compare URIs letter by letter."""
+    """Refuse a URI that rules could misread.
+
+    It is not rewritten, since some servers compare URIs letter by letter.
+    """
     plain = plain_spelling(uri)
     if plain == uri or (hosted.server.is_local and names_a_file(uri)):  # judged as a path
         return
@@ -201,6 +210,7 @@ async def _listed(hosted: HostedServer, requester: Requester, method: str) -> li
 async def _in_session(
     hosted: HostedServer, requester: Requester, work: Callable[[ServerSession], Awaitable[T]]
 ) -> T:
+    """Run `work` in the requester's session, and once more if the server had ended that."""
     try:
         with contextlib.suppress(SessionExpired):
             async with hosted.session(requester) as session:
@@ -219,7 +229,7 @@ def _text(fields: JsonObject, key: str) -> str:
 
 
 def _fits(uri: str, template: str) -> bool:
-    """Whether the template's fixed parts are in the URI, in order and at its ends."""
+    """Tell whether the template's fixed parts are in the URI, in order and at its ends."""
     first, *rest = re.split(r"\{[^{}]*\}", template)
     if not rest or not uri.startswith(first):
         return False

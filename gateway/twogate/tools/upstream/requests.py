@@ -1,4 +1,4 @@
-"""The requests in flight to one server, and to whom each message from it belongs."""
+"""Tracks the requests in flight to one server, and routes each of its messages to one."""
 
 import asyncio
 import functools
@@ -26,11 +26,11 @@ _LATE_MESSAGES = 60.0
 
 
 class Listener(Protocol):
-    """Whoever made a request, and hears what it causes."""
+    """The maker of a request, who gets the notifications and questions that it causes."""
 
     @property
     def owner(self) -> object:
-        """The client. None for the gateway itself."""
+        """The client that made the request, or None for the gateway itself."""
 
     async def notify(self, method: str, params: JsonObject) -> None: ...
 
@@ -54,9 +54,11 @@ class _Request:
 
 
 class RequestRouter:
+    """Sends requests over a link, and matches what comes back to them."""
+
     def __init__(self, link: Link, depth: int) -> None:
         self.on_notice: Callable[[str, JsonObject], None] = lambda *_: None
-        """Hears what belongs to no request."""
+        """Called with each notification that belongs to no request."""
         self._link, self._depth = link, depth
         self._ids = itertools.count(1)
         self._in_flight: dict[str, _Request] = {}
@@ -73,8 +75,12 @@ class RequestRouter:
         schema: JsonObject | None = None,
         entries_under: str | None = None,
     ) -> JsonObject:
-        """Raises RpcError, or UpstreamLost. Notices are passed on here, so they keep their order
-        and a slow client delays only itself."""
+        """Send a request and return its result, or raise RpcError or UpstreamLost.
+
+        Notifications are passed on from this task, so they keep their order and a slow client
+        delays only itself. `entries_under` names a list in the result whose bad entries are
+        dropped.
+        """
         request_id, pending = next(self._ids), _Request(listener, method in _CALLS)
         if "progressToken" in params.get("_meta", ()):
             params["_meta"]["progressToken"] = request_id
@@ -130,7 +136,7 @@ class RequestRouter:
         await self._background.aclose()
 
     async def _wait_for_questions(self, pending: _Request) -> None:
-        """Ending now would withdraw a question that another call may be waiting on."""
+        """Wait while this request carries a question that another call may have caused."""
         self._changed.set()
         while pending.questions and any(
             other in pending.other_causes and not other.over for other in self._in_flight.values()
@@ -156,7 +162,10 @@ class RequestRouter:
             self._abandoned[listener.owner] = now + _LATE_MESSAGES
 
     def _cause(self, via: int | None) -> _Request | None:
-        """Where the transport does not tell, only a client that alone can be the cause is."""
+        """Return the request that caused a server's message.
+
+        If the transport does not say, one is chosen only when a single client could be the cause.
+        """
         if via is not None:
             return self._in_flight.get(str(via))
         now, candidates = time.monotonic(), []

@@ -1,4 +1,4 @@
-"""What a server sends, made safe to record and to pass on."""
+"""Makes what a server sends safe to record and to pass on."""
 
 import json
 import math
@@ -24,9 +24,9 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def sanitized(value: Any, depth: int) -> Any:
-    """A copy that any JSON encoder can write, or ValueError.
+    """Return a copy that any JSON encoder can write, or raise ValueError.
 
-    Half a surrogate pair is mended, since JavaScript servers leave them when they cut text short.
+    Half a surrogate pair is replaced, since JavaScript servers leave them when they cut text short.
     """
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
@@ -42,6 +42,7 @@ def sanitized(value: Any, depth: int) -> Any:
 
 
 def sanitized_entries(entries: list[object], depth: int) -> list[JsonObject]:
+    """Sanitize each entry of a list, and log and drop those that cannot be."""
     kept = []
     for entry in entries:
         if not isinstance(entry, dict):
@@ -56,6 +57,7 @@ def sanitized_entries(entries: list[object], depth: int) -> list[JsonObject]:
 
 
 def failure(error: RpcError) -> JsonObject:
+    """Turn a JSON-RPC error into a tool's failed result, which keeps the error."""
     return {
         "content": [text_block(f"MCP error {error.code}: {error.message}")],
         "isError": True,
@@ -64,7 +66,7 @@ def failure(error: RpcError) -> JsonObject:
 
 
 def plain_result(reply: JsonObject) -> JsonObject:
-    """Less what belongs to the server's era, or to Twogate."""
+    """Drop the fields that belong to the server's era, and those in Twogate's name."""
     return without_reserved_meta(
         {
             key: value
@@ -75,7 +77,10 @@ def plain_result(reply: JsonObject) -> JsonObject:
 
 
 def document_result(reply: JsonObject, *, rendered: bool) -> JsonObject:
-    """A resource or a prompt. Callers that do not speak MCP read only `content`."""
+    """Clean a resource or a prompt.
+
+    `rendered` also puts it in `content`, which is all that callers without MCP read.
+    """
     result, blocks = plain_result(reply), []
     result.pop("isError", None)
     if "contents" in result:
@@ -100,6 +105,7 @@ def objects(value: object) -> list[JsonObject]:
 
 
 def tool_result(reply: JsonObject) -> JsonObject:
+    """Clean a tool's result, so that its `content` is a list of objects."""
     large_json.before_walking(reply)
     result = plain_result(reply)
     content = result.get("content")
@@ -121,7 +127,7 @@ def _block(item: object) -> JsonObject:
 
 
 def without_reserved_meta(fields: JsonObject) -> JsonObject:
-    """A server must not be able to speak in Twogate's name."""
+    """Drop the `_meta` keys by which a server could speak in Twogate's name."""
     rest = {key: value for key, value in fields.items() if key != "_meta"}
     meta = fields.get("_meta")
     if not isinstance(meta, dict):

@@ -1,4 +1,4 @@
-"""One configured server, and its sessions: which client has which, and when each ends."""
+"""One configured server and its sessions: which client has which, and when each is closed."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,8 @@ _REFUSALS = (RpcError, UpstreamError, TimeoutError)
 
 
 class HostedServer:
+    """Opens a stateful session for each client, or one for all if the server is stateless."""
+
     def __init__(
         self, server: Server, isolator: Isolator, limits: Limits, clients: Clients
     ) -> None:
@@ -34,12 +36,12 @@ class HostedServer:
             clients,
         )
         self.own_names: list[str] = []
-        """Of all the tools that it last listed, offered or not."""
+        """The names of all the tools that it last listed, offered or not."""
         self.capabilities: JsonObject | None = None
         """None until it has answered once."""
         self.tools_changed = False
         self._sessions: dict[object, ServerSession] = {}
-        """Under None: the one that all share, or else one that the first client will take over."""
+        """By owner. None keys the shared session, or one that the first client will take over."""
         self._last_to_change: ServerSession | None = None
         self._opening: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._being_opened, self._closed = 0, False
@@ -50,7 +52,7 @@ class HostedServer:
 
     @contextlib.asynccontextmanager
     async def session(self, requester: Requester | None) -> AsyncIterator[ServerSession]:
-        """The requester's session, opened if need be. It does not end for idleness meanwhile."""
+        """Yield the requester's session, opened if need be. It is not closed while in use."""
         session = self._live(self._key(requester)) or await self._open_for(requester)
         with self._using(session):
             if requester and requester.log_level not in (None, session.log_level):
@@ -58,6 +60,7 @@ class HostedServer:
             yield session
 
     async def list_tools(self) -> list[Tool]:
+        """Return the tools that the config offers, under their prefixed names."""
         changed, self.tools_changed = self.tools_changed, False
         try:
             try:
@@ -94,6 +97,7 @@ class HostedServer:
             await session.upstream.unsubscribe(uri)
 
     async def forget(self, client: Client) -> None:
+        """Close a departed client's session, or end its subscriptions in the shared one."""
         uris = self._subscribed.pop(client, set())
         async with self._opening.setdefault(client, asyncio.Lock()):
             own = self._sessions.pop(client, None)
@@ -112,7 +116,10 @@ class HostedServer:
         await self._closing.finish()
 
     async def _definitions(self) -> list[JsonObject]:
-        """From a session that is there already: the common one, or else the one that knows best."""
+        """List the tools, in an open session if there is one.
+
+        The shared session comes first, and then the one that last announced a change.
+        """
         known = (self._sessions.get(None) if self._stateless else None, self._last_to_change)
         live = (it for it in (*known, *self._sessions.values()) if it and it.upstream.alive)
         session = next(live, None) or await self._open_for(None)
@@ -120,6 +127,7 @@ class HostedServer:
             return await session.upstream.list_tools()
 
     def _key(self, requester: Requester | None) -> object:
+        """Return the key of the requester's session, which is None for the shared one."""
         if requester is None or self.server.shared:
             return None
         # A server of both eras may put its questions to a client only in that client's era.
@@ -210,7 +218,7 @@ class HostedServer:
         self._retire(min(unused, key=lambda it: (it.upstream.alive, it.last_used)).owner)
 
     async def _end_idle_sessions(self) -> None:
-        """The last one stays, so that a gateway with one client never takes its state away."""
+        """Close idle sessions, except the last, so that a lone client never loses its state."""
         idle = self.limits.upstream_idle
         while True:
             await asyncio.sleep(idle / 4)
@@ -221,7 +229,7 @@ class HostedServer:
                     self._retire(session.owner)
 
     def _retire(self, key: object) -> None:
-        """Requests that are under way may still get their answers."""
+        """Stop handing a session out, and close it once its requests have ended."""
         session = self._sessions.pop(key)
         self._retired.add(session)
         self._close_if_done(session)

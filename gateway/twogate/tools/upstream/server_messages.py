@@ -1,4 +1,4 @@
-"""What a server sends back to the client during a request: notices, and questions of its own."""
+"""Passes a server's notifications and questions to the client whose request caused them."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
@@ -34,7 +34,11 @@ _RECORDED_OF_ANSWERS = ("action", "model", "stopReason")
 
 
 class ClientProxy:
-    """Stands between a server and the client behind one request. With no `record`, none asks."""
+    """Stands for the client of one request.
+
+    It masks what the server sends, and records each question and its answer. Without `record`,
+    questions are refused.
+    """
 
     def __init__(
         self,
@@ -58,6 +62,7 @@ class ClientProxy:
         return level if level in LOG_LEVELS else LOG_LEVELS[0]
 
     def meta(self) -> JsonObject:
+        """Return the `_meta` to send to the server."""
         trace = OUTGOING_TRACE.get() or {}
         if self._peer is None:
             return {**trace}
@@ -76,6 +81,7 @@ class ClientProxy:
             await self._peer.notify(method, masked(params))
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
+        """Put the server's questions to the client, and return the answers by key."""
         questions = {key: self._question(key, request) for key, request in requests.items()}
         for question in questions.values():
             await self._note(question, "requested", {"params": question["params"]})

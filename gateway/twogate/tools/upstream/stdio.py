@@ -33,6 +33,8 @@ _GRACE = 0.5
 
 
 class ServerProcess(Protocol):
+    """The pipes of a running server, and the way to stop it."""
+
     @property
     def stdin(self) -> asyncio.StreamWriter: ...
 
@@ -43,6 +45,8 @@ class ServerProcess(Protocol):
 
 
 class PipeLink:
+    """A `Link` over a process's standard input and output."""
+
     _receiver: Receiver
     _reading: asyncio.Task[None]
 
@@ -55,7 +59,7 @@ class PipeLink:
         self._reading = asyncio.create_task(self._read())
 
     def set_version(self, version: str, *, stateless: bool) -> None:
-        """A pipe is the same in both eras."""
+        """Do nothing, since a pipe is used alike in every version."""
 
     def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
         self._write(body)
@@ -75,7 +79,7 @@ class PipeLink:
         await self._process.stop()
 
     def _write(self, body: bytes) -> None:
-        """Never waits, so a call can be cancelled though the server has stopped reading."""
+        """Write without waiting, so that a call can be cancelled if the server stops reading."""
         stdin = self._process.stdin
         if self.alive and not stdin.is_closing():
             stdin.write(body + b"\n")

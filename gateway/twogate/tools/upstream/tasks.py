@@ -10,6 +10,8 @@ log = structlog.get_logger()
 
 
 class BackgroundTasks:
+    """Keeps tasks alive, logs their failures, and cancels them when it is closed."""
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -23,6 +25,7 @@ class BackgroundTasks:
         return task
 
     async def finish(self) -> None:
+        """Wait until every task has ended."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 
