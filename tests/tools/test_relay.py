@@ -13,7 +13,7 @@ import pytest
 
 from support.harness import ROOT, needs, records, running
 from twogate.config.load import load_settings
-from twogate.mcp.peers import RpcError
+from twogate.mcp.messages import RpcError
 from twogate.model import Caller, Principal, ToolCall
 from twogate.pipeline.gateway import Gateway
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.harness import ROOT
 from twogate.config.settings import Limits
 from twogate.formats.lines import Line, LineSplitter
-from twogate.mcp.peers import RpcError
+from twogate.mcp.messages import RpcError
 from twogate.model import text_block
 from twogate.tools.upstream.connection import Upstream
 from twogate.tools.upstream.link import UpstreamError, UpstreamLost

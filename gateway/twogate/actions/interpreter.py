@@ -8,7 +8,7 @@ from twogate.actions.searches.search import distinct, with_search
 from twogate.actions.shell.command import command_actions
 from twogate.config.settings import Settings
 from twogate.errors import InputError
-from twogate.mcp.peers import READ_RESOURCE
+from twogate.mcp.methods import READ_RESOURCE
 from twogate.model import Action, Intent, JsonObject, Tool
 from twogate_audit.event_loop import before_slow_step
 

@@ -9,7 +9,7 @@ from twogate.actions.hosts import connect_action, parse_url
 from twogate.agents.events import Event
 from twogate.agents.tools import AgentTool, opaque
 from twogate.errors import InputError
-from twogate.mcp.peers import READ_RESOURCE
+from twogate.mcp.methods import READ_RESOURCE
 from twogate.model import Action
 
 Connections = Callable[[Iterable[str]], Iterable[Action]]

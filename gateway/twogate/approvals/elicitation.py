@@ -11,7 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 from twogate.approvals.answers import Approvals
 from twogate.approvals.display import approval_fields
 from twogate.errors import UsageError
-from twogate.mcp.peers import RpcError
+from twogate.mcp.messages import RpcError
 from twogate.model import JsonObject, Principal
 from twogate.state import State
 from twogate.state.approvals import Reviewer, Scope

@@ -2,19 +2,31 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from twogate.config.settings import Limits
-from twogate.errors import InputError
+from twogate.errors import InputError, TwogateError
 from twogate.formats import strict_json
 from twogate.formats.lines import Line
 from twogate.mcp.methods import CALL_TOOL, CANCELLED
-from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import INVALID_REQUEST, PARSE_ERROR
 from twogate.model import JsonObject
 
 Id: TypeAlias = int | str
 Send: TypeAlias = Callable[[JsonObject], Awaitable[None]]
+
+
+class RpcError(TwogateError):
+    """A JSON-RPC error, to be passed on as it is."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code, self.message, self.data = code, message, data
+
+    def to_json(self) -> JsonObject:
+        """Return the `error` member of a response."""
+        fields: JsonObject = {"code": self.code, "message": self.message}
+        return fields if self.data is None else {**fields, "data": self.data}
 
 
 @dataclass(frozen=True)

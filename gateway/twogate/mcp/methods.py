@@ -4,6 +4,8 @@ from twogate import __version__
 from twogate.model import JsonObject
 
 CALL_TOOL, LISTEN = "tools/call", "subscriptions/listen"
+READ_RESOURCE, GET_PROMPT = "resources/read", "prompts/get"
+"""These two are decided and recorded as calls of tools with the same names."""
 LISTS = {
     "tools/list": "tools",
     "prompts/list": "prompts",

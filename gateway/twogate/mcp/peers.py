@@ -1,29 +1,14 @@
 """The interfaces through which an MCP server reaches the client behind a call."""
 
 from collections.abc import Awaitable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
-from twogate.errors import TwogateError
 from twogate.masking import masked
+from twogate.mcp.messages import RpcError
 from twogate.model import JsonObject
 
-READ_RESOURCE, GET_PROMPT = "resources/read", "prompts/get"
-"""The tool names under which these are decided and recorded."""
 ERROR_KEY = "twogate/error"
 """Where a result's `upstream_extras` keep the JSON-RPC error that it stands for."""
-
-
-class RpcError(TwogateError):
-    """A JSON-RPC error, to be passed on as it is."""
-
-    def __init__(self, code: int, message: str, data: Any = None) -> None:
-        super().__init__(message)
-        self.code, self.message, self.data = code, message, data
-
-    def to_json(self) -> JsonObject:
-        """Return the `error` member of a response."""
-        fields: JsonObject = {"code": self.code, "message": self.message}
-        return fields if self.data is None else {**fields, "data": self.data}
 
 
 async def masked_answer(answering: Awaitable[JsonObject]) -> JsonObject:

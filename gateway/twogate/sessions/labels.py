@@ -9,7 +9,7 @@ from twogate.agents.adapter import UNNAMED_SERVER, all_tools, tools_like
 from twogate.config.settings import HostRule, LabelSources, Settings
 from twogate.isolation.network import egress
 from twogate.isolation.secrets import PathPatterns
-from twogate.mcp.peers import READ_RESOURCE
+from twogate.mcp.methods import READ_RESOURCE
 from twogate.model import Action, Tool
 from twogate.stages import Judged
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from twogate.errors import GatewayError, InputError
 from twogate.formats.text import nearest, shorten, visible
-from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE
+from twogate.mcp.methods import GET_PROMPT, READ_RESOURCE
 from twogate.model import Tool
 from twogate.tools.schema.gate import Schema, SchemaError
 

@@ -10,7 +10,8 @@ from twogate.actions.argument_roles import MappingTypo, argument_typos, tool_typ
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.isolator import Isolator
-from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, Client, Peer
+from twogate.mcp.methods import GET_PROMPT, READ_RESOURCE
+from twogate.mcp.peers import Client, Peer
 from twogate.model import Action, Tool, ToolCall
 from twogate.threads import at_once_or_in_thread, without_cancelling
 from twogate.tools.builtin.definitions import DEFINITIONS

@@ -20,9 +20,8 @@ from twogate.entrances.mcp.exchange import Exchange
 from twogate.entrances.mcp.server import McpServer, handshake_terms, is_stateless, stateless_terms
 from twogate.formats.lines import Line
 from twogate.mcp import messages
-from twogate.mcp.messages import Message, object_at, response
+from twogate.mcp.messages import Message, RpcError, object_at, response
 from twogate.mcp.methods import CALL_TOOL, LISTEN, SESSION_HEADER, VERSION_HEADER
-from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import (
     HANDSHAKE_PROTOCOL_VERSIONS,
     HEADER_MISMATCH,

@@ -6,9 +6,8 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from twogate.mcp.messages import Id, Message, Send, is_id, notice
+from twogate.mcp.messages import Id, Message, RpcError, Send, is_id, notice
 from twogate.mcp.methods import CANCELLED, LOG_LEVELS, LOG_MESSAGE, is_logged
-from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import CONNECTION_CLOSED
 from twogate.model import JsonObject
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from twogate.entrances.mcp.connection import Connection, Terms, closed_error
-from twogate.mcp.messages import Message, Send, cancellation, is_id, notice, object_at
+from twogate.mcp.messages import Message, RpcError, Send, cancellation, is_id, notice, object_at
 from twogate.mcp.methods import CLIENT_REQUESTS, LOG_MESSAGE, OWN_META_PREFIXES, PROGRESS, is_logged
-from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import (
     LOG_LEVEL_META_KEY,
     METHOD_NOT_FOUND,

@@ -2,7 +2,8 @@
 
 import json
 
-from twogate.mcp.peers import ERROR_KEY, RpcError
+from twogate.mcp.messages import RpcError
+from twogate.mcp.peers import ERROR_KEY
 from twogate.mcp.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,

@@ -17,9 +17,17 @@ from twogate.entrances.mcp.subscriptions import listen
 from twogate.entrances.mcp.suspended_calls import SuspendedCalls
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
-from twogate.mcp.messages import Message, object_at, response
-from twogate.mcp.methods import CALL_TOOL, IMPLEMENTATION, LISTEN, LISTS, LOG_LEVELS
-from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, Peer, RpcError
+from twogate.mcp.messages import Message, RpcError, object_at, response
+from twogate.mcp.methods import (
+    CALL_TOOL,
+    GET_PROMPT,
+    IMPLEMENTATION,
+    LISTEN,
+    LISTS,
+    LOG_LEVELS,
+    READ_RESOURCE,
+)
+from twogate.mcp.peers import Peer
 from twogate.mcp.protocol import (
     CACHEABLE_METHODS,
     CLIENT_CAPABILITIES_META_KEY,

@@ -14,8 +14,7 @@ from twogate.entrances.mcp.server import McpServer, handshake_terms, is_stateles
 from twogate.entrances.stdio import Input, Output
 from twogate.errors import UsageError
 from twogate.mcp import messages
-from twogate.mcp.messages import Message, response
-from twogate.mcp.peers import RpcError
+from twogate.mcp.messages import Message, RpcError, response
 from twogate.mcp.protocol import INVALID_PARAMS
 from twogate.model import Caller, JsonObject
 from twogate.pipeline.gateway import Gateway

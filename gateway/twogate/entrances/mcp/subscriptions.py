@@ -4,9 +4,8 @@ import contextlib
 
 from twogate.entrances.mcp.exchange import Exchange
 from twogate.errors import TwogateError
-from twogate.mcp.messages import notice
+from twogate.mcp.messages import RpcError, notice
 from twogate.mcp.methods import ACKNOWLEDGED
-from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, SUBSCRIPTION_ID_META_KEY
 from twogate.model import JsonObject
 from twogate.pipeline.gateway import Gateway

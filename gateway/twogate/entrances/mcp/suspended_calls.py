@@ -12,7 +12,8 @@ from typing import Any
 
 from twogate.entrances.mcp.connection import Connection
 from twogate.entrances.mcp.exchange import Exchange
-from twogate.mcp.peers import Peer, RpcError
+from twogate.mcp.messages import RpcError
+from twogate.mcp.peers import Peer
 from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS
 from twogate.model import JsonObject
 

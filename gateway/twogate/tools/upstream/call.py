@@ -6,8 +6,8 @@ from dataclasses import replace
 from twogate.config.settings import ProcessLimits
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.sandbox.stdio_process import Resident
-from twogate.mcp.methods import CALL_TOOL
-from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, RpcError
+from twogate.mcp.messages import RpcError
+from twogate.mcp.methods import CALL_TOOL, GET_PROMPT, READ_RESOURCE
 from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
 from twogate.telemetry.observers import sending
 from twogate.threads import at_once_or_in_thread

@@ -8,9 +8,8 @@ from typing import Self
 import structlog
 
 from twogate.config.settings import Limits
-from twogate.mcp.messages import object_at
+from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.methods import IMPLEMENTATION, LISTEN, LISTS
-from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import (
     CLIENT_CAPABILITIES_META_KEY,
     CLIENT_INFO_META_KEY,

@@ -15,9 +15,8 @@ from mcp.shared import inbound
 
 from twogate import __version__
 from twogate.config.settings import Server
-from twogate.mcp.messages import cancellation
+from twogate.mcp.messages import RpcError, cancellation
 from twogate.mcp.methods import SESSION_HEADER, VERSION_HEADER
-from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import INTERNAL_ERROR, PROTOCOL_VERSION_META_KEY
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread

@@ -9,9 +9,9 @@ from typing import TypeVar
 import structlog
 
 from twogate.errors import GatewayError, InputError
-from twogate.mcp.messages import object_at
-from twogate.mcp.methods import LISTS, LOG_LEVELS
-from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, Peer, RpcError
+from twogate.mcp.messages import RpcError, object_at
+from twogate.mcp.methods import GET_PROMPT, LISTS, LOG_LEVELS, READ_RESOURCE
+from twogate.mcp.peers import Peer
 from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from twogate.mcp.uris import names_a_file, plain_spelling
 from twogate.model import Caller, JsonObject, Tool, ToolCall

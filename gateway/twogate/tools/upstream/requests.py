@@ -8,9 +8,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from twogate.mcp.messages import Id, object_at, response
-from twogate.mcp.methods import ACKNOWLEDGED, CALL_TOOL, CANCELLED, LOG_MESSAGE, PROGRESS
-from twogate.mcp.peers import GET_PROMPT, READ_RESOURCE, RpcError
+from twogate.mcp.messages import Id, RpcError, object_at, response
+from twogate.mcp.methods import (
+    ACKNOWLEDGED,
+    CALL_TOOL,
+    CANCELLED,
+    GET_PROMPT,
+    LOG_MESSAGE,
+    PROGRESS,
+    READ_RESOURCE,
+)
 from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_ID_META_KEY
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread

@@ -7,7 +7,8 @@ from typing import Any
 
 import structlog
 
-from twogate.mcp.peers import ERROR_KEY, RpcError
+from twogate.mcp.messages import RpcError
+from twogate.mcp.peers import ERROR_KEY
 from twogate.model import JsonObject, text_block
 from twogate.tools.upstream.link import quoted
 from twogate_audit import large_json

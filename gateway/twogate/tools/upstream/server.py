@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 from twogate.config.settings import Limits, Server
 from twogate.errors import GatewayError
 from twogate.isolation.isolator import Isolator
-from twogate.mcp.messages import object_at
-from twogate.mcp.peers import Client, RpcError
+from twogate.mcp.messages import RpcError, object_at
+from twogate.mcp.peers import Client
 from twogate.mcp.protocol import INVALID_PARAMS
 from twogate.model import JsonObject, Tool
 from twogate.tools.upstream.clients import Clients, Requester

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from twogate.errors import GatewayError
 from twogate.formats.text import visible
 from twogate.masking import masked
-from twogate.mcp.messages import object_at
+from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.methods import (
     CLIENT_REQUESTS,
     LOG_LEVELS,
@@ -14,7 +14,6 @@ from twogate.mcp.methods import (
     OWN_META_PREFIXES,
     is_logged,
 )
-from twogate.mcp.peers import RpcError
 from twogate.mcp.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
