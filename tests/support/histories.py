@@ -73,4 +73,4 @@ class History:
             self.running.discard(names["id"])
             status = pick(STATUSES)
             blocked = [pick(("fs_write", "network"))] if status == "sandbox_denied" else []
-            yield "outcome", names | {"status": status, "blocked": blocked}
+            yield "outcome", names | {"status": status, "blocked": blocked, "profile": "workspace"}
