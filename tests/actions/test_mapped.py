@@ -116,6 +116,7 @@ def orders(site, arguments, **more):
         ("lookup_order", "order_di", {}, "order_id"),
     ],
 )
+@pytest.mark.slow
 def test_a_misspelt_mapping_fails_closed_and_is_a_finding(site, tool, argument, more, meant):
     orders(site, {tool: {argument: "read"}}, **more)
     result = site.call(more.get("prefix", "") + "lookup_order", order_id="A-1042")

@@ -82,6 +82,7 @@ async def judge(request, project, tmp_path):
         yield judge
 
 
+@pytest.mark.slow
 async def test_padding_never_turns_a_denial_or_a_question_into_an_allowance(judge):
     chance = random.Random(14)
     allowed = []
@@ -99,6 +100,7 @@ async def test_what_bash_may_run_though_the_parser_misses_it_is_not_allowed(judg
     assert [c for c in commands if (await judge(c)).decision == "allow"] == []
 
 
+@pytest.mark.slow
 async def test_large_ordinary_work_is_allowed_and_each_file_is_judged(judge, project):
     for number in range(1200):
         (project.ws / f"src/m{number}.py").touch()

@@ -146,6 +146,7 @@ def test_a_glob_for_a_secret_that_is_not_there_yet_is_opaque(project):
 @pytest.mark.parametrize(
     "command", ["cat many/*/*", "rm many/*/*", 'for f in many/*/*; do wc "$f"; done']
 )
+@pytest.mark.slow
 def test_thousands_of_files_are_each_an_action(project, command):
     for number in range(2000):
         (project.ws / f"many/{number % 500}").mkdir(parents=True, exist_ok=True)
@@ -178,6 +179,7 @@ MONSTERS = {
 
 
 @pytest.mark.parametrize("name", MONSTERS)
+@pytest.mark.slow
 def test_what_is_too_much_to_follow_is_opaque(project, name):
     actions = project.actions(MONSTERS[name])
     assert len(actions) < 1000
@@ -195,6 +197,7 @@ def test_without_its_parser_the_gateway_fails_and_does_not_guess(project, monkey
         project.actions("echo $(ls)")
 
 
+@pytest.mark.slow
 def test_the_shortcut_parses_as_shfmt_does():
     chance = random.Random(4)
     pieces = [*"ab  ;|&<>\n'\"\\#=2{}[]!~*", " && ", " || ", "if", "2>&1", " c ", "é", "\xa0"]
@@ -208,6 +211,7 @@ def test_the_shortcut_parses_as_shfmt_does():
 
 
 @needs("bash")
+@pytest.mark.slow
 def test_words_expand_as_in_bash(project):
     """Made-up words with no operator in them, which bash only prints."""
     chance = random.Random(4)

@@ -187,6 +187,7 @@ def mutations(data, draw):
 
 
 @each_scope
+@pytest.mark.slow
 def test_any_change_to_any_file_is_caught(log, export, scope):
     log.rotate_key({})
     path, draw = export(scope), random.Random(8)
@@ -316,6 +317,7 @@ def test_a_damaged_log_leaves_no_bundle(log, tmp_path):
 
 
 @pytest.mark.parametrize("scope", [WHOLE, Scope(since="1970")])
+@pytest.mark.slow
 def test_memory_is_flat(log, export, scope):
     peaks = []
     for more in (1000, 3000):

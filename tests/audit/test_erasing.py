@@ -263,6 +263,7 @@ def test_labels_and_budgets_outlive_it(site):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_rows_that_sqlite_has_moved_leave_no_trace(private_state, monkeypatch, seed):
     monkeypatch.setattr(erasures, "MOST_PAYLOADS", 150)
     monkeypatch.setattr(erasing, "PAUSE_SECONDS", 0)

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
+from support import warm
 from support.harness import TWOGATE, needs
 from support.state import (
     REVIEWER,
@@ -70,7 +71,7 @@ async def state(private_state):
 
 
 def run(*words):
-    return subprocess.run([*TWOGATE, "audit", "export", *map(str, words)], capture_output=True)
+    return warm.run([*TWOGATE, "audit", "export", *map(str, words)], capture_output=True)
 
 
 def exported(*words):
@@ -291,6 +292,7 @@ async def test_ocsf_keeps_the_two_denials_apart(state, schema):
 
 
 @needs("bwrap")
+@pytest.mark.slow
 def test_a_real_gateway_s_calls_export_before_and_after_an_erasure(site, schema):
     session = {"session_id": "s"}
     site.sh("echo private", **session)

@@ -118,5 +118,6 @@ def test_no_name_can_pass_for_the_stand_in_of_another(odd):
         max_size=4,
     )
 )
+@pytest.mark.slow
 def test_a_record_has_the_bytes_that_the_reference_library_gives(record):
     assert canonical(record) == rfc8785.dumps(record)

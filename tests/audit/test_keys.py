@@ -136,6 +136,7 @@ log.rotate_key({})
 """
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_step_of_a_rotation_loses_nothing(tmp_path):
     rotated = []
     for step in range(40):

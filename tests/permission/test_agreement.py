@@ -123,6 +123,7 @@ def calls(names, *choices):
     ]
 
 
+@pytest.mark.slow
 async def test_globs(compare):
     globs = [
         *("*", "**", "*.pem", "**.pem", "**/.env", "/ws/*", "/ws/**", "/ws/**/x", "/ws/**/*.py"),
@@ -137,6 +138,7 @@ async def test_globs(compare):
     await compare([f":= glob.match({json.dumps(row)[1:-1]})" for row in rows], {})
 
 
+@pytest.mark.slow
 async def test_regular_expressions(compare):
     patterns = ["", "a*", r"\b", r"\w+", r"(a)|(?P<n>é)", "^.", "$", r"\s*", "(?i)É", r"\d", "a??"]
     texts = ["", "a", "baac", "é a😀", "aé\n", "\u0661 1", " a "]
@@ -191,6 +193,7 @@ async def test_networks_and_urls(compare):
     )
 
 
+@pytest.mark.slow
 async def test_amounts(compare):
     amounts = ["0.1", "0.2", "0.3", "1.1", "3", "3.3", "19.99", "59.97", "100", "0.07", "-2.5"]
     chance, bodies = random.Random(1), [":= 0.1 + 0.2 > 0.3", ":= sum([0.1, 0.2]) <= 0.3"]

@@ -111,6 +111,7 @@ def judge(theirs, ours):
     return "same value" if comparable(theirs[1]) == comparable(ours[1]) else "different value"
 
 
+@pytest.mark.slow
 async def test_generated_policies(ask_opa):
     engine, tally, silent = EmbeddedEngine(time_limit=60), Counter(), []
     try:

@@ -40,6 +40,7 @@ async def test_coding_decides_the_labelled_commands(project):
 
 
 @pytest.mark.parametrize("pack", ["coding", "autonomous", "read-only"])
+@pytest.mark.slow
 async def test_nothing_joined_to_a_denied_command_is_allowed(project, pack):
     chance = random.Random(pack)
     denied = [case["command"] for case in CASES if case["expect"] == "deny"]

@@ -18,6 +18,7 @@ FILES_POLICY = 'package twogate.files\n\nallow if input.tool.server == "files"\n
 @needs("mcp-server-filesystem", "node")
 @pytest.mark.anyio
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.slow
 async def test_each_kind_of_call_meets_its_gate(site, mode):
     example = ROOT / "examples" / "orders"
     site.policy((example / "policies" / "orders.rego").read_text())

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from support import warm
 from support.harness import ROOT
 
 EXAMPLE = ROOT / "examples" / "orders"
 
 
 @pytest.mark.skipif(shutil.which("bwrap") is None, reason="bubblewrap is not installed")
+@pytest.mark.slow
 def test_the_readme_steps(tmp_path, monkeypatch):
     folder = shutil.copytree(EXAMPLE, tmp_path / "orders", ignore=lambda *_: ["orders.json"])
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -22,7 +24,7 @@ def test_the_readme_steps(tmp_path, monkeypatch):
 
     def twogate(*args):
         argv = [sys.executable, "-m", "twogate", *args]
-        return subprocess.run(argv, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout
+        return warm.run(argv, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout
 
     def send_calls():
         return [json.loads(line) for line in twogate("call", "orders/calls.jsonl").splitlines()]

@@ -112,6 +112,7 @@ EDIT = ("edit_file", {"path": "made.txt", "old_text": "made", "new_text": "edite
 SHELL = ("run_shell_command", {"command": "cat made.txt; touch ran"})
 
 
+@pytest.mark.slow
 def test_only_the_sandbox_and_its_relays_need_more_to_import(machine):
     done = machine.twogate("imports")
     assert done.returncode == 0, done.stderr

@@ -43,6 +43,7 @@ def test_a_folder_of_other_policies_is_not_adopted(project):
 
 
 @pytest.mark.parametrize(("answer", "reads"), [("y", True), ("n", False), ("", False)])
+@pytest.mark.slow
 def test_programs_read_dotenv_only_after_a_yes(project, answer, reads):
     project.write(".env", "TOKEN=hunter2\n")
     project.write("app.py", "print(open('.env').read())")

@@ -1,15 +1,12 @@
 """The quick tier, which `--quick` selects.
 
-It has every test that stays in the test's own process, and the first few of each file that start
-Twogate on a `site`. It leaves out tests that are marked `slow`, and those that ask for a costly
-program such as PostgreSQL or an agent, whose helpers call `leave_out`.
+It has the tests that need no `site`, and the first of each file that does. It has all of the
+pipeline's, since every call goes through that. It leaves out tests that are marked `slow`, and
+those that ask for a costly program such as PostgreSQL or an agent, whose helpers call `leave_out`.
 """
-
-from collections import Counter
 
 import pytest
 
-SITE_TESTS_PER_FILE = 2
 selected = False
 
 
@@ -20,13 +17,13 @@ def leave_out(program):
 
 
 def choose(tests):
-    chosen, with_site = [], Counter()
+    chosen, with_site = [], set()
     for test in tests:
         if test.get_closest_marker("slow"):
             continue
-        if "site" in test.fixturenames:
-            with_site[test.path] += 1
-            if with_site[test.path] > SITE_TESTS_PER_FILE:
+        if "site" in test.fixturenames and test.path.parent.name != "pipeline":
+            if test.path in with_site:
                 continue
+            with_site.add(test.path)
         chosen.append(test)
     return chosen

@@ -71,6 +71,7 @@ def erase(site):
 
 
 @needs("bwrap", "git")
+@pytest.mark.slow
 def test_a_task_whose_test_run_is_killed(site):
     site.write("names.py", "def format_name(first, last):\r\n    return f'{first} {last}'\r\n")
     site.write("NEWS.md", "# News\n").chmod(0o640)
@@ -143,6 +144,7 @@ def test_a_task_whose_test_run_is_killed(site):
     assert site.twogate("audit", "verify").returncode == 0
 
 
+@pytest.mark.slow
 def test_only_a_passing_run_after_the_last_edit_counts(site, start):
     run = start()
     run.sh("ls && mkdir -p __pycache__ && touch __pycache__/a.pyc")

@@ -32,6 +32,7 @@ SEEN_MOVES = {
 
 @needs("bwrap")
 @pytest.mark.parametrize("observed", [True, False])
+@pytest.mark.slow
 def test_what_was_moved_in_stays(project, site, observed):
     if not observed:
         site.configure({"write": [site.out], "observe": False})

@@ -32,6 +32,7 @@ def write(project, path, content, session_id="s"):
     assert size <= CAP
 
 
+@pytest.mark.slow
 def test_the_cap_holds_and_the_start_outlasts_the_middle(small, site):
     site.outside("seq 15000 > big; echo old | tee early late")
     start = small.files()
