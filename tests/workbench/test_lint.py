@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from support.harness import ROOT
+from twogate.config.edit_plan import EditPlan
 from twogate.config.load import load_settings
 from twogate.config.packs import shipped_packs
 from twogate.config.settings import PolicySettings, Server
@@ -12,6 +13,7 @@ from twogate.model import Caller, Principal, Tool, ToolCall
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.pipeline.gateway import Gateway
+from twogate.setup.starter import starter_policy
 from twogate.tools.builtin.definitions import DEFINITIONS
 from twogate.workbench.lint.input_fields import ACTIONS, input_schema
 from twogate.workbench.lint.linter import findings
@@ -296,7 +298,7 @@ async def test_the_shipped_packs_are_clean(lint, pack):
 
 
 async def test_the_starter_policy_is_clean(lint):
-    starter = (ROOT / "gateway/twogate/setup/starter.rego").read_text()
+    starter = starter_policy(EditPlan(ROOT / "twogate.yaml"))
     assert await lint(starter.replace("package twogate.starter", "")) == []
 
 

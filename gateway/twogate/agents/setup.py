@@ -101,6 +101,13 @@ class AgentSetup(ABC):
     sandbox_switch: ClassVar[tuple[Keys, object] | None] = None
     """The setting for the agent's own sandbox, and the value that switches it off."""
     sandbox_is_default: ClassVar[bool] = False
+    """Whether its sandbox is on when no file has that setting."""
+    everyday_tools: ClassVar[tuple[str, ...]] = ()
+    """The tools that the starter policy allows, such as web search."""
+    readable_notes: ClassVar[tuple[str, ...]] = ()
+    """Regular expressions for the paths of its own notes, which the starter policy lets it read."""
+    writable_notes: ClassVar[tuple[str, ...]] = ()
+    """Likewise, those that it may write."""
 
     def __init__(self, facts: AgentFacts, plan: EditPlan) -> None:
         self.name, self.title, self.plan = facts.name, facts.title, plan

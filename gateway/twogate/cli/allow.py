@@ -68,8 +68,11 @@ def allow(
         settings = settings if settings.file else _first_config(file)
     for section, entry in wanted:
         changed = change_grant(file, section, entry, granted=not remove)
-        news = (("Already allowed", "Allowed"), ("Was not allowed", "No longer allowed"))
-        say(f"{news[remove][changed]}: {_described(section, entry)}")
+        if remove:
+            news = "No longer allowed" if changed else "Was not allowed"
+        else:
+            news = "Allowed" if changed else "Already allowed"
+        say(f"{news}: {_described(section, entry)}")
     say(f"The grants are in {file}.")
     if words and not remove:
         for obstacle in asyncio.run(granting.still_stopped(line, settings)):
@@ -84,9 +87,9 @@ def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -
 
     from twogate.workbench.allow import overruled
 
-    whole = [(part, one if part == "hosts" else str(file.parent / one)) for part, one in wanted]
+    absolute = [(part, one if part == "hosts" else str(file.parent / one)) for part, one in wanted]
     try:
-        for obstacle in asyncio.run(overruled(whole, settings)):
+        for obstacle in asyncio.run(overruled(absolute, settings)):
             say(obstacle)
     except (ConfigError, GatewayError) as error:
         warn(f"whether a rule overrides this could not be checked: {error}")

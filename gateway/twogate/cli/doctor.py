@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the report. `--json` prints these fields."""
+
     check: str
     status: Literal["ok", "warn", "fail", "skipped"]
     detail: str
@@ -190,7 +192,7 @@ def _folder(place: "Place") -> Check:
 
 
 def _database(place: "Place") -> Iterator[Check]:
-    """Makes no table, since the role in use would own it."""
+    """Check PostgreSQL without making a table, since the role in use would own it."""
     from twogate.state import State
 
     remedy = "As the database's owner, run: twogate state init --grant ROLE"
@@ -257,6 +259,7 @@ async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Chec
 
 
 def landlock(abi: int) -> Check:
+    """Say which of the host's Unix sockets this version of Landlock fences off."""
     found = f"Landlock ABI {abi}" if abi else "no Landlock"
     if abi >= 9:
         return Check("kernel", "ok", f"{found} fences the host's Unix sockets, abstract or by path")

@@ -55,6 +55,7 @@ def init(
 
 
 def _follow_move(plan: "EditPlan", chosen: "AgentSetup | None") -> None:
+    """If the project was moved, copy its receipts from its former path."""
     from twogate.setup import health, hooks, receipts
     from twogate.setup.agents import all_agents
 
@@ -87,7 +88,7 @@ class _Person:
 
 
 def _answer(question: str, default: bool) -> bool:
-    """Ctrl-C ends the run, and is not a no that leads on to the next question."""
+    """Ask a question. Ctrl-C ends the run, and does not count as a no."""
     try:
         return typer.confirm(visible(question), default=default, err=True)
     except typer.Abort:
@@ -132,7 +133,10 @@ def _install(
 
 
 def _show_if_untrusted(plan: "EditPlan", person: _Person) -> bool:
-    """Hooks name their config, and a named config needs no trust, so it is asked for here."""
+    """Show a config or grants that are not trusted yet, and ask. Returns whether it asked.
+
+    Hooks name their config, and a named config needs no trust, so this is the only chance.
+    """
     from twogate.cli.trust import show_config, show_grants
     from twogate.config import load
     from twogate.config.grants import GRANTS_NAME

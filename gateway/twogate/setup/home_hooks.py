@@ -1,4 +1,4 @@
-"""Which folders a project's hooks reach, and the hooks in the home folder that cover the rest."""
+"""The hooks in the home folder, which cover subfolders and worktrees that the project's miss."""
 
 import shlex
 import sys
@@ -44,7 +44,7 @@ def is_guard(command: str) -> bool:
 
 
 def leaves_to(file: Path, command: str) -> bool:
-    """Whether this hook in the home folder counts on that file of the project's."""
+    """Whether this hook in the home folder leaves calls to the hooks in that project file."""
     return is_guard(command) and shlex.split(command)[5:6] == [str(file)]
 
 

@@ -13,8 +13,7 @@ from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.isolation.diagnosis.trial import trial
 from twogate.model import Decision
-from twogate.setup import health, hooks, sections, servers
-from twogate.setup.grants import add_grants
+from twogate.setup import config_edits, health, hooks, servers
 from twogate.setup.listed_tools import listings
 from twogate.setup.move_servers import Mover
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
@@ -24,14 +23,19 @@ from twogate.setup.starter import STARTER, write_starter
 
 
 class Person(Protocol):
-    def agrees(self, question: str, *, default: bool) -> bool: ...
+    """Whoever runs `init`."""
 
-    def tell(self, text: str) -> None: ...
+    def agrees(self, question: str, *, default: bool) -> bool:
+        """Ask a yes-or-no question."""
+
+    def tell(self, text: str) -> None:
+        """Show a line at once."""
 
 
 async def prepare(
     plan: EditPlan, agent: AgentSetup | None, person: Person, *, replace_sandbox: bool
 ) -> None:
+    """Plan the config, and the agent's hooks, servers and grants. Nothing is written."""
     is_new = not os.path.lexists(plan.config)
     policies: Path | None
     if agent:
@@ -77,7 +81,7 @@ async def _new_config(plan: EditPlan, person: Person) -> tuple[Settings, Path]:
     reads_env = not fault and person.agrees(question, default=False)
     policies = write_starter(plan, isolated=not fault, reads_env=reads_env)
     if fault:
-        sections.add_setting(sections.local_config(plan), "profile", "none")
+        config_edits.add_setting(config_edits.local_config(plan), "profile", "none")
         plan.note(
             f"There is NO SANDBOX here, so {load.LOCAL_NAME} sets `profile: none` and you are "
             "asked before anything is changed. `twogate doctor` gives the cause and the remedy."
@@ -86,6 +90,7 @@ async def _new_config(plan: EditPlan, person: Person) -> tuple[Settings, Path]:
 
 
 def _offer_review(plan: EditPlan, agent: AgentSetup, settings: Settings, person: Person) -> None:
+    """Offer to cut each unreviewed list of tools down to those that the agent allowed."""
     for listing in listings(plan, settings.policy.paths):
         if not listing.is_unreviewed:
             continue
@@ -156,14 +161,14 @@ def _offer_import(
         else:
             plan.note(f"The rule {each.rule.text} is not imported, since it {each.risk}.")
     if grants:
-        path = add_grants(plan, grants)
+        path = config_edits.add_grants(plan, grants)
         plan.note(f"Allow rules go in {plan.shown(path)}. A command there takes any further words.")
     if left := sum(each.grant is None for each in rules):
         plan.note(f"Allow rules that no grant can express, and that are not imported: {left}.")
 
 
 def commit(plan: EditPlan, agent: AgentSetup | None) -> None:
-    """The receipts come first, so that even a change cut short can be taken back."""
+    """Trust the config and write the plan, after receipts that can undo even a part of it."""
     own = [each for each in plan.changes if os.path.realpath(each.path) in plan.own]
     others = [each for each in plan.changes if each not in own]
     receipts = {}

@@ -49,18 +49,24 @@ _ENTRY = re.compile(rf"^[ \t]+({_STRING}),$", re.M)
 
 @dataclass(frozen=True)
 class Listing:
+    """The policy file of one moved server."""
+
     server: str
     document: Document
 
     @property
     def allowed(self) -> list[str]:
+        """The tools that are not commented out."""
         return [json.loads(name, strict=False) for name in _ENTRY.findall(self.document.text)]
 
     @property
     def is_unreviewed(self) -> bool:
+        """Whether the list was made without regard to the agent's own rules."""
         return _UNREVIEWED in self.document.text and bool(self.allowed)
 
     def keep_only(self, tools: Sequence[str]) -> None:
+        """Comment out all other tools, and mark the list as reviewed."""
+
         def line(entry: re.Match[str]) -> str:
             name = json.loads(entry[1], strict=False)
             return entry[0] if name in tools else _line(name, NOT_ALLOWED)
@@ -69,6 +75,7 @@ class Listing:
 
 
 def listings(plan: EditPlan, folders: Sequence[Path]) -> Iterator[Listing]:
+    """The lists of tools in these folders of policies."""
     for path in sorted(path for folder in folders for path in folder.glob("mcp_*.rego")):
         if heading := _HEADING.match((document := plan.document(path)).text):
             yield Listing(json.loads(heading[1], strict=False), document)
@@ -82,7 +89,10 @@ def write_listing(
     always_asked: Sequence[str],
     paths: Sequence[str],
 ) -> Path:
-    """`tools` gives, for each, why it is still asked about. `paths` are the server's to use."""
+    """Plan a server's policy file, and return its path.
+
+    `tools` maps each to why it is still asked about, or to None. The server may use `paths`.
+    """
     package = "mcp_" + re.sub(r"\W", "_", server, flags=re.ASCII).lower()
     while (document := plan.document(folder / f"{package}.rego")).text:
         package += "_"

@@ -13,8 +13,7 @@ from twogate.config.settings import Server, Settings
 from twogate.errors import ConfigError, GatewayError
 from twogate.launch import twogate_argv
 from twogate.model import Decision, JsonObject, Tool
-from twogate.setup import sections, server_probe, servers
-from twogate.setup.grants import add_grants
+from twogate.setup import config_edits, server_probe, servers
 from twogate.setup.listed_tools import NOT_ALLOWED, listings, write_listing
 from twogate.setup.secrets import may_hold_secret
 from twogate.tools.catalogue import Catalogue
@@ -152,16 +151,18 @@ class Mover:
             and self._isolated
             and not probe.needs
         )
-        config = plan.document(plan.config) if shareable else sections.local_config(plan)
+        config = plan.document(plan.config) if shareable else config_edits.local_config(plan)
         if probe.needs:
             profile = _identifier(name) + "-server"
             while profile in self._profiles:
                 profile += "_"
             self._profiles.add(entry.setdefault("profile", profile))
-            sections.add_entry(config, "profiles", profile, {"extends": "online", **probe.needs})
+            config_edits.add_entry(
+                config, "profiles", profile, {"extends": "online", **probe.needs}
+            )
             needs = "; ".join(f"{key} {', '.join(paths)}" for key, paths in probe.needs.items())
             plan.note(f"The server {name!r} gets a profile of its own, to {needs}.")
-        sections.add_entry(config, "mcpServers", name, entry)
+        config_edits.add_entry(config, "mcpServers", name, entry)
         unruled = (tool for tool in probe.tools if rules[tool["name"]] is None)
         if reading := [tool["name"] for tool in unruled if _is_read_only(tool)]:
             claim = f"The server {name!r} says that these tools only read: {', '.join(reading)}."
@@ -194,7 +195,9 @@ class Mover:
             if not shareable:
                 plan.keep_out_of_git(path)
         else:
-            path = add_grants(plan, [("tools", _grant(server, tool)) for tool in allowed])
+            path = config_edits.add_grants(
+                plan, [("tools", _grant(server, tool)) for tool in allowed]
+            )
         count = f"{len(allowed)} of its {len(rules)} tools"
         plan.note(f"The server {server!r} moves, and {plan.shown(path)} lets {count} run unasked.")
 

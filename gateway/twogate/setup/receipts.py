@@ -20,43 +20,48 @@ FOR_AGENTS = "agents"
 
 
 class Receipt:
+    """The files that `init` changed for one owner: an agent's name, PROJECT or FOR_AGENTS."""
+
     def __init__(self, config: Path, owner: str) -> None:
         self.path = receipt_path(config, owner)
         try:
-            kept = json.loads(content(self.path) or "{}") or {"version": _VERSION, "files": {}}
-            if kept["version"] != _VERSION:
+            stored = json.loads(content(self.path) or "{}") or {"version": _VERSION, "files": {}}
+            if stored["version"] != _VERSION:
                 raise UsageError(f"{self.path} was written by a later release; upgrade Twogate")
-            self.files: dict[str, JsonObject] = kept["files"]
+            self.files: dict[str, JsonObject] = stored["files"]
         except (ValueError, KeyError, TypeError):
             raise UsageError(f"{self.path} is damaged; remove it and try again") from None
 
     def record(self, documents: Iterable[Document]) -> None:
+        """Add the changes that are about to be written."""
         for document in documents:
+            original = document.original
             first = {
-                "original": document.original and base64.b64encode(document.original).decode(),
+                "original": None if original is None else base64.b64encode(original).decode(),
                 "folders": [str(folder) for folder in missing_folders(document.path)],
-                "written": _digest(document.original),
+                "written": _digest(original),
                 "steps": [],
             }
-            if document.original == b"":
-                first["original"] = ""
             entry = self.files.setdefault(str(document.path), first)
             # An edit between two runs would be lost by going back to the first one's bytes.
-            if entry["written"] != _digest(document.original):
+            if entry["written"] != _digest(original):
                 entry["edited"] = True
             entry["written"] = _digest(document.encoded)
             entry["steps"] += document.steps
 
     def encoded(self) -> bytes:
+        """The receipt as it is stored."""
         return json.dumps({"version": _VERSION, "files": self.files}, default=str).encode()
 
     def is_untouched(self, name: str, now: bytes | None) -> bool:
+        """Whether the file, whose bytes are `now`, has been changed by `init` alone."""
         entry = self.files[name]
         return not entry.get("edited") and entry["written"] == _digest(now)
 
     def original(self, name: str) -> bytes | None:
-        kept = self.files[name]["original"]
-        return None if kept is None else base64.b64decode(kept)
+        """The file's bytes before `init` first changed it, or None if `init` made it."""
+        encoded = self.files[name]["original"]
+        return None if encoded is None else base64.b64decode(encoded)
 
 
 def follow_move(former: Path, config: Path, agent: str) -> None:

@@ -1,4 +1,4 @@
-"""`twogate init --remove`: each file as it was, or as the user has it less Twogate's part."""
+"""`twogate init --remove`: restore each untouched file, and take Twogate's part out of others."""
 
 import os
 from pathlib import Path
@@ -19,7 +19,8 @@ class Removal:
 
     def __init__(self, plan: EditPlan, agent: AgentSetup | None) -> None:
         self.plan = plan
-        self._exact: dict[Path, bytes | None] = {}
+        self._restored: dict[Path, bytes | None] = {}
+        """The files that get their original bytes back. None removes one."""
         self._receipts: list[Receipt] = []
         self._folders: list[Path] = []
         known = all_agents(plan)
@@ -37,20 +38,21 @@ class Removal:
     def contents(self) -> dict[Path, bytes | None]:
         """What each file that changes would hold. None removes it."""
         edited = {document.path: document.encoded for document in self.plan.changes}
-        wanted: dict[Path, bytes | None] = {**edited, **self._exact}
+        wanted: dict[Path, bytes | None] = {**edited, **self._restored}
         return {path: data for path, data in wanted.items() if data != content(path)}
 
     def apply(self) -> None:
+        """Write `contents`, and delete the receipts and the folders that are left empty."""
         write_all(self.contents | {receipt.path: None for receipt in self._receipts}, set())
         remove_if_empty(self._folders)
         if not os.path.lexists(self.plan.config):
             trust.revoke(self.plan.config)
 
     def _now(self, path: Path) -> bytes | None:
-        return self._exact[path] if path in self._exact else content(path)
+        return self._restored[path] if path in self._restored else content(path)
 
     def _undo_own(self, receipt: Receipt) -> bool:
-        """These files depend on each other, so all go back or none."""
+        """Restore all of Twogate's own files, or none if one was edited. Returns which it did."""
         paths = [Path(name) for name in receipt.files if Path(name).name != "exclude"]
         edited = [path for path in paths if not receipt.is_untouched(str(path), self._now(path))]
         edited = [path for path in edited if self._now(path) is not None]
@@ -65,7 +67,7 @@ class Removal:
             names = ", ".join(map(self.plan.shown, edited))
             self.plan.note(f"Twogate's own files stay, since these hold your edits: {names}")
             return False
-        self._exact |= {path: receipt.original(str(path)) for path in paths}
+        self._restored |= {path: receipt.original(str(path)) for path in paths}
         self._finish(receipt)
         self._undo_files(receipt, [name for name in receipt.files if Path(name) not in paths])
         return True
@@ -75,24 +77,24 @@ class Removal:
         self._undo_files(receipt, list(receipt.files))
         # Hooks that the user has edited, or whose receipt is lost.
         for path in hooks.hook_files(agent):
-            if path in self._exact:
+            if path in self._restored:
                 continue
             hooks.remove(agent, path)
             if not plan.settings(path).changed:
                 continue
             for edited in agent.after_removing_hooks(path):
-                self._exact.pop(edited, None)
+                self._restored.pop(edited, None)
             self._tidy(plan.settings(path), receipt)
         self._finish(receipt)
 
     def _tidy(self, file: SettingsFile, receipt: Receipt) -> None:
-        """What was made to hold the hooks may be on the receipt of a project that has left."""
+        """Remove the empty lists and file that held hooks, which another project may have made."""
         for hook in hooks_in(SettingsFile(file.path)):
             file.prune("hooks", hook.event)
         name = str(file.path)
         was_ours = name not in receipt.files or b"twogate" in (receipt.original(name) or b"")
         if was_ours and _is_empty(file) and not file.path.is_symlink():
-            self._exact[file.path] = None
+            self._restored[file.path] = None
 
     def _undo_files(self, receipt: Receipt, names: list[str]) -> None:
         for name in names:
@@ -105,12 +107,12 @@ class Removal:
             exact = undone == steps and not document.changed and receipt.is_untouched(name, now)
             for step in reversed(undone):
                 document.take_back(step)
-            self._exact.pop(path, None)
+            self._restored.pop(path, None)
             if exact or (receipt.original(name) is None and _is_empty(document)):
-                self._exact[path] = receipt.original(name)
+                self._restored[path] = receipt.original(name)
 
     def _still_hides(self, pattern: str) -> bool:
-        """A private file that stays must stay out of git."""
+        """Whether this line of info/exclude is for a private file that stays."""
         stays = self._now(self.plan.root / LOCAL_NAME) is not None
         return stays and pattern.endswith((LOCAL_NAME, ".rego"))
 

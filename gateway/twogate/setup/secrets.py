@@ -28,10 +28,12 @@ _NEVER_SECRET = ("trusted_hash", "env_vars", "TWOGATE_STATE_DIR", "read", "write
 
 
 def may_hold_secret(words: Sequence[str]) -> bool:
+    """Whether any of these words of a command line looks like a secret."""
     return bool(masked(list(words)) != list(words))
 
 
 def masked(value: Any, key: str = "", *, hide: bool = False) -> Any:
+    """A setting with whatever may be a secret hidden. `key` is the name that it has."""
     if key in _NEVER_SECRET:
         return value
     if isinstance(value, dict):
@@ -54,12 +56,14 @@ def masked(value: Any, key: str = "", *, hide: bool = False) -> Any:
 
 
 def diff(document: Document, name: str) -> Iterator[str]:
-    """Settings are shown by their content, since a line of the file may hold a secret too."""
+    """The lines of a unified diff. Settings are parsed and masked, as any line may be secret."""
     before, after = document.before, document.text
     if isinstance(document, SettingsFile):
-        before, after = (_tree(document, data) for data in (document.data_before, document.data))
+        before, after = (
+            _masked_settings(document, data) for data in (document.data_before, document.data)
+        )
     elif document.private:
-        before, after = _yaml(before), _yaml(after)
+        before, after = _masked_yaml(before), _masked_yaml(after)
     old_name = name if document.original is not None else "(new file)"
     lines = before.splitlines(), after.splitlines()
     return difflib.unified_diff(*lines, old_name, name, n=2, lineterm="")
@@ -73,7 +77,7 @@ def _is_plain(value: object) -> bool:
     return not isinstance(value, dict)
 
 
-def _tree(document: SettingsFile, data: Any) -> str:
+def _masked_settings(document: SettingsFile, data: Any) -> str:
     if document.is_toml:
         return tomlkit.dumps(masked(data))
     return "\n".join(_lines(masked(data), "", "")) if data else ""
@@ -94,7 +98,7 @@ def _lines(value: Any, label: str, margin: str) -> Iterator[str]:
         yield f"{margin}{label}{json.dumps(value, ensure_ascii=False)}"
 
 
-def _yaml(text: str) -> str:
+def _masked_yaml(text: str) -> str:
     try:
         data = yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError:

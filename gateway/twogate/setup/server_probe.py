@@ -30,13 +30,15 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/sys")
 
 @dataclass(frozen=True)
 class Probe:
+    """What starting a server showed."""
+
     tools: list[JsonObject]
     needs: dict[str, list[str]]
     """What its profile must have beyond `online`."""
 
     @property
     def outside(self) -> list[str]:
-        """The files and folders among those that are not in the project."""
+        """The files and folders in `needs` that are not in the project."""
         written = (*self.needs.get("read", ()), *self.needs.get("write", ()))
         paths = (
             os.path.realpath(os.path.expanduser(each.replace("$${", "${")))
@@ -47,11 +49,12 @@ class Probe:
 
 
 def read_server(name: str, entry: JsonObject, settings: Settings) -> Server:
+    """Read an entry as the config would. Raises ConfigError if the config would refuse it."""
     return read_servers(_value({name: entry}, settings), settings.profiles)[name]
 
 
 async def probe(server: Server, settings: Settings) -> Probe:
-    """Raises GatewayError if no profile that Twogate would propose lets it start."""
+    """Start the server, widening its profile until it works. Raises GatewayError if none does."""
     isolated = settings.profiles[server.profile].isolated
     needs: dict[str, list[str]] = {}
     if isolated:
@@ -63,7 +66,7 @@ async def probe(server: Server, settings: Settings) -> Probe:
             trial, replace(settings, profiles={**settings.profiles, **profiles})
         )
         blocks = [block for block in isolation.blocked if failure or _is_own_file(block, settings)]
-        if _widen(needs, filter(None, map(_lifting, blocks)), settings):
+        if _widen(needs, filter(None, map(_access_for, blocks)), settings):
             continue
         if not failure:
             return Probe(tools, needs)
@@ -73,7 +76,7 @@ async def probe(server: Server, settings: Settings) -> Probe:
 
 
 async def tools_of(server: Server, settings: Settings) -> list[JsonObject]:
-    """Those that a server of the config offers."""
+    """The tools that a server of the config offers. Empty if it does not start."""
     tools, _, _ = await _start(server, settings)
     return tools
 
@@ -100,12 +103,12 @@ async def _start(server: Server, settings: Settings) -> tuple[list[JsonObject], 
 
 
 def _is_own_file(block: Blocked, settings: Settings) -> bool:
-    """A server that starts without the project's .env will fail at its first call."""
+    """Whether the block is in the project. A server may start without .env, and fail later."""
     return Path(block.target).is_relative_to(settings.workspace)
 
 
 def _named_paths(server: Server, settings: Settings) -> Iterable[tuple[str, str]]:
-    """A server may not touch the data that it was given until it is called."""
+    """The access that its arguments imply, which a server may not use until it is called."""
     for word in (*server.args, *server.env.values()):
         named = os.path.expanduser(word.rpartition("=")[2])
         path = Path(os.path.realpath(server.cwd / named))
@@ -120,7 +123,7 @@ def _named_paths(server: Server, settings: Settings) -> Iterable[tuple[str, str]
             yield "read", str(path)
 
 
-def _lifting(block: Blocked) -> tuple[str, str] | None:
+def _access_for(block: Blocked) -> tuple[str, str] | None:
     if block.rule not in ("read", "write", "sockets"):
         return None
     path = Path(block.target)
@@ -134,7 +137,7 @@ def _lifting(block: Blocked) -> tuple[str, str] | None:
 def _widen(
     needs: dict[str, list[str]], wanted: Iterable[tuple[str, str]], settings: Settings
 ) -> bool:
-    """Say whether anything was added. The home folder and the secrets in it never are."""
+    """Add to `needs`, but never the home folder or a secret. Returns whether it grew."""
     secrets, protected, home = Secrets(settings), Protected(settings), Path.home().resolve()
     grew = False
     for key, name in wanted:

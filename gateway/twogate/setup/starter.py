@@ -1,11 +1,13 @@
 """The config and the policy that a project starts with."""
 
+import json
 import os
 from importlib import resources
 from pathlib import Path
 
 from twogate import known_agents
 from twogate.config.edit_plan import EditPlan
+from twogate.setup.agents import all_agents
 
 STARTER = "starter.rego"
 
@@ -41,7 +43,7 @@ _PACKS = {
 
 
 def write_starter(plan: EditPlan, *, isolated: bool, reads_env: bool) -> Path:
-    """Returns the folder of policies."""
+    """Plan a new project's config and policy. Returns the folder of policies."""
     # A folder of that name may hold something else, or rules that nobody has been shown.
     names = ("policies", "twogate-policies", *(f"twogate-policies-{n}" for n in range(2, 100)))
     folder = next(plan.root / name for name in names if _is_free(plan.root / name))
@@ -51,10 +53,36 @@ def write_starter(plan: EditPlan, *, isolated: bool, reads_env: bool) -> Path:
     plan.document(plan.config).text = _CONFIG.format(
         pack=pack, about=_PACKS[pack], policies=folder.name, read=", ".join(read)
     )
-    for name in (STARTER, "starter_test.rego"):
-        template = resources.files(__package__).joinpath(name)
-        plan.document(folder / name).text = template.read_text(encoding="utf-8")
+    plan.document(folder / STARTER).text = starter_policy(plan)
+    plan.document(folder / "starter_test.rego").text = _template("starter_test.rego")
     return folder
+
+
+def starter_policy(plan: EditPlan) -> str:
+    """The starter's Rego, with every agent's everyday tools and notes filled in."""
+    agents = all_agents(plan)
+    folders = "|".join([*(agent.name for agent in agents), "agents"])
+    readable = [rf"/\.({folders})/(skills|plugins|extensions|agents|commands|plans)(/|$)"]
+    readable += (place for agent in agents for place in agent.readable_notes)
+    lines = {
+        "\t# EVERYDAY_TOOLS\n": [
+            f"\t{', '.join(map(json.dumps, agent.everyday_tools))}, # {agent.title}\n"
+            for agent in agents
+            if agent.everyday_tools
+        ],
+        "\t\t# READABLE_PLACES\n": [f"\t\t`{place}`,\n" for place in readable],
+        "\t\t# WRITABLE_PLACES\n": [
+            f"\t\t`{place}`,\n" for agent in agents for place in agent.writable_notes
+        ],
+    }
+    policy = _template(STARTER)
+    for marker, filled in lines.items():
+        policy = policy.replace(marker, "".join(filled))
+    return policy
+
+
+def _template(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def _is_free(folder: Path) -> bool:

@@ -5,9 +5,7 @@ package twogate.starter
 # These send their arguments to the model's provider or to an MCP server. A file or a host that an
 # argument names is an action of its own, which this does not allow.
 _agent_tools := {
-	"WebSearch", "PushNotification", "ReadMcpResourceTool", "ReadMcpResourceDirTool", # Claude Code
-	"webrun", "image_genimagegen", "read_mcp_resource", # Codex
-	"google_web_search", # Gemini CLI
+	# EVERYDAY_TOOLS
 }
 
 allow contains {"id": "agent-tools", "reason": "The agent's everyday tools are allowed."} if {
@@ -20,9 +18,7 @@ allow contains {"id": "agent-files", "reason": "An agent may read its own skills
 	input.action.kind == "read"
 	input.action.secret == false
 	some place in [
-		`/\.(claude|codex|gemini|cursor|agents)/(skills|plugins|extensions|agents|commands|plans)(/|$)`,
-		`/\.claude/projects/[^/]+/(memory|[^/]+/tool-results)(/|$)`,
-		`/\.gemini/tmp/[^/]+/([^/]+/)?(plans|tool-outputs)(/|$)`,
+		# READABLE_PLACES
 	]
 	regex.match(place, input.action.path)
 }
@@ -31,8 +27,7 @@ allow contains {"id": "agent-notes", "reason": "An agent may write its own plans
 	input.action.kind == "write"
 	input.action.secret == false
 	some place in [
-		`/\.claude/(plans|projects/[^/]+/memory)/[^/]+\.md$`,
-		`/\.gemini/tmp/[^/]+/([^/]+/)?plans/[^/]+\.md$`,
+		# WRITABLE_PLACES
 	]
 	regex.match(place, input.action.path)
 }

@@ -1,12 +1,12 @@
 """Arguments and definitions by which an agent's tool reaches a file, a host or a machine."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from support.hooks import before, configure, event, statuses
-from twogate.setup import starter
+from twogate.config.edit_plan import EditPlan
+from twogate.setup.starter import starter_policy
 
 pytestmark = pytest.mark.anyio
 
@@ -21,7 +21,7 @@ allow contains "host" if [input.action.host, input.action.port] == ["good.exampl
 @pytest.fixture(autouse=True)
 def as_after_init(site, hooks):
     site.policy(HOSTS)
-    site.write("policies/starter.rego", Path(starter.__file__).with_suffix(".rego").read_text())
+    site.write("policies/starter.rego", starter_policy(EditPlan(site.config)))
     site.write(".env", "KEY=1\n")
     configure(site, policy={"packs": ["coding"], "paths": ["policies"]})
 

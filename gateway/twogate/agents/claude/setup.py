@@ -41,6 +41,14 @@ class ClaudeSetup(AgentSetup):
     start_folder = "${CLAUDE_PROJECT_DIR:-.}"
     off_switches: ClassVar[Mapping[Keys, bool]] = {("disableAllHooks",): True}
     sandbox_switch = (("sandbox", "enabled"), False)
+    everyday_tools = (
+        "WebSearch",
+        "PushNotification",
+        "ReadMcpResourceTool",
+        "ReadMcpResourceDirTool",
+    )
+    readable_notes = (r"/\.claude/projects/[^/]+/(memory|[^/]+/tool-results)(/|$)",)
+    writable_notes = (r"/\.claude/(plans|projects/[^/]+/memory)/[^/]+\.md$",)
 
     @property
     def home(self) -> Path:

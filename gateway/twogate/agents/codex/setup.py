@@ -48,6 +48,7 @@ class CodexSetup(AgentSetup):
     }
     sandbox_switch = (("sandbox_mode",), "danger-full-access")
     sandbox_is_default = True
+    everyday_tools = ("webrun", "image_genimagegen", "read_mcp_resource")
 
     @property
     def home(self) -> Path:

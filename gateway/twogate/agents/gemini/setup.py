@@ -49,6 +49,9 @@ class GeminiSetup(AgentSetup):
     home_hooks = "even_alone"
     off_switches: ClassVar[Mapping[Keys, bool]] = {("hooksConfig", "enabled"): False}
     sandbox_switch = (("tools", "sandbox"), False)
+    everyday_tools = ("google_web_search",)
+    readable_notes = (r"/\.gemini/tmp/[^/]+/([^/]+/)?(plans|tool-outputs)(/|$)",)
+    writable_notes = (r"/\.gemini/tmp/[^/]+/([^/]+/)?plans/[^/]+\.md$",)
 
     @property
     def home(self) -> Path:

@@ -1,20 +1,27 @@
-"""Adding to a config's text, with its comments left as they are."""
+"""Planning additions to Twogate's own config and grants, with their comments left as they are."""
 
 import os
+import tempfile
 import textwrap
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from twogate.config.documents import Document
 from twogate.config.edit_plan import EditPlan
+from twogate.config.grants import GRANTS_NAME, read_grants
+from twogate.config.grants_file import change_grant
 from twogate.config.load import LOCAL_NAME
 from twogate.config.tracked_files import checkout_of
 from twogate.errors import ConfigError
+from twogate.formats.text import read_text
 from twogate.model import JsonObject
 
 
 def local_config(plan: EditPlan) -> Document:
+    """The project's twogate.local.yaml, which is to be private and kept out of git."""
     if plan.is_shared(path := plan.root / LOCAL_NAME):
         raise ConfigError("git tracks this file, so nothing private can go in it", path)
     document = plan.document(path)
@@ -28,10 +35,12 @@ def local_config(plan: EditPlan) -> Document:
 
 
 def add_setting(document: Document, key: str, value: str) -> None:
+    """Add a top-level key."""
     _change(document, _ended(document.text) + _dumped({key: value}), {key: value})
 
 
 def add_entry(document: Document, section: str, name: str, value: JsonObject) -> None:
+    """Add a named entry to a top-level section, making the section if need be."""
     text, present = _ended(document.text), _content(document.text).get(section) or {}
     entry = _dumped({name: value})
     try:
@@ -52,7 +61,22 @@ def add_entry(document: Document, section: str, name: str, value: JsonObject) ->
     _change(document, text, {section: {**present, **_content(entry)}})
 
 
+def add_grants(plan: EditPlan, grants: Sequence[tuple[str, str]]) -> Path:
+    """Add grants, each a section and an entry. Returns the path of their file."""
+    document = plan.document(plan.root / GRANTS_NAME)
+    read_grants(document.path)  # so that a fault names the user's file, and not the draft
+    with tempfile.TemporaryDirectory(prefix="twogate-init-") as folder:
+        draft = Path(folder, GRANTS_NAME)
+        if document.text:
+            draft.write_text(document.text, encoding="utf-8")
+        for section, entry in grants:
+            if change_grant(draft, section, entry, granted=True):
+                document.text = read_text(draft)
+    return document.path
+
+
 def _change(document: Document, text: str, changed: JsonObject) -> None:
+    """Take the new text only if parsing it shows exactly the intended change."""
     if _content(text) != {**_content(document.text), **changed}:
         cause = f"`{next(iter(changed))}` cannot be added to as it is written; use indented keys"
         raise ConfigError(cause, document.path)
