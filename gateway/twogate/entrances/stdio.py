@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import queue
-import re
 import select
 import signal
 import stat
@@ -22,6 +21,7 @@ import webencodings
 from twogate.errors import UsageError
 from twogate.formats.lines import CHUNK, Line, LineSplitter
 from twogate.formats.strict_json import quick_ascii
+from twogate.formats.text import without_surrogates
 from twogate_audit import large_json
 
 _T = TypeVar("_T")
@@ -30,7 +30,6 @@ OUTPUT_CLOSED = 141
 """The status that a shell reports for a program ended by SIGPIPE."""
 
 _UNICODE = json.JSONEncoder(ensure_ascii=False)
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _KEEP_INVALID = "twogate.keep_invalid"
 
 
@@ -234,6 +233,6 @@ def encode(value: object) -> bytes:
         return quick
     text = large_json.dumps(value)
     if "\\ud" in text:
-        mended = _SURROGATE.sub("\ufffd", large_json.dumps(value, _UNICODE))
+        mended = without_surrogates(large_json.dumps(value, _UNICODE))
         text = large_json.dumps(large_json.loads(mended))
     return text.encode()

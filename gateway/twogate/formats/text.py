@@ -10,6 +10,7 @@ import webencodings
 
 from twogate.errors import ConfigError
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _INVISIBLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 # Python calls these printable: joiners, fillers, blank Braille and variation selectors.
 _BLANK = re.compile(
@@ -46,6 +47,11 @@ def visible(text: str, keep: str = "") -> str:
         ascii(char)[1:-1] if unicodedata.category(char) in _INVISIBLE and char not in keep else char
         for char in text
     )
+
+
+def without_surrogates(text: str) -> str:
+    """Replace each lone surrogate with U+FFFD, so that the text can be encoded."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def leaves_no_mark(char: str) -> bool:

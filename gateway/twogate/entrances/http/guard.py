@@ -21,6 +21,7 @@ from twogate.model import Role
 from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.observers import ORIGIN, Origin
 from twogate.telemetry.slots import SLOT, Slot
+from twogate.threads import in_thread
 
 IDENTITY = "twogate.identity"
 IDENTIFY = "twogate.identify"
@@ -97,7 +98,7 @@ class Guard:
         if scope["path"] == METADATA:
             return await self._app(scope, receive, self._paced(scope, send, counts=True))
         is_browser = scope["path"] in _REFERENCE and "authorization" not in headers
-        if is_browser and await asyncio.to_thread(self._is_signed_in, scope):
+        if is_browser and await in_thread(self._is_signed_in, scope):
             return await self._app(scope, receive, send)
         scope[IDENTIFY] = functools.partial(self._identify, scope, headers)
         scope[IDENTITY] = await scope[IDENTIFY]()

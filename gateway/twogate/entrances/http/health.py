@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from twogate.errors import GatewayError, TwogateError
 from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.metrics import CONTENT_TYPE, Metrics
+from twogate.threads import in_thread
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -124,4 +125,4 @@ class Health:
         await (await self._gateway.policy.current()).probe()
 
     async def _count_pending(self) -> int:
-        return len(await asyncio.to_thread(self._gateway.approvals.list))
+        return len(await in_thread(self._gateway.approvals.list))

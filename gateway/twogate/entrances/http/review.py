@@ -20,13 +20,14 @@ from twogate.pipeline.gateway import Gateway
 from twogate.state import presence
 from twogate.state.approvals import Reviewer, Scope
 from twogate.state.filters import selection_of
+from twogate.threads import in_thread
 
 approvals = APIRouter(prefix="/v1/approvals", tags=["approver"])
 audit = APIRouter(
     prefix="/v1/audit", tags=["auditor"], dependencies=[Depends(holding(Role.AUDITOR))]
 )
 
-_LOOK_EVERY = 0.2
+_POLL_SECONDS = 0.2
 
 
 class Denial(BaseModel):
@@ -58,12 +59,12 @@ async def list_approvals(
         if watcher and time.monotonic() - noted > 1:
             await presence.note_watcher(state, watcher)
             noted = time.monotonic()
-        found = await asyncio.to_thread(gateway.approvals.list, status)
+        found = await in_thread(gateway.approvals.list, status)
         if wait:  # the token may have ended since the request came
             await request.scope[IDENTIFY]()
         if found or time.monotonic() >= deadline or gateway.waiting.has_stopped:
             return Json({"approvals": found})
-        await asyncio.sleep(_LOOK_EVERY)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 @approvals.get("/{approval_id}")
@@ -80,7 +81,7 @@ async def approve(
     approval, body = await _seen_by(who, gateway, approval_id), body or Consent(reason=None)
     if Role.AGENT in who.roles and approval["principal"] == who.principal.id:
         raise HTTPException(403, "a token that an agent may hold cannot approve its own calls")
-    return await _told(
+    return await _answered(
         gateway.approvals.answer(approval_id, True, _reviewer(who), body.reason, body.scope)
     )
 
@@ -92,7 +93,7 @@ async def deny(
     """Refuse the call, or withdraw its approval for the session. The model reads the reason."""
     await _seen_by(who, gateway, approval_id)
     reason = body.reason if body else None
-    return await _told(gateway.approvals.answer(approval_id, False, _reviewer(who), reason))
+    return await _answered(gateway.approvals.answer(approval_id, False, _reviewer(who), reason))
 
 
 @approvals.post("/{approval_id}/withdraw")
@@ -102,7 +103,7 @@ async def withdraw(
     """Take back an approval that is given and still usable."""
     await _seen_by(who, gateway, approval_id)
     reason = body.reason if body else None
-    return await _told(gateway.approvals.withdraw(approval_id, _reviewer(who), reason))
+    return await _answered(gateway.approvals.withdraw(approval_id, _reviewer(who), reason))
 
 
 @audit.get("/calls")
@@ -157,7 +158,7 @@ def _reviewer(who: Identity) -> Reviewer:
     return Reviewer(who.principal.id, who.authenticated, "http", who.principal.groups)
 
 
-async def _told(change: Awaitable[JsonObject]) -> Json:
+async def _answered(change: Awaitable[JsonObject]) -> Json:
     try:
         return Json(await change)
     except UsageError as error:

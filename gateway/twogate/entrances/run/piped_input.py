@@ -13,7 +13,7 @@ from twogate.entrances.run.pumps import CHUNK, Pumps
 from twogate.isolation.inside.kernel import checked, libc
 
 _WITHOUT_WAITING = 2
-_LOOK_AGAIN = 0.001
+_POLL_SECONDS = 0.001
 
 
 def _unread(pipe: int) -> int:
@@ -21,6 +21,7 @@ def _unread(pipe: int) -> int:
 
 
 def relay_pipe(source: int, target: int, pumps: Pumps) -> None:
+    """Copy `source` to `target`, and consume only the bytes that the command reads."""
     # A pipe of the least size has room only when it is empty, and for room one can wait.
     fcntl.fcntl(target, fcntl.F_SETPIPE_SZ, 1)
     while pumps.readable(source):
@@ -29,5 +30,5 @@ def relay_pipe(source: int, target: int, pumps: Pumps) -> None:
             if not (copied := checked(libc.tee(source, target, CHUNK, _WITHOUT_WAITING))):
                 return
             while pumps.writable(target) and _unread(target):
-                pumps.pause(_LOOK_AGAIN)  # the command has made its pipe larger
+                pumps.pause(_POLL_SECONDS)  # the command has made its pipe larger
             os.read(source, max(0, copied - _unread(target)))

@@ -16,7 +16,7 @@ _MOST_LEFT_OVER = 1 << 24
 
 
 class Pumps:
-    """The threads of one command, and the word that it is over."""
+    """The threads that move one command's bytes, and a pipe that tells them when it has ended."""
 
     def __init__(self) -> None:
         self._over, self._announce = os.pipe()
@@ -28,6 +28,7 @@ class Pumps:
         self._threads[-1].start()
 
     def finish(self) -> None:
+        """Tell the threads that the command has ended."""
         self.is_over = True
         os.write(self._announce, b"!")
 
@@ -36,19 +37,20 @@ class Pumps:
         return any(thread.is_alive() for thread in self._threads)
 
     def pause(self, seconds: float | None) -> None:
+        """Sleep for this long, or until the command has ended."""
         select.select([self._over], [], [], seconds)
 
     def readable(self, source: int, timeout: float | None = None) -> bool:
-        """Wait for something to read. False once the command is over, or the time is."""
+        """Wait for something to read. Return False at the timeout, or once the command ends."""
         ready = select.select([source, self._over], [], [], timeout)[0]
         return ready == [source]
 
     def writable(self, target: int) -> bool:
-        """Wait for room. False once the command is over."""
+        """Wait for room to write. Return False once the command has ended."""
         return not select.select([self._over], [target], [])[0]
 
     def output(self, source: int) -> Iterator[bytes]:
-        """All that the command writes to `source`, which is ours and non-blocking."""
+        """Yield all that the command writes to `source`, a non-blocking descriptor of ours."""
         left_over = _MOST_LEFT_OVER
         while left_over > 0:
             running = self.readable(source)
@@ -66,7 +68,7 @@ class Pumps:
             yield data
 
     def feed(self, target: int, data: bytes) -> int:
-        """Write to a non-blocking descriptor of ours. Gives the count of bytes that never fit."""
+        """Write to a non-blocking descriptor of ours. Return how many bytes did not fit."""
         while data and self.writable(target):
             with contextlib.suppress(BlockingIOError):
                 data = data[os.write(target, data) :]

@@ -22,8 +22,10 @@ _NAMES = ("standard input", "standard output", "standard error")
 
 
 class Streams:
-    def __init__(self, hear: Callable[[bytes], None]) -> None:
-        self._hear = hear
+    """The pipes or the terminal that the command gets, and the pumps that serve them."""
+
+    def __init__(self, on_output: Callable[[bytes], None]) -> None:
+        self._on_output = on_output
         self._inner: dict[int, int] = {}
         self._pipes: dict[int, int] = {}
         self._faults: dict[int, str] = {}
@@ -32,9 +34,9 @@ class Streams:
         self.controlling: int | None = None
 
     @classmethod
-    async def open(cls, cell: Cell, hear: Callable[[bytes], None]) -> Self:
-        """`hear` is given a copy of all output."""
-        streams = cls(hear)
+    async def open(cls, cell: Cell, on_output: Callable[[bytes], None]) -> Self:
+        """Make the command's streams. `on_output` gets a copy of all output."""
+        streams = cls(on_output)
         if shown := on_terminal():
             master, slave = await cell.open_terminal()
             streams._terminal = Terminal(shown, master, slave, streams._pumps)
@@ -58,7 +60,7 @@ class Streams:
 
     @property
     def faults(self) -> list[str]:
-        """Streams that lost data."""
+        """A message for each stream that lost data."""
         return [f"{_NAMES[stream]} failed: {cause}" for stream, cause in self._faults.items()]
 
     @property
@@ -66,9 +68,9 @@ class Streams:
         return self._pumps.busy
 
     def relay(self) -> None:
-        """Call this just before the command starts."""
+        """Start the pumps. Call this just before the command starts."""
         if self._terminal:
-            self._terminal.relay(self._hear)
+            self._terminal.relay(self._on_output)
         for stream in self._pipes:
             self._start_pump(stream)
 
@@ -78,7 +80,7 @@ class Streams:
     def _pass_output(self, stream: int) -> None:
         try:
             for data in self._pumps.output(self._pipes[stream]):
-                self._hear(data)
+                self._on_output(data)
                 write_all(stream, data)
         except ConnectionError:
             pass  # closing our end gives the command its SIGPIPE
@@ -119,7 +121,7 @@ class Streams:
             os.lseek(0, -unread, os.SEEK_CUR)
 
     def finish(self) -> None:
-        """The command is over. What it wrote is still on its way while `busy`."""
+        """Note that the command has ended. Its output is still being sent while `busy`."""
         self._pumps.finish()
 
     def resize(self) -> None:

@@ -26,7 +26,7 @@ _INPUT, _OUTPUT, _LOCAL, _KEYS = 0, 1, 3, 6
 _EXTPROC = 0x800 if sys.platform == "darwin" else 0x10000
 _LINES = termios.ICANON | termios.ECHO
 # Nothing announces a change of the foreground job, or of a terminal's settings.
-_LOOK_EVERY = 0.05
+_POLL_SECONDS = 0.05
 
 _Mode = list[Any]
 
@@ -49,13 +49,15 @@ def _foreground_group(terminal: int) -> int | None:
 
 
 def on_terminal() -> list[int]:
-    """The standard streams that are the user's terminal. One on another terminal is just bytes."""
+    """Return the standard streams that are the user's terminal. Others count as pipes."""
     found = [stream for stream in (0, 1, 2) if os.isatty(stream)]
     names = [_foreground_group(stream) or os.fstat(stream).st_rdev for stream in found]
     return [stream for stream, name in zip(found, names, strict=True) if name == names[0]]
 
 
 class Terminal:
+    """Copies keys, output, size and modes between the user's terminal and the inner one."""
+
     def __init__(self, streams: list[int], master: int, slave: int, pumps: Pumps) -> None:
         self._keyboard = streams[0]
         self._screen = next((stream for stream in streams if stream), 0)
@@ -63,7 +65,7 @@ class Terminal:
         self._master, self._slave, self._pumps = master, slave, pumps
         self._lock = threading.Lock()
         self._saved: _Mode | None = None
-        self._released = self._deaf = False
+        self._released = self._input_has_ended = False
         os.set_blocking(master, False)
         self._line_mode = self._copy_settings()
         self.resize()
@@ -80,19 +82,19 @@ class Terminal:
         return int(mode[_LOCAL] & ~_EXTPROC)
 
     def resize(self) -> None:
-        """The kernel sends SIGWINCH to the inner terminal's foreground job."""
+        """Copy the window's size. The kernel then sends SIGWINCH to the inner foreground job."""
         with contextlib.suppress(OSError):
             size = fcntl.ioctl(self._screen, termios.TIOCGWINSZ, bytes(8))
             fcntl.ioctl(self._master, termios.TIOCSWINSZ, size)
 
-    def relay(self, hear: Callable[[bytes], None]) -> None:
+    def relay(self, on_output: Callable[[bytes], None]) -> None:
         self._adapt()
         self._pumps.start(self._pass_keys)
-        self._pumps.start(lambda: self._show(hear))
+        self._pumps.start(lambda: self._show(on_output))
 
-    def _show(self, hear: Callable[[bytes], None]) -> None:
+    def _show(self, on_output: Callable[[bytes], None]) -> None:
         for data in self._pumps.output(self._master):
-            hear(data)
+            on_output(data)
             if self._shared:
                 self._adapt()  # so that echo is off before a password prompt shows
             with contextlib.suppress(OSError):
@@ -101,8 +103,8 @@ class Terminal:
     def _pass_keys(self) -> None:
         while not self._pumps.is_over:
             if not self._adapt() or self._line_is_waiting():
-                self._pumps.pause(_LOOK_EVERY)
-            elif self._pumps.readable(self._keyboard, _LOOK_EVERY) and self._adapt():
+                self._pumps.pause(_POLL_SECONDS)
+            elif self._pumps.readable(self._keyboard, _POLL_SECONDS) and self._adapt():
                 self._pass_typed()
 
     def _line_is_waiting(self) -> bool:
@@ -119,10 +121,10 @@ class Terminal:
         except BlockingIOError:
             pass
         except (OSError, termios.error):
-            self._deaf = True
+            self._input_has_ended = True
 
     def _adapt(self) -> bool:
-        """Put the user's terminal in the mode that is due. Says whether its keys are ours."""
+        """Put the user's terminal in the mode needed now, and tell whether to read its keys."""
         with self._lock, contextlib.suppress(termios.error):
             if self._released or not self._in_foreground():
                 return False
@@ -137,7 +139,7 @@ class Terminal:
                     self.resize()
             elif not self._wants_keys():
                 self._restore()
-            return not self._deaf
+            return not self._input_has_ended
         return False
 
     def _wants_keys(self) -> bool:

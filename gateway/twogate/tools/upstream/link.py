@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from twogate.errors import TwogateError
-from twogate.formats.text import shorten, visible
+from twogate.formats import text
 from twogate.masking import masked_text
 from twogate.model import JsonObject
 from twogate_audit import large_json
@@ -73,7 +73,7 @@ def encode(message: JsonObject) -> bytes:
 def decode(data: bytes) -> JsonObject | None:
     """Parse a request, a notification or a response. Return None for anything else."""
     try:
-        message = large_json.loads(data.decode("utf-8-sig", "replace"))
+        message = large_json.loads(text.decode(data, "replace"))
     except (ValueError, RecursionError):
         return None
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
@@ -97,6 +97,6 @@ def too_large(most: int) -> str:
     return f"the server's answer was larger than {limit}"
 
 
-def quoted(text: str) -> str:
+def quoted(said: str) -> str:
     """Make a server's text safe for a message: masked, shortened and without control characters."""
-    return visible(shorten(masked_text(text), 200))
+    return text.visible(text.shorten(masked_text(said), 200))

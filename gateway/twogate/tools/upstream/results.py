@@ -2,11 +2,11 @@
 
 import json
 import math
-import re
 from typing import Any
 
 import structlog
 
+from twogate.formats.text import without_surrogates
 from twogate.mcp.messages import RpcError
 from twogate.mcp.peers import ERROR_KEY
 from twogate.model import JsonObject, text_block
@@ -21,7 +21,6 @@ _RESERVED_META = (
     "io.modelcontextprotocol/serverinfo",
     "io.modelcontextprotocol/subscriptionid",
 )
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def sanitized(value: Any, depth: int) -> Any:
@@ -30,7 +29,7 @@ def sanitized(value: Any, depth: int) -> Any:
     Half a surrogate pair is replaced, since JavaScript servers leave them when they cut text short.
     """
     if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        return without_surrogates(value)
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("holds a number that JSON does not allow")
     if not isinstance(value, dict | list):
