@@ -10,6 +10,7 @@ from pathlib import Path
 from twogate.agents.events import Event
 from twogate.agents.tools import opaque
 from twogate.errors import InputError
+from twogate.formats.text import decode
 from twogate.model import Action
 
 _LONGEST_WALK = 10.0
@@ -57,7 +58,8 @@ def read_definitions(files: Iterable[str]) -> Iterator[Definition]:
     """Read those of these files that are Markdown."""
     for file in dict.fromkeys(files):
         if file.lower().endswith(".md") and os.path.isfile(file) and os.access(file, os.R_OK):
-            yield Definition(Path(file), Path(file).read_text("utf-8-sig", "replace"))
+            text = decode(Path(file).read_bytes(), "replace")
+            yield Definition(Path(file), re.sub(r"\r\n?", "\n", text))
 
 
 def files_below(folders: Iterable[Path | str]) -> Iterator[str]:

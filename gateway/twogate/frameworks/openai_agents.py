@@ -58,7 +58,7 @@ class Governor:
                 return answer.value
             # As with the SDK's own errors, these words need not fit the tool's output schema.
             # The SDK has no public way to say so.
-            setattr(context, sdk._DEFAULT_FAILURE_HANDLED_ATTR, True)
+            setattr(context, sdk._DEFAULT_FAILURE_HANDLED_ATTR, True)  # noqa: SLF001
             parts = answer.value if isinstance(answer.value, list | tuple) else [answer.value]
             return _with_media(answer, [p for p in parts if answer.result.ok and _is_media(p)])
 
@@ -98,7 +98,7 @@ async def _run(tool: FunctionTool, context: ToolContext[Any], arguments: str) ->
     if nested and nested.interruptions:
         return Output(value, paused=True)
     # Only the SDK's private adapter gives the very text that the model will read.
-    schema, adapter = tool.output_json_schema, tool._output_type_adapter
+    schema, adapter = tool.output_json_schema, tool._output_type_adapter  # noqa: SLF001
     shown = ItemHelpers.tool_call_output_item(
         sent, value, output_json_schema=schema, output_type_adapter=adapter
     )["output"]

@@ -59,7 +59,7 @@ class _WorkspaceFinder:
         return ((prefix + module.name, module.ispkg) for module in self._modules)
 
     def _is_asked_by_program(self) -> bool:
-        frame = sys._getframe(2)  # the caller of `find_spec`
+        frame = sys._getframe(2)  # noqa: SLF001 - documented; this is the caller of `find_spec`
         while frame.f_back and _package(frame).removeprefix("_frozen_").startswith("importlib"):
             frame = frame.f_back
         file = frame.f_globals.get("__file__") or os.sep

@@ -53,7 +53,7 @@ class Connection(HttpToolsProtocol):
         self._strangers[self] = None
         if len(self._strangers) > _MOST_STRANGERS:
             del self._strangers[oldest := next(iter(self._strangers))]
-            if not (oldest._answering and is_authenticated(cast(Scope, oldest._answering.scope))):
+            if not (oldest._answering and is_authenticated(cast(Scope, oldest._answering.scope))):  # noqa: SLF001 - same class
                 oldest.transport.abort()
 
     def _stop_watching(self) -> None:

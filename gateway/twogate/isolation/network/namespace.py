@@ -159,7 +159,7 @@ class Network:
     async def _reach(self, host: str, port: int) -> Stream:
         for neighbour in self.neighbours():
             if neighbour.served().get(port) == host:
-                return await neighbour._connect_inside(host, port)
+                return await neighbour._connect_inside(host, port)  # noqa: SLF001 - same class
         # A neighbour that has just stopped must not leave a way to the host's own port.
         if (host, port) not in self._reachable_ports():
             raise ConnectionRefusedError

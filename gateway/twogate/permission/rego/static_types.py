@@ -164,6 +164,6 @@ class _Rule:
             return frozenset("t")
         if path not in self._known:
             rules = ((_Rule(one, self._names, self._known), one) for one in definitions)
-            found = [rule._type(result) for rule, one in rules for result in _results(one)]
+            found = [rule._type(result) for rule, one in rules for result in _results(one)]  # noqa: SLF001 - same class
             self._known[path] = frozenset().union(*found)
         return self._known[path]

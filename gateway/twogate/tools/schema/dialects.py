@@ -4,6 +4,8 @@ jsonschema has no public way to follow a `$ref` or to stay in one family of vali
 nested `$schema`, so this file, and no other, uses its `_resolver`.
 """
 
+# ruff: noqa: SLF001
+
 import sys
 import time
 from collections.abc import Hashable, Iterable, Iterator

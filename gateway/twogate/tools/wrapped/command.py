@@ -125,10 +125,10 @@ class WrappedCommand:
     def _neighbours(self) -> list[Network]:
         """Only those under the same profile count, since a server could lend a wider reach."""
         return [
-            other._network
+            other._network  # noqa: SLF001 - same class
             for other in _running
-            if other._network and other._request.may_outlast_call and other is not self
-            if (other._profile, other._request.caller) == (self._profile, self._request.caller)
+            if other._network and other._request.may_outlast_call and other is not self  # noqa: SLF001 - same class
+            if (other._profile, other._request.caller) == (self._profile, self._request.caller)  # noqa: SLF001 - same class
         ]
 
     async def _wait(self, cell: Cell) -> Ending:

@@ -116,7 +116,7 @@ class _Body:
                 self.value(modifier["as"])
             # Under `with`, the input is no longer the one that Twogate gives.
             body = replace(self, trace=Trace()) if modifiers else self
-            body._statement(*split(statement["literal"]))
+            body._statement(*split(statement["literal"]))  # noqa: SLF001 - same class
 
     def _statement(self, kind: str, fields: Node) -> None:
         if kind == "Expr":
@@ -150,7 +150,7 @@ class _Body:
                 self._require({kind: fields | {"lhs": left, "rhs": right}}, negated=False)
             return
         body = self._nested() if negated else replace(self, trace=Trace())
-        comparison = body._comparison(node)
+        comparison = body._comparison(node)  # noqa: SLF001 - same class
         if negated or comparisons.asks_for_failure(comparison):
             self.trace.add_optional(body.trace)
         else:
