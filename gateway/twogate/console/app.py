@@ -17,7 +17,7 @@ from twogate.console.access import ROOT, recognise
 from twogate.console.render import page
 from twogate.console.verification import Verification
 from twogate.entrances.http.identity import Identities
-from twogate.entrances.http.public_errors import public_message
+from twogate.entrances.http.responses import public_message
 from twogate.errors import TwogateError, UsageError
 from twogate.pipeline.gateway import Gateway
 from twogate_audit.errors import AuditError

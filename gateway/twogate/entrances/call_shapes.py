@@ -46,7 +46,6 @@ def is_generated(call_id: str) -> bool:
 
 
 def new_session_id() -> str:
-    """Make an id for a new session."""
     return f"sess_{secrets.token_hex(12)}"
 
 

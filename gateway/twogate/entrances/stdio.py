@@ -22,6 +22,7 @@ from twogate.errors import UsageError
 from twogate.formats.lines import CHUNK, Line, LineSplitter
 from twogate.formats.strict_json import quick_ascii
 from twogate.formats.text import without_surrogates
+from twogate.isolation.sandbox.pipes import write_all
 from twogate_audit import large_json
 
 _T = TypeVar("_T")
@@ -159,20 +160,13 @@ class Output:
         try:
             fits = self._writable and len(line) <= select.PIPE_BUF and self._writable()
             if fits and self._worker.is_idle:
-                self._write_blocking(memoryview(line))
+                write_all(self._fd, line)
             else:
-                await self._worker.run(lambda: self._write_blocking(memoryview(line)))
+                await self._worker.run(lambda: write_all(self._fd, line))
         except ConnectionError:
             raise
         except OSError as error:
             raise UsageError(f"standard output cannot be written: {error.strerror}") from error
-
-    def _write_blocking(self, data: memoryview) -> None:
-        while data:
-            try:
-                data = data[os.write(self._fd, data) :]
-            except BlockingIOError:
-                select.select([], [self._fd], [])
 
 
 def run(work: Coroutine[Any, Any, None]) -> int:

@@ -112,7 +112,6 @@ def _expect(holds: bool, key: str, expected: str) -> None:
 
 
 def is_id(value: object) -> bool:
-    """Tell whether a value can be a request's id."""
     return type(value) in (int, str)
 
 
@@ -123,12 +122,10 @@ def object_at(fields: JsonObject, key: str) -> JsonObject:
 
 
 def notice(method: str, params: JsonObject) -> JsonObject:
-    """Return a notification."""
     return {"jsonrpc": "2.0", "method": method, "params": params}
 
 
 def cancellation(request_id: Id) -> JsonObject:
-    """Return the notification that cancels a request."""
     return notice(CANCELLED, {"requestId": request_id})
 
 

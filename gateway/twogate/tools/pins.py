@@ -27,7 +27,6 @@ class Pins:
         self._unchanged: dict[str, JsonObject] = {}
 
     def key(self, tool: Tool) -> str:
-        """Return the key under which a tool's pin is stored."""
         server = self._servers[str(tool.server)]
         named = [self._scope, server.pinned_as or server.name, tool.definition["name"]]
         return hashlib.sha256(json.dumps(named).encode()).hexdigest()

@@ -9,7 +9,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from twogate import __version__
-from twogate.entrances.http import calls, reference, review, sessions
+from twogate.entrances.http import calls, reference, review
 from twogate.entrances.http.access import TheGateway, holding
 from twogate.entrances.http.guard import MCP_PATHS, METADATA, Guard, own_url
 from twogate.entrances.http.health import Health
@@ -38,7 +38,7 @@ def make_app(
         title="Twogate", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
     )
     app.state.gateway, app.state.health = gateway, health
-    routers = (calls.router, sessions.router, review.approvals, review.audit)
+    routers = (calls.router, review.approvals, review.audit)
     for router in (*routers, _metrics, reference.router, _open):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, GatewayError):

@@ -1,22 +1,22 @@
-"""An agent's routes: the tools, and its calls to them."""
+"""An agent's routes: its tools, its calls to them, and its session."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Coroutine
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
 from twogate.entrances import model_apis, requests
 from twogate.entrances.call_shapes import MAX_NAME
-from twogate.entrances.http.access import Agent, TheGateway
+from twogate.entrances.http.access import Agent, TheGateway, holding
 from twogate.entrances.http.identity import Identity
 from twogate.entrances.http.responses import Json
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Report
-from twogate.errors import InputError
+from twogate.errors import InputError, UsageError
 from twogate.formats.text import shorten
-from twogate.model import Caller, JsonObject
+from twogate.model import Caller, JsonObject, Role
 from twogate.threads import at_once_or_in_thread
 from twogate_audit import large_json
 
@@ -115,6 +115,37 @@ async def report_outcome(
     if answer is None:
         raise HTTPException(404, requests.NOT_ADMITTED)
     return Json(answer)
+
+
+@router.post("/completion")
+async def check_completion(
+    request: Request, gateway: TheGateway, who: Agent, session_id: Session = None
+) -> Json:
+    """Ask before the agent stops. `holds` says whether all is done; send `message` to the model."""
+    return Json(await gateway.check_completion(caller_of(request, who, session_id)))
+
+
+@router.get("/sessions/{session_id:path}", tags=["auditor"])
+def show_session(
+    session_id: str,
+    gateway: TheGateway,
+    who: Annotated[Identity, Depends(holding(Role.AGENT, Role.AUDITOR))],
+    principal: Annotated[
+        str | None, Query(max_length=MAX_NAME, description="Whose, if several have this id.")
+    ] = None,
+) -> Json:
+    """A session's state and account. An agent sees only its own."""
+    if Role.AUDITOR not in who.roles:
+        if principal not in (None, who.principal.id):
+            raise HTTPException(404, requests.NO_SESSION)
+        principal = who.principal.id
+    try:
+        found = requests.session(gateway, session_id, principal)
+    except UsageError as error:
+        raise HTTPException(409, str(error)) from error
+    if found is None:
+        raise HTTPException(404, requests.NO_SESSION)
+    return Json(found)
 
 
 def caller_of(request: Request, who: Identity, session_id: str | None = None) -> Caller:

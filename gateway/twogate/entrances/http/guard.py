@@ -13,8 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from twogate.entrances.http.identity import Identities, Identity
 from twogate.entrances.http.limits import LoadLimits, Refusal
-from twogate.entrances.http.public_errors import public_message
-from twogate.entrances.http.responses import refusal
+from twogate.entrances.http.responses import public_message, refusal
 from twogate.errors import GatewayError, TokenError
 from twogate.formats.http import LOOPBACK_NAMES
 from twogate.model import Role

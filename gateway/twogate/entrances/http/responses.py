@@ -1,14 +1,17 @@
-"""The JSON responses of the HTTP API."""
+"""The HTTP API's responses, and what they may say of a failure."""
 
+import functools
 import json
 from typing import Any
 
+import structlog
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from twogate.threads import in_thread
 from twogate_audit import large_json
+from twogate_audit.errors import AuditError
 
 
 class Json(JSONResponse):
@@ -31,5 +34,20 @@ class Json(JSONResponse):
 
 
 def refusal(error: HTTPException) -> Json:
-    """Return the response for an HTTP error."""
     return Json({"detail": error.detail}, error.status_code, error.headers)
+
+
+def public_message(error: Exception) -> str:
+    """Return an error's message, unless it is a store's.
+
+    Those name the store's host and role, or its folder, so they go to standard error instead.
+    """
+    if not isinstance(error, AuditError) and not isinstance(error.__cause__, AuditError):
+        return str(error)
+    _warn_once(str(error))
+    return "the log cannot be read; the gateway's standard error says why"
+
+
+@functools.lru_cache(maxsize=1)
+def _warn_once(cause: str) -> None:
+    structlog.get_logger().warning(cause)

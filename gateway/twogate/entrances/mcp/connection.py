@@ -25,7 +25,6 @@ class Terms:
 
 
 def closed_error() -> RpcError:
-    """Return the error for a request whose connection has closed."""
     return RpcError(CONNECTION_CLOSED, "Connection closed")
 
 

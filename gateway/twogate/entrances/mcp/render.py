@@ -50,7 +50,6 @@ def tool_result(result: Result) -> JsonObject:
 
 
 def as_text(structured: object) -> JsonObject:
-    """Return a structured result as a text block."""
     return text_block(large_json.dumps(structured, _UNICODE))
 
 

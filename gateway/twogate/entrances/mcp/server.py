@@ -106,7 +106,6 @@ class McpServer:
         self._gateway, self._suspended = gateway, SuspendedCalls()
 
     def connect(self) -> Connection:
-        """Register a new client."""
         client = Connection()
         self._gateway.tools.attach(client)
         return client

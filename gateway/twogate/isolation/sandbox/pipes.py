@@ -15,9 +15,10 @@ _CHUNK = 1 << 20
 
 def write_all(target: int, data: bytes) -> None:
     """Write all of the data, also if another program has made the descriptor non-blocking."""
-    while data:
+    rest = memoryview(data)
+    while rest:
         try:
-            data = data[os.write(target, data) :]
+            rest = rest[os.write(target, rest) :]
         except BlockingIOError:
             select.select([], [target], [])
 

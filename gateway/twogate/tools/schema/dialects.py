@@ -95,7 +95,6 @@ def declares(schema: JsonObject, key: str) -> bool:
 
 
 def undeclared(key: str, declared: Iterable[str]) -> ValidationError:
-    """Return the error for a field that the schema does not declare."""
     return ValidationError(
         "undeclared", validator="undeclared", validator_value=declared, path=[key]
     )

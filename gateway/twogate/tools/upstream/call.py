@@ -12,11 +12,10 @@ from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
 from twogate.telemetry.observers import sending
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.clients import Requester
-from twogate.tools.upstream.connect import ServerSession
 from twogate.tools.upstream.connection import Upstream
 from twogate.tools.upstream.link import SessionExpired, UpstreamLost
 from twogate.tools.upstream.results import document_result, failure, tool_result
-from twogate.tools.upstream.server import HostedServer
+from twogate.tools.upstream.server import HostedServer, ServerSession
 from twogate.tools.upstream.server_messages import ClientProxy, RecordEvent
 from twogate_audit import large_json
 

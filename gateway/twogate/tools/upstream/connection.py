@@ -99,7 +99,6 @@ class Upstream:
         return bool(object_at(self.capabilities, capability).get(feature))
 
     async def list_tools(self) -> list[JsonObject]:
-        """Return the server's tool definitions."""
         return await self.list_all("tools/list")
 
     async def list_all(self, method: str, proxy: ClientProxy | None = None) -> list[JsonObject]:

@@ -92,7 +92,6 @@ def decode(data: bytes) -> JsonObject | None:
 
 
 def too_large(most: int) -> str:
-    """Return the cause to give for an answer that is over the size limit."""
     limit = f"the limit of {most:,} bytes (limits.upstream_result)"
     return f"the server's answer was larger than {limit}"
 

@@ -17,10 +17,9 @@ from twogate.mcp.uris import names_a_file, plain_spelling
 from twogate.model import Caller, JsonObject, Tool, ToolCall
 from twogate.tools.schema.gate import check_against_own_schema
 from twogate.tools.upstream.clients import Clients, Requester
-from twogate.tools.upstream.connect import ServerSession
 from twogate.tools.upstream.link import SessionExpired, UpstreamError, quoted
 from twogate.tools.upstream.results import plain_result
-from twogate.tools.upstream.server import HostedServer
+from twogate.tools.upstream.server import HostedServer, ServerSession
 from twogate.tools.upstream.server_messages import ClientProxy
 
 T = TypeVar("T")

@@ -25,7 +25,6 @@ class BackgroundTasks:
         return task
 
     async def finish(self) -> None:
-        """Wait until every task has ended."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 
