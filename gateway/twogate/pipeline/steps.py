@@ -1,21 +1,21 @@
 """The path of a call. Each step is a method of `Pipeline`, in the order of this diagram.
 
-    Received    1 find_repeat       a call id that has started never starts again
+    Received    1 check_repeat      a call id that has started never starts again
                 2 recall_session    what the rules remember, and whether the budget has room
-                3 check_schema      ┐
-                4 find_actions      │ `judge`: these have no effects,
-                5 ask_policy        │ so `twogate check` runs them too
-                6 apply_agent_rules │
-                7 protect_secrets   ┘
+                3 check_schema      the tool exists, and the arguments fit
+                4 find_actions      the files, hosts and programs that it would touch
+                5 ask_policy        DECIDES allow, ask or deny; later steps can only be stricter
+                6 apply_agent_rules the agent's own deny and ask rules
+                7 protect_secrets   no edit may put a mask in a secret's place
                 8 check_pin         a server's tool that has changed needs a yes
     Judged      9 ask_handlers      the user's own checks
-               10 plan_handover     whether the caller runs it, and asks its own user
-               11 prepare           the sandbox and the snapshot, so that a yes is not wasted
-               12 find_approval     asks for one, waits on one, or uses one
-               13 record_decision   DURABLE before the tool starts
+               10 plan_handover     how a tool that its caller runs goes on
+               11 prepare           a denial stops here; others get a sandbox and a snapshot
+               12 find_approval     for an ask: request an approval, wait on it, or use it
+               13 record_decision   DURABLE, before the tool starts
     Admitted   14 run               under the profile, observed
                15 describe          the result in words, and what changed
-    Finished   16 record_outcome    DURABLE before the reply leaves
+    Finished   16 record_outcome    DURABLE, before the reply leaves
 
 Any of steps 1 to 12 can stop the call, by raising. The refusal is then recorded in place of step
 13. If an approval is pending, the call waits for the answer and takes the path once more.
@@ -90,11 +90,11 @@ class Ready(NamedTuple):
     resources: AsyncExitStack
 
 
+@dataclass
 class _Stop(Exception):  # noqa: N818 - a refusal is no error
-    """Raised by a step, to end the call with this result."""
+    """Raised by a step, to end the call with this result, or with that of an earlier call."""
 
-    def __init__(self, result: Result) -> None:
-        self.result = result
+    answer: Result | Earlier
 
 
 class Pipeline:
@@ -147,28 +147,23 @@ class Pipeline:
         return await self._refuse(received, fault)
 
     async def _attempt(self, stage: Received, request: Request) -> Ready | Result | None:
-        own, peer = request.own, request.peer
+        """Steps 1 to 13, once."""
         async with AsyncExitStack() as turn, _released_quietly(AsyncExitStack()) as resources:
             try:
-                if earlier := await self.find_repeat(stage.call):
-                    return await self._recorder.repeat(stage, earlier)
-                await turn.enter_async_context(self._turns.taken(stage.call))
-                stage, memory = await self.recall_session(stage)
-                self._check_budget(stage.call, memory)
-                judgement = await self.judge(stage.call, own, memory.facts, peer)
-                judgement = judgement if own else await self.check_pin(judgement, pins_new=True)
-                await self._recorder.policy(judgement)
-                stage = await self.ask_handlers(self._judged(stage, judgement))
-                stage = await self.plan_handover(stage, own) if own else stage
-                self._stop_unless_permitted(stage)
-                run = await self.prepare(stage, peer, resources)
+                await self.check_repeat(stage.call)
+                stage, memory = await self.recall_session(stage, turn)
+                judgement = await self.judge(stage.call, request.own, memory.facts, request.peer)
+                stage = await self._as_judged(stage, judgement)
+                stage = await self.ask_handlers(stage)
+                stage = await self.plan_handover(stage, request.own)
+                run = await self.prepare(stage, request.peer, resources)
                 stage, approval = await self.find_approval(stage)
             except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - fail closed
                 return await self._refuse(stage, error)
             answer = await self.record_decision(stage, memory, approval)
-            return (
-                Ready(answer, run, resources.pop_all()) if isinstance(answer, Admitted) else answer
-            )
+            if isinstance(answer, Admitted):
+                return Ready(answer, run, resources.pop_all())
+            return answer
 
     async def judge(
         self,
@@ -176,16 +171,17 @@ class Pipeline:
         given: OwnTool | Tool | None,
         facts: JsonObject | None,
         peer: Peer | None = None,
+        *,
+        is_made: bool = True,
     ) -> Judgement:
-        """Steps 3 to 7. A plain `Tool` stands in for a server's in a policy's test."""
+        """Steps 3 to 8. A plain `Tool` stands in for a server's in a policy's test."""
         own = given if isinstance(given, OwnTool) else None
         tool = await self.check_schema(call, given, peer)
         intent = await self.find_actions(call, tool, own)
         judgement = await self.ask_policy(call, tool, intent, own, facts)
-        if own and own.event:
-            judgement = await self.apply_agent_rules(judgement, own)
+        judgement = await self.apply_agent_rules(judgement, own)
         await self.protect_secrets(call, judgement, own)
-        return judgement
+        return judgement if given else await self.check_pin(judgement, pins_new=is_made)
 
     async def finish(self, admitted: Admitted, outcome: Outcome) -> Result:
         """Steps 15 and 16. Neither lets a cancellation lose the outcome of a tool that ran."""
@@ -193,25 +189,26 @@ class Pipeline:
 
     # The steps.
 
-    async def find_repeat(self, call: ToolCall) -> Earlier | None:
-        """1. The call that has already started under this call id, if any."""
+    async def check_repeat(self, call: ToolCall) -> None:
+        """1. A call that is sent again gets the first one's result."""
         state = await self._recorder.open()
-        return None if call.malformed or call.has_new_id else await state.earlier(call)
+        if not (call.malformed or call.has_new_id) and (earlier := await state.earlier(call)):
+            raise _Stop(earlier)
 
-    async def recall_session(self, received: Received) -> tuple[Received, Memory]:
+    async def recall_session(
+        self, received: Received, turn: AsyncExitStack
+    ) -> tuple[Received, Memory]:
         """2. A call without a context takes the one that its session was last given."""
-        state, call = self._recorder.state, received.call
+        state, budget, call = self._recorder.state, self._recorder.budget, received.call
+        await turn.enter_async_context(self._turns.taken(call))
         memory = await state.read(recall, state, call)
+        # This only spares the later steps. The check that counts is in step 13's transaction.
+        if over := budget and budget.spent(memory.tally, call):
+            raise _Stop(results.over_budget(call, over))
         if memory.context and not call.context:
             call = replace(call, context=memory.context)
             received = replace(received, call=call, inherits_context=True)
         return received, memory
-
-    def _check_budget(self, call: ToolCall, memory: Memory) -> None:
-        """This spares the later steps. The check that counts is in step 13's transaction."""
-        budget = self._recorder.budget
-        if over := budget and budget.spent(memory.tally, call):
-            raise _Stop(results.over_budget(call, over))
 
     async def check_schema(
         self, call: ToolCall, given: OwnTool | Tool | None, peer: Peer | None
@@ -251,8 +248,10 @@ class Pipeline:
             policy, call, tool, intent, usual, may_widen=may_widen, overrides=facts
         )
 
-    async def apply_agent_rules(self, judgement: Judgement, own: OwnTool) -> Judgement:
+    async def apply_agent_rules(self, judgement: Judgement, own: OwnTool | None) -> Judgement:
         """6. An agent's own rules can make the verdict stricter, and never looser."""
+        if not (own and own.event):
+            return judgement
         return await in_thread(agent_rules.apply, judgement, own, self._settings, self._paths)
 
     async def protect_secrets(
@@ -276,7 +275,9 @@ class Pipeline:
         is_unchanged = await state.read(pins.pinned, state, tool) is tool
         return judgement if is_unchanged else judgement.with_ruling(change_ruling(tool))
 
-    def _judged(self, received: Received, judgement: Judgement) -> Judged:
+    async def _as_judged(self, received: Received, judgement: Judgement) -> Judged:
+        """The next stage. The policy that it names is on record first."""
+        await self._recorder.policy(judgement)
         return Judged(
             **vars(received),
             tool=judgement.tool,
@@ -303,8 +304,10 @@ class Pipeline:
             judged, await state.read(rules.handlers_asking, state, key)
         )
 
-    async def plan_handover(self, judged: Judged, own: OwnTool) -> Judged:
-        """10. For a tool that its caller runs."""
+    async def plan_handover(self, judged: Judged, own: OwnTool | None) -> Judged:
+        """10. Whether it comes back to run in a sandbox, and whether its caller asks the user."""
+        if own is None:
+            return judged
         # While observing, an agent's own tools are left just as they were.
         wrapped = judged.enforced and not self._settings.observing
         # Whoever sits at the agent cannot stand in for a particular approver.
@@ -316,17 +319,15 @@ class Pipeline:
         labels = self._labeller.earned(judged)
         return replace(judged, labels=labels) if labels else judged
 
-    def _stop_unless_permitted(self, judged: Judged) -> None:
-        if fault := self.handlers.fault(judged):
-            raise GatewayError(fault)
-        if judged.is_denied:
-            raise _Stop(results.denied(judged.call, judged.verdict))
-
     async def prepare(
         self, judged: Judged, peer: Peer | None, resources: AsyncExitStack
     ) -> Run | None:
-        """11. Start the sandbox or the server, and take a snapshot. Nothing runs yet."""
+        """11. Nothing runs yet. This precedes the approval, so that a failure wastes no yes."""
         call, run = judged.call, None
+        if fault := self.handlers.fault(judged):
+            raise GatewayError(fault)
+        if judged.is_denied:
+            raise _Stop(results.denied(call, judged.verdict))
         if judged.handover is None:
             profile = self._settings.profiles[judged.profile]
             may_fetch = functools.partial(self._may_fetch, call)
@@ -348,10 +349,8 @@ class Pipeline:
         # The files come before the diff, so that an edit in between makes the approval stale.
         files = await in_thread(overwrites, arguments, actions, judged.workspace)
         diff = await in_thread(edit_diff, arguments, actions)
-        judged, life = (
-            replace(judged, overwrites=files, diff=diff),
-            self._settings.approvals.expires,
-        )
+        judged = replace(judged, overwrites=files, diff=diff)
+        life = self._settings.approvals.expires
         key = await in_thread(rules.key_for, state, judged)
         return judged, await state.read(rules.next_step, state, judged, key, life)
 
@@ -417,8 +416,10 @@ class Pipeline:
         """Record a call that does not start, and say why."""
         call, record = stage.call, functools.partial(self._recorder.refusal, stage)
         match reason:
-            case _Stop():
-                return await record(reason.result)
+            case _Stop(answer=Earlier() as earlier):
+                return await self._recorder.repeat(stage, earlier)
+            case _Stop(answer=Result() as result):
+                return await record(result)
             case InputError():
                 return await record(results.invalid_input(call, str(reason)))
             case asyncio.CancelledError():
@@ -432,8 +433,7 @@ class Pipeline:
         """Steps 2 to 8, for a call that is not made. `overrides` replace facts of the input."""
         if not isinstance(given, Tool) and (state := await self._recorder.existing()):
             overrides = (await state.read(recall, state, call)).facts | (overrides or {})
-        judgement = await self.judge(call, given, overrides)
-        return judgement if given else await self.check_pin(judgement, pins_new=False)
+        return await self.judge(call, given, overrides, is_made=False)
 
     async def _may_fetch(self, call: ToolCall, url: str) -> bool:
         """Whether `fetch_url` may follow a redirect to this URL, which no handler has seen."""

@@ -3,8 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
-from twogate.model import JsonObject
+from twogate.model import Caller, JsonObject
+from twogate.state import entries
+from twogate.state.state import State
+from twogate.state.tallies import key_of
+from twogate_audit.log.log import Appender
 from twogate_audit.log.record_types import EventRecord, Record
 from twogate_audit.read import lookup
 from twogate_audit.read.calls import Call, IsRunning, calls_from
@@ -81,3 +86,31 @@ def read_history(
         records += lookup.records_of_session(transaction, key, records[-1].seq if records else -1)
         calls = calls_from(transaction, records, lambda call: call not in gone)
         yield History(transaction, records, calls, Payloads(transaction))
+
+
+def completion_checks(transaction: Transaction, caller: Caller) -> list[EventRecord]:
+    """Return the session's completion checks, oldest first."""
+    return lookup.events_of_session(transaction, key_of(caller), COMPLETION_CHECKED)
+
+
+async def record_completion_check(
+    state: State,
+    caller: Caller,
+    workspace: Path,
+    seen: int,
+    objections: list[JsonObject],
+    told: set[str],
+    *,
+    tells: bool,
+) -> bool:
+    """Record a check, unless the session has had another since the number that were `seen`."""
+    names = {"event": COMPLETION_CHECKED, **entries.caller_names(caller, workspace)}
+    fields, payload = entries.named(names)
+    fields |= {"holds": not objections, "tells": tells, "told": sorted(told)}
+
+    def write(log: Appender) -> bool:
+        if is_next := len(completion_checks(log.transaction, caller)) == seen:
+            log.append("event", fields, {**payload, "data": {"objections": objections}})
+        return is_next
+
+    return await state.write(write)

@@ -13,12 +13,10 @@ from twogate.formats.text import shorten, visible
 from twogate.masking import masked_text
 from twogate.model import Caller, JsonObject
 from twogate.sessions.completion.edits_and_checks import Edit, Evidence
-from twogate.state import State, entries
-from twogate.state.history import COMPLETION_CHECKED, Payloads, read_history
+from twogate.state import State
+from twogate.state.history import Payloads, completion_checks, read_history, record_completion_check
 from twogate.state.tallies import key_of
 from twogate.views.session import subject_of
-from twogate_audit.log.log import Appender
-from twogate_audit.read import query
 from twogate_audit.read.calls import Call
 
 _MOST_IN_A_ROW = 3
@@ -47,7 +45,25 @@ async def check(
 ) -> JsonObject:
     """Check and record. `handlers` are the name and the words of each that has objected."""
     found = await asyncio.to_thread(lambda: list(_objections(state, settings, caller, handlers)))
-    return await state.write(lambda log: _record(log, settings, caller, found))
+    keys, objections = {each.key for each in found}, [each.to_json() for each in found]
+    is_recorded = False
+    while not is_recorded:  # of two checks at once, only one tells the agent
+        earlier = await state.query(completion_checks, caller)
+        heard = set(earlier[-1].told if earlier else ())
+        new = [each for each in found if each.key not in heard]
+        in_a_row = len(list(takewhile(lambda check: check.tells, reversed(earlier))))
+        tells = bool(new) and in_a_row < _MOST_IN_A_ROW and not settings.observing
+        told = keys if tells else keys & heard
+        is_recorded = await record_completion_check(
+            state, caller, settings.workspace, len(earlier), objections, told, tells=tells
+        )
+    return {
+        "session_id": caller.session_id,
+        "holds": not found,
+        "objections": objections,
+        "already_told": bool(found) and not new,
+        "message": _message(new) if tells else None,
+    }
 
 
 def _objections(
@@ -71,33 +87,6 @@ def _objections(
         for name, words in handlers:
             message = f"Handler '{name}' says: {masked_text(words)}"
             yield _Objection("handler", name, message, evidence.last_work)
-
-
-def _record(
-    log: Appender, settings: Settings, caller: Caller, found: list[_Objection]
-) -> JsonObject:
-    """In one transaction, so that of two checks at once only one tells."""
-    events = query.select(
-        log.transaction, "session = ? AND type = 'event' ORDER BY seq DESC", key_of(caller)
-    )
-    earlier = [event for event in events if event["event"] == COMPLETION_CHECKED]
-    keys, heard = {each.key for each in found}, set(earlier[0]["told"] if earlier else ())
-    new = [each for each in found if each.key not in heard]
-    in_a_row = len(list(takewhile(lambda event: event["tells"], earlier)))
-    tells = bool(new) and in_a_row < _MOST_IN_A_ROW and not settings.observing
-    objections = [each.to_json() for each in found]
-    fields, names = entries.named(
-        {"event": COMPLETION_CHECKED, **entries.caller_names(caller, settings.workspace)}
-    )
-    marks = {"holds": not found, "tells": tells, "told": sorted(keys if tells else keys & heard)}
-    log.append("event", fields | marks, {**names, "data": {"objections": objections}})
-    return {
-        "session_id": caller.session_id,
-        "holds": not found,
-        "objections": objections,
-        "already_told": bool(found) and not new,
-        "message": _message(new) if tells else None,
-    }
 
 
 def _message(objections: list[_Objection]) -> str:
