@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-_LARGE_PIPE = 1 << 18
+_READ_BUFFER = 1 << 18
 _CHUNK = 1 << 20
 
 
@@ -79,12 +79,7 @@ async def streams(source: int, target: int) -> tuple[asyncio.StreamReader, async
         )
         _pump(lambda: theirs.recv(_CHUNK), outgoing.write, outgoing.close)
         return await asyncio.open_connection(sock=ours)
-    if sys.platform == "linux":
-        import fcntl
-
-        with contextlib.suppress(OSError):  # a large result then takes fewer turns
-            fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(_LARGE_PIPE)
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(_READ_BUFFER)
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
     transport, protocol = await loop.connect_write_pipe(
         lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), outgoing

@@ -47,7 +47,6 @@ class Spans:
         self._running = LocalRunning(settings.state_dir)
         self._own: set[str] = set()
         self._quiet: _QuietPeriod | None = None
-        self._standing_lock = _key(os.urandom(16).hex())
 
     def begin_in_journal(self, span: Span) -> bool:
         """Begin a span in the journal, if the workspace is unchanged. Return whether it did."""
@@ -90,8 +89,6 @@ class Spans:
                 return None
             if not self.store.start_journal(self._workspace, same.rules, same.root):
                 return None
-        # With one lock held, the file of locks is not opened again for each call.
-        self._running.hold(self._standing_lock)
         quiet = {span.id for span in running if (span.before, span.rules) == same}
         self._quiet = _QuietPeriod(same, quiet, {session})
         return self._quiet

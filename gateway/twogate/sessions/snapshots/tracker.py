@@ -274,8 +274,7 @@ class Tracker:
                 self._watch.open_files.pop((path, name), None)
                 self._set(path, name, None)
                 continue
-            # `_stamp`, spelled out: this runs for every file.
-            stamp = (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
+            stamp = _stamp(status)
             if stamps.get(name) == stamp and name not in forced:
                 if folder.entries[name].kind == "folder":
                     self._waiting.append((trees.join(path, name), None))
