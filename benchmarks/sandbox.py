@@ -56,10 +56,12 @@ def bare(workspace, command):
 
 def sandboxed(isolator, settings, command, callers=lambda: CALLER):
     async def run():
-        async with isolator.cell(settings.profiles["workspace"], callers()) as cell:
+        async with isolator.executor(settings.profiles["workspace"], callers()) as executor:
             argv, stdin = isolator.shell(command)
             cwd = str(settings.workspace)
-            outcome = await capture(cell, argv, cwd=cwd, stdin=stdin, request=command, most=4096)
+            outcome = await capture(
+                executor, argv, cwd=cwd, stdin=stdin, request=command, most=4096
+            )
         assert outcome.status is Status.OK, outcome
         assert outcome.isolation.observed
 

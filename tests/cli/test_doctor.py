@@ -15,12 +15,12 @@ from twogate.isolation.diagnosis.causes import (
     why_no_observer,
     why_no_sandbox,
 )
-from twogate.isolation.diagnosis.facts import Facts
+from twogate.isolation.diagnosis.facts import MachineFacts
 
 SHIPPED_PROFILE = ROOT / "deploy/apparmor/twogate-bwrap"
-REFUSED = Facts(refusal="bwrap: No permissions to create new namespace")
-UBUNTU = Facts(refusal="bwrap: setting up uid map: Permission denied", apparmor_restricts=1)
-MASKED = Facts(refusal="bwrap: Can't mount proc on /newroot/proc", proc_masked=True)
+REFUSED = MachineFacts(refusal="bwrap: No permissions to create new namespace")
+UBUNTU = MachineFacts(refusal="bwrap: setting up uid map: Permission denied", apparmor_restricts=1)
+MASKED = MachineFacts(refusal="bwrap: Can't mount proc on /newroot/proc", proc_masked=True)
 GVISOR = "#1 SMP Sun Jan 10 15:06:54 PST 2016"
 
 # Runs the rest of its arguments with the named calls refused, as a container's filter does.
@@ -69,11 +69,21 @@ def failures(checks):
 @pytest.mark.parametrize(
     ("diagnose", "facts", "name", "remedy"),
     [
-        (why_no_bwrap, Facts(system="darwin", bwrap=None), "platform", "each of `mcpServers`"),
-        (why_no_bwrap, Facts(system="win32", bwrap=None), "platform", "`profile: none`"),
-        (why_no_bwrap, Facts(machine="riscv64"), "platform", "`profile: none`"),
-        (why_no_bwrap, Facts(bwrap=None), "bwrap_missing", "apt-get install bubblewrap"),
-        (why_no_bwrap, Facts(bwrap=None, untrusted_bwrap="/w/b"), "bwrap_untrusted", "apt-get"),
+        (
+            why_no_bwrap,
+            MachineFacts(system="darwin", bwrap=None),
+            "platform",
+            "each of `mcpServers`",
+        ),
+        (why_no_bwrap, MachineFacts(system="win32", bwrap=None), "platform", "`profile: none`"),
+        (why_no_bwrap, MachineFacts(machine="riscv64"), "platform", "`profile: none`"),
+        (why_no_bwrap, MachineFacts(bwrap=None), "bwrap_missing", "apt-get install bubblewrap"),
+        (
+            why_no_bwrap,
+            MachineFacts(bwrap=None, untrusted_bwrap="/w/b"),
+            "bwrap_untrusted",
+            "apt-get",
+        ),
         (why_no_sandbox, UBUNTU, "apparmor", "sudo apparmor_parser --replace"),
         (why_no_sandbox, replace(UBUNTU, seccomp=True), "apparmor", "profile bwrap"),
         (why_no_sandbox, replace(UBUNTU, bwrap="/opt/bwrap"), "apparmor", "before /opt/bwrap"),
@@ -92,12 +102,22 @@ def failures(checks):
         (why_no_sandbox, replace(REFUSED, release="4.4.0-19041-Microsoft"), "wsl1", "set-version"),
         (why_no_sandbox, replace(REFUSED, release="5.15.1-microsoft-standard-WSL2"), "unknown", ""),
         (why_no_sandbox, replace(REFUSED, version=GVISOR, container=True), "gvisor", "runc"),
-        (why_no_observer, Facts(release="4.4.0", version=GVISOR), "gvisor", "runc"),
-        (why_no_observer, Facts(traced=True), "traced", "`observe: false`"),
-        (why_no_observer, Facts(ptrace_scope=2), "yama", "sudo sysctl -p"),
-        (why_no_observer, Facts(ptrace_scope=3), "yama", "restart"),
-        (why_no_observer, Facts(release="4.19.0-27-amd64"), "old_kernel", "`observe: false`"),
-        (why_no_observer, Facts(release="5.10.0", ptrace_scope=1), "unknown", "`observe: false`"),
+        (why_no_observer, MachineFacts(release="4.4.0", version=GVISOR), "gvisor", "runc"),
+        (why_no_observer, MachineFacts(traced=True), "traced", "`observe: false`"),
+        (why_no_observer, MachineFacts(ptrace_scope=2), "yama", "sudo sysctl -p"),
+        (why_no_observer, MachineFacts(ptrace_scope=3), "yama", "restart"),
+        (
+            why_no_observer,
+            MachineFacts(release="4.19.0-27-amd64"),
+            "old_kernel",
+            "`observe: false`",
+        ),
+        (
+            why_no_observer,
+            MachineFacts(release="5.10.0", ptrace_scope=1),
+            "unknown",
+            "`observe: false`",
+        ),
     ],
 )
 def test_each_cause_has_its_remedy(diagnose, facts, name, remedy):
@@ -107,7 +127,7 @@ def test_each_cause_has_its_remedy(diagnose, facts, name, remedy):
 
 
 def test_a_restriction_is_not_blamed_while_bubblewrap_works():
-    assert why_no_sandbox(Facts(apparmor_restricts=1, seccomp=True, container=True)) is None
+    assert why_no_sandbox(MachineFacts(apparmor_restricts=1, seccomp=True, container=True)) is None
 
 
 @pytest.mark.parametrize(

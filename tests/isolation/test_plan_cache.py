@@ -17,7 +17,7 @@ from twogate.isolation.isolator import Isolator
 from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.planner import Planner
 from twogate.isolation.sandbox import sandbox
-from twogate.isolation.sandbox.stdio_process import Resident
+from twogate.isolation.sandbox.stdio_process import StdioProcess
 
 pytestmark = needs("bwrap", "git")
 
@@ -28,7 +28,7 @@ class Plans:
     def __init__(self, site, pid):
         settings = load_settings(site.config)
         parts = Isolator(settings)
-        self.planner = Planner(settings, parts.ground, parts.secrets, parts.protected)
+        self.planner = Planner(settings, parts.writable, parts.secrets, parts.protected)
         self.profile, self.cache = settings.profiles["test"], PlanCache(pid)
 
     def now(self):
@@ -207,13 +207,13 @@ async def test_a_running_sandbox_is_covered_by_the_very_next_refresh(furnished, 
     monkeypatch.setattr(sandbox, "_CACHED_FOR", 3600)
     settings = load_settings(furnished.config)
     isolator = Isolator(settings)
-    cell = await isolator.server_cell(settings.servers["errands"])
-    resident = await Resident.start(cell, ["/bin/sh"], str(furnished.ws))
+    executor = await isolator.server_executor(settings.servers["errands"])
+    process = await StdioProcess.start(executor, ["/bin/sh"], str(furnished.ws))
 
     async def works(command):
-        await cell.refresh()
-        resident.stdin.write(f"({command}) >/dev/null 2>&1; echo $?\n".encode())
-        return await resident.stdout.readline() == b"0\n"
+        await executor.refresh()
+        process.stdin.write(f"({command}) >/dev/null 2>&1; echo $?\n".encode())
+        return await process.stdout.readline() == b"0\n"
 
     try:
         for change, attempt in (
@@ -226,12 +226,12 @@ async def test_a_running_sandbox_is_covered_by_the_very_next_refresh(furnished, 
             ("git's config names hooks", "touch d/pre-commit"),
         ):
             assert await works("cat real/plain")
-            await cell.refresh()
-            spec = cell.spec
-            await cell.refresh()
-            assert cell.spec is spec
+            await executor.refresh()
+            spec = executor.spec
+            await executor.refresh()
+            assert executor.spec is spec
             furnished.outside(CHANGES[change])
             assert not await works(attempt), change
     finally:
-        await resident.stop()
+        await process.stop()
         await isolator.aclose()

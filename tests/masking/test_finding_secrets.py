@@ -20,7 +20,6 @@ from hypothesis import strategies as st
 from support.fake_secrets import GITHUB, GIVEN, KEY, KEY_LINES, PLAIN, noise
 from twogate.config.load import read_settings
 from twogate.formats.text import shorten
-from twogate.isolation.cell import Clip
 from twogate.masking import (
     Stream,
     finder,
@@ -30,6 +29,7 @@ from twogate.masking import (
     masked_json,
     masked_text,
 )
+from twogate.masking.truncation import ClippedOutput
 
 HEX, UUID = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b", str(uuid.UUID(bytes=noise(16).encode()))
 TOKENS = [
@@ -178,7 +178,7 @@ def leaks(text):
 def test_no_cut_leaves_half_a_secret():
     for most in range(2, len(TEXT) + 2, 2):
         for data in (TEXT + b"." * 2000, b"." * 2000 + TEXT, TEXT):
-            clip = Clip(most)
+            clip = ClippedOutput(most)
             clip.add(data)
             assert not leaks(masked_text(clip.text())), most
 

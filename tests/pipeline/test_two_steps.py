@@ -46,9 +46,9 @@ async def test_a_wrapped_call_runs_once_and_its_yes_is_inferred(site):
     site.configure(workspace=".")
     own = OwnTool(TOOL, wrappable=True, prompts=True)
 
-    def run(cell):
+    def run(executor):
         argv = ["sh", "-c", "echo x >> count"]
-        return capture(cell, argv, cwd=str(site.ws), stdin=b"", request="", most=100)
+        return capture(executor, argv, cwd=str(site.ws), stdin=b"", request="", most=100)
 
     async with Gateway.open(load_settings(site.config)) as gateway:
         yes, no, _ = [await gateway.admit(call(name), own) for name in ("yes", "no", "left")]

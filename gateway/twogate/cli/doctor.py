@@ -143,15 +143,17 @@ def _hooks(config: Path | None) -> Iterator[Check]:
 
 
 def _paths(settings: Settings) -> Check | None:
-    from twogate.isolation.paths import AgentGround
+    from twogate.isolation.paths import WritableFolders
     from twogate.isolation.plan.named_paths import NamedPaths
     from twogate.isolation.protected import Protected
     from twogate.isolation.secrets import Secrets
 
     named = NamedPaths(
-        str(settings.workspace), AgentGround(settings), Secrets(settings), Protected(settings)
+        str(settings.workspace), WritableFolders(settings), Secrets(settings), Protected(settings)
     )
-    lacks = {lack: None for profile in settings.profiles.values() for lack in named.lacks(profile)}
+    lacks = {
+        lack: None for profile in settings.profiles.values() for lack in named.unavailable(profile)
+    }
     if vain := [str(lack) for lack in lacks if lack.state != "to_make"]:
         remedy = "These grant nothing here. Correct them, unless they are for another machine."
         return Check("paths", "warn", "; ".join(vain), remedy=remedy)
@@ -236,9 +238,9 @@ async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Chec
     from twogate.isolation.diagnosis import causes
     from twogate.isolation.diagnosis.facts import gather
     from twogate.isolation.diagnosis.trial import trial
-    from twogate.isolation.paths import AgentGround
+    from twogate.isolation.paths import WritableFolders
 
-    facts = gather(AgentGround(settings))
+    facts = gather(WritableFolders(settings))
     if cause := causes.why_no_bwrap(facts):
         yield _failed("bubblewrap", cause)
         return

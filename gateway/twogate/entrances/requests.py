@@ -18,7 +18,7 @@ from twogate.entrances.model_apis import Api
 from twogate.errors import InputError
 from twogate.formats import strict_json
 from twogate.formats.text import shorten
-from twogate.isolation.cell import Clip
+from twogate.masking.truncation import ClippedOutput
 from twogate.model import (
     Action,
     Caller,
@@ -94,7 +94,7 @@ async def finish(
     admitted = await gateway.handovers.find(caller, report.call_id)
     if admitted is None or admitted.is_wrapped:
         return None
-    output = Clip(gateway.settings.limits.output)
+    output = ClippedOutput(gateway.settings.limits.output)
     output.add(report.output.encode(errors="replace"))
     outcome = Outcome(Status(report.status), Isolation("none"), (text_block(output.text()),))
     return model_apis.answer(await gateway.finish(admitted, outcome), api)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from twogate.isolation import plan_inputs
-from twogate.isolation.paths import AgentGround
+from twogate.isolation.paths import WritableFolders
 
 # Hooks are programs, and the others can name programs or another config.
 _RUNS_OUTSIDE = ("config", "config.worktree", "commondir", "hooks")
@@ -58,13 +58,13 @@ def _common_directory(directory: str) -> str:
     return os.path.dirname(parent) if os.path.basename(parent) == "worktrees" else directory
 
 
-def outside_directory(workspace: str, ground: AgentGround) -> str | None:
+def outside_directory(workspace: str, writable: WritableFolders) -> str | None:
     """Return the git directory of a linked worktree or submodule, if it points back here.
 
     The `.git` file alone is not trusted, since the agent may have written it.
     """
     directory = own_directory(workspace)
-    if directory is None or ground.holds(directory):
+    if directory is None or writable.holds(directory):
         return None
     marker = os.path.join(workspace, ".git")
     if _named_in(f"{directory}/gitdir", r"^(.+)$", directory) == marker:

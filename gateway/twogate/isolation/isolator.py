@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError
-from twogate.isolation.cell import Cell
+from twogate.isolation.executor import Executor
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
-from twogate.isolation.paths import AgentGround
+from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.environment import environment
 from twogate.isolation.protected import Protected
 from twogate.isolation.sandbox.capture import capture
@@ -32,7 +32,7 @@ class Isolator:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.ground = AgentGround(settings)
+        self.writable = WritableFolders(settings)
         self.secrets = Secrets(settings)
         self.protected = Protected(settings)
         self._pool: asyncio.Task[SandboxPool] | None = None
@@ -44,15 +44,15 @@ class Isolator:
         return await asyncio.shield(self._pool)
 
     def _make_pool(self) -> "SandboxPool":
-        bwrap = _find_bwrap(self.ground)
+        bwrap = _find_bwrap(self.writable)
         # This imports what only Linux has.
         from twogate.isolation.sandbox.pool import SandboxPool
 
-        return SandboxPool(bwrap, self._settings, self.ground, self.secrets, self.protected)
+        return SandboxPool(bwrap, self._settings, self.writable, self.secrets, self.protected)
 
     @contextlib.asynccontextmanager
-    async def cell(self, profile: Profile, caller: Caller) -> AsyncIterator[Cell]:
-        """Lend a `Cell` for one call. Leaving the block ends whatever still runs in it."""
+    async def executor(self, profile: Profile, caller: Caller) -> AsyncIterator[Executor]:
+        """Lend an `Executor` for one call. Leaving the block ends whatever still runs in it."""
         if not profile.isolated:
             unconfined = Unconfined(profile, environment(profile))
             try:
@@ -68,8 +68,8 @@ class Isolator:
         finally:
             await pool.give_back(sandbox)
 
-    async def server_cell(self, server: Server) -> Cell:
-        """Return a `Cell` for an MCP server to run in, which the caller closes."""
+    async def server_executor(self, server: Server) -> Executor:
+        """Return an `Executor` for an MCP server to run in, which the caller closes."""
         profile = self._settings.profiles[server.profile]
         env = environment(profile)
         # So that `command: python` means something on a system that has only python3.
@@ -87,18 +87,20 @@ class Isolator:
         if "run_shell_command" in self._settings.builtin_tools:
             argv, _ = self.shell("")
         with _as_gateway_error():
-            async with self.cell(profile, Caller(Principal("readyz"), "readyz")) as cell:
+            async with self.executor(profile, Caller(Principal("readyz"), "readyz")) as executor:
                 # Closing keeps it out of the pool, so the next probe starts a sandbox too.
                 try:
-                    outcome = await capture(cell, argv, cwd="/", stdin=b"", request="", most=400)
+                    outcome = await capture(
+                        executor, argv, cwd="/", stdin=b"", request="", most=400
+                    )
                 finally:
-                    await cell.close()
+                    await executor.close()
         if outcome.exit_code != 0:
             raise GatewayError(f"an empty command failed ({outcome.content[0]['text'].strip()})")
 
     def shell(self, command: str) -> tuple[Sequence[str], bytes]:
         """Return the arguments and the standard input that run a command line in bash."""
-        bash = self.ground.find_program("bash") or shutil.which("/bin/bash")
+        bash = self.writable.find_program("bash") or shutil.which("/bin/bash")
         if bash is None:
             raise GatewayError("bash, which runs commands, is not installed")
         script = command.encode()
@@ -114,12 +116,12 @@ class Isolator:
                 await (await self._pool).aclose()
 
 
-def _find_bwrap(ground: AgentGround) -> str:
+def _find_bwrap(writable: WritableFolders) -> str:
     if not sys.platform.startswith("linux") or platform.machine() not in AUDIT_ARCH:
         raise GatewayError(
             f"the sandbox needs Linux on x86-64 or aarch64; to go without it, {WITHOUT_ISOLATION}"
         )
-    bwrap = ground.find_program("bwrap")
+    bwrap = writable.find_program("bwrap")
     if bwrap is None:
         raise GatewayError(
             "there is no sandbox, because bubblewrap (bwrap) is not on PATH outside the folders "

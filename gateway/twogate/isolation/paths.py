@@ -40,7 +40,7 @@ def within_any(path: str, folders: Iterable[str]) -> bool:
     return any(within(path, folder) for folder in folders)
 
 
-class AgentGround:
+class WritableFolders:
     """The folders that some profile lets the agent write. Nothing in them is trusted."""
 
     def __init__(self, settings: Settings) -> None:

@@ -16,9 +16,9 @@ from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Ending, Report
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
-from twogate.isolation.cell import Clip
 from twogate.library.connection import Link, NoAnswerError
 from twogate.library.result import Result
+from twogate.masking.truncation import ClippedOutput
 from twogate.model import Caller, JsonObject, Principal, Retry, Status
 
 _MOST_OUTPUT = 2 * 2**20
@@ -79,7 +79,7 @@ class Exchange:
 
     async def report(self, link: Link, status: Ending, output: str) -> Result:
         """Report how an admitted tool ended."""
-        clip = Clip(_MOST_OUTPUT)
+        clip = ClippedOutput(_MOST_OUTPUT)
         clip.add(output.encode(errors="replace"))
         ids = {key: self._admission[key] for key in ("call_id", "session_id")}
         try:

@@ -20,3 +20,32 @@ def trim_tail(preceding: bytes, tail: bytes) -> bytes:
     alone = {span.end + cut for span in finder.spans(tail) if span.start}
     ends = (span.end for span in finder.spans(preceding + tail) if span.end not in alone)
     return tail[max((cut, *ends)) - cut :]
+
+
+class ClippedOutput:
+    """Keeps the first and last part of a stream, `most` bytes in all."""
+
+    def __init__(self, most: int) -> None:
+        self._half = most // 2
+        self._head = self._tail = b""
+        """Both keep a margin, which shows whether a cut would split a secret."""
+        self._total = 0
+
+    def add(self, data: bytes) -> None:
+        """Append the stream's next bytes."""
+        self._total += len(data)
+        kept = self._half + MARGIN
+        self._head += data[: kept - len(self._head)]
+        self._tail = (self._tail + data[-kept:])[-kept:]
+
+    def text(self) -> str:
+        """Return what was kept, with a note where the middle was cut out."""
+        half, rest = self._half, self._total - len(self._head)
+        if self._total <= 2 * half:
+            return (self._head + self._tail[len(self._tail) - rest :]).decode(errors="replace")
+        head = trim_head(self._head[:half], self._head[half:])
+        start = len(self._tail) - half
+        tail = trim_tail(self._tail[:start], self._tail[start:])
+        cut = self._total - len(head) - len(tail)
+        gap = f"\n[{cut:,} bytes of {self._total:,} were cut here]\n".encode()
+        return (head + gap + tail).decode(errors="replace")

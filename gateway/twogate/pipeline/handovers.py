@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 
 from twogate.feedback import results
-from twogate.isolation.cell import Cell
+from twogate.isolation.executor import Executor
 from twogate.model import Caller, Outcome, Result, ToolCall
 from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.steps import Pipeline
@@ -26,7 +26,9 @@ class Handovers:
     ) -> None:
         self._pipeline, self._recorder, self._observers = pipeline, recorder, observers
 
-    async def run(self, admitted: Admitted, run: Callable[[Cell], Awaitable[Outcome]]) -> Result:
+    async def run(
+        self, admitted: Admitted, run: Callable[[Executor], Awaitable[Outcome]]
+    ) -> Result:
         """Run a wrapped command under its profile, and finish it. It runs once."""
         with watching(self._observers, "run", admitted.id, admitted.call):
             work = self._pipeline.run_wrapped(admitted, run)

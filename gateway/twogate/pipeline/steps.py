@@ -40,7 +40,7 @@ from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
 from twogate.feedback.masks import may_write_mask, refuse_mask_over_secret
-from twogate.isolation.cell import Cell
+from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.mcp.peers import Peer
 from twogate.model import Decision, Intent, JsonObject, Outcome, Result, Status, Tool, ToolCall
@@ -335,7 +335,7 @@ class Pipeline:
             run = await resources.enter_async_context(ready)
         elif judged.is_wrapped and not self._has_tried_sandbox:
             usual = self._settings.profiles[self._settings.profile]
-            async with self._isolator.cell(usual, call.caller):
+            async with self._isolator.executor(usual, call.caller):
                 self._has_tried_sandbox = True
         resources.push_async_callback(self.snapshots.withdraw, judged.id)
         await self.snapshots.before(judged)
@@ -375,14 +375,14 @@ class Pipeline:
         return await self.finish(admitted, outcome)
 
     async def run_wrapped(
-        self, admitted: Admitted, run: Callable[[Cell], Awaitable[Outcome]]
+        self, admitted: Admitted, run: Callable[[Executor], Awaitable[Outcome]]
     ) -> Result:
         """14, for an agent's command that comes back through the wrapper. It runs once."""
         call, profile = admitted.call, self._settings.profiles[admitted.profile]
         async with _released_quietly(AsyncExitStack()) as resources:
             try:
-                cell = await resources.enter_async_context(
-                    self._isolator.cell(profile, call.caller)
+                executor = await resources.enter_async_context(
+                    self._isolator.executor(profile, call.caller)
                 )
                 await self._recorder.launch(admitted)
                 await self.snapshots.before_wrapped(admitted)
@@ -391,7 +391,7 @@ class Pipeline:
             except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
                 failure = results.gateway_error(call, cause_of(error))
                 return await self.record_outcome(Finished(admitted, failure))
-            return await self.run(admitted, lambda: run(cell))
+            return await self.run(admitted, lambda: run(executor))
 
     async def describe(self, admitted: Admitted, outcome: Outcome) -> Finished:
         """15. The result for the model, with the `after` handlers' notes, and what changed."""

@@ -17,7 +17,7 @@ from twogate.errors import GatewayError
 from twogate.feedback.blocks import described
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.protected import Protected
-from twogate.isolation.sandbox.stdio_process import Resident
+from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.isolation.secrets import Secrets
 from twogate.model import Blocked, Isolation, JsonObject
 from twogate.tools.upstream.connection import Upstream
@@ -84,20 +84,20 @@ async def tools_of(server: Server, settings: Settings) -> list[JsonObject]:
 async def _start(server: Server, settings: Settings) -> tuple[list[JsonObject], str, Isolation]:
     argv = (server.command, *server.args)
     async with contextlib.aclosing(Isolator(settings)) as isolator:
-        cell = await isolator.server_cell(server)
-        with cell.watch("\n".join(argv)) as witness:
-            resident = await Resident.start(cell, argv, str(server.cwd))
+        executor = await isolator.server_executor(server)
+        with executor.watch("\n".join(argv)) as refusals:
+            process = await StdioProcess.start(executor, argv, str(server.cwd))
             try:
-                upstream = await Upstream.connect(resident, settings.limits)
+                upstream = await Upstream.connect(process, settings.limits)
                 async with contextlib.aclosing(upstream):
                     listed = await upstream.list_tools()
             except UpstreamError as error:
                 # What it said is left out, since a server may print its token.
-                ending = resident.ending.result()
-                outcome = witness.judge(resident.complaints(), failed=True, ending=ending)
+                ending = process.ending.result()
+                outcome = refusals.judge(process.error_output(), failed=True, ending=ending)
                 cause = "its program is missing" if ending.code == 127 else error.cause
                 return [], cause, outcome.isolation
-            isolation = witness.judge("", failed=False).isolation
+            isolation = refusals.judge("", failed=False).isolation
     named = [tool for tool in listed if isinstance(tool.get("name"), str)]
     return [tool for tool in named if server.offers(tool["name"])], "", isolation
 

@@ -14,7 +14,7 @@ from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import MAX_NAME
 from twogate.errors import InputError
 from twogate.formats import lenient_json, strict_json
-from twogate.isolation.cell import Clip
+from twogate.masking.truncation import ClippedOutput
 from twogate.model import Caller, Isolation, JsonObject, Outcome, Status, text_block
 
 
@@ -84,7 +84,7 @@ def reported_outcome(event: Event, output_limit: int) -> Outcome:
         status, code = adapter.command_ending(event, text)
     if is_failure or code or adapter.has_failed(event):
         status = Status.TOOL_ERROR
-    clip = Clip(output_limit)
+    clip = ClippedOutput(output_limit)
     clip.add(text.encode())
     content = (text_block(clip.text()),)
     return Outcome(status, Isolation("none"), content, code, unreported=status is Status.UNRESOLVED)

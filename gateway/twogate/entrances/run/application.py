@@ -12,10 +12,11 @@ from twogate.errors import GatewayError, UsageError
 from twogate.feedback.blocks import phrase, remedy
 from twogate.formats.text import visible
 from twogate.isolation.attribution.evidence import Ending
-from twogate.isolation.cell import Cell, Clip, Command
+from twogate.isolation.executor import Command, Executor
 from twogate.isolation.inside import view
 from twogate.isolation.isolator import Isolator
 from twogate.masking import learn_settings
+from twogate.masking.truncation import ClippedOutput
 from twogate.model import Blocked, Caller, Isolation, JsonObject, Outcome
 from twogate.state import State
 
@@ -38,23 +39,23 @@ async def run_application(
         state = State.open(settings.place, observing=settings.observing, audit=settings.audit)
         stack.callback(state.close)
         isolator = await stack.enter_async_context(contextlib.aclosing(Isolator(settings)))
-        cell = await stack.enter_async_context(isolator.cell(profile, caller))
-        _require_shown(cell, folder, settings)
+        executor = await stack.enter_async_context(isolator.executor(profile, caller))
+        _require_shown(executor, folder, settings)
 
         async def record(name: str, payload: JsonObject) -> None:
             await state.record_event(name, caller, settings.workspace, payload)
 
         chosen = {"profile": profile.name, "enforced": profile.isolated}
         await record("run_started", {"argv": list(argv), "cwd": folder, **chosen})
-        command = Command(argv, folder, cell.env, (0, 1, 2), time_limit=profile.limits.time)
-        output = Clip(settings.limits.output)
+        command = Command(argv, folder, executor.env, (0, 1, 2), time_limit=profile.limits.time)
+        output = ClippedOutput(settings.limits.output)
         try:
-            with cell.watch(shlex.join(argv)) as witness:
-                ending, faults = await _run_command(cell, command, output.add)
+            with executor.watch(shlex.join(argv)) as refusals:
+                ending, faults = await _run_command(executor, command, output.add)
         except GatewayError as error:
             await record("run_finished", {"exit_code": None, "error": str(error)})
             raise
-        outcome = witness.judge(output.text(), failed=ending.code != 0, ending=ending)
+        outcome = refusals.judge(output.text(), failed=ending.code != 0, ending=ending)
         evidence = {"isolation": outcome.isolation.to_json(), "ended": list(ending.ended)}
         try:
             await record("run_finished", {"exit_code": ending.code, **evidence})
@@ -65,26 +66,26 @@ async def run_application(
 
 
 async def _run_command(
-    cell: Cell, command: Command, on_output: Callable[[bytes], None]
+    executor: Executor, command: Command, on_output: Callable[[bytes], None]
 ) -> tuple[Ending, list[str]]:
     if sys.platform == "win32":
         # Only `none` gets this far, so there is nothing to keep the console from.
-        await cell.start(command)
-        return await cell.wait(), []
+        await executor.start(command)
+        return await executor.wait(), []
     from twogate.entrances.run.foreground import run_in_foreground
 
-    return await run_in_foreground(cell, command, on_output)
+    return await run_in_foreground(executor, command, on_output)
 
 
-def _require_shown(cell: Cell, folder: str, settings: Settings) -> None:
-    if not cell.profile.isolated:
+def _require_shown(executor: Executor, folder: str, settings: Settings) -> None:
+    if not executor.profile.isolated:
         return
     from twogate.isolation.sandbox.sandbox import Sandbox
 
-    assert isinstance(cell, Sandbox)
-    if cell.spec.layout.kind_at(folder) not in view.SHOWN:
+    assert isinstance(executor, Sandbox)
+    if executor.spec.layout.kind_at(folder) not in view.SHOWN:
         raise UsageError(
-            f"profile '{cell.profile.name}' does not show the current folder, {folder}; "
+            f"profile '{executor.profile.name}' does not show the current folder, {folder}; "
             f"change to the workspace, {settings.workspace}, or add the folder to `read`"
         )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from twogate.entrances.run.streams import Streams
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.evidence import Ending
-from twogate.isolation.cell import Cell, Command
+from twogate.isolation.executor import Command, Executor
 
 _STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _FORWARDED = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
@@ -16,20 +16,20 @@ _HANDLED = (*_FORWARDED, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
 
 
 async def run_in_foreground(
-    cell: Cell, command: Command, on_output: Callable[[bytes], None]
+    executor: Executor, command: Command, on_output: Callable[[bytes], None]
 ) -> tuple[Ending, list[str]]:
     """Run the command to its end. Also return a message for each stream that failed."""
     try:
-        streams = await Streams.open(cell, on_output)
+        streams = await Streams.open(executor, on_output)
     except OSError as error:
         raise GatewayError(f"the command's streams could not be set up ({error})") from error
     received = _catch_signals()
     try:
         streams.relay()
-        await cell.start(replace(command, stdio=streams.stdio, terminal=streams.controlling))
-        forwarding = asyncio.create_task(_forward(received, cell, streams))
+        await executor.start(replace(command, stdio=streams.stdio, terminal=streams.controlling))
+        forwarding = asyncio.create_task(_forward(received, executor, streams))
         try:
-            ending = await cell.wait()
+            ending = await executor.wait()
         finally:
             forwarding.cancel()
             streams.finish()
@@ -50,7 +50,7 @@ def _catch_signals() -> asyncio.Queue[int]:
     return received
 
 
-async def _forward(received: asyncio.Queue[int], cell: Cell, streams: Streams) -> None:
+async def _forward(received: asyncio.Queue[int], executor: Executor, streams: Streams) -> None:
     while True:
         number = await received.get()
         if number == signal.SIGWINCH:
@@ -60,17 +60,17 @@ async def _forward(received: asyncio.Queue[int], cell: Cell, streams: Streams) -
             streams.release()
             streams.resume()
         elif number == signal.SIGTSTP:
-            await _suspend(cell, streams)
+            await _suspend(executor, streams)
         else:
-            await cell.send_signal(number)
+            await executor.send_signal(number)
 
 
-async def _suspend(cell: Cell, streams: Streams) -> None:
+async def _suspend(executor: Executor, streams: Streams) -> None:
     # The kernel drops SIGTSTP for the leader of a session, which the command is.
-    await cell.send_signal(signal.SIGSTOP)
+    await executor.send_signal(signal.SIGSTOP)
     streams.release()
     handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
     signal.raise_signal(signal.SIGTSTP)
     signal.signal(signal.SIGTSTP, handler)
     streams.resume()
-    await cell.send_signal(signal.SIGCONT)
+    await executor.send_signal(signal.SIGCONT)

@@ -15,7 +15,7 @@ from typing import Self
 
 from twogate.entrances.run.pumps import CHUNK, Pumps
 from twogate.entrances.run.terminal import Terminal, on_terminal
-from twogate.isolation.cell import Cell
+from twogate.isolation.executor import Executor
 from twogate.isolation.sandbox.pipes import write_all
 
 _NAMES = ("standard input", "standard output", "standard error")
@@ -34,11 +34,11 @@ class Streams:
         self.controlling: int | None = None
 
     @classmethod
-    async def open(cls, cell: Cell, on_output: Callable[[bytes], None]) -> Self:
+    async def open(cls, executor: Executor, on_output: Callable[[bytes], None]) -> Self:
         """Make the command's streams. `on_output` gets a copy of all output."""
         streams = cls(on_output)
         if shown := on_terminal():
-            master, slave = await cell.open_terminal()
+            master, slave = await executor.open_terminal()
             streams._terminal = Terminal(shown, master, slave, streams._pumps)
             streams._inner, streams.controlling = dict.fromkeys(shown, slave), shown[0]
         for stream in (0, 1, 2):

@@ -70,7 +70,7 @@ def _size(amount: int) -> str:
     return f"{round(amount / size, 2):.15g} {unit}"
 
 
-class Witness:
+class RefusalCollector:
     """Collects the refusals during one call. `uncertain` is set if another call overlapped it."""
 
     def __init__(

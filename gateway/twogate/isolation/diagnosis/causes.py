@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from twogate.isolation.diagnosis.facts import Facts
+from twogate.isolation.diagnosis.facts import MachineFacts
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.isolator import WITHOUT_ISOLATION
 
@@ -58,7 +58,7 @@ class Cause:
     remedy: str
 
 
-def why_no_bwrap(facts: Facts) -> Cause | None:
+def why_no_bwrap(facts: MachineFacts) -> Cause | None:
     """Return what rules out a sandbox before one is tried, if anything does."""
     if facts.system != "linux" or facts.machine not in AUDIT_ARCH:
         system = {"darwin": "macOS", "win32": "Windows"}.get(facts.system, facts.system)
@@ -79,7 +79,7 @@ def why_no_bwrap(facts: Facts) -> Cause | None:
     return Cause("bwrap_missing", "bwrap is not on PATH", install)
 
 
-def why_no_sandbox(facts: Facts) -> Cause | None:
+def why_no_sandbox(facts: MachineFacts) -> Cause | None:
     """Return why bubblewrap failed, or None if it worked, whatever the settings suggest."""
     if facts.refusal is None:
         return None
@@ -95,7 +95,7 @@ def why_no_sandbox(facts: Facts) -> Cause | None:
     )
 
 
-def why_no_observer(facts: Facts) -> Cause:
+def why_no_observer(facts: MachineFacts) -> Cause:
     """Return why a sandbox works only without its observer."""
     if emulated := _emulated_kernel(facts):
         return emulated
@@ -117,7 +117,7 @@ def why_no_observer(facts: Facts) -> Cause:
     return Cause(name, explanation, f"{remedy}\n{_WITHOUT_OBSERVER}")
 
 
-def _emulated_kernel(facts: Facts) -> Cause | None:
+def _emulated_kernel(facts: MachineFacts) -> Cause | None:
     if facts.release.endswith("-Microsoft"):
         return Cause(
             "wsl1",
@@ -134,7 +134,7 @@ def _emulated_kernel(facts: Facts) -> Cause | None:
     return None
 
 
-def _switched_off(facts: Facts) -> Cause | None:
+def _switched_off(facts: MachineFacts) -> Cause | None:
     if facts.max_user_namespaces == 0:
         return Cause(
             "max_user_namespaces",
@@ -150,7 +150,7 @@ def _switched_off(facts: Facts) -> Cause | None:
     return None
 
 
-def _confined(facts: Facts) -> Cause | None:
+def _confined(facts: MachineFacts) -> Cause | None:
     # A container shows its host's AppArmor setting too, so its own confinement comes first.
     if facts.proc_masked and "proc" in str(facts.refusal):
         explanation = "parts of /proc are masked, so the kernel will not mount the sandbox's own"

@@ -8,14 +8,14 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twogate.isolation.paths import AgentGround
+from twogate.isolation.paths import WritableFolders
 
 # The kernel lets a new /proc be mounted even if something covers these, as they are empty.
 _EMPTY_IN_PROC = ("/proc/sys/fs/binfmt_misc", "/proc/fs/nfsd", "/proc/xen", "/proc/openprom")
 
 
 @dataclass(frozen=True)
-class Facts:
+class MachineFacts:
     """What bears on whether a machine can isolate. The defaults describe one that can."""
 
     system: str = "linux"
@@ -38,12 +38,12 @@ class Facts:
     ptrace_scope: int | None = None
 
 
-def gather(ground: AgentGround) -> Facts:
+def gather(writable: WritableFolders) -> MachineFacts:
     """Read this machine's settings, and try the simplest sandbox."""
-    facts = Facts(sys.platform, platform.machine(), platform.release(), platform.version())
+    facts = MachineFacts(sys.platform, platform.machine(), platform.release(), platform.version())
     if sys.platform != "linux":
         return replace(facts, bwrap=None)
-    bwrap = ground.find_program("bwrap")
+    bwrap = writable.find_program("bwrap")
     lines = (line.partition(":") for line in _read("/proc/self/status").splitlines())
     status = {name: value.strip() for name, _, value in lines}
     return replace(

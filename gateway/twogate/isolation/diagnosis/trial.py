@@ -40,6 +40,6 @@ async def _try_to_write(settings: Settings, target: Path, observe: bool) -> Outc
     settings.state_dir.mkdir(mode=0o700)
     async with (
         contextlib.aclosing(Isolator(settings)) as isolator,
-        isolator.cell(profile, Caller(Principal("doctor"), "doctor")) as cell,
+        isolator.executor(profile, Caller(Principal("doctor"), "doctor")) as executor,
     ):
-        return await capture(cell, argv, cwd="/", stdin=b"", request=str(target), most=2000)
+        return await capture(executor, argv, cwd="/", stdin=b"", request=str(target), most=2000)

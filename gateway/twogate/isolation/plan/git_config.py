@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterable, Iterator
 
 from twogate.isolation import git
-from twogate.isolation.paths import AgentGround
+from twogate.isolation.paths import WritableFolders
 from twogate.isolation.secrets import FILE_NAMES, SAMPLES
 
 MOST_IGNORED_BY_PATH = 1000
@@ -20,16 +20,16 @@ _HARMLESS_KEYS = (
 class GitConfig:
     """The user's name, e-mail and ignore list, without the credentials kept beside them."""
 
-    def __init__(self, workspace: str, ground: AgentGround) -> None:
-        self._settings = list(self._ask_git(workspace, ground))
+    def __init__(self, workspace: str, writable: WritableFolders) -> None:
+        self._settings = list(self._ask_git(workspace, writable))
         default = os.path.join(os.environ.get("XDG_CONFIG_HOME", "~/.config"), "git/ignore")
         ignore_file = dict(self._settings).get("core.excludesfile", default)
         ignore_file = os.path.abspath(os.path.expanduser(ignore_file))
-        self._ignored = "" if ground.touches(ignore_file) else git.read_text(ignore_file)
+        self._ignored = "" if writable.touches(ignore_file) else git.read_text(ignore_file)
 
     @staticmethod
-    def _ask_git(workspace: str, ground: AgentGround) -> Iterator[tuple[str, str]]:
-        program = ground.find_program("git")
+    def _ask_git(workspace: str, writable: WritableFolders) -> Iterator[tuple[str, str]]:
+        program = writable.find_program("git")
         if program is None:
             return
         # Reading the global scope runs nothing, whatever the workspace's repository says.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from twogate.config.settings import Profile
-from twogate.isolation.paths import AgentGround, follow, within_any
+from twogate.isolation.paths import WritableFolders, follow, within_any
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 
@@ -38,12 +38,12 @@ class NamedPaths:
     """Checks a profile's `read`, `write` and `sockets` against this machine."""
 
     def __init__(
-        self, workspace: str, ground: AgentGround, secrets: Secrets, protected: Protected
+        self, workspace: str, writable: WritableFolders, secrets: Secrets, protected: Protected
     ) -> None:
-        self._ground, self._secrets, self._protected = ground, secrets, protected
+        self._writable, self._secrets, self._protected = writable, secrets, protected
         self._workspace = workspace
 
-    def lacks(self, profile: Profile) -> Iterator[UnavailablePath]:
+    def unavailable(self, profile: Profile) -> Iterator[UnavailablePath]:
         """Yield the paths that cannot be granted as they stand."""
         for key in ("read", "write", "sockets"):
             for path in map(str, getattr(profile, key)):
@@ -52,7 +52,7 @@ class NamedPaths:
 
     def _state(self, profile: Profile, key: str, named: str) -> _State | None:
         real, links = follow(named) if os.name == "posix" else (named, {})
-        if self._ground.planted_link(links):
+        if self._writable.planted_link(links):
             return "link"
         if os.path.exists(real):
             return None
@@ -82,12 +82,12 @@ class NamedPaths:
 
     def prepare(self, profile: Profile) -> Iterator[UnavailablePath]:
         """Create the missing `write` folders, and yield the paths that are still unavailable."""
-        for unavailable in self.lacks(profile):
+        for unavailable in self.unavailable(profile):
             if unavailable.state != "to_make":
                 yield unavailable
                 continue
             real, links = follow(unavailable.path)
-            if not self.is_open(profile, real) and not self._ground.planted_link(links):
+            if not self.is_open(profile, real) and not self._writable.planted_link(links):
                 try:
                     _make_folder(real)
                 except OSError:

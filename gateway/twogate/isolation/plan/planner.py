@@ -12,7 +12,7 @@ from twogate.formats.text import visible
 from twogate.isolation import git
 from twogate.isolation.inside import view
 from twogate.isolation.network import listeners
-from twogate.isolation.paths import AgentGround, follow, within_any
+from twogate.isolation.paths import WritableFolders, follow, within_any
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.hidden_files import SecretHider
 from twogate.isolation.plan.layout import Layout, Mount
@@ -31,30 +31,30 @@ class Planner:
     """Plans the sandboxes of one workspace, one plan at a time."""
 
     def __init__(
-        self, settings: Settings, ground: AgentGround, secrets: Secrets, protected: Protected
+        self, settings: Settings, writable: WritableFolders, secrets: Secrets, protected: Protected
     ) -> None:
-        self._workspace, self._ground = str(settings.workspace), ground
+        self._workspace, self._writable = str(settings.workspace), writable
         if self._workspace == "/":
             # Some MCP clients start their servers there.
             raise GatewayError("the workspace is /, which confines nothing; set `workspace`")
         self._state = protected.hidden
         self._real_state = [os.path.realpath(folder) for folder in self._state]
         self._warned: set[UnavailablePath] = set()
-        self._named = NamedPaths(self._workspace, ground, secrets, protected)
+        self._named = NamedPaths(self._workspace, writable, secrets, protected)
         self._hider = SecretHider(self._workspace, secrets)
-        self._git_directory = git.outside_directory(self._workspace, ground)
+        self._git_directory = git.outside_directory(self._workspace, writable)
         # Only paths that the agent can write may change between calls. The rest is planned once.
         self._protected = [
             path
             for path in protected.fixed
-            if ground.touches(path) or ground.lies_below(os.path.realpath(path))
+            if writable.touches(path) or writable.lies_below(os.path.realpath(path))
         ]
         needed = [
             *toolchains.SYSTEM,
-            *toolchains.toolchains(ground),
+            *toolchains.toolchains(writable),
             os.path.realpath("/etc/resolv.conf"),
         ]
-        self._needed = [path for path in needed if ground.touches(path)]
+        self._needed = [path for path in needed if writable.touches(path)]
         self._base = Layout({"/proc": Mount(view.OWN), "/dev": Mount(view.OWN)})
         self._show(self._base, (path for path in needed if path not in self._needed), view.READ)
 
@@ -102,7 +102,7 @@ class Planner:
         shown = []
         for named in sorted(paths):
             real, links = follow(named)
-            if self._ground.planted_link(links) or within_any(real, self._real_state):
+            if self._writable.planted_link(links) or within_any(real, self._real_state):
                 continue
             if not os.path.exists(real) or within_any(real, ("/proc",)) or real == "/dev":
                 continue

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from twogate.config.settings import Server
 from twogate.isolation.inside.view import within
-from twogate.isolation.paths import AgentGround, within_any
+from twogate.isolation.paths import WritableFolders, within_any
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store"),
@@ -78,13 +78,13 @@ def _too_wide(path: str) -> bool:
     )
 
 
-def toolchains(ground: AgentGround) -> list[str]:
+def toolchains(writable: WritableFolders) -> list[str]:
     """Return the installations of Python, version managers and the programs on PATH."""
     found = [sys.base_prefix, os.path.realpath(sys.executable)]
     found += [os.path.expanduser(f"~/{name}") for name in _IN_HOME]
     found += filter(os.path.isabs, (os.environ.get(name, "") for name in _NAMED_BY))
     for folder in map(os.path.normpath, filter(os.path.isabs, os.get_exec_path())):
-        if not os.access(folder, os.R_OK) or not os.path.isdir(folder) or ground.touches(folder):
+        if not os.access(folder, os.R_OK) or not os.path.isdir(folder) or writable.touches(folder):
             continue
         if not within_any(folder, SYSTEM):
             found += _around(folder)
@@ -106,12 +106,12 @@ _NODE_ENDINGS = (".js", ".mjs", ".cjs", ".ts")
 _SCRIPT_ENDINGS = (*_NODE_ENDINGS, ".py", ".pyz", ".sh", ".rb", ".php", ".jar")
 
 
-def server_code(server: Server, search_path: str, ground: AgentGround) -> list[str]:
+def server_code(server: Server, search_path: str, writable: WritableFolders) -> list[str]:
     """Return a server's program and scripts. Its data files need a grant in the profile."""
     command = os.path.join(server.cwd, server.command) if "/" in server.command else server.command
     program = shutil.which(command, path=search_path)
     found: list[str] = []
-    if program and not ground.touches(program := os.path.abspath(program)):
+    if program and not writable.touches(program := os.path.abspath(program)):
         found += _program(program)
         if os.path.basename(os.path.dirname(program)) in ("bin", ".bin"):
             found += _around(os.path.dirname(program))
@@ -120,12 +120,12 @@ def server_code(server: Server, search_path: str, ground: AgentGround) -> list[s
         if (
             script.endswith(_SCRIPT_ENDINGS)
             and os.path.isfile(script)
-            and not ground.touches(script)
+            and not writable.touches(script)
         ):
             found += _program(script)
             project = _project_of(os.path.realpath(script))
             # Home, or a folder above the workspace, holds the user's other things.
-            shared = ground.lies_below(project) or _too_wide(project)
+            shared = writable.lies_below(project) or _too_wide(project)
             found += _modules_in(project, script) if shared else [project]
     return [path for path in found if not _too_wide(path)]
 

@@ -14,12 +14,12 @@ import structlog
 
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.file_blocks import SandboxSpec
-from twogate.isolation.cell import Clip
 from twogate.isolation.inside import init
 from twogate.isolation.inside.channel import Channel, Message
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT
 from twogate.isolation.sandbox.children import kill_child
-from twogate.isolation.sandbox.pipes import Drain
+from twogate.isolation.sandbox.pipes import OutputPipe
+from twogate.masking.truncation import ClippedOutput
 
 # Importing it here also leaves it compiled, which it could not be in its read-only mount.
 _INSIDE = os.path.dirname(os.path.realpath(init.__file__))
@@ -76,7 +76,7 @@ class Bubblewrap:
         self._loop = asyncio.get_running_loop()
         self._resources = contextlib.ExitStack()
         self._process: asyncio.subprocess.Process | None = None
-        self._stderr = Clip(2000)
+        self._stderr = ClippedOutput(2000)
         self._asking = asyncio.Lock()
         self._readable = select.poll()
         self.reply: asyncio.Future[Message | None] = self._loop.create_future()
@@ -85,7 +85,7 @@ class Bubblewrap:
 
     async def start(self, bwrap: str, spec: SandboxSpec, files: Mapping[str, str]) -> None:
         """Start bubblewrap and wait for the observer. `files` maps sandbox paths to their text."""
-        errors = self._errors = Drain(self._stderr.add)
+        errors = self._errors = OutputPipe(self._stderr.add)
         self._resources.callback(errors.close)
         with contextlib.ExitStack() as inherited:
             self._channel, channel = self._pair(inherited)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import IO
 
-from twogate.isolation.cell import Cell, Clip, Command
-from twogate.isolation.sandbox.pipes import Drain
+from twogate.isolation.executor import Command, Executor
+from twogate.isolation.sandbox.pipes import OutputPipe
+from twogate.masking.truncation import ClippedOutput
 from twogate.model import Outcome, text_block
 
 
@@ -24,22 +25,24 @@ def input_file(data: bytes) -> IO[bytes]:
 
 
 async def capture(
-    cell: Cell, argv: Sequence[str], *, cwd: str, stdin: bytes, request: str, most: int
+    executor: Executor, argv: Sequence[str], *, cwd: str, stdin: bytes, request: str, most: int
 ) -> Outcome:
     """Run a command and return its outcome, with at most `most` bytes of output.
 
     Standard output and error share a pipe, so that they keep their order. `request` is the text
     that asked for the command; blocked paths that it names weigh more.
     """
-    output = Clip(most)
+    output = ClippedOutput(most)
     with (
-        cell.watch(request) as witness,
+        executor.watch(request) as refusals,
         input_file(stdin) as source,
-        contextlib.closing(Drain(output.add)) as drain,
+        contextlib.closing(OutputPipe(output.add)) as drain,
     ):
         stdio = (source.fileno(), drain.writer, drain.writer)
-        await cell.start(Command(argv, cwd, cell.env, stdio, cell.profile.limits.call_time))
-        ending = await cell.wait()
+        await executor.start(
+            Command(argv, cwd, executor.env, stdio, executor.profile.limits.call_time)
+        )
+        ending = await executor.wait()
     text = output.text()
-    outcome = witness.judge(text, failed=ending.code != 0, ending=ending)
+    outcome = refusals.judge(text, failed=ending.code != 0, ending=ending)
     return replace(outcome, content=(text_block(text),), exit_code=ending.code)

@@ -37,7 +37,7 @@ def _pump(
     return thread
 
 
-class Drain:
+class OutputPipe:
     """A pipe whose content goes to `sink` as it comes, so that its writer never blocks."""
 
     def __init__(self, sink: Callable[[bytes], None]) -> None:

@@ -11,7 +11,7 @@ from twogate.config.settings import Profile, Server, Settings
 from twogate.isolation.attribution.file_blocks import SandboxSpec
 from twogate.isolation.inside import view
 from twogate.isolation.network.namespace import PublishedPorts
-from twogate.isolation.paths import AgentGround
+from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.environment import environment
 from twogate.isolation.plan.git_config import GitConfig
@@ -39,17 +39,17 @@ class SandboxPool:
         self,
         bwrap: str,
         settings: Settings,
-        ground: AgentGround,
+        writable: WritableFolders,
         secrets: Secrets,
         protected: Protected,
     ) -> None:
-        self._bwrap, self._ground = bwrap, ground
+        self._bwrap, self._writable = bwrap, writable
         self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
         self._private = PrivateFolders(settings)
-        self._planner = Planner(settings, ground, secrets, protected)
+        self._planner = Planner(settings, writable, secrets, protected)
         self._planning = asyncio.Lock()
         """Plans share the planner's indexes, and may be made in threads, so they take turns."""
-        self._git_config = GitConfig(self._workspace, ground)
+        self._git_config = GitConfig(self._workspace, writable)
         self._idle: dict[Sandbox, Path] = {}
         self._busy: dict[Sandbox, Path] = {}
         """Both map each sandbox to its session's folder."""
@@ -98,7 +98,7 @@ class SandboxPool:
 
     async def for_server(self, server: Server, profile: Profile, env: Mapping[str, str]) -> Sandbox:
         """Start a sandbox for an MCP server, which the caller closes."""
-        code = toolchains.server_code(server, env["PATH"], self._ground)
+        code = toolchains.server_code(server, env["PATH"], self._writable)
         private = self._private.for_server(server)
         plan = functools.partial(self._planner.plan, profile, private, code, str(server.cwd))
         sandbox = Sandbox(await self._spec(profile, plan), env, plan, self._planning)

@@ -15,10 +15,10 @@ from dataclasses import asdict, replace
 import structlog
 
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.evidence import Ending, Witness
+from twogate.isolation.attribution.evidence import Ending, RefusalCollector
 from twogate.isolation.attribution.file_blocks import Observation, SandboxSpec, Weight
 from twogate.isolation.attribution.writes import note_open_files
-from twogate.isolation.cell import Command
+from twogate.isolation.executor import Command
 from twogate.isolation.inside import guard
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network import egress
@@ -52,7 +52,7 @@ def _is_null(descriptor: int) -> bool:
 
 
 class Sandbox:
-    """A `Cell` that runs its commands in bubblewrap.
+    """An `Executor` that runs its commands in bubblewrap.
 
     The host's files change while it runs, so it keeps adding the mounts that hide and protect them.
     """
@@ -71,7 +71,7 @@ class Sandbox:
         self.resources = contextlib.ExitStack()
         """Released when the sandbox has ended."""
         self._bubblewrap = Bubblewrap(self._on_message)
-        self._witnesses: list[Witness] = []
+        self._collectors: list[RefusalCollector] = []
         self._open_files: set[int] = set()
         self._time_limit: float | None = None
         self._unobserved_guard = guard.Guard(())
@@ -102,14 +102,14 @@ class Sandbox:
             self.env = {**self.env, **await self.network.open_proxy()}
 
     def _on_message(self, message: Message) -> None:
-        for witness in self._witnesses:
-            witness.record(message)
+        for collector in self._collectors:
+            collector.record(message)
         note_open_files(self._open_files, message)
 
     def _on_proxy_refusal(self, refusal: egress.RefusedError) -> None:
         block = Blocked("network", refusal.target, "network", "proxy")
-        for witness in self._witnesses:
-            witness.add(Observation(block, Weight.STRONG, errno.EACCES))
+        for collector in self._collectors:
+            collector.add(Observation(block, Weight.STRONG, errno.EACCES))
 
     def is_reusable(self) -> bool:
         """Return whether it is alive and idle, with no limit hit and no mount changed."""
@@ -233,8 +233,8 @@ class Sandbox:
         """Revert changes to protected names, which nothing stopped if there is no observer."""
         for path, state in self._unobserved_guard.changes().items():
             guard.put_back(path, state)
-            for witness in self._witnesses:
-                witness.record_reverted(path)
+            for collector in self._collectors:
+                collector.record_reverted(path)
 
     async def open_terminal(self) -> tuple[int, int]:
         master, slave = await self._bubblewrap.ask({"type": "terminal"})
@@ -245,19 +245,19 @@ class Sandbox:
             await self._bubblewrap.ask({"type": "signal", "number": int(number)})
 
     @contextlib.contextmanager
-    def watch(self, request: str) -> Iterator[Witness]:
+    def watch(self, request: str) -> Iterator[RefusalCollector]:
         self._bubblewrap.drain()
-        witness = Witness(self.spec, request, self.env, self._open_files)
-        self._witnesses.append(witness)
-        if len(self._witnesses) > 1:
-            for overlapping in self._witnesses:
+        refusals = RefusalCollector(self.spec, request, self.env, self._open_files)
+        self._collectors.append(refusals)
+        if len(self._collectors) > 1:
+            for overlapping in self._collectors:
                 overlapping.uncertain = True
         try:
-            yield witness
+            yield refusals
         finally:
             # A refusal is sent before its process goes on, so it is here by the time of the answer.
             self._bubblewrap.drain()
-            self._witnesses.remove(witness)
+            self._collectors.remove(refusals)
 
     async def close(self) -> None:
         try:

@@ -6,46 +6,47 @@ from collections.abc import Sequence
 from typing import Self
 
 from twogate.isolation.attribution.evidence import Ending
-from twogate.isolation.cell import Cell, Clip, Command
-from twogate.isolation.sandbox.pipes import Drain, streams
+from twogate.isolation.executor import Command, Executor
+from twogate.isolation.sandbox.pipes import OutputPipe, streams
+from twogate.masking.truncation import ClippedOutput
 
 _TO_EXIT = 1.0
 
 
-class Resident:
+class StdioProcess:
     """A running program and its streams. `ending` is done when it has exited."""
 
     stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
     ending: asyncio.Task[Ending]
 
-    def __init__(self, cell: Cell) -> None:
-        self.cell = cell
-        self._stderr = Clip(2000)
-        self._errors = Drain(self._stderr.add)
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self._stderr = ClippedOutput(2000)
+        self._errors = OutputPipe(self._stderr.add)
         self._stopped = False
 
     @classmethod
-    async def start(cls, cell: Cell, argv: Sequence[str], cwd: str) -> Self:
-        """Start the program. The result owns `cell`, which is closed if the start fails."""
-        resident = cls(cell)
+    async def start(cls, executor: Executor, argv: Sequence[str], cwd: str) -> Self:
+        """Start the program. The result owns `executor`, which is closed if the start fails."""
+        process = cls(executor)
         (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
-        resident.stdout, resident.stdin = await streams(from_it, to_it)
+        process.stdout, process.stdin = await streams(from_it, to_it)
         try:
-            stdio = (its_input, its_output, resident._errors.writer)
-            await cell.start(Command(argv, cwd, cell.env, stdio, serves=True))
+            stdio = (its_input, its_output, process._errors.writer)
+            await executor.start(Command(argv, cwd, executor.env, stdio, serves=True))
         except BaseException:
-            resident.stdin.close()
-            resident._errors.close()
-            await cell.close()
+            process.stdin.close()
+            process._errors.close()
+            await executor.close()
             raise
         finally:
             os.close(its_input)
             os.close(its_output)
-        resident.ending = asyncio.create_task(cell.wait())
-        return resident
+        process.ending = asyncio.create_task(executor.wait())
+        return process
 
-    def complaints(self) -> str:
+    def error_output(self) -> str:
         """Return what the program has written to standard error."""
         if not self._stopped:
             self._errors.read()
@@ -61,5 +62,5 @@ class Resident:
             await asyncio.wait([self.ending], timeout=_TO_EXIT)
         finally:
             self._errors.close()
-            await self.cell.close()
+            await self.executor.close()
         await self.ending

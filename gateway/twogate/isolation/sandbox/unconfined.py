@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.evidence import Ending, Witness
+from twogate.isolation.attribution.evidence import Ending, RefusalCollector
 from twogate.isolation.attribution.file_blocks import SandboxSpec
-from twogate.isolation.cell import Command
+from twogate.isolation.executor import Command
 from twogate.isolation.plan.layout import Layout
 
 # Ends a process group when its input closes, which it does even if the gateway is killed.
@@ -28,7 +28,7 @@ def _take_terminal(stream: int | None) -> Callable[[], object] | None:
 
 
 class Unconfined:
-    """A `Cell` with no sandbox."""
+    """An `Executor` with no sandbox."""
 
     def __init__(self, profile: Profile, env: Mapping[str, str]) -> None:
         self.profile, self.env = profile, env
@@ -100,8 +100,8 @@ class Unconfined:
                 os.killpg(self._process.pid, number)
 
     @contextlib.contextmanager
-    def watch(self, request: str) -> Iterator[Witness]:
-        yield Witness(SandboxSpec(self.profile, Layout(), "", ""), request, self.env)
+    def watch(self, request: str) -> Iterator[RefusalCollector]:
+        yield RefusalCollector(SandboxSpec(self.profile, Layout(), "", ""), request, self.env)
 
     async def close(self) -> None:
         lifeline, self._lifeline = self._lifeline, None

@@ -12,10 +12,11 @@ from twogate.config.settings import KIB, Handler, Profile, Server, Settings
 from twogate.errors import ConfigError, GatewayError
 from twogate.feedback.blocks import described
 from twogate.formats import http
-from twogate.isolation.cell import Cell, Clip, Command
+from twogate.isolation.executor import Command, Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import input_file
-from twogate.isolation.sandbox.pipes import Drain
+from twogate.isolation.sandbox.pipes import OutputPipe
+from twogate.masking.truncation import ClippedOutput
 from twogate.model import Caller, Principal
 from twogate.stages import new_id
 
@@ -68,7 +69,7 @@ class Program:
         self._cwd = str(settings.workspace) if profile.isolated else settings.workspace.anchor
         self._prepared: tuple[list[str], Profile] | None = None
         for path in () if profile.isolated else handler.code:
-            if isolator.ground.touches(str(path)):
+            if isolator.writable.touches(str(path)):
                 raise ConfigError(
                     f"handlers.{handler.name}: profile `none` would run {path} outside the "
                     "sandbox, and it lies where the agent writes; move it, or use another profile",
@@ -80,10 +81,17 @@ class Program:
         argv, profile = self._prepared = self._prepared or self._prepare()
         # Its /tmp and its home are not the session's, where the agent could leave things for it.
         owner = Principal(f"handler {self._handler.name} for {caller.principal.id}")
-        output, errors, status, blocked = Clip(_MOST_BYTES), Clip(_MOST_BYTES), 0, ""
+        output, errors, status, blocked = (
+            ClippedOutput(_MOST_BYTES),
+            ClippedOutput(_MOST_BYTES),
+            0,
+            "",
+        )
         for batch in _batches(files):
-            async with self._isolator.cell(profile, Caller(owner, caller.session_id)) as cell:
-                code, refused = await self._run(cell, [*argv, *batch], body, output, errors)
+            async with self._isolator.executor(
+                profile, Caller(owner, caller.session_id)
+            ) as executor:
+                code, refused = await self._run(executor, [*argv, *batch], body, output, errors)
             status, blocked = max(status, code), blocked or refused
         if status >= _CANNOT_RUN:
             said = errors.text().strip()
@@ -91,44 +99,49 @@ class Program:
         return Reply(output.text(), errors.text(), status, blocked)
 
     async def _run(
-        self, cell: Cell, argv: Sequence[str], body: bytes, output: Clip, errors: Clip
+        self,
+        executor: Executor,
+        argv: Sequence[str],
+        body: bytes,
+        output: ClippedOutput,
+        errors: ClippedOutput,
     ) -> tuple[int, str]:
         with (
-            cell.watch(" ".join(argv)) as witness,
+            executor.watch(" ".join(argv)) as refusals,
             input_file(body) as source,
-            contextlib.closing(Drain(output.add)) as out,
-            contextlib.closing(Drain(errors.add)) as err,
+            contextlib.closing(OutputPipe(output.add)) as out,
+            contextlib.closing(OutputPipe(errors.add)) as err,
         ):
             stdio = (source.fileno(), out.writer, err.writer)
             try:
-                await cell.start(Command(argv, self._cwd, self._env(cell), stdio))
-                ending = await cell.wait()
+                await executor.start(Command(argv, self._cwd, self._env(executor), stdio))
+                ending = await executor.wait()
             except asyncio.CancelledError:
-                await cell.close()
+                await executor.close()
                 raise
         if ending.code is None:
             raise GatewayError("its sandbox ended before it did")
         said = output.text() + errors.text()
-        isolation = witness.judge(said, failed=ending.code != 0, ending=ending).isolation
+        isolation = refusals.judge(said, failed=ending.code != 0, ending=ending).isolation
         return ending.code, described(isolation) if ending.code and isolation.blocked else ""
 
     def _prepare(self) -> tuple[list[str], Profile]:
         """Return its command line, and its profile widened so that its own code is readable."""
-        handler, ground, profile = self._handler, self._isolator.ground, self._profile
+        handler, writable, profile = self._handler, self._isolator.writable, self._profile
         argv = [self._program(handler.argv[0]), *handler.argv[1:]]
         if not profile.isolated:
             return argv, profile
         from twogate.isolation.plan.toolchains import server_code
 
         as_server = Server(handler.name, argv[0], Path("/"), tuple(argv[1:]))
-        code = [*map(Path, server_code(as_server, os.defpath, ground)), *handler.code]
-        outside = (path for path in code if path.exists() and not ground.touches(str(path)))
+        code = [*map(Path, server_code(as_server, os.defpath, writable)), *handler.code]
+        outside = (path for path in code if path.exists() and not writable.touches(str(path)))
         return argv, replace(profile, read=tuple(dict.fromkeys((*profile.read, *outside))))
 
     def _program(self, name: str) -> str:
         if os.path.isabs(name):
             return name
-        if found := self._isolator.ground.find_program(name):
+        if found := self._isolator.writable.find_program(name):
             return found
         if not (found := shutil.which(name)):
             raise GatewayError(f"its program {name} is not on PATH")
@@ -136,12 +149,12 @@ class Program:
             return found
         raise GatewayError(f"the agent could replace {found}; name it by its path to protect it")
 
-    def _env(self, cell: Cell) -> dict[str, str]:
+    def _env(self, executor: Executor) -> dict[str, str]:
         """Return an environment in which the agent cannot replace a program or a module."""
-        folders = [each for each in cell.env["PATH"].split(os.pathsep) if os.path.isabs(each)]
+        folders = [each for each in executor.env["PATH"].split(os.pathsep) if os.path.isabs(each)]
         agents = [folder for folder in folders if self._is_agent_writable(folder)]
         path = [folder for folder in folders if folder not in agents]
-        env = {**cell.env, "PATH": os.pathsep.join(path + agents * cell.profile.isolated)}
+        env = {**executor.env, "PATH": os.pathsep.join(path + agents * executor.profile.isolated)}
         scripts = [file for file in self._handler.code if _is_python(file)]
         beside = {os.path.dirname(os.path.realpath(script)) for script in scripts}
         if any(map(self._is_agent_writable, beside)) or (
@@ -153,7 +166,7 @@ class Program:
     def _is_agent_writable(self, folder: str) -> bool:
         isolator = self._isolator
         is_protected = isolator.protected.covers(os.path.realpath(folder))
-        return isolator.ground.touches(folder) and not is_protected
+        return isolator.writable.touches(folder) and not is_protected
 
 
 def _is_python(file: Path) -> bool:

@@ -10,8 +10,8 @@ from twogate import __version__
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.config.settings import HostRule, Limits, Profile
 from twogate.errors import InputError
-from twogate.isolation.cell import Clip
 from twogate.isolation.network import egress
+from twogate.masking.truncation import ClippedOutput
 from twogate.model import Blocked, Isolation, Outcome, Status, text_block
 
 _MOST_REDIRECTS = 10
@@ -115,7 +115,7 @@ class Fetch:
         raise failure
 
     async def _read(self, response: httpx2.Response) -> Outcome:
-        body, size = Clip(self._limits.output), 0
+        body, size = ClippedOutput(self._limits.output), 0
         charset = webencodings.lookup(response.charset_encoding or "")
         decoder = webencodings.IncrementalDecoder(charset or webencodings.UTF8)
         async for chunk in response.aiter_bytes():

@@ -16,7 +16,7 @@ import webencodings
 from twogate.actions.searches.filters import BUILTIN_SEARCH
 from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
-from twogate.isolation.cell import Cell
+from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import capture
 from twogate.masking import MARGIN, trim_head, trim_tail
@@ -59,18 +59,18 @@ class Builtins:
                 Fetch(profile, self._limits, is_allowed).run, call.arguments["url"]
             )
             return
-        async with self._isolator.cell(profile, call.caller) as cell:
+        async with self._isolator.executor(profile, call.caller) as executor:
             if call.tool == "run_shell_command":
                 command = call.arguments["command"]
                 argv, stdin = self._isolator.shell(command)
                 most = self._limits.output
                 yield lambda: capture(
-                    cell, argv, cwd=self._workspace, stdin=stdin, request=command, most=most
+                    executor, argv, cwd=self._workspace, stdin=stdin, request=command, most=most
                 )
             else:
-                yield lambda: self._file_tool(cell, call, actions[0])
+                yield lambda: self._file_tool(executor, call, actions[0])
 
-    async def _file_tool(self, cell: Cell, call: ToolCall, action: Action) -> Outcome:
+    async def _file_tool(self, executor: Executor, call: ToolCall, action: Action) -> Outcome:
         path = action.facts["path"]
         most, seam = self._limits.output, secrets.token_hex(16)
         request = call.arguments | {
@@ -85,7 +85,7 @@ class Builtins:
         }
         python = os.path.realpath(sys.executable)
         outcome = await capture(
-            cell,
+            executor,
             [python, "-I", "-S", "-X", "utf8", "-c", _LOADER],
             cwd=self._workspace,
             stdin=self._file_worker

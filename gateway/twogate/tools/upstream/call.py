@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from twogate.config.settings import ProcessLimits
 from twogate.isolation.attribution.evidence import Ending
-from twogate.isolation.sandbox.stdio_process import Resident
+from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import RpcError
 from twogate.mcp.methods import CALL_TOOL, GET_PROMPT, READ_RESOURCE
 from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
@@ -57,8 +57,8 @@ class ServerCall:
         return replace(outcome, notes=(*outcome.notes, note))
 
     async def _once(self, session: ServerSession) -> Outcome:
-        if session.resident:
-            return await self._in_sandbox(session.upstream, session.resident)
+        if session.process:
+            return await self._in_sandbox(session.upstream, session.process)
         seconds = ProcessLimits().call_time
         try:
             answer = await self._answer(session.upstream, seconds)
@@ -69,21 +69,21 @@ class ServerCall:
         status = Status.TOOL_ERROR if answer.get("isError") else Status.OK
         return Outcome(status, _REMOTE, tuple(answer["content"]), upstream=answer)
 
-    async def _in_sandbox(self, upstream: Upstream, resident: Resident) -> Outcome:
-        with resident.cell.watch(await at_once_or_in_thread(self._argument_text)) as witness:
+    async def _in_sandbox(self, upstream: Upstream, process: StdioProcess) -> Outcome:
+        with process.executor.watch(await at_once_or_in_thread(self._argument_text)) as refusals:
             try:
-                answer = await self._answer(upstream, resident.cell.profile.limits.call_time)
+                answer = await self._answer(upstream, process.executor.profile.limits.call_time)
             except TimeoutError:
                 # Only ending the server is sure to end the work. The next call starts it again.
                 await upstream.aclose()
-                return witness.judge("", failed=True, ending=Ending(137, "time"))
+                return refusals.judge("", failed=True, ending=Ending(137, "time"))
             except UpstreamLost as lost:
                 answer, cause = None, lost.cause
                 if not upstream.alive:
                     await upstream.aclose()
         if answer is None:
-            ending = resident.ending.result() if resident.ending.done() else None
-            outcome = witness.judge(resident.complaints(), failed=True, ending=ending)
+            ending = process.ending.result() if process.ending.done() else None
+            outcome = refusals.judge(process.error_output(), failed=True, ending=ending)
             notes = (f"The cause: {cause}.", *outcome.notes)
             stopped = ending is not None and ending.limit is not None
             return replace(
@@ -91,7 +91,7 @@ class ServerCall:
             )
         failed, content = answer.get("isError", False), tuple(answer["content"])
         said = "\n".join(str(block.get("text", "")) for block in content) if failed else ""
-        return replace(witness.judge(said, failed=failed), content=content, upstream=answer)
+        return replace(refusals.judge(said, failed=failed), content=content, upstream=answer)
 
     def _argument_text(self) -> str:
         large_json.before_walking(self._call.arguments)

@@ -12,7 +12,7 @@ from twogate.config.settings import Limits, Server
 from twogate.errors import GatewayError
 from twogate.feedback.blocks import advice, described
 from twogate.isolation.isolator import Isolator
-from twogate.isolation.sandbox.stdio_process import Resident
+from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.peers import Client
 from twogate.mcp.protocol import INVALID_PARAMS
@@ -33,7 +33,7 @@ class ServerSession:
     """An open connection to a server, and who is using it."""
 
     upstream: Upstream
-    resident: Resident | None = None
+    process: StdioProcess | None = None
     """None for a remote server."""
     owner: object = None
     """None while no client has used it, or if all may."""
@@ -43,8 +43,8 @@ class ServerSession:
 
     async def refresh(self) -> None:
         """Bring a local server's sandbox up to date before a call."""
-        if self.resident:
-            await self.resident.cell.refresh()
+        if self.process:
+            await self.process.executor.refresh()
 
 
 class HostedServer:
@@ -323,18 +323,18 @@ async def _start_process(
         # It would swap its folders for the client's, and so open other files than were judged.
         del askable["roots"]
     try:
-        cell = await isolator.server_cell(server)
-        with cell.watch("\n".join(argv)) as witness:
-            resident = await Resident.start(cell, argv, str(server.cwd))
-            upstream = Upstream(PipeLink(resident, limits.upstream_result), limits, askable)
+        executor = await isolator.server_executor(server)
+        with executor.watch("\n".join(argv)) as refusals:
+            process = await StdioProcess.start(executor, argv, str(server.cwd))
+            upstream = Upstream(PipeLink(process, limits.upstream_result), limits, askable)
             await upstream.open(eras)
-            return ServerSession(upstream, resident)
+            return ServerSession(upstream, process)
     except GatewayError as error:
         raise GatewayError(f"the server {server.name!r} did not start: {error}") from error
     except UpstreamError as error:
-        said = resident.complaints()
-        isolation = witness.judge(said, failed=True, ending=resident.ending.result()).isolation
-        code = resident.ending.result().code
+        said = process.error_output()
+        isolation = refusals.judge(said, failed=True, ending=process.ending.result()).isolation
+        code = process.ending.result().code
         cause = {126: "it cannot be run", 127: "a program is missing"}.get(code or 0, error)
         parts = [f"the server {server.name!r} did not start: {cause}."]
         if isolation.blocked:

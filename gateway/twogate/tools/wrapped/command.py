@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from twogate.isolation.attribution.evidence import Ending
-from twogate.isolation.cell import Cell, Clip, Command
+from twogate.isolation.executor import Command, Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.network.namespace import Network
 from twogate.isolation.plan.environment import environment
 from twogate.isolation.sandbox.sandbox import Sandbox
+from twogate.masking.truncation import ClippedOutput
 from twogate.model import Outcome, Status, text_block
 from twogate.tools.wrapped.relay import Relay
 from twogate.tools.wrapped.request import Request, quoted
@@ -36,54 +37,54 @@ class WrappedCommand:
 
     def __init__(self, request: Request, isolator: Isolator, output_limit: int) -> None:
         self._request, self._isolator = request, isolator
-        self._output = Clip(output_limit)
+        self._output = ClippedOutput(output_limit)
         self._mark = secrets.token_hex(8)
         self._profile = ""
         self._network: Network | None = None
         self.last_folder, self.at_line_start, self.has_masked = "", True, False
 
-    async def run_in(self, cell: Cell) -> Outcome:
+    async def run_in(self, executor: Executor) -> Outcome:
         """Run the command until it ends, or until the wrapper is killed."""
         request, relay = self._request, Relay(self._request.stdio, self._record_output)
         with (
-            cell.watch(request.command) as witness,
+            executor.watch(request.command) as refusals,
             contextlib.closing(relay),
-            self._joining_session(cell),
+            self._joining_session(executor),
         ):
-            await relay.open(cell)
-            await cell.start(self._command(cell, relay))
+            await relay.open(executor)
+            await executor.start(self._command(executor, relay))
             relay.handed_over()
-            ending = await self._wait(cell)
+            ending = await self._wait(executor)
             flushed = asyncio.ensure_future(relay.flush())
             await asyncio.wait([flushed, request.gone], return_when=asyncio.FIRST_COMPLETED)
             flushed.cancel()
         text, self.has_masked = self._output.text(), relay.has_masked
-        outcome = witness.judge(text, failed=ending.code != 0, ending=ending)
+        outcome = refusals.judge(text, failed=ending.code != 0, ending=ending)
         notes = list(outcome.notes)
         if request.gone.done():
             notes.append("The agent stopped the command.")
         elif ending.ended and outcome.status is not Status.SANDBOX_DENIED:
             notes.append("To keep a server running, start it as a background call, without `&`.")
-        notes += self._missed_variables(cell, text if ending.code else "")
+        notes += self._missed_variables(executor, text if ending.code else "")
         return replace(
             outcome, content=(text_block(text),), exit_code=ending.code, notes=tuple(notes)
         )
 
-    def _missed_variables(self, cell: Cell, error_output: str) -> list[str]:
+    def _missed_variables(self, executor: Executor, error_output: str) -> list[str]:
         """A variable that is kept out is no refused operation, so nothing else would tell of it."""
         request = self._request
-        kept_out = request.env.keys() - environment(cell.profile, request.env).keys()
+        kept_out = request.env.keys() - environment(executor.profile, request.env).keys()
         named = {*_EXPANDED.findall(request.command), *_UPPER_CASE.findall(error_output)}
         assigned = {*_ASSIGNED.findall(request.command), *_OF_THE_SHELL}
         if not (missed := sorted((kept_out & named) - assigned)[:5]):
             return []
         return [
-            f"Profile '{cell.profile.name}' keeps {', '.join(missed)} out of the environment. "
+            f"Profile '{executor.profile.name}' keeps {', '.join(missed)} out of the environment. "
             "If that matters, ask the user to add it to `env` in a profile in twogate.yaml."
         ]
 
-    def _command(self, cell: Cell, relay: Relay) -> Command:
-        request, profile, script = self._request, cell.profile, self._request.command
+    def _command(self, executor: Executor, relay: Relay) -> Command:
+        request, profile, script = self._request, executor.profile, self._request.command
         if request.reports_folder and relay.terminal is None:
             # A sandbox has only three streams, so the last folder comes back marked in one.
             script = (
@@ -92,7 +93,7 @@ class WrappedCommand:
             )
         bash = self._isolator.shell("")[0][0]
         usual = environment(profile)
-        added = {name: value for name, value in cell.env.items() if usual.get(name) != value}
+        added = {name: value for name, value in executor.env.items() if usual.get(name) != value}
         env = environment(profile, request.env) | added
         limit = profile.limits.time if request.may_outlast_call else profile.limits.call_time
         limit = None if request.in_background else limit
@@ -108,12 +109,12 @@ class WrappedCommand:
         return data
 
     @contextlib.contextmanager
-    def _joining_session(self, cell: Cell) -> Iterator[None]:
+    def _joining_session(self, executor: Executor) -> Iterator[None]:
         """Let the command reach the servers of the session's other commands."""
-        self._network = cell.network if isinstance(cell, Sandbox) else None
+        self._network = executor.network if isinstance(executor, Sandbox) else None
         if self._network:
             self._network.neighbours = self._neighbours
-        self._profile = cell.profile.name
+        self._profile = executor.profile.name
         _running.add(self)
         try:
             yield
@@ -131,9 +132,9 @@ class WrappedCommand:
             if (other._profile, other._request.caller) == (self._profile, self._request.caller)  # noqa: SLF001 - same class
         ]
 
-    async def _wait(self, cell: Cell) -> Ending:
-        ending, gone = asyncio.ensure_future(cell.wait()), self._request.gone
-        told = set(cell.profile.listen)
+    async def _wait(self, executor: Executor) -> Ending:
+        ending, gone = asyncio.ensure_future(executor.wait()), self._request.gone
+        told = set(executor.profile.listen)
         try:
             while not (ending.done() or gone.done()):
                 either: list[asyncio.Future[Ending] | asyncio.Future[None]] = [ending, gone]
@@ -144,7 +145,7 @@ class WrappedCommand:
                     await self._mention_ports(told)
             for number in (signal.SIGTERM, signal.SIGKILL):
                 if not ending.done():
-                    await cell.send_signal(number)
+                    await executor.send_signal(number)
                     await asyncio.wait([ending], timeout=_GRACE)
             return await ending
         finally:

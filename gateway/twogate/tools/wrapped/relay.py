@@ -14,7 +14,7 @@ import tty
 from collections.abc import Callable
 from typing import Any
 
-from twogate.isolation.cell import Cell
+from twogate.isolation.executor import Executor
 from twogate.isolation.sandbox.pipes import write_all
 from twogate.masking import MaskedStream
 
@@ -38,18 +38,18 @@ class Relay:
         self.terminal: int | None = None
         self.has_masked = False
 
-    async def open(self, cell: Cell) -> None:
+    async def open(self, executor: Executor) -> None:
         source, out, err = self._outer
         if all(map(os.isatty, self._outer)):
-            await self._open_terminal(cell)
+            await self._open_terminal(executor)
             return
         same = os.path.samestat(os.fstat(out), os.fstat(err))
         output = self._output(out)
         self.stdio = (self._input(source), output, output if same else self._output(err))
 
-    async def _open_terminal(self, cell: Cell) -> None:
+    async def _open_terminal(self, executor: Executor) -> None:
         source, out, _ = self._outer
-        master, slave = await cell.open_terminal()
+        master, slave = await executor.open_terminal()
         self._inner.callback(os.close, slave)
         self._rest.callback(os.close, master)
         with contextlib.suppress(termios.error):

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from twogate.config.settings import Profile
-from twogate.isolation.attribution.evidence import Ending, Witness
-from twogate.masking import MARGIN, trim_head, trim_tail
+from twogate.isolation.attribution.evidence import Ending, RefusalCollector
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Command:
     """Whether it serves many calls, so that the observer must report changes without delay."""
 
 
-class Cell(Protocol):
+class Executor(Protocol):
     """Runs one command at a time under a profile."""
 
     profile: Profile
@@ -46,37 +45,8 @@ class Cell(Protocol):
     async def send_signal(self, number: int) -> None:
         """Send a signal to the command's process group."""
 
-    def watch(self, request: str) -> contextlib.AbstractContextManager[Witness]:
+    def watch(self, request: str) -> contextlib.AbstractContextManager[RefusalCollector]:
         """Collect the sandbox's refusals in the block. Paths that `request` names weigh more."""
 
     async def close(self) -> None:
         """End whatever is running. No further command can be started."""
-
-
-class Clip:
-    """Keeps the first and last part of a stream, `most` bytes in all."""
-
-    def __init__(self, most: int) -> None:
-        self._half = most // 2
-        self._head = self._tail = b""
-        """Both keep a margin, which shows whether a cut would split a secret."""
-        self._total = 0
-
-    def add(self, data: bytes) -> None:
-        """Append the stream's next bytes."""
-        self._total += len(data)
-        kept = self._half + MARGIN
-        self._head += data[: kept - len(self._head)]
-        self._tail = (self._tail + data[-kept:])[-kept:]
-
-    def text(self) -> str:
-        """Return what was kept, with a note where the middle was cut out."""
-        half, rest = self._half, self._total - len(self._head)
-        if self._total <= 2 * half:
-            return (self._head + self._tail[len(self._tail) - rest :]).decode(errors="replace")
-        head = trim_head(self._head[:half], self._head[half:])
-        start = len(self._tail) - half
-        tail = trim_tail(self._tail[:start], self._tail[start:])
-        cut = self._total - len(head) - len(tail)
-        gap = f"\n[{cut:,} bytes of {self._total:,} were cut here]\n".encode()
-        return (head + gap + tail).decode(errors="replace")
