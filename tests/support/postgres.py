@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+import re
 import shutil
 import signal
 import socket
@@ -72,6 +73,13 @@ class Server:
             except psycopg.OperationalError:
                 assert self._process.poll() is None, (self.folder / "log").read_text()
                 time.sleep(0.02)
+
+    def dump(self):
+        """The SQL that makes its first database again."""
+        argv = [programs() / "pg_dump", "--inserts", "--no-owner", "--no-privileges", self.url()]
+        lines = subprocess.check_output(argv, text=True).splitlines(keepends=True)
+        statements = (line for line in lines if not line.startswith(("--", "\\")))
+        return re.sub(r"(?<=;\n)\n+", "", "".join(statements)).lstrip()
 
     def stop(self, *, crash=False):
         if self._process:
