@@ -84,9 +84,14 @@ def project_folders(project: Path, cwd: str | None) -> list[Path]:
     return [folder for folder in (*reversed(start.parents), start) if folder.is_relative_to(top)]
 
 
+def without_comments(text: str) -> str:
+    """Take the comments out of JSON, keeping its line numbers."""
+    return _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+
+
 def json_settings(text: str) -> Any:
     """Parse JSON that may have comments and trailing commas."""
-    text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    text = without_comments(text)
     return json.loads(_LAST_COMMA.sub(r"\1", text)) if text.strip() else {}
 
 

@@ -18,6 +18,7 @@ from typing import Any, ClassVar, Literal
 
 from twogate.agents.registration import hook_command, is_twogate_hook
 from twogate.agents.rule_patterns import split_rule
+from twogate.agents.settings_files import without_comments
 from twogate.config.documents import SettingsFile, deciding
 from twogate.config.edit_plan import EditPlan
 from twogate.errors import UsageError
@@ -207,7 +208,7 @@ class AgentSetup(ABC):
         """Check that the agent can parse the file, since Twogate reads more forms of JSON."""
         try:
             text = self.plan.settings(path).encoded.decode(encoding)
-            json.loads(_without_comments(text) if comments else text)
+            json.loads(without_comments(text) if comments else text)
         except ValueError:
             refused = "last commas" if comments else "comments or last commas"
             yield Fault(
@@ -273,11 +274,6 @@ class AgentSetup(ABC):
 def switched_off_by(setting: str) -> Fault:
     """The fault for a setting, given in words, that switches all hooks off."""
     return Fault("hooks_off", f"{setting} switches the hooks off", "Remove that setting.")
-
-
-def _without_comments(text: str) -> str:
-    token = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.S)
-    return token.sub(lambda found: found[1] or " ", text)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`twogate allow`."""
 
+import asyncio
 import os
 import shlex
 import sys
@@ -9,7 +10,12 @@ from typing import Annotated
 import typer
 
 from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
+from twogate.config.edit import save_text
+from twogate.config.grants import GRANTS_NAME, grant_entries
+from twogate.config.grants_file import change_grant, check_grant
+from twogate.config.load import FILE_NAME, current_folder, load_settings
 from twogate.config.settings import BUILTIN_TOOLS, Settings
+from twogate.config.trust import grant
 from twogate.errors import ConfigError, GatewayError, UsageError
 
 _Many = list[str] | None
@@ -31,11 +37,6 @@ def allow(
     config: ConfigOption = None,
 ) -> None:
     """Allow a command, host, path or tool without writing Rego. Alone, list the grants."""
-    import asyncio
-
-    from twogate.config.grants import GRANTS_NAME
-    from twogate.config.grants_file import change_grant, check_grant
-    from twogate.config.load import current_folder, load_settings
     from twogate.setup.home_hooks import config_above
     from twogate.workbench import allow as granting
 
@@ -83,8 +84,6 @@ def allow(
 
 
 def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -> None:
-    import asyncio
-
     from twogate.workbench.allow import overruled
 
     absolute = [(part, one if part == "hosts" else str(file.parent / one)) for part, one in wanted]
@@ -98,8 +97,6 @@ def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -
 
 
 def _warn_of_tools(names: list[str], settings: Settings) -> None:
-    import asyncio
-
     from twogate.agents.adapter import all_tools
     from twogate.workbench.allow import unknown_tools
 
@@ -137,8 +134,6 @@ def _described(section: str, entry: str) -> str:
 
 
 def _list(settings: Settings) -> None:
-    from twogate.config.grants import grant_entries
-
     file = settings.policy.grants
     sections = grant_entries(file) if file else {}
     for section, entries in sections.items():
@@ -167,10 +162,6 @@ def _warn_if_broad(commands: list[list[str]], wanted: list[tuple[str, str]], yes
 
 def _first_config(grants: Path) -> Settings:
     """Grants count only beside a config that the user trusts."""
-    from twogate.config.edit import save_text
-    from twogate.config.load import FILE_NAME, load_settings
-    from twogate.config.trust import grant
-
     config = grants.with_name(FILE_NAME)
     for name in (grants.name, "twogate.local.yaml"):
         if os.path.lexists(other := grants.with_name(name)):

@@ -6,6 +6,10 @@ from typing import Annotated
 import typer
 
 from twogate.cli.output import ConfigOption
+from twogate.config.folders import local_principal
+from twogate.config.load import load_settings, with_single_server
+from twogate.entrances import stdio
+from twogate.entrances.call_shapes import MAX_NAME, new_session_id
 from twogate.errors import UsageError
 from twogate.model import Caller
 
@@ -27,8 +31,7 @@ def call(
     file: CallsFile = None, session: SessionOption = None, config: ConfigOption = None
 ) -> None:
     """Run tool calls through both gates, and print one result a line."""
-    from twogate.config.load import load_settings
-    from twogate.entrances import call_lines, stdio
+    from twogate.entrances import call_lines
 
     settings, source = load_settings(config), stdio.Input(_named(file))
     raise typer.Exit(
@@ -38,8 +41,7 @@ def call(
 
 def check(file: CallsFile = None, config: ConfigOption = None) -> None:
     """Print the policy's decision on each call. Runs no call and records nothing."""
-    from twogate.config.load import load_settings
-    from twogate.entrances import call_lines, stdio
+    from twogate.entrances import call_lines
 
     settings, source = load_settings(config), stdio.Input(_named(file))
     raise typer.Exit(stdio.run(call_lines.check_calls(settings, _caller(), source, stdio.Output())))
@@ -47,9 +49,6 @@ def check(file: CallsFile = None, config: ConfigOption = None) -> None:
 
 def mcp(command: ServerCommand = None, config: ConfigOption = None) -> None:
     """Serve the configured tools, or those of one server, as MCP over stdio."""
-    from twogate.config.load import load_settings, with_single_server
-    from twogate.entrances import stdio
-
     settings = load_settings(config)
     if command:
         settings = with_single_server(settings, command)
@@ -67,9 +66,6 @@ def serve(
     config: ConfigOption = None,
 ) -> None:
     """Serve the tools, approvals, log and console over HTTP."""
-    from twogate.config.load import load_settings
-    from twogate.entrances import stdio
-
     settings = load_settings(config)
 
     from twogate.console.app import Console  # slow, so a bad config is reported first
@@ -83,9 +79,6 @@ def _named(file: Path | None) -> Path | None:
 
 
 def _caller(session: str | None = None) -> Caller:
-    from twogate.config.folders import local_principal
-    from twogate.entrances.call_shapes import MAX_NAME, new_session_id
-
     if session is not None and not (0 < len(session) <= MAX_NAME and session.isprintable()):
         raise UsageError(f"--session takes 1 to {MAX_NAME:,} printable characters")
     return Caller(local_principal(), session or new_session_id())

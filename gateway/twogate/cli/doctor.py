@@ -1,6 +1,8 @@
 """`twogate doctor`: whether Twogate works here, and if not, what to do."""
 
+import asyncio
 import contextlib
+import tempfile
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,13 +12,15 @@ import typer
 
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, say
+from twogate.config.folders import state_dir
+from twogate.config.load import FILE_NAME, current_folder, load_settings, named_config
 from twogate.config.settings import Settings
 from twogate.errors import TwogateError
 from twogate_audit.errors import AuditError
+from twogate_audit.log.place import Place
 
 if TYPE_CHECKING:
     from twogate.isolation.diagnosis.causes import Cause
-    from twogate_audit.log.place import Place
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,6 @@ class Check:
 
 def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Check the config, the policies, the agents' hooks, the state and the sandbox."""
-    import asyncio
-
     raise typer.Exit(int(asyncio.run(_report(config, as_json))))
 
 
@@ -51,8 +53,6 @@ async def _report(config: Path | None, as_json: bool) -> bool:
 
 
 async def _checks(config: Path | None) -> AsyncIterator[Check]:
-    from twogate.config.folders import state_dir
-    from twogate.config.load import current_folder, load_settings
     from twogate.setup import home_hooks
 
     config = config or home_hooks.config_above()
@@ -117,7 +117,6 @@ def _listed_tools(settings: Settings) -> Iterator[Check]:
 
 def _hooks(config: Path | None) -> Iterator[Check]:
     from twogate.config.edit_plan import EditPlan
-    from twogate.config.load import FILE_NAME, current_folder, named_config
     from twogate.setup import health, home_hooks
     from twogate.setup.agents import all_agents
 
@@ -171,9 +170,7 @@ def _state(config: Path | None) -> Iterator[Check]:
         yield from _database(place)
 
 
-def _folder(place: "Place") -> Check:
-    import tempfile
-
+def _folder(place: Place) -> Check:
     from twogate.state import State
 
     remedy = "Mend the folder, or name another in TWOGATE_STATE_DIR."
@@ -193,7 +190,7 @@ def _folder(place: "Place") -> Check:
     return Check("state", "ok", f"{place.folder} is private and writable")
 
 
-def _database(place: "Place") -> Iterator[Check]:
+def _database(place: Place) -> Iterator[Check]:
     """Check PostgreSQL without making a table, since the role in use would own it."""
     from twogate.state import State
 

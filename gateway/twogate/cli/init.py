@@ -1,5 +1,6 @@
 """`twogate init`."""
 
+import asyncio
 import os
 import sys
 from pathlib import Path
@@ -9,6 +10,9 @@ import typer
 
 from twogate import known_agents
 from twogate.cli.output import ConfigOption, YesOption, say, warn
+from twogate.config import load
+from twogate.config.grants import GRANTS_NAME
+from twogate.config.trust import is_trusted
 from twogate.errors import GatewayError, UsageError
 from twogate.formats.text import visible
 
@@ -36,7 +40,6 @@ def init(
     config: ConfigOption = None,
 ) -> None:
     """Write a config and a starter policy, and put an agent behind the gateway."""
-    from twogate.config import load
     from twogate.config.edit_plan import EditPlan
     from twogate.setup.agents import agent_named
 
@@ -99,8 +102,6 @@ def _answer(question: str, default: bool) -> bool:
 def _install(
     plan: "EditPlan", agent: "AgentSetup | None", person: _Person, replace_sandbox: bool
 ) -> None:
-    import asyncio
-
     from twogate.setup import health, install
     from twogate.setup.secrets import diff
 
@@ -138,9 +139,6 @@ def _show_if_untrusted(plan: "EditPlan", person: _Person) -> bool:
     Hooks name their config, and a named config needs no trust, so this is the only chance.
     """
     from twogate.cli.trust import show_config, show_grants
-    from twogate.config import load
-    from twogate.config.grants import GRANTS_NAME
-    from twogate.config.trust import is_trusted
 
     if not os.path.lexists(plan.config):
         if not os.path.lexists(grants := plan.root / GRANTS_NAME):

@@ -1,22 +1,25 @@
 """`twogate policy`: the commands for those who write policies."""
 
+import asyncio
 import re
 import shlex
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
+from twogate.config.folders import local_principal
+from twogate.config.load import load_settings
+from twogate.config.settings import Settings
+from twogate.entrances.call_shapes import new_call_id, read_call
 from twogate.errors import InputError, UsageError
+from twogate.formats.lines import Line
 from twogate.formats.text import decode, visible
 from twogate.model import Caller, JsonObject, ToolCall
-
-if TYPE_CHECKING:
-    from twogate.config.settings import Settings
 
 app = typer.Typer(help="Test, check and explain policies.", no_args_is_help=True)
 
@@ -61,9 +64,6 @@ def run_tests(
     config: ConfigOption = None,
 ) -> None:
     """Run a policy's Rego tests, and its tables of calls and decisions."""
-    import asyncio
-
-    from twogate.config.load import load_settings
     from twogate.workbench import display, suite
     from twogate.workbench.subject import subject_of
 
@@ -91,9 +91,6 @@ def run_tests(
 @app.command()
 def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Check rules against the tools that really exist. Starts the MCP servers to ask them."""
-    import asyncio
-
-    from twogate.config.load import load_settings
     from twogate.workbench.display import place
     from twogate.workbench.lint import linter
     from twogate.workbench.subject import subject_of
@@ -118,10 +115,6 @@ def explain(
     config: ConfigOption = None,
 ) -> None:
     """Show a call's actions, the rules that match each, and which decides. Runs nothing."""
-    import asyncio
-
-    from twogate.config.folders import local_principal
-    from twogate.config.load import load_settings
     from twogate.sessions.labels import label_sources
     from twogate.workbench.display import explanation_lines
     from twogate.workbench.explain import explain_call
@@ -158,19 +151,13 @@ def bundle(
     config: ConfigOption = None,
 ) -> None:
     """Write the policy as a bundle, for a centrally managed OPA."""
-    import asyncio
-
-    from twogate.config.load import load_settings
     from twogate.workbench.bundle import write_bundle
 
     digest = asyncio.run(write_bundle(load_settings(config), output, revision))
     _print([f"Wrote {output}, revision {revision or digest}."])
 
 
-def _call(words: list[str], caller: Caller, settings: "Settings") -> ToolCall:
-    from twogate.entrances.call_shapes import new_call_id, read_call
-    from twogate.formats.lines import Line
-
+def _call(words: list[str], caller: Caller, settings: Settings) -> ToolCall:
     text = _standard_input() if words == ["-"] else words[0] if not words[1:] else shlex.join(words)
     if _JSON.match(text):
         return read_call(Line(text.encode(errors="surrogatepass")), caller, settings.limits)

@@ -6,14 +6,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from twogate.config.load import FILE_NAME, current_folder, named_config, read_settings
+from twogate.config.trust import is_trusted
 from twogate.errors import UsageError
 
 
 def config_of(named: Path | None) -> Path | None:
     """The config that was named, else the project's own if it is trusted."""
-    from twogate.config.load import FILE_NAME, current_folder, named_config
-    from twogate.config.trust import is_trusted
-
     if file := named_config(named):
         return file
     top = _top(current_folder())
@@ -23,8 +22,6 @@ def config_of(named: Path | None) -> Path | None:
 
 def project_of(config: Path | None, workspaces: Collection[str]) -> Callable[[str], bool]:
     """Return a test of whether a workspace is this project's. `workspaces` are those logged."""
-    from twogate.config.load import current_folder, read_settings
-
     here = current_folder()
     if file := config_of(config):
         with suppress(UsageError):  # a broken config keeps nobody from the log
@@ -37,8 +34,6 @@ def project_of(config: Path | None, workspaces: Collection[str]) -> Callable[[st
 
 def _top(folder: Path) -> Path | None:
     """The nearest folder with a config or a repository."""
-    from twogate.config.load import FILE_NAME
-
     marks = (each / name for each in _upwards(folder) for name in (FILE_NAME, ".git"))
     return next((mark.parent for mark in marks if os.path.lexists(mark)), None)
 

@@ -1,5 +1,6 @@
 """`twogate policy replay`."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
@@ -11,17 +12,18 @@ from twogate.cli.audit import options
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
 from twogate.cli.policy import Folder
+from twogate.config.load import load_settings
+from twogate.config.settings import Settings
 from twogate.errors import GatewayError, UsageError
 from twogate.formats.text import visible
 from twogate.model import JsonObject
 from twogate_audit.errors import AuditError
+from twogate_audit.log.place import Place
+from twogate_audit.read.selection import Selection
 
 if TYPE_CHECKING:
-    from twogate.config.settings import Settings
     from twogate.workbench.replay.compare import Counts
     from twogate.workbench.replay.trails import Trail
-    from twogate_audit.log.place import Place
-    from twogate_audit.read.selection import Selection
 
 
 def replay(
@@ -41,8 +43,6 @@ def replay(
     config: ConfigOption = None,
 ) -> None:
     """List the recorded decisions that a policy would change. Runs nothing."""
-    import asyncio
-
     from twogate.workbench.replay.display import Groups, summary_lines
 
     if recorded and folder is not None:
@@ -57,8 +57,7 @@ def replay(
     raise typer.Exit(0 if counts.checked and not counts.differing else 1)
 
 
-def _candidate(config: Path | None, folder: Path | None) -> "Settings":
-    from twogate.config.load import load_settings
+def _candidate(config: Path | None, folder: Path | None) -> Settings:
     from twogate.workbench.subject import subject_of
 
     settings = subject_of(load_settings(config), folder).settings
@@ -68,9 +67,9 @@ def _candidate(config: Path | None, folder: Path | None) -> "Settings":
 
 
 async def _replay(
-    settings: "Settings | None",
-    source: "Path | Place",
-    selection: "Selection",
+    settings: Settings | None,
+    source: Path | Place,
+    selection: Selection,
     report: Callable[[JsonObject], None],
 ) -> "Counts":
     from twogate.workbench.replay.compare import Replay, candidate_policy
@@ -92,7 +91,7 @@ async def _replay(
 
 
 @contextmanager
-def _trail(source: "Path | Place") -> Iterator["Trail"]:
+def _trail(source: Path | Place) -> Iterator["Trail"]:
     from twogate.workbench.replay.trails import BundleTrail, LogTrail
 
     if isinstance(source, Path):

@@ -1,5 +1,6 @@
 """`twogate run`."""
 
+import asyncio
 import os
 import sys
 from typing import Annotated
@@ -7,6 +8,9 @@ from typing import Annotated
 import typer
 
 from twogate.cli.output import ConfigOption, warn
+from twogate.config.folders import local_principal
+from twogate.config.load import load_settings
+from twogate.entrances.call_shapes import new_session_id
 from twogate.errors import GatewayError, UsageError
 from twogate.model import Caller
 
@@ -20,11 +24,6 @@ ProfileOption = Annotated[
 
 def run(command: Words, profile: ProfileOption = None, config: ConfigOption = None) -> None:
     """Run a whole program under a profile, and list what was blocked."""
-    import asyncio
-
-    from twogate.config.folders import local_principal
-    from twogate.config.load import load_settings
-    from twogate.entrances.call_shapes import new_session_id
     from twogate.entrances.run.application import run_application
 
     _fill_closed_streams()

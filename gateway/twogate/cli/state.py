@@ -11,9 +11,9 @@ from twogate.cli.log_access import place_of
 from twogate.cli.output import ConfigOption, progress_bar
 from twogate.errors import GatewayError, UsageError
 from twogate_audit.errors import AuditError, IntegrityError
+from twogate_audit.log.place import Place, postgres_store
 
 if TYPE_CHECKING:
-    from twogate_audit.log.place import Place
     from twogate_audit.stores.store import Store
 
 app = typer.Typer(help="Set up PostgreSQL, and move the state into it.", no_args_is_help=True)
@@ -28,7 +28,6 @@ def init(
 ) -> None:
     """Make or upgrade the tables, as their owner, and make the keys of a new log."""
     from twogate.state import State
-    from twogate_audit.log.place import postgres_store
     from twogate_audit.read.lookup import has_checkpoint
 
     place = place_of(config)
@@ -55,7 +54,7 @@ def init(
         output.say(f"The keys are in {place.files.keys}. Give every replica the same ones.")
 
 
-def _init_local(place: "Place") -> None:
+def _init_local(place: Place) -> None:
     try:
         with closing(place.create()) as store:
             _repair_summary(store)
@@ -94,7 +93,7 @@ def move(config: ConfigOption = None) -> None:
     )
 
 
-def _with_database(config: Path | None) -> "Place":
+def _with_database(config: Path | None) -> Place:
     if not (place := place_of(config)).database:
         raise UsageError("the config names no PostgreSQL database; set `state.database`")
     return place

@@ -1,5 +1,6 @@
 """`twogate token`: the tokens that open `twogate serve`."""
 
+import asyncio
 import re
 from contextlib import closing
 from typing import Annotated
@@ -31,8 +32,6 @@ def create(
     config: ConfigOption = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    import asyncio
-
     from twogate.state import State, tokens
 
     if not _NAME.fullmatch(name):
@@ -48,8 +47,6 @@ def revoke(
     config: ConfigOption = None,
 ) -> None:
     """End a token, with the open approvals that it asked for or gave."""
-    import asyncio
-
     from twogate.cli.approvals import local_reviewer
     from twogate.state import State
     from twogate.state.approvals import revoke_tokens

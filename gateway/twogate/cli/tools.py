@@ -1,5 +1,6 @@
 """`twogate tools`: what is on offer, and what has changed since it was pinned."""
 
+import asyncio
 import difflib
 from contextlib import closing
 from typing import Annotated
@@ -8,10 +9,13 @@ import typer
 
 from twogate.cli import output
 from twogate.cli.output import ConfigOption, JsonOption, YesOption
+from twogate.config.folders import local_principal
+from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.formats.text import shorten
 from twogate.model import JsonObject, Tool
+from twogate.views.text import readable_json
 
 app = typer.Typer(help="See the tools on offer, and accept changed ones.", no_args_is_help=True)
 
@@ -19,10 +23,6 @@ app = typer.Typer(help="See the tools on offer, and accept changed ones.", no_ar
 @app.command("list")
 def list_tools(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Start the servers, and list the tools as the model sees them."""
-    import asyncio
-
-    from twogate.config.load import load_settings
-
     settings = load_settings(config)
     tools = asyncio.run(_offered_tools(settings))
     names = {pin["tool"] for pin in _changed(settings).values()}
@@ -57,10 +57,6 @@ def accept(
     config: ConfigOption = None,
 ) -> None:
     """Show how each changed definition differs, and take the new one."""
-    import asyncio
-
-    from twogate.config.folders import local_principal
-    from twogate.config.load import load_settings
     from twogate.state import State, pins
 
     settings = load_settings(config)
@@ -103,8 +99,6 @@ def _changed(settings: Settings) -> dict[str, JsonObject]:
 
 
 def _difference(pin: JsonObject) -> str:
-    from twogate.views.text import readable_json
-
     before, after = (readable_json(pin[key], indent=2).split("\n") for key in ("pinned", "seen"))
     labels = (
         readable_json(pin["tool"]) + ", as pinned",

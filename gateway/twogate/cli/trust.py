@@ -8,7 +8,10 @@ from typing import Annotated
 import typer
 
 from twogate.cli.output import ConfigOption, say
+from twogate.config import load
+from twogate.config.grants import grant_entries
 from twogate.config.settings import SHIPPED_PROFILES, Handler, Profile, Settings
+from twogate.config.trust import grant, revoke
 from twogate.errors import UsageError
 from twogate.formats.text import visible
 
@@ -21,9 +24,6 @@ def trust(
     remove: Annotated[bool, typer.Option("--remove", help="Withdraw the trust.")] = False,
 ) -> None:
     """Let Twogate use a twogate.yaml that it finds in the current folder."""
-    from twogate.config import load
-    from twogate.config.trust import grant, revoke
-
     if file and config and file != config:
         raise UsageError("name the config once: as FILE or with --config")
     path = load.config_path(file or config)
@@ -43,8 +43,6 @@ def trust(
 
 def show_config(path: Path, settings: Settings) -> None:
     """Print what a config would start, and what that could reach."""
-    from twogate.config import load
-
     if local := load.local_file(path):
         say(visible(f"With the overrides in: {local}"))
     commands = {name: load.written_command(path, name) for name in settings.servers}
@@ -60,8 +58,6 @@ def show_grants(file: Path) -> None:
 
 
 def _granted(file: Path) -> Iterator[str]:
-    from twogate.config.grants import grant_entries
-
     for name, entries in grant_entries(file).items():
         yield f"Granted {name}: {', '.join(entry.written() for entry in entries)}"
 

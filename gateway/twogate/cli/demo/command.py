@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from twogate.entrances import stdio
 from twogate.errors import UsageError
 
 
@@ -17,7 +18,6 @@ def demo(
 ) -> None:
     """Watch a scripted agent meet every kind of result, in a scratch folder."""
     from twogate.cli.demo import script
-    from twogate.entrances import stdio
 
     if port is not None and not serve:
         raise UsageError("--port needs --serve")
