@@ -89,12 +89,21 @@ def test_trust_pins_approvals_and_tokens_still_hold(machine, store, request):
     assert verified["size"] > len(results)
 
 
-def test_hooks_still_run_and_are_removed_cleanly(machine):
+def causes(machine):
+    """Why `doctor` finds fault with the agents' hooks. None stands for one that passes."""
     checks = machine.listing("hooked", "doctor", check=False)
-    statuses = {each["check"]: each["status"] for each in checks if each["check"] in AGENTS}
-    assert statuses == dict.fromkeys(AGENTS, "ok")
-    for agent in AGENTS:
-        assert "Nothing to change" in machine.twogate("hooked", "init", agent, "--yes")
+    assert {each["check"] for each in checks} >= set(AGENTS)
+    return {each["cause"] for each in checks if each["check"] in AGENTS}
+
+
+@pytest.mark.parametrize("runs_init_again", [False, True])
+def test_hooks_still_run_and_are_removed_cleanly(machine, runs_init_again):
+    # The first release hooked fewer events, and had no hooks in the home folder.
+    assert causes(machine) <= {None, "hooks_outdated", "hooks_elsewhere"}
+    if runs_init_again:
+        for agent in AGENTS:
+            machine.twogate("hooked", "init", agent, "--yes")
+        assert causes(machine) == {None}
 
     settings = json.loads((machine.folder / "hooked/.claude/settings.local.json").read_text())
     command = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
