@@ -94,6 +94,25 @@ def test_allow_rules_are_imported(project, agent, file, text):
     assert granted(project) == {"commands": ["npm test"]}
 
 
+def test_codexs_rules_are_read_as_its_hooks_read_them(project):
+    rules = """
+for tool in ["make", "cargo"]:
+    prefix_rule([tool, "test"])
+prefix_rule(["cargo", "test"], "prompt")
+"""
+    project.write(project.home / ".codex/rules/a.rules", rules)
+    project.write(project.home / ".codex/rules/b.rules", 'prefix_rule(["ls"])\nload("more.rules")')
+    assert "b.rules is imported: line 2 is more Starlark" in project.init("codex")
+    assert granted(project) == {"commands": ["make test"]}
+
+
+def test_cursors_rules_are_found_where_a_variable_puts_them(project, monkeypatch):
+    monkeypatch.setenv("CURSOR_CONFIG_DIR", str(project.out))
+    project.merge(project.out / "cli-config.json", permissions={"allow": ["Shell(npm test)"]})
+    project.init("cursor")
+    assert granted(project) == {"commands": ["npm test"]}
+
+
 def test_rules_that_are_wide_or_hold_a_token_are_not_imported(project):
     commands = ("python3:*", "*", "sudo make", "deploy --token=hunter2", "make && make install")
     rules = [*(f"Bash({command})" for command in commands), "WebFetch(domain:example.com)"]

@@ -42,7 +42,6 @@ class Hook:
 
     @property
     def command(self) -> str:
-        """The whole command line."""
         return str(self.handler["command"])
 
     @property
@@ -121,7 +120,6 @@ class AgentSetup(ABC):
         return self.folder(Path.home())
 
     def folder(self, project: Path) -> Path:
-        """The agent's folder in a project."""
         return project / f".{self.name}"
 
     def settings_files(self, project: Path) -> list[Path]:
@@ -142,19 +140,16 @@ class AgentSetup(ABC):
 
     @property
     def servers(self) -> "McpSettings":
-        """The agent's MCP servers."""
         return McpSettings(self)
 
     @property
     def permissions(self) -> "Permissions":
-        """The agent's permission rules."""
         return Permissions(self)
 
     # Installing hooks
 
     @property
     def hooks_file(self) -> Path:
-        """The project's file of hooks."""
         return self.folder(self.plan.root) / self.hooks_file_name
 
     @property

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,14 +13,13 @@ from twogate.config import load
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.trust import is_trusted
 from twogate.errors import GatewayError, UsageError
-from twogate.formats.text import visible
+from twogate.setup.person import Person
 
 if TYPE_CHECKING:
     from twogate.agents.setup import AgentSetup
     from twogate.config.edit_plan import EditPlan
 
 _AGENTS = known_agents.names()
-_NOBODY_TO_ASK = "nothing was changed, since there is no terminal to ask on; pass --yes"
 
 
 def init(
@@ -52,9 +50,9 @@ def init(
     chosen = agent_named(agent, plan) if agent is not None else None
     _follow_move(plan, chosen)
     if remove:
-        _remove(plan, chosen, _Person(yes))
+        _remove(plan, chosen, Person(yes))
     else:
-        _install(plan, chosen, _Person(yes), replace_sandbox)
+        _install(plan, chosen, Person(yes), replace_sandbox)
 
 
 def _follow_move(plan: "EditPlan", chosen: "AgentSetup | None") -> None:
@@ -68,39 +66,8 @@ def _follow_move(plan: "EditPlan", chosen: "AgentSetup | None") -> None:
                 receipts.follow_move(Path(former), plan.config, agent.name)
 
 
-class _Person:
-    def __init__(self, yes: bool) -> None:
-        self._yes = yes
-        self._present = sys.stdin is not None and sys.stdin.isatty()
-
-    def agrees(self, question: str, *, default: bool) -> bool:
-        if self._yes:
-            return default
-        return self._present and _answer(question, default)
-
-    def must_agree(self, question: str, *, default: bool = True) -> None:
-        if self._yes:
-            return
-        if not self._present:
-            raise UsageError(_NOBODY_TO_ASK)
-        if not _answer(question, default):
-            raise UsageError("nothing was changed")
-
-    def tell(self, text: str) -> None:
-        print(visible(text.expandtabs(4)), flush=True)
-
-
-def _answer(question: str, default: bool) -> bool:
-    """Ask a question. Ctrl-C ends the run, and does not count as a no."""
-    try:
-        return typer.confirm(visible(question), default=default, err=True)
-    except typer.Abort:
-        print(file=sys.stderr)
-        raise UsageError("nothing was changed") from None
-
-
 def _install(
-    plan: "EditPlan", agent: "AgentSetup | None", person: _Person, replace_sandbox: bool
+    plan: "EditPlan", agent: "AgentSetup | None", person: Person, replace_sandbox: bool
 ) -> None:
     from twogate.setup import health, install
     from twogate.setup.secrets import diff
@@ -133,7 +100,7 @@ def _install(
         say(f"Done. To put an agent behind the gateway: twogate init {'|'.join(_AGENTS)}")
 
 
-def _show_if_untrusted(plan: "EditPlan", person: _Person) -> bool:
+def _show_if_untrusted(plan: "EditPlan", person: Person) -> bool:
     """Show a config or grants that are not trusted yet, and ask. Returns whether it asked.
 
     Hooks name their config, and a named config needs no trust, so this is the only chance.
@@ -155,7 +122,7 @@ def _show_if_untrusted(plan: "EditPlan", person: _Person) -> bool:
     return True
 
 
-def _remove(plan: "EditPlan", agent: "AgentSetup | None", person: _Person) -> None:
+def _remove(plan: "EditPlan", agent: "AgentSetup | None", person: Person) -> None:
     from twogate.setup.removal import Removal
     from twogate.setup.secrets import diff
 

@@ -34,7 +34,6 @@ class Document:
 
     @property
     def changed(self) -> bool:
-        """Whether `text` differs from what the file held."""
         return self.text != self.before
 
     @property
@@ -91,7 +90,6 @@ class SettingsFile(Document):
             self.steps.append({"keys": list(keys), "old": old, "new": value})
 
     def delete(self, keys: Keys) -> None:
-        """Delete the value at those keys."""
         self.put(keys, None)
 
     def prune(self, *keys: str) -> None:

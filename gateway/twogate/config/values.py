@@ -142,14 +142,12 @@ class Value:
         return {key: readers[key](value) for key, value in self.section(readers).items()}
 
     def items(self) -> list["Value"]:
-        """Read a list."""
         if not isinstance(self.node, yaml.SequenceNode):
             self.fail("expected a list, as in [a, b]")
         shared = self.under.items() if self.under else []
         return shared + [self._at(node) for node in self.node.value]
 
     def each(self, read: Callable[["Value"], T]) -> tuple[T, ...]:
-        """Read a list, passing each item to `read`."""
         return tuple(map(read, self.items()))
 
     def written(self) -> str:

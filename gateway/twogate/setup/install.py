@@ -3,7 +3,6 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from twogate.agents.setup import AgentSetup
 from twogate.config import load, trust
@@ -16,20 +15,10 @@ from twogate.model import Decision
 from twogate.setup import config_edits, health, hooks, servers
 from twogate.setup.listed_tools import listings
 from twogate.setup.move_servers import Mover
+from twogate.setup.person import Person
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
-from twogate.setup.rules import importable_rules
-from twogate.setup.secrets import masked
+from twogate.setup.rules import offer_import
 from twogate.setup.starter import STARTER, write_starter
-
-
-class Person(Protocol):
-    """Whoever runs `init`."""
-
-    def agrees(self, question: str, *, default: bool) -> bool:
-        """Ask a yes-or-no question."""
-
-    def tell(self, text: str) -> None:
-        """Show a line at once."""
 
 
 async def prepare(
@@ -57,11 +46,10 @@ async def prepare(
         raise UsageError(
             f"Twogate has no sandbox here, so that of {agent.title} stays. Nothing was changed"
         )
-    _offer_review(plan, agent, settings, person)
-    mover = Mover(agent, settings, policies, isolated)
-    await _offer_move(plan, agent, mover, person)
+    _offer_review(agent, settings, person)
+    moved = await Mover(agent, settings, policies, person).move_all()
     if is_first:
-        _offer_import(plan, agent, settings, [server.name for server in mover.moved], person)
+        offer_import(agent, settings, moved, person)
         if not policies:
             plan.note("To end prompts for web search: twogate allow --tool NAME")
     if isolated and agent.has_sandbox_on():
@@ -89,8 +77,9 @@ async def _new_config(plan: EditPlan, person: Person) -> tuple[Settings, Path]:
     return replace(settings, profile="none" if fault else "workspace"), policies
 
 
-def _offer_review(plan: EditPlan, agent: AgentSetup, settings: Settings, person: Person) -> None:
+def _offer_review(agent: AgentSetup, settings: Settings, person: Person) -> None:
     """Offer to cut each unreviewed list of tools down to those that the agent allowed."""
+    plan = agent.plan
     for listing in listings(plan, settings.policy.paths):
         if not listing.is_unreviewed:
             continue
@@ -110,61 +99,6 @@ def _offer_review(plan: EditPlan, agent: AgentSetup, settings: Settings, person:
             else:
                 kept = listing.allowed
         listing.keep_only(kept)
-
-
-async def _offer_move(plan: EditPlan, agent: AgentSetup, mover: Mover, person: Person) -> None:
-    mover.refresh()
-    for definitions in mover.candidates():
-        found = definitions[-1]
-        args = plan.settings(found.table.path).items(*found.table.keys, found.name, "args")
-        command = " ".join(masked([str(found.entry["command"]), *map(str, args)]))
-        question = (
-            f"{plan.shown(found.table.path)} has the MCP server {found.name!r}: {command}. "
-            "Start it, to move it behind the gateway?"
-        )
-        approved = agent.servers.is_approved(found)
-        if person.agrees(question, default=approved):
-            person.tell(f"Starting the MCP server {found.name!r} to list its tools.")
-            await mover.move(definitions, lambda asked: person.agrees(asked, default=False))
-        elif not approved:
-            plan.note(
-                f"The server {found.name!r} stays where it is: it came with the repository, and "
-                f"you have not approved it in {agent.title}."
-            )
-
-
-def _offer_import(
-    plan: EditPlan, agent: AgentSetup, settings: Settings, moved: list[str], person: Person
-) -> None:
-    rules = [each for each in importable_rules(agent, settings) if "twogate" not in each.rule.text]
-    # The rules of a server that moved are in its list of tools.
-    listed = tuple(f"mcp__{name}__" for name in moved)
-    rules = [each for each in rules if not f"{each.rule.text}__".startswith(listed)]
-    safe = [(each.grant, each.rule.is_exact) for each in rules if each.grant and not each.risk]
-    grants = [grant for grant, is_exact in safe if not is_exact]
-    question = f"Import {len(grants)} of the allow rules of {agent.title}?"
-    if grants and not person.agrees(question, default=True):
-        return
-    if exact := [grant for grant, is_exact in safe if is_exact]:
-        fact = f"Rules that allow one exact command line: {len(exact)}."
-        if person.agrees(f"{fact} Import them, to allow any further arguments too?", default=False):
-            grants += exact
-        else:
-            plan.note(f"{fact} They are not imported, since a grant allows further arguments.")
-    for each in rules:
-        if not (each.grant and each.risk):
-            continue
-        if person.agrees(
-            f"Warning: {each.rule.text} {each.risk}. Import it anyway?", default=False
-        ):
-            grants.append(each.grant)
-        else:
-            plan.note(f"The rule {each.rule.text} is not imported, since it {each.risk}.")
-    if grants:
-        path = config_edits.add_grants(plan, grants)
-        plan.note(f"Allow rules go in {plan.shown(path)}. A command there takes any further words.")
-    if left := sum(each.grant is None for each in rules):
-        plan.note(f"Allow rules that no grant can express, and that are not imported: {left}.")
 
 
 def commit(plan: EditPlan, agent: AgentSetup | None) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from twogate.agents.registration import MCP_SERVER_NAME
@@ -15,7 +15,8 @@ from twogate.launch import twogate_argv
 from twogate.model import Decision, JsonObject, Tool
 from twogate.setup import config_edits, server_probe, servers
 from twogate.setup.listed_tools import NOT_ALLOWED, listings, write_listing
-from twogate.setup.secrets import may_hold_secret
+from twogate.setup.person import Person
+from twogate.setup.secrets import masked, may_hold_secret
 from twogate.tools.catalogue import Catalogue
 
 _STATE_VARIABLES = ("TWOGATE_STATE_DIR", "XDG_STATE_HOME")
@@ -28,47 +29,64 @@ class Mover:
     """Plans the move of one agent's servers into Twogate's config, one server at a time."""
 
     def __init__(
-        self, agent: AgentSetup, settings: Settings, policies: Path | None, isolated: bool
+        self, agent: AgentSetup, settings: Settings, policies: Path | None, person: Person
     ) -> None:
         """`policies` is the starter's folder. Without one, tools are listed as grants."""
         self._plan, self._agent, self._settings = agent.plan, agent, settings
-        self._policies, self._isolated = policies, isolated
+        self._policies, self._person = policies, person
+        self._isolated = settings.profiles[settings.profile].isolated
         self._taken: set[str] | None = None
         self._variables: dict[str, bool] = {}
         self._profiles = set(settings.profiles)
-        self.moved: list[ServerDefinition] = []
+        self._moved: list[ServerDefinition] = []
 
-    def candidates(self) -> list[list[ServerDefinition]]:
-        """The definitions of each server that may move. The plan notes why the others stay."""
-        movable = []
-        for definitions in servers.find_servers(self._agent):
-            if why := self._obstacle(definitions):
-                self._stays(definitions[-1], why)
-            else:
-                movable.append(definitions)
-        return movable
+    async def move_all(self) -> list[str]:
+        """Offer to move each server that can move. Returns the names of those that did."""
+        self._refresh()
+        # Obstacles are judged first, before any move has changed the agent's settings.
+        found = [(each, self._obstacle(each)) for each in servers.find_servers(self._agent)]
+        for definitions, obstacle in found:
+            if obstacle:
+                self._stays(definitions[-1], obstacle)
+            elif self._is_wanted(definitions[-1]):
+                await self._move(definitions)
+        return [server.name for server in self._moved]
 
-    async def move(
-        self, definitions: list[ServerDefinition], agrees: Callable[[str], bool]
-    ) -> None:
-        """Start the server and plan its move. `agrees` asks the user a question; no by default."""
+    def _is_wanted(self, found: ServerDefinition) -> bool:
+        table = found.table
+        args = self._plan.settings(table.path).items(*table.keys, found.name, "args")
+        command = " ".join(masked([str(found.entry["command"]), *map(str, args)]))
+        question = (
+            f"{self._plan.shown(table.path)} has the MCP server {found.name!r}: {command}. "
+            "Start it, to move it behind the gateway?"
+        )
+        approved = self._agent.servers.is_approved(found)
+        if not (wanted := self._person.agrees(question, default=approved)) and not approved:
+            title = self._agent.title
+            self._stays(
+                found, f"it came with the repository, and you have not approved it in {title}"
+            )
+        return wanted
+
+    async def _move(self, definitions: list[ServerDefinition]) -> None:
         found = definitions[-1]
+        self._person.tell(f"Starting the MCP server {found.name!r} to list its tools.")
         entry = self._entry(found)
         try:
             if found.name in self._settings.servers:
                 await self._refuse_looser(found)
             else:
-                await self._adopt(found, entry, agrees)
+                await self._adopt(found, entry)
         except (ConfigError, GatewayError) as error:
             return self._stays(found, getattr(error, "cause", str(error)))
         for name, default in _VARIABLE.findall(json.dumps(entry)):
             self._variables[name] = bool(default)
         for each in definitions:
             self._take_out(each)
-        self.moved.append(found)
+        self._moved.append(found)
         return self._register()
 
-    def refresh(self) -> None:
+    def _refresh(self) -> None:
         """Update Twogate's server, since this installation or this project may have moved."""
         command, *args = self._gateway_argv()
         for table in servers.tables_with_gateway(self._agent):
@@ -132,9 +150,7 @@ class Mover:
             if rule is not Decision.ALLOW and granted & {name, _grant(found.name, name)}:
                 raise GatewayError(f"Twogate's policy allows {tool}, which the agent asks about")
 
-    async def _adopt(
-        self, found: ServerDefinition, entry: JsonObject, agrees: Callable[[str], bool]
-    ) -> None:
+    async def _adopt(self, found: ServerDefinition, entry: JsonObject) -> None:
         plan, name = self._plan, found.name
         server = server_probe.read_server(name, entry, self._settings)
         probe = await server_probe.probe(server, self._settings)
@@ -166,7 +182,7 @@ class Mover:
         unruled = (tool for tool in probe.tools if rules[tool["name"]] is None)
         if reading := [tool["name"] for tool in unruled if _is_read_only(tool)]:
             claim = f"The server {name!r} says that these tools only read: {', '.join(reading)}."
-            if agrees(f"{claim} Let them run unasked?"):
+            if self._person.agrees(f"{claim} Let them run unasked?", default=False):
                 rules |= dict.fromkeys(reading, Decision.ALLOW)
             else:
                 plan.note(f"{claim} You are still asked about them.")
@@ -217,7 +233,7 @@ class Mover:
             self._plan.keep_out_of_git(table.path)
         file, keys = self._plan.settings(table.path), (*table.keys, MCP_SERVER_NAME)
         present = file.table(*keys)
-        options = self._agent.servers.gateway_options(present, self.moved, self._variables)
+        options = self._agent.servers.gateway_options(present, self._moved, self._variables)
         env = {name: os.environ[name] for name in _STATE_VARIABLES if name in os.environ}
         env |= options.pop("env", {})
         command, *args = self._gateway_argv()

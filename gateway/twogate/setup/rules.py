@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twogate.agents.setup import AgentSetup, AllowRule
+from twogate.config.edit_plan import EditPlan
 from twogate.config.grants_file import check_grant
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.feedback.grants import runs_anything
+from twogate.setup import config_edits
+from twogate.setup.person import Person
 from twogate.setup.secrets import may_hold_secret
 from twogate.workbench.allow import command_grants, portable, without_wildcard
 
@@ -26,18 +29,50 @@ class Import:
     """Why the grant would allow nearly anything, if it would."""
 
 
-def importable_rules(agent: AgentSetup, settings: Settings) -> list[Import]:
-    """Each of the agent's allow rules, with its grant if it has one."""
-    imports = []
-    for rule in agent.permissions.allow_rules():
-        try:
-            found = _imported(rule, agent.plan.root, settings)
-            if found.grant:
-                check_grant(agent.plan.config, *found.grant)
-        except UsageError:
-            found = Import(rule)
-        imports.append(found)
-    return imports
+def offer_import(agent: AgentSetup, settings: Settings, moved: list[str], person: Person) -> None:
+    """Ask which of the agent's allow rules to import, and plan their grants."""
+    plan = agent.plan
+    # The rules of a server that moved are in its list of tools.
+    listed = tuple(f"mcp__{name}__" for name in moved)
+    rules = [
+        _checked(rule, plan, settings)
+        for rule in agent.permissions.allow_rules()
+        if "twogate" not in rule.text and not f"{rule.text}__".startswith(listed)
+    ]
+    safe = [(each.grant, each.rule.is_exact) for each in rules if each.grant and not each.risk]
+    grants = [grant for grant, is_exact in safe if not is_exact]
+    question = f"Import {len(grants)} of the allow rules of {agent.title}?"
+    if grants and not person.agrees(question, default=True):
+        return
+    if exact := [grant for grant, is_exact in safe if is_exact]:
+        fact = f"Rules that allow one exact command line: {len(exact)}."
+        if person.agrees(f"{fact} Import them, to allow any further arguments too?", default=False):
+            grants += exact
+        else:
+            plan.note(f"{fact} They are not imported, since a grant allows further arguments.")
+    for each in rules:
+        if not (each.grant and each.risk):
+            continue
+        question = f"Warning: {each.rule.text} {each.risk}. Import it anyway?"
+        if person.agrees(question, default=False):
+            grants.append(each.grant)
+        else:
+            plan.note(f"The rule {each.rule.text} is not imported, since it {each.risk}.")
+    if grants:
+        path = config_edits.add_grants(plan, grants)
+        plan.note(f"Allow rules go in {plan.shown(path)}. A command there takes any further words.")
+    if left := sum(each.grant is None for each in rules):
+        plan.note(f"Allow rules that no grant can express, and that are not imported: {left}.")
+
+
+def _checked(rule: AllowRule, plan: EditPlan, settings: Settings) -> Import:
+    try:
+        found = _imported(rule, plan.root, settings)
+        if found.grant:
+            check_grant(plan.config, *found.grant)
+    except UsageError:
+        return Import(rule)
+    return found
 
 
 def _imported(rule: AllowRule, root: Path, settings: Settings) -> Import:
