@@ -29,8 +29,10 @@ from twogate.pipeline.gateway import Gateway
 from twogate_audit.export import jsonl
 from twogate_audit.log import records
 from twogate_audit.log.log import Log
-from twogate_audit.read import query
+from twogate_audit.read.payloads import payload_at
+from twogate_audit.read.stories import find_stories
 from twogate_audit.stores.sqlite.store import SqliteStore
+from twogate_audit.summary import tables
 from twogate_audit.verify import verify
 
 SAME, PROPORTION, FLAT, BESIDE_LOOP = 1.2, 1.2, 1.2, 3
@@ -62,8 +64,11 @@ async def real_calls(root):
             await gateway.call(ToolCall(caller, str(number), tool, arguments), longest_wait=0)
     calls = {}
     with closing(Log.open(root / "real")) as log, log.store.reading() as transaction:
-        for record in query.select(transaction, "id IS NOT NULL ORDER BY seq"):
-            payload = query.payload(transaction, record)
+        for row in transaction.rows(
+            "SELECT seq, body FROM records WHERE id IS NOT NULL ORDER BY seq"
+        ):
+            record = records.parse_fields(*row)
+            payload = payload_at(transaction, record["seq"], record["payload"])
             record.pop("behind", None)
             calls.setdefault(record["id"], []).append(
                 (record, payload, records.encode_payload(payload))
@@ -117,7 +122,8 @@ class Growing:
                     note = self.signer.sign(signed := tree.size, tree.root).note
                     db.execute("INSERT INTO checkpoints VALUES (?, ?)", (signed, note))
             db.execute("COMMIT")
-        Log.open(self.path).close()
+        with closing(Log.open(self.path)) as log:
+            tables.update(log.store)  # as the gateway that wrote them would have
 
     def append(self):
         with self.log.appending() as appender:
@@ -126,8 +132,8 @@ class Growing:
 
     def show(self):
         name = call_id(random.randrange(self.calls))
-        (story,) = query.stories(self.log.store, name, lambda _: False)
-        assert story["call_id"] == name
+        (story,) = find_stories(self.log.store, name, lambda _: False)
+        assert story.call.first.call_id == name
 
 
 def plain_loop(path):

@@ -323,7 +323,7 @@ class _Walk:
             self._keys.check_record(record)
         if record["type"] == "erasure" and not _names_runs(record):
             raise IntegrityError(f"record {seq} is an erasure that does not say what it erased")
-        self._summary.add(seq, record)
+        self._summary.add(seq, body)
 
     def _check_payload(self, record: Fields, salt: object, body: object) -> None:
         seq, used = record["seq"], dict[str, bytes]()

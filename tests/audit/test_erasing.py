@@ -16,8 +16,9 @@ from twogate.sessions.erasure import Target
 from twogate.sessions.snapshots.store import SnapshotStore
 from twogate_audit.log import erasures
 from twogate_audit.log.log import Log
-from twogate_audit.log.records import timestamp
-from twogate_audit.read import query
+from twogate_audit.log.records import parse_fields, timestamp
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import payload_of
 
 ASKS = ALLOW_ALL + 'ask contains "look first" if input.args.pattern\n'
 
@@ -42,8 +43,14 @@ def erase(site, *args):
 
 def erasure_records(state):
     with closing(Log.open(state)) as log, log.store.reading() as transaction:
-        found = query.select(transaction, "type = 'erasure' ORDER BY seq")
-        return [(record, query.payload(transaction, record)) for record in found]
+        found = lookup.erasure_records(transaction)
+        return [
+            (
+                parse_fields(*lookup.bodies_between(transaction, one.seq, one.seq + 1)[0]),
+                payload_of(transaction, one),
+            )
+            for one in found
+        ]
 
 
 def send(site, session, call_id, tool, **arguments):

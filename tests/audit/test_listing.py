@@ -13,7 +13,7 @@ from support.hooks import before, gateway_pids, hook
 from twogate.config.folders import state_dir
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import label, timestamp
-from twogate_audit.read import query
+from twogate_audit.read import listing
 from twogate_audit.read.follow import Follower
 from twogate_audit.read.selection import Selection
 
@@ -38,11 +38,11 @@ def add(log, call, kind="decision", at=None, payload=None, **fields):
 
 
 def ids(log, selection=None, **paging):
-    return [c["id"] for c in query.calls(log.store, lambda _: False, selection=selection, **paging)]
+    return [c.id for c in listing.list_calls(log.store, lambda _: False, selection, **paging)]
 
 
 def test_a_clock_that_jumps_hides_no_call(log, monkeypatch):
-    monkeypatch.setattr(query, "_PAGE", 7)
+    monkeypatch.setattr(listing, "_PAGE", 7)
     chance, moments = random.Random(1), {}
     for n in range(60):
         moments[f"c{n}"] = n + chance.choice([0, 0, 0, -20, 9]) + 10**8 * (n == 45)

@@ -33,7 +33,9 @@ from twogate_audit.errors import StorageError
 from twogate_audit.log import erasures, parts
 from twogate_audit.log.log import Log
 from twogate_audit.log.place import Place
-from twogate_audit.read import query
+from twogate_audit.log.record_types import OutcomeRecord
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import payload_at, payload_of
 from twogate_audit.stores.sqlite import store
 from twogate_audit.verify import examine, verify
 
@@ -63,7 +65,7 @@ def append(log, value, like=None):
 
 def read(log, record):
     with log.store.reading() as transaction:
-        return query.payload(transaction, record)
+        return payload_at(transaction, record["seq"], record["payload"])
 
 
 @pytest.fixture
@@ -158,9 +160,9 @@ def test_a_result_that_a_server_sends_twice_is_stored_once(place):
     with closing(State.open(place)) as state:
         asyncio.run(finish(state, replace(attempt(), call=call), result))
         with state.reading() as transaction:
-            outcome = query.latest(transaction, "type = 'outcome'")
-            assert parts.size(transaction, outcome["seq"]) < 1.02 * len(text)
-            assert entries.restored(query.payload(transaction, outcome)["result"]) == result
+            outcome = lookup.latest(transaction, OutcomeRecord, "type = 'outcome'")
+            assert parts.size(transaction, outcome.seq) < 1.02 * len(text)
+            assert entries.restored(payload_of(transaction, outcome)["result"]) == result
 
 
 def test_a_secret_in_a_long_value_is_masked_in_each_place(site):

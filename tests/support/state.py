@@ -34,7 +34,9 @@ from twogate.state import State
 from twogate.state.approvals import Reviewer
 from twogate.state.calls import CallLog
 from twogate.state.facts import Outdated
-from twogate_audit.read import query
+from twogate_audit.log.records import parse_fields
+from twogate_audit.read import lookup
+from twogate_audit.read.listing import list_calls
 
 REVIEWER = Reviewer("rita", "os-uid:1000", "cli")
 
@@ -103,12 +105,13 @@ def store():
 
 def listed(key="status"):
     with store() as opened:
-        return [call[key] for call in query.calls(opened, opened.running.includes)]
+        return [call.to_json()[key] for call in list_calls(opened, opened.running.includes)]
 
 
 def records():
     with store() as opened, opened.reading() as transaction:
-        return query.select(transaction, "true ORDER BY seq")
+        rows = lookup.bodies_between(transaction, 0, lookup.log_size(transaction))
+    return [parse_fields(*row) for row in rows]
 
 
 @contextmanager

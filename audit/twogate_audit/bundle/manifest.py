@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log.checkpoints import Signer, Verifier
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 
 MANIFEST = "manifest"
 CHECKPOINT = "checkpoint"
@@ -39,7 +39,7 @@ class Scope:
     def whole(self) -> bool:
         return self == Scope()
 
-    def admits(self, record: Record) -> bool:
+    def admits(self, record: Fields) -> bool:
         """By the record's own time: after one leap ahead, `behind` fits any later period."""
         return (
             (self.since is None or record["time"] >= self.since)

@@ -16,16 +16,16 @@ from twogate_audit.log.checkpoints import Checkpoint, Verifier
 from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.keys import Keyring
 from twogate_audit.log.merkle import Frontier, leaf_hash
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 
 _LEFT_BY_FILE_MANAGERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
-_Leaf = tuple[Record, Frontier, Frontier]
+_Leaf = tuple[Fields, Frontier, Frontier]
 """A record, and the tree before and after it."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    record: Record
+    record: Fields
     body: bytes | None
     """The payload's checked bytes. None if the record has none, or if it was erased."""
     damaged: bool = False
@@ -177,7 +177,7 @@ class Bundle:
             )
         return before
 
-    def _supporting(self, name: str, kind: str) -> Iterator[tuple[Record, dict[str, Any]]]:
+    def _supporting(self, name: str, kind: str) -> Iterator[tuple[Fields, dict[str, Any]]]:
         """Records that others depend on. Each has a proof, since it may lie outside the scope."""
         lines = Lines(self.path / name)
         for number, line in enumerate(lines, 1):
@@ -204,8 +204,8 @@ class Bundle:
             raise IntegrityError(f"{name} was changed: it does not match the signed manifest")
 
 
-def _record_at(seq: int, body: bytes) -> Record:
-    record = records.parse_record(seq, body)
+def _record_at(seq: int, body: bytes) -> Fields:
+    record = records.parse_fields(seq, body)
     if record.get("seq") != seq:
         raise IntegrityError(
             f"record {seq} is missing or out of place: its line has seq {record.get('seq')!r}"
@@ -226,7 +226,7 @@ def _check_root(tree: Frontier, signed: Checkpoint, source: str) -> None:
         )
 
 
-def _parsed(record: Record, body: bytes) -> dict[str, Any]:
+def _parsed(record: Fields, body: bytes) -> dict[str, Any]:
     try:
         return dict(json.loads(body))
     except (ValueError, TypeError, RecursionError) as error:

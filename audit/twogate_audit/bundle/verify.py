@@ -10,7 +10,7 @@ from twogate_audit.errors import AuditError, IntegrityError
 from twogate_audit.log import proofs
 from twogate_audit.log.checkpoints import Checkpoint, Verifier
 from twogate_audit.log.merkle import Frontier
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 
 Progress = Callable[[int, int], None]
 """Is told how many records are done, and of how many."""
@@ -30,8 +30,8 @@ class Findings:
     erased_damaged: int = 0
     withheld: int = 0
     """Records within a period's run that the bundle leaves out."""
-    first: Record | None = None
-    last: Record | None = None
+    first: Fields | None = None
+    last: Fields | None = None
     answered_outside: int = 0
     """Decisions that rest on a reviewer's answer which the bundle does not hold."""
     _answered: set[str] = field(default_factory=set)
@@ -49,7 +49,7 @@ class Findings:
             elif record.get("approval") in ("used", "reported"):
                 self.answered_outside += str(record["approval_id"]) not in self._answered
 
-    def to_json(self) -> Record:
+    def to_json(self) -> Fields:
         counts = ("count", "size", "witnessed", "erased", "answered_outside", "key_given")
         is_run = not (self._session or self.withheld)
         return {

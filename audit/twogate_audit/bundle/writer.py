@@ -20,7 +20,7 @@ from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.keys import Keyring, stored_handovers
 from twogate_audit.log.log import Log
 from twogate_audit.log.merkle import leaf_hash
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 from twogate_audit.read.selection import Selection
 from twogate_audit.read.sessions import session_keys
 from twogate_audit.stores.store import Row, Transaction, Value
@@ -91,12 +91,12 @@ def _sign_and_write(log: Log, draft: Path, scope: Scope, progress: Progress) -> 
     raise StorageError("the log is being erased; export it when that has finished")
 
 
-def _restate(log: Log, erasures: Iterable[Record]) -> None:
-    """Record each again without its target, since a proof needs a record's every byte."""
+def _restate(log: Log, erasures: Iterable[Fields]) -> None:
+    """Append each erasure again without its target, since a proof needs a record's every byte."""
     with log.appending() as appender:
         for record in erasures:
             names = ("erased", "damaged", "by", "authenticated")
-            kept: Record = {k: v for k, v in record.items() if k in names}
+            kept: Fields = {k: v for k, v in record.items() if k in names}
             appender.append("erasure", {**kept, "of": {}, "payloads": 0, "restates": record["seq"]})
 
 
@@ -162,7 +162,7 @@ class _Contents:
             self._support(files[names.ERASURES], seq, body)
         return run.start, count, len(run) - count if self._scope.session_id is None else 0
 
-    def _held(self) -> Iterator[tuple[Record, Row]]:
+    def _held(self) -> Iterator[tuple[Fields, Row]]:
         bounds = self._span.start, self._span.stop
         if self._scope.session_id is None:
             rows: Iterable[Row] = self._transaction.rows(_ROWS.format("1 = 1"), *bounds)
@@ -173,7 +173,7 @@ class _Contents:
             # A record that the log has lost must not pass for one of another time.
             if self._scope.session_id is None and row[0] != seq:
                 raise IntegrityError(f"record {seq} is missing; run `twogate audit verify`")
-            record = records.parse_record(row[0], row[1])
+            record = records.parse_fields(row[0], row[1])
             if self._scope.admits(record):
                 yield record, row
 
@@ -187,14 +187,14 @@ class _Contents:
                 payload = parts.checked(self._transaction, seq, bound, salt, payload)
                 self._support(file, seq, body, salt=salt.hex(), payload=payload.decode())
 
-    def erasures(self) -> tuple[list[int], list[Record]]:
+    def erasures(self) -> tuple[list[int], list[Fields]]:
         """Those that explain a missing payload, and those that would but name someone else."""
         shown: list[int] = []
-        indiscreet: dict[int, Record] = {}
+        indiscreet: dict[int, Fields] = {}
         for seq, body in self._transaction.rows(
             "SELECT seq, body FROM records WHERE type = 'erasure' ORDER BY seq"
         ):
-            erasure = records.parse_record(seq, body)
+            erasure = records.parse_fields(seq, body)
             if "restates" in erasure:
                 if indiscreet.pop(erasure["restates"], None):
                     shown.append(seq)
@@ -206,7 +206,7 @@ class _Contents:
                     indiscreet[seq] = erasure
         return shown, list(indiscreet.values())
 
-    def _covered(self, erasure: Record) -> Iterator[Record]:
+    def _covered(self, erasure: Fields) -> Iterator[Fields]:
         """The bundle's records whose payloads it erased. One erasure covers a bounded number."""
         for first, last in erasure["erased"]:
             bounds = max(first, self._span.start), min(last + 1, self._span.stop)
@@ -217,7 +217,7 @@ class _Contents:
             for key in self._sessions:
                 yield from self._admitted("session = ?", key, *bounds)
 
-    def _admitted(self, where: str, *values: Value) -> Iterator[Record]:
+    def _admitted(self, where: str, *values: Value) -> Iterator[Fields]:
         sql = f"SELECT seq, body FROM records WHERE {where} AND seq >= ? AND seq < ?"
         found = [records.parse_fields(*row) for row in self._transaction.rows(sql, *values)]
         return filter(self._scope.admits, found)
@@ -230,7 +230,7 @@ class _Contents:
         return proofs.encode(proofs.inclusion(self._subtrees, seq, self._size))
 
 
-def _is_target(erasure: Record, record: Record) -> bool:
+def _is_target(erasure: Fields, record: Fields) -> bool:
     """Whether this record holds every name that the erasure gives of its target."""
     target = erasure.get("of", {})
     people = (None, record.get("principal"), record.get("approver"))

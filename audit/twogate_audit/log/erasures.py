@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log import parts, records
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 from twogate_audit.stores.store import Store, Transaction
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Erasures:
         for row in transaction.rows("SELECT seq, body FROM records WHERE type = 'erasure'"):
             self.add(records.parse_fields(*row))
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Fields) -> None:
         self.damaged.update(damaged_in(record))
         for first, last in record["erased"]:
             end = min(last + 1, record["seq"])
@@ -51,7 +51,7 @@ class Erasures:
         return bisect_right(self._edges, seq) % 2 == 1
 
 
-def damaged_in(erasure: Record) -> list[int]:
+def damaged_in(erasure: Fields) -> list[int]:
     listed = erasure.get("damaged")
     return [seq for seq in listed if isinstance(seq, int)] if isinstance(listed, list) else []
 
@@ -72,7 +72,7 @@ def require_right_to_erase(store: Store) -> None:
         transaction.run("DELETE FROM payloads WHERE 1 = 0")
 
 
-def erase_some(log: "Appender", seqs: Iterator[int], fields: Record, reason: str | None) -> int:
+def erase_some(log: "Appender", seqs: Iterator[int], fields: Fields, reason: str | None) -> int:
     """Delete the next payloads of these, which ascend, and record it. Returns 0 at their end."""
     runs: list[list[int]] = []
     damaged: list[int] = []

@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log.checkpoints import SIGNATURES, Checkpoint, Signer, Verifier, as_written
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 from twogate_audit.stores.store import Transaction
 
 _TITLE = "twogate key hand-over v1"
@@ -122,7 +122,7 @@ class Keyring:
             raise IntegrityError(f"{source} is signed by a key that has since been retired")
         return signed
 
-    def check_record(self, record: Record) -> None:
+    def check_record(self, record: Fields) -> None:
         """A record that has a `handover` must be the hand-over known at its place."""
         known = ((one.size, one.note) for one in self.handovers)
         if (record["seq"], record["handover"]) not in known:

@@ -20,7 +20,7 @@ from twogate_audit.log.keys import Handover, Keyring, stored_handovers
 from twogate_audit.log.merkle import Frontier, subtree_ends
 from twogate_audit.log.parts import Mask
 from twogate_audit.log.place import Place
-from twogate_audit.log.records import INDEX_COLUMNS, Index, Record
+from twogate_audit.log.records import INDEX_COLUMNS, Fields, Index
 from twogate_audit.stores.store import Store, Transaction
 
 _INSERT = (
@@ -28,7 +28,7 @@ _INSERT = (
     f" VALUES (?, ?, ?{', ?' * len(Index._fields)})"
 )
 
-Prepare = Callable[[Transaction, Record, bytes], None]
+Prepare = Callable[[Transaction, Fields, bytes], None]
 """Sees a record and its payload before the mask does, and may look up what to mask."""
 
 
@@ -41,7 +41,7 @@ class Appender:
         self.reached: str | None = None
         """The latest time in the log, where that is known."""
 
-    def append(self, kind: str, fields: Mapping[str, Any], payload: object = None) -> Record:
+    def append(self, kind: str, fields: Mapping[str, Any], payload: object = None) -> Fields:
         """The payload may hold a `Part`, which is masked already, in place of any value."""
         seq, now = self.frontier.size, records.timestamp(time.time())
         record = {**fields, **self._marks, "v": records.VERSION, "seq": seq, "time": now}
@@ -68,7 +68,7 @@ class Log:
 
     def __init__(self, store: Store, folder: Folder) -> None:
         self.store, self.folder = store, folder
-        self.marks: Record = {}
+        self.marks: Fields = {}
         """Fields for every record that this process appends."""
         self.mask: Mask = lambda text: text
         self.prepare: Prepare = lambda transaction, record, text: None
@@ -195,7 +195,7 @@ class Log:
 
 def _reached(transaction: Transaction) -> str:
     last = transaction.first("SELECT seq, body FROM records ORDER BY seq DESC LIMIT 1")
-    return records.reached(records.parse_record(*last)) if last else ""
+    return records.reached(records.parse_fields(*last)) if last else ""
 
 
 def _sign(transaction: Transaction, signer: Signer, tree: Frontier) -> Checkpoint:

@@ -20,7 +20,7 @@ from twogate_audit import large_json
 from twogate_audit.errors import IntegrityError
 from twogate_audit.event_loop import before_slow_step
 from twogate_audit.log import records
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 from twogate_audit.stores.store import Transaction
 
 Mask = Callable[[bytes], bytes]
@@ -89,7 +89,7 @@ def interleaved(around: list[bytes], between: list[bytes]) -> Iterator[bytes]:
         yield from pair
 
 
-def store(transaction: Transaction, seq: int, payload: object, mask: Mask) -> Record:
+def store(transaction: Transaction, seq: int, payload: object, mask: Mask) -> Fields:
     """Write a payload, which may hold `Part`s. Returns the fields that its record needs."""
     around, parts, is_masked = spliced(payload, mask)
     digest, body = sha256(salt := os.urandom(records.SALT_BYTES)), around[0]

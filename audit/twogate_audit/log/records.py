@@ -10,20 +10,19 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
 import rfc8785
 
 from twogate_audit.errors import IntegrityError
 
 Fields: TypeAlias = dict[str, Any]
 """A record as plain JSON, with the fields of any release. `record_types` has the typed form."""
-Record: TypeAlias = Fields
 
 VERSION = 1
 SALT_BYTES = 32
 STAND_IN = "~sha256:"
 _LONGEST_NAME = 256
-# A record is UTF-8 with no space around it; json.loads would spend time on finding that out.
-_decode = json.JSONDecoder().raw_decode
+_decode = msgspec.json.Decoder(Fields).decode
 
 
 class Index(NamedTuple):
@@ -46,7 +45,7 @@ class Index(NamedTuple):
 INDEX_COLUMNS = ", ".join(Index._fields)
 
 
-def index_of(record: Record) -> Index:
+def index_of(record: Fields) -> Index:
     started = session = None
     if "session_id" in record:
         session = session_key(record["principal"], record["session_id"])
@@ -68,7 +67,7 @@ def index_of(record: Record) -> Index:
     )
 
 
-def reached(record: Record) -> str:
+def reached(record: Fields) -> str:
     """The latest time of this record and of all before it. Unlike `time`, it never falls."""
     return str(record.get("behind", record["time"]))
 
@@ -103,20 +102,16 @@ def timestamp(seconds: float) -> str:
 
 def parse_fields(seq: int, body: object) -> Fields:
     """Return every field in the bytes of a record, whatever its shape."""
-    try:
-        text = body.decode() if isinstance(body, bytes) else ""
-        record, end = _decode(text)
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict) or end != len(text):
-        raise IntegrityError(f"record {seq} is not the bytes of a JSON object")
-    return record
+    # The bytes are hashed and exported as they are, so no space may lie around the object.
+    if isinstance(body, bytes) and body[:1] == b"{" and body[-1:] == b"}":
+        try:
+            return _decode(body)
+        except (ValueError, RecursionError):
+            pass
+    raise IntegrityError(f"record {seq} is not the bytes of a JSON object")
 
 
-parse_record = parse_fields
-
-
-def canonical(record: Record) -> bytes:
+def canonical(record: Fields) -> bytes:
     """Return the bytes of a record that are hashed and signed, as RFC 8785 defines them."""
     return rfc8785.dumps(record)
 

@@ -137,13 +137,6 @@ def seconds_waited(asked: str, answered: str) -> float:
     return (datetime.fromisoformat(answered) - datetime.fromisoformat(asked)).total_seconds()
 
 
-def deadline(request: records.Fields, answer: records.Fields | None) -> str:
-    """When an approval can release no more calls."""
-    if answer and answer.get("scope") == "session":
-        return records.timestamp(datetime.fromisoformat(answer["time"]).timestamp() + STANDS_FOR)
-    return str(request["expires"])
-
-
 def find_request(transaction: Transaction, approval_id: str) -> DecisionRecord | None:
     """Return the decision that requested the approval with this id."""
     where = "approval_id = ? AND approval = 'requested'"

@@ -1,13 +1,9 @@
 """Which calls a reviewer asks for."""
 
-import heapq
 from bisect import bisect_left
-from collections.abc import Iterable
 from dataclasses import dataclass
-from hashlib import sha256
 
 from twogate_audit.log import records
-from twogate_audit.log.records import Record
 from twogate_audit.read import lookup
 from twogate_audit.read.calls import Call
 from twogate_audit.stores.store import Transaction
@@ -79,40 +75,7 @@ class Selection:
             and matches_name(self.approver, call.answer.approver if call.answer else None)
         )
 
-    def admits(self, call: Record) -> bool:
-        """Takes a call's summary, whose names may be spelled out or be digests."""
-        return (
-            (self.since is None or call["time"] >= self.since)
-            and (self.until is None or call["time"] < self.until)
-            and (self.decision is None or self.decision == call["decision"])
-            and (self.status is None or self.status == call["status"])
-            and (self.rule is None or any(_same(self.rule, rule) for rule in call["rules"]))
-            and all(
-                _same(wanted, call[key])
-                for key in _NAMES
-                if (wanted := getattr(self, key)) is not None
-            )
-        )
-
 
 def matches_name(wanted: str | None, held: str | None) -> bool:
     """Return whether a filter, if there is one, names what a record holds."""
     return wanted is None or held in (wanted, records.label(wanted))
-
-
-def _same(wanted: str, held: str | None) -> bool:
-    return held is not None and (
-        held in (wanted, records.label(wanted)) or wanted == records.label(held)
-    )
-
-
-def sample(calls: Iterable[Record], size: int, seed: str) -> list[Record]:
-    """The calls with the least SHA-256 of seed, newline and id, oldest first.
-
-    A hash, unlike `random`, draws alike everywhere, and a reviewer can redo it with other tools.
-    """
-
-    def lot(call: Record) -> bytes:
-        return sha256(f"{seed}\n{call['id']}".encode(errors="surrogatepass")).digest()
-
-    return sorted(heapq.nsmallest(size, calls, key=lot), key=lambda call: call["seq"])

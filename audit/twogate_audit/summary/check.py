@@ -10,8 +10,7 @@ import secrets
 from hashlib import blake2b
 
 from twogate_audit.errors import IntegrityError
-from twogate_audit.log.record_types import Record, from_fields
-from twogate_audit.log.records import Fields
+from twogate_audit.log.record_types import Record, parse_record
 from twogate_audit.read import lookup
 from twogate_audit.stores.store import Store, Transaction
 from twogate_audit.summary import tables
@@ -33,12 +32,12 @@ class SummaryCheck:
         self._run: list[Record] = []
         self._sum, self._is_wrong = 0, False
 
-    def add(self, seq: int, fields: Fields) -> None:
+    def add(self, seq: int, body: bytes) -> None:
         """Take the next record. A fault is held back until `finish`."""
         if seq >= self.size or self._is_wrong:
             return
         try:
-            self._run.append(from_fields(seq, fields))
+            self._run.append(parse_record(seq, body))
             if len(self._run) == BLOCK or seq + 1 == self.size:
                 self.add_changes(changes_by(self._transaction, self._run))
                 self._run = []

@@ -16,7 +16,7 @@ from twogate.masking import finder, learn_environment, masked_json, texts_in
 from twogate.state import key_values
 from twogate_audit.log.log import Log
 from twogate_audit.log.place import Place
-from twogate_audit.log.records import Record
+from twogate_audit.log.records import Fields
 from twogate_audit.stores.store import Transaction
 
 _KIND = "secret"
@@ -36,7 +36,7 @@ class _Digests:
         self._folder = log.folder
         self._shared: finder.Finder | None = None
 
-    def exchange(self, transaction: Transaction, record: Record, payload: bytes) -> None:
+    def exchange(self, transaction: Transaction, record: Fields, payload: bytes) -> None:
         """With a call's records a gateway leaves digests. Other text is checked against them."""
         # An earlier transaction may have been rolled back, so share again before a person answers.
         if record["type"] == "policy" or record.get("approval") == "requested":

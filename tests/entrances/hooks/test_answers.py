@@ -17,7 +17,8 @@ from twogate.model import Caller, ToolCall
 from twogate.setup.agents import agent_named
 from twogate.state import State, session_links
 from twogate.workbench.lint.agent_tools import shell_tools
-from twogate_audit.read import query
+from twogate_audit.log.record_types import EventRecord
+from twogate_audit.read import lookup
 
 pytestmark = pytest.mark.anyio
 
@@ -350,8 +351,8 @@ async def test_sessions_and_compaction_are_recorded(site, hooks):
         await hooks("claude", event(site, "claude", name))
     assert statuses(site) == ["unresolved"]
     with contextlib.closing(State.open(site.state)) as state, state.reading() as transaction:
-        events = query.select(transaction, "type = ?", "event")
-    assert [(each["session_id"], each["event"]) for each in events] == [
+        events = lookup.select(transaction, EventRecord, "type = ?", "event")
+    assert [(each.session_id, each.event) for each in events] == [
         ("s1", "session_started"),
         ("s1", "compaction_started"),
         ("s1", "compaction_finished"),

@@ -16,7 +16,9 @@ import pytest
 
 from support.harness import TWOGATE, eventually, needs, running
 from twogate_audit.log.log import Log
-from twogate_audit.read import query
+from twogate_audit.log.record_types import EventRecord
+from twogate_audit.read import lookup
+from twogate_audit.read.payloads import payload_of
 
 pytestmark = needs("bwrap")
 RUN = shlex.join([*TWOGATE, "run"])
@@ -28,8 +30,8 @@ def run(site, script, *options, **more):
 
 def events(site):
     with contextlib.closing(Log.open(site.state)) as log, log.store.reading() as transaction:
-        found = (query.latest(transaction, "type = 'event' AND seq = ?", seq) for seq in range(9))
-        return [(each["event"], query.payload(transaction, each)["data"]) for each in found if each]
+        found = lookup.select(transaction, EventRecord, "type = 'event' AND seq < 9 ORDER BY seq")
+        return [(each.event, payload_of(transaction, each)["data"]) for each in found]
 
 
 class Screen:

@@ -15,7 +15,8 @@ from twogate.config.load import read_settings
 from twogate.errors import ConfigError
 from twogate.model import Caller, Principal
 from twogate.pipeline.gateway import Gateway
-from twogate_audit.read import query
+from twogate_audit.log.record_types import EventRecord
+from twogate_audit.read import lookup
 
 pytestmark = needs("bwrap")
 
@@ -323,10 +324,10 @@ async def test_stop_handlers_object_on_record(site, script, reasons):
     async with Gateway.open(read_settings(site.config)) as gateway:
         checked = await gateway.check_completion(Caller(Principal("me"), "s"))
         with gateway.state.reading() as transaction:
-            record = query.select(transaction, "type = 'event' ORDER BY seq")[0]
+            record = lookup.select(transaction, EventRecord, "type = 'event' ORDER BY seq")[0]
     objections = [(one["name"], one["message"]) for one in checked["objections"]]
     assert objections == [("check", f"Handler 'check' says: {reason}") for reason in reasons]
-    assert (record["event"], record["session_id"]) == ("stop_handlers", "s")
+    assert (record.event, record.session_id) == ("stop_handlers", "s")
     assert (record["handlers"][0]["verdict"] == "pass") == (not reasons)
 
 

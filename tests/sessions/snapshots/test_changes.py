@@ -30,7 +30,8 @@ from twogate.sessions.snapshots import tracker, trees
 from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import SnapshotStore, Span, forget
 from twogate.state import State
-from twogate_audit.read import query
+from twogate_audit.log.record_types import EventRecord
+from twogate_audit.read import lookup
 
 
 def test_undo_restores_every_byte_and_mode_and_can_be_undone(site):
@@ -66,8 +67,8 @@ def test_undo_restores_every_byte_and_mode_and_can_be_undone(site):
     assert undo(site, "--to", done.stdout.split()[-1]).returncode == 0
     assert picture(site.ws) == after
     with closing(State.open(site.state)) as state, state.reading() as transaction:
-        events = query.select(transaction, "type = 'event' AND session IS NOT NULL")
-    assert [event["event"] for event in events] == ["undone", "undone"]
+        events = lookup.select(transaction, EventRecord, "type = 'event' AND session IS NOT NULL")
+    assert [event.event for event in events] == ["undone", "undone"]
     assert os.listdir(site.out) == ["data.txt"]
 
 
