@@ -71,7 +71,7 @@ async def real_calls(root):
             payload = payload_at(transaction, record["seq"], record["payload"])
             record.pop("behind", None)
             calls.setdefault(record["id"], []).append(
-                (record, payload, records.encode_payload(payload))
+                (record, payload, json.dumps(payload, separators=(",", ":")).encode())
             )
     ends = [call[-1][0]["status"] for call in calls.values()]
     assert ends == ["ok"] * 4 + ["permission_denied"], ends

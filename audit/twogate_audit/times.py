@@ -23,7 +23,7 @@ _EXAMPLES = 'write it like 7d, 90m, yesterday, 2026-03-01 or "1 March 2026 14:00
 
 
 def zone_named(name: str | None) -> tzinfo | None:
-    """None stands for this machine's zone, as it does in `datetime`."""
+    """Return the zone with this name. None stands for this machine's, as it does in `datetime`."""
     if name is None or name.lower() == "local":
         return None
     if name.lower() in ("z", "utc", "gmt"):
@@ -40,7 +40,7 @@ def zone_named(name: str | None) -> tzinfo | None:
 
 
 def moment(text: str, zone: tzinfo | None = None, *, end: bool = False) -> str:
-    """As records hold a time. As the `end` of a period, a day or a month is included whole."""
+    """Return a typed time as records hold one. As an `end`, a day or a month is included."""
     words = " ".join(text.replace(",", " ").split())
     if len(words) > 100:
         raise ValueError(f"this is too long for a time; {_EXAMPLES}")
@@ -56,7 +56,7 @@ def moment(text: str, zone: tzinfo | None = None, *, end: bool = False) -> str:
 
 
 def local(stamp: str, zone: tzinfo | None) -> str:
-    """A record's time for a reader, to the second and with its offset."""
+    """Format a record's time for a reader, to the second and with its offset."""
     found = datetime.fromisoformat(stamp)
     try:
         found = found.astimezone(zone)
@@ -70,7 +70,7 @@ def zone_name(zone: tzinfo | None) -> str:
 
 
 def period(since: str | None, until: str | None, zone: tzinfo | None) -> str:
-    """The period as it was understood, in words."""
+    """Describe a period as it was understood."""
     start = local(since, zone) if since else "the start of the log"
     end = f"just before {local(until, zone)}" if until else "the end of the log"
     covered = f"from {start} to {end}" if since or until else "the whole log"

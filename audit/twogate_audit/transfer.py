@@ -44,11 +44,12 @@ _BATCH_ROWS, _BATCH_BYTES = 200, 4 << 20
 
 
 def retired_file(files: Folder) -> Path:
+    """Return where a move leaves the SQLite file."""
     return files.path / "log.moved.sqlite"
 
 
 def erase_from_retired(log: Log) -> None:
-    """What the database has erased goes from the file that a move left behind, too."""
+    """Delete the payloads that the log has erased from the file that a move left behind."""
     if not (path := retired_file(log.folder)).exists():
         return
     with log.store.reading() as transaction:
@@ -83,7 +84,7 @@ def move(place: Place, progress: Progress) -> Verified:
 
 
 def _has_arrived(files: Folder, target: Store) -> bool:
-    """Whether an earlier move was committed. If it was not, the file is thawed."""
+    """Return whether an earlier move was committed. If it was not, unfreeze the file."""
     with target.writing() as there, _directly(files.database) as file:
         version = file.execute("PRAGMA user_version").get
         if version < 0:
@@ -189,7 +190,7 @@ def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
 
 
 def _retire(old: Folder, new: Folder) -> None:
-    """Each step can be repeated, up to the renaming, which ends the move."""
+    """Put the SQLite file aside. Each step before the renaming can safely be repeated."""
     new.mark()
     with _directly(old.database) as file:
         file.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
@@ -208,7 +209,7 @@ def _retire(old: Folder, new: Folder) -> None:
 
 @contextmanager
 def _directly(path: Path) -> Iterator[apsw.Connection]:
-    """No store opens a frozen file."""
+    """Open the file without a store, since a store refuses a frozen one."""
     try:
         with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as file:
             file.set_busy_timeout(15_000)

@@ -23,6 +23,7 @@ from twogate_audit.log.merkle import leaf_hash, node_hash, root_of
 from twogate_audit.log.place import Place
 from twogate_audit.log.records import Fields
 from twogate_audit.stores.sqlite.store import UNREADABLE
+from twogate_audit.read.lookup import log_size
 from twogate_audit.stores.store import Row, Transaction
 from twogate_audit.summary.check import SummaryCheck
 
@@ -40,6 +41,8 @@ Witness = str | Mapping[str, str] | None
 
 @dataclass(frozen=True)
 class Verified:
+    """The result of checking a log."""
+
     size: int = 0
     signed: int = 0
     """How many of the records a checkpoint covers."""
@@ -67,7 +70,7 @@ class Verified:
         return {"ok": True, **asdict(self)}
 
     def findings(self) -> Iterator[str]:
-        """What a log that passed does and does not show, a sentence each."""
+        """Yield what a log that passed does and does not show, a sentence each."""
         if self.erased:
             yield f"Payloads erased, as the log records: {self.erased}."
         if self.erased_since:
@@ -172,7 +175,7 @@ def verify(
         walk = _Walk(transaction, keys, signed if witnessed is None else witnessed, progress)
         stored = transaction.rows("SELECT size, note FROM checkpoints ORDER BY size")
         unopened = (_Claim(size, note=str(note)) for size, note in stored)
-        _meet(walk, heapq.merge(proven, unopened, key=lambda claim: claim.size), keys)
+        _check_claims(walk, heapq.merge(proven, unopened, key=lambda claim: claim.size), keys)
         walk.finish()
         if walk.size and not proven:
             raise IntegrityError("the log has records, but every checkpoint is gone")
@@ -183,7 +186,7 @@ def verify(
         if found := damage.result():
             raise IntegrityError(f"the database is damaged: {found}")
         store.refuse_altered(transaction)
-        walk.check_summary()
+        walk.summary.finish()  # last, so that a fault in the log itself is the one reported
     return Verified(
         size=walk.size,
         signed=signed,
@@ -214,8 +217,8 @@ def _latest_claim(transaction: Transaction, keys: Keyring) -> list[_Claim]:
     return [_opened_stored(keys, row[0], str(row[1]))] if row else []
 
 
-def _meet(walk: "_Walk", claims: Iterator[_Claim], keys: Keyring) -> None:
-    """Take the walk past each checkpoint, smallest first."""
+def _check_claims(walk: "_Walk", claims: Iterator[_Claim], keys: Keyring) -> None:
+    """Walk the records up to each checkpoint, smallest first, and compare the roots."""
     witnessed, agreed = 0, None
     for claim in claims:
         walk.advance(claim.size)
@@ -258,14 +261,13 @@ class _Walk:
         self.nodes: list[bytes] = []
         self.size = self.erased = self.erased_since = self.erased_damaged = self.part_uses = 0
         self._progress = progress or (lambda done, total: None)
-        last = transaction.first("SELECT seq FROM records ORDER BY seq DESC LIMIT 1")
-        self._total = last[0] + 1 if last else 0
+        self._total = log_size(transaction)
         self._erasures, self._vouched_erasures = Erasures(), Erasures()
         for record in _erasure_records(transaction):
             self._erasures.add(record)
             if record["seq"] < vouched:
                 self._vouched_erasures.add(record)
-        self._summary = SummaryCheck(transaction)
+        self.summary = SummaryCheck(transaction)
         self._rows = transaction.rows(_EVERYTHING)
 
     def advance(self, size: int | None) -> None:
@@ -285,10 +287,6 @@ class _Walk:
     def finish(self) -> None:
         self.advance(None)
         self._progress(self.size, self._total)
-
-    def check_summary(self) -> None:
-        """Comes last, so that a fault in the log itself is the one that is reported."""
-        self._summary.finish()
 
     def _check(self, seq: int, row: Row) -> None:
         stored_seq, body, node, salt, payload = row[:5]
@@ -323,7 +321,7 @@ class _Walk:
             self._keys.check_record(record)
         if record["type"] == "erasure" and not _names_runs(record):
             raise IntegrityError(f"record {seq} is an erasure that does not say what it erased")
-        self._summary.add(seq, body)
+        self.summary.add(seq, body)
 
     def _check_payload(self, record: Fields, salt: object, body: object) -> None:
         seq, used = record["seq"], dict[str, bytes]()
@@ -342,7 +340,7 @@ class _Walk:
         self.erased_since += seq not in self._vouched_erasures
 
     def _check_time(self, seq: int, record: Fields) -> None:
-        """A period is found by bisection, which would pass over a record that is out of order."""
+        """Check the order of times, since a period is found by bisection, which relies on it."""
         time = record.get("time")
         if isinstance(time, str) and time > self._reached:
             self._reached = time
@@ -351,7 +349,7 @@ class _Walk:
 
 
 def _erasure_records(transaction: Transaction) -> Iterator[Fields]:
-    """Read ahead of the walk, which reaches each in the end, and names any that is unsound."""
+    """Yield the sound erasures ahead of the walk. The walk reports any other when it gets there."""
     for seq, body in transaction.rows("SELECT seq, body FROM records WHERE type = 'erasure'"):
         with suppress(IntegrityError):
             record = records.parse_fields(seq, body)

@@ -46,7 +46,7 @@ def erasure_records(state):
         found = lookup.erasure_records(transaction)
         return [
             (
-                parse_fields(*lookup.bodies_between(transaction, one.seq, one.seq + 1)[0]),
+                parse_fields(one.seq, lookup.body_at(transaction, one.seq)),
                 payload_of(transaction, one),
             )
             for one in found

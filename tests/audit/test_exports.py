@@ -34,7 +34,7 @@ from twogate.approvals.answers import Approvals
 from twogate.model import Blocked, Isolation, Status
 from twogate.stages import Handover
 from twogate.state import State
-from twogate_audit.export import calls, cells, jsonl, ocsf
+from twogate_audit.export import formats, jsonl, ocsf, tables
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import timestamp
 from twogate_audit.read.approvals import list_approvals
@@ -237,32 +237,32 @@ async def test_approvals_say_who_answered_and_how(state, monkeypatch):
     ],
 )
 def test_what_a_spreadsheet_would_evaluate_is_marked_as_text(value):
-    assert cells.text(value) == "'" + value
+    assert tables.cell_text(value) == "'" + value
 
 
 @pytest.mark.parametrize(
     "value", ["", "ok", "call_12", "a-1", "1a2e", "注文", "a; b", "2026-03-01T10:00:00.000Z"]
 )
 def test_plain_text_is_left_alone(value):
-    assert cells.text(value) == value
+    assert tables.cell_text(value) == value
 
 
 def test_a_semicolon_or_a_control_character_starts_no_formula():
-    assert cells.text('a;=1; "\uff0bb') == "a;'=1;' \"\uff0bb"
-    assert cells.text("\t=1\x00\x1b\u2066") == "\\t=1\\x00\\x1b\\u2066"
+    assert tables.cell_text('a;=1; "\uff0bb') == "a;'=1;' \"\uff0bb"
+    assert tables.cell_text("\t=1\x00\x1b\u2066") == "\\t=1\\x00\\x1b\\u2066"
 
 
 @pytest.mark.parametrize("unit", ["x", "😀", "\x00", "=", ";="])
 def test_a_cell_fits_excel(unit):
-    cell = cells.text(unit * 40_000)
+    cell = tables.cell_text(unit * 40_000)
     assert 32_760 < len(cell.encode("utf-16-le")) // 2 <= 32_767
     assert cell.endswith("(cut short)")
-    assert cells.text("x" * 32_767) == "x" * 32_767
+    assert tables.cell_text("x" * 32_767) == "x" * 32_767
 
 
 @given(st.text(st.characters() | st.sampled_from('=+-@;" \t\r\n\ud800')))
 def test_no_text_gives_a_formula(value):
-    cell = cells.text(value)
+    cell = tables.cell_text(value)
     assert cell.encode().splitlines() in ([], [cell.encode()])
     assert not any(part.lstrip().startswith(tuple("=+-@")) for part in cell.split(";"))
 
@@ -318,7 +318,7 @@ def test_a_real_gateway_s_calls_export_before_and_after_an_erasure(site, schema)
 async def test_ocsf_is_valid_for_every_status_and_decision(state, schema):
     attributes = get_ocsf_schema(version="1.8.0")["classes"]["api_activity"]["attributes"]
     with store() as opened:
-        call = next(calls.call_rows(opened))
+        call = next(formats.call_rows(opened))
     statuses = [*map(str, Status), "running", "not_started"]
     ways = [(True, "enforce"), (False, "enforce"), (True, "observe")]
     for status, decision, (started, mode) in product(

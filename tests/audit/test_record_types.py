@@ -1,6 +1,7 @@
 """Typed records, beside the bytes that were signed."""
 
 import json
+import re
 import shutil
 from contextlib import closing
 
@@ -57,3 +58,19 @@ def test_what_a_later_release_adds_is_verified_exported_and_shown(tmp_path):
 def test_any_other_shape_is_an_error_that_names_the_record(body):
     with pytest.raises(IntegrityError, match="record 3 is"):
         parse_record(3, body)
+
+
+def test_only_the_log_and_the_state_write_sql_against_the_log():
+    names = "records|payloads|parts|part_uses|checkpoints|handovers|kept|summary_[a-z]+"
+    sql = re.compile(
+        rf"\b(FROM|INTO|JOIN|UPDATE) ({names})\b"
+        r"|\btransaction\.(run|first|rows)\("
+        r"|\blookup\.(select|latest|paged)\b|\.lookup import [^\n]*\b(select|latest|paged)\b"
+    )
+    gateway = ROOT / "gateway" / "twogate"
+    found = {
+        file.relative_to(gateway).parts[0]
+        for file in gateway.rglob("*.py")
+        if sql.search(file.read_text(encoding="utf-8"))
+    }
+    assert found == {"state"}

@@ -29,6 +29,8 @@ _NOTE = re.compile(
 
 @dataclass(frozen=True)
 class Scope:
+    """Which records a bundle holds: all, a period's, or a session's."""
+
     since: str | None = None
     until: str | None = None
     session_id: str | None = None
@@ -40,7 +42,10 @@ class Scope:
         return self == Scope()
 
     def admits(self, record: Fields) -> bool:
-        """By the record's own time: after one leap ahead, `behind` fits any later period."""
+        """Return whether a record is in scope.
+
+        Its own time counts, since after one leap of the clock `behind` fits any later period.
+        """
         return (
             (self.since is None or record["time"] >= self.since)
             and (self.until is None or record["time"] < self.until)
@@ -50,7 +55,7 @@ class Scope:
 
     @property
     def files(self) -> set[str]:
-        """All but the manifest."""
+        """The names of the bundle's files, other than the manifest."""
         shared = {CHECKPOINT, KEY, HANDOVERS, RECORDS, PAYLOADS, POLICIES, ERASURES}
         return shared | {HASHES if self.whole else PROOFS}
 
@@ -71,7 +76,7 @@ class Manifest:
 
     @classmethod
     def open(cls, note: str, key: Verifier) -> "Manifest":
-        """Nothing else vouches for this file, so it has one spelling and one signer."""
+        """Check and read the note. Nothing else vouches for it, so only one spelling passes."""
         match = _NOTE.fullmatch(note)
         if not match or b64encode(b64decode(match["signature"])).decode() != match["signature"]:
             raise IntegrityError(f"{MANIFEST} is not a signed note of the format {_TITLE!r}")

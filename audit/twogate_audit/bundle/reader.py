@@ -25,6 +25,8 @@ _Leaf = tuple[Fields, Frontier, Frontier]
 
 @dataclass(frozen=True)
 class Entry:
+    """A record of a bundle, with its payload."""
+
     record: Fields
     body: bytes | None
     """The payload's checked bytes. None if the record has none, or if it was erased."""
@@ -41,7 +43,7 @@ class Entry:
 
 
 class Bundle:
-    """Opening checks what is signed. Whatever is wrong raises `AuditError`."""
+    """A bundle's folder. Opening it checks what is signed, and any fault raises `AuditError`."""
 
     def __init__(self, path: Path, key: Verifier | None = None) -> None:
         self.path = path
@@ -78,13 +80,13 @@ class Bundle:
         }
 
     def policy(self, digest: str) -> dict[str, Any] | None:
-        """The `files` and `options` of the policy set with this digest, if the log had them."""
+        """Return the `files` and `options` of the policy set with this digest, if it has them."""
         place = self._policies.get(digest)
         found = () if place is None else islice(self._sources(), place, None)
         return next((e.payload for e in found if e.record.get("policy") == digest), None)
 
     def entries(self, on_tree: Callable[[Frontier], None] = lambda tree: None) -> Iterator[Entry]:
-        """Each record with its payload, in order. Only a pass to the end vouches for them.
+        """Yield each record with its payload. They are proven only once the last is read.
 
         `on_tree` is shown the tree as it stood just before each record, and just after.
         """
@@ -178,7 +180,7 @@ class Bundle:
         return before
 
     def _supporting(self, name: str, kind: str) -> Iterator[tuple[Fields, dict[str, Any]]]:
-        """Records that others depend on. Each has a proof, since it may lie outside the scope."""
+        """Yield records that others depend on. Each has a proof, as it may be out of scope."""
         lines = Lines(self.path / name)
         for number, line in enumerate(lines, 1):
             if (fields := parse_line(line, seq=int, record=str, proof=list)) is None:

@@ -12,12 +12,13 @@ from twogate_audit.log.checkpoints import Checkpoint, Verifier
 from twogate_audit.log.merkle import Frontier
 from twogate_audit.log.records import Fields
 
-Progress = Callable[[int, int], None]
-"""Is told how many records are done, and of how many."""
+from twogate_audit.verify import Progress
 
 
 @dataclass
 class Findings:
+    """What a bundle that passed holds and proves."""
+
     scope: Scope
     size: int
     """How many records the log had."""
@@ -66,7 +67,7 @@ class Findings:
         return self.scope.session_id is not None
 
     def contents(self) -> Iterator[str]:
-        """What the bundle holds, and what that does and does not prove."""
+        """Yield what the bundle holds, and what that does and does not prove."""
         scope = self.scope
         period = f" from {scope.since}" * bool(scope.since)
         period += f" before {scope.until}" * bool(scope.until)
@@ -105,6 +106,7 @@ class Findings:
             )
 
     def trust(self) -> Iterator[str]:
+        """Yield what vouches for the bundle."""
         if self.witnessed is not None:
             yield f"It agrees with a checkpoint from elsewhere, of {self.witnessed} records."
             if self.unwitnessed:
@@ -129,7 +131,7 @@ def verify_bundle(
     links: proofs.Links | None = None,
     progress: Progress = lambda done, total: None,
 ) -> Findings:
-    """Raises `AuditError` at the first fault, or if a checkpoint cannot be compared.
+    """Check a bundle. Raises `AuditError` at a fault, or if a checkpoint cannot be compared.
 
     `checkpoints` are notes from elsewhere, by their source. `links` tie them to the bundle's.
     """

@@ -12,7 +12,8 @@ from pathlib import Path
 from twogate_audit.bundle import manifest as names
 from twogate_audit.bundle.files import json_line, payload_line
 from twogate_audit.bundle.manifest import Manifest, Scope
-from twogate_audit.bundle.verify import Findings, Progress, verify_bundle
+from twogate_audit.bundle.verify import Findings, verify_bundle
+from twogate_audit.verify import Progress
 from twogate_audit.errors import AuditError, IntegrityError, StorageError
 from twogate_audit.log import parts, proofs, records
 from twogate_audit.log.checkpoints import Checkpoint
@@ -22,6 +23,7 @@ from twogate_audit.log.log import Log
 from twogate_audit.log.merkle import leaf_hash
 from twogate_audit.log.records import Fields
 from twogate_audit.read.selection import Selection
+from twogate_audit.read import lookup
 from twogate_audit.read.sessions import session_keys
 from twogate_audit.stores.store import Row, Transaction, Value
 
@@ -36,7 +38,7 @@ _ATTEMPTS = 20
 def write_bundle(
     log: Log, path: Path, scope: Scope, progress: Progress = lambda done, total: None
 ) -> Findings:
-    """The folder appears whole and checked, or not at all. It may replace only an empty one."""
+    """Write a bundle to a new or empty folder. It appears complete and checked, or not at all."""
     try:
         path = path.resolve()
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
@@ -74,9 +76,9 @@ def _sign_and_write(log: Log, draft: Path, scope: Scope, progress: Progress) -> 
             ):
                 continue
             contents = _Contents(transaction, signed, scope)
-            erasures, indiscreet = contents.erasures()
-            if indiscreet:
-                _restate(log, indiscreet)
+            erasures, revealing = contents.erasures()
+            if revealing:
+                _restate(log, revealing)
                 continue
             files = {name: _File(draft / name, stack) for name in scope.files}
             files[names.CHECKPOINT].write(signed.note.encode())
@@ -135,7 +137,7 @@ class _Contents:
     def write(
         self, files: dict[str, _File], shown: list[int], progress: Progress
     ) -> tuple[int, int, int]:
-        """Gives the manifest's `first`, `count` and `withheld`. `shown` are erasures."""
+        """Write the records and these erasures. Returns the manifest's first, count, withheld."""
         erasures, policies, count = Erasures.of(self._transaction), set(), 0
         run = self._span[:0]
         for count, (record, (seq, body, salt, payload)) in enumerate(self._held(), 1):
@@ -156,10 +158,7 @@ class _Contents:
             raise AuditError("no record of that session matches; see `twogate audit list`")
         self._write_policies(files[names.POLICIES], sorted(policies))
         for seq in shown:
-            (body,) = self._transaction.first("SELECT body FROM records WHERE seq = ?", seq) or (
-                b"",
-            )
-            self._support(files[names.ERASURES], seq, body)
+            self._support(files[names.ERASURES], seq, lookup.body_at(self._transaction, seq))
         return run.start, count, len(run) - count if self._scope.session_id is None else 0
 
     def _held(self) -> Iterator[tuple[Fields, Row]]:
@@ -188,26 +187,29 @@ class _Contents:
                 self._support(file, seq, body, salt=salt.hex(), payload=payload.decode())
 
     def erasures(self) -> tuple[list[int], list[Fields]]:
-        """Those that explain a missing payload, and those that would but name someone else."""
+        """Return the erasures that explain the bundle's missing payloads, in two lists.
+
+        The first can be shown. Those in the second name someone else, and must be restated.
+        """
         shown: list[int] = []
-        indiscreet: dict[int, Fields] = {}
+        revealing: dict[int, Fields] = {}
         for seq, body in self._transaction.rows(
             "SELECT seq, body FROM records WHERE type = 'erasure' ORDER BY seq"
         ):
             erasure = records.parse_fields(seq, body)
             if "restates" in erasure:
-                if indiscreet.pop(erasure["restates"], None):
+                if revealing.pop(erasure["restates"], None):
                     shown.append(seq)
             elif next(self._covered(erasure), None) is not None:
                 held = seq in self._span and self._scope.admits(erasure)
                 if held or any(_is_target(erasure, one) for one in self._covered(erasure)):
                     shown.append(seq)
                 else:
-                    indiscreet[seq] = erasure
-        return shown, list(indiscreet.values())
+                    revealing[seq] = erasure
+        return shown, list(revealing.values())
 
     def _covered(self, erasure: Fields) -> Iterator[Fields]:
-        """The bundle's records whose payloads it erased. One erasure covers a bounded number."""
+        """Yield the bundle's records whose payloads it erased. One erasure covers a bounded number."""
         for first, last in erasure["erased"]:
             bounds = max(first, self._span.start), min(last + 1, self._span.stop)
             if bounds[0] >= bounds[1]:

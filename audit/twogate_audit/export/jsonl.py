@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from twogate_audit.export.payloads import exported_body, parse_payload
+from twogate_audit.errors import IntegrityError
+from twogate_audit.log import parts
+import json
+from typing import Any
 from twogate_audit.log import records
 from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.records import Fields
@@ -61,12 +64,33 @@ def lines(
         reached(position)
 
 
+def exported_body(
+    transaction: Transaction, seq: int, digest: object, erasures: Erasures
+) -> bytes | None:
+    """Return the payload's bytes, or None if it was erased.
+
+    Raises `IntegrityError` if it was changed, or is gone with no erasure.
+    """
+    if seq in erasures:
+        return None
+    if (body := parts.read(transaction, seq, digest)) is None:
+        erasures.reload(transaction)  # it may have been erased since the export began
+        if seq not in erasures:
+            raise IntegrityError(f"record {seq} has lost its payload")
+    return body
+
+
+def parse_payload(body: bytes) -> dict[str, Any]:
+    """Parse a payload. Python writes NaN and Infinity, which JSON lacks, so they become strings."""
+    return dict(json.loads(body, parse_constant=str))
+
+
 def _payload_field(transaction: Transaction, record: Fields, erasures: Erasures) -> bytes:
     body = exported_body(transaction, record["seq"], record["payload"], erasures)
     if body is None:
         return b'"payload_erased":true'
     if b"NaN" in body or b"Infinity" in body:
-        body = records.encode_payload(parse_payload(body))
+        body = json.dumps(parse_payload(body), separators=(",", ":")).encode()
     return b'"payload_data":' + body
 
 

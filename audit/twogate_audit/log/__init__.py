@@ -1,1 +1,1 @@
-"""Records, the Merkle tree over them, signed checkpoints, and their verification."""
+"""Writing the log: records and payloads, the Merkle tree over them, keys and checkpoints."""

@@ -21,13 +21,15 @@ _NOTE = re.compile(
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The size and root of the tree at one moment, and the signed note that states them."""
+
     size: int
     root: bytes
     note: str
 
     @staticmethod
     def claimed_size(note: str, source: str) -> int:
-        """The size in a note whose signature has not been checked."""
+        """Return the size in a note whose signature has not been checked."""
         return int(_parsed(note, source)["size"])
 
 
@@ -54,7 +56,7 @@ class Verifier:
         return sha256(f"{self.name}\n".encode() + _ED25519 + self.public_key).digest()[:4]
 
     def open(self, note: str, source: str) -> Checkpoint:
-        """The checkpoint in a note, if this key signed it. Other signers are ignored."""
+        """Return the checkpoint in a note, if this key signed it. Other signers are ignored."""
         match = _parsed(note, source)
         if match["origin"] != self.name:
             raise IntegrityError(
@@ -64,6 +66,7 @@ class Verifier:
         return Checkpoint(int(match["size"]), b64decode(match["root"]), match[0])
 
     def check(self, text: str, signature_lines: str, source: str) -> None:
+        """Raise `IntegrityError` unless this key signed the text."""
         try:
             signatures = self._own_signatures(signature_lines)
             key = Ed25519PublicKey.from_public_bytes(self.public_key)
@@ -81,6 +84,8 @@ class Verifier:
 
 
 class Signer:
+    """A log's private key."""
+
     def __init__(self, name: str, key: Ed25519PrivateKey) -> None:
         self._key = key
         self.verifier = Verifier(name, key.public_key().public_bytes_raw())
@@ -90,7 +95,7 @@ class Signer:
         return Checkpoint(size, root, f"{text}\n{self.signature(text)}")
 
     def signature(self, text: str) -> str:
-        """This key's line under a note's text."""
+        """Return this key's signature line for a note's text."""
         signed = b64encode(self.verifier.key_id + self._key.sign(text.encode())).decode()
         return f"— {self.verifier.name} {signed}\n"
 

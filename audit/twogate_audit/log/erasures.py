@@ -1,32 +1,26 @@
-"""Erasing payloads, and which ones the log says were erased.
-
-An `erasure` record has `erased`: pairs of the first and last `seq` of a run of earlier records.
-It adds how many `payloads` those are, who erased them (`by`, `authenticated`), and what was asked
-for (`of`). `damaged` lists any that did not match their hash. Its own payload, if it has one, is
-the `reason`.
-"""
+"""Erasing payloads, and finding which ones the log says were erased."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log import parts, records
 from twogate_audit.log.records import Fields
 from twogate_audit.stores.store import Store, Transaction
-
-if TYPE_CHECKING:
-    from twogate_audit.log.log import Appender
+from twogate_audit.log.log import Appender
 
 MOST_PAYLOADS, MOST_BYTES = 1000, 8 * 2**20
 """What one transaction erases, so that it is short and its record small."""
 
 
 class Erasures:
+    """The set of records whose payloads were erased: `seq in erasures`."""
+
     def __init__(self) -> None:
         self._edges: list[int] = []
         """Where runs begin and end, in turns."""
         self.damaged: set[int] = set()
+        """Those whose payloads did not match their hash."""
 
     @classmethod
     def of(cls, transaction: Transaction) -> "Erasures":
@@ -40,7 +34,9 @@ class Erasures:
             self.add(records.parse_fields(*row))
 
     def add(self, record: Fields) -> None:
-        self.damaged.update(damaged_in(record))
+        """Add an erasure record, which may be a stranger's."""
+        if isinstance(damaged := record.get("damaged"), list):
+            self.damaged.update(seq for seq in damaged if isinstance(seq, int))
         for first, last in record["erased"]:
             end = min(last + 1, record["seq"])
             if first < end:
@@ -51,13 +47,8 @@ class Erasures:
         return bisect_right(self._edges, seq) % 2 == 1
 
 
-def damaged_in(erasure: Fields) -> list[int]:
-    listed = erasure.get("damaged")
-    return [seq for seq in listed if isinstance(seq, int)] if isinstance(listed, list) else []
-
-
 def is_damaged(transaction: Transaction, seq: int) -> bool:
-    """Whether the payload is there, and is not the one that its record binds."""
+    """Return whether the payload is there, and is not the one that its record binds."""
     try:
         if row := transaction.first("SELECT body FROM records WHERE seq = ?", seq):
             parts.read(transaction, seq, records.parse_fields(seq, row[0]).get("payload"))
@@ -72,8 +63,11 @@ def require_right_to_erase(store: Store) -> None:
         transaction.run("DELETE FROM payloads WHERE 1 = 0")
 
 
-def erase_some(log: "Appender", seqs: Iterator[int], fields: Fields, reason: str | None) -> int:
-    """Delete the next payloads of these, which ascend, and record it. Returns 0 at their end."""
+def erase_some(log: Appender, seqs: Iterator[int], fields: Fields, reason: str | None) -> int:
+    """Delete the next batch of payloads, and append the erasure record. `seqs` must ascend.
+
+    Returns how many went, which is 0 once `seqs` is used up.
+    """
     runs: list[list[int]] = []
     damaged: list[int] = []
     count = size = 0

@@ -25,7 +25,7 @@ _SHARE_THE_KEYS = (
 
 
 class Folder:
-    """Whoever writes here holds the store's write lock, so that processes never race."""
+    """The files of a log. A writer must hold the store's write lock, so processes never race."""
 
     def __init__(self, path: Path, keys: Path | None = None, server: str | None = None) -> None:
         self.path = path = path.absolute()
@@ -41,6 +41,7 @@ class Folder:
         self.fingerprint_key = keys / "fingerprint.key"
 
     def make_private(self) -> None:
+        """Make the folders, or close the state folder to others. Refuses one that is shared."""
         with _explained(self.path):
             if self.path.is_file():
                 raise NotADirectoryError(errno.ENOTDIR, "it is not a folder")
@@ -90,8 +91,11 @@ class Folder:
         return None if text is None else Verifier.parse(text, str(self.verifier_key))
 
     def signer(self, handover: Handover | None, *, may_create: bool = False) -> Signer:
-        """The key in use after the log's last hand-over. A rotation that was begun is settled."""
-        self._settle(handover)
+        """Return the key in use after the log's last hand-over.
+
+        A rotation that was cut short is completed if it was committed, and else undone.
+        """
+        self._finish_rotation(handover)
         key = self._private_key(self.signing_key)
         if key is None:
             if not may_create:
@@ -119,6 +123,7 @@ class Folder:
 
     @property
     def key_advice(self) -> str:
+        """What to add to a message about a missing or wrong key."""
         return _SHARE_THE_KEYS if self.server else ""
 
     def refuse_other_log(self, signer: Signer, checkpoint: str) -> None:
@@ -128,7 +133,7 @@ class Folder:
             )
 
     def next_signer(self, origin: str) -> Signer:
-        """A new key, on disk before any record names it."""
+        """Make the next key. It is on disk before any record names it."""
         if not os.access(self.keys, os.W_OK):
             raise StorageError(
                 f"{self.keys} is read-only. Rotate the key with a writable copy of it as"
@@ -136,7 +141,7 @@ class Folder:
             )
         return Signer(origin, self._new_key(self.next_key))
 
-    def _settle(self, handover: Handover | None) -> None:
+    def _finish_rotation(self, handover: Handover | None) -> None:
         if (key := self._private_key(self.next_key)) is None:
             return
         with _explained(self.signing_key), ExitStack() as stack:

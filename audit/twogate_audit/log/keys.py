@@ -25,6 +25,8 @@ _HANDOVER = re.compile(
 
 @dataclass(frozen=True)
 class Handover:
+    """A change from one signing key to the next."""
+
     old: Verifier
     new: Verifier
     size: int
@@ -72,13 +74,16 @@ class Keyring:
 
     @classmethod
     def parse(cls, trusted: Verifier, text: str, source: str) -> "Keyring":
-        """From what `text` gave, as a bundle carries it."""
+        """Read hand-overs in the form that `text` gives, as a bundle carries them."""
         notes = re.split(f"\n(?={_TITLE}\n)", as_written(text))
         return cls(trusted, (Handover.open(note, source) for note in notes if note))
 
     @classmethod
     def stored(cls, trusted: Verifier, transaction: Transaction) -> "Keyring":
-        """Read a folder's key before the transaction begins, or a rotation could come between."""
+        """Read the log's hand-overs.
+
+        Read `trusted` before the transaction begins, or a rotation could come between.
+        """
         return cls(trusted, stored_handovers(transaction))
 
     @property
@@ -99,7 +104,7 @@ class Keyring:
         ]
 
     def open(self, note: str, source: str) -> Checkpoint:
-        """The checkpoint in a note, if the key that was in use at its size signed it."""
+        """Return the checkpoint in a note, if the key that was in use at its size signed it."""
         size = Checkpoint.claimed_size(note, source)
         turn = bisect_left(self._ends, size)
         try:
@@ -113,7 +118,7 @@ class Keyring:
             raise
 
     def open_newest(self, note: str, source: str) -> Checkpoint:
-        """For a checkpoint that stands alone, as a bundle's does.
+        """Open a checkpoint that stands alone, as a bundle's does. The newest key must sign it.
 
         With no anchor to meet, whoever stole a retired key could sign any short history.
         """
@@ -123,7 +128,7 @@ class Keyring:
         return signed
 
     def check_record(self, record: Fields) -> None:
-        """A record that has a `handover` must be the hand-over known at its place."""
+        """Raise unless a record's `handover` is the one that this keyring has at its position."""
         known = ((one.size, one.note) for one in self.handovers)
         if (record["seq"], record["handover"]) not in known:
             raise IntegrityError(f"record {record['seq']} retires a key, but its hand-over is gone")

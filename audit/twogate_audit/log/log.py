@@ -42,7 +42,10 @@ class Appender:
         """The latest time in the log, where that is known."""
 
     def append(self, kind: str, fields: Mapping[str, Any], payload: object = None) -> Fields:
-        """The payload may hold a `Part`, which is masked already, in place of any value."""
+        """Append a record of this type, and return all its fields.
+
+        The payload may hold a `Part`, which is masked already, in place of any value.
+        """
         seq, now = self.frontier.size, records.timestamp(time.time())
         record = {**fields, **self._marks, "v": records.VERSION, "seq": seq, "time": now}
         record["type"] = kind
@@ -76,30 +79,31 @@ class Log:
         self._last_appended: tuple[Frontier | None, str | None] = None, None
         self._in_doubt = False
         with store.writing() as transaction:
-            remembered = folder.read(folder.checkpoint) is not None
-            used, latest = _size(transaction) > 0, _latest_note(transaction)
+            has_file = folder.read(folder.checkpoint) is not None
+            used, latest = transaction.first("SELECT 1 FROM records LIMIT 1"), _latest_note(transaction)
             is_new_replica = folder.server and not folder.marker.exists()
             chain = stored_handovers(transaction)
             signer = folder.signer(
-                chain[-1] if chain else None, may_create=not (remembered or used or latest)
+                chain[-1] if chain else None, may_create=not (has_file or used or latest)
             )
             self._keys = Keyring(signer.verifier, chain)
             if folder.server and latest:
                 folder.refuse_other_log(signer, latest)
-            elif folder.server and not (remembered or used):
+            elif folder.server and not (has_file or used):
                 # At once, or a replica that starts beside this one could make another key.
                 _sign(transaction, signer, Frontier())
         self.checkpoint()
         with store.writing() if folder.server else nullcontext():
             folder.mark()
-        if used and not remembered and not is_new_replica:
-            # This is how an owner accepts a restored backup. It must leave a trace.
+        if used and not has_file and not is_new_replica:
+            # An owner accepts a restored backup by deleting that file, which must leave a trace.
             with self.appending() as appender:
                 appender.append("event", {"event": "checkpoint_missing"})
             self.checkpoint()
 
     @classmethod
     def open(cls, place: Place | Path) -> "Log":
+        """Open a log for writing, making it if it is new. It must extend its last checkpoint."""
         place = Place.of(place)
         store, folder = place.create(), place.files
         try:
@@ -114,7 +118,7 @@ class Log:
 
     @contextmanager
     def appending(self) -> Iterator[Appender]:
-        """All that is appended within is durable on a clean exit. Otherwise none of it is kept."""
+        """Give a write transaction. Its records are durable on a clean exit, or else all undone."""
         with self.store.writing() as transaction:
             frontier = self._proven(transaction) if self._in_doubt else self._head(transaction)
             appender = Appender(transaction, frontier, self)
@@ -136,7 +140,10 @@ class Log:
         return signed
 
     def rotate_key(self, fields: Mapping[str, Any]) -> Handover:
-        """Hand the log over to a new key. The commit decides; any signing completes the files."""
+        """Hand the log over to a new key.
+
+        The rotation holds once it is committed. The next signing, by any process, moves the files.
+        """
         with self.store.writing() as transaction:
             tree = self._proven(transaction)
             old = self._signer()
@@ -157,7 +164,7 @@ class Log:
         return self.folder.signer(self._keys.handovers[-1] if self._keys.handovers else None)
 
     def _head(self, transaction: Transaction) -> Frontier:
-        """The stored tree, which must still hold what this process last saw."""
+        """Return the stored tree, which must still hold what this process last saw."""
         seen = self._seen
         last = transaction.first("SELECT seq + 1, node FROM records ORDER BY seq DESC LIMIT 1")
         if last and seen.nodes and last == (seen.size, seen.nodes[-1]):
@@ -168,7 +175,7 @@ class Log:
         return _stored_tree(transaction, size)
 
     def _proven(self, transaction: Transaction) -> Frontier:
-        """The stored tree, once its records are shown to extend the latest checkpoints."""
+        """Return the stored tree, once its records are shown to extend the latest checkpoints."""
         self._in_doubt = True
         head = self._head(transaction)
         if transaction.first("SELECT count(*) FROM handovers") != (len(self._keys.handovers),):
@@ -203,11 +210,6 @@ def _sign(transaction: Transaction, signer: Signer, tree: Frontier) -> Checkpoin
     if not transaction.first("SELECT 1 FROM checkpoints WHERE size = ?", signed.size):
         transaction.run("INSERT INTO checkpoints VALUES (?, ?)", signed.size, signed.note)
     return signed
-
-
-def _size(transaction: Transaction) -> int:
-    last = transaction.first("SELECT seq FROM records ORDER BY seq DESC LIMIT 1")
-    return last[0] + 1 if last else 0
 
 
 def _latest_note(transaction: Transaction) -> str | None:

@@ -14,7 +14,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 
 def subtree_ends(size: int) -> list[int]:
-    """The index of the last leaf of each complete subtree in a tree of this size, left to right."""
+    """Return the last leaf of each complete subtree in a tree of this size, left to right."""
     return [
         (size >> bit << bit) - 1 for bit in reversed(range(size.bit_length())) if size >> bit & 1
     ]
@@ -40,7 +40,7 @@ class Frontier:
 
 
 def root_of(nodes: Sequence[bytes]) -> bytes:
-    """The root of a tree, from those of its complete subtrees."""
+    """Return the root of a tree, from those of its complete subtrees."""
     if not nodes:
         return sha256().digest()
     root = nodes[-1]

@@ -32,7 +32,7 @@ _LONGEST = 1 << 30
 _PROBE, _MOST_PROBES = 96, 100
 # How a text recurs: as it is, as added or removed lines of a diff, or as the words of a command.
 _FORMS = ((b"", b""), (b"\\n", b"\\n+"), (b"\\n", b"\\n-"), (b" ", b'","'))
-# It is never stored, so no caller can learn it.
+# Marks the place of an `Encoded`. It is never stored, so no caller can learn and imitate it.
 _PLACE = "".join(secrets.choice(string.ascii_lowercase) for _ in range(32))
 _UNICODE = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=records.plain)
 
@@ -68,7 +68,10 @@ class Part(Encoded):
 def spliced(
     value: object, mask: Mask | None = None, *, sort_keys: bool = False
 ) -> tuple[list[bytes], list[Any], bool]:
-    """Its JSON around each `Encoded` in it, those in their order, and whether `mask` changed it."""
+    """Encode a value but for each `Encoded` in it.
+
+    Returns the JSON around those, the `Encoded` values in order, and whether `mask` changed it.
+    """
     found: list[Encoded] = []
 
     def stand_in(inner: object) -> object:
@@ -99,7 +102,7 @@ def store(transaction: Transaction, seq: int, payload: object, mask: Mask) -> Fi
             before_slow_step()
         for piece in interleaved(around, texts):
             digest.update(piece)
-        if _keep(transaction, seq, parts):
+        if _store_parts(transaction, seq, parts):
             texts = [b"\0%s\0" % part.digest.encode() for part in parts]
         body = b"".join(interleaved(around, texts))
         is_masked = is_masked or any(part.is_masked for part in parts)
@@ -109,8 +112,8 @@ def store(transaction: Transaction, seq: int, payload: object, mask: Mask) -> Fi
     return {"payload": digest.hexdigest(), **({"masked": True} if is_masked else {})}
 
 
-def _keep(transaction: Transaction, seq: int, parts: list[Part]) -> bool:
-    """False if one of them is there but damaged, which must not spread to a new payload."""
+def _store_parts(transaction: Transaction, seq: int, parts: list[Part]) -> bool:
+    """Store the parts. Returns False if one is there but damaged, which must not spread."""
     needed = {one.digest: one.body for part in parts for one in (part, part.base) if one}
     found = {digest: _stored(transaction, digest) for digest in needed}
     if any(body not in (None, needed[digest]) for digest, body in found.items()):
@@ -136,7 +139,7 @@ def checked(
     body: object,
     used: dict[str, bytes] | None = None,
 ) -> bytes:
-    """From a row of `payloads` to the bytes that its record binds, or `IntegrityError`.
+    """Turn a row of `payloads` into the bytes that `digest` binds, or raise `IntegrityError`.
 
     `used` is filled with the parts that this took.
     """
@@ -147,7 +150,7 @@ def checked(
 
 
 def size(transaction: Transaction, seq: int) -> int | None:
-    """How many bytes the payload and its parts take. None if there is no such payload."""
+    """Return how many bytes a payload and its parts take. None if there is no such payload."""
     row = transaction.first(
         "SELECT length(body), (SELECT sum(length(parts.body)) FROM part_uses"
         " JOIN parts ON parts.digest = part_uses.digest WHERE part_uses.seq = payloads.seq)"
@@ -174,7 +177,10 @@ def uses(transaction: Transaction, seq: int) -> set[str]:
 
 
 def refuse_strays(transaction: Transaction, use_count: int) -> None:
-    """An erasure would leave these behind. `use_count` is how many uses the payloads explain."""
+    """Raise if there is a part that no payload needs, since an erasure would leave it behind.
+
+    `use_count` is how many rows of `part_uses` the payloads explain.
+    """
     unused = "SELECT 1 FROM parts WHERE NOT EXISTS (SELECT 1 FROM part_uses WHERE {}) LIMIT 1"
     if transaction.first("SELECT count(*) FROM part_uses") != (use_count,) or transaction.first(
         unused.format("part_uses.digest = parts.digest")
@@ -190,7 +196,7 @@ def _stored(transaction: Transaction, digest: str) -> Any:
 def _expanded(
     transaction: Transaction, body: bytes, used: dict[str, bytes], levels: int = 2
 ) -> bytes:
-    """The rows may be a forger's, so neither depth nor length is taken on trust."""
+    """Replace references with their parts. Rows may be forged, so depth and length are limited."""
     if b"\0" not in body:
         return body
     pieces, length = body.split(b"\0"), 0
@@ -219,7 +225,7 @@ def _in_form(text: bytes, form: int) -> bytes:
 
 
 def _difference(text: bytes, base: Part) -> Iterator[bytes]:
-    """The text, with references in place of long stretches of the base."""
+    """Yield the text, with references in place of long stretches of the base."""
     sources = [_in_form(base.plain, form) for form in range(len(_FORMS))]
     done, at, stride = 0, 0, _PROBE
     for _ in range(_MOST_PROBES):
@@ -242,7 +248,7 @@ def _difference(text: bytes, base: Part) -> Iterator[bytes]:
 
 
 def _common(one: bytes, i: int, other: bytes, j: int, most: int, backwards: bool = False) -> int:
-    """For how many bytes the two agree, from these places on or up to them."""
+    """Return for how many bytes the two agree, from these places on or up to them."""
     length, step = 0, 1 << 16
     while step:
         a, b = (i - length - step, j - length - step) if backwards else (i + length, j + length)
@@ -258,7 +264,7 @@ def _utf8(value: object) -> bytes:
 
 
 def _escaped(text: bytes) -> bytes:
-    """JSON in UTF-8, as `json` writes the same value in ASCII."""
+    """Turn JSON in UTF-8 into the ASCII that `json` writes for the same value."""
     if text.isascii():
         return text.replace(b"\x7f", b"\\u007f")
     whole = text.decode(errors="surrogatepass")

@@ -1,4 +1,4 @@
-"""Where a log lives. Nothing else chooses a store."""
+"""Where a log lives. This is the only module that chooses between the stores."""
 
 import os
 from dataclasses import dataclass, field
@@ -17,18 +17,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Place:
+    """A state folder, and any database and folder of keys that the config names beside it."""
+
     folder: Path
     database: str | None = field(default=None, repr=False)
     """A PostgreSQL URL. None is SQLite, in the folder."""
     keys: Path | None = None
-    """None is the folder."""
+    """The folder of the keys. None is `folder`."""
 
     @classmethod
     def of(cls, place: "Place | Path") -> "Place":
         return place if isinstance(place, Place) else cls(place)
 
     def __str__(self) -> str:
-        """With no password."""
+        """Name the place, without any password."""
         return shown(self.database) if self.database else str(self.folder)
 
     @property
@@ -57,6 +59,7 @@ class Place:
         return SqliteStore.existing(self.files.database)
 
     def exists(self) -> bool:
+        """Return whether a log has been made there."""
         self._refuse_second_log()
         if not self.database:
             return os.path.exists(self.files.database)
@@ -80,6 +83,7 @@ class Place:
 
 
 def postgres_store() -> "type[PostgresStore]":
+    """Import the PostgreSQL store. Raises `StorageError` if its driver is not installed."""
     try:
         from twogate_audit.stores.postgres.store import PostgresStore
     except ImportError as error:

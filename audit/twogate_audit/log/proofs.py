@@ -19,7 +19,7 @@ Links: TypeAlias = Mapping[tuple[int, int], Proof]
 
 
 def stored_subtrees(transaction: Transaction) -> Subtrees:
-    """Neighbouring records share most of their proofs, so a small cache saves most lookups."""
+    """Return the log's subtrees, cached, since neighbouring records share most of their proofs."""
 
     def stored(column: str, seq: int) -> bytes:
         (value,) = transaction.first(f"SELECT {column} FROM records WHERE seq = ?", seq) or (None,)
@@ -44,6 +44,7 @@ def _split(start: int, end: int) -> int:
 
 
 def inclusion(subtrees: Subtrees, seq: int, size: int) -> Proof:
+    """Return the proof that a record is in the tree of this size."""
     proof, start, end = [], 0, size
     while end - start > 1:
         middle = _split(start, end)
@@ -53,6 +54,7 @@ def inclusion(subtrees: Subtrees, seq: int, size: int) -> Proof:
 
 
 def consistency(subtrees: Subtrees, old: int, new: int) -> Proof:
+    """Return the proof that the tree of size `new` extends that of size `old`."""
     proof, start, end = [], 0, new
     while 0 < old < end:
         middle = _split(start, end)
@@ -64,7 +66,7 @@ def consistency(subtrees: Subtrees, old: int, new: int) -> Proof:
 
 
 def _walk(index: int, last: int, seed: bytes, proof: Proof) -> tuple[list[bytes], bytes | None]:
-    """The siblings on the left, lowest first, and the root. None if the length is wrong."""
+    """Return the left siblings, lowest first, and the root, or None for a wrong length."""
     left: list[bytes] = []
     root = seed
     for sibling in proof:
@@ -82,7 +84,7 @@ def _walk(index: int, last: int, seed: bytes, proof: Proof) -> tuple[list[bytes]
 
 
 def tree_before(record: bytes, seq: int, proof: Proof, signed: Checkpoint) -> Frontier | None:
-    """The tree of all earlier records, if the proof puts this one in the signed tree."""
+    """Return the tree of all earlier records, if the proof puts this one in the signed tree."""
     if not 0 <= seq < signed.size:
         return None
     left, root = _walk(seq, signed.size - 1, leaf_hash(record), proof)
@@ -90,6 +92,7 @@ def tree_before(record: bytes, seq: int, proof: Proof, signed: Checkpoint) -> Fr
 
 
 def extends(old: Checkpoint, new: Checkpoint, proof: Proof) -> bool:
+    """Return whether the proof shows that the new checkpoint extends the old."""
     if old.size == 0:
         return old.root == Frontier().root and not proof
     if old.size >= new.size:
@@ -105,7 +108,7 @@ def extends(old: Checkpoint, new: Checkpoint, proof: Proof) -> bool:
 
 
 def link(transaction: Transaction, one: Checkpoint, other: Checkpoint) -> str:
-    """A JSON line that proves that the larger of two checkpoints extends the smaller."""
+    """Return a JSON line that proves that the larger of two checkpoints extends the smaller."""
     old, new = sorted((one, other), key=lambda signed: signed.size)
     if new.size and not transaction.first("SELECT 1 FROM records WHERE seq = ?", new.size - 1):
         raise IntegrityError(f"the log is shorter than the checkpoint of {new.size} records")
@@ -118,6 +121,7 @@ def link(transaction: Transaction, one: Checkpoint, other: Checkpoint) -> str:
 
 
 def parse_links(text: str, source: str) -> Links:
+    """Read the lines that `link` writes."""
     links = {}
     for number, line in enumerate(text.strip().splitlines() or [""], 1):
         place = f"line {number} of {source}"

@@ -15,8 +15,7 @@ from twogate_audit.errors import IntegrityError
 from twogate_audit.log import records
 
 ANSWERS = ("approved", "denied")
-ENDINGS = ("withdrawn", "superseded")
-"""The steps that end an approval while it is pending or usable."""
+"""The steps of an approval that answer its request."""
 
 
 class HandlerVerdict(Struct, frozen=True, gc=False):

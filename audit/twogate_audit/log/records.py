@@ -46,6 +46,7 @@ INDEX_COLUMNS = ", ".join(Index._fields)
 
 
 def index_of(record: Fields) -> Index:
+    """Return the values of a record's index columns."""
     started = session = None
     if "session_id" in record:
         session = session_key(record["principal"], record["session_id"])
@@ -53,37 +54,37 @@ def index_of(record: Fields) -> Index:
         started = call_key(record["principal"], record["session_id"], record["call_id"])
     requested = record.get("approval") == "requested"
     return Index(
-        type=record["type"],
-        id=record.get("id"),
-        call_id=record.get("call_id"),
-        started=started,
-        approval_id=record.get("approval_id"),
-        approval=record.get("approval"),
-        binding=record["binding"] if requested else record.get("standing"),
-        expires=record["expires"] if requested else None,
-        sources=record["policy"] if record["type"] == "policy" and "payload" in record else None,
-        session=session,
-        late=record["time"] if "behind" in record else None,
+        record["type"],
+        record.get("id"),
+        record.get("call_id"),
+        started,
+        record.get("approval_id"),
+        record.get("approval"),
+        record["binding"] if requested else record.get("standing"),
+        record["expires"] if requested else None,
+        record["policy"] if record["type"] == "policy" and "payload" in record else None,
+        session,
+        record["time"] if "behind" in record else None,
     )
 
 
 def reached(record: Fields) -> str:
-    """The latest time of this record and of all before it. Unlike `time`, it never falls."""
+    """Return the latest time of this record and all before it. Unlike `time`, it never falls."""
     return str(record.get("behind", record["time"]))
 
 
 def session_key(principal: str, session_id: str) -> str:
-    """One value for a session's two labels, which sorts by the id. No label holds a newline."""
+    """Join a session's two labels into a key that sorts by the id. No label holds a newline."""
     return f"{session_id}\n{principal}"
 
 
 def call_key(principal: str, session_id: str, call_id: str) -> str:
-    """One value for a call's three labels."""
+    """Return the key by which the index finds the start of the call with these labels."""
     return sha256(f"{principal}\n{session_id}\n{call_id}".encode()).hexdigest()
 
 
 def label(name: str) -> str:
-    """A name as records hold it: itself if it is short and printable, else a digest of it."""
+    """Return a name as records hold it: itself if it is short and printable, else its digest."""
     if len(name) <= _LONGEST_NAME and name.isprintable() and not name.startswith(STAND_IN):
         return name
     return STAND_IN + sha256(name.encode(errors="surrogatepass")).hexdigest()
@@ -95,7 +96,7 @@ def possible_labels(name: str) -> list[str]:
 
 
 def timestamp(seconds: float) -> str:
-    """RFC 3339 in UTC, of one width, so that times sort as text."""
+    """Return a time as records hold it: RFC 3339 in UTC, of one width, so that it sorts as text."""
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -116,22 +117,13 @@ def canonical(record: Fields) -> bytes:
     return rfc8785.dumps(record)
 
 
-def encode_payload(payload: object, *, sort_keys: bool = False) -> bytes:
-    """ASCII JSON. RFC 8785 would refuse big integers and lone surrogates, and turn 1.0 into 1."""
-    return _PAYLOAD_ENCODERS[sort_keys].encode(payload).encode()
-
-
 def plain(value: object) -> object:
+    """Return what a payload holds for a value that JSON has no form for."""
     return dict(value) if isinstance(value, Mapping) else str(value)
 
 
-_PAYLOAD_ENCODERS = [
-    json.JSONEncoder(separators=(",", ":"), sort_keys=sort_keys, default=plain)
-    for sort_keys in (False, True)
-]
-
-
 def payload_digest(salt: bytes, body: bytes) -> str:
+    """Return the hash by which a record binds its payload."""
     digest = sha256(salt)
     digest.update(body)
     return digest.hexdigest()

@@ -9,6 +9,7 @@ is pending or usable, it can end as `withdrawn` by a person, or as `superseded` 
 
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -182,11 +183,9 @@ def reason_given(transaction: Transaction, record: Record | None) -> str | None:
 
 def has_answered(store: Store, approver: str) -> bool:
     """Return whether this person ever approved, denied or withdrew. It scans the log."""
-    name, where = records.label(approver), "type = 'approval'"
-    with store.reading() as transaction:
-        return any(
-            one.approver == name for one in lookup.select(transaction, ApprovalRecord, where)
-        )
+    name = records.label(approver)
+    with closing(lookup.paged(store, ApprovalRecord, "type = 'approval'")) as answers:
+        return any(answer.approver == name for _, answer in answers)
 
 
 def list_approvals(

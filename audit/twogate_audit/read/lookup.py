@@ -1,6 +1,6 @@
-"""Finding records by the log's indexes. No function here scans the log."""
+"""Named queries for records. Each uses one of the log's indexes, and none scans it."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log import records
@@ -37,7 +37,7 @@ def latest(transaction: Transaction, kind: type[R], where: str, *values: Value) 
 
 def paged(
     store: Store, kind: type[R], where: str, *values: Value
-) -> Iterator[tuple[Transaction, R]]:
+) -> Generator[tuple[Transaction, R], None, None]:
     """Yield what `select` would, oldest first, each with the transaction that read it.
 
     Each page has its own transaction, since a long one keeps the write-ahead log from being reused.
@@ -60,7 +60,7 @@ def log_size(transaction: Transaction) -> int:
 
 def has_checkpoint(transaction: Transaction) -> bool:
     """Return whether the log was ever signed, which it is as soon as it has keys."""
-    return transaction.first("SELECT 1 FROM checkpoints") is not None
+    return transaction.first("SELECT 1 FROM checkpoints LIMIT 1") is not None
 
 
 def bodies_between(transaction: Transaction, start: int, stop: int) -> list[tuple[int, bytes]]:
@@ -73,6 +73,11 @@ def bodies_between(transaction: Transaction, start: int, stop: int) -> list[tupl
     return rows
 
 
+def body_at(transaction: Transaction, seq: int) -> bytes:
+    """Return the signed bytes of the record at this position, which must exist."""
+    return bodies_between(transaction, seq, seq + 1)[0][1]
+
+
 def records_between(transaction: Transaction, start: int, stop: int) -> list[Record]:
     """Return the records of a range. None may be missing."""
     return [parse_record(seq, body) for seq, body in bodies_between(transaction, start, stop)]
@@ -80,7 +85,7 @@ def records_between(transaction: Transaction, start: int, stop: int) -> list[Rec
 
 def record_at(transaction: Transaction, seq: int) -> Record:
     """Return the record at this position, which must exist."""
-    return records_between(transaction, seq, seq + 1)[0]
+    return parse_record(seq, body_at(transaction, seq))
 
 
 def records_of_call(transaction: Transaction, call: str) -> list[Record]:

@@ -8,11 +8,12 @@ from twogate_audit.read import lookup
 from twogate_audit.read.calls import Call
 from twogate_audit.stores.store import Transaction
 
-_NAMES = ("workspace", "principal", "approver", "session_id", "tool")
 
 
 @dataclass(frozen=True)
 class Selection:
+    """Filters on calls. None lets any pass, and a name may be spelled out or be its digest."""
+
     since: str | None = None
     until: str | None = None
     """Times as records hold them. `until` itself is left out."""
@@ -40,8 +41,7 @@ class Selection:
         everything = range(lookup.log_size(transaction))
 
         def reached(seq: int) -> str:
-            (row,) = lookup.bodies_between(transaction, seq, seq + 1)
-            return records.reached(records.parse_fields(*row))
+            return records.reached(records.parse_fields(seq, lookup.body_at(transaction, seq)))
 
         start = bisect_left(everything, self.since, key=reached) if self.since else 0
         stop = bisect_left(everything, self.until, key=reached) if self.until else len(everything)

@@ -77,12 +77,11 @@ def _story(transaction: Transaction, call: Call) -> Story:
 
 
 def _entry(transaction: Transaction, record: Record, asked: dict[str | None, str]) -> Entry:
-    (row,) = lookup.bodies_between(transaction, record.seq, record.seq + 1)
     payload = payload_of(transaction, record)
     is_gone = payload is None and record.payload is not None
     return Entry(
         record,
-        records.parse_fields(*row),
+        records.parse_fields(record.seq, lookup.body_at(transaction, record.seq)),
         payload,
         _first_erasure(transaction, record.seq) if is_gone else None,
         asked.get(record.approval_id) if record.approval in ANSWERS else None,

@@ -51,7 +51,7 @@ class Coverage:
             self._strays.append(range(self._strays.pop().start if joins else seq, seq + 1))
 
     def add_erasures(self, transaction: Transaction) -> None:
-        """Comes after every record has been added."""
+        """List the erasures that touch the period. Call this after every record has been added."""
         for record in lookup.erasure_records(transaction):
             if record.restates is not None:  # a bundle's copy of another, which erased nothing
                 continue
@@ -63,7 +63,7 @@ class Coverage:
                 self.erasures.add({**shown, "within": within, "damaged": damaged, "reason": reason})
 
     def among(self, start: int, stop: int) -> int:
-        """How many of these records are the period's."""
+        """Return how many records of this range are the period's."""
 
         def shared(run: range) -> int:
             return len(range(max(start, run.start), min(stop, run.stop)))

@@ -24,14 +24,15 @@ from twogate_audit.report.policies import PolicyHistory
 from twogate_audit.stores.store import Store, Transaction
 
 _MOST_APPROVALS = 5000
-"""Of each kind."""
-_PAGE = 2000
+"""How many approvals of each kind are listed."""
 _CALL_LISTS = ("permission", "sandbox", "survived", "unisolated", "unresolved", "observed")
 _APPROVAL_LISTS = ("independent", "own", "inferred", "refused", "unanswered")
 
 
 @dataclass
 class Facts:
+    """All that the report shows."""
+
     coverage: Coverage
     policies: PolicyHistory = field(default_factory=PolicyHistory)
     statuses: Counter[str] = field(default_factory=Counter)
@@ -61,7 +62,7 @@ def gather(
     facts = Facts(coverage := Coverage(period, span))
     if not span:
         return facts
-    for record in _records(store, span.stop):
+    for _, record in lookup.paged(store, Record, "seq < ?", span.stop):
         coverage.add(record, erasures)
         facts.policies.add(record, in_period := coverage.holds(record))
         if in_period:
@@ -79,14 +80,6 @@ def gather(
         with store.reading() as transaction:
             listing.rows = [row | _details(transaction, row["id"]) for row in listing.rows]
     return facts
-
-
-def _records(store: Store, stop: int) -> Iterator[Record]:
-    for start in range(0, stop, _PAGE):
-        with store.reading() as transaction:
-            where = "seq >= ? AND seq < ? ORDER BY seq"
-            page = lookup.select(transaction, Record, where, start, min(start + _PAGE, stop))
-        yield from page
 
 
 def _count_record(facts: Facts, record: Record) -> None:

@@ -19,6 +19,7 @@ from twogate_audit.errors import AuditError
 from twogate_audit.log import records
 from twogate_audit.log.folder import Folder
 from twogate_audit.log.place import Place
+from twogate_audit.read.calls import IsRunning
 from twogate_audit.read.selection import Selection
 from twogate_audit.report.charts import Timeline, hour_of
 from twogate_audit.report.controls import CONTROLS
@@ -39,9 +40,9 @@ def report(
     period: Selection,
     zone: tzinfo | None,
     verified: Verified,
-    is_running: Callable[[str], bool],
+    is_running: IsRunning,
 ) -> str:
-    """The page for a log, given the result of verifying it."""
+    """Return the page for a log, given the result of verifying it."""
     place = Place.of(place)
     folder = place.files
     try:
@@ -114,7 +115,7 @@ def _timeline(facts: Facts, period: Selection, zone: tzinfo | None, made: str) -
 
 
 def _shown(value: object) -> object:
-    """Every value passes here, so no text can hide a character or turn its neighbours round."""
+    """Format a value for the page, so that no text can hide a character or reorder others."""
     if type(value) is int:
         return f"{value:,}"
     if isinstance(value, Markup) or not isinstance(value, str):
@@ -134,7 +135,7 @@ def _character(char: str) -> Markup:
 
 
 def _when(stamp: str, zone: tzinfo | None) -> str:
-    """With its offset, since an hour comes twice when clocks change."""
+    """Format a time with its offset, since an hour comes twice when clocks change."""
     local = times.local(stamp, zone)
     return f"{local[:19]} {local[19:].replace('+00:00', 'UTC')}"
 

@@ -22,6 +22,8 @@ MOST_READERS = 8
 
 
 class Transaction(Protocol):
+    """Runs SQL within one transaction."""
+
     def run(self, sql: str, *values: Value) -> None: ...
 
     def first(self, sql: str, *values: Value) -> Row | None: ...
@@ -30,7 +32,7 @@ class Transaction(Protocol):
         """Stream the rows, which can be read until the transaction ends."""
 
     def damage(self) -> str | None:
-        """The first fault in the database's own structures, its indexes included."""
+        """Return the first fault in the database's own structures, its indexes included."""
 
 
 class Running(Protocol):
@@ -48,6 +50,8 @@ class Running(Protocol):
 
 
 class Store(Protocol):
+    """A database that holds one log."""
+
     @property
     def running(self) -> Running: ...
 
@@ -62,9 +66,9 @@ class Store(Protocol):
         """Raise if the schema could show queries another log, or drop or copy what is written."""
 
     def reading(self) -> AbstractContextManager[Transaction]:
-        """A snapshot of committed state. It neither waits for writers nor holds them up."""
+        """Give a snapshot of committed state. It neither waits for writers nor holds them up."""
 
     def writing(self) -> AbstractContextManager[Transaction]:
-        """The only writer among all processes. Durable on a clean exit, otherwise undone."""
+        """Give the only write transaction of all processes. A clean exit makes it durable."""
 
     def close(self) -> None: ...

@@ -9,7 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from msgspec import Struct
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log.record_types import ANSWERS, DecisionRecord, Record
@@ -70,7 +72,7 @@ class Changes:
             self.counts[kind, length, time[:length], name, detail] += amount
 
 
-class _Traits(NamedTuple):
+class _Traits(Struct, frozen=True, gc=False):
     """All that the summary knows of a call. Calls that have the same are added together."""
 
     block: int

@@ -98,7 +98,7 @@ class Summary:
 
     def _read_tail(self) -> None:
         if not 0 <= self.covered <= self.log_size:
-            self.covered = 0
+            self.covered = self.log_size
             raise IntegrityError(f"the log has been cut short, to {self.log_size} records")
         while self.covered < self.log_size:
             stop = min(self.covered + _STEP, self.log_size)

@@ -22,7 +22,7 @@ _OWNS = """
 
 
 def differences(transaction: Transaction) -> tuple[list[str], list[str]]:
-    """The rights that it lacks, and those that it has beyond need."""
+    """Return the rights that the role lacks, and those that it has beyond need."""
     lacking: list[str] = []
     extra: list[str] = []
     for table, needed in _NEEDED.items():
@@ -33,6 +33,7 @@ def differences(transaction: Transaction) -> tuple[list[str], list[str]]:
 
 
 def asks_for_password(url: str) -> bool:
+    """Return whether the server wanted a password for this connection."""
     server = Server(url)
     try:
         with closing(server.connect()) as connection:

@@ -11,17 +11,18 @@ _URL = re.compile(
 
 
 def is_url(text: str) -> bool:
-    """False also if a raw `@` or `/` would make part of a password pass for a host or a name."""
+    """Return whether it is a URL in which no part of a password can pass for a host or a name."""
     return text.isprintable() and _URL.fullmatch(text) is not None
 
 
 def shown(url: str) -> str:
+    """Return the URL without its user, password and options."""
     parts = _URL.fullmatch(url)
     return f"{parts['scheme']}{parts['hosts']}{parts['name'] or ''}" if parts else "PostgreSQL"
 
 
 def passwords(url: str) -> list[str]:
-    """Each as it is written, and as it is meant."""
+    """Return the URL's passwords, each as written and percent-decoded."""
     if (parts := _URL.fullmatch(url)) is None:
         return [url]
     options = (option.partition("=") for option in (parts["options"] or "").split("&"))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import apsw
@@ -16,27 +16,21 @@ _WAIT_MS = 100
 
 
 def scrub(database: Path) -> None:
-    """The rows must have been deleted under `secure_delete`, which zeroes the room it frees.
+    """Empty the write-ahead log, which holds earlier versions of pages.
 
+    The rows must have been deleted under `secure_delete`, which zeroes the room it frees.
     SQLite 3.40 leaves copies of the rows that it moves between pages, and 3.55 does not.
     """
     try:
         with closing(apsw.Connection(str(database), flags=apsw.SQLITE_OPEN_READWRITE)) as db:
             # A checkpoint holds writers up for as long as it waits for readers.
             db.set_busy_timeout(_WAIT_MS)
-            _persist(database, lambda: not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0])
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while time.monotonic() <= deadline:
+                with suppress(apsw.BusyError):
+                    if not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0]:
+                        return
+                time.sleep(PAUSE_SECONDS)
     except apsw.Error as error:
         raise StorageError(f"{database}: {error}") from error
-
-
-def _persist(database: Path, attempt: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while True:
-        try:
-            if attempt():
-                return
-        except apsw.BusyError:
-            pass
-        if time.monotonic() > deadline:
-            raise StorageError(f"another process is still reading {database} as it was before")
-        time.sleep(PAUSE_SECONDS)
+    raise StorageError(f"another process is still reading {database} as it was before")
