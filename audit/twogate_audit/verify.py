@@ -22,8 +22,8 @@ from twogate_audit.log.keys import Keyring
 from twogate_audit.log.merkle import leaf_hash, node_hash, root_of
 from twogate_audit.log.place import Place
 from twogate_audit.log.records import Fields
-from twogate_audit.stores.sqlite.store import UNREADABLE
 from twogate_audit.read.lookup import log_size
+from twogate_audit.stores.sqlite.store import UNREADABLE
 from twogate_audit.stores.store import Row, Transaction
 from twogate_audit.summary.check import SummaryCheck
 

@@ -1,6 +1,6 @@
 """Checking a bundle to its end, and against a checkpoint from elsewhere."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from twogate_audit.log import proofs
 from twogate_audit.log.checkpoints import Checkpoint, Verifier
 from twogate_audit.log.merkle import Frontier
 from twogate_audit.log.records import Fields
-
 from twogate_audit.verify import Progress
 
 

@@ -13,7 +13,6 @@ from twogate_audit.bundle import manifest as names
 from twogate_audit.bundle.files import json_line, payload_line
 from twogate_audit.bundle.manifest import Manifest, Scope
 from twogate_audit.bundle.verify import Findings, verify_bundle
-from twogate_audit.verify import Progress
 from twogate_audit.errors import AuditError, IntegrityError, StorageError
 from twogate_audit.log import parts, proofs, records
 from twogate_audit.log.checkpoints import Checkpoint
@@ -22,10 +21,11 @@ from twogate_audit.log.keys import Keyring, stored_handovers
 from twogate_audit.log.log import Log
 from twogate_audit.log.merkle import leaf_hash
 from twogate_audit.log.records import Fields
-from twogate_audit.read.selection import Selection
 from twogate_audit.read import lookup
+from twogate_audit.read.selection import Selection
 from twogate_audit.read.sessions import session_keys
 from twogate_audit.stores.store import Row, Transaction, Value
+from twogate_audit.verify import Progress
 
 _ROWS = """
     SELECT records.seq, records.body, salt, payloads.body
@@ -209,7 +209,7 @@ class _Contents:
         return shown, list(revealing.values())
 
     def _covered(self, erasure: Fields) -> Iterator[Fields]:
-        """Yield the bundle's records whose payloads it erased. One erasure covers a bounded number."""
+        """Yield the bundle's records whose payloads it erased. Their number is bounded."""
         for first, last in erasure["erased"]:
             bounds = max(first, self._span.start), min(last + 1, self._span.stop)
             if bounds[0] >= bounds[1]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from twogate_audit.export import jsonl, ocsf, tables
 from twogate_audit.log.erasures import Erasures
-from twogate_audit.read.listing import list_calls
 from twogate_audit.read.approvals import list_approvals
 from twogate_audit.read.calls import IsRunning
+from twogate_audit.read.listing import list_calls
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.store import Store
 

@@ -1,13 +1,12 @@
 """JSON Lines: each record as the log holds it, in the log's order."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from twogate_audit.errors import IntegrityError
-from twogate_audit.log import parts
-import json
-from typing import Any
-from twogate_audit.log import records
+from twogate_audit.log import parts, records
 from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.records import Fields
 from twogate_audit.read import lookup

@@ -4,11 +4,10 @@ import codecs
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
-
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 
 _WHO = ("principal", "agent", "workspace", "session_id", "call_id", "tool")
 _CALL_COLUMNS = (

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log import parts, records
+from twogate_audit.log.log import Appender
 from twogate_audit.log.records import Fields
 from twogate_audit.stores.store import Store, Transaction
-from twogate_audit.log.log import Appender
 
 MOST_PAYLOADS, MOST_BYTES = 1000, 8 * 2**20
 """What one transaction erases, so that it is short and its record small."""

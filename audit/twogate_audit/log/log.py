@@ -80,7 +80,10 @@ class Log:
         self._in_doubt = False
         with store.writing() as transaction:
             has_file = folder.read(folder.checkpoint) is not None
-            used, latest = transaction.first("SELECT 1 FROM records LIMIT 1"), _latest_note(transaction)
+            used, latest = (
+                transaction.first("SELECT 1 FROM records LIMIT 1"),
+                _latest_note(transaction),
+            )
             is_new_replica = folder.server and not folder.marker.exists()
             chain = stored_handovers(transaction)
             signer = folder.signer(

@@ -4,7 +4,6 @@ A record holds names, numbers and digests. Free text goes in its payload, which 
 by a salted hash, so that deleting the payload leaves nothing to guess from.
 """
 
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import sha256

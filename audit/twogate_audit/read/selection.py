@@ -9,7 +9,6 @@ from twogate_audit.read.calls import Call
 from twogate_audit.stores.store import Transaction
 
 
-
 @dataclass(frozen=True)
 class Selection:
     """Filters on calls. None lets any pass, and a name may be spelled out or be its digest."""

@@ -3,7 +3,6 @@
 import re
 import time
 from base64 import b64encode
-from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import datetime, timedelta, tzinfo
 from hashlib import sha256

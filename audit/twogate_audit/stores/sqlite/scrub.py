@@ -1,7 +1,6 @@
 """Clears what SQLite leaves on disk of deleted rows, while other processes use the file."""
 
 import time
-from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
