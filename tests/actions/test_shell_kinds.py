@@ -6,7 +6,7 @@ import pytest
 
 from support.harness import needs
 from support.shell import Project
-from twogate.actions.repository import tracked_files
+from twogate.actions.repository import indexed_files
 
 pytestmark = pytest.mark.anyio
 
@@ -163,7 +163,7 @@ async def test_what_git_prints_is_used_where_no_value_can_do_harm(project):
     git("init", "-q")
     git("add", "src", "README.md")
     git("add", "-N", "docs")
-    assert tracked_files(str(project.ws)) == git("ls-files").split()
+    assert indexed_files(str(project.ws / ".git/index")) == git("ls-files").split()
     allow = [listing, top, "git ls-files -z | xargs -0 grep x", "git show $(git rev-parse HEAD)"]
     allow += ["git diff $(git merge-base HEAD main)", 'git log "$(git merge-base a b)..HEAD"']
     ask = ["wc $(git ls-files -o)", "cd $(git rev-parse --show-toplevel)", "git diff $(cat a)"]
@@ -175,4 +175,4 @@ async def test_what_git_prints_is_used_where_no_value_can_do_harm(project):
     assert await misjudged(project, allow=["wc $(git ls-files '*.py')"], ask=[listing]) == []
     for unusual in ("--split-index", "--index-version=4"):
         git("update-index", unusual)
-        assert tracked_files(str(project.ws)) is None
+        assert indexed_files(str(project.ws / ".git/index")) is None

@@ -10,7 +10,7 @@ import pytest
 
 from twogate.errors import ConfigError, GatewayError
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
-from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.engines.regorus.rewrite import check_for_embedded
 from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.functions import ARITY
 from twogate.permission.rego.syntax import Source

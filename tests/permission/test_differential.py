@@ -16,7 +16,7 @@ import pytest
 from support.rego_grammar import Generator
 from twogate.errors import ConfigError, GatewayError
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
-from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.engines.regorus.rewrite import check_for_embedded
 from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.syntax import Source
 

@@ -9,7 +9,8 @@ import pytest
 from twogate.config.settings import Limits, OpaSettings, PolicySettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action
-from twogate.permission.engines.opa import client, push
+from twogate.permission.engines.opa import client
+from twogate.permission.engines.opa import engine as pushing
 from twogate.permission.policy.live import LivePolicy
 from twogate.permission.policy.load import load_policy
 
@@ -70,7 +71,7 @@ async def test_what_others_change_is_put_back_before_it_decides(load, own_opa):
 
 async def test_a_change_between_the_comparison_and_the_query_is_noticed(load, own_opa, monkeypatch):
     policy = await load(FILES)
-    waiting, compare = meddlings(own_opa), push.push_if_needed
+    waiting, compare = meddlings(own_opa), pushing.push_if_needed
 
     async def compare_then_meddle(client, program):
         if not (changed := await compare(client, program)) and waiting:
@@ -154,8 +155,8 @@ async def test_gateways_that_share_an_opa_get_their_own_verdicts(load, own_opa, 
 
 
 async def test_old_sets_are_cleared_and_come_back_when_used(load, own_opa, monkeypatch):
-    monkeypatch.setattr(push, "_KEPT_SETS", 2)
-    monkeypatch.setattr(push, "_KEPT_SECONDS", 0)
+    monkeypatch.setattr(pushing, "_KEPT_SETS", 2)
+    monkeypatch.setattr(pushing, "_KEPT_SECONDS", 0)
     circular = {
         "a.rego": "package twogate.a\nf(x) := g(x)\nh(x) := x",
         "b.rego": 'package twogate.a\ng(x) := h(x)\ndeny contains f("first")',

@@ -26,10 +26,7 @@ class Paths:
         recursive: bool = False,
         removes: bool = False,
     ) -> Action:
-        """Return the action for a path. A relative one starts at `cwd`, or at the workspace.
-
-        `recursive` and `removes` apply only to a write.
-        """
+        """Return the action for a path. A relative one starts at `cwd`, or at the workspace."""
         if "\0" in path or len(path) > LONGEST_PATH:
             raise InputError(f"a path has at most {LONGEST_PATH} characters and no NUL")
         named = os.path.join(self.workspace, cwd or "", os.path.expanduser(path))

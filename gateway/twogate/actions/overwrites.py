@@ -10,7 +10,7 @@ from hashlib import sha256
 from itertools import islice, pairwise
 from pathlib import Path
 
-from twogate.actions.scripts import is_inline_script, named_files
+from twogate.masking import texts_in
 from twogate.model import Action, JsonObject, Overwrites
 from twogate_audit.event_loop import before_slow_step
 
@@ -24,6 +24,9 @@ _DISCARDING = re.compile(r"--(?:hard|force|discard-changes|reset)|-[a-z]*f[a-zA-
 _GIT_PATTERN = re.compile(r":.*|.*[*?[].*")
 _DESTROYERS = ("rm", "mv", "cp", "sed", "perl", "truncate", "shred", "unlink")
 _LOG = ".log"
+_MOST_NAMES = 1000
+_INTERPRETER = re.compile(r"(?:python|pypy|node|deno|bun|ruby|perl|php|lua|uv|npx|[gm]?awk)[\d.]*")
+_PATH_LIKE = re.compile(r"[\w./~@+-]{1,1024}")
 
 
 def overwrites(
@@ -76,7 +79,7 @@ def _possibly_overwritten(
 ) -> list[str]:
     """Guess what a command may overwrite where it cannot be followed, as in `find | xargs rm`."""
     paths: set[str] = set()
-    if any(map(is_inline_script, actions)):
+    if any(map(_is_inline_script, actions)):
         paths.update(filter(os.path.isfile, named_files(arguments, actions, str(workspace))))
     destroys = any(
         one.facts.get("program") in _DESTROYERS and not one.facts.get("read_only")
@@ -95,10 +98,7 @@ def _is_generated(folder: Path, workspace: Path) -> bool:
 
 
 def _files(paths: Sequence[str]) -> tuple[str, ...]:
-    """Digest each file's content, so that saving it unchanged is no change.
-
-    Large files go by their size and times instead.
-    """
+    """Digest files by content, so that saving one unchanged is no change, or if large by stat."""
     found, budget = [], _MOST_BYTES
     for path in paths:
         try:
@@ -144,3 +144,23 @@ def _folders(roots: Sequence[str], files: Sequence[str]) -> str | None:
 
 def _stamp(about: os.stat_result) -> tuple[int, int, int]:
     return about.st_ino, about.st_size, about.st_mtime_ns
+
+
+def is_interpreter(action: Action) -> bool:
+    """Whether the action runs an interpreter, such as python or node."""
+    return bool(_INTERPRETER.fullmatch(action.facts.get("program") or ""))
+
+
+def _is_inline_script(action: Action) -> bool:
+    """Whether it runs code that is in the command, as an argument or on standard input."""
+    args = action.facts.get("args") or ["-"]
+    return is_interpreter(action) and not {"-", "-c", "-e", "--eval"}.isdisjoint(args)
+
+
+def named_files(arguments: JsonObject, actions: Sequence[Action], workspace: str) -> list[str]:
+    """Return each word of the arguments as a workspace path: a script may write any of them."""
+    names = dict.fromkeys(n for text in texts_in(arguments) for n in _PATH_LIKE.findall(text))
+    starts = dict.fromkeys((workspace, *(each.facts.get("cwd") or workspace for each in actions)))
+    joined = (os.path.join(start, name) for name in names for start in starts)
+    named = map(os.path.realpath, islice(joined, _MOST_NAMES * len(starts)))
+    return [path for path in named if path.startswith(workspace + os.sep)]

@@ -42,10 +42,7 @@ def edit_diff(arguments: JsonObject, actions: Sequence[Action]) -> str | None:
 
 
 def _patch_diff(patch: str, writes: Sequence[Mapping[str, Any]]) -> str | None:
-    """Return Codex's patch with the content of each file that it replaces or deletes.
-
-    Return None if it replaces and deletes none.
-    """
+    """Return Codex's patch with the text of each file that it replaces or deletes, if any."""
 
     def shown(section: re.Match[str]) -> str:
         ending = os.path.join(os.sep, os.path.normpath(section[1].strip()))
@@ -71,10 +68,7 @@ def _replacements(arguments: JsonObject) -> Iterator[tuple[str, str, bool]]:
 
 
 def _current(write: Mapping[str, Any]) -> str | None:
-    """Return the file's text, or None if it cannot be shown.
-
-    The diff goes in the log, so it may hold only what the agent could read anyway.
-    """
+    """Return the file's text only if the agent could read it, since the diff goes in the log."""
     path = write["path"]
     if not os.path.lexists(path):
         return ""

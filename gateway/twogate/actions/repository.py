@@ -54,10 +54,6 @@ def plain_repository_root(cwd: str) -> str | None:
     return folder if usual else None
 
 
-def tracked_files(top: str) -> list[str] | None:
-    return indexed_files(os.path.join(top, ".git", "index"))
-
-
 def indexed_files(path: str) -> list[str] | None:
     """Return the names in an index of version 2 or 3, as gitformat-index(5) lays it out."""
     before_slow_step()

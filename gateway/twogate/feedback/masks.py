@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from twogate.actions.scripts import is_interpreter, named_files
+from twogate.actions.overwrites import is_interpreter, named_files
 from twogate.errors import InputError
 from twogate.formats.text import decode, visible
 from twogate.masking import MASK, masked, masks_for, texts_in

@@ -1,13 +1,13 @@
 """The permission gate: asks the policy, applies self-protection, and chooses the profile."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
-from twogate.errors import InputError
+from twogate.errors import GatewayError, InputError
 from twogate.isolation.protected import Protected
 from twogate.model import (
     Action,
@@ -22,7 +22,6 @@ from twogate.model import (
 )
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.input import policy_input
-from twogate.permission.profile_choice import profile_for
 from twogate.permission.searches import with_advice, with_searched_files
 from twogate.permission.self_protection import is_denied_by_self_protection, with_self_protection
 
@@ -77,10 +76,7 @@ class Judgement:
 async def policy_verdict(
     policy: Policy, facts: JsonObject, actions: Sequence[Action], command_args: Collection[str]
 ) -> Verdict:
-    """Return the part of a verdict that follows from the policy and its input alone.
-
-    Replay repeats exactly this.
-    """
+    """Return the part of a verdict that replay can repeat from the policy and its input."""
     ruled = await policy.decide(facts, actions, command_args)
     rulings = ruled.rulings
     if facts["tool"]["inert"] and not ruled.rules:
@@ -163,7 +159,7 @@ class PermissionGate:
         is_enforced = facts["isolation"].get("enforced") is True
         usual = profile if is_enforced else settings.profiles["none"]
         actions, ruled = await self._rule(policy, facts, intent, usual)
-        if may_widen and (wider := profile_for(ruled, profile, settings.profiles)) is not profile:
+        if may_widen and (wider := _profile_for(ruled, profile, settings.profiles)) is not profile:
             profile = wider
             # The wider profile may show secrets that the usual one hides, so list files again.
             if any(isinstance(action, FolderRead) for action in actions):
@@ -179,3 +175,32 @@ class PermissionGate:
     ) -> tuple[tuple[Action, ...], Verdict]:
         actions = await with_searched_files(policy, facts, intent.actions, self._paths, profile)
         return actions, await policy_verdict(policy, facts, actions, intent.command_args)
+
+
+def _requested_profiles(verdict: Verdict) -> set[str | None]:
+    """Return the profiles that the call's commands ask for. None stands for the usual one."""
+    requested: set[str | None] = set()
+    if verdict.decision is Decision.ASK:
+        for ruling in verdict.rulings:
+            if ruling.action.kind in ("exec", "opaque"):
+                requested |= {rule.profile for rule in ruling.rules if rule.profile} or {None}
+    return requested
+
+
+def _profile_for(verdict: Verdict, usual: Profile, profiles: Mapping[str, Profile]) -> Profile:
+    """Return the profile that all of the call's commands ask for, or else the usual one.
+
+    Only an `ask` can name one, so only a person's approval widens the sandbox.
+    """
+    requested = _requested_profiles(verdict)
+    for name in filter(None, requested):
+        if name not in profiles:
+            raise GatewayError(f"a policy asks for the profile {name!r}, which does not exist")
+    agreed = requested.pop() if len(requested) == 1 else None
+    return usual if agreed is None else profiles[agreed]
+
+
+def unmet_profile_requests(verdict: Verdict) -> list[str]:
+    """Return the profiles that were asked for but not given, because the commands disagree."""
+    requested = _requested_profiles(verdict)
+    return sorted(filter(None, requested)) if len(requested) > 1 else []

@@ -44,9 +44,8 @@ from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.mcp.peers import Peer
 from twogate.model import Decision, Intent, JsonObject, Outcome, Result, Status, Tool, ToolCall
-from twogate.permission.gate import Judgement, PermissionGate
+from twogate.permission.gate import Judgement, PermissionGate, unmet_profile_requests
 from twogate.permission.policy.live import LivePolicy
-from twogate.permission.profile_choice import unmet_profile_requests
 from twogate.pipeline import agent_rules
 from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder, cause_of

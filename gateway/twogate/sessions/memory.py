@@ -1,4 +1,4 @@
-"""What rules are told of a call's session."""
+"""Gathers what the rules are told of a call's session: its labels, history and context."""
 
 import asyncio
 import weakref
@@ -28,7 +28,7 @@ class Memory:
 
 
 class Turns:
-    """Calls that are remembered are decided one at a time, which spares most second judgements."""
+    """Decides a session's remembered calls one at a time, so that few need judging again."""
 
     def __init__(self, settings: SessionSettings) -> None:
         self._remembered = settings.remember
@@ -41,13 +41,14 @@ class Turns:
 
 
 def recall(state: State, call: ToolCall) -> Memory:
+    """Read the session as it is now. Raises GatewayError if a part that rules need was erased."""
     tally, context, history = state.tally(call.caller), call.context, []
-    inherits = not context and tally.context_at is not None
-    if inherits or tally.remembered:
+    context_at = None if context else tally.context_at
+    if context_at is not None or tally.remembered:
         with state.reading() as transaction:
             history = [_earlier_call(transaction, each) for each in tally.remembered.values()]
-            if not context and tally.context_at is not None:
-                context = _stored(transaction, tally.context_at)[1]["context"]
+            if context_at is not None:
+                context = _stored(transaction, context_at)[1]["context"]
     session = {"calls": tally.calls, "labels": sorted(tally.labels), "history": history}
     return Memory(tally, context, {"session": session, "context": context})
 

@@ -26,10 +26,7 @@ class Pool:
 
 
 class Slot:
-    """One request's place in a pool.
-
-    It is taken while any `with` holds it, so a call that outlives its request still counts.
-    """
+    """A request's place in a pool, taken while any `with` holds it, as a call may outlive it."""
 
     def __init__(self, principal: str, pool: Pool, waiting_room: Pool) -> None:
         self.principal, self._pool, self._waiting_room = principal, pool, waiting_room

@@ -63,10 +63,7 @@ def portable(path: str, folder: Path) -> str:
 
 
 async def refuse_if_denied(command: str, settings: Settings) -> None:
-    """Raise UsageError if a rule denies the command.
-
-    Its grants could not help it, and would allow its parts: `make`, for `sudo make`.
-    """
+    """Refuse a denied command, whose grants would allow its parts: `make`, for `sudo make`."""
     for ruling in await _rulings([("run_shell_command", {"command": command})], settings):
         if ruling.decision is Decision.DENY and ruling.rules:
             rule = ruling.rules[0]
@@ -111,10 +108,7 @@ async def _rulings(calls: Sequence[tuple[str, JsonObject]], settings: Settings) 
 async def unknown_tools(
     names: Sequence[str], others: Sequence[str], settings: Settings
 ) -> list[str]:
-    """Warn of names that are neither a server's tools nor among `others`.
-
-    They are not errors, since an agent may have servers that Twogate does not.
-    """
+    """Warn of names that no server has and `others` lacks. An agent may have its own servers."""
     known = [*others, *(SCHEMAS if settings.servers else ())]
     if settings.servers and not set(names) <= set(known):
         async with Gateway.open(settings, start_servers=False) as gateway:

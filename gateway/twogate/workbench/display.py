@@ -19,7 +19,6 @@ def place(file: str, line: int | None = None) -> str:
 
 
 def result_lines(results: Sequence[JsonObject], skipped: Sequence[str]) -> Iterator[str]:
-    """Yield the report of `policy test`."""
     for test in results:
         yield f"{test['result'].upper():5} {test['name']}"
         if test["result"] != "pass" or test["message"]:

@@ -12,8 +12,7 @@ from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.engine import EmbeddedEngine, Trace
-from twogate.permission.engines.regorus.rewrite import Program, rewrite
-from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.engines.regorus.rewrite import Program, check_for_embedded, rewrite
 from twogate.permission.engines.regorus.writer import path_text
 from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.syntax import (

@@ -1,14 +1,22 @@
-"""`policy test`: a policy's Rego tests and tables, as one run."""
+"""`policy test`: runs a policy's Rego tests, and puts its tables' cases to a gateway."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
 
-from twogate.model import JsonObject
+from twogate.config.settings import BUILTIN_TOOLS, Settings
+from twogate.errors import ConfigError, GatewayError, InputError
+from twogate.formats.text import nearest
+from twogate.model import JsonObject, Status, Tool
+from twogate.permission.gate import Judgement
+from twogate.permission.policy.input import isolation_facts
 from twogate.permission.policy.policy_set import PolicySet
+from twogate.pipeline.gateway import Gateway
+from twogate.tools.catalogue import Catalogue
+from twogate.views.action import action_heading
 from twogate.workbench.rego_tests import RegoTestRun, run_rego_tests
 from twogate.workbench.subject import Subject
-from twogate.workbench.table_tests import run_tables
-from twogate.workbench.tables import read_table
+from twogate.workbench.tables import Case, Table, read_table, with_stand_ins
 
 
 @dataclass(frozen=True)
@@ -59,5 +67,95 @@ async def run_tests(subject: Subject) -> Report:
         if subject.holds(test.file)
     ]
     if tables:
-        results += [result async for result in run_tables(subject.settings, tables)]
+        results += [result async for result in _run_tables(subject.settings, tables)]
     return Report(results, rego)
+
+
+async def _run_tables(settings: Settings, tables: Sequence[Table]) -> AsyncIterator[JsonObject]:
+    settings = with_stand_ins(settings, tables)
+    async with Gateway.open(settings, start_servers=False) as gateway:
+        for table in tables:
+            stand_ins = _catalogue(table, settings)
+            for case in table.cases:
+                result, message = await _run(gateway, settings, stand_ins, case)
+                place = {"file": str(table.file), "line": case.line}
+                yield {"name": case.name, "result": result, **place, "message": message}
+
+
+def _catalogue(table: Table, settings: Settings) -> Catalogue:
+    catalogue = Catalogue()
+    for tool in table.tools:
+        server = settings.servers[str(tool.server)]
+        # Arguments are mapped by the server's own name for a tool.
+        own = tool.definition | {"name": tool.name.removeprefix(server.prefix)}
+        offered = tool.name.startswith(server.prefix) and server.offers(own["name"])
+        if (server.command or server.url) and not offered:
+            cause = f"the config does not let the server {server.name!r} offer {tool.name!r}"
+            raise ConfigError(cause, table.file)
+        catalogue.add(replace(tool, definition=own), strict_arguments=server.strict_arguments)
+    return catalogue
+
+
+async def _run(
+    gateway: Gateway, settings: Settings, stand_ins: Catalogue, case: Case
+) -> tuple[str, str | None]:
+    try:
+        judged = await _judge(gateway, settings, stand_ins, case)
+    except InputError as error:
+        # Otherwise a typo in the tool's name would pass for the refusal that was expected.
+        if str(error).startswith("unknown tool"):
+            if case.call.tool in BUILTIN_TOOLS:
+                return "error", f"{error}; list it under builtin_tools in the config"
+            return "error", f"{error}; configure its server, or describe it under `tools`"
+        if case.expect == Status.INVALID_INPUT:
+            return "pass", None
+        return "fail", f"expected {case.expect}, got invalid_input: {error}"
+    except GatewayError as error:
+        return "error", str(error)
+    fault = _fault(case, judged)
+    return ("fail", "\n".join([fault, *_reasons(judged)])) if fault else ("pass", None)
+
+
+async def _judge(
+    gateway: Gateway, settings: Settings, stand_ins: Catalogue, case: Case
+) -> Judgement:
+    call = case.call
+    tool: Tool | None = None
+    if any(one.name == call.tool for one in stand_ins.tools):
+        tool = stand_ins.check(call.tool, call.arguments)
+    overrides: JsonObject = {"time": case.time} if case.time else {}
+    overrides["session"] = case.session
+    if case.isolation:
+        name = case.isolation.get("profile")
+        name = name or (await gateway.check(call, overrides, tool)).facts["isolation"]["profile"]
+        if name not in settings.profiles:
+            raise GatewayError(f"there is no profile {name!r}{_advice(name, [*settings.profiles])}")
+        isolation = isolation_facts(settings.profiles[name]) | case.isolation
+        isolation["offline"] &= isolation["enforced"]
+        overrides["isolation"] = isolation
+    return await gateway.check(call, overrides, tool)
+
+
+def _fault(case: Case, judged: Judgement) -> str | None:
+    verdict = judged.verdict
+    if verdict.decision != case.expect:
+        return f"expected {case.expect}, got {verdict.decision}"
+    ids = list(dict.fromkeys(rule.id for rule in verdict.rules)) or ["policy.default"]
+    if case.rule is not None and case.rule not in ids:
+        return f"expected {case.expect} by {case.rule}, got it by {', '.join(ids)}"
+    if case.profile not in (None, judged.profile.name):
+        return f"expected the profile {case.profile}, got {judged.profile.name}"
+    return None
+
+
+def _reasons(judged: Judgement) -> list[str]:
+    lines = []
+    for ruling in judged.verdict.deciding:
+        why = "; ".join(f"{rule.id}: {rule.reason}" for rule in ruling.rules)
+        why = why or "policy.default, as no rule matched"
+        lines.append(f"{action_heading(ruling.action.to_json())}: {ruling.decision} by {why}")
+    return lines
+
+
+def _advice(name: str, choices: Sequence[str]) -> str:
+    return f"; did you mean {close!r}?" if (close := nearest(name, choices)) else ""

@@ -17,10 +17,7 @@ _MOST_DOUBTS = 20
 
 
 def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action, ...]:
-    """Return what bash would do, starting in `cwd`, or in an unknown folder for None.
-
-    There is always at least one action. Whatever cannot be worked out becomes an `opaque` one.
-    """
+    """Return what bash would do, starting in `cwd` (None if unknown). It is never empty."""
     if "\0" in command:
         raise InputError("a command cannot hold a NUL character")
     if len(command) > _SHORT:

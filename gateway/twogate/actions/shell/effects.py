@@ -75,7 +75,6 @@ class Effects:
         self._resolved: dict[tuple[object, ...], Action] = {}
 
     def opaque(self, why: str) -> None:
-        """Add an action for something whose effect is not known."""
         self.actions.append(Action("opaque", {"why": shorten(why, 300)}))
 
     def unfollowed(self, why: str) -> None:

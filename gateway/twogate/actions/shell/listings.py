@@ -99,7 +99,7 @@ class ListedFiles(Search):
 def _tracked(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[str, str]]:
     """Yield each file of `git ls-files`, as it is printed and as an absolute path."""
     top, here = repository.plain_repository_root(listing.cwd), os.path.realpath(listing.cwd)
-    names = repository.tracked_files(top) if top and paths.holds(top) else None
+    names = repository.indexed_files(f"{top}/.git/index") if top and paths.holds(top) else None
     patterns = [os.path.normpath(root) for root in listing.roots]
     odd = any(not _SIMPLE_PATTERN.fullmatch(p) or p.startswith(("/", "..")) for p in patterns)
     if top is None or names is None or odd or not budget.spend(len(names)):

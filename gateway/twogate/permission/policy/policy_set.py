@@ -14,7 +14,7 @@ from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
-from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.engines.regorus.rewrite import check_for_embedded
 from twogate.permission.policy.data import merge_data
 from twogate.permission.policy.packages import deciding_rules, refuse_pack_names, without_tests
 from twogate.permission.policy.query import Options, QueriedRule, Query

@@ -49,8 +49,6 @@ class Options:
 
 @dataclass(frozen=True)
 class QueriedRule:
-    """A deciding rule, with what is needed to read its answer."""
-
     package: Ref
     decision: Decision
     place: str

@@ -1,4 +1,4 @@
-"""What a session's log shows of its edits, and of the checks that ran after them."""
+"""Reads a session's log for its edits, and for the checks that ran after them."""
 
 import math
 import posixpath
@@ -25,12 +25,14 @@ _HOOKED_AGENTS = known_agents.names()
 @dataclass(frozen=True)
 class Edit:
     ended: float
-    """Its place in the log. Infinite while it goes on."""
+    """The place in the log where it ended. Infinite while it goes on."""
     call: Call | None = None
     """None for an undo."""
 
 
 class Evidence:
+    """Tells from a session's history whether each requirement was met after the last edit."""
+
     def __init__(self, past: History, requirements: tuple[Requirement, ...]) -> None:
         self._past, self._requirements = past, requirements
         self._commands = [words for each in requirements for words in each.commands]
@@ -38,7 +40,7 @@ class Evidence:
         self._payloads = past.payloads
 
     def failed_last(self, requirement: Requirement) -> Call | None:
-        """The latest run since the last edit, if it failed. It cancels one that passed before."""
+        """Return the latest run since the last edit if it failed, which cancels an earlier pass."""
         edits = (edit for edit in self._possible_edits if self._is_edit(edit, requirement.ignore))
         if (last := next(edits, None)) is None:
             return None
@@ -52,7 +54,7 @@ class Evidence:
         return None
 
     def unmet(self, requirement: Requirement) -> Edit | None:
-        """The last edit, unless a run has succeeded since."""
+        """Return the last edit, unless a run has succeeded since."""
         edits = (edit for edit in self._possible_edits if self._is_edit(edit, requirement.ignore))
         if (last := next(edits, None)) is None:
             return None
@@ -67,7 +69,7 @@ class Evidence:
 
     @cached_property
     def last_work(self) -> int:
-        """Where the last edit began, leaving out whatever the checks themselves wrote."""
+        """The place in the log where the last edit began, not counting what checks wrote."""
         for edit in self._possible_edits:
             if edit.call is None:
                 return int(edit.ended)
@@ -76,13 +78,13 @@ class Evidence:
         return -1
 
     def is_superseded(self, lost: Call) -> bool:
-        """Whether a later success has made it moot what became of this unresolved call."""
+        """Whether a later success makes the outcome of this unresolved call irrelevant."""
         later = self._begun_after(lost.latest.seq)
         if self._is_only_a_check(lost):
             tried = [each for each in self._requirements if self._tries(lost, each)]
             if all(any(self._passed(call, each) for call in later) for each in tried):
                 return True
-        # To refund or send again says nothing of whether the first went through.
+        # Repeating a refund or a message does not tell whether the first went through.
         kinds = {action["kind"] for action in self._payloads.actions(lost)}
         is_local = bool(kinds) and kinds <= {"read", "write", "exec"}
         return (is_local or not lost.last_decision.may_change) and any(
@@ -93,7 +95,7 @@ class Evidence:
 
     @cached_property
     def _possible_edits(self) -> list[Edit]:
-        """The latest first."""
+        """Every undo and every call that may have changed a file, the latest first."""
         edits = [Edit(undo.seq) for undo in self._past.events(UNDONE)]
         for call in self._past.calls:
             changed = call.outcome and call.outcome.changed
@@ -107,14 +109,14 @@ class Evidence:
         if call.outcome and call.outcome.changed is not None:
             paths = [change["path"] for change in self._payloads.changes(call)]
             unnamed = call.outcome.changed > len(paths)
-            return unnamed or any(_counts(path, ignore) for path in paths)
+            return unnamed or any(_counts_as_edit(path, ignore) for path in paths)
         # With no snapshot to go by, whatever could have edited is taken to have.
         if not self._payloads.request(call):
             return True
         if self._payloads.request(call).get("command_args"):
             return call.status != "running" and not self._is_only_a_check(call)
         return call.status != Status.TOOL_ERROR and any(
-            _counts(posixpath.relpath(action["path"], call.names["workspace"]), ignore)
+            _counts_as_edit(posixpath.relpath(action["path"], call.names["workspace"]), ignore)
             for action in self._payloads.actions(call)
             if action["kind"] == "write" and action["in_workspace"]
         )
@@ -128,8 +130,8 @@ class Evidence:
         if call.names["tool"] in requirement.tools:
             return True
         # An agent's hook reports a command that failed, or has only begun, like any other.
-        is_hearsay = call.last_decision.handed and call.last_decision.agent in _HOOKED_AGENTS
-        if call.outcome.exit_code or (is_hearsay and call.outcome.exit_code is None):
+        is_from_hook = call.last_decision.handed and call.last_decision.agent in _HOOKED_AGENTS
+        if call.outcome.exit_code or (is_from_hook and call.outcome.exit_code is None):
             return False
         return self._stays_in_workspace(call) and any(
             run.starts_with(words) and (run.last or not at_its_end)
@@ -150,7 +152,7 @@ class Evidence:
         return bool(self._commands) and self._proof(call).is_only(self._commands)
 
     def _stays_in_workspace(self, call: Call) -> bool:
-        """Another project's tests say nothing of this one."""
+        """Whether its programs ran in the workspace. Another project's tests prove nothing."""
         inside = posixpath.join(call.names["workspace"], "")
         programs = (
             a for a in self._payloads.actions(call) if a["kind"] == "exec" and a["program"] != "cd"
@@ -166,7 +168,7 @@ class Evidence:
         return self._proofs[call.id]
 
 
-def _counts(path: str, ignore: tuple[str, ...]) -> bool:
+def _counts_as_edit(path: str, ignore: tuple[str, ...]) -> bool:
     names = path.split("/")
     if any(fnmatchcase(name, cache) for name in names for cache in _CACHES):
         return False

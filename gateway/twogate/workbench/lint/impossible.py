@@ -9,14 +9,16 @@ from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
 from twogate.actions.shell.programs.registry import family, program_named
 from twogate.actions.shell.state import ShellState
+from twogate.config.settings import Settings
 from twogate.errors import InputError
 from twogate.formats.schema_fields import Found, json_type
 from twogate.model import Action
-from twogate.permission.rego.syntax import Ref
+from twogate.permission.rego.syntax import Ref, within
+from twogate.sessions.labels import label_sources
 from twogate.workbench.lint.fields import FieldChecks, input_path
-from twogate.workbench.lint.findings import Finding, finding
+from twogate.workbench.lint.findings import Finding, finding, misspelling
 from twogate.workbench.lint.input_fields import ACTIONS
-from twogate.workbench.lint.traces import KIND, PROGRAM, FieldUse, Test, Trace, named
+from twogate.workbench.lint.traces import KIND, PROGRAM, FieldUse, Test, Trace, named, passes
 from twogate.workbench.lint.values import Place
 
 _SUBCOMMAND = ("action", "subcommand")
@@ -25,6 +27,8 @@ _TYPES = {"string": "text", "number": "a number", "boolean": "true or false"}
 _TYPES |= {"array": "a list", "object": "an object"}
 _VERBS = {"equals": "is never", "startswith": "never starts with"}
 _VERBS |= {"endswith": "never ends with", "contains": "never contains"}
+_LABEL, _HISTORY = ("session", "labels", None), ("session", "history")
+_EARLIER_TOOL = (*_HISTORY, None, "tool")
 
 
 def wrong_types(uses: Sequence[FieldUse], checks: FieldChecks) -> Iterator[Finding]:
@@ -169,3 +173,23 @@ def _has_subcommand(program: str, paths: Paths) -> bool:
     except InputError:
         return False
     return any(action.facts.get("subcommand") for action in actions)
+
+
+def never_remembered(uses: Sequence[FieldUse], settings: Settings) -> Iterator[Finding]:
+    """Find tests of labels or history that the config never lets a session have."""
+    labels, remembered = label_sources(settings), settings.session.remember
+    for use in uses:
+        path = use.field.path
+        if use.how == "read" and within(path, _HISTORY) and not remembered:
+            cause = "the history is always empty; list its tools under session.remember"
+            yield finding(use.field.place, "not-remembered", cause)
+        if use.constant is None or not isinstance(text := use.constant.value, str):
+            continue
+        place = use.constant.place
+        if path == _LABEL and not any(passes(use.test, name, text) for name in labels):
+            cause = f"nothing in session.labels gives the label `{text}`"
+            yield misspelling(place, "unknown-label", cause, text, labels)
+        is_listed = any(passes(use.test, name, text) for name in remembered)
+        if path == _EARLIER_TOOL and remembered and not is_listed:
+            cause = f"the history never holds `{text}`, which is not in session.remember"
+            yield misspelling(place, "not-remembered", cause, text, remembered)

@@ -21,7 +21,6 @@ from twogate.workbench.lint.agent_tools import shell_tools, with_agents_tools
 from twogate.workbench.lint.fields import Environment, FieldChecks
 from twogate.workbench.lint.findings import Finding
 from twogate.workbench.lint.input_fields import input_schema
-from twogate.workbench.lint.memory import never_remembered
 from twogate.workbench.lint.rules import bad_reasons, misspelt_decisions, undefined_data
 from twogate.workbench.lint.tracer import Tracer
 from twogate.workbench.lint.traces import FieldUse
@@ -118,7 +117,7 @@ def _findings(
     everything = list(set().union(*uses.values()))
     yield from checks.unknown_fields(everything)
     if settings.file:
-        yield from never_remembered(everything, settings)
+        yield from impossible.never_remembered(everything, settings)
     for use in everything:
         yield from checks.wrong_value(use)
         yield from impossible.wrong_forms(use)

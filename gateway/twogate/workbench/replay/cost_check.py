@@ -14,7 +14,7 @@ import anyio
 import twogate
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import JsonObject
-from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.engines.regorus.rewrite import check_for_embedded
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.workbench.replay.stored import MALFORMED
 

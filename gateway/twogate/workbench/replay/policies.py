@@ -10,7 +10,7 @@ from collections import Counter
 from twogate.config.settings import Limits
 from twogate.errors import ConfigError
 from twogate.masking import MASK
-from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.engines.regorus.rewrite import check_for_embedded
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.load import embedded_policy
 from twogate.permission.policy.policy_set import PolicySet, digest_of

@@ -78,8 +78,6 @@ class LogTrail:
 
 
 class BundleTrail:
-    """Reads an exported bundle."""
-
     is_foreign = True
 
     def __init__(self, path: Path) -> None:

@@ -64,10 +64,7 @@ def _cd(call: Invocation, state: ShellState) -> EndStates:
 
 
 def _repository_root(target: Arg) -> str | None:
-    """Resolve `cd "$(git rev-parse --show-toplevel)"`.
-
-    It must be quoted: otherwise the word is gone if git fails, and `cd` goes home.
-    """
+    """Resolve a quoted `$(git rev-parse --show-toplevel)`. Unquoted, a failure goes home."""
     if isinstance(target.output, RepositoryRoot) and target.single:
         return plain_repository_root(target.output.cwd)
     return None

@@ -376,7 +376,6 @@ class Walker:
         return Invocation(name, args, state.cwd, self._stdin, self._effects)
 
     def _launch(self, argv: list[Arg], state: ShellState) -> EndStates:
-        """Walk the start of a program."""
         if any(arg.output for arg in argv):
             if likely := outputs.likely_words(argv):
                 self._start(Launch(likely, state.cwd), state)

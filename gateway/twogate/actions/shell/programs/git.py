@@ -4,9 +4,11 @@ import glob
 import os
 import re
 import shlex
+from dataclasses import replace
 
+from twogate.actions.searches.filters import GitSearch
+from twogate.actions.searches.ignores import checkout_root
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.programs.git_searches import note_search
 from twogate.actions.shell.programs.invocation import HERE, Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.network import remote
 from twogate.actions.shell.programs.options import (
@@ -122,6 +124,8 @@ _CODE_OPTIONS = {
 _EXCLUDES = re.compile(r":[!^]|:\((?:top,)?exclude")
 _ANY_BRANCH = "*"
 _MAY_RUN_ANYTHING = "an option of git could change what it runs"
+_SUMMARIES = "--stat --numstat --shortstat --name-only --name-status --quiet --raw -s --no-patch"
+_PATCHES = "-p -u -U --patch --unified --patch-with-stat --binary --check -S -G"
 
 
 def git(call: Invocation) -> None:
@@ -175,7 +179,7 @@ def _local(call: Invocation, name: str, args: list[Arg]) -> bool:
         options = options_of(call, _SHOWS_NAMES[name], args)
         call.read_metadata(*(arg for arg in options.operands if arg.text.startswith(("/", "../"))))
         if name == "status" and sum(each in ("-v", "--verbose") for each, _ in options.given) > 1:
-            note_search(call, "diff", Options(), [])
+            _note_search(call, "diff", Options(), [])
         return options.all_known
     if name in _LISTS:
         options = parse(args, _LISTS[name])
@@ -230,7 +234,7 @@ def _contents(call: Invocation, name: str, options: Options) -> None:
     if name == "grep" and not options.has("-e -f") and options.before_dashes != 0:
         operands = operands[1:]
     if name in ("grep", "diff"):
-        note_search(call, name, options, operands)
+        _note_search(call, name, options, operands)
     ranges = [] if name == "blame" else options.values("-L")
     for arg in (*operands, *(each.part(each.text.rpartition(":")[2]) for each in ranges)):
         if _EXCLUDES.match(arg.text):
@@ -263,13 +267,13 @@ def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
         options = parse(args, "--force --update --dry-run")
         call.read(*(arg for arg in options.operands if not _EXCLUDES.match(arg.text)))
         if not options.has("-n --dry-run"):
-            note_search(call, name, options, options.operands)
+            _note_search(call, name, options, options.operands)
     elif name in ("diff-files", "diff-index"):
         if (options := parse(args, _DIFF)).has("-p -u -U --patch --unified"):
-            note_search(call, "diff", options, options.operands)
+            _note_search(call, "diff", options, options.operands)
     elif name == "archive":
         options = parse(args, "-o= --output= --format= --prefix= --remote=")
-        note_search(call, name, options, options.operands[1:])
+        _note_search(call, name, options, options.operands[1:])
     elif name in ("rm", "mv") and not (options := parse(args, "")).has("--cached -n"):
         gone = options.operands if name == "rm" else options.operands[:-1]
         tree = options.has("-r") or name == "mv"
@@ -321,3 +325,51 @@ def _destination(refspec: Arg) -> str | None:
     if not refspec.known or name in ("", "HEAD", "@") or "*" in name:
         return _ANY_BRANCH
     return None if name.startswith("refs/tags/") else re.sub(r"^(refs/)?heads/", "", name)
+
+
+def _note_search(call: Invocation, name: str, options: Options, operands: list[Arg]) -> None:
+    """Note the search that the subcommand makes. `operands` are its revisions and pathspecs."""
+    is_summary = options.has(_SUMMARIES) and not options.has(_PATCHES)
+    if call.cwd is None or (name == "diff" and (is_summary or options.has("--cached --staged"))):
+        return
+    here = os.path.realpath(call.cwd)
+    top = checkout_root(here)
+    folders = [arg for arg in operands if os.path.isdir(os.path.join(here, arg.text))]
+    real = (os.path.realpath(os.path.join(here, arg.text)) for arg in folders)
+    # For a folder outside the checkout, `git diff` compares as `diff -r` does.
+    leaves = not top or any(not f"{path}/".startswith(f"{top}/") for path in real)
+    if name == "diff" and (leaves or options.has("--no-index")):
+        call.read(*folders, search=Search(remedy="use diff -r with -x"))
+        return
+    after = len(options.operands) - (options.before_dashes or 0)
+    pathspecs = [
+        arg.text
+        for at, arg in enumerate(operands)
+        if name == "add"
+        or (options.before_dashes is not None and at >= len(operands) - after)
+        or (options.before_dashes is None and _is_no_revision(arg.text, here))
+    ]
+    # `--literal-pathspecs` and its like change what they mean.
+    if any(arg.text.startswith("--") and "pathspec" in arg.text for arg in call.args):
+        pathspecs = []
+    if name in ("grep", "archive") and all(each.startswith(":") for each in pathspecs):
+        pathspecs += ["."] * all(map(_excludes, pathspecs))
+    search = GitSearch(root=top or here, cwd=here, pathspecs=tuple(pathspecs))
+    if name in ("diff", "add"):
+        search = replace(search, only_changed=True, only_secrets=True)
+    if options.has("--no-index --no-exclude-standard --recurse-submodules") or (
+        name == "add" and options.has("-f --force")
+    ):
+        search = replace(search, untracked="all")
+    elif options.has("--untracked") or (name == "add" and not options.has("-u --update")):
+        search = replace(search, untracked="unignored")
+    if top or options.has("--no-index"):
+        call.effects.search(here, search)
+
+
+def _is_no_revision(word: str, cwd: str) -> bool:
+    return word.startswith(("*", ":!", ":^", ":(")) or os.path.lexists(os.path.join(cwd, word))
+
+
+def _excludes(pathspec: str) -> bool:
+    return pathspec.startswith((":!", ":^")) or "exclude" in pathspec.partition(")")[0]

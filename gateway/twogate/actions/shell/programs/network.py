@@ -66,7 +66,6 @@ def remote(call: Invocation, place: Arg, port: str = "22") -> bool:
 
 
 def _save(call: Invocation, urls: list[Arg], folder: Arg) -> None:
-    """Note the file that each URL is saved as."""
     for url in urls:
         name = re.split(r"[?#]", url.text.split("://")[-1])[0].partition("/")[2].split("/")[-1]
         call.write(Arg(os.path.join(folder.text, name or "index.html"), url.known and folder.known))

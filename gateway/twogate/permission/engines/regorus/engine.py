@@ -16,8 +16,7 @@ from twogate.errors import GatewayError
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.messages import explain
 from twogate.permission.engines.regorus.process import DisplacedError, RegoError, WorkerProcess
-from twogate.permission.engines.regorus.rewrite import Program, rewrite
-from twogate.permission.engines.regorus.unsupported import check_for_embedded
+from twogate.permission.engines.regorus.rewrite import Program, check_for_embedded, rewrite
 from twogate.permission.rego.newer_syntax import parsable
 from twogate.permission.rego.syntax import Module, Source
 from twogate.threads import at_once_or_in_thread, current_principal
@@ -133,10 +132,7 @@ class EmbeddedEngine:
             return answer
 
     def _choose(self, principal: str | None, is_large: bool) -> WorkerProcess | None:
-        """Return a worker, or None if a new one is needed.
-
-        A large request leaves the first free worker to others.
-        """
+        """Return a worker, or None to start one. A large request leaves the first to others."""
         usable = [worker for worker in self._workers if worker.usable]
         if (
             principal is not None

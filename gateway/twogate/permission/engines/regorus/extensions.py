@@ -9,9 +9,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from twogate.permission.engines.regorus import numbers, patterns, sprintf, texts, values
+from twogate.permission.engines.regorus import numbers, patterns, sprintf, values
 
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "an array", dict: "an object"}
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d+)?(Z|[-+]\d\d:\d\d)", re.ASCII)
+_DAY = 86_400 * 10**9
+_AMOUNT = re.compile(r'"?[-+]?[0-9.]+([eE][-+]?[0-9]+)?([kKmMgGtTpPeE][iI]?)?"?')
 
 
 def _digest(algorithm: str, text: str) -> str:
@@ -82,6 +85,95 @@ def _lower(text: str) -> str:
     return text.lower() if text.isascii() else "".join(char.lower()[0] for char in text)
 
 
+def _integer(value: object) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError("expected an integer")
+    return value
+
+
+def _amount(text: str) -> str:
+    if not _AMOUNT.fullmatch(text):
+        raise ValueError("expected a number with a unit such as K, Mi or m")
+    return text
+
+
+def _timestamp(text: str) -> str:
+    """Refuse a time that OPA would. Regorus takes more forms, and its errors name no line."""
+    if not _TIMESTAMP.fullmatch(text):
+        raise ValueError("cannot parse the time: expected one such as 2024-01-31T09:00:00Z")
+    return text
+
+
+def _add_date(nanoseconds: int, years: int, months: int, days: int) -> int:
+    """Add to a date. As in Go, a day past the end of a month runs over into the next."""
+    from datetime import date, timedelta
+
+    start = date(1970, 1, 1) + timedelta(nanoseconds // _DAY)
+    year, month = divmod((start.year + years) * 12 + start.month - 1 + months, 12)
+    end = date(year, month + 1, 1) + timedelta(start.day - 1 + days)
+    result = nanoseconds + (end - start).days * _DAY
+    if abs(result) >= 1 << 63:
+        raise ValueError("the time is out of range")
+    return result
+
+
+def _fail(cause: str) -> None:
+    raise ValueError(cause)
+
+
+def _substring(text: str, start: int, length: int) -> str:
+    if start < 0:
+        raise ValueError("the offset is negative")
+    return text[start : start + length] if length >= 0 else text[start:]
+
+
+def _index_of(text: str, part: str) -> int:
+    return text.find(part) if part else _indexes_of(text, part)[0]
+
+
+def _indexes_of(text: str, part: str) -> list[int]:
+    if not part:
+        raise ValueError("the text to search for is empty")
+    return [found.start() for found in re.finditer(f"(?={re.escape(part)})", text)]
+
+
+def _replace_all(replacements: dict[str, str], text: str) -> str:
+    """Replace in one pass, so that nothing is replaced twice."""
+    if not all(isinstance(one, str) for pair in replacements.items() for one in pair):
+        raise TypeError("expected an object of strings")
+    if "" in replacements:
+        raise ValueError("the text to search for is empty")
+    pattern = "|".join(map(re.escape, sorted(replacements)))
+    return re.sub(pattern, lambda found: replacements[found[0]], text) if pattern else text
+
+
+def _remove(document: dict[str, Any], paths: Any) -> Any:
+    return _without(document, [_parts(path) for path in paths])
+
+
+def _parts(path: Any) -> list[Any]:
+    if isinstance(path, list):
+        return path
+    if not isinstance(path, str):
+        raise TypeError("a path is a string or an array")
+    parts = path.lstrip("/").split("/") if path else []
+    return [part.replace("~1", "/").replace("~0", "~") for part in parts]
+
+
+def _without(value: Any, paths: list[list[Any]]) -> Any:
+    if not paths or not isinstance(value, dict | list | set):
+        return value
+    if isinstance(value, set):
+        return {item for item in value if [item] not in paths}
+    pairs = value.items() if isinstance(value, dict) else ((str(n), v) for n, v in enumerate(value))
+    kept = {
+        key: _without(item, [path[1:] for path in paths if path[:1] == [key]])
+        for key, item in pairs
+        if [key] not in paths
+    }
+    return kept if isinstance(value, dict) else list(kept.values())
+
+
 def _checked(function: Callable[..., Any], types: tuple[Any, ...], *arguments: Any) -> Any:
     for number, (argument, expected) in enumerate(zip(arguments, types, strict=True), 1):
         if not isinstance(argument, expected) or (expected is int and isinstance(argument, bool)):
@@ -94,9 +186,9 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "array.flatten": (_flatten, (list,)),
     "crypto.hmac.equal": (str.__eq__, (str, str)),
     "glob.match": (patterns.glob_match, (str, list | None, str)),
-    "indexof": (texts.index_of, (str, str)),
-    "indexof_n": (texts.indexes_of, (str, str)),
-    "json.remove": (texts.remove, (dict, list | set)),
+    "indexof": (_index_of, (str, str)),
+    "indexof_n": (_indexes_of, (str, str)),
+    "json.remove": (_remove, (dict, list | set)),
     "io.jwt.decode": (_jwt_decode, (str,)),
     "lower": (_lower, (str,)),
     "net.cidr_contains": (_cidr_contains, (str, str)),
@@ -108,13 +200,13 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "regex.replace": (patterns.replace, (str, str, str)),
     "regex.split": (patterns.split, (str, str)),
     "regex.template_match": (patterns.template_match, (str, str, str, str)),
-    "strings.replace_n": (texts.replace_all, (dict, str)),
-    "substring": (texts.substring, (str, int, int)),
-    "twogate_amount": (texts.amount, (str,)),
-    "twogate_timestamp": (texts.timestamp, (str,)),
-    "twogate_fail": (texts.fail, (str,)),
-    "twogate_integer": (texts.integer, (object,)),
-    "time.add_date": (texts.add_date, (int, int, int, int)),
+    "strings.replace_n": (_replace_all, (dict, str)),
+    "substring": (_substring, (str, int, int)),
+    "twogate_amount": (_amount, (str,)),
+    "twogate_timestamp": (_timestamp, (str,)),
+    "twogate_fail": (_fail, (str,)),
+    "twogate_integer": (_integer, (object,)),
+    "time.add_date": (_add_date, (int, int, int, int)),
     "to_number": (numbers.to_number, (object,)),
     "twogate_calculate": (numbers.calculate, (str, str)),
     "twogate_marshal": (lambda shown: values.as_json(values.read(shown)), (list,)),
@@ -135,6 +227,5 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
 
 
 def install(engine: Any) -> None:
-    """Add these builtins to a Regorus engine."""
     for name, (function, types) in _EXTENSIONS.items():
         engine.add_extension(name, len(types), partial(_checked, function, types))

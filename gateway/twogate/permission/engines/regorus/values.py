@@ -26,10 +26,7 @@ class Object:
 
 
 def read(shown: list[str]) -> Any:
-    """Rebuild a value from the two texts that `shown` in support.py makes of it.
-
-    The JSON is needed only to tell an empty set from an empty object.
-    """
+    """Rebuild a value from `shown` in support.py. Only its JSON tells an empty set from `{}`."""
     printed, marshalled = shown
     empties = (token for token in _tokens(marshalled) if token in ("[]", "{}"))
     tokens = _tokens(printed[1:-1])
