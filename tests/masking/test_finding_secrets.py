@@ -21,7 +21,7 @@ from support.fake_secrets import GITHUB, GIVEN, KEY, KEY_LINES, PLAIN, noise
 from twogate.config.load import read_settings
 from twogate.formats.text import shorten
 from twogate.masking import (
-    Stream,
+    MaskedStream,
     finder,
     learn_environment,
     learn_settings,
@@ -184,7 +184,7 @@ def test_no_cut_leaves_half_a_secret():
 
 
 def streamed(data, cuts):
-    stream, edges = Stream(), sorted({0, *cuts, len(data)})
+    stream, edges = MaskedStream(), sorted({0, *cuts, len(data)})
     pieces = [data[start:end] for start, end in itertools.pairwise(edges)]
     return b"".join(map(stream.feed, (*pieces, b"")))
 
@@ -202,13 +202,13 @@ def test_a_stream_leaks_nothing_however_it_is_split(cuts):
 
 @given(st.lists(st.sampled_from([b"sk-", b"http://a", b"\xff\0", b" ", b"\n", b"orders/"])))
 def test_a_stream_without_secrets_loses_no_byte(pieces):
-    stream = Stream()
+    stream = MaskedStream()
     assert b"".join(map(stream.feed, (*pieces, b""))) == b"".join(pieces)
 
 
 @pytest.mark.parametrize("text", [b"Continue? ", b"....", b"on http://localhost:3000\n", b">>> x"])
 def test_a_prompt_is_not_held_back(text):
-    assert Stream().feed(text) == text
+    assert MaskedStream().feed(text) == text
 
 
 @pytest.mark.parametrize(("name", "secret"), [("github-token", GITHUB), ("PLAIN", PLAIN)])
