@@ -259,7 +259,7 @@ async def test_a_call_that_is_cancelled_once_it_has_run_keeps_its_outcome(site, 
         assert may_go_on.wait(30)
         return left
 
-    monkeypatch.setattr("twogate.pipeline.steps.left_by", slowly)
+    monkeypatch.setattr("twogate.pipeline.steps.written_files", slowly)
     await agent.approve(await agent.ask(WRITE))
     call = asyncio.create_task(agent.send(WRITE))
     assert await asyncio.to_thread(reading.wait, 30)
