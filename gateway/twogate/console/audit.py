@@ -1,14 +1,14 @@
-"""The list of calls, and its export."""
+"""The list of calls, a call's page, and exports."""
 
+import sys
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from itertools import islice
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.responses import RedirectResponse, Response
 
-from twogate.console import audit_call
 from twogate.console.access import Auditor
 from twogate.console.download import Download
 from twogate.console.render import page, url
@@ -17,23 +17,28 @@ from twogate.errors import UsageError
 from twogate.formats.text import leaves_no_mark, nearest, shorten
 from twogate.state import State
 from twogate.state.filters import CHOICES, selection_of, zone_of
+from twogate.views import call as view
+from twogate.views.action import action_target
 from twogate.views.arguments import arguments_summary
+from twogate.views.gates import way_through_gates
 from twogate_audit import times
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import formats
 from twogate_audit.log.records import label
+from twogate_audit.read import lookup
+from twogate_audit.read.approvals import find_approval
 from twogate_audit.read.calls import Call
 from twogate_audit.read.payloads import payload_of, payload_size
 from twogate_audit.read.selection import Selection
 from twogate_audit.summary.reader import Summary
 
 router = APIRouter()
-router.include_router(audit_call.router)
 
 _TIMES = ("since", "until", "tz")
 _NAMES = ("workspace", "principal", "approver", "session", "tool", "rule")
 _FILTERS = (*_TIMES, *_NAMES, *CHOICES)
-_CALLS_A_PAGE, _MOST_CHARACTERS, _LARGEST_PAYLOAD = 50, 120, 1 << 19
+_CALLS_A_PAGE, _MOST_IN_A_ROW, _LARGEST_PAYLOAD = 50, 120, 1 << 19
+_MOST_IN_A_VALUE, _MOST_IN_A_LINE, _MOST_ITEMS = 5000, 300, 50
 _EXPORTS = {
     "calls": ("csv", "calls", "twogate-calls.csv"),
     "approvals": ("csv", "approvals", "twogate-approvals.csv"),
@@ -82,6 +87,50 @@ def calls(
         rows=[(call, *_arguments(state, call)) for call in found.calls],
         local=lambda time: times.local(time, zone),
         brief=lambda name: name if len(name) <= 60 else f"{name[:60]}…",
+    )
+
+
+@router.get("/audit/call")
+def call(
+    request: Request,
+    _: Auditor,
+    gateway: TheGateway,
+    wanted: Annotated[str, Query(alias="id")],
+    whole: bool = False,
+) -> Response:
+    state = gateway.state
+    with state.reading() as transaction:
+        # `stories` alone would go on to look for a call id, which many calls can share.
+        if lookup.last_decision(transaction, label(wanted)) is None:
+            raise HTTPException(404, "No call has this id. Look for it on the Audit page.")
+    story = state.stories(wanted)[0]
+    asked = [record.approval_id for record in story.call.records if record.approval_id]
+    with state.reading() as transaction:
+        approval = find_approval(transaction, asked[-1]) if asked else None
+    judged = view.judged_entry(story)
+    answers = (entry for entry in reversed(story.entries) if entry.record.approval != "withdrawn")
+    return page(
+        request,
+        "audit_call.html",
+        call=story.call,
+        entries=story.entries,
+        way=way_through_gates(story, approval.status if approval else None),
+        first=view.entry_of(story, story.call.first),
+        judged=judged,
+        last=view.latest_entry(story),
+        # What decided the call comes first, so that it is never among what is left out.
+        rulings=sorted(
+            view.policy_rulings(judged), key=lambda one: one["decision"] != judged.record.decision
+        ),
+        approval=approval,
+        answer=next(filter(None, map(view.review_of, answers)), None),
+        whole=whole,
+        label=label,
+        action_target=action_target,
+        why_no_payload=view.why_no_payload,
+        most=sys.maxsize if whole else _MOST_IN_A_VALUE,
+        most_items=sys.maxsize if whole else _MOST_ITEMS,
+        brief=lambda text: text if whole else shorten(str(text), _MOST_IN_A_LINE),
     )
 
 
@@ -156,4 +205,4 @@ def _arguments(state: State, call: Call) -> tuple[str, bool]:
             return "arguments that do not match their record", False
     if not (arguments := payload.get("arguments")):
         return "unreadable request" if payload.get("malformed") else "no arguments", False
-    return arguments_summary(arguments, _MOST_CHARACTERS).replace("\n", "↵"), True
+    return arguments_summary(arguments, _MOST_IN_A_ROW).replace("\n", "↵"), True

@@ -72,7 +72,6 @@ def _version(transaction: Transaction, approval: Approval) -> str:
 
 
 def details(state: State, approval_id: str) -> Details | None:
-    """Return the details of the approval with this id."""
     with state.reading() as transaction:
         if (approval := find_approval(transaction, approval_id)) is None:
             return None

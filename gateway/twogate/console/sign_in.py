@@ -91,10 +91,8 @@ async def _by_token(identities: Identities, typed: str) -> SignIn:
     if Role.AGENT in who.roles or not who.roles:
         raise TokenError("this takes the token of an approver or an auditor, and never an agent's")
     is_own, ends = secret.startswith(tokens.PREFIX), time.time() + _LASTS
-    if not is_own:  # its signature has just been checked
-        import jwt
-
-        ends = min(ends, int(jwt.decode(secret, options={"verify_signature": False})["exp"]))
+    if not is_own:  # Twogate's own tokens are looked up again for each page
+        ends = min(ends, who.principal.valid_until or 0)
         if ends <= time.time():  # the check allows for a skewed clock
             raise TokenError("the token has expired")
     name, groups = who.principal.id, list(who.principal.groups)

@@ -68,7 +68,6 @@ class History:
     payloads: Payloads
 
     def events(self, name: str) -> list[EventRecord]:
-        """Return the events of this name."""
         return [one for one in self.records if isinstance(one, EventRecord) and one.event == name]
 
 

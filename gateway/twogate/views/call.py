@@ -85,7 +85,6 @@ def policy_rulings(entry: Entry) -> list[JsonObject]:
 
 
 def why_no_payload(entry: Entry) -> str:
-    """Return why an entry has no payload."""
     if entry.erased_by is not None:
         return f"erased by record {entry.erased_by}"
     if entry.missing:

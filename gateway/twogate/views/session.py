@@ -172,7 +172,6 @@ def summary_of(session: Session, history: History) -> SessionSummary:
 
 
 def account_of(session: Session, history: History) -> Account:
-    """Return a session's whole account."""
     payloads = history.payloads
     return Account(
         summary_of(session, history),
