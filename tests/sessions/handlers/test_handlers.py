@@ -159,6 +159,18 @@ def test_an_ask_holds_until_a_person_answers_and_then_runs_once(site, service):
     assert write(site)["status"] == "approval_pending"
 
 
+def test_an_ask_holds_in_a_session_that_has_a_label(site, service):
+    handler = {"when": "before", "url": service.url, "tools": ["write_file"]}
+    site.configure(handlers={"check": handler}, session={"labels": {"seen": ["read_file"]}})
+    site.write("read.txt", "text\n")
+    assert site.call("read_file", {"session_id": "s"}, path="read.txt")["status"] == "ok"
+    service.answer = (200, b'{"decision": "ask", "reason": "unsure"}')
+    approval = write(site)["permission"]["approval_id"]
+    service.answer = (200, b"")
+    assert write(site)["permission"]["approval_id"] == approval
+    assert not (site.ws / "a.txt").exists()
+
+
 @pytest.mark.parametrize(("status", "verdict"), [(1, "failed"), (2, "deny"), (3, "ask")])
 def test_observing_records_and_stops_nothing(site, status, verdict):
     handle(site, "before", f"exit {status}", {"mode": "observe"})
