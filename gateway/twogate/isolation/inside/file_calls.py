@@ -20,7 +20,6 @@ AfterCall = Callable[[int], None]
 _NOT_FOLLOWING = ("lstat", "readlink", "readlinkat")
 _FLAGS_ARGUMENT = {"newfstatat": 3, "statx": 2}
 _AT_SYMLINK_NOFOLLOW = 0x100
-_MOST_REMEMBERED = 4096
 _TARS = ("/tar", "/gtar", "/bsdtar")
 _MODE_ARGUMENT = {"mknod": 1, "mknodat": 2}
 _OWN_PATHS = {"/proc/self/": "", "/dev/fd/": "fd/", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
@@ -40,14 +39,6 @@ def _path(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
 def _kind_of_lookup(name: str, arguments: tuple[int, ...]) -> str:
     flags = arguments[_FLAGS_ARGUMENT[name]] if name in _FLAGS_ARGUMENT else 0
     return "glance" if name in _NOT_FOLLOWING or flags & _AT_SYMLINK_NOFOLLOW else "look"
-
-
-def _resolve(path: str) -> str:
-    """As realpath, but quicker where only the last name is missing, as most often it is."""
-    folder, _, name = path.rpartition("/")
-    if name in ("", ".", "..") or os.access(path, os.F_OK, follow_symlinks=False):
-        return os.path.realpath(path)
-    return f"{_resolve_folder(folder or '/').rstrip('/')}/{name}"
 
 
 def _resolve_folder(folder: str) -> str:
@@ -93,11 +84,6 @@ class FileCalls:
         self, kinds: Mapping[str, str], guard: Guard, report: Report, changes: Changes
     ) -> None:
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
-        self._found: set[str] = set()
-        """Folders that were there, since a command last changed anything.
-
-        Interpreters look at the same few over and over.
-        """
         self._caching = 0
         self._null = os.stat("/dev/null").st_rdev
         # Folders that stand in for the host's: listing one works, and shows next to nothing.
@@ -110,8 +96,6 @@ class FileCalls:
             path = _path(pid, arguments, LOOKUPS[name])
             if name == "execve":
                 return self._run(pid, path)
-            if path in self._found:
-                return None
             return self._read(pid, _kind_of_lookup(name, arguments), path)
         if name in OPENS:
             return self._open(pid, name, arguments)
@@ -137,9 +121,6 @@ class FileCalls:
 
         return after
 
-    def forget(self) -> None:
-        self._found.clear()
-
     def _open(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         flags = os.O_CREAT if name == "creat" else arguments[OPENS[name][1] + 1]
         path = _path(pid, arguments, OPENS[name])
@@ -164,14 +145,12 @@ class FileCalls:
             self._report(pid, operation, os.path.realpath(path), 0)
         elif operation == "read" and found.st_dev in self._stand_ins:
             self._report(pid, "list", os.path.realpath(path), 0)
-        elif stat.S_ISDIR(found.st_mode) and len(self._found) < _MOST_REMEMBERED:
-            self._found.add(path)
         return None
 
     def _missing(self, pid: int, operation: str, path: str) -> AfterCall | None:
         if path.startswith("/proc/"):
             return None
-        real = _resolve(path)
+        real = os.path.realpath(path)
         if view.kind_at(self._kinds, real) in (*view.SHOWN, view.OWN):
             return None
 
@@ -206,11 +185,10 @@ class FileCalls:
                 ended(result)
             for operation, path in changed:
                 if result >= 0:
-                    self.forget()
                     self._note_private(pid, operation, os.path.normpath(path))
                 elif -result in _REFUSALS and not self._is_more_bytecode(pid, path):
                     follows = operation in ("write", "alter")
-                    real = _resolve(path) if follows else _resolve_parent(path)
+                    real = os.path.realpath(path) if follows else _resolve_parent(path)
                     self._report(pid, operation, real, -result)
 
         return after

@@ -57,7 +57,6 @@ class Tracer:
 
     def seize(self, pid: int) -> None:
         kernel.checked(kernel.ptrace(kernel.PTRACE_SEIZE, pid, 0, _OPTIONS))
-        self._files.forget()
         self._tasks.add(pid)
 
     def stopped(self, pid: int, status: int) -> None:
