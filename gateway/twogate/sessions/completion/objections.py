@@ -1,6 +1,5 @@
 """Whether an agent's work is done, by the log. The agent is told of each objection once."""
 
-import asyncio
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from twogate.sessions.completion.edits_and_checks import Edit, Evidence
 from twogate.state import State
 from twogate.state.history import Payloads, completion_checks, read_history, record_completion_check
 from twogate.state.tallies import key_of
+from twogate.threads import in_thread
 from twogate.views.session import subject_of
 from twogate_audit.read.calls import Call
 
@@ -44,7 +44,7 @@ async def check(
     state: State, settings: Settings, caller: Caller, handlers: Sequence[tuple[str, str]]
 ) -> JsonObject:
     """Check and record. `handlers` are the name and the words of each that has objected."""
-    found = await asyncio.to_thread(lambda: list(_objections(state, settings, caller, handlers)))
+    found = await in_thread(lambda: list(_objections(state, settings, caller, handlers)))
     keys, objections = {each.key for each in found}, [each.to_json() for each in found]
     is_recorded = False
     while not is_recorded:  # of two checks at once, only one tells the agent
