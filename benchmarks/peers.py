@@ -39,6 +39,10 @@ class Comparison:
             self.rivals.append(self.rigs[-1])
         return self.rigs[-1]
 
+    def other_builds(self) -> list[tuple[str, Path]]:
+        checkouts = (path.resolve() for path in self.options.beside)
+        return [(path.name, path / ".venv/bin/twogate") for path in checkouts]
+
     async def start(self, starting: list[Awaitable[None]]) -> None:
         # All must be over before any is stopped, or a process could start after the cleanup.
         limited = (asyncio.wait_for(one, START_SECONDS) for one in starting)
@@ -53,6 +57,8 @@ class Comparison:
         if self.with_peers:
             programs = others.programs_of("fastmcp")
             starting.append(others.fastmcp(self.add("FastMCP", rival=True), programs))
+        for name, program in self.other_builds():
+            starting.append(governed.on_stdio(self.add(name), program))
         starting += [others.direct_on_stdio(self.direct), governed.on_stdio(self.twogate)]
         await self.start(starting)
         await self.latency("on stdio", "FastMCP", 1.25)
@@ -76,6 +82,8 @@ class Comparison:
             if (workers := self.options.workers) > 1:
                 variants.append(self.add(f"ContextForge, {workers} workers", rival=True))
                 starting.append(others.contextforge(variants[-1], forge, url, workers))
+        for name, program in self.other_builds():
+            starting.append(governed.over_http(self.add(name), program=program))
         await self.start([*starting, governed.over_http(self.twogate)])
         await self.latency("over HTTP", "ContextForge", 0.2)
         await self.throughput("over HTTP", "ContextForge", 10)
@@ -178,6 +186,7 @@ def parse_options() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0))
     add("--workers", type=positive, default=cores, help="of a second ContextForge; 1 for none")
     add("--alone", action="store_true", help="start no peers, and so give no ratios to them")
+    add("--beside", nargs="+", type=Path, default=[], metavar="CHECKOUT", help="each with a .venv")
     return parser.parse_args()
 
 

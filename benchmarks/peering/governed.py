@@ -28,16 +28,16 @@ def configure(rig: Rig, upstream: str | None = None) -> None:
     rig.env["TWOGATE_STATE_DIR"] = str(rig.folder / "state")
 
 
-async def on_stdio(rig: Rig) -> None:
+async def on_stdio(rig: Rig, program: Path = TWOGATE) -> None:
     configure(rig)
-    await rig.start_on_stdio([TWOGATE, "mcp"])
+    await rig.start_on_stdio([program, "mcp"])
 
 
-async def over_http(rig: Rig, upstream: str | None = None) -> None:
+async def over_http(rig: Rig, upstream: str | None = None, program: Path = TWOGATE) -> None:
     configure(rig, upstream)
-    token = await rig.output_of(TWOGATE, "token", "create", "benchmark", "--role", "agent")
+    token = await rig.output_of(program, "token", "create", "benchmark", "--role", "agent")
     port = free_port()
-    await rig.start_on_port([TWOGATE, "serve", "--host", "127.0.0.1", "--port", str(port)], port)
+    await rig.start_on_port([program, "serve", "--host", "127.0.0.1", "--port", str(port)], port)
     await rig.connect(lambda: HttpClient(port, "/mcp", token))
 
 
