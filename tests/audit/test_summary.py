@@ -1,5 +1,6 @@
 """The summary, against what `audit list` finds by reading the records."""
 
+import asyncio
 import subprocess
 import sys
 import tracemalloc
@@ -353,6 +354,17 @@ def test_a_gateway_fills_it_when_it_starts(log, place):
     History(log, Random(9)).write(50)
     with closing(State.open(place)):
         assert watermark(log) == 50
+
+
+@pytest.mark.anyio
+async def test_a_gateway_catches_up_in_batches_between_its_commits(log, place):
+    State.open(place).close()
+    with closing(State.open(place)) as state:
+        History(log, Random(9)).write(1500)  # as if it were being rebuilt
+        await state.record_event("noted", None, place.folder, {})
+        while watermark(log) < 1501:
+            await asyncio.sleep(0.05)
+    assert examine(place).fault is None
 
 
 @pytest.mark.usefixtures("small_blocks")

@@ -44,18 +44,23 @@ def watermark(transaction: Transaction) -> int:
     return stored_count(transaction, WATERMARK)
 
 
-def update(store: Store) -> None:
-    """Add to the tables every record that the log has now. Raises `AuditError` if it cannot."""
+def advance(store: Store, most: int) -> bool:
+    """Add one batch of at most so many records, and return whether more are left."""
     with store.reading() as transaction:
-        size = lookup.log_size(transaction)
-    while True:
-        with store.reading() as transaction:
-            if (start := watermark(transaction)) >= size:
-                return
-            changes = read_changes(transaction, start, min(start + BLOCK, size))
-        with store.writing() as transaction:
-            if watermark(transaction) == start:
-                _save(transaction, changes)
+        start, size = watermark(transaction), lookup.log_size(transaction)
+        if start >= size:
+            return False
+        changes = read_changes(transaction, start, min(start + most, size))
+    with store.writing() as transaction:
+        if watermark(transaction) == start:
+            _save(transaction, changes)
+    return start + most < size
+
+
+def update(store: Store) -> None:
+    """Bring the tables up to date. Raises `AuditError` if it cannot."""
+    while advance(store, BLOCK):
+        pass
 
 
 def rebuild(store: Store) -> None:

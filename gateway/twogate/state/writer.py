@@ -28,6 +28,8 @@ T = TypeVar("T")
 CHECKPOINT_SECONDS = 1.0
 OUTAGE_SECONDS = 15.0
 _LARGEST_BATCH = 128
+_SUMMARY_BATCH = 512
+"""Records that are added to the summary between two commits, which takes a few milliseconds."""
 _QUICK_SECONDS = 0.003
 """The event loop stops committing once a commit takes longer than this, on average."""
 
@@ -64,7 +66,7 @@ class _Job(NamedTuple):
 
 
 class Writer:
-    """The only writer of a gateway's log. It also signs a checkpoint soon after each commit."""
+    """The only writer of a gateway's log. Soon after a commit it signs, and updates the summary."""
 
     def __init__(self, log: Log, on_signed: Callable[[Checkpoint], None] = lambda _: None) -> None:
         self._log, self._on_signed = log, on_signed
@@ -81,7 +83,9 @@ class Writer:
         self._scheduled_on: asyncio.AbstractEventLoop | None = None
         self._commit_seconds = 0.0
         self._checkpoint_due = math.inf
-        self._update_summary()  # after an upgrade, this is what fills it
+        self._summary_due = False
+        with contextlib.suppress(Exception):  # as in `_advance_summary`
+            tables.update(log.store)  # after an upgrade, this is what fills it
         self._thread = threading.Thread(target=self._serve, name="twogate-log", daemon=True)
         self._thread.start()
 
@@ -136,7 +140,8 @@ class Writer:
         closing = False
         while not closing:
             wait = max(0, self._checkpoint_due - time.monotonic())
-            self._wake_up.wait(0 if self._jobs else None if wait == math.inf else wait)
+            is_busy = self._jobs or self._summary_due
+            self._wake_up.wait(0 if is_busy else None if wait == math.inf else wait)
             self._wake_up.clear()
             with self._committing:
                 closing = self._closed and not self._jobs
@@ -144,6 +149,8 @@ class Writer:
                     self._commit(jobs)
                 if self._checkpoint_due < (math.inf if closing else time.monotonic()):
                     self._checkpoint()
+                if self._summary_due:
+                    self._advance_summary()
             if self._closed:
                 self._wake_up.set()
 
@@ -199,12 +206,13 @@ class Writer:
             warn(f"the log could not be signed: {error}")
         else:
             self._checkpoint_due = math.inf
-            self._update_summary()
+            self._summary_due = True
 
-    def _update_summary(self) -> None:
-        """No call depends on it. The console adds what it lacks, or says why it cannot."""
+    def _advance_summary(self) -> None:
+        """No call depends on the summary. The console adds what it lacks, or says why it cannot."""
+        self._summary_due = False
         with contextlib.suppress(Exception):
-            tables.update(self._log.store)
+            self._summary_due = tables.advance(self._log.store, _SUMMARY_BATCH)
 
 
 def _explained(error: Exception) -> Exception:
