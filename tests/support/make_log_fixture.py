@@ -7,10 +7,8 @@ Run it once for each new schema version. A log that is committed is never made a
 
 import getpass
 import json
-import re
 import shutil
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -77,12 +75,9 @@ def dump_from_postgres(target: Path) -> None:
         site.configure(state={"database": url})
         done = site.twogate("state", "move")
         assert done.returncode == 0, done.stderr
-        dump = [postgres.programs() / "pg_dump", "--inserts", "--no-owner", "--no-privileges", url]
-        lines = subprocess.check_output(dump, text=True).splitlines(keepends=True)
+        (target / "postgres.sql").write_text(server.dump())
     finally:
         server.close()
-    statements = (line for line in lines if not line.startswith(("--", "\\")))
-    (target / "postgres.sql").write_text(re.sub(r"(?<=;\n)\n+", "", "".join(statements)).lstrip())
 
 
 def main(target: Path) -> None:

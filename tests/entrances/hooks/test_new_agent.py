@@ -84,6 +84,37 @@ def test_it_is_denied_in_its_own_dialect_when_no_gateway_can_start(site, marlin)
     assert (answer["go"], "Gateway error" in answer["why"]) == (False, True)
 
 
+def test_it_is_set_up_checked_and_removed_through_the_same_folder(site, python, marlin):
+    def run(*argv, stdin=""):
+        options = {"cwd": site.ws, "env": site.env, "capture_output": True, "text": True}
+        return subprocess.run(argv, input=stdin, **options)
+
+    def init(*words):
+        done = run(python, "-I", "-m", "twogate", "init", *words, "--yes")
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def checks():
+        lines = run(python, "-I", "-m", "twogate", "doctor", "--json").stdout.splitlines()
+        found = (check for check in map(json.loads, lines) if check["check"] == "marlin")
+        return [(check["status"], check["cause"]) for check in found]
+
+    configure(site, profile="none", policy={"packs": ["coding"]})
+    file = site.write(".marlin/hooks.json", mine := '{"hooks": {"act": [{"command": "true"}]}}\n')
+    init("marlin")
+    assert checks() == [("ok", None)]
+    installed = file.read_text()
+    own, ours = json.loads(installed)["hooks"]["act"]
+    assert own == {"command": "true"}
+    payload = {"hook_event_name": "act", "trip": "t1", "verb": "peek", "nouns": {"at": ".env"}}
+    assert "read-secret" in run("sh", "-c", ours["command"], stdin=json.dumps(payload)).stdout
+
+    file.write_text(installed.replace('"acted"', '"other"'))
+    assert checks() == [("fail", "hooks_outdated")]
+    file.write_text(installed)
+    init("--remove")
+    assert (file.read_text(), checks()) == (mine, [])
+
+
 def names_in(file):
     """The agents that a module names: as a string, as a folder in a path, or in an import."""
     name = "|".join(known_agents.names())
