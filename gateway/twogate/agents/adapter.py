@@ -1,14 +1,6 @@
 """The interface between Twogate and a coding agent.
 
-To add an agent, add a folder beside this file (see docs/adding-an-agent.md):
-
-    __init__.py   `Facts`: its name and paths. See `known_agents.AgentFacts`.
-    dialect.py    `DIALECT`: its events and answers. See `dialect.Dialect`.
-    adapter.py    `ADAPTER`: its tools, rules, sandbox and results. See `Adapter`, below.
-    setup.py      what `twogate init` and `doctor` do for it. See `setup.py`.
-
-They are four modules because four programs load them, and each should load no more than it needs:
-every hook, a hook that has failed, the gateway, and `init`.
+An agent is one folder beside this file. docs/adding-an-agent.md says what goes in it.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Reads an agent's settings files, and reads them again only when they change."""
+"""Reads an agent's settings: its files, again only when they change, and its command line."""
 
 import contextlib
 import json
@@ -7,8 +7,9 @@ import re
 import stat
 import time
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -126,3 +127,24 @@ def members(files: Iterable[Any], key: str) -> Iterator[tuple[str, Any]]:
     for settings in files:
         found = dig(settings, key)
         yield from found.items() if isinstance(found, dict) else ()
+
+
+def process_argv(pid: int) -> list[str]:
+    """Return a process's command line. May raise OSError."""
+    return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).removesuffix("\0").split("\0")
+
+
+def parent_pid(pid: int) -> int:
+    """Return the id of a process's parent. May raise OSError."""
+    return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
+def flag_values(argv: Sequence[str], *names: str, many: bool = False) -> Iterator[str]:
+    """Yield the values of these flags. With `many`, those are all words up to the next flag."""
+    for at, word in enumerate(takewhile(lambda word: word != "--", argv)):
+        name, equals, value = word.partition("=")
+        if name in names and equals:
+            yield value
+        elif name in names:
+            values = argv[at + 1 :] if many else argv[at + 1 : at + 2]
+            yield from takewhile(lambda word: not word.startswith("-"), values)

@@ -1,12 +1,17 @@
-"""How an adapter describes one of its agent's own tools."""
+"""How an adapter describes its agent's own tools, and the descriptions that agents share."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
+from urllib.parse import unquote
 
 from twogate.actions.files import Paths
+from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.searches.search import Search
 from twogate.agents.events import Event
+from twogate.errors import InputError
+from twogate.mcp.methods import READ_RESOURCE
 from twogate.model import Action
 
 Kind = Literal[
@@ -25,6 +30,7 @@ Kind = Literal[
 FILE_ARGUMENTS = ("file_path", "path", "target_file", "absolute_path")
 FOLDER_ARGUMENTS = ("path", "dir_path", "file_path", "target_directory")
 FILTER_ARGUMENTS = ("glob", "include", "include_pattern")
+Connections = Callable[[Iterable[str]], Iterable[Action]]
 
 
 @dataclass(frozen=True)
@@ -84,3 +90,37 @@ def inert_tools(*names: str) -> dict[str, AgentTool]:
 def opaque(why: str) -> Action:
     """Return the action for an effect that Twogate cannot follow."""
     return Action("opaque", {"why": why})
+
+
+def connections(urls: Iterable[str]) -> Iterator[Action]:
+    """Yield a `connect` action for each URL."""
+    for url in urls:
+        try:
+            # The agents parse a URL as browsers do, for which a backslash ends the host.
+            yield connect_action(parse_url(url.strip().replace("\\", "/")))
+        except InputError:
+            yield opaque("an address is not an http or https URL")
+
+
+def fetch_tool(
+    keys: tuple[str, ...], signature: str | None = None, connect: Connections = connections
+) -> AgentTool:
+    """Describe a tool that fetches the URLs in these arguments."""
+
+    def actions(event: Event, _: Paths) -> Iterable[Action]:
+        return connect(event.argument_texts(keys))
+
+    return AgentTool("custom", keys, signature, more_actions=actions, like="fetch_url")
+
+
+def resource_tool(connect: Connections = connections) -> AgentTool:
+    """Describe a tool that reads an MCP resource. A server's name may come before the URI."""
+
+    def actions(event: Event, paths: Paths) -> Iterator[Action]:
+        uri = event.text("tool_input", "uri").strip()
+        if found := re.search(r"(?:^|:)file:(?://[^/]*)?(/[^?#]*)", uri, re.I):
+            yield paths.action("read", unquote(found[1]))
+        elif found := re.search(r"(?:^|:)(https?://.*)", uri, re.I):
+            yield from connect([found[1]])
+
+    return AgentTool("call", more_actions=actions, like=READ_RESOURCE)

@@ -25,7 +25,7 @@ from support.hooks import (
     start_hook,
     statuses,
 )
-from twogate.agents.claude.exit_status import meaning_of_status_one
+from twogate.agents.claude.adapter import meaning_of_status_one
 from twogate.config.folders import state_dir
 from twogate.entrances.hooks import client
 

@@ -2,21 +2,28 @@
 
 import contextlib
 import os
+import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 from twogate.agents.adapter import Adapter, ending_with, is_inside
 from twogate.agents.claude import delegation, prompts, rules, settings
-from twogate.agents.claude.exit_status import meaning_of_status_one
 from twogate.agents.claude.tools import SOCKET_MONITOR, TOOLS
 from twogate.agents.definitions import files_below
 from twogate.agents.events import Event
-from twogate.agents.launch_flags import process_argv
-from twogate.agents.settings_files import dig, first_setting, members, read_or_empty
+from twogate.agents.settings_files import dig, first_setting, members, process_argv, read_or_empty
 from twogate.agents.tools import AgentTool
 from twogate.formats import lenient_json
 from twogate.model import JsonObject, Status, Tool
+
+_ANSWERS = {
+    **dict.fromkeys(("grep", "egrep", "fgrep", "rg"), "no match"),
+    **dict.fromkeys(("test", "["), "the condition is false"),
+    "diff": "the files differ",
+    "find": "some paths could not be searched",
+}
 
 
 class _Claude(Adapter):
@@ -65,6 +72,7 @@ class _Claude(Adapter):
         return first_setting(settings.in_force(event), "sandbox", "enabled") is True
 
     def meaning_of_status(self, command: str, status: int) -> str | None:
+        """Claude Code knows some programs by name, and would now see only the wrapper's."""
         return meaning_of_status_one(command) if status == 1 else None
 
     def needs_own_prompt(self, event: Event) -> bool:
@@ -92,6 +100,28 @@ class _Claude(Adapter):
             return ending_with(None)
         doubts = (dig(response, key) for key in ("interrupted", "returnCodeInterpretation"))
         return Status.OK, 0 if isinstance(response, dict) and not any(doubts) else None
+
+
+def meaning_of_status_one(command: str) -> str | None:
+    """Return what 1 means, if the last program gives it as an answer and no other could have."""
+    words = shlex.shlex(command.strip().replace("\n", " ; "), posix=True, punctuation_chars=True)
+    words.whitespace_split, words.commenters = True, ""
+    programs = [""]
+    try:
+        for word in words:
+            if word == ";":
+                programs = [""]
+            elif word in ("|", "||", "|&"):
+                programs[-1] = ""
+            elif word == "&&":
+                programs.append("")
+            else:
+                programs[-1] = programs[-1] or os.path.basename(word)
+    except ValueError:
+        return None
+    if re.search(r"\b(pipefail|errexit|exit|set -\w*e)", command):
+        return None
+    return _ANSWERS.get(programs[-1]) if set(programs[:-1]) <= {"cd"} else None
 
 
 ADAPTER = _Claude()

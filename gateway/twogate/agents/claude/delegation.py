@@ -17,8 +17,7 @@ from twogate.agents.definitions import (
     subagent_name,
 )
 from twogate.agents.events import Event
-from twogate.agents.launch_flags import flag_values
-from twogate.agents.settings_files import dig, first_setting
+from twogate.agents.settings_files import dig, first_setting, flag_values
 from twogate.agents.tools import opaque
 from twogate.errors import InputError
 from twogate.formats import lenient_json

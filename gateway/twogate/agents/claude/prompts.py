@@ -6,8 +6,7 @@ from typing import Any
 from twogate.agents.claude import settings
 from twogate.agents.claude.delegation import subagents_named
 from twogate.agents.events import Event
-from twogate.agents.launch_flags import flag_values
-from twogate.agents.settings_files import dig, read_or_empty
+from twogate.agents.settings_files import dig, flag_values, read_or_empty
 
 _PROMPTING_MODES = ("", "default", "manual", "acceptEdits", "plan", "auto")
 _ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")

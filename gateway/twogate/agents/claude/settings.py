@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from twogate.agents.events import Event
-from twogate.agents.launch_flags import flag_values
 from twogate.agents.settings_files import (
     dig,
     first_setting,
+    flag_values,
     home,
     json_settings,
     listed,

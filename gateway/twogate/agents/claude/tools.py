@@ -14,12 +14,14 @@ from twogate.agents.tools import (
     GLOB,
     LIST,
     AgentTool,
+    connections,
+    fetch_tool,
     grep_tool,
     inert_tools,
     opaque,
+    resource_tool,
     shell_tool,
 )
-from twogate.agents.urls import connections, fetch_tool, resource_tool
 from twogate.model import Action
 
 

@@ -14,8 +14,15 @@ from twogate.agents.codex import rules, settings
 from twogate.agents.codex.patches import patch_actions, patch_in_command
 from twogate.agents.events import Event
 from twogate.agents.settings_files import dig, first_setting, members
-from twogate.agents.tools import FILE_ARGUMENTS, AgentTool, inert_tools, opaque, shell_tool
-from twogate.agents.urls import connections, resource_tool
+from twogate.agents.tools import (
+    FILE_ARGUMENTS,
+    AgentTool,
+    connections,
+    inert_tools,
+    opaque,
+    resource_tool,
+    shell_tool,
+)
 from twogate.config.settings import Settings
 from twogate.model import Action, Status, Tool
 

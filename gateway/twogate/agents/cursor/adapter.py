@@ -17,11 +17,11 @@ from twogate.agents.tools import (
     GLOB,
     LIST,
     AgentTool,
+    fetch_tool,
     grep_tool,
     inert_tools,
     shell_tool,
 )
-from twogate.agents.urls import fetch_tool
 from twogate.config.settings import Limits, Settings
 from twogate.feedback.masks import masks_in_file
 from twogate.formats import lenient_json, strict_json

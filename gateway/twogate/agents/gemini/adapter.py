@@ -15,8 +15,7 @@ from twogate.agents.events import Event
 from twogate.agents.gemini import rules, settings
 from twogate.agents.gemini.dialect import GREP_TOOLS
 from twogate.agents.gemini.tools import TOOLS
-from twogate.agents.launch_flags import parent_pid, process_argv
-from twogate.agents.settings_files import dig, first_setting, members
+from twogate.agents.settings_files import dig, first_setting, members, parent_pid, process_argv
 from twogate.config.settings import Settings
 from twogate.model import JsonObject, Status, Tool
 

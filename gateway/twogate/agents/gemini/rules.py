@@ -15,8 +15,8 @@ import re2
 from twogate.agents import settings_files
 from twogate.agents.commands import Command, OwnVerdict
 from twogate.agents.gemini import settings
-from twogate.agents.launch_flags import flag_values
 from twogate.agents.rule_patterns import split_rule
+from twogate.agents.settings_files import flag_values
 from twogate.model import Decision
 
 _SHELL = {"run_shell_command", "ShellTool", "*"}

@@ -17,11 +17,13 @@ from twogate.agents.tools import (
     GLOB,
     LIST,
     AgentTool,
+    connections,
+    fetch_tool,
     grep_tool,
     inert_tools,
+    resource_tool,
     shell_tool,
 )
-from twogate.agents.urls import connections, fetch_tool, resource_tool
 from twogate.model import Action
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://\S+")

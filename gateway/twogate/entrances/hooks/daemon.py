@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import hashlib
 import os
 import signal
 import socket
 import sys
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 import structlog
@@ -15,7 +16,6 @@ import structlog
 from twogate.agents.dialect import failure_answer
 from twogate.config.folders import state_dir
 from twogate.entrances.hooks import wire
-from twogate.entrances.hooks.duplicates import Duplicates
 from twogate.entrances.hooks.service import HookService
 from twogate.entrances.hooks.wrapper import NOT_RUN
 from twogate.entrances.hooks.wrapper_command import run_for_wrapper, wrapper_answer
@@ -30,6 +30,8 @@ _PROMPT_IDLE_FACTOR = 8
 """How many times longer to stay for a command whose prompt may still be on the user's screen."""
 _HEARTBEAT = 2.0
 _SWEEP_EVERY = 600.0
+_Answer = tuple[bytes, bytes]
+_MOST_UNPAIRED = 128
 
 
 def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
@@ -64,7 +66,7 @@ class _Daemon:
     def __init__(self, path: str, config: str, root: str, listener: socket.socket) -> None:
         self._path, self._listener, self._place = path, listener, os.fsencode(f"{config}\0{root}")
         self._service = HookService(config, root, path)
-        self._duplicates = Duplicates()
+        self._duplicates = _Duplicates()
         self._clients: set[asyncio.Task[None]] = set()
         self._answering = 0
         self._active_at = time.monotonic()
@@ -163,6 +165,31 @@ class _Daemon:
             return await run_for_wrapper(call, cwd, wire.unpack_environment(fields[3]), stdio, gone)
         finally:
             self._service.open_calls.remove(call)
+
+
+class _Duplicates:
+    """Pairs the two reports of an event by their bytes, which an agent gives alike to each hook."""
+
+    def __init__(self) -> None:
+        self._unpaired: dict[tuple[bytes, bool], asyncio.Future[_Answer | None]] = {}
+
+    async def once(
+        self, payload: bytes, from_home: bool, decide: Callable[[], Awaitable[_Answer]]
+    ) -> _Answer:
+        """Return the other hook's answer, or else decide. One hook twice means a new event."""
+        digest = hashlib.sha256(payload).digest()
+        other = self._unpaired.pop((digest, not from_home), None)
+        if other and (answer := await asyncio.shield(other)):
+            return answer
+        own = self._unpaired[digest, from_home] = asyncio.get_running_loop().create_future()
+        if len(self._unpaired) > _MOST_UNPAIRED:
+            del self._unpaired[next(iter(self._unpaired))]
+        answer = None
+        try:
+            answer = await decide()
+        finally:
+            own.set_result(answer)
+        return answer
 
 
 def _peer_pid(link: socket.socket) -> int:

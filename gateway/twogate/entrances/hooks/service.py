@@ -16,7 +16,6 @@ from twogate.agents.adapter import BACKGROUND_FLAGS, adapter_of
 from twogate.agents.dialect import Reply, dialect_of, failure_answer, stage_of
 from twogate.agents.events import Event
 from twogate.agents.intents import command_of
-from twogate.agents.mcp_servers import is_proxied
 from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import new_call_id
 from twogate.entrances.hooks import prompts
@@ -102,7 +101,7 @@ class HookService:
         adapter = adapter_of(event.agent)
         if event.stage in ("before", "after"):
             tool = adapter.called_tool(event, gateway.settings)
-            if is_proxied(event, tool):
+            if agent_calls.is_proxied(event, tool):
                 return _leave_to_proxy(gateway, event, tool)
             digest = digest_of(event, tool)
             key = (event.caller.session_id, event.call_id or digest)
