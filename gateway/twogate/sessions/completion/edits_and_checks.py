@@ -30,7 +30,7 @@ class Edit:
     """None for an undo."""
 
 
-class Evidence:
+class EditsAndChecks:
     """Tells from a session's history whether each requirement was met after the last edit."""
 
     def __init__(self, past: History, requirements: tuple[Requirement, ...]) -> None:

@@ -1,4 +1,4 @@
-"""Whether an agent's work is done, by the log. The agent is told of each objection once."""
+"""Checks from the log whether an agent's work is done. The agent is told of each objection once."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from twogate.config.settings import Requirement, Settings
 from twogate.formats.text import shorten, visible
 from twogate.masking import masked_text
 from twogate.model import Caller, JsonObject
-from twogate.sessions.completion.edits_and_checks import Edit, Evidence
+from twogate.sessions.completion.edits_and_checks import Edit, EditsAndChecks
 from twogate.state import State
 from twogate.state.history import Payloads, completion_checks, read_history, record_completion_check
 from twogate.state.tallies import key_of
@@ -20,7 +20,7 @@ from twogate.views.session import subject_of
 from twogate_audit.read.calls import Call
 
 _MOST_IN_A_ROW = 3
-"""An agent that meets every objection with a new one must still get to stop."""
+"""After this many objections in a row, the agent may stop anyway."""
 _MOST_LISTED = 10
 
 
@@ -70,27 +70,27 @@ def _objections(
     state: State, settings: Settings, caller: Caller, handlers: Sequence[tuple[str, str]]
 ) -> Iterator[_Objection]:
     with read_history(state.reading, key_of(caller), state.is_running) as past:
-        evidence, payloads = Evidence(past, settings.completion), past.payloads
+        work, payloads = EditsAndChecks(past, settings.completion), past.payloads
         for requirement in settings.completion:
-            if edit := evidence.unmet(requirement):
+            if edit := work.unmet(requirement):
                 message = _unmet(requirement, edit, payloads)
-                yield _Objection("requirement", requirement.name, message, evidence.last_work)
-            elif run := evidence.failed_last(requirement):
+                yield _Objection("requirement", requirement.name, message, work.last_work)
+            elif run := work.failed_last(requirement):
                 failed = _mention(run, payloads)
                 message = f"'{requirement.name}' passed, but a later run failed ({failed})."
-                yield _Objection("requirement", requirement.name, message, evidence.last_work)
+                yield _Objection("requirement", requirement.name, message, work.last_work)
         for call in past.calls:
-            if _is_lost(call) and not evidence.is_superseded(call):
+            if _is_lost(call) and not work.is_superseded(call):
                 yield _Objection(
                     "unresolved", call.names["call_id"], _lost(call, payloads), call.id
                 )
         for name, words in handlers:
             message = f"Handler '{name}' says: {masked_text(words)}"
-            yield _Objection("handler", name, message, evidence.last_work)
+            yield _Objection("handler", name, message, work.last_work)
 
 
 def _message(objections: list[_Objection]) -> str:
-    # There are few of the others, and they must not be crowded out.
+    # Only unresolved calls are cut short, so that they cannot crowd out the other objections.
     lost = [each for each in objections if each.kind == "unresolved"]
     lines = [f"- {each.message}" for each in objections if each not in lost[_MOST_LISTED:]]
     if len(lost) > _MOST_LISTED:
