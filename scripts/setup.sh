@@ -62,6 +62,8 @@ prepare() {
         say "installing Twogate and its dependencies"
         "$venv/bin/python" -I -m pip install --quiet --disable-pip-version-check \
             --constraint "$root/constraints.txt" --editable "$root$1"
+        # pip compiles no editable source, and a sandbox cannot cache the modules that it runs.
+        "$venv/bin/python" -I -m compileall -q "$root"/{gateway,audit,policies}
         echo "$wanted" >"$stamp"
     fi
     export PATH="$venv/bin:$PATH"
