@@ -67,7 +67,12 @@ def private_state(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def site(tmp_path, private_state):
+def whole_program():
+    """A fixture asks for this if it runs Twogate as a whole. The quick tier samples such tests."""
+
+
+@pytest.fixture
+def site(tmp_path, private_state, whole_program):
     site = Site(tmp_path, private_state)
     yield site
     site.stop()

@@ -140,6 +140,7 @@ def test_what_landlock_adds(abi, status, said):
 
 
 @needs("bwrap")
+@pytest.mark.slow
 def test_a_healthy_machine(site):
     before = sorted(site.ws.rglob("*"))
     checks = doctor(site)

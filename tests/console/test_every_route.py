@@ -67,6 +67,7 @@ def service(site):
     return service
 
 
+@pytest.mark.slow
 def test_odd_input_is_no_fault_and_each_answer_is_guarded(site, service):
     auditor, approver = Visitor(service, "auditor"), Visitor(service, "approver")
     answers = [

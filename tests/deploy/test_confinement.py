@@ -9,7 +9,7 @@ import pytest
 from support.deployments import DEPLOY, Confined, container_filter, said, tool, unit
 from support.harness import blocks, needs
 
-pytestmark = needs("bwrap")
+pytestmark = [needs("bwrap"), pytest.mark.slow]
 
 
 def system_calls(name):

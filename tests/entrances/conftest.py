@@ -69,7 +69,7 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, whole_program):
     project = Project(tmp_path)
     yield project
     for process in project.started:

@@ -20,6 +20,7 @@ def private_note(result):
     return result["message"].partition(PRIVATE)[2]
 
 
+@pytest.mark.slow
 def test_what_a_command_leaves_in_private_space_is_told(site):
     site.write("move.py", "import shutil, tempfile\nshutil.move('keep.txt', '/tmp/stash')\n")
     site.write("copy.sh", "cp keep.txt /tmp")

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.harness import needs
 
 PROGRAM = """
@@ -34,6 +36,7 @@ def load():
 
 
 @needs("bwrap")
+@pytest.mark.slow
 def test_only_the_program_itself_imports_a_module_that_the_agent_added(site):
     (site.out / "installed.py").write_text(INSTALLED)
     site.write("mine.py", "open('mine.ran', 'w')")

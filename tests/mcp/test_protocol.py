@@ -40,6 +40,7 @@ def test_a_constant_is_the_sdks(name):
 @example({"outputSchema": {"type": "array"}}, "2025-11-25")
 @example({"outputSchema": {"type": "array"}}, "2026-07-28")
 @example({"annotations": {"readOnlyHint": []}}, "2026-07-28")
+@pytest.mark.slow
 def test_a_tool_is_listed_if_the_sdk_accepts_it(changes, revision):
     tool = TOOL | changes
     try:

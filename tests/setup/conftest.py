@@ -112,7 +112,7 @@ def system(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def project(tmp_path, private_state, system, monkeypatch, capfd):
+def project(tmp_path, private_state, system, monkeypatch, capfd, whole_program):
     project = Project(tmp_path / "Ann's files", private_state, capfd)
     for name in os.environ.keys() - project.env.keys() - {"PYTEST_CURRENT_TEST"}:
         monkeypatch.delenv(name)

@@ -1,8 +1,9 @@
 """The quick tier, which `--quick` selects.
 
-It has the tests that need no `site`, and the first of each file that does. It has all of the
-pipeline's, since every call goes through that. It leaves out tests that are marked `slow`, and
-those that ask for a costly program such as PostgreSQL or an agent, whose helpers call `leave_out`.
+It has every test of a part of Twogate. Of those that run the whole program, it has the first in
+each file, and all of the pipeline's, since every call goes through that. It leaves out tests that
+are marked `slow`, and those that ask for a costly program such as PostgreSQL or an agent, whose
+helpers call `leave_out`.
 """
 
 import pytest
@@ -17,13 +18,13 @@ def leave_out(program):
 
 
 def choose(tests):
-    chosen, with_site = [], set()
+    chosen, sampled = [], set()
     for test in tests:
         if test.get_closest_marker("slow"):
             continue
-        if "site" in test.fixturenames and test.path.parent.name != "pipeline":
-            if test.path in with_site:
+        if "whole_program" in test.fixturenames and test.path.parent.name != "pipeline":
+            if test.path in sampled:
                 continue
-            with_site.add(test.path)
+            sampled.add(test.path)
         chosen.append(test)
     return chosen

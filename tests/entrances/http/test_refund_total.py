@@ -2,9 +2,12 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support.harness import ROOT
 
 
+@pytest.mark.slow
 def test_ten_refunds_of_99_at_once_cannot_pass_a_limit_of_100(site, service):
     site.policy((ROOT / "examples/cookbook/policies/totals/totals.rego").read_text())
     shutil.copy(ROOT / "examples/orders/orders.py", site.ws)

@@ -34,6 +34,7 @@ async def echoed(client, text):
     return result.content[0].text, steps
 
 
+@pytest.mark.slow
 async def test_resources_and_prompts_are_relayed_governed_and_recorded(proxy, way):
     async with proxy.client(way) as client:
         assert [each.uri for each in (await client.list_resources()).resources] == ["till://today"]
