@@ -15,14 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx2
 
 from audit import Growing, call_id, met, real_calls
-from twogate_audit.log.log import Log
-from twogate_audit.summary import tables
 
 TARGET, FIRST_PAGE_SECONDS, SAMPLES, RARE = 2, 2, 40, "rare_tool"
 OLD_CALL = "0" * 32
@@ -56,10 +54,6 @@ def build(path, shapes, size):
         for record, payload, _ in log.next_call():
             appender.append(record["type"], record | {"id": OLD_CALL, "tool": RARE}, payload)
     log.grow(size)
-    start = time.perf_counter()
-    with closing(Log.open(path)) as grown:
-        tables.update(grown.store)
-    print(f"{size:,} records, summarised as at an upgrade: {time.perf_counter() - start:.1f} s")
     return log.calls + len(shapes)
 
 
