@@ -32,6 +32,10 @@ def parse(data: bytes | str, max_bytes: int, max_depth: int) -> Any:
         # Only keys are cached, since a value may be a secret.
         value = jiter.from_json(raw, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError as error:
+        # A limit that was passed before the text broke off is the earlier fault.
+        with suppress(ValueError):
+            start = jiter.from_json(raw, partial_mode=True, cache_mode="keys")
+            _check_limits([start], max_depth, max_depth)
         raise InputError(_explained(str(error), raw, max_depth)) from error
     _check_limits([value], max_depth, max_depth)
     return value
