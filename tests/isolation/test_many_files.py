@@ -81,7 +81,7 @@ def test_more_mounts_than_the_kernel_allows_are_refused_by_name():
         most = int(file.read())
     secrets = {f"/ws/{number}.pem": Mount(view.SECRET, False) for number in range(most)}
     with pytest.raises(GatewayError, match=rf"allows {most:,}; raise the sysctl fs\.mount-max"):
-        restrictions.check_room(Layout({"/ws": Mount(view.WRITE), **secrets}))
+        restrictions.check_mount_limit(Layout({"/ws": Mount(view.WRITE), **secrets}))
 
 
 @pytest.mark.anyio

@@ -18,6 +18,8 @@ _LONGEST = 0.25
 
 
 class Pairing:
+    """Pins the tracer and one traced thread to a processor after several stops in a row."""
+
     def __init__(self) -> None:
         self._lock = _thread.allocate_lock()
         self._tracer = _thread.get_native_id()
@@ -41,6 +43,7 @@ class Pairing:
         self._reviewed = self._streak
 
     def part(self) -> None:
+        """Give both threads back the processors that they had."""
         with self._lock:
             while self._usual:
                 with contextlib.suppress(OSError):

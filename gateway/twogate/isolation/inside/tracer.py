@@ -56,10 +56,12 @@ class Tracer:
         self._leaders: dict[int, int] = {}
 
     def seize(self, pid: int) -> None:
+        """Start tracing a command's first process."""
         kernel.checked(kernel.ptrace(kernel.PTRACE_SEIZE, pid, 0, _OPTIONS))
         self._tasks.add(pid)
 
     def stopped(self, pid: int, status: int) -> None:
+        """Handle a thread's stop, as `waitpid` reported it, and let the thread continue."""
         event, number = status >> 16, status >> 8 & 0xFF
         deliver = 0
         if event == _SECCOMP_STOP:
@@ -82,6 +84,7 @@ class Tracer:
         kernel.ptrace(request, pid, 0, deliver)
 
     def exited(self, pid: int, code: int) -> None:
+        """Forget a thread, and report the exit status of a process that met a refusal."""
         self.pairing.part()
         self._tasks.discard(pid)
         self._awaited.pop(pid, None)

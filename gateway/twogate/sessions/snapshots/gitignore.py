@@ -54,6 +54,7 @@ class Tracked:
         return cls(json.dumps(found) if found else "")
 
     def ignores(self, chain: Chain, path: str, *, is_folder: bool) -> bool:
+        """Return whether a path is ignored, given the rules and these exceptions."""
         if self.matched and covering(self.matched, path):
             return path not in self._kept
         return matches(chain, path, is_folder=is_folder)

@@ -52,6 +52,7 @@ class Journal:
         self._size = 0
 
     def start(self, token: str) -> None:
+        """Empty the journal and open it for appends under this token."""
         heading = _OPEN + token.encode() + b"\n"
         self.clear()
         self._heading, self._size = heading, _write(self._file, heading, 0)

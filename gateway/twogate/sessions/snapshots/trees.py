@@ -48,6 +48,7 @@ class Change:
 
     @property
     def word(self) -> str:
+        """The kind of change: added, modified or deleted."""
         return "added" if not self.before else "modified" if self.after else "deleted"
 
     @property
@@ -57,6 +58,7 @@ class Change:
         return next((side.kind for side in sides), None)
 
     def to_json(self) -> JsonObject:
+        """Return the change as an outcome's payload lists it."""
         last = self.after or self.before
         shown = {"path": self.path, "change": self.word}
         return shown | (
