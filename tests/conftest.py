@@ -29,6 +29,12 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run only the quick tier")
 
 
+def pytest_configure(config):
+    quick.selected = config.getoption("quick")
+    if quick.selected:
+        config.option.reportchars = "fE"  # its many skips would bury the failures
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """One more than there are cores, since tests spend part of their time waiting."""
@@ -37,7 +43,6 @@ def pytest_xdist_auto_num_workers():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    quick.selected = config.getoption("quick")
     if quick.selected:
         chosen = quick.choose(items)
         config.hook.pytest_deselected(items=list(set(items).difference(chosen)))

@@ -17,6 +17,7 @@ from twogate.isolation.sandbox import restrictions
 pytestmark = needs("bwrap", "git")
 
 
+@pytest.mark.slow
 def test_thousands_of_secrets_are_hidden_beside_files_that_stay_usable(site):
     for number in range(3100):
         site.write(f"p/{number % 100}/.env.{number}", "s3cret")

@@ -4,6 +4,8 @@ import os
 import resource
 import time
 
+import pytest
+
 from support.harness import eventually, needs, output
 from support.serving import Service
 
@@ -25,6 +27,7 @@ def descriptors(service):
     return len(os.listdir(f"/proc/{service.process.pid}/fd"))
 
 
+@pytest.mark.slow
 def test_sessions_leave_nothing_but_their_files_and_those_for_a_day(site):
     service, folders = Service(site), site.state / "private" / "sessions"
     run(service, "old", "echo x > /tmp/old")

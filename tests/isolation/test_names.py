@@ -190,6 +190,7 @@ def assert_fails_by_itself(result):
     assert (result["status"], blocks(result)) == ("tool_error", []), result
 
 
+@pytest.mark.slow
 def test_an_unlisted_name_is_never_queried(network):
     network.allow("public.test")
     assert output(network.get("http://public.test/")) == f"public.test at {PUBLIC}"

@@ -10,6 +10,7 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_deleted_hooks_are_missed_and_put_back(project, agent):
     project.init(agent)
     assert project.checks(agent) == OK

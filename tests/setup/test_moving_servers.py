@@ -70,6 +70,7 @@ def declared(project, agent):
 
 
 @needs("mcp-server-filesystem")
+@pytest.mark.slow
 def test_a_real_server_gets_its_folder_and_its_tools_listed(project):
     server = {"command": "mcp-server-filesystem", "args": [str(project.out)]}
     declare(project, "claude", allowed=False, files=server)

@@ -135,6 +135,7 @@ async def test_an_approval_names_each_session_that_sent_its_call(state):
     assert Approvals(state).get(approval)["sessions"] == [*sessions[:2], "restarted"]
 
 
+@pytest.mark.slow
 def test_of_racing_answers_one_wins(state):
     approval = asyncio.run(request(state, attempt(decision="ask")))
     with children(*(["answer", approval, word] for word in ["approve", "deny"] * 2)) as racers:
@@ -143,6 +144,7 @@ def test_of_racing_answers_one_wins(state):
     assert said == [answer["approval"], "late", "late", "late"]
 
 
+@pytest.mark.slow
 async def test_of_racing_retries_one_runs(state):
     await Approvals(state).answer(
         await request(state, attempt(decision="ask")), True, REVIEWER, None

@@ -1,6 +1,8 @@
 import random
 import time
 
+import pytest
+
 from support.harness import eventually
 from support.postgres import only_postgres
 from support.state import children, listed
@@ -14,6 +16,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 def test_processes_share_a_new_log_that_verifies_all_along(place):
     with children(*(["make_calls", name, "60"] for name in "abcd")) as writers:
         while any(writer.poll() is None for writer in writers):
@@ -26,6 +29,7 @@ def test_processes_share_a_new_log_that_verifies_all_along(place):
     assert {file.name for file in place.folder.iterdir()} == FILES | own
 
 
+@pytest.mark.slow
 def test_every_answered_call_survives_a_kill(tmp_path, monkeypatch):
     moments, total = random.Random(2), 0
     for folder in range(4):

@@ -30,6 +30,7 @@ def programs():
 class Server:
     def __init__(self, primary=None):
         """With a `primary`, it is a hot standby of that server."""
+        quick.leave_out("PostgreSQL")
         self.folder = Path(tempfile.mkdtemp(prefix="twogate-postgres-"))
         # PostgreSQL refuses to run as root.
         self.user = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
@@ -144,7 +145,6 @@ class Database:
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    quick.leave_out("PostgreSQL")
     if programs() is None:
         pytest.skip("PostgreSQL is not installed")
     server = Server()

@@ -7,6 +7,7 @@ from support.harness import ROOT, TWOGATE
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_a_changed_tool_keeps_its_description_and_asks_until_accepted(site):
     async def described():
         argv = [*TWOGATE[1:], "mcp"]

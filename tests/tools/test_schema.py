@@ -105,6 +105,7 @@ SYNTAX += [rf"\{letter}" for letter in "sSdDwWbn."]
 
 @settings(max_examples=1000)
 @given(st.lists(st.sampled_from(SYNTAX), max_size=6), st.text("ab1-:[] \n\r\v\xa0é😀", max_size=4))
+@pytest.mark.slow
 def test_linear_matching_agrees_with_regress(pieces, text):
     try:
         exact = regress.Regex("".join(pieces), "u")

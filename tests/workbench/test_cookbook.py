@@ -21,6 +21,7 @@ def test_every_recipe_passes_with_full_coverage(project, policy, where):
 @pytest.mark.parametrize(
     "where", [CONFIG, (COOKBOOK,), ("--config", ROOT / "examples/orders/twogate.yaml")]
 )
+@pytest.mark.slow
 def test_the_examples_are_clean(project, policy, where):
     done = policy("lint", *where)
     assert (done.code, done.out) == (0, "No findings.\n")

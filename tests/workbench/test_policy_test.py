@@ -47,6 +47,7 @@ def test_a_folder_needs_no_config_and_holds_both_kinds_of_test(project, policy):
         ("expect: ask, isolation: {profile: instal}", "error", "did you mean 'install'"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_says_what_came_and_why(project, policy, case, result, said):
     project({"p/shop.rego": RULES, "p/shop_test.yml": f"{PAY}- {{{case}}}"})
     done = policy("test", "p", "--json")
@@ -99,6 +100,7 @@ def test_the_config_s_packs_default_and_self_protection_apply(project, policy):
     assert [result for _, result in results(policy("test", "tables", "--json"))] == ["pass"] * 4
 
 
+@pytest.mark.slow
 def test_a_server_starts_only_for_a_tool_that_no_table_describes(project, policy, tmp_path):
     marker = {"command": "touch", "args": [str(tmp_path / "started")], "tools": ["pay"]}
     servers = {"shop": marker | {"profile": "none"}, "orders": ORDERS | {"profile": "none"}}
@@ -170,6 +172,7 @@ def test_the_shipped_packs_can_be_tested_as_a_folder(project, policy):
     assert (done.code, {result for _, result in results(done)}) == (0, {"pass"})
 
 
+@pytest.mark.slow
 def test_lint_asks_the_real_server(project, policy):
     rules = 'package twogate.a\n\nask if input.tool.name == "refund_ordr"\nask if input.args.amount'
     config = {"policy": {"paths": ["p"]}, "mcpServers": {"orders": ORDERS | {"profile": "none"}}}
