@@ -41,6 +41,11 @@ def main() -> None:
     except FileNotFoundError:
         sys.path[:] = filter(os.path.isabs, sys.path)
     if (arguments := _hook_arguments(sys.argv[1:])) is not None:
+        # An agent waits for this at every call, so the usual case loads not even `cli`.
+        if {"--run", "--serve", "--help"}.isdisjoint(arguments):
+            from twogate.entrances.hooks import client
+
+            sys.exit(client.main(arguments))
         from twogate.cli.hook import hook
 
         sys.exit(hook(arguments))

@@ -53,7 +53,7 @@ def names() -> list[str]:
     return sorted(
         name
         for name in os.listdir(_FOLDER)
-        if os.path.isfile(os.path.join(_FOLDER, name, "__init__.py"))
+        if "." not in name and os.path.isfile(os.path.join(_FOLDER, name, "__init__.py"))
     )
 
 

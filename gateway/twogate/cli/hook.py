@@ -1,7 +1,5 @@
 """`twogate hook`. An agent starts it for every call, so it is dispatched before typer loads."""
 
-from twogate import known_agents
-
 HELP = """Usage: twogate hook AGENT [--config FILE]
 
 Answer one of an agent's hooks. AGENT is {agents}, and the
@@ -23,6 +21,8 @@ def hook(arguments: list[str]) -> int:
             serve(path, config, root, int(listener), int(lock))
             return 0
     if "--help" in arguments:
+        from twogate import known_agents
+
         *others, last = known_agents.names()
         print(HELP.format(agents=f"{', '.join(others)} or {last}"))
         return 0
