@@ -157,6 +157,13 @@ def exporting(path):
         return sum(1 for _ in jsonl.lines(store, payloads=True))
 
 
+def summarising(path):
+    with closing(SqliteStore.create(path / "log.sqlite")) as store:
+        tables.rebuild(store)
+        with store.reading() as transaction:
+            return tables.watermark(transaction)
+
+
 def seconds(work):
     start = time.perf_counter()
     work()
@@ -178,7 +185,7 @@ def passes(small, large):
     found = {}
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for path in (small, large, small):
-            for work in (plain_loop, verifying, exporting):
+            for work in (plain_loop, verifying, exporting, summarising):
                 found.setdefault((work, path), []).append(pool.apply(one_pass, (work, path)))
     return {key: [*map(statistics.mean, zip(*runs, strict=True))] for key, runs in found.items()}
 
@@ -201,7 +208,7 @@ def measure(root, sizes):
         print(f"{size:,} records: {(path / 'log.sqlite').stat().st_size / 1e6:,.0f} MB")
 
     found, results = passes(*paths), []
-    for name, work in (("verify", verifying), ("export", exporting)):
+    for name, work in (("verify", verifying), ("export", exporting), ("summary", summarising)):
         times, peaks = zip(*(found[work, path] for path in paths), strict=True)
         results.append(met(f"{name} a record: small, large", "µs", *times, PROPORTION))
         results.append(met(f"{name}'s memory: small, large", "MB", *peaks, FLAT))
