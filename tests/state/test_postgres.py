@@ -109,7 +109,7 @@ async def test_replicas_share_approvals_and_follow_a_new_key(state, place, tmp_p
     with closing(State.open(replica(place, tmp_path / "fresh"))) as other:
         with closing(Log.open(place)) as log:
             log.rotate_key({})
-        await other.answer(approval, True, REVIEWER, None)
+        await Approvals(other).answer(approval, True, REVIEWER, None)
         one = attempt("c1", "ask")
         assert isinstance(await admit(other, one), Admitted)
         assert state.is_running(one.id)
@@ -154,7 +154,7 @@ async def test_the_consoles_child_verifies_the_database(state, place, tmp_path):
     await admit(state, attempt())
     verification = Verification(replica(place, tmp_path / "fresh"))
     verification.refresh()
-    assert verification.standing(None).last.verified.size == 1
+    assert verification.checks(None).last.verified.size == 1
 
 
 def test_a_gateway_masks_the_password_and_only_the_owner_erases(site, place, postgres):
@@ -285,6 +285,10 @@ async def test_no_step_of_a_call_scans_a_long_log(state, postgres):
     await state.write(fill)
     await state.write(lambda log: log.append("event", {"event": "note"}))
     eventually(lambda: postgres.run("SELECT max(size) FROM twogate.checkpoints")[0][0] > 3000)
+    summarised = (
+        "SELECT coalesce(max(amount), 0) FROM twogate.summary_counts WHERE kind = 'records'"
+    )
+    eventually(lambda: postgres.run(summarised)[0][0] > 3000)
     for name in ("second", "third"):
         before = rows_read()
         await call(name)
