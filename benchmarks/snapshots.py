@@ -59,22 +59,6 @@ async def around(snapshots, template, edited):
     return before, time.perf_counter() - start
 
 
-async def as_admitted(gateway, call):
-    judgement = await gateway.check(call)
-    return Admitted(
-        call=call,
-        workspace=gateway.settings.workspace,
-        tool=judgement.tool,
-        actions=judgement.actions,
-        verdict=judgement.verdict,
-        policy_input=judgement.facts,
-        profile="workspace",
-        enforced=True,
-        may_change=True,
-        permission=Permission(),
-    )
-
-
 async def measure(root):
     make_repository(workspace := root / "workspace")
     (root / "all.rego").write_text("package twogate.all\n\nallow := true\n")
@@ -84,7 +68,10 @@ async def measure(root):
     async with Gateway.open(settings) as gateway:
         read = await gateway.call(ToolCall(CALLER, "r", "read_file", {"path": "p0/m0/f0.py"}))
         assert read.status is Status.OK, read
-        write, command = [await as_admitted(gateway, call) for call in (WRITE, COMMAND)]
+        write, command = [
+            Admitted(**vars(await gateway.check(call)), permission=Permission())
+            for call in (WRITE, COMMAND)
+        ]
     passed = not SnapshotStore.file(settings.state_dir).exists()
     print(f"a call that only reads: {'no' if passed else 'a'} snapshot")
     snapshots, edited = Snapshots(settings), workspace / WRITE.arguments["path"]

@@ -1,7 +1,7 @@
 """The values that travel the path of a call. Frozen, and free of I/O."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -203,10 +203,6 @@ class Verdict:
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
         return tuple(dict.fromkeys(rule for ruling in self.deciding for rule in ruling.rules))
-
-    def with_rulings(self, *rulings: Ruling) -> "Verdict":
-        """With rulings that are not the policy's. They can only make it stricter."""
-        return replace(self, rulings=(*self.rulings, *rulings))
 
     @property
     def who_may_approve(self) -> JsonObject:

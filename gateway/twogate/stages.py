@@ -6,9 +6,9 @@ changed: a step returns the next stage, or a copy of the same one that knows mor
 
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from twogate.model import (
     Action,
@@ -17,6 +17,7 @@ from twogate.model import (
     Overwrites,
     Permission,
     Result,
+    Ruling,
     Tool,
     ToolCall,
     Verdict,
@@ -82,12 +83,12 @@ class Judged(Received):
     tool: Tool
     actions: tuple[Action, ...]
     verdict: Verdict
-    policy_input: JsonObject | None
-    """None only for a call that was read back after its payload had been erased."""
+    policy_input: JsonObject
+    """The policy's `input`, less its actions. Empty if the call was read back after an erasure."""
     profile: str
     enforced: bool
     profile_grants: str = ""
-    """All that the profile allows, as text, since its name could be given to a wider one."""
+    """All that the profile allows, as text, so that widening the profile voids approvals."""
     command_args: frozenset[str] = frozenset()
     """The arguments that were parsed as shell commands."""
     may_change: bool = False
@@ -108,6 +109,11 @@ class Judged(Received):
     """The files that its approval is bound to."""
     diff: str | None = None
     """What an edit would change, for the person who is asked."""
+
+    def with_ruling(self, ruling: Ruling) -> Self:
+        """With a ruling that is not the policy's. It can only make the verdict stricter."""
+        rulings = (*self.verdict.rulings, ruling)
+        return replace(self, verdict=replace(self.verdict, rulings=rulings))
 
     @property
     def waived(self) -> bool:

@@ -64,7 +64,7 @@ def test_only_the_log_and_the_state_write_sql_against_the_log():
     names = "records|payloads|parts|part_uses|checkpoints|handovers|kept|summary_[a-z]+"
     sql = re.compile(
         rf"\b(FROM|INTO|JOIN|UPDATE) ({names})\b"
-        r"|\btransaction\.(run|first|rows)\("
+        r"|\btransaction\.(run|first|rows)\(|\bstate\.write\("
         r"|\blookup\.(select|latest|paged)\b|\.lookup import [^\n]*\b(select|latest|paged)\b"
     )
     gateway = ROOT / "gateway" / "twogate"

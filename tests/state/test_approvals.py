@@ -1,5 +1,6 @@
 import asyncio
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -14,11 +15,13 @@ from support.state import (
     request,
     result,
 )
+from twogate.approvals import rules
 from twogate.approvals.answers import Approvals
 from twogate.errors import UsageError
-from twogate.model import Decision, Permission, Status
-from twogate.stages import Admitted
+from twogate.model import Decision, Overwrites, Permission, Status
+from twogate.stages import Admitted, Finished
 from twogate.state.approvals import Reviewer
+from twogate.state.calls import CallLog
 from twogate_audit.log.records import timestamp
 from twogate_audit.read.approvals import list_approvals
 
@@ -152,3 +155,23 @@ async def test_of_racing_retries_one_runs(state):
     with children(*(["retry", f"r{number}"] for number in range(4))) as racers:
         said = sorted(racer.stdout.read().strip() for racer in racers)
     assert said == ["Admitted", "Withheld", "Withheld", "Withheld"]
+
+
+async def test_a_run_that_ends_during_the_look_leaves_its_session_approval_standing(state):
+    def writing(call_id, content):
+        return replace(attempt(call_id, "ask"), overwrites=Overwrites((f"a\0{content}",)))
+
+    approval = await request(state, writing("asks", "before"))
+    await Approvals(state).answer(approval, True, REVIEWER, None, "session")
+    first, second = await admit(state, writing("first", "before")), writing("second", "after")
+    ended = Finished(first, result(), files_left=second.overwrites)
+    loop, is_running = asyncio.get_running_loop(), state.is_running
+
+    def once_it_has_ended(call):
+        asyncio.run_coroutine_threadsafe(CallLog(state).finish(ended), loop).result(30)
+        return is_running(call)
+
+    state.is_running = once_it_has_ended
+    key = rules.key_for(state, second)
+    step = await asyncio.to_thread(rules.next_step, state, second, key, 60)
+    assert (step.name, step.approval_id) == ("used", approval)

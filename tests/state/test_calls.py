@@ -169,7 +169,7 @@ async def test_abandoning_or_closing_leaves_a_call_unresolved(state, place):
     await admit(state, one)
     await admit(other, attempt("c2"))
     await admit(state, attempt("c3"))
-    CallLog(state).abandon(one.id)
+    CallLog(state).release(one.id)
     other.close()
     eventually(lambda: listed() == ["unresolved", "unresolved", "running"])
     assert await state.earlier(one.call) == Earlier(True, None, running=False)

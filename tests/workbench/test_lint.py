@@ -331,7 +331,7 @@ async def test_the_table_of_input_has_all_that_a_real_input_has_and_no_more(tmp_
         seen.setdefault(action.kind, set()).update(action.facts)
     assert seen == {kind: set(schema["properties"]) for kind, schema in ACTIONS.items()}
     described = input_schema([], [])["properties"]
-    assert described.keys() == {*judged.facts, "action", "actions"}
-    for key, value in judged.facts.items():
+    assert described.keys() == {*judged.policy_input, "action", "actions"}
+    for key, value in judged.policy_input.items():
         if "properties" in described[key]:
             assert described[key]["properties"].keys() == value.keys()

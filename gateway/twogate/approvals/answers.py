@@ -105,16 +105,16 @@ class Approvals:
                 return await self._state.query(describe, left)
 
     async def wait_for_answer(
-        self, approval_id: str, timeout: float, *, unwatched: bool = True
+        self, approval_id: str, timeout: float, *, without_approver: bool = True
     ) -> bool:
         """Whether the approval is answered or ended, by any process, before time runs out.
 
-        Unless `unwatched`, the wait also ends when no approver is watching.
+        Unless `without_approver`, the wait also ends when no approver is watching.
         """
 
         def look(transaction: Transaction) -> tuple[Approval | None, bool]:
             approval = find_approval(transaction, approval_id)
-            return approval, unwatched or presence.anyone(transaction)
+            return approval, without_approver or presence.anyone(transaction)
 
         deadline = time.monotonic() + timeout
         while True:
@@ -143,7 +143,7 @@ def _why_closed(approval: Approval) -> str:
         return f"was superseded by {successor}: what the call would overwrite has changed"
     if given := approval.ending or approval.answer:
         approver = approval.withdrawn_by or (approval.answer and approval.answer.approver)
-        since = f", and is {approval.status}" * (approval.status != given.approval)
+        since = "" if approval.status == given.approval else f", and is {approval.status}"
         if approval.status == "approved":
             since = f"; to take that back, run `twogate approvals withdraw {approval.id}`"
         return f"was already {given.approval} by {approver} at {given.time}{since}"

@@ -37,7 +37,7 @@ def key_for(state: State, judged: Judged) -> ApprovalKey:
         "profile": judged.profile_grants,
     }
     # What a person approved before the session gained a label is asked about again.
-    if labels := (judged.policy_input or {}).get("session", {}).get("labels"):
+    if labels := judged.policy_input.get("session", {}).get("labels"):
         binding["labels"] = labels
     binding = {name: sorted_if_large(value) for name, value in binding.items()}
     # If a rule has since come to need another approver, the old approval is not enough.
@@ -48,7 +48,8 @@ def key_for(state: State, judged: Judged) -> ApprovalKey:
 
 
 def _start_folders(judged: Judged) -> list[str] | None:
-    """What stays equal when a link or a pattern in a writing call comes to mean other files.
+    """The folders that a call's commands start in. With its arguments, they still identify the
+    call after a link or a pattern in it has come to mean other files.
 
     None if the call writes nothing, or if its paths may start at a folder that it does not name.
     """
@@ -69,13 +70,26 @@ def next_step(state: State, judged: Judged, key: ApprovalKey, life: float) -> Ap
         if approval.status == "denied":
             reason = reason_given(transaction, approval.answer)
             return ApprovalStep("reported", approval.id, key, seen, denial_reason=reason)
-        if _is_stale(state, transaction, approval, judged, files):
-            return _new_request(judged, key, seen, files, life)
+        last_run = approvals.last_use(transaction, approval)
+    # Asked before the outcome is looked for, or a run that ends just now would seem lost.
+    # An agent may never report the end of a call that it ran itself.
+    is_running = bool(last_run and not last_run.handed and state.is_running(last_run.id))
+    with state.reading() as transaction:
+        if not files or approval.request.unbound:
+            is_stale = False
+        elif last_run:  # of an approval for the session, which has itself changed the files
+            outcome = lookup.outcome_of(transaction, last_run.id)
+            known = {*(approval.request.files or ()), *(outcome.files if outcome else ())}
+            is_stale = bool(outcome or not is_running) and not known.issuperset(files["files"])
+        else:
+            is_stale = _differ_from_shown(transaction, approval, judged, files)
+    if is_stale:
+        return _new_request(judged, key, seen, files, life)
     return ApprovalStep("used" if approval.answer else "waiting", approval.id, key, seen)
 
 
 def handlers_asking(state: State, key: ApprovalKey) -> list[str]:
-    """The handlers whose question about this call has had no answer that the agent heard."""
+    """The handlers whose earlier `ask` about this same call is still open."""
     with state.reading() as transaction:
         approval = approvals.relevant(transaction, key).approval
     handlers = approval.request.handlers if approval else ()
@@ -107,21 +121,12 @@ def _new_request(
     return ApprovalStep("requested", new_id, key, seen, request, tuple(outdated.values()))
 
 
-def _is_stale(
-    state: State, transaction: Transaction, approval: Approval, judged: Judged, now: JsonObject
+def _differ_from_shown(
+    transaction: Transaction, approval: Approval, judged: Judged, now: JsonObject
 ) -> bool:
-    """Whether the files, whose fingerprints are `now`, are no longer those that were shown."""
+    """Whether the files, whose fingerprints are `now`, differ from those in the request."""
     request = approval.request
-    if not now or request.unbound:
-        return False
     files, shown = set(now["files"]), set(request.files or ())
-    # One that was given for the session has had runs, which have themselves changed the files.
-    if run := approvals.last_use(transaction, approval):
-        outcome = lookup.outcome_of(transaction, run.id)
-        # An agent may never report the end of a call that it ran itself.
-        if not outcome and not run.handed and state.is_running(run.id):
-            return False
-        return not files <= shown.union(outcome.files if outcome else ())
     if request.files is not None and (files, now.get("folders")) == (shown, request.folders):
         return False
     diff = (payload_of(transaction, request) or {}).get("diff")

@@ -13,7 +13,6 @@ from twogate.approvals.answers import Approvals
 from twogate.approvals.elicitation import Attended, elicit
 from twogate.approvals.webhook import Announcer
 from twogate.config.settings import ApprovalSettings
-from twogate.errors import GatewayError
 from twogate.model import Caller, Principal, Result
 from twogate.state import State
 from twogate.telemetry.slots import slot_released
@@ -34,10 +33,11 @@ class Waiting:
 
     async def announce(self, state: State, approval_id: str) -> None:
         """Tell the webhook, if there is one, of a request that the log holds."""
-        if self._announcer:
-            with contextlib.suppress(GatewayError):  # the request stands, and can be listed
-                if described := await state.read(Approvals(state).get, approval_id):
-                    self._announcer.announce(described)
+        try:
+            if self._announcer and (found := await state.read(Approvals(state).get, approval_id)):
+                self._announcer.announce(found)
+        except Exception as error:  # noqa: BLE001 - the request stands, and can be listed
+            log.error("an approval was not announced", cause=str(error))
 
     async def hold(
         self, state: State, pending: Result, wait: float, caller: Caller, peer: object
@@ -61,9 +61,9 @@ class Waiting:
         if wait <= 0:
             return False
         log.info(f"a call needs approval: `twogate approvals approve {approval}`")
-        unwatched = self._announcer is not None
+        without_approver = self._announcer is not None
         return await self._unless_stopped(
-            Approvals(state).wait_for_answer(approval, wait, unwatched=unwatched)
+            Approvals(state).wait_for_answer(approval, wait, without_approver=without_approver)
         )
 
     async def _unless_stopped(self, waiting: Coroutine[Any, Any, bool]) -> bool:

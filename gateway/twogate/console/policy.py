@@ -19,10 +19,11 @@ from twogate.entrances.http.access import TheGateway
 from twogate.errors import ConfigError, GatewayError, InputError
 from twogate.masking import masked
 from twogate.model import Caller, Decision, JsonObject, Principal, ToolCall
-from twogate.permission.gate import Judgement
+from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import Options
 from twogate.pipeline.gateway import Gateway
+from twogate.stages import Judged
 from twogate.views.action import action_facts, action_heading
 from twogate.workbench.display import decider
 from twogate.workbench.explain import explain
@@ -61,7 +62,8 @@ async def try_call(
     given = {name: form.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
     try:
         judged = await gateway.check(_call(given, visitor.principal, gateway.settings))
-        explanation = await run_in_threadpool(_explained, judged, gateway.settings)
+        active = await gateway.policy.current()
+        explanation = await run_in_threadpool(_explained, judged, active, gateway.settings)
     except InputError as error:
         return await _page(request, gateway, given, 400, problem=str(error))
     except (ConfigError, GatewayError) as error:
@@ -84,12 +86,12 @@ def _call(given: Mapping[str, str], visitor: Principal, settings: Settings) -> T
     return call_from(fields, Caller(principal, new_session_id()), settings.limits)
 
 
-def _explained(judged: Judgement, settings: Settings) -> JsonObject:
-    policy = _parsed(*judged.policy.sources_of(judged.verdict.policy_digest))
+def _explained(judged: Judged, active: Policy, settings: Settings) -> JsonObject:
+    policy = _parsed(*active.sources_of(judged.verdict.policy_digest))
     explanation = asyncio.run(explain(judged, settings, policy))
     for each in explanation["actions"]:
         each |= {"words": action_heading(each["action"]), "facts": action_facts(each["action"])}
-    return {**explanation, "decider": decider(explanation), "as": judged.facts["principal"]}
+    return {**explanation, "decider": decider(explanation), "as": judged.policy_input["principal"]}
 
 
 def _parsed(files: Mapping[str, str], options: JsonObject) -> PolicySet:

@@ -6,6 +6,9 @@ A message says which gate spoke, why, whether anything ran, and what would help.
 from collections.abc import Sequence
 from dataclasses import replace
 
+import structlog
+
+from twogate.errors import TwogateError
 from twogate.feedback.blocks import advice, consequence, described
 from twogate.formats.text import shorten, visible
 from twogate.model import (
@@ -74,6 +77,14 @@ def invalid_input(call: ToolCall, cause: str) -> Result:
         f"Invalid input: {_sentence(cause)}",
         "Nothing ran. Correct the call, or use another tool.",
     )
+
+
+def cause_of(error: BaseException) -> str:
+    """A failure in words for a result. An unexpected one is logged with its traceback too."""
+    if isinstance(error, TwogateError):
+        return str(error)
+    structlog.get_logger().error("internal error", exc_info=error)
+    return f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
 
 
 def gateway_error(call: ToolCall, cause: str) -> Result:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import FolderRead
@@ -17,60 +17,17 @@ from twogate.model import (
     Rule,
     Ruling,
     Tool,
-    ToolCall,
     Verdict,
 )
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.input import policy_input
 from twogate.permission.searches import with_advice, with_searched_files
 from twogate.permission.self_protection import is_denied_by_self_protection, with_self_protection
+from twogate.stages import Judged, Received
 
 _INERT = Rule("no-effect", "This tool has no effect outside the agent.")
 _MOST_COUNTED = 100
 _MOST_FOR_EACH_COUNTED = 20
-
-
-@dataclass(frozen=True)
-class Judgement:
-    """The gate's answer for one call, with the input and the policy that it came from."""
-
-    tool: Tool
-    actions: tuple[Action, ...]
-    command_args: frozenset[str]
-    facts: JsonObject
-    """The policy's `input`, less its actions."""
-    verdict: Verdict
-    profile: Profile
-    policy: Policy
-    observing: bool
-    rewritten: JsonObject | None = None
-    """The arguments that an agent must use instead, so that its search leaves files out."""
-
-    @property
-    def waivable(self) -> bool:
-        """Whether `mode: observe` lets the call run whatever its verdict."""
-        return self.observing and not is_denied_by_self_protection(self.verdict)
-
-    @property
-    def waived(self) -> bool:
-        """Whether the verdict would stop the call, but `mode: observe` lets it run."""
-        return self.waivable and self.verdict.decision is not Decision.ALLOW
-
-    @property
-    def may_change(self) -> bool:
-        """Whether the call may change anything. A server's claim to only read is believed."""
-        if any(_INERT in ruling.rules for ruling in self.verdict.rulings):
-            return False
-        claims_to_read = self.facts["tool"]["annotations"].get("readOnlyHint") is True
-        return any(
-            not (claims_to_read if action.kind == "call" else action.facts.get("read_only"))
-            for action in self.actions
-            if action.kind not in ("read", "connect")
-        )
-
-    def with_ruling(self, ruling: Ruling) -> "Judgement":
-        """One that is not the policy's. It can only make the verdict stricter."""
-        return replace(self, verdict=self.verdict.with_rulings(ruling))
 
 
 async def policy_verdict(
@@ -137,14 +94,14 @@ class PermissionGate:
     async def judge(
         self,
         policy: Policy,
-        call: ToolCall,
+        received: Received,
         tool: Tool,
         intent: Intent,
         profile: Profile,
         *,
         may_widen: bool,
         overrides: JsonObject | None = None,
-    ) -> Judgement:
+    ) -> Judged:
         """Decide on a call that would run under `profile`.
 
         With `may_widen`, a rule that asks may choose another profile. `overrides` replace parts of
@@ -153,7 +110,7 @@ class PermissionGate:
         settings, actions = self._settings, intent.actions
         _check_action_count(intent, settings.limits.actions)
         _check_paths(actions)
-        facts = policy_input(call, tool, profile, inert=intent.inert)
+        facts = policy_input(received.call, tool, profile, inert=intent.inert)
         session = facts["session"] | (overrides or {}).get("session", {})
         facts |= {**(overrides or {}), "session": session}
         is_enforced = facts["isolation"].get("enforced") is True
@@ -166,8 +123,19 @@ class PermissionGate:
                 actions, ruled = await self._rule(policy, facts, intent, wider)
         enforced = profile.isolated and is_enforced
         verdict = with_self_protection(ruled, self._protected, enforced=enforced)
-        return Judgement(
-            tool, actions, intent.command_args, facts, verdict, profile, policy, settings.observing
+        return Judged(
+            **vars(received),
+            tool=tool,
+            actions=actions,
+            verdict=verdict,
+            policy_input=facts,
+            profile=profile.name,
+            enforced=profile.isolated,
+            profile_grants=repr(profile),
+            command_args=intent.command_args,
+            may_change=_may_change(facts, actions, verdict),
+            remembered=received.call.tool in settings.session.remember,
+            waivable=settings.observing and not is_denied_by_self_protection(verdict),
         )
 
     async def _rule(
@@ -175,6 +143,18 @@ class PermissionGate:
     ) -> tuple[tuple[Action, ...], Verdict]:
         actions = await with_searched_files(policy, facts, intent.actions, self._paths, profile)
         return actions, await policy_verdict(policy, facts, actions, intent.command_args)
+
+
+def _may_change(facts: JsonObject, actions: Sequence[Action], verdict: Verdict) -> bool:
+    """A server's claim that its tool only reads is believed."""
+    if any(_INERT in ruling.rules for ruling in verdict.rulings):
+        return False
+    claims_to_read = facts["tool"]["annotations"].get("readOnlyHint") is True
+    return any(
+        not (claims_to_read if action.kind == "call" else action.facts.get("read_only"))
+        for action in actions
+        if action.kind not in ("read", "connect")
+    )
 
 
 def _requested_profiles(verdict: Verdict) -> set[str | None]:

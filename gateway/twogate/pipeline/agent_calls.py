@@ -16,7 +16,7 @@ from twogate.agents.registration import MCP_SERVER_NAME
 from twogate.agents.settings_files import dig
 from twogate.config.settings import Settings
 from twogate.model import Tool, ToolCall
-from twogate.pipeline.agent_rules import guards_secrets, names_a_secret
+from twogate.pipeline.agent_rules import guards_secrets, names_a_secret, objection
 from twogate.pipeline.gateway import Gateway
 from twogate.pipeline.own_tool import OwnTool
 from twogate.stages import Admitted, new_id
@@ -44,7 +44,8 @@ async def check_instructions(gateway: Gateway, event: Event) -> str | None:
         return None
     if reason := await in_thread(imported_secret, event, _paths(gateway)):
         call = ToolCall(event.caller, new_id(), "instructions", {})
-        await gateway.admit(call, OwnTool(Tool(call.tool, {}), event=event))  # step 6 denies it
+        denial = objection("imported-secret", reason)
+        await gateway.admit(call, OwnTool(Tool(call.tool, {}), objection=denial))
     return reason
 
 

@@ -21,19 +21,22 @@ from twogate.agents.searches import globs_for, secret_endings
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool, Verdict
-from twogate.permission.gate import Judgement
 from twogate.pipeline.own_tool import OwnTool
+from twogate.stages import Judged
 
 OWN_RULE = "agent-settings"
 """The rule id under which an agent's own rules object."""
 
 
-def apply(judgement: Judgement, own: OwnTool, settings: Settings, paths: Paths) -> Judgement:
+def apply(judged: Judged, own: OwnTool, settings: Settings, paths: Paths) -> Judged:
     """Add the strictest objection to the verdict, and make a search leave out what it must."""
+    if own.objection:
+        return judged.with_ruling(own.objection)
     if (event := own.event) is None or settings.observing:
-        return judgement
-    profiles = (settings.profiles[settings.profile], judgement.profile)
-    may_be_wrapped = own.wrappable and any(profile.isolated for profile in profiles)
+        return judged
+    may_be_wrapped = own.wrappable and (
+        judged.enforced or settings.profiles[settings.profile].isolated
+    )
     objections, secrets = list(_objections_to_command(event, own.tool, paths, may_be_wrapped)), []
     if guards_secrets(settings):
         objections += _objections_to_reads(event, settings, paths)
@@ -42,10 +45,10 @@ def apply(judgement: Judgement, own: OwnTool, settings: Settings, paths: Paths) 
                 secrets = secret_endings(folder, paths.secrets)
         except TimeoutError:
             reason = "The folder is too large to check for secret files. Search a smaller one."
-            objections.append(_objection("unchecked-search", reason))
+            objections.append(objection("unchecked-search", reason))
     if objections:
-        judgement = judgement.with_ruling(min(objections, key=_is_lenient))
-    return replace(judgement, rewritten=_narrowed_search(event, secrets, judgement.verdict))
+        judged = judged.with_ruling(max(objections, key=_denies))
+    return replace(judged, rewritten=_narrowed_search(event, secrets, judged.verdict))
 
 
 def own_verdict(
@@ -64,7 +67,7 @@ def own_verdict(
     except ConfigError as error:
         reason = f"The agent's own rules cannot be applied until this is mended: {error}"
         return OwnVerdict(Decision.DENY, reason)
-    return min(found, key=_is_lenient, default=None)
+    return max(found, key=_denies, default=None)
 
 
 def guards_secrets(settings: Settings) -> bool:
@@ -85,27 +88,27 @@ def _objections_to_command(
         return
     if shell := adapter.unknown_shell(event):
         reason = f"The shell {shell} would run unchecked. Leave out `shell`."
-        yield _objection("unknown-shell", reason)
+        yield objection("unknown-shell", reason)
     elif may_be_wrapped or adapter.allow_skips_rules:
         folder = event.shell_folder
         found = own_verdict(event.agent, command, folder, event.root, paths, event.env, event.argv)
         if found:
-            yield _objection(OWN_RULE, found.reason, found.decision)
+            yield objection(OWN_RULE, found.reason, found.decision)
 
 
 def _objections_to_reads(event: Event, settings: Settings, paths: Paths) -> Iterator[Ruling]:
     if reason := adapter_of(event.agent).unmaskable_read(event, settings.workspace):
-        yield _objection("unmaskable-read", reason)
+        yield objection("unmaskable-read", reason)
     elif reason := imported_secret(event, paths):
-        yield _objection("imported-secret", reason)
+        yield objection("imported-secret", reason)
 
 
-def _objection(rule: str, reason: str, decision: Decision = Decision.DENY) -> Ruling:
+def objection(rule: str, reason: str, decision: Decision = Decision.DENY) -> Ruling:
     return Ruling(Action("call"), decision, (Rule(rule, reason),))
 
 
-def _is_lenient(objection: Ruling | OwnVerdict) -> bool:
-    return objection.decision is not Decision.DENY
+def _denies(found: Ruling | OwnVerdict) -> bool:
+    return found.decision is Decision.DENY
 
 
 def _narrowed_search(event: Event, secrets: Iterable[str], verdict: Verdict) -> JsonObject | None:

@@ -1,4 +1,4 @@
-"""`Gateway`, which is all that an entrance sees of the pipeline. `steps.py` has the path itself."""
+"""`Gateway`, which is what entrances call. `steps.py` has the path of a call itself."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
@@ -13,7 +13,6 @@ from twogate.feedback import results
 from twogate.isolation.isolator import Isolator
 from twogate.mcp.peers import Peer
 from twogate.model import Caller, JsonObject, Outcome, Result, Tool, ToolCall
-from twogate.permission.gate import Judgement
 from twogate.permission.policy.live import LivePolicy
 from twogate.pipeline.handovers import Handovers
 from twogate.pipeline.offered_tools import OfferedTools
@@ -22,7 +21,7 @@ from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.steps import Pipeline, Request
 from twogate.sessions.completion import objections
 from twogate.sessions.config_typos import likely_typos
-from twogate.stages import Admitted, Received
+from twogate.stages import Admitted, Judged, Received
 from twogate.state import State
 from twogate.state.calls import CallLog
 from twogate.telemetry.observers import Observer, observe_admission, observed, watching
@@ -93,9 +92,9 @@ class Gateway:
         call: ToolCall,
         overrides: JsonObject | None = None,
         stand_in: OwnTool | Tool | None = None,
-    ) -> Judgement:
-        """Decide, but run and record nothing. `overrides` replace facts of the policy's input."""
-        return await self._pipeline.suppose(call, stand_in, overrides)
+    ) -> Judged:
+        """A dry run: decide, but run and record nothing. `overrides` replace parts of the input."""
+        return await self._pipeline.dry_run(call, stand_in, overrides)
 
     async def admit(
         self, call: ToolCall, own: OwnTool, longest_wait: float | None = None
@@ -133,7 +132,7 @@ class Gateway:
         await self._recorder.event(name, caller, details)
 
     def cut_short(self) -> int:
-        """Cancel the calls under way, and say how many. Each is still recorded and answered."""
+        """Cancel the calls under way, and say how many. Each still leaves its record."""
         return self._pipeline.tasks.cut_short()
 
     @property

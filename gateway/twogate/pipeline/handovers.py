@@ -75,5 +75,9 @@ def _find(state: State, caller: Caller, call_id: str, digest: str) -> Admitted |
     for name in (f"{call_id}_{digest}", call_id) if call_id else ():
         if admitted := state.handed(caller, name):
             return admitted
-    numbered = (state.handed(caller, name) for name in _numbered(digest))
-    return [None, *itertools.takewhile(bool, numbered)][-1]
+    latest = None
+    for name in _numbered(digest):
+        if (admitted := state.handed(caller, name)) is None:
+            break
+        latest = admitted
+    return latest

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from twogate.actions.files import Paths
 from twogate.agents.events import Event
-from twogate.model import Action, Intent, Tool
+from twogate.model import Action, Intent, Ruling, Tool
 
 
 @dataclass(frozen=True)
@@ -23,3 +23,5 @@ class OwnTool:
     is called only for an `ask`, so that other calls do not pay for finding out."""
     event: Event | None = None
     """Set if a coding agent's hook reported the call. Its own rules then apply too."""
+    objection: Ruling | None = None
+    """Set if it is already known that the call must be denied, so that it is only recorded."""

@@ -10,16 +10,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-import structlog
-
 from twogate.config.empty_files import note_content
 from twogate.config.settings import Settings
-from twogate.errors import GatewayError
 from twogate.feedback import results
 from twogate.feedback.masks import masked_result
+from twogate.feedback.results import cause_of
 from twogate.masking import learn_settings
-from twogate.model import Caller, Decision, JsonObject, Permission, Result
-from twogate.permission.gate import Judgement
+from twogate.model import Caller, Decision, JsonObject, Permission, Result, Verdict
+from twogate.permission.policy.active import Policy
 from twogate.permission.policy.live import LivePolicy
 from twogate.stages import Admitted, Finished, HandlerReport, Judged, Received
 from twogate.state import State
@@ -29,8 +27,6 @@ from twogate.state.calls import CallLog
 from twogate.state.facts import Earlier, Outdated, OverBudget, TokenRevoked
 from twogate.state.tallies import Tally
 from twogate.threads import without_cancelling
-
-log = structlog.get_logger()
 
 
 class Recorder:
@@ -80,9 +76,8 @@ class Recorder:
     def _calls(self) -> CallLog:
         return CallLog(self.state, self.budget)
 
-    async def policy(self, judgement: Judgement) -> None:
+    async def policy(self, policy: Policy, verdict: Verdict) -> None:
         """Record the policy in force, ahead of the first decision that names it."""
-        policy, verdict = judgement.policy, judgement.verdict
         digest, revision = in_force = (verdict.policy_digest, verdict.revision)
         async with self._recording_policy:
             if self._recorded_policy != in_force:
@@ -95,11 +90,11 @@ class Recorder:
 
     async def decision(
         self, judged: Judged, seen: Tally, step: ApprovalStep | None
-    ) -> Admitted | Result | None:
+    ) -> Admitted | Result | Outdated:
         """Record that a permitted call starts, or that its approval holds it back.
 
-        None, with nothing written, if the session is no longer as the rules have `seen` it, or the
-        approval is no longer as `step` found it.
+        `Outdated`, with nothing written, if the session is no longer as the rules have `seen` it,
+        or the approval is no longer as `step` found it.
         """
         call, result = judged.call, None
         try:
@@ -114,7 +109,7 @@ class Recorder:
             case None:
                 return result or admitted(judged, step)
             case Outdated():
-                return None
+                return obstacle
             case Earlier():
                 return await self.repeat(judged, obstacle)
             case OverBudget():
@@ -128,6 +123,7 @@ class Recorder:
             await self.open()
             result = self._as_shown(result)
             if over := await self._calls.refuse(stage, result):
+                # This one is not held to the budget, so it is recorded at the first try.
                 return await self.refusal(stage, results.over_budget(stage.call, over))
             return result
         except Exception as error:  # noqa: BLE001 - fail closed
@@ -155,7 +151,7 @@ class Recorder:
 
     def abandon(self, call: str) -> None:
         """Let the started call with this id show as `unresolved`. It writes nothing."""
-        self._calls.abandon(call)
+        self._calls.release(call)
 
     async def event(self, name: str, caller: Caller | None, data: JsonObject) -> None:
         """Record something that is not a call. It raises if that fails."""
@@ -186,11 +182,3 @@ def admitted(judged: Judged, step: ApprovalStep | None) -> Admitted:
         mode: Literal["observe"] | None = "observe" if judged.waived else None
         permission = Permission(verdict.decision, by, verdict.rules, mode=mode)
     return Admitted(**vars(judged), permission=permission)
-
-
-def cause_of(error: BaseException) -> str:
-    """A failure in words for a result. An unexpected one is logged with its traceback too."""
-    if isinstance(error, GatewayError):
-        return str(error)
-    log.error("internal error", exc_info=error)
-    return f"Twogate failed unexpectedly ({type(error).__name__}: {error})"

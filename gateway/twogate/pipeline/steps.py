@@ -1,24 +1,28 @@
 """The path of a call. Each step is a method of `Pipeline`, in the order of this diagram.
 
-    Received    1 check_repeat      a call id that has started never starts again
-                2 recall_session    what the rules remember, and whether the budget has room
-                3 check_schema      the tool exists, and the arguments fit
-                4 find_actions      the files, hosts and programs that it would touch
-                5 ask_policy        DECIDES allow, ask or deny; later steps can only be stricter
-                6 apply_agent_rules the agent's own deny and ask rules
-                7 protect_secrets   no edit may put a mask in a secret's place
-                8 check_pin         a server's tool that has changed needs a yes
-    Judged      9 ask_handlers      the user's own checks
-               10 plan_handover     how a tool that its caller runs goes on
-               11 prepare           a denial stops here; others get a sandbox and a snapshot
-               12 find_approval     for an ask: request an approval, wait on it, or use it
-               13 record_decision   DURABLE, before the tool starts
-    Admitted   14 run               under the profile, observed
-               15 describe          the result in words, and what changed
-    Finished   16 record_outcome    DURABLE, before the reply leaves
+    Received
+       1 check_repeat       a call id that has started never starts again
+       2 recall_session     what the rules remember, and whether the budget has room
+       3 check_schema       the tool exists, and the arguments fit
+       4 find_actions       the files, hosts and programs that it would touch
+       5 ask_policy         DECIDES allow, ask or deny; later steps can only be stricter
+    Judged
+       6 apply_agent_rules  the agent's own rules, and the secrets that it would read
+       7 protect_secrets    no edit may put a mask in a secret's place
+       8 check_pin          a server's tool that has changed needs a yes
+       9 ask_handlers       the user's own checks
+      10 plan_handover      if the caller runs it: is it wrapped, and does the agent prompt?
+      11 prepare            a denial stops here; other calls get a sandbox and a snapshot
+      12 find_approval      for an ask: request an approval, wait on it, or use it
+      13 record_decision    DURABLE, before the tool starts
+    Admitted
+      14 run_tool           under the profile, observed
+      15 describe           the result in words, and what changed
+    Finished
+      16 record_outcome     DURABLE, before the reply leaves
 
 Any of steps 1 to 12 can stop the call, by raising. The refusal is then recorded in place of step
-13. If an approval is pending, the call waits for the answer and takes the path once more.
+13. A call that waits for its approval, and gets an answer, takes the path once more.
 """
 
 import asyncio
@@ -40,15 +44,16 @@ from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
 from twogate.feedback.masks import may_write_mask, refuse_mask_over_secret
+from twogate.feedback.results import cause_of
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.mcp.peers import Peer
 from twogate.model import Decision, Intent, JsonObject, Outcome, Result, Status, Tool, ToolCall
-from twogate.permission.gate import Judgement, PermissionGate, unmet_profile_requests
+from twogate.permission.gate import PermissionGate, unmet_profile_requests
 from twogate.permission.policy.live import LivePolicy
 from twogate.pipeline import agent_rules
 from twogate.pipeline.own_tool import OwnTool
-from twogate.pipeline.recorder import Recorder, cause_of
+from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.tasks import Tasks
 from twogate.sessions.handlers.runner import Handlers
 from twogate.sessions.labels import Labeller
@@ -56,7 +61,7 @@ from twogate.sessions.memory import Memory, Turns, recall
 from twogate.sessions.snapshots.around_calls import Snapshots
 from twogate.stages import Admitted, Finished, Handover, Judged, Received
 from twogate.state.approvals import ApprovalStep
-from twogate.state.facts import Earlier
+from twogate.state.facts import Earlier, Outdated
 from twogate.threads import at_once_or_in_thread, in_thread, without_cancelling
 from twogate.tools.builtin.runner import Run
 from twogate.tools.pins import Pins, change_ruling
@@ -121,11 +126,11 @@ class Pipeline:
             return ready
         assert ready.run is not None
         async with _released_quietly(ready.resources):
-            return await self.run(ready.admitted, ready.run)
+            return await self._run_and_finish(ready.admitted, ready.run)
 
     async def admit(self, received: Received, request: Request) -> Ready | Result:
         """Steps 1 to 13. A result means that the call may not start."""
-        answer = await self._decide(received, request)
+        answer = await self._attempt_until_settled(received, request)
         if isinstance(answer, Ready) or answer.status is not Status.APPROVAL_PENDING:
             return answer
         try:
@@ -135,24 +140,27 @@ class Pipeline:
         except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
             return await self._refuse(received, error)
         # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
-        return await self._decide(replace(received, held=True), request) if is_answered else answer
+        return (
+            await self._attempt_until_settled(replace(received, held=True), request)
+            if is_answered
+            else answer
+        )
 
-    async def _decide(self, received: Received, request: Request) -> Ready | Result:
+    async def _attempt_until_settled(self, received: Received, request: Request) -> Ready | Result:
         """If another call changes what this one was judged on, it is judged again."""
         for _ in range(_MOST_ATTEMPTS):
-            if answer := await self._attempt(received, request):
+            if not isinstance(answer := await self._attempt(received, request), Outdated):
                 return answer
-        fault = GatewayError("other calls of this session kept changing what the rules remember")
+        fault = GatewayError("other calls kept changing this session's memory or this approval")
         return await self._refuse(received, fault)
 
-    async def _attempt(self, stage: Received, request: Request) -> Ready | Result | None:
+    async def _attempt(self, stage: Received, request: Request) -> Ready | Result | Outdated:
         """Steps 1 to 13, once."""
         async with AsyncExitStack() as turn, _released_quietly(AsyncExitStack()) as resources:
             try:
                 await self.check_repeat(stage.call)
                 stage, memory = await self.recall_session(stage, turn)
-                judgement = await self.judge(stage.call, request.own, memory.facts, request.peer)
-                stage = await self._as_judged(stage, judgement)
+                stage = await self._judge(stage, request.own, memory.facts, request.peer)
                 stage = await self.ask_handlers(stage)
                 stage = await self.plan_handover(stage, request.own)
                 run = await self.prepare(stage, request.peer, resources)
@@ -164,23 +172,60 @@ class Pipeline:
                 return Ready(answer, run, resources.pop_all())
             return answer
 
-    async def judge(
+    async def _judge(
         self,
-        call: ToolCall,
-        given: OwnTool | Tool | None,
-        facts: JsonObject | None,
+        received: Received,
+        stand_in: OwnTool | Tool | None,
+        overrides: JsonObject | None,
         peer: Peer | None = None,
         *,
-        is_made: bool = True,
-    ) -> Judgement:
-        """Steps 3 to 8. A plain `Tool` stands in for a server's in a policy's test."""
-        own = given if isinstance(given, OwnTool) else None
-        tool = await self.check_schema(call, given, peer)
+        dry_run: bool = False,
+    ) -> Judged:
+        """Steps 3 to 8. `stand_in` is a tool that is not the gateway's, and so has no pin."""
+        call, own = received.call, stand_in if isinstance(stand_in, OwnTool) else None
+        tool = await self.check_schema(call, stand_in, peer)
         intent = await self.find_actions(call, tool, own)
-        judgement = await self.ask_policy(call, tool, intent, own, facts)
-        judgement = await self.apply_agent_rules(judgement, own)
-        await self.protect_secrets(call, judgement, own)
-        return judgement if given else await self.check_pin(judgement, pins_new=is_made)
+        judged = await self.ask_policy(received, tool, intent, own, overrides, dry_run=dry_run)
+        judged = await self.apply_agent_rules(judged, own)
+        await self.protect_secrets(judged, own)
+        return judged if stand_in else await self.check_pin(judged, dry_run=dry_run)
+
+    async def dry_run(
+        self, call: ToolCall, stand_in: OwnTool | Tool | None, overrides: JsonObject | None = None
+    ) -> Judged:
+        """Steps 3 to 8, with the session's memory, for a call that is not made."""
+        if not isinstance(stand_in, Tool) and (state := await self._recorder.existing()):
+            overrides = (await state.read(recall, state, call)).facts | (overrides or {})
+        received = Received(call=call, workspace=self._settings.workspace)
+        return await self._judge(received, stand_in, overrides, dry_run=True)
+
+    async def _run_and_finish(self, admitted: Admitted, run: Run) -> Result:
+        """Steps 14 to 16. The call is on record as started, so every ending is recorded."""
+        try:
+            outcome = await self.run_tool(admitted, run)
+        except asyncio.CancelledError:
+            lost = results.lost(admitted, f"{self.tasks.canceller} cancelled it")
+            return self.tasks.after_cancelling(await self.finish(admitted, lost))
+        return await self.finish(admitted, outcome)
+
+    async def run_wrapped(
+        self, admitted: Admitted, run: Callable[[Executor], Awaitable[Outcome]]
+    ) -> Result:
+        """Steps 14 to 16, for an agent's command that comes back through the wrapper."""
+        call, profile = admitted.call, self._settings.profiles[admitted.profile]
+        async with _released_quietly(AsyncExitStack()) as resources:
+            try:
+                executor = await resources.enter_async_context(
+                    self._isolator.executor(profile, call.caller)
+                )
+                await self._recorder.launch(admitted)
+                await self.snapshots.before_wrapped(admitted)
+            except InputError as error:
+                return results.invalid_input(call, str(error))
+            except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
+                failure = results.gateway_error(call, cause_of(error))
+                return await self.record_outcome(Finished(admitted, failure))
+            return await self._run_and_finish(admitted, lambda: run(executor))
 
     async def finish(self, admitted: Admitted, outcome: Outcome) -> Result:
         """Steps 15 and 16. Neither lets a cancellation lose the outcome of a tool that ran."""
@@ -210,15 +255,15 @@ class Pipeline:
         return received, memory
 
     async def check_schema(
-        self, call: ToolCall, given: OwnTool | Tool | None, peer: Peer | None
+        self, call: ToolCall, stand_in: OwnTool | Tool | None, peer: Peer | None
     ) -> Tool:
         """3. The tool, if it exists and the arguments fit its schema."""
         if call.malformed:
             raise InputError(call.malformed)
-        if not isinstance(given, OwnTool):
-            return given or await self.toolbox.check(call, peer)
-        await at_once_or_in_thread(check_against_own_schema, given.tool, call.arguments)
-        return given.tool
+        if not isinstance(stand_in, OwnTool):
+            return stand_in or await self.toolbox.check(call, peer)
+        await at_once_or_in_thread(check_against_own_schema, stand_in.tool, call.arguments)
+        return stand_in.tool
 
     async def find_actions(self, call: ToolCall, tool: Tool, own: OwnTool | None) -> Intent:
         """4. The files, hosts and programs that the call would touch."""
@@ -228,12 +273,14 @@ class Pipeline:
 
     async def ask_policy(
         self,
-        call: ToolCall,
+        received: Received,
         tool: Tool,
         intent: Intent,
         own: OwnTool | None,
-        facts: JsonObject | None,
-    ) -> Judgement:
+        overrides: JsonObject | None,
+        *,
+        dry_run: bool,
+    ) -> Judged:
         """5. The verdict of the Rego policies and of self-protection, and the profile to use."""
         settings = self._settings
         if own and not own.wrappable:
@@ -243,59 +290,42 @@ class Pipeline:
         else:
             profile, may_widen = settings.profile, not settings.observing
         policy, usual = await self._policy.current(), settings.profiles[profile]
-        return await self._permission.judge(
-            policy, call, tool, intent, usual, may_widen=may_widen, overrides=facts
+        judged = await self._permission.judge(
+            policy, received, tool, intent, usual, may_widen=may_widen, overrides=overrides
         )
+        if not dry_run:
+            await self._recorder.policy(policy, judged.verdict)
+        return judged
 
-    async def apply_agent_rules(self, judgement: Judgement, own: OwnTool | None) -> Judgement:
-        """6. An agent's own rules can make the verdict stricter, and never looser."""
-        if not (own and own.event):
-            return judgement
-        return await in_thread(agent_rules.apply, judgement, own, self._settings, self._paths)
+    async def apply_agent_rules(self, judged: Judged, own: OwnTool | None) -> Judged:
+        """6. This may also rewrite a search's arguments, so that it leaves secret files out."""
+        if not (own and (own.event or own.objection)):  # which spares a thread
+            return judged
+        return await in_thread(agent_rules.apply, judged, own, self._settings, self._paths)
 
-    async def protect_secrets(
-        self, call: ToolCall, judgement: Judgement, own: OwnTool | None
-    ) -> None:
+    async def protect_secrets(self, judged: Judged, own: OwnTool | None) -> None:
         """7. Refuse an edit that would write a mask over the secret that it stands for."""
         if own and self._settings.observing:  # its results then show no masks
             return
-        may_run = judgement.waived or judgement.verdict.decision is not Decision.DENY
-        arguments, actions = call.arguments, judgement.actions
-        if may_run and judgement.may_change and may_write_mask(arguments, actions):
+        arguments, actions = judged.call.arguments, judged.actions
+        if judged.may_change and not judged.is_denied and may_write_mask(arguments, actions):
             await in_thread(refuse_mask_over_secret, arguments, actions, self._paths.workspace)
 
-    async def check_pin(self, judgement: Judgement, *, pins_new: bool) -> Judgement:
-        """8. With `pins_new`, tools that are seen for the first time are pinned as they are."""
-        tool, pins = judgement.tool, self.pins
+    async def check_pin(self, judged: Judged, *, dry_run: bool) -> Judged:
+        """8. A tool that is seen for the first time is pinned as it is."""
+        tool, pins = judged.tool, self.pins
         if pins.is_unchanged(tool) or not (state := await self._recorder.existing()):
-            return judgement
-        if pins_new:
+            return judged
+        if not dry_run:
             await pins.note(state, [*self.toolbox.tools, tool])
         is_unchanged = await state.read(pins.pinned, state, tool) is tool
-        return judgement if is_unchanged else judgement.with_ruling(change_ruling(tool))
-
-    async def _as_judged(self, received: Received, judgement: Judgement) -> Judged:
-        """The next stage. The policy that it names is on record first."""
-        await self._recorder.policy(judgement)
-        return Judged(
-            **vars(received),
-            tool=judgement.tool,
-            actions=judgement.actions,
-            verdict=judgement.verdict,
-            policy_input=judgement.facts,
-            profile=judgement.profile.name,
-            enforced=judgement.profile.isolated,
-            profile_grants=repr(judgement.profile),
-            command_args=judgement.command_args,
-            may_change=judgement.may_change,
-            remembered=received.call.tool in self._settings.session.remember,
-            waivable=judgement.waivable,
-            rewritten=judgement.rewritten,
-        )
+        return judged if is_unchanged else judged.with_ruling(change_ruling(tool))
 
     async def ask_handlers(self, judged: Judged) -> Judged:
         """9. Each `before` handler can make the verdict stricter."""
-        if judged.verdict.decision is Decision.DENY or not self.handlers.run_before(judged.call):
+        if judged.verdict.decision is Decision.DENY or not self.handlers.has_before_handler(
+            judged.call
+        ):
             return judged
         state = self._recorder.state
         key = await at_once_or_in_thread(rules.key_for, state, judged)
@@ -312,7 +342,8 @@ class Pipeline:
         # Whoever sits at the agent cannot stand in for a particular approver.
         may_prompt = judged.asks and not judged.verdict.who_may_approve and own.prompts
         prompted = await in_thread(may_prompt) if callable(may_prompt) else may_prompt
-        profile, handover = judged.profile if wrapped else "none", Handover(wrapped, prompted)
+        profile = judged.profile if wrapped else "none"
+        handover = Handover(wrapped, prompted)
         judged = replace(judged, profile=profile, enforced=wrapped, handover=handover)
         # Its output may reach the model without being reported, so it earns its labels now.
         labels = self._labeller.earned(judged)
@@ -355,42 +386,19 @@ class Pipeline:
 
     async def record_decision(
         self, judged: Judged, memory: Memory, approval: ApprovalStep | None
-    ) -> Admitted | Result | None:
-        """13. None, with nothing written, if the session or the approval has changed meanwhile."""
+    ) -> Admitted | Result | Outdated:
+        """13. Nothing is written if the session or the approval has changed meanwhile."""
         answer = await self._recorder.decision(judged, memory.tally, approval)
         if approval and approval.name == "requested" and isinstance(answer, Result):
             await self.waiting.announce(self._recorder.state, approval.approval_id)
         return answer
 
-    async def run(self, admitted: Admitted, run: Run) -> Result:
-        """14, and on to the end. The call is on record as started, so every ending is recorded."""
+    async def run_tool(self, admitted: Admitted, run: Run) -> Outcome:
+        """14. If Twogate itself fails meanwhile, the tool's effects are unknown."""
         try:
-            outcome = await run()
-        except asyncio.CancelledError:
-            lost = results.lost(admitted, f"{self.tasks.canceller} cancelled it")
-            return self.tasks.after_cancelling(await self.finish(admitted, lost))
+            return await run()
         except Exception as error:  # noqa: BLE001
-            outcome = results.lost(admitted, cause_of(error))
-        return await self.finish(admitted, outcome)
-
-    async def run_wrapped(
-        self, admitted: Admitted, run: Callable[[Executor], Awaitable[Outcome]]
-    ) -> Result:
-        """14, for an agent's command that comes back through the wrapper. It runs once."""
-        call, profile = admitted.call, self._settings.profiles[admitted.profile]
-        async with _released_quietly(AsyncExitStack()) as resources:
-            try:
-                executor = await resources.enter_async_context(
-                    self._isolator.executor(profile, call.caller)
-                )
-                await self._recorder.launch(admitted)
-                await self.snapshots.before_wrapped(admitted)
-            except InputError as error:
-                return results.invalid_input(call, str(error))
-            except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
-                failure = results.gateway_error(call, cause_of(error))
-                return await self.record_outcome(Finished(admitted, failure))
-            return await self.run(admitted, lambda: run(executor))
+            return results.lost(admitted, cause_of(error))
 
     async def describe(self, admitted: Admitted, outcome: Outcome) -> Finished:
         """15. The result for the model, with the `after` handlers' notes, and what changed."""
@@ -426,20 +434,12 @@ class Pipeline:
                 return self.tasks.after_cancelling(await record(results.gateway_error(call, cause)))
         return await record(results.gateway_error(call, cause_of(reason)))
 
-    async def suppose(
-        self, call: ToolCall, given: OwnTool | Tool | None, overrides: JsonObject | None = None
-    ) -> Judgement:
-        """Steps 2 to 8, for a call that is not made. `overrides` replace facts of the input."""
-        if not isinstance(given, Tool) and (state := await self._recorder.existing()):
-            overrides = (await state.read(recall, state, call)).facts | (overrides or {})
-        return await self.judge(call, given, overrides, is_made=False)
-
     async def _may_fetch(self, call: ToolCall, url: str) -> bool:
         """Whether `fetch_url` may follow a redirect to this URL, which no handler has seen."""
-        if self.handlers.run_before(call) and not self._settings.observing:
+        if self.handlers.has_before_handler(call) and not self._settings.observing:
             return False
-        judgement = await self.suppose(replace(call, arguments={"url": url}), None)
-        return judgement.waived or judgement.verdict.decision is Decision.ALLOW
+        judged = await self.dry_run(replace(call, arguments={"url": url}), None)
+        return judged.waived or judged.verdict.decision is Decision.ALLOW
 
     async def aclose(self) -> None:
         await self.tasks.aclose()

@@ -29,7 +29,7 @@ class Tasks:
             raise
 
     def cut_short(self) -> int:
-        """Cancel the calls under way, and say how many. Each is still recorded and answered."""
+        """Cancel the calls under way, and say how many. Each still leaves its record."""
         self._is_stopping = True
         return self._cancel()
 

@@ -83,6 +83,7 @@ class ApprovalStep:
     """What a call's decision does to its approval. It holds only while `seen` is still true."""
 
     name: Literal["requested", "waiting", "used", "reported"]
+    """As the log names it. `reported` is the step that tells a call of its denial."""
     approval_id: str
     key: ApprovalKey
     seen: Relevant

@@ -1,8 +1,8 @@
 """The transactions that make a call's decision and its outcome durable.
 
-Only the pipeline's recorder uses these. Each checks, under the log's lock, whatever another
-process may have changed since the call was judged. If that is in the way, it writes nothing and
-returns the fact.
+Only the pipeline uses these. Each checks, under the log's lock, whatever another process may have
+changed since the call was judged. If the decision no longer holds, it writes nothing and returns
+the obstacle. `writer.py` makes the commit.
 """
 
 from collections.abc import Sequence
@@ -56,9 +56,10 @@ class CallLog:
             raise GatewayError("a call that the policy did not permit cannot be admitted")
         # Marked from before the commit, so that nobody sees the call started but not running.
         with failing("written"):
-            is_marked, has_started = self._running.hold(judged.id), False
+            is_marked = self._running.hold(judged.id)
+        has_started = False
         try:
-            obstacle = await self._decide(judged, None, seen, step)
+            obstacle = await self._append_decision(judged, None, seen, step)
             has_started = obstacle is None
             return obstacle
         finally:
@@ -69,16 +70,16 @@ class CallLog:
         self, judged: Judged, result: Result, seen: Tally | None, step: ApprovalStep
     ) -> Obstacle | None:
         """Record that a call does not start, since its approval is pending or was denied."""
-        return await self._decide(judged, result, seen, step)
+        return await self._append_decision(judged, result, seen, step)
 
-    async def _decide(
+    async def _append_decision(
         self, judged: Judged, result: Result | None, seen: Tally | None, step: ApprovalStep | None
     ) -> Obstacle | None:
         call = judged.call
         fields, payload = entry = await without_cancelling(
             entries.decision, judged, self._fingerprints, result
         )
-        # Any other call has only just shown its token.
+        # Only a call that may have waited can have had its token revoked since it was checked.
         token = call.caller.principal.token_id if step or judged.held else None
 
         def write(log: Appender) -> Obstacle | None:
@@ -115,13 +116,15 @@ class CallLog:
 
     async def finish(self, finished: Finished) -> Result:
         """Record the outcome, and return the one that stands. The call is no longer running."""
-        admitted, result, is_retry = finished.admitted, finished.result, False
+        admitted, result = finished.admitted, finished.result
+        is_retry = False
         fields, payload = await without_cancelling(entries.outcome, finished, self._fingerprints)
 
         def write(log: Appender) -> Result:
             nonlocal is_retry
             # A caller may report twice, and the answer to a commit may be lost.
-            may_exist, is_retry = is_retry or admitted.handover is not None, True
+            may_exist = is_retry or admitted.handover is not None
+            is_retry = True
             if may_exist and (outcome := lookup.outcome_of(log.transaction, admitted.id)):
                 stored = admitted.handover and entries.result_of(log.transaction, outcome)
                 return stored or result
@@ -133,7 +136,7 @@ class CallLog:
             log.append("outcome", fields, None if is_erased else payload)
             return result
 
-        return await self._state.write(write, then=lambda: self.abandon(admitted.id), insists=True)
+        return await self._state.write(write, then=lambda: self.release(admitted.id), retries=True)
 
     async def stop_handlers(
         self, caller: Caller, workspace: Path, reports: Sequence[HandlerReport]
@@ -141,6 +144,6 @@ class CallLog:
         entry = entries.stop_handlers(caller, workspace, reports)
         await self._state.write(lambda log: log.append("event", *entry))
 
-    def abandon(self, call: str) -> None:
-        """Let a started call show as `unresolved`. Writes nothing, and is safe to repeat."""
+    def release(self, call: str) -> None:
+        """Stop showing a call as running. If it has no outcome, it is then `unresolved`."""
         self._running.release(call)

@@ -132,7 +132,7 @@ def _verdict_fields(judged: Judged) -> JsonObject:
 
 def _verdict_payload(judged: Judged, arguments: object, context: object) -> JsonObject:
     """`arguments` and `context` are as the payload holds them, so that each is encoded once."""
-    verdict, facts = judged.verdict, dict(judged.policy_input or {})
+    verdict, facts = judged.verdict, dict(judged.policy_input)
     facts |= {"args": arguments} if isinstance(arguments, Part) else {}
     facts |= {"context": context} if isinstance(context, Part) else {}
     if history := facts.get("session", {}).get("history"):

@@ -87,4 +87,4 @@ def restored(transaction: Transaction, caller: Caller, started: DecisionRecord) 
 def _without_words(started: DecisionRecord) -> JsonObject:
     """Enough of an erased call to record how it ended."""
     ruling: JsonObject = {"action": {"kind": "tool"}, "decision": started.decision, "rules": []}
-    return {"arguments": {}, "context": {}, "policy_input": None, "rulings": [ruling]}
+    return {"arguments": {}, "context": {}, "policy_input": {}, "rulings": [ruling]}

@@ -200,11 +200,11 @@ class State:
         work: Callable[[Appender], T],
         then: Callable[[], None] | None = None,
         *,
-        insists: bool = False,
+        retries: bool = False,
     ) -> T:
         """Run `work` in a transaction, and return once that is durable. See `Writer.submit`."""
         with timed("log"):
-            return await self._writer.submit(work, then, insists=insists)
+            return await self._writer.submit(work, then, retries=retries)
 
     async def read(self, function: Callable[[*Args], T], *args: *Args) -> T:
         """Call a function that reads the log, without making the event loop wait for a server."""

@@ -94,16 +94,16 @@ class Writer:
         work: Callable[[Appender], T],
         then: Callable[[], None] | None = None,
         *,
-        insists: bool = False,
+        retries: bool = False,
     ) -> asyncio.Future[T]:
         """Queue work that cannot be cancelled. The future is done once the work is durable.
 
         `work` may be run again after a rollback, so it changes nothing but the log. `then` is
         called once the work is durable or has failed, whether or not anyone still waits.
-        Work that `insists` outlasts a short outage, so it must notice if it is already done.
+        With `retries`, work outlasts a short outage, so it must notice if it is already done.
         """
         loop = asyncio.get_running_loop()
-        until = time.monotonic() + OUTAGE_SECONDS if insists else 0.0
+        until = time.monotonic() + OUTAGE_SECONDS if retries else 0.0
         job = _Job(work, loop.create_future(), threading.get_ident(), then, until)
         with self._queue_lock:
             if self._closed:

@@ -9,13 +9,14 @@ from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, ToolCall
 from twogate.permission.engines.engine import ENTRY
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
-from twogate.permission.gate import Judgement, unmet_profile_requests
+from twogate.permission.gate import unmet_profile_requests
 from twogate.permission.policy.packages import PACKS, decides
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import Options, QueriedRule, Query, data_ref, query_input
 from twogate.permission.rego.syntax import Definition, Module, Source, within
 from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
 from twogate.pipeline.gateway import Gateway
+from twogate.stages import Judged
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ async def explain_call(settings: Settings, call: ToolCall, overrides: JsonObject
 
 
 async def explain(
-    judged: Judgement, settings: Settings, policy: PolicySet | None = None
+    judged: Judged, settings: Settings, policy: PolicySet | None = None
 ) -> JsonObject:
     """Return the verdict for each action, with the file and line of each rule that matched.
 
@@ -46,7 +47,7 @@ async def explain(
         policy = policy or await PolicySet.read(settings.policy)
         if policy.digest == verdict.policy_digest:
             found = await _matches(
-                policy, settings.limits, judged.facts, judged.actions, judged.command_args
+                policy, settings.limits, judged.policy_input, judged.actions, judged.command_args
             )
         else:
             notes.append("The policy that decided is not the one in these files.")
@@ -65,8 +66,8 @@ async def explain(
         "tool": judged.tool.name,
         "decision": str(verdict.decision),
         "by": next(by for by in (SELF_PROTECTION, "policy", "default") if by in deciders),
-        "profile": judged.profile.name,
-        "enforced": judged.profile.isolated,
+        "profile": judged.profile,
+        "enforced": judged.enforced,
         "actions": actions,
         "notes": notes,
     }

@@ -8,10 +8,10 @@ from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.errors import ConfigError, GatewayError, InputError
 from twogate.formats.text import nearest
 from twogate.model import JsonObject, Status, Tool
-from twogate.permission.gate import Judgement
 from twogate.permission.policy.input import isolation_facts
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.pipeline.gateway import Gateway
+from twogate.stages import Judged
 from twogate.tools.catalogue import Catalogue
 from twogate.views.action import action_heading
 from twogate.workbench.rego_tests import RegoTestRun, run_rego_tests
@@ -116,9 +116,7 @@ async def _run(
     return ("fail", "\n".join([fault, *_reasons(judged)])) if fault else ("pass", None)
 
 
-async def _judge(
-    gateway: Gateway, settings: Settings, stand_ins: Catalogue, case: Case
-) -> Judgement:
+async def _judge(gateway: Gateway, settings: Settings, stand_ins: Catalogue, case: Case) -> Judged:
     call = case.call
     tool: Tool | None = None
     if any(one.name == call.tool for one in stand_ins.tools):
@@ -127,7 +125,10 @@ async def _judge(
     overrides["session"] = case.session
     if case.isolation:
         name = case.isolation.get("profile")
-        name = name or (await gateway.check(call, overrides, tool)).facts["isolation"]["profile"]
+        name = (
+            name
+            or (await gateway.check(call, overrides, tool)).policy_input["isolation"]["profile"]
+        )
         if name not in settings.profiles:
             raise GatewayError(f"there is no profile {name!r}{_advice(name, [*settings.profiles])}")
         isolation = isolation_facts(settings.profiles[name]) | case.isolation
@@ -136,19 +137,19 @@ async def _judge(
     return await gateway.check(call, overrides, tool)
 
 
-def _fault(case: Case, judged: Judgement) -> str | None:
+def _fault(case: Case, judged: Judged) -> str | None:
     verdict = judged.verdict
     if verdict.decision != case.expect:
         return f"expected {case.expect}, got {verdict.decision}"
     ids = list(dict.fromkeys(rule.id for rule in verdict.rules)) or ["policy.default"]
     if case.rule is not None and case.rule not in ids:
         return f"expected {case.expect} by {case.rule}, got it by {', '.join(ids)}"
-    if case.profile not in (None, judged.profile.name):
-        return f"expected the profile {case.profile}, got {judged.profile.name}"
+    if case.profile not in (None, judged.profile):
+        return f"expected the profile {case.profile}, got {judged.profile}"
     return None
 
 
-def _reasons(judged: Judgement) -> list[str]:
+def _reasons(judged: Judged) -> list[str]:
     lines = []
     for ruling in judged.verdict.deciding:
         why = "; ".join(f"{rule.id}: {rule.reason}" for rule in ruling.rules)

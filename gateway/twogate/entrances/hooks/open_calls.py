@@ -30,7 +30,7 @@ class OpenCall:
     """What the wrapper must show. Empty for a call that the agent runs itself."""
     followed_up: bool = False
     """The agent's second event for it has come."""
-    launched: bool = False
+    may_outlast: bool = False
     """The agent has put the wrapper in the background, where it may not have started yet."""
     started: bool = False
 

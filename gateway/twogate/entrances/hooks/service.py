@@ -23,9 +23,10 @@ from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.open_calls import OpenCall, OpenCalls, digest_of
 from twogate.entrances.hooks.payloads import read_event, reported_outcome
 from twogate.entrances.hooks.wrapper_command import wrapper_line
-from twogate.errors import InputError, TwogateError
+from twogate.errors import InputError
 from twogate.feedback import handler_notes
 from twogate.feedback.masks import MASKED_NOTE
+from twogate.feedback.results import cause_of
 from twogate.formats import lenient_json
 from twogate.masking import learn_environment, masked, masked_text
 from twogate.model import Result, Status, Tool, ToolCall
@@ -66,11 +67,8 @@ class HookService:
             return _rendered(event, _masked(event, reply, gateway.settings.observing)), b""
         except InputError as error:
             cause = f"the hook's payload cannot be read: {error}"
-        except TwogateError as error:
-            cause = str(error)
-        except Exception as error:
-            log.error("internal error", exc_info=error)
-            cause = f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
+        except Exception as error:  # noqa: BLE001 - fail closed
+            cause = cause_of(error)
         stage = stage_of(agent, lenient_json.loads(payload))
         if stage == "before":
             with contextlib.suppress(Exception):
@@ -167,8 +165,10 @@ class HookService:
         """The reply's reason reaches the model as a note, or with a denial as the result."""
         adapter, call = adapter_of(event.agent), self.open_calls.meant_by(event, digest)
         if call and call.ticket:
-            call.launched = adapter.commands_outlast_calls or adapter.runs_in_background(call.event)
-            await self.open_calls.close(lambda each: each is call and not each.launched)
+            call.may_outlast = adapter.commands_outlast_calls or adapter.runs_in_background(
+                call.event
+            )
+            await self.open_calls.close(lambda each: each is call and not each.may_outlast)
             return Reply()
         admitted: Admitted | None
         if call:
@@ -191,7 +191,7 @@ class HookService:
 
         def ends_with_turn(call: OpenCall) -> bool:
             # A subagent or a background command may outlast the turn that started it.
-            may_go_on = call.launched or call.event.text("agent_id")
+            may_go_on = call.may_outlast or call.event.text("agent_id")
             return call.event.caller == event.caller and not may_go_on
 
         await self.open_calls.close(ends_with_turn)

@@ -87,7 +87,6 @@ class LocalPolicy(Policy):
         await self._engine.probe()
 
     def sources_of(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
-        assert digest == self.digest
         return self.files, self.options
 
     async def aclose(self) -> None:

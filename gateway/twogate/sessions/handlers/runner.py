@@ -58,7 +58,7 @@ class Handlers:
             for each in settings.handlers
         }
 
-    def run_before(self, call: ToolCall) -> bool:
+    def has_before_handler(self, call: ToolCall) -> bool:
         """Whether any handler wants to see this call before it runs."""
         return bool(self._for(call, "before"))
 
@@ -67,8 +67,8 @@ class Handlers:
 
         `still_asking` names those whose earlier question about this same call is still open.
         """
-        call, verdict, reports = judged.call, judged.verdict, []
-        facts = _facts(judged) | {"decision": verdict.decision}
+        call, own, reports = judged.call, judged.verdict.decision, []
+        facts = _facts(judged) | {"decision": own}
         for handler in self._for(call, "before"):
             answer, milliseconds = await self._ask(handler, call.caller, facts)
             # Otherwise an inconsistent handler would pass a call that is sent often enough.
@@ -76,11 +76,10 @@ class Handlers:
                 answer = Answer("ask", _ASKED_BEFORE)
             reports.append(_report(handler, answer, milliseconds))
             if answer.verdict in ("ask", "deny"):
-                verdict = verdict.with_rulings(_ruling(handler, answer))
+                judged = judged.with_ruling(_ruling(handler, answer))
             if answer.verdict in ("deny", "failed") and not self._settings.observing:
                 break
-        own = judged.verdict.decision
-        return replace(judged, verdict=verdict, handlers=tuple(reports), policy_decision=own)
+        return replace(judged, handlers=tuple(reports), policy_decision=own)
 
     def fault(self, judged: Judged) -> str | None:
         """Say which handler failed, if one did. The call then may not start."""
@@ -205,7 +204,7 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 def _facts(judged: Judged) -> JsonObject:
     actions = [action.to_json() for action in judged.actions]
-    return {**(judged.policy_input or {}), "actions": actions, "call_id": judged.call.call_id}
+    return {**judged.policy_input, "actions": actions, "call_id": judged.call.call_id}
 
 
 def _report(handler: Handler, answer: Answer, milliseconds: int) -> HandlerReport:
