@@ -8,7 +8,7 @@ from twogate.entrances.stdio import Input, Output
 from twogate.errors import GatewayError, InputError
 from twogate.model import Caller, JsonObject, Status, ToolCall
 from twogate.pipeline.gateway import Gateway
-from twogate.telemetry.observers import continue_trace_of
+from twogate.telemetry.monitors import continue_trace_of
 
 
 async def run_calls(settings: Settings, caller: Caller, source: Input, output: Output) -> None:

@@ -24,7 +24,7 @@ from twogate.sessions.config_typos import likely_typos
 from twogate.stages import Admitted, Judged, Received
 from twogate.state import State
 from twogate.state.calls import CallLog
-from twogate.telemetry.observers import Observer, observe_admission, observed, watching
+from twogate.telemetry.monitors import Monitor, note_admission, note_result, watching
 from twogate.telemetry.tracing import tracing
 from twogate_audit.log.place import Place
 
@@ -42,11 +42,11 @@ class Gateway:
         self, settings: Settings, isolator: Isolator, policy: LivePolicy, wait: float
     ) -> None:
         self.settings, self.isolator, self.policy, self._wait = settings, isolator, policy, wait
-        self.observers: list[Observer] = []
+        self.monitors: list[Monitor] = []
         self._recorder = recorder = Recorder(settings, policy)
         self._pipeline = pipeline = Pipeline(settings, isolator, policy, recorder)
         self.tools = OfferedTools(pipeline, recorder)
-        self.handovers = Handovers(pipeline, recorder, self.observers)
+        self.handovers = Handovers(pipeline, recorder, self.monitors)
         self.waiting = pipeline.waiting
 
     @classmethod
@@ -57,13 +57,13 @@ class Gateway:
         """`default_wait` is how long a call waits for approval if the config does not say."""
         wait = default_wait if settings.approvals.wait is None else settings.approvals.wait
         async with AsyncExitStack() as stack:
-            observers = await stack.enter_async_context(tracing())
+            monitors = await stack.enter_async_context(tracing())
             policy = await LivePolicy.open(settings.policy, settings.limits)
             stack.push_async_callback(policy.aclose)
             isolator = Isolator(settings)
             stack.push_async_callback(isolator.aclose)
             gateway = cls(settings, isolator, policy, wait)
-            gateway.observers += observers
+            gateway.monitors += monitors
             stack.push_async_callback(gateway._recorder.aclose)
             stack.push_async_callback(gateway._pipeline.aclose)
             if settings.observing:
@@ -82,8 +82,8 @@ class Gateway:
         request = Request(self._wait_for(longest_wait), peer=peer)
 
         async def work() -> Result:
-            with watching(self.observers, "call", received.id, call):
-                return observed(await self._pipeline.call(received, request))
+            with watching(self.monitors, "call", received.id, call):
+                return note_result(await self._pipeline.call(received, request))
 
         return await self._pipeline.tasks.run(work())
 
@@ -107,18 +107,18 @@ class Gateway:
         request = Request(self._wait_for(longest_wait), own=own)
 
         async def work() -> Admitted | Result:
-            with watching(self.observers, "admission", received.id, call):
+            with watching(self.monitors, "admission", received.id, call):
                 if isinstance(ready := await self._pipeline.admit(received, request), Result):
-                    return observed(ready)
-                observe_admission(ready.admitted.permission)
+                    return note_result(ready)
+                note_admission(ready.admitted.permission)
                 return ready.admitted  # its snapshot stays until its end is known
 
         return await self._pipeline.tasks.run(work())
 
     async def finish(self, admitted: Admitted, outcome: Outcome) -> Result:
         """Record how an admitted call ended. If it already has a result, that one stands."""
-        with watching(self.observers, "outcome", admitted.id, admitted.call):
-            return observed(await self._pipeline.finish(admitted, outcome))
+        with watching(self.monitors, "outcome", admitted.id, admitted.call):
+            return note_result(await self._pipeline.finish(admitted, outcome))
 
     async def check_completion(self, caller: Caller) -> JsonObject:
         """Whether the session's work is done, and what its agent is to be told before it stops."""

@@ -11,7 +11,7 @@ from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.steps import Pipeline
 from twogate.stages import Admitted, Finished
 from twogate.state import State
-from twogate.telemetry.observers import Observer, observed, watching
+from twogate.telemetry.monitors import Monitor, note_result, watching
 
 
 class Handovers:
@@ -21,25 +21,23 @@ class Handovers:
     the event which reports its end will give too, so that any process can work out the id.
     """
 
-    def __init__(
-        self, pipeline: Pipeline, recorder: Recorder, observers: Sequence[Observer]
-    ) -> None:
-        self._pipeline, self._recorder, self._observers = pipeline, recorder, observers
+    def __init__(self, pipeline: Pipeline, recorder: Recorder, monitors: Sequence[Monitor]) -> None:
+        self._pipeline, self._recorder, self._monitors = pipeline, recorder, monitors
 
     async def run(
         self, admitted: Admitted, run: Callable[[Executor], Awaitable[Outcome]]
     ) -> Result:
         """Run a wrapped command under its profile, and finish it. It runs once."""
-        with watching(self._observers, "run", admitted.id, admitted.call):
+        with watching(self._monitors, "run", admitted.id, admitted.call):
             work = self._pipeline.run_wrapped(admitted, run)
-            return observed(await self._pipeline.tasks.run(work))
+            return note_result(await self._pipeline.tasks.run(work))
 
     async def decline(self, admitted: Admitted) -> Result:
         """Record that the caller did not run it: its user said no, or a rule of its own did."""
         await self._pipeline.snapshots.withdraw(admitted.id)
         finished = Finished(admitted, results.declined(admitted.call, admitted.permission))
-        with watching(self._observers, "outcome", admitted.id, admitted.call):
-            return observed(await self._pipeline.record_outcome(finished))
+        with watching(self._monitors, "outcome", admitted.id, admitted.call):
+            return note_result(await self._pipeline.record_outcome(finished))
 
     def abandon(self, admitted_id: str) -> None:
         """Expect no outcome any more. The call shows as `unresolved` unless one comes after all."""

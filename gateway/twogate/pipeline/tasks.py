@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from twogate.model import Result
-from twogate.telemetry.observers import observed
+from twogate.telemetry.monitors import note_result
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Tasks:
 
     def after_cancelling(self, result: Result) -> Result:
         """The result of a cancelled call, if its caller still waits for one. If not, it raises."""
-        observed(result)
+        note_result(result)
         if not self._is_stopping:
             raise asyncio.CancelledError
         return result

@@ -26,7 +26,7 @@ from twogate.state.known_secrets import open_log
 from twogate.state.publisher import Publisher, warn
 from twogate.state.tallies import Tallies, Tally, key_of
 from twogate.state.writer import Writer
-from twogate.telemetry.observers import timed
+from twogate.telemetry.monitors import timed
 from twogate.threads import at_once_or_in_thread, without_cancelling
 from twogate_audit.errors import AuditError
 from twogate_audit.log.log import Appender, Log

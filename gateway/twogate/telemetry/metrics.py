@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Literal, TypeAlias, get_args
 
 from prometheus_client import (
@@ -16,7 +17,7 @@ from prometheus_client import (
 
 from twogate import __version__
 from twogate.model import Decision, Resource, Status
-from twogate.telemetry.observers import ADMITTED, Observation, Step
+from twogate.telemetry.monitors import ADMITTED, Measurement, Step
 
 Reason: TypeAlias = Literal["overload", "rate_limit", "no_token", "stopping"]
 
@@ -26,29 +27,22 @@ _CALL_SECONDS = (*_STEP_SECONDS[2:], 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
-    """An `Observer` that counts and times calls."""
+    """A `Monitor` that counts and times calls."""
 
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-
-        def counter(name: str, about: str, *labels: str) -> Counter:
-            return Counter(name, about, labels, "twogate", registry=registry)
-
-        def gauge(name: str, about: str, *labels: str) -> Gauge:
-            return Gauge(name, about, labels, "twogate", registry=registry)
-
-        def seconds(name: str, about: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(name, about, labels, "twogate", registry=registry, buckets=buckets)
-
-        gauge("build_info", "The version that runs.", "version").labels(__version__).set(1)
+        gauge = partial(Gauge, namespace="twogate", registry=registry)
+        counter = partial(Counter, namespace="twogate", registry=registry)
+        seconds = partial(Histogram, namespace="twogate", registry=registry, buckets=_STEP_SECONDS)
+        gauge("build_info", "The version that runs.", ["version"]).labels(__version__).set(1)
         self._in_flight = gauge("calls_in_flight", "Calls under way, held ones included.")
         self.pending = gauge("approvals_pending", "Approvals that wait, on any replica.")
-        self._duration = seconds("call_duration_seconds", "Of whole calls.", _CALL_SECONDS)
-        calls = counter("calls", "Results given.", "status", "decision")
-        steps = seconds("step_duration_seconds", "Of a call's steps.", _STEP_SECONDS, "step")
-        blocks = counter("sandbox_blocks", "Operations that a sandbox refused.", "resource")
-        refusals = counter("requests_refused", "Requests that were turned away.", "reason")
+        self._duration = seconds("call_duration_seconds", "Of whole calls.", buckets=_CALL_SECONDS)
+        calls = counter("calls", "Results given.", ["status", "decision"])
+        steps = seconds("step_duration_seconds", "Of a call's steps.", ["step"])
+        blocks = counter("sandbox_blocks", "Operations that a sandbox refused.", ["resource"])
+        refusals = counter("requests_refused", "Requests that were turned away.", ["reason"])
         # Made at once, since `rate` misses the first increase of a new series.
         self._calls = {
             (status.value, decision): calls.labels(status.value, decision or "none")
@@ -60,20 +54,20 @@ class Metrics:
         self._refusals = {reason: refusals.labels(reason) for reason in get_args(Reason)}
 
     @contextmanager
-    def watching(self, observation: Observation) -> Iterator[None]:
+    def watching(self, measurement: Measurement) -> Iterator[None]:
         start = time.perf_counter()
         self._in_flight.inc()
         try:
             yield
         finally:
             self._in_flight.dec()
-            if observation.stage == "call":
+            if measurement.stage == "call":
                 self._duration.observe(time.perf_counter() - start)
-            if observation.status != ADMITTED:  # its outcome will count
-                self._calls[observation.status, observation.permission.decision].inc()
-            for step, seconds in observation.steps:
+            if measurement.status != ADMITTED:  # its outcome will count
+                self._calls[measurement.status, measurement.permission.decision].inc()
+            for step, seconds in measurement.steps:
                 self._steps[step].observe(seconds)
-            for block in observation.result.isolation.blocked if observation.result else ():
+            for block in measurement.result.isolation.blocked if measurement.result else ():
                 self._blocks[block.resource].inc()
 
     def sending(self, method: str, name: str, server: str) -> AbstractContextManager[None]:

@@ -4,7 +4,7 @@ A request's slot follows it, in a context variable, into the call that it starts
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 
@@ -67,11 +67,6 @@ class Slot:
 SLOT: ContextVar[Slot | None] = ContextVar("slot", default=None)
 
 
-@contextmanager
-def slot_released() -> Iterator[bool]:
+def slot_released() -> AbstractContextManager[bool]:
     """Free the slot while a call waits for a person. Yields False if too many are waiting."""
-    if slot := SLOT.get():
-        with slot.waiting() as may_wait:
-            yield may_wait
-    else:
-        yield True
+    return slot.waiting() if (slot := SLOT.get()) else nullcontext(True)

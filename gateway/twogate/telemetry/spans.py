@@ -20,7 +20,7 @@ from twogate import __version__
 from twogate.formats.text import shorten, visible
 from twogate.masking import masked_text
 from twogate.model import Status
-from twogate.telemetry.observers import ADMITTED, ORIGIN, OUTGOING_TRACE, Observation, Origin
+from twogate.telemetry.monitors import ADMITTED, ORIGIN, OUTGOING_TRACE, Measurement, Origin
 
 _LAST_EXPORT = 1.0
 """Seconds that an exit waits for the collector."""
@@ -33,7 +33,7 @@ _QUOTING_LOGGERS = (_HEADER_PARSER, "opentelemetry.trace.span", OTLPSpanExporter
 
 
 class Spans:
-    """An `Observer` that exports spans. It leaves the global provider to the host program."""
+    """A `Monitor` that exports spans. It leaves the global provider to the host program."""
 
     def __init__(self) -> None:
         for name in _QUOTING_LOGGERS:
@@ -45,16 +45,16 @@ class Spans:
         self._tracer = self._provider.get_tracer("twogate", __version__)
 
     @contextmanager
-    def watching(self, observation: Observation) -> Iterator[None]:
+    def watching(self, measurement: Measurement) -> Iterator[None]:
         origin = ORIGIN.get() or Origin()
-        operation = _LATER_STAGES.get(observation.stage) or origin.mcp_method or _EXECUTE
+        operation = _LATER_STAGES.get(measurement.stage) or origin.mcp_method or _EXECUTE
         kind = SpanKind.SERVER if origin.mcp_method else SpanKind.INTERNAL
         with self._span(operation, kind, _parent(origin)) as span:
             try:
                 yield
             finally:
                 if span.is_recording():
-                    _describe(span, operation, observation, origin)
+                    _describe(span, operation, measurement, origin)
 
     @contextmanager
     def sending(self, method: str, name: str, server: str) -> Iterator[None]:
@@ -95,25 +95,20 @@ def _parent(origin: Origin) -> Context | None:
     if not origin.trace:
         return None
     given = ((key, origin.trace.get(key)) for key in ("traceparent", "tracestate"))
-    return _W3C.extract(
-        {
-            key: text
-            for key, text in given
-            if isinstance(text, str) and len(text) <= _LONGEST_CONTEXT
-        }
-    )
+    texts = ((key, value) for key, value in given if isinstance(value, str))
+    return _W3C.extract({key: text for key, text in texts if len(text) <= _LONGEST_CONTEXT})
 
 
-def _describe(span: Span, operation: str, observation: Observation, origin: Origin) -> None:
-    call, permission, result = observation.call, observation.permission, observation.result
+def _describe(span: Span, operation: str, measurement: Measurement, origin: Origin) -> None:
+    call, permission, result = measurement.call, measurement.permission, measurement.result
     tool, is_tool = _text(call.tool), origin.mcp_method in (None, _CALL_TOOL)
     attributes: dict[str, str | int | bool | None] = {
         "gen_ai.operation.name": _EXECUTE if operation in (_EXECUTE, _CALL_TOOL) else None,
         "gen_ai.tool.name": tool if is_tool else None,
         "gen_ai.tool.call.id": _text(call.call_id),
         "gen_ai.conversation.id": _text(call.caller.session_id),
-        "twogate.id": observation.id,
-        "twogate.status": str(observation.status),
+        "twogate.id": measurement.id,
+        "twogate.status": str(measurement.status),
         "twogate.decision": permission.decision and permission.decision.value,
         "twogate.approval_id": permission.approval_id,
     }
@@ -130,8 +125,8 @@ def _describe(span: Span, operation: str, observation: Observation, origin: Orig
     # Backends count spans by name, and a tool that was never judged may be made up.
     if is_tool and permission.decision:
         span.update_name(f"{operation} {tool}")
-    if observation.status not in (Status.OK, ADMITTED):
-        _fail(span, str(observation.status))
+    if measurement.status not in (Status.OK, ADMITTED):
+        _fail(span, str(measurement.status))
 
 
 def _fail(span: Span, kind: str) -> None:

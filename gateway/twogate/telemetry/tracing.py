@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from twogate.telemetry.observers import Observer
+from twogate.telemetry.monitors import Monitor
 
 log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def tracing() -> AsyncIterator[list[Observer]]:
-    """Yield the observers that export spans: one if it is configured, otherwise none."""
+async def tracing() -> AsyncIterator[list[Monitor]]:
+    """Yield the monitors that export spans: one if it is configured, otherwise none."""
     spans = None
     if _is_wanted():
         try:

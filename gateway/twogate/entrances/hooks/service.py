@@ -34,7 +34,7 @@ from twogate.pipeline import agent_calls
 from twogate.pipeline.gateway import Gateway, refuse_without_gateway
 from twogate.stages import Admitted
 from twogate.state import session_links
-from twogate.telemetry.observers import continue_trace_of
+from twogate.telemetry.monitors import continue_trace_of
 
 log = structlog.get_logger()
 

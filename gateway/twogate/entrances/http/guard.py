@@ -18,7 +18,7 @@ from twogate.errors import GatewayError, TokenError
 from twogate.formats.http import LOOPBACK_NAMES
 from twogate.model import Role
 from twogate.pipeline.gateway import Gateway
-from twogate.telemetry.observers import ORIGIN, Origin
+from twogate.telemetry.monitors import ORIGIN, Origin
 from twogate.telemetry.slots import SLOT, Slot
 from twogate.threads import in_thread
 

@@ -60,7 +60,7 @@ async def serve_http(
         with gateway.state.reading():  # a log that cannot be opened stops the start
             origin = _announce(listener, settings)
         metrics = Metrics()
-        gateway.observers.append(metrics)
+        gateway.monitors.append(metrics)
         limits, health = LoadLimits(settings.serve, metrics), Health(gateway, metrics)
         stack.callback(health.close)
         if metrics_listener:

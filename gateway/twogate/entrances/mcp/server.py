@@ -45,7 +45,7 @@ from twogate.mcp.protocol import (
 from twogate.model import JsonObject
 from twogate.pipeline.gateway import Gateway
 from twogate.state import session_links
-from twogate.telemetry.observers import ORIGIN, Origin
+from twogate.telemetry.monitors import ORIGIN, Origin
 from twogate.threads import at_once_or_in_thread
 
 log = structlog.get_logger()
@@ -195,7 +195,7 @@ class McpServer:
         call = await at_once_or_in_thread(
             session_links.joined, self._gateway.settings.state_dir, call
         )
-        if self._gateway.observers:
+        if self._gateway.monitors:
             ORIGIN.set(_origin(exchange))
         result = await self._gateway.call(call, peer=peer)
         uri = call.arguments.get("uri")

@@ -10,7 +10,7 @@ from twogate.model import Action, JsonObject, Verdict
 from twogate.permission.engines.engine import ENTRY, Engine
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import query_input
-from twogate.telemetry.observers import timed
+from twogate.telemetry.monitors import timed
 
 _BATCH = 1000
 

@@ -9,7 +9,7 @@ from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import RpcError
 from twogate.mcp.methods import CALL_TOOL, GET_PROMPT, READ_RESOURCE
 from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
-from twogate.telemetry.observers import sending
+from twogate.telemetry.monitors import sending
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.clients import Requester
 from twogate.tools.upstream.connection import Upstream

@@ -21,7 +21,7 @@ from twogate.mcp.protocol import (
     METHOD_NOT_FOUND,
 )
 from twogate.model import Caller, JsonObject
-from twogate.telemetry.observers import OUTGOING_TRACE
+from twogate.telemetry.monitors import OUTGOING_TRACE
 from twogate.tools.upstream.clients import Requester
 from twogate.tools.upstream.results import without_reserved_meta
 

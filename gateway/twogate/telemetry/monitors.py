@@ -1,4 +1,4 @@
-"""Reports each call to the observers, such as metrics and spans. With none it costs very little."""
+"""Reports each call to the monitors, such as metrics and spans. With none it costs very little."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ Stage: TypeAlias = Literal["call", "admission", "run", "outcome"]
 Step: TypeAlias = Literal["policy", "log"]
 
 ADMITTED = "admitted"
-_UNOBSERVED = nullcontext()
+_UNMEASURED = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -30,33 +30,33 @@ class Origin:
 
 
 @dataclass
-class Observation:
+class Measurement:
     """What is known of one stage of a call. It is filled in as the call goes on."""
 
     stage: Stage
     id: str
     call: ToolCall
-    observers: Sequence["Observer"]
+    monitors: Sequence["Monitor"]
     status: str = Status.UNRESOLVED
     permission: Permission = field(default_factory=Permission)
     result: Result | None = None
     steps: list[tuple[Step, float]] = field(default_factory=list)
 
 
-class Observer(Protocol):
+class Monitor(Protocol):
     """Something that measures calls."""
 
-    def watching(self, observation: Observation) -> AbstractContextManager[object]:
-        """Surround one stage of a call. `observation` is complete when the context exits."""
+    def watching(self, measurement: Measurement) -> AbstractContextManager[object]:
+        """Surround one stage of a call. `measurement` is complete when the context exits."""
 
     def sending(self, method: str, name: str, server: str) -> AbstractContextManager[object]:
         """Surround a call's request to an MCP server."""
 
 
 ORIGIN: ContextVar[Origin | None] = ContextVar("origin", default=None)
-OUTGOING_TRACE: ContextVar[Mapping[str, str] | None] = ContextVar("onward", default=None)
+OUTGOING_TRACE: ContextVar[Mapping[str, str] | None] = ContextVar("outgoing_trace", default=None)
 """The trace context to send with the current request to a server."""
-_OBSERVATION: ContextVar[Observation | None] = ContextVar("watch", default=None)
+_MEASUREMENT: ContextVar[Measurement | None] = ContextVar("measurement", default=None)
 
 
 def continue_trace_of(env: Mapping[str, str]) -> None:
@@ -65,66 +65,60 @@ def continue_trace_of(env: Mapping[str, str]) -> None:
 
 
 def watching(
-    observers: Sequence[Observer], stage: Stage, gateway_id: str, call: ToolCall
+    monitors: Sequence[Monitor], stage: Stage, gateway_id: str, call: ToolCall
 ) -> AbstractContextManager[object]:
-    """Report the code within to the observers, as one stage of this call."""
-    if not observers or ((outer := _OBSERVATION.get()) and outer.id == gateway_id):
-        return _UNOBSERVED
-    return _watching(Observation(stage, gateway_id, call, observers))
+    """Report the code within to the monitors, as one stage of this call."""
+    if not monitors or ((outer := _MEASUREMENT.get()) and outer.id == gateway_id):
+        return _UNMEASURED
+    return _watching(Measurement(stage, gateway_id, call, monitors))
 
 
 @contextmanager
-def _watching(observation: Observation) -> Iterator[None]:
-    with SLOT.get() or _UNOBSERVED, ExitStack() as stack:
-        stack.callback(_OBSERVATION.reset, _OBSERVATION.set(observation))
-        for observer in observation.observers:
-            stack.enter_context(observer.watching(observation))
+def _watching(measurement: Measurement) -> Iterator[None]:
+    with SLOT.get() or _UNMEASURED, ExitStack() as stack:
+        stack.callback(_MEASUREMENT.reset, _MEASUREMENT.set(measurement))
+        for monitor in measurement.monitors:
+            stack.enter_context(monitor.watching(measurement))
         yield
 
 
-def observed(result: Result) -> Result:
+def note_result(result: Result) -> Result:
     """Note the current call's result, and return it."""
-    if observation := _OBSERVATION.get():
-        observation.result, observation.status, observation.permission = (
-            result,
-            result.status,
-            result.permission,
-        )
+    if measurement := _MEASUREMENT.get():
+        measurement.result = result
+        measurement.status, measurement.permission = result.status, result.permission
     return result
 
 
-def observe_admission(permission: Permission) -> None:
+def note_admission(permission: Permission) -> None:
     """Note that the current call was admitted, for its caller to run."""
-    if observation := _OBSERVATION.get():
-        observation.status, observation.permission = ADMITTED, permission
+    if measurement := _MEASUREMENT.get():
+        measurement.status, measurement.permission = ADMITTED, permission
 
 
 def timed(step: Step) -> AbstractContextManager[object]:
     """Time the code within as a step of the current call."""
-    return _timed(observation, step) if (observation := _OBSERVATION.get()) else _UNOBSERVED
+    return _timed(measurement, step) if (measurement := _MEASUREMENT.get()) else _UNMEASURED
 
 
 @contextmanager
-def _timed(observation: Observation, step: Step) -> Iterator[None]:
+def _timed(measurement: Measurement, step: Step) -> Iterator[None]:
     start = time.perf_counter()
     try:
         yield
     finally:
-        observation.steps.append((step, time.perf_counter() - start))
+        measurement.steps.append((step, time.perf_counter() - start))
 
 
 def sending(method: str, name: str, server: str) -> AbstractContextManager[object]:
     """Report the code within as the current call's request to an MCP server."""
-    return (
-        _sending(observation, method, name, server)
-        if (observation := _OBSERVATION.get())
-        else _UNOBSERVED
-    )
+    measurement = _MEASUREMENT.get()
+    return _sending(measurement, method, name, server) if measurement else _UNMEASURED
 
 
 @contextmanager
-def _sending(observation: Observation, method: str, name: str, server: str) -> Iterator[None]:
+def _sending(measurement: Measurement, method: str, name: str, server: str) -> Iterator[None]:
     with ExitStack() as stack:
-        for observer in observation.observers:
-            stack.enter_context(observer.sending(method, name, server))
+        for monitor in measurement.monitors:
+            stack.enter_context(monitor.sending(method, name, server))
         yield
