@@ -24,6 +24,7 @@ import twogate
 from support.harness import ROOT
 from twogate import known_agents, model
 from twogate.cli import hook
+from twogate.cli.app import COMMANDS, load_command
 from twogate.cli.app import app as cli
 from twogate.config.grants import read_grants
 from twogate.config.load import read_settings
@@ -52,7 +53,9 @@ def pinned(part):
 
 
 def each_command(command=None, name="twogate"):
-    command = command or typer.main.get_command(cli)
+    if command is None:
+        command = typer.main.get_command(cli)
+        command.commands = {word: load_command(word) for word in COMMANDS}
     yield name, command
     for word, below in getattr(command, "commands", {}).items():
         yield from each_command(below, f"{name} {word}")

@@ -1,7 +1,6 @@
 """A program that imports Twogate once, then forks a command for each request. See warm.py."""
 
 import atexit
-import functools
 import gc
 import importlib
 import json
@@ -11,8 +10,6 @@ import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
-
-import typer.main
 
 import twogate
 import twogate_audit
@@ -28,9 +25,6 @@ def import_everything():
             parts = file.relative_to(folder.parent).with_suffix("").parts
             if LEFT_OUT.isdisjoint(parts):
                 importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    # typer would otherwise build the same tree of commands in every child.
-    typer.main.get_command = functools.cache(typer.main.get_command)
-    typer.main.get_command(sys.modules["twogate.cli.app"].app)
     # Otherwise each child's collector would visit, and so copy, all of the parent's memory.
     gc.freeze()
 

@@ -9,14 +9,18 @@ from typing import Annotated
 
 import typer
 
+from twogate.agents.adapter import all_tools
 from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
 from twogate.config.edit import save_text
 from twogate.config.grants import GRANTS_NAME, grant_entries
 from twogate.config.grants_file import change_grant, check_grant
-from twogate.config.load import FILE_NAME, current_folder, load_settings
+from twogate.config.load import FILE_NAME, LOCAL_NAME, current_folder, load_settings
 from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.config.trust import grant
 from twogate.errors import ConfigError, GatewayError, UsageError
+from twogate.feedback.grants import runs_anything
+from twogate.setup.home_hooks import config_above
+from twogate.workbench import allow as granting
 
 _Many = list[str] | None
 
@@ -36,13 +40,9 @@ def allow(
     yes: YesOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Allow a command, host, path or tool without writing Rego. Alone, list the grants."""
-    from twogate.setup.home_hooks import config_above
-    from twogate.workbench import allow as granting
-
     settings = load_settings(config or config_above())
     file = settings.policy.grants or current_folder() / GRANTS_NAME
-    if settings.policy.opa and not settings.policy.opa.push:
+    if settings.policy.is_central:
         warn(
             "a central OPA decides, so grants count only once `policy bundle` has taken them there"
         )
@@ -76,20 +76,16 @@ def allow(
         say(f"{news}: {_described(section, entry)}")
     say(f"The grants are in {file}.")
     if words and not remove:
-        for obstacle in asyncio.run(granting.still_stopped(line, settings)):
-            say(obstacle)
+        say(*asyncio.run(granting.still_stopped(line, settings)))
     if (host or read or write) and not remove:
         _say_limits(wanted, file, settings)
     return None
 
 
 def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -> None:
-    from twogate.workbench.allow import overruled
-
     absolute = [(part, one if part == "hosts" else str(file.parent / one)) for part, one in wanted]
     try:
-        for obstacle in asyncio.run(overruled(absolute, settings)):
-            say(obstacle)
+        say(*asyncio.run(granting.overruled(absolute, settings)))
     except (ConfigError, GatewayError) as error:
         warn(f"whether a rule overrides this could not be checked: {error}")
     if settings.profiles[settings.profile].isolated:
@@ -97,15 +93,12 @@ def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -
 
 
 def _warn_of_tools(names: list[str], settings: Settings) -> None:
-    from twogate.agents.adapter import all_tools
-    from twogate.workbench.allow import unknown_tools
-
     # These give no `call` action, which is all that the grant of a tool allows.
     by_action = {name for name, tool in all_tools() if tool.kind not in ("call", "inert")}
     by_action.update(BUILTIN_TOOLS)
     agents = [name for name, _ in all_tools()]
     bare = [name for name in names if not name.startswith("mcp__")]
-    for warning in asyncio.run(unknown_tools(bare, [*BUILTIN_TOOLS, *agents], settings)):
+    for warning in asyncio.run(granting.unknown_tools(bare, [*BUILTIN_TOOLS, *agents], settings)):
         warn(f"warning: {warning}")
     for name in sorted(by_action.intersection(names)):
         warn(
@@ -115,12 +108,10 @@ def _warn_of_tools(names: list[str], settings: Settings) -> None:
 
 
 def _path(named: str, file: Path) -> str:
-    from twogate.workbench.allow import portable
-
     if not named.strip():
         raise UsageError("name a file or folder")
     # Policies see paths with their links resolved.
-    return portable(os.path.realpath(os.path.expanduser(named)), file.parent)
+    return granting.portable(os.path.realpath(os.path.expanduser(named)), file.parent)
 
 
 def _described(section: str, entry: str) -> str:
@@ -144,8 +135,6 @@ def _list(settings: Settings) -> None:
 
 
 def _warn_if_broad(commands: list[list[str]], wanted: list[tuple[str, str]], yes: bool) -> None:
-    from twogate.feedback.grants import runs_anything
-
     risks = [
         f"`{shlex.join(words)}` can run any code, so this would allow everything that the "
         "sandbox does not stop. Name the script or subcommand too."
@@ -163,7 +152,7 @@ def _warn_if_broad(commands: list[list[str]], wanted: list[tuple[str, str]], yes
 def _first_config(grants: Path) -> Settings:
     """Grants count only beside a config that the user trusts."""
     config = grants.with_name(FILE_NAME)
-    for name in (grants.name, "twogate.local.yaml"):
+    for name in (grants.name, LOCAL_NAME):
         if os.path.lexists(other := grants.with_name(name)):
             raise UsageError(f"{other} is here without a {FILE_NAME}; read it, or remove it")
     save_text(config, "version: 1\n")

@@ -1,46 +1,87 @@
 """The commands, and how their failures become an exit status."""
 
 import os
+import pkgutil
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from twogate import __version__
-from twogate.cli import (
-    allow,
-    approvals,
-    audit,
-    calls,
-    changes,
-    doctor,
-    init,
-    policy,
-    replay,
-    session,
-    state,
-    tokens,
-    tools,
-    trust,
-)
-from twogate.cli import run as run_command
-from twogate.cli.demo import command as demo
 from twogate.cli.diagnostics import log_to_stderr
 from twogate.cli.output import ConfigOption, warn
 from twogate.errors import TwogateError, UsageError
 
+COMMANDS = {
+    "demo": (
+        "demo:demo",
+        "Watch a scripted agent meet every kind of result, in a scratch folder.",
+    ),
+    "mcp": ("calls:mcp", "Serve the configured tools, or those of one server, as MCP over stdio."),
+    "serve": ("calls:serve", "Serve the tools, approvals, log and console over HTTP."),
+    "call": ("calls:call", "Run tool calls through both gates, and print one result a line."),
+    "check": (
+        "calls:check",
+        "Print the policy's decision on each call. Runs no call and records nothing.",
+    ),
+    "run": ("run:run", "Run a whole program under a profile, and list what was blocked."),
+    "hook": (None, "Answer an agent's hook. `twogate init AGENT` installs it."),  # see `__main__`
+    "init": (
+        "init:init",
+        "Write a config and a starter policy, and put an agent behind the gateway.",
+    ),
+    "trust": ("trust:trust", "Let Twogate use a twogate.yaml that it finds in the current folder."),
+    "allow": (
+        "allow:allow",
+        "Allow a command, host, path or tool without writing Rego. Alone, list the grants.",
+    ),
+    "doctor": (
+        "doctor:doctor",
+        "Check the config, the policies, the agents' hooks, the state and the sandbox.",
+    ),
+    "approvals": ("approvals:app", "See and answer calls that wait for a person."),
+    "audit": ("audit:app", "Read and check the log."),
+    "session": ("session:app", "See what a session did, and take it back."),
+    "state": ("state:app", "Set up PostgreSQL, and move the state into it."),
+    "token": ("tokens:app", "Make and revoke tokens for `twogate serve`."),
+    "tools": ("tools:app", "See the tools on offer, and accept changed ones."),
+    "policy": ("policy:app", "Test, check and explain policies."),
+}
+"""Each command's function or group in this package, and its help. Only the one in use is loaded."""
+
 
 class _Commands(typer.core.TyperGroup):
-    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
-        """Hide the `<bool>` that typer's help shows after a flag, as if that took a value."""
-        commands = [self]
-        for command in commands:
-            for parameter in command.get_params(ctx):
-                if getattr(parameter, "is_flag", False):
-                    parameter.metavar = ""
-            below = getattr(command, "commands", {})
-            commands += [below[name] for name in below if name in args]
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _hide_types_of_flags(self, ctx)
         return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.commands[args[0]] = command = load_command(args[0])
+            _hide_types_of_flags(command, ctx)
+        return super().resolve_command(ctx, args)
+
+
+def load_command(name: str) -> Any:
+    """Import one of `COMMANDS`, and return it as typer runs it."""
+    (source, summary), parent = COMMANDS[name], typer.Typer()
+    target = pkgutil.resolve_name(f"twogate.cli.{source}") if source else lambda: None
+    if isinstance(target, typer.Typer):
+        parent.add_typer(target, name=name, help=summary, no_args_is_help=True)
+    else:
+        # For `run`, options after the program's name are the program's, even with no `--`.
+        parsing = {"allow_interspersed_args": name != "run"}
+        parent.command(name, help=summary, context_settings=parsing)(target)
+    return typer.main.get_group(parent).commands[name]
+
+
+def _hide_types_of_flags(command: Any, ctx: Any) -> None:
+    """Hide the `<bool>` that typer's help shows after a flag, as if that took a value."""
+    for parameter in command.get_params(ctx):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for below in getattr(command, "commands", {}).values():
+        _hide_types_of_flags(below, ctx)
 
 
 app = typer.Typer(
@@ -50,29 +91,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(demo.demo)
-app.command()(calls.mcp)
-app.command()(calls.serve)
-app.command()(calls.call)
-app.command()(calls.check)
-# Options after the program's name are the program's, even with no `--`.
-app.command(context_settings={"allow_interspersed_args": False})(run_command.run)
-# Listed for `--help` alone: `__main__` dispatches it.
-app.command("hook", help="Answer an agent's hook. `twogate init AGENT` installs it.")(lambda: None)
-app.command()(init.init)
-app.command()(trust.trust)
-app.command()(allow.allow)
-app.command()(doctor.doctor)
-app.add_typer(approvals.app, name="approvals")
-app.add_typer(audit.app, name="audit")
-session.app.command()(changes.diff)
-session.app.command()(changes.undo)
-app.add_typer(session.app, name="session")
-app.add_typer(state.app, name="state")
-app.add_typer(tokens.app, name="token")
-app.add_typer(tools.app, name="tools")
-policy.app.command()(replay.replay)
-app.add_typer(policy.app, name="policy")
+for _name, (_, _summary) in COMMANDS.items():
+    app.command(_name, help=_summary)(lambda: None)  # a stand-in, for `--help` to list
 
 
 def _print_version(asked: bool) -> None:

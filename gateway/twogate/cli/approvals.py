@@ -1,28 +1,36 @@
 """`twogate approvals`: see what is waiting, and answer it."""
 
-from collections.abc import Callable, Coroutine
-from contextlib import closing
+import asyncio
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+from twogate.approvals.answers import Approvals
+from twogate.approvals.description import listing
 from twogate.approvals.display import approval_fields
 from twogate.cli import output
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_field
+from twogate.cli.watch import Watcher
 from twogate.config.folders import local_authentication, local_principal
+from twogate.entrances import stdio
 from twogate.errors import UsageError
 from twogate.formats.text import visible
 from twogate.model import JsonObject
+from twogate.state import State
+from twogate.state.approvals import Reviewer, Scope
 
-if TYPE_CHECKING:
-    from twogate.approvals.answers import Approvals
-    from twogate.state.approvals import Reviewer, Scope
+app = typer.Typer()
 
-app = typer.Typer(help="See and answer calls that wait for a person.", no_args_is_help=True)
-
-IdArgument = Annotated[str, typer.Argument(metavar="ID", help="From `twogate approvals list`.")]
+IdArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="ID", callback=lambda text: text.strip(), help="From `twogate approvals list`."
+    ),
+]
 ReasonOption = Annotated[
     str | None,
     typer.Option(
@@ -43,8 +51,6 @@ def list_approvals(
     config: ConfigOption = None,
 ) -> None:
     """List pending approvals, each with all that it would allow."""
-    from twogate.approvals.description import listing
-
     found, status = False, "approved" if approved else "pending"
     with reading_log(place_of(config)) as store:
         for approval in listing(store, everything=everything, status=status) if store else ():
@@ -69,19 +75,16 @@ def approve(
 ) -> None:
     """Let the call run, once."""
     scope: Scope = "session" if for_session else "once"
-    _change(
-        config,
-        approval_id,
-        lambda approvals, one, by: approvals.answer(one, True, by, reason, scope),
-    )
+    with _approvals(config, approval_id) as approvals:
+        answer = approvals.answer(approval_id, True, local_reviewer(), reason, scope)
+        _print_approval(asyncio.run(answer))
 
 
 @app.command()
 def deny(approval_id: IdArgument, reason: ReasonOption = None, config: ConfigOption = None) -> None:
     """Refuse the call, or withdraw its approval for the session."""
-    _change(
-        config, approval_id, lambda approvals, one, by: approvals.answer(one, False, by, reason)
-    )
+    with _approvals(config, approval_id) as approvals:
+        _print_approval(asyncio.run(approvals.answer(approval_id, False, local_reviewer(), reason)))
 
 
 @app.command()
@@ -89,47 +92,33 @@ def withdraw(
     approval_id: IdArgument, reason: ReasonOption = None, config: ConfigOption = None
 ) -> None:
     """Take back an approval that is given and still usable."""
-    _change(config, approval_id, lambda approvals, one, by: approvals.withdraw(one, by, reason))
+    with _approvals(config, approval_id) as approvals:
+        _print_approval(asyncio.run(approvals.withdraw(approval_id, local_reviewer(), reason)))
 
 
 @app.command()
 def watch(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show each approval as it comes, and answer it. While this runs, calls wait for you."""
-    from twogate.cli.watch import Watcher
-    from twogate.entrances import stdio
-    from twogate.state import State
-
     show = output.print_json if as_json else lambda one: _print_approval(one, apart=True)
     with closing(State.open(place_of(config))) as state:
-        raise typer.Exit(
-            stdio.run(Watcher(state, local_reviewer(), show, asks=not as_json).watch())
-        )
+        watcher = Watcher(state, local_reviewer(), show, asks=not as_json)
+        raise typer.Exit(stdio.run(watcher.watch()))
 
 
-def local_reviewer() -> "Reviewer":
+def local_reviewer() -> Reviewer:
     """Return the user who runs this command, as the log names an approver."""
-    from twogate.state.approvals import Reviewer
-
     user = local_principal()
     return Reviewer(user.id, local_authentication(), channel="cli", groups=user.groups)
 
 
-def _change(
-    config: Path | None,
-    approval_id: str,
-    change: Callable[["Approvals", str, "Reviewer"], Coroutine[Any, Any, JsonObject]],
-) -> None:
-    import asyncio
-
-    from twogate.approvals.answers import Approvals
-    from twogate.state import State
-
-    place, approval_id = place_of(config), approval_id.strip()
-    with reading_log(place) as store:
+@contextmanager
+def _approvals(config: Path | None, approval_id: str) -> Iterator[Approvals]:
+    """Open the approvals of a log that exists, since a mistyped answer should not make one."""
+    with reading_log(place := place_of(config)) as store:
         if store is None:
             raise UsageError(f"there is no approval {approval_id!r}: {place} holds no log")
     with closing(State.open(place)) as state:
-        _print_approval(asyncio.run(change(Approvals(state), approval_id, local_reviewer())))
+        yield Approvals(state)
 
 
 def _print_approval(approval: JsonObject, apart: bool = False) -> None:

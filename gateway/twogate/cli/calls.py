@@ -30,17 +30,14 @@ ServerCommand = Annotated[
 def call(
     file: CallsFile = None, session: SessionOption = None, config: ConfigOption = None
 ) -> None:
-    """Run tool calls through both gates, and print one result a line."""
     from twogate.entrances import call_lines
 
     settings, source = load_settings(config), stdio.Input(_named(file))
-    raise typer.Exit(
-        stdio.run(call_lines.run_calls(settings, _caller(session), source, stdio.Output()))
-    )
+    calls = call_lines.run_calls(settings, _caller(session), source, stdio.Output())
+    raise typer.Exit(stdio.run(calls))
 
 
 def check(file: CallsFile = None, config: ConfigOption = None) -> None:
-    """Print the policy's decision on each call. Runs no call and records nothing."""
     from twogate.entrances import call_lines
 
     settings, source = load_settings(config), stdio.Input(_named(file))
@@ -48,7 +45,6 @@ def check(file: CallsFile = None, config: ConfigOption = None) -> None:
 
 
 def mcp(command: ServerCommand = None, config: ConfigOption = None) -> None:
-    """Serve the configured tools, or those of one server, as MCP over stdio."""
     settings = load_settings(config)
     if command:
         settings = with_single_server(settings, command)
@@ -65,7 +61,6 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8765,
     config: ConfigOption = None,
 ) -> None:
-    """Serve the tools, approvals, log and console over HTTP."""
     settings = load_settings(config)
 
     from twogate.console.app import Console  # slow, so a bad config is reported first

@@ -1,32 +1,43 @@
 """`twogate session diff` and `undo`: what a session changed, and the way back."""
 
+import asyncio
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from twogate.cli import output
 from twogate.cli.log_access import place_of
 from twogate.cli.output import ConfigOption, JsonOption, YesOption
-from twogate.cli.project import config_of, project_of
-from twogate.cli.session import PrincipalOption, SessionArgument, find_session, session_history
+from twogate.cli.project import (
+    PrincipalOption,
+    SessionArgument,
+    config_of,
+    find_session,
+    project_of,
+    session_history,
+)
 from twogate.config.folders import local_principal, state_dir
+from twogate.config.load import read_settings
+from twogate.config.settings import Settings
 from twogate.errors import TwogateError, UsageError
 from twogate.formats.text import visible
 from twogate.masking import learn_settings, masked_text
 from twogate.model import Caller, JsonObject, Principal
-
-if TYPE_CHECKING:
-    from twogate.sessions.snapshots.review import Review, UndoRequest
-    from twogate.sessions.snapshots.store import Span
-    from twogate.sessions.snapshots.undo_plan import UndoPlan
-    from twogate_audit.log.place import Place
-    from twogate_audit.read.sessions import Session
+from twogate.sessions.snapshots.attribution import WHY_SET_ASIDE
+from twogate.sessions.snapshots.diffs import describe_changes
+from twogate.sessions.snapshots.review import Review, UndoRequest, reviews
+from twogate.sessions.snapshots.store import UNDO, Span
+from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, without_implied_folders
+from twogate.sessions.snapshots.undo_plan import UndoPlan
+from twogate.state import State
+from twogate_audit.log.place import Place
+from twogate_audit.read.sessions import Session
 
 _DOUBTS = {
     "unfinished": "it never finished, so its changes run up to the next snapshot",
@@ -60,8 +71,6 @@ def diff(
     config: ConfigOption = None,
 ) -> None:
     """Show what each call changed in the workspace."""
-    from twogate.sessions.snapshots.diffs import describe_changes
-
     place = place_of(config_of(config))
     session, any_shown = find_session(place, session_id, principal, config), False
     with _reviewing(place, session, config) as (found, calls):
@@ -102,8 +111,6 @@ def undo(
     config: ConfigOption = None,
 ) -> None:
     """Take back a session's changes to the workspace."""
-    from twogate.sessions.snapshots.review import UndoRequest
-
     place = place_of(config_of(config))
     session = find_session(place, session_id, principal, config)
     with _reviewing(place, session, config) as (found, calls):
@@ -127,7 +134,7 @@ def undo(
                 output.say(f"Undone. To take this back, undo again with --to {undo_id}")
 
 
-def _agree(plans: "list[UndoPlan]", *, yes: bool, skip_conflicts: bool) -> None:
+def _agree(plans: list[UndoPlan], *, yes: bool, skip_conflicts: bool) -> None:
     """Raise an error unless the person wants these plans carried out."""
     has_steps = any(plan.steps for plan in plans)
     if any(plan.conflicts for plan in plans) and not skip_conflicts:
@@ -144,11 +151,9 @@ def _agree(plans: "list[UndoPlan]", *, yes: bool, skip_conflicts: bool) -> None:
 
 @contextmanager
 def _reviewing(
-    place: "Place", session: "Session", config: Path | None
-) -> "Iterator[tuple[list[Review], dict[str, _Call]]]":
+    place: Place, session: Session, config: Path | None
+) -> Iterator[tuple[list[Review], dict[str, _Call]]]:
     """Open the session's snapshots and calls, without any that belong to other projects."""
-    from twogate.sessions.snapshots.review import reviews
-
     calls = _calls(place, session)
     workspaces = {call.workspace for call in calls.values()}
     here = set(filter(project_of(config, workspaces), workspaces))
@@ -159,7 +164,7 @@ def _reviewing(
         yield found, {id_: c for id_, c in calls.items() if c.workspace not in elsewhere}
 
 
-def _chosen(found: "list[Review]", paths: list[Path]) -> list[list[str]]:
+def _chosen(found: list[Review], paths: list[Path]) -> list[list[str]]:
     """Return for each review the paths, relative to its workspace. A link is not followed."""
     chosen: list[list[str]] = [[] if paths else [""] for _ in found]
     for path in paths:
@@ -174,11 +179,8 @@ def _chosen(found: "list[Review]", paths: list[Path]) -> list[list[str]]:
     return chosen
 
 
-def _learn_secrets(review: "Review") -> None:
+def _learn_secrets(review: Review) -> None:
     """Learn to mask the secrets of the session's own config, wherever this command runs."""
-    from twogate.config.load import read_settings
-    from twogate.config.settings import Settings
-
     settings = Settings(Path(review.workspace), state_dir())
     try:
         if review.config_file:
@@ -189,13 +191,8 @@ def _learn_secrets(review: "Review") -> None:
 
 
 def _carry_out(
-    place: "Place", session: "Session", review: "Review", request: "UndoRequest", plan: "UndoPlan"
+    place: Place, session: Session, review: Review, request: UndoRequest, plan: UndoPlan
 ) -> str:
-    import asyncio
-
-    from twogate.sessions.snapshots.trees import without_implied_folders
-    from twogate.state import State
-
     caller = Caller(Principal(session.principal), session.id)
     told = {
         "by": local_principal().id,
@@ -212,7 +209,7 @@ def _carry_out(
     return review.undo(request, plan, record)
 
 
-def _calls(place: "Place", session: "Session") -> dict[str, _Call]:
+def _calls(place: Place, session: Session) -> dict[str, _Call]:
     """Return the session's calls by the gateway's id."""
     calls = {}
     with session_history(place, session) as history:
@@ -230,7 +227,7 @@ def _calls(place: "Place", session: "Session") -> dict[str, _Call]:
     return calls
 
 
-def _since(to: str | None, found: "list[Review]", calls: dict[str, _Call]) -> float:
+def _since(to: str | None, found: list[Review], calls: dict[str, _Call]) -> float:
     if to is None:
         return 0.0
     times = {id_: call.time for id_, call in calls.items()}
@@ -242,9 +239,7 @@ def _since(to: str | None, found: "list[Review]", calls: dict[str, _Call]) -> fl
     return float(times[named[-1]])
 
 
-def _heading(span: "Span", calls: dict[str, _Call]) -> JsonObject:
-    from twogate.sessions.snapshots.store import UNDO
-
+def _heading(span: Span, calls: dict[str, _Call]) -> JsonObject:
     call, no_tool = calls.get(span.id), "undo" if span.id.startswith(UNDO) else "unknown"
     return {
         "id": span.id,
@@ -259,8 +254,6 @@ def _line(text: str) -> None:
 
 
 def _print_call(shown: JsonObject) -> None:
-    from twogate.sessions.snapshots.attribution import WHY_SET_ASIDE
-
     doubt = f" (uncertain: {_DOUBTS[shown['uncertain']]})" if shown["uncertain"] else ""
     _line(f"== {shown['call_id']}: {shown['tool']}{doubt}")
     _print_changes(shown["changes"])
@@ -272,8 +265,6 @@ def _print_call(shown: JsonObject) -> None:
 
 
 def _print_changes(changes: list[JsonObject]) -> None:
-    from twogate.sessions.snapshots.trees import WHY_LEFT_OUT
-
     for change in changes:
         notes = [change["kind"]] if change.get("kind") in ("folder", "link") else []
         notes += ["binary"] if change.get("binary") else []
@@ -286,9 +277,7 @@ def _print_changes(changes: list[JsonObject]) -> None:
             _line(line)
 
 
-def _print_left_out(review: "Review") -> None:
-    from twogate.sessions.snapshots.trees import WHY_LEFT_OUT
-
+def _print_left_out(review: Review) -> None:
     left_out = review.left_out()
     for kind, why in WHY_LEFT_OUT.items():
         if paths := [path for path in left_out if left_out[path] == kind]:
@@ -296,9 +285,7 @@ def _print_left_out(review: "Review") -> None:
             _line(f"Left out because {why}: {', '.join(paths[:_MOST_NAMED])}{more}")
 
 
-def _print_plan(review: "Review", headings: list[JsonObject], plan: "UndoPlan") -> None:
-    from twogate.sessions.snapshots.trees import without_implied_folders
-
+def _print_plan(review: Review, headings: list[JsonObject], plan: UndoPlan) -> None:
     _line(f"In {review.workspace}:")
     for step in without_implied_folders(plan.steps):
         lost = " (what is there now is not kept, and will be lost)" if step.left_out else ""
@@ -317,7 +304,7 @@ def _print_plan(review: "Review", headings: list[JsonObject], plan: "UndoPlan") 
     _print_left_out(review)
 
 
-def _warn_of_missing(found: "list[Review]", calls: dict[str, _Call]) -> None:
+def _warn_of_missing(found: list[Review], calls: dict[str, _Call]) -> None:
     kept = {span.id for review in found for span in review.spans()}
     if gone := [c.call_id for id_, c in calls.items() if c.changed_files and id_ not in kept]:
         output.warn(f"{len(gone):,} calls, the last being {gone[-1]}, no longer have snapshots")

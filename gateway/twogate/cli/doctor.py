@@ -6,21 +6,32 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import typer
 
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, say
+from twogate.config.edit_plan import EditPlan
 from twogate.config.folders import state_dir
 from twogate.config.load import FILE_NAME, current_folder, load_settings, named_config
 from twogate.config.settings import Settings
 from twogate.errors import TwogateError
+from twogate.isolation.diagnosis import causes
+from twogate.isolation.diagnosis.causes import Cause
+from twogate.isolation.diagnosis.facts import gather
+from twogate.isolation.diagnosis.trial import trial
+from twogate.isolation.paths import WritableFolders
+from twogate.isolation.plan.named_paths import NamedPaths
+from twogate.isolation.protected import Protected
+from twogate.isolation.secrets import Secrets
+from twogate.permission.policy.load import load_policy
+from twogate.setup import health, home_hooks
+from twogate.setup.agents import all_agents
+from twogate.setup.listed_tools import listings
+from twogate.state import State
 from twogate_audit.errors import AuditError
 from twogate_audit.log.place import Place
-
-if TYPE_CHECKING:
-    from twogate.isolation.diagnosis.causes import Cause
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,6 @@ class Check:
 
 
 def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Check the config, the policies, the agents' hooks, the state and the sandbox."""
     raise typer.Exit(int(asyncio.run(_report(config, as_json))))
 
 
@@ -53,8 +63,6 @@ async def _report(config: Path | None, as_json: bool) -> bool:
 
 
 async def _checks(config: Path | None) -> AsyncIterator[Check]:
-    from twogate.setup import home_hooks
-
     config = config or home_hooks.config_above()
     try:
         settings = load_settings(config)
@@ -88,8 +96,6 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
 
 
 async def _policies(settings: Settings) -> Check:
-    from twogate.permission.policy.load import load_policy
-
     try:
         policy = await load_policy(settings.policy, settings.limits)
     except TwogateError as error:
@@ -99,9 +105,6 @@ async def _policies(settings: Settings) -> Check:
 
 
 def _listed_tools(settings: Settings) -> Iterator[Check]:
-    from twogate.config.edit_plan import EditPlan
-    from twogate.setup.listed_tools import listings
-
     if settings.file is None:
         return
     with contextlib.suppress(TwogateError):  # the check of the policies names such a file
@@ -116,10 +119,6 @@ def _listed_tools(settings: Settings) -> Iterator[Check]:
 
 
 def _hooks(config: Path | None) -> Iterator[Check]:
-    from twogate.config.edit_plan import EditPlan
-    from twogate.setup import health, home_hooks
-    from twogate.setup.agents import all_agents
-
     file = named_config(config) or current_folder() / FILE_NAME
     plan = EditPlan(file.parent.resolve() / file.name)
     start = home_hooks.start_of(plan)
@@ -142,11 +141,6 @@ def _hooks(config: Path | None) -> Iterator[Check]:
 
 
 def _paths(settings: Settings) -> Check | None:
-    from twogate.isolation.paths import WritableFolders
-    from twogate.isolation.plan.named_paths import NamedPaths
-    from twogate.isolation.protected import Protected
-    from twogate.isolation.secrets import Secrets
-
     named = NamedPaths(
         str(settings.workspace), WritableFolders(settings), Secrets(settings), Protected(settings)
     )
@@ -171,8 +165,6 @@ def _state(config: Path | None) -> Iterator[Check]:
 
 
 def _folder(place: Place) -> Check:
-    from twogate.state import State
-
     remedy = "Mend the folder, or name another in TWOGATE_STATE_DIR."
     try:
         # Either makes the folder private, or refuses one that cannot be.
@@ -192,8 +184,6 @@ def _folder(place: Place) -> Check:
 
 def _database(place: Place) -> Iterator[Check]:
     """Check PostgreSQL without making a table, since the role in use would own it."""
-    from twogate.state import State
-
     remedy = "As the database's owner, run: twogate state init --grant ROLE"
     try:
         with reading_log(place) as store:
@@ -232,11 +222,6 @@ def _database(place: Place) -> Iterator[Check]:
 
 
 async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Check]:
-    from twogate.isolation.diagnosis import causes
-    from twogate.isolation.diagnosis.facts import gather
-    from twogate.isolation.diagnosis.trial import trial
-    from twogate.isolation.paths import WritableFolders
-
     facts = gather(WritableFolders(settings))
     if cause := causes.why_no_bwrap(facts):
         yield _failed("bubblewrap", cause)
@@ -269,7 +254,7 @@ def landlock(abi: int) -> Check:
     return Check("kernel", "warn", f"{found}: {abstract}; {by_path}")
 
 
-def _failed(name: str, cause: "Cause") -> Check:
+def _failed(name: str, cause: Cause) -> Check:
     return Check(name, "fail", cause.explanation, cause.name, cause.remedy)
 
 

@@ -3,21 +3,24 @@
 import asyncio
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from twogate import known_agents
-from twogate.cli.output import ConfigOption, YesOption, say, warn
+from twogate.agents.setup import AgentSetup
+from twogate.cli.output import ConfigOption, YesOption, print_lines, say, warn
+from twogate.cli.trust import granted, show_config
 from twogate.config import load
+from twogate.config.edit_plan import EditPlan
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.trust import is_trusted
 from twogate.errors import GatewayError, UsageError
+from twogate.setup import health, hooks, install, receipts
+from twogate.setup.agents import agent_named, all_agents
 from twogate.setup.person import Person
-
-if TYPE_CHECKING:
-    from twogate.agents.setup import AgentSetup
-    from twogate.config.edit_plan import EditPlan
+from twogate.setup.removal import Removal
+from twogate.setup.secrets import diff
 
 _AGENTS = known_agents.names()
 
@@ -37,10 +40,6 @@ def init(
     yes: YesOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Write a config and a starter policy, and put an agent behind the gateway."""
-    from twogate.config.edit_plan import EditPlan
-    from twogate.setup.agents import agent_named
-
     if replace_sandbox and (remove or agent is None):
         raise UsageError("--replace-sandbox goes with an agent, and not with --remove")
     path = load.config_path(config)
@@ -55,11 +54,8 @@ def init(
         _install(plan, chosen, Person(yes), replace_sandbox)
 
 
-def _follow_move(plan: "EditPlan", chosen: "AgentSetup | None") -> None:
+def _follow_move(plan: EditPlan, chosen: AgentSetup | None) -> None:
     """If the project was moved, copy its receipts from its former path."""
-    from twogate.setup import health, hooks, receipts
-    from twogate.setup.agents import all_agents
-
     for agent in [chosen] if chosen else all_agents(plan):
         if health.may_be_set_up(agent):
             for former in hooks.former_configs(agent):
@@ -67,20 +63,15 @@ def _follow_move(plan: "EditPlan", chosen: "AgentSetup | None") -> None:
 
 
 def _install(
-    plan: "EditPlan", agent: "AgentSetup | None", person: Person, replace_sandbox: bool
+    plan: EditPlan, agent: AgentSetup | None, person: Person, replace_sandbox: bool
 ) -> None:
-    from twogate.setup import health, install
-    from twogate.setup.secrets import diff
-
     needs_trust = _show_if_untrusted(plan, person)
     asyncio.run(install.prepare(plan, agent, person, replace_sandbox=replace_sandbox))
     faults = list(health.faults(agent, plan.root)) if agent else []
     changes = plan.changes
     for document in changes:
-        for line in ("", *diff(document, plan.shown(document.path))):
-            person.tell(line)
-    for line in ([""] if changes else []) + plan.notes:
-        person.tell(line)
+        person.tell("", *diff(document, plan.shown(document.path)))
+    person.tell(*([""] if changes else []), *plan.notes)
     if changes:
         person.must_agree("Make these changes?")
     if changes or needs_trust:
@@ -100,18 +91,16 @@ def _install(
         say(f"Done. To put an agent behind the gateway: twogate init {'|'.join(_AGENTS)}")
 
 
-def _show_if_untrusted(plan: "EditPlan", person: Person) -> bool:
+def _show_if_untrusted(plan: EditPlan, person: Person) -> bool:
     """Show a config or grants that are not trusted yet, and ask. Returns whether it asked.
 
     Hooks name their config, and a named config needs no trust, so this is the only chance.
     """
-    from twogate.cli.trust import show_config, show_grants
-
     if not os.path.lexists(plan.config):
         if not os.path.lexists(grants := plan.root / GRANTS_NAME):
             return False
         say(f"{grants} is here already, and would take effect:")
-        show_grants(grants)
+        print_lines(granted(grants))
     elif is_trusted(plan.config) and not load.foreign_overrides(plan.config):
         return False
     else:
@@ -122,21 +111,16 @@ def _show_if_untrusted(plan: "EditPlan", person: Person) -> bool:
     return True
 
 
-def _remove(plan: "EditPlan", agent: "AgentSetup | None", person: Person) -> None:
-    from twogate.setup.removal import Removal
-    from twogate.setup.secrets import diff
-
+def _remove(plan: EditPlan, agent: AgentSetup | None, person: Person) -> None:
     removal = Removal(plan, agent)
     contents = removal.contents
     edited = {document.path: document for document in plan.changes}
     for path, data in contents.items():
         if data is not None and path in edited:
-            for line in diff(edited[path], plan.shown(path)):
-                person.tell(line)
+            person.tell(*diff(edited[path], plan.shown(path)))
         else:
             person.tell(f"{'Delete' if data is None else 'Restore'} {plan.shown(path)}")
-    for note in plan.notes:
-        person.tell(note)
+    person.tell(*plan.notes)
     if contents:
         person.must_agree("Make these changes?")
     removal.apply()

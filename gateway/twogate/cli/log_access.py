@@ -2,24 +2,20 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, redirect_stderr, suppress
+from contextlib import closing, contextmanager, nullcontext, redirect_stderr, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from twogate.config.load import load_settings
+from twogate.config.state_location import load_place
 from twogate.errors import GatewayError, UsageError
+from twogate.masking import learn_settings
 from twogate_audit.errors import AuditError
-
-if TYPE_CHECKING:
-    from twogate_audit.log.place import Place
-    from twogate_audit.stores.store import Store
+from twogate_audit.log.place import Place
+from twogate_audit.stores.store import Store
 
 
-def place_of(config: Path | None) -> "Place":
+def place_of(config: Path | None) -> Place:
     """Return where the state lives, and learn the config's secrets so that output is masked."""
-    from twogate.config.load import load_settings
-    from twogate.config.state_location import load_place
-    from twogate.masking import learn_settings
-
     # The log must be readable under a broken config. Warnings are for whoever starts a gateway.
     with suppress(UsageError), redirect_stderr(io.StringIO()):
         learn_settings(load_settings(config, starts_servers=False))
@@ -27,14 +23,18 @@ def place_of(config: Path | None) -> "Place":
 
 
 @contextmanager
-def reading_log(place: "Place") -> Iterator["Store | None"]:
-    """Open the log, or yield None if there is none. This never creates one."""
+def failing_as(failure: str) -> Iterator[None]:
+    """Turn a fault of the log into a GatewayError whose message starts with `failure`."""
     try:
-        store = place.existing()
-        if store is None:
-            yield None
-        else:
-            with closing(store):
-                yield store
+        yield
     except AuditError as error:
-        raise GatewayError(f"the log cannot be read: {error}") from error
+        raise GatewayError(f"{failure}: {error}") from error
+
+
+@contextmanager
+def reading_log(place: Place) -> Iterator[Store | None]:
+    """Open the log, or yield None if there is none. This never creates one."""
+    with failing_as("the log cannot be read"):
+        store = place.existing()
+        with nullcontext() if store is None else closing(store):
+            yield store

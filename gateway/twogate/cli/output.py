@@ -44,9 +44,16 @@ def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
-def say(text: str) -> None:
-    """Print a message, with control characters spelled out."""
-    print(visible(text, keep="\n"))
+def say(*messages: str) -> None:
+    """Print each message, with control characters spelled out."""
+    for message in messages:
+        print(visible(message, keep="\n"))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Print lines with their own line ends spelled out too, so that no text can forge a line."""
+    for line in lines:
+        print(visible(line))
 
 
 def warn(text: str) -> None:

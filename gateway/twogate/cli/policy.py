@@ -4,28 +4,32 @@ import asyncio
 import re
 import shlex
 import sys
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
+from twogate.cli.output import ConfigOption, JsonOption, print_json, print_lines, warn
+from twogate.cli.replay import Folder, replay
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.entrances.call_shapes import new_call_id, read_call
 from twogate.errors import InputError, UsageError
 from twogate.formats.lines import Line
-from twogate.formats.text import decode, visible
+from twogate.formats.text import decode
 from twogate.model import Caller, JsonObject, ToolCall
+from twogate.sessions.labels import label_sources
+from twogate.workbench import display, suite
+from twogate.workbench.bundle import write_bundle
+from twogate.workbench.explain import explain_call
+from twogate.workbench.lint import linter
+from twogate.workbench.subject import subject_of
+from twogate.workbench.tables import policy_time
 
-app = typer.Typer(help="Test, check and explain policies.", no_args_is_help=True)
+app = typer.Typer()
 
-Folder = Annotated[
-    Path | None, typer.Argument(metavar="[DIR]", help="Default: the config's policy.paths.")
-]
 CoverageOption = Annotated[
     bool, typer.Option("--coverage", help="Show the lines that no Rego test reaches.")
 ]
@@ -64,13 +68,10 @@ def run_tests(
     config: ConfigOption = None,
 ) -> None:
     """Run a policy's Rego tests, and its tables of calls and decisions."""
-    from twogate.workbench import display, suite
-    from twogate.workbench.subject import subject_of
-
     if threshold is not None and not 0 <= threshold <= 100:
         raise UsageError("--threshold takes a percentage, from 0 to 100")
     settings = load_settings(config)
-    if settings.policy.opa and not settings.policy.opa.push:
+    if settings.policy.is_central:
         warn("policy.opa.push is false, so tables test OPA's bundle, and not these files")
     report = asyncio.run(suite.run_tests(subject_of(settings, folder)))
     if not report.results:
@@ -81,9 +82,9 @@ def run_tests(
         for result in (*report.results, *measured):
             print_json(result)
     else:
-        _print(display.result_lines(report.results, report.rego.skipped))
+        print_lines(display.result_lines(report.results, report.rego.skipped))
         for result in measured:
-            _print(display.coverage_lines(result))
+            print_lines(display.coverage_lines(result))
     passed = all(one["result"] == "pass" for one in (*report.results, *measured))
     raise typer.Exit(0 if passed else 1)
 
@@ -91,17 +92,15 @@ def run_tests(
 @app.command()
 def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Check rules against the tools that really exist. Starts the MCP servers to ask them."""
-    from twogate.workbench.display import place
-    from twogate.workbench.lint import linter
-    from twogate.workbench.subject import subject_of
-
     findings = asyncio.run(linter.lint(subject_of(load_settings(config), folder)))
     if as_json:
         for finding in findings:
             print_json(finding.to_json())
     else:
-        lines = [f"{place(one.file, one.line)}: {one.message} [{one.code}]" for one in findings]
-        _print(lines or ["No findings."])
+        lines = [
+            f"{display.place(one.file, one.line)}: {one.message} [{one.code}]" for one in findings
+        ]
+        print_lines(lines or ["No findings."])
     raise typer.Exit(1 if findings else 0)
 
 
@@ -115,11 +114,6 @@ def explain(
     config: ConfigOption = None,
 ) -> None:
     """Show a call's actions, the rules that match each, and which decides. Runs nothing."""
-    from twogate.sessions.labels import label_sources
-    from twogate.workbench.display import explanation_lines
-    from twogate.workbench.explain import explain_call
-    from twogate.workbench.tables import policy_time
-
     settings, principal = load_settings(config), local_principal()
     overrides: JsonObject = {} if time is None else {"time": policy_time(time)}
     if None in overrides.values():
@@ -137,7 +131,7 @@ def explain(
     if as_json:
         print_json(explanation)
     else:
-        _print(explanation_lines(explanation))
+        print_lines(display.explanation_lines(explanation))
 
 
 @app.command()
@@ -151,10 +145,11 @@ def bundle(
     config: ConfigOption = None,
 ) -> None:
     """Write the policy as a bundle, for a centrally managed OPA."""
-    from twogate.workbench.bundle import write_bundle
-
     digest = asyncio.run(write_bundle(load_settings(config), output, revision))
-    _print([f"Wrote {output}, revision {revision or digest}."])
+    print_lines([f"Wrote {output}, revision {revision or digest}."])
+
+
+app.command()(replay)
 
 
 def _call(words: list[str], caller: Caller, settings: Settings) -> ToolCall:
@@ -170,9 +165,3 @@ def _standard_input() -> str:
         return decode(data).replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
         raise UsageError("standard input is not valid text; send UTF-8") from None
-
-
-def _print(lines: Iterable[str]) -> None:
-    """Print lines with their own line ends escaped, so that a call cannot forge a line."""
-    for line in lines:
-        print(visible(line))

@@ -1,14 +1,59 @@
-"""The project that a command is run in, since all of a user's projects share one log."""
+"""The project and the session that a command means, since all of a user's projects share a log."""
 
 import os
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from twogate.cli.log_access import reading_log
 from twogate.config.load import FILE_NAME, current_folder, named_config, read_settings
 from twogate.config.trust import is_trusted
 from twogate.errors import UsageError
+from twogate.state import sessions
+from twogate.state.history import History, read_history
+from twogate_audit.log.place import Place
+from twogate_audit.read.sessions import Session
+
+SessionArgument = Annotated[
+    str, typer.Argument(metavar="ID", help="A session's id, or `last` for this project's newest.")
+]
+PrincipalOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Whose session, if several have this id.")
+]
+
+
+def find_session(
+    place: Place, session_id: str, principal: str | None, config: Path | None
+) -> Session:
+    """Return the session that a command's ID names, or raise `UsageError`."""
+    with reading_log(place) as store:
+        if store is None:
+            raise UsageError(f"no session has the id {session_id!r}: nothing is on record")
+        with store.reading() as transaction:
+            means_newest = session_id == sessions.NEWEST
+            if not means_newest or sessions.with_id(transaction, session_id, principal):
+                return sessions.find(transaction, session_id, principal)
+            among = sessions.with_id(transaction, None, principal)
+            is_here = project_of(config, {session.workspace for session in among})
+            if found := sessions.newest(transaction, among, is_here):
+                return found
+    whose = "" if principal is None else f" of {principal!r}"
+    raise UsageError(
+        f"no session{whose} has worked in this project; see `twogate session list --all`"
+    )
+
+
+@contextmanager
+def session_history(place: Place, session: Session) -> Iterator[History]:
+    """Read the history of a session that `find_session` found."""
+    with reading_log(place) as store:
+        assert store is not None
+        with read_history(store.reading, session.key, store.running.includes) as history:
+            yield history
 
 
 def config_of(named: Path | None) -> Path | None:

@@ -4,26 +4,28 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from twogate.cli.audit import options
-from twogate.cli.log_access import place_of, reading_log
+from twogate.cli.log_access import failing_as, place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, warn
-from twogate.cli.policy import Folder
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, UsageError
 from twogate.formats.text import visible
 from twogate.model import JsonObject
-from twogate_audit.errors import AuditError
+from twogate.workbench.replay.compare import Counts, Replay, candidate_policy
+from twogate.workbench.replay.display import Groups, summary_lines
+from twogate.workbench.replay.trails import BundleTrail, LogTrail, Trail
+from twogate.workbench.subject import subject_of
 from twogate_audit.log.place import Place
 from twogate_audit.read.selection import Selection
 
-if TYPE_CHECKING:
-    from twogate.workbench.replay.compare import Counts
-    from twogate.workbench.replay.trails import Trail
+Folder = Annotated[
+    Path | None, typer.Argument(metavar="[DIR]", help="Default: the config's policy.paths.")
+]
 
 
 def replay(
@@ -43,8 +45,6 @@ def replay(
     config: ConfigOption = None,
 ) -> None:
     """List the recorded decisions that a policy would change. Runs nothing."""
-    from twogate.workbench.replay.display import Groups, summary_lines
-
     if recorded and folder is not None:
         raise UsageError("--recorded uses the stored policies, so it takes no DIR")
     selection = options.selected(since, until, tz, session_id=session, workspace=workspace)
@@ -58,8 +58,6 @@ def replay(
 
 
 def _candidate(config: Path | None, folder: Path | None) -> Settings:
-    from twogate.workbench.subject import subject_of
-
     settings = subject_of(load_settings(config), folder).settings
     if settings.policy.opa:
         warn("the candidate is the local files, in the embedded engine; OPA is not asked")
@@ -71,17 +69,14 @@ async def _replay(
     source: Path | Place,
     selection: Selection,
     report: Callable[[JsonObject], None],
-) -> "Counts":
-    from twogate.workbench.replay.compare import Replay, candidate_policy
-
+) -> Counts:
     # Loaded first, so that a faulty policy is told even where there is no log.
     candidate = await candidate_policy(settings) if settings else None
     try:
         with _trail(source) as trail:
             run = Replay(trail, selection)
-            async with aclosing(
-                run.through(candidate) if candidate else run.as_recorded()
-            ) as found:
+            found = run.through(candidate) if candidate else run.as_recorded()
+            async with aclosing(found):
                 async for difference in found:
                     report(difference)
             return run.counts
@@ -91,16 +86,12 @@ async def _replay(
 
 
 @contextmanager
-def _trail(source: Path | Place) -> Iterator["Trail"]:
-    from twogate.workbench.replay.trails import BundleTrail, LogTrail
-
+def _trail(source: Path | Place) -> Iterator[Trail]:
     if isinstance(source, Path):
-        try:
+        with failing_as("the bundle does not verify"):
             trail = BundleTrail(source)
             warn("the bundle is only self-consistent; `audit verify --key` tells whose it is")
             yield trail
-        except AuditError as error:
-            raise GatewayError(f"the bundle does not verify: {error}") from error
         return
     with reading_log(source) as store:
         if store is None:

@@ -11,6 +11,7 @@ from twogate.cli.output import ConfigOption, warn
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.entrances.call_shapes import new_session_id
+from twogate.entrances.run.application import run_application
 from twogate.errors import GatewayError, UsageError
 from twogate.model import Caller
 
@@ -23,9 +24,6 @@ ProfileOption = Annotated[
 
 
 def run(command: Words, profile: ProfileOption = None, config: ConfigOption = None) -> None:
-    """Run a whole program under a profile, and list what was blocked."""
-    from twogate.entrances.run.application import run_application
-
     _fill_closed_streams()
     if not command[0]:
         raise UsageError("name the program after --")

@@ -1,69 +1,31 @@
 """`twogate session`: what each run did."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from twogate.cli import output
+from twogate.cli import changes, output
+from twogate.cli.account import message_blocks, print_account
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
-from twogate.cli.project import config_of, project_of
+from twogate.cli.project import (
+    PrincipalOption,
+    SessionArgument,
+    config_of,
+    find_session,
+    project_of,
+    session_history,
+)
 from twogate.errors import UsageError
 from twogate.formats.text import shorten
+from twogate.state import sessions
+from twogate.state.history import read_history
+from twogate.views.session import SessionSummary, account_of, summary_of
 
-if TYPE_CHECKING:
-    from twogate.state.history import History
-    from twogate.views.session import SessionSummary
-    from twogate_audit.log.place import Place
-    from twogate_audit.read.sessions import Session
-
-app = typer.Typer(help="See what a session did, and take it back.", no_args_is_help=True)
-
-SessionArgument = Annotated[
-    str, typer.Argument(metavar="ID", help="A session's id, or `last` for this project's newest.")
-]
-PrincipalOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Whose session, if several have this id.")
-]
-
-
-def find_session(
-    place: "Place", session_id: str, principal: str | None, config: Path | None
-) -> "Session":
-    """Return the session that a command's ID names, or raise `UsageError`."""
-    from twogate.state import sessions
-
-    with reading_log(place) as store:
-        if store is None:
-            raise UsageError(f"no session has the id {session_id!r}: nothing is on record")
-        with store.reading() as transaction:
-            if session_id != sessions.NEWEST or sessions.with_id(
-                transaction, session_id, principal
-            ):
-                return sessions.find(transaction, session_id, principal)
-            among = sessions.with_id(transaction, None, principal)
-            is_here = project_of(config, {session.workspace for session in among})
-            if found := sessions.newest(transaction, among, is_here):
-                return found
-    whose = "" if principal is None else f" of {principal!r}"
-    raise UsageError(
-        f"no session{whose} has worked in this project; see `twogate session list --all`"
-    )
-
-
-@contextmanager
-def session_history(place: "Place", session: "Session") -> Iterator["History"]:
-    """Read the history of a session that `find_session` found."""
-    from twogate.state.history import read_history
-
-    with reading_log(place) as store:
-        assert store is not None
-        with read_history(store.reading, session.key, store.running.includes) as history:
-            yield history
+app = typer.Typer()
 
 
 @app.command("list")
@@ -98,9 +60,6 @@ def show(
     config: ConfigOption = None,
 ) -> None:
     """Give the account of a run: its calls, denials, changed files, and what is unresolved."""
-    from twogate.cli.account import message_blocks, print_account
-    from twogate.views.session import account_of
-
     if as_json and as_pairs:
         raise UsageError("give --json or --jsonl, not both")
     place = place_of(config_of(config))
@@ -117,11 +76,11 @@ def show(
         print_account(found)
 
 
-def _summaries(config: Path | None, everywhere: bool) -> Iterator["SessionSummary"]:
-    from twogate.state import sessions
-    from twogate.state.history import read_history
-    from twogate.views.session import summary_of
+app.command()(changes.diff)
+app.command()(changes.undo)
 
+
+def _summaries(config: Path | None, everywhere: bool) -> Iterator[SessionSummary]:
     with reading_log(place_of(config_of(config))) as store:
         if store is None:
             return
@@ -135,7 +94,7 @@ def _summaries(config: Path | None, everywhere: bool) -> Iterator["SessionSummar
                     yield summary_of(session, history)
 
 
-def _row(summary: "SessionSummary") -> list[str]:
+def _row(summary: SessionSummary) -> list[str]:
     names = (summary.session_id, summary.principal, summary.agent)
     return [
         output.moment(summary.last_active),

@@ -1,22 +1,23 @@
 """`twogate state`: keep the state in PostgreSQL."""
 
 from contextlib import closing
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from twogate.cli import output
-from twogate.cli.log_access import place_of
+from twogate.cli.log_access import failing_as, place_of
 from twogate.cli.output import ConfigOption, progress_bar
-from twogate.errors import GatewayError, UsageError
-from twogate_audit.errors import AuditError, IntegrityError
+from twogate.errors import UsageError
+from twogate.state import State
+from twogate_audit import transfer
+from twogate_audit.errors import IntegrityError
 from twogate_audit.log.place import Place, postgres_store
+from twogate_audit.read.lookup import has_checkpoint
+from twogate_audit.stores.store import Store
+from twogate_audit.summary.check import repair
 
-if TYPE_CHECKING:
-    from twogate_audit.stores.store import Store
-
-app = typer.Typer(help="Set up PostgreSQL, and move the state into it.", no_args_is_help=True)
+app = typer.Typer()
 
 
 @app.command()
@@ -27,26 +28,25 @@ def init(
     config: ConfigOption = None,
 ) -> None:
     """Make or upgrade the tables, as their owner, and make the keys of a new log."""
-    from twogate.state import State
-    from twogate_audit.read.lookup import has_checkpoint
-
     place = place_of(config)
     if not place.database and grant is None and place.files.database.exists():
         output.say(f"The config names no PostgreSQL database, so the log is that in {place}.")
-        _init_local(place)
-        return
-    place = _with_database(config)
-    try:
-        with closing(postgres_store().create(str(place.database))) as store:
-            output.say(f"The tables in {place} are up to date.")
-            if grant is not None:
-                store.grant(grant)
-                output.say(f"The role {grant} can append to the log, and cannot change it.")
+        with failing_as("the tables were not brought up to date"), closing(place.create()) as store:
             _repair_summary(store)
-            with store.reading() as transaction:
-                is_new = not has_checkpoint(transaction)
-    except AuditError as error:
-        raise GatewayError(f"the database was not set up: {error}") from error
+        output.say("Its tables are up to date.")
+        return
+    _require_database(place)
+    with (
+        failing_as("the database was not set up"),
+        closing(postgres_store().create(str(place.database))) as store,
+    ):
+        output.say(f"The tables in {place} are up to date.")
+        if grant is not None:
+            store.grant(grant)
+            output.say(f"The role {grant} can append to the log, and cannot change it.")
+        _repair_summary(store)
+        with store.reading() as transaction:
+            is_new = not has_checkpoint(transaction)
     if place.files.database.exists():
         output.say(f"{place.folder} holds a log. Bring it, with its keys: twogate state move")
     elif is_new:
@@ -54,18 +54,7 @@ def init(
         output.say(f"The keys are in {place.files.keys}. Give every replica the same ones.")
 
 
-def _init_local(place: Place) -> None:
-    try:
-        with closing(place.create()) as store:
-            _repair_summary(store)
-    except AuditError as error:
-        raise GatewayError(f"the tables were not brought up to date: {error}") from error
-    output.say("Its tables are up to date.")
-
-
-def _repair_summary(store: "Store") -> None:
-    from twogate_audit.summary.check import repair
-
+def _repair_summary(store: Store) -> None:
     try:
         if repair(store):
             output.say("The summary did not match the records, and has been rebuilt.")
@@ -76,15 +65,10 @@ def _repair_summary(store: "Store") -> None:
 @app.command()
 def move(config: ConfigOption = None) -> None:
     """Copy the SQLite state into the configured, empty database, and retire its file."""
-    from twogate_audit import transfer
-
-    place = _with_database(config)
+    _require_database(place := place_of(config))
     was_here = place.files.database.exists()
-    try:
-        with progress_bar("Moving") as progress:
-            size = transfer.move(place, progress).size
-    except AuditError as error:
-        raise GatewayError(f"the move was not completed: {error}") from error
+    with failing_as("the move was not completed"), progress_bar("Moving") as progress:
+        size = transfer.move(place, progress).size
     output.say(f"{'Moved' if was_here else 'Already moved'}: {size} records verify in {place}.")
     output.say(f"The keys are in {place.files.keys}. Give every replica the same ones.")
     output.say(
@@ -93,7 +77,6 @@ def move(config: ConfigOption = None) -> None:
     )
 
 
-def _with_database(config: Path | None) -> Place:
-    if not (place := place_of(config)).database:
+def _require_database(place: Place) -> None:
+    if not place.database:
         raise UsageError("the config names no PostgreSQL database; set `state.database`")
-    return place

@@ -8,13 +8,16 @@ from typing import Annotated
 import typer
 
 from twogate.cli import output
+from twogate.cli.approvals import local_reviewer
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
 from twogate.config.folders import local_principal
 from twogate.errors import UsageError
 from twogate.model import Role
+from twogate.state import State, tokens
+from twogate.state.approvals import revoke_tokens
 
-app = typer.Typer(help="Make and revoke tokens for `twogate serve`.", no_args_is_help=True)
+app = typer.Typer()
 
 _NAME = re.compile(r"\w[\w.@+:/-]{0,127}", re.ASCII)
 
@@ -32,8 +35,6 @@ def create(
     config: ConfigOption = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    from twogate.state import State, tokens
-
     if not _NAME.fullmatch(name):
         raise UsageError(f"{name!r} is not 1 to 128 letters, digits or any of _ . @ + : / -")
     life, by = days and days * 86400, local_principal().id
@@ -47,10 +48,6 @@ def revoke(
     config: ConfigOption = None,
 ) -> None:
     """End a token, with the open approvals that it asked for or gave."""
-    from twogate.cli.approvals import local_reviewer
-    from twogate.state import State
-    from twogate.state.approvals import revoke_tokens
-
     with closing(State.open(place_of(config))) as state:
         for token, withdrawn in asyncio.run(revoke_tokens(state, name, local_reviewer())):
             output.say(f"Revoked {token['id']}, {token['name']}'s {token['role']} token.")
@@ -61,8 +58,6 @@ def revoke(
 @app.command("list")
 def list_tokens(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """List the tokens that have not been revoked."""
-    from twogate.state import tokens
-
     found = []
     with reading_log(place_of(config)) as store:
         if store:

@@ -15,9 +15,11 @@ from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.formats.text import shorten
 from twogate.model import JsonObject, Tool
+from twogate.state import State, pins
+from twogate.tools.pins import scope_of
 from twogate.views.text import readable_json
 
-app = typer.Typer(help="See the tools on offer, and accept changed ones.", no_args_is_help=True)
+app = typer.Typer()
 
 
 @app.command("list")
@@ -57,8 +59,6 @@ def accept(
     config: ConfigOption = None,
 ) -> None:
     """Show how each changed definition differs, and take the new one."""
-    from twogate.state import State, pins
-
     settings = load_settings(config)
     # What a running gateway saw comes first: a server that is started again may not show it.
     if not (changed := _changed(settings)):
@@ -83,16 +83,13 @@ def accept(
 
 
 async def _offered_tools(settings: Settings) -> list[Tool]:
-    from twogate.pipeline.gateway import Gateway
+    from twogate.pipeline.gateway import Gateway  # slow, and `accept` seldom needs it
 
     async with Gateway.open(settings) as gateway:
         return await gateway.tools.pinned()
 
 
 def _changed(settings: Settings) -> dict[str, JsonObject]:
-    from twogate.state import State, pins
-    from twogate.tools.pins import scope_of
-
     with closing(State.open(settings.place)) as state, state.reading() as transaction:
         found = pins.every(transaction, scope_of(settings))
     return {key: pin for key, pin in found.items() if pin["seen"]}

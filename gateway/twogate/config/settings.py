@@ -30,6 +30,10 @@ class HostRule:
     port: int | None = None
     """None stands for every port."""
 
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{self.port}" if self.port else host
+
 
 @dataclass(frozen=True)
 class ProcessLimits:
@@ -141,6 +145,11 @@ class PolicySettings:
     opa: OpaSettings | None = None
     grants: Path | None = None
     """The file that `twogate allow` writes. It need not exist."""
+
+    @property
+    def is_central(self) -> bool:
+        """Whether an OPA decides by a bundle of its own, and not by the files named here."""
+        return self.opa is not None and not self.opa.push
 
 
 @dataclass(frozen=True)

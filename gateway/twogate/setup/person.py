@@ -32,8 +32,9 @@ class Person:
         if not _answer(question, default):
             raise UsageError("nothing was changed")
 
-    def tell(self, text: str) -> None:
-        print(visible(text.expandtabs(4)), flush=True)
+    def tell(self, *lines: str) -> None:
+        for line in lines:
+            print(visible(line.expandtabs(4)), flush=True)
 
 
 def _answer(question: str, default: bool) -> bool:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,11 +15,12 @@ from twogate.cli.output import ConfigOption
 from twogate.config.folders import local_principal
 from twogate.config.settings import Destination, Receiver
 from twogate.errors import GatewayError, UsageError
+from twogate.state import State, publisher
+from twogate.state.known_secrets import open_log
 from twogate_audit.errors import AuditError
-
-if TYPE_CHECKING:
-    from twogate_audit.log.log import Log
-    from twogate_audit.log.place import Place
+from twogate_audit.log.log import Log
+from twogate_audit.log.place import Place
+from twogate_audit.log.records import label
 
 _TOKEN_VARIABLE = "TWOGATE_PUBLISH_TOKEN"
 
@@ -38,8 +39,6 @@ def print_checkpoint(
     config: ConfigOption = None,
 ) -> None:
     """Sign the log and print the checkpoint, to keep elsewhere."""
-    from twogate.state import State, publisher
-
     destinations = [_destination(text) for text in publish or ()]
     place = place_of(config)
     is_new = not State.exists(place)
@@ -64,9 +63,6 @@ def print_checkpoint(
 
 def rotate_key(config: ConfigOption = None) -> None:
     """Hand the log over to a new signing key, and destroy the old one."""
-    from twogate.state import State
-    from twogate_audit.log.records import label
-
     place = place_of(config)
     if not State.exists(place):
         raise UsageError(f"there is no log in {place}, so there is no key to change")
@@ -92,9 +88,7 @@ def _destination(text: str) -> Destination:
 
 
 @contextmanager
-def _signing(place: "Place", failure: str) -> Iterator["Log"]:
-    from twogate.state.known_secrets import open_log
-
+def _signing(place: Place, failure: str) -> Iterator[Log]:
     try:
         with closing(open_log(place)) as log:
             yield log

@@ -4,23 +4,23 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from twogate.cli import output
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, YesOption
-from twogate.cli.project import config_of
-from twogate.cli.session import find_session
+from twogate.cli.project import config_of, find_session
 from twogate.config.folders import local_authentication, local_principal
 from twogate.errors import TwogateError, UsageError
+from twogate.sessions import erasure
+from twogate.state.known_secrets import open_log
 from twogate_audit.errors import AuditError
+from twogate_audit.log.place import Place
 from twogate_audit.log.records import label, timestamp
-
-if TYPE_CHECKING:
-    from twogate_audit.log.place import Place
-    from twogate_audit.read.erasure_plan import Plan, Target
+from twogate_audit.read.approvals import has_answered
+from twogate_audit.read.erasure_plan import Plan, Target, damaged_payloads, plan_erasure
 
 _SECONDS = {"s": 1, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _LONGEST_REASON = 2000
@@ -40,9 +40,6 @@ def erase(
     config: ConfigOption = None,
 ) -> None:
     """Remove arguments, results and other free text for good. The records stay, and verify."""
-    from twogate_audit.read.approvals import has_answered
-    from twogate_audit.read.erasure_plan import Target, damaged_payloads, plan_erasure
-
     if (older_than is None) == (session is None and principal is None):
         raise UsageError("say what to erase with one of --session, --principal and --older-than")
     if len(reason or "") > _LONGEST_REASON:
@@ -66,8 +63,7 @@ def erase(
         raise UsageError(
             f"the log has no principal {principal!r}; see `twogate session list --all`"
         )
-    for line in _described(target, plan):
-        output.say(line)
+    output.say(*_described(target, plan))
     if damaged:
         output.warn(
             f"payloads that do not match their hash: {len(damaged)}, from record {damaged[0]} on."
@@ -91,7 +87,7 @@ def _time_at(age: str) -> str:
     return timestamp(max(0.0, time.time() - int(match[1]) * _SECONDS[match[2]]))
 
 
-def _described(target: "Target", plan: "Plan") -> Iterator[str]:
+def _described(target: Target, plan: Plan) -> Iterator[str]:
     if target.before:
         yield f"To erase: all from before {target.before}."
     elif target.session_id is None:
@@ -112,10 +108,7 @@ def _described(target: "Target", plan: "Plan") -> Iterator[str]:
     yield "Names, ids and times stay in the records. Backups and exports are not touched."
 
 
-def _carry_out(place: "Place", target: "Target", reason: str | None) -> None:
-    from twogate.sessions import erasure
-    from twogate.state.known_secrets import open_log
-
+def _carry_out(place: Place, target: Target, reason: str | None) -> None:
     who = {"by": label(local_principal().id), "authenticated": local_authentication()}
     try:
         with closing(open_log(place)) as log:

@@ -1,22 +1,33 @@
 """`twogate audit export`."""
 
+import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from twogate.cli.audit import bundles, destination, options
+from twogate.cli import output
+from twogate.cli.audit import options
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, progress_bar
-from twogate.errors import UsageError
+from twogate.errors import GatewayError, UsageError
+from twogate.state.known_secrets import open_log
+from twogate_audit.atomic import atomic_write
+from twogate_audit.bundle.manifest import Scope
+from twogate_audit.bundle.writer import write_bundle
+from twogate_audit.errors import AuditError, IntegrityError, StorageError
+from twogate_audit.export.formats import chunks
+from twogate_audit.log.place import Place
+from twogate_audit.log.records import label
 from twogate_audit.read.selection import Selection
+from twogate_audit.stores.store import Store
 
-if TYPE_CHECKING:
-    from twogate_audit.stores.store import Store
+STDOUT = Path("-")
+_EXISTS = "{} exists already; give --force to replace it"
 
 
 class Format(StrEnum):
@@ -37,7 +48,7 @@ def export(
         Path | None,
         typer.Option("--output", "-o", metavar="PATH", help="Default: standard output."),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
+    force: options.ForceOption = False,
     payloads: Annotated[
         bool, typer.Option("--payloads", help="Add free text, such as arguments.")
     ] = False,
@@ -61,25 +72,26 @@ def export(
     selection = options.selected(since, until, tz, **names)
     if rows is Rows.APPROVALS and form is not Format.CSV:
         raise UsageError("--rows approvals needs --format csv")
-    place = place_of(config)
+    place, path = place_of(config), path or STDOUT
     with reading_log(place) as store:
         if store is None:
             raise UsageError(f"there is no log in {place}")
         options.print_period(selection, tz)
         if form is Format.BUNDLE:
-            bundles.export_bundle(place, path, selection, force)
-        elif path is None or str(path) == "-":
-            # A bar would garble an export that goes to the same screen.
-            with _progress(store, selection, shown=not sys.stdout.isatty()) as reached:
-                destination.write_stdout(_chunks(store, selection, form, rows, payloads, reached))
-        else:
-            with _progress(store, selection, shown=True) as reached:
-                chunks = _chunks(store, selection, form, rows, payloads, reached)
-                destination.write_file(place, path, chunks, force=force)
+            _export_bundle(place, path, selection, force)
+            return
+        # A bar would garble an export that goes to the same screen.
+        on_screen = path == STDOUT and sys.stdout.isatty()
+        with _progress(store, selection, shown=not on_screen) as reached:
+            running = store.running.includes
+            data = chunks(
+                store, selection, form, rows, payloads=payloads, is_running=running, reached=reached
+            )
+            write_output(place, path, data, force=force)
 
 
 @contextmanager
-def _progress(store: "Store", selection: Selection, shown: bool) -> Iterator[Callable[[int], None]]:
+def _progress(store: Store, selection: Selection, shown: bool) -> Iterator[Callable[[int], None]]:
     """Yield a function that takes the `seq` reached, and draws a bar if it is to be `shown`."""
     if not shown:
         yield lambda seq: None
@@ -90,17 +102,70 @@ def _progress(store: "Store", selection: Selection, shown: bool) -> Iterator[Cal
         yield lambda seq: draw(max(0, seq - span.start), len(span))
 
 
-def _chunks(
-    store: "Store",
-    selection: Selection,
-    form: Format,
-    rows: Rows,
-    payloads: bool,
-    reached: Callable[[int], None],
-) -> Iterator[bytes]:
-    from twogate_audit.export.formats import chunks
-
-    is_running = store.running.includes
-    return chunks(
-        store, selection, form, rows, payloads=payloads, is_running=is_running, reached=reached
+def _export_bundle(place: Place, path: Path, selection: Selection, force: bool) -> None:
+    """Write a bundle. The caller must have checked that the log exists, or one is created."""
+    session, principal = selection.session_id, selection.principal
+    if path == STDOUT:
+        raise UsageError("a bundle is a folder; name it with --output DIR")
+    _refuse_private_folders(place, path)
+    if force:
+        raise UsageError("--force replaces no folder; name a new or empty one")
+    if selection != Selection(
+        selection.since, selection.until, principal=principal, session_id=session
+    ):
+        raise UsageError("a bundle is of a period or a session; it takes no other filter")
+    if "" in (session, principal):
+        raise UsageError("--session and --principal need a name")
+    if principal and not session:
+        raise UsageError("a bundle is of a period or a session; --principal needs --session")
+    scope = Scope(
+        selection.since, selection.until, session and label(session), principal and label(principal)
     )
+    try:
+        with closing(open_log(place)) as log, progress_bar("Exporting") as progress:
+            findings = write_bundle(log, path, scope, progress)
+    except (IntegrityError, StorageError) as error:
+        raise GatewayError(f"no bundle was written: {error}") from error
+    except AuditError as error:
+        raise UsageError(f"no bundle was written: {error}") from error
+    output.say(f"Wrote {findings.count} records, with their payloads, to {path}.")
+    output.say(*findings.contents())
+
+
+def _write_stdout(data: Iterable[bytes]) -> None:
+    """Write to stdout. If the reader leaves early, as `head` does, exit as SIGPIPE would."""
+    try:
+        # A buffer of our own, since Python may have been told to do without.
+        with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as stream:
+            stream.writelines(data)
+    except BrokenPipeError:
+        sys.exit(141)
+    except OSError as error:
+        raise GatewayError(f"the output cannot be written: {error.strerror}") from error
+
+
+def _refuse_private_folders(place: Place, path: Path) -> None:
+    for name, folder in (("state", place.folder), ("keys", place.keys)):
+        if folder and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+            raise UsageError(f"{path} is in the {name} folder; name a place elsewhere")
+
+
+def write_output(place: Place, path: Path, data: Iterable[bytes], *, force: bool) -> None:
+    """Write to `STDOUT`, or to a file, atomically and with mode 0600. Only `force` replaces one."""
+    if path == STDOUT:
+        _write_stdout(data)
+        return
+    real = Path(os.path.realpath(path))
+    _refuse_private_folders(place, path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UsageError(f"{path} is not a regular file")
+    if os.path.lexists(path) and not force:
+        raise UsageError(_EXISTS.format(path))
+    try:
+        with atomic_write(real) as draft:
+            draft.writelines(data)
+            # Hard links would close the gap after this check, but a USB stick has none.
+            if os.path.lexists(path) and not force:
+                raise UsageError(_EXISTS.format(path))
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}") from error

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from datetime import tzinfo
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.cells import cell_len
@@ -20,16 +20,17 @@ from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption
 from twogate.errors import UsageError
 from twogate.formats.text import shorten, visible
+from twogate.state.filters import zone_of
 from twogate_audit import times
+from twogate_audit.log.place import Place
+from twogate_audit.read import listing
+from twogate_audit.read.calls import Call
+from twogate_audit.read.follow import Follower
 from twogate_audit.read.selection import Selection
-
-if TYPE_CHECKING:
-    from twogate_audit.log.place import Place
-    from twogate_audit.read.calls import Call
 
 _HEADERS = ("Time", "Id", "Principal", "Session", "Call", "Tool", "Decision", "Status", "Approver")
 _ROWS_AT_ONCE = 500
-_LOOK_EVERY = 0.2
+_POLL_SECONDS = 0.2
 
 
 def _count(flag: str, meaning: str) -> Any:
@@ -61,9 +62,6 @@ def list_calls(
     config: ConfigOption = None,
 ) -> None:
     """List calls, oldest first."""
-    from twogate.state.filters import zone_of
-    from twogate_audit.read import listing
-
     _refuse_together("--follow", follow, until=until, sample=size, newest_first=newest_first)
     _refuse_together("--sample", size is not None, limit=limit, newest_first=newest_first)
     if seed is not None and size is None:
@@ -102,29 +100,21 @@ def _refuse_together(flag: str, is_given: bool, **others: object) -> None:
             raise UsageError(f"{flag} cannot go with --{name.replace('_', '-')}")
 
 
-def _sampled(
-    calls: Iterator["Call"], size: int, seed: str, printer: "_Printer"
-) -> Iterator["Call"]:
-    from twogate_audit.read.listing import sample
-
+def _sampled(calls: Iterator[Call], size: int, seed: str, printer: "_Printer") -> Iterator[Call]:
     population = 0
 
-    def counted() -> Iterator["Call"]:
+    def counted() -> Iterator[Call]:
         nonlocal population
         for call in calls:
             population += 1
             yield call
 
-    drawn = sample(counted(), size, seed)
+    drawn = listing.sample(counted(), size, seed)
     printer.remark(f"Sample: {len(drawn):,} of {population:,} calls. Seed: {seed}")
     return iter(drawn)
 
 
-def _follow(
-    place: "Place", selection: Selection, printer: "_Printer"
-) -> Generator["Call", None, None]:
-    from twogate_audit.read.follow import Follower
-
+def _follow(place: Place, selection: Selection, printer: "_Printer") -> Generator[Call]:
     start = times.local(selection.since, printer.zone) if selection.since else "now"
     heading = f"Following from {start}. Time zone: {times.zone_name(printer.zone)}."
     waited = False
@@ -137,11 +127,11 @@ def _follow(
                     printer.remark(heading)
                 while True:
                     yield from follower.news()
-                    time.sleep(_LOOK_EVERY)
+                    time.sleep(_POLL_SECONDS)
         if not waited:
             printer.remark(f"{heading} There is no log yet.")
         waited = True
-        time.sleep(_LOOK_EVERY)
+        time.sleep(_POLL_SECONDS)
 
 
 class _Printer:
@@ -156,7 +146,7 @@ class _Printer:
     def remark(self, text: str) -> None:
         print(visible(text), file=sys.stderr if self._as_json else sys.stdout, flush=True)
 
-    def rows(self, calls: list["Call"]) -> None:
+    def rows(self, calls: list[Call]) -> None:
         if self._as_json:
             print("\n".join(json.dumps(call.to_json()) for call in calls), flush=True)
             return
@@ -176,13 +166,11 @@ class _Printer:
         cells = zip(row, self._widths, strict=False)
         return "  ".join([cell + " " * (width - _width(cell)) for cell, width in cells])
 
-    def _row(self, call: "Call") -> list[str]:
+    def _row(self, call: Call) -> list[str]:
+        names = (call.names[key] for key in ("principal", "session_id", "call_id", "tool"))
         cells = (
             call.id,
-            *(
-                shorten(call.names[key], 64)
-                for key in ("principal", "session_id", "call_id", "tool")
-            ),
+            *(shorten(name, 64) for name in names),
             (call.decision or "-") + (" (observed)" if call.latest.mode == "observe" else ""),
             call.status,
             shorten(call.names.get("approver", ""), 64),

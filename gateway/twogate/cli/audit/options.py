@@ -1,4 +1,4 @@
-"""The options that select calls from the log."""
+"""The options that the audit commands share. Most select calls from the log."""
 
 import sys
 from pathlib import Path
@@ -7,6 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from twogate.errors import UsageError
+from twogate.state.filters import selection_of, zone_of
+from twogate_audit import times
 from twogate_audit.log.records import STAND_IN
 from twogate_audit.read.selection import Selection
 
@@ -32,23 +34,22 @@ ToolOption = Annotated[str | None, _only("NAME", "of this tool")]
 DecisionOption = Annotated[str | None, _only("WORD", "decided so: allow, ask or deny")]
 StatusOption = Annotated[str | None, _only("WORD", "with this status, such as unresolved")]
 RuleOption = Annotated[str | None, _only("ID", "that this rule decided")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that exists.")]
+KeyOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A verifier key that was kept elsewhere.")
+]
 
 
 def selected(
-    since: str | None = None, until: str | None = None, tz: str | None = None, **names: str | None
+    since: str | None, until: str | None, tz: str | None, **names: str | None
 ) -> Selection:
     """Return the selection that these options name."""
-    from twogate.state.filters import selection_of
-
     names["workspace"] = _folder(names.get("workspace"))
     return selection_of(since, until, tz, **names)
 
 
 def print_period(selection: Selection, tz: str | None) -> None:
     """Say on stderr how a period was understood, if one was given."""
-    from twogate.state.filters import zone_of
-    from twogate_audit import times
-
     if selection.since or selection.until:
         print(times.period(selection.since, selection.until, zone_of(tz)), file=sys.stderr)
 

@@ -1,7 +1,7 @@
 """`twogate audit show`."""
 
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,10 +11,11 @@ from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_field
 from twogate.errors import UsageError
 from twogate.formats.text import visible
+from twogate.state.filters import zone_of
+from twogate.views.call import entry_fields
+from twogate.views.gates import way_through_gates
 from twogate_audit import times
-
-if TYPE_CHECKING:
-    from twogate_audit.read.stories import Story
+from twogate_audit.read.stories import Story, find_stories
 
 
 def show(
@@ -24,9 +25,6 @@ def show(
     config: ConfigOption = None,
 ) -> None:
     """Tell one call's whole story."""
-    from twogate.state.filters import zone_of
-    from twogate_audit.read.stories import find_stories
-
     zone, found = zone_of(tz), False
     with reading_log(place_of(config)) as store:
         for story in find_stories(store, call, store.running.includes) if store else ():
@@ -39,10 +37,7 @@ def show(
         raise UsageError(f"no call has the id {call!r}; see `twogate audit list`")
 
 
-def _print_story(story: "Story", zone: tzinfo | None, apart: bool) -> None:
-    from twogate.views.call import entry_fields
-    from twogate.views.gates import way_through_gates
-
+def _print_story(story: Story, zone: tzinfo | None, apart: bool) -> None:
     call = story.call
     print("\n" * apart + visible(f"Call {call.id}: {call.status}"))
     names = {**call.names, "subagent": call.first.subagent}

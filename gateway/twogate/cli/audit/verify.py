@@ -1,22 +1,29 @@
-"""`twogate audit verify`."""
+"""`twogate audit verify` and `prove`, with the checkpoints that were saved elsewhere."""
 
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from twogate.cli import output
-from twogate.cli.audit import bundles
-from twogate.cli.audit.checkpoint_files import read_checkpoints
-from twogate.cli.log_access import place_of
+from twogate.cli.audit.options import KeyOption
+from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, progress_bar
 from twogate.errors import UsageError
 from twogate.formats.text import read_text
-from twogate_audit.errors import AuditError
+from twogate_audit.bundle.verify import verify_bundle
+from twogate_audit.errors import AuditError, IntegrityError
+from twogate_audit.log.checkpoints import Verifier
+from twogate_audit.log.keys import Keyring
+from twogate_audit.log.place import Place
+from twogate_audit.log.proofs import link, parse_links
+from twogate_audit.verify import Verified, examine
 
-if TYPE_CHECKING:
-    from twogate_audit.log.place import Place
-    from twogate_audit.verify import Verified
+_NEXT_NOTE = re.compile(r"\n+(?=\S+\n[0-9]+\n[A-Za-z0-9+/]{43}=\n)")
+_GARBLED_DASH = re.compile(r"^[^\x00-\x7f]{3} ", re.MULTILINE)
 
 
 def verify(
@@ -27,9 +34,7 @@ def verify(
             help="A checkpoint that was kept elsewhere, or a folder of them. May be repeated.",
         ),
     ] = None,
-    key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A verifier key that was kept elsewhere.")
-    ] = None,
+    key: KeyOption = None,
     bundle: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Check this bundle, not the log.")
     ] = None,
@@ -44,7 +49,7 @@ def verify(
     if proof and not (bundle and notes):
         raise UsageError("--proof needs --bundle and --checkpoint")
     if bundle:
-        bundles.verify_bundle(bundle, key, notes, proof, as_json)
+        _verify_bundle(bundle, key, notes, proof, as_json)
         return
     place = place_of(config)
     verified = verify_log(place, notes, key)
@@ -53,21 +58,97 @@ def verify(
     elif verified.fault is not None:
         output.say(f"FAILED: {verified.fault}")
     else:
-        output.say(f"OK: {verified.size} records verified in {place}.")
-        for line in verified.findings():
-            output.say(line)
+        output.say(f"OK: {verified.size} records verified in {place}.", *verified.findings())
     if verified.fault is not None:
         raise typer.Exit(1)
 
 
-def verify_log(place: "Place", notes: dict[str, str], key: Path | None) -> "Verified":
+def verify_log(place: Place, notes: dict[str, str], key: Path | None) -> Verified:
     """Verify the log with a progress bar. A key that cannot be parsed is a fault in the result."""
-    from twogate_audit.log.checkpoints import Verifier
-    from twogate_audit.verify import Verified, examine
-
     try:
         trusted = Verifier.parse(read_text(key), str(key)) if key else None
     except AuditError as error:
         return Verified(fault=str(error))
     with progress_bar("Verifying") as progress:
         return examine(place, checkpoint=notes, key=trusted, progress=progress)
+
+
+def _verify_bundle(
+    path: Path, key: Path | None, notes: Mapping[str, str], proof: Path | None, as_json: bool
+) -> None:
+    """Verify a bundle and print the findings. Exit with status 1 if it fails."""
+    try:
+        trusted = Verifier.parse(read_text(key), str(key)) if key else None
+        links = parse_links(read_text(proof), str(proof)) if proof else None
+        with progress_bar("Verifying") as progress:
+            findings = verify_bundle(
+                path, key=trusted, checkpoints=notes, links=links, progress=progress
+            )
+    except AuditError as error:
+        if as_json:
+            output.print_json({"ok": False, "fault": str(error)})
+        else:
+            output.say(f"FAILED: {error}")
+        raise typer.Exit(1) from error
+    if as_json:
+        output.print_json({"ok": True, "fault": None, **findings.to_json()})
+        return
+    output.say(f"OK: {findings.count} records verified in {path}.")
+    output.say(*findings.contents(), *findings.trust())
+
+
+def prove(
+    checkpoint: Annotated[Path, typer.Argument(metavar="FILE", help="A bundle's checkpoint.")],
+    others: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Other checkpoints, or their folders.")
+    ],
+    config: ConfigOption = None,
+) -> None:
+    """Print proofs that checkpoints are of one history. They reveal no record."""
+    note, notes = read_text(checkpoint), read_checkpoints(others)
+    place = place_of(config)
+    with reading_log(place) as store:
+        key = place.files.verifier()
+        if store is None or key is None:
+            raise UsageError(f"there is no log with a key in {place}")
+        with store.reading() as transaction:
+            try:
+                keyring = Keyring.stored(key, transaction)
+                own = keyring.open(note, str(checkpoint))
+                lines = [link(transaction, own, keyring.open(n, at)) for at, n in notes.items()]
+            except IntegrityError as error:
+                output.warn(f"there is no proof: {error}")
+                raise typer.Exit(1) from error
+    print(*lines, sep="\n")
+
+
+def read_checkpoints(paths: Iterable[Path]) -> dict[str, str]:
+    """Return the notes in the files, and in each `*.checkpoint` under a folder, by source."""
+    notes: dict[str, str] = {}
+    for path in paths:
+        files = sorted(_checkpoints_under(path)) if os.path.isdir(path) else [path]
+        if not files:  # a mount that is missing must not pass for a witness
+            raise UsageError(f"{path} holds no *.checkpoint file")
+        for file in files:
+            first, *more = _NEXT_NOTE.split(_as_signed(read_text(file)))
+            notes[str(file)] = first
+            notes |= {f"note {place} in {file}": note for place, note in enumerate(more, 2)}
+    return notes
+
+
+def _checkpoints_under(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:  # it may hold the one that exposes a rewrite
+        if Path(error.filename).name != "lost+found":
+            raise UsageError(f"{error.filename} cannot be read: {error.strerror}")
+
+    for parent, _, names in os.walk(folder, onerror=refuse):
+        for name in names:
+            # macOS puts a `._` file of attributes beside each file on a share.
+            if name.lower().endswith(".checkpoint") and not name.startswith("._"):
+                yield Path(parent, name)
+
+
+def _as_signed(text: str) -> str:
+    """Undo a paste's margins, and what `>` in Windows PowerShell makes of a signature's dash."""
+    lines = "\n".join(line.strip().removeprefix("\ufeff") for line in text.split("\n"))
+    return _GARBLED_DASH.sub("— ", lines).strip()

@@ -1,4 +1,4 @@
-"""The demo. Only the agent's calls are scripted: each result comes from a real gateway."""
+"""`twogate demo`. Only the agent's calls are scripted: each result comes from a real gateway."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -16,7 +18,8 @@ from twogate.approvals.answers import Approvals
 from twogate.cli.output import STATUS_STYLES
 from twogate.config.folders import local_principal
 from twogate.config.settings import PolicySettings, Settings
-from twogate.errors import GatewayError
+from twogate.entrances import stdio
+from twogate.errors import GatewayError, UsageError
 from twogate.formats.text import visible
 from twogate.model import Caller, Result, Status, ToolCall
 from twogate.pipeline.gateway import Gateway
@@ -45,6 +48,29 @@ _FILES = {
     "reports/q3.txt": "The user's own report.\n",
 }
 _EDIT = {"path": "price.py", "old_text": "0.19", "new_text": "0.21"}
+
+
+def demo(
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Then open the console on the demo's data.")
+    ] = False,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="For --serve. Default: a free one.")
+    ] = None,
+) -> None:
+    if port is not None and not serve:
+        raise UsageError("--port needs --serve")
+
+    async def play() -> None:
+        with _scratch_project() as settings:
+            if not await _run_script(settings):
+                raise typer.Exit(1)
+            if serve:
+                from twogate.cli.demo_console import show  # slow to import
+
+                await show(settings, port or 0)
+
+    raise typer.Exit(stdio.run(play()))
 
 
 class _Agent:
@@ -134,7 +160,7 @@ async def _play(agent: _Agent, root: Path) -> None:
 
 
 @contextlib.contextmanager
-def scratch_project() -> Iterator[Settings]:
+def _scratch_project() -> Iterator[Settings]:
     """Make the demo's files in a temporary folder, and yield the settings for them."""
     with tempfile.TemporaryDirectory(prefix="twogate-demo-") as folder:
         root = Path(folder).resolve()
@@ -145,7 +171,7 @@ def scratch_project() -> Iterator[Settings]:
         yield Settings(root / "project", root / "state", policy=policy)
 
 
-async def run_script(settings: Settings) -> bool:
+async def _run_script(settings: Settings) -> bool:
     """Make and print the scripted calls. Returns whether each had the expected result."""
     root, width = settings.workspace.parent, min(shutil.get_terminal_size((100, 24)).columns, 100)
     console = Console(markup=False, emoji=False, highlight=False, width=width)

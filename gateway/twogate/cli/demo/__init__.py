@@ -1,1 +1,0 @@
-"""`twogate demo`."""
