@@ -1,23 +1,27 @@
 """Turns a call of an agent's tool into actions, so that one policy judges all agents alike."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from urllib.parse import unquote
 
 from twogate.actions.argument_roles import MappedArguments
+from twogate.actions.braces import MOST_WORDS, expand_braces
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import distinct, with_removed_files, with_search
 from twogate.actions.shell.command import command_actions
+from twogate.actions.shell.globs import aims_at_secret
+from twogate.actions.unfollowed import unfollowed
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
-from twogate.agents.searches import glob_actions
-from twogate.agents.tools import AgentTool, opaque
+from twogate.agents.tools import AgentTool, opaque, split_globs
 from twogate.config.settings import Settings
 from twogate.errors import InputError
 from twogate.model import Action, Intent, Tool
 
 _CALL = Action("call")
+_WILDCARD = re.compile(r"[*?\[(]")
 
 
 def command_of(event: Event, tool: Tool) -> str | None:
@@ -67,7 +71,34 @@ def _file_actions(event: Event, own: AgentTool, texts: list[str], paths: Paths) 
                 paths.action("write", path, recursive=recursive, removes=removes)
             )
         for glob in event.argument_texts(own.globs):
-            yield from glob_actions(glob, path, paths, opens=own.search is not None)
+            yield from _glob_actions(glob, path, paths, opens=own.search is not None)
+
+
+def _glob_actions(glob: str, folder: str, paths: Paths, *, opens: bool) -> Iterator[Action]:
+    """Yield a glob's reads. Unless the tool `opens` what matches, it reads only the folders."""
+    for piece in dict.fromkeys((glob, *split_globs(glob))):
+        if not piece or piece.startswith("!"):
+            continue
+        spellings = expand_braces(list(piece))
+        if spellings is None:
+            yield unfollowed(f"the glob is too involved, or has over {MOST_WORDS:,} alternatives")
+        for spelling in spellings or ():
+            yield from _reached("".join(spelling), folder, paths, opens)
+
+
+def _reached(pattern: str, folder: str, paths: Paths, opens: bool) -> Iterator[Action]:
+    pattern = os.path.expanduser(pattern if os.name == "nt" else pattern.replace("\\", ""))
+    parts = pattern.split("/")
+    fixed = next((at for at, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
+    start = os.path.join(folder, "/".join(parts[:fixed]) or ("/" if pattern[:1] == "/" else "."))
+    rest = parts[fixed:]
+    is_listed = not (opens or rest or os.path.isdir(start))
+    yield paths.action("read", os.path.dirname(start) if is_listed else start)
+    if ".." in rest:  # `**` may stand for no folder at all
+        yield paths.action("read", os.path.join(start, *[".."] * rest.count("..")))
+    whole = os.path.normpath(os.path.join(start, *rest))
+    if opens and rest and aims_at_secret(whole, paths.secrets, dots=True):
+        yield Action("read", {**paths.action("read", whole).facts, "secret": True})
 
 
 def _files_meant(event: Event, texts: Iterable[str]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import stat
 import time
 import tomllib
@@ -14,15 +13,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from twogate.errors import ConfigError
+from twogate.formats import jsonc
 from twogate.formats.text import read_text
 
 T = TypeVar("T")
 
 # A file that is changed twice within one tick of its clock keeps its stamp.
 _CLOCK_TICK_NS = 2_000_000_000
-_STRING = r'"(?>(?:[^"\\\n]|\\.)*)"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 
 def loaded(path: Path, parse: Callable[[str], T]) -> T:
@@ -85,15 +82,12 @@ def project_folders(project: Path, cwd: str | None) -> list[Path]:
     return [folder for folder in (*reversed(start.parents), start) if folder.is_relative_to(top)]
 
 
-def without_comments(text: str) -> str:
-    """Take the comments out of JSON, keeping its line numbers."""
-    return _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-
-
 def json_settings(text: str) -> Any:
-    """Parse JSON that may have comments and trailing commas."""
-    text = without_comments(text)
-    return json.loads(_LAST_COMMA.sub(r"\1", text)) if text.strip() else {}
+    """Parse JSON that may have comments and trailing commas. Plain JSON takes a faster way."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        return jsonc.loads(text)
 
 
 def entries(settings: Any, key: str, kind: type[T]) -> list[T]:
@@ -114,6 +108,12 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def list_at(value: Any, *keys: str) -> list[Any]:
+    """Return the list that these keys lead to. Anything else counts as an empty one."""
+    found = dig(value, *keys)
+    return found if isinstance(found, list) else []
 
 
 def first_setting(files: Iterable[Any], *keys: str) -> Any:

@@ -18,10 +18,10 @@ from typing import Any, ClassVar, Literal
 
 from twogate.agents.registration import hook_command, is_twogate_hook
 from twogate.agents.rule_patterns import split_rule
-from twogate.agents.settings_files import without_comments
 from twogate.config.documents import SettingsFile, deciding
 from twogate.config.edit_plan import EditPlan
 from twogate.errors import UsageError
+from twogate.formats.jsonc import without_comments
 from twogate.known_agents import AgentFacts
 from twogate.model import Decision, JsonObject
 

@@ -87,6 +87,12 @@ def inert_tools(*names: str) -> dict[str, AgentTool]:
     return dict.fromkeys(names, AgentTool("inert", is_linted=False))
 
 
+def split_globs(glob: str) -> Iterator[str]:
+    """Split a filter at spaces, and at commas outside braces, as some agents do."""
+    for word in glob.split():
+        yield from [word] if "{" in word else filter(None, word.split(","))
+
+
 def opaque(why: str) -> Action:
     """Return the action for an effect that Twogate cannot follow."""
     return Action("opaque", {"why": why})

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-_BLANK = re.compile(r"(?:[ \t\n]+|//[^\n]*|/\*.*?\*/)*", re.S)
+_COMMENT = r"//[^\n]*|/\*.*?\*/"
+_BLANK = re.compile(rf"(?:[ \t\r\n]+|{_COMMENT})*", re.S)
+_STRING_OR_COMMENT = re.compile(rf'("(?>(?:[^"\\\n]|\\.)*)")|{_COMMENT}', re.S)
 _REST_OF_LINE = re.compile(r"(?:[ \t]+|//[^\n]*|/\*[^\n]*?\*/)*(?=\n)")
 _INDENT = re.compile(r"^[ \t]+(?=\")", re.M)
 _DECODER = json.JSONDecoder()
@@ -31,6 +33,11 @@ class _Member:
 def loads(text: str) -> Any:
     """Parse the text, or raise `json.JSONDecodeError`. An empty file is an empty object."""
     return {} if _skip(text, 0) == len(text) else _parse(text).value
+
+
+def without_comments(text: str) -> str:
+    """Take the comments out, and leave the trailing commas."""
+    return _STRING_OR_COMMENT.sub(r"\1", text)
 
 
 def put(text: str, keys: Sequence[str | int], value: object) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 from twogate.actions.files import Paths
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
-from twogate.agents.instructions import imported_secret
 from twogate.agents.intents import command_of, intent_of
 from twogate.agents.registration import MCP_SERVER_NAME
+from twogate.agents.secret_files import imported_secret
 from twogate.agents.settings_files import dig
 from twogate.config.settings import Settings
 from twogate.model import Tool, ToolCall

@@ -15,9 +15,8 @@ from twogate.actions.searches.search import FolderRead
 from twogate.agents.adapter import adapter_of
 from twogate.agents.commands import Command, OwnVerdict
 from twogate.agents.events import Event
-from twogate.agents.instructions import imported_secret
 from twogate.agents.intents import command_of
-from twogate.agents.searches import globs_for, secret_endings
+from twogate.agents.secret_files import globs_for, imported_secret, secret_endings
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool, Verdict

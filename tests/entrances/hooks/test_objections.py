@@ -31,6 +31,12 @@ async def test_a_rule_that_asks_does_not_outweigh_an_imported_secret(site, hooks
             "cli-config.json",
             {"tools": {"sandbox": True}},
         ),
+        (
+            "gemini",
+            "GEMINI_CLI_SYSTEM_DEFAULTS_PATH",
+            "cli-config.json",
+            {"security": {"toolSandboxing": True}},
+        ),
         ("cursor", "CURSOR_CONFIG_DIR", "", {"sandbox": {"mode": "enabled"}}),
     ],
 )

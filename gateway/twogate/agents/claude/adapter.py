@@ -9,15 +9,26 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from twogate.agents.adapter import Adapter, ending_with, is_inside
-from twogate.agents.claude import delegation, prompts, rules, settings
+from twogate.agents.claude import delegation, rules, settings
 from twogate.agents.claude.tools import SOCKET_MONITOR, TOOLS
 from twogate.agents.definitions import files_below
 from twogate.agents.events import Event
-from twogate.agents.settings_files import dig, first_setting, members, process_argv, read_or_empty
+from twogate.agents.settings_files import (
+    dig,
+    first_setting,
+    flag_values,
+    list_at,
+    members,
+    process_argv,
+    read_or_empty,
+)
 from twogate.agents.tools import AgentTool
 from twogate.formats import lenient_json
 from twogate.model import JsonObject, Status, Tool
 
+_PROMPTING_MODES = ("", "default", "manual", "acceptEdits", "plan", "auto")
+_ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")
+"""Ways to start Claude Code in which it shows its prompts itself. An SDK's host need not."""
 _ANSWERS = {
     **dict.fromkeys(("grep", "egrep", "fgrep", "rg"), "no match"),
     **dict.fromkeys(("test", "["), "the condition is false"),
@@ -33,7 +44,6 @@ class _Claude(Adapter):
     instruction_names = ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md")
 
     rule_verdicts = staticmethod(rules.verdicts)
-    can_prompt = staticmethod(prompts.can_prompt)
 
     def command_line(self, env: Mapping[str, str], hook_pid: int) -> Sequence[str]:
         with contextlib.suppress(OSError, ValueError):
@@ -75,6 +85,15 @@ class _Claude(Adapter):
         """Claude Code knows some programs by name, and would now see only the wrapper's."""
         return meaning_of_status_one(command) if status == 1 else None
 
+    def can_prompt(self, event: Event) -> bool:
+        if event.text("permission_mode") not in _PROMPTING_MODES:
+            return False
+        entrypoint = event.env.get("CLAUDE_CODE_ENTRYPOINT", "")
+        # `claude -p` denies whatever it would prompt for, unless the user names a tool that asks.
+        has_tool = any(flag_values(event.argv, "--permission-prompt-tool"))
+        is_relayed = entrypoint == "sdk-cli" and has_tool
+        return (is_relayed or entrypoint in _ATTENDED) and not _hook_may_answer(event)
+
     def needs_own_prompt(self, event: Event) -> bool:
         leaves_sandbox = bool(event.arguments.get("dangerouslyDisableSandbox"))
         return leaves_sandbox and self.has_own_sandbox(event)
@@ -100,6 +119,32 @@ class _Claude(Adapter):
             return ending_with(None)
         doubts = (dig(response, key) for key in ("interrupted", "returnCodeInterpretation"))
         return Status.OK, 0 if isinstance(response, dict) and not any(doubts) else None
+
+
+def _hook_may_answer(event: Event) -> bool:
+    """Another hook can say yes in the user's place, and Twogate would never learn of it."""
+    subagent = event.text("agent_type")
+    for definition in delegation.subagents_named(event, subagent) if subagent else ():
+        if "PermissionRequest" in (definition.field("hooks") or ""):
+            return True
+    holders = settings.in_force(event)
+    for folder in settings.plugin_folders(event):
+        own = dig(read_or_empty(folder / ".claude-plugin/plugin.json"), "hooks")
+        for each in (*(own if isinstance(own, list) else [own]), "hooks/hooks.json"):
+            is_file = isinstance(each, str)
+            holders += [read_or_empty(folder / each)] if is_file else [each, {"hooks": each}]
+    groups = (group for each in holders for group in list_at(each, "hooks", "PermissionRequest"))
+    matching = (group for group in groups if _may_match(dig(group, "matcher"), event.tool))
+    # Claude Code does not wait for an asynchronous one, such as a notification.
+    hooks = (hook for group in matching for hook in list_at(group, "hooks"))
+    return any(dig(hook, "async") is not True for hook in hooks)
+
+
+def _may_match(matcher: Any, tool: str) -> bool:
+    """Only a plain list of other tools' names is sure to leave this one out."""
+    if not isinstance(matcher, str) or not re.fullmatch(r"[\w|]+", matcher):
+        return True
+    return tool in matcher.split("|")
 
 
 def meaning_of_status_one(command: str) -> str | None:

@@ -64,9 +64,8 @@ def _command_actions(
     if skill.field("shell") not in (None, "bash"):
         yield opaque("only bash commands can be followed")
         return
-    if arguments and re.search(
-        r"\$\w" if skill.field("arguments") else r"\$(\d|ARGUMENTS\[)", command
-    ):
+    placeholder = r"\$\w" if skill.field("arguments") else r"\$(\d|ARGUMENTS\[)"
+    if arguments and re.search(placeholder, command):
         yield opaque("the skill puts some of its arguments into a command")
     yield from command_actions(command.replace("$ARGUMENTS", arguments), paths, event.cwd)
 
@@ -90,8 +89,8 @@ def schedule_actions(event: Event, paths: Paths) -> Iterator[Action]:
     if event.is_set("durable"):
         yield opaque("the prompt is saved, and will run in later sessions")
     prompt = event.text("tool_input", "prompt")
-    for found in re.finditer(r"(?<!\S)/([\w:.-]+)(?!\S)", prompt):
-        if prompt.lstrip().startswith("/"):
+    if prompt.lstrip().startswith("/"):
+        for found in re.finditer(r"(?<!\S)/([\w:.-]+)(?!\S)", prompt):
             yield from _skill(event, paths, found[1], prompt[found.end() :].strip())
     for quoted, bare in _MENTION.findall(prompt):
         yield from _mentions(event, paths, '@"$1"', quoted or bare)
@@ -119,7 +118,7 @@ def _subagents(event: Event, name: str) -> list[Definition]:
 
 
 def is_own_subagent(event: Event) -> bool:
-    """Whether Claude Code's message stays in this session."""
+    """Whether the message goes to an agent of this session."""
     to = event.text("tool_input", "to")
     folder = os.path.splitext(event.text("transcript_path"))[0]
     return to == "main" or (to.isalnum() and os.path.exists(f"{folder}/subagents/agent-{to}.jsonl"))

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from twogate.agents import settings_files
 from twogate.agents.claude.settings import sources
 from twogate.agents.commands import Access, Command, OwnVerdict
 from twogate.agents.rule_patterns import covers, fits, split_rule
+from twogate.agents.settings_files import entries, home, json_settings, loaded
 from twogate.errors import ConfigError
 from twogate.model import Decision
 
@@ -18,11 +18,10 @@ _FILE_TOOLS: dict[str, Access] = {"Read": "read", "Edit": "write"}
 def verdicts(
     command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[OwnVerdict]:
-    home = settings_files.home(env)
     here = [project, Path(command.cwd or project)]
     for source, anchors in sources(project, env, argv):
         place = source if isinstance(source, Path) else "Claude Code's command line"
-        roots = {"//": [Path("/")], "~/": [home], "/": anchors}
+        roots = {"//": [Path("/")], "~/": [home(env)], "/": anchors}
         for decision, rules in _rules_in(source).items():
             for at, rule in enumerate(rules):
                 tool, pattern = split_rule(rule)
@@ -36,15 +35,15 @@ def verdicts(
 
 def _rules_in(source: Path | str) -> dict[Decision, list[str]]:
     try:
-        return settings_files.loaded(source, _rules) if isinstance(source, Path) else _rules(source)
+        return loaded(source, _rules) if isinstance(source, Path) else _rules(source)
     except ValueError as error:
         raise ConfigError(f"--settings cannot be read: {error}") from error
 
 
 def _rules(text: str) -> dict[Decision, list[str]]:
-    settings = settings_files.json_settings(text)
+    settings = json_settings(text)
     kinds = (Decision.DENY, Decision.ASK)
-    return {kind: settings_files.entries(settings, f"permissions.{kind}", str) for kind in kinds}
+    return {kind: entries(settings, f"permissions.{kind}", str) for kind in kinds}
 
 
 def _names_command(command: Command, tool: str, pattern: str) -> bool:

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from twogate.agents.settings_files import (
     flag_values,
     home,
     json_settings,
+    list_at,
     listed,
     members,
     project_folders,
@@ -82,12 +84,11 @@ def _parsed(source: Path | str) -> Any:
 
 def additional_folders(event: Event) -> Iterator[Path]:
     """Yield the folders that the user has opened to Claude Code, beside the project."""
-    lists = [dig(each, "permissions", "additionalDirectories") for each in in_force(event)]
-    for named in (*lists, list(flag_values(event.argv, "--add-dir", many=True))):
-        for name in named if isinstance(named, list) else ():
-            if isinstance(name, str) and name and "\0" not in name:
-                in_home = name.partition("/")[0] == "~"
-                yield home(event.env) / name[2:] if in_home else Path(event.root, name)
+    lists = [list_at(each, "permissions", "additionalDirectories") for each in in_force(event)]
+    for name in chain(*lists, flag_values(event.argv, "--add-dir", many=True)):
+        if isinstance(name, str) and name and "\0" not in name:
+            in_home = name.partition("/")[0] == "~"
+            yield home(event.env) / name[2:] if in_home else Path(event.root, name)
 
 
 def plugin_folders(event: Event) -> Iterator[Path]:

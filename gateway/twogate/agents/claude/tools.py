@@ -8,7 +8,6 @@ from twogate.actions.files import Paths
 from twogate.actions.searches.filters import Ripgrep
 from twogate.agents.claude import delegation
 from twogate.agents.events import Event
-from twogate.agents.searches import split_globs
 from twogate.agents.tools import (
     FILE_ARGUMENTS,
     GLOB,
@@ -21,6 +20,7 @@ from twogate.agents.tools import (
     opaque,
     resource_tool,
     shell_tool,
+    split_globs,
 )
 from twogate.model import Action
 

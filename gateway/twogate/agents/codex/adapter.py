@@ -1,4 +1,4 @@
-"""The adapter for Codex, with its own tools."""
+"""The adapter for Codex, with its own tools and their patches."""
 
 import contextlib
 import json
@@ -11,7 +11,6 @@ from typing import Any
 from twogate.actions.files import Paths
 from twogate.agents.adapter import Adapter, ending_with
 from twogate.agents.codex import rules, settings
-from twogate.agents.codex.patches import patch_actions, patch_in_command
 from twogate.agents.events import Event
 from twogate.agents.settings_files import dig, first_setting, members
 from twogate.agents.tools import (
@@ -30,12 +29,49 @@ from twogate.model import Action, Status, Tool
 _NAMESPACE = re.compile(r"^(collaboration|multi_agent_v1|clock|goals|message_user)")
 _SHELLS = ("bash", "sh", "zsh", "dash")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
+# What Codex trims from a line: Unicode's white space, which is not quite Python's.
+_SPACE = "".join(char for char in map(chr, (*range(9, 14), *range(32, 0x3001))) if char.isspace())
+_MARKER = re.compile(r"\*\*\* (Add File|Delete File|Update File|Move to): (.+)", re.S)
+_BEGIN, _END = "*** Begin Patch", "*** End Patch"
+_AS_COMMAND = re.compile(r"\s*apply_?patch <<(['\"])(\w+)\1\n(.*)\n\2\s*", re.S | re.A)
+
+
+def _patch_in_command(command: str) -> str | None:
+    """Return the patch of `apply_patch <<'EOF' …`, which Codex applies without a shell."""
+    found = _AS_COMMAND.fullmatch(command)
+    return found[3] if found and found[2] not in found[3].split("\n") else None
+
+
+def _patch_actions(patch: str, paths: Paths, cwd: str) -> Iterator[Action]:
+    """Codex accepts an indented marker, so every line that could be one counts as one."""
+    lines = patch.strip(_SPACE).split("\n")
+    if len(lines) > 3 and re.fullmatch(r"<<(['\"]?)EOF\1\r?", lines[0]):
+        lines = lines[1:-1] if lines[-1].endswith("EOF") else lines
+    is_valid = (lines[0].strip(_SPACE), lines[-1].strip(_SPACE)) == (_BEGIN, _END)
+    verb, updated = "", []
+    for line in lines[1:-1] if is_valid else lines:
+        trimmed = line.strip(_SPACE)
+        if found := _MARKER.fullmatch(trimmed):
+            verb = found[1]
+            # To Codex, `~` is a name like any other.
+            names = [os.path.join(cwd, name) for name in (found[2], found[2].lstrip(_SPACE))]
+            if verb == "Update File":
+                updated = names
+                yield from (paths.action("read", name) for name in names)
+            elif verb == "Move to":
+                yield from (paths.action("write", name, removes=True) for name in updated)
+            removes = verb == "Delete File"
+            yield from (paths.action("write", name, removes=removes) for name in names)
+        elif trimmed and (not verb or (line.startswith("***") and trimmed != "*** End of File")):
+            is_valid = False
+    if not (is_valid and verb):
+        yield opaque("the patch cannot be parsed")
 
 
 def _patched_files(event: Event, paths: Paths) -> Iterator[Action]:
     command = event.arguments["command"]
     folder = event.text("workspace_cwd") or event.cwd
-    yield from patch_actions(patch_in_command(command) or command, paths, folder)
+    yield from _patch_actions(_patch_in_command(command) or command, paths, folder)
     if event.payload.get("tool_target_is_remote"):
         yield opaque("the patch is for another machine")
 
@@ -82,7 +118,7 @@ class _Codex(Adapter):
         """Codex reports a patch in a command twice: as the command, and as the patch."""
         if (first.tool, second.tool) != ("Bash", "apply_patch"):
             return super().is_same_call(first, second)
-        patch = patch_in_command(str(first.arguments.get("command")))
+        patch = _patch_in_command(str(first.arguments.get("command")))
         return patch is not None and patch.strip() == str(second.arguments.get("command")).strip()
 
     def called_tool(self, event: Event, settings: Settings) -> Tool:
@@ -92,7 +128,7 @@ class _Codex(Adapter):
 
     def own_tool(self, event: Event, tool: Tool) -> AgentTool | None:
         own, command = super().own_tool(event, tool), str(event.arguments.get("command"))
-        if own and own.kind == "shell" and patch_in_command(command) is not None:
+        if own and own.kind == "shell" and _patch_in_command(command) is not None:
             return self.tools["apply_patch"]
         return own
 

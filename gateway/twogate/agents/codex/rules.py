@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from twogate.agents import settings_files
 from twogate.agents.codex import settings
 from twogate.agents.commands import Command, OwnVerdict
+from twogate.agents.settings_files import entries, listed, loaded, project_folders
 from twogate.model import Decision
 
 _DECISIONS = {"allow": Decision.ALLOW, "prompt": Decision.ASK, "forbidden": Decision.DENY}
@@ -35,34 +35,32 @@ def verdicts(
     command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[OwnVerdict]:
     user = settings.user_folder(env)
-    in_project = (
-        folder / ".codex" for folder in settings_files.project_folders(project, command.cwd)
-    )
+    in_project = (folder / ".codex" for folder in project_folders(project, command.cwd))
     sources = {settings.MANAGED / "requirements.toml": _requirements}
     for folder in (settings.MANAGED, user, *in_project):
-        sources |= dict.fromkeys(settings_files.listed(folder / "rules", ".rules"), prefix_rules)
+        sources |= dict.fromkeys(listed(folder / "rules", ".rules"), prefix_rules)
     for file, parse in sources.items():
-        for rule in settings_files.loaded(file, parse):
+        for rule in loaded(file, parse):
             if rule.decision is not Decision.ALLOW and any(map(rule.starts, command.argvs)):
                 shown = " ".join(map("|".join, rule.choices))
                 yield OwnVerdict.of(rule.decision, f"`{shown}`", file, rule.note)
 
 
 def _prefix(fields: Mapping[str, Any]) -> PrefixRule:
-    words = settings_files.entries(fields, "pattern", object)
+    words = entries(fields, "pattern", object)
     if not words:
         raise ValueError("a rule has no pattern")
     decision = str(fields.get("decision", "allow"))
     if decision not in _DECISIONS:
         raise ValueError(f"the decision {decision!r} is not one of {', '.join(_DECISIONS)}")
-    choices = [settings_files.entries({"pattern": word}, "pattern", str) for word in words]
+    choices = [entries({"pattern": word}, "pattern", str) for word in words]
     return PrefixRule(choices, _DECISIONS[decision], str(fields.get("justification", "")))
 
 
 def _requirements(text: str) -> list[PrefixRule]:
     found = []
-    for rule in settings_files.entries(tomllib.loads(text), "rules.prefix_rules", dict):
-        words = settings_files.entries(rule, "pattern", dict)
+    for rule in entries(tomllib.loads(text), "rules.prefix_rules", dict):
+        words = entries(rule, "pattern", dict)
         pattern = [word.get("token", word.get("any_of")) for word in words]
         found.append(_prefix({**rule, "pattern": pattern}))
     return found
@@ -92,7 +90,7 @@ class _Starlark:
                     self.rules.append(_prefix({k: self._value(v) for k, v in given.items()}))
                 case ast.Expr(ast.Call(ast.Name("host_executable" | "network_rule"))):
                     pass
-                case ast.Expr(ast.Constant()):
+                case ast.Expr(ast.Constant()):  # a docstring
                     pass
                 case ast.Assign([ast.Name(name)], value):
                     self._names[name] = self._value(value)

@@ -11,7 +11,7 @@ from twogate.agents.adapter import UNNAMED_SERVER, Adapter, ending_with
 from twogate.agents.cursor import Facts, rules, settings
 from twogate.agents.events import Event
 from twogate.agents.registration import is_twogate_hook
-from twogate.agents.settings_files import dig, first_setting, members
+from twogate.agents.settings_files import dig, first_setting, list_at, members
 from twogate.agents.tools import (
     FILE_ARGUMENTS,
     GLOB,
@@ -147,22 +147,17 @@ def _is_mcp(event: Event) -> bool:
 
 def _calls_twogate(event: Event, name: str) -> bool:
     """Whether Cursor's own settings call Twogate on the event of this name."""
-    for file in settings.in_project_and_home(event, "hooks.json"):
-        entries = dig(file, "hooks", name)
-        for entry in entries if isinstance(entries, list) else ():
-            if is_twogate_hook(str(dig(entry, "command"))):
-                return True
-    return False
+    files = settings.in_project_and_home(event, "hooks.json")
+    hooks = (hook for file in files for hook in list_at(file, "hooks", name))
+    return any(is_twogate_hook(str(dig(hook, "command"))) for hook in hooks)
 
 
 def _is_shared(path: str, workspace: str) -> bool:
     """A file of the project that git does not ignore is meant for others to read."""
     if not (file := Path(path)).is_relative_to(workspace):
         return False
-    relative, ignores = (
-        file.relative_to(workspace),
-        Ignores((GIT,), checkout_root(workspace) or workspace),
-    )
+    relative = file.relative_to(workspace)
+    ignores = Ignores((GIT,), checkout_root(workspace) or workspace)
     return ".git" not in relative.parts and not any(
         ignores.is_ignored(os.path.join(workspace, each), is_folder=each != relative)
         for each in (relative, *relative.parents[:-1])

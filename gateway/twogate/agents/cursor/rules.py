@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from twogate.agents import settings_files
 from twogate.agents.commands import Access, Command, OwnVerdict
 from twogate.agents.cursor import settings
 from twogate.agents.rule_patterns import covers, fits, split_rule
+from twogate.agents.settings_files import entries, home, json_settings, loaded, project_folders
 from twogate.model import Decision
 
 _FILE_TOOLS: dict[str, Access] = {"Read": "read", "Write": "write"}
@@ -15,17 +15,14 @@ _FILE_TOOLS: dict[str, Access] = {"Read": "read", "Write": "write"}
 def verdicts(
     command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[OwnVerdict]:
-    home = settings_files.home(env)
-    in_project = (
-        each / ".cursor/cli.json" for each in settings_files.project_folders(project, command.cwd)
-    )
+    in_project = (each / ".cursor/cli.json" for each in project_folders(project, command.cwd))
     for file in (settings.user_folder(env) / "cli-config.json", *in_project):
-        for rule in settings_files.loaded(file, _rules):
+        for rule in loaded(file, _rules):
             tool, pattern = split_rule(rule)
             if tool == "Shell":
                 hit = _names_command(command, pattern or "*")
             elif tool in _FILE_TOOLS and pattern:
-                root = {"/": Path("/"), "~": home}.get(pattern[0], project)
+                root = {"/": Path("/"), "~": home(env)}.get(pattern[0], project)
                 hit = covers([root], [pattern.removeprefix("~")], command.files(_FILE_TOOLS[tool]))
             else:
                 continue
@@ -34,7 +31,7 @@ def verdicts(
 
 
 def _rules(text: str) -> list[str]:
-    return settings_files.entries(settings_files.json_settings(text), "permissions.deny", str)
+    return entries(json_settings(text), "permissions.deny", str)
 
 
 def _names_command(command: Command, pattern: str) -> bool:

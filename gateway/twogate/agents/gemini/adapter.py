@@ -15,7 +15,14 @@ from twogate.agents.events import Event
 from twogate.agents.gemini import rules, settings
 from twogate.agents.gemini.dialect import GREP_TOOLS
 from twogate.agents.gemini.tools import TOOLS
-from twogate.agents.settings_files import dig, first_setting, members, parent_pid, process_argv
+from twogate.agents.settings_files import (
+    dig,
+    first_setting,
+    list_at,
+    members,
+    parent_pid,
+    process_argv,
+)
 from twogate.config.settings import Settings
 from twogate.model import JsonObject, Status, Tool
 
@@ -89,7 +96,7 @@ class _Gemini(Adapter):
         return event.cwd if event.tool == "read_many_files" else None
 
     def leaving_out(self, arguments: JsonObject, globs: Sequence[str]) -> JsonObject:
-        excluded = given if isinstance(given := arguments.get("exclude"), list) else []
+        excluded = list_at(arguments, "exclude")
         return arguments | {"exclude": [*excluded, *globs, *(f"{glob}/**" for glob in globs)]}
 
     def result_without_secrets(self, event: Event, paths: Paths) -> str | None:

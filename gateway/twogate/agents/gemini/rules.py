@@ -12,11 +12,10 @@ from typing import Any
 
 import re2
 
-from twogate.agents import settings_files
 from twogate.agents.commands import Command, OwnVerdict
 from twogate.agents.gemini import settings
 from twogate.agents.rule_patterns import split_rule
-from twogate.agents.settings_files import flag_values
+from twogate.agents.settings_files import entries, flag_values, home, json_settings, listed, loaded
 from twogate.model import Decision
 
 _SHELL = {"run_shell_command", "ShellTool", "*"}
@@ -82,39 +81,36 @@ def _all_rules(
 ) -> Iterator[tuple[int, _Rule, Path]]:
     """Yield each rule about commands, with its tier and its file."""
     user = settings.user_folder(env)
-    extensions = settings_files.listed(user / "extensions", "")
+    extensions = listed(user / "extensions", "")
     places = [(_ADMIN, settings.MANAGED / "policies"), (_USER, user / "policies")]
     places += [(_EXTENSION, folder / "policies") for folder in extensions]
     for tier, flags in ((_USER, ["--policy"]), (_ADMIN, ["--admin-policy", "--adminPolicy"])):
         names = [name for each in flag_values(argv, *flags) for name in each.split(",")]
         places += [(tier, _place(name.strip(), project, env)) for name in names if name.strip()]
-    system = (settings.system_file(env), settings.defaults_file(env))
-    for file in (*system, user / "settings.json", project / ".gemini/settings.json"):
-        found = settings_files.loaded(file, _settings)
+    for file in settings.files(project, env):
+        found = loaded(file, _settings)
         yield from ((_USER, rule, file) for rule in found.rules)
         for tier, names in ((_USER, found.policies), (_ADMIN, found.admin_policies)):
             places += [(tier, _place(name, project, env)) for name in names]
     for tier, place in places:
-        for file in [place] if place.suffix == ".toml" else settings_files.listed(place, ".toml"):
-            for rule in settings_files.loaded(file, _policy):
+        for file in [place] if place.suffix == ".toml" else listed(place, ".toml"):
+            for rule in loaded(file, _policy):
                 if tier != _EXTENSION or rule.decision is not Decision.ALLOW:
                     yield tier, rule, file
 
 
 def _place(name: str, project: Path, env: Mapping[str, str]) -> Path:
-    return settings_files.home(env) / name[2:] if name.startswith("~/") else project / name
+    return home(env) / name[2:] if name.startswith("~/") else project / name
 
 
 def _settings(text: str) -> _Settings:
-    parsed, rules = settings_files.json_settings(text), []
+    parsed, rules = json_settings(text), []
     for key, (decision, priority) in _TOOL_LISTS.items():
-        for entry in settings_files.entries(parsed, key, str):
+        for entry in entries(parsed, key, str):
             tool, prefix = split_rule(entry)
             if tool in _SHELL and prefix:
                 rules.append(_Rule(entry, _compiled(_starting(prefix)), decision, priority))
-    places = (
-        settings_files.entries(parsed, key, str) for key in ("policyPaths", "adminPolicyPaths")
-    )
+    places = (entries(parsed, key, str) for key in ("policyPaths", "adminPolicyPaths"))
     return _Settings(rules, *places)
 
 
@@ -122,13 +118,13 @@ def policy_rules(text: str) -> list[PolicyRule]:
     """Parse a policy file. Raises ValueError if it is not one."""
     return [
         PolicyRule(
-            tools=settings_files.entries(rule, "toolName", str),
+            tools=entries(rule, "toolName", str),
             server=str(rule["mcpName"]) if "mcpName" in rule else None,
             decision=_DECISIONS.get(str(rule.get("decision"))),
-            prefixes=settings_files.entries(rule, "commandPrefix", str),
+            prefixes=entries(rule, "commandPrefix", str),
             table=rule,
         )
-        for rule in settings_files.entries(tomllib.loads(text), "rule", dict)
+        for rule in entries(tomllib.loads(text), "rule", dict)
     ]
 
 
@@ -154,9 +150,9 @@ def _policy(text: str) -> list[_Rule]:
 def _patterns(rule: PolicyRule) -> Iterator[tuple[str, str]]:
     for prefix in rule.prefixes:
         yield prefix, _starting(prefix)
-    for regex in settings_files.entries(rule.table, "commandRegex", str):
+    for regex in entries(rule.table, "commandRegex", str):
         yield regex, f'\\x00"command":"(?:{regex})'
-    for regex in settings_files.entries(rule.table, "argsPattern", str):
+    for regex in entries(rule.table, "argsPattern", str):
         yield regex, regex
 
 

@@ -28,8 +28,11 @@ def defaults_file(env: Mapping[str, str]) -> Path:
     return Path(named or system_file(env).parent / "system-defaults.json")
 
 
+def files(project: Path, env: Mapping[str, str]) -> list[Path]:
+    """Return the files of settings, the ones that prevail first."""
+    own = (folder / "settings.json" for folder in (project / ".gemini", user_folder(env)))
+    return [system_file(env), *own, defaults_file(env)]
+
+
 def in_force(event: Event) -> list[Any]:
-    """Return the parsed settings, the ones that prevail first."""
-    folders = (Path(event.root, ".gemini"), user_folder(event.env))
-    files = (system_file(event.env), *(folder / "settings.json" for folder in folders))
-    return [read_or_empty(file) for file in files]
+    return [read_or_empty(file) for file in files(Path(event.root), event.env)]

@@ -1,17 +1,21 @@
-"""Finds secrets among the instruction files and their imports, which an agent loads by itself."""
+"""Finds the secret files that an agent would read by itself: as instructions, or in a search."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twogate.actions.files import Paths
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
+from twogate.isolation.secrets import Secrets
 
 _CODE = re.compile(r"^```.*?^```|`[^`\n]+`", re.S | re.M)
 _IMPORT = re.compile(r"(?<![\w@])@((?:\\ |[^\s#\\*\]])+)")
 _PATH_ARGUMENTS = ("file_path", "notebook_path", "path", "dir_path")
+_LONGEST_WALK = 20.0
 
 
 def imported_secret(event: Event, paths: Paths) -> str | None:
@@ -48,3 +52,42 @@ def _first_secret(event: Event, paths: Paths, folders: Iterable[Path]) -> str | 
                 spellings = {path, path.rstrip(".,;:!?)")}
                 waiting += [(file, os.path.join(at, each)) for at in starts for each in spellings]
     return None
+
+
+def secret_endings(folder: str, secrets: Secrets) -> list[str]:
+    """Return how the paths of a folder's secret files end. Raises TimeoutError if it is too large.
+
+    They come from the files that are there, since no glob says "but not .env.example".
+    """
+    endings = []
+    for relative in _secrets_below(folder, secrets):
+        name = relative.rpartition("/")[2]
+        endings.append(name if secrets.covers(f"/{name}") else relative)
+    return endings
+
+
+def _secrets_below(folder: str, secrets: Secrets) -> Iterator[str]:
+    deadline = time.monotonic() + _LONGEST_WALK
+    real = os.path.realpath(folder)
+    starts = tuple(start for start, _ in secrets.places)
+    waiting = [(real, "")]
+    while waiting:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        here, prefix = waiting.pop()
+        with contextlib.suppress(OSError, ValueError), os.scandir(here) as entries:
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                covers = secrets.covers_folder if is_folder else secrets.covers
+                may_be = secrets.could_be_named(entry.name) or entry.path.startswith(starts)
+                if may_be and covers(entry.path):
+                    yield prefix + entry.name
+                elif is_folder:
+                    waiting.append((entry.path, f"{prefix}{entry.name}/"))
+
+
+def globs_for(endings: Iterable[str]) -> list[str]:
+    """Return globs for the paths that end in these ways."""
+    # The agents split a filter at spaces and commas, and differ in their escapes.
+    plain = (re.sub(r"[\x00-\x20,*?\[\]{}()!\\]", "?", ending) for ending in endings)
+    return sorted({"**/" + re.sub(r"[\s\ufeff\ud800-\udfff]+", "*", ending) for ending in plain})
