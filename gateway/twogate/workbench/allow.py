@@ -99,9 +99,8 @@ async def _rulings(calls: Sequence[tuple[str, JsonObject]], settings: Settings) 
     async with Gateway.open(replace(settings, builtin_tools=tools, servers={})) as gateway:
         for tool, arguments in calls:
             with suppress(InputError):  # no rule would see such a call
-                rulings += (
-                    await gateway.check(ToolCall(caller, "allow", tool, arguments))
-                ).verdict.rulings
+                judged = await gateway.check(ToolCall(caller, "allow", tool, arguments))
+                rulings += judged.verdict.rulings
     return rulings
 
 
@@ -111,8 +110,7 @@ async def unknown_tools(
     """Warn of names that no server has and `others` lacks. An agent may have its own servers."""
     known = [*others, *(SCHEMAS if settings.servers else ())]
     if settings.servers and not set(names) <= set(known):
-        async with Gateway.open(settings, start_servers=False) as gateway:
-            known += (tool.name for tool in (await listed_tools(gateway))[0])
+        known += (tool.name for tool in (await listed_tools(settings))[0])
     warnings = []
     for name in names:
         if name not in known:

@@ -52,9 +52,12 @@ def subject_of(settings: Settings, folder: Path | None) -> Subject:
     return Subject(replace(settings, policy=policy), (folder,))
 
 
-async def listed_tools(gateway: Gateway) -> tuple[list[Tool], list[MappingTypo]]:
+async def listed_tools(settings: Settings) -> tuple[list[Tool], list[MappingTypo]]:
     """Start the servers and list their tools. One that fails is logged, and has no tools here."""
-    async with aclosing(Toolbox(gateway.settings, gateway.isolator)) as toolbox:
+    async with (
+        Gateway.open(settings, start_servers=False) as gateway,
+        aclosing(Toolbox(gateway.settings, gateway.isolator)) as toolbox,
+    ):
         await toolbox.start()
         return toolbox.tools, toolbox.typos
 

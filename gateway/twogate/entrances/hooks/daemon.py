@@ -9,6 +9,7 @@ import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import structlog
@@ -30,8 +31,8 @@ _PROMPT_IDLE_FACTOR = 8
 """How many times longer to stay for a command whose prompt may still be on the user's screen."""
 _HEARTBEAT = 2.0
 _SWEEP_EVERY = 600.0
-_Answer = tuple[bytes, bytes]
 _MOST_UNPAIRED = 128
+_Answer = tuple[bytes, bytes]
 
 
 def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
@@ -43,10 +44,10 @@ def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
     asyncio.run(_Daemon(path, config, root, socket.socket(fileno=listener)).run())
 
 
-def answer_in_process(agent: str, payload: bytes, config: str, root: str) -> tuple[bytes, bytes]:
+def answer_in_process(agent: str, payload: bytes, config: str, root: str) -> _Answer:
     """Answer a hook on a system without Unix sockets, where no command is wrapped either."""
 
-    async def answer() -> tuple[bytes, bytes]:
+    async def answer() -> _Answer:
         async with contextlib.aclosing(HookService(config, root, "")) as service:
             answering = service.answer(agent, payload, os.environ, wire.DEADLINE)
             return await asyncio.wait_for(answering, wire.DEADLINE)
@@ -130,20 +131,15 @@ class _Daemon:
         self._active_at = time.monotonic()
 
     async def _hook(self, fields: list[bytes], pid: int) -> bytes:
-        place, agent, seconds, env, payload = fields
+        place, agent, seconds, variables, payload = fields
         if place != self._place:
             cause = "the background gateway at this address serves another project"
             return wire.pack(wire.DONE, *failure_answer(agent.decode(), payload, cause))
+        env = wire.unpack_environment(variables)
+        decide = partial(self._service.answer, agent.decode(), payload, env, float(seconds), pid)
         self._answering += 1
-        variables = wire.unpack_environment(env)
         try:
-            answer = await self._duplicates.once(
-                payload,
-                wire.FROM_HOME in variables,
-                lambda: self._service.answer(
-                    agent.decode(), payload, variables, float(seconds), pid
-                ),
-            )
+            answer = await self._duplicates.once(payload, wire.FROM_HOME in env, decide)
         finally:
             self._answering -= 1
         return wire.pack(wire.DONE, *answer)
@@ -168,7 +164,7 @@ class _Daemon:
 
 
 class _Duplicates:
-    """Pairs the two reports of an event by their bytes, which an agent gives alike to each hook."""
+    """Answers once if the project's hook and the home folder's both send the same payload."""
 
     def __init__(self) -> None:
         self._unpaired: dict[tuple[bytes, bool], asyncio.Future[_Answer | None]] = {}
@@ -176,7 +172,7 @@ class _Duplicates:
     async def once(
         self, payload: bytes, from_home: bool, decide: Callable[[], Awaitable[_Answer]]
     ) -> _Answer:
-        """Return the other hook's answer, or else decide. One hook twice means a new event."""
+        """Return the other hook's answer, or else decide. A repeat from one hook is a new event."""
         digest = hashlib.sha256(payload).digest()
         other = self._unpaired.pop((digest, not from_home), None)
         if other and (answer := await asyncio.shield(other)):

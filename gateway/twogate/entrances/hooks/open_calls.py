@@ -46,7 +46,7 @@ class OpenCalls:
         self.calls: list[OpenCall] = []
 
     async def add(self, call: OpenCall) -> None:
-        """An agent that is killed never ends its session, so the oldest calls give way."""
+        """Add a call, and close the oldest if there are too many. A killed agent closes none."""
         self.calls.append(call)
         if oldest := set(self.calls[:-MOST_OPEN]):
             await self.close(lambda each: each in oldest)
@@ -86,7 +86,7 @@ class OpenCalls:
             self.calls.remove(call)
 
     async def close(self, which: Callable[[OpenCall], bool]) -> None:
-        """Expect no more of these calls. One that is running records its own end."""
+        """Stop waiting for these calls. One that is running is left to record its own end."""
         for call in [each for each in self.calls if not each.started and which(each)]:
             if call.started:  # while an earlier one was being recorded
                 continue

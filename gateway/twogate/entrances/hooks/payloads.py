@@ -51,6 +51,15 @@ def read_event(
     return replace(event, tool=tool, arguments=arguments or {}, call_id=_name(call, "tool_use_id"))
 
 
+def salvage_event(agent: str, data: bytes, root: str, env: Mapping[str, str]) -> Event:
+    """Read a payload with no config. If that fails too, the event holds little but its stage."""
+    try:
+        return read_event(agent, data, root, env, Limits())
+    except Exception:  # noqa: BLE001 - the hook must still be answered
+        stage, user = stage_of(agent, lenient_json.loads(data)), local_principal()
+        return Event(agent, stage, "", Caller(user, agent, agent), root, root, {}, env)
+
+
 def _parsed(agent: str, data: bytes, limits: Limits) -> Any:
     try:
         return strict_json.parse(data, limits.request, limits.depth)

@@ -13,21 +13,19 @@ from pathlib import Path
 import structlog
 
 from twogate.agents.adapter import BACKGROUND_FLAGS, adapter_of
-from twogate.agents.dialect import Reply, dialect_of, failure_answer, stage_of
+from twogate.agents.dialect import Reply, dialect_of, failure_answer
 from twogate.agents.events import Event
 from twogate.agents.intents import command_of
-from twogate.config.settings import Limits
 from twogate.entrances.call_shapes import new_call_id
 from twogate.entrances.hooks import prompts
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.open_calls import OpenCall, OpenCalls, digest_of
-from twogate.entrances.hooks.payloads import read_event, reported_outcome
+from twogate.entrances.hooks.payloads import read_event, reported_outcome, salvage_event
 from twogate.entrances.hooks.wrapper_command import wrapper_line
 from twogate.errors import InputError
 from twogate.feedback import handler_notes
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.feedback.results import cause_of
-from twogate.formats import lenient_json
 from twogate.masking import learn_environment, masked, masked_text
 from twogate.model import Result, Status, Tool, ToolCall
 from twogate.pipeline import agent_calls
@@ -65,31 +63,28 @@ class HookService:
             continue_trace_of(env)
             reply = await self._reply(gateway, event, deadline)
             return _rendered(event, _masked(event, reply, gateway.settings.observing)), b""
-        except InputError as error:
-            cause = f"the hook's payload cannot be read: {error}"
         except Exception as error:  # noqa: BLE001 - fail closed
-            cause = cause_of(error)
-        stage = stage_of(agent, lenient_json.loads(payload))
-        if stage == "before":
+            event = salvage_event(agent, payload, self._root, env)
+            return await self._answer_failure(gateway, event, payload, error)
+
+    async def _answer_failure(
+        self, gateway: Gateway | None, event: Event, payload: bytes, error: Exception
+    ) -> tuple[bytes, bytes]:
+        """Deny a call, and record that if the log can be reached. A result is still masked."""
+        cause = cause_of(error)
+        if isinstance(error, InputError):
+            cause = f"the hook's payload cannot be read: {cause}"
+        if event.stage == "before":
             with contextlib.suppress(Exception):
-                await self._report_failure(agent, payload, cause, gateway)
-        output, errors = failure_answer(agent, payload, masked_text(cause))
-        if stage == "after" and not output and not (gateway and gateway.settings.observing):
-            with contextlib.suppress(InputError):  # masking needs neither the log nor a policy
-                event = read_event(agent, payload, self._root, env, Limits())
-                learn_environment(None, env)
-                if (reply := _masked(event, Reply(), observing=False)).output is not None:
-                    output = _rendered(event, reply)
+                await self._record_failure(gateway, event, cause)
+        output, errors = failure_answer(event.agent, payload, masked_text(cause))
+        if event.stage == "after" and not output and not (gateway and gateway.settings.observing):
+            learn_environment(None, event.env)  # masking needs neither the log nor a policy
+            if (reply := _masked(event, Reply(), observing=False)).output is not None:
+                output = _rendered(event, reply)
         return output, errors
 
-    async def _report_failure(
-        self, agent: str, payload: bytes, cause: str, gateway: Gateway | None
-    ) -> None:
-        try:
-            event = read_event(agent, payload, self._root, {}, Limits())
-        except InputError:
-            stand_in = b'{"hook_event_name": "unreadable"}'
-            event = read_event(agent, stand_in, self._root, {}, Limits())
+    async def _record_failure(self, gateway: Gateway | None, event: Event, cause: str) -> None:
         call = ToolCall(event.caller, event.call_id or new_call_id(), event.tool, event.arguments)
         workspace = gateway.settings.workspace if gateway else Path(self._root)
         place = gateway.settings.place if gateway else self.gateways.place()
@@ -106,8 +101,8 @@ class HookService:
             async with self._locks.setdefault(key, asyncio.Lock()):
                 if event.stage == "after":
                     return await self._after(gateway, event, digest)
-                earlier = self._earlier_reply(gateway, event, digest)
-                return earlier or await self._before(gateway, event, tool, digest, deadline)
+                reply = self._reply_to_repeat(gateway, event, digest)
+                return reply or await self._before(gateway, event, tool, digest, deadline)
         if event.stage == "prompt" and adapter.prompts_for_wrapper:
             command = event.arguments.get("command")
             permitted = self.open_calls.newest(event, lambda call: call.is_wrapped_as(command))
@@ -125,8 +120,11 @@ class HookService:
             await gateway.note_session_event(event.stage, event.caller, details)
         return Reply()
 
-    def _earlier_reply(self, gateway: Gateway, event: Event, digest: str) -> Reply | None:
-        """Return the reply to an event whose call is decided at another event."""
+    def _reply_to_repeat(self, gateway: Gateway, event: Event, digest: str) -> Reply | None:
+        """Return the reply if this event needs no decision, since an agent may report a call twice.
+
+        Either an earlier event has admitted the call, or a later one will tell more of it.
+        """
         adapter = adapter_of(event.agent)
         if adapter.is_follow_up(event):
             call = self.open_calls.meant_by(event, digest)
@@ -165,9 +163,8 @@ class HookService:
         """The reply's reason reaches the model as a note, or with a denial as the result."""
         adapter, call = adapter_of(event.agent), self.open_calls.meant_by(event, digest)
         if call and call.ticket:
-            call.may_outlast = adapter.commands_outlast_calls or adapter.runs_in_background(
-                call.event
-            )
+            in_background = adapter.runs_in_background(call.event)
+            call.may_outlast = in_background or adapter.commands_outlast_calls
             await self.open_calls.close(lambda each: each is call and not each.may_outlast)
             return Reply()
         admitted: Admitted | None
@@ -213,7 +210,7 @@ class HookService:
         return call
 
     async def _admit_elsewhere(self, call: OpenCall, cwd: str) -> OpenCall | str:
-        """Its paths were judged for another folder, since not every agent tells a hook which."""
+        """Judge the command again for the folder it starts in, which its hook was not told."""
         await self.open_calls.close(lambda each: each is call)
         keys = ("command", *BACKGROUND_FLAGS)
         arguments = {key: value for key, value in call.event.arguments.items() if key in keys}
@@ -261,9 +258,8 @@ def _leave_to_proxy(gateway: Gateway, event: Event, tool: Tool) -> Reply:
 def _refusal(result: Result) -> str:
     if result.ran is False or result.status is Status.UNRESOLVED:
         return f"Twogate: {result.message}"
-    return (
-        f"Twogate: a call with this id has run already, so it was not run again. {result.message}"
-    )
+    repeat = "a call with this id has run already, so it was not run again."
+    return f"Twogate: {repeat} {result.message}"
 
 
 def _masked(event: Event, reply: Reply, observing: bool) -> Reply:

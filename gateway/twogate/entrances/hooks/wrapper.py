@@ -37,13 +37,11 @@ def main(ticket: str, command: str) -> int:
         link.sendmsg([request[:1]], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
         link.sendall(request[1:])
         link.settimeout(None)
-        while (message := wire.receive(link))[0] == wire.ALIVE:
-            pass
+        _, status, remark, folder = wire.receive(link)
     except KeyboardInterrupt:
         return 130
     except OSError:
         return _fail("the gateway died, so the command's effects are unknown. Check them.")
-    _, status, remark, folder = message
     wire.write_all(2, remark)
     if has_channel and folder:
         wire.write_all(FOLDER_CHANNEL, folder)

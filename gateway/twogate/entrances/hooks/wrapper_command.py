@@ -1,4 +1,7 @@
-"""The gateway's side of the wrapper: the command line that starts it, and the answer to it."""
+"""The gateway's side of the wrapper: the command line that starts it, and the answer to it.
+
+Only Linux has what `tools.wrapped` imports, and only there is a command wrapped, so it loads late.
+"""
 
 import asyncio
 import contextlib
@@ -15,13 +18,14 @@ from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL, NOT_RUN
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.formats.text import visible
 from twogate.launch import twogate_argv
-from twogate.tools.wrapped.request import Request, quoted
 
 _MAY_CHANGE_FOLDER = re.compile(r"\b(cd|pushd|popd|source|eval)\b|(^|[;&|({\s])\.\s")
 
 
 def wrapper_line(event: Event, command: str, socket_path: str, ticket: str) -> str:
     """Return the command line that the agent's shell runs in place of the original."""
+    from twogate.tools.wrapped.command import quoted
+
     start = shlex.join([*twogate_argv(), "hook", "--run", f"{socket_path}#{ticket}"])
     wrapper = f"{start} {quoted(command)}"
     if not _keeps_folder(event, command):
@@ -40,12 +44,13 @@ async def run_for_wrapper(
     gone: asyncio.Future[None],
 ) -> bytes:
     """Have the gateway run the call's command, and return the message that ends the wrapper."""
-    # Only Linux has what this imports, and only there is a command wrapped.
     from twogate.tools.wrapped.command import WrappedCommand
 
     gateway, event, adapter = call.gateway, call.event, adapter_of(call.event.agent)
     text, in_background = event.arguments["command"], adapter.runs_in_background(event)
-    request = Request(
+    command = WrappedCommand(
+        gateway.isolator,
+        gateway.settings.limits.output,
         event.caller,
         text,
         cwd,
@@ -56,7 +61,6 @@ async def run_for_wrapper(
         in_background=in_background,
         may_outlast_call=in_background or adapter.commands_outlast_calls,
     )
-    command = WrappedCommand(request, gateway.isolator, gateway.settings.limits.output)
     result = await gateway.handovers.run(call.admitted, command.run_in)
     remark = result.message if result.noteworthy else ""
     status = NOT_RUN if result.exit_code is None else result.exit_code

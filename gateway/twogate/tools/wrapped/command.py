@@ -5,9 +5,11 @@ import contextlib
 import os
 import re
 import secrets
+import shlex
 import signal
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.executor import Command, Executor
@@ -16,13 +18,14 @@ from twogate.isolation.network.namespace import Network
 from twogate.isolation.plan.environment import environment
 from twogate.isolation.sandbox.sandbox import Sandbox
 from twogate.masking.truncation import ClippedOutput
-from twogate.model import Outcome, Status, text_block
+from twogate.model import Caller, Outcome, Status, text_block
 from twogate.tools.wrapped.relay import Relay
-from twogate.tools.wrapped.request import Request, quoted
 
 _GRACE = 1.0
 """Seconds for a command that is told to stop, to remove its lock files."""
-_PORT_CHECK_INTERVAL = 0.5
+_PORT_CHECK = 0.5
+"""Seconds between looks for new listening ports."""
+_LONG = 8192
 _EXPANDED = re.compile(r"\$\{?([A-Z]\w+)")
 _ASSIGNED = re.compile(r"\b([A-Z]\w+)=")
 _UPPER_CASE = re.compile(r"\b[A-Z][A-Z0-9]*_\w+")
@@ -32,22 +35,39 @@ _OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "SHELL", "HOSTNAME", "TMPDIR")
 _running: set["WrappedCommand"] = set()
 
 
+@dataclass(eq=False)
 class WrappedCommand:
-    """One run of a wrapped command. Its attributes tell the wrapper how it ended."""
+    """One run of a command, in the folder and environment of the wrapper that stands in for it."""
 
-    def __init__(self, request: Request, isolator: Isolator, output_limit: int) -> None:
-        self._request, self._isolator = request, isolator
-        self._output = ClippedOutput(output_limit)
+    isolator: Isolator
+    output_limit: int
+    caller: Caller
+    text: str
+    cwd: str
+    env: Mapping[str, str]
+    stdio: tuple[int, ...]
+    gone: asyncio.Future[None]
+    """Done once the wrapper has been killed."""
+    reports_folder: bool
+    """The agent wants to know the folder that the command ends in."""
+    in_background: bool
+    """The agent asked for it to run in the background, so it has no time limit."""
+    may_outlast_call: bool
+    """It may be a server that the session's later commands need."""
+
+    def __post_init__(self) -> None:
+        self._output = ClippedOutput(self.output_limit)
         self._mark = secrets.token_hex(8)
         self._profile = ""
         self._network: Network | None = None
+        # These tell the wrapper how the command ended.
         self.last_folder, self.at_line_start, self.has_masked = "", True, False
 
     async def run_in(self, executor: Executor) -> Outcome:
         """Run the command until it ends, or until the wrapper is killed."""
-        request, relay = self._request, Relay(self._request.stdio, self._record_output)
+        relay = Relay(self.stdio, self._record_output)
         with (
-            executor.watch(request.command) as refusals,
+            executor.watch(self.text) as refusals,
             contextlib.closing(relay),
             self._joining_session(executor),
         ):
@@ -56,26 +76,25 @@ class WrappedCommand:
             relay.handed_over()
             ending = await self._wait(executor)
             flushed = asyncio.ensure_future(relay.flush())
-            await asyncio.wait([flushed, request.gone], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([flushed, self.gone], return_when=asyncio.FIRST_COMPLETED)
             flushed.cancel()
-        text, self.has_masked = self._output.text(), relay.has_masked
-        outcome = refusals.judge(text, failed=ending.code != 0, ending=ending)
+        output, self.has_masked = self._output.text(), relay.has_masked
+        outcome = refusals.judge(output, failed=ending.code != 0, ending=ending)
         notes = list(outcome.notes)
-        if request.gone.done():
+        if self.gone.done():
             notes.append("The agent stopped the command.")
         elif ending.ended and outcome.status is not Status.SANDBOX_DENIED:
             notes.append("To keep a server running, start it as a background call, without `&`.")
-        notes += self._missed_variables(executor, text if ending.code else "")
+        notes += self._missed_variables(executor, output if ending.code else "")
         return replace(
-            outcome, content=(text_block(text),), exit_code=ending.code, notes=tuple(notes)
+            outcome, content=(text_block(output),), exit_code=ending.code, notes=tuple(notes)
         )
 
     def _missed_variables(self, executor: Executor, error_output: str) -> list[str]:
         """A variable that is kept out is no refused operation, so nothing else would tell of it."""
-        request = self._request
-        kept_out = request.env.keys() - environment(executor.profile, request.env).keys()
-        named = {*_EXPANDED.findall(request.command), *_UPPER_CASE.findall(error_output)}
-        assigned = {*_ASSIGNED.findall(request.command), *_OF_THE_SHELL}
+        kept_out = self.env.keys() - environment(executor.profile, self.env).keys()
+        named = {*_EXPANDED.findall(self.text), *_UPPER_CASE.findall(error_output)}
+        assigned = {*_ASSIGNED.findall(self.text), *_OF_THE_SHELL}
         if not (missed := sorted((kept_out & named) - assigned)[:5]):
             return []
         return [
@@ -84,21 +103,21 @@ class WrappedCommand:
         ]
 
     def _command(self, executor: Executor, relay: Relay) -> Command:
-        request, profile, script = self._request, executor.profile, self._request.command
-        if request.reports_folder and relay.terminal is None:
+        profile, script = executor.profile, self.text
+        if self.reports_folder and relay.terminal is None:
             # A sandbox has only three streams, so the last folder comes back marked in one.
             script = (
                 f"exec 199>&2; eval -- {quoted(script)}; {{ set +eux -- $?; }} 2>/dev/null; "
                 f'builtin printf "\\0{self._mark}%s\\0" "$PWD" >&199; builtin exit $1'
             )
-        bash = self._isolator.shell("")[0][0]
+        bash = self.isolator.shell("")[0][0]
         usual = environment(profile)
         added = {name: value for name, value in executor.env.items() if usual.get(name) != value}
-        env = environment(profile, request.env) | added
-        limit = profile.limits.time if request.may_outlast_call else profile.limits.call_time
-        limit = None if request.in_background else limit
+        env = environment(profile, self.env) | added
+        limit = profile.limits.time if self.may_outlast_call else profile.limits.call_time
+        limit = None if self.in_background else limit
         argv = [bash, "-c", "--", script]
-        return Command(argv, request.cwd, env, relay.stdio, limit, relay.terminal)
+        return Command(argv, self.cwd, env, relay.stdio, limit, relay.terminal)
 
     def _record_output(self, data: bytes) -> bytes:
         if found := re.search(rb"\0%s([^\0]*)\0" % self._mark.encode(), data):
@@ -128,19 +147,17 @@ class WrappedCommand:
         return [
             other._network  # noqa: SLF001 - same class
             for other in _running
-            if other._network and other._request.may_outlast_call and other is not self  # noqa: SLF001 - same class
-            if (other._profile, other._request.caller) == (self._profile, self._request.caller)  # noqa: SLF001 - same class
+            if other._network and other.may_outlast_call and other is not self  # noqa: SLF001 - same class
+            if (other._profile, other.caller) == (self._profile, self.caller)  # noqa: SLF001 - same class
         ]
 
     async def _wait(self, executor: Executor) -> Ending:
-        ending, gone = asyncio.ensure_future(executor.wait()), self._request.gone
+        ending, gone = asyncio.ensure_future(executor.wait()), self.gone
+        either: list[asyncio.Future[Any]] = [ending, gone]
         told = set(executor.profile.listen)
         try:
             while not (ending.done() or gone.done()):
-                either: list[asyncio.Future[Ending] | asyncio.Future[None]] = [ending, gone]
-                await asyncio.wait(
-                    either, timeout=_PORT_CHECK_INTERVAL, return_when=asyncio.FIRST_COMPLETED
-                )
+                await asyncio.wait(either, timeout=_PORT_CHECK, return_when=asyncio.FIRST_COMPLETED)
                 if not ending.done():
                     await self._mention_ports(told)
             for number in (signal.SIGTERM, signal.SIGKILL):
@@ -153,7 +170,7 @@ class WrappedCommand:
 
     async def _mention_ports(self, told: set[int]) -> None:
         """A server never ends, so what the model must know of it cannot wait for its end."""
-        if not (self._network and self._request.in_background) or len(told) > 20:
+        if not (self._network and self.in_background) or len(told) > 20:
             return
         for port in self._network.served().keys() - told:
             told.add(port)
@@ -162,4 +179,12 @@ class WrappedCommand:
                 f"browser to reach it, the profile in twogate.yaml needs `listen: [{port}]`.\n"
             )
             with contextlib.suppress(OSError):
-                await asyncio.to_thread(os.write, self._request.stdio[2], remark.encode())
+                await asyncio.to_thread(os.write, self.stdio[2], remark.encode())
+
+
+def quoted(command: str) -> str:
+    """Quote a command briefly: an agent quotes it again, and an argument holds only 128 KiB."""
+    single = shlex.quote(command)
+    if len(single) < _LONG:
+        return single
+    return min(single, '"' + re.sub(r'[\\"$`]', r"\\\g<0>", command) + '"', key=len)

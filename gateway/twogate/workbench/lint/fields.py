@@ -17,6 +17,7 @@ from twogate.workbench.lint.traces import (
     SERVER,
     Condition,
     FieldUse,
+    Test,
     Trace,
     named,
     passes,
@@ -27,8 +28,8 @@ _VERBS = {"startswith": "starts with", "endswith": "ends with", "contains": "con
 
 
 @dataclass(frozen=True)
-class Environment:
-    """The input's schema and the tools that rules will meet."""
+class FieldChecks:
+    """The checks that need the input's schema, and the tools that rules will meet."""
 
     schema: JsonObject
     tools: Mapping[str, Tool]
@@ -37,11 +38,6 @@ class Environment:
     """The kinds of action that each MCP tool's arguments give."""
     complete: bool
     """False if a server's tools are missing, so that an unknown name may be one of them."""
-
-
-class FieldChecks:
-    def __init__(self, environment: Environment) -> None:
-        self._environment = environment
 
     def unknown_fields(self, uses: Sequence[FieldUse]) -> Iterator[Finding]:
         """Find fields that do not exist. A helper may serve several tools, so one is enough."""
@@ -78,26 +74,22 @@ class FieldChecks:
             return
         place, path = use.constant.place, use.field.path
         if path == NAME:
-            tools = self._environment.tools
-            if self._environment.complete and not any(
-                passes(use.test, name, text) for name in tools
-            ):
-                if use.test != "equals":
-                    cause = f"no tool's name {_VERBS[use.test]} `{text}`"
-                elif text in BUILTIN_TOOLS:
-                    cause = f"the built-in tool `{text}` is off; list it under builtin_tools"
-                    yield finding(place, "unknown-tool", cause)
-                    return
-                else:
-                    cause = f"there is no tool `{text}`"
-                yield misspelling(place, "unknown-tool", cause, text, tools)
+            if self.complete and not any(passes(use.test, name, text) for name in self.tools):
+                yield self._unknown_tool(place, use.test, text)
             return
         found = [one.values for one in self.look_up(use).values() if isinstance(one, Found)]
         if use.test == "equals" and text and found and all(found):
             values = [one for values in found for one in values or () if isinstance(one, str)]
-            if text not in values and (self._environment.complete or path != SERVER):
+            if text not in values and (self.complete or path != SERVER):
                 cause = f"`{input_path(path)}` is never `{text}`"
                 yield misspelling(place, "unknown-value", cause, text, values)
+
+    def _unknown_tool(self, place: Place, test: Test, text: str) -> Finding:
+        if test == "equals" and text in BUILTIN_TOOLS:
+            cause = f"the built-in tool `{text}` is off; list it under builtin_tools"
+            return finding(place, "unknown-tool", cause)
+        cause = "there is no tool" if test == "equals" else f"no tool's name {_VERBS[test]}"
+        return misspelling(place, "unknown-tool", f"{cause} `{text}`", text, self.tools)
 
     def hidden_from_allow(self, rule: Definition, use: FieldUse) -> Iterator[Finding]:
         """Find an `allow` that reads what only `ask` and `deny` are shown."""
@@ -123,9 +115,10 @@ class FieldChecks:
         is_unclear = NAME in read and all(one.path != NAME for one in tests)
         if is_unclear or all(one.negated for one in tests) or any("action" in p[:1] for p in read):
             return
-        mapped = self._environment.mapped
-        if names := [name for name in self._passing(tests) if mapped.get(name)]:
-            kinds = ", ".join(kind for kind in ACTIONS if any(kind in mapped[n] for n in names))
+        if names := [name for name in self._passing(tests) if self.mapped.get(name)]:
+            kinds = ", ".join(
+                kind for kind in ACTIONS if any(kind in self.mapped[n] for n in names)
+            )
             tools = ", ".join(names[:3]) + (", …" if names[3:] else "")
             cause = (
                 f"this also allows every action ({kinds}) that the arguments of {tools} give; "
@@ -136,17 +129,16 @@ class FieldChecks:
     def _passing(self, tests: Sequence[Condition]) -> list[str]:
         return [
             name
-            for name, tool in self._environment.tools.items()
+            for name, tool in self.tools.items()
             if all(one.holds(name if one.path == NAME else tool.server) for one in tests)
         ]
 
     def _is_command(self, use: FieldUse) -> bool:
-        name, commands = use.field.path[1:2], self._environment.command_args
+        name, commands = use.field.path[1:2], self.command_args
         having = [who for who, one in self.look_up(use).items() if isinstance(one, Found)]
         hiding = {who for who in having if not commands.get(who, frozenset()).isdisjoint(name)}
-        return bool(hiding) and (
-            len(hiding) == len(having) or bool(hiding & self._named_tools(use))
-        )
+        is_always_hidden = bool(hiding) and len(hiding) == len(having)
+        return is_always_hidden or bool(hiding & self._named_tools(use))
 
     def optional_field(self, use: FieldUse, missed: Sequence[FieldUse]) -> Iterator[Finding]:
         """Find a `deny` that does not fire when a call leaves an optional field out."""
@@ -180,12 +172,12 @@ class FieldChecks:
             # A kind that is misspelt must itself be reported.
             schemas = {kind: action_schema([kind]) for kind in kinds or ACTIONS}
         else:
-            return {"": look_up(self._environment.schema, path)}
+            return {"": look_up(self.schema, path)}
         return {who: look_up(schema, path, start=1) for who, schema in schemas.items()}
 
     def _tools(self, use: FieldUse) -> list[Tool]:
-        tools, spelt = self._environment.tools, named(use.scope, NAME)
-        if not self._environment.complete and not (spelt and spelt <= tools.keys()):
+        tools, spelt = self.tools, named(use.scope, NAME)
+        if not self.complete and not (spelt and spelt <= tools.keys()):
             return []
         names = self._passing([one for one in use.scope if one.path in (NAME, SERVER)])
         meant = (nearest(str(name), tools) for name in sorted(spelt - tools.keys(), key=str))

@@ -15,10 +15,9 @@ from twogate.isolation.secrets import Secrets
 from twogate.model import Tool
 from twogate.permission.policy.packages import DECISIONS, decides
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.pipeline.gateway import Gateway
 from twogate.workbench.lint import impossible
 from twogate.workbench.lint.agent_tools import shell_tools, with_agents_tools
-from twogate.workbench.lint.fields import Environment, FieldChecks
+from twogate.workbench.lint.fields import FieldChecks
 from twogate.workbench.lint.findings import Finding
 from twogate.workbench.lint.input_fields import input_schema
 from twogate.workbench.lint.rules import bad_reasons, misspelt_decisions, undefined_data
@@ -34,8 +33,7 @@ async def lint(subject: Subject) -> list[Finding]:
     """Return the findings in the subject's own files. This starts the servers, to list tools."""
     settings = subject.settings
     policy = await PolicySet.read(settings.policy)
-    async with Gateway.open(settings, start_servers=False) as gateway:
-        tools, typos = await listed_tools(gateway)
+    tools, typos = await listed_tools(settings)
     silent = [name for name in settings.servers if all(tool.server != name for tool in tools)]
     if settings.file is None:
         # With no config there is no server to ask, so the tables' tools stand in.
@@ -79,7 +77,7 @@ def findings(
     mappings = {name: MappedArguments(one, paths) for name, one in settings.servers.items()}
     served = [(tool, mappings[tool.server]) for tool in tools if tool.server is not None]
     shells = {tool.name: frozenset({"command"}) for tool in tools if tool.name in shell_tools()}
-    environment = Environment(
+    checks = FieldChecks(
         input_schema(settings.servers, settings.profiles),
         {tool.name: tool for tool in tools},
         shells | {tool.name: frozenset(mapped.commands(tool)) for tool, mapped in served},
@@ -87,7 +85,7 @@ def findings(
         complete,
     )
     try:
-        found = set(_findings(policy, settings, FieldChecks(environment), paths))
+        found = set(_findings(policy, settings, checks, paths))
     except RecursionError:
         raise ConfigError("the rules are nested too deeply to be checked") from None
     return sorted(found, key=lambda one: (one.file, one.line, one.code, one.message))
