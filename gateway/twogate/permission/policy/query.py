@@ -68,7 +68,7 @@ class Query:
         self._rules = [_DecidingRule(rule, options.disable) for rule in self.asked]
         self._default = options.default
         text = _MODULE.format(allows=_answers(allows), others=_answers(others))
-        self.source = Source("query", text, "Twogate's query", verbatim=True)
+        self.source = Source("query", text, "Twogate's query")
 
     def read(self, actions: Sequence[Action], answers: Any) -> tuple[Ruling, ...]:
         """Return a ruling for each action: deny beats ask, which beats allow."""

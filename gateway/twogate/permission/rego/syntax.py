@@ -32,8 +32,6 @@ class Source:
     text: str
     origin: Path | str
     """What error messages call it."""
-    verbatim: bool = False
-    """Regorus reads it correctly as it is, so a rewrite would only make it slower."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 import os
 import subprocess
 import sys
@@ -54,8 +53,6 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         self._lifeline, self._loop = lifeline, asyncio.get_running_loop()
         self._waiting: deque[_Request] = deque()
         self._partial: list[bytes] = []
-        self._deadline = self._slow_at = math.inf
-        """When the oldest request times out, and when it counts as slow."""
         self.held_by: str | None = None
         """The principal whose slow or large evaluation it has had since it was last idle."""
         self.must_wait: Callable[[str], bool] = lambda principal: True
@@ -135,43 +132,33 @@ class WorkerProcess(asyncio.SubprocessProtocol):
             self._end(f"the policy engine crashed (exit status {self._transport.get_returncode()})")
 
     def _start_timer(self) -> None:
-        """Start timing the oldest request. A timer is reused, since setting one is costly."""
-        self._deadline = self._slow_at = math.inf
+        """Start timing the oldest request."""
+        if self._alarm:
+            self._alarm.cancel()
         if not self._waiting:
             self.held_by = None
             return
         first, now = self._waiting[0], self._loop.time()
-        self._deadline = now + first.seconds
-        self._slow_at = math.inf if first.principal is None else now + PATIENCE
-        if self._due < (self._alarm.when() if self._alarm else math.inf):
-            self._set_alarm()
-
-    @property
-    def _due(self) -> float:
-        return min(self._deadline, self._slow_at)
-
-    def _set_alarm(self) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm = self._loop.call_at(self._due, self._on_alarm) if self._waiting else None
-
-    def _on_alarm(self) -> None:
-        if self._loop.time() < self._due:
-            self._set_alarm()
+        if first.principal is None or first.seconds <= PATIENCE:
+            self._set_alarm(now + first.seconds, self._time_out)
         else:
-            self._alarm = None
-            # An answer that came while the loop was held up is still on its way here.
-            self._loop.call_later(_LAST_CHANCE, self._act_if_late, self._due)
+            self._set_alarm(now + PATIENCE, lambda: self._displace_others(now + first.seconds))
 
-    def _act_if_late(self, due: float) -> None:
-        """End a worker that timed out, or send the requests behind a slow one elsewhere."""
-        if not self._waiting or self._due != due:
-            return
+    def _set_alarm(self, when: float, action: Callable[[], None]) -> None:
+        def ring() -> None:
+            # An answer that came while the loop was held up is still on its way here.
+            self._alarm = self._loop.call_later(_LAST_CHANCE, action)
+
+        self._alarm = self._loop.call_at(when, ring)
+
+    def _time_out(self) -> None:
+        first = self._waiting[0]
+        self._end(f"the policy took longer than {first.seconds:g} s to {first.verb}")
+
+    def _displace_others(self, deadline: float) -> None:
+        """Send the requests behind a slow one elsewhere."""
         first, *others = self._waiting
-        if due == self._deadline:
-            self._end(f"the policy took longer than {first.seconds:g} s to {first.verb}")
-            return
-        self._slow_at, self.held_by = math.inf, first.principal
+        self.held_by = first.principal
         for _, _, reply, principal in others:
             stays = principal is None or (principal == self.held_by and self.must_wait(principal))
             if not (stays or reply.done()):
@@ -179,7 +166,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         if all(request.reply.done() for request in self._waiting):
             self._end("nobody waits for its answers")
         else:
-            self._set_alarm()
+            self._set_alarm(deadline, self._time_out)
 
     def _end(self, cause: str) -> None:
         self.usable, error = False, cast(Exception, GatewayError(cause))
@@ -187,7 +174,8 @@ class WorkerProcess(asyncio.SubprocessProtocol):
             if not (reply := self._waiting.popleft().reply).done():
                 reply.set_exception(error)
             error = DisplacedError()
-        self._set_alarm()
+        if self._alarm:
+            self._alarm.cancel()
         os.close(self._lifeline)
         kill_child(self._transport)
 

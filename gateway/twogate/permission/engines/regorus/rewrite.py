@@ -38,10 +38,6 @@ def rewrite(modules: Sequence[Module], *, testing: bool = False, lenient: bool =
     for module in modules:
         name = module.source.name
         program.sources[name] = module.source
-        if module.source.verbatim:
-            program.texts[name] = text = module.source.text
-            program.lines[name], program.probes[name] = [*range(1, text.count("\n") + 2)], {}
-            continue
         marked = [line.split("\0") for line in Writer(module, names, support, testing).lines()]
         program.texts[name] = "\n".join(text for _, _, text in marked)
         program.lines[name] = [int(line) for line, _, _ in marked]

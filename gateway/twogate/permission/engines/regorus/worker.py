@@ -13,7 +13,6 @@ from typing import Any
 
 _UNLIMITED = 1 << 30
 _MEMORY = 4 << 30
-_OWN_RULES = "data.twogate_gateway."
 
 
 def _new_engine() -> Any:
@@ -60,14 +59,7 @@ class _Worker:
         # If this fails, Regorus keeps the previous input: nothing may be evaluated after it.
         self._engine.set_input_json(document)
         self._forget()
-        answer: str
-        # Twogate's own rules are evaluated directly, which saves parsing a query.
-        if query.startswith(_OWN_RULES):
-            value = self._engine.eval_rule_as_json(query)
-            found = f'{{"result":[{{"expressions":[{{"value":{value}}}]}}]}}'
-            answer = "{}" if value == '"<undefined>"' else found
-        else:
-            answer = self._engine.eval_query_as_json(query)
+        answer: str = self._engine.eval_query_as_json(query)
         return answer.replace("\n", "")
 
     def trace(self, query: str) -> str:
