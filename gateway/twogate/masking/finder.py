@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from twogate.formats.regex import compile_re2
 from twogate.masking import formats
 from twogate.masking.formats import Span
 
@@ -22,12 +23,7 @@ _COLOURS = re.compile(rb"((?:\x1b\[[\d;]{0,32}[mK])++)")
 
 
 def compiled(pattern: bytes) -> Any:
-    import re2  # here, so that a command that masks nothing starts sooner
-
-    options = re2.Options()
-    options.encoding, options.never_capture = re2.Options.Encoding.LATIN1, True
-    options.max_mem = 64 << 20
-    return re2.compile(pattern, options)
+    return compile_re2(pattern, latin1=True, never_capture=True, max_mem=64 << 20)
 
 
 def encoded(text: str) -> bytes:

@@ -16,6 +16,7 @@ from twogate.agents.commands import Command, OwnVerdict
 from twogate.agents.gemini import settings
 from twogate.agents.rule_patterns import split_rule
 from twogate.agents.settings_files import entries, flag_values, home, json_settings, listed, loaded
+from twogate.formats.regex import compile_re2
 from twogate.model import Decision
 
 _SHELL = {"run_shell_command", "ShellTool", "*"}
@@ -162,9 +163,7 @@ def _starting(prefix: str) -> str:
 
 
 def _compiled(pattern: str) -> Any:
-    options = re2.Options()
-    options.log_errors = False
     try:
-        return re2.compile(pattern.encode(), options)
-    except re2.error as error:
+        return compile_re2(pattern.encode())
+    except ValueError as error:
         raise ValueError(f"the pattern {pattern} is not valid RE2") from error

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 
-import re2
 import regress
 
+from twogate.formats.regex import compile_re2
 from twogate.formats.text import shorten
 
 _SPACES = r"\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}"
@@ -82,12 +82,9 @@ def _linear(pattern: str) -> Callable[[str], object] | None:
     tokens = _TOKEN.findall(pattern)
     if "".join(tokens) != pattern or len(pattern) > _LONGEST_LINEAR:
         return None
-    options = re2.Options()
-    options.log_errors = False
-    options.never_capture = True
     try:
-        compiled = re2.compile("".join(map(_respell, tokens)).encode(), options)
-    except re2.error:
+        compiled = compile_re2("".join(map(_respell, tokens)).encode(), never_capture=True)
+    except ValueError:
         return None
     longest_quick = _MOST_QUICK_STEPS // compiled.programsize
 

@@ -8,24 +8,18 @@ import atexit
 import contextlib
 import faulthandler
 import json
-import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import twogate
 from twogate.errors import GatewayError
+from twogate.launch import limit_worker, worker_argv, worker_environment
 from twogate.model import JsonObject
 from twogate_audit import large_json
 
-# `-I` also drops the user's site-packages, where Twogate itself may be installed.
-_START = (
-    "import sys; sys.path.append(sys.argv[1]); from twogate.tools.schema.gate import serve; serve()"
-)
-_NEEDED_BY_PYTHON = ("SYSTEMROOT", "LD_LIBRARY_PATH")
-_MOST_IDLE, _MEMORY = 2, 4 << 30
+_MOST_IDLE = 2
 _idle: list["subprocess.Popen[bytes]"] = []
 
 
@@ -56,12 +50,7 @@ def faults_in_worker(schema: str, strict: bool, arguments: JsonObject, seconds: 
 
 def answer_requests(faults: Callable[[str, bool, JsonObject], str]) -> None:
     """Run the worker's loop. It exits if a check runs out of time or the parent has gone."""
-    if sys.platform == "linux":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold unmasked input
-        if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[0] <= _MEMORY:
-            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+    limit_worker()
     while options := sys.stdin.buffer.readline():
         schema, strict, seconds = json.loads(options)
         arguments = json.loads(sys.stdin.buffer.readline())
@@ -76,15 +65,14 @@ def _worker() -> "subprocess.Popen[bytes]":
         while (worker := _idle.pop()).poll() is not None:
             _end(worker)
         return worker
-    home = Path(twogate.__file__).parent.parent
     try:
         return subprocess.Popen(
-            [sys.executable, "-I", "-c", _START, str(home)],
+            worker_argv("twogate.tools.schema.gate", "serve"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            cwd=home.anchor,
-            env={name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ},
+            cwd=Path(__file__).anchor,
+            env=worker_environment(),
             start_new_session=True,
         )
     except OSError as error:

@@ -7,24 +7,22 @@ keep them busy for hours.
 import json
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import anyio
 
-import twogate
 from twogate.errors import ConfigError, GatewayError
+from twogate.launch import worker_argv
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.rewrite import check_for_embedded
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.workbench.replay.stored import MALFORMED
 
 SECONDS = 10.0
-_START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main()"
 
 
 async def refuse_if_costly(digest: str, source: JsonObject) -> None:
     """Raise GatewayError if reading takes too long. Other faults are left for the real reading."""
-    command = [sys.executable, "-I", "-c", _START, str(Path(twogate.__file__).parent.parent)]
+    command = worker_argv(__name__)
     refusal = f"the bundle is refused: its policy {digest}"
     try:
         with anyio.fail_after(SECONDS):

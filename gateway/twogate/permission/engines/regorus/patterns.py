@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from twogate.formats.regex import compile_re2
 from twogate.permission.engines.regorus import USE_OPA
 
 _REFERENCE = re.compile(rb"\$(?:(\$)|(\w+)|\{(\w+)\})")
@@ -18,16 +19,7 @@ _AROUND_STARS = re.compile(rf"{_PLAIN}(\*+){_PLAIN}", re.DOTALL)
 
 @lru_cache(maxsize=1024)
 def _compile(pattern: str) -> Any:
-    import re2  # here, so that a policy without patterns starts sooner
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern.encode(), options)
-    except re2.error as error:
-        cause = error.args[0]
-        cause = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
-        raise ValueError(f"invalid pattern: {cause}") from None
+    return compile_re2(pattern.encode())
 
 
 def _matches(pattern: str, text: bytes, most: int = -1) -> Iterator[Any]:

@@ -12,17 +12,10 @@ from typing import Any, NamedTuple, Self, cast
 
 import anyio
 
-import twogate
 from twogate.errors import GatewayError
 from twogate.isolation.sandbox.children import kill_child
+from twogate.launch import worker_argv, worker_environment
 
-# `-I` also drops the user's site-packages, where Twogate itself may be installed.
-_START = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    "from twogate.permission.engines.regorus.worker import main; "
-    "main(int(sys.argv[2]), float(sys.argv[3]))"
-)
-_NEEDED_BY_PYTHON = ("SYSTEMROOT", "LD_LIBRARY_PATH")
 _LAST_CHANCE = 0.01
 PATIENCE = 0.1
 """Seconds after which an evaluation counts as slow, and those behind it go elsewhere."""
@@ -64,17 +57,16 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     @classmethod
     async def start(cls, longest: float) -> Self:
         """Start a worker that gives up by itself on a request that takes `longest` seconds."""
-        home = Path(twogate.__file__).parent.parent
-        environment = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ}
         theirs, ours = os.pipe()
         worker = cls(ours)
         try:
             await worker._loop.subprocess_exec(
                 lambda: worker,
-                *(sys.executable, "-I", "-c", _START, str(home), str(theirs), str(longest)),
+                *worker_argv("twogate.permission.engines.regorus.worker"),
+                *(str(theirs), str(longest)),
                 stderr=subprocess.DEVNULL,
-                cwd=home.anchor,
-                env=environment | {"TZ": "UTC"},
+                cwd=Path(__file__).anchor,
+                env=worker_environment() | {"TZ": "UTC"},
                 start_new_session=True,
                 pass_fds=[theirs] if sys.platform == "linux" else [],
             )

@@ -7,12 +7,13 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from twogate.launch import limit_worker
+from twogate.permission.engines.regorus import extensions, numbers, values
+
 _UNLIMITED = 1 << 30
-_MEMORY = 4 << 30
 
 
 def _new_engine() -> Any:
@@ -26,9 +27,9 @@ def _new_engine() -> Any:
 
 
 class _Worker:
-    def __init__(self) -> None:
-        self._engine: Any = None
-        self._forget: Callable[[], None] = lambda: None
+    """Has a method for each verb."""
+
+    _engine: Any = None
 
     def parse(self, request: str) -> str:
         engine = _new_engine()
@@ -37,8 +38,6 @@ class _Worker:
         return json.dumps([module["ast"] for module in json.loads(engine.get_ast_as_json())])
 
     def load(self, request: str) -> str:
-        from twogate.permission.engines.regorus import extensions, numbers
-
         modules, data = json.loads(request)
         self._engine, engine = None, _new_engine()
         extensions.install(engine)
@@ -51,14 +50,14 @@ class _Worker:
             if name.partition("/")[0] != "support":
                 engine.add_policy(name, text)
         engine.eval_query_as_json("true")  # the first query compiles the modules
-        self._engine, self._forget = engine, numbers.stands_for.clear
+        self._engine = engine
         return "null"
 
     def evaluate(self, request: str) -> str:
         query, _, document = request.partition("\t")
         # If this fails, Regorus keeps the previous input: nothing may be evaluated after it.
         self._engine.set_input_json(document)
-        self._forget()
+        numbers.stands_for.clear()
         answer: str = self._engine.eval_query_as_json(query)
         return answer.replace("\n", "")
 
@@ -67,7 +66,7 @@ class _Worker:
         engine.set_enable_coverage(True)
         engine.set_gather_prints(True)
         engine.clear_coverage_data()
-        self._forget()
+        numbers.stands_for.clear()
         try:
             value = json.loads(engine.eval_query_as_json(query))["result"][0]["expressions"][0]
         except RuntimeError as fault:
@@ -84,8 +83,6 @@ class _Worker:
 
 def _succeeds(spare: Any, function: str, shown: list[str]) -> bool:
     """Try a call in a spare engine, since Regorus cannot go on after an error."""
-    from twogate.permission.engines.regorus import values
-
     arguments = values.as_rego(values.read(shown), for_regorus=True)[1:-1]
     try:
         spare.set_input_json("null")
@@ -95,20 +92,16 @@ def _succeeds(spare: Any, function: str, shown: list[str]) -> bool:
     return True
 
 
-def _confine(lifeline: int) -> None:
-    """Limit memory, and end with the parent even in mid-evaluation, when no Python can run."""
+def _end_with_parent(lifeline: int) -> None:
+    """End with the parent even in mid-evaluation, when no Python can run."""
     if sys.platform == "linux":
         import fcntl
-        import resource
 
         # When the parent's end of the pipe closes, the kernel sends SIGIO, which is fatal.
         signal.signal(signal.SIGIO, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold unmasked input
-        if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[0] <= _MEMORY:
-            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
 
 
 def _set_alarm(seconds: float) -> None:
@@ -116,17 +109,18 @@ def _set_alarm(seconds: float) -> None:
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
-def main(lifeline: int, longest: float) -> None:
+def main() -> None:
+    lifeline, longest = int(sys.argv[1]), float(sys.argv[2])
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    _confine(lifeline)
+    _end_with_parent(lifeline)
+    limit_worker()
     worker = _Worker()
-    verbs = {name: getattr(worker, name) for name in ("parse", "load", "evaluate", "trace")}
     for line in sys.stdin.buffer:
         verb, _, request = line.decode().partition(" ")
         _set_alarm(longest)  # where there is no lifeline, this is what ends an orphan
         try:
-            reply = f"ok {verbs[verb](request)}\n"
+            reply = f"ok {getattr(worker, verb)(request)}\n"
         except (RuntimeError, ImportError) as error:
             reply = f"error {json.dumps(str(error))}\n"
         _set_alarm(0)
