@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from support.harness import ROOT, output
-from twogate.config.grants_file import change_grant
+from twogate.config.grants import change_grant
 from twogate.errors import ConfigError, UsageError
 
 

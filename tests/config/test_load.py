@@ -83,6 +83,7 @@ def test_the_documented_example_loads(load, tmp_path, monkeypatch):
         ("limits: {request: 2 parsecs}", 1, "size"),
         ("limits: {depth: 1.5}", 1, "whole number"),
         ("mcpServers:\n  s: {args: []}", 2, "`command` is missing"),
+        ("approvals:\n  webhook: {url: 'https://a.test', secret: whsec_}", 2, "`secret` is miss"),
         (SERVER + '    args: ["\\0"]', 4, "NUL"),
         (SERVER + "    tools:", 4, "expected a list"),
         (SERVER + "    excludeTools: [delete_*]", 4, "wildcards"),

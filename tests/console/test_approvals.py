@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from twogate.console.inbox import LISTED, listed
-from twogate.console.markup import diff_lines, in_full
+from twogate.console.render import diff_lines, in_full
 from twogate_audit.read.approvals import Pending
 
 HOSTILE = "<img src=x onerror=alert(1)>\u202e\x1b"

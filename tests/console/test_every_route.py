@@ -16,7 +16,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from support.serving import Service
-from twogate.console.download import Download
+from twogate.console.audit import Download
 
 READS = {
     "approvals": [],

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 from support.histories import History
 from twogate.console import verification as verifying
-from twogate.console.charts import chart
+from twogate.console.overview import chart
 from twogate_audit.log.log import Log
 
 HOSTILE = '<img src=x onerror="alert(1)">&rule=' + "w" * 200

@@ -7,8 +7,7 @@ import apsw
 import pytest
 
 from twogate.config import trust
-from twogate.config.grants import read_grants
-from twogate.config.grants_file import change_grant
+from twogate.config.grants import change_grant, read_grants
 from twogate.errors import ConfigError, GatewayError, UsageError
 from twogate.sessions.snapshots.store import SnapshotStore
 from twogate.setup.receipts import Receipt

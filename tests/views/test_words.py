@@ -3,7 +3,7 @@
 import pytest
 
 from twogate.views.action import action_heading, action_phrase, action_sentence
-from twogate.views.arguments import arguments_summary
+from twogate.views.text import arguments_summary
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,8 @@ def print_account(account: Account) -> None:
     print(visible(f"In {summary.workspace}"))
     print(f"From {output.moment(summary.began)} to {output.moment(summary.last_active)} UTC")
     counts = {key: getattr(summary, key) for key in ("calls", "turns", "tokens", "compactions")}
-    print(
-        ", ".join(f"{key}: {count:,}" for key, count in counts.items() if count or key == "calls")
-    )
+    shown = (f"{key}: {count:,}" for key, count in counts.items() if count or key == "calls")
+    print(", ".join(shown))
     if summary.labels:
         print(visible(f"labels: {', '.join(summary.labels)}"))
     for turn, steps in by_turn(account.steps):

@@ -12,8 +12,7 @@ import typer
 from twogate.agents.adapter import all_tools
 from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
 from twogate.config.edit import save_text
-from twogate.config.grants import GRANTS_NAME, grant_entries
-from twogate.config.grants_file import change_grant, check_grant
+from twogate.config.grants import GRANTS_NAME, change_grant, check_grant, grant_entries
 from twogate.config.load import FILE_NAME, LOCAL_NAME, current_folder, load_settings
 from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.config.trust import grant

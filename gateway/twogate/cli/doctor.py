@@ -144,12 +144,11 @@ def _paths(settings: Settings) -> Check | None:
     named = NamedPaths(
         str(settings.workspace), WritableFolders(settings), Secrets(settings), Protected(settings)
     )
-    lacks = {
-        lack: None for profile in settings.profiles.values() for lack in named.unavailable(profile)
-    }
-    if vain := [str(lack) for lack in lacks if lack.state != "to_make"]:
+    profiles = settings.profiles.values()
+    lacks = dict.fromkeys(lack for profile in profiles for lack in named.unavailable(profile))
+    if useless := [str(lack) for lack in lacks if lack.state != "to_make"]:
         remedy = "These grant nothing here. Correct them, unless they are for another machine."
-        return Check("paths", "warn", "; ".join(vain), remedy=remedy)
+        return Check("paths", "warn", "; ".join(useless), remedy=remedy)
     return Check("paths", "ok", "; ".join(map(str, lacks))) if lacks else None
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, redirect_stderr, suppress
 from pathlib import Path
 
-from twogate.config.load import load_settings
-from twogate.config.state_location import load_place
+from twogate.config.load import load_place, load_settings
 from twogate.errors import GatewayError, UsageError
 from twogate.masking import learn_settings
 from twogate_audit.errors import AuditError

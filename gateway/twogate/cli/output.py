@@ -75,8 +75,9 @@ def moment(time: str) -> str:
     return time[:19].replace("T", " ")
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value), flush=True)
+def print_json(*values: object) -> None:
+    for value in values:
+        print(json.dumps(value), flush=True)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:

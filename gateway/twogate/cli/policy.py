@@ -79,8 +79,7 @@ def run_tests(
         raise typer.Exit(1)
     measured = [report.coverage(threshold)] if coverage or threshold is not None else []
     if as_json:
-        for result in (*report.results, *measured):
-            print_json(result)
+        print_json(*report.results, *measured)
     else:
         print_lines(display.result_lines(report.results, report.rego.skipped))
         for result in measured:
@@ -94,8 +93,7 @@ def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOptio
     """Check rules against the tools that really exist. Starts the MCP servers to ask them."""
     findings = asyncio.run(linter.lint(subject_of(load_settings(config), folder)))
     if as_json:
-        for finding in findings:
-            print_json(finding.to_json())
+        print_json(*(finding.to_json() for finding in findings))
     else:
         lines = [
             f"{display.place(one.file, one.line)}: {one.message} [{one.code}]" for one in findings

@@ -37,8 +37,7 @@ def list_sessions(
     """List this project's sessions, the most recently active last."""
     summaries = sorted(_summaries(config, everywhere), key=lambda each: each.last_active)
     if as_json:
-        for summary in summaries:
-            output.print_json(asdict(summary))
+        output.print_json(*map(asdict, summaries))
     elif summaries:
         headers: tuple[str, ...] = ("Last active (UTC)", "Session", "Principal", "Agent")
         headers += ("Calls", "Denied", "Unresolved", *["Workspace"] * everywhere)
@@ -68,8 +67,7 @@ def show(
     with session_history(place, session) as history:
         found = list(message_blocks(history)) if as_pairs else account_of(session, history)
     if isinstance(found, list):
-        for block in found:
-            output.print_json(block)
+        output.print_json(*found)
     elif as_json:
         output.print_json(found.to_json())
     else:

@@ -64,8 +64,7 @@ def list_tokens(as_json: JsonOption = False, config: ConfigOption = None) -> Non
             with store.reading() as transaction:
                 found = tokens.listing(transaction)
     if as_json:
-        for token in found:
-            output.print_json(token)
+        output.print_json(*found)
     elif found:
         rows = (
             [each["id"], each["name"], each["role"], ", ".join(each["groups"])]

@@ -38,8 +38,7 @@ def list_tools(as_json: JsonOption = False, config: ConfigOption = None) -> None
         for tool in tools
     ]
     if as_json:
-        for row in rows:
-            output.print_json(row)
+        output.print_json(*rows)
         return
     cells = ([r["name"], r["server"] or "-", r["status"], r["description"]] for r in rows)
     output.print_table(

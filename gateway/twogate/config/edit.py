@@ -28,9 +28,8 @@ def save_bytes(path: Path, data: bytes, *, private: bool = False) -> None:
     try:
         real.parent.mkdir(parents=True, exist_ok=True)
         if not real.exists():
-            with open(
-                real, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)
-            ) as file:
+            opener = partial(os.open, mode=0o600 if private else 0o666)
+            with open(real, "xb", opener=opener) as file:
                 file.write(data)
             return
         with atomic_write(real) as draft:

@@ -1,15 +1,26 @@
-"""The file of grants that `twogate allow` writes, and that people may edit."""
+"""The file of grants that `twogate allow` writes. People may edit it, so its comments are kept."""
 
+import json
 import os
+import re
 import shlex
-from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import yaml
+
+from twogate.config.edit import save_text
 from twogate.config.sections.network import read_host_rule
-from twogate.config.values import Value, read_file
+from twogate.config.values import Readers, Value, read_file
+from twogate.errors import ConfigError, UsageError
+from twogate.formats.text import read_text
 from twogate.model import JsonObject
 
 GRANTS_NAME = "twogate.allow.yaml"
+
+_HEADER = """\
+# What `twogate allow` has granted. A rule that asks or denies still wins.
+# A command is allowed with any further arguments, and a folder with all that it holds.
+"""
 
 
 def grant_entries(file: Path) -> dict[str, list[Value]]:
@@ -17,8 +28,8 @@ def grant_entries(file: Path) -> dict[str, list[Value]]:
     if not os.path.lexists(file) or (top := read_file(file)) is None:
         return {}
     top.check_version()
-    sections = top.section(READERS, also=("version",))
-    return {name: section.items() for name, section in sections.items() if name in READERS}
+    sections = top.section(_READERS, also=("version",))
+    return {name: section.items() for name, section in sections.items() if name in _READERS}
 
 
 def read_grants(file: Path) -> dict[str, list[JsonObject]]:
@@ -26,7 +37,7 @@ def read_grants(file: Path) -> dict[str, list[JsonObject]]:
     granted: dict[str, list[JsonObject]] = {"commands": [], "hosts": [], "paths": [], "tools": []}
     for name, entries in grant_entries(file).items():
         into = granted[name if name in granted else "paths"]
-        into += ({"text": entry.written(), **READERS[name](entry)} for entry in entries)
+        into += ({"text": entry.written(), **_READERS[name](entry)} for entry in entries)
     return granted
 
 
@@ -56,10 +67,81 @@ def _path(value: Value, *kinds: str) -> JsonObject:
     return {"prefix": path.rstrip("/") + "/", "kinds": kinds}
 
 
-READERS: Mapping[str, Callable[[Value], JsonObject]] = {
+_READERS: Readers = {
     "commands": _command,
     "hosts": _host,
     "read": lambda value: _path(value, "read"),
     "write": lambda value: _path(value, "read", "write"),
     "tools": lambda value: {"text": value.word()},
 }
+
+
+def check_grant(file: Path, section: str, entry: str) -> None:
+    """Raise UsageError if this entry would not be valid in that section."""
+    node = yaml.ScalarNode("tag:yaml.org,2002:str", entry, style='"')
+    try:
+        _READERS[section](Value(node, file, 0))
+    except ConfigError as error:
+        raise UsageError(error.cause) from None
+
+
+def change_grant(file: Path, section: str, entry: str, *, granted: bool) -> bool:
+    """Add the entry, or remove it if `granted` is false. Returns whether the file changed."""
+    read_grants(file)  # which refuses a file with a faulty entry
+    present = grant_entries(file).get(section, [])
+    same = [value for value in present if value.written() == entry]
+    if bool(same) == granted:
+        return False
+    text = read_text(file) if os.path.lexists(file) else _HEADER
+    wanted = [value.written() for value in present if value not in same] + [entry] * granted
+    lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
+    expected = {**_content(text), section: wanted}
+    for changed in (_edited(lines, section, entry, present, same), _dumped(text, expected)):
+        if changed is not None and _content(changed) == {k: v for k, v in expected.items() if v}:
+            save_text(file, changed)
+            return True
+    raise UsageError(f"{file} cannot be changed without losing its comments; edit it yourself")
+
+
+def _edited(
+    lines: list[str], section: str, entry: str, present: list[Value], same: list[Value]
+) -> str:
+    if same:
+        gone = {value.line - 1 for value in same}
+        return "".join(line for at, line in enumerate(lines) if at not in gone)
+    item = f"- {_scalar(entry)}\n"
+    if present:
+        last = present[-1].node.end_mark.line
+        indent = re.split(r"\S", lines[present[-1].line - 1])[0]
+        return "".join([*lines[: last + 1], indent + item, *lines[last + 1 :]])
+    empty = re.compile(rf"({section}:)(?:[ \t]*\[\])?([ \t]*(?:#.*)?\n)")
+    for at, line in enumerate(lines):
+        if found := empty.fullmatch(line):
+            return "".join([*lines[:at], found[1], found[2], f"  {item}", *lines[at + 1 :]])
+    return "".join([*lines, f"{section}:\n  {item}"])
+
+
+def _dumped(text: str, content: dict[str, list[str]]) -> str | None:
+    """Write the file anew, as lists in brackets need. None if a comment would be lost."""
+    header = re.match(r"(?:[ \t]*(?:#.*)?\n)*", text)
+    if header is None or re.search(r"(?:^|\s)#", text[header.end() :]):
+        return None
+    return header[0] + "".join(
+        f"version: {entries}\n"
+        if section == "version"
+        else f"{section}:\n" + "".join(f"  - {_scalar(entry)}\n" for entry in entries)
+        for section, entries in content.items()
+    )
+
+
+def _scalar(text: str) -> str:
+    plain = re.fullmatch(r"[\w./][\w ./=@+,-]*(:\d+)?(?<! )", text, re.ASCII)
+    return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _content(text: str) -> dict[str, list[str]]:
+    try:
+        sections = yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError:
+        return {"": ["unreadable"]}
+    return {name: entries for name, entries in (sections or {}).items() if entries}

@@ -1,8 +1,9 @@
 """Find the config, and turn it into settings."""
 
 import os
+import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,39 +13,33 @@ from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.sections.approvals import read_approvals
 from twogate.config.sections.audit import read_audit
-from twogate.config.sections.completion import read_completion
 from twogate.config.sections.handlers import read_handlers, written_target
 from twogate.config.sections.policy import read_policy
 from twogate.config.sections.profiles import read_profiles
 from twogate.config.sections.serve import read_serve
 from twogate.config.sections.servers import URL_KEYS, read_servers, server_variables
-from twogate.config.sections.session import read_session
+from twogate.config.sections.session import read_completion, read_session
 from twogate.config.sections.state import (
     files_with_password,
     read_state,
     refuse_password_in_sandbox,
 )
-from twogate.config.settings import (
-    BUILTIN_TOOLS,
-    Limits,
-    PolicySettings,
-    Server,
-    Settings,
-)
+from twogate.config.settings import BUILTIN_TOOLS, Limits, PolicySettings, Server, Settings
 from twogate.config.trust import is_trusted, is_vetted
-from twogate.config.values import Value, merged, read_file, without_dots
+from twogate.config.values import Readers, Value, merged, read_file, without_dots
 from twogate.errors import ConfigError, UsageError
+from twogate.formats.text import read_text
+from twogate_audit.log.place import Place
 
 FILE_NAME = "twogate.yaml"
 LOCAL_NAME = "twogate.local.yaml"
 
-_Readers = Mapping[str, Callable[[Value], object]]
 _KEYS = (
     *("version", "workspace", "mode", "policy", "secrets", "builtin_tools", "mcpServers"),
     *("profile", "profiles", "session", "handlers", "approvals", "serve", "limits"),
     *("completion", "audit", "state"),
 )
-_LIMITS: _Readers = {
+_LIMITS: Readers = {
     "request": Value.size,
     "depth": Value.count,
     "actions": Value.count,
@@ -56,7 +51,7 @@ _LIMITS: _Readers = {
     "upstream_sessions": Value.count,
     "upstream_idle": Value.time_limit,
 }
-_SECTIONS: _Readers = {
+_SECTIONS: Readers = {
     "policy": read_policy,
     "secrets": Value.words,
     "builtin_tools": lambda value: tuple(dict.fromkeys(value.each(_builtin_tool))),
@@ -68,6 +63,7 @@ _SECTIONS: _Readers = {
     "state": read_state,
     "limits": lambda value: Limits(**value.fields(_LIMITS)),
 }
+_STATE_KEY = re.compile(r"""\bstate["']?\s*:""")
 
 
 def load_settings(config: Path | None, *, starts_servers: bool = True) -> Settings:
@@ -171,8 +167,12 @@ def written_handler(file: Path, name: str) -> str:
     return written_target(_top_level(_layers(file))["handlers"].entries()[name])
 
 
+def _with_local(file: Path) -> list[Path]:
+    return [file, local] if (local := local_file(file)) else [file]
+
+
 def _layers(file: Path) -> list[Value]:
-    return [top for each in (file, local_file(file)) if each and (top := _root(each))]
+    return [top for each in _with_local(file) if (top := _root(each))]
 
 
 def _top_level(layers: list[Value]) -> dict[str, Value]:
@@ -230,3 +230,40 @@ def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
 
 def _builtin_tool(value: Value) -> str:
     return value.choice(BUILTIN_TOOLS, "built-in tool")
+
+
+def load_place(config: Path | None) -> Place:
+    """Where the log and its keys are, from the `state` section alone.
+
+    The log stays readable when a config is broken elsewhere, or is not trusted. The exception is a
+    config that may have a `state` section: ignoring that one would read or write the wrong log.
+    """
+    file = named_config(config) or _config_here()
+    layers = [top for each in _with_local(file) if (top := _with_state(each))] if file else []
+    if not layers:
+        return Place(state_dir())
+    config_in_force(config)  # which refuses a file that is not trusted
+    for layer in layers:
+        refuse_missing_values(layer.entries()["state"], ("state",))
+    state = read_state(merged(layers).entries()["state"])
+    return Place(state_dir(), state.database, state.keys)
+
+
+def _config_here() -> Path | None:
+    try:
+        file = current_folder() / FILE_NAME
+    except UsageError:
+        return None
+    return file if os.path.isfile(file) else None
+
+
+def _with_state(file: Path) -> Value | None:
+    """The file's top level, if it has a `state` section."""
+    try:
+        top = read_file(file)
+        section = top.entries().get("state") if top else None
+    except UsageError:
+        if _STATE_KEY.search(read_text(file)):
+            raise
+        return None
+    return top if section and not section.is_null else None

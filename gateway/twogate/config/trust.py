@@ -14,9 +14,8 @@ _VERSION = b"twogate trust v1\n"
 
 def is_trusted(file: Path) -> bool:
     """Whether the user has trusted the config at this path, whatever it now holds."""
-    marker = _marker(file)
     try:
-        return marker.read_bytes() == _identity(file)
+        return _marker(file).read_bytes() == _identity(file)
     except OSError:
         return False
 

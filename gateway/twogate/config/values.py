@@ -75,11 +75,15 @@ class Value:
         """The value as an error may quote it."""
         if self.is_text:
             return repr(shorten(self.node.value, 80)) if self.node.value else "nothing"
-        return "a list" if isinstance(self.node, yaml.SequenceNode) else "keys and values"
+        return "a list" if self.is_list else "keys and values"
 
     @property
     def is_text(self) -> bool:
         return isinstance(self.node, yaml.ScalarNode)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
 
     @property
     def is_mapping(self) -> bool:
@@ -95,7 +99,7 @@ class Value:
         """Read a mapping whose keys the user chooses."""
         if self.is_null:
             return {}
-        if not isinstance(self.node, yaml.MappingNode):
+        if not self.is_mapping:
             self.expected("keys and values, as in `key: value`")
         own: dict[str, Value] = {}
         for key_node, node in self.node.value:
@@ -105,7 +109,7 @@ class Value:
                 key.fail(f"duplicate key {key.shown}, first on line {own[name].line}")
             own[name] = replace(key, node=node, where=f"{self.where}.{name}".lstrip("."))
         if merge := own.pop("<<", None):
-            for source in merge.items() if isinstance(merge.node, yaml.SequenceNode) else [merge]:
+            for source in merge.items() if merge.is_list else [merge]:
                 own = replace(source, where=self.where).entries() | own
         if self.under is None:
             return own
@@ -119,7 +123,7 @@ class Value:
         """Lay this value over the shared config's. Mappings merge, and most else replaces."""
         if self.is_null:
             return shared
-        merges = isinstance(shared.node, yaml.MappingNode) or self.where in _ADDED_TO
+        merges = shared.is_mapping or self.where in _ADDED_TO
         return replace(self, under=shared) if merges and not shared.is_null else self
 
     def section(self, keys: Collection[str], also: Collection[str] = ()) -> dict[str, "Value"]:
@@ -127,7 +131,7 @@ class Value:
         entries = self.entries()
         for key, value in entries.items():
             if key not in keys and key not in also:
-                advice = _advice(key, keys, also)
+                advice = advice_on(key, keys, also)
                 replace(value, where=self.where).fail(f"unknown key {shorten(key, 80)!r}; {advice}")
         return {key: value for key, value in entries.items() if not value.is_null}
 
@@ -137,12 +141,16 @@ class Value:
         if version and not version.is_null and version.text() not in ("1", "1.0"):
             version.expected("1, the only config version that this Twogate reads")
 
-    def fields(self, readers: Mapping[str, Callable[["Value"], Any]]) -> dict[str, Any]:
+    def fields(self, readers: "Readers", required: Collection[str] = ()) -> dict[str, Any]:
         """Read a section, passing each key that is present to its reader."""
-        return {key: readers[key](value) for key, value in self.section(readers).items()}
+        found = {key: readers[key](value) for key, value in self.section(readers).items()}
+        for key in required:
+            if not found.get(key):
+                self.fail(f"`{key}` is missing")
+        return found
 
     def items(self) -> list["Value"]:
-        if not isinstance(self.node, yaml.SequenceNode):
+        if not self.is_list:
             self.fail("expected a list, as in [a, b]")
         shared = self.under.items() if self.under else []
         return shared + [self._at(node) for node in self.node.value]
@@ -175,8 +183,7 @@ class Value:
         if self.is_text:
             names = (found["name"] for found in _REFERENCE.finditer(self.written()))
             return {name: os.environ[name] for name in names if name and name in os.environ}
-        is_list = isinstance(self.node, yaml.SequenceNode)
-        below = self.items() if is_list else self.entries().values()
+        below = self.items() if self.is_list else self.entries().values()
         return {name: value for each in below for name, value in each.variables().items()}
 
     def word(self) -> str:
@@ -192,7 +199,7 @@ class Value:
     def choice(self, choices: Collection[str], what: str = "value") -> str:
         """Read one of `choices`. An error calls it a `what`."""
         if (text := self.text()) not in choices:
-            self.fail(f"unknown {what} {self.shown}; {_advice(text, choices)}")
+            self.fail(f"unknown {what} {self.shown}; {advice_on(text, choices)}")
         return text
 
     def flag(self) -> bool:
@@ -261,6 +268,10 @@ class Value:
         return os.environ.get(name, reference[0])
 
 
+Readers = Mapping[str, Callable[[Value], Any]]
+"""The reader for each key of a section."""
+
+
 def read_file(file: Path) -> Value | None:
     """The top level of a YAML file, or None if the file is empty."""
     root = read_tree(file)
@@ -280,7 +291,8 @@ def without_dots(path: Path) -> Path:
     return Path(os.path.realpath(Path(*path.parts[:after])), *path.parts[after:])
 
 
-def _advice(word: str, choices: Collection[str], also: Collection[str] = ()) -> str:
+def advice_on(word: str, choices: Collection[str], also: Collection[str] = ()) -> str:
+    """Suggest the choice that an unknown word may be a typo of, or else list `choices`."""
     if close := nearest(word, [*choices, *also]):
         return f"did you mean {close!r}?"
     return f"choose from {', '.join(choices)}"

@@ -15,8 +15,7 @@ from twogate.approvals.answers import bar_to_approving
 from twogate.approvals.display import SHARED, alike_actions, alike_reasons, notes
 from twogate.console import inbox, profiles
 from twogate.console.access import Approver, Form, SignedIn, Visitor
-from twogate.console.markup import diff_lines, in_full
-from twogate.console.render import page, url
+from twogate.console.render import diff_lines, in_full, page, url
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import ForbiddenError, UsageError
 from twogate.formats.text import shorten
@@ -25,7 +24,7 @@ from twogate.pipeline.gateway import Gateway
 from twogate.state import presence
 from twogate.state.approvals import Reviewer, Scope
 from twogate.views.action import action_sentence
-from twogate.views.arguments import arguments_summary
+from twogate.views.text import arguments_summary
 from twogate_audit.read.approvals import Pending
 
 router = APIRouter()

@@ -1,16 +1,20 @@
 """The list of calls, a call's page, and exports."""
 
+import asyncio
+import contextlib
 import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from fastapi import APIRouter, HTTPException, Query, Request
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from twogate.console.access import Auditor
-from twogate.console.download import Download
 from twogate.console.render import page, url
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import UsageError
@@ -19,8 +23,8 @@ from twogate.state import State
 from twogate.state.filters import CHOICES, selection_of, zone_of
 from twogate.views import call as view
 from twogate.views.action import action_target
-from twogate.views.arguments import arguments_summary
 from twogate.views.gates import way_through_gates
+from twogate.views.text import arguments_summary
 from twogate_audit import times
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import formats
@@ -30,6 +34,7 @@ from twogate_audit.read.approvals import find_approval
 from twogate_audit.read.calls import Call
 from twogate_audit.read.payloads import payload_of, payload_size
 from twogate_audit.read.selection import Selection
+from twogate_audit.stores.store import Store, Transaction
 from twogate_audit.summary.reader import Summary
 
 router = APIRouter()
@@ -46,6 +51,7 @@ _EXPORTS = {
     "ocsf": ("ocsf", "calls", "twogate-ocsf.jsonl"),
 }
 Seq = Annotated[int | None, Query(ge=-1, le=2**53)]
+_BYTES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -206,3 +212,67 @@ def _arguments(state: State, call: Call) -> tuple[str, bool]:
     if not (arguments := payload.get("arguments")):
         return "unreadable request" if payload.get("malformed") else "no arguments", False
     return arguments_summary(arguments, _MOST_IN_A_ROW).replace("\n", "↵"), True
+
+
+class _AbandonedError(Exception):
+    pass
+
+
+class _AbandonableStore:
+    """Ends an export at its next read once the client has left.
+
+    With a narrow filter, an export can read for minutes and have nothing to send.
+    """
+
+    def __init__(self, store: Store, is_abandoned: Callable[[], bool]) -> None:
+        self._store, self._is_abandoned = store, is_abandoned
+
+    def reading(self) -> contextlib.AbstractContextManager[Transaction]:
+        if self._is_abandoned():
+            raise _AbandonedError
+        return self._store.reading()
+
+
+class Download(Response):
+    """An export that is read out of the log as it is sent, and only while someone waits for it."""
+
+    def __init__(
+        self, store: Store, chunks: Callable[[Store], Iterator[bytes]], name: str, media_type: str
+    ) -> None:
+        disposition = {"Content-Disposition": f'attachment; filename="{name}"'}
+        super().__init__(headers=disposition, media_type=media_type)
+        del self.headers["content-length"]
+        self._store, self._chunks = store, chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        left = asyncio.create_task(_until_disconnected(receive))
+        try:
+            with contextlib.suppress(_AbandonedError):
+                await self._stream(cast(Store, _AbandonableStore(self._store, left.done)), send)
+        finally:
+            left.cancel()
+
+    async def _stream(self, store: Store, send: Send) -> None:
+        chunks = await run_in_threadpool(self._chunks, store)
+        # A fault in the first batch is told on a page. A later one breaks the download off.
+        batch = await run_in_threadpool(_batch, chunks)
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        while batch:
+            await send({"type": "http.response.body", "body": batch, "more_body": True})
+            batch = await run_in_threadpool(_batch, chunks)
+        await send({"type": "http.response.body"})
+
+
+async def _until_disconnected(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+def _batch(chunks: Iterator[bytes]) -> bytes:
+    """Join lines into a batch, since a trip to a thread for each line would cost too much."""
+    batch = bytearray()
+    for chunk in chunks:
+        batch += chunk
+        if len(batch) >= _BYTES_AT_ONCE:
+            break
+    return bytes(batch)

@@ -137,7 +137,7 @@ async def _page(
             policy=now,
             summary=summary,
             all_counted=not (summary.fault or uncounted),
-            central=_is_central(settings),
+            central=settings.policy.is_central,
             observing=settings.observing,
             packs=[name for name in dict.fromkeys(packs) if not name.startswith("_")],
             rules=_rows(rules, counts),
@@ -149,14 +149,8 @@ async def _page(
             profiles=profiles.described(settings, rules),
             tools=sorted(tool.name for tool in tools),
             given=given,
-            **masked(
-                {
-                    "fault": now.fault,
-                    "unreadable": unreadable,
-                    "problem": problem,
-                    "explanation": explanation,
-                }
-            ),
+            **masked({"fault": now.fault, "unreadable": unreadable}),
+            **masked({"problem": problem, "explanation": explanation}),
         )
 
     return await run_in_threadpool(render)
@@ -177,14 +171,10 @@ def _rows(rules: list[ListedRule], counts: Mapping[str, int]) -> list[JsonObject
     ]
 
 
-def _is_central(settings: Settings) -> bool:
-    return settings.policy.opa is not None and not settings.policy.opa.push
-
-
 def _place(name: str, settings: Settings) -> str:
     """Return a policy file's path as its author knows it. A bundle's files keep their names."""
     kind, _, rest = name.partition("/")
-    if kind != "paths" or _is_central(settings):
+    if kind != "paths" or settings.policy.is_central:
         return name
     number, _, rest = rest.partition("/")
     root = settings.policy.paths[int(number)]

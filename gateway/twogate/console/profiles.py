@@ -63,8 +63,7 @@ def _facts(profile: Profile, *, fetches: bool) -> dict[str, list[str]]:
 def _host(rule: HostRule) -> str:
     if rule.host == "*":
         return "any public host" + (f" on port {rule.port}" if rule.port else "")
-    host = f"[{rule.host}]" if ":" in rule.host else rule.host
-    return f"{host}:{rule.port}" if rule.port else host
+    return str(rule)
 
 
 def _size(size: int) -> str:

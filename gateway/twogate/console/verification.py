@@ -58,10 +58,10 @@ class Verification:
             self._under_way = (0, 0)
             return True
 
-    def checks(self, patience: float | None = 0) -> Checks:
+    def checks(self, timeout: float | None = 0) -> Checks:
         """Return the checks, after waiting at most so many seconds for a running one to end."""
         with self._guard:
-            self._guard.wait_for(lambda: self._under_way is None, patience)
+            self._guard.wait_for(lambda: self._under_way is None, timeout)
             return Checks(self._last, self._under_way)
 
     def _check(self) -> None:

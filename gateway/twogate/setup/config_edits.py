@@ -11,8 +11,7 @@ import yaml
 
 from twogate.config.documents import Document
 from twogate.config.edit_plan import EditPlan
-from twogate.config.grants import GRANTS_NAME, read_grants
-from twogate.config.grants_file import change_grant
+from twogate.config.grants import GRANTS_NAME, change_grant, read_grants
 from twogate.config.load import LOCAL_NAME
 from twogate.config.tracked_files import checkout_of
 from twogate.errors import ConfigError

@@ -12,9 +12,9 @@ from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.isolation.diagnosis.trial import trial
 from twogate.model import Decision
-from twogate.setup import config_edits, health, hooks, servers
+from twogate.setup import config_edits, health, hooks
 from twogate.setup.listed_tools import listings
-from twogate.setup.move_servers import Mover
+from twogate.setup.move_servers import Mover, before_move
 from twogate.setup.person import Person
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
 from twogate.setup.rules import offer_import
@@ -24,7 +24,7 @@ from twogate.setup.starter import STARTER, write_starter
 async def prepare(
     plan: EditPlan, agent: AgentSetup | None, person: Person, *, replace_sandbox: bool
 ) -> None:
-    """Plan the config, and the agent's hooks, servers and grants. Nothing is written."""
+    """Plan the config, and the agent's hooks and grants. Nothing is written."""
     is_new = not os.path.lexists(plan.config)
     policies: Path | None
     if agent:
@@ -83,7 +83,7 @@ def _offer_review(agent: AgentSetup, settings: Settings, person: Person) -> None
     for listing in listings(plan, settings.policy.paths):
         if not listing.is_unreviewed:
             continue
-        found = servers.before_move(agent, listing.server)
+        found = before_move(agent, listing.server)
         server = settings.servers.get(listing.server)
         prefix = server.prefix if server else ""
         kept = [

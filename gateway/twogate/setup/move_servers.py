@@ -1,21 +1,24 @@
-"""Moving an agent's MCP servers behind the gateway."""
+"""Finding an agent's MCP servers, and moving them behind the gateway."""
 
 import json
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from twogate.agents.registration import MCP_SERVER_NAME
+from twogate.agents.settings_files import dig
 from twogate.agents.setup import AgentSetup, ServerDefinition
 from twogate.config.grants import GRANTS_NAME, read_grants
 from twogate.config.settings import Server, Settings
 from twogate.errors import ConfigError, GatewayError
 from twogate.launch import twogate_argv
 from twogate.model import Decision, JsonObject, Tool
-from twogate.setup import config_edits, server_probe, servers
+from twogate.setup import config_edits, server_probe
 from twogate.setup.listed_tools import NOT_ALLOWED, listings, write_listing
 from twogate.setup.person import Person
+from twogate.setup.receipts import Receipt
 from twogate.setup.secrets import masked, may_hold_secret
 from twogate.tools.catalogue import Catalogue
 
@@ -42,9 +45,9 @@ class Mover:
 
     async def move_all(self) -> list[str]:
         """Offer to move each server that can move. Returns the names of those that did."""
-        self._refresh()
+        self._update_gateway_entry()
         # Obstacles are judged first, before any move has changed the agent's settings.
-        found = [(each, self._obstacle(each)) for each in servers.find_servers(self._agent)]
+        found = [(each, self._obstacle(each)) for each in _find_servers(self._agent)]
         for definitions, obstacle in found:
             if obstacle:
                 self._stays(definitions[-1], obstacle)
@@ -62,10 +65,8 @@ class Mover:
         )
         approved = self._agent.servers.is_approved(found)
         if not (wanted := self._person.agrees(question, default=approved)) and not approved:
-            title = self._agent.title
-            self._stays(
-                found, f"it came with the repository, and you have not approved it in {title}"
-            )
+            why = "it came with the repository, and you have not approved it"
+            self._stays(found, f"{why} in {self._agent.title}")
         return wanted
 
     async def _move(self, definitions: list[ServerDefinition]) -> None:
@@ -86,13 +87,15 @@ class Mover:
         self._moved.append(found)
         return self._register()
 
-    def _refresh(self) -> None:
+    def _update_gateway_entry(self) -> None:
         """Update Twogate's server, since this installation or this project may have moved."""
         command, *args = self._gateway_argv()
-        for table in servers.tables_with_gateway(self._agent):
-            file = self._plan.settings(table.path)
-            file.put([*table.keys, MCP_SERVER_NAME, "command"], command)
-            file.put([*table.keys, MCP_SERVER_NAME, "args"], args)
+        for table in self._agent.servers.tables():
+            file, keys = self._plan.settings(table.path), (*table.keys, MCP_SERVER_NAME)
+            is_from_init = file.items(*keys, "args")[-5:-1] == ["-m", "twogate", "mcp", "--config"]
+            if is_from_init and not table.everywhere and not self._plan.is_shared(table.path):
+                file.put([*keys, "command"], command)
+                file.put([*keys, "args"], args)
 
     def _gateway_argv(self) -> list[str]:
         return [*twogate_argv(), "mcp", "--config", str(self._plan.config)]
@@ -113,7 +116,7 @@ class Mover:
             return why
         if self._settings.observing:
             return f"`mode: observe` would let tools run that {agent.title} asks about"
-        if file := servers.file_with_hook_on(agent, found.name):
+        if file := _file_with_hook_on(agent, found.name):
             return f"a hook in {self._plan.shown(file)} goes by its name, and would miss its tools"
         if agent.permissions.tool_decision(found, "*") is Decision.DENY:
             return f"a rule of {agent.title} denies it"
@@ -173,9 +176,8 @@ class Mover:
             while profile in self._profiles:
                 profile += "_"
             self._profiles.add(entry.setdefault("profile", profile))
-            config_edits.add_entry(
-                config, "profiles", profile, {"extends": "online", **probe.needs}
-            )
+            widened = {"extends": "online", **probe.needs}
+            config_edits.add_entry(config, "profiles", profile, widened)
             needs = "; ".join(f"{key} {', '.join(paths)}" for key, paths in probe.needs.items())
             plan.note(f"The server {name!r} gets a profile of its own, to {needs}.")
         config_edits.add_entry(config, "mcpServers", name, entry)
@@ -211,9 +213,8 @@ class Mover:
             if not shareable:
                 plan.keep_out_of_git(path)
         else:
-            path = config_edits.add_grants(
-                plan, [("tools", _grant(server, tool)) for tool in allowed]
-            )
+            grants = [("tools", _grant(server, tool)) for tool in allowed]
+            path = config_edits.add_grants(plan, grants)
         count = f"{len(allowed)} of its {len(rules)} tools"
         plan.note(f"The server {server!r} moves, and {plan.shown(path)} lets {count} run unasked.")
 
@@ -273,3 +274,54 @@ def _grant(server: str, tool: str) -> str:
 
 def _identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)[:40]
+
+
+def _find_servers(agent: AgentSetup) -> list[list[ServerDefinition]]:
+    """The definitions of each server that is switched on. The one that counts comes last."""
+    by_name: dict[str, list[ServerDefinition]] = {}
+    for table in agent.servers.tables():
+        for name, entry in agent.plan.settings(table.path).table(*table.keys).items():
+            if isinstance(entry, dict):
+                if agent.servers.merges_definitions and name in by_name:
+                    entry = _merged(by_name[name][-1].entry, entry)
+                by_name.setdefault(name, []).append(ServerDefinition(name, entry, table))
+    return [found for found in by_name.values() if _is_on(agent, found[-1])]
+
+
+def _merged(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: _merged(below.get(key), value) for key, value in above.items()}
+
+
+def _is_on(agent: AgentSetup, server: ServerDefinition) -> bool:
+    entry = server.entry
+    args = entry["args"] if isinstance(entry.get("args"), list) else []
+    words = [Path(str(word)).name for word in (entry.get("command"), *args)]
+    if server.name == MCP_SERVER_NAME or ("twogate" in words and "mcp" in words):
+        return False
+    is_disabled = entry.get("enabled") is False or entry.get("disabled")
+    return not (agent.servers.is_switched_off(server.name) or is_disabled)
+
+
+def before_move(agent: AgentSetup, name: str) -> ServerDefinition:
+    """The definition that a moved server had: from the receipt, or from a file that keeps it."""
+    entry: JsonObject = {}
+    receipt = Receipt(agent.plan.config, agent.name)
+    for table in agent.servers.tables():
+        keys = [*table.keys, name]
+        steps = receipt.files.get(str(table.path), {}).get("steps", ())
+        earlier = (step.get("old") for step in steps if step.get("keys") == keys)
+        entry = _merged(entry, next(earlier, None) or agent.plan.settings(table.path).table(*keys))
+    return ServerDefinition(name, entry, table)
+
+
+def _file_with_hook_on(agent: AgentSetup, name: str) -> Path | None:
+    """The file of a hook that matches the server's name, which a moved tool would not have."""
+    plan, pattern = agent.plan, re.compile(rf"mcp_.*{re.sub(r'[^A-Za-z0-9]', '.', name)}")
+    hook_files = map(plan.settings, (agent.home_hooks_file, agent.hooks_file))
+    for file in (*agent.settings_in_force(plan.root), *hook_files):
+        groups = (group for event in file.table("hooks") for group in file.items("hooks", event))
+        if any(pattern.search(str(dig(group, "matcher"))) for group in groups):
+            return file.path
+    return None

@@ -19,7 +19,11 @@ class Person:
         """Ask a question. With no terminal, the answer is no."""
         if self._yes:
             return default
-        return self._present and _answer(question, default)
+        try:
+            return self._present and typer.confirm(visible(question), default=default, err=True)
+        except typer.Abort:  # Ctrl-C ends the run, and does not count as a no
+            print(file=sys.stderr)
+            raise UsageError("nothing was changed") from None
 
     def must_agree(self, question: str, *, default: bool = True) -> None:
         """Ask a question, and raise UsageError unless the answer is yes."""
@@ -29,18 +33,9 @@ class Person:
             raise UsageError(
                 "nothing was changed, since there is no terminal to ask on; pass --yes"
             )
-        if not _answer(question, default):
+        if not self.agrees(question, default=default):
             raise UsageError("nothing was changed")
 
     def tell(self, *lines: str) -> None:
         for line in lines:
             print(visible(line.expandtabs(4)), flush=True)
-
-
-def _answer(question: str, default: bool) -> bool:
-    """Ask a question. Ctrl-C ends the run, and does not count as a no."""
-    try:
-        return typer.confirm(visible(question), default=default, err=True)
-    except typer.Abort:
-        print(file=sys.stderr)
-        raise UsageError("nothing was changed") from None

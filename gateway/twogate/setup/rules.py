@@ -8,7 +8,7 @@ from pathlib import Path
 
 from twogate.agents.setup import AgentSetup, AllowRule
 from twogate.config.edit_plan import EditPlan
-from twogate.config.grants_file import check_grant
+from twogate.config.grants import check_grant
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.feedback.grants import runs_anything

@@ -9,7 +9,7 @@ from twogate.formats.text import shorten
 from twogate.model import JsonObject, Status
 from twogate.state.history import COMPLETION_CHECKED, UNDONE, History, Payloads
 from twogate.state.tallies import Tally
-from twogate.views.arguments import arguments_summary
+from twogate.views.text import arguments_summary
 from twogate_audit.log.record_types import EventRecord
 from twogate_audit.read.approvals import find_approval
 from twogate_audit.read.calls import Call

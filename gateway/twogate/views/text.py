@@ -1,11 +1,14 @@
-"""Values and named fields as lines of text for a person."""
+"""Values, a call's arguments and named fields as lines of text for a person."""
 
 import json
 import re
 
-from twogate.formats.text import leaves_no_mark, visible
+from twogate.formats.text import leaves_no_mark, shorten, visible
+from twogate.model import JsonObject
 
 _NOT_ASCII = re.compile(r"[^\n -~]")
+# A search's pattern comes before its path, since most searches of a session share the path.
+_MOST_TELLING_FIRST = ("command", "pattern", "path", "file_path", "url", "uri", "query")
 
 
 def readable_json(value: object, indent: int | None = None) -> str:
@@ -22,3 +25,14 @@ def _escaped_if_blank(match: re.Match[str]) -> str:
 def field_line(name: str, text: str) -> str:
     """One line, whatever the text holds, so that no value can pass for another field."""
     return f"  {name:<10} {visible(text)}"
+
+
+def arguments_summary(arguments: JsonObject, most: int = 200) -> str:
+    """The argument that best tells a call from others in a list, or else all of them.
+
+    It leaves things out, so nobody may be asked to approve a call on this alone.
+    """
+    for key in _MOST_TELLING_FIRST:
+        if (value := arguments.get(key)) and isinstance(value, str):
+            return shorten(value, most)
+    return shorten(", ".join(f"{key}={value!r}" for key, value in arguments.items()), most)

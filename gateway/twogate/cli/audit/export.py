@@ -1,9 +1,10 @@
-"""`twogate audit export`."""
+"""`twogate audit export` and `report`: the log, or a report on it, for others to read."""
 
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from datetime import date
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,9 +13,11 @@ import typer
 
 from twogate.cli import output
 from twogate.cli.audit import options
+from twogate.cli.audit.verify import read_checkpoints, verify_log
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, progress_bar
 from twogate.errors import GatewayError, UsageError
+from twogate.state.filters import zone_of
 from twogate.state.known_secrets import open_log
 from twogate_audit.atomic import atomic_write
 from twogate_audit.bundle.manifest import Scope
@@ -26,7 +29,7 @@ from twogate_audit.log.records import label
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.store import Store
 
-STDOUT = Path("-")
+_STDOUT = Path("-")
 _EXISTS = "{} exists already; give --force to replace it"
 
 
@@ -72,7 +75,7 @@ def export(
     selection = options.selected(since, until, tz, **names)
     if rows is Rows.APPROVALS and form is not Format.CSV:
         raise UsageError("--rows approvals needs --format csv")
-    place, path = place_of(config), path or STDOUT
+    place, path = place_of(config), path or _STDOUT
     with reading_log(place) as store:
         if store is None:
             raise UsageError(f"there is no log in {place}")
@@ -81,13 +84,48 @@ def export(
             _export_bundle(place, path, selection, force)
             return
         # A bar would garble an export that goes to the same screen.
-        on_screen = path == STDOUT and sys.stdout.isatty()
+        on_screen = path == _STDOUT and sys.stdout.isatty()
         with _progress(store, selection, shown=not on_screen) as reached:
             running = store.running.includes
             data = chunks(
                 store, selection, form, rows, payloads=payloads, is_running=running, reached=reached
             )
-            write_output(place, path, data, force=force)
+            _write_output(place, path, data, force=force)
+
+
+def report(
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    tz: options.TzOption = None,
+    path: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Default: twogate-report-DATE.html."),
+    ] = None,
+    force: options.ForceOption = False,
+    key: options.KeyOption = None,
+    checkpoint: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="A checkpoint that was kept elsewhere, or a folder."),
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write a printable HTML report on a period. Exit status 1 if the log fails verification."""
+    from twogate_audit.report.page import report as page  # slow to import
+
+    period, zone = options.selected(since, until, tz), zone_of(tz)
+    place = place_of(config)
+    verified = verify_log(place, read_checkpoints(checkpoint or []), key)
+    if verified.fault is not None:
+        output.warn(f"FAILED: {verified.fault}")
+    with reading_log(place) as store:
+        is_running = store.running.includes if store else lambda call: False
+        html = page(place, period, zone, verified, is_running).encode()
+    path = path or Path(f"twogate-report-{date.today()}.html")
+    _write_output(place, path, [html], force=force)
+    if path != _STDOUT:
+        output.say(f"Wrote {path}")
+    if verified.fault is not None:
+        raise typer.Exit(1)
 
 
 @contextmanager
@@ -105,7 +143,7 @@ def _progress(store: Store, selection: Selection, shown: bool) -> Iterator[Calla
 def _export_bundle(place: Place, path: Path, selection: Selection, force: bool) -> None:
     """Write a bundle. The caller must have checked that the log exists, or one is created."""
     session, principal = selection.session_id, selection.principal
-    if path == STDOUT:
+    if path == _STDOUT:
         raise UsageError("a bundle is a folder; name it with --output DIR")
     _refuse_private_folders(place, path)
     if force:
@@ -150,9 +188,9 @@ def _refuse_private_folders(place: Place, path: Path) -> None:
             raise UsageError(f"{path} is in the {name} folder; name a place elsewhere")
 
 
-def write_output(place: Place, path: Path, data: Iterable[bytes], *, force: bool) -> None:
-    """Write to `STDOUT`, or to a file, atomically and with mode 0600. Only `force` replaces one."""
-    if path == STDOUT:
+def _write_output(place: Place, path: Path, data: Iterable[bytes], *, force: bool) -> None:
+    """Write to stdout, or to a file, atomically and with mode 0600. Only `force` replaces one."""
+    if path == _STDOUT:
         _write_stdout(data)
         return
     real = Path(os.path.realpath(path))

@@ -16,8 +16,5 @@ def read_approvals(section: Value) -> ApprovalSettings:
 
 
 def _webhook(section: Value) -> Webhook:
-    keys = section.fields({"url": private_url, "secret": signing_secret})
-    for key in ("url", "secret"):
-        if key not in keys:
-            section.fail(f"`{key}` is missing")
-    return Webhook(**keys)
+    readers = {"url": private_url, "secret": signing_secret}
+    return Webhook(**section.fields(readers, required=readers))

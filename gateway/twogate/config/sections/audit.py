@@ -16,10 +16,7 @@ def _destinations(value: Value) -> tuple[Destination, ...]:
 def _destination(value: Value) -> Destination:
     if value.is_text:
         return Receiver(private_url(value)) if "://" in value.text() else value.path()
-    keys = value.fields({"url": private_url, "token": _token})
-    if "url" not in keys:
-        value.fail("`url` is missing")
-    return Receiver(**keys)
+    return Receiver(**value.fields({"url": private_url, "token": _token}, required=["url"]))
 
 
 def _token(value: Value) -> str:

@@ -3,13 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from twogate.config.sections.network import private_url, signing_secret
 from twogate.config.settings import Handler, Profile
-from twogate.config.values import Value, without_dots
+from twogate.config.values import Readers, Value, without_dots
 
 _MOMENTS = ("before", "after", "after_edit", "stop")
 _KEYS = ("when", "tools", "files", "command", "protect", "profile", "url", "secret", "timeout")
@@ -38,7 +38,7 @@ def _handler(name: str, value: Value, profiles: Mapping[str, Profile]) -> Handle
         keys["files"].fail("this applies only with `when: after_edit`")
     if "tools" in keys and when == "stop":
         keys["tools"].fail("a stop is no tool's call, so this does not apply")
-    readers: dict[str, Callable[[Value], object]] = {
+    readers: Readers = {
         "tools": _patterns,
         "files": _patterns,
         "url": private_url,

@@ -1,13 +1,13 @@
 """The `profiles` section."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from twogate.config.sections.network import read_host_rule, read_port
 from twogate.config.settings import SHIPPED_PROFILES, Profile
-from twogate.config.values import Value
+from twogate.config.values import Readers, Value
 
 _LEAST_MEMORY, _LEAST_BARE_SIZE = 1 << 20, 1 << 14
 
@@ -34,14 +34,14 @@ def _memory(value: Value) -> int:
     return size
 
 
-_LISTS: dict[str, Callable[[Value], object]] = {
+_LISTS: Readers = {
     "read": Value.path,
     "write": Value.path,
     "listen": read_port,
     "sockets": Value.path,
     "env": _variable,
 }
-_LIMITS: dict[str, Callable[[Value], object]] = {
+_LIMITS: Readers = {
     "time": Value.time_limit,
     "memory": _memory,
     "processes": Value.count,

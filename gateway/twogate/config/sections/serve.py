@@ -65,8 +65,5 @@ def _roles(section: Value) -> dict[Role, tuple[str, ...]]:
 
 def _oidc(section: Value) -> OidcSettings:
     words = dict.fromkeys(("audience", "name_claim", "groups_claim"), Value.word)
-    keys = section.fields({"issuer": _issuer, "roles": _roles, **words})
-    for key in ("issuer", "audience", "roles"):
-        if not keys.get(key):
-            section.fail(f"`{key}` is missing")
-    return OidcSettings(**keys)
+    readers = {"issuer": _issuer, "roles": _roles, **words}
+    return OidcSettings(**section.fields(readers, required=("issuer", "audience", "roles")))

@@ -1,11 +1,10 @@
-"""The `session` section."""
+"""The `session` section, and `completion`, which says when a session's work is done."""
 
 import re
-
-import yaml
+import shlex
 
 from twogate.config.sections.network import read_host_rule
-from twogate.config.settings import LabelSources, SessionSettings
+from twogate.config.settings import LabelSources, Requirement, SessionSettings
 from twogate.config.values import Value
 
 _LABEL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
@@ -42,8 +41,36 @@ def _label_sources(name: str, value: Value) -> LabelSources:
         "hosts": lambda hosts: hosts.each(read_host_rule),
         "paths": Value.words,
     }
-    is_list = isinstance(value.node, yaml.SequenceNode)
-    sources = LabelSources(value.words()) if is_list else LabelSources(**value.fields(readers))
+    keys = {"tools": value.words()} if value.is_list else value.fields(readers)
+    sources = LabelSources(**keys)
     if sources == LabelSources():
         value.fail("nothing earns this label; list its tools, servers, hosts or paths")
     return sources
+
+
+def read_completion(section: Value) -> tuple[Requirement, ...]:
+    return tuple(_requirement(name, value) for name, value in section.entries().items())
+
+
+def _requirement(name: str, value: Value) -> Requirement:
+    readers = {
+        "commands": lambda commands: commands.each(_leading_words),
+        "tools": Value.words,
+        "ignore": Value.words,
+    }
+    requirement = Requirement(name, **value.fields(readers))
+    if not requirement.commands and not requirement.tools:
+        value.fail("name what must succeed, as in `commands: [pytest]` or `tools: [run_tests]`")
+    return requirement
+
+
+def _leading_words(value: Value) -> tuple[str, ...]:
+    lexer = shlex.shlex(value.word(), posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        words = tuple(lexer)
+    except ValueError:
+        value.expected("a command's leading words, with every quote closed")
+    if any(not word.strip(lexer.punctuation_chars) for word in words) or "=" in words[0]:
+        value.expected("the leading words of one command, such as `npm test`")
+    return words

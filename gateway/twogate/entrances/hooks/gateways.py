@@ -14,9 +14,8 @@ from pathlib import Path
 from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME
-from twogate.config.load import FILE_NAME, LOCAL_NAME, load_settings
+from twogate.config.load import FILE_NAME, LOCAL_NAME, load_place, load_settings
 from twogate.config.settings import Settings
-from twogate.config.state_location import load_place
 from twogate.entrances.hooks.projects import in_worktree
 from twogate.errors import ConfigError, GatewayError, UsageError
 from twogate.permission.policy.sources import policy_files

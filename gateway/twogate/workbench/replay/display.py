@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from twogate.formats.text import shorten
 from twogate.model import JsonObject
-from twogate.views.arguments import arguments_summary
+from twogate.views.text import arguments_summary
 from twogate.workbench.replay.compare import ERROR, Counts
 
 _EXAMPLES = 3
