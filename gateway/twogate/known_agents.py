@@ -71,5 +71,4 @@ def facts(name: str) -> AgentFacts:
 
 
 def all_facts() -> list[AgentFacts]:
-    """Return the facts of every agent."""
     return [facts(name) for name in names()]

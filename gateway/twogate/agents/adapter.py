@@ -217,7 +217,6 @@ class Adapter:
 
 
 def adapter_of(agent: str) -> Adapter:
-    """Return the adapter of the agent with this name."""
     adapter: Adapter = known_agents.load(agent, "adapter").ADAPTER
     return adapter
 

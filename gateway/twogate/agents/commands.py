@@ -99,7 +99,7 @@ def _descendants(root: tree.Node) -> Iterator[object]:
 
 
 def _unwrapped(argv: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """A wrapper such as `timeout` is no action, so those inside another are looked for here."""
+    """Yield the command, and each launcher in it such as `timeout`, which has no action itself."""
     if not argv:
         return
     yield argv

@@ -113,7 +113,6 @@ def hook_output(event: str, **fields: Any) -> dict[str, Any]:
 
 
 def dialect_of(agent: str) -> Dialect:
-    """Return the dialect of the agent with this name."""
     dialect: Dialect = known_agents.load(agent, "dialect").DIALECT
     return dialect
 

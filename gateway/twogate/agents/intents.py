@@ -116,7 +116,7 @@ def _files_meant(event: Event, texts: Iterable[str]) -> Iterator[str]:
 
 
 def _is_on_scratch_file(event: Event, action: Action) -> bool:
-    """The agent does not ask about its plans and notes either. A rule can still object."""
+    """Whether the action is on the agent's own plans or notes, which ask only if a rule says so."""
     facts = action.facts
     if action.kind not in ("read", "write") or facts["secret"] or facts["in_workspace"]:
         return False

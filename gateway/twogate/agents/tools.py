@@ -99,7 +99,6 @@ def opaque(why: str) -> Action:
 
 
 def connections(urls: Iterable[str]) -> Iterator[Action]:
-    """Yield a `connect` action for each URL."""
     for url in urls:
         try:
             # The agents parse a URL as browsers do, for which a backslash ends the host.

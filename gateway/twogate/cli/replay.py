@@ -1,8 +1,8 @@
 """`twogate policy replay`."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +15,7 @@ from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, UsageError
 from twogate.formats.text import visible
-from twogate.model import JsonObject
-from twogate.workbench.replay.compare import Counts, Replay, candidate_policy
+from twogate.workbench.replay.compare import Counts, Report, candidate_policy, replay_trail
 from twogate.workbench.replay.display import Groups, summary_lines
 from twogate.workbench.replay.trails import BundleTrail, LogTrail, Trail
 from twogate.workbench.subject import subject_of
@@ -65,21 +64,13 @@ def _candidate(config: Path | None, folder: Path | None) -> Settings:
 
 
 async def _replay(
-    settings: Settings | None,
-    source: Path | Place,
-    selection: Selection,
-    report: Callable[[JsonObject], None],
+    settings: Settings | None, source: Path | Place, selection: Selection, report: Report
 ) -> Counts:
     # Loaded first, so that a faulty policy is told even where there is no log.
     candidate = await candidate_policy(settings) if settings else None
     try:
         with _trail(source) as trail:
-            run = Replay(trail, selection)
-            found = run.through(candidate) if candidate else run.as_recorded()
-            async with aclosing(found):
-                async for difference in found:
-                    report(difference)
-            return run.counts
+            return await replay_trail(trail, selection, candidate, report)
     finally:
         if candidate:
             await candidate.aclose()

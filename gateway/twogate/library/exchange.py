@@ -19,7 +19,7 @@ from twogate.feedback import results
 from twogate.library.connection import Link, NoAnswerError
 from twogate.library.result import Result
 from twogate.masking.truncation import ClippedOutput
-from twogate.model import Caller, JsonObject, Principal, Retry, Status
+from twogate.model import Caller, Isolation, JsonObject, Principal, Retry, Status
 
 _MOST_OUTPUT = 2 * 2**20
 """The most bytes of output to report. With each one escaped, they still fit in a request."""
@@ -89,8 +89,7 @@ class Exchange:
 
     def unrecorded(self, error: Exception) -> Result:
         """Return the result for a tool that ran, but whose outcome could not be recorded."""
-        ran = replace(results.gateway_error(self.call, ""), ran=True)
-        ran = replace(ran, isolation=model.Isolation("none"))
+        ran = replace(results.gateway_error(self.call, ""), ran=True, isolation=Isolation("none"))
         result = self._own(results.unrecorded(ran, str(error)))
         return replace(result, permission=self._admission["permission"])
 

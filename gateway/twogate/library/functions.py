@@ -67,9 +67,7 @@ class Function:
         self.name: str = name or getattr(function, "__name__", "")
         self._code = _code_of(function)
         self.is_async = any(map(inspect.iscoroutinefunction, (function, self._code)))
-        summary, notes = _documented(
-            function.func if isinstance(function, functools.partial) else function
-        )
+        summary, notes = _documented(function)
         self.description = summary if description is None else description
         try:
             self._signature = _unfixed_signature(function)
@@ -184,7 +182,8 @@ def _refuse(fault: str) -> None:
 
 def _documented(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     """Split a docstring, in Google's or Sphinx's style, into its summary and its arguments."""
-    text = (inspect.getdoc(function) or "") + "\n"
+    documented = function.func if isinstance(function, functools.partial) else function
+    text = (inspect.getdoc(documented) or "") + "\n"
     entries = [*_ENTRY.findall("".join(_SECTION.findall(text))), *_FIELD.findall(text)]
     notes = {name: " ".join(note.split()) for _, name, note in entries}
     return _FIELD.sub("", _SECTION.sub("", text)).strip(), notes

@@ -183,9 +183,8 @@ class Gateway:
         """The async form of `govern`."""
         fields = _external_call(name, arguments, schema, description, roles)
         fields |= _given(call_id=call_id, turn=turn, tokens=tokens, context=context)
-        ran = await function_calls.agovern(
-            self._thread, self._exchange(fields, session_id, wait), run
-        )
+        exchange = self._exchange(fields, session_id, wait)
+        ran = await function_calls.agovern(self._thread, exchange, run)
         return ran.result, ran.value
 
     def session(self, session_id: str | None = None) -> dict[str, Any]:
@@ -292,11 +291,7 @@ class Gateway:
         return self._thread.submit(checked)
 
     def _routed(
-        self,
-        call: object,
-        session_id: str | None,
-        extras: JsonObject,
-        wait: float | None,
+        self, call: object, session_id: str | None, extras: JsonObject, wait: float | None
     ) -> tuple[Exchange, tuple[Function, Prepared] | None]:
         """Make the call's exchange. If it names a decorated function, return that too."""
         if dump := getattr(call, "model_dump", None):

@@ -67,9 +67,8 @@ class _Local:
         self._gateway, self._principal = gateway, local_principal()
 
     async def tools(self, session_id: str) -> list[JsonObject]:
-        return model_apis.tool_list(
-            "mcp", await self._gateway.tools.offer(self._caller(session_id))
-        )
+        offered = await self._gateway.tools.offer(self._caller(session_id))
+        return model_apis.tool_list("mcp", offered)
 
     async def call(self, body: bytes, session_id: str, wait: float | None) -> JsonObject:
         return await requests.call(self._gateway, body, self._caller(session_id), "mcp", wait)

@@ -29,10 +29,8 @@ async def write_bundle(settings: Settings, output: Path, revision: str | None) -
     manifest = {"revision": revision or chosen.digest, "roots": roots, "rego_version": 1}
     # OPA takes a file for a module only by this ending, in lower case.
     files = {f"{name.removesuffix('.rego')}.rego": text for name, text in modules.items()}
-    files |= {
-        name: json.dumps(document, sort_keys=True)
-        for name, document in ((".manifest", manifest), ("data.json", data))
-    }
+    files[".manifest"] = json.dumps(manifest, sort_keys=True)
+    files["data.json"] = json.dumps(data, sort_keys=True)
     _replace(output, _archive(files))
     return chosen.digest
 
@@ -51,7 +49,7 @@ def _archive(files: dict[str, str]) -> bytes:
 
 
 def _replace(output: Path, content: bytes) -> None:
-    """Whole or not at all, since a server may be handing the file out."""
+    """Replace the file atomically, since a server may be handing the file out."""
     try:
         if output.exists() and not output.is_file():
             raise UsageError(f"{output} is not a file; name the bundle, as in bundle.tar.gz")

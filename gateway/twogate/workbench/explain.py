@@ -46,9 +46,7 @@ async def explain(
     try:
         policy = policy or await PolicySet.read(settings.policy)
         if policy.digest == verdict.policy_digest:
-            found = await _matches(
-                policy, settings.limits, judged.policy_input, judged.actions, judged.command_args
-            )
+            found = await _matches(judged, policy, settings.limits)
         else:
             notes.append("The policy that decided is not the one in these files.")
     except (ConfigError, GatewayError) as error:
@@ -110,13 +108,7 @@ def _action(ruling: Ruling, found: Sequence[_Match], *, decides: bool) -> JsonOb
     }
 
 
-async def _matches(
-    policy: PolicySet,
-    limits: Limits,
-    facts: JsonObject,
-    actions: Sequence[Action],
-    command_args: frozenset[str],
-) -> list[list[_Match]]:
+async def _matches(judged: Judged, policy: PolicySet, limits: Limits) -> list[list[_Match]]:
     """Return, for each action, every reason that any definition gave.
 
     Rego merges a rule's definitions, so a copy of the policy gives each one a name of its own.
@@ -134,13 +126,14 @@ async def _matches(
     query = Query(list(probes), Options())
     sources = [_renamed(module, probes) for module in policy.modules]
     sources += [_probe(asked, rule) for asked, rule in probes.items()]
+    given = query_input(judged.policy_input, judged.actions, judged.command_args)
     # The copy does the work of each rule up to twice.
     async with aclosing(EmbeddedEngine(limits.policy_time * 4)) as engine:
         await engine.load(await engine.parse([*sources, query.source]), policy.data)
-        answers = await engine.evaluate(ENTRY, query_input(facts, actions, command_args))
+        answers = await engine.evaluate(ENTRY, given)
     in_order = [probes[asked] for asked in query.asked]
     disable = policy.options["disable"]
-    return [_read(in_order, *pair, disable) for pair in zip(actions, answers, strict=True)]
+    return [_read(in_order, *pair, disable) for pair in zip(judged.actions, answers, strict=True)]
 
 
 def _own_name(asked: QueriedRule) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import aclosing
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +70,10 @@ class _Test:
     cases: Ref | None
     """The rule that lists the cases of a parameterised test."""
 
+    @property
+    def is_skipped(self) -> bool:
+        return str(self.path[-1]).startswith("todo_test_")
+
 
 async def run_rego_tests(
     modules: Sequence[Module],
@@ -86,19 +91,12 @@ async def run_rego_tests(
     found = [test for _, own in prepared for test in own]
     check_for_any_engine(loaded)
     check_for_embedded(loaded)
-    runner = _Runner(loaded, data, time_limit)
-    try:
+    async with aclosing(_Runner(loaded, data, time_limit)) as runner:
         await runner.start()
-        results = [await runner.run(test) for test in found if not _is_skipped(test)]
-    finally:
-        await runner.aclose()
-    skipped = tuple(test.name for test in found if _is_skipped(test))
+        results = [await runner.run(test) for test in found if not test.is_skipped]
+    skipped = tuple(test.name for test in found if test.is_skipped)
     coverage = tuple(_coverage(module, runner.program, runner.reached) for module in modules)
     return RegoTestRun(tuple(results), skipped, coverage)
-
-
-def _is_skipped(test: _Test) -> bool:
-    return str(test.path[-1]).startswith("todo_test_")
 
 
 def _prepare(module: Module, seen: Counter[Ref]) -> tuple[Module, list[_Test]]:
@@ -141,10 +139,10 @@ def _cases_rule(rule: Definition, name: str, depth: int) -> Node:
     span, ref, keys = rule.node["span"], rule.head_node["refr"], list[Node]()
     for _ in rule.head[depth:]:
         kind, fields = split(ref)
-        field = (
-            {"String": {"span": span, "value": fields["field"][1]}} if kind == "RefDot" else None
-        )
-        keys.insert(0, field or fields["index"])
+        if kind == "RefDot":
+            keys.insert(0, {"String": {"span": span, "value": fields["field"][1]}})
+        else:
+            keys.insert(0, fields["index"])
         ref = fields["refr"]
     body, kept = rule.node["bodies"][0], []
     waiting = variables(list(ref_operands(rule.head_node["refr"])))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.errors import ConfigError, GatewayError, InputError
 from twogate.formats.text import nearest
-from twogate.model import JsonObject, Status, Tool
+from twogate.model import JsonObject, Status
 from twogate.permission.policy.input import isolation_facts
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.pipeline.gateway import Gateway
@@ -77,7 +77,7 @@ async def _run_tables(settings: Settings, tables: Sequence[Table]) -> AsyncItera
         for table in tables:
             stand_ins = _catalogue(table, settings)
             for case in table.cases:
-                result, message = await _run(gateway, settings, stand_ins, case)
+                result, message = await _run(gateway, stand_ins, case)
                 place = {"file": str(table.file), "line": case.line}
                 yield {"name": case.name, "result": result, **place, "message": message}
 
@@ -96,11 +96,9 @@ def _catalogue(table: Table, settings: Settings) -> Catalogue:
     return catalogue
 
 
-async def _run(
-    gateway: Gateway, settings: Settings, stand_ins: Catalogue, case: Case
-) -> tuple[str, str | None]:
+async def _run(gateway: Gateway, stand_ins: Catalogue, case: Case) -> tuple[str, str | None]:
     try:
-        judged = await _judge(gateway, settings, stand_ins, case)
+        judged = await _judge(gateway, stand_ins, case)
     except InputError as error:
         # Otherwise a typo in the tool's name would pass for the refusal that was expected.
         if str(error).startswith("unknown tool"):
@@ -116,22 +114,19 @@ async def _run(
     return ("fail", "\n".join([fault, *_reasons(judged)])) if fault else ("pass", None)
 
 
-async def _judge(gateway: Gateway, settings: Settings, stand_ins: Catalogue, case: Case) -> Judged:
-    call = case.call
-    tool: Tool | None = None
-    if any(one.name == call.tool for one in stand_ins.tools):
-        tool = stand_ins.check(call.tool, call.arguments)
+async def _judge(gateway: Gateway, stand_ins: Catalogue, case: Case) -> Judged:
+    call, profiles = case.call, gateway.settings.profiles
+    is_stand_in = any(one.name == call.tool for one in stand_ins.tools)
+    tool = stand_ins.check(call.tool, call.arguments) if is_stand_in else None
     overrides: JsonObject = {"time": case.time} if case.time else {}
     overrides["session"] = case.session
     if case.isolation:
-        name = case.isolation.get("profile")
-        name = (
-            name
-            or (await gateway.check(call, overrides, tool)).policy_input["isolation"]["profile"]
-        )
-        if name not in settings.profiles:
-            raise GatewayError(f"there is no profile {name!r}{_advice(name, [*settings.profiles])}")
-        isolation = isolation_facts(settings.profiles[name]) | case.isolation
+        if not (name := case.isolation.get("profile")):
+            name = (await gateway.check(call, overrides, tool)).policy_input["isolation"]["profile"]
+        if name not in profiles:
+            advice = f"; did you mean {close!r}?" if (close := nearest(name, profiles)) else ""
+            raise GatewayError(f"there is no profile {name!r}{advice}")
+        isolation = isolation_facts(profiles[name]) | case.isolation
         isolation["offline"] &= isolation["enforced"]
         overrides["isolation"] = isolation
     return await gateway.check(call, overrides, tool)
@@ -156,7 +151,3 @@ def _reasons(judged: Judged) -> list[str]:
         why = why or "policy.default, as no rule matched"
         lines.append(f"{action_heading(ruling.action.to_json())}: {ruling.decision} by {why}")
     return lines
-
-
-def _advice(name: str, choices: Sequence[str]) -> str:
-    return f"; did you mean {close!r}?" if (close := nearest(name, choices)) else ""

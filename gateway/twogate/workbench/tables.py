@@ -22,6 +22,7 @@ from twogate.tools.catalogue import Catalogue
 
 _CIRCUMSTANCES = ("principal", "groups", "agent", "context", "time", "isolation", "session")
 _CASE = ("name", "command", "tool", "args", "expect", "rule", "profile", *_CIRCUMSTANCES)
+_TEXTS = ("name", "principal", "agent", "rule", "profile")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _FLAGS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
@@ -98,11 +99,7 @@ def _case(value: Value, defaults: Mapping[str, Value]) -> Case:
         value.fail("a case needs a `command`, or a `tool` and its `args`")
     if "expect" not in keys:
         value.fail("a case needs `expect`: allow, ask or deny")
-    texts = {
-        key: keys[key].written()
-        for key in ("name", "principal", "agent", "rule", "profile")
-        if key in keys
-    }
+    texts = {key: keys[key].written() for key in _TEXTS if key in keys}
     groups = keys["groups"].each(Value.written) if "groups" in keys else ()
     principal = Principal(texts.get("principal", "tester"), groups)
     caller = Caller(principal, "sess_test", texts.get("agent", ""))

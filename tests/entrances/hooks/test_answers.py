@@ -16,7 +16,7 @@ from twogate.config.folders import local_principal
 from twogate.model import Caller, ToolCall
 from twogate.setup.agents import agent_named
 from twogate.state import State, session_links
-from twogate.workbench.lint.agent_tools import shell_tools
+from twogate.workbench.lint.linter import shell_tools
 from twogate_audit.log.record_types import EventRecord
 from twogate_audit.read import lookup
 

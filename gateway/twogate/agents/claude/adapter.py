@@ -113,7 +113,7 @@ class _Claude(Adapter):
         return arguments | {"glob": " ".join(words).strip()}
 
     def command_ending(self, event: Event, text: str) -> tuple[Status, int | None]:
-        """A failure comes as another event, unless Claude Code has a reading of the status."""
+        """This event means status 0, unless Claude Code took another status for a success."""
         response = lenient_json.loads(text.encode())
         if dig(response, "backgroundTaskId"):
             return ending_with(None)

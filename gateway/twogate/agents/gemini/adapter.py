@@ -59,7 +59,7 @@ class _Gemini(Adapter):
         return unquote(text), text.removeprefix("@")
 
     def guessed_files(self, event: Event, text: str, spellings: Sequence[str]) -> Iterable[str]:
-        """Gemini then edits any file in the project whose path ends that way."""
+        """If the path to edit does not exist, Gemini takes any file whose path ends that way."""
         is_edit = event.tool == "replace" and event.arguments.get("old_string") != ""
         if not is_edit or os.path.isabs(text):
             return ()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from twogate.workbench.lint.traces import SELECTORS, Condition, FieldUse, Test, Trace
+from twogate.workbench.lint.traces import SELECTORS, Condition, FieldUse, How, Test, Trace
 from twogate.workbench.lint.values import (
     Computed,
     Constant,
@@ -17,7 +17,6 @@ from twogate.workbench.lint.values import (
 
 _MATCHES = ("Eq", "Ne", "In", "Key")
 _ORDERINGS = ("Lt", "Le", "Gt", "Ge")
-_EMPTY = (None, "", False)
 _PLAIN_START = {
     "glob.match": re.compile(r"([^*?\[{\\]+)"),
     "regex.match": re.compile(r"\^(?!.*\|)((?:[\w~/: -](?![*?{]))+)"),
@@ -49,7 +48,7 @@ def note(trace: Trace, comparison: Comparison, *, needed: bool = False) -> None:
         return
     for subjects, others in comparison.sides():
         # A stand-in for an absent field is compared too, and is no name.
-        stand_ins = constants(frozenset(v for v in subjects if isinstance(v, Constant))) or ()
+        stand_ins = [one.value for one in subjects if isinstance(one, Constant)]
         for other in others:
             if not isinstance(other, Constant) or other.value in stand_ins:
                 continue
@@ -71,11 +70,9 @@ def note_literals(trace: Trace, comparison: Comparison, *, needed: bool = False)
             one for one in others if isinstance(one, Constant) and one.value not in stand_ins
         )
         if literals and len(fields) == 1 and isinstance(field := fields[0], Field):
-            use = FieldUse(
-                "matched", field, None, comparison.test, needed=needed, literals=literals
-            )
-            is_ordering = comparison.operator in _ORDERINGS
-            trace.uses.add(replace(use, how="ordered") if is_ordering else use)
+            how: How = "ordered" if comparison.operator in _ORDERINGS else "matched"
+            use = FieldUse(how, field, test=comparison.test, needed=needed, literals=literals)
+            trace.uses.add(use)
 
 
 def note_pattern(trace: Trace, builtin: str, operands: Sequence[Values]) -> None:
@@ -137,10 +134,8 @@ def _asks_if_present(comparison: Comparison) -> bool:
     texts = constants(comparison.right)
     if all(isinstance(one, Computed) for one in comparison.left) and texts == frozenset({0}):
         return comparison.operator in ("Ne", "Gt")
-    empty = bool(texts) and all(
-        any(text is e or text == "" for e in _EMPTY) for text in texts or ()
-    )
-    return comparison.operator == "Ne" and empty
+    are_empty = (text is None or text is False or text == "" for text in texts or ())
+    return comparison.operator == "Ne" and bool(texts) and all(are_empty)
 
 
 def _note_absence(trace: Trace, comparison: Comparison, *, negated: bool) -> None:

@@ -12,7 +12,6 @@ from twogate.actions.shell.state import ShellState
 from twogate.config.settings import Settings
 from twogate.errors import InputError
 from twogate.formats.schema_fields import Found, json_type
-from twogate.model import Action
 from twogate.permission.rego.syntax import Ref, within
 from twogate.sessions.labels import label_sources
 from twogate.workbench.lint.fields import FieldChecks, input_path
@@ -94,11 +93,8 @@ def _host(test: Test, text: str) -> str | None:
 def _program(test: Test, text: str) -> str | None:
     if re.match(r"[\w.+-]+ +\S", text) and test in ("equals", "startswith"):
         return "it is the program alone; test `subcommand` or `args` for the rest"
-    if (
-        test == "equals"
-        and (bare := program_named(text, ShellState("/"))) != text
-        and "/" not in bare
-    ):
+    bare = program_named(text, ShellState("/")) if test == "equals" else text
+    if bare != text and "/" not in bare:
         return f"a system's program goes by its bare name, `{bare}`"
     if text.startswith(("./", "~/")) and test in ("equals", "startswith"):
         return "a program's path is absolute; use `endswith`"
@@ -169,7 +165,7 @@ def _has_subcommand(program: str, paths: Paths) -> bool:
     """Ask the shell's analysis, so that there is no second list of programs to maintain."""
     name = shlex.quote(family(program))
     try:
-        actions: Sequence[Action] = command_actions(f"{name} a; {name} -m a", paths, "/")
+        actions = command_actions(f"{name} a; {name} -m a", paths, "/")
     except InputError:
         return False
     return any(action.facts.get("subcommand") for action in actions)

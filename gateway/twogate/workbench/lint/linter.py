@@ -1,22 +1,27 @@
 """Runs every check on a policy, against the tools that a gateway really offers."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from twogate import known_agents
 from twogate.actions.argument_roles import MappedArguments, MappingTypo
 from twogate.actions.files import Paths
-from twogate.config.settings import Settings
+from twogate.agents.adapter import adapter_of, all_tools
+from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.errors import ConfigError
 from twogate.formats.text import read_text
 from twogate.isolation.secrets import Secrets
-from twogate.model import Tool
+from twogate.model import JsonObject, Tool
 from twogate.permission.policy.packages import DECISIONS, decides
 from twogate.permission.policy.policy_set import PolicySet
+from twogate.tools.upstream.relay import SCHEMAS
 from twogate.workbench.lint import impossible
-from twogate.workbench.lint.agent_tools import shell_tools, with_agents_tools
 from twogate.workbench.lint.fields import FieldChecks
 from twogate.workbench.lint.findings import Finding
 from twogate.workbench.lint.input_fields import input_schema
@@ -72,7 +77,7 @@ def findings(
     policy: PolicySet, settings: Settings, tools: Sequence[Tool], *, complete: bool = True
 ) -> list[Finding]:
     """Check a policy against these tools. `complete` is False if some tools may be missing."""
-    tools = with_agents_tools(tools, settings, [one.source.text for one in policy.modules])
+    tools = _with_agents_tools(tools, settings, [one.source.text for one in policy.modules])
     paths = Paths(str(settings.workspace), Secrets(settings))
     mappings = {name: MappedArguments(one, paths) for name, one in settings.servers.items()}
     served = [(tool, mappings[tool.server]) for tool in tools if tool.server is not None]
@@ -124,3 +129,56 @@ def _findings(
     for rule in rules:
         yield from impossible.mixed_kinds(tracer.definition(rule)[1])
     yield from misspelt_decisions(policy.modules, tracer)
+
+
+def shell_tools() -> set[str]:
+    """Return the names of the tools whose argument `command` is a command line."""
+    return {"run_shell_command", *(name for name, tool in all_tools() if tool.runs_commands)}
+
+
+def _with_agents_tools(
+    tools: Sequence[Tool], settings: Settings, sources: Sequence[str]
+) -> list[Tool]:
+    """Add the agents' tools that a rule names, and those of a hooked agent with known arguments.
+
+    An agent's tool that shares a name with one of Twogate's counts only if that agent is hooked.
+    """
+    spelt = {word for source in sources for word in re.findall(r'["`](\w+)["`]', source)}
+    merged = {tool.name: tool for tool in tools}
+    for agent in known_agents.names():
+        is_hooked = _is_hooked(agent, settings)
+        own = adapter_of(agent).tools
+        for name, arguments in ((name, own[name].signature) for name in own if own[name].is_linted):
+            is_shared = name in BUILTIN_TOOLS or any(tool.name == name for tool in tools)
+            is_other = arguments is None and name in merged and not is_hooked
+            if (is_hooked and arguments) or (name in spelt and not (is_shared or is_other)):
+                merged[name] = _with_schema(merged.get(name), name, _schema(arguments))
+    for name, schema in SCHEMAS.items():
+        if settings.servers and any(name in source for source in sources):
+            merged[name] = _with_schema(None, name, schema)
+    return list(merged.values())
+
+
+def _with_schema(known: Tool | None, name: str, schema: JsonObject) -> Tool:
+    if known is None:
+        return Tool(name, {"name": name, "inputSchema": schema})
+    either = {"anyOf": [known.definition["inputSchema"], schema]}
+    return replace(known, definition=known.definition | {"inputSchema": either})
+
+
+def _schema(arguments: str | None) -> JsonObject:
+    if arguments is None:
+        return {"type": "object", "additionalProperties": True}
+    required, optional = (part.split() for part in arguments.split("|"))
+    anything = {"additionalProperties": True}
+    properties = dict.fromkeys((*required, *optional), anything)
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def _is_hooked(agent: str, settings: Settings) -> bool:
+    names = known_agents.facts(agent).hook_files
+    for file in (at / name for at in (settings.workspace, Path.home()) for name in names):
+        with suppress(ConfigError):
+            if re.search(rf"twogate\S* hook {agent}\b", read_text(file)):
+                return True
+    return False

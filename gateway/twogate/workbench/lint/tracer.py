@@ -21,6 +21,7 @@ from twogate.permission.rego.syntax import (
     within,
 )
 from twogate.workbench.lint import comparisons
+from twogate.workbench.lint.comparisons import Comparison
 from twogate.workbench.lint.traces import FieldUse, Test, Trace, either
 from twogate.workbench.lint.values import (
     UNKNOWN,
@@ -70,9 +71,7 @@ class Tracer:
         body.query(node.get("query", {"stmts": []}))
         assign = node.get("assign") or (None if node.get("is_else") else head.get("assign"))
         result = head.get("key") or (assign and assign["value"])
-        values = (
-            body.value(result) if result else one(Constant(True, Place(rule.module, rule.line)))
-        )
+        values = body.value(result) if result else from_json(True, Place(rule.module, rule.line))
         if rule.kind == "set":
             comparisons.rely_on(body.trace, values)
         return values, body.trace.close()
@@ -84,9 +83,8 @@ class Tracer:
             branches = [self.definition(rule, arguments) for rule in rules]
             values = union(values for values, _ in branches)
             # `default x := false` makes nothing true, so it is no other way for `x` to hold.
-            holding = [
-                branch for branch in branches if constants(branch[0]) != frozenset({False})
-            ] or branches
+            only_false = frozenset({False})
+            holding = [each for each in branches if constants(each[0]) != only_false] or branches
             trace = Trace()
             trace.add(either([trace for _, trace in holding]))
             for _, other in branches:
@@ -157,28 +155,28 @@ class _Body:
             self.trace.add(body.trace)
         comparisons.require(self.trace, comparison, negated=negated)
 
-    def _comparison(self, node: Node) -> comparisons.Comparison:
+    def _comparison(self, node: Node) -> Comparison:
         kind, fields = split(node)
         if kind in ("BoolExpr", "AssignExpr"):
             left, right = self.value(fields["lhs"]), self.value(fields["rhs"])
-            return comparisons.Comparison(fields["op"], left, right)
+            return Comparison(fields["op"], left, right)
         if kind == "Membership":
             left, held = self.value(fields["value"]), self.value(fields["collection"])
-            return comparisons.Comparison("In", left, self._members(held, node))
+            return Comparison("In", left, self._members(held, node))
         if kind == "Call":
             name, operands = dotted(ref_of(fields["fcn"])), self._operands(fields)
             own = self.tracer.names.resolve(self.module, node, frozenset())
             if name in _TEXT_TESTS and not own:
-                return comparisons.Comparison("In", operands[0], operands[1], cast(Test, name))
+                return Comparison("In", operands[0], operands[1], cast(Test, name))
             result = self._call(node, operands)
             if name == "object.get":
-                return comparisons.Comparison("True", result)
-            return comparisons.Comparison("Function" if own else "Call", computed(*operands))
+                return Comparison("True", result)
+            return Comparison("Function" if own else "Call", computed(*operands))
         if kind == "RefBrack" and not self._is_unbound(fields["index"]):
             held, index = self.value(fields["refr"]), self.value(fields["index"])
             if all(isinstance(value, Collection) for value in held):
-                return comparisons.Comparison("Key", index, keys_of(held))
-        return comparisons.Comparison("True", self.value(node))
+                return Comparison("Key", index, keys_of(held))
+        return Comparison("True", self.value(node))
 
     def _assign(self, fields: Node) -> bool:
         left, right = fields["lhs"], fields["rhs"]
@@ -209,7 +207,7 @@ class _Body:
             for _, key, item in fields["fields"]:
                 self.bind(item, self._members(values, key, self.value(key)))
         else:
-            comparison = comparisons.Comparison("Eq", values, self.value(pattern))
+            comparison = Comparison("Eq", values, self.value(pattern))
             comparisons.require(self.trace, comparison, negated=False)
 
     def value(self, node: Node) -> Values:
@@ -273,7 +271,7 @@ class _Body:
             return UNKNOWN
         index = self.value(fields["index"])
         if not any(isinstance(value, Field) for value in held):
-            comparison = comparisons.Comparison("Key", index, keys_of(held))
+            comparison = Comparison("Key", index, keys_of(held))
             comparisons.require(self.trace, comparison, negated=False)
         return index
 
@@ -322,7 +320,7 @@ class _Body:
         path = next(iter(key)) if len(key) == 1 else None
         steps = [part for _, part in path.entries] if isinstance(path, Collection) else [key]
         for step in steps:
-            comparisons.note(self.trace, comparisons.Comparison("Key", step, keys_of(held)))
+            comparisons.note(self.trace, Comparison("Key", step, keys_of(held)))
             held = members_of(held, self._place(node), step)
         return self._read(marked(held, defaulted=True)) | fallback
 

@@ -8,6 +8,7 @@ from twogate.permission.rego.syntax import Ref, within
 from twogate.workbench.lint.values import Constant, Field
 
 Test = Literal["equals", "startswith", "endswith", "contains"]
+How = Literal["read", "compared", "relied_on", "missed", "matched", "ordered"]
 NAME, SERVER = ("tool", "name"), ("tool", "server")
 KIND, PROGRAM = ("action", "kind"), ("action", "program")
 SELECTORS: tuple[Ref, ...] = (NAME, SERVER, KIND, PROGRAM)
@@ -43,7 +44,7 @@ class FieldUse:
     `matched` or `ordered` if the field alone is compared with `literals`, by `test` or by size.
     """
 
-    how: Literal["read", "compared", "relied_on", "missed", "matched", "ordered"]
+    how: How
     field: Field
     constant: Constant | None = None
     test: Test = "equals"

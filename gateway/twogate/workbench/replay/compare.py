@@ -1,7 +1,7 @@
 """Decides again, and compares the policy's part of each verdict with the recorded one."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +21,7 @@ ERROR = "error"
 DEFAULT = "policy.default"
 _RECENT_CALLS = 10_000
 _NAMES = ("call_id", "id", "seq", "time", "session_id", "workspace", "principal", "tool")
+Report = Callable[[JsonObject], None]
 _Outcome = JsonObject | Unchecked | None
 """A difference, a reason why the decision cannot be checked, or None if it agrees."""
 
@@ -40,49 +41,32 @@ class Counts:
         return self.agreeing + self.differing
 
 
-class Replay:
-    """One pass over a trail. Each method yields the decisions that differ, and adds to `counts`."""
+async def replay_trail(
+    trail: Trail, selection: Selection, candidate: Policy | None, report: Report
+) -> Counts:
+    """Report each decision that the candidate would change.
 
-    def __init__(self, trail: Trail, selection: Selection) -> None:
-        self._trail, self._selection = trail, selection
-        self.counts = Counts()
-
-    async def through(self, candidate: Policy) -> AsyncGenerator[JsonObject]:
-        """Yield the decisions that a candidate policy would change."""
-        for entry in self._decided(_without_repeats(self._trail.decisions(self._selection))):
-            found: _Outcome | StoredDecision = _read(entry)
-            if isinstance(found, StoredDecision):
-                found = await _compared(entry, found, candidate, exactly=False)
-            if difference := self._count(found):
-                yield difference
-
-    async def as_recorded(self) -> AsyncGenerator[JsonObject]:
-        """Yield the decisions that do not follow from their own stored input and policy."""
-        async with aclosing(StoredPolicies(self._trail)) as policies:
-            for entry in self._decided(self._trail.decisions(self._selection)):
-                found: _Outcome | StoredDecision = _read(entry)
-                if isinstance(found, StoredDecision):
-                    found = await _checked(entry, found, policies)
-                if difference := self._count(found):
-                    yield difference
-
-    def _decided(self, entries: Iterator[Entry]) -> Iterator[Entry]:
-        """Count and leave out the calls that never reached the policy."""
-        for entry in entries:
+    With no candidate, report each that does not follow from its own stored input and policy.
+    """
+    counts, entries = Counts(), trail.decisions(selection)
+    async with aclosing(StoredPolicies(trail)) as policies:
+        for entry in _without_repeats(entries) if candidate else entries:
             if entry.record.decision is None and not entry.record.started:
-                self.counts.undecided += 1
+                counts.undecided += 1
+                continue
+            found: _Outcome | StoredDecision = _read(entry)
+            if isinstance(found, StoredDecision) and candidate:
+                found = await _compared(entry, found, candidate, exactly=False)
+            elif isinstance(found, StoredDecision):
+                found = await _checked(entry, found, policies)
+            if isinstance(found, Unchecked):
+                counts.unchecked[found] += 1
+            elif found is None:
+                counts.agreeing += 1
             else:
-                yield entry
-
-    def _count(self, found: _Outcome) -> JsonObject | None:
-        if isinstance(found, Unchecked):
-            self.counts.unchecked[found] += 1
-        elif found is None:
-            self.counts.agreeing += 1
-        else:
-            self.counts.differing += 1
-            return found
-        return None
+                counts.differing += 1
+                report(found)
+    return counts
 
 
 async def candidate_policy(settings: Settings) -> Policy:
@@ -173,9 +157,7 @@ def _difference(
         "before_rules": _rule_ids(before),
         "after_rules": _rule_ids(after),
         "rules": _rule_ids(explaining) if after else [],
-        "actions": [ruling.action.to_json() for ruling in explaining.deciding]
-        if explaining
-        else [],
+        "actions": [one.action.to_json() for one in explaining.deciding] if explaining else [],
         "arguments": stored.payload.get("arguments") if stored else None,
         "recorded": record.decision,
         "other_rulings": [
