@@ -29,7 +29,8 @@ from twogate.pipeline.gateway import Gateway
 from twogate_audit.export import jsonl
 from twogate_audit.log import records
 from twogate_audit.log.log import Log
-from twogate_audit.read.payloads import payload_at
+from twogate_audit.log.record_types import parse_record
+from twogate_audit.read.payloads import payload_of
 from twogate_audit.read.stories import find_stories
 from twogate_audit.stores.sqlite.store import SqliteStore
 from twogate_audit.summary import tables
@@ -68,7 +69,7 @@ async def real_calls(root):
             "SELECT seq, body FROM records WHERE id IS NOT NULL ORDER BY seq"
         ):
             record = records.parse_fields(*row)
-            payload = payload_at(transaction, record["seq"], record["payload"])
+            payload = payload_of(transaction, parse_record(*row))
             record.pop("behind", None)
             calls.setdefault(record["id"], []).append(
                 (record, payload, json.dumps(payload, separators=(",", ":")).encode())

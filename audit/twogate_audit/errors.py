@@ -1,5 +1,9 @@
 """What can go wrong with a log. Each message is fit to show as it is."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class AuditError(Exception):
     """The log could not be used."""
@@ -15,3 +19,12 @@ class IntegrityError(AuditError):
 
 class UnreachableError(StorageError):
     """The database server is away. A commit that was under way may or may not have been made."""
+
+
+@contextmanager
+def file_errors(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into a `StorageError` that names this path."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"{path}: {error.strerror}") from error

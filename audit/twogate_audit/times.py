@@ -144,7 +144,6 @@ def _day(words: str, today: date) -> tuple[date, bool]:
         if found := re.fullmatch(rf"{start}[ -](?P<year>\d{{4}})", words):
             for number, name in enumerate(_MONTHS, 1):
                 if name.startswith(found["month"]):
-                    return date(int(found["year"]), number, int(found["day"] or 1)), not found[
-                        "day"
-                    ]
+                    first = date(int(found["year"]), number, int(found["day"] or 1))
+                    return first, not found["day"]
     raise ValueError(_EXAMPLES)

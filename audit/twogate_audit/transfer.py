@@ -6,40 +6,25 @@ frozen file, and the next one goes by whether the database has the log.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
-
-import apsw
 
 from twogate_audit.errors import IntegrityError, StorageError
 from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.folder import Folder
 from twogate_audit.log.log import Log
 from twogate_audit.log.place import Place, postgres_store
-from twogate_audit.log.records import INDEX_COLUMNS
 from twogate_audit.read.listing import list_calls
 from twogate_audit.read.selection import Selection
-from twogate_audit.stores.sqlite.scrub import scrub
+from twogate_audit.stores.postgres.schema import PRIMARY_KEYS
+from twogate_audit.stores.sqlite.scrub import opened_directly, scrub
 from twogate_audit.stores.store import Row, Store, Transaction
 from twogate_audit.verify import Progress, Verified, verify
 
-_TABLES = {
-    "records": (f"seq, body, node, {INDEX_COLUMNS}", "seq"),
-    "payloads": ("seq, salt, body", "seq"),
-    "parts": ("digest, body", "digest"),
-    "part_uses": ("seq, digest", "seq, digest"),
-    "checkpoints": ("size, note", "size"),
-    "handovers": ("size, note", "size"),
-    "kept": ("kind, name, value", "kind, name"),
-    "summary_counts": (
-        "kind, grain, period, name, detail, amount",
-        "kind, grain, period, name, detail",
-    ),
-    "summary_bitmaps": ("field, name, block, bits", "field, name, block"),
-    "summary_sessions": ("session, last_seq", "session"),
-}
+_TABLES = {table: key for table, key in PRIMARY_KEYS.items() if table != "version"}
+"""The tables to copy, with their keys. Both stores have the same columns, in the same order."""
 _BATCH_ROWS, _BATCH_BYTES = 200, 4 << 20
 
 
@@ -54,7 +39,7 @@ def erase_from_retired(log: Log) -> None:
         return
     with log.store.reading() as transaction:
         erased = Erasures.of(transaction)
-    with _directly(path) as file:
+    with opened_directly(path) as file:
         file.execute("PRAGMA secure_delete = ON").fetchall()
         with file:
             seqs = [row for row in file.execute("SELECT seq FROM payloads") if row[0] in erased]
@@ -85,7 +70,7 @@ def move(place: Place, progress: Progress) -> Verified:
 
 def _has_arrived(files: Folder, target: Store) -> bool:
     """Return whether an earlier move was committed. If it was not, unfreeze the file."""
-    with target.writing() as there, _directly(files.database) as file:
+    with target.writing() as there, opened_directly(files.database) as file:
         version = file.execute("PRAGMA user_version").get
         if version < 0:
             last = file.execute(
@@ -165,11 +150,10 @@ def _keys_to_copy(old: Folder, new: Folder) -> dict[Path, str]:
 def _copy(
     table: str, here: Transaction, there: Transaction, reached: Callable[[int], None]
 ) -> None:
-    columns, order = _TABLES[table]
-    every, done = f"SELECT {columns} FROM {table} ORDER BY {order}", 0
+    every, done = f"SELECT * FROM {table} ORDER BY {_TABLES[table]}", 0
     for batch in _batches(here.rows(every)):
         slots = ", ".join([f"({', '.join('?' * len(batch[0]))})"] * len(batch))
-        there.run(f"INSERT INTO {table} ({columns}) VALUES {slots}", *chain(*batch))
+        there.run(f"INSERT INTO {table} VALUES {slots}", *chain(*batch))
         if table == "records":
             reached(done := done + len(batch))
     # Read back now, since the gateway's role could not remove a bad copy once it is committed.
@@ -192,7 +176,7 @@ def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
 def _retire(old: Folder, new: Folder) -> None:
     """Put the SQLite file aside. Each step before the renaming can safely be repeated."""
     new.mark()
-    with _directly(old.database) as file:
+    with opened_directly(old.database) as file:
         file.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     retired = retired_file(old)
     try:
@@ -205,14 +189,3 @@ def _retire(old: Folder, new: Folder) -> None:
                 part.replace(f"{retired}{suffix}")
     except OSError as error:
         raise StorageError(f"{error.filename}: {error.strerror}") from error
-
-
-@contextmanager
-def _directly(path: Path) -> Iterator[apsw.Connection]:
-    """Open the file without a store, since a store refuses a frozen one."""
-    try:
-        with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as file:
-            file.set_busy_timeout(15_000)
-            yield file
-    except apsw.Error as error:
-        raise StorageError(f"{path}: {error}") from error

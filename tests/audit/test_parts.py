@@ -35,7 +35,7 @@ from twogate_audit.log.log import Log
 from twogate_audit.log.place import Place
 from twogate_audit.log.record_types import OutcomeRecord
 from twogate_audit.read import lookup
-from twogate_audit.read.payloads import payload_at, payload_of
+from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.sqlite import store
 from twogate_audit.verify import examine, verify
 
@@ -65,7 +65,7 @@ def append(log, value, like=None):
 
 def read(log, record):
     with log.store.reading() as transaction:
-        return payload_at(transaction, record["seq"], record["payload"])
+        return payload_of(transaction, lookup.record_at(transaction, record["seq"]))
 
 
 @pytest.fixture

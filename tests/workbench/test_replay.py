@@ -10,10 +10,10 @@ from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.workbench.replay import cost_check
 from twogate_audit.log.folder import Folder
 from twogate_audit.log.log import Log
-from twogate_audit.log.record_types import Record
+from twogate_audit.log.record_types import Record, parse_record
 from twogate_audit.log.records import parse_fields
 from twogate_audit.read import lookup
-from twogate_audit.read.payloads import payload_at
+from twogate_audit.read.payloads import payload_of
 
 ALLOW = "package twogate.test\n\nallow := true\n"
 NO_B = """
@@ -44,10 +44,8 @@ def rewrite(site, edit):
     site.stop()
     with closing(Log.open(site.state)) as log, log.store.reading() as transaction:
         rows = lookup.bodies_between(transaction, 0, lookup.log_size(transaction))
-        records = [parse_fields(*row) for row in rows]
-        entries = [
-            (one, payload_at(transaction, one["seq"], one.get("payload"))) for one in records
-        ]
+        payloads = [payload_of(transaction, parse_record(*row)) for row in rows]
+    entries = [(parse_fields(*row), payload) for row, payload in zip(rows, payloads, strict=True)]
     site.state = site.state.with_name(f"{site.state.name}-forged")
     site.env["TWOGATE_STATE_DIR"] = str(site.state)
     with closing(Log.open(site.state)) as log:

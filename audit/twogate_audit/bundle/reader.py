@@ -39,7 +39,11 @@ class Entry:
 
     @property
     def payload(self) -> dict[str, Any] | None:
-        return None if self.body is None else _parsed(self.record, self.body)
+        try:
+            return None if self.body is None else dict(json.loads(self.body))
+        except (ValueError, TypeError, RecursionError) as error:
+            seq = self.record["seq"]
+            raise IntegrityError(f"record {seq} has a payload that is no object") from error
 
 
 class Bundle:
@@ -226,10 +230,3 @@ def _check_root(tree: Frontier, signed: Checkpoint, source: str) -> None:
             f"the bundle was rewritten: records 0 to {tree.size - 1} do not give the root in"
             f" {source}"
         )
-
-
-def _parsed(record: Fields, body: bytes) -> dict[str, Any]:
-    try:
-        return dict(json.loads(body))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise IntegrityError(f"record {record['seq']} has a payload that is no object") from error

@@ -51,7 +51,7 @@ class Findings:
 
     def to_json(self) -> Fields:
         counts = ("count", "size", "witnessed", "erased", "answered_outside", "key_given")
-        is_run = not (self._session or self.withheld)
+        is_run = self.scope.session_id is None and not self.withheld
         return {
             "scope": asdict(self.scope),
             "proves": "whole" if self.scope.whole else "no_gap" if is_run else "inclusion",
@@ -61,10 +61,6 @@ class Findings:
             "findings": [*self.contents(), *self.trust()],
         }
 
-    @property
-    def _session(self) -> bool:
-        return self.scope.session_id is not None
-
     def contents(self) -> Iterator[str]:
         """Yield what the bundle holds, and what that does and does not prove."""
         scope = self.scope
@@ -72,7 +68,7 @@ class Findings:
         period += f" before {scope.until}" * bool(scope.until)
         if scope.whole:
             yield f"It is the whole log, as it stood at {self.size} records."
-        elif self._session:
+        elif scope.session_id is not None:
             owner = f" of {scope.principal!r}" * bool(scope.principal)
             yield (
                 f"It is the session {scope.session_id!r}{owner}{period}, from a log of {self.size}"

@@ -13,7 +13,7 @@ from twogate_audit.bundle import manifest as names
 from twogate_audit.bundle.files import json_line, payload_line
 from twogate_audit.bundle.manifest import Manifest, Scope
 from twogate_audit.bundle.verify import Findings, verify_bundle
-from twogate_audit.errors import AuditError, IntegrityError, StorageError
+from twogate_audit.errors import AuditError, IntegrityError, StorageError, file_errors
 from twogate_audit.log import parts, proofs, records
 from twogate_audit.log.checkpoints import Checkpoint
 from twogate_audit.log.erasures import Erasures
@@ -39,7 +39,7 @@ def write_bundle(
     log: Log, path: Path, scope: Scope, progress: Progress = lambda done, total: None
 ) -> Findings:
     """Write a bundle to a new or empty folder. It appears complete and checked, or not at all."""
-    try:
+    with file_errors(path):
         path = path.resolve()
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise AuditError(f"{path} exists; name a new or empty folder")
@@ -58,8 +58,6 @@ def write_bundle(
             draft.rename(path)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-    except OSError as error:
-        raise StorageError(f"{path}: {error.strerror}") from error
     return findings
 
 
@@ -236,7 +234,5 @@ def _is_target(erasure: Fields, record: Fields) -> bool:
     """Whether this record holds every name that the erasure gives of its target."""
     target = erasure.get("of", {})
     people = (None, record.get("principal"), record.get("approver"))
-    return target.get("principal") in people and target.get("session_id") in (
-        None,
-        record.get("session_id"),
-    )
+    sessions = (None, record.get("session_id"))
+    return target.get("principal") in people and target.get("session_id") in sessions

@@ -26,19 +26,24 @@ def chunks(
 
     `form` is jsonl, csv or ocsf. A CSV's `rows` may be approvals in place of calls.
     """
-    if (form, rows) == ("csv", "approvals"):
-        approvals = (row for _, row in list_approvals(store, selection, is_running))
-        return tables.of_approvals(_reporting(approvals, reached), payloads=payloads)
-    if rows != "calls" or form not in ("jsonl", "csv", "ocsf"):
-        raise ValueError(f"{rows} cannot be exported as {form}")
-    if form == "jsonl":
-        return jsonl.lines(
-            store, selection, payloads=payloads, is_running=is_running, reached=reached
-        )
-    found = _reporting(
-        call_rows(store, selection, payloads=payloads, is_running=is_running), reached
-    )
-    return tables.of_calls(found, payloads=payloads) if form == "csv" else ocsf.lines(found)
+
+    def reporting(found: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        for row in found:
+            reached(row["seq"])
+            yield row
+
+    match form, rows:
+        case "jsonl", "calls":
+            return jsonl.lines(
+                store, selection, payloads=payloads, is_running=is_running, reached=reached
+            )
+        case "csv" | "ocsf", "calls":
+            calls = reporting(call_rows(store, selection, payloads=payloads, is_running=is_running))
+            return tables.of_calls(calls, payloads=payloads) if form == "csv" else ocsf.lines(calls)
+        case "csv", "approvals":
+            approvals = reporting(row for _, row in list_approvals(store, selection, is_running))
+            return tables.of_approvals(approvals, payloads=payloads)
+    raise ValueError(f"{rows} cannot be exported as {form}")
 
 
 def call_rows(
@@ -60,12 +65,4 @@ def call_rows(
                 body = jsonl.exported_body(transaction, call.seq, call.first.payload, erasures)
             row["arguments"] = None if body is None else jsonl.parse_payload(body).get("arguments")
             row["erased"] = body is None
-        yield row
-
-
-def _reporting(
-    rows: Iterator[dict[str, Any]], reached: Callable[[int], None]
-) -> Iterator[dict[str, Any]]:
-    for row in rows:
-        reached(row["seq"])
         yield row

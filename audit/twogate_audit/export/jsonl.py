@@ -52,7 +52,9 @@ def lines(
         with store.reading() as transaction:
             for seq, body in lookup.bodies_between(transaction, position, stop):
                 position, record = seq + 1, records.parse_fields(seq, body)
-                if not (_is_within(selection, record) if chosen is None else record in chosen):
+                # Where the clock was set back, a period's range holds records of other times too.
+                in_period = selection.includes_time(record.get("time", ""))
+                if not (in_period if chosen is None else chosen.has(record, in_period)):
                     continue
                 if payloads and "payload" in record:
                     body = b"%s,%s}" % (body[:-1], _payload_field(transaction, record, erasures))
@@ -93,11 +95,6 @@ def _payload_field(transaction: Transaction, record: Fields, erasures: Erasures)
     return b'"payload_data":' + body
 
 
-def _is_within(period: Selection, record: Fields) -> bool:
-    """Where the clock was set back, a period's range holds records of other times too."""
-    return period.includes_time(record.get("time", ""))
-
-
 class _Chosen:
     """The records of the selected calls, at a bit each, and the events of their sessions."""
 
@@ -109,8 +106,7 @@ class _Chosen:
         is_running: IsRunning,
         reached: Callable[[int], None],
     ) -> None:
-        self._bits = bytearray()
-        self._selection, self.span = selection, period
+        self._bits, self.span = bytearray(), period
         names = {key: name for key in _SESSION_NAMES if (name := getattr(selection, key))}
         whole_sessions = selection == replace(Selection(selection.since, selection.until), **names)
         self._labels = {key: records.label(name) for key, name in names.items() if whole_sessions}
@@ -126,9 +122,9 @@ class _Chosen:
         self._bits[seq // 8] |= 1 << seq % 8
         self.span = range(min(self.span.start, seq), max(self.span.stop, seq + 1))
 
-    def __contains__(self, record: Fields) -> bool:
+    def has(self, record: Fields, in_period: bool) -> bool:
         seq = record["seq"]
         if "id" in record:
             return seq // 8 < len(self._bits) and bool(self._bits[seq // 8] >> seq % 8 & 1)
         named = all(record.get(key) == name for key, name in self._labels.items())
-        return bool(self._labels) and named and _is_within(self._selection, record)
+        return bool(self._labels) and named and in_period

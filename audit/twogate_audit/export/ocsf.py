@@ -36,7 +36,6 @@ def lines(calls: Iterable[dict[str, Any]]) -> Iterator[bytes]:
 
 
 def event(call: dict[str, Any]) -> dict[str, Any]:
-    """Return the OCSF event for a call's row."""
     status = call["status"]
     action, disposition = _control(call)
     result = "Success" if status == "ok" else "Unknown" if status in _OPEN else "Failure"

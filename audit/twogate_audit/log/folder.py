@@ -4,8 +4,7 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from twogate_audit.atomic import atomic_write
-from twogate_audit.errors import IntegrityError, StorageError
+from twogate_audit.errors import IntegrityError, StorageError, file_errors
 from twogate_audit.log.checkpoints import Signer, Verifier
 from twogate_audit.log.keys import Handover
 
@@ -42,7 +41,7 @@ class Folder:
 
     def make_private(self) -> None:
         """Make the folders, or close the state folder to others. Refuses one that is shared."""
-        with _explained(self.path):
+        with file_errors(self.path):
             if self.path.is_file():
                 raise NotADirectoryError(errno.ENOTDIR, "it is not a folder")
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -56,7 +55,7 @@ class Folder:
                     self.path.chmod(0o700)
         # One that exists is left as it is: it may be a mount, which another user owns.
         if not os.path.isdir(self.keys):
-            with _explained(self.keys):
+            with file_errors(self.keys):
                 self.keys.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def mark(self) -> None:
@@ -65,15 +64,13 @@ class Folder:
             self.write(self.marker, f"{self.server}\n")
 
     def read(self, file: Path) -> str | None:
-        with _explained(file):
-            try:
-                return file.read_bytes().decode(errors="replace")
-            except FileNotFoundError:
-                return None
+        with file_errors(file), suppress(FileNotFoundError):
+            return file.read_bytes().decode(errors="replace")
+        return None
 
     def write(self, file: Path, text: str) -> None:
         """Replace a file durably, and all at once."""
-        with _explained(file):
+        with file_errors(file):
             with atomic_write(file, draft_name=f"{file.name}.draft") as draft:
                 draft.write(text.encode())
             self._sync(file.parent)
@@ -144,7 +141,7 @@ class Folder:
     def _finish_rotation(self, handover: Handover | None) -> None:
         if (key := self._private_key(self.next_key)) is None:
             return
-        with _explained(self.signing_key), ExitStack() as stack:
+        with file_errors(self.signing_key), ExitStack() as stack:
             if not handover or key.public_key().public_bytes_raw() != handover.new.public_key:
                 self.next_key.unlink()
                 return
@@ -181,11 +178,3 @@ class Folder:
         if not isinstance(key, Ed25519PrivateKey):
             raise IntegrityError(f"{file} is not an Ed25519 private key")
         return key
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(f"{path}: {error.strerror}") from error

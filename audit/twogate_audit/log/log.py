@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from twogate_audit.errors import IntegrityError
-from twogate_audit.log import parts, records
+from twogate_audit.log import parts, proofs, records
 from twogate_audit.log.checkpoints import Checkpoint, Signer, Verifier
 from twogate_audit.log.folder import Folder
 from twogate_audit.log.keys import Handover, Keyring, stored_handovers
@@ -80,10 +80,8 @@ class Log:
         self._in_doubt = False
         with store.writing() as transaction:
             has_file = folder.read(folder.checkpoint) is not None
-            used, latest = (
-                transaction.first("SELECT 1 FROM records LIMIT 1"),
-                _latest_note(transaction),
-            )
+            used = transaction.first("SELECT 1 FROM records LIMIT 1")
+            latest = _latest_note(transaction)
             is_new_replica = folder.server and not folder.marker.exists()
             chain = stored_handovers(transaction)
             signer = folder.signer(
@@ -221,12 +219,7 @@ def _latest_note(transaction: Transaction) -> str | None:
 
 
 def _stored_tree(transaction: Transaction, size: int) -> Frontier:
-    nodes = []
-    for seq in subtree_ends(size):
-        row = transaction.first("SELECT node FROM records WHERE seq = ?", seq)
-        if row is None or not isinstance(row[0], bytes):
-            raise IntegrityError(f"record {seq} is missing or damaged; run `twogate audit verify`")
-        nodes.append(row[0])
+    nodes = (proofs.stored_bytes(transaction, "node", seq) for seq in subtree_ends(size))
     return Frontier(size, tuple(nodes))
 
 

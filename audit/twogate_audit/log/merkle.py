@@ -45,5 +45,5 @@ def root_of(nodes: Sequence[bytes]) -> bytes:
         return sha256().digest()
     root = nodes[-1]
     for node in nodes[-2::-1]:
-        root = sha256(b"\x01" + node + root).digest()
+        root = node_hash(node, root)
     return root

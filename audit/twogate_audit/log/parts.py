@@ -181,10 +181,9 @@ def refuse_strays(transaction: Transaction, use_count: int) -> None:
 
     `use_count` is how many rows of `part_uses` the payloads explain.
     """
-    unused = "SELECT 1 FROM parts WHERE NOT EXISTS (SELECT 1 FROM part_uses WHERE {}) LIMIT 1"
-    if transaction.first("SELECT count(*) FROM part_uses") != (use_count,) or transaction.first(
-        unused.format("part_uses.digest = parts.digest")
-    ):
+    uses = "SELECT 1 FROM part_uses WHERE part_uses.digest = parts.digest"
+    unused = transaction.first(f"SELECT 1 FROM parts WHERE NOT EXISTS ({uses}) LIMIT 1")
+    if unused or transaction.first("SELECT count(*) FROM part_uses") != (use_count,):
         raise IntegrityError("the log holds a part of a payload that no record accounts for")
 
 

@@ -59,7 +59,6 @@ class Place:
         return SqliteStore.existing(self.files.database)
 
     def exists(self) -> bool:
-        """Return whether a log has been made there."""
         self._refuse_second_log()
         if not self.database:
             return os.path.exists(self.files.database)

@@ -18,21 +18,23 @@ Links: TypeAlias = Mapping[tuple[int, int], Proof]
 """Consistency proofs, by the old and the new size."""
 
 
+def stored_bytes(transaction: Transaction, column: str, seq: int) -> bytes:
+    """Return the `body` or the `node` of a record, which must be there."""
+    (value,) = transaction.first(f"SELECT {column} FROM records WHERE seq = ?", seq) or (None,)
+    if not isinstance(value, bytes):
+        raise IntegrityError(f"record {seq} is missing or damaged; run `twogate audit verify`")
+    return value
+
+
 def stored_subtrees(transaction: Transaction) -> Subtrees:
     """Return the log's subtrees, cached, since neighbouring records share most of their proofs."""
-
-    def stored(column: str, seq: int) -> bytes:
-        (value,) = transaction.first(f"SELECT {column} FROM records WHERE seq = ?", seq) or (None,)
-        if not isinstance(value, bytes):
-            raise IntegrityError(f"record {seq} is missing or damaged; run `twogate audit verify`")
-        return value
 
     @lru_cache(maxsize=1024)
     def root(start: int, end: int) -> bytes:
         if end - start == end & -end:
-            return stored("node", end - 1)
+            return stored_bytes(transaction, "node", end - 1)
         if end - start == 1:
-            return leaf_hash(stored("body", start))
+            return leaf_hash(stored_bytes(transaction, "body", start))
         middle = _split(start, end)
         return node_hash(root(start, middle), root(middle, end))
 

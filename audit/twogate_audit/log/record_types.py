@@ -6,6 +6,7 @@ a record works on its bytes, or on `records.parse_fields`, and never on one of t
 A name in a record is a label (see `records.label`), and a time is a `records.timestamp`.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -247,16 +248,15 @@ _Known = (
     DecisionRecord | OutcomeRecord | ApprovalRecord | EventRecord | PolicyRecord | ErasureRecord
 )
 _KNOWN_TYPES = ("decision", "outcome", "approval", "event", "policy", "erasure")
-_decode = msgspec.json.Decoder(_Known).decode
+_decode: Callable[[bytes], Record] = msgspec.json.Decoder(_Known).decode
 
 
 def parse_record(seq: int, body: Any) -> Record:
     """Return the record in a row of the log. Raises `IntegrityError` if it is malformed."""
     try:
-        record: Record = _decode(body)
+        return _decode(body)
     except (ValueError, TypeError, RecursionError):
         return from_fields(seq, records.parse_fields(seq, body))
-    return record
 
 
 def from_fields(seq: int, fields: records.Fields) -> Record:

@@ -45,7 +45,6 @@ INDEX_COLUMNS = ", ".join(Index._fields)
 
 
 def index_of(record: Fields) -> Index:
-    """Return the values of a record's index columns."""
     started = session = None
     if "session_id" in record:
         session = session_key(record["principal"], record["session_id"])

@@ -89,7 +89,6 @@ class Approval:
 
     @property
     def status(self) -> Status:
-        """Its state now."""
         if self.answer and self.answer.approval == "denied":
             return "denied"
         if self.ending:
@@ -145,7 +144,6 @@ def find_request(transaction: Transaction, approval_id: str) -> DecisionRecord |
 
 
 def find_approval(transaction: Transaction, approval_id: str) -> Approval | None:
-    """Return the approval with this id."""
     request = find_request(transaction, approval_id)
     return approval_of(transaction, request) if request else None
 
@@ -155,9 +153,8 @@ def approval_of(transaction: Transaction, request: DecisionRecord) -> Approval:
 
     def step(kind: type[R], *either: str) -> R | None:
         where = "approval_id = ? AND approval IN (?, ?) LIMIT 1"
-        return next(
-            iter(lookup.select(transaction, kind, where, request.approval_id, *either)), None
-        )
+        found = lookup.select(transaction, kind, where, request.approval_id, *either)
+        return found[0] if found else None
 
     ending = step(Record, "withdrawn", "superseded")
     return Approval(

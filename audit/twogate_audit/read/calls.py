@@ -61,7 +61,6 @@ class Call(Struct, frozen=True, gc=False):
 
     @property
     def time(self) -> str:
-        """When it began."""
         return self.first.time
 
     @property

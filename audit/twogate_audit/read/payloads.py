@@ -12,23 +12,13 @@ _NAMES = ("principal", "session_id", "call_id", "tool", "workspace", "agent", "a
 
 def payload_of(transaction: Transaction, record: Record) -> dict[str, Any] | None:
     """Return a record's payload, or None if it has none or it is gone."""
-    return payload_at(transaction, record.seq, record.payload)
-
-
-def payload_at(transaction: Transaction, seq: int, digest: object) -> dict[str, Any] | None:
-    """As `payload_of`, for a record that is not typed. `digest` is its field `payload`."""
-    body = parts.read(transaction, seq, digest)
+    body = parts.read(transaction, record.seq, record.payload)
     return None if body is None else dict(large_json.loads(body))
 
 
 def has_payload(transaction: Transaction, record: Record) -> bool:
     """Return whether its payload is stored. Each record of a call has one until it is erased."""
     return transaction.first("SELECT 1 FROM payloads WHERE seq = ?", record.seq) is not None
-
-
-def payload_size(transaction: Transaction, record: Record) -> int | None:
-    """Return how many bytes its payload takes, without reading it. None if it is not stored."""
-    return parts.size(transaction, record.seq)
 
 
 def names_in(transaction: Transaction, record: Record) -> dict[str, str]:

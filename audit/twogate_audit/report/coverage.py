@@ -32,11 +32,9 @@ class Coverage:
     """The runs of the span that belong to other periods."""
 
     def holds(self, record: Record) -> bool:
-        """Return whether the record is one of the period's."""
         return record.seq in self.span and self.period.includes_time(record.time)
 
     def add(self, record: Record, erasures: Erasures) -> None:
-        """Take the next record."""
         seq, time = record.seq, record.time
         if self.holds(record):
             self.count += 1

@@ -1,4 +1,4 @@
-"""The seam between the log and a database.
+"""The interface between the log and a database.
 
 A store supplies transactions over the tables `records`, `payloads`, `parts`, `part_uses`,
 `checkpoints` and `handovers`, which are the log, over the summary's tables, and over `kept`, which
@@ -8,9 +8,11 @@ All SQL outside a store is standard, with `?` for parameters. Whatever fails in 
 raised as `StorageError`, and leaves the store usable. Any thread may call a store.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
+
+from twogate_audit.errors import StorageError
 
 Value: TypeAlias = str | bytes | int | None
 Row: TypeAlias = tuple[Any, ...]
@@ -39,8 +41,10 @@ class Running(Protocol):
     """Which calls are running now, in any process that shares the store."""
 
     def hold(self, call: str) -> bool:
-        """Mark a call, from before this store's next write until it is released or the process
-        ends. False if it already was."""
+        """Mark a call as running until it is released or this process ends. False if it was.
+
+        Other processes see the mark no later than this store's next write.
+        """
 
     def release(self, call: str) -> None: ...
 
@@ -57,7 +61,7 @@ class Store(Protocol):
 
     @property
     def warnings(self) -> Sequence[str]:
-        """What whoever opened it for writing should be told."""
+        """Warnings for whoever opened it for writing."""
 
     def scrub(self) -> None:
         """Clear what is left of deleted payloads, as far as the database allows."""
@@ -72,3 +76,26 @@ class Store(Protocol):
         """Give the only write transaction of all processes. A clean exit makes it durable."""
 
     def close(self) -> None: ...
+
+
+Step: TypeAlias = str | Callable[[Transaction], None]
+"""SQL, or a function, that upgrades a schema. A schema's version is the number of steps it has had.
+
+A released step never changes, and no step changes a record's bytes.
+"""
+
+
+def refuse_newer(steps: Sequence[Step], version: int, source: str) -> None:
+    if not 0 <= version <= len(steps):
+        raise StorageError(
+            f"{source} has schema version {version}, but this release reads up to version"
+            f" {len(steps)}; upgrade Twogate"
+        )
+
+
+def apply_steps(steps: Sequence[Step], transaction: Transaction) -> None:
+    for step in steps:
+        if isinstance(step, str):
+            transaction.run(step)
+        else:
+            step(transaction)

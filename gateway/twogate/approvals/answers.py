@@ -81,28 +81,24 @@ class Approvals:
     async def _take_step(
         self, approval_id: str, step_for: Callable[[Transaction, Approval], ReviewerStep]
     ) -> JsonObject:
-        """If someone else moves the approval on meanwhile, the step is worked out again."""
+        """Record a step. If the approval changes meanwhile, the step is worked out again."""
 
-        def look(transaction: Transaction) -> tuple[Approval, ReviewerStep]:
+        def read(transaction: Transaction) -> tuple[Approval, ReviewerStep]:
             if (approval := find_approval(transaction, approval_id)) is None:
                 hint = "see `twogate approvals list`"
                 raise UsageError(f"there is no approval {approval_id!r}; {hint}")
             return approval, step_for(transaction, approval)
 
         while True:
-            approval, step = await self._state.query(look)
+            approval, step = await self._state.query(read)
             record = await approvals.record_step(self._state, approval, step)
             if isinstance(record, TokenRevoked):
                 raise ForbiddenError(f"the token of {step.reviewer.id} has been revoked")
             if not isinstance(record, Outdated):
                 # As this step left it, though a waiting call may have used it already.
-                is_ending = step.name == "withdrawn"
-                left = (
-                    replace(approval, ending=record)
-                    if is_ending
-                    else replace(approval, answer=record)
-                )
-                return await self._state.query(describe, left)
+                if step.name == "withdrawn":
+                    return await self._state.query(describe, replace(approval, ending=record))
+                return await self._state.query(describe, replace(approval, answer=record))
 
     async def wait_for_answer(
         self, approval_id: str, timeout: float, *, without_approver: bool = True
@@ -112,14 +108,14 @@ class Approvals:
         Unless `without_approver`, the wait also ends when no approver is watching.
         """
 
-        def look(transaction: Transaction) -> tuple[Approval | None, bool]:
+        def read(transaction: Transaction) -> tuple[Approval | None, bool]:
             approval = find_approval(transaction, approval_id)
             return approval, without_approver or presence.anyone(transaction)
 
         deadline = time.monotonic() + timeout
         while True:
             async with self._state.polling:
-                approval, may_be_answered = await self._state.query(look)
+                approval, may_be_answered = await self._state.query(read)
             if approval is None or approval.status == "expired":
                 return False
             left = deadline - time.monotonic()

@@ -10,7 +10,7 @@ from twogate_audit.stores.store import Store, Transaction
 
 
 def describe(transaction: Transaction, approval: Approval) -> JsonObject:
-    """The payload that this shows has been checked against the request's record."""
+    """Return an approval as JSON. The payload in it is checked against the request's record."""
     request, answer = approval.request, approval.answer
     payload = payload_of(transaction, request) or {}
     rulings = payload.get("rulings", [])

@@ -42,7 +42,7 @@ class Attended(Protocol):
 
 
 async def elicit(state: State, approval_id: str, principal: Principal, peer: Attended) -> bool:
-    """Whether the approval has an answer once the prompt is gone."""
+    """Prompt the peer's user, and return whether the approval then has an answer."""
     approvals = Approvals(state)
     approval = await state.read(approvals.get, approval_id)
     # Whoever sits at the agent cannot stand in for a particular approver.
@@ -62,7 +62,7 @@ async def elicit(state: State, approval_id: str, principal: Principal, peer: Att
 
 
 async def _prompt(approval: JsonObject, peer: Attended) -> JsonObject:
-    """Empty if the client cannot ask, or does not answer in time."""
+    """Return the client's reply, which is empty if it cannot ask or does not answer in time."""
     lines = (field_line(*field) for field in approval_fields(approval))
     message = "\n".join((f"Twogate needs your approval for this call ({approval['id']}).", *lines))
     params = {"mode": "form", "message": message, "requestedSchema": _FORM}

@@ -99,7 +99,7 @@ def handlers_asking(state: State, key: ApprovalKey) -> list[str]:
 def _new_request(
     judged: Judged, key: ApprovalKey, seen: Relevant, files: JsonObject, life: float
 ) -> ApprovalStep:
-    """The approval that the call has, if any, is stale."""
+    """Return the step that requests a new approval, in place of any stale one."""
     needs, stale = judged.verdict.who_may_approve, seen.approval
     request = {**needs, **files, "expires": timestamp(time.time() + min(life, _LONGEST_LIFE))}
     if "approvers" in needs:

@@ -24,7 +24,7 @@ class Announcer:
         self._sending: set[asyncio.Task[None]] = set()
 
     def announce(self, approval: JsonObject) -> None:
-        """Returns at once: a slow receiver holds up no call."""
+        """Send it in the background, so that a slow receiver holds up no call."""
         body = _body(approval, self._public_url)
         task = asyncio.create_task(self._deliver(approval["id"], body))
         self._sending.add(task)

@@ -28,11 +28,12 @@ from twogate.views.text import arguments_summary
 from twogate_audit import times
 from twogate_audit.errors import IntegrityError
 from twogate_audit.export import formats
+from twogate_audit.log import parts
 from twogate_audit.log.records import label
 from twogate_audit.read import lookup
 from twogate_audit.read.approvals import find_approval
 from twogate_audit.read.calls import Call
-from twogate_audit.read.payloads import payload_of, payload_size
+from twogate_audit.read.payloads import payload_of
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.store import Store, Transaction
 from twogate_audit.summary.reader import Summary
@@ -200,7 +201,7 @@ def _fields(filters: dict[str, str]) -> dict[str, str]:
 def _arguments(state: State, call: Call) -> tuple[str, bool]:
     """Return the call's arguments in a few words, and whether those are the agent's own."""
     with state.reading() as transaction:
-        size = payload_size(transaction, call.first)
+        size = parts.size(transaction, call.seq)
         if size is None:
             return "arguments no longer kept", False
         if size > _LARGEST_PAYLOAD:

@@ -58,7 +58,7 @@ def consequence(isolation: Isolation) -> str:
 
 
 def remedy(block: Blocked, subject: str = "that") -> str:
-    """What the user can do to lift it. A path is given by a mount, which must exist and stays."""
+    """Say how the user can lift a block. A profile mounts each path, so that must exist first."""
     key = f"`{block.rule}`"
     match block.circumstance:
         case "absent":
@@ -74,7 +74,7 @@ def remedy(block: Blocked, subject: str = "that") -> str:
 
 
 def advice(isolation: Isolation, workspace: str | None = None) -> str:
-    """With a workspace, this is for a model, which may find another way by itself."""
+    """Say what would lift the blocks. With a `workspace`, also suggest another way to a model."""
     blocks = isolation.blocked[:_MOST_NAMED]
     liftable = [block for block in blocks if block.rule != "protected"]
     explained = {block.circumstance: block for block in reversed(liftable)}

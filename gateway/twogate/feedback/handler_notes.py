@@ -27,6 +27,6 @@ def with_notes(result: Result, notes: Sequence[tuple[str, str, bool]]) -> Result
 
 
 def notes_in(result: Result) -> str:
-    """For an agent that has the tool's own result already."""
+    """Return only the notes, for an agent that has the tool's own result already."""
     _, start, rest = result.message.partition(_START)
     return (start + rest).lstrip()

@@ -50,7 +50,7 @@ def masks_in_file(path: str, *, only_given: bool) -> set[str]:
 
 
 def may_write_mask(arguments: JsonObject, actions: Sequence[Action]) -> bool:
-    """Of large arguments it is assumed, since finding out would take as long as the full check."""
+    """Whether the full check is needed. Large arguments always get it, as looking takes as long."""
     is_assumed = bool(_copied(actions)) or large_json.exceeds(arguments)
     return is_assumed or any("[masked:" in text for text in texts_in(arguments))
 
@@ -90,7 +90,7 @@ def _written(actions: Sequence[Action]) -> list[str]:
 
 
 def _copied(actions: Sequence[Action]) -> list[str]:
-    """A rewrite may go to a new file first, and be put in its place by a later call."""
+    """Return the files that the call copies, since a rewrite may go to a new file first."""
     if not _written(actions) or not any(a.facts.get("program") in _COPIERS for a in actions):
         return []
     return [a.facts["path"] for a in actions if a.kind == "read" and not a.facts.get("secret")]

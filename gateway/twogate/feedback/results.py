@@ -27,6 +27,10 @@ from twogate.state.facts import Earlier, OverBudget
 from twogate.views.action import action_phrase
 
 _MOST_REASONS = 5
+_STOP_NOW = (
+    "Stop, and report to the user what is done and what is left. They can start a new session, or "
+    "raise `{}` in twogate.yaml."
+)
 _CHANGED = (
     "What it would overwrite has changed since it was last sent, so check that it still fits."
 )
@@ -45,6 +49,11 @@ def _stopped(call: ToolCall, status: Status, retry: Retry, *sentences: str) -> R
     return Result(
         call.call_id, call.caller.session_id, call.tool, status, False, retry, _join(*sentences)
     )
+
+
+def _refused(call: ToolCall, permission: Permission, *sentences: str) -> Result:
+    result = _stopped(call, Status.PERMISSION_DENIED, Retry.NEVER, *sentences)
+    return replace(result, permission=permission)
 
 
 def _permission(verdict: Verdict) -> Permission:
@@ -70,13 +79,8 @@ def _reasons(call: ToolCall, verdict: Verdict) -> str:
 
 
 def invalid_input(call: ToolCall, cause: str) -> Result:
-    return _stopped(
-        call,
-        Status.INVALID_INPUT,
-        Retry.AFTER_CHANGE,
-        f"Invalid input: {_sentence(cause)}",
-        "Nothing ran. Correct the call, or use another tool.",
-    )
+    text = f"Invalid input: {_sentence(cause)} Nothing ran. Correct the call, or use another tool."
+    return _stopped(call, Status.INVALID_INPUT, Retry.AFTER_CHANGE, text)
 
 
 def cause_of(error: BaseException) -> str:
@@ -99,11 +103,24 @@ def gateway_error(call: ToolCall, cause: str) -> Result:
 
 
 def over_budget(call: ToolCall, over: OverBudget) -> Result:
+    retry = Retry.AFTER_CHANGE if over.limit == "max_repeats" else Retry.NEVER
+    return _stopped(call, Status.BUDGET_EXHAUSTED, retry, "Budget exhausted:", _limit_reached(over))
+
+
+def _limit_reached(over: OverBudget) -> str:
     match over.limit:
         case "history":
-            return _history_full(call, int(over.amount))
+            return (
+                f"the rules can remember no more than {int(over.amount):,} of a session's calls. "
+                f"Nothing ran. {_STOP_NOW.format('limits.history')}"
+            )
         case "max_repeats":
-            return _stuck(call, _count(over.amount, "time"))
+            return (
+                f"this same call has failed {_count(over.amount, 'time')} with nothing changed "
+                "between (`session.max_repeats`). Nothing ran. Stop repeating it: mend the cause, "
+                "or report to the user what you tried and what is in the way. If the cause lies "
+                "outside this session, the call can run again five minutes after its last failure."
+            )
         case "max_calls":
             spent = f"made its {_count(over.amount, 'call')}"
         case "max_turns":
@@ -112,14 +129,8 @@ def over_budget(call: ToolCall, over: OverBudget) -> Result:
             spent = f"used its {_count(over.amount, 'token')}"
         case "max_time":
             spent = f"had its {_duration(over.amount)}"
-    return _stopped(
-        call,
-        Status.BUDGET_EXHAUSTED,
-        Retry.NEVER,
-        f"Budget exhausted: this session has {spent}.",
-        "Nothing ran, and no other call will. Stop, and report to the user what is done and what",
-        f"is left. They can start a new session, or raise `session.{over.limit}` in twogate.yaml.",
-    )
+    advice = _STOP_NOW.format(f"session.{over.limit}")
+    return f"this session has {spent}. Nothing ran, and no other call will. {advice}"
 
 
 def _count(number: float, unit: str) -> str:
@@ -133,31 +144,8 @@ def _duration(seconds: float) -> str:
     return _count(seconds, "second")
 
 
-def _history_full(call: ToolCall, most: int) -> Result:
-    return _stopped(
-        call,
-        Status.BUDGET_EXHAUSTED,
-        Retry.NEVER,
-        f"Budget exhausted: the rules can remember no more than {most:,} of a session's calls.",
-        "Nothing ran. Stop, and report to the user what is done and what is left. They can start",
-        "a new session, or raise `limits.history` in twogate.yaml.",
-    )
-
-
-def _stuck(call: ToolCall, times: str) -> Result:
-    return _stopped(
-        call,
-        Status.BUDGET_EXHAUSTED,
-        Retry.AFTER_CHANGE,
-        f"Budget exhausted: this same call has failed {times} with nothing changed between",
-        "(`session.max_repeats`). Nothing ran. Stop repeating it: mend the cause, or report to",
-        "the user what you tried and what is in the way. If the cause lies outside this session,",
-        "the call can run again five minutes after its last failure.",
-    )
-
-
 def unrecorded(result: Result, cause: str) -> Result:
-    """The log must hold whatever the model reads, so the result is withheld."""
+    """Withhold a result that could not be recorded: the log must hold all that the model reads."""
     message = _join(
         f"Gateway error: the tool was started, but its outcome could not be recorded ({cause}),",
         "so its output is withheld. Its effects stand: do not repeat the call. Tell the user.",
@@ -181,16 +169,14 @@ def with_stale_policy(result: Result, fault: str) -> Result:
 
 
 def denied(call: ToolCall, verdict: Verdict) -> Result:
-    result = _stopped(
+    return _refused(
         call,
-        Status.PERMISSION_DENIED,
-        Retry.NEVER,
+        _permission(verdict),
         f"Permission denied by {'a handler' if verdict.by == 'handler' else 'policy'}.",
         _reasons(call, verdict),
         "Nothing ran, and sending it again will not help.",
         "" if any(rule.hint for rule in verdict.rules) else "Tell the user what you need.",
     )
-    return replace(result, permission=_permission(verdict))
 
 
 def _approver(verdict: Verdict) -> str:
@@ -200,11 +186,9 @@ def _approver(verdict: Verdict) -> str:
 
 
 def withheld(call: ToolCall, verdict: Verdict, step: ApprovalStep) -> Result:
-    """For a call whose approval is pending, or was denied."""
-    permission, reason = (
-        replace(_permission(verdict), approval_id=step.approval_id),
-        step.denial_reason,
-    )
+    """Return the result of a call whose approval is pending, or was denied."""
+    permission = replace(_permission(verdict), approval_id=step.approval_id)
+    reason = step.denial_reason
     if step.name != "reported":
         result = _stopped(
             call,
@@ -217,32 +201,23 @@ def withheld(call: ToolCall, verdict: Verdict, step: ApprovalStep) -> Result:
             "then send the same call again, unchanged. You cannot approve it yourself.",
         )
         return replace(result, permission=permission)
-    result = _stopped(
+    return _refused(
         call,
-        Status.PERMISSION_DENIED,
-        Retry.NEVER,
+        replace(permission, by="reviewer"),
         "Permission denied by the person who reviewed this call.",
         f"Their reason: {_sentence(reason)}" if reason else "They gave no reason.",
         "Nothing ran. Do not send it again or look for a way around it.",
     )
-    return replace(result, permission=replace(permission, by="reviewer"))
 
 
 def token_revoked(call: ToolCall, verdict: Verdict) -> Result:
     cause = "Permission denied: the token that this call came with has been revoked."
-    result = _stopped(call, Status.PERMISSION_DENIED, Retry.NEVER, cause, "Nothing ran.")
-    return replace(result, permission=_permission(verdict))
+    return _refused(call, _permission(verdict), cause, "Nothing ran.")
 
 
 def declined(call: ToolCall, permission: Permission) -> Result:
-    result = _stopped(
-        call,
-        Status.PERMISSION_DENIED,
-        Retry.NEVER,
-        "Permission denied by the agent's own prompt or rules: it never started the call.",
-        "Nothing ran.",
-    )
-    return replace(result, permission=replace(permission, by="agent"))
+    cause = "Permission denied by the agent's own prompt or rules: it never started the call."
+    return _refused(call, replace(permission, by="agent"), cause, "Nothing ran.")
 
 
 def repeated(call: ToolCall, earlier: Earlier) -> Result:
@@ -256,15 +231,8 @@ def repeated(call: ToolCall, earlier: Earlier) -> Result:
         retry, news = Retry.NEVER, "has ended, and its result was erased from the log."
     else:
         retry, news = Retry.NEVER, "was started, and no result came. Check its effects."
-    result = _stopped(
-        call,
-        Status.UNRESOLVED,
-        retry,
-        "Unresolved: a call with this id",
-        news,
-        "It was not run again.",
-    )
-    return replace(result, ran=None)
+    message = f"Unresolved: a call with this id {news} It was not run again."
+    return replace(_stopped(call, Status.UNRESOLVED, retry, message), ran=None)
 
 
 def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
@@ -319,7 +287,7 @@ def lost(admitted: Admitted, cause: str) -> Outcome:
 
 
 def finished(admitted: Admitted, outcome: Outcome, unmet: Sequence[str] = ()) -> Result:
-    """For a call that ran. `unmet` names the profiles that its commands asked for in vain."""
+    """Return the result of a call that ran. `unmet` are profiles that it needed and did not get."""
     call = admitted.call
     isolation, notes = outcome.isolation, list(outcome.notes)
     if isolation.uncertain:

@@ -101,8 +101,7 @@ class ApprovalStep:
 
 
 def relevant(transaction: Transaction, key: ApprovalKey) -> Relevant:
-    """The approvals that bear on the call with this key."""
-    rivals = tuple(_rivals(transaction, key.subject)) if key.subject else ()
+    rivals = _rivals(transaction, key.subject) if key.subject else ()
     return Relevant(_deciding(transaction, key), rivals)
 
 
@@ -125,12 +124,11 @@ def _deciding(transaction: Transaction, key: ApprovalKey) -> Approval | None:
     return None if approval.spent or approval.ending or approval.erased else approval
 
 
-def _rivals(transaction: Transaction, subject: str) -> Iterator[Approval]:
+def _rivals(transaction: Transaction, subject: str) -> tuple[Approval, ...]:
     where, now = "expires > ? ORDER BY expires DESC LIMIT ?", timestamp(time.time())
-    for request in lookup.select(transaction, DecisionRecord, where, now, _MOST_RIVALS):
-        if request.subject == subject:
-            approval = approval_of(transaction, request)
-            yield from [approval] if approval.status == "pending" else []
+    requests = lookup.select(transaction, DecisionRecord, where, now, _MOST_RIVALS)
+    alike = (approval_of(transaction, one) for one in requests if one.subject == subject)
+    return tuple(approval for approval in alike if approval.status == "pending")
 
 
 def _for_session(binding: str, session: str) -> str:
@@ -188,9 +186,8 @@ async def record_step(
 
 def supersede(log: Appender, approval: Approval, successor: str) -> None:
     """Record that a newer request takes an approval's place."""
-    fields = {
-        key: getattr(approval.request, key) for key in ("principal", "session_id", "workspace")
-    }
+    request = approval.request
+    fields = {key: getattr(request, key) for key in ("principal", "session_id", "workspace")}
     step = {"approval_id": approval.id, "approval": "superseded", "superseded_by": successor}
     log.append("event", {**fields, **step, "event": "approval_superseded"}, {"data": {}})
 

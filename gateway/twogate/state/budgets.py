@@ -19,7 +19,7 @@ class Budget:
 
     @classmethod
     def of(cls, settings: Settings) -> "Budget | None":
-        """None under `mode: observe`, which stops nothing."""
+        """Return the config's budget, or None under `mode: observe`, which stops nothing."""
         return None if settings.observing else cls(settings.session, settings.limits.history)
 
     def spent(self, tally: Tally, call: ToolCall) -> OverBudget | None:
@@ -39,7 +39,7 @@ class Budget:
         return None
 
     def repeated(self, tally: Tally, repeat_key: str, policy: str | None) -> OverBudget | None:
-        """Whether the same call has failed too often under the same policy."""
+        """Return the limit on repeats if this call has failed too often under this policy."""
         failed = tally.repeats(repeat_key, policy, time.time())
         if not (failed and self.limits.max_repeats):
             return None

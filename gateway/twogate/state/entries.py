@@ -5,22 +5,17 @@ so that other calls do not wait for that work.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+
+import msgspec
 
 from twogate.formats.strict_json import quick_ascii
 from twogate.masking import masked_json, masked_text
 from twogate.model import (
-    Blocked,
     Caller,
-    Decision,
-    Isolation,
     JsonObject,
-    Permission,
     Result,
-    Retry,
-    Rule,
     Status,
     ToolCall,
 )
@@ -36,7 +31,6 @@ from twogate_audit.read import lookup
 from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.store import Transaction
 
-T = TypeVar("T", Result, Permission, Isolation, Rule, Blocked)
 Entry = tuple[JsonObject, JsonObject]
 """A record's fields, and its payload."""
 
@@ -57,22 +51,23 @@ def named(names: Mapping[str, str]) -> Entry:
     return labels, {"names": odd} if odd else {}
 
 
-def caller_names(caller: Caller | None, workspace: Path) -> dict[str, str]:
-    """The names by which a record says whose it is."""
+def event(name: str, caller: Caller | None, workspace: Path) -> Entry:
+    """Return the start of an event's entry: its name, and whose it is."""
+    return named({"event": name, **_caller_names(caller, workspace)})
+
+
+def _caller_names(caller: Caller | None, workspace: Path) -> dict[str, str]:
     names = {"workspace": str(workspace)}
     if caller:
-        names |= {
-            "principal": caller.principal.id,
-            "session_id": caller.session_id,
-            "agent": caller.agent,
-        }
+        names["principal"] = caller.principal.id
+        names |= {"session_id": caller.session_id, "agent": caller.agent}
     return names
 
 
 def of_call(stage: Received) -> Entry:
     """The fields that every record of a call has."""
     call, verdict = stage.call, stage.verdict if isinstance(stage, Judged) else None
-    names = caller_names(call.caller, stage.workspace)
+    names = _caller_names(call.caller, stage.workspace)
     # The name of a tool that does not exist is whatever the model wrote.
     tool = call.tool if verdict else masked_text(call.tool)
     record, payload = named({**names, "call_id": call.call_id, "tool": tool})
@@ -217,7 +212,7 @@ def _add_handlers(
 
 def stop_handlers(caller: Caller, workspace: Path, reports: Sequence[HandlerReport]) -> Entry:
     """What the handlers said when a session's agent wanted to stop."""
-    record, payload = named({"event": "stop_handlers", **caller_names(caller, workspace)})
+    record, payload = event("stop_handlers", caller, workspace)
     _add_handlers(record, payload, reports)
     return record, payload
 
@@ -234,7 +229,7 @@ def start_of(transaction: Transaction, call: ToolCall) -> DecisionRecord | None:
 
 
 def result_of(transaction: Transaction, outcome: OutcomeRecord) -> Result | None:
-    """None if it has been erased."""
+    """Return the result that an outcome holds, or None if it has been erased."""
     payload = payload_of(transaction, outcome)
     return restored(payload["result"]) if payload else None
 
@@ -267,29 +262,5 @@ def stored(result: Result) -> JsonObject:
 
 
 def restored(held: JsonObject) -> Result:
-    """The result that `stored` was given."""
-    permission, isolation = held["permission"], held["isolation"]
-    return _build(
-        Result,
-        held,
-        status=Status(held["status"]),
-        retry=Retry(held["retry"]),
-        content=tuple(held["content"]),
-        permission=_build(
-            Permission,
-            permission,
-            decision=permission["decision"] and Decision(permission["decision"]),
-            rules=tuple(_build(Rule, rule) for rule in permission["rules"]),
-        ),
-        isolation=_build(
-            Isolation,
-            isolation,
-            blocked=tuple(_build(Blocked, block) for block in isolation["blocked"]),
-        ),
-    )
-
-
-def _build(kind: type[T], held: JsonObject, **typed: Any) -> T:
-    """Fields that another release stored, and that this one does not know, are left out."""
-    known = {field.name: held[field.name] for field in fields(kind) if field.name in held}
-    return kind(**(known | typed))
+    """Return the result that `stored` was given. Fields of another release are left out."""
+    return msgspec.convert(held, Result)

@@ -45,7 +45,7 @@ class Fingerprints:
                 key_values.put(transaction, "key", "fingerprint", self.of(None))
 
     def of(self, value: object) -> str:
-        """Any `Encoded` in the value must have its keys sorted."""
+        """Return a value's fingerprint. Any `Encoded` in it must have its keys sorted."""
         large_json.before_walking(value)
         around, encoded, _ = parts.spliced(value, sort_keys=True)
         if not encoded:

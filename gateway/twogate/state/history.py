@@ -40,7 +40,6 @@ class Payloads:
         return self._of(call.latest)
 
     def actions(self, call: Call) -> list[JsonObject]:
-        """Return the actions that were judged."""
         return [ruling["action"] for ruling in self.request(call).get("rulings", ())]
 
     def commands(self, call: Call) -> list[str]:
@@ -103,8 +102,7 @@ async def record_completion_check(
     tells: bool,
 ) -> bool:
     """Record a check, unless the session has had another since the number that were `seen`."""
-    names = {"event": COMPLETION_CHECKED, **entries.caller_names(caller, workspace)}
-    fields, payload = entries.named(names)
+    fields, payload = entries.event(COMPLETION_CHECKED, caller, workspace)
     fields |= {"holds": not objections, "tells": tells, "told": sorted(told)}
 
     def write(log: Appender) -> bool:

@@ -12,12 +12,11 @@ from twogate_audit.log.log import Appender
 from twogate_audit.stores.store import Transaction
 
 LASTS = 10.0
-"""Seconds. A watcher says again well before this that it is there."""
+"""Seconds that a watcher counts as present. It renews its note well before then."""
 _KIND = "watcher"
 
 
 def anyone(transaction: Transaction) -> bool:
-    """Whether anyone is watching."""
     return max(key_values.every(transaction, _KIND).values(), default=0.0) > time.time()
 
 

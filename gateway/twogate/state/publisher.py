@@ -38,7 +38,7 @@ def _file(checkpoint: Checkpoint, folder: Path) -> str | None:
         folder.mkdir(exist_ok=True)  # not its parents: they may be a share that is not mounted
         if not os.path.lexists(file):
             with suppress(FileExistsError):
-                _create_whole(file, note)
+                _create_atomically(file, note)
                 return None
         with suppress(PermissionError):  # a drop box may not be read back
             if not file.is_file() or file.read_bytes() != note:
@@ -48,7 +48,7 @@ def _file(checkpoint: Checkpoint, folder: Path) -> str | None:
     return None
 
 
-def _create_whole(file: Path, content: bytes) -> None:
+def _create_atomically(file: Path, content: bytes) -> None:
     draft = file.with_name(f".{os.urandom(8).hex()}.draft")
     try:
         _create(draft, content)
@@ -98,13 +98,13 @@ class Publisher:
             thread.start()
 
     def offer(self, checkpoint: Checkpoint) -> None:
-        """Returns at once. It takes the place of any that is still unsent, which it covers."""
+        """Queue a checkpoint without waiting. It replaces any unsent one, which it covers."""
         with self._changed:
             self._latest = checkpoint
             self._changed.notify_all()
 
     async def drain(self) -> None:
-        """The wait of `close`, for a loop that has other gateways to serve."""
+        """Wait as `close` would, without blocking a loop that has other gateways to serve."""
         self._wind_up()
         while self._time_left() and any(thread.is_alive() for thread in self._threads.values()):
             await asyncio.sleep(0.01)

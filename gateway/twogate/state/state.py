@@ -48,7 +48,7 @@ _BALLAST_BYTES = 128 << 10
 
 
 class State:
-    """The modules of this package write through `write`. No other package does."""
+    """A gateway's open log. Only the modules of this package call `write`."""
 
     def __init__(self, log: Log, audit: AuditSettings) -> None:
         self._log = log
@@ -60,7 +60,7 @@ class State:
         # Threads of their own, so that a stuck database takes none from other work.
         self._readers = ThreadPoolExecutor(MOST_READERS, "twogate-read")
         self.polling = asyncio.Lock()
-        """Held for each look by a call that waits, so that together they take one reader."""
+        """Calls that wait for approval hold this to poll, so that together they use one reader."""
 
     @classmethod
     def open(
@@ -117,7 +117,7 @@ class State:
         engine: str = "embedded",
         revision: str | None = None,
     ) -> None:
-        """A set's files are stored once. A central OPA's are not known."""
+        """Record that a policy set was loaded. Its files, if known, are stored only once."""
         fields = {"policy": label(digest), "engine": engine}
         fields |= {"revision": label(revision)} if revision else {}
 
@@ -131,7 +131,7 @@ class State:
     async def record_event(
         self, name: str, caller: Caller | None, workspace: Path, payload: JsonObject
     ) -> None:
-        fields, names = entries.named({"event": name, **entries.caller_names(caller, workspace)})
+        fields, names = entries.event(name, caller, workspace)
         is_recurring = name == "tools_offered"
         data = await without_cancelling(entries.part, payload) if is_recurring else payload
         await self.write(lambda log: log.append("event", fields, {**names, "data": data}))

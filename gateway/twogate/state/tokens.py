@@ -19,7 +19,7 @@ _LONGEST_LIFE = 100 * 365 * 86400.0
 
 
 def digest(secret: str) -> str:
-    """A token is too random to guess, so a slow hash would add nothing."""
+    """Hash a secret. It is too random to guess, so a slow hash would add nothing."""
     return sha256(secret.encode()).hexdigest()
 
 

@@ -72,11 +72,8 @@ class Writer:
         self._log, self._on_signed = log, on_signed
         self._sqlite = log.store if isinstance(log.store, SqliteStore) else None
         self._jobs: deque[_Job] = deque()
-        self._queue_lock, self._committing, self._wake_up = (
-            threading.Lock(),
-            threading.Lock(),
-            threading.Event(),
-        )
+        self._queue_lock, self._committing = threading.Lock(), threading.Lock()
+        self._wake_up = threading.Event()
         self._closed = False
         self.refusals = 0
         """How often the store has refused a write, as it does when its disk is full."""
@@ -188,7 +185,7 @@ class Writer:
             job.end(value)
 
     def _retry_after_outage(self, jobs: list[_Job], error: UnreachableError) -> None:
-        """Requeue the jobs that insist, and fail the rest: the commit may have been made."""
+        """Requeue the jobs with `retries`, and fail the rest: the commit may have been made."""
         now = time.monotonic()
         for job in jobs:
             if job.until > now:

@@ -11,7 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 
 import psycopg
@@ -128,15 +128,10 @@ class Server:
 
     def is_at_work(self, backend: int) -> bool:
         """Ask over a new connection whether a backend process is running a statement."""
-        asking = Connection(self, is_probe=True)
-        try:
+        with closing(Connection(self, is_probe=True)) as asking:
             active = "SELECT 1 FROM pg_stat_activity WHERE pid = ? AND state <> 'idle'"
-            return (
-                asking.first(f"{active} AND wait_event_type IS DISTINCT FROM 'Client'", backend)
-                is not None
-            )
-        finally:
-            asking.close()
+            sql = f"{active} AND wait_event_type IS DISTINCT FROM 'Client'"
+            return asking.first(sql, backend) is not None
 
     def _away(self) -> UnreachableError:
         message = f"{self}: the server does not answer"

@@ -27,23 +27,23 @@ class SharedRunning:
         refresh: Callable[[], None],
         closed: threading.Event,
     ) -> None:
-        """`refresh` has `catch_up` run on a live connection."""
+        """`refresh` must call `catch_up` with a live connection."""
         self._reading, self._refresh, self._closed = reading, refresh, closed
         self._guard = threading.Lock()
         self._held: set[str] = set()
         self._locked: set[str] = set()
         self._holder: Transaction | None = None
         self._backend = 0
-        self._is_tended = False
+        self._is_refreshing = False
 
     def hold(self, call: str) -> bool:
         with self._guard:
             if call in self._held:
                 return False
             self._held.add(call)
-            if not self._is_tended:
-                threading.Thread(target=self._tend, name="twogate-running", daemon=True).start()
-                self._is_tended = True
+            if not self._is_refreshing:
+                threading.Thread(target=self._keep_up, name="twogate-running", daemon=True).start()
+                self._is_refreshing = True
             return True
 
     def release(self, call: str) -> None:
@@ -61,23 +61,23 @@ class SharedRunning:
             return transaction.first(_HELD_ELSEWHERE, self._backend, _key(call)) is not None
 
     def catch_up(self, connection: Transaction, backend: int) -> None:
-        """Make the connection's locks those of the calls. If that fails, it must be closed."""
+        """Lock the running calls and unlock the rest. If that fails, close the connection."""
         with self._guard:
             held = set(self._held)
         locked = self._locked if connection is self._holder else set()
         self._holder, self._backend, self._locked = connection, backend, held
-        # Shared, so that no lock of a connection that was given up is ever waited for.
+        # They are shared, so that this never waits for a lock that an abandoned connection holds.
         for call in held - locked:
             connection.run("SELECT pg_advisory_lock_shared(?)", _key(call))
         for call in locked - held:
             connection.run("SELECT pg_advisory_unlock_shared(?)", _key(call))
 
-    def _tend(self) -> None:
-        """With nothing to write, locks must still be let go, and taken again after a restart."""
+    def _keep_up(self) -> None:
+        """Release locks while nothing is written, and take them again after a server's restart."""
         while not self._closed.wait(_TICK_SECONDS):
             with self._guard:
                 if not (self._held or self._locked):
-                    self._is_tended = False
+                    self._is_refreshing = False
                     return
             with suppress(StorageError):
                 self._refresh()

@@ -1,10 +1,8 @@
-"""The log's tables in PostgreSQL, the rights to them, and whether they are as they were made."""
+"""The log's tables in PostgreSQL, and whether they are as they were made."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from twogate_audit.errors import StorageError
-from twogate_audit.stores.migrations import Step
-from twogate_audit.stores.store import Transaction
+from twogate_audit.stores.store import Step, Transaction
 
 _TEXT = 'text COLLATE "C"'
 _INDEXED = ("id", "call_id", "started", "approval_id", "binding", "expires", "sources", "session")
@@ -33,9 +31,12 @@ _SUMMARY_TABLES = {
 }
 _ALL_TABLES = _TABLES | _PART_TABLES | _SUMMARY_TABLES
 _KEYS = {"records": "seq", "payloads": "seq", "checkpoints": "size", "handovers": "size"}
-_PRIMARY_KEYS = _KEYS | {"kept": "kind, name", "version": "steps"}
-_PRIMARY_KEYS |= {"parts": "digest", "part_uses": "seq, digest"}
-_PRIMARY_KEYS |= {
+"""The tables whose rows must be added in the order of their key."""
+PRIMARY_KEYS = _KEYS | {
+    "kept": "kind, name",
+    "version": "steps",
+    "parts": "digest",
+    "part_uses": "seq, digest",
     "summary_counts": "kind, grain, period, name, detail",
     "summary_bitmaps": "field, name, block",
     "summary_sessions": "session",
@@ -57,21 +58,18 @@ _FUNCTIONS = {"refuse": f"BEGIN {_REFUSE} END"} | {
     f"{table}_in_order": f"BEGIN IF {test} THEN {_REFUSE} END IF; RETURN NEW; END"
     for table, test in _MISPLACED.items()
 }
+_REFUSING = "BEFORE {} ON {} FOR EACH STATEMENT EXECUTE FUNCTION refuse()"
 _TRIGGERS = {
     f"{table}_insert": f"BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION {table}_in_order()"
     for table in _KEYS
 } | {
-    f"{table}_{change.lower()}": (
-        f"BEFORE {change} ON {table} FOR EACH STATEMENT EXECUTE FUNCTION refuse()"
-    )
+    f"{table}_{change.lower()}": _REFUSING.format(change, table)
     for table in _KEYS
     for change in ("UPDATE", "DELETE", "TRUNCATE")
     if (table, change) != ("payloads", "DELETE")
 }
 _PART_TRIGGERS = {
-    f"{table}_{change.lower()}": (
-        f"BEFORE {change} ON {table} FOR EACH STATEMENT EXECUTE FUNCTION refuse()"
-    )
+    f"{table}_{change.lower()}": _REFUSING.format(change, table)
     for table in _PART_TABLES
     for change in ("UPDATE", "TRUNCATE")
 }
@@ -94,7 +92,7 @@ def _make(transaction: Transaction) -> None:
 
 
 def _add_parts(transaction: Transaction) -> None:
-    """Each role gets the rights to them that it has to payloads, so none need be granted anew."""
+    """Add the tables of parts. Each role gets the rights to them that it has to `payloads`."""
     _make_tables(transaction, _PART_TABLES)
     transaction.run(_BY_PART)
     for name, trigger in _PART_TRIGGERS.items():
@@ -103,7 +101,7 @@ def _add_parts(transaction: Transaction) -> None:
 
 
 def _add_summary(transaction: Transaction) -> None:
-    """Each role gets the rights to them that it has to `kept`, which gateways also rewrite."""
+    """Add the summary's tables. Each role gets the rights to them that it has to `kept`."""
     _make_tables(transaction, _SUMMARY_TABLES)
     for name, index in _SUMMARY_INDEXES.items():
         transaction.run(f"CREATE INDEX {name} {index}")
@@ -121,7 +119,7 @@ def _copy_rights(transaction: Transaction, source: str, tables: Iterable[str]) -
 
 def _make_tables(transaction: Transaction, tables: Mapping[str, Sequence[str]]) -> None:
     for table, columns in tables.items():
-        key = f"PRIMARY KEY ({_PRIMARY_KEYS[table]})"
+        key = f"PRIMARY KEY ({PRIMARY_KEYS[table]})"
         transaction.run(f"CREATE TABLE twogate.{table} ({', '.join(columns)}, {key})")
         # Statistics would keep samples of erased payloads, and make plans depend on the data.
         unsampled = (f"ALTER {column.split()[0]} SET STATISTICS 0" for column in columns)
@@ -130,30 +128,26 @@ def _make_tables(transaction: Transaction, tables: Mapping[str, Sequence[str]]) 
 
 STEPS: tuple[Step, ...] = (_make, _add_parts, _add_summary)
 
-_MADE = {
-    **{
-        ("table", name): ", ".join(column.removesuffix(" NOT NULL") for column in columns)
-        for name, columns in _ALL_TABLES.items()
-    },
-    **{
-        (
-            "index",
-            f"{table}_pkey",
-        ): f"CREATE UNIQUE INDEX {table}_pkey ON {table} USING btree ({key})"
-        for table, key in _PRIMARY_KEYS.items()
-    },
-    **{
-        ("index", name): f"CREATE INDEX {name} ON records USING btree {index}"
-        for name, index in _INDEXES.items()
-    },
-    **{("function", name): f"{_PATH} {body}" for name, body in _FUNCTIONS.items()},
-    ("index", "uses_of_part"): _BY_PART,
-    **{("index", name): f"CREATE INDEX {name} {index}" for name, index in _SUMMARY_INDEXES.items()},
-    **{
-        ("trigger", name): f"CREATE TRIGGER {name} {rest}"
-        for name, rest in (_TRIGGERS | _PART_TRIGGERS).items()
-    },
-}
+
+def _as_made() -> Iterator[tuple[str, str, str]]:
+    """Yield the kind, name and definition of all that the steps make, as `_FOUND` gives them."""
+    for name, columns in _ALL_TABLES.items():
+        yield "table", name, ", ".join(column.removesuffix(" NOT NULL") for column in columns)
+    for table, key in PRIMARY_KEYS.items():
+        name = f"{table}_pkey"
+        yield "index", name, f"CREATE UNIQUE INDEX {name} ON {table} USING btree ({key})"
+    for name, index in _INDEXES.items():
+        yield "index", name, f"CREATE INDEX {name} ON records USING btree {index}"
+    for name, body in _FUNCTIONS.items():
+        yield "function", name, f"{_PATH} {body}"
+    yield "index", "uses_of_part", _BY_PART
+    for name, index in _SUMMARY_INDEXES.items():
+        yield "index", name, f"CREATE INDEX {name} {index}"
+    for name, trigger in (_TRIGGERS | _PART_TRIGGERS).items():
+        yield "trigger", name, f"CREATE TRIGGER {name} {trigger}"
+
+
+_MADE = {(kind, name): text for kind, name, text in _as_made()}
 _DISABLED = "disabled"
 _FOUND = f"""
     WITH ours AS (SELECT * FROM pg_class WHERE relnamespace = 'twogate'::regnamespace)
@@ -178,7 +172,10 @@ _FOUND = f"""
 
 
 def alteration(transaction: Transaction, *, guards: bool) -> str | None:
-    """The first thing that is not as it was made. Further tables and indexes do no harm."""
+    """Describe the first thing that is not as it was made. Further tables and indexes do no harm.
+
+    With `guards`, a trigger or function that is missing counts too.
+    """
     found = [
         ((kind, name), text.replace(" ON twogate.", " ON "))
         for kind, name, text in transaction.rows(_FOUND)
@@ -193,38 +190,3 @@ def alteration(transaction: Transaction, *, guards: bool) -> str | None:
         if (kind, name) not in working and (guards or kind in ("table", "index")):
             return f"its {kind} {name!r} is missing or switched off"
     return None
-
-
-def grant(transaction: Transaction, role: str) -> None:
-    """Just what a gateway needs. It cannot erase payloads either: that is for the owner."""
-    found = transaction.first(
-        "SELECT quote_ident(rolname) FROM pg_roles WHERE rolname::text = ?", role
-    )
-    if found is None or "?" in role:
-        raise StorageError(f"there is no role {role!r}; make it with CREATE ROLE … LOGIN")
-    owns = """
-        SELECT 1 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-        WHERE nspname = 'twogate'
-        AND (pg_has_role(?, relowner, 'MEMBER') OR pg_has_role(?, nspowner, 'MEMBER'))
-    """
-    if transaction.first(owns, role, role):
-        raise StorageError(f"the role {role!r} owns the log or is a superuser; name another one")
-    (name,), tables = found, (*_KEYS, *_PART_TABLES)
-    transaction.run(f"REVOKE ALL ON {', '.join(_ALL_TABLES)} FROM {name}")
-    transaction.run(f"REVOKE ALL ON SCHEMA twogate FROM {name}")
-    transaction.run(f"GRANT USAGE ON SCHEMA twogate TO {name}")
-    transaction.run(f"GRANT SELECT, INSERT ON {', '.join(tables)} TO {name}")
-    rewritten = ", ".join(("kept", *_SUMMARY_TABLES))
-    transaction.run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {rewritten} TO {name}")
-    transaction.run(f"GRANT SELECT ON version TO {name}")
-    more = (
-        "SELECT 1 WHERE has_table_privilege(?::name, ?::text, 'UPDATE, DELETE, TRUNCATE, TRIGGER')"
-    )
-    for table in tables:
-        if transaction.first(more, role, table):
-            raise StorageError(
-                f"the role {role!r} may change {table} through PUBLIC or another role; revoke that"
-            )
-    # A role that may not grant is only warned by PostgreSQL.
-    if not transaction.first("SELECT 1 WHERE has_table_privilege(?, 'records', 'INSERT')", role):
-        raise StorageError("only the role that owns the log can give rights to it")

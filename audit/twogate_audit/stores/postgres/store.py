@@ -7,22 +7,28 @@ from contextlib import closing, contextmanager
 from typing import TypeVar
 
 from twogate_audit.errors import StorageError, UnreachableError
-from twogate_audit.stores import migrations
-from twogate_audit.stores.migrations import Step
-from twogate_audit.stores.postgres import schema
+from twogate_audit.stores.postgres import rights, schema
 from twogate_audit.stores.postgres.connection import Connection, LockedError, Server
 from twogate_audit.stores.postgres.running import SharedRunning
-from twogate_audit.stores.store import MOST_READERS, Row, Transaction, Value
+from twogate_audit.stores.store import (
+    MOST_READERS,
+    Row,
+    Step,
+    Transaction,
+    Value,
+    apply_steps,
+    refuse_newer,
+)
 
 T = TypeVar("T")
 
 _WRITE_LOCK = "SELECT pg_advisory_xact_lock(1953984359, 1)"
-# Or a replica that freezes while it has the write lock would stop all the others.
-_IMPATIENT = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
-# A gateway has few readers, so calls would pile up for as long as a table is locked.
-_HASTY = "SELECT set_config('lock_timeout', '1s', false)"
+# Without this, a replica that freezes with the write lock would stop all the others.
+_END_IF_FROZEN = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
+# A gateway has few readers, so without this, calls would pile up while a table is locked.
+_SHORT_LOCK_WAIT = "SELECT set_config('lock_timeout', '1s', false)"
 REST_SECONDS = 4.0
-"""For so long after a read has met a lock, others fail at once."""
+"""For this long after a read has timed out on a lock, other reads fail at once."""
 _VERSION = "SELECT steps FROM version"
 _OWNS = """
     SELECT 1 FROM pg_class
@@ -31,17 +37,17 @@ _OWNS = """
 
 
 class _Session(Connection):
-    is_hasty = False
+    has_short_lock_wait = False
 
     def damage(self) -> str | None:
-        """Pages and indexes are for the server's own checksums and amcheck."""
+        """Check only the schema. The server's own checksums and amcheck cover pages and indexes."""
         return schema.alteration(self, guards=True)
 
 
-def _revived(
+def _with_reconnect(
     server: Server, idle: _Session | None, start: Callable[[_Session], T]
 ) -> tuple[_Session, T]:
-    """Do what can be done twice on a connection, or on a new one if that has died while idle."""
+    """Run `start` on the idle connection, and if that has died, run it again on a new one."""
     server.refuse_if_away()
     is_old = idle is not None and not idle.is_closed
     session = idle if idle and is_old else _Session(server)
@@ -51,11 +57,11 @@ def _revived(
         session.close()
         if not (is_old and isinstance(error, UnreachableError)):
             raise
-    return _revived(server, None, start)
+    return _with_reconnect(server, None, start)
 
 
 class _Snapshot:
-    """Begins with its first query, so that one query takes one round trip."""
+    """A read transaction. BEGIN is sent with its first query, which saves a round trip."""
 
     def __init__(self, server: Server, idle: list[_Session]) -> None:
         self._server, self._idle = server, idle
@@ -66,9 +72,9 @@ class _Snapshot:
             return query(self._session)
 
         def start(session: _Session) -> T:
-            if not session.is_hasty:
-                session.all(_HASTY)
-                session.is_hasty = True
+            if not session.has_short_lock_wait:
+                session.all(_SHORT_LOCK_WAIT)
+                session.has_short_lock_wait = True
             session.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             return query(session)
 
@@ -76,7 +82,7 @@ class _Snapshot:
             idle = self._idle.pop()
         except IndexError:
             idle = None
-        self._session, answer = _revived(self._server, idle, start)
+        self._session, answer = _with_reconnect(self._server, idle, start)
         return answer
 
     def run(self, sql: str, *values: Value) -> None:
@@ -137,7 +143,7 @@ class PostgresStore:
         return store if ready else None
 
     def _migrate(self) -> None:
-        """All steps or none. Of several replicas, the first to get the write lock runs them."""
+        """Apply all steps or none. Of several replicas, the first to get the lock does."""
         with self._locked("SELECT current_setting('fsync')") as (transaction, fsync):
             version = self._version(transaction)
             if steps := self._steps[version:]:
@@ -146,7 +152,7 @@ class PostgresStore:
                         f"{self._server} has schema version {version}, from an earlier release;"
                         " upgrade it with `twogate state init`, as the role that owns the log"
                     )
-                migrations.apply(steps, transaction)
+                apply_steps(steps, transaction)
                 transaction.run("UPDATE version SET steps = ?", len(self._steps))
             self.refuse_altered(transaction)
         if not version:
@@ -161,7 +167,7 @@ class PostgresStore:
         made = "SELECT 1 FROM pg_tables WHERE schemaname = 'twogate' AND tablename = 'version'"
         row = transaction.first(made) and transaction.first("SELECT steps FROM twogate.version")
         version = int(row[0]) if row else 0
-        migrations.refuse_newer(self._steps, version, str(self._server))
+        refuse_newer(self._steps, version, str(self._server))
         return version
 
     def refuse_altered(self, transaction: Transaction) -> None:
@@ -171,10 +177,10 @@ class PostgresStore:
     def grant(self, role: str) -> None:
         """Give a role just what a gateway needs. Only the owner of the tables can."""
         with self.writing() as transaction:
-            schema.grant(transaction, role)
+            rights.grant(transaction, role)
 
     def scrub(self) -> None:
-        """Frees the dead rows for reuse. Until then their bytes stay, as they do in the WAL."""
+        """Free the dead rows for reuse. Their bytes stay until then, as they do in the WAL."""
         with closing(Connection(self._server)) as connection:
             connection.all("VACUUM (TRUNCATE false) payloads, parts, part_uses")
 
@@ -195,22 +201,25 @@ class PostgresStore:
     def writing(self) -> Iterator[Transaction]:
         with self._locked(_VERSION) as (transaction, version):
             # A newer release may have upgraded it meanwhile.
-            migrations.refuse_newer(self._steps, version[0] if version else 0, str(self._server))
+            refuse_newer(self._steps, version[0] if version else 0, str(self._server))
             yield transaction
 
     @contextmanager
     def _locked(self, question: str) -> Iterator[tuple[Transaction, Row | None]]:
-        """READ COMMITTED, so that what follows the lock sees all that was written before it."""
+        """Take the write lock, and in the same round trip get the first row of `question`.
+
+        The level is READ COMMITTED, so what follows the lock sees all that was written before it.
+        """
 
         def start(session: _Session) -> Row | None:
             session.run("BEGIN")
             self.running.catch_up(session, session.backend)
-            session.run(_IMPATIENT)
+            session.run(_END_IF_FROZEN)
             session.run(_WRITE_LOCK)
             return session.first(question)
 
         with self._turn:
-            session, answer = _revived(self._server, self._writer, start)
+            session, answer = _with_reconnect(self._server, self._writer, start)
             self._writer = session
             try:
                 yield session, answer
@@ -225,7 +234,7 @@ class PostgresStore:
             session.all("SELECT 1")
 
         with self._turn:
-            self._writer, _ = _revived(self._server, self._writer, start)
+            self._writer, _ = _with_reconnect(self._server, self._writer, start)
 
     def close(self) -> None:
         self._server.closed.set()

@@ -28,9 +28,8 @@ else:
     import fcntl
 
     def _lock(descriptor: int, byte: int, *, shared: bool) -> None:
-        fcntl.lockf(
-            descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB, 1, byte
-        )
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        fcntl.lockf(descriptor, kind | fcntl.LOCK_NB, 1, byte)
 
     def _unlock(descriptor: int, byte: int) -> None:
         fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
@@ -49,7 +48,7 @@ _guard = threading.Lock()
 
 
 class _Opened:
-    """A class, since a generator would cost more than the lock does."""
+    """Lends the lock file to one thread. As a generator it would cost more than the lock does."""
 
     def __init__(self, path: Path) -> None:
         self._path = str(path)
@@ -80,7 +79,6 @@ class LocalRunning:
         self._own: set[str] = set()
 
     def hold(self, call: str) -> bool:
-        """Mark a call as running. False if it already was."""
         with self._opened as file:
             if call in file.held:
                 return False

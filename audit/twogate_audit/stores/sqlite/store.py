@@ -9,12 +9,10 @@ from pathlib import Path
 
 import apsw
 
-from twogate_audit.errors import StorageError
-from twogate_audit.stores import migrations
-from twogate_audit.stores.migrations import Step
+from twogate_audit.errors import StorageError, file_errors
 from twogate_audit.stores.sqlite.running import LocalRunning
 from twogate_audit.stores.sqlite.scrub import scrub
-from twogate_audit.stores.store import Row, Transaction, Value
+from twogate_audit.stores.store import Row, Step, Transaction, Value, apply_steps, refuse_newer
 
 _BUSY_SECONDS = 15
 UNREADABLE = (apsw.CorruptError, UnicodeDecodeError)
@@ -175,8 +173,8 @@ class _Connection:
                 raise self._explained(error) from error
 
     def _explained(self, error: Exception) -> StorageError:
-        is_systems = isinstance(error, apsw.IOError | apsw.CantOpenError)
-        code = self._db.system_errno if is_systems else 0
+        is_from_system = isinstance(error, apsw.IOError | apsw.CantOpenError)
+        code = self._db.system_errno if is_from_system else 0
         return StorageError(f"{self._path}: {error}{f' ({os.strerror(code)})' if code else ''}")
 
     def close(self) -> None:
@@ -204,12 +202,9 @@ class SqliteStore:
     @classmethod
     def create(cls, path: Path, steps: Sequence[Step] = _STEPS) -> "SqliteStore":
         """Open for writing, making the file and its tables if need be."""
-        try:
-            # Only a new file is opened here: closing an old one would drop SQLite's locks on it.
-            with suppress(FileExistsError):
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        except OSError as error:
-            raise StorageError(f"{path}: {error.strerror}") from error
+        # Only a new file is opened here: closing an old one would drop SQLite's locks on it.
+        with file_errors(path), suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         store = cls(path, steps)
         try:
             store._migrate()
@@ -221,12 +216,11 @@ class SqliteStore:
     @classmethod
     def existing(cls, path: Path, steps: Sequence[Step] = _STEPS) -> "SqliteStore | None":
         """Open for reading. None if no log has been made there. An older schema is upgraded."""
-        try:
-            path.stat()
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            raise StorageError(f"{path}: {error.strerror}") from error
+        with file_errors(path):
+            try:
+                path.stat()
+            except FileNotFoundError:
+                return None
         store, ready = cls(path, steps), False
         try:
             with store.reading() as transaction:
@@ -244,11 +238,11 @@ class SqliteStore:
         return store if ready else None
 
     def _migrate(self) -> None:
-        """All steps or none. Of several processes, the first to get the write lock runs them."""
+        """Apply all steps or none. Of several processes, the first to get the lock does."""
         self._writer.prepare_to_write()
         with self.writing() as transaction:
             if steps := self._steps[self._version(transaction) :]:
-                migrations.apply(steps, transaction)
+                apply_steps(steps, transaction)
                 transaction.run(f"PRAGMA user_version = {len(self._steps)}")
             self.refuse_altered(transaction)
 
@@ -258,7 +252,7 @@ class SqliteStore:
         Tables that a backup tool adds do no harm, and nothing relies on the guards being there.
         """
         with closing(_Connection(":memory:")) as blank, blank.transaction("BEGIN") as fresh:
-            migrations.apply(self._steps, fresh)
+            apply_steps(self._steps, fresh)
             made = _definitions(fresh)
         found = _definitions(transaction)
         for kind, name in made | found:
@@ -274,7 +268,7 @@ class SqliteStore:
                 f"{self._path} was frozen by `twogate state move`. Use the config that names the"
                 " database; if the move was cut short, run it again"
             )
-        migrations.refuse_newer(self._steps, version, str(self._path))
+        refuse_newer(self._steps, version, str(self._path))
         return int(version)
 
     def scrub(self) -> None:
@@ -289,7 +283,7 @@ class SqliteStore:
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
-        """Each read under way has a connection to itself, so a long one delays no other."""
+        """Give each read a connection of its own, so that a long one delays no other."""
         try:
             reader = self._idle.pop()
         except IndexError:

@@ -74,7 +74,7 @@ class EditsAndChecks:
             if edit.call is None:
                 return int(edit.ended)
             if self._is_edit(edit, ()) and not self._is_only_a_check(edit.call):
-                return int(edit.call.last_decision.seq)
+                return edit.call.last_decision.seq
         return -1
 
     def is_superseded(self, lost: Call) -> bool:

@@ -81,9 +81,11 @@ def _objections(
                 yield _Objection("requirement", requirement.name, message, work.last_work)
         for call in past.calls:
             if _is_lost(call) and not work.is_superseded(call):
-                yield _Objection(
-                    "unresolved", call.names["call_id"], _lost(call, payloads), call.id
+                message = (
+                    f"A call is unresolved ({_mention(call, payloads)}): it started and no result "
+                    "came. Check what it did before you repeat it."
                 )
+                yield _Objection("unresolved", call.names["call_id"], message, call.id)
         for name, words in handlers:
             message = f"Handler '{name}' says: {masked_text(words)}"
             yield _Objection("handler", name, message, work.last_work)
@@ -121,13 +123,6 @@ def _is_lost(call: Call) -> bool:
     silent = {agent.name for agent in known_agents.all_facts() if not agent.reports_failed_calls}
     is_silent = decided.by == "agent" or decided.agent in silent
     return call.launched or not (decided.handed and is_silent)
-
-
-def _lost(call: Call, payloads: Payloads) -> str:
-    return (
-        f"A call is unresolved ({_mention(call, payloads)}): it started and no result came. "
-        "Check what it did before you repeat it."
-    )
 
 
 def _mention(call: Call, payloads: Payloads) -> str:

@@ -10,7 +10,6 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import structlog
 
@@ -39,13 +38,6 @@ _READERS: dict[str, Callable[[Reply], Answer]] = {
 }
 _MOST_IN_A_REASON = 900
 _ASKED_BEFORE = "It asked about this same call before, and a person's answer decides."
-
-
-class Objection(NamedTuple):
-    """A handler's reason why an agent should not stop yet."""
-
-    name: str
-    reason: str
 
 
 class Handlers:
@@ -107,14 +99,10 @@ class Handlers:
             edited = await in_thread(self._edited, admitted, result) if takes_files else []
             facts = _facts(admitted) | {"result": result.to_json()}
             for handler in handlers:
-                is_for_edits = handler.when == "after_edit"
-                files = [
-                    path for path in edited if is_for_edits and self._wants_file(handler, path)
-                ]
-                if files or not is_for_edits:
-                    reports.append(
-                        _report(handler, *await self._ask(handler, call.caller, facts, files))
-                    )
+                files = [path for path in edited if self._wants_file(handler, path)]
+                if files or handler.when == "after":
+                    answer, milliseconds = await self._ask(handler, call.caller, facts, files)
+                    reports.append(_report(handler, answer, milliseconds))
         except asyncio.CancelledError:  # the tool has run, so its result must still be recorded
             reports.append(HandlerReport(handler.name, "failed", "the call was cancelled"))
         except (GatewayError, OSError) as error:
@@ -136,10 +124,10 @@ class Handlers:
         handlers = (each for each in self._settings.handlers if each.when == "stop")
         return [_report(each, *await self._ask(each, caller, facts)) for each in handlers]
 
-    def objections(self, reports: Sequence[HandlerReport]) -> list[Objection]:
-        """Return the reasons not to stop yet. A handler that failed counts as objecting."""
+    def objections(self, reports: Sequence[HandlerReport]) -> list[tuple[str, str]]:
+        """Return the name and reason of each handler that objects to stopping, or that failed."""
         return [
-            Objection(one.name, visible(_objection(one), keep="\n\t"))
+            (one.name, visible(_objection(one), keep="\n\t"))
             for one in reports
             if one.verdict != "pass" and not self._settings.observing
         ]
@@ -168,6 +156,8 @@ class Handlers:
         )
 
     def _wants_file(self, handler: Handler, path: str) -> bool:
+        if handler.when != "after_edit":
+            return False
         relative = os.path.relpath(path, self._settings.workspace).replace(os.sep, "/")
         return any(_matches(name, handler.files) for name in (relative, os.path.basename(path)))
 

@@ -81,16 +81,11 @@ class Program:
         argv, profile = self._prepared = self._prepared or self._prepare()
         # Its /tmp and its home are not the session's, where the agent could leave things for it.
         owner = Principal(f"handler {self._handler.name} for {caller.principal.id}")
-        output, errors, status, blocked = (
-            ClippedOutput(_MOST_BYTES),
-            ClippedOutput(_MOST_BYTES),
-            0,
-            "",
-        )
+        own_session = Caller(owner, caller.session_id)
+        output, errors = ClippedOutput(_MOST_BYTES), ClippedOutput(_MOST_BYTES)
+        status, blocked = 0, ""
         for batch in _batches(files):
-            async with self._isolator.executor(
-                profile, Caller(owner, caller.session_id)
-            ) as executor:
+            async with self._isolator.executor(profile, own_session) as executor:
                 code, refused = await self._run(executor, [*argv, *batch], body, output, errors)
             status, blocked = max(status, code), blocked or refused
         if status >= _CANNOT_RUN:
