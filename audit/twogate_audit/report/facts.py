@@ -1,4 +1,4 @@
-"""What happened in a period, as plain data of bounded size."""
+"""What happened in a period, as plain data that stays small however long the log is."""
 
 import json
 from collections import Counter, defaultdict
@@ -17,15 +17,116 @@ from twogate_audit.read.listing import list_calls
 from twogate_audit.read.payloads import payload_of
 from twogate_audit.read.selection import Selection
 from twogate_audit.report.charts import hour_of
-from twogate_audit.report.coverage import Coverage
-from twogate_audit.report.lists import Listing, Ranking, excerpt
 from twogate_audit.report.policies import PolicyHistory
 from twogate_audit.stores.store import Store, Transaction
 
+_MOST_NAMES = 10_000
 _MOST_APPROVALS = 5000
 """How many approvals of each kind are listed."""
 _CALL_LISTS = ("permission", "sandbox", "survived", "unisolated", "unresolved", "observed")
 _APPROVAL_LISTS = ("independent", "own", "inferred", "refused", "unanswered")
+
+
+def excerpt(text: str, most: int = 300) -> str:
+    rest = len(text) - most
+    return f"{text[:most]}… ({rest:,} more characters)" if rest > 0 else text
+
+
+@dataclass
+class Listing:
+    """The first rows, and how many there were."""
+
+    most: int = 100
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    total: int = 0
+
+    def add(self, row: dict[str, Any]) -> None:
+        self.total += 1
+        if len(self.rows) < self.most:
+            self.rows.append({k: excerpt(v) if isinstance(v, str) else v for k, v in row.items()})
+
+    @property
+    def left_out(self) -> int:
+        return self.total - len(self.rows)
+
+
+@dataclass
+class Ranking:
+    """Counts by name. An agent can invent names without end, so late ones count only in total."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    total: int = 0
+
+    def add(self, name: str) -> None:
+        self.total += 1
+        if name in self.counts or len(self.counts) < _MOST_NAMES:
+            self.counts[name] += 1
+
+    def top(self, most: int = 8) -> list[tuple[str, int]]:
+        """The commonest names, then the rest together."""
+        top = self.counts.most_common(most)
+        rest = self.total - sum(count for _, count in top)
+        return [*top, ("(all others)", rest)] if rest else top
+
+
+@dataclass
+class Coverage:
+    """Which records a report is about, and what was erased or masked of them."""
+
+    period: Selection
+    span: range
+    """Every record of the period, and others too if the clock was set back."""
+    count: int = 0
+    first_time: str = ""
+    last_time: str = ""
+    late: int = 0
+    """Those written while the clock stood behind an earlier record."""
+    erased: int = 0
+    """Their payloads that were erased, whenever that was."""
+    damaged: int = 0
+    """Those of them that did not match their hash when they were erased."""
+    masked: int = 0
+    erasures: Listing = field(default_factory=Listing)
+    """Those made in the period, or reaching into it."""
+    _strays: list[range] = field(default_factory=list)
+    """The runs of the span that belong to other periods."""
+
+    def holds(self, record: Record) -> bool:
+        return record.seq in self.span and self.period.includes_time(record.time)
+
+    def add(self, record: Record, erasures: Erasures) -> None:
+        seq, time = record.seq, record.time
+        if self.holds(record):
+            self.count += 1
+            self.first_time = min(self.first_time or time, time)
+            self.last_time = max(self.last_time, time)
+            self.late += record.behind is not None
+            self.erased += record.payload is not None and seq in erasures
+            self.damaged += seq in erasures.damaged
+            self.masked += record.masked
+        elif seq in self.span:
+            joins = self._strays and self._strays[-1].stop == seq
+            self._strays.append(range(self._strays.pop().start if joins else seq, seq + 1))
+
+    def add_erasures(self, transaction: Transaction) -> None:
+        """List the erasures that touch the period. Call this after every record has been added."""
+        for record in lookup.erasure_records(transaction):
+            if record.restates is not None:  # a bundle's copy of another, which erased nothing
+                continue
+            within = sum(self.among(first, last + 1) for first, last in record.erased)
+            if within or self.holds(record):
+                reason = (payload_of(transaction, record) or {}).get("reason")
+                shown = {k: getattr(record, k) for k in ("seq", "time", "by", "of", "payloads")}
+                damaged = len(record.damaged)
+                self.erasures.add({**shown, "within": within, "damaged": damaged, "reason": reason})
+
+    def among(self, start: int, stop: int) -> int:
+        """Return how many records of this range are the period's."""
+
+        def shared(run: range) -> int:
+            return len(range(max(start, run.start), min(stop, run.stop)))
+
+        return shared(self.span) - sum(map(shared, self._strays))
 
 
 @dataclass

@@ -22,8 +22,7 @@ from twogate_audit.read.calls import IsRunning
 from twogate_audit.read.selection import Selection
 from twogate_audit.report.charts import Timeline, hour_of
 from twogate_audit.report.controls import CONTROLS
-from twogate_audit.report.facts import Facts, gather
-from twogate_audit.report.lists import excerpt
+from twogate_audit.report.facts import Facts, excerpt, gather
 from twogate_audit.verify import Verified
 
 # Printable to Python, yet drawn as nothing: fillers, joiners and variation selectors.

@@ -2,10 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from twogate.approvals.description import describe, listing
 from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
 from twogate.state import State, approvals, presence
@@ -13,9 +12,9 @@ from twogate.state.approvals import Reviewer, ReviewerStep, Scope
 from twogate.state.facts import Outdated, TokenRevoked
 from twogate.state.state import failing
 from twogate_audit.log.records import label
-from twogate_audit.read.approvals import Approval, find_approval
-from twogate_audit.read.payloads import names_in
-from twogate_audit.stores.store import Transaction
+from twogate_audit.read.approvals import Approval, find_approval, reason_given
+from twogate_audit.read.payloads import names_in, payload_of
+from twogate_audit.stores.store import Store, Transaction
 
 _POLL_SECONDS = 0.05
 
@@ -122,6 +121,60 @@ class Approvals:
             if (is_settled := approval.status != "pending") or left <= 0 or not may_be_answered:
                 return is_settled
             await asyncio.sleep(min(_POLL_SECONDS, left))
+
+
+def describe(transaction: Transaction, approval: Approval) -> JsonObject:
+    """Return all that an approver is told: the JSON of the commands, the routes and the webhook.
+
+    The payload in it has been checked against the request's record.
+    """
+    request, answer = approval.request, approval.answer
+    payload = payload_of(transaction, request) or {}
+    rulings = payload.get("rulings", [])
+    reasons = (
+        (f"Handler '{one['handler']}' says: " if "handler" in one else "") + rule["reason"]
+        for one in rulings
+        if one["decision"] == "ask"
+        for rule in one["rules"]
+    )
+    return {
+        "id": approval.id,
+        "approval_id": approval.id,
+        "status": approval.status,
+        "time": request.time,
+        "expires": approval.expires,
+        **names_in(transaction, request),
+        "sessions": approvals.sessions_of(transaction, approval),
+        "arguments": payload.get("arguments"),
+        "actions": [ruling["action"] for ruling in rulings if "handler" not in ruling],
+        "reasons": list(dict.fromkeys(reasons)),
+        "diff": payload.get("diff"),
+        "replaces": request.replaces,
+        "unbound": request.unbound,
+        "approvers": list(request.approvers),
+        "self_approval": request.self_approval,
+        "profile": request.profile,
+        "enforced": request.enforced,
+        "approver": answer and answer.approver,
+        "scope": answer and answer.scope,
+        "answer_reason": reason_given(transaction, answer),
+        "superseded_by": approval.superseded_by,
+        "withdrawn_by": approval.withdrawn_by,
+        "withdrawal_reason": reason_given(transaction, approval.ending),
+    }
+
+
+def listing(store: Store, *, everything: bool, status: str = "pending") -> Iterator[JsonObject]:
+    """The approvals with this status, or all of them. Oldest first."""
+    with store.reading() as transaction:
+        found = approvals.requested(transaction, None if everything else (status,))
+    for approval_id in found:
+        with store.reading() as transaction:
+            approval = find_approval(transaction, approval_id)
+            if not approval or not (everything or approval.status == status):
+                continue
+            described = describe(transaction, approval)
+        yield described
 
 
 def bar_to_approving(described: JsonObject, reviewer: Reviewer) -> str | None:

@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from twogate.approvals.answers import Approvals
-from twogate.approvals.description import listing
+from twogate.approvals.answers import Approvals, listing
 from twogate.approvals.display import approval_fields
 from twogate.cli import output
 from twogate.cli.log_access import place_of, reading_log

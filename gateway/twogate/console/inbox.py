@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from twogate.approvals.description import describe
+from twogate.approvals.answers import describe
 from twogate.masking import MASK
 from twogate.model import JsonObject
 from twogate.state import State, approvals

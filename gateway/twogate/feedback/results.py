@@ -10,7 +10,9 @@ import structlog
 
 from twogate.errors import TwogateError
 from twogate.feedback.blocks import advice, consequence, described
+from twogate.feedback.masks import MASKED_NOTE
 from twogate.formats.text import shorten, visible
+from twogate.masking import MASK
 from twogate.model import (
     Isolation,
     Outcome,
@@ -27,6 +29,7 @@ from twogate.state.facts import Earlier, OverBudget
 from twogate.views.action import action_phrase
 
 _MOST_REASONS = 5
+_NOTE_START, _NOTES_END = "\nHandler '", "\n(End of the handlers' notes.)"
 _STOP_NOW = (
     "Stop, and report to the user what is done and what is left. They can start a new session, or "
     "raise `{}` in twogate.yaml."
@@ -317,3 +320,27 @@ def finished(admitted: Admitted, outcome: Outcome, unmet: Sequence[str] = ()) ->
         upstream_extras=extras,
         noteworthy=bool(notes or isolation.blocked) or outcome.status is Status.UNRESOLVED,
     )
+
+
+def with_notes(result: Result, notes: Sequence[tuple[str, str, bool]]) -> Result:
+    """Add handlers' notes to the message, quoted so that none can pass for Twogate's words.
+
+    Each note is a handler's name, its words, and whether they tell why it failed.
+    """
+    if not notes:
+        return result
+    quoted = "".join(
+        f"{_NOTE_START}{name}' {'failed, and the result stands' if failed else 'says'}:"
+        + "".join(f"\n> {line}" for line in visible(words, keep="\n\t").split("\n"))
+        for name, words, failed in notes
+    )
+    result = replace(result, message=result.message + quoted + _NOTES_END, noteworthy=True)
+    if MASK.search(quoted):
+        return replace(result, message=f"{result.message} {MASKED_NOTE}", masked=True)
+    return result
+
+
+def notes_in(result: Result) -> str:
+    """Return only the notes, for an agent that has the tool's own result already."""
+    _, start, rest = result.message.partition(_NOTE_START)
+    return (start + rest).lstrip()

@@ -23,9 +23,8 @@ from twogate.entrances.hooks.open_calls import OpenCall, OpenCalls, digest_of
 from twogate.entrances.hooks.payloads import read_event, reported_outcome, salvage_event
 from twogate.entrances.hooks.wrapper_command import wrapper_line
 from twogate.errors import InputError
-from twogate.feedback import handler_notes
 from twogate.feedback.masks import MASKED_NOTE
-from twogate.feedback.results import cause_of
+from twogate.feedback.results import cause_of, notes_in
 from twogate.masking import learn_environment, masked, masked_text
 from twogate.model import Result, Status, Tool, ToolCall
 from twogate.pipeline import agent_calls
@@ -178,7 +177,7 @@ class HookService:
         if admitted and admitted.handover and not admitted.is_wrapped:
             told = replace(event, payload={"tool_response": shown}) if shown else event
             outcome = reported_outcome(told, gateway.settings.limits.output)
-            notes = handler_notes.notes_in(await gateway.finish(admitted, outcome))
+            notes = notes_in(await gateway.finish(admitted, outcome))
         if shown:
             return Reply("deny", f"{shown}\n{notes}" if notes else shown)
         return Reply(None, notes and f"Twogate: {notes}")

@@ -15,7 +15,7 @@ import structlog
 
 from twogate.config.settings import Handler, Settings
 from twogate.errors import GatewayError
-from twogate.feedback import handler_notes
+from twogate.feedback.results import with_notes
 from twogate.formats.text import visible
 from twogate.isolation.isolator import Isolator
 from twogate.masking import masked, masked_text
@@ -112,7 +112,7 @@ class Handlers:
             for one in reports
             if one.verdict != "pass"
         ]
-        return handler_notes.with_notes(result, notes), tuple(reports)
+        return with_notes(result, notes), tuple(reports)
 
     async def at_stop(self, caller: Caller) -> list[HandlerReport]:
         """Run the `stop` handlers for this session, and return their reports."""
