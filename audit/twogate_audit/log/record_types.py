@@ -255,7 +255,7 @@ def parse_record(seq: int, body: Any) -> Record:
     """Return the record in a row of the log. Raises `IntegrityError` if it is malformed."""
     try:
         return _decode(body)
-    except (ValueError, TypeError, RecursionError):
+    except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
         return from_fields(seq, records.parse_fields(seq, body))
 
 

@@ -105,7 +105,7 @@ def parse_fields(seq: int, body: object) -> Fields:
     if isinstance(body, bytes) and body[:1] == b"{" and body[-1:] == b"}":
         try:
             return _decode(body)
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             pass
     raise IntegrityError(f"record {seq} is not the bytes of a JSON object")
 
