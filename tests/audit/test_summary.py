@@ -295,6 +295,44 @@ def test_counting_stops_at_a_damaged_record(log, body):
             assert not list(summary.calls(Selection(tool="other")))
 
 
+@only_sqlite
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DROP TRIGGER records_delete; DELETE FROM records WHERE seq = 1",
+        "DROP TRIGGER records_update; UPDATE records SET body = x'00' WHERE seq = 1",
+    ],
+)
+def test_it_still_counts_when_the_record_of_an_open_call_is_lost(log, damage):
+    with log.appending() as appender:
+        appender.append("decision", NAMES | {"status": "invalid_input"})
+        appender.append("decision", NAMES | {"id": "2", "started": True})
+    tables.update(log.store)
+    change(log, damage)
+    with SummaryReader(log.store, lambda _: False).snapshot() as summary:
+        assert summary.counts().statuses == {"invalid_input": 1, "unresolved": 1}
+        assert ("cut short" in (summary.fault or "")) == ("DELETE" in damage)
+
+
+def test_the_report_counts_an_odd_name_once_though_some_payloads_lack_it(log):
+    refused = NAMES | {"tool": label(ODD), "status": "invalid_input"}
+    with log.appending() as appender:
+        appender.append("decision", refused, {"names": {"tool": ODD}})
+        appender.append("decision", refused | {"id": "2"})  # as after an erasure
+    facts = gather(log.store, Selection(), None, lambda _: False)
+    assert facts.rankings["tool"].counts == {label(ODD): 2}
+
+
+def test_an_inferred_approver_is_spelled_alike_for_the_call_and_the_approval(log):
+    asked, names = NAMES | {"principal": label(ODD), "decision": "ask"}, {"principal": ODD}
+    answer = {"approval": "approved", "approver": label(ODD), "inferred": True}
+    with log.appending() as appender:
+        appender.append("decision", asked | {"started": True}, {"names": names})
+        appender.append("approval", asked | answer, {"names": names})
+    (call,), ((_, row),) = list_calls(log.store, lambda _: False), list_approvals(log.store)
+    assert call.to_json()["approver"] == row["approver"] == ODD
+
+
 TAMPERINGS = [
     "UPDATE summary_counts SET amount = amount + 1 WHERE kind = 'stop' AND grain = 0",
     "UPDATE summary_counts SET name = 'fine' WHERE name = 'sandbox_denied' AND grain = 10",

@@ -235,8 +235,7 @@ def _row(transaction: Transaction, approval: Approval, seq: int) -> dict[str, An
         "profile": request.profile,
         "enforced": request.enforced,
         "answer": answer.approval if answer else approval.status,
-        "approver": answer
-        and (names["principal"] if inferred else names_in(transaction, answer)["approver"]),
+        "approver": answer and names_in(transaction, answer)["approver"],
         "authenticated": answer and answer.authenticated,
         "channel": answer and answer.channel,
         "scope": answer and answer.scope,

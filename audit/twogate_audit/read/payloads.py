@@ -4,7 +4,7 @@ from typing import Any
 
 from twogate_audit import large_json
 from twogate_audit.log import parts, records
-from twogate_audit.log.record_types import Record
+from twogate_audit.log.record_types import ApprovalRecord, Record
 from twogate_audit.stores.store import Transaction
 
 _NAMES = ("principal", "session_id", "call_id", "tool", "workspace", "agent", "approver")
@@ -29,4 +29,6 @@ def names_in(transaction: Transaction, record: Record) -> dict[str, str]:
     names = {key: name for key in _NAMES if (name := getattr(record, key, None)) is not None}
     if any(name.startswith(records.STAND_IN) for name in names.values()):
         names |= (payload_of(transaction, record) or {}).get("names", {})
+    if isinstance(record, ApprovalRecord) and record.inferred:
+        names["approver"] = names["principal"]
     return names

@@ -7,7 +7,6 @@ from datetime import tzinfo
 from typing import Any
 
 from twogate_audit.errors import IntegrityError
-from twogate_audit.log import records
 from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.record_types import DecisionRecord, EventRecord, OutcomeRecord, Record
 from twogate_audit.read import lookup
@@ -197,7 +196,7 @@ def _count_call(facts: Facts, call: Call, hour: str) -> None:
     facts.observing += call.latest.mode == "observe"
     facts.by_hour["calls"][hour] += 1
     for key in ("tool", "principal", "workspace"):
-        facts.rankings[key].add(records.label(call.names[key]))
+        facts.rankings[key].add(getattr(call.first, key))
     belongs = {
         "permission": status == "permission_denied",
         "sandbox": status == "sandbox_denied",
@@ -219,7 +218,7 @@ def _count_call(facts: Facts, call: Call, hour: str) -> None:
         for resource in call.blocked:
             facts.rankings["resource"].add(resource)
     if belongs["unisolated"]:
-        facts.rankings["unisolated"].add(records.label(call.names["tool"]))
+        facts.rankings["unisolated"].add(call.first.tool)
 
 
 def _kind_of(approval: Approval) -> str:

@@ -212,9 +212,10 @@ class Summary:
         return with_names(self.transaction, call, running=running)
 
     def running_ids(self) -> dict[int, str]:
-        """Return the gateway's id of each running call, by the call's `seq`."""
-        seqs = (seq for seq in _members(self._running) if seq < self.log_size)
-        return {seq: lookup.record_at(self.transaction, seq).id or "" for seq in seqs}
+        """Return the id of each running call, by its `seq`. It is empty if the record is gone."""
+        sql = "SELECT id FROM records WHERE seq = ?"
+        rows = {seq: self.transaction.first(sql, seq) for seq in _members(self._running)}
+        return {seq: (row and row[0]) or "" for seq, row in rows.items()}
 
     def _rows(self, kind: str, grain: int, since: str) -> Iterator[tuple[str, str, str, int]]:
         """Yield the period, the two names and the amount of each count, the largest first."""
