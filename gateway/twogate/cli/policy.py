@@ -4,7 +4,7 @@ import asyncio
 import re
 import shlex
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -93,7 +93,7 @@ def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOptio
     """Check rules against the tools that really exist. Starts the MCP servers to ask them."""
     findings = asyncio.run(linter.lint(subject_of(load_settings(config), folder)))
     if as_json:
-        print_json(*(finding.to_json() for finding in findings))
+        print_json(*map(asdict, findings))
     else:
         lines = [
             f"{display.place(one.file, one.line)}: {one.message} [{one.code}]" for one in findings

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,6 +40,13 @@ def private_file(env: Mapping[str, str]) -> Path:
     return Path(env.get("CLAUDE_CONFIG_DIR") or home(env)) / ".claude.json"
 
 
+def managed_files(user: Path, *, skip_unreadable: bool = False) -> list[Path]:
+    """Return the administrator's files of settings, the one that prevails last."""
+    folder = MANAGED / "managed-settings.d"
+    drop_ins = [] if skip_unreadable and not os.access(folder, os.R_OK) else listed(folder, ".json")
+    return [MANAGED / "managed-settings.json", *drop_ins, user / "remote-settings.json"]
+
+
 def sources(
     project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[tuple[Path | str, list[Path]]]:
@@ -47,8 +55,7 @@ def sources(
     The one that prevails comes first.
     """
     user = user_folder(env)
-    drop_ins = reversed(listed(MANAGED / "managed-settings.d", ".json"))
-    for file in (user / "remote-settings.json", *drop_ins, MANAGED / "managed-settings.json"):
+    for file in reversed(managed_files(user)):
         yield file, [project]
     for given in reversed(list(flag_values(argv, "--settings"))):
         if given.lstrip().startswith("{"):

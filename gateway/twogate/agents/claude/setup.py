@@ -9,7 +9,6 @@ from typing import ClassVar
 
 from twogate.agents.claude import settings
 from twogate.agents.registration import HOOK_TIMEOUT, MCP_SERVER_NAME
-from twogate.agents.settings_files import listed
 from twogate.agents.setup import (
     AgentSetup,
     AllowRule,
@@ -59,12 +58,7 @@ class ClaudeSetup(AgentSetup):
         return [self.home / "settings.json", shared, shared.with_name(self.hooks_file_name)]
 
     def managed_settings(self) -> list[SettingsFile]:
-        drop_ins = settings.MANAGED / "managed-settings.d"
-        return self.plan.readable_settings(
-            settings.MANAGED / "managed-settings.json",
-            *(listed(drop_ins, ".json") if os.access(drop_ins, os.R_OK) else ()),
-            self.home / "remote-settings.json",
-        )
+        return self.plan.readable_settings(*settings.managed_files(self.home, skip_unreadable=True))
 
     def settings_in_force(self, start: Path) -> list[SettingsFile]:
         paths = dict.fromkeys((*self.settings_files(start), self._repository_settings(start)))

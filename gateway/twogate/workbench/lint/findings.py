@@ -1,10 +1,9 @@
 """One mistake, and where it is."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from twogate.formats.text import nearest
-from twogate.model import JsonObject
 from twogate.workbench.lint.values import Place
 
 _MOST_LISTED = 12
@@ -22,9 +21,6 @@ class Finding:
     code: str
     message: str
     nearest: str | None = None
-
-    def to_json(self) -> JsonObject:
-        return asdict(self)
 
 
 def finding(place: Place, code: str, message: str, close: str | None = None) -> Finding:
