@@ -10,7 +10,7 @@ import pytest
 
 from twogate.config.settings import HostRule
 from twogate.isolation.network import proxy
-from twogate.isolation.network.proxy_streams import relay
+from twogate.isolation.network.proxy import relay
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
 

@@ -4,8 +4,7 @@ import os
 from typing import Literal
 
 from twogate.errors import InputError
-from twogate.isolation.hard_links import is_link_to_secret
-from twogate.isolation.secrets import Secrets
+from twogate.isolation.secrets import Secrets, is_link_to_secret
 from twogate.model import Action
 
 LONGEST_PATH = 4096

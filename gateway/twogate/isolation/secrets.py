@@ -1,10 +1,14 @@
-"""Decides which paths are secrets."""
+"""Decides which files are secrets: those that a pattern matches, and hard links to them."""
 
+import contextlib
 import fnmatch
+import functools
 import glob
 import os
 import re
-from collections.abc import Sequence
+import stat
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePath
 
@@ -14,6 +18,9 @@ from twogate import known_agents
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import counterpart
 from twogate.errors import ConfigError
+
+Inode = tuple[int, int]
+"""A device, and a file's number on it."""
 
 # These match files alone: a folder named .env is usually a virtual environment.
 FILE_NAMES = (
@@ -29,6 +36,10 @@ _IN_HOME = (
     *(".m2/settings.xml", ".gradle/gradle.properties", ".terraform.d/credentials.tfrc.json"),
 )
 _IN_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssh/ssh_host_*_key", "/etc/ssl/private")
+# Enough for `~/.gnupg/private-keys-v1.d/KEY`. These folders are listed for every call.
+_LINK_DEPTH = 2
+# The kernel stamps files from a clock that lags by up to a tick.
+_TICK = 0.02
 
 
 def _escape(path: str | Path) -> str:
@@ -115,3 +126,45 @@ class Secrets(PathPatterns):
         names = map(fnmatch.translate, (*FILE_NAMES, *self._names))
         self.could_be_named = re.compile("|".join(names)).match
         """A quick test of a bare name, which every secret that is not in `places` passes."""
+
+
+def _shared_inode(found: os.stat_result) -> Inode | None:
+    """Return the inode of a non-empty file with several names. Package managers link empty ones."""
+    is_shared = stat.S_ISREG(found.st_mode) and found.st_nlink > 1 and found.st_size > 0
+    return (found.st_dev, found.st_ino) if is_shared else None
+
+
+def shared_files(paths: Iterable[str], depth: int = _LINK_DEPTH) -> Iterator[tuple[str, Inode]]:
+    """Yield the files with more than one name, among these paths and in these folders."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            found = os.stat(path)
+            if inode := _shared_inode(found):
+                yield path, inode
+            elif depth and stat.S_ISDIR(found.st_mode):
+                yield from shared_files(
+                    (os.path.join(path, n) for n in os.listdir(path)), depth - 1
+                )
+
+
+def is_link_to_secret(path: str, workspace: str, secrets: Secrets) -> bool:
+    """Return whether a file is a hard link to a secret. The policy asks this for every tool."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return False
+    if (inode := _shared_inode(found)) is None:
+        return False
+    # A new name changes the file's change time, so a search since then has seen all its names.
+    if found.st_ctime > _search(workspace, secrets)[0] - _TICK:
+        _search.cache_clear()
+    return inode in _search(workspace, secrets)[1]
+
+
+@functools.lru_cache(maxsize=4)
+def _search(workspace: str, secrets: Secrets) -> tuple[float, set[Inode]]:
+    """Return when the search began, and the inodes of the secrets that have several names."""
+    began, named = time.time(), [path for _, place in secrets.places for path in glob.glob(place)]
+    for parent, folders, files in os.walk(workspace):
+        named += (os.path.join(parent, n) for n in filter(secrets.could_be_named, folders + files))
+    return began, {inode for path, inode in shared_files(named) if secrets.covers(path)}

@@ -9,8 +9,7 @@ from twogate.actions.files import Paths
 from twogate.actions.searches.ignores import RIPGREP
 from twogate.actions.searches.search import Scan, Search, TooLargeError, read_start
 from twogate.config.settings import Profile
-from twogate.isolation.hard_links import is_link_to_secret
-from twogate.isolation.secrets import Secrets
+from twogate.isolation.secrets import Secrets, is_link_to_secret
 from twogate.model import Action
 
 MOST_FILES = 50_000

@@ -11,15 +11,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from twogate.formats.text import shorten
-from twogate.isolation.attribution.error_output import ErrorOutput
-from twogate.isolation.attribution.file_blocks import (
+from twogate.isolation.attribution.blocks import (
+    ANY_NAME,
     PROTECTED,
     Observation,
     SandboxSpec,
     Weight,
+    endpoint_of,
     file_observations,
+    network_observation,
 )
-from twogate.isolation.attribution.network_blocks import ANY_NAME, endpoint_of, network_observation
+from twogate.isolation.attribution.error_output import ErrorOutput
 from twogate.isolation.attribution.private_writes import PrivateWrites
 from twogate.isolation.attribution.writes import Writes
 from twogate.isolation.inside import view

@@ -3,13 +3,13 @@
 import errno
 import os
 import stat
+import struct
 from collections.abc import Callable, Mapping
 
 from . import kernel, processes, view
 from .changes import Changes
 from .filters import WRITING
 from .guard import Guard
-from .interpreters import missing_interpreter
 from .syscalls import CHANGES, LOOKUPS, OPENS, PathArgument
 
 Report = Callable[[int, str, str, int], None]
@@ -24,6 +24,45 @@ _TARS = ("/tar", "/gtar", "/bsdtar")
 _MODE_ARGUMENT = {"mknod": 1, "mknodat": 2}
 _OWN_PATHS = {"/proc/self/": "", "/dev/fd/": "fd/", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
 _REFUSALS = (errno.ENOENT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
+
+# For reading a program's header.
+_MOST_NESTED, _HEAD, _LONGEST_PATH = 6, 256, 4096
+_ELF_64_LITTLE, _PT_INTERP, _MOST_SEGMENTS = b"\x7fELF\x02\x01", 3, 64
+
+
+def _interpreter_of(file: int) -> bytes:
+    head = os.pread(file, _HEAD, 0)
+    if head.startswith(b"#!"):
+        return head[2:].partition(b"\n")[0].replace(b"\t", b" ").lstrip(b" ").partition(b" ")[0]
+    if head.startswith(_ELF_64_LITTLE):
+        table, size, count = struct.unpack_from("<Q14xHH", head, 32)
+        for number in range(min(count, _MOST_SEGMENTS)):
+            kind, offset = struct.unpack("<I4xQ", os.pread(file, 16, table + number * size))
+            if kind == _PT_INTERP:
+                return os.pread(file, _LONGEST_PATH, offset)
+    return b""
+
+
+def _missing_interpreter(program: str, cwd: str) -> str | None:
+    """Return the interpreter or loader that a program needs, if it does not exist.
+
+    The kernel opens it directly, so no traced call names it.
+    """
+    for _ in range(_MOST_NESTED):
+        # The command may have put a pipe or a terminal in the program's place by now.
+        file = os.open(program, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            name = _interpreter_of(file).partition(b"\0")[0]
+        except (struct.error, OverflowError):
+            return None
+        finally:
+            os.close(file)
+        if not name:
+            return None
+        program = os.path.join(cwd, os.fsdecode(name))
+        if not os.path.exists(program):
+            return program
+    return None
 
 
 def _path(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
@@ -115,7 +154,7 @@ class FileCalls:
                 self._report(pid, "pack", path, 0)
             elif result == -errno.ENOENT:
                 cwd = processes.directory(pid)
-                needed = missing_interpreter(path, cwd) if os.path.exists(path) else path
+                needed = _missing_interpreter(path, cwd) if os.path.exists(path) else path
                 if needed and (report := self._missing(pid, "run", needed)):
                     report(result)
 

@@ -17,8 +17,7 @@ from pathlib import Path
 from twogate.config.settings import Profile
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network import egress, listeners
-from twogate.isolation.network.proxy import serve_proxy
-from twogate.isolation.network.proxy_streams import Stream, relay
+from twogate.isolation.network.proxy import Stream, relay, serve_proxy
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 Ask = Callable[[Message], Awaitable[list[int]]]

@@ -7,7 +7,7 @@ checked. Messages are parsed and written again, so both ends agree on where each
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from http import HTTPStatus
 
 import h11
@@ -22,14 +22,16 @@ from twogate.isolation.network.proxy_messages import (
     onward_response,
     target_of,
 )
-from twogate.isolation.network.proxy_streams import CHUNK, Stream, owning, relay, write
 
+Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 OnRefused = Callable[[egress.RefusedError], None]
 
 _LARGEST_HEAD = 64 * 1024
 _HEAD_WITHIN = 60.0
 _CONNECT_WITHIN = 10.0
 _LINGER = 2.0
+# Connections are copied with no more in memory than a chunk or two.
+_CHUNK = 64 * 1024
 
 
 class _AnswerError(Exception):
@@ -47,11 +49,11 @@ class _Peer:
 
     async def receive(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.stream[0].read(CHUNK))
+            self.http.receive_data(await self.stream[0].read(_CHUNK))
         return event
 
     async def send(self, event: h11.Event) -> None:
-        await write(self.stream[1], self.http.send(event) or b"")
+        await _write(self.stream[1], self.http.send(event) or b"")
 
     @property
     def unread(self) -> bytes:
@@ -66,7 +68,7 @@ async def serve_proxy(
 ) -> None:
     """Serve one client until it ends, and close it. `on_refused` hears before the client does."""
     client = _Peer(h11.SERVER, (reader, writer))
-    with owning(writer):
+    with _owning(writer):
         try:
             while await _serve_request(client, rules, on_refused):
                 client.http.start_next_cycle()
@@ -85,11 +87,11 @@ async def _serve_request(client: _Peer, rules: Sequence[HostRule], on_refused: O
             return False
         target, addresses = await _admit(request, rules, on_refused)
         upstream = await _connect(target, addresses)
-        with owning(upstream[1]):
+        with _owning(upstream[1]):
             if target.scheme:
                 await _forward(client, _Peer(h11.CLIENT, upstream), request, target)
             else:
-                await write(client.stream[1], b"HTTP/1.1 200 Connection established\r\n\r\n")
+                await _write(client.stream[1], b"HTTP/1.1 200 Connection established\r\n\r\n")
                 await relay(client.stream, upstream, client.unread)
     except _AnswerError as answer:
         await _answer(client, answer, with_body=not request or request.method != b"HEAD")
@@ -169,7 +171,7 @@ async def _upload(client: _Peer, server: _Peer, head: h11.Request) -> None:
         await _pass_body(client, server)
         if client.http.their_state in (h11.DONE, h11.MUST_CLOSE) and not client.unread:
             # A server that is holding its answer back must learn that the client has left.
-            client.http.receive_data(await client.stream[0].read(CHUNK))
+            client.http.receive_data(await client.stream[0].read(_CHUNK))
             if not client.unread:
                 server.stream[1].write_eof()
     except (OSError, h11.ProtocolError):
@@ -218,5 +220,46 @@ async def _linger(client: _Peer) -> None:
     writer.write_eof()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_LINGER):
-            while await reader.read(CHUNK):
+            while await reader.read(_CHUNK):
                 pass
+
+
+@contextlib.contextmanager
+def _owning(writer: asyncio.StreamWriter) -> Iterator[None]:
+    """Close `writer` at the end, without waiting for a peer that may never read."""
+    try:
+        if not writer.is_closing():
+            # So `drain` leaves nothing behind, and only a failure has anything to discard.
+            writer.transport.set_write_buffer_limits(0)
+        yield
+    finally:
+        if writer.transport.get_write_buffer_size():
+            writer.transport.abort()
+        writer.close()
+
+
+async def _write(writer: asyncio.StreamWriter, data: bytes) -> None:
+    if data:
+        writer.write(data)
+        await writer.drain()
+
+
+async def relay(a: Stream, b: Stream, from_a: bytes = b"", from_b: bytes = b"") -> None:
+    """Copy both ways until both have ended or either breaks, then close both.
+
+    `from_a` and `from_b` are bytes that were already read from each connection.
+    """
+    with _owning(a[1]), _owning(b[1]):
+        try:
+            async with asyncio.TaskGroup() as directions:
+                directions.create_task(_copy(a[0], b[1], from_a))
+                directions.create_task(_copy(b[0], a[1], from_b))
+        except* OSError:
+            pass  # closing both is all that a peer can be told
+
+
+async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter, first: bytes) -> None:
+    await _write(sink, first)
+    while data := await source.read(_CHUNK):
+        await _write(sink, data)
+    sink.write_eof()

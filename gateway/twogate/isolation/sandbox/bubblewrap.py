@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import structlog
 
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.file_blocks import SandboxSpec
+from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.inside import init
 from twogate.isolation.inside.channel import Channel, Message
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT

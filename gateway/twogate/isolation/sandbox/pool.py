@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
-from twogate.isolation.attribution.file_blocks import SandboxSpec
+from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.inside import view
 from twogate.isolation.network.namespace import PublishedPorts
 from twogate.isolation.paths import WritableFolders

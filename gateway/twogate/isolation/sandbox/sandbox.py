@@ -15,8 +15,8 @@ from dataclasses import asdict, replace
 import structlog
 
 from twogate.errors import GatewayError
+from twogate.isolation.attribution.blocks import Observation, SandboxSpec, Weight
 from twogate.isolation.attribution.evidence import Ending, RefusalCollector
-from twogate.isolation.attribution.file_blocks import Observation, SandboxSpec, Weight
 from twogate.isolation.attribution.writes import note_open_files
 from twogate.isolation.executor import Command
 from twogate.isolation.inside import guard

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
+from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.attribution.evidence import Ending, RefusalCollector
-from twogate.isolation.attribution.file_blocks import SandboxSpec
 from twogate.isolation.executor import Command
 from twogate.isolation.plan.layout import Layout
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from twogate.isolation.attribution.writes import OTHER, SHARED
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.attribution import MOVED, WHY_SET_ASIDE
-from twogate.sessions.snapshots.git_changes import SWITCHED, UNSTASHED
-from twogate.sessions.snapshots.path_history import PathHistory
+from twogate.sessions.snapshots.path_history import SWITCHED, UNSTASHED, PathHistory
 from twogate.sessions.snapshots.store import SnapshotStore
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Change, Entry
 
