@@ -18,7 +18,7 @@ _LARGEST_READ = 1 << 20
 _INDEX_ENTRY = re.compile(rb"\0\0\x81[\xa4\xed](?=.{12}(.{20}))", re.S)
 
 
-def _start_of(path: str, most: int) -> bytes | None:
+def start_of(path: str, most: int) -> bytes | None:
     """Read the start of a file without blocking, since a FIFO may have taken its place."""
     try:
         file = os.open(path, READ_FLAGS)
@@ -32,10 +32,10 @@ def _start_of(path: str, most: int) -> bytes | None:
 
 def read_text(path: str) -> str:
     """Return a small file's text, or "" if it cannot be read, and declare it as a plan's input."""
-    data = _start_of(plan_inputs.note_path(path), _LARGEST_READ)
+    data = start_of(plan_inputs.note_path(path), _LARGEST_READ)
     if data is not None:
         most = min(len(data) + 1, _LARGEST_READ)
-        plan_inputs.note_condition(("text", path), lambda: _start_of(path, most) == data)
+        plan_inputs.note_condition(("text", path), lambda: start_of(path, most) == data)
     return os.fsdecode(data or b"")
 
 
@@ -110,13 +110,18 @@ def runs_outside(checkout: str) -> list[str]:
     return paths
 
 
-def index_of(path: str) -> str | None:
-    """Return the index file of the checkout that holds `path`."""
-    while (parent := os.path.dirname(path)) != path:
-        path = parent
-        if directory := own_directory(path):
-            return os.path.join(directory, "index")
-    return None
+def checkout_around(folder: str) -> tuple[str, str] | None:
+    """Return the checkout that is or holds this folder, and its git directory."""
+    while not (directory := own_directory(folder)):
+        if folder == (folder := os.path.dirname(folder)):
+            return None
+    return folder, directory
+
+
+def index_of(folder: str) -> str | None:
+    """Return the index file of the checkout that is or holds this folder."""
+    found = checkout_around(folder)
+    return os.path.join(found[1], "index") if found else None
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,8 +1,9 @@
 """Resolves paths in which the agent may have planted symbolic links."""
 
+import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twogate.config.settings import Settings
@@ -38,6 +39,20 @@ def follow(path: str) -> tuple[str, dict[str, str]]:
 def within_any(path: str, folders: Iterable[str]) -> bool:
     """Return whether a path is, or lies below, one of the folders."""
     return any(within(path, folder) for folder in folders)
+
+
+def real_home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+@contextlib.contextmanager
+def opened(path: str | Path, flags: int, at: int | None = None) -> Iterator[int]:
+    """Hold a descriptor for the block. A relative path starts from the open folder `at`."""
+    descriptor = os.open(path, flags, dir_fd=at)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 class WritableFolders:

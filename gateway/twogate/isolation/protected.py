@@ -10,6 +10,7 @@ from twogate import known_agents
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
 from twogate.isolation import git
+from twogate.isolation.paths import real_home
 
 _CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml", "twogate.allow.yaml")
 _AGENTS = known_agents.all_facts()
@@ -36,7 +37,7 @@ def installed_code() -> list[str]:
 def is_start_up_file(path: str) -> bool:
     """Return whether a real path is a file in home that the user's shell or git runs or obeys."""
     folder, name = os.path.split(path)
-    return name in _START_UP and folder == os.path.realpath(os.path.expanduser("~"))
+    return name in _START_UP and folder == real_home()
 
 
 def _unconfined_server_code(settings: Settings) -> Iterator[str]:
@@ -70,8 +71,8 @@ class Protected:
             *_IN_SYSTEM,
             *code,
             *_unconfined_server_code(settings),
+            *_links_below(os.path.join(workspace, name) for name in _OF_AGENTS),
         ]
-        self.fixed += _links_below(os.path.join(workspace, name) for name in _OF_AGENTS)
         """The paths as they are named, with links unresolved. They need not exist."""
 
     def covers(self, path: str) -> bool:
@@ -91,15 +92,17 @@ class Protected:
         """Return the real protected paths, cached briefly since a command may write thousands."""
         if time.monotonic() > self._stale_at:
             named = (*self.hidden, *self.fixed, *git.runs_outside(self._workspace))
-            self._real = tuple(_fold(os.path.realpath(path)) + os.sep for path in named)
+            self._real = _prefixes(named)
             self._stale_at = time.monotonic() + 0.1
         return self._real
 
     def is_state(self, path: str) -> bool:
         """Return whether a real path lies in one of Twogate's private folders."""
-        return (_fold(path) + os.sep).startswith(
-            tuple(_fold(os.path.realpath(folder)) + os.sep for folder in self.hidden)
-        )
+        return (_fold(path) + os.sep).startswith(_prefixes(self.hidden))
+
+
+def _prefixes(paths: Iterable[str]) -> tuple[str, ...]:
+    return tuple(_fold(os.path.realpath(path)) + os.sep for path in paths)
 
 
 def _fold(path: str) -> str:

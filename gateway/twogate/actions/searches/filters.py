@@ -157,7 +157,7 @@ class GitSearch(Search):
         return not ignored and os.path.basename(path) != ".git"
 
     def files(self, scan: Scan) -> Iterator[str]:
-        index = git.index_of(os.path.join(self.root, "-")) or ""
+        index = git.index_of(self.root) or ""
         names = indexed_files(index) if os.path.lexists(index) else []
         scan.spend(len(names or ()))
         paths = [*filter(scan.is_wanted, (f"{self.root}/{name}" for name in names or ()))]

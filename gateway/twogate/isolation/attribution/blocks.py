@@ -18,7 +18,7 @@ from twogate.isolation.attribution.copies import copied
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network import egress, listeners
-from twogate.isolation.paths import within_any
+from twogate.isolation.paths import real_home, within_any
 from twogate.isolation.plan.layout import Layout
 from twogate.model import Blocked, Circumstance, Resource
 
@@ -113,7 +113,7 @@ def _means_to_change(argv: list[str], operands: tuple[str, ...], path: str) -> b
 
 def _is_dotted(path: str) -> bool:
     """Return whether a path is among the dotfiles that programs keep in home."""
-    return path.startswith(os.path.realpath(os.path.expanduser("~")).rstrip("/") + "/.")
+    return path.startswith(real_home().rstrip("/") + "/.")
 
 
 def _read_weight(spec: SandboxSpec, operation: str, path: str, error: int) -> Weight:
@@ -130,7 +130,7 @@ def _read_weight(spec: SandboxSpec, operation: str, path: str, error: int) -> We
             or (os.path.dirname(path) == "/tmp" and os.path.isdir(path))
         ):
             return Weight.ROUTINE
-    elif within_any(path, ("/etc",)):
+    elif view.within(path, "/etc"):
         return Weight.ROUTINE
     if os.path.isdir(path):
         return Weight.WEAK
@@ -229,7 +229,7 @@ def _holds_fixed(layout: Layout, folder: str) -> bool:
 
 def _is_installed(program: str) -> bool:
     folder = os.path.dirname(program)
-    prefix, home = os.path.dirname(folder), os.path.realpath(os.path.expanduser("~"))
+    prefix, home = os.path.dirname(folder), real_home()
     # Nobody should be advised to open all of home for one program.
     is_wide = view.within(home, prefix) or prefix == f"{home}/.local"
     return os.path.basename(folder) == "bin" and os.path.isdir(f"{prefix}/lib") and not is_wide
@@ -264,7 +264,7 @@ def _is_local_name(name: str) -> bool:
 
 
 def _is_host_socket(spec: SandboxSpec, path: str) -> bool:
-    if any(view.within(path, granted) for granted in spec.layout.sockets):
+    if within_any(path, spec.layout.sockets):
         return False
     try:
         return stat.S_ISSOCK(os.stat(path).st_mode) and os.access(path, os.W_OK)

@@ -140,17 +140,14 @@ class RefusalCollector:
         """Record a refusal. Of two that are alike, the heavier is kept."""
         key = (observation.block, observation.pid, bool(observation.error))
         earlier = self._observations.get(key)
-        room = _MOST_RECORDED * (2 if observation.weight is Weight.STRONG else 1) - len(
-            self._observations
-        )
-        if observation.weight > earlier.weight if earlier else room > 0:
+        most = _MOST_RECORDED * (2 if observation.weight is Weight.STRONG else 1)
+        if observation.weight > earlier.weight if earlier else len(self._observations) < most:
             self._observations[key] = observation
 
     def record_reverted(self, path: str) -> None:
         """Record that a change to a protected name was reverted."""
-        self.add(
-            Observation(Blocked("fs_write", path, PROTECTED, "gateway"), Weight.STRONG, errno.EROFS)
-        )
+        block = Blocked("fs_write", path, PROTECTED, "gateway")
+        self.add(Observation(block, Weight.STRONG, errno.EROFS))
 
     def _private_folder(self, path: str, argv: list[str]) -> None:
         """Record a folder made in the private /tmp, if the command meant the host's own."""
@@ -201,11 +198,8 @@ class RefusalCollector:
             skipped = "/.env" in block.target and _ABOUT_ENVIRONMENT.search(output)
             return replace(observation, weight=Weight.WEAK) if skipped else observation
         spellings = (block.target, os.path.relpath(block.target, observation.cwd))
-        if any(
-            re.search(rf"{re.escape(each)}(?![\w/.-])", output)
-            for each in spellings
-            if each in output
-        ):
+        present = (each for each in spellings if each in output)
+        if any(re.search(rf"{re.escape(each)}(?![\w/.-])", output) for each in present):
             return replace(observation, weight=Weight.STRONG)
         return observation
 
@@ -227,9 +221,8 @@ class RefusalCollector:
             return error_output.has_network_error() or (
                 block.by == "proxy" and error_output.mentions(host)
             )
-        if error_output.names_refused_file(
-            block.target, observation.cwd, writing=block.resource == "fs_write"
-        ):
+        writing = block.resource == "fs_write"
+        if error_output.names_refused_file(block.target, observation.cwd, writing=writing):
             return True
         return error_output.has_unnamed_file_error and observation.weight is Weight.STRONG
 
@@ -271,9 +264,8 @@ class RefusalCollector:
         unlisted = len(blocks) - _MOST_LISTED
         notes = [f"{unlisted} more blocks are not listed."] if unlisted > 0 else []
         direct = (b.target for b in blocks if b.rule == "network" and b.by == "kernel")
-        if self._spec.profile.network and any(
-            not each.startswith(("127.", "[::1]")) for each in direct
-        ):
+        ignored_proxy = any(not each.startswith(("127.", "[::1]")) for each in direct)
+        if self._spec.profile.network and ignored_proxy:
             notes.append(
                 "This profile reaches listed hosts only through the proxy in HTTPS_PROXY; a "
                 "program that ignores it needs `network: host`."

@@ -35,7 +35,7 @@ class Destroyed(NamedTuple):
 @dataclass
 class _File:
     left: tuple[int, int] | None
-    """Its size and time of modification as the command left it, if that is known."""
+    """Its `FileStatus.stamp` as the command left it, if that is known."""
     origins: frozenset[str] = frozenset()
     """Where it, and the files that it replaced, lay before the command. "" if that is unknown."""
     is_new: bool = False
@@ -85,7 +85,7 @@ class Writes:
             for inode, found in event["closed"]:
                 self._open.discard(inode)
                 if inode in self._files:
-                    self._files[inode].left = found and _stamp(FileStatus(*found))
+                    self._files[inode].left = found and FileStatus(*found).stamp
             for inode in event["shared"]:
                 if inode in self._files:
                     self._files[inode].is_shared = True
@@ -150,7 +150,7 @@ class Writes:
             if how in _OPENING:
                 self._open.add(new.inode)
                 file.writer = message["pid"]
-            file.left = None if new.inode in self._open else _stamp(new)
+            file.left = None if new.inode in self._open else new.stamp
             if how == "create":
                 self._placed.add(path)
                 # An editor such as sed writes a new file, and puts it in the old one's place.
@@ -161,21 +161,17 @@ class Writes:
         """Note a file's state before a change. If threads raced for it, that proves nothing."""
         is_shared = not raced and self._is_changed_by_another(found)
         if found.inode not in self._files:
-            self._files[found.inode] = _File(_stamp(found), frozenset([self._origin(path)]))
+            self._files[found.inode] = _File(found.stamp, frozenset([self._origin(path)]))
         if is_shared:
             self._files[found.inode].is_shared = True
             self._shared.add(path)
 
     def _is_changed_by_another(self, found: FileStatus) -> bool:
         if file := self._files.get(found.inode):
-            return file.is_shared or file.left not in (None, _stamp(found))
+            return file.is_shared or file.left not in (None, found.stamp)
         # Removing one name of a file with several changes its status, but not its content.
         return (found.changed if found.links == 1 else found.modified) >= self.since
 
     def _origin(self, path: str) -> str:
         folder = covering(self._moved_folders, path)
         return path if folder is None else self._moved_folders[folder] + path[len(folder) :]
-
-
-def _stamp(found: FileStatus) -> tuple[int, int]:
-    return found.size, found.modified

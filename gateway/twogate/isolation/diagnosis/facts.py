@@ -88,16 +88,8 @@ def _proc_is_masked() -> bool:
 def _refusal(bwrap: str) -> str | None:
     """Return bubblewrap's error for the simplest sandbox, which no profile can have caused."""
     mounts = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
-    argv = [
-        bwrap,
-        "--unshare-all",
-        "--unshare-user",
-        "--die-with-parent",
-        *mounts,
-        "--",
-        bwrap,
-        "--version",
-    ]
+    options = ("--unshare-all", "--unshare-user", "--die-with-parent")
+    argv = [bwrap, *options, *mounts, "--", bwrap, "--version"]
     try:
         done = subprocess.run(
             argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=20

@@ -16,6 +16,11 @@ class FileStatus(NamedTuple):
     changed: int
     accessed: int
 
+    @property
+    def stamp(self) -> tuple[int, int]:
+        """The parts that a write changes and a move keeps, even to another file system."""
+        return self.size, self.modified
+
 
 def status_of(path: str) -> FileStatus | None:
     """Return a path's status without following a link, or None if it cannot be read."""

@@ -39,11 +39,7 @@ class Tracer:
     """Handles the stops of a command's threads, at the calls that the seccomp filter selects."""
 
     def __init__(
-        self,
-        setup: Message,
-        guard: Guard,
-        changes: Changes,
-        on_new_task: Callable[[int], None],
+        self, setup: Message, guard: Guard, changes: Changes, on_new_task: Callable[[int], None]
     ) -> None:
         self._guard, self._send, self._on_new_task = guard, changes.send, on_new_task
         self._files = FileCalls(setup["kinds"], guard, self._report, changes)

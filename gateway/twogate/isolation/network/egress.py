@@ -88,7 +88,6 @@ def canonical(host: str) -> str:
 
 
 def is_public(address: Address) -> bool:
-    """Return whether an address is on the public internet."""
     if isinstance(address, ipaddress.IPv6Address):
         if address in _NAT64 or address.ipv4_mapped:
             return is_public(ipaddress.IPv4Address(address.packed[-4:]))

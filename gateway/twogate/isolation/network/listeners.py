@@ -26,11 +26,8 @@ def on_loopback(pid: int | str = "self") -> Iterator[tuple[str, int, int]]:
             address = ipaddress.ip_address(b"".join(struct.pack("=I", word) for word in words))
             address = getattr(address, "ipv4_mapped", None) or address
             if address.is_unspecified or address.is_loopback:
-                yield (
-                    loopback if address.is_unspecified else str(address),
-                    int(port, 16),
-                    int(inode),
-                )
+                host = loopback if address.is_unspecified else str(address)
+                yield host, int(port, 16), int(inode)
 
 
 def unix_paths() -> set[str]:

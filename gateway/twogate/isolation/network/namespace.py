@@ -103,11 +103,8 @@ class Network:
         url = f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
         names = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
         names["no_proxy"] = "localhost,127.0.0.1,::1"
-        return (
-            names
-            | {name.upper(): value for name, value in names.items()}
-            | {"NODE_USE_ENV_PROXY": "1"}
-        )
+        names |= {name.upper(): value for name, value in names.items()}
+        return names | {"NODE_USE_ENV_PROXY": "1"}
 
     async def publish(self) -> None:
         """Put on the host's loopback whichever of the `listen` ports the command now serves."""
@@ -139,10 +136,8 @@ class Network:
 
     async def mirror(self) -> None:
         """Listen inside on each of the host's loopback ports that the sandbox may now reach."""
-        if (
-            not (self._listed or self._mirrors or any(self.neighbours()))
-            and self._published_ports.is_empty()
-        ):
+        is_needed = self._listed or self._mirrors or any(self.neighbours())
+        if not is_needed and self._published_ports.is_empty():
             return
         async with self._updating:
             nearby = (place for each in self.neighbours() for place in each.served().items())
@@ -181,10 +176,8 @@ class Network:
     ) -> tuple[asyncio.Server, int]:
         (descriptor,) = await self._ask({"type": "listen", "host": host, "port": port})
         inode = os.fstat(descriptor).st_ino
-        server = await asyncio.start_server(
-            self._tracked(serve), sock=socket.socket(fileno=descriptor)
-        )
-        return server, inode
+        listener = socket.socket(fileno=descriptor)
+        return await asyncio.start_server(self._tracked(serve), sock=listener), inode
 
     async def _connect_inside(self, host: str, port: int) -> Stream:
         (descriptor,) = await self._ask({"type": "socket", "host": host})
@@ -228,11 +221,10 @@ class Network:
         self.unpublished = {}
 
     def close(self) -> None:
-        """Close all listeners and connections."""
         self.withdraw()
-        for server in filter(
-            None, (self._proxy, *(server for server, _ in self._mirrors.values()))
-        ):
+        if self._proxy:
+            self._proxy.close()
+        for server, _ in self._mirrors.values():
             server.close()
         for task in self._connections:
             task.cancel()

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 from twogate.isolation import plan_inputs
 from twogate.isolation.inside import inotify
-from twogate.isolation.paths import follow
+from twogate.isolation.paths import follow, opened
 
 
 def _folded(name: str) -> str:
@@ -104,11 +104,8 @@ class PlanCache:
         if self._inotify is None or not self._is_complete:
             return None
         try:
-            opened = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                self._is_complete = inotify.is_local(opened)
-            finally:
-                os.close(opened)
+            with opened(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW) as descriptor:
+                self._is_complete = inotify.is_local(descriptor)
             return inotify.watch(self._inotify, folder, inotify.NAMES | inotify.STATUS)
         except (FileNotFoundError, NotADirectoryError):
             pass

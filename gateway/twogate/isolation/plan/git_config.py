@@ -33,15 +33,8 @@ class GitConfig:
         if program is None:
             return
         # Reading the global scope runs nothing, whatever the workspace's repository says.
-        command = [
-            program,
-            "config",
-            "--global",
-            "--includes",
-            "-z",
-            "--get-regexp",
-            _HARMLESS_KEYS,
-        ]
+        options = ("--global", "--includes", "-z", "--get-regexp")
+        command = [program, "config", *options, _HARMLESS_KEYS]
         try:
             answer = subprocess.run(
                 command, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=5

@@ -36,7 +36,7 @@ def _rely_on_version(path: str, version: _Version) -> None:
 
 
 def _index_in(checkout: str) -> tuple[str | None, _Version]:
-    index = git.index_of(os.path.join(checkout, ".git"))
+    index = git.index_of(checkout)
     return index, _version(index)
 
 
@@ -77,14 +77,8 @@ class _PublicFiles:
         return is_public
 
     def _read_as_public(self, path: str, size: int, index: str | None) -> bool:
-        if size >= _LARGEST_READ:
-            return False
-        try:
-            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                content = file.read(size + 1) or b""
-        except OSError:
-            return False
-        if len(content) != size:
+        content = git.start_of(path, size + 1) if size < _LARGEST_READ else None
+        if content is None or len(content) != size:
             return False
         is_certificate = b"-----BEGIN CERTIFICATE" in content and b"PRIVATE KEY" not in content
         if path.endswith(".pem") and is_certificate:
@@ -118,10 +112,6 @@ def _matches(start: str, place: str) -> list[str]:
 def _target(path: str) -> str:
     """Resolve a path from an index, in which only the last name can be a link."""
     return os.path.realpath(path) if os.path.islink(plan_inputs.note_path(path)) else path
-
-
-def _real(paths: Iterable[str]) -> Iterator[str]:
-    return (os.path.realpath(plan_inputs.note_path(path)) for path in paths)
 
 
 class SecretHider:
@@ -177,7 +167,8 @@ class SecretHider:
     def _placed(self, layout: Layout) -> Iterator[str]:
         for start, place in self._secrets.places:
             if start != place or layout.kind_at(start) in view.SHOWN:
-                yield from _real(filter(self._secrets.covers, _matches(start, place)))
+                for path in filter(self._secrets.covers, _matches(start, place)):
+                    yield os.path.realpath(plan_inputs.note_path(path))
 
     def _hide(self, layout: Layout, path: str) -> None:
         try:

@@ -62,7 +62,6 @@ class Layout:
         return view.ABSENT if root is None else self.mounts[root].kind
 
     def of_kind(self, *kinds: str) -> list[str]:
-        """Return the mount points of these kinds."""
         return [path for path, mount in self.mounts.items() if mount.kind in kinds]
 
     def cover(self, path: str, kind: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from twogate.config.settings import Profile
-from twogate.isolation.paths import WritableFolders, follow, within_any
+from twogate.isolation.paths import WritableFolders, follow, opened, real_home, within_any
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 
@@ -60,11 +60,11 @@ class NamedPaths:
             return "pattern"
         if self._secrets.covers(real):
             return "absent_secret"
-        if key == "write" and (self.is_open(profile, real) or self._can_be_made(real)):
+        if key == "write" and (self._is_open(profile, real) or self._can_be_made(real)):
             return "to_make"
         return "absent"
 
-    def is_open(self, profile: Profile, real: str) -> bool:
+    def _is_open(self, profile: Profile, real: str) -> bool:
         """Return whether a command could create this path by itself."""
         return profile.writes_workspace and within_any(real, [self._workspace])
 
@@ -76,7 +76,7 @@ class NamedPaths:
         while not os.path.lexists(above) and above != os.path.dirname(above):
             above = os.path.dirname(above)
         # Elsewhere, a missing parent is more likely another machine's disk.
-        own = within_any(above, (self._workspace, os.path.realpath(os.path.expanduser("~"))))
+        own = within_any(above, (self._workspace, real_home()))
         fits = own or (above == parent and parent != "/")
         return fits and os.path.isdir(above) and os.access(above, os.W_OK)
 
@@ -87,7 +87,7 @@ class NamedPaths:
                 yield unavailable
                 continue
             real, links = follow(unavailable.path)
-            if not self.is_open(profile, real) and not self._writable.planted_link(links):
+            if not self._is_open(profile, real) and not self._writable.planted_link(links):
                 try:
                     _make_folder(real)
                 except OSError:
@@ -97,10 +97,8 @@ class NamedPaths:
 def _make_folder(real: str) -> None:
     """Create each level without following links, since a command may be changing them."""
     with contextlib.ExitStack() as stack:
-        at = os.open("/", os.O_PATH)
-        stack.callback(os.close, at)
+        at = stack.enter_context(opened("/", os.O_PATH))
         for name in real.split("/")[1:]:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, dir_fd=at)
-            at = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
-            stack.callback(os.close, at)
+            at = stack.enter_context(opened(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, at))

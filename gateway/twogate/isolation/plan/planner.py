@@ -104,7 +104,7 @@ class Planner:
             real, links = follow(named)
             if self._writable.planted_link(links) or within_any(real, self._real_state):
                 continue
-            if not os.path.exists(real) or within_any(real, ("/proc",)) or real == "/dev":
+            if not os.path.exists(real) or view.within(real, "/proc") or real == "/dev":
                 continue
             shown.append(real)
             layout.links.update(links)

@@ -12,11 +12,13 @@ from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.isolation.inside import view
+from twogate.isolation.paths import opened
 from twogate.isolation.plan.layout import Layout
 from twogate.model import Caller
 
 _CACHES = (".cache", ".npm", ".local/state")
 _PACKAGE_STORES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2", ".gradle", ".local/share/pnpm")
+_REAL_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW
 _SPARE_TMP = "/tmp/.session"
 _IDLE_LIFETIME = 24 * 3600
 _LEAST_BETWEEN_SWEEPS = 16
@@ -28,7 +30,7 @@ def _name(*parts: str) -> str:
 
 def _remove(folder: Path) -> None:
     """Remove a tree. It may be too deep for `rmtree`, so each folder is first moved to the top."""
-    with contextlib.suppress(OSError), _opened(str(folder)) as top:
+    with contextlib.suppress(OSError), _unlock_and_open(str(folder)) as top:
         left = os.listdir(top)
         while left:
             with contextlib.suppress(OSError):
@@ -40,7 +42,7 @@ def _flatten_and_remove(top: int, name: str, left: list[str]) -> None:
     if not _unlock_folder(name, top):
         os.unlink(name, dir_fd=top)
         return
-    with _opened(name, top) as inner:
+    with _unlock_and_open(name, top) as inner:
         for entry in os.listdir(inner):
             _unlock_folder(entry, inner)
             left.append(os.urandom(12).hex())
@@ -57,14 +59,9 @@ def _unlock_folder(name: str, at: int | None) -> bool:
     return stat.S_ISDIR(mode)
 
 
-@contextlib.contextmanager
-def _opened(name: str, at: int | None = None) -> Iterator[int]:
+def _unlock_and_open(name: str, at: int | None = None) -> contextlib.AbstractContextManager[int]:
     _unlock_folder(name, at)
-    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+    return opened(name, os.O_RDONLY | _REAL_FOLDER, at)
 
 
 def empty_session(state_dir: Path, workspace: str, principal: str, session_id: str) -> None:
@@ -90,8 +87,7 @@ def _absolute(folders: dict[str, Path]) -> dict[str, str]:
 def _lock(folder: Path, how: int) -> contextlib.ExitStack:
     """Lock a folder. Raise FileNotFoundError if the last holder of the lock removed it."""
     with contextlib.ExitStack() as stack:
-        descriptor = os.open(folder, os.O_RDONLY)
-        stack.callback(os.close, descriptor)
+        descriptor = stack.enter_context(opened(folder, os.O_RDONLY))
         fcntl.flock(descriptor, how)
         if not os.path.samestat(os.fstat(descriptor), os.stat(folder)):
             raise FileNotFoundError(folder)
@@ -204,12 +200,10 @@ def make_mount_points(layout: Layout) -> None:
             continue
         source, (*folders, last) = place
         with contextlib.ExitStack() as stack:
-            at = os.open(source, os.O_PATH)
-            stack.callback(os.close, at)
+            at = stack.enter_context(opened(source, os.O_PATH))
             for name in folders:
                 _make(at, name, stat.S_IFDIR)
-                at = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
-                stack.callback(os.close, at)
+                at = stack.enter_context(opened(name, os.O_PATH | _REAL_FOLDER, at))
             if path in links:
                 _clear(at, last, stat.S_IFLNK)
                 with contextlib.suppress(FileExistsError):

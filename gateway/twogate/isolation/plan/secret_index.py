@@ -6,6 +6,7 @@ import select
 from dataclasses import dataclass, field
 
 from twogate.isolation.inside import inotify
+from twogate.isolation.paths import opened
 from twogate.isolation.secrets import Secrets
 
 # A longer path could not be mounted over, so its folder is hidden whole.
@@ -15,9 +16,8 @@ _NOT_FILES = ("/proc", "/sys", "/dev")
 
 @dataclass
 class _Folder:
-    depth: int
     watch: int | None
-    stamp: int
+    stamp: int = 0
     children: set[str] = field(default_factory=set)
 
 
@@ -58,7 +58,7 @@ class SecretIndex:
         with contextlib.suppress(OSError):
             self._inotify = inotify.create()
             self._waiting.register(self._inotify, select.POLLIN)
-        self._visit(root, is_folder=True, depth=0)
+        self._visit(root, is_folder=True)
 
     def is_unchanged_since(self, version: int) -> bool:
         """Catch up with the host, and return whether `version` is still the current one."""
@@ -73,7 +73,6 @@ class SecretIndex:
             self._update({self._root})
 
     def refresh(self) -> None:
-        """Catch up with the changes on the host."""
         changed = self.unlisted | self._changed_paths()
         for path in self._unwatched:
             if (stamp := _stamp(path)) != self._folders[path].stamp:
@@ -99,26 +98,19 @@ class SecretIndex:
             self.version += before != (self.secrets, self.unlisted, self.linked)
 
     def _revisit(self, changed: set[str]) -> None:
-        depths = {path: self._depth_of(path) for path in changed}
         for path in changed:
             self._drop(path)
         for path in sorted(changed):
-            parent = self._folders.get(os.path.dirname(path))
-            if (
-                (parent or path == self._root)
-                and path not in self._folders
-                and os.path.lexists(path)
-            ):
-                is_folder = os.path.isdir(path) and not os.path.islink(path)
-                self._visit(path, is_folder=is_folder, depth=depths[path])
+            is_reached = path == self._root or os.path.dirname(path) in self._folders
+            if is_reached and path not in self._folders and os.path.lexists(path):
+                self._visit(path, is_folder=os.path.isdir(path) and not os.path.islink(path))
 
     def _depth_of(self, path: str) -> int:
-        parent = self._folders.get(os.path.dirname(path))
-        return 0 if path == self._root or parent is None else parent.depth + 1
+        return path.removeprefix(self._root.rstrip("/")).count("/")
 
     def _changed_paths(self) -> set[str]:
         changed = set()
-        for watch, mask, name in inotify.events(self._inotify) if self._inotify else ():
+        for watch, mask, name in () if self._inotify is None else inotify.events(self._inotify):
             if mask & inotify.OVERFLOW:
                 changed.add(self._root)
             elif watch in self._watches and (
@@ -130,10 +122,10 @@ class SecretIndex:
     def _matters(self, name: str) -> bool:
         return name == ".git" or self._patterns.could_be_named(name) is not None
 
-    def _visit(self, start: str, *, is_folder: bool, depth: int) -> None:
-        waiting = [(start, is_folder, depth)]
+    def _visit(self, start: str, *, is_folder: bool) -> None:
+        waiting = [(start, is_folder)]
         while waiting:
-            path, is_folder, depth = waiting.pop()
+            path, is_folder = waiting.pop()
             parent, name = os.path.split(path)
             if parent in self._folders and path != self._root:
                 self._folders[parent].children.add(path)
@@ -143,8 +135,8 @@ class SecretIndex:
                 self.secrets.add(path)
             elif not is_folder:
                 self._note_file(path)
-            elif depth <= self._depth and path not in _NOT_FILES:
-                waiting += [(*child, depth + 1) for child in self._list(path, depth)]
+            elif self._depth_of(path) <= self._depth and path not in _NOT_FILES:
+                waiting += self._list(path)
 
     def _note_file(self, path: str) -> None:
         if self._patterns.could_be_named(os.path.basename(path)):
@@ -158,12 +150,12 @@ class SecretIndex:
             return False
         return self._patterns.covers_folder(path) if is_folder else self._patterns.covers(path)
 
-    def _list(self, path: str, depth: int) -> list[tuple[str, bool]]:
+    def _list(self, path: str) -> list[tuple[str, bool]]:
         if len(os.fsencode(path)) > _LONGEST_PATH:
             self.unlisted.add(path)
             return []
         # Watch first, so that nothing made during the listing is missed.
-        folder = self._folders[path] = _Folder(depth, self._watch(path), 0)
+        folder = self._folders[path] = _Folder(self._watch(path))
         if folder.watch is None or not self._is_local(path):
             folder.stamp = _stamp(path)
             self._unwatched.add(path)
@@ -188,9 +180,8 @@ class SecretIndex:
     def _is_local(self, path: str) -> bool:
         try:
             if (device := os.lstat(path).st_dev) not in self._local:
-                opened = os.open(path, os.O_PATH)
-                self._local[device] = inotify.is_local(opened)
-                os.close(opened)
+                with opened(path, os.O_PATH) as descriptor:
+                    self._local[device] = inotify.is_local(descriptor)
         except OSError:
             return False
         return self._local[device]
@@ -211,16 +202,11 @@ class SecretIndex:
     def _drop(self, start: str) -> None:
         if parent := self._folders.get(os.path.dirname(start)):
             parent.children.discard(start)
+        groups = self.secrets, self.unlisted, self.exempt_files, self.linked, self._unwatched
         waiting = [start]
         while waiting:
             path = waiting.pop()
-            for group in (
-                self.secrets,
-                self.unlisted,
-                self.exempt_files,
-                self.linked,
-                self._unwatched,
-            ):
+            for group in groups:
                 group.discard(path)
             if path.endswith("/.git"):
                 self.repositories.discard(os.path.dirname(path))

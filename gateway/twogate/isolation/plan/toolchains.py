@@ -10,7 +10,7 @@ from pathlib import Path
 
 from twogate.config.settings import Server
 from twogate.isolation.inside.view import within
-from twogate.isolation.paths import WritableFolders, within_any
+from twogate.isolation.paths import WritableFolders, real_home, within_any
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store"),
@@ -25,6 +25,8 @@ _NAMED_BY = ("PYENV_ROOT", "NVM_DIR", "RUSTUP_HOME", "JAVA_HOME", "GOROOT")
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/modules")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share")
 _PROJECT_MARKS = ("package.json", "pyproject.toml")
+_NODE_ENDINGS = (".js", ".mjs", ".cjs", ".ts")
+_SCRIPT_ENDINGS = (*_NODE_ENDINGS, ".py", ".pyz", ".sh", ".rb", ".php", ".jar")
 
 
 def _around(folder: str) -> Iterator[str]:
@@ -73,9 +75,7 @@ def _linked_programs(folder: str) -> Iterator[str]:
 
 
 def _too_wide(path: str) -> bool:
-    return path == "/tmp" or within(
-        os.path.realpath(os.path.expanduser("~")), os.path.realpath(path)
-    )
+    return path == "/tmp" or within(real_home(), os.path.realpath(path))
 
 
 def toolchains(writable: WritableFolders) -> list[str]:
@@ -102,10 +102,6 @@ def _project_of(script: str) -> str:
     return folder
 
 
-_NODE_ENDINGS = (".js", ".mjs", ".cjs", ".ts")
-_SCRIPT_ENDINGS = (*_NODE_ENDINGS, ".py", ".pyz", ".sh", ".rb", ".php", ".jar")
-
-
 def server_code(server: Server, search_path: str, writable: WritableFolders) -> list[str]:
     """Return a server's program and scripts. Its data files need a grant in the profile."""
     command = os.path.join(server.cwd, server.command) if "/" in server.command else server.command
@@ -117,11 +113,8 @@ def server_code(server: Server, search_path: str, writable: WritableFolders) -> 
             found += _around(os.path.dirname(program))
     for word in (server.command, *server.args):
         script = os.path.abspath(os.path.join(server.cwd, word))
-        if (
-            script.endswith(_SCRIPT_ENDINGS)
-            and os.path.isfile(script)
-            and not writable.touches(script)
-        ):
+        is_script = script.endswith(_SCRIPT_ENDINGS) and os.path.isfile(script)
+        if is_script and not writable.touches(script):
             found += _program(script)
             project = _project_of(os.path.realpath(script))
             # Home, or a folder above the workspace, holds the user's other things.

@@ -81,9 +81,7 @@ class Snapshots:
         )
         self._begun[judged.id] = _named(judged)
         collected.set([])
-        if _runs_programs(judged) or not self._try_on_loop(
-            lambda spans: spans.begin_in_journal(span)
-        ):
+        if _runs_programs(judged) or not self._try_on_loop(lambda s: s.begin_in_journal(span)):
             await self._run(lambda spans, on_loop: spans.begin(span, on_loop=on_loop))
 
     async def after(self, admitted: Admitted) -> Changes | None:

@@ -11,14 +11,7 @@ from twogate.isolation.attribution.writes import OTHER, SHARED, Writes
 from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.view import covering
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.moved_in import (
-    Loss,
-    NamedFiles,
-    Stamp,
-    losses_of,
-    moved_in_paths,
-    scratch_files,
-)
+from twogate.sessions.snapshots.moved_in import Loss, NamedFiles, OutsideFiles, Stamp
 from twogate.sessions.snapshots.store import SnapshotStore, Span
 from twogate.sessions.snapshots.trees import Change
 
@@ -48,11 +41,8 @@ class Attribution:
         if not span.notes:
             return cls()
         reasons, losses, scratch = json.loads(store.read(span.notes))
-        return cls(
-            reasons,
-            [Loss(*loss) for loss in losses],
-            {path: Stamp(*stamp) for path, stamp in scratch.items()},
-        )
+        stamps = {path: tuple(stamp) for path, stamp in scratch.items()}
+        return cls(reasons, [Loss(*loss) for loss in losses], stamps)
 
     def stored(self, store: SnapshotStore) -> str:
         """Store this and return its digest, or "" if there is nothing to store."""
@@ -100,10 +90,10 @@ def attribute(
         earlier = store.spans(latest, span.session, span.time, _MOST_RECALLED)
         return {stamp for each in earlier for stamp in Attribution.of(store, each).scratch.values()}
 
-    moved = dict.fromkeys(moved_in_paths(store, span, theirs, seen, scratch), MOVED)
-    losses = losses_of(store, span, seen, scratch)
+    outside = OutsideFiles(store, span, seen, scratch)
+    moved, losses = dict.fromkeys(outside.moved_in(theirs), MOVED), outside.losses()
     # What a call makes while it destroys a file may be all that is left of that file.
-    made = scratch_files(store, span, seen, named) if named and not losses else {}
+    made = outside.scratch(named) if named and not losses else {}
     return Attribution(reasons | moved, losses, made)
 
 

@@ -6,7 +6,7 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -25,6 +25,9 @@ _FEW = 8
 _MOST_SCRATCH_FILES = 64
 _NO_FOLLOW, _BIRTH_TIME, _BIRTH_AT = 0x100, 0x800, 80
 
+Stamp = tuple[int, int]
+"""See `FileStatus.stamp`."""
+
 
 class Loss(NamedTuple):
     """A file that no snapshot holds, and that a call removed or overwrote."""
@@ -37,21 +40,6 @@ class Loss(NamedTuple):
     """When it last changed before that."""
 
 
-class Stamp(NamedTuple):
-    """The parts of a file's status that a move keeps, even to another file system."""
-
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, status: FileStatus) -> "Stamp":
-        return cls(status.size, status.modified)
-
-
-EarlierScratchFiles = Callable[[], set[Stamp]]
-"""Returns the scratch files of the session's earlier calls."""
-
-
 class NamedFiles(NamedTuple):
     """The absolute paths in a call's read and write actions, by whether they existed before it."""
 
@@ -59,68 +47,73 @@ class NamedFiles(NamedTuple):
     absent: Sequence[str] = ()
 
 
-def scratch_files(
-    store: SnapshotStore, span: Span, seen: Sequence[Writes], named: NamedFiles
-) -> dict[str, Stamp]:
-    """Return the files that a call created outside the snapshots, as `sort a > /tmp/b` does."""
-    paths = (path for writes in seen for path in writes.created_files()) if seen else named.absent
-    holds = _stored_in(store, span, span.after)
-    found = {
-        path: Stamp.of(now)
-        for path in islice(paths, _MOST_SCRATCH_FILES)
-        if "/.git/" not in path and not holds(path) and (now := status_of(path))
-        if stat.S_ISREG(now.mode) and now.modified / 1e9 >= span.time - _LAG
-    }
-    # What is made from a file that no snapshot holds may come to be all that is left of it.
-    return found if found and all(map(_stored_in(store, span, span.before), named.present)) else {}
+class OutsideFiles:
+    """What one call did with the files that no snapshot holds.
 
+    `earlier_scratch` returns the scratch files of the session's earlier calls, which are no loss.
+    """
 
-def losses_of(
-    store: SnapshotStore, span: Span, seen: Sequence[Writes], scratch: EarlierScratchFiles
-) -> list[Loss]:
-    """Return the files that the call destroyed and that no snapshot holds."""
-    return [
-        Loss(path, status.size, digest, status.changed / 1e9)
-        for path, status, digest, _ in _not_stored(
-            _stored_in(store, span, span.before), seen, scratch
-        )
-    ]
+    def __init__(
+        self,
+        store: SnapshotStore,
+        span: Span,
+        seen: Sequence[Writes],
+        earlier_scratch: Callable[[], set[Stamp]],
+    ) -> None:
+        self._store, self._span, self._seen = store, span, seen
+        self._earlier_scratch = earlier_scratch
+        self._was_held = _stored_in(store, span, span.before)
+        self._lost = [gone for writes in seen for gone in writes.destroyed if self._is_lost(gone)]
 
+    def _is_lost(self, gone: Destroyed) -> bool:
+        if not gone.status.size or "/.git/" in gone.path or self._was_held(gone.path):
+            return False
+        return gone.status.stamp not in self._earlier_scratch()
 
-def moved_in_paths(
-    store: SnapshotStore,
-    span: Span,
-    changes: Sequence[Change],
-    seen: Sequence[Writes],
-    scratch: EarlierScratchFiles,
-) -> list[str]:
-    """Return the changed paths whose content may have come from outside the snapshots."""
-    replaced = {
-        change.before.ref for change in changes if change.before and change.before.is_stored
-    }
-    holds, found = _stored_in(store, span, span.before), []
-    destroyed = list(_not_stored(holds, seen, scratch))
-    removed = {os.path.basename(c.path) for c in changes if not c.after and not c.left_out}
-    targets = json.loads(span.targets or "null")
-    only_copies = not seen and isinstance(targets, dict) and targets["only_copies"]
-    for change in () if only_copies else changes:
-        entry, path = change.after, os.path.join(os.fsdecode(span.workspace), change.path)
-        if not entry or entry.kind in ("folder", "special") or entry.ref in replaced:
-            continue
-        if not (now := status_of(path)):
-            continue
-        if not seen:
-            is_new = not change.before and os.path.basename(path) not in removed
-            is_arrival = _is_older(path, now, span, is_new=is_new)
-        else:
-            origins = (origin for writes in seen for origin in writes.origins(path, now))
-            is_arrival = not all(map(holds, origins)) or (
-                len(destroyed) <= _FEW
-                and any(_may_be_made_from(change, now, gone, seen) for gone in destroyed)
-            )
-        found += [change] if is_arrival and Stamp.of(now) not in scratch() else []
-    held = trees.contents(store.read, span.before) if found else set()
-    return [change.path for change in found if change.after and change.after.ref not in held]
+    def losses(self) -> list[Loss]:
+        return [Loss(g.path, g.status.size, g.digest, g.status.changed / 1e9) for g in self._lost]
+
+    def scratch(self, named: NamedFiles) -> dict[str, Stamp]:
+        """Return the files that the call created, as `sort a > /tmp/b` does."""
+        created = (path for writes in self._seen for path in writes.created_files())
+        is_held = _stored_in(self._store, self._span, self._span.after)
+        found = {
+            path: now.stamp
+            for path in islice(created if self._seen else named.absent, _MOST_SCRATCH_FILES)
+            if "/.git/" not in path and not is_held(path) and (now := status_of(path))
+            if stat.S_ISREG(now.mode) and now.modified / 1e9 >= self._span.time - _LAG
+        }
+        # What is made from a file that no snapshot holds may come to be all that is left of it.
+        return found if found and all(map(self._was_held, named.present)) else {}
+
+    def moved_in(self, changes: Sequence[Change]) -> list[str]:
+        """Return the changed paths whose content may have come from outside the snapshots."""
+        span, seen = self._span, self._seen
+        targets = json.loads(span.targets or "null")
+        if not seen and isinstance(targets, dict) and targets["only_copies"]:
+            return []
+        replaced = {c.before.ref for c in changes if c.before and c.before.is_stored}
+        removed = {os.path.basename(c.path) for c in changes if not c.after and not c.left_out}
+        found = {}
+        for change in changes:
+            entry, path = change.after, os.path.join(os.fsdecode(span.workspace), change.path)
+            if not entry or entry.kind in ("folder", "special") or entry.ref in replaced:
+                continue
+            if not (now := status_of(path)):
+                continue
+            if not seen:
+                is_new = not change.before and os.path.basename(path) not in removed
+                is_arrival = _is_older(path, now, span, is_new=is_new)
+            else:
+                origins = (origin for writes in seen for origin in writes.origins(path, now))
+                is_arrival = not all(map(self._was_held, origins)) or (
+                    len(self._lost) <= _FEW
+                    and any(_may_be_made_from(change, now, gone, seen) for gone in self._lost)
+                )
+            if is_arrival and now.stamp not in self._earlier_scratch():
+                found[change.path] = entry.ref
+        held = trees.contents(self._store.read, span.before) if found else set()
+        return [path for path, digest in found.items() if digest not in held]
 
 
 def is_named_after(path: str, other: str) -> bool:
@@ -139,15 +132,6 @@ def _stored_in(store: SnapshotStore, span: Span, root: str | None) -> Callable[[
         return bool(entry and entry.is_stored)
 
     return holds
-
-
-def _not_stored(
-    holds: Callable[[str], bool], seen: Sequence[Writes], scratch: EarlierScratchFiles
-) -> Iterator[Destroyed]:
-    for gone in (gone for writes in seen for gone in writes.destroyed):
-        is_lost = gone.status.size and "/.git/" not in gone.path and not holds(gone.path)
-        if is_lost and Stamp.of(gone.status) not in scratch():
-            yield gone
 
 
 def _may_be_made_from(

@@ -1,6 +1,7 @@
 """Follows each path through a session's calls, to find the state that an undo should restore."""
 
 import functools
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -143,10 +144,8 @@ class _GitChanges:
         is_from_git = new is not None and git.has_object(new)
         if not has_moved:  # perhaps `git stash apply`, and a later `git stash drop`
             return UNSTASHED if is_from_git else None
-        path, start = (
-            os.path.join(workspace, change.path),
-            self._state(self._spans[0].before, checkout),
-        )
+        path = os.path.join(workspace, change.path)
+        start = self._state(self._spans[0].before, checkout)
         if old is None:
             is_own = not wanted and not is_from_git and not git.has_staged(path)
         elif later.was_reset and start and later.commits > start.commits:
@@ -160,7 +159,7 @@ class _GitChanges:
 
     def _state(self, root: str | None, checkout: str) -> GitState | None:
         entry = self._find(root, trees.join(checkout, NAME)) if root else None
-        return GitState.parsed(entry.ref) if entry and entry.ref else None
+        return GitState(*json.loads(entry.ref)) if entry and entry.ref else None
 
     def _stashed_by_calls(self, checkout: str) -> set[str]:
         """Return the stashes that the calls made. The snapshots hold all that went into those."""

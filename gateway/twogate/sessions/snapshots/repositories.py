@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from twogate.actions.repository import indexed_files
-from twogate.isolation.git import READ_FLAGS, object_names, own_directory
+from twogate.isolation.git import READ_FLAGS, checkout_around, object_names
 
 NAME = ".git"
 _ENTRY = re.compile(rb"^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)$", re.M)
@@ -46,10 +46,6 @@ class GitState(NamedTuple):
     logged: int
     """When git last added to HEAD's log, in nanoseconds."""
 
-    @classmethod
-    def parsed(cls, text: str) -> "GitState":
-        return cls(*json.loads(text))
-
 
 class Repository:
     """The git directory of one checkout."""
@@ -68,10 +64,8 @@ class Repository:
     @classmethod
     def around(cls, folder: str) -> "Repository | None":
         """Return the repository whose checkout holds this folder, if any."""
-        while not (directory := own_directory(folder)):
-            if folder == (folder := os.path.dirname(folder)):
-                return None
-        return cls(folder, directory)
+        found = checkout_around(folder)
+        return cls(*found) if found else None
 
     def has_changed(self) -> bool:
         """Return whether HEAD or the stash may have changed since `state` was last called."""

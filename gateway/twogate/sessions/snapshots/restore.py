@@ -17,9 +17,8 @@ def restore(workspace: str, steps: Sequence[Change], read: Read) -> None:
     try:
         _unlock_folders(workspace, steps, modes)
         for step in reversed(steps):
-            if step.before and (
-                not step.after or _is_folder(step.before) != _is_folder(step.after)
-            ):
+            changes_kind = _is_folder(step.before) != _is_folder(step.after)
+            if step.before and (not step.after or changes_kind):
                 folder, _, name = step.path.rpartition("/")
                 with open_folder(workspace, folder) as place:
                     remove = os.rmdir if _is_folder(step.before) else os.unlink

@@ -178,10 +178,6 @@ class Spans:
         newest = "session = ? AND workspace = ? ORDER BY rowid DESC LIMIT 1"
         return next(iter(self.store.spans(newest, session, self._workspace)), None)
 
-    def is_running(self, span: Span) -> bool:
-        """Return whether a span is open and its gateway is alive."""
-        return span.after is None and self._running.includes(_key(span.id))
-
     def _hold(self, span: Span) -> None:
         self._running.hold(_key(span.id))
         self._own.add(span.id)
@@ -204,7 +200,7 @@ class Spans:
         """End the spans whose gateways are gone, and return how many others are open."""
         running = 0
         for span in self.store.spans(OPEN, self._workspace):
-            if self.is_running(span):
+            if self._running.includes(_key(span.id)):
                 running += 1
             else:
                 self._close(span, on_loop, thorough=True, finished=False)

@@ -124,11 +124,9 @@ class SnapshotStore:
 
     @staticmethod
     def files(state_dir: Path) -> list[Path]:
-        """Return every store in the state folder."""
         return sorted(state_dir.glob("snapshots*.sqlite"))
 
     def run(self, sql: str, *values: Any) -> list[Any]:
-        """Run SQL and return its rows."""
         with self._explained(apsw.BusyError):
             return self._db.execute(sql, values).fetchall()
 
@@ -236,7 +234,6 @@ class SnapshotStore:
         return Cipher(self.path.parent, may_create=is_first and is_empty)
 
     def has(self, digest: str) -> bool:
-        """Return whether the content with this digest is stored."""
         return bool(self.run("SELECT 1 FROM contents WHERE digest = ?", digest))
 
     def length(self, digest: str) -> int | None:

@@ -31,11 +31,10 @@ _SECOND = 10**9
 
 
 class Snapshot(NamedTuple):
-    """The digests of a snapshot's top listing and of its ignore rules."""
+    """The digests of a snapshot's top listing and of the ignore rules that it followed."""
 
     root: str
     rules: str
-    """The digest of the ignore rules that it followed."""
 
 
 @dataclass
@@ -111,7 +110,8 @@ class Tracker:
         if thorough or watch.may_have_missed or "" not in self._folders or self._rules_differ():
             self._scan_all()
         else:
-            self._scan_dirty()
+            self._waiting += sorted(self._forced.items())
+            self._scan_waiting()
             # The other name of a new hard link may be a file that gave no notice.
             if len(self._linked) > linked:
                 self._scan_all()
@@ -155,14 +155,12 @@ class Tracker:
         """Record each repository's state, so that undo can tell which changes git made."""
         for path, known in list(self._repositories.items()):
             if known is None or known.has_changed():
-                known = self._repositories[path] = Repository.around(self._absolute(path))
+                checkout = os.path.normpath(os.path.join(self._workspace, path))
+                known = self._repositories[path] = Repository.around(checkout)
             entry = Entry("ignored", 0, known.state()) if known else None
             if entry and self._folders[path].entries.get(repositories.NAME) != entry:
                 self._folders[path].entries[repositories.NAME] = entry
                 self._outdate(path)
-
-    def _absolute(self, path: str) -> str:
-        return os.path.normpath(os.path.join(self._workspace, path))
 
     def _is_stored(self, snapshot: Snapshot) -> bool:
         """Check only the roots, since a sweep keeps a whole tree or none of it."""
@@ -203,10 +201,6 @@ class Tracker:
     def _scan_all(self) -> None:
         self._watch.may_have_missed = False
         self._waiting.append(("", None))
-        self._scan_waiting()
-
-    def _scan_dirty(self) -> None:
-        self._waiting += sorted(self._forced.items())
         self._scan_waiting()
 
     def _scan_waiting(self) -> None:
@@ -347,10 +341,8 @@ class Tracker:
         return None
 
     def _outdate(self, path: str) -> None:
-        self._folders[path].digest = None
-        while path:
-            path = path.rpartition("/")[0]
-            self._folders[path].digest = None
+        for each in (path, *trees.folders_of(path)):
+            self._folders[each].digest = None
 
     def _drop(self, path: str) -> None:
         if folder := self._folders.pop(path, None):

@@ -48,7 +48,6 @@ class Change:
 
     @property
     def word(self) -> str:
-        """The kind of change: added, modified or deleted."""
         return "added" if not self.before else "modified" if self.after else "deleted"
 
     @property
@@ -72,7 +71,6 @@ def encode(entries: Mapping[str, Entry]) -> bytes:
 
 
 def listing(read: Read, digest: str) -> dict[str, Entry]:
-    """Read a folder's entries from the store."""
     return {name: Entry(*entry) for name, entry in json.loads(read(digest)).items()}
 
 

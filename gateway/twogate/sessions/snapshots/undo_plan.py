@@ -11,7 +11,7 @@ from twogate.sessions.snapshots.store import SnapshotStore
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Change, Entry
 
 _EDITED = "someone else has changed it since"
-_WHY_NOT_UNDONE = {
+_WHY_NOT_UNDONE = WHY_SET_ASIDE | {
     MOVED: "it may have been moved here from a place that undo cannot restore",
     SWITCHED: "git changed it when HEAD moved, and undo cannot move HEAD; see `git reflog`",
     UNSTASHED: "it may hold work from a stash that git no longer has",
@@ -54,9 +54,8 @@ def make_plan(
         if why == OTHER and is_edited:  # another of the session's calls changed it too
             why = SHARED
         if why and (there if is_settled or is_edited else wanted) != history.start:
-            (plan.others if why in WHY_SET_ASIDE else plan.left)[path] = (
-                WHY_SET_ASIDE | _WHY_NOT_UNDONE
-            )[why]
+            skipped = plan.others if why in WHY_SET_ASIDE else plan.left
+            skipped[path] = _WHY_NOT_UNDONE[why]
         if is_settled or (is_edited and path in plan.others):
             continue
         if any(trees.within(path.rpartition("/")[0], folder) for folder in unlisted):

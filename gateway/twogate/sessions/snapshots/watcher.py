@@ -57,7 +57,6 @@ class Watcher:
             inotify.forget(self._inotify, watch)
 
     def catch_up(self) -> None:
-        """Read the waiting events."""
         if self._inotify is None or not self._notices.poll(0):
             return
         opens: Counter[Name] = Counter()
