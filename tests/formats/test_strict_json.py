@@ -53,6 +53,20 @@ def test_refusal_names_its_cause(data, cause):
         parse(data, 200_000, 64)
 
 
+def test_an_object_of_very_many_keys_is_read_as_strictly():
+    wide = {f"k{n}": n for n in range(120_000)}
+    start = json.dumps(wide)[:-1]
+    assert parse(start + "}", 10**7, 64) == wide
+    for end, cause in [
+        (', "\\u006b7": 0}', "duplicate key 'k7'"),
+        (', "a": [{"b": 1, "b": 2}]}', "duplicate key 'b'"),
+        (', "a": NaN}', "NaN"),
+        (', "a": "\\ud800"}', "lone surrogate"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            parse(start + end, 10**7, 64)
+
+
 def test_a_generous_depth_limit_is_no_crash():
     with pytest.raises(InputError):
         parse("[" * 500_000, 10**6, 10**6)

@@ -18,6 +18,7 @@ _MAX_DIGITS = 100
 """Room for a 256-bit integer. Converting one takes time that is quadratic in its length."""
 _TOO_LONG = 10**_MAX_DIGITS
 _JITER_DEPTH = 200
+_MANY_KEYS, _MANY_IN_EACH_OBJECT = 100_000, 100
 
 
 def parse(data: bytes | str, max_bytes: int, max_depth: int) -> Any:
@@ -29,8 +30,7 @@ def parse(data: bytes | str, max_bytes: int, max_depth: int) -> Any:
         before_slow_step()
     raw, max_depth = raw.removeprefix(b"\xef\xbb\xbf"), min(max_depth, _JITER_DEPTH)
     try:
-        # Only keys are cached, since a value may be a secret.
-        value = jiter.from_json(raw, catch_duplicate_keys=True, cache_mode="keys")
+        value = _loaded(raw)
     except ValueError as error:
         # A limit that was passed before the text broke off is the earlier fault.
         with suppress(ValueError):
@@ -48,6 +48,31 @@ def parse_line(line: Line, max_bytes: int, max_depth: int) -> Any:
             f"the line is larger than the limit of {max_bytes:,} bytes (limits.request)"
         )
     return parse(line.data, max_bytes, max_depth)
+
+
+def refuse_duplicate_keys(raw: bytes) -> None:
+    """Raise InputError if an object in this valid JSON has a key twice. Other threads can run."""
+
+    def check(members: list[tuple[str, object]]) -> None:
+        seen = set()
+        for key, _ in members:
+            if key in seen:
+                raise InputError(_duplicate(key))
+            seen.add(key)
+
+    large_json.loads(raw, object_pairs_hook=check)
+
+
+def _loaded(raw: bytes) -> Any:
+    keys = raw.count(b":") if len(raw) > large_json.LARGE else 0  # an estimate
+    if keys > _MANY_KEYS and keys > _MANY_IN_EACH_OBJECT * raw.count(b"{"):
+        # jiter holds Python's lock for the whole of one object, and its own search for duplicate
+        # keys would double that time.
+        value = jiter.from_json(raw, cache_mode="none")
+        refuse_duplicate_keys(raw)
+        return value
+    # Only keys are cached, since a value may be a secret.
+    return jiter.from_json(raw, catch_duplicate_keys=True, cache_mode="keys")
 
 
 def _check_limits(values: Iterable[Any], levels_left: int, max_depth: int) -> None:
@@ -75,7 +100,7 @@ def _explained(fault: str, raw: bytes, max_depth: int) -> str:
         return f"not valid UTF-8: {what} at byte {error.start:,}"
     cause, _, place = fault.rpartition(" at line ")
     if cause.startswith("Detected duplicate key "):
-        return f"duplicate key {shorten(cause.partition('key ')[2][1:-1], 80)!r} in a JSON object"
+        return _duplicate(cause.partition("key ")[2][1:-1])
     if cause.endswith("hex escape"):
         return f"a string holds a lone surrogate at line {place}, which is not text"
     if cause.startswith("recursion limit"):
@@ -83,12 +108,16 @@ def _explained(fault: str, raw: bytes, max_depth: int) -> str:
     return f"not valid JSON: {fault}"
 
 
+def _duplicate(key: str) -> str:
+    return f"duplicate key {shorten(key, 80)!r} in a JSON object"
+
+
 def _too_deep(max_depth: int) -> str:
     return f"the JSON is nested deeper than the limit of {max_depth} levels"
 
 
 def quick_ascii(value: object) -> bytes | None:
-    """Its JSON, in half the time that `json` takes. None unless that is ASCII without escaping."""
+    """Write JSON in half the time that `json` takes. Return None unless it comes out as ASCII."""
     import pydantic_core  # here, since most commands write no large JSON
 
     with suppress(ValueError):

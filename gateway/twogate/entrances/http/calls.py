@@ -1,7 +1,6 @@
 """An agent's routes: its tools, its calls to them, and its session."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Coroutine
 from typing import Annotated, Any, TypeVar
 
@@ -15,10 +14,9 @@ from twogate.entrances.http.responses import Json
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Report
 from twogate.errors import InputError, UsageError
-from twogate.formats.text import shorten
+from twogate.formats.strict_json import refuse_duplicate_keys
 from twogate.model import Caller, JsonObject, Role
 from twogate.threads import at_once_or_in_thread
-from twogate_audit import large_json
 
 T = TypeVar("T")
 
@@ -105,8 +103,7 @@ async def report_outcome(
     # FastAPI lets the last of two keys win. `strict_json.parse` would also refuse output that was
     # cut inside a surrogate pair, and the outcome would be lost.
     try:
-        body = await request.body()
-        await at_once_or_in_thread(lambda: large_json.loads(body, object_pairs_hook=_unique))
+        await at_once_or_in_thread(refuse_duplicate_keys, await request.body())
     except InputError as error:
         fault = {"loc": ["body"], "msg": str(error), "type": "json_invalid"}
         raise HTTPException(422, [fault]) from error
@@ -169,11 +166,3 @@ async def _unless_gone(request: Request, work: Coroutine[Any, Any, T]) -> T:
     finally:
         task.cancel()
         gone.cancel()
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise InputError(f"duplicate key {shorten(key, 80)!r} in a JSON object")
-    return members
