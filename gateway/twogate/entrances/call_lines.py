@@ -30,26 +30,14 @@ async def check_calls(settings: Settings, caller: Caller, source: Input, output:
 async def _checked(gateway: Gateway, call: ToolCall) -> JsonObject:
     try:
         verdict = (await gateway.check(call)).verdict
-    except InputError as error:
-        return _undecided(call, Status.INVALID_INPUT, error)
-    except GatewayError as error:
-        return _undecided(call, Status.GATEWAY_ERROR, error)
+    except (InputError, GatewayError) as error:
+        status = Status.INVALID_INPUT if isinstance(error, InputError) else Status.GATEWAY_ERROR
+        undecided: JsonObject = {"decision": None, "by": None, "rules": [], "actions": []}
+        return {"call_id": call.call_id, **undecided, "status": status, "message": str(error)}
     return {
         "call_id": call.call_id,
         "decision": verdict.decision,
         "by": verdict.by,
         "rules": [rule.to_json() for rule in verdict.rules],
         "actions": [ruling.action.to_json() for ruling in verdict.rulings],
-    }
-
-
-def _undecided(call: ToolCall, status: Status, error: Exception) -> JsonObject:
-    return {
-        "call_id": call.call_id,
-        "decision": None,
-        "by": None,
-        "rules": [],
-        "actions": [],
-        "status": status,
-        "message": str(error),
     }

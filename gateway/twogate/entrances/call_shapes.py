@@ -107,11 +107,8 @@ def _addressed(fields: JsonObject, caller: Caller) -> ToolCall:
     ids = [fields.get("call_id"), *_meta_ids(fields)]
     if "jsonrpc" not in fields:
         ids += [body.get("id"), fields.get("id")]
-    session_id = _first_text(fields.get("session_id"), caller.session_id)
-    call_id = _first_text(*ids) or new_call_id()
-    return ToolCall(
-        replace(caller, session_id=session_id), call_id, _first_text(body.get("name")), {}
-    )
+    caller = replace(caller, session_id=_first_text(fields.get("session_id"), caller.session_id))
+    return ToolCall(caller, _first_text(*ids) or new_call_id(), _first_text(body.get("name")), {})
 
 
 def _completed(call: ToolCall, fields: JsonObject, limits: Limits) -> ToolCall:

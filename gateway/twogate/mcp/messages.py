@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from twogate.config.settings import Limits
 from twogate.errors import InputError, TwogateError
@@ -22,6 +22,10 @@ class RpcError(TwogateError):
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
         self.code, self.message, self.data = code, message, data
+
+    @classmethod
+    def from_json(cls, error: JsonObject) -> Self:
+        return cls(error["code"], error["message"], error.get("data"))
 
     def to_json(self) -> JsonObject:
         """Return the `error` member of a response."""
@@ -99,7 +103,7 @@ def _response(fields: JsonObject) -> Message:
         return Message(found, None, answer=fields["result"])
     is_valid = isinstance(error.get("code"), int) and isinstance(error.get("message"), str)
     _expect(is_valid, "error", "an object with a code and a message")
-    return Message(found, None, answer=RpcError(error["code"], error["message"], error.get("data")))
+    return Message(found, None, answer=RpcError.from_json(error))
 
 
 def _is_response(fields: JsonObject) -> bool:

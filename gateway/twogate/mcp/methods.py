@@ -6,6 +6,7 @@ from twogate.model import JsonObject
 CALL_TOOL, LISTEN = "tools/call", "subscriptions/listen"
 READ_RESOURCE, GET_PROMPT = "resources/read", "prompts/get"
 """These two are decided and recorded as calls of tools with the same names."""
+CALLS = (CALL_TOOL, READ_RESOURCE, GET_PROMPT)
 LISTS = {
     "tools/list": "tools",
     "prompts/list": "prompts",

@@ -95,7 +95,7 @@ async def _start(server: Server, settings: Settings) -> tuple[list[JsonObject], 
                 # What it said is left out, since a server may print its token.
                 ending = process.ending.result()
                 outcome = refusals.judge(process.error_output(), failed=True, ending=ending)
-                cause = "its program is missing" if ending.code == 127 else error.cause
+                cause = "its program is missing" if ending.code == 127 else str(error)
                 return [], cause, outcome.isolation
             isolation = refusals.judge("", failed=False).isolation
     named = [tool for tool in listed if isinstance(tool.get("name"), str)]

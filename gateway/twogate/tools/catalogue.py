@@ -1,7 +1,6 @@
 """The tools on offer. None is offered without a schema that can be enforced."""
 
 import re
-from collections.abc import Mapping
 
 from twogate.errors import GatewayError, InputError
 from twogate.formats.text import nearest, shorten, visible
@@ -20,8 +19,9 @@ class Catalogue:
     def __init__(self) -> None:
         self._offered: dict[str, tuple[Tool, Schema]] = {}
         self._owners: dict[str, str | None] = {}
-        self._disabled: dict[str, str] = {}
         self._withdrawn: set[str] = set()
+        self.disabled: dict[str, str] = {}
+        """The reasons by name. After a clash, the name's first owner is still on offer."""
 
     def without(self, server: str) -> "Catalogue":
         """Return a copy without this server's tools, to add its new list to.
@@ -32,7 +32,7 @@ class Catalogue:
         names = {name for name, owner in self._owners.items() if owner == server}
         rest._owners, rest._withdrawn = dict(self._owners), self._withdrawn | names
         rest._offered = {name: it for name, it in self._offered.items() if name not in names}
-        rest._disabled = {name: why for name, why in self._disabled.items() if name not in names}
+        rest.disabled = {name: why for name, why in self.disabled.items() if name not in names}
         return rest
 
     def owner(self, name: str) -> str | None:
@@ -46,11 +46,6 @@ class Catalogue:
     def tools(self) -> list[Tool]:
         """The tools that can be called."""
         return [tool for tool, _ in self._offered.values()]
-
-    @property
-    def disabled(self) -> Mapping[str, str]:
-        """The reasons by name. After a clash, the name's first owner is still on offer."""
-        return self._disabled
 
     def add(
         self, tool: Tool, schema: Schema | str | None = None, *, strict_arguments: bool = True
@@ -92,19 +87,18 @@ class Catalogue:
         return tool
 
     def _disable(self, tool: Tool, reason: str) -> None:
-        self._disabled.setdefault(_shown(tool.name), visible(reason))
+        self.disabled.setdefault(_shown(tool.name), visible(reason))
 
     def _why_absent(self, name: str) -> str:
         shown = _shown(name)
-        if shown in self._disabled:
-            return f"the tool '{shown}' is disabled and cannot be called: {self._disabled[shown]}"
+        if shown in self.disabled:
+            return f"the tool '{shown}' is disabled and cannot be called: {self.disabled[shown]}"
         if close := nearest(name, self._offered):
             return f"unknown tool '{shown}' (did you mean '{close}'?)"
         names = list(self._offered)
+        listed = ", ".join(names[:_MOST_LISTED]) or "none"
         more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-        return (
-            f"unknown tool '{shown}' (on offer: {', '.join(names[:_MOST_LISTED]) or 'none'}{more})"
-        )
+        return f"unknown tool '{shown}' (on offer: {listed}{more})"
 
 
 def schema_of(tool: Tool, strict_arguments: bool) -> Schema | str:

@@ -18,10 +18,9 @@ from twogate.tools.builtin.definitions import DEFINITIONS
 from twogate.tools.builtin.runner import Builtins, IsAllowed, Run
 from twogate.tools.catalogue import Catalogue, schema_of
 from twogate.tools.upstream.call import ServerCall
-from twogate.tools.upstream.clients import Clients
+from twogate.tools.upstream.clients import Clients, RecordEvent
 from twogate.tools.upstream.relay import Relay
 from twogate.tools.upstream.server import HostedServer
-from twogate.tools.upstream.server_messages import RecordEvent
 
 log = structlog.get_logger()
 
@@ -89,9 +88,8 @@ class Toolbox:
                 log.error(str(error))
 
     async def _list(self, servers: Sequence[HostedServer]) -> list[GatewayError]:
-        answers = await asyncio.gather(
-            *(each.list_tools() for each in servers), return_exceptions=True
-        )
+        listings = (hosted.list_tools() for hosted in servers)
+        answers = await asyncio.gather(*listings, return_exceptions=True)
         failures = []
         # In the config's order, so that the same server always wins a name.
         for hosted, answer in zip(servers, answers, strict=True):
@@ -153,7 +151,7 @@ class Toolbox:
                 and hosted.server.offers(name.removeprefix(hosted.server.prefix))
             ]
             failures = await self._list(owners)
-        if failures and all(tool.name != name for tool in self.tools):
+        if failures and name not in self._catalogue:
             raise GatewayError("; ".join(map(str, failures)))
 
     @contextlib.asynccontextmanager

@@ -1,7 +1,5 @@
 """The routes, put together behind the guard."""
 
-from collections.abc import Callable
-
 from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -11,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from twogate import __version__
 from twogate.entrances.http import calls, reference, review
 from twogate.entrances.http.access import TheGateway, holding
-from twogate.entrances.http.guard import MCP_PATHS, METADATA, Guard, own_url
+from twogate.entrances.http.guard import MCP_PATHS, METADATA, Console, Guard, own_url
 from twogate.entrances.http.health import Health
 from twogate.entrances.http.limits import LoadLimits
 from twogate.entrances.http.mcp_endpoint import McpEndpoint
@@ -28,8 +26,7 @@ def make_app(
     gateway: Gateway,
     bound_to: str,
     mcp: McpEndpoint,
-    console: ASGIApp,
-    is_signed_in: Callable[[Scope], bool],
+    console: Console,
     limits: LoadLimits,
     health: Health,
 ) -> ASGIApp:
@@ -48,7 +45,7 @@ def make_app(
         """Send `/mcp` past FastAPI, which would only add to its latency."""
         await (mcp if scope["path"] in MCP_PATHS else app)(scope, receive, send)
 
-    return Guard(route, console, is_signed_in, gateway, bound_to, limits, mcp.largest_follow_up)
+    return Guard(route, console, gateway, bound_to, limits, mcp.largest_follow_up)
 
 
 async def _refuse(_: Request, error: Exception) -> Json:

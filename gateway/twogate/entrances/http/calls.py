@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
@@ -45,59 +46,47 @@ Wait = Annotated[
 ]
 
 
+async def _caller(request: Request, who: Agent, session_id: Session = None) -> Caller:
+    """Return a request's caller, whose agent is named by the User-Agent."""
+    agent = request.headers.get("user-agent", "").partition("/")[0][:200]
+    return Caller(who.principal, session_id or who.session_id, agent)
+
+
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
 @router.get("/tools")
 async def list_tools(
-    request: Request,
-    gateway: TheGateway,
-    who: Agent,
-    api: Annotated[Api, Query(alias="format")] = "mcp",
-    session_id: Session = None,
+    gateway: TheGateway, caller: TheCaller, api: Annotated[Api, Query(alias="format")] = "mcp"
 ) -> Json:
     """The tools on offer, as `tools` in a request to that API."""
-    tools = await gateway.tools.offer(caller_of(request, who, session_id))
-    return Json({"tools": model_apis.tool_list(api, tools)})
+    return Json({"tools": model_apis.tool_list(api, await gateway.tools.offer(caller))})
 
 
 @router.post("/calls", openapi_extra=_CALL)
 async def make_call(
-    request: Request,
-    gateway: TheGateway,
-    who: Agent,
-    api: Format = None,
-    wait: Wait = None,
-    session_id: Session = None,
+    request: Request, gateway: TheGateway, caller: TheCaller, api: Format = None, wait: Wait = None
 ) -> Json:
     """Run a call through both gates. The answer is 200 with its result, whatever the status."""
-    caller = caller_of(request, who, session_id)
     return Json(await requests.call(gateway, await request.body(), caller, api, wait))
 
 
 @router.post("/admissions", openapi_extra=_CALL)
 async def admit(
-    request: Request,
-    gateway: TheGateway,
-    who: Agent,
-    api: Format = None,
-    wait: Wait = None,
-    session_id: Session = None,
+    request: Request, gateway: TheGateway, caller: TheCaller, api: Format = None, wait: Wait = None
 ) -> Json:
     """Ask whether you may run a call yourself.
 
     It may carry its tool's `input_schema` and `description`, `argument_roles` to say which
     arguments are paths, commands or URLs, and the `cwd` that relative paths start at.
     """
-    body, caller = await request.body(), caller_of(request, who, session_id)
+    body = await request.body()
     return Json(await _unless_gone(request, requests.admit(gateway, body, caller, api, wait)))
 
 
 @router.post("/outcomes")
 async def report_outcome(
-    request: Request,
-    report: Report,
-    gateway: TheGateway,
-    who: Agent,
-    api: Format = None,
-    session_id: Session = None,
+    request: Request, report: Report, gateway: TheGateway, caller: TheCaller, api: Format = None
 ) -> Json:
     """Say what came of an admitted call, and get its result. The first report stands."""
     # FastAPI lets the last of two keys win. `strict_json.parse` would also refuse output that was
@@ -107,7 +96,7 @@ async def report_outcome(
     except InputError as error:
         fault = {"loc": ["body"], "msg": str(error), "type": "json_invalid"}
         raise HTTPException(422, [fault]) from error
-    caller = caller_of(request, who, report.session_id or session_id)
+    caller = replace(caller, session_id=report.session_id or caller.session_id)
     answer = await requests.finish(gateway, report, caller, api)
     if answer is None:
         raise HTTPException(404, requests.NOT_ADMITTED)
@@ -115,11 +104,9 @@ async def report_outcome(
 
 
 @router.post("/completion")
-async def check_completion(
-    request: Request, gateway: TheGateway, who: Agent, session_id: Session = None
-) -> Json:
+async def check_completion(gateway: TheGateway, caller: TheCaller) -> Json:
     """Ask before the agent stops. `holds` says whether all is done; send `message` to the model."""
-    return Json(await gateway.check_completion(caller_of(request, who, session_id)))
+    return Json(await gateway.check_completion(caller))
 
 
 @router.get("/sessions/{session_id:path}", tags=["auditor"])
@@ -143,12 +130,6 @@ def show_session(
     if found is None:
         raise HTTPException(404, requests.NO_SESSION)
     return Json(found)
-
-
-def caller_of(request: Request, who: Identity, session_id: str | None = None) -> Caller:
-    """Return a request's caller, whose agent is named by the User-Agent."""
-    agent = request.headers.get("user-agent", "").partition("/")[0][:200]
-    return Caller(who.principal, session_id or who.session_id, agent)
 
 
 async def _unless_gone(request: Request, work: Coroutine[Any, Any, T]) -> T:

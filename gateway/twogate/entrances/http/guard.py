@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -44,14 +45,24 @@ def is_authenticated(scope: Scope) -> bool:
     return IDENTITY in scope or "visitor" in scope.get("state", ())
 
 
+class Console(Protocol):
+    """What the server needs of the web console."""
+
+    app: ASGIApp
+
+    def is_signed_in(self, scope: Scope) -> bool: ...
+
+    def opened(self, origin: str) -> contextlib.AbstractAsyncContextManager[str]:
+        """Run the console, and print and yield the link by which to sign in."""
+
+
 class Guard:
     """The ASGI middleware in front of both the API and the console."""
 
     def __init__(
         self,
         app: ASGIApp,
-        console: ASGIApp,
-        is_signed_in: Callable[[Scope], bool],
+        console: Console,
         gateway: Gateway,
         bound_to: str,
         limits: LoadLimits,
@@ -59,7 +70,7 @@ class Guard:
     ) -> None:
         self._console, self._limits, self._largest_follow_up = console, limits, largest_follow_up
         self._app, self._gateway, self._identities = app, gateway, Identities(gateway)
-        self._url, self._is_signed_in = gateway.settings.serve.url, is_signed_in
+        self._url = gateway.settings.serve.url
         self._hosts = {*LOOPBACK_NAMES, bound_to.lower(), urlsplit(self._url).hostname or bound_to}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -93,11 +104,11 @@ class Guard:
         if scope["path"] in ("/", "/console") or scope["path"].startswith("/console/"):
             # A browser sends no token, so the pages see to their visitors themselves.
             receive = await _buffer_body(receive, _LARGEST_FORM, "a form")
-            return await self._console(scope, receive, self._paced(scope, send, counts=True))
+            return await self._console.app(scope, receive, self._paced(scope, send, counts=True))
         if scope["path"] == METADATA:
             return await self._app(scope, receive, self._paced(scope, send, counts=True))
         is_browser = scope["path"] in _REFERENCE and "authorization" not in headers
-        if is_browser and await in_thread(self._is_signed_in, scope):
+        if is_browser and await in_thread(self._console.is_signed_in, scope):
             return await self._app(scope, receive, send)
         scope[IDENTIFY] = functools.partial(self._identify, scope, headers)
         scope[IDENTITY] = await scope[IDENTIFY]()

@@ -56,9 +56,7 @@ class _SlowProbe(_Probe[None]):
     A sandbox starts slowly in a large workspace, and that is no fault.
     """
 
-    def __init__(self, check: Callable[[], Coroutine[Any, Any, None]], fresh_for: float) -> None:
-        super().__init__(check, fresh_for)
-        self._last: TwogateError | None = GatewayError("the first one is still starting")
+    _last: TwogateError | None = GatewayError("the first one is still starting")
 
     async def result(self) -> TwogateError | None:
         await super().result()

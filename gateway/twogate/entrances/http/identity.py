@@ -1,6 +1,6 @@
 """Who a bearer token stands for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from twogate.errors import TokenError
@@ -39,7 +39,6 @@ class Identities:
         """
         if self._provider and not secret.startswith(tokens.PREFIX):
             principal, roles = await self._provider.authenticate(secret)
-            principal = replace(principal, valid_until=_expiry_of(secret))
             session_id = f"jwt_{tokens.digest(secret)[:24]}"
             return Identity(principal, roles, session_id, f"oidc:{self._provider.issuer}")
         token = await self._gateway.state.query(tokens.find, secret)
@@ -47,12 +46,5 @@ class Identities:
             raise TokenError("the token is unknown, expired or revoked")
         ends = token["expires"] and datetime.fromisoformat(token["expires"]).timestamp()
         principal = Principal(token["name"], tuple(token["groups"]), token["id"], ends)
-        return Identity(
-            principal, frozenset({Role(token["role"])}), token["id"], f"token:{token['id']}"
-        )
-
-
-def _expiry_of(checked_jwt: str) -> float:
-    import jwt
-
-    return int(jwt.decode(checked_jwt, options={"verify_signature": False})["exp"])
+        roles = frozenset({Role(token["role"])})
+        return Identity(principal, roles, token["id"], f"token:{token['id']}")

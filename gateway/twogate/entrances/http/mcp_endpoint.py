@@ -15,27 +15,23 @@ from twogate.entrances.http.guard import IDENTIFY, IDENTITY, REFUSED
 from twogate.entrances.http.limits import LoadLimits, Refusal
 from twogate.entrances.http.mcp_reply import McpReply
 from twogate.entrances.http.mcp_sessions import McpSession, McpSessions
-from twogate.entrances.mcp.connection import Terms, closed_error
+from twogate.entrances.mcp.connection import Terms
 from twogate.entrances.mcp.exchange import Exchange
 from twogate.entrances.mcp.server import McpServer, handshake_terms, is_stateless, stateless_terms
 from twogate.formats.lines import Line
-from twogate.mcp import messages
+from twogate.mcp import messages, protocol
 from twogate.mcp.messages import Message, RpcError, object_at, response
 from twogate.mcp.methods import CALL_TOOL, LISTEN, SESSION_HEADER, VERSION_HEADER
-from twogate.mcp.protocol import (
-    HANDSHAKE_PROTOCOL_VERSIONS,
-    HEADER_MISMATCH,
-    INVALID_REQUEST,
-    METHOD_NOT_FOUND,
-    MISSING_REQUIRED_CLIENT_CAPABILITY,
-)
 from twogate.model import Caller, Role
 from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.slots import SLOT
 from twogate.threads import at_once_or_in_thread, in_thread
 
 _LARGEST_NOTICE = 4096
-_STATELESS_STATUS = {METHOD_NOT_FOUND: 404, MISSING_REQUIRED_CLIENT_CAPABILITY: 400}
+_STATELESS_STATUS = {
+    protocol.METHOD_NOT_FOUND: 404,
+    protocol.MISSING_REQUIRED_CLIENT_CAPABILITY: 400,
+}
 
 
 class McpEndpoint:
@@ -69,19 +65,13 @@ class McpEndpoint:
             session = self._known_session(request) if is_stateless(message) else None
             if not (session and self._server.resumes(session.client, message)):
                 raise refusal
-        if (
-            message.method == LISTEN
-            and (slot := SLOT.get())
-            and not slot.move(self._limits.streams)
-        ):
+        slot = SLOT.get()
+        if message.method == LISTEN and slot and not slot.move(self._limits.streams):
             raise Refusal("overload")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, reply, message = (
-            Request(scope, receive),
-            McpReply(receive, send),
-            Message(None, None),
-        )
+        request, reply = Request(scope, receive), McpReply(receive, send)
+        message = Message(None, None)
         body = await request.body()
         try:
             _check(request)
@@ -100,12 +90,12 @@ class McpEndpoint:
         except HTTPException as error:
             self._limits.count(error)
             reply.headers += [(k.encode(), v.encode()) for k, v in (error.headers or {}).items()]
-            refusal = message.fault or RpcError(INVALID_REQUEST, error.detail)
+            refusal = message.fault or RpcError(protocol.INVALID_REQUEST, error.detail)
             await reply.finish(response(message.id, refusal), error.status_code)
 
     async def _post(self, request: Request, message: Message, reply: McpReply) -> None:
         caller, version = _caller(request), request.headers.get(VERSION_HEADER)
-        if is_stateless(message) or version not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
+        if is_stateless(message) or version not in (None, *protocol.HANDSHAKE_PROTOCOL_VERSIONS):
             if not message.wants_reply:
                 return await reply.finish(None, 202)
             if not self._has_sdk:  # loading it takes as long as hundreds of calls do
@@ -152,7 +142,7 @@ class McpEndpoint:
             if stateless:
                 work.cancel()
         if work.cancelled():
-            cancelled = RpcError(closed_error().code, "The request was cancelled")
+            cancelled = RpcError(protocol.CONNECTION_CLOSED, "The request was cancelled")
             await reply.finish(response(message.id, cancelled))
             return
         answer = work.result()
@@ -187,10 +177,9 @@ class McpEndpoint:
         return False
 
     def _session(self, request: Request) -> McpSession:
-        if not (name := request.headers.get(SESSION_HEADER)):
+        if not request.headers.get(SESSION_HEADER):
             raise HTTPException(400, "send 'initialize' first, and then its Mcp-Session-Id")
-        session = self.sessions.find((request.scope[IDENTITY].principal.id, False, name))
-        if session is None:
+        if (session := self._known_session(request)) is None:
             raise HTTPException(404, "you have no such MCP session; send 'initialize' again")
         return session
 
@@ -203,7 +192,7 @@ class McpEndpoint:
                 return stateless_terms(message)
             return Terms(headers.get(VERSION_HEADER, ""), True, "", {})
         if twice := inbound.find_duplicated_routing_header(headers.items()):
-            raise RpcError(HEADER_MISMATCH, f"the header {twice} appears more than once")
+            raise RpcError(protocol.HEADER_MISMATCH, f"the header {twice} appears more than once")
         terms = stateless_terms(message, dict(headers.items()))
         name = message.params.get("name") if message.method == CALL_TOOL else None
         if tool := next((t for t in self._gateway.tools.known if t.name == name), None):

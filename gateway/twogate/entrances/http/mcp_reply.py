@@ -15,6 +15,7 @@ KEEP_ALIVE = 15.0
 """Seconds of silence after which a stream shows that it is alive."""
 _MOST_UNSENT = 1000
 _WATCH_CLIENT_AFTER = 0.25
+_STREAM_HEADERS = ((b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no"))
 
 
 class McpReply:
@@ -68,9 +69,7 @@ class McpReply:
     async def stream(self, data: bytes, more: bool = True) -> None:
         if not self._is_stream:
             self._is_stream = True
-            await self._start(
-                200, (b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")
-            )
+            await self._start(200, *_STREAM_HEADERS)
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
 
     async def finish(self, message: JsonObject | None, status: int = 200) -> None:

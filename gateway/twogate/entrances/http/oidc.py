@@ -61,7 +61,7 @@ class Provider:
             raise TokenError(f"the token has no claim {settings.name_claim!r}")
         groups = _groups(claims, settings.groups_claim)
         roles = (role for role, wanted in settings.roles.items() if {"*", *groups} & {*wanted})
-        return Principal(name, groups), frozenset(roles)
+        return Principal(name, groups, valid_until=int(claims["exp"])), frozenset(roles)
 
     async def _key(self, name: str | None) -> jwt.PyJWK:
         age = time.monotonic() - self._fetched

@@ -3,15 +3,11 @@
 import functools
 import json
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Request
 from starlette.responses import HTMLResponse
 
 from twogate.model import JsonObject
-
-if TYPE_CHECKING:
-    import jinja2
 
 router = APIRouter(include_in_schema=False)
 
@@ -23,6 +19,8 @@ _HEADERS = {
 
 @router.get("/docs")
 def page(request: Request) -> HTMLResponse:
+    import jinja2  # here, since most servers never show a page
+
     described = request.app.openapi()
     schemas = described.get("components", {}).get("schemas", {})
     operations = [
@@ -31,16 +29,10 @@ def page(request: Request) -> HTMLResponse:
         for method, operation in methods.items()
     ]
     kind = functools.partial(_kind, schemas=schemas)
-    html = _template().render(info=described["info"], operations=operations, kind=kind)
-    return HTMLResponse(html, headers=_HEADERS)
-
-
-@functools.cache
-def _template() -> "jinja2.Template":
-    import jinja2
-
     source = files(__package__).joinpath("reference.html").read_text(encoding="utf-8")
-    return jinja2.Environment(autoescape=True).from_string(source)
+    template = jinja2.Environment(autoescape=True).from_string(source)
+    html = template.render(info=described["info"], operations=operations, kind=kind)
+    return HTMLResponse(html, headers=_HEADERS)
 
 
 def _resolved(schema: JsonObject, schemas: JsonObject) -> JsonObject:

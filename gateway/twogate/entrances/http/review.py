@@ -81,9 +81,8 @@ async def approve(
     approval, body = await _seen_by(who, gateway, approval_id), body or Consent(reason=None)
     if Role.AGENT in who.roles and approval["principal"] == who.principal.id:
         raise HTTPException(403, "a token that an agent may hold cannot approve its own calls")
-    return await _answered(
-        gateway.approvals.answer(approval_id, True, _reviewer(who), body.reason, body.scope)
-    )
+    answer = gateway.approvals.answer(approval_id, True, _reviewer(who), body.reason, body.scope)
+    return await _answered(answer)
 
 
 @approvals.post("/{approval_id}/deny")
@@ -162,6 +161,5 @@ async def _answered(change: Awaitable[JsonObject]) -> Json:
     try:
         return Json(await change)
     except UsageError as error:
-        raise HTTPException(
-            403 if isinstance(error, ForbiddenError) else 409, str(error)
-        ) from error
+        status = 403 if isinstance(error, ForbiddenError) else 409
+        raise HTTPException(status, str(error)) from error

@@ -6,17 +6,17 @@ import ipaddress
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Protocol
 
 import structlog
 import uvicorn
-from starlette.types import ASGIApp, Scope
+from starlette.types import ASGIApp
 
 from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.settings import Settings
 from twogate.entrances.garbage_collection import tune_for_serving
 from twogate.entrances.http.app import make_app
 from twogate.entrances.http.connections import Connection
+from twogate.entrances.http.guard import Console
 from twogate.entrances.http.health import Health
 from twogate.entrances.http.limits import LoadLimits
 from twogate.entrances.http.mcp_endpoint import McpEndpoint
@@ -35,17 +35,6 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Leave signals alone. uvicorn would raise them again before the log is closed."""
         yield
-
-
-class Console(Protocol):
-    """What the server needs of the web console."""
-
-    app: ASGIApp
-
-    def is_signed_in(self, scope: Scope) -> bool: ...
-
-    def opened(self, origin: str) -> contextlib.AbstractAsyncContextManager[str]:
-        """Run the console, and print and yield the link by which to sign in."""
 
 
 async def serve_http(
@@ -69,7 +58,7 @@ async def serve_http(
         mcp, console = McpEndpoint(gateway, limits), make_console(gateway)
         stack.push_async_callback(mcp.sessions.aclose)
         await stack.enter_async_context(console.opened(origin))
-        app = make_app(gateway, host, mcp, console.app, console.is_signed_in, limits, health)
+        app = make_app(gateway, host, mcp, console, limits, health)
         tune_for_serving()
         serving = await stack.enter_async_context(_serving(app, listener))
         stack.callback(mcp.sessions.end_input)

@@ -65,9 +65,7 @@ def tool_failure(result: Result) -> RpcError | None:
     Other errors stay results, which every client shows to its model.
     """
     own = (result.upstream_extras or {}).get(ERROR_KEY)
-    if own and own["code"] in _FOR_THE_CLIENT:
-        return RpcError(own["code"], own["message"], own.get("data"))
-    return None
+    return RpcError.from_json(own) if own and own["code"] in _FOR_THE_CLIENT else None
 
 
 def read_failure(result: Result, uri: object, stateless: bool) -> RpcError | None:
@@ -77,7 +75,7 @@ def read_failure(result: Result, uri: object, stateless: bool) -> RpcError | Non
     own = (result.upstream_extras or {}).get(ERROR_KEY)
     if own and result.status is Status.TOOL_ERROR:
         code = INVALID_PARAMS if stateless and own["code"] == _OLD_NOT_FOUND else own["code"]
-        return RpcError(code, own["message"], own.get("data"))
+        return RpcError.from_json({**own, "code": code})
     code = INVALID_PARAMS if result.status is Status.INVALID_INPUT else INTERNAL_ERROR
     return RpcError(code, result.message, {**({"uri": uri} if uri else {}), **_meta(result, {})})
 

@@ -17,9 +17,10 @@ from twogate.entrances.mcp.subscriptions import listen
 from twogate.entrances.mcp.suspended_calls import SuspendedCalls
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
+from twogate.mcp import protocol
 from twogate.mcp.messages import Message, RpcError, object_at, response
 from twogate.mcp.methods import (
-    CALL_TOOL,
+    CALLS,
     GET_PROMPT,
     IMPLEMENTATION,
     LISTEN,
@@ -28,20 +29,6 @@ from twogate.mcp.methods import (
     READ_RESOURCE,
 )
 from twogate.mcp.peers import Peer
-from twogate.mcp.protocol import (
-    CACHEABLE_METHODS,
-    CLIENT_CAPABILITIES_META_KEY,
-    CLIENT_INFO_META_KEY,
-    HANDSHAKE_PROTOCOL_VERSIONS,
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
-    LATEST_HANDSHAKE_VERSION,
-    LATEST_MODERN_VERSION,
-    LOG_LEVEL_META_KEY,
-    METHOD_NOT_FOUND,
-    PROTOCOL_VERSION_META_KEY,
-    SERVER_INFO_META_KEY,
-)
 from twogate.model import JsonObject
 from twogate.pipeline.gateway import Gateway
 from twogate.state import session_links
@@ -76,16 +63,17 @@ def stateless_terms(message: Message, headers: dict[str, str] | None = None) -> 
     if isinstance(route, InboundLadderRejection):
         raise RpcError(route.code, route.message, route.data)
     if not isinstance(route.client_capabilities, dict):
-        raise RpcError(INVALID_PARAMS, f"{CLIENT_CAPABILITIES_META_KEY!r} must be an object")
-    if message.meta.get(LOG_LEVEL_META_KEY) not in (None, *LOG_LEVELS):
+        cause = f"{protocol.CLIENT_CAPABILITIES_META_KEY!r} must be an object"
+        raise RpcError(protocol.INVALID_PARAMS, cause)
+    if message.meta.get(protocol.LOG_LEVEL_META_KEY) not in (None, *LOG_LEVELS):
         raise _no_such_level()
-    agent = _name(object_at(message.meta, CLIENT_INFO_META_KEY))
+    agent = _name(object_at(message.meta, protocol.CLIENT_INFO_META_KEY))
     return Terms(route.protocol_version, True, agent, route.client_capabilities)
 
 
 def is_stateless(message: Message) -> bool:
     """Tell whether a request is of the stateless era, which has no handshake."""
-    return PROTOCOL_VERSION_META_KEY in message.meta or message.method == "server/discover"
+    return protocol.PROTOCOL_VERSION_META_KEY in message.meta or message.method == "server/discover"
 
 
 def handshake_terms(message: Message) -> Terms:
@@ -93,9 +81,9 @@ def handshake_terms(message: Message) -> Terms:
     params = message.params
     for key, kind in (("protocolVersion", str), ("capabilities", dict), ("clientInfo", dict)):
         if not isinstance(params.get(key), kind):
-            raise RpcError(INVALID_PARAMS, f"'initialize' needs {key!r}")
-    known = params["protocolVersion"] in HANDSHAKE_PROTOCOL_VERSIONS
-    version = params["protocolVersion"] if known else LATEST_HANDSHAKE_VERSION
+            raise RpcError(protocol.INVALID_PARAMS, f"'initialize' needs {key!r}")
+    known = params["protocolVersion"] in protocol.HANDSHAKE_PROTOCOL_VERSIONS
+    version = params["protocolVersion"] if known else protocol.LATEST_HANDSHAKE_VERSION
     return Terms(version, False, _name(params["clientInfo"]), params["capabilities"])
 
 
@@ -125,9 +113,8 @@ class McpServer:
     def resumes(self, client: Connection, message: Message) -> bool:
         """Tell whether a stateless request brings answers to a suspended call."""
         state = message.params.get("requestState")
-        is_call = message.method == CALL_TOOL or message.method in _ARGUMENTS
         is_known = isinstance(state, str) and state in self._suspended.states(client)
-        return is_call and is_known and not message.fault
+        return message.method in CALLS and is_known and not message.fault
 
     async def respond(self, exchange: Exchange) -> JsonObject:
         """Return the response to a request. Any failure becomes an error response."""
@@ -140,19 +127,23 @@ class McpServer:
             if not isinstance(error, GatewayError):
                 log.error("internal error", exc_info=error)
             cause = f"Twogate cannot answer {message.method}: {error}"
-            return response(message.id, RpcError(INTERNAL_ERROR, cause))
+            return response(message.id, RpcError(protocol.INTERNAL_ERROR, cause))
         if exchange.terms.stateless:
-            meta = {**object_at(result, "_meta"), SERVER_INFO_META_KEY: IMPLEMENTATION}
+            meta = {**object_at(result, "_meta"), protocol.SERVER_INFO_META_KEY: IMPLEMENTATION}
             result = {"resultType": "complete", **result, "_meta": meta}
-            if message.method in CACHEABLE_METHODS and result["resultType"] == "complete":
+            if message.method in protocol.CACHEABLE_METHODS and result["resultType"] == "complete":
                 result |= UNCACHED
         return response(message.id, result)
 
     async def _result(self, exchange: Exchange) -> JsonObject:
         message, stateless = exchange.message, exchange.terms.stateless
         if message.fault:
-            return await self._unreadable(exchange, message.fault)
-        if message.method == CALL_TOOL or message.method in _ARGUMENTS:
+            if message.method in CALLS:  # a call is recorded even if it cannot be read
+                result = await self._call(exchange, exchange)
+                if message.id is not None:
+                    return result
+            raise message.fault
+        if message.method in CALLS:
             work = functools.partial(self._call, exchange)
             return await (self._suspended.run(exchange, work) if stateless else work(exchange))
         match message.method, stateless:
@@ -162,7 +153,7 @@ class McpServer:
             case "ping", False:
                 return {}
             case "server/discover", True:
-                versions = [LATEST_MODERN_VERSION]
+                versions = [protocol.LATEST_MODERN_VERSION]
                 return {"supportedVersions": versions, "capabilities": self._capabilities()}
             case method, True if method == LISTEN:
                 return await listen(self._gateway, exchange)
@@ -175,15 +166,6 @@ class McpServer:
         relayed = {key: behind[key] for key in _HANDSHAKE_CAPABILITY.values() if key in behind}
         return {"tools": {"listChanged": True}, **relayed}
 
-    async def _unreadable(self, exchange: Exchange, fault: RpcError) -> JsonObject:
-        """Refuse a request that could not be read. If it was a call, record it first."""
-        message = exchange.message
-        if message.method == CALL_TOOL or message.method in _ARGUMENTS:
-            result = await self._call(exchange, exchange)
-            if message.id is not None:
-                return result
-        raise fault
-
     async def _call(self, exchange: Exchange, peer: Peer) -> JsonObject:
         message, stateless = exchange.message, exchange.terms.stateless
         params = message.params
@@ -192,18 +174,16 @@ class McpServer:
             params = {"name": message.method, "arguments": arguments}
         fault = message.fault.message if message.fault else None
         call = await at_once_or_in_thread(read_mcp_call, params, exchange.caller, fault)
-        call = await at_once_or_in_thread(
-            session_links.joined, self._gateway.settings.state_dir, call
-        )
+        state_dir = self._gateway.settings.state_dir
+        call = await at_once_or_in_thread(session_links.joined, state_dir, call)
         if self._gateway.monitors:
             ORIGIN.set(_origin(exchange))
         result = await self._gateway.call(call, peer=peer)
-        uri = call.arguments.get("uri")
-        if (
-            error := render.read_failure(result, uri, stateless)
-            if keys
-            else render.tool_failure(result)
-        ):
+        if keys:
+            error = render.read_failure(result, call.arguments.get("uri"), stateless)
+        else:
+            error = render.tool_failure(result)
+        if error:
             raise error
         rendered = render.read_result if keys else render.tool_result
         return await at_once_or_in_thread(rendered, result)
@@ -211,11 +191,11 @@ class McpServer:
     async def _list(self, exchange: Exchange, method: str) -> JsonObject:
         """Return the whole list as one page, since not every client asks for a second."""
         if exchange.message.params.get("cursor"):
-            raise RpcError(INVALID_PARAMS, "Twogate gave no such cursor: its lists have one page")
+            cause = "Twogate gave no such cursor: its lists have one page"
+            raise RpcError(protocol.INVALID_PARAMS, cause)
         if method == "tools/list":
-            items = list(
-                map(render.tool_definition, await self._gateway.tools.offer(exchange.caller))
-            )
+            tools = await self._gateway.tools.offer(exchange.caller)
+            items = list(map(render.tool_definition, tools))
         else:
             items = (await self._relay(exchange, method))[LISTS[method]]
         version = exchange.terms.version
@@ -224,7 +204,7 @@ class McpServer:
     async def _relay(self, exchange: Exchange, method: str) -> JsonObject:
         needs = _CAPABILITY if exchange.terms.stateless else _HANDSHAKE_CAPABILITY
         if needs.get(method) not in self._capabilities():
-            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {shorten(method, 100)}")
+            raise RpcError(protocol.METHOD_NOT_FOUND, f"Method not found: {shorten(method, 100)}")
         params = {key: value for key, value in exchange.message.params.items() if key != "_meta"}
         if method == "logging/setLevel":
             if params.get("level") not in LOG_LEVELS:
@@ -248,4 +228,5 @@ def _name(client_info: JsonObject) -> str:
 
 
 def _no_such_level() -> RpcError:
-    return RpcError(INVALID_PARAMS, f"the log level must be one of {', '.join(LOG_LEVELS)}")
+    cause = f"the log level must be one of {', '.join(LOG_LEVELS)}"
+    return RpcError(protocol.INVALID_PARAMS, cause)

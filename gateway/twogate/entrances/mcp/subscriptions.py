@@ -35,32 +35,28 @@ async def listen(gateway: Gateway, exchange: Exchange) -> JsonObject:
         if updated or _LISTS.get(method) in agreed:
             await exchange.send(notice(method, {**params, **stamp}))
 
+    async def relay(method: str, uri: str) -> None:
+        await gateway.tools.relay(exchange.caller, method, {"uri": uri}, exchange)
+
+    async def unfollow(uri: str) -> None:
+        client.subscribed[uri] -= 1
+        if client.subscribed[uri] == 0:
+            del client.subscribed[uri]
+            if not client.ending.is_set():
+                with contextlib.suppress(TwogateError):
+                    await relay("resources/unsubscribe", uri)
+
     async with contextlib.AsyncExitStack() as stack:
         for uri in dict.fromkeys(uri for uri in uris if isinstance(uri, str)):
             client.subscribed[uri] += 1
-            stack.push_async_callback(_unfollow, gateway, exchange, uri)
+            stack.push_async_callback(unfollow, uri)
             with contextlib.suppress(RpcError):  # the acknowledgement leaves it out
-                await gateway.tools.relay(
-                    exchange.caller, "resources/subscribe", {"uri": uri}, exchange
-                )
+                await relay("resources/subscribe", uri)
                 followed.append(uri)
         if followed:
             agreed["resourceSubscriptions"] = followed
         client.listeners.append(receive)
         stack.callback(client.listeners.remove, receive)
-        acknowledgement = {"notifications": agreed, **stamp}
-        await exchange.send(notice(ACKNOWLEDGED, acknowledgement))
+        await exchange.send(notice(ACKNOWLEDGED, {"notifications": agreed, **stamp}))
         await client.ending.wait()
     return stamp
-
-
-async def _unfollow(gateway: Gateway, exchange: Exchange, uri: str) -> None:
-    client = exchange.client
-    client.subscribed[uri] -= 1
-    if client.subscribed[uri] == 0:
-        del client.subscribed[uri]
-        if not client.ending.is_set():
-            with contextlib.suppress(TwogateError):
-                await gateway.tools.relay(
-                    exchange.caller, "resources/unsubscribe", {"uri": uri}, exchange
-                )

@@ -117,11 +117,7 @@ class SuspendedCalls:
         suspended[state], call.is_suspended, call.shown = call, True, call.unanswered
         later = asyncio.get_running_loop().call_later
         call.expiry = later(SUSPENDED_FOR, lambda: _give_up(suspended.pop(state)))
-        return {
-            "resultType": "input_required",
-            "inputRequests": call.unanswered,
-            "requestState": state,
-        }
+        return {"resultType": "input_required", "inputRequests": call.shown, "requestState": state}
 
     def _resume(self, exchange: Exchange, answers: JsonObject) -> _Call:
         suspended = self._calls.get(exchange.client, {})

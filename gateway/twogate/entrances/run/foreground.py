@@ -32,9 +32,9 @@ async def run_in_foreground(
             ending = await executor.wait()
         finally:
             forwarding.cancel()
-            streams.finish()
+            streams.pumps.finish()
         # A slow reader gets all of the output, unless the user has had enough.
-        while streams.busy and (received.empty() or received.get_nowait() not in _STOPPING):
+        while streams.pumps.busy and (received.empty() or received.get_nowait() not in _STOPPING):
             await asyncio.sleep(0.002)
     finally:
         streams.release()

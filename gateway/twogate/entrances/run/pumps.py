@@ -23,12 +23,12 @@ class Pumps:
         self._threads: list[threading.Thread] = []
         self.is_over = False
 
-    def start(self, work: Callable[[], None]) -> None:
-        self._threads.append(threading.Thread(target=work, daemon=True))
+    def start(self, work: Callable[..., None], *args: object) -> None:
+        self._threads.append(threading.Thread(target=work, args=args, daemon=True))
         self._threads[-1].start()
 
     def finish(self) -> None:
-        """Tell the threads that the command has ended."""
+        """Tell the threads that the command has ended. They go on sending output while `busy`."""
         self.is_over = True
         os.write(self._announce, b"!")
 

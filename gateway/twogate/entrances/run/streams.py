@@ -29,7 +29,7 @@ class Streams:
         self._inner: dict[int, int] = {}
         self._pipes: dict[int, int] = {}
         self._faults: dict[int, str] = {}
-        self._pumps = Pumps()
+        self.pumps = Pumps()
         self._terminal: Terminal | None = None
         self.controlling: int | None = None
 
@@ -39,7 +39,7 @@ class Streams:
         streams = cls(on_output)
         if shown := on_terminal():
             master, slave = await executor.open_terminal()
-            streams._terminal = Terminal(shown, master, slave, streams._pumps)
+            streams._terminal = Terminal(shown, master, slave, streams.pumps)
             streams._inner, streams.controlling = dict.fromkeys(shown, slave), shown[0]
         for stream in (0, 1, 2):
             if stream not in shown:
@@ -63,23 +63,19 @@ class Streams:
         """A message for each stream that lost data."""
         return [f"{_NAMES[stream]} failed: {cause}" for stream, cause in self._faults.items()]
 
-    @property
-    def busy(self) -> bool:
-        return self._pumps.busy
-
     def relay(self) -> None:
         """Start the pumps. Call this just before the command starts."""
         if self._terminal:
             self._terminal.relay(self._on_output)
         for stream in self._pipes:
-            self._start_pump(stream)
-
-    def _start_pump(self, stream: int) -> None:
-        self._pumps.start((lambda: self._pass_output(stream)) if stream else self._pass_input)
+            if stream == 0:
+                self.pumps.start(self._pass_input)
+            else:
+                self.pumps.start(self._pass_output, stream)
 
     def _pass_output(self, stream: int) -> None:
         try:
-            for data in self._pumps.output(self._pipes[stream]):
+            for data in self.pumps.output(self._pipes[stream]):
                 self._on_output(data)
                 write_all(stream, data)
         except ConnectionError:
@@ -95,20 +91,20 @@ class Streams:
             if sys.platform == "linux" and stat.S_ISFIFO(os.fstat(0).st_mode):
                 from twogate.entrances.run.piped_input import relay_pipe
 
-                relay_pipe(0, self._pipes[0], self._pumps)
+                relay_pipe(0, self._pipes[0], self.pumps)
                 return
-            while self._pumps.readable(0):
+            while self.pumps.readable(0):
                 with contextlib.suppress(BlockingIOError):
                     if not (data := os.read(0, CHUNK)):
                         break
-                    unsent = self._pumps.feed(self._pipes[0], data)
+                    unsent = self.pumps.feed(self._pipes[0], data)
         except OSError as error:
             # `nohup` leaves an input that cannot be read, and a socket's peer may just go.
             if error.errno not in (errno.EBADF, errno.ECONNRESET):
                 self._faults[0] = str(error.strerror)
         finally:
             os.close(self._pipes[0])
-        self._pumps.pause(None)
+        self.pumps.pause(None)
         self._put_back(unsent)
 
     def _put_back(self, unread: int) -> None:
@@ -119,10 +115,6 @@ class Streams:
                 unread += len(data)
         with contextlib.suppress(OSError):
             os.lseek(0, -unread, os.SEEK_CUR)
-
-    def finish(self) -> None:
-        """Note that the command has ended. Its output is still being sent while `busy`."""
-        self._pumps.finish()
 
     def resize(self) -> None:
         if self._terminal:

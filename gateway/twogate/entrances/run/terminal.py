@@ -90,7 +90,7 @@ class Terminal:
     def relay(self, on_output: Callable[[bytes], None]) -> None:
         self._adapt()
         self._pumps.start(self._pass_keys)
-        self._pumps.start(lambda: self._show(on_output))
+        self._pumps.start(self._show, on_output)
 
     def _show(self, on_output: Callable[[bytes], None]) -> None:
         for data in self._pumps.output(self._master):

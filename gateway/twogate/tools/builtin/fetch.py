@@ -66,9 +66,8 @@ class Fetch:
                     return await self._read(response)
                 await response.aclose()
             target = parse_url(str(url.join(response.headers["location"])))
-            if connect_action(target) != connect_action(url) and not await self._is_allowed(
-                str(target)
-            ):
+            is_elsewhere = connect_action(target) != connect_action(url)
+            if is_elsewhere and not await self._is_allowed(str(target)):
                 await self._check_profile_alone(target)
                 raise _FetchError(
                     f"it redirects to {target}, which needs permission of its own. "
@@ -100,10 +99,7 @@ class Fetch:
 
     async def _get(self, transport: httpx2.AsyncHTTPTransport, url: httpx2.URL) -> httpx2.Response:
         headers = {"host": url.netloc.decode("ascii"), "user-agent": f"twogate/{__version__}"}
-        extensions = {
-            "sni_hostname": _endpoint(url)[0],
-            "timeout": {"connect": _CONNECT_WITHIN},
-        }
+        extensions = {"sni_hostname": _endpoint(url)[0], "timeout": {"connect": _CONNECT_WITHIN}}
         failure: Exception = _FetchError("its host has no address")
         for address in await self._addresses(url):
             pinned = url.copy_with(host=str(address))

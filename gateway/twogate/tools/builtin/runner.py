@@ -1,7 +1,6 @@
 """Runs the built-in tools."""
 
 import contextlib
-import functools
 import marshal
 import os
 import secrets
@@ -55,9 +54,7 @@ class Builtins:
         if call.tool == "fetch_url":
             from twogate.tools.builtin.fetch import Fetch
 
-            yield functools.partial(
-                Fetch(profile, self._limits, is_allowed).run, call.arguments["url"]
-            )
+            yield lambda: Fetch(profile, self._limits, is_allowed).run(call.arguments["url"])
             return
         async with self._isolator.executor(profile, call.caller) as executor:
             if call.tool == "run_shell_command":
@@ -83,13 +80,13 @@ class Builtins:
             "seam": seam,
             "secrets": self._isolator.secrets.rules,
         }
+        encoded = await at_once_or_in_thread(lambda: large_json.dumps(request).encode())
         python = os.path.realpath(sys.executable)
         outcome = await capture(
             executor,
             [python, "-I", "-S", "-X", "utf8", "-c", _LOADER],
             cwd=self._workspace,
-            stdin=self._file_worker
-            + await at_once_or_in_thread(lambda: large_json.dumps(request).encode()),
+            stdin=self._file_worker + encoded,
             request=path,
             # read_file cuts a long file itself, and bytes that are not text grow when decoded.
             most=(most + 2 * MARGIN) * 4 + 400 if call.tool == "read_file" else most,

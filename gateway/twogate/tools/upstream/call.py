@@ -11,12 +11,11 @@ from twogate.mcp.methods import CALL_TOOL, GET_PROMPT, READ_RESOURCE
 from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
 from twogate.telemetry.monitors import sending
 from twogate.threads import at_once_or_in_thread
-from twogate.tools.upstream.clients import Requester
+from twogate.tools.upstream.clients import ClientProxy, RecordEvent, Requester
 from twogate.tools.upstream.connection import Upstream
 from twogate.tools.upstream.link import SessionExpired, UpstreamLost
 from twogate.tools.upstream.results import document_result, failure, tool_result
 from twogate.tools.upstream.server import HostedServer, ServerSession
-from twogate.tools.upstream.server_messages import ClientProxy, RecordEvent
 from twogate_audit import large_json
 
 _REMOTE = Isolation("none")
@@ -78,17 +77,15 @@ class ServerCall:
                 await upstream.aclose()
                 return refusals.judge("", failed=True, ending=Ending(137, "time"))
             except UpstreamLost as lost:
-                answer, cause = None, lost.cause
+                answer, cause = None, str(lost)
                 if not upstream.alive:
                     await upstream.aclose()
         if answer is None:
             ending = process.ending.result() if process.ending.done() else None
             outcome = refusals.judge(process.error_output(), failed=True, ending=ending)
             notes = (f"The cause: {cause}.", *outcome.notes)
-            stopped = ending is not None and ending.limit is not None
-            return replace(
-                outcome, status=outcome.status if stopped else Status.UNRESOLVED, notes=notes
-            )
+            status = outcome.status if ending and ending.limit is not None else Status.UNRESOLVED
+            return replace(outcome, status=status, notes=notes)
         failed, content = answer.get("isError", False), tuple(answer["content"])
         said = "\n".join(str(block.get("text", "")) for block in content) if failed else ""
         return replace(refusals.judge(said, failed=failed), content=content, upstream=answer)
@@ -104,15 +101,10 @@ class ServerCall:
             params = {**params, "name": params["name"].removeprefix(self._hosted.server.prefix)}
         elif method != READ_RESOURCE:
             method, params = CALL_TOOL, {"name": definition["name"], "arguments": params}
+        schema = definition.get("inputSchema")
         try:
             with sending(method, params.get("name", ""), self._hosted.server.name):
-                reply = await upstream.request(
-                    method,
-                    params,
-                    self._proxy,
-                    schema=definition.get("inputSchema"),
-                    seconds=seconds,
-                )
+                reply = await upstream.request(method, params, self._proxy, schema, seconds)
         except RpcError as error:
             return failure(error)
         if method == CALL_TOOL:

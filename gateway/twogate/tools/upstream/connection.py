@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Self
 
 import structlog
@@ -21,17 +21,17 @@ from twogate.mcp.protocol import (
     PROTOCOL_VERSION_META_KEY,
 )
 from twogate.model import JsonObject
+from twogate.tools.upstream.clients import ASKABLE, ClientProxy
 from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost, quoted
 from twogate.tools.upstream.requests import RequestRouter
 from twogate.tools.upstream.results import without_reserved_meta
-from twogate.tools.upstream.server_messages import ASKABLE, ClientProxy
 from twogate.tools.upstream.stdio import PipeLink, ServerProcess
 from twogate.tools.upstream.tasks import BackgroundTasks
 
 log = structlog.get_logger()
 
-MAX_PAGES = 1000
-MAX_ENTRIES = 10_000
+_MOST_PAGES = 1000
+_MOST_ENTRIES = 10_000
 _MOST_ROUNDS = 32
 _TO_DISCOVER = 10.0
 _TO_ACKNOWLEDGE = 5.0
@@ -75,11 +75,8 @@ class Upstream:
     async def open(self, eras: tuple[str, ...]) -> None:
         """Try each era in turn. If all fail, close the link and raise UpstreamError."""
         try:
-            try:
-                async with asyncio.timeout(self._limits.upstream_start):
-                    await self._negotiate(eras)
-            except TimeoutError:
-                raise self._too_slow("answer the handshake") from None
+            async with self._in_time("answer the handshake"):
+                await self._negotiate(eras)
         except BaseException:
             await self.aclose()
             raise
@@ -88,33 +85,27 @@ class Upstream:
         """Call `on_notice` from now on when a list or a resource changes."""
         self._router.on_notice = on_notice
         kinds = [
-            kind for kind in ("tools", "prompts", "resources") if self.can(kind, "listChanged")
+            kind
+            for kind in ("tools", "prompts", "resources")
+            if object_at(self.capabilities, kind).get("listChanged")
         ]
         if self.stateless and kinds:
             missed = [f"notifications/{kind}/list_changed" for kind in kinds]
             await self._listen({f"{kind}ListChanged": True for kind in kinds}, missed)
-
-    def can(self, capability: str, feature: str) -> bool:
-        """Tell whether the server declared this feature of a capability."""
-        return bool(object_at(self.capabilities, capability).get(feature))
 
     async def list_tools(self) -> list[JsonObject]:
         return await self.list_all("tools/list")
 
     async def list_all(self, method: str, proxy: ClientProxy | None = None) -> list[JsonObject]:
         """Return the entries of every page, except any that is not a valid JSON object."""
-        try:
-            async with asyncio.timeout(self._limits.upstream_start):
-                return await self._all_pages(method, proxy)
-        except TimeoutError:
-            raise self._too_slow(f"list its {LISTS[method]}") from None
+        async with self._in_time(f"list its {LISTS[method]}"):
+            return await self._all_pages(method, proxy)
 
     async def request(
         self,
         method: str,
         params: JsonObject,
         proxy: ClientProxy | None = None,
-        *,
         schema: JsonObject | None = None,
         seconds: float | None = None,
     ) -> JsonObject:
@@ -139,11 +130,15 @@ class Upstream:
                 raise RpcError(INTERNAL_ERROR, "The server asked for input that nobody can give.")
         raise RpcError(INTERNAL_ERROR, f"The server asked for input {_MOST_ROUNDS} times over.")
 
+    async def request_briefly(
+        self, method: str, params: JsonObject, proxy: ClientProxy | None = None
+    ) -> JsonObject:
+        """Make a request that runs no tool, and so has only `limits.upstream_start` seconds."""
+        return await self.request(method, params, proxy, seconds=self._limits.upstream_start)
+
     async def subscribe(self, uri: str) -> None:
         if not self.stateless:
-            await self.request(
-                "resources/subscribe", {"uri": uri}, seconds=self._limits.upstream_start
-            )
+            await self.request_briefly("resources/subscribe", {"uri": uri})
         elif uri not in self._subscriptions:
             task = await self._listen({"resourceSubscriptions": [uri]}, [])
             if self._subscriptions.setdefault(uri, task) is not task:
@@ -151,9 +146,7 @@ class Upstream:
 
     async def unsubscribe(self, uri: str) -> None:
         if not self.stateless:
-            await self.request(
-                "resources/unsubscribe", {"uri": uri}, seconds=self._limits.upstream_start
-            )
+            await self.request_briefly("resources/unsubscribe", {"uri": uri})
         elif task := self._subscriptions.pop(uri, None):
             task.cancel()
 
@@ -206,9 +199,8 @@ class Upstream:
         hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": self._askable}
         welcome = await self.request("initialize", {**hello, "clientInfo": IMPLEMENTATION})
         self.capabilities = object_at(welcome, "capabilities")
-        self._link.set_version(
-            quoted(str(welcome.get("protocolVersion", LATEST_HANDSHAKE_VERSION))), stateless=False
-        )
+        version = welcome.get("protocolVersion", LATEST_HANDSHAKE_VERSION)
+        self._link.set_version(quoted(str(version)), stateless=False)
         await self._link.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
     async def _discover(self, seconds: float | None) -> None:
@@ -250,7 +242,7 @@ class Upstream:
         kind = LISTS[method]
         entries: list[JsonObject] = []
         cursors: list[str] = []
-        while len(cursors) < MAX_PAGES and len(entries) <= MAX_ENTRIES:
+        while len(cursors) < _MOST_PAGES and len(entries) <= _MOST_ENTRIES:
             params = self._with_meta({"cursor": cursors[-1]} if cursors else {}, proxy)
             try:
                 page = await self._router.request(method, params, proxy, entries_under=kind)
@@ -270,6 +262,12 @@ class Upstream:
             cursors.append(cursor)
         raise UpstreamError(f"the server's list of {kind} does not end")
 
-    def _too_slow(self, step: str) -> UpstreamError:
+    @contextlib.asynccontextmanager
+    async def _in_time(self, step: str) -> AsyncIterator[None]:
         seconds = self._limits.upstream_start
-        return UpstreamError(f"the server did not {step} in {seconds:g} s (limits.upstream_start)")
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            cause = f"the server did not {step} in {seconds:g} s (limits.upstream_start)"
+            raise UpstreamError(cause) from None

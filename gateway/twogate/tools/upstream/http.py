@@ -103,10 +103,9 @@ class HttpLink:
             self._session[VERSION_HEADER] = version
             self._background.start(self._read_notifications())
 
-    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
-        self._requests[request["id"]] = self._background.start(
-            self._exchange(request, body, schema)
-        )
+    def begin(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
+        exchange = self._exchange(request, body, schema)
+        self._requests[request["id"]] = self._background.start(exchange)
 
     def abandon(self, request_id: int) -> None:
         # In the stateless era, closing the response is the cancellation.
@@ -116,18 +115,19 @@ class HttpLink:
             self._background.start(self.send(cancellation(request_id)))
 
     async def send(self, message: JsonObject) -> None:
-        with contextlib.suppress(UpstreamLost, *_FAILURES):
-            async with asyncio.timeout(_TO_NOTIFY), self._response("POST", {}, encode(message)):
-                pass
+        await self._try_to_send("POST", encode(message), _TO_NOTIFY)
 
     async def aclose(self) -> None:
         self.alive = False
         await self._background.aclose()
         if SESSION_HEADER in self._session:
-            with contextlib.suppress(UpstreamLost, *_FAILURES):
-                async with asyncio.timeout(_TO_CLOSE), self._response("DELETE", {}):
-                    pass
+            await self._try_to_send("DELETE", None, _TO_CLOSE)
         await self._client.aclose()
+
+    async def _try_to_send(self, method: str, body: bytes | None, seconds: float) -> None:
+        with contextlib.suppress(UpstreamLost, *_FAILURES):
+            async with asyncio.timeout(seconds), self._response(method, {}, body):
+                pass
 
     @contextlib.asynccontextmanager
     async def _response(
@@ -136,10 +136,8 @@ class HttpLink:
         if self._client.is_closed:
             raise UpstreamLost(GONE)
         kinds = {"accept": f"application/json, {_EVENTS}", "content-type": "application/json"}
-        headers, url = (
-            {**(kinds if body else {"accept": _EVENTS}), **self._session, **headers},
-            self._url,
-        )
+        headers = {**(kinds if body else {"accept": _EVENTS}), **self._session, **headers}
+        url = self._url
         for _ in range(_MOST_REDIRECTS + 1):
             async with self._client.stream(method, url, headers=headers, content=body) as response:
                 if not response.has_redirect_location:
@@ -155,9 +153,7 @@ class HttpLink:
             "follow; if that is right, put it in the server's `url`"
         )
 
-    async def _exchange(
-        self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None
-    ) -> None:
+    async def _exchange(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
         """Post a request, and fail it afterwards unless it has had its answer."""
         failure: Exception = UpstreamLost("the server's answer ended without a result")
         try:
@@ -173,9 +169,7 @@ class HttpLink:
             self._requests.pop(request["id"], None)
             self._receiver.lose(request["id"], failure)
 
-    async def _post(
-        self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None
-    ) -> None:
+    async def _post(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
         via, events = request["id"], EventReader(self._max_bytes)
         async with self._response("POST", _routing(request, schema), body) as response:
             if request["method"] == "initialize" and SESSION_HEADER in response.headers:
@@ -253,7 +247,7 @@ class HttpLink:
             pause = min(pause * 2, 60)
 
 
-def _routing(request: JsonObject, schema: Mapping[str, object] | None) -> dict[str, str]:
+def _routing(request: JsonObject, schema: JsonObject | None) -> dict[str, str]:
     """Return the headers in which the stateless era repeats parts of the body."""
     method, params = request["method"], request["params"]
     if not (version := params.get("_meta", {}).get(PROTOCOL_VERSION_META_KEY)):

@@ -4,7 +4,6 @@ The SDK's session is not used: it drops unknown fields, rejects a whole tool lis
 and passes each message through several tasks.
 """
 
-from collections.abc import Mapping
 from typing import Protocol
 
 from twogate.errors import TwogateError
@@ -19,10 +18,6 @@ UNREADABLE = "the server's answer was not valid JSON-RPC"
 
 class UpstreamError(TwogateError):
     """The server did not start, or did not give a list."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause)
-        self.cause = cause
 
 
 class UpstreamLost(UpstreamError):  # noqa: N818 - named for what became of the call
@@ -54,7 +49,7 @@ class Link(Protocol):
     def set_version(self, version: str, *, stateless: bool) -> None:
         """Take note of the protocol version that the handshake agreed on."""
 
-    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
+    def begin(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
         """Send a request, whose JSON is `body`. `schema` is that of the tool, if one is called."""
 
     def abandon(self, request_id: int) -> None:

@@ -10,22 +10,22 @@ import structlog
 
 from twogate.errors import GatewayError, InputError
 from twogate.mcp.messages import RpcError, object_at
-from twogate.mcp.methods import GET_PROMPT, LISTS, LOG_LEVELS, READ_RESOURCE
+from twogate.mcp.methods import GET_PROMPT, LISTS, READ_RESOURCE
 from twogate.mcp.peers import Peer
 from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from twogate.mcp.uris import names_a_file, plain_spelling
 from twogate.model import Caller, JsonObject, Tool, ToolCall
 from twogate.tools.schema.gate import check_against_own_schema
-from twogate.tools.upstream.clients import Clients, Requester
+from twogate.tools.upstream.clients import ClientProxy, Clients, Requester
 from twogate.tools.upstream.link import SessionExpired, UpstreamError, quoted
 from twogate.tools.upstream.results import plain_result
 from twogate.tools.upstream.server import HostedServer, ServerSession
-from twogate.tools.upstream.server_messages import ClientProxy
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
 _PROMPTS, _RESOURCES, _TEMPLATES = "prompts/list", "resources/list", "resources/templates/list"
+_COMPLETE = "completion/complete"
 _NAMED_BY = {_PROMPTS: "name", _RESOURCES: "uri", _TEMPLATES: "uriTemplate"}
 _TEXT = {"type": "string", "minLength": 1, "maxLength": 8192}
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
@@ -72,15 +72,16 @@ class Relay:
     async def request(
         self, caller: Caller, method: str, params: JsonObject, peer: Peer | None
     ) -> JsonObject:
-        """Answer a request that no policy decides, such as a list. Raises RpcError."""
+        """Answer a request that no policy decides, such as a list. Raises RpcError.
+
+        The entrance has already refused a list's cursor, and a log level that does not exist.
+        """
         requester = self._clients.requester(caller, peer)
         try:
             if method in _NAMED_BY:
-                if params.get("cursor"):
-                    raise InputError("this list has one page, and so no cursor")
                 listed = await self._merged(requester, method)
                 return {LISTS[method]: [entry for _, entry in listed.values()]}
-            if method == "completion/complete":
+            if method == _COMPLETE:
                 return await self._complete(requester, params)
             if peer and method in ("resources/subscribe", "resources/unsubscribe"):
                 uri = _text(params, "uri")
@@ -89,8 +90,6 @@ class Relay:
                 await _in_session(hosted, requester, lambda it: change(it, peer.client, uri))
                 return {}
             if peer and method == "logging/setLevel":
-                if params.get("level") not in LOG_LEVELS:
-                    raise InputError(f"level must be one of {', '.join(LOG_LEVELS)}")
                 # Each session is told when it is next used.
                 self._clients.log_levels[peer.client] = params["level"]
                 return {}
@@ -175,16 +174,12 @@ class Relay:
         if hosted not in self._with_capability("completions"):
             return {"completion": {"values": []}}
         asked: JsonObject = {key: params[key] for key in ("argument", "context") if key in params}
-        proxy, seconds = ClientProxy(requester, hosted.server.name), hosted.limits.upstream_start
-        return plain_result(
-            await _in_session(
-                hosted,
-                requester,
-                lambda session: session.upstream.request(
-                    "completion/complete", {"ref": ref, **asked}, proxy, seconds=seconds
-                ),
-            )
-        )
+        proxy = ClientProxy(requester, hosted.server.name)
+
+        def complete(session: ServerSession) -> Awaitable[JsonObject]:
+            return session.upstream.request_briefly(_COMPLETE, {"ref": ref, **asked}, proxy)
+
+        return plain_result(await _in_session(hosted, requester, complete))
 
 
 async def _check_spelling(hosted: HostedServer, requester: Requester, uri: str) -> None:

@@ -9,15 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from twogate.mcp.messages import Id, RpcError, object_at, response
-from twogate.mcp.methods import (
-    ACKNOWLEDGED,
-    CALL_TOOL,
-    CANCELLED,
-    GET_PROMPT,
-    LOG_MESSAGE,
-    PROGRESS,
-    READ_RESOURCE,
-)
+from twogate.mcp.methods import ACKNOWLEDGED, CALLS, CANCELLED, LOG_MESSAGE, PROGRESS
 from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_ID_META_KEY
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
@@ -26,7 +18,6 @@ from twogate.tools.upstream.results import sanitized, sanitized_entries, without
 from twogate.tools.upstream.tasks import BackgroundTasks
 from twogate_audit import large_json
 
-_CALLS = (CALL_TOOL, READ_RESOURCE, GET_PROMPT)
 _MOST_QUEUED, _MOST_QUESTIONS = 1000, 100
 _LATE_MESSAGES = 60.0
 """Seconds for which a cancelled request may still be the cause of what a server sends."""
@@ -88,7 +79,7 @@ class RequestRouter:
         delays only itself. `entries_under` names a list in the result whose bad entries are
         dropped.
         """
-        request_id, pending = next(self._ids), _Request(listener, method in _CALLS)
+        request_id, pending = next(self._ids), _Request(listener, method in CALLS)
         if "progressToken" in params.get("_meta", ()):
             params["_meta"]["progressToken"] = request_id
         request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
@@ -160,7 +151,7 @@ class RequestRouter:
             error = sanitized(answer["error"], self._depth)
         except ValueError as fault:
             raise UpstreamLost(f"the server's answer {fault}") from None
-        raise RpcError(error["code"], error["message"], error.get("data"))
+        raise RpcError.from_json(error)
 
     def _remember_abandoned(self, listener: Listener | None) -> None:
         if listener and listener.owner is not None:
@@ -192,9 +183,8 @@ class RequestRouter:
         if method == PROGRESS:
             pending = self._in_flight.get(str(params.pop("progressToken", None)))
         elif method == ACKNOWLEDGED:
-            pending = self._in_flight.get(
-                str(via or object_at(params, "_meta").get(SUBSCRIPTION_ID_META_KEY))
-            )
+            subscription = via or object_at(params, "_meta").get(SUBSCRIPTION_ID_META_KEY)
+            pending = self._in_flight.get(str(subscription))
         elif method == LOG_MESSAGE:
             pending = self._cause(via)
         elif method == CANCELLED:
@@ -213,9 +203,8 @@ class RequestRouter:
             return
         pending = self._cause(via) if method != "ping" and params is not None else None
         asked = {"method": method, "params": params}
-        task = self._background.start(
-            self._answer(its_id, asked, pending.listener if pending else None)
-        )
+        listener = pending.listener if pending else None
+        task = self._background.start(self._answer(its_id, asked, listener))
         if pending:
             pending.questions[repr(its_id)] = task
             task.add_done_callback(functools.partial(pending.questions.pop, repr(its_id)))

@@ -67,13 +67,12 @@ def failure(error: RpcError) -> JsonObject:
 
 def plain_result(reply: JsonObject) -> JsonObject:
     """Drop the fields that belong to the server's era, and those in Twogate's name."""
-    return without_reserved_meta(
-        {
-            key: value
-            for key, value in reply.items()
-            if key not in _ENVELOPE_FIELDS and not key.lower().startswith("twogate/")
-        }
-    )
+    passed = {
+        key: value
+        for key, value in reply.items()
+        if key not in _ENVELOPE_FIELDS and not key.lower().startswith("twogate/")
+    }
+    return without_reserved_meta(passed)
 
 
 def document_result(reply: JsonObject, *, rendered: bool) -> JsonObject:
@@ -84,7 +83,7 @@ def document_result(reply: JsonObject, *, rendered: bool) -> JsonObject:
     result, blocks = plain_result(reply), []
     result.pop("isError", None)
     if "contents" in result:
-        result["contents"] = [without_reserved_meta(part) for part in objects(result["contents"])]
+        result["contents"] = [without_reserved_meta(part) for part in _objects(result["contents"])]
         blocks = [
             text_block(str(part["text"]))
             if "text" in part
@@ -94,13 +93,13 @@ def document_result(reply: JsonObject, *, rendered: bool) -> JsonObject:
     elif "messages" in result:
         result["messages"] = [
             {**message, "content": _block(message.get("content"))}
-            for message in objects(result["messages"])
+            for message in _objects(result["messages"])
         ]
         blocks = [message["content"] for message in result["messages"]]
     return {**result, "content": blocks if rendered else []}
 
 
-def objects(value: object) -> list[JsonObject]:
+def _objects(value: object) -> list[JsonObject]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

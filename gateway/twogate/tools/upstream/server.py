@@ -17,14 +17,15 @@ from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.peers import Client
 from twogate.mcp.protocol import INVALID_PARAMS
 from twogate.model import JsonObject, Tool
-from twogate.tools.upstream.clients import Clients, Requester
+from twogate.tools.upstream.clients import ASKABLE, Clients, Requester
 from twogate.tools.upstream.connection import Upstream
 from twogate.tools.upstream.link import SessionExpired, UpstreamError
-from twogate.tools.upstream.server_messages import ASKABLE
 from twogate.tools.upstream.stdio import PipeLink
 from twogate.tools.upstream.tasks import BackgroundTasks
 
 _MOST_SUBSCRIPTIONS = 256
+_OTHER_LIST_CHANGES = ("notifications/prompts/list_changed", "notifications/resources/list_changed")
+_START_FAILURES: dict[int | None, str] = {126: "it cannot be run", 127: "a program is missing"}
 _REFUSALS = (RpcError, UpstreamError, TimeoutError)
 
 
@@ -53,12 +54,8 @@ class HostedServer:
     def __init__(
         self, server: Server, isolator: Isolator, limits: Limits, clients: Clients
     ) -> None:
-        self.server, self.limits, self._isolator, self._clients = (
-            server,
-            limits,
-            isolator,
-            clients,
-        )
+        self.server, self._limits = server, limits
+        self._isolator, self._clients = isolator, clients
         self.own_names: list[str] = []
         """The names of all the tools that it last listed, offered or not."""
         self.capabilities: JsonObject | None = None
@@ -155,12 +152,8 @@ class HostedServer:
         if requester is None or self.server.shared:
             return None
         # A server of both eras may put its questions to a client only in that client's era.
-        in_own_era = (
-            self._has_handshake
-            and self.server.url
-            and requester.peer
-            and not requester.peer.stateless
-        )
+        has_both_eras = self._has_handshake and self.server.url
+        in_own_era = has_both_eras and requester.peer and not requester.peer.stateless
         return None if self._stateless and not in_own_era else requester.owner
 
     def _live(self, key: object) -> ServerSession | None:
@@ -201,7 +194,7 @@ class HostedServer:
         self._being_opened += 1
         try:
             await self._closing.finish()
-            session = await _open_session(self.server, self._isolator, self.limits, eras)
+            session = await (self._connect(eras) if self.server.url else self._start_process(eras))
         finally:
             self._being_opened -= 1
         if self._closed:
@@ -216,6 +209,42 @@ class HostedServer:
             self._background.start(self._end_idle_sessions())
         return session
 
+    async def _connect(self, eras: tuple[str, ...]) -> ServerSession:
+        from twogate.tools.upstream.http import HttpLink  # the SDK takes a second to import
+
+        server, limits = self.server, self._limits
+        upstream = Upstream(HttpLink(server, limits.upstream_result), limits)
+        try:
+            await upstream.open(eras)
+        except UpstreamError as error:
+            raise GatewayError(f"the server {server.name!r} did not connect: {error}") from error
+        return ServerSession(upstream)
+
+    async def _start_process(self, eras: tuple[str, ...]) -> ServerSession:
+        server, limits = self.server, self._limits
+        argv, askable = (server.command, *server.args), dict(ASKABLE)
+        if any("server-filesystem" in word for word in argv):
+            # It would swap its folders for the client's, and so open other files than were judged.
+            del askable["roots"]
+        try:
+            executor = await self._isolator.server_executor(server)
+            with executor.watch("\n".join(argv)) as refusals:
+                process = await StdioProcess.start(executor, argv, str(server.cwd))
+                upstream = Upstream(PipeLink(process, limits.upstream_result), limits, askable)
+                await upstream.open(eras)
+                return ServerSession(upstream, process)
+        except GatewayError as error:
+            raise GatewayError(f"the server {server.name!r} did not start: {error}") from error
+        except UpstreamError as error:
+            said, ending = process.error_output(), process.ending.result()
+            isolation = refusals.judge(said, failed=True, ending=ending).isolation
+            cause = _START_FAILURES.get(ending.code, error)
+            parts = [f"the server {server.name!r} did not start: {cause}."]
+            if isolation.blocked:
+                parts += [f"Its {described(isolation)}.", advice(isolation)]
+            parts += [f"It said: {said}"] if said else []
+            raise GatewayError(" ".join(parts)) from error
+
     async def _prepare(self, session: ServerSession) -> None:
         await session.upstream.watch_changes(functools.partial(self._on_notice, session))
         for uri in self._watched(session):
@@ -226,11 +255,10 @@ class HostedServer:
         upstream, session.log_level = session.upstream, requester.log_level
         if session.owner is not None and "logging" in upstream.capabilities:
             with contextlib.suppress(*_REFUSALS):
-                params, seconds = {"level": requester.log_level}, self.limits.upstream_start
-                await upstream.request("logging/setLevel", params, seconds=seconds)
+                await upstream.request_briefly("logging/setLevel", {"level": requester.log_level})
 
     def _make_room(self) -> None:
-        most = self.limits.upstream_sessions
+        most = self._limits.upstream_sessions
         owned = [it for it in self._sessions.values() if it.owner is not None]
         if len(owned) + self._being_opened < most:
             return
@@ -243,7 +271,7 @@ class HostedServer:
 
     async def _end_idle_sessions(self) -> None:
         """Close idle sessions, except the last, so that a lone client never loses its state."""
-        idle = self.limits.upstream_idle
+        idle = self._limits.upstream_idle
         while True:
             await asyncio.sleep(idle / 4)
             for session in sorted(self._sessions.values(), key=lambda it: it.last_used):
@@ -287,60 +315,13 @@ class HostedServer:
         if method == "notifications/tools/list_changed":
             self.tools_changed, self._last_to_change = True, session
             self._clients.announce(method)
-        elif method in (
-            "notifications/prompts/list_changed",
-            "notifications/resources/list_changed",
-        ):
+        elif method in _OTHER_LIST_CHANGES:
             self._clients.announce(method, only=session.owner)
         elif method == "notifications/resources/updated" and isinstance(params.get("uri"), str):
             for client, uris in self._subscribers(session).items():
                 # The update may be to a part of what was subscribed to.
                 if any(f"{params['uri']}/".startswith(f"{uri.rstrip('/')}/") for uri in uris):
                     self._clients.tell(client, method, params)
-
-
-async def _open_session(
-    server: Server, isolator: Isolator, limits: Limits, eras: tuple[str, ...]
-) -> ServerSession:
-    """Start or connect to the server, or raise GatewayError that says why that failed."""
-    if not server.url:
-        return await _start_process(server, isolator, limits, eras)
-    from twogate.tools.upstream.http import HttpLink  # the SDK takes a second to import
-
-    upstream = Upstream(HttpLink(server, limits.upstream_result), limits)
-    try:
-        await upstream.open(eras)
-    except UpstreamError as error:
-        raise GatewayError(f"the server {server.name!r} did not connect: {error}") from error
-    return ServerSession(upstream)
-
-
-async def _start_process(
-    server: Server, isolator: Isolator, limits: Limits, eras: tuple[str, ...]
-) -> ServerSession:
-    argv, askable = (server.command, *server.args), dict(ASKABLE)
-    if any("server-filesystem" in word for word in argv):
-        # It would swap its folders for the client's, and so open other files than were judged.
-        del askable["roots"]
-    try:
-        executor = await isolator.server_executor(server)
-        with executor.watch("\n".join(argv)) as refusals:
-            process = await StdioProcess.start(executor, argv, str(server.cwd))
-            upstream = Upstream(PipeLink(process, limits.upstream_result), limits, askable)
-            await upstream.open(eras)
-            return ServerSession(upstream, process)
-    except GatewayError as error:
-        raise GatewayError(f"the server {server.name!r} did not start: {error}") from error
-    except UpstreamError as error:
-        said = process.error_output()
-        isolation = refusals.judge(said, failed=True, ending=process.ending.result()).isolation
-        code = process.ending.result().code
-        cause = {126: "it cannot be run", 127: "a program is missing"}.get(code or 0, error)
-        parts = [f"the server {server.name!r} did not start: {cause}."]
-        if isolation.blocked:
-            parts += [f"Its {described(isolation)}.", advice(isolation)]
-        parts += [f"It said: {said}"] if said else []
-        raise GatewayError(" ".join(parts)) from error
 
 
 def _union(known: JsonObject, more: JsonObject) -> JsonObject:

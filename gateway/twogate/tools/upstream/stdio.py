@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
 from typing import Protocol
 
 import structlog
@@ -61,7 +60,7 @@ class PipeLink:
     def set_version(self, version: str, *, stateless: bool) -> None:
         """Do nothing, since a pipe is used alike in every version."""
 
-    def begin(self, request: JsonObject, body: bytes, schema: Mapping[str, object] | None) -> None:
+    def begin(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
         self._write(body)
 
     def abandon(self, request_id: int) -> None:
