@@ -155,8 +155,7 @@ def gather(
 ) -> Facts:
     """Return the facts of a period. With `size`, only what began within so many records counts."""
     with store.reading() as transaction:
-        span = period.seq_range(transaction)
-        span = span if size is None else range(span.start, min(span.stop, size))
+        span = period.seq_range(transaction, before=size)
         erasures = Erasures.of(transaction)
     facts = Facts(coverage := Coverage(period, span))
     if not span:

@@ -20,7 +20,7 @@ Row: TypeAlias = tuple[Any, ...]
 SUMMARY_TABLES = ("summary_counts", "summary_bitmaps", "summary_sessions")
 """These are derived from the records, by `twogate_audit.summary`, and can be rebuilt."""
 MOST_READERS = 8
-"""How many reads a gateway has under way with a database server, and keeps connections for."""
+"""The most reads that a gateway sends a database server at once, and keeps connections for."""
 
 
 class Transaction(Protocol):
@@ -67,7 +67,7 @@ class Store(Protocol):
         """Clear what is left of deleted payloads, as far as the database allows."""
 
     def refuse_altered(self, transaction: Transaction) -> None:
-        """Raise if the schema could show queries another log, or drop or copy what is written."""
+        """Raise if the schema was changed. A view or a trigger could hide, drop or copy rows."""
 
     def reading(self) -> AbstractContextManager[Transaction]:
         """Give a snapshot of committed state. It neither waits for writers nor holds them up."""

@@ -136,7 +136,6 @@ class Summary:
         return dict(found)
 
     def session_count(self) -> int:
-        """Return how many sessions the log has."""
         stored = tables.stored_count(self.transaction, SESSION_COUNT)
         return stored + self._tail.counts[SESSION_COUNT]
 

@@ -1,6 +1,6 @@
 """Connections to PostgreSQL, on `psycopg.pq`, the binding to libpq.
 
-Every wait has an end, and a statement whose result nobody needs travels with the next one.
+Every wait has a time limit, and a statement whose result nobody needs is sent with the next one.
 psycopg's cursors wait for ever for a server that hangs. With them and `pipeline()`, a call also
 takes over half as much processor time again under load, and each read takes one more round trip.
 """
@@ -97,7 +97,7 @@ class Server:
             return self._connect()
         except psycopg.OperationalError as error:
             if _timed_out(error):
-                raise self._away() from None
+                raise self._begin_outage() from None
             advice = ". The URL must list the primary" if _NO_WRITES in str(error) else ""
             raise UnreachableError(self.explained(error) + advice) from None
         except (psycopg.Error, UnicodeError) as error:
@@ -133,7 +133,7 @@ class Server:
             sql = f"{active} AND wait_event_type IS DISTINCT FROM 'Client'"
             return asking.first(sql, backend) is not None
 
-    def _away(self) -> UnreachableError:
+    def _begin_outage(self) -> UnreachableError:
         message = f"{self}: the server does not answer"
         with self._guard:
             if self._outage is None:
@@ -142,6 +142,7 @@ class Server:
         return UnreachableError(message)
 
     def _watch(self) -> None:
+        """End the outage once the server answers, even with a refusal."""
         while not self.closed.wait(0.1):
             try:
                 self._connect().close()

@@ -1,4 +1,4 @@
-"""What may be shown of a PostgreSQL URL, and what may not. It is split as libpq splits it."""
+"""Tells a PostgreSQL URL's passwords from what may be shown. It is split as libpq splits it."""
 
 import re
 from urllib.parse import unquote

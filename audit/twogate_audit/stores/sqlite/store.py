@@ -90,7 +90,7 @@ CREATE INDEX sessions_by_recency ON summary_sessions (last_seq);
 """
 _STEPS: tuple[Step, ...] = (_SCHEMA, _PARTS, _SUMMARY)
 _ADDED_TABLES = ("", _PART_TABLES, _SUMMARY_TABLES)
-"""The tables that each step adds, and that an older log can be read with while they are empty."""
+"""The tables that each step adds. An older log on a read-only disk is read with empty ones."""
 
 
 def _connect(path: Path | str) -> apsw.Connection:
@@ -247,9 +247,9 @@ class SqliteStore:
             self.refuse_altered(transaction)
 
     def refuse_altered(self, transaction: Transaction) -> None:
-        """A view could show queries another log, and a trigger could drop or copy what is written.
+        """Raise if the schema differs from a new log's.
 
-        Tables that a backup tool adds do no harm, and nothing relies on the guards being there.
+        Tables that a backup tool adds do no harm, and nothing relies on the triggers being there.
         """
         with closing(_Connection(":memory:")) as blank, blank.transaction("BEGIN") as fresh:
             apply_steps(self._steps, fresh)
@@ -304,7 +304,7 @@ class SqliteStore:
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
-        """Within this, `writing` fails at once if another process is writing."""
+        """Make `writing` fail at once, within this block, if another process is writing."""
         self._writer.wait_for_others(False)
         try:
             yield
