@@ -340,7 +340,7 @@ async def test_stop_handlers_object_on_record(site, script, reasons):
     objections = [(one["name"], one["message"]) for one in checked["objections"]]
     assert objections == [("check", f"Handler 'check' says: {reason}") for reason in reasons]
     assert (record.event, record.session_id) == ("stop_handlers", "s")
-    assert (record["handlers"][0]["verdict"] == "pass") == (not reasons)
+    assert (record.handlers[0].verdict == "pass") == (not reasons)
 
 
 def test_the_agent_can_change_neither_a_script_nor_what_it_imports(site):
