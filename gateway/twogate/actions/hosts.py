@@ -19,7 +19,7 @@ def parse_url(text: str) -> "httpx2.URL":
 
     try:
         url = httpx2.URL(text)
-        if url.scheme in _PORTS and url.raw_host and 0 < (url.port or 80) < 65536 and url.port != 0:
+        if url.scheme in _PORTS and url.raw_host and (url.port is None or 0 < url.port < 65536):
             return url
     except (httpx2.InvalidURL, ValueError):
         pass

@@ -10,6 +10,7 @@ from hashlib import sha256
 from itertools import islice, pairwise
 from pathlib import Path
 
+from twogate.isolation.git import READ_FLAGS
 from twogate.masking import texts_in
 from twogate.model import Action, JsonObject, Overwrites
 from twogate_audit.event_loop import before_slow_step
@@ -92,9 +93,8 @@ def _possibly_overwritten(
 
 def _is_generated(folder: Path, workspace: Path) -> bool:
     inside = folder.is_relative_to(workspace)
-    return not _GENERATED.isdisjoint(
-        folder.relative_to(workspace).parts if inside else [folder.name]
-    )
+    names = folder.relative_to(workspace).parts if inside else [folder.name]
+    return not _GENERATED.isdisjoint(names)
 
 
 def _files(paths: Sequence[str]) -> tuple[str, ...]:
@@ -115,8 +115,7 @@ def _files(paths: Sequence[str]) -> tuple[str, ...]:
 
 
 def _content(path: str, about: os.stat_result) -> str | None:
-    flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)
-    with suppress(OSError), open(os.open(path, flags), "rb") as file:
+    with suppress(OSError), open(os.open(path, READ_FLAGS), "rb") as file:
         if os.path.samestat(about, os.fstat(file.fileno())):
             return sha256(file.read(about.st_size + 1)).hexdigest()
     return None

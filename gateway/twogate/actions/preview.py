@@ -5,8 +5,10 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from twogate.isolation.git import READ_FLAGS
 from twogate.masking import MASK, masked_lines
 from twogate.model import Action, JsonObject
 
@@ -60,11 +62,8 @@ def _replacements(arguments: JsonObject) -> Iterator[tuple[str, str, bool]]:
     for edit in edits if isinstance(edits, list) else [arguments]:
         for old, new in _REPLACEMENTS if isinstance(edit, dict) else ():
             if isinstance(edit.get(old), str) and isinstance(edit.get(new), str):
-                yield (
-                    edit[old],
-                    edit[new],
-                    bool(edit.get("replace_all") or edit.get("allow_multiple")),
-                )
+                everywhere = bool(edit.get("replace_all") or edit.get("allow_multiple"))
+                yield edit[old], edit[new], everywhere
 
 
 def _current(write: Mapping[str, Any]) -> str | None:
@@ -74,14 +73,11 @@ def _current(write: Mapping[str, Any]) -> str | None:
         return ""
     if write["secret"] or not write["in_workspace"]:
         return None
-    try:
-        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
-            found = os.fstat(file.fileno())
-            unmoved = os.path.realpath(path) == path and os.path.samestat(found, os.lstat(path))
-            if unmoved and stat.S_ISREG(found.st_mode) and found.st_size <= _LARGEST:
-                return file.read().decode()
-    except (OSError, UnicodeDecodeError):
-        pass
+    with suppress(OSError, UnicodeDecodeError), open(os.open(path, READ_FLAGS), "rb") as file:
+        found = os.fstat(file.fileno())
+        unmoved = os.path.realpath(path) == path and os.path.samestat(found, os.lstat(path))
+        if unmoved and stat.S_ISREG(found.st_mode) and found.st_size <= _LARGEST:
+            return file.read().decode()
     return None
 
 
@@ -92,8 +88,7 @@ def _diff(path: str, before: str, after: str) -> str | None:
     # A line break in a name must not pass for a line of the diff.
     name = path if path.isprintable() else ascii(path)
     lines = difflib.unified_diff(old, new, name if before else "/dev/null", name)
-    # A line of a longer secret cannot be recognised in a diff, so each file is masked as a whole
-    # first.
+    # A line of a longer secret cannot be recognised in a diff, so whole files are masked.
     hidden = {
         real: shown
         for text in (before, after)

@@ -3,6 +3,8 @@
 import os
 import re
 import struct
+from contextlib import suppress
+from pathlib import Path
 
 from twogate_audit.event_loop import before_slow_step
 
@@ -19,18 +21,11 @@ _RELOCATING_VARIABLES = (
 _UNUSUAL = re.compile(rb"worktree|include|objectformat|sparse|bare\s*=\s*true", re.I)
 
 
-def _content(folder: str, name: str) -> bytes | None:
-    return _bytes_of(os.path.join(folder, ".git", name))
-
-
-def _bytes_of(path: str) -> bytes | None:
-    try:
+def _content(path: str) -> bytes | None:
+    with suppress(OSError):
         # Opening a named pipe would wait for ever.
         if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST:
-            with open(path, "rb") as file:
-                return file.read()
-    except OSError:
-        pass
+            return Path(path).read_bytes()
     return None
 
 
@@ -42,11 +37,11 @@ def plain_repository_root(cwd: str) -> str | None:
         if folder == "/" or os.path.lexists(os.path.join(folder, "HEAD")):
             return None
         folder = os.path.dirname(folder)
-    config = _content(folder, "config")
+    config, head = (_content(os.path.join(git, name)) for name in ("config", "HEAD"))
     usual = (
         config is not None
         and not _UNUSUAL.search(config)
-        and re.match(rb"ref: refs/|[0-9a-f]{40}", _content(folder, "HEAD") or b"")
+        and re.match(rb"ref: refs/|[0-9a-f]{40}", head or b"")
         and all(os.access(os.path.join(git, n, ""), os.X_OK) for n in ("objects", "refs"))
         and not os.path.lexists(os.path.join(git, "commondir"))
         and not any(name in os.environ for name in _RELOCATING_VARIABLES)
@@ -57,7 +52,7 @@ def plain_repository_root(cwd: str) -> str | None:
 def indexed_files(path: str) -> list[str] | None:
     """Return the names in an index of version 2 or 3, as gitformat-index(5) lays it out."""
     before_slow_step()
-    index = _bytes_of(path) or b""
+    index = _content(path) or b""
     if index[:8] not in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3"):
         return None
     names, at = [], 12

@@ -51,10 +51,8 @@ class Finder:
 
     def may_find(self, data: bytes) -> bool:
         """A quick test: False only if there is no secret, even within the strings of JSON."""
-        may_be_split = b"\0" in data or b"\x1b" in data
-        may_be_split = may_be_split or (
-            b"\\" in data and any(one in data for one in _ESCAPED_SPLITS)
-        )
+        has_escape = b"\\" in data and any(one in data for one in _ESCAPED_SPLITS)
+        may_be_split = has_escape or b"\0" in data or b"\x1b" in data
         return bool(may_be_split or self._hints.search(data))
 
     def spans(self, data: bytes) -> list[Span]:

@@ -156,9 +156,8 @@ def _key_lines_before(data: bytes, footer: int) -> Iterator[Span]:
     start = max(0, footer - _LONGEST_KEY)
     start = max(start, data.rfind(b"-----", start, footer))  # so no byte is looked at twice
     breaks = list(_LINE_BREAK.finditer(data, start, footer))
-    lines = zip(
-        (start, *(each.end() for each in breaks)), map(re.Match.start, breaks), strict=False
-    )
+    starts, ends = [start, *(each.end() for each in breaks)], [each.start() for each in breaks]
+    lines = zip(starts, ends, strict=False)
     for number, (first, end) in enumerate(reversed(list(lines))):
         first = max(first, end - 96)
         if not (line := _BARE_KEY_LINE.search(data[first:end])):

@@ -32,7 +32,6 @@ class ClippedOutput:
         self._total = 0
 
     def add(self, data: bytes) -> None:
-        """Append the stream's next bytes."""
         self._total += len(data)
         kept = self._half + MARGIN
         self._head += data[: kept - len(self._head)]

@@ -9,16 +9,7 @@ from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError, InputError
 from twogate.isolation.protected import Protected
-from twogate.model import (
-    Action,
-    Decision,
-    Intent,
-    JsonObject,
-    Rule,
-    Ruling,
-    Tool,
-    Verdict,
-)
+from twogate.model import Action, Decision, Intent, JsonObject, Rule, Ruling, Tool, Verdict
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.input import policy_input
 from twogate.permission.searches import with_advice, with_searched_files
@@ -75,14 +66,11 @@ def _ask_if_unfollowed(ruling: Ruling) -> Ruling:
 def _check_paths(actions: Sequence[Action]) -> None:
     """Refuse a path that is not UTF-8. Rego has only Unicode, and an escape names another file."""
     for path in (action.facts.get("path", "") for action in actions):
-        try:
-            path.encode()
-        except UnicodeEncodeError:
-            shown = path.encode(errors="backslashreplace").decode()
+        if (shown := path.encode(errors="backslashreplace").decode()) != path:
             raise InputError(
                 f"the path leads to {shown}, which is not UTF-8, so no policy can judge it; "
                 "the name must be changed first"
-            ) from None
+            )
 
 
 class PermissionGate:
@@ -146,7 +134,7 @@ class PermissionGate:
 
 
 def _may_change(facts: JsonObject, actions: Sequence[Action], verdict: Verdict) -> bool:
-    """A server's claim that its tool only reads is believed."""
+    """Whether the call may change files. A server's claim that it only reads is believed."""
     if any(_INERT in ruling.rules for ruling in verdict.rulings):
         return False
     claims_to_read = facts["tool"]["annotations"].get("readOnlyHint") is True

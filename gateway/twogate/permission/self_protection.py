@@ -62,7 +62,6 @@ def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bo
 
 
 def is_denied_by_self_protection(verdict: Verdict) -> bool:
-    """Whether self-protection denied the call."""
     return any(rule in (_FILES, _COMMANDS) for rule in verdict.rules)
 
 

@@ -15,8 +15,7 @@ from twogate.actions.searches.patterns import matches_name, matches_path
 from twogate.actions.searches.search import Scan, Search, read_start
 from twogate.isolation import git
 
-# Each entry covers at least the files that ripgrep gives that type. Any other type may match any
-# file.
+# Each covers at least the files that ripgrep gives that type. Any other type may match any file.
 _TYPES = {
     name: globs.split()
     for names, globs in {
@@ -60,14 +59,10 @@ class ByName(Search):
     def opens(self, path: str, *, is_folder: bool) -> bool:
         name, inside = os.path.basename(path), path.startswith(self.root + os.sep)
         spelled = self.spelling.rstrip("/") + path.removeprefix(self.root)
-        if inside and any(
-            matches_name(each, spelled, if_unsure=False) for each in self.skipped_paths
-        ):
+        if inside and _surely_matches(self.skipped_paths, spelled):
             return False
         if is_folder:
-            return not any(
-                matches_name(each, name, if_unsure=False) for each in self.skipped_folders
-            )
+            return not _surely_matches(self.skipped_folders, name)
         for pattern, opened in reversed(self.rules):
             # BSD's grep also matches an `--include` against the whole path.
             if matches_name(pattern, name, if_unsure=opened) or (
@@ -75,6 +70,10 @@ class ByName(Search):
             ):
                 return opened
         return not (self.rules and self.rules[0][1])
+
+
+def _surely_matches(patterns: tuple[str, ...], text: str) -> bool:
+    return any(matches_name(pattern, text, if_unsure=False) for pattern in patterns)
 
 
 BUILTIN_SEARCH = ByName(
@@ -181,9 +180,8 @@ class GitSearch(Search):
             if marks - {"top", "/", "exclude", "!", "^"}:
                 matches = not excludes
             else:
-                matches = f"{path}/".startswith(f"{whole}/") or (
-                    matches_name(pattern, path, if_unsure=not excludes)
-                )
+                is_below = f"{path}/".startswith(f"{whole}/")
+                matches = is_below or matches_name(pattern, path, if_unsure=not excludes)
             if excludes and matches:
                 return False
             chosen += [] if excludes else [matches]

@@ -2,14 +2,14 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from twogate import known_agents
 from twogate.actions.files import Paths
 from twogate.actions.searches.ignores import RIPGREP
 from twogate.actions.searches.search import Scan, Search, TooLargeError, read_start
 from twogate.config.settings import Profile
-from twogate.isolation.secrets import Secrets, is_link_to_secret
+from twogate.isolation.secrets import is_link_to_secret
 from twogate.model import Action
 
 MOST_FILES = 50_000
@@ -34,6 +34,10 @@ class OpenedFiles:
         secrets, named = paths.secrets, map(os.path.realpath, (*profile.read, *profile.write))
         opened = [path for path in named if secrets.covers(path) or secrets.covers_folder(path)]
         self._visible_prefixes = tuple(f"{path}/" for path in opened) if profile.isolated else ("",)
+        self._secret_places = tuple(place for place, _ in secrets.places)
+        self._is_suspect_folder = functools.cache(
+            lambda folder: any(map(secrets.could_be_named, folder.split(os.sep)))
+        )
         self._scan, self._left = Scan(bool), MOST_FILES
 
     def needs_listing(self, folder: Action, search: Search) -> bool:
@@ -103,22 +107,8 @@ class OpenedFiles:
             for facts in writes
         )
 
-    @functools.cached_property
-    def _may_be_secret(self) -> Callable[[str], bool]:
-        return _secret_prefilter(self._paths.secrets)
-
-
-def _secret_prefilter(secrets: Secrets) -> Callable[[str], bool]:
-    """Return a quick test that every secret passes, and few other files."""
-    places = tuple(place for place, _ in secrets.places)
-
-    @functools.cache
-    def is_suspect(folder: str) -> bool:
-        names: Iterable[str] = folder.split(os.sep)
-        return any(map(secrets.could_be_named, names))
-
-    def test(path: str) -> bool:
+    def _may_be_secret(self, path: str) -> bool:
+        """A quick test that every secret passes, and few other files."""
         folder, _, name = path.rpartition(os.sep)
-        return bool(secrets.could_be_named(name)) or is_suspect(folder) or path.startswith(places)
-
-    return test
+        is_named = self._paths.secrets.could_be_named(name) or self._is_suspect_folder(folder)
+        return bool(is_named) or path.startswith(self._secret_places)

@@ -4,16 +4,13 @@ pathspec does not serve: it matches all that lies below a folder, though a searc
 an ignored folder opens its files.
 """
 
-import functools
 import glob
 import os
 import re
-from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 # Programs differ on these, or they stand for a value that is not known.
 _UNUSUAL = re.compile(r"\[[\]^]|\[[^\]]*[\[\\]|[{`]|\$[\w({]")
-_LARGEST = 1 << 20
 
 
 def matches_name(pattern: str, text: str, *, if_unsure: bool) -> bool:
@@ -48,38 +45,3 @@ def matches_path(
         if not reached:
             return False
     return len(names) in reached
-
-
-def is_ignored_by(
-    lines: Sequence[str], path: str, base: str | None, *, is_folder: bool
-) -> bool | None:
-    """Whether the lines of an ignore file ignore the path. None if no line matches."""
-    for line in reversed(lines):
-        keeps = line.startswith("!")
-        if matches_path(line[keeps:], path, base, is_folder=is_folder, if_unsure=keeps):
-            return not keeps
-    return None
-
-
-def ignore_lines(path: str, *, follow: bool = False) -> Sequence[str]:
-    """Return the patterns of an ignore file. One that cannot be relied on ignores nothing."""
-    try:
-        # A write to where a link leads would change it unseen.
-        if not follow and os.path.islink(path):
-            return ["!*"]
-        found = os.stat(path)
-        # Opening a named pipe would wait for ever.
-        if not os.path.isfile(path) or found.st_size > _LARGEST:
-            return ["!*"]
-        return _lines(path, found.st_ino, found.st_size, found.st_ctime_ns)
-    except UnicodeError:
-        return ["!*"]
-    except OSError:
-        return []
-
-
-@functools.lru_cache(maxsize=1024)
-def _lines(path: str, *_version: int) -> Sequence[str]:
-    with open(path, encoding="utf-8") as file:
-        lines = (line.rstrip(None if line.startswith("!") else "\n ") for line in file)
-        return [line for line in lines if line and not line.startswith("#")]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from twogate.isolation.git import READ_FLAGS
 from twogate.model import Action
 
 MOST_ENTRIES = 1_000_000
@@ -114,9 +115,9 @@ class FolderRead(Action):
     """The files that the search must skip because a rule objects, if it `can_leave_out`."""
 
 
-def with_search(action: Action, search: Search) -> Action:
+def with_search(action: Action, search: Search | None) -> Action:
     """Attach a search to an action on a folder. An action on a file is returned as it is."""
-    if not os.path.isdir(folder := action.facts["path"]):
+    if search is None or not os.path.isdir(folder := action.facts["path"]):
         return action
     search = replace(search, root=search.root or folder)
     return FolderRead(action.kind, action.facts, searches=(search,))
@@ -130,10 +131,7 @@ def with_removed_files(action: Action, search: Search | None = None) -> Action:
 
 
 def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
-    """Drop repeated actions.
-
-    The last copy takes the place of the first, with all their searches.
-    """
+    """Drop repeats. The last copy takes the first one's place, with all their searches."""
     if len(every := tuple(actions)) == 1:
         return every
     kept: dict[str, Action] = {}
@@ -150,7 +148,7 @@ def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
 def read_start(path: str) -> bytes | None:
     """Return the first few MiB of a file, or None if it cannot be read."""
     try:
-        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+        with open(os.open(path, READ_FLAGS), "rb") as file:
             return file.read(_LARGEST_READ) or b""
     except OSError:
         return None

@@ -13,7 +13,7 @@ from twogate.model import Action
 from twogate_audit.event_loop import before_slow_step
 
 _SHORT = 2000
-_MOST_DOUBTS = 20
+_MOST_OPAQUE = 20
 
 
 def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action, ...]:
@@ -49,7 +49,7 @@ def _with_few_opaque(actions: list[Action]) -> tuple[Action, ...]:
     for action in distinct(actions):
         if action.kind == "opaque":
             seen[is_unfollowed := "unfollowed" in action.facts] += 1
-            if seen[is_unfollowed] > _MOST_DOUBTS:
+            if seen[is_unfollowed] > _MOST_OPAQUE:
                 continue
         kept.append(action)
     return tuple(kept)

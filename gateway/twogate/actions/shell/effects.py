@@ -50,7 +50,7 @@ class Downloads:
 
 
 def _name(file: Arg, cwd: str | None) -> str:
-    """An unknown path, as in `"$tmp"/i.sh`, goes by how it is written."""
+    """Return a file's path. An unknown one, as in `"$tmp"/i.sh`, stays as it is written."""
     return os.path.normpath(os.path.join(cwd or "", file.text) if file.known else file.text)
 
 
@@ -89,10 +89,10 @@ class Effects:
             self.search(listing.cwd, ListedFiles(listing=listing, paths=self.paths, inner=search))
         if not (action := self.resolve("read", arg, cwd)):
             return
-        self.actions.append(with_search(action, search) if search else action)
+        self.actions.append(with_search(action, search))
         for path in self._earlier_paths(action.facts["path"], below=search is not None):
             if earlier := self.resolve("read", Arg(path), None):
-                self.actions.append(with_search(earlier, search) if search else earlier)
+                self.actions.append(with_search(earlier, search))
         if follow and action.facts["in_workspace"] and os.path.isdir(action.facts["path"]):
             try:
                 for link in globs.links_below(action.facts["path"], self.files):
@@ -165,9 +165,9 @@ class Effects:
             # Only the last of equal actions is kept, so it must account for the earlier ones.
             only_adds = action.facts["path"] not in self._overwritten
             action = Action("write", {**action.facts, **partly}, only_adds)
-            self.actions.append(
-                action if some and not search else with_removed_files(action, search)
-            )
+            if search or not some:
+                action = with_removed_files(action, search)
+            self.actions.append(action)
 
     def resolve(
         self,

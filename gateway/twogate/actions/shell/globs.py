@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from twogate.actions.shell.state import WorkLimit
 from twogate.isolation.secrets import Secrets
@@ -21,14 +22,11 @@ class TooManyError(Exception):
 
 
 def entries(folder: str, budget: WorkLimit) -> Iterator[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if not budget.spend():
-                    raise TooManyError
-                yield entry
-    except (OSError, ValueError):
-        return
+    with suppress(OSError, ValueError), os.scandir(folder) as listed:
+        for entry in listed:
+            if not budget.spend():
+                raise TooManyError
+            yield entry
 
 
 def matches(pattern: str, cwd: str, budget: WorkLimit) -> list[str]:
@@ -83,10 +81,7 @@ def aims_at_secret(pattern: str, secrets: Secrets, *, dots: bool = False) -> boo
         names += (f"x.{suffix}" for suffix in _SECRET_SUFFIXES)
     if any(fnmatch.fnmatchcase(n, name) and secrets.covers(f"{folder}/{n}") for n in names):
         return True
-    if len(pieces) > 1 and pieces[-1].strip("*") and _is_secret_suffix(pieces[-1]):
+    suffix = pieces[-1] if len(pieces) > 1 else ""
+    if suffix.strip("*") and any(fnmatch.fnmatchcase(each, suffix) for each in _SECRET_SUFFIXES):
         return True
     return any(fnmatch.fnmatchcase(place, pattern) for place, _ in secrets.places)
-
-
-def _is_secret_suffix(pattern: str) -> bool:
-    return any(fnmatch.fnmatchcase(suffix, pattern) for suffix in _SECRET_SUFFIXES)

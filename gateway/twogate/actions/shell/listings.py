@@ -42,9 +42,8 @@ def is_safe_to_read(listing: Listing, paths: Paths, budget: WorkLimit) -> bool:
     listed = _tracked if listing.program == "git" else _found
     try:
         for shown, path in listed(listing, paths, budget):
-            if shown.startswith("-") or (
-                listing.separator == "\n" and not _ONE_WORD.fullmatch(shown)
-            ):
+            may_split = listing.separator == "\n" and not _ONE_WORD.fullmatch(shown)
+            if may_split or shown.startswith("-"):
                 return False
             suspect = path.startswith(places) or any(map(secrets.could_be_named, path.split("/")))
             if suspect or os.path.islink(path):
@@ -111,11 +110,8 @@ def _tracked(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tupl
         if shown != path and any(
             p == "." or fnmatch.fnmatch(shown.lower(), f"{p.lower()}*") for p in patterns
         ):
-            if (
-                real(folder := os.path.dirname(path)) != folder
-                or name.endswith((".", "/"))
-                or "//" in path
-            ):
+            folder = os.path.dirname(path)
+            if real(folder) != folder or name.endswith((".", "/")) or "//" in path:
                 raise _UnknownError
             yield shown, path
 
@@ -133,12 +129,8 @@ def _found(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[
         facts = paths.action("read", root, listing.cwd).facts
         named = os.path.abspath(os.path.join(listing.cwd, root))
         # Through a link, a file has a second name, which may be a secret's.
-        if (
-            not facts["in_workspace"]
-            or facts["secret"]
-            or facts["path"] != named
-            or root[:1] == "~"
-        ):
+        is_direct = facts["path"] == named and not root.startswith("~")
+        if not is_direct or facts["secret"] or not facts["in_workspace"]:
             raise _UnknownError
         if root.endswith("/") or may_match(root):
             yield root, named
@@ -158,18 +150,12 @@ def _found(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[
 def _alternatives(rest: list[str], *, nested: bool) -> _Test:
     """Parse find's expression from `rest`, its words in reverse. Unknown tests always pass."""
     groups: list[list[_Test]] = [[]]
-    while rest:
-        if rest[-1] == ")" and nested:
-            rest.pop()
-            break
+    while rest and not (nested and rest[-1] == ")"):
         if rest[-1] in ("-o", "-or"):
             rest.pop()
             groups.append([])
         else:
             groups[-1].append(_term(rest))
-    else:
-        if nested:
-            raise _UnknownError
     return lambda path: any(all(test(path) for test in group) for group in groups)
 
 
@@ -183,6 +169,9 @@ def _term(rest: list[str]) -> _Test:
         raise _UnknownError
     if word == "(":
         inner = _alternatives(rest, nested=True)
+        if not rest:
+            raise _UnknownError
+        rest.pop()
         return _passes if negated else inner
     has_value = TAKES_VALUE.fullmatch(word) or TAKES_FILE.fullmatch(word)
     value = rest.pop() if has_value and rest else ""

@@ -63,9 +63,9 @@ class Policy(ABC):
     async def probe(self) -> None:
         """Raise GatewayError or ConfigError if the engine could not decide now."""
 
-    @abstractmethod
     def sources_of(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
         """Return the files and options behind one of this policy's verdicts."""
+        return self.files, self.options
 
     @abstractmethod
     async def aclose(self) -> None:
@@ -85,9 +85,6 @@ class LocalPolicy(Policy):
 
     async def probe(self) -> None:
         await self._engine.probe()
-
-    def sources_of(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
-        return self.files, self.options
 
     async def aclose(self) -> None:
         await self._engine.aclose()

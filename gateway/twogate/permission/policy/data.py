@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import yaml
+
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.engine import long_integers
@@ -72,12 +74,17 @@ def _parse(file: DataFile) -> Any:
         if source.name.lower().endswith(".json"):
             document = json.loads(source.text, object_pairs_hook=_unique)
         else:
-            document = _parse_yaml(source, needs_values=not file.is_from_log)
+            document = _Loader(file).get_single_data()
         # This turns keys into strings, unties YAML's aliases, and refuses what JSON cannot hold.
         encoded = json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
         return json.loads(encoded, object_pairs_hook=_unique, parse_float=_number)
     except json.JSONDecodeError as error:
         raise ConfigError(f"not valid JSON: {error.msg}", source.origin, error.lineno) from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise ConfigError(f"not valid YAML: {error.problem}", source.origin, line) from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"not valid YAML: {error}", source.origin) from None
     except (ValueError, TypeError, RecursionError) as error:
         raise ConfigError(f"not valid data: {error}", source.origin) from None
 
@@ -97,71 +104,57 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
     return found
 
 
-class _Expansion:
-    """Measures how long a YAML document would be with its aliases written out."""
+class _Loader(yaml.SafeLoader):
+    """Reads scalars as OPA does: dates and `12:30` are strings, and `1e3` is a number."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self.size, self._repeated = source, 0, 0
-        self._anchors: dict[str | None, int] = {}
+    def __init__(self, file: DataFile) -> None:
+        super().__init__(file.source.text)
+        self._file = file
+        self._size = self._repeated = 0
+        """The document's length with its aliases written out, and their share of that."""
+        self._anchor_sizes: dict[str | None, int] = {}
 
-    def add(self, event: Any, start: int, *, is_alias: bool) -> None:
-        """Count a node that has ended. It began with `event`, when the size was `start`."""
-        if not is_alias:
-            self.size += 8 + len(getattr(event, "value", ""))
-            self._anchors[event.anchor] = self.size - start
-            return
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, start = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+        node = super().compose_node(parent, index)
+        # In braces, keys without values are how YAML writes a set.
+        is_blank = node is not None and node.tag == f"{_YAML}null" and not node.value
+        if is_blank and index is not None and not (parent.flow_style or self._file.is_from_log):
+            what = f"the key {index.value!r}" if isinstance(index, yaml.Node) else "this item"
+            cause = f"{what} has no value; if that is meant, write [], {{}} or null"
+            raise self._error(cause, event)
+        if isinstance(event, yaml.AliasEvent):
+            self._count_alias(event)
+        else:
+            self._size += 8 + len(getattr(event, "value", ""))
+            self._anchor_sizes[event.anchor] = self._size - start
+        return node
+
+    def _count_alias(self, alias: yaml.AliasEvent) -> None:
         # An anchor that is still open would hold itself.
-        size = self._anchors.get(event.anchor, _MOST_REPEATED + 1)
-        self.size, self._repeated = start + size, self._repeated + size
+        size = self._anchor_sizes.get(alias.anchor, _MOST_REPEATED + 1)
+        self._size, self._repeated = self._size + size, self._repeated + size
         if self._repeated > _MOST_REPEATED:
-            cause = f"YAML aliases expand to more than {_MOST_REPEATED >> 20} MiB"
-            raise ConfigError(cause, self._source.origin, event.start_mark.line + 1)
+            raise self._error(f"YAML aliases expand to more than {_MOST_REPEATED >> 20} MiB", alias)
 
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        if kind is not yaml.ScalarNode or not implicit[0]:
+            return tag
+        if tag in (f"{_YAML}timestamp", f"{_YAML}value") or ":" in value:
+            return f"{_YAML}str"
+        return f"{_YAML}float" if _EXPONENT.fullmatch(value) else tag
 
-def _parse_yaml(source: Source, *, needs_values: bool) -> Any:
-    import yaml
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise self._error(f"the key {key.value!r} appears twice", key)
+            seen.add(str(key.value))
+        return node
 
-    expansion = _Expansion(source)
-
-    class Loader(yaml.SafeLoader):
-        """Reads scalars as OPA does: dates and `12:30` are strings, and `1e3` is a number."""
-
-        def compose_node(self, parent: Any, index: Any) -> Any:
-            event, start = self.peek_event(), expansion.size  # type: ignore[no-untyped-call]
-            node = super().compose_node(parent, index)
-            # In braces, keys without values are how YAML writes a set.
-            is_blank = node is not None and node.tag == f"{_YAML}null" and not node.value
-            if needs_values and is_blank and index is not None and not parent.flow_style:
-                what = f"the key {index.value!r}" if isinstance(index, yaml.Node) else "this item"
-                cause = f"{what} has no value; if that is meant, write [], {{}} or null"
-                raise ConfigError(cause, source.origin, event.start_mark.line + 1)
-            expansion.add(event, start, is_alias=isinstance(event, yaml.AliasEvent))
-            return node
-
-        def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-            tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-            if kind is not yaml.ScalarNode or not implicit[0]:
-                return tag
-            if tag in (f"{_YAML}timestamp", f"{_YAML}value") or ":" in value:
-                return f"{_YAML}str"
-            return f"{_YAML}float" if _EXPONENT.fullmatch(value) else tag
-
-        def compose_mapping_node(self, anchor: Any) -> Any:
-            node, seen = super().compose_mapping_node(anchor), set()
-            for key, _ in node.value:
-                if str(key.value) in seen:
-                    cause = f"the key {key.value!r} appears twice"
-                    raise ConfigError(cause, source.origin, key.start_mark.line + 1)
-                seen.add(str(key.value))
-            return node
-
-    try:
-        return yaml.load(source.text, Loader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise ConfigError(f"not valid YAML: {error.problem}", source.origin, line) from None
-    except yaml.YAMLError as error:
-        raise ConfigError(f"not valid YAML: {error}", source.origin) from None
+    def _error(self, cause: str, place: Any) -> ConfigError:
+        return ConfigError(cause, self._file.source.origin, place.start_mark.line + 1)
 
 
 def _merge(into: JsonObject, document: JsonObject, path: Ref, source: Source) -> None:

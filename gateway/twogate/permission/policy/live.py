@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -19,8 +20,7 @@ log = structlog.get_logger()
 
 _CHECK_EVERY = 0.25
 _QUIET = 0.3
-"""Seconds that files must stay unchanged, since a save may empty or move a file before it writes.
-"""
+"""Seconds that files must stay unchanged, since a save may first empty or move a file."""
 _MOST_WAITS = 4
 _GRACE = 5.0
 """Seconds that a replaced policy stays open, for a caller that holds it but has not yet asked."""
@@ -30,7 +30,7 @@ _GRACE = 5.0
 class _FileVersions:
     """Identifies the state of the policy's files. It differs if any of them may have changed."""
 
-    files: dict[Path, tuple[int, ...]] | str
+    files: Mapping[Path, tuple[int, ...]] | str
     grants: bytes | int | None
 
 
@@ -134,7 +134,7 @@ def _file_versions(settings: PolicySettings) -> _FileVersions:
         found = {path: path.stat() for path in paths if not is_table(path)}
     except (ConfigError, OSError) as error:
         return _FileVersions(str(error), _grants(settings))
-    files: dict[Path, tuple[int, ...]] = {
+    files = {
         path: (stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
         for path, stat in found.items()
     }

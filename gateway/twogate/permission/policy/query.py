@@ -1,6 +1,7 @@
 """The one query that evaluates every deciding rule for every action, and how to read its answer."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -57,6 +58,43 @@ class QueriedRule:
     def of(cls, rule: Definition) -> Self:
         return cls(rule.module.package, Decision(str(rule.head[0])), rule.place)
 
+    @property
+    def _name(self) -> str:
+        return dotted(self.package[1:])
+
+    def read(self, kind: str, value: Any, disable: Collection[str]) -> list[Rule]:
+        """Return the reasons in the rule's value. Only those of a pack can be disabled."""
+        if kind == "boolean":
+            return [self._reason(f"{self._name} says {self.decision}")] if value else []
+        if kind != "set":
+            raise self._fault(f"must be a boolean or a set of reasons, not this {kind}", value)
+        disabled = disable if within(self.package, PACKS) else ()
+        reasons = (rule for rule in map(self._reason, value) if rule.id not in disabled)
+        return sorted(reasons, key=lambda rule: tuple(map(str, rule.to_json().values())))
+
+    def _reason(self, reason: Any) -> Rule:
+        if isinstance(reason, str):
+            return Rule(default_id(self.package), reason)
+        if not isinstance(reason, dict):
+            raise self._fault("holds a reason that is neither a string nor an object", reason)
+        keys = ASK_KEYS if self.decision is Decision.ASK else REASON_KEYS
+        for key, value in reason.items():
+            if key not in keys:
+                raise self._fault(f"holds a key that is not one of {', '.join(keys)}", key)
+            kind, name = (bool, "boolean") if key == "self_approval" else (str, "string")
+            if not isinstance(value, kind):
+                raise self._fault(f"holds a reason whose `{key}` is not a {name}", value)
+        if "reason" not in reason:
+            raise self._fault("holds an object without a `reason`", reason)
+        named: JsonObject = {**reason, "id": reason.get("id") or default_id(self.package)}
+        return Rule(**named)
+
+    def _fault(self, cause: str, value: Any) -> GatewayError:
+        return GatewayError(
+            f"the policy failed: {self.place}: `{self.decision}` in {self._name} {cause}: "
+            f"{shorten(json.dumps(value), 100)}"
+        )
+
 
 class Query:
     """Writes the query's module (`source`), and turns its answers into rulings."""
@@ -64,9 +102,7 @@ class Query:
     def __init__(self, rules: Sequence[QueriedRule], options: Options) -> None:
         allows = [rule for rule in rules if rule.decision is Decision.ALLOW]
         others = [rule for rule in rules if rule.decision is not Decision.ALLOW]
-        self.asked = (*allows, *others)
-        self._rules = [_DecidingRule(rule, options.disable) for rule in self.asked]
-        self._default = options.default
+        self.asked, self._options = (*allows, *others), options
         text = _MODULE.format(allows=_answers(allows), others=_answers(others))
         self.source = Source("query", text, "Twogate's query")
 
@@ -77,14 +113,14 @@ class Query:
         return tuple(map(self._ruling, actions, answers))
 
     def _ruling(self, action: Action, answers: list[Any]) -> Ruling:
-        matched: dict[Decision, list[Rule]] = {}
-        for rule, answer in zip(self._rules, answers, strict=True):
-            if answer:
-                matched.setdefault(rule.decision, []).extend(rule.read(*answer[0]))
+        matched: dict[Decision, list[Rule]] = defaultdict(list)
+        for rule, answer in zip(self.asked, answers, strict=True):
+            for kind, value in answer:
+                matched[rule.decision] += rule.read(kind, value, self._options.disable)
         for decision in (Decision.DENY, Decision.ASK, Decision.ALLOW):
-            if matched.get(decision):
+            if matched[decision]:
                 return Ruling(action, decision, tuple(dict.fromkeys(matched[decision])))
-        return Ruling(action, self._default)
+        return Ruling(action, self._options.default)
 
 
 def query_input(
@@ -107,42 +143,3 @@ def data_ref(path: Ref) -> str:
 def _answers(rules: Sequence[QueriedRule]) -> str:
     refs = (data_ref((*rule.package[1:], rule.decision)) for rule in rules)
     return ", ".join(_ANSWER.format(ref) for ref in refs)
-
-
-class _DecidingRule:
-    def __init__(self, rule: QueriedRule, disable: Collection[str]) -> None:
-        package, self.decision, self._place = rule.package, rule.decision, rule.place
-        self._disabled = disable if within(package, PACKS) else ()
-        self._id = default_id(package)
-        self._package = dotted(package[1:])
-        self._keys = ASK_KEYS if self.decision is Decision.ASK else REASON_KEYS
-
-    def read(self, kind: str, value: Any) -> list[Rule]:
-        if kind == "boolean":
-            return [Rule(self._id, f"{self._package} says {self.decision}")] if value else []
-        if kind != "set":
-            raise self._fault(f"must be a boolean or a set of reasons, not this {kind}", value)
-        reasons = (rule for rule in map(self._reason, value) if rule.id not in self._disabled)
-        return sorted(reasons, key=lambda rule: tuple(map(str, rule.to_json().values())))
-
-    def _reason(self, reason: Any) -> Rule:
-        if isinstance(reason, str):
-            return Rule(self._id, reason)
-        if not isinstance(reason, dict):
-            raise self._fault("holds a reason that is neither a string nor an object", reason)
-        for key, value in reason.items():
-            if key not in self._keys:
-                raise self._fault(f"holds a key that is not one of {', '.join(self._keys)}", key)
-            kind, name = (bool, "boolean") if key == "self_approval" else (str, "string")
-            if not isinstance(value, kind):
-                raise self._fault(f"holds a reason whose `{key}` is not a {name}", value)
-        if "reason" not in reason:
-            raise self._fault("holds an object without a `reason`", reason)
-        named: JsonObject = {**reason, "id": reason.get("id") or self._id}
-        return Rule(**named)
-
-    def _fault(self, cause: str, value: Any) -> GatewayError:
-        return GatewayError(
-            f"the policy failed: {self._place}: `{self.decision}` in {self._package} {cause}: "
-            f"{shorten(json.dumps(value), 100)}"
-        )

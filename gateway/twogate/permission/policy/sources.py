@@ -97,9 +97,8 @@ def _grants(path: Path | None) -> Sources:
     if path is None or not os.path.lexists(path):
         return Sources((), ())
     module = Source("grants/0/grants.rego", _GRANTS_MODULE.read_text("utf-8"), _GRANTS_MODULE)
-    data = Source(
-        f"grants/0/{_GRANTS_DATA}/data.json", json.dumps(read_grants(path), indent=1), path
-    )
+    text = json.dumps(read_grants(path), indent=1)
+    data = Source(f"grants/0/{_GRANTS_DATA}/data.json", text, path)
     return Sources([module], [DataFile(data, (_GRANTS_DATA,))])
 
 

@@ -5,12 +5,7 @@ from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from twogate.formats.text import nearest
-from twogate.permission.rego.functions import (
-    ARITY,
-    ONLY_IN_OPA,
-    REMOVED_IN_V1,
-    UNREPEATABLE,
-)
+from twogate.permission.rego.functions import ARITY, ONLY_IN_OPA, REMOVED_IN_V1, UNREPEATABLE
 from twogate.permission.rego.names import Names, Use, uses
 from twogate.permission.rego.static_types import check_types
 from twogate.permission.rego.syntax import (
@@ -96,30 +91,22 @@ def _check_uses(definition: Definition, names: Names) -> None:
             _check_call(definition.module, use, names)
         elif "NotExpr" in use.node:
             _check_negation(definition, use, names)
-        elif not use.mocked and _is_function(definition.module, use, names):
+        elif not use.mocked and names.arity(definition.module, use.node, use.declared):
             cause = f"`{dotted(ref_of(use.node))}` is a function, and must be called"
             raise definition.module.error(cause, use.node)
         elif use.mocked and (name := dotted(ref_of(use.node))) in UNREPEATABLE:
             raise definition.module.error(f"`{name}` {UNREPEATABLE[name]}", use.node)
 
 
-def _is_function(module: Module, use: Use, names: Names) -> bool:
-    found = names.definitions.get(names.resolve(module, use.node, use.declared) or ())
-    return bool(found and found[0].arity)
-
-
 def _check_call(module: Module, use: Use, names: Names) -> None:
     call = use.node["Call"]
     name = dotted(ref_of(call["fcn"]))
-    own = names.definitions.get(names.resolve(module, use.node, use.declared) or ())
-    if own:
-        arity = own[0].arity
-    elif name == "print" or name in ONLY_IN_OPA:
-        return
-    elif name in ARITY:
+    if (arity := names.arity(module, use.node, use.declared)) is None:
+        if name == "print" or name in ONLY_IN_OPA:
+            return
+        if name not in ARITY:
+            raise module.error(_why_unknown(name, module), use.node)
         arity = ARITY[name]
-    else:
-        raise module.error(_why_unknown(name, module), use.node)
     # One more argument receives the result.
     if len(call["params"]) not in (arity, arity + 1):
         raise module.error(f"`{name}` takes {arity} arguments, not {len(call['params'])}", use.node)
@@ -146,9 +133,8 @@ def _check_negation(definition: Definition, use: Use, names: Names) -> None:
     for node in nodes:
         name = node.get("Var", {}).get("value")
         if name and name not in bound and not names.resolve(module, node, use.declared):
-            raise module.error(
-                f"`{name}` is unsafe: nothing outside the `not` gives it a value", node
-            )
+            cause = f"`{name}` is unsafe: nothing outside the `not` gives it a value"
+            raise module.error(cause, node)
 
 
 def _check_recursion(names: Names) -> None:
@@ -231,6 +217,6 @@ def _bound(definition: Definition, names: Names) -> Iterator[str]:
         elif kind == "RefBrack" and node is not definition.head_node["refr"]:
             yield from variables([fields["index"]], stop=(*REFS[1:], "Call"))
         elif kind == "Call":
-            own = names.definitions.get(names.resolve(module, node, ()) or ())
-            arity = own[0].arity if own else ARITY.get(dotted(ref_of(fields["fcn"])), 0)
+            if (arity := names.arity(module, node, ())) is None:
+                arity = ARITY.get(dotted(ref_of(fields["fcn"])), 0)
             yield from variables(fields["params"][arity:])

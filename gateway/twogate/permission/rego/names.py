@@ -53,6 +53,11 @@ class Names:
             return module.imports[ref[0]] + ref[1:]
         return module.package + ref if ref[0] in self._heads[module.package] else None
 
+    def arity(self, module: Module, node: Node, declared: Container[str]) -> int | None:
+        """Return how many arguments the rule or function takes, if a module defines it."""
+        found = self.definitions.get(self.resolve(module, node, declared) or ())
+        return found[0].arity if found else None
+
     def builtin(self, module: Module, node: Node, declared: Container[str]) -> str | None:
         """Return the name that is called or mentioned, unless it is a variable's or a rule's."""
         ref = ref_of(node["Call"]["fcn"] if "Call" in node else node)

@@ -39,8 +39,9 @@ def _cd(call: Invocation, state: ShellState) -> EndStates:
     call.transparent = True
     if stacked or target.text == "-" or not options.all_known or len(options.operands) > 1:
         target = unknown(f"that `{call.name}` returns to")
-    if top := _repository_root(target):
-        # If git fails, `cd ""` stays where it is.
+    # If `git rev-parse --show-toplevel` fails, `cd ""` stays where it is. Unquoted, it goes home.
+    root = target.output if target.single else None
+    if isinstance(root, RepositoryRoot) and (top := plain_repository_root(root.cwd)):
         call.read_metadata(Arg(top))
         return EndStates([replace(state, cwd=top), state], [state])
     if not target.known or (state.cwd is None and not os.path.isabs(target.text)):
@@ -52,22 +53,14 @@ def _cd(call: Invocation, state: ShellState) -> EndStates:
     physical = call.effects.resolve("read", Arg(path), None)
     if physical is None:
         return EndStates([replace(state, cwd=None)], [state])
-    if options.has("-P") or os.path.realpath(places[0]) != physical.facts["path"]:
-        places.append(physical.facts["path"])
-    call.read_metadata(*map(Arg, places))
     real = physical.facts["path"]
-    is_open = (
-        os.path.isdir(real) and os.access(real, os.X_OK) and not call.effects.has_written(real)
-    )
+    if options.has("-P") or os.path.realpath(places[0]) != real:
+        places.append(real)
+    call.read_metadata(*map(Arg, places))
+    can_enter = os.path.isdir(real) and os.access(real, os.X_OK)
+    is_open = can_enter and not call.effects.has_written(real)
     failed = replace(state, is_unlikely=True) if is_open else state
     return EndStates([replace(state, cwd=place) for place in places], [failed])
-
-
-def _repository_root(target: Arg) -> str | None:
-    """Resolve a quoted `$(git rev-parse --show-toplevel)`. Unquoted, a failure goes home."""
-    if isinstance(target.output, RepositoryRoot) and target.single:
-        return plain_repository_root(target.output.cwd)
-    return None
 
 
 def _declare(call: Invocation, state: ShellState) -> EndStates:
@@ -96,7 +89,7 @@ def _read(call: Invocation, state: ShellState) -> EndStates:
         value = unknown(f"${name}", call.stdin.sources)
         if options.has("-n -N -t -u"):  # With these it can give up before it assigns.
             value = either(name, value, state.get(name))
-        state = assign(call.effects, state, name, value, exported=False)
+        state = assign(call.effects, state, name, value)
     return either_way(state)
 
 

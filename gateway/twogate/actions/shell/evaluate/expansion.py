@@ -21,15 +21,8 @@ from twogate.actions.shell.state import (
     WorkLimit,
     unknown,
 )
-from twogate.actions.shell.syntax.tree import (
-    Computed,
-    Node,
-    Part,
-    Substitution,
-    Text,
-    Variable,
-    Word,
-)
+from twogate.actions.shell.syntax import tree
+from twogate.actions.shell.syntax.tree import Text, Variable, Word
 from twogate.formats.text import shorten
 
 _SPECIAL = re.compile(r"[*?\[{~]")
@@ -62,10 +55,10 @@ class Expander:
     """Applies bash's expansions in its order: braces, `~`, substitutions, splitting and globs."""
 
     def __init__(
-        self, effects: Effects, substitute: Callable[[Node, ShellState, str], Substituted]
+        self, effects: Effects, substitute: Callable[[tree.Node, ShellState, str], Substituted]
     ) -> None:
         """`substitute` walks a substitution's body, and returns its programs and its output."""
-        self._effects, self._substitute = effects, substitute
+        self.effects, self._substitute = effects, substitute
         self._characters = WorkLimit(_MOST_CHARACTERS)
         self._inherited: set[str] = set()
 
@@ -86,7 +79,7 @@ class Expander:
         if word == (Variable("@", quoted=True),) and state.arguments is not None:
             return list(state.arguments)
         pieces = [self._piece(part, state) for part in word]
-        variants = _braces(pieces, word, self._effects)
+        variants = _braces(pieces, word, self.effects)
         if variants is None or not self._has_room(64 * (len(variants) - 1)):
             return [replace(_concatenate(pieces), known=False, single=False)]
         fields = (field for each in variants for field in _split(_with_home(each, state)))
@@ -94,17 +87,17 @@ class Expander:
 
     def _has_room(self, characters: int) -> bool:
         if characters and not self._characters.spend(characters):
-            self._effects.limit_met = f"its words grow past {_MOST_CHARACTERS:,} characters"
+            self.effects.limit_met = f"its words grow past {_MOST_CHARACTERS:,} characters"
             return False
         return True
 
-    def _piece(self, part: Part, state: ShellState) -> _Piece:
+    def _piece(self, part: tree.Part, state: ShellState) -> _Piece:
         match part:
             case Text():
                 return part
             case Variable():
                 return _Value(self._variable(part, state), part.quoted)
-            case Substitution(body, source, quoted, pipe):
+            case tree.Substitution(body, source, quoted, pipe):
                 sources, output = self._substitute(body, state, pipe)
                 if pipe:
                     return _Value(Arg("/dev/fd/63", sources=sources, pipe=True), quoted=True)
@@ -115,10 +108,10 @@ class Expander:
                     output = None
                 value = unknown(shorten(source, 200), sources, single=quoted)
                 return _Value(replace(value, output=output), quoted)
-            case Computed(source, quoted, inner, names):
+            case tree.Computed(source, quoted, inner, names):
                 source = shorten(source, 200)
                 if names is None or not all(is_number(state.get(name)) for name in names):
-                    self._effects.opaque(f"what {source} does is not known")
+                    self.effects.opaque(f"what {source} does is not known")
                 elif braced := _BRACED_NAME.match(source):
                     self._used(braced[1], state.get(braced[1]))
                 found = [name for node in inner for name in self._substitute(node, state, "")[0]]
@@ -127,11 +120,11 @@ class Expander:
     def _used(self, name: str, value: Arg) -> None:
         """Note the use of a variable. One from the environment may hold a secret."""
         if value.forgotten:
-            self._effects.limit_met = TOO_MANY_STATES
+            self.effects.limit_met = TOO_MANY_STATES
         if value.inherited and name not in self._inherited:
             self._inherited.add(name)
             if not is_public(name):
-                self._effects.opaque(f"${name} comes from the environment, and may hold a secret")
+                self.effects.opaque(f"${name} comes from the environment, and may hold a secret")
 
     def _variable(self, part: Variable, state: ShellState) -> Arg:
         value = state.get(part.name)
@@ -154,17 +147,17 @@ class Expander:
         unusual = re.search(r"\[[:=.]|\\", bare) or ("[" in bare and re.search(r"[][!^-]", quoted))
         start = "/" if pattern.startswith("/") else state.cwd
         if len(pattern) > _LONGEST_GLOB:
-            self._effects.limit_met = f"a glob has more than {_LONGEST_GLOB:,} characters"
+            self.effects.limit_met = f"a glob has more than {_LONGEST_GLOB:,} characters"
         if unusual or start is None or len(pattern) > _LONGEST_GLOB:
             return [replace(arg, known=False, single=False)]
         pattern = pattern.replace("[^", "[!")
         try:
-            found = globs.matches(pattern, start, self._effects.files)
+            found = globs.matches(pattern, start, self.effects.files)
         except globs.TooManyError:
-            self._effects.limit_met = f"its globs look at more than {MOST_ENTRIES:,} files"
+            self.effects.limit_met = f"its globs look at more than {MOST_ENTRIES:,} files"
             return [replace(arg, known=False, single=False)]
-        self._effects.note_glob(os.path.dirname(re.split(r"[*?\[]", arg.text)[0]), found, start)
-        aimed = globs.aims_at_secret(os.path.join(start, pattern), self._effects.paths.secrets)
+        self.effects.note_glob(os.path.dirname(re.split(r"[*?\[]", arg.text)[0]), found, start)
+        aimed = globs.aims_at_secret(os.path.join(start, pattern), self.effects.paths.secrets)
         open_ended = not found and pattern.endswith("*")
         arg = replace(arg, glob=pattern, may_be_secret=aimed or open_ended)
         return [arg.part(path) for path in found] or [arg]

@@ -76,9 +76,8 @@ def output_of(argv: list[Arg], cwd: str | None, piped: Listing | None) -> Output
             return CommitHash()
         case ["echo" | "printf", *_]:
             return LikelyText(printed(argv, Stdin()) or "")
-    return (
-        piped if piped and piped.separator == "\n" and _FILTER.fullmatch("\0".join(words)) else None
-    )
+    is_filtered = piped and piped.separator == "\n" and _FILTER.fullmatch("\0".join(words))
+    return piped if is_filtered else None
 
 
 def likely_words(argv: list[Arg]) -> list[Arg] | None:

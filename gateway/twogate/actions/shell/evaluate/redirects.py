@@ -12,33 +12,26 @@ _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/(.+)")
 
 
 def apply_redirects(
-    redirects: tuple[Redirect, ...],
-    state: ShellState,
-    stdin: Stdin,
-    expander: Expander,
-    effects: Effects,
+    redirects: tuple[Redirect, ...], state: ShellState, stdin: Stdin, expander: Expander
 ) -> tuple[Stdin, list[Arg]]:
     """Add their actions. Return the command's input, and the files that get its output."""
-    files = []
+    effects, files = expander.effects, []
     for redirect in redirects:
         if redirect.descriptor.startswith("{"):
             effects.opaque(f"a redirect sets the variable {redirect.descriptor}")
+        remaining = frozenset() if redirect.descriptor in ("", "0") else stdin.sources
         if redirect.operator in ("<<", "<<<"):
             body = expander.value(redirect.target, state)
-            stdin = Stdin(body.sources | _remaining_sources(redirect, stdin), body.text)
+            stdin = Stdin(body.sources | remaining, body.text)
             continue
         for target in expander.words([redirect.target], state):
             _open(redirect, target, state, effects)
             if redirect.operator in ("<", "<>") and target.text != "/dev/stdin":
                 sources = target.sources | effects.downloads.of(target, state.cwd)
-                stdin = Stdin(sources | _remaining_sources(redirect, stdin))
+                stdin = Stdin(sources | remaining)
             elif ">" in redirect.operator and redirect.descriptor != "2":
                 files.append(target)
     return stdin, files
-
-
-def _remaining_sources(redirect: Redirect, stdin: Stdin) -> frozenset[str]:
-    return frozenset() if redirect.descriptor in ("", "0") else stdin.sources
 
 
 def _open(redirect: Redirect, target: Arg, state: ShellState, effects: Effects) -> None:

@@ -39,7 +39,7 @@ def is_public(name: str) -> bool:
 
 
 def assign(
-    effects: Effects, state: ShellState, name: str, value: Arg, *, exported: bool
+    effects: Effects, state: ShellState, name: str, value: Arg, *, exported: bool = False
 ) -> ShellState:
     """Return the state with the variable set. One that can change what runs adds an `opaque`."""
     no_pager = name in _PAGERS and value.known and value.text in ("", "cat")

@@ -15,15 +15,9 @@ from twogate.actions.shell.evaluate.builtins import BUILTINS, EndStates, either_
 from twogate.actions.shell.evaluate.expansion import Expander, Substituted, is_number
 from twogate.actions.shell.evaluate.redirects import apply_redirects
 from twogate.actions.shell.evaluate.variables import assign
-from twogate.actions.shell.programs import wrappers
+from twogate.actions.shell.programs import registry, wrappers
 from twogate.actions.shell.programs.invocation import Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.options import parse
-from twogate.actions.shell.programs.registry import (
-    examine,
-    family,
-    is_found_in_workspace,
-    program_named,
-)
 from twogate.actions.shell.state import (
     MOST_STATES,
     TOO_MANY_STATES,
@@ -60,6 +54,7 @@ class Walker:
 
     def __init__(self, effects: Effects) -> None:
         self._effects, self._parser = effects, Parser()
+        self._assign = functools.partial(assign, effects)
         self._expander = Expander(effects, self._substitute)
         self._repeats = WorkLimit(_MOST_REPEATS)
         """Once this is spent, loops and functions are no longer followed iteration by iteration."""
@@ -203,11 +198,11 @@ class Walker:
         return frozenset() if pipe == ">" else self._stdin.sources.union(self._ran[start:]), output
 
     def _redirected(self, node: tree.Redirected, state: ShellState) -> EndStates:
-        start, effects = len(self._ran), self._effects
-        stdin, files = apply_redirects(node.redirects, state, self._stdin, self._expander, effects)
+        start = len(self._ran)
+        stdin, files = apply_redirects(node.redirects, state, self._stdin, self._expander)
         with self._with_stdin(stdin):
             end = self._walk(node.body, [state])
-        effects.downloads.note(files, state.cwd, (*stdin.sources, *self._ran[start:]))
+        self._effects.downloads.note(files, state.cwd, (*stdin.sources, *self._ran[start:]))
         return EndStates(end.success, [*end.failure, state])
 
     def _walk_body(
@@ -261,11 +256,6 @@ class Walker:
             if not is_number(value := self._expander.value(word, state)):
                 self._effects.opaque(f"{value.text} is evaluated, which can run a command")
 
-    def _assign(
-        self, state: ShellState, name: str, value: Arg, *, exported: bool = False
-    ) -> ShellState:
-        return assign(self._effects, state, name, value, exported=exported)
-
     def _simple(self, node: tree.Simple, state: ShellState) -> EndStates:
         actions, ran = self._effects.actions, len(self._ran)
         pipes = [word for word in node.words if _is_output_pipe(word)]
@@ -279,9 +269,7 @@ class Walker:
         later = tuple(each for each in node.redirects if _is_output_pipe(each.target))
         start = len(actions)
         now = tuple(each for each in node.redirects if not _is_output_pipe(each.target))
-        stdin, files = apply_redirects(
-            now, state if argv else inner, self._stdin, self._expander, self._effects
-        )
+        stdin, files = apply_redirects(now, state if argv else inner, self._stdin, self._expander)
         opened, actions[start:] = actions[start:], []
         with self._with_stdin(stdin):
             end = self._run(argv, inner) if argv else either_way(inner)
@@ -314,11 +302,8 @@ class Walker:
             return self._eval(argv, state)
         if name == "exit":
             # With more than one argument, `exit` reports an error and does not exit.
-            return (
-                EndStates([], [])
-                if len(args) < 2 and all(a.single for a in args)
-                else either_way(state)
-            )
+            exits = len(args) < 2 and all(arg.single for arg in args)
+            return EndStates([], []) if exits else either_way(state)
         if name in _JUMPS:
             self._jumps.append(state)
             return either_way(state)
@@ -337,11 +322,7 @@ class Walker:
         if not options.all_known or options.has("-a") or len(argv) > 1000:
             self._effects.opaque(f"what `{name}` does with these words is not known")
         words = options.operands
-        while (
-            len(words) > 1
-            and words[0].text in wrappers.BUILTINS
-            and words[1].text in wrappers.BUILTINS
-        ):
+        while len(words) > 1 and all(word.text in wrappers.BUILTINS for word in words[:2]):
             words = words[1:]
             self._spend()
         return self._run(words, state, functions=False) if words else either_way(state)
@@ -393,12 +374,12 @@ class Walker:
                 self._ran += joined(argv).sources
             if not word.known or not word.text:
                 return either_way(state)
-        program = program_named(word.text, state)
-        call = self._call(family(program), argv[1:], state)
-        examine(call)
+        program = registry.program_named(word.text, state)
+        call = self._call(registry.family(program), argv[1:], state)
+        registry.examine(call)
         if downloaders:
             call.fed_by(downloaders)
-        if "/" in program or is_found_in_workspace(program, self._effects.paths, state.cwd):
+        if registry.may_be_planted(program, self._effects.paths, state.cwd):
             call.read_only = call.transparent = call.takes_anything = False
         self._finish(call, program, argv, state, start)
         return either_way(state)

@@ -185,15 +185,13 @@ def _local(call: Invocation, name: str, args: list[Arg]) -> bool:
         options = parse(args, _LISTS[name])
         return options.all_known and (not options.operands or options.has("-l --list"))
     if name in _LISTS_BY_VERB:
-        options = options_of(
-            call, "-v --verbose --porcelain" if name in ("remote", "worktree") else _LOG, args
-        )
+        spec = "-v --verbose --porcelain" if name in ("remote", "worktree") else _LOG
+        options = options_of(call, spec, args)
         verb = "".join(texts(options.operands[:1]))
         # `git stash -p list` stashes.
         in_order = name == "remote" or not verb or args[0].text == verb
         _contents(call, name, options)
-        listed = verb in _LISTS_BY_VERB[name] and in_order
-        return listed and options.all_known
+        return verb in _LISTS_BY_VERB[name] and in_order and options.all_known
     if name == "config":
         return _gets_public_setting(args)
     _changes(call, name, args)
@@ -244,21 +242,15 @@ def _contents(call: Invocation, name: str, options: Options) -> None:
         if glob.has_magic(inner) or arg.text.startswith(":("):
             check_pattern(call, arg.part(inner))
         for text in dict.fromkeys((arg.text, inner)):
-            action = call.effects.resolve("read", arg.part(text), call.cwd)
-            facts = action.facts if action else {}
-            # Any other word is a revision.
-            if action and (
-                facts["secret"] or not facts["in_workspace"] or os.path.lexists(facts["path"])
-            ):
-                call.effects.actions.append(action)
+            if action := call.effects.resolve("read", arg.part(text), call.cwd):
+                facts = action.facts
+                # Any other word is a revision.
+                if facts["secret"] or not facts["in_workspace"] or os.path.lexists(facts["path"]):
+                    call.effects.actions.append(action)
         if inner != arg.text and not inner.startswith("."):
-            _secret_from_workspace(call, arg.part(inner))
-
-
-def _secret_from_workspace(call: Invocation, path: Arg) -> None:
-    action = call.effects.resolve("read", path, call.effects.paths.workspace)
-    if action and action.facts["secret"]:
-        call.effects.actions.append(action)
+            action = call.effects.resolve("read", arg.part(inner), call.effects.paths.workspace)
+            if action and action.facts["secret"]:
+                call.effects.actions.append(action)
 
 
 def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
@@ -341,14 +333,12 @@ def _note_search(call: Invocation, name: str, options: Options, operands: list[A
     if name == "diff" and (leaves or options.has("--no-index")):
         call.read(*folders, search=Search(remedy="use diff -r with -x"))
         return
-    after = len(options.operands) - (options.before_dashes or 0)
-    pathspecs = [
-        arg.text
-        for at, arg in enumerate(operands)
-        if name == "add"
-        or (options.before_dashes is not None and at >= len(operands) - after)
-        or (options.before_dashes is None and _is_no_revision(arg.text, here))
-    ]
+    pathspecs = texts(operands)
+    if name != "add" and options.before_dashes is None:
+        pathspecs = [word for word in pathspecs if _is_no_revision(word, here)]
+    elif name != "add":
+        after_dashes = len(options.operands[options.before_dashes :])
+        pathspecs = pathspecs[max(len(pathspecs) - after_dashes, 0) :]
     # `--literal-pathspecs` and its like change what they mean.
     if any(arg.text.startswith("--") and "pathspec" in arg.text for arg in call.args):
         pathspecs = []
@@ -357,9 +347,8 @@ def _note_search(call: Invocation, name: str, options: Options, operands: list[A
     search = GitSearch(root=top or here, cwd=here, pathspecs=tuple(pathspecs))
     if name in ("diff", "add"):
         search = replace(search, only_changed=True, only_secrets=True)
-    if options.has("--no-index --no-exclude-standard --recurse-submodules") or (
-        name == "add" and options.has("-f --force")
-    ):
+    is_forced = name == "add" and options.has("-f --force")
+    if is_forced or options.has("--no-index --no-exclude-standard --recurse-submodules"):
         search = replace(search, untracked="all")
     elif options.has("--untracked") or (name == "add" and not options.has("-u --update")):
         search = replace(search, untracked="unignored")

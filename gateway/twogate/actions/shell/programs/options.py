@@ -1,6 +1,6 @@
-"""Reading a program's options by a table of those that are known.
+"""Parses a program's options by a spec of those that are known.
 
-A table is words: `-abc` for flags, `--long` for one, and for an option with a value `-n=`. After
+A spec is words: `-abc` for flags, `--long` for one, and for an option with a value `-n=`. After
 the `=`, `r` or `w` says that the value is a file to read or write, `g` that it is a pattern for
 files to read, and `?` that the value is optional and so must be attached. `-#` admits `-20`.
 """
@@ -122,8 +122,7 @@ def check_pattern(call: Invocation, pattern: Arg) -> None:
     """Add an `opaque` if the pattern could pick out a secret from a folder that is searched."""
     if pattern.text.startswith("!"):
         return
-    characters: list[str] = list(pattern.text)
-    variants = expand_braces(characters) if len(characters) < 1024 else None
+    variants = expand_braces(list(pattern.text)) if len(pattern.text) < 1024 else None
     names = (os.path.basename("".join(each)).lower() for each in variants or ())
     secrets = call.effects.paths.secrets
     if variants is None or any(aims_at_secret(f"/{name}", secrets, dots=True) for name in names):

@@ -157,19 +157,17 @@ def _run(call: Invocation, runner: str, args: list[Arg], cwd: str | None) -> Non
         call.start_shell(code, cwd)
     if not words:
         return
-    if runner in _RUNS_SHELL_CODE or (
-        call.name.startswith("pnp") and options.has("-c --shell-mode")
-    ):
+    is_shell_mode = call.name.startswith("pnp") and options.has("-c --shell-mode")
+    if is_shell_mode or runner in _RUNS_SHELL_CODE:
         call.start_shell(joined(words), cwd)
     elif runner == "uv run" and options.has("-m --module"):
         call.starts.append(Launch([Arg("python"), Arg("-m"), *words], cwd))
     elif runner == "uv run" and (words[0].text.endswith(".py") or words[0].text == "-"):
         call.starts.append(Launch([Arg("python"), *words], cwd))
     else:
-        package = _PACKAGE.fullmatch(words[0].text)
-        call.starts.append(
-            Launch([words[0].part(package[1]) if package else words[0], *words[1:]], cwd)
-        )
+        if package := _PACKAGE.fullmatch(words[0].text):
+            words[0] = words[0].part(package[1])
+        call.starts.append(Launch(words, cwd))
 
 
 def _runner(call: Invocation) -> None:

@@ -73,6 +73,8 @@ _UNIQ = (
     "-cdDiuz -fsw= --count --repeated --unique --ignore-case --skip-fields= --skip-chars= "
     "--check-chars= --all-repeated=? --group=?"
 )
+_XXD = "-abeEipu -cglos="
+_DATE = "-uR -d= -I=? -r=r --utc --date= --iso-8601=? --rfc-3339= --rfc-email"
 _JQ = (
     "-acCejMnrRsS --raw-output --compact-output --slurp --sort-keys --null-input --exit-status "
     "--raw-input --join-output --tab --indent= --monochrome-output --color-output"
@@ -140,9 +142,7 @@ def _test(call: Invocation) -> None:
 
 
 def _input_and_output(call: Invocation) -> None:
-    operands = read_only_options(
-        call, _UNIQ if call.name == "uniq" else "-abeEipu -cglos="
-    ).operands
+    operands = read_only_options(call, _UNIQ if call.name == "uniq" else _XXD).operands
     call.read(*operands[:1])
     if outputs := [arg for arg in operands[1:] if arg.text != "-"]:
         call.read_only = False
@@ -173,9 +173,7 @@ def _jq(call: Invocation) -> None:
 
 
 def _date(call: Invocation) -> None:
-    options = read_only_options(
-        call, "-uR -d= -I=? -r=r --utc --date= --iso-8601=? --rfc-3339= --rfc-email"
-    )
+    options = read_only_options(call, _DATE)
     call.read_only &= all(arg.text.startswith("+") for arg in options.operands)
 
 

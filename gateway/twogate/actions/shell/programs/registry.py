@@ -65,10 +65,11 @@ def program_named(word: str, state: ShellState) -> str:
     return name if folder in _SYSTEM and name else path
 
 
-def is_found_in_workspace(name: str, paths: Paths, cwd: str | None) -> bool:
-    """Whether PATH would find this name in the workspace, where the agent may have put it."""
+def may_be_planted(program: str, paths: Paths, cwd: str | None) -> bool:
+    """Whether the agent may have written it: it is a path, or PATH finds it in the workspace."""
     folders = _path_folders_in_workspace(os.environ.get("PATH", os.defpath), paths)
-    return any(os.path.lexists(os.path.join(cwd or paths.workspace, f, name)) for f in folders)
+    places = (os.path.join(cwd or paths.workspace, folder, program) for folder in folders)
+    return "/" in program or any(map(os.path.lexists, places))
 
 
 @functools.lru_cache(maxsize=16)

@@ -149,9 +149,8 @@ def _diff(call: Invocation) -> None:
     # Beside a file, a folder stands for the file of the same name in it.
     is_plain = [os.path.isfile(call.path_of(file)) for file in files]
     is_brief = options.has("-q --brief") and not options.has("-I --ignore-matching-lines")
-    call.read(
-        *files, follow=follow, search=None if is_brief or is_plain.count(False) < 2 else search
-    )
+    compares_folders = not is_brief and is_plain.count(False) >= 2
+    call.read(*files, follow=follow, search=search if compares_folders else None)
     if sorted(is_plain) == [False, True]:
         file, folder = files if is_plain[0] else files[::-1]
         if call.is_folder(folder):

@@ -101,11 +101,11 @@ def _note_source(call: Invocation, options: Options, source: Arg, tree: bool) ->
     # A move or a link shows and copies nothing.
     copies = options.has("-r -R -a --recursive --archive") and call.name not in ("mv", "ln")
     call.read(source, search=_copied(call, options) if copies else None)
+    is_hard_link = call.name == "ln" and not options.has("-s --symbolic")
+    is_hard_link |= call.name == "cp" and options.has("-l --link")
     if call.name == "mv" or options.has("--remove-source-files"):
         call.write(source, recursive=tree, removes=True)
-    elif (call.name == "ln" and not options.has("-s --symbolic")) or (
-        call.name == "cp" and options.has("-l --link")
-    ):
+    elif is_hard_link:
         # A hard link is another way to change the same file.
         call.write(source, recursive=tree)
 
@@ -178,9 +178,8 @@ def _pack(call: Invocation, options: Options, leading: Options) -> None:
         path = os.path.join(folders[-1].text, step.text)
         folders.append(Arg(path, folders[-1].known and step.known))
     is_plain = not options.has("--anchored --no-wildcards --no-wildcards-match-slash")
-    skipped = [
-        each.text for each in leading.values("--exclude") if is_plain and each.text[-1:] != "/"
-    ]
+    patterns = texts(leading.values("--exclude")) if is_plain else []
+    skipped = [each for each in patterns if not each.endswith("/")]
     remedy = "put {} before the names of what it packs"
     search = _excluding(skipped, remedy, follows_links=options.has("-h -L --dereference"))
     paths = tuple(start + each for each in skipped if "/" in each for start in ("", "*/"))
@@ -208,13 +207,12 @@ def _zip(call: Invocation) -> None:
             args.append(arg)
     options = options_of(call, "-Pbnt= --recurse-paths --recurse-patterns", args)
     call.write(*options.operands[:1])
+    skipped = [] if options.has("-w --no-wild --wild-stop-dirs") else skipped
     by_pattern = options.has("-R --recurse-patterns")
     for file in [HERE] if by_pattern else options.operands[1:]:
         spelling = os.path.normpath(file.text)
         search = ByName(
-            skipped_paths=tuple(f"./{each}" if spelling == "." else each for each in skipped)
-            if not options.has("-w --no-wild --wild-stop-dirs")
-            else (),
+            skipped_paths=tuple(f"./{each}" if spelling == "." else each for each in skipped),
             spelling=spelling,
             follows_links=not options.has("-y --symlinks"),
             remedy="add -x {} at its end",

@@ -17,6 +17,9 @@ _ESCAPES = dict(zip("abefnrtv\\'\"?", "\a\b\x1b\f\n\r\t\v\\'\"?", strict=True))
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))", re.S)
 _UNSEEN_COMMAND = re.compile(r"[$<>]\(|`")
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
+# To bash a carriage return is a letter, and to shfmt a space. So shfmt is given a letter.
+CARRIAGE_RETURN = "\U0010ff0d"
+_RESTORE = str.maketrans(CARRIAGE_RETURN, "\r")
 _MARKS = frozenset(("Redirs", "Negated", "Background"))
 
 
@@ -41,9 +44,8 @@ def _unescape(found: re.Match[str]) -> str:
 
 
 class Grammar:
-    def __init__(self, source: bytes, restore: dict[int, int]) -> None:
-        """`restore` maps stand-ins in the source back to the characters that they replaced."""
-        self._source, self._restore = source, restore
+    def __init__(self, source: bytes) -> None:
+        self._source = source
         self.verbatim: dict[int, int] = {}
         """Where each here-document with a quoted delimiter starts, and where it ends."""
 
@@ -52,13 +54,13 @@ class Grammar:
 
     def _text(self, node: JsonObject) -> str:
         span = self._source[node["Pos"]["Offset"] : node["End"]["Offset"]]
-        return span.decode(errors="replace").translate(self._restore)
+        return span.decode(errors="replace").translate(_RESTORE)
 
     def _statement(self, node: JsonObject) -> Node:
         body = self._command(node["Cmd"]) if "Cmd" in node else tree.Simple(())
         if redirects := tuple(map(self._redirect, node.get("Redirs", ()))):
             if isinstance(body, tree.Simple):
-                body = tree.Simple(body.words, body.assignments, redirects)
+                body = replace(body, redirects=redirects)
             else:
                 body = tree.Redirected(body, redirects)
         if node.get("Negated"):
@@ -179,7 +181,7 @@ class Grammar:
             return tree.Redirect(operator, self._word(node["Word"]), descriptor)
         parts = node.get("Hdoc", {}).get("Parts", ())
         if re.search(r"['\"\\]", self._text(node["Word"])):
-            text = "".join(part.get("Value", "") for part in parts).translate(self._restore)
+            text = "".join(part.get("Value", "") for part in parts).translate(_RESTORE)
             if parts:
                 self.verbatim[node["Hdoc"]["Pos"]["Offset"]] = node["Hdoc"]["End"]["Offset"]
             return tree.Redirect("<<", (Text(text, quoted=True),), descriptor)
@@ -199,7 +201,7 @@ class Grammar:
 
     def _part(self, node: JsonObject, escapable: str | None) -> Word:
         """Convert part of a word. `escapable` is what a backslash escapes, or None if unquoted."""
-        quoted, value = escapable is not None, node.get("Value", "").translate(self._restore)
+        quoted, value = escapable is not None, node.get("Value", "").translate(_RESTORE)
         match node["Type"]:
             case "Lit" if not quoted and _holds_command(value):
                 return (self._computed(node),)

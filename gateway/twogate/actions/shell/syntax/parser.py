@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from twogate.actions.shell.syntax.grammar import Grammar
+from twogate.actions.shell.syntax.grammar import CARRIAGE_RETURN, Grammar
 from twogate.actions.shell.syntax.plain import parse_plain
 from twogate.actions.shell.syntax.shfmt import ParseError, syntax_tree
 from twogate.actions.shell.syntax.tree import NOTHING, Node, Unreadable, sequence
 from twogate_audit.event_loop import before_slow_step
 
 _CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f\ud800-\udfff]")
-# To bash a carriage return is a letter, and to shfmt a space. So shfmt is given a letter.
-_CARRIAGE_RETURN = {0x0D: 0x10FF0D}
 _SPLIT_OPERATOR = re.compile(r"\$\\\n|[<>(]\\\n[(<]")
 # A quote that opens on the first line, after nothing but plain words, and never closes.
 _OPEN_QUOTE = re.compile(
@@ -51,7 +49,7 @@ class Parser:
             return False
         before_slow_step()
         self._long_runs += 1
-        grammar = Grammar(source := text.encode(errors="replace"), {})
+        grammar = Grammar(source := text.encode(errors="replace"))
         try:
             grammar.statements(syntax_tree(source).get("Stmts"))
         except (ParseError, KeyError, RecursionError):
@@ -60,15 +58,13 @@ class Parser:
         ends, starts = [0, *(end for _, end in spans)], [*(at for at, _ in spans), len(source)]
         rest = b"".join(source[end:start] for end, start in zip(ends, starts, strict=True))
         # A comment that ends in a backslash may have misled shfmt about where a document is.
-        return not _SPLIT_OPERATOR.search(rest.decode()) and not re.search(
-            rb"(?m)^[^#\n]*#.*\\$", rest
-        )
+        continues_comment = re.search(rb"(?m)^[^#\n]*#.*\\$", rest)
+        return not _SPLIT_OPERATOR.search(rest.decode()) and not continues_comment
 
     def parse_fully(self, text: str, *, known: bool = True) -> Node:
         """Parse with shfmt, never with the shortcut for plain commands."""
         try:
-            source = text.translate(_CARRIAGE_RETURN) if "\r" in text else text
-            return self._with_shfmt(source.encode(errors="replace"))
+            return self._with_shfmt(text.replace("\r", CARRIAGE_RETURN).encode(errors="replace"))
         except ParseError as error:
             # Bash runs the lines before the one that it cannot parse.
             lines = text.rstrip("\n").split("\n")
@@ -93,9 +89,8 @@ class Parser:
         ends = _continued_comments(found, source) if b"\\\n" in source else ()
         if (end := min(ends, default=None)) is not None:
             return self._with_shfmt(source[:end] + b" " + source[end:])
-        restore = {stand_in: real for real, stand_in in _CARRIAGE_RETURN.items()}
         try:
-            return Grammar(source, restore).statements(found.get("Stmts"))
+            return Grammar(source).statements(found.get("Stmts"))
         except (KeyError, RecursionError):
             raise ParseError("it is too deeply nested, or of an unknown form") from None
 

@@ -6,17 +6,8 @@ certain here is left to shfmt, and a test holds the two to the same answers.
 
 import re
 
-from twogate.actions.shell.syntax.tree import (
-    Chain,
-    Node,
-    Pipeline,
-    Redirect,
-    Simple,
-    Text,
-    Word,
-    sequence,
-    word_of,
-)
+from twogate.actions.shell.syntax import tree
+from twogate.actions.shell.syntax.tree import Node, Redirect, Simple, Text, Word
 
 # Groups are atomic, not possessive: before 3.11.5, Python mismatches a possessive group.
 _PIECE = r"""[^\s'"\\$`|&;<>()#]++|'[^']*+'|"(?>(?:[^"\\$`]++|\\[^\n])*)"|\\[^\n]"""
@@ -53,13 +44,13 @@ def parse_plain(text: str) -> Node | None:
         stages.append(command)
         if operator == "|":
             continue
-        links.append((joint, stages[0] if len(stages) == 1 else Pipeline(tuple(stages))))
+        links.append((joint, stages[0] if len(stages) == 1 else tree.Pipeline(tuple(stages))))
         stages, joint = [], operator
         if operator not in ("&&", "||"):
-            statements.append(links[0][1] if len(links) == 1 else Chain(tuple(links)))
+            statements.append(links[0][1] if len(links) == 1 else tree.Chain(tuple(links)))
             links, joint = [], ";"
             if position == len(text):
-                return sequence(*statements)
+                return tree.sequence(*statements)
     return None
 
 
@@ -86,7 +77,7 @@ def _simple(text: str, position: int) -> tuple[Simple, str, int] | None:
 def _word(source: str) -> Word:
     if source and not _QUOTING.search(source):
         return (Text(source),)
-    return word_of(map(_piece, _PIECES.findall(source)))
+    return tree.word_of(map(_piece, _PIECES.findall(source)))
 
 
 def _piece(source: str) -> Text:

@@ -18,8 +18,8 @@ from twogate.permission.rego.syntax import Source
 from twogate.threads import at_once_or_in_thread
 from twogate_audit import large_json
 
-# Otherwise OPA skips a rule in which a builtin fails, even a deny rule.
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+# Otherwise OPA skips a rule in which a builtin fails, even a deny rule.
 _STRICT = {"strict-builtin-errors": "true"}
 _COMPILE_TIME = 5.0
 """Extra seconds for each request, since OPA compiles all of its modules on each write."""

@@ -134,11 +134,7 @@ class EmbeddedEngine:
     def _choose(self, principal: str | None, is_large: bool) -> WorkerProcess | None:
         """Return a worker, or None to start one. A large request leaves the first to others."""
         usable = [worker for worker in self._workers if worker.usable]
-        if (
-            principal is not None
-            and len(usable) >= _MOST_EACH
-            and self._is_at_worker_limit(principal)
-        ):
+        if principal is not None and self._is_at_worker_limit(principal):
             own = (worker for worker in usable if worker.held_by == principal)
             return min(own, key=lambda worker: worker.load)
         free = [worker for worker in usable if worker.held_by is None]

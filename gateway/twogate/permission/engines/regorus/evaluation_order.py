@@ -49,10 +49,7 @@ def is_equality(node: Node) -> bool:
 
 
 def ahead_of_not(negated: Node) -> Iterator[Node]:
-    """Yield the operands that OPA evaluates before a `not`.
-
-    If one is undefined, the `not` fails.
-    """
+    """Yield the operands that OPA evaluates before a `not`, which fails if one is undefined."""
     kind, fields = split(negated)
     if kind == "Call":
         yield from _maybe_undefined(fields["params"])
@@ -68,10 +65,7 @@ def ahead_of_not(negated: Node) -> Iterator[Node]:
 
 def ahead_of_loop(expression: Node) -> Iterator[Node]:
     """Yield the calls that OPA makes before a loop, as in `list[_] == f(x)` for an empty list."""
-    inner = descendants(expression, stop=COMPREHENSIONS)
-    if is_equality(expression) and any(
-        "Var" in n.get("RefBrack", {}).get("index", ()) for n in inner
-    ):
+    if is_equality(expression) and any("Var" in index for index in indexes(expression)):
         yield from (node for node in ahead_of_not(expression) if split(node)[0] in _CALLS)
 
 

@@ -247,9 +247,8 @@ class Writer:
     def _modifiers(self, modifiers: list[Node], scope: _Scope, body: Body, start: str) -> str:
         values = {}
         for value in calls_first(modifier["as"] for modifier in modifiers):
-            values[id(value)] = self._function(value, scope) or self._hold(
-                value, scope, body, start
-            )
+            function = self._function(value, scope)
+            values[id(value)] = function or self._hold(value, scope, body, start)
         text = ""
         for modifier in modifiers:
             target = modifier["refr"]
