@@ -8,7 +8,7 @@ import pytest
 from support.harness import needs
 from support.shell import CASES, REAL_COMMANDS, Project, lines
 from twogate.actions.shell.command import command_actions
-from twogate.actions.shell.syntax import shfmt
+from twogate.actions.shell.syntax import parser
 from twogate.actions.shell.syntax.parser import Parser
 from twogate.actions.shell.syntax.plain import parse_plain
 from twogate.errors import GatewayError, InputError
@@ -192,7 +192,7 @@ def test_nul_is_refused(project):
 
 
 def test_without_its_parser_the_gateway_fails_and_does_not_guess(project, monkeypatch):
-    monkeypatch.setattr(shfmt, "_program", lambda: str(project.ws / "absent"))
+    monkeypatch.setattr(parser, "_shfmt_path", lambda: str(project.ws / "absent"))
     with pytest.raises(GatewayError, match="shfmt"):
         project.actions("echo $(ls)")
 

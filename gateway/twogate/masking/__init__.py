@@ -7,6 +7,7 @@ gateway learns is masked everywhere in its process.
 from twogate.masking.known_values import learn_environment, learn_settings
 from twogate.masking.masks import (
     MASK,
+    MaskedStream,
     masked,
     masked_json,
     masked_lines,
@@ -14,7 +15,6 @@ from twogate.masking.masks import (
     masks_for,
     texts_in,
 )
-from twogate.masking.streams import MaskedStream
 from twogate.masking.truncation import MARGIN, trim_head, trim_tail
 
 __all__ = [

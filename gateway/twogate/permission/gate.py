@@ -11,7 +11,7 @@ from twogate.errors import GatewayError, InputError
 from twogate.isolation.protected import Protected
 from twogate.model import Action, Decision, Intent, JsonObject, Rule, Ruling, Tool, Verdict
 from twogate.permission.policy.active import Policy
-from twogate.permission.policy.input import policy_input
+from twogate.permission.policy.query import policy_input
 from twogate.permission.searches import with_advice, with_searched_files
 from twogate.permission.self_protection import is_denied_by_self_protection, with_self_protection
 from twogate.stages import Judged, Received

@@ -8,8 +8,8 @@ from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.errors import ConfigError, GatewayError, InputError
 from twogate.formats.text import nearest
 from twogate.model import JsonObject, Status
-from twogate.permission.policy.input import isolation_facts
 from twogate.permission.policy.policy_set import PolicySet
+from twogate.permission.policy.query import isolation_facts
 from twogate.pipeline.gateway import Gateway
 from twogate.stages import Judged
 from twogate.tools.catalogue import Catalogue

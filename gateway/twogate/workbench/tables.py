@@ -17,7 +17,7 @@ from twogate.config.values import Value
 from twogate.errors import ConfigError
 from twogate.formats.text import shorten
 from twogate.model import Caller, Decision, JsonObject, Principal, Status, Tool, ToolCall
-from twogate.permission.policy.input import time_fact
+from twogate.permission.policy.query import time_fact
 from twogate.tools.catalogue import Catalogue
 
 _CIRCUMSTANCES = ("principal", "groups", "agent", "context", "time", "isolation", "session")

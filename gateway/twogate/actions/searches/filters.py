@@ -10,8 +10,7 @@ from typing import Literal, Self
 
 from twogate.actions.braces import expand_braces
 from twogate.actions.repository import indexed_files
-from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores
-from twogate.actions.searches.patterns import matches_name, matches_path
+from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores, matches_name, matches_path
 from twogate.actions.searches.search import Scan, Search, read_start
 from twogate.isolation import git
 

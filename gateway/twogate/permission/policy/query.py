@@ -1,15 +1,16 @@
-"""The one query that evaluates every deciding rule for every action, and how to read its answer."""
+"""The one query that evaluates every deciding rule for every action: its input and its answer."""
 
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Self
 
-from twogate.config.settings import PolicySettings
+from twogate.config.settings import PolicySettings, Profile
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
-from twogate.model import Action, Decision, JsonObject, Rule, Ruling
+from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool, ToolCall
 from twogate.permission.policy.packages import PACKS, default_id
 from twogate.permission.rego.syntax import Definition, Ref, Source, dotted, within
 
@@ -143,3 +144,35 @@ def data_ref(path: Ref) -> str:
 def _answers(rules: Sequence[QueriedRule]) -> str:
     refs = (data_ref((*rule.package[1:], rule.decision)) for rule in rules)
     return ", ".join(_ANSWER.format(ref) for ref in refs)
+
+
+def policy_input(
+    call: ToolCall, tool: Tool, profile: Profile, *, inert: bool = False
+) -> JsonObject:
+    """Return the policy's `input`, less its actions, for a call in a session with no history."""
+    caller, annotations = call.caller, tool.definition.get("annotations")
+    return {
+        "tool": {
+            "name": tool.name,
+            "server": tool.server,
+            "annotations": annotations if isinstance(annotations, dict) else {},
+            "inert": inert,
+        },
+        "args": call.arguments,
+        "principal": {"id": caller.principal.id, "groups": list(caller.principal.groups)},
+        "agent": caller.agent,
+        "context": call.context,
+        "session": {"id": caller.session_id, "calls": 0, "labels": [], "history": []},
+        "isolation": isolation_facts(profile),
+        "time": time_fact(datetime.now(UTC)),
+    }
+
+
+def time_fact(moment: datetime) -> str:
+    """Return a moment as `input.time` has it."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def isolation_facts(profile: Profile) -> JsonObject:
+    """Return `input.isolation` for a profile."""
+    return {"profile": profile.name, "enforced": profile.isolated, "offline": profile.is_offline}

@@ -6,17 +6,19 @@ to itself, and the others go on in another.
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import anyio
 
-from twogate.errors import GatewayError
+from twogate.errors import ConfigError, GatewayError
+from twogate.formats.text import shorten, visible
 from twogate.model import JsonObject
-from twogate.permission.engines.regorus.messages import explain
+from twogate.permission.engines.regorus import USE_OPA
 from twogate.permission.engines.regorus.process import DisplacedError, RegoError, WorkerProcess
 from twogate.permission.engines.regorus.rewrite import Program, check_for_embedded, rewrite
+from twogate.permission.rego.checks import CONVERT
 from twogate.permission.rego.newer_syntax import parsable
 from twogate.permission.rego.syntax import Module, Source
 from twogate.threads import at_once_or_in_thread, current_principal
@@ -29,6 +31,14 @@ _ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _EXACTLY = "twogate_marshal(data.twogate_support.shown("
 _PRINT_PLACE = re.compile(r"^.*?:[0-9]+: ?")
+_REPORT = re.compile(r"^--> (.+):(\d+):\d+\n.*\n.*\n.*\nerror: ?(.*)", re.MULTILINE)
+_EXTENSION = re.compile(r"extension '(.+?)' raises Python error: \w+: ")
+_OLD_SYNTAX = re.compile(r"`(if|contains)` keyword is required")
+_NAMELESS = ("amount", "calculate", "fail", "integer", "template", "timestamp")
+_RENAMED = re.compile(r"(?<=\w)__[0-9]+_\b")
+_LIMITATION = re.compile(
+    r"internal error|destructuring|unhashable|not (yet )?(supported|implemented)"
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +70,7 @@ class EmbeddedEngine:
         try:
             trees = await self._request("parse", texts, _LOAD_TIME)
         except RegoError as error:
-            raise explain(str(error), {source.name: source for source in sources}, {}) from None
+            raise _explain(str(error), {source.name: source for source in sources}, {}) from None
         return [Module(source, tree) for source, tree in zip(sources, trees, strict=True)]
 
     async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
@@ -73,14 +83,14 @@ class EmbeddedEngine:
         try:
             await self._request("load", program, _LOAD_TIME)
         except RegoError as error:
-            raise explain(str(error), rewritten.sources, rewritten.lines) from None
+            raise _explain(str(error), rewritten.sources, rewritten.lines) from None
         self._program, self._rewritten = program, rewritten
 
     async def trace(self, query: str) -> Trace:
         """Evaluate without input. Raises GatewayError if that takes too long."""
         answer = await self._request("trace", query.encode(), self._time_limit)
         program = self._rewritten
-        fault = answer["error"] and explain(answer["error"], program.sources, program.lines)
+        fault = answer["error"] and _explain(answer["error"], program.sources, program.lines)
         reached = {
             (name, program.probes[name][line])
             for name, lines in answer["reached"].items()
@@ -98,7 +108,7 @@ class EmbeddedEngine:
         try:
             answer = await self._request("evaluate", request, self._time_limit, current_principal())
         except RegoError as error:
-            fault = explain(str(error), self._rewritten.sources, self._rewritten.lines)
+            fault = _explain(str(error), self._rewritten.sources, self._rewritten.lines)
             raise GatewayError(f"the policy failed: {fault}") from None
         if not answer.get("result"):
             raise GatewayError(f"the policy failed: {rule} is undefined")
@@ -193,3 +203,30 @@ def long_integers(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tupl
             yield from long_integers(item, (*path, key))
     elif isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
         yield path, value
+
+
+def _name_function(found: re.Match[str]) -> str:
+    name = found[1].removeprefix("twogate_")
+    return "" if name in _NAMELESS else f"`{name}`: "
+
+
+def _explain(
+    text: str, sources: Mapping[str, Source], lines: Mapping[str, Sequence[int]]
+) -> ConfigError:
+    """Reduce Regorus's error to a file, a line and a cause. `lines` is as in `Program`."""
+    reports = _REPORT.findall(text)
+    causes = [cause for _, _, cause in reports if cause.strip()] or [" ".join(text.split())]
+    cause = visible(shorten(_EXTENSION.sub(_name_function, causes[-1]), 300))
+    cause = _RENAMED.sub("", cause) if lines else cause
+    if "else cannot be used with set rules" in cause:
+        cause = f"{cause}, nor a second body; repeat the rule's head"
+    if _LIMITATION.search(cause):
+        cause = f"{cause}. {USE_OPA}"
+    if _OLD_SYNTAX.search(text):
+        cause = f"{cause}. {CONVERT}"
+    for name, number, _ in reversed(reports):
+        if name in sources:
+            known = lines.get(name)
+            line = known[min(int(number), len(known)) - 1] if known else int(number)
+            return ConfigError(cause, sources[name].origin, line)
+    return ConfigError(cause)
