@@ -86,7 +86,7 @@ def json_type(value: object) -> str:
 
 
 def _parts(schema: Any, root: JsonObject, seen: set[int]) -> Iterator[JsonObject]:
-    """The schema, and those that may apply in the same place."""
+    """Yield the schema, and those that may apply in the same place."""
     if not isinstance(schema, dict) or id(schema) in seen:
         return
     seen.add(id(schema))
@@ -133,7 +133,7 @@ def _admits_extras(part: JsonObject) -> bool:
 
 
 def _is_described(parts: Sequence[JsonObject]) -> bool:
-    """Whether these list an object's fields, or say that it is no object."""
+    """Tell whether these list an object's fields, or say that it is no object."""
     if any(part.get("properties") for part in parts):
         return True
     types = [part["type"] for part in parts if "type" in part]

@@ -14,7 +14,7 @@ from twogate.entrances.mcp.server import McpServer
 IDLE = 3600.0
 """Seconds that a client is kept while it has no request or stream open."""
 IDLE_AFTER_HANGING_UP = 60.0
-"""The same, once it has dropped its stream of notices. A client that is alive opens another."""
+"""The same, once it has dropped its stream of notifications, which a live client opens again."""
 MOST_FOR_ONE, MOST = 64, 1024
 
 Key: TypeAlias = tuple[str, bool, str]

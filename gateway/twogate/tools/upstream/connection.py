@@ -8,6 +8,7 @@ from typing import Self
 import structlog
 
 from twogate.config.settings import Limits
+from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.methods import IMPLEMENTATION, LISTEN, LISTS
 from twogate.mcp.protocol import (
@@ -25,7 +26,7 @@ from twogate.tools.upstream.clients import ASKABLE, ClientProxy
 from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost, quoted
 from twogate.tools.upstream.requests import RequestRouter
 from twogate.tools.upstream.results import without_reserved_meta
-from twogate.tools.upstream.stdio import PipeLink, ServerProcess
+from twogate.tools.upstream.stdio import PipeLink
 from twogate.tools.upstream.tasks import BackgroundTasks
 
 log = structlog.get_logger()
@@ -62,7 +63,7 @@ class Upstream:
         self._closing: asyncio.Task[None] | None = None
 
     @classmethod
-    async def connect(cls, process: ServerProcess, limits: Limits) -> Self:
+    async def connect(cls, process: StdioProcess, limits: Limits) -> Self:
         """Open a connection to a process that is already running."""
         upstream = cls(PipeLink(process, limits.upstream_result), limits)
         await upstream.open(("handshake", "stateless"))

@@ -2,11 +2,11 @@
 
 import asyncio
 import re
-from typing import Protocol
 
 import structlog
 
 from twogate.formats.lines import CHUNK, Line, LineSplitter
+from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import cancellation, is_id
 from twogate.mcp.protocol import INVALID_REQUEST, PARSE_ERROR
 from twogate.model import JsonObject
@@ -31,25 +31,13 @@ _GRACE = 0.5
 """Seconds left for a proper answer, since what looked like a broken one may be debug output."""
 
 
-class ServerProcess(Protocol):
-    """The pipes of a running server, and the way to stop it."""
-
-    @property
-    def stdin(self) -> asyncio.StreamWriter: ...
-
-    @property
-    def stdout(self) -> asyncio.StreamReader: ...
-
-    async def stop(self) -> None: ...
-
-
 class PipeLink:
     """A `Link` over a process's standard input and output."""
 
     _receiver: Receiver
     _reading: asyncio.Task[None]
 
-    def __init__(self, process: ServerProcess, max_bytes: int) -> None:
+    def __init__(self, process: StdioProcess, max_bytes: int) -> None:
         self.alive = True
         self._process, self._max_bytes = process, max_bytes
 
