@@ -125,7 +125,8 @@ def test_a_check_imports_nothing_from_the_workspace_and_is_kept(tmp_path, monkey
     assert (verified.size, verified.fault) == (10, None)
     assert not verification.refresh()
 
-    monkeypatch.setattr(verifying, "_START", "raise SystemExit('out of memory')")
+    failing = [sys.executable, "-c", "raise SystemExit('out of memory')"]
+    monkeypatch.setattr(verifying, "worker_argv", lambda module: failing)
     assert verification.refresh(fresh_for=0)
     check = verification.checks(None).last
     assert (check.verified, check.failure) == (None, "out of memory")

@@ -18,7 +18,7 @@ from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.config.trust import grant
 from twogate.errors import ConfigError, GatewayError, UsageError
 from twogate.feedback.grants import runs_anything
-from twogate.setup.home_hooks import config_above
+from twogate.setup.hooks import config_above
 from twogate.workbench import allow as granting
 
 _Many = list[str] | None

@@ -5,6 +5,7 @@ import contextlib
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -26,7 +27,7 @@ from twogate.isolation.plan.named_paths import NamedPaths
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 from twogate.permission.policy.load import load_policy
-from twogate.setup import health, home_hooks
+from twogate.setup import health, hooks
 from twogate.setup.agents import all_agents
 from twogate.setup.listed_tools import listings
 from twogate.state import State
@@ -63,7 +64,7 @@ async def _report(config: Path | None, as_json: bool) -> bool:
 
 
 async def _checks(config: Path | None) -> AsyncIterator[Check]:
-    config = config or home_hooks.config_above()
+    config = config or hooks.config_above()
     try:
         settings = load_settings(config)
     except TwogateError as error:
@@ -76,22 +77,20 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
             detail = "`mode: observe` is on, so calls run even if a rule asks or denies"
             yield Check("mode", "warn", detail, "observe", "Remove it to enforce the policy.")
         yield await _policies(settings)
-        for check in _listed_tools(settings):
+        for check in chain(_listed_tools(settings), _paths(settings)):
             yield check
-        if paths := _paths(settings):
-            yield paths
-    for check in _hooks(config):
+    for check in chain(_hooks(config), _state(config)):
         yield check
-    for check in _state(config):
-        yield check
-    names = {settings.profile, *(server.profile for server in settings.servers.values())}
-    isolated = [settings.profiles[name] for name in names if settings.profiles[name].isolated]
+    names = {"built-in tools and `twogate run`": settings.profile}
+    names |= {f"server '{name}'": server.profile for name, server in settings.servers.items()}
+    profiles = {user: settings.profiles[name] for user, name in names.items()}
+    isolated = [profile for profile in profiles.values() if profile.isolated]
     async for check in _isolation(settings, observe=any(each.observe for each in isolated)):
         if check.status == "fail" and not isolated:
             yield replace(check, status="warn", detail=f"not needed under `none`: {check.detail}")
         else:
             yield check
-    if unconfined := _unconfined(settings):
+    if unconfined := [user for user, profile in profiles.items() if not profile.isolated]:
         yield Check("profiles", "warn", f"with no isolation: {', '.join(unconfined)}")
 
 
@@ -121,7 +120,7 @@ def _listed_tools(settings: Settings) -> Iterator[Check]:
 def _hooks(config: Path | None) -> Iterator[Check]:
     file = named_config(config) or current_folder() / FILE_NAME
     plan = EditPlan(file.parent.resolve() / file.name)
-    start = home_hooks.start_of(plan)
+    start = hooks.start_of(plan)
     for agent in all_agents(plan):
         try:
             if not health.may_be_set_up(agent):
@@ -140,7 +139,7 @@ def _hooks(config: Path | None) -> Iterator[Check]:
             yield Check(agent.name, "ok", f"the hooks in {path} are in force")
 
 
-def _paths(settings: Settings) -> Check | None:
+def _paths(settings: Settings) -> Iterator[Check]:
     named = NamedPaths(
         str(settings.workspace), WritableFolders(settings), Secrets(settings), Protected(settings)
     )
@@ -148,8 +147,9 @@ def _paths(settings: Settings) -> Check | None:
     lacks = dict.fromkeys(lack for profile in profiles for lack in named.unavailable(profile))
     if useless := [str(lack) for lack in lacks if lack.state != "to_make"]:
         remedy = "These grant nothing here. Correct them, unless they are for another machine."
-        return Check("paths", "warn", "; ".join(useless), remedy=remedy)
-    return Check("paths", "ok", "; ".join(map(str, lacks))) if lacks else None
+        yield Check("paths", "warn", "; ".join(useless), remedy=remedy)
+    elif lacks:
+        yield Check("paths", "ok", "; ".join(map(str, lacks)))
 
 
 def _state(config: Path | None) -> Iterator[Check]:
@@ -255,9 +255,3 @@ def landlock(abi: int) -> Check:
 
 def _failed(name: str, cause: Cause) -> Check:
     return Check(name, "fail", cause.explanation, cause.name, cause.remedy)
-
-
-def _unconfined(settings: Settings) -> list[str]:
-    users = {f"server '{name}'": server.profile for name, server in settings.servers.items()}
-    users = {"built-in tools and `twogate run`": settings.profile} | users
-    return [user for user, profile in users.items() if not settings.profiles[profile].isolated]

@@ -19,7 +19,7 @@ class EditPlan:
         self.config, self.root = config, config.parent
         self.notes: list[str] = []
         self.own: set[str] = set()
-        """The real paths of Twogate's own files, as against an agent's."""
+        """The real paths of Twogate's own files. The rest are an agent's, or git's."""
         self._documents: dict[str, Document] = {}
 
     @property

@@ -10,15 +10,13 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import twogate
+from twogate.launch import worker_argv, worker_environment
 from twogate_audit.log.place import Place
 from twogate_audit.log.records import timestamp
 from twogate_audit.verify import Verified, examine
 
 FRESH_SECONDS = 600
-# `-I` also drops the user's site-packages, where Twogate itself may be installed.
-_START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main()"
-_NEEDED = re.compile("SYSTEMROOT|LD_LIBRARY_PATH|HOME|PG[A-Z]+")  # by Python and by libpq
+_NEEDED_BY_LIBPQ = re.compile("HOME|PG[A-Z]+")
 _DATABASE = "_TWOGATE_DATABASE"  # not an argument, which every user could read
 
 
@@ -75,17 +73,16 @@ class Verification:
             self._guard.notify_all()
 
     def _run(self) -> Verified:
-        home, said, verified = Path(twogate.__file__).parent.parent, "", None
-        files = self._place.files
+        files, said, verified = self._place.files, "", None
         keys = [str(files.keys)] if self._place.keys else []
-        env = {name: text for name, text in os.environ.items() if _NEEDED.fullmatch(name)}
+        env = {name: text for name, text in os.environ.items() if _NEEDED_BY_LIBPQ.fullmatch(name)}
         with subprocess.Popen(
-            [sys.executable, "-I", "-c", _START, str(home), str(files.path), *keys],
+            [*worker_argv(__name__), str(files.path), *keys],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            cwd=home.anchor,
-            env=env | {_DATABASE: self._place.database or ""},
+            cwd=Path(__file__).anchor,
+            env=worker_environment() | env | {_DATABASE: self._place.database or ""},
             start_new_session=True,
         ) as child:
             for line in child.stdout or ():
@@ -106,7 +103,7 @@ def main() -> None:
     threading.Thread(target=_end_with_server, daemon=True).start()
     if sys.platform != "win32":
         os.nice(10)
-    folder, *keys = map(Path, sys.argv[2:])
+    folder, *keys = map(Path, sys.argv[1:])
     place = Place(folder, os.environ[_DATABASE] or None, *keys)
     verified = examine(place, progress=lambda *numbers: _tell("progress", numbers))
     _tell("result", asdict(verified))

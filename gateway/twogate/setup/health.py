@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from twogate.agents.setup import AgentSetup, Fault, Hook
-from twogate.setup import home_hooks, hooks
+from twogate.setup import hooks
 from twogate.setup.receipts import Receipt
 
 
@@ -18,7 +18,7 @@ def governing_file(agent: AgentSetup, start: Path) -> Path | None:
         return project
     for path in at_home:
         for hook in hooks.installed(agent, path):
-            if home_hooks.is_guard(hook.command) or start.is_relative_to(agent.plan.root):
+            if hooks.is_guard(hook.command) or start.is_relative_to(agent.plan.root):
                 return path
     return None
 
@@ -39,7 +39,7 @@ def faults(agent: AgentSetup, start: Path) -> Iterator[Fault]:
     files = {path: hooks.installed(agent, path) for path in hooks.hook_files(agent)}
     at_home = [hook.command for hook in files.get(agent.home_hooks_file, ())]
     if not files[agent.hooks_file] and all(
-        home_hooks.leaves_to(agent.hooks_file, command) for command in at_home
+        hooks.leaves_to(agent.hooks_file, command) for command in at_home
     ):
         if at_home or Receipt(agent.plan.config, agent.name).files:
             yield Fault("hooks_missing", "the hooks that `init` installed are gone", again)
@@ -56,7 +56,7 @@ def faults(agent: AgentSetup, start: Path) -> Iterator[Fault]:
     yield from agent.trust_faults(start)
     if not governing_file(agent, start):
         yield agent.out_of_reach_fault(start)
-    elif home_hooks.are_needed(agent) and not any(map(home_hooks.is_guard, at_home)):
+    elif hooks.are_needed_at_home(agent) and not any(map(hooks.is_guard, at_home)):
         detail = f"{agent.title} has no hooks in some subfolders or worktrees of this project"
         remedy = f"{again}; it must be able to write {agent.home_hooks_file}."
         yield Fault("hooks_elsewhere", detail, remedy, certain=False)

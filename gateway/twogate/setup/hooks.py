@@ -1,14 +1,39 @@
-"""Putting Twogate's hooks in an agent's settings, finding them there, and taking them out."""
+"""Putting Twogate's hooks in an agent's settings, finding them there, and taking them out.
+
+Those in the home folder cover the subfolders and worktrees that the project's own hooks miss.
+"""
 
 import os
 import shlex
+import sys
 from pathlib import Path
 
+from twogate import known_agents
 from twogate.agents.setup import AgentSetup, Hook, hooks_in
-from twogate.config.tracked_files import main_checkout
+from twogate.config.edit_plan import EditPlan
+from twogate.config.load import FILE_NAME, current_folder, named_config
+from twogate.config.tracked_files import checkout_of, main_checkout
+from twogate.entrances.hooks.projects import folders_over, receipt_path
+from twogate.entrances.hooks.wire import FROM_HOME
 from twogate.errors import UsageError
 from twogate.model import JsonObject
-from twogate.setup import home_hooks
+
+# This runs in every project, so it uses only what is built into the shell until it has a match.
+# $0 is the project's folder, $1 its repository's .git, and $2 its own file of hooks, if it has one.
+# Some agents fill in variables that the environment has, so these have unlikely names.
+_GUARD = (
+    # With neither its config nor its hooks, the project is gone and another may have its path.
+    f'[ -z "$2" ] || [ -e "$0/{FILE_NAME}" ] || grep -qs twogate.hook "$2" || _at=/; '
+    # In the project's own folder, its own hooks take the call.
+    '[ "$_at" -ef "$0" ] && grep -qs twogate.hook "$2" && _at=/; '
+    # Walk up from where the agent started, to the project or to a worktree of its repository.
+    'while [ -d "$_at" ] && ! [ "$_at" -ef / ]; do '
+    '_git=; [ -f "$_at/.git" ] && read -r _git _git <"$_at/.git"; '
+    "case $_git in /*) ;; *) _git=$_at/$_git;; esac; "
+    'if [ "$_at" -ef "$0" ] || [ "$_git/../.." -ef "$1" ]; '
+    f'then shift 2; export {FROM_HOME}=1; exec "$@"; fi; '
+    "_at=$_at/..; done; cat >/dev/null"
+)
 
 
 def hook_files(agent: AgentSetup) -> list[Path]:
@@ -54,7 +79,7 @@ def install(agent: AgentSetup) -> None:
             if plan.settings(project).get(key) is None:
                 plan.settings(project).put([key], value)
         _write(agent, project, agent.hook_settings(), former)
-    if why or home_hooks.are_needed(agent):
+    if why or are_needed_at_home(agent):
         _install_at_home(agent, former, alone=bool(why))
     if main := main_checkout(plan.root):
         plan.note(f"This sets up one worktree. Run it in {main} to govern them all.")
@@ -65,7 +90,7 @@ def _install_at_home(agent: AgentSetup, former: set[str], *, alone: bool) -> Non
     folder = Path(os.path.realpath(home)).parent
     if not alone and folder.exists() and not os.access(folder, os.W_OK):
         return  # the check that follows says where that leaves the agent ungoverned
-    wanted, guard = agent.hook_settings(), home_hooks.guard(agent, alone=alone)
+    wanted, guard = agent.hook_settings(), _guard(agent, alone=alone)
     for (group,) in wanted.values():
         for handler in group.get("hooks", [group]):
             handler["command"] = f"{guard} {handler['command']}"
@@ -102,3 +127,49 @@ def remove(agent: AgentSetup, path: Path, keep: JsonObject | None = None) -> Non
             file.discard(hook.keys[:-1], hook.handler)
         else:
             file.discard(hook.keys[:2], hook.group)
+
+
+def _guard(agent: AgentSetup, *, alone: bool) -> str:
+    """The words before a hook in the home folder. `alone` says that the project has no hooks."""
+    root = agent.plan.root
+    script = f"_at={agent.start_folder}; {_GUARD}"
+    repository, own = (checkout_of(root) or root) / ".git", "" if alone else agent.hooks_file
+    return shlex.join(map(str, ("/bin/sh", "-c", script, root, repository, own)))
+
+
+def is_guard(command: str) -> bool:
+    """Whether this hook's command starts with `_guard`."""
+    return FROM_HOME in command
+
+
+def leaves_to(file: Path, command: str) -> bool:
+    """Whether this hook in the home folder leaves calls to the hooks in that project file."""
+    return is_guard(command) and shlex.split(command)[5:6] == [str(file)]
+
+
+def are_needed_at_home(agent: AgentSetup) -> bool:
+    """Whether it takes hooks in the home folder to govern the agent all over the project."""
+    if agent.home_hooks == "never" or sys.platform == "win32":
+        return False
+    return agent.needs_home_hooks(start_of(agent.plan))
+
+
+def start_of(plan: EditPlan) -> Path:
+    """The current folder if it belongs to this project, and else the project's own."""
+    here = current_folder()
+    return here if plan.root in folders_over(here) else plan.root
+
+
+def config_above() -> Path | None:
+    """The config of the set-up project that the current folder is a subfolder or worktree of."""
+    if named_config(None):
+        return None
+    here = current_folder()
+    for folder in folders_over(here):
+        config = folder / FILE_NAME
+        receipts = (receipt_path(config, name) for name in known_agents.names())
+        if config.exists() and any(receipt.exists() for receipt in receipts):
+            return None if folder == here else config
+        if folder == here and config.exists() and not main_checkout(here):
+            return None
+    return None

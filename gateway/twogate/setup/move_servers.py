@@ -50,7 +50,7 @@ class Mover:
         found = [(each, self._obstacle(each)) for each in _find_servers(self._agent)]
         for definitions, obstacle in found:
             if obstacle:
-                self._stays(definitions[-1], obstacle)
+                self._note_staying(definitions[-1], obstacle)
             elif self._is_wanted(definitions[-1]):
                 await self._move(definitions)
         return [server.name for server in self._moved]
@@ -66,7 +66,7 @@ class Mover:
         approved = self._agent.servers.is_approved(found)
         if not (wanted := self._person.agrees(question, default=approved)) and not approved:
             why = "it came with the repository, and you have not approved it"
-            self._stays(found, f"{why} in {self._agent.title}")
+            self._note_staying(found, f"{why} in {self._agent.title}")
         return wanted
 
     async def _move(self, definitions: list[ServerDefinition]) -> None:
@@ -79,7 +79,7 @@ class Mover:
             else:
                 await self._adopt(found, entry)
         except (ConfigError, GatewayError) as error:
-            return self._stays(found, getattr(error, "cause", str(error)))
+            return self._note_staying(found, getattr(error, "cause", str(error)))
         for name, default in _VARIABLE.findall(json.dumps(entry)):
             self._variables[name] = bool(default)
         for each in definitions:
@@ -105,7 +105,7 @@ class Mover:
         entry = {key: value for key, value in translated.items() if key not in _OURS_TO_CHOOSE}
         return entry if self._isolated else {**entry, "profile": "none"}
 
-    def _stays(self, found: ServerDefinition, why: str) -> None:
+    def _note_staying(self, found: ServerDefinition, why: str) -> None:
         self._plan.note(f"The server {found.name!r} stays where it is: {why}.")
 
     def _obstacle(self, definitions: list[ServerDefinition]) -> str | None:
@@ -189,7 +189,7 @@ class Mover:
             else:
                 plan.note(f"{claim} You are still asked about them.")
         offered = {prefix + tool: rule for tool, rule in rules.items() if rule is not Decision.DENY}
-        self._list(name, offered, probe.outside, shareable)
+        self._permit(name, offered, probe.outside, shareable)
 
     async def _prefix(self, server: str, tools: set[str]) -> str:
         if self._taken is None:
@@ -202,7 +202,7 @@ class Mover:
         self._taken |= {prefix + tool for tool in tools}
         return prefix
 
-    def _list(
+    def _permit(
         self, server: str, rules: Mapping[str, Decision | None], paths: list[str], shareable: bool
     ) -> None:
         plan, allowed = self._plan, [tool for tool, rule in rules.items() if rule is Decision.ALLOW]

@@ -52,7 +52,7 @@ class Removal:
         return self._restored[path] if path in self._restored else content(path)
 
     def _undo_own(self, receipt: Receipt) -> bool:
-        """Restore all of Twogate's own files, or none if one was edited. Returns which it did."""
+        """Restore all of Twogate's own files, or none if one was edited. True if it restored."""
         paths = [Path(name) for name in receipt.files if Path(name).name != "exclude"]
         edited = [path for path in paths if not receipt.is_untouched(str(path), self._now(path))]
         edited = [path for path in edited if self._now(path) is not None]
@@ -68,7 +68,7 @@ class Removal:
             self.plan.note(f"Twogate's own files stay, since these hold your edits: {names}")
             return False
         self._restored |= {path: receipt.original(str(path)) for path in paths}
-        self._finish(receipt)
+        self._discard(receipt)
         self._undo_files(receipt, [name for name in receipt.files if Path(name) not in paths])
         return True
 
@@ -85,7 +85,7 @@ class Removal:
             for edited in agent.after_removing_hooks(path):
                 self._restored.pop(edited, None)
             self._tidy(plan.settings(path), receipt)
-        self._finish(receipt)
+        self._discard(receipt)
 
     def _tidy(self, file: SettingsFile, receipt: Receipt) -> None:
         """Remove the empty lists and file that held hooks, which another project may have made."""
@@ -116,7 +116,7 @@ class Removal:
         stays = self._now(self.plan.root / LOCAL_NAME) is not None
         return stays and pattern.endswith((LOCAL_NAME, ".rego"))
 
-    def _finish(self, receipt: Receipt) -> None:
+    def _discard(self, receipt: Receipt) -> None:
         self._receipts.append(receipt)
         self._folders += [Path(name) for file in receipt.files.values() for name in file["folders"]]
 

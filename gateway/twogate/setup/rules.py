@@ -3,11 +3,11 @@
 import os
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from twogate.agents.setup import AgentSetup, AllowRule
-from twogate.config.edit_plan import EditPlan
 from twogate.config.grants import check_grant
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
@@ -23,8 +23,8 @@ class Import:
     """An allow rule, and the grant that would stand for it."""
 
     rule: AllowRule
-    grant: tuple[str, str] | None = None
-    """Its section and its entry. None if no grant says the same."""
+    grant: tuple[str, str]
+    """Its section and its entry."""
     risk: str | None = None
     """Why the grant would allow nearly anything, if it would."""
 
@@ -35,24 +35,27 @@ def offer_import(agent: AgentSetup, settings: Settings, moved: list[str], person
     # The rules of a server that moved are in its list of tools.
     listed = tuple(f"mcp__{name}__" for name in moved)
     rules = [
-        _checked(rule, plan, settings)
+        rule
         for rule in agent.permissions.allow_rules()
         if "twogate" not in rule.text and not f"{rule.text}__".startswith(listed)
     ]
-    safe = [(each.grant, each.rule.is_exact) for each in rules if each.grant and not each.risk]
-    grants = [grant for grant, is_exact in safe if not is_exact]
+    imports = []
+    for rule in rules:
+        with suppress(UsageError):
+            if found := _imported(rule, plan.root, settings):
+                check_grant(plan.config, *found.grant)
+                imports.append(found)
+    grants = [each.grant for each in imports if not each.risk and not each.rule.is_exact]
     question = f"Import {len(grants)} of the allow rules of {agent.title}?"
     if grants and not person.agrees(question, default=True):
         return
-    if exact := [grant for grant, is_exact in safe if is_exact]:
+    if exact := [each.grant for each in imports if not each.risk and each.rule.is_exact]:
         fact = f"Rules that allow one exact command line: {len(exact)}."
         if person.agrees(f"{fact} Import them, to allow any further arguments too?", default=False):
             grants += exact
         else:
             plan.note(f"{fact} They are not imported, since a grant allows further arguments.")
-    for each in rules:
-        if not (each.grant and each.risk):
-            continue
+    for each in (each for each in imports if each.risk):
         question = f"Warning: {each.rule.text} {each.risk}. Import it anyway?"
         if person.agrees(question, default=False):
             grants.append(each.grant)
@@ -61,44 +64,35 @@ def offer_import(agent: AgentSetup, settings: Settings, moved: list[str], person
     if grants:
         path = config_edits.add_grants(plan, grants)
         plan.note(f"Allow rules go in {plan.shown(path)}. A command there takes any further words.")
-    if left := sum(each.grant is None for each in rules):
+    if left := len(rules) - len(imports):
         plan.note(f"Allow rules that no grant can express, and that are not imported: {left}.")
 
 
-def _checked(rule: AllowRule, plan: EditPlan, settings: Settings) -> Import:
-    try:
-        found = _imported(rule, plan.root, settings)
-        if found.grant:
-            check_grant(plan.config, *found.grant)
-    except UsageError:
-        return Import(rule)
-    return found
-
-
-def _imported(rule: AllowRule, root: Path, settings: Settings) -> Import:
+def _imported(rule: AllowRule, root: Path, settings: Settings) -> Import | None:
+    """The grant that says the same as the rule, if one does."""
     subject = rule.subject
     if rule.section == "tools":
         return Import(rule, ("tools", subject))
     if rule.section is None or may_hold_secret([subject]):
-        return Import(rule)
+        return None
     if rule.section == "commands":
         return _command(rule, root, settings)
     if rule.section == "hosts":
         return Import(rule, ("hosts", subject), "covers every host" if subject == "*" else None)
     if re.search(r"[*?\[]", subject):
-        return Import(rule)
+        return None
     real = Path(os.path.realpath(os.path.expanduser(subject)))
     risk = "covers all of your home" if Path.home().resolve().is_relative_to(real) else None
     return Import(rule, (rule.section, portable(str(real), root)), risk)
 
 
-def _command(rule: AllowRule, root: Path, settings: Settings) -> Import:
+def _command(rule: AllowRule, root: Path, settings: Settings) -> Import | None:
     line = without_wildcard(rule.subject)
     if not line or re.search(r"[*;&|<>`$\n]", line):
-        return Import(rule)
+        return None
     commands = command_grants(line, settings, root)
     # A grant for what `sudo make` or `timeout 5 make` runs would allow more than the rule did.
     if len(commands) != 1 or commands[0][1:] != shlex.split(line)[1:]:
-        return Import(rule)
+        return None
     risk = "can run any code" if runs_anything(commands[0]) else None
     return Import(rule, ("commands", shlex.join(commands[0])), risk)
