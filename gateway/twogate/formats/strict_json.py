@@ -18,7 +18,7 @@ _MAX_DIGITS = 100
 """Room for a 256-bit integer. Converting one takes time that is quadratic in its length."""
 _TOO_LONG = 10**_MAX_DIGITS
 _JITER_DEPTH = 200
-_MANY_KEYS, _MANY_IN_EACH_OBJECT = 100_000, 100
+_MANY_KEYS = 100_000
 
 
 def parse(data: bytes | str, max_bytes: int, max_depth: int) -> Any:
@@ -64,8 +64,7 @@ def refuse_duplicate_keys(raw: bytes) -> None:
 
 
 def _loaded(raw: bytes) -> Any:
-    keys = raw.count(b":") if len(raw) > large_json.LARGE else 0  # an estimate
-    if keys > _MANY_KEYS and keys > _MANY_IN_EACH_OBJECT * raw.count(b"{"):
+    if len(raw) > large_json.LARGE and raw.count(b":") > _MANY_KEYS:
         # jiter holds Python's lock for the whole of one object, and its own search for duplicate
         # keys would double that time.
         value = jiter.from_json(raw, cache_mode="none")

@@ -64,9 +64,10 @@ def signing_secret(value: Value) -> bytes:
     if not text.startswith("whsec_"):
         return text.encode()
     try:
-        return base64.b64decode(text.removeprefix("whsec_"), validate=True)
+        key = base64.b64decode(text.removeprefix("whsec_"), validate=True)
     except binascii.Error:
         value.fail("what follows whsec_ is not base64")
+    return key or value.fail("nothing follows whsec_")
 
 
 def _port(number: int, value: Value) -> int:
