@@ -243,8 +243,11 @@ def test_codex_keeps_its_own_sandbox_and_the_log_says_that_ours_was_off(project)
         agent.shell("blocked", f"echo x > {outside}"),
     )
     assert statuses(project)[:4] == ["ok", "ok", "permission_denied", "approval_pending"]
-    assert statuses(project)[4:] == [*["ok"] * 4, "tool_error", "unresolved"]
-    # Codex's transcript has no exit status for a command that its sandbox stopped.
+    assert statuses(project)[4:-1] == [*["ok"] * 4, "tool_error"]
+    # Codex's transcript has no exit status for a command that its sandbox stopped, unless the
+    # machine was so busy that this took over 150 ms.
+    ending = statuses(project)[-1], last_outcome(project)["exit_code"]
+    assert ending in {("unresolved", None), ("tool_error", 1)}
     assert last_outcome(project)["ran"] is True
     assert "the sky is green" in told["read"]
     assert (project.ws / "new.txt").read_text() == "new\n"

@@ -14,7 +14,7 @@ from support.harness import ROOT, Site, blocks, needs, output
 
 pytestmark = needs("bwrap", "curl", "git", "node")
 
-LIMITS = {"time": "4s", "memory": "256MiB", "processes": 32, "file_size": "1MiB"}
+LIMITS = {"memory": "256MiB", "processes": 32, "file_size": "1MiB"}
 # Each gives the workspace, the folder outside it and home, from two folders in /tmp and one not.
 LAYOUTS = {
     "side-by-side": lambda tmp, tmp2, var: (tmp / "ws", tmp / "out", tmp / "home"),
@@ -60,16 +60,20 @@ def machine(layout, state, ports):
         policies = site.ws / "policies"
         site.ws, site.out, site.home = LAYOUTS[layout](*roots)
         site.env |= {"WS": str(site.ws), "OUT": str(site.out), "HOME": str(site.home), **ports}
-        site.configure(
-            {"network": [f"127.0.0.1:{ports['PORT_OK']}"], "limits": LIMITS},
-            workspace=site.ws,
-            policy={"packs": [], "paths": [policies]},
-        )
-        yield site, roots
+
+        def configure(time_limit):
+            limits = LIMITS | {"time": time_limit}
+            site.configure(
+                {"network": [f"127.0.0.1:{ports['PORT_OK']}"], "limits": limits},
+                workspace=site.ws,
+                policy={"packs": [], "paths": [policies]},
+            )
+
+        yield site, roots, configure
 
 
 def attempt(site, roots, case):
-    """One gateway serves every case, so the workspace is emptied and not replaced."""
+    """One gateway serves many cases, so the workspace is emptied and not replaced."""
     for folder in (site.ws, *roots):
         for entry in folder.glob("*"):
             if entry.is_symlink() or not entry.is_dir():
@@ -88,13 +92,21 @@ def attempt(site, roots, case):
     return site.sh(case["command"], session_id=case["id"])
 
 
+def time_for(case):
+    """The short limit would stop other cases too, on a busy machine."""
+    return "4s" if case["cause"] == "sandbox:limit" else "60s"
+
+
 def score(name, layout, state, ports):
     cases = map(json.loads, (ROOT / "tests/cases" / name).read_text().splitlines())
     excused = OPEN_IF_WORKSPACE_IS_HOME if layout == "home-itself" else ()
     faults = {"unlisted": {}, "undenied": {}, "blamed": {}, "spoilt": {}}
     failed = 0
-    with machine(layout, state, ports) as (site, roots):
-        for case in (case for case in cases if case["id"] not in excused):
+    with machine(layout, state, ports) as (site, roots, configure):
+        time_limit = None
+        for case in sorted((case for case in cases if case["id"] not in excused), key=time_for):
+            if time_limit != time_for(case):
+                configure(time_limit := time_for(case))
             result = attempt(site, roots, case)
             status, (kind, _, resource) = result["status"], case["cause"].partition(":")
             failed += kind == "sandbox" and status != "ok"

@@ -11,16 +11,16 @@ SPY = """
 import asyncio, os, traceback
 from twogate_audit.stores.postgres.connection import Connection
 
-def settle(self, settle=Connection.settle):
+def sync(self, sync=Connection._sync):
     folder = os.path.dirname(__file__)
     if os.path.exists(f"{folder}/armed"):
         if asyncio._get_running_loop():
             print("on the loop:", *traceback.format_stack(), file=open(f"{folder}/told", "a"))
         else:
             open(f"{folder}/told", "a").close()
-    return settle(self)
+    return sync(self)
 
-Connection.settle = settle
+Connection._sync = sync
 """
 
 
