@@ -349,6 +349,8 @@ TAMPERINGS = [
     "UPDATE summary_sessions SET last_seq = 0 WHERE last_seq = 299",
     "DELETE FROM summary_sessions WHERE last_seq = 299",
     "INSERT INTO summary_sessions VALUES ('invented', 0)",
+    "INSERT INTO summary_counts VALUES ('wait_band', 0, '', 'x', '', 1)",
+    "INSERT INTO summary_counts VALUES ('wait', 0, '', 'x', '', 1)",
 ]
 
 
@@ -385,6 +387,23 @@ def test_a_wrong_summary_changes_no_decision_and_state_init_rebuilds_it(site, pl
     assert "has been rebuilt" in site.twogate("state", "init").stdout
     assert site.twogate("audit", "verify").returncode == 0
     assert "has been rebuilt" not in site.twogate("state", "init").stdout
+
+
+@pytest.mark.parametrize("table", ["summary_counts", "summary_sessions"])
+def test_state_init_makes_a_dropped_table_again(site, place, table):
+    if place.database:
+        site.configure(state={"database": place.database})
+    assert site.call("no_such_tool")["status"] == "invalid_input"
+    site.stop()
+    place = replace(place, folder=site.state)
+    with closing(Log.open(place)) as log:
+        sound = rows(log)
+        change(log, f"DROP TABLE {table}")
+    assert site.twogate("audit", "verify").returncode == 1
+    assert site.twogate("state", "init").returncode == 0
+    assert site.twogate("audit", "verify").returncode == 0
+    with closing(Log.open(place)) as log:
+        assert rows(log) == sound
 
 
 def test_a_gateway_fills_it_when_it_starts(log, place):

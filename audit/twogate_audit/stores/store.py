@@ -99,3 +99,9 @@ def apply_steps(steps: Sequence[Step], transaction: Transaction) -> None:
             transaction.run(step)
         else:
             step(transaction)
+
+
+def drop_summary(transaction: Transaction) -> None:
+    """Drop what is left of the summary once one of its tables is gone, so that it can be remade."""
+    for table in SUMMARY_TABLES:
+        transaction.run(f"DROP TABLE IF EXISTS {table}")

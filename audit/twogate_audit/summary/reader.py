@@ -99,7 +99,10 @@ class Summary:
     def _read_tail(self) -> None:
         if not 0 <= self.covered <= self.log_size:
             self.covered = self.log_size
-            raise IntegrityError(f"the log has been cut short, to {self.log_size} records")
+            raise IntegrityError(
+                f"the summary does not fit a log of {self.log_size} records. Either the log was cut"
+                " short or the summary was changed, and `twogate audit verify` says which"
+            )
         while self.covered < self.log_size:
             stop = min(self.covered + _STEP, self.log_size)
             self._tail.extend(read_changes(self.transaction, self.covered, stop))
@@ -107,6 +110,7 @@ class Summary:
 
     def counts(self, since: str = "") -> Counts:
         """Return the counts from the start of a period until now."""
+        # A changed row may hold any name, and the page that says so must still be shown.
         waits = self._by_name("wait_band", since)
         longest = (
             "SELECT max(name) FROM summary_counts WHERE kind = ? AND grain = ? AND period >= ?"
@@ -119,9 +123,9 @@ class Summary:
             blocks=self._by_names("block", since),
             observed=self._by_name("waived", since).total(),
             approvals=self._by_name("approval", since),
-            waits=Counter({int(band): answers for band, answers in waits.items()}),
+            waits=Counter({int(band): n for band, n in waits.items() if band.isdecimal()}),
             waited=self._by_name("waited", since).total() / 1000,
-            longest_wait=max(map(int, (stored or 0, *recent))) / 1000,
+            longest_wait=max(map(int, filter(str.isdecimal, ("0", stored or "", *recent)))) / 1000,
         )
 
     def statuses_by_period(self, since: str = "") -> dict[str, Counter[str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from twogate_audit.stores.store import Step, Transaction
+from twogate_audit.stores.store import Step, Transaction, drop_summary
 
 _TEXT = 'text COLLATE "C"'
 _INDEXED = ("id", "call_id", "started", "approval_id", "binding", "expires", "sources", "session")
@@ -106,6 +106,14 @@ def _add_summary(transaction: Transaction) -> None:
     for name, index in _SUMMARY_INDEXES.items():
         transaction.run(f"CREATE INDEX {name} {index}")
     _copy_rights(transaction, "kept", _SUMMARY_TABLES)
+
+
+def remake_lost_summary(transaction: Transaction) -> None:
+    """Make the summary's tables again, empty, if one is gone. Only their owner can."""
+    found = transaction.rows("SELECT tablename::text FROM pg_tables WHERE schemaname = 'twogate'")
+    if _SUMMARY_TABLES.keys() - {name for (name,) in found}:
+        drop_summary(transaction)
+        _add_summary(transaction)
 
 
 def _copy_rights(transaction: Transaction, source: str, tables: Iterable[str]) -> None:

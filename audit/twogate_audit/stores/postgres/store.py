@@ -154,6 +154,8 @@ class PostgresStore:
                     )
                 apply_steps(steps, transaction)
                 transaction.run("UPDATE version SET steps = ?", len(self._steps))
+            elif self._steps is schema.STEPS and transaction.first(_OWNS):
+                schema.remake_lost_summary(transaction)
             self.refuse_altered(transaction)
         if not version:
             self.warnings.append(

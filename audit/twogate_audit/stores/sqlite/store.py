@@ -12,7 +12,16 @@ import apsw
 from twogate_audit.errors import StorageError, file_errors
 from twogate_audit.stores.sqlite.running import LocalRunning
 from twogate_audit.stores.sqlite.scrub import scrub
-from twogate_audit.stores.store import Row, Step, Transaction, Value, apply_steps, refuse_newer
+from twogate_audit.stores.store import (
+    SUMMARY_TABLES,
+    Row,
+    Step,
+    Transaction,
+    Value,
+    apply_steps,
+    drop_summary,
+    refuse_newer,
+)
 
 _BUSY_SECONDS = 15
 UNREADABLE = (apsw.CorruptError, UnicodeDecodeError)
@@ -244,6 +253,10 @@ class SqliteStore:
             if steps := self._steps[self._version(transaction) :]:
                 apply_steps(steps, transaction)
                 transaction.run(f"PRAGMA user_version = {len(self._steps)}")
+            found = _definitions(transaction)
+            if _SUMMARY in self._steps and any(("table", t) not in found for t in SUMMARY_TABLES):
+                drop_summary(transaction)
+                transaction.run(_SUMMARY)
             self.refuse_altered(transaction)
 
     def refuse_altered(self, transaction: Transaction) -> None:
