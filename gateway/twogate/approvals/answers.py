@@ -143,7 +143,7 @@ def describe(transaction: Transaction, approval: Approval) -> JsonObject:
         "status": approval.status,
         "time": request.time,
         "expires": approval.expires,
-        **names_in(transaction, request),
+        **{key: name for key, name in names_in(transaction, request).items() if key != "agent"},
         "sessions": approvals.sessions_of(transaction, approval),
         "arguments": payload.get("arguments"),
         "actions": [ruling["action"] for ruling in rulings if "handler" not in ruling],
