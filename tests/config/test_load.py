@@ -64,6 +64,7 @@ def test_the_documented_example_loads(load, tmp_path, monkeypatch):
         (SERVER + "    env: {A: ${B}}", 4, "in quotes"),
         ("policy:\n\tdefault: deny", 2, "spaces, not tabs"),
         ("\nprofile: \x07", 2, "control character"),
+        ("a: b".encode("utf-16-le").decode(), 1, "save as UTF-8"),
         ("version:\xa01\nprofile: none", 2, "line 1 has U+00A0"),
         ("```yaml\nversion: 1\n```", 1, "Markdown fence"),
         (SERVER + "    env: {A:b}", 4, "expected NAME: value"),

@@ -44,6 +44,7 @@ def depth(value):
         (b'{"\\uDC00": 1}', "lone surrogate"),
         (b'"\\ud83d\\\\\\ude00"', "lone surrogate"),
         ('"\ud800"', "lone surrogate"),
+        ("{}".encode("utf-16-le"), "send it as UTF-8"),
         pytest.param(b"[" * 100_000, "64 levels", id="deep"),
         pytest.param('"' + "é" * 100_000 + '"', "200,000 bytes", id="large"),
     ],

@@ -31,6 +31,14 @@ def test_an_edit_keeps_the_files_encoding_line_ends_and_mode(site, before, after
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (after, 0o750)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32", "cp1252"])
+def test_an_edit_that_would_mix_two_encodings_is_refused(site, encoding):
+    path = site.write("f", before := "café 3".encode(encoding))
+    result = site.call("edit_file", path="f", old_text="3", new_text="thé")
+    assert (result["status"], path.read_bytes()) == ("tool_error", before)
+    assert "UTF-8" in output(result)
+
+
 def test_a_tools_own_failures_name_their_cause(site):
     site.write("twice", "aaa")
     site.write("binary", b"\x7fELF\0\0")

@@ -97,6 +97,8 @@ def _explained(fault: str, raw: bytes, max_depth: int) -> str:
         is_surrogate = re.match(rb"\xed[\xa0-\xbf]", raw[error.start : error.start + 2])
         what = "a lone surrogate" if is_surrogate else f"0x{raw[error.start]:02x}"
         return f"not valid UTF-8: {what} at byte {error.start:,}"
+    if b"\0" in raw:
+        return "not valid JSON: it holds a NUL character; send it as UTF-8"
     cause, _, place = fault.rpartition(" at line ")
     if cause.startswith("Detected duplicate key "):
         return _duplicate(cause.partition("key ")[2][1:-1])

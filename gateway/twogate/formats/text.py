@@ -36,6 +36,9 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise ConfigError("this line is not valid text; save as UTF-8", path, line) from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConfigError("this line holds a NUL character; save as UTF-8", path, line)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

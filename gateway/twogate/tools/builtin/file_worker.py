@@ -57,8 +57,8 @@ def _decode(data: bytes) -> tuple[str, str]:
     return text, encoding.name
 
 
-def _is_binary(data: bytes, encoding: str) -> bool:
-    return encoding == "utf-8" and b"\0" in data[:8192]
+def _is_binary(text: str) -> bool:
+    return "\0" in text[:8192]
 
 
 def read_file(request: Request) -> str:
@@ -67,7 +67,7 @@ def read_file(request: Request) -> str:
         size = os.fstat(file.fileno()).st_size
         head = file.read(2 * half)
         text, encoding = _decode(head)
-        if _is_binary(head, encoding):
+        if _is_binary(text):
             raise ToolError(f"{path} is not text. It has {size:,} bytes.")
         if size <= 2 * half:
             return text
@@ -116,6 +116,11 @@ def edit_file(request: Request) -> str:
         encoding = _decode(data)[1]
         keep = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
         text = data.decode(encoding, keep)
+        if _is_binary(text):
+            raise ToolError(f"{path} is not text in UTF-8, or in UTF-16 with a byte-order mark.")
+        is_legacy = not data.isascii() and data.decode(encoding, "ignore").isascii()
+        if is_legacy and encoding == "utf-8" and not new.isascii():
+            raise ToolError(f"{path} is not in UTF-8, so new_text can hold only ASCII.")
         all_crlf = 0 < text.count("\r\n") == text.count("\n")
         if all_crlf or (old not in text and "\r\n" in text):
             old, new = (re.sub(r"\r?\n", "\r\n", part) for part in (old, new))
@@ -145,8 +150,8 @@ def _matches(path: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
         data = file.read(_LARGEST_SEARCHED + 1)
     if len(data) > _LARGEST_SEARCHED:
         raise ToolError(f"{path} is too large to search.")
-    text, encoding = _decode(data)
-    if not _is_binary(data, encoding):
+    text = _decode(data)[0]
+    if not _is_binary(text):
         lines = re.split(r"\r?\n", text)
         # A line of a private key is recognised, and masked, only after the key's header.
         header = None
