@@ -68,3 +68,12 @@ def current_principal() -> str:
 def _pool_of(principal: str) -> ThreadPoolExecutor:
     """Return a principal's pool. One that leaves the cache finishes its work, and then ends."""
     return ThreadPoolExecutor(_THREADS_EACH, "twogate-work")
+
+
+async def to_its_end(task: asyncio.Task[None]) -> None:
+    """Wait for a task. If the waiting one is cancelled, it still waits, and then raises."""
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.shield(task)
+        raise

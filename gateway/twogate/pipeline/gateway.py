@@ -1,5 +1,6 @@
 """`Gateway`, which is what entrances call. `steps.py` has the path of a call itself."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
@@ -26,6 +27,7 @@ from twogate.state import State
 from twogate.state.calls import CallLog
 from twogate.telemetry.monitors import Monitor, note_admission, note_result, watching
 from twogate.telemetry.tracing import tracing
+from twogate.threads import to_its_end
 from twogate_audit.log.place import Place
 
 log = structlog.get_logger()
@@ -56,8 +58,7 @@ class Gateway:
     ) -> AsyncIterator[Self]:
         """`default_wait` is how long a call waits for approval if the config does not say."""
         wait = default_wait if settings.approvals.wait is None else settings.approvals.wait
-        async with AsyncExitStack() as stack:
-            monitors = await stack.enter_async_context(tracing())
+        async with tracing() as monitors, _closed_in_full() as stack:
             policy = await LivePolicy.open(settings.policy, settings.limits)
             stack.push_async_callback(policy.aclose)
             isolator = Isolator(settings)
@@ -151,6 +152,16 @@ class Gateway:
 
     def _wait_for(self, longest: float | None) -> float:
         return self._wait if longest is None else min(self._wait, longest)
+
+
+@asynccontextmanager
+async def _closed_in_full() -> AsyncIterator[AsyncExitStack]:
+    """A cancellation does not cut its closing short, or a server could outlive the gateway."""
+    stack = AsyncExitStack()
+    try:
+        yield stack
+    finally:
+        await to_its_end(asyncio.create_task(stack.aclose()))
 
 
 async def refuse_without_gateway(place: Place, workspace: Path, call: ToolCall, cause: str) -> None:

@@ -22,6 +22,7 @@ from twogate.mcp.protocol import (
     PROTOCOL_VERSION_META_KEY,
 )
 from twogate.model import JsonObject
+from twogate.threads import to_its_end
 from twogate.tools.upstream.clients import ASKABLE, ClientProxy
 from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost, quoted
 from twogate.tools.upstream.requests import RequestRouter
@@ -154,11 +155,7 @@ class Upstream:
     async def aclose(self) -> None:
         """Fail the requests in flight and close the link. Cancelling does not cut this short."""
         self._closing = self._closing or asyncio.create_task(self._close())
-        try:
-            await asyncio.shield(self._closing)
-        except asyncio.CancelledError:
-            await asyncio.shield(self._closing)  # or a process could outlive the gateway
-            raise
+        await to_its_end(self._closing)  # or a process could outlive the gateway
 
     async def _close(self) -> None:
         self._router.lose(None, UpstreamLost(GONE))
