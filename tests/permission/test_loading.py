@@ -238,7 +238,7 @@ BLOCKING = "package twogate.orders\ndeny contains name if some name in data.list
         ("data.json", "", "data.json: this file is empty"),
         ("data.json", "\ufeff \r\n", "data.json: this file is empty"),
         ("data.json", "null", "data.json: this file is empty or null"),
-        ("data.json", "\0" * 64, "data.json:1: not valid JSON"),
+        ("data.json", "\0" * 64, "data.json:1: this line holds a NUL character"),
         ("data.yaml", "# Tools\n---\n", "data.yaml: this file is empty or null"),
         ("data.yaml", "# Tools\n", "orders.rego:2 reads data.lists.blocked, which no file sets"),
         ("data.yaml", "a: 1\nblocked:\n", "data.yaml:2: the key 'blocked' has no value"),

@@ -76,8 +76,11 @@ async def test_a_call_reports_asks_and_can_be_cancelled(proxy, way):
         await asyncio.to_thread(eventually, (proxy.site.ws / "held").exists)
         held.cancel()
         await asyncio.to_thread(eventually, (proxy.site.ws / "released").exists)
+        calls = [("echo", "ok"), ("greet", "ok"), ("hold", "unresolved")]
+        await asyncio.to_thread(eventually, lambda: proxy.calls() == calls)
+        # The SDK's client raises if the cancelled request's response comes while it is closing.
+        await client.list_tools()
     assert logged == ["hi"]
-    eventually(lambda: proxy.calls() == [("echo", "ok"), ("greet", "ok"), ("hold", "unresolved")])
 
 
 async def test_a_handshake_servers_own_requests_reach_the_client(proxy, way):
