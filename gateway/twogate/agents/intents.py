@@ -9,10 +9,10 @@ from urllib.parse import unquote
 from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.braces import MOST_WORDS, expand_braces
 from twogate.actions.files import Paths
+from twogate.actions.limits import unfollowed
 from twogate.actions.searches.search import distinct, with_removed_files, with_search
 from twogate.actions.shell.command import command_actions
 from twogate.actions.shell.globs import aims_at_secret
-from twogate.actions.unfollowed import unfollowed
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
 from twogate.agents.tools import AgentTool, opaque, split_globs

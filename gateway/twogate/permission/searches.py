@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from twogate.actions.files import Paths
+from twogate.actions.limits import TooLargeError, unfollowed
 from twogate.actions.searches.opened_files import OpenedFiles
-from twogate.actions.searches.search import FolderRead, Search, TooLargeError
-from twogate.actions.unfollowed import unfollowed
+from twogate.actions.searches.search import FolderRead, Search
 from twogate.config.settings import Profile
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling
 from twogate.permission.policy.active import Policy

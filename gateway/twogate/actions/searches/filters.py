@@ -9,9 +9,10 @@ from glob import escape
 from typing import Literal, Self
 
 from twogate.actions.braces import expand_braces
+from twogate.actions.limits import WorkLimit
 from twogate.actions.repository import indexed_files
 from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores, matches_name, matches_path
-from twogate.actions.searches.search import Scan, Search, read_start
+from twogate.actions.searches.search import PathTest, Search, read_start
 from twogate.isolation import git
 
 # Each covers at least the files that ripgrep gives that type. Any other type may match any file.
@@ -154,13 +155,13 @@ class GitSearch(Search):
         ignored = self._ignores.is_ignored(path, is_folder=is_folder)
         return not ignored and os.path.basename(path) != ".git"
 
-    def files(self, scan: Scan) -> Iterator[str]:
+    def files(self, budget: WorkLimit, is_wanted: PathTest) -> Iterator[str]:
         index = git.index_of(self.root) or ""
         names = indexed_files(index) if os.path.lexists(index) else []
-        scan.spend(len(names or ()))
-        paths = [*filter(scan.is_wanted, (f"{self.root}/{name}" for name in names or ()))]
+        budget.spend_or_raise(len(names or ()))
+        paths = [*filter(is_wanted, (f"{self.root}/{name}" for name in names or ()))]
         if names is None or self.untracked != "none":
-            paths += super().files(scan)
+            paths += super().files(budget, is_wanted)
         for path in filter(self._is_chosen, paths):
             if not os.path.islink(path) and (not self.only_changed or _differs(path, index)):
                 yield path

@@ -6,13 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 from twogate import known_agents
 from twogate.actions.files import Paths
+from twogate.actions.limits import WorkLimit
 from twogate.actions.searches.ignores import RIPGREP
-from twogate.actions.searches.search import Scan, Search, TooLargeError, read_start
+from twogate.actions.searches.search import Search, read_start
 from twogate.config.settings import Profile
 from twogate.isolation.secrets import is_link_to_secret
 from twogate.model import Action
 
 MOST_FILES = 50_000
+_MOST_ENTRIES = 1_000_000
 _IGNORE_SETTINGS = (
     *(*RIPGREP, ".gitconfig", ".git", "exclude", "ignore"),
     *(name for agent in known_agents.all_facts() for name in agent.ignore_files),
@@ -38,7 +40,10 @@ class OpenedFiles:
         self._is_suspect_folder = functools.cache(
             lambda folder: any(map(secrets.could_be_named, folder.split(os.sep)))
         )
-        self._scan, self._left = Scan(bool), MOST_FILES
+        why = f"it searches more than {_MOST_ENTRIES:,} files and folders"
+        self._entries = WorkLimit(_MOST_ENTRIES, why)
+        why = f"rules would have to judge more than {MOST_FILES:,} files"
+        self._judged = WorkLimit(MOST_FILES, why)
 
     def needs_listing(self, folder: Action, search: Search) -> bool:
         """Whether any file in the folder could be decided differently from the folder."""
@@ -61,11 +66,14 @@ class OpenedFiles:
         # `git diff` must stay quick, so its files are not checked for hard links.
         is_suspect = self._may_be_secret if search.only_secrets else self._is_suspect
         checks_secrets = self._checks_secrets(search)
-        self._scan.is_wanted = lambda path: is_named(path) or (checks_secrets and is_suspect(path))
+
+        def is_wanted(path: str) -> bool:
+            return is_named(path) or (checks_secrets and is_suspect(path))
+
         if self._may_change_ignore_files:
             search = search.without_ignore_files()
         found = {}
-        for path in search.files(self._scan):
+        for path in search.files(self._entries, is_wanted):
             if folder.kind == "write" and os.path.islink(path):
                 continue
             if not self._is_suspect(path) and not os.path.islink(path):
@@ -83,9 +91,7 @@ class OpenedFiles:
             # Rego has only Unicode text.
             facts["path"] = real.encode(errors="backslashreplace").decode()
             found[path] = Action(folder.kind, facts)
-            self._left -= 1
-            if self._left < 0:
-                raise TooLargeError(f"rules would have to judge more than {MOST_FILES:,} files")
+            self._judged.spend_or_raise()
         return found
 
     def _is_suspect(self, path: str) -> bool:

@@ -6,37 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from twogate.actions.limits import WorkLimit
 from twogate.isolation.git import READ_FLAGS
 from twogate.model import Action
 
-MOST_ENTRIES = 1_000_000
+PathTest = Callable[[str], bool]
+
 _MOST_NAMES = 12
 _LARGEST_READ = 4 << 20
-
-
-class TooLargeError(Exception):
-    """There are too many files to check."""
-
-
-class Scan:
-    """One pass over the disk, with a limit on entries that the searches of a call share."""
-
-    def __init__(self, is_wanted: Callable[[str], bool]) -> None:
-        self.is_wanted, self._left = is_wanted, MOST_ENTRIES
-
-    def spend(self, entries: int) -> None:
-        self._left -= entries
-        if self._left < 0:
-            raise TooLargeError(f"it searches more than {MOST_ENTRIES:,} files and folders")
-
-    def entries(self, folder: str) -> list[os.DirEntry[str]]:
-        try:
-            with os.scandir(folder) as listed:
-                entries = list(listed)
-        except (OSError, ValueError):
-            return []
-        self.spend(len(entries))
-        return entries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,17 +42,17 @@ class Search:
         """Return the search to assume if ignore files may have changed by the time it runs."""
         return self
 
-    def files(self, scan: Scan) -> Iterator[str]:
-        """Yield the opened files that the scan wants, each by the path that reaches it."""
+    def files(self, budget: WorkLimit, is_wanted: PathTest) -> Iterator[str]:
+        """Yield the opened files that are wanted, each by the path that reaches it."""
         waiting, seen = [(self.root, 1)], {self.root}
         while waiting:
             folder, depth = waiting.pop()
-            for entry in scan.entries(folder):
+            for entry in budget.entries(folder):
                 is_link = entry.is_symlink()
                 if is_link and not self.follows_links:
                     continue
                 if not (os.path.isdir(entry.path) if is_link else entry.is_dir()):
-                    wanted = is_link or scan.is_wanted(entry.path)
+                    wanted = is_link or is_wanted(entry.path)
                     if wanted and self.opens(entry.path, is_folder=False):
                         yield entry.path
                 elif depth != self.depth and self.opens(entry.path, is_folder=True):

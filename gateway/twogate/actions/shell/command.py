@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from twogate.actions.files import Paths
+from twogate.actions.limits import TooLargeError
 from twogate.actions.searches.search import distinct
 from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.evaluate.walker import MOST_STEPS, ExhaustedError, Walker
+from twogate.actions.shell.evaluate.walker import Walker
 from twogate.errors import InputError
 from twogate.model import Action
 from twogate_audit.event_loop import before_slow_step
@@ -25,8 +26,8 @@ def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action
     effects = Effects(paths)
     try:
         Walker(effects).follow(command, cwd)
-    except ExhaustedError:
-        effects.unfollowed(f"the command takes more than {MOST_STEPS:,} steps to follow")
+    except TooLargeError as error:
+        effects.unfollowed(str(error))
     except RecursionError:
         effects.unfollowed("the command is nested too deeply to follow")
     # An unknown value that matters yields an `opaque`. One that is only printed does not.

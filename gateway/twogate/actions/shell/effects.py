@@ -7,11 +7,11 @@ from pathlib import PurePath
 from typing import Literal
 
 from twogate.actions.files import LONGEST_PATH, Paths
+from twogate.actions.limits import TooLargeError, WorkLimit, unfollowed
 from twogate.actions.searches.search import Search, with_removed_files, with_search
 from twogate.actions.shell import globs
 from twogate.actions.shell.listings import ListedFiles
-from twogate.actions.shell.state import Arg, Listing, WorkLimit
-from twogate.actions.unfollowed import unfollowed
+from twogate.actions.shell.state import Arg, Listing
 from twogate.formats.text import shorten
 from twogate.model import Action
 
@@ -23,7 +23,7 @@ _NO_FILE = {
 _PER_PROCESS = re.compile(r"/+(?:proc/(?:self|thread-self)|dev/(?:fd|std(?:in|out|err)))(?:/|$)")
 _UNKNOWN_FOLDER = "/..."
 _MOST_PATHS = 30_000
-MOST_ENTRIES = 200_000
+_MOST_ENTRIES = 200_000
 _WRITTEN_UNKNOWN = re.compile(r"[$`{})]")
 _DOWNLOADERS = frozenset(
     {"curl", "wget", "wget2", "fetch", "aria2c", "http", "https", "xh"}
@@ -60,7 +60,9 @@ class Effects:
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
         self.actions: list[Action] = []
-        self.files = WorkLimit(MOST_ENTRIES)
+        self.files = WorkLimit(
+            _MOST_ENTRIES, f"its globs look at more than {_MOST_ENTRIES:,} files"
+        )
         """How many more directory entries may be looked at."""
         self.listed_files = WorkLimit(60_000)
         self.relies_on_listing = False
@@ -91,15 +93,14 @@ class Effects:
             return
         self.actions.append(with_search(action, search))
         for path in self._earlier_paths(action.facts["path"], below=search is not None):
-            if earlier := self.resolve("read", Arg(path), None):
-                self.actions.append(with_search(earlier, search))
+            self.search(path, search)
         if follow and action.facts["in_workspace"] and os.path.isdir(action.facts["path"]):
             try:
                 for link in globs.links_below(action.facts["path"], self.files):
                     self.read(Arg(link), cwd)
                     if self.actions[-1].facts.get("in_workspace") is not True:
                         return
-            except globs.TooManyError:
+            except TooLargeError:
                 self.opaque(f"{arg.text} has too many files to see where its links lead")
 
     def note_rename(self, folder: str, new: str) -> None:
@@ -123,7 +124,7 @@ class Effects:
         """Whether the command so far writes this path, or a folder above it."""
         return any(str(each) in self._written for each in (path, *PurePath(path).parents))
 
-    def search(self, folder: str, search: Search) -> None:
+    def search(self, folder: str, search: Search | None) -> None:
         if action := self.resolve("read", Arg(folder), None):
             self.actions.append(with_search(action, search))
 

@@ -5,9 +5,8 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
-from twogate.actions.shell.state import WorkLimit
+from twogate.actions.limits import WorkLimit
 from twogate.isolation.secrets import Secrets
 
 _SECRET_NAMES = (
@@ -17,25 +16,12 @@ _SECRET_NAMES = (
 _SECRET_SUFFIXES = ("pem", "p12", "pfx")
 
 
-class TooManyError(Exception):
-    """The limit on directory entries is reached."""
-
-
-def entries(folder: str, budget: WorkLimit) -> Iterator[os.DirEntry[str]]:
-    with suppress(OSError, ValueError), os.scandir(folder) as listed:
-        for entry in listed:
-            if not budget.spend():
-                raise TooManyError
-            yield entry
-
-
 def matches(pattern: str, cwd: str, budget: WorkLimit) -> list[str]:
     """Expand a glob as bash does by default. The standard library's search has no limit."""
     found, parts = [""], pattern.split("/")
     for number, part in enumerate(parts, 1):
         slash = "/" if number < len(parts) else ""
-        if not budget.spend(len(found)):
-            raise TooManyError
+        budget.spend_or_raise(len(found))
         if not glob.has_magic(part):
             found = [start + part + slash for start in found]
             continue
@@ -45,7 +31,7 @@ def matches(pattern: str, cwd: str, budget: WorkLimit) -> list[str]:
         found = [
             start + name + slash
             for start in found
-            for name in (*parent, *(e.name for e in entries(os.path.join(cwd, start), budget)))
+            for name in (*parent, *(e.name for e in budget.entries(os.path.join(cwd, start))))
             if fits(name) and (part.startswith(".") or not name.startswith("."))
         ]
     return sorted(path for path in found if os.path.lexists(os.path.join(cwd, path)))
@@ -55,7 +41,7 @@ def links_below(folder: str, budget: WorkLimit) -> Iterator[str]:
     """Yield every symbolic link in a tree, following those that lead to folders."""
     waiting, seen = [folder], {folder}
     while waiting:
-        for entry in entries(waiting.pop(), budget):
+        for entry in budget.entries(waiting.pop()):
             if entry.is_symlink():
                 yield entry.path
             if os.path.isdir(entry.path) and (real := os.path.realpath(entry.path)) not in seen:

@@ -8,17 +8,16 @@ import fnmatch
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from twogate.actions import repository
 from twogate.actions.files import Paths
+from twogate.actions.limits import TooLargeError, WorkLimit
 from twogate.actions.searches.filters import GitSearch
 from twogate.actions.searches.ignores import checkout_root
-from twogate.actions.searches.search import MOST_ENTRIES, Scan, Search
-from twogate.actions.shell import globs
-from twogate.actions.shell.state import Listing, WorkLimit
+from twogate.actions.searches.search import PathTest, Search
+from twogate.actions.shell.state import Listing
 
 TAKES_VALUE = re.compile(
     r"-(?:i?name|i?path|i?wholename|i?regex|i?lname|x?type|size|[acm](?:time|min)|perm|user|group"
@@ -28,7 +27,6 @@ TAKES_FILE = re.compile(r"-(?:[ac]?newer|newer[aBcm][aBcm]|samefile)")
 # What xargs and the shell take for one word, and no program for an option.
 _ONE_WORD = re.compile(r"[\w.][\w@%+=:,./~-]*|/[\w@%+=:,./~-]*", re.A)
 _SIMPLE_PATTERN = re.compile(r"[\w*./@+-]+", re.A)
-_Test: TypeAlias = Callable[[str], bool]
 
 
 class _UnknownError(Exception):
@@ -50,7 +48,7 @@ def is_safe_to_read(listing: Listing, paths: Paths, budget: WorkLimit) -> bool:
                 facts = paths.action("read", shown, listing.cwd).facts
                 if facts["secret"] or not facts["in_workspace"] or shown.startswith("~"):
                     return False
-    except (_UnknownError, globs.TooManyError, OSError, ValueError):
+    except (_UnknownError, TooLargeError, OSError, ValueError):
         return False
     return True
 
@@ -68,8 +66,8 @@ class ListedFiles(Search):
     skip_file: tuple[str, ...] = ("!", "-name", "{}")
     skip_folder: tuple[str, ...] = ("!", "-path", "*/{}/*")
 
-    def files(self, scan: Scan) -> Iterator[str]:
-        listing, budget = self.listing, WorkLimit(MOST_ENTRIES)
+    def files(self, budget: WorkLimit, is_wanted: PathTest) -> Iterator[str]:
+        listing = self.listing
         listed = _tracked if listing.program == "git" else _found
         tests = " ".join(listing.tests)
         only_files = listing.program == "git" or (
@@ -78,21 +76,19 @@ class ListedFiles(Search):
         try:
             paths = [path for _, path in listed(listing, self.paths, budget)]
             inner = None if only_files else self.inner
-        except globs.TooManyError:
-            paths, inner = [], None
         except (_UnknownError, OSError, ValueError):
-            named = (os.path.join(listing.cwd, root) for root in listing.roots)
-            paths, inner = [*map(os.path.realpath, named)], Search()
             if listing.program == "git":
                 top = checkout_root(here := os.path.realpath(listing.cwd)) or here
-                paths, inner = [], None
-                yield from GitSearch(root=top, cwd=here, pathspecs=listing.roots).files(scan)
-        scan.spend(MOST_ENTRIES - budget.left)
+                tracked = GitSearch(root=top, cwd=here, pathspecs=listing.roots)
+                yield from tracked.files(budget, is_wanted)
+                return
+            named = (os.path.join(listing.cwd, root) for root in listing.roots)
+            paths, inner = [*map(os.path.realpath, named)], Search()
         for path in paths:
             if not os.path.isdir(path):
-                yield from [path] if scan.is_wanted(path) or os.path.islink(path) else []
+                yield from [path] if is_wanted(path) or os.path.islink(path) else []
             elif inner:
-                yield from replace(inner, root=os.path.realpath(path)).files(scan)
+                yield from replace(inner, root=os.path.realpath(path)).files(budget, is_wanted)
 
 
 def _tracked(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[str, str]]:
@@ -101,8 +97,9 @@ def _tracked(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tupl
     names = repository.indexed_files(f"{top}/.git/index") if top and paths.holds(top) else None
     patterns = [os.path.normpath(root) for root in listing.roots]
     odd = any(not _SIMPLE_PATTERN.fullmatch(p) or p.startswith(("/", "..")) for p in patterns)
-    if top is None or names is None or odd or not budget.spend(len(names)):
+    if top is None or names is None or odd:
         raise _UnknownError
+    budget.spend_or_raise(len(names))
     real = functools.cache(os.path.realpath)
     for name in names:
         path = f"{top}/{name}"
@@ -139,7 +136,7 @@ def _found(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[
             shown, folder, depth = waiting.pop()
             if deepest is not None and depth > deepest:
                 continue
-            for entry in globs.entries(folder, budget):
+            for entry in budget.entries(folder):
                 name = os.path.join(shown, entry.name)
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append((name, entry.path, depth + 1))
@@ -147,9 +144,9 @@ def _found(listing: Listing, paths: Paths, budget: WorkLimit) -> Iterator[tuple[
                     yield name, entry.path
 
 
-def _alternatives(rest: list[str], *, nested: bool) -> _Test:
+def _alternatives(rest: list[str], *, nested: bool) -> PathTest:
     """Parse find's expression from `rest`, its words in reverse. Unknown tests always pass."""
-    groups: list[list[_Test]] = [[]]
+    groups: list[list[PathTest]] = [[]]
     while rest and not (nested and rest[-1] == ")"):
         if rest[-1] in ("-o", "-or"):
             rest.pop()
@@ -159,7 +156,7 @@ def _alternatives(rest: list[str], *, nested: bool) -> _Test:
     return lambda path: any(all(test(path) for test in group) for group in groups)
 
 
-def _term(rest: list[str]) -> _Test:
+def _term(rest: list[str]) -> PathTest:
     negated = False
     while rest and rest[-1] in ("!", "-not"):
         negated = not negated

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 from twogate.actions.shell.syntax.tree import Function
-from twogate_audit.event_loop import before_slow_step
 
 MOST_STATES = 32
 TOO_MANY_STATES = f"the command's branches leave more than {MOST_STATES} states to follow"
@@ -152,16 +151,3 @@ class ShellState:
             arguments=self.arguments if self.arguments == other.arguments else None,
             is_unlikely=self.is_unlikely and other.is_unlikely,
         )
-
-
-class WorkLimit:
-    """A limit on work that a short command can multiply. Once it is spent, values are unknown."""
-
-    def __init__(self, amount: int) -> None:
-        self.left, self._quick_until = amount, amount - amount // 200
-
-    def spend(self, amount: int = 1) -> bool:
-        self.left -= amount
-        if self.left < self._quick_until:
-            before_slow_step()
-        return self.left >= 0

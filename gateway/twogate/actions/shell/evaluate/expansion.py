@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from twogate.actions.braces import MOST_WORDS, expand_braces
+from twogate.actions.limits import TooLargeError, WorkLimit
 from twogate.actions.shell import globs
-from twogate.actions.shell.effects import MOST_ENTRIES, Effects
+from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.evaluate.variables import is_public
 from twogate.actions.shell.state import (
     TOO_MANY_STATES,
@@ -18,7 +19,6 @@ from twogate.actions.shell.state import (
     Listing,
     Output,
     ShellState,
-    WorkLimit,
     unknown,
 )
 from twogate.actions.shell.syntax import tree
@@ -153,8 +153,8 @@ class Expander:
         pattern = pattern.replace("[^", "[!")
         try:
             found = globs.matches(pattern, start, self.effects.files)
-        except globs.TooManyError:
-            self.effects.limit_met = f"its globs look at more than {MOST_ENTRIES:,} files"
+        except TooLargeError as error:
+            self.effects.limit_met = str(error)
             return [replace(arg, known=False, single=False)]
         self.effects.note_glob(os.path.dirname(re.split(r"[*?\[]", arg.text)[0]), found, start)
         aimed = globs.aims_at_secret(os.path.join(start, pattern), self.effects.paths.secrets)

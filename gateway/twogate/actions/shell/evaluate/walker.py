@@ -9,6 +9,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from twogate.actions.limits import WorkLimit
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.evaluate import outputs
 from twogate.actions.shell.evaluate.builtins import BUILTINS, EndStates, either_way
@@ -26,7 +27,6 @@ from twogate.actions.shell.state import (
     Output,
     ShellState,
     Stdin,
-    WorkLimit,
     either,
     joined,
     unknown,
@@ -35,18 +35,15 @@ from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.parser import Parser
 from twogate.model import Action
 
-MOST_STEPS = 50_000
+_MOST_STEPS = 50_000
 _MOST_REPEATS = 12_000
 _MOST_ITERATIONS = 8
 _MOST_UNLIKELY = 6
 _DEEPEST = 60
 _TOO_DEEP = f"the command is nested more than {_DEEPEST} levels deep"
 _TOO_LONG = f"loops, functions and branches are followed for only {_MOST_REPEATS:,} steps"
+_TOO_MANY_STEPS = f"the command takes more than {_MOST_STEPS:,} steps to follow"
 _JUMPS = ("break", "continue", "return")
-
-
-class ExhaustedError(Exception):
-    """The command is too long to follow to its end."""
 
 
 class Walker:
@@ -58,7 +55,7 @@ class Walker:
         self._expander = Expander(effects, self._substitute)
         self._repeats = WorkLimit(_MOST_REPEATS)
         """Once this is spent, loops and functions are no longer followed iteration by iteration."""
-        self._steps = WorkLimit(MOST_STEPS)
+        self._steps = WorkLimit(_MOST_STEPS, _TOO_MANY_STEPS)
         self._depth = 0
         self._stdin = Stdin()
         self._ran: list[str] = []
@@ -88,8 +85,7 @@ class Walker:
 
     def _spend(self, amount: int = 1) -> None:
         self._repeats.spend(amount)
-        if not self._steps.spend(amount):
-            raise ExhaustedError
+        self._steps.spend_or_raise(amount)
 
     def _merged_if_many(self, states: Iterable[ShellState]) -> list[ShellState]:
         """Drop repeated states, and merge the rest if there are too many."""

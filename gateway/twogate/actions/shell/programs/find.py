@@ -6,9 +6,10 @@ from dataclasses import replace
 from itertools import takewhile
 from operator import length_hint
 
+from twogate.actions.limits import WorkLimit
 from twogate.actions.shell.listings import TAKES_FILE, TAKES_VALUE, ListedFiles
 from twogate.actions.shell.programs.invocation import HERE, Invocation, Launch, texts
-from twogate.actions.shell.state import Arg, Listing, WorkLimit, unknown
+from twogate.actions.shell.state import Arg, Listing, unknown
 
 _ALONE = re.compile(
     r"[()!,]|-(?:a|o|and|or|not|print0?|ls|prune|quit|depth|xdev|mount|true|false|daystart|noleaf"
