@@ -11,13 +11,13 @@ from urllib.parse import unquote, urlsplit
 
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
-from twogate.actions.searches.search import with_removed_files
+from twogate.actions.searches.search import distinct, with_removed_files
 from twogate.actions.shell.command import command_actions
 from twogate.config.settings import Server
 from twogate.errors import GatewayError, InputError
 from twogate.formats.schema_fields import undeclared
 from twogate.formats.text import nearest, shorten, visible
-from twogate.model import Action, JsonObject, Tool
+from twogate.model import Action, Intent, JsonObject, Tool
 
 Roles = Mapping[str, Sequence[str]]
 
@@ -97,10 +97,6 @@ class MappedArguments:
         roots = words[named[-1] + 1 :] if named else ()
         self._starts = [_absolute(root, str(server.cwd)) for root in roots] or [str(server.cwd)]
 
-    def maps(self, tool: Tool) -> bool:
-        """Whether any argument of this tool has a role."""
-        return tool.definition["name"] in self._roles
-
     def roles(self, tool: Tool) -> set[str]:
         """Return every role that the tool's arguments have."""
         mapped = self._roles.get(tool.definition["name"], {})
@@ -111,17 +107,20 @@ class MappedArguments:
         roles = self._roles.get(tool.definition["name"], {})
         return {name.split(".")[0] for name in roles if "command" in roles[name]}
 
-    def actions(self, tool: Tool, arguments: JsonObject) -> Iterator[Action]:
-        """Yield the actions of each mapped argument. A typo in the mapping is a GatewayError."""
+    def intent(self, tool: Tool, arguments: JsonObject) -> Intent:
+        """Return the call and its arguments' actions. A typo in the mapping is a GatewayError."""
+        actions = [Action("call")]
         for name, roles in self._roles.get(tool.definition["name"], {}).items():
             if typo := _argument_typo(self._server, tool, name):
                 raise GatewayError(typo.message)
             for role in roles:
                 for value in _values(arguments, name.split("."), as_commands=role == "command"):
                     if isinstance(value, str):
-                        yield from self._actions(role, value)
+                        actions += self._actions(role, value)
                     else:
-                        yield Action("opaque", {"why": f"the argument {name} is not text"})
+                        why = f"the argument {name} is not text"
+                        actions.append(Action("opaque", {"why": why}))
+        return Intent(distinct(actions), frozenset(self.commands(tool)))
 
     def resource(self, uri: str) -> list[Action]:
         """Return a read of each local file that the URI may name. Servers parse it variously."""

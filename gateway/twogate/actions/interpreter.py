@@ -29,10 +29,9 @@ class Interpreter:
             if tool.name == READ_RESOURCE:
                 before_slow_step()
                 return Intent(distinct([Action("call"), *mapped.resource(arguments["uri"])]))
-            if mapped.maps(tool):
+            if mapped.roles(tool):
                 before_slow_step()
-            actions = distinct([Action("call"), *mapped.actions(tool, arguments)])
-            return Intent(actions, frozenset(mapped.commands(tool)))
+            return mapped.intent(tool, arguments)
         if tool.name == "run_shell_command":
             actions = command_actions(arguments["command"], self._paths, self._paths.workspace)
             return Intent(actions, frozenset({"command"}))

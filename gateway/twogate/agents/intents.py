@@ -33,10 +33,8 @@ def command_of(event: Event, tool: Tool) -> str | None:
 def intent_of(event: Event, tool: Tool, settings: Settings, paths: Paths) -> Intent:
     """Return all that the call would do. Raises InputError if its arguments do not say."""
     if server := settings.servers.get(tool.server or ""):
-        mapped = MappedArguments(server, paths)
         bare = Tool(tool.name, {"name": tool.name, "inputSchema": {}}, tool.server)
-        actions = distinct([_CALL, *mapped.actions(bare, event.arguments)])
-        return Intent(actions, frozenset(mapped.commands(bare)))
+        return MappedArguments(server, paths).intent(bare, event.arguments)
     own = adapter_of(event.agent).own_tool(event, tool)
     if own is None:
         return Intent((_CALL,))

@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from twogate.actions.argument_roles import MappedArguments, argument_typos
 from twogate.actions.files import Paths
-from twogate.actions.searches.search import distinct
 from twogate.config.settings import Limits, Server
 from twogate.entrances import model_apis
 from twogate.entrances.call_shapes import MAX_NAME, call_from, salvaged_call
@@ -140,9 +139,7 @@ def _intent(tool: Tool, arguments: JsonObject, fields: JsonObject, paths: Paths)
     if "inputSchema" not in tool.definition:
         anything = {"type": "object", "additionalProperties": True}
         tool = replace(tool, definition={**tool.definition, "inputSchema": anything})
-    mapped = MappedArguments(as_server(tool, roles, cwd), paths)
-    actions = distinct([Action("call"), *mapped.actions(tool, arguments)])
-    return Intent(actions, frozenset(mapped.commands(tool)))
+    return MappedArguments(as_server(tool, roles, cwd), paths).intent(tool, arguments)
 
 
 def _read(body: bytes, caller: Caller, limits: Limits) -> tuple[ToolCall, JsonObject]:

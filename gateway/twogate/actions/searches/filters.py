@@ -12,7 +12,7 @@ from twogate.actions.braces import expand_braces
 from twogate.actions.limits import WorkLimit
 from twogate.actions.repository import indexed_files
 from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores, matches_name, matches_path
-from twogate.actions.searches.search import PathTest, Search, read_start
+from twogate.actions.searches.search import LARGEST_READ, PathTest, Search
 from twogate.isolation import git
 
 # Each covers at least the files that ripgrep gives that type. Any other type may match any file.
@@ -190,5 +190,5 @@ class GitSearch(Search):
 
 def _differs(path: str, index: str) -> bool:
     """Whether the file holds something that git does not have already."""
-    content = read_start(path)
+    content = git.start_of(path, LARGEST_READ)
     return content is not None and not git.holds_content(index, content)

@@ -8,8 +8,9 @@ from twogate import known_agents
 from twogate.actions.files import Paths
 from twogate.actions.limits import WorkLimit
 from twogate.actions.searches.ignores import RIPGREP
-from twogate.actions.searches.search import Search, read_start
+from twogate.actions.searches.search import LARGEST_READ, Search
 from twogate.config.settings import Profile
+from twogate.isolation.git import start_of
 from twogate.isolation.secrets import is_link_to_secret
 from twogate.model import Action
 
@@ -102,7 +103,7 @@ class OpenedFiles:
         if not self._checks_secrets(search) or not f"{secret}/".startswith(self._visible_prefixes):
             return False
         # Every Python environment has a bundle of certificates, which is no secret.
-        content = (secret.endswith(".pem") and read_start(secret)) or b""
+        content = (secret.endswith(".pem") and start_of(secret, LARGEST_READ)) or b""
         return b"-----BEGIN CERTIFICATE" not in content or b"PRIVATE KEY" in content
 
     @functools.cached_property

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from twogate.actions.limits import WorkLimit
-from twogate.isolation.git import READ_FLAGS
 from twogate.model import Action
 
 PathTest = Callable[[str], bool]
 
 _MOST_NAMES = 12
-_LARGEST_READ = 4 << 20
+LARGEST_READ = 4 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,12 +119,3 @@ def distinct(actions: Iterable[Action]) -> tuple[Action, ...]:
     for key, found in searches.items():
         kept[key] = FolderRead(kept[key].kind, kept[key].facts, searches=tuple(found))
     return tuple(kept.values())
-
-
-def read_start(path: str) -> bytes | None:
-    """Return the first few MiB of a file, or None if it cannot be read."""
-    try:
-        with open(os.open(path, READ_FLAGS), "rb") as file:
-            return file.read(_LARGEST_READ) or b""
-    except OSError:
-        return None
