@@ -3,7 +3,6 @@
 import re
 
 from twogate.actions.shell.programs.invocation import Examiner, Invocation, texts
-from twogate.actions.shell.programs.options import options_of
 from twogate.actions.shell.state import Arg
 
 _SED = (
@@ -52,7 +51,7 @@ def _sed_only_prints(call: Invocation, script: str) -> bool:
 
 
 def _sed(call: Invocation) -> None:
-    options = options_of(call, _SED)
+    options = call.options(_SED)
     scripts, files = options.values("-e --expression"), options.operands
     from_file, in_place = options.has("-f --file"), options.has("-i --in-place")
     if in_place and texts(files[:1]) == [""]:  # BSD's `-i ''`
@@ -69,7 +68,7 @@ def _sed(call: Invocation) -> None:
 
 
 def _awk(call: Invocation) -> None:
-    options = options_of(call, "-Fvi= -f=r --field-separator= --assign= --file=r", stop=True)
+    options = call.options("-Fvi= -f=r --field-separator= --assign= --file=r", stop=True)
     from_file = options.has("-f --file")
     program = "" if from_file else "".join(texts(options.operands[:1]))
     operands = options.operands if from_file else options.operands[1:]

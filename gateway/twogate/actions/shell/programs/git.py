@@ -11,13 +11,7 @@ from twogate.actions.searches.ignores import checkout_root
 from twogate.actions.searches.search import Search
 from twogate.actions.shell.programs.invocation import HERE, Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.network import remote
-from twogate.actions.shell.programs.options import (
-    Options,
-    check_pattern,
-    options_of,
-    parse,
-    without_unknown_option,
-)
+from twogate.actions.shell.programs.options import Options, parse, without_unknown_option
 from twogate.actions.shell.state import Arg, joined
 
 _GLOBAL = (
@@ -150,7 +144,7 @@ def git(call: Invocation) -> None:
     if name == "push":
         _push(call, parse(args, _PUSH), texts(settings))
     elif name in ("clone", "fetch", "pull", "ls-remote"):
-        _transfer(call, name, options_of(call, _TRANSFER, args))
+        _transfer(call, name, call.options(_TRANSFER, args))
     else:
         # Wherever it stands, in case git does not take it for another option's value.
         writes = any(arg.text.startswith("--output") for arg in args)
@@ -172,11 +166,11 @@ def _without_alias(call: Invocation, words: list[Arg], settings: list[str]) -> l
 def _local(call: Invocation, name: str, args: list[Arg]) -> bool:
     """Note the files of a subcommand that uses no remote, and return whether it only reads."""
     if name in _SHOWS_CONTENT:
-        options = options_of(call, _SHOWS_CONTENT[name], args)
+        options = call.options(_SHOWS_CONTENT[name], args)
         _contents(call, name, options)
         return options.all_known
     if name in _SHOWS_NAMES:
-        options = options_of(call, _SHOWS_NAMES[name], args)
+        options = call.options(_SHOWS_NAMES[name], args)
         call.read_metadata(*(arg for arg in options.operands if arg.text.startswith(("/", "../"))))
         if name == "status" and sum(each in ("-v", "--verbose") for each, _ in options.given) > 1:
             _note_search(call, "diff", Options(), [])
@@ -186,7 +180,7 @@ def _local(call: Invocation, name: str, args: list[Arg]) -> bool:
         return options.all_known and (not options.operands or options.has("-l --list"))
     if name in _LISTS_BY_VERB:
         spec = "-v --verbose --porcelain" if name in ("remote", "worktree") else _LOG
-        options = options_of(call, spec, args)
+        options = call.options(spec, args)
         verb = "".join(texts(options.operands[:1]))
         # `git stash -p list` stashes.
         in_order = name == "remote" or not verb or args[0].text == verb
@@ -240,7 +234,7 @@ def _contents(call: Invocation, name: str, options: Options) -> None:
         # A revision and a path, or a path with git's own marks.
         inner = re.sub(r"^:\([^)]*\)|^:/|^:\d:|^(?>(?:[^:{]|\{[^}]*+\})*):", "", arg.text)
         if glob.has_magic(inner) or arg.text.startswith(":("):
-            check_pattern(call, arg.part(inner))
+            call.check_pattern(arg.part(inner))
         for text in dict.fromkeys((arg.text, inner)):
             if action := call.effects.resolve("read", arg.part(text), call.cwd):
                 facts = action.facts
@@ -278,7 +272,7 @@ def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
     elif name == "checkout" and (options := parse(args, "-bB=")).before_dashes is not None:
         call.write(*options.operands[options.before_dashes :])
     elif name == "commit":
-        options_of(call, "-mcC= -F=r --message= --file=r", args)
+        call.options("-mcC= -F=r --message= --file=r", args)
 
 
 def _transfer(call: Invocation, name: str, options: Options) -> None:

@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from twogate.actions.braces import expand_braces
 from twogate.actions.searches.search import Search
 from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.globs import aims_at_secret
+from twogate.actions.shell.programs.options import Options, parse, table_of
 from twogate.actions.shell.state import Arg, Stdin
 
 
@@ -63,6 +66,30 @@ class Invocation:
         for arg in args:
             self.effects.write(arg, self.cwd, search=search, **how)
         self.written += args
+
+    def options(self, spec: str, args: list[Arg] | None = None, *, stop: bool = False) -> Options:
+        """Parse the options, and note the files that they name."""
+        found = parse(self.args if args is None else args, spec, stop=stop)
+        for name, value in found.given:
+            if value is not None:
+                match table_of(spec).get(name):
+                    case "r":
+                        self.read(value)
+                    case "w" if value.text != "-":
+                        self.write(value)
+                    case "g":
+                        self.check_pattern(value)
+        return found
+
+    def check_pattern(self, pattern: Arg) -> None:
+        """Add an `opaque` if the pattern could pick out a secret from a folder that is searched."""
+        if pattern.text.startswith("!"):
+            return
+        variants = expand_braces(list(pattern.text)) if len(pattern.text) < 1024 else None
+        names = ("/" + os.path.basename("".join(each)).lower() for each in variants or ())
+        secrets = self.effects.paths.secrets
+        if variants is None or any(aims_at_secret(name, secrets, dots=True) for name in names):
+            self.opaque(f"{pattern.text} could match a secret")
 
     def path_of(self, arg: Arg) -> str:
         return os.path.join(self.cwd or "", arg.text)

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from twogate.actions.shell.programs import package_managers, wrappers
 from twogate.actions.shell.programs.invocation import Examiner, Invocation, Launch, Script, texts
-from twogate.actions.shell.programs.options import Options, options_of, parse
+from twogate.actions.shell.programs.options import Options, parse
 from twogate.actions.shell.state import Arg, joined, unknown
 
 _XARGS = (
@@ -49,7 +49,7 @@ def _is_understood(call: Invocation, options: Options, command: list[Arg]) -> bo
 
 def _wrapper(call: Invocation) -> None:
     wrapper = wrappers.PROGRAMS[call.name]
-    options = options_of(call, wrapper.options, stop=True)
+    options = call.options(wrapper.options, stop=True)
     command = options.operands[wrapper.operands :]
     if call.name == "flock" and texts(command[:1]) == ["-c"]:
         _code(call, joined(command[1:2]))
@@ -85,7 +85,7 @@ def _env(call: Invocation) -> None:
 
 
 def _xargs(call: Invocation) -> None:
-    options = options_of(call, _XARGS, stop=True)
+    options = call.options(_XARGS, stop=True)
     stdin, listing = call.stdin, call.stdin.listing
     separator = "\0" if options.has("-0 --null") else "\n"
     plain = options.all_known and not options.has("-a -d -e -E --arg-file --delimiter")
@@ -161,7 +161,7 @@ def script_file(call: Invocation, file: Arg | None, *, is_shell: bool) -> None:
 def _shell(call: Invocation) -> None:
     args = [a.part("-" + a.text[1:]) if re.match(r"\+[a-zA-Z]", a.text) else a for a in call.args]
     spec = "-ceuxvl -oO= --login --norc --noprofile --rcfile=r --init-file=r"
-    options = options_of(call, spec, args, stop=True)
+    options = call.options(spec, args, stop=True)
     operands = options.operands
     if options.has("--version --help"):
         return
@@ -193,7 +193,7 @@ def _interpreter(call: Invocation) -> None:
                     call.starts.append(Launch(module, call.cwd))
                 return
             args = args if own.operands else args[:end]
-    options = options_of(call, spec, args, stop=True)
+    options = call.options(spec, args, stop=True)
     if code := options.values(inline):
         call.fed_by(joined(code).sources)
         if call.name in ("perl", "ruby") and options.has("-i -n -p"):

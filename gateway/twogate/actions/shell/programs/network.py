@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from twogate.actions.hosts import host_action
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.programs.invocation import HERE, Examiner, Invocation, texts
-from twogate.actions.shell.programs.options import Options, options_of
+from twogate.actions.shell.programs.options import Options
 from twogate.actions.shell.state import Arg
 from twogate.errors import InputError
 
@@ -77,7 +77,7 @@ def _other_hosts(call: Invocation, options: Options, redirecting: str) -> None:
 
 
 def _curl(call: Invocation) -> None:
-    options = options_of(call, f"{_CURL} --version --help")
+    options = call.options(f"{_CURL} --version --help")
     urls = options.operands + options.values("--url")
     for url in urls:
         connect_url(call, url)
@@ -92,7 +92,7 @@ def _curl(call: Invocation) -> None:
 
 
 def _wget(call: Invocation) -> None:
-    options = options_of(call, f"{_WGET} --version --help")
+    options = call.options(f"{_WGET} --version --help")
     for url in options.operands:
         connect_url(call, url)
     _other_hosts(call, options, "-i --input-file")
@@ -102,9 +102,9 @@ def _wget(call: Invocation) -> None:
 
 def _ssh(call: Invocation) -> None:
     spec = "-46AaCfGgKkMNnqsTtVvXxYy -BbcDeIiJLlmOoPpQRSWw= -F=r -E=w"
-    options = options_of(call, spec, stop=True)
+    options = call.options(spec, stop=True)
     # More options may follow the host.
-    later = options_of(call, spec, options.operands[1:], stop=True)
+    later = call.options(spec, options.operands[1:], stop=True)
     options.given += later.given
     _other_hosts(call, options, "-o -F -J -L -R -D -W")
     ports = texts(options.values("-P" if call.name == "sftp" else "-p"))
@@ -114,7 +114,7 @@ def _ssh(call: Invocation) -> None:
 
 
 def _socket(call: Invocation) -> None:
-    options = options_of(call, "-46nuvzN -wq=")
+    options = call.options("-46nuvzN -wq=")
     if options.all_known and len(options.operands) == 2:
         connect(call.effects, options.operands[0].text, options.operands[1].text)
     else:

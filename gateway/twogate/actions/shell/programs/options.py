@@ -6,13 +6,9 @@ files to read, and `?` that the value is optional and so must be attached. `-#` 
 """
 
 import functools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from twogate.actions.braces import expand_braces
-from twogate.actions.shell.globs import aims_at_secret
-from twogate.actions.shell.programs.invocation import Invocation
 from twogate.actions.shell.state import Arg
 
 
@@ -34,7 +30,8 @@ class Options:
 
 
 @functools.cache
-def _table(spec: str) -> dict[str, str | None]:
+def table_of(spec: str) -> dict[str, str | None]:
+    """Return what follows each option's `=` in the spec, or None for a flag."""
     table: dict[str, str | None] = {}
     for word in spec.split():
         names, equals, kind = word.partition("=")
@@ -45,7 +42,7 @@ def _table(spec: str) -> dict[str, str | None]:
 
 def parse(args: list[Arg], spec: str, *, stop: bool = False) -> Options:
     """Split words into options and operands. With `stop`, options end at the first operand."""
-    table, found, rest = _table(spec), Options(), iter(args)
+    table, found, rest = table_of(spec), Options(), iter(args)
     for arg in rest:
         if arg.text == "--":
             found.before_dashes = len(found.operands)
@@ -96,34 +93,6 @@ def without_unknown_option(args: list[Arg], spec: str) -> list[Arg] | None:
     if found.all_known or found.before_dashes is not None or len(found.operands) < 2:
         return None
     at, (name, value) = len(args) - len(found.operands) - 1, found.given[-1]
-    if name in _table(spec) or value is not None or name.startswith("--no-"):
+    if name in table_of(spec) or value is not None or name.startswith("--no-"):
         return None
     return [*args[:at], *found.operands[1:]]
-
-
-def options_of(
-    call: Invocation, spec: str, args: list[Arg] | None = None, *, stop: bool = False
-) -> Options:
-    """Parse the options, and note the files that they name."""
-    found, table = parse(call.args if args is None else args, spec, stop=stop), _table(spec)
-    for name, value in found.given:
-        if value is not None:
-            match table.get(name):
-                case "r":
-                    call.read(value)
-                case "w" if value.text != "-":
-                    call.write(value)
-                case "g":
-                    check_pattern(call, value)
-    return found
-
-
-def check_pattern(call: Invocation, pattern: Arg) -> None:
-    """Add an `opaque` if the pattern could pick out a secret from a folder that is searched."""
-    if pattern.text.startswith("!"):
-        return
-    variants = expand_braces(list(pattern.text)) if len(pattern.text) < 1024 else None
-    names = (os.path.basename("".join(each)).lower() for each in variants or ())
-    secrets = call.effects.paths.secrets
-    if variants is None or any(aims_at_secret(f"/{name}", secrets, dots=True) for name in names):
-        call.opaque(f"{pattern.text} could match a secret")

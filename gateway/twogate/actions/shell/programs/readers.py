@@ -3,7 +3,7 @@
 import re
 
 from twogate.actions.shell.programs.invocation import HERE, Examiner, Invocation, texts
-from twogate.actions.shell.programs.options import Options, options_of
+from twogate.actions.shell.programs.options import Options
 
 _SUMS = "-btz -a= --binary --text --tag --zero --algorithm="
 _HEAD = "-# -qvz -nc= --lines= --bytes= --quiet --silent --verbose --zero-terminated"
@@ -89,7 +89,7 @@ _BINARY_TESTS = ("=", "==", "!=", "<", ">", "-eq", "-ne", "-lt", "-le", "-gt", "
 
 def read_only_options(call: Invocation, spec: str) -> Options:
     """Parse the options. The run is read-only if all are known and none names an output."""
-    options = options_of(call, f"{spec} --help --version")
+    options = call.options(f"{spec} --help --version")
     writes = any(f"{name}=w" in spec for name, _ in options.given)
     call.read_only = options.all_known and not writes
     return options
@@ -165,7 +165,7 @@ def _jq(call: Invocation) -> None:
                 call.read(value)
         else:
             args.append(arg)
-    options = options_of(call, _JQ, args)
+    options = call.options(_JQ, args)
     program = "".join(texts(options.operands[:1]))
     reaches_out = re.search(r"(?<![.\w])(?:env|import|include|modulemeta)\b|\$\s*ENV", program)
     call.read_only = options.all_known and not reaches_out

@@ -8,7 +8,7 @@ from twogate.actions.searches.filters import ByName
 from twogate.actions.searches.search import Search
 from twogate.actions.shell.programs.invocation import HERE, Examiner, Invocation, texts
 from twogate.actions.shell.programs.network import remote
-from twogate.actions.shell.programs.options import Options, options_of, parse
+from twogate.actions.shell.programs.options import Options, parse
 from twogate.actions.shell.state import Arg
 
 _PLAIN = {
@@ -38,13 +38,13 @@ _TAR = (
 
 
 def _plain(call: Invocation) -> None:
-    options = options_of(call, _PLAIN[call.name])
+    options = call.options(_PLAIN[call.name])
     appends = call.name == "tee" and options.has("-a --append")
     call.write(*options.operands, only_adds=appends or call.name in ("mkdir", "touch"))
 
 
 def _remove(call: Invocation) -> None:
-    options = options_of(call, "--recursive")
+    options = call.options("--recursive")
     recursive = call.name == "rm" and options.has("-r -R --recursive")
     call.write(*options.operands, recursive=recursive, removes=True)
     # Removing everything in the home folder, or in one above it, counts as removing the folder.
@@ -60,7 +60,7 @@ def _is_folder(call: Invocation, arg: Arg) -> bool:
 
 
 def _copy(call: Invocation) -> None:
-    options = options_of(call, _COPIERS[call.name])
+    options = call.options(_COPIERS[call.name])
     sources, target = _sources_and_target(call, options)
     if target is None or (call.name == "install" and options.has("-d")):
         call.write(*options.operands)
@@ -135,7 +135,7 @@ def _excluding(patterns: list[str], remedy: str, *, follows_links: bool) -> ByNa
 def _attributes(call: Invocation) -> None:
     # A mode such as `-x` looks like an option.
     args = [Arg("mode") if re.fullmatch(r"-[rwxXst]+", a.text) else a for a in call.args]
-    options = options_of(call, "--recursive --reference=r --from=", args)
+    options = call.options("--recursive --reference=r --from=", args)
     files = options.operands if options.has("--reference") else options.operands[1:]
     call.write(*files, recursive=options.has("-R --recursive"), only_adds=True)
 
@@ -157,7 +157,7 @@ def _tar(call: Invocation) -> None:
         for letter in args[0].text[:256]:
             spread += [Arg(f"-{letter}"), *([rest.pop(0)] if letter in "fCTXbI" and rest else [])]
         args = spread + rest
-    options = options_of(call, _TAR, args)
+    options = call.options(_TAR, args)
     archives = [arg for arg in options.values("-f --file") if arg.text != "-"]
     folder = (options.values("-C --directory") or [HERE])[-1]
     if options.has("-I --use-compress-program --to-command --checkpoint-action"):
@@ -205,7 +205,7 @@ def _zip(call: Invocation) -> None:
             skipped.append(arg.text.removeprefix("./"))
         else:
             args.append(arg)
-    options = options_of(call, "-Pbnt= --recurse-paths --recurse-patterns", args)
+    options = call.options("-Pbnt= --recurse-paths --recurse-patterns", args)
     call.write(*options.operands[:1])
     skipped = [] if options.has("-w --no-wild --wild-stop-dirs") else skipped
     by_pattern = options.has("-R --recurse-patterns")
@@ -230,14 +230,14 @@ def _seven_zip(call: Invocation) -> None:
 
 
 def _unzip(call: Invocation) -> None:
-    options = options_of(call, "-dP=")
+    options = call.options("-dP=")
     call.read(*options.operands[:1])
     if not options.has("-l -p -t -v -Z -c"):
         call.write(*options.values("-d") or [HERE], recursive=True, some=True)
 
 
 def _compress(call: Invocation) -> None:
-    options = options_of(call, "-ST= --stdout --keep --list --test")
+    options = call.options("-ST= --stdout --keep --list --test")
     call.read(*options.operands, search=Search() if options.has("-r --recursive") else None)
     if not options.has("-c -l -t --stdout --list --test"):
         removes = not options.has("-k --keep")
@@ -245,7 +245,7 @@ def _compress(call: Invocation) -> None:
 
 
 def _split(call: Invocation) -> None:
-    operands = options_of(call, "-abClnt= --bytes= --lines= --number=").operands
+    operands = call.options("-abClnt= --bytes= --lines= --number=").operands
     call.read(*operands[:1])
     call.write(*operands[1:2] or [Arg("x")])
 
