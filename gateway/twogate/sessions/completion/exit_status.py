@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from twogate.actions.shell.programs.wrappers import proven_command
+from twogate.actions.shell.programs.launchers import proven_command
 from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.parser import Parser
 

@@ -16,8 +16,9 @@ from twogate.actions.shell.evaluate.builtins import BUILTINS, EndStates, either_
 from twogate.actions.shell.evaluate.expansion import Expander, Substituted, is_number
 from twogate.actions.shell.evaluate.redirects import apply_redirects
 from twogate.actions.shell.evaluate.variables import assign
-from twogate.actions.shell.programs import registry, wrappers
+from twogate.actions.shell.programs import registry
 from twogate.actions.shell.programs.invocation import Invocation, Launch, Script, texts
+from twogate.actions.shell.programs.launchers import BUILTIN_WRAPPERS
 from twogate.actions.shell.programs.options import parse
 from twogate.actions.shell.state import (
     MOST_STATES,
@@ -292,7 +293,7 @@ class Walker:
             return self._launch(argv, state)
         if functions and name in state.functions:
             return self._function(state.functions[name], args, state)
-        if name in wrappers.BUILTINS:
+        if name in BUILTIN_WRAPPERS:
             return self._prefixed(argv, state)
         if name == "eval":
             return self._eval(argv, state)
@@ -312,13 +313,13 @@ class Walker:
 
     def _prefixed(self, argv: list[Arg], state: ShellState) -> EndStates:
         name = argv[0].text
-        options = parse(argv[1:], wrappers.BUILTINS[name].options + " -a=", stop=True)
+        options = parse(argv[1:], BUILTIN_WRAPPERS[name].options + " -a=", stop=True)
         if name == "command" and options.has("-v -V"):
             return self._launch([Arg("type"), *options.operands], state)
         if not options.all_known or options.has("-a") or len(argv) > 1000:
             self._effects.opaque(f"what `{name}` does with these words is not known")
         words = options.operands
-        while len(words) > 1 and all(word.text in wrappers.BUILTINS for word in words[:2]):
+        while len(words) > 1 and all(word.text in BUILTIN_WRAPPERS for word in words[:2]):
             words = words[1:]
             self._spend()
         return self._run(words, state, functions=False) if words else either_way(state)

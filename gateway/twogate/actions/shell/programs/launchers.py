@@ -3,10 +3,12 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
+from typing import NamedTuple
 
-from twogate.actions.shell.programs import package_managers, wrappers
+from twogate.actions.shell.programs import package_managers
 from twogate.actions.shell.programs.invocation import Examiner, Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.options import Options, parse
 from twogate.actions.shell.state import Arg, joined, unknown
@@ -34,6 +36,69 @@ _INTERPRETERS = {
 }
 
 
+class _Wrapper(NamedTuple):
+    """A program that runs the rest of its arguments as a command, such as `timeout` or `sudo`."""
+
+    options: str = ""
+    operands: int = 0
+    """How many operands come before the command."""
+    is_transparent: bool = False
+    """It only runs the command, so it needs no `exec` action of its own."""
+    keeps_status: str | None = None
+    """The options with which its success proves the command's. None if it is never relied on."""
+
+
+_TIMEOUT = "-sk= --signal= --kill-after= --foreground"
+# This serves the actions of a command, an agent's own rules, and the completion check.
+_WRAPPERS = {
+    "env": _Wrapper(
+        "-iv0 -uCS= --ignore-environment --unset= --chdir= --split-string=",
+        is_transparent=True,
+        keeps_status="",
+    ),
+    "timeout": _Wrapper(
+        f"{_TIMEOUT} -v --preserve-status --verbose", 1, is_transparent=True, keeps_status=_TIMEOUT
+    ),
+    "time": _Wrapper(
+        "-pv -f= -o=w --format= --output=w --portability --verbose",
+        is_transparent=True,
+        keeps_status="",
+    ),
+    "nice": _Wrapper("-# -n= --adjustment=", is_transparent=True, keeps_status=""),
+    "ionice": _Wrapper("-t -cn= --class= --classdata=", is_transparent=True),
+    "nohup": _Wrapper(is_transparent=True),
+    "stdbuf": _Wrapper("-ioe= --input= --output= --error=", is_transparent=True),
+    "sudo": _Wrapper("-CDghpRrTtUu= --user= --group= --chdir= --host= --prompt="),
+    "doas": _Wrapper("-uC="),
+    "pkexec": _Wrapper("--user="),
+    "run0": _Wrapper("-ugD= --user= --group="),
+    **dict.fromkeys(("setsid", "busybox", "unbuffer"), _Wrapper()),
+    "caffeinate": _Wrapper("-tw="),
+    "strace": _Wrapper("-epsuE= -o=w"),
+    **dict.fromkeys(("taskset", "chrt"), _Wrapper(operands=1)),
+    "chroot": _Wrapper("--userspec=", 1),
+    "flock": _Wrapper("-wE= --timeout=", 1),
+}
+BUILTIN_WRAPPERS = {
+    "command": _Wrapper("-p", keeps_status=""),
+    **dict.fromkeys(("builtin", "exec"), _Wrapper()),
+}
+"""The shell's own wrappers, which can also run its other builtins."""
+
+
+def proven_command(name: str, args: Sequence[str]) -> tuple[str, ...]:
+    """Return the command that must have succeeded if this wrapper did, or () if there is none."""
+    wrapper = _WRAPPERS.get(name) or BUILTIN_WRAPPERS.get(name)
+    if wrapper is None or wrapper.keeps_status is None:
+        return ()
+    options = parse([*map(Arg, args)], wrapper.keeps_status, stop=True)
+    start = len(args) - len(options.operands) + wrapper.operands
+    while name == "env" and start < len(args) and "=" in args[start]:
+        start += 1
+    # An empty word stands for one that is not known.
+    return tuple(args[start:]) if options.all_known and all(args[:start]) else ()
+
+
 def _launch(call: Invocation, words: list[Arg], cwd: str | None, *extra: tuple[str, Arg]) -> None:
     settings = list(takewhile(lambda arg: "=" in arg.text, words))
     pairs = [(a.text.partition("=")[0], a.part(a.text.partition("=")[2])) for a in settings]
@@ -48,7 +113,7 @@ def _is_understood(call: Invocation, options: Options, command: list[Arg]) -> bo
 
 
 def _wrapper(call: Invocation) -> None:
-    wrapper = wrappers.PROGRAMS[call.name]
+    wrapper = _WRAPPERS[call.name]
     options = call.options(wrapper.options, stop=True)
     command = options.operands[wrapper.operands :]
     if call.name == "flock" and texts(command[:1]) == ["-c"]:
@@ -62,7 +127,7 @@ def _wrapper(call: Invocation) -> None:
 
 
 def _env(call: Invocation) -> None:
-    options, cwd = parse(call.args, wrappers.PROGRAMS["env"].options, stop=True), call.cwd
+    options, cwd = parse(call.args, _WRAPPERS["env"].options, stop=True), call.cwd
     words = options.operands
     for text in reversed(texts(options.values("-S --split-string"))):
         if len(text) > _LONGEST_TEXT:
@@ -206,7 +271,7 @@ def _interpreter(call: Invocation) -> None:
 
 
 EXAMINERS: dict[str, Examiner] = {
-    **dict.fromkeys(wrappers.PROGRAMS, _wrapper),
+    **dict.fromkeys(_WRAPPERS, _wrapper),
     **dict.fromkeys(_SHELLS, _shell),
     **dict.fromkeys(_INTERPRETERS, _interpreter),
     **package_managers.EXAMINERS,
@@ -215,5 +280,5 @@ EXAMINERS: dict[str, Examiner] = {
     "xargs": _xargs,
     "watch": _watch,
 }
-RUNS_OTHERS = frozenset({*EXAMINERS, *wrappers.BUILTINS, "eval"})
+RUNS_OTHERS = frozenset({*EXAMINERS, *BUILTIN_WRAPPERS, "eval"})
 """Every command whose arguments may hold another command."""

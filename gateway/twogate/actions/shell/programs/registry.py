@@ -5,23 +5,12 @@ import os
 import re
 
 from twogate.actions.files import Paths
-from twogate.actions.shell.programs import (
-    editors,
-    find,
-    git,
-    launchers,
-    network,
-    readers,
-    searchers,
-    writers,
-)
+from twogate.actions.shell.programs import find, git, launchers, network, readers, writers
 from twogate.actions.shell.programs.invocation import Examiner, Invocation
 from twogate.actions.shell.state import ShellState
 
 _EXAMINERS: dict[str, Examiner] = {
     **readers.EXAMINERS,
-    **searchers.EXAMINERS,
-    **editors.EXAMINERS,
     **writers.EXAMINERS,
     **network.EXAMINERS,
     **launchers.EXAMINERS,
