@@ -1,4 +1,4 @@
-"""Expands a word as it is written into the arguments that a program gets."""
+"""Expands the words of a command into a program's arguments, and the files of its redirects."""
 
 import glob
 import os
@@ -12,6 +12,7 @@ from twogate.actions.limits import TooLargeError, WorkLimit
 from twogate.actions.shell import globs
 from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.evaluate.variables import is_public
+from twogate.actions.shell.programs.network import connect
 from twogate.actions.shell.state import (
     TOO_MANY_STATES,
     Arg,
@@ -19,15 +20,17 @@ from twogate.actions.shell.state import (
     Listing,
     Output,
     ShellState,
+    Stdin,
     unknown,
 )
 from twogate.actions.shell.syntax import tree
-from twogate.actions.shell.syntax.tree import Text, Variable, Word
+from twogate.actions.shell.syntax.tree import Redirect, Text, Variable, Word
 from twogate.formats.text import shorten
 
 _SPECIAL = re.compile(r"[*?\[{~]")
 _TILDE = re.compile(r"([A-Za-z_]\w*=)?~([^/]*)(.*)", re.S)
 _BRACED_NAME = re.compile(r"\$\{#?(\w+)")
+_SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/(.+)")
 _NUMBERS = ("?", "#", "$", "!")
 _LONGEST_GLOB = 1024
 _MOST_CHARACTERS = 4 << 20
@@ -69,6 +72,28 @@ class Expander:
         """Expand a word with no splitting, braces or globs, as in an assignment."""
         value = _concatenate(_with_home([self._piece(part, state) for part in word], state))
         return replace(value, output=None) if value.output else value
+
+    def redirects(
+        self, redirects: tuple[Redirect, ...], state: ShellState, stdin: Stdin
+    ) -> tuple[Stdin, list[Arg]]:
+        """Add their actions. Return the command's input, and the files that get its output."""
+        effects, files = self.effects, []
+        for redirect in redirects:
+            if redirect.descriptor.startswith("{"):
+                effects.opaque(f"a redirect sets the variable {redirect.descriptor}")
+            remaining = frozenset() if redirect.descriptor in ("", "0") else stdin.sources
+            if redirect.operator in ("<<", "<<<"):
+                body = self.value(redirect.target, state)
+                stdin = Stdin(body.sources | remaining, body.text)
+                continue
+            for target in self.words([redirect.target], state):
+                _open_redirect(redirect, target, state, effects)
+                if redirect.operator in ("<", "<>") and target.text != "/dev/stdin":
+                    sources = target.sources | effects.downloads.of(target, state.cwd)
+                    stdin = Stdin(sources | remaining)
+                elif ">" in redirect.operator and redirect.descriptor != "2":
+                    files.append(target)
+        return stdin, files
 
     def _word(self, word: Word, state: ShellState) -> list[Arg]:
         if len(word) == 1 and isinstance(only := word[0], Text) and _is_plain(only.value):
@@ -161,6 +186,23 @@ class Expander:
         open_ended = not found and pattern.endswith("*")
         arg = replace(arg, glob=pattern, may_be_secret=aimed or open_ended)
         return [arg.part(path) for path in found] or [arg]
+
+
+def _open_redirect(redirect: Redirect, target: Arg, state: ShellState, effects: Effects) -> None:
+    operator = redirect.operator
+    duplicates = operator in (">&", "<&") and re.fullmatch(r"\d+-?|-", target.text)
+    # A write to /dev/stdout reopens the file behind it, even one that was opened only to be read.
+    if duplicates:
+        to_output = (redirect.descriptor or str(int(operator == ">&"))).lstrip("0") in ("1", "2")
+        if to_output and target.text not in ("1", "2", "-"):
+            effects.opaque(f"where descriptor {target.text} leads is not known")
+    elif target.known and (socket := _SOCKET.fullmatch(target.text)):
+        connect(effects, socket[1], socket[2])
+    else:
+        if operator.startswith("<"):
+            effects.read(target, state.cwd)
+        if ">" in operator or redirect.descriptor.lstrip("0") in ("1", "2"):
+            effects.write(target, state.cwd, only_adds=operator.endswith(">>"))
 
 
 def _is_plain(text: str) -> bool:

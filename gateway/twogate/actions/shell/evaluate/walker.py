@@ -14,7 +14,6 @@ from twogate.actions.shell.effects import Effects
 from twogate.actions.shell.evaluate import outputs
 from twogate.actions.shell.evaluate.builtins import BUILTINS, EndStates, either_way
 from twogate.actions.shell.evaluate.expansion import Expander, Substituted, is_number
-from twogate.actions.shell.evaluate.redirects import apply_redirects
 from twogate.actions.shell.evaluate.variables import assign
 from twogate.actions.shell.programs import registry
 from twogate.actions.shell.programs.invocation import Invocation, Launch, Script, texts
@@ -196,7 +195,7 @@ class Walker:
 
     def _redirected(self, node: tree.Redirected, state: ShellState) -> EndStates:
         start = len(self._ran)
-        stdin, files = apply_redirects(node.redirects, state, self._stdin, self._expander)
+        stdin, files = self._expander.redirects(node.redirects, state, self._stdin)
         with self._with_stdin(stdin):
             end = self._walk(node.body, [state])
         self._effects.downloads.note(files, state.cwd, (*stdin.sources, *self._ran[start:]))
@@ -266,7 +265,7 @@ class Walker:
         later = tuple(each for each in node.redirects if _is_output_pipe(each.target))
         start = len(actions)
         now = tuple(each for each in node.redirects if not _is_output_pipe(each.target))
-        stdin, files = apply_redirects(now, state if argv else inner, self._stdin, self._expander)
+        stdin, files = self._expander.redirects(now, state if argv else inner, self._stdin)
         opened, actions[start:] = actions[start:], []
         with self._with_stdin(stdin):
             end = self._run(argv, inner) if argv else either_way(inner)
