@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _BLANK = re.compile(rf"(?:[ \t\r\n]+|{_COMMENT})*", re.S)
@@ -117,14 +117,10 @@ def _skip(text: str, at: int) -> int:
     return found.end() if (found := _BLANK.match(text, at)) else at
 
 
-def _expected(what: str, text: str, at: int) -> NoReturn:
-    raise json.JSONDecodeError(f"expected {what}", text, at)
-
-
 def _parse(text: str) -> _Node:
     root = _node(text, _skip(text, 0))
     if (end := _skip(text, root.end)) < len(text):
-        _expected("the end of the file", text, end)
+        raise json.JSONDecodeError("expected the end of the file", text, end)
     return root
 
 
@@ -136,7 +132,7 @@ def _node(text: str, start: int) -> _Node:
     at = _skip(text, start + 1)
     while not text.startswith(closer, at):
         if members and members[-1].comma is None:
-            _expected(f"a comma or {closer}", text, at)
+            raise json.JSONDecodeError(f"expected a comma or {closer}", text, at)
         key, value_at = _key(text, at) if closer == "}" else (len(members), at)
         node = _node(text, value_at)
         after = _skip(text, node.end)
@@ -149,8 +145,8 @@ def _node(text: str, start: int) -> _Node:
 
 def _key(text: str, at: int) -> tuple[str, int]:
     if not text.startswith('"', at):
-        _expected("a key in double quotes", text, at)
+        raise json.JSONDecodeError("expected a key in double quotes", text, at)
     key, end = _DECODER.raw_decode(text, at)
     if not text.startswith(":", colon := _skip(text, end)):
-        _expected("a colon", text, colon)
+        raise json.JSONDecodeError("expected a colon", text, colon)
     return key, _skip(text, colon + 1)

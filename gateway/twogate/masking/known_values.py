@@ -1,4 +1,4 @@
-"""Picks out the secrets among the values that Twogate is given, so that they are masked."""
+"""Picks out the secrets among the values that Twogate is given, by their names and shapes."""
 
 import base64
 import contextlib
@@ -13,13 +13,6 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from twogate.config.settings import Receiver, Settings
 from twogate.masking.finder import SHORTEST, current, encoded, learn
-from twogate.masking.heuristics import (
-    is_credential_name,
-    is_no_secret,
-    is_random,
-    is_secret,
-    is_secret_name,
-)
 from twogate_audit.stores.postgres.url import passwords
 
 _Secrets = Iterator[tuple[str, str]]
@@ -28,12 +21,49 @@ _NAMING_WORDS = ("user", "username", "logname", "name", "db", "database", "host"
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token|bot|apikey) +(\S+)")
 _ASSIGNMENT = re.compile(r"-{0,2}([A-Za-z][\w -]{0,63})(?:=|: *)(?![=/])(.+)", re.S)
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PASSWORD_WORD = re.compile(r"\w*(?:passw(?:or)?d|passphrase)s?|(?:db|ssh|smtp)?(?:pass|pwd?)")
+_CREDENTIAL_WORD = re.compile(r"\w*(?:token|secret|apikey)|pat")
+_HINTING_WORD = re.compile(
+    r"\w*(?:token|secret|apikey)s|key|auth|authorization|bearer|credentials?|cookie|sig|signature"
+)
+_KINDS_OF_KEY = ("api", "access", "secret", "private", "master", "signing", "encryption", "auth")
+_PUBLIC_WORD = re.compile(
+    r"id|file|path|dir|sock|url|uri|endpoint|host|name|user|username|email|type|mode|method|region"
+    r"|header|sha|hash|commit|digest|version|model|provider|scopes?|ttl|limit"
+)
+_SWITCHES = ("no", "use", "skip", "require", "max", "min")
+_SETTING_WORD = re.compile(
+    r"length|policy|backend|store|storage|encryption|encoder|hashers?"
+    r"|algorithm|manager|prompt|field|timeout|expiry|rounds|iterations|command|cmd"
+)
+"""A name that ends in one of these, such as PASSWORD_STORE, may be only about a secret."""
+_PATH = re.compile(r"(?:~|\.{0,2})/|[A-Za-z]:[\\/]|[\w./-]+\.(?:json|pem|key|txt|ya?ml|env)\Z")
+_PLAIN_PATH = re.compile(r"[\w ./\\:~@-]+")
+_ORDINARY = re.compile(r"[A-Z]?[a-z]{1,11}|[A-Z]{1,11}|[\d.]{1,11}|.{0,7}")
+_REFERENCE = re.compile(r"\$\{\w+\}|\$[A-Z]+(?:_[A-Z0-9]+)+|\$(?:TOKEN|SECRET|PASSWORD)")
+_WELL_KNOWN = re.compile(
+    r"(?i)true|false|yes|no|on|off|[01]|none|null|nil|undefined|unset|(?:en|dis)abled|required"
+    r"|optional|default|prompt|unused|ignored|empty|redacted|placeholder|dummy|example|sample|fake"
+    r"|(?:my|your|test|dev|dummy|fake)?[_-]?(?:pass(?:w(?:or)?d)?|secret|token|(?:api[_-]?)?key)"
+    r"|change[_-]?(?:me|it)|admin|root|user|guest|test(?:ing)?|dev(?:elopment)?|local(?:host)?"
+    r"|staging|production|postgres(?:ql)?|mysql|mariadb|mongo(?:db)?|redis|oracle|rabbitmq|elastic"
+    r"|minio(?:admin)?|neo4j|cassandra|clickhouse|grafana|airflow|keycloak|wordpress|docker|vagrant"
+    r"|ubuntu|ollama|localstack|123456(?:7|78|789|7890)?|[x*.0]+"
+    r"|django|laravel|symfony|spring|sqlite|jenkins|gitlab|github|superset|influxdb|couchdb"
+    r"|database|system|manager|master|public|private|(?:in)?secure|sandbox|develop(?:er)?|bearer"
+    r"|(?:access|auth|refresh|csrf|session|client)[_-]?(?:token|secret|key)|secret[_-]?key"
+)
+"""Switches, stand-ins and products' default passwords. Source code is full of these words."""
+_TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
+_CHANGE_OF_KIND = re.compile(r"(?=[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z])")
+_HEX = re.compile(r"[0-9a-fA-F-]+")
 
 
 def learn_settings(settings: Settings) -> None:
     """Learn the secrets in the config and in this process's environment."""
     named = list(_of_settings(settings))
-    if settings.policy.opa and is_secret("token", settings.policy.opa.token):
+    if settings.policy.opa and _is_secret("token", settings.policy.opa.token):
         named.append(("opa-token", settings.policy.opa.token))
     secrets = [(_label(name), encoded(value)) for name, value in named]
     if (webhook := settings.approvals.webhook) and _is_signing_secret(webhook.secret):
@@ -42,7 +72,7 @@ def learn_settings(settings: Settings) -> None:
         if _is_signing_secret(handler.secret):
             secrets.append(("handler-secret", handler.secret))
     for password in passwords(settings.state.database) if settings.state.database else ():
-        if is_secret("password", password):
+        if _is_secret("password", password):
             secrets.append(("database-password", encoded(password)))
     _learn(secrets, settings, os.environ)
     learn_environment(settings, os.environ)
@@ -71,12 +101,12 @@ def _learn(
         folders.append(str(settings.workspace))
     names = {value for name, value in variables if name.lower().endswith(_NAMING_WORDS)}
     names.update(part for folder in folders for part in Path(folder).parts)
-    public = {encoded(name) for name in names if not is_random(name)}
+    public = {encoded(name) for name in names if not _is_random(name)}
     learn(each for each in new if each[1] not in public)
 
 
 def _is_signing_secret(secret: bytes) -> bool:
-    return is_secret("secret", secret.decode("latin-1").replace("\0", " "))
+    return _is_secret("secret", secret.decode("latin-1").replace("\0", " "))
 
 
 def is_exporter_headers(variable: str) -> bool:
@@ -91,12 +121,12 @@ def _of_variable(name: str, value: str, listed: tuple[str, ...]) -> list[tuple[s
     if is_exporter_headers(name):
         values = (unquote(entry.partition("=")[2] or entry) for entry in value.split(","))
         found: _Secrets = (secret for each in values for secret in _secrets_in("auth", each))
-    elif is_secret_name(name) or any(fnmatch.fnmatchcase(name, each) for each in listed):
+    elif _is_secret_name(name) or any(fnmatch.fnmatchcase(name, each) for each in listed):
         found = _secrets_in(name, value)
     else:
         found = _of_url(name, value, by_shape=False) if "://" in value else iter(())
     secrets = [secret for _, secret in found]
-    if len(value) < SHORTEST and is_credential_name(name) and not is_no_secret(value):
+    if len(value) < SHORTEST and _is_credential_name(name) and not _is_no_secret(value):
         secrets.append(f"{name}={value}")  # by itself, so short a value would match by chance
     return [(_label(name), encoded(secret)) for secret in secrets]
 
@@ -125,9 +155,9 @@ def _secrets_in(name: str, value: str, *, from_outside: bool = False, depth: int
     """Yield the value if it is a secret, and those of its parts that are."""
     value = value.strip()
     if scheme := _SCHEME.fullmatch(value):
-        if is_secret("token", scheme[2]):
+        if _is_secret("token", scheme[2]):
             yield name, scheme[2]
-        elif is_credential_name(name) and not is_no_secret(scheme[2]):
+        elif _is_credential_name(name) and not _is_no_secret(scheme[2]):
             yield name, value
         if scheme[1].lower() == "basic":
             with contextlib.suppress(ValueError):
@@ -135,11 +165,11 @@ def _secrets_in(name: str, value: str, *, from_outside: bool = False, depth: int
                 yield from _secrets_in("password", password, depth=0)
     elif re.match(r"[\w+.:-]{1,40}://", value):
         found = list(_of_url(name, value))
-        yield from found or [(name, value)] * is_credential_name(name)
+        yield from found or [(name, value)] * _is_credential_name(name)
     else:
         parts = list(_parts(value)) if depth else []
         is_object = parts and value.startswith("{")
-        if is_secret(name, value, from_outside=from_outside) and not is_object:
+        if _is_secret(name, value, from_outside=from_outside) and not is_object:
             yield name, value
             if "PRIVATE KEY" in value:  # `grep` and `tail` show some lines without the others
                 lines = value.replace("\\n", "\n").split()
@@ -166,15 +196,87 @@ def _of_url(name: str, url: str, *, by_shape: bool = True) -> _Secrets:
     except ValueError:
         return
     password = unquote(parts.password or "")
-    if password != parts.username and is_secret("password", password):
+    if password != parts.username and _is_secret("password", password):
         yield from ((name or "password", each) for each in (password, parts.password or ""))
     for key, value in parse_qsl(parts.query.replace("+", "%2B")):
-        if (by_shape or is_secret_name(key)) and is_secret(key, value):
+        if (by_shape or _is_secret_name(key)) and _is_secret(key, value):
             yield key, value
     for piece in (parts.username or "", *parts.path.split("/")) if by_shape else ():
-        if is_secret("", piece, from_outside=piece == parts.username):
+        if _is_secret("", piece, from_outside=piece == parts.username):
             yield name, piece
 
 
 def _label(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", name.lstrip("-"))[:64] or "secret"
+
+
+def _is_secret(name: str, value: str, *, from_outside: bool = False) -> bool:
+    """Whether a named value should be masked.
+
+    A hash or a UUID counts only by its name, or if it is `from_outside`: kept out of the config.
+    """
+    words = _words(name)
+    if len(value) < SHORTEST or _is_no_secret(value) or _is_public(words):
+        return False
+    if _is_path(value, must_exist=_names_a_password(words)):
+        return False
+    if _is_credential_name(name):
+        return True
+    if _ORDINARY.fullmatch(value):
+        return False
+    is_hash = _HEX.fullmatch(value) and not from_outside
+    return _is_secret_name(name) or (_is_random(value) and not is_hash)
+
+
+def _is_no_secret(value: str) -> bool:
+    """Whether it is empty, a well-known word, or a reference to a variable."""
+    return not value or bool(_WELL_KNOWN.fullmatch(value) or _REFERENCE.fullmatch(value))
+
+
+def _is_credential_name(name: str) -> bool:
+    """Whether the name says that its value is the secret itself, whatever that looks like."""
+    words = _words(name)
+    if not _is_secret_name(name) or _is_public(words):
+        return False
+    if words[-1] == "key" and words[-2:-1]:
+        return words[-2] in _KINDS_OF_KEY
+    if words[0] in _SWITCHES or _SETTING_WORD.fullmatch(words[-1]):
+        return False
+    return (
+        _names_a_password(words) or "secret" in words or bool(_CREDENTIAL_WORD.fullmatch(words[-1]))
+    )
+
+
+def _is_secret_name(name: str) -> bool:
+    """Whether the name suggests a secret. AUTH and SORT_KEY do, and often hold a plain word."""
+    words = _words(name)
+    # Git's GIT_CONFIG_KEY_0 holds the name of a setting.
+    if "public" in words or words[:2] == ["git", "config"]:
+        return False
+    kinds = (_PASSWORD_WORD, _CREDENTIAL_WORD, _HINTING_WORD)
+    return any(kind.fullmatch(word) for kind in kinds for word in words)
+
+
+def _is_random(value: str) -> bool:
+    return bool(_TOKEN.fullmatch(value)) and len(_CHANGE_OF_KIND.findall(value)) * 4 >= len(value)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORDS.findall(name)]
+
+
+def _is_public(words: list[str]) -> bool:
+    return bool(words and _PUBLIC_WORD.fullmatch(words[-1]))
+
+
+def _names_a_password(words: list[str]) -> bool:
+    return any(map(_PASSWORD_WORD.fullmatch, words))
+
+
+def _is_path(value: str, *, must_exist: bool) -> bool:
+    """Whether it is a file's path. A password may start with a slash, and so may base64."""
+    if not _PATH.match(value):
+        return False
+    if os.path.lexists(os.path.expanduser(value)):
+        return True
+    return not must_exist and bool(_PLAIN_PATH.fullmatch(value)) and not _is_random(value)

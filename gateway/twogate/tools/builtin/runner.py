@@ -18,7 +18,7 @@ from twogate.config.settings import Profile, Settings
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import capture
-from twogate.masking import MARGIN, trim_head, trim_tail
+from twogate.masking.truncation import MARGIN, trim_head, trim_tail
 from twogate.model import Action, Outcome, ToolCall, text_block
 from twogate.threads import at_once_or_in_thread
 from twogate_audit import large_json
