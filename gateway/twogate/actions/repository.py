@@ -29,6 +29,14 @@ def _content(path: str) -> bytes | None:
     return None
 
 
+def checkout_root(folder: str) -> str | None:
+    """Return the top folder of the checkout that holds this folder, if there is one."""
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        if folder == (folder := os.path.dirname(folder)):
+            return None
+    return folder
+
+
 def plain_repository_root(cwd: str) -> str | None:
     """Return what `git rev-parse --show-toplevel` would print, or None if that is not certain."""
     folder = os.path.realpath(cwd)

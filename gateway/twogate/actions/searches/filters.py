@@ -1,20 +1,31 @@
-"""Which files grep, ripgrep, git and the archivers skip."""
+"""Which files grep, ripgrep, git and the archivers skip. When unsure, a file is opened.
+
+pathspec does not serve: it matches all that lies below a folder, though a search that starts inside
+an ignored folder opens its files.
+"""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 from glob import escape
 from typing import Literal, Self
 
 from twogate.actions.braces import expand_braces
 from twogate.actions.limits import WorkLimit
-from twogate.actions.repository import indexed_files
-from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores, matches_name, matches_path
+from twogate.actions.repository import checkout_root, indexed_files
 from twogate.actions.searches.search import LARGEST_READ, PathTest, Search
 from twogate.isolation import git
 
+GIT = ".gitignore"
+RIPGREP = (".rgignore", ".ignore", GIT)
+"""The ignore files that ripgrep reads. Earlier ones overrule later ones."""
+_LARGEST = 1 << 20
+_EXCLUDES_FILE = re.compile(r"\s*excludesfile\s*=\s*\"?([^\"]+)\"?", re.I)
+# Programs differ on these, or they stand for a value that is not known.
+_UNUSUAL = re.compile(r"\[[\]^]|\[[^\]]*[\[\\]|[{`]|\$[\w({]")
 # Each covers at least the files that ripgrep gives that type. Any other type may match any file.
 _TYPES = {
     name: globs.split()
@@ -41,6 +52,108 @@ _TYPES = {
 }
 
 
+def _matches_name(pattern: str, text: str, *, if_unsure: bool) -> bool:
+    """Match a glob. `if_unsure` is the answer for one that programs may read in several ways."""
+    if _UNUSUAL.search(pattern) or not (text.isascii() or {"?", "["}.isdisjoint(pattern)):
+        return if_unsure
+    if "\\" in pattern:
+        pattern = re.sub(r"\\(.)", lambda found: escape(found[1]), pattern)
+    return fnmatchcase(text, pattern)
+
+
+def _matches_path(
+    pattern: str, path: str, base: str | None, *, is_folder: bool, if_unsure: bool
+) -> bool:
+    """Match a pattern as in .gitignore. It starts at `base`, or at an unknown folder for None."""
+    if pattern.endswith("/") and not is_folder:
+        return False
+    parts = pattern.removesuffix("/").split("/")
+    if not _matches_name(parts[-1], os.path.basename(path), if_unsure=if_unsure):
+        return False
+    if parts[:-1] in ([], ["**"]):
+        return True
+    if base is None or not path.startswith(base + os.sep):
+        return if_unsure
+    names, reached = path[len(base) + 1 :].split(os.sep), {0}
+    for number, part in enumerate(parts, 1):
+        if part == "**":
+            reached = set(range(min(reached) + (number == len(parts)), len(names) + 1))
+        elif part or number > 1:
+            ahead = (at for at in reached if at < len(names))
+            reached = {
+                at + 1 for at in ahead if _matches_name(part, names[at], if_unsure=if_unsure)
+            }
+        if not reached:
+            return False
+    return len(names) in reached
+
+
+class Ignores:
+    """The ignore files of the given names, for a search that begins at `start`."""
+
+    def __init__(self, names: Sequence[str], start: str) -> None:
+        """Above `start`, only patterns of a bare name count, since ripgrep's versions differ."""
+        self._names, self._start = names, start
+        self._files: dict[str, list[tuple[Sequence[str], str | None]]] = {}
+
+    def is_ignored(self, path: str, *, is_folder: bool) -> bool | None:
+        """Return True if it is ignored, False if a `!` line keeps it, None if no line matches."""
+        if (folder := os.path.dirname(path)) not in self._files:
+            self._files[folder] = [each for each in self._above(folder) if each[0]]
+        for lines, base in self._files[folder]:
+            for line in reversed(lines):
+                keeps = line.startswith("!")
+                if _matches_path(line[keeps:], path, base, is_folder=is_folder, if_unsure=keeps):
+                    return not keeps
+        return None
+
+    def _above(self, folder: str) -> Iterator[tuple[Sequence[str], str | None]]:
+        """Yield each file's lines, with the folder where its patterns start if that is certain."""
+        folders = [folder]
+        while (parent := os.path.dirname(folders[-1])) != folders[-1]:
+            folders.append(parent)
+        top = checkout_root(folder)
+        for name in self._names:
+            for each in folders:
+                if name != GIT or (top and len(each) >= len(top)):
+                    base = each if len(each) >= len(self._start) else None
+                    yield _patterns_in(os.path.join(each, name)), base
+        if top and GIT in self._names:
+            yield _patterns_in(os.path.join(top, ".git/info/exclude")), None
+            yield _patterns_in(_users_file(), follow=True), None
+
+
+def _users_file() -> str:
+    settings = _patterns_in(os.path.expanduser("~/.gitconfig"), follow=True)
+    named = [found[1] for line in settings if (found := _EXCLUDES_FILE.fullmatch(line))]
+    usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore")
+    return os.path.expanduser(named[-1] if named else usual)
+
+
+def _patterns_in(path: str, *, follow: bool = False) -> Sequence[str]:
+    """Return the patterns of an ignore file. One that cannot be relied on ignores nothing."""
+    try:
+        # A write to where a link leads would change it unseen.
+        if not follow and os.path.islink(path):
+            return ["!*"]
+        found = os.stat(path)
+        # Opening a named pipe would wait for ever.
+        if not os.path.isfile(path) or found.st_size > _LARGEST:
+            return ["!*"]
+        return _lines(path, found.st_ino, found.st_size, found.st_ctime_ns)
+    except UnicodeError:
+        return ["!*"]
+    except OSError:
+        return []
+
+
+@lru_cache(maxsize=1024)
+def _lines(path: str, *_version: int) -> Sequence[str]:
+    with open(path, encoding="utf-8") as file:
+        lines = (line.rstrip(None if line.startswith("!") else "\n ") for line in file)
+        return [line for line in lines if line and not line.startswith("#")]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ByName(Search):
     """The search of a program with options such as `--include` and `--exclude`."""
@@ -65,15 +178,15 @@ class ByName(Search):
             return not _surely_matches(self.skipped_folders, name)
         for pattern, opened in reversed(self.rules):
             # BSD's grep also matches an `--include` against the whole path.
-            if matches_name(pattern, name, if_unsure=opened) or (
-                opened and matches_name(pattern, spelled, if_unsure=True)
+            if _matches_name(pattern, name, if_unsure=opened) or (
+                opened and _matches_name(pattern, spelled, if_unsure=True)
             ):
                 return opened
         return not (self.rules and self.rules[0][1])
 
 
 def _surely_matches(patterns: tuple[str, ...], text: str) -> bool:
-    return any(matches_name(pattern, text, if_unsure=False) for pattern in patterns)
+    return any(_matches_name(pattern, text, if_unsure=False) for pattern in patterns)
 
 
 BUILTIN_SEARCH = ByName(
@@ -119,7 +232,7 @@ class Ripgrep(Search):
     def opens(self, path: str, *, is_folder: bool) -> bool:
         # A glob overrules all else. A type or an exception to an ignore rule shows a hidden file.
         for glob, wanted in reversed(self._globs):
-            if matches_path(glob, path, self.base, is_folder=is_folder, if_unsure=wanted):
+            if _matches_path(glob, path, self.base, is_folder=is_folder, if_unsure=wanted):
                 return wanted
         if not is_folder and any(wanted for _, wanted in self._globs):
             return False
@@ -128,7 +241,7 @@ class Ripgrep(Search):
         name = os.path.basename(path)
         if self.types and not is_folder:
             globs = (glob for kind in self.types for glob in _TYPES.get(kind, ["*"]))
-            return any(matches_name(glob, name, if_unsure=True) for glob in globs)
+            return any(_matches_name(glob, name, if_unsure=True) for glob in globs)
         return self.hidden or ignored is False or not name.startswith(".")
 
 
@@ -181,7 +294,7 @@ class GitSearch(Search):
                 matches = not excludes
             else:
                 is_below = f"{path}/".startswith(f"{whole}/")
-                matches = is_below or matches_name(pattern, path, if_unsure=not excludes)
+                matches = is_below or _matches_name(pattern, path, if_unsure=not excludes)
             if excludes and matches:
                 return False
             chosen += [] if excludes else [matches]

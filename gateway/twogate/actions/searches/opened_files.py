@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from twogate import known_agents
 from twogate.actions.files import Paths
 from twogate.actions.limits import WorkLimit
-from twogate.actions.searches.ignores import RIPGREP
+from twogate.actions.searches.filters import RIPGREP
 from twogate.actions.searches.search import LARGEST_READ, Search
 from twogate.config.settings import Profile
 from twogate.isolation.git import start_of

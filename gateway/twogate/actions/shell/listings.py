@@ -15,7 +15,6 @@ from twogate.actions import repository
 from twogate.actions.files import Paths
 from twogate.actions.limits import TooLargeError, WorkLimit
 from twogate.actions.searches.filters import GitSearch
-from twogate.actions.searches.ignores import checkout_root
 from twogate.actions.searches.search import PathTest, Search
 from twogate.actions.shell.state import Listing
 
@@ -78,7 +77,8 @@ class ListedFiles(Search):
             inner = None if only_files else self.inner
         except (_UnknownError, OSError, ValueError):
             if listing.program == "git":
-                top = checkout_root(here := os.path.realpath(listing.cwd)) or here
+                here = os.path.realpath(listing.cwd)
+                top = repository.checkout_root(here) or here
                 tracked = GitSearch(root=top, cwd=here, pathspecs=listing.roots)
                 yield from tracked.files(budget, is_wanted)
                 return

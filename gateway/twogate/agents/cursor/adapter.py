@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from twogate.actions.searches.filters import Ripgrep
-from twogate.actions.searches.ignores import GIT, RIPGREP, Ignores, checkout_root
+from twogate.actions.repository import checkout_root
+from twogate.actions.searches.filters import GIT, RIPGREP, Ignores, Ripgrep
 from twogate.agents.adapter import UNNAMED_SERVER, Adapter, ending_with
 from twogate.agents.cursor import Facts, rules, settings
 from twogate.agents.events import Event

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twogate.actions.files import Paths
-from twogate.actions.searches.filters import ByName, Ripgrep
-from twogate.actions.searches.ignores import GIT
+from twogate.actions.searches.filters import GIT, ByName, Ripgrep
 from twogate.agents.definitions import files_below, read_definitions, remote_actions, subagent_name
 from twogate.agents.events import Event
 from twogate.agents.gemini import settings

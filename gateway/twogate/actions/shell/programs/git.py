@@ -6,8 +6,8 @@ import re
 import shlex
 from dataclasses import replace
 
+from twogate.actions.repository import checkout_root
 from twogate.actions.searches.filters import GitSearch
-from twogate.actions.searches.ignores import checkout_root
 from twogate.actions.searches.search import Search
 from twogate.actions.shell.programs.invocation import HERE, Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.network import remote

@@ -3,8 +3,7 @@
 import os
 import re
 
-from twogate.actions.searches.filters import ByName, Ripgrep
-from twogate.actions.searches.ignores import GIT, RIPGREP
+from twogate.actions.searches.filters import GIT, RIPGREP, ByName, Ripgrep
 from twogate.actions.searches.search import Search
 from twogate.actions.shell.programs.invocation import HERE, Examiner, Invocation, texts
 from twogate.actions.shell.programs.options import Options, parse
