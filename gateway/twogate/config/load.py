@@ -6,27 +6,25 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from twogate.config.empty_files import note_content, refuse_emptied, refuse_missing_values
 from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME
-from twogate.config.sections.approvals import read_approvals
-from twogate.config.sections.audit import read_audit
 from twogate.config.sections.handlers import read_handlers, written_target
-from twogate.config.sections.policy import read_policy
+from twogate.config.sections.log import (
+    files_with_password,
+    read_audit,
+    read_state,
+    refuse_password_in_sandbox,
+)
+from twogate.config.sections.permission import read_approvals, read_policy
 from twogate.config.sections.profiles import read_profiles
 from twogate.config.sections.serve import read_serve
 from twogate.config.sections.servers import URL_KEYS, read_servers, server_variables
 from twogate.config.sections.session import read_completion, read_session
-from twogate.config.sections.state import (
-    files_with_password,
-    read_state,
-    refuse_password_in_sandbox,
-)
 from twogate.config.settings import BUILTIN_TOOLS, Limits, PolicySettings, Server, Settings
 from twogate.config.trust import is_trusted, is_vetted
-from twogate.config.values import Readers, Value, merged, read_file, without_dots
+from twogate.config.values import Readers, Value, merged, read_file, read_present, without_dots
 from twogate.errors import ConfigError, UsageError
 from twogate.formats.text import read_text
 from twogate_audit.log.place import Place
@@ -39,18 +37,6 @@ _KEYS = (
     *("profile", "profiles", "session", "handlers", "approvals", "serve", "limits"),
     *("completion", "audit", "state"),
 )
-_LIMITS: Readers = {
-    "request": Value.size,
-    "depth": Value.count,
-    "actions": Value.count,
-    "history": Value.count,
-    "policy_time": Value.time_limit,
-    "output": Value.size,
-    "upstream_result": Value.size,
-    "upstream_start": Value.time_limit,
-    "upstream_sessions": Value.count,
-    "upstream_idle": Value.time_limit,
-}
 _SECTIONS: Readers = {
     "policy": read_policy,
     "secrets": Value.words,
@@ -61,7 +47,9 @@ _SECTIONS: Readers = {
     "serve": read_serve,
     "audit": read_audit,
     "state": read_state,
-    "limits": lambda value: Limits(**value.fields(_LIMITS)),
+    "limits": lambda value: value.read_as(
+        Limits, request=Value.size, output=Value.size, upstream_result=Value.size
+    ),
 }
 _STATE_KEY = re.compile(r"""\bstate["']?\s*:""")
 
@@ -192,9 +180,7 @@ def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
     layers = _layers(file)
     keys = _top_level(layers)
     profiles = read_profiles(keys.get("profiles"))
-    chosen: dict[str, Any] = {
-        key: read(keys[key]) for key, read in _SECTIONS.items() if key in keys
-    }
+    chosen = read_present(keys, _SECTIONS)
     if "profile" in keys:
         chosen["profile"] = keys["profile"].choice(profiles, "profile")
     if "handlers" in keys:

@@ -3,6 +3,7 @@
 Errors quote a value as it was written, never as the environment filled it in.
 """
 
+import inspect
 import os
 import re
 import sys
@@ -141,13 +142,22 @@ class Value:
         if version and not version.is_null and version.text() not in ("1", "1.0"):
             version.expected("1, the only config version that this Twogate reads")
 
-    def fields(self, readers: "Readers", required: Collection[str] = ()) -> dict[str, Any]:
+    def fields(self, readers: "Readers") -> dict[str, Any]:
         """Read a section, passing each key that is present to its reader."""
-        found = {key: readers[key](value) for key, value in self.section(readers).items()}
-        for key in required:
-            if not found.get(key):
-                self.fail(f"`{key}` is missing")
-        return found
+        return {key: readers[key](value) for key, value in self.section(readers).items()}
+
+    def read_as(self, kind: Callable[..., T], **readers: Callable[["Value"], Any]) -> T:
+        """Read a section whose keys are the fields of a dataclass.
+
+        A field's type chooses its reader, unless one is given. One with no default is required.
+        """
+        keys = inspect.signature(kind).parameters.values()
+        by_key = {key.name: readers.get(key.name) or _BY_TYPE[key.annotation] for key in keys}
+        found = self.fields(by_key)
+        for key in keys:
+            if key.default is key.empty and not found.get(key.name):
+                self.fail(f"`{key.name}` is missing")
+        return kind(**found)
 
     def items(self) -> list["Value"]:
         if not self.is_list:
@@ -270,6 +280,21 @@ class Value:
 
 Readers = Mapping[str, Callable[[Value], Any]]
 """The reader for each key of a section."""
+
+_BY_TYPE: dict[object, Callable[[Value], Any]] = {
+    bool: Value.flag,
+    int: Value.count,
+    int | None: Value.count,
+    float: Value.time_limit,
+    float | None: Value.time_limit,
+    str: Value.word,
+    tuple[str, ...]: Value.words,
+}
+
+
+def read_present(keys: Mapping[str, Value], readers: Readers) -> dict[str, Any]:
+    """Read those of a section's keys that are present and have a reader."""
+    return {key: read(keys[key]) for key, read in readers.items() if key in keys}
 
 
 def read_file(file: Path) -> Value | None:

@@ -5,11 +5,10 @@ import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from twogate.config.sections.network import private_url, signing_secret
 from twogate.config.settings import Handler, Profile
-from twogate.config.values import Readers, Value, without_dots
+from twogate.config.values import Readers, Value, read_present, without_dots
 
 _MOMENTS = ("before", "after", "after_edit", "stop")
 _KEYS = ("when", "tools", "files", "command", "protect", "profile", "url", "secret", "timeout")
@@ -46,7 +45,7 @@ def _handler(name: str, value: Value, profiles: Mapping[str, Profile]) -> Handle
         "timeout": Value.time_limit,
         "profile": lambda profile: profile.choice(profiles, "profile"),
     }
-    chosen: dict[str, Any] = {key: read(keys[key]) for key, read in readers.items() if key in keys}
+    chosen = read_present(keys, readers)
     chosen.setdefault("profile", "read-only" if when == "before" else "workspace")
     if "command" in keys:
         argv, named = _command(keys["command"])

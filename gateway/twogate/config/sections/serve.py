@@ -13,16 +13,14 @@ _PERIODS = {"s": 1, "min": 60, "h": 3600}
 
 
 def read_serve(section: Value) -> ServeSettings:
-    readers = {
-        "url": _origin,
-        "oidc": _oidc,
-        "sign_in_link": Value.flag,
-        "metrics_port": _port,
-        "max_in_flight": Value.count,
-        "rate_limit": _rate,
-        "drain": Value.duration,
-    }
-    return ServeSettings(**section.fields(readers))
+    return section.read_as(
+        ServeSettings,
+        url=_origin,
+        oidc=_oidc,
+        metrics_port=_port,
+        rate_limit=_rate,
+        drain=Value.duration,
+    )
 
 
 def is_safe_source(url: str) -> bool:
@@ -64,6 +62,4 @@ def _roles(section: Value) -> dict[Role, tuple[str, ...]]:
 
 
 def _oidc(section: Value) -> OidcSettings:
-    words = dict.fromkeys(("audience", "name_claim", "groups_claim"), Value.word)
-    readers = {"issuer": _issuer, "roles": _roles, **words}
-    return OidcSettings(**section.fields(readers, required=("issuer", "audience", "roles")))
+    return section.read_as(OidcSettings, issuer=_issuer, roles=_roles)

@@ -11,17 +11,7 @@ _LABEL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 
 
 def read_session(section: Value) -> SessionSettings:
-    readers = {
-        "max_calls": Value.count,
-        "max_turns": Value.count,
-        "max_tokens": Value.count,
-        "max_time": Value.time_limit,
-        "max_repeats": _repeats,
-        "labels": _labels,
-        "snapshots": Value.flag,
-        "remember": Value.words,
-    }
-    return SessionSettings(**section.fields(readers))
+    return section.read_as(SessionSettings, max_repeats=_repeats, labels=_labels)
 
 
 def _repeats(value: Value) -> int | None:
@@ -35,14 +25,10 @@ def _labels(section: Value) -> dict[str, LabelSources]:
 def _label_sources(name: str, value: Value) -> LabelSources:
     if not _LABEL_NAME.fullmatch(name):
         value.fail("a label's name is a letter, then up to 63 letters, digits, `-` or `_`")
-    readers = {
-        "tools": Value.words,
-        "servers": Value.words,
-        "hosts": lambda hosts: hosts.each(read_host_rule),
-        "paths": Value.words,
-    }
-    keys = {"tools": value.words()} if value.is_list else value.fields(readers)
-    sources = LabelSources(**keys)
+    if value.is_list:
+        sources = LabelSources(tools=value.words())
+    else:
+        sources = value.read_as(LabelSources, hosts=lambda hosts: hosts.each(read_host_rule))
     if sources == LabelSources():
         value.fail("nothing earns this label; list its tools, servers, hosts or paths")
     return sources

@@ -1,11 +1,11 @@
-"""The `policy` section."""
+"""The `policy` and `approvals` sections, which say whether a call may run."""
 
 import os
 from pathlib import Path
 
 from twogate.config.packs import rule_ids, shipped_packs
-from twogate.config.sections.network import split_web_url
-from twogate.config.settings import OpaSettings, PolicySettings
+from twogate.config.sections.network import private_url, signing_secret, split_web_url
+from twogate.config.settings import ApprovalSettings, OpaSettings, PolicySettings, Webhook
 from twogate.config.values import Value
 from twogate.model import Decision
 
@@ -56,3 +56,11 @@ def _url(value: Value) -> str:
     if url.username is not None or url.query or url.fragment:
         value.fail("a URL here takes no user, password, query or fragment")
     return text
+
+
+def read_approvals(section: Value) -> ApprovalSettings:
+    return section.read_as(ApprovalSettings, wait=Value.duration, webhook=_webhook)
+
+
+def _webhook(section: Value) -> Webhook:
+    return section.read_as(Webhook, url=private_url, secret=signing_secret)

@@ -1,11 +1,12 @@
-"""The `state` section."""
+"""The `state` and `audit` sections: where the log is kept, and where its checkpoints go."""
 
 import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
 
-from twogate.config.settings import Profile, StateSettings
+from twogate.config.sections.network import private_url
+from twogate.config.settings import AuditSettings, Destination, Profile, Receiver, StateSettings
 from twogate.config.values import Value
 from twogate_audit.stores.postgres.url import is_url, passwords
 
@@ -14,7 +15,7 @@ _STAKE = "whoever has the database's password can approve calls and make tokens"
 
 
 def read_state(section: Value) -> StateSettings:
-    return StateSettings(**section.fields({"database": _database, "keys": Value.path}))
+    return section.read_as(StateSettings, database=_database, keys=Value.path)
 
 
 def files_with_password(section: Value) -> Iterator[str]:
@@ -62,3 +63,30 @@ def _database(value: Value) -> str:
             " with %40 for an @ in the password and %2F for a /"
         )
     return url
+
+
+def read_audit(section: Value) -> AuditSettings:
+    return section.read_as(AuditSettings, publish=_destinations, every=_interval)
+
+
+def _destinations(value: Value) -> tuple[Destination, ...]:
+    return tuple(dict.fromkeys(value.each(_destination)))
+
+
+def _destination(value: Value) -> Destination:
+    if value.is_text:
+        return Receiver(private_url(value)) if "://" in value.text() else value.path()
+    return value.read_as(Receiver, url=private_url, token=_token)
+
+
+def _token(value: Value) -> str:
+    token = value.word().strip()
+    if not (token.isascii() and token.isprintable()):
+        value.fail("the token holds a character that cannot be sent in a header")
+    return token
+
+
+def _interval(value: Value) -> float:
+    if not 1 <= (seconds := value.duration()) <= 86400:
+        value.expected("a duration from 1s to 1d")
+    return seconds
