@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from twogate.console.inbox import LISTED, listed
+from twogate.console.approvals import LISTED, listed
 from twogate.console.render import diff_lines, in_full
 from twogate_audit.read.approvals import Pending
 

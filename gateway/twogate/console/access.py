@@ -1,4 +1,4 @@
-"""Who is looking at a page, and whether a form is really theirs.
+"""Signing in and out, who is looking at a page, and whether a form is really theirs.
 
 A browser sends a cookie to every port of a host, so a development server that an agent starts on
 localhost can learn it. The cookie therefore only reads. To act takes a key too, which is handed out
@@ -6,43 +6,43 @@ once, at sign-in, and lives in the browser's storage for this origin alone. It i
 """
 
 import hmac
+import re
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Annotated
 from urllib.parse import parse_qsl
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import APIRouter, Depends, HTTPException, Request
+from starlette.responses import RedirectResponse, Response
 
+from twogate.config.folders import local_authentication, local_principal
+from twogate.console.render import ROOT, page
 from twogate.entrances.http.access import TheGateway
-from twogate.errors import TwogateError
-from twogate.model import Principal, Role
+from twogate.entrances.http.identity import Identities
+from twogate.errors import TokenError, TwogateError
+from twogate.model import Role
 from twogate.pipeline.gateway import Gateway
 from twogate.state import sign_ins, tokens
+from twogate.state.sign_ins import SignIn
 from twogate_audit.errors import AuditError
 
-ROOT = "/console"
+router = APIRouter()
+
+LINK_MINUTES = 15
+_LASTS = 12 * 3600.0
+_OWN_PAGE = re.compile(rf"{ROOT}/(?!sign-)[!-\[\]-~]*")
 
 
-@dataclass(frozen=True)
-class Visitor:
-    """Someone who is signed in."""
-
-    principal: Principal
-    roles: frozenset[Role]
-    authenticated: str
-    """How Twogate knows, for the log."""
-    key_digest: str
-
-
-def is_secure(request: Request) -> bool:
+def _is_secure(request: Request) -> bool:
     """Return whether the browser came by the https address, and not straight to the port."""
     url: str = request.app.state.gateway.settings.serve.url
     return url == f"https://{request.headers.get('host', '').lower()}"
 
 
-def cookie_name(request: Request) -> str:
+def _cookie_name(request: Request) -> str:
     """Return a name with the port in it, so that two consoles do not sign each other out."""
-    return "__Host-twogate" if is_secure(request) else f"twogate-{request.url.port or 80}"
+    return "__Host-twogate" if _is_secure(request) else f"twogate-{request.url.port or 80}"
 
 
 def _is_still_allowed(authenticated: str, gateway: Gateway) -> bool:
@@ -53,14 +53,12 @@ def _is_still_allowed(authenticated: str, gateway: Gateway) -> bool:
     return way != "link" or serve.sign_in_link
 
 
-def _visitor(request: Request, gateway: TheGateway) -> Visitor:
-    held = sign_ins.find(gateway.state, request.cookies.get(cookie_name(request), ""))
+def _visitor(request: Request, gateway: TheGateway) -> SignIn:
+    held = sign_ins.find(gateway.state, request.cookies.get(_cookie_name(request), ""))
     if held is None or not _is_still_allowed(held.authenticated, gateway):
         raise HTTPException(401, "")
-    principal = Principal(held.name, tuple(held.groups))
-    roles = frozenset(map(Role, held.roles))
-    request.state.visitor = visitor = Visitor(principal, roles, held.authenticated, held.key)
-    return visitor
+    request.state.visitor = held
+    return held
 
 
 def recognise(request: Request) -> bool:
@@ -72,11 +70,11 @@ def recognise(request: Request) -> bool:
     return True
 
 
-SignedIn = Annotated[Visitor, Depends(_visitor)]
+SignedIn = Annotated[SignIn, Depends(_visitor)]
 
 
-def _holding(role: Role) -> Callable[..., Visitor]:
-    def check(visitor: SignedIn) -> Visitor:
+def _holding(role: Role) -> Callable[..., SignIn]:
+    def check(visitor: SignedIn) -> SignIn:
         if role not in visitor.roles:
             raise HTTPException(403, f"This needs the role {role}. Sign in with such a token.")
         return visitor
@@ -84,11 +82,11 @@ def _holding(role: Role) -> Callable[..., Visitor]:
     return check
 
 
-Approver = Annotated[Visitor, Depends(_holding(Role.APPROVER))]
-Auditor = Annotated[Visitor, Depends(_holding(Role.AUDITOR))]
+Approver = Annotated[SignIn, Depends(_holding(Role.APPROVER))]
+Auditor = Annotated[SignIn, Depends(_holding(Role.AUDITOR))]
 
 
-async def form_fields(request: Request) -> dict[str, str]:
+async def _form_fields(request: Request) -> dict[str, str]:
     try:
         text = (await request.body()).decode()
         return dict(parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=50))
@@ -97,8 +95,8 @@ async def form_fields(request: Request) -> dict[str, str]:
 
 
 async def _own_form(request: Request, visitor: SignedIn) -> dict[str, str]:
-    fields = await form_fields(request)
-    if not hmac.compare_digest(tokens.digest(fields.pop("key", "")), visitor.key_digest):
+    fields = await _form_fields(request)
+    if not hmac.compare_digest(tokens.digest(fields.pop("key", "")), visitor.key):
         raise HTTPException(
             401, "Nothing was done: the form lacks this browser's key. Sign in, with scripts on."
         )
@@ -107,3 +105,81 @@ async def _own_form(request: Request, visitor: SignedIn) -> dict[str, str]:
 
 Form = Annotated[dict[str, str], Depends(_own_form)]
 """The fields of a form that the visitor sent from one of these pages. Every POST takes one."""
+
+
+async def new_link(gateway: Gateway, origin: str) -> str:
+    """Return a link for whoever started the server, who can approve in a terminal anyway."""
+    user, roles = local_principal(), [Role.APPROVER.value, Role.AUDITOR.value]
+    ends = time.time() + LINK_MINUTES * 60
+    holder = SignIn(user.id, list(user.groups), roles, f"link:{local_authentication()}", ends)
+    return f"{origin}{ROOT}/sign-in?code={await sign_ins.new_link(gateway.state, holder)}"
+
+
+def sign_in_page(request: Request, problem: str = "", wanted: str | None = None) -> Response:
+    if wanted is None:
+        here = request.scope["raw_path"] + b"?" + request.scope["query_string"]
+        wanted = here.decode("latin-1").removesuffix("?") if request.method == "GET" else ""
+    return page(request, "sign_in.html", 401, problem=problem, wanted=_own_page(wanted))
+
+
+@router.get("/sign-in")
+def ask(request: Request, code: str = "") -> Response:
+    """Show the form. Its script submits a link's code, so a preview does not use the link up."""
+    return page(request, "sign_in.html", problem="", wanted=f"{ROOT}/", code=code)
+
+
+@router.post("/sign-in")
+async def sign_in(
+    request: Request, gateway: TheGateway, form: Annotated[dict[str, str], Depends(_form_fields)]
+) -> Response:
+    # With no key yet, this is what keeps another site from signing a browser in as someone else.
+    if "origin" not in request.headers:
+        raise HTTPException(403, "Sign in from this console's own page.")
+    wanted = _own_page(form.get("wanted", ""))
+    try:
+        if code := form.get("code"):
+            holder = await _by_link(gateway, code)
+        else:
+            holder = await _by_token(request.app.state.identities, form.get("token", ""))
+    except TokenError as error:
+        return sign_in_page(request, f"Not signed in: {error}.", wanted)
+    cookie, key = await sign_ins.begin(gateway.state, holder)
+    response = page(request, "signed_in.html", key=key, wanted=wanted)
+    response.set_cookie(_cookie_name(request), cookie, secure=_is_secure(request), httponly=True)
+    return response
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request, gateway: TheGateway, _: Form) -> Response:
+    name = _cookie_name(request)
+    await sign_ins.end(gateway.state, request.cookies[name])
+    response = RedirectResponse(f"{ROOT}/sign-in", 303, {"Clear-Site-Data": '"storage"'})
+    response.delete_cookie(name, secure=_is_secure(request), httponly=True)
+    return response
+
+
+async def _by_link(gateway: Gateway, code: str) -> SignIn:
+    if not gateway.settings.serve.sign_in_link:
+        raise TokenError("this server takes no links. Use a token")
+    if holder := await sign_ins.use_link(gateway.state, code):
+        return replace(holder, ends=time.time() + _LASTS)
+    raise TokenError("the link has been used or has expired. Use a token, or restart the server")
+
+
+async def _by_token(identities: Identities, typed: str) -> SignIn:
+    secret = typed.strip().removeprefix("Bearer ").strip()
+    who = await identities.of(secret)
+    if Role.AGENT in who.roles or not who.roles:
+        raise TokenError("this takes the token of an approver or an auditor, and never an agent's")
+    is_own, ends = secret.startswith(tokens.PREFIX), time.time() + _LASTS
+    if not is_own:  # Twogate's own tokens are looked up again for each page
+        ends = min(ends, who.principal.valid_until or 0)
+        if ends <= time.time():  # the check allows for a skewed clock
+            raise TokenError("the token has expired")
+    name, groups = who.principal.id, list(who.principal.groups)
+    token = tokens.digest(secret) if is_own else None
+    return SignIn(name, groups, sorted(who.roles), who.authenticated, ends, token)
+
+
+def _own_page(wanted: str) -> str:
+    return wanted if _OWN_PAGE.fullmatch(wanted) else f"{ROOT}/"

@@ -12,9 +12,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from twogate.console import approvals, audit, overview, policy, sessions, sign_in
-from twogate.console.access import ROOT, recognise
-from twogate.console.render import page
+from twogate.console import access, approvals, audit, overview, policy, sessions
+from twogate.console.render import ROOT, page
 from twogate.console.verification import Verification
 from twogate.entrances.http.identity import Identities
 from twogate.entrances.http.responses import public_message
@@ -43,18 +42,28 @@ class Console:
 
     def __init__(self, gateway: Gateway) -> None:
         self.gateway, self._pages = gateway, _pages(gateway)
-        self.app = _with_security_headers(self._pages)
+        self.app: ASGIApp = self._serve
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve the pages with their security headers."""
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await self._pages(scope, receive, send_with_headers)
 
     def is_signed_in(self, scope: Scope) -> bool:
         """Return whether a request has the cookie of a valid sign-in."""
-        return recognise(Request({**scope, "app": self._pages}))
+        return access.recognise(Request({**scope, "app": self._pages}))
 
     @asynccontextmanager
     async def opened(self, origin: str) -> AsyncIterator[str]:
         """Log and yield the address to open, which signs its user in if links are allowed."""
         if self.gateway.settings.serve.sign_in_link:
-            link = await sign_in.new_link(self.gateway, origin)
-            minutes = sign_in.LINK_MINUTES
+            link = await access.new_link(self.gateway, origin)
+            minutes = access.LINK_MINUTES
             log.info(f"sign in to the console, once and within {minutes} minutes: {link}")
         else:
             link = f"{origin}{ROOT}/"
@@ -66,7 +75,7 @@ def _pages(gateway: Gateway) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.gateway, app.state.identities = gateway, Identities(gateway)
     app.state.verification = Verification(gateway.settings.place)
-    for router in (sign_in.router, *PAGES):
+    for router in (access.router, *PAGES):
         app.include_router(router, prefix=ROOT)
     for start in ("/", ROOT, f"{ROOT}/"):
         app.add_route(start, lambda _: RedirectResponse(f"{ROOT}/approvals", 303))
@@ -74,18 +83,6 @@ def _pages(gateway: Gateway) -> FastAPI:
     for kind in (HTTPException, RequestValidationError, TwogateError, AuditError):
         app.add_exception_handler(kind, _error_page)
     return app
-
-
-def _with_security_headers(app: ASGIApp) -> ASGIApp:
-    async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
-        await app(scope, receive, send_with_headers)
-
-    return with_headers
 
 
 def _error_page(request: Request, error: Exception) -> Response:
@@ -98,7 +95,7 @@ def _error_page(request: Request, error: Exception) -> Response:
     elif not hasattr(request.state, "visitor"):
         problem = public_message(error)
     if status == 401:
-        return sign_in.sign_in_page(request, problem)
+        return access.sign_in_page(request, problem)
     if status < 500:
-        recognise(request)
+        access.recognise(request)
     return page(request, "problem.html", status, status=status, problem=problem)

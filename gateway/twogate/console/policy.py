@@ -3,17 +3,16 @@
 import asyncio
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from twogate.config.settings import Settings
-from twogate.console import profiles
+from twogate.config.settings import GIB, KIB, MIB, HostRule, Profile, Settings
 from twogate.console.access import Form, SignedIn
-from twogate.console.render import page
+from twogate.console.render import duration, page
 from twogate.entrances.call_shapes import call_from, new_session_id
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import ConfigError, GatewayError, InputError
@@ -24,6 +23,7 @@ from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import Options
 from twogate.pipeline.gateway import Gateway
 from twogate.stages import Judged
+from twogate.state.sign_ins import SignIn
 from twogate.views.action import action_facts, action_heading
 from twogate.workbench.display import decider
 from twogate.workbench.explain import explain
@@ -61,7 +61,7 @@ async def try_call(
     # A browser sends each line end as CR LF, and to a shell the CR is part of a word.
     given = {name: form.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
     try:
-        judged = await gateway.check(_call(given, visitor.principal, gateway.settings))
+        judged = await gateway.check(_call(given, visitor, gateway.settings))
         active = await gateway.policy.current()
         explanation = await run_in_threadpool(_explained, judged, active, gateway.settings)
     except InputError as error:
@@ -72,14 +72,14 @@ async def try_call(
     return await _page(request, gateway, given, explanation=explanation)
 
 
-def _call(given: Mapping[str, str], visitor: Principal, settings: Settings) -> ToolCall:
+def _call(given: Mapping[str, str], visitor: SignIn, settings: Settings) -> ToolCall:
     command, tool, name = given["command"], given["tool"].strip(), given["principal"].strip()
     if command.strip() and (tool or given["arguments"].strip()):
         raise InputError("Give a shell command, or a tool and its arguments, but not both.")
     if not (command.strip() or tool):
         raise InputError("Give a shell command, or the name of a tool.")
     groups = tuple(filter(None, map(str.strip, given["groups"].split(","))))
-    principal = Principal(name or visitor.id, groups if name or groups else visitor.groups)
+    principal = Principal(name or visitor.name, groups if name or groups else tuple(visitor.groups))
     arguments = given["arguments"] if tool else {"command": command}
     fields = {"name": tool or "run_shell_command", "arguments": arguments}
     # A new session, so that no real one's history or context can be read from the reasons.
@@ -146,7 +146,7 @@ async def _page(
             places=places,
             sources={name: masked(text) for name, text in now.files.items()},
             longest_source=_LONGEST_SOURCE,
-            profiles=profiles.described(settings, rules),
+            profiles=_profiles(settings, rules),
             tools=sorted(tool.name for tool in tools),
             given=given,
             **masked({"fault": now.fault, "unreadable": unreadable}),
@@ -181,3 +181,71 @@ def _place(name: str, settings: Settings) -> str:
     path = root if root.name == rest and not root.is_dir() else root / rest
     base = settings.file.parent if settings.file else settings.workspace
     return str(path.relative_to(base) if path.is_relative_to(base) else path)
+
+
+def _profiles(settings: Settings, rules: Sequence[ListedRule]) -> list[JsonObject]:
+    """Return each profile's facts and users, the default profile first.
+
+    Servers and handlers appear by name alone: the rest may be secret.
+    """
+    fetches = "fetch_url" in settings.builtin_tools
+    return [
+        {
+            "name": profile.name,
+            "isolated": profile.isolated,
+            "facts": _facts(profile, fetches=fetches and profile.name == settings.profile),
+            "users": _users(profile.name, settings, rules),
+        }
+        for profile in sorted(settings.profiles.values(), key=lambda p: p.name != settings.profile)
+    ]
+
+
+def _users(name: str, settings: Settings, rules: Sequence[ListedRule]) -> list[str]:
+    users = [*settings.builtin_tools, "agents' shells"] if name == settings.profile else []
+    users += [
+        f"the {'remote ' if server.url else ''}server {server.name}"
+        for server in settings.servers.values()
+        if server.profile == name
+    ]
+    users += [f"the handler {h.name}" for h in settings.handlers if h.argv and h.profile == name]
+    asking = (rule.id for rule in rules if rule.profile == name and not rule.disabled)
+    return users + [f"calls approved under {rule or 'a rule'}" for rule in dict.fromkeys(asking)]
+
+
+def _facts(profile: Profile, *, fetches: bool) -> dict[str, list[str]]:
+    if not profile.isolated:
+        everything = ["whatever its user can"]
+        return {"Reads": everything, "Writes": everything, "Reaches": ["the host's network"]}
+    limits, workspace = profile.limits, ["the workspace"]
+    writes = [*(workspace if profile.writes_workspace else ()), *map(str, profile.write)]
+    writes += ["package caches that last"] if profile.lasting_caches else []
+    hosts = ["the host's network"] if profile.host_network else map(_host, profile.network)
+    fetches_freely = fetches and not profile.network
+    facts = {
+        "Reads": [*workspace, "the system", "toolchains", *map(str, profile.read)],
+        "Writes": [*writes, "private temporary space"],
+        "Reaches": [*hosts, *map(str, profile.sockets)] or ["no network"],
+        "fetch_url": ["any public host that a rule permits"] if fetches_freely else [],
+        "Listens on": [f"port {port}" for port in profile.listen],
+        "Variables": list(profile.env),
+        "Limits": [
+            f"{duration(limits.call_time)} a call",
+            f"{_size(limits.memory)} of memory",
+            f"{limits.processes:,} processes",
+            f"{_size(limits.file_size)} a file",
+        ],
+    }
+    return {name: values for name, values in facts.items() if values}
+
+
+def _host(rule: HostRule) -> str:
+    if rule.host == "*":
+        return "any public host" + (f" on port {rule.port}" if rule.port else "")
+    return str(rule)
+
+
+def _size(size: int) -> str:
+    for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if size >= unit:
+            return f"{size / unit:.4g} {name}"
+    return f"{size} bytes"

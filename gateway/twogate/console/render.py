@@ -14,11 +14,12 @@ from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
 from twogate import __version__
-from twogate.console.access import ROOT
 from twogate.formats.text import leaves_no_mark
 
 if TYPE_CHECKING:
     import jinja2
+
+ROOT = "/console"
 
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 _BLANKS = re.compile(r"([ \t\r\n]{5,})")
