@@ -12,16 +12,15 @@ from typing import Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.log_access import place_of
-from twogate.cli.output import ConfigOption, JsonOption, YesOption
-from twogate.cli.project import (
+from twogate.cli.log_access import (
     PrincipalOption,
     SessionArgument,
     config_of,
-    find_session,
+    place_of,
     project_of,
     session_history,
 )
+from twogate.cli.output import ConfigOption, JsonOption, YesOption
 from twogate.config.folders import local_principal, state_dir
 from twogate.config.load import read_settings
 from twogate.config.settings import Settings
@@ -36,7 +35,9 @@ from twogate.sessions.snapshots.store import UNDO, Span
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, without_implied_folders
 from twogate.sessions.snapshots.undo_plan import UndoPlan
 from twogate.state import State
+from twogate.state.history import Payloads
 from twogate_audit.log.place import Place
+from twogate_audit.read.calls import Call
 from twogate_audit.read.sessions import Session
 
 _DOUBTS = {
@@ -71,9 +72,8 @@ def diff(
     config: ConfigOption = None,
 ) -> None:
     """Show what each call changed in the workspace."""
-    place = place_of(config_of(config))
-    session, any_shown = find_session(place, session_id, principal, config), False
-    with _reviewing(place, session, config) as (found, calls):
+    place, any_shown = place_of(config_of(config)), False
+    with _reviewing(place, session_id, principal, config) as (_, found, calls):
         for review in found:
             _learn_secrets(review)
             changes = review.changes(spans := review.spans())
@@ -112,8 +112,7 @@ def undo(
 ) -> None:
     """Take back a session's changes to the workspace."""
     place = place_of(config_of(config))
-    session = find_session(place, session_id, principal, config)
-    with _reviewing(place, session, config) as (found, calls):
+    with _reviewing(place, session_id, principal, config) as (session, found, calls):
         since = _since(to, found, calls)
         undone = {id_: call for id_, call in calls.items() if call.time >= since}
         _warn_of_missing(found, undone)
@@ -151,17 +150,18 @@ def _agree(plans: list[UndoPlan], *, yes: bool, skip_conflicts: bool) -> None:
 
 @contextmanager
 def _reviewing(
-    place: Place, session: Session, config: Path | None
-) -> Iterator[tuple[list[Review], dict[str, _Call]]]:
+    place: Place, session_id: str, principal: str | None, config: Path | None
+) -> Iterator[tuple[Session, list[Review], dict[str, _Call]]]:
     """Open the session's snapshots and calls, without any that belong to other projects."""
-    calls = _calls(place, session)
+    with session_history(place, session_id, principal, config) as (session, history):
+        calls = {call.id: _call_of(call, history.payloads) for call in history.calls}
     workspaces = {call.workspace for call in calls.values()}
     here = set(filter(project_of(config, workspaces), workspaces))
     elsewhere = workspaces - here if here else set()
     for workspace in sorted(elsewhere):
         output.warn(f"this session also worked in {workspace}; run this there for that part")
     with reviews(place.folder, session.key, lambda each: each not in elsewhere) as found:
-        yield found, {id_: c for id_, c in calls.items() if c.workspace not in elsewhere}
+        yield session, found, {id_: c for id_, c in calls.items() if c.workspace not in elsewhere}
 
 
 def _chosen(found: list[Review], paths: list[Path]) -> list[list[str]]:
@@ -209,22 +209,17 @@ def _carry_out(
     return review.undo(request, plan, record)
 
 
-def _calls(place: Place, session: Session) -> dict[str, _Call]:
-    """Return the session's calls by the gateway's id."""
-    calls = {}
-    with session_history(place, session) as history:
-        for call in history.calls:
-            actions = history.payloads.actions(call) if call.may_have_run else []
-            calls[call.id] = _Call(
-                call.names["call_id"],
-                call.names["tool"],
-                call.names["workspace"],
-                datetime.fromisoformat(call.last_decision.time).timestamp(),
-                changed_files=bool(call.outcome and call.outcome.changed),
-                read=[action["path"] for action in actions if action["kind"] == "read"],
-                written=[action["path"] for action in actions if action["kind"] == "write"],
-            )
-    return calls
+def _call_of(call: Call, payloads: Payloads) -> _Call:
+    actions = payloads.actions(call) if call.may_have_run else []
+    return _Call(
+        call.names["call_id"],
+        call.names["tool"],
+        call.names["workspace"],
+        datetime.fromisoformat(call.last_decision.time).timestamp(),
+        changed_files=bool(call.outcome and call.outcome.changed),
+        read=[action["path"] for action in actions if action["kind"] == "read"],
+        written=[action["path"] for action in actions if action["kind"] == "write"],
+    )
 
 
 def _since(to: str | None, found: list[Review], calls: dict[str, _Call]) -> float:

@@ -4,55 +4,42 @@ import asyncio
 import re
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from twogate.cli.audit import options
+from twogate.cli.log_access import failing_as, place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, print_lines, warn
-from twogate.cli.replay import Folder, replay
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.entrances.call_shapes import new_call_id, read_call
-from twogate.errors import InputError, UsageError
+from twogate.errors import GatewayError, InputError, UsageError
 from twogate.formats.lines import Line
-from twogate.formats.text import decode
+from twogate.formats.text import decode, visible
 from twogate.model import Caller, JsonObject, ToolCall
 from twogate.sessions.labels import label_sources
 from twogate.workbench import display, suite
 from twogate.workbench.bundle import write_bundle
 from twogate.workbench.explain import explain_call
 from twogate.workbench.lint import linter
+from twogate.workbench.replay.compare import Counts, Report, candidate_policy, replay_trail
+from twogate.workbench.replay.display import Groups, summary_lines
+from twogate.workbench.replay.trails import BundleTrail, LogTrail, Trail
 from twogate.workbench.subject import subject_of
 from twogate.workbench.tables import policy_time
+from twogate_audit.log.place import Place
+from twogate_audit.read.selection import Selection
 
 app = typer.Typer()
 
-CoverageOption = Annotated[
-    bool, typer.Option("--coverage", help="Show the lines that no Rego test reaches.")
-]
-ThresholdOption = Annotated[
-    float | None,
-    typer.Option("--threshold", metavar="PERCENT", help="Fail below this coverage."),
-]
-Words = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="COMMAND | CALL", help="A shell command, a call as JSON, or - for stdin."
-    ),
-]
-GroupOption = Annotated[
-    list[str] | None,
-    typer.Option("--group", metavar="NAME", help="Suppose these groups in place of your own."),
-]
-LabelOption = Annotated[
-    list[str] | None,
-    typer.Option("--label", metavar="NAME", help="Suppose that the session has these labels."),
-]
-TimeOption = Annotated[
-    str | None, typer.Option("--time", metavar="TIME", help="Such as 2026-03-02T09:30:00Z.")
+Folder = Annotated[
+    Path | None, typer.Argument(metavar="[DIR]", help="Default: the config's policy.paths.")
 ]
 
 # A shell's `{` is followed by a space and a command.
@@ -62,8 +49,13 @@ _JSON = re.compile(r'\s*\{(\S|\s*("[^"]*"\s*:|\}))')
 @app.command("test")
 def run_tests(
     folder: Folder = None,
-    coverage: CoverageOption = False,
-    threshold: ThresholdOption = None,
+    coverage: Annotated[
+        bool, typer.Option("--coverage", help="Show the lines that no Rego test reaches.")
+    ] = False,
+    threshold: Annotated[
+        float | None,
+        typer.Option("--threshold", metavar="PERCENT", help="Fail below this coverage."),
+    ] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -104,10 +96,23 @@ def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOptio
 
 @app.command()
 def explain(
-    words: Words,
-    group: GroupOption = None,
-    label: LabelOption = None,
-    time: TimeOption = None,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="COMMAND | CALL", help="A shell command, a call as JSON, or - for stdin."
+        ),
+    ],
+    group: Annotated[
+        list[str] | None,
+        typer.Option("--group", metavar="NAME", help="Suppose these groups in place of your own."),
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="NAME", help="Suppose that the session has these labels."),
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option("--time", metavar="TIME", help="Such as 2026-03-02T09:30:00Z.")
+    ] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -147,9 +152,6 @@ def bundle(
     print_lines([f"Wrote {output}, revision {revision or digest}."])
 
 
-app.command()(replay)
-
-
 def _call(words: list[str], caller: Caller, settings: Settings) -> ToolCall:
     text = _standard_input() if words == ["-"] else words[0] if not words[1:] else shlex.join(words)
     if _JSON.match(text):
@@ -163,3 +165,67 @@ def _standard_input() -> str:
         return decode(data).replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
         raise UsageError("standard input is not valid text; send UTF-8") from None
+
+
+@app.command()
+def replay(
+    folder: Folder = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    tz: options.TzOption = None,
+    session: options.SessionOption = None,
+    workspace: options.WorkspaceOption = None,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Read this audit bundle, not the log.")
+    ] = None,
+    recorded: Annotated[
+        bool, typer.Option("--recorded", help="Check each decision against the policy it names.")
+    ] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """List the recorded decisions that a policy would change. Runs nothing."""
+    if recorded and folder is not None:
+        raise UsageError("--recorded uses the stored policies, so it takes no DIR")
+    selection = options.selected(since, until, tz, session_id=session, workspace=workspace)
+    options.print_period(selection, tz)
+    settings, groups = None if recorded else _candidate(config, folder), Groups()
+    report = print_json if as_json else groups.add
+    counts = asyncio.run(_replay(settings, bundle or place_of(config), selection, report))
+    for line in (*groups.lines(), *summary_lines(counts, recorded=recorded)):
+        (warn if as_json else print)(visible(line))
+    raise typer.Exit(0 if counts.checked and not counts.differing else 1)
+
+
+def _candidate(config: Path | None, folder: Path | None) -> Settings:
+    settings = subject_of(load_settings(config), folder).settings
+    if settings.policy.opa:
+        warn("the candidate is the local files, in the embedded engine; OPA is not asked")
+    return settings
+
+
+async def _replay(
+    settings: Settings | None, source: Path | Place, selection: Selection, report: Report
+) -> Counts:
+    # Loaded first, so that a faulty policy is told even where there is no log.
+    candidate = await candidate_policy(settings) if settings else None
+    try:
+        with _trail(source) as trail:
+            return await replay_trail(trail, selection, candidate, report)
+    finally:
+        if candidate:
+            await candidate.aclose()
+
+
+@contextmanager
+def _trail(source: Path | Place) -> Iterator[Trail]:
+    if isinstance(source, Path):
+        with failing_as("the bundle does not verify"):
+            trail = BundleTrail(source)
+            warn("the bundle is only self-consistent; `audit verify --key` tells whose it is")
+            yield trail
+        return
+    with reading_log(source) as store:
+        if store is None:
+            raise GatewayError("nothing could be checked, as no log has been made")
+        yield LogTrail(store)

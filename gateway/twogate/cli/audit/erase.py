@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.log_access import place_of, reading_log
+from twogate.cli.log_access import config_of, existing_log, find_session, place_of
 from twogate.cli.output import ConfigOption, YesOption
-from twogate.cli.project import config_of, find_session
 from twogate.config.folders import local_authentication, local_principal
 from twogate.errors import TwogateError, UsageError
 from twogate.sessions import erasure
@@ -46,12 +45,10 @@ def erase(
         raise UsageError(f"--reason is longer than {_LONGEST_REASON} characters")
     before = None if older_than is None else _time_at(older_than)
     place = place_of(config_of(config))
-    with reading_log(place) as store:
-        if store is None:
-            raise UsageError(f"there is no log in {place}")
+    with existing_log(place) as store:
         target = Target(before=before) if before else Target(principal)
         if session is not None:
-            found = find_session(place, session, principal, config)
+            found = find_session(store, session, principal, config)
             target = Target(found.principal, found.id)
         plan = plan_erasure(store, target)
         damaged = list(damaged_payloads(store, plan))

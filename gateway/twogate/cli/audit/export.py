@@ -5,16 +5,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import date
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from twogate.cli import output
 from twogate.cli.audit import options
-from twogate.cli.audit.verify import read_checkpoints, verify_log
-from twogate.cli.log_access import place_of, reading_log
+from twogate.cli.audit.checkpoints import read_checkpoints, verify_log
+from twogate.cli.log_access import existing_log, place_of, reading_log
 from twogate.cli.output import ConfigOption, progress_bar
 from twogate.errors import GatewayError, UsageError
 from twogate.state.filters import zone_of
@@ -29,24 +28,15 @@ from twogate_audit.log.records import label
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.store import Store
 
+Format = Literal["jsonl", "csv", "ocsf", "bundle"]
+Rows = Literal["calls", "approvals"]
+
 _STDOUT = Path("-")
 _EXISTS = "{} exists already; give --force to replace it"
 
 
-class Format(StrEnum):
-    JSONL = "jsonl"
-    CSV = "csv"
-    OCSF = "ocsf"
-    BUNDLE = "bundle"
-
-
-class Rows(StrEnum):
-    CALLS = "calls"
-    APPROVALS = "approvals"
-
-
 def export(
-    form: Annotated[Format, typer.Option("--format", help="What to write.")] = Format.JSONL,
+    form: Annotated[Format, typer.Option("--format", help="What to write.")] = "jsonl",
     path: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="PATH", help="Default: standard output."),
@@ -55,7 +45,7 @@ def export(
     payloads: Annotated[
         bool, typer.Option("--payloads", help="Add free text, such as arguments.")
     ] = False,
-    rows: Annotated[Rows, typer.Option(help="What a CSV row stands for.")] = Rows.CALLS,
+    rows: Annotated[Rows, typer.Option(help="What a CSV row stands for.")] = "calls",
     since: options.SinceOption = None,
     until: options.UntilOption = None,
     tz: options.TzOption = None,
@@ -73,14 +63,12 @@ def export(
     names = {"principal": principal, "approver": approver, "session_id": session, "tool": tool}
     names |= {"workspace": workspace, "decision": decision, "status": status, "rule": rule}
     selection = options.selected(since, until, tz, **names)
-    if rows is Rows.APPROVALS and form is not Format.CSV:
+    if rows == "approvals" and form != "csv":
         raise UsageError("--rows approvals needs --format csv")
     place, path = place_of(config), path or _STDOUT
-    with reading_log(place) as store:
-        if store is None:
-            raise UsageError(f"there is no log in {place}")
+    with existing_log(place) as store:
         options.print_period(selection, tz)
-        if form is Format.BUNDLE:
+        if form == "bundle":
             _export_bundle(place, path, selection, force)
             return
         # A bar would garble an export that goes to the same screen.
