@@ -26,7 +26,7 @@ EXIT_CODE = re.compile(r"^Exit [Cc]ode:? (-?\d{1,9})$", re.M)
 """How agents state a command's exit status in its result."""
 
 
-class Adapter:
+class AgentAdapter:
     """Answers what Twogate must know of one agent. It decides and records nothing.
 
     Only `tools` is required. The defaults describe an agent that sends the usual payloads, and has
@@ -202,7 +202,7 @@ class Adapter:
 
     def has_failed(self, event: Event) -> bool:
         """Whether the tool's result is marked as a failure."""
-        if not isinstance(response := Adapter.response(self, event), dict):
+        if not isinstance(response := AgentAdapter.response(self, event), dict):
             return False
         unsuccessful = response.get("success") is False and not event.tool.startswith("mcp__")
         return bool(response.get("isError") or response.get("interrupted") or unsuccessful)
@@ -216,8 +216,9 @@ class Adapter:
         return event.payload.get("tool_response") if event.name == "PostToolUse" else None
 
 
-def adapter_of(agent: str) -> Adapter:
-    adapter: Adapter = known_agents.load(agent, "adapter").ADAPTER
+@functools.cache
+def adapter_of(agent: str) -> AgentAdapter:
+    adapter: AgentAdapter = known_agents.load(agent, "adapter").Adapter()
     return adapter
 
 

@@ -40,9 +40,8 @@ class Reply:
     """What the model reads in place of the tool's result."""
 
 
-class Dialect:
-    """The events and answers that most agents share. An agent's `dialect.py` sets `DIALECT` to
-    an instance of this or of a subclass."""
+class AgentDialect:
+    """The events and answers that most agents share. An agent's `Dialect` subclasses this."""
 
     events: Mapping[str, Stage] = {
         "UserPromptSubmit": "request",
@@ -112,8 +111,8 @@ def hook_output(event: str, **fields: Any) -> dict[str, Any]:
     return {"hookSpecificOutput": {"hookEventName": event, **given}} if given else {}
 
 
-def dialect_of(agent: str) -> Dialect:
-    dialect: Dialect = known_agents.load(agent, "dialect").DIALECT
+def dialect_of(agent: str) -> AgentDialect:
+    dialect: AgentDialect = known_agents.load(agent, "dialect").Dialect()
     return dialect
 
 

@@ -1,6 +1,6 @@
 """What `twogate init` and `twogate doctor` need to know of an agent.
 
-An agent's folder has a module `setup` whose `SETUP` is a subclass of `AgentSetup`. The defaults
+An agent's folder has a module `setup` whose `Setup` is a subclass of `AgentSetup`. The defaults
 here suit an agent that reads hooks from one JSON file in the project, and has no sandbox, MCP
 servers or permission rules. Nothing here writes a file: changes are made to an `EditPlan`.
 """

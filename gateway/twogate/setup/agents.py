@@ -12,7 +12,7 @@ def agent_named(name: str, plan: EditPlan) -> AgentSetup:
     names = known_agents.names()
     if (known := name.lower()) not in names:
         raise UsageError(f"unknown agent {name!r}; {advice_on(name, names)}")
-    agent: AgentSetup = known_agents.load(known, "setup").SETUP(known_agents.facts(known), plan)
+    agent: AgentSetup = known_agents.load(known, "setup").Setup(known_agents.facts(known), plan)
     return agent
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from twogate.agents.adapter import Adapter, ending_with, is_inside
+from twogate.agents.adapter import AgentAdapter, ending_with, is_inside
 from twogate.agents.claude import delegation, rules, settings
 from twogate.agents.claude.tools import SOCKET_MONITOR, TOOLS
 from twogate.agents.definitions import files_below
@@ -37,7 +37,7 @@ _ANSWERS = {
 }
 
 
-class _Claude(Adapter):
+class Adapter(AgentAdapter):
     tools = TOOLS
     keeps_folder = True
     allow_skips_rules = True
@@ -167,6 +167,3 @@ def meaning_of_status_one(command: str) -> str | None:
     if re.search(r"\b(pipefail|errexit|exit|set -\w*e)", command):
         return None
     return _ANSWERS.get(programs[-1]) if set(programs[:-1]) <= {"cd"} else None
-
-
-ADAPTER = _Claude()

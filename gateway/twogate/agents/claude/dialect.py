@@ -2,12 +2,9 @@
 
 from typing import Any
 
-from twogate.agents.dialect import Dialect, Reply, hook_output
+from twogate.agents.dialect import AgentDialect, Reply, hook_output
 
 
-class _Claude(Dialect):
+class Dialect(AgentDialect):
     def replacement(self, event: str, reply: Reply) -> dict[str, Any]:
         return hook_output(event, updatedToolOutput=reply.output, additionalContext=reply.reason)
-
-
-DIALECT = _Claude()

@@ -34,7 +34,7 @@ _REPORTS = (
 _SKILL_SHELL = "disableSkillShellExecution"
 
 
-class ClaudeSetup(AgentSetup):
+class Setup(AgentSetup):
     hooks_file_name = "settings.local.json"
     home_hooks = "beside_project"
     start_folder = "${CLAUDE_PROJECT_DIR:-.}"
@@ -223,6 +223,3 @@ class _Permissions(Permissions):
         return rule == whole or (
             rule.startswith(f"{whole}__") and fnmatch.fnmatchcase(f"{whole}__{tool}", rule)
         )
-
-
-SETUP = ClaudeSetup

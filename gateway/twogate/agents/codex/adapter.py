@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from twogate.actions.files import Paths
-from twogate.agents.adapter import Adapter, ending_with
+from twogate.agents.adapter import AgentAdapter, ending_with
 from twogate.agents.codex import rules, settings
 from twogate.agents.events import Event
 from twogate.agents.settings_files import dig, first_setting, members
@@ -103,7 +103,7 @@ _TOOLS = {
 }
 
 
-class _Codex(Adapter):
+class Adapter(AgentAdapter):
     """Its prompt is never used, since it runs the tool after a hook's `ask`."""
 
     tools = _TOOLS
@@ -177,6 +177,3 @@ def _transcript(event: Event, kind: str, holding: str) -> Iterator[Any]:
             with contextlib.suppress(ValueError):
                 if dig(record := json.loads(text.readline()), "type") == kind:
                     yield record.get("payload")
-
-
-ADAPTER = _Codex()

@@ -38,7 +38,7 @@ _HOOK_OPTIONS: dict[str, JsonObject] = {
 }
 
 
-class CodexSetup(AgentSetup):
+class Setup(AgentSetup):
     hooks_file_name = "hooks.json"
     home_hooks = "even_alone"
     off_switches: ClassVar[Mapping[Keys, bool]] = {
@@ -209,6 +209,3 @@ class _Permissions(Permissions):
             case "writes":
                 return Decision.ALLOW if read_only else Decision.ASK
         return None
-
-
-SETUP = CodexSetup

@@ -7,7 +7,7 @@ from typing import Any
 
 from twogate.actions.repository import checkout_root
 from twogate.actions.searches.filters import GIT, RIPGREP, Ignores, Ripgrep
-from twogate.agents.adapter import UNNAMED_SERVER, Adapter, ending_with
+from twogate.agents.adapter import UNNAMED_SERVER, AgentAdapter, ending_with
 from twogate.agents.cursor import Facts, rules, settings
 from twogate.agents.events import Event
 from twogate.agents.registration import is_twogate_hook
@@ -61,7 +61,7 @@ _TOOLS = {
 }
 
 
-class _Cursor(Adapter):
+class Adapter(AgentAdapter):
     """Its prompt is never used: some of its modes skip it, and a hook is not told the mode."""
 
     session_fields = ("conversation_id", "session_id")
@@ -162,6 +162,3 @@ def _is_shared(path: str, workspace: str) -> bool:
         ignores.is_ignored(os.path.join(workspace, each), is_folder=each != relative)
         for each in (relative, *relative.parents[:-1])
     )
-
-
-ADAPTER = _Cursor()

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from twogate.agents.dialect import Dialect, Reply, Stage
+from twogate.agents.dialect import AgentDialect, Reply, Stage
 
 
-class _Cursor(Dialect):
+class Dialect(AgentDialect):
     events: Mapping[str, Stage] = {
         "preToolUse": "before",
         "beforeShellExecution": "before",
@@ -40,6 +40,3 @@ class _Cursor(Dialect):
 
     def block(self, reason: str) -> dict[str, Any]:
         return {"followup_message": reason}
-
-
-DIALECT = _Cursor()

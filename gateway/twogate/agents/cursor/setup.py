@@ -23,7 +23,7 @@ _GUARDS = ("preToolUse", "beforeShellExecution", "beforeMCPExecution")
 _REPORTS = ("postToolUse", "postToolUseFailure", "stop", "sessionStart", "sessionEnd", "preCompact")
 
 
-class CursorSetup(AgentSetup):
+class Setup(AgentSetup):
     hooks_file_name = "hooks.json"
     hooks_file_defaults: ClassVar[JsonObject] = {"version": 1}
 
@@ -74,6 +74,3 @@ class _Servers(McpSettings):
 
 class _Permissions(Permissions):
     shell_tools = ("Shell",)
-
-
-SETUP = CursorSetup

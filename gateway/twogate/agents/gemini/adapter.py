@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from twogate.actions.files import Paths
-from twogate.agents.adapter import EXIT_CODE, Adapter, ending_with, is_inside
+from twogate.agents.adapter import EXIT_CODE, AgentAdapter, ending_with, is_inside
 from twogate.agents.definitions import files_below
 from twogate.agents.events import Event
 from twogate.agents.gemini import rules, settings
@@ -31,7 +31,7 @@ _KILLED = re.compile(r"^(Signal: |Command was .*cancelled)", re.M)
 _GOES_ON = re.compile(r"^Command (moved to|is running in)", re.M)
 
 
-class _Gemini(Adapter):
+class Adapter(AgentAdapter):
     """Its prompt is never used, since a headless Gemini hangs on a hook's `ask`."""
 
     tools = TOOLS
@@ -144,6 +144,3 @@ class _Gemini(Adapter):
 
     def replaceable_result(self, event: Event) -> Any:
         return self.response(event) if event.name == "AfterTool" else None
-
-
-ADAPTER = _Gemini()

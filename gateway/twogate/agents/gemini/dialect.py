@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from twogate.agents.dialect import Dialect, Reply, Stage, hook_output
+from twogate.agents.dialect import AgentDialect, Reply, Stage, hook_output
 
 GREP_TOOLS = ("grep_search", "search_file_content")
 """These searches cannot be told to leave secret files out."""
 
 
-class _Gemini(Dialect):
+class Dialect(AgentDialect):
     events: Mapping[str, Stage] = {
         "BeforeAgent": "request",
         "BeforeTool": "before",
@@ -25,6 +25,3 @@ class _Gemini(Dialect):
             return {"decision": "deny", "reason": reply.reason}
         decided = {"decision": "allow"} if reply.decision else {}
         return decided | hook_output("BeforeTool", tool_input=reply.arguments)
-
-
-DIALECT = _Gemini()

@@ -44,7 +44,7 @@ _TOOL_LISTS = {
 _CONDITIONS = {"argsPattern", "commandRegex", "modes", "toolAnnotations", "interactive", "subagent"}
 
 
-class GeminiSetup(AgentSetup):
+class Setup(AgentSetup):
     hooks_file_name = "settings.json"
     home_hooks = "even_alone"
     off_switches: ClassVar[Mapping[Keys, bool]] = {("hooksConfig", "enabled"): False}
@@ -229,6 +229,3 @@ def _written(rule: PolicyRule) -> list[str]:
     if "commandRegex" in rule.table:
         return []
     return rule.tools if allows else tools
-
-
-SETUP = GeminiSetup

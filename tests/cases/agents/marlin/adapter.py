@@ -1,11 +1,11 @@
-from twogate.agents.adapter import Adapter
+from twogate.agents.adapter import AgentAdapter
 from twogate.agents.commands import OwnVerdict
 from twogate.agents.settings_files import loaded
 from twogate.agents.tools import AgentTool, shell_tool
 from twogate.model import Decision
 
 
-class _Marlin(Adapter):
+class Adapter(AgentAdapter):
     session_fields = ("trip",)
 
     def __init__(self):
@@ -23,6 +23,3 @@ class _Marlin(Adapter):
         for program in loaded(file, str.split):
             if any(words[0] == program for words in command.argvs):
                 yield OwnVerdict.of(Decision.DENY, program, file)
-
-
-ADAPTER = _Marlin()

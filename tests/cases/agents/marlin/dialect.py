@@ -1,12 +1,9 @@
-from twogate.agents.dialect import Dialect
+from twogate.agents.dialect import AgentDialect
 
 
-class _Marlin(Dialect):
+class Dialect(AgentDialect):
     def __init__(self):
         self.events = {"act": "before", "acted": "after"}
 
     def before(self, reply):
         return {"go": reply.decision != "deny", "why": reply.reason, "with": reply.arguments}
-
-
-DIALECT = _Marlin()
