@@ -85,192 +85,6 @@ class Fault:
     """If false, it is only a warning."""
 
 
-class AgentSetup(ABC):
-    """One agent's settings, hooks and sandbox, in the project that `plan` is for."""
-
-    hooks_file_name: ClassVar[str]
-    """The file for a project's hooks, in `folder`."""
-    hooks_file_defaults: ClassVar[JsonObject] = {}
-    """What the agent requires in that file beside the hooks."""
-    home_hooks: ClassVar[Literal["never", "beside_project", "even_alone"]] = "never"
-    """Whether `init` puts hooks in the home folder too, and whether those will do by themselves."""
-    start_folder: ClassVar[str] = "."
-    """The folder in which the agent was started, as a hook's shell would write it."""
-    off_switches: ClassVar[Mapping[Keys, bool]] = {}
-    """The settings that switch all hooks off, each with the value that does so."""
-    sandbox_switch: ClassVar[tuple[Keys, object] | None] = None
-    """The setting for the agent's own sandbox, and the value that switches it off."""
-    sandbox_is_default: ClassVar[bool] = False
-    """Whether its sandbox is on when no file has that setting."""
-    everyday_tools: ClassVar[tuple[str, ...]] = ()
-    """The tools that the starter policy allows, such as web search."""
-    readable_notes: ClassVar[tuple[str, ...]] = ()
-    """Regular expressions for the paths of its own notes, which the starter policy lets it read."""
-    writable_notes: ClassVar[tuple[str, ...]] = ()
-    """Likewise, those that it may write."""
-
-    def __init__(self, facts: AgentFacts, plan: EditPlan) -> None:
-        self.name, self.title, self.plan = facts.name, facts.title, plan
-
-    # Settings
-
-    @property
-    def home(self) -> Path:
-        """The folder of the user's own settings."""
-        return self.folder(Path.home())
-
-    def folder(self, project: Path) -> Path:
-        return project / f".{self.name}"
-
-    def settings_files(self, project: Path) -> list[Path]:
-        """The user's and the project's settings files. A later one overrides an earlier."""
-        return []
-
-    def managed_settings(self) -> list[SettingsFile]:
-        """An administrator's settings. A later file overrides an earlier."""
-        return []
-
-    def settings_in_force(self, start: Path) -> list[SettingsFile]:
-        """All the settings of an agent that starts there. A later file overrides an earlier."""
-        return [*map(self.plan.settings, self.settings_files(start)), *self.managed_settings()]
-
-    def trusts(self, folder: Path) -> bool | None:
-        """Whether the user has trusted the folder in the agent. None if that is not known."""
-        return None
-
-    @property
-    def servers(self) -> "McpSettings":
-        return McpSettings(self)
-
-    @property
-    def permissions(self) -> "Permissions":
-        return Permissions(self)
-
-    # Installing hooks
-
-    @property
-    def hooks_file(self) -> Path:
-        return self.folder(self.plan.root) / self.hooks_file_name
-
-    @property
-    def home_hooks_file(self) -> Path:
-        """The file whose hooks run in every project."""
-        return self.home / self.hooks_file_name
-
-    def hook_settings(self) -> JsonObject:
-        """The whole `hooks` object that makes the agent call Twogate."""
-        entries = self.hook_entries(hook_command(self.name, self.plan.config))
-        return {event: [entry] for event, entry in entries.items()}
-
-    @abstractmethod
-    def hook_entries(self, command: str) -> dict[str, JsonObject]:
-        """For each event that Twogate needs, the entry that runs `command`."""
-
-    def why_no_project_hooks(self) -> str | None:
-        """Why the agent would ignore `hooks_file`, if it would."""
-        return None
-
-    def reads_project_hooks(self, start: Path) -> bool:
-        """Whether an agent that starts there reads `hooks_file`."""
-        return start == self.plan.root
-
-    def needs_home_hooks(self, start: Path) -> bool:
-        """Whether the agent could start somewhere in the project and miss `hooks_file`."""
-        return True
-
-    def after_writing_hooks(self, path: Path, hooks: Sequence[Hook]) -> None:
-        """Plan whatever else it takes for these hooks, now in that file, to govern the agent."""
-        return
-
-    def after_removing_hooks(self, path: Path) -> list[Path]:
-        """Plan what must follow the removal of hooks from that file. Returns the files edited."""
-        return []
-
-    # Checking hooks
-
-    def init_advice(self, start: Path) -> str:
-        """The remedy that tells someone in that folder to run `init` again."""
-        config = f" --config {shlex.quote(str(self.plan.config))}"
-        return f"Run: twogate init {self.name}{config if start != self.plan.root else ''}"
-
-    def file_faults(self, path: Path, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
-        """Why the agent would skip these hooks, which are in that file."""
-        return self.syntax_faults(path)
-
-    def syntax_faults(
-        self, path: Path, *, encoding: str = "utf-8", comments: bool = False, certain: bool = True
-    ) -> Iterator[Fault]:
-        """Check that the agent can parse the file, since Twogate reads more forms of JSON."""
-        try:
-            text = self.plan.settings(path).encoded.decode(encoding)
-            json.loads(without_comments(text) if comments else text)
-        except ValueError:
-            refused = "last commas" if comments else "comments or last commas"
-            yield Fault(
-                "hooks_unreadable",
-                f"{self.title} cannot read {path}, and so ignores all of it",
-                f"Save it as UTF-8 with no byte-order mark, and with no {refused}.",
-                certain,
-            )
-
-    def switch_faults(self, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
-        """The settings that switch these hooks off for an agent that starts there."""
-        files = self.settings_in_force(start)
-        for keys, off in self.off_switches.items():
-            value, path = deciding(files, *keys)
-            if value is off:
-                yield switched_off_by(f"`{'.'.join(keys)}` in {path}")
-
-    def trust_faults(self, start: Path) -> Iterable[Fault]:
-        """Why an agent that starts there would run no hook from any file, for lack of trust."""
-        return ()
-
-    def out_of_reach_fault(self, start: Path) -> Fault:
-        """What to say when no installed hook reaches an agent that starts there."""
-        detail = f"{self.title} has no hooks when it starts in {start}"
-        return Fault("hooks_elsewhere", detail, self.init_advice(start))
-
-    def unhooked_commands(self, start: Path) -> Iterable[Fault]:
-        """What the agent would run with no tool call, and so with no hook."""
-        return ()
-
-    # The agent's own sandbox, inside which Twogate's cannot start
-
-    def has_sandbox_on(self) -> bool:
-        """Whether the agent would confine this project's commands itself."""
-        if self.sandbox_switch is None:
-            return False
-        keys, off = self.sandbox_switch
-        files = [self.plan.settings(path) for path in self.settings_files(self.plan.root)]
-        value, path = deciding(files, *keys)
-        return value != off if path else self.sandbox_is_default
-
-    def switch_sandbox_off(self) -> None:
-        """Plan to switch it off for this project alone. Raises UsageError if that cannot be."""
-        plan = self.plan
-        if self.sandbox_switch is None:
-            raise UsageError(
-                f"the sandbox of {self.title} can be switched off only in its settings"
-            )
-        if not self.has_sandbox_on():
-            return
-        if plan.is_shared(path := self.settings_files(plan.root)[-1]):
-            raise UsageError(
-                f"git tracks {plan.shown(path)}, so switching the sandbox off there would switch "
-                "it off for people who lack Twogate. Nothing was changed"
-            )
-        plan.settings(path).put(*self.sandbox_switch)
-        plan.keep_out_of_git(path)
-        plan.note(
-            f"The sandbox of {self.title} is off in this project, and Twogate's takes its place."
-        )
-
-
-def switched_off_by(setting: str) -> Fault:
-    """The fault for a setting, given in words, that switches all hooks off."""
-    return Fault("hooks_off", f"{setting} switches the hooks off", "Remove that setting.")
-
-
 @dataclass(frozen=True)
 class ServerTable:
     """A place in the agent's settings that defines MCP servers by name."""
@@ -303,17 +117,20 @@ _DROPPED = (
 class McpSettings:
     """Where an agent defines its MCP servers, and how to put Twogate's in their place."""
 
+    key: ClassVar[str] = "mcpServers"
+    """The member of a settings file that holds the servers."""
     merges_definitions: ClassVar[bool] = False
     """Whether a later definition of a name is laid over an earlier, and does not replace it."""
     can_switch_off: ClassVar[bool] = False
     """Whether `switch_off` is implemented."""
 
-    def __init__(self, agent: AgentSetup) -> None:
+    def __init__(self, agent: "AgentSetup") -> None:
         self.agent, self.plan = agent, agent.plan
 
     def tables(self) -> list[ServerTable]:
-        """Every table of servers. A later one overrides an earlier."""
-        return []
+        """Every table of servers. A later one overrides an earlier, and the first is the user's."""
+        files = enumerate(self.agent.settings_files(self.plan.root))
+        return [ServerTable(path, (self.key,), everywhere=at == 0) for at, path in files]
 
     def is_switched_off(self, name: str) -> bool:
         """Whether a setting outside the server's own entry keeps it from starting."""
@@ -400,7 +217,7 @@ class Permissions:
 
     shell_tools: ClassVar[tuple[str, ...]] = ("Bash",)
 
-    def __init__(self, agent: AgentSetup) -> None:
+    def __init__(self, agent: "AgentSetup") -> None:
         self.agent, self.plan = agent, agent.plan
 
     def rules(self, decision: Decision) -> Iterator[str]:
@@ -463,6 +280,186 @@ class Permissions:
     def allows_tool(self, rule: str, server: str, tool: str) -> bool:
         """Whether this allow rule covers the tool. Only the agent's own spelling counts."""
         return rule.startswith("Mcp(") and fnmatch.fnmatchcase(f"Mcp({server}:{tool})", rule)
+
+
+class AgentSetup(ABC):
+    """One agent's settings, hooks and sandbox, in the project that `plan` is for."""
+
+    hooks_file_name: ClassVar[str]
+    """The file for a project's hooks, in `folder`."""
+    hooks_file_defaults: ClassVar[JsonObject] = {}
+    """What the agent requires in that file beside the hooks."""
+    hooks_encoding: ClassVar[str] = "utf-8"
+    reads_comments: ClassVar[bool] = False
+    """Whether the agent accepts comments in that file. None accepts a last comma."""
+    syntax_is_known: ClassVar[bool] = True
+    """If false, a file that the agent may be unable to parse gives only a warning."""
+    home_hooks: ClassVar[Literal["never", "beside_project", "even_alone"]] = "never"
+    """Whether `init` puts hooks in the home folder too, and whether those will do by themselves."""
+    start_folder: ClassVar[str] = "."
+    """The folder in which the agent was started, as a hook's shell would write it."""
+    off_switches: ClassVar[tuple[tuple[Keys, bool], ...]] = ()
+    """The settings that switch all hooks off, each with the value that does so."""
+    sandbox_switch: ClassVar[tuple[Keys, object] | None] = None
+    """The setting for the agent's own sandbox, and the value that switches it off."""
+    sandbox_is_default: ClassVar[bool] = False
+    """Whether its sandbox is on when no file has that setting."""
+    everyday_tools: ClassVar[tuple[str, ...]] = ()
+    """The tools that the starter policy allows, such as web search."""
+    readable_notes: ClassVar[tuple[str, ...]] = ()
+    """Regular expressions for the paths of its own notes, which the starter policy lets it read."""
+    writable_notes: ClassVar[tuple[str, ...]] = ()
+    """Likewise, those that it may write."""
+    servers_class: ClassVar[type[McpSettings]] = McpSettings
+    permissions_class: ClassVar[type[Permissions]] = Permissions
+
+    def __init__(self, facts: AgentFacts, plan: EditPlan) -> None:
+        self.name, self.title, self.plan = facts.name, facts.title, plan
+        self.servers, self.permissions = self.servers_class(self), self.permissions_class(self)
+
+    # Settings
+
+    @property
+    def home(self) -> Path:
+        """The folder of the user's own settings."""
+        return self.folder(Path.home())
+
+    def folder(self, project: Path) -> Path:
+        return project / f".{self.name}"
+
+    def settings_files(self, project: Path) -> list[Path]:
+        """The user's and the project's settings files. A later one overrides an earlier."""
+        return []
+
+    def managed_settings(self) -> list[SettingsFile]:
+        """An administrator's settings. A later file overrides an earlier."""
+        return []
+
+    def settings_in_force(self, start: Path) -> list[SettingsFile]:
+        """All the settings of an agent that starts there. A later file overrides an earlier."""
+        return [*map(self.plan.settings, self.settings_files(start)), *self.managed_settings()]
+
+    def trusts(self, folder: Path) -> bool | None:
+        """Whether the user has trusted the folder in the agent. None if that is not known."""
+        return None
+
+    # Installing hooks
+
+    @property
+    def hooks_file(self) -> Path:
+        return self.folder(self.plan.root) / self.hooks_file_name
+
+    @property
+    def home_hooks_file(self) -> Path:
+        """The file whose hooks run in every project."""
+        return self.home / self.hooks_file_name
+
+    def hook_settings(self) -> JsonObject:
+        """The whole `hooks` object that makes the agent call Twogate."""
+        entries = self.hook_entries(hook_command(self.name, self.plan.config))
+        return {event: [entry] for event, entry in entries.items()}
+
+    @abstractmethod
+    def hook_entries(self, command: str) -> dict[str, JsonObject]:
+        """For each event that Twogate needs, the entry that runs `command`."""
+
+    def why_no_project_hooks(self) -> str | None:
+        """Why the agent would ignore `hooks_file`, if it would."""
+        return None
+
+    def reads_project_hooks(self, start: Path) -> bool:
+        """Whether an agent that starts there reads `hooks_file`."""
+        return start == self.plan.root
+
+    def needs_home_hooks(self, start: Path) -> bool:
+        """Whether the agent could start somewhere in the project and miss `hooks_file`."""
+        return True
+
+    def after_writing_hooks(self, path: Path, hooks: Sequence[Hook]) -> None:
+        """Plan whatever else it takes for these hooks, now in that file, to govern the agent."""
+        return
+
+    def after_removing_hooks(self, path: Path) -> list[Path]:
+        """Plan what must follow the removal of hooks from that file. Returns the files edited."""
+        return []
+
+    # Checking hooks
+
+    def init_advice(self, start: Path) -> str:
+        """The remedy that tells someone in that folder to run `init` again."""
+        config = f" --config {shlex.quote(str(self.plan.config))}"
+        return f"Run: twogate init {self.name}{config if start != self.plan.root else ''}"
+
+    def file_faults(self, path: Path, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
+        """Why the agent would skip these hooks, which are in that file."""
+        try:  # Twogate reads more forms of JSON than an agent does
+            text = self.plan.settings(path).encoded.decode(self.hooks_encoding)
+            json.loads(without_comments(text) if self.reads_comments else text)
+        except ValueError:
+            refused = "last commas" if self.reads_comments else "comments or last commas"
+            yield Fault(
+                "hooks_unreadable",
+                f"{self.title} cannot read {path}, and so ignores all of it",
+                f"Save it as UTF-8 with no byte-order mark, and with no {refused}.",
+                self.syntax_is_known,
+            )
+
+    def switch_faults(self, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
+        """The settings that switch these hooks off for an agent that starts there."""
+        files = self.settings_in_force(start)
+        for keys, off in self.off_switches:
+            value, path = deciding(files, *keys)
+            if value is off:
+                yield switched_off_by(f"`{'.'.join(keys)}` in {path}")
+
+    def trust_faults(self, start: Path) -> Iterable[Fault]:
+        """Why an agent that starts there would run no hook from any file, for lack of trust."""
+        return ()
+
+    def out_of_reach_fault(self, start: Path) -> Fault:
+        """What to say when no installed hook reaches an agent that starts there."""
+        detail = f"{self.title} has no hooks when it starts in {start}"
+        return Fault("hooks_elsewhere", detail, self.init_advice(start))
+
+    def unhooked_commands(self, start: Path) -> Iterable[Fault]:
+        """What the agent would run with no tool call, and so with no hook."""
+        return ()
+
+    # The agent's own sandbox, inside which Twogate's cannot start
+
+    def has_sandbox_on(self) -> bool:
+        """Whether the agent would confine this project's commands itself."""
+        if self.sandbox_switch is None:
+            return False
+        keys, off = self.sandbox_switch
+        files = [self.plan.settings(path) for path in self.settings_files(self.plan.root)]
+        value, path = deciding(files, *keys)
+        return value != off if path else self.sandbox_is_default
+
+    def switch_sandbox_off(self) -> None:
+        """Plan to switch it off for this project alone. Raises UsageError if that cannot be."""
+        plan = self.plan
+        if self.sandbox_switch is None:
+            raise UsageError(
+                f"the sandbox of {self.title} can be switched off only in its settings"
+            )
+        if not self.has_sandbox_on():
+            return
+        if plan.is_shared(path := self.settings_files(plan.root)[-1]):
+            raise UsageError(
+                f"git tracks {plan.shown(path)}, so switching the sandbox off there would switch "
+                "it off for people who lack Twogate. Nothing was changed"
+            )
+        plan.settings(path).put(*self.sandbox_switch)
+        plan.keep_out_of_git(path)
+        plan.note(
+            f"The sandbox of {self.title} is off in this project, and Twogate's takes its place."
+        )
+
+
+def switched_off_by(setting: str) -> Fault:
+    """The fault for a setting, given in words, that switches all hooks off."""
+    return Fault("hooks_off", f"{setting} switches the hooks off", "Remove that setting.")
 
 
 def name_in_rules(name: str) -> str:

@@ -2,10 +2,9 @@
 
 import fnmatch
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
 
 from twogate.agents.claude import settings
 from twogate.agents.registration import HOOK_TIMEOUT, MCP_SERVER_NAME
@@ -32,116 +31,6 @@ _REPORTS = (
     *("SessionStart", "SessionEnd", "PreCompact", "PostCompact"),
 )
 _SKILL_SHELL = "disableSkillShellExecution"
-
-
-class Setup(AgentSetup):
-    hooks_file_name = "settings.local.json"
-    home_hooks = "beside_project"
-    start_folder = "${CLAUDE_PROJECT_DIR:-.}"
-    off_switches: ClassVar[Mapping[Keys, bool]] = {("disableAllHooks",): True}
-    sandbox_switch = (("sandbox", "enabled"), False)
-    everyday_tools = (
-        "WebSearch",
-        "PushNotification",
-        "ReadMcpResourceTool",
-        "ReadMcpResourceDirTool",
-    )
-    readable_notes = (r"/\.claude/projects/[^/]+/(memory|[^/]+/tool-results)(/|$)",)
-    writable_notes = (r"/\.claude/(plans|projects/[^/]+/memory)/[^/]+\.md$",)
-
-    @property
-    def home(self) -> Path:
-        return absolute(settings.user_folder(os.environ))
-
-    def settings_files(self, project: Path) -> list[Path]:
-        shared = self.folder(project) / "settings.json"
-        return [self.home / "settings.json", shared, shared.with_name(self.hooks_file_name)]
-
-    def managed_settings(self) -> list[SettingsFile]:
-        return self.plan.readable_settings(*settings.managed_files(self.home, skip_unreadable=True))
-
-    def settings_in_force(self, start: Path) -> list[SettingsFile]:
-        paths = dict.fromkeys((*self.settings_files(start), self._repository_settings(start)))
-        return [*map(self.plan.settings, paths), *self.managed_settings()]
-
-    def _repository_settings(self, start: Path) -> Path:
-        """Claude Code has one settings.local.json for a repository and all its worktrees."""
-        top = main_checkout(start) or checkout_of(start) or start
-        return self.folder(top) / self.hooks_file_name
-
-    def trusts(self, folder: Path) -> bool | None:
-        path, project = _private_settings(folder)
-        return self.plan.settings(path).get(*project, "hasTrustDialogAccepted") or None
-
-    @property
-    def servers(self) -> McpSettings:
-        return _Servers(self)
-
-    @property
-    def permissions(self) -> Permissions:
-        return _Permissions(self)
-
-    @property
-    def home_hooks_file(self) -> Path:
-        return self.home / "settings.json"
-
-    def hook_entries(self, command: str) -> dict[str, JsonObject]:
-        handler = {"type": "command", "command": command, "timeout": HOOK_TIMEOUT}
-        entries = {"PreToolUse": {"hooks": [{**handler, "onFailure": "block"}]}}
-        return entries | {event: {"hooks": [{**handler}]} for event in _REPORTS}
-
-    def reads_project_hooks(self, start: Path) -> bool:
-        return start == self.plan.root or self._repository_settings(start) == self.hooks_file
-
-    def needs_home_hooks(self, start: Path) -> bool:
-        """It finds the hooks at the top of a repository, except from a repository inside that."""
-        root = self.plan.root
-        if not (root / ".git").is_dir() or (root / ".gitmodules").exists():
-            return True
-        starts = (start, *root.glob("*/.git"), *root.glob("*/*/.git"))
-        return not all(map(self.reads_project_hooks, starts))
-
-    def after_writing_hooks(self, path: Path, hooks: Sequence[Hook]) -> None:
-        # This file overrides the project's shared settings, and the agent cannot write it.
-        local = self.plan.settings(self.hooks_file)
-        if local.get(_SKILL_SHELL) is not True:
-            local.put([_SKILL_SHELL], True)
-            self.plan.note(
-                f"`{_SKILL_SHELL}` is set, since a !`command` in a skill or a custom command "
-                "would run with no hook and no sandbox. Claude can still run it with its Bash tool."
-            )
-
-    def file_faults(self, path: Path, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
-        return self.syntax_faults(path, encoding="utf-8-sig")
-
-    def switch_faults(self, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
-        yield from super().switch_faults(hooks, start)
-        for key in ("allowManagedHooksOnly", "strictPluginOnlyCustomization"):
-            value, path = deciding(self.managed_settings(), key)
-            if value is True or (isinstance(value, list) and "hooks" in value):
-                yield switched_off_by(f"`{key}` in {path}")
-        for name in ("CLAUDE_CODE_SAFE_MODE", "CLAUDE_CODE_SIMPLE"):
-            value, path = deciding(self.settings_in_force(start), "env", name)
-            if str(value or os.environ.get(name)).lower() in ("1", "true", "yes", "on"):
-                yield switched_off_by(f"{name} in {path or 'the environment'}")
-
-    def unhooked_commands(self, start: Path) -> Iterator[Fault]:
-        value, path = deciding(self.settings_in_force(start), _SKILL_SHELL)
-        if value is True:
-            return
-        detail = "a !`command` in a skill or a custom command runs with no hook and no sandbox"
-        if self.plan.settings(self.hooks_file).get(_SKILL_SHELL) is True:
-            remedy = f"Set `{_SKILL_SHELL}` to true in {path or self._repository_settings(start)}."
-            yield Fault("unhooked_commands", detail, remedy, certain=bool(path))
-        else:
-            remedy = f"In {self.plan.root}, run: twogate init claude"
-            yield Fault("unhooked_commands", detail, remedy)
-
-
-def _private_settings(project: Path) -> tuple[Path, Keys]:
-    """The file of the user's own servers and answers, and the keys of this project's part."""
-    path = absolute(settings.private_file(os.environ))
-    return path, ("projects", str(checkout_of(project) or project))
 
 
 class _Servers(McpSettings):
@@ -223,3 +112,105 @@ class _Permissions(Permissions):
         return rule == whole or (
             rule.startswith(f"{whole}__") and fnmatch.fnmatchcase(f"{whole}__{tool}", rule)
         )
+
+
+class Setup(AgentSetup):
+    hooks_file_name = "settings.local.json"
+    hooks_encoding = "utf-8-sig"
+    home_hooks = "beside_project"
+    start_folder = "${CLAUDE_PROJECT_DIR:-.}"
+    off_switches = ((("disableAllHooks",), True),)
+    sandbox_switch = (("sandbox", "enabled"), False)
+    everyday_tools = (
+        "WebSearch",
+        "PushNotification",
+        "ReadMcpResourceTool",
+        "ReadMcpResourceDirTool",
+    )
+    readable_notes = (r"/\.claude/projects/[^/]+/(memory|[^/]+/tool-results)(/|$)",)
+    writable_notes = (r"/\.claude/(plans|projects/[^/]+/memory)/[^/]+\.md$",)
+    servers_class = _Servers
+    permissions_class = _Permissions
+
+    @property
+    def home(self) -> Path:
+        return absolute(settings.user_folder(os.environ))
+
+    def settings_files(self, project: Path) -> list[Path]:
+        shared = self.folder(project) / "settings.json"
+        return [self.home / "settings.json", shared, shared.with_name(self.hooks_file_name)]
+
+    def managed_settings(self) -> list[SettingsFile]:
+        return self.plan.readable_settings(*settings.managed_files(self.home, skip_unreadable=True))
+
+    def settings_in_force(self, start: Path) -> list[SettingsFile]:
+        paths = dict.fromkeys((*self.settings_files(start), self._repository_settings(start)))
+        return [*map(self.plan.settings, paths), *self.managed_settings()]
+
+    def _repository_settings(self, start: Path) -> Path:
+        """Claude Code has one settings.local.json for a repository and all its worktrees."""
+        top = main_checkout(start) or checkout_of(start) or start
+        return self.folder(top) / self.hooks_file_name
+
+    def trusts(self, folder: Path) -> bool | None:
+        path, project = _private_settings(folder)
+        return self.plan.settings(path).get(*project, "hasTrustDialogAccepted") or None
+
+    @property
+    def home_hooks_file(self) -> Path:
+        return self.home / "settings.json"
+
+    def hook_entries(self, command: str) -> dict[str, JsonObject]:
+        handler = {"type": "command", "command": command, "timeout": HOOK_TIMEOUT}
+        entries = {"PreToolUse": {"hooks": [{**handler, "onFailure": "block"}]}}
+        return entries | {event: {"hooks": [{**handler}]} for event in _REPORTS}
+
+    def reads_project_hooks(self, start: Path) -> bool:
+        return start == self.plan.root or self._repository_settings(start) == self.hooks_file
+
+    def needs_home_hooks(self, start: Path) -> bool:
+        """It finds the hooks at the top of a repository, except from a repository inside that."""
+        root = self.plan.root
+        if not (root / ".git").is_dir() or (root / ".gitmodules").exists():
+            return True
+        starts = (start, *root.glob("*/.git"), *root.glob("*/*/.git"))
+        return not all(map(self.reads_project_hooks, starts))
+
+    def after_writing_hooks(self, path: Path, hooks: Sequence[Hook]) -> None:
+        # This file overrides the project's shared settings, and the agent cannot write it.
+        local = self.plan.settings(self.hooks_file)
+        if local.get(_SKILL_SHELL) is not True:
+            local.put([_SKILL_SHELL], True)
+            self.plan.note(
+                f"`{_SKILL_SHELL}` is set, since a !`command` in a skill or a custom command "
+                "would run with no hook and no sandbox. Claude can still run it with its Bash tool."
+            )
+
+    def switch_faults(self, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
+        yield from super().switch_faults(hooks, start)
+        for key in ("allowManagedHooksOnly", "strictPluginOnlyCustomization"):
+            value, path = deciding(self.managed_settings(), key)
+            if value is True or (isinstance(value, list) and "hooks" in value):
+                yield switched_off_by(f"`{key}` in {path}")
+        for name in ("CLAUDE_CODE_SAFE_MODE", "CLAUDE_CODE_SIMPLE"):
+            value, path = deciding(self.settings_in_force(start), "env", name)
+            if str(value or os.environ.get(name)).lower() in ("1", "true", "yes", "on"):
+                yield switched_off_by(f"{name} in {path or 'the environment'}")
+
+    def unhooked_commands(self, start: Path) -> Iterator[Fault]:
+        value, path = deciding(self.settings_in_force(start), _SKILL_SHELL)
+        if value is True:
+            return
+        detail = "a !`command` in a skill or a custom command runs with no hook and no sandbox"
+        if self.plan.settings(self.hooks_file).get(_SKILL_SHELL) is True:
+            remedy = f"Set `{_SKILL_SHELL}` to true in {path or self._repository_settings(start)}."
+            yield Fault("unhooked_commands", detail, remedy, certain=bool(path))
+        else:
+            remedy = f"In {self.plan.root}, run: twogate init claude"
+            yield Fault("unhooked_commands", detail, remedy)
+
+
+def _private_settings(project: Path) -> tuple[Path, Keys]:
+    """The file of the user's own servers and answers, and the keys of this project's part."""
+    path = absolute(settings.private_file(os.environ))
+    return path, ("projects", str(checkout_of(project) or project))

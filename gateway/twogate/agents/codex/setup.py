@@ -4,7 +4,6 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
 
 from twogate.agents.codex import settings
 from twogate.agents.codex.hook_hashes import HookTrust
@@ -15,11 +14,9 @@ from twogate.agents.setup import (
     AgentSetup,
     Fault,
     Hook,
-    Keys,
     McpSettings,
     Permissions,
     ServerDefinition,
-    ServerTable,
     absolute,
 )
 from twogate.config.documents import SettingsFile
@@ -38,115 +35,10 @@ _HOOK_OPTIONS: dict[str, JsonObject] = {
 }
 
 
-class Setup(AgentSetup):
-    hooks_file_name = "hooks.json"
-    home_hooks = "even_alone"
-    off_switches: ClassVar[Mapping[Keys, bool]] = {
-        ("features", "hooks"): False,
-        ("features", "codex_hooks"): False,
-        ("allow_managed_hooks_only",): True,
-    }
-    sandbox_switch = (("sandbox_mode",), "danger-full-access")
-    sandbox_is_default = True
-    everyday_tools = ("webrun", "image_genimagegen", "read_mcp_resource")
-
-    @property
-    def home(self) -> Path:
-        return absolute(settings.user_folder(os.environ))
-
-    @property
-    def _user_config(self) -> SettingsFile:
-        return self.plan.settings(self.home / "config.toml")
-
-    def settings_files(self, project: Path) -> list[Path]:
-        return [folder / "config.toml" for folder in (self.home, self.folder(project))]
-
-    def managed_settings(self) -> list[SettingsFile]:
-        names = ("managed_config.toml", "requirements.toml")
-        return self.plan.readable_settings(*(settings.MANAGED / name for name in names))
-
-    def settings_in_force(self, start: Path) -> list[SettingsFile]:
-        folders = dict.fromkeys((self.home, *map(self.folder, project_folders(start, None))))
-        return [
-            *self.plan.readable_settings(settings.MANAGED / "config.toml"),
-            *(self.plan.settings(folder / "config.toml") for folder in folders),
-            *self.managed_settings(),
-        ]
-
-    def trusts(self, folder: Path) -> bool:
-        """Codex reads nothing in the .codex of a project that it does not trust."""
-        for each in (folder, checkout_of(folder)):
-            if level := self._user_config.get("projects", str(each), "trust_level"):
-                return bool(level == "trusted")
-        return False
-
-    @property
-    def servers(self) -> McpSettings:
-        return _Servers(self)
-
-    @property
-    def permissions(self) -> Permissions:
-        return _Permissions(self)
-
-    def hook_entries(self, command: str) -> dict[str, JsonObject]:
-        handler = {"type": "command", "command": command, "timeout": HOOK_TIMEOUT}
-        return {event: {"hooks": [handler | _HOOK_OPTIONS.get(event, {})]} for event in _EVENTS}
-
-    def why_no_project_hooks(self) -> str | None:
-        if main_checkout(self.plan.root):
-            return "Codex reads no hooks from a linked worktree"
-        if not self.trusts(self.plan.root):
-            return "Codex does not trust this project, and trusting it would loosen Codex's sandbox"
-        return None
-
-    def reads_project_hooks(self, start: Path) -> bool:
-        root, top = self.plan.root, checkout_of(start) or start
-        return not main_checkout(start) and start.is_relative_to(root) and root.is_relative_to(top)
-
-    def after_writing_hooks(self, path: Path, hooks: Sequence[Hook]) -> None:
-        config = self._user_config
-        trust = HookTrust(config, path)
-        for hook in hooks:
-            if not trust.is_trusted(hook):
-                trust.add(hook)
-                self.plan.note(
-                    f"Codex skips hooks that it does not trust, so {config.path} trusts these."
-                )
-
-    def after_removing_hooks(self, path: Path) -> list[Path]:
-        trust = HookTrust(self._user_config, path)
-        trust.follow_removal(before=SettingsFile(path), after=self.plan.settings(path))
-        return [self._user_config.path]
-
-    def file_faults(self, path: Path, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
-        yield from self.syntax_faults(path)
-        again, trust = self.init_advice(start), HookTrust(self._user_config, path)
-        if path != self.home_hooks_file and not self.trusts(self.plan.root):
-            detail = "Codex does not trust this project, so skips its hooks"
-            yield Fault("hooks_untrusted", detail, again)
-        if untrusted := [hook.event for hook in hooks if not trust.is_trusted(hook)]:
-            detail = f"Codex does not trust, and silently skips: {', '.join(untrusted)}"
-            yield Fault("hooks_untrusted", detail, f"{again}, or trust them under /hooks in Codex.")
-        if off := [hook.event for hook in hooks if trust.is_disabled(hook)]:
-            detail = f"switched off in {self._user_config.path}: {', '.join(off)}"
-            yield Fault("hooks_off", detail, "Switch them on under /hooks in Codex.")
-
-    def switch_sandbox_off(self) -> None:
-        root = self.plan.root
-        if not self.trusts(root):
-            project = str(checkout_of(root) or root)
-            self._user_config.put(["projects", project, "trust_level"], "trusted")
-        super().switch_sandbox_off()
-
-
 class _Servers(McpSettings):
+    key = "mcp_servers"
     merges_definitions = True
     can_switch_off = True
-
-    def tables(self) -> list[ServerTable]:
-        user, project = self.agent.settings_files(self.plan.root)
-        keys = ("mcp_servers",)
-        return [ServerTable(user, keys, everywhere=True), ServerTable(project, keys)]
 
     def obstacle(self, definitions: Sequence[ServerDefinition]) -> str | None:
         if why := super().obstacle(definitions):
@@ -154,7 +46,7 @@ class _Servers(McpSettings):
         if not self.agent.trusts(self.plan.root):
             return "Codex does not trust this project; once it does, run this again"
         for file in self.agent.managed_settings():
-            if file.get("mcp_servers") is not None:
+            if file.get(self.key) is not None:
                 return self.restricted_by(file.path)
         return None
 
@@ -209,3 +101,98 @@ class _Permissions(Permissions):
             case "writes":
                 return Decision.ALLOW if read_only else Decision.ASK
         return None
+
+
+class Setup(AgentSetup):
+    hooks_file_name = "hooks.json"
+    home_hooks = "even_alone"
+    off_switches = (
+        (("features", "hooks"), False),
+        (("features", "codex_hooks"), False),
+        (("allow_managed_hooks_only",), True),
+    )
+    sandbox_switch = (("sandbox_mode",), "danger-full-access")
+    sandbox_is_default = True
+    everyday_tools = ("webrun", "image_genimagegen", "read_mcp_resource")
+    servers_class = _Servers
+    permissions_class = _Permissions
+
+    @property
+    def home(self) -> Path:
+        return absolute(settings.user_folder(os.environ))
+
+    @property
+    def _user_config(self) -> SettingsFile:
+        return self.plan.settings(self.home / "config.toml")
+
+    def settings_files(self, project: Path) -> list[Path]:
+        return [folder / "config.toml" for folder in (self.home, self.folder(project))]
+
+    def managed_settings(self) -> list[SettingsFile]:
+        names = ("managed_config.toml", "requirements.toml")
+        return self.plan.readable_settings(*(settings.MANAGED / name for name in names))
+
+    def settings_in_force(self, start: Path) -> list[SettingsFile]:
+        folders = dict.fromkeys((self.home, *map(self.folder, project_folders(start, None))))
+        return [
+            *self.plan.readable_settings(settings.MANAGED / "config.toml"),
+            *(self.plan.settings(folder / "config.toml") for folder in folders),
+            *self.managed_settings(),
+        ]
+
+    def trusts(self, folder: Path) -> bool:
+        """Codex reads nothing in the .codex of a project that it does not trust."""
+        for each in (folder, checkout_of(folder)):
+            if level := self._user_config.get("projects", str(each), "trust_level"):
+                return bool(level == "trusted")
+        return False
+
+    def hook_entries(self, command: str) -> dict[str, JsonObject]:
+        handler = {"type": "command", "command": command, "timeout": HOOK_TIMEOUT}
+        return {event: {"hooks": [handler | _HOOK_OPTIONS.get(event, {})]} for event in _EVENTS}
+
+    def why_no_project_hooks(self) -> str | None:
+        if main_checkout(self.plan.root):
+            return "Codex reads no hooks from a linked worktree"
+        if not self.trusts(self.plan.root):
+            return "Codex does not trust this project, and trusting it would loosen Codex's sandbox"
+        return None
+
+    def reads_project_hooks(self, start: Path) -> bool:
+        root, top = self.plan.root, checkout_of(start) or start
+        return not main_checkout(start) and start.is_relative_to(root) and root.is_relative_to(top)
+
+    def after_writing_hooks(self, path: Path, hooks: Sequence[Hook]) -> None:
+        config = self._user_config
+        trust = HookTrust(config, path)
+        for hook in hooks:
+            if not trust.is_trusted(hook):
+                trust.add(hook)
+                self.plan.note(
+                    f"Codex skips hooks that it does not trust, so {config.path} trusts these."
+                )
+
+    def after_removing_hooks(self, path: Path) -> list[Path]:
+        trust = HookTrust(self._user_config, path)
+        trust.follow_removal(before=SettingsFile(path), after=self.plan.settings(path))
+        return [self._user_config.path]
+
+    def file_faults(self, path: Path, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
+        yield from super().file_faults(path, hooks, start)
+        again, trust = self.init_advice(start), HookTrust(self._user_config, path)
+        if path != self.home_hooks_file and not self.trusts(self.plan.root):
+            detail = "Codex does not trust this project, so skips its hooks"
+            yield Fault("hooks_untrusted", detail, again)
+        if untrusted := [hook.event for hook in hooks if not trust.is_trusted(hook)]:
+            detail = f"Codex does not trust, and silently skips: {', '.join(untrusted)}"
+            yield Fault("hooks_untrusted", detail, f"{again}, or trust them under /hooks in Codex.")
+        if off := [hook.event for hook in hooks if trust.is_disabled(hook)]:
+            detail = f"switched off in {self._user_config.path}: {', '.join(off)}"
+            yield Fault("hooks_off", detail, "Switch them on under /hooks in Codex.")
+
+    def switch_sandbox_off(self) -> None:
+        root = self.plan.root
+        if not self.trusts(root):
+            project = str(checkout_of(root) or root)
+            self._user_config.put(["projects", project, "trust_level"], "trusted")
+        super().switch_sandbox_off()

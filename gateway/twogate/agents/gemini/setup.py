@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
 
 from twogate.agents.gemini import settings
 from twogate.agents.gemini.rules import PolicyRule, policy_rules
@@ -16,11 +15,9 @@ from twogate.agents.setup import (
     AgentSetup,
     Fault,
     Hook,
-    Keys,
     McpSettings,
     Permissions,
     ServerDefinition,
-    ServerTable,
     name_in_rules,
 )
 from twogate.config.documents import SettingsFile, deciding
@@ -44,105 +41,8 @@ _TOOL_LISTS = {
 _CONDITIONS = {"argsPattern", "commandRegex", "modes", "toolAnnotations", "interactive", "subagent"}
 
 
-class Setup(AgentSetup):
-    hooks_file_name = "settings.json"
-    home_hooks = "even_alone"
-    off_switches: ClassVar[Mapping[Keys, bool]] = {("hooksConfig", "enabled"): False}
-    sandbox_switch = (("tools", "sandbox"), False)
-    everyday_tools = ("google_web_search",)
-    readable_notes = (r"/\.gemini/tmp/[^/]+/([^/]+/)?(plans|tool-outputs)(/|$)",)
-    writable_notes = (r"/\.gemini/tmp/[^/]+/([^/]+/)?plans/[^/]+\.md$",)
-
-    @property
-    def home(self) -> Path:
-        return settings.user_folder(os.environ)
-
-    def settings_files(self, project: Path) -> list[Path]:
-        return [folder / "settings.json" for folder in (self.home, self.folder(project))]
-
-    def managed_settings(self) -> list[SettingsFile]:
-        return self.plan.readable_settings(settings.system_file(os.environ))
-
-    def settings_in_force(self, start: Path) -> list[SettingsFile]:
-        defaults = self.plan.readable_settings(settings.defaults_file(os.environ))
-        return [*defaults, *super().settings_in_force(start)]
-
-    def trusts(self, folder: Path) -> bool | None:
-        if os.environ.get("GEMINI_RESTRICTED_MODE") == "true":
-            return False
-        if (said := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
-            return said == "true"
-        files = [self.plan.settings(self.home / "settings.json"), *self.managed_settings()]
-        if deciding(files, "security", "folderTrust", "enabled")[0] is False:
-            return True
-        named = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
-        known = self.plan.settings(Path(named or self.home / "trustedFolders.json")).data
-        levels = [
-            level
-            for name, level in sorted(known.items(), key=lambda entry: len(entry[0]))
-            if folder.is_relative_to(Path(name).parent if level == "TRUST_PARENT" else name)
-        ]
-        return levels[-1] != "DO_NOT_TRUST" if levels else None
-
-    @property
-    def servers(self) -> McpSettings:
-        return _Servers(self)
-
-    @property
-    def permissions(self) -> Permissions:
-        return _Permissions(self)
-
-    def hook_entries(self, command: str) -> dict[str, JsonObject]:
-        commands = dict.fromkeys(_EVENTS, command)
-        if sys.platform != "win32":
-            for event, script in _FAIL_CLOSED.items():
-                commands[event] = f"{shlex.join(['/bin/sh', '-c', script, 'sh'])} {command}"
-        return {
-            event: {"hooks": [{"type": "command", "command": line, "timeout": HOOK_TIMEOUT * 1000}]}
-            for event, line in commands.items()
-        }
-
-    def file_faults(self, path: Path, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
-        return self.syntax_faults(path, comments=True)
-
-    def switch_faults(self, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
-        yield from super().switch_faults(hooks, start)
-        names = [hook.handler.get("name") or hook.command for hook in hooks]
-        for file in self.settings_in_force(start):
-            if any(name in file.items("hooksConfig", "disabled") for name in names):
-                detail = f"`hooksConfig.disabled` in {file.path} lists Twogate's hook"
-                yield Fault("hooks_off", detail, "Take it off that list.")
-
-    def trust_faults(self, start: Path) -> Iterator[Fault]:
-        if not (trusted := self.trusts(start)):
-            yield Fault(
-                "hooks_untrusted",
-                "Gemini CLI runs hooks only in a folder that you trust",
-                "Trust it when Gemini CLI asks, or with /permissions.",
-                certain=trusted is False,
-            )
-
-    def unhooked_commands(self, start: Path) -> Iterator[Fault]:
-        folders = (self.home, self.folder(start), *self.home.glob("extensions/*"))
-        files = (path for folder in folders for path in folder.glob("commands/**/*.toml"))
-        readable = (path for path in files if path.is_file() and os.access(path, os.R_OK))
-        if names := [self.plan.shown(path) for path in readable if b"!{" in path.read_bytes()]:
-            yield Fault(
-                "unhooked_commands",
-                "when you type these commands, their !{...} runs with no hook: "
-                + ", ".join(sorted(names)),
-                "Gemini CLI has no switch for that. Have the prompt ask the model to run it.",
-                certain=False,
-            )
-
-
 class _Servers(McpSettings):
     can_switch_off = True
-
-    def tables(self) -> list[ServerTable]:
-        user, project = self.agent.settings_files(self.plan.root)
-        keys = ("mcpServers",)
-        return [ServerTable(user, keys, everywhere=True), ServerTable(project, keys)]
 
     def is_switched_off(self, name: str) -> bool:
         files = self.agent.settings_in_force(self.plan.root)
@@ -214,6 +114,90 @@ class _Permissions(Permissions):
         prefix = f"mcp_{name_in_rules(server)}_"
         is_named = rule in (prefix + tool, f"{prefix}*", "mcp_*", "*")
         return is_named or super().allows_tool(rule, server, tool)
+
+
+class Setup(AgentSetup):
+    hooks_file_name = "settings.json"
+    reads_comments = True
+    home_hooks = "even_alone"
+    off_switches = ((("hooksConfig", "enabled"), False),)
+    sandbox_switch = (("tools", "sandbox"), False)
+    everyday_tools = ("google_web_search",)
+    readable_notes = (r"/\.gemini/tmp/[^/]+/([^/]+/)?(plans|tool-outputs)(/|$)",)
+    writable_notes = (r"/\.gemini/tmp/[^/]+/([^/]+/)?plans/[^/]+\.md$",)
+    servers_class = _Servers
+    permissions_class = _Permissions
+
+    @property
+    def home(self) -> Path:
+        return settings.user_folder(os.environ)
+
+    def settings_files(self, project: Path) -> list[Path]:
+        return [folder / "settings.json" for folder in (self.home, self.folder(project))]
+
+    def managed_settings(self) -> list[SettingsFile]:
+        return self.plan.readable_settings(settings.system_file(os.environ))
+
+    def settings_in_force(self, start: Path) -> list[SettingsFile]:
+        defaults = self.plan.readable_settings(settings.defaults_file(os.environ))
+        return [*defaults, *super().settings_in_force(start)]
+
+    def trusts(self, folder: Path) -> bool | None:
+        if os.environ.get("GEMINI_RESTRICTED_MODE") == "true":
+            return False
+        if (said := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
+            return said == "true"
+        files = [self.plan.settings(self.home / "settings.json"), *self.managed_settings()]
+        if deciding(files, "security", "folderTrust", "enabled")[0] is False:
+            return True
+        named = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
+        known = self.plan.settings(Path(named or self.home / "trustedFolders.json")).data
+        levels = [
+            level
+            for name, level in sorted(known.items(), key=lambda entry: len(entry[0]))
+            if folder.is_relative_to(Path(name).parent if level == "TRUST_PARENT" else name)
+        ]
+        return levels[-1] != "DO_NOT_TRUST" if levels else None
+
+    def hook_entries(self, command: str) -> dict[str, JsonObject]:
+        commands = dict.fromkeys(_EVENTS, command)
+        if sys.platform != "win32":
+            for event, script in _FAIL_CLOSED.items():
+                commands[event] = f"{shlex.join(['/bin/sh', '-c', script, 'sh'])} {command}"
+        return {
+            event: {"hooks": [{"type": "command", "command": line, "timeout": HOOK_TIMEOUT * 1000}]}
+            for event, line in commands.items()
+        }
+
+    def switch_faults(self, hooks: Sequence[Hook], start: Path) -> Iterator[Fault]:
+        yield from super().switch_faults(hooks, start)
+        names = [hook.handler.get("name") or hook.command for hook in hooks]
+        for file in self.settings_in_force(start):
+            if any(name in file.items("hooksConfig", "disabled") for name in names):
+                detail = f"`hooksConfig.disabled` in {file.path} lists Twogate's hook"
+                yield Fault("hooks_off", detail, "Take it off that list.")
+
+    def trust_faults(self, start: Path) -> Iterator[Fault]:
+        if not (trusted := self.trusts(start)):
+            yield Fault(
+                "hooks_untrusted",
+                "Gemini CLI runs hooks only in a folder that you trust",
+                "Trust it when Gemini CLI asks, or with /permissions.",
+                certain=trusted is False,
+            )
+
+    def unhooked_commands(self, start: Path) -> Iterator[Fault]:
+        folders = (self.home, self.folder(start), *self.home.glob("extensions/*"))
+        files = (path for folder in folders for path in folder.glob("commands/**/*.toml"))
+        readable = (path for path in files if path.is_file() and os.access(path, os.R_OK))
+        if names := [self.plan.shown(path) for path in readable if b"!{" in path.read_bytes()]:
+            yield Fault(
+                "unhooked_commands",
+                "when you type these commands, their !{...} runs with no hook: "
+                + ", ".join(sorted(names)),
+                "Gemini CLI has no switch for that. Have the prompt ask the model to run it.",
+                certain=False,
+            )
 
 
 def _written(rule: PolicyRule) -> list[str]:
