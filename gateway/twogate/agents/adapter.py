@@ -186,8 +186,12 @@ class AgentAdapter:
         return None
 
     def leaving_out(self, arguments: JsonObject, globs: Sequence[str]) -> JsonObject:
-        """Return a search's arguments, changed so that it passes over these files."""
-        raise NotImplementedError
+        """Return a search's arguments, changed so that it passes over these files.
+
+        Override it if `filterable_folder` returns a folder, or if the `search` of one of `tools`
+        sets `can_leave_out`. It is called for no other agent.
+        """
+        raise NotImplementedError("an agent with a filterable search must override `leaving_out`")
 
     def result_without_secrets(self, event: Event, paths: Paths) -> str | None:
         """Return what its model may read of a search's result, if that is not all of it."""

@@ -122,7 +122,8 @@ class McpSettings:
     merges_definitions: ClassVar[bool] = False
     """Whether a later definition of a name is laid over an earlier, and does not replace it."""
     can_switch_off: ClassVar[bool] = False
-    """Whether `switch_off` is implemented."""
+    """Set it, and override `switch_off`, if the agent can switch a server off in one project.
+    Otherwise a server that other people or projects use stays where it is."""
 
     def __init__(self, agent: "AgentSetup") -> None:
         self.agent, self.plan = agent, agent.plan
@@ -146,6 +147,8 @@ class McpSettings:
             return f"git tracks {self.plan.shown(path)}, where Twogate's server would go"
         if not self.can_switch_off and any(each.table.everywhere for each in definitions):
             return "other projects use it too"
+        if not self.can_switch_off and any(self.plan.is_shared(d.table.path) for d in definitions):
+            return "git tracks a file that defines it"
         return None
 
     def restricted_by(self, path: Path) -> str:
@@ -177,7 +180,7 @@ class McpSettings:
 
     def switch_off(self, server: ServerDefinition) -> None:
         """Plan to switch off, for this user and project, a server that others use too."""
-        raise NotImplementedError
+        raise NotImplementedError("an agent that sets `can_switch_off` must override `switch_off`")
 
     def local_settings(self) -> SettingsFile:
         """The project's settings that override the others, which are kept out of git from now."""
