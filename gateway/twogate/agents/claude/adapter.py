@@ -1,16 +1,18 @@
-"""The adapter for Claude Code."""
+"""The adapter for Claude Code, with its own tools."""
 
 import contextlib
 import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
+from twogate.actions.files import Paths
+from twogate.actions.searches.filters import Ripgrep
 from twogate.agents.adapter import AgentAdapter, ending_with, is_inside
-from twogate.agents.claude import delegation, rules, settings
-from twogate.agents.claude.tools import SOCKET_MONITOR, TOOLS
+from twogate.agents.claude import delegation, settings
 from twogate.agents.definitions import files_below
 from twogate.agents.events import Event
 from twogate.agents.settings_files import (
@@ -22,9 +24,22 @@ from twogate.agents.settings_files import (
     process_argv,
     read_or_empty,
 )
-from twogate.agents.tools import AgentTool
+from twogate.agents.tools import (
+    FILE_ARGUMENTS,
+    GLOB,
+    LIST,
+    AgentTool,
+    connections,
+    fetch_tool,
+    grep_tool,
+    inert_tools,
+    opaque,
+    resource_tool,
+    shell_tool,
+    split_globs,
+)
 from twogate.formats import lenient_json
-from twogate.model import JsonObject, Status, Tool
+from twogate.model import Action, JsonObject, Status, Tool
 
 _PROMPTING_MODES = ("", "default", "manual", "acceptEdits", "plan", "auto")
 _ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")
@@ -37,13 +52,84 @@ _ANSWERS = {
 }
 
 
+def _grep(event: Event) -> Ripgrep:
+    globs = (*split_globs(event.text("tool_input", "glob")), "!.git")
+    return Ripgrep(globs=globs, hidden=True, skips_secrets=True, can_leave_out=True)
+
+
+def _web_socket(event: Event, _: Paths) -> Iterator[Action]:
+    if event.arguments.get("ws") is not None:
+        url = re.sub(r"^\s*ws", "http", event.text("tool_input", "ws", "url"), flags=re.I)
+        yield from connections([url])
+
+
+def _discarded_work(event: Event, _: Paths) -> Iterator[Action]:
+    if event.is_set("discard_changes"):
+        yield opaque("it deletes a worktree with its uncommitted work")
+
+
+_SOCKET_MONITOR = AgentTool("custom", more_actions=_web_socket)
+"""`Monitor`, when it is given no command."""
+_SUBAGENT = AgentTool("call", more_actions=delegation.subagent_actions)
+_SCHEDULE = AgentTool("inert", more_actions=delegation.schedule_actions)
+
+_TOOLS = {
+    "Bash": shell_tool("command | description timeout run_in_background dangerouslyDisableSandbox"),
+    "Monitor": replace(shell_tool(), more_actions=_web_socket, in_background=True),
+    "PowerShell": replace(shell_tool(), kind="foreign_shell"),
+    "Read": AgentTool(
+        "read", FILE_ARGUMENTS, "file_path | offset limit pages allow_large", like="read_file"
+    ),
+    "Write": AgentTool("write", FILE_ARGUMENTS, "file_path content |"),
+    "Edit": AgentTool("edit", FILE_ARGUMENTS, "file_path old_string new_string | replace_all"),
+    "MultiEdit": AgentTool("edit", FILE_ARGUMENTS, "file_path edits |"),
+    "Glob": GLOB,
+    "Grep": grep_tool(_grep),
+    "LS": LIST,
+    "WebFetch": fetch_tool(("url",), "url | prompt offset"),
+    "WebSearch": AgentTool(
+        "call", signature="query | allowed_domains blocked_domains", like="web_search"
+    ),
+    "NotebookEdit": AgentTool(
+        "edit", ("notebook_path",), "notebook_path new_source | cell_id cell_type edit_mode"
+    ),
+    "NotebookRead": AgentTool("read", ("notebook_path",)),
+    "LSP": AgentTool("read", ("filePath",)),
+    "Agent": _SUBAGENT,
+    "Task": _SUBAGENT,
+    "Skill": AgentTool("call", signature="skill | args", more_actions=delegation.skill_actions),
+    "Workflow": AgentTool("call", ("scriptPath",)),
+    "SendMessage": AgentTool("call", more_actions=delegation.message_actions, keeps_prompt=True),
+    "EnterWorktree": AgentTool("call", ("path",), keeps_prompt=True),
+    "ExitWorktree": AgentTool("call", more_actions=_discarded_work),
+    "CronCreate": _SCHEDULE,
+    "ScheduleWakeup": _SCHEDULE,
+    "ReadMcpResourceTool": resource_tool(),
+    "ReadMcpResourceDirTool": replace(resource_tool(), like=None),
+    "Artifact": AgentTool("call", ("file_path",)),
+    "Projects": AgentTool("call", ("local_path",)),
+    "SendUserFile": AgentTool("call", ("files",)),
+    "PushNotification": AgentTool("call"),
+    "RemoteTrigger": AgentTool("call"),
+    "TodoWrite": AgentTool("inert"),
+    "ExitPlanMode": AgentTool("inert"),
+    **inert_tools("CronList", "CronDelete", "ListMcpResourcesTool", "RefreshMcpTools"),
+    **inert_tools("ReadNotifications", "ProposeGoal", "DeferredToolPlaceholder"),
+    **inert_tools("ProposeSkills", "OfferChromeSetup", "ShowOnboardingRolePicker"),
+    **inert_tools("TodoRead", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"),
+    **inert_tools("EnterPlanMode", "AskUserQuestion", "ToolSearch", "ListAgents"),
+    **inert_tools("TaskOutput", "TaskStop", "BashOutput", "KillShell", "KillBash"),
+    **inert_tools("ReportFindings", "StructuredOutput"),
+}
+
+
 class Adapter(AgentAdapter):
-    tools = TOOLS
+    tools = _TOOLS
     keeps_folder = True
     allow_skips_rules = True
     instruction_names = ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md")
 
-    rule_verdicts = staticmethod(rules.verdicts)
+    rule_verdicts = staticmethod(settings.verdicts)
 
     def command_line(self, env: Mapping[str, str], hook_pid: int) -> Sequence[str]:
         with contextlib.suppress(OSError, ValueError):
@@ -53,7 +139,7 @@ class Adapter(AgentAdapter):
     def own_tool(self, event: Event, tool: Tool) -> AgentTool | None:
         own = super().own_tool(event, tool)
         if own and tool.name == "Monitor" and event.arguments.get("command") is None:
-            return SOCKET_MONITOR
+            return _SOCKET_MONITOR
         if own and tool.name == "SendMessage" and delegation.is_own_subagent(event):
             return AgentTool("inert")
         return own

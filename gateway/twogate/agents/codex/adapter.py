@@ -10,7 +10,7 @@ from typing import Any
 
 from twogate.actions.files import Paths
 from twogate.agents.adapter import AgentAdapter, ending_with
-from twogate.agents.codex import rules, settings
+from twogate.agents.codex import settings
 from twogate.agents.events import Event
 from twogate.agents.settings_files import dig, first_setting, members
 from twogate.agents.tools import (
@@ -112,7 +112,7 @@ class Adapter(AgentAdapter):
     instruction_names = ("AGENTS.md", "AGENTS.override.md")
     follows_imports = False
 
-    rule_verdicts = staticmethod(rules.verdicts)
+    rule_verdicts = staticmethod(settings.verdicts)
 
     def is_same_call(self, first: Event, second: Event) -> bool:
         """Codex reports a patch in a command twice: as the command, and as the patch."""

@@ -8,7 +8,7 @@ from typing import Any
 from twogate.actions.repository import checkout_root
 from twogate.actions.searches.filters import GIT, RIPGREP, Ignores, Ripgrep
 from twogate.agents.adapter import UNNAMED_SERVER, AgentAdapter, ending_with
-from twogate.agents.cursor import Facts, rules, settings
+from twogate.agents.cursor import Facts, settings
 from twogate.agents.events import Event
 from twogate.agents.registration import is_twogate_hook
 from twogate.agents.settings_files import dig, first_setting, list_at, members
@@ -69,7 +69,7 @@ class Adapter(AgentAdapter):
     keeps_folder = True
     sandbox_can_be_replaced = False
 
-    rule_verdicts = staticmethod(rules.verdicts)
+    rule_verdicts = staticmethod(settings.verdicts)
 
     def usual_call(self, event: Event, limits: Limits) -> JsonObject:
         payload = event.payload

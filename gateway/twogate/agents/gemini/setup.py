@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from twogate.agents.gemini import settings
-from twogate.agents.gemini.rules import PolicyRule, policy_rules
+from twogate.agents.gemini.settings import PolicyRule, policy_rules
 from twogate.agents.registration import HOOK_TIMEOUT, MCP_SERVER_NAME
 from twogate.agents.settings_files import loaded
 from twogate.agents.setup import (
