@@ -1,24 +1,31 @@
-"""A shell command, in each of the forms that an agent's rule may describe."""
+"""A shell command in each form that an agent's rule may describe, and those rules' patterns."""
 
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
+
+from pathspec import GitIgnoreSpec
 
 from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
 from twogate.actions.shell.programs.launchers import RUNS_OTHERS
 from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.parser import Parser
+from twogate.errors import ConfigError
 from twogate.model import Action, Decision
 
 Access = Literal["read", "write"]
 
 _DEEPEST_WRAPPER = 32
 _SEPARATOR = re.compile(r"[;&|\n()`]")
+_RULE = re.compile(r"\s*([^(]*?)\s*\((.*)\)\s*", re.DOTALL)
+_STAR = re.compile(r"(?<!\\)\*")
+_ESCAPE = re.compile(r"\\([*()\\])")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,3 +133,48 @@ def _spelling(part: tree.Part) -> str:
     if isinstance(part, tree.Text):
         return part.value
     return f"${part.name}" if isinstance(part, tree.Variable) else part.source
+
+
+def split_rule(rule: str) -> tuple[str, str]:
+    """Split `Tool(pattern)` in two. A bare `Tool` has an empty pattern."""
+    found = _RULE.fullmatch(rule)
+    return (found[1], found[2].strip()) if found else (rule.strip(), "")
+
+
+def fits(pattern: str, texts: Iterable[str]) -> bool:
+    """Whether one of the texts matches the pattern, in which `*` stands for anything."""
+    pieces = (_ESCAPE.sub(r"\1", piece) for piece in _STAR.split(pattern))
+    # Unlike a plain regular expression, fnmatch does not backtrack over a long command.
+    glob = "*".join(re.sub(r"[*?\[]", r"[\g<0>]", piece) for piece in pieces)
+    return any(fnmatchcase(text, glob) for text in texts)
+
+
+def covers(roots: Iterable[Path], lines: Iterable[str], files: Iterable[str]) -> bool:
+    """Whether these lines of a .gitignore in one of `roots` cover a file, whatever its case."""
+    spec = _spec(tuple(lines))
+    folders = {form(root) for root in roots for form in (os.path.abspath, os.path.realpath)}
+    starts = [folder.lower().rstrip(os.sep) + os.sep for folder in folders]
+    for file in files:
+        name = file.lower() + (os.sep if os.path.isdir(file) else "")
+        inside = (name.removeprefix(start) for start in starts if name.startswith(start))
+        if any(relative and spec.match_file(relative) for relative in inside):
+            return True
+    return False
+
+
+@lru_cache(maxsize=1024)
+def _spec(lines: tuple[str, ...]) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(map(_as_gitignore, lines))
+    except (ValueError, re.error) as error:
+        raise ConfigError(f"the path rule {lines[0]} is not a valid pattern") from error
+
+
+def _as_gitignore(line: str) -> str:
+    """`./a` and `a/**` both mean `a`: at any depth, and the folder itself too."""
+    sign = "!" if line.startswith("!") else ""
+    body = line.removeprefix(sign).removeprefix("./").lower()
+    body = body.removesuffix("/**") or "**"
+    # A comment mark is a letter here, and so is a backslash with nothing to escape.
+    body = re.sub(r"^#|(?<!\\)\\$", r"\\\g<0>", body)
+    return sign + body

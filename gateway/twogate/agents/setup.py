@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from twogate.agents.commands import split_rule
 from twogate.agents.registration import hook_command, is_twogate_hook
-from twogate.agents.rule_patterns import split_rule
 from twogate.config.documents import SettingsFile, deciding
 from twogate.config.edit_plan import EditPlan
 from twogate.errors import UsageError

@@ -10,9 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from twogate.agents.commands import Access, Command, OwnVerdict
+from twogate.agents.commands import Access, Command, OwnVerdict, covers, fits, split_rule
 from twogate.agents.events import Event
-from twogate.agents.rule_patterns import covers, fits, split_rule
 from twogate.agents.settings_files import (
     dig,
     entries,

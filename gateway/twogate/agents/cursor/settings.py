@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from twogate.agents.commands import Access, Command, OwnVerdict
+from twogate.agents.commands import Access, Command, OwnVerdict, covers, fits, split_rule
 from twogate.agents.events import Event
-from twogate.agents.rule_patterns import covers, fits, split_rule
 from twogate.agents.settings_files import (
     entries,
     home,

@@ -13,9 +13,8 @@ from typing import Any
 
 import re2
 
-from twogate.agents.commands import Command, OwnVerdict
+from twogate.agents.commands import Command, OwnVerdict, split_rule
 from twogate.agents.events import Event
-from twogate.agents.rule_patterns import split_rule
 from twogate.agents.settings_files import (
     entries,
     flag_values,
@@ -34,6 +33,7 @@ MANAGED = Path(
 _SHELL = {"run_shell_command", "ShellTool", "*"}
 _DECISIONS = {"allow": Decision.ALLOW, "ask_user": Decision.ASK, "deny": Decision.DENY}
 _EXTENSION, _USER, _ADMIN = 2, 4, 5
+_POLICY_LISTS = {"policyPaths": _USER, "adminPolicyPaths": _ADMIN}
 _TOOL_LISTS = {"tools.exclude": (Decision.DENY, 400), "tools.allowed": (Decision.ALLOW, 300)}
 _CIRCUMSTANCES = ("modes", "interactive", "subagent")
 
@@ -87,13 +87,6 @@ class _Rule:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class _Settings:
-    rules: list[_Rule]
-    policies: list[str]
-    admin_policies: list[str]
-
-
 def verdicts(
     command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
 ) -> Iterator[OwnVerdict]:
@@ -126,10 +119,9 @@ def _all_rules(
         names = [name for each in flag_values(argv, *flags) for name in each.split(",")]
         places += [(tier, _place(name.strip(), project, env)) for name in names if name.strip()]
     for file in files(project, env):
-        found = loaded(file, _settings)
-        yield from ((_USER, rule, file) for rule in found.rules)
-        for tier, names in ((_USER, found.policies), (_ADMIN, found.admin_policies)):
-            places += [(tier, _place(name, project, env)) for name in names]
+        rules, policies = loaded(file, _settings)
+        yield from ((_USER, rule, file) for rule in rules)
+        places += [(tier, _place(name, project, env)) for tier, name in policies]
     for tier, place in places:
         for file in [place] if place.suffix == ".toml" else listed(place, ".toml"):
             for rule in loaded(file, _policy):
@@ -141,15 +133,16 @@ def _place(name: str, project: Path, env: Mapping[str, str]) -> Path:
     return home(env) / name[2:] if name.startswith("~/") else project / name
 
 
-def _settings(text: str) -> _Settings:
+def _settings(text: str) -> tuple[list[_Rule], list[tuple[int, str]]]:
+    """Return the rules in the lists of tools, and the tier and path of each further policy."""
     parsed, rules = json_settings(text), []
     for key, (decision, priority) in _TOOL_LISTS.items():
         for entry in entries(parsed, key, str):
             tool, prefix = split_rule(entry)
             if tool in _SHELL and prefix:
                 rules.append(_Rule(entry, _compiled(_starting(prefix)), decision, priority))
-    places = (entries(parsed, key, str) for key in ("policyPaths", "adminPolicyPaths"))
-    return _Settings(rules, *places)
+    lists = _POLICY_LISTS.items()
+    return rules, [(tier, name) for key, tier in lists for name in entries(parsed, key, str)]
 
 
 def policy_rules(text: str) -> list[PolicyRule]:
