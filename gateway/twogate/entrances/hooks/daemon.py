@@ -17,9 +17,9 @@ import structlog
 from twogate.agents.dialect import failure_answer
 from twogate.config.folders import state_dir
 from twogate.entrances.hooks import wire
+from twogate.entrances.hooks.open_calls import wrapper_answer
 from twogate.entrances.hooks.service import HookService
 from twogate.entrances.hooks.wrapper import NOT_RUN
-from twogate.entrances.hooks.wrapper_command import run_for_wrapper, wrapper_answer
 from twogate.errors import TwogateError
 from twogate.state import session_links
 
@@ -158,7 +158,7 @@ class _Daemon:
         if isinstance(call, str):
             return wrapper_answer(NOT_RUN, call)
         try:
-            return await run_for_wrapper(call, cwd, wire.unpack_environment(fields[3]), stdio, gone)
+            return await call.run(cwd, wire.unpack_environment(fields[3]), stdio, gone)
         finally:
             self._service.open_calls.remove(call)
 

@@ -9,6 +9,7 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from twogate.approvals.waiting import APPROVAL_WAIT
@@ -16,7 +17,7 @@ from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.load import FILE_NAME, LOCAL_NAME, load_place, load_settings
 from twogate.config.settings import Settings
-from twogate.entrances.hooks.projects import in_worktree
+from twogate.config.tracked_files import counterpart
 from twogate.errors import ConfigError, GatewayError, UsageError
 from twogate.permission.policy.sources import policy_files
 from twogate.pipeline.gateway import Gateway
@@ -45,7 +46,7 @@ class Gateways:
             self._current = None
             os.chdir(self._root)
             settings = load_settings(self._config, starts_servers=False)
-            settings = in_worktree(settings, Path(self._root))
+            settings = _in_worktree(settings, Path(self._root))
             self._stamps = (config, list(_policy_stamps(settings)))
             stack = contextlib.AsyncExitStack()
             opening = Gateway.open(settings, APPROVAL_WAIT, start_servers=False)
@@ -82,6 +83,24 @@ class Gateways:
     async def aclose(self) -> None:
         self._current = None
         await self.close_outdated(())
+
+
+def _in_worktree(settings: Settings, start: Path) -> Settings:
+    """Move the workspace into the worktree. The main checkout's config and policies still hold."""
+    if (workspace := counterpart(settings.workspace, start)) == settings.workspace:
+        return settings
+    # A link that came with the branch must not make a workspace of another folder.
+    if not workspace.is_dir() or workspace.resolve() != workspace:
+        return settings
+
+    def moved(paths: tuple[Path, ...]) -> tuple[Path, ...]:
+        return tuple(counterpart(path, start) for path in paths)
+
+    profiles = {
+        name: replace(each, read=moved(each.read), write=moved(each.write))
+        for name, each in settings.profiles.items()
+    }
+    return replace(settings, workspace=workspace, profiles=profiles)
 
 
 def _as_ascii(text: bytes | None) -> bytes:

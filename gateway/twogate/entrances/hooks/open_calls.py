@@ -1,20 +1,33 @@
-"""The admitted calls whose end is not known yet, and how a later event finds its call."""
+"""The admitted calls whose end is not known yet: finding one again, and running a wrapped one.
 
+Only Linux has what `tools.wrapped` imports, and only there is a command wrapped, so it loads late.
+"""
+
+import asyncio
+import contextlib
 import hashlib
 import json
 import os
+import re
 import secrets
-from collections.abc import Callable, Iterable
+import shlex
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from twogate.agents.adapter import adapter_of
 from twogate.agents.dialect import Reply
 from twogate.agents.events import Event
-from twogate.model import Tool
+from twogate.entrances.hooks import wire
+from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL, NOT_RUN
+from twogate.feedback.masks import MASKED_NOTE
+from twogate.formats.text import visible
+from twogate.launch import twogate_argv
+from twogate.model import JsonObject, Tool
 from twogate.pipeline.gateway import Gateway
 from twogate.stages import Admitted
 
 MOST_OPEN = 1000
+_MAY_CHANGE_FOLDER = re.compile(r"\b(cd|pushd|popd|source|eval)\b|(^|[;&|({\s])\.\s")
 
 
 @dataclass(eq=False)
@@ -37,6 +50,59 @@ class OpenCall:
     def is_wrapped_as(self, command: object) -> bool:
         """Whether this is the wrapper's command line that the agent was given for the call."""
         return bool(self.ticket) and (self.reply.arguments or {}).get("command") == command
+
+    def wrap(self, socket_path: str) -> JsonObject:
+        """Give the call a ticket, and return its arguments with the wrapper as their command."""
+        from twogate.tools.wrapped.command import quoted
+
+        self.ticket = secrets.token_hex(16)
+        start = shlex.join([*twogate_argv(), "hook", "--run", f"{socket_path}#{self.ticket}"])
+        line = f"{start} {quoted(self.event.arguments['command'])}"
+        if self._keeps_folder:
+            line = (
+                f"{{ _folder=$({line} {FOLDER_CHANNEL}>&1 1>&4 4>&-); }} 4>&1; _status=$?; "
+                '[ -d "$_folder" ] && cd -- "$_folder"; (exit $_status)'
+            )
+        return self.event.arguments | {"command": line}
+
+    @property
+    def _keeps_folder(self) -> bool:
+        """Whether the command may end in another folder, where the agent would start its next."""
+        may_change = _MAY_CHANGE_FOLDER.search(self.event.arguments["command"])
+        return adapter_of(self.event.agent).keeps_folder and bool(may_change)
+
+    async def run(
+        self, cwd: str, env: Mapping[str, str], stdio: tuple[int, ...], gone: asyncio.Future[None]
+    ) -> bytes:
+        """Have the gateway run the call's command, and return the message that ends the wrapper."""
+        from twogate.tools.wrapped.command import WrappedCommand
+
+        gateway, event, adapter = self.gateway, self.event, adapter_of(self.event.agent)
+        text, in_background = event.arguments["command"], adapter.runs_in_background(event)
+        command = WrappedCommand(
+            gateway.isolator,
+            gateway.settings.limits.output,
+            event.caller,
+            text,
+            cwd,
+            env,
+            stdio,
+            gone,
+            reports_folder=self._keeps_folder,
+            in_background=in_background,
+            may_outlast_call=in_background or adapter.commands_outlast_calls,
+        )
+        result = await gateway.handovers.run(self.admitted, command.run_in)
+        remark = result.message if result.noteworthy else ""
+        status = NOT_RUN if result.exit_code is None else result.exit_code
+        if not remark and (meaning := adapter.meaning_of_status(text, status)):
+            status, remark = 0, f"exit status {status}, which here means: {meaning}."
+        if command.has_masked and not result.masked:  # in a part that is too long to record
+            remark = f"{remark} {MASKED_NOTE}".lstrip()
+        if remark and not command.at_line_start:
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(os.write, stdio[2], b"\n")
+        return wrapper_answer(status, remark, command.last_folder)
 
 
 class OpenCalls:
@@ -105,3 +171,9 @@ def digest_of(event: Event, tool: Tool) -> str:
         keys = (*own.keys, *own.globs, "pattern")
     known = [tool.name, {key: event.arguments[key] for key in keys if event.arguments.get(key)}]
     return hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def wrapper_answer(status: int, remark: str, folder: str = "") -> bytes:
+    """Pack the wrapper's exit status, a remark for the model, and the command's last folder."""
+    remark = remark and visible(f"Twogate: {remark}\n", keep="\n\t")
+    return wire.pack(wire.DONE, b"%d" % status, remark.encode(), os.fsencode(folder))

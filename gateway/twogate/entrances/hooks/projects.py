@@ -3,16 +3,11 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from twogate.config.folders import state_dir
-from twogate.config.tracked_files import counterpart, linked_worktree
+from twogate.config.tracked_files import linked_worktree
 from twogate.formats import lenient_json
-
-if TYPE_CHECKING:
-    from twogate.config.settings import Settings
 
 
 def receipt_path(config: Path, owner: str) -> Path:
@@ -53,21 +48,3 @@ def entered_worktree(root: str, payload: bytes, folder: str) -> str | None:
     worktree, main = found
     is_agents = worktree.is_relative_to(main / folder)
     return str(worktree) if is_agents and not Path(root).is_relative_to(worktree) else None
-
-
-def in_worktree(settings: "Settings", start: Path) -> "Settings":
-    """Move the workspace into the worktree. The main checkout's config and policies still hold."""
-    if (workspace := counterpart(settings.workspace, start)) == settings.workspace:
-        return settings
-    # A link that came with the branch must not make a workspace of another folder.
-    if not workspace.is_dir() or workspace.resolve() != workspace:
-        return settings
-
-    def moved(paths: tuple[Path, ...]) -> tuple[Path, ...]:
-        return tuple(counterpart(path, start) for path in paths)
-
-    profiles = {
-        name: replace(each, read=moved(each.read), write=moved(each.write))
-        for name, each in settings.profiles.items()
-    }
-    return replace(settings, workspace=workspace, profiles=profiles)

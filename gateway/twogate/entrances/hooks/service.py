@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import secrets
 import time
 import weakref
 from collections.abc import Mapping
@@ -21,7 +20,6 @@ from twogate.entrances.hooks import prompts
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.open_calls import OpenCall, OpenCalls, digest_of
 from twogate.entrances.hooks.payloads import read_event, reported_outcome, salvage_event
-from twogate.entrances.hooks.wrapper_command import wrapper_line
 from twogate.errors import InputError
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.feedback.results import cause_of, notes_in
@@ -147,10 +145,8 @@ class HookService:
         if gateway.settings.observing:
             return call.reply
         arguments = admitted.rewritten
-        if admitted.is_wrapped and (command := command_of(event, tool)):
-            call.ticket = secrets.token_hex(16)
-            line = wrapper_line(event, command, self._socket_path, call.ticket)
-            arguments = event.arguments | {"command": line}
+        if admitted.is_wrapped and command_of(event, tool):
+            arguments = call.wrap(self._socket_path)
         if admitted.is_prompted:
             call.reply = Reply("ask", question, arguments)
         else:
