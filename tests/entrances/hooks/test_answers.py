@@ -1,9 +1,11 @@
 """What each agent's events are answered, and what is recorded of them."""
 
+import asyncio
 import contextlib
 import json
 import subprocess
 import sys
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -13,6 +15,7 @@ from twogate.agents.adapter import adapter_of
 from twogate.agents.registration import is_twogate_hook
 from twogate.config.edit_plan import EditPlan
 from twogate.config.folders import local_principal
+from twogate.entrances.hooks import prompts
 from twogate.model import Caller, ToolCall
 from twogate.setup.agents import agent_named
 from twogate.state import State, session_links
@@ -418,6 +421,22 @@ async def test_no_sandbox_is_a_denial(site, hooks, monkeypatch):
     answer = await hooks("claude", shell(site, "claude", "ls"))
     assert (answer.decision, "sandbox" in answer.reason) == ("deny", True)
     assert statuses(site) == ["gateway_error"]
+
+
+async def test_a_call_whose_prompt_cannot_be_built_is_denied_and_ended(site, hooks, monkeypatch):
+    monkeypatch.setattr(prompts, "question", AsyncMock(side_effect=RuntimeError("no words")))
+    answer = await hooks("claude", before(site, "claude", "Write", {"file_path": "a.txt"}))
+    assert (answer.decision, "Nothing ran" in answer.reason) == ("deny", True)
+    assert sorted(statuses(site)) == ["gateway_error", "permission_denied"]
+
+
+async def test_a_hook_killed_while_its_prompt_is_built_leaves_no_call_running(
+    site, hooks, monkeypatch
+):
+    monkeypatch.setattr(prompts, "question", AsyncMock(side_effect=asyncio.CancelledError))
+    with pytest.raises(asyncio.CancelledError):
+        await hooks("claude", before(site, "claude", "Write", {"file_path": "a.txt"}))
+    assert statuses(site) == ["unresolved"]
 
 
 async def test_only_twogates_own_server_is_left_to_the_proxy(site, hooks):

@@ -139,20 +139,29 @@ class HookService:
         admitted = await _admit(gateway, event, tool, digest, deadline - time.monotonic())
         if isinstance(admitted, Result):
             return Reply("deny", _refusal(admitted))
-        question = await prompts.question(gateway, event, admitted) if admitted.is_prompted else ""
         call = OpenCall(gateway, admitted, event, digest)
+        try:
+            call.reply = await self._reply_to_admitted(call)
+        except asyncio.CancelledError:  # the hook was killed, and some agents then run the tool
+            gateway.handovers.abandon(admitted.id)
+            raise
+        except Exception:  # the hook denies the call, so no later event will end it
+            await gateway.handovers.decline(admitted)
+            raise
         await self.open_calls.add(call)
+        return call.reply
+
+    async def _reply_to_admitted(self, call: OpenCall) -> Reply:
+        gateway, event, admitted = call.gateway, call.event, call.admitted
         if gateway.settings.observing:
-            return call.reply
+            return Reply()
         arguments = admitted.rewritten
-        if admitted.is_wrapped and command_of(event, tool):
+        if admitted.is_wrapped and command_of(event, admitted.tool):
             arguments = call.wrap(self._socket_path)
         if admitted.is_prompted:
-            call.reply = Reply("ask", question, arguments)
-        else:
-            skips_prompt = agent_calls.may_skip_prompt(event, admitted)
-            call.reply = Reply("allow" if skips_prompt else None, arguments=arguments)
-        return call.reply
+            return Reply("ask", await prompts.question(gateway, event, admitted), arguments)
+        skips_prompt = agent_calls.may_skip_prompt(event, admitted)
+        return Reply("allow" if skips_prompt else None, arguments=arguments)
 
     async def _after(self, gateway: Gateway, event: Event, digest: str) -> Reply:
         """The reply's reason reaches the model as a note, or with a denial as the result."""
