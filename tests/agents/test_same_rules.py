@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.hooks import event_in
 from support.real_agents import Claude, Codex, Gemini, merge_json
 from twogate.actions.files import Paths
 from twogate.config.settings import Settings
@@ -17,9 +18,8 @@ def scratch_home(site, monkeypatch):
 def compare(agent, refusal, refused, run, flags=()):
     site, commands = agent.site, [*refused, *run]
     paths = Paths(str(site.ws), Secrets(Settings(site.ws, site.state)))
-    ours = [
-        c for c in commands if own_verdict(agent.name, c, str(site.ws), site.ws, paths, site.env)
-    ]
+    event = event_in(agent.name, site.ws, site.ws, site.env)
+    ours = [c for c in commands if own_verdict(event, c, paths)]
     told = agent.run(*(agent.shell(f"c{n}", c) for n, c in enumerate(commands)), flags=flags)
     assert [c for n, c in enumerate(commands) if refusal in told[f"c{n}"]] == refused
     assert ours == refused

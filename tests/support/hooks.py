@@ -5,6 +5,9 @@ import json
 import subprocess
 
 from support.harness import ROOT, TWOGATE
+from twogate.agents.events import Event
+from twogate.config.folders import local_principal
+from twogate.model import Caller
 
 PAYLOADS = ROOT / "tests" / "cases" / "hook-payloads"
 AGENTS = ("claude", "codex", "gemini", "cursor")
@@ -34,6 +37,12 @@ def before(site, agent, tool, arguments, **more):
 
 def shell(site, agent, command, **more):
     return before(site, agent, SHELL[agent], {"command": command}, **more)
+
+
+def event_in(agent, root, cwd, env):
+    """An event that says only where the agent works, which is all that its rules go by."""
+    caller = Caller(local_principal(), "s1", agent)
+    return Event(agent, "before", "", caller, str(root), str(cwd), {}, env)
 
 
 class Answer:

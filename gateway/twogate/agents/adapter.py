@@ -148,9 +148,7 @@ class AgentAdapter:
     allow_skips_rules = False
     """A hook's `allow` skips its own rules, even for a command that is not rewritten."""
 
-    def rule_verdicts(
-        self, command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
-    ) -> Iterable[OwnVerdict]:
+    def rule_verdicts(self, command: Command, event: Event) -> Iterable[OwnVerdict]:
         """Return what its deny and ask rules say of a command. May raise ConfigError."""
         return ()
 

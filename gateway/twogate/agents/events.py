@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from twogate.agents.dialect import Stage
 from twogate.agents.settings_files import dig
@@ -54,6 +55,10 @@ class Event:
     def is_set(self, argument: str) -> bool:
         """Whether this flag is on. Models sometimes send it as text."""
         return self.arguments.get(argument) in (True, "true")
+
+    @property
+    def project(self) -> Path:
+        return Path(self.root)
 
     @property
     def shell_folder(self) -> str:

@@ -23,7 +23,7 @@ def imported_secret(event: Event, paths: Paths) -> str | None:
 
     It loads the project's files with a prompt, and a subfolder's when a tool first works there.
     """
-    root = Path(event.root)
+    root = event.project
     if event.stage == "request":
         return _first_secret(event, paths, (root, *root.parents))
     named = (event.text("tool_input", key) for key in _PATH_ARGUMENTS)

@@ -6,9 +6,8 @@ rules never allow. An agent also reads files outside any sandbox, so this keeps 
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import FolderRead
@@ -50,19 +49,11 @@ def apply(judged: Judged, own: OwnTool, settings: Settings, paths: Paths) -> Jud
     return replace(judged, rewritten=_narrowed_search(event, secrets, judged.verdict))
 
 
-def own_verdict(
-    agent: str,
-    command: str,
-    cwd: str | None,
-    project_root: str | Path,
-    paths: Paths,
-    env: Mapping[str, str] = os.environ,
-    argv: Sequence[str] = (),
-) -> OwnVerdict | None:
-    """Return the strictest of the agent's own rules on a command. `env` and `argv` are its own."""
-    parsed = Command(command, cwd, paths)
+def own_verdict(event: Event, command: str, paths: Paths) -> OwnVerdict | None:
+    """Return the strictest of the agent's own rules on a command."""
+    parsed = Command(command, event.shell_folder, paths)
     try:
-        found = list(adapter_of(agent).rule_verdicts(parsed, Path(project_root), env, argv))
+        found = list(adapter_of(event.agent).rule_verdicts(parsed, event))
     except ConfigError as error:
         reason = f"The agent's own rules cannot be applied until this is mended: {error}"
         return OwnVerdict(Decision.DENY, reason)
@@ -89,8 +80,7 @@ def _objections_to_command(
         reason = f"The shell {shell} would run unchecked. Leave out `shell`."
         yield objection("unknown-shell", reason)
     elif may_be_wrapped or adapter.allow_skips_rules:
-        folder = event.shell_folder
-        found = own_verdict(event.agent, command, folder, event.root, paths, event.env, event.argv)
+        found = own_verdict(event, command, paths)
         if found:
             yield objection(OWN_RULE, found.reason, found.decision)
 

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from support.hooks import event_in
 from twogate.actions.files import Paths
 from twogate.agents import settings_files
 from twogate.agents.claude import settings as claude
@@ -33,7 +34,7 @@ class Machine:
         return self.write(name, {"permissions": lists})
 
     def verdict(self, agent, command, cwd="."):
-        return own_verdict(agent, command, str(self.ws / cwd), self.ws, self.paths, self.env)
+        return own_verdict(event_in(agent, self.ws, self.ws / cwd, self.env), command, self.paths)
 
     def decision(self, agent, command, cwd="."):
         verdict = self.verdict(agent, command, cwd)

@@ -149,7 +149,7 @@ def subagents_named(event: Event, name: str) -> list[Definition]:
 
 
 def _claude_folders(event: Event) -> list[Path]:
-    places = (Path(event.root), Path(event.cwd))
+    places = (event.project, Path(event.cwd))
     above = [folder for place in places for folder in (place, *place.parents)]
     holders = dict.fromkeys((settings.MANAGED, *above, *settings.additional_folders(event)))
     return [settings.user_folder(event.env), *(folder / ".claude" for folder in holders)]

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ MANAGED = Path(
 _LISTED_RULE = re.compile(r"[^\s,(]+(?:\(.*?\)(?=[\s,]|$))?")
 # Claude Code accepts `Write(path)`, and never consults it.
 _FILE_TOOLS: dict[str, Access] = {"Read": "read", "Edit": "write"}
+_Roots = Mapping[str, list[Path]]
 
 
 def user_folder(env: Mapping[str, str]) -> Path:
@@ -54,14 +55,12 @@ def managed_files(user: Path, *, skip_unreadable: bool = False) -> list[Path]:
     return [MANAGED / "managed-settings.json", *drop_ins, user / "remote-settings.json"]
 
 
-def sources(
-    project: Path, env: Mapping[str, str], argv: Sequence[str]
-) -> Iterator[tuple[Path | str, list[Path]]]:
+def sources(event: Event) -> Iterator[tuple[Path | str, list[Path]]]:
     """Yield each settings file or JSON text, with the folders where its `/path` rules start.
 
     The one that prevails comes first.
     """
-    user = user_folder(env)
+    project, user, argv = event.project, user_folder(event.env), event.argv
     for file in reversed(managed_files(user)):
         yield file, [project]
     for given in reversed(list(flag_values(argv, "--settings"))):
@@ -85,7 +84,7 @@ def sources(
 
 def in_force(event: Event) -> list[Any]:
     """Return the parsed settings, the ones that prevail first."""
-    return [_parsed(source) for source, _ in sources(Path(event.root), event.env, event.argv)]
+    return [_parsed(source) for source, _ in sources(event)]
 
 
 def _parsed(source: Path | str) -> Any:
@@ -117,18 +116,15 @@ def plugin_folders(event: Event) -> Iterator[Path]:
                     yield Path(folder)
 
 
-def verdicts(
-    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
-) -> Iterator[OwnVerdict]:
-    here = [project, Path(command.cwd or project)]
-    for source, anchors in sources(project, env, argv):
+def verdicts(command: Command, event: Event) -> Iterator[OwnVerdict]:
+    for source, anchors in sources(event):
         place = source if isinstance(source, Path) else "Claude Code's command line"
-        roots = {"//": [Path("/")], "~/": [home(env)], "/": anchors}
+        roots = {"//": [Path("/")], "~/": [home(event.env)], "/": anchors}
         for decision, rules in _rules_in(source).items():
             for at, rule in enumerate(rules):
                 tool, pattern = split_rule(rule)
                 if tool in _FILE_TOOLS:
-                    hit = _names_file(command, tool, pattern, rules[at + 1 :], roots, here)
+                    hit = _names_file(command, rules[at:], roots, event.project)
                 else:
                     hit = _names_command(command, tool, pattern)
                 if hit:
@@ -161,14 +157,9 @@ def _names_command(command: Command, tool: str, pattern: str) -> bool:
     return any(fits(form, command.lines) for form in forms)
 
 
-def _names_file(
-    command: Command,
-    tool: str,
-    pattern: str,
-    later: list[str],
-    roots: Mapping[str, list[Path]],
-    here: list[Path],
-) -> bool:
+def _names_file(command: Command, rules: list[str], roots: _Roots, project: Path) -> bool:
+    """Whether the first of these rules covers a file of the command."""
+    tool, pattern = split_rule(rules[0])
     if not pattern or pattern.startswith("!"):
         return False
     touched = command.files(_FILE_TOOLS[tool])
@@ -176,5 +167,5 @@ def _names_file(
         if pattern.startswith(mark):
             return covers(folders, ["/" + pattern.removeprefix(mark)], touched)
     # `!name` makes an exception to the relative rules before it in the same list.
-    spared = [each for kind, each in map(split_rule, later) if kind == tool and each[:1] == "!"]
-    return covers(here, [pattern, *spared], touched)
+    spared = [each for kind, each in map(split_rule, rules) if kind == tool and each[:1] == "!"]
+    return covers([project, Path(command.cwd or project)], [pattern, *spared], touched)

@@ -2,7 +2,7 @@
 
 import ast
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,13 +49,10 @@ class PrefixRule:
         return len(argv) >= len(self.choices) and all(word in any_of for word, any_of in pairs)
 
 
-def verdicts(
-    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
-) -> Iterator[OwnVerdict]:
-    user = user_folder(env)
-    in_project = (folder / ".codex" for folder in project_folders(project, command.cwd))
+def verdicts(command: Command, event: Event) -> Iterator[OwnVerdict]:
+    in_project = (folder / ".codex" for folder in project_folders(event.project, command.cwd))
     sources = {MANAGED / "requirements.toml": _requirements}
-    for folder in (MANAGED, user, *in_project):
+    for folder in (MANAGED, user_folder(event.env), *in_project):
         sources |= dict.fromkeys(listed(folder / "rules", ".rules"), prefix_rules)
     for file, parse in sources.items():
         for rule in loaded(file, parse):

@@ -1,6 +1,6 @@
 """Cursor's settings: where they are, and what they deny of a command. It has no ask rules."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,17 +40,15 @@ def in_project_and_home(event: Event, name: str) -> list[Any]:
     return [read_or_empty(Path(at, ".cursor", name)) for at in (event.root, home(event.env))]
 
 
-def verdicts(
-    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
-) -> Iterator[OwnVerdict]:
-    in_project = (each / ".cursor/cli.json" for each in project_folders(project, command.cwd))
-    for file in (user_folder(env) / "cli-config.json", *in_project):
+def verdicts(command: Command, event: Event) -> Iterator[OwnVerdict]:
+    in_project = (each / ".cursor/cli.json" for each in project_folders(event.project, command.cwd))
+    for file in (user_folder(event.env) / "cli-config.json", *in_project):
         for rule in loaded(file, _rules):
             tool, pattern = split_rule(rule)
             if tool == "Shell":
                 hit = _names_command(command, pattern or "*")
             elif tool in _FILE_TOOLS and pattern:
-                root = {"/": Path("/"), "~": home(env)}.get(pattern[0], project)
+                root = {"/": Path("/"), "~": home(event.env)}.get(pattern[0], event.project)
                 hit = covers([root], [pattern.removeprefix("~")], command.files(_FILE_TOOLS[tool]))
             else:
                 continue

@@ -6,7 +6,7 @@ A rule about the whole shell tool is left to Gemini, which applies it to the wra
 import json
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,14 +53,15 @@ def defaults_file(env: Mapping[str, str]) -> Path:
     return Path(named or system_file(env).parent / "system-defaults.json")
 
 
-def files(project: Path, env: Mapping[str, str]) -> list[Path]:
+def _files(event: Event) -> list[Path]:
     """Return the files of settings, the ones that prevail first."""
-    own = (folder / "settings.json" for folder in (project / ".gemini", user_folder(env)))
-    return [system_file(env), *own, defaults_file(env)]
+    folders = (event.project / ".gemini", user_folder(event.env))
+    own = (folder / "settings.json" for folder in folders)
+    return [system_file(event.env), *own, defaults_file(event.env)]
 
 
 def in_force(event: Event) -> list[Any]:
-    return [read_or_empty(file) for file in files(Path(event.root), event.env)]
+    return [read_or_empty(file) for file in _files(event)]
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,9 @@ class _Rule:
     note: str = ""
 
 
-def verdicts(
-    command: Command, project: Path, env: Mapping[str, str], argv: Sequence[str]
-) -> Iterator[OwnVerdict]:
+def verdicts(command: Command, event: Event) -> Iterator[OwnVerdict]:
     ranked = sorted(
-        _all_rules(project, env, argv),
+        _all_rules(event),
         key=lambda each: (each[0], each[1].priority, list(Decision).index(each[1].decision)),
         reverse=True,
     )
@@ -107,21 +106,19 @@ def verdicts(
                 break
 
 
-def _all_rules(
-    project: Path, env: Mapping[str, str], argv: Sequence[str]
-) -> Iterator[tuple[int, _Rule, Path]]:
+def _all_rules(event: Event) -> Iterator[tuple[int, _Rule, Path]]:
     """Yield each rule about commands, with its tier and its file."""
-    user = user_folder(env)
+    user = user_folder(event.env)
     extensions = listed(user / "extensions", "")
     places = [(_ADMIN, MANAGED / "policies"), (_USER, user / "policies")]
     places += [(_EXTENSION, folder / "policies") for folder in extensions]
     for tier, flags in ((_USER, ["--policy"]), (_ADMIN, ["--admin-policy", "--adminPolicy"])):
-        names = [name for each in flag_values(argv, *flags) for name in each.split(",")]
-        places += [(tier, _place(name.strip(), project, env)) for name in names if name.strip()]
-    for file in files(project, env):
+        names = [name for each in flag_values(event.argv, *flags) for name in each.split(",")]
+        places += [(tier, _place(name.strip(), event)) for name in names if name.strip()]
+    for file in _files(event):
         rules, policies = loaded(file, _settings)
         yield from ((_USER, rule, file) for rule in rules)
-        places += [(tier, _place(name, project, env)) for tier, name in policies]
+        places += [(tier, _place(name, event)) for tier, name in policies]
     for tier, place in places:
         for file in [place] if place.suffix == ".toml" else listed(place, ".toml"):
             for rule in loaded(file, _policy):
@@ -129,8 +126,8 @@ def _all_rules(
                     yield tier, rule, file
 
 
-def _place(name: str, project: Path, env: Mapping[str, str]) -> Path:
-    return home(env) / name[2:] if name.startswith("~/") else project / name
+def _place(name: str, event: Event) -> Path:
+    return home(event.env) / name[2:] if name.startswith("~/") else event.project / name
 
 
 def _settings(text: str) -> tuple[list[_Rule], list[tuple[int, str]]]:

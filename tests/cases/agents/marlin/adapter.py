@@ -18,8 +18,8 @@ class Adapter(AgentAdapter):
     def usual_call(self, event, limits):
         return {"tool_name": event.payload["verb"], "tool_input": event.payload["nouns"]}
 
-    def rule_verdicts(self, command, project, env, argv):
-        file = project / ".marlin/never"
+    def rule_verdicts(self, command, event):
+        file = event.project / ".marlin/never"
         for program in loaded(file, str.split):
             if any(words[0] == program for words in command.argvs):
                 yield OwnVerdict.of(Decision.DENY, program, file)
