@@ -19,8 +19,6 @@ _HEADER = re.compile(r"\s*---\s*?\n(.*?)\n---", re.S)
 
 @dataclass(frozen=True)
 class Definition:
-    """The file of a skill or a subagent."""
-
     path: Path
     text: str
 
@@ -44,7 +42,6 @@ class Definition:
 
 
 def subagent_name(event: Event) -> str:
-    """Return the name of the subagent that the call starts, or an empty one."""
     return event.text("tool_input", "subagent_type") or event.text("tool_input", "agent_name")
 
 

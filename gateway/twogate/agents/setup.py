@@ -57,7 +57,6 @@ class Hook:
 
     @property
     def config(self) -> str | None:
-        """The config that the command names."""
         words = self.words
         return words[words.index("--config") + 1] if "--config" in words[:-1] else None
 
@@ -224,7 +223,6 @@ class Permissions:
         self.agent, self.plan = agent, agent.plan
 
     def rules(self, decision: Decision) -> Iterator[str]:
-        """The rules that give this decision."""
         for file in self.files_for(decision):
             yield from file.strings("permissions", decision.value)
 
@@ -246,7 +244,6 @@ class Permissions:
         return found
 
     def parsed(self, rule: str) -> AllowRule:
-        """What one allow rule allows."""
         tool, argument = split_rule(rule)
         if tool in self.shell_tools:
             return AllowRule(rule, "commands", argument)
@@ -461,7 +458,6 @@ class AgentSetup(ABC):
 
 
 def switched_off_by(setting: str) -> Fault:
-    """The fault for a setting, given in words, that switches all hooks off."""
     return Fault("hooks_off", f"{setting} switches the hooks off", "Remove that setting.")
 
 

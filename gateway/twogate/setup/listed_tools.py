@@ -49,8 +49,6 @@ _ENTRY = re.compile(rf"^[ \t]+({_STRING}),$", re.M)
 
 @dataclass(frozen=True)
 class Listing:
-    """The policy file of one moved server."""
-
     server: str
     document: Document
 

@@ -50,7 +50,6 @@ class Receipt:
             entry["steps"] += document.steps
 
     def encoded(self) -> bytes:
-        """The receipt as it is stored."""
         return json.dumps({"version": _VERSION, "files": self.files}, default=str).encode()
 
     def is_untouched(self, name: str, now: bytes | None) -> bool:

@@ -20,8 +20,6 @@ from twogate.workbench.allow import command_grants, portable, without_wildcard
 
 @dataclass(frozen=True)
 class Import:
-    """An allow rule, and the grant that would stand for it."""
-
     rule: AllowRule
     grant: tuple[str, str]
     """Its section and its entry."""

@@ -30,8 +30,6 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/dev", "/proc", "/sys")
 
 @dataclass(frozen=True)
 class Probe:
-    """What starting a server showed."""
-
     tools: list[JsonObject]
     needs: dict[str, list[str]]
     """What its profile must have beyond `online`."""

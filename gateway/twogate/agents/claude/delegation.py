@@ -118,7 +118,6 @@ def _subagents(event: Event, name: str) -> list[Definition]:
 
 
 def is_own_subagent(event: Event) -> bool:
-    """Whether the message goes to an agent of this session."""
     to = event.text("tool_input", "to")
     folder = os.path.splitext(event.text("transcript_path"))[0]
     return to == "main" or (to.isalnum() and os.path.exists(f"{folder}/subagents/agent-{to}.jsonl"))
@@ -142,7 +141,6 @@ def _skills_named(event: Event, name: str) -> list[Definition]:
 
 
 def subagents_named(event: Event, name: str) -> list[Definition]:
-    """Return the files that define a subagent of this name."""
     folders = [each / "agents" for each in _claude_folders(event)]
     plugins = settings.plugin_folders(event) if ":" in name else ()
     return _named(name, files_below([*folders, *plugins]))

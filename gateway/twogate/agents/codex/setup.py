@@ -56,11 +56,9 @@ class _HookTrust:
         return bool(self._config.get(*self._keys_of(hook), "trusted_hash") == _hash(hook))
 
     def is_disabled(self, hook: Hook) -> bool:
-        """Whether the user has switched the hook off in Codex."""
         return self._config.get(*self._keys_of(hook), "enabled") is False
 
     def add(self, hook: Hook) -> None:
-        """Trust the hook as it now is."""
         self._config.put(self._keys_of(hook), {"trusted_hash": _hash(hook)})
 
     def follow_removal(self, before: SettingsFile, after: SettingsFile) -> None:

@@ -118,7 +118,6 @@ class OpenCalls:
             await self.close(lambda each: each in oldest)
 
     def newest(self, event: Event, fits: Callable[[OpenCall], bool]) -> OpenCall | None:
-        """Return the newest call of the event's session that fits."""
         own = (call for call in reversed(self.calls) if call.event.caller == event.caller)
         return next(filter(fits, own), None)
 
