@@ -26,7 +26,7 @@ import apsw
 from twogate.config.settings import PolicySettings, Settings
 from twogate.model import Caller, Principal, ToolCall
 from twogate.pipeline.gateway import Gateway
-from twogate_audit.export import jsonl
+from twogate_audit.export.formats import Export
 from twogate_audit.log import records
 from twogate_audit.log.log import Log
 from twogate_audit.log.record_types import parse_record
@@ -133,7 +133,7 @@ class Growing:
 
     def show(self):
         name = call_id(random.randrange(self.calls))
-        (story,) = find_stories(self.log.store, name, lambda _: False)
+        (story,) = find_stories(self.log.store, name)
         assert story.call.first.call_id == name
 
 
@@ -155,7 +155,7 @@ def verifying(path):
 
 def exporting(path):
     with closing(SqliteStore.existing(path / "log.sqlite")) as store:
-        return sum(1 for _ in jsonl.lines(store, payloads=True))
+        return sum(1 for _ in Export(store, payloads=True).records())
 
 
 def summarising(path):

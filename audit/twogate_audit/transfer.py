@@ -125,7 +125,7 @@ def _refuse_used(there: Transaction, files: Folder) -> None:
 
 
 def _refuse_running(store: Store) -> None:
-    running = list_calls(store, store.running.includes, Selection(status="running"))
+    running = list_calls(store, Selection(status="running"))
     if call := next(running, None):
         raise StorageError(
             f"call {call.id} is running, and its outcome would be lost; stop its gateway first"

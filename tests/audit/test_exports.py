@@ -34,7 +34,7 @@ from twogate.approvals.answers import Approvals
 from twogate.model import Blocked, Isolation, Status
 from twogate.stages import Handover
 from twogate.state import State
-from twogate_audit.export import formats, jsonl, ocsf, tables
+from twogate_audit.export import formats, ocsf, tables
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import timestamp
 from twogate_audit.read.approvals import list_approvals
@@ -93,7 +93,7 @@ def table(*words):
 
 def lines(**options):
     with store() as opened:
-        return objects(b"".join(jsonl.lines(opened, **options)))
+        return objects(b"".join(formats.Export(opened, **options).records()))
 
 
 def tamper(folder, sql):
@@ -318,7 +318,7 @@ def test_a_real_gateway_s_calls_export_before_and_after_an_erasure(site, schema)
 async def test_ocsf_is_valid_for_every_status_and_decision(state, schema):
     attributes = get_ocsf_schema(version="1.8.0")["classes"]["api_activity"]["attributes"]
     with store() as opened:
-        call = next(formats.call_rows(opened))
+        call = next(formats.Export(opened).calls())
     statuses = [*map(str, Status), "running", "not_started"]
     ways = [(True, "enforce"), (False, "enforce"), (True, "observe")]
     for status, decision, (started, mode) in product(
@@ -383,7 +383,7 @@ def test_large_payloads_do_not_pile_up(private_state):
     grow(private_state, 100, size=100_000)
     with store() as opened:
         tracemalloc.start()
-        total = sum(map(len, jsonl.lines(opened, payloads=True)))
+        total = sum(map(len, formats.Export(opened, payloads=True).records()))
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < 4_000_000 < 20_000_000 < total

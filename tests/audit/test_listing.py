@@ -14,7 +14,6 @@ from twogate.config.folders import state_dir
 from twogate_audit.log.log import Log
 from twogate_audit.log.records import label, timestamp
 from twogate_audit.read import listing
-from twogate_audit.read.follow import Follower
 from twogate_audit.read.selection import Selection
 
 MARCH = 1772323200  # 2026-03-01T00:00:00Z
@@ -38,7 +37,7 @@ def add(log, call, kind="decision", at=None, payload=None, **fields):
 
 
 def ids(log, selection=None, **paging):
-    return [c.id for c in listing.list_calls(log.store, lambda _: False, selection, **paging)]
+    return [c.id for c in listing.list_calls(log.store, selection, **paging)]
 
 
 def test_a_clock_that_jumps_hides_no_call(log, monkeypatch):
@@ -136,7 +135,8 @@ def test_a_sample_can_be_drawn_again_by_anyone(site, log):
 def test_following_tells_each_change_once(log, status, wanted):
     add(log, "old", status="ok")
     alive, told = {"a", "b"}, []
-    follower = Follower(log.store, alive.__contains__, Selection(status=status), with_past=False)
+    log.store.running.includes = alive.__contains__
+    follower = listing.Follower(log.store, Selection(status=status), with_past=False)
     for change in (
         lambda: [add(log, call, started=True) for call in "ab"],
         list,

@@ -10,7 +10,7 @@ import pytest
 
 from support.harness import ROOT
 from twogate_audit.errors import IntegrityError
-from twogate_audit.export import jsonl
+from twogate_audit.export.formats import Export
 from twogate_audit.log.log import Log
 from twogate_audit.log.record_types import Record, parse_record
 from twogate_audit.read import lookup
@@ -40,8 +40,8 @@ def test_what_a_later_release_adds_is_verified_exported_and_shown(tmp_path):
         log.checkpoint()
         tables.update(log.store)
         assert examine(tmp_path).fault is None
-        assert list(map(json.loads, jsonl.lines(log.store))) == [first, second]
-        (story,) = find_stories(log.store, "a", lambda _: False)
+        assert list(map(json.loads, Export(log.store).records())) == [first, second]
+        (story,) = find_stories(log.store, "a")
     assert [entry["record"] for entry in story.to_json()["records"]] == [first, second]
     assert (story.call.status, type(story.entries[1].record)) == ("ok", Record)
 

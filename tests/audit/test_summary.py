@@ -48,11 +48,11 @@ def small_blocks(monkeypatch):
 
 
 def reader_of(history):
-    return SummaryReader(history.log.store, history.running.__contains__)
+    return SummaryReader(history.log.store)
 
 
 def listed(history, selection=None, **paging):
-    return list(list_calls(history.log.store, history.running.__contains__, selection, **paging))
+    return list(list_calls(history.log.store, selection, **paging))
 
 
 def rows(log):
@@ -222,9 +222,9 @@ def test_neither_the_report_nor_the_console_blames_a_rule_that_allowed_the_call(
         appender.append("outcome", NAMES | {"status": "permission_denied", "by": "agent"})
         denied = {"id": "2", "decision": "deny", "status": "permission_denied", "rules": ["no"]}
         appender.append("decision", NAMES | denied)
-    with SummaryReader(log.store, lambda _: False).snapshot() as summary:
+    with SummaryReader(log.store).snapshot() as summary:
         assert {rule for rule, _ in summary.counts().stops} == {"no", NO_RULE}
-    facts = gather(log.store, Selection(), None, lambda _: False)
+    facts = gather(log.store, Selection(), None)
     assert facts.rankings["rule"].counts == {"no": 1}
     assert [list(row["rules"]) for row in facts.calls["permission"].rows] == [[], ["no"]]
 
@@ -262,7 +262,8 @@ def test_a_call_that_ends_while_it_is_counted_is_not_lost(log):
 
     with log.appending() as appender:
         appender.append("decision", NAMES | {"started": True})
-    with SummaryReader(log.store, ends_just_now).snapshot() as summary:
+    log.store.running.includes = ends_just_now
+    with SummaryReader(log.store).snapshot() as summary:
         assert summary.counts().statuses == {"ok": 1}
 
 
@@ -309,7 +310,7 @@ def test_it_still_counts_when_the_record_of_an_open_call_is_lost(log, damage):
         appender.append("decision", NAMES | {"id": "2", "started": True})
     tables.update(log.store)
     change(log, damage)
-    with SummaryReader(log.store, lambda _: False).snapshot() as summary:
+    with SummaryReader(log.store).snapshot() as summary:
         assert summary.counts().statuses == {"invalid_input": 1, "unresolved": 1}
         assert ("cut short" in (summary.fault or "")) == ("DELETE" in damage)
 
@@ -319,7 +320,7 @@ def test_the_report_counts_an_odd_name_once_though_some_payloads_lack_it(log):
     with log.appending() as appender:
         appender.append("decision", refused, {"names": {"tool": ODD}})
         appender.append("decision", refused | {"id": "2"})  # as after an erasure
-    facts = gather(log.store, Selection(), None, lambda _: False)
+    facts = gather(log.store, Selection(), None)
     assert facts.rankings["tool"].counts == {label(ODD): 2}
 
 
@@ -329,7 +330,7 @@ def test_an_inferred_approver_is_spelled_alike_for_the_call_and_the_approval(log
     with log.appending() as appender:
         appender.append("decision", asked | {"started": True}, {"names": names})
         appender.append("approval", asked | answer, {"names": names})
-    (call,), ((_, row),) = list_calls(log.store, lambda _: False), list_approvals(log.store)
+    (call,), ((_, row),) = list_calls(log.store), list_approvals(log.store)
     assert call.to_json()["approver"] == row["approver"] == ODD
 
 

@@ -46,7 +46,7 @@ AWKWARD = {"big": 2**70 + 1, "float": 1e16, "one": 1.0, "nul": "a\0b", "\ud800":
 
 def story(name):
     with store() as opened:
-        return next(find_stories(opened, name, lambda _: False)).to_json()
+        return next(find_stories(opened, name)).to_json()
 
 
 async def test_a_started_call_is_found_again_with_its_whole_result(state):
@@ -198,7 +198,7 @@ async def test_no_step_of_a_call_scans_the_log(state):
     await state.earlier(one.call)
     assert isinstance(await admit(state, attempt("c2", "ask")), Withheld)
     await Approvals(state).wait_for_answer(await request(state, attempt("c2", "ask")), 0)
-    assert list(find_stories(state._log.store, "c2", lambda _: False))
+    assert list(find_stories(state._log.store, "c2"))
     for connection in connections:
         connection.exec_trace = None
 

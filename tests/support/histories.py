@@ -16,6 +16,7 @@ class History:
         self.log, self.random, self.now = log, random, time.time()
         self.tools, self.rules, self.sessions = tools, rules, sessions
         self.running, self._open, self._made = set(), [], 0
+        log.store.running.includes = self.running.__contains__
 
     def write(self, records, seconds_apart=0):
         with self.log.appending() as appender, mock.patch.object(log_module, "time") as clock:

@@ -105,7 +105,7 @@ def store():
 
 def listed(key="status"):
     with store() as opened:
-        return [call.to_json()[key] for call in list_calls(opened, opened.running.includes)]
+        return [call.to_json()[key] for call in list_calls(opened)]
 
 
 def records():

@@ -31,7 +31,7 @@ _UNMAPPED = (
 
 
 def lines(calls: Iterable[dict[str, Any]]) -> Iterator[bytes]:
-    """Yield a line for each row that `call_rows` gives."""
+    """Yield a line for each row that `Export.calls` gives."""
     return (json.dumps(event(call), separators=(",", ":")).encode() + b"\n" for call in calls)
 
 

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 _WHO = ("principal", "agent", "workspace", "session_id", "call_id", "tool")
-_CALL_COLUMNS = (
+CALL_COLUMNS = (
     *("time", "id", "seq", *_WHO),
     *("decision", "by", "mode", "rules", "policy"),
     *("approval_id", "answer", "approver", "inferred"),
     *("profile", "enforced", "blocked"),
     *("status", "exit_code", "ended"),
 )
-_APPROVAL_COLUMNS = (
+APPROVAL_COLUMNS = (
     *("requested", "approval_id", "id", "seq", *_WHO, "rules", "policy", "profile", "enforced"),
     *("answer", "approver", "authenticated", "channel", "scope", "answered", "waited"),
     *("self_approved", "inferred", "uses", "expires", "ending", "ended", "withdrawn_by"),
@@ -35,19 +35,7 @@ _NUMBER_WORDS = re.compile(
 )
 
 
-def of_calls(calls: Iterable[Mapping[str, object]], *, payloads: bool = False) -> Iterator[bytes]:
-    """Yield the lines of a table of the rows that `call_rows` gives."""
-    return _table(_CALL_COLUMNS + ("arguments", "erased") * payloads, calls)
-
-
-def of_approvals(
-    approvals: Iterable[Mapping[str, object]], *, payloads: bool = False
-) -> Iterator[bytes]:
-    """Yield the lines of a table of the rows that `list_approvals` gives."""
-    return _table(_APPROVAL_COLUMNS + ("reason",) * payloads, approvals)
-
-
-def _table(columns: tuple[str, ...], rows: Iterable[Mapping[str, object]]) -> Iterator[bytes]:
+def lines(columns: tuple[str, ...], rows: Iterable[Mapping[str, object]]) -> Iterator[bytes]:
     # Without the mark, Excel reads the file in the machine's legacy encoding.
     yield codecs.BOM_UTF8 + _line(columns)
     for row in rows:

@@ -24,7 +24,7 @@ from twogate_audit.log.record_types import (
     expect,
 )
 from twogate_audit.read import lookup
-from twogate_audit.read.calls import IsRunning, find_call
+from twogate_audit.read.calls import find_call
 from twogate_audit.read.payloads import has_payload, names_in, payload_of
 from twogate_audit.read.selection import Selection
 from twogate_audit.stores.store import Store, Transaction
@@ -186,7 +186,7 @@ def has_answered(store: Store, approver: str) -> bool:
 
 
 def list_approvals(
-    store: Store, selection: Selection | None = None, is_running: IsRunning = lambda _: False
+    store: Store, selection: Selection | None = None
 ) -> Iterator[tuple[Approval, dict[str, Any]]]:
     """Yield each approval that was requested or inferred in the period, and its row for a table.
 
@@ -206,8 +206,7 @@ def list_approvals(
                     page.append((approval, _row(transaction, approval, beginning.seq)))
         for approval, row in page:
             if of_call == Selection() or (
-                (call := find_call(store, approval.request.id, is_running))
-                and of_call.selects(call)
+                (call := find_call(store, approval.request.id)) and of_call.selects(call)
             ):
                 yield approval, row
 

@@ -231,8 +231,8 @@ def read_call(transaction: Transaction, call_id: str, *, running: bool) -> Call 
     return call and with_names(transaction, call, running=running)
 
 
-def find_call(store: Store, call_id: str, is_running: IsRunning) -> Call | None:
+def find_call(store: Store, call_id: str) -> Call | None:
     """Return the call with this gateway id, as it stands now."""
-    running = is_running(call_id)
+    running = store.running.includes(call_id)
     with store.reading() as transaction:
         return read_call(transaction, call_id, running=running)

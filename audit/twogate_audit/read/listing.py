@@ -1,13 +1,23 @@
-"""Listing the calls of a selection from the records alone, a page at a time."""
+"""Listing the calls of a selection from the records alone, and following them as they change."""
 
 import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from hashlib import sha256
 from operator import attrgetter
+from typing import NamedTuple
 
 from twogate_audit.log.record_types import Record, parse_record
-from twogate_audit.read.calls import Call, IsRunning, call_from, find_call, with_names
+from twogate_audit.read import lookup
+from twogate_audit.read.calls import (
+    NOT_STARTED,
+    RUNNING,
+    UNRESOLVED,
+    Call,
+    call_from,
+    find_call,
+    with_names,
+)
 from twogate_audit.read.selection import Selection
 from twogate_audit.read.sessions import keys_named
 from twogate_audit.stores.store import Store
@@ -23,11 +33,11 @@ _PAGE_OF_CALLS = """
     ) AS firsts JOIN records AS own ON own.id = firsts.id
 """
 _by_seq = attrgetter("seq")
+_MAY_CHANGE = (RUNNING, NOT_STARTED, UNRESOLVED, "approval_pending")
 
 
 def list_calls(
     store: Store,
-    is_running: IsRunning,
     selection: Selection | None = None,
     *,
     after: int = -1,
@@ -44,13 +54,12 @@ def list_calls(
         wanted = selection.session_id
         keys: list[str | None] = [None] if wanted is None else [*keys_named(transaction, wanted)]
     size = max(_PAGE // max(len(keys), 1), 1)
-    streams = [_paged(store, is_running, selection, span, key, size, newest_first) for key in keys]
+    streams = [_paged(store, selection, span, key, size, newest_first) for key in keys]
     yield from heapq.merge(*streams, key=_by_seq, reverse=newest_first)
 
 
 def _paged(
     store: Store,
-    is_running: IsRunning,
     selection: Selection,
     span: range,
     session: str | None,
@@ -75,7 +84,7 @@ def _paged(
             if not call.is_open:
                 yield call
             # It is read again after asking whether it runs, as it may have ended in between.
-            elif (now := find_call(store, call.id, is_running)) and selection.selects(now):
+            elif (now := find_call(store, call.id)) and selection.selects(now):
                 yield now
         if len(page) < size:
             return
@@ -92,3 +101,58 @@ def sample(calls: Iterable[Call], size: int, seed: str) -> list[Call]:
         return sha256(f"{seed}\n{call.id}".encode(errors="surrogatepass")).digest()
 
     return sorted(heapq.nsmallest(size, calls, key=lot), key=_by_seq)
+
+
+class _Seen(NamedTuple):
+    status: str
+    approver: str | None
+    last_seq: int
+    reported: bool
+
+
+class Follower:
+    """Reports the selected calls, and then their later states, even if those are not selected."""
+
+    def __init__(self, store: Store, selection: Selection, *, with_past: bool) -> None:
+        self._store, self._selection, self._with_past = store, selection, with_past
+        self._seen: dict[str, _Seen] = {}
+        self._next = self._size()
+
+    def news(self) -> Iterator[Call]:
+        """Yield each call that has begun or changed since this was last asked."""
+        if self._with_past:
+            self._with_past = False
+            # A running call is watched in any case, as its status is yet to come.
+            wider = replace(self._selection, status=None)
+            for past in list_calls(self._store, wider, before=self._next):
+                yield from self._if_new(past)
+        size = self._size()
+        while self._next < size:
+            start, self._next = self._next, min(self._next + _PAGE, size)
+            with self._store.reading() as transaction:
+                touched = "SELECT id FROM records WHERE seq >= ? AND seq < ? ORDER BY seq"
+                rows = list(transaction.rows(touched, start, self._next))
+            for call_id in dict.fromkeys(call_id for (call_id,) in rows if call_id):
+                yield from self._if_new(find_call(self._store, call_id))
+        for call_id, seen in list(self._seen.items()):
+            if seen.status == RUNNING:  # a gateway that dies leaves no record of it
+                yield from self._if_new(find_call(self._store, call_id))
+            elif seen.status not in _MAY_CHANGE and seen.last_seq < self._next:
+                del self._seen[call_id]
+
+    def _if_new(self, call: Call | None) -> Iterator[Call]:
+        """Note the call's state, and yield the call if that state is to be reported."""
+        if call is None:
+            return
+        was = self._seen.pop(call.id, None)
+        reported = self._selection.selects(call) or bool(was and was.reported)
+        now = _Seen(call.status, call.names.get("approver"), call.records[-1].seq, reported)
+        may_return = now.status in _MAY_CHANGE or now.last_seq >= self._next
+        if now.status == RUNNING or (reported and may_return):
+            self._seen[call.id] = now
+        if reported and not (was and was.reported and was[:2] == now[:2]):
+            yield call
+
+    def _size(self) -> int:
+        with self._store.reading() as transaction:
+            return lookup.log_size(transaction)

@@ -7,7 +7,7 @@ from typing import Any
 from twogate_audit.log import records
 from twogate_audit.log.record_types import ANSWERS, Record
 from twogate_audit.read import lookup
-from twogate_audit.read.calls import Call, IsRunning, read_call
+from twogate_audit.read.calls import Call, read_call
 from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.store import Store, Transaction
 
@@ -49,14 +49,14 @@ class Story:
         return {**self.call.to_json(), "records": [entry.to_json() for entry in self.entries]}
 
 
-def find_stories(store: Store, name: str, is_running: IsRunning) -> Iterator[Story]:
+def find_stories(store: Store, name: str) -> Iterator[Story]:
     """Yield the story of the call with this gateway id, or else of each with this call id."""
     with store.reading() as transaction:
         found = lookup.records_of_call(transaction, records.label(name))
         for held in records.possible_labels(name):
             found = found or lookup.select(transaction, Record, "call_id = ? ORDER BY seq", held)
     for call_id in dict.fromkeys(record.id for record in found if record.id is not None):
-        running = is_running(call_id)
+        running = store.running.includes(call_id)
         with store.reading() as transaction:
             call = read_call(transaction, call_id, running=running)
             story = call and _story(transaction, call)

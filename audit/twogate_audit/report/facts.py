@@ -11,7 +11,7 @@ from twogate_audit.log.erasures import Erasures
 from twogate_audit.log.record_types import DecisionRecord, EventRecord, OutcomeRecord, Record
 from twogate_audit.read import lookup
 from twogate_audit.read.approvals import Approval, list_approvals
-from twogate_audit.read.calls import Call, IsRunning, call_from
+from twogate_audit.read.calls import Call, call_from
 from twogate_audit.read.listing import list_calls
 from twogate_audit.read.payloads import payload_of
 from twogate_audit.read.selection import Selection
@@ -146,13 +146,7 @@ class Facts:
     )
 
 
-def gather(
-    store: Store,
-    period: Selection,
-    zone: tzinfo | None,
-    is_running: IsRunning,
-    size: int | None = None,
-) -> Facts:
+def gather(store: Store, period: Selection, zone: tzinfo | None, size: int | None = None) -> Facts:
     """Return the facts of a period. With `size`, only what began within so many records counts."""
     with store.reading() as transaction:
         span = period.seq_range(transaction, before=size)
@@ -165,9 +159,9 @@ def gather(
         facts.policies.add(record, in_period := coverage.holds(record))
         if in_period:
             _count_record(facts, record)
-    for call in list_calls(store, is_running, period, before=span.stop):
+    for call in list_calls(store, period, before=span.stop):
         _count_call(facts, call, hour_of(call.time, zone))
-    for approval, row in list_approvals(store, period, is_running):
+    for approval, row in list_approvals(store, period):
         if row["seq"] >= span.stop:
             break
         facts.approvals[_kind_of(approval)].add(row)

@@ -3,11 +3,10 @@
 import re
 import time
 from base64 import b64encode
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 from hashlib import sha256
 from importlib.resources import files
-from pathlib import Path
 from statistics import median
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -17,12 +16,11 @@ from twogate_audit import times
 from twogate_audit.errors import AuditError
 from twogate_audit.log import records
 from twogate_audit.log.folder import Folder
-from twogate_audit.log.place import Place
-from twogate_audit.read.calls import IsRunning
 from twogate_audit.read.selection import Selection
 from twogate_audit.report.charts import Timeline, hour_of
 from twogate_audit.report.controls import CONTROLS
 from twogate_audit.report.facts import Facts, excerpt, gather
+from twogate_audit.stores.store import Store
 from twogate_audit.verify import Verified
 
 # Printable to Python, yet drawn as nothing: fillers, joiners and variation selectors.
@@ -34,21 +32,13 @@ _LONGEST_TEXT = 600
 
 
 def report(
-    place: Place | Path,
-    period: Selection,
-    zone: tzinfo | None,
-    verified: Verified,
-    is_running: IsRunning,
+    folder: Folder, store: Store | None, period: Selection, zone: tzinfo | None, verified: Verified
 ) -> str:
     """Return the page for a log, given the result of verifying it."""
-    place = Place.of(place)
-    folder = place.files
     try:
-        if store := place.existing():
-            with closing(store):
-                size = None if verified.fault else verified.size
-                facts = gather(store, period, zone, is_running, size)
-                return _page(folder, period, zone, verified, facts)
+        if store:
+            facts = gather(store, period, zone, None if verified.fault else verified.size)
+            return _page(folder, period, zone, verified, facts)
     except Exception:
         # The records of a log that failed may hold anything, and the failure must still be told.
         if verified.fault is None:

@@ -20,7 +20,7 @@ from twogate_audit.errors import IntegrityError
 from twogate_audit.log import records
 from twogate_audit.log.record_types import Record
 from twogate_audit.read import lookup
-from twogate_audit.read.calls import RUNNING, UNRESOLVED, Call, IsRunning, call_from, with_names
+from twogate_audit.read.calls import RUNNING, UNRESOLVED, Call, call_from, with_names
 from twogate_audit.read.selection import Selection
 from twogate_audit.read.sessions import Session, read_session
 from twogate_audit.stores.store import Store, Transaction
@@ -60,8 +60,8 @@ class Counts:
 class SummaryReader:
     """Opens snapshots of the summary. Any thread may use it, and its methods block."""
 
-    def __init__(self, store: Store, is_running: IsRunning) -> None:
-        self._store, self._is_running = store, is_running
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._lost: _Bitmap = {}
         """The open calls that were found not to be running. None of them starts again."""
 
@@ -73,7 +73,7 @@ class SummaryReader:
         # Asked before the log is read again, or a call that ends just now would seem lost.
         lost = dict(self._lost)
         for seq, call in ids.items():
-            if not self._is_running(call):
+            if not self._store.running.includes(call):
                 lost[seq // BLOCK] = lost.get(seq // BLOCK, 0) | 1 << seq % BLOCK
         self._lost = lost
         with self._store.reading() as transaction:

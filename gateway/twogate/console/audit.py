@@ -153,9 +153,7 @@ def export(
     form, rows, name = _EXPORTS[kind]
     return Download(
         state.store,
-        lambda store: formats.chunks(
-            store, selection, form, rows, payloads=payloads, is_running=state.is_running
-        ),
+        lambda store: formats.Export(store, selection, payloads).chunks(form, rows),
         name,
         "text/csv" if form == "csv" else "application/jsonl",
     )
@@ -227,6 +225,7 @@ class _AbandonableStore:
 
     def __init__(self, store: Store, is_abandoned: Callable[[], bool]) -> None:
         self._store, self._is_abandoned = store, is_abandoned
+        self.running = store.running
 
     def reading(self) -> contextlib.AbstractContextManager[Transaction]:
         if self._is_abandoned():

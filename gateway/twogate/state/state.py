@@ -53,8 +53,7 @@ class State:
     def __init__(self, log: Log, audit: AuditSettings) -> None:
         self._log = log
         self.fingerprints, self.tallies = Fingerprints(log), Tallies()
-        self._running = log.store.running
-        self._summaries = SummaryReader(log.store, self._running.includes)
+        self._summaries = SummaryReader(log.store)
         self._publisher = Publisher(audit)
         self._writer = Writer(log, self._publisher.offer)
         # Threads of their own, so that a stuck database takes none from other work.
@@ -93,12 +92,12 @@ class State:
 
     def is_running(self, call: str) -> bool:
         with failing("read"):
-            return self._running.includes(call)
+            return self.store.running.includes(call)
 
     def close(self) -> None:
         """Finish writing, and sign. A checkpoint that fails loses nothing, so it only warns."""
         self._writer.close()
-        self._running.release_all()
+        self.store.running.release_all()
         self._log.close()
         self._publisher.close()
 
@@ -158,16 +157,15 @@ class State:
         self, after: int, selection: Selection, before: int | None, newest_first: bool
     ) -> Iterator[Call]:
         """Yield the selected calls whose `seq` lies between `after` and `before`."""
-        store, is_running = self._log.store, self._running.includes
         with failing("read"):
             yield from list_calls(
-                store, is_running, selection, after=after, before=before, newest_first=newest_first
+                self.store, selection, after=after, before=before, newest_first=newest_first
             )
 
     def stories(self, call: str) -> list[Story]:
         """Return the story of the call with this gateway id, or else of each with this call id."""
         with failing("read"):
-            return list(find_stories(self._log.store, call, self._running.includes))
+            return list(find_stories(self.store, call))
 
     @contextmanager
     def summary(self) -> Iterator[Summary]:

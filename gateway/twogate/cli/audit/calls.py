@@ -27,7 +27,6 @@ from twogate_audit import times
 from twogate_audit.log.place import Place
 from twogate_audit.read import listing
 from twogate_audit.read.calls import Call
-from twogate_audit.read.follow import Follower
 from twogate_audit.read.selection import Selection
 from twogate_audit.read.stories import Story, find_stories
 
@@ -83,9 +82,7 @@ def list_calls(
     with reading_log(place) as store:
         calls: Iterator[Call] = iter(())
         if store:
-            calls = listing.list_calls(
-                store, store.running.includes, selection, newest_first=newest_first
-            )
+            calls = listing.list_calls(store, selection, newest_first=newest_first)
         if size is not None:
             calls = _sampled(calls, size, secrets.token_hex(4) if seed is None else seed, printer)
         wanted = islice(calls, limit)
@@ -125,7 +122,7 @@ def _follow(place: Place, selection: Selection, printer: "_Printer") -> Generato
         with reading_log(place) as store:
             if store:
                 with_past = waited or selection.since is not None
-                follower = Follower(store, store.running.includes, selection, with_past=with_past)
+                follower = listing.Follower(store, selection, with_past=with_past)
                 if not waited:
                     printer.remark(heading)
                 while True:
@@ -194,7 +191,7 @@ def show(
     """Tell one call's whole story."""
     zone, found = zone_of(tz), False
     with reading_log(place_of(config)) as store:
-        for story in find_stories(store, call, store.running.includes) if store else ():
+        for story in find_stories(store, call) if store else ():
             if as_json:
                 output.print_json(story.to_json())
             else:

@@ -22,7 +22,7 @@ from twogate_audit.atomic import atomic_write
 from twogate_audit.bundle.manifest import Scope
 from twogate_audit.bundle.writer import write_bundle
 from twogate_audit.errors import AuditError, IntegrityError, StorageError
-from twogate_audit.export.formats import chunks
+from twogate_audit.export.formats import Export
 from twogate_audit.log.place import Place
 from twogate_audit.log.records import label
 from twogate_audit.read.selection import Selection
@@ -74,10 +74,7 @@ def export(
         # A bar would garble an export that goes to the same screen.
         on_screen = path == _STDOUT and sys.stdout.isatty()
         with _progress(store, selection, shown=not on_screen) as reached:
-            running = store.running.includes
-            data = chunks(
-                store, selection, form, rows, payloads=payloads, is_running=running, reached=reached
-            )
+            data = Export(store, selection, payloads, reached).chunks(form, rows)
             _write_output(place, path, data, force=force)
 
 
@@ -106,8 +103,7 @@ def report(
     if verified.fault is not None:
         output.warn(f"FAILED: {verified.fault}")
     with reading_log(place) as store:
-        is_running = store.running.includes if store else lambda call: False
-        html = page(place, period, zone, verified, is_running).encode()
+        html = page(place.files, store, period, zone, verified).encode()
     path = path or Path(f"twogate-report-{date.today()}.html")
     _write_output(place, path, [html], force=force)
     if path != _STDOUT:
