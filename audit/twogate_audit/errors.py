@@ -1,6 +1,6 @@
 """What can go wrong with a log. Each message is fit to show as it is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,3 +28,13 @@ def file_errors(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"{path}: {error.strerror}") from error
+
+
+@contextmanager
+def on_failure(undo: Callable[[], None]) -> Iterator[None]:
+    """Call `undo` if the block raises anything, so that what is half opened gets closed."""
+    try:
+        yield
+    except BaseException:
+        undo()
+        raise

@@ -372,5 +372,5 @@ def _refuse_strays(transaction: Transaction, size: int) -> None:
 def _damage(place: Place) -> str | None:
     if (store := place.existing()) is None:
         return f"the log in {place} is gone"
-    with closing(store), store.reading() as transaction:
-        return transaction.damage()
+    with closing(store):
+        return store.damage()

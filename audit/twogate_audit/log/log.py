@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from twogate_audit.errors import IntegrityError
+from twogate_audit.errors import IntegrityError, on_failure
 from twogate_audit.log import parts, proofs, records
 from twogate_audit.log.checkpoints import Checkpoint, Signer, Verifier
 from twogate_audit.log.folder import Folder
@@ -107,11 +107,8 @@ class Log:
         """Open a log for writing, making it if it is new. It must extend its last checkpoint."""
         place = Place.of(place)
         store, folder = place.create(), place.files
-        try:
+        with on_failure(store.close):
             return cls(store, folder)
-        except BaseException:
-            store.close()
-            raise
 
     @property
     def verifier(self) -> Verifier:

@@ -33,9 +33,6 @@ class Transaction(Protocol):
     def rows(self, sql: str, *values: Value) -> Iterator[Row]:
         """Stream the rows, which can be read until the transaction ends."""
 
-    def damage(self) -> str | None:
-        """Return the first fault in the database's own structures, its indexes included."""
-
 
 class Running(Protocol):
     """Which calls are running now, in any process that shares the store."""
@@ -65,6 +62,9 @@ class Store(Protocol):
 
     def scrub(self) -> None:
         """Clear what is left of deleted payloads, as far as the database allows."""
+
+    def damage(self) -> str | None:
+        """Return the first fault in the database's own structures, its indexes included."""
 
     def refuse_altered(self, transaction: Transaction) -> None:
         """Raise if the schema was changed. A view or a trigger could hide, drop or copy rows."""

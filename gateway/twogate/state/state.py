@@ -28,7 +28,7 @@ from twogate.state.tallies import Tallies, Tally, key_of
 from twogate.state.writer import Writer
 from twogate.telemetry.monitors import timed
 from twogate.threads import at_once_or_in_thread, without_cancelling
-from twogate_audit.errors import AuditError
+from twogate_audit.errors import AuditError, on_failure
 from twogate_audit.log.log import Appender, Log
 from twogate_audit.log.place import Place
 from twogate_audit.log.records import label
@@ -71,11 +71,8 @@ class State:
             log.marks = {"mode": "observe"} if observing else {}
             for warning in log.store.warnings:
                 warn(warning)
-            try:
+            with on_failure(log.close):
                 return cls(log, audit or AuditSettings())
-            except BaseException:
-                log.close()
-                raise
 
     @staticmethod
     def exists(place: Place | Path) -> bool:

@@ -18,7 +18,7 @@ import psycopg
 from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 
-from twogate_audit.errors import StorageError, UnreachableError
+from twogate_audit.errors import StorageError, UnreachableError, on_failure
 from twogate_audit.stores.postgres.url import passwords, shown
 from twogate_audit.stores.store import Row, Value
 
@@ -173,15 +173,13 @@ class Connection:
         self._spent: list[str] = []
         """The names of cursors that were read to their end, and can be used again."""
         self._names = self._cursors = self._queued_bytes = self._transaction = self.backend = 0
-        try:
+        self.has_short_lock_wait = False
+        with on_failure(self.close):
             self._wire.enter_pipeline_mode()
             self.run(_DURABLE)
             self.backend, encoding, *_ = self.all(_SET_UP)[0]
             if encoding != "UTF8":
                 raise StorageError(f"{server} has the encoding {encoding}, but UTF8 is needed")
-        except BaseException:
-            self.close()
-            raise
 
     @property
     def is_closed(self) -> bool:

@@ -1,8 +1,11 @@
-"""The log's tables in PostgreSQL, and whether they are as they were made."""
+"""The log's tables in PostgreSQL and a gateway's rights to them, and checks on both."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 
-from twogate_audit.stores.store import Step, Transaction, drop_summary
+from twogate_audit.errors import StorageError
+from twogate_audit.stores.postgres.connection import Server
+from twogate_audit.stores.store import SUMMARY_TABLES, Step, Transaction, drop_summary
 
 _TEXT = 'text COLLATE "C"'
 _INDEXED = ("id", "call_id", "started", "approval_id", "binding", "expires", "sources", "session")
@@ -45,11 +48,11 @@ _SUMMARY_INDEXES = {
     "bitmaps_of_block": "ON summary_bitmaps USING btree (block)",
     "sessions_by_recency": "ON summary_sessions USING btree (last_seq)",
 }
-_BY_PART = "CREATE INDEX uses_of_part ON part_uses USING btree (digest)"
+_PART_INDEXES = {"uses_of_part": "ON part_uses USING btree (digest)"}
 _INDEXES = {
-    **{f"by_{name}": f"({name}, seq) WHERE ({name} IS NOT NULL)" for name in (*_INDEXED, "late")},
-    "by_erasure": "(seq) WHERE (type = 'erasure'::text)",
-}
+    f"by_{name}": f"ON records USING btree ({name}, seq) WHERE ({name} IS NOT NULL)"
+    for name in (*_INDEXED, "late")
+} | {"by_erasure": "ON records USING btree (seq) WHERE (type = 'erasure'::text)"}
 _REFUSE = "RAISE EXCEPTION 'the log is append-only';"
 _MISPLACED = {
     table: f"NEW.{key} <= (SELECT max({key}) FROM twogate.{table})" for table, key in _KEYS.items()
@@ -75,36 +78,42 @@ _PART_TRIGGERS = {
 }
 _PATH = "search_path=pg_catalog, pg_temp"
 
+_APPENDS = ("SELECT", "INSERT")
+_APPEND_ONLY = ("records", "payloads", "checkpoints", "handovers", "parts", "part_uses")
+_NEEDED = {
+    **dict.fromkeys(_APPEND_ONLY, _APPENDS),
+    **dict.fromkeys(("kept", *SUMMARY_TABLES), (*_APPENDS, "UPDATE", "DELETE")),
+    "version": ("SELECT",),
+}
+_RIGHTS = (*_APPENDS, "UPDATE", "DELETE", "TRUNCATE", "TRIGGER")
+_HAS = "SELECT 1 WHERE has_table_privilege(?::name, ?::text, ?::text)"
+_OWNS = """
+    SELECT 1 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE nspname = 'twogate'
+    AND (pg_has_role(?, relowner, 'MEMBER') OR pg_has_role(?, nspowner, 'MEMBER'))
+"""
+
 
 def _make(transaction: Transaction) -> None:
     # An administrator may have made it for a role that may make none.
     if not transaction.first("SELECT 1 FROM pg_namespace WHERE nspname = 'twogate'"):
         transaction.run("CREATE SCHEMA twogate")
-    _make_tables(transaction, _TABLES)
-    for name, index in _INDEXES.items():
-        transaction.run(f"CREATE INDEX {name} ON records {index}")
     for name, body in _FUNCTIONS.items():
         head = f"CREATE FUNCTION twogate.{name}() RETURNS trigger LANGUAGE plpgsql SET {_PATH}"
         transaction.run(f"{head} AS $${body}$$")
-    for name, trigger in _TRIGGERS.items():
-        transaction.run(f"CREATE TRIGGER {name} {trigger}")
+    _create(transaction, _TABLES, _INDEXES, _TRIGGERS)
     transaction.run("INSERT INTO version VALUES (0)")
 
 
 def _add_parts(transaction: Transaction) -> None:
     """Add the tables of parts. Each role gets the rights to them that it has to `payloads`."""
-    _make_tables(transaction, _PART_TABLES)
-    transaction.run(_BY_PART)
-    for name, trigger in _PART_TRIGGERS.items():
-        transaction.run(f"CREATE TRIGGER {name} {trigger}")
+    _create(transaction, _PART_TABLES, _PART_INDEXES, _PART_TRIGGERS)
     _copy_rights(transaction, "payloads", _PART_TABLES)
 
 
 def _add_summary(transaction: Transaction) -> None:
     """Add the summary's tables. Each role gets the rights to them that it has to `kept`."""
-    _make_tables(transaction, _SUMMARY_TABLES)
-    for name, index in _SUMMARY_INDEXES.items():
-        transaction.run(f"CREATE INDEX {name} {index}")
+    _create(transaction, _SUMMARY_TABLES, _SUMMARY_INDEXES, {})
     _copy_rights(transaction, "kept", _SUMMARY_TABLES)
 
 
@@ -125,13 +134,22 @@ def _copy_rights(transaction: Transaction, source: str, tables: Iterable[str]) -
         transaction.run(f"GRANT {right} ON {', '.join(tables)} TO {role}")
 
 
-def _make_tables(transaction: Transaction, tables: Mapping[str, Sequence[str]]) -> None:
+def _create(
+    transaction: Transaction,
+    tables: Mapping[str, Sequence[str]],
+    indexes: dict[str, str],
+    triggers: dict[str, str],
+) -> None:
     for table, columns in tables.items():
         key = f"PRIMARY KEY ({PRIMARY_KEYS[table]})"
         transaction.run(f"CREATE TABLE twogate.{table} ({', '.join(columns)}, {key})")
         # Statistics would keep samples of erased payloads, and make plans depend on the data.
         unsampled = (f"ALTER {column.split()[0]} SET STATISTICS 0" for column in columns)
         transaction.run(f"ALTER TABLE {table} {', '.join(unsampled)}")
+    for name, index in indexes.items():
+        transaction.run(f"CREATE INDEX {name} {index}")
+    for name, trigger in triggers.items():
+        transaction.run(f"CREATE TRIGGER {name} {trigger}")
 
 
 STEPS: tuple[Step, ...] = (_make, _add_parts, _add_summary)
@@ -144,12 +162,9 @@ def _as_made() -> Iterator[tuple[str, str, str]]:
     for table, key in PRIMARY_KEYS.items():
         name = f"{table}_pkey"
         yield "index", name, f"CREATE UNIQUE INDEX {name} ON {table} USING btree ({key})"
-    for name, index in _INDEXES.items():
-        yield "index", name, f"CREATE INDEX {name} ON records USING btree {index}"
     for name, body in _FUNCTIONS.items():
         yield "function", name, f"{_PATH} {body}"
-    yield "index", "uses_of_part", _BY_PART
-    for name, index in _SUMMARY_INDEXES.items():
+    for name, index in (_INDEXES | _PART_INDEXES | _SUMMARY_INDEXES).items():
         yield "index", name, f"CREATE INDEX {name} {index}"
     for name, trigger in (_TRIGGERS | _PART_TRIGGERS).items():
         yield "trigger", name, f"CREATE TRIGGER {name} {trigger}"
@@ -198,3 +213,49 @@ def alteration(transaction: Transaction, *, guards: bool) -> str | None:
         if (kind, name) not in working and (guards or kind in ("table", "index")):
             return f"its {kind} {name!r} is missing or switched off"
     return None
+
+
+def grant(transaction: Transaction, role: str) -> None:
+    """Give a role just what a gateway needs. Erasing payloads is left to the owner."""
+    quoted = "SELECT quote_ident(rolname) FROM pg_roles WHERE rolname::text = ?"
+    if (found := transaction.first(quoted, role)) is None or "?" in role:
+        raise StorageError(f"there is no role {role!r}; make it with CREATE ROLE … LOGIN")
+    if transaction.first(_OWNS, role, role):
+        raise StorageError(f"the role {role!r} owns the log or is a superuser; name another one")
+    (name,) = found
+    transaction.run(f"REVOKE ALL ON {', '.join(_NEEDED)} FROM {name}")
+    transaction.run(f"REVOKE ALL ON SCHEMA twogate FROM {name}")
+    transaction.run(f"GRANT USAGE ON SCHEMA twogate TO {name}")
+    for table, needed in _NEEDED.items():
+        transaction.run(f"GRANT {', '.join(needed)} ON {table} TO {name}")
+    for table in _APPEND_ONLY:
+        if transaction.first(_HAS, role, table, "UPDATE, DELETE, TRUNCATE, TRIGGER"):
+            raise StorageError(
+                f"the role {role!r} may change {table} through PUBLIC or another role; revoke that"
+            )
+    # A role that may not grant is only warned by PostgreSQL.
+    if not transaction.first(_HAS, role, "records", "INSERT"):
+        raise StorageError("only the role that owns the log can give rights to it")
+
+
+def differences(transaction: Transaction) -> tuple[list[str], list[str]]:
+    """Return the rights that the role in use lacks, and those that it has beyond need."""
+    (role,) = transaction.first("SELECT current_user") or (None,)
+    lacking: list[str] = []
+    extra: list[str] = []
+    for table, needed in _NEEDED.items():
+        for right in _RIGHTS:
+            if bool(transaction.first(_HAS, role, table, right)) != (right in needed):
+                (lacking if right in needed else extra).append(f"{right} on {table}")
+    is_owner = transaction.first(_OWNS, role, role)
+    return lacking, ["the rights of the tables' owner"] if is_owner else extra
+
+
+def asks_for_password(url: str) -> bool:
+    """Return whether the server wanted a password for this connection."""
+    server = Server(url)
+    try:
+        with closing(server.connect()) as connection:
+            return connection.pgconn.used_password
+    finally:
+        server.closed.set()

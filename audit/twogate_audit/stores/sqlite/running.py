@@ -7,11 +7,13 @@ dies, so nothing is left to clean up, and letting go needs no room on the disk.
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 
-from twogate_audit.errors import StorageError
+from twogate_audit.errors import file_errors
 
 if sys.platform == "win32":
     import msvcrt
@@ -43,43 +45,30 @@ class _LockFile:
 
 # POSIX locks belong to the process, and closing any descriptor of a file drops them all.
 # So the process keeps one descriptor for each file, and a note of what it holds.
-_files: dict[str, _LockFile] = {}
+_files: dict[Path, _LockFile] = {}
 _guard = threading.Lock()
-
-
-class _Opened:
-    """Lends the lock file to one thread. As a generator it would cost more than the lock does."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = str(path)
-
-    def __enter__(self) -> _LockFile:
-        _guard.acquire()
-        try:
-            if self._path not in _files:
-                _files[self._path] = _LockFile(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
-            return _files[self._path]
-        except BaseException as error:
-            self.__exit__(None, error, None)
-            raise
-
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        try:
-            if self._path in _files and not _files[self._path].held:
-                os.close(_files.pop(self._path).descriptor)
-        finally:
-            _guard.release()
-        if isinstance(error, OSError):
-            raise StorageError(f"{self._path}: {error.strerror}") from error
 
 
 class LocalRunning:
     def __init__(self, folder: Path) -> None:
-        self._opened = _Opened(folder.resolve() / "running.lock")
+        self._path = folder.resolve() / "running.lock"
         self._own: set[str] = set()
 
+    @contextmanager
+    def _opened(self) -> Iterator[_LockFile]:
+        """Lend the lock file to one thread."""
+        with _guard, file_errors(self._path):
+            if (file := _files.get(self._path)) is None:
+                descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+                file = _files[self._path] = _LockFile(descriptor)
+            try:
+                yield file
+            finally:
+                if not file.held:
+                    os.close(_files.pop(self._path).descriptor)
+
     def hold(self, call: str) -> bool:
-        with self._opened as file:
+        with self._opened() as file:
             if call in file.held:
                 return False
             _lock(file.descriptor, _byte(call), shared=False)
@@ -92,7 +81,7 @@ class LocalRunning:
             if call not in self._own:
                 return
             self._own.remove(call)
-        with self._opened as file:
+        with self._opened() as file:
             file.held.remove(call)
             _unlock(file.descriptor, _byte(call))
 
@@ -101,7 +90,7 @@ class LocalRunning:
             self.release(call)
 
     def includes(self, call: str) -> bool:
-        with self._opened as file:
+        with self._opened() as file:
             if call in file.held:
                 return True
             try:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import apsw
 
-from twogate_audit.errors import StorageError, file_errors
+from twogate_audit.errors import StorageError, file_errors, on_failure
 from twogate_audit.stores.sqlite.running import LocalRunning
 from twogate_audit.stores.sqlite.scrub import scrub
 from twogate_audit.stores.store import (
@@ -140,10 +140,6 @@ class _Connection:
         self._cursors.append(self._db.execute(sql, values))
         return self._cursors[-1]
 
-    def damage(self) -> str | None:
-        finding = self._db.execute("PRAGMA integrity_check(1)").get
-        return None if finding == "ok" else str(finding)
-
     def prepare_to_write(self) -> None:
         deadline = time.monotonic() + _BUSY_SECONDS
         try:
@@ -215,11 +211,8 @@ class SqliteStore:
         with file_errors(path), suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         store = cls(path, steps)
-        try:
+        with on_failure(store.close):
             store._migrate()
-        except BaseException:
-            store.close()
-            raise
         return store
 
     @classmethod
@@ -230,8 +223,8 @@ class SqliteStore:
                 path.stat()
             except FileNotFoundError:
                 return None
-        store, ready = cls(path, steps), False
-        try:
+        store = cls(path, steps)
+        with on_failure(store.close):
             with store.reading() as transaction:
                 version = store._version(transaction)
             if 0 < version < min(len(steps), len(_ADDED_TABLES)) and store._writer.is_read_only:
@@ -240,11 +233,10 @@ class SqliteStore:
                 store._stand_ins = lacking.replace("CREATE TABLE", "CREATE TEMP TABLE")
             elif 0 < version < len(steps):
                 store._migrate()
-            ready = version > 0
-        finally:
-            if not ready:
-                store.close()
-        return store if ready else None
+        if version:
+            return store
+        store.close()
+        return None
 
     def _migrate(self) -> None:
         """Apply all steps or none. Of several processes, the first to get the lock does."""
@@ -284,14 +276,17 @@ class SqliteStore:
         refuse_newer(self._steps, version, str(self._path))
         return int(version)
 
+    def damage(self) -> str | None:
+        with self.reading() as transaction:
+            (finding,) = transaction.first("PRAGMA integrity_check(1)") or (None,)
+        return None if finding == "ok" else str(finding)
+
     def scrub(self) -> None:
         scrub(self._path)
 
     def _identify(self) -> tuple[int, int]:
-        try:
+        with file_errors(self._path):
             status = self._path.stat()
-        except OSError as error:
-            raise StorageError(f"{self._path}: {error.strerror}") from error
         return status.st_dev, status.st_ino
 
     @contextmanager
