@@ -25,7 +25,7 @@ from twogate_audit.log.records import Fields
 from twogate_audit.read.lookup import log_size
 from twogate_audit.stores.sqlite.store import UNREADABLE
 from twogate_audit.stores.store import Row, Transaction
-from twogate_audit.summary.check import SummaryCheck
+from twogate_audit.summary.tables import SummaryCheck
 
 _EVERYTHING = f"""
     SELECT records.seq, records.body, node, salt, payloads.body, {records.INDEX_COLUMNS}

@@ -25,7 +25,7 @@ from twogate_audit.read.listing import list_calls
 from twogate_audit.read.selection import Selection
 from twogate_audit.report.facts import gather
 from twogate_audit.stores.store import SUMMARY_TABLES
-from twogate_audit.summary import changes, check, reader, tables
+from twogate_audit.summary import changes, reader, tables
 from twogate_audit.summary.changes import NO_RULE
 from twogate_audit.summary.reader import SummaryReader
 from twogate_audit.verify import examine
@@ -43,7 +43,7 @@ def log(place):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (changes, check, reader, tables):
+    for module in (changes, reader, tables):
         monkeypatch.setattr(module, "BLOCK", 200)
 
 
@@ -358,7 +358,7 @@ TAMPERINGS = [
 def test_verify_catches_a_row_that_is_changed_missing_or_added(log, place):
     history = History(log, Random(8))
     history.write(300)
-    assert not check.repair(log.store)
+    assert not tables.repair(log.store)
     sound = rows(log)
     for sql in TAMPERINGS:
         change(log, sql)
@@ -366,7 +366,7 @@ def test_verify_catches_a_row_that_is_changed_missing_or_added(log, place):
         assert "summary that the console reads does not match" in examine(place).fault, sql
         with reader_of(history).snapshot() as summary:  # it may be wrong, but it does not fail
             summary.counts(), summary.sessions(5), list(summary.calls(Selection(status="ok")))
-        assert check.repair(log.store)
+        assert tables.repair(log.store)
         assert rows(log) == sound
     assert examine(place).fault is None
 

@@ -1,14 +1,16 @@
 """Reading a bundle, which is the same as checking it. It needs no config and no state."""
 
 import json
+import re
+import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from twogate_audit.bundle import manifest as names
-from twogate_audit.bundle.files import Lines, parse_line, parse_payload_line, read_note
 from twogate_audit.bundle.manifest import Manifest
 from twogate_audit.errors import IntegrityError, StorageError
 from twogate_audit.log import proofs, records
@@ -21,6 +23,69 @@ from twogate_audit.log.records import Fields
 _LEFT_BY_FILE_MANAGERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _Leaf = tuple[Fields, Frontier, Frontier]
 """A record, and the tree before and after it."""
+_LONGEST_LINE = 512 << 20
+_LONGEST_NOTE = 4 << 20
+_PAYLOAD = re.compile(
+    rb'\{"seq":(0|[1-9][0-9]{0,17}),"salt":"([0-9a-f]{64})","payload":(.*)\}', re.DOTALL
+)
+
+
+class _Lines:
+    """A file's lines without their ends, and the hash of what has been read."""
+
+    def __init__(self, path: Path, longest: int = _LONGEST_LINE) -> None:
+        self.name, self.sha256 = path.name, sha256()
+        self._lines = self._read(path, longest)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._lines
+
+    def take(self) -> bytes | None:
+        return next(self._lines, None)
+
+    def _read(self, path: Path, longest: int) -> Iterator[bytes]:
+        try:
+            # A pipe would hang the check, and a link would have it read some other file.
+            if not stat.S_ISREG(path.lstat().st_mode):
+                raise IntegrityError(f"{self.name} is not a plain file")
+            with path.open("rb") as stream:
+                while line := stream.readline(longest):
+                    self.sha256.update(line)
+                    if line.endswith(b"\r\n"):
+                        raise IntegrityError(
+                            f"{self.name} has had its line ends changed; copy the bundle as binary"
+                        )
+                    # A last line that was cut short is left for the caller to name.
+                    yield line[:-1] if line.endswith(b"\n") else line + b"\0"
+        except FileNotFoundError as error:
+            raise IntegrityError(f"{self.name} is missing from the bundle") from error
+        except OSError as error:
+            raise StorageError(f"{path}: {error.strerror}") from error
+
+
+def _read_note(path: Path) -> tuple[str, str]:
+    """A small file's text, and its hash."""
+    lines, data = _Lines(path, _LONGEST_NOTE), bytearray()
+    for line in lines:
+        data += line + b"\n"
+        if len(data) > _LONGEST_NOTE:
+            raise IntegrityError(f"{path.name} is too long")
+    return data.decode(errors="replace"), lines.sha256.hexdigest()
+
+
+def _parse_line(line: bytes | None, **kinds: type) -> dict[str, Any] | None:
+    """The object in a line, if it has fields of these types."""
+    try:
+        fields = json.loads(line or b"")
+    except (ValueError, RecursionError):
+        return None
+    fits = isinstance(fields, dict) and all(type(fields.get(k)) is t for k, t in kinds.items())
+    return fields if fits else None
+
+
+def _parse_payload_line(line: bytes) -> tuple[int, bytes, bytes] | None:
+    match = _PAYLOAD.fullmatch(line)
+    return (int(match[1]), bytes.fromhex(match[2].decode()), match[3]) if match else None
 
 
 @dataclass(frozen=True)
@@ -55,8 +120,8 @@ class Bundle:
             present = {file.name for file in path.iterdir()} - _LEFT_BY_FILE_MANAGERS
         except OSError as error:
             raise StorageError(f"{path} is not a bundle's folder: {error.strerror}") from error
-        note, _ = read_note(path / names.MANIFEST)
-        notes = {n: read_note(path / n) for n in (names.KEY, names.HANDOVERS, names.CHECKPOINT)}
+        note, _ = _read_note(path / names.MANIFEST)
+        notes = {n: _read_note(path / n) for n in (names.KEY, names.HANDOVERS, names.CHECKPOINT)}
         own = Verifier.parse(notes[names.KEY][0], names.KEY)
         self.keyring = Keyring.parse(key or own, notes[names.HANDOVERS][0], names.HANDOVERS)
         self.manifest = Manifest.open(note, self.keyring.newest)
@@ -94,8 +159,8 @@ class Bundle:
 
         `on_tree` is shown the tree as it stood just before each record, and just after.
         """
-        lines, payloads = Lines(self.path / names.RECORDS), Lines(self.path / names.PAYLOADS)
-        evidence = Lines(self.path / (names.HASHES if self.scope.whole else names.PROOFS))
+        lines, payloads = _Lines(self.path / names.RECORDS), _Lines(self.path / names.PAYLOADS)
+        evidence = _Lines(self.path / (names.HASHES if self.scope.whole else names.PROOFS))
         leaves = self._whole(lines, evidence) if self.scope.whole else self._part(lines, evidence)
         line = payloads.take()
         for record, before, after in leaves:
@@ -105,7 +170,7 @@ class Bundle:
             if "handover" in record:
                 self.keyring.check_record(record)
             if "payload" in record and seq not in self._erasures:
-                found = None if line is None else parse_payload_line(line)
+                found = None if line is None else _parse_payload_line(line)
                 if line is not None and found is None:
                     raise IntegrityError(f"record {seq} has a payload that cannot be read")
                 if found is None or found[0] != seq:
@@ -124,7 +189,7 @@ class Bundle:
                 )
             self._check_hash(file.name, file.sha256.hexdigest())
 
-    def _whole(self, lines: Lines, hashes: Lines) -> Iterator[_Leaf]:
+    def _whole(self, lines: _Lines, hashes: _Lines) -> Iterator[_Leaf]:
         tree = Frontier()
         anchors = {signed.size: (signed, source) for signed, source in self.keyring.anchors}
         for seq in range(self.checkpoint.size):
@@ -139,10 +204,10 @@ class Bundle:
             yield record, before, tree
         _check_root(tree, self.checkpoint, "the bundle's checkpoint")
 
-    def _part(self, lines: Lines, evidence: Lines) -> Iterator[_Leaf]:
+    def _part(self, lines: _Lines, evidence: _Lines) -> Iterator[_Leaf]:
         seq = self.manifest.first - 1
         for number in range(1, self.manifest.count + 1):
-            stated = parse_line(evidence.take(), seq=int, proof=list)
+            stated = _parse_line(evidence.take(), seq=int, proof=list)
             if self.scope.session_id is None and not self.manifest.withheld:
                 seq += 1
             elif stated and stated["seq"] > seq:
@@ -167,7 +232,7 @@ class Bundle:
                 f" {self.manifest.withheld}"
             )
 
-    def _next_record(self, lines: Lines, seq: int) -> bytes:
+    def _next_record(self, lines: _Lines, seq: int) -> bytes:
         if (body := lines.take()) is None:
             raise IntegrityError(
                 f"record {seq} is missing: the bundle was cut short of its"
@@ -185,9 +250,9 @@ class Bundle:
 
     def _supporting(self, name: str, kind: str) -> Iterator[tuple[Fields, dict[str, Any]]]:
         """Yield records that others depend on. Each has a proof, as it may be out of scope."""
-        lines = Lines(self.path / name)
+        lines = _Lines(self.path / name)
         for number, line in enumerate(lines, 1):
-            if (fields := parse_line(line, seq=int, record=str, proof=list)) is None:
+            if (fields := _parse_line(line, seq=int, record=str, proof=list)) is None:
                 raise IntegrityError(f"line {number} of {name} is damaged")
             seq, body = fields["seq"], fields["record"].encode(errors="replace")
             self._proven(body, seq, fields["proof"])

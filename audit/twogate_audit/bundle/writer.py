@@ -1,16 +1,18 @@
 """Making a bundle from a log, in flat memory, while others append."""
 
 import heapq
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from hashlib import sha256
+from hashlib import file_digest
 from pathlib import Path
+from typing import BinaryIO
 
+from twogate_audit.atomic import atomic_write
 from twogate_audit.bundle import manifest as names
-from twogate_audit.bundle.files import json_line, payload_line
 from twogate_audit.bundle.manifest import Manifest, Scope
 from twogate_audit.bundle.verify import Findings, verify_bundle
 from twogate_audit.errors import AuditError, IntegrityError, StorageError, file_errors
@@ -24,7 +26,7 @@ from twogate_audit.log.records import Fields
 from twogate_audit.read import lookup
 from twogate_audit.read.selection import Selection
 from twogate_audit.read.sessions import session_keys
-from twogate_audit.stores.store import Row, Transaction, Value
+from twogate_audit.stores.store import Row, Transaction
 from twogate_audit.verify import Progress
 
 _ROWS = """
@@ -32,6 +34,8 @@ _ROWS = """
     FROM records LEFT JOIN payloads ON payloads.seq = records.seq
     WHERE {} AND records.seq >= ? AND records.seq < ? ORDER BY records.seq
 """
+_PAYLOAD_LINE = b'{"seq":%d,"salt":"%s","payload":%s}\n'
+"""The payload's exact bytes stand in the line, where any JSON tool can read them."""
 _ATTEMPTS = 20
 
 
@@ -78,16 +82,15 @@ def _sign_and_write(log: Log, draft: Path, scope: Scope, progress: Progress) -> 
             if revealing:
                 _restate(log, revealing)
                 continue
-            files = {name: _File(draft / name, stack) for name in scope.files}
+            files = {name: stack.enter_context(atomic_write(draft / name)) for name in scope.files}
             files[names.CHECKPOINT].write(signed.note.encode())
             files[names.KEY].write(f"{signer.verifier}\n".encode())
             files[names.HANDOVERS].write(Keyring(signer.verifier, chain).text.encode())
             first, count, withheld = contents.write(files, erasures, progress)
-            digests = {name: files[name].finish() for name in sorted(files)}
-            manifest = _File(draft / names.MANIFEST, stack)
+        digests = {name: _digest(draft / name) for name in sorted(files)}
+        with atomic_write(draft / names.MANIFEST) as manifest:
             manifest.write(Manifest(scope, first, count, digests, withheld).signed(signer).encode())
-            manifest.finish()
-            return
+        return
     raise StorageError("the log is being erased; export it when that has finished")
 
 
@@ -100,24 +103,13 @@ def _restate(log: Log, erasures: Iterable[Fields]) -> None:
             appender.append("erasure", {**kept, "of": {}, "payloads": 0, "restates": record["seq"]})
 
 
-class _File:
-    def __init__(self, path: Path, stack: ExitStack) -> None:
-        self._sha256 = sha256()
-        self._stream = stack.enter_context(
-            open(path, "xb", opener=lambda at, how: os.open(at, how, 0o600))  # noqa: SIM115
-        )
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
-    def write(self, data: bytes) -> None:
-        self._sha256.update(data)
-        self._stream.write(data)
 
-    def line(self, data: bytes) -> None:
-        self.write(data + b"\n")
-
-    def finish(self) -> str:
-        self._stream.flush()
-        os.fsync(self._stream.fileno())
-        return self._sha256.hexdigest()
+def _json_line(**fields: object) -> bytes:
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
 class _Contents:
@@ -133,21 +125,21 @@ class _Contents:
         ]
 
     def write(
-        self, files: dict[str, _File], shown: list[int], progress: Progress
+        self, files: dict[str, BinaryIO], shown: list[int], progress: Progress
     ) -> tuple[int, int, int]:
         """Write the records and these erasures. Returns the manifest's first, count, withheld."""
         erasures, policies, count = Erasures.of(self._transaction), set(), 0
         run = self._span[:0]
-        for count, (record, (seq, body, salt, payload)) in enumerate(self._held(), 1):
+        for count, (record, (seq, body, salt, payload)) in enumerate(self._held(self._span), 1):
             run = range(run.start if run else seq, seq + 1)
-            files[names.RECORDS].line(body)
+            files[names.RECORDS].write(body + b"\n")
             if self._scope.whole:
-                files[names.HASHES].line(leaf_hash(body).hex().encode())
+                files[names.HASHES].write(leaf_hash(body).hex().encode() + b"\n")
             else:
-                files[names.PROOFS].line(json_line(seq=seq, proof=self._proof(seq)))
+                files[names.PROOFS].write(_json_line(seq=seq, proof=self._proof(seq)))
             if "payload" in record and seq not in erasures:
                 payload = parts.checked(self._transaction, seq, record["payload"], salt, payload)
-                files[names.PAYLOADS].line(payload_line(seq, salt, payload))
+                files[names.PAYLOADS].write(_PAYLOAD_LINE % (seq, salt.hex().encode(), payload))
             if record.get("policy"):
                 policies.add(record["policy"])
             if count % 1024 == 0:
@@ -159,14 +151,14 @@ class _Contents:
             self._support(files[names.ERASURES], seq, lookup.body_at(self._transaction, seq))
         return run.start, count, len(run) - count if self._scope.session_id is None else 0
 
-    def _held(self) -> Iterator[tuple[Fields, Row]]:
-        bounds = self._span.start, self._span.stop
+    def _held(self, span: range) -> Iterator[tuple[Fields, Row]]:
+        bounds = span.start, span.stop
         if self._scope.session_id is None:
             rows: Iterable[Row] = self._transaction.rows(_ROWS.format("1 = 1"), *bounds)
         else:
             sql = _ROWS.format("session = ?")
             rows = heapq.merge(*(self._transaction.rows(sql, k, *bounds) for k in self._sessions))
-        for seq, row in enumerate(rows, self._span.start):
+        for seq, row in enumerate(rows, span.start):
             # A record that the log has lost must not pass for one of another time.
             if self._scope.session_id is None and row[0] != seq:
                 raise IntegrityError(f"record {seq} is missing; run `twogate audit verify`")
@@ -174,7 +166,7 @@ class _Contents:
             if self._scope.admits(record):
                 yield record, row
 
-    def _write_policies(self, file: _File, digests: Iterable[str]) -> None:
+    def _write_policies(self, file: BinaryIO, digests: Iterable[str]) -> None:
         """A set's sources are stored once, in a record that may be older than the scope."""
         for digest in digests:
             sql = _ROWS.format("sources = ? AND salt IS NOT NULL")
@@ -209,22 +201,13 @@ class _Contents:
     def _covered(self, erasure: Fields) -> Iterator[Fields]:
         """Yield the bundle's records whose payloads it erased. Their number is bounded."""
         for first, last in erasure["erased"]:
-            bounds = max(first, self._span.start), min(last + 1, self._span.stop)
-            if bounds[0] >= bounds[1]:
-                continue
-            if self._scope.session_id is None:
-                yield from self._admitted("1 = 1", *bounds)
-            for key in self._sessions:
-                yield from self._admitted("session = ?", key, *bounds)
+            span = range(max(first, self._span.start), min(last + 1, self._span.stop))
+            if span:  # read to its end, so that no cursor stays open
+                yield from [record for record, _ in self._held(span)]
 
-    def _admitted(self, where: str, *values: Value) -> Iterator[Fields]:
-        sql = f"SELECT seq, body FROM records WHERE {where} AND seq >= ? AND seq < ?"
-        found = [records.parse_fields(*row) for row in self._transaction.rows(sql, *values)]
-        return filter(self._scope.admits, found)
-
-    def _support(self, file: _File, seq: int, body: bytes, **more: str) -> None:
+    def _support(self, file: BinaryIO, seq: int, body: bytes, **more: str) -> None:
         record = body.decode(errors="replace")
-        file.line(json_line(seq=seq, record=record, proof=self._proof(seq), **more))
+        file.write(_json_line(seq=seq, record=record, proof=self._proof(seq), **more))
 
     def _proof(self, seq: int) -> list[str]:
         return proofs.encode(proofs.inclusion(self._subtrees, seq, self._size))

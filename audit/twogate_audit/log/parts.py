@@ -95,19 +95,16 @@ def interleaved(around: list[bytes], between: list[bytes]) -> Iterator[bytes]:
 def store(transaction: Transaction, seq: int, payload: object, mask: Mask) -> Fields:
     """Write a payload, which may hold `Part`s. Returns the fields that its record needs."""
     around, parts, is_masked = spliced(payload, mask)
-    digest, body = sha256(salt := os.urandom(records.SALT_BYTES)), around[0]
-    if parts:
-        texts = [part.text for part in parts]
-        if sum(map(len, texts)) > 8 * large_json.LARGE:
-            before_slow_step()
-        for piece in interleaved(around, texts):
-            digest.update(piece)
-        if _store_parts(transaction, seq, parts):
-            texts = [b"\0%s\0" % part.digest.encode() for part in parts]
-        body = b"".join(interleaved(around, texts))
-        is_masked = is_masked or any(part.is_masked for part in parts)
-    else:
-        digest.update(body)
+    texts = [part.text for part in parts]
+    if sum(map(len, texts)) > 8 * large_json.LARGE:
+        before_slow_step()
+    digest = sha256(salt := os.urandom(records.SALT_BYTES))
+    for piece in interleaved(around, texts):
+        digest.update(piece)
+    if parts and _store_parts(transaction, seq, parts):
+        texts = [b"\0%s\0" % part.digest.encode() for part in parts]
+    body = b"".join(interleaved(around, texts))
+    is_masked = is_masked or any(part.is_masked for part in parts)
     transaction.run("INSERT INTO payloads VALUES (?, ?, ?)", seq, salt, body)
     return {"payload": digest.hexdigest(), **({"masked": True} if is_masked else {})}
 

@@ -5,8 +5,7 @@
     summary_sessions   each session's last record
 
 They cover the log's first records, up to a watermark. `changes` computes what further records add.
-`tables` stores that in batches, `reader` adds the rest in memory, and `check` recomputes it all for
-`audit verify`.
+`tables` stores that in batches and checks it for `audit verify`. `reader` adds the rest in memory.
 
 The tables hold labels and numbers from records and nothing from payloads, so erasure leaves them
 alone. They are not signed, and no decision on a call may read them.

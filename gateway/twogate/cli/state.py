@@ -15,7 +15,7 @@ from twogate_audit.errors import IntegrityError
 from twogate_audit.log.place import Place, postgres_store
 from twogate_audit.read.lookup import has_checkpoint
 from twogate_audit.stores.store import Store
-from twogate_audit.summary.check import repair
+from twogate_audit.summary.tables import repair
 
 app = typer.Typer()
 
