@@ -2,14 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 
 from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
 from twogate.state import State, approvals, presence
 from twogate.state.approvals import Reviewer, ReviewerStep, Scope
-from twogate.state.facts import Outdated, TokenRevoked
 from twogate.state.state import failing
 from twogate_audit.log.records import label
 from twogate_audit.read.approvals import Approval, find_approval, reason_given
@@ -61,7 +59,8 @@ class Approvals:
                 raise ForbiddenError(f"approval {approval.id} {bar}")
             return ReviewerStep("approved", reviewer, reason, scope)
 
-        return await self._take_step(approval_id, step_for)
+        approval = await approvals.record_step(self._state, approval_id, step_for)
+        return await self._state.query(describe, approval)
 
     async def withdraw(
         self, approval_id: str, reviewer: Reviewer, reason: str | None
@@ -75,29 +74,8 @@ class Approvals:
                 raise UsageError(f"approval {approval.id} {_why_closed(approval)}")
             return ReviewerStep("withdrawn", reviewer, reason)
 
-        return await self._take_step(approval_id, step_for)
-
-    async def _take_step(
-        self, approval_id: str, step_for: Callable[[Transaction, Approval], ReviewerStep]
-    ) -> JsonObject:
-        """Record a step. If the approval changes meanwhile, the step is worked out again."""
-
-        def read(transaction: Transaction) -> tuple[Approval, ReviewerStep]:
-            if (approval := find_approval(transaction, approval_id)) is None:
-                hint = "see `twogate approvals list`"
-                raise UsageError(f"there is no approval {approval_id!r}; {hint}")
-            return approval, step_for(transaction, approval)
-
-        while True:
-            approval, step = await self._state.query(read)
-            record = await approvals.record_step(self._state, approval, step)
-            if isinstance(record, TokenRevoked):
-                raise ForbiddenError(f"the token of {step.reviewer.id} has been revoked")
-            if not isinstance(record, Outdated):
-                # As this step left it, though a waiting call may have used it already.
-                if step.name == "withdrawn":
-                    return await self._state.query(describe, replace(approval, ending=record))
-                return await self._state.query(describe, replace(approval, answer=record))
+        approval = await approvals.record_step(self._state, approval_id, step_for)
+        return await self._state.query(describe, approval)
 
     async def wait_for_answer(
         self, approval_id: str, timeout: float, *, without_approver: bool = True

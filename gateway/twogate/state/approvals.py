@@ -1,24 +1,17 @@
 """The queries and writes behind approvals. The rules are in the package `twogate.approvals`."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Literal, TypeAlias
 
+from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
 from twogate.state import entries, tokens
-from twogate.state.facts import Outdated, TokenRevoked
 from twogate.state.state import State
 from twogate_audit.log.log import Appender
-from twogate_audit.log.record_types import (
-    ApprovalRecord,
-    DecisionRecord,
-    OutcomeRecord,
-    Record,
-    expect,
-    from_fields,
-)
+from twogate_audit.log.record_types import ApprovalRecord, DecisionRecord, OutcomeRecord, Record
 from twogate_audit.log.records import label, timestamp
 from twogate_audit.read import lookup
 from twogate_audit.read.approvals import STANDS_FOR, Approval, approval_of, find_approval
@@ -169,17 +162,22 @@ def requested(transaction: Transaction, statuses: Collection[str] | None) -> lis
 
 
 async def record_step(
-    state: State, seen: Approval, step: ReviewerStep
-) -> ApprovalRecord | Outdated | TokenRevoked:
-    """Record a person's step, if the approval is still open and as they have `seen` it."""
+    state: State, approval_id: str, step_for: Callable[[Transaction, Approval], ReviewerStep]
+) -> Approval:
+    """Record the step that `step_for` chooses under the log's lock. It raises to refuse.
 
-    def write(log: Appender) -> ApprovalRecord | Outdated | TokenRevoked:
+    Returns the approval as this step left it, though a waiting call may have used it since.
+    """
+
+    def write(log: Appender) -> Approval:
+        if (approval := find_approval(log.transaction, approval_id)) is None:
+            raise UsageError(f"there is no approval {approval_id!r}; see `twogate approvals list`")
+        step = step_for(log.transaction, approval)
         way, _, token_id = step.reviewer.authenticated.partition(":")
         if way == "token" and tokens.is_revoked(log.transaction, token_id):
-            return TokenRevoked()
-        if find_approval(log.transaction, seen.id) != seen or seen.status not in _OPEN:
-            return Outdated()
-        return _append_step(log, seen, step)
+            raise ForbiddenError(f"the token of {step.reviewer.id} has been revoked")
+        _append_step(log, approval, step)
+        return approval_of(log.transaction, approval.request)
 
     return await state.write(write)
 
@@ -215,7 +213,7 @@ def _withdraw_for_token(log: Appender, token_id: str, reviewer: Reviewer) -> Ite
                 yield approval_id
 
 
-def _append_step(log: Appender, approval: Approval, step: ReviewerStep) -> ApprovalRecord:
+def _append_step(log: Appender, approval: Approval, step: ReviewerStep) -> None:
     request = approval.request
     names, payload = entries.named({"approver": step.reviewer.id})
     fields = {
@@ -230,5 +228,4 @@ def _append_step(log: Appender, approval: Approval, step: ReviewerStep) -> Appro
         fields |= {"scope": step.scope, "shown": request.payload}
     if step.scope == "session":
         fields["standing"] = _for_session(request.binding or "", request.session_id)
-    written = log.append("approval", fields, {**payload, "reason": step.reason})
-    return expect(ApprovalRecord, from_fields(written["seq"], written))
+    log.append("approval", fields, {**payload, "reason": step.reason})
