@@ -103,14 +103,6 @@ def outcome_of(transaction: Transaction, call: str) -> OutcomeRecord | None:
     return latest(transaction, OutcomeRecord, "id = ? AND type = 'outcome'", call)
 
 
-def start_of(
-    transaction: Transaction, principal: str, session_id: str, call_id: str
-) -> DecisionRecord | None:
-    """Return the decision that started the call with these names, which are not yet labels."""
-    key = records.call_key(*map(records.label, (principal, session_id, call_id)))
-    return latest(transaction, DecisionRecord, "started = ?", key)
-
-
 def records_of_session(
     transaction: Transaction, key: str, after: int = -1, limit: int = 2**62
 ) -> list[Record]:

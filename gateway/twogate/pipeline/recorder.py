@@ -22,10 +22,9 @@ from twogate.permission.policy.live import LivePolicy
 from twogate.stages import Admitted, Finished, HandlerReport, Judged, Received
 from twogate.state import State
 from twogate.state.approvals import ApprovalStep
-from twogate.state.budgets import Budget
 from twogate.state.calls import CallLog
 from twogate.state.facts import Earlier, Outdated, OverBudget, TokenRevoked
-from twogate.state.tallies import Tally
+from twogate.state.tallies import Budget, Tally
 from twogate.threads import without_cancelling
 
 

@@ -8,18 +8,21 @@ the obstacle. `writer.py` makes the commit.
 from collections.abc import Sequence
 from pathlib import Path
 
-from twogate.errors import GatewayError
-from twogate.model import Caller, Result
+from twogate.errors import GatewayError, InputError
+from twogate.model import (
+    Caller,
+    Result,
+)
 from twogate.stages import Admitted, Finished, HandlerReport, Judged, Received
-from twogate.state import approvals, entries, handover, tokens
+from twogate.state import approvals, entries, tokens
 from twogate.state.approvals import ApprovalStep
-from twogate.state.budgets import Budget
 from twogate.state.entries import Entry
 from twogate.state.facts import Obstacle, Outdated, OverBudget, TokenRevoked
 from twogate.state.state import State, failing
-from twogate.state.tallies import UNCOUNTED, Tally, key_of
+from twogate.state.tallies import UNCOUNTED, Budget, Tally, key_of
 from twogate.threads import without_cancelling
 from twogate_audit.log.log import Appender
+from twogate_audit.log.record_types import DecisionRecord, Record
 from twogate_audit.read import lookup
 from twogate_audit.read.payloads import has_payload
 
@@ -112,7 +115,21 @@ class CallLog:
 
     async def launch(self, admitted: Admitted) -> None:
         """Record that a wrapped call starts. `InputError` if it has before, or has ended."""
-        await self._state.write(lambda log: handover.launch(log, admitted))
+
+        def write(log: Appender) -> None:
+            where = "id = ? AND type <> 'approval'"
+            last = lookup.latest(log.transaction, Record, where, admitted.id)
+            if not (isinstance(last, DecisionRecord) and last.wrapped):
+                raise InputError("this command has already been run, or was withdrawn")
+            if not has_payload(log.transaction, last):
+                raise InputError(
+                    "this command was erased from the log before it ran; make the call again"
+                )
+            _infer_approval(log, admitted)
+            fields, payload = entries.of_call(admitted)
+            log.append("event", {**fields, "event": "launched"}, payload)
+
+        await self._state.write(write)
 
     async def finish(self, finished: Finished) -> Result:
         """Record the outcome, and return the one that stands. The call is no longer running."""
@@ -129,7 +146,7 @@ class CallLog:
                 stored = admitted.handover and entries.result_of(log.transaction, outcome)
                 return stored or result
             if result.ran is not False:
-                handover.infer_approval(log, admitted)
+                _infer_approval(log, admitted)
             # A call that was erased while it ran must not bring its words back.
             decided = lookup.last_decision(log.transaction, admitted.id)
             is_erased = decided is not None and not has_payload(log.transaction, decided)
@@ -147,3 +164,21 @@ class CallLog:
     def release(self, call: str) -> None:
         """Stop showing a call as running. If it has no outcome, it is then `unresolved`."""
         self._running.release(call)
+
+
+def _infer_approval(log: Appender, admitted: Admitted) -> None:
+    """An agent does not report the answer to its prompt. That it went on is taken for a yes."""
+    if not admitted.is_prompted:
+        return
+    if lookup.latest(log.transaction, Record, "id = ? AND type = 'approval'", admitted.id):
+        return
+    fields, payload = entries.of_call(admitted)
+    fields |= {
+        "approval": "approved",
+        "approver": fields["principal"],
+        "authenticated": "agent-prompt",
+        "channel": "agent",
+        "scope": "once",
+        "inferred": True,
+    }
+    log.append("approval", fields, {**payload, "reason": None})

@@ -6,7 +6,7 @@ so that other calls do not wait for that work.
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -14,21 +14,26 @@ from twogate.formats.strict_json import quick_ascii
 from twogate.masking import masked_json, masked_text
 from twogate.model import (
     Caller,
+    Decider,
     JsonObject,
+    Permission,
     Result,
+    Ruling,
     Status,
+    Tool,
     ToolCall,
+    Verdict,
 )
-from twogate.stages import Changes, Finished, HandlerReport, Judged, Received
+from twogate.stages import Admitted, Changes, Finished, HandlerReport, Handover, Judged, Received
 from twogate.state.facts import Earlier
 from twogate.state.fingerprints import Fingerprints
 from twogate_audit.event_loop import before_slow_step
 from twogate_audit.large_json import exceeds
 from twogate_audit.log.parts import SHORTEST, Part
 from twogate_audit.log.record_types import DecisionRecord, OutcomeRecord
-from twogate_audit.log.records import label
+from twogate_audit.log.records import call_key, label
 from twogate_audit.read import lookup
-from twogate_audit.read.payloads import payload_of
+from twogate_audit.read.payloads import names_in, payload_of
 from twogate_audit.stores.store import Transaction
 
 Entry = tuple[JsonObject, JsonObject]
@@ -224,8 +229,8 @@ def _present(**values: object) -> JsonObject:
 
 def start_of(transaction: Transaction, call: ToolCall) -> DecisionRecord | None:
     """The decision that started a call with this principal, session and call id."""
-    caller = call.caller
-    return lookup.start_of(transaction, caller.principal.id, caller.session_id, call.call_id)
+    names = call.caller.principal.id, call.caller.session_id, call.call_id
+    return lookup.latest(transaction, DecisionRecord, "started = ?", call_key(*map(label, names)))
 
 
 def result_of(transaction: Transaction, outcome: OutcomeRecord) -> Result | None:
@@ -264,3 +269,49 @@ def stored(result: Result) -> JsonObject:
 def restored(held: JsonObject) -> Result:
     """Return the result that `stored` was given. Fields of another release are left out."""
     return msgspec.convert(held, Result)
+
+
+def admission(transaction: Transaction, caller: Caller, started: DecisionRecord) -> Admitted | None:
+    """The admission behind this decision, unless Twogate itself ran the call."""
+    if not started.handed:
+        return None
+    payload = payload_of(transaction, started) or _without_words(started)
+    names = names_in(transaction, started)
+    call = ToolCall(
+        caller,
+        names["call_id"],
+        names["tool"],
+        payload["arguments"],
+        started.turn,
+        payload["context"],
+    )
+    verdict = Verdict(tuple(map(Ruling.from_json, payload["rulings"])), str(started.policy))
+    is_observed = started.mode == "observe"
+    permission = Permission(
+        verdict.decision,
+        cast(Decider, started.by),
+        verdict.rules,
+        started.approval_id,
+        "observe" if is_observed and verdict.decision != "allow" else None,
+    )
+    return Admitted(
+        id=started.id,
+        call=call,
+        workspace=Path(names["workspace"]),
+        tool=Tool(call.tool, {}),
+        actions=tuple(ruling.action for ruling in verdict.rulings if ruling.handler is None),
+        verdict=verdict,
+        policy_input=payload["policy_input"],
+        profile=str(started.profile),
+        enforced=bool(started.enforced),
+        command_args=frozenset(payload.get("command_args", ())),
+        waivable=is_observed,
+        handover=Handover(started.wrapped, prompted=started.by == "agent"),
+        permission=permission,
+    )
+
+
+def _without_words(started: DecisionRecord) -> JsonObject:
+    """Enough of an erased call to record how it ended."""
+    ruling: JsonObject = {"action": {"kind": "tool"}, "decision": started.decision, "rules": []}
+    return {"arguments": {}, "context": {}, "policy_input": {}, "rulings": [ruling]}

@@ -48,8 +48,6 @@ class Fingerprints:
         """Return a value's fingerprint. Any `Encoded` in it must have its keys sorted."""
         large_json.before_walking(value)
         around, encoded, _ = parts.spliced(value, sort_keys=True)
-        if not encoded:
-            return hmac.digest(self._key, around[0], "sha256").hex()
         digest = hmac.new(self._key, digestmod="sha256")
         for piece in parts.interleaved(around, [one.text for one in encoded]):
             if len(piece) > large_json.LARGE:

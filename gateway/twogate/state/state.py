@@ -19,7 +19,7 @@ from twogate.config.settings import AuditSettings
 from twogate.errors import GatewayError
 from twogate.model import Caller, JsonObject, ToolCall
 from twogate.stages import Admitted
-from twogate.state import entries, handover, key_values
+from twogate.state import entries, key_values
 from twogate.state.facts import Earlier
 from twogate.state.fingerprints import Fingerprints
 from twogate.state.known_secrets import open_log
@@ -182,7 +182,7 @@ class State:
         """The admission of a call that its caller runs, whichever process gave it."""
         with self.reading() as transaction:
             started = entries.start_of(transaction, ToolCall(caller, call_id, "", {}))
-            return handover.restored(transaction, caller, started) if started else None
+            return entries.admission(transaction, caller, started) if started else None
 
     def started_otherwise(self, call: ToolCall) -> bool:
         """Whether a call with this id started with another tool or other unmasked arguments."""
