@@ -29,11 +29,10 @@ from twogate.formats.text import visible
 from twogate.masking import learn_settings, masked_text
 from twogate.model import Caller, JsonObject, Principal
 from twogate.sessions.snapshots.attribution import WHY_SET_ASIDE
-from twogate.sessions.snapshots.diffs import describe_changes
-from twogate.sessions.snapshots.review import Review, UndoRequest, reviews
+from twogate.sessions.snapshots.review import Review, describe_changes, reviews
 from twogate.sessions.snapshots.store import UNDO, Span
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, without_implied_folders
-from twogate.sessions.snapshots.undo_plan import UndoPlan
+from twogate.sessions.snapshots.undo_plan import UndoPlan, UndoRequest
 from twogate.state import State
 from twogate.state.history import Payloads
 from twogate_audit.log.place import Place

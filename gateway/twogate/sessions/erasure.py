@@ -8,8 +8,8 @@ from datetime import datetime
 
 from twogate.errors import GatewayError
 from twogate.model import JsonObject
-from twogate.sessions.snapshots.store import UNDO, forget
-from twogate.sessions.snapshots.stores import stores_with
+from twogate.sessions.snapshots.store import UNDO
+from twogate.sessions.snapshots.stores import forget, stores_with
 from twogate_audit.errors import AuditError
 from twogate_audit.log import erasures
 from twogate_audit.log.log import Log

@@ -28,7 +28,8 @@ from twogate.pipeline.gateway import Gateway
 from twogate.sessions.snapshots import store as stores
 from twogate.sessions.snapshots import tracker, trees
 from twogate.sessions.snapshots.spans import Spans
-from twogate.sessions.snapshots.store import SnapshotStore, Span, forget
+from twogate.sessions.snapshots.store import SnapshotStore, Span
+from twogate.sessions.snapshots.stores import forget
 from twogate.state import State
 from twogate_audit.log.record_types import EventRecord
 from twogate_audit.read import lookup

@@ -13,7 +13,8 @@ from support.snapshots import changed, changes_of, on_disk, undo
 from twogate.config.settings import Settings
 from twogate.sessions.snapshots import journal
 from twogate.sessions.snapshots.spans import Spans
-from twogate.sessions.snapshots.store import SnapshotStore, Span, forget
+from twogate.sessions.snapshots.store import SnapshotStore, Span
+from twogate.sessions.snapshots.stores import forget
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 

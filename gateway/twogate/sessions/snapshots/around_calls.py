@@ -17,8 +17,7 @@ from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.writes import OTHER, collected
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.attribution import attributed
-from twogate.sessions.snapshots.moved_in import NamedFiles
+from twogate.sessions.snapshots.attribution import NamedFiles, attributed
 from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import BusyError, SnapshotStore, Span
 from twogate.sessions.snapshots.stores import open_store
@@ -86,7 +85,12 @@ class Snapshots:
 
     async def after(self, admitted: Admitted) -> Changes | None:
         """Return what changed while the call ran, or None if it had no snapshot. Never raises."""
-        return await self._end(admitted, None) if self._may_have_span(admitted) else None
+        # Another process may have admitted it.
+        is_handed = admitted.handover is not None and admitted.workspace == self._settings.workspace
+        may_have_span = admitted.id in self._begun or (
+            is_handed and SnapshotStore.file(self._settings.state_dir).exists()
+        )
+        return await self._end(admitted, None) if may_have_span else None
 
     async def after_handlers(
         self, admitted: Admitted, changes: Changes | None, *, have_run: bool
@@ -129,16 +133,14 @@ class Snapshots:
 
     async def withdraw(self, call: str) -> None:
         """Drop the snapshot of a call that did not run. After its `after`, this does nothing."""
-        if call in self._begun:
-            del self._begun[call]
+        if self._begun.pop(call, None) is not None:
             withdrawn = self._submit(lambda spans: spans.withdraw(call))
             with suppress(GatewayError):
                 await asyncio.shield(asyncio.wrap_future(withdrawn))
 
     def abandon(self, call: str) -> None:
         """End the span of a call with no outcome, so that later changes are not counted as its."""
-        if call in self._begun:
-            del self._begun[call]
+        if self._begun.pop(call, None) is not None:
             self._submit(lambda spans: spans.end(call, thorough=True, finished=False))
 
     def close(self) -> None:
@@ -147,13 +149,6 @@ class Snapshots:
         if self._spans:
             self._spans.close()
             self._spans.store.close()
-
-    def _may_have_span(self, judged: Judged) -> bool:
-        if judged.id in self._begun:
-            return True
-        # Another process may have admitted it.
-        is_ours = judged.handover is not None and judged.workspace == self._settings.workspace
-        return is_ours and SnapshotStore.file(self._settings.state_dir).exists()
 
     def _try_on_loop(self, step: Callable[[Spans], T]) -> T | None:
         """Run a step at once. Return None if it would have to wait, or to read the workspace."""

@@ -63,16 +63,9 @@ class Tracked:
 def read(place: OpenFolder) -> str:
     """Return the text of a folder's `.gitignore`, or "" if it cannot be read."""
     try:
-        data = place.read(NAME, _LONGEST)
+        return decode(place.read(NAME, _LONGEST), "replace")
     except OSError:
         return ""
-    return decode(data, "replace")
-
-
-def chosen(earlier: Rules, folder: str, on_disk: str, *, by_person: bool) -> Texts:
-    """Return a folder's texts. A change on disk is applied only if a person made it."""
-    known = earlier.get(folder, Texts())
-    return Texts(on_disk if by_person and on_disk != known.on_disk else known.applied, on_disk)
 
 
 def matches(chain: Chain, path: str, *, is_folder: bool) -> bool:

@@ -8,34 +8,13 @@ gateway was killed.
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 if sys.platform == "linux":
     import fcntl
-
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-    def _unlock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-
-    _read, _write = os.pread, os.pwrite
-
-else:  # Without inotify no call is known to have changed nothing, so no journal is started.
-
-    def _lock(descriptor: int) -> None: ...
-
-    def _unlock(descriptor: int) -> None: ...
-
-    def _read(descriptor: int, size: int, at: int, /) -> bytes:
-        os.lseek(descriptor, at, os.SEEK_SET)
-        return os.read(descriptor, size)
-
-    def _write(descriptor: int, data: bytes, at: int, /) -> int:
-        os.lseek(descriptor, at, os.SEEK_SET)
-        return os.write(descriptor, data)
-
 
 _OPEN, _CLOSED = b"+", b"-"
 # Replaying the journal holds up a call, so it is kept short.
@@ -55,37 +34,25 @@ class Journal:
         """Empty the journal and open it for appends under this token."""
         heading = _OPEN + token.encode() + b"\n"
         self.clear()
-        self._heading, self._size = heading, _write(self._file, heading, 0)
+        self._heading, self._size = heading, self._write(heading, 0)
 
     def append(self, entry: object) -> bool:
         """Append an entry. Return False if the journal is full, or is no longer ours."""
-        file, heading = self._file, self._heading
+        heading = self._heading
         if not heading or self._size > _LONGEST:
             return False
         line, self._heading = f"{_encode(entry)}\n".encode(), b""
-        try:
-            _lock(file)
-        except OSError:
-            return False
-        try:
-            is_ours = _read(file, len(heading), 0) == heading
-            if is_ours and _write(file, line, self._size) == len(line):
+        with suppress(OSError), self._locked():
+            if self._read(len(heading)) == heading and self._write(line, self._size) == len(line):
                 self._heading, self._size = heading, self._size + len(line)
-        except OSError:
-            return False
-        finally:
-            _unlock(file)
         return bool(self._heading)
 
     def close_to_appends(self, token: str) -> list[Any]:
         """Stop appends and return the entries, which stay in the file in case of a rollback."""
         self._heading = b""
-        _lock(self._file)
-        try:
-            _write(self._file, _CLOSED, 0)
-            heading, *lines = _read(self._file, os.fstat(self._file).st_size, 0).split(b"\n")
-        finally:
-            _unlock(self._file)
+        with self._locked():
+            self._write(_CLOSED, 0)
+            heading, *lines = self._read(os.fstat(self._file).st_size).split(b"\n")
         complete = lines[:-1] if heading[1:] == token.encode() else []
         while True:
             try:
@@ -103,3 +70,22 @@ class Journal:
         if self._file >= 0:
             os.close(self._file)
             self._file = -1
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        # Without inotify no call is known to have changed nothing, so only Linux starts a journal.
+        if sys.platform == "linux":
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            yield
+        finally:
+            if sys.platform == "linux":
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def _read(self, size: int) -> bytes:
+        os.lseek(self._file, 0, os.SEEK_SET)
+        return os.read(self._file, size)
+
+    def _write(self, data: bytes, at: int) -> int:
+        os.lseek(self._file, at, os.SEEK_SET)
+        return os.write(self._file, data)

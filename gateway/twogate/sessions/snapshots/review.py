@@ -1,48 +1,38 @@
-"""Shows a person what a session changed in one workspace, and undoes it."""
+"""Shows a person what a session changed in one workspace, as masked diffs, and undoes it."""
 
+import difflib
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, TwogateError
+from twogate.formats.text import decode
 from twogate.isolation.attribution.writes import OTHER
+from twogate.masking import masked_lines, masked_text
+from twogate.model import JsonObject
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.attribution import MOVED, UNSURE, attributed
-from twogate.sessions.snapshots.moved_in import is_named_after
-from twogate.sessions.snapshots.path_history import Attributed, path_histories
-from twogate.sessions.snapshots.restore import restore
+from twogate.sessions.snapshots.attribution import (
+    UNSURE,
+    WHY_SET_ASIDE,
+    attributed,
+)
+from twogate.sessions.snapshots.folders import restore
+from twogate.sessions.snapshots.path_history import Attributed
 from twogate.sessions.snapshots.spans import Spans
 from twogate.sessions.snapshots.store import UNDO, SnapshotStore, Span
 from twogate.sessions.snapshots.stores import stores_with
-from twogate.sessions.snapshots.trees import Change
-from twogate.sessions.snapshots.undo_plan import UndoPlan, make_plan
-from twogate.sessions.snapshots.untracked_writes import (
-    Paths,
-    losses,
-    removed_scratch_files,
-    sources_gone,
-)
+from twogate.sessions.snapshots.trees import Change, Entry, without_implied_folders
+from twogate.sessions.snapshots.undo_plan import UndoPlan, UndoRequest, make_plan
 from twogate.stages import new_id
 
 _UNSEEN = (OTHER, UNSURE)
-
-
-@dataclass(frozen=True)
-class UndoRequest:
-    """What a person asks to have undone."""
-
-    spans: Sequence[Span]
-    written: Paths
-    read: Paths
-    paths: Sequence[str] = ("",)
-    """The paths to undo, relative to the workspace, which is itself the empty path."""
-    others: bool = False
-    """Whether to undo the changes that may be someone else's, too."""
+# Matching lines takes time that grows with the square of their number.
+_MOST_LINES = 50_000
 
 
 class Review:
@@ -65,7 +55,6 @@ class Review:
             return self.store.spans(own, self._last.session, self._last.workspace)
 
     def end_abandoned(self) -> None:
-        """End the spans whose gateways are gone."""
         self._spans.end_abandoned()
 
     def left_out(self) -> dict[str, str]:
@@ -104,25 +93,8 @@ class Review:
                 "Let it end, or stop it if it is a server, and undo again"
             )
         with self._spans.temporary_snapshot(self._last.session) as root:
-            return self._plan(request, root)
-
-    def _plan(self, request: UndoRequest, root: str) -> UndoPlan:
-        store, spans = self.store, request.spans
-        now, changes = dict(trees.walk(store.read, root)), dict(self.changes(spans))
-        by_call = losses(store, self.workspace, spans, request.written, now)
-        scratch = removed_scratch_files(store, spans)
-        for span in spans:
-            # A new file that is named after one of these may be all that is left of it.
-            gone = sources_gone(store, span, by_call[span.id], request.read.get(span.id, ()))
-            gone = [path for path in gone if path not in scratch]
-            changes[span.id] = [
-                (c, why or (MOVED if _may_come_from(c, gone) else None))
-                for c, why in changes[span.id]
-            ]
-        histories = path_histories(store, spans, changes, root, others=request.others)
-        lost = {path: why for each in by_call.values() for path, why in each.items()}
-        lost = {path: why for path, why in lost.items() if path not in scratch}
-        return make_plan(store, histories, now, lost, request.paths)
+            changes = self.changes(request.spans)
+            return make_plan(self.store, self.workspace, request, changes, root)
 
     def undo(self, request: UndoRequest, agreed: UndoPlan, record: Callable[[str], None]) -> str:
         """Carry out the agreed plan, and return the undo's id.
@@ -134,7 +106,9 @@ class Review:
         own = Span(UNDO + new_id(), last.session, last.workspace, time.time(), last.secrets, None)
         own = self._spans.begin(own, by_person=False)
         try:
-            if self._plan(request, own.before).steps != agreed.steps:
+            changes = self.changes(request.spans)
+            plan = make_plan(self.store, self.workspace, request, changes, own.before)
+            if plan.steps != agreed.steps:
                 raise TwogateError("files changed while you were asked; nothing was changed")
             for step in agreed.steps:  # a damaged store must show before the first file changes
                 if step.after and step.after.kind == "file":
@@ -158,10 +132,6 @@ class Review:
         self._spans.close()
 
 
-def _may_come_from(change: Change, gone: Sequence[str]) -> bool:
-    return not change.before and any(is_named_after(change.path, path) for path in gone)
-
-
 @contextmanager
 def reviews(
     state_dir: Path, session: str, is_chosen: Callable[[str], bool]
@@ -178,3 +148,64 @@ def reviews(
                 found.append(stack.enter_context(closing(Review(state_dir, store, last))))
                 found[-1].end_abandoned()
         yield found
+
+
+def describe_changes(
+    store: SnapshotStore, changes: Sequence[tuple[Change, str | None]]
+) -> JsonObject:
+    """Return the diffs under `changes`, or under `others` if they may be someone else's."""
+    aside = {change: why for change, why in changes if why in WHY_SET_ASIDE}
+    own = without_implied_folders(change for change, _ in changes if change not in aside)
+    return {
+        "changes": [_patch(store, change) for change in own],
+        "others": [
+            _patch(store, each) | {"why": aside[each]} for each in without_implied_folders(aside)
+        ],
+    }
+
+
+def _patch(store: SnapshotStore, change: Change) -> JsonObject:
+    shown = change.to_json()
+    if (path := masked_text(change.path)) != change.path:
+        shown |= {"path": path, "masked": True}
+    for key, side in (("mode_before", change.before), ("mode_after", change.after)):
+        shown[key] = f"{side.mode:04o}" if side and side.kind != "link" else None
+    if change.left_out:
+        return shown
+    if any(s and s.kind == "file" and not store.has(s.ref) for s in (change.before, change.after)):
+        return shown | {"diff": "\\ A version was removed to make room"}
+    old, new = _lines(store, change.before), _lines(store, change.after)
+    if old is None or new is None:
+        return shown | {"binary": True}
+    if old != new and max(len(old), len(new)) > _MOST_LINES:
+        return shown | {"diff": f"\\ Too long to compare: {len(old):,} lines, then {len(new):,}"}
+    plain = list(difflib.unified_diff(old, new))[2:]
+    if (hunks := list(_masked(plain, old, new))) != plain:
+        shown["masked"] = True
+    ended = (h if h.endswith("\n") else f"{h}\n\\ No newline at end of file\n" for h in hunks)
+    return shown | {"diff": "".join(ended).removesuffix("\n")}
+
+
+def _masked(hunks: list[str], old: list[str], new: list[str]) -> Iterator[str]:
+    """Mask the hunks. Each file is masked whole, since a hunk may show only part of a key."""
+    sides = {"-": masked_lines("".join(old)), "+": masked_lines("".join(new))}
+    at: dict[str, int] = {}
+    for line in hunks:
+        if line.startswith("@@"):
+            at = {sign: int(number) - 1 for sign, number in re.findall(r"([-+])(\d+)", line)}
+            yield line
+            continue
+        signs = "-+" if line[0] == " " else line[0]
+        texts = [line[0] + sides[sign][at[sign]] + "\n" * line.endswith("\n") for sign in signs]
+        yield next((text for text in texts if text != line), line)
+        at |= {sign: at[sign] + 1 for sign in signs}
+
+
+def _lines(store: SnapshotStore, entry: Entry | None) -> list[str] | None:
+    """Return an entry's lines, or None if it is not text."""
+    if entry is None or entry.kind == "folder":
+        return []
+    if entry.kind == "link":
+        return [f"link to {entry.ref}\n"]
+    text = decode(store.read(entry.ref), "backslashreplace")
+    return None if "\0" in text else re.findall(r"[^\n]*\n|[^\n]+", text)

@@ -12,10 +12,9 @@ import structlog
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.writes import Writes
-from twogate.sessions.snapshots.attribution import attribute, with_handlers
-from twogate.sessions.snapshots.moved_in import NamedFiles
-from twogate.sessions.snapshots.quota import Quota
+from twogate.sessions.snapshots.attribution import NamedFiles, attribute, with_handlers
 from twogate.sessions.snapshots.store import OPEN, BusyError, SnapshotStore, Span
+from twogate.sessions.snapshots.stores import Quota
 from twogate.sessions.snapshots.tracker import Snapshot, Tracker
 from twogate_audit.stores.sqlite.running import LocalRunning
 
@@ -130,11 +129,11 @@ class Spans:
         store = self.store
         with self._writing(on_loop):
             found = store.spans("id = ? AND (? OR NOT finished)", span_id, again)
-            span = (
-                self._close(found[0], on_loop, thorough, finished, seen, named) if found else None
-            )
-            if span and finished:
-                store.drop_uneventful(span.session, span.workspace, before=span.id)
+            span = None
+            if found:
+                span = self._close(found[0], on_loop, thorough, finished, seen, named)
+                if finished:
+                    store.drop_uneventful(span.session, span.workspace, before=span.id)
         self.release(span_id)
         if span:
             self._enforce_quota(span, on_loop)

@@ -1,29 +1,35 @@
-"""Stores snapshots in a SQLite file in the state folder, shared by a workspace's processes."""
+"""Stores snapshots in a SQLite file in the state folder, shared by a workspace's processes.
+
+Contents are encrypted, since any file may hold a token and undo needs every byte.
+"""
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import apsw
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from twogate.config.settings import GIB
 from twogate.errors import GatewayError
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.encryption import ADDED_BYTES, Cipher
 from twogate.sessions.snapshots.journal import Journal
 from twogate_audit.errors import AuditError
-from twogate_audit.stores.sqlite.scrub import scrub
+from twogate_audit.log.folder import Folder
 
 KEPT_DAYS, MOST_BYTES = 14, 2 * GIB
 UNDO = "undo-"
 """The prefix of an undo's id."""
 OPEN = "workspace = ? AND after IS NULL"
 DAY, _BUSY_MS = 86400, 120_000
+KEY_NAME = "snapshots.key"
+_NONCE_BYTES, _TAG_BYTES = 12, 16
 _VERSION = 2
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS contents (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
@@ -228,10 +234,12 @@ class SnapshotStore:
         self.run(f"DELETE FROM spans WHERE {chosen}", session, workspace, before)
 
     @cached_property
-    def _cipher(self) -> Cipher:
+    def _cipher(self) -> AESGCM:
         is_first = self.path == self.file(self.path.parent)
-        is_empty = not self.run("SELECT 1 FROM contents LIMIT 1")
-        return Cipher(self.path.parent, may_create=is_first and is_empty)
+        return cipher_in(self.path.parent, may_create=is_first and self.is_empty())
+
+    def is_empty(self) -> bool:
+        return not self.run("SELECT 1 FROM contents LIMIT 1")
 
     def has(self, digest: str) -> bool:
         return bool(self.run("SELECT 1 FROM contents WHERE digest = ?", digest))
@@ -239,29 +247,31 @@ class SnapshotStore:
     def length(self, digest: str) -> int | None:
         """Return the size of a stored content, or None if it is absent."""
         found = self.run("SELECT length(body) FROM contents WHERE digest = ?", digest)
-        return found[0][0] - ADDED_BYTES if found else None
+        return found[0][0] - _NONCE_BYTES - _TAG_BYTES if found else None
 
     def put(self, body: bytes) -> str:
         """Store a content, and return its digest."""
         digest = sha256(body).hexdigest()
         if not self.has(digest):
-            self.run("INSERT INTO contents VALUES (?, ?)", digest, self._cipher.encrypt(body))
+            nonce = os.urandom(_NONCE_BYTES)
+            encrypted = nonce + self._cipher.encrypt(nonce, body, None)
+            self.run("INSERT INTO contents VALUES (?, ?)", digest, encrypted)
         return digest
 
     def read(self, digest: str) -> bytes:
         """Return a content. Raises GatewayError if it is missing or damaged."""
-        found = self.run("SELECT body FROM contents WHERE digest = ?", digest)
-        body = self._cipher.decrypt(found[0][0]) if found else None
-        if body is None or sha256(body).hexdigest() != digest:
-            raise GatewayError(f"{self.path}: a snapshot has been removed, or is damaged")
-        return body
+        for (stored,) in self.run("SELECT body FROM contents WHERE digest = ?", digest):
+            with suppress(InvalidTag, ValueError):
+                body = self._cipher.decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], None)
+                if sha256(body).hexdigest() == digest:
+                    return body
+        raise GatewayError(f"{self.path}: a snapshot has been removed, or is damaged")
 
     def spans(self, where: str, *values: Any) -> list[Span]:
         """Return the spans that match `where`, which is SQL and must never hold outside text."""
         return [Span(*row) for row in self.run(f"SELECT * FROM spans WHERE {where}", *values)]
 
     def add(self, span: Span) -> None:
-        """Insert or replace a span."""
         self.run(f"INSERT OR REPLACE INTO spans VALUES ({','.join('?' * len(span))})", *span)
 
     def has_expired(self) -> bool:
@@ -317,30 +327,17 @@ class SnapshotStore:
             raise kind(f"snapshots cannot be kept in {self.path} ({error})") from error
 
 
-def forget(
-    state_dir: Path, sessions: Iterable[str] = (), calls: Iterable[str] = (), before: float = 0.0
-) -> None:
-    """Erase the chosen snapshots from the disk, with all contents that no other needs.
-
-    A session is named by its key in the log, and a call by the gateway's id for it. Spans that
-    began `before` that time are erased too.
-    """
-    chosen: list[tuple[str, object]] = [("time < ?", before)]
-    chosen += [*(("session = ?", key) for key in sessions), *(("id = ?", id_) for id_ in calls)]
-    faults = []
-    for file in SnapshotStore.files(state_dir):
-        try:
-            with closing(SnapshotStore(state_dir, file)) as store:
-                # The journal holds calls only of sessions that have an older span in the store.
-                if any(store.spans(f"{where} LIMIT 1", value) for where, value in chosen):
-                    with store.writing():
-                        for where, value in chosen:
-                            store.run(f"DELETE FROM spans WHERE {where}", value)
-                        store.sweep()
-                    with store.writing():
-                        pass  # this empties the journal that the first replayed
-            scrub(file)
-        except (AuditError, GatewayError) as error:  # one store must not keep the others' copies
-            faults.append(str(error))
-    if faults:
-        raise GatewayError("; ".join(faults))
+def cipher_in(state_dir: Path, *, may_create: bool) -> AESGCM:
+    """Load the key. With `may_create`, the caller must hold `snapshots.sqlite`'s write lock."""
+    folder = Folder(state_dir)
+    file = folder.path / KEY_NAME
+    try:
+        if (text := folder.read(file)) is None and may_create:
+            folder.write(file, text := AESGCM.generate_key(256).hex())
+        return AESGCM(bytes.fromhex(text or ""))
+    except ValueError as error:
+        raise GatewayError(
+            f"{file} is missing or damaged. Restore it, or delete it and the snapshots"
+        ) from error
+    except AuditError as error:
+        raise GatewayError(f"snapshots cannot be kept: {error}") from error

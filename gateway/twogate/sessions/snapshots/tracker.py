@@ -196,7 +196,10 @@ class Tracker:
         )
 
     def _texts(self, folder: str, on_disk: str) -> Texts:
-        return gitignore.chosen(self._earlier, folder, on_disk, by_person=self._by_person)
+        """Return a folder's ignore rules. A change on disk is applied only if a person made it."""
+        known = self._earlier.get(folder, Texts())
+        is_applied = self._by_person and on_disk != known.on_disk
+        return Texts(on_disk if is_applied else known.applied, on_disk)
 
     def _scan_all(self) -> None:
         self._watch.may_have_missed = False

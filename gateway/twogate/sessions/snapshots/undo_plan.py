@@ -1,14 +1,24 @@
-"""Plans an undo, without changing anything."""
+"""Plans an undo, and finds what it cannot restore. It changes nothing."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 
 from twogate.isolation.attribution.writes import OTHER, SHARED
+from twogate.isolation.inside.view import covering
 from twogate.sessions.snapshots import trees
-from twogate.sessions.snapshots.attribution import MOVED, WHY_SET_ASIDE
-from twogate.sessions.snapshots.path_history import SWITCHED, UNSTASHED, PathHistory
-from twogate.sessions.snapshots.store import SnapshotStore
-from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Change, Entry
+from twogate.sessions.snapshots.attribution import MOVED, WHY_SET_ASIDE, Attribution, is_named_after
+from twogate.sessions.snapshots.path_history import (
+    SWITCHED,
+    UNSTASHED,
+    Attributed,
+    PathHistory,
+    path_histories,
+)
+from twogate.sessions.snapshots.store import SnapshotStore, Span
+from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Change, Entry, Read
 
 _EDITED = "someone else has changed it since"
 _WHY_NOT_UNDONE = WHY_SET_ASIDE | {
@@ -16,6 +26,23 @@ _WHY_NOT_UNDONE = WHY_SET_ASIDE | {
     SWITCHED: "git changed it when HEAD moved, and undo cannot move HEAD; see `git reflog`",
     UNSTASHED: "it may hold work from a stash that git no longer has",
 }
+Paths = Mapping[str, Sequence[str]]
+"""The absolute paths of each call's read or write actions, by the call's id."""
+
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class UndoRequest:
+    """What a person asks to have undone."""
+
+    spans: Sequence[Span]
+    written: Paths
+    read: Paths
+    paths: Sequence[str] = ("",)
+    """The paths to undo, relative to the workspace, which is itself the empty path."""
+    others: bool = False
+    """Whether to undo the changes that may be someone else's, too."""
 
 
 @dataclass
@@ -32,6 +59,30 @@ class UndoPlan:
 
 
 def make_plan(
+    store: SnapshotStore, workspace: str, request: UndoRequest, changes: Attributed, root: str
+) -> UndoPlan:
+    """Plan the undo of the request's changes. `root` is the workspace as it is now."""
+    spans, now, changes = request.spans, dict(trees.walk(store.read, root)), dict(changes)
+    by_call = _losses(store, workspace, request, now)
+    scratch = _removed_scratch_files(store, spans)
+    for span in spans:
+        # A new file that is named after one of these may be all that is left of it.
+        gone = _sources_gone(store, span, by_call[span.id], request.read.get(span.id, ()))
+        gone = [path for path in gone if path not in scratch]
+        changes[span.id] = [
+            (c, why or (MOVED if _may_come_from(c, gone) else None)) for c, why in changes[span.id]
+        ]
+    histories = path_histories(store, spans, changes, root, others=request.others)
+    lost = {path: why for each in by_call.values() for path, why in each.items()}
+    lost = {path: why for path, why in lost.items() if path not in scratch}
+    return _plan_paths(store, histories, now, lost, request.paths)
+
+
+def _may_come_from(change: Change, gone: Sequence[str]) -> bool:
+    return not change.before and any(is_named_after(change.path, path) for path in gone)
+
+
+def _plan_paths(
     store: SnapshotStore,
     histories: Mapping[str, PathHistory],
     now: Mapping[str, Entry],
@@ -109,3 +160,84 @@ def _check_folders(plan: UndoPlan, now: Mapping[str, Entry], unlisted: list[str]
                 plan.conflicts[path] = "its folder is no longer there"
                 del steps[path]
     plan.steps = list(steps.values())
+
+
+def _losses(
+    store: SnapshotStore, workspace: str, request: UndoRequest, now: dict[str, Entry]
+) -> dict[str, dict[str, str]]:
+    """Return, by call, the paths outside the snapshots that it wrote, each with the reason."""
+    spans, written = request.spans, request.written
+    by_call = {id_: dict(_not_stored(workspace, paths, now)) for id_, paths in written.items()}
+    for span in spans:
+        lost = by_call.setdefault(span.id, {})
+        lost.update(_gone(store.read, span.before, span.after))
+        seen = (
+            loss.path for loss in Attribution.of(store, span).losses if loss.changed < spans[0].time
+        )
+        unnamed = (path for path in seen if not covering(lost, _relative(workspace, path)))
+        lost.update(list(islice(_not_stored(workspace, unnamed, now), _MOST_NAMED)))
+    return by_call
+
+
+def _removed_scratch_files(store: SnapshotStore, spans: Sequence[Span]) -> set[str]:
+    """Return the files that calls created outside the snapshots, and that are gone again."""
+    return {
+        _relative(os.fsdecode(span.workspace), path)
+        for span in spans
+        for path in Attribution.of(store, span).scratch
+        if not os.path.lexists(path)
+    }
+
+
+def _sources_gone(
+    store: SnapshotStore, span: Span, lost: Iterable[str], read: Iterable[str]
+) -> list[str]:
+    """Return what a call read or removed outside the snapshots, and that no longer exists."""
+    workspace, find = os.fsdecode(span.workspace), trees.finder(store.read)
+
+    def is_gone(path: str) -> bool:
+        return not os.path.lexists(os.path.join(workspace, path))
+
+    def was_left_out(path: str) -> bool:
+        entries = (find(span.before, each) for each in (path, *trees.folders_of(path)))
+        return any(entry and not entry.is_stored for entry in entries)
+
+    missing = (_relative(workspace, path) for path in read if is_gone(path))
+    return [*filter(is_gone, lost), *filter(was_left_out, missing)]
+
+
+def _relative(workspace: str, path: str) -> str:
+    return path.removeprefix(os.path.join(workspace, "")).replace(os.sep, "/")
+
+
+def _not_stored(
+    workspace: str, paths: Iterable[str], now: dict[str, Entry]
+) -> Iterator[tuple[str, str]]:
+    for path in map(Path, paths):
+        if not path.is_relative_to(workspace):
+            if not path.is_char_device() and not path.is_relative_to("/dev"):
+                yield str(path), "it is outside the workspace"
+            continue
+        parts = path.relative_to(workspace).parts
+        for depth in range(1, len(parts) + 1):
+            entry = now.get("/".join(parts[:depth]))
+            # The snapshots themselves show a change to any other file that is left out.
+            if entry and not entry.is_stored and (entry.kind == "ignored" or not entry.ref):
+                if entry.kind != "special":
+                    yield "/".join(parts), WHY_LEFT_OUT[entry.kind]
+            elif entry and entry.kind == "folder" and not entry.ref:
+                yield "/".join(parts), "its folder cannot be read, or is too large"
+
+
+def _gone(read: Read, before: str, after: str | None, at: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the names that a snapshot left out and that a call removed."""
+    if before == after or "" in (before, after):
+        return
+    new = trees.listing(read, after) if after else {}
+    for name, entry in trees.listing(read, before).items():
+        path, later = trees.join(at, name), new.get(name)
+        if entry.kind == "folder":
+            inner = later.ref if later and later.kind == "folder" else None
+            yield from _gone(read, entry.ref, inner, path)
+        elif not entry.is_stored and not later:
+            yield path, WHY_LEFT_OUT[entry.kind]
