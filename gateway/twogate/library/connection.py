@@ -36,6 +36,13 @@ class Link(Protocol):
 Opener = Callable[[], AbstractAsyncContextManager[Link]]
 
 
+def wait_for(future: Future[T]) -> T:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C
+
+
 class LinkThread:
     """Runs a link on an event loop of its own, so that any thread and any loop can use it."""
 
@@ -58,6 +65,9 @@ class LinkThread:
                 self._running = None
             self._running = running = self._running or _Running(self._opener)
             return asyncio.run_coroutine_threadsafe(running.do(work, must_finish), running.loop)
+
+    def opened(self) -> Future[None]:
+        return self.submit(lambda _: asyncio.sleep(0))
 
     def close(self) -> None:
         if self._running and self._running.pid != os.getpid():

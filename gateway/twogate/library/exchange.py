@@ -1,10 +1,15 @@
-"""Makes one call's requests to a gateway. Whatever goes wrong comes back as a result."""
+"""Takes one call through a gateway, and runs the function if the tool is the caller's own."""
 
+import asyncio
+import contextvars
+import inspect
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json, to_jsonable_python
 
@@ -14,10 +19,10 @@ from twogate.entrances import model_apis
 from twogate.entrances.call_shapes import call_from
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Ending, Report
-from twogate.errors import GatewayError, InputError
+from twogate.errors import GatewayError, InputError, UsageError
 from twogate.feedback import results
-from twogate.library.connection import Link, NoAnswerError
-from twogate.library.result import Result
+from twogate.library.connection import Link, LinkThread, NoAnswerError, wait_for
+from twogate.library.result import RefusedError, Result
 from twogate.masking.truncation import ClippedOutput
 from twogate.model import Caller, Isolation, JsonObject, Principal, Retry, Status
 
@@ -25,11 +30,34 @@ _MOST_OUTPUT = 2 * 2**20
 """The most bytes of output to report. With each one escaped, they still fit in a request."""
 _UNLIMITED = Limits(request=sys.maxsize, depth=256)
 """No limits here, since the gateway applies its own."""
+T = TypeVar("T")
+
+_CANCELLED = "The function was cancelled or interrupted."
+
+
+class Ran(NamedTuple):
+    """The gateway's result, with what the function returned or raised."""
+
+    result: Result
+    value: Any = None
+    error: Exception | None = None
+
+    def unwrap(self) -> Any:
+        """Return or raise as a direct call of the function would. A refusal is a RefusedError."""
+        if self.error and self.result.status == "tool_error":
+            raise self.error
+        if not self.result.ok:
+            raise RefusedError(self.result) from self.error
+        return self.value
 
 
 class Exchange:
-    def __init__(self, sent: object, session_id: str, wait: float | None) -> None:
-        self._wait = wait
+    """One call. Whatever goes wrong with its requests comes back as a result."""
+
+    def __init__(
+        self, thread: LinkThread, sent: object, session_id: str, wait: float | None
+    ) -> None:
+        self._thread, self._wait = thread, wait
         self._unwritable: str | None = None
         try:  # a copy, so that the arguments cannot change between the decision and the run
             self._fields: Any = json.loads(json.dumps(sent, default=_plain))
@@ -45,10 +73,6 @@ class Exchange:
             if self._fields.get("call_id") in (None, ""):  # fixed here, so that a retry has it too
                 self._fields["call_id"] = call.call_id
         self._admission: JsonObject = {}
-
-    @property
-    def is_admitted(self) -> bool:
-        return bool(self._admission)
 
     async def run(self, link: Link) -> Result:
         """Have the gateway run one of its tools."""
@@ -66,7 +90,46 @@ class Exchange:
             return self._unstarted(error)
         return self._result(answer)
 
-    async def admit(self, link: Link) -> Result | None:
+    def govern(self, run: Callable[[], Any]) -> Ran:
+        """Admit the caller's own function, run it once in the caller's thread, and report."""
+        try:
+            if refusal := wait_for(self._thread.submit(self._admit)):
+                return Ran(refusal)
+            try:
+                value, error = run(), None
+                value = _complete(value) if inspect.isawaitable(value) else value
+                value, shown = _materialised(value)
+            except Exception as raised:  # noqa: BLE001 - the tool's own failure
+                value, shown, error = None, None, raised
+            ending = _ending(shown, error)
+        except BaseException:
+            if self._admission:
+                self._report("unresolved", _CANCELLED).result()
+            raise
+        return Ran(self._report(*ending).result(), value, error)
+
+    async def agovern(self, run: Callable[[], Any]) -> Ran:
+        try:
+            if refusal := await asyncio.wrap_future(self._thread.submit(self._admit)):
+                return Ran(refusal)
+            try:
+                value, error = run(), None
+                while inspect.isawaitable(value):
+                    value = await value
+                value, shown = _materialised(value)
+            except Exception as raised:  # noqa: BLE001 - the tool's own failure
+                value, shown, error = None, None, raised
+            ending = _ending(shown, error)
+        except BaseException as stop:
+            if self._admission:
+                report = self._report("unresolved", _CANCELLED)
+                if not isinstance(stop, GeneratorExit):  # after which nothing can be awaited
+                    await asyncio.shield(asyncio.wrap_future(report))
+            raise
+        result = await asyncio.shield(asyncio.wrap_future(self._report(*ending)))
+        return Ran(result, value, error)
+
+    async def _admit(self, link: Link) -> Result | None:
         """Ask to run the tool here. Return the refusal, or None if it may run."""
         try:
             answer = await link.admit(self._body(), self.call.caller.session_id, self._wait)
@@ -77,17 +140,27 @@ class Exchange:
         self._admission = answer
         return None
 
-    async def report(self, link: Link, status: Ending, output: str) -> Result:
+    def _report(self, status: Ending, output: str) -> Future[Result]:
         """Report how an admitted tool ended."""
-        clip = ClippedOutput(_MOST_OUTPUT)
-        clip.add(output.encode(errors="replace"))
-        ids = {key: self._admission[key] for key in ("call_id", "session_id")}
-        try:
-            return self._result(await link.finish(Report(**ids, status=status, output=clip.text())))
-        except (GatewayError, InputError) as error:
-            return self.unrecorded(error)
 
-    def unrecorded(self, error: Exception) -> Result:
+        async def report(link: Link) -> Result:
+            clip = ClippedOutput(_MOST_OUTPUT)
+            clip.add(output.encode(errors="replace"))
+            ids = {key: self._admission[key] for key in ("call_id", "session_id")}
+            try:
+                answer = await link.finish(Report(**ids, status=status, output=clip.text()))
+            except (GatewayError, InputError) as error:
+                return self._unrecorded(error)
+            return self._result(answer)
+
+        try:
+            return self._thread.submit(report, must_finish=True)
+        except UsageError as error:  # closed while the function ran
+            done: Future[Result] = Future()
+            done.set_result(self._unrecorded(error))
+            return done
+
+    def _unrecorded(self, error: Exception) -> Result:
         """Return the result for a tool that ran, but whose outcome could not be recorded."""
         ran = replace(results.gateway_error(self.call, ""), ran=True, isolation=Isolation("none"))
         result = self._own(results.unrecorded(ran, str(error)))
@@ -113,7 +186,7 @@ class Exchange:
         return Result(**json.loads(json.dumps(known)))  # plain values, as a server's would be
 
 
-def as_output(value: object) -> str:
+def _as_output(value: object) -> str:
     """Return a function's value as the text to record."""
     if value is None or isinstance(value, str):
         return value or ""
@@ -146,3 +219,43 @@ def _names_only(sent: object) -> object:
         for key, value in sent.items()
         if isinstance(value, str) or key in ("function", "functionCall", "function_call")
     }
+
+
+async def in_thread(run: Callable[[], Any]) -> Any:
+    def finished() -> Any:
+        try:
+            return _materialised(run())[0]
+        except StopIteration as error:  # a future cannot hold one, and would never end
+            raise RuntimeError("the function raised StopIteration") from error
+
+    return await asyncio.to_thread(finished)
+
+
+def _materialised(value: Any) -> tuple[Any, Any]:
+    """Return the value for the caller and for the record. A generator is run to its end."""
+    if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
+        items = list(value)
+        return (item for item in items), items
+    return value, value
+
+
+def _ending(value: object, error: Exception | None) -> tuple[Ending, str]:
+    output = f"[{type(value if error is None else error).__name__}, which has no text]"
+    with suppress(Exception):  # a broken __str__ does not undo what the function did
+        output = _as_output(value) if error is None else f"{type(error).__name__}: {error}"
+    return "ok" if error is None else "tool_error", output
+
+
+def _complete(work: Awaitable[T]) -> T:
+    async def awaited() -> T:
+        return await work
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:  # this thread's loop is busy waiting for us
+            context = contextvars.copy_context()
+            return pool.submit(lambda: context.run(asyncio.run, awaited())).result()
+    return asyncio.run(awaited())

@@ -16,9 +16,9 @@ from twogate.entrances.call_shapes import MAX_NAME, new_session_id
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import ArgumentRole
 from twogate.errors import UsageError
-from twogate.library import function_calls, local, remote
-from twogate.library.connection import Link, LinkThread
-from twogate.library.exchange import Exchange
+from twogate.library import local, remote
+from twogate.library.connection import Link, LinkThread, wait_for
+from twogate.library.exchange import Exchange, in_thread
 from twogate.library.functions import Function, Prepared
 from twogate.library.result import Completion, Result
 from twogate.model import JsonObject, Tool
@@ -60,11 +60,11 @@ class Gateway:
         return self._session_id
 
     def __enter__(self) -> Self:
-        function_calls.wait_for(self._thread.submit(_await_open))
+        wait_for(self._thread.opened())
         return self
 
     async def __aenter__(self) -> Self:
-        await asyncio.wrap_future(self._thread.submit(_await_open))
+        await asyncio.wrap_future(self._thread.opened())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -88,7 +88,7 @@ class Gateway:
         session_id: str | None = None,
     ) -> list[dict[str, Any]]:
         """The configured tools and the decorated functions, as `tools` for that model API."""
-        return function_calls.wait_for(self._tools(format, session_id))
+        return wait_for(self._tools(format, session_id))
 
     async def atools(
         self,
@@ -116,8 +116,8 @@ class Gateway:
         extras = _given(turn=turn, tokens=tokens, context=context)
         exchange, own = self._routed(call, session_id, extras, wait)
         if own is None:
-            return function_calls.wait_for(self._thread.submit(exchange.run))
-        return function_calls.govern(self._thread, exchange, own[1].run).result
+            return wait_for(self._thread.submit(exchange.run))
+        return exchange.govern(own[1].run).result
 
     async def acall(
         self,
@@ -135,8 +135,8 @@ class Gateway:
         if own is None:
             return await asyncio.wrap_future(self._thread.submit(exchange.run))
         function, prepared = own
-        run = prepared.run if function.is_async else lambda: function_calls.in_thread(prepared.run)
-        return (await function_calls.agovern(self._thread, exchange, run)).result
+        run = prepared.run if function.is_async else lambda: in_thread(prepared.run)
+        return (await exchange.agovern(run)).result
 
     def govern(
         self,
@@ -161,7 +161,7 @@ class Gateway:
         """
         fields = _external_call(name, arguments, schema, description, roles)
         fields |= _given(call_id=call_id, turn=turn, tokens=tokens, context=context)
-        ran = function_calls.govern(self._thread, self._exchange(fields, session_id, wait), run)
+        ran = self._exchange(fields, session_id, wait).govern(run)
         return ran.result, ran.value
 
     async def agovern(
@@ -183,13 +183,12 @@ class Gateway:
         """The async form of `govern`."""
         fields = _external_call(name, arguments, schema, description, roles)
         fields |= _given(call_id=call_id, turn=turn, tokens=tokens, context=context)
-        exchange = self._exchange(fields, session_id, wait)
-        ran = await function_calls.agovern(self._thread, exchange, run)
+        ran = await self._exchange(fields, session_id, wait).agovern(run)
         return ran.result, ran.value
 
     def session(self, session_id: str | None = None) -> dict[str, Any]:
         """A session's state and account, as `twogate session show --json` prints them."""
-        return function_calls.wait_for(self._session(session_id))
+        return wait_for(self._session(session_id))
 
     async def asession(self, session_id: str | None = None) -> dict[str, Any]:
         """The async form of `session`."""
@@ -197,7 +196,7 @@ class Gateway:
 
     def check_completion(self, session_id: str | None = None) -> Completion:
         """Ask before the agent stops. If there is a `message`, send it to the model and go on."""
-        return function_calls.wait_for(self._completion(session_id))
+        return wait_for(self._completion(session_id))
 
     async def acheck_completion(self, session_id: str | None = None) -> Completion:
         """The async form of `check_completion`."""
@@ -253,11 +252,11 @@ class Gateway:
 
         def governed(*args: Any, **kwargs: Any) -> Any:
             call = own.direct(args, kwargs)
-            return function_calls.govern(self._thread, exchange(call), call.run).unwrap()
+            return exchange(call).govern(call.run).unwrap()
 
         async def agoverned(*args: Any, **kwargs: Any) -> Any:
             call = own.direct(args, kwargs)
-            return (await function_calls.agovern(self._thread, exchange(call), call.run)).unwrap()
+            return (await exchange(call).agovern(call.run)).unwrap()
 
         return agoverned if own.is_async else governed
 
@@ -308,7 +307,7 @@ class Gateway:
         fields |= _given(
             call_id=sent.call_id, turn=sent.turn, tokens=sent.tokens, context=sent.context
         )
-        own = Exchange(fields, sent.caller.session_id, wait)
+        own = Exchange(self._thread, fields, sent.caller.session_id, wait)
         own.api, own.called_as = exchange.api, sent.tool
         return own, (functions[name], prepared)
 
@@ -317,11 +316,7 @@ class Gateway:
             raise UsageError("wait: expected 0 or more seconds")
         if session_id is not None and isinstance(call, dict):
             call = {**call, "session_id": _valid_session_id(session_id)}
-        return Exchange(call, self._session_id, wait)
-
-
-async def _await_open(_: Link) -> None:
-    """Do nothing. As work for the link, this finishes once the link is open."""
+        return Exchange(self._thread, call, self._session_id, wait)
 
 
 def _valid_session_id(session_id: object) -> str:
