@@ -305,19 +305,11 @@ class Result:
 
     def to_json(self) -> JsonObject:
         """The result as the contract defines it."""
-        shown = {
-            "call_id": self.call_id,
-            "session_id": self.session_id,
-            "tool": self.tool,
-            "status": self.status,
-            "ran": self.ran,
-            "retry": self.retry,
-            "message": self.message,
-            "content": list(self.content),
-            "exit_code": self.exit_code,
-            "permission": self.permission.to_json(),
-            "isolation": self.isolation.to_json(),
-        }
+        private = ("upstream_extras", "noteworthy", "masked")
+        shown = {key: value for key, value in vars(self).items() if key not in private}
+        shown["content"] = list(self.content)
+        shown["permission"] = self.permission.to_json()
+        shown["isolation"] = self.isolation.to_json()
         if self.upstream_extras and "structuredContent" in self.upstream_extras:
             shown["structured_content"] = self.upstream_extras["structuredContent"]
         return shown | ({"masked": True} if self.masked else {})

@@ -15,7 +15,6 @@ Stage: TypeAlias = Literal["call", "admission", "run", "outcome"]
 Step: TypeAlias = Literal["policy", "log"]
 
 ADMITTED = "admitted"
-_UNMEASURED = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -64,18 +63,16 @@ def continue_trace_of(env: Mapping[str, str]) -> None:
     ORIGIN.set(Origin({key: env.get(key.upper()) for key in ("traceparent", "tracestate")}))
 
 
+@contextmanager
 def watching(
     monitors: Sequence[Monitor], stage: Stage, gateway_id: str, call: ToolCall
-) -> AbstractContextManager[object]:
+) -> Iterator[None]:
     """Report the code within to the monitors, as one stage of this call."""
     if not monitors or ((outer := _MEASUREMENT.get()) and outer.id == gateway_id):
-        return _UNMEASURED
-    return _watching(Measurement(stage, gateway_id, call, monitors))
-
-
-@contextmanager
-def _watching(measurement: Measurement) -> Iterator[None]:
-    with SLOT.get() or _UNMEASURED, ExitStack() as stack:
+        yield
+        return
+    measurement = Measurement(stage, gateway_id, call, monitors)
+    with SLOT.get() or nullcontext(), ExitStack() as stack:
         stack.callback(_MEASUREMENT.reset, _MEASUREMENT.set(measurement))
         for monitor in measurement.monitors:
             stack.enter_context(monitor.watching(measurement))
@@ -96,29 +93,22 @@ def note_admission(permission: Permission) -> None:
         measurement.status, measurement.permission = ADMITTED, permission
 
 
-def timed(step: Step) -> AbstractContextManager[object]:
-    """Time the code within as a step of the current call."""
-    return _timed(measurement, step) if (measurement := _MEASUREMENT.get()) else _UNMEASURED
-
-
 @contextmanager
-def _timed(measurement: Measurement, step: Step) -> Iterator[None]:
-    start = time.perf_counter()
+def timed(step: Step) -> Iterator[None]:
+    """Time the code within as a step of the current call."""
+    measurement, start = _MEASUREMENT.get(), time.perf_counter()
     try:
         yield
     finally:
-        measurement.steps.append((step, time.perf_counter() - start))
-
-
-def sending(method: str, name: str, server: str) -> AbstractContextManager[object]:
-    """Report the code within as the current call's request to an MCP server."""
-    measurement = _MEASUREMENT.get()
-    return _sending(measurement, method, name, server) if measurement else _UNMEASURED
+        if measurement:
+            measurement.steps.append((step, time.perf_counter() - start))
 
 
 @contextmanager
-def _sending(measurement: Measurement, method: str, name: str, server: str) -> Iterator[None]:
+def sending(method: str, name: str, server: str) -> Iterator[None]:
+    """Report the code within as the current call's request to an MCP server."""
+    measurement = _MEASUREMENT.get()
     with ExitStack() as stack:
-        for monitor in measurement.monitors:
+        for monitor in measurement.monitors if measurement else ():
             stack.enter_context(monitor.sending(method, name, server))
         yield
