@@ -1,13 +1,13 @@
 """A result without its secrets, and the refusal of an edit that would write a mask over one."""
 
 import os
-import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from twogate.actions.overwrites import is_interpreter, named_files
 from twogate.errors import InputError
 from twogate.formats.text import decode, visible
+from twogate.isolation.git import start_of
 from twogate.masking import MASK, masked, masks_for, texts_in
 from twogate.model import Action, JsonObject, Result
 from twogate_audit import large_json
@@ -106,11 +106,5 @@ def _targets(arguments: JsonObject, actions: Sequence[Action], folder: str) -> l
 
 
 def _text_of(path: str) -> str:
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return ""
-        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
-            data = file.read(_LARGEST) or b""
-    except OSError:
-        return ""
-    return decode(data, "replace")
+    data = start_of(path, _LARGEST) if os.path.isfile(path) else None
+    return decode(data or b"", "replace")

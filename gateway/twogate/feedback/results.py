@@ -23,7 +23,7 @@ from twogate.model import (
     ToolCall,
     Verdict,
 )
-from twogate.stages import Admitted
+from twogate.stages import Admitted, HandlerReport
 from twogate.state.approvals import ApprovalStep
 from twogate.state.facts import Earlier, OverBudget
 from twogate.views.action import action_phrase
@@ -322,17 +322,15 @@ def finished(admitted: Admitted, outcome: Outcome, unmet: Sequence[str] = ()) ->
     )
 
 
-def with_notes(result: Result, notes: Sequence[tuple[str, str, bool]]) -> Result:
-    """Add handlers' notes to the message, quoted so that none can pass for Twogate's words.
-
-    Each note is a handler's name, its words, and whether they tell why it failed.
-    """
-    if not notes:
+def with_notes(result: Result, reports: Sequence[HandlerReport]) -> Result:
+    """Add handlers' notes to the message, quoted so that none can pass for Twogate's words."""
+    if not (notes := [report for report in reports if report.verdict != "pass"]):
         return result
     quoted = "".join(
-        f"{_NOTE_START}{name}' {'failed, and the result stands' if failed else 'says'}:"
-        + "".join(f"\n> {line}" for line in visible(words, keep="\n\t").split("\n"))
-        for name, words, failed in notes
+        f"{_NOTE_START}{note.name}' "
+        + ("failed, and the result stands:" if note.verdict == "failed" else "says:")
+        + "".join(f"\n> {line}" for line in visible(note.words, keep="\n\t").split("\n"))
+        for note in notes
     )
     result = replace(result, message=result.message + quoted + _NOTES_END, noteworthy=True)
     if MASK.search(quoted):

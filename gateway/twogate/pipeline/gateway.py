@@ -1,8 +1,11 @@
 """`Gateway`, which is what entrances call. `steps.py` has the path of a call itself."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import difflib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -11,18 +14,16 @@ import structlog
 from twogate.approvals.answers import Approvals
 from twogate.config.settings import Settings
 from twogate.feedback import results
+from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
-from twogate.mcp.peers import Peer
+from twogate.masking import masked
+from twogate.mcp.peers import Client, Peer, masked_answer
 from twogate.model import Caller, JsonObject, Outcome, Result, Tool, ToolCall
 from twogate.permission.policy.live import LivePolicy
-from twogate.pipeline.handovers import Handovers
-from twogate.pipeline.offered_tools import OfferedTools
 from twogate.pipeline.own_tool import OwnTool
-from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.steps import Pipeline, Request
 from twogate.sessions.completion import objections
-from twogate.sessions.config_typos import likely_typos
-from twogate.stages import Admitted, Judged, Received
+from twogate.stages import Admitted, Finished, Judged, Received
 from twogate.state import State
 from twogate.state.calls import CallLog
 from twogate.telemetry.monitors import Monitor, note_admission, note_result, watching
@@ -31,6 +32,8 @@ from twogate.threads import to_its_end
 from twogate_audit.log.place import Place
 
 log = structlog.get_logger()
+# An agent's own tools and servers are not known here, so only a near miss is suspect.
+_NEAR = 0.85
 
 
 class Gateway:
@@ -45,11 +48,9 @@ class Gateway:
     ) -> None:
         self.settings, self.isolator, self.policy, self._wait = settings, isolator, policy, wait
         self.monitors: list[Monitor] = []
-        self._recorder = recorder = Recorder(settings, policy)
-        self._pipeline = pipeline = Pipeline(settings, isolator, policy, recorder)
-        self.tools = OfferedTools(pipeline, recorder)
-        self.handovers = Handovers(pipeline, recorder, self.monitors)
-        self.waiting = pipeline.waiting
+        self._pipeline = pipeline = Pipeline(settings, isolator, policy)
+        self._recorder, self.waiting = pipeline.recorder, pipeline.waiting
+        self.tools, self.handovers = OfferedTools(pipeline), Handovers(pipeline, self.monitors)
 
     @classmethod
     @asynccontextmanager
@@ -71,7 +72,7 @@ class Gateway:
                 log.warning("mode: observe. No rule stops a call; the profiles still apply")
             if start_servers:
                 await gateway._pipeline.toolbox.start()
-                for typo in likely_typos(settings, [tool.name for tool in gateway.tools.known]):
+                for typo in _likely_typos(settings, [tool.name for tool in gateway.tools.known]):
                     log.warning(typo)
             yield gateway
 
@@ -125,7 +126,7 @@ class Gateway:
         """Whether the session's work is done, and what its agent is to be told before it stops."""
         state, handlers = await self.open_state(), self._pipeline.handlers
         if reports := await handlers.at_stop(caller):
-            await self._recorder.stop_handlers(caller, reports)
+            await self._recorder.calls.stop_handlers(caller, self.settings.workspace, reports)
         return await objections.check(state, self.settings, caller, handlers.objections(reports))
 
     async def note_session_event(self, name: str, caller: Caller, details: JsonObject) -> None:
@@ -169,3 +170,130 @@ async def refuse_without_gateway(place: Place, workspace: Path, call: ToolCall, 
     with closing(State.open(place)) as state:
         received = Received(call=call, workspace=workspace)
         await CallLog(state).refuse(received, results.gateway_error(call, cause))
+
+
+class OfferedTools:
+    """`gateway.tools`: the tools on offer, and the MCP requests that are not calls."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._toolbox, self._pins, self._tasks = pipeline.toolbox, pipeline.pins, pipeline.tasks
+        self._recorder = pipeline.recorder
+
+    @property
+    def known(self) -> list[Tool]:
+        """The tools that have been listed so far. No server is asked."""
+        return self._toolbox.tools
+
+    async def pinned(self) -> list[Tool]:
+        """Every tool as a model may see it: with its pinned definition, and without secrets."""
+        tools, state = await self._toolbox.on_offer(), await self._recorder.open()
+        await self._pins.note(state, tools)
+        pinned = await state.read(lambda: [self._pins.pinned(state, tool) for tool in tools])
+        return [replace(tool, definition=masked(tool.definition)) for tool in pinned]
+
+    async def offer(self, caller: Caller) -> list[Tool]:
+        """As `pinned`, and the log records what this caller was shown."""
+        tools = await self.pinned()
+        offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
+        await self._recorder.event("tools_offered", caller, {"tools": offered})
+        return tools
+
+    async def relay(
+        self, caller: Caller, method: str, params: JsonObject, peer: Peer | None
+    ) -> JsonObject:
+        """Pass on an MCP request that runs nothing and reads no content. May raise `RpcError`."""
+        return await masked_answer(self._toolbox.relay.request(caller, method, params, peer))
+
+    def capabilities(self) -> JsonObject:
+        """The MCP capabilities of all the servers together."""
+        return self._toolbox.relay.capabilities()
+
+    def attach(self, client: Client) -> None:
+        """Tell this MCP client from now on when a server's lists change."""
+        self._toolbox.attach(client)
+
+    async def detach(self, client: Client) -> None:
+        """Forget a client that has gone, and close the sessions with servers that were its own."""
+        await self._tasks.run(self._toolbox.detach(client))
+
+
+class Handovers:
+    """`gateway.handovers`: finds again a call that its caller runs, and ends it without `finish`.
+
+    Some agents give a call no id, or use one twice. `digest` is then a hash of the call that
+    the event which reports its end will give too, so that any process can work out the id.
+    """
+
+    def __init__(self, pipeline: Pipeline, monitors: Sequence[Monitor]) -> None:
+        self._pipeline, self._recorder, self._monitors = pipeline, pipeline.recorder, monitors
+
+    async def run(
+        self, admitted: Admitted, run: Callable[[Executor], Awaitable[Outcome]]
+    ) -> Result:
+        """Run a wrapped command under its profile, and finish it. It runs once."""
+        with watching(self._monitors, "run", admitted.id, admitted.call):
+            work = self._pipeline.run_wrapped(admitted, run)
+            return note_result(await self._pipeline.tasks.run(work))
+
+    async def decline(self, admitted: Admitted) -> Result:
+        """Record that the caller did not run it: its user said no, or a rule of its own did."""
+        await self._pipeline.snapshots.withdraw(admitted.id)
+        finished = Finished(admitted, results.declined(admitted.call, admitted.permission))
+        with watching(self._monitors, "outcome", admitted.id, admitted.call):
+            return note_result(await self._pipeline.record_outcome(finished))
+
+    def abandon(self, admitted_id: str) -> None:
+        """Expect no outcome any more. The call shows as `unresolved` unless one comes after all."""
+        self._pipeline.snapshots.abandon(admitted_id)
+        self._recorder.calls.release(admitted_id)
+
+    async def find(self, caller: Caller, call_id: str, digest: str = "") -> Admitted | None:
+        """The admission of this call, whichever process gave it."""
+        state = await self._recorder.open()
+        return await state.read(_find, state, caller, call_id, digest)
+
+    async def with_free_id(self, call: ToolCall, digest: str) -> ToolCall:
+        """The call under an id that no other call has, and that `find` can work out again."""
+        state = await self._recorder.open()
+        return replace(call, call_id=await state.read(_free_id, state, call, digest))
+
+
+def _numbered(digest: str) -> Iterator[str]:
+    return (f"call_{digest}_{number}" for number in itertools.count(1))
+
+
+def _free_id(state: State, call: ToolCall, digest: str) -> str:
+    if not call.call_id:
+        return next(name for name in _numbered(digest) if not state.handed(call.caller, name))
+    # Some models number their calls anew on every turn.
+    is_taken = state.handed(call.caller, call.call_id) and state.started_otherwise(call)
+    return f"{call.call_id}_{digest}" if is_taken else call.call_id
+
+
+def _find(state: State, caller: Caller, call_id: str, digest: str) -> Admitted | None:
+    if not digest:
+        return state.handed(caller, call_id)
+    for name in (f"{call_id}_{digest}", call_id) if call_id else ():
+        if admitted := state.handed(caller, name):
+            return admitted
+    latest = None
+    for name in _numbered(digest):
+        if (admitted := state.handed(caller, name)) is None:
+            break
+        latest = admitted
+    return latest
+
+
+def _likely_typos(settings: Settings, tools: Collection[str]) -> Iterator[str]:
+    """Yield a warning for each name in the config that looks misspelt, and would never apply."""
+    named = [("session.remember", settings.session.remember, tools)]
+    named += [(f"handlers.{each.name}.tools", each.tools, tools) for each in settings.handlers]
+    for label, sources in settings.session.labels.items():
+        key = f"session.labels.{label}"
+        named += [(key, sources.tools, tools), (key, sources.servers, settings.servers)]
+    for key, names, known in named:
+        for name in names:
+            if name in known or "*" in name or "?" in name:
+                continue
+            for near in difflib.get_close_matches(name, known, n=1, cutoff=_NEAR):
+                yield f"{key} names {name!r}, which is not on offer; did you mean {near!r}?"

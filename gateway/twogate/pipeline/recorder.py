@@ -6,7 +6,6 @@ the result which a model reads is the very one that the log holds.
 
 import asyncio
 import threading
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -19,7 +18,7 @@ from twogate.masking import learn_settings
 from twogate.model import Caller, Decision, JsonObject, Permission, Result, Verdict
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.live import LivePolicy
-from twogate.stages import Admitted, Finished, HandlerReport, Judged, Received
+from twogate.stages import Admitted, Finished, Judged, Received
 from twogate.state import State
 from twogate.state.approvals import ApprovalStep
 from twogate.state.calls import CallLog
@@ -63,16 +62,13 @@ class Recorder:
 
     async def existing(self) -> State | None:
         """The state if there is one, for a reader that must leave nothing behind."""
-        if self._state:
-            return self._state
-        if (place := self._settings.place).database:
-            exists = await asyncio.to_thread(State.exists, place)
-        else:
-            exists = State.exists(place)
-        return await self.open() if exists else None
+        if self._state is None and not await asyncio.to_thread(State.exists, self._settings.place):
+            return None
+        return await self.open()
 
     @property
-    def _calls(self) -> CallLog:
+    def calls(self) -> CallLog:
+        """The transactions themselves, for a record that holds no result."""
         return CallLog(self.state, self.budget)
 
     async def policy(self, policy: Policy, verdict: Verdict) -> None:
@@ -99,9 +95,9 @@ class Recorder:
         try:
             if step and step.name != "used":
                 result = self._as_shown(results.withheld(call, judged.verdict, step))
-                obstacle = await self._calls.withhold(judged, result, seen, step)
+                obstacle = await self.calls.withhold(judged, result, seen, step)
             else:
-                obstacle = await self._calls.admit(judged, seen, step)
+                obstacle = await self.calls.admit(judged, seen, step)
         except Exception as error:  # noqa: BLE001 - fail closed
             return await self.refusal(judged, results.gateway_error(call, cause_of(error)))
         match obstacle:
@@ -121,7 +117,7 @@ class Recorder:
         try:
             await self.open()
             result = self._as_shown(result)
-            if over := await self._calls.refuse(stage, result):
+            if over := await self.calls.refuse(stage, result):
                 # This one is not held to the budget, so it is recorded at the first try.
                 return await self.refusal(stage, results.over_budget(stage.call, over))
             return result
@@ -133,33 +129,21 @@ class Recorder:
         result = results.repeated(stage.call, earlier)
         return result if earlier.same_call else await self.refusal(stage, result)
 
-    async def launch(self, admitted: Admitted) -> None:
-        """Record that a wrapped call starts. `InputError` if it has before, or has ended."""
-        await self._calls.launch(admitted)
-
     async def outcome(self, finished: Finished) -> Result:
         """Record how a call ended, and return the result that stands."""
         result = await without_cancelling(self._as_shown, finished.result)
         try:
             shown = finished if result is finished.result else replace(finished, result=result)
-            return await self._calls.finish(shown)
+            return await self.calls.finish(shown)
         except Exception as error:  # noqa: BLE001 - fail closed
             if result.ran is False:
                 return results.gateway_error(finished.admitted.call, cause_of(error))
             return results.unrecorded(result, cause_of(error))
 
-    def abandon(self, call: str) -> None:
-        """Let the started call with this id show as `unresolved`. It writes nothing."""
-        self._calls.release(call)
-
     async def event(self, name: str, caller: Caller | None, data: JsonObject) -> None:
         """Record something that is not a call. It raises if that fails."""
         state = await self.open()
         await state.record_event(name, caller, self._settings.workspace, data)
-
-    async def stop_handlers(self, caller: Caller, reports: Sequence[HandlerReport]) -> None:
-        """Record what the handlers said when an agent wanted to stop. It raises if that fails."""
-        await self._calls.stop_handlers(caller, self._settings.workspace, reports)
 
     def _as_shown(self, result: Result) -> Result:
         """Without its secrets, and with a warning while an edit of the policy does not load."""

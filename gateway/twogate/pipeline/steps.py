@@ -27,6 +27,7 @@ Any of steps 1 to 12 can stop the call, by raising. The refusal is then recorded
 
 import asyncio
 import functools
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -57,11 +58,12 @@ from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.tasks import Tasks
 from twogate.sessions.handlers.runner import Handlers
 from twogate.sessions.labels import Labeller
-from twogate.sessions.memory import Memory, Turns, recall
+from twogate.sessions.memory import Memory, recall
 from twogate.sessions.snapshots.around_calls import Snapshots
 from twogate.stages import Admitted, Finished, Handover, Judged, Received
 from twogate.state.approvals import ApprovalStep
 from twogate.state.facts import Earlier, Outdated
+from twogate.state.tallies import key_of
 from twogate.threads import at_once_or_in_thread, in_thread, without_cancelling
 from twogate.tools.builtin.runner import Run
 from twogate.tools.pins import Pins, change_ruling
@@ -104,18 +106,17 @@ class _Stop(Exception):  # noqa: N818 - a refusal is no error
 class Pipeline:
     """The steps, and the parts of a gateway that they use."""
 
-    def __init__(
-        self, settings: Settings, isolator: Isolator, policy: LivePolicy, recorder: Recorder
-    ) -> None:
-        self._settings, self._isolator = settings, isolator
-        self._policy, self._recorder = policy, recorder
+    def __init__(self, settings: Settings, isolator: Isolator, policy: LivePolicy) -> None:
+        self._settings, self._isolator, self._policy = settings, isolator, policy
+        self.recorder = recorder = Recorder(settings, policy)
         self.toolbox, self.pins = Toolbox(settings, isolator, recorder.event), Pins(settings)
         self.handlers, self.snapshots = Handlers(settings, isolator), Snapshots(settings)
         self.waiting, self.tasks = Waiting(settings.approvals, settings.serve.url), Tasks()
         self._paths = Paths(str(settings.workspace), isolator.secrets)
         self._interpreter = Interpreter(settings, self._paths)
         self._permission = PermissionGate(settings, isolator.protected, self._paths)
-        self._labeller, self._turns = Labeller(settings), Turns(settings.session)
+        self._labeller = Labeller(settings)
+        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._has_tried_sandbox = False
 
     # The path.
@@ -135,16 +136,14 @@ class Pipeline:
             return answer
         try:
             is_answered = await self.waiting.hold(
-                self._recorder.state, answer, request.wait, received.call.caller, request.peer
+                self.recorder.state, answer, request.wait, received.call.caller, request.peer
             )
         except Exception as error:  # noqa: BLE001 - whatever broke, the call has not started
             return await self._refuse(received, error)
+        if not is_answered:
+            return answer
         # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
-        return (
-            await self._attempt_until_settled(replace(received, held=True), request)
-            if is_answered
-            else answer
-        )
+        return await self._attempt_until_settled(replace(received, held=True), request)
 
     async def _attempt_until_settled(self, received: Received, request: Request) -> Ready | Result:
         """If another call changes what this one was judged on, it is judged again."""
@@ -194,7 +193,7 @@ class Pipeline:
         self, call: ToolCall, stand_in: OwnTool | Tool | None, overrides: JsonObject | None = None
     ) -> Judged:
         """Steps 3 to 8, with the session's memory, for a call that is not made."""
-        if not isinstance(stand_in, Tool) and (state := await self._recorder.existing()):
+        if not isinstance(stand_in, Tool) and (state := await self.recorder.existing()):
             overrides = (await state.read(recall, state, call)).facts | (overrides or {})
         received = Received(call=call, workspace=self._settings.workspace)
         return await self._judge(received, stand_in, overrides, dry_run=True)
@@ -218,7 +217,7 @@ class Pipeline:
                 executor = await resources.enter_async_context(
                     self._isolator.executor(profile, call.caller)
                 )
-                await self._recorder.launch(admitted)
+                await self.recorder.calls.launch(admitted)
                 await self.snapshots.before_wrapped(admitted)
             except InputError as error:
                 return results.invalid_input(call, str(error))
@@ -235,7 +234,7 @@ class Pipeline:
 
     async def check_repeat(self, call: ToolCall) -> None:
         """1. A call that is sent again gets the first one's result."""
-        state = await self._recorder.open()
+        state = await self.recorder.open()
         if not (call.malformed or call.has_new_id) and (earlier := await state.earlier(call)):
             raise _Stop(earlier)
 
@@ -243,14 +242,17 @@ class Pipeline:
         self, received: Received, turn: AsyncExitStack
     ) -> tuple[Received, Memory]:
         """2. A call without a context takes the one that its session was last given."""
-        state, budget, call = self._recorder.state, self._recorder.budget, received.call
-        await turn.enter_async_context(self._turns.taken(call))
+        state, budget, call = self.recorder.state, self.recorder.budget, received.call
+        # A session's remembered calls are decided one at a time, so that few need judging again.
+        if call.tool in self._settings.session.remember:
+            lock = self._turns.setdefault(key_of(call.caller), asyncio.Lock())
+            await turn.enter_async_context(lock)
         memory = await state.read(recall, state, call)
         # This only spares the later steps. The check that counts is in step 13's transaction.
         if over := budget and budget.spent(memory.tally, call):
             raise _Stop(results.over_budget(call, over))
-        if memory.context and not call.context:
-            call = replace(call, context=memory.context)
+        if memory.facts["context"] and not call.context:
+            call = replace(call, context=memory.facts["context"])
             received = replace(received, call=call, inherits_context=True)
         return received, memory
 
@@ -294,7 +296,7 @@ class Pipeline:
             policy, received, tool, intent, usual, may_widen=may_widen, overrides=overrides
         )
         if not dry_run:
-            await self._recorder.policy(policy, judged.verdict)
+            await self.recorder.policy(policy, judged.verdict)
         return judged
 
     async def apply_agent_rules(self, judged: Judged, own: OwnTool | None) -> Judged:
@@ -314,7 +316,7 @@ class Pipeline:
     async def check_pin(self, judged: Judged, *, dry_run: bool) -> Judged:
         """8. A tool that is seen for the first time is pinned as it is."""
         tool, pins = judged.tool, self.pins
-        if pins.is_unchanged(tool) or not (state := await self._recorder.existing()):
+        if pins.is_unchanged(tool) or not (state := await self.recorder.existing()):
             return judged
         if not dry_run:
             await pins.note(state, [*self.toolbox.tools, tool])
@@ -327,7 +329,7 @@ class Pipeline:
             judged.call
         ):
             return judged
-        state = self._recorder.state
+        state = self.recorder.state
         key = await at_once_or_in_thread(rules.key_for, state, judged)
         return await self.handlers.before(
             judged, await state.read(rules.handlers_asking, state, key)
@@ -375,7 +377,7 @@ class Pipeline:
         """12. For an `ask`: what it would overwrite, and what that means for its approval."""
         if not judged.needs_approval:
             return judged, None
-        state, arguments, actions = self._recorder.state, judged.call.arguments, judged.actions
+        state, arguments, actions = self.recorder.state, judged.call.arguments, judged.actions
         # The files come before the diff, so that an edit in between makes the approval stale.
         files = await in_thread(overwrites, arguments, actions, judged.workspace)
         diff = await in_thread(edit_diff, arguments, actions)
@@ -388,9 +390,9 @@ class Pipeline:
         self, judged: Judged, memory: Memory, approval: ApprovalStep | None
     ) -> Admitted | Result | Outdated:
         """13. Nothing is written if the session or the approval has changed meanwhile."""
-        answer = await self._recorder.decision(judged, memory.tally, approval)
+        answer = await self.recorder.decision(judged, memory.tally, approval)
         if approval and approval.name == "requested" and isinstance(answer, Result):
-            await self.waiting.announce(self._recorder.state, approval.approval_id)
+            await self.waiting.announce(self.recorder.state, approval.approval_id)
         return answer
 
     async def run_tool(self, admitted: Admitted, run: Run) -> Outcome:
@@ -406,7 +408,7 @@ class Pipeline:
         changes = await self.snapshots.after(admitted)
         unmet = [] if admitted.waived else unmet_profile_requests(admitted.verdict)
         result = results.finished(admitted, outcome, unmet)
-        result, reports = await self.handlers.after(admitted, result, self._recorder.state)
+        result, reports = await self.handlers.after(admitted, result, self.recorder.state)
         # So that an approval for the session can tell this run's changes from a person's.
         is_approved = admitted.permission.approval_id is not None
         files = await without_cancelling(written_files, admitted.actions) if is_approved else None
@@ -415,16 +417,16 @@ class Pipeline:
 
     async def record_outcome(self, finished: Finished) -> Result:
         """16. If the call already has a result, that one stands."""
-        return await self._recorder.outcome(finished)
+        return await self.recorder.outcome(finished)
 
     # What several steps share.
 
     async def _refuse(self, stage: Received, reason: BaseException) -> Result:
         """Record a call that does not start, and say why."""
-        call, record = stage.call, functools.partial(self._recorder.refusal, stage)
+        call, record = stage.call, functools.partial(self.recorder.refusal, stage)
         match reason:
             case _Stop(answer=Earlier() as earlier):
-                return await self._recorder.repeat(stage, earlier)
+                return await self.recorder.repeat(stage, earlier)
             case _Stop(answer=Result() as result):
                 return await record(result)
             case InputError():

@@ -1,15 +1,11 @@
 """Gathers what the rules are told of a call's session: its labels, history and context."""
 
-import asyncio
-import weakref
-from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 
-from twogate.config.settings import SessionSettings
 from twogate.errors import GatewayError
 from twogate.model import JsonObject, ToolCall
 from twogate.state import State
-from twogate.state.tallies import Remembered, Tally, key_of
+from twogate.state.tallies import Remembered, Tally
 from twogate_audit.log.record_types import Record
 from twogate_audit.read import lookup
 from twogate_audit.read.payloads import names_in, payload_of
@@ -21,23 +17,8 @@ class Memory:
     """A session as the rules see it when they judge one call."""
 
     tally: Tally
-    context: JsonObject
-    """The call's own, or else the last that its session was given."""
     facts: JsonObject
-    """For the policy's input."""
-
-
-class Turns:
-    """Decides a session's remembered calls one at a time, so that few need judging again."""
-
-    def __init__(self, settings: SessionSettings) -> None:
-        self._remembered = settings.remember
-        self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
-
-    def taken(self, call: ToolCall) -> AbstractAsyncContextManager[None]:
-        if call.tool not in self._remembered:
-            return nullcontext()
-        return self._locks.setdefault(key_of(call.caller), asyncio.Lock())
+    """For the policy's input. Its `context` is the call's own, or else the session's last."""
 
 
 def recall(state: State, call: ToolCall) -> Memory:
@@ -50,7 +31,7 @@ def recall(state: State, call: ToolCall) -> Memory:
             if context_at is not None:
                 context = _stored(transaction, context_at)[1]["context"]
     session = {"calls": tally.calls, "labels": sorted(tally.labels), "history": history}
-    return Memory(tally, context, {"session": session, "context": context})
+    return Memory(tally, {"session": session, "context": context})
 
 
 def _earlier_call(transaction: Transaction, call: Remembered) -> JsonObject:

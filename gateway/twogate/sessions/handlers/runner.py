@@ -8,36 +8,34 @@ import fnmatch
 import json
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import structlog
 
 from twogate.config.settings import Handler, Settings
-from twogate.errors import GatewayError
+from twogate.errors import GatewayError, InputError
 from twogate.feedback.results import with_notes
+from twogate.formats import strict_json
 from twogate.formats.text import visible
 from twogate.isolation.isolator import Isolator
 from twogate.masking import masked, masked_text
 from twogate.model import Action, Caller, Decision, JsonObject, Result, Rule, Ruling, ToolCall
-from twogate.sessions.handlers import answers
-from twogate.sessions.handlers.answers import Answer, bounded
-from twogate.sessions.handlers.transport import Endpoint, Program, Reply
-from twogate.stages import Admitted, HandlerReport, Judged
+from twogate.sessions.handlers.transport import Program, Reply, post_to
+from twogate.stages import Admitted, HandlerReport, HandlerVerdict, Judged
 from twogate.state import State
 from twogate.threads import at_once_or_in_thread, in_thread
 from twogate_audit import large_json
 
 log = structlog.get_logger()
 
-_READERS: dict[str, Callable[[Reply], Answer]] = {
-    "before": answers.before,
-    "after": answers.after,
-    "after_edit": answers.after,
-    "stop": answers.at_stop,
-}
 _MOST_IN_A_REASON = 900
 _ASKED_BEFORE = "It asked about this same call before, and a person's answer decides."
+_MOST_WORDS = 4000
+"""The most characters of a handler's message that are kept."""
+_BY_STATUS: dict[int, HandlerVerdict] = {0: "pass", 2: "deny", 3: "ask"}
+_BY_DECISION: dict[str, HandlerVerdict] = {"allow": "pass", "ask": "ask", "deny": "deny"}
+_NO_REASON = "It gave no reason."
 
 
 class Handlers:
@@ -45,9 +43,10 @@ class Handlers:
 
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._settings, self._isolator = settings, isolator
-        self._transports = {
-            each.name: Endpoint(each) if each.url else Program(each, settings, isolator)
+        self._programs = {
+            each.name: Program(each, settings, isolator)
             for each in settings.handlers
+            if not each.url
         }
 
     def has_before_handler(self, call: ToolCall) -> bool:
@@ -62,14 +61,14 @@ class Handlers:
         call, own, reports = judged.call, judged.verdict.decision, []
         facts = _facts(judged) | {"decision": own}
         for handler in self._for(call, "before"):
-            answer, milliseconds = await self._ask(handler, call.caller, facts)
+            report, hint = await self._ask(handler, call.caller, facts)
             # Otherwise an inconsistent handler would pass a call that is sent often enough.
-            if answer.verdict == "pass" and handler.name in still_asking:
-                answer = Answer("ask", _ASKED_BEFORE)
-            reports.append(_report(handler, answer, milliseconds))
-            if answer.verdict in ("ask", "deny"):
-                judged = judged.with_ruling(_ruling(handler, answer))
-            if answer.verdict in ("deny", "failed") and not self._settings.observing:
+            if report.verdict == "pass" and handler.name in still_asking:
+                report, hint = replace(report, verdict="ask", words=_ASKED_BEFORE), ""
+            reports.append(report)
+            if report.verdict in ("ask", "deny"):
+                judged = judged.with_ruling(_ruling(report, hint))
+            if report.verdict in ("deny", "failed") and not self._settings.observing:
                 break
         return replace(judged, handlers=tuple(reports), policy_decision=own)
 
@@ -101,28 +100,23 @@ class Handlers:
             for handler in handlers:
                 files = [path for path in edited if self._wants_file(handler, path)]
                 if files or handler.when == "after":
-                    answer, milliseconds = await self._ask(handler, call.caller, facts, files)
-                    reports.append(_report(handler, answer, milliseconds))
+                    report, _ = await self._ask(handler, call.caller, facts, files)
+                    reports.append(report)
         except asyncio.CancelledError:  # the tool has run, so its result must still be recorded
             reports.append(HandlerReport(handler.name, "failed", "the call was cancelled"))
         except (GatewayError, OSError) as error:
             reports.append(HandlerReport(handler.name, "failed", str(error)))
-        notes = [
-            (one.name, one.words, one.verdict == "failed")
-            for one in reports
-            if one.verdict != "pass"
-        ]
-        return with_notes(result, notes), tuple(reports)
+        return with_notes(result, reports), tuple(reports)
 
     async def at_stop(self, caller: Caller) -> list[HandlerReport]:
-        """Run the `stop` handlers for this session, and return their reports."""
+        """Run the `stop` handlers for this session."""
         facts = {
             "principal": {"id": caller.principal.id, "groups": list(caller.principal.groups)},
             "agent": caller.agent,
             "session": {"id": caller.session_id},
         }
         handlers = (each for each in self._settings.handlers if each.when == "stop")
-        return [_report(each, *await self._ask(each, caller, facts)) for each in handlers]
+        return [(await self._ask(each, caller, facts))[0] for each in handlers]
 
     def objections(self, reports: Sequence[HandlerReport]) -> list[tuple[str, str]]:
         """Return the name and reason of each handler that objects to stopping, or that failed."""
@@ -163,29 +157,31 @@ class Handlers:
 
     async def _ask(
         self, handler: Handler, caller: Caller, facts: JsonObject, files: Sequence[str] = ()
-    ) -> tuple[Answer, int]:
-        """Return the handler's answer, and how many milliseconds it took."""
+    ) -> tuple[HandlerReport, str]:
+        """Return the handler's report, and its hint."""
         about = {"handler": handler.name, "when": handler.when}
         about["workspace"] = str(self._settings.workspace)
         request = {**facts, **about, **({"files": files} if files else {})}
-        body = await at_once_or_in_thread(_encoded, request, bool(handler.url))
+        body = await at_once_or_in_thread(_encoded, request, bool(handler.url)) + b"\n"
         started = time.monotonic()
         try:
             async with asyncio.timeout(handler.timeout):
-                reply = await self._transports[handler.name].ask(caller, body + b"\n", files)
+                if handler.url:
+                    reply = await post_to(handler, body)
+                else:
+                    reply = await self._programs[handler.name].ask(caller, body, files)
             answer = _READERS[handler.when](reply)
         except TimeoutError:
-            answer = Answer("failed", f"it did not answer within {handler.timeout:g}s")
+            answer = _Answer("failed", f"it did not answer within {handler.timeout:g}s")
         except GatewayError as error:
-            answer = Answer("failed", str(error))
+            answer = _Answer("failed", str(error))
         except Exception as error:
             log.error("internal error", exc_info=error)
-            answer = Answer("failed", f"Twogate could not call it ({type(error).__name__})")
+            answer = _Answer("failed", f"Twogate could not call it ({type(error).__name__})")
+        milliseconds = round((time.monotonic() - started) * 1000)
         # Mask first, since a secret that has been cut or quoted cannot be recognised.
-        answer = Answer(
-            answer.verdict, bounded(masked_text(answer.words)), masked_text(answer.hint)
-        )
-        return answer, round((time.monotonic() - started) * 1000)
+        words, hint = _bounded(masked_text(answer.words)), masked_text(answer.hint)
+        return HandlerReport(handler.name, answer.verdict, words, milliseconds), hint
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
@@ -197,12 +193,8 @@ def _facts(judged: Judged) -> JsonObject:
     return {**judged.policy_input, "actions": actions, "call_id": judged.call.call_id}
 
 
-def _report(handler: Handler, answer: Answer, milliseconds: int) -> HandlerReport:
-    return HandlerReport(handler.name, answer.verdict, answer.words, milliseconds)
-
-
 def _one_line(words: str) -> str:
-    return visible(" ".join(bounded(words, _MOST_IN_A_REASON).split()))
+    return visible(" ".join(_bounded(words, _MOST_IN_A_REASON).split()))
 
 
 def _encoded(request: JsonObject, is_masked: bool) -> bytes:
@@ -210,11 +202,97 @@ def _encoded(request: JsonObject, is_masked: bool) -> bytes:
     return large_json.dumps(masked(request) if is_masked else request, json.JSONEncoder()).encode()
 
 
-def _ruling(handler: Handler, answer: Answer) -> Ruling:
-    rule = Rule(f"handler:{handler.name}", _one_line(answer.words), _one_line(answer.hint) or None)
-    return Ruling(Action("call"), Decision(answer.verdict), (rule,), handler.name)
+def _ruling(report: HandlerReport, hint: str) -> Ruling:
+    rule = Rule(f"handler:{report.name}", _one_line(report.words), _one_line(hint) or None)
+    return Ruling(Action("call"), Decision(report.verdict), (rule,), report.name)
 
 
 def _objection(report: HandlerReport) -> str:
     failed = report.verdict == "failed"
     return f"It failed, so its check was not made: {report.words}" if failed else report.words
+
+
+@dataclass(frozen=True)
+class _Answer:
+    verdict: HandlerVerdict
+    words: str = ""
+    hint: str = ""
+
+
+def _before(reply: Reply) -> _Answer:
+    """Interpret a reply before a call. Stray output is refused, since it could be a denial."""
+    verdict = _BY_STATUS.get(reply.status or 0)
+    if verdict is None:
+        said = _output_text(reply)
+        raise GatewayError(f"it ended with {_ending(reply)}" + (said and f": {said}"))
+    if verdict == "pass":
+        return _decision_in(reply) if _text(reply.output) else _Answer("pass")
+    if "decision" in _fields(reply):
+        told = _decision_in(reply)
+        return _Answer("deny" if told.verdict == "deny" else verdict, told.words, told.hint)
+    return _Answer(verdict, _output_text(reply) or _NO_REASON)
+
+
+def _after(reply: Reply) -> _Answer:
+    """Interpret a reply after a call. A failure is a note too: a linter fails on a finding."""
+    note = _fields(reply).get("note")
+    words = note.strip() if isinstance(note, str) else _output_text(reply)
+    if reply.status:
+        words = f"{words}\n({_ending(reply)})".lstrip()
+    return _Answer("note", words) if words else _Answer("pass")
+
+
+def _at_stop(reply: Reply) -> _Answer:
+    """Interpret a reply to the completion check. A failure is an objection."""
+    is_answer = reply.status is None and _text(reply.output)
+    if is_answer or "decision" in _fields(reply):
+        told = _decision_in(reply)
+        if told.verdict != "pass":
+            return _Answer("deny", f"{told.words} {told.hint}".strip())
+    if reply.status:
+        return _Answer("deny", f"{_output_text(reply)}\n({_ending(reply)})".lstrip())
+    return _Answer("pass")
+
+
+_READERS = {"before": _before, "after": _after, "after_edit": _after, "stop": _at_stop}
+
+
+def _bounded(words: str, most: int = _MOST_WORDS) -> str:
+    """Shorten a message to its start and its end, where a program sums up."""
+    if (cut := len(words) - most) <= 0:
+        return words
+    return f"{words[: most // 2]}\n[{cut:,} characters were cut here]\n{words[-(most // 2) :]}"
+
+
+def _decision_in(reply: Reply) -> _Answer:
+    fields = _fields(reply)
+    decision, reason, hint = (fields.get(key) or "" for key in ("decision", "reason", "hint"))
+    if not all(isinstance(each, str) for each in (decision, reason, hint)) or (
+        decision not in _BY_DECISION
+    ):
+        raise GatewayError(
+            'its answer is neither empty nor JSON with a "decision" of allow, ask or deny: '
+            + _text(reply.output)
+        )
+    verdict = _BY_DECISION[decision]
+    return _Answer(verdict, reason.strip() or ("" if verdict == "pass" else _NO_REASON), hint)
+
+
+def _fields(reply: Reply) -> JsonObject:
+    try:
+        fields = strict_json.parse(_text(reply.output).encode(), 1 << 20, 64)
+    except InputError:
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _text(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
+
+
+def _output_text(reply: Reply) -> str:
+    return "\n".join(filter(None, map(_text, (reply.output, reply.errors))))
+
+
+def _ending(reply: Reply) -> str:
+    return f"exit status {reply.status}" + (reply.blocked and f"; {reply.blocked}")

@@ -36,27 +36,22 @@ class Reply:
     """What the sandbox refused it, in words."""
 
 
-class Endpoint:
-    """A handler at a URL."""
-
-    def __init__(self, handler: Handler) -> None:
-        self._handler = handler
-
-    async def ask(self, caller: Caller, body: bytes, files: Sequence[str]) -> Reply:
-        url, secret = self._handler.url, self._handler.secret
-        headers = {"content-type": "application/json", "accept-encoding": "identity"}
-        headers |= http.signed_headers(secret, f"msg_{new_id()}", body) if secret else {}
-        received = b""
-        try:
-            async with http.post(url, body, headers, timeout=None) as response:
-                if not response.is_success:
-                    raise GatewayError(f"it answered with HTTP status {response.status_code}")
-                async for chunk in response.aiter_raw():
-                    if len(received := received + chunk) > _MOST_BYTES:
-                        raise GatewayError(f"its answer is over {_MOST_BYTES // KIB} KiB")
-        except http.RequestError as error:
-            raise GatewayError(f"it could not be reached ({error})") from error
-        return Reply(received.decode(errors="replace"))
+async def post_to(handler: Handler, body: bytes) -> Reply:
+    """Ask a handler that is at a URL."""
+    url, secret = handler.url, handler.secret
+    headers = {"content-type": "application/json", "accept-encoding": "identity"}
+    headers |= http.signed_headers(secret, f"msg_{new_id()}", body) if secret else {}
+    received = b""
+    try:
+        async with http.post(url, body, headers, timeout=None) as response:
+            if not response.is_success:
+                raise GatewayError(f"it answered with HTTP status {response.status_code}")
+            async for chunk in response.aiter_raw():
+                if len(received := received + chunk) > _MOST_BYTES:
+                    raise GatewayError(f"its answer is over {_MOST_BYTES // KIB} KiB")
+    except http.RequestError as error:
+        raise GatewayError(f"it could not be reached ({error})") from error
+    return Reply(received.decode(errors="replace"))
 
 
 class Program:
