@@ -39,6 +39,7 @@ class Person:
     name: str = "a"
     stateless: bool = False
     meta: dict = field(default_factory=dict)
+    log_level: str | None = None
     heard: list = field(default_factory=list)
     asked: list = field(default_factory=list)
     capabilities: dict = field(default_factory=lambda: {"elicitation": {}, "tasks": {}})

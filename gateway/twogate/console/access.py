@@ -18,8 +18,7 @@ from starlette.responses import RedirectResponse, Response
 
 from twogate.config.folders import local_authentication, local_principal
 from twogate.console.render import ROOT, page
-from twogate.entrances.http.access import TheGateway
-from twogate.entrances.http.identity import Identities
+from twogate.entrances.http.access import Identities, TheGateway
 from twogate.errors import TokenError, TwogateError
 from twogate.model import Role
 from twogate.pipeline.gateway import Gateway

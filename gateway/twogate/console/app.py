@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from twogate.console import access, approvals, audit, overview, policy, sessions
 from twogate.console.render import ROOT, page
 from twogate.console.verification import Verification
-from twogate.entrances.http.identity import Identities
+from twogate.entrances.http.access import Identities
 from twogate.entrances.http.responses import public_message
 from twogate.errors import TwogateError, UsageError
 from twogate.pipeline.gateway import Gateway

@@ -26,6 +26,9 @@ async def masked_answer(answering: Awaitable[JsonObject]) -> JsonObject:
 class Client(Protocol):
     """A connected MCP client. Two clients never share a server's stateful session."""
 
+    log_level: str | None
+    """The level that it last set."""
+
     async def notify(self, method: str, params: JsonObject) -> None:
         """Send a notification that belongs to no request, such as a changed resource."""
 
@@ -45,7 +48,7 @@ class Peer(Protocol):
 
     @property
     def meta(self) -> JsonObject:
-        """The part of the request's `_meta` that may go on to a server."""
+        """The request's `_meta`, with the log level that holds for it."""
 
     async def notify(self, method: str, params: JsonObject) -> None:
         """Send progress or a log message. The peer puts in its own progress token."""

@@ -18,7 +18,7 @@ from twogate.tools.builtin.definitions import DEFINITIONS
 from twogate.tools.builtin.runner import Builtins, IsAllowed, Run
 from twogate.tools.catalogue import Catalogue, schema_of
 from twogate.tools.upstream.call import ServerCall
-from twogate.tools.upstream.clients import Clients, RecordEvent
+from twogate.tools.upstream.clients import Clients, RecordEvent, Requester
 from twogate.tools.upstream.relay import Relay
 from twogate.tools.upstream.server import HostedServer
 
@@ -38,7 +38,7 @@ class Toolbox:
             name: HostedServer(server, isolator, settings.limits, self._clients)
             for name, server in settings.servers.items()
         }
-        self.relay = Relay(self._servers, self._clients)
+        self.relay = Relay(self._servers)
         self._relisting = {name: asyncio.Lock() for name in self._servers}
         self._unlisted = dict(self._servers)
         self._listing = asyncio.Lock()
@@ -54,7 +54,7 @@ class Toolbox:
 
     async def start(self) -> None:
         """Start the servers and list their tools. One that fails is logged and left out."""
-        for failure in await self._list(list(self._unlisted.values())):
+        for failure in await self._list():
             log.error(str(failure))
 
     async def on_offer(self) -> list[Tool]:
@@ -65,7 +65,7 @@ class Toolbox:
         """
         if self._unlisted and not self.tools:
             async with self._listing:
-                failures = await self._list(list(self._unlisted.values()))
+                failures = await self._list()
             if failures and not self.tools:
                 raise GatewayError("; ".join(map(str, failures)))
         await self._relist_changed()
@@ -87,7 +87,9 @@ class Toolbox:
             except GatewayError as error:
                 log.error(str(error))
 
-    async def _list(self, servers: Sequence[HostedServer]) -> list[GatewayError]:
+    async def _list(self, tool: str | None = None) -> list[GatewayError]:
+        """List the servers that have not started: all, or those that could own this tool."""
+        servers = [it for it in self._unlisted.values() if tool is None or it.could_own(tool)]
         listings = (hosted.list_tools() for hosted in servers)
         answers = await asyncio.gather(*listings, return_exceptions=True)
         failures = []
@@ -135,24 +137,14 @@ class Toolbox:
         elif call.tool not in self._catalogue:
             await self._relist_changed()
         if self._unlisted and call.tool not in self._catalogue:
-            await self._list_possible_owners(call.tool)
+            async with self._listing:
+                failures = await self._list(call.tool)
+            if failures and call.tool not in self._catalogue:
+                raise GatewayError("; ".join(map(str, failures)))
         tool = await at_once_or_in_thread(self._catalogue.check, call.tool, call.arguments)
         if typo := self._stopped.get(tool.server):
             raise GatewayError(typo.message)
         return tool
-
-    async def _list_possible_owners(self, name: str) -> None:
-        """Retry the servers that did not start and could own this unknown tool."""
-        async with self._listing:
-            owners = [
-                hosted
-                for hosted in self._unlisted.values()
-                if name.startswith(hosted.server.prefix)
-                and hosted.server.offers(name.removeprefix(hosted.server.prefix))
-            ]
-            failures = await self._list(owners)
-        if failures and name not in self._catalogue:
-            raise GatewayError("; ".join(map(str, failures)))
 
     @contextlib.asynccontextmanager
     async def ready(
@@ -170,18 +162,18 @@ class Toolbox:
                 yield run
         else:
             hosted = self._servers[tool.server]
-            requester = self._clients.requester(call.caller, peer)
+            requester = Requester(call.caller, peer, self._record, tool.server, call.call_id)
             async with hosted.session(requester) as session:
                 await session.refresh()
-                yield lambda: ServerCall(hosted, call, tool, requester, self._record).run(session)
+                yield lambda: ServerCall(hosted, call, tool, requester).run(session)
 
     def attach(self, client: Client) -> None:
         """Start sending this MCP client the servers' notifications."""
-        self._clients.attach(client)
+        self._clients.attached.add(client)
 
     async def detach(self, client: Client) -> None:
         """Forget a client that has left, and close its sessions with servers."""
-        self._clients.detach(client)
+        self._clients.attached.discard(client)
         await asyncio.gather(*(server.forget(client) for server in self._servers.values()))
 
     async def aclose(self) -> None:

@@ -48,7 +48,7 @@ class Proxy:
         return self._tokens[name]
 
     def serve(self, *constants):
-        """Each of `constants` is like `http.mcp_sessions.IDLE = 1`, so that no test waits long."""
+        """Each of `constants` is like `http.mcp_endpoint.IDLE = 1`, so that no test waits long."""
         modules = [line.partition(" ")[0].rpartition(".")[0] for line in constants]
         script = [f"import twogate.entrances.{module}" for module in modules]
         script += [f"twogate.entrances.{line}" for line in constants]

@@ -44,7 +44,7 @@ def ping(proxy, http, session):
 
 def test_a_session_is_its_principals_alone_and_they_are_bounded(proxy):
     proxy.configure(mcpServers={})
-    proxy.serve("http.mcp_sessions.MOST_FOR_ONE = 2")
+    proxy.serve("http.mcp_endpoint.MOST_FOR_ONE = 2")
     with proxy.http("ada") as ada, proxy.http("bob") as bob:
         bobs, first, second = (shake_hands(proxy, http) for http in (bob, ada, ada))
         assert ping(proxy, ada, {}) == 400
@@ -67,7 +67,7 @@ def test_a_session_is_its_principals_alone_and_they_are_bounded(proxy):
 
 def test_an_idle_session_expires(proxy):
     proxy.configure(mcpServers={})
-    proxy.serve("http.mcp_sessions.IDLE = 0")
+    proxy.serve("http.mcp_endpoint.IDLE = 0")
     with proxy.http() as http:
         session = shake_hands(proxy, http)
         eventually(lambda: ping(proxy, http, session) == 404)
@@ -117,7 +117,7 @@ def test_a_state_resumes_one_call_once_for_its_own_caller(proxy):
 
 
 def test_a_parked_call_that_nobody_resumes_is_unresolved(proxy):
-    proxy.serve("mcp.suspended_calls.SUSPENDED_FOR = 0.01")
+    proxy.serve("mcp.connection.SUSPENDED_FOR = 0.01")
     with proxy.http() as http:
         state = greet(proxy, http)["requestState"]
         eventually(lambda: proxy.calls() == [("greet", "unresolved")])
@@ -186,7 +186,7 @@ async def test_a_vanished_client_leaves_the_next_call_working_and_no_process(pro
     Path(marker).write_text(AWKWARD.read_text())
     server = {"command": sys.executable, "args": [marker], "profile": "none"}
     proxy.configure(mcpServers={"awkward": server})
-    proxy.serve("http.mcp_sessions.IDLE_AFTER_HANGING_UP = 0", "http.mcp_sessions.IDLE = 2")
+    proxy.serve("http.mcp_endpoint.IDLE_AFTER_HANGING_UP = 0", "http.mcp_endpoint.IDLE = 2")
     mode = "auto" if era == "stateless" else "legacy"
     argv = [sys.executable, "-c", HOLDING_CLIENT, proxy.url, proxy.token("bob"), mode]
     with subprocess.Popen(argv) as vanishing:

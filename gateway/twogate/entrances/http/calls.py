@@ -1,16 +1,14 @@
 """An agent's routes: its tools, its calls to them, and its session."""
 
 import asyncio
-from collections.abc import Coroutine
 from dataclasses import replace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
 from twogate.entrances import model_apis, requests
 from twogate.entrances.call_shapes import MAX_NAME
-from twogate.entrances.http.access import Agent, TheGateway, holding
-from twogate.entrances.http.identity import Identity
+from twogate.entrances.http.access import Agent, Identity, TheGateway, holding
 from twogate.entrances.http.responses import Json
 from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Report
@@ -18,8 +16,6 @@ from twogate.errors import InputError, UsageError
 from twogate.formats.strict_json import refuse_duplicate_keys
 from twogate.model import Caller, JsonObject, Role
 from twogate.threads import at_once_or_in_thread
-
-T = TypeVar("T")
 
 router = APIRouter(prefix="/v1", tags=["agent"])
 
@@ -81,7 +77,17 @@ async def admit(
     arguments are paths, commands or URLs, and the `cwd` that relative paths start at.
     """
     body = await request.body()
-    return Json(await _unless_gone(request, requests.admit(gateway, body, caller, api, wait)))
+    admission = asyncio.create_task(requests.admit(gateway, body, caller, api, wait))
+    # An admission that nobody hears of would use up its approval, and run nothing.
+    gone = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([admission, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not admission.done():
+            raise HTTPException(408, "the client has gone")
+        return Json(admission.result())
+    finally:
+        admission.cancel()
+        gone.cancel()
 
 
 @router.post("/outcomes")
@@ -130,20 +136,3 @@ def show_session(
     if found is None:
         raise HTTPException(404, requests.NO_SESSION)
     return Json(found)
-
-
-async def _unless_gone(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Run `work`, and cancel it if the client leaves.
-
-    An admission that nobody hears of would use up its approval, and run nothing.
-    """
-    task, gone = asyncio.create_task(work), asyncio.ensure_future(request.receive())
-    try:
-        either: list[asyncio.Future[Any]] = [task, gone]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not task.done():
-            raise HTTPException(408, "the client has gone")
-        return task.result()
-    finally:
-        task.cancel()
-        gone.cancel()

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from twogate.entrances.http.identity import Identities, Identity
+from twogate.entrances.http.access import IDENTITY, Identities, Identity
 from twogate.entrances.http.limits import LoadLimits, Refusal
 from twogate.entrances.http.responses import public_message, refusal
 from twogate.errors import GatewayError, TokenError
@@ -23,7 +23,6 @@ from twogate.telemetry.monitors import ORIGIN, Origin
 from twogate.telemetry.slots import SLOT, Slot
 from twogate.threads import in_thread
 
-IDENTITY = "twogate.identity"
 IDENTIFY = "twogate.identify"
 """The scope's key for a function that checks the token again, during a long response."""
 REFUSED = "twogate.refused"

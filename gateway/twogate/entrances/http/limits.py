@@ -111,7 +111,6 @@ class LoadLimits:
         return Slot(principal, pool, self._held)
 
     def count(self, error: HTTPException) -> None:
-        """Count a refusal in the metrics."""
         if isinstance(error, Refusal):
             self._metrics.refused(error.reason)
         elif error.status_code == 429:

@@ -1,23 +1,23 @@
-"""`/mcp`: MCP's Streamable HTTP, in both eras."""
+"""`/mcp`: MCP's Streamable HTTP, in both eras. A session is one principal's, and ends if idle."""
 
 import asyncio
 import contextlib
 import importlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from twogate.entrances.call_shapes import MAX_NAME
-from twogate.entrances.http.guard import IDENTIFY, IDENTITY, REFUSED
+from twogate.entrances.http.access import IDENTITY
+from twogate.entrances.http.guard import IDENTIFY, REFUSED
 from twogate.entrances.http.limits import LoadLimits, Refusal
 from twogate.entrances.http.mcp_reply import McpReply
-from twogate.entrances.http.mcp_sessions import McpSession, McpSessions
-from twogate.entrances.mcp.connection import Terms
-from twogate.entrances.mcp.exchange import Exchange
-from twogate.entrances.mcp.server import McpServer, handshake_terms, is_stateless, stateless_terms
+from twogate.entrances.mcp.connection import Connection, Exchange, Terms
+from twogate.entrances.mcp.server import handshake_terms, is_stateless, respond, stateless_terms
 from twogate.formats.lines import Line
 from twogate.mcp import messages, protocol
 from twogate.mcp.messages import Message, RpcError, object_at, response
@@ -27,6 +27,14 @@ from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.slots import SLOT
 from twogate.threads import at_once_or_in_thread, in_thread
 
+IDLE = 3600.0
+"""Seconds that a client is kept while it has no request or stream open."""
+IDLE_AFTER_HANGING_UP = 60.0
+"""The same, once it has dropped its stream of notifications, which a live client opens again."""
+MOST_FOR_ONE, MOST = 64, 1024
+
+Key: TypeAlias = tuple[str, bool, str]
+"""The principal, whether the client is stateless, and its Twogate or MCP session id."""
 _LARGEST_NOTICE = 4096
 _STATELESS_STATUS = {
     protocol.METHOD_NOT_FOUND: 404,
@@ -34,20 +42,88 @@ _STATELESS_STATUS = {
 }
 
 
+class McpSession(Connection):
+    """One client, with what decides when it expires."""
+
+    open_requests, hung_up = 0, False
+    expiry: asyncio.TimerHandle | None = None
+
+    def __init__(self, gateway: Gateway, key: Key) -> None:
+        super().__init__(gateway)
+        self.key = key
+
+
+class McpSessions:
+    """The open sessions, within a limit for each principal and one for all."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._all: dict[Key, McpSession] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def find(self, key: Key) -> McpSession | None:
+        return self._all.get(key)
+
+    def open(self, key: Key) -> McpSession:
+        """Open a session. At a limit, close the principal's own idlest one, or raise 429."""
+        own = [session for session in self._all.values() if session.key[0] == key[0]]
+        if len(own) >= MOST_FOR_ONE or len(self._all) >= MOST:
+            idle = [(each.expiry.when(), each.key) for each in own if each.expiry]
+            if not idle:
+                cause = "too many MCP sessions are in use; end one first"
+                raise HTTPException(429, cause, {"retry-after": "5"})
+            self.end(self._all[min(idle)[1]])
+        session = self._all[key] = McpSession(self._gateway, key)
+        return session
+
+    @contextlib.contextmanager
+    def using(self, session: McpSession) -> Iterator[None]:
+        """Keep a session from expiring during a request."""
+        if session.expiry:
+            session.expiry.cancel()
+        session.expiry, session.hung_up = None, False
+        session.open_requests += 1
+        try:
+            yield
+        finally:
+            session.open_requests -= 1
+            if not session.open_requests and self._all.get(session.key) is session:
+                idle = IDLE_AFTER_HANGING_UP if session.hung_up else IDLE
+                session.expiry = asyncio.get_running_loop().call_later(idle, self.end, session)
+
+    def end(self, session: McpSession) -> asyncio.Task[None]:
+        del self._all[session.key]
+        if session.expiry:
+            session.expiry.cancel()
+        closing = asyncio.create_task(session.aclose())
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+        return closing
+
+    def end_input(self) -> None:
+        for session in self._all.values():
+            session.end_input()
+
+    async def aclose(self) -> None:
+        for session in list(self._all.values()):
+            self.end(session)
+        await asyncio.gather(*self._closing)
+
+
 class McpEndpoint:
     """The ASGI application behind `/mcp`."""
 
     def __init__(self, gateway: Gateway, limits: LoadLimits) -> None:
-        self._gateway, self._server, self._limits = gateway, McpServer(gateway), limits
-        self.sessions = McpSessions(self._server)
+        self._gateway, self._limits = gateway, limits
+        self.sessions = McpSessions(gateway)
         self._has_sdk = False
 
     def largest_follow_up(self, scope: Scope) -> int:
         """Return how large a cancellation or an answer from this client could be, or 0."""
         session = self._known_session(Request(scope))
-        if session and self._server.has_asked(session.client):
+        if session and (session.questions or session.suspended):
             return self._gateway.settings.limits.request
-        return _LARGEST_NOTICE if session and session.client.handshake else 0
+        return _LARGEST_NOTICE if session and session.handshake else 0
 
     def _known_session(self, request: Request) -> McpSession | None:
         who = request.scope[IDENTITY]
@@ -63,7 +139,7 @@ class McpEndpoint:
         """
         if (refusal := request.scope.get(REFUSED)) and message.wants_reply:
             session = self._known_session(request) if is_stateless(message) else None
-            if not (session and self._server.resumes(session.client, message)):
+            if not (session and session.resumes(message)):
                 raise refusal
         slot = SLOT.get()
         if message.method == LISTEN and slot and not slot.move(self._limits.streams):
@@ -107,26 +183,25 @@ class McpEndpoint:
         elif message.method == "initialize" and message.wants_reply and not message.fault:
             terms, name = handshake_terms(message), secrets.token_urlsafe(32)
             session = self.sessions.open((caller.principal.id, False, name))
-            session.client.handshake = terms
+            session.handshake = terms
             reply.headers.append((SESSION_HEADER.encode(), name.encode()))
         else:
             session = self._session(request)
-            assert session.client.handshake is not None
-            terms = session.client.handshake
+            assert session.handshake is not None
+            terms = session.handshake
         with self.sessions.using(session):
             if not message.wants_reply:
-                session.client.receive(message)
+                session.receive(message)
                 return await reply.finish(None, 202)
             authenticated = request.scope[IDENTITY].authenticated
-            exchange = Exchange(session.client, message, caller, authenticated, reply.put)
-            exchange.set_terms(terms)
+            exchange = Exchange(session, message, terms, caller, authenticated, reply.put)
             return await self._answer(request, exchange, reply)
 
     async def _answer(self, request: Request, exchange: Exchange, reply: McpReply) -> None:
-        message, stateless = exchange.message, exchange.terms.stateless
+        message, stateless = exchange.message, exchange.stateless
         # Stateless clients that share a token also share request ids.
         cancelled_by = None if stateless else message.id
-        work = exchange.client.start(self._server.respond(exchange), cancelled_by)
+        work = exchange.client.start(respond(exchange), cancelled_by)
 
         async def on_silence() -> None:
             if message.method != LISTEN:
@@ -152,11 +227,11 @@ class McpEndpoint:
 
     async def _push(self, request: Request, session: McpSession, reply: McpReply) -> None:
         """Serve the GET stream of notifications, until a newer one replaces it."""
-        client, put = session.client, reply.put
-        client.push, ended = put, client.start(client.ending.wait())
+        put = session.push = reply.put
+        ended = session.start(session.ending.wait())
 
         async def on_silence() -> None:
-            if client.push is not put or not await self._may_continue(request):
+            if session.push is not put or not await self._may_continue(request):
                 ended.cancel()
 
         with self.sessions.using(session):
@@ -165,8 +240,8 @@ class McpEndpoint:
                 stayed = await reply.follow(ended, on_silence)
             finally:
                 ended.cancel()
-            if client.push is put:
-                client.push, session.hung_up = None, not stayed
+            if session.push is put:
+                session.push, session.hung_up = None, not stayed
             await reply.finish(None)
 
     async def _may_continue(self, request: Request) -> bool:

@@ -10,9 +10,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from twogate.entrances.http.access import Anyone, Approver, Overseer, TheGateway, holding
+from twogate.entrances.http.access import Anyone, Approver, Identity, Overseer, TheGateway, holding
 from twogate.entrances.http.guard import IDENTIFY
-from twogate.entrances.http.identity import Identity
 from twogate.entrances.http.responses import Json
 from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject, Role

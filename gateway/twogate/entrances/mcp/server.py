@@ -1,33 +1,22 @@
-"""The gateway as an MCP server, for both eras and either transport.
+"""The gateway as an MCP server, for both eras. The transport is stdio.py or http/mcp_endpoint.py.
 
 It dispatches by itself, since the SDK's typed handlers drop unknown fields and do not bridge eras.
 """
 
+import contextlib
 import functools
-from dataclasses import replace
 
 import structlog
 
 from twogate.entrances.call_shapes import read_mcp_call
 from twogate.entrances.mcp import render
-from twogate.entrances.mcp.connection import Connection, Terms
-from twogate.entrances.mcp.exchange import Exchange
+from twogate.entrances.mcp.connection import Exchange, Terms, start_or_resume
 from twogate.entrances.mcp.listings import UNCACHED, is_acceptable
-from twogate.entrances.mcp.subscriptions import listen
-from twogate.entrances.mcp.suspended_calls import SuspendedCalls
-from twogate.errors import GatewayError
+from twogate.errors import GatewayError, TwogateError
 from twogate.formats.text import shorten
-from twogate.mcp import protocol
-from twogate.mcp.messages import Message, RpcError, object_at, response
-from twogate.mcp.methods import (
-    CALLS,
-    GET_PROMPT,
-    IMPLEMENTATION,
-    LISTEN,
-    LISTS,
-    LOG_LEVELS,
-    READ_RESOURCE,
-)
+from twogate.mcp import methods, protocol
+from twogate.mcp.messages import Message, RpcError, notice, object_at, response
+from twogate.mcp.methods import CALLS, IMPLEMENTATION, LISTS, LOG_LEVELS
 from twogate.mcp.peers import Peer
 from twogate.model import JsonObject
 from twogate.pipeline.gateway import Gateway
@@ -38,7 +27,7 @@ from twogate.threads import at_once_or_in_thread
 log = structlog.get_logger()
 
 _MAX_AGENT_NAME = 200
-_ARGUMENTS = {READ_RESOURCE: ("uri",), GET_PROMPT: ("name", "arguments")}
+_ARGUMENTS = {methods.READ_RESOURCE: ("uri",), methods.GET_PROMPT: ("name", "arguments")}
 _CAPABILITY = {
     "resources/list": "resources",
     "resources/templates/list": "resources",
@@ -50,6 +39,11 @@ _HANDSHAKE_CAPABILITY = {
     "resources/subscribe": "resources",
     "resources/unsubscribe": "resources",
     "logging/setLevel": "logging",
+}
+_MOST_LISTENERS = 100
+_CHANGES = {
+    f"notifications/{kind}/list_changed": f"{kind}ListChanged"
+    for kind in ("tools", "prompts", "resources")
 }
 
 
@@ -87,132 +81,110 @@ def handshake_terms(message: Message) -> Terms:
     return Terms(version, False, _name(params["clientInfo"]), params["capabilities"])
 
 
-class McpServer:
-    """Answers clients' requests. The transport is stdio.py or http/mcp_endpoint.py."""
+async def respond(exchange: Exchange) -> JsonObject:
+    """Return the response to a request. Any failure becomes an error response."""
+    message = exchange.message
+    try:
+        result = await _result(exchange)
+    except RpcError as error:
+        return response(message.id, error)
+    except Exception as error:
+        if not isinstance(error, GatewayError):
+            log.error("internal error", exc_info=error)
+        cause = f"Twogate cannot answer {message.method}: {error}"
+        return response(message.id, RpcError(protocol.INTERNAL_ERROR, cause))
+    if exchange.stateless:
+        meta = {**object_at(result, "_meta"), protocol.SERVER_INFO_META_KEY: IMPLEMENTATION}
+        result = {"resultType": "complete", **result, "_meta": meta}
+        if message.method in protocol.CACHEABLE_METHODS and result["resultType"] == "complete":
+            result |= UNCACHED
+    return response(message.id, result)
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway, self._suspended = gateway, SuspendedCalls()
 
-    def connect(self) -> Connection:
-        client = Connection()
-        self._gateway.tools.attach(client)
-        return client
+async def _result(exchange: Exchange) -> JsonObject:
+    gateway, message, stateless = exchange.client.gateway, exchange.message, exchange.stateless
+    if message.fault:
+        if message.method in CALLS:  # a call is recorded even if it cannot be read
+            result = await _call(exchange, exchange)
+            if message.id is not None:
+                return result
+        raise message.fault
+    if message.method in CALLS:
+        work = functools.partial(_call, exchange)
+        return await (start_or_resume(exchange, work).proceed() if stateless else work(exchange))
+    match message.method, stateless:
+        case "initialize", False:
+            about = {"protocolVersion": exchange.terms.version, "serverInfo": IMPLEMENTATION}
+            return {**about, "capabilities": _capabilities(gateway)}
+        case "ping", False:
+            return {}
+        case "server/discover", True:
+            versions = [protocol.LATEST_MODERN_VERSION]
+            return {"supportedVersions": versions, "capabilities": _capabilities(gateway)}
+        case method, True if method == methods.LISTEN:
+            return await _listen(exchange)
+        case method, _ if method in LISTS:
+            return await _list(exchange, method)
+    return await _relay(exchange, str(message.method))
 
-    async def disconnect(self, client: Connection) -> None:
-        """Cancel a client's requests, and close its sessions with servers."""
-        self._suspended.forget(client)
-        try:
-            await client.aclose()
-        finally:
-            await self._gateway.tools.detach(client)
 
-    def has_asked(self, client: Connection) -> bool:
-        """Tell whether a call waits for this client's answer."""
-        return bool(client.questions or self._suspended.states(client))
+def _capabilities(gateway: Gateway) -> JsonObject:
+    behind = gateway.tools.capabilities()
+    relayed = {key: behind[key] for key in _HANDSHAKE_CAPABILITY.values() if key in behind}
+    return {"tools": {"listChanged": True}, **relayed}
 
-    def resumes(self, client: Connection, message: Message) -> bool:
-        """Tell whether a stateless request brings answers to a suspended call."""
-        state = message.params.get("requestState")
-        is_known = isinstance(state, str) and state in self._suspended.states(client)
-        return message.method in CALLS and is_known and not message.fault
 
-    async def respond(self, exchange: Exchange) -> JsonObject:
-        """Return the response to a request. Any failure becomes an error response."""
-        message = exchange.message
-        try:
-            result = await self._result(exchange)
-        except RpcError as error:
-            return response(message.id, error)
-        except Exception as error:
-            if not isinstance(error, GatewayError):
-                log.error("internal error", exc_info=error)
-            cause = f"Twogate cannot answer {message.method}: {error}"
-            return response(message.id, RpcError(protocol.INTERNAL_ERROR, cause))
-        if exchange.terms.stateless:
-            meta = {**object_at(result, "_meta"), protocol.SERVER_INFO_META_KEY: IMPLEMENTATION}
-            result = {"resultType": "complete", **result, "_meta": meta}
-            if message.method in protocol.CACHEABLE_METHODS and result["resultType"] == "complete":
-                result |= UNCACHED
-        return response(message.id, result)
+async def _call(exchange: Exchange, peer: Peer) -> JsonObject:
+    gateway, message, stateless = exchange.client.gateway, exchange.message, exchange.stateless
+    params = message.params
+    if keys := _ARGUMENTS.get(str(message.method)):
+        arguments = {key: params[key] for key in keys if params.get(key) is not None}
+        params = {"name": message.method, "arguments": arguments}
+    fault = message.fault.message if message.fault else None
+    call = await at_once_or_in_thread(read_mcp_call, params, exchange.caller, fault)
+    state_dir = gateway.settings.state_dir
+    call = await at_once_or_in_thread(session_links.joined, state_dir, call)
+    if gateway.monitors:
+        ORIGIN.set(_origin(exchange))
+    result = await gateway.call(call, peer=peer)
+    if keys:
+        error = render.read_failure(result, call.arguments.get("uri"), stateless)
+    else:
+        error = render.tool_failure(result)
+    if error:
+        raise error
+    rendered = render.read_result if keys else render.tool_result
+    return await at_once_or_in_thread(rendered, result)
 
-    async def _result(self, exchange: Exchange) -> JsonObject:
-        message, stateless = exchange.message, exchange.terms.stateless
-        if message.fault:
-            if message.method in CALLS:  # a call is recorded even if it cannot be read
-                result = await self._call(exchange, exchange)
-                if message.id is not None:
-                    return result
-            raise message.fault
-        if message.method in CALLS:
-            work = functools.partial(self._call, exchange)
-            return await (self._suspended.run(exchange, work) if stateless else work(exchange))
-        match message.method, stateless:
-            case "initialize", False:
-                about = {"protocolVersion": exchange.terms.version, "serverInfo": IMPLEMENTATION}
-                return {**about, "capabilities": self._capabilities()}
-            case "ping", False:
-                return {}
-            case "server/discover", True:
-                versions = [protocol.LATEST_MODERN_VERSION]
-                return {"supportedVersions": versions, "capabilities": self._capabilities()}
-            case method, True if method == LISTEN:
-                return await listen(self._gateway, exchange)
-            case method, _ if method in LISTS:
-                return await self._list(exchange, method)
-        return await self._relay(exchange, str(message.method))
 
-    def _capabilities(self) -> JsonObject:
-        behind = self._gateway.tools.capabilities()
-        relayed = {key: behind[key] for key in _HANDSHAKE_CAPABILITY.values() if key in behind}
-        return {"tools": {"listChanged": True}, **relayed}
+async def _list(exchange: Exchange, method: str) -> JsonObject:
+    """Return the whole list as one page, since not every client asks for a second."""
+    if exchange.message.params.get("cursor"):
+        cause = "Twogate gave no such cursor: its lists have one page"
+        raise RpcError(protocol.INVALID_PARAMS, cause)
+    if method == "tools/list":
+        tools = await exchange.client.gateway.tools.offer(exchange.caller)
+        items = list(map(render.tool_definition, tools))
+    else:
+        items = (await _relay(exchange, method))[LISTS[method]]
+    version = exchange.terms.version
+    return {LISTS[method]: [item for item in items if is_acceptable(item, method, version)]}
 
-    async def _call(self, exchange: Exchange, peer: Peer) -> JsonObject:
-        message, stateless = exchange.message, exchange.terms.stateless
-        params = message.params
-        if keys := _ARGUMENTS.get(str(message.method)):
-            arguments = {key: params[key] for key in keys if params.get(key) is not None}
-            params = {"name": message.method, "arguments": arguments}
-        fault = message.fault.message if message.fault else None
-        call = await at_once_or_in_thread(read_mcp_call, params, exchange.caller, fault)
-        state_dir = self._gateway.settings.state_dir
-        call = await at_once_or_in_thread(session_links.joined, state_dir, call)
-        if self._gateway.monitors:
-            ORIGIN.set(_origin(exchange))
-        result = await self._gateway.call(call, peer=peer)
-        if keys:
-            error = render.read_failure(result, call.arguments.get("uri"), stateless)
-        else:
-            error = render.tool_failure(result)
-        if error:
-            raise error
-        rendered = render.read_result if keys else render.tool_result
-        return await at_once_or_in_thread(rendered, result)
 
-    async def _list(self, exchange: Exchange, method: str) -> JsonObject:
-        """Return the whole list as one page, since not every client asks for a second."""
-        if exchange.message.params.get("cursor"):
-            cause = "Twogate gave no such cursor: its lists have one page"
-            raise RpcError(protocol.INVALID_PARAMS, cause)
-        if method == "tools/list":
-            tools = await self._gateway.tools.offer(exchange.caller)
-            items = list(map(render.tool_definition, tools))
-        else:
-            items = (await self._relay(exchange, method))[LISTS[method]]
-        version = exchange.terms.version
-        return {LISTS[method]: [item for item in items if is_acceptable(item, method, version)]}
-
-    async def _relay(self, exchange: Exchange, method: str) -> JsonObject:
-        needs = _CAPABILITY if exchange.terms.stateless else _HANDSHAKE_CAPABILITY
-        if needs.get(method) not in self._capabilities():
-            raise RpcError(protocol.METHOD_NOT_FOUND, f"Method not found: {shorten(method, 100)}")
-        params = {key: value for key, value in exchange.message.params.items() if key != "_meta"}
-        if method == "logging/setLevel":
-            if params.get("level") not in LOG_LEVELS:
-                raise _no_such_level()
-            exchange.client.log_level = params["level"]
-        if exchange.terms.stateless:  # it can be asked only in the course of a call
-            exchange.set_terms(replace(exchange.terms, capabilities={}))
-        return await self._gateway.tools.relay(exchange.caller, method, params, exchange)
+async def _relay(exchange: Exchange, method: str) -> JsonObject:
+    gateway = exchange.client.gateway
+    needs = _CAPABILITY if exchange.stateless else _HANDSHAKE_CAPABILITY
+    if needs.get(method) not in _capabilities(gateway):
+        raise RpcError(protocol.METHOD_NOT_FOUND, f"Method not found: {shorten(method, 100)}")
+    params = {key: value for key, value in exchange.message.params.items() if key != "_meta"}
+    if method == "logging/setLevel":
+        if params.get("level") not in LOG_LEVELS:
+            raise _no_such_level()
+        exchange.client.log_level = params["level"]
+        return {}  # each session with a server is told when it is next used
+    if exchange.stateless:  # it can be asked only in the course of a call
+        exchange.capabilities = {}
+    return await gateway.tools.relay(exchange.caller, method, params, exchange)
 
 
 def _origin(exchange: Exchange) -> Origin:
@@ -230,3 +202,51 @@ def _name(client_info: JsonObject) -> str:
 def _no_such_level() -> RpcError:
     cause = f"the log level must be one of {', '.join(LOG_LEVELS)}"
     return RpcError(protocol.INVALID_PARAMS, cause)
+
+
+async def _listen(exchange: Exchange) -> JsonObject:
+    """Send a stateless client the notifications that it asks for, until the client leaves."""
+    client, wanted = exchange.client, exchange.message.params.get("notifications")
+    uris = wanted.get("resourceSubscriptions") or [] if isinstance(wanted, dict) else None
+    if not isinstance(wanted, dict) or not isinstance(uris, list):
+        cause = "'notifications' must be an object that says what to hear"
+        raise RpcError(protocol.INVALID_PARAMS, cause)
+    if len(client.listeners) >= _MOST_LISTENERS:
+        raise RpcError(
+            protocol.INTERNAL_ERROR, f"this client already listens {_MOST_LISTENERS} times"
+        )
+    stamp = {"_meta": {protocol.SUBSCRIPTION_ID_META_KEY: exchange.message.id}}
+    agreed: JsonObject = {key: True for key in _CHANGES.values() if wanted.get(key) is True}
+    followed: list[str] = []
+
+    async def receive(message: JsonObject) -> None:
+        method, params = message["method"], message["params"]
+        updated = method == "notifications/resources/updated" and params.get("uri") in followed
+        if updated or _CHANGES.get(method) in agreed:
+            await exchange.send(notice(method, {**params, **stamp}))
+
+    async def relay(method: str, uri: str) -> None:
+        await client.gateway.tools.relay(exchange.caller, method, {"uri": uri}, exchange)
+
+    async def unfollow(uri: str) -> None:
+        client.subscribed[uri] -= 1
+        if client.subscribed[uri] == 0:
+            del client.subscribed[uri]
+            if not client.ending.is_set():
+                with contextlib.suppress(TwogateError):
+                    await relay("resources/unsubscribe", uri)
+
+    async with contextlib.AsyncExitStack() as stack:
+        for uri in dict.fromkeys(uri for uri in uris if isinstance(uri, str)):
+            client.subscribed[uri] += 1
+            stack.push_async_callback(unfollow, uri)
+            with contextlib.suppress(RpcError):  # the acknowledgement leaves it out
+                await relay("resources/subscribe", uri)
+                followed.append(uri)
+        if followed:
+            agreed["resourceSubscriptions"] = followed
+        client.listeners.append(receive)
+        stack.callback(client.listeners.remove, receive)
+        await exchange.send(notice(methods.ACKNOWLEDGED, {"notifications": agreed, **stamp}))
+        await client.ending.wait()
+    return stamp

@@ -8,9 +8,8 @@ from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.folders import local_authentication
 from twogate.config.settings import Settings
 from twogate.entrances.garbage_collection import tune_for_serving
-from twogate.entrances.mcp.connection import Terms, closed_error
-from twogate.entrances.mcp.exchange import Exchange
-from twogate.entrances.mcp.server import McpServer, handshake_terms, is_stateless, stateless_terms
+from twogate.entrances.mcp.connection import Connection, Exchange, Terms, closed_error
+from twogate.entrances.mcp.server import handshake_terms, is_stateless, respond, stateless_terms
 from twogate.entrances.stdio import Input, Output
 from twogate.errors import UsageError
 from twogate.mcp import messages
@@ -21,6 +20,7 @@ from twogate.pipeline.gateway import Gateway
 
 GRACE = 10.0
 """Seconds that requests in flight may still take once the input has ended."""
+_NO_TERMS = Terms("", False, "", {})
 
 
 async def serve_stdio(settings: Settings, caller: Caller, source: Input, output: Output) -> None:
@@ -33,10 +33,9 @@ async def serve_stdio(settings: Settings, caller: Caller, source: Input, output:
 class _Transport:
     def __init__(self, gateway: Gateway, caller: Caller, output: Output) -> None:
         self._gateway, self._caller, self._output = gateway, caller, output
-        self._server, self._authenticated = McpServer(gateway), local_authentication()
-        self._client = self._server.connect()
+        self._client, self._authenticated = Connection(gateway), local_authentication()
         self._client.push = self._send
-        self._last_terms: Terms | None = None
+        self._last_terms = _NO_TERMS
         self._unanswered: dict[asyncio.Task[None], Message] = {}
         self._broken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -49,7 +48,7 @@ class _Transport:
             (self._broken if self._broken.done() else reading).result()
         finally:
             reading.cancel()
-            await self._server.disconnect(self._client)
+            await self._client.aclose()
 
     async def _send(self, message: JsonObject) -> None:
         try:
@@ -78,15 +77,17 @@ class _Transport:
         if not message.wants_reply:
             self._client.receive(message)
             return
-        exchange = Exchange(self._client, message, self._caller, self._authenticated, self._send)
-        if terms := self._terms(message):
-            exchange.set_terms(terms)
+        terms = self._terms(message)
+        if terms is not _NO_TERMS:
             self._last_terms = terms
+        exchange = Exchange(
+            self._client, message, terms, self._caller, self._authenticated, self._send
+        )
         task = self._client.start(self._answer(exchange), message.id)
         self._unanswered[task] = message
         task.add_done_callback(self._unanswered.pop)
 
-    def _terms(self, message: Message) -> Terms | None:
+    def _terms(self, message: Message) -> Terms:
         if message.fault:  # what it says of its era may be in the part that is lost
             with contextlib.suppress(RpcError):
                 return stateless_terms(message)
@@ -97,7 +98,7 @@ class _Transport:
             return stateless_terms(message)
         elif self._client.handshake is None and message.method != "ping":
             raise RpcError(INVALID_PARAMS, "Send 'initialize' before any other request.")
-        return self._client.handshake
+        return self._client.handshake or _NO_TERMS
 
     async def _answer(self, exchange: Exchange) -> None:
-        await self._send(await self._server.respond(exchange))
+        await self._send(await respond(exchange))

@@ -1,7 +1,7 @@
 """Runs one admitted call on an MCP server, and collects what its sandbox blocked meanwhile."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from twogate.config.settings import ProcessLimits
 from twogate.isolation.attribution.evidence import Ending
@@ -11,7 +11,7 @@ from twogate.mcp.methods import CALL_TOOL, GET_PROMPT, READ_RESOURCE
 from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
 from twogate.telemetry.monitors import sending
 from twogate.threads import at_once_or_in_thread
-from twogate.tools.upstream.clients import ClientProxy, RecordEvent, Requester
+from twogate.tools.upstream.clients import Requester
 from twogate.tools.upstream.connection import Upstream
 from twogate.tools.upstream.link import SessionExpired, UpstreamLost
 from twogate.tools.upstream.results import document_result, failure, tool_result
@@ -23,20 +23,15 @@ _REPEATED = "The server was lost, and the call was sent again, as the config cal
 _NEW_SESSION = "The server had ended its session, so the call ran in a new one."
 
 
+@dataclass
 class ServerCall:
     """A call of a tool, a read of a resource, or a request for a prompt."""
 
-    def __init__(
-        self,
-        hosted: HostedServer,
-        call: ToolCall,
-        tool: Tool,
-        requester: Requester,
-        record: RecordEvent | None,
-    ) -> None:
-        self._hosted, self._call, self._tool, self._requester = hosted, call, tool, requester
-        self._proxy = ClientProxy(requester, hosted.server.name, call.call_id, record)
-        self._was_not_read = False
+    _hosted: HostedServer
+    _call: ToolCall
+    _tool: Tool
+    _requester: Requester
+    _was_not_read: bool = False
 
     async def run(self, session: ServerSession) -> Outcome:
         """Send the call.
@@ -104,7 +99,7 @@ class ServerCall:
         schema = definition.get("inputSchema")
         try:
             with sending(method, params.get("name", ""), self._hosted.server.name):
-                reply = await upstream.request(method, params, self._proxy, schema, seconds)
+                reply = await upstream.request(method, params, self._requester, schema, seconds)
         except RpcError as error:
             return failure(error)
         if method == CALL_TOOL:

@@ -3,20 +3,14 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 from twogate.errors import GatewayError
 from twogate.formats.text import visible
 from twogate.masking import masked
-from twogate.mcp import methods
+from twogate.mcp import methods, protocol
 from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.peers import Client, Peer
-from twogate.mcp.protocol import (
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
-    LOG_LEVEL_META_KEY,
-    METHOD_NOT_FOUND,
-)
+from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from twogate.model import Caller, JsonObject
 from twogate.telemetry.monitors import OUTGOING_TRACE
 from twogate.tools.upstream.results import without_reserved_meta
@@ -31,99 +25,49 @@ _RECORDED_OF_ANSWERS = ("action", "model", "stopReason")
 
 @dataclass(frozen=True)
 class Requester:
-    """The caller behind a request to a server, with its MCP client if it has one."""
+    """The caller behind a request to a server, with its MCP client if it has one.
+
+    It masks what the server sends to that client, and records each question and its answer.
+    """
 
     caller: Caller
     peer: Peer | None = None
-    log_level: str | None = None
-    """The level that its client last set."""
+    record: RecordEvent | None = None
+    """Only a call has this and the names below. Without it, questions are refused."""
+    server: str = ""
+    call_id: str = ""
 
     @property
     def owner(self) -> object:
         """The key that decides which stateful session of a server this request uses."""
         return self.peer.client if self.peer else (self.caller.principal.id, self.caller.session_id)
 
-
-class Clients:
-    """The connected clients, their log levels, and notifications that belong to no request."""
-
-    def __init__(self) -> None:
-        self.log_levels: WeakKeyDictionary[Client, str] = WeakKeyDictionary()
-        self._attached: set[Client] = set()
-        self._queued: set[tuple[Client, str, object]] = set()
-        self._background = BackgroundTasks()
-
-    def requester(self, caller: Caller, peer: Peer | None) -> Requester:
-        return Requester(caller, peer, self.log_levels.get(peer.client) if peer else None)
-
-    def attach(self, client: Client) -> None:
-        self._attached.add(client)
-
-    def detach(self, client: Client) -> None:
-        self._attached.discard(client)
-        self.log_levels.pop(client, None)
-
-    def announce(self, method: str, only: object = None) -> None:
-        """Notify every client, or `only` one."""
-        for client in self._attached:
-            if only is None or only is client:
-                self.tell(client, method, {})
-
-    def tell(self, client: Client, method: str, params: JsonObject) -> None:
-        """Notify a client in the background, unless the same notification is still being sent."""
-        key = (client, method, params.get("uri"))
-        if key not in self._queued:
-            self._queued.add(key)
-            task = self._background.start(client.notify(method, masked(params)))
-            task.add_done_callback(lambda _: self._queued.discard(key))
-
-    async def aclose(self) -> None:
-        await self._background.aclose()
-
-
-class ClientProxy:
-    """Stands for the client of one request.
-
-    It masks what the server sends, and records each question and its answer. Without `record`,
-    questions are refused.
-    """
-
-    def __init__(
-        self,
-        requester: Requester,
-        server: str,
-        call_id: str = "",
-        record: RecordEvent | None = None,
-    ) -> None:
-        self.owner, self._requester, self._peer = requester.owner, requester, requester.peer
-        self._server, self._call_id, self._record = server, call_id, record
-
-    @property
-    def capabilities(self) -> JsonObject:
-        return self._peer.capabilities if self._peer else {}
-
     @property
     def log_level(self) -> str | None:
-        if self._peer is None:
+        return self.peer.client.log_level if self.peer else None
+
+    @property
+    def wanted_level(self) -> str | None:
+        if self.peer is None:
             return None
-        level = self._peer.meta.get(LOG_LEVEL_META_KEY) or self._requester.log_level
+        level = self.peer.meta.get(protocol.LOG_LEVEL_META_KEY) or self.log_level
         return level if level in methods.LOG_LEVELS else methods.LOG_LEVELS[0]
 
     def meta(self) -> JsonObject:
         """Return the `_meta` to send to the server."""
         trace = OUTGOING_TRACE.get() or {}
-        if self._peer is None:
+        if self.peer is None:
             return {**trace}
-        given = self._peer.meta.items()
+        given = self.peer.meta.items()
         passed = {k: v for k, v in given if not k.lower().startswith(methods.OWN_META_PREFIXES)}
         if trace:
             passed.pop("tracestate", None)
         return {**passed, **trace, "progressToken": None}
 
     async def notify(self, method: str, params: JsonObject) -> None:
-        is_wanted = method != methods.LOG_MESSAGE or methods.is_logged(params, self.log_level)
-        if self._peer and is_wanted:
-            await self._peer.notify(method, masked(params))
+        is_wanted = method != methods.LOG_MESSAGE or methods.is_logged(params, self.wanted_level)
+        if self.peer and is_wanted:
+            await self.peer.notify(method, masked(params))
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
         """Put the server's questions to the client, and return the answers by key."""
@@ -131,9 +75,9 @@ class ClientProxy:
         for question in questions.values():
             await self._note(question, "requested", {"params": question["params"]})
         try:
-            if self._peer is None:
+            if self.peer is None:
                 raise RpcError(METHOD_NOT_FOUND, "This caller cannot answer a server's questions.")
-            answers = await self._peer.ask(questions)
+            answers = await self.peer.ask(questions)
         except RpcError as error:
             for question in questions.values():
                 with contextlib.suppress(RpcError):
@@ -155,17 +99,43 @@ class ClientProxy:
         params.pop("task", None)
         if method == "elicitation/create":
             said = "\n".join(map(visible, str(params.get("message", "")).split("\n")))
-            params["message"] = f"Server '{self._server}' asks (not a Twogate approval): {said}"
+            params["message"] = f"Server '{self.server}' asks (not a Twogate approval): {said}"
         # A link that the person must open may need its token.
         link = {"url": params["url"]} if method == "elicitation/create" and "url" in params else {}
         return {"method": method, "params": masked(params) | link}
 
     async def _note(self, question: JsonObject, step: str, facts: JsonObject) -> None:
-        if self._record is None:
+        if self.record is None:
             raise RpcError(METHOD_NOT_FOUND, "A server's questions are relayed only during a call.")
-        about = {"server": self._server, "call_id": self._call_id, **facts}
+        about = {"server": self.server, "call_id": self.call_id, **facts}
         event = f"{methods.CLIENT_REQUESTS[question['method']]}_{step}"
         try:
-            await self._record(event, self._requester.caller, about)
+            await self.record(event, self.caller, about)
         except GatewayError as error:
             raise RpcError(INTERNAL_ERROR, "Twogate could not record the question.") from error
+
+
+class Clients:
+    """The connected clients, and the notifications that belong to no request."""
+
+    def __init__(self) -> None:
+        self.attached: set[Client] = set()
+        self._queued: set[tuple[Client, str, object]] = set()
+        self._background = BackgroundTasks()
+
+    def announce(self, method: str, only: object = None) -> None:
+        """Notify every client, or `only` one."""
+        for client in self.attached:
+            if only is None or only is client:
+                self.tell(client, method, {})
+
+    def tell(self, client: Client, method: str, params: JsonObject) -> None:
+        """Notify a client in the background, unless the same notification is still being sent."""
+        key = (client, method, params.get("uri"))
+        if key not in self._queued:
+            self._queued.add(key)
+            task = self._background.start(client.notify(method, masked(params)))
+            task.add_done_callback(lambda _: self._queued.discard(key))
+
+    async def aclose(self) -> None:
+        await self._background.aclose()

@@ -2,31 +2,22 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from typing import Self
 
 import structlog
 
 from twogate.config.settings import Limits
 from twogate.isolation.sandbox.stdio_process import StdioProcess
+from twogate.mcp import protocol
 from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.methods import IMPLEMENTATION, LISTEN, LISTS
-from twogate.mcp.protocol import (
-    CLIENT_CAPABILITIES_META_KEY,
-    CLIENT_INFO_META_KEY,
-    INTERNAL_ERROR,
-    LATEST_HANDSHAKE_VERSION,
-    LATEST_MODERN_VERSION,
-    LOG_LEVEL_META_KEY,
-    METHOD_NOT_FOUND,
-    PROTOCOL_VERSION_META_KEY,
-)
+from twogate.mcp.protocol import INTERNAL_ERROR, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from twogate.model import JsonObject
 from twogate.threads import to_its_end
-from twogate.tools.upstream.clients import ASKABLE, ClientProxy
-from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost, quoted
-from twogate.tools.upstream.requests import RequestRouter
-from twogate.tools.upstream.results import without_reserved_meta
+from twogate.tools.upstream.clients import ASKABLE, Requester
+from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost
+from twogate.tools.upstream.results import quoted, without_reserved_meta
 from twogate.tools.upstream.stdio import PipeLink
 from twogate.tools.upstream.tasks import BackgroundTasks
 
@@ -39,26 +30,13 @@ _TO_DISCOVER = 10.0
 _TO_ACKNOWLEDGE = 5.0
 
 
-class _Acknowledgement(asyncio.Event):
-    """A `Listener` that is set when the server acknowledges a `subscriptions/listen`."""
-
-    owner = None
-
-    async def notify(self, method: str, params: JsonObject) -> None:
-        self.set()
-
-    async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
-        raise RpcError(METHOD_NOT_FOUND, "A subscription has no client to ask.")
-
-
 class Upstream:
     """The MCP client: it agrees on a version, and makes requests in that version's way."""
 
-    def __init__(self, link: Link, limits: Limits, askable: JsonObject = ASKABLE) -> None:
+    def __init__(self, link: Link, askable: JsonObject = ASKABLE) -> None:
         self.stateless = False
         self.capabilities: JsonObject = {}
-        self._link, self._limits, self._askable = link, limits, askable
-        self._router = RequestRouter(link, limits.depth)
+        self._link, self._limits, self._askable = link, link.limits, askable
         self._subscriptions: dict[str, asyncio.Task[None]] = {}
         self._background = BackgroundTasks()
         self._closing: asyncio.Task[None] | None = None
@@ -66,7 +44,7 @@ class Upstream:
     @classmethod
     async def connect(cls, process: StdioProcess, limits: Limits) -> Self:
         """Open a connection to a process that is already running."""
-        upstream = cls(PipeLink(process, limits.upstream_result), limits)
+        upstream = cls(PipeLink(process, limits))
         await upstream.open(("handshake", "stateless"))
         return upstream
 
@@ -85,7 +63,7 @@ class Upstream:
 
     async def watch_changes(self, on_notice: Callable[[str, JsonObject], None]) -> None:
         """Call `on_notice` from now on when a list or a resource changes."""
-        self._router.on_notice = on_notice
+        self._link.on_notice = on_notice
         kinds = [
             kind
             for kind in ("tools", "prompts", "resources")
@@ -98,16 +76,16 @@ class Upstream:
     async def list_tools(self) -> list[JsonObject]:
         return await self.list_all("tools/list")
 
-    async def list_all(self, method: str, proxy: ClientProxy | None = None) -> list[JsonObject]:
+    async def list_all(self, method: str, requester: Requester | None = None) -> list[JsonObject]:
         """Return the entries of every page, except any that is not a valid JSON object."""
         async with self._in_time(f"list its {LISTS[method]}"):
-            return await self._all_pages(method, proxy)
+            return await self._all_pages(method, requester)
 
     async def request(
         self,
         method: str,
         params: JsonObject,
-        proxy: ClientProxy | None = None,
+        requester: Requester | None = None,
         schema: JsonObject | None = None,
         seconds: float | None = None,
     ) -> JsonObject:
@@ -118,25 +96,25 @@ class Upstream:
         answers: JsonObject = {}
         for _ in range(_MOST_ROUNDS):
             async with asyncio.timeout(seconds):
-                sent = self._with_meta({**params, **answers}, proxy)
-                reply = await self._router.request(method, sent, proxy, schema)
+                sent = self._with_meta({**params, **answers}, requester)
+                reply = await self._link.request(method, sent, requester, schema)
             if (kind := reply.get("resultType")) in (None, "complete"):
                 return reply
             if kind != "input_required":
                 raise RpcError(INTERNAL_ERROR, "The server began a task, which is not relayed.")
             answers = {key: reply[key] for key in ("requestState",) if reply.get(key) is not None}
             questions = object_at(reply, "inputRequests")
-            if questions and proxy:
-                answers["inputResponses"] = await proxy.ask(questions)
+            if questions and requester:
+                answers["inputResponses"] = await requester.ask(questions)
             elif questions or not answers:
                 raise RpcError(INTERNAL_ERROR, "The server asked for input that nobody can give.")
         raise RpcError(INTERNAL_ERROR, f"The server asked for input {_MOST_ROUNDS} times over.")
 
     async def request_briefly(
-        self, method: str, params: JsonObject, proxy: ClientProxy | None = None
+        self, method: str, params: JsonObject, requester: Requester | None = None
     ) -> JsonObject:
         """Make a request that runs no tool, and so has only `limits.upstream_start` seconds."""
-        return await self.request(method, params, proxy, seconds=self._limits.upstream_start)
+        return await self.request(method, params, requester, seconds=self._limits.upstream_start)
 
     async def subscribe(self, uri: str) -> None:
         if not self.stateless:
@@ -158,22 +136,21 @@ class Upstream:
         await to_its_end(self._closing)  # or a process could outlive the gateway
 
     async def _close(self) -> None:
-        self._router.lose(None, UpstreamLost(GONE))
+        self._link.lose(None, UpstreamLost(GONE))
         await self._background.aclose()
-        await self._router.aclose()
         await self._link.aclose()
 
-    def _with_meta(self, params: JsonObject, proxy: ClientProxy | None) -> JsonObject:
-        meta = proxy.meta() if proxy else {}
+    def _with_meta(self, params: JsonObject, requester: Requester | None) -> JsonObject:
+        meta = requester.meta() if requester else {}
         if self.stateless:
-            offered = proxy.capabilities if proxy else {}
-            meta[PROTOCOL_VERSION_META_KEY] = LATEST_MODERN_VERSION
-            meta[CLIENT_INFO_META_KEY] = IMPLEMENTATION
-            meta[CLIENT_CAPABILITIES_META_KEY] = {
+            offered = requester.peer.capabilities if requester and requester.peer else {}
+            meta[protocol.PROTOCOL_VERSION_META_KEY] = LATEST_MODERN_VERSION
+            meta[protocol.CLIENT_INFO_META_KEY] = IMPLEMENTATION
+            meta[protocol.CLIENT_CAPABILITIES_META_KEY] = {
                 name: offered[name] for name in self._askable if name in offered
             }
-            if proxy and proxy.log_level:
-                meta[LOG_LEVEL_META_KEY] = proxy.log_level
+            if requester and requester.wanted_level:
+                meta[protocol.LOG_LEVEL_META_KEY] = requester.wanted_level
         return {**params, "_meta": meta} if meta else params
 
     async def _negotiate(self, eras: tuple[str, ...]) -> None:
@@ -210,7 +187,7 @@ class Upstream:
         self._link.set_version(LATEST_MODERN_VERSION, stateless=True)
 
     async def _listen(self, wanted: JsonObject, missed: list[str]) -> asyncio.Task[None]:
-        acknowledged = _Acknowledgement()
+        acknowledged = asyncio.Event()
         task = self._background.start(self._keep_listening(wanted, missed, acknowledged))
         task.add_done_callback(lambda _: acknowledged.set())
         with contextlib.suppress(TimeoutError):
@@ -218,14 +195,14 @@ class Upstream:
         return task
 
     async def _keep_listening(
-        self, wanted: JsonObject, missed: list[str], acknowledged: _Acknowledgement
+        self, wanted: JsonObject, missed: list[str], acknowledged: asyncio.Event
     ) -> None:
         """Listen again whenever the stream ends, and assume that `missed` were sent meanwhile."""
         pause = 1.0
         while self.alive:
             params = self._with_meta({"notifications": wanted}, None)
             try:
-                await self._router.request(LISTEN, params, acknowledged)
+                await self._link.request(LISTEN, params, acknowledged=acknowledged)
             except RpcError as error:
                 log.warning("a server will not report changes", cause=quoted(error.message))
                 return
@@ -234,18 +211,18 @@ class Upstream:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 60)
             for method in missed:
-                self._router.on_notice(method, {})
+                self._link.on_notice(method, {})
 
-    async def _all_pages(self, method: str, proxy: ClientProxy | None) -> list[JsonObject]:
+    async def _all_pages(self, method: str, requester: Requester | None) -> list[JsonObject]:
         kind = LISTS[method]
         entries: list[JsonObject] = []
         cursors: list[str] = []
         while len(cursors) < _MOST_PAGES and len(entries) <= _MOST_ENTRIES:
-            params = self._with_meta({"cursor": cursors[-1]} if cursors else {}, proxy)
+            params = self._with_meta({"cursor": cursors[-1]} if cursors else {}, requester)
             try:
-                page = await self._router.request(method, params, proxy, entries_under=kind)
+                page = await self._link.request(method, params, requester, entries_under=kind)
             except RpcError as error:
-                if error.code == METHOD_NOT_FOUND and not cursors:
+                if error.code == protocol.METHOD_NOT_FOUND and not cursors:
                     return []
                 cause = quoted(error.message)
                 raise UpstreamError(f"the server would not list its {kind}: {cause}") from None

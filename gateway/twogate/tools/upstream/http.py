@@ -14,7 +14,7 @@ import structlog
 from mcp.shared import inbound
 
 from twogate import __version__
-from twogate.config.settings import Server
+from twogate.config.settings import Limits, Server
 from twogate.mcp.messages import RpcError, cancellation
 from twogate.mcp.methods import SESSION_HEADER, VERSION_HEADER
 from twogate.mcp.protocol import INTERNAL_ERROR, PROTOCOL_VERSION_META_KEY
@@ -23,14 +23,13 @@ from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.link import (
     GONE,
     UNREADABLE,
-    Receiver,
+    Link,
     SessionExpired,
     UpstreamLost,
-    decode,
     encode,
-    quoted,
     too_large,
 )
+from twogate.tools.upstream.results import decode, quoted
 from twogate.tools.upstream.tasks import BackgroundTasks
 
 log = structlog.get_logger()
@@ -68,14 +67,10 @@ class EventReader:
             raise UpstreamLost(too_large(self._max_bytes)) from error
 
 
-class HttpLink:
-    """A `Link` to a server's URL."""
-
-    _receiver: Receiver
-
-    def __init__(self, server: Server, max_bytes: int) -> None:
-        self.alive = True
-        self._url, self._max_bytes = httpx2.URL(server.url), max_bytes
+class HttpLink(Link):
+    def __init__(self, server: Server, limits: Limits) -> None:
+        super().__init__(limits)
+        self._url, self._max_bytes = httpx2.URL(server.url), limits.upstream_result
         self._stateless = False
         self._session: dict[str, str] = {}
         self._requests: dict[int, asyncio.Task[None]] = {}
@@ -94,20 +89,17 @@ class HttpLink:
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
         )
 
-    def open(self, receiver: Receiver) -> None:
-        self._receiver = receiver
-
     def set_version(self, version: str, *, stateless: bool) -> None:
         self._stateless = stateless
         if not stateless:
             self._session[VERSION_HEADER] = version
             self._background.start(self._read_notifications())
 
-    def begin(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
+    def _begin(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
         exchange = self._exchange(request, body, schema)
         self._requests[request["id"]] = self._background.start(exchange)
 
-    def abandon(self, request_id: int) -> None:
+    def _abandon(self, request_id: int) -> None:
         # In the stateless era, closing the response is the cancellation.
         if task := self._requests.pop(request_id, None):
             task.cancel()
@@ -118,6 +110,7 @@ class HttpLink:
         await self._try_to_send("POST", encode(message), _TO_NOTIFY)
 
     async def aclose(self) -> None:
+        await super().aclose()
         self.alive = False
         await self._background.aclose()
         if SESSION_HEADER in self._session:
@@ -167,7 +160,7 @@ class HttpLink:
             self.alive = False
         finally:
             self._requests.pop(request["id"], None)
-            self._receiver.lose(request["id"], failure)
+            self.lose(request["id"], failure)
 
     async def _post(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
         via, events = request["id"], EventReader(self._max_bytes)
@@ -201,14 +194,14 @@ class HttpLink:
     async def _take_body(self, status: int, body: bytes, via: int) -> None:
         message = await at_once_or_in_thread(decode, body) or {}
         if "method" not in message and str(message.get("id")) == str(via) and status != 404:
-            self._receiver.receive(message, via)
+            self._receive(message, via)
         elif status in (400, 404) and SESSION_HEADER in self._session:
             # Many servers say 400 where the protocol says 404, but only 404 says that nothing ran.
             self.alive = False
             kind = SessionExpired if status == 404 else UpstreamLost
             raise kind(f"the server no longer takes this session (HTTP {status})")
         elif "error" in message and "method" not in message and status < 500:
-            self._receiver.receive({**message, "id": via}, via)
+            self._receive({**message, "id": via}, via)
         elif 400 <= status < 500:
             hint = "; check its `headers`" if status in (401, 403) else ""
             raise RpcError(INTERNAL_ERROR, f"the server answered HTTP {status}{hint}")
@@ -226,9 +219,9 @@ class HttpLink:
                     start = quoted(data[:800].decode(errors="replace"))
                     log.warning("skipped an event of a server", data=start)
                 elif "method" in message:
-                    self._receiver.receive(message, via)
+                    self._receive(message, via)
                 elif via is not None and message.get("id") in (via, str(via), None):
-                    self._receiver.receive({**message, "id": via}, via)
+                    self._receive({**message, "id": via}, via)
                     return True
         return False
 

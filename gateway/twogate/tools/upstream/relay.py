@@ -16,9 +16,9 @@ from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUN
 from twogate.mcp.uris import names_a_file, plain_spelling
 from twogate.model import Caller, JsonObject, Tool, ToolCall
 from twogate.tools.schema.gate import check_against_own_schema
-from twogate.tools.upstream.clients import ClientProxy, Clients, Requester
-from twogate.tools.upstream.link import SessionExpired, UpstreamError, quoted
-from twogate.tools.upstream.results import plain_result
+from twogate.tools.upstream.clients import Requester
+from twogate.tools.upstream.link import SessionExpired, UpstreamError
+from twogate.tools.upstream.results import plain_result, quoted
 from twogate.tools.upstream.server import HostedServer, ServerSession
 
 T = TypeVar("T")
@@ -42,8 +42,8 @@ SCHEMAS = {
 class Relay:
     """Merges the servers' lists, and finds the server that owns a resource or a prompt."""
 
-    def __init__(self, servers: Mapping[str, HostedServer], clients: Clients) -> None:
-        self._servers, self._clients = list(servers.values()), clients
+    def __init__(self, servers: Mapping[str, HostedServer]) -> None:
+        self._servers = list(servers.values())
 
     def capabilities(self) -> JsonObject:
         """Return the union of the servers' capabilities, less tasks and extensions."""
@@ -61,7 +61,7 @@ class Relay:
         """Check a request for a resource or a prompt, and return a `Tool` that stands for it."""
         gate = Tool(call.tool, {"inputSchema": SCHEMAS[call.tool]})
         check_against_own_schema(gate, call.arguments)
-        requester = self._clients.requester(call.caller, peer)
+        requester = Requester(call.caller, peer)
         if call.tool == READ_RESOURCE:
             hosted = await self._resource_owner(requester, call.arguments["uri"])
             await _check_spelling(hosted, requester, call.arguments["uri"])
@@ -74,9 +74,9 @@ class Relay:
     ) -> JsonObject:
         """Answer a request that no policy decides, such as a list. Raises RpcError.
 
-        The entrance has already refused a list's cursor, and a log level that does not exist.
+        The entrance has already refused a list's cursor.
         """
-        requester = self._clients.requester(caller, peer)
+        requester = Requester(caller, peer)
         try:
             if method in _NAMED_BY:
                 listed = await self._merged(requester, method)
@@ -88,10 +88,6 @@ class Relay:
                 hosted = await self._resource_owner(requester, uri)
                 change = hosted.subscribe if method == "resources/subscribe" else hosted.unsubscribe
                 await _in_session(hosted, requester, lambda it: change(it, peer.client, uri))
-                return {}
-            if peer and method == "logging/setLevel":
-                # Each session is told when it is next used.
-                self._clients.log_levels[peer.client] = params["level"]
                 return {}
         except InputError as error:
             raise RpcError(INVALID_PARAMS, str(error)) from error
@@ -174,10 +170,9 @@ class Relay:
         if hosted not in self._with_capability("completions"):
             return {"completion": {"values": []}}
         asked: JsonObject = {key: params[key] for key in ("argument", "context") if key in params}
-        proxy = ClientProxy(requester, hosted.server.name)
 
         def complete(session: ServerSession) -> Awaitable[JsonObject]:
-            return session.upstream.request_briefly(_COMPLETE, {"ref": ref, **asked}, proxy)
+            return session.upstream.request_briefly(_COMPLETE, {"ref": ref, **asked}, requester)
 
         return plain_result(await _in_session(hosted, requester, complete))
 
@@ -197,8 +192,7 @@ async def _check_spelling(hosted: HostedServer, requester: Requester, uri: str) 
 
 
 async def _listed(hosted: HostedServer, requester: Requester, method: str) -> list[JsonObject]:
-    proxy = ClientProxy(requester, hosted.server.name)
-    return await _in_session(hosted, requester, lambda it: it.upstream.list_all(method, proxy))
+    return await _in_session(hosted, requester, lambda it: it.upstream.list_all(method, requester))
 
 
 async def _in_session(

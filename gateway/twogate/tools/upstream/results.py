@@ -6,11 +6,11 @@ from typing import Any
 
 import structlog
 
-from twogate.formats.text import without_surrogates
+from twogate.formats import text
+from twogate.masking import masked_text
 from twogate.mcp.messages import RpcError
 from twogate.mcp.peers import ERROR_KEY
 from twogate.model import JsonObject, text_block
-from twogate.tools.upstream.link import quoted
 from twogate_audit import large_json
 
 log = structlog.get_logger()
@@ -23,13 +23,39 @@ _RESERVED_META = (
 )
 
 
+def decode(data: bytes) -> JsonObject | None:
+    """Parse a request, a notification or a response. Return None for anything else."""
+    try:
+        message = large_json.loads(text.decode(data, "replace"))
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
+        return None
+    if type(message.get("id")) not in (int, str, type(None)):
+        return None
+    match message:
+        case {"method": method}:
+            is_valid = isinstance(method, str) and isinstance(message.get("params") or {}, dict)
+            return message if is_valid else None
+        case {"error": {"code": int(), "message": str()}}:
+            return message
+        case {"result": dict(), "id": int() | str()} if message.pop("error", None) is None:
+            return message
+    return None
+
+
+def quoted(said: str) -> str:
+    """Make a server's text safe for a message: masked, shortened and without control characters."""
+    return text.visible(text.shorten(masked_text(said), 200))
+
+
 def sanitized(value: Any, depth: int) -> Any:
     """Return a copy that any JSON encoder can write, or raise ValueError.
 
     Half a surrogate pair is replaced, since JavaScript servers leave them when they cut text short.
     """
     if isinstance(value, str):
-        return without_surrogates(value)
+        return text.without_surrogates(value)
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("holds a number that JSON does not allow")
     if not isinstance(value, dict | list):

@@ -101,6 +101,10 @@ class HostedServer:
             if isinstance(name := definition.get("name"), str) and self.server.offers(name)
         ]
 
+    def could_own(self, tool: str) -> bool:
+        prefix = self.server.prefix
+        return tool.startswith(prefix) and self.server.offers(tool.removeprefix(prefix))
+
     async def subscribe(self, session: ServerSession, client: Client, uri: str) -> None:
         uris = self._subscribed.setdefault(client, set())
         if uri not in uris and len(uris) >= _MOST_SUBSCRIPTIONS:
@@ -212,8 +216,8 @@ class HostedServer:
     async def _connect(self, eras: tuple[str, ...]) -> ServerSession:
         from twogate.tools.upstream.http import HttpLink  # the SDK takes a second to import
 
-        server, limits = self.server, self._limits
-        upstream = Upstream(HttpLink(server, limits.upstream_result), limits)
+        server = self.server
+        upstream = Upstream(HttpLink(server, self._limits))
         try:
             await upstream.open(eras)
         except UpstreamError as error:
@@ -221,7 +225,7 @@ class HostedServer:
         return ServerSession(upstream)
 
     async def _start_process(self, eras: tuple[str, ...]) -> ServerSession:
-        server, limits = self.server, self._limits
+        server = self.server
         argv, askable = (server.command, *server.args), dict(ASKABLE)
         if any("server-filesystem" in word for word in argv):
             # It would swap its folders for the client's, and so open other files than were judged.
@@ -230,7 +234,7 @@ class HostedServer:
             executor = await self._isolator.server_executor(server)
             with executor.watch("\n".join(argv)) as refusals:
                 process = await StdioProcess.start(executor, argv, str(server.cwd))
-                upstream = Upstream(PipeLink(process, limits.upstream_result), limits, askable)
+                upstream = Upstream(PipeLink(process, self._limits), askable)
                 await upstream.open(eras)
                 return ServerSession(upstream, process)
         except GatewayError as error:

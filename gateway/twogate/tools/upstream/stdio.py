@@ -5,22 +5,15 @@ import re
 
 import structlog
 
+from twogate.config.settings import Limits
 from twogate.formats.lines import CHUNK, Line, LineSplitter
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import cancellation, is_id
 from twogate.mcp.protocol import INVALID_REQUEST, PARSE_ERROR
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
-from twogate.tools.upstream.link import (
-    GONE,
-    UNREADABLE,
-    Receiver,
-    UpstreamLost,
-    decode,
-    encode,
-    quoted,
-    too_large,
-)
+from twogate.tools.upstream.link import GONE, UNREADABLE, Link, UpstreamLost, encode, too_large
+from twogate.tools.upstream.results import decode, quoted
 
 log = structlog.get_logger()
 
@@ -31,27 +24,16 @@ _GRACE = 0.5
 """Seconds left for a proper answer, since what looked like a broken one may be debug output."""
 
 
-class PipeLink:
-    """A `Link` over a process's standard input and output."""
-
-    _receiver: Receiver
-    _reading: asyncio.Task[None]
-
-    def __init__(self, process: StdioProcess, max_bytes: int) -> None:
-        self.alive = True
-        self._process, self._max_bytes = process, max_bytes
-
-    def open(self, receiver: Receiver) -> None:
-        self._receiver = receiver
+class PipeLink(Link):
+    def __init__(self, process: StdioProcess, limits: Limits) -> None:
+        super().__init__(limits)
+        self._process, self._max_bytes = process, limits.upstream_result
         self._reading = asyncio.create_task(self._read())
 
-    def set_version(self, version: str, *, stateless: bool) -> None:
-        """Do nothing, since a pipe is used alike in every version."""
-
-    def begin(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
+    def _begin(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
         self._write(body)
 
-    def abandon(self, request_id: int) -> None:
+    def _abandon(self, request_id: int) -> None:
         self._write(encode(cancellation(request_id)))
 
     async def send(self, message: JsonObject) -> None:
@@ -60,6 +42,7 @@ class PipeLink:
             self._write(encode(message))
 
     async def aclose(self) -> None:
+        await super().aclose()
         self.alive = False
         self._reading.cancel()
         self._process.stdin.close()
@@ -73,7 +56,7 @@ class PipeLink:
         if not self.alive or stdin.is_closing():
             self.alive = False
             # Answers that are already in the pipe still count.
-            self._receiver.lose(None, UpstreamLost(GONE), _GRACE)
+            self.lose(None, UpstreamLost(GONE), _GRACE)
 
     async def _read(self) -> None:
         splitter = LineSplitter(self._max_bytes)
@@ -87,7 +70,7 @@ class PipeLink:
             pass
         finally:
             self.alive = False
-            self._receiver.lose(None, UpstreamLost(GONE))
+            self.lose(None, UpstreamLost(GONE))
 
     async def _take(self, line: Line) -> None:
         if line.too_long:
@@ -95,16 +78,16 @@ class PipeLink:
         elif (message := await at_once_or_in_thread(decode, line.data)) is None:
             self._skip(line, UNREADABLE)
         elif "method" in message or message.get("id") is not None:
-            self._receiver.receive(message)
+            self._receive(message)
         elif "error" in message and message["error"]["code"] in _COULD_NOT_READ:
             lost = UpstreamLost("the server could not read a request")
-            self._receiver.lose(None, lost, _GRACE)
+            self.lose(None, lost, _GRACE)
 
     def _skip(self, line: Line, cause: str) -> None:
         start = line.data[:800].decode(errors="replace")
         log.warning("skipped a line on a server's stdout", line=quoted(start))
         if _ANSWER.search(line.data + line.end) and not _REQUEST.match(line.data):
-            self._receiver.lose(salvaged_id(line), UpstreamLost(cause), _GRACE)
+            self.lose(salvaged_id(line), UpstreamLost(cause), _GRACE)
 
 
 def salvaged_id(line: Line) -> int | str | None:
