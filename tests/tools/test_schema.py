@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.harness import eventually
 from twogate.errors import GatewayError, InputError
 from twogate.threads import at_once_or_in_thread
-from twogate.tools.schema import gate, worker
+from twogate.tools.schema import gate
 from twogate.tools.schema.gate import Schema
 from twogate.tools.schema.patterns import matches
 
@@ -185,8 +185,8 @@ def test_a_match_that_never_ends_is_cut_off(monkeypatch, rule, value):
 async def test_other_checks_go_on_beside_one_that_never_ends(monkeypatch):
     schema = Schema({"type": "object", "properties": {"v": {"pattern": BACKTRACKS}}})
     monkeypatch.setattr(gate, "SECONDS_TO_CHECK", 120)
-    taken, take = [], worker._worker
-    monkeypatch.setattr(worker, "_worker", lambda: taken.append(one := take()) or one)
+    taken, take = [], gate._worker
+    monkeypatch.setattr(gate, "_worker", lambda: taken.append(one := take()) or one)
     slow = asyncio.create_task(at_once_or_in_thread(schema.check, {"v": NEVER_ENDS}))
     await asyncio.to_thread(eventually, lambda: taken)
     try:

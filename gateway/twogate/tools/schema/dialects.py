@@ -22,7 +22,7 @@ from referencing.exceptions import Unresolvable
 
 from twogate.formats.text import shorten
 from twogate.model import JsonObject
-from twogate.tools.schema.patterns import matches
+from twogate.tools.schema.patterns import MUST_BE_QUICK, matches
 
 Validator: TypeAlias = Any
 Errors: TypeAlias = Iterator[ValidationError]
@@ -36,13 +36,15 @@ class UnknownDialectError(ValueError):
 
 
 @contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
+def time_limit(seconds: float, *, only_quick_matches: bool = False) -> Iterator[None]:
     """Within this, validation raises TimeoutError once the time is up."""
     token = _deadline.set(time.monotonic() + seconds)
+    quick = MUST_BE_QUICK.set(only_quick_matches)
     try:
         yield
     finally:
         _deadline.reset(token)
+        MUST_BE_QUICK.reset(quick)
 
 
 def validator_for(schema: JsonObject) -> Validator:
@@ -88,7 +90,6 @@ def in_place(validator: Validator, instance: JsonObject | None) -> Iterator[Vali
 
 
 def declares(schema: JsonObject, key: str) -> bool:
-    """Tell whether `properties` or `patternProperties` covers this key."""
     return key in schema.get("properties", ()) or any(
         matches(pattern, key) for pattern in schema.get("patternProperties", ())
     )

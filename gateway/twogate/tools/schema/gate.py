@@ -1,25 +1,39 @@
-"""The schema gate: one tool's input schema, checked once and then applied to each call."""
+"""The schema gate: one tool's input schema, checked once and then applied to each call.
 
+A check that may take long runs in a worker process, which can be ended: a backtracking match cannot
+be interrupted, and holds Python's lock until it is over. A request to a worker is two lines of
+JSON, the schema's options and the arguments. Its reply is one.
+"""
+
+import atexit
 import contextlib
+import faulthandler
 import functools
+import json
+import subprocess
+import sys
+import time
 from collections.abc import Iterator
 from itertools import chain
+from pathlib import Path
 
 from referencing.exceptions import Unresolvable
 
-from twogate.errors import InputError, TwogateError
+from twogate.errors import GatewayError, InputError, TwogateError
 from twogate.formats.text import shorten
+from twogate.launch import limit_worker, worker_argv, worker_environment
 from twogate.model import JsonObject, Tool
 from twogate.tools.schema import dialects
 from twogate.tools.schema.messages import describe, show
-from twogate.tools.schema.patterns import PatternError, compile_pattern, only_quick_matches
-from twogate.tools.schema.worker import answer_requests, faults_in_worker
+from twogate.tools.schema.patterns import PatternError, compile_pattern
 from twogate_audit import large_json
 from twogate_audit.event_loop import before_slow_step
 
 SECONDS_TO_CHECK = 5.0
 _SECONDS_IN_PROCESS = 0.01
 """A check that takes longer than this is started again in a worker process."""
+_MOST_IDLE = 2
+_idle: list["subprocess.Popen[bytes]"] = []
 
 
 class SchemaError(TwogateError):
@@ -59,7 +73,7 @@ class Schema:
         if (faults := self._faults_found_quickly(arguments)) is None:
             before_slow_step()
             try:
-                faults = faults_in_worker(self._text, self._strict, arguments, SECONDS_TO_CHECK)
+                faults = _faults_in_worker(self._text, self._strict, arguments, SECONDS_TO_CHECK)
             except TimeoutError:
                 faults = f"they take over {SECONDS_TO_CHECK:g} s to check; send less"
         if faults:
@@ -83,8 +97,7 @@ class Schema:
                 return None
         with (
             contextlib.suppress(TimeoutError),
-            dialects.time_limit(_SECONDS_IN_PROCESS),
-            only_quick_matches(),
+            dialects.time_limit(_SECONDS_IN_PROCESS, only_quick_matches=True),
         ):
             return self.faults(arguments)
         return None
@@ -147,6 +160,68 @@ def _compiled(schema: str, strict: bool = True) -> Schema:
     return Schema(large_json.loads(schema), strict_arguments=strict)
 
 
+def _faults_in_worker(schema: str, strict: bool, arguments: JsonObject, seconds: float) -> str:
+    """Check arguments in a worker process, and block until it answers.
+
+    Raises TimeoutError when the time is up, or GatewayError if the process fails.
+    """
+    lines = json.dumps([schema, strict, seconds]), large_json.dumps(arguments)
+    worker, began, reply = _worker(), time.monotonic(), b""
+    assert worker.stdin is not None
+    assert worker.stdout is not None
+    with contextlib.suppress(OSError):
+        worker.stdin.writelines(f"{line}\n".encode() for line in lines)
+        worker.stdin.flush()
+        reply = worker.stdout.readline()
+    # A worker that has held large arguments is not reused, since it would keep their memory.
+    if reply and len(_idle) < _MOST_IDLE and len(lines[1]) < 8 * large_json.LARGE:
+        _idle.append(worker)
+    else:
+        _end(worker)
+    if reply:
+        return str(json.loads(reply))
+    if time.monotonic() - began >= seconds:
+        raise TimeoutError
+    raise GatewayError(f"the schema's check crashed (exit status {worker.returncode})")
+
+
 def serve() -> None:
-    """Answer checks in the process that `worker.py` starts."""
-    answer_requests(lambda schema, strict, arguments: _compiled(schema, strict).faults(arguments))
+    """Run the worker's loop. It exits if a check runs out of time or the parent has gone."""
+    limit_worker()
+    while options := sys.stdin.buffer.readline():
+        schema, strict, seconds = json.loads(options)
+        arguments = json.loads(sys.stdin.buffer.readline())
+        faulthandler.dump_traceback_later(seconds, exit=True)  # this works without the GIL
+        found = _compiled(schema, strict).faults(arguments)
+        faulthandler.cancel_dump_traceback_later()
+        print(json.dumps(found), flush=True)
+
+
+def _worker() -> "subprocess.Popen[bytes]":
+    with contextlib.suppress(IndexError):
+        while (worker := _idle.pop()).poll() is not None:
+            _end(worker)
+        return worker
+    try:
+        return subprocess.Popen(
+            worker_argv("twogate.tools.schema.gate", "serve"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd=Path(__file__).anchor,
+            env=worker_environment(),
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise GatewayError(f"the schema's check did not start: {error}") from error
+
+
+def _end(worker: "subprocess.Popen[bytes]") -> None:
+    with contextlib.suppress(OSError), worker:
+        worker.kill()
+
+
+@atexit.register
+def _end_idle() -> None:
+    while _idle:
+        _end(_idle.pop())

@@ -5,8 +5,7 @@ So a pattern that RE2 can express with the same meaning is matched there, in lin
 """
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import lru_cache
 
@@ -28,21 +27,12 @@ _TOKEN = re.compile(
 _RESPELT = {".": r"[^\n\r\x{2028}\x{2029}]", r"\s": f"[{_SPACES}]", r"\S": f"[^{_SPACES}]"}
 _RESPELT_IN_CLASS = {r"\s": _SPACES, "[": r"\["}
 _LONGEST, _LONGEST_LINEAR, _MOST_QUICK_STEPS = 1 << 18, 1 << 13, 1 << 20
-_must_be_quick = ContextVar("must_be_quick", default=False)
+MUST_BE_QUICK = ContextVar("must_be_quick", default=False)
+"""While set, a match that might take long raises TimeoutError before it begins."""
 
 
 class PatternError(ValueError):
     """A pattern is too long or does not compile."""
-
-
-@contextmanager
-def only_quick_matches() -> Iterator[None]:
-    """Within this, a match that might take long raises TimeoutError before it begins."""
-    token = _must_be_quick.set(True)
-    try:
-        yield
-    finally:
-        _must_be_quick.reset(token)
 
 
 def matches(pattern: str, text: str) -> bool:
@@ -58,7 +48,7 @@ def compile_pattern(pattern: str) -> Callable[[str], object]:
     exact = _ecma(pattern)
 
     def backtracking(text: str) -> object:
-        if _must_be_quick.get():
+        if MUST_BE_QUICK.get():
             raise TimeoutError
         return exact(text)
 
@@ -89,7 +79,7 @@ def _linear(pattern: str) -> Callable[[str], object] | None:
     longest_quick = _MOST_QUICK_STEPS // compiled.programsize
 
     def search(text: str) -> object:
-        if len(text) > longest_quick and _must_be_quick.get():
+        if len(text) > longest_quick and MUST_BE_QUICK.get():
             raise TimeoutError
         return compiled.search(text.encode())
 
