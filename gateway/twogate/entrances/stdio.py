@@ -92,7 +92,7 @@ class Input:
         if file is None and sys.stdin is None:
             raise UsageError("standard input is closed")
         try:
-            self._fd = _take_stdin() if file is None else _open(file)
+            self._fd = _take(file)
         except OSError as error:
             raise self._unreadable(error) from error
         self._worker = _Worker[bytes]()
@@ -184,7 +184,10 @@ async def _until_stopped(work: Coroutine[Any, Any, None]) -> int:
             received.append(number)
             task.cancel()
 
-    for number in _stop_signals():
+    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
         with contextlib.suppress(NotImplementedError):  # on Windows, asyncio handles Ctrl-C itself
             loop.add_signal_handler(number, stop, number)
     try:
@@ -197,22 +200,12 @@ async def _until_stopped(work: Coroutine[Any, Any, None]) -> int:
     return 128 + received[0] if received else 0
 
 
-def _stop_signals() -> list[int]:
-    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
-    return numbers
-
-
-def _open(file: Path) -> int:
-    with file.open("rb", buffering=0) as opened:
-        return os.dup(opened.fileno())
-
-
-def _take_stdin() -> int:
-    private = os.dup(0)
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
+def _take(file: Path | None) -> int:
+    """Return a descriptor of the file, or else of stdin, which is left empty."""
+    with open(file or os.devnull, "rb", buffering=0) as opened:
+        private = os.dup(opened.fileno() if file else 0)
+        if file is None:
+            os.dup2(opened.fileno(), 0)
     return private
 
 

@@ -5,14 +5,19 @@ pump therefore has a thread, which a stalled reader may hold up without holding 
 """
 
 import contextlib
+import fcntl
 import os
 import select
+import sys
+import termios
 import threading
 from collections.abc import Callable, Iterator
 
 CHUNK = 1 << 16
 # More than a pipe holds. Under `none`, a process that got away could go on writing for ever.
 _MOST_LEFT_OVER = 1 << 24
+_WITHOUT_WAITING = 2
+_POLL_SECONDS = 0.001
 
 
 class Pumps:
@@ -73,3 +78,25 @@ class Pumps:
             with contextlib.suppress(BlockingIOError):
                 data = data[os.write(target, data) :]
         return len(data)
+
+    def relay_pipe(self, source: int, target: int) -> None:
+        """Copy a pipe, and take from it only what the command has read. Only Linux can.
+
+        The rest is for whoever reads next, as in `… | while read name; do twogate run …; done`.
+        """
+        from twogate.isolation.inside.kernel import checked, libc
+
+        # A pipe of the least size has room only when it is empty, and for room one can wait.
+        fcntl.fcntl(target, fcntl.F_SETPIPE_SZ, 1)
+        while self.readable(source):
+            with contextlib.suppress(BlockingIOError):
+                # This copies bytes and leaves them in the source.
+                if not (copied := checked(libc.tee(source, target, CHUNK, _WITHOUT_WAITING))):
+                    return
+                while self.writable(target) and _unread(target):
+                    self.pause(_POLL_SECONDS)  # the command has made its pipe larger
+                os.read(source, max(0, copied - _unread(target)))
+
+
+def _unread(pipe: int) -> int:
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
