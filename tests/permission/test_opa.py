@@ -10,7 +10,7 @@ from twogate.config.settings import Limits, OpaSettings, PolicySettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action
 from twogate.permission.engines.opa import client
-from twogate.permission.engines.opa import engine as pushing
+from twogate.permission.policy import pushed as pushing
 from twogate.permission.policy.live import LivePolicy
 from twogate.permission.policy.load import load_policy
 
@@ -78,7 +78,7 @@ async def test_a_change_between_the_comparison_and_the_query_is_noticed(load, ow
             own_opa.write(*waiting.pop())
         return changed
 
-    monkeypatch.setattr("twogate.permission.engines.opa.engine.push_if_needed", compare_then_meddle)
+    monkeypatch.setattr("twogate.permission.policy.pushed.push_if_needed", compare_then_meddle)
     own_opa.write("PUT", "/v1/data/unrelated", 1)
     assert (await reasons(policy), waiting) == (["listed"], [])
 
@@ -93,7 +93,7 @@ async def test_what_else_opa_holds_neither_counts_nor_is_touched(load, own_opa):
 
 async def test_an_untouched_opa_is_asked_once_for_each_decision(load, monkeypatch):
     policy = await load(FILES)
-    monkeypatch.setattr("twogate.permission.engines.opa.engine.push_if_needed", None)
+    monkeypatch.setattr("twogate.permission.policy.pushed.push_if_needed", None)
     assert [await reasons(policy) for _ in range(3)] == [["listed"]] * 3
 
 

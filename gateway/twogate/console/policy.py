@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,6 @@ from twogate.masking import masked
 from twogate.model import Caller, Decision, JsonObject, Principal, ToolCall
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.policy.query import Options
 from twogate.pipeline.gateway import Gateway
 from twogate.stages import Judged
 from twogate.state.sign_ins import SignIn
@@ -95,13 +95,13 @@ def _explained(judged: Judged, active: Policy, settings: Settings) -> JsonObject
 
 
 def _parsed(files: Mapping[str, str], options: JsonObject) -> PolicySet:
-    return _parse(tuple(files.items()), Options.from_json(options))
+    return _parse(tuple(files.items()), json.dumps(options))
 
 
 @functools.lru_cache(maxsize=2)
-def _parse(files: tuple[tuple[str, str], ...], options: Options) -> PolicySet:
+def _parse(files: tuple[tuple[str, str], ...], options: str) -> PolicySet:
     """Parse on an event loop of its own, since the gateway's loop must go on serving calls."""
-    return asyncio.run(PolicySet.from_files(dict(files), options.to_json(), for_opa=True))
+    return asyncio.run(PolicySet.from_files(dict(files), json.loads(options), for_opa=True))
 
 
 async def _page(

@@ -11,8 +11,6 @@ from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.permission.policy.central import bundle_content
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.policy.query import Options
-from twogate.permission.policy.sources import read_sources
 from twogate_audit.atomic import atomic_write
 
 
@@ -23,15 +21,21 @@ async def write_bundle(settings: Settings, output: Path, revision: str | None) -
     """
     if revision is not None and not (revision.strip() and revision.isprintable()):
         raise UsageError("a revision is one line of text, such as a commit's id")
-    options = Options.of(settings.policy).to_json()
-    chosen = await PolicySet.parse(read_sources(settings.policy), options, for_opa=True)
+    chosen = await PolicySet.read(settings.policy, for_opa=True)
     modules, data, roots = bundle_content(chosen)
     manifest = {"revision": revision or chosen.digest, "roots": roots, "rego_version": 1}
     # OPA takes a file for a module only by this ending, in lower case.
     files = {f"{name.removesuffix('.rego')}.rego": text for name, text in modules.items()}
     files[".manifest"] = json.dumps(manifest, sort_keys=True)
     files["data.json"] = json.dumps(data, sort_keys=True)
-    _replace(output, _archive(files))
+    try:
+        if output.exists() and not output.is_file():
+            raise UsageError(f"{output} is not a file; name the bundle, as in bundle.tar.gz")
+        # Atomically, since a server may be handing the file out.
+        with atomic_write(Path(os.path.realpath(output)), mode=0o666) as draft:
+            draft.write(_archive(files))
+    except OSError as error:
+        raise UsageError(f"{output} cannot be written: {error.strerror}") from error
     return chosen.digest
 
 
@@ -46,14 +50,3 @@ def _archive(files: dict[str, str]) -> bytes:
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
     return packed.getvalue()
-
-
-def _replace(output: Path, content: bytes) -> None:
-    """Replace the file atomically, since a server may be handing the file out."""
-    try:
-        if output.exists() and not output.is_file():
-            raise UsageError(f"{output} is not a file; name the bundle, as in bundle.tar.gz")
-        with atomic_write(Path(os.path.realpath(output)), mode=0o666) as draft:
-            draft.write(content)
-    except OSError as error:
-        raise UsageError(f"{output} cannot be written: {error.strerror}") from error

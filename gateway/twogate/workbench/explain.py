@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from twogate.config.settings import Limits, Settings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, ToolCall
-from twogate.permission.engines.engine import ENTRY
+from twogate.permission.engines import ENTRY
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.gate import unmet_profile_requests
 from twogate.permission.policy.packages import PACKS, decides
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.policy.query import Options, QueriedRule, Query, data_ref, query_input
+from twogate.permission.policy.query import QueriedRule, Query, data_ref, options_of, query_input
 from twogate.permission.rego.syntax import Definition, Module, Source, within
 from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
 from twogate.pipeline.gateway import Gateway
@@ -123,7 +123,7 @@ async def _matches(judged: Judged, policy: PolicySet, limits: Limits) -> list[li
         replace(QueriedRule.of(rule), package=("data", "twogate_gateway", f"probe_{number}")): rule
         for number, rule in enumerate(rules)
     }
-    query = Query(list(probes), Options())
+    query = Query(list(probes), options_of())
     sources = [_renamed(module, probes) for module in policy.modules]
     sources += [_probe(asked, rule) for asked, rule in probes.items()]
     given = query_input(judged.policy_input, judged.actions, judged.command_args)
@@ -166,7 +166,7 @@ def _read(
     for rule, answer in zip(rules, answers, strict=True):
         if rule.default and rule.path in fired:
             continue
-        (ruling,) = Query([QueriedRule.of(rule)], Options()).read([action], [[answer]])
+        (ruling,) = Query([QueriedRule.of(rule)], options_of()).read([action], [[answer]])
         for reason in ruling.rules:
             disabled = within(rule.module.package, PACKS) and reason.id in disable
             found.append(_Match(ruling.decision, reason, rule, disabled))

@@ -7,8 +7,6 @@ from typing import Literal
 
 from twogate.errors import GatewayError
 from twogate.model import Action, JsonObject, Verdict
-from twogate.permission.engines.engine import ENTRY, Engine
-from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import query_input
 from twogate.telemetry.monitors import timed
 
@@ -16,7 +14,7 @@ _BATCH = 1000
 
 
 class Policy(ABC):
-    """A policy that can decide. `load.py` makes a `LocalPolicy` or a `CentralPolicy`."""
+    """A policy that can decide. `load.py` makes an embedded, a pushed or a central one."""
 
     engine: Literal["embedded", "opa"]
     digest: str
@@ -70,21 +68,3 @@ class Policy(ABC):
     @abstractmethod
     async def aclose(self) -> None:
         """Release the engine. Later decisions fail."""
-
-
-class LocalPolicy(Policy):
-    """A policy from this machine's files, in an engine that Twogate loads it into."""
-
-    def __init__(self, chosen: PolicySet, engine: Engine, name: Literal["embedded", "opa"]) -> None:
-        self._engine, self._query, self.engine = engine, chosen.query, name
-        self.digest, self.files, self.options = chosen.digest, chosen.files, chosen.options
-
-    async def _decide(self, actions: Sequence[Action], document: JsonObject) -> Verdict:
-        answers = await self._engine.evaluate(ENTRY, document)
-        return Verdict(self._query.read(actions, answers), self.digest)
-
-    async def probe(self) -> None:
-        await self._engine.probe()
-
-    async def aclose(self) -> None:
-        await self._engine.aclose()

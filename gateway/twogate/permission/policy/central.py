@@ -15,7 +15,7 @@ from twogate.model import Action, Decision, JsonObject, Verdict
 from twogate.permission.engines.opa.client import Client, HungUpError, RefusedError
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet, digest_of
-from twogate.permission.policy.query import Options, QueriedRule, Query
+from twogate.permission.policy.query import QueriedRule, Query, options_of
 from twogate.permission.rego.names import Names
 
 log = structlog.get_logger()
@@ -83,7 +83,7 @@ class CentralPolicy(Policy):
     `digest`, `files` and `options` follow the bundle, and are empty until OPA has answered.
     """
 
-    def __init__(self, settings: OpaSettings, time_limit: float, local: Options) -> None:
+    def __init__(self, settings: OpaSettings, time_limit: float, local: JsonObject) -> None:
         self._client, self._local = Client(settings, time_limit), local
         self._bundles: dict[str, _Bundle] = {}
         self.engine = "opa"
@@ -142,9 +142,9 @@ class CentralPolicy(Policy):
             raise GatewayError(f"{self._client.name} holds a bundle from a later Twogate")
         if digest_of(about["files"], about["options"]) != about["digest"]:
             raise GatewayError(f"{self._client.name} holds a bundle that its digest does not fit")
-        options = Options.from_json(about["options"])
-        if self._local not in (options, Options()):
-            log.warning("policy.default and policy.disable are the bundle's", **options.to_json())
+        options = options_of(about["options"]["default"], about["options"].get("disable", ()))
+        if self._local not in (options, options_of()):
+            log.warning("policy.default and policy.disable are the bundle's", **options)
         asked = [
             QueriedRule(tuple(name), Decision(rule), place) for name, rule, place in about["asked"]
         ]

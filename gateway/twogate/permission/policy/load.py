@@ -1,17 +1,35 @@
 """Puts a policy in force, in the engine that the settings name."""
 
-from collections.abc import Awaitable
+from collections.abc import Sequence
 
 import structlog
 
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError, GatewayError
+from twogate.model import Action, JsonObject, Verdict
+from twogate.permission.engines import ENTRY
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
-from twogate.permission.policy.active import LocalPolicy, Policy
+from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.policy.query import Options
+from twogate.permission.policy.query import options_of
 
 log = structlog.get_logger()
+
+
+class _EmbeddedPolicy(Policy):
+    def __init__(self, chosen: PolicySet, engine: EmbeddedEngine) -> None:
+        self.engine, self._engine, self._query = "embedded", engine, chosen.query
+        self.digest, self.files, self.options = chosen.digest, chosen.files, chosen.options
+
+    async def _decide(self, actions: Sequence[Action], document: JsonObject) -> Verdict:
+        answers = await self._engine.evaluate(ENTRY, document)
+        return Verdict(self._query.read(actions, answers), self.digest)
+
+    async def probe(self) -> None:
+        """Do nothing, since the next query replaces a worker that has died."""
+
+    async def aclose(self) -> None:
+        await self._engine.aclose()
 
 
 async def load_policy(settings: PolicySettings, limits: Limits, *, patient: bool = False) -> Policy:
@@ -22,15 +40,23 @@ async def load_policy(settings: PolicySettings, limits: Limits, *, patient: bool
     if settings.opa is None:
         return await embedded_policy(settings, limits)
     # OPA's client is slow to import.
-    from twogate.permission.engines.opa.engine import OpaEngine
     from twogate.permission.policy.central import CentralPolicy
+    from twogate.permission.policy.pushed import PushedPolicy
 
-    if not settings.opa.push:
-        central = CentralPolicy(settings.opa, limits.policy_time, Options.of(settings))
-        return await _connected(central, central.probe(), patient)
-    chosen, engine = await PolicySet.read(settings), OpaEngine(settings.opa, limits.policy_time)
-    policy = LocalPolicy(chosen, engine, "opa")
-    return await _connected(policy, engine.load(chosen.program, chosen.data), patient)
+    policy: Policy
+    if settings.opa.push:
+        policy = PushedPolicy(await PolicySet.read(settings), settings.opa, limits.policy_time)
+    else:
+        local = options_of(settings.default, settings.disable)
+        policy = CentralPolicy(settings.opa, limits.policy_time, local)
+    try:
+        await policy.probe()
+    except BaseException as error:
+        if not (patient and isinstance(error, GatewayError)):
+            await policy.aclose()
+            raise
+        log.error(f"every call fails until this is mended: {error}")
+    return policy
 
 
 async def embedded_policy(given: PolicySet | PolicySettings, limits: Limits) -> Policy:
@@ -44,15 +70,4 @@ async def embedded_policy(given: PolicySet | PolicySettings, limits: Limits) -> 
         if isinstance(error, RecursionError):
             raise ConfigError("a policy file is nested too deeply") from None
         raise
-    return LocalPolicy(chosen, engine, "embedded")
-
-
-async def _connected(policy: Policy, first_contact: Awaitable[None], patient: bool) -> Policy:
-    try:
-        await first_contact
-    except BaseException as error:
-        if not (patient and isinstance(error, GatewayError)):
-            await policy.aclose()
-            raise
-        log.error(f"every call fails until this is mended: {error}")
-    return policy
+    return _EmbeddedPolicy(chosen, engine)

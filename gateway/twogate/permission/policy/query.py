@@ -2,12 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from twogate.config.settings import PolicySettings, Profile
+from twogate.config.settings import Profile
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool, ToolCall
@@ -30,23 +30,9 @@ REASON_KEYS = ("id", "reason", "hint")
 ASK_KEYS = (*REASON_KEYS, "profile", "approvers", "self_approval")
 
 
-@dataclass(frozen=True)
-class Options:
-    """The settings that affect a decision besides the files."""
-
-    default: Decision = Decision.ASK
-    disable: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, settings: PolicySettings) -> Self:
-        return cls.from_json({"default": settings.default, "disable": settings.disable})
-
-    @classmethod
-    def from_json(cls, options: Mapping[str, Any]) -> Self:
-        return cls(Decision(options["default"]), tuple(sorted(set(options.get("disable", ())))))
-
-    def to_json(self) -> JsonObject:
-        return {"default": str(self.default), "disable": list(self.disable)}
+def options_of(default: str = "ask", disable: Collection[str] = ()) -> JsonObject:
+    """Return the settings that affect a decision besides the files, as the log holds them."""
+    return {"default": str(Decision(default)), "disable": sorted(set(disable))}
 
 
 @dataclass(frozen=True)
@@ -100,10 +86,11 @@ class QueriedRule:
 class Query:
     """Writes the query's module (`source`), and turns its answers into rulings."""
 
-    def __init__(self, rules: Sequence[QueriedRule], options: Options) -> None:
+    def __init__(self, rules: Sequence[QueriedRule], options: JsonObject) -> None:
         allows = [rule for rule in rules if rule.decision is Decision.ALLOW]
         others = [rule for rule in rules if rule.decision is not Decision.ALLOW]
-        self.asked, self._options = (*allows, *others), options
+        self.asked = (*allows, *others)
+        self._default, self._disable = Decision(options["default"]), options["disable"]
         text = _MODULE.format(allows=_answers(allows), others=_answers(others))
         self.source = Source("query", text, "Twogate's query")
 
@@ -117,11 +104,11 @@ class Query:
         matched: dict[Decision, list[Rule]] = defaultdict(list)
         for rule, answer in zip(self.asked, answers, strict=True):
             for kind, value in answer:
-                matched[rule.decision] += rule.read(kind, value, self._options.disable)
+                matched[rule.decision] += rule.read(kind, value, self._disable)
         for decision in (Decision.DENY, Decision.ASK, Decision.ALLOW):
             if matched[decision]:
                 return Ruling(action, decision, tuple(dict.fromkeys(matched[decision])))
-        return Ruling(action, self._options.default)
+        return Ruling(action, self._default)
 
 
 def query_input(

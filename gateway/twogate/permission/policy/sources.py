@@ -1,9 +1,12 @@
-"""Finds and reads the files of a policy."""
+"""Finds and reads the files of a policy.
+
+They are named `packs/NAME/...`, `paths/NUMBER/...` and `grants/0/...`. The rest of a name is the
+file's place in its folder, so names and texts are enough to rebuild a policy.
+"""
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 from twogate.config.grants import read_grants
@@ -15,40 +18,15 @@ from twogate.permission.rego.syntax import Source
 
 _SUFFIXES = (".rego", ".json", ".yaml", ".yml")
 _GRANTS_MODULE = Path(__file__).with_name("grants.rego")
-_GRANTS_DATA = "twogate_grants"
 _TABLES = ("_test.json", "_test.yaml", "_test.yml")
 
 
-@dataclass(frozen=True)
-class DataFile:
-    source: Source
-    folders: tuple[str, ...]
-    """Where under `data` its content goes."""
-    is_from_log: bool = False
-    """It comes from a stored policy that has decided calls, so it loads even if it is empty."""
-
-
-@dataclass(frozen=True)
-class Sources:
-    """A policy's files, named `packs/NAME/...`, `paths/NUMBER/...` and `grants/0/...`.
-
-    The rest of a name is the file's place in its folder, so names and texts are enough to rebuild
-    it.
-    """
-
-    rego: Sequence[Source]
-    data: Sequence[DataFile]
-    tables: Sequence[Path] = ()
-    """Tables of test cases, which are not data."""
-
-
-def read_sources(settings: PolicySettings) -> Sources:
-    """Read the packs, the user's files and the grants."""
+def read_sources(settings: PolicySettings) -> tuple[list[Source], list[Path]]:
+    """Read the packs, the user's files and the grants, and list the tables of test cases."""
     roots = {f"packs/{name}": shipped_packs()[name] for name in settings.packs}
     roots |= {f"packs/{SHARED.name}": SHARED} if roots else {}
     roots |= {f"paths/{number}": path for number, path in enumerate(settings.paths)}
-    modules: dict[Path, Source] = {}
-    data: dict[tuple[Path, tuple[str, ...]], DataFile] = {}
+    sources: dict[tuple[Path, tuple[str, ...] | None], Source] = {}
     tables: dict[Path, Path] = {}
     for label, root in roots.items():
         for path, folders in policy_files(root):
@@ -58,25 +36,10 @@ def read_sources(settings: PolicySettings) -> Sources:
             name = "/".join((label, *folders, path.name))
             if visible(name) != name:
                 raise ConfigError("this name holds a control character", visible(str(path)))
-            source = Source(name, read_text(path), path)
-            if _is_rego(name):
-                modules.setdefault(path.resolve(), source)
-            else:
-                data.setdefault((path.resolve(), folders), DataFile(source, folders))
-    granted = _grants(settings.grants)
-    return Sources(
-        [*modules.values(), *granted.rego], [*data.values(), *granted.data], [*tables.values()]
-    )
-
-
-def stored_sources(files: Mapping[str, str]) -> Sources:
-    """Rebuild sources from the names and texts that the log holds."""
-    sources = [Source(name, text, name) for name, text in files.items()]
-    data = [one for one in sources if not _is_rego(one.name)]
-    return Sources(
-        [one for one in sources if _is_rego(one.name)],
-        [DataFile(one, tuple(one.name.split("/")[2:-1]), is_from_log=True) for one in data],
-    )
+            # A module counts once, and data once for each place that it goes to.
+            key = path.resolve(), None if is_rego(name) else folders
+            sources.setdefault(key, Source(name, read_text(path), path))
+    return [*sources.values(), *_grants(settings.grants)], [*tables.values()]
 
 
 def is_table(path: Path) -> bool:
@@ -88,18 +51,17 @@ def is_users(source: Source) -> bool:
     return source.name.startswith("paths/")
 
 
-def _is_rego(name: str) -> bool:
+def is_rego(name: str) -> bool:
     return name.lower().endswith(".rego")
 
 
-def _grants(path: Path | None) -> Sources:
+def _grants(path: Path | None) -> list[Source]:
     """Grants join the policy as data and one module, so that both engines and the log hold them."""
     if path is None or not os.path.lexists(path):
-        return Sources((), ())
+        return []
     module = Source("grants/0/grants.rego", _GRANTS_MODULE.read_text("utf-8"), _GRANTS_MODULE)
     text = json.dumps(read_grants(path), indent=1)
-    data = Source(f"grants/0/{_GRANTS_DATA}/data.json", text, path)
-    return Sources([module], [DataFile(data, (_GRANTS_DATA,))])
+    return [module, Source("grants/0/twogate_grants/data.json", text, path)]
 
 
 def policy_files(root: Path) -> list[tuple[Path, tuple[str, ...]]]:

@@ -59,7 +59,6 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
         self.root_url = f"{settings.url}/v1"
         self.name = f"OPA at {settings.url}"
         self._token, self._closed = settings.token, False
-        self._is_open = False
         self._time_limit, self._patience = time_limit, time_limit + _COMPILE_TIME
 
     async def ask(self, path: str, document: JsonObject, **flags: str) -> Any:
@@ -82,29 +81,20 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
 
     @asynccontextmanager
     async def _request(self, method: str, url: str, **options: Any) -> AsyncIterator[Any]:
-        with anyio.move_on_after(self._patience):
-            async with self._exchange(method, url, **options) as response:
-                yield response
-            return
-        raise UnreachableError(
-            f"{self.name} is stuck: it did not answer within {self._patience:g} s"
-        )
-
-    @asynccontextmanager
-    async def _exchange(self, method: str, url: str, **options: Any) -> AsyncIterator[Any]:
         if self._closed:
             raise GatewayError("the policy engine has been shut down")
-        if not self._is_open:
+        if self._session is None:
             await self.__aenter__()
-            self._is_open = True
         if "json" in options:
             body = await at_once_or_in_thread(_encode, options.pop("json"))
             options["data"] = aiohttp.BytesPayload(body, content_type="application/json")
         try:
-            async with super()._request(method, url, allow_redirects=False, **options) as response:
-                if response.status not in (200, 204):
-                    raise self._error_from(response.status, await response.read())
-                yield response
+            with anyio.move_on_after(seconds := self._patience):
+                async with super()._request(method, url, allow_redirects=False, **options) as reply:
+                    if reply.status not in (200, 204):
+                        raise self._error_from(reply.status, await reply.read())
+                    yield reply
+                return
         except aiohttp.ClientConnectorError as error:
             raise UnreachableError(
                 f"{self.name} cannot be reached: {self._safe_text(error)}"
@@ -115,6 +105,7 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
             raise UnreachableError(
                 f"{self.name} does not answer as OPA does; check the URL"
             ) from None
+        raise UnreachableError(f"{self.name} is stuck: it did not answer within {seconds:g} s")
 
     def _error_from(self, status: int, body: bytes) -> GatewayError:
         if status in (401, 403):

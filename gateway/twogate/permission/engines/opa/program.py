@@ -9,7 +9,7 @@ from typing import Any
 
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
-from twogate.permission.engines.engine import ENTRY
+from twogate.permission.engines import ENTRY
 from twogate.permission.rego.names import Names
 from twogate.permission.rego.syntax import (
     Definition,

@@ -6,7 +6,7 @@ to itself, and the others go on in another.
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +53,7 @@ class Trace:
 
 
 class EmbeddedEngine:
-    """An `Engine` that needs no server. It is also the parser of Rego for both engines."""
+    """Evaluates Rego with no server. It also parses the policies that OPA evaluates."""
 
     def __init__(self, time_limit: float) -> None:
         self._time_limit = time_limit
@@ -67,30 +67,26 @@ class EmbeddedEngine:
     async def parse(self, sources: Sequence[Source]) -> list[Module]:
         """Return the syntax tree of each source. Raises ConfigError for bad syntax."""
         texts = json.dumps({one.name: parsable(one.text) for one in sources}).encode()
-        try:
-            trees = await self._request("parse", texts, _LOAD_TIME)
-        except RegoError as error:
-            raise _explain(str(error), {source.name: source for source in sources}, {}) from None
+        as_written = Program(sources={source.name: source for source in sources})
+        trees = await self._request("parse", texts, _LOAD_TIME, as_written)
         return [Module(source, tree) for source, tree in zip(sources, trees, strict=True)]
 
     async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
+        """Put these in force, and nothing else. Raises ConfigError if they do not compile."""
         check_for_embedded(modules)
         await self.load_program(rewrite(modules), data)
 
     async def load_program(self, rewritten: Program, data: JsonObject) -> None:
         """Load modules that are already rewritten."""
         program = json.dumps([rewritten.texts, _ENCODER.encode(data)]).encode()
-        try:
-            await self._request("load", program, _LOAD_TIME)
-        except RegoError as error:
-            raise _explain(str(error), rewritten.sources, rewritten.lines) from None
+        await self._request("load", program, _LOAD_TIME, rewritten)
         self._program, self._rewritten = program, rewritten
 
     async def trace(self, query: str) -> Trace:
         """Evaluate without input. Raises GatewayError if that takes too long."""
-        answer = await self._request("trace", query.encode(), self._time_limit)
         program = self._rewritten
-        fault = answer["error"] and _explain(answer["error"], program.sources, program.lines)
+        answer = await self._request("trace", query.encode(), self._time_limit, program)
+        fault = answer["error"] and _explain(answer["error"], program)
         reached = {
             (name, program.probes[name][line])
             for name, lines in answer["reached"].items()
@@ -101,29 +97,28 @@ class EmbeddedEngine:
         return Trace(answer["value"], str(fault) if fault else None, printed, reached)
 
     async def evaluate(self, rule: str, document: JsonObject) -> Any:
+        """Return a rule's value, or raise GatewayError. Calls may overlap, and be cancelled."""
         try:
             request = await at_once_or_in_thread(_evaluation, rule, document)
         except (ValueError, TypeError, RecursionError) as error:
             raise GatewayError(f"the call cannot be shown to the policy: {error}") from None
         try:
-            answer = await self._request("evaluate", request, self._time_limit, current_principal())
-        except RegoError as error:
-            fault = _explain(str(error), self._rewritten.sources, self._rewritten.lines)
-            raise GatewayError(f"the policy failed: {fault}") from None
+            answer = await self._request(
+                "evaluate", request, self._time_limit, self._rewritten, current_principal()
+            )
+        except ConfigError as error:
+            raise GatewayError(f"the policy failed: {error}") from None
         if not answer.get("result"):
             raise GatewayError(f"the policy failed: {rule} is undefined")
         value = answer["result"][0]["expressions"][0]["value"]
         return json.loads(value) if request.startswith(_EXACTLY.encode()) else value
-
-    async def probe(self) -> None:
-        """Do nothing, since the next query replaces a worker that has died."""
 
     async def aclose(self) -> None:
         self._closed = True
         await self._close(self._workers)
 
     async def _request(
-        self, verb: str, body: bytes, seconds: float, principal: str | None = None
+        self, verb: str, body: bytes, seconds: float, program: Program, principal: str | None = None
     ) -> Any:
         is_large = principal is not None and len(body) > _LARGE_REQUEST
         while True:
@@ -134,6 +129,8 @@ class EmbeddedEngine:
                 answer = await worker.request(verb, body, seconds, principal)
             except DisplacedError:
                 continue
+            except RegoError as error:
+                raise _explain(str(error), program) from None
             if verb == "load":
                 await self._close([other for other in self._workers if other is not worker])
             elif len(self._workers) > _MOST_IDLE:
@@ -180,8 +177,10 @@ class EmbeddedEngine:
         try:
             if self._program and worker.usable:
                 await worker.request("load", self._program, _LOAD_TIME)
-        except BaseException:
+        except BaseException as error:
             await worker.aclose()
+            if isinstance(error, RegoError):
+                raise _explain(str(error), self._rewritten) from None
             raise
         return worker
 
@@ -210,14 +209,12 @@ def _name_function(found: re.Match[str]) -> str:
     return "" if name in _NAMELESS else f"`{name}`: "
 
 
-def _explain(
-    text: str, sources: Mapping[str, Source], lines: Mapping[str, Sequence[int]]
-) -> ConfigError:
-    """Reduce Regorus's error to a file, a line and a cause. `lines` is as in `Program`."""
+def _explain(text: str, program: Program) -> ConfigError:
+    """Reduce Regorus's error to a file, a line and a cause."""
     reports = _REPORT.findall(text)
     causes = [cause for _, _, cause in reports if cause.strip()] or [" ".join(text.split())]
     cause = visible(shorten(_EXTENSION.sub(_name_function, causes[-1]), 300))
-    cause = _RENAMED.sub("", cause) if lines else cause
+    cause = _RENAMED.sub("", cause) if program.lines else cause
     if "else cannot be used with set rules" in cause:
         cause = f"{cause}, nor a second body; repeat the rule's head"
     if _LIMITATION.search(cause):
@@ -225,8 +222,8 @@ def _explain(
     if _OLD_SYNTAX.search(text):
         cause = f"{cause}. {CONVERT}"
     for name, number, _ in reversed(reports):
-        if name in sources:
-            known = lines.get(name)
+        if name in program.sources:
+            known = program.lines.get(name)
             line = known[min(int(number), len(known)) - 1] if known else int(number)
-            return ConfigError(cause, sources[name].origin, line)
+            return ConfigError(cause, program.sources[name].origin, line)
     return ConfigError(cause)

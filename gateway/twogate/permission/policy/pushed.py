@@ -2,7 +2,7 @@
 
 Rego cannot see which modules are loaded, so no rule can vouch for them. OPA's cache of prepared
 queries can: every write and every restart empties it, and each reply says whether it was hit. So
-the engine asks for a path that nobody else knows (a ticket), then compares what OPA holds with the
+Twogate asks for a path that nobody else knows (a ticket), then compares what OPA holds with the
 program. While queries for that path hit the cache, OPA still holds what was compared.
 """
 
@@ -18,8 +18,8 @@ import anyio
 
 from twogate.config.settings import OpaSettings
 from twogate.errors import ConfigError, GatewayError
-from twogate.model import JsonObject
-from twogate.permission.engines.engine import ENTRY
+from twogate.model import Action, JsonObject, Verdict
+from twogate.permission.engines import ENTRY
 from twogate.permission.engines.opa.client import (
     Client,
     HungUpError,
@@ -27,7 +27,9 @@ from twogate.permission.engines.opa.client import (
     UnreachableError,
 )
 from twogate.permission.engines.opa.program import SETS, NamespacedPolicy
-from twogate.permission.rego.syntax import Module, overlap
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.policy_set import PolicySet
+from twogate.permission.rego.syntax import overlap
 
 _CACHE_HIT = "counter_server_query_cache_hit"
 _PUSH_TIME = 30.0
@@ -35,25 +37,20 @@ _KEPT_SETS = 4
 _KEPT_SECONDS = 60
 
 
-class OpaEngine:
-    """An `Engine` that pushes its modules to OPA, and pushes them again if they change there."""
+class PushedPolicy(Policy):
+    """A policy that is pushed to OPA, and pushed again if it changes there."""
 
-    def __init__(self, settings: OpaSettings, time_limit: float) -> None:
+    def __init__(self, chosen: PolicySet, settings: OpaSettings, time_limit: float) -> None:
+        self.engine, self._query = "opa", chosen.query
+        self.digest, self.files, self.options = chosen.digest, chosen.files, chosen.options
+        self._program = NamespacedPolicy(chosen.program, chosen.data)
         self._client = Client(settings, time_limit)
         # Only the first query after a write misses, so a ticket serves one query at a time.
         self._lock = anyio.Lock(fast_acquire=True)
-        self._program = NamespacedPolicy((), {})
         self._ticket: str | None = None
         self._last_unreachable = (0.0, "")
 
-    async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
-        """If OPA is unreachable this raises GatewayError, and each evaluation tries again."""
-        async with self._lock:
-            self._program, self._ticket = NamespacedPolicy(modules, data), None
-            self._ticket = await self._verified_ticket(anyio.current_time() + _PUSH_TIME)
-
-    async def evaluate(self, rule: str, document: JsonObject) -> Any:
-        assert rule == ENTRY
+    async def _decide(self, actions: Sequence[Action], document: JsonObject) -> Verdict:
         asked = time.monotonic()
         async with self._lock:
             when, why = self._last_unreachable
@@ -61,16 +58,17 @@ class OpaEngine:
             if when > asked:
                 raise GatewayError(why)
             try:
-                return await self._evaluate(document)
+                answers = await self._evaluate(document)
             except ConfigError as error:
                 raise GatewayError(f"the policy failed: {error}") from None
             except UnreachableError as error:
                 self._last_unreachable = (time.monotonic(), str(error))
                 raise
+        return Verdict(self._query.read(actions, answers), self.digest)
 
     async def probe(self) -> None:
         """Check OPA with a new ticket, so that no call has to wait for the check."""
-        await self._verified_ticket(anyio.current_time() + _PUSH_TIME)
+        self._ticket = await self._verified_ticket(anyio.current_time() + _PUSH_TIME)
 
     async def aclose(self) -> None:
         await self._client.aclose()
