@@ -4,7 +4,7 @@ import pytest
 
 from support.opa_server import OpaServer
 from twogate.config.settings import Limits, PolicySettings
-from twogate.permission.policy.load import load_policy
+from twogate.permission.policy.live import load_policy
 
 
 def pytest_generate_tests(metafunc):

@@ -11,8 +11,7 @@ from twogate.config.load import load_settings
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import GatewayError, UsageError
 from twogate.model import Action
-from twogate.permission.policy.live import LivePolicy
-from twogate.permission.policy.load import load_policy
+from twogate.permission.policy.live import LivePolicy, load_policy
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.workbench.bundle import write_bundle
 

@@ -7,7 +7,7 @@ import pytest
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError
 from twogate.model import Action
-from twogate.permission.policy.load import embedded_policy, load_policy
+from twogate.permission.policy.live import embedded_policy, load_policy
 from twogate.permission.policy.policy_set import PolicySet
 
 pytestmark = pytest.mark.anyio

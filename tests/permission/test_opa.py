@@ -11,8 +11,7 @@ from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action
 from twogate.permission.engines.opa import client
 from twogate.permission.policy import pushed as pushing
-from twogate.permission.policy.live import LivePolicy
-from twogate.permission.policy.load import load_policy
+from twogate.permission.policy.live import LivePolicy, load_policy
 
 ENGINES = ["opa"]
 pytestmark = pytest.mark.anyio

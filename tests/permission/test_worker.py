@@ -143,7 +143,7 @@ import anyio, pathlib, sys
 from twogate.config.settings import Limits, PolicySettings
 from twogate.model import Action
 from twogate.permission.engines.regorus.process import WorkerProcess
-from twogate.permission.policy.load import load_policy
+from twogate.permission.policy.live import load_policy
 
 async def main():
     settings = PolicySettings(paths=(pathlib.Path(sys.argv[1]),))

@@ -7,7 +7,7 @@ import pytest
 
 from twogate.errors import ConfigError, GatewayError
 from twogate.permission.policy.policy_set import PolicySet, digest_of
-from twogate.workbench.replay import cost_check
+from twogate.workbench.replay import policies
 from twogate_audit.log.folder import Folder
 from twogate_audit.log.log import Log
 from twogate_audit.log.record_types import Record, parse_record
@@ -360,11 +360,11 @@ def test_a_bundle_with_an_alias_bomb_is_refused(history):
 
 @pytest.mark.anyio
 async def test_a_policy_that_is_endless_to_read_is_given_up(monkeypatch):
-    monkeypatch.setattr(cost_check, "SECONDS", 2)
+    monkeypatch.setattr(policies, "_TRIAL_TIME", 2)
     rego = ALLOW + "".join(f"a{n + 1} := a{n}\n" for n in range(9000)) + "a0 := 1\n"
     source = {"files": {"paths/0/p.rego": rego}, "options": {"default": "ask", "disable": []}}
     with pytest.raises(GatewayError, match="policy p1 takes longer than 2 s to read"):
-        await cost_check.refuse_if_costly("p1", source)
+        await policies.refuse_if_costly("p1", source)
 
 
 def test_a_policy_that_keeps_failing_is_not_tried_on_every_decision(history):

@@ -26,7 +26,7 @@ from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.named_paths import NamedPaths
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
-from twogate.permission.policy.load import load_policy
+from twogate.permission.policy.live import load_policy
 from twogate.setup import health, hooks
 from twogate.setup.agents import all_agents
 from twogate.setup.listed_tools import listings

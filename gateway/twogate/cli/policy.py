@@ -28,8 +28,14 @@ from twogate.workbench import display, suite
 from twogate.workbench.bundle import write_bundle
 from twogate.workbench.explain import explain_call
 from twogate.workbench.lint import linter
-from twogate.workbench.replay.compare import Counts, Report, candidate_policy, replay_trail
-from twogate.workbench.replay.display import Groups, summary_lines
+from twogate.workbench.replay.compare import (
+    Counts,
+    Groups,
+    Report,
+    candidate_policy,
+    replay_trail,
+    summary_lines,
+)
 from twogate.workbench.replay.trails import BundleTrail, LogTrail, Trail
 from twogate.workbench.subject import subject_of
 from twogate.workbench.tables import policy_time

@@ -54,7 +54,7 @@ async def with_searched_files(
                 advice = _advice(folder, search, list(objections))
                 advice = advice.encode(errors="backslashreplace").decode()
                 for ruling in objections.values():
-                    alike[key := (ruling.decision, _rules_without_wording(ruling))] += 1
+                    alike[key := (ruling.decision, rules_without_wording(ruling))] += 1
                     if alike[key] <= _MOST_ALIKE:
                         found.append(Action(folder.kind, {**ruling.action.facts, "advice": advice}))
     except TooLargeError as error:
@@ -87,7 +87,7 @@ async def _objections(
         if ruling.action.facts["secret"]:
             return checks_secrets or bool(ruling.rules)
         if ruling.decision is of_folder.decision:
-            return not _rules_without_wording(ruling) <= _rules_without_wording(of_folder)
+            return not rules_without_wording(ruling) <= rules_without_wording(of_folder)
         return of_folder.decision is not Decision.DENY
 
     pairs = zip(reads, rulings, strict=True)
@@ -96,6 +96,6 @@ async def _objections(
     }
 
 
-def _rules_without_wording(ruling: Ruling) -> frozenset[Rule]:
+def rules_without_wording(ruling: Ruling) -> frozenset[Rule]:
     """Return its rules less their reasons and hints, which may name the file."""
     return frozenset(replace(rule, reason="", hint=None) for rule in ruling.rules)

@@ -3,20 +3,23 @@
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from typing import Any
 
 from twogate.config.settings import Limits, Settings
 from twogate.errors import ConfigError, GatewayError
-from twogate.model import Action, Decision, JsonObject, Rule, Ruling, ToolCall
+from twogate.model import Decision, JsonObject, Rule, Ruling, ToolCall
 from twogate.permission.engines import ENTRY
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.gate import unmet_profile_requests
-from twogate.permission.policy.packages import PACKS, decides
+from twogate.permission.policy.packages import decides
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.policy.query import QueriedRule, Query, data_ref, options_of, query_input
-from twogate.permission.rego.syntax import Definition, Module, Source, within
+from twogate.permission.policy.query import QueriedRule, Query, query_input
+from twogate.permission.rego.syntax import Definition, Module, Source, definitions_in
 from twogate.permission.self_protection import RULE_ID as SELF_PROTECTION
 from twogate.pipeline.gateway import Gateway
 from twogate.stages import Judged
+
+_Definitions = dict[QueriedRule, Definition]
 
 
 @dataclass(frozen=True)
@@ -113,61 +116,42 @@ async def _matches(judged: Judged, policy: PolicySet, limits: Limits) -> list[li
 
     Rego merges a rule's definitions, so a copy of the policy gives each one a name of its own.
     """
-    rules = [
-        rule
-        for module in policy.modules
-        for rule in module.definitions
-        if decides(rule) and len(rule.head) == 1
-    ]
-    probes = {
-        replace(QueriedRule.of(rule), package=("data", "twogate_gateway", f"probe_{number}")): rule
-        for number, rule in enumerate(rules)
-    }
-    query = Query(list(probes), options_of())
-    sources = [_renamed(module, probes) for module in policy.modules]
-    sources += [_probe(asked, rule) for asked, rule in probes.items()]
+    rules = {}
+    for number, rule in enumerate(definitions_in(policy.modules)):
+        if decides(rule) and len(rule.head) == 1:
+            alias = None if rule.default else f"twogate_probe_{number}"
+            rules[replace(QueriedRule.of(rule), alias=alias)] = rule
+    query = Query(list(rules), policy.options)
+    sources = [_renamed(module, rules) for module in policy.modules]
     given = query_input(judged.policy_input, judged.actions, judged.command_args)
     # The copy does the work of each rule up to twice.
     async with aclosing(EmbeddedEngine(limits.policy_time * 4)) as engine:
         await engine.load(await engine.parse([*sources, query.source]), policy.data)
         answers = await engine.evaluate(ENTRY, given)
-    in_order = [probes[asked] for asked in query.asked]
     disable = policy.options["disable"]
-    return [_read(in_order, *pair, disable) for pair in zip(judged.actions, answers, strict=True)]
+    return [_read(rules, dict(zip(query.asked, each, strict=True)), disable) for each in answers]
 
 
-def _own_name(asked: QueriedRule) -> str:
-    return f"twogate_{asked.package[-1]}"
-
-
-def _renamed(module: Module, probes: dict[QueriedRule, Definition]) -> Source:
+def _renamed(module: Module, rules: _Definitions) -> Source:
     """Give each definition its own name. Lines keep their numbers, and old names their values."""
     text = module.encoded
-    for asked, rule in reversed(probes.items()):
-        if rule.module is module and not rule.default:
-            span, name = rule.head_node["refr"]["Var"]["span"], _own_name(asked)
+    for asked, rule in reversed(rules.items()):
+        if rule.module is module and (name := asked.alias):
+            span = rule.head_node["refr"]["Var"]["span"]
             text = text[: span["start"]] + name.encode() + text[span["end"] :]
             gives = f"contains twogate_one if some twogate_one in {name}"
             text += f"\n{asked.decision} {gives if rule.kind == 'set' else ':= ' + name}".encode()
     return replace(module.source, text=text.decode())
 
 
-def _probe(asked: QueriedRule, rule: Definition) -> Source:
-    path = (*rule.module.package[1:], rule.head[0] if rule.default else _own_name(asked))
-    text = f"package twogate_gateway.{asked.package[-1]}\n\n{asked.decision} := {data_ref(path)}\n"
-    return Source(_own_name(asked), text, "Twogate's query")
-
-
-def _read(
-    rules: Sequence[Definition], action: Action, answers: list[object], disable: Sequence[str]
-) -> list[_Match]:
+def _read(rules: _Definitions, answers: dict[QueriedRule, Any], disable: list[str]) -> list[_Match]:
     found = []
-    fired = {r.path for r, answer in zip(rules, answers, strict=True) if answer and not r.default}
-    for rule, answer in zip(rules, answers, strict=True):
+    fired = {rule.path for asked, rule in rules.items() if answers[asked] and not rule.default}
+    for asked, rule in rules.items():
         if rule.default and rule.path in fired:
             continue
-        (ruling,) = Query([QueriedRule.of(rule)], options_of()).read([action], [[answer]])
-        for reason in ruling.rules:
-            disabled = within(rule.module.package, PACKS) and reason.id in disable
-            found.append(_Match(ruling.decision, reason, rule, disabled))
+        for kind, value in answers[asked]:
+            in_force = asked.read(kind, value, disable)
+            for reason in dict.fromkeys(asked.read(kind, value, ())):
+                found.append(_Match(asked.decision, reason, rule, reason not in in_force))
     return found

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from twogate.model import Decision
 from twogate.permission.policy.packages import PACKS, decides, default_id
 from twogate.permission.policy.policy_set import PolicySet
-from twogate.permission.rego.names import Names
 from twogate.permission.rego.syntax import (
     Definition,
+    Names,
     Node,
+    definitions_in,
     descendants,
     ref_of,
     split,
@@ -37,18 +38,16 @@ class ListedRule:
 def listed_rules(policy: PolicySet) -> list[ListedRule]:
     """Return every reason that the policy's deciding rules can give."""
     names, found = Names(policy.modules), []
-    for module in policy.modules:
-        for rule in module.definitions:
-            if not decides(rule) or _is_off(rule):
-                continue
-            disable = policy.options["disable"] if within(module.package, PACKS) else ()
-            for place, fields in _reasons(rule, names):
-                name = fields.get("id", default_id(module.package))
-                where = (place.module.source.name, place.line)
-                said = (fields.get("reason"), fields.get("profile"))
-                found.append(
-                    ListedRule(name, Decision(str(rule.head[0])), *where, *said, name in disable)
-                )
+    for rule in definitions_in(policy.modules):
+        if not decides(rule) or _is_off(rule):
+            continue
+        package, decision = rule.module.package, Decision(str(rule.head[0]))
+        disable = policy.options["disable"] if within(package, PACKS) else ()
+        for place, fields in _reasons(rule, names):
+            name = fields.get("id", default_id(package))
+            where = (place.module.source.name, place.line)
+            said = (fields.get("reason"), fields.get("profile"))
+            found.append(ListedRule(name, decision, *where, *said, name in disable))
     return list(dict.fromkeys(found))
 
 

@@ -13,8 +13,12 @@ from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.engine import EmbeddedEngine, Trace
-from twogate.permission.engines.regorus.rewrite import Program, check_for_embedded, rewrite
-from twogate.permission.engines.regorus.writer import path_text
+from twogate.permission.engines.regorus.rewrite import (
+    Program,
+    check_for_embedded,
+    path_text,
+    rewrite,
+)
 from twogate.permission.rego.checks import check_for_any_engine
 from twogate.permission.rego.syntax import (
     Definition,
@@ -39,6 +43,10 @@ class RegoTest:
     printed: str = ""
     """Raw text: make it safe before it goes to a terminal."""
 
+    def to_json(self) -> JsonObject:
+        shown = vars(self) | {"file": str(self.file), "message": self.message or None}
+        return {key: value for key, value in shown.items() if value or key != "printed"}
+
 
 @dataclass(frozen=True)
 class FileCoverage:
@@ -55,12 +63,6 @@ class RegoTestRun:
     """The names of the `todo_test_` rules."""
     coverage: tuple[FileCoverage, ...]
 
-    @property
-    def percent_covered(self) -> float:
-        covered = sum(len(file.covered) for file in self.coverage)
-        total = covered + sum(len(file.not_covered) for file in self.coverage)
-        return 100 * covered / total if total else 100.0
-
 
 @dataclass(frozen=True)
 class _Test:
@@ -69,10 +71,7 @@ class _Test:
     path: Ref
     cases: Ref | None
     """The rule that lists the cases of a parameterised test."""
-
-    @property
-    def is_skipped(self) -> bool:
-        return str(self.path[-1]).startswith("todo_test_")
+    is_skipped: bool
 
 
 async def run_rego_tests(
@@ -91,11 +90,12 @@ async def run_rego_tests(
     found = [test for _, own in prepared for test in own]
     check_for_any_engine(loaded)
     check_for_embedded(loaded)
-    async with aclosing(_Runner(loaded, data, time_limit)) as runner:
-        await runner.start()
+    program, runner = rewrite(loaded, testing=True), _Runner(loaded, data, time_limit)
+    async with aclosing(runner.strict), aclosing(runner.lenient):
+        await runner.strict.load_program(program, data)
         results = [await runner.run(test) for test in found if not test.is_skipped]
     skipped = tuple(test.name for test in found if test.is_skipped)
-    coverage = tuple(_coverage(module, runner.program, runner.reached) for module in modules)
+    coverage = tuple(_coverage(module, program, runner.reached) for module in modules)
     return RegoTestRun(tuple(results), skipped, coverage)
 
 
@@ -120,7 +120,7 @@ def _prepare(module: Module, seen: Counter[Ref]) -> tuple[Module, list[_Test]]:
         if None in rule.head[depth:] and rule.node.get("bodies"):
             cases = (*module.package, f"__twogate_cases_{seen.total()}")
             rules.append(_cases_rule(rule, str(cases[-1]), depth))
-        tests.append(_Test(name, rule, path, cases))
+        tests.append(_Test(name, rule, path, cases, str(path[-1]).startswith("todo_test_")))
     return Module(module.source, copy.tree), tests
 
 
@@ -159,17 +159,9 @@ def _cases_rule(rule: Definition, name: str, depth: int) -> Node:
 class _Runner:
     def __init__(self, modules: Sequence[Module], data: JsonObject, time_limit: float) -> None:
         self._modules, self._data = modules, data
-        self._strict, self._lenient = EmbeddedEngine(time_limit), EmbeddedEngine(time_limit)
+        self.strict, self.lenient = EmbeddedEngine(time_limit), EmbeddedEngine(time_limit)
         self._lenient_loaded = False
-        self.program = rewrite(modules, testing=True)
         self.reached: set[tuple[str, int]] = set()
-
-    async def start(self) -> None:
-        await self._strict.load_program(self.program, self._data)
-
-    async def aclose(self) -> None:
-        await self._strict.aclose()
-        await self._lenient.aclose()
 
     async def run(self, test: _Test) -> RegoTest:
         place = test.rule.module.source.origin, test.rule.line
@@ -189,14 +181,14 @@ class _Runner:
 
     async def _trace(self, query: str) -> tuple[Trace, str]:
         """Run a test. In `opa test`, unlike in a real call, a builtin that fails is undefined."""
-        first = await self._strict.trace(query)
+        first = await self.strict.trace(query)
         if not first.error or "`policy.opa`" in first.error:
             return first, ""
         if not self._lenient_loaded:
             program = rewrite(self._modules, testing=True, lenient=True)
-            await self._lenient.load_program(program, self._data)
+            await self.lenient.load_program(program, self._data)
             self._lenient_loaded = True
-        return await self._lenient.trace(query), f"a real call would fail here: {first.error}"
+        return await self.lenient.trace(query), f"a real call would fail here: {first.error}"
 
 
 def _failure(test: _Test, trace: Trace) -> str:

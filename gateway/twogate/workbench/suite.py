@@ -27,17 +27,19 @@ class Report:
 
     def coverage(self, threshold: float | None) -> JsonObject:
         """Return the coverage in the shape of a test, which fails below the threshold."""
-        percent = self.rego.percent_covered if self.rego.tests else 0
+        files = self.rego.coverage
+        covered = sum(len(file.covered) for file in files)
+        total = covered + sum(len(file.not_covered) for file in files)
+        percent = 100 * covered / total if total else 100.0
+        if not self.rego.tests:
+            percent = 0
         short = threshold is not None and percent < threshold
         return {
             "name": "coverage",
             "result": "fail" if short else "pass",
             "message": f"coverage is below the threshold of {threshold:g}%" if short else None,
             "percent": math.floor(percent * 10) / 10,
-            "files": [
-                {"file": str(one.file), "covered": one.covered, "not_covered": one.not_covered}
-                for one in self.rego.coverage
-            ],
+            "files": [vars(one) | {"file": str(one.file)} for one in files],
         }
 
 
@@ -54,18 +56,7 @@ async def run_tests(subject: Subject) -> Report:
         rego = RegoTestRun((), (), ())  # rules that only OPA can load can still have tables
     else:
         rego = await run_rego_tests(own, others, policy.data)
-    results: list[JsonObject] = [
-        {
-            "name": test.name,
-            "result": test.result,
-            "file": str(test.file),
-            "line": test.line,
-            "message": test.message or None,
-            **({"printed": test.printed} if test.printed else {}),
-        }
-        for test in rego.tests
-        if subject.holds(test.file)
-    ]
+    results = [test.to_json() for test in rego.tests if subject.holds(test.file)]
     if tables:
         results += [result async for result in _run_tables(subject.settings, tables)]
     return Report(results, rego)

@@ -12,8 +12,7 @@ from typing import Any
 import yaml
 
 from twogate.config.settings import Server, Settings
-from twogate.config.syntax import read_tree
-from twogate.config.values import Value
+from twogate.config.values import Value, read_file
 from twogate.errors import ConfigError
 from twogate.formats.text import shorten
 from twogate.model import Caller, Decision, JsonObject, Principal, Status, Tool, ToolCall
@@ -52,11 +51,9 @@ class Table:
 
 
 def read_table(file: Path) -> Table:
-    if (root := read_tree(file)) is None:
+    if (top := read_file(file)) is None:
         raise ConfigError("this table has no cases", file)
-    top = Value(root, file, root.start_mark.line + 1)
-    listed = isinstance(root, yaml.SequenceNode)
-    keys = {"cases": top} if listed else top.section(("cases", "defaults", "tools"))
+    keys = {"cases": top} if top.is_list else top.section(("cases", "defaults", "tools"))
     if "cases" not in keys or not keys["cases"].items():
         top.fail("this table has no cases")
     defaults = keys["defaults"].section(("tool", *_CIRCUMSTANCES)) if "defaults" in keys else {}
@@ -168,15 +165,14 @@ def _object(value: Value | None, depth: int = 0) -> JsonObject:
 
 def _json(value: Value, depth: int) -> Any:
     """Convert YAML to JSON. Only JSON's own numbers and flags count: `no` and `007` are text."""
-    node = value.node
     if depth > _DEEPEST:
         value.fail("nested too deeply")
-    if isinstance(node, yaml.SequenceNode):
+    if value.is_list:
         return [_json(item, depth + 1) for item in value.items()]
-    if not isinstance(node, yaml.ScalarNode):
+    if not isinstance(value.node, yaml.ScalarNode):
         return _object(value, depth)
     text = value.written()
-    if node.style:
+    if value.node.style:
         return text
     if _NUMBER.fullmatch(text):
         number = json.loads(text)

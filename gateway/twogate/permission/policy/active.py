@@ -14,7 +14,7 @@ _BATCH = 1000
 
 
 class Policy(ABC):
-    """A policy that can decide. `load.py` makes an embedded, a pushed or a central one."""
+    """A policy that can decide. `live.py` makes an embedded, a pushed or a central one."""
 
     engine: Literal["embedded", "opa"]
     digest: str

@@ -16,7 +16,7 @@ from twogate.permission.engines.opa.client import Client, HungUpError, RefusedEr
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.permission.policy.query import QueriedRule, Query, options_of
-from twogate.permission.rego.names import Names
+from twogate.permission.rego.syntax import Names
 
 log = structlog.get_logger()
 

@@ -12,8 +12,15 @@ from twogate.model import JsonObject
 from twogate.permission.engines.regorus.engine import long_integers
 from twogate.permission.policy.packages import DECISIONS, PACKS, RESERVED, ROOT
 from twogate.permission.policy.sources import is_users
-from twogate.permission.rego.names import Names
-from twogate.permission.rego.syntax import Module, Ref, Source, dotted, overlap
+from twogate.permission.rego.syntax import (
+    Module,
+    Names,
+    Ref,
+    Source,
+    definitions_in,
+    dotted,
+    overlap,
+)
 
 _YAML = "tag:yaml.org,2002:"
 _MOST_REPEATED = 4 << 20
@@ -66,7 +73,7 @@ def _refuse_empty(file: Source, merged: JsonObject, modules: Sequence[Module]) -
         cause = f"this file is empty or null, so rules on its data would not fire. {remedy}"
         raise ConfigError(cause, file.origin)
     names, place = Names(modules), ("data", *_folders(file))
-    for rule in (rule for module in modules for rule in module.definitions):
+    for rule in definitions_in(modules):
         for ref, _ in names.references(rule):
             is_a_rule = any(overlap(ref, path) for path in names.definitions)
             if overlap(ref, place) and not is_a_rule and not _occupies(merged, ref):
@@ -176,11 +183,10 @@ def _merge(into: JsonObject, document: JsonObject, path: Ref, file: Source) -> N
 
 
 def _refuse_shadowing(document: JsonObject, modules: Sequence[Module], file: Source) -> None:
-    for module in modules:
-        for rule in module.definitions:
-            if _occupies(document, rule.path):
-                cause = f"this data would hide the rule {dotted(rule.path)} at {rule.place}"
-                raise ConfigError(cause, file.origin)
+    for rule in definitions_in(modules):
+        if _occupies(document, rule.path):
+            cause = f"this data would hide the rule {dotted(rule.path)} at {rule.place}"
+            raise ConfigError(cause, file.origin)
     for path in (*RESERVED, PACKS) if is_users(file) else RESERVED:
         if _occupies(document, path):
             raise ConfigError(f"{dotted(path)} is reserved for Twogate", file.origin)

@@ -2,8 +2,16 @@
 
 from collections.abc import Sequence
 
-from twogate.permission.rego.names import Names
-from twogate.permission.rego.syntax import Definition, Module, Ref, dotted, overlap, within
+from twogate.permission.rego.syntax import (
+    Definition,
+    Module,
+    Names,
+    Ref,
+    definitions_in,
+    dotted,
+    overlap,
+    within,
+)
 
 ROOT = ("data", "twogate")
 PACKS = (*ROOT, "packs")
@@ -24,7 +32,7 @@ def default_id(package: Ref) -> str:
 def without_tests(modules: Sequence[Module]) -> list[Module]:
     """Return the modules that are not tests. Raises ConfigError if a decision needs a test."""
     kept = [module for module in modules if not _is_test(module)]
-    tests = [rule for module in modules if _is_test(module) for rule in module.definitions]
+    tests = definitions_in(filter(_is_test, modules))
     for rule in tests:
         if rule.head[0] in ("ask", "deny"):
             raise rule.error(
@@ -33,11 +41,10 @@ def without_tests(modules: Sequence[Module]) -> list[Module]:
             )
     names = Names(modules)
     only_in_tests = {rule.path for rule in tests} - Names(kept).definitions.keys()
-    for module in kept:
-        for rule in module.definitions:
-            for ref, node in names.references(rule):
-                if any(within(ref, path) for path in only_in_tests):
-                    raise module.error(f"{dotted(ref)} is defined only in a test", node)
+    for rule in definitions_in(kept):
+        for ref, node in names.references(rule):
+            if any(within(ref, path) for path in only_in_tests):
+                raise rule.module.error(f"{dotted(ref)} is defined only in a test", node)
     return kept
 
 

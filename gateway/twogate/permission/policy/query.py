@@ -12,7 +12,7 @@ from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool, ToolCall
 from twogate.permission.policy.packages import PACKS, default_id
-from twogate.permission.rego.syntax import Definition, Ref, Source, dotted, within
+from twogate.permission.rego.syntax import Definition, Ref, Source, bracketed, dotted, within
 
 # A rule's answer is [] if it is undefined. Its type comes with it because JSON has no sets.
 _ANSWER = "[[type_name(value), value] | value := {}]"
@@ -40,6 +40,8 @@ class QueriedRule:
     package: Ref
     decision: Decision
     place: str
+    alias: str | None = None
+    """The name to ask for, if the rule has been renamed."""
 
     @classmethod
     def of(cls, rule: Definition) -> Self:
@@ -123,14 +125,9 @@ def query_input(
     return {"shown": shown, "withheld": withheld}
 
 
-def data_ref(path: Ref) -> str:
-    """Spell a path below `data` as Rego, whatever characters its parts hold."""
-    return "data" + "".join(f"[{json.dumps(part)}]" for part in path)
-
-
 def _answers(rules: Sequence[QueriedRule]) -> str:
-    refs = (data_ref((*rule.package[1:], rule.decision)) for rule in rules)
-    return ", ".join(_ANSWER.format(ref) for ref in refs)
+    paths = ((*rule.package[1:], rule.alias or rule.decision) for rule in rules)
+    return ", ".join(_ANSWER.format(f"data{bracketed(path)}") for path in paths)
 
 
 def policy_input(

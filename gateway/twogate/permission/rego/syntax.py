@@ -1,10 +1,12 @@
-"""Reading the syntax tree that Regorus makes.
+"""Reads the syntax tree that Regorus makes, and resolves the names in it.
 
 A node is an object with one capitalised key, its kind. Spans count bytes, and the span of a string
 leaves out its quotes.
 """
 
-from collections.abc import Iterator
+import json
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -125,9 +127,21 @@ class Module:
     def text_at(self, span: Node) -> str:
         return self.encoded[span["start"] : span["end"]].decode()
 
+    def listed(self, literal: Node) -> list[str]:
+        """Return the variables that a `some x, y` or an `every` lists."""
+        spans = literal.get("vars") or (literal["key"], literal["value"])
+        return [self.text_at(span) for span in spans if span]
+
     def error(self, cause: str, node: Node) -> ConfigError:
-        """Return an error at the line of a node."""
-        return ConfigError(cause, self.source.origin, split(node)[1]["span"]["line"])
+        return ConfigError(cause, self.source.origin, line_of(node))
+
+
+def definitions_in(modules: Iterable[Module]) -> list[Definition]:
+    return [definition for module in modules for definition in module.definitions]
+
+
+def line_of(node: Node) -> int:
+    return int(split(node)[1]["span"]["line"])
 
 
 def split(node: Node) -> tuple[str, Node]:
@@ -135,14 +149,14 @@ def split(node: Node) -> tuple[str, Node]:
     return next(iter(node.items()))
 
 
-def children(fields: Any) -> Iterator[Node]:
+def children(fields: Any) -> list[Node]:
     """Return the nearest nodes within a node's fields."""
-    return iter(_collect(fields, [], None))
+    return _collect(fields, [], None)
 
 
-def descendants(fields: Any, stop: tuple[str, ...] = ()) -> Iterator[Node]:
+def descendants(fields: Any, stop: tuple[str, ...] = ()) -> list[Node]:
     """Return every node within, except those of the kinds in `stop` and what they hold."""
-    return iter(_collect(fields, [], stop))
+    return _collect(fields, [], stop)
 
 
 def _collect(fields: Any, found: list[Node], stop: tuple[str, ...] | None) -> list[Node]:
@@ -203,6 +217,123 @@ def within(ref: Ref, prefix: Ref) -> bool:
     return ref[: len(prefix)] == prefix
 
 
+def bracketed(parts: Iterable[str | None]) -> str:
+    """Spell the later parts of a name as Rego, whatever characters they hold."""
+    return "".join(f"[{json.dumps(part, ensure_ascii=False)}]" for part in parts)
+
+
 def dotted(ref: Ref) -> str:
     """Spell a name with dots, and `_` for each part that is not known."""
     return ".".join("_" if part is None else part for part in ref)
+
+
+@dataclass(frozen=True)
+class Use:
+    """A reference, a call or a `not`, with the variables declared around it."""
+
+    node: Node
+    declared: frozenset[str]
+    mocked: bool = False
+    """It stands in a `with`, where a function may be named without being called."""
+
+
+class Names:
+    """The definitions of a set of modules, by their full names."""
+
+    def __init__(self, modules: Sequence[Module]) -> None:
+        self.definitions: dict[Ref, list[Definition]] = defaultdict(list)
+        self._heads: dict[Ref, set[str | None]] = defaultdict(set)
+        for definition in definitions_in(modules):
+            self.definitions[definition.path].append(definition)
+            self._heads[definition.module.package].add(definition.head[0])
+
+    def resolve(self, module: Module, node: Node, declared: Container[str]) -> Ref | None:
+        """Return a node's full name, from `data` or `input`. None for a variable or a builtin."""
+        ref = ref_of(node["Call"]["fcn"] if "Call" in node else node)
+        if "Call" not in node and ref[0] in declared:
+            return None
+        if ref[0] in ("data", "input"):
+            return ref
+        if ref[0] in module.imports:
+            return module.imports[ref[0]] + ref[1:]
+        return module.package + ref if ref[0] in self._heads[module.package] else None
+
+    def arity(self, module: Module, node: Node, declared: Container[str]) -> int | None:
+        """Return how many arguments the rule or function takes, if a module defines it."""
+        found = self.definitions.get(self.resolve(module, node, declared) or ())
+        return found[0].arity if found else None
+
+    def builtin(self, module: Module, node: Node, declared: Container[str]) -> str | None:
+        """Return the name that is called or mentioned, unless it is a variable's or a rule's."""
+        ref = ref_of(node["Call"]["fcn"] if "Call" in node else node)
+        is_variable = "Call" not in node and ref[0] in declared
+        return None if is_variable or self.resolve(module, node, declared) else dotted(ref)
+
+    def references(self, definition: Definition) -> Iterator[tuple[Ref, Node]]:
+        """Yield the rules, functions and data that a definition reads."""
+        for use in uses(definition):
+            if "NotExpr" not in use.node:
+                ref = self.resolve(definition.module, use.node, use.declared)
+                if ref and ref[0] == "data":
+                    yield ref, use.node
+
+
+def uses(definition: Definition) -> Iterator[Use]:
+    """Yield every reference, call and `not` in a definition."""
+    module, node = definition.module, definition.node
+    head = definition.head_node
+    arguments = frozenset(variables(head.get("args", [])))
+    bodies = node.get("bodies", [])
+    scopes = [arguments | declared_in(module, body["query"]) for body in bodies]
+    outputs = [*ref_operands(head["refr"]), *(head.get(key) for key in ("key", "assign", "value"))]
+    yield from _walk(module, outputs, scopes[0] if scopes else arguments)
+    for body, scope in zip(bodies, scopes, strict=True):
+        yield from _walk(module, body["assign"], scope)
+        yield from _walk_query(module, body["query"], scope)
+
+
+def _walk_query(module: Module, query: Node, declared: frozenset[str]) -> Iterator[Use]:
+    for statement in query["stmts"]:
+        yield from _walk(module, statement["literal"], declared)
+        for modifier in statement.get("with_mods", ()):
+            for use in _walk(module, modifier["as"], declared):
+                yield Use(use.node, use.declared, mocked=use.node is modifier["as"])
+
+
+def _walk(module: Module, fields: Any, declared: frozenset[str]) -> Iterator[Use]:
+    for node in children(fields):
+        kind, inner = split(node)
+        if kind in (*REFS, "Call", "NotExpr"):
+            yield Use(node, declared)
+        if kind in REFS:
+            yield from _walk(module, list(ref_operands(node)), declared)
+        elif kind == "Call":
+            yield from _walk(module, inner["params"], declared)
+        elif kind == "Every":
+            yield from _walk(module, inner["domain"], declared)
+            scope = declared.union(module.listed(inner), declared_in(module, inner["query"]))
+            yield from _walk_query(module, inner["query"], scope)
+        elif kind in COMPREHENSIONS:
+            scope = declared | declared_in(module, inner["query"])
+            yield from _walk(module, [inner.get(key) for key in ("term", "key", "value")], scope)
+            yield from _walk_query(module, inner["query"], scope)
+        else:
+            yield from _walk(module, inner, declared)
+
+
+def declared_in(module: Module, query: Node) -> frozenset[str]:
+    """Return the variables that a body declares with `some` or `:=`."""
+    statements = (one for one in query["stmts"] if "NotExpr" not in one["literal"])
+    names = (name for one in statements for name in declared_by(module, one, stop=REFS[1:]))
+    return frozenset(names) - {"_"}
+
+
+def declared_by(module: Module, statement: Node, stop: tuple[str, ...] = ()) -> set[str]:
+    """Return the variables that a statement declares. `stop` applies to the left of a `:=`."""
+    kind, literal = split(statement["literal"])
+    if kind == "SomeVars":
+        return set(module.listed(literal))
+    if kind == "SomeIn":
+        return variables([literal["key"], literal["value"]], stop=REFS[1:])
+    assignment = literal.get("expr", {}).get("AssignExpr", {})
+    return variables(assignment["lhs"], stop) if assignment.get("op") == "ColEq" else set()

@@ -5,21 +5,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from twogate import known_agents
 from twogate.actions.argument_roles import MappedArguments, MappingTypo
 from twogate.actions.files import Paths
 from twogate.agents.adapter import adapter_of, all_tools
 from twogate.config.settings import BUILTIN_TOOLS, Settings
+from twogate.config.values import read_file
 from twogate.errors import ConfigError
 from twogate.formats.text import read_text
 from twogate.isolation.secrets import Secrets
 from twogate.model import JsonObject, Tool
 from twogate.permission.policy.packages import DECISIONS, decides
 from twogate.permission.policy.policy_set import PolicySet
+from twogate.permission.rego.syntax import definitions_in
 from twogate.tools.upstream.relay import SCHEMAS
 from twogate.workbench.lint import impossible
 from twogate.workbench.lint.fields import FieldChecks
@@ -56,21 +55,14 @@ async def lint(subject: Subject) -> list[Finding]:
 
 
 def _misnamed_mapping(typo: MappingTypo, settings: Settings) -> Finding:
-    line = _line_of(typo.keys, settings.file) if settings.file else None
+    line = None
+    # The key may come from another file.
+    with suppress(ConfigError, KeyError):
+        if value := settings.file and read_file(settings.file):
+            for key in typo.keys:
+                value = value.entries()[key]
+            line = value.line
     return Finding(str(settings.file), line, "unknown-mapping", typo.message, typo.nearest)
-
-
-def _line_of(keys: Sequence[str], file: Path) -> int | None:
-    """Find the line of a key in the config. None if it comes from another file or a merge."""
-    try:
-        node: Any = yaml.compose(read_text(file), yaml.SafeLoader)
-        line = None
-        for key in keys:
-            name, node = next(pair for pair in node.value if pair[0].value == key)
-            line = name.start_mark.line + 1
-    except (yaml.YAMLError, StopIteration, AttributeError, TypeError):
-        return None
-    return line
 
 
 def findings(
@@ -100,7 +92,7 @@ def _findings(
     policy: PolicySet, settings: Settings, checks: FieldChecks, paths: Paths
 ) -> Iterator[Finding]:
     tracer = Tracer(policy.modules, policy.data)
-    rules = [rule for module in policy.modules for rule in module.definitions]
+    rules = definitions_in(policy.modules)
     uses: dict[str | None, set[FieldUse]] = {name: set() for name in (*DECISIONS, None)}
     for rule in rules:
         yield from undefined_data(rule, tracer)
@@ -128,7 +120,7 @@ def _findings(
     yield from impossible.wrong_types(everything, checks)
     for rule in rules:
         yield from impossible.mixed_kinds(tracer.definition(rule)[1])
-    yield from misspelt_decisions(policy.modules, tracer)
+    yield from misspelt_decisions(rules, tracer)
 
 
 def shell_tools() -> set[str]:

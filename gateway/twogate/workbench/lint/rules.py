@@ -8,8 +8,14 @@ from twogate.formats.text import nearest
 from twogate.permission.policy.packages import DECISIONS, ROOT
 from twogate.permission.policy.query import ASK_KEYS, REASON_KEYS
 from twogate.permission.policy.sources import is_users
-from twogate.permission.rego.names import uses
-from twogate.permission.rego.syntax import Definition, Module, Node, Ref, within
+from twogate.permission.rego.syntax import (
+    Definition,
+    Node,
+    Ref,
+    line_of,
+    uses,
+    within,
+)
 from twogate.workbench.lint.findings import Finding, finding, misspelling
 from twogate.workbench.lint.tracer import Tracer
 from twogate.workbench.lint.values import Collection, Constant, Place, Values
@@ -22,9 +28,8 @@ _SYNONYMS = {
 }
 
 
-def misspelt_decisions(modules: Sequence[Module], tracer: Tracer) -> Iterator[Finding]:
+def misspelt_decisions(rules: Sequence[Definition], tracer: Tracer) -> Iterator[Finding]:
     """Find unused rules named like a decision. One that another rule uses is a helper."""
-    rules = [rule for module in modules for rule in module.definitions]
     used: set[Ref] = {ref for rule in rules for ref, _ in tracer.names.references(rule)}
     for rule in rules:
         name = str(rule.head[0])
@@ -80,7 +85,7 @@ def undefined_data(rule: Definition, tracer: Tracer) -> Iterator[Finding]:
                 # Twogate's own rules look at packs that may be off.
                 is_meant = not is_users(rule.module.source) or any(node is n for n in optional)
                 if not is_meant or nearest(key, names):
-                    place = Place(rule.module, next(iter(node.values()))["span"]["line"])
+                    place = Place(rule.module, line_of(node))
                     cause = f"no rule or data file defines `{'.'.join(map(str, ref[: depth + 1]))}`"
                     own = [name for name in names if depth > 1 or not name.startswith(ROOT[1])]
                     choices = names if nearest(key, names) else own

@@ -5,24 +5,24 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from twogate.model import JsonObject
-from twogate.permission.rego.names import Names
 from twogate.permission.rego.syntax import (
     COMPREHENSIONS,
     REFS,
     SCALARS,
     Definition,
     Module,
+    Names,
     Node,
     Ref,
     children,
     dotted,
+    line_of,
     ref_of,
     split,
     within,
 )
-from twogate.workbench.lint import comparisons
-from twogate.workbench.lint.comparisons import Comparison
-from twogate.workbench.lint.traces import FieldUse, Test, Trace, either
+from twogate.workbench.lint import traces
+from twogate.workbench.lint.traces import Comparison, FieldUse, Test, Trace, either
 from twogate.workbench.lint.values import (
     UNKNOWN,
     Collection,
@@ -73,7 +73,7 @@ class Tracer:
         result = head.get("key") or (assign and assign["value"])
         values = body.value(result) if result else from_json(True, Place(rule.module, rule.line))
         if rule.kind == "set":
-            comparisons.rely_on(body.trace, values)
+            traces.rely_on(body.trace, values)
         return values, body.trace.close()
 
     def rule(self, path: Ref, arguments: tuple[Values, ...] = ()) -> _Result:
@@ -122,7 +122,7 @@ class _Body:
         elif kind == "NotExpr":
             self._require(fields["expr"], negated=True)
         elif kind == "SomeVars":
-            self.variables |= {self.module.text_at(span): frozenset() for span in fields["vars"]}
+            self.variables |= dict.fromkeys(self.module.listed(fields), frozenset())
         elif kind == "SomeIn":
             held = self.value(fields["collection"])
             if fields["key"]:
@@ -149,11 +149,11 @@ class _Body:
             return
         body = self._nested() if negated else replace(self, trace=Trace())
         comparison = body._comparison(node)  # noqa: SLF001 - same class
-        if negated or comparisons.asks_for_failure(comparison):
+        if negated or traces.asks_for_failure(comparison):
             self.trace.add_optional(body.trace)
         else:
             self.trace.add(body.trace)
-        comparisons.require(self.trace, comparison, negated=negated)
+        traces.require(self.trace, comparison, negated=negated)
 
     def _comparison(self, node: Node) -> Comparison:
         kind, fields = split(node)
@@ -208,7 +208,7 @@ class _Body:
                 self.bind(item, self._members(values, key, self.value(key)))
         else:
             comparison = Comparison("Eq", values, self.value(pattern))
-            comparisons.require(self.trace, comparison, negated=False)
+            traces.require(self.trace, comparison, negated=False)
 
     def value(self, node: Node) -> Values:
         kind, fields = split(node)
@@ -224,7 +224,7 @@ class _Body:
             return self._comprehension(kind, fields)
         if kind in ("BoolExpr", "Membership"):
             comparison = self._comparison(node)
-            comparisons.note(self.trace, comparison)
+            traces.note(self.trace, comparison)
             return computed(comparison.left, comparison.right)
         operands = [self.value(child) for child in children(fields)]
         return union(operands) if fields.get("op") == "Union" else computed(*operands)
@@ -272,7 +272,7 @@ class _Body:
         index = self.value(fields["index"])
         if not any(isinstance(value, Field) for value in held):
             comparison = Comparison("Key", index, keys_of(held))
-            comparisons.require(self.trace, comparison, negated=False)
+            traces.require(self.trace, comparison, negated=False)
         return index
 
     def _document(self, root: Ref, spelt: Ref, place: Place) -> tuple[Values, int]:
@@ -313,14 +313,14 @@ class _Body:
         if name == "object.keys":
             keys = keys_of(operands[0])
             return one(Collection(((keys, keys),)))
-        comparisons.note_pattern(self.trace, name, operands)
+        traces.note_pattern(self.trace, name, operands)
         return computed(*operands)
 
     def _get(self, node: Node, held: Values, key: Values, fallback: Values) -> Values:
         path = next(iter(key)) if len(key) == 1 else None
         steps = [part for _, part in path.entries] if isinstance(path, Collection) else [key]
         for step in steps:
-            comparisons.note(self.trace, Comparison("Key", step, keys_of(held)))
+            traces.note(self.trace, Comparison("Key", step, keys_of(held)))
             held = members_of(held, self._place(node), step)
         return self._read(marked(held, defaulted=True)) | fallback
 
@@ -338,4 +338,4 @@ class _Body:
         return _Body(self.tracer, self.module, dict(self.variables))
 
     def _place(self, node: Node) -> Place:
-        return Place(self.module, split(node)[1]["span"]["line"])
+        return Place(self.module, line_of(node))

@@ -1,19 +1,21 @@
-"""Decides again, and compares the policy's part of each verdict with the recorded one."""
+"""Decides again, compares the policy's part of each verdict with the recorded one, and reports."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError, GatewayError
+from twogate.formats.text import shorten
 from twogate.model import JsonObject, Verdict, strictest
 from twogate.permission.gate import policy_verdict
 from twogate.permission.policy.active import Policy
-from twogate.permission.policy.load import load_policy
+from twogate.permission.policy.live import load_policy
+from twogate.permission.searches import rules_without_wording
+from twogate.views.text import arguments_summary
 from twogate.workbench.replay.policies import StoredPolicies
-from twogate.workbench.replay.stored import MALFORMED, StoredDecision, Unchecked
-from twogate.workbench.replay.trails import Entry, Trail
+from twogate.workbench.replay.trails import MALFORMED, Entry, StoredDecision, Trail, Unchecked
 from twogate_audit.read.selection import Selection
 
 ERROR = "error"
@@ -24,6 +26,9 @@ _NAMES = ("call_id", "id", "seq", "time", "session_id", "workspace", "principal"
 Report = Callable[[JsonObject], None]
 _Outcome = JsonObject | Unchecked | None
 """A difference, a reason why the decision cannot be checked, or None if it agrees."""
+_EXAMPLES = 3
+_MOST_GROUPS = 200
+"""A limit is needed since a policy may put a call's own text in a rule's id, or in an error."""
 
 
 @dataclass
@@ -54,11 +59,7 @@ async def replay_trail(
             if entry.record.decision is None and not entry.record.started:
                 counts.undecided += 1
                 continue
-            found: _Outcome | StoredDecision = _read(entry)
-            if isinstance(found, StoredDecision) and candidate:
-                found = await _compared(entry, found, candidate, exactly=False)
-            elif isinstance(found, StoredDecision):
-                found = await _checked(entry, found, policies)
+            found = await _outcome(entry, candidate, policies)
             if isinstance(found, Unchecked):
                 counts.unchecked[found] += 1
             elif found is None:
@@ -88,19 +89,17 @@ def _without_repeats(entries: Iterator[Entry]) -> Iterator[Entry]:
         yield entry
 
 
-def _read(entry: Entry) -> StoredDecision | JsonObject | Unchecked:
-    """Return the stored decision, or a difference if it is unreadable, or why it is unchecked."""
+async def _outcome(entry: Entry, candidate: Policy | None, policies: StoredPolicies) -> _Outcome:
     if entry.payload is None:
         return Unchecked.ERASED_INPUT if entry.erased else Unchecked.MISSING_INPUT
     try:
         stored = StoredDecision.read(entry.record, entry.payload)
     except MALFORMED:
         return _difference(entry, None, None, "the record holds no readable input and rulings")
-    return Unchecked.MASKED_INPUT if stored.is_masked else stored
-
-
-async def _checked(entry: Entry, stored: StoredDecision, policies: StoredPolicies) -> _Outcome:
-    """Check a decision against its own stored policy."""
+    if stored.is_masked:
+        return Unchecked.MASKED_INPUT
+    if candidate:
+        return await _compared(entry, stored, candidate, exactly=False)
     is_central, digest = entry.record.revision is not None, stored.own.policy_digest
     policy = Unchecked.CENTRAL_POLICY if is_central else await policies.get(digest)
     if isinstance(policy, ConfigError):
@@ -135,10 +134,7 @@ async def _compared(
 
 def _rulings_without_wording(verdict: Verdict) -> list[object]:
     """Leave out reasons and hints, which may be masked, and in which engines may differ."""
-    return [
-        (one.decision, {replace(rule, reason="", hint=None) for rule in one.rules})
-        for one in verdict.rulings
-    ]
+    return [(one.decision, rules_without_wording(one)) for one in verdict.rulings]
 
 
 def _difference(
@@ -183,3 +179,64 @@ def _rule_ids(verdict: Verdict | None) -> list[str]:
     if verdict is None:
         return []
     return list(dict.fromkeys(rule.id for rule in verdict.rules)) or [DEFAULT]
+
+
+class Groups:
+    """Groups differences by rule, keeping a count and a few examples of each."""
+
+    def __init__(self) -> None:
+        self._sizes = Counter[str]()
+        self._examples = defaultdict[str, list[str]](list)
+
+    def add(self, difference: JsonObject) -> None:
+        cause = difference["fault"] if difference["after"] == ERROR else None
+        title = shorten(cause or ", ".join(difference["rules"]), 300)
+        title += f": {difference['before']} -> {difference['after']}"
+        if difference["fault"] and not cause:
+            title += f", as {difference['fault']}"
+        if title not in self._sizes and len(self._sizes) >= _MOST_GROUPS:
+            title = "others"
+        self._sizes[title] += 1
+        if len(self._examples[title]) < _EXAMPLES:
+            self._examples[title].append(_example(difference))
+
+    def lines(self) -> Iterator[str]:
+        """Yield each group with its examples, the largest first."""
+        for title, size in self._sizes.most_common():
+            yield f"{title} ({_decisions(size)})"
+            yield from (f"  {example}" for example in self._examples[title])
+            if size > _EXAMPLES:
+                yield f"  and {size - _EXAMPLES:,} more"
+            yield ""
+
+
+def summary_lines(counts: Counts, *, recorded: bool) -> Iterator[str]:
+    """Yield the closing lines of a replay's report."""
+    checked = f"Checked {_decisions(counts.checked)}"
+    if not counts.checked:
+        found = counts.unchecked or counts.undecided
+        yield "Nothing could be checked" + ("." if found else ": no recorded decision was found.")
+    elif recorded and counts.differing:
+        yield f"{checked}: {counts.differing:,} did NOT follow from the stored input and policy."
+    elif recorded:
+        yield f"{checked}: each follows from its stored input and policy."
+    else:
+        yield f"{checked}: {f'{counts.differing:,}' if counts.differing else 'none'} would change."
+    for cause, count in counts.unchecked.most_common():
+        yield f"Not checkable: {_decisions(count)}, as {cause}."
+    if counts.undecided:
+        yield f"Calls that ended with no verdict, and were left out: {counts.undecided:,}."
+
+
+def _example(difference: JsonObject) -> str:
+    what = arguments_summary(difference["arguments"] or {}, 100)
+    others = "".join(
+        f" [{', '.join(ruling['rules'])} said {ruling['decision']}]"
+        for ruling in difference["other_rulings"][:_EXAMPLES]
+    )
+    call = f"{difference['call_id']}  {difference['tool']}"
+    return f"{shorten(call, 100)}  {what}{others}"
+
+
+def _decisions(count: int) -> str:
+    return f"{count:,} decision{'' if count == 1 else 's'}"

@@ -10,11 +10,13 @@ from typing import Any
 from twogate.errors import ConfigError
 from twogate.model import JsonObject
 from twogate.permission.engines import ENTRY
-from twogate.permission.rego.names import Names
 from twogate.permission.rego.syntax import (
     Definition,
     Module,
+    Names,
     Ref,
+    bracketed,
+    definitions_in,
     descendants,
     overlap,
     ref_of,
@@ -44,7 +46,7 @@ class NamespacedPolicy:
         self.data = data
         ids = {module: f"{SETS}/{self.name}/{number}" for number, module in enumerate(modules)}
         self.sources = {ids[module]: module.source for module in modules}
-        self._rules = _outermost(rule for module in modules for rule in module.definitions)
+        self._rules = _outermost(definitions_in(modules))
         order, circular = _in_order(modules)
         self.texts = {ids[module]: _namespaced(module, self.root) for module in order}
         """The modules by id, each after those it needs, since OPA compiles on each push."""
@@ -52,7 +54,7 @@ class NamespacedPolicy:
             home=self.home,
             rule=ENTRY.replace("data", f"data.{self.root}", 1),
             without_rules="".join(
-                f" with data.{self.root}{_keys(path[1:])} as null" for path in self._rules
+                f" with data.{self.root}{bracketed(path[1:])} as null" for path in self._rules
             ),
         )
         self.outlines = {ids[module]: _stub(module, self.root) for module in circular}
@@ -80,16 +82,12 @@ class NamespacedPolicy:
         return rest
 
 
-def _keys(parts: Iterable[str | None]) -> str:
-    return "".join(f"[{json.dumps(part, ensure_ascii=False)}]" for part in parts)
-
-
 def _outermost(rules: Iterable[Definition]) -> list[Ref]:
     paths = {
         rule.path[: (*rule.path, None).index(None)] for rule in rules if rule.kind != "function"
     }
     outer = (p for p in paths if not any(p != other and within(p, other) for other in paths))
-    return sorted(outer, key=_keys)
+    return sorted(outer, key=bracketed)
 
 
 def _namespaced(module: Module, root: str) -> str:
@@ -138,8 +136,8 @@ def _stub(module: Module, root: str) -> str:
     """Return a module with the same rules by name and kind, which depend on nothing."""
     rules = []
     for rule in module.definitions:
-        parts = ("[input.k]" if part is None else _keys([part]) for part in rule.head[1:])
+        parts = ("[input.k]" if part is None else bracketed([part]) for part in rule.head[1:])
         arguments = f"({', '.join('_' * rule.arity)})" if rule.kind == "function" else ""
         value = "contains input.v" if rule.kind == "set" else ":= input.v"
         rules.append(f"{rule.head[0]}{''.join(parts)}{arguments} {value}\n")
-    return f"package {root}{_keys(module.package[1:])}\n{''.join(dict.fromkeys(rules))}"
+    return f"package {root}{bracketed(module.package[1:])}\n{''.join(dict.fromkeys(rules))}"

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from twogate.permission.engines.regorus import numbers, patterns, sprintf, values
+from twogate.permission.engines.regorus import numbers, patterns, values
 
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "an array", dict: "an object"}
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d+)?(Z|[-+]\d\d:\d\d)", re.ASCII)
@@ -211,9 +211,9 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "twogate_calculate": (numbers.calculate, (str, str)),
     "twogate_marshal": (lambda shown: values.as_json(values.read(shown)), (list,)),
     "twogate_product": (partial(values.fold, "*"), (list,)),
-    "twogate_sprintf": (sprintf.sprintf, (str, list)),
+    "twogate_sprintf": (values.sprintf, (str, list)),
     "twogate_sum": (partial(values.fold, "+"), (list,)),
-    "twogate_template": (sprintf.template, (list,)),
+    "twogate_template": (values.template, (list,)),
     "twogate_one_unit_each": (lambda text: "." * len(text), (str,)),
     "units.parse_bytes": (numbers.parse_bytes, (str,)),
     "upper": (_upper, (str,)),
