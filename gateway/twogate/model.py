@@ -11,7 +11,17 @@ ActionKind: TypeAlias = Literal["exec", "read", "write", "connect", "opaque", "c
 Decider: TypeAlias = Literal["policy", "default", "reviewer", "handler", "agent"]
 Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit"]
 Circumstance: TypeAlias = Literal[
-    "absent", "copied", "diverted", "entry", "holding", "installed", "new", "pattern", "secret"
+    "absent",
+    "copied",
+    "diverted",
+    "entry",
+    "held",
+    "holding",
+    "installed",
+    "new",
+    "pattern",
+    "secret",
+    "unasked",
 ]
 
 

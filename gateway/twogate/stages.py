@@ -89,6 +89,8 @@ class Judged(Received):
     enforced: bool
     profile_grants: str = ""
     """All that the profile allows, as text, so that widening the profile voids approvals."""
+    accepts: tuple[str, ...] = ()
+    """The changes to what governs the agent that a yes to this call accepts, as their tokens."""
     command_args: frozenset[str] = frozenset()
     """The arguments that were parsed as shell commands."""
     may_change: bool = False

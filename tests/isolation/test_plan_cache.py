@@ -28,7 +28,9 @@ class Plans:
     def __init__(self, site, pid):
         settings = load_settings(site.config)
         parts = Isolator(settings)
-        self.planner = Planner(settings, parts.writable, parts.secrets, parts.protected)
+        self.planner = Planner(
+            settings, parts.writable, parts.secrets, parts.protected, parts.keeper.shadows.mount
+        )
         self.profile, self.cache = settings.profiles["test"], PlanCache(pid)
 
     def now(self):

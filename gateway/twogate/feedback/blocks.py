@@ -27,6 +27,12 @@ _EXPLANATIONS = {
     "pattern": "A pattern in the profile fits {}, but a profile takes no patterns.",
     "secret": "{} is hidden as a secret, whoever made it, so it cannot be changed or removed.",
 }
+_NEEDS_A_YES = {
+    "held": "A change that could run a program or change a permission takes no force until the "
+    "user accepts it with `twogate trust`. Later commands see it, and your file tools do not.",
+    "unasked": "The user's own git would obey that setting, so it needs their yes: send the same "
+    "command again, and they are asked.",
+}
 
 
 def _target(block: Blocked) -> str:
@@ -54,6 +60,8 @@ def consequence(isolation: Isolation) -> str:
     """What the blocks meant for a call that succeeded."""
     if all(block.circumstance == "diverted" for block in isolation.blocked):
         return "that part went to a private folder of the same name"
+    if all(block.circumstance == "held" for block in isolation.blocked):
+        return "only the sandbox sees that part"
     return "that part did not happen"
 
 
@@ -94,7 +102,10 @@ def advice(isolation: Isolation, workspace: str | None = None) -> str:
         else:
             instead = _INSTEAD.get(first.rule, "Do the work in smaller steps")
             sentences.append(f"{instead}, or ask the user to {change}.")
-    if protected := [block for block in blocks if block.rule == "protected"]:
+    circumstances = {block.circumstance for block in isolation.blocked}
+    sentences += (text for name, text in _NEEDS_A_YES.items() if name in circumstances)
+    fixed = (block for block in blocks if block.circumstance not in _NEEDS_A_YES)
+    if protected := [block for block in fixed if block.rule == "protected"]:
         why = (
             "cannot be moved or removed, because it holds a secret or protected file"
             if protected[0].circumstance == "holding"

@@ -245,9 +245,11 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
     remedy = advice(isolation, workspace)
     match outcome.status:
         case Status.SANDBOX_DENIED:
-            return Retry.AFTER_CHANGE, (
-                f"Sandbox denied: permission was granted and {subject} ran, but {blocks}. "
-                f"Approval would not change this. {remedy}"
+            can_be_asked = any(block.circumstance == "unasked" for block in isolation.blocked)
+            return Retry.AFTER_CHANGE, _join(
+                f"Sandbox denied: permission was granted and {subject} ran, but {blocks}.",
+                "" if can_be_asked else "Approval would not change this.",
+                remedy,
             )
         case Status.UNRESOLVED if outcome.unreported:
             return Retry.NEVER, "Unresolved: the agent ran it, and did not report how it ended."

@@ -53,7 +53,8 @@ def own_directory(checkout: str) -> str | None:
     return marker if os.path.isdir(marker) else _named_in(marker, r"^gitdir: (.+)$", checkout)
 
 
-def _common_directory(directory: str) -> str:
+def common_directory(directory: str) -> str:
+    """Return the git directory that a worktree's own shares with the other worktrees."""
     parent = os.path.dirname(directory)
     return os.path.dirname(parent) if os.path.basename(parent) == "worktrees" else directory
 
@@ -68,13 +69,14 @@ def outside_directory(workspace: str, writable: WritableFolders) -> str | None:
         return None
     marker = os.path.join(workspace, ".git")
     if _named_in(f"{directory}/gitdir", r"^(.+)$", directory) == marker:
-        return _common_directory(directory)
+        return common_directory(directory)
     if _named_in(f"{directory}/config", r"^\s*worktree\s*=(.+)$", directory) == workspace:
         return directory
     return None
 
 
-def _subfolders(folder: str) -> list[str]:
+def subfolders(folder: str) -> list[str]:
+    """Return the real folders in a folder, and declare its listing as a plan's input."""
     try:
         with os.scandir(plan_inputs.note_listing(folder)) as entries:
             return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
@@ -83,14 +85,14 @@ def _subfolders(folder: str) -> list[str]:
 
 
 def _submodule_directories(folder: str) -> Iterator[str]:
-    waiting = _subfolders(folder)
+    waiting = subfolders(folder)
     while waiting:
         path = waiting.pop()
         if os.path.lexists(plan_inputs.note_path(f"{path}/config")):
             yield path
-            waiting += _subfolders(f"{path}/modules")
+            waiting += subfolders(f"{path}/modules")
         else:
-            waiting += _subfolders(path)
+            waiting += subfolders(path)
 
 
 def runs_outside(checkout: str) -> list[str]:
@@ -98,16 +100,21 @@ def runs_outside(checkout: str) -> list[str]:
     directory = own_directory(checkout)
     if directory is None or not os.path.isdir(directory):
         return []
-    marker, common = os.path.join(checkout, ".git"), _common_directory(directory)
+    marker, common = os.path.join(checkout, ".git"), common_directory(directory)
     paths = [] if os.path.isdir(marker) else [marker]
     for repository in (common, *_submodule_directories(f"{common}/modules")):
         paths += [os.path.join(repository, name) for name in _RUNS_OUTSIDE]
-    for worktree in _subfolders(f"{common}/worktrees"):
+    for worktree in subfolders(f"{common}/worktrees"):
         paths += [f"{worktree}/{name}" for name in ("commondir", "config.worktree", "gitdir")]
-    for pattern, start in ((r"^\s*hookspath\s*=(.+)$", checkout), (r"^\s*path\s*=(.+)$", common)):
-        named = _named_in(f"{common}/config", pattern, start)
-        paths += [named] if named and named != checkout else []
-    return paths
+    named = hooks_folder(checkout), _named_in(f"{common}/config", r"^\s*path\s*=(.+)$", common)
+    return [*paths, *(path for path in named if path and path != checkout)]
+
+
+def hooks_folder(checkout: str) -> str | None:
+    """Return the folder that a repository's `core.hooksPath` names, if it sets one."""
+    if (directory := own_directory(checkout)) is None:
+        return None
+    return _named_in(f"{common_directory(directory)}/config", r"^\s*hookspath\s*=(.+)$", checkout)
 
 
 def checkout_around(folder: str) -> tuple[str, str] | None:

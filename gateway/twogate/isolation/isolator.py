@@ -6,12 +6,13 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.executor import Executor
+from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.environment import environment
@@ -19,7 +20,8 @@ from twogate.isolation.protected import Protected
 from twogate.isolation.sandbox.capture import capture
 from twogate.isolation.sandbox.unconfined import Unconfined
 from twogate.isolation.secrets import Secrets
-from twogate.model import Caller, Principal
+from twogate.model import Caller, Outcome, Principal
+from twogate.stages import Admitted
 
 if TYPE_CHECKING:
     from twogate.isolation.sandbox.pool import SandboxPool
@@ -35,6 +37,7 @@ class Isolator:
         self.writable = WritableFolders(settings)
         self.secrets = Secrets(settings)
         self.protected = Protected(settings)
+        self.keeper = Keeper(settings, self.writable, self.secrets, self.protected)
         self._pool: asyncio.Task[SandboxPool] | None = None
 
     async def _sandboxes(self) -> "SandboxPool":
@@ -48,11 +51,18 @@ class Isolator:
         # This imports what only Linux has.
         from twogate.isolation.sandbox.pool import SandboxPool
 
-        return SandboxPool(bwrap, self._settings, self.writable, self.secrets, self.protected)
+        return SandboxPool(
+            bwrap, self._settings, self.writable, self.secrets, self.protected, self.keeper
+        )
 
     @contextlib.asynccontextmanager
-    async def executor(self, profile: Profile, caller: Caller) -> AsyncIterator[Executor]:
-        """Lend an `Executor` for one call. Leaving the block ends whatever still runs in it."""
+    async def executor(
+        self, profile: Profile, caller: Caller, *, for_agent: bool = False
+    ) -> AsyncIterator[Executor]:
+        """Lend an `Executor` for one call. Leaving the block ends whatever still runs in it.
+
+        `for_agent` marks one of the agent's own calls, as against a handler's or the user's.
+        """
         if not profile.isolated:
             unconfined = Unconfined(profile, environment(profile))
             try:
@@ -62,11 +72,23 @@ class Isolator:
             return
         with _as_gateway_error():
             pool = await self._sandboxes()
-            sandbox = await pool.take(profile, caller)
+            sandbox = await pool.take(profile, caller, for_agent=for_agent)
         try:
             yield sandbox
         finally:
             await pool.give_back(sandbox)
+
+    async def run_command(
+        self, admitted: Admitted, run: Callable[[], Awaitable[Outcome]]
+    ) -> Outcome:
+        """Run an agent's command, and then settle what it wrote to the files that govern it."""
+        pool = await self._sandboxes()
+        with self.keeper.during(admitted):
+            try:
+                outcome = await run()
+            finally:
+                held, faults = await pool.settle()
+            return self.keeper.account(admitted, outcome, held, faults)
 
     async def server_executor(self, server: Server) -> Executor:
         """Return an `Executor` for an MCP server to run in, which the caller closes."""

@@ -10,11 +10,11 @@ from twogate import known_agents
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
 from twogate.isolation import git
+from twogate.isolation.agent_folders import AGENT_NAMES, agent_folder, is_worktree_marker
 from twogate.isolation.paths import real_home
 
 _CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml", "twogate.allow.yaml")
 _AGENTS = known_agents.all_facts()
-_OF_AGENTS = tuple(name for agent in _AGENTS for name in agent.protected_in_project)
 _IN_MAIN_CHECKOUT = tuple(name for agent in _AGENTS for name in agent.protected_in_main_checkout)
 _IN_HOME = tuple(name for agent in _AGENTS for name in agent.protected_in_home)
 _IN_SYSTEM = tuple(path for agent in _AGENTS for path in agent.protected_in_system)
@@ -66,32 +66,43 @@ class Protected:
             *map(str, (*config, *rules)),
             *_links_below(map(str, rules)),
             *(str(place) for place in settings.audit.publish if isinstance(place, os.PathLike)),
-            *(os.path.join(workspace, name) for name in (*_CONFIG_NAMES, *_OF_AGENTS)),
+            *(os.path.join(workspace, name) for name in _CONFIG_NAMES),
             *(os.path.expanduser(f"~/{name}") for name in (*_IN_HOME, *_START_UP)),
             *_IN_SYSTEM,
             *code,
             *_unconfined_server_code(settings),
-            *_links_below(os.path.join(workspace, name) for name in _OF_AGENTS),
         ]
         """The paths as they are named, with links unresolved. They need not exist."""
+        self._of_agents = [os.path.join(workspace, name) for name in AGENT_NAMES]
+        self.agent_links = [
+            *filter(os.path.islink, self._of_agents),
+            *_links_below(self._of_agents),
+        ]
+        """The links among the agents' settings, whose targets count as those settings."""
 
     def covers(self, path: str) -> bool:
         """Return whether writing this real path would change something protected."""
         # An agent that starts in a subfolder obeys the settings there, which can end its hooks.
         inside = path.removeprefix(self._workspace + os.sep)
-        if inside != path and not set(_OF_AGENTS).isdisjoint(_fold(inside).split(os.sep)):
+        if inside != path and (agent_folder(_fold(inside)) or is_worktree_marker(_fold(inside))):
             return True
         return (_fold(path) + os.sep).startswith(self._roots())
 
     def lies_below(self, path: str) -> bool:
         """Return whether removing this real path would take something protected with it."""
         folder = _fold(path).rstrip(os.sep) + os.sep
-        return any(root.startswith(folder) and os.path.lexists(root[:-1]) for root in self._roots())
+        roots = (*self._roots(), *(_fold(each) + os.sep for each in self._of_agents))
+        return any(root.startswith(folder) and os.path.lexists(root[:-1]) for root in roots)
 
     def _roots(self) -> tuple[str, ...]:
         """Return the real protected paths, cached briefly since a command may write thousands."""
         if time.monotonic() > self._stale_at:
-            named = (*self.hidden, *self.fixed, *git.runs_outside(self._workspace))
+            named = (
+                *self.hidden,
+                *self.fixed,
+                *self.agent_links,
+                *git.runs_outside(self._workspace),
+            )
             self._real = _prefixes(named)
             self._stale_at = time.monotonic() + 0.1
         return self._real

@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from twogate.isolation.held.change import Change
 from twogate.isolation.protected import Protected, is_start_up_file
 from twogate.model import Action, Decision, Rule, Ruling, Verdict
+from twogate.stages import Judged
 
 RULE_ID = "self-protection"
 _HINT = "If this is needed, ask the user to do it."
@@ -59,6 +61,24 @@ def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bo
 
     rulings = tuple(map(checked, verdict.rulings))
     return verdict if rulings == verdict.rulings else replace(verdict, rulings=rulings)
+
+
+def asking_about(
+    judged: Judged, changes: Sequence[Change], words: Callable[[Change], str]
+) -> Judged:
+    """Have a person accept the changes that a command would make to what governs the agent."""
+    if not changes:
+        return judged
+    shown = [change for change in changes if change.summary]
+    reasons = (f"This takes force outside the sandbox: {words(change)}" for change in shown)
+    rules = tuple(Rule(RULE_ID, reason) for reason in reasons)
+    tokens = tuple(change.token for change in changes)
+    return replace(
+        judged.with_ruling(Ruling(Action("call"), Decision.ASK, rules)),
+        accepts=tokens,
+        profile_grants=f"{judged.profile_grants} {tokens}",
+        diff="\n".join(change.diff for change in shown),
+    )
 
 
 def is_denied_by_self_protection(verdict: Verdict) -> bool:

@@ -52,6 +52,7 @@ from twogate.mcp.peers import Peer
 from twogate.model import Decision, Intent, JsonObject, Outcome, Result, Status, Tool, ToolCall
 from twogate.permission.gate import PermissionGate, unmet_profile_requests
 from twogate.permission.policy.live import LivePolicy
+from twogate.permission.self_protection import asking_about
 from twogate.pipeline import agent_rules
 from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder
@@ -215,7 +216,7 @@ class Pipeline:
         async with _released_quietly(AsyncExitStack()) as resources:
             try:
                 executor = await resources.enter_async_context(
-                    self._isolator.executor(profile, call.caller)
+                    self._isolator.executor(profile, call.caller, for_agent=True)
                 )
                 await self.recorder.calls.launch(admitted)
                 await self.snapshots.before_wrapped(admitted)
@@ -295,6 +296,9 @@ class Pipeline:
         judged = await self._permission.judge(
             policy, received, tool, intent, usual, may_widen=may_widen, overrides=overrides
         )
+        if _is_sandboxed_command(judged) and not (judged.is_denied or settings.observing):
+            keeper = self._isolator.keeper
+            judged = asking_about(judged, await keeper.foreseen(judged), keeper.words)
         if not dry_run:
             await self.recorder.policy(policy, judged.verdict)
         return judged
@@ -367,7 +371,7 @@ class Pipeline:
             run = await resources.enter_async_context(ready)
         elif judged.is_wrapped and not self._has_tried_sandbox:
             usual = self._settings.profiles[self._settings.profile]
-            async with self._isolator.executor(usual, call.caller):
+            async with self._isolator.executor(usual, call.caller, for_agent=True):
                 self._has_tried_sandbox = True
         resources.push_async_callback(self.snapshots.withdraw, judged.id)
         await self.snapshots.before(judged)
@@ -381,7 +385,7 @@ class Pipeline:
         # The files come before the diff, so that an edit in between makes the approval stale.
         files = await in_thread(overwrites, arguments, actions, judged.workspace)
         diff = await in_thread(edit_diff, arguments, actions)
-        judged = replace(judged, overwrites=files, diff=diff)
+        judged = replace(judged, overwrites=files, diff=diff or judged.diff)
         life = self._settings.approvals.expires
         key = await in_thread(rules.key_for, state, judged)
         return judged, await state.read(rules.next_step, state, judged, key, life)
@@ -398,6 +402,8 @@ class Pipeline:
     async def run_tool(self, admitted: Admitted, run: Run) -> Outcome:
         """14. If Twogate itself fails meanwhile, the tool's effects are unknown."""
         try:
+            if _is_sandboxed_command(admitted):
+                return await self._isolator.run_command(admitted, run)
             return await run()
         except Exception as error:  # noqa: BLE001
             return results.lost(admitted, cause_of(error))
@@ -449,6 +455,10 @@ class Pipeline:
             await asyncio.gather(self.toolbox.aclose(), self.waiting.aclose())
         finally:
             self.snapshots.close()
+
+
+def _is_sandboxed_command(judged: Judged) -> bool:
+    return judged.enforced and bool(judged.command_args) and judged.tool.server is None
 
 
 @asynccontextmanager

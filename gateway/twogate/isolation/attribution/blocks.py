@@ -156,7 +156,11 @@ def _change_weight(spec: SandboxSpec, operation: str, path: str) -> Weight:
 
 def _is_blocked_change(spec: SandboxSpec, operation: str, path: str, error: int) -> bool:
     layout = spec.layout
-    if path in layout.guarded or (path in layout.mounts and error == errno.EBUSY):
+    if path in layout.mounts and error == errno.EBUSY:
+        return True
+    if layout.kind_at(path) == view.SHADOW:
+        return False
+    if path in layout.guarded:
         return True
     if layout.kinds.get(path) == view.WRITE and error == errno.EROFS:
         # What was granted by itself stands in a folder that was not.
@@ -177,7 +181,11 @@ def _rule(spec: SandboxSpec, resource: Resource, path: str) -> str:
         return "read"
     if layout.kinds.get(path) == view.WRITE and not _holds_fixed(layout, path):
         return "write"
-    return PROTECTED if layout.kind_at(path) in (view.PROTECTED, *view.WRITABLE) else "write"
+    return (
+        PROTECTED
+        if layout.kind_at(path) in (view.PROTECTED, view.SHADOW, *view.WRITABLE)
+        else "write"
+    )
 
 
 def file_observations(spec: SandboxSpec, event: Message) -> list[Observation]:

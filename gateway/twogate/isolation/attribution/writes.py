@@ -90,6 +90,13 @@ class Writes:
                 if inode in self._files:
                     self._files[inode].is_shared = True
 
+    def record_applied(self, path: str) -> None:
+        """Take in a change that the gateway has just made on the command's behalf."""
+        now = status_of(path)
+        self._names[path] = now is not None
+        if now:
+            self._files[now.inode] = _File(now.stamp)
+
     def changed_by(self, path: str, now: FileStatus | None) -> str | None:
         """Return None if only the command changed a path, `OTHER` if it did not, else `SHARED`."""
         is_moved = covering(self._moved_folders, path) is not None

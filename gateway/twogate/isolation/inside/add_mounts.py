@@ -18,6 +18,9 @@ from . import kernel
 _NS_GET_USERNS = 0xB701
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
 _DETACH = 2
+_CLONE_NEWNS = 0x20000
+_CLONE_TREE = 1 | 0x1000 | 0x8000  # a copy, of a descriptor, with the mounts below it
+_BY_DESCRIPTORS = 0x4 | 0x40
 _KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
 
@@ -53,6 +56,17 @@ def _make_read_only(target: str) -> None:
         _mount(place, place, _REMOUNT | _BIND | _READ_ONLY | kept)
 
 
+def _take_from_host(sources: list[list[str]]) -> list[tuple[int, str]]:
+    """Return a loose mount of each source, with its target. Only one's own mounts can be copied."""
+    if sources:
+        kernel.syscall("unshare", _CLONE_NEWNS)
+    trees = []
+    for source, target in sources:
+        with contextlib.suppress(FileNotFoundError), _opened(source) as origin:
+            trees.append((kernel.syscall("open_tree", origin, b"", _CLONE_TREE), target))
+    return trees
+
+
 def main() -> None:
     request = json.load(sys.stdin)
     mounts, network = (
@@ -72,8 +86,12 @@ def main() -> None:
             open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "w") as first,
         ):
             first.write("0")
+    trees = _take_from_host(request["from_host"])
     kernel.syscall("setns", mounts, 0)
     os.fchdir(descriptors)
+    for tree, target in trees:
+        with contextlib.suppress(FileNotFoundError), _opened(target) as place:
+            kernel.syscall("move_mount", tree, b"", place, b"", _BY_DESCRIPTORS)
     for source, target, read_only in request["mounts"]:
         # What has gone again needs no cover.
         with contextlib.suppress(FileNotFoundError):

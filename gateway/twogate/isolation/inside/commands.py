@@ -53,6 +53,11 @@ class CommandRunner:
             {"type": "finished", "code": code, "limit": self._limit_hit, "ended": self._ended}
         )
 
+    def take_answer(self, answer: Message) -> None:
+        """Pass on the gateway's answer to a request of the tracer's. Another thread calls this."""
+        assert self._tracer is not None
+        self._tracer.broker.answer(answer)
+
     def _start(self, request: Message) -> int:
         hold, release = os.pipe()
         # A tracer without capabilities can seize only a process that is dumpable. No command

@@ -7,9 +7,10 @@ import struct
 from collections.abc import Callable, Mapping
 
 from . import kernel, processes, view
+from .broker import Broker
 from .changes import Changes
 from .filters import WRITING
-from .guard import Guard
+from .guard import COVERED, Guard
 from .syscalls import CHANGES, LOOKUPS, OPENS, PathArgument
 
 Report = Callable[[int, str, str, int], None]
@@ -120,8 +121,14 @@ class FileCalls:
     """
 
     def __init__(
-        self, kinds: Mapping[str, str], guard: Guard, report: Report, changes: Changes
+        self,
+        kinds: Mapping[str, str],
+        guard: Guard,
+        broker: Broker,
+        report: Report,
+        changes: Changes,
     ) -> None:
+        self._broker = broker
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
         self._caching = 0
         self._null = os.stat("/dev/null").st_rdev
@@ -143,7 +150,11 @@ class FileCalls:
         mode = _MODE_ARGUMENT.get(name)
         if mode and stat.S_ISCHR(arguments[mode] & 0xFFFF) and arguments[mode + 1] == self._null:
             return self._refuse(pid, "copy", _resolve_parent(changed[0][1]), errno.EPERM)
-        return self._change(pid, changed)
+        names = [(operation, _resolve_for(pid, operation, path)) for operation, path in changed]
+        if (error := self._broker.change(name, arguments, [path for _, path in names])) is not None:
+            kernel.fail_syscall(pid, error)
+            return None
+        return self._change(pid, changed, names)
 
     def _run(self, pid: int, path: str) -> AfterCall | None:
         if not os.path.lexists(path):
@@ -171,7 +182,12 @@ class FileCalls:
             return self._refuse(pid, "write", os.path.realpath(path), errno.EACCES)
         overwrites = name == "creat" or flags & os.O_TRUNC
         how = "overwrite" if overwrites else "write" if flags & os.O_ACCMODE else "alter"
-        return self._change(pid, [("write", path)], how)
+        real = _resolve_for(pid, "write", path)
+        is_new = flags & os.O_CREAT and real in self._guard.states and not os.path.lexists(real)
+        if is_new and self._broker.ask("create", real) == 0 and name in ("open", "openat"):
+            # The gateway has made the file, and the command is to take it for its own.
+            kernel.set_argument(pid, OPENS[name][1] + 1, flags & ~os.O_EXCL & 0xFFFFFFFF)
+        return self._change(pid, [("write", path)], [(how, real)])
 
     def _read(self, pid: int, operation: str, path: str) -> AfterCall | None:
         try:
@@ -190,7 +206,7 @@ class FileCalls:
         if path.startswith("/proc/"):
             return None
         real = os.path.realpath(path)
-        if view.kind_at(self._kinds, real) in (*view.SHOWN, view.OWN):
+        if view.kind_at(self._kinds, real) in (*view.SHOWN, view.OWN, view.SHADOW):
             return None
 
         def after(result: int) -> None:
@@ -208,14 +224,15 @@ class FileCalls:
             and not path.startswith(("/dev/", "/proc/"))
         )
 
-    def _change(self, pid: int, changed: list[tuple[str, str]], how: str = "") -> AfterCall | None:
-        """Inspect a call that changes paths. `how` says what an open does to its file."""
+    def _change(
+        self, pid: int, changed: list[tuple[str, str]], names: list[tuple[str, str]]
+    ) -> AfterCall | None:
+        """Inspect a call that changes paths. `names` has them resolved, with what an open does."""
         for operation, path in changed:
             if os.path.basename(path.rstrip("/")) in self._guard.names:
                 real = _resolve_parent(path)
                 if real in self._guard.states and self._would_change(operation, real):
                     return self._refuse(pid, operation, real, errno.EROFS)
-        names = [(how or op, _resolve_for(pid, op, path)) for op, path in changed]
         on_host = view.kind_at(self._kinds, names[-1][1]) in view.WRITABLE
         ended = self._changes.begin(pid, names) if on_host else None
 
@@ -239,8 +256,9 @@ class FileCalls:
         earlier, self._caching = self._caching, pid
         return earlier == pid
 
-    @staticmethod
-    def _would_change(operation: str, path: str) -> bool:
+    def _would_change(self, operation: str, path: str) -> bool:
+        if self._guard.states[path] == COVERED:  # so the mount decides
+            return False
         if os.path.lexists(path):
             return operation != "mkdir"
         return operation not in ("remove", "alter")

@@ -80,6 +80,8 @@ def _handle(request: Message, runner: CommandRunner) -> list[int]:
             os.killpg(leader, request["number"])
         case "guard":
             runner.guard.add(request["paths"])
+        case "answer":
+            runner.take_answer(request)
     return []
 
 

@@ -13,7 +13,7 @@ PR_SET_DUMPABLE = 4
 
 PTRACE_CONT, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_LISTEN = 7, 24, 0x4206, 0x4208
 _POKEUSER, _GETREGSET, _SETREGSET, _GET_SYSCALL_INFO = 6, 0x4204, 0x4205, 0x420E
-_X86_RAX, _X86_ORIG_RAX = 80, 120
+_X86_RAX, _X86_ORIG_RAX, _X86_FIRST_ARGUMENTS = 80, 120, (112, 104, 96)
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
 _PAGE = 4096
 
@@ -109,6 +109,17 @@ def fail_syscall(pid: int, error: int) -> None:
     registers[0] = -error
     _register_set(_SETREGSET, pid, _NT_PRSTATUS, registers)
     _register_set(_SETREGSET, pid, _NT_ARM_SYSTEM_CALL, skip)
+
+
+def set_argument(pid: int, index: int, value: int) -> None:
+    """Change one of the first three arguments of the call that `pid` is about to make."""
+    if MACHINE == "x86_64":
+        checked(ptrace(_POKEUSER, pid, _X86_FIRST_ARGUMENTS[index], value))
+        return
+    registers = (ctypes.c_long * 34)()
+    _register_set(_GETREGSET, pid, _NT_PRSTATUS, registers)
+    registers[index] = value
+    _register_set(_SETREGSET, pid, _NT_PRSTATUS, registers)
 
 
 def _register_set(

@@ -66,6 +66,11 @@ def directory(pid: int) -> str:
         return "/"
 
 
+def is_stopped(thread: int) -> bool:
+    """Return whether a thread waits for its tracer, or has ended."""
+    return _read(f"/proc/{thread}/stat").rpartition(") ")[2][:1] in ("t", "Z", "X", "")
+
+
 def processor(thread: int) -> int:
     """Return the processor that a thread last ran on."""
     return int(_read(f"/proc/{thread}/task/{thread}/stat").rpartition(")")[2].split()[36])

@@ -4,9 +4,11 @@ import os
 import resource
 import signal
 import struct
+import time
 from collections.abc import Callable
 
 from . import kernel, processes
+from .broker import Broker
 from .changes import Changes
 from .channel import Message
 from .file_calls import AfterCall, FileCalls
@@ -21,6 +23,7 @@ _OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
 _SECCOMP_STOP, _GROUP_STOP = 7, 128
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_LONGEST_CHANGE = 2.0
 _NAMES = {number: name for name, number in kernel.NUMBERS.items()}
 
 
@@ -42,7 +45,9 @@ class Tracer:
         self, setup: Message, guard: Guard, changes: Changes, on_new_task: Callable[[int], None]
     ) -> None:
         self._guard, self._send, self._on_new_task = guard, changes.send, on_new_task
-        self._files = FileCalls(setup["kinds"], guard, self._report, changes)
+        self.broker = Broker(setup["kinds"], guard, changes.send)
+        self.broker.hold_still = self._hold_still
+        self._files = FileCalls(setup["kinds"], guard, self.broker, self._report, changes)
         self._network = NetworkCalls(self._report, host_network=setup["host_network"])
         self.pairing = Pairing()
         self._tasks: set[int] = set()
@@ -109,8 +114,9 @@ class Tracer:
             return
         self._awaited[pid] = after or _ignore
         if name not in LOOKUPS and name not in NETWORK_CALLS:
-            if not self._changing:
-                self._guard.accept()
+            # What the host has put under a guarded name needs a mount before this call goes on.
+            if not self._changing and (changed := self._guard.accept()):
+                self.broker.ask("cover", changed[0])
             self._changing.add(pid)
 
     def _leave(self, pid: int) -> None:
@@ -127,12 +133,25 @@ class Tracer:
         if pid not in self._changing:
             return
         self._changing.remove(pid)
+        self._put_back(pid)
+
+    def _put_back(self, pid: int) -> bool:
         changes = self._guard.changes()
         if changes:
             os.kill(-1, signal.SIGKILL)
         for path, state in changes.items():
             put_back(path, state)
             self._report(pid, "undone", path, 0)
+        return bool(changes)
+
+    def _hold_still(self) -> bool:
+        """Wait for the other threads' changes to end. Each stays stopped until we go on."""
+        deadline = time.monotonic() + _LONGEST_CHANGE
+        while not all(map(processes.is_stopped, self._changing)):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.001)
+        return not (self._changing and self._put_back(min(self._changing)))
 
     def _report(self, thread: int, operation: str, target: str, error: int) -> None:
         if thread not in self._leaders:

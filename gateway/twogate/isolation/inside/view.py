@@ -8,6 +8,7 @@ PINNED = "pinned"  # writable, but it cannot be moved: something protected lies 
 PROTECTED = "protected"
 SECRET = "secret"
 SOCKET = "socket"  # a socket of the host's that the profile does not grant
+SHADOW = "shadow"  # a writable copy, whose changes reach the host only once they are checked
 PRIVATE = "private"  # writable, and not the host's
 ABSENT = "absent"  # nothing of the host's
 OWN = "own"  # the sandbox's own /proc, /dev and the like

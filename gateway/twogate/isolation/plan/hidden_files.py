@@ -130,6 +130,10 @@ class SecretHider:
         """Return how many secrets and repositories the last plan had to deal with."""
         return len(self.checkouts) + sum(len(index.secrets) for index in self._indexes.values())
 
+    def agent_folders(self) -> set[str]:
+        """Return what now has the name of an agent's settings, anywhere in the workspace."""
+        return self._current_index(self._workspace).agent_folders
+
     def hide(self, layout: Layout, granted: Mapping[str, str], code: Iterable[str]) -> None:
         """Hide the secrets. `granted` maps the profile's real paths to their kind of access."""
         placed = {*self._placed(layout), *self._system}

@@ -30,6 +30,8 @@ class Mount:
     """The host's device and inode, which show whether the file has been replaced since."""
     source: str | None = None
     """For a private folder, where the host keeps it."""
+    shadow: str | None = None
+    """For a shadow, where the host keeps it."""
 
 
 def mount_of(path: str, kind: str) -> Mount | None:
@@ -50,6 +52,8 @@ class Layout:
     """The host's links that lead to what is mounted."""
     guarded: set[str] = field(default_factory=set)
     """Protected names that no mount can cover."""
+    shadowed: dict[str, str] = field(default_factory=dict)
+    """The paths that have a shadow, or get one when they are made, each with its usual name."""
     sockets: list[str] = field(default_factory=list)
     unavailable: list[tuple[str, str]] = field(default_factory=list)
     """The paths that the profile names and the host lacks, each as (profile key, path)."""
@@ -100,7 +104,7 @@ class Layout:
                 real = parent
             # A file where a folder is due could be replaced by that folder.
             names.add(real) if os.path.isdir(parent) else waiting.append(parent)
-        for path in self.of_kind(*view.WRITABLE):
+        for path in self.of_kind(*view.WRITABLE, view.SHADOW):
             if view.covering(present, path):
                 self.cover(path, view.PROTECTED)
         for path in sorted(present):
@@ -170,8 +174,8 @@ def _mount_arguments(path: str, mount: Mount, *, observed: bool) -> tuple[str, .
         return (f"--{path[1:]}", path)
     if mount.kind in (view.READ, view.PROTECTED):
         return ("--ro-bind", path, path)
-    if mount.kind in (*view.WRITABLE, view.PRIVATE):
-        return ("--bind", mount.source or path, path)
+    if mount.kind in (*view.WRITABLE, view.PRIVATE, view.SHADOW):
+        return ("--bind", mount.source or mount.shadow or path, path)
     if mount.is_folder:
         return ("--tmpfs", path)
     # As a working device, a secret is passed over by `grep -r`, and the observer refuses to open

@@ -1,7 +1,7 @@
 """Plans a sandbox's mounts from a profile and the present state of the host's files."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import structlog
@@ -31,8 +31,15 @@ class Planner:
     """Plans the sandboxes of one workspace, one plan at a time."""
 
     def __init__(
-        self, settings: Settings, writable: WritableFolders, secrets: Secrets, protected: Protected
+        self,
+        settings: Settings,
+        writable: WritableFolders,
+        secrets: Secrets,
+        protected: Protected,
+        mount_shadows: Callable[[Layout, set[str], bool], Iterable[str]],
     ) -> None:
+        """`mount_shadows` covers the agents' settings: see `held.shadows.Shadows.mount`."""
+        self._mount_shadows = mount_shadows
         self._workspace, self._writable = str(settings.workspace), writable
         if self._workspace == "/":
             # Some MCP clients start their servers there.
@@ -41,7 +48,7 @@ class Planner:
         self._real_state = [os.path.realpath(folder) for folder in self._state]
         self._warned: set[UnavailablePath] = set()
         self._named = NamedPaths(self._workspace, writable, secrets, protected)
-        self._hider = SecretHider(self._workspace, secrets)
+        self.hider = SecretHider(self._workspace, secrets)
         self._git_directory = git.outside_directory(self._workspace, writable)
         # Only paths that the agent can write may change between calls. The rest is planned once.
         self._protected = [
@@ -64,13 +71,16 @@ class Planner:
         private: Mapping[str, str],
         code: Sequence[str] = (),
         start: str | None = None,
+        *,
+        for_agent: bool = False,
     ) -> Layout:
         """Return the layout for a profile.
 
         `private` maps folders in the sandbox to the host's folders that back them. For a server,
-        `code` lists the files that it runs from, and `start` is its working folder.
+        `code` lists the files that it runs from, and `start` is its working folder. `for_agent`
+        marks a sandbox for the agent's own calls.
         """
-        if self._hider.count() > _MOST_ON_LOOP:
+        if self.hider.count() > _MOST_ON_LOOP:
             before_slow_step()
         layout = Layout(dict(self._base.mounts), dict(self._base.links))
         workspace = [self._workspace, *filter(None, [self._git_directory])]
@@ -89,8 +99,8 @@ class Planner:
         layout.sockets = self._show(layout, map(str, profile.sockets), view.READ)
         granted = dict.fromkeys(reads, view.READ) | dict.fromkeys(writes, view.WRITE)
         self._add_private(layout, private)
-        self._hider.hide(layout, granted, code)
-        self._protect(layout)
+        self.hider.hide(layout, granted, code)
+        self._protect(layout, for_agent=for_agent)
         self._mask_sockets(layout)
         if start is not None:
             self._add_start_folder(layout, start)
@@ -140,9 +150,11 @@ class Planner:
                 layout.mounts[path] = Mount(view.PRIVATE, source=source)
                 layout.links.update(links)
 
-    def _protect(self, layout: Layout) -> None:
-        repositories = (path for at in self._hider.checkouts for path in git.runs_outside(at))
-        layout.protect((*self._protected, *repositories, *self._state))
+    def _protect(self, layout: Layout, *, for_agent: bool) -> None:
+        of_agents = list(self._mount_shadows(layout, self.hider.agent_folders(), for_agent))
+        of_git = {path for at in self.hider.checkouts for path in git.runs_outside(at)}
+        of_git -= set(layout.of_kind(view.SHADOW))
+        layout.protect((*self._protected, *of_agents, *of_git, *self._state))
         for folder in self._real_state:
             if layout.kind_at(folder) in view.SHOWN:
                 layout.cover(folder, view.ABSENT)
@@ -178,4 +190,4 @@ class Planner:
                 layout.mounts[top] = Mount(view.ABSENT)
 
     def close(self) -> None:
-        self._hider.close()
+        self.hider.close()

@@ -5,6 +5,7 @@ import os
 import select
 from dataclasses import dataclass, field
 
+from twogate.isolation.agent_folders import AGENT_NAMES
 from twogate.isolation.inside import inotify
 from twogate.isolation.paths import opened
 from twogate.isolation.secrets import Secrets
@@ -46,6 +47,8 @@ class SecretIndex:
         """Other files with an inode number that was given to `track_inodes`."""
         self._tracked_inodes: set[int] = set()
         self.repositories: set[str] = set()
+        self.agent_folders: set[str] = set()
+        """The folders and files that have the name of an agent's settings."""
         self.version = 0
         """Goes up when `secrets`, `unlisted` or `linked` changes."""
         self._root, self._patterns, self._depth = root, secrets, depth
@@ -120,7 +123,8 @@ class SecretIndex:
         return changed
 
     def _matters(self, name: str) -> bool:
-        return name == ".git" or self._patterns.could_be_named(name) is not None
+        is_secret = self._patterns.could_be_named(name) is not None
+        return is_secret or name == ".git" or name in AGENT_NAMES
 
     def _visit(self, start: str, *, is_folder: bool) -> None:
         waiting = [(start, is_folder)]
@@ -131,6 +135,8 @@ class SecretIndex:
                 self._folders[parent].children.add(path)
             if name == ".git":
                 self.repositories.add(parent)
+            elif name in AGENT_NAMES:
+                self.agent_folders.add(path)
             if self._is_secret(path, is_folder):
                 self.secrets.add(path)
             elif not is_folder:
@@ -206,7 +212,7 @@ class SecretIndex:
         waiting = [start]
         while waiting:
             path = waiting.pop()
-            for group in groups:
+            for group in (*groups, self.agent_folders):
                 group.discard(path)
             if path.endswith("/.git"):
                 self.repositories.discard(os.path.dirname(path))

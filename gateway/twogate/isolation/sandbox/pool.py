@@ -9,6 +9,8 @@ from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.isolation.attribution.blocks import SandboxSpec
+from twogate.isolation.held.change import Change
+from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside import view
 from twogate.isolation.network.namespace import PublishedPorts
 from twogate.isolation.paths import WritableFolders
@@ -42,11 +44,13 @@ class SandboxPool:
         writable: WritableFolders,
         secrets: Secrets,
         protected: Protected,
+        keeper: Keeper,
     ) -> None:
+        self._keeper = keeper
         self._bwrap, self._writable = bwrap, writable
         self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
         self._private = PrivateFolders(settings)
-        self._planner = Planner(settings, writable, secrets, protected)
+        self._planner = Planner(settings, writable, secrets, protected, keeper.shadows.mount)
         self._planning = asyncio.Lock()
         """Plans share the planner's indexes, and may be made in threads, so they take turns."""
         self._git_config = GitConfig(self._workspace, writable)
@@ -54,9 +58,10 @@ class SandboxPool:
         self._busy: dict[Sandbox, Path] = {}
         """Both map each sandbox to its session's folder."""
         self._private.sweep()
+        keeper.shadows.sweep()
         self._sweeping: asyncio.Task[None] | None = None
 
-    async def take(self, profile: Profile, caller: Caller) -> Sandbox:
+    async def take(self, profile: Profile, caller: Caller, *, for_agent: bool) -> Sandbox:
         """Return an idle sandbox with the right layout, or a new one. `give_back` must follow."""
         # A server that a call has only just started must be within this call's reach.
         for busy in tuple(self._busy):
@@ -64,13 +69,23 @@ class SandboxPool:
                 await busy.network.publish()
         session = self._private.session(caller)
         private = self._private.for_session(session, profile)
-        plan = functools.partial(self._planner.plan, profile, private)
+        plan = functools.partial(self._planner.plan, profile, private, for_agent=for_agent)
         spec = await self._spec(profile, plan)
         sandbox = await self._reuse(profile, spec.layout, session) or await self._open(
             Sandbox(spec, environment(profile), plan, self._planning), session
         )
+        if for_agent:
+            sandbox.broker = functools.partial(
+                self._keeper.broker.handle, self._planner.hider.checkouts
+            )
         self._busy[sandbox] = session
         return sandbox
+
+    async def settle(self) -> tuple[list[Change], dict[str, OSError]]:
+        """Apply what commands have written to shadows. See `Shadows.settle`."""
+        shadows, hider = self._keeper.shadows, self._planner.hider
+        async with self._planning:
+            return await without_cancelling(lambda: shadows.settle(hider.agent_folders()))
 
     async def _reuse(self, profile: Profile, layout: Layout, session: Path) -> Sandbox | None:
         for sandbox, owner in reversed(tuple(self._idle.items())):

@@ -64,24 +64,53 @@ def first_steps(layout: Layout) -> Iterator[Step]:
     yield None, SPARE_ROOT, False
 
 
-def missing_steps(pid: int, layout: Layout) -> Iterator[Step]:
+def _missing_from_host(present: set[str], layout: Layout) -> Iterator[tuple[str, str]]:
+    """Yield the source and target of each missing mount that the sandbox has no other view of."""
+    for path in sorted(layout.kinds.keys() - present):
+        mount = layout.mounts[path]
+        if os.path.islink(path) or os.path.isdir(path) != mount.is_folder:
+            continue
+        if mount.shadow:
+            yield mount.shadow, path
+        elif mount.kind == view.WRITE and layout.kinds.get(os.path.dirname(path)) == view.SHADOW:
+            yield path, path
+
+
+def _missing_steps(present: set[str], layout: Layout) -> Iterator[Step]:
     """Yield the missing mounts, deepest first, so that a process inside a folder meets them too."""
     kinds = dict.fromkeys(layout.guarded, view.PROTECTED) | {
         path: layout.kinds[path]
-        for path in layout.of_kind(view.PINNED, view.PROTECTED, view.SECRET)
+        for path in layout.of_kind(view.PINNED, view.PROTECTED, view.SECRET, view.SHADOW)
     }
-    for path in sorted(kinds.keys() - mount_points(pid), reverse=True):
+    for path in sorted(kinds.keys() - present, reverse=True):
         if not os.path.exists(path) or os.path.islink(path):
             continue
         if kinds[path] == view.SECRET:
             yield EMPTY_FOLDER if os.path.isdir(path) else NO_FILE, path, True
         else:
-            yield path, path, kinds[path] == view.PROTECTED
+            yield path, path, kinds[path] != view.PINNED
 
 
-async def restrict(pid: int, steps: Sequence[Step], *, low_ports: bool = False) -> None:
-    """Apply the steps to the sandbox of process `pid`. `low_ports` lets it listen below 1024."""
-    if not steps and not low_ports:
+async def add_missing(pid: int, layout: Layout) -> None:
+    """Add the mounts that a layout calls for, and that the sandbox of process `pid` lacks."""
+    present = mount_points(pid)
+    from_host = list(_missing_from_host(present, layout))
+    present.update(target for _, target in from_host)
+    await restrict(pid, list(_missing_steps(present, layout)), from_host)
+
+
+async def restrict(
+    pid: int,
+    steps: Sequence[Step],
+    from_host: Sequence[tuple[str, str]] = (),
+    *,
+    low_ports: bool = False,
+) -> None:
+    """Apply the steps to the sandbox of process `pid`. `low_ports` lets it listen below 1024.
+
+    `from_host` pairs paths of the host's with their targets. Those are mounted first.
+    """
+    if not steps and not from_host and not low_ports:
         return
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM),
@@ -90,7 +119,7 @@ async def restrict(pid: int, steps: Sequence[Step], *, low_ports: bool = False) 
         stderr=asyncio.subprocess.PIPE,
         env={},
     )
-    request = {"pid": pid, "mounts": steps, "low_ports": low_ports}
+    request = {"pid": pid, "mounts": steps, "from_host": from_host, "low_ports": low_ports}
     _, stderr = await process.communicate(json.dumps(request).encode())
     if process.returncode:
         cause = stderr.decode(errors="replace").strip().rpartition("\n")[2]

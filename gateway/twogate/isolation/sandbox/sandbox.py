@@ -27,13 +27,13 @@ from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.sandbox.bubblewrap import Bubblewrap
 from twogate.isolation.sandbox.restrictions import (
+    add_missing,
     check_mount_limit,
     first_steps,
-    missing_steps,
     restrict,
 )
 from twogate.model import Blocked
-from twogate.threads import without_cancelling
+from twogate.threads import in_thread, without_cancelling
 
 log = structlog.get_logger()
 
@@ -67,6 +67,11 @@ class Sandbox:
         """`plan` returns a fresh layout. `planning` must be held to call it or to ask the cache."""
         self.spec, self.env, self.profile = spec, env, spec.profile
         self._plan, self._planning = plan, planning
+        self.broker: Callable[[Layout, str, str, str], int | None] = lambda *_: None
+        """Deals with the observer's requests: see `held.broker`. `planning` is held meanwhile."""
+        self._answering: asyncio.Task[None] | None = None
+        self._told = spec.layout
+        """The layout as the observer knows it."""
         self.network: Network | None = None
         self.resources = contextlib.ExitStack()
         """Released when the sandbox has ended."""
@@ -102,9 +107,41 @@ class Sandbox:
             self.env = {**self.env, **await self.network.open_proxy()}
 
     def _on_message(self, message: Message) -> None:
+        if message["type"] == "request":
+            self._answering = asyncio.create_task(self._answer(message))
+            return
         for collector in self._collectors:
             collector.record(message)
         note_open_files(self._open_files, message)
+
+    async def _answer(self, request: Message) -> None:
+        """Have the broker deal with a request, and bring the mounts in step with what it did."""
+        operation, path, source = (request[key] for key in ("operation", "path", "source"))
+        try:
+            async with self._planning:
+                existed = os.path.lexists(path)
+                result = await in_thread(self.broker, self.spec.layout, operation, path, source)
+            answer: Message = {"type": "answer", "result": result}
+            if operation == "cover" or existed != os.path.lexists(path):
+                answer |= await self._replan()
+            await self._bubblewrap.ask(answer)
+        except (GatewayError, OSError) as error:
+            await self._end_because(error)
+
+    async def _replan(self) -> Message:
+        """Mount what a fresh plan calls for, and return what the observer must know of it."""
+        self._plan_until = 0.0
+        await self.refresh()
+        told, layout = self._told.kinds, self.spec.layout
+        changed = {path for path, _ in told.items() ^ layout.kinds.items()}
+        self._told, self._guarded = layout, layout.unguarded()
+        kinds = {path: layout.kinds.get(path) for path in changed}
+        return {"kinds": kinds, "guarded": sorted(self._guarded)}
+
+    async def _end_because(self, error: Exception) -> None:
+        if self._bubblewrap.alive:
+            log.error("ending a sandbox that cannot be kept tight", cause=str(error))
+            await self._bubblewrap.close()
 
     def _on_proxy_refusal(self, refusal: egress.RefusedError) -> None:
         block = Blocked("network", refusal.target, "network", "proxy")
@@ -162,9 +199,7 @@ class Sandbox:
                     await self.network.publish()
                     await self.network.mirror()
         except (GatewayError, OSError) as error:
-            if self._bubblewrap.alive:
-                log.error("ending a sandbox that cannot be kept tight", cause=str(error))
-                await self._bubblewrap.close()
+            await self._end_because(error)
 
     async def _restrict(self) -> None:
         """Add the mounts and guards that the layout calls for and the sandbox lacks."""
@@ -181,7 +216,7 @@ class Sandbox:
                 self._guarded |= gone
                 self._unobserved_guard.add(gone if not self.profile.observe else ())
                 await self._bubblewrap.ask({"type": "guard", "paths": sorted(gone)})
-            await restrict(self._bubblewrap.pid, list(missing_steps(self._bubblewrap.pid, layout)))
+            await add_missing(self._bubblewrap.pid, layout)
             self._applied, self._applied_until = layout, time.monotonic() + _CACHED_FOR
 
     async def refresh(self) -> None:

@@ -56,7 +56,7 @@ class Builtins:
 
             yield lambda: Fetch(profile, self._limits, is_allowed).run(call.arguments["url"])
             return
-        async with self._isolator.executor(profile, call.caller) as executor:
+        async with self._isolator.executor(profile, call.caller, for_agent=True) as executor:
             if call.tool == "run_shell_command":
                 command = call.arguments["command"]
                 argv, stdin = self._isolator.shell(command)

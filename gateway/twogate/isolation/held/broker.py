@@ -1,0 +1,175 @@
+"""Makes on the host the changes that a command cannot make past a mount, if they are harmless.
+
+The paths come from the command's memory, so each is checked here as if the command had sent it.
+"""
+
+import errno
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from twogate.config.trust import is_trusted
+from twogate.isolation import git
+from twogate.isolation.agent_folders import WORKTREE_FOLDERS
+from twogate.isolation.held import git_keys, tree
+from twogate.isolation.held.change import Change
+from twogate.isolation.held.shadows import Shadows
+from twogate.isolation.inside import view
+from twogate.isolation.paths import WritableFolders
+from twogate.isolation.plan.layout import Layout
+from twogate.isolation.protected import Protected
+
+_CONFIGS = ("config", "config.worktree")
+_OF_A_WORKTREE = re.compile(r"/worktrees/[^/]+/(gitdir|commondir|config\.worktree)$")
+
+
+class Broker:
+    """Answers the requests of one workspace's observers. See `inside.broker` for their end."""
+
+    def __init__(
+        self, workspace: str, shadows: Shadows, writable: WritableFolders, protected: Protected
+    ) -> None:
+        self._workspace, self._shadows = workspace, shadows
+        self._writable, self._protected = writable, protected
+        self.refused: dict[str, list[Change]] = {}
+        """For each config, what the last edit that was refused would have needed a yes for."""
+
+    def handle(
+        self, checkouts: Iterable[str], layout: Layout, operation: str, path: str, source: str
+    ) -> int | None:
+        """Return the system call's error number, or 0. None leaves the call to the kernel."""
+        try:
+            if operation == "mkdir" and self._is_worktrees_folder(layout, path):
+                tree.make_folder(path)
+                return 0
+            if not _is_open(layout, path):
+                return None
+            if operation in ("mkdir", "create"):
+                return self._make(layout, path, is_folder=operation == "mkdir")
+            if operation == "remove":
+                return self._remove(layout, path)
+            if operation != "rename":
+                return None
+            if source == f"{path}.lock" and os.path.basename(path) in _CONFIGS:
+                return self._edit_config(checkouts, path, source)
+            return self._rename(layout, path, source)
+        except OSError as error:
+            return error.errno or errno.EIO
+
+    @staticmethod
+    def _is_worktrees_folder(layout: Layout, path: str) -> bool:
+        in_shadow = layout.kinds.get(os.path.dirname(path)) == view.SHADOW
+        return in_shadow and path.endswith(WORKTREE_FOLDERS)
+
+    def _make(self, layout: Layout, path: str, *, is_folder: bool) -> int | None:
+        if path in layout.shadowed:
+            self._shadows.of(path).make(is_folder=is_folder)
+        elif is_folder and any(view.within(each, path) for each in layout.shadowed):
+            tree.make_folder(path)
+        else:
+            return None
+        self._shadows.applied.append(path)
+        return 0
+
+    def _rename(self, layout: Layout, path: str, source: str) -> int | None:
+        if path not in layout.shadowed and source not in layout.shadowed:
+            return None
+        # Editors save by a rename. All else is left to `mv`, which copies across file systems.
+        is_plain = layout.kind_at(source) == view.WRITE and source not in layout.guarded
+        content = tree.read(source) if is_plain and not os.path.isdir(path) else None
+        if content is None or content.kind == "link" or os.lstat(source).st_nlink > 1:
+            return errno.EXDEV
+        shadow = self._shadows.of(path)
+        if not os.path.lexists(path):
+            shadow.make(is_folder=False)
+        shadow.copy.write("", content)
+        tree.remove(source)
+        self._shadows.applied.append(source)
+        return 0
+
+    def _edit_config(self, checkouts: Iterable[str], path: str, lock: str) -> int | None:
+        checkout = next((each for each in checkouts if path in git.runs_outside(each)), None)
+        program, old, new = self._writable.find_program("git"), tree.read(path), tree.read(lock)
+        if not (checkout and program and new) or new.kind == "link" or (old and old.kind == "link"):
+            return None
+        entries = (git_keys.parse(program, each.data) if each else [] for each in (old, new))
+        edit = git_keys.ConfigEdit(
+            path, checkout, next(entries), next(entries), self._writable.touches
+        )
+        if needed := [c for c in edit.needing_consent() if not self._shadows.consents[c.token]]:
+            self.refused[path] = needed
+            return None
+        tree.overwrite(path, new._replace(kind=old.kind if old else "file"))
+        tree.remove(lock)
+        return 0
+
+    def _remove(self, layout: Layout, path: str) -> int | None:
+        if layout.kinds.get(path) == view.SHADOW:
+            return self._remove_shadowed(layout.shadowed[path], path)
+        if os.path.isdir(path):
+            return self._remove_folder(layout, path)
+        if not self._is_of_a_worktree_that_may_go(path):
+            return None
+        tree.remove(path)
+        self._shadows.applied.append(path)
+        return 0
+
+    def _remove_shadowed(self, named: str, path: str) -> int | None:
+        shadow = self._shadows.of(path)
+        if not os.path.isdir(path):
+            if not self._shadows.is_free(path, named, tree.read(path), None):
+                return None
+            self._shadows.forget(path)
+            shadow.remove_file()
+        elif os.listdir(shadow.copy.top):
+            return errno.ENOTEMPTY
+        # If a removal is held, the host keeps the folder and the sandbox an empty one.
+        elif not self._shadows.apply(path, named) and not os.listdir(path):
+            self._shadows.forget(path)
+            tree.remove_if_empty(path)
+        self._shadows.applied.append(path)
+        return 0
+
+    def _remove_folder(self, layout: Layout, folder: str) -> int | None:
+        """Remove a folder that is empty but for emptied shadows, as a removed worktree's is."""
+        if layout.kind_at(folder) not in view.WRITABLE or self._must_stay(folder):
+            return None
+        left = [os.path.join(folder, name) for name in os.listdir(folder)]
+        for path in left:
+            if layout.kinds.get(path) != view.SHADOW or not os.path.isdir(path):
+                return errno.ENOTEMPTY
+            if os.listdir(self._shadows.of(path).copy.top):
+                return errno.ENOTEMPTY
+        for path in left:
+            self._shadows.forget(path)
+            self._shadows.applied += (path + e for e in tree.Tree(path).digests(lambda *_: False))
+            tree.remove(path)
+        tree.remove_if_empty(folder)
+        return 0
+
+    def _must_stay(self, folder: str) -> bool:
+        """Whether it is the way to something that governs this workspace, or another project."""
+        own = (
+            path for path in git.runs_outside(self._workspace) if not _OF_A_WORKTREE.search(path)
+        )
+        links = map(os.path.realpath, self._protected.agent_links)
+        needed = (self._workspace, *self._protected.fixed, *self._protected.hidden, *links, *own)
+        is_project = is_trusted(Path(folder, "twogate.yaml"))
+        return is_project or any(view.within(os.path.realpath(path), folder) for path in needed)
+
+    def _is_of_a_worktree_that_may_go(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        if name == ".git":
+            # The agent could as well make a new repository in any other folder.
+            return not view.within(self._workspace, folder)
+        if not _OF_A_WORKTREE.search(path):
+            return False
+        marker = git.read_text(f"{folder}/gitdir").strip()
+        return not marker or not os.path.lexists(os.path.join(folder, marker))
+
+
+def _is_open(layout: Layout, path: str) -> bool:
+    """Return whether the profile lets a command change the folder that holds this real path."""
+    is_real = os.path.isabs(path) and os.path.realpath(path) == path
+    return is_real and layout.kind_at(os.path.dirname(path)) in view.WRITABLE

@@ -1,0 +1,98 @@
+"""What the pipeline does about held changes: before a command, around it, and after it."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from twogate.config.settings import Settings
+from twogate.isolation.attribution.writes import Writes
+from twogate.isolation.held import forecast
+from twogate.isolation.held.broker import Broker
+from twogate.isolation.held.change import Change
+from twogate.isolation.held.shadows import Shadows
+from twogate.isolation.paths import WritableFolders
+from twogate.isolation.protected import Protected
+from twogate.isolation.secrets import Secrets
+from twogate.model import Blocked, Outcome
+from twogate.stages import Admitted, Judged
+from twogate.threads import in_thread
+
+_MOST_REMEMBERED, _MOST_LISTED = 100, 5
+
+
+class Keeper:
+    """Keeps the held changes of one workspace, and what a person has said to them."""
+
+    def __init__(
+        self, settings: Settings, writable: WritableFolders, secrets: Secrets, protected: Protected
+    ) -> None:
+        self._workspace = workspace = str(settings.workspace)
+        self.shadows = Shadows(workspace, settings.state_dir, secrets, protected)
+        self.broker = Broker(workspace, self.shadows, writable, protected)
+        self._forecast = forecast.Forecast(workspace, self.shadows, writable)
+        self._running = 0
+        self._held: set[Change] = set()
+        self._made_by: dict[object, list[Change]] = {}
+        """What each recent command changed, or tried to, without a yes."""
+
+    async def foreseen(self, judged: Judged) -> list[Change]:
+        """Return the changes that a command needs a yes for, as far as they are known."""
+        changes = self._made_by.get(_command_of(judged), [])
+        if any(action.facts.get("program") in forecast.PROGRAMS for action in judged.actions):
+            with contextlib.suppress(OSError):  # what is not foreseen is held all the same
+                changes = [*changes, *await in_thread(self._forecast.of, judged.actions)]
+        return list(dict.fromkeys(changes))
+
+    @contextlib.contextmanager
+    def during(self, admitted: Admitted) -> Iterator[None]:
+        """Let the changes that were accepted with this call reach the host."""
+        consents = Counter(() if admitted.waived else admitted.accepts)
+        self._made_by.pop(_command_of(admitted), None)
+        self.shadows.consents += consents
+        self.shadows.is_exposed = True
+        self._running += 1
+        try:
+            yield
+        finally:
+            self._running -= 1
+            self.shadows.consents -= consents
+            self.shadows.is_exposed = self._running > 0
+
+    def account(
+        self, admitted: Admitted, outcome: Outcome, held: list[Change], faults: dict[str, OSError]
+    ) -> Outcome:
+        """Add to a command's outcome what became of its changes, once the shadows are settled."""
+        if self.shadows.applied:
+            writes = Writes((), observed=True)
+            while self.shadows.applied:
+                writes.record_applied(self.shadows.applied.pop())
+        new = [change for change in held if change not in self._held]
+        self._held = set(held)
+        blocks, refused = [], []
+        for block in outcome.isolation.blocked:
+            if needed := self.broker.refused.pop(block.target, None):
+                refused += needed
+                block = replace(block, circumstance="unasked")
+            blocks.append(block)
+        notes = [f"What needs a yes: {self.words(each)}." for each in refused[:_MOST_LISTED]]
+        blocks += (Blocked("fs_write", c.path, "protected", "gateway", "held") for c in new[:20])
+        for path, error in faults.items():
+            notes.append(f"The changes to {path} took no force ({error.strerror or error}).")
+        if new or refused:
+            self._made_by[_command_of(admitted)] = [*refused, *new]
+            if len(self._made_by) > _MOST_REMEMBERED:
+                del self._made_by[next(iter(self._made_by))]
+        isolation = replace(outcome.isolation, blocked=tuple(blocks))
+        return replace(outcome, isolation=isolation, notes=(*outcome.notes, *notes))
+
+    def words(self, change: Change) -> str:
+        """For example: .git/config sets core.hookspath to .husky/_"""
+        return f"{change.path.removeprefix(self._workspace + os.sep)} {change.summary}"
+
+
+def _command_of(judged: Judged) -> object:
+    call = judged.call
+    commands = (str(call.arguments.get(name)) for name in sorted(judged.command_args))
+    return call.caller.principal.id, call.caller.session_id, *commands

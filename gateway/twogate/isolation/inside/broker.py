@@ -1,0 +1,80 @@
+"""Asks the gateway to make a change that a mount or a guard keeps a command from making.
+
+git renames a file over `.git/config`, and makes and removes agents' folders. The gateway checks
+such a change, and makes it on the host. The command waits meanwhile, and so does every other
+change in the sandbox. A refusal needs no help from here, since the mount is still in place.
+"""
+
+import _thread
+import os
+from collections.abc import Callable
+
+from . import view
+from .channel import Message
+from .guard import Guard
+
+_AT_REMOVEDIR, _RENAME_NOREPLACE = 0x200, 1
+_FIXED = (view.SHADOW, view.PROTECTED, view.PINNED)
+
+
+class Broker:
+    """The observer's end of these requests. `isolation.held.broker` is the gateway's."""
+
+    def __init__(
+        self, kinds: dict[str, str], guard: Guard, send: Callable[[Message], None]
+    ) -> None:
+        self._kinds, self._guard, self._send = kinds, guard, send
+        self._holders = self._folders_with_shadows()
+        self._answer: Message = {}
+        self._answered = _thread.allocate_lock()
+        self._answered.acquire()
+        self.hold_still: Callable[[], bool] = lambda: True
+        """Waits until no other change is under way, and returns whether that came about."""
+
+    def _folders_with_shadows(self) -> set[str]:
+        return {os.path.dirname(path) for path, kind in self._kinds.items() if kind == view.SHADOW}
+
+    def _is_fixed(self, path: str) -> bool:
+        return (
+            self._kinds.get(path) in _FIXED or path in self._guard.states or path in self._holders
+        )
+
+    def change(self, call: str, arguments: tuple[int, ...], paths: list[str]) -> int | None:
+        """Return the error number, or 0, if the gateway has dealt with this system call."""
+        if not any(map(self._is_fixed, paths)):
+            return None
+        path = paths[-1]
+        exists = os.path.lexists(path)
+        if call.startswith("rename"):
+            flags = arguments[4] if call == "renameat2" else 0
+            is_plain = not flags or (flags == _RENAME_NOREPLACE and not exists)
+            return self.ask("rename", path, paths[0]) if is_plain else None
+        if call.startswith("mkdir"):
+            return None if exists else self.ask("mkdir", path)
+        if call in ("rmdir", "unlink", "unlinkat") and exists and not os.path.islink(path):
+            for_folder = call == "rmdir" or (call == "unlinkat" and arguments[2] & _AT_REMOVEDIR)
+            return self.ask("remove", path) if bool(for_folder) == os.path.isdir(path) else None
+        return None
+
+    def ask(self, operation: str, path: str, source: str = "") -> int | None:
+        """Send one request, and take in what it changed about the sandbox's mounts."""
+        # Between the making of a name and its mount, nothing else may get at it.
+        if not os.path.lexists(path) and not self.hold_still():
+            return None
+        self._send({"type": "request", "operation": operation, "path": path, "source": source})
+        self._answered.acquire()
+        if (guarded := self._answer.get("guarded")) is not None:
+            for changed, kind in self._answer["kinds"].items():
+                if kind is None:
+                    self._kinds.pop(changed, None)
+                else:
+                    self._kinds[changed] = kind
+            self._holders = self._folders_with_shadows()
+            self._guard.keep_only(guarded)
+        result: int | None = self._answer["result"]
+        return result
+
+    def answer(self, message: Message) -> None:
+        """Hand the gateway's answer to the thread that waits for it."""
+        self._answer = message
+        self._answered.release()
