@@ -94,6 +94,10 @@ class AgentAdapter:
         """Whether it keeps this file outside the project for itself, and uses it unasked."""
         return False
 
+    def session_folders(self, event: Event) -> tuple[Sequence[str], Sequence[str]]:
+        """Return its own folders for the session that commands may read, and may write."""
+        return (), ()
+
     # Its MCP servers
 
     def mcp_servers(self, event: Event) -> Iterable[tuple[str, Any]]:

@@ -15,7 +15,8 @@ from twogate.isolation.executor import Executor
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.paths import WritableFolders
-from twogate.isolation.plan.environment import environment
+from twogate.isolation.plan.environment import basic_environment, environment
+from twogate.isolation.plan.surroundings import Surroundings
 from twogate.isolation.protected import Protected
 from twogate.isolation.sandbox.capture import capture
 from twogate.isolation.sandbox.unconfined import Unconfined
@@ -38,6 +39,7 @@ class Isolator:
         self.secrets = Secrets(settings)
         self.protected = Protected(settings)
         self.keeper = Keeper(settings, self.writable, self.secrets, self.protected)
+        self.surroundings = Surroundings(settings)
         self._pool: asyncio.Task[SandboxPool] | None = None
 
     async def _sandboxes(self) -> "SandboxPool":
@@ -52,7 +54,13 @@ class Isolator:
         from twogate.isolation.sandbox.pool import SandboxPool
 
         return SandboxPool(
-            bwrap, self._settings, self.writable, self.secrets, self.protected, self.keeper
+            bwrap,
+            self._settings,
+            self.writable,
+            self.secrets,
+            self.protected,
+            self.keeper,
+            self.surroundings,
         )
 
     @contextlib.asynccontextmanager
@@ -93,7 +101,7 @@ class Isolator:
     async def server_executor(self, server: Server) -> Executor:
         """Return an `Executor` for an MCP server to run in, which the caller closes."""
         profile = self._settings.profiles[server.profile]
-        env = environment(profile)
+        env = basic_environment(profile)
         # So that `command: python` means something on a system that has only python3.
         env["PATH"] += os.pathsep + os.path.dirname(sys.executable)
         env |= server.env

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from twogate.config.settings import Settings
@@ -13,8 +13,11 @@ from twogate.isolation.inside.view import within
 _MOST_LINKS = 40
 
 
-def follow(path: str) -> tuple[str, dict[str, str]]:
-    """Return the real path, and the target of each link on the way to it."""
+def follow(path: str, place: Callable[[str], str] = str) -> tuple[str, dict[str, str]]:
+    """Return the real path, and the target of each link on the way to it.
+
+    `place` says where the host keeps a path, if that is elsewhere.
+    """
     links: dict[str, str] = {}
     real, rest, followed = "", path.split("/")[::-1], 0
     recorder = plan_inputs.recorder.get()
@@ -26,9 +29,9 @@ def follow(path: str) -> tuple[str, dict[str, str]]:
             step = f"{real}/{part}"
             if recorder:
                 recorder.note_name(real or "/", part)
-            if followed < _MOST_LINKS and os.path.islink(step):
+            if followed < _MOST_LINKS and os.path.islink(place(step)):
                 followed += 1
-                target = links[step] = os.readlink(step)
+                target = links[step] = os.readlink(place(step))
                 real = "" if target.startswith("/") else real
                 rest += target.split("/")[::-1]
             else:

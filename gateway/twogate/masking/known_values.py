@@ -17,7 +17,7 @@ from twogate_audit.stores.postgres.url import passwords
 
 _Secrets = Iterator[tuple[str, str]]
 
-_NAMING_WORDS = ("user", "username", "logname", "name", "db", "database", "host", "hostname")
+NAMING_WORDS = ("user", "username", "logname", "name", "db", "database", "host", "hostname")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token|bot|apikey) +(\S+)")
 _ASSIGNMENT = re.compile(r"-{0,2}([A-Za-z][\w -]{0,63})(?:=|: *)(?![=/])(.+)", re.S)
@@ -63,7 +63,7 @@ _HEX = re.compile(r"[0-9a-fA-F-]+")
 def learn_settings(settings: Settings) -> None:
     """Learn the secrets in the config and in this process's environment."""
     named = list(_of_settings(settings))
-    if settings.policy.opa and _is_secret("token", settings.policy.opa.token):
+    if settings.policy.opa and is_secret("token", settings.policy.opa.token):
         named.append(("opa-token", settings.policy.opa.token))
     secrets = [(_label(name), encoded(value)) for name, value in named]
     if (webhook := settings.approvals.webhook) and _is_signing_secret(webhook.secret):
@@ -72,7 +72,7 @@ def learn_settings(settings: Settings) -> None:
         if _is_signing_secret(handler.secret):
             secrets.append(("handler-secret", handler.secret))
     for password in passwords(settings.state.database) if settings.state.database else ():
-        if _is_secret("password", password):
+        if is_secret("password", password):
             secrets.append(("database-password", encoded(password)))
     _learn(secrets, settings, os.environ)
     learn_environment(settings, os.environ)
@@ -99,14 +99,14 @@ def _learn(
     if settings:
         variables += [pair for server in settings.servers.values() for pair in server.env.items()]
         folders.append(str(settings.workspace))
-    names = {value for name, value in variables if name.lower().endswith(_NAMING_WORDS)}
+    names = {value for name, value in variables if name.lower().endswith(NAMING_WORDS)}
     names.update(part for folder in folders for part in Path(folder).parts)
-    public = {encoded(name) for name in names if not _is_random(name)}
+    public = {encoded(name) for name in names if not is_random(name)}
     learn(each for each in new if each[1] not in public)
 
 
 def _is_signing_secret(secret: bytes) -> bool:
-    return _is_secret("secret", secret.decode("latin-1").replace("\0", " "))
+    return is_secret("secret", secret.decode("latin-1").replace("\0", " "))
 
 
 def is_exporter_headers(variable: str) -> bool:
@@ -120,62 +120,62 @@ def _of_variable(name: str, value: str, listed: tuple[str, ...]) -> list[tuple[s
         return []
     if is_exporter_headers(name):
         values = (unquote(entry.partition("=")[2] or entry) for entry in value.split(","))
-        found: _Secrets = (secret for each in values for secret in _secrets_in("auth", each))
-    elif _is_secret_name(name) or any(fnmatch.fnmatchcase(name, each) for each in listed):
-        found = _secrets_in(name, value)
+        found: _Secrets = (secret for each in values for secret in secrets_in("auth", each))
+    elif is_secret_name(name) or any(fnmatch.fnmatchcase(name, each) for each in listed):
+        found = secrets_in(name, value)
     else:
-        found = _of_url(name, value, by_shape=False) if "://" in value else iter(())
+        found = of_url(name, value, by_shape=False) if "://" in value else iter(())
     secrets = [secret for _, secret in found]
-    if len(value) < SHORTEST and _is_credential_name(name) and not _is_no_secret(value):
+    if len(value) < SHORTEST and is_credential_name(name) and not is_no_secret(value):
         secrets.append(f"{name}={value}")  # by itself, so short a value would match by chance
     return [(_label(name), encoded(secret)) for secret in secrets]
 
 
 def _of_settings(settings: Settings) -> _Secrets:
     for name, value in settings.server_variables.items():
-        yield from ((name, secret) for _, secret in _secrets_in(name, value, from_outside=True))
+        yield from ((name, secret) for _, secret in secrets_in(name, value, from_outside=True))
     for server in settings.servers.values():
         for name, value in (*server.env.items(), *server.headers.items()):
-            yield from _secrets_in(name, value)
+            yield from secrets_in(name, value)
         for flag, word in zip(("", *server.args), server.args, strict=False):
             is_flag = flag.startswith("-") and "=" not in flag and not word.startswith("-")
-            yield from _secrets_in(flag if is_flag else "", word)
-        yield from _of_url("", server.url)
+            yield from secrets_in(flag if is_flag else "", word)
+        yield from of_url("", server.url)
     if webhook := settings.approvals.webhook:
-        yield from _of_url("webhook-url", webhook.url)
+        yield from of_url("webhook-url", webhook.url)
     for handler in settings.handlers:
-        yield from _of_url("handler-url", handler.url)
+        yield from of_url("handler-url", handler.url)
     for place in settings.audit.publish:
         if isinstance(place, Receiver):
-            yield from _of_url("publish-url", place.url)
-            yield from _secrets_in("publish-token", place.token)
+            yield from of_url("publish-url", place.url)
+            yield from secrets_in("publish-token", place.token)
 
 
-def _secrets_in(name: str, value: str, *, from_outside: bool = False, depth: int = 4) -> _Secrets:
+def secrets_in(name: str, value: str, *, from_outside: bool = False, depth: int = 4) -> _Secrets:
     """Yield the value if it is a secret, and those of its parts that are."""
     value = value.strip()
     if scheme := _SCHEME.fullmatch(value):
-        if _is_secret("token", scheme[2]):
+        if is_secret("token", scheme[2]):
             yield name, scheme[2]
-        elif _is_credential_name(name) and not _is_no_secret(scheme[2]):
+        elif is_credential_name(name) and not is_no_secret(scheme[2]):
             yield name, value
         if scheme[1].lower() == "basic":
             with contextlib.suppress(ValueError):
                 password = base64.b64decode(scheme[2]).decode().partition(":")[2]
-                yield from _secrets_in("password", password, depth=0)
+                yield from secrets_in("password", password, depth=0)
     elif re.match(r"[\w+.:-]{1,40}://", value):
-        found = list(_of_url(name, value))
-        yield from found or [(name, value)] * _is_credential_name(name)
+        found = list(of_url(name, value))
+        yield from found or [(name, value)] * is_credential_name(name)
     else:
         parts = list(_parts(value)) if depth else []
         is_object = parts and value.startswith("{")
-        if _is_secret(name, value, from_outside=from_outside) and not is_object:
+        if is_secret(name, value, from_outside=from_outside) and not is_object:
             yield name, value
             if "PRIVATE KEY" in value:  # `grep` and `tail` show some lines without the others
                 lines = value.replace("\\n", "\n").split()
                 yield from ((name, line) for line in lines if _KEY_LINE.fullmatch(line))
         for key, part in parts:
-            yield from _secrets_in(key, part, depth=depth - 1)
+            yield from secrets_in(key, part, depth=depth - 1)
 
 
 def _parts(value: str) -> _Secrets:
@@ -190,19 +190,19 @@ def _parts(value: str) -> _Secrets:
             yield found[1], found[2]
 
 
-def _of_url(name: str, url: str, *, by_shape: bool = True) -> _Secrets:
+def of_url(name: str, url: str, *, by_shape: bool = True) -> _Secrets:
     try:
         parts = urlsplit(url.removeprefix("jdbc:"))
     except ValueError:
         return
     password = unquote(parts.password or "")
-    if password != parts.username and _is_secret("password", password):
+    if password != parts.username and is_secret("password", password):
         yield from ((name or "password", each) for each in (password, parts.password or ""))
     for key, value in parse_qsl(parts.query.replace("+", "%2B")):
-        if (by_shape or _is_secret_name(key)) and _is_secret(key, value):
+        if (by_shape or is_secret_name(key)) and is_secret(key, value):
             yield key, value
     for piece in (parts.username or "", *parts.path.split("/")) if by_shape else ():
-        if _is_secret("", piece, from_outside=piece == parts.username):
+        if is_secret("", piece, from_outside=piece == parts.username):
             yield name, piece
 
 
@@ -210,33 +210,33 @@ def _label(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", name.lstrip("-"))[:64] or "secret"
 
 
-def _is_secret(name: str, value: str, *, from_outside: bool = False) -> bool:
+def is_secret(name: str, value: str, *, from_outside: bool = False) -> bool:
     """Whether a named value should be masked.
 
     A hash or a UUID counts only by its name, or if it is `from_outside`: kept out of the config.
     """
-    words = _words(name)
-    if len(value) < SHORTEST or _is_no_secret(value) or _is_public(words):
+    words = words_of(name)
+    if len(value) < SHORTEST or is_no_secret(value) or is_public(words):
         return False
-    if _is_path(value, must_exist=_names_a_password(words)):
+    if is_path(value, must_exist=_names_a_password(words)):
         return False
-    if _is_credential_name(name):
+    if is_credential_name(name):
         return True
     if _ORDINARY.fullmatch(value):
         return False
     is_hash = _HEX.fullmatch(value) and not from_outside
-    return _is_secret_name(name) or (_is_random(value) and not is_hash)
+    return is_secret_name(name) or (is_random(value) and not is_hash)
 
 
-def _is_no_secret(value: str) -> bool:
+def is_no_secret(value: str) -> bool:
     """Whether it is empty, a well-known word, or a reference to a variable."""
     return not value or bool(_WELL_KNOWN.fullmatch(value) or _REFERENCE.fullmatch(value))
 
 
-def _is_credential_name(name: str) -> bool:
+def is_credential_name(name: str) -> bool:
     """Whether the name says that its value is the secret itself, whatever that looks like."""
-    words = _words(name)
-    if not _is_secret_name(name) or _is_public(words):
+    words = words_of(name)
+    if not is_secret_name(name) or is_public(words):
         return False
     if words[-1] == "key" and words[-2:-1]:
         return words[-2] in _KINDS_OF_KEY
@@ -247,9 +247,9 @@ def _is_credential_name(name: str) -> bool:
     )
 
 
-def _is_secret_name(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     """Whether the name suggests a secret. AUTH and SORT_KEY do, and often hold a plain word."""
-    words = _words(name)
+    words = words_of(name)
     # Git's GIT_CONFIG_KEY_0 holds the name of a setting.
     if "public" in words or words[:2] == ["git", "config"]:
         return False
@@ -257,15 +257,15 @@ def _is_secret_name(name: str) -> bool:
     return any(kind.fullmatch(word) for kind in kinds for word in words)
 
 
-def _is_random(value: str) -> bool:
+def is_random(value: str) -> bool:
     return bool(_TOKEN.fullmatch(value)) and len(_CHANGE_OF_KIND.findall(value)) * 4 >= len(value)
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     return [word.lower() for word in _WORDS.findall(name)]
 
 
-def _is_public(words: list[str]) -> bool:
+def is_public(words: list[str]) -> bool:
     return bool(words and _PUBLIC_WORD.fullmatch(words[-1]))
 
 
@@ -273,10 +273,10 @@ def _names_a_password(words: list[str]) -> bool:
     return any(map(_PASSWORD_WORD.fullmatch, words))
 
 
-def _is_path(value: str, *, must_exist: bool) -> bool:
+def is_path(value: str, *, must_exist: bool) -> bool:
     """Whether it is a file's path. A password may start with a slash, and so may base64."""
     if not _PATH.match(value):
         return False
     if os.path.lexists(os.path.expanduser(value)):
         return True
-    return not must_exist and bool(_PLAIN_PATH.fullmatch(value)) and not _is_random(value)
+    return not must_exist and bool(_PLAIN_PATH.fullmatch(value)) and not is_random(value)

@@ -233,7 +233,7 @@ def test_a_long_here_document_arrives_whole(site):
 @needs("bwrap")
 def test_the_model_hears_of_a_variable_that_is_kept_out(site):
     site.configure(policy={"packs": ["autonomous"]})
-    env = {"DATABASE_URL": "hunter2", "OTHER_TOKEN": "x"}
+    env = {"DATABASE_URL": "postgres://app:hunter2@db/app", "OTHER_TOKEN": "x"}
     for command in ('echo "[$DATABASE_URL]"', "echo no DATABASE_URL; exit 3"):
         done = bash(site, wrapped(site, command), env=env)
         assert "keeps DATABASE_URL out" in done.stderr

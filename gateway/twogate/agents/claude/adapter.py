@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -146,6 +147,8 @@ class Adapter(AgentAdapter):
 
     def is_scratch_file(self, event: Event, path: PurePath, *, writes: bool) -> bool:
         user, session = settings.user_folder(event.env), event.caller.session_id
+        if is_inside(path, map(Path, self.session_folders(event)[1])):
+            return True
         if writes:
             return path.suffix == ".md" and is_inside(path, [user / "plans"])
         if path.match("claude*/*/*/tasks/*.output") and path.parts[-3] == session:
@@ -154,6 +157,11 @@ class Adapter(AgentAdapter):
         if transcript := event.text("transcript_path"):
             folders += [Path(transcript).parent / name for name in (session, "memory")]
         return is_inside(path, folders)
+
+    def session_folders(self, event: Event) -> tuple[Sequence[str], Sequence[str]]:
+        """It reads a task's output with no hook, so a command must not put a link there."""
+        folders = list(_temporary_folders(event))
+        return [f"{each}/tasks" for each in folders], [f"{each}/scratchpad" for each in folders]
 
     def mcp_servers(self, event: Event) -> Iterable[tuple[str, Any]]:
         user = read_or_empty(settings.private_file(event.env))
@@ -205,6 +213,24 @@ class Adapter(AgentAdapter):
             return ending_with(None)
         doubts = (dig(response, key) for key in ("interrupted", "returnCodeInterpretation"))
         return Status.OK, 0 if isinstance(response, dict) and not any(doubts) else None
+
+
+def _temporary_folders(event: Event) -> Iterator[str]:
+    """Yield the session's folder in /tmp, or wherever Claude Code was told to keep it."""
+    session, transcript = event.caller.session_id, event.text("transcript_path")
+    if sys.platform != "linux" or not re.fullmatch(r"[\w-]+", session):
+        return
+    bases = (event.env.get("CLAUDE_CODE_TMPDIR"), event.env.get("TMPDIR"), "/tmp")
+    projects = {re.sub(r"[^A-Za-z0-9]", "-", event.root), Path(transcript).parent.name} - {""}
+    for base in dict.fromkeys(os.path.realpath(each) for each in bases if each):
+        for project in sorted(projects):
+            folder = f"{base}/claude-{os.getuid()}/{project}/{session}"
+            with contextlib.suppress(OSError):
+                # Anyone can make a folder or a link in /tmp.
+                places = (folder, f"{folder}/tasks", f"{folder}/scratchpad")
+                is_own = os.stat(folder).st_uid == os.getuid()
+                if is_own and all(os.path.realpath(each) == each for each in places):
+                    yield folder
 
 
 def _hook_may_answer(event: Event) -> bool:

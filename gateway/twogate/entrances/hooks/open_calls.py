@@ -21,8 +21,9 @@ from twogate.entrances.hooks import wire
 from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL, NOT_RUN
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.formats.text import visible
+from twogate.isolation.executor import Executor
 from twogate.launch import twogate_argv
-from twogate.model import JsonObject, Tool
+from twogate.model import JsonObject, Outcome, Tool
 from twogate.pipeline.gateway import Gateway
 from twogate.stages import Admitted
 
@@ -92,7 +93,15 @@ class OpenCall:
             in_background=in_background,
             may_outlast_call=in_background or adapter.commands_outlast_calls,
         )
-        result = await gateway.handovers.run(self.admitted, command.run_in)
+        surroundings = gateway.isolator.surroundings
+        surroundings.learn(event.caller, env, *adapter.session_folders(event))
+
+        async def run_in(executor: Executor) -> Outcome:
+            outcome, actions = await command.run_in(executor), self.admitted.actions
+            profile, missed = executor.profile, surroundings.missed
+            return await missed.noted(outcome, profile, env, event.caller, text, actions)
+
+        result = await gateway.handovers.run(self.admitted, run_in)
         remark = result.message if result.noteworthy else ""
         status = NOT_RUN if result.exit_code is None else result.exit_code
         if not remark and (meaning := adapter.meaning_of_status(text, status)):

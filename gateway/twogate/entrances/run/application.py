@@ -1,10 +1,11 @@
 """Runs one application and records its start and end. No policy is asked: the user typed it."""
 
 import contextlib
+import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twogate.config.load import current_folder
 from twogate.config.settings import Profile, Settings
@@ -17,7 +18,7 @@ from twogate.isolation.inside import view
 from twogate.isolation.isolator import Isolator
 from twogate.masking import learn_settings
 from twogate.masking.truncation import ClippedOutput
-from twogate.model import Blocked, Caller, Isolation, JsonObject, Outcome
+from twogate.model import Blocked, Caller, Isolation, JsonObject, Outcome, text_block
 from twogate.state import State
 
 
@@ -56,6 +57,9 @@ async def run_application(
             await record("run_finished", {"exit_code": None, "error": str(error)})
             raise
         outcome = refusals.judge(output.text(), failed=ending.code != 0, ending=ending)
+        told = replace(outcome, content=(text_block(output.text()),), exit_code=ending.code)
+        missed = isolator.surroundings.missed
+        outcome = await missed.noted(told, profile, os.environ, caller, shlex.join(argv))
         evidence = {"isolation": outcome.isolation.to_json(), "ended": list(ending.ended)}
         try:
             await record("run_finished", {"exit_code": ending.code, **evidence})

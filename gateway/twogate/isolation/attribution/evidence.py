@@ -87,7 +87,7 @@ class RefusalCollector:
         self._spec, self._request, self._env = spec, request, env
         self._observations: dict[tuple[Blocked, int | None, bool], Observation] = {}
         self._codes: dict[int, int] = {}
-        self._saw_name = False
+        self._saw_name = self._kept_owner = False
         self._private_writes = PrivateWrites(spec.layout, lambda: self._named)
 
     @cached_property
@@ -110,6 +110,8 @@ class RefusalCollector:
             # A lower limit than the profile's is one that the command set itself.
             if int(message["target"]) >= self._spec.profile.limits.file_size:
                 self.add(Observation(self._limit("file_size"), Weight.STRONG, errno.EFBIG))
+        elif message["operation"] == "owner":
+            self._kept_owner = True
         elif message["operation"] == "undone":
             self.record_reverted(message["target"])
         elif message["operation"] in ("connect", "resolve", "socket"):
@@ -273,6 +275,8 @@ class RefusalCollector:
         for port, why in ending.unpublished.items():
             notes.append(f"Port {port} could not be published on the host: {why}.")
         notes += self._private_writes.notes()
+        if self._kept_owner:
+            notes.append("The files keep the user as their owner, since a sandbox has no other.")
         if ending.ended:
             ended = "; ".join(shorten(command, 80) for command in ending.ended[:5])
             notes.append(f"No process outlives its call, so this was ended: {ended}.")

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterable
 
 from . import kernel
+from .owners import ID_ARGUMENTS, UNCHANGED, Owners
 from .syscalls import AFFINITY_CALLS, AUDIT_ARCH, CHANGES, LOOKUPS, OPENS
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -53,6 +54,22 @@ def _refusals() -> dict[str, _Code]:
     }
 
 
+def _unless_own(argument: int, own: int, action: int) -> _Code:
+    tests = [(_EQUALS, 2, 0, UNCHANGED), (_EQUALS, 1, 0, own)]
+    return [(_LOAD, 0, 0, 16 + 8 * argument), *tests, *_give(action)]
+
+
+def _other_owners(*, observe: bool) -> dict[str, _Code]:
+    """With no observer to look at its result, such a change is answered without being tried."""
+    owners = Owners()
+    for_user = _TRACE if observe else _ERRNO | owners.error_for_user
+    for_group = _TRACE if observe else _ERRNO | owners.error_for_group
+    return {
+        name: _unless_own(at, owners.user, for_user) + _unless_own(at + 1, owners.group, for_group)
+        for name, at in ID_ARGUMENTS.items()
+    }
+
+
 def _traces() -> dict[str, _Code]:
     # A read relative to an open folder is most of a tree walk, and that folder was reachable.
     from_cwd = _when(0, _EQUALS, kernel.AT_FDCWD, _TRACE)
@@ -80,7 +97,8 @@ class Seccomp:
             (_AT_LEAST, 0, 1, _X32_BIT),
             *_give(_ERRNO | errno.ENOSYS),
         ]
-        refusals, traces = _refusals(), _traces() if observe else {}
+        refusals = _refusals() | _other_owners(observe=observe)
+        traces = _traces() if observe else {}
         for name in refusals | traces:
             if name in kernel.NUMBERS:
                 body = refusals.get(name, []) + traces.get(name, [])

@@ -111,6 +111,14 @@ def fail_syscall(pid: int, error: int) -> None:
     _register_set(_SETREGSET, pid, _NT_ARM_SYSTEM_CALL, skip)
 
 
+def set_result(pid: int, value: int) -> None:
+    """Change what the call that `pid` has just made returns."""
+    if MACHINE == "x86_64":
+        checked(ptrace(_POKEUSER, pid, _X86_RAX, value))
+    else:
+        set_argument(pid, 0, value)
+
+
 def set_argument(pid: int, index: int, value: int) -> None:
     """Change one of the first three arguments of the call that `pid` is about to make."""
     if MACHINE == "x86_64":

@@ -17,6 +17,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "faccessat2": (439, 439),
     "fchmodat": (268, 53),
     "fchmodat2": (452, 452),
+    "fchown": (93, 55),
     "fchownat": (260, 54),
     "fork": (57, None),
     "io_uring_setup": (425, 425),

@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Callable
 
-from . import kernel, processes
+from . import kernel, owners, processes
 from .broker import Broker
 from .changes import Changes
 from .channel import Message
@@ -49,6 +49,7 @@ class Tracer:
         self.broker.hold_still = self._hold_still
         self._files = FileCalls(setup["kinds"], guard, self.broker, self._report, changes)
         self._network = NetworkCalls(self._report, host_network=setup["host_network"])
+        self._owners = owners.Owners(lambda pid: self._report(pid, "owner", "", 0))
         self.pairing = Pairing()
         self._tasks: set[int] = set()
         self._awaited: dict[int, AfterCall] = {}
@@ -106,7 +107,9 @@ class Tracer:
             else:
                 self.pairing.stopped(pid)
             calls = self._network if name in NETWORK_CALLS else self._files
-            after = calls.enter(pid, name, entry[1:])
+            after = None if name == "fchown" else calls.enter(pid, name, entry[1:])
+            if name in owners.NAMES:
+                after = self._owners.enter(pid, name, entry[1:], after)
         except (OSError, ValueError, KeyError, struct.error):
             after = _ignore
         # The flags of openat2 are in memory, where another thread can change them.

@@ -1,19 +1,38 @@
-"""Chooses the environment variables that a command sees."""
+"""Chooses the environment variables that a command, a handler or a server sees."""
 
 import fnmatch
+import functools
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from twogate.config.settings import Profile
+from twogate.isolation.paths import within_any
+from twogate.masking import finder
 from twogate.masking.known_values import is_exporter_headers
+from twogate.masking.variables import secret_variables
 
-_HARMLESS = (
+SECRET, WAY_OUT, REPLACED = "secret", "way out", "replaced"
+"""Why a variable is kept out. The sandbox has its own counterpart of one that is `REPLACED`."""
+
+_BASIC = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "LC_*", "TZ", "TERM", "COLORTERM"),
     *("NO_COLOR", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR"),
     *("JAVA_HOME", "GOROOT", "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
 )
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_PROXY = re.compile(r"(?i)(.*_)?(https?|ftp|all|no|socks5?|rsync|grpc|pip|config)_proxy")
+_WAY_OUT = re.compile(
+    r"SSH_AUTH_SOCK|SSH_AGENT_PID|GPG_AGENT_INFO|GNOME_KEYRING_\w+|KRB5CCNAME|\w*ASKPASS\w*"
+    r"|(WAYLAND_)?DISPLAY|WAYLAND_SOCKET|(X|ICE)AUTHORITY|SESSION_MANAGER|PULSE_SERVER|DBUS_\w+"
+    r"|XDG_RUNTIME_DIR|(DOCKER|CONTAINER|BUILDKIT)_(HOST|CONTEXT|CONNECTION|CERT_PATH|SSHKEY)"
+    r"|TMUX(_PANE)?|STY|ZELLIJ|KITTY_LISTEN_ON|NVIM(_LISTEN_ADDRESS)?|WSL_INTEROP"
+    r"|\w+_IPC_(HOOK|HANDLE)\w*|\w+_SSE_PORT|AWS_CONTAINER_CREDENTIALS_\w+"
+    r"|(IDENTITY|MSI)_(ENDPOINT|HEADER)|ACTIONS_ID_TOKEN_REQUEST_URL"
+)
+_SOCKET = re.compile(r"(?:unix:(?://|path=)?)?(/[^,]*)")
 # A refused update check would be listed as a block, and blamed for the next failure.
 _NO_UPDATE_CHECKS = {
     **dict.fromkeys(("npm_config_update_notifier", "pnpm_config_update_notifier"), "false"),
@@ -26,17 +45,84 @@ _NO_UPDATE_CHECKS = {
 
 
 def environment(profile: Profile, outside: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Return the variables from `outside` that the profile lets in, with defaults."""
+    """Return a command's variables: all from `outside` that are not kept out, with defaults."""
+    out = kept_out(profile, outside)
+    return _defaults(profile) | {name: value for name, value in outside.items() if name not in out}
+
+
+def basic_environment(profile: Profile, outside: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Return the short list, for a program that the user's variables are not meant for."""
 
     def is_let_in(name: str, value: str) -> bool:
-        if name.startswith("TWOGATE_") or is_exporter_headers(name):
+        if _is_twogates(name):
             return name in profile.env
         if profile.host_network and name.lower() in _PROXIES and "@" not in value:
             return True
-        patterns = (*_HARMLESS, *profile.env)
-        return not profile.isolated or any(fnmatch.fnmatchcase(name, each) for each in patterns)
+        return not profile.isolated or _matches(name, (*_BASIC, *profile.env))
 
+    chosen = {name: value for name, value in outside.items() if is_let_in(name, value)}
+    return _defaults(profile) | chosen
+
+
+def kept_out(profile: Profile, outside: Mapping[str, str]) -> Mapping[str, str]:
+    """Return why each variable that a command does not get is kept out."""
+    return _kept_out(
+        tuple(outside.items()),
+        tuple(profile.env) if profile.isolated else (*profile.env, "*"),
+        tuple(map(str, profile.sockets)),
+        profile.host_network,
+        finder.current(),
+    )
+
+
+@functools.lru_cache(maxsize=32)
+def _kept_out(
+    variables: tuple[tuple[str, str], ...],
+    listed: tuple[str, ...],
+    sockets: tuple[str, ...],
+    host_network: bool,
+    _known_secrets: finder.Finder,
+) -> dict[str, str]:
+    """The last argument only makes the cache forget its answers when a new secret is learnt."""
+    secret, reasons = secret_variables(dict(variables)), {}
+    for name, value in variables:
+        if _is_twogates(name):
+            if name not in listed:
+                reasons[name] = SECRET if name in secret else REPLACED
+        elif _matches(name, listed) or name in ("PATH", "HOME"):
+            continue
+        elif name.startswith("GIT_CONFIG") or (_PROXY.fullmatch(name) and not host_network):
+            reasons[name] = REPLACED
+        elif name in secret:
+            reasons[name] = SECRET
+        elif _leads_out(name, value, sockets):
+            reasons[name] = WAY_OUT
+    return reasons
+
+
+def _leads_out(name: str, value: str, granted: Iterable[str]) -> bool:
+    """Whether it points to a service of the user's desktop or session that is not granted."""
+    path = found[1] if (found := _SOCKET.match(value)) else ""
+    if path and within_any(os.path.realpath(path), map(os.path.realpath, granted)):
+        return False
+    if _WAY_OUT.fullmatch(name) or value.startswith("unix:"):
+        return True
+    try:
+        return bool(path) and Path(path).is_socket()
+    except OSError:
+        return False
+
+
+def _is_twogates(name: str) -> bool:
+    return name.startswith("TWOGATE_") or is_exporter_headers(name)
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, each) for each in patterns)
+
+
+def _defaults(profile: Profile) -> dict[str, str]:
     defaults = {"PATH": os.defpath, "HOME": os.path.expanduser("~")}
     if not profile.host_network:
         defaults |= _NO_UPDATE_CHECKS
-    return defaults | {name: value for name, value in outside.items() if is_let_in(name, value)}
+    return defaults

@@ -14,11 +14,14 @@ from twogate.isolation.inside import view
 from twogate.isolation.network import listeners
 from twogate.isolation.paths import WritableFolders, follow, within_any
 from twogate.isolation.plan import toolchains
+from twogate.isolation.plan.certificates import certificates_at
 from twogate.isolation.plan.hidden_files import SecretHider
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.plan.named_paths import NamedPaths, UnavailablePath
+from twogate.isolation.plan.surroundings import Additions
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
+from twogate.isolation.temporary import top_below
 from twogate_audit.event_loop import before_slow_step
 
 log = structlog.get_logger()
@@ -39,7 +42,7 @@ class Planner:
         mount_shadows: Callable[[Layout, set[str], bool], Iterable[str]],
     ) -> None:
         """`mount_shadows` covers the agents' settings: see `held.shadows.Shadows.mount`."""
-        self._mount_shadows = mount_shadows
+        self._mount_shadows, self._secrets = mount_shadows, secrets
         self._workspace, self._writable = str(settings.workspace), writable
         if self._workspace == "/":
             # Some MCP clients start their servers there.
@@ -73,6 +76,7 @@ class Planner:
         start: str | None = None,
         *,
         for_agent: bool = False,
+        additions: Callable[[], Additions] = Additions,
     ) -> Layout:
         """Return the layout for a profile.
 
@@ -104,7 +108,8 @@ class Planner:
         self._mask_sockets(layout)
         if start is not None:
             self._add_start_folder(layout, start)
-        self._shield_tmp(layout)
+        self._shield(layout, "/tmp")
+        self._add(layout, additions())
         return layout
 
     def _show(self, layout: Layout, paths: Iterable[str], kind: str) -> list[str]:
@@ -180,14 +185,27 @@ class Planner:
         layout.links.update(links)
 
     @staticmethod
-    def _shield_tmp(layout: Layout) -> None:
+    def _shield(layout: Layout, folder: str) -> None:
         """Make the folders above a workspace in /tmp read-only, although /tmp itself is private."""
-        if layout.kind_at("/tmp") != view.PRIVATE:
+        if layout.kind_at(folder) != view.PRIVATE:
             return
         for path in (*layout.mounts, *layout.links):
-            top = "/".join(path.split("/", 3)[:3])
-            if top not in layout.mounts and path.startswith("/tmp/") and path != top:
-                layout.mounts[top] = Mount(view.ABSENT)
+            if path.startswith(f"{folder}/") and path != (top := top_below(folder, path)):
+                layout.mounts.setdefault(top, Mount(view.ABSENT))
+
+    def _add(self, layout: Layout, added: Additions) -> None:
+        """Add what the session's environment names, where the profile has left room for it."""
+        room = (view.ABSENT, view.PRIVATE)
+        for folder, source in sorted(added.temporary.items(), reverse=True):
+            if folder not in layout.mounts and layout.kind_at(folder) in room:
+                layout.mounts[folder] = Mount(view.PRIVATE, source=source)
+                self._shield(layout, folder)
+        layout.links.update(added.links)
+        files = [f for path in added.certificates for f in certificates_at(path, self._secrets)]
+        for paths, kind in (((*files, *added.read), view.READ), (added.write, view.WRITE)):
+            kinds = (layout.kind_at(os.path.realpath(path)) for path in paths)
+            fitting = [p for p, at in zip(paths, kinds, strict=True) if at in (*room, view.READ)]
+            self._show(layout, fitting, kind)
 
     def close(self) -> None:
         self.hider.close()

@@ -7,10 +7,11 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
+from twogate.isolation import temporary
 from twogate.isolation.inside import view
 from twogate.isolation.paths import opened
 from twogate.isolation.plan.layout import Layout
@@ -64,10 +65,16 @@ def _unlock_and_open(name: str, at: int | None = None) -> contextlib.AbstractCon
     return opened(name, os.O_RDONLY | _REAL_FOLDER, at)
 
 
+def session_folder(settings: Settings, caller: Caller) -> Path:
+    """Return a session's folder on the host. A sandbox sees only some folders inside it."""
+    name = _name(str(settings.workspace), caller.principal.id, caller.session_id)
+    return settings.state_dir / "private" / "sessions" / name
+
+
 def empty_session(state_dir: Path, workspace: str, principal: str, session_id: str) -> None:
     """Remove what a session left in its /tmp and caches. The folders stay: they may be mounted."""
     session = state_dir / "private" / "sessions" / _name(workspace, principal, session_id)
-    for folder in (session / "tmp", *(session / "home" / name for name in _CACHES)):
+    for folder in (*session.glob("tmp*"), *(session / "home" / name for name in _CACHES)):
         if not folder.is_dir():
             continue
         folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
@@ -114,16 +121,14 @@ class PrivateFolders:
     """Names, creates and expires the private folders of one workspace."""
 
     def __init__(self, settings: Settings) -> None:
-        self._root = settings.state_dir / "private"
+        self._settings, self._root = settings, settings.state_dir / "private"
         self._workspace, self._home = str(settings.workspace), os.path.expanduser("~")
         self._until_sweep = 0
         settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._root.mkdir(mode=0o700, exist_ok=True)
 
     def session(self, caller: Caller) -> Path:
-        """Return a session's folder on the host. A sandbox sees only some folders inside it."""
-        name = _name(self._workspace, caller.principal.id, caller.session_id)
-        return self._root / "sessions" / name
+        return session_folder(self._settings, caller)
 
     def for_session(self, session: Path, profile: Profile) -> dict[str, str]:
         """Map /tmp and the caches to the host. Home stays read-only, so a write to it fails."""
@@ -177,18 +182,21 @@ class PrivateFolders:
         self._until_sweep = max(kept, _LEAST_BETWEEN_SWEEPS)
 
 
-def temporary_folder(layout: Layout) -> dict[str, str]:
-    """Return a TMPDIR for a workspace that lies in /tmp, and otherwise nothing.
-
-    The folder above such a workspace is read-only, and may have the very name that a program wants
-    in /tmp. So programs are sent to a folder where no name is taken.
-    """
+def temporary_variables(layout: Layout, env: Mapping[str, str]) -> dict[str, str]:
+    """Return a new value for TMPDIR and its like, where theirs is of no use in the sandbox."""
+    usable = (*view.WRITABLE, view.PRIVATE, view.OWN)
+    named = {name: env[name] for name in temporary.VARIABLES if os.path.isabs(env.get(name, ""))}
+    real = {name: os.path.realpath(folder) for name, folder in named.items()}
+    unusable = [name for name in real if layout.kind_at(real[name]) not in usable]
+    # The folder above a workspace in /tmp is read-only, and may have the very name that a program
+    # wants in /tmp. So programs are sent to a folder where no name is taken.
     place = layout.private_place(_SPARE_TMP)
     if place is None or "/tmp" not in map(os.path.dirname, layout.of_kind(view.ABSENT)):
-        return {}
+        return dict.fromkeys(unusable, "/tmp")
     with contextlib.suppress(FileExistsError):
         os.mkdir(os.path.join(place[0], *place[1]))
-    return {"TMPDIR": _SPARE_TMP}
+    spare = ["TMPDIR"] if real.get("TMPDIR", "/tmp") == "/tmp" else []
+    return dict.fromkeys((*unusable, *spare), _SPARE_TMP)
 
 
 def make_mount_points(layout: Layout) -> None:

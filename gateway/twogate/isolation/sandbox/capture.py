@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import IO
 
@@ -25,7 +25,14 @@ def input_file(data: bytes) -> IO[bytes]:
 
 
 async def capture(
-    executor: Executor, argv: Sequence[str], *, cwd: str, stdin: bytes, request: str, most: int
+    executor: Executor,
+    argv: Sequence[str],
+    *,
+    cwd: str,
+    stdin: bytes,
+    request: str,
+    most: int,
+    env: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Run a command and return its outcome, with at most `most` bytes of output.
 
@@ -40,7 +47,7 @@ async def capture(
     ):
         stdio = (source.fileno(), drain.writer, drain.writer)
         await executor.start(
-            Command(argv, cwd, executor.env, stdio, executor.profile.limits.call_time)
+            Command(argv, cwd, env or executor.env, stdio, executor.profile.limits.call_time)
         )
         ending = await executor.wait()
     text = output.text()

@@ -22,8 +22,9 @@ from twogate.isolation.plan.planner import Planner
 from twogate.isolation.plan.private_folders import (
     PrivateFolders,
     make_mount_points,
-    temporary_folder,
+    temporary_variables,
 )
+from twogate.isolation.plan.surroundings import Surroundings
 from twogate.isolation.protected import Protected
 from twogate.isolation.sandbox.sandbox import Sandbox
 from twogate.isolation.secrets import Secrets
@@ -45,8 +46,9 @@ class SandboxPool:
         secrets: Secrets,
         protected: Protected,
         keeper: Keeper,
+        surroundings: Surroundings,
     ) -> None:
-        self._keeper = keeper
+        self._keeper, self._surroundings = keeper, surroundings
         self._bwrap, self._writable = bwrap, writable
         self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
         self._private = PrivateFolders(settings)
@@ -69,7 +71,13 @@ class SandboxPool:
                 await busy.network.publish()
         session = self._private.session(caller)
         private = self._private.for_session(session, profile)
-        plan = functools.partial(self._planner.plan, profile, private, for_agent=for_agent)
+        plan = functools.partial(
+            self._planner.plan,
+            profile,
+            private,
+            for_agent=for_agent,
+            additions=functools.partial(self._surroundings.of, caller),
+        )
         spec = await self._spec(profile, plan)
         sandbox = await self._reuse(profile, spec.layout, session) or await self._open(
             Sandbox(spec, environment(profile), plan, self._planning), session
@@ -115,7 +123,14 @@ class SandboxPool:
         """Start a sandbox for an MCP server, which the caller closes."""
         code = toolchains.server_code(server, env["PATH"], self._writable)
         private = self._private.for_server(server)
-        plan = functools.partial(self._planner.plan, profile, private, code, str(server.cwd))
+        plan = functools.partial(
+            self._planner.plan,
+            profile,
+            private,
+            code,
+            str(server.cwd),
+            additions=self._surroundings.for_servers,
+        )
         sandbox = Sandbox(await self._spec(profile, plan), env, plan, self._planning)
         return await self._open(sandbox, Path(private["/tmp"]).parent)
 
@@ -148,7 +163,8 @@ class SandboxPool:
         if not sandbox.profile.host_network and os.path.isfile(resolver):
             # A query to loopback gets as far as being sent, so the observer can read its name.
             files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
-        sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **temporary_folder(layout), **sandbox.env}
+        sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **sandbox.env}
+        sandbox.env |= temporary_variables(layout, sandbox.env)
         await sandbox.open(self._bwrap, files, PublishedPorts(session / "published"))
 
     async def aclose(self) -> None:

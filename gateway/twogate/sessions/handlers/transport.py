@@ -16,6 +16,7 @@ from twogate.isolation.executor import Command, Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import input_file
 from twogate.isolation.sandbox.pipes import OutputPipe
+from twogate.isolation.sandbox.variables import basic_variables
 from twogate.masking.truncation import ClippedOutput
 from twogate.model import Caller, Principal
 from twogate.stages import new_id
@@ -141,10 +142,11 @@ class Program:
 
     def _env(self, executor: Executor) -> dict[str, str]:
         """Return an environment in which the agent cannot replace a program or a module."""
-        folders = [each for each in executor.env["PATH"].split(os.pathsep) if os.path.isabs(each)]
+        env = basic_variables(executor)
+        folders = [each for each in env["PATH"].split(os.pathsep) if os.path.isabs(each)]
         agents = [folder for folder in folders if self._is_agent_writable(folder)]
         path = [folder for folder in folders if folder not in agents]
-        env = {**executor.env, "PATH": os.pathsep.join(path + agents * executor.profile.isolated)}
+        env["PATH"] = os.pathsep.join(path + agents * executor.profile.isolated)
         scripts = [file for file in self._handler.code if _is_python(file)]
         beside = {os.path.dirname(os.path.realpath(script)) for script in scripts}
         if any(map(self._is_agent_writable, beside)) or (

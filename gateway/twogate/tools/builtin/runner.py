@@ -18,6 +18,7 @@ from twogate.config.settings import Profile, Settings
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import capture
+from twogate.isolation.sandbox.variables import basic_variables
 from twogate.masking.truncation import MARGIN, trim_head, trim_tail
 from twogate.model import Action, Outcome, ToolCall, text_block
 from twogate.threads import at_once_or_in_thread
@@ -58,14 +59,22 @@ class Builtins:
             return
         async with self._isolator.executor(profile, call.caller, for_agent=True) as executor:
             if call.tool == "run_shell_command":
-                command = call.arguments["command"]
-                argv, stdin = self._isolator.shell(command)
-                most = self._limits.output
-                yield lambda: capture(
-                    executor, argv, cwd=self._workspace, stdin=stdin, request=command, most=most
-                )
+                yield lambda: self._shell(executor, call, actions)
             else:
                 yield lambda: self._file_tool(executor, call, actions[0])
+
+    async def _shell(
+        self, executor: Executor, call: ToolCall, actions: Sequence[Action]
+    ) -> Outcome:
+        command, most = call.arguments["command"], self._limits.output
+        argv, stdin = self._isolator.shell(command)
+        outcome = await capture(
+            executor, argv, cwd=self._workspace, stdin=stdin, request=command, most=most
+        )
+        missed = self._isolator.surroundings.missed
+        return await missed.noted(
+            outcome, executor.profile, os.environ, call.caller, command, actions
+        )
 
     async def _file_tool(self, executor: Executor, call: ToolCall, action: Action) -> Outcome:
         path = action.facts["path"]
@@ -88,6 +97,7 @@ class Builtins:
             cwd=self._workspace,
             stdin=self._file_worker + encoded,
             request=path,
+            env=basic_variables(executor),
             # read_file cuts a long file itself, and bytes that are not text grow when decoded.
             most=(most + 2 * MARGIN) * 4 + 400 if call.tool == "read_file" else most,
         )

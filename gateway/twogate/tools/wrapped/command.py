@@ -15,8 +15,8 @@ from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.executor import Command, Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.network.namespace import Network
-from twogate.isolation.plan.environment import environment
 from twogate.isolation.sandbox.sandbox import Sandbox
+from twogate.isolation.sandbox.variables import command_variables
 from twogate.masking.truncation import ClippedOutput
 from twogate.model import Caller, Outcome, Status, text_block
 from twogate.tools.wrapped.relay import Relay
@@ -26,10 +26,6 @@ _GRACE = 1.0
 _PORT_CHECK = 0.5
 """Seconds between looks for new listening ports."""
 _LONG = 8192
-_EXPANDED = re.compile(r"\$\{?([A-Z]\w+)")
-_ASSIGNED = re.compile(r"\b([A-Z]\w+)=")
-_UPPER_CASE = re.compile(r"\b[A-Z][A-Z0-9]*_\w+")
-_OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "SHELL", "HOSTNAME", "TMPDIR")
 
 
 _running: set["WrappedCommand"] = set()
@@ -85,22 +81,9 @@ class WrappedCommand:
             notes.append("The agent stopped the command.")
         elif ending.ended and outcome.status is not Status.SANDBOX_DENIED:
             notes.append("To keep a server running, start it as a background call, without `&`.")
-        notes += self._missed_variables(executor, output if ending.code else "")
         return replace(
             outcome, content=(text_block(output),), exit_code=ending.code, notes=tuple(notes)
         )
-
-    def _missed_variables(self, executor: Executor, error_output: str) -> list[str]:
-        """A variable that is kept out is no refused operation, so nothing else would tell of it."""
-        kept_out = self.env.keys() - environment(executor.profile, self.env).keys()
-        named = {*_EXPANDED.findall(self.text), *_UPPER_CASE.findall(error_output)}
-        assigned = {*_ASSIGNED.findall(self.text), *_OF_THE_SHELL}
-        if not (missed := sorted((kept_out & named) - assigned)[:5]):
-            return []
-        return [
-            f"Profile '{executor.profile.name}' keeps {', '.join(missed)} out of the environment. "
-            "If that matters, ask the user to add it to `env` in a profile in twogate.yaml."
-        ]
 
     def _command(self, executor: Executor, relay: Relay) -> Command:
         profile, script = executor.profile, self.text
@@ -111,9 +94,7 @@ class WrappedCommand:
                 f'builtin printf "\\0{self._mark}%s\\0" "$PWD" >&199; builtin exit $1'
             )
         bash = self.isolator.shell("")[0][0]
-        usual = environment(profile)
-        added = {name: value for name, value in executor.env.items() if usual.get(name) != value}
-        env = environment(profile, self.env) | added
+        env = command_variables(executor, self.env)
         limit = profile.limits.time if self.may_outlast_call else profile.limits.call_time
         limit = None if self.in_background else limit
         argv = [bash, "-c", "--", script]
