@@ -64,16 +64,12 @@ def test_git_commits_in_a_linked_worktree(project):
     assert project.outside("git log -1 --format='%s %an <%ae>' topic") == f"two {AUTHOR}\n"
 
 
-def test_a_push_that_could_not_set_its_upstream_says_so(project):
+def test_a_push_sets_its_upstream(project):
     project.outside('git init -q --bare "$OUT/remote" && git remote add origin "$OUT/remote"')
     project.configure({"write": [project.out]})
-    result = project.sh("git push -u origin main")
-    assert (result["status"], result["exit_code"]) == ("ok", 0)
-    assert blocks(result) == [("fs_write", f"{project.ws}/.git/config", "protected")]
-    assert ".git/config" in result["message"]
+    works(project, "git push -u origin main")
     assert project.outside('git -C "$OUT/remote" log --format=%s main') == "one\n"
-    assert "[branch" not in (project.ws / ".git/config").read_text()
-    assert not (project.ws / ".git/config.lock").exists()
+    assert project.outside("git rev-parse --abbrev-ref @{u}") == "origin/main\n"
 
 
 def test_pytest_runs_in_the_projects_virtual_environment(project):

@@ -66,7 +66,7 @@ class Forecast:
         config = f"{git.common_directory(directory)}/config"
         if program != "git":
             return self._husky(checkout, config, argv) if cwd == checkout else ()
-        if words[:1] == ["config"] or words[:2] in (["remote", "set-url"], ["remote", "add"]):
+        if words[:1] == ["config"] or words[:2] == ["remote", "set-url"]:
             return self._setting(checkout, config, words)
         if words and words[0] in _COMPARISONS:
             return self._files(checkout, directory, words[0], words[1:])
@@ -118,7 +118,8 @@ class Forecast:
         if top is None or not within(path, self._workspace):
             return None
         entry, old = path.removeprefix(top), tree.read(path)
-        is_way_back = os.path.lexists(top) and self._shadows.of(top).is_way_back(entry, new)
+        has_folder = os.path.isdir(os.path.dirname(top))
+        is_way_back = has_folder and self._shadows.of(top).is_way_back(entry, old, new)
         if old == new or is_way_back or self._shadows.is_free(path, named + entry, old, new):
             return None
         return file_change(path, old, new)

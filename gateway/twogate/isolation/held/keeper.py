@@ -34,12 +34,12 @@ class Keeper:
         self._forecast = forecast.Forecast(workspace, self.shadows, writable)
         self._running = 0
         self._held: set[Change] = set()
-        self._made_by: dict[object, list[Change]] = {}
-        """What each recent command changed, or tried to, without a yes."""
+        self._refused: dict[object, list[Change]] = {}
+        """The keys of git's that each recent command was refused. Sent again, it asks for them."""
 
     async def foreseen(self, judged: Judged) -> list[Change]:
         """Return the changes that a command needs a yes for, as far as they are known."""
-        changes = self._made_by.get(_command_of(judged), [])
+        changes = self._refused.get(_command_of(judged), [])
         if any(action.facts.get("program") in forecast.PROGRAMS for action in judged.actions):
             with contextlib.suppress(OSError):  # what is not foreseen is held all the same
                 changes = [*changes, *await in_thread(self._forecast.of, judged.actions)]
@@ -49,7 +49,7 @@ class Keeper:
     def during(self, admitted: Admitted) -> Iterator[None]:
         """Let the changes that were accepted with this call reach the host."""
         consents = Counter(() if admitted.waived else admitted.accepts)
-        self._made_by.pop(_command_of(admitted), None)
+        self._refused.pop(_command_of(admitted), None)
         self.shadows.consents += consents
         self.shadows.is_exposed = True
         self._running += 1
@@ -80,10 +80,10 @@ class Keeper:
         blocks += (Blocked("fs_write", c.path, "protected", "gateway", "held") for c in new[:20])
         for path, error in faults.items():
             notes.append(f"The changes to {path} took no force ({error.strerror or error}).")
-        if new or refused:
-            self._made_by[_command_of(admitted)] = [*refused, *new]
-            if len(self._made_by) > _MOST_REMEMBERED:
-                del self._made_by[next(iter(self._made_by))]
+        if refused:
+            self._refused[_command_of(admitted)] = refused
+            if len(self._refused) > _MOST_REMEMBERED:
+                del self._refused[next(iter(self._refused))]
         isolation = replace(outcome.isolation, blocked=tuple(blocks))
         return replace(outcome, isolation=isolation, notes=(*outcome.notes, *notes))
 

@@ -156,8 +156,11 @@ class Shadow:
                 applied.append(self.path + entry)
         return applied, held
 
-    def is_way_back(self, entry: str, content: Content | None) -> bool:
-        return _load(self.folder).ways_back.get(entry) == digest_of(content)
+    def is_way_back(self, entry: str, old: Content | None, new: Content | None) -> bool:
+        """Return whether this undoes an accepted change, which the user has not touched since."""
+        record = _load(self.folder)
+        is_untouched = record.agreed.get(entry, "") == digest_of(old)
+        return is_untouched and record.ways_back.get(entry) == digest_of(new)
 
     def discard(self, entry: str) -> None:
         """Give the copy the host's content for one entry."""
