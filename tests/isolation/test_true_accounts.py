@@ -151,11 +151,11 @@ def test_copying_or_packing_a_hidden_file_names_it(site):
         assert (result["status"], sorted(blocks(result))) == expected, command
         assert ("--exclude" in result["message"]) is bool(hidden), command
     with tarfile.open(site.ws / "rel.tgz") as archive:
-        assert archive.getmember(".env").size == 0
+        assert archive.extractfile(".env").read() == b"\n"
 
 
 def test_a_secret_can_be_removed_once_the_advice_is_followed(site):
-    assert site.sh("echo A=1 > .env.local; mkdir app; echo A=1 > app/.env")["status"] == "ok"
+    site.outside("echo A=1 > .env.local; mkdir app; echo A=1 > app/.env")
     removals = {"rm .env.local": ".env.local", "rm -rf app": "app/.env"}
     for command, name in removals.items():
         result = site.sh(command)

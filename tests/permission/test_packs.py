@@ -42,6 +42,7 @@ async def test_coding_decides_the_labelled_commands(project):
 @pytest.mark.parametrize("pack", ["coding", "autonomous", "read-only"])
 @pytest.mark.slow
 async def test_nothing_joined_to_a_denied_command_is_allowed(project, pack):
+    (project.ws / ".env.local").touch()  # or else `autonomous` lets a command make it
     chance = random.Random(pack)
     denied = [case["command"] for case in CASES if case["expect"] == "deny"]
     # A comment or a here-document would swallow it, and an open quote keeps it from running.

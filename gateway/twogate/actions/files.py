@@ -31,11 +31,15 @@ class Paths:
         named = os.path.join(self.workspace, cwd or "", os.path.expanduser(path))
         real = os.path.realpath(named)
         # A link named .env is a secret, and so is a link to one.
-        covers = self.secrets.covers_folder if os.path.isdir(real) else self.secrets.covers
-        secret = any(map(covers, {real, os.path.abspath(named)}))
+        if os.path.isdir(real):
+            secret = any(map(self.secrets.covers_folder, {real, os.path.abspath(named)}))
+        else:
+            secret = self.secrets.is_secret(real, os.path.abspath(named))
         secret = secret or is_link_to_secret(real, self.workspace, self.secrets)
         facts = {"path": real, "in_workspace": self.holds(real), "secret": secret}
         if kind == "write":
+            if secret and not removes and not os.path.lexists(real):
+                facts["new"] = True
             facts |= {"recursive": recursive, "removes": removes}
             if recursive:
                 facts["whole_home"] = _within(os.path.realpath(os.path.expanduser("~")), real)

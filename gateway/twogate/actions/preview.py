@@ -30,7 +30,7 @@ def edit_diff(arguments: JsonObject, actions: Sequence[Action]) -> str | None:
     path, current = writes[0]["path"], _current(writes[0])
     if isinstance(content := arguments.get("content"), str):
         return None if current is None else _diff(path, current, content)
-    changes = list(_replacements(arguments))
+    changes = list(replacements(arguments))
     if not changes:
         return None
     edited = current
@@ -57,7 +57,7 @@ def _patch_diff(patch: str, writes: Sequence[Mapping[str, Any]]) -> str | None:
     return None if diff == patch else f"{diff.rstrip()}\n"
 
 
-def _replacements(arguments: JsonObject) -> Iterator[tuple[str, str, bool]]:
+def replacements(arguments: JsonObject) -> Iterator[tuple[str, str, bool]]:
     edits = arguments.get("edits")
     for edit in edits if isinstance(edits, list) else [arguments]:
         for old, new in _REPLACEMENTS if isinstance(edit, dict) else ():

@@ -59,16 +59,22 @@ def secret_endings(folder: str, secrets: Secrets) -> list[str]:
 
     They come from the files that are there, since no glob says "but not .env.example".
     """
-    endings = []
-    for relative in _secrets_below(folder, secrets):
+    real, endings = os.path.realpath(folder), []
+    named = list(_named_below(real, secrets))
+    exempt = {
+        relative
+        for relative in named
+        if secrets.is_exempt(os.path.realpath(path := f"{real}/{relative}"), path)
+    }
+    shared = {relative.rpartition("/")[2] for relative in exempt}
+    for relative in (each for each in named if each not in exempt):
         name = relative.rpartition("/")[2]
-        endings.append(name if secrets.covers(f"/{name}") else relative)
+        endings.append(name if secrets.covers(f"/{name}") and name not in shared else relative)
     return endings
 
 
-def _secrets_below(folder: str, secrets: Secrets) -> Iterator[str]:
+def _named_below(real: str, secrets: Secrets) -> Iterator[str]:
     deadline = time.monotonic() + _LONGEST_WALK
-    real = os.path.realpath(folder)
     starts = tuple(start for start, _ in secrets.places)
     waiting = [(real, "")]
     while waiting:

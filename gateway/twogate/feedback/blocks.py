@@ -22,10 +22,10 @@ _INSTEAD = {
 _EXPLANATIONS = {
     "absent": "The profile names {}, or a folder above it, but that did not exist when the "
     "sandbox started.",
-    "copied": "{} is hidden as a secret: it cannot be copied, and an archive gets an empty device "
+    "copied": "{} is hidden as a secret: it cannot be copied, and an archive gets a blank file "
     "in its place, or nothing. Leave it out, as `tar --exclude` does.",
     "pattern": "A pattern in the profile fits {}, but a profile takes no patterns.",
-    "secret": "{} is hidden as a secret, whoever made it, so it cannot be changed or removed.",
+    "secret": "{} is hidden as a secret, so it cannot be changed or removed.",
 }
 _NEEDS_A_YES = {
     "held": "A change that could run a program or change a permission takes no force until the "

@@ -142,17 +142,18 @@ def _held_hashes(index: str, *version: int) -> set[bytes]:
 
 
 def holds_content(index: str, content: bytes) -> bool:
-    """Return whether git already has these exact bytes, and so would show them to anyone.
+    """Return whether git's index names these exact bytes."""
+    return lists_object(index, object_names(content))
 
-    Looking for the name would not do: the agent can add any name to the index, but the hash
-    of a secret only if it knows the secret.
-    """
+
+def lists_object(index: str, names: list[bytes]) -> bool:
+    """Return whether an index has one of these objects, under any path."""
     try:
         found = os.stat(index)
         hashes = _held_hashes(index, found.st_ino, found.st_size, found.st_ctime_ns)
     except (OSError, ValueError):
         return False
-    return any(name[:20] in hashes for name in object_names(content))
+    return any(name[:20] in hashes for name in names)
 
 
 def object_names(content: bytes) -> list[bytes]:

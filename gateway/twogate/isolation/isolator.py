@@ -98,6 +98,12 @@ class Isolator:
                 held, faults = await pool.settle()
             return self.keeper.account(admitted, outcome, held, faults)
 
+    async def settle_secrets(self) -> None:
+        """Open the files with a secret's name that a call wrote. A failure leaves them hidden."""
+        if self._pool is not None and self._pool.done():
+            with contextlib.suppress(GatewayError, OSError):
+                await self._pool.result().settle_secrets()
+
     async def server_executor(self, server: Server) -> Executor:
         """Return an `Executor` for an MCP server to run in, which the caller closes."""
         profile = self._settings.profiles[server.profile]

@@ -1,4 +1,4 @@
-"""Decides which files are secrets: those that a pattern matches, and hard links to them."""
+"""Decides which files are secrets: those that a pattern matches and that are not exempt."""
 
 import contextlib
 import fnmatch
@@ -18,6 +18,7 @@ from twogate import known_agents
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import counterpart
 from twogate.errors import ConfigError
+from twogate.isolation.exemptions.verdicts import Exemptions
 
 Inode = tuple[int, int]
 """A device, and a file's number on it."""
@@ -117,7 +118,10 @@ class PathPatterns:
 
 
 class Secrets(PathPatterns):
-    """The built-in patterns for secret files, followed by the config's `secrets`."""
+    """The built-in patterns for secret files, followed by the config's `secrets`.
+
+    `covers` goes by a path alone. `is_secret` is the answer for the file that is there now.
+    """
 
     def __init__(self, settings: Settings) -> None:
         in_home = (f"~/{name}" for name in _IN_HOME)
@@ -126,6 +130,31 @@ class Secrets(PathPatterns):
         names = map(fnmatch.translate, (*FILE_NAMES, *self._names))
         self.could_be_named = re.compile("|".join(names)).match
         """A quick test of a bare name, which every secret that is not in `places` passes."""
+        self._starts = tuple(start for start, _ in self.places)
+        self.exemptions = Exemptions(settings, self.is_named)
+
+    def is_named(self, path: str) -> bool:
+        """Like `covers`, and quicker, but blind to files that only their folder makes secret."""
+        may_be = self.could_be_named(os.path.basename(path)) or path.startswith(self._starts)
+        return bool(may_be) and self.covers(path)
+
+    def is_exempt(self, path: str, named: str | None = None) -> bool:
+        """Return whether the file at a real path is open. `named` is a link that led to it."""
+        # Nothing is exempt in a folder that is secret as a whole.
+        folders = {os.path.dirname(path), os.path.dirname(named or path)}
+        return not any(map(self.covers_folder, folders)) and self.exemptions.is_open(path, named)
+
+    def open_files(self) -> list[str]:
+        """Return the exempt files among those judged so far, which after a plan is all of them."""
+        return [path for path in tuple(self.exemptions.opened) if self.is_exempt(path)]
+
+    def is_secret(self, path: str, named: str | None = None) -> bool:
+        """Return whether the file at a real path is a secret. So is one that is yet to be made."""
+        if named is None or not self.covers(named):
+            named = path
+            if not self.covers(path):
+                return False
+        return not self.is_exempt(path, named)
 
 
 def _shared_inode(found: os.stat_result) -> Inode | None:
@@ -158,13 +187,18 @@ def is_link_to_secret(path: str, workspace: str, secrets: Secrets) -> bool:
     # A new name changes the file's change time, so a search since then has seen all its names.
     if found.st_ctime > _search(workspace, secrets)[0] - _TICK:
         _search.cache_clear()
-    return inode in _search(workspace, secrets)[1]
+    names = _search(workspace, secrets)[1].get(inode, ())
+    return any(secrets.is_secret(os.path.realpath(name), name) for name in names)
 
 
 @functools.lru_cache(maxsize=4)
-def _search(workspace: str, secrets: Secrets) -> tuple[float, set[Inode]]:
-    """Return when the search began, and the inodes of the secrets that have several names."""
+def _search(workspace: str, secrets: Secrets) -> tuple[float, dict[Inode, list[str]]]:
+    """Return when the search began, and the secrets' names of each inode that has several."""
     began, named = time.time(), [path for _, place in secrets.places for path in glob.glob(place)]
     for parent, folders, files in os.walk(workspace):
         named += (os.path.join(parent, n) for n in filter(secrets.could_be_named, folders + files))
-    return began, {inode for path, inode in shared_files(named) if secrets.covers(path)}
+    names: dict[Inode, list[str]] = {}
+    for path, inode in shared_files(named):
+        if secrets.covers(path):
+            names.setdefault(inode, []).append(path)
+    return began, names

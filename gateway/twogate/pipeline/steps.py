@@ -54,6 +54,7 @@ from twogate.permission.gate import PermissionGate, unmet_profile_requests
 from twogate.permission.policy.live import LivePolicy
 from twogate.permission.self_protection import asking_about
 from twogate.pipeline import agent_rules
+from twogate.pipeline.own_edits import OwnEdits
 from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.tasks import Tasks
@@ -116,7 +117,7 @@ class Pipeline:
         self._paths = Paths(str(settings.workspace), isolator.secrets)
         self._interpreter = Interpreter(settings, self._paths)
         self._permission = PermissionGate(settings, isolator.protected, self._paths)
-        self._labeller = Labeller(settings)
+        self._labeller, self._own_edits = Labeller(settings), OwnEdits(isolator.secrets)
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._has_tried_sandbox = False
 
@@ -374,6 +375,7 @@ class Pipeline:
             async with self._isolator.executor(usual, call.caller, for_agent=True):
                 self._has_tried_sandbox = True
         resources.push_async_callback(self.snapshots.withdraw, judged.id)
+        await at_once_or_in_thread(self._own_edits.before, judged)
         await self.snapshots.before(judged)
         return run
 
@@ -411,6 +413,8 @@ class Pipeline:
     async def describe(self, admitted: Admitted, outcome: Outcome) -> Finished:
         """15. The result for the model, with the `after` handlers' notes, and what changed."""
         labels = () if admitted.handover else self._labeller.earned(admitted)
+        self._own_edits.after(admitted)
+        await self._isolator.settle_secrets()
         changes = await self.snapshots.after(admitted)
         unmet = [] if admitted.waived else unmet_profile_requests(admitted.verdict)
         result = results.finished(admitted, outcome, unmet)

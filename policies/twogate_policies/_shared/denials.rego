@@ -12,6 +12,7 @@ deny contains {
 } if {
 	input.action.kind == "read"
 	input.action.secret == true
+	not _own_new_file
 }
 
 deny contains {
@@ -21,6 +22,7 @@ deny contains {
 } if {
 	input.action.kind == "write"
 	input.action.secret == true
+	not _own_new_file
 }
 
 deny contains {
@@ -60,6 +62,9 @@ deny contains {
 	some program in input.action.fed_by
 	program in {"curl", "wget", "wget2", "fetch", "aria2c", "http", "https", "xh", "nc", "ncat", "netcat", "socat"}
 }
+
+# Undefined unless that pack is in use.
+_own_new_file if data.twogate.packs.autonomous.makes_secret_file # regal ignore:unresolved-reference
 
 # A reason that read an absent field would switch its rule off.
 _path := object.get(input.action, "path", "This file")

@@ -25,6 +25,10 @@ allow contains {"id": "edit-workspace", "reason": "Editing inside the workspace 
 	input.action.secret == false
 }
 
+allow contains {"id": "new-secret-file", "reason": "The sandbox hides this file if it exists already."} if {
+	makes_secret_file
+}
+
 allow contains {"id": "sandboxed-command", "reason": "The sandbox confines this command."} if {
 	_sandboxed
 	not input.action.unfollowed
@@ -87,6 +91,15 @@ _wishes contains {
 } if {
 	input.action.program in {"docker", "docker-compose", "podman"}
 	input.action.subcommand != null
+}
+
+# METADATA
+# description: The call itself makes a file with a secret's name, so the rules on secrets let it.
+makes_secret_file if {
+	input.action.new == true
+	input.action.in_workspace == true
+	input.isolation.enforced == true
+	input.tool.server == null
 }
 
 # An MCP server may run its commands anywhere, so its own sandbox says nothing of them.

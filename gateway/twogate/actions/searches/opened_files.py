@@ -8,9 +8,8 @@ from twogate import known_agents
 from twogate.actions.files import Paths
 from twogate.actions.limits import WorkLimit
 from twogate.actions.searches.filters import RIPGREP
-from twogate.actions.searches.search import LARGEST_READ, Search
+from twogate.actions.searches.search import Search
 from twogate.config.settings import Profile
-from twogate.isolation.git import start_of
 from twogate.isolation.secrets import is_link_to_secret
 from twogate.model import Action
 
@@ -100,11 +99,7 @@ class OpenedFiles:
         return self._may_be_secret(path) or is_link_to_secret(path, paths.workspace, paths.secrets)
 
     def _would_show(self, search: Search, secret: str) -> bool:
-        if not self._checks_secrets(search) or not f"{secret}/".startswith(self._visible_prefixes):
-            return False
-        # Every Python environment has a bundle of certificates, which is no secret.
-        content = (secret.endswith(".pem") and start_of(secret, LARGEST_READ)) or b""
-        return b"-----BEGIN CERTIFICATE" not in content or b"PRIVATE KEY" in content
+        return self._checks_secrets(search) and f"{secret}/".startswith(self._visible_prefixes)
 
     @functools.cached_property
     def _may_change_ignore_files(self) -> bool:

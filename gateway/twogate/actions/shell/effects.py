@@ -72,6 +72,10 @@ class Effects:
         self._lookups = WorkLimit(_MOST_PATHS)
         self._overwritten: set[str] = set()
         self._written: set[str] = set()
+        self._looked_at: set[str] = set()
+        """The secret files whose existence the command has tested."""
+        self._made: set[str] = set()
+        """The absent secret files that it makes."""
         self._origins: dict[str, str] = {}
         """The folders that the command moves or links to, by their new paths."""
         self._resolved: dict[tuple[object, ...], Action] = {}
@@ -91,6 +95,8 @@ class Effects:
             self.search(listing.cwd, ListedFiles(listing=listing, paths=self.paths, inner=search))
         if not (action := self.resolve("read", arg, cwd)):
             return
+        if action.facts["path"] in self._made:
+            action = Action("read", {**action.facts, "new": True})
         self.actions.append(with_search(action, search))
         for path in self._earlier_paths(action.facts["path"], below=search is not None):
             self.search(path, search)
@@ -135,6 +141,7 @@ class Effects:
             if os.path.isdir(action.facts["path"]):
                 self.actions.append(action)
             elif arg.glob is None:
+                self._looked_at.add(action.facts["path"])
                 self.opaque(f"it looks at {arg.text}, which may hold secrets")
         elif action:
             self.actions.append(action)
@@ -155,6 +162,7 @@ class Effects:
         removes: bool = False,
         some: bool = False,
         only_adds: bool = False,
+        if_absent: bool = False,
         search: Search | None = None,
     ) -> None:
         """Add a write. With `some`, only part of the tree changes, and `search` may say which."""
@@ -165,10 +173,21 @@ class Effects:
                 self._overwritten.add(action.facts["path"])
             # Only the last of equal actions is kept, so it must account for the earlier ones.
             only_adds = action.facts["path"] not in self._overwritten
-            action = Action("write", {**action.facts, **partly}, only_adds)
+            facts = {**action.facts, **partly}
+            if facts["secret"] and self._is_new(action, if_absent=if_absent):
+                facts["new"] = True
+            action = Action("write", facts, only_adds)
             if search or not some:
                 action = with_removed_files(action, search)
             self.actions.append(action)
+
+    def _is_new(self, write: Action, *, if_absent: bool) -> bool:
+        """Whether a write is meant only for a secret file that the command itself makes."""
+        path = write.facts["path"]
+        if write.facts.get("new"):
+            self._made.add(path)
+        is_guarded = (if_absent or path in self._looked_at) and not write.facts["removes"]
+        return is_guarded or path in self._made
 
     def resolve(
         self,

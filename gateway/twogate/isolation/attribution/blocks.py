@@ -14,9 +14,9 @@ from enum import IntEnum
 from pathlib import Path
 
 from twogate.config.settings import Profile
-from twogate.isolation.attribution.copies import copied
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
+from twogate.isolation.inside.masks import is_packing
 from twogate.isolation.network import egress, listeners
 from twogate.isolation.paths import real_home, within_any
 from twogate.isolation.plan.layout import Layout
@@ -44,6 +44,7 @@ _CHANGE_IF_TOLD = {
     "find": r" -delete\b",
     **dict.fromkeys(("gzip", "gunzip", "bzip2", "xz"), r"^(?!.* (-\w*[clt]|--stdout))"),
 }
+_COPIERS = ("cp", "rsync", "zip", "cpio", "pax", "7z", "7za", "7zz")
 _UNPACKS = re.compile(r"^ [a-zA-Z]*x| -[a-zA-Z]*x| --extract")
 _TRIED_BY_LIBC = re.compile(r"^(/var)?/run/(nscd|systemd|dbus)/|^/dev/log$|^/run/user/\d+/bus$|^@")
 
@@ -188,17 +189,20 @@ def _rule(spec: SandboxSpec, resource: Resource, path: str) -> str:
     )
 
 
+def _is_copying(argv: list[str]) -> bool:
+    return is_packing(argv) or (bool(argv) and os.path.basename(argv[0]) in _COPIERS)
+
+
 def file_observations(spec: SandboxSpec, event: Message) -> list[Observation]:
     """Return the blocks that one of the observer's file events shows."""
     error, pid, cwd = event["error"], event["pid"], event["cwd"]
     words = (word.rpartition("=")[2] for word in event["argv"][1:])
     operands = tuple(os.path.normpath(os.path.join(cwd, word)) for word in words if word)
-    hidden = copied(spec.layout, event, operands)
-    if hidden or event["operation"] in ("copy", "pack"):
-        blocks = (Blocked("fs_read", path, "read", circumstance="copied") for path in hidden)
-        return [
-            Observation(block, Weight.STRONG, error, pid, cwd, indirect=True) for block in blocks
-        ]
+    path = event["target"]
+    is_hidden = event["operation"] == "read" and spec.layout.kinds.get(path) == view.SECRET
+    if is_hidden and _is_copying(event["argv"]):
+        block = Blocked("fs_read", path, "read", circumstance="copied")
+        return [Observation(block, Weight.STRONG, error, pid, cwd, indirect=True)]
     observation = _file_observation(spec, event, operands)
     return [observation] if observation else []
 

@@ -36,7 +36,6 @@ _QUOTED_OR_SEMICOLON = re.compile(r""""[^"]*"|'[^']*'|;""")
 _MAY_END_EARLY = re.compile(r"\b(exit|set -\w*e|done|fi)\b|<<")
 # These look at a tree before they remove it, so only the look is seen to fail.
 _REMOVING = re.compile(r", in rmtree\n|\bat (Object\.)?rmSync ")
-_ABOUT_ENVIRONMENT = re.compile(r"\.env\b|dotenv|environ|getenv|env(ironment)? var", re.I)
 
 
 @dataclass(frozen=True)
@@ -194,11 +193,8 @@ class RefusalCollector:
             observation = replace(observation, block=block)
         if asked := self._asked_for(observation):
             return replace(observation, block=replace(block, target=asked), weight=Weight.STRONG)
-        if not failed:
+        if not failed or not observation.error:
             return observation
-        if not observation.error:
-            skipped = "/.env" in block.target and _ABOUT_ENVIRONMENT.search(output)
-            return replace(observation, weight=Weight.WEAK) if skipped else observation
         spellings = (block.target, os.path.relpath(block.target, observation.cwd))
         present = (each for each in spellings if each in output)
         if any(re.search(rf"{re.escape(each)}(?![\w/.-])", output) for each in present):

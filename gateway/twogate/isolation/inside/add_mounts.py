@@ -17,7 +17,7 @@ from . import kernel
 
 _NS_GET_USERNS = 0xB701
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
-_DETACH = 2
+_DETACH, _NO_FOLLOW = 2, 8
 _CLONE_NEWNS = 0x20000
 _CLONE_TREE = 1 | 0x1000 | 0x8000  # a copy, of a descriptor, with the mounts below it
 _BY_DESCRIPTORS = 0x4 | 0x40
@@ -56,6 +56,14 @@ def _make_read_only(target: str) -> None:
         _mount(place, place, _REMOUNT | _BIND | _READ_ONLY | kept)
 
 
+def _lift(path: str, device: int, inode: int) -> None:
+    """Take a mask off, unless a command has put another folder in the place of its own."""
+    folder, name = os.path.split(path)
+    with contextlib.suppress(OSError), _opened(folder) as at:
+        if (os.fstat(at).st_dev, os.fstat(at).st_ino) == (device, inode):
+            kernel.libc.umount2(os.fsencode(f"{at}/{name}"), _DETACH | _NO_FOLLOW)
+
+
 def _take_from_host(sources: list[list[str]]) -> list[tuple[int, str]]:
     """Return a loose mount of each source, with its target. Only one's own mounts can be copied."""
     if sources:
@@ -92,6 +100,8 @@ def main() -> None:
     for tree, target in trees:
         with contextlib.suppress(FileNotFoundError), _opened(target) as place:
             kernel.syscall("move_mount", tree, b"", place, b"", _BY_DESCRIPTORS)
+    for lift in request["lifts"]:
+        _lift(*lift)
     for source, target, read_only in request["mounts"]:
         # What has gone again needs no cover.
         with contextlib.suppress(FileNotFoundError):

@@ -2,11 +2,10 @@
 
 import errno
 import os
-import stat
 import struct
 from collections.abc import Callable, Mapping
 
-from . import kernel, processes, view
+from . import kernel, masks, processes, view
 from .broker import Broker
 from .changes import Changes
 from .filters import WRITING
@@ -21,8 +20,6 @@ AfterCall = Callable[[int], None]
 _NOT_FOLLOWING = ("lstat", "readlink", "readlinkat")
 _FLAGS_ARGUMENT = {"newfstatat": 3, "statx": 2}
 _AT_SYMLINK_NOFOLLOW = 0x100
-_TARS = ("/tar", "/gtar", "/bsdtar")
-_MODE_ARGUMENT = {"mknod": 1, "mknodat": 2}
 _OWN_PATHS = {"/proc/self/": "", "/dev/fd/": "fd/", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
 _REFUSALS = (errno.ENOENT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
 
@@ -131,7 +128,7 @@ class FileCalls:
         self._broker = broker
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
         self._caching = 0
-        self._null = os.stat("/dev/null").st_rdev
+        self._mask = os.stat(masks.MASK)
         # Folders that stand in for the host's: listing one works, and shows next to nothing.
         empty = (path for path, kind in kinds.items() if kind in (view.ABSENT, view.SECRET))
         self._stand_ins = {os.stat(path).st_dev for path in ("/", *empty) if os.path.isdir(path)}
@@ -146,10 +143,6 @@ class FileCalls:
         if name in OPENS:
             return self._open(pid, name, arguments)
         changed = [(op, _path(pid, arguments, at)) for at, op in CHANGES[name].items()]
-        # No command can make a device. One that tries for this one is copying a hidden file.
-        mode = _MODE_ARGUMENT.get(name)
-        if mode and stat.S_ISCHR(arguments[mode] & 0xFFFF) and arguments[mode + 1] == self._null:
-            return self._refuse(pid, "copy", _resolve_parent(changed[0][1]), errno.EPERM)
         names = [(operation, _resolve_for(pid, operation, path)) for operation, path in changed]
         if (error := self._broker.change(name, arguments, [path for _, path in names])) is not None:
             kernel.fail_syscall(pid, error)
@@ -161,9 +154,7 @@ class FileCalls:
             return self._missing(pid, "look", path)
 
         def after(result: int) -> None:
-            if result == 0 and path.endswith(_TARS):
-                self._report(pid, "pack", path, 0)
-            elif result == -errno.ENOENT:
+            if result == -errno.ENOENT:
                 cwd = processes.directory(pid)
                 needed = _missing_interpreter(path, cwd) if os.path.exists(path) else path
                 if needed and (report := self._missing(pid, "run", needed)):
@@ -178,7 +169,7 @@ class FileCalls:
             flags = int.from_bytes(kernel.read_bytes(pid, flags, 8), "little")
         if not flags & WRITING:
             return self._read(pid, "glance" if flags & os.O_PATH else "read", path)
-        if os.path.exists(path) and self._is_mask(path, os.stat(path)):
+        if os.path.exists(path) and os.path.samestat(os.stat(path), self._mask):
             return self._refuse(pid, "write", os.path.realpath(path), errno.EACCES)
         overwrites = name == "creat" or flags & os.O_TRUNC
         how = "overwrite" if overwrites else "write" if flags & os.O_ACCMODE else "alter"
@@ -194,12 +185,18 @@ class FileCalls:
             found = os.stat(path)
         except FileNotFoundError:
             return self._missing(pid, operation, path)
-        if found.st_rdev and self._is_mask(path, found):
-            if operation == "read":
-                return self._refuse(pid, operation, os.path.realpath(path), errno.EACCES)
-            self._report(pid, operation, os.path.realpath(path), 0)
-        elif operation == "read" and found.st_dev in self._stand_ins:
+        if operation == "read" and os.path.samestat(found, self._mask):
+            return self._open_hidden(pid, os.path.realpath(path))
+        if operation == "read" and found.st_dev in self._stand_ins:
             self._report(pid, "list", os.path.realpath(path), 0)
+        return None
+
+    def _open_hidden(self, pid: int, path: str) -> AfterCall | None:
+        argv = processes.argv(pid)
+        if masks.is_packing(argv):
+            self._report(pid, "read", path, 0)
+        elif not masks.is_searching(argv, processes.directory(pid), path):
+            return self._refuse(pid, "read", path, errno.EACCES)
         return None
 
     def _missing(self, pid: int, operation: str, path: str) -> AfterCall | None:
@@ -215,15 +212,6 @@ class FileCalls:
 
         return after
 
-    def _is_mask(self, path: str, found: os.stat_result) -> bool:
-        """Return whether this is a hidden file, which appears as the null device."""
-        return (
-            found.st_rdev == self._null
-            and stat.S_ISCHR(found.st_mode)
-            and os.path.realpath(path) != "/dev/null"
-            and not path.startswith(("/dev/", "/proc/"))
-        )
-
     def _change(
         self, pid: int, changed: list[tuple[str, str]], names: list[tuple[str, str]]
     ) -> AfterCall | None:
@@ -233,7 +221,11 @@ class FileCalls:
                 real = _resolve_parent(path)
                 if real in self._guard.states and self._would_change(operation, real):
                     return self._refuse(pid, operation, real, errno.EROFS)
-        on_host = view.kind_at(self._kinds, names[-1][1]) in view.WRITABLE
+        # A file's mask may have come off since the kinds were sent.
+        changed_path = names[-1][1]
+        if self._kinds.get(changed_path) == view.SECRET:
+            changed_path = os.path.dirname(changed_path)
+        on_host = view.kind_at(self._kinds, changed_path) in view.WRITABLE
         ended = self._changes.begin(pid, names) if on_host else None
 
         def after(result: int) -> None:

@@ -77,7 +77,14 @@ def _traces() -> dict[str, _Code]:
         **dict.fromkeys((*OPENS, *CHANGES, "connect", "sendmmsg"), _give(_TRACE)),
         **dict.fromkeys(sorted(AFFINITY_CALLS), _give(_TRACE)),
         **{name: _give(_TRACE) if at is None else from_cwd for name, (at, _) in LOOKUPS.items()},
-        "openat": from_cwd + _when(2, _HAS_BITS, WRITING, _TRACE),
+        # A hidden file must be refused however it is opened. Only grep, which opens every file
+        # of a tree with flags that no loader uses, is spared the stops.
+        "openat": from_cwd
+        + _when(2, _HAS_BITS, WRITING, _TRACE)
+        + _when(2, _HAS_BITS, os.O_DIRECTORY | os.O_PATH, _ALLOW)
+        + _when(2, _HAS_BITS, os.O_CLOEXEC, _TRACE)
+        + _when(2, _HAS_BITS, os.O_NOCTTY, _ALLOW)
+        + _give(_TRACE),
         # A datagram with an address, or a packet that is short enough to be a DNS query.
         "sendto": _when(5, _AT_LEAST, 1, _TRACE)
         + _when(2, _AT_LEAST, _LONGEST_QUERY, _ALLOW)

@@ -25,9 +25,14 @@ def _kibibytes(fields: dict[str, str], *keys: str) -> int:
 
 def mount_points(pid: int | str) -> set[str]:
     """Return the mount points that a process sees."""
+    return set(all_mount_points(pid))
+
+
+def all_mount_points(pid: int | str) -> list[str]:
+    """Return the mount point of each mount, even of one that lies under another."""
     with open(f"/proc/{pid}/mountinfo", "rb") as table:
         points = [line.split(b" ", 5)[4] for line in table]
-    return {os.fsdecode(_unescaped(point) if b"\\" in point else point) for point in points}
+    return [os.fsdecode(_unescaped(point) if b"\\" in point else point) for point in points]
 
 
 def _unescaped(point: bytes) -> bytes:

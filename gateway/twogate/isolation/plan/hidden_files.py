@@ -4,86 +4,23 @@ import functools
 import glob
 import os
 import stat
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from twogate.isolation import git, plan_inputs
+from twogate.isolation import plan_inputs
 from twogate.isolation.inside import view
 from twogate.isolation.paths import within_any
 from twogate.isolation.plan import toolchains
+from twogate.isolation.plan.authorship import Authorship
 from twogate.isolation.plan.git_config import MOST_IGNORED_BY_PATH
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.secret_index import SecretIndex
 from twogate.isolation.secrets import Secrets, shared_files
+from twogate_audit.event_loop import before_slow_step
 
 # A root outside the workspace may be all of home, or of the disk.
 _DEPTH_OUTSIDE = 3
-_LARGEST_READ = 4 << 20
-
-_Version = tuple[int, ...]
-
-
-def _version(path: str | None) -> _Version:
-    """Return what changes when a file does, or () unless it is a regular file."""
-    try:
-        found = os.stat(path or "")
-    except OSError:
-        return ()
-    return (found.st_ino, found.st_size, found.st_ctime_ns) if stat.S_ISREG(found.st_mode) else ()
-
-
-def _rely_on_version(path: str, version: _Version) -> None:
-    plan_inputs.note_condition(("version", path), lambda: _version(path) == version)
-
-
-def _index_in(checkout: str) -> tuple[str | None, _Version]:
-    index = git.index_of(checkout)
-    return index, _version(index)
-
-
-class _PublicFiles:
-    """Decides which files with a secret's name stay visible.
-
-    Certificates are no secret, and hiding what git holds would only break git. Each verdict is
-    remembered for as long as the file and git's index are unchanged.
-    """
-
-    def __init__(self, workspace: str, checkouts: Container[str]) -> None:
-        self._workspace, self._checkouts = workspace, checkouts
-        self._verdicts: dict[str, tuple[object, bool]] = {}
-        self.begin()
-
-    def begin(self) -> None:
-        """Start a plan, in which each of git's indexes is looked up once."""
-        self._earlier, self._verdicts = self._verdicts, {}
-        self._index_in = functools.cache(_index_in)
-
-    def holds(self, path: str) -> bool:
-        """Return whether the file is a certificate, or has content that git already holds."""
-        if not (version := _version(plan_inputs.note_path(path))):
-            return False
-        index, index_version = None, _Version()
-        if view.within(path, self._workspace):
-            checkout = view.covering(self._checkouts, path) or self._workspace
-            index, index_version = self._index_in(checkout)
-        seen, is_public = self._earlier.get(path, (None, False))
-        if seen != (version, index_version):
-            is_public = self._read_as_public(path, version[1], index)
-        self._verdicts[path] = (version, index_version), is_public
-        # Only a verdict of "public" is unsafe when out of date.
-        if is_public:
-            _rely_on_version(path, version)
-            if index:
-                _rely_on_version(index, index_version)
-        return is_public
-
-    def _read_as_public(self, path: str, size: int, index: str | None) -> bool:
-        content = git.start_of(path, size + 1) if size < _LARGEST_READ else None
-        if content is None or len(content) != size:
-            return False
-        is_certificate = b"-----BEGIN CERTIFICATE" in content and b"PRIVATE KEY" not in content
-        if path.endswith(".pem") and is_certificate:
-            return True
-        return index is not None and git.holds_content(index, content)
+# With more secrets and repositories than this, they are dealt with in a thread.
+MOST_ON_LOOP = 50
 
 
 def _for_root_only(top: str) -> Iterator[str]:
@@ -124,7 +61,7 @@ class SecretHider:
         self.checkouts = sorted({workspace, *self._indexes[workspace].repositories})
         """The repositories that existed before the agent began. It may remove those it makes."""
         self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
-        self._public = _PublicFiles(workspace, self._indexes[workspace].repositories)
+        self._authors: list[Authorship] = []
 
     def count(self) -> int:
         """Return how many secrets and repositories the last plan had to deal with."""
@@ -134,22 +71,44 @@ class SecretHider:
         """Return what now has the name of an agent's settings, anywhere in the workspace."""
         return self._current_index(self._workspace).agent_folders
 
+    def authorship(self, layout: Layout) -> Authorship:
+        """Return what is to follow the writes of a new sandbox."""
+        self._authors.append(author := Authorship(self._secrets, layout))
+        return author
+
+    def has_unsettled_writes(self) -> bool:
+        return any(author.is_due for author in self._authors)
+
+    def settle(self) -> None:
+        """Exempt the files with a secret's name that sandboxes have written."""
+        for author in tuple(self._authors):
+            if author.is_due:
+                indexes = [self._current_index(root) for root in self._indexes]
+                if self.count() > MOST_ON_LOOP:
+                    before_slow_step()
+                author.settle({path: _target(path) for index in indexes for path in index.secrets})
+            if author.is_closed and not author.is_due:
+                self._authors.remove(author)
+
     def hide(self, layout: Layout, granted: Mapping[str, str], code: Iterable[str]) -> None:
         """Hide the secrets. `granted` maps the profile's real paths to their kind of access."""
+        self.settle()
         placed = {*self._placed(layout), *self._system}
         searched = (self._workspace, *toolchains.SYSTEM)
         roots = [r for r in (*granted, *code) if os.path.isdir(r) and not within_any(r, searched)]
         indexes = [self._current_index(root) for root in (self._workspace, *roots)]
         found = {path for index in indexes for path in index.secrets}
         opened = [path for path in granted if self._secrets.covers_folder(path)]
-        self._public.begin()
-        for path in sorted({*map(_target, found), *placed}):
-            if layout.kind_at(path) not in view.SHOWN or self._public.holds(path):
+        layout.shows_secrets = any(map(os.path.isdir, opened))
+        for path, named in sorted({*((_target(p), p) for p in found), *((p, p) for p in placed)}):
+            if layout.kind_at(path) not in view.SHOWN or self._is_open(layout, path, named):
                 continue
             if path not in granted and not within_any(path, opened):
                 self._hide(layout, path)
-            elif granted.get(path) == view.READ:
-                layout.cover(path, view.READ)
+            else:
+                layout.shows_secrets = True
+                if granted.get(path) == view.READ:
+                    layout.cover(path, view.READ)
             # This secret is recognised by its location, so it must not be moved.
             if path in placed:
                 layout.pin_above(path)
@@ -166,7 +125,15 @@ class SecretHider:
                 layout.cover(path, view.SECRET)
         for path, kind in granted.items():
             if layout.kind_at(path) == view.SECRET and path not in layout.mounts:
+                layout.shows_secrets = True
                 layout.cover(path, kind)
+
+    def _is_open(self, layout: Layout, path: str, named: str) -> bool:
+        if path in self._system or not self._secrets.is_exempt(path, named):
+            return False
+        if version := self._secrets.exemptions.opened.get(path):
+            layout.open_files[path] = version
+        return True
 
     def _placed(self, layout: Layout) -> Iterator[str]:
         for start, place in self._secrets.places:
@@ -221,9 +188,11 @@ class SecretHider:
         linked = {path for index in indexes for path in index.linked}
         for path, inode in shared_files(linked, 0):
             is_open = inode in inodes and layout.kind_at(path) in view.SHOWN
-            if is_open and not is_granted(path) and not self._public.holds(path):
+            # Whatever folder this name lies in, the file came there as a link to a secret.
+            if is_open and not (is_granted(path) or self._is_open(layout, path, "/")):
                 self._hide(layout, path)
 
     def close(self) -> None:
+        self.settle()
         for index in self._indexes.values():
             index.close()

@@ -59,6 +59,10 @@ class Layout:
     """The paths that the profile names and the host lacks, each as (profile key, path)."""
     exempt_files: set[str] = field(default_factory=set)
     """The visible files that have a secret's name. Filled only if secrets are very many."""
+    open_files: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
+    """The files with a secret's name that are exempt, each with its inode and change time."""
+    shows_secrets: bool = False
+    """Whether the profile opens a secret that exists."""
 
     def kind_at(self, path: str) -> str:
         """Return the kind of the mount that covers a path."""
@@ -153,12 +157,12 @@ class Layout:
             return None
         return source, os.path.relpath(path, root).split("/")
 
-    def arguments(self, *, observed: bool) -> Iterator[str]:
-        """Yield bubblewrap's arguments for this layout."""
+    def arguments(self, mask: str) -> Iterator[str]:
+        """Yield bubblewrap's arguments. `mask` is the host's file that covers hidden ones."""
         stand_ins = [] if "/" in self.mounts else ["/"]
         for path in sorted(self.mounts.keys() - self.deferred):
             mount = self.mounts[path]
-            yield from _mount_arguments(path, mount, observed=observed)
+            yield from _mount_arguments(path, mount, mask)
             if mount.is_folder and mount.kind in (view.ABSENT, view.SECRET):
                 stand_ins.append(path)
         for path, target in self.links.items():
@@ -169,7 +173,7 @@ class Layout:
             yield from ("--remount-ro", path)
 
 
-def _mount_arguments(path: str, mount: Mount, *, observed: bool) -> tuple[str, ...]:
+def _mount_arguments(path: str, mount: Mount, mask: str) -> tuple[str, ...]:
     if mount.kind == view.OWN:
         return (f"--{path[1:]}", path)
     if mount.kind in (view.READ, view.PROTECTED):
@@ -178,7 +182,4 @@ def _mount_arguments(path: str, mount: Mount, *, observed: bool) -> tuple[str, .
         return ("--bind", mount.source or mount.shadow or path, path)
     if mount.is_folder:
         return ("--tmpfs", path)
-    # As a working device, a secret is passed over by `grep -r`, and the observer refuses to open
-    # it. With no observer the kernel must refuse, or a write to it would seem to work.
-    passable = observed and mount.kind == view.SECRET
-    return ("--dev-bind" if passable else "--ro-bind", "/dev/null", path)
+    return ("--ro-bind", mask if mount.kind == view.SECRET else "/dev/null", path)

@@ -15,7 +15,7 @@ from twogate.isolation.network import listeners
 from twogate.isolation.paths import WritableFolders, follow, within_any
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.certificates import certificates_at
-from twogate.isolation.plan.hidden_files import SecretHider
+from twogate.isolation.plan.hidden_files import MOST_ON_LOOP, SecretHider
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.plan.named_paths import NamedPaths, UnavailablePath
 from twogate.isolation.plan.surroundings import Additions
@@ -25,9 +25,6 @@ from twogate.isolation.temporary import top_below
 from twogate_audit.event_loop import before_slow_step
 
 log = structlog.get_logger()
-
-# With more secrets and repositories than this, a plan is made in a thread.
-_MOST_ON_LOOP = 50
 
 
 class Planner:
@@ -84,7 +81,7 @@ class Planner:
         `code` lists the files that it runs from, and `start` is its working folder. `for_agent`
         marks a sandbox for the agent's own calls.
         """
-        if self.hider.count() > _MOST_ON_LOOP:
+        if self.hider.count() > MOST_ON_LOOP:
             before_slow_step()
         layout = Layout(dict(self._base.mounts), dict(self._base.links))
         workspace = [self._workspace, *filter(None, [self._git_directory])]

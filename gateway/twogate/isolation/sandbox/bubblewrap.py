@@ -14,10 +14,11 @@ import structlog
 
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.blocks import SandboxSpec
-from twogate.isolation.inside import init
+from twogate.isolation.inside import init, masks
 from twogate.isolation.inside.channel import Channel, Message
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT
 from twogate.isolation.sandbox.children import kill_child
+from twogate.isolation.sandbox.masks import mask_file
 from twogate.isolation.sandbox.pipes import OutputPipe
 from twogate.masking.truncation import ClippedOutput
 
@@ -36,15 +37,15 @@ def _unnamed_file(stack: contextlib.ExitStack, content: str) -> int:
 
 
 def _options(spec: SandboxSpec, files: Mapping[str, int]) -> Iterator[str]:
-    observed = spec.profile.observe
+    mask = mask_file(spec.state, observed=spec.profile.observe)
     yield from ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
     yield from ("--die-with-parent", "--new-session", "--as-pid-1", "--chdir", "/")
     if spec.profile.host_network:
         yield "--share-net"
-    yield from spec.layout.arguments(observed=observed)
+    yield from spec.layout.arguments(mask)
     yield from ("--ro-bind", _INSIDE, f"{OWN_FILES}/inside", "--dir", SPARE_ROOT)
     yield from ("--tmpfs", EMPTY_FOLDER, "--remount-ro", EMPTY_FOLDER)
-    yield from ("--dev-bind" if observed else "--ro-bind", "/dev/null", NO_FILE)
+    yield from ("--ro-bind", "/dev/null", NO_FILE, "--ro-bind", mask, masks.MASK)
     for path, descriptor in files.items():
         yield from ("--ro-bind-data", str(descriptor), path)
     yield from ("--tmpfs", "/dev/shm", "--remount-ro", "/dev")

@@ -80,7 +80,7 @@ class SandboxPool:
         )
         spec = await self._spec(profile, plan)
         sandbox = await self._reuse(profile, spec.layout, session) or await self._open(
-            Sandbox(spec, environment(profile), plan, self._planning), session
+            self._sandbox(spec, environment(profile), plan), session
         )
         if for_agent:
             sandbox.broker = functools.partial(
@@ -94,6 +94,18 @@ class SandboxPool:
         shadows, hider = self._keeper.shadows, self._planner.hider
         async with self._planning:
             return await without_cancelling(lambda: shadows.settle(hider.agent_folders()))
+
+    async def settle_secrets(self) -> None:
+        """Exempt the files with a secret's name that sandboxes have written."""
+        if self._planner.hider.has_unsettled_writes():
+            async with self._planning:
+                await without_cancelling(self._planner.hider.settle)
+
+    def _sandbox(
+        self, spec: SandboxSpec, env: Mapping[str, str], plan: Callable[[], Layout]
+    ) -> Sandbox:
+        authorship = self._planner.hider.authorship(spec.layout)
+        return Sandbox(spec, env, plan, self._planning, authorship)
 
     async def _reuse(self, profile: Profile, layout: Layout, session: Path) -> Sandbox | None:
         for sandbox, owner in reversed(tuple(self._idle.items())):
@@ -131,7 +143,7 @@ class SandboxPool:
             str(server.cwd),
             additions=self._surroundings.for_servers,
         )
-        sandbox = Sandbox(await self._spec(profile, plan), env, plan, self._planning)
+        sandbox = self._sandbox(await self._spec(profile, plan), env, plan)
         return await self._open(sandbox, Path(private["/tmp"]).parent)
 
     async def _spec(self, profile: Profile, plan: Callable[[], Layout]) -> SandboxSpec:

@@ -13,8 +13,10 @@ from pathlib import Path
 
 from twogate.errors import GatewayError
 from twogate.isolation.inside import view
+from twogate.isolation.inside.masks import MASK
 from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, SPARE_ROOT, Layout
+from twogate.isolation.sandbox.masks import Lift, needless_masks
 
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.realpath(view.__file__)))
 _PROGRAM = (
@@ -46,9 +48,7 @@ def first_steps(layout: Layout) -> Iterator[Step]:
     """Yield the mounts that bubblewrap leaves undone. No command runs before they are in place."""
     if os.geteuid() == 0:
         # Root owns the host's device files, and could change their modes through a writable mount.
-        hidden = set(layout.of_kind(view.SECRET)) - layout.deferred
-        masks = (path for path in hidden if not layout.mounts[path].is_folder)
-        for path in (*(f"/dev/{name}" for name in _DEVICES), NO_FILE, *masks):
+        for path in (*(f"/dev/{name}" for name in _DEVICES), NO_FILE):
             yield None, path, True
     if not layout.deferred:
         return
@@ -60,7 +60,8 @@ def first_steps(layout: Layout) -> Iterator[Step]:
         if mount.kind in view.SHOWN:
             yield SPARE_ROOT + path, path, mount.kind == view.PROTECTED
         else:
-            yield EMPTY_FOLDER if mount.is_folder else NO_FILE, path, True
+            cover = MASK if mount.kind == view.SECRET else NO_FILE
+            yield EMPTY_FOLDER if mount.is_folder else cover, path, True
     yield None, SPARE_ROOT, False
 
 
@@ -86,23 +87,25 @@ def _missing_steps(present: set[str], layout: Layout) -> Iterator[Step]:
         if not os.path.exists(path) or os.path.islink(path):
             continue
         if kinds[path] == view.SECRET:
-            yield EMPTY_FOLDER if os.path.isdir(path) else NO_FILE, path, True
+            yield EMPTY_FOLDER if os.path.isdir(path) else MASK, path, True
         else:
             yield path, path, kinds[path] != view.PINNED
 
 
 async def add_missing(pid: int, layout: Layout) -> None:
-    """Add the mounts that a layout calls for, and that the sandbox of process `pid` lacks."""
+    """Add the mounts that the sandbox of process `pid` lacks, and take off needless masks."""
     present = mount_points(pid)
+    lifts = list(needless_masks(pid, layout, present))
     from_host = list(_missing_from_host(present, layout))
     present.update(target for _, target in from_host)
-    await restrict(pid, list(_missing_steps(present, layout)), from_host)
+    await restrict(pid, list(_missing_steps(present, layout)), from_host, lifts)
 
 
 async def restrict(
     pid: int,
     steps: Sequence[Step],
     from_host: Sequence[tuple[str, str]] = (),
+    lifts: Sequence[Lift] = (),
     *,
     low_ports: bool = False,
 ) -> None:
@@ -110,7 +113,7 @@ async def restrict(
 
     `from_host` pairs paths of the host's with their targets. Those are mounted first.
     """
-    if not steps and not from_host and not low_ports:
+    if not steps and not from_host and not lifts and not low_ports:
         return
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM),
@@ -120,6 +123,7 @@ async def restrict(
         env={},
     )
     request = {"pid": pid, "mounts": steps, "from_host": from_host, "low_ports": low_ports}
+    request["lifts"] = lifts
     _, stderr = await process.communicate(json.dumps(request).encode())
     if process.returncode:
         cause = stderr.decode(errors="replace").strip().rpartition("\n")[2]

@@ -23,6 +23,7 @@ from twogate.isolation.inside import guard
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network import egress
 from twogate.isolation.network.namespace import Network, PublishedPorts, listed_loopback
+from twogate.isolation.plan.authorship import Authorship
 from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.sandbox.bubblewrap import Bubblewrap
@@ -63,10 +64,11 @@ class Sandbox:
         env: Mapping[str, str],
         plan: Callable[[], Layout],
         planning: asyncio.Lock,
+        authorship: Authorship,
     ) -> None:
         """`plan` returns a fresh layout. `planning` must be held to call it or to ask the cache."""
         self.spec, self.env, self.profile = spec, env, spec.profile
-        self._plan, self._planning = plan, planning
+        self._plan, self._planning, self._authorship = plan, planning, authorship
         self.broker: Callable[[Layout, str, str, str], int | None] = lambda *_: None
         """Deals with the observer's requests: see `held.broker`. `planning` is held meanwhile."""
         self._answering: asyncio.Task[None] | None = None
@@ -113,6 +115,7 @@ class Sandbox:
         for collector in self._collectors:
             collector.record(message)
         note_open_files(self._open_files, message)
+        self._authorship.record(message)
 
     async def _answer(self, request: Message) -> None:
         """Have the broker deal with a request, and bring the mounts in step with what it did."""
@@ -177,6 +180,8 @@ class Sandbox:
             "limits": asdict(self.profile.limits) | {"time": command.time_limit},
         }
         self._open_files.clear()
+        given = (*command.argv, *command.env.values())
+        self._authorship.begin(given, observed=self.profile.observe)
         self._bubblewrap.request(request, command.stdio)
         self._monitor = asyncio.create_task(self._monitor_host())
 
@@ -231,6 +236,7 @@ class Sandbox:
                     with cache.recording():
                         layout = await without_cancelling(self._plan)
                     self.spec = replace(self.spec, layout=layout)
+                    self._authorship.follow(layout)
                     self._plan_until = time.monotonic() + _CACHED_FOR
             await self._restrict()
             if self.network:
@@ -247,6 +253,7 @@ class Sandbox:
             late = not reply.done()
             await self.close()
             return Ending(137, "time") if late else Ending(None)
+        self._authorship.end()
         self._is_stale |= answer["limit"] is not None
         unpublished = dict(self.network.unpublished) if self.network else {}
         await self._stop_monitor()
@@ -298,6 +305,7 @@ class Sandbox:
         try:
             await self._bubblewrap.close()
         finally:
+            self._authorship.close()
             await self._stop_monitor()
             if self.network:
                 self.network.close()

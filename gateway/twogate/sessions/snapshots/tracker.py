@@ -62,6 +62,8 @@ class Tracker:
         self._folders: dict[str, _Folder] = {}
         self._linked: set[Name] = set()
         """Files with a second hard link, through which a write causes no event here."""
+        self._hidden: set[Name] = set()
+        """Secret files, which a commit can open without any event here."""
         self._rules: dict[str, Texts] = {}
         self._last: Snapshot | None = None
         self._earlier: Rules = {}
@@ -103,6 +105,9 @@ class Tracker:
             self._follow(self._earlier.get(gitignore.TRACKED, Texts()).applied)
         self._catch_up()
         self._forced, self._room = {}, 0
+        if any(each and each.has_changed() for each in self._repositories.values()):
+            hidden, self._hidden = self._hidden, set()
+            watch.dirty.update(hidden)
         for folder, name in (*watch.dirty, *watch.open_files):
             self._forced.setdefault(folder, set()).add(name)
         watch.dirty.clear()
@@ -308,12 +313,15 @@ class Tracker:
         if name != gitignore.NAME and self._tracked.ignores(chain, relative, is_folder=folder):
             return Entry("ignored")
         sign = "" if folder else f"{status.st_size} {status.st_mtime_ns}"
-        if self._secrets.covers_folder(absolute) if folder else self._secrets.covers(absolute):
+        secrets, is_link = self._secrets, stat.S_ISLNK(status.st_mode)
+        is_named = secrets.covers_folder(absolute) if folder else secrets.covers(absolute)
+        if is_named and (folder or is_link or not secrets.is_exempt(absolute)):
+            self._hidden |= {(path, name)} if stat.S_ISREG(status.st_mode) else set()
             return Entry("secret", mode, sign)
         if folder:
             return Entry("folder", mode)
         try:
-            if stat.S_ISLNK(status.st_mode):
+            if is_link:
                 return Entry("link", 0, place.target(name))
             if not stat.S_ISREG(status.st_mode):
                 return Entry("special", mode)
@@ -322,6 +330,9 @@ class Tracker:
             body = place.read(name, LARGEST_FILE)
         except OSError:
             return Entry("unreadable", mode, sign)
+        # The user may have saved a secret there just before it was read.
+        if is_named and not secrets.is_exempt(absolute):
+            return Entry("secret", mode, sign)
         if not self._has_room(body):
             return Entry("large", mode, sign)
         return Entry("file", mode, self._store.put(body))

@@ -135,12 +135,14 @@ def edit_file(request: Request) -> str:
 
 def _files_under(top: str, request: Request) -> Iterator[str]:
     rules = [(re.compile(regex, re.S), secret) for regex, secret in reversed(request["secrets"])]
+    exempt = set(request["exempt"])
     os.listdir(top)  # os.walk would keep a failure to itself
     for parent, folders, names in os.walk(top):
         folders[:] = sorted(name for name in folders if name not in request["skipped"])
         for path in (os.path.join(parent, name) for name in sorted(names)):
             relative = path.replace(os.sep, "/").lstrip("/")
             secret = next((secret for rule, secret in rules if rule.match(relative)), False)
+            secret = secret and path not in exempt
             if not secret and not os.path.islink(path) and os.path.isfile(path):
                 yield path
 

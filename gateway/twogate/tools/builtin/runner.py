@@ -88,6 +88,7 @@ class Builtins:
             "margin": MARGIN,
             "seam": seam,
             "secrets": self._isolator.secrets.rules,
+            "exempt": await at_once_or_in_thread(self._isolator.secrets.open_files),
         }
         encoded = await at_once_or_in_thread(lambda: large_json.dumps(request).encode())
         python = os.path.realpath(sys.executable)

@@ -22,7 +22,7 @@ def one_of(values: Iterable[str | None]) -> JsonObject:
     return {"enum": list(values)}
 
 
-_FILE = {"path": TEXT, "in_workspace": FLAG, "secret": FLAG}
+_FILE = {"path": TEXT, "in_workspace": FLAG, "secret": FLAG, "new": FLAG}
 _EARLIER = record(
     {**dict.fromkeys(("call_id", "tool", "status", "time"), TEXT), "args": ANY_OBJECT}
 )

@@ -84,7 +84,8 @@ def _copy(call: Invocation) -> None:
             merges = call.name == "rsync" and source.text.endswith("/")
             inside = Arg(os.path.join(target.text, name), target.known and source.known)
             new = inside if into and not merges else target
-            call.write(new, recursive=tree, some=True)
+            spares = options.has("--ignore-existing" if call.name == "rsync" else "-n --no-clobber")
+            call.write(new, recursive=tree, some=True, if_absent=spares)
             if call.name in ("mv", "ln") and call.cwd and new.known and source.known:
                 path = os.path.join(call.cwd, new.text)
                 is_relative = options.has("-s --symbolic") and not options.has("-r --relative")
