@@ -175,15 +175,14 @@ def test_npm_installs_from_a_registry_that_the_profile_lists(project, web):
 
 
 @needs("npm")
-@pytest.mark.parametrize(("profile", "lasts"), [("install", True), ("workspace", False)])
-def test_only_install_keeps_package_caches_between_sessions(project, web, profile, lasts):
+def test_package_caches_last_between_sessions_and_profiles(project, web):
     index = package_index.serve(web)
     project.write("package.json", "{}")
-    project.configure({"extends": profile, "network": [index.address]})
+    project.configure({"extends": "install", "network": [index.address]})
     install = f"npm install --no-save --registry {index.url} errands"
     works(project, install, {"node_modules"}, session_id="first")
-    project.stop()
+    project.configure()
     project.outside("rm -r node_modules")
     project.sh(f"{install} --offline", session_id="second")
-    assert (project.ws / "node_modules/errands").exists() == lasts
+    assert (project.ws / "node_modules/errands").exists()
     assert [path.name for path in project.home.iterdir()] == [".gitconfig"]

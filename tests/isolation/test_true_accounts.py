@@ -84,7 +84,7 @@ def test_a_folder_that_shadows_the_hosts_is_not_said_to_be_unwritten(site):
     assert folder in private_note(result)
 
 
-@pytest.mark.parametrize("place", ["opt/py311", ".conda/envs/p"])
+@pytest.mark.parametrize("place", ["opt/py311", ".tools/envs/p"])
 def test_a_hidden_interpreter_is_named_and_not_opened(site, place):
     prefix = site.home / place
     for part in ("bin", "lib"):

@@ -42,6 +42,7 @@ COMMANDS = {
     "approvals": ("approvals:app", "See and answer calls that wait for a person."),
     "audit": ("audit:app", "Read and check the log."),
     "session": ("session:app", "See what a session did, and take it back."),
+    "layer": ("layer:app", "Clear what sandboxed commands installed in the toolchains' folders."),
     "state": ("state:app", "Set up PostgreSQL, and move the state into it."),
     "token": ("tokens:app", "Make and revoke tokens for `twogate serve`."),
     "tools": ("tools:app", "See the tools on offer, and accept changed ones."),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 import typer
+from rich.filesize import decimal
 
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, say
@@ -239,6 +240,28 @@ async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Chec
     from twogate.isolation.inside.kernel import landlock_abi  # only Linux gets this far
 
     yield landlock(landlock_abi())
+    yield _layer(str(facts.bwrap), settings)
+
+
+def _layer(bwrap: str, settings: Settings) -> Check:
+    from twogate.isolation.diagnosis.layers import why_no_overlays
+    from twogate.isolation.layers.store import layers_of, size_of
+
+    sizes = [size_of(each.root) for each in layers_of(settings.state_dir, str(settings.workspace))]
+    whose = f" for each of {len(sizes)} principals" if len(sizes) > 1 else ""
+    size = (
+        f"what commands installed takes {decimal(sum(sizes))}, of at most "
+        f"{decimal(settings.limits.layer)}{whose}; `twogate layer clear` removes it"
+    )
+    try:
+        why = why_no_overlays(bwrap, settings)
+    except OSError as error:
+        return Check("layer", "skipped", f"the state folder cannot be used: {error.strerror}")
+    if why is None:
+        return Check("layer", "ok", f"commands see your toolchains' caches; {size}")
+    detail = f"{why}, so commands get a private cache that lasts and starts empty; {size}"
+    remedy = "Overlays need Linux 5.11, and a state folder on ext4, XFS, Btrfs or their like."
+    return Check("layer", "warn", detail, "no_overlays", remedy)
 
 
 def landlock(abi: int) -> Check:

@@ -48,7 +48,7 @@ _SECTIONS: Readers = {
     "audit": read_audit,
     "state": read_state,
     "limits": lambda value: value.read_as(
-        Limits, request=Value.size, output=Value.size, upstream_result=Value.size
+        Limits, request=Value.size, output=Value.size, upstream_result=Value.size, layer=Value.size
     ),
 }
 _STATE_KEY = re.compile(r"""\bstate["']?\s*:""")

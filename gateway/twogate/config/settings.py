@@ -67,8 +67,6 @@ class Profile:
     env: tuple[str, ...] = ()
     limits: ProcessLimits = ProcessLimits()
     observe: bool = True
-    lasting_caches: bool = False
-    """Whether package managers' caches are kept from one call to the next."""
 
     @property
     def is_offline(self) -> bool:
@@ -82,7 +80,7 @@ SHIPPED_PROFILES = {
     for profile in (
         Profile("read-only", writes_workspace=False),
         Profile("workspace"),
-        Profile("install", network=(HostRule("*"),), lasting_caches=True),
+        Profile("install", network=(HostRule("*"),)),
         Profile("online", host_network=True),
         Profile("none", isolated=False, host_network=True, observe=False),
     )
@@ -300,6 +298,7 @@ class Limits:
     upstream_start: float = 60.0
     upstream_sessions: int = 16
     upstream_idle: float = 1800.0
+    layer: int = 10240 * MIB
 
 
 @dataclass(frozen=True)

@@ -218,7 +218,6 @@ def _facts(profile: Profile, *, fetches: bool) -> dict[str, list[str]]:
         return {"Reads": everything, "Writes": everything, "Reaches": ["the host's network"]}
     limits, workspace = profile.limits, ["the workspace"]
     writes = [*(workspace if profile.writes_workspace else ()), *map(str, profile.write)]
-    writes += ["package caches that last"] if profile.lasting_caches else []
     hosts = ["the host's network"] if profile.host_network else map(_host, profile.network)
     fetches_freely = fetches and not profile.network
     facts = {

@@ -7,6 +7,7 @@ import platform
 import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from twogate.config.settings import Profile, Server, Settings
@@ -96,6 +97,8 @@ class Isolator:
                 outcome = await run()
             finally:
                 held, faults = await pool.settle()
+            if notes := pool.layers.take_notes(admitted.call.caller.principal.id):
+                outcome = replace(outcome, notes=(*outcome.notes, *notes))
             return self.keeper.account(admitted, outcome, held, faults)
 
     async def settle_secrets(self) -> None:

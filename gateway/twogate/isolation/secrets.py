@@ -19,6 +19,7 @@ from twogate.config.settings import Settings
 from twogate.config.tracked_files import counterpart
 from twogate.errors import ConfigError
 from twogate.isolation.exemptions.verdicts import Exemptions
+from twogate.isolation.toolchains import credential_files
 
 Inode = tuple[int, int]
 """A device, and a file's number on it."""
@@ -31,10 +32,9 @@ FILE_NAMES = (
 SAMPLES = (".env*.example", ".env*.sample", ".env*.template", ".env*.dist")
 _IN_HOME = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker/config.json", ".password-store"),
-    *(".npmrc", ".pypirc", ".vault-token", ".cargo/credentials", ".cargo/credentials.toml"),
+    *(".vault-token", ".terraform.d/credentials.tfrc.json"),
     *(".config/gcloud", ".config/gh", ".config/git/credentials", ".local/share/keyrings"),
     *(name for agent in known_agents.all_facts() for name in agent.secrets_in_home),
-    *(".m2/settings.xml", ".gradle/gradle.properties", ".terraform.d/credentials.tfrc.json"),
 )
 _IN_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssh/ssh_host_*_key", "/etc/ssl/private")
 # Enough for `~/.gnupg/private-keys-v1.d/KEY`. These folders are listed for every call.
@@ -124,7 +124,7 @@ class Secrets(PathPatterns):
     """
 
     def __init__(self, settings: Settings) -> None:
-        in_home = (f"~/{name}" for name in _IN_HOME)
+        in_home = (*(f"~/{name}" for name in _IN_HOME), *credential_files())
         super().__init__(settings, (*in_home, *_IN_SYSTEM, *settings.secrets), "secrets")
         self.rules[:0] = [(_file_regex(FILE_NAMES), True), (_file_regex(SAMPLES), False)]
         names = map(fnmatch.translate, (*FILE_NAMES, *self._names))

@@ -69,10 +69,17 @@ def _undos(log: Log, sessions: set[str]) -> list[str]:
 def _empty_private_folders(log: Log, found: Plan) -> Iterator[str]:
     """Yield each failure and go on, so that one session's does not keep the others' files."""
     if sys.platform != "win32":
+        from twogate.isolation.layers.store import LayerStore
         from twogate.isolation.plan.private_folders import empty_session
 
         for place in found.places:
             try:
                 empty_session(log.folder.path, *place)
+            except OSError as error:
+                yield str(error)
+        # Nothing tells which of a layer's files came from which session.
+        for workspace, principal in {place[:2] for place in found.places}:
+            try:
+                LayerStore.of(log.folder.path, workspace, principal).clear()
             except OSError as error:
                 yield str(error)

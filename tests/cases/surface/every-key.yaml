@@ -113,3 +113,4 @@ limits:
   upstream_start: 60s
   upstream_sessions: 16
   upstream_idle: 30m
+  layer: 10GiB

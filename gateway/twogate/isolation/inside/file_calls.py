@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from . import kernel, masks, processes, view
 from .broker import Broker
 from .changes import Changes
+from .copy_up import CopyUp
 from .filters import WRITING
 from .guard import COVERED, Guard
 from .syscalls import CHANGES, LOOKUPS, OPENS, PathArgument
@@ -94,11 +95,17 @@ def _resolve_parent(path: str) -> str:
     return os.path.normpath(os.path.join(_resolve_folder(folder), name))
 
 
-def _resolve_for(pid: int, operation: str, path: str) -> str:
-    """Return the real path that a change will affect. Some paths differ for each process."""
+def _as_seen_by(pid: int, path: str) -> str:
+    """Some paths differ for each process."""
     for name, meaning in _OWN_PATHS.items() if path.startswith(("/proc/", "/dev/")) else ():
         if path.startswith(name):
             path = f"/proc/{pid}/{meaning}{path[len(name) :]}"
+    return path
+
+
+def _resolve_for(pid: int, operation: str, path: str) -> str:
+    """Return the real path that a change will affect."""
+    path = _as_seen_by(pid, path)
     folder, _, name = path.rpartition("/")
     if name in ("", ".", ".."):
         return _resolve_parent(path)
@@ -127,6 +134,7 @@ class FileCalls:
     ) -> None:
         self._broker = broker
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
+        self._copy_up = CopyUp(kinds)
         self._caching = 0
         self._mask = os.stat(masks.MASK)
         # Folders that stand in for the host's: listing one works, and shows next to nothing.
@@ -227,8 +235,14 @@ class FileCalls:
             changed_path = os.path.dirname(changed_path)
         on_host = view.kind_at(self._kinds, changed_path) in view.WRITABLE
         ended = self._changes.begin(pid, names) if on_host else None
+        if not self._copy_up.before(_as_seen_by(pid, changed[0][1]), *names[0]):
+            if ended:
+                ended(-errno.EACCES)
+            kernel.fail_syscall(pid, errno.EACCES)
+            return None
 
         def after(result: int) -> None:
+            result = self._copy_up.after(pid, names, result)
             if ended:
                 ended(result)
             for operation, path in changed:

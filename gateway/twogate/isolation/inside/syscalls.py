@@ -20,6 +20,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "fchown": (93, 55),
     "fchownat": (260, 54),
     "fork": (57, None),
+    "fsconfig": (431, 431),
+    "fspick": (433, 433),
     "io_uring_setup": (425, 425),
     "ioctl": (16, 29),
     "keyctl": (250, 219),

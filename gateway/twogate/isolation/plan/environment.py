@@ -9,6 +9,7 @@ from pathlib import Path
 
 from twogate.config.settings import Profile
 from twogate.isolation.paths import within_any
+from twogate.isolation.toolchains import NO_UPDATE_CHECKS, VARIABLES
 from twogate.masking import finder
 from twogate.masking.known_values import is_exporter_headers
 from twogate.masking.variables import secret_variables
@@ -33,15 +34,6 @@ _WAY_OUT = re.compile(
     r"|(IDENTITY|MSI)_(ENDPOINT|HEADER)|ACTIONS_ID_TOKEN_REQUEST_URL"
 )
 _SOCKET = re.compile(r"(?:unix:(?://|path=)?)?(/[^,]*)")
-# A refused update check would be listed as a block, and blamed for the next failure.
-_NO_UPDATE_CHECKS = {
-    **dict.fromkeys(("npm_config_update_notifier", "pnpm_config_update_notifier"), "false"),
-    **dict.fromkeys(("CONDA_NOTIFY_OUTDATED_CONDA", "PDM_CHECK_UPDATE"), "false"),
-    **dict.fromkeys(("PIP_DISABLE_PIP_VERSION_CHECK", "NO_UPDATE_NOTIFIER"), "1"),
-    **dict.fromkeys(("DENO_NO_UPDATE_CHECK", "GH_NO_UPDATE_NOTIFIER", "CHECKPOINT_DISABLE"), "1"),
-    **dict.fromkeys(("NEXT_TELEMETRY_DISABLED", "DOTNET_CLI_TELEMETRY_OPTOUT"), "1"),
-    "DO_NOT_TRACK": "1",
-}
 
 
 def environment(profile: Profile, outside: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -123,6 +115,8 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 def _defaults(profile: Profile) -> dict[str, str]:
     defaults = {"PATH": os.defpath, "HOME": os.path.expanduser("~")}
+    if profile.isolated:
+        defaults |= VARIABLES
     if not profile.host_network:
-        defaults |= _NO_UPDATE_CHECKS
+        defaults |= NO_UPDATE_CHECKS
     return defaults

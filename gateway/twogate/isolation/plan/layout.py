@@ -29,7 +29,9 @@ class Mount:
     identity: tuple[int, int] | None = None
     """The host's device and inode, which show whether the file has been replaced since."""
     source: str | None = None
-    """For a private folder, where the host keeps it."""
+    """For a private folder, or a copy of a file, where the host keeps it."""
+    overlay: str | None = None
+    """If that folder is an overlay's upper one, where the overlay is mounted."""
     shadow: str | None = None
     """For a shadow, where the host keeps it."""
 
@@ -177,9 +179,9 @@ def _mount_arguments(path: str, mount: Mount, mask: str) -> tuple[str, ...]:
     if mount.kind == view.OWN:
         return (f"--{path[1:]}", path)
     if mount.kind in (view.READ, view.PROTECTED):
-        return ("--ro-bind", path, path)
+        return ("--ro-bind", mount.source or path, path)
     if mount.kind in (*view.WRITABLE, view.PRIVATE, view.SHADOW):
-        return ("--bind", mount.source or mount.shadow or path, path)
+        return ("--bind", mount.overlay or mount.source or mount.shadow or path, path)
     if mount.is_folder:
         return ("--tmpfs", path)
     return ("--ro-bind", mask if mount.kind == view.SECRET else "/dev/null", path)

@@ -16,6 +16,7 @@ from twogate.isolation.paths import WritableFolders, follow, within_any
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.certificates import certificates_at
 from twogate.isolation.plan.hidden_files import MOST_ON_LOOP, SecretHider
+from twogate.isolation.plan.layer_mounts import LayerMounts
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.plan.named_paths import NamedPaths, UnavailablePath
 from twogate.isolation.plan.surroundings import Additions
@@ -25,6 +26,8 @@ from twogate.isolation.temporary import top_below
 from twogate_audit.event_loop import before_slow_step
 
 log = structlog.get_logger()
+
+_NO_LAYER = LayerMounts()
 
 
 class Planner:
@@ -74,6 +77,7 @@ class Planner:
         *,
         for_agent: bool = False,
         additions: Callable[[], Additions] = Additions,
+        layer: LayerMounts = _NO_LAYER,
     ) -> Layout:
         """Return the layout for a profile.
 
@@ -100,9 +104,11 @@ class Planner:
         layout.sockets = self._show(layout, map(str, profile.sockets), view.READ)
         granted = dict.fromkeys(reads, view.READ) | dict.fromkeys(writes, view.WRITE)
         self._add_private(layout, private)
+        overlays = layer.show(layout, granted)
         self.hider.hide(layout, granted, code)
         self._protect(layout, for_agent=for_agent)
         self._mask_sockets(layout)
+        layer.finish(layout, overlays, granted)
         if start is not None:
             self._add_start_folder(layout, start)
         self._shield(layout, "/tmp")

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from twogate.config.settings import Profile, Server, Settings
+from twogate.config.settings import Server, Settings
 from twogate.isolation import temporary
 from twogate.isolation.inside import view
 from twogate.isolation.paths import opened
@@ -18,18 +18,17 @@ from twogate.isolation.plan.layout import Layout
 from twogate.model import Caller
 
 _CACHES = (".cache", ".npm", ".local/state")
-_PACKAGE_STORES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2", ".gradle", ".local/share/pnpm")
 _REAL_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW
 _SPARE_TMP = "/tmp/.session"
 _IDLE_LIFETIME = 24 * 3600
 _LEAST_BETWEEN_SWEEPS = 16
 
 
-def _name(*parts: str) -> str:
+def folder_name(*parts: str) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
-def _remove(folder: Path) -> None:
+def remove_tree(folder: Path) -> None:
     """Remove a tree. It may be too deep for `rmtree`, so each folder is first moved to the top."""
     with contextlib.suppress(OSError), _unlock_and_open(str(folder)) as top:
         left = os.listdir(top)
@@ -67,20 +66,20 @@ def _unlock_and_open(name: str, at: int | None = None) -> contextlib.AbstractCon
 
 def session_folder(settings: Settings, caller: Caller) -> Path:
     """Return a session's folder on the host. A sandbox sees only some folders inside it."""
-    name = _name(str(settings.workspace), caller.principal.id, caller.session_id)
+    name = folder_name(str(settings.workspace), caller.principal.id, caller.session_id)
     return settings.state_dir / "private" / "sessions" / name
 
 
 def empty_session(state_dir: Path, workspace: str, principal: str, session_id: str) -> None:
     """Remove what a session left in its /tmp and caches. The folders stay: they may be mounted."""
-    session = state_dir / "private" / "sessions" / _name(workspace, principal, session_id)
+    session = state_dir / "private" / "sessions" / folder_name(workspace, principal, session_id)
     for folder in (*session.glob("tmp*"), *(session / "home" / name for name in _CACHES)):
         if not folder.is_dir():
             continue
         folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
         for entry in folder.iterdir():
             if entry.is_dir() and not entry.is_symlink():
-                _remove(entry)
+                remove_tree(entry)
             else:
                 entry.unlink(missing_ok=True)
             if os.path.lexists(entry):
@@ -123,6 +122,9 @@ class PrivateFolders:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._root = settings, settings.state_dir / "private"
         self._workspace, self._home = str(settings.workspace), os.path.expanduser("~")
+        moved = os.path.normpath(os.environ.get("XDG_CACHE_HOME", "/"))
+        is_wide = any(view.within(path, moved) for path in (self._home, self._workspace, "/tmp"))
+        self._moved_cache = [] if is_wide else [moved]
         self._until_sweep = 0
         settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._root.mkdir(mode=0o700, exist_ok=True)
@@ -130,18 +132,15 @@ class PrivateFolders:
     def session(self, caller: Caller) -> Path:
         return session_folder(self._settings, caller)
 
-    def for_session(self, session: Path, profile: Profile) -> dict[str, str]:
+    def for_session(self, session: Path) -> dict[str, str]:
         """Map /tmp and the caches to the host. Home stays read-only, so a write to it fails."""
-        caches, names = session, [*_CACHES]
-        if profile.lasting_caches:
-            caches = self._root / "caches" / _name(self._workspace)
-            names += _PACKAGE_STORES
-        in_home = {os.path.join(self._home, name): caches / "home" / name for name in names}
-        return _absolute({"/tmp": session / "tmp", **in_home})
+        in_home = {os.path.join(self._home, name): session / "home" / name for name in _CACHES}
+        moved = dict.fromkeys(self._moved_cache, session / "home" / _CACHES[0])
+        return _absolute({"/tmp": session / "tmp", **moved, **in_home})
 
     def for_server(self, server: Server) -> dict[str, str]:
         """Map a server's home and /tmp to the host's folders that back them."""
-        name = _name(self._workspace, server.name, server.command, *server.args)
+        name = folder_name(self._workspace, server.name, server.command, *server.args)
         home, session = self._root / "servers" / name, self._root / "sessions" / name
         return _absolute({self._home: home, "/tmp": session / "tmp"})
 
@@ -158,7 +157,8 @@ class PrivateFolders:
             with lock:
                 os.utime(session)
                 for source in filter(None, (mount.source for mount in layout.mounts.values())):
-                    os.makedirs(source, exist_ok=True)
+                    if not os.path.exists(source):
+                        os.makedirs(source, exist_ok=True)
                 yield
         finally:
             _remove_empty_folders(session, layout)
@@ -178,7 +178,7 @@ class PrivateFolders:
                         kept += 1
                         continue
                     with _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                        _remove(folder)
+                        remove_tree(folder)
         self._until_sweep = max(kept, _LEAST_BETWEEN_SWEEPS)
 
 

@@ -11,17 +11,12 @@ from pathlib import Path
 from twogate.config.settings import Server
 from twogate.isolation.inside.view import within
 from twogate.isolation.paths import WritableFolders, real_home, within_any
+from twogate.isolation.toolchains import read_everywhere
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store"),
     *("/sys/devices/system", "/sys/kernel/mm", "/var/lib/dpkg", "/var/cache/fontconfig"),
 )
-# Version managers, whose shims and virtual environments lead away from PATH.
-_IN_HOME = (
-    *(".pyenv", ".rbenv", ".nvm", ".volta", ".asdf", ".sdkman", ".rustup", ".cargo", ".bun"),
-    *(".local/share/uv/python", ".local/share/mise", ".local/share/fnm", "go/pkg/mod"),
-)
-_NAMED_BY = ("PYENV_ROOT", "NVM_DIR", "RUSTUP_HOME", "JAVA_HOME", "GOROOT")
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/modules")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share")
 _PROJECT_MARKS = ("package.json", "pyproject.toml")
@@ -81,8 +76,7 @@ def _too_wide(path: str) -> bool:
 def toolchains(writable: WritableFolders) -> list[str]:
     """Return the installations of Python, version managers and the programs on PATH."""
     found = [sys.base_prefix, os.path.realpath(sys.executable)]
-    found += [os.path.expanduser(f"~/{name}") for name in _IN_HOME]
-    found += filter(os.path.isabs, (os.environ.get(name, "") for name in _NAMED_BY))
+    found += read_everywhere()
     for folder in map(os.path.normpath, filter(os.path.isabs, os.get_exec_path())):
         if not os.access(folder, os.R_OK) or not os.path.isdir(folder) or writable.touches(folder):
             continue

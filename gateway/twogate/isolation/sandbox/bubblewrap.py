@@ -84,7 +84,9 @@ class Bubblewrap:
         """The observer's answer to the last request, or None if it has gone."""
         self.alive = self._is_set_up = False
 
-    async def start(self, bwrap: str, spec: SandboxSpec, files: Mapping[str, str]) -> None:
+    async def start(
+        self, bwrap: Sequence[str], spec: SandboxSpec, files: Mapping[str, str]
+    ) -> None:
         """Start bubblewrap and wait for the observer. `files` maps sandbox paths to their text."""
         errors = self._errors = OutputPipe(self._stderr.add)
         self._resources.callback(errors.close)
@@ -98,7 +100,7 @@ class Bubblewrap:
             )
             python = os.path.realpath(sys.executable)
             self._process = await asyncio.create_subprocess_exec(
-                *(bwrap, "--args", str(options), "--info-fd", str(info), "--"),
+                *(*bwrap, "--args", str(options), "--info-fd", str(info), "--"),
                 *(python, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(channel), str(service)),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.DEVNULL,

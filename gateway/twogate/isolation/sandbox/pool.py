@@ -12,6 +12,7 @@ from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.held.change import Change
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside import view
+from twogate.isolation.layers.lender import Lender, Loan
 from twogate.isolation.network.namespace import PublishedPorts
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan import toolchains
@@ -53,6 +54,7 @@ class SandboxPool:
         self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
         self._private = PrivateFolders(settings)
         self._planner = Planner(settings, writable, secrets, protected, keeper.shadows.mount)
+        self.layers = Lender(bwrap, settings, writable, secrets)
         self._planning = asyncio.Lock()
         """Plans share the planner's indexes, and may be made in threads, so they take turns."""
         self._git_config = GitConfig(self._workspace, writable)
@@ -70,18 +72,19 @@ class SandboxPool:
             if busy.network:
                 await busy.network.publish()
         session = self._private.session(caller)
-        private = self._private.for_session(session, profile)
-        plan = functools.partial(
-            self._planner.plan,
-            profile,
-            private,
-            for_agent=for_agent,
-            additions=functools.partial(self._surroundings.of, caller),
-        )
-        spec = await self._spec(profile, plan)
-        sandbox = await self._reuse(profile, spec.layout, session) or await self._open(
-            self._sandbox(spec, environment(profile), plan), session
-        )
+        async with self.layers.lend(caller.principal.id if for_agent else None) as loan:
+            plan = functools.partial(
+                self._planner.plan,
+                profile,
+                self._private.for_session(session),
+                for_agent=for_agent,
+                additions=functools.partial(self._surroundings.of, caller),
+                layer=loan.mounts,
+            )
+            spec = await self._spec(profile, plan)
+            sandbox = await self._reuse(profile, spec.layout, session) or await self._open(
+                self._sandbox(spec, environment(profile), plan), session, loan
+            )
         if for_agent:
             sandbox.broker = functools.partial(
                 self._keeper.broker.handle, self._planner.hider.checkouts
@@ -144,25 +147,26 @@ class SandboxPool:
             additions=self._surroundings.for_servers,
         )
         sandbox = self._sandbox(await self._spec(profile, plan), env, plan)
-        return await self._open(sandbox, Path(private["/tmp"]).parent)
+        return await self._open(sandbox, Path(private["/tmp"]).parent, Loan())
 
     async def _spec(self, profile: Profile, plan: Callable[[], Layout]) -> SandboxSpec:
         async with self._planning:
             layout = await without_cancelling(plan)
         return SandboxSpec(profile, layout, self._workspace, self._state)
 
-    async def _open(self, sandbox: Sandbox, session: Path) -> Sandbox:
+    async def _open(self, sandbox: Sandbox, session: Path, loan: Loan) -> Sandbox:
         if self._private.is_sweep_due() and (self._sweeping is None or self._sweeping.done()):
             self._sweeping = asyncio.create_task(asyncio.to_thread(self._private.sweep))
         try:
+            sandbox.resources.enter_context(loan.hold())
             sandbox.resources.enter_context(self._private.hold(session, sandbox.spec.layout))
-            await self._start(sandbox, session)
+            await self._start(sandbox, session, loan)
         except BaseException:
             await sandbox.close()
             raise
         return sandbox
 
-    async def _start(self, sandbox: Sandbox, session: Path) -> None:
+    async def _start(self, sandbox: Sandbox, session: Path, loan: Loan) -> None:
         layout = sandbox.spec.layout
         make_mount_points(layout)
         files = {
@@ -177,7 +181,8 @@ class SandboxPool:
             files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
         sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **sandbox.env}
         sandbox.env |= temporary_variables(layout, sandbox.env)
-        await sandbox.open(self._bwrap, files, PublishedPorts(session / "published"))
+        bwrap = (*loan.launcher, self._bwrap)
+        await sandbox.open(bwrap, files, PublishedPorts(session / "published"))
 
     async def aclose(self) -> None:
         idle, self._idle = self._idle, {}
@@ -186,3 +191,4 @@ class SandboxPool:
             self._planner.close()
         if self._sweeping:
             await self._sweeping
+        await self.layers.aclose()

@@ -9,7 +9,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 import structlog
@@ -91,7 +91,9 @@ class Sandbox:
         """The layout that the mounts were last found to match."""
         self._plan_until = self._applied_until = 0.0
 
-    async def open(self, bwrap: str, files: Mapping[str, str], published: PublishedPorts) -> None:
+    async def open(
+        self, bwrap: Sequence[str], files: Mapping[str, str], published: PublishedPorts
+    ) -> None:
         """Start bubblewrap and finish the mounts. The caller must `close`, even after failure."""
         profile, bubblewrap = self.profile, self._bubblewrap
         check_mount_limit(self.spec.layout)

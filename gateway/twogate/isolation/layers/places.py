@@ -1,0 +1,190 @@
+"""Finds this user's toolchain folders and settings, by the table of toolchains."""
+
+import contextlib
+import functools
+import os
+import pwd
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from twogate.config.settings import Settings
+from twogate.isolation.inside.view import within
+from twogate.isolation.layers.settings_files import Filtered, without_credentials
+from twogate.isolation.paths import WritableFolders, follow, real_home, within_any
+from twogate.isolation.plan.toolchains import SYSTEM
+from twogate.isolation.secrets import PathPatterns, Secrets
+from twogate.isolation.toolchains import JAVA_OPTIONS, TOOLCHAINS, Toolchain, expand
+
+_LARGEST_FILE = 1 << 20
+_PASSWD = "/etc/passwd"
+_NAMES_CERTIFICATES = re.compile(r"(?i)(\A|\.)(cafile|cert|cainfo|ssl_verify|httpsCaFilePath)\Z")
+
+
+@dataclass(frozen=True)
+class Place:
+    """One folder of a layer, by its real path."""
+
+    path: str
+    lower: int | None
+    """The inode of the user's folder, if that is to be shown."""
+    is_cache: bool = False
+    indexes: tuple[str, ...] = ()
+
+
+@dataclass
+class Places:
+    """What was found, with all that it was found from."""
+
+    folders: list[Place] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    """The text to show at each real path."""
+    links: dict[str, str] = field(default_factory=dict)
+    _folders_seen: dict[str, int | None] = field(default_factory=dict)
+    _files_seen: dict[str, tuple[int, int] | None] = field(default_factory=dict)
+
+    def is_current(self) -> bool:
+        """Return whether the user has since made, removed or edited none of it."""
+        return all(_inode(path) == was for path, was in self._folders_seen.items()) and all(
+            _version(path) == was for path, was in self._files_seen.items()
+        )
+
+    def note_folder(self, named: str) -> int | None:
+        return self._folders_seen.setdefault(named, _inode(named))
+
+    def read(self, named: str) -> str | None:
+        if self._files_seen.setdefault(named, _version(named)):
+            with contextlib.suppress(OSError, ValueError):
+                if os.path.isfile(named) and os.path.getsize(named) < _LARGEST_FILE:
+                    return Path(named).read_text("utf-8-sig")
+        return None
+
+
+def _inode(path: str) -> int | None:
+    # Most are absent, and asking first is quicker than the error.
+    with contextlib.suppress(OSError):
+        return os.stat(path).st_ino if os.access(path + "/", os.X_OK) else None
+    return None
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        return ((found := os.stat(path)).st_ino, found.st_ctime_ns) if os.access(path, 0) else None
+    return None
+
+
+class PlaceFinder:
+    """Takes nothing from a file or a link that the agent can write."""
+
+    def __init__(self, settings: Settings, writable: WritableFolders, secrets: Secrets) -> None:
+        self._writable, self._secrets = writable, secrets
+        self._own_secrets = PathPatterns(settings, settings.secrets, "secrets")
+        self._state = [os.path.realpath(folder) for folder in settings.private_folders]
+        self._workspace = str(settings.workspace)
+        self.python = os.path.realpath(sys.base_prefix)
+        """The observer runs from here, inside the sandbox, so no layer may replace any of it."""
+
+    def find(self) -> Places:
+        places = Places()
+        folders: dict[str, Place] = {}
+        for toolchain in TOOLCHAINS.values():
+            settings = self._settings(toolchain, places)
+            for place in self._folders(toolchain, settings, places):
+                if place.path not in folders or place.lower is not None:
+                    folders[place.path] = place
+            if toolchain.home_from_passwd:
+                _add_passwd(places)
+        shown = [path for path, place in folders.items() if place.lower is not None]
+        places.folders = [
+            place
+            for path, place in sorted(folders.items())
+            if not within_any(os.path.dirname(path), shown)
+        ]
+        return places
+
+    def _real(self, named: str, places: Places) -> str | None:
+        real, links = follow(named)
+        if self._writable.planted_link(links) or within_any(real, self._state):
+            return None
+        places.links.update(links)
+        return real
+
+    def _settings(self, toolchain: Toolchain, places: Places) -> Filtered:
+        """Add the toolchain's settings files. Return the values of all of them."""
+        options = " ".join(os.environ.get(name, "") for name in JAVA_OPTIONS)
+        every = Filtered(values=re.findall(r"-D([\w.]+)=(\S+)", options))
+        texts: dict[str, str] = {}
+        for named in expand(toolchain.settings):
+            if self._writable.touches(named) or self._own_secrets.covers(named):
+                continue
+            if (text := places.read(named)) is not None:
+                filtered = without_credentials(named, text)
+                every.values += filtered.values
+                if filtered.text or not self._secrets.covers(named):
+                    texts[named] = filtered.text
+        _add_first_settings(toolchain, every, texts)
+        for key, value in every.values:
+            for named in expand([value]) if _NAMES_CERTIFICATES.search(key) else ():
+                text = "" if self._writable.touches(named) else places.read(named) or ""
+                if "-----BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text:
+                    texts[named] = text
+        for named, text in texts.items():
+            if not self._writable.touches(named) and (real := self._real(named, places)):
+                places.files[real] = text
+        return every
+
+    def _folders(self, toolchain: Toolchain, settings: Filtered, places: Places) -> Iterator[Place]:
+        on_path = set(map(os.path.realpath, filter(os.path.isabs, os.get_exec_path())))
+        paths = functools.partial(expand, values_of=settings.values_of)
+        for role in ("caches", "environments", "programs", "installations", "homes"):
+            for named in paths(getattr(toolchain, role)):
+                lower = None if role == "homes" else places.note_folder(named)
+                if role == "installations" and lower is None:
+                    continue
+                real = self._real(named, places)
+                if real is None or not self._may_cover(real):
+                    continue
+                if self._secrets.covers_folder(real) or (
+                    role == "programs" and real not in on_path
+                ):
+                    lower = None
+                yield Place(real, lower, role == "caches", toolchain.indexes)
+
+    def _may_cover(self, path: str) -> bool:
+        """A variable may name any folder, and some hold far more than a cache."""
+        too_much = (real_home(), self._workspace, "/tmp", "/usr/local/lib", *SYSTEM, *self._state)
+        wide = (f"{real_home()}/{name}" for name in (".cache", ".config", ".local/share"))
+        if any(within(each, path) for each in (*too_much, *wide)):
+            return False
+        if within_any(path, ("/proc", "/dev", "/sys", f"{self.python}/lib", f"{self.python}/bin")):
+            return False
+        if os.path.lexists(path) and not os.path.isdir(path):
+            return False
+        # A mount keeps its own name from being replaced, but not that of a folder above it.
+        return not within(self.python, path) or os.path.dirname(self.python) == path
+
+
+def _add_first_settings(toolchain: Toolchain, given: Filtered, texts: dict[str, str]) -> None:
+    lines = toolchain.first_settings
+    if not any(any(given.values_of(re.split("[=:]", line)[0])) for line in lines.values()):
+        for ending, line in lines.items():
+            for named in (path for path in expand(toolchain.settings) if path.endswith(ending)):
+                texts[named] = f"{line.format(expand(toolchain.caches)[0])}\n{texts.get(named, '')}"
+
+
+def _add_passwd(places: Places) -> None:
+    """Make the password file agree with HOME. A directory service is out of a sandbox's reach."""
+    uid, home = os.getuid(), os.path.expanduser("~")
+    rows = [line.split(":") for line in (places.read(_PASSWD) or "").splitlines()]
+    own = next((row for row in rows if row[2:3] == [str(uid)]), None)
+    if not rows or ":" in home or (own and own[5:6] == [home]):
+        return
+    if own is None:
+        own = ["user", "x", str(uid), str(os.getgid()), "", home, "/bin/sh"]
+        with contextlib.suppress(KeyError):
+            own[0] = pwd.getpwuid(uid).pw_name
+        rows.append(own)
+    own[5:6] = [home]
+    places.files[os.path.realpath(_PASSWD)] = "".join(":".join(row) + "\n" for row in rows)
