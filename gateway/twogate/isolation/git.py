@@ -105,7 +105,9 @@ def runs_outside(checkout: str) -> list[str]:
     for repository in (common, *_submodule_directories(f"{common}/modules")):
         paths += [os.path.join(repository, name) for name in _RUNS_OUTSIDE]
     for worktree in subfolders(f"{common}/worktrees"):
-        paths += [f"{worktree}/{name}" for name in ("commondir", "config.worktree", "gitdir")]
+        # git writes this file last, so without it a command is still making the worktree.
+        if os.path.lexists(plan_inputs.note_path(f"{worktree}/commondir")):
+            paths += [f"{worktree}/{name}" for name in ("commondir", "config.worktree", "gitdir")]
     named = hooks_folder(checkout), _named_in(f"{common}/config", r"^\s*path\s*=(.+)$", common)
     return [*paths, *(path for path in named if path and path != checkout)]
 

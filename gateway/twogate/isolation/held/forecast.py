@@ -9,6 +9,7 @@ import re
 import subprocess
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from twogate.isolation import git
 from twogate.isolation.agent_folders import AGENT_NAMES, agent_folder
@@ -51,12 +52,17 @@ class Forecast:
         """Return the changes that these commands would make, and that need a yes."""
         changes: list[Change] = []
         for facts in (action.facts for action in actions if action.kind == "exec"):
-            cwd = facts["cwd"] or self._workspace
+            argv, cwd = facts["argv"], facts["cwd"] or self._workspace
+            if argv[0] == "git" and facts["subcommand"]:
+                before = argv[: len(argv) - len(facts["args"])]
+                folders = (value for option, value in pairwise(before) if option == "-C")
+                cwd = os.path.realpath(os.path.join(cwd, *folders))
+                argv = ["git", facts["subcommand"], *facts["args"]]
             found = git.checkout_around(cwd) if within(cwd, self._workspace) else None
             # Only this repository's config is sure not to be the agent's, so git may read it.
             own = git.checkout_around(self._workspace)
             if found and own and git.common_directory(found[1]) == git.common_directory(own[1]):
-                changes += self._of_command(*found, facts["argv"], cwd)
+                changes += self._of_command(*found, argv, cwd)
         return list(dict.fromkeys(changes))
 
     def _of_command(
@@ -173,7 +179,7 @@ def _revisions(name: str, words: list[str]) -> list[str]:
         return []
     operands = [
         "@{-1}" if word == "-" else word
-        for before, word in zip(["", *words], words, strict=False)
+        for before, word in pairwise(["", *words])
         if (word == "-" or not word.startswith("-")) and before not in _TAKES_A_VALUE
     ]
     if name in ("merge", "rebase") and not words:

@@ -19,7 +19,7 @@ from twogate.isolation.held.shadow import Difference, Shadow
 from twogate.isolation.held.tree import Content, digest_of
 from twogate.isolation.held.waiting import shadows_folder
 from twogate.isolation.inside import guard, view
-from twogate.isolation.paths import within_any
+from twogate.isolation.paths import follow, within_any
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
@@ -126,10 +126,9 @@ class Shadows:
         Only the agent's own calls get shadows. A handler or a server must see what is in force.
         """
         paths, guarded = self.look(found)
-        yield from self._protected.agent_links
         for path in sorted(paths):
             if layout.kind_at(os.path.dirname(path)) not in view.WRITABLE or os.path.islink(path):
-                yield path
+                yield from [] if path in self._protected.agent_links else [path]
                 continue
             if for_agent and (path in guarded or len(layout.shadowed) < _MOST_SHADOWS):
                 layout.shadowed[path] = paths[path]
@@ -140,6 +139,8 @@ class Shadows:
             if path in guarded:
                 layout.guarded.add(path)
                 layout.pin_above(path)
+        for link in self._protected.agent_links:
+            yield from _guard_way_to_shadow(layout, link)
 
     def _cover(self, layout: Layout, path: str) -> None:
         worktrees = [each for each in [f"{path}/worktrees"] if each.endswith(WORKTREE_FOLDERS)]
@@ -220,3 +221,15 @@ class Shadows:
                 if is_old and not os.path.isdir(os.path.dirname(Shadow.stored_in(folder).path)):
                     tree.remove(str(folder))
                     folder.parent.rmdir()
+
+
+def _guard_way_to_shadow(layout: Layout, link: str) -> Iterator[str]:
+    """Guard the links that lead to a shadow. Yield the link if it leads to anything else."""
+    real, links = follow(link)
+    if layout.kind_at(real) != view.SHADOW:
+        yield link
+        return
+    for each in links:
+        if layout.kind_at(each) in view.WRITABLE:
+            layout.guarded.add(each)
+            layout.pin_above(each)

@@ -19,6 +19,10 @@ from twogate_audit.event_loop import before_slow_step
 
 # A root outside the workspace may be all of home, or of the disk.
 _DEPTH_OUTSIDE = 3
+# A tool clones dependencies into these. Nobody works in them, and they must be free to go.
+_FETCHED = frozenset(
+    {"node_modules", "site-packages", ".venv", "venv", ".tox", "_deps", ".terraform", ".build"}
+)
 # With more secrets and repositories than this, they are dealt with in a thread.
 MOST_ON_LOOP = 50
 
@@ -58,7 +62,9 @@ class SecretHider:
         self._secrets = secrets
         self._indexes = {workspace: SecretIndex(workspace, secrets)}
         self._workspace = workspace
-        self.checkouts = sorted({workspace, *self._indexes[workspace].repositories})
+        found = self._indexes[workspace].repositories
+        own = (path for path in found if _FETCHED.isdisjoint(path[len(workspace) :].split("/")))
+        self.checkouts = sorted({workspace, *own})
         """The repositories that existed before the agent began. It may remove those it makes."""
         self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
         self._authors: list[Authorship] = []
