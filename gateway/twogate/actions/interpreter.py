@@ -1,16 +1,23 @@
 """Turns a call with valid arguments into its actions."""
 
+from collections.abc import Callable
+from typing import Literal
+
 from twogate.actions.argument_roles import MappedArguments
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.searches.filters import BUILTIN_SEARCH
 from twogate.actions.searches.search import distinct, with_search
 from twogate.actions.shell.command import command_actions
+from twogate.actions.temporary import action_in_sandbox
 from twogate.config.settings import Settings
 from twogate.errors import InputError
+from twogate.isolation.temporary import TemporarySpace
 from twogate.mcp.methods import READ_RESOURCE
 from twogate.model import Action, Intent, JsonObject, Tool
 from twogate_audit.event_loop import before_slow_step
+
+Space = Callable[[], TemporarySpace | None]
 
 
 class Interpreter:
@@ -22,8 +29,11 @@ class Interpreter:
             name: MappedArguments(server, paths) for name, server in settings.servers.items()
         }
 
-    def intent(self, tool: Tool, arguments: JsonObject) -> Intent:
-        """Return all that the call would do. Raises InputError for an unusable argument."""
+    def intent(self, tool: Tool, arguments: JsonObject, space: Space = lambda: None) -> Intent:
+        """Return all that the call would do. Raises InputError for an unusable argument.
+
+        `space` returns the temporary folders of the sandbox that the built-in tools run in.
+        """
         if tool.server is not None:
             mapped = self._servers[tool.server]
             if tool.name == READ_RESOURCE:
@@ -35,12 +45,19 @@ class Interpreter:
         if tool.name == "run_shell_command":
             actions = command_actions(arguments["command"], self._paths, self._paths.workspace)
             return Intent(actions, frozenset({"command"}))
-        return Intent(self._builtin(tool.name, arguments))
+        return Intent(self._builtin(tool.name, arguments, space))
 
-    def _builtin(self, name: str, arguments: JsonObject) -> tuple[Action, ...]:
+    def _builtin(self, name: str, arguments: JsonObject, space: Space) -> tuple[Action, ...]:
         if name == "fetch_url":
             return (connect_action(parse_url(arguments["url"])),)
-        action, path = self._paths.action, arguments.get("path", ".")
+
+        def action(kind: Literal["read", "write"], path: str) -> Action:
+            on_host = self._paths.action(kind, path)
+            if on_host.facts["in_workspace"] or (temporary := space()) is None:
+                return on_host
+            return action_in_sandbox(kind, on_host, path, temporary, self._paths)
+
+        path = arguments.get("path", ".")
         if name == "write_file":
             if path.endswith(("/", "/.")):
                 raise InputError("path: expected a file's name, but it ends like a folder's")

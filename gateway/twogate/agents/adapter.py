@@ -6,7 +6,7 @@ An agent is one folder beside this file. docs/adding-an-agent.md says what goes 
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -24,6 +24,8 @@ UNNAMED_SERVER = "unknown"
 """The server of a call that an agent reports without one."""
 EXIT_CODE = re.compile(r"^Exit [Cc]ode:? (-?\d{1,9})$", re.M)
 """How agents state a command's exit status in its result."""
+_FIXED_FOLDER = re.compile(r"(/[^/*?\[{(]+)+(?=/|\Z)")
+"""The start of an absolute glob, up to its first wildcard."""
 
 
 class AgentAdapter:
@@ -89,6 +91,27 @@ class AgentAdapter:
     def guessed_files(self, event: Event, text: str, spellings: Sequence[str]) -> Iterable[str]:
         """Return the files that its tool would use instead, if the path does not exist."""
         return ()
+
+    takes_other_paths = False
+    """Its file tools use a path that a hook puts in, wherever that leads."""
+
+    def with_paths(self, event: Event, own: AgentTool, convert: Callable[[str], str]) -> JsonObject:
+        """Return the call's arguments, with each path that it names converted."""
+
+        def converted(value: Any, *, is_glob: bool) -> Any:
+            if isinstance(value, list):
+                return [converted(each, is_glob=is_glob) for each in value]
+            if not isinstance(value, str) or not value:
+                return value
+            if not is_glob:
+                return convert(value)
+            found = _FIXED_FOLDER.match(value)
+            return convert(found[0]) + value[found.end() :] if found else value
+
+        keys = () if own.runs_commands or own.kind == "custom" else (*own.keys, *own.globs)
+        named = (key for key in keys if key in event.arguments)
+        changed = {key: converted(event.arguments[key], is_glob=key in own.globs) for key in named}
+        return event.arguments | changed
 
     def is_scratch_file(self, event: Event, path: PurePath, *, writes: bool) -> bool:
         """Whether it keeps this file outside the project for itself, and uses it unasked."""

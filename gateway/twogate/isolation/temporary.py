@@ -15,6 +15,11 @@ lent: set[str] = set()
 """The host's paths at which this process has put a copy of a session's temporary file."""
 
 
+def is_only_lent(path: str) -> bool:
+    """Whether the host has this path, or its folder, only as a copy of a session's."""
+    return path in lent or (os.path.dirname(path) in lent and not os.path.lexists(path))
+
+
 def looks_temporary(folder: str) -> bool:
     """Whether a folder is named as one that is only for temporary files."""
     return bool(_TEMPORARY_NAME.search(folder.removeprefix(real_home())))

@@ -18,6 +18,7 @@ _ALWAYS_SECRET = ("creds", "mnemonic", "otp", "passcode", "pin", "psk", "pw", "t
 _PUBLIC_ENDINGS = (
     *("arn", "branch", "build", "checksum", "fingerprint", "image", "integrity", "ref", "release"),
     *("rev", "revision", "seed", "tag", "traceparent", "uuid"),
+    *("algorithm", "audience", "backend", "bucket", "domain", "issuer", "port", "realm", "server"),
 )
 _SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|[01]|none|null|(?:en|dis)abled")
 _HASH = re.compile(r"[0-9a-fA-F-]{16,}")
@@ -60,7 +61,7 @@ def _shows_secret(name: str, value: str) -> bool:
         return True
     parts = [secret for url in _URL.findall(value) for _, secret in known.of_url("", url)]
     parts += (secret for _, secret in known.secrets_in(name, value))
-    if _is_public(name) and not known.is_secret_name(name):
+    if _is_public(name) and not known.is_credential_name(name):
         # An id or a tag may look random.
         parts = [part for part in parts if part != value]
     return any(not known.is_path(part, must_exist=True) for part in parts)

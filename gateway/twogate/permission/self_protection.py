@@ -87,6 +87,8 @@ def is_denied_by_self_protection(verdict: Verdict) -> bool:
 
 def _broken_rule(action: Action, protected: Protected) -> Rule | None:
     facts = action.facts
+    if facts.get("temporary") and protected.is_state(facts["path"]):
+        return None  # a session's own /tmp is kept there
     if action.kind == "read":
         return _FILES if protected.is_state(facts["path"]) else None
     if action.kind == "write":

@@ -273,7 +273,9 @@ class Pipeline:
         """4. The files, hosts and programs that the call would touch."""
         if own:
             return await in_thread(own.intent, self._paths)
-        return await at_once_or_in_thread(self._interpreter.intent, tool, call.arguments)
+        find_space = self._isolator.surroundings.temporary_space
+        space = functools.partial(find_space, call.caller, sees_users_files=False)
+        return await at_once_or_in_thread(self._interpreter.intent, tool, call.arguments, space)
 
     async def ask_policy(
         self,

@@ -19,6 +19,12 @@ allow contains {"id": "subagents", "reason": "Subagents and skills are allowed."
 
 allow contains {"id": "worktrees", "reason": "Working in a worktree is allowed."} if actions.switches_worktree
 
+allow contains {"id": "temporary-files", "reason": "The session's temporary files are its own."} if {
+	input.action.kind in {"read", "write"}
+	input.action.temporary == true
+	input.action.secret == false
+}
+
 allow contains {"id": "edit-workspace", "reason": "Editing inside the workspace is allowed."} if {
 	input.action.kind == "write"
 	input.action.in_workspace == true

@@ -14,6 +14,13 @@ test_the_file_tools_edit_only_the_workspace if {
 	}
 }
 
+test_the_file_tools_use_the_sessions_temporary_files_but_no_secret if {
+	every secret, allowed in {false: 1, true: 0} {
+		call := _shell("none", {"kind": "write", "in_workspace": false, "temporary": true, "secret": secret})
+		count(autonomous.allow) == allowed with input as call
+	}
+}
+
 test_a_server_with_the_same_tool_name_gets_nothing if {
 	call := _shell("workspace", {"kind": "call"})
 	count(autonomous.allow) == 0 with input as call with input.tool.server as "remote"

@@ -127,6 +127,7 @@ _TOOLS = {
 class Adapter(AgentAdapter):
     tools = _TOOLS
     keeps_folder = True
+    takes_other_paths = True
     allow_skips_rules = True
     instruction_names = ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md")
 

@@ -5,7 +5,7 @@ import json
 import mmap
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from twogate.actions.files import Paths
@@ -23,7 +23,7 @@ from twogate.agents.tools import (
     shell_tool,
 )
 from twogate.config.settings import Settings
-from twogate.model import Action, Status, Tool
+from twogate.model import Action, JsonObject, Status, Tool
 
 # With some models Codex runs a namespace into a tool's name, as in `clocksleep`.
 _NAMESPACE = re.compile(r"^(collaboration|multi_agent_v1|clock|goals|message_user)")
@@ -108,6 +108,7 @@ class Adapter(AgentAdapter):
 
     tools = _TOOLS
     commands_outlast_calls = True
+    takes_other_paths = True
     prompts_for_wrapper = True
     instruction_names = ("AGENTS.md", "AGENTS.override.md")
     follows_imports = False
@@ -131,6 +132,21 @@ class Adapter(AgentAdapter):
         if own and own.kind == "shell" and _patch_in_command(command) is not None:
             return self.tools["apply_patch"]
         return own
+
+    def with_paths(self, event: Event, own: AgentTool, convert: Callable[[str], str]) -> JsonObject:
+        command = event.arguments.get("command")
+        if own is not self.tools["apply_patch"] or not isinstance(command, str):
+            return super().with_paths(event, own, convert)
+        folder = event.text("workspace_cwd") or event.cwd
+
+        def converted(line: str) -> str:
+            # An indented marker may be a line of the file, which must stay as it is.
+            if not (found := _MARKER.fullmatch(line)) or found[2] != found[2].strip(_SPACE):
+                return line
+            named = os.path.join(folder, found[2])
+            return line if (path := convert(named)) == named else f"*** {found[1]}: {path}"
+
+        return event.arguments | {"command": "\n".join(map(converted, command.split("\n")))}
 
     def mcp_servers(self, event: Event) -> Iterable[tuple[str, Any]]:
         return members(settings.in_force(event), "mcp_servers")

@@ -25,6 +25,7 @@ from twogate.isolation.executor import Executor
 from twogate.launch import twogate_argv
 from twogate.model import JsonObject, Outcome, Tool
 from twogate.pipeline.gateway import Gateway
+from twogate.pipeline.temporary_files import Detour
 from twogate.stages import Admitted
 
 MOST_OPEN = 1000
@@ -47,6 +48,8 @@ class OpenCall:
     may_outlast: bool = False
     """The agent has put the wrapper in the background, where it may not have started yet."""
     started: bool = False
+    detour: Detour | None = None
+    """Set if it names one of the session's temporary files."""
 
     def is_wrapped_as(self, command: object) -> bool:
         """Whether this is the wrapper's command line that the agent was given for the call."""

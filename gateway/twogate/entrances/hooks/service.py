@@ -27,9 +27,11 @@ from twogate.masking import learn_environment, masked, masked_text
 from twogate.model import Result, Status, Tool, ToolCall
 from twogate.pipeline import agent_calls
 from twogate.pipeline.gateway import Gateway, refuse_without_gateway
+from twogate.pipeline.temporary_files import Detour, TemporaryFiles
 from twogate.stages import Admitted
 from twogate.state import session_links
 from twogate.telemetry.monitors import continue_trace_of
+from twogate.threads import in_thread
 
 log = structlog.get_logger()
 
@@ -44,6 +46,7 @@ class HookService:
     def __init__(self, config: str, root: str, socket_path: str) -> None:
         self.gateways, self.open_calls = Gateways(config, root), OpenCalls()
         self._root, self._socket_path = root, socket_path
+        self._temporary = TemporaryFiles()
         self._locks = weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
     async def answer(
@@ -111,6 +114,7 @@ class HookService:
             return await self._stop(gateway, event)
         if event.stage == "session_ended":
             await self.open_calls.close(lambda call: call.event.caller == event.caller)
+            await in_thread(self._temporary.end_session, gateway, event.caller)
         if event.stage in _SESSION_STAGES:
             keys = ("source", "reason", "trigger", "model")
             details = {key: event.text(key) for key in keys if event.text(key)}
@@ -136,10 +140,15 @@ class HookService:
     async def _before(
         self, gateway: Gateway, event: Event, tool: Tool, digest: str, deadline: float
     ) -> Reply:
-        admitted = await _admit(gateway, event, tool, digest, deadline - time.monotonic())
+        folders = adapter_of(event.agent).session_folders(event)
+        gateway.isolator.surroundings.learn(event.caller, event.env, *folders)
+        detour, wait = None, deadline - time.monotonic()
+        if self._temporary.may_concern(event, tool, str(gateway.settings.workspace)):
+            detour = await in_thread(self._temporary.plan, gateway, event, tool)
+        admitted = await _admit(gateway, event, tool, digest, wait, detour=detour)
         if isinstance(admitted, Result):
             return Reply("deny", _refusal(admitted))
-        call = OpenCall(gateway, admitted, event, digest)
+        call = OpenCall(gateway, admitted, event, digest, detour=detour)
         try:
             call.reply = await self._reply_to_admitted(call)
         except asyncio.CancelledError:  # the hook was killed, and some agents then run the tool
@@ -156,6 +165,10 @@ class HookService:
         if gateway.settings.observing:
             return Reply()
         arguments = admitted.rewritten
+        if call.detour:
+            await in_thread(self._temporary.begin, call.detour)
+            given = call.detour.arguments(arguments)
+            arguments = None if given == event.arguments else given
         if admitted.is_wrapped and command_of(event, admitted.tool):
             arguments = call.wrap(self._socket_path)
         if admitted.is_prompted:
@@ -178,11 +191,14 @@ class HookService:
         else:
             admitted = await gateway.handovers.find(event.caller, event.call_id, digest)
         shown, notes = agent_calls.result_without_secrets(gateway, event, admitted), ""
+        if call and call.detour:
+            has_failed = event.name.endswith("Failure") or adapter.has_failed(event)
+            notes = await in_thread(self._temporary.end, call.detour, has_failed)
         # The wrapper records a command's outcome itself.
         if admitted and admitted.handover and not admitted.is_wrapped:
             told = replace(event, payload={"tool_response": shown}) if shown else event
             outcome = reported_outcome(told, gateway.settings.limits.output)
-            notes = notes_in(await gateway.finish(admitted, outcome))
+            notes = f"{notes} {notes_in(await gateway.finish(admitted, outcome))}".strip()
         if shown:
             return Reply("deny", f"{shown}\n{notes}" if notes else shown)
         return Reply(None, notes and f"Twogate: {notes}")
@@ -232,17 +248,26 @@ class HookService:
 
     async def aclose(self) -> None:
         await self.open_calls.close(lambda _: True)
+        self._temporary.close()
         await self.gateways.aclose()
 
 
 async def _admit(
-    gateway: Gateway, event: Event, tool: Tool, digest: str, wait: float, *, may_prompt: bool = True
+    gateway: Gateway,
+    event: Event,
+    tool: Tool,
+    digest: str,
+    wait: float,
+    *,
+    may_prompt: bool = True,
+    detour: Detour | None = None,
 ) -> Admitted | Result:
     call = ToolCall(
         event.caller, event.call_id, tool.name, event.arguments, subagent=event.subagent
     )
     call = await gateway.handovers.with_free_id(call, digest)
     own = await agent_calls.hooked_tool(event, tool, gateway.settings)
+    own = detour.applied_to(own, gateway) if detour else own
     own = own if may_prompt else replace(own, prompts=False)
     answer = await gateway.admit(call, own, max(0.0, wait))
     if isinstance(answer, Result) and answer.status is Status.APPROVAL_PENDING:

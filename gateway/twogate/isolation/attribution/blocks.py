@@ -14,6 +14,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from twogate.config.settings import Profile
+from twogate.isolation import temporary
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.masks import is_packing
@@ -213,6 +214,8 @@ def _file_observation(
     operation, path, error, cwd = (event[key] for key in ("operation", "target", "error", "cwd"))
     resource: Resource = "fs_write"
     if operation == "glance" and not error:
+        return None
+    if spec.layout.kind_at(path) == view.PRIVATE and temporary.is_only_lent(path):
         return None
     if operation in _READS:
         if not os.access(path, os.R_OK if operation in ("read", "list") else os.F_OK):

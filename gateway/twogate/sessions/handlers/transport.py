@@ -142,7 +142,9 @@ class Program:
 
     def _env(self, executor: Executor) -> dict[str, str]:
         """Return an environment in which the agent cannot replace a program or a module."""
-        env = basic_variables(executor)
+        # One such as `make test` runs the project's code anyway, and must see what a command does.
+        is_guarded = self._handler.when == "before" or self._handler.code
+        env = basic_variables(executor) if is_guarded else dict(executor.env)
         folders = [each for each in env["PATH"].split(os.pathsep) if os.path.isabs(each)]
         agents = [folder for folder in folders if self._is_agent_writable(folder)]
         path = [folder for folder in folders if folder not in agents]

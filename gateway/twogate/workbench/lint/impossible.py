@@ -16,7 +16,7 @@ from twogate.permission.rego.syntax import Ref, within
 from twogate.sessions.labels import label_sources
 from twogate.workbench.lint.fields import FieldChecks, input_path
 from twogate.workbench.lint.findings import Finding, finding, misspelling
-from twogate.workbench.lint.input_fields import ACTIONS
+from twogate.workbench.lint.input_fields import ACTIONS, fields_of
 from twogate.workbench.lint.traces import KIND, PROGRAM, FieldUse, Test, Trace, named, passes
 from twogate.workbench.lint.values import Place
 
@@ -121,7 +121,7 @@ def mixed_kinds(trace: Trace) -> Iterator[Finding]:
     programs = sorted(str(one) for one in named(trace.conditions, PROGRAM))
     left, first = possible, None
     for path, place in _needed_facts(trace):
-        having = {kind for kind in possible if path[1] in ACTIONS[kind]["properties"]}
+        having = {kind for kind in possible if path[1] in fields_of(kind)}
         if not having:
             continue  # It is reported as an unknown field.
         if first and left.isdisjoint(having):

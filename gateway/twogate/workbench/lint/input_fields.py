@@ -47,9 +47,15 @@ ACTIONS: dict[str, JsonObject] = {
 push's `branches`, count as present: the agent cannot leave them out."""
 
 
+def fields_of(kind: str) -> JsonObject:
+    """Return a kind's fields, with the one that only a file tool's action can have."""
+    more = {"temporary": FLAG} if kind in ("read", "write") else {}
+    return {**ACTIONS[kind]["properties"], **more}
+
+
 def action_schema(kinds: Iterable[str]) -> JsonObject:
     kind = record({"kind": one_of(ACTIONS)})
-    return {"allOf": [kind, {"anyOf": [ACTIONS[name] for name in kinds]}]}
+    return {"allOf": [kind, {"anyOf": [record(fields_of(name)) for name in kinds]}]}
 
 
 def input_schema(servers: Iterable[str], profiles: Iterable[str]) -> JsonObject:
