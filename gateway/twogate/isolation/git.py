@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 
 from twogate.isolation import plan_inputs
+from twogate.isolation.checkouts import is_too_wide
+from twogate.isolation.inside.view import within
 from twogate.isolation.paths import WritableFolders
 
 # Hooks are programs, and the others can name programs or another config.
@@ -59,20 +61,30 @@ def common_directory(directory: str) -> str:
     return os.path.dirname(parent) if os.path.basename(parent) == "worktrees" else directory
 
 
-def outside_directory(workspace: str, writable: WritableFolders) -> str | None:
+def marker_of(record: str) -> str | None:
+    """Return the `.git` of the worktree that a record is for, if it is there and points back."""
+    named = read_text(f"{record}/gitdir").rstrip("\r\n")
+    marker = os.path.normpath(os.path.join(record, named))
+    is_marker = "\0" not in marker and os.path.basename(marker) == ".git"
+    return marker if is_marker and own_directory(os.path.dirname(marker)) == record else None
+
+
+def outside_directory(checkout: str, writable: WritableFolders) -> str | None:
     """Return the git directory of a linked worktree or submodule, if it points back here.
 
     The `.git` file alone is not trusted, since the agent may have written it.
     """
-    directory = own_directory(workspace)
+    directory = own_directory(checkout)
     if directory is None or writable.holds(directory):
         return None
-    marker = os.path.join(workspace, ".git")
-    if _named_in(f"{directory}/gitdir", r"^(.+)$", directory) == marker:
-        return common_directory(directory)
-    if _named_in(f"{directory}/config", r"^\s*worktree\s*=(.+)$", directory) == workspace:
-        return directory
-    return None
+    if _named_in(f"{directory}/gitdir", r"^(.+)$", directory) == os.path.join(checkout, ".git"):
+        directory = common_directory(directory)
+    elif _named_in(f"{directory}/config", r"^\s*worktree\s*=(.+)$", directory) != checkout:
+        return None
+    # Among the files of a checkout, an agent that worked there could have forged both ends.
+    around = checkout_around(directory)
+    is_forged = around and not is_too_wide(around[0]) and not within(directory, around[1])
+    return None if is_forged or is_too_wide(directory) else directory
 
 
 def subfolders(folder: str) -> list[str]:
@@ -108,15 +120,7 @@ def runs_outside(checkout: str) -> list[str]:
         # git writes this file last, so without it a command is still making the worktree.
         if os.path.lexists(plan_inputs.note_path(f"{worktree}/commondir")):
             paths += [f"{worktree}/{name}" for name in ("commondir", "config.worktree", "gitdir")]
-    named = hooks_folder(checkout), _named_in(f"{common}/config", r"^\s*path\s*=(.+)$", common)
-    return [*paths, *(path for path in named if path and path != checkout)]
-
-
-def hooks_folder(checkout: str) -> str | None:
-    """Return the folder that a repository's `core.hooksPath` names, if it sets one."""
-    if (directory := own_directory(checkout)) is None:
-        return None
-    return _named_in(f"{common_directory(directory)}/config", r"^\s*hookspath\s*=(.+)$", checkout)
+    return paths
 
 
 def checkout_around(folder: str) -> tuple[str, str] | None:

@@ -38,7 +38,7 @@ class Isolator:
         self._settings = settings
         self.writable = WritableFolders(settings)
         self.secrets = Secrets(settings)
-        self.protected = Protected(settings)
+        self.protected = Protected(settings, self.writable.checkout)
         self.keeper = Keeper(settings, self.writable, self.secrets, self.protected)
         self.surroundings = Surroundings(settings)
         self._pool: asyncio.Task[SandboxPool] | None = None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from twogate.config.settings import Settings
 from twogate.isolation import plan_inputs
+from twogate.isolation.checkouts import checkout_shown
 from twogate.isolation.inside.view import within
 
 _MOST_LINKS = 40
@@ -63,7 +64,10 @@ class WritableFolders:
 
     def __init__(self, settings: Settings) -> None:
         granted = (path for profile in settings.profiles.values() for path in profile.write)
-        self._roots = {str(settings.workspace), *map(os.path.realpath, granted)}
+        self._roots = set(map(os.path.realpath, granted))
+        self.checkout = checkout_shown(settings, self._roots)
+        """The workspace, or the top of the repository that it is a subfolder of."""
+        self._roots.add(self.checkout)
 
     def holds(self, path: str) -> bool:
         """Return whether a real path lies in one of these folders."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from twogate import known_agents
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
-from twogate.isolation import git
+from twogate.isolation import git_config
 from twogate.isolation.agent_folders import AGENT_NAMES, agent_folder, is_worktree_marker
 from twogate.isolation.paths import real_home
 
@@ -50,8 +50,13 @@ def _unconfined_server_code(settings: Settings) -> Iterator[str]:
 class Protected:
     """Twogate's config, policies, state and code, the agents' settings, and start-up files."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._workspace = workspace = str(settings.workspace)
+    def __init__(self, settings: Settings, checkout: str | None = None) -> None:
+        """`checkout` is the top of the repository, if the workspace is a subfolder of one."""
+        workspace = str(settings.workspace)
+        self._checkout = checkout = checkout or workspace
+        way_up = (settings.workspace, *settings.workspace.parents)
+        self.project_folders = [str(each) for each in way_up if each.is_relative_to(checkout)]
+        """The workspace and the folders above it in that checkout, which agents read too."""
         self.hidden = tuple(map(str, settings.private_folders))
         self._real: tuple[str, ...] = ()
         self._stale_at = 0.0
@@ -68,12 +73,14 @@ class Protected:
             *(str(place) for place in settings.audit.publish if isinstance(place, os.PathLike)),
             *(os.path.join(workspace, name) for name in _CONFIG_NAMES),
             *(os.path.expanduser(f"~/{name}") for name in (*_IN_HOME, *_START_UP)),
+            # A new repository there would take the place of the real one, with hooks of its own.
+            *(os.path.join(folder, ".git") for folder in self.project_folders[:-1]),
             *_IN_SYSTEM,
             *code,
             *_unconfined_server_code(settings),
         ]
         """The paths as they are named, with links unresolved. They need not exist."""
-        self._of_agents = [os.path.join(workspace, name) for name in AGENT_NAMES]
+        self._of_agents = [os.path.join(at, n) for at in self.project_folders for n in AGENT_NAMES]
         self.agent_links = [
             *filter(os.path.islink, self._of_agents),
             *_links_below(self._of_agents),
@@ -83,7 +90,7 @@ class Protected:
     def covers(self, path: str) -> bool:
         """Return whether writing this real path would change something protected."""
         # An agent that starts in a subfolder obeys the settings there, which can end its hooks.
-        inside = path.removeprefix(self._workspace + os.sep)
+        inside = path.removeprefix(self._checkout + os.sep)
         if inside != path and (agent_folder(_fold(inside)) or is_worktree_marker(_fold(inside))):
             return True
         return (_fold(path) + os.sep).startswith(self._roots())
@@ -101,7 +108,7 @@ class Protected:
                 *self.hidden,
                 *self.fixed,
                 *self.agent_links,
-                *git.runs_outside(self._workspace),
+                *git_config.obeyed([self._checkout]),
             )
             self._real = _prefixes(named)
             self._stale_at = time.monotonic() + 0.1

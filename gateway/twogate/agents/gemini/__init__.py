@@ -8,6 +8,7 @@ class Facts(AgentFacts):
     title = "Gemini CLI"
 
     project_variable = "GEMINI_PROJECT_DIR"
+    worktrees_folder = ".gemini/worktrees"
     hook_files = (".gemini/settings.json",)
 
     protected_in_project = (".gemini",)

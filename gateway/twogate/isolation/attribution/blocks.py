@@ -20,7 +20,7 @@ from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.masks import is_packing
 from twogate.isolation.network import egress, listeners
 from twogate.isolation.paths import real_home, within_any
-from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.layout import GIT_COPIES, Layout
 from twogate.model import Blocked, Circumstance, Resource
 
 PROTECTED = "protected"
@@ -121,7 +121,7 @@ def _is_dotted(path: str) -> bool:
 def _read_weight(spec: SandboxSpec, operation: str, path: str, error: int) -> Weight:
     if not error:
         return Weight.ROUTINE
-    if operation == "run":
+    if operation == "run" or path in spec.layout.wanted:
         return Weight.STRONG
     if spec.layout.kind_at(path) != view.SECRET:
         below_shared = path.removeprefix(os.path.commonpath((path, spec.workspace)))
@@ -213,6 +213,8 @@ def _file_observation(
 ) -> Observation | None:
     operation, path, error, cwd = (event[key] for key in ("operation", "target", "error", "cwd"))
     resource: Resource = "fs_write"
+    if operation not in _READS and path.startswith(GIT_COPIES + "/"):
+        path = path.removeprefix(GIT_COPIES)  # a link led there from the user's own file
     if operation == "glance" and not error:
         return None
     if spec.layout.kind_at(path) == view.PRIVATE and temporary.is_only_lent(path):

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from twogate.config.trust import is_trusted
-from twogate.isolation import git
+from twogate.isolation import git, git_config
 from twogate.isolation.agent_folders import WORKTREE_FOLDERS
 from twogate.isolation.held import git_keys, tree
 from twogate.isolation.held.change import Change
@@ -151,7 +151,7 @@ class Broker:
     def _must_stay(self, folder: str) -> bool:
         """Whether it is the way to something that governs this workspace, or another project."""
         own = (
-            path for path in git.runs_outside(self._workspace) if not _OF_A_WORKTREE.search(path)
+            path for path in git_config.obeyed([self._workspace]) if not _OF_A_WORKTREE.search(path)
         )
         links = map(os.path.realpath, self._protected.agent_links)
         needed = (self._workspace, *self._protected.fixed, *self._protected.hidden, *links, *own)

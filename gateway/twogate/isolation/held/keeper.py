@@ -28,7 +28,7 @@ class Keeper:
     def __init__(
         self, settings: Settings, writable: WritableFolders, secrets: Secrets, protected: Protected
     ) -> None:
-        self._workspace = workspace = str(settings.workspace)
+        self._workspace, workspace = str(settings.workspace), writable.checkout
         self.shadows = Shadows(workspace, settings.state_dir, secrets, protected)
         self.broker = Broker(workspace, self.shadows, writable, protected)
         self._forecast = forecast.Forecast(workspace, self.shadows, writable)

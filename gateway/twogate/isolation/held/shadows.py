@@ -10,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from twogate.isolation import git
+from twogate.isolation import git, git_config
 from twogate.isolation.agent_folders import AGENT_NAMES, WORKTREE_FOLDERS, agent_folder
 from twogate.isolation.held import tree
 from twogate.isolation.held.change import Change, file_change, way_back
@@ -58,15 +58,15 @@ class Shadows:
 
     def always_guarded(self) -> dict[str, str]:
         """Return the real paths that govern now, whether or not they exist, with their names."""
-        checkouts = [self._workspace]
+        checkouts = list(self._protected.project_folders)
         for folder in (os.path.join(self._workspace, each) for each in WORKTREE_FOLDERS):
             checkouts += git.subfolders(folder) if os.path.realpath(folder) == folder else ()
         paths = {f"{checkout}/{name}": name for checkout in checkouts for name in AGENT_NAMES}
         for link in self._protected.agent_links:
             paths.setdefault(os.path.realpath(link), os.path.relpath(link, self._workspace))
-        hooks = git.hooks_folder(self._workspace)
-        if hooks and "/.git/" not in hooks and not view.within(self._workspace, hooks):
-            paths[hooks] = "hooks"
+        for hooks in map(os.path.realpath, git_config.hooks_folders(self._workspace)):
+            if "/.git/" not in hooks and hooks.startswith(self._workspace + "/"):
+                paths[hooks] = "hooks"
         return paths
 
     def _nested(self, found: Iterable[str]) -> dict[str, str]:

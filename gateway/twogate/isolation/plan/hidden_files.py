@@ -11,7 +11,7 @@ from twogate.isolation.inside import view
 from twogate.isolation.paths import within_any
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.authorship import Authorship
-from twogate.isolation.plan.git_config import MOST_IGNORED_BY_PATH
+from twogate.isolation.plan.git_ignore import MOST_IGNORED_BY_PATH
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.secret_index import SecretIndex
 from twogate.isolation.secrets import Secrets, shared_files

@@ -15,6 +15,7 @@ from twogate.isolation.paths import follow
 OWN_FILES = "/dev/.twogate"
 EMPTY_FOLDER, NO_FILE = f"{OWN_FILES}/empty", f"{OWN_FILES}/null"
 SPARE_ROOT = f"{OWN_FILES}/root"
+GIT_COPIES = f"{OWN_FILES}/git"
 # bubblewrap reads the whole mount table for each mount, and takes at most 9,000 arguments.
 _MOST_FOR_BUBBLEWRAP = 150
 _COVERS = (view.PINNED, view.PROTECTED, view.SECRET, view.SOCKET)
@@ -34,6 +35,8 @@ class Mount:
     """If that folder is an overlay's upper one, where the overlay is mounted."""
     shadow: str | None = None
     """For a shadow, where the host keeps it."""
+    copy: str | None = None
+    """Where the host keeps what is shown here, read-only, in place of its own."""
 
 
 def mount_of(path: str, kind: str) -> Mount | None:
@@ -65,6 +68,10 @@ class Layout:
     """The files with a secret's name that are exempt, each with its inode and change time."""
     shows_secrets: bool = False
     """Whether the profile opens a secret that exists."""
+    wanted: set[str] = field(default_factory=set)
+    """The files that the user's hooks and filters name, and that are not shown."""
+    env: dict[str, str] = field(default_factory=dict)
+    """The variables that lead programs to what is mounted for them."""
 
     def kind_at(self, path: str) -> str:
         """Return the kind of the mount that covers a path."""
@@ -143,7 +150,7 @@ class Layout:
         covers = {
             path
             for path in self.of_kind(*_COVERS)
-            if self.kind_at(os.path.dirname(path)) in view.SHOWN
+            if self.kind_at(os.path.dirname(path)) in view.SHOWN and not self.mounts[path].copy
         }
         # What has another mount below it, the host's or ours, must be in place before that one.
         for path in (self.mounts.keys() - covers) | mount_points("self"):
@@ -176,6 +183,8 @@ class Layout:
 
 
 def _mount_arguments(path: str, mount: Mount, mask: str) -> tuple[str, ...]:
+    if mount.copy:
+        return ("--ro-bind", mount.copy, path)
     if mount.kind == view.OWN:
         return (f"--{path[1:]}", path)
     if mount.kind in (view.READ, view.PROTECTED):

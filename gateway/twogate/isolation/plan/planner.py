@@ -9,7 +9,7 @@ import structlog
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.formats.text import visible
-from twogate.isolation import git
+from twogate.isolation import git, git_config
 from twogate.isolation.inside import view
 from twogate.isolation.network import listeners
 from twogate.isolation.paths import WritableFolders, follow, within_any
@@ -20,6 +20,8 @@ from twogate.isolation.plan.layer_mounts import LayerMounts
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.plan.named_paths import NamedPaths, UnavailablePath
 from twogate.isolation.plan.surroundings import Additions
+from twogate.isolation.plan.user_git import worktrees
+from twogate.isolation.plan.user_git.mounts import UserGit
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 from twogate.isolation.temporary import top_below
@@ -51,8 +53,10 @@ class Planner:
         self._real_state = [os.path.realpath(folder) for folder in self._state]
         self._warned: set[UnavailablePath] = set()
         self._named = NamedPaths(self._workspace, writable, secrets, protected)
-        self.hider = SecretHider(self._workspace, secrets)
-        self._git_directory = git.outside_directory(self._workspace, writable)
+        self.hider = SecretHider(writable.checkout, secrets)
+        self._git_directory = git.outside_directory(writable.checkout, writable)
+        self._repository = (git.checkout_around(self._workspace) or [self._workspace])[0]
+        self._user_git = UserGit(settings, writable, secrets)
         # Only paths that the agent can write may change between calls. The rest is planned once.
         self._protected = [
             path
@@ -88,7 +92,7 @@ class Planner:
         if self.hider.count() > MOST_ON_LOOP:
             before_slow_step()
         layout = Layout(dict(self._base.mounts), dict(self._base.links))
-        workspace = [self._workspace, *filter(None, [self._git_directory])]
+        workspace = [self._writable.checkout, *filter(None, [self._git_directory])]
         for unavailable in self._named.prepare(profile):
             self._note_unavailable(layout, unavailable)
         if profile.writes_workspace and profile.write:
@@ -99,7 +103,10 @@ class Planner:
         if layout.kind_at(self._workspace) == view.ABSENT:
             raise GatewayError(f"the workspace {self._workspace} is gone, or in the state folder")
         reads = self._show(layout, map(str, profile.read), view.READ)
-        code = self._show(layout, code, view.READ)
+        of_git = self._user_git.named_files()
+        code = self._show(layout, (*code, *of_git.shown), view.READ)
+        if self._git_directory:
+            worktrees.hide_worktrees_within(layout, self._git_directory, self._writable.checkout)
         self._show(layout, self._needed, view.READ)
         layout.sockets = self._show(layout, map(str, profile.sockets), view.READ)
         granted = dict.fromkeys(reads, view.READ) | dict.fromkeys(writes, view.WRITE)
@@ -111,8 +118,10 @@ class Planner:
         layer.finish(layout, overlays, granted)
         if start is not None:
             self._add_start_folder(layout, start)
+        worktrees.keep_unseen_worktrees(layout, self.hider.checkouts)
         self._shield(layout, "/tmp")
         self._add(layout, additions())
+        self._user_git.add_copies(layout, profile, of_git)
         return layout
 
     def _show(self, layout: Layout, paths: Iterable[str], kind: str) -> list[str]:
@@ -160,7 +169,7 @@ class Planner:
 
     def _protect(self, layout: Layout, *, for_agent: bool) -> None:
         of_agents = list(self._mount_shadows(layout, self.hider.agent_folders(), for_agent))
-        of_git = {path for at in self.hider.checkouts for path in git.runs_outside(at)}
+        of_git = set(git_config.obeyed({*self.hider.checkouts, self._repository}))
         of_git -= set(layout.of_kind(view.SHADOW))
         layout.protect((*self._protected, *of_agents, *of_git, *self._state))
         for folder in self._real_state:

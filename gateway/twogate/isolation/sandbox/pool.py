@@ -11,14 +11,12 @@ from twogate.config.settings import Profile, Server, Settings
 from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.held.change import Change
 from twogate.isolation.held.keeper import Keeper
-from twogate.isolation.inside import view
 from twogate.isolation.layers.lender import Lender, Loan
 from twogate.isolation.network.namespace import PublishedPorts
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.environment import environment
-from twogate.isolation.plan.git_config import GitConfig
-from twogate.isolation.plan.layout import OWN_FILES, Layout
+from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.planner import Planner
 from twogate.isolation.plan.private_folders import (
     PrivateFolders,
@@ -33,7 +31,6 @@ from twogate.model import Caller
 from twogate.threads import without_cancelling
 
 _MOST_IDLE = 8
-_GIT_CONFIG, _GIT_IGNORE = f"{OWN_FILES}/gitconfig", f"{OWN_FILES}/gitignore"
 
 
 class SandboxPool:
@@ -57,7 +54,6 @@ class SandboxPool:
         self.layers = Lender(bwrap, settings, writable, secrets)
         self._planning = asyncio.Lock()
         """Plans share the planner's indexes, and may be made in threads, so they take turns."""
-        self._git_config = GitConfig(self._workspace, writable)
         self._idle: dict[Sandbox, Path] = {}
         self._busy: dict[Sandbox, Path] = {}
         """Both map each sandbox to its session's folder."""
@@ -169,17 +165,12 @@ class SandboxPool:
     async def _start(self, sandbox: Sandbox, session: Path, loan: Loan) -> None:
         layout = sandbox.spec.layout
         make_mount_points(layout)
-        files = {
-            _GIT_CONFIG: self._git_config.config(_GIT_IGNORE),
-            _GIT_IGNORE: self._git_config.ignore_list(
-                self._workspace, layout.of_kind(view.SECRET), layout.exempt_files
-            ),
-        }
+        files = {}
         resolver = os.path.realpath("/etc/resolv.conf")
         if not sandbox.profile.host_network and os.path.isfile(resolver):
             # A query to loopback gets as far as being sent, so the observer can read its name.
             files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
-        sandbox.env = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, **sandbox.env}
+        sandbox.env = {**sandbox.env, **layout.env}
         sandbox.env |= temporary_variables(layout, sandbox.env)
         bwrap = (*loan.launcher, self._bwrap)
         await sandbox.open(bwrap, files, PublishedPorts(session / "published"))

@@ -9,7 +9,8 @@ from dataclasses import replace
 from twogate.actions.repository import checkout_root
 from twogate.actions.searches.filters import GitSearch
 from twogate.actions.searches.search import Search
-from twogate.actions.shell.programs.invocation import HERE, Invocation, Launch, Script, texts
+from twogate.actions.shell.programs import git_aliases
+from twogate.actions.shell.programs.invocation import HERE, Invocation, Launch, texts
 from twogate.actions.shell.programs.network import remote
 from twogate.actions.shell.programs.options import Options, parse, without_unknown_option
 from twogate.actions.shell.state import Arg, joined
@@ -116,6 +117,7 @@ _CODE_OPTIONS = {
     "--msg-filter= --commit-filter= --tag-name-filter=",
 }
 _EXCLUDES = re.compile(r":[!^]|:\((?:top,)?exclude")
+_MOST_ALIASES = 50
 _ANY_BRANCH = "*"
 _MAY_RUN_ANYTHING = "an option of git could change what it runs"
 _SUMMARIES = "--stat --numstat --shortstat --name-only --name-status --quiet --raw -s --no-patch"
@@ -123,25 +125,43 @@ _PATCHES = "-p -u -U --patch --unified --patch-with-stat --binary --check -S -G"
 
 
 def git(call: Invocation) -> None:
-    options = parse(call.args, _GLOBAL, stop=True)
-    if not options.all_known and (other := without_unknown_option(call.args, _GLOBAL)):
-        call.starts.append(Launch([Arg("git"), *other], call.cwd))
+    forms = _without_aliases(call)
+    if not forms:
+        _examine(call, call.args, is_shell_alias=True)
+        return
+    call.starts += (Launch([Arg("git"), *args], call.cwd) for args in forms[1:])
+    _examine(call, forms[0], is_shell_alias=False)
+
+
+def _folder(call: Invocation, options: Options) -> str | None:
+    """Return the folder that git works in."""
+    cwd = call.cwd
     for folder in options.values("-C"):
-        known = folder.known and (call.cwd is not None or os.path.isabs(folder.text))
-        call.cwd = call.path_of(folder) if known else None
+        known = folder.known and (cwd is not None or os.path.isabs(folder.text))
+        cwd = os.path.join(cwd or "", folder.text) if known else None
+    return cwd
+
+
+def _examine(call: Invocation, args: list[Arg], *, is_shell_alias: bool) -> None:
+    options = parse(args, _GLOBAL, stop=True)
+    if not options.all_known and (other := without_unknown_option(args, _GLOBAL)):
+        call.starts.append(Launch([Arg("git"), *other], call.cwd))
+    call.cwd = _folder(call, options)
     settings = options.values("-c")
     usual = options.all_known and not options.has(_UNUSUAL)
     usual &= all(_HARMLESS_SETTING.fullmatch(setting.text) for setting in settings)
     if not usual:
         call.opaque(_MAY_RUN_ANYTHING)
-    words = _without_alias(call, options.operands, texts(settings))
+    words = options.operands
     call.set_subcommand(words)
     call.read(HERE)
     if not words:
         call.read_only = usual and options.has("-v --version")
         return
     name, args = words[0].text, words[1:]
-    if name == "push":
+    if is_shell_alias:
+        call.read_only = usual  # what it starts has actions of its own
+    elif name == "push":
         _push(call, parse(args, _PUSH), texts(settings))
     elif name in ("clone", "fetch", "pull", "ls-remote"):
         _transfer(call, name, call.options(_TRANSFER, args))
@@ -151,16 +171,35 @@ def git(call: Invocation) -> None:
         call.read_only = _local(call, name, args) and usual and not writes
 
 
-def _without_alias(call: Invocation, words: list[Arg], settings: list[str]) -> list[Arg]:
-    # The last setting wins, and an alias may name another.
-    values = {key.lower(): value for key, _, value in (each.partition("=") for each in settings)}
-    while words and (value := values.pop(f"alias.{words[0].text.lower()}", "")):
-        if value.startswith("!"):
-            call.starts.append(Script(f"{value[1:]} {shlex.join(texts(words[1:]))}"))
-            break
-        if words[0].text != "push":
-            words = [*map(Arg, value.split()), *words[1:]]
-    return words
+def _without_aliases(call: Invocation) -> list[list[Arg]]:
+    """Return each list of arguments that git may end up with, and start its shell aliases."""
+    forms: list[list[Arg]] = []
+    waiting, left = [(call.args, frozenset[str]())], _MOST_ALIASES
+    while waiting:
+        args, seen = waiting.pop(0)
+        options = parse(args, _GLOBAL, stop=True)
+        words, cwd = options.operands, _folder(call, options)
+        name = words[0].text if words else ""
+        values = []
+        if name and name not in seen:
+            given = texts(options.values("-c"))
+            values = git_aliases.meanings(name, cwd or call.effects.paths.workspace, given)
+        if (left := left - len(values)) < 0:
+            call.effects.unfollowed(f"git's aliases expand more than {_MOST_ALIASES} times")
+            return [call.args]
+        if not values:
+            forms.append(args)
+        elif git_aliases.is_program(name):
+            call.opaque(f"git-{name} may run in place of the alias")
+        for value in values:
+            if value.startswith("!"):
+                code = Arg(value[1:] + ' "$@"' * (len(words) > 1))
+                top = cwd and (checkout_root(os.path.realpath(cwd)) or cwd)
+                call.starts.append(Launch([Arg("sh"), Arg("-c"), code, Arg(name), *words[1:]], top))
+            else:
+                before, meant = args[: len(args) - len(words)], git_aliases.words_of(value)
+                waiting.append(([*before, *map(Arg, meant), *words[1:]], seen | {name}))
+    return forms
 
 
 def _local(call: Invocation, name: str, args: list[Arg]) -> bool:

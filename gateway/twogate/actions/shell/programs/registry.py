@@ -5,9 +5,11 @@ import os
 import re
 
 from twogate.actions.files import Paths
+from twogate.actions.repository import checkout_root
 from twogate.actions.shell.programs import find, git, launchers, network, readers, writers
 from twogate.actions.shell.programs.invocation import Examiner, Invocation
 from twogate.actions.shell.state import ShellState
+from twogate.isolation.checkouts import is_too_wide
 
 _EXAMINERS: dict[str, Examiner] = {
     **readers.EXAMINERS,
@@ -64,4 +66,7 @@ def may_be_planted(program: str, paths: Paths, cwd: str | None) -> bool:
 @functools.lru_cache(maxsize=16)
 def _path_folders_in_workspace(path: str, paths: Paths) -> tuple[str, ...]:
     folders = (folder for folder in path.split(os.pathsep) if folder not in _SYSTEM)
-    return tuple(folder for folder in folders if not os.path.isabs(folder) or paths.holds(folder))
+    # A sandbox can write the rest of the repository that the workspace is a subfolder of.
+    top = checkout_root(paths.workspace)
+    around = paths if top is None or is_too_wide(top) else Paths(top, paths.secrets)
+    return tuple(folder for folder in folders if not os.path.isabs(folder) or around.holds(folder))

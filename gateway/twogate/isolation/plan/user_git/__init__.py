@@ -1,0 +1,1 @@
+"""Gives git in a sandbox the user's own configuration, less its credentials."""
