@@ -254,9 +254,9 @@ def _schema_fields(schema, prefix):
 def policy_input():
     """From the linter's table, which a test holds against what a policy really sees."""
     found = {*_schema_fields(input_fields.input_schema((), ()), "input"), "input.action.kind"}
-    for kind in input_fields.ACTIONS:
+    found.add("input.action.temporary")  # which no command's action has
+    for kind, schema in input_fields.ACTIONS.items():
         found.add(f"input.action.kind = {kind}")
-        schema = input_fields.record(input_fields.fields_of(kind))
         found |= {f"{line} of {kind}" for line in _schema_fields(schema, "input.action")}
     return found
 

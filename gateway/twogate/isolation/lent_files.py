@@ -68,7 +68,7 @@ def _stamp(path: str) -> _Stamp:
     """Return a file's type, and what changes when it does. () if there is none."""
     try:
         found = os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError:
         return ()
     kind = stat.S_IFMT(found.st_mode)
     content = () if kind == stat.S_IFDIR else (found.st_size, found.st_ctime_ns)

@@ -31,6 +31,7 @@ _KINDS_OF_KEY = ("api", "access", "secret", "private", "master", "signing", "enc
 _PUBLIC_WORD = re.compile(
     r"id|file|path|dir|sock|url|uri|endpoint|host|name|user|username|email|type|mode|method|region"
     r"|header|sha|hash|commit|digest|version|model|provider|scopes?|ttl|limit"
+    r"|domain|issuer|audience|realm"
 )
 _SWITCHES = ("no", "use", "skip", "require", "max", "min")
 _SETTING_WORD = re.compile(

@@ -18,7 +18,7 @@ _ALWAYS_SECRET = ("creds", "mnemonic", "otp", "passcode", "pin", "psk", "pw", "t
 _PUBLIC_ENDINGS = (
     *("arn", "branch", "build", "checksum", "fingerprint", "image", "integrity", "ref", "release"),
     *("rev", "revision", "seed", "tag", "traceparent", "uuid"),
-    *("algorithm", "audience", "backend", "bucket", "domain", "issuer", "port", "realm", "server"),
+    *("algorithm", "backend", "bucket", "port", "server"),
 )
 _SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|[01]|none|null|(?:en|dis)abled")
 _HASH = re.compile(r"[0-9a-fA-F-]{16,}")

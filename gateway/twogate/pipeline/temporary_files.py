@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from twogate.actions.files import Paths
+from twogate.actions.files import LONGEST_PATH, Paths
 from twogate.actions.temporary import as_seen
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
 from twogate.agents.intents import intent_of
 from twogate.agents.tools import AgentTool
+from twogate.errors import InputError
 from twogate.isolation.inside.view import covering, within
 from twogate.isolation.lent_files import LentFiles, Place
 from twogate.isolation.temporary import TemporarySpace
@@ -76,15 +77,21 @@ class TemporaryFiles:
         adapter = adapter_of(event.agent)
         if (own := adapter.own_tool(event, tool)) is None:
             return False
-        texts = [event.shell_folder] if own.kind == "shell" else []
+        texts: list[str] = []
 
         def collect(text: str) -> str:
             texts.append(text)
             return text
 
         adapter.with_paths(event, own, collect)
-        paths = (os.path.join(event.cwd, os.path.expanduser(t)) for t in texts if "\0" not in t)
-        return not all(within(os.path.realpath(path), workspace) for path in paths)
+        try:
+            texts += [event.shell_folder] if own.kind == "shell" else []
+            paths = [os.path.join(event.cwd, os.path.expanduser(text)) for text in texts]
+            if any(len(path) > LONGEST_PATH or "\0" in path for path in paths):
+                return False
+            return not all(within(os.path.realpath(path), workspace) for path in paths)
+        except (InputError, ValueError):
+            return False  # the pipeline refuses the call, and says why
 
     def plan(self, gateway: Gateway, event: Event, tool: Tool) -> Detour | None:
         """Return the call's detour, if it names a temporary file of a sandboxed shell's."""
@@ -117,7 +124,7 @@ class TemporaryFiles:
         """Return the path to judge, and the path to give to the tool."""
         adapter, space = adapter_of(event.agent), detour.space
         spellings = {text, text.strip(), *adapter.path_spellings(event, text)}
-        if len(spellings) > 1 or "\0" in text or text.startswith("file:"):
+        if len(spellings) > 1 or text.startswith("file:"):
             return text, text  # the agent may take it for another file, so all count as the host's
         named = os.path.join(event.cwd, os.path.expanduser(text))
         real = space.resolve(named)
