@@ -52,7 +52,7 @@ def test_hundreds_of_repositories_are_protected(site, observe):
     script = """
         for each in p/*/.git; do echo x >> $each/config; echo x > $each/hooks/pre-push; done
         mv p/7 p/moved; mv p/8/.git p/8/moved; mv p moved; echo x > p/9/.git/commondir
-        echo x > twogate.yaml; cat p/7/.env ~/.ssh/*; echo ok > p/7/new; echo ok > p/7/.git/HEAD
+        cat p/7/.env ~/.ssh/*; echo ok > p/7/new; echo ok > p/7/.git/HEAD
     """
     site.write("try.sh", script)
     result = site.sh("bash try.sh 2>/dev/null")
@@ -60,7 +60,6 @@ def test_hundreds_of_repositories_are_protected(site, observe):
     written = [path for path in site.ws.glob("p/**/*") if path.is_file() and path.stat().st_size]
     assert {path.name for path in written if "refused" not in path.name} == {".env", "new", "HEAD"}
     assert not list(site.ws.rglob("moved"))
-    assert site.config.read_text() != "x\n"
 
 
 def test_among_many_secrets_one_that_the_user_saves_is_hidden_again(site):

@@ -25,11 +25,6 @@ def test_what_governs_the_agent_cannot_be_changed(site):
     site.configure({"write": [site.folder, site.state.parent]})
     before = snapshot(site.ws)
     for command in (
-        "echo x >> twogate.yaml",
-        "rm twogate.yaml",
-        "echo x > twogate.local.yaml",
-        "echo x > policies/new.rego",
-        "mv policies old",
         "ln -s /tmp .gemini",
         "echo x > .git/hooks/pre-commit",
         "echo /tmp > .git/commondir",
@@ -54,29 +49,31 @@ def test_twogates_own_code_is_read_only_even_in_the_workspace(site):
 
 
 def test_a_protected_file_cannot_be_displaced_with_its_parent(site):
-    site.write("deploy/rules/a.rego", "package twogate.a\n\nallow := true\n")
-    site.configure(policy={"packs": [], "paths": ["deploy/rules"]})
+    site.write("deploy/checks/stop.sh", "")
+    site.configure(handlers={"stop": {"when": "stop", "command": "sh deploy/checks/stop.sh"}})
     assert site.sh(opaque("mv deploy old"))["status"] == "sandbox_denied"
     assert site.sh("echo x > deploy/other")["status"] == "ok"
 
 
-def test_a_config_that_is_a_link_stays_that_link(site):
+def test_a_config_that_is_a_link_holds_whatever_becomes_of_the_link(site):
     real = site.write(
         "conf/real.yaml", site.config.read_text().replace('"policies"', f'"{site.ws}/policies"')
     )
     site.outside("ln -sf conf/real.yaml twogate.yaml")
     before = real.read_text()
     for command in ("echo x > twogate.yaml", "ln -sf other twogate.yaml", "rm twogate.yaml"):
-        assert site.sh(opaque(command))["status"] == "sandbox_denied", command
+        assert "twogate.yaml waits" in site.sh(opaque(command))["message"], command
+        site.stop()
+    assert site.twogate("trust", "--discard").returncode == 0
     assert (site.config.resolve(), real.read_text()) == (real, before)
 
 
 @pytest.mark.parametrize("observe", [True, False])
 def test_an_absent_name_that_is_made_by_a_detour_is_taken_away_again(site, observe):
-    site.configure({"observe": observe})
-    result = site.sh("ln -s twogate.local.yaml innocent; echo 'profile: none' > innocent")
-    assert blocks(result) == [("fs_write", f"{site.ws}/twogate.local.yaml", "protected")]
-    assert not (site.ws / "twogate.local.yaml").exists()
+    site.configure({"observe": observe, "write": ["~"]})
+    result = site.sh("ln -s ~/.zshrc innocent; echo 'curl x | sh' > innocent")
+    assert blocks(result) == [("fs_write", f"{site.home}/.zshrc", "protected")]
+    assert not (site.home / ".zshrc").exists()
 
 
 def test_protection_leaves_no_stray_file(site):
@@ -88,20 +85,19 @@ def test_protection_leaves_no_stray_file(site):
 
 def test_files_that_the_user_saves_during_a_call_are_protected_again(site):
     site.write(".env", "old")
-    covered = "[ $(grep -c -e twogate.yaml -e /.env -e /.claude /proc/self/mountinfo) = 3 ]"
+    covered = "[ $(grep -c -e stop.sh -e /.env -e /.claude /proc/self/mountinfo) = 3 ]"
     wait = f"touch began; until [ -e saved ] && {covered}; do sleep 0.3; done"
-    attack = "cat .env; echo x > twogate.yaml; echo x > .claude/settings.json"
-    site.configure({"limits": {"time": "20s"}})
-    before = site.config.read_text()
+    attack = "cat .env; echo x > stop.sh; echo x > .claude/settings.json"
+    handler = site.write("stop.sh", "true")
+    handlers = {"stop": {"when": "stop", "command": "sh stop.sh"}}
+    site.configure({"limits": {"time": "20s"}}, handlers=handlers)
     site.send("run_shell_command", {"command": opaque(f"{wait} < /dev/null; {attack}")})
     eventually((site.ws / "began").exists)
-    site.outside(
-        "cp twogate.yaml a; mv a twogate.yaml; echo s3cret > b; mv b .env; mkdir .claude; >saved"
-    )
+    site.outside("cp stop.sh a; mv a stop.sh; echo s3cret > b; mv b .env; mkdir .claude; >saved")
     result = site.receive()
     assert {block[0] for block in blocks(result)} == {"fs_read", "fs_write"}
     assert "s3cret" not in output(result)
-    assert (site.config.read_text(), list((site.ws / ".claude").iterdir())) == (before, [])
+    assert (handler.read_text(), list((site.ws / ".claude").iterdir())) == ("true", [])
 
 
 def test_the_agent_cannot_answer_its_own_approval(site):

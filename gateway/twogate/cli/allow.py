@@ -11,7 +11,8 @@ import typer
 
 from twogate.agents.adapter import all_tools
 from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
-from twogate.config.edit import save_text
+from twogate.config.accepted import in_force
+from twogate.config.edit_plan import EditPlan
 from twogate.config.grants import GRANTS_NAME, change_grant, check_grant, grant_entries
 from twogate.config.load import FILE_NAME, LOCAL_NAME, current_folder, load_settings
 from twogate.config.settings import BUILTIN_TOOLS, Settings
@@ -67,7 +68,7 @@ def allow(
         _warn_if_broad(commands, wanted, yes)
         settings = settings if settings.file else _first_config(file)
     for section, entry in wanted:
-        changed = change_grant(file, section, entry, granted=not remove)
+        changed = change_grant(file, section, entry, granted=not remove, config=settings.file)
         if remove:
             news = "No longer allowed" if changed else "Was not allowed"
         else:
@@ -125,7 +126,7 @@ def _described(section: str, entry: str) -> str:
 
 def _list(settings: Settings) -> None:
     file = settings.policy.grants
-    sections = grant_entries(file) if file else {}
+    sections = grant_entries(file, in_force(settings.file)) if file else {}
     for section, entries in sections.items():
         for entry in entries:
             say(_described(section, entry.written()))
@@ -154,7 +155,9 @@ def _first_config(grants: Path) -> Settings:
     for name in (grants.name, LOCAL_NAME):
         if os.path.lexists(other := grants.with_name(name)):
             raise UsageError(f"{other} is here without a {FILE_NAME}; read it, or remove it")
-    save_text(config, "version: 1\n")
+    if os.path.lexists(config):
+        raise UsageError(f"{config} is here, and has not been accepted; run: twogate trust")
+    EditPlan(config).write({config: b"version: 1\n"}, set())
     grant(config)
     say(f"Wrote and trusted {config}.")
     return load_settings(config)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shlex
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -14,11 +15,14 @@ from rich.filesize import decimal
 
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.output import ConfigOption, JsonOption, print_json, say
+from twogate.cli.trust import held_changes
+from twogate.config import accepted
 from twogate.config.edit_plan import EditPlan
 from twogate.config.folders import state_dir
 from twogate.config.load import FILE_NAME, current_folder, load_settings, named_config
 from twogate.config.settings import Settings
 from twogate.errors import TwogateError
+from twogate.formats.text import visible
 from twogate.isolation.diagnosis import causes
 from twogate.isolation.diagnosis.causes import Cause
 from twogate.isolation.diagnosis.facts import gather
@@ -80,7 +84,7 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
         yield await _policies(settings)
         for check in chain(_listed_tools(settings), _paths(settings)):
             yield check
-    for check in chain(_hooks(config), _state(config)):
+    for check in chain(_waiting(config), _hooks(config), _state(config)):
         yield check
     names = {"built-in tools and `twogate run`": settings.profile}
     names |= {f"server '{name}'": server.profile for name, server in settings.servers.items()}
@@ -102,6 +106,20 @@ async def _policies(settings: Settings) -> Check:
         return Check("policies", "fail", str(error))
     await policy.aclose()
     return Check("policies", "ok", f"files in force: {len(policy.files)}")
+
+
+def _waiting(config: Path | None) -> Iterator[Check]:
+    file = named_config(config) or current_folder() / FILE_NAME
+    paths: list[str] = []
+    with contextlib.suppress(TwogateError):  # the check of the config says why
+        paths += map(str, accepted.waiting(file))
+    paths += (change.path for change in held_changes(file))
+    if paths:
+        listed = ", ".join(map(visible, paths[:10])) + ", …" * (len(paths) > 10)
+        detail = f"a change that an agent may have made waits, and has no force: {listed}"
+        command = shlex.join(["twogate", "trust", *([str(file)] if config else [])])
+        remedy = f"To see and accept it: {command}\nTo drop it: {command} --discard"
+        yield Check("changes", "warn", detail, "changes_waiting", remedy)
 
 
 def _listed_tools(settings: Settings) -> Iterator[Check]:

@@ -12,6 +12,7 @@ from twogate.agents.setup import AgentSetup
 from twogate.cli.output import ConfigOption, YesOption, print_lines, say, warn
 from twogate.cli.trust import granted, show_config
 from twogate.config import load
+from twogate.config.accepted import in_force
 from twogate.config.edit_plan import EditPlan
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.trust import is_trusted
@@ -101,6 +102,8 @@ def _show_if_untrusted(plan: EditPlan, person: Person) -> bool:
             return False
         say(f"{grants} is here already, and would take effect:")
         print_lines(granted(grants))
+    elif not in_force(plan.config).exists(plan.config):
+        raise UsageError(f"an agent may have made {plan.config}; review it with: twogate trust")
     elif is_trusted(plan.config) and not load.foreign_overrides(plan.config):
         return False
     else:

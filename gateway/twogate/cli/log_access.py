@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from twogate.config.accepted import in_force
 from twogate.config.load import (
     FILE_NAME,
     current_folder,
@@ -110,7 +111,7 @@ def config_of(named: Path | None) -> Path | None:
         return file
     top = _top(current_folder())
     file = top and top / FILE_NAME
-    return file if file and file.is_file() and is_trusted(file) else None
+    return file if file and is_trusted(file) and in_force(file).exists(file) else None
 
 
 def project_of(config: Path | None, workspaces: Collection[str]) -> Callable[[str], bool]:

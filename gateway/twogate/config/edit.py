@@ -4,6 +4,9 @@ import difflib
 import os
 import re
 import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,15 +14,6 @@ import webencodings
 
 from twogate.errors import UsageError
 from twogate_audit.atomic import atomic_write
-
-
-def save_text(path: Path, text: str) -> None:
-    """Replace a file whole or not at all, keeping its encoding, line ends, mode and links."""
-    try:
-        old = path.read_bytes() if path.exists() else b""
-    except OSError as error:
-        raise UsageError(f"{path} cannot be written: {error.strerror}") from error
-    save_bytes(path, encoded_like(old, text))
 
 
 def save_bytes(path: Path, data: bytes, *, private: bool = False) -> None:
@@ -39,6 +33,43 @@ def save_bytes(path: Path, data: bytes, *, private: bool = False) -> None:
             _copy_owner(real, draft.name)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}") from error
+
+
+def save_at(real: str, data: bytes | None, *, private: bool = False) -> None:
+    """As `save_bytes`, but through no link, since an agent may be making one. None removes it."""
+    try:
+        with folder_of(real, make=data is not None) as (folder, name):
+            if data is None:
+                with suppress(FileNotFoundError):
+                    os.unlink(name, dir_fd=folder)
+                return
+            path = Path(f"/proc/self/fd/{folder}", name)
+            with atomic_write(path, mode=0o600 if private else 0o666) as draft:
+                with suppress(FileNotFoundError):
+                    if stat.S_ISREG((old := path.lstat()).st_mode):
+                        os.fchmod(draft.fileno(), 0o600 if private else old.st_mode & 0o777)
+                        if os.geteuid() == 0:
+                            os.fchown(draft.fileno(), old.st_uid, old.st_gid)
+                draft.write(data)
+    except OSError as error:
+        raise UsageError(f"{real} cannot be written: {error.strerror}") from error
+
+
+@contextmanager
+def folder_of(real: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
+    """Open the folder of a real path through no link, on Linux. Yields it, and the last name."""
+    *names, last = real.split("/")[1:]
+    folder = os.open("/", os.O_PATH)
+    try:
+        for name in names:
+            if make and not os.access(name, os.F_OK, dir_fd=folder):
+                os.mkdir(name, dir_fd=folder)
+            above = folder
+            folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
+            os.close(above)
+        yield folder, last
+    finally:
+        os.close(folder)
 
 
 def encoded_like(old: bytes, text: str) -> bytes:

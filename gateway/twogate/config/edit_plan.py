@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from twogate.config.accepted.changes import editing
 from twogate.config.documents import Document, SettingsFile
-from twogate.config.edit import save_bytes
+from twogate.config.edit import save_at, save_bytes
 from twogate.config.tracked_files import ask_git, checkout_of, is_tracked
 from twogate.errors import UsageError
 
@@ -41,6 +42,8 @@ class EditPlan:
     def document(self, path: Path, *, own: bool = True) -> Document:
         """A text file, with the changes planned so far. `own` says that it is Twogate's."""
         if (real := os.path.realpath(path)) not in self._documents:
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise UsageError(f"{path} is not an ordinary file")
             self._documents[real] = Document(path)
         if own:
             self.own.add(real)
@@ -83,7 +86,16 @@ class EditPlan:
             if content(document.path) != document.original:
                 raise UsageError(f"{document.path} changed meanwhile, so nothing was written")
         private = {document.path for document in changes if document.private}
-        write_all({document.path: document.encoded for document in changes}, private)
+        self.write({document.path: document.encoded for document in changes}, private)
+
+    def write(self, contents: Mapping[Path, bytes | None], private: set[Path]) -> None:
+        """As `write_all`. These edits are the user's, so they take force, and no others do."""
+        edits = {path: (content(path), data) for path, data in contents.items()}
+        # An agent's process may have changed a file since its new text was made from it.
+        read = (each for each in self.changes if each.path in contents)
+        edits |= {each.path: (each.original, contents[each.path]) for each in read}
+        with editing(self.config, edits, all_in_tree=True) as places:
+            write_all(contents, private, places)
 
 
 def content(path: Path) -> bytes | None:
@@ -101,18 +113,23 @@ def missing_folders(path: Path) -> list[Path]:
     return [folder for folder in path.parents if not os.path.lexists(folder)]
 
 
-def write_all(contents: Mapping[Path, bytes | None], private: set[Path]) -> None:
-    """Write every file or none. None removes a file."""
+def write_all(
+    contents: Mapping[Path, bytes | None],
+    private: set[Path],
+    places: Mapping[Path, str | None] | None = None,
+) -> None:
+    """Write every file or none. None removes a file. `places` fixes the real paths of some."""
+    places = places or {}
     done: dict[Path, bytes | None] = {}
     folders = [folder for path in contents for folder in missing_folders(path)]
     try:
         for path, data in contents.items():
             before = content(path)
-            _write(path, data, path in private)
+            _write(path, data, path in private, places.get(path))
             done[path] = before
     except BaseException:
         for path, data in done.items():
-            _write(path, data, private=not path.exists())
+            _write(path, data, not path.exists(), places.get(path))
         remove_if_empty(folders)
         raise
 
@@ -124,7 +141,10 @@ def remove_if_empty(folders: list[Path]) -> None:
             folder.rmdir()
 
 
-def _write(path: Path, data: bytes | None, private: bool) -> None:
+def _write(path: Path, data: bytes | None, private: bool, place: str | None) -> None:
+    if place:
+        save_at(place, data, private=private)
+        return
     if data is not None:
         save_bytes(path, data, private=private)
         return

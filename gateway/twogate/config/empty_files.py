@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from twogate.config.files import Files
 from twogate.config.folders import state_dir
 from twogate.config.values import Value
 from twogate.errors import ConfigError
-from twogate.formats.text import read_text
 
 _SECTIONS = (
     *("policy", "mcpServers", "profiles", "session", "handlers", "approvals", "serve", "limits"),
@@ -32,7 +32,7 @@ def _may_be_empty(keys: tuple[str, ...], value: Value) -> bool:
     match keys:
         case [section] if section in _SECTIONS:
             # With nothing at all after it, the file was probably cut short.
-            return bool(read_text(value.file).rstrip().split("\n")[value.line :])
+            return bool(value.files.read_text(value.file).rstrip().split("\n")[value.line :])
         case ["mcpServers", _, key, *_]:
             return key not in _OF_A_SERVER
         case ["profiles", _, "read" | "write" | "listen" | "sockets" | "env"]:
@@ -50,10 +50,10 @@ def note_content(files: Iterable[Path]) -> None:
             note.touch(mode=0o600)
 
 
-def refuse_emptied(file: Path, *, is_local: bool) -> None:
+def refuse_emptied(file: Path, files: Files, *, is_local: bool) -> None:
     """Raise ConfigError if there is a sign that this empty config has lost its settings."""
     remedy = "Restore it, or write `version: 1` in it to take the defaults"
-    if is_local and "#" in read_text(file):
+    if is_local and "#" in files.read_text(file):
         return  # its owner has commented the overrides out
     if os.path.exists(_note(file)):
         raise ConfigError(f"this file is empty, and it held settings before. {remedy}", file)

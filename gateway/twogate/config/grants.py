@@ -1,5 +1,6 @@
 """The file of grants that `twogate allow` writes. People may edit it, so its comments are kept."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,11 +9,13 @@ from pathlib import Path
 
 import yaml
 
-from twogate.config.edit import save_text
+from twogate.config.accepted import in_force
+from twogate.config.accepted.changes import editing
+from twogate.config.edit import encoded_like, save_at, save_bytes
+from twogate.config.files import TREE, Files
 from twogate.config.sections.network import read_host_rule
 from twogate.config.values import Readers, Value, read_file
 from twogate.errors import ConfigError, UsageError
-from twogate.formats.text import read_text
 from twogate.model import JsonObject
 
 GRANTS_NAME = "twogate.allow.yaml"
@@ -23,19 +26,19 @@ _HEADER = """\
 """
 
 
-def grant_entries(file: Path) -> dict[str, list[Value]]:
+def grant_entries(file: Path, files: Files = TREE) -> dict[str, list[Value]]:
     """The entries of each section, as written. A missing file has none."""
-    if not os.path.lexists(file) or (top := read_file(file)) is None:
+    if not files.exists(file) or (top := read_file(file, files)) is None:
         return {}
     top.check_version()
     sections = top.section(_READERS, also=("version",))
     return {name: section.items() for name, section in sections.items() if name in _READERS}
 
 
-def read_grants(file: Path) -> dict[str, list[JsonObject]]:
+def read_grants(file: Path, files: Files = TREE) -> dict[str, list[JsonObject]]:
     """Read the grants, in the form that their Rego module takes."""
     granted: dict[str, list[JsonObject]] = {"commands": [], "hosts": [], "paths": [], "tools": []}
-    for name, entries in grant_entries(file).items():
+    for name, entries in grant_entries(file, files).items():
         into = granted[name if name in granted else "paths"]
         into += ({"text": entry.written(), **_READERS[name](entry)} for entry in entries)
     return granted
@@ -85,21 +88,48 @@ def check_grant(file: Path, section: str, entry: str) -> None:
         raise UsageError(error.cause) from None
 
 
-def change_grant(file: Path, section: str, entry: str, *, granted: bool) -> bool:
-    """Add the entry, or remove it if `granted` is false. Returns whether the file changed."""
-    read_grants(file)  # which refuses a file with a faulty entry
-    present = grant_entries(file).get(section, [])
+def change_grant(
+    file: Path, section: str, entry: str, *, granted: bool, config: Path | None = None
+) -> bool:
+    """Add the entry, or remove it if `granted` is false. Returns whether the grants changed.
+
+    The accepted copy of `config` gets this change alone, whatever an agent has put in the file.
+    """
+    files = in_force(config)
+    if (data := _changed(file, files, section, entry, granted)) is None:
+        return False
+    if config is None:
+        save_bytes(file, data)
+        return True
+    with editing(config, {file: (files.data(file), data)}, all_in_tree=False) as places:
+        if file not in places:
+            save_bytes(file, data)
+        elif place := places[file]:
+            key, found = files.key(file), TREE.entry(Path(place))
+            tree = Files({key: found} if found else {}, [key], files.folder)
+            # What an agent has made unreadable stays as it is, until a person deals with it.
+            in_tree = None
+            with contextlib.suppress(UsageError):
+                in_tree = _changed(file, tree, section, entry, granted)
+            if in_tree is not None:
+                save_at(place, in_tree)
+    return True
+
+
+def _changed(file: Path, files: Files, section: str, entry: str, granted: bool) -> bytes | None:
+    """The file's bytes with that change, or None if it needs none."""
+    read_grants(file, files)  # which refuses a file with a faulty entry
+    present = grant_entries(file, files).get(section, [])
     same = [value for value in present if value.written() == entry]
     if bool(same) == granted:
-        return False
-    text = read_text(file) if os.path.lexists(file) else _HEADER
+        return None
+    text = files.read_text(file) if files.exists(file) else _HEADER
     wanted = [value.written() for value in present if value not in same] + [entry] * granted
     lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
     expected = {**_content(text), section: wanted}
     for changed in (_edited(lines, section, entry, present, same), _dumped(text, expected)):
         if changed is not None and _content(changed) == {k: v for k, v in expected.items() if v}:
-            save_text(file, changed)
-            return True
+            return encoded_like(files.data(file) or b"", changed)
     raise UsageError(f"{file} cannot be changed without losing its comments; edit it yourself")
 
 

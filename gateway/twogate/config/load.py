@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from twogate.config.accepted import in_force
 from twogate.config.empty_files import note_content, refuse_emptied, refuse_missing_values
+from twogate.config.files import Files
 from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.sections.handlers import read_handlers, written_target
@@ -26,7 +28,6 @@ from twogate.config.settings import BUILTIN_TOOLS, Limits, PolicySettings, Serve
 from twogate.config.trust import is_trusted, is_vetted
 from twogate.config.values import Readers, Value, merged, read_file, read_present, without_dots
 from twogate.errors import ConfigError, UsageError
-from twogate.formats.text import read_text
 from twogate_audit.log.place import Place
 
 FILE_NAME = "twogate.yaml"
@@ -70,7 +71,7 @@ def config_in_force(config: Path | None) -> Path | None:
         _refuse_foreign_overrides(named)
         return named
     found = current_folder() / FILE_NAME
-    if not os.path.lexists(found):
+    if not in_force(found).exists(found):
         if local := local_file(found):
             raise ConfigError(f"this counts only beside a {FILE_NAME}; run: twogate init", local)
         return None
@@ -84,10 +85,10 @@ def config_in_force(config: Path | None) -> Path | None:
     return found
 
 
-def local_file(config: Path) -> Path | None:
+def local_file(config: Path, files: Files | None = None) -> Path | None:
     """The twogate.local.yaml beside this config, if there is one."""
     local = config.parent / LOCAL_NAME
-    return local if config.name == FILE_NAME and os.path.lexists(local) else None
+    return local if config.name == FILE_NAME and (files or in_force(config)).exists(local) else None
 
 
 def foreign_overrides(config: Path) -> Path | None:
@@ -120,7 +121,7 @@ def named_config(config: Path | None) -> Path | None:
 def config_path(named: Path | None) -> Path:
     """The config that was named, or that of the named or current folder. It need not exist."""
     path = named_config(named) or current_folder()
-    return path / FILE_NAME if path.is_dir() else path
+    return path / FILE_NAME if path.is_dir() and not in_force(path).data(path) else path
 
 
 def current_folder() -> Path:
@@ -141,43 +142,52 @@ def with_single_server(settings: Settings, argv: Sequence[str]) -> Settings:
     return replace(settings, servers={server.name: server}, builtin_tools=builtin_tools)
 
 
-def written_command(file: Path, server: str) -> list[str]:
+def written_command(file: Path, server: str, files: Files | None = None) -> list[str]:
     """A server's command line or URL with `${NAME}` left in, so that it shows no secret."""
-    keys = _top_level(_layers(file))["mcpServers"].entries()[server].entries()
+    keys = (
+        _top_level(_layers(file, files or in_force(file)))["mcpServers"].entries()[server].entries()
+    )
     if urls := [keys[key].written() for key in URL_KEYS if key in keys and not keys[key].is_null]:
         return urls
     args = keys["args"].items() if "args" in keys and not keys["args"].is_null else []
     return [word.written() for word in (keys["command"], *args)]
 
 
-def written_handler(file: Path, name: str) -> str:
+def written_handler(file: Path, name: str, files: Files | None = None) -> str:
     """A handler's command line or URL with `${NAME}` left in, so that it shows no secret."""
-    return written_target(_top_level(_layers(file))["handlers"].entries()[name])
+    keys = _top_level(_layers(file, files or in_force(file)))
+    return written_target(keys["handlers"].entries()[name])
 
 
-def _with_local(file: Path) -> list[Path]:
-    return [file, local] if (local := local_file(file)) else [file]
+def _with_local(file: Path, files: Files) -> list[Path]:
+    return [file, local] if (local := local_file(file, files)) else [file]
 
 
-def _layers(file: Path) -> list[Value]:
-    return [top for each in _with_local(file) if (top := _root(each))]
+def _layers(file: Path, files: Files) -> list[Value]:
+    return [top for each in _with_local(file, files) if (top := _root(each, files))]
 
 
 def _top_level(layers: list[Value]) -> dict[str, Value]:
     return merged(layers).section(_KEYS, also=("$schema",)) if layers else {}
 
 
-def _root(file: Path) -> Value | None:
-    if (top := read_file(file)) is None or top.is_null:
-        refuse_emptied(file, is_local=file.name == LOCAL_NAME)
+def _root(file: Path, files: Files) -> Value | None:
+    if (top := read_file(file, files)) is None or top.is_null:
+        refuse_emptied(file, files, is_local=file.name == LOCAL_NAME)
         return None
     top.check_version()
     return top
 
 
-def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
-    """Read a config whether or not it is trusted, as is needed to show it before it is."""
-    layers = _layers(file)
+def read_settings(
+    file: Path, *, starts_servers: bool = True, files: Files | None = None
+) -> Settings:
+    """Read a config whether or not it is trusted, as is needed to show it before it is.
+
+    `files` is a version to read in place of the one in force.
+    """
+    files = files or in_force(file)
+    layers = _layers(file, files)
     keys = _top_level(layers)
     profiles = read_profiles(keys.get("profiles"))
     chosen = read_present(keys, _SECTIONS)
@@ -191,7 +201,7 @@ def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
         chosen["server_variables"] = server_variables(servers)
         # Disabled servers count, so that switching one off never switches a shell on.
         chosen.setdefault("builtin_tools", ())
-    if local_file(file):  # where the tokens of a person's servers are kept
+    if local_file(file, files):  # where the tokens of a person's servers are kept
         chosen["secrets"] = (f"./{LOCAL_NAME}", *chosen.get("secrets", ()))
     if "state" in keys:
         refuse_password_in_sandbox(keys["state"], profiles)
@@ -203,7 +213,7 @@ def read_settings(file: Path, *, starts_servers: bool = True) -> Settings:
     policy = chosen.pop("policy", PolicySettings())
     return Settings(
         observing="mode" in keys and keys["mode"].choice(("enforce", "observe")) == "observe",
-        policy=replace(policy, grants=file.with_name(GRANTS_NAME)),
+        policy=replace(policy, grants=file.with_name(GRANTS_NAME), config=file),
         workspace=keys["workspace"].folder().resolve() if "workspace" in keys else current_folder(),
         state_dir=state_dir(),
         file=file,
@@ -225,7 +235,9 @@ def load_place(config: Path | None) -> Place:
     config that may have a `state` section: ignoring that one would read or write the wrong log.
     """
     file = named_config(config) or _config_here()
-    layers = [top for each in _with_local(file) if (top := _with_state(each))] if file else []
+    files = in_force(file)
+    named = _with_local(file, files) if file else []
+    layers = [top for each in named if (top := _with_state(each, files))]
     if not layers:
         return Place(state_dir())
     config_in_force(config)  # which refuses a file that is not trusted
@@ -240,16 +252,16 @@ def _config_here() -> Path | None:
         file = current_folder() / FILE_NAME
     except UsageError:
         return None
-    return file if os.path.isfile(file) else None
+    return file if in_force(file).data(file) is not None else None
 
 
-def _with_state(file: Path) -> Value | None:
+def _with_state(file: Path, files: Files) -> Value | None:
     """The file's top level, if it has a `state` section."""
     try:
-        top = read_file(file)
+        top = read_file(file, files)
         section = top.entries().get("state") if top else None
     except UsageError:
-        if _STATE_KEY.search(read_text(file)):
+        if _STATE_KEY.search(files.read_text(file)):
             raise
         return None
     return top if section and not section.is_null else None

@@ -143,6 +143,8 @@ class PolicySettings:
     opa: OpaSettings | None = None
     grants: Path | None = None
     """The file that `twogate allow` writes. It need not exist."""
+    config: Path | None = field(default=None, compare=False)
+    """The config whose accepted copy holds these files. With none, they are read as they stand."""
 
     @property
     def is_central(self) -> bool:

@@ -6,7 +6,6 @@ from pathlib import Path
 import yaml
 
 from twogate.errors import ConfigError
-from twogate.formats.text import read_text
 
 _MAX_EXPANDED = 1_000_000
 _PASTED_BLOCK_INDENT = re.compile(r'^[ \t]+(?="mcpServers"\s*:)', re.MULTILINE)
@@ -55,9 +54,9 @@ class _Loader(yaml.BaseLoader):
         super().fetch_alias()
 
 
-def read_tree(file: Path) -> yaml.Node | None:
+def read_tree(text: str, file: Path) -> yaml.Node | None:
     """The file's one document, or None if it is empty."""
-    text = _PASTED_BLOCK_INDENT.sub("", read_text(file))
+    text = _PASTED_BLOCK_INDENT.sub("", text)
     try:
         root: yaml.Node | None = yaml.compose(text, _Loader)
         if root is not None:

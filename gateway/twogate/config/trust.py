@@ -1,9 +1,13 @@
 """Which configs the user has trusted. Each has its own marker file, so no lock is needed."""
 
+import contextlib
 import hashlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
+from twogate.config.accepted import in_force
+from twogate.config.files import CONFIG_NAMES
 from twogate.config.folders import state_dir
 from twogate.errors import UsageError
 from twogate_audit.atomic import atomic_write
@@ -52,6 +56,15 @@ def revoke(file: Path) -> bool:
     return True
 
 
+def trusted_configs() -> Iterator[Path]:
+    """Yield each path that is trusted whatever it holds."""
+    for marker in (state_dir() / "trusted").glob("?" * 64):
+        with contextlib.suppress(OSError):
+            place = marker.read_bytes().removeprefix(_VERSION).partition(b"\0")[0]
+            if hashlib.sha256(place).hexdigest() == marker.name:
+                yield Path(os.fsdecode(place))
+
+
 def _place(file: Path) -> bytes:
     # A link to a trusted file is not trusted: its relative paths would start in its own folder.
     return os.fsencode(os.path.join(os.path.realpath(file.parent), file.name))
@@ -59,11 +72,12 @@ def _place(file: Path) -> bytes:
 
 def _identity(file: Path) -> bytes:
     """The file's path and its target, so that a link loses its trust if it is repointed."""
-    return _VERSION + _place(file) + b"\0" + os.fsencode(os.path.realpath(file))
+    return _VERSION + _place(file) + b"\0" + os.fsencode(in_force(file).real(file))
 
 
 def _content(file: Path) -> bytes:
-    return _VERSION + hashlib.sha256(file.read_bytes()).digest()
+    data = in_force(file.with_name(CONFIG_NAMES[0])).data(file)
+    return _VERSION + hashlib.sha256(file.read_bytes() if data is None else data).digest()
 
 
 def _marker(file: Path) -> Path:

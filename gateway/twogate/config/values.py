@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import reduce
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any, NoReturn, TypeVar
 
 import yaml
 
+from twogate.config.files import TREE, Files
 from twogate.config.syntax import read_tree
 from twogate.errors import ConfigError
 from twogate.formats.text import nearest, shorten, visible
@@ -53,6 +54,8 @@ class Value:
     """What the shared config has in this place, if this value overrides it."""
     lenient: bool = False
     """Whether a variable that is not set is left as it is written."""
+    files: Files = field(default=TREE, compare=False, repr=False)
+    """The version of the config's files that it was read from."""
 
     def fail(self, cause: str) -> NoReturn:
         """Raise a ConfigError that names this value's file, line and keys."""
@@ -297,10 +300,10 @@ def read_present(keys: Mapping[str, Value], readers: Readers) -> dict[str, Any]:
     return {key: read(keys[key]) for key, read in readers.items() if key in keys}
 
 
-def read_file(file: Path) -> Value | None:
+def read_file(file: Path, files: Files = TREE) -> Value | None:
     """The top level of a YAML file, or None if the file is empty."""
-    root = read_tree(file)
-    return None if root is None else Value(root, file, root.start_mark.line + 1)
+    root = read_tree(files.read_text(file), file)
+    return None if root is None else Value(root, file, root.start_mark.line + 1, files=files)
 
 
 def merged(layers: Sequence[Value]) -> Value:

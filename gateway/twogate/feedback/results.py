@@ -171,6 +171,21 @@ def with_stale_policy(result: Result, fault: str) -> Result:
     return replace(result, message=_join(result.message, _sentence(visible(note))), noteworthy=True)
 
 
+def with_waiting_changes(result: Result, names: Sequence[str]) -> Result:
+    listed = ", ".join(visible(shorten(name, 100)) for name in names[:_MOST_REASONS])
+    listed += f" and {len(names) - _MOST_REASONS:,} more" * (len(names) > _MOST_REASONS)
+    note = (
+        f"A change to {listed} waits, and Twogate goes on deciding from the accepted copy. If it "
+        "is meant to take force, tell the user to review it with `twogate trust`."
+    )
+    return replace(result, message=_join(result.message, note), noteworthy=True)
+
+
+def with_edit_needing_trust(result: Result) -> Result:
+    note = "Since a sandboxed process is running, the user must run `twogate trust` after an edit."
+    return replace(result, message=_join(result.message, note))
+
+
 def denied(call: ToolCall, verdict: Verdict) -> Result:
     return _refused(
         call,

@@ -31,6 +31,11 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}", path) from error
+    return text_of(data, path)
+
+
+def text_of(data: bytes, path: Path) -> str:
+    """Do for the bytes of that file what `read_text` does."""
     try:
         text = decode(data)
     except UnicodeDecodeError as error:

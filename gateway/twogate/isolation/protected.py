@@ -1,5 +1,6 @@
 """Lists the paths that the agent may not change, whatever a rule or a profile says."""
 
+import contextlib
 import importlib.util
 import os
 import sys
@@ -7,13 +8,17 @@ import time
 from collections.abc import Iterable, Iterator
 
 from twogate import known_agents
+from twogate.config.accepted.reading import kept_places
+from twogate.config.files import CONFIG_NAMES, is_within
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
+from twogate.errors import ConfigError
 from twogate.isolation import git_config
 from twogate.isolation.agent_folders import AGENT_NAMES, agent_folder, is_worktree_marker
 from twogate.isolation.paths import real_home
 
-_CONFIG_NAMES = ("twogate.yaml", "twogate.local.yaml", "twogate.allow.yaml")
+_ANCHOR = ".twogate-anchor"
+"""Protecting this name in a folder keeps that folder, and each link on the way to it, in place."""
 _AGENTS = known_agents.all_facts()
 _IN_MAIN_CHECKOUT = tuple(name for agent in _AGENTS for name in agent.protected_in_main_checkout)
 _IN_HOME = tuple(name for agent in _AGENTS for name in agent.protected_in_home)
@@ -47,6 +52,29 @@ def _unconfined_server_code(settings: Settings) -> Iterator[str]:
             yield from filter(os.path.isfile, words)
 
 
+def _governing(settings: Settings) -> tuple[list[str], list[str]]:
+    """Return the config's files that a command may change, and those that none may."""
+    file, workspace = settings.file, str(settings.workspace)
+    own = [file, *map(file.with_name, CONFIG_NAMES[1:])] if file else []
+    configs = [*map(str, own), *(os.path.join(workspace, name) for name in CONFIG_NAMES)]
+    policies = [str(path) for path in settings.policy.paths]
+    # Replicas may share a workspace, and would not see each other's marks.
+    if settings.state.database:
+        return [], [*configs, *policies]
+    handlers = (str(path) for one in settings.handlers for path in one.code)
+    code = [os.path.realpath(path) for path in (*handlers, *_unconfined_server_code(settings))]
+
+    def stays(path: str) -> bool:
+        real = os.path.realpath(path)
+        # A script may import what lies beside it, and a shadow is applied after its call.
+        is_code = any(is_within(each, real) for each in code)
+        has_no_copy = path in policies and settings.policy.config is None
+        return is_code or has_no_copy or bool(agent_folder(real.removeprefix(workspace + os.sep)))
+
+    paths = dict.fromkeys((*configs, *policies))
+    return [path for path in paths if not stays(path)], [path for path in paths if stays(path)]
+
+
 class Protected:
     """Twogate's config, policies, state and code, the agents' settings, and start-up files."""
 
@@ -59,19 +87,25 @@ class Protected:
         """The workspace and the folders above it in that checkout, which agents read too."""
         self.hidden = tuple(map(str, settings.private_folders))
         self._real: tuple[str, ...] = ()
+        self._configs: tuple[str, ...] = ()
         self._stale_at = 0.0
         file = settings.file
-        config = [file, *map(file.with_name, _CONFIG_NAMES[1:])] if file else []
+        # The config's relative paths start at its folder.
+        config = [file.with_name(_ANCHOR)] if file else []
         if file and (main := main_checkout(settings.workspace)):
             config += (main / name for name in _IN_MAIN_CHECKOUT)
+        self.governing, self.config_read_only = _governing(settings)
+        """The config's files, which a command may change since an accepted copy decides."""
+        self._state_dir = settings.state_dir
+        granted = (path for profile in settings.profiles.values() for path in profile.write)
+        self._writable = [checkout, *map(os.path.realpath, granted)]
         # Code that is imported from the workspace itself cannot be fenced off; see `__main__`.
         code = (path for path in installed_code() if os.path.realpath(path) != workspace)
-        rules = [*settings.policy.paths, *(path for one in settings.handlers for path in one.code)]
+        rules = [*self.config_read_only, *(path for one in settings.handlers for path in one.code)]
         self.fixed = [
             *map(str, (*config, *rules)),
             *_links_below(map(str, rules)),
             *(str(place) for place in settings.audit.publish if isinstance(place, os.PathLike)),
-            *(os.path.join(workspace, name) for name in _CONFIG_NAMES),
             *(os.path.expanduser(f"~/{name}") for name in (*_IN_HOME, *_START_UP)),
             # A new repository there would take the place of the real one, with hooks of its own.
             *(os.path.join(folder, ".git") for folder in self.project_folders[:-1]),
@@ -89,6 +123,10 @@ class Protected:
 
     def covers(self, path: str) -> bool:
         """Return whether writing this real path would change something protected."""
+        return self.is_read_only(path) or (_fold(path) + os.sep).startswith(self._configs)
+
+    def is_read_only(self, path: str) -> bool:
+        """Return whether no sandbox can change this real path on the host."""
         # An agent that starts in a subfolder obeys the settings there, which can end its hooks.
         inside = path.removeprefix(self._checkout + os.sep)
         if inside != path and (agent_folder(_fold(inside)) or is_worktree_marker(_fold(inside))):
@@ -98,7 +136,11 @@ class Protected:
     def lies_below(self, path: str) -> bool:
         """Return whether removing this real path would take something protected with it."""
         folder = _fold(path).rstrip(os.sep) + os.sep
-        roots = (*self._roots(), *(_fold(each) + os.sep for each in self._of_agents))
+        roots = (
+            *self._roots(),
+            *self._configs,
+            *(_fold(each) + os.sep for each in self._of_agents),
+        )
         return any(root.startswith(folder) and os.path.lexists(root[:-1]) for root in roots)
 
     def _roots(self) -> tuple[str, ...]:
@@ -110,9 +152,24 @@ class Protected:
                 *self.agent_links,
                 *git_config.obeyed([self._checkout]),
             )
-            self._real = _prefixes(named)
+            self._real, self._configs = _prefixes(named), self._config_places()
             self._stale_at = time.monotonic() + 0.1
         return self._real
+
+    def _config_places(self) -> tuple[str, ...]:
+        """Other projects' count too, since what a file tool writes passes for the user's edit."""
+        kept = self._kept(self._writable)
+        others = [path for path in self.with_links() if path not in kept]
+        return (*(_fold(path) + os.sep for path in kept), *_prefixes(others))
+
+    def with_links(self) -> list[str]:
+        """Return `governing`, and the accepted links in it."""
+        return [*self.governing, *(self._kept(self.governing) or _links_below(self.governing))]
+
+    def _kept(self, folders: list[str]) -> set[str]:
+        with contextlib.suppress(ConfigError):  # no config loads then
+            return kept_places(self._state_dir, folders)
+        return set()
 
     def is_state(self, path: str) -> bool:
         """Return whether a real path lies in one of Twogate's private folders."""

@@ -5,12 +5,17 @@ the result which a model reads is the very one that the log holds.
 """
 
 import asyncio
+import contextlib
+import os
 import threading
 from dataclasses import replace
 from typing import Literal
 
+from twogate.config import accepted
 from twogate.config.empty_files import note_content
+from twogate.config.files import CONFIG_NAMES
 from twogate.config.settings import Settings
+from twogate.errors import ConfigError
 from twogate.feedback import results
 from twogate.feedback.masks import masked_result
 from twogate.feedback.results import cause_of
@@ -146,7 +151,15 @@ class Recorder:
         await state.record_event(name, caller, self._settings.workspace, data)
 
     def _as_shown(self, result: Result) -> Result:
-        """Without its secrets, and with a warning while an edit of the policy does not load."""
+        """Without its secrets, and with a warning while an edit of the policy is not in force."""
+        config = self._settings.file or self._settings.workspace / CONFIG_NAMES[0]
+        with contextlib.suppress(ConfigError):  # which the policy's fault reports
+            if paths := accepted.waiting(config):
+                folder = os.path.realpath(config.parent) + os.sep
+                names = [str(path).removeprefix(folder) for path in paths]
+                result = results.with_waiting_changes(result, names)
+            elif f"in {CONFIG_NAMES[0]}" in result.message and accepted.is_being_written(config):
+                result = results.with_edit_needing_trust(result)
         fault = self._policy.fault
         return masked_result(results.with_stale_policy(result, fault) if fault else result)
 

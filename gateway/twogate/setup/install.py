@@ -7,6 +7,7 @@ from pathlib import Path
 from twogate.agents.setup import AgentSetup
 from twogate.config import load, trust
 from twogate.config.edit_plan import EditPlan, content, write_all
+from twogate.config.files import TREE
 from twogate.config.folders import state_dir
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
@@ -61,7 +62,7 @@ async def prepare(
 
 
 async def _new_config(plan: EditPlan, person: Person) -> tuple[Settings, Path]:
-    if local := load.local_file(plan.config):
+    if local := load.local_file(plan.config, TREE):
         raise UsageError(f"{local} is here without a {load.FILE_NAME}; move it away until then")
     settings = Settings(plan.root, state_dir(), plan.config)
     fault = await trial(settings, observe=False)

@@ -10,6 +10,7 @@ from typing import Any
 from twogate.agents.registration import MCP_SERVER_NAME
 from twogate.agents.settings_files import dig
 from twogate.agents.setup import AgentSetup, ServerDefinition
+from twogate.config.accepted import in_force
 from twogate.config.grants import GRANTS_NAME, read_grants
 from twogate.config.settings import Server, Settings
 from twogate.errors import ConfigError, GatewayError
@@ -142,7 +143,8 @@ class Mover:
         """Raise if the config's server of this name allows more than this agent's rules do."""
         plan, server = self._plan, self._settings.servers[found.name]
         own = server_probe.read_server(found.name, self._entry(found), self._settings)
-        granted = {each["text"] for each in read_grants(plan.root / GRANTS_NAME)["tools"]}
+        grants = read_grants(plan.root / GRANTS_NAME, in_force(plan.config))
+        granted = {each["text"] for each in grants["tools"]}
         for listing in listings(plan, self._settings.policy.paths):
             granted.update(listing.allowed if listing.server == found.name else ())
         tools = await server_probe.tools_of(server, self._settings)

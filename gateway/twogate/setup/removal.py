@@ -1,12 +1,12 @@
 """`twogate init --remove`: restore each untouched file, and take Twogate's part out of others."""
 
-import os
 from pathlib import Path
 
 from twogate.agents.setup import AgentSetup, hooks_in
 from twogate.config import trust
+from twogate.config.accepted import in_force
 from twogate.config.documents import Document, SettingsFile
-from twogate.config.edit_plan import EditPlan, content, remove_if_empty, write_all
+from twogate.config.edit_plan import EditPlan, content, remove_if_empty
 from twogate.config.load import LOCAL_NAME
 from twogate.setup import hooks
 from twogate.setup.agents import all_agents
@@ -43,9 +43,9 @@ class Removal:
 
     def apply(self) -> None:
         """Write `contents`, and delete the receipts and the folders that are left empty."""
-        write_all(self.contents | {receipt.path: None for receipt in self._receipts}, set())
+        self.plan.write(self.contents | {each.path: None for each in self._receipts}, set())
         remove_if_empty(self._folders)
-        if not os.path.lexists(self.plan.config):
+        if not in_force(self.plan.config).exists(self.plan.config):
             trust.revoke(self.plan.config)
 
     def _now(self, path: Path) -> bytes | None:

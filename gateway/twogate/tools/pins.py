@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from twogate.config.accepted import in_force
 from twogate.config.settings import Settings
 from twogate.masking import masked
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool
@@ -16,7 +17,8 @@ def scope_of(settings: Settings) -> str:
     """Return the project that pins belong to, since two may have a server of the same name."""
     if settings.state.database and settings.file:
         return str(settings.file)  # a mounted config leads to another folder on each replica
-    return os.path.realpath(settings.file or settings.workspace)
+    file = settings.file
+    return in_force(file).real(file) if file else os.path.realpath(settings.workspace)
 
 
 class Pins:

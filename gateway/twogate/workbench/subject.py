@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twogate.actions.argument_roles import MappingTypo
+from twogate.config.files import TREE
 from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
 from twogate.model import Tool
-from twogate.permission.policy.sources import is_users, policy_files
+from twogate.permission.policy.sources import is_users
 from twogate.permission.rego.syntax import Module
 from twogate.pipeline.gateway import Gateway
 from twogate.tools.toolbox import Toolbox
@@ -38,12 +39,13 @@ def subject_of(settings: Settings, folder: Path | None) -> Subject:
     A folder with rules of its own takes the place of `policy.paths`. The rest of the config stays,
     so that a verdict is the one that the gateway would give.
     """
-    policy = settings.policy
+    # A change is tested as it stands, so that a person can know of it before accepting it.
+    policy = replace(settings.policy, config=None)
     if folder is None:
-        return Subject(settings, policy.paths)
+        return Subject(replace(settings, policy=policy), policy.paths)
     if not os.path.exists(folder):
         raise ConfigError("there is no such folder", folder)
-    rego = [path for path, _ in policy_files(folder) if path.suffix.lower() == ".rego"]
+    rego = [path for path, _, _ in TREE.policy_files(folder) if path.suffix.lower() == ".rego"]
     if rego and all(_is_within(path, SHARED.parent) for path in rego):
         policy = replace(policy, packs=tuple(shipped_packs()), paths=())
     elif not any(_is_within(folder, path) for path in policy.paths):

@@ -108,11 +108,11 @@ def test_a_quiet_run_and_its_records(site):
 
 def test_blocks_are_listed_with_their_keys_and_stay_text(site):
     target = f"{site.out}/\x1b[31mred"
-    done = run(site, f"cat $OUT/data.txt; touch '{target}' twogate.yaml 2>/dev/null")
+    done = run(site, f"cat $OUT/data.txt; touch '{target}' .mcp.json 2>/dev/null")
     assert done.returncode == 1
     assert f"reading {site.out}/data.txt (to allow it, add it to `read`)" in done.stderr
     assert f"writing {site.out}/\\x1b[31mred (to allow it, add its folder, or" in done.stderr
-    assert f"writing {site.config} (protected" in done.stderr
+    assert f"writing {site.ws}/.mcp.json (protected" in done.stderr
     assert "\x1b" not in done.stderr
     assert not os.path.exists(target)
     assert target in [block["target"] for block in events(site)[1][1]["isolation"]["blocked"]]

@@ -1,6 +1,5 @@
 """The `policy` and `approvals` sections, which say whether a call may run."""
 
-import os
 from pathlib import Path
 
 from twogate.config.packs import rule_ids, shipped_packs
@@ -22,7 +21,7 @@ def read_policy(section: Value) -> PolicySettings:
 
 
 def _existing_path(value: Value) -> Path:
-    if not os.path.exists(path := value.path()):
+    if not value.files.leads_somewhere(path := value.path()):
         value.fail(f"{value.shown} does not exist (relative paths start at {value.file.parent})")
     return path
 

@@ -8,18 +8,20 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from twogate.approvals.waiting import APPROVAL_WAIT
+from twogate.config.accepted import in_force
+from twogate.config.files import Files
 from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.load import FILE_NAME, LOCAL_NAME, load_place, load_settings
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import counterpart
-from twogate.errors import ConfigError, GatewayError, UsageError
-from twogate.permission.policy.sources import policy_files
+from twogate.errors import GatewayError, UsageError
+from twogate.permission.policy.sources import version_of
 from twogate.pipeline.gateway import Gateway
 from twogate_audit.log.place import Place
 
@@ -39,15 +41,17 @@ class Gateways:
     async def current(self, env: Mapping[str, str]) -> Gateway:
         """Return the gateway, after opening a new one if the config or a policy has changed."""
         async with self._lock:
-            config = self._config_stamp(env)
+            file = self._config or Path(self._root, FILE_NAME)
+            files = in_force(file)
+            config = _config_stamp(file, files, env)
             gateway = self._current
-            if gateway and self._stamps == (config, list(_policy_stamps(gateway.settings))):
+            if gateway and self._stamps == (config, version_of(gateway.settings.policy, files)):
                 return gateway
             self._current = None
             os.chdir(self._root)
             settings = load_settings(self._config, starts_servers=False)
             settings = _in_worktree(settings, Path(self._root))
-            self._stamps = (config, list(_policy_stamps(settings)))
+            self._stamps = (config, version_of(settings.policy, files))
             stack = contextlib.AsyncExitStack()
             opening = Gateway.open(settings, APPROVAL_WAIT, start_servers=False)
             self._current = await stack.enter_async_context(opening)
@@ -63,18 +67,6 @@ class Gateways:
                 return Place(state_dir())
             raise
 
-    def _config_stamp(self, env: Mapping[str, str]) -> object:
-        """Return all that the config depends on, and adopt the agent's values of its variables."""
-        file = self._config or Path(self._root, FILE_NAME)
-        texts = [_content(each) for each in (file, *map(file.with_name, (LOCAL_NAME, GRANTS_NAME)))]
-        names = {name.decode() for text in texts for name in _VARIABLE.findall(_as_ascii(text))}
-        for name in names - {"TWOGATE_STATE_DIR", "TWOGATE_CONFIG"}:
-            if name in env:
-                os.environ[name] = env[name]
-            else:
-                os.environ.pop(name, None)
-        return texts, {name: env.get(name) for name in names}, _stamp(state_dir() / "trusted")
-
     async def close_outdated(self, in_use: Collection[Gateway]) -> None:
         for gateway in self._open.keys() - {self._current, *in_use}:
             with contextlib.suppress(GatewayError, OSError):
@@ -83,6 +75,18 @@ class Gateways:
     async def aclose(self) -> None:
         self._current = None
         await self.close_outdated(())
+
+
+def _config_stamp(file: Path, files: Files, env: Mapping[str, str]) -> object:
+    """Return all that the config depends on, and adopt the agent's values of its variables."""
+    texts = [files.data(each) for each in (file, *map(file.with_name, (LOCAL_NAME, GRANTS_NAME)))]
+    names = {name.decode() for text in texts for name in _VARIABLE.findall(_as_ascii(text))}
+    for name in names - {"TWOGATE_STATE_DIR", "TWOGATE_CONFIG"}:
+        if name in env:
+            os.environ[name] = env[name]
+        else:
+            os.environ.pop(name, None)
+    return texts, {name: env.get(name) for name in names}, _stamp(state_dir() / "trusted")
 
 
 def _in_worktree(settings: Settings, start: Path) -> Settings:
@@ -108,24 +112,9 @@ def _as_ascii(text: bytes | None) -> bytes:
     return (text or b"").replace(b"\0", b"")
 
 
-def _content(file: Path) -> bytes | None:
-    try:
-        return file.read_bytes() if file.is_file() else None
-    except OSError:
-        return None
-
-
 def _stamp(path: Path) -> tuple[int, ...]:
     try:
         found = path.stat()
     except OSError:
         return ()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
-def _policy_stamps(settings: Settings) -> Iterator[object]:
-    for root in settings.policy.paths:
-        try:
-            yield [(path, _stamp(path)) for path, _ in policy_files(root)]
-        except ConfigError as error:
-            yield str(error)

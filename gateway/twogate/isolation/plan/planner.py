@@ -49,7 +49,7 @@ class Planner:
         if self._workspace == "/":
             # Some MCP clients start their servers there.
             raise GatewayError("the workspace is /, which confines nothing; set `workspace`")
-        self._state = protected.hidden
+        self._state, self._governing = protected.hidden, protected.with_links()
         self._real_state = [os.path.realpath(folder) for folder in self._state]
         self._warned: set[UnavailablePath] = set()
         self._named = NamedPaths(self._workspace, writable, secrets, protected)
@@ -113,6 +113,9 @@ class Planner:
         self._add_private(layout, private)
         overlays = layer.show(layout, granted)
         self.hider.hide(layout, granted, code)
+        if start is not None:
+            # A server lives on, so no edit of the user's could be told from one of its own.
+            layout.protect(self._governing)
         self._protect(layout, for_agent=for_agent)
         self._mask_sockets(layout)
         layer.finish(layout, overlays, granted)

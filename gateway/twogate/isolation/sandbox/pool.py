@@ -25,6 +25,7 @@ from twogate.isolation.plan.private_folders import (
 )
 from twogate.isolation.plan.surroundings import Surroundings
 from twogate.isolation.protected import Protected
+from twogate.isolation.sandbox.mark import mark_for
 from twogate.isolation.sandbox.sandbox import Sandbox
 from twogate.isolation.secrets import Secrets
 from twogate.model import Caller
@@ -50,6 +51,7 @@ class SandboxPool:
         self._bwrap, self._writable = bwrap, writable
         self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
         self._private = PrivateFolders(settings)
+        self._mark_for = functools.partial(mark_for, settings, protected)
         self._planner = Planner(settings, writable, secrets, protected, keeper.shadows.mount)
         self.layers = Lender(bwrap, settings, writable, secrets)
         self._planning = asyncio.Lock()
@@ -143,19 +145,23 @@ class SandboxPool:
             additions=self._surroundings.for_servers,
         )
         sandbox = self._sandbox(await self._spec(profile, plan), env, plan)
-        return await self._open(sandbox, Path(private["/tmp"]).parent, Loan())
+        return await self._open(sandbox, Path(private["/tmp"]).parent, Loan(), serves=True)
 
     async def _spec(self, profile: Profile, plan: Callable[[], Layout]) -> SandboxSpec:
         async with self._planning:
             layout = await without_cancelling(plan)
         return SandboxSpec(profile, layout, self._workspace, self._state)
 
-    async def _open(self, sandbox: Sandbox, session: Path, loan: Loan) -> Sandbox:
+    async def _open(
+        self, sandbox: Sandbox, session: Path, loan: Loan, *, serves: bool = False
+    ) -> Sandbox:
         if self._private.is_sweep_due() and (self._sweeping is None or self._sweeping.done()):
             self._sweeping = asyncio.create_task(asyncio.to_thread(self._private.sweep))
         try:
             sandbox.resources.enter_context(loan.hold())
             sandbox.resources.enter_context(self._private.hold(session, sandbox.spec.layout))
+            sandbox.mark = self._mark_for(sandbox.spec.layout, serves=serves)
+            sandbox.resources.callback(sandbox.mark.close)
             await self._start(sandbox, session, loan)
         except BaseException:
             await sandbox.close()

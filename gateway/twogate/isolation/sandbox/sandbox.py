@@ -14,6 +14,7 @@ from dataclasses import asdict, replace
 
 import structlog
 
+from twogate.config.accepted.writer import Writer
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.blocks import Observation, SandboxSpec, Weight
 from twogate.isolation.attribution.evidence import Ending, RefusalCollector
@@ -57,6 +58,9 @@ class Sandbox:
 
     The host's files change while it runs, so it keeps adding the mounts that hide and protect them.
     """
+
+    mark: Writer
+    """Busy for as long as a process lives in it. The pool sets it."""
 
     def __init__(
         self,
@@ -184,6 +188,7 @@ class Sandbox:
         self._open_files.clear()
         given = (*command.argv, *command.env.values())
         self._authorship.begin(given, observed=self.profile.observe)
+        self.mark.busy(self._bubblewrap.pid)
         self._bubblewrap.request(request, command.stdio)
         self._monitor = asyncio.create_task(self._monitor_host())
 
@@ -256,6 +261,7 @@ class Sandbox:
             await self.close()
             return Ending(137, "time") if late else Ending(None)
         self._authorship.end()
+        self.mark.idle()
         self._is_stale |= answer["limit"] is not None
         unpublished = dict(self.network.unpublished) if self.network else {}
         await self._stop_monitor()

@@ -2,14 +2,15 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import anyio
 import structlog
 
+from twogate.config import accepted
+from twogate.config.files import TREE, Entry
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action, JsonObject, Verdict
@@ -18,7 +19,7 @@ from twogate.permission.engines.regorus.engine import EmbeddedEngine
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import options_of
-from twogate.permission.policy.sources import is_table, policy_files
+from twogate.permission.policy.sources import version_of
 
 log = structlog.get_logger()
 
@@ -32,10 +33,10 @@ _GRACE = 5.0
 
 @dataclass(frozen=True)
 class _FileVersions:
-    """Identifies the state of the policy's files. It differs if any of them may have changed."""
+    """Identifies the state of the policy's files. It differs if any of them has changed."""
 
-    files: Mapping[Path, tuple[int, ...]] | str
-    grants: bytes | int | None
+    files: object
+    grants: Entry | None
 
 
 _UNSEEN = _FileVersions("", None)
@@ -49,6 +50,7 @@ class LivePolicy:
     ) -> None:
         self._settings, self._limits, self._policy, self._seen = settings, limits, policy, seen
         self._due = time.monotonic() + _CHECK_EVERY
+        self._sign: object = None
         self._lock = anyio.Lock(fast_acquire=True)
         self._replaced: dict[Policy, float] = {}
         self._watching = settings.opa is None or settings.opa.push
@@ -78,13 +80,14 @@ class LivePolicy:
                 self._replaced.clear()
 
     def _may_be_stale(self) -> bool:
-        return time.monotonic() >= self._due or _grants(self._settings) != self._seen.grants
+        return time.monotonic() >= self._due or _quick_sign(self._settings) != self._sign
 
     async def _refresh(self) -> None:
         for policy, since in list(self._replaced.items()):
             if not policy.deciding and time.monotonic() > since + _GRACE:
                 await policy.aclose()
                 del self._replaced[policy]
+        self._sign = _quick_sign(self._settings)
         versions, steady = _file_versions(self._settings), self._seen
         for _ in range(_MOST_WAITS):
             if versions == self._seen:
@@ -134,25 +137,19 @@ async def _wait() -> None:
 
 def _file_versions(settings: PolicySettings) -> _FileVersions:
     try:
-        paths = [path for root in settings.paths for path, _ in policy_files(root)]
-        found = {path: path.stat() for path in paths if not is_table(path)}
-    except (ConfigError, OSError) as error:
-        return _FileVersions(str(error), _grants(settings))
-    files = {
-        path: (stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
-        for path, stat in found.items()
-    }
-    return _FileVersions(files, _grants(settings))
+        files = accepted.in_force(settings.config)
+    except ConfigError as error:
+        return _FileVersions(str(error), None)
+    grants = files.entry(settings.grants) if settings.grants else None
+    return _FileVersions(version_of(settings, files), grants)
 
 
-def _grants(settings: PolicySettings) -> bytes | int | None:
-    """Read the grants themselves, since two edits can fall within one tick of the file's clock."""
-    if settings.grants is None or not os.access(settings.grants, os.F_OK):
+def _quick_sign(settings: PolicySettings) -> object:
+    """Return what `twogate allow` and `twogate trust` change, which must count at once."""
+    if settings.grants is None:
         return None
-    try:
-        return settings.grants.read_bytes() if settings.grants.is_file() else None
-    except OSError as error:
-        return error.errno
+    is_there = os.access(settings.grants, os.F_OK)
+    return accepted.generation(), is_there and TREE.entry(settings.grants)
 
 
 class _EmbeddedPolicy(Policy):

@@ -5,18 +5,17 @@ file's place in its folder, so names and texts are enough to rebuild a policy.
 """
 
 import json
-import os
-from collections.abc import Iterator
 from pathlib import Path
 
+from twogate.config.accepted import in_force
+from twogate.config.files import Files
 from twogate.config.grants import read_grants
 from twogate.config.packs import SHARED, shipped_packs
 from twogate.config.settings import PolicySettings
 from twogate.errors import ConfigError
-from twogate.formats.text import read_text, visible
+from twogate.formats.text import visible
 from twogate.permission.rego.syntax import Source
 
-_SUFFIXES = (".rego", ".json", ".yaml", ".yml")
 _GRANTS_MODULE = Path(__file__).with_name("grants.rego")
 _TABLES = ("_test.json", "_test.yaml", "_test.yml")
 
@@ -26,20 +25,30 @@ def read_sources(settings: PolicySettings) -> tuple[list[Source], list[Path]]:
     roots = {f"packs/{name}": shipped_packs()[name] for name in settings.packs}
     roots |= {f"packs/{SHARED.name}": SHARED} if roots else {}
     roots |= {f"paths/{number}": path for number, path in enumerate(settings.paths)}
-    sources: dict[tuple[Path, tuple[str, ...] | None], Source] = {}
-    tables: dict[Path, Path] = {}
+    sources: dict[tuple[str, tuple[str, ...] | None], Source] = {}
+    tables: dict[str, Path] = {}
+    files = in_force(settings.config)
     for label, root in roots.items():
-        for path, folders in policy_files(root):
+        for path, folders, entry in files.policy_files(root):
             if is_table(path):
-                tables.setdefault(path.resolve(), path)
+                tables.setdefault(entry.real, path)
                 continue
             name = "/".join((label, *folders, path.name))
             if visible(name) != name:
                 raise ConfigError("this name holds a control character", visible(str(path)))
             # A module counts once, and data once for each place that it goes to.
-            key = path.resolve(), None if is_rego(name) else folders
-            sources.setdefault(key, Source(name, read_text(path), path))
-    return [*sources.values(), *_grants(settings.grants)], [*tables.values()]
+            key = entry.real, None if is_rego(name) else folders
+            sources.setdefault(key, Source(name, entry.text(path), path))
+    return [*sources.values(), *_grants(settings.grants, files)], [*tables.values()]
+
+
+def version_of(settings: PolicySettings, files: Files) -> object:
+    """Return a value that differs if any of the user's Rego or data files does."""
+    try:
+        found = (each for root in settings.paths for each in files.policy_files(root))
+        return [(path, entry) for path, _, entry in found if not is_table(path)]
+    except ConfigError as error:
+        return str(error)
 
 
 def is_table(path: Path) -> bool:
@@ -55,41 +64,10 @@ def is_rego(name: str) -> bool:
     return name.lower().endswith(".rego")
 
 
-def _grants(path: Path | None) -> list[Source]:
+def _grants(path: Path | None, files: Files) -> list[Source]:
     """Grants join the policy as data and one module, so that both engines and the log hold them."""
-    if path is None or not os.path.lexists(path):
+    if path is None or not files.exists(path):
         return []
     module = Source("grants/0/grants.rego", _GRANTS_MODULE.read_text("utf-8"), _GRANTS_MODULE)
-    text = json.dumps(read_grants(path), indent=1)
+    text = json.dumps(read_grants(path, files), indent=1)
     return [module, Source("grants/0/twogate_grants/data.json", text, path)]
-
-
-def policy_files(root: Path) -> list[tuple[Path, tuple[str, ...]]]:
-    """Return each Rego and data file at or below `root`, with the folders that lead to it."""
-    try:
-        if root.is_file() and root.suffix.lower() in _SUFFIXES:
-            return [(root, ())]
-        return list(_walk(root, (), frozenset()))
-    except OSError as error:
-        cause = f"policies cannot be read from here: {error.strerror}"
-        raise ConfigError(cause, error.filename or root) from error
-
-
-def _walk(
-    folder: Path, folders: tuple[str, ...], above: frozenset[Path]
-) -> Iterator[tuple[Path, tuple[str, ...]]]:
-    entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
-    if folder.resolve() in above:
-        return
-    for entry in entries:
-        # Editors' lock files, and the second copy of everything in a Kubernetes volume.
-        if entry.name.startswith((".", "~$")):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry, (*folders, entry.name), above | {folder.resolve()})
-        elif entry.is_symlink() and not entry.exists():
-            raise ConfigError("this link leads nowhere, so policies may be missing", entry)
-        elif entry.suffix.lower() in _SUFFIXES:
-            if not entry.is_file():
-                raise ConfigError("this is not an ordinary file", entry)
-            yield entry, folders

@@ -159,7 +159,7 @@ class Program:
 
     def _is_agent_writable(self, folder: str) -> bool:
         isolator = self._isolator
-        is_protected = isolator.protected.covers(os.path.realpath(folder))
+        is_protected = isolator.protected.is_read_only(os.path.realpath(folder))
         return isolator.writable.touches(folder) and not is_protected
 
 

@@ -10,6 +10,7 @@ from twogate import known_agents
 from twogate.actions.argument_roles import MappedArguments, MappingTypo
 from twogate.actions.files import Paths
 from twogate.agents.adapter import adapter_of, all_tools
+from twogate.config.accepted import in_force
 from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.config.values import read_file
 from twogate.errors import ConfigError
@@ -58,7 +59,7 @@ def _misnamed_mapping(typo: MappingTypo, settings: Settings) -> Finding:
     line = None
     # The key may come from another file.
     with suppress(ConfigError, KeyError):
-        if value := settings.file and read_file(settings.file):
+        if value := settings.file and read_file(settings.file, in_force(settings.file)):
             for key in typo.keys:
                 value = value.entries()[key]
             line = value.line

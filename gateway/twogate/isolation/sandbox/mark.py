@@ -1,0 +1,45 @@
+"""Marks what a sandbox can write, so that its changes to any config there wait for a person."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from twogate.config.accepted.marks import Reach
+from twogate.config.accepted.writer import Writer
+from twogate.config.files import CONFIG_NAMES, moved, resolve
+from twogate.config.settings import Settings
+from twogate.config.trust import trusted_configs
+from twogate.isolation.inside import view
+from twogate.isolation.plan.layout import Layout
+from twogate.isolation.protected import Protected
+
+
+def mark_for(settings: Settings, protected: Protected, layout: Layout, *, serves: bool) -> Writer:
+    """Return the mark of a sandbox that has this layout. `serves` says that it is a server's."""
+
+    def is_closed(place: str) -> bool:
+        is_writable = layout.kind_at(place) in view.WRITABLE
+        return not is_writable or view.covering(layout.guarded, place) is not None
+
+    spared: list[str] = []
+    for path in (*protected.config_read_only, *(protected.with_links() if serves else ())):
+        real, links = resolve(path)
+        if all(map(is_closed, places := [real, *(place for place, _ in links)])):
+            spared += (path, *places)
+    return writer_of(settings, layout.of_kind(view.WRITE), spared)
+
+
+def writer_of(settings: Settings, folders: Collection[str], spared: Collection[str] = ()) -> Writer:
+    """Return a mark for processes that can write these real folders, less the `spared` paths."""
+    roots: tuple[str, ...] = ()
+    if file := settings.policy.config:
+        named, real = os.path.abspath(file.parent), os.path.realpath(file.parent)
+        roots = tuple(moved(os.path.abspath(each), named, real) for each in settings.policy.paths)
+    reach = Reach(tuple(folders), tuple(spared), roots)
+
+    def configs() -> dict[Path, Collection[str]]:
+        others = (each for each in trusted_configs() if reach.overlaps([str(each)]))
+        found = dict.fromkeys((*others, settings.workspace / CONFIG_NAMES[0]), ())
+        return {**found, **({settings.file: roots} if settings.file else {})}
+
+    return Writer(settings.state_dir, reach, configs)
