@@ -65,7 +65,7 @@ def test_hundreds_of_repositories_are_protected(site, observe):
 def test_among_many_secrets_one_that_the_user_saves_is_hidden_again(site):
     for number in range(200):
         site.write(f"p/{number}/.env", "old")
-    wait = "until [ -e saved -a -c p/1/.env -a -c p/2/.env ]; do sleep 0.1; done"
+    wait = "until [ -e saved -a p/1/.env -ef p/3/.env -a p/2/.env -ef p/3/.env ]; do sleep .1; done"
     site.write("try.sh", f"touch began; {wait}; cat p/1/.env p/2/.env")
     site.configure({"limits": {"time": "20s"}})
     site.send("run_shell_command", {"command": "bash try.sh"})

@@ -51,7 +51,8 @@ def furnished(site, monkeypatch):
     monkeypatch.setenv("TWOGATE_STATE_DIR", str(site.state))
     for name in ("d/e/plain", "vault/a/plain", ".claude/settings.json", "real/plain", "held/.env"):
         site.write(name, name)
-    site.outside("git init -q . && git add held && ln -s real way && ln -s $OUT/later .env.far")
+    site.outside("git init -q . && git add held && git -c user.name=T -c user.email=t commit -m c")
+    site.outside("ln -s real way && ln -s $OUT/later .env.far")
     site.write(".env", "secret")
     site.write("ca.pem", CERTIFICATE)
     os.link(site.ws / "ca.pem", site.out / "twin")
