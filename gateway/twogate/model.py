@@ -21,6 +21,7 @@ Circumstance: TypeAlias = Literal[
     "new",
     "pattern",
     "secret",
+    "tracked",
     "unasked",
 ]
 

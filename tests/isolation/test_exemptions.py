@@ -40,7 +40,7 @@ def test_a_hidden_file_exists_and_whoever_needs_it_is_refused(site, observe):
     assert (output(result), blocks(result)) == ("regular file\n", [])
     for command in (
         "python -c 'import dotenv; dotenv.load_dotenv(\".env\")'",
-        "python -c 'import os; os.open(\".env\", 0, dir_fd=os.open(\".\", 0))'",
+        'python -c \'import os; os.open(".env", 0, dir_fd=os.open(".", 0))\'',
         ". ./.env",
         "grep -v '^#' .env",
     ):
@@ -49,6 +49,21 @@ def test_a_hidden_file_exists_and_whoever_needs_it_is_refused(site, observe):
         assert blocks(result) == [("fs_read", str(secret), "read")] * observe
     if observe:
         assert blocks(site.sh(". ./.env 2>/dev/null; true")) == [("fs_read", str(secret), "read")]
+
+
+def test_git_never_takes_a_mask_for_a_files_content(site):
+    tracked = site.write(".env.test", "A=1\n")
+    site.outside(f"git init -q; git add .env.test; {COMMIT}; git init -q inner")
+    site.outside("echo s3cret | tee -a .env.test > inner/.env; touch new inner/new")
+    site.configure(policy=AUTONOMOUS)
+    assert output(site.sh("git status -s -uno")) == " M .env.test\n"
+    for command in ("git add -u", f"{COMMIT} -a", "git -c user.name=T -c user.email=t stash"):
+        result = site.sh(command)
+        assert (result["status"], "':!FILE'" in result["message"]) == ("sandbox_denied", True)
+    assert site.sh("git add -A -- . ':!.env.test' ':!inner'")["status"] == "ok"
+    assert output(site.sh("cd inner; git add -A; git ls-files")) == "new\n"
+    assert site.outside("git show :.env.test; git ls-files new") == "A=1\nnew\n"
+    assert tracked.read_text() == "A=1\ns3cret\n"
 
 
 def test_only_autonomous_in_a_sandbox_lets_a_call_make_one(site):
@@ -118,13 +133,16 @@ def test_undo_restores_an_open_file_and_no_snapshot_has_a_hidden_one(site):
     assert (tracked.read_text(), hidden.read_text()) == ("A=1\n", "s3cretmore\n")
 
 
-def test_the_agent_cannot_open_a_secret_by_moving_a_folder(site):
+def test_the_agent_cannot_open_a_secret_by_moving_or_linking_it_among_dependencies(site):
     for name in ("a/.env", "b/c/.env", "vendor/d/.env"):
         site.write(name, f"s3cret {name}")
     site.sh("mkdir node_modules; mv a node_modules/; mv b site-packages; touch vendor/modules.txt")
     while_it_waits(site, ":", "mkdir e; echo s3cret > e/.env", "mv e node_modules/")
+    link = "mkdir node_modules/f node_modules/g; ln f.pem node_modules/f; ln g.pem node_modules/g"
+    while_it_waits(site, ":", "echo s3cret | tee f.pem > g.pem", f"{link}; rm g.pem")
     site.stop()
     moved = ("node_modules/a/.env", "site-packages/c/.env", "vendor/d/.env", "node_modules/e/.env")
+    moved += ("f.pem", "node_modules/f/f.pem", "node_modules/g/g.pem")
     assert all((site.ws / name).exists() for name in moved)
     assert readable(site, *moved) == []
 

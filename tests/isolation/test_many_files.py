@@ -25,7 +25,7 @@ def test_thousands_of_secrets_are_hidden_beside_files_that_stay_usable(site):
         site.write(name, "plain\n")
     site.write("p/7/vault/key", "s3cret")
     site.configure(secrets=["vault/", "!.env.open", "!.env.venv/"])
-    searched = site.sh("grep -r s3cret p; ls -lAR p | grep -c ^c; echo more >> p/7/a.txt")
+    searched = site.sh("grep -r s3cret p; find p -type f -size 1c | wc -l; echo more >> p/7/a.txt")
     assert (searched["status"], output(searched)) == ("ok", "3100\n")
     assert (site.ws / "p/7/a.txt").read_text() == "plain\nmore\n"
     assert blocks(site.sh("cat p/99/.env.3099")) == [

@@ -235,6 +235,11 @@ async def test_a_running_sandbox_is_covered_by_the_very_next_refresh(furnished, 
             assert executor.spec is spec
             furnished.outside(CHANGES[change])
             assert not await works(attempt), change
+        # A mask comes off a file that the user commits, and goes on again at their next edit.
+        furnished.outside("git add .env; git -c user.name=T -c user.email=t commit -m c")
+        assert await works("grep s .env")
+        furnished.outside("echo more >> .env")
+        assert not await works("grep s .env")
     finally:
         await process.stop()
         await isolator.aclose()

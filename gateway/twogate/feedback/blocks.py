@@ -25,6 +25,8 @@ _EXPLANATIONS = {
     "copied": "{} is hidden as a secret: it cannot be copied, and an archive gets a blank file "
     "in its place, or nothing. Leave it out, as `tar --exclude` does.",
     "pattern": "A pattern in the profile fits {}, but a profile takes no patterns.",
+    "tracked": "{} is hidden as a secret, since it holds what is not committed. Leave it out, as "
+    "`git add -A -- . ':!FILE'` does.",
     "secret": "{} is hidden as a secret, so it cannot be changed or removed.",
 }
 _NEEDS_A_YES = {

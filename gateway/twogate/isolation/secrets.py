@@ -142,7 +142,12 @@ class Secrets(PathPatterns):
         """Return whether the file at a real path is open. `named` is a link that led to it."""
         # Nothing is exempt in a folder that is secret as a whole.
         folders = {os.path.dirname(path), os.path.dirname(named or path)}
-        return not any(map(self.covers_folder, folders)) and self.exemptions.is_open(path, named)
+        if any(map(self.covers_folder, folders)):
+            return False
+        is_singled_out = path.startswith(self._starts) and any(
+            fnmatch.fnmatchcase(path, place) for _, place in self.places
+        )
+        return self.exemptions.is_open(path, named, is_singled_out=is_singled_out)
 
     def open_files(self) -> list[str]:
         """Return the exempt files among those judged so far, which after a plan is all of them."""

@@ -205,6 +205,9 @@ def file_observations(spec: SandboxSpec, event: Message) -> list[Observation]:
         block = Blocked("fs_read", path, "read", circumstance="copied")
         return [Observation(block, Weight.STRONG, error, pid, cwd, indirect=True)]
     observation = _file_observation(spec, event, operands)
+    is_gits = is_hidden and os.path.basename("".join(event["argv"][:1])) == "git"
+    if observation and is_gits and view.within(path, cwd):
+        observation = replace(observation, block=replace(observation.block, circumstance="tracked"))
     return [observation] if observation else []
 
 

@@ -14,6 +14,7 @@ from twogate.config.settings import Settings
 from twogate.isolation import git, plan_inputs
 from twogate.isolation.exemptions.commits import LARGEST, Commits, Version, head_of, version_of
 from twogate.isolation.exemptions.ledger import Fact, Ledger
+from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.view import within
 from twogate.isolation.paths import real_home
 
@@ -92,11 +93,15 @@ class Exemptions:
         self.open_at: dict[int, int] = {}
         """The change time at which each inode was last found open."""
 
-    def is_open(self, path: str, named: str | None = None) -> bool:
-        """Return whether a file is exempt now. `named` is the link that led to it, if any."""
+    def is_open(self, path: str, named: str | None, *, is_singled_out: bool) -> bool:
+        """Return whether a file is exempt now.
+
+        `named` is the link that led to it, if any. One that the user has singled out by its path
+        is not exempt as a dependency's.
+        """
         path = os.path.normpath(path)
         content = self._content(path)
-        if content is None or not self._judge(path, content, named or path):
+        if content is None or not self._judge(path, content, named or path, is_singled_out):
             self.opened.pop(path, None)
             return False
         self._note_open(path, content.version)
@@ -137,12 +142,12 @@ class Exemptions:
             self._contents[path] = content
         return content
 
-    def _judge(self, path: str, content: Content, named: str) -> bool:
+    def _judge(self, path: str, content: Content, named: str, is_singled_out: bool) -> bool:
         ledger, key = self._ledger, content.key
         if content.is_certificate and path.endswith(".pem"):
             return True
         was_hidden = ledger.has(Fact.HIDDEN, key)
-        if not was_hidden and self._is_installed(path, content, named):
+        if not (was_hidden or is_singled_out) and self._is_installed(path, content, named):
             return True
         if ledger.has(Fact.WRITTEN, key):
             return True
@@ -165,7 +170,9 @@ class Exemptions:
         ledger = self._ledger
         is_known = ledger.has(Fact.INSTALLED, content.key)
         if not all(map(self.is_among_dependencies, {path, named})):
-            return is_known
+            # It may have been moved from there. If it has another name, this one may be the first.
+            found = status_of(path)
+            return is_known and found is not None and found.links == 1
         # An editor keeps the file's folder, and an installer makes a new one.
         folder, name = os.path.split(path)
         place = _digest(os.fsencode(f"{folder}/{version_of(folder)[:1]}/{name}"))

@@ -55,7 +55,8 @@ class Authorship:
 
     @property
     def may_have_smuggled(self) -> bool:
-        return self._is_unobserved or self._moves != self._settled[2]
+        may_have_linked = self._met_secret and self.is_due
+        return self._is_unobserved or may_have_linked or self._moves != self._settled[2]
 
     def begin(self, given: Iterable[str], *, observed: bool) -> None:
         """Note that a command starts, with these arguments and values of variables."""
@@ -142,7 +143,9 @@ class Authorship:
         """Exempt what the sandbox has written. `named_files` maps secrets' names to real paths."""
         counts = self._changes, self._git_changes, self._moves
         layout, masked, written = self._layout, _masked(self._layout), []
-        for named, path in named_files.items():
+        among = self._exemptions.is_among_dependencies
+        # Dependencies come last, since one of them may be a link to a secret that is new.
+        for named, path in sorted(named_files.items(), key=lambda each: among(each[0])):
             if not (found := status_of(path)) or found.inode in self._writing:
                 continue
             if self._left.get(found.inode) == found.changed:

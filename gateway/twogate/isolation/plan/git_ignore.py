@@ -1,6 +1,7 @@
 """Tells git in a sandbox to ignore the hidden files, since `git add -A` would fail on them."""
 
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -36,5 +37,14 @@ def _named(name: str, paths: Iterable[str]) -> set[str]:
 
 
 def _patterns(checkout: str, paths: Iterable[str]) -> Iterator[str]:
-    inside = (path.removeprefix(checkout) for path in paths if path.startswith(checkout + "/"))
-    return (re.sub(r"([*?\[\\ ])", r"\\\1", path).replace("\n", "?") for path in inside)
+    """Yield a line for each path, from the top of the repository or worktree that holds it."""
+
+    @functools.cache
+    def top_of(folder: str) -> str:
+        while folder != checkout and not os.path.lexists(f"{folder}/.git"):
+            folder = os.path.dirname(folder)
+        return folder
+
+    inside = (path for path in paths if path.startswith(checkout + "/"))
+    relative = dict.fromkeys(path.removeprefix(top_of(os.path.dirname(path))) for path in inside)
+    return (re.sub(r"([*?\[\\ ])", r"\\\1", path).replace("\n", "?") for path in relative)

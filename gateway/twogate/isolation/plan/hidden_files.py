@@ -106,7 +106,10 @@ class SecretHider:
         found = {path for index in indexes for path in index.secrets}
         opened = [path for path in granted if self._secrets.covers_folder(path)]
         layout.shows_secrets = any(map(os.path.isdir, opened))
-        for path, named in sorted({*((_target(p), p) for p in found), *((p, p) for p in placed)}):
+        names = sorted({*((_target(p), p) for p in found), *((p, p) for p in placed)})
+        # Dependencies come last, since one of them may be a hard link to a secret.
+        names.sort(key=lambda each: self._secrets.exemptions.is_among_dependencies(each[1]))
+        for path, named in names:
             if layout.kind_at(path) not in view.SHOWN or self._is_open(layout, path, named):
                 continue
             if path not in granted and not within_any(path, opened):

@@ -50,7 +50,7 @@ class SecretIndex:
         self.agent_folders: set[str] = set()
         """The folders and files that have the name of an agent's settings."""
         self.version = 0
-        """Goes up when `secrets`, `unlisted` or `linked` changes."""
+        """Goes up when `secrets`, `unlisted`, `linked` or `agent_folders` changes."""
         self._root, self._patterns, self._depth = root, secrets, depth
         self._folders: dict[str, _Folder] = {}
         self._watches: dict[int, str] = {}
@@ -94,11 +94,11 @@ class SecretIndex:
         return {name for name in names if not (entries.get(name) and name in self._unwatched)}
 
     def _update(self, changed: set[str]) -> None:
-        before = set(self.secrets), set(self.unlisted), set(self.linked)
+        before = set(self.secrets), set(self.unlisted), set(self.linked), set(self.agent_folders)
         try:
             self._revisit(changed)
         finally:
-            self.version += before != (self.secrets, self.unlisted, self.linked)
+            self.version += before != (self.secrets, self.unlisted, self.linked, self.agent_folders)
 
     def _revisit(self, changed: set[str]) -> None:
         for path in changed:
