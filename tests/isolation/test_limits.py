@@ -58,14 +58,6 @@ def test_time_runs_out_for_a_command_that_will_not_be_stopped(site, observe):
     assert running(marker) == []
 
 
-def test_no_process_outlives_its_call_and_the_model_is_told(site):
-    marker = f"602.{os.getpid()}"
-    result = site.sh(f"(setsid nohup sleep {marker} >/dev/null 2>&1 &); echo done")
-    assert result["status"] == "ok"
-    assert f"was ended: sleep {marker}" in result["message"]
-    assert running(marker) == []
-
-
 def test_a_sessions_calls_share_a_private_tmp(site):
     name = f"/tmp/twogate-test-{os.getpid()}"
     assert "private" in site.sh(f"echo mine > {name}", session_id="a")["message"]

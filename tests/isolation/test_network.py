@@ -90,6 +90,7 @@ def test_a_development_server_is_reached_by_the_host_and_its_session_alone(site)
     site.configure({"listen": [port]})
     serving = site.process = site.start("call")
     command = f"python -m http.server -b 127.0.0.1 {port} & until [ -e stop ]; do sleep .05; done"
+    command += "; kill $!; wait"
     site.send("run_shell_command", {"command": command}, session_id="mine")
     assert eventually(lambda: page(port)) == b"served"
 
@@ -102,7 +103,7 @@ def test_a_development_server_is_reached_by_the_host_and_its_session_alone(site)
 
     other, site.process = site.process, serving
     site.write("stop", "")
-    assert "http.server" in site.receive()["message"]
+    assert site.receive()["status"] == "ok"
     assert page(port) is None
     site.process = other
     bind = f"python -c \"import socket; socket.create_server(('127.0.0.1', {port}))\""

@@ -301,6 +301,7 @@ class Limits:
     upstream_sessions: int = 16
     upstream_idle: float = 1800.0
     layer: int = 10240 * MIB
+    session_idle: float = 7200.0
 
 
 @dataclass(frozen=True)

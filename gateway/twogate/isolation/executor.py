@@ -22,6 +22,8 @@ class Command:
     """Which of `stdio` becomes the controlling terminal."""
     serves: bool = False
     """Whether it serves many calls, so that the observer must report changes without delay."""
+    in_background: bool = False
+    """Whether the agent goes on to other calls while it runs."""
 
 
 class Executor(Protocol):
@@ -34,7 +36,7 @@ class Executor(Protocol):
         """Start a command. The caller still owns the descriptors in `command`."""
 
     async def wait(self) -> Ending:
-        """Wait until none of the command's processes is left, and return how it ended."""
+        """Wait until the command has finished, and return how it ended."""
 
     async def refresh(self) -> None:
         """Hide the secrets that have appeared since the start, as before each call to a server."""
@@ -43,10 +45,10 @@ class Executor(Protocol):
         """Return a new pseudo-terminal's master and slave, which the caller closes."""
 
     async def send_signal(self, number: int) -> None:
-        """Send a signal to the command's process group."""
+        """Send a signal to the command's process group. It can then leave nothing running."""
 
     def watch(self, request: str) -> contextlib.AbstractContextManager[RefusalCollector]:
         """Collect the sandbox's refusals in the block. Paths that `request` names weigh more."""
 
     async def close(self) -> None:
-        """End whatever is running. No further command can be started."""
+        """End the command, if it is running. No further command can be started."""

@@ -68,9 +68,10 @@ class Isolator:
     async def executor(
         self, profile: Profile, caller: Caller, *, for_agent: bool = False
     ) -> AsyncIterator[Executor]:
-        """Lend an `Executor` for one call. Leaving the block ends whatever still runs in it.
+        """Lend an `Executor` for one call. Leaving the block ends its command.
 
         `for_agent` marks one of the agent's own calls, as against a handler's or the user's.
+        Under the usual profile, what such a command leaves running lasts for the session.
         """
         if not profile.isolated:
             unconfined = Unconfined(profile, environment(profile))
@@ -81,11 +82,48 @@ class Isolator:
             return
         with _as_gateway_error():
             pool = await self._sandboxes()
-            sandbox = await pool.take(profile, caller, for_agent=for_agent)
+            lease = await pool.take(profile, caller, for_agent=for_agent)
         try:
-            yield sandbox
+            yield lease
         finally:
-            await pool.give_back(sandbox)
+            await pool.give_back(lease)
+
+    @property
+    def _started(self) -> "SandboxPool | None":
+        is_made = self._pool and self._pool.done() and not self._pool.exception()
+        return self._pool.result() if self._pool and is_made else None
+
+    @property
+    def has_processes(self) -> bool:
+        """Whether a command under the usual profile, or what one left running, is alive."""
+        return bool(self._started and self._started.shared.have_processes)
+
+    def note_activity(self, caller: Caller) -> None:
+        """Note that a session is not idle."""
+        if pool := self._started:
+            pool.note_activity(caller)
+
+    async def end_session(self, caller: Caller) -> None:
+        """End all that a session has running under the usual profile."""
+        if pool := self._started:
+            await pool.end_session(caller)
+
+    async def take_over(self, old: "Isolator") -> None:
+        """Keep the processes of an earlier config's sessions running, or else end them."""
+        if not (old.has_processes and (pool := old._started)):  # noqa: SLF001 - same class
+            return
+        earlier = pool.shared
+        self.keeper.shadows.known |= old.keeper.shadows.known
+        self.surroundings.sessions |= old.surroundings.sessions
+        usual, why = self._settings.profiles[self._settings.profile], "since the config changed"
+        try:
+            for caller in await (await self._sandboxes()).take_over(earlier):
+                async with self.executor(usual, caller, for_agent=True):
+                    pass
+        except (GatewayError, OSError):
+            if pool := self._started:
+                await pool.shared.end_all(why)
+        await earlier.end_all(why)
 
     async def run_command(
         self, admitted: Admitted, run: Callable[[], Awaitable[Outcome]]
@@ -149,7 +187,7 @@ class Isolator:
         return [bash, "-c", "--", command], b""
 
     async def aclose(self) -> None:
-        """Close the idle sandboxes."""
+        """Close the sandboxes, and end what was left running in them."""
         if self._pool is not None:
             with contextlib.suppress(GatewayError, OSError):
                 await (await self._pool).aclose()

@@ -46,6 +46,7 @@ from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
 from twogate.feedback.masks import may_write_mask, refuse_mask_over_secret
 from twogate.feedback.results import cause_of
+from twogate.isolation.attribution.writes import note_company
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.mcp.peers import Peer
@@ -133,6 +134,7 @@ class Pipeline:
 
     async def admit(self, received: Received, request: Request) -> Ready | Result:
         """Steps 1 to 13. A result means that the call may not start."""
+        self._isolator.note_activity(received.call.caller)
         answer = await self._attempt_until_settled(received, request)
         if isinstance(answer, Ready) or answer.status is not Status.APPROVAL_PENDING:
             return answer
@@ -202,11 +204,14 @@ class Pipeline:
 
     async def _run_and_finish(self, admitted: Admitted, run: Run) -> Result:
         """Steps 14 to 16. The call is on record as started, so every ending is recorded."""
+        had_company = self._isolator.has_processes
         try:
             outcome = await self.run_tool(admitted, run)
         except asyncio.CancelledError:
             lost = results.lost(admitted, f"{self.tasks.canceller} cancelled it")
             return self.tasks.after_cancelling(await self.finish(admitted, lost))
+        if had_company:
+            note_company()
         return await self.finish(admitted, outcome)
 
     async def run_wrapped(

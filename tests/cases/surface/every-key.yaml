@@ -113,4 +113,5 @@ limits:
   upstream_start: 60s
   upstream_sessions: 16
   upstream_idle: 30m
+  session_idle: 2h
   layer: 10GiB

@@ -97,6 +97,9 @@ class _Daemon:
                 await self._service.gateways.close_outdated({call.gateway for call in calls})
             asking = any(call.ticket and call.admitted.permission.by == "agent" for call in calls)
             quiet = time.monotonic() - self._active_at
+            # `limits.session_idle` ends those, unless the user has said when to exit.
+            if self._service.gateways.have_processes and IDLE_VARIABLE not in os.environ:
+                continue
             if not self._clients and quiet > idle * (_PROMPT_IDLE_FACTOR if asking else 1):
                 break
         loop.remove_reader(self._listener)

@@ -21,15 +21,17 @@ from twogate.config.load import FILE_NAME, LOCAL_NAME, load_place, load_settings
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import counterpart
 from twogate.errors import GatewayError, UsageError
+from twogate.model import Caller
 from twogate.permission.policy.sources import version_of
 from twogate.pipeline.gateway import Gateway
+from twogate.threads import to_its_end
 from twogate_audit.log.place import Place
 
 _VARIABLE = re.compile(rb"\$\{(\w+)")
 
 
 class Gateways:
-    """The current gateway, and the outdated ones that still have open calls."""
+    """The current gateway, and the outdated ones that still have open calls or processes."""
 
     def __init__(self, config: str, root: str) -> None:
         self._config, self._root = Path(config) if config else None, root
@@ -55,8 +57,20 @@ class Gateways:
             stack = contextlib.AsyncExitStack()
             opening = Gateway.open(settings, APPROVAL_WAIT, start_servers=False)
             self._current = await stack.enter_async_context(opening)
-            self._open[self._current] = stack
-            return self._current
+            earlier, gateway = tuple(self._open), self._current
+            self._open[gateway] = stack
+            # A hook that is killed must not leave a process under the earlier config.
+            await to_its_end(asyncio.create_task(_take_over(gateway, earlier)))
+            return gateway
+
+    @property
+    def have_processes(self) -> bool:
+        """Whether anything that a command left running is alive."""
+        return any(gateway.isolator.has_processes for gateway in self._open)
+
+    async def end_session(self, caller: Caller) -> None:
+        for gateway in tuple(self._open):
+            await gateway.isolator.end_session(caller)
 
     def place(self) -> Place:
         """Return where to record that no gateway could be opened."""
@@ -68,13 +82,23 @@ class Gateways:
             raise
 
     async def close_outdated(self, in_use: Collection[Gateway]) -> None:
-        for gateway in self._open.keys() - {self._current, *in_use}:
+        """A config that does not load ends no process: the next one that does takes them over."""
+        lasting = (gateway for gateway in self._open if gateway.isolator.has_processes)
+        await self._close(self._open.keys() - {self._current, *in_use, *lasting})
+
+    async def _close(self, gateways: Collection[Gateway]) -> None:
+        for gateway in gateways:
             with contextlib.suppress(GatewayError, OSError):
                 await self._open.pop(gateway).aclose()
 
     async def aclose(self) -> None:
         self._current = None
-        await self.close_outdated(())
+        await self._close(tuple(self._open))
+
+
+async def _take_over(gateway: Gateway, earlier: Collection[Gateway]) -> None:
+    for each in earlier:
+        await gateway.isolator.take_over(each.isolator)
 
 
 def _config_stamp(file: Path, files: Files, env: Mapping[str, str]) -> object:

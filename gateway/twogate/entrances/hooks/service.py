@@ -77,6 +77,8 @@ class HookService:
         if event.stage == "before":
             with contextlib.suppress(Exception):
                 await self._record_failure(gateway, event, cause)
+        elif event.stage == "session_ended":
+            await self.gateways.end_session(event.caller)
         output, errors = failure_answer(event.agent, payload, masked_text(cause))
         if event.stage == "after" and not output and not (gateway and gateway.settings.observing):
             learn_environment(None, event.env)  # masking needs neither the log nor a policy
@@ -114,6 +116,7 @@ class HookService:
             return await self._stop(gateway, event)
         if event.stage == "session_ended":
             await self.open_calls.close(lambda call: call.event.caller == event.caller)
+            await self.gateways.end_session(event.caller)
             await in_thread(self._temporary.end_session, gateway, event.caller)
         if event.stage in _SESSION_STAGES:
             keys = ("source", "reason", "trigger", "model")

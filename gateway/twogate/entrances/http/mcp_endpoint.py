@@ -51,6 +51,8 @@ class McpSession(Connection):
     def __init__(self, gateway: Gateway, key: Key) -> None:
         super().__init__(gateway)
         self.key = key
+        self.callers: set[Caller] = set()
+        """The Twogate sessions that it has acted in, if it is of the handshake era."""
 
 
 class McpSessions:
@@ -95,10 +97,16 @@ class McpSessions:
         del self._all[session.key]
         if session.expiry:
             session.expiry.cancel()
-        closing = asyncio.create_task(session.aclose())
+        closing = asyncio.create_task(self._close(session))
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
         return closing
+
+    async def _close(self, session: McpSession) -> None:
+        await session.aclose()
+        # Several clients may act in one session, which ends when the last of them leaves.
+        for caller in session.callers.difference(*(each.callers for each in self._all.values())):
+            await self._gateway.isolator.end_session(caller)
 
     def end_input(self) -> None:
         for session in self._all.values():
@@ -189,6 +197,8 @@ class McpEndpoint:
             session = self._session(request)
             assert session.handshake is not None
             terms = session.handshake
+            if message.method == CALL_TOOL:
+                session.callers.add(caller)
         with self.sessions.using(session):
             if not message.wants_reply:
                 session.receive(message)

@@ -84,9 +84,9 @@ async def _run_command(
 def _require_shown(executor: Executor, folder: str, settings: Settings) -> None:
     if not executor.profile.isolated:
         return
-    from twogate.isolation.sandbox.sandbox import Sandbox
+    from twogate.isolation.sandbox.lease import Lease
 
-    assert isinstance(executor, Sandbox)
+    assert isinstance(executor, Lease)
     if executor.spec.layout.kind_at(folder) not in view.SHOWN:
         raise UsageError(
             f"profile '{executor.profile.name}' does not show the current folder, {folder}; "

@@ -6,7 +6,7 @@ Output can give more weight to a refusal that was seen. It never stands in for o
 import errno
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -49,6 +49,16 @@ class Ending:
     """Processes that were still running when the command finished."""
     unpublished: Mapping[int, str] = field(default_factory=dict)
     """The `listen` ports that could not be published on the host, each with the reason."""
+    left: Sequence[Message] = ()
+    """The processes that it left running for the session, each with its `pid` and `argv`."""
+    news: Sequence[str] = ()
+    """Sentences about what the session's commands left running."""
+
+
+def named_processes(found: Sequence[Message]) -> str:
+    """For example: pid 7 (sleep 60); pid 9 (node server.js)"""
+    named = [f"pid {each['pid']} ({shorten(' '.join(each['argv']), 80)})" for each in found]
+    return "; ".join(named[:5]) + ("; and more" if named[5:] else "")
 
 
 def _paths_named(request: str, workspace: str, env: Mapping[str, str]) -> set[str]:
@@ -275,8 +285,14 @@ class RefusalCollector:
             notes.append("The files keep the user as their owner, since a sandbox has no other.")
         if ending.ended:
             ended = "; ".join(shorten(command, 80) for command in ending.ended[:5])
-            notes.append(f"No process outlives its call, so this was ended: {ended}.")
-        return tuple(notes)
+            notes.append(f"No process outlives a call like this one, so this was ended: {ended}.")
+        if ending.left:
+            notes.append(
+                f"Left running until the session ends: {named_processes(ending.left)}. Later "
+                "commands can reach it and stop it. Its further output is lost unless it was "
+                "redirected to a file."
+            )
+        return (*notes, *ending.news)
 
 
 def _distinct(blocks: list[Blocked]) -> list[Blocked]:

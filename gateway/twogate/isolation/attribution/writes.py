@@ -53,12 +53,20 @@ def note_open_files(inodes: set[int], message: Message) -> None:
                 inodes.add(new[0])
 
 
+def note_company() -> None:
+    """Note that other calls' processes were alive beside this task's call."""
+    for writes in collected.get() or ():
+        writes.had_company = True
+
+
 class Writes:
     """The files that one command changed. Unless `is_complete`, it proves nothing."""
 
     def __init__(self, open_files: Iterable[int], *, observed: bool) -> None:
         calls = collected.get()
         self.is_complete, self.since = observed and calls is not None, time.time_ns()
+        self.had_company = False
+        """Whether processes of other calls were alive, which matters if there is no observer."""
         self.destroyed: list[Destroyed] = []
         self.inputs: set[str] = set()
         """The files that the command line reads. The caller sets them, as reads are not reported.

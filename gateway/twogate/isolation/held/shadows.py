@@ -41,11 +41,13 @@ class Shadows:
         self._workspace, self._secrets, self._protected = workspace, secrets, protected
         self._all = shadows_folder(state_dir)
         self._folder = self._all / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
-        self._known: set[Path] = set()
+        self.known: set[Path] = set()
         """The shadows whose paths existed at the last look."""
         self._faults: dict[str, OSError] = {}
         self.is_exposed = False
         """Whether a command has run since the last look, so that what is new may be its work."""
+        self.has_lasting = False
+        """The same, for what a command has left running."""
         self.consents: Counter[str] = Counter()
         """The tokens of the changes that a person has accepted for the calls that are running."""
         self.applied: list[str] = []
@@ -84,19 +86,19 @@ class Shadows:
         from making is taken off the host, as if it had been written to a shadow.
         """
         guarded, known = self.always_guarded(), set()
-        paths = self._nested(found) | guarded
+        paths, is_exposed = self._nested(found) | guarded, self.is_exposed or self.has_lasting
         for path, named in paths.items():
             if os.path.lexists(path):
                 shadow = self.of(path)
-                if self.is_exposed and shadow.folder not in self._known and path not in guarded:
+                if is_exposed and shadow.folder not in self.known and path not in guarded:
                     self._take_over(shadow, named)
                 known.add(shadow.folder)
-        self._known = known
+        self.known = known
         return paths, guarded
 
     def forget(self, path: str) -> None:
         """Note that a path is about to go, so that the next one of its name counts as new."""
-        self._known.discard(self.of(path).folder)
+        self.known.discard(self.of(path).folder)
 
     def _take_over(self, shadow: Shadow, named: str) -> None:
         # A new worktree has the project's own settings until its differing ones are accepted.

@@ -10,6 +10,7 @@ import errno
 import fcntl
 import json
 import os
+import struct
 import sys
 from collections.abc import Iterator
 
@@ -21,6 +22,9 @@ _DETACH, _NO_FOLLOW = 2, 8
 _CLONE_NEWNS = 0x20000
 _CLONE_TREE = 1 | 0x1000 | 0x8000  # a copy, of a descriptor, with the mounts below it
 _BY_DESCRIPTORS = 0x4 | 0x40
+_WHOLE_TREE, _ONLY_READ, _NO_SUID_OR_DEVICES = 0x1000 | 0x8000, 1, 2 | 4
+FOLDER, FILE, NOTHING = "\0folder", "\0file", ""
+"""What to put at a place, where that is not a link's target."""
 _KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
 
@@ -75,6 +79,33 @@ def _take_from_host(sources: list[list[str]]) -> list[tuple[int, str]]:
     return trees
 
 
+def _take_shown(shown: list[tuple[str, str, bool]]) -> list[tuple[int, str]]:
+    """As `_take_from_host`. One that is read-only is so before any process can see it."""
+    trees = _take_from_host([[source, target] for source, target, _ in shown])
+    read_only = {target for _, target, is_read_only in shown if is_read_only}
+    for tree, target in trees:
+        flags = struct.pack("4Q", _NO_SUID_OR_DEVICES | _ONLY_READ * (target in read_only), 0, 0, 0)
+        kernel.syscall("mount_setattr", tree, b"", _WHOLE_TREE, flags, len(flags))
+    return trees
+
+
+def _make_places(places: list[list[str]], mounts: int, descriptors: int) -> None:
+    """Make names in the empty stand-ins, which are writable only in a copy of the namespace."""
+    for root, path, what in places:
+        kernel.syscall("unshare", _CLONE_NEWNS)
+        os.fchdir(descriptors)
+        with _opened(root) as top:
+            _mount(top, top, _REMOUNT | _BIND | os.fstatvfs(top).f_flag & _KEPT_FLAGS)
+        os.makedirs(path if what == FOLDER else os.path.dirname(path), exist_ok=True)
+        if os.path.islink(path):
+            os.unlink(path)
+        if what == FILE and not os.path.exists(path):
+            os.mknod(path)
+        elif what not in (FOLDER, FILE, NOTHING):
+            os.symlink(what, path)
+        kernel.syscall("setns", mounts, 0)
+
+
 def main() -> None:
     request = json.load(sys.stdin)
     mounts, network = (
@@ -94,8 +125,9 @@ def main() -> None:
             open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "w") as first,
         ):
             first.write("0")
-    trees = _take_from_host(request["from_host"])
+    trees = _take_shown(request["shown"]) + _take_from_host(request["from_host"])
     kernel.syscall("setns", mounts, 0)
+    _make_places(request["places"], mounts, descriptors)
     os.fchdir(descriptors)
     for tree, target in trees:
         with contextlib.suppress(FileNotFoundError), _opened(target) as place:

@@ -34,6 +34,15 @@ class Broker:
     def _folders_with_shadows(self) -> set[str]:
         return {os.path.dirname(path) for path, kind in self._kinds.items() if kind == view.SHADOW}
 
+    def take_kinds(self, changed: dict[str, str | None]) -> None:
+        """Take in the mounts that have come, and those that have gone. Another thread calls it."""
+        for path, kind in changed.items():
+            if kind is None:
+                self._kinds.pop(path, None)
+            else:
+                self._kinds[path] = kind
+        self._holders = self._folders_with_shadows()
+
     def _is_fixed(self, path: str) -> bool:
         return (
             self._kinds.get(path) in _FIXED or path in self._guard.states or path in self._holders
@@ -64,12 +73,6 @@ class Broker:
         self._send({"type": "request", "operation": operation, "path": path, "source": source})
         self._answered.acquire()
         if (guarded := self._answer.get("guarded")) is not None:
-            for changed, kind in self._answer["kinds"].items():
-                if kind is None:
-                    self._kinds.pop(changed, None)
-                else:
-                    self._kinds[changed] = kind
-            self._holders = self._folders_with_shadows()
             self._guard.keep_only(guarded)
         result: int | None = self._answer["result"]
         return result

@@ -10,7 +10,7 @@ import select
 import stat
 from collections.abc import Callable
 
-from . import inotify
+from . import inotify, processes
 from .channel import Channel, Message
 from .file_status import FileStatus, status_of
 
@@ -21,14 +21,48 @@ _MOST_DIGESTS, _LARGEST_DIGESTED = 32, 16 << 20
 _REMOVING = ("remove", "create", "overwrite")
 
 
-class Changes:
-    """Sends the gateway each change. Writes are not traced, so inotify reports a file's close.
-
-    A file that is closed more often than commands opened it was written by someone else too.
-    """
+class ChangesByCommand:
+    """Keeps each running command's changes apart. Those of finished commands go under 0."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel, self._lock = channel, _thread.allocate_lock()
+        self._open = {0: Changes(channel, self._lock)}
+        # Closing an inotify instance takes milliseconds.
+        self._spare: list[Changes] = []
+
+    def send(self, message: Message) -> None:
+        """Send a message under the lock, since two threads share the channel."""
+        with self._lock:
+            self._channel.send(message)
+
+    def open(self, command: int, *, at_once: bool) -> None:
+        changes = self._spare.pop() if self._spare else Changes(self._channel, self._lock)
+        changes.command, changes.at_once = command, at_once
+        self._open[command] = changes
+
+    def begin(self, pid: int, names: list[tuple[str, str]]) -> Callable[[int], None]:
+        """Note a call's operations and real paths. Return a function to call with its result."""
+        return self._open.get(processes.command_of(pid), self._open[0]).begin(pid, names)
+
+    def poll(self) -> None:
+        for changes in tuple(self._open.values()):
+            changes.poll()
+
+    def close(self, command: int) -> None:
+        """Send a command's last events."""
+        self._open[command].finish()
+        if command:
+            self._spare.append(self._open.pop(command))
+
+
+class Changes:
+    """Sends one command's changes. Writes are not traced, so inotify reports a file's close.
+
+    A file that is closed more often than the command opened it was written by someone else too.
+    """
+
+    def __init__(self, channel: Channel, lock: _thread.LockType) -> None:
+        self._channel, self._lock, self.command = channel, lock, 0
         self._inotify: int | None = None
         self._watched: dict[int, tuple[str, int]] = {}
         """The path and the inode of each watch."""
@@ -43,13 +77,7 @@ class Changes:
         self.at_once = False
         """Whether to send each event at once. Batches wake the gateway less often."""
 
-    def send(self, message: Message) -> None:
-        """Send a message under the lock, since two threads share the channel."""
-        with self._lock:
-            self._channel.send(message)
-
     def begin(self, pid: int, names: list[tuple[str, str]]) -> Callable[[int], None]:
-        """Note a call's operations and real paths. Return a function to call with its result."""
         paths = {path for _, path in names}
         with self._lock:
             self._read_notices()
@@ -63,7 +91,8 @@ class Changes:
             digest = self._digest(path, removed)
 
         def ended(descriptor: int) -> None:
-            if descriptor >= 0:
+            # The command's call may have finished meanwhile, and left this process running.
+            if descriptor >= 0 and pid in self._under_way:
                 succeeded(descriptor)
             with self._lock:
                 self._under_way.pop(pid, None)
@@ -94,7 +123,7 @@ class Changes:
                 self._lock.release()
 
     def finish(self) -> None:
-        """Send the last events, once none of the command's processes is left."""
+        """Send the last events, and be ready for another command."""
         with self._lock:
             self._read_notices()
             self._flush()
@@ -157,4 +186,4 @@ class Changes:
     def _flush(self) -> None:
         if events := self._waiting:
             self._waiting = []
-            self._channel.send({"type": "changes", "events": events})
+            self._channel.send({"type": "changes", "command": self.command, "events": events})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from . import kernel, masks, processes, view
 from .broker import Broker
-from .changes import Changes
+from .changes import ChangesByCommand
 from .copy_up import CopyUp
 from .filters import WRITING
 from .guard import COVERED, Guard
@@ -130,7 +130,7 @@ class FileCalls:
         guard: Guard,
         broker: Broker,
         report: Report,
-        changes: Changes,
+        changes: ChangesByCommand,
     ) -> None:
         self._broker = broker
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from . import kernel
 from .owners import ID_ARGUMENTS, UNCHANGED, Owners
+from .processes import MARK
 from .syscalls import AFFINITY_CALLS, AUDIT_ARCH, CHANGES, LOOKUPS, OPENS
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -33,6 +34,12 @@ def _when(argument: int, test: int, value: int, action: int) -> _Code:
     return [(_LOAD, 0, 0, 16 + 8 * argument), (test, 0, 1, value & 0xFFFFFFFF), *_give(action)]
 
 
+def _when_setting_mark(action: int) -> _Code:
+    """For prlimit64, which only reads if both halves of its third argument are zero."""
+    halves = [(_LOAD, 0, 0, 32), (_EQUALS, 0, 2, 0), (_LOAD, 0, 0, 36), (_EQUALS, 1, 0, 0)]
+    return [(_LOAD, 0, 0, 24), (_EQUALS, 0, len(halves) + 1, MARK), *halves, *_give(action)]
+
+
 def _refusals() -> dict[str, _Code]:
     refuse, absent = _ERRNO | errno.EPERM, _ERRNO | errno.ENOSYS
     return {
@@ -50,7 +57,9 @@ def _refusals() -> dict[str, _Code]:
         # A virtual machine's sockets to its host ignore the network namespace.
         "socket": _when(0, _EQUALS, _AF_VSOCK, _ERRNO | errno.EAFNOSUPPORT),
         # The observer's threads have the lowest ids, and its limits are not the command's to set.
-        "prlimit64": [line for pid in (1, 2, 3) for line in _when(0, _EQUALS, pid, refuse)],
+        "prlimit64": [line for pid in (1, 2, 3) for line in _when(0, _EQUALS, pid, refuse)]
+        + _when_setting_mark(refuse),
+        "setrlimit": _when(0, _EQUALS, MARK, refuse),
     }
 
 
@@ -76,6 +85,8 @@ def _traces() -> dict[str, _Code]:
     return {
         **dict.fromkeys((*OPENS, *CHANGES, "connect", "sendmmsg"), _give(_TRACE)),
         **dict.fromkeys(sorted(AFFINITY_CALLS), _give(_TRACE)),
+        # A command could otherwise seize the next one before the tracer does.
+        "ptrace": _give(_ERRNO | errno.EPERM),
         **{name: _give(_TRACE) if at is None else from_cwd for name, (at, _) in LOOKUPS.items()},
         # A hidden file must be refused however it is opened. Only grep, which opens every file
         # of a tree with flags that no loader uses, is spared the stops.

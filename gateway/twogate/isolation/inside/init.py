@@ -3,6 +3,7 @@
 import _thread
 import json
 import os
+import select
 import signal
 import socket
 import stat
@@ -76,27 +77,49 @@ def _handle(request: Message, runner: CommandRunner) -> list[int]:
             return [socket.socket(_family(request)).detach()]
         case "terminal":
             return list(os.openpty())
-        case "signal" if leader := runner.leader:
-            os.killpg(leader, request["number"])
-        case "guard":
-            runner.guard.add(request["paths"])
+        case "layout":
+            runner.take_layout(request)
         case "answer":
             runner.take_answer(request)
     return []
 
 
-def _serve(channel: Channel, runner: CommandRunner) -> None:
-    """Answer the requests that the gateway makes while a command runs, mostly for descriptors."""
+def _answer(channel: Channel, runner: CommandRunner) -> None:
+    """Answer one of the gateway's requests, which are mostly for descriptors."""
+    request = channel.receive()
+    try:
+        made = _handle(request, runner)
+    except OSError as error:
+        channel.send({"error": error.errno})
+        return
+    channel.send({"error": 0}, made)
+    for descriptor in made:
+        os.close(descriptor)
+
+
+def _obey(channel: Channel, runner: CommandRunner) -> None:
+    """Carry out one of the gateway's orders, which get no answer."""
+    order = channel.receive()
+    match order["type"]:
+        case "run":
+            runner.start(order)
+        case "signal":
+            runner.send_signal(order["command"], order["number"])
+        case "end":
+            runner.end_leftovers(order["number"], order["why"])
+
+
+def _serve(channel: Channel, service: Channel, runner: CommandRunner) -> None:
+    either = select.poll()
+    for each in (channel, service):
+        either.register(each.connection, select.POLLIN)
     while True:
-        request = channel.receive()
-        try:
-            made = _handle(request, runner)
-        except OSError as error:
-            channel.send({"error": error.errno})
-            continue
-        channel.send({"error": 0}, made)
-        for descriptor in made:
-            os.close(descriptor)
+        ready = dict(either.poll())
+        for each, handle in ((channel, _obey), (service, _answer)):
+            if each.connection.fileno() in ready:
+                handle(each, runner)
+            while each.has_message():
+                handle(each, runner)
 
 
 def _inherit(descriptor: str) -> Channel:
@@ -113,11 +136,11 @@ def main() -> None:
     with open(channel.receive()["fds"][0], "rb") as file:
         setup = json.load(file)
     _check_mounts(setup)
-    private = (path for path, kind in setup["kinds"].items() if kind == view.PRIVATE)
-    fence_unix_sockets((*setup["sockets"], *private))
+    # Not even in /tmp: a socket there may be that of a call with wider access.
+    fence_unix_sockets(setup["sockets"])
     runner = CommandRunner(channel, setup)
     _in_background(lambda: _poll(runner))
-    _in_background(lambda: _serve(service, runner))
+    _in_background(lambda: _serve(channel, service, runner))
     if setup["observe"]:
         _check_tracing()
     # Commands share this process's user. Undumpable, it is closed to their ptrace and /proc;
@@ -125,9 +148,4 @@ def main() -> None:
     kernel.prctl(kernel.PR_SET_DUMPABLE, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     channel.send({"type": "ready"})
-    while True:
-        try:
-            request = channel.receive()
-        except EOFError:
-            os._exit(0)
-        runner.run(request)
+    runner.serve()

@@ -1,6 +1,12 @@
 """Reads /proc. Any process may be gone by the time it is read."""
 
 import os
+import resource
+from collections.abc import Iterable
+
+MARK = 10
+"""RLIMIT_LOCKS, which Linux ignores. It holds the number of the command that a process descends
+from: it is inherited whatever becomes of the parent, and the filter lets no command set it."""
 
 
 def _read(path: str) -> str:
@@ -51,8 +57,21 @@ def _threads(pid: int) -> list[str]:
         return []
 
 
-def thread_count() -> int:
-    return sum(len(_threads(pid)) for pid in others())
+def thread_count(pids: Iterable[int]) -> int:
+    return sum(len(_threads(pid)) for pid in pids)
+
+
+def mark(command: int) -> None:
+    """Mark this process, and all that will descend from it, as one command's."""
+    resource.setrlimit(MARK, (command, resource.getrlimit(MARK)[1]))
+
+
+def command_of(thread: int) -> int:
+    """Return the number of the command that a thread descends from, or 0."""
+    try:
+        return max(0, resource.prlimit(thread, MARK)[0])
+    except OSError:
+        return 0
 
 
 def leader(thread: int) -> int:
@@ -81,12 +100,25 @@ def processor(thread: int) -> int:
     return int(_read(f"/proc/{thread}/task/{thread}/stat").rpartition(")")[2].split()[36])
 
 
-def uses_more_than(limit: int) -> bool:
-    """Return whether the sandbox's processes and /dev/shm use more than `limit` bytes of memory."""
+def stored_in_shm() -> int:
+    """Return how many KiB /dev/shm holds."""
     shm = os.statvfs("/dev/shm")
-    stored = (shm.f_blocks - shm.f_bfree) * shm.f_frsize // 1024
+    return (shm.f_blocks - shm.f_bfree) * shm.f_frsize // 1024
+
+
+def _places(pids: Iterable[int]) -> list[str]:
     # The last thread answers for a process whose first has exited.
-    places = [f"/proc/{pid}/task/{ids[-1]}" for pid in others() if (ids := _threads(pid))]
+    return [f"/proc/{pid}/task/{ids[-1]}" for pid in pids if (ids := _threads(pid))]
+
+
+def memory_of(pids: Iterable[int]) -> int:
+    """Return how many KiB these processes use."""
+    return _unshared(_places(pids), 0)
+
+
+def uses_more_than(limit: int, pids: Iterable[int]) -> bool:
+    """Return whether these processes and /dev/shm use more than `limit` bytes of memory."""
+    stored, places = stored_in_shm(), _places(pids)
     if (sum(map(_resident, places)) + stored) * 1024 <= limit:
         return False
     # Forked processes share pages. Counting each once is slow, so it comes second.

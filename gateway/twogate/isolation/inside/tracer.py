@@ -1,4 +1,4 @@
-"""Follows a command's processes with ptrace, and reports what was refused."""
+"""Follows the commands' processes with ptrace, and reports what was refused."""
 
 import os
 import resource
@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from . import kernel, owners, processes
 from .broker import Broker
-from .changes import Changes
+from .changes import ChangesByCommand
 from .channel import Message
 from .file_calls import AfterCall, FileCalls
 from .guard import Guard, put_back
@@ -42,7 +42,11 @@ class Tracer:
     """Handles the stops of a command's threads, at the calls that the seccomp filter selects."""
 
     def __init__(
-        self, setup: Message, guard: Guard, changes: Changes, on_new_task: Callable[[int], None]
+        self,
+        setup: Message,
+        guard: Guard,
+        changes: ChangesByCommand,
+        on_new_task: Callable[[int, int], None],
     ) -> None:
         self._guard, self._send, self._on_new_task = guard, changes.send, on_new_task
         self.broker = Broker(setup["kinds"], guard, changes.send)
@@ -73,7 +77,7 @@ class Tracer:
         elif event == _GROUP_STOP:
             if pid not in self._tasks:
                 self._tasks.add(pid)
-                self._on_new_task(len(self._tasks))
+                self._on_new_task(pid, len(self._tasks))
             if number in _STOPPING:
                 kernel.ptrace(kernel.PTRACE_LISTEN, pid, 0, 0)
                 return
@@ -162,6 +166,5 @@ class Tracer:
             self._leaders[thread] = self._leaders[pid] = pid
         pid = self._leaders[thread]
         event = {"type": "event", "pid": pid, "operation": operation, "target": target}
-        self._send(
-            event | {"error": error, "argv": processes.argv(pid), "cwd": processes.directory(pid)}
-        )
+        event |= {"error": error, "argv": processes.argv(pid), "cwd": processes.directory(pid)}
+        self._send(event | {"command": processes.command_of(pid)})

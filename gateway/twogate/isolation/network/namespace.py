@@ -11,7 +11,7 @@ import fcntl
 import functools
 import os
 import socket
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
 from twogate.config.settings import Profile
@@ -28,7 +28,7 @@ _MOST_CONNECTIONS = 256
 
 
 class PublishedPorts:
-    """The ports that a session's calls have published, whichever gateway runs them."""
+    """The ports that a session's usual commands have published, whichever gateway runs them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -69,23 +69,23 @@ class Network:
         pid: int,
         ask: Ask,
         published_ports: PublishedPorts,
-        on_refused: Callable[[egress.RefusedError], None],
+        on_refused: Callable[[int, egress.RefusedError], None],
     ) -> None:
-        self._profile, self._pid, self._ask = profile, pid, ask
+        """`on_refused` is also given the port that the refused client connected from."""
+        self.profile, self._pid, self._ask = profile, pid, ask
+        self.is_announced = False
+        """Whether the session's other sandboxes may reach the ports that this one publishes."""
         self._published_ports, self._on_refused = published_ports, on_refused
-        self._listed = set(listed_loopback(profile))
         self._proxy: asyncio.Server | None = None
         self._mirrors: dict[tuple[str, int], tuple[asyncio.Server, int]] = {}
         self._published: dict[int, contextlib.ExitStack] = {}
         self._connections: set[asyncio.Task[object]] = set()
         self._updating = asyncio.Lock()
-        self.unpublished: dict[int, str] = {}
-        """The ports that could not be published on the host, each with the reason."""
-        self.neighbours: Callable[[], Iterable[Network]] = tuple
-        """Sandboxes whose servers this one may reach directly. The host sees none of that."""
+        self._unpublished: dict[int, str] = {}
+        self._reported: set[int] = set()
 
     def served(self) -> dict[int, str]:
-        """Return the ports that the command itself listens on, each with its address."""
+        """Return the ports that commands themselves listen on, each with its address."""
         ours = {inode for _, inode in self._mirrors.values()}
         if self._proxy:
             ours.add(os.fstat(self._proxy.sockets[0].fileno()).st_ino)
@@ -94,24 +94,29 @@ class Network:
 
     async def open_proxy(self) -> dict[str, str]:
         """Start the proxy if the profile lists hosts. Return the variables that point to it."""
-        if not self._profile.network:
+        if not self.profile.network:
             return {}
-        serve = functools.partial(
-            serve_proxy, rules=self._profile.network, on_refused=self._on_refused
-        )
-        self._proxy, _ = await self._listen_inside(LOOPBACK[0], 0, serve)
+        if self._proxy is None:
+            self._proxy, _ = await self._listen_inside(LOOPBACK[0], 0, self._serve_proxy)
         url = f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
         names = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
         names["no_proxy"] = "localhost,127.0.0.1,::1"
         names |= {name.upper(): value for name, value in names.items()}
         return names | {"NODE_USE_ENV_PROXY": "1"}
 
+    async def _serve_proxy(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        _, port = writer.get_extra_info("peername") or ("", 0)
+        on_refused = functools.partial(self._on_refused, port)
+        await serve_proxy(reader, writer, self.profile.network, on_refused)
+
     async def publish(self) -> None:
         """Put on the host's loopback whichever of the `listen` ports the command now serves."""
-        if not self._profile.listen:
+        if not self.profile.listen and not self._published:
             return
         async with self._updating:
-            served = {n: host for n, host in self.served().items() if n in self._profile.listen}
+            served = {n: host for n, host in self.served().items() if n in self.profile.listen}
             for port in self._published.keys() - served.keys():
                 self._published.pop(port).close()
             for port in served.keys() - self._published.keys():
@@ -128,20 +133,25 @@ class Network:
                 except OSError as error:
                     # A host may have no IPv6, but another's listener there would pass for ours.
                     if address == LOOPBACK[0] or error.errno == errno.EADDRINUSE:
-                        self.unpublished[port] = os.strerror(error.errno or 0)
+                        self._unpublished[port] = os.strerror(error.errno or 0)
                         return
-            stack.enter_context(self._published_ports.add(port))
+            if self.is_announced:
+                stack.enter_context(self._published_ports.add(port))
             self._published[port] = stack.pop_all()
-        self.unpublished.pop(port, None)
+        self._unpublished.pop(port, None)
+
+    def newly_unpublished(self) -> dict[int, str]:
+        """Return, once, each port that could not be published on the host, with the reason."""
+        new = {port: why for port, why in self._unpublished.items() if port not in self._reported}
+        self._reported, self._unpublished = set(self._unpublished), {}
+        return new
 
     async def mirror(self) -> None:
         """Listen inside on each of the host's loopback ports that the sandbox may now reach."""
-        is_needed = self._listed or self._mirrors or any(self.neighbours())
-        if not is_needed and self._published_ports.is_empty():
+        if not (self.profile.network or self._mirrors) and self._published_ports.is_empty():
             return
         async with self._updating:
-            nearby = (place for each in self.neighbours() for place in each.served().items())
-            wanted = self._reachable_ports() | {(host, port) for port, host in nearby}
+            wanted = self._reachable_ports()
             for place in self._mirrors.keys() - wanted:
                 self._mirrors.pop(place)[0].close()
             for place in wanted - self._mirrors.keys():
@@ -151,23 +161,20 @@ class Network:
                     self._mirrors[place] = await self._listen_inside(*place, serve)
 
     async def _reach(self, host: str, port: int) -> Stream:
-        for neighbour in self.neighbours():
-            if neighbour.served().get(port) == host:
-                return await neighbour._connect_inside(host, port)  # noqa: SLF001 - same class
-        # A neighbour that has just stopped must not leave a way to the host's own port.
+        # A sibling that has just stopped must not leave a way to the host's own port.
         if (host, port) not in self._reachable_ports():
             raise ConnectionRefusedError
         return await asyncio.open_connection(host, port)
 
     def _reachable_ports(self) -> set[tuple[str, int]]:
-        listed = self._listed
+        listed = set(listed_loopback(self.profile))
         places = {(host, port) for host, port in listed if port is not None}
         # Of `localhost`, take the address that the host serves, or clients would try the other.
         if any(port is None or host == LOOPBACK[1] for host, port in listed):
             live = {(host, port) for host, port, _ in listeners.on_loopback()}
             places = {place for place in places if place[0] != LOOPBACK[1] or place in live}
             places |= {(host, port) for host, port in live if (host, None) in listed}
-        places = {place for place in places if place[1] not in self._profile.listen}
+        places = {place for place in places if place[1] not in self.profile.listen}
         siblings = set(self._published_ports.ports()) - self._published.keys()
         return places | {(LOOPBACK[0], port) for port in siblings}
 
@@ -215,10 +222,10 @@ class Network:
         return tracked
 
     def withdraw(self) -> None:
-        """Unpublish every port, once the command has ended."""
+        """Unpublish every port, once no process is left."""
         while self._published:
             self._published.popitem()[1].close()
-        self.unpublished = {}
+        self._reported = set()
 
     def close(self) -> None:
         self.withdraw()

@@ -58,12 +58,12 @@ class Authorship:
         may_have_linked = self._met_secret and self.is_due
         return self._is_unobserved or may_have_linked or self._moves != self._settled[2]
 
-    def begin(self, given: Iterable[str], *, observed: bool) -> None:
+    def begin(self, given: Iterable[str], *, observed: bool, is_alone: bool = True) -> None:
         """Note that a command starts, with these arguments and values of variables."""
         text = os.fsencode("\n".join(given))
         is_given = any(value in text for value in finder.current().values)
         self._was_shown_secret |= is_given or self._layout.shows_secrets
-        self._met_secret &= self.is_due
+        self._met_secret &= self.is_due or not is_alone
         self._is_unobserved, self._has_ended = not observed, False
 
     def follow(self, layout: Layout) -> None:
@@ -77,6 +77,13 @@ class Authorship:
         self._has_ended = True
         for inode in tuple(self._writing):
             self._note_closed(inode, None)
+
+    def hand_over(self, successor: "Authorship") -> "Authorship":
+        """Close this, and return what follows the running sandbox under a new config."""
+        successor._was_shown_secret = self._was_shown_secret or self._met_secret  # noqa: SLF001 - same class
+        successor._is_unobserved = self._is_unobserved  # noqa: SLF001 - same class
+        self.close()
+        return successor
 
     def close(self) -> None:
         self.end()

@@ -17,6 +17,8 @@ from twogate.isolation.paths import opened
 from twogate.isolation.plan.layout import Layout
 from twogate.model import Caller
 
+NEWS = "news"
+"""The file in a session's folder that holds what its model has yet to be told."""
 _CACHES = (".cache", ".npm", ".local/state")
 _REAL_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW
 _SPARE_TMP = "/tmp/.session"
@@ -73,6 +75,7 @@ def session_folder(settings: Settings, caller: Caller) -> Path:
 def empty_session(state_dir: Path, workspace: str, principal: str, session_id: str) -> None:
     """Remove what a session left in its /tmp and caches. The folders stay: they may be mounted."""
     session = state_dir / "private" / "sessions" / folder_name(workspace, principal, session_id)
+    (session / NEWS).unlink(missing_ok=True)
     for folder in (*session.glob("tmp*"), *(session / "home" / name for name in _CACHES)):
         if not folder.is_dir():
             continue
@@ -147,7 +150,7 @@ class PrivateFolders:
     @staticmethod
     @contextlib.contextmanager
     def hold(session: Path, layout: Layout) -> Iterator[None]:
-        """Make a sandbox's private folders, and keep every gateway from removing them."""
+        """Keep every gateway from removing a sandbox's private folders."""
         lock = None
         while lock is None:
             session.mkdir(parents=True, exist_ok=True)
@@ -156,9 +159,6 @@ class PrivateFolders:
         try:
             with lock:
                 os.utime(session)
-                for source in filter(None, (mount.source for mount in layout.mounts.values())):
-                    if not os.path.exists(source):
-                        os.makedirs(source, exist_ok=True)
                 yield
         finally:
             _remove_empty_folders(session, layout)
@@ -200,7 +200,10 @@ def temporary_variables(layout: Layout, env: Mapping[str, str]) -> dict[str, str
 
 
 def make_mount_points(layout: Layout) -> None:
-    """Create the mount points in private folders, moving aside links that a command left."""
+    """Create private folders and their mount points, moving aside links that a command left."""
+    for folder in filter(None, (mount.source for mount in layout.mounts.values())):
+        if not os.path.exists(folder):
+            os.makedirs(folder, exist_ok=True)
     links = {path: to for path, to in layout.links.items() if layout.kind_at(path) == view.PRIVATE}
     for path in (*layout.mounts, *links):
         place = layout.private_place(path)

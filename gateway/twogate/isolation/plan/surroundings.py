@@ -47,7 +47,7 @@ class Surroundings:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._sessions: dict[tuple[str, str], Additions] = {}
+        self.sessions: dict[tuple[str, str], Additions] = {}
         self.missed = MissedVariables(str(settings.workspace))
 
     def for_servers(self) -> Additions:
@@ -55,11 +55,11 @@ class Surroundings:
 
     def of(self, caller: Caller) -> Additions:
         key = (caller.principal.id, caller.session_id)
-        if key not in self._sessions:
-            self._sessions[key] = self._with(Additions(), caller, os.environ)
-            if len(self._sessions) > _MOST_SESSIONS:
-                del self._sessions[next(iter(self._sessions))]
-        return self._sessions[key]
+        if key not in self.sessions:
+            self.sessions[key] = self._with(Additions(), caller, os.environ)
+            if len(self.sessions) > _MOST_SESSIONS:
+                del self.sessions[next(iter(self.sessions))]
+        return self.sessions[key]
 
     def learn(
         self,
@@ -71,7 +71,7 @@ class Surroundings:
         """Add what these variables name, and the agent's own folders."""
         known = self._with(self.of(caller), caller, env)
         known = replace(known, read=_joined(known.read, read), write=_joined(known.write, write))
-        self._sessions[caller.principal.id, caller.session_id] = known
+        self.sessions[caller.principal.id, caller.session_id] = known
 
     def _with(self, known: Additions, caller: Caller, env: Mapping[str, str]) -> Additions:
         if sys.platform != "linux":

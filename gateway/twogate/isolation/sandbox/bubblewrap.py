@@ -81,7 +81,8 @@ class Bubblewrap:
         self._asking = asyncio.Lock()
         self._readable = select.poll()
         self.reply: asyncio.Future[Message | None] = self._loop.create_future()
-        """The observer's answer to the last request, or None if it has gone."""
+        """The observer's answer to a step of its set-up, or None if it has gone."""
+        self.lost: asyncio.Future[None] = self._loop.create_future()
         self.alive = self._is_set_up = False
 
     async def start(
@@ -119,7 +120,8 @@ class Bubblewrap:
     async def set_up(self, spec: SandboxSpec) -> None:
         """Send the layout to the observer, which checks that all its mounts are in place."""
         with contextlib.ExitStack() as inherited:
-            self.request({}, [_unnamed_file(inherited, json.dumps(_setup(spec)))])
+            self.reply = self._loop.create_future()
+            self.order({}, [_unnamed_file(inherited, json.dumps(_setup(spec)))])
         await self._until_ready()
         self._is_set_up = True
 
@@ -146,13 +148,12 @@ class Bubblewrap:
         changes.register(table, select.POLLPRI)
         return lambda: bool(changes.poll(0))
 
-    def request(self, message: Message, fds: Sequence[int]) -> None:
-        """Send the observer its next job. `reply` is resolved when that is done."""
-        self.reply = self._loop.create_future()
+    def order(self, message: Message, fds: Sequence[int] = ()) -> None:
+        """Send the observer an order. What comes of it arrives as events."""
         try:
             self._channel.send(message, fds)
         except OSError as error:
-            self.alive = False
+            self._mark_lost()
             raise GatewayError(f"the sandbox ended before the command began ({error})") from error
 
     def drain(self) -> None:
@@ -170,15 +171,16 @@ class Bubblewrap:
                     log.error("a sandbox was lost", cause=self.error_output())
                 self._mark_lost()
                 return
-            if message["type"] not in ("ready", "finished"):
+            if message["type"] != "ready":
                 self._on_event(message)
             elif not self.reply.done():
                 self.reply.set_result(message)
 
     def _mark_lost(self) -> None:
         self.alive = False
-        if not self.reply.done():
-            self.reply.set_result(None)
+        for waiting in (self.reply, self.lost):
+            if not waiting.done():
+                waiting.set_result(None)
 
     async def ask(self, message: Message) -> list[int]:
         """Make a request while a command runs. Returns descriptors, or raises OSError."""

@@ -7,6 +7,7 @@ import select
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 _READ_BUFFER = 1 << 18
@@ -35,6 +36,28 @@ def _pump(
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     return thread
+
+
+def let_go(source: int) -> None:
+    """Close the reading end of a pipe or terminal, once every writer has.
+
+    Until then a thread drops what comes, so that a process which a command left running neither
+    blocks nor gets SIGPIPE.
+    """
+
+    def drop() -> None:
+        with contextlib.suppress(OSError):
+            os.set_blocking(source, True)
+            while os.read(source, _CHUNK):
+                time.sleep(0.001)  # or `yes &` would keep a processor of the gateway's busy
+        os.close(source)
+
+    waiting = select.poll()
+    waiting.register(source, select.POLLIN)
+    if any(events & select.POLLHUP for _, events in waiting.poll(0)):
+        os.close(source)
+    else:
+        threading.Thread(target=drop, daemon=True).start()
 
 
 class OutputPipe:
@@ -66,7 +89,7 @@ class OutputPipe:
             return
         asyncio.get_running_loop().remove_reader(self._reader)
         self.read()
-        os.close(self._reader)
+        let_go(self._reader)
 
 
 async def streams(source: int, target: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import functools
 import os
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
+from twogate.errors import GatewayError
 from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.held.change import Change
 from twogate.isolation.held.keeper import Keeper
@@ -25,8 +27,10 @@ from twogate.isolation.plan.private_folders import (
 )
 from twogate.isolation.plan.surroundings import Surroundings
 from twogate.isolation.protected import Protected
+from twogate.isolation.sandbox import shared
+from twogate.isolation.sandbox.lease import Lease
 from twogate.isolation.sandbox.mark import mark_for
-from twogate.isolation.sandbox.sandbox import Sandbox
+from twogate.isolation.sandbox.sandbox import OUTGROWN, Sandbox
 from twogate.isolation.secrets import Secrets
 from twogate.model import Caller
 from twogate.threads import without_cancelling
@@ -57,20 +61,25 @@ class SandboxPool:
         self._planning = asyncio.Lock()
         """Plans share the planner's indexes, and may be made in threads, so they take turns."""
         self._idle: dict[Sandbox, Path] = {}
-        self._busy: dict[Sandbox, Path] = {}
-        """Both map each sandbox to its session's folder."""
+        self._lent: dict[Lease, Path] = {}
+        """Both map to the session's folder."""
+        self._usual = settings.profiles[settings.profile]
+        self.shared = shared.SharedSandboxes(settings.limits.session_idle)
+        self._turns = weakref.WeakValueDictionary[Path, asyncio.Lock]()
+        self._followed: dict[Sandbox, asyncio.Task[None]] = {}
         self._private.sweep()
         keeper.shadows.sweep()
         self._sweeping: asyncio.Task[None] | None = None
 
-    async def take(self, profile: Profile, caller: Caller, *, for_agent: bool) -> Sandbox:
-        """Return an idle sandbox with the right layout, or a new one. `give_back` must follow."""
-        # A server that a call has only just started must be within this call's reach.
-        for busy in tuple(self._busy):
-            if busy.network:
-                await busy.network.publish()
+    async def take(self, profile: Profile, caller: Caller, *, for_agent: bool) -> Lease:
+        """Lend a sandbox with the right layout. `give_back` must follow."""
         session = self._private.session(caller)
-        async with self.layers.lend(caller.principal.id if for_agent else None) as loan:
+        # A server that a call has only just started must be within this call's reach.
+        if (own := self.shared.sessions.get(session)) and own.sandbox.network:
+            await own.sandbox.network.publish()
+        is_shared = for_agent and profile is self._usual
+        turn = self._turns.setdefault(session, asyncio.Lock()) if is_shared else asyncio.Lock()
+        async with turn, self.layers.lend(caller.principal.id if for_agent else None) as loan:
             plan = functools.partial(
                 self._planner.plan,
                 profile,
@@ -79,19 +88,55 @@ class SandboxPool:
                 additions=functools.partial(self._surroundings.of, caller),
                 layer=loan.mounts,
             )
-            spec = await self._spec(profile, plan)
-            sandbox = await self._reuse(profile, spec.layout, session) or await self._open(
-                self._sandbox(spec, environment(profile), plan), session, loan
-            )
+            lease = await self._join(session, plan) if is_shared else None
+            if lease is None:
+                spec = await self._spec(profile, plan)
+                sandbox = await self._reuse(spec, session, for_agent=for_agent)
+                if sandbox is None:
+                    sandbox = self._sandbox(spec, environment(profile), plan)
+                    sandbox.for_agent, sandbox.is_shared = for_agent, is_shared
+                    await self._open(sandbox, session, loan)
+                lease = Lease(sandbox)
+                if is_shared:
+                    self.shared.add(shared.Session(session, caller, sandbox))
+                    shared.collect_news(sandbox, session)
         if for_agent:
-            sandbox.broker = functools.partial(
+            lease.sandbox.broker = functools.partial(
                 self._keeper.broker.handle, self._planner.hider.checkouts
             )
-        self._busy[sandbox] = session
-        return sandbox
+        self._lent[lease] = session
+        return lease
+
+    async def _join(self, session: Path, plan: Callable[[], Layout]) -> Lease | None:
+        """Lend the session's shared sandbox, if it is in use and can be given the new layout."""
+        if (own := self.shared.sessions.get(session)) is None:
+            return None
+        sandbox = own.sandbox
+        sandbox.drain()
+        if self.shared.remove_if_unused(session):
+            await self._keep_or_close(sandbox, session)
+            return None
+        sandbox.plan, sandbox.planning = plan, self._planning
+        sandbox.mark_for = functools.partial(self._mark_for, serves=False)
+        # This keeps it the session's, if its other calls end meanwhile.
+        waiting = sandbox.calls.add()
+        try:
+            if sandbox.is_alive:
+                await sandbox.refresh(anew=True)
+        except GatewayError:
+            sandbox.is_outgrown = True
+        finally:
+            sandbox.calls.remove(waiting)
+        if sandbox.is_alive and sandbox.is_shared and not sandbox.is_outgrown:
+            return Lease(sandbox)
+        await self.shared.end(session, OUTGROWN)
+        if not len(sandbox.calls):
+            await sandbox.close()
+        return None
 
     async def settle(self) -> tuple[list[Change], dict[str, OSError]]:
         """Apply what commands have written to shadows. See `Shadows.settle`."""
+        self._follow_leftovers()
         shadows, hider = self._keeper.shadows, self._planner.hider
         async with self._planning:
             return await without_cancelling(lambda: shadows.settle(hider.agent_folders()))
@@ -108,11 +153,29 @@ class SandboxPool:
         authorship = self._planner.hider.authorship(spec.layout)
         return Sandbox(spec, env, plan, self._planning, authorship)
 
-    async def _reuse(self, profile: Profile, layout: Layout, session: Path) -> Sandbox | None:
+    def _follow_leftovers(self) -> None:
+        """Take new agents' folders for the agent's own work, until its last process has gone."""
+
+        async def follow(sandbox: Sandbox) -> None:
+            try:
+                await sandbox.calls.empty.wait()
+                await self.settle()
+            finally:
+                del self._followed[sandbox]
+                self._keeper.shadows.has_lasting = bool(self._followed)
+                self._follow_leftovers()
+
+        for sandbox in (each.sandbox for each in self.shared.sessions.values()):
+            if sandbox.is_active and sandbox not in self._followed:
+                self._keeper.shadows.has_lasting = True
+                self._followed[sandbox] = asyncio.create_task(follow(sandbox))
+
+    async def _reuse(self, spec: SandboxSpec, session: Path, *, for_agent: bool) -> Sandbox | None:
         for sandbox, owner in reversed(tuple(self._idle.items())):
-            if sandbox.profile is profile and owner == session and sandbox in self._idle:
+            is_alike = sandbox.profile is spec.profile and sandbox.for_agent == for_agent
+            if is_alike and owner == session and sandbox in self._idle:
                 del self._idle[sandbox]
-                if sandbox.spec.layout == layout and sandbox.is_reusable():
+                if sandbox.spec.layout == spec.layout and sandbox.is_reusable():
                     # A gateway that is killed cannot say when it last used the session.
                     with contextlib.suppress(OSError):
                         os.utime(session)
@@ -120,9 +183,22 @@ class SandboxPool:
                 await sandbox.close()
         return None
 
-    async def give_back(self, sandbox: Sandbox) -> None:
-        """Keep a sandbox for its session's next call, or close it."""
-        session = self._busy.pop(sandbox)
+    async def give_back(self, lease: Lease) -> None:
+        """End a call's use of its sandbox. Keep that for the session's next call, or close it."""
+        session, sandbox = self._lent.pop(lease), lease.sandbox
+        await lease.release()
+        own = self.shared.sessions.get(session)
+        if own and own.sandbox is sandbox:
+            self.shared.touch(session)
+            if not self.shared.remove_if_unused(session):
+                await self.shared.make_room(own.caller)
+                return
+        elif sandbox.is_shared or len(sandbox.calls):  # another pool has it, or another call
+            return
+        await self._keep_or_close(sandbox, session)
+
+    async def _keep_or_close(self, sandbox: Sandbox, session: Path) -> None:
+        shared.leave_news(sandbox, session)
         if not sandbox.is_reusable():
             await sandbox.close()
             return
@@ -132,7 +208,36 @@ class SandboxPool:
             del self._idle[oldest]
             await oldest.close()
 
-    async def for_server(self, server: Server, profile: Profile, env: Mapping[str, str]) -> Sandbox:
+    def note_activity(self, caller: Caller) -> None:
+        if self.shared.sessions:
+            self.shared.touch(self._private.session(caller))
+
+    async def end_session(self, caller: Caller) -> None:
+        await self.shared.end(self._private.session(caller), None)
+
+    async def take_over(self, old: shared.SharedSandboxes) -> list[Caller]:
+        """Take the sessions of an earlier config's pool that this one's usual profile can hold.
+
+        Return their callers. A `take` for each must follow, which gives it this config's layout.
+        """
+        taken = [
+            each
+            for each in old.sessions.values()
+            if each.folder == self._private.session(each.caller)
+            and shared.only_adds(self._usual, each.sandbox.profile)
+            and each.sandbox.is_active
+            and each.sandbox.is_shared
+        ]
+        for each in taken:
+            self.shared.add(old.sessions.pop(each.folder))
+            author = self._planner.hider.authorship(each.sandbox.spec.layout)
+            each.sandbox.authorship = each.sandbox.authorship.hand_over(author)
+        self._follow_leftovers()
+        for each in taken:
+            await each.sandbox.change_profile(self._usual, environment(self._usual))
+        return [each.caller for each in taken]
+
+    async def for_server(self, server: Server, profile: Profile, env: Mapping[str, str]) -> Lease:
         """Start a sandbox for an MCP server, which the caller closes."""
         code = toolchains.server_code(server, env["PATH"], self._writable)
         private = self._private.for_server(server)
@@ -145,7 +250,7 @@ class SandboxPool:
             additions=self._surroundings.for_servers,
         )
         sandbox = self._sandbox(await self._spec(profile, plan), env, plan)
-        return await self._open(sandbox, Path(private["/tmp"]).parent, Loan(), serves=True)
+        return Lease(await self._open(sandbox, Path(private["/tmp"]).parent, Loan(), serves=True))
 
     async def _spec(self, profile: Profile, plan: Callable[[], Layout]) -> SandboxSpec:
         async with self._planning:
@@ -160,8 +265,8 @@ class SandboxPool:
         try:
             sandbox.resources.enter_context(loan.hold())
             sandbox.resources.enter_context(self._private.hold(session, sandbox.spec.layout))
-            sandbox.mark = self._mark_for(sandbox.spec.layout, serves=serves)
-            sandbox.resources.callback(sandbox.mark.close)
+            sandbox.mark_for = functools.partial(self._mark_for, serves=serves)
+            sandbox.add_mark(sandbox.spec.layout)
             await self._start(sandbox, session, loan)
         except BaseException:
             await sandbox.close()
@@ -176,12 +281,16 @@ class SandboxPool:
         if not sandbox.profile.host_network and os.path.isfile(resolver):
             # A query to loopback gets as far as being sent, so the observer can read its name.
             files[resolver] = "nameserver 127.0.0.1\noptions attempts:1\n"
-        sandbox.env = {**sandbox.env, **layout.env}
-        sandbox.env |= temporary_variables(layout, sandbox.env)
+        sandbox.env = {**sandbox.env, **temporary_variables(layout, sandbox.env)}
         bwrap = (*loan.launcher, self._bwrap)
         await sandbox.open(bwrap, files, PublishedPorts(session / "published"))
 
     async def aclose(self) -> None:
+        await self.shared.aclose()
+        for sandbox, following in tuple(self._followed.items()):
+            if sandbox.is_active:  # another pool has taken it over
+                following.cancel()
+        await asyncio.gather(*self._followed.values(), return_exceptions=True)
         idle, self._idle = self._idle, {}
         await asyncio.gather(*(sandbox.close() for sandbox in idle))
         async with self._planning:

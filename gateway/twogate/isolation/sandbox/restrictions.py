@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from twogate.errors import GatewayError
@@ -16,6 +16,7 @@ from twogate.isolation.inside import view
 from twogate.isolation.inside.masks import MASK
 from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, SPARE_ROOT, Layout
+from twogate.isolation.sandbox.growth import Growth
 from twogate.isolation.sandbox.masks import Lift, needless_masks
 
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.realpath(view.__file__)))
@@ -69,7 +70,8 @@ def _missing_from_host(present: set[str], layout: Layout) -> Iterator[tuple[str,
     """Yield the source and target of each missing mount that the sandbox has no other view of."""
     for path in sorted(layout.kinds.keys() - present):
         mount = layout.mounts[path]
-        if os.path.islink(path) or os.path.isdir(path) != mount.is_folder:
+        is_there = os.path.exists(path) and not os.path.islink(path)
+        if not is_there or os.path.isdir(path) != mount.is_folder:
             continue
         if mount.shadow:
             yield mount.shadow, path
@@ -92,9 +94,12 @@ def _missing_steps(present: set[str], layout: Layout) -> Iterator[Step]:
             yield path, path, kinds[path] != view.PINNED
 
 
-async def add_missing(pid: int, layout: Layout) -> None:
-    """Add the mounts that the sandbox of process `pid` lacks, and take off needless masks."""
-    present = mount_points(pid)
+async def add_missing(pid: int, layout: Layout, again: Collection[str] = ()) -> None:
+    """Add the mounts that the sandbox of process `pid` lacks, and take off needless masks.
+
+    The paths in `again` get theirs even if another mount stands there.
+    """
+    present = mount_points(pid).difference(again)
     lifts = list(needless_masks(pid, layout, present))
     from_host = list(_missing_from_host(present, layout))
     present.update(target for _, target in from_host)
@@ -108,12 +113,13 @@ async def restrict(
     lifts: Sequence[Lift] = (),
     *,
     low_ports: bool = False,
+    gains: Growth | None = None,
 ) -> None:
     """Apply the steps to the sandbox of process `pid`. `low_ports` lets it listen below 1024.
 
     `from_host` pairs paths of the host's with their targets. Those are mounted first.
     """
-    if not steps and not from_host and not lifts and not low_ports:
+    if not (steps or from_host or lifts or low_ports or gains):
         return
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM),
@@ -123,7 +129,7 @@ async def restrict(
         env={},
     )
     request = {"pid": pid, "mounts": steps, "from_host": from_host, "low_ports": low_ports}
-    request["lifts"] = lifts
+    request |= {"lifts": lifts, **vars(gains or Growth())}
     _, stderr = await process.communicate(json.dumps(request).encode())
     if process.returncode:
         cause = stderr.decode(errors="replace").strip().rpartition("\n")[2]

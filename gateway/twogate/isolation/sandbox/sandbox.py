@@ -1,33 +1,37 @@
 """The gateway's side of one sandbox.
 
-Starting one costs far more than a small command does, so a session's calls take turns in it.
+Starting one costs far more than a small command does, so a session's calls share it.
 """
 
 import asyncio
 import contextlib
 import errno
 import os
-import stat
+import signal
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import structlog
 
 from twogate.config.accepted.writer import Writer
+from twogate.config.settings import Profile
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.blocks import Observation, SandboxSpec, Weight
-from twogate.isolation.attribution.evidence import Ending, RefusalCollector
-from twogate.isolation.attribution.writes import note_open_files
-from twogate.isolation.executor import Command
-from twogate.isolation.inside import guard
+from twogate.isolation.inside import guard, view
 from twogate.isolation.inside.channel import Message
+from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.network import egress
+from twogate.isolation.network.clients import command_behind
 from twogate.isolation.network.namespace import Network, PublishedPorts, listed_loopback
 from twogate.isolation.plan.authorship import Authorship
 from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.private_folders import make_mount_points
 from twogate.isolation.sandbox.bubblewrap import Bubblewrap
+from twogate.isolation.sandbox.calls import Call, Calls
+from twogate.isolation.sandbox.growth import growth
 from twogate.isolation.sandbox.restrictions import (
     add_missing,
     check_mount_limit,
@@ -43,24 +47,23 @@ _MONITOR_EVERY = 0.1
 _MOUNTS_CHECKED_A_SECOND = 10_000
 # Seconds after which a plan and a check of the mounts are redone, even if nothing changed.
 _CACHED_FOR = 2.0
-# The observer enforces the time limit. The gateway waits this many seconds more for it.
-_TIME_LIMIT_MARGIN = 5
+# Between calls, planning takes at most this share of the time.
+_PLANNING_SHARE = 0.1
+# Seconds for a process that is told to stop, to remove its lock files; and then to be gone.
+_GRACE, _GONE_WITHIN = 0.5, 2.0
 _FIRST_UNPRIVILEGED_PORT = 1024
-
-
-def _is_null(descriptor: int) -> bool:
-    found = os.fstat(descriptor)
-    return stat.S_ISCHR(found.st_mode) and found.st_rdev == os.makedev(1, 3)
+_MOST_PORTS_MENTIONED = 20
+OUTGROWN = "since the sandbox had to be rebuilt for a change to the folders that it shows"
 
 
 class Sandbox:
-    """An `Executor` that runs its commands in bubblewrap.
+    """A running bubblewrap. A call uses it through a `Lease`.
 
     The host's files change while it runs, so it keeps adding the mounts that hide and protect them.
     """
 
-    mark: Writer
-    """Busy for as long as a process lives in it. The pool sets it."""
+    mark_for: Callable[[Layout], Writer]
+    """Makes the mark of what a layout lets it write. The pool sets it."""
 
     def __init__(
         self,
@@ -72,19 +75,25 @@ class Sandbox:
     ) -> None:
         """`plan` returns a fresh layout. `planning` must be held to call it or to ask the cache."""
         self.spec, self.env, self.profile = spec, env, spec.profile
-        self._plan, self._planning, self._authorship = plan, planning, authorship
+        self.plan, self.planning, self.authorship = plan, planning, authorship
+        self.for_agent = False
+        self.is_shared = False
+        """Whether it is a session's usual one: calls overlap in it, and leave processes running."""
+        self.is_outgrown = False
+        """Whether its layout has changed in a way that it cannot follow."""
+        self.calls = Calls(self._on_empty)
         self.broker: Callable[[Layout, str, str, str], int | None] = lambda *_: None
         """Deals with the observer's requests: see `held.broker`. `planning` is held meanwhile."""
         self._answering: asyncio.Task[None] | None = None
-        self._told = spec.layout
-        """The layout as the observer knows it."""
+        self._told, self._kinds = spec.layout, spec.layout.kinds
+        """The last layout that was applied, and the mounts as the observer knows them."""
         self.network: Network | None = None
         self.resources = contextlib.ExitStack()
         """Released when the sandbox has ended."""
         self._bubblewrap = Bubblewrap(self._on_message)
-        self._collectors: list[RefusalCollector] = []
-        self._open_files: set[int] = set()
-        self._time_limit: float | None = None
+        self._marks: list[Writer] = []
+        """Busy for as long as a process lives in it."""
+        self._mentioned: set[int] = set()
         self._unobserved_guard = guard.Guard(())
         self._guarded = set(spec.layout.guarded)
         self._monitor: asyncio.Task[None] | None = None
@@ -93,7 +102,7 @@ class Sandbox:
         self._cache: PlanCache | None = None
         self._applied: Layout | None = None
         """The layout that the mounts were last found to match."""
-        self._plan_until = self._applied_until = 0.0
+        self._plan_until = self._applied_until = self._rest_until = 0.0
 
     async def open(
         self, bwrap: Sequence[str], files: Mapping[str, str], published: PublishedPorts
@@ -102,9 +111,7 @@ class Sandbox:
         profile, bubblewrap = self.profile, self._bubblewrap
         check_mount_limit(self.spec.layout)
         await bubblewrap.start(bwrap, self.spec, files)
-        ports = (*profile.listen, *(port or 0 for _, port in listed_loopback(profile)))
-        low_ports = any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)
-        low_ports &= not profile.host_network
+        low_ports = _has_low_ports(profile)
         await restrict(bubblewrap.pid, list(first_steps(self.spec.layout)), low_ports=low_ports)
         await bubblewrap.set_up(self.spec)
         self._mounts_changed = bubblewrap.watch_mounts()
@@ -112,22 +119,66 @@ class Sandbox:
             self.network = Network(
                 profile, bubblewrap.pid, bubblewrap.ask, published, self._on_proxy_refusal
             )
+            self.network.is_announced = self.is_shared
             self.env = {**self.env, **await self.network.open_proxy()}
+
+    def add_mark(self, layout: Layout) -> None:
+        self._marks.append(mark := self.mark_for(layout))
+        self.resources.callback(mark.close)
+        if self.is_active:
+            mark.busy(self._bubblewrap.pid)
+
+    async def change_profile(self, profile: Profile, env: Mapping[str, str]) -> None:
+        """Go over to a profile that takes nothing away. `refresh` must follow."""
+        self.profile, self.spec = profile, replace(self.spec, profile=profile)
+        self.env = {**env, **self.env}
+        await restrict(self._bubblewrap.pid, (), low_ports=_has_low_ports(profile))
+        if self.network:
+            self.network.profile = profile
+            self.env = {**self.env, **await self.network.open_proxy()}
+
+    @property
+    def is_alive(self) -> bool:
+        return self._bubblewrap.alive
+
+    @property
+    def is_active(self) -> bool:
+        """Whether a command, or anything that one left running, may be alive."""
+        return not self.calls.empty.is_set()
+
+    def drain(self) -> None:
+        """Handle all that the observer has reported so far."""
+        self._bubblewrap.drain()
 
     def _on_message(self, message: Message) -> None:
         if message["type"] == "request":
             self._answering = asyncio.create_task(self._answer(message))
             return
-        for collector in self._collectors:
-            collector.record(message)
-        note_open_files(self._open_files, message)
-        self._authorship.record(message)
+        # /dev/shm may be what filled the memory.
+        self._is_stale |= bool(message.get("limit") or message.get("why"))
+        self.authorship.record(message)
+        if message["type"] == "finished":
+            self._restore_guarded()
+        self.calls.take_in(message)
+        # With no observer, all that is alive may have written anything.
+        is_known = self.profile.observe or not self.is_active
+        if message["type"] in ("finished", "empty") and is_known:
+            self.authorship.end()
+
+    def _on_empty(self) -> None:
+        self._restore_guarded()
+        self._unobserved_guard = guard.Guard(())
+        self._mentioned.clear()
+        for mark in self._marks:
+            mark.idle()
+        if self.network:
+            self.network.withdraw()
 
     async def _answer(self, request: Message) -> None:
         """Have the broker deal with a request, and bring the mounts in step with what it did."""
         operation, path, source = (request[key] for key in ("operation", "path", "source"))
         try:
-            async with self._planning:
+            async with self.planning:
                 existed = os.path.lexists(path)
                 result = await in_thread(self.broker, self.spec.layout, operation, path, source)
             answer: Message = {"type": "answer", "result": result}
@@ -139,79 +190,97 @@ class Sandbox:
 
     async def _replan(self) -> Message:
         """Mount what a fresh plan calls for, and return what the observer must know of it."""
-        self._plan_until = 0.0
-        await self.refresh()
-        told, layout = self._told.kinds, self.spec.layout
-        changed = {path for path, _ in told.items() ^ layout.kinds.items()}
-        self._told, self._guarded = layout, layout.unguarded()
-        kinds = {path: layout.kinds.get(path) for path in changed}
-        return {"kinds": kinds, "guarded": sorted(self._guarded)}
+        await self.refresh(anew=True)
+        self._guarded = self.spec.layout.unguarded()
+        return {"guarded": sorted(self._guarded)}
 
     async def _end_because(self, error: Exception) -> None:
         if self._bubblewrap.alive:
             log.error("ending a sandbox that cannot be kept tight", cause=str(error))
             await self._bubblewrap.close()
 
-    def _on_proxy_refusal(self, refusal: egress.RefusedError) -> None:
+    def _on_proxy_refusal(self, port: int, refusal: egress.RefusedError) -> None:
+        call = self.calls.only_one()
+        number = call.number if call else command_behind(self._bubblewrap.pid, port)
         block = Blocked("network", refusal.target, "network", "proxy")
-        for collector in self._collectors:
+        for collector in self.calls.collectors_of(number):
             collector.add(Observation(block, Weight.STRONG, errno.EACCES))
 
     def is_reusable(self) -> bool:
-        """Return whether it is alive and idle, with no limit hit and no mount changed."""
-        self._bubblewrap.drain()
-        if not self._bubblewrap.alive or not self._bubblewrap.reply.done():
+        """Return whether it is alive and empty, with no limit hit and no mount changed."""
+        self.drain()
+        if not self.is_alive or self.is_active:
             return False
         self._have_mounts_changed()
-        return not self._is_stale
+        return not (self._is_stale or self.is_outgrown)
 
     def _have_mounts_changed(self) -> bool:
-        changed = self._mounts_changed()
-        self._is_stale |= changed
+        if changed := self._mounts_changed():
+            self._is_stale, self._applied = True, None
         return changed
 
-    async def start(self, command: Command) -> None:
+    async def start(self, call: Call, request: Message, stdio: Sequence[int]) -> None:
+        """Start a call's command. `finished` says how it ends."""
         if self.network:
             await self.network.mirror()
-        self._time_limit = command.time_limit
-        if not self.profile.observe:
+        if not self.profile.observe and not self.is_active:
             self._unobserved_guard = guard.Guard(self._guarded)
-        request = {
-            "argv": list(command.argv),
-            "cwd": command.cwd,
-            "env": dict(command.env),
-            "terminal": command.terminal,
-            "serves": command.serves,
-            "null": [number for number, each in enumerate(command.stdio) if _is_null(each)],
-            "limits": asdict(self.profile.limits) | {"time": command.time_limit},
-        }
-        self._open_files.clear()
-        given = (*command.argv, *command.env.values())
-        self._authorship.begin(given, observed=self.profile.observe)
-        self.mark.busy(self._bubblewrap.pid)
-        self._bubblewrap.request(request, command.stdio)
-        self._monitor = asyncio.create_task(self._monitor_host())
+        given = (*request["argv"], *request["env"].values())
+        self.authorship.begin(given, observed=self.profile.observe, is_alone=not self.is_active)
+        for mark in self._marks:
+            mark.busy(self._bubblewrap.pid)
+        order = {"type": "run", "command": call.number, "may_last": self.is_shared}
+        self._bubblewrap.order(request | order, stdio)
+        self.calls.begin(call)
+        if self._monitor is None or self._monitor.done():
+            self._monitor = asyncio.create_task(self._monitor_host())
+
+    async def finished(self, call: Call, within: float | None) -> Message | None:
+        """Return how a call's command ended, or None if the sandbox is lost or the time is up."""
+        assert call.finished is not None
+        either: list[asyncio.Future[Any]] = [call.finished, self._bubblewrap.lost]
+        await asyncio.wait(either, timeout=within, return_when=asyncio.FIRST_COMPLETED)
+        return call.finished.result() if call.finished.done() else None
 
     async def _monitor_host(self) -> None:
-        """While a command runs, keep the mounts and ports in step with the host and other calls."""
+        """While any process is alive, keep the mounts and ports in step with the host."""
         # Checking thousands of mounts is slow, so it is done less often unless one has come off.
         every = len(self.spec.layout.mounts) / _MOUNTS_CHECKED_A_SECOND
         due = time.monotonic() + every
         try:
             while True:
                 await asyncio.sleep(_MONITOR_EVERY)
+                if not (self.is_active and self.is_alive):
+                    break
                 if self._have_mounts_changed() or time.monotonic() > due:
-                    cache = None if self._planning.locked() else self._cache
-                    is_unchanged = cache is not None and cache.is_valid()
-                    if not is_unchanged or time.monotonic() > self._applied_until:
-                        self._applied = None
-                    await self._restrict()
+                    await self._keep_tight()
                     due = time.monotonic() + every
                 if self.network:
                     await self.network.publish()
                     await self.network.mirror()
         except (GatewayError, OSError) as error:
             await self._end_because(error)
+        if self.is_alive:
+            self._on_empty()
+            return
+        if self.is_active and self.is_shared:
+            self.calls.tell("The sandbox was lost, and with it all that was running there.")
+        self._monitor = None
+        await self.close()
+
+    async def _keep_tight(self) -> None:
+        cache, began = None if self.planning.locked() else self._cache, time.monotonic()
+        is_unchanged = cache is not None and cache.is_valid()
+        if not is_unchanged or began > self._applied_until:
+            self._applied = None
+        await self._restrict()
+        # A command keeps what it could see at its start, unless it lasts beyond other calls.
+        is_between_calls = self.is_shared and all(call.in_background for call in self.calls)
+        if is_between_calls and not is_unchanged and began > self._rest_until:
+            await self.refresh()
+            self._rest_until = began + (time.monotonic() - began) / _PLANNING_SHARE
+        if is_between_calls and self.is_outgrown:
+            await self.retire(OUTGROWN)
 
     async def _restrict(self) -> None:
         """Add the mounts and guards that the layout calls for and the sandbox lacks."""
@@ -224,102 +293,140 @@ class Sandbox:
             layout = self.spec.layout
             if self._applied is layout:
                 return
-            if gone := layout.unguarded() - self._guarded:
+            await self._grow(layout)
+            kinds, gone = self._changed_kinds(layout), layout.unguarded() - self._guarded
+            self._told = layout
+            if gone or kinds:
                 self._guarded |= gone
                 self._unobserved_guard.add(gone if not self.profile.observe else ())
-                await self._bubblewrap.ask({"type": "guard", "paths": sorted(gone)})
-            await add_missing(self._bubblewrap.pid, layout)
+                news = {"type": "layout", "paths": sorted(gone), "kinds": kinds}
+                await self._bubblewrap.ask(news)
+            # A name that has only just been made may have been covered read-only meanwhile.
+            shadows = [path for path, kind in kinds.items() if kind == view.SHADOW]
+            await add_missing(self._bubblewrap.pid, layout, shadows)
             self._applied, self._applied_until = layout, time.monotonic() + _CACHED_FOR
 
-    async def refresh(self) -> None:
+    def _changed_kinds(self, layout: Layout) -> dict[str, str | None]:
+        """Return what the observer must learn: each changed mount's kind, or None if it is gone."""
+        earlier, now = self._kinds, dict(layout.kinds)
+        # One that is needed no more still stands in the way, until the broker removes its path.
+        fixed = (view.PINNED, view.PROTECTED)
+        if needless := {path for path in earlier.keys() - now.keys() if earlier[path] in fixed}:
+            now |= {path: earlier[path] for path in needless & mount_points(self._bubblewrap.pid)}
+        self._kinds = now
+        return {path: now.get(path) for path, _ in earlier.items() ^ now.items()}
+
+    async def _grow(self, layout: Layout) -> None:
+        """Show the session's sandbox what a new one would show."""
+        if not self.is_shared or self._told is layout or self._told == layout:
+            return
+        gains = growth(self._told, layout, mount_points(self._bubblewrap.pid))
+        self.is_outgrown |= gains is None
+        try:
+            if gains is not None:
+                if any(layout.kinds[path] == view.WRITE for _, path, _ in gains.shown):
+                    self.add_mark(layout)
+                make_mount_points(layout)
+                await restrict(self._bubblewrap.pid, (), gains=gains)
+        except GatewayError as error:
+            log.warning("a running sandbox could not be extended", cause=str(error))
+            self.is_outgrown = True
+
+    async def refresh(self, *, anew: bool = False) -> None:
+        """Bring the mounts in step with the host. With `anew`, the last plan is not trusted."""
         try:
             if self._cache is None:
                 self._cache = PlanCache(self._bubblewrap.pid)
                 if not self._bubblewrap.alive:  # nothing would close them later
                     self._cache.close()
             cache = self._cache
-            async with self._planning:
-                if time.monotonic() > self._plan_until or not cache.is_valid():
+            async with self.planning:
+                if anew or time.monotonic() > self._plan_until or not cache.is_valid():
                     with cache.recording():
-                        layout = await without_cancelling(self._plan)
+                        layout = await without_cancelling(self.plan)
                     self.spec = replace(self.spec, layout=layout)
-                    self._authorship.follow(layout)
+                    self.authorship.follow(layout)
                     self._plan_until = time.monotonic() + _CACHED_FOR
+            self._have_mounts_changed()
             await self._restrict()
             if self.network:
                 await self.network.mirror()
         except OSError as error:
             raise GatewayError(f"the sandbox could not be checked ({error})") from error
 
-    async def wait(self) -> Ending:
-        reply = self._bubblewrap.reply
-        await asyncio.wait(
-            [reply], timeout=self._time_limit and self._time_limit + _TIME_LIMIT_MARGIN
-        )
-        if not reply.done() or (answer := reply.result()) is None:
-            late = not reply.done()
-            await self.close()
-            return Ending(137, "time") if late else Ending(None)
-        self._authorship.end()
-        self.mark.idle()
-        self._is_stale |= answer["limit"] is not None
-        unpublished = dict(self.network.unpublished) if self.network else {}
-        await self._stop_monitor()
-        self._restore_guarded()
-        self._unobserved_guard = guard.Guard(())
-        return Ending(
-            answer["code"], answer["limit"], tuple(map(" ".join, answer["ended"])), unpublished
-        )
-
-    async def _stop_monitor(self) -> None:
-        monitor, self._monitor = self._monitor, None
-        if monitor:
-            monitor.cancel()
-            await asyncio.wait([monitor])
-        if self.network:
-            self.network.withdraw()
-
     def _restore_guarded(self) -> None:
         """Revert changes to protected names, which nothing stopped if there is no observer."""
         for path, state in self._unobserved_guard.changes().items():
             guard.put_back(path, state)
-            for collector in self._collectors:
-                collector.record_reverted(path)
+            if call := self.calls.only_one():
+                for collector in call.collectors:
+                    collector.record_reverted(path)
+            else:
+                self.calls.tell(f"A change to {path}, which is protected, was undone.")
+
+    async def new_ports(self) -> list[str]:
+        """Return a sentence for each port that is newly served, and closed to the host."""
+        if not self.network or len(self._mentioned) > _MOST_PORTS_MENTIONED:
+            return []
+        await self.network.publish()
+        ports = self.network.served().keys() - self._mentioned - set(self.profile.listen)
+        self._mentioned |= ports
+        return [
+            f"Port {port} is open to this session's commands only. For the user's browser to "
+            f"reach it, they must add `listen: [{port}]` to the profile in twogate.yaml, and run "
+            "`twogate trust`."
+            for port in sorted(ports)[:5]
+        ]
 
     async def open_terminal(self) -> tuple[int, int]:
         master, slave = await self._bubblewrap.ask({"type": "terminal"})
         return master, slave
 
-    async def send_signal(self, number: int) -> None:
-        with contextlib.suppress(OSError):
-            await self._bubblewrap.ask({"type": "signal", "number": int(number)})
+    def send_signal(self, call: Call, number: int) -> None:
+        self._order({"type": "signal", "command": call.number, "number": int(number)})
 
-    @contextlib.contextmanager
-    def watch(self, request: str) -> Iterator[RefusalCollector]:
-        self._bubblewrap.drain()
-        refusals = RefusalCollector(self.spec, request, self.env, self._open_files)
-        self._collectors.append(refusals)
-        if len(self._collectors) > 1:
-            for overlapping in self._collectors:
-                overlapping.uncertain = True
-        try:
-            yield refusals
-        finally:
-            # A refusal is sent before its process goes on, so it is here by the time of the answer.
-            self._bubblewrap.drain()
-            self._collectors.remove(refusals)
+    def _order(self, order: Message) -> None:
+        if self.is_alive:
+            with contextlib.suppress(GatewayError):
+                self._bubblewrap.order(order)
+
+    async def retire(self, why: str | None) -> None:
+        """End what commands left running, and be shared no more. The model is told `why`.
+
+        Running commands go on, unless there is no `why` because the session is over.
+        """
+        self.is_shared, self._is_stale = False, True
+        for number, seconds in ((signal.SIGTERM, _GRACE), (signal.SIGKILL, _GONE_WITHIN)):
+            if not (self.is_active and self.is_alive):
+                return
+            told = why if number == signal.SIGTERM else None
+            self.calls.answered.clear()
+            self._order({"type": "end", "number": int(number), "why": told})
+            for call in self.calls if why is None else ():
+                self.send_signal(call, number)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.calls.answered.wait(), _GONE_WITHIN)
+                if why is None or told or not any(call.is_running for call in self.calls):
+                    await asyncio.wait_for(self.calls.empty.wait(), seconds)
 
     async def close(self) -> None:
         try:
             await self._bubblewrap.close()
         finally:
-            self._authorship.close()
-            await self._stop_monitor()
+            self.authorship.close()
+            if monitor := self._monitor:
+                monitor.cancel()
+                await asyncio.wait([monitor])
             if self.network:
                 self.network.close()
             self.resources.close()
-            self._restore_guarded()
-            self._unobserved_guard = guard.Guard(())
+            self._on_empty()
+            self.calls.empty.set()
             if self._cache:
-                async with self._planning:
+                async with self.planning:
                     self._cache.close()
+
+
+def _has_low_ports(profile: Profile) -> bool:
+    ports = (*profile.listen, *(port or 0 for _, port in listed_loopback(profile)))
+    return not profile.host_network and any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)

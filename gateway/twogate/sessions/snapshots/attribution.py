@@ -105,11 +105,12 @@ def attribute(
     `seen` is what the observer saw. `saves` counts how often each file was written meanwhile.
     """
     changes = list(trees.compare(store.read, span.before, span.after))
+    had_company = any(writes.had_company for writes in seen)
     seen = seen if all(writes.is_complete for writes in seen) else ()
     if seen:
         reasons = _observed(span, changes, seen)
     else:
-        reasons = _unobserved(store, span, changes, Counter(saves))
+        reasons = _unobserved(store, span, changes, Counter(saves), had_company=had_company)
     # A write shows under each of a file's names.
     alike = {(c.before, c.after) for c in changes if c.path not in reasons and c.word == "modified"}
     for change in changes:
@@ -154,7 +155,12 @@ def _observed(span: Span, changes: Iterable[Change], seen: Sequence[Writes]) -> 
 
 
 def _unobserved(
-    store: SnapshotStore, span: Span, changes: Sequence[Change], saves: Counter[str]
+    store: SnapshotStore,
+    span: Span,
+    changes: Sequence[Change],
+    saves: Counter[str],
+    *,
+    had_company: bool,
 ) -> dict[str, str]:
     """Credit the call with the paths it named, and with the rest if nobody else had a chance."""
     if span.targets is None or not changes:
@@ -164,7 +170,7 @@ def _unobserved(
     folders = {folder for path in named for folder in trees.folders_of(path)}
     has_waited = span.prompted or (span.ended or span.time) - span.time > _SHORT_CALL
     other_sessions = "workspace = ? AND session != ? AND (after IS NULL OR ended > ?) LIMIT 1"
-    is_doubtful = has_waited or not span.finished
+    is_doubtful = has_waited or had_company or not span.finished
     is_doubtful |= bool(store.spans(other_sessions, span.workspace, span.session, span.time))
     rest = UNSURE if is_doubtful else None
     names_all = isinstance(targets, list) and (named or is_doubtful or span.overlaps)

@@ -7,18 +7,17 @@ import re
 import secrets
 import shlex
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.executor import Command, Executor
 from twogate.isolation.isolator import Isolator
-from twogate.isolation.network.namespace import Network
-from twogate.isolation.sandbox.sandbox import Sandbox
+from twogate.isolation.sandbox.lease import Lease
 from twogate.isolation.sandbox.variables import command_variables
 from twogate.masking.truncation import ClippedOutput
-from twogate.model import Caller, Outcome, Status, text_block
+from twogate.model import Caller, Outcome, text_block
 from twogate.tools.wrapped.relay import Relay
 
 _GRACE = 1.0
@@ -26,9 +25,6 @@ _GRACE = 1.0
 _PORT_CHECK = 0.5
 """Seconds between looks for new listening ports."""
 _LONG = 8192
-
-
-_running: set["WrappedCommand"] = set()
 
 
 @dataclass(eq=False)
@@ -49,24 +45,18 @@ class WrappedCommand:
     in_background: bool
     """The agent asked for it to run in the background, so it has no time limit."""
     may_outlast_call: bool
-    """It may be a server that the session's later commands need."""
+    """The agent may go on while it runs, so only a time limit that the user has set applies."""
 
     def __post_init__(self) -> None:
         self._output = ClippedOutput(self.output_limit)
         self._mark = secrets.token_hex(8)
-        self._profile = ""
-        self._network: Network | None = None
         # These tell the wrapper how the command ended.
         self.last_folder, self.at_line_start, self.has_masked = "", True, False
 
     async def run_in(self, executor: Executor) -> Outcome:
         """Run the command until it ends, or until the wrapper is killed."""
         relay = Relay(self.stdio, self._record_output)
-        with (
-            executor.watch(self.text) as refusals,
-            contextlib.closing(relay),
-            self._joining_session(executor),
-        ):
+        with executor.watch(self.text) as refusals, contextlib.closing(relay):
             await relay.open(executor)
             await executor.start(self._command(executor, relay))
             relay.handed_over()
@@ -79,8 +69,6 @@ class WrappedCommand:
         notes = list(outcome.notes)
         if self.gone.done():
             notes.append("The agent stopped the command.")
-        elif ending.ended and outcome.status is not Status.SANDBOX_DENIED:
-            notes.append("To keep a server running, start it as a background call, without `&`.")
         return replace(
             outcome, content=(text_block(output),), exit_code=ending.code, notes=tuple(notes)
         )
@@ -98,7 +86,15 @@ class WrappedCommand:
         limit = profile.limits.time if self.may_outlast_call else profile.limits.call_time
         limit = None if self.in_background else limit
         argv = [bash, "-c", "--", script]
-        return Command(argv, self.cwd, env, relay.stdio, limit, relay.terminal)
+        return Command(
+            argv,
+            self.cwd,
+            env,
+            relay.stdio,
+            limit,
+            relay.terminal,
+            in_background=self.in_background,
+        )
 
     def _record_output(self, data: bytes) -> bytes:
         if found := re.search(rb"\0%s([^\0]*)\0" % self._mark.encode(), data):
@@ -108,39 +104,14 @@ class WrappedCommand:
         self.at_line_start = data.endswith(b"\n") if data else self.at_line_start
         return data
 
-    @contextlib.contextmanager
-    def _joining_session(self, executor: Executor) -> Iterator[None]:
-        """Let the command reach the servers of the session's other commands."""
-        self._network = executor.network if isinstance(executor, Sandbox) else None
-        if self._network:
-            self._network.neighbours = self._neighbours
-        self._profile = executor.profile.name
-        _running.add(self)
-        try:
-            yield
-        finally:
-            _running.remove(self)
-            if self._network:
-                self._network.neighbours = tuple
-
-    def _neighbours(self) -> list[Network]:
-        """Only those under the same profile count, since a server could lend a wider reach."""
-        return [
-            other._network  # noqa: SLF001 - same class
-            for other in _running
-            if other._network and other.may_outlast_call and other is not self  # noqa: SLF001 - same class
-            if (other._profile, other.caller) == (self._profile, self.caller)  # noqa: SLF001 - same class
-        ]
-
     async def _wait(self, executor: Executor) -> Ending:
         ending, gone = asyncio.ensure_future(executor.wait()), self.gone
         either: list[asyncio.Future[Any]] = [ending, gone]
-        told = set(executor.profile.listen)
         try:
             while not (ending.done() or gone.done()):
                 await asyncio.wait(either, timeout=_PORT_CHECK, return_when=asyncio.FIRST_COMPLETED)
                 if not ending.done():
-                    await self._mention_ports(told)
+                    await self._mention_ports(executor)
             for number in (signal.SIGTERM, signal.SIGKILL):
                 if not ending.done():
                     await executor.send_signal(number)
@@ -149,16 +120,12 @@ class WrappedCommand:
         finally:
             ending.cancel()
 
-    async def _mention_ports(self, told: set[int]) -> None:
+    async def _mention_ports(self, executor: Executor) -> None:
         """A server never ends, so what the model must know of it cannot wait for its end."""
-        if not (self._network and self.in_background) or len(told) > 20:
+        if not (isinstance(executor, Lease) and self.in_background):
             return
-        for port in self._network.served().keys() - told:
-            told.add(port)
-            remark = (
-                f"Twogate: port {port} is open to this session's commands only. For the user's "
-                f"browser to reach it, the profile in twogate.yaml needs `listen: [{port}]`.\n"
-            )
+        for sentence in await executor.sandbox.new_ports():
+            remark = f"Twogate: {sentence}\n"
             with contextlib.suppress(OSError):
                 await asyncio.to_thread(os.write, self.stdio[2], remark.encode())
 

@@ -6,20 +6,23 @@ descriptors are shared and cannot be made non-blocking, so each direction has a 
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import select
+import sys
 import termios
 import threading
 import tty
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from twogate.isolation.executor import Executor
-from twogate.isolation.sandbox.pipes import write_all
+from twogate.isolation.sandbox.pipes import let_go, write_all
 from twogate.masking import MaskedStream
 
 # More than a pipe holds, so that one small write is never read in two parts.
 _CHUNK = 1 << 20
+_TERMINAL_HOLDS = 1 << 17
 
 Filter = Callable[[bytes], bytes]
 
@@ -33,6 +36,7 @@ class Relay:
         self._readers: list[threading.Thread] = []
         self._inner = contextlib.ExitStack()
         self._rest = contextlib.ExitStack()
+        self._running = contextlib.ExitStack()
         self._output_lock = threading.Lock()
         self.stdio = (0, 0, 0)
         self.terminal: int | None = None
@@ -85,12 +89,14 @@ class Relay:
         _thread(_pass_input, os.dup(source), target, over)
 
     def _drain(self, source: int, target: int) -> None:
-        self._readers.append(_thread(self._pass_output, source, os.dup(target)))
+        over, announce = os.pipe()
+        self._running.callback(os.close, announce)
+        self._readers.append(_thread(self._pass_output, source, os.dup(target), over))
 
-    def _pass_output(self, source: int, target: int) -> None:
+    def _pass_output(self, source: int, target: int, over: int) -> None:
         stream = MaskedStream()
         try:
-            while data := os.read(source, _CHUNK):
+            for data in _output_until(source, over):
                 with self._output_lock:
                     data = self._on_output(data)
                 if data:
@@ -106,13 +112,37 @@ class Relay:
         self._inner.close()
 
     async def flush(self) -> None:
+        """Pass on what the command has written. What it left running is not waited for."""
+        self._running.close()
         for reader in self._readers:
             while reader.is_alive():
                 await asyncio.sleep(0.001)
 
     def close(self) -> None:
         self._inner.close()
+        self._running.close()
         self._rest.close()
+
+
+def _output_until(source: int, over: int) -> Iterator[bytes]:
+    """Yield output until it ends, or `over` is closed and what was waiting then has been read."""
+    either, rest = select.poll(), _CHUNK
+    for descriptor in (source, over):
+        either.register(descriptor, select.POLLIN)
+    while rest > 0 and source in (ready := dict(either.poll())):
+        if not (data := os.read(source, min(rest, _CHUNK))):
+            return
+        if over in ready:
+            rest = min(rest, _waiting(source) + len(data)) - len(data)
+        yield data
+    let_go(os.dup(source))
+
+
+def _waiting(source: int) -> int:
+    """Return how many bytes a pipe holds, or the most that a terminal can."""
+    if os.isatty(source):
+        return _TERMINAL_HOLDS
+    return int.from_bytes(fcntl.ioctl(source, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def _restore(terminal: int, modes: list[Any]) -> None:
