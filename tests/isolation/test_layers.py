@@ -9,6 +9,7 @@ import pytest
 
 from support.harness import eventually, needs, output
 from support.serving import Service
+from twogate.isolation.layers.own_code import unlink_from_cache
 
 pytestmark = needs("bwrap")
 
@@ -144,6 +145,16 @@ def test_a_write_in_place_does_not_reach_a_hard_linked_cache(site, cache):
     assert said(site, "mkdir x; echo 1 > one; ln one x/two; echo 2 >> x/two; cat one") == ["1", "2"]
 
 
+def test_twogates_own_code_is_parted_from_uvs_cache(site):
+    cached, packages = site.write("cached.py", "theirs"), site.out / "lib/python3/site-packages"
+    packages.mkdir(parents=True)
+    (site.out / "pyvenv.cfg").write_text("home = /usr/bin\nuv = 0.9.0\n")
+    os.link(cached, packages / "module.py")
+    unlink_from_cache(site.out)
+    cached.write_text("planted")
+    assert (packages / "module.py").read_text() == "theirs"
+
+
 def test_principals_share_no_layer_and_erasure_clears_one(site, cache):
     service = Service(site)
     ann, bob = service.token("ann", "agent"), service.token("bob", "agent")
@@ -207,3 +218,13 @@ def test_without_overlays_a_private_cache_lasts_and_doctor_says_so(site, cache):
     assert (check["status"], check["cause"]) == ("warn", "no_overlays")
     assert "refused" in check["detail"]
     assert os.listdir(cache) == ["lib"]
+
+
+def test_an_active_environment_is_layered_and_a_mount_in_it_hides_nothing(site):
+    site.outside("mkdir -p $OUT/env/ssl; echo '-----BEGIN CERTIFICATE-----' > $OUT/env/ssl/ca")
+    site.configure(secrets=[f"{site.out}/env/ssl/ca"])
+    site.env["CONDA_PREFIX"] = f"{site.out}/env"
+    said(site, "touch $CONDA_PREFIX/new; ! cat $CONDA_PREFIX/ssl/ca")
+    site.configure()
+    assert said(site, "ls $CONDA_PREFIX; wc -l < $CONDA_PREFIX/ssl/ca") == ["new", "ssl", "1"]
+    assert os.listdir(site.out / "env") == ["ssl"]

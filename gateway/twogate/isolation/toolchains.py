@@ -5,6 +5,7 @@ stands for every place that these give, the default too, so no toolchain's order
 repeated here.
 """
 
+import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -52,7 +53,7 @@ _DEFAULTS = {
     "POETRY_CONFIG_DIR": (f"{_CONFIG}/pypoetry",),
     "CONDA_ROOT": (
         *("$MAMBA_ROOT_PREFIX", "$CONDA_EXE/../..", "~/miniconda3", "~/anaconda3"),
-        *("~/miniforge3", "~/mambaforge", "~/micromamba", f"{_DATA}/mamba"),
+        *("~/miniforge3", "~/mambaforge", "~/micromamba", f"{_DATA}/mamba", "/opt/conda"),
     ),
     "NVM_DIR": ("~/.nvm",),
     "PNPM_HOME": (f"{_DATA}/pnpm",),
@@ -73,7 +74,10 @@ TOOLCHAINS = {
         caches=(f"{_CACHE}/pip", "$PIP_CACHE_DIR", "{cache-dir}"),
         environments=("$PYTHONUSERBASE/lib",),
         programs=("$PYTHONUSERBASE/bin",),
-        installations=("$PYENV_ROOT/versions", "$PYENV_ROOT/shims", f"{_DATA}/pipx", "$PIPX_HOME"),
+        installations=(
+            *("$PYENV_ROOT/versions", "$PYENV_ROOT/shims", f"{_DATA}/pipx", "$PIPX_HOME"),
+            "$VIRTUAL_ENV",
+        ),
         read=("$PYENV_ROOT",),
         settings=("$PIP_CONFIG_FILE", f"{_CONFIG}/pip/pip.conf", "~/.pip/pip.conf"),
         credentials=("~/.pypirc",),
@@ -102,7 +106,7 @@ TOOLCHAINS = {
     "conda": Toolchain(
         caches=("~/.conda/pkgs", "$CONDA_PKGS_DIRS", "{pkgs_dirs}"),
         environments=("~/.conda/envs", "$CONDA_ENVS_PATH", "$CONDA_ENVS_DIRS", "{envs_dirs}"),
-        installations=("$CONDA_ROOT", "$CONDA_ROOT/envs", "$CONDA_ROOT/pkgs"),
+        installations=("$CONDA_ROOT", "$CONDA_ROOT/envs", "$CONDA_ROOT/pkgs", "$CONDA_PREFIX"),
         homes=("~/.conda",),
         settings=(
             *("$CONDARC", "~/.condarc", "~/.conda/.condarc", f"{_CONFIG}/conda/.condarc"),
@@ -149,7 +153,7 @@ TOOLCHAINS = {
         homes=("~/.yarn",),
         settings=("~/.yarnrc", "~/.yarnrc.yml"),
         credentials=("~/.yarnrc.yml",),
-        no_update_checks={"YARN_DISABLE_SELF_UPDATE_CHECK": "true", "YARN_ENABLE_TELEMETRY": "0"},
+        no_update_checks={"YARN_ENABLE_TELEMETRY": "0"},
     ),
     "bun": Toolchain(
         caches=("$BUN_INSTALL/install/cache", "$BUN_INSTALL_CACHE_DIR", "{install.cache.dir}"),
@@ -213,36 +217,64 @@ VARIABLES = {name: value for one in TOOLCHAINS.values() for name, value in one.v
 JAVA_OPTIONS = ("MAVEN_OPTS", "MAVEN_ARGS", "JAVA_TOOL_OPTIONS")
 """Variables in which `-Dkey=value` sets a key too."""
 
+_MOST_VALUES = 8
 _START = re.compile(r"\$(\w+)|\{([\w.-]+)\}")
 _HOME = re.compile(r"\A\$(HOME\b|\{(env\.)?HOME\}|\{user\.home\})")
 
 
-def expand(
-    paths: Iterable[str], values_of: Callable[[str], Iterable[str]] = lambda key: ()
-) -> list[str]:
-    """Return the absolute paths that these stand for, the one in force before the default."""
-    found = (os.path.normpath(each) for path in paths for each in _expand(path, values_of))
-    return list(dict.fromkeys(filter(os.path.isabs, found)))
+def _variables_named() -> set[str]:
+    fields = (value for each in TOOLCHAINS.values() for value in vars(each).values())
+    paths = (path for one in (*fields, *_DEFAULTS.values()) if type(one) is tuple for path in one)
+    names = {start[1] for path in paths if (start := _START.match(path)) and start[1]}
+    return {*names, *map(str.upper, names), *JAVA_OPTIONS}
 
 
-def _expand(path: str, values_of: Callable[[str], Iterable[str]]) -> Iterator[str]:
-    if not (start := _START.match(path)):
-        yield os.path.expanduser(path)
-        return
-    if name := start[1]:
-        # npm takes its variables in either case.
-        given = (os.environ.get(name) or os.environ.get(name.upper(), "")).split(os.pathsep)
-        defaults = [each for one in _DEFAULTS.get(name, ()) for each in _expand(one, values_of)]
-    else:
-        given, defaults = list(values_of(start[2])), []
-    for value in filter(None, (*given, *defaults)):
-        yield os.path.expanduser(_HOME.sub("~", value)) + path[start.end() :]
+class Locator:
+    """Finds what the table's paths stand for, by the variables of a gateway and of its sessions."""
+
+    def __init__(self) -> None:
+        self._names = _variables_named()
+        self.values: dict[str, tuple[str, ...]] = {}
+        """Replaced, and never changed, when a new value is learnt."""
+        self.learn(os.environ)
+
+    def learn(self, env: Mapping[str, str]) -> None:
+        for name in self._names & env.keys():
+            if env[name] not in (known := self.values.get(name, ())):
+                self.values = self.values | {name: (*known, env[name])[-_MOST_VALUES:]}
+
+    def expand(
+        self, paths: Iterable[str], values_of: Callable[[str], Iterable[str]] = lambda key: ()
+    ) -> list[str]:
+        """Return absolute paths, those that were set before the default."""
+        found = (os.path.normpath(one) for path in paths for one in self._expand(path, values_of))
+        return list(dict.fromkeys(filter(os.path.isabs, found)))
+
+    def _expand(self, path: str, values_of: Callable[[str], Iterable[str]]) -> Iterator[str]:
+        if not (start := _START.match(path)):
+            yield os.path.expanduser(path)
+            return
+        if name := start[1]:
+            # npm takes its variables in either case.
+            given = (*self.values.get(name, ()), *self.values.get(name.upper(), ()))
+            found = os.pathsep.join(given).split(os.pathsep)
+            found += (one for at in _DEFAULTS.get(name, ()) for one in self._expand(at, values_of))
+        else:
+            found = list(values_of(start[2]))
+        for value in filter(None, found):
+            yield os.path.expanduser(_HOME.sub("~", value)) + path[start.end() :]
+
+
+@functools.cache
+def shared_locator() -> Locator:
+    """Return the process's own, which keeps what it has learnt when the config changes."""
+    return Locator()
 
 
 def read_everywhere() -> list[str]:
     """Return the folders that a sandbox with no layer is shown."""
-    return expand(path for each in TOOLCHAINS.values() for path in each.read)
+    return Locator().expand(path for each in TOOLCHAINS.values() for path in each.read)
 
 
 def credential_files() -> list[str]:
-    return expand(path for each in TOOLCHAINS.values() for path in each.credentials)
+    return Locator().expand(path for each in TOOLCHAINS.values() for path in each.credentials)

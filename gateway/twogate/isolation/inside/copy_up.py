@@ -38,7 +38,7 @@ def _copy_file(source: str, target: str) -> None:
             os.utime(new.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
-def _replace_with_copy(path: str) -> None:
+def replace_with_copy(path: str) -> None:
     """Give a name a file of its own, with the same content. Raises OSError."""
     spare = _spare_name(path)
     try:
@@ -67,7 +67,7 @@ class CopyUp:
         is_shared = self._is_shared(real, found)
         if is_shared or _is_foreign(self._kinds, real, found):
             with contextlib.suppress(OSError):
-                _replace_with_copy(real)
+                replace_with_copy(real)
         # A path through /proc still leads to the old file.
         return not is_shared or os.stat(named).st_ino != found.st_ino
 

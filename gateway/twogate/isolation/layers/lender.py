@@ -3,22 +3,24 @@
 import asyncio
 import contextlib
 import functools
-import hashlib
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from twogate.config.settings import Settings
 from twogate.isolation.inside import view
 from twogate.isolation.layers import store
 from twogate.isolation.layers.layer import Layer
+from twogate.isolation.layers.own_code import unlink_from_cache
 from twogate.isolation.layers.places import PlaceFinder, Places
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.layer_mounts import LayerMounts
 from twogate.isolation.plan.layout import Mount
+from twogate.isolation.plan.private_folders import folder_name
 from twogate.isolation.secrets import Secrets
 from twogate.threads import in_thread, to_its_end
-from twogate_audit.atomic import atomic_write
 
 _TIDY_EVERY, _SWEEP_EVERY = 30, 24 * 3600
 
@@ -51,6 +53,9 @@ class Lender:
     ) -> None:
         self._bwrap, self._most = bwrap, settings.limits.layer
         self._state, self._workspace = settings.state_dir.resolve(), str(settings.workspace)
+        # A project's own environment may be huge, and is read-only where Twogate shares it.
+        if not Path(sys.prefix).resolve().is_relative_to(settings.workspace):
+            unlink_from_cache(Path(sys.prefix))
         self._finder = PlaceFinder(settings, writable, secrets)
         self._found = self._find()
         self._uses: dict[str, _Use] = {}
@@ -61,17 +66,18 @@ class Lender:
         places, files = self._finder.find(), {}
         (folder := self._state / "private" / "settings").mkdir(0o700, parents=True, exist_ok=True)
         for path, text in places.files.items():
-            copy = folder / hashlib.sha256(text.encode()).hexdigest()[:24]
-            if not copy.exists():
-                with atomic_write(copy) as file:
-                    file.write(text.encode())
+            copy = folder / folder_name(self._workspace, path)
+            # In place, so that a running sandbox has the new text too.
+            if not copy.exists() or copy.read_bytes() != text.encode():
+                copy.write_bytes(text.encode())
             files[path] = Mount(view.READ, is_folder=False, source=str(copy))
         return places, LayerMounts({}, files, places.links, self._finder.python)
 
     @contextlib.asynccontextmanager
     async def lend(self, principal: str | None) -> AsyncIterator[Loan]:
         """Lend a principal's layer while a sandbox is chosen. None gets only the settings files."""
-        if not self._found[0].is_current():
+        known = self._found[0]
+        if known.variables is not self._finder.locator.values or not known.is_current():
             self._found = await in_thread(self._find)
         places, mounts = self._found
         if principal is None:

@@ -16,7 +16,7 @@ from twogate.isolation.layers.settings_files import Filtered, without_credential
 from twogate.isolation.paths import WritableFolders, follow, real_home, within_any
 from twogate.isolation.plan.toolchains import SYSTEM
 from twogate.isolation.secrets import PathPatterns, Secrets
-from twogate.isolation.toolchains import JAVA_OPTIONS, TOOLCHAINS, Toolchain, expand
+from twogate.isolation.toolchains import JAVA_OPTIONS, TOOLCHAINS, Toolchain, shared_locator
 
 _LARGEST_FILE = 1 << 20
 _PASSWD = "/etc/passwd"
@@ -38,6 +38,7 @@ class Place:
 class Places:
     """What was found, with all that it was found from."""
 
+    variables: object
     folders: list[Place] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     """The text to show at each real path."""
@@ -79,15 +80,17 @@ class PlaceFinder:
     """Takes nothing from a file or a link that the agent can write."""
 
     def __init__(self, settings: Settings, writable: WritableFolders, secrets: Secrets) -> None:
+        self.locator = shared_locator()
         self._writable, self._secrets = writable, secrets
         self._own_secrets = PathPatterns(settings, settings.secrets, "secrets")
         self._state = [os.path.realpath(folder) for folder in settings.private_folders]
         self._workspace = str(settings.workspace)
+        self._prefixes = set(map(os.path.realpath, (sys.prefix, sys.base_prefix)))
         self.python = os.path.realpath(sys.base_prefix)
         """The observer runs from here, inside the sandbox, so no layer may replace any of it."""
 
     def find(self) -> Places:
-        places = Places()
+        places = Places(self.locator.values)
         folders: dict[str, Place] = {}
         for toolchain in TOOLCHAINS.values():
             settings = self._settings(toolchain, places)
@@ -113,7 +116,8 @@ class PlaceFinder:
 
     def _settings(self, toolchain: Toolchain, places: Places) -> Filtered:
         """Add the toolchain's settings files. Return the values of all of them."""
-        options = " ".join(os.environ.get(name, "") for name in JAVA_OPTIONS)
+        expand, values = self.locator.expand, self.locator.values
+        options = " ".join(one for name in JAVA_OPTIONS for one in values.get(name, ()))
         every = Filtered(values=re.findall(r"-D([\w.]+)=(\S+)", options))
         texts: dict[str, str] = {}
         for named in expand(toolchain.settings):
@@ -124,7 +128,7 @@ class PlaceFinder:
                 every.values += filtered.values
                 if filtered.text or not self._secrets.covers(named):
                     texts[named] = filtered.text
-        _add_first_settings(toolchain, every, texts)
+        self._add_first_settings(toolchain, every, texts)
         for key, value in every.values:
             for named in expand([value]) if _NAMES_CERTIFICATES.search(key) else ():
                 text = "" if self._writable.touches(named) else places.read(named) or ""
@@ -135,9 +139,16 @@ class PlaceFinder:
                 places.files[real] = text
         return every
 
+    def _add_first_settings(self, tool: Toolchain, given: Filtered, texts: dict[str, str]) -> None:
+        lines, expand = tool.first_settings, self.locator.expand
+        if not any(any(given.values_of(re.split("[=:]", line)[0])) for line in lines.values()):
+            for ending, line in lines.items():
+                for named in (path for path in expand(tool.settings) if path.endswith(ending)):
+                    texts[named] = f"{line.format(expand(tool.caches)[0])}\n{texts.get(named, '')}"
+
     def _folders(self, toolchain: Toolchain, settings: Filtered, places: Places) -> Iterator[Place]:
         on_path = set(map(os.path.realpath, filter(os.path.isabs, os.get_exec_path())))
-        paths = functools.partial(expand, values_of=settings.values_of)
+        paths = functools.partial(self.locator.expand, values_of=settings.values_of)
         for role in ("caches", "environments", "programs", "installations", "homes"):
             for named in paths(getattr(toolchain, role)):
                 lower = None if role == "homes" else places.note_folder(named)
@@ -158,20 +169,14 @@ class PlaceFinder:
         wide = (f"{real_home()}/{name}" for name in (".cache", ".config", ".local/share"))
         if any(within(each, path) for each in (*too_much, *wide)):
             return False
-        if within_any(path, ("/proc", "/dev", "/sys", f"{self.python}/lib", f"{self.python}/bin")):
+        own = (f"{self.python}/lib", f"{self.python}/bin", self._workspace)
+        if within_any(path, ("/proc", "/dev", "/sys", *own)) or path in self._prefixes:
             return False
         if os.path.lexists(path) and not os.path.isdir(path):
             return False
         # A mount keeps its own name from being replaced, but not that of a folder above it.
-        return not within(self.python, path) or os.path.dirname(self.python) == path
-
-
-def _add_first_settings(toolchain: Toolchain, given: Filtered, texts: dict[str, str]) -> None:
-    lines = toolchain.first_settings
-    if not any(any(given.values_of(re.split("[=:]", line)[0])) for line in lines.values()):
-        for ending, line in lines.items():
-            for named in (path for path in expand(toolchain.settings) if path.endswith(ending)):
-                texts[named] = f"{line.format(expand(toolchain.caches)[0])}\n{texts.get(named, '')}"
+        held = (self.python, os.path.realpath(sys.executable))
+        return not any(within(each, path) for each in held) or os.path.dirname(self.python) == path
 
 
 def _add_passwd(places: Places) -> None:

@@ -205,11 +205,15 @@ def make_mount_points(layout: Layout) -> None:
         if not os.path.exists(folder):
             os.makedirs(folder, exist_ok=True)
     links = {path: to for path, to in layout.links.items() if layout.kind_at(path) == view.PRIVATE}
+    uppers = {mount.source for mount in layout.mounts.values() if mount.overlay}
     for path in (*layout.mounts, *links):
         place = layout.private_place(path)
         if place is None:
             continue
         source, (*folders, last) = place
+        # An empty file in an overlay's upper folder would hide the user's from other sandboxes.
+        if source in uppers and _has_nothing_at(source, (*folders, last)):
+            continue
         with contextlib.ExitStack() as stack:
             at = stack.enter_context(opened(source, os.O_PATH))
             for name in folders:
@@ -221,6 +225,16 @@ def make_mount_points(layout: Layout) -> None:
                     os.symlink(links[path], last, dir_fd=at)
             else:
                 _make(at, last, stat.S_IFDIR if layout.mounts[path].is_folder else stat.S_IFREG)
+
+
+def _has_nothing_at(folder: str, names: tuple[str, ...]) -> bool:
+    """Return whether a path is absent, with only real folders on the way to it."""
+    for name in names:
+        if not os.path.lexists(folder := os.path.join(folder, name)):
+            return True
+        if not stat.S_ISDIR(os.lstat(folder).st_mode):
+            break
+    return False
 
 
 def _clear(at: int, name: str, wanted: int) -> None:

@@ -18,6 +18,7 @@ from twogate.isolation.paths import follow, real_home, within_any
 from twogate.isolation.plan import certificates
 from twogate.isolation.plan.missed_variables import MissedVariables
 from twogate.isolation.temporary import TemporarySpace
+from twogate.isolation.toolchains import shared_locator
 from twogate.model import Caller
 
 _MOST_SESSIONS, _MOST_PATHS = 1000, 32
@@ -69,6 +70,7 @@ class Surroundings:
         write: Iterable[str] = (),
     ) -> None:
         """Add what these variables name, and the agent's own folders."""
+        shared_locator().learn(env)
         known = self._with(self.of(caller), caller, env)
         known = replace(known, read=_joined(known.read, read), write=_joined(known.write, write))
         self.sessions[caller.principal.id, caller.session_id] = known
