@@ -41,15 +41,15 @@ def test_the_file_tools_and_the_shell_share_tmp_unasked(site):
     site.configure(policy={"packs": ["autonomous"]}, approvals={"wait": "0s"})
     name, key = f"/tmp/twogate-{uuid.uuid4().hex}", site.write(".env", "KEY=1")
     site.write("plant.py", f"import os; os.symlink('{key}', '{name}/key')")
-    site.sh(f"mkdir {name}; echo one > {name}/a; ln -s {name}/a {name}/l; python3 plant.py")
-    assert output(site.call("read_file", path=f"{name}/l")) == "one\n"
+    site.sh(f"mkdir {name}; echo one > {name}/a; python3 plant.py")
+    assert output(site.call("read_file", path=f"{name}/a")) == "one\n"
     assert (
         site.call("edit_file", path=f"{name}/a", old_text="one", new_text="two")["status"] == "ok"
     )
     assert site.call("write_file", path=f"{name}/b", content="three\n")["status"] == "ok"
     assert "b:1:three" in output(site.call("search_codebase", pattern="three", path=name))
     assert output(site.sh(f"cat {name}/a {name}/b")) == "two\nthree\n"
-    assert site.call("read_file", path=f"{name}/key")["status"] == "permission_denied"
+    assert "leads through a link" in output(site.call("read_file", path=f"{name}/key"))
     assert site.call("read_file", path=site.out / "data.txt")["status"] == "approval_pending"
     assert not os.path.exists(name)
 

@@ -9,7 +9,7 @@ from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.searches.filters import BUILTIN_SEARCH
 from twogate.actions.searches.search import distinct, with_search
 from twogate.actions.shell.command import command_actions
-from twogate.actions.temporary import action_in_sandbox
+from twogate.actions.temporary import in_sandbox
 from twogate.config.settings import Settings
 from twogate.errors import InputError
 from twogate.isolation.temporary import TemporarySpace
@@ -52,10 +52,8 @@ class Interpreter:
             return (connect_action(parse_url(arguments["url"])),)
 
         def action(kind: Literal["read", "write"], path: str) -> Action:
-            on_host = self._paths.action(kind, path)
-            if on_host.facts["in_workspace"] or (temporary := space()) is None:
-                return on_host
-            return action_in_sandbox(kind, on_host, path, temporary, self._paths)
+            found = self._paths.action(kind, path)
+            return found if found.facts["in_workspace"] else in_sandbox(found, space())
 
         path = arguments.get("path", ".")
         if name == "write_file":

@@ -1,8 +1,6 @@
 """Actions on a session's own temporary files, which the host keeps under other paths."""
 
-import os
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import FolderRead
@@ -24,12 +22,8 @@ def as_seen(actions: Iterable[Action], space: TemporarySpace, paths: Paths) -> I
         yield Action(action.kind, facts | {"path": seen, "secret": secret})
 
 
-def action_in_sandbox(
-    kind: Literal["read", "write"], on_host: Action, path: str, space: TemporarySpace, paths: Paths
-) -> Action:
-    """Return the action of a tool that runs in the sandbox, given what it would be outside."""
-    real = space.resolve(os.path.join(paths.workspace, os.path.expanduser(path)))
-    kept = space.kept_at(real)
-    if kept is None and real == on_host.facts["path"]:
-        return on_host
-    return next(as_seen([paths.action(kind, kept or real)], space, paths))
+def in_sandbox(action: Action, space: TemporarySpace | None) -> Action:
+    """Mark the action of a built-in file tool. That runs in the sandbox, and follows no link."""
+    if space is None or space.kept_at(action.facts["path"]) is None:
+        return action
+    return Action(action.kind, {**action.facts, "temporary": True})

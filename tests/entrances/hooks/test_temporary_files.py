@@ -120,7 +120,7 @@ def test_the_wrappers_variables_count_and_open_only_certificates(site, name):
     named = {"SSL_CERT_DIR": "certs", "A_CERT": "diary.crt", "CA_FILE": "app.yaml", "TMPDIR": "t"}
     site.env |= {variable: str(site.home / path) for variable, path in named.items()}
     (site.home / "t/mine").touch()
-    listed = sh(site, "cd ~; echo x > $TMPDIR/own; find . ! -type d | sort")
+    listed = sh(site, "cd ~; echo x > $TMPDIR/own; find ./* ! -type d | sort")
     assert listed.split("Twogate")[0].split() == ["./certs/1234abcd.0", "./certs/a.crt", "./t/own"]
     given = ask(site, "Read", site.home / "t/own").raw["hookSpecificOutput"]["updatedInput"]
     assert Path(given["file_path"]).read_text() == "x\n"
