@@ -228,3 +228,8 @@ def test_an_active_environment_is_layered_and_a_mount_in_it_hides_nothing(site):
     site.configure()
     assert said(site, "ls $CONDA_PREFIX; wc -l < $CONDA_PREFIX/ssl/ca") == ["new", "ssl", "1"]
     assert os.listdir(site.out / "env") == ["ssl"]
+
+
+def test_a_whole_program_has_the_layer_too(site, cache):
+    said(site, f"touch {REPOSITORY}/mine")
+    assert site.twogate("run", "--", "ls", str(cache)).stdout.split() == ["lib", "mine"]

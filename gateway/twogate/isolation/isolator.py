@@ -66,11 +66,12 @@ class Isolator:
 
     @contextlib.asynccontextmanager
     async def executor(
-        self, profile: Profile, caller: Caller, *, for_agent: bool = False
+        self, profile: Profile, caller: Caller, *, for_agent: bool = False, layered: bool = False
     ) -> AsyncIterator[Executor]:
         """Lend an `Executor` for one call. Leaving the block ends its command.
 
         `for_agent` marks one of the agent's own calls, as against a handler's or the user's.
+        Those have the project's layer, and so has any other that is `layered`.
         Under the usual profile, what such a command leaves running lasts for the session.
         """
         if not profile.isolated:
@@ -82,7 +83,9 @@ class Isolator:
             return
         with _as_gateway_error():
             pool = await self._sandboxes()
-            lease = await pool.take(profile, caller, for_agent=for_agent)
+            lease = await pool.take(
+                profile, caller, for_agent=for_agent, layered=layered or for_agent
+            )
         try:
             yield lease
         finally:

@@ -195,6 +195,9 @@ TOOLCHAINS = {
         homes=("$GRADLE_USER_HOME",),
         indexes=("modules-2/*.lock", "modules-2/metadata-*/*.bin"),
         settings=("$GRADLE_USER_HOME/gradle.properties",),
+        # An idle daemon keeps its locks until it is asked for them, which no other sandbox can do.
+        # Gradle waits 60 seconds for a lock.
+        first_settings={"gradle.properties": "org.gradle.daemon.idletimeout=30000"},
         credentials=("$GRADLE_USER_HOME/gradle.properties",),
     ),
     "playwright": Toolchain(caches=(f"{_CACHE}/ms-playwright", "$PLAYWRIGHT_BROWSERS_PATH")),

@@ -40,7 +40,7 @@ async def run_application(
         state = State.open(settings.place, observing=settings.observing, audit=settings.audit)
         stack.callback(state.close)
         isolator = await stack.enter_async_context(contextlib.aclosing(Isolator(settings)))
-        executor = await stack.enter_async_context(isolator.executor(profile, caller))
+        executor = await stack.enter_async_context(isolator.executor(profile, caller, layered=True))
         _require_shown(executor, folder, settings)
 
         async def record(name: str, payload: JsonObject) -> None:

@@ -71,7 +71,9 @@ class SandboxPool:
         keeper.shadows.sweep()
         self._sweeping: asyncio.Task[None] | None = None
 
-    async def take(self, profile: Profile, caller: Caller, *, for_agent: bool) -> Lease:
+    async def take(
+        self, profile: Profile, caller: Caller, *, for_agent: bool, layered: bool
+    ) -> Lease:
         """Lend a sandbox with the right layout. `give_back` must follow."""
         session = self._private.session(caller)
         # A server that a call has only just started must be within this call's reach.
@@ -79,7 +81,7 @@ class SandboxPool:
             await own.sandbox.network.publish()
         is_shared = for_agent and profile is self._usual
         turn = self._turns.setdefault(session, asyncio.Lock()) if is_shared else asyncio.Lock()
-        async with turn, self.layers.lend(caller.principal.id if for_agent else None) as loan:
+        async with turn, self.layers.lend(caller.principal.id if layered else None) as loan:
             plan = functools.partial(
                 self._planner.plan,
                 profile,
