@@ -27,6 +27,8 @@ class UserGit:
     def __init__(self, settings: Settings, writable: WritableFolders, secrets: Secrets) -> None:
         self._writable, self._secrets = writable, secrets
         self._root = settings.state_dir / "private" / "git"
+        for folder in (settings.state_dir, self._root.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._identity = (settings.workspace, settings.secrets, os.path.expanduser("~"))
 
     def named_files(self) -> Scripts:
