@@ -96,7 +96,7 @@ CHANGES = {
     "a protected folder becomes a link": "mv .claude c && ln -s c .claude",
     "git's config names hooks": "printf '[core]\\nhooksPath = d\\n' >> .git/config",
     "a submodule appears": "mkdir -p .git/modules/a/b && touch .git/modules/a/b/config",
-    "a worktree appears": "mkdir -p .git/worktrees/w",
+    "a worktree appears": "mkdir -p .git/worktrees/w && touch .git/worktrees/w/commondir",
     "a granted folder appears": "mkdir -p ../absent/yet",
 }
 
