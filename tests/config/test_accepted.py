@@ -7,11 +7,12 @@ import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.harness import ROOT, TWOGATE, eventually, needs, output
-from support.steps import Trial
+from support.steps import Trial, end_gateways
 from twogate.config.accepted.merge import carried_over
 
 pytestmark = needs("bwrap", "git")
@@ -78,6 +79,7 @@ def test_the_agent_cannot_change_a_decision_until_a_person_accepts_the_diff(site
     assert (result["status"], "waits" in result["message"]) == ("ok", False)
 
 
+@pytest.mark.slow
 def test_nothing_that_the_agent_leaves_under_those_names_counts_and_discard_undoes_it(site):
     site.write("loose/test.rego", LOOSE)
     site.write("notes.txt", "mine")
@@ -218,6 +220,7 @@ def test_a_policy_folder_that_holds_a_handlers_code_stays_read_only(site):
     assert output(site.sh("test -w policies || echo closed")) == "closed\n"
 
 
+@pytest.mark.slow
 def test_at_a_terminal_it_asks_and_accepts_only_what_it_showed(site):
     def trust(answer, meanwhile=""):
         master, slave = pty.openpty()
@@ -237,6 +240,7 @@ def test_at_a_terminal_it_asks_and_accepts_only_what_it_showed(site):
     assert decisions(site, "id", "whoami") == ["allow", "deny"]
 
 
+@pytest.mark.slow
 def test_behind_hooks_a_change_waits_through_a_restart_and_through_init():
     trial = Trial({"calls": [], "setup": "echo A=hidden-value > .env"})
     try:
@@ -246,8 +250,7 @@ def test_behind_hooks_a_change_waits_through_a_restart_and_through_init():
         (trial.cwd / "edit.sh").write_text(edit)
         assert "twogate trust" in trial.send("sh edit.sh")[1]
         trial.twogate("init", "codex", "--yes")
-        # Another PATH gets a background gateway of its own.
-        trial.env |= {"PATH": trial.env["PATH"] + ":/nowhere", "TWOGATE_HOOK_IDLE": "3"}
+        end_gateways(trial.state)
         assert "hidden-value" not in trial.send("cat .env")[1]
         assert "sh" not in (trial.cwd / ".mcp.json").read_text()
         trial.twogate("trust")
@@ -257,18 +260,28 @@ def test_behind_hooks_a_change_waits_through_a_restart_and_through_init():
         trial.close()
 
 
+def test_the_agent_cannot_end_rules_that_the_user_removed_with_the_config(site):
+    site.sh("true")
+    site.outside("mv twogate.yaml saved; rm -r policies")
+    assert decisions(site, "whoami") == ["deny"]
+    script(site, "mv saved twogate.yaml; mkdir policies")
+    assert decisions(site, "whoami") == ["deny"]
+
+
 @pytest.mark.parametrize(
-    ("before", "after", "accepted", "merged"),
+    ("name", "before", "after", "accepted", "merged"),
     [
-        ("a X c", "a X c d", "a b c", "a b c d"),
-        ("a b X", "a b X d", "a b", "a b d"),
-        ("a X c", "a b c d", "a b c", "a b c d"),
-        ("a X c", "a Y c", "a b c", None),
-        ("a c", "a d c", "a b c", None),
+        ("a.yaml", "a: 1|x: 1|c: 1", "a: 1|x: 1|c: 1|d: 1", "a: 1|c: 1", "a: 1|c: 1|d: 1"),
+        ("a.yaml", "a: 1|x: 1", "a: 1|x: 1|d: 1", "a: 1", "a: 1|d: 1"),
+        ("a.yaml", "a: 2|b: 1", "a: 1|b: 1|c: 1", "a: 1|b: 1", "a: 1|b: 1|c: 1"),
+        ("a.yaml", "a: 2", "a: 3", "a: 1", None),
+        ("a.yaml", "write:|- a|read:", "write:|- a|read:|- /", "write:|- a", None),
+        ("a.rego", "p||x", "p||x||d", "p", "p||d"),
+        ("a.rego", "deny {| a| b|}", "deny {| a|}", "allow {| a| b|}", None),
     ],
 )
-def test_only_the_users_own_lines_are_carried_over(before, after, accepted, merged):
-    def text(words):
-        return words and "".join(f"{word}\n" for word in words.split()).encode()
+def test_only_what_the_user_meant_is_carried_over(name, before, after, accepted, merged):
+    def text(lines):
+        return lines and f"{lines}|".replace("|", "\n").encode()
 
-    assert carried_over(text(before), text(after), text(accepted)) == text(merged)
+    assert carried_over(Path(name), text(before), text(after), text(accepted)) == text(merged)

@@ -6,10 +6,11 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from twogate import known_agents
-from twogate.config.accepted.reading import kept_places
-from twogate.config.files import CONFIG_NAMES, is_within
+from twogate.config.accepted.reading import in_force, kept_places
+from twogate.config.files import CONFIG_NAMES, Files, is_within
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
 from twogate.errors import ConfigError
@@ -52,7 +53,7 @@ def _unconfined_server_code(settings: Settings) -> Iterator[str]:
             yield from filter(os.path.isfile, words)
 
 
-def _governing(settings: Settings) -> tuple[list[str], list[str]]:
+def _governing(settings: Settings, files: Files) -> tuple[list[str], list[str]]:
     """Return the config's files that a command may change, and those that none may."""
     file, workspace = settings.file, str(settings.workspace)
     own = [file, *map(file.with_name, CONFIG_NAMES[1:])] if file else []
@@ -65,7 +66,7 @@ def _governing(settings: Settings) -> tuple[list[str], list[str]]:
     code = [os.path.realpath(path) for path in (*handlers, *_unconfined_server_code(settings))]
 
     def stays(path: str) -> bool:
-        real = os.path.realpath(path)
+        real = files.real(Path(path))
         # A script may import what lies beside it, and a shadow is applied after its call.
         is_code = any(is_within(each, real) for each in code)
         has_no_copy = path in policies and settings.policy.config is None
@@ -94,9 +95,11 @@ class Protected:
         config = [file.with_name(_ANCHOR)] if file else []
         if file and (main := main_checkout(settings.workspace)):
             config += (main / name for name in _IN_MAIN_CHECKOUT)
-        self.governing, self.config_read_only = _governing(settings)
+        files = in_force(settings.policy.config)
+        self.governing, self.config_read_only = _governing(settings, files)
         """The config's files, which a command may change since an accepted copy decides."""
-        self._state_dir = settings.state_dir
+        uncopied = (each for each in self.governing if files.key(Path(each)) not in files.covered)
+        self._links, self._state_dir = _links_below(uncopied), settings.state_dir
         granted = (path for profile in settings.profiles.values() for path in profile.write)
         self._writable = [checkout, *map(os.path.realpath, granted)]
         # Code that is imported from the workspace itself cannot be fenced off; see `__main__`.
@@ -159,12 +162,12 @@ class Protected:
     def _config_places(self) -> tuple[str, ...]:
         """Other projects' count too, since what a file tool writes passes for the user's edit."""
         kept = self._kept(self._writable)
-        others = [path for path in self.with_links() if path not in kept]
+        others = [path for path in (*self.governing, *self._links) if path not in kept]
         return (*(_fold(path) + os.sep for path in kept), *_prefixes(others))
 
     def with_links(self) -> list[str]:
         """Return `governing`, and the accepted links in it."""
-        return [*self.governing, *(self._kept(self.governing) or _links_below(self.governing))]
+        return [*self.governing, *self._links, *self._kept(self.governing)]
 
     def _kept(self, folders: list[str]) -> set[str]:
         with contextlib.suppress(ConfigError):  # no config loads then

@@ -175,7 +175,7 @@ def _with_edit(copy: Copy, key: str, before: bytes | None, after: bytes | None) 
     accepted = kept.data if kept and kept.kind == "file" else None
     if before == accepted or after is None:
         return after
-    merged = before and accepted and carried_over(before, after, accepted)
+    merged = before and accepted and carried_over(Path(key), before, after, accepted)
     if not merged:
         raise _in_the_way(Path(key))
     return merged

@@ -152,7 +152,10 @@ class Copy:
                 self.gone.add(path)
             else:
                 self._take_edit(path, found)
-        if self.config in changed and self.config not in self.waiting:
+        if self.gone and self.config not in self.waiting:
+            # By bringing back the config alone, an agent must not end the rules that went with it.
+            if is_exposed([self.config]):
+                self.gone.clear()
             self.forget_gone()
         self.add_roots(self.named_roots() or ())
 
@@ -180,7 +183,7 @@ class Copy:
             return
         merged = None
         if kept and kept.kind == found.kind == "file" and seen.data:
-            merged = carried_over(seen.data, found.data, kept.data)
+            merged = carried_over(Path(path), seen.data, found.data, kept.data)
         if merged is not None:
             self.take(path, Entry.of(merged, found.real, found.links, found.names))
         self.note(path, found)

@@ -18,7 +18,6 @@ from twogate.config.files import is_within
 _VERSION = 1
 _BUSY_AT, _SPARES_AT = 0, 1
 _TO_END = 1.0
-"""Seconds to wait for the sandbox of a dead gateway, which the kernel is already ending."""
 
 
 @dataclass(frozen=True)
@@ -121,14 +120,17 @@ def _read(path: str, content: bytes, is_orphan: bool) -> Mark:
     is_busy = content[_BUSY_AT] == ord("1") or not is_this_boot
     spared = facts["spared"] if content[_SPARES_AT] == ord("1") else ()
     if is_orphan and is_busy and is_this_boot and facts["pid"]:
-        _wait_for_end(facts["pid"])
+        has_ended(facts["pid"])
     reach = Reach(tuple(facts["folders"]), tuple(spared), tuple(facts["roots"]))
     return Mark(path, reach, is_busy, is_orphan)
 
 
-def _wait_for_end(pid: int) -> None:
+def has_ended(pid: int) -> bool:
+    """Wait a moment for a sandbox that is being ended, and return whether it has."""
     with suppress(OSError):
         process = os.pidfd_open(pid)
         (ending := select.poll()).register(process, select.POLLIN)
-        ending.poll(_TO_END * 1000)
+        events = ending.poll(_TO_END * 1000)
         os.close(process)
+        return bool(events)
+    return True

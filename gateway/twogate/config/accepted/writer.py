@@ -29,6 +29,7 @@ class Writer:
         self._store, self._reach, self._configs = store_in(state), reach, configs
         self._mark: tuple[str, int] | None = None
         self._is_busy = False
+        self._pid: int | None = None
         self._versions: dict[str, object] = {}
 
     def busy(self, pid: int | None = None) -> None:
@@ -46,7 +47,7 @@ class Writer:
                 store.compare_within(self._reach)
                 self._versions = {at: _version(at) for at in store.writable_places(self._reach)}
                 marks.set_busy(self._mark[1], True)
-                self._is_busy = True
+                self._is_busy, self._pid = True, pid
 
     def _is_marked(self) -> bool:
         """The user may have removed the state folder since the mark was made."""
@@ -79,7 +80,8 @@ class Writer:
 
     def close(self) -> None:
         """Call this once the sandbox has ended. A mark that is still busy is left as an orphan."""
-        self.idle()
+        if self._is_busy and (self._pid is None or marks.has_ended(self._pid)):
+            self.idle()
         if self._mark and not self._is_busy:
             with suppress(ConfigError), self._store.locked(with_marks=False):
                 os.unlink(self._mark[0])
