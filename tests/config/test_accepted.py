@@ -260,6 +260,17 @@ def test_behind_hooks_a_change_waits_through_a_restart_and_through_init():
         trial.close()
 
 
+def test_a_process_that_outlives_its_call_cannot_change_a_decision(site):
+    site.write("loose", LOOSE)
+    site.write("late.sh", "until [ -e go ]; do sleep .1; done; cp loose policies/test.rego; >done")
+    site.sh("sh late.sh >/dev/null 2>&1 &")
+    assert "an edit then needs `twogate trust`" in site.sh("cat $OUT/data.txt")["message"]
+    assert "twogate.allow.yaml waits" in script(site, "touch twogate.allow.yaml")["message"]
+    site.write("go", "")
+    eventually((site.ws / "done").exists)
+    assert decisions(site, "whoami") == ["deny"]
+
+
 def test_the_agent_cannot_end_rules_that_the_user_removed_with_the_config(site):
     site.sh("true")
     site.outside("mv twogate.yaml saved; rm -r policies")

@@ -28,6 +28,8 @@ from twogate.state.approvals import ApprovalStep
 from twogate.state.facts import Earlier, OverBudget
 from twogate.views.action import action_phrase
 
+EDIT_NEEDS_TRUST = "Since a sandboxed process is running, an edit then needs `twogate trust`."
+
 _MOST_REASONS = 5
 _NOTE_START, _NOTES_END = "\nHandler '", "\n(End of the handlers' notes.)"
 _STOP_NOW = (
@@ -182,8 +184,7 @@ def with_waiting_changes(result: Result, names: Sequence[str]) -> Result:
 
 
 def with_edit_needing_trust(result: Result) -> Result:
-    note = "Since a sandboxed process is running, the user must run `twogate trust` after an edit."
-    return replace(result, message=_join(result.message, note))
+    return replace(result, message=_join(result.message, EDIT_NEEDS_TRUST))
 
 
 def denied(call: ToolCall, verdict: Verdict) -> Result:

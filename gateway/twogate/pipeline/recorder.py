@@ -154,7 +154,8 @@ class Recorder:
         """Without its secrets, and with a warning while an edit of the policy is not in force."""
         config = self._settings.file or self._settings.workspace / CONFIG_NAMES[0]
         with contextlib.suppress(ConfigError):  # which the policy's fault reports
-            if paths := accepted.waiting(config):
+            # If a command has left a process running, the end of its call compared nothing.
+            if paths := accepted.waiting(config, looks=result.exit_code is not None):
                 folder = os.path.realpath(config.parent) + os.sep
                 names = [str(path).removeprefix(folder) for path in paths]
                 result = results.with_waiting_changes(result, names)

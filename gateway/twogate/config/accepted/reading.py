@@ -59,12 +59,12 @@ def in_force(config: Path | None) -> Files:
     return in_force(config)
 
 
-def waiting(config: Path) -> list[Path]:
-    """Return the files whose change waits. This is cheap, and may miss one that is being made."""
+def waiting(config: Path, *, looks: bool = True) -> list[Path]:
+    """Return the files whose change waits. Unless it `looks`, it may miss a running process's."""
     if not (store := store_in(state_dir())).is_in_use():
         return []
     with store.locked(with_marks=False):
-        if not store.has(name := name_of(config, store)) or not store.load(name).waiting:
+        if not store.has(name := name_of(config, store)) or not (looks or store.load(name).waiting):
             return []
     with current_copy(config) as found:
         paths = sorted(found[1].waiting) if found else []

@@ -7,9 +7,11 @@ from dataclasses import replace
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
 from twogate.agents.intents import command_of
+from twogate.config.accepted import is_being_written
 from twogate.config.packs import rule_ids
 from twogate.errors import TwogateError
 from twogate.feedback.grants import grant_option
+from twogate.feedback.results import EDIT_NEEDS_TRUST
 from twogate.formats.text import shorten, visible
 from twogate.model import Decision, Result, Rule, Ruling, Tool, ToolCall, Verdict
 from twogate.permission.self_protection import RULE_ID
@@ -62,6 +64,8 @@ async def _remedies(
     # A grant widens `policy.default`. It does not outweigh a rule that asks.
     if verdict.rules:
         lines += dict.fromkeys(map(_remedy_for_rule, verdict.rules[:_MOST]))
+        if (config := gateway.settings.file) and is_being_written(config):
+            lines.append(EDIT_NEEDS_TRUST)
     elif grants := _grants(verdict.deciding, tool):
         lines.append(f"To stop being asked: {' && '.join(grants)}")
     if verdict.by != "handler" and await _is_own_sandbox_the_cause(gateway, event, call, tool):
