@@ -169,6 +169,13 @@ def test_the_agent_cannot_open_a_secret_by_editing_git_or_by_guessing_it(site):
     assert readable(site, *names) == []
 
 
+def test_what_is_committed_only_where_the_agent_cannot_read_stays_hidden(site):
+    site.outside(f"cd $OUT; git init -q; echo s3cret > .env; git add .env; {COMMIT}")
+    site.sh("mkdir a b; echo gitdir: $OUT/.git > a/.git; ln -s $OUT/.git b/.git")
+    site.outside("cp $OUT/.env a; cp $OUT/.env b")
+    assert readable(site, "a/.env", "b/.env") == []
+
+
 def test_asking_git_runs_nothing_that_a_repository_of_the_agents_names(site):
     site.write("api/.env", "s3cret\n")
     ran = site.out / "ran"
@@ -209,3 +216,18 @@ def test_what_a_sandbox_writes_while_it_can_read_a_secret_is_hidden(site):
     assert all((site.ws / name).read_text() for name in (".env.copy", ".env.token"))
     site.configure()
     assert readable(site, ".env.copy", ".env.token") == []
+
+
+def test_masks_go_on_and_come_off_while_a_process_lasts(site):
+    site.write(".env.test", "A=1\n")
+    site.outside(f"git init -q; git add .env.test; {COMMIT}")
+    site.sh("echo A=1 > .env; sleep 600 >/dev/null 2>&1 & echo $! > pid")
+    names = (".env", ".env.test", ".env.new")
+    assert readable(site, *names) == [".env", ".env.test"]
+    site.outside("echo s3cret | tee -a .env .env.test > .env.new")
+    assert readable(site, *names) == []
+    assert output(site.sh("git add -A -- . ':!.env.test'; git ls-files '.env*'")) == ".env.test\n"
+    site.outside(f"{COMMIT} .env.test; rm .env")
+    assert site.sh("echo B=2 >> .env.test; echo B=2 > .env")["status"] == "ok"
+    assert readable(site, *names) == [".env", ".env.test"]
+    assert site.sh("kill $(cat pid)")["status"] == "ok"

@@ -131,6 +131,7 @@ class Secrets(PathPatterns):
         self.could_be_named = re.compile("|".join(names)).match
         """A quick test of a bare name, which every secret that is not in `places` passes."""
         self._starts = tuple(start for start, _ in self.places)
+        self._hides_whole = functools.lru_cache(maxsize=1 << 16)(self.covers_folder)
         self.exemptions = Exemptions(settings, self.is_named)
 
     def is_named(self, path: str) -> bool:
@@ -142,7 +143,7 @@ class Secrets(PathPatterns):
         """Return whether the file at a real path is open. `named` is a link that led to it."""
         # Nothing is exempt in a folder that is secret as a whole.
         folders = {os.path.dirname(path), os.path.dirname(named or path)}
-        if any(map(self.covers_folder, folders)):
+        if any(map(self._hides_whole, folders)):
             return False
         is_singled_out = path.startswith(self._starts) and any(
             fnmatch.fnmatchcase(path, place) for _, place in self.places

@@ -12,9 +12,9 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 
-from twogate.config.settings import Settings
 from twogate.isolation import git
-from twogate.isolation.paths import WritableFolders
+from twogate.isolation.inside.view import within
+from twogate.isolation.paths import WritableFolders, within_any
 from twogate_audit.event_loop import before_slow_step
 
 LARGEST = 4 << 20
@@ -39,14 +39,10 @@ def _text(path: str) -> str:
     return os.fsdecode(git.start_of(path, 1 << 20) or b"")
 
 
-def _common(directory: str) -> str:
-    parent = os.path.dirname(directory)
-    return os.path.dirname(parent) if os.path.basename(parent) == "worktrees" else directory
-
-
 def head_of(directory: str) -> tuple[Version, ...]:
     """Return what changes when a git directory's HEAD comes to mean another commit."""
-    common, branch = _common(directory), _text(f"{directory}/HEAD").removeprefix("ref:").strip()
+    common = git.common_directory(directory)
+    branch = _text(f"{directory}/HEAD").removeprefix("ref:").strip()
     names = (branch.replace("\0", ""), "packed-refs", "reftable/tables.list")
     return tuple(map(version_of, (f"{directory}/HEAD", *(f"{common}/{name}" for name in names))))
 
@@ -54,8 +50,10 @@ def head_of(directory: str) -> tuple[Version, ...]:
 class Commits:
     """The files in each repository's HEAD. Those for which `is_likely` holds are read together."""
 
-    def __init__(self, settings: Settings, is_likely: Callable[[str], bool]) -> None:
-        self._settings, self._is_likely = settings, is_likely
+    def __init__(
+        self, state: str, writable: Callable[[], WritableFolders], is_likely: Callable[[str], bool]
+    ) -> None:
+        self._state, self._writable, self._is_likely = state, writable, is_likely
         self._found: set[tuple[str, bytes]] = set()
         self._lacking: dict[tuple[str, bytes], object] = {}
         """Both go by git directory and object name. This one has the HEAD that lacked it."""
@@ -72,10 +70,17 @@ class Commits:
             self._lacking |= dict.fromkeys(keys, head)
         return not self._found.isdisjoint(keys)
 
+    def _is_shown(self, checkout: str, directory: str) -> bool:
+        """Return whether the agent can read a repository. It could link to one that it cannot."""
+        top = self._writable().checkout
+        folders = filter(None, (top, git.outside_directory(top, self._writable())))
+        return within(checkout, top) and within_any(os.path.realpath(f"{directory}/index"), folders)
+
     def _blobs(self, checkout: str, directory: str, wanted: set[str]) -> Iterator[bytes]:
-        if (program := WritableFolders(self._settings).find_program("git")) is None:
+        program = self._writable().find_program("git")
+        if program is None or not self._is_shown(checkout, directory):
             return
-        with _without_config(directory, str(self._settings.state_dir)) as bare:
+        with _without_config(directory, self._state) as bare:
 
             def ask(*words: str, stdin: bytes = b"") -> bytes:
                 return subprocess.run(
@@ -100,7 +105,7 @@ class Commits:
 @contextlib.contextmanager
 def _without_config(directory: str, state: str) -> Iterator[str]:
     """Lend a git directory with the same objects and refs. The real config could name programs."""
-    common = _common(directory)
+    common = git.common_directory(directory)
     formats = "\n".join(_FORMATS.findall(_text(f"{common}/config")))
     # A profile may let the agent write the temporary folder, but never the state folder.
     with tempfile.TemporaryDirectory(dir=state if os.path.isdir(state) else None) as bare:

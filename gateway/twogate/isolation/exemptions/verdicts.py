@@ -1,6 +1,7 @@
 """Judges whether a file with a secret's name is open, by its bytes and where they came from."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -16,7 +17,7 @@ from twogate.isolation.exemptions.commits import LARGEST, Commits, Version, head
 from twogate.isolation.exemptions.ledger import Fact, Ledger
 from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.view import within
-from twogate.isolation.paths import real_home
+from twogate.isolation.paths import WritableFolders
 
 # A file must lie in a package's own folder. Of `vendor`, only the layouts of Go, Composer and
 # Bundler count, since projects keep their own files there too.
@@ -84,8 +85,10 @@ class Exemptions:
     """The exemptions of one workspace. Paths are real, and `is_named` tells a secret's name."""
 
     def __init__(self, settings: Settings, is_named: Callable[[str], bool]) -> None:
-        self._workspace, self._home = str(settings.workspace), real_home()
-        self._ledger, self._commits = Ledger(str(settings.state_dir)), Commits(settings, is_named)
+        # Finding the checkout may take a run of git, and most calls meet no such file.
+        self._writable = functools.cache(lambda: WritableFolders(settings))
+        self._ledger = Ledger(state := str(settings.state_dir))
+        self._commits = Commits(state, self._writable, is_named)
         self._contents: dict[str, Content] = {}
         self.suspects: weakref.WeakSet[Suspect] = weakref.WeakSet()
         self.opened: dict[str, tuple[int, int]] = {}
@@ -119,10 +122,12 @@ class Exemptions:
         self.opened[path], self.open_at[inode] = (inode, changed), changed
 
     def is_among_dependencies(self, path: str) -> bool:
-        """Return whether a path lies in a package that is installed in the workspace."""
-        if not within(path, self._workspace):
+        """Return whether a path lies in a package that is installed in the checkout."""
+        if not (_IN_PACKAGE.search(path) or _IN_VENDOR.search(path)):
             return False
-        start = len(self._workspace)
+        if not within(path, top := self._writable().checkout):
+            return False
+        start = len(top)
         return bool(_IN_PACKAGE.search(path, start)) or any(
             os.path.isfile(f"{path[: found.end()]}/{name}")
             for found in _IN_VENDOR.finditer(path, start)
@@ -192,12 +197,11 @@ class Exemptions:
         )
 
     def _is_committed(self, path: str, content: Content) -> bool:
-        if not (found := git.checkout_around(os.path.dirname(path))):
-            return False
-        checkout, directory = found
-        # The agent is not shown a repository elsewhere, nor one that holds all of home.
-        is_around = within(self._workspace, checkout) and not within(self._home, checkout)
-        if not (is_around or within(path, self._workspace)):
+        checkout = os.path.dirname(path)
+        while not os.access(plan_inputs.note_path(f"{checkout}/.git"), os.F_OK):
+            if checkout == (checkout := os.path.dirname(checkout)):
+                return False
+        if (directory := git.own_directory(checkout)) is None:
             return False
         index = f"{directory}/index"
         if plan_inputs.recorder.get():

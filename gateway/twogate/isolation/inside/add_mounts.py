@@ -51,7 +51,13 @@ def _mount(origin: int, place: int, flags: int) -> None:
 
 def _bind(source: str, target: str) -> None:
     with _opened(source) as origin, _opened(target) as place:
-        _mount(origin, place, _BIND | _RECURSIVE)
+        try:
+            _mount(origin, place, _BIND | _RECURSIVE)
+        except FileNotFoundError:
+            # The mask's file has been removed from the state folder, and cannot be mounted again.
+            if not os.fstat(origin).st_nlink and os.fstat(place).st_nlink:
+                sys.exit(f"nothing is left to cover {target} with")
+            raise
 
 
 def _make_read_only(target: str) -> None:
