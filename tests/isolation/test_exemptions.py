@@ -221,7 +221,8 @@ def test_what_a_sandbox_writes_while_it_can_read_a_secret_is_hidden(site):
 def test_masks_go_on_and_come_off_while_a_process_lasts(site):
     site.write(".env.test", "A=1\n")
     site.outside(f"git init -q; git add .env.test; {COMMIT}")
-    site.sh("echo A=1 > .env; sleep 600 >/dev/null 2>&1 & echo $! > pid")
+    late = "until [ -e go ]; do sleep 0.05; done; echo x > .env.late; touch done"
+    site.sh(f"echo A=1 > .env; ({late}) >/dev/null 2>&1 &")
     names = (".env", ".env.test", ".env.new")
     assert readable(site, *names) == [".env", ".env.test"]
     site.outside("echo s3cret | tee -a .env .env.test > .env.new")
@@ -230,4 +231,7 @@ def test_masks_go_on_and_come_off_while_a_process_lasts(site):
     site.outside(f"{COMMIT} .env.test; rm .env")
     assert site.sh("echo B=2 >> .env.test; echo B=2 > .env")["status"] == "ok"
     assert readable(site, *names) == [".env", ".env.test"]
-    assert site.sh("kill $(cat pid)")["status"] == "ok"
+    # The process that lasted may have read the secret before it was hidden.
+    site.sh("touch go; until [ -e done ]; do sleep 0.02; done")
+    assert readable(site, ".env.late") == []
+    assert (site.ws / ".env.late").exists()

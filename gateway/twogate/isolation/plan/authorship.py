@@ -37,6 +37,8 @@ class Authorship:
         self._writing: dict[int, str] = {}
         """The path of each such inode that is still open for writing."""
         self._was_shown_secret = self._met_secret = False
+        self._unaware: set[int] | None = None
+        """If a process that met a secret may be alive, the commands that have begun since."""
         self._is_unobserved = self._has_ended = self.is_closed = False
         # A plan may run in a thread while changes arrive, so these only count up.
         self._changes = self._git_changes = self._moves = 0
@@ -58,12 +60,19 @@ class Authorship:
         may_have_linked = self._met_secret and self.is_due
         return self._is_unobserved or may_have_linked or self._moves != self._settled[2]
 
-    def begin(self, given: Iterable[str], *, observed: bool, is_alone: bool = True) -> None:
+    def begin(self, command: int, given: Iterable[str], *, observed: bool, is_alone: bool) -> None:
         """Note that a command starts, with these arguments and values of variables."""
         text = os.fsencode("\n".join(given))
         is_given = any(value in text for value in finder.current().values)
         self._was_shown_secret |= is_given or self._layout.shows_secrets
-        self._met_secret &= self.is_due or not is_alone
+        if self._met_secret:
+            # What was running may know that secret. This command will find it hidden.
+            self._moves += self.is_due
+            self._left, self._writing, self._unaware, self._met_secret = {}, {}, set(), False
+        if is_alone:
+            self._unaware = None
+        elif self._unaware is not None:
+            self._unaware.add(command)
         self._is_unobserved, self._has_ended = not observed, False
 
     def follow(self, layout: Layout) -> None:
@@ -94,7 +103,7 @@ class Authorship:
         for event in message["events"] if message["type"] == "changes" else ():
             self._changes += 1
             if "names" in event:
-                self._record_change(event["names"])
+                self._record_change(event["names"], message["command"])
                 continue
             for inode, found in event["closed"]:
                 self._note_closed(inode, found and FileStatus(*found))
@@ -112,10 +121,11 @@ class Authorship:
         self._left.pop(inode, None)
         self._writing.pop(inode, None)
 
-    def _record_change(self, names: list[list[Any]]) -> None:
+    def _record_change(self, names: list[list[Any]], command: int) -> None:
         (_, source, earlier, _), (how, path, _, later) = names[0], names[-1]
         was, now = earlier and FileStatus(*earlier), later and FileStatus(*later)
         is_own = how == "overwrite" or (self._is_known(was) if was else how == "write")
+        is_own &= self._unaware is None or command in self._unaware
         is_open = how in _OPENING or bool(was and was.inode in self._writing)
         self._git_changes += ".git" in path
         self._moves += source != path and self._may_hold_package(path, source)

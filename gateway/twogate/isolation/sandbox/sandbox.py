@@ -226,7 +226,9 @@ class Sandbox:
         if not self.profile.observe and not self.is_active:
             self._unobserved_guard = guard.Guard(self._guarded)
         given = (*request["argv"], *request["env"].values())
-        self.authorship.begin(given, observed=self.profile.observe, is_alone=not self.is_active)
+        self.authorship.begin(
+            call.number, given, observed=self.profile.observe, is_alone=not self.is_active
+        )
         for mark in self._marks:
             mark.busy(self._bubblewrap.pid)
         order = {"type": "run", "command": call.number, "may_last": self.is_shared}
