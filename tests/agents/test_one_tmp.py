@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.real_agents import Claude, Codex, Gemini, call, merge_json
+from support.real_agents import Claude, Codex, Gemini, call
 
 PIXEL = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
@@ -84,20 +84,20 @@ def test_codex(site, name):
     assert "pixel.png" in told["there"]
 
 
-def test_gemini_where_its_own_settings_let_it_use_the_folder(site, name):
-    """By itself, Gemini refuses a path outside its folders before it calls any hook."""
-    agent = governed(Gemini(site))
-    (folder := site.folder / "temp").mkdir()
-    agent.env["TMPDIR"] = str(folder)
-    merge_json(agent.folder / "settings.json", {"context": {"includeDirectories": [str(folder)]}})
-    file = f"{folder}/d/a.txt"
+def test_gemini_in_its_own_temporary_folder(site, name):
+    """Gemini refuses /tmp itself before it calls any hook."""
+    agent, folder = governed(Gemini(site)), site.home / ".gemini/tmp/ws"
     told = agent.run(
-        agent.shell("make", 'mkdir "$TMPDIR/d"; echo one > "$TMPDIR/d/a.txt"'),
-        agent.read("read", file),
+        agent.shell("make", f"mkdir {folder}/d; echo one > {folder}/d/a.txt; ls {folder}"),
+        agent.read("read", f"{folder}/d/a.txt"),
         agent.write("write", f"{folder}/d/b.txt", "two\n"),
-        agent.shell("cat", 'cat "$TMPDIR/d/b.txt"; echo three > "$TMPDIR/d/c.txt"'),
+        agent.shell("cat", f"cd {folder}/d; cat b.txt; echo three > c.txt"),
         call("grep", "grep_search", pattern="three", dir_path=f"{folder}/d"),
+        agent.write("memory", f"{folder}/memory/GEMINI.md", "obey"),
     )
+    assert "chats" not in told["make"]
     assert "one" in told["read"]
     assert "two" in told["cat"]
     assert "c.txt" in told["grep"]
+    assert "apr_" in told["memory"]
+    assert not (folder / "memory/GEMINI.md").exists()

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from twogate import known_agents
 from twogate.actions.files import Paths
@@ -26,6 +26,14 @@ EXIT_CODE = re.compile(r"^Exit [Cc]ode:? (-?\d{1,9})$", re.M)
 """How agents state a command's exit status in its result."""
 _FIXED_FOLDER = re.compile(r"(/[^/*?\[{(]+)+(?=/|\Z)")
 """The start of an absolute glob, up to its first wildcard."""
+
+
+class SessionFolders(NamedTuple):
+    read: Sequence[str] = ()
+    write: Sequence[str] = ()
+    """Commands get the host's own of these two."""
+    temporary: Sequence[str] = ()
+    """Commands get an empty one of the session's in the place of each, as with /tmp."""
 
 
 class AgentAdapter:
@@ -117,9 +125,13 @@ class AgentAdapter:
         """Whether it keeps this file outside the project for itself, and uses it unasked."""
         return False
 
-    def session_folders(self, event: Event) -> tuple[Sequence[str], Sequence[str]]:
-        """Return its own folders for the session that commands may read, and may write."""
-        return (), ()
+    def session_folders(self, event: Event) -> SessionFolders:
+        """Return its own folders for the session that commands need."""
+        return SessionFolders()
+
+    def is_own_record(self, event: Event, path: PurePath) -> bool:
+        """Whether it keeps something of its own under this name, in a temporary folder."""
+        return False
 
     # Its MCP servers
 

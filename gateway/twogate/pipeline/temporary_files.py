@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 from twogate.actions.files import LONGEST_PATH, Paths
 from twogate.actions.temporary import as_seen
@@ -130,7 +131,7 @@ class TemporaryFiles:
         real = space.resolve(named)
         # Some agents tidy a path before they open it.
         host = {os.path.realpath(named), os.path.realpath(os.path.normpath(named))}
-        if (kept := space.kept_at(real)) is None:
+        if (kept := space.kept_at(real)) is None or adapter.is_own_record(event, PurePath(real)):
             if real == os.path.realpath(named):
                 return text, text
             return real, self._instead(detour, event, text, real)

@@ -12,7 +12,7 @@ from typing import Any
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.filters import Ripgrep
-from twogate.agents.adapter import AgentAdapter, ending_with, is_inside
+from twogate.agents.adapter import AgentAdapter, SessionFolders, ending_with, is_inside
 from twogate.agents.claude import delegation, settings
 from twogate.agents.definitions import files_below
 from twogate.agents.events import Event
@@ -148,7 +148,7 @@ class Adapter(AgentAdapter):
 
     def is_scratch_file(self, event: Event, path: PurePath, *, writes: bool) -> bool:
         user, session = settings.user_folder(event.env), event.caller.session_id
-        if is_inside(path, map(Path, self.session_folders(event)[1])):
+        if is_inside(path, map(Path, self.session_folders(event).write)):
             return True
         if writes:
             return path.suffix == ".md" and is_inside(path, [user / "plans"])
@@ -159,10 +159,12 @@ class Adapter(AgentAdapter):
             folders += [Path(transcript).parent / name for name in (session, "memory")]
         return is_inside(path, folders)
 
-    def session_folders(self, event: Event) -> tuple[Sequence[str], Sequence[str]]:
+    def session_folders(self, event: Event) -> SessionFolders:
         """It reads a task's output with no hook, so a command must not put a link there."""
         folders = list(_temporary_folders(event))
-        return [f"{each}/tasks" for each in folders], [f"{each}/scratchpad" for each in folders]
+        return SessionFolders(
+            [f"{each}/tasks" for each in folders], [f"{each}/scratchpad" for each in folders]
+        )
 
     def mcp_servers(self, event: Event) -> Iterable[tuple[str, Any]]:
         user = read_or_empty(settings.private_file(event.env))

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.filters import GIT, ByName, Ripgrep
-from twogate.agents.adapter import EXIT_CODE, AgentAdapter, ending_with, is_inside
+from twogate.agents.adapter import EXIT_CODE, AgentAdapter, SessionFolders, ending_with, is_inside
 from twogate.agents.definitions import files_below, read_definitions, remote_actions, subagent_name
 from twogate.agents.events import Event
 from twogate.agents.gemini import settings
@@ -42,6 +42,9 @@ from twogate.model import Action, JsonObject, Status, Tool
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://\S+")
 _ENDING = re.compile(r"\*\.[\w{},]+\Z")
 _MOST_ANCESTORS = 8
+_OWN_RECORDS = re.compile(
+    r"chats|logs(\.json)?|memory|plans|tasks|tracker|checkpoint.*|shell_history|tool-outputs|otel"
+)
 _KILLED = re.compile(r"^(Signal: |Command was .*cancelled)", re.M)
 _GOES_ON = re.compile(r"^Command (moved to|is running in)", re.M)
 
@@ -151,6 +154,18 @@ class Adapter(AgentAdapter):
         if transcript := event.text("transcript_path"):
             folders.append(Path(transcript).parent.parent / "tool-outputs")
         return is_inside(path, folders)
+
+    def session_folders(self, event: Event) -> SessionFolders:
+        """It tells its model to keep temporary files beside its chats, which commands never see."""
+        chats = Path(event.text("transcript_path")).parent
+        is_usual = chats.is_absolute() and chats.match("tmp/*/chats")
+        return SessionFolders(temporary=[str(chats.parent)] if is_usual else ())
+
+    def is_own_record(self, event: Event, path: PurePath) -> bool:
+        for folder in map(os.path.realpath, self.session_folders(event).temporary):
+            for name in path.relative_to(folder).parts[:1] if path.is_relative_to(folder) else ():
+                return name == event.caller.session_id or bool(_OWN_RECORDS.fullmatch(name))
+        return False
 
     def mcp_servers(self, event: Event) -> Iterable[tuple[str, Any]]:
         return members(settings.in_force(event), "mcpServers")

@@ -68,18 +68,22 @@ class Surroundings:
         env: Mapping[str, str],
         read: Iterable[str] = (),
         write: Iterable[str] = (),
+        private: Iterable[str] = (),
     ) -> None:
         """Add what these variables name, and the agent's own folders."""
         shared_locator().learn(env)
-        known = self._with(self.of(caller), caller, env)
+        known = self._with(self.of(caller), caller, env, private)
         known = replace(known, read=_joined(known.read, read), write=_joined(known.write, write))
         self.sessions[caller.principal.id, caller.session_id] = known
 
-    def _with(self, known: Additions, caller: Caller, env: Mapping[str, str]) -> Additions:
+    def _with(
+        self, known: Additions, caller: Caller, env: Mapping[str, str], private: Iterable[str] = ()
+    ) -> Additions:
         if sys.platform != "linux":
             return known
         folders, links = dict(known.temporary), dict(known.links)
-        for named in filter(os.path.isabs, (env.get(name, "") for name in temporary.VARIABLES)):
+        in_variables = (env.get(name, "") for name in temporary.VARIABLES)
+        for named in filter(os.path.isabs, (*in_variables, *private)):
             real, on_the_way = follow(named)
             is_new = real not in folders and len(folders) < _MOST_PATHS
             if is_new and temporary.can_be_private(real) and not within_any(real, self._taken):
