@@ -7,6 +7,7 @@ import urllib.request
 import pytest
 
 from support.harness import ALLOW_ALL, blocks, eventually, needs, output, running
+from twogate.isolation.inside.own_sockets import is_bound_here
 
 pytestmark = needs("bwrap", "curl", "pgrep")
 
@@ -220,3 +221,21 @@ def test_it_cannot_get_at_the_observer_as_other_commands_start(site):
     for _ in range(20):
         assert output(site.sh("ls /proc/self/fd")).split() == ["0", "1", "2", "3"]
     assert not (site.ws / "opened").exists()
+
+
+def test_a_key_that_it_writes_slowly_stays_open_to_it(site):
+    write = "{ echo begin; sleep 0.4; echo PRIVATE KEY; } > dev.pem"
+    site.sh(f"(sleep 0.3; {write}; sleep 0.3; cat dev.pem > seen; touch done; sleep 60) &")
+    eventually((site.ws / "done").exists)
+    assert (site.ws / "seen").read_text() == "begin\nPRIVATE KEY\n"
+
+
+def test_without_landlock_a_socket_of_another_namespace_is_told_from_ones_own(site):
+    site.sh(
+        "python -c \"import socket as s, time; a = s.socket(1); a.bind('in'); time.sleep(60)\" &"
+    )
+    eventually((site.ws / "in").exists)
+    with socket.socket(socket.AF_UNIX) as own:
+        own.bind(str(site.ws / "out"))
+        found = [is_bound_here((site.ws / name).stat().st_ino) for name in ("in", "out")]
+    assert found == [False, True]

@@ -27,6 +27,7 @@ from twogate.stages import Admitted
 
 if TYPE_CHECKING:
     from twogate.isolation.sandbox.pool import SandboxPool
+    from twogate.isolation.sandbox.shared import SharedSandboxes
 
 WITHOUT_ISOLATION = "set `profile: none` in twogate.yaml, at the top and for each of `mcpServers`"
 
@@ -113,12 +114,18 @@ class Isolator:
 
     async def take_over(self, old: "Isolator") -> None:
         """Keep the processes of an earlier config's sessions running, or else end them."""
-        if not (old.has_processes and (pool := old._started)):  # noqa: SLF001 - same class
+        if (pool := old._started) is None:  # noqa: SLF001 - same class
             return
-        earlier = pool.shared
+        earlier, why = pool.shared, "since the config changed"
+        earlier.is_outdated = True
+        if earlier.have_processes:
+            await self._adopt(old, earlier, why)
+        await earlier.end_all(why)
+
+    async def _adopt(self, old: "Isolator", earlier: "SharedSandboxes", why: str) -> None:
         self.keeper.shadows.known |= old.keeper.shadows.known
         self.surroundings.sessions |= old.surroundings.sessions
-        usual, why = self._settings.profiles[self._settings.profile], "since the config changed"
+        usual = self._settings.profiles[self._settings.profile]
         try:
             for caller in await (await self._sandboxes()).take_over(earlier):
                 async with self.executor(usual, caller, for_agent=True):
@@ -126,13 +133,14 @@ class Isolator:
         except (GatewayError, OSError):
             if pool := self._started:
                 await pool.shared.end_all(why)
-        await earlier.end_all(why)
 
     async def run_command(
         self, admitted: Admitted, run: Callable[[], Awaitable[Outcome]]
     ) -> Outcome:
         """Run an agent's command, and then settle what it wrote to the files that govern it."""
         pool = await self._sandboxes()
+        if self.has_processes and not self.keeper.is_running:
+            self.keeper.disown((await pool.settle())[0])
         with self.keeper.during(admitted):
             try:
                 outcome = await run()

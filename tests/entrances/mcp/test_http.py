@@ -1,13 +1,14 @@
 """`/mcp` on the wire: sessions, parked calls, and clients that leave."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.harness import ROOT, eventually, running
+from support.harness import ROOT, eventually, needs, running
 
 AWKWARD = ROOT / "tests/support/servers/awkward.py"
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test"}}
@@ -202,3 +203,22 @@ async def test_a_vanished_client_leaves_the_next_call_working_and_no_process(pro
     proxy.process.terminate()
     proxy.process.wait(60)
     assert running(marker) == []
+
+
+@needs("bwrap")
+def test_what_a_command_left_running_ends_when_its_last_client_leaves(proxy):
+    proxy.configure(profile="workspace", mcpServers={})
+    marker = f"707.{os.getpid()}"
+
+    def run(session, command):
+        call = request("tools/call", name="run_shell_command", arguments={"command": command})
+        return http.post(proxy.url, json=call, headers=session).text
+
+    with proxy.http() as http:
+        first, second = shake_hands(proxy, http), shake_hands(proxy, http)
+        assert "Left running" in run(first, f"sleep {marker} & echo $! > pid")
+        assert "alive" in run(second, "kill -0 $(cat pid) && echo alive")
+        http.delete(proxy.url, headers=first)
+        assert running(marker)
+        http.delete(proxy.url, headers=second)
+        assert not running(marker)

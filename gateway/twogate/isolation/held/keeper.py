@@ -60,6 +60,15 @@ class Keeper:
             self.shadows.consents -= consents
             self.shadows.is_exposed = self._running > 0
 
+    @property
+    def is_running(self) -> bool:
+        return self._running > 0
+
+    def disown(self, held: list[Change]) -> None:
+        """Note what has been changed or held outside any call, so that none is blamed for it."""
+        self.shadows.applied.clear()
+        self._held = set(held)
+
     def account(
         self, admitted: Admitted, outcome: Outcome, held: list[Change], faults: dict[str, OSError]
     ) -> Outcome:

@@ -99,6 +99,10 @@ class CommandRunner:
         if self._tracer:
             self._tracer.broker.take_kinds(message["kinds"])
 
+    def flush(self) -> None:
+        """Send the changes that are waiting."""
+        self._changes.poll()
+
     def take_answer(self, answer: Message) -> None:
         """Pass on the gateway's answer to a request of the tracer's."""
         assert self._tracer is not None

@@ -133,6 +133,10 @@ _REFER, _RESOLVE_UNIX, _SCOPE_ABSTRACT_UNIX = 1 << 13, 1 << 16, 1
 _ABI_ABSTRACT_UNIX, _ABI_RESOLVE_UNIX = 6, 9
 
 
+def fences_socket_files() -> bool:
+    return kernel.landlock_abi() >= _ABI_RESOLVE_UNIX
+
+
 def fence_unix_sockets(granted: Iterable[str]) -> None:
     """Refuse connections to sockets that were made outside, as far as this kernel can."""
     if (abi := kernel.landlock_abi()) < _ABI_ABSTRACT_UNIX:

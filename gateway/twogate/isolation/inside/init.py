@@ -79,6 +79,8 @@ def _handle(request: Message, runner: CommandRunner) -> list[int]:
             return list(os.openpty())
         case "layout":
             runner.take_layout(request)
+        case "flush":
+            runner.flush()
         case "answer":
             runner.take_answer(request)
     return []

@@ -1,12 +1,17 @@
 """Decides which connections and name look-ups are reported."""
 
+import contextlib
 import errno
 import os
 import socket
+import stat
 import struct
+from collections.abc import Container
 
-from . import kernel
+from . import kernel, view
 from .file_calls import AfterCall, Report
+from .filters import fences_socket_files
+from .own_sockets import is_bound_here
 
 NAMES = ("connect", "sendmmsg", "sendto")
 
@@ -37,6 +42,12 @@ def _is_served(family: int, host: str, port: int, kind: int = socket.SOCK_STREAM
     return False
 
 
+def _has_listener(path: str) -> bool:
+    """A datagram socket learns that without connecting to a server of streams."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex(path) != errno.ECONNREFUSED
+
+
 def _is_loopback(host: str) -> bool:
     return host.removeprefix("::ffff:").startswith(("127.", "0.0.0.0")) or host in ("::1", "::")
 
@@ -44,7 +55,8 @@ def _is_loopback(host: str) -> bool:
 class NetworkCalls:
     """Inspects the network calls of traced threads."""
 
-    def __init__(self, report: Report, *, host_network: bool) -> None:
+    def __init__(self, report: Report, granted: Container[str], *, host_network: bool) -> None:
+        self._granted, self._is_fenced = granted, fences_socket_files()
         self._report, self._host_network = report, host_network
         self._resolvers: set[int] = set()
         self._refused: set[int] = set()
@@ -96,7 +108,24 @@ class NetworkCalls:
 
         return after
 
-    def _unix(self, pid: int, name: bytes) -> AfterCall:
+    def _foreign_socket(self, pid: int, name: bytes) -> str | None:
+        """Return the path of a socket that was made outside, as by a call with wider access."""
+        with contextlib.suppress(OSError):
+            named = os.fsdecode(name.partition(b"\0")[0])
+            path = os.path.realpath(os.path.join(os.readlink(f"/proc/{pid}/cwd"), named))
+            found = os.stat(path)
+            is_closed = stat.S_ISSOCK(found.st_mode) and not view.covering(self._granted, path)
+            # A file that nothing listens on must still fail as it would, or it is never replaced.
+            if is_closed and not is_bound_here(found.st_ino) and _has_listener(path):
+                return path
+        return None
+
+    def _unix(self, pid: int, name: bytes) -> AfterCall | None:
+        if not self._is_fenced and (foreign := self._foreign_socket(pid, name)):
+            kernel.fail_syscall(pid, errno.EACCES)
+            self._report(pid, "socket", foreign, errno.EACCES)
+            return None
+
         def after(result: int) -> None:
             if name.startswith(b"\0") and -result == errno.EPERM:
                 self._report(pid, "socket", "@" + os.fsdecode(name.strip(b"\0")), -result)

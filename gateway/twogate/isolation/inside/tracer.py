@@ -52,7 +52,9 @@ class Tracer:
         self.broker = Broker(setup["kinds"], guard, changes.send)
         self.broker.hold_still = self._hold_still
         self._files = FileCalls(setup["kinds"], guard, self.broker, self._report, changes)
-        self._network = NetworkCalls(self._report, host_network=setup["host_network"])
+        self._network = NetworkCalls(
+            self._report, setup["sockets"], host_network=setup["host_network"]
+        )
         self._owners = owners.Owners(lambda pid: self._report(pid, "owner", "", 0))
         self.pairing = Pairing()
         self._tasks: set[int] = set()

@@ -7,6 +7,7 @@ made, and its change time, which no program can set, is still the one that the s
 import os
 import stat
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from twogate.isolation.exemptions.verdicts import read_whole
@@ -80,6 +81,14 @@ class Authorship:
         self._met_secret |= not _masked(layout) <= _masked(self._layout)
         self._was_shown_secret |= layout.shows_secrets
         self._layout = layout
+
+    def less_unfinished(self, layout: Layout) -> Layout:
+        """Return the layout without masks on the files that the sandbox is still writing."""
+        identities = ((path, layout.mounts[path].identity) for path in layout.of_kind(view.SECRET))
+        own = {path for path, at in identities if at and at[0] << 64 | at[1] in self._writing}
+        if not own:
+            return layout
+        return replace(layout, mounts={p: m for p, m in layout.mounts.items() if p not in own})
 
     def end(self) -> None:
         """Note that a command has finished, and so the observer watches its files no longer."""

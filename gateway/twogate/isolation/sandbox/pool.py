@@ -79,7 +79,7 @@ class SandboxPool:
         # A server that a call has only just started must be within this call's reach.
         if (own := self.shared.sessions.get(session)) and own.sandbox.network:
             await own.sandbox.network.publish()
-        is_shared = for_agent and profile is self._usual
+        is_shared = for_agent and profile is self._usual and not self.shared.is_outdated
         turn = self._turns.setdefault(session, asyncio.Lock()) if is_shared else asyncio.Lock()
         async with turn, self.layers.lend(caller.principal.id if layered else None) as loan:
             plan = functools.partial(
@@ -98,6 +98,7 @@ class SandboxPool:
                     sandbox = self._sandbox(spec, environment(profile), plan)
                     sandbox.for_agent, sandbox.is_shared = for_agent, is_shared
                     await self._open(sandbox, session, loan)
+                sandbox.is_shared = is_shared = is_shared and not self.shared.is_outdated
                 lease = Lease(sandbox)
                 if is_shared:
                     self.shared.add(shared.Session(session, caller, sandbox))

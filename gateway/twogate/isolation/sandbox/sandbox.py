@@ -48,7 +48,7 @@ _MOUNTS_CHECKED_A_SECOND = 10_000
 # Seconds after which a plan and a check of the mounts are redone, even if nothing changed.
 _CACHED_FOR = 2.0
 # Between calls, planning takes at most this share of the time.
-_PLANNING_SHARE = 0.1
+_PLANNING_SHARE = 0.25
 # Seconds for a process that is told to stop, to remove its lock files; and then to be gone.
 _GRACE, _GONE_WITHIN = 0.5, 2.0
 _FIRST_UNPRIVILEGED_PORT = 1024
@@ -97,7 +97,7 @@ class Sandbox:
         self._unobserved_guard = guard.Guard(())
         self._guarded = set(spec.layout.guarded)
         self._monitor: asyncio.Task[None] | None = None
-        self._restricting = asyncio.Lock()
+        self._restricting, self._following = asyncio.Lock(), asyncio.Lock()
         self._is_stale = False
         self._cache: PlanCache | None = None
         self._applied: Layout | None = None
@@ -178,12 +178,14 @@ class Sandbox:
         """Have the broker deal with a request, and bring the mounts in step with what it did."""
         operation, path, source = (request[key] for key in ("operation", "path", "source"))
         try:
-            async with self.planning:
-                existed = os.path.lexists(path)
-                result = await in_thread(self.broker, self.spec.layout, operation, path, source)
-            answer: Message = {"type": "answer", "result": result}
-            if operation == "cover" or existed != os.path.lexists(path):
-                answer |= await self._replan()
+            # The monitor would take a name that the broker has made for one to protect.
+            async with self._following:
+                async with self.planning:
+                    existed, layout = os.path.lexists(path), self.spec.layout
+                    result = await in_thread(self.broker, layout, operation, path, source)
+                answer: Message = {"type": "answer", "result": result}
+                if operation == "cover" or existed != os.path.lexists(path):
+                    answer |= await self._replan()
             await self._bubblewrap.ask(answer)
         except (GatewayError, OSError) as error:
             await self._end_because(error)
@@ -255,8 +257,11 @@ class Sandbox:
                 if not (self.is_active and self.is_alive):
                     break
                 if self._have_mounts_changed() or time.monotonic() > due:
-                    await self._keep_tight()
+                    async with self._following:
+                        await self._keep_tight()
                     due = time.monotonic() + every
+                if self.is_outgrown and self._is_between_calls:
+                    await self.retire(OUTGROWN)
                 if self.network:
                     await self.network.publish()
                     await self.network.mirror()
@@ -270,6 +275,10 @@ class Sandbox:
         self._monitor = None
         await self.close()
 
+    @property
+    def _is_between_calls(self) -> bool:
+        return self.is_shared and all(call.in_background for call in self.calls)
+
     async def _keep_tight(self) -> None:
         cache, began = None if self.planning.locked() else self._cache, time.monotonic()
         is_unchanged = cache is not None and cache.is_valid()
@@ -277,12 +286,9 @@ class Sandbox:
             self._applied = None
         await self._restrict()
         # A command keeps what it could see at its start, unless it lasts beyond other calls.
-        is_between_calls = self.is_shared and all(call.in_background for call in self.calls)
-        if is_between_calls and not is_unchanged and began > self._rest_until:
+        if self._is_between_calls and not is_unchanged and began > self._rest_until:
             await self.refresh()
             self._rest_until = began + (time.monotonic() - began) / _PLANNING_SHARE
-        if is_between_calls and self.is_outgrown:
-            await self.retire(OUTGROWN)
 
     async def _restrict(self) -> None:
         """Add the mounts and guards that the layout calls for and the sandbox lacks."""
@@ -344,8 +350,7 @@ class Sandbox:
             cache = self._cache
             async with self.planning:
                 if anew or time.monotonic() > self._plan_until or not cache.is_valid():
-                    with cache.recording():
-                        layout = await without_cancelling(self.plan)
+                    layout = await self._plan_beside_processes(cache)
                     self.spec = replace(self.spec, layout=layout)
                     self.authorship.follow(layout)
                     self._plan_until = time.monotonic() + _CACHED_FOR
@@ -355,6 +360,15 @@ class Sandbox:
                 await self.network.mirror()
         except OSError as error:
             raise GatewayError(f"the sandbox could not be checked ({error})") from error
+
+    async def _plan_beside_processes(self, cache: PlanCache) -> Layout:
+        """A key that a running command has only just made must not be taken for the user's."""
+        if is_writing := self.is_shared and self.is_active:
+            await self._bubblewrap.ask({"type": "flush"})
+            self.drain()
+        with cache.recording():
+            layout = await without_cancelling(self.plan)
+        return self.authorship.less_unfinished(layout) if is_writing else layout
 
     def _restore_guarded(self) -> None:
         """Revert changes to protected names, which nothing stopped if there is no observer."""

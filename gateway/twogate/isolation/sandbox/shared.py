@@ -43,6 +43,8 @@ class SharedSandboxes:
     def __init__(self, idle: float) -> None:
         self._idle = idle
         self.sessions: dict[Path, Session] = {}
+        self.is_outdated = False
+        """Whether a newer config is in force, so that this pool's last calls leave nothing."""
         self._expiring: asyncio.Task[None] | None = None
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -121,8 +123,10 @@ def leave_news(sandbox: Sandbox, folder: Path) -> None:
     """Keep what the model has not been told for the session's next sandbox, in any gateway."""
     if news := sandbox.calls.news:
         sandbox.calls.news = []
-        with contextlib.suppress(OSError), (folder / NEWS).open("ab") as file:
-            file.write("".join(f"{each}\0" for each in news).encode(errors="replace"))
+        with contextlib.suppress(OSError):
+            folder.mkdir(exist_ok=True)
+            with (folder / NEWS).open("ab") as file:
+                file.write("".join(f"{each}\0" for each in news).encode(errors="replace"))
 
 
 def collect_news(sandbox: Sandbox, folder: Path) -> None:
