@@ -279,6 +279,15 @@ class Isolation:
 
 
 @dataclass(frozen=True)
+class AgentSandbox:
+    """An agent's own sandbox, in which a command is known to run."""
+
+    agent: str
+    is_closed: bool
+    """It has no network, and writes neither the home folder nor Twogate's."""
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What happened when a tool ran."""
 

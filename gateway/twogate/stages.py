@@ -87,6 +87,8 @@ class Judged(Received):
     """The policy's `input`, less its actions. Empty if the call was read back after an erasure."""
     profile: str
     enforced: bool
+    agent_sandbox: str | None = None
+    """The agent whose own sandbox runs it."""
     profile_grants: str = ""
     """All that the profile allows, as text, so that widening the profile voids approvals."""
     accepts: tuple[str, ...] = ()

@@ -233,8 +233,7 @@ def test_codex_keeps_its_own_sandbox_and_the_log_says_that_ours_was_off(project)
         agent.read("read", "notes.txt"),
         agent.write("patch", "new.txt", "new\n"),
         agent.shell("denied", "echo KEY=1 > .env"),
-        agent.shell("pending", f"echo x > {outside}"),
-        user("approval", APPROVE),
+        agent.shell("pending", "git push"),
         call("sleep", "sleep", duration_ms=1) | {"namespace": "clock"},
         call("question", "request_user_input_async", questions=[{"title": "Which?"}]),
         call("agents", "list_agents") | {"namespace": "collaboration"},
@@ -255,6 +254,25 @@ def test_codex_keeps_its_own_sandbox_and_the_log_says_that_ours_was_off(project)
     assert "Read-only file system" in told["blocked"]
     assert not outside.exists()
     assert last_outcome(project)["enforced"] is False
+
+
+def test_codex_runs_programs_unasked_in_its_sandbox_and_cannot_leave_it_unasked(project):
+    agent, outside = Codex(project), project.out / "made.txt"
+    agent.sandbox = "workspace-write"
+    program = "python3 -c \"open('{}', 'w')\""
+    leaves = {"sandbox_permissions": "require_escalated", "justification": "It must."}
+    # With this reviewer, no person would see Codex's own question.
+    flags = ("-c", 'approval_policy="on-request"', "-c", 'approvals_reviewer="auto_review"')
+    told = governed(agent).run(
+        agent.shell("inside", program.format("made.txt")),
+        agent.shell("leaves", program.format(outside), **leaves),
+        flags=flags,
+    )
+    assert (project.ws / "made.txt").exists()
+    assert not outside.exists()
+    assert "apr_" in told["leaves"]
+    calls = [(c["status"], c.get("agent_sandbox")) for c in project.listing("audit", "list")]
+    assert calls == [("ok", "codex"), ("unresolved", "codex"), ("approval_pending", None)]
 
 
 def test_init_can_replace_the_sandbox_of_codex_with_ours(project):

@@ -103,6 +103,8 @@ class DecisionRecord(CallRecord, frozen=True, kw_only=True, tag="decision"):
     profile: str | None = None
     enforced: bool | None = None
     """Whether the profile is enforced by a sandbox."""
+    agent_sandbox: str | None = None
+    """The agent whose own sandbox was to run it, in place of Twogate's."""
     fingerprint: str = ""
     """A keyed digest of the tool and its arguments."""
     repeat_key: str | None = None

@@ -117,6 +117,11 @@ class Call(Struct, frozen=True, gc=False):
         return self.latest.enforced
 
     @property
+    def agent_sandbox(self) -> str | None:
+        """The agent whose own sandbox was to run it."""
+        return self.last_decision.agent_sandbox
+
+    @property
     def blocked(self) -> tuple[str, ...]:
         """The kinds of resource that the sandbox refused it."""
         return self.outcome.blocked if self.outcome else ()
@@ -164,6 +169,7 @@ class Call(Struct, frozen=True, gc=False):
             "policy": decided.policy,
             "profile": self.profile,
             "enforced": self.enforced,
+            **({"agent_sandbox": self.agent_sandbox} if self.agent_sandbox else {}),
             "started": decided.started,
             "blocked": list(self.blocked),
             "exit_code": self.outcome.exit_code if self.outcome else None,

@@ -15,8 +15,9 @@ from twogate.actions.files import Paths
 from twogate.agents.commands import Command, OwnVerdict
 from twogate.agents.events import Event
 from twogate.agents.tools import AgentTool
+from twogate.config.folders import config_dir, holds_home, state_dir
 from twogate.config.settings import Limits, Settings
-from twogate.model import JsonObject, Status, Tool
+from twogate.model import AgentSandbox, JsonObject, Status, Tool
 
 BACKGROUND_FLAGS = ("run_in_background", "is_background")
 """The arguments with which a call asks for its command to run in the background."""
@@ -172,6 +173,10 @@ class AgentAdapter:
         """Whether it will confine this command itself, which would cut the wrapper off."""
         return False
 
+    def known_sandbox(self, event: Event, paths: Paths) -> AgentSandbox | None:
+        """Return its own sandbox, if this command is certain to run there."""
+        return None
+
     def runs_in_background(self, event: Event) -> bool:
         """Whether the call asks for its command to go on in the background."""
         tool = self.tools.get(event.tool)
@@ -283,6 +288,12 @@ def ending_with(code: Any) -> tuple[Status, int | None]:
 def is_inside(path: PurePath, folders: Iterable[Path]) -> bool:
     """Whether this real path lies in one of these folders."""
     return any(path.is_relative_to(os.path.realpath(folder)) for folder in folders)
+
+
+def may_be_written(folder: str) -> bool:
+    """Whether a sandbox that writes this folder still keeps the home folder and Twogate's."""
+    own = (Path(os.path.realpath(each)) for each in (state_dir(), config_dir()))
+    return not holds_home(folder) and not any(is_inside(each, [Path(folder)]) for each in own)
 
 
 def _as_identifier(name: str) -> str:

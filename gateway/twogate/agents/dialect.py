@@ -90,7 +90,9 @@ class AgentDialect:
     def render(self, stage: Stage, event: str, reply: Reply) -> bytes:
         """Return the hook's standard output."""
         # A tool's result is withheld in the words that would have stopped the tool.
-        if stage == "before" or reply.decision == "deny":
+        if stage == "prompt" and reply.decision == "deny":
+            answer = hook_output(event, decision={"behavior": "deny", "message": reply.reason})
+        elif stage == "before" or reply.decision == "deny":
             answer = self.before(reply)
         elif stage == "prompt" and reply.decision == "allow":
             answer = hook_output(event, decision={"behavior": "allow"})

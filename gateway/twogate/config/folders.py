@@ -18,6 +18,27 @@ def state_dir() -> Path:
     return platformdirs.user_state_path("twogate", appauthor=False).absolute()
 
 
+def config_dir() -> Path:
+    """The folder for the user's own config, policies and grants. It may not exist."""
+    if named := os.environ.get("TWOGATE_CONFIG_DIR"):
+        return Path(os.path.expanduser(named)).absolute()
+    import platformdirs
+
+    return platformdirs.user_config_path("twogate", appauthor=False).absolute()
+
+
+def scratch_workspace() -> Path:
+    """The workspace of an agent that was started where none may be. It may not exist yet."""
+    import platformdirs
+
+    return platformdirs.user_cache_path("twogate", appauthor=False).resolve() / "workspace"
+
+
+def holds_home(folder: Path | str) -> bool:
+    """Whether this is the home folder or one above it, which is never a workspace."""
+    return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(os.path.realpath(folder))
+
+
 def local_principal() -> Principal:
     """The user that the OS says this is. $USER is not asked, since anyone can set it."""
     if sys.platform == "win32":

@@ -319,9 +319,8 @@ def finished(admitted: Admitted, outcome: Outcome, unmet: Sequence[str] = ()) ->
             "if you run that command by itself."
         )
     retry, account = _account(outcome, str(admitted.workspace))
-    unconfined = (
-        "" if isolation.enforced else f"It ran without isolation (profile '{isolation.profile}')."
-    )
+    is_confined = isolation.enforced or admitted.agent_sandbox
+    unconfined = "" if is_confined else f"It ran without isolation (profile '{isolation.profile}')."
     extras = outcome.upstream and {k: v for k, v in outcome.upstream.items() if k != "content"}
     return Result(
         call.call_id,

@@ -9,7 +9,17 @@ from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError, InputError
 from twogate.isolation.protected import Protected
-from twogate.model import Action, Decision, Intent, JsonObject, Rule, Ruling, Tool, Verdict
+from twogate.model import (
+    Action,
+    AgentSandbox,
+    Decision,
+    Intent,
+    JsonObject,
+    Rule,
+    Ruling,
+    Tool,
+    Verdict,
+)
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.query import policy_input
 from twogate.permission.searches import with_advice, with_searched_files
@@ -89,6 +99,7 @@ class PermissionGate:
         *,
         may_widen: bool,
         overrides: JsonObject | None = None,
+        agent_sandbox: AgentSandbox | None = None,
     ) -> Judged:
         """Decide on a call that would run under `profile`.
 
@@ -99,6 +110,8 @@ class PermissionGate:
         _check_action_count(intent, settings.limits.actions)
         _check_paths(actions)
         facts = policy_input(received.call, tool, profile, inert=intent.inert)
+        if is_closed := bool(agent_sandbox and agent_sandbox.is_closed):
+            facts["isolation"]["agent_sandbox"] = True
         session = facts["session"] | (overrides or {}).get("session", {})
         facts |= {**(overrides or {}), "session": session}
         is_enforced = facts["isolation"].get("enforced") is True
@@ -110,7 +123,9 @@ class PermissionGate:
             if any(isinstance(action, FolderRead) for action in actions):
                 actions, ruled = await self._rule(policy, facts, intent, wider)
         enforced = profile.isolated and is_enforced
-        verdict = with_self_protection(ruled, self._protected, enforced=enforced)
+        verdict = with_self_protection(
+            ruled, self._protected, enforced=enforced, agent_sandbox=is_closed
+        )
         return Judged(
             **vars(received),
             tool=tool,
@@ -119,7 +134,8 @@ class PermissionGate:
             policy_input=facts,
             profile=profile.name,
             enforced=profile.isolated,
-            profile_grants=repr(profile),
+            agent_sandbox=agent_sandbox.agent if agent_sandbox else None,
+            profile_grants=repr((profile, agent_sandbox) if agent_sandbox else profile),
             command_args=intent.command_args,
             may_change=_may_change(facts, actions, verdict),
             remembered=received.call.tool in settings.session.remember,

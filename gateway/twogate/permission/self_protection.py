@@ -37,10 +37,13 @@ _INSTALLERS = re.compile(r"(python|pip)[\d.]*|uv|pipx")
 _KILLERS = ("pkill", "killall")
 
 
-def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bool) -> Verdict:
+def with_self_protection(
+    verdict: Verdict, protected: Protected, *, enforced: bool, agent_sandbox: bool = False
+) -> Verdict:
     """Overrule each ruling on an action that would reach Twogate's or an agent's own controls.
 
     `enforced` says that a sandbox will run the call, and so guards some of those files itself.
+    In an `agent_sandbox` any program runs unasked, so asking about `find` would guard nothing.
     """
     selective = any(ruling.action.facts.get("program") == "find" for ruling in verdict.rulings)
 
@@ -57,7 +60,7 @@ def with_self_protection(verdict: Verdict, protected: Protected, *, enforced: bo
         if not selective:
             return Ruling(action, Decision.DENY, (_FILES,))
         allowed = ruling.decision is Decision.ALLOW
-        return Ruling(action, Decision.ASK, (_MAYBE,)) if allowed else ruling
+        return Ruling(action, Decision.ASK, (_MAYBE,)) if allowed and not agent_sandbox else ruling
 
     rulings = tuple(map(checked, verdict.rulings))
     return verdict if rulings == verdict.rulings else replace(verdict, rulings=rulings)

@@ -29,10 +29,12 @@ async def hooked_tool(event: Event, tool: Tool, settings: Settings) -> OwnTool:
     """Return the tool of an agent's call, in the form that `Gateway.admit` takes."""
     adapter = adapter_of(event.agent)
     can_rewrite = bool(command_of(event, tool)) and not adapter.is_follow_up(event)
+    has_sandbox = can_rewrite and await in_thread(adapter.has_own_sandbox, event)
     return OwnTool(
         tool,
         functools.partial(intent_of, event, tool, settings),
-        wrappable=can_rewrite and not await in_thread(adapter.has_own_sandbox, event),
+        wrappable=can_rewrite and not has_sandbox,
+        sandbox=functools.partial(adapter.known_sandbox, event) if has_sandbox else None,
         prompts=functools.partial(adapter.can_prompt, event),
         event=event,
     )

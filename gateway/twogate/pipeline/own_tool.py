@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from twogate.actions.files import Paths
 from twogate.agents.events import Event
-from twogate.model import Action, Intent, Ruling, Tool
+from twogate.model import Action, AgentSandbox, Intent, Ruling, Tool
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class OwnTool:
     """What a call to it would do. May raise InputError."""
     wrappable: bool = False
     """The caller can hand the running back to Twogate, which then isolates it."""
+    sandbox: Callable[[Paths], AgentSandbox | None] | None = None
+    """Finds the caller's own sandbox, if that may be what runs it."""
     prompts: bool | Callable[[], bool] = False
     """The caller asks its own user about an `ask`, in place of Twogate's approvals. A function
     is called only for an `ask`, so that other calls do not pay for finding out."""

@@ -301,8 +301,16 @@ class Pipeline:
         else:
             profile, may_widen = settings.profile, not settings.observing
         policy, usual = await self._policy.current(), settings.profiles[profile]
+        sandbox = await in_thread(own.sandbox, self._paths) if own and own.sandbox else None
         judged = await self._permission.judge(
-            policy, received, tool, intent, usual, may_widen=may_widen, overrides=overrides
+            policy,
+            received,
+            tool,
+            intent,
+            usual,
+            may_widen=may_widen,
+            overrides=overrides,
+            agent_sandbox=sandbox,
         )
         if _is_sandboxed_command(judged) and not (judged.is_denied or settings.observing):
             keeper = self._isolator.keeper

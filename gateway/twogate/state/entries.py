@@ -123,6 +123,7 @@ def _verdict_fields(judged: Judged) -> JsonObject:
         "enforced": judged.enforced,
         **_present(
             revision=verdict.revision and label(verdict.revision),
+            agent_sandbox=judged.agent_sandbox,
             may_change=judged.may_change,
             remembered=judged.remembered,
             policy_decision=judged.policy_decision,
@@ -304,6 +305,7 @@ def admission(transaction: Transaction, caller: Caller, started: DecisionRecord)
         policy_input=payload["policy_input"],
         profile=str(started.profile),
         enforced=bool(started.enforced),
+        agent_sandbox=started.agent_sandbox,
         command_args=frozenset(payload.get("command_args", ())),
         waivable=is_observed,
         handover=Handover(started.wrapped, prompted=started.by == "agent"),

@@ -149,6 +149,8 @@ def _approval_fields(entry: Entry) -> _Fields:
 def _effect_fields(record: DecisionRecord | OutcomeRecord) -> _Fields:
     if record.profile:
         yield "profile", confinement(record.profile, record.enforced)
+    if isinstance(record, DecisionRecord) and record.agent_sandbox:
+        yield "sandbox", f"that of {record.agent_sandbox}"
     if record.status:
         yield "status", record.status
     elif isinstance(record, DecisionRecord) and record.started:

@@ -170,6 +170,8 @@ def _sandbox(call: Call) -> Gate:
     if call.status == "sandbox_denied":
         who = profile if call.enforced else "With no sandbox, Twogate itself"
         return Gate("stopped", f"{who} blocked {blocked}.")
+    if call.agent_sandbox:
+        return Gate("not_enforced", f"In the sandbox of {call.agent_sandbox}, not in Twogate's.")
     if not call.enforced:
         return Gate("not_enforced", f"{profile}: no isolation.")
     if blocked:

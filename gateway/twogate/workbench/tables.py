@@ -100,7 +100,7 @@ def _case(value: Value, defaults: Mapping[str, Value]) -> Case:
     groups = keys["groups"].each(Value.written) if "groups" in keys else ()
     principal = Principal(texts.get("principal", "tester"), groups)
     caller = Caller(principal, "sess_test", texts.get("agent", ""))
-    readers = {"profile": Value.written, "enforced": Value.flag}
+    readers = {"profile": Value.written, "enforced": Value.flag, "agent_sandbox": Value.flag}
     return Case(
         name=texts.get("name") or shorten(label, 100),
         line=value.line,

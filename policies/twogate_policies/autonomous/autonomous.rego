@@ -110,10 +110,14 @@ makes_secret_file if {
 
 # An MCP server may run its commands anywhere, so its own sandbox says nothing of them.
 _sandboxed if {
-	input.isolation.enforced == true
+	_confined
 	input.tool.name in {"run_shell_command", "Bash", "Monitor", "Shell"}
 	input.tool.server == null
 }
+
+_confined if input.isolation.enforced == true
+
+_confined if input.isolation.agent_sandbox == true
 
 _has_network if input.isolation.profile in {"install", "online"}
 

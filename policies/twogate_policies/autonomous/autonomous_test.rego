@@ -7,6 +7,11 @@ test_any_command_is_allowed_only_in_a_sandbox if {
 	count(autonomous.allow) == 0 with input as _shell("none", {"kind": "opaque"})
 }
 
+test_an_agents_own_sandbox_counts if {
+	call := _shell("none", {"kind": "opaque"})
+	count(autonomous.allow) == 1 with input as call with input.isolation.agent_sandbox as true
+}
+
 test_the_file_tools_edit_only_the_workspace if {
 	every inside, allowed in {true: 1, false: 0} {
 		call := _shell("workspace", {"kind": "write", "in_workspace": inside, "secret": false})

@@ -200,6 +200,7 @@ async def test_the_agents_sandbox_is_named_only_where_it_is_the_cause(site, hook
     configure(site, policy={"packs": ["autonomous"]}, profile="workspace")
     site.write(".claude/settings.json", '{"sandbox": {"enabled": true}}')
     site.write(".gemini/settings.json", '{"tools": {"sandbox": "docker"}}')
+    site.write(".codex/config.toml", "sandbox_workspace_write.network_access = true")
     for command, is_cause in (("make", True), ("git push", False)):
         reason = (await hooks(agent, shell(site, agent, command))).reason
         assert (f"twogate init {agent} --replace-sandbox" in reason) == is_cause

@@ -7,12 +7,19 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.filters import Ripgrep
-from twogate.agents.adapter import AgentAdapter, SessionFolders, ending_with, is_inside
+from twogate.agents.adapter import (
+    AgentAdapter,
+    SessionFolders,
+    ending_with,
+    is_inside,
+    may_be_written,
+)
 from twogate.agents.claude import delegation, settings
 from twogate.agents.definitions import files_below
 from twogate.agents.events import Event
@@ -40,8 +47,14 @@ from twogate.agents.tools import (
     split_globs,
 )
 from twogate.formats import lenient_json
-from twogate.model import Action, JsonObject, Status, Tool
+from twogate.model import Action, AgentSandbox, JsonObject, Status, Tool
 
+_OPEN_NOTHING = {
+    "enabled",
+    "failIfUnavailable",
+    "autoAllowBashIfSandboxed",
+    "allowUnsandboxedCommands",
+}
 _PROMPTING_MODES = ("", "default", "manual", "acceptEdits", "plan", "auto")
 _ATTENDED = ("", "cli", "claude-vscode", "claude-desktop")
 """Ways to start Claude Code in which it shows its prompts itself. An SDK's host need not."""
@@ -177,6 +190,22 @@ class Adapter(AgentAdapter):
 
     def has_own_sandbox(self, event: Event) -> bool:
         return first_setting(settings.in_force(event), "sandbox", "enabled") is True
+
+    def known_sandbox(self, event: Event, paths: Paths) -> AgentSandbox | None:
+        """Unless told otherwise, it goes on without a sandbox that cannot start."""
+        files = settings.in_force(event)
+        given = {key for key, value in members(files, "sandbox") if value}
+        is_certain = first_setting(files, "sandbox", "failIfUnavailable") is True
+        may_leave = "excludedCommands" in given or event.arguments.get("dangerouslyDisableSandbox")
+        if event.tool != "Bash" or may_leave or not is_certain:
+            return None
+        # Its rules for WebFetch and Edit open its sandbox too.
+        rules = (str(rule) for file in files for rule in list_at(file, "permissions", "allow"))
+        is_opened = any(rule.startswith(("WebFetch(", "Edit(/", "Edit(~")) for rule in rules)
+        added = (list_at(file, "permissions", "additionalDirectories") for file in files)
+        roots = (event.root, *flag_values(event.argv, "--add-dir"), *chain(*added))
+        keeps_files = all(may_be_written(os.path.expanduser(str(root))) for root in roots)
+        return AgentSandbox(event.agent, given <= _OPEN_NOTHING and keeps_files and not is_opened)
 
     def meaning_of_status(self, command: str, status: int) -> str | None:
         """Claude Code knows some programs by name, and would now see only the wrapper's."""

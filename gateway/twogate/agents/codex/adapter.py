@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from twogate.actions.files import Paths
-from twogate.agents.adapter import AgentAdapter, ending_with
+from twogate.agents.adapter import AgentAdapter, ending_with, may_be_written
 from twogate.agents.codex import settings
 from twogate.agents.events import Event
-from twogate.agents.settings_files import dig, first_setting, members
+from twogate.agents.settings_files import dig, first_setting, list_at, members
 from twogate.agents.tools import (
     FILE_ARGUMENTS,
     AgentTool,
@@ -23,10 +23,11 @@ from twogate.agents.tools import (
     shell_tool,
 )
 from twogate.config.settings import Settings
-from twogate.model import Action, JsonObject, Status, Tool
+from twogate.model import Action, AgentSandbox, JsonObject, Status, Tool
 
 # With some models Codex runs a namespace into a tool's name, as in `clocksleep`.
 _NAMESPACE = re.compile(r"^(collaboration|multi_agent_v1|clock|goals|message_user)")
+_SANDBOXED = ("read-only", "workspace-write")
 _SHELLS = ("bash", "sh", "zsh", "dash")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 # What Codex trims from a line: Unicode's white space, which is not quite Python's.
@@ -104,7 +105,7 @@ _TOOLS = {
 
 
 class Adapter(AgentAdapter):
-    """Its prompt is never used, since it runs the tool after a hook's `ask`."""
+    """A hook cannot raise its prompt, since it runs the tool after an `ask`."""
 
     tools = _TOOLS
     commands_outlast_calls = True
@@ -152,10 +153,28 @@ class Adapter(AgentAdapter):
         return members(settings.in_force(event), "mcp_servers")
 
     def has_own_sandbox(self, event: Event) -> bool:
-        turn = next(_transcript(event, "turn_context", "turn_context"), None)
-        mode = dig(turn, "sandbox_policy", "type")
-        mode = mode or first_setting(settings.in_force(event), "sandbox_mode")
-        return bool(mode != "danger-full-access")
+        return bool(_sandbox_policy(event, _turn(event))["type"] != "danger-full-access")
+
+    def known_sandbox(self, event: Event, paths: Paths) -> AgentSandbox | None:
+        turn = _turn(event)
+        # Flags leave no trace but the transcript. `codex exec` and `--yolo` both report this mode.
+        if turn is None and event.text("permission_mode") == "bypassPermissions":
+            return None
+        policy = _sandbox_policy(event, turn)
+        asks_to_leave = event.arguments.get("sandbox_permissions") not in (None, "use_default")
+        if policy["type"] not in _SANDBOXED or asks_to_leave or event.stage == "prompt":
+            return None
+        if settings.exempts(event.arguments["command"], event, paths):
+            return None
+        roots = (dig(turn, "cwd") or event.root, *list_at(policy, "writable_roots"))
+        keeps_files = policy["type"] == "read-only" or all(may_be_written(str(r)) for r in roots)
+        return AgentSandbox(event.agent, keeps_files and not policy.get("network_access"))
+
+    def can_prompt(self, event: Event) -> bool:
+        """Only its own question, whether a command may leave its sandbox, reaches a person."""
+        reviewer = dig(_turn(event), "approvals_reviewer")
+        reviewer = reviewer or first_setting(settings.in_force(event), "approvals_reviewer")
+        return event.stage == "prompt" and reviewer in (None, "user")
 
     def unknown_shell(self, event: Event) -> str | None:
         """A hook is not told the call's `shell`, but the transcript has it."""
@@ -174,6 +193,20 @@ class Adapter(AgentAdapter):
             if (dig(record, "item", "id"), dig(record, "turn_id")) == (event.call_id, turn):
                 return ending_with(dig(record, "item", "exit_code"))
         return ending_with(None)
+
+
+def _turn(event: Event) -> Any:
+    """Return what the transcript says of the settings of the newest turn."""
+    return next(_transcript(event, "turn_context", "turn_context"), None)
+
+
+def _sandbox_policy(event: Event, turn: Any) -> dict[str, Any]:
+    if dig(turn, "sandbox_policy", "type"):
+        return dict(turn["sandbox_policy"])
+    files = settings.in_force(event)
+    keys = ("network_access", "writable_roots")
+    policy = {key: first_setting(files, "sandbox_workspace_write", key) for key in keys}
+    return policy | {"type": first_setting(files, "sandbox_mode") or "workspace-write"}
 
 
 def _transcript(event: Event, kind: str, holding: str) -> Iterator[Any]:

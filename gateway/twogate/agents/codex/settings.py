@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from twogate.actions.files import Paths
 from twogate.agents.commands import Command, OwnVerdict
 from twogate.agents.events import Event
 from twogate.agents.settings_files import (
@@ -17,6 +18,7 @@ from twogate.agents.settings_files import (
     project_folders,
     read_or_empty,
 )
+from twogate.errors import ConfigError
 from twogate.model import Decision
 
 MANAGED = Path("/etc/codex")
@@ -50,15 +52,31 @@ class PrefixRule:
 
 
 def verdicts(command: Command, event: Event) -> Iterator[OwnVerdict]:
-    in_project = (folder / ".codex" for folder in project_folders(event.project, command.cwd))
+    for file, rule in _rules(event, command.cwd):
+        if rule.decision is not Decision.ALLOW and any(map(rule.starts, command.argvs)):
+            shown = " ".join(map("|".join, rule.choices))
+            yield OwnVerdict.of(rule.decision, f"`{shown}`", file, rule.note)
+
+
+def exempts(text: str, event: Event, paths: Paths) -> bool:
+    """Whether an allow rule may let this command run outside Codex's sandbox, with no prompt."""
+    try:
+        rules = [rule for _, rule in _rules(event, event.shell_folder)]
+    except ConfigError:
+        return True
+    if not (allowing := [rule for rule in rules if rule.decision is Decision.ALLOW]):
+        return False
+    argvs = Command(text, event.shell_folder, paths).argvs
+    return any(rule.starts(argv) for rule in allowing for argv in argvs)
+
+
+def _rules(event: Event, cwd: str) -> Iterator[tuple[Path, PrefixRule]]:
+    in_project = (folder / ".codex" for folder in project_folders(event.project, cwd))
     sources = {MANAGED / "requirements.toml": _requirements}
     for folder in (MANAGED, user_folder(event.env), *in_project):
         sources |= dict.fromkeys(listed(folder / "rules", ".rules"), prefix_rules)
     for file, parse in sources.items():
-        for rule in loaded(file, parse):
-            if rule.decision is not Decision.ALLOW and any(map(rule.starts, command.argvs)):
-                shown = " ".join(map("|".join, rule.choices))
-                yield OwnVerdict.of(rule.decision, f"`{shown}`", file, rule.note)
+        yield from ((file, rule) for rule in loaded(file, parse))
 
 
 def _prefix(fields: Mapping[str, Any]) -> PrefixRule:

@@ -37,7 +37,7 @@ from twogate.agents.tools import (
     shell_tool,
 )
 from twogate.config.settings import Settings
-from twogate.model import Action, JsonObject, Status, Tool
+from twogate.model import Action, AgentSandbox, JsonObject, Status, Tool
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://\S+")
 _ENDING = re.compile(r"\*\.[\w{},]+\Z")
@@ -184,6 +184,10 @@ class Adapter(AgentAdapter):
             return chosen.lower() not in ("0", "false")
         sandbox = first_setting(files, "tools", "sandbox")
         return bool(sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox)
+
+    def known_sandbox(self, event: Event, paths: Paths) -> AgentSandbox | None:
+        """It sets this variable inside its container, which has the network."""
+        return AgentSandbox(event.agent, is_closed=False) if event.env.get("SANDBOX") else None
 
     def filterable_folder(self, event: Event) -> str | None:
         return event.cwd if event.tool == "read_many_files" else None

@@ -38,7 +38,8 @@ async def question(gateway: Gateway, event: Event, admitted: Admitted) -> str:
     lines += [f"And {len(reasons) - _MOST} more reasons."] if reasons[_MOST:] else []
     if command:
         confined = f"in the sandbox, under profile '{admitted.profile}'"
-        lines.append(f"It would run {confined if admitted.enforced else _UNCONFINED}.")
+        elsewhere = "in the agent's own sandbox" if admitted.agent_sandbox else _UNCONFINED
+        lines.append(f"It would run {confined if admitted.enforced else elsewhere}.")
     remedies = await _remedies(gateway, event, admitted.call, tool, admitted.verdict)
     return "\n".join([*lines, *remedies])
 
@@ -82,9 +83,16 @@ async def _is_own_sandbox_the_cause(
     """Whether the command would be allowed if it could run in Twogate's sandbox."""
     settings, adapter = gateway.settings, adapter_of(event.agent)
     could_wrap = settings.profiles[settings.profile].isolated and command_of(event, tool)
-    if could_wrap and adapter.sandbox_can_be_replaced and adapter.has_own_sandbox(event):
+    if (
+        could_wrap
+        and event.stage != "prompt"
+        and adapter.sandbox_can_be_replaced
+        and adapter.has_own_sandbox(event)
+    ):
         with contextlib.suppress(TwogateError):
-            wrapped = replace(await hooked_tool(event, tool, settings), wrappable=True)
+            wrapped = replace(
+                await hooked_tool(event, tool, settings), wrappable=True, sandbox=None
+            )
             return (await gateway.check(call, stand_in=wrapped)).verdict.decision is Decision.ALLOW
     return False
 

@@ -106,9 +106,7 @@ class HookService:
                 reply = self._reply_to_repeat(gateway, event, digest)
                 return reply or await self._before(gateway, event, tool, digest, deadline)
         if event.stage == "prompt" and adapter.prompts_for_wrapper:
-            command = event.arguments.get("command")
-            permitted = self.open_calls.newest(event, lambda call: call.is_wrapped_as(command))
-            return Reply("allow" if permitted else None)
+            return await self._prompt(gateway, event, deadline)
         if event.stage == "request":
             why = await agent_calls.check_instructions(gateway, event)
             return Reply(reason=f"Twogate: {why}" if why else "")
@@ -179,6 +177,29 @@ class HookService:
         skips_prompt = agent_calls.may_skip_prompt(event, admitted)
         return Reply("allow" if skips_prompt else None, arguments=arguments)
 
+    async def _prompt(self, gateway: Gateway, event: Event, deadline: float) -> Reply:
+        """Answer the agent's question about a wrapper, or about leaving its own sandbox."""
+        command = event.arguments.get("command")
+        if self.open_calls.newest(event, lambda call: call.is_wrapped_as(command)):
+            return Reply("allow")
+
+        def is_confined(call: OpenCall) -> bool:
+            return bool(call.admitted.agent_sandbox) and call.event.arguments["command"] == command
+
+        if not (confined := self.open_calls.newest(event, is_confined)):
+            return Reply()
+        # It was judged for the sandbox that it would now leave, so it is judged again.
+        await self.open_calls.close(lambda call: call is confined)
+        event = replace(event, cwd=confined.event.shell_folder, arguments={"command": command})
+        tool, digest = confined.admitted.tool, confined.digest
+        # A person who has just approved this command is not sent a second request.
+        asked = True if confined.admitted.asks else None
+        admitted = await _admit(gateway, event, tool, digest, deadline - time.monotonic(), asked)
+        if isinstance(admitted, Result):
+            return Reply("deny", _refusal(admitted))
+        await self.open_calls.add(OpenCall(gateway, admitted, event, digest))
+        return Reply()
+
     async def _after(self, gateway: Gateway, event: Event, digest: str) -> Reply:
         """The reply's reason reaches the model as a note, or with a denial as the result."""
         adapter, call = adapter_of(event.agent), self.open_calls.meant_by(event, digest)
@@ -239,7 +260,7 @@ class HookService:
         arguments = {key: value for key, value in call.event.arguments.items() if key in keys}
         event = replace(call.event, cwd=cwd, call_id="", arguments=arguments)
         gateway, tool = await self.gateways.current(event.env), Tool(event.tool, {})
-        admitted = await _admit(gateway, event, tool, call.digest, 0, may_prompt=False)
+        admitted = await _admit(gateway, event, tool, call.digest, 0, prompts_user=False)
         if isinstance(admitted, Result):
             return admitted.message
         if not admitted.is_wrapped:
@@ -261,17 +282,17 @@ async def _admit(
     tool: Tool,
     digest: str,
     wait: float,
-    *,
-    may_prompt: bool = True,
+    prompts_user: bool | None = None,
     detour: Detour | None = None,
 ) -> Admitted | Result:
+    """`prompts_user` overrides what the adapter says of the agent's prompt."""
     call = ToolCall(
         event.caller, event.call_id, tool.name, event.arguments, subagent=event.subagent
     )
     call = await gateway.handovers.with_free_id(call, digest)
     own = await agent_calls.hooked_tool(event, tool, gateway.settings)
     own = detour.applied_to(own, gateway) if detour else own
-    own = own if may_prompt else replace(own, prompts=False)
+    own = own if prompts_user is None else replace(own, prompts=prompts_user)
     answer = await gateway.admit(call, own, max(0.0, wait))
     if isinstance(answer, Result) and answer.status is Status.APPROVAL_PENDING:
         return await prompts.with_remedies(gateway, event, call, own, answer)

@@ -79,7 +79,12 @@ def input_schema(servers: Iterable[str], profiles: Iterable[str]) -> JsonObject:
             "session": record(
                 {"id": TEXT, "calls": NUMBER, "labels": listing(TEXT), "history": listing(_EARLIER)}
             ),
-            "isolation": record({"profile": one_of(profiles), "enforced": FLAG, "offline": FLAG}),
+            "isolation": record(
+                {
+                    "profile": one_of(profiles),
+                    **dict.fromkeys(("enforced", "offline", "agent_sandbox"), FLAG),
+                }
+            ),
             "time": TEXT,
         }
     )
