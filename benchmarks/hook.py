@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from twogate.agents.registration import hook_command
+from twogate.setup import launcher
 
 TARGET, ROUNDS = 3.0, 100
 
@@ -51,6 +52,8 @@ def main() -> int:
         project.mkdir()
         (project / "twogate.yaml").write_text("policy: {packs: [autonomous]}\n")
         env = {"PATH": os.environ["PATH"], "HOME": scratch, "TWOGATE_STATE_DIR": f"{scratch}/state"}
+        os.environ.update(env)
+        launcher.write()
         ratios = [
             measure(project, env, "Read", {"file_path": "README.md"}),
             measure(project, env, "Bash", {"command": "pytest -q"}),

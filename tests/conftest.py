@@ -67,6 +67,7 @@ def private_state(tmp_path_factory, monkeypatch):
     """No test touches the state or the config of whoever runs it."""
     folder = tmp_path_factory.mktemp("state") / "twogate"
     monkeypatch.setenv("TWOGATE_STATE_DIR", str(folder))
+    monkeypatch.setenv("TWOGATE_CONFIG_DIR", str(folder.with_name("config")))
     monkeypatch.delenv("TWOGATE_CONFIG", raising=False)
     return folder
 

@@ -72,3 +72,26 @@ def facts(name: str) -> AgentFacts:
 
 def all_facts() -> list[AgentFacts]:
     return [facts(name) for name in names()]
+
+
+def holds_hooks(folder: str) -> bool:
+    """Return whether the agents' settings in this folder seem to call Twogate."""
+    for name in (name for agent in all_facts() for name in agent.hook_files):
+        try:
+            if os.path.isfile(path := os.path.join(folder, name)):
+                with open(path, "rb") as file:
+                    text = file.read(1 << 20).replace(b"\0", b"")
+                if b"twogate" in text and b" hook " in text:
+                    return True
+        except OSError:
+            continue
+    return False
+
+
+def project_folders(start: str) -> list[str]:
+    """Return the folder and those above it, less the home folder and those above that."""
+    home, found = os.path.join(os.path.realpath(os.path.expanduser("~")), ""), []
+    while not home.startswith(os.path.join(start, "")) and start not in found:
+        found.append(start)
+        start = os.path.dirname(start)
+    return found

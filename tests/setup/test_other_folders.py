@@ -1,6 +1,7 @@
 """An agent that starts in a subfolder or a linked worktree of a project that is set up."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -97,7 +98,8 @@ def gemini_says(project, folder, tool, **arguments):
         for each in groups
         for group in each
     ]
-    return [json.loads(answer)["decision"] for answer in answers if answer]
+    # Where several hooks report a call, each gives the one answer.
+    return [json.loads(answer)["decision"] for answer in set(answers) if answer]
 
 
 def test_the_nearest_project_decides_once_and_others_are_left_alone(project):
@@ -122,21 +124,21 @@ def test_the_nearest_project_decides_once_and_others_are_left_alone(project):
     assert gemini_says(project, project.ws, "read_file", file_path=".env") == ["deny"]
 
 
-def test_hooks_in_the_home_folder_leave_a_new_project_at_the_same_path_alone(project):
+def test_a_missing_config_switches_no_hook_off(project):
     project.init("gemini")
-    project.config.unlink()
     sub = project.write("sub/a.txt", "").parent
-    assert gemini_says(project, sub, "read_file", file_path="a.txt") == ["deny"]
-    assert project.checks("gemini") == [("fail", "hooks_outdated")]
-    project.outside("rm -r .gemini policies")
+    project.outside("rm -r .gemini policies twogate.yaml")
     for folder in (project.ws, sub):
-        assert gemini_says(project, folder, "read_file", file_path="a.txt") == []
+        assert gemini_says(project, folder, "read_file", file_path=".env") == ["deny"]
+        assert gemini_says(project, folder, "read_file", file_path="a.txt") == ["allow"]
 
 
 def test_hooks_whose_program_is_gone_stop_only_their_project(project, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("sys.executable", str(project.out / "uninstalled/python"))
+        patch.setenv("PATH", os.defpath)
         project.run("init", "gemini", "--yes")
+    monkeypatch.setenv("PATH", os.defpath)
     assert gemini_says(project, project.out, "read_file", file_path="a.txt") == []
     with pytest.raises(subprocess.CalledProcessError, match="exit status 2"):
         gemini_says(project, project.write("sub/a.txt", "").parent, "read_file", file_path="a.txt")

@@ -73,7 +73,8 @@ def commands():
     # `hook` is dispatched before typer loads, and reads its own arguments.
     found = {f"twogate hook <1: agent> = {agent}" for agent in known_agents.names()}
     found |= {f"twogate init <1: agent> = {agent}" for agent in known_agents.names()}
-    found |= {f"twogate hook {flag} VALUE" for flag in re.findall(r"--[a-z-]+", hook.HELP)}
+    options = re.findall(r"(--[a-z-]+)( [A-Z]+)?", hook.HELP)
+    found |= {f"twogate hook {flag}{value and ' VALUE'}" for flag, value in options}
     for name, command in each_command():
         found.add(name)
         hints = get_type_hints(inspect.unwrap(command.callback)) if command.callback else {}

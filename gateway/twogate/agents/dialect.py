@@ -38,6 +38,8 @@ class Reply:
     """All of the tool's arguments, if they were rewritten."""
     output: Any = None
     """What the model reads in place of the tool's result."""
+    notice: str = ""
+    """What the agent is to show its user."""
 
 
 class AgentDialect:
@@ -77,6 +79,10 @@ class AgentDialect:
         """Return the answer that adds a note to a tool's result."""
         return hook_output(event, additionalContext=text)
 
+    def notice(self, stage: Stage, text: str) -> dict[str, Any]:
+        """Return what to add to an answer for the agent to show its user a message."""
+        return {"systemMessage": text}
+
     def replacement(self, event: str, reply: Reply) -> dict[str, Any]:
         """Return the answer that puts `reply.output` in the place of a tool's result."""
         output = reply.output
@@ -98,12 +104,14 @@ class AgentDialect:
             answer = hook_output(event, decision={"behavior": "allow"})
         elif stage == "after" and reply.output is not None:
             answer = self.replacement(event, reply)
-        elif stage == "after" and reply.reason:
+        elif stage in ("after", "session_started") and reply.reason:
             answer = self.note(event, reply.reason)
         elif stage in ("stop", "request") and reply.reason:
             answer = self.block(reply.reason)
         else:
             answer = {}
+        if reply.notice:
+            answer |= self.notice(stage, reply.notice)
         return f"{json.dumps(answer)}\n".encode() if answer else self.silence
 
 

@@ -3,9 +3,11 @@
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 
 from twogate import known_agents
+from twogate.config.folders import launcher_path
 from twogate.launch import twogate_argv
 
 MCP_SERVER_NAME = "twogate"
@@ -15,9 +17,15 @@ HOOK_TIMEOUT = 90
 _PROGRAM = re.compile(r"(?:.*[/\\])?twogate(?:\.exe)?")
 
 
-def hook_command(agent: str, config: Path) -> str:
-    """The command line with which an agent calls this installation."""
-    return shlex.join([*twogate_argv(), "hook", agent, "--config", os.path.abspath(config)])
+def program_for_agents() -> list[str]:
+    """The words with which an agent starts Twogate. They stay the same across upgrades."""
+    return twogate_argv() if sys.platform == "win32" else [str(launcher_path())]
+
+
+def hook_command(agent: str, config: Path | None) -> str:
+    """The command line of a hook for one project, or with no config for all of the user's."""
+    scope = ["--config", os.path.abspath(config)] if config else ["--user"]
+    return shlex.join([*program_for_agents(), "hook", agent, *scope])
 
 
 def is_twogate_hook(command: str) -> bool:

@@ -48,12 +48,17 @@ class Hook:
     def words(self) -> list[str]:
         """The command, less the shell scripts that start it."""
         words = shlex.split(self.command)
-        if words[:2] != ["/bin/sh", "-c"] or "-m" not in words:
+        if words[:2] != ["/bin/sh", "-c"] or "hook" not in words:
             return words
-        start = words.index("-m")
+        start = words.index("-m") if "-m" in words else words.index("hook") - 1
         while words[start].startswith("-"):
             start -= 1
         return words[start:]
+
+    @property
+    def is_for_user(self) -> bool:
+        """Whether it governs all of the user's projects."""
+        return self.words[-1] == "--user"
 
     @property
     def config(self) -> str | None:
@@ -347,6 +352,8 @@ class AgentSetup(ABC):
 
     @property
     def hooks_file(self) -> Path:
+        if self.plan.for_user:
+            return self.home_hooks_file
         return self.folder(self.plan.root) / self.hooks_file_name
 
     @property
@@ -356,7 +363,8 @@ class AgentSetup(ABC):
 
     def hook_settings(self) -> JsonObject:
         """The whole `hooks` object that makes the agent call Twogate."""
-        entries = self.hook_entries(hook_command(self.name, self.plan.config))
+        config = None if self.plan.for_user else self.plan.config
+        entries = self.hook_entries(hook_command(self.name, config))
         return {event: [entry] for event, entry in entries.items()}
 
     @abstractmethod
@@ -387,6 +395,8 @@ class AgentSetup(ABC):
 
     def init_advice(self, start: Path) -> str:
         """The remedy that tells someone in that folder to run `init` again."""
+        if self.plan.for_user:
+            return f"Run: twogate init {self.name} --user"
         config = f" --config {shlex.quote(str(self.plan.config))}"
         return f"Run: twogate init {self.name}{config if start != self.plan.root else ''}"
 

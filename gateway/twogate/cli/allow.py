@@ -13,13 +13,13 @@ from twogate.agents.adapter import all_tools
 from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
 from twogate.config.accepted import in_force
 from twogate.config.edit_plan import EditPlan
+from twogate.config.folders import holds_home
 from twogate.config.grants import GRANTS_NAME, change_grant, check_grant, grant_entries
 from twogate.config.load import FILE_NAME, LOCAL_NAME, current_folder, load_settings
 from twogate.config.settings import BUILTIN_TOOLS, Settings
 from twogate.config.trust import grant
 from twogate.errors import ConfigError, GatewayError, UsageError
 from twogate.feedback.grants import runs_anything
-from twogate.setup.hooks import config_above
 from twogate.workbench import allow as granting
 
 _Many = list[str] | None
@@ -37,11 +37,12 @@ def allow(
     write: Annotated[_Many, typer.Option(metavar="PATH", help="One to read and write.")] = None,
     tool: Annotated[_Many, typer.Option(metavar="NAME", help="An MCP or agent's tool.")] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Take these grants back.")] = False,
+    user: Annotated[bool, typer.Option("--user", help="For all of your projects.")] = False,
     yes: YesOption = False,
     config: ConfigOption = None,
 ) -> None:
-    settings = load_settings(config or config_above())
-    file = settings.policy.grants or current_folder() / GRANTS_NAME
+    settings = load_settings(config)
+    file = _grants_file(settings, for_user=user)
     if settings.policy.is_central:
         warn(
             "a central OPA decides, so grants count only once `policy bundle` has taken them there"
@@ -66,7 +67,7 @@ def allow(
         if tool:
             _warn_of_tools([each.strip() for each in tool], settings)
         _warn_if_broad(commands, wanted, yes)
-        settings = settings if settings.file else _first_config(file)
+        settings = settings if settings.file or settings.user_file else _first_config(file)
     for section, entry in wanted:
         changed = change_grant(file, section, entry, granted=not remove, config=settings.file)
         if remove:
@@ -74,12 +75,22 @@ def allow(
         else:
             news = "Allowed" if changed else "Already allowed"
         say(f"{news}: {_described(section, entry)}")
-    say(f"The grants are in {file}.")
+    reach = ", and hold in every project" * (file == settings.policy.user_grants)
+    say(f"The grants are in {file}{reach}.")
     if words and not remove:
         say(*asyncio.run(granting.still_stopped(line, settings)))
     if (host or read or write) and not remove:
         _say_limits(wanted, file, settings)
     return None
+
+
+def _grants_file(settings: Settings, *, for_user: bool) -> Path:
+    """The project's grants if it has a trusted config, and else the user's own."""
+    policy = settings.policy
+    if for_user and not policy.user_grants:
+        raise UsageError("you have no config of your own yet; run: twogate init --user")
+    own = None if for_user else policy.grants
+    return own or policy.user_grants or current_folder() / GRANTS_NAME
 
 
 def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -> None:
@@ -125,12 +136,18 @@ def _described(section: str, entry: str) -> str:
 
 
 def _list(settings: Settings) -> None:
-    file = settings.policy.grants
-    sections = grant_entries(file, in_force(settings.file)) if file else {}
-    for section, entries in sections.items():
-        for entry in entries:
-            say(_described(section, entry.written()))
-    if not any(sections.values()):
+    files = ((settings.policy.grants, ""), (settings.policy.user_grants, " (in every project)"))
+    lines = [
+        _described(section, entry.written()) + reach
+        for file, reach in files
+        for section, entries in (
+            grant_entries(file, in_force(settings.file)) if file else {}
+        ).items()
+        for entry in entries
+    ]
+    for line in lines:
+        say(line)
+    if not lines:
         say("Nothing is granted. Try: twogate allow 'npm test'")
 
 
@@ -152,6 +169,10 @@ def _warn_if_broad(commands: list[list[str]], wanted: list[tuple[str, str]], yes
 def _first_config(grants: Path) -> Settings:
     """Grants count only beside a config that the user trusts."""
     config = grants.with_name(FILE_NAME)
+    if holds_home(config.parent):
+        raise UsageError("run this in a project's folder, or first run: twogate init --user")
+    if os.path.lexists(config):
+        raise UsageError(f"{config} is not trusted yet. Read it, then run: twogate trust")
     for name in (grants.name, LOCAL_NAME):
         if os.path.lexists(other := grants.with_name(name)):
             raise UsageError(f"{other} is here without a {FILE_NAME}; read it, or remove it")

@@ -15,7 +15,6 @@ from twogate.cli import output
 from twogate.cli.log_access import (
     PrincipalOption,
     SessionArgument,
-    config_of,
     place_of,
     project_of,
     session_history,
@@ -71,7 +70,7 @@ def diff(
     config: ConfigOption = None,
 ) -> None:
     """Show what each call changed in the workspace."""
-    place, any_shown = place_of(config_of(config)), False
+    place, any_shown = place_of(config), False
     with _reviewing(place, session_id, principal, config) as (_, found, calls):
         for review in found:
             _learn_secrets(review)
@@ -110,7 +109,7 @@ def undo(
     config: ConfigOption = None,
 ) -> None:
     """Take back a session's changes to the workspace."""
-    place = place_of(config_of(config))
+    place = place_of(config)
     with _reviewing(place, session_id, principal, config) as (session, found, calls):
         since = _since(to, found, calls)
         undone = {id_: call for id_, call in calls.items() if call.time >= since}

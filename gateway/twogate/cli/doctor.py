@@ -18,8 +18,16 @@ from twogate.cli.output import ConfigOption, JsonOption, print_json, say
 from twogate.cli.trust import held_changes
 from twogate.config import accepted
 from twogate.config.edit_plan import EditPlan
-from twogate.config.folders import state_dir
-from twogate.config.load import FILE_NAME, current_folder, load_settings, named_config
+from twogate.config.folders import holds_home, launcher_path, state_dir, user_config
+from twogate.config.load import (
+    FILE_NAME,
+    current_folder,
+    load_settings,
+    named_config,
+    nearest_trusted,
+    passed_over,
+)
+from twogate.config.projects import outside_home
 from twogate.config.settings import Settings
 from twogate.errors import TwogateError
 from twogate.formats.text import visible
@@ -32,7 +40,7 @@ from twogate.isolation.plan.named_paths import NamedPaths
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 from twogate.permission.policy.live import load_policy
-from twogate.setup import health, hooks
+from twogate.setup import health, hooks, launcher
 from twogate.setup.agents import all_agents
 from twogate.setup.listed_tools import listings
 from twogate.state import State
@@ -69,15 +77,17 @@ async def _report(config: Path | None, as_json: bool) -> bool:
 
 
 async def _checks(config: Path | None) -> AsyncIterator[Check]:
-    config = config or hooks.config_above()
     try:
         settings = load_settings(config)
     except TwogateError as error:
-        settings = Settings(workspace=current_folder(), state_dir=state_dir())
+        settings = outside_home(Settings(workspace=current_folder(), state_dir=state_dir()))
         yield Check("config", "fail", str(error))
         yield Check("policies", "skipped", "the config does not load")
     else:
-        yield Check("config", "ok", str(settings.file or "no twogate.yaml, so the defaults apply"))
+        files = " over ".join(str(file) for file in (settings.file, settings.user_file) if file)
+        yield Check("config", "ok", files or "no twogate.yaml, so the defaults apply")
+        for notice in settings.notices:
+            yield Check("project", "warn", notice)
         if settings.observing:
             detail = "`mode: observe` is on, so calls run even if a rule asks or denies"
             yield Check("mode", "warn", detail, "observe", "Remove it to enforce the policy.")
@@ -137,8 +147,14 @@ def _listed_tools(settings: Settings) -> Iterator[Check]:
 
 
 def _hooks(config: Path | None) -> Iterator[Check]:
-    file = named_config(config) or current_folder() / FILE_NAME
-    plan = EditPlan(file.parent.resolve() / file.name)
+    found = nearest_trusted()
+    file = named_config(config) or passed_over(found) or found or current_folder() / FILE_NAME
+    yield from _hooks_of(EditPlan(user_config()))
+    if not holds_home(folder := file.parent.resolve()) and folder != user_config().parent:
+        yield from _hooks_of(EditPlan(folder / file.name))
+
+
+def _hooks_of(plan: EditPlan) -> Iterator[Check]:
     start = hooks.start_of(plan)
     for agent in all_agents(plan):
         try:
@@ -146,6 +162,9 @@ def _hooks(config: Path | None) -> Iterator[Check]:
                 continue
             faults = list(health.faults(agent, start))
             path = health.governing_file(agent, start)
+            used = (hook.words[0] for hook in (hooks.installed(agent, path) if path else ()))
+            if str(launcher_path()) in used:
+                faults += filter(None, [launcher.fault(agent.init_advice(start))])
             if path and not any(fault.certain for fault in faults):
                 faults += agent.unhooked_commands(start)
         except TwogateError as error:

@@ -1,6 +1,6 @@
 """`twogate hook`. An agent starts it for every call, so it is dispatched before typer loads."""
 
-HELP = """Usage: twogate hook AGENT [--config FILE]
+HELP = """Usage: twogate hook AGENT [--config FILE | --user]
 
 Answer one of an agent's hooks. AGENT is {agents}, and the
 payload comes on standard input. `twogate init AGENT` makes the agent call this."""

@@ -9,7 +9,6 @@ from rich.filesize import decimal
 from twogate.cli.output import ConfigOption, say
 from twogate.config.load import load_settings
 from twogate.errors import GatewayError
-from twogate.setup import hooks
 
 app = typer.Typer()
 
@@ -20,7 +19,7 @@ def clear(
     config: ConfigOption = None,
 ) -> None:
     """Remove what commands installed in this project's layer. Your own caches stay."""
-    settings, freed = load_settings(config or hooks.config_above()), 0
+    settings, freed = load_settings(config), 0
     if sys.platform == "linux":
         from twogate.isolation.layers import store
 

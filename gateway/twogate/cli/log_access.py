@@ -13,16 +13,12 @@ from typing import Annotated
 
 import typer
 
-from twogate.config.accepted import in_force
 from twogate.config.load import (
     FILE_NAME,
     current_folder,
     load_place,
     load_settings,
-    named_config,
-    read_settings,
 )
-from twogate.config.trust import is_trusted
 from twogate.errors import GatewayError, UsageError
 from twogate.masking import learn_settings
 from twogate.state import sessions
@@ -105,21 +101,11 @@ def session_history(
             yield session, history
 
 
-def config_of(named: Path | None) -> Path | None:
-    """The config that was named, else the project's own if it is trusted."""
-    if file := named_config(named):
-        return file
-    top = _top(current_folder())
-    file = top and top / FILE_NAME
-    return file if file and is_trusted(file) and in_force(file).exists(file) else None
-
-
 def project_of(config: Path | None, workspaces: Collection[str]) -> Callable[[str], bool]:
     """Return a test of whether a workspace is this project's. `workspaces` are those logged."""
     here = current_folder()
-    if file := config_of(config):
-        with suppress(UsageError):  # a broken config keeps nobody from the log
-            here = read_settings(file, starts_servers=False).workspace
+    with suppress(UsageError):  # a broken config keeps nobody from the log
+        here = load_settings(config, starts_servers=False).workspace
     if top := _top(here):
         return cache(lambda path: Path(path).is_relative_to(top) and _top(Path(path)) == top)
     nearest = next((each for each in _upwards(here) if str(each) in workspaces), here)

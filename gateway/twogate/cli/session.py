@@ -12,7 +12,6 @@ from twogate.cli import changes, output
 from twogate.cli.log_access import (
     PrincipalOption,
     SessionArgument,
-    config_of,
     place_of,
     project_of,
     reading_log,
@@ -74,7 +73,7 @@ def show(
     """Give the account of a run: its calls, denials, changed files, and what is unresolved."""
     if as_json and as_pairs:
         raise UsageError("give --json or --jsonl, not both")
-    place = place_of(config_of(config))
+    place = place_of(config)
     # Nothing is printed while the log is open, since a pager can block for any length of time.
     with session_history(place, session_id, principal, config) as (session, history):
         found = list(_message_blocks(history)) if as_pairs else account_of(session, history)
@@ -91,7 +90,7 @@ app.command()(changes.undo)
 
 
 def _summaries(config: Path | None, everywhere: bool) -> Iterator[SessionSummary]:
-    with reading_log(place_of(config_of(config))) as store:
+    with reading_log(place_of(config)) as store:
         if store is None:
             return
         with store.reading() as transaction:

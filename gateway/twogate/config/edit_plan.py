@@ -9,6 +9,7 @@ from pathlib import Path
 from twogate.config.accepted.changes import editing
 from twogate.config.documents import Document, SettingsFile
 from twogate.config.edit import save_at, save_bytes
+from twogate.config.folders import user_config
 from twogate.config.tracked_files import ask_git, checkout_of, is_tracked
 from twogate.errors import UsageError
 
@@ -18,6 +19,8 @@ class EditPlan:
 
     def __init__(self, config: Path) -> None:
         self.config, self.root = config, config.parent
+        self.for_user = config == user_config()
+        """Whether it sets up all of the user's projects, and no single one."""
         self.notes: list[str] = []
         self.own: set[str] = set()
         """The real paths of Twogate's own files. The rest are an agent's, or git's."""
@@ -77,7 +80,8 @@ class EditPlan:
 
     def shown(self, path: Path) -> str:
         """The path as it is shown: relative, if it is in the project."""
-        return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+        is_inside = path.is_relative_to(self.root) and not self.for_user
+        return str(path.relative_to(self.root) if is_inside else path)
 
     def apply(self) -> None:
         """Write all the changes or none. Raises UsageError if a file changed after it was read."""

@@ -1,8 +1,9 @@
 """Where state lives and who is running. Cheap to import, as hooks start a process per call."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,32 @@ def config_dir() -> Path:
     import platformdirs
 
     return platformdirs.user_config_path("twogate", appauthor=False).absolute()
+
+
+def user_config() -> Path:
+    """The user's own config, which governs every project. It may not exist."""
+    return config_dir() / "twogate.yaml"
+
+
+def launcher_path() -> Path:
+    """The script through which hooks start Twogate."""
+    return state_dir() / "bin" / "twogate"
+
+
+def written_folders_list() -> Path:
+    """The file that lists the folders which an agent could write, for the launcher to avoid."""
+    return state_dir() / "bin" / "written-folders"
+
+
+def note_written(folders: Iterable[Path]) -> None:
+    """Add to that list, if there is a launcher."""
+    lines = {os.fsencode(os.path.realpath(folder)).rstrip(b"/") + b"\n" for folder in folders}
+    # A state folder that cannot be written stops every call, with an error that says so.
+    with contextlib.suppress(OSError):
+        path = written_folders_list()
+        if new := lines.difference(path.read_bytes().splitlines(keepends=True)):
+            with path.open("ab") as file:
+                file.write(b"".join(sorted(new)))
 
 
 def scratch_workspace() -> Path:

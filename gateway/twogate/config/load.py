@@ -9,9 +9,17 @@ from pathlib import Path
 
 from twogate.config.accepted import in_force
 from twogate.config.empty_files import note_content, refuse_emptied, refuse_missing_values
-from twogate.config.files import Files
-from twogate.config.folders import state_dir
+from twogate.config.files import TREE, Files
+from twogate.config.folders import state_dir, user_config
 from twogate.config.grants import GRANTS_NAME
+from twogate.config.projects import (
+    configs_over,
+    folders_over,
+    in_worktree,
+    outside_home,
+    top_of,
+    with_paths_in,
+)
 from twogate.config.sections.handlers import read_handlers, written_target
 from twogate.config.sections.log import (
     files_with_password,
@@ -25,9 +33,11 @@ from twogate.config.sections.serve import read_serve
 from twogate.config.sections.servers import URL_KEYS, read_servers, server_variables
 from twogate.config.sections.session import read_completion, read_session
 from twogate.config.settings import BUILTIN_TOOLS, Limits, PolicySettings, Server, Settings
+from twogate.config.tracked_files import counterpart, is_tracked
 from twogate.config.trust import is_trusted, is_vetted
 from twogate.config.values import Readers, Value, merged, read_file, read_present, without_dots
 from twogate.errors import ConfigError, UsageError
+from twogate.known_agents import holds_hooks, project_folders
 from twogate_audit.log.place import Place
 
 FILE_NAME = "twogate.yaml"
@@ -55,34 +65,104 @@ _SECTIONS: Readers = {
 _STATE_KEY = re.compile(r"""\bstate["']?\s*:""")
 
 
-def load_settings(config: Path | None, *, starts_servers: bool = True) -> Settings:
-    """Load `config`, else TWOGATE_CONFIG, else a trusted ./twogate.yaml, else the defaults.
+def load_settings(
+    config: Path | None, *, starts_servers: bool = True, must_govern: bool = False
+) -> Settings:
+    """Load the config that `config_in_force` chooses, over the user's own.
 
     A caller that starts no server does not need the variables that only servers use.
     """
-    if file := config_in_force(config):
-        return read_settings(file, starts_servers=starts_servers)
-    return Settings(workspace=current_folder(), state_dir=state_dir())
+    file = config_in_force(config, must_govern=must_govern)
+    if file := file or _own_config():
+        settings = read_settings(file, starts_servers=starts_servers)
+    else:
+        settings = outside_home(Settings(workspace=current_folder(), state_dir=state_dir()))
+    if named_config(config):
+        return settings
+    if other := passed_over(settings.file):
+        notice = (
+            f"{other} is not trusted at this path, so it has no force. {_governing(settings)}. "
+            "For it to apply, the user must read it and run: "
+            f"twogate trust {shlex.quote(str(other))}"
+        )
+        settings = replace(settings, notices=(notice, *settings.notices))
+    return in_worktree(settings, current_folder())
 
 
-def config_in_force(config: Path | None) -> Path | None:
-    """The config to read, if there is one. Raises ConfigError if it is not trusted."""
-    if named := named_config(config):
-        _refuse_foreign_overrides(named)
-        return named
-    found = current_folder() / FILE_NAME
-    if not in_force(found).exists(found):
-        if local := local_file(found):
-            raise ConfigError(f"this counts only beside a {FILE_NAME}; run: twogate init", local)
+def _governing(settings: Settings) -> str:
+    file = settings.file or settings.user_file
+    return f"{file} governs instead" if file else "The defaults govern, and ask before edits"
+
+
+def config_in_force(config: Path | None, *, must_govern: bool = False) -> Path | None:
+    """`config`, else TWOGATE_CONFIG, else the nearest trusted twogate.yaml, if there is one.
+
+    One here that is not trusted raises ConfigError, unless the folder is governed without it:
+    by another config, by hooks, or because the caller says `must_govern`.
+    """
+    if file := named_config(config) or nearest_trusted():
+        if not _is_own(file):
+            _refuse_foreign_overrides(file)
+        return file
+    here = current_folder()
+    if must_govern or _is_governed(here):
         return None
-    if not is_trusted(found):
+    if os.path.lexists(found := here / FILE_NAME):
         raise ConfigError(
             "this config is not trusted yet, and a config can start programs. "
             f"Read it, then run: twogate trust {shlex.quote(str(found))}",
             found,
         )
-    _refuse_foreign_overrides(found)
-    return found
+    if local := local_file(found):
+        raise ConfigError(f"this counts only beside a {FILE_NAME}; run: twogate init", local)
+    return None
+
+
+def nearest_trusted() -> Path | None:
+    """The config of the project that the current folder is, or is a subfolder or worktree of."""
+    found = (file for file in configs_over(current_folder()) if is_trusted(file))
+    # git may have removed the file, whose accepted copy then still governs.
+    return next((file for file in found if in_force(file).exists(file)), None)
+
+
+def passed_over(governing: Path | None) -> Path | None:
+    """The nearest config that would govern the current folder, if the user trusted it."""
+    here = current_folder()
+    for file in configs_over(here):
+        # A worktree's copy of the main checkout's config is meant to have no force.
+        if governing and file in (governing, counterpart(governing, here)):
+            break
+        if os.path.lexists(file):
+            return file
+    return None
+
+
+def is_users_word(config: Path) -> bool:
+    """Whether a hook's `--config` may be obeyed. A hook, or its config, may come with the tree."""
+    if is_trusted(config) or _is_own(config):
+        return True
+    here = current_folder()
+    if any(map(holds_hooks, project_folders(str(here)))):
+        return False
+    is_in_tree = config.parent.resolve() in folders_over(here) or config.is_relative_to(here)
+    return not (is_in_tree and (_own_config() or is_tracked(config)))
+
+
+def _own_config() -> Path | None:
+    return file if os.path.lexists(file := user_config()) else None
+
+
+def _is_own(file: Path) -> bool:
+    own = user_config()
+    return file.name == own.name and os.path.realpath(file.parent) == os.path.realpath(own.parent)
+
+
+def _layered(file: Path, files: Files) -> list[Path]:
+    """The files that make up this config. A later one is laid over an earlier."""
+    if _is_own(file):
+        return _with_local(user_config(), TREE)
+    own = _own_config() if file.name == FILE_NAME else None
+    return [*(_with_local(own, TREE) if own else ()), *_with_local(file, files)]
 
 
 def local_file(config: Path, files: Files | None = None) -> Path | None:
@@ -95,8 +175,6 @@ def foreign_overrides(config: Path) -> Path | None:
     """The local file, if git tracks it and the user has not trusted its present content."""
     if (local := local_file(config)) is None or is_vetted(local):
         return None
-    from twogate.config.tracked_files import is_tracked
-
     return local if is_tracked(local) else None
 
 
@@ -164,7 +242,7 @@ def _with_local(file: Path, files: Files) -> list[Path]:
 
 
 def _layers(file: Path, files: Files) -> list[Value]:
-    return [top for each in _with_local(file, files) if (top := _root(each, files))]
+    return [top for each in _layered(file, files) if (top := _root(each, files))]
 
 
 def _top_level(layers: list[Value]) -> dict[str, Value]:
@@ -201,7 +279,9 @@ def read_settings(
         chosen["server_variables"] = server_variables(servers)
         # Disabled servers count, so that switching one off never switches a shell on.
         chosen.setdefault("builtin_tools", ())
-    if local_file(file, files):  # where the tokens of a person's servers are kept
+    project = None if _is_own(file) else file
+    own = user_config() if user_config() in _layered(file, files) else None
+    if project and local_file(project, files):  # where the tokens of a person's servers are kept
         chosen["secrets"] = (f"./{LOCAL_NAME}", *chosen.get("secrets", ()))
     if "state" in keys:
         refuse_password_in_sandbox(keys["state"], profiles)
@@ -211,17 +291,30 @@ def read_settings(
     written = tuple(layer.file for layer in layers)
     note_content(written)
     policy = chosen.pop("policy", PolicySettings())
-    return Settings(
+    grants, user_grants = (each and each.with_name(GRANTS_NAME) for each in (project, own))
+    settings = Settings(
         observing="mode" in keys and keys["mode"].choice(("enforce", "observe")) == "observe",
-        policy=replace(policy, grants=file.with_name(GRANTS_NAME), config=file),
-        workspace=keys["workspace"].folder().resolve() if "workspace" in keys else current_folder(),
+        policy=replace(policy, grants=grants, user_grants=user_grants, config=project),
+        workspace=_workspace(keys.get("workspace"), under_own=bool(own)),
         state_dir=state_dir(),
-        file=file,
+        file=project,
+        user_file=own,
         written_in=written,
-        profiles=profiles,
         builtin_tools_listed="builtin_tools" in keys,
         **chosen,
     )
+    settings = outside_home(settings)
+    if own:
+        profiles = {name: with_paths_in(settings.workspace, it) for name, it in profiles.items()}
+    return replace(settings, profiles=profiles)
+
+
+def _workspace(named: Value | None, *, under_own: bool) -> Path:
+    if named is None:
+        return top_of(current_folder()) if under_own else current_folder()
+    if named.file.parent == user_config().parent:
+        named.fail("your own config is for every project, so it cannot name a workspace")
+    return named.folder().resolve()
 
 
 def _builtin_tool(value: Value) -> str:
@@ -234,9 +327,9 @@ def load_place(config: Path | None) -> Place:
     The log stays readable when a config is broken elsewhere, or is not trusted. The exception is a
     config that may have a `state` section: ignoring that one would read or write the wrong log.
     """
-    file = named_config(config) or _config_here()
+    file = named_config(config) or _config_here() or _own_config()
     files = in_force(file)
-    named = _with_local(file, files) if file else []
+    named = _layered(file, files) if file else []
     layers = [top for each in named if (top := _with_state(each, files))]
     if not layers:
         return Place(state_dir())
@@ -249,10 +342,17 @@ def load_place(config: Path | None) -> Place:
 
 def _config_here() -> Path | None:
     try:
-        file = current_folder() / FILE_NAME
+        here = current_folder()
+        if (file := nearest_trusted()) or _is_governed(here):
+            return file
     except UsageError:
         return None
-    return file if in_force(file).data(file) is not None else None
+    return file if os.path.isfile(file := here / FILE_NAME) else None
+
+
+def _is_governed(folder: Path) -> bool:
+    """Whether the user's own config, or the defaults, stand in for a config that is not trusted."""
+    return bool(_own_config()) or any(map(holds_hooks, project_folders(str(folder))))
 
 
 def _with_state(file: Path, files: Files) -> Value | None:

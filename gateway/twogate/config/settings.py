@@ -145,6 +145,8 @@ class PolicySettings:
     """The file that `twogate allow` writes. It need not exist."""
     config: Path | None = field(default=None, compare=False)
     """The config whose accepted copy holds these files. With none, they are read as they stand."""
+    user_grants: Path | None = None
+    """The grants beside the user's own config."""
 
     @property
     def is_central(self) -> bool:
@@ -313,6 +315,10 @@ class Settings:
     state_dir: Path
     file: Path | None = None
     """The config as it was named: absolute, but with its links kept."""
+    user_file: Path | None = None
+    """The user's own config, if it lies under `file` or governs in its place."""
+    notices: tuple[str, ...] = ()
+    """What the user must be told of the choice of config and workspace."""
     observing: bool = False
     """`mode: observe`: decide and record, but stop nothing except self-governance."""
     policy: PolicySettings = PolicySettings()

@@ -11,6 +11,7 @@ from pathlib import Path
 from twogate import known_agents
 from twogate.config.accepted.reading import in_force, kept_places
 from twogate.config.files import CONFIG_NAMES, Files, is_within
+from twogate.config.folders import config_dir
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
 from twogate.errors import ConfigError
@@ -69,7 +70,8 @@ def _governing(settings: Settings, files: Files) -> tuple[list[str], list[str]]:
         real = files.real(Path(path))
         # A script may import what lies beside it, and a shadow is applied after its call.
         is_code = any(is_within(each, real) for each in code)
-        has_no_copy = path in policies and settings.policy.config is None
+        is_users = is_within(path, str(config_dir()))
+        has_no_copy = path in policies and (settings.policy.config is None or is_users)
         return is_code or has_no_copy or bool(agent_folder(real.removeprefix(workspace + os.sep)))
 
     paths = dict.fromkeys((*configs, *policies))
@@ -93,6 +95,7 @@ class Protected:
         file = settings.file
         # The config's relative paths start at its folder.
         config = [file.with_name(_ANCHOR)] if file else []
+        config += (config_dir(), *map(Path, _links_below([str(config_dir())])))
         if file and (main := main_checkout(settings.workspace)):
             config += (main / name for name in _IN_MAIN_CHECKOUT)
         files = in_force(settings.policy.config)

@@ -12,6 +12,7 @@ from typing import Self
 import structlog
 
 from twogate.approvals.answers import Approvals
+from twogate.config.folders import note_written
 from twogate.config.settings import Settings
 from twogate.feedback import results
 from twogate.isolation.executor import Executor
@@ -68,6 +69,10 @@ class Gateway:
             gateway.monitors += monitors
             stack.push_async_callback(gateway._recorder.aclose)
             stack.push_async_callback(gateway._pipeline.aclose)
+            granted = (path for profile in settings.profiles.values() for path in profile.write)
+            note_written((settings.workspace, *granted))
+            for notice in settings.notices:
+                log.warning(notice)
             if settings.observing:
                 log.warning("mode: observe. No rule stops a call; the profiles still apply")
             if start_servers:

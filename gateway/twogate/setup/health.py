@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from twogate.agents.setup import AgentSetup, Fault, Hook
+from twogate.config.folders import launcher_path
 from twogate.setup import hooks
 from twogate.setup.receipts import Receipt
 
@@ -14,7 +15,9 @@ from twogate.setup.receipts import Receipt
 def governing_file(agent: AgentSetup, start: Path) -> Path | None:
     """The file whose hooks govern an agent that starts there, if any does."""
     project, *at_home = hooks.hook_files(agent)
-    if hooks.installed(agent, project) and agent.reads_project_hooks(start):
+    if hooks.installed(agent, project) and (
+        agent.plan.for_user or agent.reads_project_hooks(start)
+    ):
         return project
     for path in at_home:
         for hook in hooks.installed(agent, path):
@@ -29,7 +32,8 @@ def may_be_set_up(agent: AgentSetup) -> bool:
     Nothing is parsed, so that the broken settings of an agent that is not in use fail nothing.
     """
     files = [path for path in hooks.hook_files(agent) if os.access(path, os.R_OK)]
-    named = any(b"twogate" in path.read_bytes().replace(b"\0", b"") for path in files)
+    sign = f"hook {agent.name} --user".encode() if agent.plan.for_user else b"twogate"
+    named = any(sign in path.read_bytes().replace(b"\0", b"") for path in files)
     return named or bool(Receipt(agent.plan.config, agent.name).files)
 
 
@@ -47,6 +51,9 @@ def faults(agent: AgentSetup, start: Path) -> Iterator[Fault]:
     files = {path: found for path, found in files.items() if found}
     if why := next(filter(None, (_outdated(agent, found) for found in files.values())), None):
         yield Fault("hooks_outdated", why, again)
+    elif other := _former_config(agent, files.get(agent.hooks_file, [])):
+        detail = f"the hooks were written for {other}, which has no force here"
+        yield Fault("hooks_outdated", detail, again, certain=False)
     for path, found in files.items():
         yield from agent.file_faults(path, found, start)
     every = [hook for found in files.values() for hook in found]
@@ -54,7 +61,7 @@ def faults(agent: AgentSetup, start: Path) -> Iterator[Fault]:
         yield from switched_off
         return
     yield from agent.trust_faults(start)
-    if not governing_file(agent, start):
+    if not governing_file(agent, start) and not hooks.for_user(agent):
         yield agent.out_of_reach_fault(start)
     elif hooks.are_needed_at_home(agent) and not any(map(hooks.is_guard, at_home)):
         detail = f"{agent.title} has no hooks in some subfolders or worktrees of this project"
@@ -62,19 +69,17 @@ def faults(agent: AgentSetup, start: Path) -> Iterator[Fault]:
         yield Fault("hooks_elsewhere", detail, remedy, certain=False)
 
 
+def _former_config(agent: AgentSetup, found: list[Hook]) -> str | None:
+    own = os.path.realpath(agent.plan.config)
+    return next((h.config for h in found if h.config and os.path.realpath(h.config) != own), None)
+
+
 def _outdated(agent: AgentSetup, found: list[Hook]) -> str | None:
     """How these hooks differ from those that `init` would write now, if that matters."""
-    plan = agent.plan
     for hook in found:
-        if not shutil.which(hook.words[0]):
+        # `init` writes the launcher after this check, and `doctor` has one of its own for it.
+        if hook.words[0] != str(launcher_path()) and not shutil.which(hook.words[0]):
             return f"a hook runs {hook.words[0]}, which is not there"
-        if hook.config and os.path.realpath(hook.config) != os.path.realpath(plan.config):
-            return f"a hook names another config, {hook.config}"
-        if hook.config and not (plan.config.exists() or plan.document(plan.config).changed):
-            return (
-                f"the hooks refuse every call, since {plan.config} is not there; "
-                f"`twogate init {agent.name} --remove` takes them out"
-            )
     for event, (group,) in agent.hook_settings().items():
         wanted = group.get("hooks", [group])[0]
         present = [

@@ -8,12 +8,11 @@ import shlex
 import sys
 from pathlib import Path
 
-from twogate import known_agents
 from twogate.agents.setup import AgentSetup, Hook, hooks_in
 from twogate.config.edit_plan import EditPlan
-from twogate.config.load import FILE_NAME, current_folder, named_config
+from twogate.config.load import current_folder
+from twogate.config.projects import folders_over
 from twogate.config.tracked_files import checkout_of, main_checkout
-from twogate.entrances.hooks.projects import folders_over, receipt_path
 from twogate.entrances.hooks.wire import FROM_HOME
 from twogate.errors import UsageError
 from twogate.model import JsonObject
@@ -22,8 +21,6 @@ from twogate.model import JsonObject
 # $0 is the project's folder, $1 its repository's .git, and $2 its own file of hooks, if it has one.
 # Some agents fill in variables that the environment has, so these have unlikely names.
 _GUARD = (
-    # With neither its config nor its hooks, the project is gone and another may have its path.
-    f'[ -z "$2" ] || [ -e "$0/{FILE_NAME}" ] || grep -qs twogate.hook "$2" || _at=/; '
     # In the project's own folder, its own hooks take the call.
     '[ "$_at" -ef "$0" ] && grep -qs twogate.hook "$2" && _at=/; '
     # Walk up from where the agent started, to the project or to a worktree of its repository.
@@ -38,11 +35,22 @@ _GUARD = (
 
 def hook_files(agent: AgentSetup) -> list[Path]:
     """The files in which `init` may put this agent's hooks, the project's first."""
-    return [agent.hooks_file, *([agent.home_hooks_file] if agent.home_hooks != "never" else [])]
+    has_more = agent.home_hooks != "never" and not agent.plan.for_user
+    return [agent.hooks_file, *([agent.home_hooks_file] if has_more else [])]
+
+
+def for_user(agent: AgentSetup) -> list[Hook]:
+    """The hooks that govern all of the user's projects."""
+    home = agent.home_hooks_file
+    if os.path.exists(home) and not os.access(home, os.R_OK):
+        return []
+    return [hook for hook in hooks_in(agent.plan.settings(home)) if hook.is_for_user]
 
 
 def installed(agent: AgentSetup, path: Path) -> list[Hook]:
     """The hooks in that file that belong to this project."""
+    if agent.plan.for_user:
+        return for_user(agent)
     config = str(agent.plan.config.resolve())
     # In the project's own file all count, since those of a moved project name its old config.
     return [
@@ -63,6 +71,9 @@ def former_configs(agent: AgentSetup) -> set[str]:
 def install(agent: AgentSetup) -> None:
     """Plan the hooks, in the project and, where that does not reach, in the home folder."""
     plan, project = agent.plan, agent.hooks_file
+    if plan.for_user:
+        _write_own(agent, set())
+        return
     former = former_configs(agent)  # under which it has hooks in the home folder too
     tracked = f"git tracks {plan.shown(project)}, and hooks name paths on this machine"
     if why := tracked if plan.is_shared(project) else agent.why_no_project_hooks():
@@ -75,17 +86,23 @@ def install(agent: AgentSetup) -> None:
             remove(agent, project)
     else:
         plan.keep_out_of_git(project)
-        for key, value in agent.hooks_file_defaults.items():
-            if plan.settings(project).get(key) is None:
-                plan.settings(project).put([key], value)
-        _write(agent, project, agent.hook_settings(), former)
+        _write_own(agent, former)
     if why or are_needed_at_home(agent):
-        _install_at_home(agent, former, alone=bool(why))
+        install_at_home(agent, former, alone=bool(why))
     if main := main_checkout(plan.root):
         plan.note(f"This sets up one worktree. Run it in {main} to govern them all.")
 
 
-def _install_at_home(agent: AgentSetup, former: set[str], *, alone: bool) -> None:
+def _write_own(agent: AgentSetup, former: set[str]) -> None:
+    file = agent.plan.settings(agent.hooks_file)
+    for key, value in agent.hooks_file_defaults.items():
+        if file.get(key) is None:
+            file.put([key], value)
+    _write(agent, agent.hooks_file, agent.hook_settings(), former)
+
+
+def install_at_home(agent: AgentSetup, former: set[str], *, alone: bool) -> None:
+    """Plan the project's hooks in the home folder. `alone` says that it has no others."""
     home = agent.home_hooks_file
     folder = Path(os.path.realpath(home)).parent
     if not alone and folder.exists() and not os.access(folder, os.W_OK):
@@ -147,9 +164,14 @@ def leaves_to(file: Path, command: str) -> bool:
     return is_guard(command) and shlex.split(command)[5:6] == [str(file)]
 
 
+def is_beside_project(command: str) -> bool:
+    """Whether this is a hook in the home folder for a project that has its own too."""
+    return is_guard(command) and shlex.split(command)[5:6] != [""]
+
+
 def are_needed_at_home(agent: AgentSetup) -> bool:
     """Whether it takes hooks in the home folder to govern the agent all over the project."""
-    if agent.home_hooks == "never" or sys.platform == "win32":
+    if agent.home_hooks == "never" or sys.platform == "win32" or for_user(agent):
         return False
     return agent.needs_home_hooks(start_of(agent.plan))
 
@@ -157,19 +179,4 @@ def are_needed_at_home(agent: AgentSetup) -> bool:
 def start_of(plan: EditPlan) -> Path:
     """The current folder if it belongs to this project, and else the project's own."""
     here = current_folder()
-    return here if plan.root in folders_over(here) else plan.root
-
-
-def config_above() -> Path | None:
-    """The config of the set-up project that the current folder is a subfolder or worktree of."""
-    if named_config(None):
-        return None
-    here = current_folder()
-    for folder in folders_over(here):
-        config = folder / FILE_NAME
-        receipts = (receipt_path(config, name) for name in known_agents.names())
-        if config.exists() and any(receipt.exists() for receipt in receipts):
-            return None if folder == here else config
-        if folder == here and config.exists() and not main_checkout(here):
-            return None
-    return None
+    return here if plan.for_user or plan.root in folders_over(here) else plan.root

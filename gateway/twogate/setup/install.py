@@ -1,6 +1,8 @@
 """Working out what `twogate init` would change, and making that change."""
 
+import contextlib
 import os
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,12 +10,12 @@ from twogate.agents.setup import AgentSetup
 from twogate.config import load, trust
 from twogate.config.edit_plan import EditPlan, content, write_all
 from twogate.config.files import TREE
-from twogate.config.folders import state_dir
+from twogate.config.folders import holds_home, state_dir, user_config
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.isolation.diagnosis.trial import trial
 from twogate.model import Decision
-from twogate.setup import config_edits, health, hooks
+from twogate.setup import config_edits, health, hooks, launcher
 from twogate.setup.listed_tools import listings
 from twogate.setup.move_servers import Mover, before_move
 from twogate.setup.person import Person
@@ -28,9 +30,12 @@ async def prepare(
     """Plan the config, and the agent's hooks and grants. Nothing is written."""
     is_new = not os.path.lexists(plan.config)
     policies: Path | None
+    if holds_home(plan.root) and not plan.for_user:
+        raise UsageError(
+            f"{plan.root} is never a workspace. Run this in a project's folder, or add --user to "
+            "govern every project"
+        )
     if agent:
-        if Path.home().resolve().is_relative_to(plan.root):
-            raise UsageError("run this in a project's folder; here it would govern every project")
         is_first = health.governing_file(agent, plan.root) is None
         if replace_sandbox:
             agent.switch_sandbox_off()
@@ -47,17 +52,18 @@ async def prepare(
         raise UsageError(
             f"Twogate has no sandbox here, so that of {agent.title} stays. Nothing was changed"
         )
-    _offer_review(agent, settings, person)
-    moved = await Mover(agent, settings, policies, person).move_all()
+    moved: list[str] = []
+    if not plan.for_user:
+        _offer_review(agent, settings, person)
+        moved = await Mover(agent, settings, policies, person).move_all()
     if is_first:
         offer_import(agent, settings, moved, person)
         if not policies:
             plan.note("To end prompts for web search: twogate allow --tool NAME")
     if isolated and agent.has_sandbox_on():
         plan.note(
-            f"{agent.title} keeps its own sandbox. Where Twogate's cannot start in it, commands "
-            f"count as unconfined, and you are asked more. To use Twogate's in its place: "
-            f"twogate init {agent.name} --replace-sandbox"
+            f"{agent.title} keeps its own sandbox, which guards less than Twogate's. To use "
+            f"Twogate's in its place, run in a project: twogate init {agent.name} --replace-sandbox"
         )
 
 
@@ -65,10 +71,13 @@ async def _new_config(plan: EditPlan, person: Person) -> tuple[Settings, Path]:
     if local := load.local_file(plan.config, TREE):
         raise UsageError(f"{local} is here without a {load.FILE_NAME}; move it away until then")
     settings = Settings(plan.root, state_dir(), plan.config)
-    fault = await trial(settings, observe=False)
+    with tempfile.TemporaryDirectory(prefix="twogate-init-") as scratch:
+        workspace = Path(scratch).resolve() if plan.for_user else plan.root
+        fault = await trial(replace(settings, workspace=workspace), observe=False)
     question = "May programs that the agent runs read .env? They could then print it."
-    reads_env = not fault and person.agrees(question, default=False)
-    policies = write_starter(plan, isolated=not fault, reads_env=reads_env)
+    refines = not plan.for_user and os.path.lexists(user_config())
+    reads_env = not (fault or refines) and person.agrees(question, default=False)
+    policies = write_starter(plan, isolated=not fault, reads_env=reads_env, refines=refines)
     if fault:
         config_edits.add_setting(config_edits.local_config(plan), "profile", "none")
         plan.note(
@@ -103,7 +112,21 @@ def _offer_review(agent: AgentSetup, settings: Settings, person: Person) -> None
 
 
 def commit(plan: EditPlan, agent: AgentSetup | None) -> None:
-    """Trust the config and write the plan, after receipts that can undo even a part of it."""
+    """Trust the config and write the plan."""
+    if plan.for_user:  # which needs no trust
+        with contextlib.suppress(OSError):  # writing the receipts will name the cause
+            state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    else:
+        trust.grant(plan.config)  # which also makes the private folder
+        if local := load.foreign_overrides(plan.config):
+            trust.grant(local, as_it_is=True)
+    if agent:
+        launcher.write()
+    write(plan, agent)
+
+
+def write(plan: EditPlan, agent: AgentSetup | None) -> None:
+    """Write the plan, after receipts that can undo even a part of it."""
     own = [each for each in plan.changes if os.path.realpath(each.path) in plan.own]
     others = [each for each in plan.changes if each not in own]
     receipts = {}
@@ -112,9 +135,6 @@ def commit(plan: EditPlan, agent: AgentSetup | None) -> None:
         if documents:
             (receipt := Receipt(plan.config, owner)).record(documents)
             receipts[receipt.path] = receipt.encoded()
-    trust.grant(plan.config)  # which also makes the private folder
-    if local := load.foreign_overrides(plan.config):
-        trust.grant(local, as_it_is=True)
     before = {path: content(path) for path in receipts}
     write_all(receipts, private=set(receipts))
     try:

@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from twogate.agents.registration import MCP_SERVER_NAME
+from twogate.agents.registration import MCP_SERVER_NAME, program_for_agents
 from twogate.agents.settings_files import dig
 from twogate.agents.setup import AgentSetup, ServerDefinition
 from twogate.config.accepted import in_force
 from twogate.config.grants import GRANTS_NAME, read_grants
 from twogate.config.settings import Server, Settings
 from twogate.errors import ConfigError, GatewayError
-from twogate.launch import twogate_argv
 from twogate.model import Decision, JsonObject, Tool
 from twogate.setup import config_edits, server_probe
 from twogate.setup.listed_tools import NOT_ALLOWED, listings, write_listing
@@ -93,13 +92,15 @@ class Mover:
         command, *args = self._gateway_argv()
         for table in self._agent.servers.tables():
             file, keys = self._plan.settings(table.path), (*table.keys, MCP_SERVER_NAME)
-            is_from_init = file.items(*keys, "args")[-5:-1] == ["-m", "twogate", "mcp", "--config"]
+            words = [str(file.get(*keys, "command")), *file.items(*keys, "args")]
+            is_ours = words[-5:-3] == ["-m", "twogate"] or words[0].endswith("/bin/twogate")
+            is_from_init = is_ours and words[-3:-1] == ["mcp", "--config"]
             if is_from_init and not table.everywhere and not self._plan.is_shared(table.path):
                 file.put([*keys, "command"], command)
                 file.put([*keys, "args"], args)
 
     def _gateway_argv(self) -> list[str]:
-        return [*twogate_argv(), "mcp", "--config", str(self._plan.config)]
+        return [*program_for_agents(), "mcp", "--config", str(self._plan.config)]
 
     def _entry(self, found: ServerDefinition) -> JsonObject:
         translated = self._agent.servers.translated(found.entry)

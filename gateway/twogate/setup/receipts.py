@@ -3,12 +3,13 @@
 import base64
 import hashlib
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from twogate.config.documents import Document
 from twogate.config.edit_plan import content, missing_folders, write_all
-from twogate.entrances.hooks.projects import receipt_path
+from twogate.config.folders import state_dir
 from twogate.errors import UsageError
 from twogate.model import JsonObject
 
@@ -17,6 +18,12 @@ PROJECT = "project"
 """The receipt for the files of a plain `twogate init`."""
 FOR_AGENTS = "agents"
 """The receipt for what was written to Twogate's own files for the sake of any agent."""
+
+
+def receipt_path(config: Path, owner: str) -> Path:
+    """Return where `init` records its work. The agent cannot write there."""
+    project = hashlib.sha256(os.fsencode(config)).hexdigest()[:32]
+    return state_dir() / "setup" / f"{project}-{owner}.json"
 
 
 class Receipt:

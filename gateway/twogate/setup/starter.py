@@ -11,11 +11,24 @@ from twogate.setup.agents import all_agents
 
 STARTER = "starter.rego"
 
-_CONFIG = """\
+_FOR_PROJECT = """\
 # Twogate's config. Commit it, and keep what is yours alone in twogate.local.yaml.
 version: 1
 workspace: .
 
+"""
+_FOR_USER = """\
+# Your config for every project. A project's twogate.yaml is laid over it, once you trust that.
+# A relative path in a profile or under `secrets` starts in the project.
+version: 1
+
+"""
+_REFINEMENT = """\
+# This is laid over the config from `twogate init --user`, so it need hold only what differs here.
+policy:
+  paths: [{policies}]  # this project's rules; check them with `twogate policy test`
+"""
+_CONFIG = """\
 # Permission: may a call run?
 policy:
   packs: [{pack}]  # {about}
@@ -42,19 +55,26 @@ _PACKS = {
 }
 
 
-def write_starter(plan: EditPlan, *, isolated: bool, reads_env: bool) -> Path:
-    """Plan a new project's config and policy. Returns the folder of policies."""
+def write_starter(plan: EditPlan, *, isolated: bool, reads_env: bool, refines: bool) -> Path:
+    """Plan a new config and policy, and return the folder of policies.
+
+    One that `refines` the user's own config leaves that one's choices as they are.
+    """
     # A folder of that name may hold something else, or rules that nobody has been shown.
     names = ("policies", "twogate-policies", *(f"twogate-policies-{n}" for n in range(2, 100)))
     folder = next(plan.root / name for name in names if _is_free(plan.root / name))
     pack = "autonomous" if isolated else "coding"
     skills = [f"~/.{name}/skills" for name in (*known_agents.names(), "agents")]
     read = [".env"] * reads_env + [each for each in skills if Path(each).expanduser().is_dir()]
-    plan.document(plan.config).text = _CONFIG.format(
+    body = (_REFINEMENT if refines else _CONFIG).format(
         pack=pack, about=_PACKS[pack], policies=folder.name, read=", ".join(read)
     )
-    plan.document(folder / STARTER).text = starter_policy(plan)
-    plan.document(folder / "starter_test.rego").text = _template("starter_test.rego")
+    plan.document(plan.config).text = (_FOR_USER if plan.for_user else _FOR_PROJECT) + body
+    # Both are loaded in a project that has a starter of its own.
+    package = "twogate.user.starter" if plan.for_user else "twogate.starter"
+    texts = {STARTER: starter_policy(plan), "starter_test.rego": _template("starter_test.rego")}
+    for name, text in texts.items():
+        plan.document(folder / name).text = text.replace("twogate.starter", package)
     return folder
 
 

@@ -14,7 +14,7 @@ from support.hooks import AGENTS, PAYLOADS, before, configure, event, shell, sta
 from twogate.agents.adapter import adapter_of
 from twogate.agents.registration import is_twogate_hook
 from twogate.config.edit_plan import EditPlan
-from twogate.config.folders import local_principal
+from twogate.config.folders import launcher_path, local_principal
 from twogate.entrances.hooks import prompts
 from twogate.model import Caller, ToolCall
 from twogate.setup.agents import agent_named
@@ -548,7 +548,7 @@ def test_geminis_hook_refuses_when_it_is_killed(site, name):
     dies = site.write("dies", "#!/bin/sh\nkill -9 $$\n")
     dies.chmod(0o755)
     command = hook_settings("gemini", site.config)[name][0]["hooks"][0]["command"]
-    argv = ["bash", "-c", command.replace(sys.executable, str(dies))]
+    argv = ["bash", "-c", command.replace(str(launcher_path()), str(dies))]
     done = subprocess.run(argv, env=site.env, input="{}", capture_output=True, text=True)
     # Gemini goes on after status 0 or 1, and after any status that comes without a message.
     assert (done.returncode, "Twogate" in done.stderr) == (2, True)

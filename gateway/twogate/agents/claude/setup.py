@@ -206,7 +206,7 @@ class Setup(AgentSetup):
             remedy = f"Set `{_SKILL_SHELL}` to true in {path or self._repository_settings(start)}."
             yield Fault("unhooked_commands", detail, remedy, certain=bool(path))
         else:
-            remedy = f"In {self.plan.root}, run: twogate init claude"
+            remedy = self.init_advice(start)
             yield Fault("unhooked_commands", detail, remedy)
 
 

@@ -70,7 +70,7 @@ def exempts(text: str, event: Event, paths: Paths) -> bool:
     return any(rule.starts(argv) for rule in allowing for argv in argvs)
 
 
-def _rules(event: Event, cwd: str) -> Iterator[tuple[Path, PrefixRule]]:
+def _rules(event: Event, cwd: str | None) -> Iterator[tuple[Path, PrefixRule]]:
     in_project = (folder / ".codex" for folder in project_folders(event.project, cwd))
     sources = {MANAGED / "requirements.toml": _requirements}
     for folder in (MANAGED, user_folder(event.env), *in_project):

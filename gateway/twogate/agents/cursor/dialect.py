@@ -35,6 +35,10 @@ class Dialect(AgentDialect):
     def note(self, event: str, text: str) -> dict[str, Any]:
         return {"additional_context": text}
 
+    def notice(self, stage: Stage, text: str) -> dict[str, Any]:
+        """It shows its user a message only with a refusal, so the model must pass this on."""
+        return {}
+
     def replacement(self, event: str, reply: Reply) -> dict[str, Any]:
         return {"updated_mcp_tool_output": reply.output, "additional_context": reply.reason}
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.log_access import config_of, existing_log, find_session, place_of
+from twogate.cli.log_access import existing_log, find_session, place_of
 from twogate.cli.output import ConfigOption, YesOption
 from twogate.config.folders import local_authentication, local_principal
 from twogate.errors import TwogateError, UsageError
@@ -44,7 +44,7 @@ def erase(
     if len(reason or "") > _LONGEST_REASON:
         raise UsageError(f"--reason is longer than {_LONGEST_REASON} characters")
     before = None if older_than is None else _time_at(older_than)
-    place = place_of(config_of(config))
+    place = place_of(config)
     with existing_log(place) as store:
         target = Target(before=before) if before else Target(principal)
         if session is not None:

@@ -28,9 +28,9 @@ def main(arguments: list[str]) -> int:
         _set_alarms()
         while chunk := os.read(0, 1 << 20):
             payload += chunk
-        config, root = _config(arguments, agent), _project_root(agent, bytes(payload))
+        root = _project_root(agent, bytes(payload))
         answer, errors = b"", b""
-        if wire.FROM_HOME not in os.environ or _is_ours(agent, config, root):
+        if (config := _config(arguments, agent, root)) is not None:
             answer, errors = _answer(agent, bytes(payload), config, root, deadline)
     except BaseException as error:  # noqa: BLE001
         _clear_alarms()
@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _usage() -> str:
-    return f"usage: twogate hook {'|'.join(known_agents.names())} [--config FILE]"
+    return f"usage: twogate hook {'|'.join(known_agents.names())} [--config FILE | --user]"
 
 
 def _give_up(*_: object) -> None:
@@ -68,16 +68,49 @@ def _clear_alarms() -> None:
         sys.modules["_signal"].alarm(0)
 
 
-def _config(arguments: list[str], agent: str) -> str:
-    words = [part for word in arguments for part in _split_option(word)]
-    named = os.environ.get("TWOGATE_CONFIG", "")
+def _config(arguments: list[str], agent: str, root: str) -> str | None:
+    """Return the config, or "" for the one that governs `root`. None leaves the agent alone.
+
+    Every hook that `init` wrote comes to "", so that they share a gateway, which answers once.
+    """
+    words, named = [part for word in arguments for part in _split_option(word)], ""
     while "--config" in words[:-1]:
         at = words.index("--config")
-        named = words[at + 1]
+        named = os.path.expanduser(words[at + 1])
         del words[at : at + 2]
-    if words != [agent]:
+    if words == [agent, "--user"] and not named:
+        os.environ[wire.FROM_HOME] = "1"
+    elif words != [agent]:
         raise ValueError(_usage())
-    return os.path.expanduser(named)
+    os.environ[wire.SOURCE] = f"{wire.FROM_HOME in os.environ} {named}"
+    exported = os.path.expanduser(os.environ.get("TWOGATE_CONFIG", ""))
+    folder, name = os.path.split(os.path.join(root, named))
+    if name != "twogate.yaml" or named == exported:
+        return named or exported
+    if wire.FROM_HOME in os.environ:
+        return _for_hook_at_home(named, root)
+    # In a moved or copied project, the hooks still name the config of the place that it came from.
+    above = known_agents.project_folders(root)
+    if any(map(known_agents.holds_hooks, above)):
+        return ""
+    in_worktree = any(os.path.isfile(os.path.join(each, ".git")) for each in above)
+    return "" if in_worktree and known_agents.holds_hooks(folder) else named
+
+
+def _for_hook_at_home(config: str, root: str) -> str | None:
+    """One project's hook in the home folder is called all over its repository's worktrees."""
+    folder = os.path.dirname(config)
+    if (root + os.sep).startswith(folder + os.sep):
+        return ""
+    from pathlib import Path
+
+    from twogate.config.projects import folders_over
+    from twogate.config.tracked_files import linked_worktree
+
+    if Path(folder) in folders_over(Path(root)):
+        return ""
+    # A worktree that was moved by hand cannot be matched to its repository, so all of it counts.
+    return None if linked_worktree(Path(root)) else config
 
 
 def _split_option(word: str) -> list[str]:
@@ -91,26 +124,15 @@ def _project_root(agent: str, payload: bytes) -> str:
     if not root and facts.roots_field and f'"{facts.roots_field}"'.encode() in payload:
         import json
 
-        root = next(iter(json.loads(payload).get(facts.roots_field) or ()), None)
+        # With no folder open, the hook runs in that of the agent's settings.
+        if (roots := json.loads(payload).get(facts.roots_field)) is not None:
+            root = next(iter(roots), None) or os.path.expanduser("~")
     root = os.path.realpath(root or os.getcwd())
     if facts.worktrees_folder and f"/{facts.worktrees_folder}/".encode() in payload:
-        from twogate.entrances.hooks.projects import entered_worktree
+        from twogate.entrances.hooks.worktrees import entered_worktree
 
         return entered_worktree(root, payload, facts.worktrees_folder) or root
     return root
-
-
-def _is_ours(agent: str, config: str, root: str) -> bool:
-    """The settings in the home folder have a hook for each project, and the nearest one acts."""
-    folder, name = os.path.split(config)
-    below = root
-    while below.startswith(folder + os.sep) and not os.path.lexists(os.path.join(below, name)):
-        below = os.path.dirname(below)
-    if below == folder:
-        return True
-    from twogate.entrances.hooks.projects import governs
-
-    return governs(config, agent, root)
 
 
 def state_folder() -> str:
@@ -124,9 +146,22 @@ def state_folder() -> str:
     return str(state_dir())
 
 
+def _config_folder() -> str:
+    """Return the same as `config.folders.config_dir`."""
+    if named := os.environ.get("TWOGATE_CONFIG_DIR"):
+        return os.path.join(os.getcwd(), os.path.expanduser(named))
+    if sys.platform == "linux" and "XDG_CONFIG_HOME" not in os.environ:
+        return os.path.expanduser("~/.config/twogate")
+    from twogate.config.folders import config_dir
+
+    return str(config_dir())
+
+
 def _identity(config: str, root: str) -> bytes:
     """Return all that two hooks must have in common to share a gateway."""
     facts = [config, root, __version__, sys.executable, __file__]
+    # An upgrade in place may keep the version, and always writes this file anew.
+    facts += [str(os.stat(__file__).st_mtime_ns), _config_folder()]
     facts += [os.environ.get(name, "") for name in ("PATH", "HOME")]
     if os.path.isdir("/proc/self/ns"):
         facts += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net")]

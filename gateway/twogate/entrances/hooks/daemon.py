@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
 import signal
 import socket
 import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
@@ -17,6 +16,7 @@ import structlog
 from twogate.agents.dialect import failure_answer
 from twogate.config.folders import state_dir
 from twogate.entrances.hooks import wire
+from twogate.entrances.hooks.duplicates import Answer, Duplicates
 from twogate.entrances.hooks.open_calls import wrapper_answer
 from twogate.entrances.hooks.service import HookService
 from twogate.entrances.hooks.wrapper import NOT_RUN
@@ -31,8 +31,6 @@ _PROMPT_IDLE_FACTOR = 8
 """How many times longer to stay for a command whose prompt may still be on the user's screen."""
 _HEARTBEAT = 2.0
 _SWEEP_EVERY = 600.0
-_MOST_UNPAIRED = 128
-_Answer = tuple[bytes, bytes]
 
 
 def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
@@ -44,10 +42,10 @@ def serve(path: str, config: str, root: str, listener: int, lock: int) -> None:
     asyncio.run(_Daemon(path, config, root, socket.socket(fileno=listener)).run())
 
 
-def answer_in_process(agent: str, payload: bytes, config: str, root: str) -> _Answer:
+def answer_in_process(agent: str, payload: bytes, config: str, root: str) -> Answer:
     """Answer a hook on a system without Unix sockets, where no command is wrapped either."""
 
-    async def answer() -> _Answer:
+    async def answer() -> Answer:
         async with contextlib.aclosing(HookService(config, root, "")) as service:
             answering = service.answer(agent, payload, os.environ, wire.DEADLINE)
             return await asyncio.wait_for(answering, wire.DEADLINE)
@@ -67,7 +65,7 @@ class _Daemon:
     def __init__(self, path: str, config: str, root: str, listener: socket.socket) -> None:
         self._path, self._listener, self._place = path, listener, os.fsencode(f"{config}\0{root}")
         self._service = HookService(config, root, path)
-        self._duplicates = _Duplicates()
+        self._duplicates = Duplicates()
         self._clients: set[asyncio.Task[None]] = set()
         self._answering = 0
         self._active_at = time.monotonic()
@@ -142,7 +140,7 @@ class _Daemon:
         decide = partial(self._service.answer, agent.decode(), payload, env, float(seconds), pid)
         self._answering += 1
         try:
-            answer = await self._duplicates.once(payload, wire.FROM_HOME in env, decide)
+            answer = await self._duplicates.once(payload, env.get(wire.SOURCE, ""), decide)
         finally:
             self._answering -= 1
         return wire.pack(wire.DONE, *answer)
@@ -164,31 +162,6 @@ class _Daemon:
             return await call.run(cwd, wire.unpack_environment(fields[3]), stdio, gone)
         finally:
             self._service.open_calls.remove(call)
-
-
-class _Duplicates:
-    """Answers once if the project's hook and the home folder's both send the same payload."""
-
-    def __init__(self) -> None:
-        self._unpaired: dict[tuple[bytes, bool], asyncio.Future[_Answer | None]] = {}
-
-    async def once(
-        self, payload: bytes, from_home: bool, decide: Callable[[], Awaitable[_Answer]]
-    ) -> _Answer:
-        """Return the other hook's answer, or else decide. A repeat from one hook is a new event."""
-        digest = hashlib.sha256(payload).digest()
-        other = self._unpaired.pop((digest, not from_home), None)
-        if other and (answer := await asyncio.shield(other)):
-            return answer
-        own = self._unpaired[digest, from_home] = asyncio.get_running_loop().create_future()
-        if len(self._unpaired) > _MOST_UNPAIRED:
-            del self._unpaired[next(iter(self._unpaired))]
-        answer = None
-        try:
-            answer = await decide()
-        finally:
-            own.set_result(answer)
-        return answer
 
 
 def _peer_pid(link: socket.socket) -> int:

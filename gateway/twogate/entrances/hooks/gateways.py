@@ -9,17 +9,22 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.accepted import in_force
 from twogate.config.files import Files
-from twogate.config.folders import state_dir
+from twogate.config.folders import state_dir, user_config
 from twogate.config.grants import GRANTS_NAME
-from twogate.config.load import FILE_NAME, LOCAL_NAME, load_place, load_settings
-from twogate.config.settings import Settings
-from twogate.config.tracked_files import counterpart
+from twogate.config.load import (
+    LOCAL_NAME,
+    is_users_word,
+    load_place,
+    load_settings,
+    nearest_trusted,
+)
+from twogate.config.projects import configs_over, in_worktree
+from twogate.entrances.hooks import wire
 from twogate.errors import GatewayError, UsageError
 from twogate.model import Caller
 from twogate.permission.policy.sources import version_of
@@ -34,7 +39,13 @@ class Gateways:
     """The current gateway, and the outdated ones that still have open calls or processes."""
 
     def __init__(self, config: str, root: str) -> None:
-        self._config, self._root = Path(config) if config else None, root
+        self._named, self._root = Path(config) if config else None, root
+        self._config = self._named
+        """The named config, unless it may have come with the tree and is not trusted."""
+        self._places, self._own = configs_over(Path(root)), user_config()
+        self._chosen_by: object = None
+        self._project: Path | None = None
+        self._files: list[Path] = []
         self._open: dict[Gateway, contextlib.AsyncExitStack] = {}
         self._current: Gateway | None = None
         self._stamps: object = None
@@ -43,16 +54,17 @@ class Gateways:
     async def current(self, env: Mapping[str, str]) -> Gateway:
         """Return the gateway, after opening a new one if the config or a policy has changed."""
         async with self._lock:
-            file = self._config or Path(self._root, FILE_NAME)
-            files = in_force(file)
-            config = _config_stamp(file, files, env)
+            os.chdir(self._root)
+            self._choose(env)
+            files = in_force(self._project)
+            config = self._config_stamp(files, env)
             gateway = self._current
             if gateway and self._stamps == (config, version_of(gateway.settings.policy, files)):
                 return gateway
             self._current = None
-            os.chdir(self._root)
-            settings = load_settings(self._config, starts_servers=False)
-            settings = _in_worktree(settings, Path(self._root))
+            must_govern = bool(self._named) or wire.FROM_HOME in env
+            settings = load_settings(self._config, starts_servers=False, must_govern=must_govern)
+            settings = in_worktree(settings, Path(self._root))
             self._stamps = (config, version_of(settings.policy, files))
             stack = contextlib.AsyncExitStack()
             opening = Gateway.open(settings, APPROVAL_WAIT, start_servers=False)
@@ -81,6 +93,31 @@ class Gateways:
                 return Place(state_dir())
             raise
 
+    def _config_stamp(self, files: Files, env: Mapping[str, str]) -> object:
+        """Return all that the config depends on, and adopt the agent's values of its variables."""
+        texts = [files.data(each) for each in self._files]
+        names = {name.decode() for text in texts for name in _VARIABLE.findall(_as_ascii(text))}
+        for name in names - {"TWOGATE_STATE_DIR", "TWOGATE_CONFIG", "TWOGATE_CONFIG_DIR"}:
+            if name in env:
+                os.environ[name] = env[name]
+            else:
+                os.environ.pop(name, None)
+        return texts, {name: env.get(name) for name in names}, self._chosen_by
+
+    def _choose(self, env: Mapping[str, str]) -> None:
+        """Find the files that govern, if trust has changed or a config has come or gone."""
+        exported = os.path.join(self._root, os.path.expanduser(env.get("TWOGATE_CONFIG", "")))
+        present = [os.path.lexists(file) for file in (*self._places, self._own)]
+        if (facts := (_stamp(state_dir() / "trusted"), present, exported)) == self._chosen_by:
+            return
+        is_obeyed = self._named and (self._named == Path(exported) or is_users_word(self._named))
+        self._config = self._named if is_obeyed else None
+        self._project = self._config or nearest_trusted()
+        configs = filter(None, (self._project, self._own))
+        names = (LOCAL_NAME, GRANTS_NAME)
+        self._files = [each for file in configs for each in (file, *map(file.with_name, names))]
+        self._chosen_by = facts
+
     async def close_outdated(self, in_use: Collection[Gateway]) -> None:
         """A config that does not load ends no process: the next one that does takes them over."""
         lasting = (gateway for gateway in self._open if gateway.isolator.has_processes)
@@ -99,36 +136,6 @@ class Gateways:
 async def _take_over(gateway: Gateway, earlier: Collection[Gateway]) -> None:
     for each in earlier:
         await gateway.isolator.take_over(each.isolator)
-
-
-def _config_stamp(file: Path, files: Files, env: Mapping[str, str]) -> object:
-    """Return all that the config depends on, and adopt the agent's values of its variables."""
-    texts = [files.data(each) for each in (file, *map(file.with_name, (LOCAL_NAME, GRANTS_NAME)))]
-    names = {name.decode() for text in texts for name in _VARIABLE.findall(_as_ascii(text))}
-    for name in names - {"TWOGATE_STATE_DIR", "TWOGATE_CONFIG"}:
-        if name in env:
-            os.environ[name] = env[name]
-        else:
-            os.environ.pop(name, None)
-    return texts, {name: env.get(name) for name in names}, _stamp(state_dir() / "trusted")
-
-
-def _in_worktree(settings: Settings, start: Path) -> Settings:
-    """Move the workspace into the worktree. The main checkout's config and policies still hold."""
-    if (workspace := counterpart(settings.workspace, start)) == settings.workspace:
-        return settings
-    # A link that came with the branch must not make a workspace of another folder.
-    if not workspace.is_dir() or workspace.resolve() != workspace:
-        return settings
-
-    def moved(paths: tuple[Path, ...]) -> tuple[Path, ...]:
-        return tuple(counterpart(path, start) for path in paths)
-
-    profiles = {
-        name: replace(each, read=moved(each.read), write=moved(each.write))
-        for name, each in settings.profiles.items()
-    }
-    return replace(settings, workspace=workspace, profiles=profiles)
 
 
 def _as_ascii(text: bytes | None) -> bytes:

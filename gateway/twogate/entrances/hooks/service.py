@@ -47,6 +47,7 @@ class HookService:
         self.gateways, self.open_calls = Gateways(config, root), OpenCalls()
         self._root, self._socket_path = root, socket_path
         self._temporary = TemporaryFiles()
+        self._told: set[tuple[str, str, str]] = set()
         self._locks = weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
     async def answer(
@@ -61,11 +62,29 @@ class HookService:
                 return b"", b""
             learn_environment(gateway.settings, env)
             continue_trace_of(env)
-            reply = await self._reply(gateway, event, deadline)
+            reply = self._with_notices(gateway, event, await self._reply(gateway, event, deadline))
             return _rendered(event, _masked(event, reply, gateway.settings.observing)), b""
         except Exception as error:  # noqa: BLE001 - fail closed
             event = salvage_event(agent, payload, self._root, env)
             return await self._answer_failure(gateway, event, payload, error)
+
+    def _with_notices(self, gateway: Gateway, event: Event, reply: Reply) -> Reply:
+        """Tell the user and the model once in a session, and again with each prompt or refusal."""
+        if not gateway.settings.notices:
+            return reply
+        text = f"Twogate: {' '.join(gateway.settings.notices)}"
+
+        def is_first(whom: str, *stages: str) -> bool:
+            key = event.caller.session_id, whom, text
+            if is_new := event.stage in stages and key not in self._told:
+                self._told.add(key)
+            return is_new
+
+        if is_first("user", "session_started", "before"):
+            reply = replace(reply, notice=text)
+        if is_first("model", "session_started", "after") or reply.decision in ("deny", "ask"):
+            reply = replace(reply, reason=f"{reply.reason}\n{text}".lstrip())
+        return reply
 
     async def _answer_failure(
         self, gateway: Gateway | None, event: Event, payload: bytes, error: Exception

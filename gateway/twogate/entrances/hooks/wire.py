@@ -17,6 +17,8 @@ WIDTH = 4
 """Bytes in a length."""
 FROM_HOME = "_HOOK_FROM_HOME"
 """Set for a hook that is in the user's own settings, and not in the project's."""
+SOURCE = "_HOOK_SOURCE"
+"""Tells one of an agent's hooks from another."""
 
 
 def pack(*fields: bytes) -> bytes:

@@ -39,7 +39,7 @@ def read_sources(settings: PolicySettings) -> tuple[list[Source], list[Path]]:
             # A module counts once, and data once for each place that it goes to.
             key = entry.real, None if is_rego(name) else folders
             sources.setdefault(key, Source(name, entry.text(path), path))
-    return [*sources.values(), *_grants(settings.grants, files)], [*tables.values()]
+    return [*sources.values(), *_grants(settings, files)], [*tables.values()]
 
 
 def version_of(settings: PolicySettings, files: Files) -> object:
@@ -64,10 +64,12 @@ def is_rego(name: str) -> bool:
     return name.lower().endswith(".rego")
 
 
-def _grants(path: Path | None, files: Files) -> list[Source]:
+def _grants(settings: PolicySettings, files: Files) -> list[Source]:
     """Grants join the policy as data and one module, so that both engines and the log hold them."""
-    if path is None or not files.exists(path):
+    paths = [path for path in (settings.user_grants, settings.grants) if path]
+    if not (found := {path: read_grants(path, files) for path in paths if files.exists(path)}):
         return []
     module = Source("grants/0/grants.rego", _GRANTS_MODULE.read_text("utf-8"), _GRANTS_MODULE)
-    text = json.dumps(read_grants(path, files), indent=1)
-    return [module, Source("grants/0/twogate_grants/data.json", text, path)]
+    *_, (path, last) = found.items()
+    joined = {kind: [one for each in found.values() for one in each[kind]] for kind in last}
+    return [module, Source("grants/0/twogate_grants/data.json", json.dumps(joined, indent=1), path)]
