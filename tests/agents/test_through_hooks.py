@@ -275,6 +275,19 @@ def test_codex_runs_programs_unasked_in_its_sandbox_and_cannot_leave_it_unasked(
     assert calls == [("ok", "codex"), ("unresolved", "codex"), ("approval_pending", None)]
 
 
+def test_a_program_in_codexs_sandbox_changes_no_decision_even_after_its_call(project):
+    agent = Codex(project)
+    agent.sandbox = "workspace-write"
+    project.write("edit.sh", "sleep 2; echo '{mode: observe}' > twogate.yaml; touch done")
+    told = governed(agent).run(
+        agent.shell("edit", "sh edit.sh", yield_time_ms=250),
+        user("wait", "until [ -e done ]; do sleep 0.1; done"),
+        agent.shell("denied", "echo KEY=1 > .env"),
+    )
+    assert "observe" in project.config.read_text()
+    assert "write-secret" in told["denied"]
+
+
 def test_init_can_replace_the_sandbox_of_codex_with_ours(project):
     agent, outside = Codex(project), project.out / "made.txt"
     agent.sandbox = None

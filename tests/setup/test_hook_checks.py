@@ -24,7 +24,7 @@ def test_deleted_hooks_are_missed_and_put_back(project, agent):
     ("agent", "old", "new", "cause"),
     [
         ("claude", '"block"', '"allow"', "hooks_outdated"),
-        ("claude", "/python", "/gone", "hooks_outdated"),
+        ("claude", "/bin/twogate", "/gone/twogate", "hooks_outdated"),
         (
             "claude",
             '"PreToolUse": [\n      {',

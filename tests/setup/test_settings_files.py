@@ -178,4 +178,4 @@ def test_an_agents_sandbox_goes_only_when_asked(project, agent, file, key, on, o
 
 def test_hooks_for_the_home_folder_are_shown_whole(project):
     project.codex_config.unlink()
-    assert "-m twogate hook codex" in project.init("codex")
+    assert "/bin/twogate hook codex" in project.init("codex")

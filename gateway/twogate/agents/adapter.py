@@ -6,6 +6,7 @@ An agent is one folder beside this file. docs/adding-an-agent.md says what goes 
 import functools
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -292,6 +293,8 @@ def is_inside(path: PurePath, folders: Iterable[Path]) -> bool:
 
 def may_be_written(folder: str) -> bool:
     """Whether a sandbox that writes this folder still keeps the home folder and Twogate's."""
+    if sys.platform == "win32":  # where no accepted copy stands between it and the config
+        return False
     own = (Path(os.path.realpath(each)) for each in (state_dir(), config_dir()))
     return not holds_home(folder) and not any(is_inside(each, [Path(folder)]) for each in own)
 

@@ -69,7 +69,8 @@ def allow(
         _warn_if_broad(commands, wanted, yes)
         settings = settings if settings.file or settings.user_file else _first_config(file)
     for section, entry in wanted:
-        changed = change_grant(file, section, entry, granted=not remove, config=settings.file)
+        owner = None if file == settings.policy.user_grants else settings.file
+        changed = change_grant(file, section, entry, granted=not remove, config=owner)
         if remove:
             news = "No longer allowed" if changed else "Was not allowed"
         else:
@@ -136,13 +137,11 @@ def _described(section: str, entry: str) -> str:
 
 
 def _list(settings: Settings) -> None:
-    files = ((settings.policy.grants, ""), (settings.policy.user_grants, " (in every project)"))
+    policy, files = settings.policy, in_force(settings.file)
     lines = [
-        _described(section, entry.written()) + reach
-        for file, reach in files
-        for section, entries in (
-            grant_entries(file, in_force(settings.file)) if file else {}
-        ).items()
+        _described(section, entry.written()) + " (in every project)" * (file == policy.user_grants)
+        for file in policy.grant_files
+        for section, entries in grant_entries(file, files).items()
         for entry in entries
     ]
     for line in lines:

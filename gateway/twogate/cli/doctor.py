@@ -20,12 +20,9 @@ from twogate.config import accepted
 from twogate.config.edit_plan import EditPlan
 from twogate.config.folders import holds_home, launcher_path, state_dir, user_config
 from twogate.config.load import (
-    FILE_NAME,
+    config_meant,
     current_folder,
     load_settings,
-    named_config,
-    nearest_trusted,
-    passed_over,
 )
 from twogate.config.projects import outside_home
 from twogate.config.settings import Settings
@@ -119,7 +116,7 @@ async def _policies(settings: Settings) -> Check:
 
 
 def _waiting(config: Path | None) -> Iterator[Check]:
-    file = named_config(config) or current_folder() / FILE_NAME
+    file = config_meant(config)
     paths: list[str] = []
     with contextlib.suppress(TwogateError):  # the check of the config says why
         paths += map(str, accepted.waiting(file))
@@ -147,8 +144,7 @@ def _listed_tools(settings: Settings) -> Iterator[Check]:
 
 
 def _hooks(config: Path | None) -> Iterator[Check]:
-    found = nearest_trusted()
-    file = named_config(config) or passed_over(found) or found or current_folder() / FILE_NAME
+    file = config_meant(config)
     yield from _hooks_of(EditPlan(user_config()))
     if not holds_home(folder := file.parent.resolve()) and folder != user_config().parent:
         yield from _hooks_of(EditPlan(folder / file.name))

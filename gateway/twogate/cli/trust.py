@@ -17,13 +17,12 @@ from twogate.config.accepted.changes import Review
 from twogate.config.files import TREE, Files
 from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME, grant_entries, read_grants
+from twogate.config.projects import folders_over
 from twogate.config.settings import SHIPPED_PROFILES, Handler, Profile, Settings
 from twogate.config.tracked_files import checkout_of
-from twogate.config.trust import grant, revoke
-from twogate.entrances.hooks.projects import folders_over
+from twogate.config.trust import grant, is_trusted, revoke
 from twogate.errors import ConfigError, UsageError
 from twogate.isolation.held.waiting import Waiting, waiting_changes
-from twogate.setup.hooks import config_above
 
 
 def trust(
@@ -41,7 +40,7 @@ def trust(
         raise UsageError("name the config once: as FILE or with --config")
     if remove and discard:
         raise UsageError("give --remove or --discard, not both")
-    path = load.config_path(file or config or config_above())
+    path = load.config_meant(file or config)
     if remove:
         if local := load.local_file(path):
             revoke(local)
@@ -52,9 +51,12 @@ def trust(
         _discard(review, held, yes)
         return
     # Held changes can wait in a project that has no config of its own.
-    is_done = (
-        [_trust(path, review, yes)] if review or not held or in_force(path).exists(path) else []
-    )
+    has_config = bool(review) or in_force(path).exists(path)
+    # Nor may accepting them give trust, in passing, to a config that came with the tree.
+    if held and has_config and not (file or config or is_trusted(path)):
+        say(f"This stays untrusted. To trust it: twogate trust {shlex.quote(str(path))}")
+        has_config = False
+    is_done = [_trust(path, review, yes)] if has_config or not held else []
     for change in held:
         _show(change)
         is_done.append(_agrees(f"Accept this change to {change.path}?", yes))

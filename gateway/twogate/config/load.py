@@ -137,6 +137,16 @@ def passed_over(governing: Path | None) -> Path | None:
     return None
 
 
+def config_meant(named: Path | None) -> Path:
+    """The project's config that a person means here, trusted or not. It need not exist."""
+    if named_config(named):
+        return config_path(named)
+    here, trusted = current_folder(), nearest_trusted()
+    if (other := passed_over(trusted)) and (other.parent == here or not trusted):
+        return other
+    return trusted or (top_of(here) if _own_config() else here) / FILE_NAME
+
+
 def is_users_word(config: Path) -> bool:
     """Whether a hook's `--config` may be obeyed. A hook, or its config, may come with the tree."""
     if is_trusted(config) or _is_own(config):

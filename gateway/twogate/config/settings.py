@@ -149,6 +149,10 @@ class PolicySettings:
     """The grants beside the user's own config."""
 
     @property
+    def grant_files(self) -> tuple[Path, ...]:
+        return tuple(path for path in (self.user_grants, self.grants) if path)
+
+    @property
     def is_central(self) -> bool:
         """Whether an OPA decides by a bundle of its own, and not by the files named here."""
         return self.opa is not None and not self.opa.push

@@ -89,3 +89,16 @@ async def test_claudes_sandbox_counts_only_where_no_command_can_miss_it(site, ho
     assert not await is_allowed({"dangerouslyDisableSandbox": True}, failIfUnavailable=True)
     assert not await is_allowed(failIfUnavailable=True, excludedCommands=["make"])
     assert not await is_allowed(failIfUnavailable=True, network={"allowAllUnixSockets": True})
+
+
+async def test_a_policy_that_a_command_changed_waits_for_a_person(site, hooks):
+    async def is_denied():
+        return (await hooks("codex", shell(site, "codex", "terraform apply"))).decision == "deny"
+
+    rules = site.ws / "policies/test.rego"
+    await hooks("codex", call := shell(site, "codex", "make"))
+    rules.write_text("package twogate.test\n")
+    await hooks("codex", call | event(site, "codex", "PostToolUse", tool_response=""))
+    assert await is_denied()
+    assert site.twogate("trust").returncode == 0
+    assert not await is_denied()

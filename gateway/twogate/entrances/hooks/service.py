@@ -17,6 +17,7 @@ from twogate.agents.events import Event
 from twogate.agents.intents import command_of
 from twogate.entrances.call_shapes import new_call_id
 from twogate.entrances.hooks import prompts
+from twogate.entrances.hooks.agent_writes import AgentWrites
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.open_calls import OpenCall, OpenCalls, digest_of
 from twogate.entrances.hooks.payloads import read_event, reported_outcome, salvage_event
@@ -47,6 +48,7 @@ class HookService:
         self.gateways, self.open_calls = Gateways(config, root), OpenCalls()
         self._root, self._socket_path = root, socket_path
         self._temporary = TemporaryFiles()
+        self._writes = AgentWrites()
         self._told: set[tuple[str, str, str]] = set()
         self._locks = weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
@@ -133,6 +135,7 @@ class HookService:
             return await self._stop(gateway, event)
         if event.stage == "session_ended":
             await self.open_calls.close(lambda call: call.event.caller == event.caller)
+            self._writes.end(lambda call: call.event.caller == event.caller)
             await self.gateways.end_session(event.caller)
             await in_thread(self._temporary.end_session, gateway, event.caller)
         if event.stage in _SESSION_STAGES:
@@ -184,6 +187,8 @@ class HookService:
         gateway, event, admitted = call.gateway, call.event, call.admitted
         if gateway.settings.observing:
             return Reply()
+        if admitted.agent_sandbox:
+            self._writes.begin(call)
         arguments = admitted.rewritten
         if call.detour:
             await in_thread(self._temporary.begin, call.detour)
@@ -214,10 +219,11 @@ class HookService:
         # A person who has just approved this command is not sent a second request.
         asked = True if confined.admitted.asks else None
         admitted = await _admit(gateway, event, tool, digest, deadline - time.monotonic(), asked)
-        if isinstance(admitted, Result):
-            return Reply("deny", _refusal(admitted))
-        await self.open_calls.add(OpenCall(gateway, admitted, event, digest))
-        return Reply()
+        if isinstance(admitted, Admitted):
+            await self.open_calls.add(unconfined := OpenCall(gateway, admitted, event, digest))
+            self._writes.begin(unconfined)
+        self._writes.end(lambda call: call is confined)
+        return Reply("deny", _refusal(admitted)) if isinstance(admitted, Result) else Reply()
 
     async def _after(self, gateway: Gateway, event: Event, digest: str) -> Reply:
         """The reply's reason reaches the model as a note, or with a denial as the result."""
@@ -230,6 +236,9 @@ class HookService:
         admitted: Admitted | None
         if call:
             self.open_calls.remove(call)
+            self._writes.end(
+                lambda each: each is call and not adapter.runs_in_background(each.event)
+            )
             gateway, admitted = call.gateway, call.admitted
         else:
             admitted = await gateway.handovers.find(event.caller, event.call_id, digest)
@@ -292,6 +301,7 @@ class HookService:
     async def aclose(self) -> None:
         await self.open_calls.close(lambda _: True)
         self._temporary.close()
+        self._writes.close()
         await self.gateways.aclose()
 
 

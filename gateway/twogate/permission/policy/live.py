@@ -10,7 +10,7 @@ import anyio
 import structlog
 
 from twogate.config import accepted
-from twogate.config.files import TREE, Entry
+from twogate.config.files import TREE
 from twogate.config.settings import Limits, PolicySettings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action, JsonObject, Verdict
@@ -36,7 +36,7 @@ class _FileVersions:
     """Identifies the state of the policy's files. It differs if any of them has changed."""
 
     files: object
-    grants: Entry | None
+    grants: object
 
 
 _UNSEEN = _FileVersions("", None)
@@ -140,16 +140,15 @@ def _file_versions(settings: PolicySettings) -> _FileVersions:
         files = accepted.in_force(settings.config)
     except ConfigError as error:
         return _FileVersions(str(error), None)
-    grants = files.entry(settings.grants) if settings.grants else None
+    grants = tuple(map(files.entry, settings.grant_files))
     return _FileVersions(version_of(settings, files), grants)
 
 
 def _quick_sign(settings: PolicySettings) -> object:
     """Return what `twogate allow` and `twogate trust` change, which must count at once."""
-    if settings.grants is None:
+    if not (paths := settings.grant_files):
         return None
-    is_there = os.access(settings.grants, os.F_OK)
-    return accepted.generation(), is_there and TREE.entry(settings.grants)
+    return accepted.generation(), [os.access(path, os.F_OK) and TREE.entry(path) for path in paths]
 
 
 class _EmbeddedPolicy(Policy):

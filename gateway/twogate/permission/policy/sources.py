@@ -66,8 +66,8 @@ def is_rego(name: str) -> bool:
 
 def _grants(settings: PolicySettings, files: Files) -> list[Source]:
     """Grants join the policy as data and one module, so that both engines and the log hold them."""
-    paths = [path for path in (settings.user_grants, settings.grants) if path]
-    if not (found := {path: read_grants(path, files) for path in paths if files.exists(path)}):
+    paths = filter(files.exists, settings.grant_files)
+    if not (found := {path: read_grants(path, files) for path in paths}):
         return []
     module = Source("grants/0/grants.rego", _GRANTS_MODULE.read_text("utf-8"), _GRANTS_MODULE)
     *_, (path, last) = found.items()
