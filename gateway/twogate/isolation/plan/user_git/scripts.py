@@ -26,7 +26,8 @@ _ENDINGS = (
 _SETS_SECRETS = re.compile(r"(?i)secret|token|credential|passw|keys?\b|\benv\b|private")
 _FOLDERS = {"HOME": "~", "XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share"}
 _VARIABLE = re.compile(rf"\$(\{{)?({'|'.join(_FOLDERS)})\b(?(1)(?:[^{{}}]|\{{\w+\}})*\}})")
-_IMPORT = re.compile(r"^\s*(?:from|import) +(\w+)", re.M)
+_IMPORT = re.compile(r"^\s*(?:from|import) +(\w+(?:, *\w+)*)", re.M)
+_REQUIRE = re.compile(r"""require\(["'](\.\.?/[\w./-]+)["']""")
 
 
 class _Script(NamedTuple):
@@ -38,13 +39,20 @@ def _folder_of(found: re.Match[str]) -> str:
     return os.environ.get(found[2]) or os.path.expanduser(_FOLDERS[found[2]])
 
 
+def _modules(code: str) -> Iterator[str]:
+    """Yield the files beside it that Python's or Node's code may load."""
+    for name in re.findall(r"\w+", " ".join(_IMPORT.findall(code))):
+        yield from (f"{name}.py", f"{name}/*")
+    yield from (f"{name}.js" for name in _REQUIRE.findall(code))
+
+
 @functools.lru_cache(maxsize=1024)
 def paths_in(code: str, folder: str | None = None) -> tuple[str, ...]:
     """Return the paths that code may mean. `folder` is where it lies, if it is a script."""
     code = _VARIABLE.sub(_folder_of, re.sub(r"(?m)^\s*#(?!!).*|\0", "", code))
     quoted = (found[2] for found in re.finditer(r"""(["'])([~/].*?)\1""", code))
     bare = re.split(r"[\s`;|&<>(){}=,:!]+", re.sub(r"""["']""", "", code))
-    paths = [f"{folder}/{name}.py" for name in _IMPORT.findall(code)] if folder else []
+    paths = [f"{folder}/{module}" for module in _modules(code)] if folder else []
     for word in (*quoted, *bare):
         if word.startswith(("/", "~/")):
             paths.append(os.path.expanduser(word))
