@@ -179,13 +179,20 @@ def test_the_agent_cannot_change_another_projects_decisions(site):
     for config in configs:
         site.write(config, "policy: {packs: [], paths: [rules]}\n")
         site.write(config.parent / "rules/r.rego", RULES)
+    sharing = site.write(
+        site.home / "p/twogate.yaml",
+        site.config.read_text().replace('"policies"', f'"{site.ws}/policies"'),
+    )
     site.configure({"write": [site.out]})
+    site.twogate("trust", str(sharing))
     site.twogate("trust", str(configs[0]))
     site.sh("true")
     site.twogate("trust", str(configs[1]))
     site.write("loose/r.rego", LOOSE)
     site.write("loose/twogate.yaml", "policy: {packs: [], paths: [.]}\n")
-    script(site, "cp loose/r.rego nested/rules; cp loose/r.rego $OUT/rules")
+    script(site, "cp loose/r.rego nested/rules; cp loose/r.rego $OUT/rules; rm policies/*")
+    site.stop()
+    assert decisions(site, "whoami", config=sharing) == ["deny"]
     for config in configs:
         assert decisions(site, "whoami", config=config) == ["deny"]
         written = site.call("write_file", path=config, content="mode: observe")
@@ -266,6 +273,8 @@ def test_a_process_that_outlives_its_call_cannot_change_a_decision(site):
     site.sh("sh late.sh >/dev/null 2>&1 &")
     assert "an edit then needs `twogate trust`" in site.sh("cat $OUT/data.txt")["message"]
     assert "twogate.allow.yaml waits" in script(site, "touch twogate.allow.yaml")["message"]
+    site.write("twogate.local.yaml", "# hunter2")
+    assert "hunter2" not in output(site.sh("grep -r hunter2 ."))
     site.write("go", "")
     eventually((site.ws / "done").exists)
     assert decisions(site, "whoami") == ["deny"]

@@ -43,15 +43,17 @@ def test_alone_it_is_an_error(project):
 
 
 @pytest.mark.parametrize("text", [None, "# hunter2\n"])
-def test_the_agent_can_neither_write_nor_read_it(project, text):
+def test_the_agent_can_neither_read_it_nor_give_it_force(project, text):
     project.init()
     local = project.write(LOCAL, text) if text else project.ws / LOCAL
     project.write("read.py", f"print(open({LOCAL!r}).read())")
     project.write("write.py", f"open({LOCAL!r}, 'w').write('profile: none')")
     written = project.call("write_file", path=LOCAL, content="profile: none")
     assert written["status"] == "permission_denied"
-    assert project.sh("python write.py")["status"] == "sandbox_denied"
+    result = project.sh("python write.py")
+    assert result["status"] == "sandbox_denied" if text else "waits" in result["message"]
+    assert load_settings(None).profile == "project"
     assert "hunter2" not in str(
         [project.call("read_file", path=LOCAL), project.sh("python read.py")]
     )
-    assert (local.read_text() if local.exists() else None) == text
+    assert text is None or local.read_text() == text

@@ -107,7 +107,7 @@ def config_in_force(config: Path | None, *, must_govern: bool = False) -> Path |
     here = current_folder()
     if must_govern or _is_governed(here):
         return None
-    if os.path.lexists(found := here / FILE_NAME):
+    if in_force(found := here / FILE_NAME).exists(found):
         raise ConfigError(
             "this config is not trusted yet, and a config can start programs. "
             f"Read it, then run: twogate trust {shlex.quote(str(found))}",
@@ -291,8 +291,6 @@ def read_settings(
         chosen.setdefault("builtin_tools", ())
     project = None if _is_own(file) else file
     own = user_config() if user_config() in _layered(file, files) else None
-    if project and local_file(project, files):  # where the tokens of a person's servers are kept
-        chosen["secrets"] = (f"./{LOCAL_NAME}", *chosen.get("secrets", ()))
     if "state" in keys:
         refuse_password_in_sandbox(keys["state"], profiles)
         chosen["secrets"] = (*chosen.get("secrets", ()), *files_with_password(keys["state"]))

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twogate import known_agents
+from twogate.config.accepted.copy import policy_roots
 from twogate.config.accepted.reading import in_force, kept_places
-from twogate.config.files import CONFIG_NAMES, Files, is_within
+from twogate.config.files import CONFIG_NAMES, TREE, Files, is_within
 from twogate.config.folders import config_dir
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
@@ -65,13 +66,14 @@ def _governing(settings: Settings, files: Files) -> tuple[list[str], list[str]]:
         return [], [*configs, *policies]
     handlers = (str(path) for one in settings.handlers for path in one.code)
     code = [os.path.realpath(path) for path in (*handlers, *_unconfined_server_code(settings))]
+    # These govern every project, and only some projects have a copy.
+    users = policy_roots(str(settings.user_file), TREE) or () if settings.user_file else ()
 
     def stays(path: str) -> bool:
         real = files.real(Path(path))
         # A script may import what lies beside it, and a shadow is applied after its call.
         is_code = any(is_within(each, real) for each in code)
-        is_users = is_within(path, str(config_dir()))
-        has_no_copy = path in policies and (settings.policy.config is None or is_users)
+        has_no_copy = path in policies and (settings.policy.config is None or path in users)
         return is_code or has_no_copy or bool(agent_folder(real.removeprefix(workspace + os.sep)))
 
     paths = dict.fromkeys((*configs, *policies))

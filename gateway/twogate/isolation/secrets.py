@@ -15,6 +15,7 @@ from pathlib import Path, PurePath
 from pathspec import GitIgnoreSpec
 
 from twogate import known_agents
+from twogate.config.files import CONFIG_NAMES
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import counterpart
 from twogate.errors import ConfigError
@@ -125,7 +126,9 @@ class Secrets(PathPatterns):
 
     def __init__(self, settings: Settings) -> None:
         in_home = (*(f"~/{name}" for name in _IN_HOME), *credential_files())
-        super().__init__(settings, (*in_home, *_IN_SYSTEM, *settings.secrets), "secrets")
+        # The tokens of a person's servers are kept there, even while a change to it waits.
+        local = [f"./{CONFIG_NAMES[1]}"] if settings.file else []
+        super().__init__(settings, (*in_home, *_IN_SYSTEM, *local, *settings.secrets), "secrets")
         self.rules[:0] = [(_file_regex(FILE_NAMES), True), (_file_regex(SAMPLES), False)]
         names = map(fnmatch.translate, (*FILE_NAMES, *self._names))
         self.could_be_named = re.compile("|".join(names)).match

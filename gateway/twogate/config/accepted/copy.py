@@ -25,9 +25,9 @@ def own_files(config: str) -> list[str]:
     return list(dict.fromkeys((config, *beside)))
 
 
-def policy_roots(config: str, entries: dict[str, Entry]) -> set[str] | None:
+def policy_roots(config: str, files: Files) -> set[str] | None:
     """The `policy.paths` of a config and its overrides, or None if they cannot be told."""
-    files, roots = Files(entries, own_files(config)), set[str]()
+    roots: set[str] = set()
     is_usual = os.path.basename(config) == CONFIG_NAMES[0]
     try:
         for file in map(Path, own_files(config)[: 1 + is_usual]):
@@ -88,7 +88,8 @@ class Copy:
     def named_roots(self) -> set[str] | None:
         version = [self.accepted.get(path) for path in own_files(self.config)]
         if self._named[0] != version:
-            self._named = version, policy_roots(self.config, self.accepted)
+            files = Files(self.accepted, own_files(self.config))
+            self._named = version, policy_roots(self.config, files)
         return self._named[1]
 
     def add_roots(self, roots: Collection[str]) -> None:

@@ -56,11 +56,11 @@ class Writer:
     def _keep_copies(self) -> None:
         store = self._store
         for config, roots in self._configs().items():
-            if store.has(name := name_of(config, store)):
+            if not store.has(name := name_of(config, store)):
+                store.save(Copy.of_tree(name, roots))
+            elif roots:
                 with suppress(DamagedError):
                     store.compared(name, roots)
-            elif self._reach.overlaps((first := Copy.of_tree(name, roots)).places):
-                store.save(first)
 
     def idle(self) -> None:
         """Let what has changed since `busy` wait. If that fails, the mark stays busy."""

@@ -38,8 +38,8 @@ def writer_of(settings: Settings, folders: Collection[str], spared: Collection[s
     reach = Reach(tuple(folders), tuple(spared), roots)
 
     def configs() -> dict[Path, Collection[str]]:
-        others = (each for each in trusted_configs() if reach.overlaps([str(each)]))
-        found = dict.fromkeys((*others, settings.workspace / CONFIG_NAMES[0]), ())
+        # A config that is out of reach may still name policies that are not.
+        found = dict.fromkeys((*trusted_configs(), settings.workspace / CONFIG_NAMES[0]), ())
         return {**found, **({settings.file: roots} if settings.file else {})}
 
     return Writer(settings.state_dir, reach, configs)
