@@ -18,7 +18,7 @@ from twogate.isolation.held.harmless import is_harmless
 from twogate.isolation.held.shadow import Difference, Shadow
 from twogate.isolation.held.tree import Content, digest_of
 from twogate.isolation.held.waiting import shadows_folder
-from twogate.isolation.inside import guard, view
+from twogate.isolation.inside import view
 from twogate.isolation.paths import follow, within_any
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.protected import Protected
@@ -120,7 +120,8 @@ class Shadows:
             shadow.take_over(stand_in)
         except OSError as error:
             self._faults[shadow.path] = error
-            guard.put_back(shadow.path, guard.ABSENT)
+            with tree.parent_of(shadow.path) as (at, name):
+                os.rename(name, f"{name}.refused-{time.time_ns()}", src_dir_fd=at, dst_dir_fd=at)
 
     def mount(self, layout: Layout, found: Iterable[str], for_agent: bool) -> Iterator[str]:
         """Cover the agents' settings in a layout. Yield the paths that are left to `protect`.

@@ -24,15 +24,21 @@ class Broker:
         self, kinds: dict[str, str], guard: Guard, send: Callable[[Message], None]
     ) -> None:
         self._kinds, self._guard, self._send = kinds, guard, send
-        self._holders = self._folders_with_shadows()
+        self._fixed: set[str] = set()
+        """What has had a mount. One may still be there after a plan has dropped it."""
+        self._note_fixed()
         self._answer: Message = {}
         self._answered = _thread.allocate_lock()
         self._answered.acquire()
         self.hold_still: Callable[[], bool] = lambda: True
         """Waits until no other change is under way, and returns whether that came about."""
 
-    def _folders_with_shadows(self) -> set[str]:
-        return {os.path.dirname(path) for path, kind in self._kinds.items() if kind == view.SHADOW}
+    def _note_fixed(self) -> None:
+        for path, kind in self._kinds.copy().items():
+            if kind in _FIXED:
+                self._fixed.add(path)
+            if kind == view.SHADOW:  # whose folder cannot be emptied
+                self._fixed.add(os.path.dirname(path))
 
     def take_kinds(self, changed: dict[str, str | None]) -> None:
         """Take in the mounts that have come, and those that have gone. Another thread calls it."""
@@ -41,12 +47,10 @@ class Broker:
                 self._kinds.pop(path, None)
             else:
                 self._kinds[path] = kind
-        self._holders = self._folders_with_shadows()
+        self._note_fixed()
 
     def _is_fixed(self, path: str) -> bool:
-        return (
-            self._kinds.get(path) in _FIXED or path in self._guard.states or path in self._holders
-        )
+        return path in self._fixed or path in self._guard.states
 
     def change(self, call: str, arguments: tuple[int, ...], paths: list[str]) -> int | None:
         """Return the error number, or 0, if the gateway has dealt with this system call."""

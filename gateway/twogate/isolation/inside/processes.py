@@ -1,7 +1,10 @@
 """Reads /proc. Any process may be gone by the time it is read."""
 
 import os
-import resource
+import sys
+
+if sys.platform != "win32":  # where a layout is still imported
+    import resource
 from collections.abc import Iterable
 
 MARK = 10
