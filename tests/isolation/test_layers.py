@@ -211,7 +211,8 @@ def test_without_overlays_a_private_cache_lasts_and_doctor_says_so(site, cache):
     )
     bwrap.chmod(0o755)
     site.env["PATH"] = f"{bwrap.parent}:{site.env['PATH']}"
-    said(site, f"touch {REPOSITORY}/mine")
+    site.outside("mkdir -p ~/.local/share/pnpm/{store,global}")
+    said(site, f"touch {REPOSITORY}/mine; cd ~/.local/share/pnpm; touch store/a && ls global")
     site.stop()
     assert said(site, f"ls {REPOSITORY}", session_id="later") == ["mine"]
     check = layer_check(site)

@@ -273,10 +273,11 @@ async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Chec
     from twogate.isolation.inside.kernel import landlock_abi  # only Linux gets this far
 
     yield landlock(landlock_abi())
-    yield _layer(str(facts.bwrap), settings)
+    if layer := _layer(str(facts.bwrap), settings):
+        yield layer
 
 
-def _layer(bwrap: str, settings: Settings) -> Check:
+def _layer(bwrap: str, settings: Settings) -> Check | None:
     from twogate.isolation.diagnosis.layers import why_no_overlays
     from twogate.isolation.layers.store import layers_of, size_of
 
@@ -291,7 +292,8 @@ def _layer(bwrap: str, settings: Settings) -> Check:
     except OSError as error:
         return Check("layer", "skipped", f"the state folder cannot be used: {error.strerror}")
     if why is None:
-        return Check("layer", "ok", f"commands see your toolchains' caches; {size}")
+        detail = f"commands see your toolchains' caches; {size}"
+        return Check("layer", "ok", detail) if sizes else None
     detail = f"{why}, so commands get a private cache that lasts and starts empty; {size}"
     remedy = "Overlays need Linux 5.11, and a state folder on ext4, XFS, Btrfs or their like."
     return Check("layer", "warn", detail, "no_overlays", remedy)

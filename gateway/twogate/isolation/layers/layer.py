@@ -14,13 +14,19 @@ from twogate.isolation.layers import uppers
 from twogate.isolation.layers.overlays import Overlays
 from twogate.isolation.layers.places import Place, Places
 from twogate.isolation.layers.store import LayerStore, size_of
-from twogate.isolation.plan.layout import Mount
+from twogate.isolation.plan.layout import Mount, mount_of
+from twogate.isolation.plan.private_folders import folder_name
 
 log = structlog.get_logger()
 
 # Files that are compared with the user's before each command. The rest wait for `tidy`.
 _MOST_WATCHED = 100
 _MEASURE_EVERY = 30
+
+
+def _private(source: Path, overlay: str | None = None) -> Mount:
+    found = source.stat()
+    return Mount(view.PRIVATE, True, (found.st_dev, found.st_ino), str(source), overlay)
 
 
 class Layer:
@@ -58,8 +64,7 @@ class Layer:
                 self._prepare(place)
             shown = [place for place in places.folders if place.lower is not None]
             self.failures = self.overlays.mount(shown)
-            mounts = {place.path: self._mount_of(place) for place in places.folders}
-            self.mounts = {path: mount for path, mount in mounts.items() if mount}
+            self.mounts = dict(each for one in places.folders for each in self._mounts_of(one))
             self._mounted = [
                 (place, self.store.folder(place.path) / "upper")
                 for place in shown
@@ -84,18 +89,18 @@ class Layer:
                 uppers.adopt_foreign_folders(place.path, folder / "upper")
             (folder / "lower").write_text(str(place.lower))
 
-    def _mount_of(self, place: Place) -> Mount | None:
+    def _mounts_of(self, place: Place) -> Iterator[tuple[str, Mount]]:
         folder = self.store.folder(place.path)
-        source, overlay = folder / "upper", None
-        if place.path in self.failures:
-            log.warning(visible(f"no overlay for {place.path}: {self.failures[place.path]}"))
-            if not place.is_cache:
-                return None
-            (source := folder / "plain").mkdir(exist_ok=True)
-        elif place.lower is not None:
-            overlay = str(folder / "merged")
-        found = source.stat()
-        return Mount(view.PRIVATE, True, (found.st_dev, found.st_ino), str(source), overlay)
+        if place.path not in self.failures:
+            overlay = None if place.lower is None else str(folder / "merged")
+            yield place.path, _private(folder / "upper", overlay)
+            return
+        log.warning(visible(f"no overlay for {place.path}: {self.failures[place.path]}"))
+        if place.path not in place.caches and (shown := mount_of(place.path, view.READ)):
+            yield place.path, shown
+        for cache in sorted(place.caches):
+            (source := folder / f"plain-{folder_name(cache)}").mkdir(exist_ok=True)
+            yield cache, _private(source)
 
     def _make_room(self, places: Places, most: int) -> Iterator[str]:
         """Empty the largest folders, each whole, since no toolchain expects half of a package."""

@@ -7,7 +7,7 @@ import pwd
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from twogate.config.settings import Settings
@@ -30,7 +30,8 @@ class Place:
     path: str
     lower: int | None
     """The inode of the user's folder, if that is to be shown."""
-    is_cache: bool = False
+    caches: tuple[str, ...] = ()
+    """The caches that it is or holds. With no overlay, they are private and the rest read-only."""
     indexes: tuple[str, ...] = ()
 
 
@@ -100,8 +101,9 @@ class PlaceFinder:
             if toolchain.home_from_passwd:
                 _add_passwd(places)
         shown = [path for path, place in folders.items() if place.lower is not None]
+        caches = [path for place in folders.values() for path in place.caches]
         places.folders = [
-            place
+            replace(place, caches=tuple(cache for cache in caches if within(cache, path)))
             for path, place in sorted(folders.items())
             if not within_any(os.path.dirname(path), shown)
         ]
@@ -161,7 +163,7 @@ class PlaceFinder:
                     role == "programs" and real not in on_path
                 ):
                     lower = None
-                yield Place(real, lower, role == "caches", toolchain.indexes)
+                yield Place(real, lower, (real,) if role == "caches" else (), toolchain.indexes)
 
     def _may_cover(self, path: str) -> bool:
         """A variable may name any folder, and some hold far more than a cache."""

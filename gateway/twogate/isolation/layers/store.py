@@ -3,7 +3,7 @@
 project.json            the format's version, and the workspace. Its time is the last use
 users/                  a locked file for each gateway that has the overlays; see `overlays`
 folders/NAME/upper      what was written to one folder. `work` and `merged` serve its overlay
-folders/NAME/plain      the same, where no overlay could be mounted
+folders/NAME/plain-*    the same for each cache in it, where no overlay could be mounted
 folders/NAME/lower      the inode of the user's folder that `upper` was written over
 """
 
