@@ -63,6 +63,17 @@ def test_the_whole_configuration_applies_and_an_edit_takes_force_at_once(project
     assert "bad config line" in output(project.sh("git commit --allow-empty -m three"))
 
 
+def test_an_edit_takes_force_beside_a_process_that_lasts(project):
+    project.sh("sleep 300 >/dev/null 2>&1 & echo $! >/tmp/pid")
+    project.outside(
+        SCRIPT + "script ~/.hooks/pre-commit 'echo scanned'; git worktree add -q ../other\n"
+        "git config --global core.hooksPath ~/.hooks"
+    )
+    command = "git worktree prune && git commit -q --allow-empty -m x 2>&1 && kill $(cat /tmp/pid)"
+    assert works(project, command) == "scanned\n"
+    project.outside("git -C ../other status")
+
+
 def test_the_agent_cannot_read_a_credential_or_change_the_users_git(project):
     project.env["GIT_CONFIG_SYSTEM"] = str(project.out / "gitconfig")
     project.configure({"read": [project.out]})

@@ -185,3 +185,16 @@ def test_cursor_is_not_said_to_be_governed_in_a_worktree(project, monkeypatch):
     project.init("cursor")
     monkeypatch.chdir(worktree)
     assert project.checks("cursor") == [("fail", "hooks_elsewhere")]
+
+
+def test_one_worktree_of_a_bare_repository_governs_the_others(project):
+    project.write("a.txt", "")
+    project.outside(
+        f"git init -q; {COMMIT}; git clone -q --bare . ../bare; find . -mindepth 1 -delete\n"
+        "for name in ws ws/.gemini/worktrees/new other; do\n"
+        'git -C ../bare worktree add -q --detach "$PWD/../$name"; done'
+    )
+    project.init("gemini")
+    for folder in (project.folder / "other", project.ws / ".gemini/worktrees/new"):
+        assert gemini_says(project, folder, "read_file", file_path="a.txt") == ["allow"]
+        assert gemini_says(project, folder, "read_file", file_path=".env") == ["deny"]

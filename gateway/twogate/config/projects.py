@@ -15,10 +15,10 @@ def folders_over(start: Path) -> Iterator[Path]:
     """Yield the folders whose config could govern an agent that starts there, nearest first."""
     above = [start, *start.parents]
     if found := linked_worktree(start):
-        worktree, main = found
+        worktree, mains = found
         inside = [folder for folder in above if folder.is_relative_to(worktree)]
         yield from inside
-        yield from (main / folder.relative_to(worktree) for folder in inside)
+        yield from (main / folder.relative_to(worktree) for main in mains for folder in inside)
         above = list(worktree.parents)
     yield from above
 

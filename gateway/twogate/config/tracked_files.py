@@ -43,36 +43,47 @@ def ask_git(checkout: Path, *arguments: str) -> str | None:
     return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
 
-def main_checkout(folder: Path) -> Path | None:
-    """The main checkout of the linked worktree that holds `folder`, if it is in one.
+def shared_repository(checkout: Path) -> Path | None:
+    """The git directory that this checkout is a linked worktree of, if it is one.
 
     The worktree's `.git` file may be the agent's work, so the repository must name it in turn.
     """
-    if (checkout := checkout_of(folder)) is None:
-        return None
     own = _path_in(checkout / ".git")
-    if own is None or own.parts[-3:-1] != (".git", "worktrees"):
+    if own is None or own.parent.name != "worktrees":
         return None
-    return own.parents[2] if _path_in(own / "gitdir") == checkout / ".git" else None
+    return own.parents[1] if _path_in(own / "gitdir") == checkout / ".git" else None
 
 
-def linked_worktree(folder: Path) -> tuple[Path, Path] | None:
-    """The nearest linked worktree over `folder`, even past a submodule, and its main checkout."""
+def main_checkout(folder: Path) -> Path | None:
+    """The main checkout of the linked worktree that holds `folder`. A bare repository has none."""
+    checkout = checkout_of(folder)
+    repository = checkout and shared_repository(checkout)
+    return repository.parent if repository and repository.name == ".git" else None
+
+
+def linked_worktree(folder: Path) -> tuple[Path, list[Path]] | None:
+    """The nearest linked worktree over `folder`, even past a submodule, and its main checkout.
+
+    If the repository is bare, any of its other worktrees may serve as that, so all are returned.
+    """
     checkout = checkout_of(folder)
     while checkout and checkout != checkout.parent:
         if main := main_checkout(checkout):
-            return checkout, main
+            return checkout, [main]
+        if repository := shared_repository(checkout):
+            markers = filter(None, map(_path_in, sorted(repository.glob("worktrees/*/gitdir"))))
+            others = (marker.parent for marker in markers if marker.parent != checkout)
+            return checkout, [each for each in others if shared_repository(each) == repository]
         checkout = checkout_of(checkout.parent)
     return None
 
 
 def counterpart(path: Path, folder: Path) -> Path:
     """Map a path of the main checkout into the worktree that holds `folder`. Keep any other."""
-    if found := linked_worktree(folder):
-        worktree, main = found
-        if path.is_relative_to(main) and not path.is_relative_to(worktree):
-            return worktree / path.relative_to(main)
-    return path
+    worktree, mains = linked_worktree(folder) or (folder, [])
+    # One checkout may lie inside another, so the deepest counts.
+    holder = max(filter(path.is_relative_to, (worktree, *mains)), default=worktree)
+    return path if holder == worktree else worktree / path.relative_to(holder)
 
 
 def _path_in(file: Path) -> Path | None:

@@ -12,7 +12,7 @@ from twogate.agents.setup import AgentSetup, Hook, hooks_in
 from twogate.config.edit_plan import EditPlan
 from twogate.config.load import current_folder
 from twogate.config.projects import folders_over
-from twogate.config.tracked_files import checkout_of, main_checkout
+from twogate.config.tracked_files import checkout_of, main_checkout, shared_repository
 from twogate.entrances.hooks.wire import FROM_HOME
 from twogate.errors import UsageError
 from twogate.model import JsonObject
@@ -150,7 +150,9 @@ def _guard(agent: AgentSetup, *, alone: bool) -> str:
     """The words before a hook in the home folder. `alone` says that the project has no hooks."""
     root = agent.plan.root
     script = f"_at={agent.start_folder}; {_GUARD}"
-    repository, own = (checkout_of(root) or root) / ".git", "" if alone else agent.hooks_file
+    top, own = checkout_of(root) or root, "" if alone else agent.hooks_file
+    # A bare repository has no main checkout, so the worktree that is set up governs the others.
+    repository = (None if main_checkout(top) else shared_repository(top)) or top / ".git"
     return shlex.join(map(str, ("/bin/sh", "-c", script, root, repository, own)))
 
 

@@ -162,7 +162,8 @@ def _identity(config: str, root: str) -> bytes:
     facts = [config, root, __version__, sys.executable, __file__]
     # An upgrade in place may keep the version, and always writes this file anew.
     facts += [str(os.stat(__file__).st_mtime_ns), _config_folder()]
-    facts += [os.environ.get(name, "") for name in ("PATH", "HOME")]
+    facts += [os.environ.get(name, "") for name in ("PATH", "HOME", "XDG_CONFIG_HOME")]
+    facts += sorted(f"{n}={value}" for n, value in os.environ.items() if n.startswith("GIT_CONFIG"))
     if os.path.isdir("/proc/self/ns"):
         facts += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net")]
     return os.fsencode("\0".join(facts))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from twogate.config.tracked_files import linked_worktree
+from twogate.config.tracked_files import linked_worktree, shared_repository
 from twogate.formats import lenient_json
 
 
@@ -12,6 +12,9 @@ def entered_worktree(root: str, payload: bytes, folder: str) -> str | None:
     cwd = read.get("cwd") if isinstance(read, dict) else None
     if not isinstance(cwd, str) or not (found := linked_worktree(Path(root, cwd))):
         return None
-    worktree, main = found
-    is_agents = worktree.is_relative_to(main / folder)
+    worktree, mains = found
+    # With no main checkout, the folder may as well lie in a bare repository, or beside it.
+    repository = shared_repository(worktree) or worktree
+    tops = (*mains, repository, repository.parent)
+    is_agents = any(worktree.is_relative_to(top / folder) for top in tops)
     return str(worktree) if is_agents and not Path(root).is_relative_to(worktree) else None
