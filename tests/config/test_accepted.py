@@ -105,6 +105,14 @@ def test_nothing_that_the_agent_leaves_under_those_names_counts_and_discard_undo
     assert (site.ws / "notes.txt").read_text() == "mine"
 
 
+def test_files_that_the_agent_has_locked_hold_and_hide_no_change(site):
+    site.write("loose", LOOSE)
+    script(site, "cp loose policies/test.rego; chmod 0 policies twogate.yaml")
+    assert decisions(site, "whoami") == ["deny"]
+    site.outside("chmod u+rwX policies twogate.yaml")
+    assert decisions(site, "whoami") == ["deny"]
+
+
 def test_a_config_that_was_only_found_holds_when_the_agent_removes_it(site):
     del site.env["TWOGATE_CONFIG"]
     site.twogate("trust")
