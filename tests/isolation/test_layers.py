@@ -234,3 +234,10 @@ def test_an_active_environment_is_layered_and_a_mount_in_it_hides_nothing(site):
 def test_a_whole_program_has_the_layer_too(site, cache):
     said(site, f"touch {REPOSITORY}/mine")
     assert site.twogate("run", "--", "ls", str(cache)).stdout.split() == ["lib", "mine"]
+
+
+def test_a_search_for_a_writable_package_json_is_no_block(site):
+    script = "import os\ntry: os.open('../package.json', os.O_RDWR)\nexcept OSError: 0"
+    site.write("probe.py", script)
+    assert site.sh("python probe.py")["isolation"]["blocked"] == []
+    assert site.sh("echo {} > ../package.json")["status"] == "sandbox_denied"

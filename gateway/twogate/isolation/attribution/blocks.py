@@ -34,6 +34,7 @@ _LOOKED_FOR_UPWARDS = re.compile(
     r"|go\.(mod|work)|[^/]+\.config\.\w+|tsconfig\.json|pnpm-workspace\.yaml|Gemfile|HEAD)$"
 )
 _INCIDENTAL_WRITES = re.compile(r"/__pycache__(/|$)|/\.\w+_history$|/\.git/index\.lock$")
+_TRIED_BY_CONDA = ("/conda-meta/history", "/pkgs/urls.txt", "/envs/.conda_envs_dir_test")
 _HOUSEKEEPING = re.compile(r"(-cache(-\w+)?|/CACHEDIR\.TAG|/\.wget-hsts|/\.lesshst)$")
 # These look at a path before they change it, and give up if it is not there.
 _CHANGE_ALL_OPERANDS = ("chmod", "chown", "mv", "rm", "rmdir", "shred", "touch", "truncate")
@@ -145,6 +146,10 @@ def _change_weight(spec: SandboxSpec, operation: str, path: str) -> Weight:
         and (operation == "mkdir" or not path.startswith("/tmp/") or path.count("/") < 3)
     ):
         return Weight.ROUTINE
+    # bun opens each package.json above a project for writing, and conda so tests its own folders.
+    is_above = view.within(os.path.dirname(spec.workspace), os.path.dirname(path))
+    if (is_above and path.endswith("/package.json")) or path.endswith(_TRIED_BY_CONDA):
+        return Weight.ROUTINE if is_above else Weight.QUIET
     # git clears away folders by trying to remove each, and expects a full one to stay.
     if operation == "remove" and spec.layout.kinds.get(path) == view.PINNED:
         return Weight.QUIET
