@@ -10,7 +10,7 @@ import select
 import stat
 from collections.abc import Callable
 
-from . import inotify, processes
+from . import ancestry, inotify
 from .channel import Channel, Message
 from .file_status import FileStatus, status_of
 
@@ -42,7 +42,7 @@ class ChangesByCommand:
 
     def begin(self, pid: int, names: list[tuple[str, str]]) -> Callable[[int], None]:
         """Note a call's operations and real paths. Return a function to call with its result."""
-        return self._open.get(processes.command_of(pid), self._open[0]).begin(pid, names)
+        return self._open.get(ancestry.command_of(pid), self._open[0]).begin(pid, names)
 
     def poll(self) -> None:
         for changes in tuple(self._open.values()):

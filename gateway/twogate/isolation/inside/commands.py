@@ -14,7 +14,7 @@ from _queue import SimpleQueue
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from . import limits, processes
+from . import ancestry, limits, processes
 from .changes import ChangesByCommand
 from .channel import Channel, Message
 from .filters import Seccomp
@@ -190,7 +190,7 @@ class CommandRunner:
         self._changes.send({"type": "finished", "command": command.number, **told})
 
     def _on_new_task(self, thread: int, tasks: int) -> None:
-        if self._doomed and processes.command_of(thread) in self._doomed:
+        if self._doomed and ancestry.command_of(thread) in self._doomed:
             _kill([thread])
         elif tasks > self._limits["processes"]:
             self._enforce("processes", limits.with_most_processes)

@@ -7,8 +7,8 @@ import struct
 from collections.abc import Iterable
 
 from . import kernel
+from .ancestry import MARK
 from .owners import ID_ARGUMENTS, UNCHANGED, Owners
-from .processes import MARK
 from .syscalls import AFFINITY_CALLS, AUDIT_ARCH, CHANGES, LOOKUPS, OPENS
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC

@@ -10,7 +10,7 @@ import termios
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import kernel, processes
+from . import ancestry, kernel
 from .channel import Message
 from .filters import Seccomp
 
@@ -42,7 +42,7 @@ def launch(
 def _execute(request: Message, seccomp: Seccomp, handshake: tuple[int, int] | None) -> NoReturn:
     argv = request["argv"]
     try:
-        processes.mark(request["command"])
+        ancestry.mark(request["command"])
         for number, descriptor in enumerate(request["fds"]):
             # Through the host's own /dev/null, root could change that file's mode.
             own = os.open("/dev/null", os.O_RDWR) if number in request["null"] else descriptor

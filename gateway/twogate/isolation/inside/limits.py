@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 
-from . import processes
+from . import ancestry, processes
 
 _THREADS_PER_PROCESS = 16
 
@@ -14,7 +14,7 @@ def trees(leaving_out: Container[int] = ()) -> dict[int, list[int]]:
     """Return the processes of each command, by its number."""
     found: dict[int, list[int]] = {}
     for pid in processes.others():
-        if (number := processes.command_of(pid)) and number not in leaving_out:
+        if (number := ancestry.command_of(pid)) and number not in leaving_out:
             found.setdefault(number, []).append(pid)
     return found
 

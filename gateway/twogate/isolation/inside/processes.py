@@ -1,15 +1,7 @@
 """Reads /proc. Any process may be gone by the time it is read."""
 
 import os
-import sys
-
-if sys.platform != "win32":  # where a layout is still imported
-    import resource
 from collections.abc import Iterable
-
-MARK = 10
-"""RLIMIT_LOCKS, which Linux ignores. It holds the number of the command that a process descends
-from: it is inherited whatever becomes of the parent, and the filter lets no command set it."""
 
 
 def _read(path: str) -> str:
@@ -62,19 +54,6 @@ def _threads(pid: int) -> list[str]:
 
 def thread_count(pids: Iterable[int]) -> int:
     return sum(len(_threads(pid)) for pid in pids)
-
-
-def mark(command: int) -> None:
-    """Mark this process, and all that will descend from it, as one command's."""
-    resource.setrlimit(MARK, (command, resource.getrlimit(MARK)[1]))
-
-
-def command_of(thread: int) -> int:
-    """Return the number of the command that a thread descends from, or 0."""
-    try:
-        return max(0, resource.prlimit(thread, MARK)[0])
-    except OSError:
-        return 0
 
 
 def leader(thread: int) -> int:

@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Callable
 
-from . import kernel, owners, processes
+from . import ancestry, kernel, owners, processes
 from .broker import Broker
 from .changes import ChangesByCommand
 from .channel import Message
@@ -169,4 +169,4 @@ class Tracer:
         pid = self._leaders[thread]
         event = {"type": "event", "pid": pid, "operation": operation, "target": target}
         event |= {"error": error, "argv": processes.argv(pid), "cwd": processes.directory(pid)}
-        self._send(event | {"command": processes.command_of(pid)})
+        self._send(event | {"command": ancestry.command_of(pid)})

@@ -9,7 +9,7 @@ _MARK = re.compile(rb"^Max file locks +(\d+)", re.M)
 
 
 def command_behind(observer: int, port: int) -> int | None:
-    """Return the number of the command that has this local port open. See `processes.MARK`."""
+    """Return the number of the command that has this local port open. See `inside.ancestry`."""
     inside = Path(f"/proc/{observer}/root/proc")
     connected = rb"^ *\d+: \w+:%04X \S+ (?!0A)\w\w(?: +\S+){5} +(\d+)" % port
     sockets = set()
