@@ -389,8 +389,7 @@ class Sandbox:
         self._mentioned |= ports
         return [
             f"Port {port} is open to this session's commands only. For the user's browser to "
-            f"reach it, they must add `listen: [{port}]` to the profile in twogate.yaml, and run "
-            "`twogate trust`."
+            f"reach it, they must add `listen: [{port}]` to the profile in twogate.yaml."
             for port in sorted(ports)[:5]
         ]
 

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from twogate.feedback.results import EDIT_NEEDS_TRUST
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.executor import Command, Executor
 from twogate.isolation.isolator import Isolator
@@ -125,7 +126,7 @@ class WrappedCommand:
         if not (isinstance(executor, Lease) and self.in_background):
             return
         for sentence in await executor.sandbox.new_ports():
-            remark = f"Twogate: {sentence}\n"
+            remark = f"Twogate: {sentence} {EDIT_NEEDS_TRUST}\n"
             with contextlib.suppress(OSError):
                 await asyncio.to_thread(os.write, self.stdio[2], remark.encode())
 
