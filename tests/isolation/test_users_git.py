@@ -55,6 +55,7 @@ def test_the_whole_configuration_applies_and_an_edit_takes_force_at_once(project
     )
     assert works(project, "git st; git config --global --get user.name") == "## topic\nPat\n"
     assert 'name = "Pat"' in works(project, "cat ~/.gitconfig")
+    assert works(project, "cat ~/.config/git/ignore").split() == ["/.env"]
     works(project, "git init -q /tmp/new && test -x /tmp/new/.git/hooks/pre-push")
 
     project.outside("git config -f ~/topic.inc user.name Edited; echo '*.tmp' >>~/ignored")

@@ -59,6 +59,10 @@ class UserGit:
             *_includes(_place_global_files(layout, copies)),
         ]
         layout.env["GIT_CONFIG_SYSTEM"] = copies.add("/system", git_config.as_text(own))
+        # Libraries do not read that variable, and look for the ignore list in its usual place.
+        ignore_list = copies.ignore_file(usual := git_config.in_xdg_folder("ignore"))
+        if copies.texts[ignore_list].strip():
+            _link(layout, usual, ignore_list)
         exported = (each.entry for each in git_config.of_environment())
         layout.env |= _as_variables(copies.adapted(exported, "/"))
         for file in _included_from_outside(layout, local):
