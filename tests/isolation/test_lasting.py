@@ -3,10 +3,12 @@
 import os
 import socket
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.harness import ALLOW_ALL, blocks, eventually, needs, output, running
+from support.serving import Service
 from twogate.isolation.inside.own_sockets import is_bound_here
 
 pytestmark = needs("bwrap", "curl", "pgrep")
@@ -239,3 +241,29 @@ def test_without_landlock_a_socket_of_another_namespace_is_told_from_ones_own(si
         own.bind(str(site.ws / "out"))
         found = [is_bound_here((site.ws / name).stat().st_ino) for name in ("in", "out")]
     assert found == [False, True]
+
+
+def test_a_mask_comes_off_without_ending_it(site, marker):
+    site.outside("git init -q; echo MODE=dev > .env.development")
+    site.sh(f"sleep {marker} &")
+    assert site.sh("cat .env.development")["exit_code"] == 1
+    site.outside("git add .env.development; git -c user.name=A -c user.email=a@a.test commit -qm a")
+    assert output(site.sh("cat .env.development")) == "MODE=dev\n"
+    assert running(marker)
+
+
+@pytest.mark.slow
+def test_parallel_calls_each_get_their_own_output_status_and_blocks(site):
+    service = Service(site)
+
+    def run(number):
+        parts = [f"echo {number}", "sleep 0.3 & true", "cat $OUT/data.txt 2>/dev/null"]
+        command = "; ".join([*parts[: 1 + number % 3], f"exit {number}"])
+        call = {"name": "run_shell_command", "arguments": {"command": command}, "session_id": "a"}
+        result = service.post("agent", "/v1/calls", call)
+        return result["exit_code"], output(result), bool(blocks(result))
+
+    assert run(0) == (0, "0\n", False)
+    with ThreadPoolExecutor(6) as threads:
+        found = list(threads.map(run, range(1, 19)))
+    assert found == [(number, f"{number}\n", number % 3 == 2) for number in range(1, 19)]

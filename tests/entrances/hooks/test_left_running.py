@@ -98,3 +98,16 @@ def test_it_ends_when_the_background_gateway_exits(site):
     run(site, f"sleep {marker} &")
     eventually(lambda: not sleeping(marker) and not running(str(site.state / "hooks")))
     assert "since its gateway exited" in run(site, "true")
+
+
+def test_one_that_writes_to_a_terminal_holds_nothing_up(site):
+    chatter = "until [ -e go ]; do echo x; sleep 0.02; done; seq 99999 && touch wrote"
+    call = shell(site, "claude", f"setsid -f sh -c '{chatter}'; sleep 0.1; echo end")
+    master, slave = os.openpty()
+    line = ["bash", "-c", hook(site, "claude", call).command]
+    subprocess.run(line, cwd=site.ws, env=site.env, stdin=slave, stdout=slave, stderr=slave)
+    assert b"end" in os.read(master, 4096)
+    site.write("go", "")
+    eventually((site.ws / "wrote").exists)
+    os.close(master)
+    os.close(slave)
