@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +20,7 @@ from twogate.cli.log_access import (
     session_history,
 )
 from twogate.cli.output import ConfigOption, JsonOption, YesOption
-from twogate.config.folders import local_principal, state_dir
+from twogate.config.folders import local_principal, state_dir, user_config
 from twogate.config.load import read_settings
 from twogate.config.settings import Settings
 from twogate.errors import TwogateError, UsageError
@@ -183,6 +183,9 @@ def _learn_secrets(review: Review) -> None:
     try:
         if review.config_file:
             settings = read_settings(review.config_file, starts_servers=False)
+        elif user_config().exists():
+            own = read_settings(user_config(), starts_servers=False)
+            settings = replace(own, workspace=settings.workspace)
     except TwogateError as error:
         output.warn(f"the secrets in this session's config may not be masked: {error}")
     learn_settings(settings)
