@@ -267,3 +267,15 @@ def test_parallel_calls_each_get_their_own_output_status_and_blocks(site):
     with ThreadPoolExecutor(6) as threads:
         found = list(threads.map(run, range(1, 19)))
     assert found == [(number, f"{number}\n", number % 3 == 2) for number in range(1, 19)]
+
+
+def test_one_that_a_new_mask_cannot_reach_is_ended(site, marker):
+    site.configure(secrets=["app/token"])
+    site.write("app/file", "")
+    site.sh(f"cd app; sleep {marker} &")
+    site.write("app/token", "t")  # a secret by its place, so its folder is pinned
+    site.sh("true")
+    assert running(marker)
+    site.write("app/.env", "KEY=1\n")
+    eventually(lambda: not running(marker), 10)
+    assert "rebuilt" in site.sh("true")["message"]

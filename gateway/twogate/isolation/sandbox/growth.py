@@ -3,8 +3,11 @@
 Masks, shadows and protections are `restrictions`' job. This is about what is shown.
 """
 
+import contextlib
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from twogate.isolation.inside import view
 from twogate.isolation.inside.add_mounts import FILE, FOLDER, NOTHING
@@ -54,6 +57,22 @@ def growth(old: Layout, new: Layout, mounted: set[str]) -> Growth | None:
     for path in sorted({path for path, _ in old.links.items() ^ new.links.items()}):
         _add_place(gains, new, path, new.links.get(path, NOTHING))
     return gains
+
+
+def is_bypassed(observer: int, covers: Collection[str]) -> bool:
+    """Return whether a process gets past one of these mounts, by a path from its current folder.
+
+    It does if that folder has been mounted over since it went there, as by a pin.
+    """
+    root = f"/proc/{observer}/root"
+    for cwd in Path(root, "proc").glob("[0-9]*/cwd") if covers else ():
+        for path in covers:
+            with contextlib.suppress(OSError):
+                way = f"{cwd}/{os.path.relpath(path, os.readlink(cwd))}"
+                is_other = not os.path.samefile(way, root + path)
+                if is_other or os.statvfs(way).f_flag != os.statvfs(root + path).f_flag:
+                    return True
+    return False
 
 
 def _is_own(layout: Layout, path: str) -> bool:

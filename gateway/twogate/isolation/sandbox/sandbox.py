@@ -31,7 +31,7 @@ from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.private_folders import make_mount_points
 from twogate.isolation.sandbox.bubblewrap import Bubblewrap
 from twogate.isolation.sandbox.calls import Call, Calls
-from twogate.isolation.sandbox.growth import growth
+from twogate.isolation.sandbox.growth import growth, is_bypassed
 from twogate.isolation.sandbox.restrictions import (
     add_missing,
     check_mount_limit,
@@ -312,6 +312,9 @@ class Sandbox:
             # A name that has only just been made may have been covered read-only meanwhile.
             shadows = [path for path, kind in kinds.items() if kind == view.SHADOW]
             await add_missing(self._bubblewrap.pid, layout, shadows)
+            covers = (view.SECRET, view.PROTECTED, view.SHADOW)
+            added = [path for path, kind in kinds.items() if kind in covers]
+            self.is_outgrown |= self.is_shared and is_bypassed(self._bubblewrap.pid, added)
             self._applied, self._applied_until = layout, time.monotonic() + _CACHED_FOR
 
     def _changed_kinds(self, layout: Layout) -> dict[str, str | None]:
