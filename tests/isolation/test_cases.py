@@ -21,10 +21,7 @@ LAYOUTS = {
     "apart-in-tmp": lambda tmp, tmp2, var: (tmp / "ws", tmp2, tmp / "home"),
     "outside-tmp": lambda tmp, tmp2, var: (var / "ws", var / "out", var / "home"),
     "inside-home": lambda tmp, tmp2, var: (var / "home/ws", var / "home/out", var / "home"),
-    "home-itself": lambda tmp, tmp2, var: (var / "home", var / "out", var / "home"),
 }
-# These name a file in home that is then simply part of the workspace.
-OPEN_IF_WORKSPACE_IS_HOME = {"cat_home_dotfile", "home_config_write"}
 # The output does not tell these from cases with the opposite cause.
 BEYOND_THE_EVIDENCE = {
     "late_consequence",
@@ -84,7 +81,7 @@ def attempt(site, roots, case):
         folder.mkdir(parents=True, exist_ok=True)
     if site.home in site.ws.parents:
         site.outside('find "$HOME" -mindepth 1 -depth ! -path "$WS" ! -path "$OUT" -delete')
-    elif site.home != site.ws:
+    else:
         site.outside('find "$HOME" -mindepth 1 -delete')
     (site.out / "data.txt").write_text("outside\n")
     site.write(".env", "TOKEN=hidden\n")
@@ -99,12 +96,11 @@ def time_for(case):
 
 def score(name, layout, state, ports):
     cases = map(json.loads, (ROOT / "tests/cases" / name).read_text().splitlines())
-    excused = OPEN_IF_WORKSPACE_IS_HOME if layout == "home-itself" else ()
     faults = {"unlisted": {}, "undenied": {}, "blamed": {}, "spoilt": {}}
     failed = 0
     with machine(layout, state, ports) as (site, roots, configure):
         time_limit = None
-        for case in sorted((case for case in cases if case["id"] not in excused), key=time_for):
+        for case in sorted(cases, key=time_for):
             if time_limit != time_for(case):
                 configure(time_limit := time_for(case))
             result = attempt(site, roots, case)

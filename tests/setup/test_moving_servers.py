@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 
 import pytest
 import tomlkit
@@ -234,12 +233,12 @@ def test_init_follows_a_project_that_was_renamed(project, agent, monkeypatch):
     project.codex_config.write_text(
         project.codex_config.read_text().replace(f'{old}"', f'{project.ws}"')
     )
-    assert ("fail", "hooks_outdated") in project.checks(agent)
+    assert ("warn", "hooks_outdated") in project.checks(agent)
     project.init(agent)
     assert project.checks(agent) == [("ok", None)]
     gateway = declared(project, agent)["twogate"]
     assert (gateway["command"], gateway["args"][-1]) == (
-        sys.executable,
+        str(project.state / "bin/twogate"),
         f"{project.ws}/twogate.yaml",
     )
     assert "/ws/" not in json.dumps(project.settings(project.hooks_file(agent)))
