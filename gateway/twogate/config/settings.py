@@ -69,6 +69,11 @@ class Profile:
     observe: bool = True
 
     @property
+    def grants(self) -> str:
+        """The text that stored approvals are bound to. Its last part was once a field."""
+        return f"{repr(self)[:-1]}, lasting_caches={HostRule('*') in self.network})"
+
+    @property
     def is_offline(self) -> bool:
         """Whether its sandbox can reach no network and no socket."""
         reach = self.host_network or self.network or self.listen or self.sockets

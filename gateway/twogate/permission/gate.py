@@ -135,7 +135,7 @@ class PermissionGate:
             profile=profile.name,
             enforced=profile.isolated,
             agent_sandbox=agent_sandbox.agent if agent_sandbox else None,
-            profile_grants=repr((profile, agent_sandbox) if agent_sandbox else profile),
+            profile_grants=profile.grants + (repr(agent_sandbox) if agent_sandbox else ""),
             command_args=intent.command_args,
             may_change=_may_change(facts, actions, verdict),
             remembered=received.call.tool in settings.session.remember,
