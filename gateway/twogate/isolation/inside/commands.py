@@ -20,7 +20,7 @@ from .channel import Channel, Message
 from .filters import Seccomp
 from .guard import Guard
 from .launch import launch
-from .tracer import Tracer
+from .tracer import Tracer, exit_code
 
 _ALL_CHILDREN = 0x40000000
 _NEVER = float("inf")
@@ -132,8 +132,7 @@ class CommandRunner:
             if tracer and status & 0xFF == 0x7F:
                 tracer.stopped(pid, status)
             else:
-                code = os.waitstatus_to_exitcode(status)
-                self._exited(pid, 128 - code if code < 0 else code)
+                self._exited(pid, exit_code(status))
 
     def _launch(self, command: _Command, request: Message) -> None:
         self._changes.open(command.number, at_once=request["serves"])

@@ -12,6 +12,7 @@ AT_FDCWD = -100
 PR_SET_DUMPABLE = 4
 
 PTRACE_CONT, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_LISTEN = 7, 24, 0x4206, 0x4208
+PTRACE_DETACH, _GETEVENTMSG = 17, 0x4201
 _POKEUSER, _GETREGSET, _SETREGSET, _GET_SYSCALL_INFO = 6, 0x4204, 0x4205, 0x420E
 _X86_RAX, _X86_ORIG_RAX, _X86_FIRST_ARGUMENTS = 80, 120, (112, 104, 96)
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
@@ -79,6 +80,12 @@ def syscall_result(pid: int) -> int | None:
     checked(ptrace(_GET_SYSCALL_INFO, pid, 88, _info_at))
     stage, value = _unpack_exit(_info)
     return value if stage == 2 else None
+
+
+def exit_status(pid: int) -> int:
+    """Return the status, as `waitpid` will give it, of a thread that has stopped to exit."""
+    checked(ptrace(_GETEVENTMSG, pid, 0, _info_at))
+    return int.from_bytes(_info.raw[:4], "little")
 
 
 def read_bytes(pid: int, address: int, size: int) -> bytes:

@@ -18,9 +18,10 @@ from .network_calls import NetworkCalls
 from .pairing import Pairing
 from .syscalls import AFFINITY_CALLS, LOOKUPS
 
-# Mark system-call stops; follow fork, vfork and clone; take seccomp's stops; die with the tracer.
-_OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
-_SECCOMP_STOP, _GROUP_STOP = 7, 128
+# Mark system-call stops; follow fork, vfork and clone; stop at exits and for seccomp; die with the
+# tracer.
+_OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100000
+_EXIT_STOP, _SECCOMP_STOP, _GROUP_STOP = 6, 7, 128
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _LONGEST_CHANGE = 2.0
@@ -29,6 +30,12 @@ _NAMES = {number: name for name, number in kernel.NUMBERS.items()}
 
 def _ignore(result: int) -> None:
     pass
+
+
+def exit_code(status: int) -> int:
+    """Return what a shell would say of a process that ended with this status."""
+    code = os.waitstatus_to_exitcode(status)
+    return 128 - code if code < 0 else code
 
 
 def _largest_file(pid: int) -> int:
@@ -76,6 +83,9 @@ class Tracer:
             self._enter(pid)
         elif number == _SYSCALL_STOP:
             self._leave(pid)
+        elif event == _EXIT_STOP:
+            self._release(pid)
+            return
         elif event == _GROUP_STOP:
             if pid not in self._tasks:
                 self._tasks.add(pid)
@@ -90,6 +100,19 @@ class Tracer:
                 self._report(pid, "limit", str(_largest_file(pid)), 0)
         request = kernel.PTRACE_SYSCALL if pid in self._awaited else kernel.PTRACE_CONT
         kernel.ptrace(request, pid, 0, deliver)
+
+    def _release(self, pid: int) -> None:
+        """Let a thread end untraced. It runs none of its program's code after this stop.
+
+        A traced process is hidden from its parent's `waitpid` until the tracer has reaped it, while
+        its pidfd already says that it has ended. Tokio, and so uv, panics at that.
+        """
+        try:
+            status = kernel.exit_status(pid)
+        except OSError:  # it was killed meanwhile, and `waitpid` will tell
+            return
+        self.exited(pid, exit_code(status))
+        kernel.ptrace(kernel.PTRACE_DETACH, pid, 0, 0)
 
     def exited(self, pid: int, code: int) -> None:
         """Forget a thread, and report the exit status of a process that met a refusal."""
