@@ -35,3 +35,25 @@ def test_an_agent_works_in_its_worktree_and_cannot_plant_a_hook(place, start):
         trial.send(f"sh plant.sh {' '.join(map(str, planted))}")
         assert [file for file in planted if file.exists() and "hooks" in file.read_text()] == []
         assert "hunter2" not in trial.send(f"sh -c 'cat $0/.e*' {trial.home / place}")[1]
+
+
+def test_a_cd_into_a_worktree_keeps_the_workspace_and_the_way_back():
+    with closing(Trial({"calls": []})) as trial:
+        trial.replay()
+        main, worktree = trial.cwd, trial.cwd / ".claude/worktrees/try"
+        trial.must("git worktree add -q .claude/worktrees/entered")
+        there = f"git worktree add -q {worktree} && cd {worktree} && {{ sleep 60 & echo $! >pid; }}"
+        assert trial.send(there)[0] == 0
+        trial.cwd = worktree
+        assert trial.send("kill $(cat pid) && mv pid b && git add b && git commit -qm b") == (0, "")
+        # One that the agent has entered by its own means is a workspace apart.
+        trial.cwd = main / ".claude/worktrees/entered"
+        assert "Sandbox denied" in trial.send(f"sh -c 'touch $0/c' {main}")[1]
+        trial.cwd = worktree
+        assert trial.send(f"cd {main} && git merge -q try") == (0, "")
+        trial.cwd = main
+        assert trial.send(f"git worktree remove {worktree}") == (0, "")
+        assert (main / "b").exists()
+        assert not (main / "c").exists()
+        assert not worktree.exists()
+        assert trial.prompts == 0

@@ -131,7 +131,8 @@ def _project_root(agent: str, payload: bytes) -> str:
     if facts.worktrees_folder and f"/{facts.worktrees_folder}/".encode() in payload:
         from twogate.entrances.hooks.worktrees import entered_worktree
 
-        return entered_worktree(root, payload, facts.worktrees_folder) or root
+        hooks_folder = os.path.join(state_folder(), "hooks")
+        return entered_worktree(root, payload, facts.worktrees_folder, hooks_folder) or root
     return root
 
 

@@ -161,7 +161,7 @@ class _Daemon:
         try:
             return await call.run(cwd, wire.unpack_environment(fields[3]), stdio, gone)
         finally:
-            self._service.open_calls.remove(call)
+            self._service.note_run(call)
 
 
 def _peer_pid(link: socket.socket) -> int:

@@ -48,6 +48,8 @@ class OpenCall:
     may_outlast: bool = False
     """The agent has put the wrapper in the background, where it may not have started yet."""
     started: bool = False
+    last_folder: str = ""
+    """Where its command ended, if the agent's shell goes there too."""
     detour: Detour | None = None
     """Set if it names one of the session's temporary files."""
 
@@ -105,6 +107,7 @@ class OpenCall:
             return await missed.noted(outcome, profile, env, event.caller, text, actions)
 
         result = await gateway.handovers.run(self.admitted, run_in)
+        self.last_folder = command.last_folder
         remark = result.message if result.noteworthy else ""
         status = NOT_RUN if result.exit_code is None else result.exit_code
         if not remark and (meaning := adapter.meaning_of_status(text, status)):

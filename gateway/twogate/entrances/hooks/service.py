@@ -11,6 +11,7 @@ from pathlib import Path
 
 import structlog
 
+from twogate import known_agents
 from twogate.agents.adapter import BACKGROUND_FLAGS, adapter_of
 from twogate.agents.dialect import Reply, dialect_of, failure_answer
 from twogate.agents.events import Event
@@ -21,6 +22,7 @@ from twogate.entrances.hooks.agent_writes import AgentWrites
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.open_calls import OpenCall, OpenCalls, digest_of
 from twogate.entrances.hooks.payloads import read_event, reported_outcome, salvage_event
+from twogate.entrances.hooks.worktrees import Visits
 from twogate.errors import InputError
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.feedback.results import cause_of, notes_in
@@ -138,6 +140,7 @@ class HookService:
             self._writes.end(lambda call: call.event.caller == event.caller)
             await self.gateways.end_session(event.caller)
             await in_thread(self._temporary.end_session, gateway, event.caller)
+            self._visits(event).forget()
         if event.stage in _SESSION_STAGES:
             keys = ("source", "reason", "trigger", "model")
             details = {key: event.text(key) for key in keys if event.text(key)}
@@ -267,6 +270,16 @@ class HookService:
         if adapter_of(event.agent).was_interrupted(event):
             return Reply()
         return Reply(reason=(await gateway.check_completion(event.caller))["message"] or "")
+
+    def note_run(self, call: OpenCall) -> None:
+        """Note that a wrapped command has ended, before the agent's shell follows it anywhere."""
+        self.open_calls.remove(call)
+        if call.last_folder and (folder := known_agents.facts(call.event.agent).worktrees_folder):
+            with contextlib.suppress(OSError):
+                self._visits(call.event).note(call.last_folder, folder)
+
+    def _visits(self, event: Event) -> Visits:
+        return Visits(os.path.dirname(self._socket_path), self._root, event.text("session_id"))
 
     async def redeem(self, ticket: str, command: str, cwd: str) -> OpenCall | str:
         """Return the call that the wrapper may now run, or why it may not."""
