@@ -192,16 +192,18 @@ def test_asking_git_runs_nothing_that_a_repository_of_the_agents_names(site):
 
 
 def test_a_secret_that_the_user_saves_during_a_command_is_not_the_sandboxes(site):
+    # By a link with a plain name, a command can open the file before it is hidden.
     for before, after, names in (
-        (":", "echo more >> a.pem; touch a.pem", ["a.pem"]),
+        ("ln -s a.pem a", "echo more >> a; touch a", ["a.pem"]),
         ("echo mine > b.pem", ":", ["b.pem"]),
         ("exec 3> c.pem", "echo more >&3", ["c.pem"]),
         (":", "mv d.pem d2.pem; ln d2.pem d3.pem", ["d2.pem", "d3.pem"]),
-        (":", "cat e.pem > e2.pem; rm e.pem", ["e2.pem"]),
-        (":", "cat f.pem > f2.pem", ["f.pem", "f2.pem"]),
+        ("ln -s e.pem e", "cat e > e2.pem; rm e.pem", ["e2.pem"]),
+        ("ln -s f.pem f", "cat f > f2.pem", ["f.pem", "f2.pem"]),
     ):
-        result = while_it_waits(site, before, f"echo s3cret > {names[0][0]}.pem", after)
-        assert (result["status"], readable(site, *names)) == ("ok", []), after
+        while_it_waits(site, before, f"echo s3cret > {names[0][0]}.pem", after)
+        assert (site.ws / names[0]).exists(), after
+        assert readable(site, *names) == [], after
     site.sh("echo mine > g.pem")
     assert readable(site, "g.pem") == ["g.pem"]
 

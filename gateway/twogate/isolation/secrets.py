@@ -130,8 +130,8 @@ class Secrets(PathPatterns):
         local = [f"./{CONFIG_NAMES[1]}"] if settings.file else []
         super().__init__(settings, (*in_home, *_IN_SYSTEM, *local, *settings.secrets), "secrets")
         self.rules[:0] = [(_file_regex(FILE_NAMES), True), (_file_regex(SAMPLES), False)]
-        names = map(fnmatch.translate, (*FILE_NAMES, *self._names))
-        self.could_be_named = re.compile("|".join(names)).match
+        self.name_pattern = "|".join(map(fnmatch.translate, (*FILE_NAMES, *self._names)))
+        self.could_be_named = re.compile(self.name_pattern).match
         """A quick test of a bare name, which every secret that is not in `places` passes."""
         self._starts = tuple(start for start, _ in self.places)
         self._hides_whole = functools.lru_cache(maxsize=1 << 16)(self.covers_folder)

@@ -99,6 +99,10 @@ class RefusalCollector:
         self._saw_name = self._kept_owner = False
         self._private_writes = PrivateWrites(spec.layout, lambda: self._named)
 
+    def follow(self, spec: SandboxSpec) -> None:
+        """Go by a layout that has gained masks during the call."""
+        self._spec = spec
+
     @cached_property
     def _named(self) -> set[str]:
         return _paths_named(self._request, self._spec.workspace, self._env)

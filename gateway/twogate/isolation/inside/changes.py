@@ -44,6 +44,10 @@ class ChangesByCommand:
         """Note a call's operations and real paths. Return a function to call with its result."""
         return self._open.get(ancestry.command_of(pid), self._open[0]).begin(pid, names)
 
+    def is_under_way(self, path: str) -> bool:
+        """Return whether a system call that changes this real path has begun and not ended."""
+        return any(changes.is_under_way(path) for changes in tuple(self._open.values()))
+
     def poll(self) -> None:
         for changes in tuple(self._open.values()):
             changes.poll()
@@ -111,6 +115,10 @@ class Changes:
                     self._flush()
 
         return ended
+
+    def is_under_way(self, path: str) -> bool:
+        with self._lock:
+            return any(path in paths for paths in self._under_way.values())
 
     def poll(self) -> None:
         """Send waiting events unless that would block. The thread that checks limits calls it."""

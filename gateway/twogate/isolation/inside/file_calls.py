@@ -11,6 +11,7 @@ from .changes import ChangesByCommand
 from .copy_up import CopyUp
 from .filters import WRITING
 from .guard import COVERED, Guard
+from .new_secrets import NewSecrets
 from .syscalls import CHANGES, LOOKUPS, OPENS, PathArgument
 
 Report = Callable[[int, str, str, int], None]
@@ -131,8 +132,9 @@ class FileCalls:
         broker: Broker,
         report: Report,
         changes: ChangesByCommand,
+        new_secrets: NewSecrets,
     ) -> None:
-        self._broker = broker
+        self._broker, self._new_secrets = broker, new_secrets
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
         self._copy_up = CopyUp(kinds)
         self._caching = 0
@@ -175,6 +177,7 @@ class FileCalls:
         path = _path(pid, arguments, OPENS[name])
         if name == "openat2":
             flags = int.from_bytes(kernel.read_bytes(pid, flags, 8), "little")
+        self._new_secrets.before_open(path)
         if not flags & WRITING:
             return self._read(pid, "glance" if flags & os.O_PATH else "read", path)
         if os.path.exists(path) and os.path.samestat(os.stat(path), self._mask):

@@ -15,6 +15,7 @@ from .file_calls import AfterCall, FileCalls
 from .guard import Guard, put_back
 from .network_calls import NAMES as NETWORK_CALLS
 from .network_calls import NetworkCalls
+from .new_secrets import NewSecrets
 from .pairing import Pairing
 from .syscalls import AFFINITY_CALLS, LOOKUPS
 
@@ -58,7 +59,9 @@ class Tracer:
         self._guard, self._send, self._on_new_task = guard, changes.send, on_new_task
         self.broker = Broker(setup["kinds"], guard, changes.send)
         self.broker.hold_still = self._hold_still
-        self._files = FileCalls(setup["kinds"], guard, self.broker, self._report, changes)
+        kinds = setup["kinds"]
+        new_secrets = NewSecrets(setup["secret_names"], kinds, self.broker, changes)
+        self._files = FileCalls(kinds, guard, self.broker, self._report, changes, new_secrets)
         self._network = NetworkCalls(
             self._report, setup["sockets"], host_network=setup["host_network"]
         )

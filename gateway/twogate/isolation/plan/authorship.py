@@ -133,7 +133,7 @@ class Authorship:
     def _record_change(self, names: list[list[Any]], command: int) -> None:
         (_, source, earlier, _), (how, path, _, later) = names[0], names[-1]
         was, now = earlier and FileStatus(*earlier), later and FileStatus(*later)
-        is_own = how == "overwrite" or (self._is_known(was) if was else how == "write")
+        is_own = how == "overwrite" or (self.is_known(was) if was else how == "write")
         is_own &= self._unaware is None or command in self._unaware
         is_open = how in _OPENING or bool(was and was.inode in self._writing)
         self._git_changes += ".git" in path
@@ -153,7 +153,7 @@ class Authorship:
         among = self._exemptions.is_among_dependencies
         return among(f"{path}/-/-") and not among(f"{source}/-")
 
-    def _is_known(self, found: FileStatus) -> bool:
+    def is_known(self, found: FileStatus) -> bool:
         """Return whether a file is as the sandbox left it, or as it was when it was found open."""
         return found.inode in self._writing or found.changed in (
             self._left.get(found.inode),
@@ -162,7 +162,7 @@ class Authorship:
 
     def _note_existing(self, path: str, found: FileStatus) -> None:
         """Note a secret that the user has just saved, and that the command may be taking away."""
-        if stat.S_ISREG(found.mode) and self._secrets.is_named(path) and not self._is_known(found):
+        if stat.S_ISREG(found.mode) and self._secrets.is_named(path) and not self.is_known(found):
             self._met_secret |= not self._exemptions.is_among_dependencies(path)
 
     def settle(self, named_files: Mapping[str, str]) -> None:

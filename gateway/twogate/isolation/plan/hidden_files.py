@@ -1,5 +1,6 @@
 """Finds the secrets that a layout would show, and hides them."""
 
+import fnmatch
 import functools
 import glob
 import os
@@ -8,11 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from twogate.isolation import plan_inputs
 from twogate.isolation.inside import view
+from twogate.isolation.inside.file_status import FileStatus
 from twogate.isolation.paths import within_any
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.authorship import Authorship
 from twogate.isolation.plan.git_ignore import MOST_IGNORED_BY_PATH
 from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.new_secrets import NewSecrets
 from twogate.isolation.plan.secret_index import SecretIndex
 from twogate.isolation.secrets import Secrets, shared_files
 from twogate_audit.event_loop import before_slow_step
@@ -68,6 +71,10 @@ class SecretHider:
         """The repositories that existed before the agent began. It may remove those it makes."""
         self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
         self._authors: list[Authorship] = []
+        self.new_secrets = NewSecrets(secrets, self._unhidden, self._is_accounted_for)
+        inside = (place for start, place in secrets.places if view.within(start, workspace))
+        names = (fnmatch.translate(os.path.basename(place)) for place in inside)
+        self._names = "|".join((secrets.name_pattern, *names))
 
     def count(self) -> int:
         """Return how many secrets and repositories the last plan had to deal with."""
@@ -106,6 +113,8 @@ class SecretHider:
         found = {path for index in indexes for path in index.secrets}
         opened = [path for path in granted if self._secrets.covers_folder(path)]
         layout.shows_secrets = any(map(os.path.isdir, opened))
+        layout.granted = (*opened, *filter(os.path.isfile, granted))
+        layout.secret_names = self._names
         names = sorted({*((_target(p), p) for p in found), *((p, p) for p in placed)})
         # Dependencies come last, since one of them may be a hard link to a secret.
         names.sort(key=lambda each: self._secrets.exemptions.is_among_dependencies(each[1]))
@@ -136,6 +145,15 @@ class SecretHider:
             if layout.kind_at(path) == view.SECRET and path not in layout.mounts:
                 layout.shows_secrets = True
                 layout.cover(path, kind)
+
+    def _unhidden(self, layout: Layout) -> dict[str, str]:
+        names = self._current_index(self._workspace).secrets.union(self._placed(layout))
+        if len(names) > MOST_ON_LOOP:
+            before_slow_step()
+        return {path: _target(path) for path in names if layout.kinds.get(path) != view.SECRET}
+
+    def _is_accounted_for(self, found: FileStatus) -> bool:
+        return any(author.is_known(found) for author in tuple(self._authors))
 
     def _is_open(self, layout: Layout, path: str, named: str) -> bool:
         if path in self._system or not self._secrets.is_exempt(path, named):

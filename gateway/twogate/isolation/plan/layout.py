@@ -68,6 +68,10 @@ class Layout:
     """The files with a secret's name that are exempt, each with its inode and change time."""
     shows_secrets: bool = False
     """Whether the profile opens a secret that exists."""
+    granted: tuple[str, ...] = field(default=(), compare=False)
+    """The files and folders whose secrets the profile opens."""
+    secret_names: str = ""
+    """A regular expression that the bare name of each secret file in the workspace matches."""
     wanted: set[str] = field(default_factory=set)
     """The files that the user's hooks and filters name, and that are not shown."""
     env: dict[str, str] = field(default_factory=dict)

@@ -63,6 +63,7 @@ def _setup(spec: SandboxSpec) -> Message:
         "identities": {path: mount.identity for path, mount in layout.mounts.items()},
         "guarded": sorted(layout.guarded),
         "sockets": layout.sockets,
+        "secret_names": layout.secret_names,
     }
 
 

@@ -153,8 +153,9 @@ class SandboxPool:
     def _sandbox(
         self, spec: SandboxSpec, env: Mapping[str, str], plan: Callable[[], Layout]
     ) -> Sandbox:
-        authorship = self._planner.hider.authorship(spec.layout)
-        return Sandbox(spec, env, plan, self._planning, authorship)
+        hider = self._planner.hider
+        authorship = hider.authorship(spec.layout)
+        return Sandbox(spec, env, plan, self._planning, authorship, hider.new_secrets)
 
     def _follow_leftovers(self) -> None:
         """Take new agents' folders for the agent's own work, until its last process has gone."""
@@ -235,6 +236,7 @@ class SandboxPool:
             self.shared.add(old.sessions.pop(each.folder))
             author = self._planner.hider.authorship(each.sandbox.spec.layout)
             each.sandbox.authorship = each.sandbox.authorship.hand_over(author)
+            each.sandbox.new_secrets = self._planner.hider.new_secrets
         self._follow_leftovers()
         for each in taken:
             await each.sandbox.change_profile(self._usual, environment(self._usual))

@@ -28,6 +28,7 @@ from twogate.isolation.network.namespace import Network, PublishedPorts, listed_
 from twogate.isolation.plan.authorship import Authorship
 from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.new_secrets import Newcomer, NewSecrets
 from twogate.isolation.plan.private_folders import make_mount_points
 from twogate.isolation.sandbox.bubblewrap import Bubblewrap
 from twogate.isolation.sandbox.calls import Call, Calls
@@ -72,10 +73,12 @@ class Sandbox:
         plan: Callable[[], Layout],
         planning: asyncio.Lock,
         authorship: Authorship,
+        new_secrets: NewSecrets,
     ) -> None:
         """`plan` returns a fresh layout. `planning` must be held to call it or to ask the cache."""
         self.spec, self.env, self.profile = spec, env, spec.profile
         self.plan, self.planning, self.authorship = plan, planning, authorship
+        self.new_secrets = new_secrets
         self.for_agent = False
         self.is_shared = False
         """Whether it is a session's usual one: calls overlap in it, and leave processes running."""
@@ -180,15 +183,53 @@ class Sandbox:
         try:
             # The monitor would take a name that the broker has made for one to protect.
             async with self._following:
-                async with self.planning:
-                    existed, layout = os.path.lexists(path), self.spec.layout
-                    result = await in_thread(self.broker, layout, operation, path, source)
-                answer: Message = {"type": "answer", "result": result}
-                if operation == "cover" or existed != os.path.lexists(path):
-                    answer |= await self._replan()
+                answer: Message = {"type": "answer", "result": None}
+                if operation == "open":
+                    await self._before_open(path)
+                else:
+                    answer |= await self._broker_change(operation, path, source)
             await self._bubblewrap.ask(answer)
         except (GatewayError, OSError) as error:
             await self._end_because(error)
+
+    async def _broker_change(self, operation: str, path: str, source: str) -> Message:
+        async with self.planning:
+            existed, layout = os.path.lexists(path), self.spec.layout
+            answer = {"result": await in_thread(self.broker, layout, operation, path, source)}
+        if operation == "cover" or existed != os.path.lexists(path):
+            return answer | await self._replan()
+        return answer
+
+    async def _before_open(self, path: str) -> None:
+        """Hide a file that a process is waiting to open, if it is a new or a replaced secret."""
+        await self._flush()
+        if waits := [new.wait for new in await self._newcomers() if new.path == path]:
+            await asyncio.sleep(max(waits))
+            await self._hide(lambda new: new.path == path)
+        if self.spec.layout.kinds.get(path) == view.SECRET:
+            self._applied = None
+            await self._restrict()
+
+    async def _newcomers(self) -> list[Newcomer]:
+        async with self.planning:
+            return await without_cancelling(self.new_secrets.find, self.spec.layout)
+
+    async def _hide(self, is_due: Callable[[Newcomer], bool]) -> None:
+        """Add masks to the layout, for the new secrets that are not the sandbox's own."""
+        await self._flush()
+        async with self.planning:
+            found = await without_cancelling(self.new_secrets.find, self.spec.layout)
+            due = list(filter(is_due, found))
+            layout = await without_cancelling(self.new_secrets.hidden, self.spec.layout, due)
+            self.spec = replace(self.spec, layout=layout)
+            self.authorship.follow(layout)
+        for collector in (each for call in self.calls for each in call.collectors):
+            collector.follow(self.spec)
+
+    async def _flush(self) -> None:
+        """Take in all the changes that commands have made so far."""
+        await self._bubblewrap.ask({"type": "flush"})
+        self.drain()
 
     async def _replan(self) -> Message:
         """Mount what a fresh plan calls for, and return what the observer must know of it."""
@@ -285,10 +326,16 @@ class Sandbox:
         if not is_unchanged or began > self._applied_until:
             self._applied = None
         await self._restrict()
-        # A command keeps what it could see at its start, unless it lasts beyond other calls.
-        if self._is_between_calls and not is_unchanged and began > self._rest_until:
-            await self.refresh()
-            self._rest_until = began + (time.monotonic() - began) / _PLANNING_SHARE
+        if began < self._rest_until:
+            return
+        if self._is_between_calls:
+            if not is_unchanged:
+                await self.refresh()
+        # A command keeps what it could see at its start, less the secrets that others save.
+        elif self.profile.observe and any(not new.wait for new in await self._newcomers()):
+            await self._hide(lambda new: not new.wait)
+            await self._restrict()
+        self._rest_until = began + (time.monotonic() - began) / _PLANNING_SHARE
 
     async def _restrict(self) -> None:
         """Add the mounts and guards that the layout calls for and the sandbox lacks."""
@@ -367,8 +414,7 @@ class Sandbox:
     async def _plan_beside_processes(self, cache: PlanCache) -> Layout:
         """A key that a running command has only just made must not be taken for the user's."""
         if is_writing := self.is_shared and self.is_active:
-            await self._bubblewrap.ask({"type": "flush"})
-            self.drain()
+            await self._flush()
         with cache.recording():
             layout = await without_cancelling(self.plan)
         return self.authorship.less_unfinished(layout) if is_writing else layout

@@ -1,0 +1,66 @@
+"""Finds and hides the secrets that someone else has saved since a layout was planned.
+
+A whole new plan would also judge what a running command has half made, and so could hide that.
+"""
+
+import stat
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from twogate.isolation.inside import view
+from twogate.isolation.inside.file_status import FileStatus, status_of
+from twogate.isolation.paths import within_any
+from twogate.isolation.plan.layout import Layout
+from twogate.isolation.secrets import Secrets
+
+# Seconds from a file's last change to its verdict. The user's git writes files before it moves
+# HEAD, and an observer reports its command's writes a little late.
+SETTLING = 0.5
+
+
+class Newcomer(NamedTuple):
+    path: str
+    named: str
+    """The secret's name that leads to it, which differs for a link."""
+    changed: float
+
+    @property
+    def wait(self) -> float:
+        """The seconds until it can be judged. Another machine's clock may have stamped it."""
+        age = time.time() - self.changed
+        return SETTLING - age if 0 <= age < SETTLING else 0.0
+
+
+class NewSecrets:
+    """`named` maps secrets' names to real paths, less those that a layout hides."""
+
+    def __init__(
+        self,
+        secrets: Secrets,
+        named: Callable[[Layout], Mapping[str, str]],
+        is_accounted_for: Callable[[FileStatus], bool],
+    ) -> None:
+        self._secrets, self._named, self._is_accounted_for = secrets, named, is_accounted_for
+
+    def find(self, layout: Layout) -> list[Newcomer]:
+        """Return the files in view that no sandbox wrote, and that were not found open."""
+        newcomers = []
+        for named, path in self._named(layout).items():
+            found = status_of(path)
+            if not found or not stat.S_ISREG(found.mode) or self._is_accounted_for(found):
+                continue
+            is_shown = layout.kind_at(path) in view.SHOWN and not within_any(path, layout.granted)
+            if is_shown and not self._secrets.exemptions.is_among_dependencies(named):
+                newcomers.append(Newcomer(path, named, found.changed / 1e9))
+        return newcomers
+
+    def hidden(self, layout: Layout, newcomers: Iterable[Newcomer]) -> Layout:
+        """Return the layout with a mask on each that is not exempt."""
+        paths = [new.path for new in newcomers if not self._secrets.is_exempt(new.path, new.named)]
+        if paths:
+            layout = replace(layout, mounts=dict(layout.mounts))
+        for path in paths:
+            layout.cover(path, view.SECRET)
+        return layout
