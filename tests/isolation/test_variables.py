@@ -62,6 +62,8 @@ SECRET = {
     "ENCRYPTION_KEY": "plain words here",
     "STRIPE_KEY": "opensesame-please",
     "CARD_PIN": "4821",
+    "BUNDLE_GEMS__ACME__COM": "pat:opensesame",
+    "BUNDLE_GEM__FURY__IO": "opensesame2",
     "VAULT_SECRET_ID": "123e4567-e89b-12d3-a456-426614174999",
     "AWS_ACCESS_KEY_ID": "AKIA" + "IOSFODNN7EXAMPL3",
     "ACME": "Zx81Kq0Pw7Lm3Nb5Vc2Ty",

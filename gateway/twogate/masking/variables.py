@@ -32,6 +32,8 @@ _SETTING = re.compile(
     r"(?:--([\w.-]{1,64}) +(?!-)|-{0,2}([A-Za-z][\w.-]{0,64})[\"']? *[=:] *)"
     r"[\"']?(?=([^\s;&,\"']{1,4096}))"
 )
+# Bundler keeps a host's login under the host's name, as in BUNDLE_GEMS__ACME__COM.
+_BUNDLER_LOGIN = re.compile(r"BUNDLE_(?!(?:BUILD|LOCAL|MIRROR)__|GEM__[A-Z]+\Z)\w+__\w+")
 _LOOPBACK = ("localhost", "127.0.0.1")
 
 
@@ -56,6 +58,8 @@ def _shows_secret(name: str, value: str) -> bool:
     if _SWITCH.fullmatch(value) or name in ("PWD", "OLDPWD"):
         return False
     if known.is_exporter_headers(name) or "PRIVATE KEY" in value or _holds_login(value):
+        return True
+    if _BUNDLER_LOGIN.fullmatch(name):
         return True
     if any(_is_named_secret(*pair) for pair in ((name, value), *_settings_in(value))):
         return True
