@@ -1,9 +1,11 @@
 """Actions on a session's own temporary files, which the host keeps under other paths."""
 
+import os
 from collections.abc import Iterable, Iterator
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import FolderRead
+from twogate.isolation.paths import real_home, within_any
 from twogate.isolation.temporary import TemporarySpace
 from twogate.model import Action
 
@@ -27,3 +29,13 @@ def in_sandbox(action: Action, space: TemporarySpace | None) -> Action:
     if space is None or space.kept_at(action.facts["path"]) is None:
         return action
     return Action(action.kind, {**action.facts, "temporary": True})
+
+
+def in_shell(action: Action) -> Action:
+    """Mark a secret's name in /tmp that the host lacks. In a sandbox, it is the session's."""
+    facts, path = action.facts, action.facts["path"]
+    if not facts["secret"] or facts["in_workspace"] or not path.startswith("/tmp/"):
+        return action
+    if os.path.lexists(path) or within_any(path, [real_home()]):
+        return action
+    return Action(action.kind, {**facts, "temporary": True})

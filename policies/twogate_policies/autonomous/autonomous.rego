@@ -108,6 +108,19 @@ makes_secret_file if {
 	input.tool.server == null
 }
 
+makes_secret_file if {
+	input.action.temporary == true
+	input.isolation.enforced == true
+	_sandboxed
+}
+
+# METADATA
+# description: The call may not make this secret file, but a command in the sandbox could.
+shell_could_make_secret_file if {
+	input.action.new == true
+	input.action.in_workspace == true
+}
+
 # An MCP server may run its commands anywhere, so its own sandbox says nothing of them.
 _sandboxed if {
 	_confined

@@ -12,6 +12,7 @@ from twogate.actions.searches.search import Search, with_removed_files, with_sea
 from twogate.actions.shell import globs
 from twogate.actions.shell.listings import ListedFiles
 from twogate.actions.shell.state import Arg, Listing
+from twogate.actions.temporary import in_shell
 from twogate.formats.text import shorten
 from twogate.model import Action
 
@@ -220,7 +221,7 @@ class Effects:
             self.opaque(f"where {text} leads depends on the process")
             return None
         try:
-            action = self.paths.action(kind, path, recursive=recursive, removes=removes)
+            action = in_shell(self.paths.action(kind, path, recursive=recursive, removes=removes))
         except (ValueError, OSError):
             self.opaque(f"the path {text!a} cannot be resolved")
             return None
