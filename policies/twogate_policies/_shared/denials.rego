@@ -18,7 +18,7 @@ deny contains {
 deny contains {
 	"id": "write-secret",
 	"reason": sprintf("%s may hold secrets, so it may not be changed.", [_path]),
-	"hint": _write_secret_hint,
+	"hint": _write_hint,
 } if {
 	input.action.kind == "write"
 	input.action.secret == true
@@ -66,9 +66,9 @@ deny contains {
 # Undefined unless that pack is in use.
 _own_new_file if data.twogate.packs.autonomous.makes_secret_file # regal ignore:unresolved-reference
 
-default _write_secret_hint := "Do not try another way to change it. Tell the user what should change, and let them make the edit."
+default _write_hint := "Do not try another way to change it. Tell the user what should change; they make the edit."
 
-_write_secret_hint := "While it is absent, a shell command in the sandbox may create it. Otherwise ask the user to." if {
+_write_hint := "While it is absent, a shell command in the sandbox may create it. Otherwise ask the user." if {
 	data.twogate.packs.autonomous.shell_could_make_secret_file # regal ignore:unresolved-reference
 }
 

@@ -101,6 +101,7 @@ _wishes contains {
 
 # METADATA
 # description: The call itself makes a file with a secret's name, so the rules on secrets let it.
+# scope: document
 makes_secret_file if {
 	input.action.new == true
 	input.action.in_workspace == true
