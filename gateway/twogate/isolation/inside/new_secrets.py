@@ -7,6 +7,7 @@ next look at the host.
 import os
 import re
 import stat
+import time
 from collections.abc import Mapping
 
 from . import view
@@ -25,6 +26,7 @@ class NewSecrets:
         self._could_be_named = re.compile(names).match
         self._kinds, self._broker, self._changes = kinds, broker, changes
         self._judged: set[tuple[int, int, int]] = set()
+        self._began = time.time()
 
     def before_open(self, path: str) -> None:
         """Return once the file has its mask, if it needs one."""
@@ -35,9 +37,12 @@ class NewSecrets:
         if version in self._judged or not stat.S_ISREG(found.st_mode):
             return
         real = os.path.realpath(path)
-        is_hosts = view.kind_at(self._kinds, real) in (*view.SHOWN, view.SECRET)
+        kind = view.kind_at(self._kinds, real)
+        # Some programs open each of the system's certificates.
+        is_old = kind == view.READ and found.st_ctime < self._began
+        is_due = kind in (*view.SHOWN, view.SECRET) and not is_old
         # Until a change has ended, the gateway cannot know that it is the command's own.
-        if is_hosts and not self._changes.is_under_way(real):
+        if is_due and not self._changes.is_under_way(real):
             self._broker.ask("open", real)
             if len(self._judged) > _MOST_REMEMBERED:
                 self._judged.clear()
