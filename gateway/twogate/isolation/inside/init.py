@@ -133,6 +133,8 @@ def _inherit(descriptor: str) -> Channel:
 def main() -> None:
     """Check the sandbox, and then run the gateway's commands until it disconnects."""
     channel, service = _inherit(sys.argv[1]), _inherit(sys.argv[2])
+    # Or else `pgrep python` would find a process that no command began, and none can stop.
+    kernel.prctl(kernel.PR_SET_NAME, b"twogate")
     channel.send({"type": "ready"})
     # The gateway adds its own mounts, and then sends a file: the list can outgrow a message.
     with open(channel.receive()["fds"][0], "rb") as file:
