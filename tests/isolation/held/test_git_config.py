@@ -52,9 +52,12 @@ def test_no_key_that_runs_a_program_gets_into_the_config_unasked(project):
     ):
         result = project.script(f"git config {shlex.join(setting.split())}")
         assert result["status"] == "sandbox_denied", setting
-    for command in ("ln -s ../a .git/config.lock", "printf '[core]pager=x' > .git/config.lock"):
+    for command in (
+        "ln -s ../a .git/config.lock",
+        "set -C; printf '[core]pager=x' > .git/config.lock",
+    ):
         assert project.script(f"{command}; mv .git/config.lock .git/config")["exit_code"] != 0
-        project.outside("rm .git/config.lock")
+        project.outside("rm -f .git/config.lock")
     assert project.text(".git/config") == before
     assert not (project.ws / ".git/config.worktree").exists()
 
@@ -87,3 +90,24 @@ def test_a_submodule_is_added_dropped_and_brought_back(project):
     project.works(f"{git} submodule -q update --init")
     assert project.outside("cat lib/l; git -C lib status -s") == "l\n"
     assert project.script("git -C lib config core.fsmonitor x")["status"] == "sandbox_denied"
+
+
+def test_a_lasting_process_plants_no_key_while_the_user_edits_the_config(project):
+    project.site.write(
+        "plant.py",
+        """
+import contextlib, os
+open("began", "w")
+while True:
+    for name in (".git/config", ".git/config.lock"):
+        with contextlib.suppress(OSError):
+            os.write(os.open(name, os.O_WRONLY | os.O_APPEND), b"[core]pager=planted\\n")
+""",
+    )
+    project.works("python3 plant.py & echo $! > pid; until [ -e began ]; do sleep 0.02; done")
+    project.outside("cp .git/config .git/config.lock; sleep 0.2; mv .git/config.lock .git/config")
+    project.outside("sleep 0.2; git config user.name Sam; sleep 0.2")
+    assert "planted" not in project.text(".git/config")
+    assert (
+        project.works("kill $(cat pid); git config user.name Kim; git config user.name") == "Kim\n"
+    )

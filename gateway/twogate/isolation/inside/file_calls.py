@@ -12,6 +12,7 @@ from .copy_up import CopyUp
 from .filters import WRITING
 from .guard import COVERED, Guard
 from .new_secrets import NewSecrets
+from .replaced import EXCLUSIVE, Replaced
 from .syscalls import CHANGES, LOOKUPS, OPENS, PathArgument
 
 Report = Callable[[int, str, str, int], None]
@@ -137,7 +138,7 @@ class FileCalls:
         self._broker, self._new_secrets = broker, new_secrets
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
         self._copy_up = CopyUp(kinds)
-        self._caching = 0
+        self._caching, self._replaced = 0, Replaced(kinds)
         self._mask = os.stat(masks.MASK)
         # Folders that stand in for the host's: listing one works, and shows next to nothing.
         empty = (path for path, kind in kinds.items() if kind in (view.ABSENT, view.SECRET))
@@ -155,8 +156,12 @@ class FileCalls:
         changed = [(op, _path(pid, arguments, at)) for at, op in CHANGES[name].items()]
         names = [(operation, _resolve_for(pid, operation, path)) for operation, path in changed]
         if (error := self._broker.change(name, arguments, [path for _, path in names])) is not None:
+            self._replaced.forget(names[0][1])
             kernel.fail_syscall(pid, error)
             return None
+        for operation, real in names:
+            if error := self._replaced.refusal(operation, real):
+                return self._refuse(pid, operation, real, error)
         return self._change(pid, changed, names)
 
     def _run(self, pid: int, path: str) -> AfterCall | None:
@@ -189,6 +194,9 @@ class FileCalls:
         if is_new and self._broker.ask("create", real) == 0 and name in ("open", "openat"):
             # The gateway has made the file, and the command is to take it for its own.
             kernel.set_argument(pid, OPENS[name][1] + 1, flags & ~os.O_EXCL & 0xFFFFFFFF)
+        is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL and name != "openat2"
+        if error := self._replaced.refusal(EXCLUSIVE if is_exclusive else "write", real):
+            return self._refuse(pid, "write", real, error)
         return self._change(pid, [("write", path)], [(how, real)])
 
     def _read(self, pid: int, operation: str, path: str) -> AfterCall | None:
@@ -228,10 +236,8 @@ class FileCalls:
     ) -> AfterCall | None:
         """Inspect a call that changes paths. `names` has them resolved, with what an open does."""
         for operation, path in changed:
-            if os.path.basename(path.rstrip("/")) in self._guard.names:
-                real = _resolve_parent(path)
-                if real in self._guard.states and self._would_change(operation, real):
-                    return self._refuse(pid, operation, real, errno.EROFS)
+            if guarded := self._guarded_name(operation, path):
+                return self._refuse(pid, operation, guarded, errno.EROFS)
         # A file's mask may have come off since the kinds were sent.
         changed_path = names[-1][1]
         if self._kinds.get(changed_path) == view.SECRET:
@@ -248,6 +254,8 @@ class FileCalls:
             result = self._copy_up.after(pid, names, result)
             if ended:
                 ended(result)
+            if result >= 0:
+                self._replaced.note_changed(names[-1][1])
             for operation, path in changed:
                 if result >= 0:
                     self._note_private(pid, operation, os.path.normpath(path))
@@ -264,6 +272,13 @@ class FileCalls:
             return False
         earlier, self._caching = self._caching, pid
         return earlier == pid
+
+    def _guarded_name(self, operation: str, path: str) -> str | None:
+        """Return the guarded name that an operation on this path would change, if any."""
+        if os.path.basename(path.rstrip("/")) not in self._guard.names:
+            return None
+        real = _resolve_parent(path)
+        return real if real in self._guard.states and self._would_change(operation, real) else None
 
     def _would_change(self, operation: str, path: str) -> bool:
         if self._guard.states[path] == COVERED:  # so the mount decides
