@@ -43,7 +43,7 @@ profiles:
     read: [{read}]  # more to read, such as /opt/sdk or .env
     write: []  # more to write, such as ~/.cache/build
     network: []  # hosts to reach, such as example.com
-    env: [NODE_ENV, PYTHONPATH, GOFLAGS]  # variables to let in, beside PATH, HOME and the like
+    env: []  # variables to let in although they look like secrets
 
 # Stops a session that has gone astray.
 session:
