@@ -45,6 +45,8 @@ def test_no_key_that_runs_a_program_gets_into_the_config_unasked(project):
         "remote.b.url ssh://-oProxyCommand=x/a",
         "remote.b.url ./bare.git",
         f"remote.b.url file://{project.ws}/bare.git",
+        f"remote.b.url file://..{project.ws}/bare.git",
+        "remote.b.url /proc/self/cwd/../bare.git",
         "branch.main.remote ./bare.git",
         "branch.main.mergeoptions -sx",
         "submodule.a.update !x",
@@ -76,6 +78,14 @@ def test_a_refused_key_is_asked_about_when_the_command_is_sent_again(project):
     # The folder's programs now run outside, so what a command puts there is held.
     project.works("mkdir hooks; echo planted > hooks/pre-commit")
     assert project.outside("ls hooks") == ""
+
+
+def test_one_yes_covers_every_key_that_a_command_was_refused(project):
+    project.site.write("setup.sh", "git config core.pager less; git config diff.tool meld")
+    project.site.sh("sh setup.sh")
+    project.approve(project.site.sh("sh setup.sh"))
+    assert project.site.sh("sh setup.sh")["status"] == "ok"
+    assert project.outside("git config core.pager; git config diff.tool") == "less\nmeld\n"
 
 
 def test_a_submodule_is_added_dropped_and_brought_back(project):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from twogate.isolation.held.change import Change
+from twogate.isolation.paths import follow
 
 Entry = tuple[str, str]
 """A key as git spells it, and one of its values."""
@@ -27,6 +28,7 @@ _URL = re.compile(r"(remote|submodule)\.(.+)\.(push)?url")
 _OF_A_HOST = re.compile(
     r"(https?|ssh|git)://(?!-)(?![^/]*@-)\S+|(\w[\w.-]*@)?\w[\w.-]*:(?!:|//)\S*"
 )
+_OF_A_SUBMODULE = re.compile(r"\.git/(worktrees/[^/]+/)?modules/")
 _BRANCH_NAME = re.compile(r"(?<=^branch\.).+(?=\.)")
 
 
@@ -93,9 +95,13 @@ class ConfigEdit:
         return self._is_plain(key, value)
 
     def _is_plain(self, key: str, value: str) -> bool:
-        if key == "core.worktree" and "/modules/" in self.path:  # as a submodule's is
+        if key == "core.worktree" and self._is_a_submodules:
             return self.is_writable(os.path.realpath(f"{os.path.dirname(self.path)}/{value}"))
         return bool(_HARMLESS.fullmatch(key))
+
+    @property
+    def _is_a_submodules(self) -> bool:
+        return bool(_OF_A_SUBMODULE.search(self.path))
 
     @staticmethod
     def _has_url(entries: list[Entry], key: str) -> bool:
@@ -104,15 +110,19 @@ class ConfigEdit:
     def _is_safe(self, key: str, url: str) -> bool:
         if _OF_A_HOST.fullmatch(url):
             return True
-        folder = url.removeprefix("file://")
+        # git drops the host of `file://host/path`, so such a URL keeps its colon here.
+        folder = re.sub("^file://(?=/)", "", url)
         if ":" in folder or "%" in url or folder.startswith("-"):
             return False
         if key.startswith("submodule."):  # which is only fetched from
             return True
         # A push runs the hooks of the repository that receives it.
         folder = os.path.expanduser(folder)
-        is_placed = os.path.isabs(folder) or "/modules/" not in self.path
-        return is_placed and not self.is_writable(os.path.join(self.checkout, folder))
+        is_placed = os.path.isabs(folder) or not self._is_a_submodules
+        folder = os.path.join(self.checkout, folder)
+        # A link in /proc leads elsewhere for the user's git than it does here.
+        is_fixed = not any(link.startswith("/proc/") for link in follow(folder)[1])
+        return is_placed and is_fixed and not self.is_writable(folder)
 
 
 def _values(entries: list[Entry], key: str) -> list[str]:
