@@ -277,11 +277,14 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
             )
         case Status.TOOL_ERROR:
             how = "reported a failure" if code is None else f"exited with status {code}"
+            # A write that is held succeeds, so it is no cause.
+            is_suspect = any(block.circumstance != "held" for block in isolation.blocked)
+            aside = blocks and f"Also, {blocks}, so {consequence(isolation)}. {remedy}"
             return Retry.AFTER_CHANGE, _join(
                 f"Tool error: permission was granted, and {subject} ran and {how}.",
                 f"On the way, {blocks}, which may be the cause. If it is: {remedy}"
-                if blocks
-                else _blameless(isolation),
+                if is_suspect
+                else _join(_blameless(isolation), aside),
             )
     return Retry.NEVER, _join(
         f"OK: {subject} ran and reported success.",

@@ -139,7 +139,7 @@ class Isolator:
     ) -> Outcome:
         """Run an agent's command, and then settle what it wrote to the files that govern it."""
         pool = await self._sandboxes()
-        if self.has_processes and not self.keeper.is_running:
+        if (self.has_processes or not self.keeper.has_looked) and not self.keeper.is_running:
             self.keeper.disown((await pool.settle())[0])
         with self.keeper.during(admitted):
             try:

@@ -34,6 +34,8 @@ class Keeper:
         self._forecast = forecast.Forecast(workspace, self.shadows, writable)
         self._running = 0
         self._held: set[Change] = set()
+        self.has_looked = False
+        """Whether it knows what was held already, as under an earlier gateway."""
         self._refused: dict[object, list[Change]] = {}
         """The keys of git's that each recent command was refused. Sent again, it asks for them."""
 
@@ -59,6 +61,8 @@ class Keeper:
             self._running -= 1
             self.shadows.consents -= consents
             self.shadows.is_exposed = self._running > 0
+            if not self._running:
+                self.broker.refused.clear()
 
     @property
     def is_running(self) -> bool:
@@ -67,7 +71,7 @@ class Keeper:
     def disown(self, held: list[Change]) -> None:
         """Note what has been changed or held outside any call, so that none is blamed for it."""
         self.shadows.applied.clear()
-        self._held = set(held)
+        self._held, self.has_looked = set(held), True
 
     def account(
         self, admitted: Admitted, outcome: Outcome, held: list[Change], faults: dict[str, OSError]
