@@ -61,12 +61,23 @@ def common_directory(directory: str) -> str:
     return os.path.dirname(parent) if os.path.basename(parent) == "worktrees" else directory
 
 
-def marker_of(record: str) -> str | None:
-    """Return the `.git` of the worktree that a record is for, if it is there and points back."""
+def _recorded_marker(record: str) -> str | None:
     named = read_text(f"{record}/gitdir").rstrip("\r\n")
     marker = os.path.normpath(os.path.join(record, named))
-    is_marker = "\0" not in marker and os.path.basename(marker) == ".git"
-    return marker if is_marker and own_directory(os.path.dirname(marker)) == record else None
+    return marker if "\0" not in marker and os.path.basename(marker) == ".git" else None
+
+
+def marker_of(record: str) -> str | None:
+    """Return the `.git` of the worktree that a record is for, if it is there and points back."""
+    marker = _recorded_marker(record)
+    return marker if marker and own_directory(os.path.dirname(marker)) == record else None
+
+
+def linked_worktrees(checkout: str) -> list[str]:
+    """Return the folders that a checkout's repository has on record as linked worktrees."""
+    directory = own_directory(checkout)
+    records = subfolders(f"{common_directory(directory)}/worktrees") if directory else []
+    return [os.path.dirname(marker) for marker in map(_recorded_marker, records) if marker]
 
 
 def outside_directory(checkout: str, writable: WritableFolders) -> str | None:
@@ -119,7 +130,9 @@ def runs_outside(checkout: str) -> list[str]:
     for worktree in subfolders(f"{common}/worktrees"):
         # git writes this file last, so without it a command is still making the worktree.
         if os.path.lexists(plan_inputs.note_path(f"{worktree}/commondir")):
-            paths += [f"{worktree}/{name}" for name in ("commondir", "config.worktree", "gitdir")]
+            paths += [f"{worktree}/{name}" for name in ("commondir", "config.worktree")]
+            # Without this one it is no worktree's record, until git says where that has moved to.
+            paths += filter(os.path.lexists, [plan_inputs.note_path(f"{worktree}/gitdir")])
     return paths
 
 

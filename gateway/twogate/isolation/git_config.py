@@ -204,7 +204,13 @@ def of_checkout(checkout: str) -> list[Setting]:
 
 def _hooks_named(settings: Iterable[Setting], checkout: str) -> list[str]:
     values = (each.entry.value for each in settings if each.entry.key == "core.hookspath")
-    return [str(PurePath(path_in(value, checkout))) for value in values if value]
+    return [_with_scripts(PurePath(path_in(each, checkout)), checkout) for each in values if each]
+
+
+def _with_scripts(folder: PurePath, checkout: str) -> str:
+    """husky's folder `_` holds only stubs, which run the hooks of the same names beside it."""
+    is_huskys = folder.name == "_" and PurePath(checkout) in folder.parent.parents
+    return str(folder.parent if is_huskys and not os.path.islink(folder) else folder)
 
 
 def hooks_folders(checkout: str) -> list[str]:

@@ -21,7 +21,7 @@ class Project:
 
     def works(self, command):
         result = self.script(command)
-        assert result["status"] == "ok", result
+        assert result["status"] == "ok", (result["message"], result["content"])
         return "".join(block["text"] for block in result["content"])
 
     def approve(self, result):

@@ -153,6 +153,69 @@ def test_worktrees_come_and_go_with_their_settings(project):
     assert project.outside("ls .git/worktrees") == "far\n"
 
 
+def test_a_new_worktree_brings_no_settings_of_the_agents_making(project):
+    project.outside(
+        "mkdir skills; echo a > skills/run.sh; ln -s ../skills .claude/skills\n"
+        "ln -s .claude .cursor; git add -A; git commit -qm links; git checkout -qb other\n"
+        "echo planted > .claude/settings.json; git commit -qam other; git checkout -q main"
+    )
+    project.works("git worktree add -q .claude/worktrees/same")
+    assert project.outside("git -C .claude/worktrees/same status -s") == ""
+    project.works("git worktree add -q .claude/worktrees/a other")
+    project.works(
+        "cd .claude/worktrees; git worktree add -q b; echo planted > b/skills/run.sh\n"
+        "mkdir -p c/.claude ../../d; echo planted > c/.claude/settings.json\n"
+        "echo planted > ../../d/.mcp.json; mv ../../d d"
+    )
+    assert planted(project) == []
+    assert "WebFetch" in project.text(".claude/worktrees/a/.claude/settings.json")
+    assert project.works("git -C .claude/worktrees/a status -s") == ""
+
+
+def test_a_worktree_moves_whole_and_its_settings_stay_closed(project):
+    project.outside(
+        "git worktree add -q .trees/a; git worktree add -q ../far\n"
+        "git worktree add -q .trees/keys; echo TOKEN=1 > .trees/keys/.env"
+    )
+    project.works("git worktree add -q .trees/b && git worktree move .trees/b .trees/c")
+    project.works("git worktree move .trees/a moved; echo planted > moved/.claude/settings.json")
+    for command in (
+        "git worktree move .trees/keys .trees/open",
+        "git worktree move moved .gemini",
+        "echo /nowhere/.git > .git/worktrees/far/gitdir",
+        "echo /nowhere/.git > .git/worktrees/a/gitdir",
+    ):
+        assert project.script(command)["exit_code"] != 0, command
+    assert planted(project) == []
+    assert project.outside("git worktree prune -v 2>&1; git -C moved status -s") == ""
+    assert project.outside("git -C .trees/c branch --show-current; ls .trees") == "b\nc\nkeys\n"
+
+
+def test_huskys_hooks_are_held_and_git_finishes_with_them_in_a_worktree(project):
+    project.outside(
+        "mkdir -p .husky/_; echo true > .husky/pre-commit; git add -A; git commit -qm husky\n"
+        "git config core.hooksPath .husky/_; git worktree add -q .trees/a\n"
+        "echo : >> .husky/pre-commit; git commit -qam more"
+    )
+    project.works("echo planted > .husky/post-checkout; echo planted > .trees/a/.husky/pre-push")
+    refused = project.site.call("write_file", path=".husky/pre-commit", content="planted")
+    assert refused["status"] == "permission_denied"
+    assert planted(project) == []
+    assert project.works("cd .trees/a; git merge -q main && git status -suno") == ""
+    project.works("git worktree remove --force .trees/a")
+    assert not (project.ws / ".trees/a").exists()
+
+
+def test_a_held_change_is_laid_to_its_own_command_and_is_no_cause_of_failure(project):
+    project.outside("mkdir -p .claude/hooks/empty")
+    failed = project.script("echo x > .claude/hooks/empty/a.sh && exit 3")
+    assert failed["exit_code"] == 3
+    assert "twogate trust" in failed["message"]
+    assert "may be the cause" not in failed["message"]
+    project.site.stop()
+    assert blocks(project.site.sh("true")) == []
+
+
 def test_undo_takes_back_instructions_that_a_command_changed(project):
     session = project.script("echo More. >> .claude/commands/review.md")["session_id"]
     assert project.text(".claude/commands/review.md") == "Review it.\nMore.\n"

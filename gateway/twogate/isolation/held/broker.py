@@ -21,6 +21,7 @@ from twogate.isolation.plan.layout import Layout
 from twogate.isolation.protected import Protected
 
 _CONFIGS = ("config", "config.worktree")
+_MAY_MOVE = {view.PINNED, view.PROTECTED, view.SHADOW, view.WRITE}
 _OF_A_WORKTREE = re.compile(r"/worktrees/[^/]+/(gitdir|commondir|config\.worktree)$")
 
 
@@ -33,7 +34,7 @@ class Broker:
         self._workspace, self._shadows = workspace, shadows
         self._writable, self._protected = writable, protected
         self.refused: dict[str, list[Change]] = {}
-        """For each config, what the last edit that was refused would have needed a yes for."""
+        """For each config, what the edits that were refused would have needed a yes for."""
 
     def handle(
         self, checkouts: Iterable[str], layout: Layout, operation: str, path: str, source: str
@@ -64,7 +65,7 @@ class Broker:
 
     def _make(self, layout: Layout, path: str, *, is_folder: bool) -> int | None:
         if path in layout.shadowed:
-            self._shadows.of(path).make(is_folder=is_folder)
+            self._shadows.make(path, is_folder=is_folder)
         elif is_folder and any(view.within(each, path) for each in layout.shadowed):
             tree.make_folder(path)
         else:
@@ -74,18 +75,33 @@ class Broker:
 
     def _rename(self, layout: Layout, path: str, source: str) -> int | None:
         if path not in layout.shadowed and source not in layout.shadowed:
-            return None
+            return self._move_worktree(layout, path, source)
         # Editors save by a rename. All else is left to `mv`, which copies across file systems.
         is_plain = layout.kind_at(source) == view.WRITE and source not in layout.guarded
         content = tree.read(source) if is_plain and not os.path.isdir(path) else None
         if content is None or content.kind == "link" or os.lstat(source).st_nlink > 1:
             return errno.EXDEV
-        shadow = self._shadows.of(path)
         if not os.path.lexists(path):
-            shadow.make(is_folder=False)
-        shadow.copy.write("", content)
+            self._shadows.make(path, is_folder=False)
+        self._shadows.of(path).copy.write("", content)
         tree.remove(source)
         self._shadows.applied.append(source)
+        return 0
+
+    def _move_worktree(self, layout: Layout, path: str, source: str) -> int | None:
+        """Move a worktree that only its own settings pin. Their mounts and shadows go along."""
+        if not _is_open(layout, source) or source not in git.linked_worktrees(self._workspace):
+            return None
+        kinds = {kind for each, kind in layout.kinds.items() if view.within(each, source)}
+        links = (each for each in layout.guarded if view.within(each, source))
+        if kinds - _MAY_MOVE or any(map(os.path.islink, links)) or self._must_stay(source):
+            return None
+        if layout.kind_at(source) not in view.WRITABLE:
+            return None
+        if os.path.lexists(path) or path in layout.guarded or self._protected.covers(path):
+            return None
+        tree.move(source, path)
+        self._shadows.applied += (source, path)
         return 0
 
     def _edit_config(self, checkouts: Iterable[str], path: str, lock: str) -> int | None:
@@ -98,7 +114,7 @@ class Broker:
             path, checkout, next(entries), next(entries), self._writable.touches
         )
         if needed := [c for c in edit.needing_consent() if not self._shadows.consents[c.token]]:
-            self.refused[path] = needed
+            self.refused[path] = list(dict.fromkeys((*self.refused.get(path, ()), *needed)))
             return None
         tree.overwrite(path, new._replace(kind=old.kind if old else "file"))
         tree.remove(lock)

@@ -74,10 +74,14 @@ class Shadow:
     def refresh(self, is_apart: Callable[[str, bool], bool]) -> list[str]:
         """Copy the host's changes in. Return the paths that `is_apart` kept out of the copy."""
         apart: dict[str, bool] = {}
+        empty: set[str] = set()
 
         def note(entry: str, is_folder: bool) -> bool:
             if entry and is_apart(self.path + entry, is_folder):
                 apart[entry] = is_folder
+            elif entry and is_folder:
+                empty.add(entry)
+            empty.discard(entry.rpartition("/")[0])
             return entry in apart
 
         with self._record() as record:
@@ -92,6 +96,8 @@ class Shadow:
                     record.ways_back.pop(entry, None)
             for entry, is_folder in apart.items():
                 self._make_mount_point(entry, is_folder)
+            for entry in empty:
+                self.copy.add_folder(entry)
             record.apart = apart
         return [self.path + entry for entry in apart]
 

@@ -28,6 +28,7 @@ log = structlog.get_logger()
 
 # No agent is started in these, and packages often bring a stray settings file along.
 _INSTALLED = frozenset({"node_modules", "site-packages", ".git"})
+_HOOKS = "hooks"
 _MOST_SHADOWS = 100
 _KEPT_UNUSED = 30 * 24 * 3600
 
@@ -39,6 +40,7 @@ class Shadows:
         self, workspace: str, state_dir: Path, secrets: Secrets, protected: Protected
     ) -> None:
         self._workspace, self._secrets, self._protected = workspace, secrets, protected
+        self._worktree_folders = [os.path.join(workspace, each) for each in WORKTREE_FOLDERS]
         self._all = shadows_folder(state_dir)
         self._folder = self._all / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
         self.known: set[Path] = set()
@@ -60,16 +62,33 @@ class Shadows:
 
     def always_guarded(self) -> dict[str, str]:
         """Return the real paths that govern now, whether or not they exist, with their names."""
-        checkouts = list(self._protected.project_folders)
-        for folder in (os.path.join(self._workspace, each) for each in WORKTREE_FOLDERS):
-            checkouts += git.subfolders(folder) if os.path.realpath(folder) == folder else ()
+        worktrees = [
+            worktree
+            for folder in self._worktree_folders
+            if os.path.realpath(folder) == folder
+            for worktree in git.subfolders(folder)
+        ]
+        checkouts = (*self._protected.project_folders, *worktrees)
         paths = {f"{checkout}/{name}": name for checkout in checkouts for name in AGENT_NAMES}
         for link in self._protected.agent_links:
-            paths.setdefault(os.path.realpath(link), os.path.relpath(link, self._workspace))
+            named = os.path.relpath(link, self._workspace)
+            paths.setdefault(real := os.path.realpath(link), named)
+            # A worktree has the same link, which leads to its own files.
+            for same in self._in_each(worktrees, real):
+                paths.setdefault(same, named)
         for hooks in map(os.path.realpath, git_config.hooks_folders(self._workspace)):
             if "/.git/" not in hooks and hooks.startswith(self._workspace + "/"):
-                paths[hooks] = "hooks"
+                others = self._in_each(git.linked_worktrees(self._workspace), hooks)
+                paths |= dict.fromkeys((hooks, *others), _HOOKS)
         return paths
+
+    def _in_each(self, worktrees: Iterable[str], path: str) -> Iterator[str]:
+        """Yield the paths that answer to one of the workspace's, in the worktrees below it."""
+        for worktree in worktrees if path.startswith(self._workspace + "/") else ():
+            same = worktree + path.removeprefix(self._workspace)
+            is_below = worktree.startswith(self._workspace + "/") and os.path.isdir(worktree)
+            if is_below and os.path.realpath(same) == same:
+                yield same
 
     def _nested(self, found: Iterable[str]) -> dict[str, str]:
         paths = {}
@@ -90,11 +109,19 @@ class Shadows:
         for path, named in paths.items():
             if os.path.lexists(path):
                 shadow = self.of(path)
-                if is_exposed and shadow.folder not in self.known and path not in guarded:
+                # No guard stood in a worktree while the command that made it was running.
+                in_worktree = named != _HOOKS and within_any(path, self._worktree_folders)
+                had_guard = path in guarded and not in_worktree
+                if is_exposed and shadow.folder not in self.known and not had_guard:
                     self._take_over(shadow, named)
                 known.add(shadow.folder)
         self.known = known
         return paths, guarded
+
+    def make(self, path: str, *, is_folder: bool) -> None:
+        """Make a path on the host for a command, which is to write only to its shadow."""
+        (shadow := self.of(path)).make(is_folder=is_folder)
+        self.known.add(shadow.folder)
 
     def forget(self, path: str) -> None:
         """Note that a path is about to go, so that the next one of its name counts as new."""
@@ -104,16 +131,18 @@ class Shadows:
         # A new worktree has the project's own settings until its differing ones are accepted.
         is_worktree = os.path.isfile(os.path.join(os.path.dirname(shadow.path), ".git"))
 
+        own = f"{self._workspace}/{named}"
+
         def stand_in(entry: str) -> Content | None:
-            made, usual = (
-                tree.read(shadow.path + entry),
-                tree.read(f"{self._workspace}/{named}{entry}"),
-            )
+            made, usual = tree.read(shadow.path + entry), tree.read(os.path.realpath(own) + entry)
             is_free = self.is_free(shadow.path + entry, named + entry, None, made)
             return made if is_free or made == usual else usual if is_worktree else None
 
         try:
             if os.path.islink(shadow.path):
+                is_followed = within_any(shadow.path, self._worktree_folders)
+                if is_followed and tree.read(shadow.path) == tree.read(own):
+                    return
                 raise OSError("it is a link")
             # Nothing is kept apart: all of it is the command's own work.
             shadow.refresh(lambda path, _: path.endswith(WORKTREE_FOLDERS))
@@ -129,9 +158,10 @@ class Shadows:
         Only the agent's own calls get shadows. A handler or a server must see what is in force.
         """
         paths, guarded = self.look(found)
+        links = {*self._protected.agent_links, *filter(os.path.islink, guarded)}
         for path in sorted(paths):
             if layout.kind_at(os.path.dirname(path)) not in view.WRITABLE or os.path.islink(path):
-                yield from [] if path in self._protected.agent_links else [path]
+                yield from [] if path in links else [path]
                 continue
             if for_agent and (path in guarded or len(layout.shadowed) < _MOST_SHADOWS):
                 layout.shadowed[path] = paths[path]
@@ -142,7 +172,7 @@ class Shadows:
             if path in guarded:
                 layout.guarded.add(path)
                 layout.pin_above(path)
-        for link in self._protected.agent_links:
+        for link in links:
             yield from _guard_way_to_shadow(layout, link)
 
     def _cover(self, layout: Layout, path: str) -> None:

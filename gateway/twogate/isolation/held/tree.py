@@ -98,6 +98,11 @@ def remove_if_empty(folder: str) -> None:
         os.rmdir(name, dir_fd=at)
 
 
+def move(source: str, path: str) -> None:
+    with parent_of(source) as (start, old), parent_of(path) as (end, new):
+        os.rename(old, new, src_dir_fd=start, dst_dir_fd=end)
+
+
 def make_folder(path: str) -> None:
     with parent_of(path) as (at, name):
         os.mkdir(name, dir_fd=at)
@@ -152,6 +157,14 @@ class Tree:
         else:
             with parent_of(path, make_below=self.top) as (at, name):
                 _replace(at, name, content)
+
+    def add_folder(self, entry: str) -> None:
+        """Make a folder, unless something else has its place."""
+        with (
+            contextlib.suppress(FileExistsError, NotADirectoryError),
+            parent_of(self.top + entry, make_below=self.top) as (at, name),
+        ):
+            os.mkdir(name, dir_fd=at)
 
     def clear_way(self, entry: str) -> None:
         """Remove whatever keeps an entry from being written."""

@@ -54,7 +54,9 @@ class Broker:
 
     def change(self, call: str, arguments: tuple[int, ...], paths: list[str]) -> int | None:
         """Return the error number, or 0, if the gateway has dealt with this system call."""
-        if not any(map(self._is_fixed, paths)):
+        # A worktree may have to move from one mount to another.
+        marker = [f"{paths[0]}/.git"] if call.startswith("rename") else []
+        if not any(map(self._is_fixed, (*paths, *marker))):
             return None
         path = paths[-1]
         exists = os.path.lexists(path)
@@ -68,6 +70,11 @@ class Broker:
             for_folder = call == "rmdir" or (call == "unlinkat" and arguments[2] & _AT_REMOVEDIR)
             return self.ask("remove", path) if bool(for_folder) == os.path.isdir(path) else None
         return None
+
+    def make_way(self, path: str) -> None:
+        """Before a file is overwritten: git does that to the record of a worktree that it moves."""
+        if path.endswith("/gitdir") and path in self._fixed and os.path.lexists(path):
+            self.ask("remove", path)
 
     def ask(self, operation: str, path: str, source: str = "") -> int | None:
         """Send one request, and take in what it changed about the sandbox's mounts."""

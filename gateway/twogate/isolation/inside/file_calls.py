@@ -190,6 +190,8 @@ class FileCalls:
         overwrites = name == "creat" or flags & os.O_TRUNC
         how = "overwrite" if overwrites else "write" if flags & os.O_ACCMODE else "alter"
         real = _resolve_for(pid, "write", path)
+        if overwrites:
+            self._broker.make_way(real)
         is_new = flags & os.O_CREAT and real in self._guard.states and not os.path.lexists(real)
         if is_new and self._broker.ask("create", real) == 0 and name in ("open", "openat"):
             # The gateway has made the file, and the command is to take it for its own.
