@@ -160,7 +160,13 @@ def test_a_new_worktree_brings_no_settings_of_the_agents_making(project):
         "echo planted > .claude/settings.json; git commit -qam other; git checkout -q main"
     )
     project.works("git worktree add -q .claude/worktrees/same")
-    assert project.outside("git -C .claude/worktrees/same status -s") == ""
+    project.works("git worktree add -q .trees/plain")
+    for worktree in (".claude/worktrees/same", ".trees/plain"):
+        assert "took no force" in project.script(f"rm {worktree}/.cursor")["message"]
+        assert project.outside(f"git -C {worktree} status -s") == ""
+        assert "took no force" not in project.script(f"git worktree remove {worktree}")["message"]
+        assert not (project.ws / worktree).exists()
+    assert project.script("rm .cursor")["status"] == "sandbox_denied"
     project.works("git worktree add -q .claude/worktrees/a other")
     project.works(
         "cd .claude/worktrees; git worktree add -q b; echo planted > b/skills/run.sh\n"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from twogate.config.trust import is_trusted
 from twogate.isolation import git, git_config
-from twogate.isolation.agent_folders import WORKTREE_FOLDERS
+from twogate.isolation.agent_folders import AGENT_NAMES, WORKTREE_FOLDERS
 from twogate.isolation.held import git_keys, tree
 from twogate.isolation.held.change import Change
 from twogate.isolation.held.shadows import Shadows
@@ -44,6 +44,8 @@ class Broker:
             if operation == "mkdir" and self._is_worktrees_folder(layout, path):
                 tree.make_folder(path)
                 return 0
+            if operation == "remove" and os.path.islink(path):
+                return self._remove_link(layout, path)
             if not _is_open(layout, path):
                 return None
             if operation in ("mkdir", "create"):
@@ -131,6 +133,16 @@ class Broker:
         self._shadows.applied.append(path)
         return 0
 
+    def _remove_link(self, layout: Layout, path: str) -> int | None:
+        """A worktree's link to its settings stays on the host, until its folder is removed."""
+        folder, name = os.path.split(path)
+        if name not in AGENT_NAMES or folder not in git.linked_worktrees(self._workspace):
+            return None
+        if not _is_open(layout, f"{folder}/.git") or self._must_stay(folder):
+            return None
+        self._shadows.faults[path] = OSError("this link goes only with its worktree")
+        return 0
+
     def _remove_shadowed(self, named: str, path: str) -> int | None:
         shadow = self._shadows.of(path)
         if not os.path.isdir(path):
@@ -152,6 +164,8 @@ class Broker:
         if layout.kind_at(folder) not in view.WRITABLE or self._must_stay(folder):
             return None
         left = [os.path.join(folder, name) for name in os.listdir(folder)]
+        links = [path for path in left if os.path.islink(path) and path in self._shadows.faults]
+        left = [path for path in left if path not in links]
         for path in left:
             if layout.kinds.get(path) != view.SHADOW or not os.path.isdir(path):
                 return errno.ENOTEMPTY
@@ -160,6 +174,11 @@ class Broker:
         for path in left:
             self._shadows.forget(path)
             self._shadows.applied += (path + e for e in tree.Tree(path).digests(lambda *_: False))
+            tree.remove(path)
+        for path in links:
+            del self._shadows.faults[path]
+            self._shadows.forget(path)
+            self._shadows.applied.append(path)
             tree.remove(path)
         tree.remove_if_empty(folder)
         return 0

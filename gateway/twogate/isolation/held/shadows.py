@@ -45,7 +45,8 @@ class Shadows:
         self._folder = self._all / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
         self.known: set[Path] = set()
         """The shadows whose paths existed at the last look."""
-        self._faults: dict[str, OSError] = {}
+        self.faults: dict[str, OSError] = {}
+        """Why a change to each of these paths took no force, until a call is told."""
         self.is_exposed = False
         """Whether a command has run since the last look, so that what is new may be its work."""
         self.has_lasting = False
@@ -113,7 +114,7 @@ class Shadows:
                 in_worktree = named != _HOOKS and within_any(path, self._worktree_folders)
                 had_guard = path in guarded and not in_worktree
                 if is_exposed and shadow.folder not in self.known and not had_guard:
-                    self._take_over(shadow, named)
+                    self._take_over(shadow, named, paths)
                 known.add(shadow.folder)
         self.known = known
         return paths, guarded
@@ -127,7 +128,7 @@ class Shadows:
         """Note that a path is about to go, so that the next one of its name counts as new."""
         self.known.discard(self.of(path).folder)
 
-    def _take_over(self, shadow: Shadow, named: str) -> None:
+    def _take_over(self, shadow: Shadow, named: str, shadowed: Collection[str]) -> None:
         # A new worktree has the project's own settings until its differing ones are accepted.
         is_worktree = os.path.isfile(os.path.join(os.path.dirname(shadow.path), ".git"))
 
@@ -140,7 +141,8 @@ class Shadows:
 
         try:
             if os.path.islink(shadow.path):
-                is_followed = within_any(shadow.path, self._worktree_folders)
+                # The project's own link may stay, if what it leads to is taken over in its turn.
+                is_followed = within_any(os.path.realpath(shadow.path), shadowed)
                 if is_followed and tree.read(shadow.path) == tree.read(own):
                     return
                 raise OSError("it is a link")
@@ -148,7 +150,7 @@ class Shadows:
             shadow.refresh(lambda path, _: path.endswith(WORKTREE_FOLDERS))
             shadow.take_over(stand_in)
         except OSError as error:
-            self._faults[shadow.path] = error
+            self.faults[shadow.path] = error
             with tree.parent_of(shadow.path) as (at, name):
                 os.rename(name, f"{name}.refused-{time.time_ns()}", src_dir_fd=at, dst_dir_fd=at)
 
@@ -158,7 +160,7 @@ class Shadows:
         Only the agent's own calls get shadows. A handler or a server must see what is in force.
         """
         paths, guarded = self.look(found)
-        links = {*self._protected.agent_links, *filter(os.path.islink, guarded)}
+        links = {*self._protected.agent_links, *filter(os.path.islink, paths)}
         for path in sorted(paths):
             if layout.kind_at(os.path.dirname(path)) not in view.WRITABLE or os.path.islink(path):
                 yield from [] if path in links else [path]
@@ -242,8 +244,8 @@ class Shadows:
                 if os.path.lexists(path) and self.of(path).folder.exists():
                     held += self.apply(path, named)
             except OSError as error:
-                self._faults[path] = error
-        faults, self._faults = self._faults, {}
+                self.faults[path] = error
+        faults, self.faults = self.faults, {}
         return held, faults
 
     def sweep(self) -> None:

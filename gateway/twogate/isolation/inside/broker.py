@@ -54,9 +54,8 @@ class Broker:
 
     def change(self, call: str, arguments: tuple[int, ...], paths: list[str]) -> int | None:
         """Return the error number, or 0, if the gateway has dealt with this system call."""
-        # A worktree may have to move from one mount to another.
-        marker = [f"{paths[0]}/.git"] if call.startswith("rename") else []
-        if not any(map(self._is_fixed, (*paths, *marker))):
+        # A worktree may have to move from one mount to another, or hold a guarded link.
+        if not any(map(self._is_fixed, (*paths, f"{paths[0]}/.git"))):
             return None
         path = paths[-1]
         exists = os.path.lexists(path)
@@ -66,9 +65,10 @@ class Broker:
             return self.ask("rename", path, paths[0]) if is_plain else None
         if call.startswith("mkdir"):
             return None if exists else self.ask("mkdir", path)
-        if call in ("rmdir", "unlink", "unlinkat") and exists and not os.path.islink(path):
+        if call in ("rmdir", "unlink", "unlinkat") and exists:
             for_folder = call == "rmdir" or (call == "unlinkat" and arguments[2] & _AT_REMOVEDIR)
-            return self.ask("remove", path) if bool(for_folder) == os.path.isdir(path) else None
+            is_folder = os.path.isdir(path) and not os.path.islink(path)
+            return self.ask("remove", path) if bool(for_folder) == is_folder else None
         return None
 
     def make_way(self, path: str) -> None:
