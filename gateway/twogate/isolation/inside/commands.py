@@ -136,6 +136,8 @@ class CommandRunner:
 
     def _launch(self, command: _Command, request: Message) -> None:
         self._changes.open(command.number, at_once=request["serves"])
+        if self._tracer:  # or the command would inherit the tracer's one processor
+            self._tracer.pairing.part()
         seize = self._tracer.seize if self._tracer else None
         launch(request, self._seccomp, lambda pid: setattr(command, "leader", pid), seize)
 
