@@ -92,7 +92,7 @@ CHANGES = {
     "a file no longer is what git holds": "echo s > held/.env",
     "git no longer holds a file": "git rm -q --cached held/.env",
     "a protected file is made": "echo {} > .mcp.json",
-    "a protected file is replaced": "cp twogate.yaml t && mv t twogate.yaml",
+    "a protected file is replaced": "cp .git/config t && mv t .git/config",
     "a protected folder becomes a link": "mv .claude c && ln -s c .claude",
     "git's config names hooks": "printf '[core]\\nhooksPath = d\\n' >> .git/config",
     "a submodule appears": "mkdir -p .git/modules/a/b && touch .git/modules/a/b/config",
