@@ -61,6 +61,7 @@ def last_outcome(site):
 @pytest.mark.parametrize("kind", AGENTS)
 def test_each_kind_of_result(project, kind):
     agent, outside = governed(kind(project)), project.out / "made.txt"
+    project.write(".env", "KEY=0\n")
     told = agent.run(
         agent.read("read", "notes.txt"),
         agent.shell("allowed", "cp notes.txt copy.txt"),
@@ -129,6 +130,7 @@ def test_claude_keeps_its_rules_its_folder_and_its_servers(project):
 
 def test_a_claude_subagent_is_governed_like_its_parent(project):
     agent, outside = governed(Claude(project)), project.out / "made.txt"
+    project.write(".env", "KEY=0\n")
     task = {"description": "Help", "prompt": "Help.", "run_in_background": False}
     told = agent.run(
         call("subagent", "Agent", subagent_type="general-purpose", **task),

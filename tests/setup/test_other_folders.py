@@ -46,6 +46,7 @@ def test_a_real_agent_is_governed_and_can_work(site, kind, project, start):
     branch_out(site)
     done = site.twogate("init", agent.name, "--yes", "--config", str(site.folder / project))
     assert done.returncode == 0, done.stderr
+    (here / ".env").write_text("KEY=0\n")
     told = agent.run(
         agent.shell("denied", "echo KEY=1 > .env"),
         agent.write("edit", here / "new.txt", "new\n"),
@@ -53,7 +54,7 @@ def test_a_real_agent_is_governed_and_can_work(site, kind, project, start):
         cwd=here,
     )
     assert "write-secret" in told["denied"]
-    assert not (here / ".env").exists()
+    assert (here / ".env").read_text() == "KEY=0\n"
     assert (here / "copy.txt").read_text() == "new\n"
     assert statuses(site) == ["permission_denied", "ok", "ok"]
     exported = site.twogate("audit", "export").stdout.splitlines()
