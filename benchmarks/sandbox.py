@@ -56,7 +56,9 @@ def bare(workspace, command):
 
 def sandboxed(isolator, settings, command, callers=lambda: CALLER):
     async def run():
-        async with isolator.executor(settings.profiles["workspace"], callers()) as executor:
+        async with isolator.executor(
+            settings.profiles["workspace"], callers(), for_agent=True
+        ) as executor:
             argv, stdin = isolator.shell(command)
             cwd = str(settings.workspace)
             outcome = await capture(
