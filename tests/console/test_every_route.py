@@ -120,7 +120,9 @@ def test_a_download_stops_reading_when_its_reader_leaves():
     async def send(message):
         raise AssertionError(message)
 
-    download = Download(SimpleNamespace(reading=nullcontext), finding_nothing, "a.csv", "text/csv")
+    download = Download(
+        SimpleNamespace(reading=nullcontext, running=None), finding_nothing, "a.csv", "text/csv"
+    )
     asyncio.run(download({"type": "http"}, leave, send))
     assert (reading.is_set(), ended.is_set()) == (True, False)
 

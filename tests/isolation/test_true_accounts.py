@@ -131,9 +131,9 @@ def test_copying_or_packing_a_hidden_file_names_it(site):
     site.write("a.txt", "")
     site.write("src/b.txt", "")
     for command, status, hidden in (
-        ("cp -r . /tmp/c", "sandbox_denied", [top, deep]),
+        ("cp -r . /tmp/copy-of-all", "sandbox_denied", [top, deep]),
         ("cp -a .env env.bak", "sandbox_denied", [top]),
-        ("cp -a api /tmp/d", "sandbox_denied", [deep]),
+        ("cp -a api /tmp/copy-of-api", "sandbox_denied", [deep]),
         ("tar czf rel.tgz .env a.txt", "ok", [top]),
         ("tar -czf /tmp/t.tgz .", "ok", [top, deep]),
         ("tar -C api --create -f /tmp/t.tgz .", "ok", [deep]),
