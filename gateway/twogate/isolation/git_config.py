@@ -28,11 +28,13 @@ NAMES_A_FILE = (
     *("http.sslcainfo", "http.*.sslcainfo", "http.sslcapath", "http.*.sslcapath"),
 )
 _DEEPEST, _MOST_FILES = 10, 1000
-_BLANK = re.compile(r"(?:[ \t\r\n]+|[#;].*)*+")
-_HEADER = re.compile(r'\[([A-Za-z0-9.-]+)(?:[ \t\r]+"((?:[^"\\\n]|\\.)*+)")?\]')
+# Before Python 3.11.5, `(…)*+` can keep part of a repeat that failed. Atomic groups do not.
+_BLANK = re.compile(r"(?:[ \t\r\n]+|[#;].*)*")
+_HEADER = re.compile(r'\[([A-Za-z0-9.-]+)(?:[ \t\r]+"((?>(?:[^"\\\n]|\\.)*))")?\]')
 _ESCAPE = r'\\(?:[\n"\\ntb]|\Z)'
 _SETTING = re.compile(
-    rf'([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=((?:[^"\\\n#;]|{_ESCAPE}|"(?:[^"\\\n]|{_ESCAPE})*+")*+)'
+    r"([A-Za-z][A-Za-z0-9-]*)[ \t]*"
+    rf'(?:=((?>(?:[^"\\\n#;]|{_ESCAPE}|"(?>(?:[^"\\\n]|{_ESCAPE})*)")*))'
     r"(?:[#;].*)?)?(?:\n|\Z)"
 )
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}

@@ -19,7 +19,7 @@ SHORTEST = 6
 _ELLIPSIS = "…".encode()
 _UTF16 = re.compile(rb"(?:[\t-~]\x00){7,}+[\t-~]?")
 _ESCAPED_SPLITS = (rb"\u0000", rb"\u001b", rb"\u001B")
-_COLOURS = re.compile(rb"((?:\x1b\[[\d;]{0,32}[mK])++)")
+_COLOURS = re.compile(rb"((?>(?:\x1b\[[\d;]{0,32}[mK])+))")
 
 
 def compiled(pattern: bytes) -> Any:
