@@ -48,6 +48,8 @@ class NewSecrets:
         """Return the files in view that no sandbox wrote, and that were not found open."""
         newcomers = []
         for named, path in self._named(layout).items():
+            if (mount := layout.mounts.get(path)) and (mount.source or mount.copy):
+                continue  # a copy without its credentials stands there
             found = status_of(path)
             if not found or not stat.S_ISREG(found.mode) or self._is_accounted_for(found):
                 continue
