@@ -116,8 +116,9 @@ def test_the_agent_cannot_read_a_credential_beside_a_cache(site, cache):
     assert "index-url = https://pip.example/" in everything
     site.outside("echo registry=https://next.example/ > ~/.npmrc")
     assert said(site, "cat ~/.npmrc") == ["registry=https://next.example/"]
-    # The copy must not be taken for a secret that has just been saved.
-    assert said(site, "sleep 1; cat ~/.npmrc") == ["registry=https://next.example/"]
+    # Taken for a secret that has just been saved, the copy would have the sandbox rebuilt.
+    site.sh("sleep 600 & echo $! > pid; sleep 1")
+    assert site.sh("grep -q 600 /proc/$(cat pid)/cmdline")["exit_code"] == 0
 
 
 def test_the_agent_cannot_plant_a_program_for_a_handler(site):
