@@ -59,6 +59,24 @@ def opened(path: str | Path, flags: int, at: int | None = None) -> Iterator[int]
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def parent_of(path: str, *, make_below: str | None = None) -> Iterator[tuple[int, str]]:
+    """Yield a real path's open folder and its name, following no link: a command may be racing us.
+
+    Missing folders are made below `make_below`, which is "" for all of them.
+    """
+    *folders, last = path.split("/")[1:]
+    with contextlib.ExitStack() as stack:
+        at, reached = stack.enter_context(opened("/", os.O_PATH)), ""
+        for name in folders:
+            if make_below is not None and f"{reached}/".startswith(f"{make_below}/"):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=at)
+            reached += f"/{name}"
+            at = stack.enter_context(opened(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, at))
+        yield at, last
+
+
 class WritableFolders:
     """The folders that some profile lets the agent write. Nothing in them is trusted."""
 

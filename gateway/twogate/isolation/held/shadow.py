@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from twogate.isolation.held import tree
 from twogate.isolation.held.tree import Content, Tree, digest_of
-from twogate.isolation.paths import opened
+from twogate.isolation.paths import opened, parent_of
 from twogate_audit.atomic import atomic_write
 
 _VERSION = 1
@@ -121,7 +121,7 @@ class Shadow:
         is_there = os.path.isdir(path) if is_folder else os.path.isfile(path)
         if not is_there or os.path.realpath(path) != path:
             self.copy.clear_way(entry)
-            with tree.parent_of(path, make_below=self.copy.top) as (at, name):
+            with parent_of(path, make_below=self.copy.top) as (at, name):
                 if is_folder:
                     os.mkdir(name, dir_fd=at)
                 else:

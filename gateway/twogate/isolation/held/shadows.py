@@ -19,7 +19,7 @@ from twogate.isolation.held.shadow import Difference, Shadow
 from twogate.isolation.held.tree import Content, digest_of
 from twogate.isolation.held.waiting import shadows_folder
 from twogate.isolation.inside import view
-from twogate.isolation.paths import follow, within_any
+from twogate.isolation.paths import follow, parent_of, within_any
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
@@ -151,7 +151,7 @@ class Shadows:
             shadow.take_over(stand_in)
         except OSError as error:
             self.faults[shadow.path] = error
-            with tree.parent_of(shadow.path) as (at, name):
+            with parent_of(shadow.path) as (at, name):
                 os.rename(name, f"{name}.refused-{time.time_ns()}", src_dir_fd=at, dst_dir_fd=at)
 
     def mount(self, layout: Layout, found: Iterable[str], for_agent: bool) -> Iterator[str]:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from twogate.isolation.paths import opened
+from twogate.isolation.paths import opened, parent_of
 from twogate_audit.event_loop import before_slow_step
 
 _MOST_ENTRIES, _MOST_ON_LOOP, _DEEPEST, _LARGEST_FILE = 10_000, 300, 32, 32 << 20
@@ -31,21 +31,6 @@ class Content(NamedTuple):
 def digest_of(content: Content | None) -> str:
     """Return what identifies a content, or "" for a file that does not exist."""
     return f"{content.kind}:{hashlib.sha256(content.data).hexdigest()}" if content else ""
-
-
-@contextlib.contextmanager
-def parent_of(path: str, *, make_below: str | None = None) -> Iterator[tuple[int, str]]:
-    """Yield an open folder and a name in it. Missing folders are made below `make_below`."""
-    *folders, last = path.split("/")[1:]
-    with contextlib.ExitStack() as stack:
-        at, reached = stack.enter_context(opened("/", os.O_PATH)), ""
-        for name in folders:
-            if make_below and f"{reached}/".startswith(f"{make_below}/"):
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=at)
-            reached += f"/{name}"
-            at = stack.enter_context(opened(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, at))
-        yield at, last
 
 
 def read(path: str) -> Content | None:

@@ -1,6 +1,5 @@
 """Checks the paths that a profile names, and creates the missing ones that it may write."""
 
-import contextlib
 import glob
 import os
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from twogate.config.settings import Profile
-from twogate.isolation.paths import WritableFolders, follow, opened, real_home, within_any
+from twogate.isolation.paths import WritableFolders, follow, parent_of, real_home, within_any
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 
@@ -96,9 +95,5 @@ class NamedPaths:
 
 def _make_folder(real: str) -> None:
     """Create each level without following links, since a command may be changing them."""
-    with contextlib.ExitStack() as stack:
-        at = stack.enter_context(opened("/", os.O_PATH))
-        for name in real.split("/")[1:]:
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(name, dir_fd=at)
-            at = stack.enter_context(opened(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, at))
+    with parent_of(f"{real}/.", make_below=""):
+        pass
