@@ -10,6 +10,7 @@ import pytest
 from support.harness import eventually, needs, output
 from support.serving import Service
 from twogate.isolation.layers.own_code import unlink_from_cache
+from twogate.isolation.layers.settings_files import without_credentials
 
 pytestmark = needs("bwrap")
 
@@ -244,3 +245,8 @@ def test_a_search_for_a_writable_package_json_is_no_block(site):
     site.write("probe.py", script)
     assert site.sh("python probe.py")["isolation"]["blocked"] == []
     assert site.sh("echo {} > ../package.json")["status"] == "sandbox_denied"
+
+
+def test_a_short_token_in_a_conda_channel_is_left_out():
+    kept = without_credentials(".condarc", "channels: [https://conda.example/t/ab-12/team]")
+    assert kept.text == "channels:\n- https://conda.example/team\n"

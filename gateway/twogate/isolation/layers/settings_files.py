@@ -22,6 +22,8 @@ _OF_NAMES = ("registries", "source", "repositories", "npmScopes", "npmRegistries
 # Any other property of a build is the user's own, and may be a secret under any name.
 _BUILD_PROPERTY = re.compile(r"(org\.gradle(?!\.project)|kotlin|android|maven|project\.build)\.")
 _IN_URL = re.compile(r"(?<=://)[^/\s]*@|/t/[\w-]{16,}(?=/|\Z)|\?\S*")
+# In a channel's URL, conda takes whatever follows /t/ for a token, however short.
+_CONDA_TOKEN = re.compile(r"/t/[\w-]+")
 _TOKEN_IN_PATH = re.compile(r"://\S*/(?=[a-z]*[A-Z\d])(?=[A-Z\d]*[a-z])[A-Za-z\d]{16,}(/|\Z)")
 _LINE = re.compile(r"""\s*("[^"]*"|[^=\s]+)\s*[=\s]?\s*(.*)""", re.S)
 
@@ -45,7 +47,9 @@ def without_credentials(name: str, text: str) -> Filtered:
 
             kept = _tree(tomllib.loads(text), "", found)
             found.text = tomlkit.dumps(kept or {})
-        elif name.endswith((".yml", ".yaml", "condarc", "mambarc")):
+        elif name.endswith(("condarc", "mambarc")):
+            found.text = _yaml(_CONDA_TOKEN.sub("", text), found)
+        elif name.endswith((".yml", ".yaml")):
             found.text = _yaml(text, found)
         elif name.endswith(".xml"):
             root = ElementTree.fromstring(text)
