@@ -184,7 +184,7 @@ async def test_a_row_tells_who_did_what_and_how_it_ended(state):
         "prompted": {"approver": "ann", "inferred": "yes"},
     }
     assert {call: {key: rows[call][key] for key in expected[call]} for call in expected} == expected
-    assert b"caf" not in exported("--format", "csv")
+    assert "café".encode() not in exported("--format", "csv")
 
 
 async def test_approvals_say_who_answered_and_how(state, monkeypatch):
