@@ -1,13 +1,15 @@
 """The values that travel the path of a call. Frozen, and free of I/O."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
-ActionKind: TypeAlias = Literal["exec", "read", "write", "connect", "opaque", "call"]
+ActionKind: TypeAlias = Literal[
+    "exec", "read", "write", "connect", "opaque", "call", "access", "request", "push"
+]
 Decider: TypeAlias = Literal["policy", "default", "reviewer", "handler", "agent"]
 Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit"]
 Circumstance: TypeAlias = Literal[
@@ -149,6 +151,59 @@ class Intent:
 
 
 @dataclass(frozen=True)
+class Access:
+    """Named things that a call may reach beyond its profile."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    """As a profile's `network` lists them."""
+    sockets: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    credentials: tuple[str, ...] = ()
+    """By their names in the config."""
+    registries: tuple[str, ...] = ()
+    """The URLs of package registries to download from, with the user's tokens."""
+    fetch: tuple[str, ...] = ()
+    push: tuple[str, ...] = ()
+    """Both hold the URLs of git's remotes."""
+    requests: tuple[str, ...] = ()
+    """What a running command may do though a rule asks about it, each by its action's `summary`."""
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def __or__(self, other: "Access") -> "Access":
+        return Access.of((*self.items(), *other.items()))
+
+    def __sub__(self, other: "Access") -> "Access":
+        theirs = set(other.items())
+        return Access.of(item for item in self.items() if item not in theirs)
+
+    def items(self) -> Iterator[tuple[str, str]]:
+        """Yield each thing with its key, such as ("read", "/opt/sdk")."""
+        return ((key, thing) for key, things in vars(self).items() for thing in things)
+
+    @classmethod
+    def of(cls, items: Iterable[tuple[str, str]]) -> "Access":
+        """The inverse of `items`, with each thing once."""
+        grouped: dict[str, list[str]] = {}
+        for key, thing in dict.fromkeys(items):
+            grouped.setdefault(key, []).append(thing)
+        return cls.from_json(grouped)
+
+    def to_json(self) -> JsonObject:
+        return {key: list(things) for key, things in vars(self).items() if things}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Iterable[str]]) -> "Access":
+        return cls(**{key: tuple(things) for key, things in stored.items()})
+
+
+NO_ACCESS = Access()
+
+
+@dataclass(frozen=True)
 class Rule:
     """A policy rule that matched."""
 
@@ -160,9 +215,17 @@ class Rule:
     """The group that the approver must be in."""
     self_approval: bool | None = None
     """False if the principal who made the call may not approve it."""
+    access: Access = NO_ACCESS
+    """What a yes adds to the call's profile, as the rule wrote it."""
 
     def to_json(self) -> JsonObject:
-        return {key: value for key, value in vars(self).items() if value is not None}
+        shown = vars(self) | {"access": self.access.to_json() or None}
+        return {key: value for key, value in shown.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> "Rule":
+        given: JsonObject = stored | {"access": Access.from_json(stored.get("access", {}))}
+        return cls(**given)
 
 
 @dataclass(frozen=True)
@@ -187,7 +250,7 @@ class Ruling:
     @classmethod
     def from_json(cls, stored: JsonObject) -> "Ruling":
         facts = dict(stored["action"])
-        action, rules = Action(facts.pop("kind"), facts), (Rule(**one) for one in stored["rules"])
+        action, rules = Action(facts.pop("kind"), facts), map(Rule.from_json, stored["rules"])
         return cls(action, Decision(stored["decision"]), tuple(rules), stored.get("handler"))
 
 
@@ -258,9 +321,11 @@ class Blocked:
     by: Literal["kernel", "proxy", "gateway"] = "kernel"
     circumstance: Circumstance | None = field(default=None, compare=False)
     """It shapes the message, and is no part of the result's JSON."""
+    lifted_by: Access = field(default=NO_ACCESS, compare=False)
+    """What a person could add to lift it, where the part that refused knows. Nor is this."""
 
     def to_json(self) -> JsonObject:
-        return {key: value for key, value in vars(self).items() if key != "circumstance"}
+        return {key: getattr(self, key) for key in ("resource", "target", "rule", "by")}
 
 
 @dataclass(frozen=True)
@@ -273,9 +338,13 @@ class Isolation:
     blocked: tuple[Blocked, ...] = ()
     uncertain: bool = False
     """Calls to one server overlapped, so a block may belong to another of them."""
+    access: Access = NO_ACCESS
+    """What was added to the profile for this call."""
 
     def to_json(self) -> JsonObject:
-        return {**vars(self), "blocked": [block.to_json() for block in self.blocked]}
+        shown = {**vars(self), "blocked": [block.to_json() for block in self.blocked]}
+        shown.pop("access", None)
+        return shown | ({"access": self.access.to_json()} if self.access else {})
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from twogate.model import (
+    NO_ACCESS,
+    Access,
     Action,
     Decision,
     JsonObject,
@@ -91,6 +93,8 @@ class Judged(Received):
     """The agent whose own sandbox runs it."""
     profile_grants: str = ""
     """All that the profile allows, as text, so that widening the profile voids approvals."""
+    access: Access = NO_ACCESS
+    """What is added to that profile for this call alone."""
     accepts: tuple[str, ...] = ()
     """The changes to what governs the agent that a yes to this call accepts, as their tokens."""
     command_args: frozenset[str] = frozenset()
@@ -118,6 +122,9 @@ class Judged(Received):
         """With a ruling that is not the policy's. It can only make the verdict stricter."""
         rulings = (*self.verdict.rulings, ruling)
         return replace(self, verdict=replace(self.verdict, rulings=rulings))
+
+    def with_access(self, access: Access) -> Self:
+        return replace(self, access=self.access | access)
 
     @property
     def waived(self) -> bool:

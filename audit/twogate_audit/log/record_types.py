@@ -103,6 +103,8 @@ class DecisionRecord(CallRecord, frozen=True, kw_only=True, tag="decision"):
     profile: str | None = None
     enforced: bool | None = None
     """Whether the profile is enforced by a sandbox."""
+    access: tuple[str, ...] = ()
+    """The kinds of access that are added to the profile for this call. The payload lists it."""
     agent_sandbox: str | None = None
     """The agent whose own sandbox was to run it, in place of Twogate's."""
     fingerprint: str = ""
@@ -203,6 +205,9 @@ class EventRecord(Record, frozen=True, kw_only=True, tag="event"):
     event: str = ""
     handlers: tuple[HandlerVerdict, ...] = ()
     """`stop_handlers`: what each one said."""
+    policy: str | None = None
+    rules: tuple[str, ...] = ()
+    """`request`: the digest of the policy set, and the ids of the rules behind `decision`."""
     holds: bool | None = None
     """`completion_checked`: whether there was no objection."""
     tells: bool = False

@@ -170,6 +170,7 @@ class Call(Struct, frozen=True, gc=False):
             "profile": self.profile,
             "enforced": self.enforced,
             **({"agent_sandbox": self.agent_sandbox} if self.agent_sandbox else {}),
+            **({"access": list(decided.access)} if decided.access else {}),
             "started": decided.started,
             "blocked": list(self.blocked),
             "exit_code": self.outcome.exit_code if self.outcome else None,

@@ -133,6 +133,7 @@ def describe(transaction: Transaction, approval: Approval) -> JsonObject:
         "self_approval": request.self_approval,
         "profile": request.profile,
         "enforced": request.enforced,
+        "access": payload.get("access", {}),
         "approver": answer and answer.approver,
         "scope": answer and answer.scope,
         "answer_reason": reason_given(transaction, answer),

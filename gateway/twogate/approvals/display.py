@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
 from twogate.model import JsonObject
+from twogate.views.access import access_phrases
 from twogate.views.call import confinement
 from twogate.views.text import readable_json
 
@@ -74,6 +75,7 @@ def approval_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
     if not approval["self_approval"]:
         yield "needs", "an approver who did not make the call"
     yield "profile", confinement(approval["profile"], approval["enforced"])
+    yield from (("adds", phrase) for phrase in access_phrases(approval["access"]))
     for key in ("principal", "session_id"):
         yield key, approval[key]
     for session in approval["sessions"][1:]:

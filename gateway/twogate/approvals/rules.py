@@ -1,8 +1,9 @@
 """Which approval a call needs, and whether the one that it has still holds.
 
-An approval is bound to the whole call: its principal, workspace, tool, arguments, context, actions
-and profile, and its session's labels. It is also bound to the files that the call would overwrite.
-If those change before the call runs, the approval is stale, and a new request takes its place.
+An approval is bound to the whole call: its principal, workspace, tool, arguments, context,
+actions, profile and added access, and its session's labels. It is also bound to the files that the
+call would overwrite. If those change before the call runs, the approval is stale, and a new request
+takes its place.
 """
 
 import os
@@ -36,6 +37,8 @@ def key_for(state: State, judged: Judged) -> ApprovalKey:
         "actions": [action.to_json() for action in judged.actions],
         "profile": judged.profile_grants,
     }
+    if judged.access:
+        binding["access"] = judged.access.to_json()
     # What a person approved before the session gained a label is asked about again.
     if labels := judged.policy_input.get("session", {}).get("labels"):
         binding["labels"] = labels

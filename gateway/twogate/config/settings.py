@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from twogate.model import Decision, Role
+from twogate.model import NO_ACCESS, Access, Decision, Role
 from twogate_audit.log.place import Place
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -33,6 +33,12 @@ class HostRule:
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{host}:{self.port}" if self.port else host
+
+    @classmethod
+    def of(cls, text: str) -> "HostRule":
+        """The rule that `str` gave this text for."""
+        host, _, port = text.rpartition(":") if re.search(r":\d+$", text) else (text, "", "")
+        return cls(host.strip("[]"), int(port) if port else None)
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,23 @@ class Profile:
     env: tuple[str, ...] = ()
     limits: ProcessLimits = ProcessLimits()
     observe: bool = True
+    access: Access = field(default=NO_ACCESS, repr=False)
+    """What has been added to it. The fields above hold its paths, hosts and variables too."""
+
+    def with_access(self, access: Access) -> "Profile":
+        """This profile with more access, under the same name."""
+        if not (access and self.isolated):
+            return self
+        added: dict[str, Any] = {
+            "read": map(Path, access.read),
+            "write": map(Path, access.write),
+            "sockets": map(Path, access.sockets),
+            "network": () if self.host_network else map(HostRule.of, access.hosts),
+            "env": access.env,
+        }
+        for key, more in added.items():
+            added[key] = tuple(dict.fromkeys((*getattr(self, key), *more)))
+        return replace(self, access=self.access | access, **added)
 
     @property
     def grants(self) -> str:
@@ -77,7 +100,9 @@ class Profile:
     def is_offline(self) -> bool:
         """Whether its sandbox can reach no network and no socket."""
         reach = self.host_network or self.network or self.listen or self.sockets
-        return self.isolated and not reach
+        access = self.access
+        brokered = access.credentials or access.registries or access.fetch or access.push
+        return self.isolated and not (reach or brokered)
 
 
 SHIPPED_PROFILES = {

@@ -31,6 +31,7 @@ from twogate.state import State, presence
 from twogate.state.approvals import Reviewer, Scope, sessions_of
 from twogate.state.history import Payloads
 from twogate.state.sign_ins import SignIn
+from twogate.views.access import access_phrases
 from twogate.views.action import action_sentence
 from twogate.views.text import arguments_summary
 from twogate_audit.log.record_types import DecisionRecord
@@ -76,6 +77,7 @@ class Details:
     agent: str | None
     context: JsonObject | None
     widened_from: str | None
+    added: list[str]
     """The profile that the call would have had, if approving grants another."""
     masked: bool
     seconds_left: float
@@ -256,6 +258,7 @@ def _details(state: State, approval_id: str) -> Details | None:
         agent,
         context=payload.get("context"),
         widened_from=usual if request.profile not in (usual, None) else None,
+        added=access_phrases(described["access"]),
         masked=bool(request.masked or MASK.search(described["diff"] or "")),
         seconds_left=datetime.fromisoformat(request.expires).timestamp() - time.time(),
     )

@@ -198,6 +198,19 @@ def denied(call: ToolCall, verdict: Verdict) -> Result:
     )
 
 
+def needs_splitting(call: ToolCall, verdict: Verdict, profiles: Sequence[str]) -> Result:
+    """Return the result of a call whose commands ask for different profiles."""
+    result = _refused(
+        call,
+        _permission(verdict),
+        f"Not asked: part of this call needs profile {' or '.join(map(repr, profiles))}, which",
+        "the rest may not have, so a yes could not help.",
+        _reasons(call, verdict),
+        "Nothing ran. Send that command by itself, and the user is asked.",
+    )
+    return replace(result, retry=Retry.AFTER_CHANGE)
+
+
 def _approver(verdict: Verdict) -> str:
     needs = verdict.who_may_approve
     group = f" in {' and '.join(needs['approvers'])}" if "approvers" in needs else ""
@@ -310,17 +323,14 @@ def lost(admitted: Admitted, cause: str) -> Outcome:
     return Outcome(Status.UNRESOLVED, isolation, notes=(f"The cause: {cause}.",))
 
 
-def finished(admitted: Admitted, outcome: Outcome, unmet: Sequence[str] = ()) -> Result:
-    """Return the result of a call that ran. `unmet` are profiles that it needed and did not get."""
+def finished(admitted: Admitted, outcome: Outcome) -> Result:
+    """Return the result of a call that ran."""
     call = admitted.call
     isolation, notes = outcome.isolation, list(outcome.notes)
     if isolation.uncertain:
         notes.append("Calls to this server overlapped, so it is uncertain which one was blocked.")
-    if unmet:
-        notes.append(
-            f"Part of this call needs profile {' or '.join(map(repr, unmet))}, which it gets only "
-            "if you run that command by itself."
-        )
+    if admitted.access:
+        isolation = replace(isolation, access=admitted.access)
     retry, account = _account(outcome, str(admitted.workspace))
     is_confined = isolation.enforced or admitted.agent_sandbox
     unconfined = "" if is_confined else f"It ran without isolation (profile '{isolation.profile}')."

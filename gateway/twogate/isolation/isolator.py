@@ -15,15 +15,17 @@ from twogate.errors import GatewayError
 from twogate.isolation.executor import Executor
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
+from twogate.isolation.offers import Offers
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.environment import basic_environment, environment
 from twogate.isolation.plan.surroundings import Surroundings
 from twogate.isolation.protected import Protected
+from twogate.isolation.running_call import RunningCall, running_as
 from twogate.isolation.sandbox.capture import capture
 from twogate.isolation.sandbox.unconfined import Unconfined
 from twogate.isolation.secrets import Secrets
 from twogate.model import Caller, Outcome, Principal
-from twogate.stages import Admitted
+from twogate.stages import Judged
 
 if TYPE_CHECKING:
     from twogate.isolation.sandbox.pool import SandboxPool
@@ -42,6 +44,7 @@ class Isolator:
         self.protected = Protected(settings, self.writable.checkout)
         self.keeper = Keeper(settings, self.writable, self.secrets, self.protected)
         self.surroundings = Surroundings(settings)
+        self.offers = Offers(self.secrets, self.protected)
         self._pool: asyncio.Task[SandboxPool] | None = None
 
     async def _sandboxes(self) -> "SandboxPool":
@@ -134,14 +137,18 @@ class Isolator:
             if pool := self._started:
                 await pool.shared.end_all(why)
 
+    def profile_of(self, judged: Judged) -> Profile:
+        """Return the profile that a call runs under, with the access that is added for it."""
+        return self._settings.profiles[judged.profile].with_access(judged.access)
+
     async def run_command(
-        self, admitted: Admitted, run: Callable[[], Awaitable[Outcome]]
+        self, running: RunningCall, run: Callable[[], Awaitable[Outcome]]
     ) -> Outcome:
         """Run an agent's command, and then settle what it wrote to the files that govern it."""
-        pool = await self._sandboxes()
+        pool, admitted = await self._sandboxes(), running.admitted
         if (self.has_processes or not self.keeper.has_looked) and not self.keeper.is_running:
             self.keeper.disown((await pool.settle())[0])
-        with self.keeper.during(admitted):
+        with self.keeper.during(admitted), running_as(running):
             try:
                 outcome = await run()
             finally:

@@ -28,7 +28,7 @@ Any of steps 1 to 12 can stop the call, by raising. The refusal is then recorded
 import asyncio
 import functools
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -49,10 +49,24 @@ from twogate.feedback.results import cause_of
 from twogate.isolation.attribution.writes import note_company
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
+from twogate.isolation.running_call import RunningCall
 from twogate.mcp.peers import Peer
-from twogate.model import Decision, Intent, JsonObject, Outcome, Result, Status, Tool, ToolCall
+from twogate.model import (
+    Action,
+    Decision,
+    Intent,
+    JsonObject,
+    Outcome,
+    Result,
+    Status,
+    Tool,
+    ToolCall,
+    Verdict,
+)
 from twogate.permission.gate import PermissionGate, unmet_profile_requests
+from twogate.permission.needs import Needs
 from twogate.permission.policy.live import LivePolicy
+from twogate.permission.requests import request_verdict
 from twogate.permission.self_protection import asking_about
 from twogate.pipeline import agent_rules
 from twogate.pipeline.own_edits import OwnEdits
@@ -118,6 +132,7 @@ class Pipeline:
         self._paths = Paths(str(settings.workspace), isolator.secrets)
         self._interpreter = Interpreter(settings, self._paths)
         self._permission = PermissionGate(settings, isolator.protected, self._paths)
+        self._needs = Needs(settings, isolator)
         self._labeller, self._own_edits = Labeller(settings), OwnEdits(isolator.secrets)
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._has_tried_sandbox = False
@@ -218,7 +233,7 @@ class Pipeline:
         self, admitted: Admitted, run: Callable[[Executor], Awaitable[Outcome]]
     ) -> Result:
         """Steps 14 to 16, for an agent's command that comes back through the wrapper."""
-        call, profile = admitted.call, self._settings.profiles[admitted.profile]
+        call, profile = admitted.call, self._isolator.profile_of(admitted)
         async with _released_quietly(AsyncExitStack()) as resources:
             try:
                 executor = await resources.enter_async_context(
@@ -315,6 +330,8 @@ class Pipeline:
         if _is_sandboxed_command(judged) and not (judged.is_denied or settings.observing):
             keeper = self._isolator.keeper
             judged = asking_about(judged, await keeper.foreseen(judged), keeper.words)
+        if may_widen and judged.enforced and judged.asks:
+            judged = await in_thread(self._needs.added_to, judged)
         if not dry_run:
             await self.recorder.policy(policy, judged.verdict)
         return judged
@@ -380,8 +397,10 @@ class Pipeline:
             raise GatewayError(fault)
         if judged.is_denied:
             raise _Stop(results.denied(call, judged.verdict))
+        if judged.enforced and judged.asks and (unmet := unmet_profile_requests(judged.verdict)):
+            raise _Stop(results.needs_splitting(call, judged.verdict, unmet))
         if judged.handover is None:
-            profile = self._settings.profiles[judged.profile]
+            profile = self._isolator.profile_of(judged)
             may_fetch = functools.partial(self._may_fetch, call)
             ready = self.toolbox.ready(call, judged.tool, judged.actions, profile, may_fetch, peer)
             run = await resources.enter_async_context(ready)
@@ -420,7 +439,8 @@ class Pipeline:
         """14. If Twogate itself fails meanwhile, the tool's effects are unknown."""
         try:
             if _is_sandboxed_command(admitted):
-                return await self._isolator.run_command(admitted, run)
+                running = RunningCall(admitted, functools.partial(self._judge_request, admitted))
+                return await self._isolator.run_command(running, run)
             return await run()
         except Exception as error:  # noqa: BLE001
             return results.lost(admitted, cause_of(error))
@@ -431,8 +451,7 @@ class Pipeline:
         self._own_edits.after(admitted)
         await self._isolator.settle_secrets()
         changes = await self.snapshots.after(admitted)
-        unmet = [] if admitted.waived else unmet_profile_requests(admitted.verdict)
-        result = results.finished(admitted, outcome, unmet)
+        result = results.finished(admitted, outcome)
         result, reports = await self.handlers.after(admitted, result, self.recorder.state)
         # So that an approval for the session can tell this run's changes from a person's.
         is_approved = admitted.permission.approval_id is not None
@@ -460,6 +479,16 @@ class Pipeline:
                 cause = f"{self.tasks.canceller} cancelled the call before it could start"
                 return self.tasks.after_cancelling(await record(results.gateway_error(call, cause)))
         return await record(results.gateway_error(call, cause_of(reason)))
+
+    async def _judge_request(
+        self, admitted: Admitted, actions: Sequence[Action], unruled: Decision
+    ) -> Verdict:
+        """Decide and record what a running command asks Twogate to do. See `RunningCall`."""
+        policy = await self._policy.current()
+        verdict = await request_verdict(policy, admitted, actions, unruled)
+        await self.recorder.policy(policy, verdict)
+        await self.recorder.calls.request(admitted, verdict)
+        return verdict
 
     async def _may_fetch(self, call: ToolCall, url: str) -> bool:
         """Whether `fetch_url` may follow a redirect to this URL, which no handler has seen."""

@@ -9,10 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from twogate.errors import GatewayError, InputError
-from twogate.model import (
-    Caller,
-    Result,
-)
+from twogate.model import Caller, Result, Verdict
 from twogate.stages import Admitted, Finished, HandlerReport, Judged, Received
 from twogate.state import approvals, entries, tokens
 from twogate.state.approvals import ApprovalStep
@@ -130,6 +127,11 @@ class CallLog:
             log.append("event", {**fields, "event": "launched"}, payload)
 
         await self._state.write(write)
+
+    async def request(self, admitted: Admitted, verdict: Verdict) -> None:
+        """Record the decision on a request that a running command made."""
+        fields, payload = entries.request(admitted, verdict)
+        await self._state.write(lambda log: log.append("event", fields, payload))
 
     async def finish(self, finished: Finished) -> Result:
         """Record the outcome, and return the one that stands. The call is no longer running."""

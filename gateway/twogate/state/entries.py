@@ -13,6 +13,7 @@ import msgspec
 from twogate.formats.strict_json import quick_ascii
 from twogate.masking import masked_json, masked_text
 from twogate.model import (
+    Access,
     Caller,
     Decider,
     JsonObject,
@@ -123,6 +124,7 @@ def _verdict_fields(judged: Judged) -> JsonObject:
         "enforced": judged.enforced,
         **_present(
             revision=verdict.revision and label(verdict.revision),
+            access=list(judged.access.to_json()),
             agent_sandbox=judged.agent_sandbox,
             may_change=judged.may_change,
             remembered=judged.remembered,
@@ -151,9 +153,20 @@ def _verdict_payload(judged: Judged, arguments: object, context: object) -> Json
             {"decision": ruling.decision, "rules": [rule.to_json() for rule in ruling.rules]}
             for ruling in verdict.policy_rulings
         ]
+    if judged.access:
+        payload["access"] = judged.access.to_json()
     if judged.needs_approval:
         payload["diff"] = part(judged.diff, arguments)
     return payload
+
+
+def request(admitted: Admitted, verdict: Verdict) -> Entry:
+    """The decision on what a running command asked Twogate to do for it."""
+    record, payload = of_call(admitted)
+    record |= {"event": "request", "decision": verdict.decision}
+    record["policy"] = label(verdict.policy_digest)
+    record["rules"] = list(dict.fromkeys(label(rule.id) for rule in verdict.rules))
+    return record, payload | {"rulings": [ruling.to_json() for ruling in verdict.rulings]}
 
 
 def outcome(finished: Finished, fingerprints: Fingerprints) -> Entry:
@@ -305,6 +318,7 @@ def admission(transaction: Transaction, caller: Caller, started: DecisionRecord)
         policy_input=payload["policy_input"],
         profile=str(started.profile),
         enforced=bool(started.enforced),
+        access=Access.from_json(payload.get("access", {})),
         agent_sandbox=started.agent_sandbox,
         command_args=frozenset(payload.get("command_args", ())),
         waivable=is_observed,

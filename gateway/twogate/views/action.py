@@ -39,7 +39,7 @@ def action_target(action: JsonObject) -> str:
         return shlex.join(map(str, action["argv"]))
     if action["kind"] == "connect":
         return f"{action['host']}:{action['port']}"
-    return str(action.get("path") or action.get("why") or "")
+    return str(action.get("path") or action.get("why") or action.get("summary") or "")
 
 
 def action_heading(action: JsonObject) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from twogate.model import JsonObject
+from twogate.views.access import access_phrases
 from twogate.views.text import readable_json
 from twogate_audit.log.record_types import ApprovalRecord, DecisionRecord, OutcomeRecord, Record
 from twogate_audit.read.approvals import seconds_waited
@@ -166,6 +167,7 @@ def _effect_fields(record: DecisionRecord | OutcomeRecord) -> _Fields:
 def _payload_fields(payload: JsonObject, rulings: list[JsonObject]) -> _Fields:
     if "arguments" in payload:
         yield "arguments", readable_json(payload["arguments"])
+    yield from (("access", phrase) for phrase in access_phrases(payload.get("access", {})))
     for name, words in payload.get("handlers", {}).items():
         yield from (("handler", f"{name} says: {line}") for line in words.splitlines())
     for ruling in rulings:

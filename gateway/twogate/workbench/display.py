@@ -7,6 +7,7 @@ from itertools import groupby
 
 from twogate.model import JsonObject
 from twogate.permission.policy.query import ASK_KEYS
+from twogate.views.access import access_phrases
 from twogate.views.action import action_facts, action_heading
 
 _BY = {"default": "policy.default", "self-protection": "self-protection"}
@@ -61,6 +62,7 @@ def explanation_lines(explanation: JsonObject) -> Iterator[str]:
     if explanation["decision"] != "deny":
         isolation = "" if explanation["enforced"] else ", with no isolation"
         yield f"It would run under the profile {explanation['profile']}{isolation}."
+        yield from (f"A yes adds: {one}" for one in access_phrases(explanation.get("access", {})))
     yield from explanation["notes"]
     for number, one in enumerate(actions, 1):
         yield ""

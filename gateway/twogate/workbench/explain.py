@@ -57,7 +57,7 @@ async def explain(
     if judged.waived:
         notes.append("The mode is observe, so the call would run all the same.")
     if unmet := unmet_profile_requests(verdict):
-        notes.append(f"Not all of its commands ask for {' or '.join(unmet)}, so none is given.")
+        notes.append(f"Not all of its commands ask for {' or '.join(unmet)}, so it is refused.")
     actions = [
         _action(ruling, matched, decides=ruling.decision is verdict.decision)
         for ruling, matched in zip(verdict.rulings, found, strict=True)
@@ -69,6 +69,7 @@ async def explain(
         "by": next(by for by in (SELF_PROTECTION, "policy", "default") if by in deciders),
         "profile": judged.profile,
         "enforced": judged.enforced,
+        **({"access": judged.access.to_json()} if judged.access else {}),
         "actions": actions,
         "notes": notes,
     }

@@ -38,6 +38,7 @@ allow contains {"id": "new-secret-file", "reason": "The sandbox hides this file 
 allow contains {"id": "sandboxed-command", "reason": "The sandbox confines this command."} if {
 	_sandboxed
 	not input.action.unfollowed
+	not input.action.kind in {"access", "request", "push"}
 }
 
 ask contains wish if {

@@ -51,10 +51,11 @@ _command_has_a_way_out if {
 	input.action.subcommand == "push"
 }
 
-# Whoever approves a wider profile should know what the session has read.
+# Whoever approves more access should know what the session has read.
 _command_has_a_way_out if {
 	some wish in data.twogate.packs.autonomous.ask
-	wish.profile
+	some key in {"profile", "access"}
+	wish[key]
 }
 
 _offline if {

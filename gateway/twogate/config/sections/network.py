@@ -25,15 +25,21 @@ def read_host_rule(value: Value) -> HostRule:
         value.expected("one host, without a path or an address range")
     if text in ("host", "none"):
         value.fail(f"{value.shown} is not a host; write it without the list's brackets")
+    rule = host_rule(text) or value.expected(_FORMS)
+    if rule.port is not None:
+        _port(rule.port, value)
+    return rule
+
+
+def host_rule(text: str) -> HostRule | None:
+    """Return the rule that a text stands for, if any. Its port may be out of range."""
     if address := _address(text):
         return HostRule(address)
     if not (entry := _ENTRY.fullmatch(text)):
-        value.expected(_FORMS)
+        return None
     name = entry["name"]
     host = (_address(name) or _pattern(name)) if name else _address(entry["address"])
-    if host is None:
-        value.expected(_FORMS)
-    return HostRule(host, _port(int(entry["port"]), value) if entry["port"] else None)
+    return HostRule(host, int(entry["port"]) if entry["port"] else None) if host else None
 
 
 def read_port(value: Value) -> int:

@@ -20,6 +20,7 @@ from twogate.pipeline.agent_rules import OWN_RULE
 from twogate.pipeline.gateway import Gateway
 from twogate.pipeline.own_tool import OwnTool
 from twogate.stages import Admitted
+from twogate.views.access import access_phrases
 from twogate.views.action import action_phrase
 
 _MOST = 5
@@ -40,6 +41,8 @@ async def question(gateway: Gateway, event: Event, admitted: Admitted) -> str:
         confined = f"in the sandbox, under profile '{admitted.profile}'"
         elsewhere = "in the agent's own sandbox" if admitted.agent_sandbox else _UNCONFINED
         lines.append(f"It would run {confined if admitted.enforced else elsewhere}.")
+    if added := access_phrases(admitted.access.to_json()):
+        lines += ["A yes adds, for this command only:", *(f"  {visible(one)}" for one in added)]
     remedies = await _remedies(gateway, event, admitted.call, tool, admitted.verdict)
     return "\n".join([*lines, *remedies])
 

@@ -87,12 +87,12 @@ def _kept_out(
             reasons[name] = REPLACED
         elif name in secret:
             reasons[name] = SECRET
-        elif _leads_out(name, value, sockets):
+        elif leads_out(name, value, sockets):
             reasons[name] = WAY_OUT
     return reasons
 
 
-def _leads_out(name: str, value: str, granted: Iterable[str]) -> bool:
+def leads_out(name: str, value: str = "", granted: Iterable[str] = ()) -> bool:
     """Whether it points to a service of the user's desktop or session that is not granted."""
     path = found[1] if (found := _SOCKET.match(value)) else ""
     if path and within_any(os.path.realpath(path), map(os.path.realpath, granted)):

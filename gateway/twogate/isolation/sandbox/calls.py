@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from twogate.isolation.attribution.evidence import RefusalCollector, named_processes
 from twogate.isolation.attribution.writes import note_open_files
 from twogate.isolation.inside.channel import Message
+from twogate.isolation.running_call import RunningCall
 
 _MOST_NEWS = 10
 
@@ -20,6 +21,8 @@ class Call:
     collectors: list[RefusalCollector] = field(default_factory=list)
     open_files: set[int] = field(default_factory=set)
     in_background: bool = False
+    running: RunningCall | None = None
+    """None unless it is an agent's command."""
     finished: asyncio.Future[Message] | None = None
     """The observer's account of its command's end. None until that is started."""
 
@@ -36,6 +39,7 @@ class Calls:
         self._numbers = itertools.count(1)
         self._lent: dict[int, Call] = {}
         self._has_leftovers = False
+        self._latest: RunningCall | None = None
         self.empty = asyncio.Event()
         self.empty.set()
         self.answered = asyncio.Event()
@@ -59,12 +63,17 @@ class Calls:
     def collectors_of(self, number: int | None) -> list[RefusalCollector]:
         return call.collectors if (call := self._lent.get(number or 0)) and call.is_running else []
 
+    def running_call(self, number: int | None) -> RunningCall | None:
+        """Return the call that answers for a process. For a leftover, that is the latest one."""
+        return call.running if (call := self._lent.get(number or 0)) else self._latest
+
     def only_one(self) -> Call | None:
         """Return the call to which every process belongs, if there is one."""
         running = [call for call in self if call.is_running]
         return running[0] if len(running) == 1 and not self._has_leftovers else None
 
     def begin(self, call: Call) -> None:
+        self._latest = call.running or self._latest
         call.finished = asyncio.get_running_loop().create_future()
         self.empty.clear()
 

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.attribution.evidence import Ending, RefusalCollector
 from twogate.isolation.executor import Command
+from twogate.isolation.running_call import running_call
 from twogate.isolation.sandbox.sandbox import Sandbox
 from twogate.threads import to_its_end
 
@@ -38,6 +39,7 @@ class Lease:
 
     async def start(self, command: Command) -> None:
         self._time_limit, self._call.in_background = command.time_limit, command.in_background
+        self._call.running = running_call.get()
         request = {
             "argv": list(command.argv),
             "cwd": command.cwd,

@@ -64,6 +64,7 @@ class SandboxPool:
         self._lent: dict[Lease, Path] = {}
         """Both map to the session's folder."""
         self._usual = settings.profiles[settings.profile]
+        self._lasting = list(settings.profiles.values())
         self.shared = shared.SharedSandboxes(settings.limits.session_idle)
         self._turns = weakref.WeakValueDictionary[Path, asyncio.Lock]()
         self._followed: dict[Sandbox, asyncio.Task[None]] = {}
@@ -203,7 +204,8 @@ class SandboxPool:
 
     async def _keep_or_close(self, sandbox: Sandbox, session: Path) -> None:
         shared.leave_news(sandbox, session)
-        if not sandbox.is_reusable():
+        # Access that was added for one call ends with it.
+        if sandbox.profile not in self._lasting or not sandbox.is_reusable():
             await sandbox.close()
             return
         self._idle[sandbox] = session

@@ -10,7 +10,7 @@ from typing import Any, Self
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
-from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool, ToolCall
+from twogate.model import NO_ACCESS, Action, Decision, JsonObject, Rule, Ruling, Tool, ToolCall
 from twogate.permission.policy.packages import PACKS, default_id
 from twogate.permission.rego.syntax import Definition, Ref, Source, bracketed, dotted, within
 
@@ -27,7 +27,8 @@ answers := [array.concat(allows, others) |
 ]
 """
 REASON_KEYS = ("id", "reason", "hint")
-ASK_KEYS = (*REASON_KEYS, "profile", "approvers", "self_approval")
+ASK_KEYS = (*REASON_KEYS, "profile", "access", "approvers", "self_approval")
+ACCESS_KEYS = tuple(vars(NO_ACCESS))
 
 
 def options_of(default: str = "ask", disable: Collection[str] = ()) -> JsonObject:
@@ -70,13 +71,25 @@ class QueriedRule:
         for key, value in reason.items():
             if key not in keys:
                 raise self._fault(f"holds a key that is not one of {', '.join(keys)}", key)
+            if key == "access":
+                self._check_access(value)
+                continue
             kind, name = (bool, "boolean") if key == "self_approval" else (str, "string")
             if not isinstance(value, kind):
                 raise self._fault(f"holds a reason whose `{key}` is not a {name}", value)
         if "reason" not in reason:
             raise self._fault("holds an object without a `reason`", reason)
         named: JsonObject = {**reason, "id": reason.get("id") or default_id(self.package)}
-        return Rule(**named)
+        return Rule.from_json(named)
+
+    def _check_access(self, access: Any) -> None:
+        if not isinstance(access, dict):
+            raise self._fault("holds a reason whose `access` is not an object", access)
+        for key, things in access.items():
+            if key not in ACCESS_KEYS:
+                raise self._fault(f"asks for access other than {', '.join(ACCESS_KEYS)}", key)
+            if not isinstance(things, list) or not all(isinstance(x, str) and x for x in things):
+                raise self._fault(f"asks for access whose `{key}` is not a list of names", things)
 
     def _fault(self, cause: str, value: Any) -> GatewayError:
         return GatewayError(

@@ -67,7 +67,8 @@ class Snapshots:
             await self._begin(admitted)
 
     async def _begin(self, judged: Judged) -> None:
-        if not self._settings.session.snapshots or judged.profile not in self._writing_profiles:
+        may_write = judged.profile in self._writing_profiles or judged.access.write
+        if not (self._settings.session.snapshots and may_write):
             return
         span = Span(
             judged.id,

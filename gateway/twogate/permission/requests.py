@@ -1,0 +1,40 @@
+"""Decides what a running command asks Twogate to do for it, such as sending a credential."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from twogate.model import Action, Decision, Rule, Ruling, Verdict
+from twogate.permission.policy.active import Policy
+from twogate.permission.policy.query import time_fact
+from twogate.stages import Admitted
+
+_APPROVED = Rule("approved", "A person approved this with the command.")
+
+
+async def request_verdict(
+    policy: Policy, admitted: Admitted, actions: Sequence[Action], unruled: Decision
+) -> Verdict:
+    """Return the policy's verdict, less the questions that the call's approver has answered.
+
+    Where no rule decides, `unruled` is `allow`, or `ask` to leave it to `policy.default`.
+    """
+    facts = admitted.policy_input | {"time": time_fact(datetime.now(UTC))}
+    ruled = await policy.decide(facts, actions, admitted.command_args)
+
+    def settled(ruling: Ruling) -> Ruling:
+        if not ruling.rules and unruled is Decision.ALLOW:
+            return replace(ruling, decision=unruled)
+        if ruling.decision is Decision.ASK and _is_answered(ruling, admitted, unruled):
+            return Ruling(ruling.action, Decision.ALLOW, (_APPROVED,))
+        return ruling
+
+    return replace(ruled, rulings=tuple(map(settled, ruled.rulings)))
+
+
+def _is_answered(ruling: Ruling, admitted: Admitted, unruled: Decision) -> bool:
+    if ruling.action.facts["summary"] in admitted.access.requests:
+        return True
+    # A rule that asks about every action has had its yes, and would now ask about each download.
+    has_asked = admitted.asks and set(ruling.rules) <= set(admitted.verdict.rules)
+    return has_asked and unruled is Decision.ALLOW

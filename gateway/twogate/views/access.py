@@ -1,0 +1,25 @@
+"""Added access in words. It is taken as the log holds it."""
+
+from twogate.model import JsonObject
+
+_PHRASES = {
+    "read": "read {}",
+    "write": "write {}",
+    "hosts": "connect to {}",
+    "sockets": "use the socket {}",
+    "env": "see the variable {}",
+    "credentials": "use the credential {}, without seeing it",
+    "registries": "download packages from {}",
+    "fetch": "fetch from {}, with your credentials",
+    "push": "push to {}, with your credentials",
+    "requests": "do this: {}",
+}
+
+
+def access_phrases(access: JsonObject) -> list[str]:
+    """Return a phrase for each thing, with none left out or cut short."""
+    return [
+        _PHRASES[key].format("any public host" if (key, thing) == ("hosts", "*") else thing)
+        for key, things in access.items()
+        for thing in things
+    ]
