@@ -139,7 +139,9 @@ def test_the_agent_cannot_open_a_secret_by_moving_or_linking_it_among_dependenci
     site.sh("mkdir node_modules; mv a node_modules/; mv b site-packages; touch vendor/modules.txt")
     while_it_waits(site, ":", "mkdir e; echo s3cret > e/.env", "mv e node_modules/")
     link = "mkdir node_modules/f node_modules/g; ln f.pem node_modules/f; ln g.pem node_modules/g"
-    while_it_waits(site, ":", "echo s3cret | tee f.pem > g.pem", f"{link}; rm g.pem")
+    while_it_waits(
+        site, f"touch {{f,g}}.pem; {link}", "echo s3cret | tee f.pem > g.pem", "rm g.pem"
+    )
     site.stop()
     moved = ("node_modules/a/.env", "site-packages/c/.env", "vendor/d/.env", "node_modules/e/.env")
     moved += ("f.pem", "node_modules/f/f.pem", "node_modules/g/g.pem")
@@ -192,14 +194,14 @@ def test_asking_git_runs_nothing_that_a_repository_of_the_agents_names(site):
 
 
 def test_a_secret_that_the_user_saves_during_a_command_is_not_the_sandboxes(site):
-    # By a link with a plain name, a command can open the file before it is hidden.
+    # By a descriptor that it already has, a command can read the file before it is hidden.
     for before, after, names in (
         ("ln -s a.pem a", "echo more >> a; touch a", ["a.pem"]),
         ("echo mine > b.pem", ":", ["b.pem"]),
         ("exec 3> c.pem", "echo more >&3", ["c.pem"]),
-        (":", "mv d.pem d2.pem; ln d2.pem d3.pem", ["d2.pem", "d3.pem"]),
-        ("ln -s e.pem e", "cat e > e2.pem; rm e.pem", ["e2.pem"]),
-        ("ln -s f.pem f", "cat f > f2.pem", ["f.pem", "f2.pem"]),
+        (":", "mv d.pem d2.pem; ln d.pem d3.pem", ["d.pem", "d2.pem", "d3.pem"]),
+        ("touch e.pem; exec 3< e.pem", "cat <&3 > e2.pem; rm e.pem", ["e2.pem"]),
+        ("touch f.pem; exec 3< f.pem", "cat <&3 > f2.pem", ["f.pem", "f2.pem"]),
     ):
         while_it_waits(site, before, f"echo s3cret > {names[0][0]}.pem", after)
         assert (site.ws / names[0]).exists(), after

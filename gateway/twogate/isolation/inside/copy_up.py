@@ -1,7 +1,8 @@
 """Copies files on a command's behalf, where the kernel would change too much or refuse to.
 
-uv and pnpm hard-link the user's cache into a workspace, so a write in place there would change the
-cache, and every environment made from it. And an overlay refuses some changes to what it shows.
+A write in place to a hard link changes the file under its names outside too. The gateway parts
+installed packages beforehand, which leaves other links, and what the user installs meanwhile. And
+an overlay refuses some changes to what it shows.
 """
 
 import contextlib
@@ -18,35 +19,57 @@ _INSTALLED = ("/node_modules/", "/site-packages/")
 _OPENING = ("write", "overwrite")
 _IN_PLACE = (*_OPENING, "alter")
 _SEARCH_WITHIN = 2.0
+_FICLONE = 0x40049409
 _OVERLAY_REFUSALS = (errno.EXDEV, errno.EOVERFLOW)
 
 
 def _spare_name(path: str) -> str:
-    return f"{os.path.dirname(path)}/.twogate-{os.urandom(8).hex()}"
+    return os.path.join(os.path.dirname(path), f".twogate-{os.urandom(8).hex()}")
 
 
-def _copy_file(source: str, target: str) -> None:
+def _fill(new: int, old: int) -> None:
+    """Share the old file's blocks where the file system can, or else copy them."""
+    if kernel.libc.ioctl(new, _FICLONE, old) != 0:
+        while os.sendfile(new, old, None, 1 << 30):
+            pass
+
+
+def _copy_file(source: str, target: str, at: int | None = None) -> os.stat_result:
     # The command may have put a pipe or a link in the file's place by now.
-    with open(os.open(source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as old:
-        found = os.fstat(old.fileno())
+    with contextlib.ExitStack() as stack:
+        old = os.open(source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=at)
+        stack.callback(os.close, old)
+        found = os.fstat(old)
         if not stat.S_ISREG(found.st_mode):
             raise OSError(errno.EXDEV, "not a regular file")
-        with open(target, "xb") as new:
-            while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
-                pass
-            os.chmod(new.fileno(), stat.S_IMODE(found.st_mode))
-            os.utime(new.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
+        new = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=at)
+        stack.callback(os.close, new)
+        _fill(new, old)
+        mode = stat.S_IMODE(found.st_mode)
+        try:
+            os.chown(new, found.st_uid, found.st_gid)
+        except OSError:
+            mode &= ~(stat.S_ISUID | stat.S_ISGID)
+        os.chmod(new, mode)
+        os.utime(new, ns=(found.st_atime_ns, found.st_mtime_ns))
+    return found
 
 
-def replace_with_copy(path: str) -> None:
-    """Give a name a file of its own, with the same content. Raises OSError."""
+def replace_with_copy(path: str, at: int | None = None, only: os.stat_result | None = None) -> None:
+    """Give a name a file of its own, with the same content. Raises OSError.
+
+    A relative path starts from the open folder `at`. With `only`, any other file is left alone.
+    """
     spare = _spare_name(path)
     try:
-        _copy_file(path, spare)
-        os.rename(spare, path)
+        copied = _copy_file(path, spare, at)
+        now = os.lstat(path, dir_fd=at)
+        if only and not (os.path.samestat(only, copied) and os.path.samestat(only, now)):
+            raise OSError(errno.ENOENT, "it has been replaced")
+        os.rename(spare, path, src_dir_fd=at, dst_dir_fd=at)
     except OSError:
         with contextlib.suppress(OSError):
-            os.unlink(spare)
+            os.unlink(spare, dir_fd=at)
         raise
 
 
@@ -71,6 +94,10 @@ class CopyUp:
         # A path through /proc still leads to the old file.
         return not is_shared or os.stat(named).st_ino != found.st_ino
 
+    def may_alter(self, opened: str) -> bool:
+        """Return whether an open file may change. No copy can be put behind a descriptor."""
+        return not self._is_shared(os.readlink(opened), os.stat(opened))
+
     def after(self, pid: int, names: list[tuple[str, str]], result: int) -> int:
         """Return the call's result, which is new if the call has been finished by hand."""
         operation = names[0][0]
@@ -82,8 +109,7 @@ class CopyUp:
             # Another thread may have changed the path since it was read.
             opened = f"/proc/{pid}/fd/{result}"
             with contextlib.suppress(OSError):
-                found = os.stat(opened)
-                if found.st_nlink > 1 and self._is_shared(os.readlink(opened), found):
+                if os.stat(opened).st_nlink > 1 and not self.may_alter(opened):
                     os.kill(pid, signal.SIGKILL)
         return result
 

@@ -13,7 +13,7 @@ from .filters import WRITING
 from .guard import COVERED, Guard
 from .new_secrets import NewSecrets
 from .replaced import EXCLUSIVE, Replaced
-from .syscalls import CHANGES, LOOKUPS, OPENS, PathArgument
+from .syscalls import ALTER_AT, ALTER_OPEN_FILE, CHANGES, LINK_SOURCES, LOOKUPS, OPENS, PathArgument
 
 Report = Callable[[int, str, str, int], None]
 """Takes the thread, the operation, its target and the error number, or 0."""
@@ -22,7 +22,9 @@ AfterCall = Callable[[int], None]
 
 _NOT_FOLLOWING = ("lstat", "readlink", "readlinkat")
 _FLAGS_ARGUMENT = {"newfstatat": 3, "statx": 2}
-_AT_SYMLINK_NOFOLLOW = 0x100
+_AT_SYMLINK_NOFOLLOW, _INT = 0x100, 0xFFFFFFFF
+# grep opens every file of a tree with these flags, which no loader uses.
+_SEARCHING = os.O_NOCTTY | os.O_NOFOLLOW
 _OWN_PATHS = {"/proc/self/": "", "/dev/fd/": "fd/", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
 _REFUSALS = (errno.ENOENT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
 
@@ -66,14 +68,33 @@ def _missing_interpreter(program: str, cwd: str) -> str | None:
     return None
 
 
+def _text(pid: int, address: int) -> str:
+    return kernel.read_string(pid, address).decode("utf-8", "surrogateescape")
+
+
+def _opened(pid: int, argument: int) -> str:
+    """Return the link in /proc for a descriptor."""
+    descriptor = (argument + 2**31) % 2**32 - 2**31
+    return f"/proc/{pid}/cwd" if descriptor == kernel.AT_FDCWD else f"/proc/{pid}/fd/{descriptor}"
+
+
 def _path(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
     at, index = where
-    path = kernel.read_string(pid, arguments[index]).decode("utf-8", "surrogateescape")
+    path = _text(pid, arguments[index])
     if path.startswith("/"):
         return path
-    descriptor = kernel.AT_FDCWD if at is None else (arguments[at] + 2**31) % 2**32 - 2**31
-    link = "cwd" if descriptor == kernel.AT_FDCWD else f"fd/{descriptor}"
-    return f"{os.readlink(f'/proc/{pid}/{link}')}/{path}"
+    return f"{os.readlink(_opened(pid, kernel.AT_FDCWD if at is None else arguments[at]))}/{path}"
+
+
+def _both(first: AfterCall | None, second: AfterCall | None) -> AfterCall | None:
+    if not (first and second):
+        return first or second
+
+    def after(result: int) -> None:
+        first(result)
+        second(result)
+
+    return after
 
 
 def _kind_of_lookup(name: str, arguments: tuple[int, ...]) -> str:
@@ -83,13 +104,9 @@ def _kind_of_lookup(name: str, arguments: tuple[int, ...]) -> str:
 
 def _resolve_folder(folder: str) -> str:
     try:
-        found = os.open(folder, os.O_PATH)
+        return kernel.real_path(folder)
     except OSError:
         return os.path.realpath(folder)
-    try:
-        return os.readlink(f"/proc/self/fd/{found}")
-    finally:
-        os.close(found)
 
 
 def _resolve_parent(path: str) -> str:
@@ -153,8 +170,19 @@ class FileCalls:
             return self._read(pid, _kind_of_lookup(name, arguments), path)
         if name in OPENS:
             return self._open(pid, name, arguments)
+        if name in ALTER_OPEN_FILE or (
+            name in ALTER_AT and not (arguments[1] and _text(pid, arguments[1]))
+        ):
+            if not self._copy_up.may_alter(_opened(pid, arguments[0])):
+                kernel.fail_syscall(pid, errno.EPERM)
+            return None
         changed = [(op, _path(pid, arguments, at)) for at, op in CHANGES[name].items()]
         names = [(operation, _resolve_for(pid, operation, path)) for operation, path in changed]
+        if name in LINK_SOURCES:
+            source = _path(pid, arguments, LINK_SOURCES[name]).rstrip("/")
+            self._new_secrets.before_link(_as_seen_by(pid, source))
+        elif names[0][0] == "remove":
+            self._new_secrets.before_removal(names[0][1])
         if (error := self._broker.change(name, arguments, [path for _, path in names])) is not None:
             self._replaced.forget(names[0][1])
             kernel.fail_syscall(pid, error)
@@ -179,12 +207,21 @@ class FileCalls:
 
     def _open(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         flags = os.O_CREAT if name == "creat" else arguments[OPENS[name][1] + 1]
+        is_search = name == "openat" and flags & (WRITING | os.O_CLOEXEC | _SEARCHING) == _SEARCHING
+        is_search &= arguments[0] & _INT != kernel.AT_FDCWD & _INT
+        if is_search and self._new_secrets.is_ruled_out(_text(pid, arguments[1])):
+            return None
         path = _path(pid, arguments, OPENS[name])
         if name == "openat2":
             flags = int.from_bytes(kernel.read_bytes(pid, flags, 8), "little")
-        self._new_secrets.before_open(path)
-        if not flags & WRITING:
-            return self._read(pid, "glance" if flags & os.O_PATH else "read", path)
+        check = self._new_secrets.before_open(pid, _as_seen_by(pid, path))
+        if flags & WRITING:
+            return _both(check, self._open_to_write(pid, name, arguments, path, flags))
+        return _both(check, self._read(pid, "glance" if flags & os.O_PATH else "read", path))
+
+    def _open_to_write(
+        self, pid: int, name: str, arguments: tuple[int, ...], path: str, flags: int
+    ) -> AfterCall | None:
         if os.path.exists(path) and os.path.samestat(os.stat(path), self._mask):
             return self._refuse(pid, "write", os.path.realpath(path), errno.EACCES)
         overwrites = name == "creat" or flags & os.O_TRUNC
@@ -195,7 +232,7 @@ class FileCalls:
         is_new = flags & os.O_CREAT and real in self._guard.states and not os.path.lexists(real)
         if is_new and self._broker.ask("create", real) == 0 and name in ("open", "openat"):
             # The gateway has made the file, and the command is to take it for its own.
-            kernel.set_argument(pid, OPENS[name][1] + 1, flags & ~os.O_EXCL & 0xFFFFFFFF)
+            kernel.set_argument(pid, OPENS[name][1] + 1, flags & ~os.O_EXCL & _INT)
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL and name != "openat2"
         if error := self._replaced.refusal(EXCLUSIVE if is_exclusive else "write", real):
             return self._refuse(pid, "write", real, error)
@@ -258,6 +295,7 @@ class FileCalls:
                 ended(result)
             if result >= 0:
                 self._replaced.note_changed(names[-1][1])
+                self._new_secrets.note_changed(*names[-1])
             for operation, path in changed:
                 if result >= 0:
                     self._note_private(pid, operation, os.path.normpath(path))

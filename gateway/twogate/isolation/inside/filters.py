@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from . import kernel
 from .ancestry import MARK
 from .owners import ID_ARGUMENTS, UNCHANGED, Owners
-from .syscalls import AFFINITY_CALLS, AUDIT_ARCH, CHANGES, LOOKUPS, OPENS
+from .syscalls import AFFINITY_CALLS, ALTER_OPEN_FILE, AUDIT_ARCH, CHANGES, LOOKUPS, OPENS
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
@@ -18,6 +18,8 @@ _LOAD, _EQUALS, _AT_LEAST, _HAS_BITS, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _X32_BIT = 0x40000000
 _CLONE_NEWUSER, _CLONE_UNTRACED = 0x10000000, 0x00800000
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+# FS_IOC_SETFLAGS, FSSETXATTR, ENABLE_VERITY and SETVERSION, and ext4's own number for the last.
+_ALTERING_IOCTLS = (0x40086602, 0x401C5820, 0x40806685, 0x40087602, 0x40086604)
 _SECCOMP_NEW_LISTENER = 8
 _AF_VSOCK = 40
 _MSG_NOSIGNAL, _LONGEST_QUERY = 0x4000, 320
@@ -88,13 +90,12 @@ def _traces() -> dict[str, _Code]:
         # A command could otherwise seize the next one before the tracer does.
         "ptrace": _give(_ERRNO | errno.EPERM),
         **{name: _give(_TRACE) if at is None else from_cwd for name, (at, _) in LOOKUPS.items()},
-        # A hidden file must be refused however it is opened. Only grep, which opens every file
-        # of a tree with flags that no loader uses, is spared the stops.
+        **dict.fromkeys(sorted(ALTER_OPEN_FILE), _give(_TRACE)),
+        "ioctl": [line for each in _ALTERING_IOCTLS for line in _when(1, _EQUALS, each, _TRACE)],
+        # Any open of a file may be that of a secret which has no mask yet.
         "openat": from_cwd
         + _when(2, _HAS_BITS, WRITING, _TRACE)
         + _when(2, _HAS_BITS, os.O_DIRECTORY | os.O_PATH, _ALLOW)
-        + _when(2, _HAS_BITS, os.O_CLOEXEC, _TRACE)
-        + _when(2, _HAS_BITS, os.O_NOCTTY, _ALLOW)
         + _give(_TRACE),
         # A datagram with an address, or a packet that is short enough to be a DNS query.
         "sendto": _when(5, _AT_LEAST, 1, _TRACE)

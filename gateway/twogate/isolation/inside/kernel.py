@@ -17,6 +17,7 @@ _POKEUSER, _GETREGSET, _SETREGSET, _GET_SYSCALL_INFO = 6, 0x4204, 0x4205, 0x420E
 _X86_RAX, _X86_ORIG_RAX, _X86_FIRST_ARGUMENTS = 80, 120, (112, 104, 96)
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
 _PAGE = 4096
+_RESOLVE_NO_SYMLINKS = 4
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
@@ -46,6 +47,29 @@ def syscall(name: str, *arguments: int | bytes) -> int:
 
 def prctl(option: int, *arguments: int | bytes) -> None:
     checked(libc.prctl(option, *_wide((*arguments, 0, 0, 0))))
+
+
+def real_path(path: str) -> str:
+    """Resolve a path that exists, more quickly than `os.path.realpath`. Raises OSError."""
+    found = os.open(path, os.O_PATH)
+    try:
+        return os.readlink(f"/proc/self/fd/{found}")
+    finally:
+        os.close(found)
+
+
+_OPENAT2, _CWD = ctypes.c_long(NUMBERS["openat2"]), ctypes.c_long(AT_FDCWD)
+_NO_LINKS = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+_NO_LINKS_SIZE = ctypes.c_long(len(_NO_LINKS))
+
+
+def status_without_links(path: str) -> os.stat_result:
+    """Like `os.stat`, but fail with ELOOP at a symbolic link anywhere in the path."""
+    found = checked(libc.syscall(_OPENAT2, _CWD, os.fsencode(path), _NO_LINKS, _NO_LINKS_SIZE))
+    try:
+        return os.fstat(found)
+    finally:
+        os.close(found)
 
 
 def landlock_abi() -> int:

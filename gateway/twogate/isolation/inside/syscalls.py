@@ -15,13 +15,18 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "execve": (59, 221),
     "faccessat": (269, 48),
     "faccessat2": (439, 439),
+    "fchmod": (91, 52),
     "fchmodat": (268, 53),
     "fchmodat2": (452, 452),
     "fchown": (93, 55),
     "fchownat": (260, 54),
+    "file_setattr": (469, 469),
     "fork": (57, None),
+    "fremovexattr": (199, 16),
     "fsconfig": (431, 431),
+    "fsetxattr": (190, 7),
     "fspick": (433, 433),
+    "futimesat": (261, None),
     "io_uring_setup": (425, 425),
     "ioctl": (16, 29),
     "keyctl": (250, 219),
@@ -31,6 +36,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "lchown": (94, None),
     "link": (86, None),
     "linkat": (265, 37),
+    "lremovexattr": (198, 15),
+    "lsetxattr": (189, 6),
     "lstat": (6, None),
     "mkdir": (83, None),
     "mkdirat": (258, 34),
@@ -48,6 +55,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "ptrace": (101, 117),
     "readlink": (89, None),
     "readlinkat": (267, 78),
+    "removexattr": (197, 14),
+    "removexattrat": (466, 466),
     "rename": (82, None),
     "renameat": (264, 38),
     "renameat2": (316, 276),
@@ -60,6 +69,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "sendto": (44, 206),
     "setns": (308, 268),
     "setrlimit": (160, 164),
+    "setxattr": (188, 5),
+    "setxattrat": (463, 463),
     "socket": (41, 198),
     "stat": (4, None),
     "statx": (332, 291),
@@ -70,7 +81,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "unlinkat": (263, 35),
     "unshare": (272, 97),
     "userfaultfd": (323, 282),
+    "utime": (132, None),
     "utimensat": (280, 88),
+    "utimes": (235, None),
     "vfork": (58, None),
 }
 AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -94,6 +107,18 @@ LOOKUPS = {
     **dict.fromkeys(("access", "chdir", "execve", "lstat", "readlink", "stat"), _PLAIN),
     **dict.fromkeys(("faccessat", "faccessat2", "newfstatat", "readlinkat", "statx"), _AT),
 }
+LINK_SOURCES = {"link": _PLAIN, "linkat": _AT}
+# These alter the file that their first argument has open.
+ALTER_OPEN_FILE = frozenset({"fchmod", "fchown", "fremovexattr", "fsetxattr", "ioctl"})
+_ALTER_PLAIN = (
+    *("chmod", "chown", "lchown", "truncate", "utime", "utimes"),
+    *("setxattr", "lsetxattr", "removexattr", "lremovexattr"),
+)
+# So do these, if their path is empty or null.
+ALTER_AT = (
+    *("fchmodat", "fchmodat2", "fchownat", "utimensat", "futimesat"),
+    *("setxattrat", "removexattrat", "file_setattr"),
+)
 # name: what it does to each path that it changes.
 CHANGES: dict[str, dict[PathArgument, str]] = {
     "mkdir": {_PLAIN: "mkdir"},
@@ -110,6 +135,6 @@ CHANGES: dict[str, dict[PathArgument, str]] = {
     "rename": {_PLAIN: "remove", (None, 1): "create"},
     "renameat": {_AT: "remove", (2, 3): "create"},
     "renameat2": {_AT: "remove", (2, 3): "create"},
-    **{name: {_PLAIN: "alter"} for name in ("chmod", "chown", "lchown", "truncate")},
-    **{name: {_AT: "alter"} for name in ("fchmodat", "fchmodat2", "fchownat", "utimensat")},
+    **{name: {_PLAIN: "alter"} for name in _ALTER_PLAIN},
+    **{name: {_AT: "alter"} for name in ALTER_AT},
 }

@@ -139,7 +139,7 @@ class Tracer:
             else:
                 self.pairing.stopped(pid)
             calls = self._network if name in NETWORK_CALLS else self._files
-            after = None if name == "fchown" else calls.enter(pid, name, entry[1:])
+            after = calls.enter(pid, name, entry[1:])
             if name in owners.NAMES:
                 after = self._owners.enter(pid, name, entry[1:], after)
         except (OSError, ValueError, KeyError, struct.error):

@@ -1,7 +1,7 @@
 """Parts Twogate's own environment from uv's cache, and so from every workspace's `.venv`.
 
-uv hard-links one cached file into each environment. The observer stops a write through such a link,
-but a hostile command can race it, and a profile can switch it off.
+uv hard-links one cached file into each environment. A workspace's is parted before a command
+starts, but one that the user makes while a command runs has only the observer, which can be raced.
 """
 
 import contextlib

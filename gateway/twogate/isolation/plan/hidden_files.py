@@ -14,10 +14,11 @@ from twogate.isolation.paths import within_any
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.authorship import Authorship
 from twogate.isolation.plan.git_ignore import MOST_IGNORED_BY_PATH
+from twogate.isolation.plan.installed_links import InstalledLinks
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.new_secrets import NewSecrets
 from twogate.isolation.plan.secret_index import SecretIndex
-from twogate.isolation.secrets import Secrets, shared_files
+from twogate.isolation.secrets import Inode, Secrets, shared_files
 from twogate_audit.event_loop import before_slow_step
 
 # A root outside the workspace may be all of home, or of the disk.
@@ -71,7 +72,8 @@ class SecretHider:
         """The repositories that existed before the agent began. It may remove those it makes."""
         self._system = list(_for_root_only("/etc")) if os.geteuid() == 0 else []
         self._authors: list[Authorship] = []
-        self.new_secrets = NewSecrets(secrets, self._unhidden, self._is_accounted_for)
+        self.new_secrets = NewSecrets(secrets, self._named, self._is_accounted_for)
+        self.installed = InstalledLinks(self._indexes[workspace], self._shared_secrets)
         inside = (place for start, place in secrets.places if view.within(start, workspace))
         names = (fnmatch.translate(os.path.basename(place)) for place in inside)
         self._names = "|".join((secrets.name_pattern, *names))
@@ -146,11 +148,18 @@ class SecretHider:
                 layout.shows_secrets = True
                 layout.cover(path, kind)
 
-    def _unhidden(self, layout: Layout) -> dict[str, str]:
+    def _named(self, layout: Layout) -> set[str]:
         names = self._current_index(self._workspace).secrets.union(self._placed(layout))
         if len(names) > MOST_ON_LOOP:
             before_slow_step()
-        return {path: _target(path) for path in names if layout.kinds.get(path) != view.SECRET}
+        return names
+
+    def _shared_secrets(self) -> set[Inode]:
+        """Return the secrets that have several names, even those that a profile opens."""
+        placed = (path for _, place in self._secrets.places for path in glob.glob(place))
+        named = (path for root in self._indexes for path in self._current_index(root).secrets)
+        files = shared_files((*placed, *named))
+        return {inode for p, inode in files if self._secrets.is_secret(os.path.realpath(p), p)}
 
     def _is_accounted_for(self, found: FileStatus) -> bool:
         return any(author.is_known(found) for author in tuple(self._authors))

@@ -112,6 +112,7 @@ class Planner:
         granted = dict.fromkeys(reads, view.READ) | dict.fromkeys(writes, view.WRITE)
         self._add_private(layout, private)
         overlays = layer.show(layout, granted)
+        self.hider.installed.find()
         self.hider.hide(layout, granted, code)
         if start is not None:
             # A server lives on, so no edit of the user's could be told from one of its own.
@@ -125,6 +126,7 @@ class Planner:
         self._shield(layout, "/tmp")
         self._add(layout, additions())
         self._user_git.add_copies(layout, profile, of_git)
+        self.hider.installed.part(layout)
         return layout
 
     def _show(self, layout: Layout, paths: Iterable[str], kind: str) -> list[str]:

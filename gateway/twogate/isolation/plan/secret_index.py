@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from twogate.isolation.agent_folders import AGENT_NAMES
@@ -13,12 +14,16 @@ from twogate.isolation.secrets import Secrets
 # A longer path could not be mounted over, so its folder is hidden whole.
 _LONGEST_PATH = 2048
 _NOT_FILES = ("/proc", "/sys", "/dev")
+# Packages are installed in a folder of such a name, and beside a name with such an ending.
+_INSTALLED_IN = ("node_modules", "site-packages")
+_INSTALLED_BESIDE = ("pyvenv.cfg", "conda-meta", ".dist-info")
 
 
 @dataclass
 class _Folder:
     watch: int | None
     stamp: int = 0
+    is_installed: bool = False
     children: set[str] = field(default_factory=set)
 
 
@@ -49,6 +54,8 @@ class SecretIndex:
         self.repositories: set[str] = set()
         self.agent_folders: set[str] = set()
         """The folders and files that have the name of an agent's settings."""
+        self.installed_changes: set[str] = set()
+        """The folders of installed packages that have new names. Whoever reads it empties it."""
         self.version = 0
         """Goes up when `secrets`, `unlisted`, `linked` or `agent_folders` changes."""
         self._root, self._patterns, self._depth = root, secrets, depth
@@ -62,6 +69,10 @@ class SecretIndex:
             self._inotify = inotify.create()
             self._waiting.register(self._inotify, select.POLLIN)
         self._visit(root, is_folder=True)
+
+    @property
+    def folders(self) -> Iterable[str]:
+        return self._folders.keys()
 
     def is_unchanged_since(self, version: int) -> bool:
         """Catch up with the host, and return whether `version` is still the current one."""
@@ -80,6 +91,7 @@ class SecretIndex:
         for path in self._unwatched:
             if (stamp := _stamp(path)) != self._folders[path].stamp:
                 self._folders[path].stamp = stamp
+                self._note_names(path)
                 changed |= self._changes_in(path)
         if changed:
             self._update(changed)
@@ -116,15 +128,27 @@ class SecretIndex:
         for watch, mask, name in () if self._inotify is None else inotify.events(self._inotify):
             if mask & inotify.OVERFLOW:
                 changed.add(self._root)
-            elif watch in self._watches and (
-                mask & inotify.IS_FOLDER or self._tracked_inodes or self._matters(name)
-            ):
-                changed.add(os.path.join(self._watches[watch], name))
+            elif (folder := self._watches.get(watch)) is not None:
+                self._note_names(folder)
+                if mask & inotify.IS_FOLDER or self._tracked_inodes or self._matters(name):
+                    changed.add(os.path.join(folder, name))
         return changed
+
+    def _note_names(self, path: str) -> None:
+        if (folder := self._folders.get(path)) and folder.is_installed:
+            self.installed_changes.add(path)
+
+    def _note_installed(self, top: str) -> None:
+        waiting = [top]
+        for path in waiting:
+            if (folder := self._folders.get(path)) and not folder.is_installed:
+                folder.is_installed = True
+                self.installed_changes.add(path)
+                waiting += folder.children
 
     def _matters(self, name: str) -> bool:
         is_secret = self._patterns.could_be_named(name) is not None
-        return is_secret or name == ".git" or name in AGENT_NAMES
+        return is_secret or name in (".git", *_INSTALLED_BESIDE) or name in AGENT_NAMES
 
     def _visit(self, start: str, *, is_folder: bool) -> None:
         waiting = [(start, is_folder)]
@@ -137,6 +161,8 @@ class SecretIndex:
                 self.repositories.add(parent)
             elif name in AGENT_NAMES:
                 self.agent_folders.add(path)
+            elif name.endswith(_INSTALLED_BESIDE) and parent != self._root:
+                self._note_installed(parent)
             if self._is_secret(path, is_folder):
                 self.secrets.add(path)
             elif not is_folder:
@@ -162,6 +188,9 @@ class SecretIndex:
             return []
         # Watch first, so that nothing made during the listing is missed.
         folder = self._folders[path] = _Folder(self._watch(path))
+        parent, name = os.path.split(path)
+        if name in _INSTALLED_IN or ((above := self._folders.get(parent)) and above.is_installed):
+            self._note_installed(path)
         if folder.watch is None or not self._is_local(path):
             folder.stamp = _stamp(path)
             self._unwatched.add(path)
@@ -212,7 +241,7 @@ class SecretIndex:
         waiting = [start]
         while waiting:
             path = waiting.pop()
-            for group in (*groups, self.agent_folders):
+            for group in (*groups, self.agent_folders, self.installed_changes):
                 group.discard(path)
             if path.endswith("/.git"):
                 self.repositories.discard(os.path.dirname(path))

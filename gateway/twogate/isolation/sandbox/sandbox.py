@@ -21,6 +21,7 @@ from twogate.errors import GatewayError
 from twogate.isolation.attribution.blocks import Observation, SandboxSpec, Weight
 from twogate.isolation.inside import guard, view
 from twogate.isolation.inside.channel import Message
+from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.network import egress
 from twogate.isolation.network.clients import command_behind
@@ -39,6 +40,7 @@ from twogate.isolation.sandbox.restrictions import (
     first_steps,
     restrict,
 )
+from twogate.isolation.secrets import Inode
 from twogate.model import Blocked
 from twogate.threads import in_thread, without_cancelling
 
@@ -185,7 +187,9 @@ class Sandbox:
             async with self._following:
                 answer: Message = {"type": "answer", "result": None}
                 if operation == "open":
-                    await self._before_open(path)
+                    answer["result"] = await self._before_open(path)
+                elif operation == "links":
+                    answer["symbolic"], answer["hard"] = await self._links_to_secrets()
                 else:
                     answer |= await self._broker_change(operation, path, source)
             await self._bubblewrap.ask(answer)
@@ -200,27 +204,35 @@ class Sandbox:
             return answer | await self._replan()
         return answer
 
-    async def _before_open(self, path: str) -> None:
-        """Hide a file that a process is waiting to open, if it is a new or a replaced secret."""
+    async def _before_open(self, path: str) -> bool:
+        """Hide a file that a process is waiting for, and return True, if it is a secret."""
         await self._flush()
-        if waits := [new.wait for new in await self._newcomers() if new.path == path]:
-            await asyncio.sleep(max(waits))
-            await self._hide(lambda new: new.path == path)
-        if self.spec.layout.kinds.get(path) == view.SECRET:
+        inode = (found := status_of(path)) and found.inode
+        waits = [new.wait for new in await self._newcomers() if new.inode == inode]
+        if waits or (found and found.links > 1):
+            await asyncio.sleep(max(waits, default=0))
+            await self._hide(lambda new: new.inode == inode or new.path == path, path)
+        if is_hidden := self.spec.layout.kinds.get(path) == view.SECRET:
             self._applied = None
             await self._restrict()
+        return is_hidden
+
+    async def _links_to_secrets(self) -> tuple[list[str], list[Inode]]:
+        async with self.planning:
+            return await without_cancelling(self.new_secrets.links, self.spec.layout)
 
     async def _newcomers(self) -> list[Newcomer]:
         async with self.planning:
             return await without_cancelling(self.new_secrets.find, self.spec.layout)
 
-    async def _hide(self, is_due: Callable[[Newcomer], bool]) -> None:
+    async def _hide(self, is_due: Callable[[Newcomer], bool], opening: str = "") -> None:
         """Add masks to the layout, for the new secrets that are not the sandbox's own."""
         await self._flush()
         async with self.planning:
             found = await without_cancelling(self.new_secrets.find, self.spec.layout)
             due = list(filter(is_due, found))
-            layout = await without_cancelling(self.new_secrets.hidden, self.spec.layout, due)
+            hidden = self.new_secrets.hidden
+            layout = await without_cancelling(hidden, self.spec.layout, due, opening)
             self.spec = replace(self.spec, layout=layout)
             self.authorship.follow(layout)
         for collector in (each for call in self.calls for each in call.collectors):
