@@ -14,6 +14,7 @@ from twogate.feedback.masks import MASKED_NOTE
 from twogate.formats.text import shorten, visible
 from twogate.masking import MASK
 from twogate.model import (
+    Blocked,
     Isolation,
     Outcome,
     Permission,
@@ -23,7 +24,7 @@ from twogate.model import (
     ToolCall,
     Verdict,
 )
-from twogate.stages import Admitted, HandlerReport
+from twogate.stages import Admitted, HandlerReport, Judged
 from twogate.state.approvals import ApprovalStep
 from twogate.state.facts import Earlier, OverBudget
 from twogate.views.action import action_phrase
@@ -209,6 +210,20 @@ def needs_splitting(call: ToolCall, verdict: Verdict, profiles: Sequence[str]) -
         "Nothing ran. Send that command by itself, and the user is asked.",
     )
     return replace(result, retry=Retry.AFTER_CHANGE)
+
+
+def out_of_reach(judged: Judged, folder: str) -> Result:
+    """The result of a command that is not started, since its sandbox would stop it halfway."""
+    block = Blocked("fs_write", folder, "write", "gateway")
+    isolation = Isolation(judged.profile, enforced=True, blocked=(block,))
+    result = _stopped(
+        judged.call,
+        Status.SANDBOX_DENIED,
+        Retry.AFTER_CHANGE,
+        f"Sandbox denied: {described(isolation)}, where git would make a checkout. Nothing ran.",
+        advice(isolation, str(judged.workspace)),
+    )
+    return replace(result, permission=_permission(judged.verdict), isolation=isolation)
 
 
 def _approver(verdict: Verdict) -> str:

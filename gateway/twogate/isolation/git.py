@@ -118,13 +118,19 @@ def _submodule_directories(folder: str) -> Iterator[str]:
             waiting += subfolders(path)
 
 
+def submodule_directories(checkout: str) -> list[str]:
+    """Return the git directories of a checkout's submodules, each before those that it holds."""
+    directory = own_directory(checkout)
+    return [*_submodule_directories(f"{common_directory(directory)}/modules")] if directory else []
+
+
 def runs_outside(checkout: str) -> list[str]:
     """Return the parts of a repository that the user's own git would run or obey."""
-    directory = own_directory(checkout)
+    directory, marker = own_directory(checkout), os.path.join(checkout, ".git")
+    paths = [] if directory in (None, marker) else [marker]
     if directory is None or not os.path.isdir(directory):
-        return []
-    marker, common = os.path.join(checkout, ".git"), common_directory(directory)
-    paths = [] if os.path.isdir(marker) else [marker]
+        return paths
+    common = common_directory(directory)
     for repository in (common, *_submodule_directories(f"{common}/modules")):
         paths += [os.path.join(repository, name) for name in _RUNS_OUTSIDE]
     for worktree in subfolders(f"{common}/worktrees"):

@@ -220,14 +220,23 @@ def hooks_folders(checkout: str) -> list[str]:
     return _hooks_named((*of_user(), *of_environment(), *of_checkout(checkout)), checkout)
 
 
+def _templates_named(settings: Iterable[Setting]) -> list[str]:
+    values = [each.entry.value for each in settings if each.entry.key == "init.templatedir"]
+    named = (path_in(each, "") for each in (*values, os.environ.get("GIT_TEMPLATE_DIR")))
+    return list(filter(os.path.isabs, named))
+
+
+def templates() -> list[str]:
+    """Return the user's folders from which git fills a new repository."""
+    return _templates_named((*of_user(), *of_environment()))
+
+
 def obeyed(checkouts: Iterable[str]) -> Iterator[str]:
     """Yield all that the user's own git would run or obey in these checkouts."""
     settings = [*of_user(), *of_environment()]
     yield from {*system_files(), *global_files(), *usual_global_files()} - {os.devnull}
     yield from (included_by(each) for each in settings if each.entry.is_include)
-    templates = [each.entry.value for each in settings if each.entry.key == "init.templatedir"]
-    named = (path_in(each, "") for each in (*templates, os.environ.get("GIT_TEMPLATE_DIR")))
-    yield from filter(os.path.isabs, named)
+    yield from _templates_named(settings)
     shared = [each for each in settings if each.entry.key == "core.hookspath"]
     for checkout in checkouts:
         local = of_checkout(checkout)

@@ -15,6 +15,7 @@ from twogate.errors import GatewayError
 from twogate.isolation.executor import Executor
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
+from twogate.isolation.new_checkouts import unwritable_checkout
 from twogate.isolation.offers import Offers
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.environment import basic_environment, environment
@@ -140,6 +141,19 @@ class Isolator:
     def profile_of(self, judged: Judged) -> Profile:
         """Return the profile that a call runs under, with the access that is added for it."""
         return self._settings.profiles[judged.profile].with_access(judged.access)
+
+    async def folder_out_of_reach(self, judged: Judged) -> str | None:
+        """Return the folder of a checkout that a command would make, if its sandbox cannot."""
+        if not any(action.facts.get("checkout") for action in judged.actions):
+            return None
+        profile, caller = self.profile_of(judged), judged.call.caller
+        with _as_gateway_error():
+            pool = await self._sandboxes()
+            lease = await pool.take(profile, caller, for_agent=True, layered=True)
+        try:
+            return unwritable_checkout(judged.actions, lease.spec.layout)
+        finally:
+            await pool.give_back(lease)
 
     async def run_command(
         self, running: RunningCall, run: Callable[[], Awaitable[Outcome]]

@@ -399,6 +399,10 @@ class Pipeline:
             raise _Stop(results.denied(call, judged.verdict))
         if judged.enforced and judged.asks and (unmet := unmet_profile_requests(judged.verdict)):
             raise _Stop(results.needs_splitting(call, judged.verdict, unmet))
+
+        is_confined = _is_sandboxed_command(judged)
+        if is_confined and (folder := await self._isolator.folder_out_of_reach(judged)):
+            raise _Stop(results.out_of_reach(judged, folder))
         if judged.handover is None:
             profile = self._isolator.profile_of(judged)
             may_fetch = functools.partial(self._may_fetch, call)

@@ -100,6 +100,8 @@ def _ending(call: Call, stopped_by: str | None) -> str:
         return "The agent ran it, and did not report how it ended."
     if ran and call.status == "gateway_error":
         return "A fault in Twogate, after it had started. It may have had effects."
+    if call.status == "sandbox_denied" and not call.may_have_run:
+        return "The sandbox would have stopped it halfway. Nothing ran."
     return _ENDINGS.get(call.status, "Nothing ran.")
 
 
@@ -165,6 +167,8 @@ def _approval(call: Call, judged: DecisionRecord, approval_status: str | None) -
 def _sandbox(call: Call) -> Gate:
     profile = f"Profile {call.profile or 'none'!r}"
     blocked = " and ".join(_RESOURCES.get(each, each) for each in call.blocked)
+    if call.status == "sandbox_denied" and not call.may_have_run:
+        return Gate("stopped", f"{profile} cannot write a folder that it needs.")
     if not call.may_have_run:
         return Gate("not_reached")
     if call.status == "sandbox_denied":

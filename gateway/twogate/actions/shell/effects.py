@@ -164,6 +164,7 @@ class Effects:
         some: bool = False,
         only_adds: bool = False,
         if_absent: bool = False,
+        checkout: bool = False,
         search: Search | None = None,
     ) -> None:
         """Add a write. With `some`, only part of the tree changes, and `search` may say which."""
@@ -174,7 +175,7 @@ class Effects:
                 self._overwritten.add(action.facts["path"])
             # Only the last of equal actions is kept, so it must account for the earlier ones.
             only_adds = action.facts["path"] not in self._overwritten
-            facts = {**action.facts, **partly}
+            facts = {**action.facts, **partly, **({"checkout": True} if checkout else {})}
             if facts["secret"] and self._is_new(action, if_absent=if_absent):
                 facts["new"] = True
             action = Action("write", facts, only_adds)

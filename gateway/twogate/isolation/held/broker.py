@@ -6,7 +6,6 @@ The paths come from the command's memory, so each is checked here as if the comm
 import errno
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from twogate.config.trust import is_trusted
@@ -14,6 +13,8 @@ from twogate.isolation import git, git_config
 from twogate.isolation.agent_folders import AGENT_NAMES, WORKTREE_FOLDERS
 from twogate.isolation.held import git_keys, tree
 from twogate.isolation.held.change import Change
+from twogate.isolation.held.hook_needs import is_needed
+from twogate.isolation.held.repositories import Repositories
 from twogate.isolation.held.shadows import Shadows
 from twogate.isolation.inside import view
 from twogate.isolation.paths import WritableFolders
@@ -35,12 +36,22 @@ class Broker:
         self._writable, self._protected = writable, protected
         self.refused: dict[str, list[Change]] = {}
         """For each config, what the edits that were refused would have needed a yes for."""
+        self.failed_hooks: dict[str, str] = {}
+        """The hook that was made to fail for want of each file, until a call is told."""
+        self.repositories = Repositories(workspace, self._shadows, writable, protected)
+        self._moved: set[str] = set()
+        """The `.git` of each checkout that has moved, which git may go on to rewrite."""
 
-    def handle(
-        self, checkouts: Iterable[str], layout: Layout, operation: str, path: str, source: str
-    ) -> int | None:
+    def handle(self, layout: Layout, operation: str, path: str, source: str) -> int | None:
         """Return the system call's error number, or 0. None leaves the call to the kernel."""
         try:
+            if operation == "hook":
+                return self._judge_hook(layout, path, source)
+            if operation == "overwrite" and (path in self._moved or path.endswith("/gitdir")):
+                self._moved.discard(path)
+                operation = "remove"
+            if operation == "remove" and self._goes_with_its_repository(layout, path):
+                return self._remove_from_repository(path)
             if operation == "mkdir" and self._is_worktrees_folder(layout, path):
                 tree.make_folder(path)
                 return 0
@@ -55,10 +66,38 @@ class Broker:
             if operation != "rename":
                 return None
             if source == f"{path}.lock" and os.path.basename(path) in _CONFIGS:
-                return self._edit_config(checkouts, path, source)
+                return self._edit_config(path, source)
             return self._rename(layout, path, source)
         except OSError as error:
             return error.errno or errno.EIO
+
+    def _judge_hook(self, layout: Layout, path: str, source: str) -> int | None:
+        hook, _, command = source.partition("\0")
+        if not is_needed(layout, self._workspace, path, hook, command):
+            return None
+        self.failed_hooks[path] = os.path.basename(hook)
+        return errno.EACCES
+
+    def _goes_with_its_repository(self, layout: Layout, path: str) -> bool:
+        folder = os.path.dirname(path)
+        if os.path.realpath(folder) != folder or os.path.basename(path) in ("", ".", ".."):
+            return False
+        if layout.kind_at(path) not in (view.PROTECTED, *view.WRITABLE):
+            return False
+        while folder != "/" and layout.kind_at(folder) == view.PROTECTED:
+            folder = os.path.dirname(folder)
+        is_worktrees = _OF_A_WORKTREE.search(path) and self._is_of_a_worktree_that_may_go(path)
+        is_open = layout.kind_at(folder) in view.WRITABLE
+        return is_open and not is_worktrees and self.repositories.let_go(path)
+
+    def _remove_from_repository(self, path: str) -> int:
+        if os.path.isdir(path) and not os.path.islink(path):
+            tree.remove_if_empty(path)
+        else:
+            tree.remove(path)
+        self._shadows.applied.append(path)
+        self.repositories.note_removed(path)
+        return 0
 
     @staticmethod
     def _is_worktrees_folder(layout: Layout, path: str) -> bool:
@@ -77,7 +116,7 @@ class Broker:
 
     def _rename(self, layout: Layout, path: str, source: str) -> int | None:
         if path not in layout.shadowed and source not in layout.shadowed:
-            return self._move_worktree(layout, path, source)
+            return self._move_checkouts(layout, path, source)
         # Editors save by a rename. All else is left to `mv`, which copies across file systems.
         is_plain = layout.kind_at(source) == view.WRITE and source not in layout.guarded
         content = tree.read(source) if is_plain and not os.path.isdir(path) else None
@@ -90,9 +129,14 @@ class Broker:
         self._shadows.applied.append(source)
         return 0
 
-    def _move_worktree(self, layout: Layout, path: str, source: str) -> int | None:
-        """Move a worktree that only its own settings pin. Their mounts and shadows go along."""
-        if not _is_open(layout, source) or source not in git.linked_worktrees(self._workspace):
+    def _move_checkouts(self, layout: Layout, path: str, source: str) -> int | None:
+        """Move a folder that only its checkouts' own files pin. Mounts and shadows go along."""
+        if not _is_open(layout, source) or not os.path.isdir(source):
+            return None
+        is_worktree = source in git.linked_worktrees(self._workspace)
+        if not (is_worktree or self.repositories.below(source)):
+            return None
+        if not self.repositories.can_move(source):
             return None
         kinds = {kind for each, kind in layout.kinds.items() if view.within(each, source)}
         links = (each for each in layout.guarded if view.within(each, source))
@@ -103,10 +147,13 @@ class Broker:
         if os.path.lexists(path) or path in layout.guarded or self._protected.covers(path):
             return None
         tree.move(source, path)
+        markers = (f"{each}/.git" for each in self.repositories.note_moved(source, path))
+        self._moved.update(filter(os.path.isfile, markers))
         self._shadows.applied += (source, path)
         return 0
 
-    def _edit_config(self, checkouts: Iterable[str], path: str, lock: str) -> int | None:
+    def _edit_config(self, path: str, lock: str) -> int | None:
+        checkouts = self.repositories.checkouts
         checkout = next((each for each in checkouts if path in git.runs_outside(each)), None)
         program, old, new = self._writable.find_program("git"), tree.read(path), tree.read(lock)
         if not (checkout and program and new) or new.kind == "link" or (old and old.kind == "link"):
@@ -181,6 +228,7 @@ class Broker:
             self._shadows.applied.append(path)
             tree.remove(path)
         tree.remove_if_empty(folder)
+        self.repositories.note_removed(folder)
         return 0
 
     def _must_stay(self, folder: str) -> bool:

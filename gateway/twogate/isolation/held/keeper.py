@@ -15,7 +15,7 @@ from twogate.isolation.held.shadows import Shadows
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
-from twogate.model import Blocked, Outcome
+from twogate.model import Blocked, Outcome, Status
 from twogate.stages import Admitted, Judged
 from twogate.threads import in_thread
 
@@ -93,6 +93,16 @@ class Keeper:
         blocks += (Blocked("fs_write", c.path, "protected", "gateway", "held") for c in new[:20])
         for path, error in faults.items():
             notes.append(f"The changes to {path} took no force ({error.strerror or error}).")
+        while self.broker.failed_hooks:
+            path, hook = self.broker.failed_hooks.popitem()
+            needed_file = Blocked("fs_read", path, "read", "gateway")
+            blocks = [needed_file, *(block for block in blocks if block.target != path)]
+            notes.append(
+                f"git's {hook} hook could not check anything without {path}, so it was made to "
+                "fail. Do not skip the hook."
+            )
+            if outcome.status is Status.TOOL_ERROR:
+                outcome = replace(outcome, status=Status.SANDBOX_DENIED)
         if refused:
             self._refused[_command_of(admitted)] = refused
             if len(self._refused) > _MOST_REMEMBERED:

@@ -55,7 +55,9 @@ class Broker:
     def change(self, call: str, arguments: tuple[int, ...], paths: list[str]) -> int | None:
         """Return the error number, or 0, if the gateway has dealt with this system call."""
         # A worktree may have to move from one mount to another, or hold a guarded link.
-        if not any(map(self._is_fixed, (*paths, f"{paths[0]}/.git"))):
+        is_fixed = any(map(self._is_fixed, (*paths, f"{paths[0]}/.git")))
+        # A hook may go with its repository.
+        if not is_fixed and view.kind_at(self._kinds, paths[0]) != view.PROTECTED:
             return None
         path = paths[-1]
         exists = os.path.lexists(path)
@@ -72,9 +74,9 @@ class Broker:
         return None
 
     def make_way(self, path: str) -> None:
-        """Before a file is overwritten: git does that to the record of a worktree that it moves."""
-        if path.endswith("/gitdir") and path in self._fixed and os.path.lexists(path):
-            self.ask("remove", path)
+        """Before a file is overwritten: git does that to the links of a checkout that it moves."""
+        if path.endswith(("/gitdir", "/.git")) and path in self._fixed and os.path.isfile(path):
+            self.ask("overwrite", path)
 
     def ask(self, operation: str, path: str, source: str = "") -> int | None:
         """Send one request, and take in what it changed about the sandbox's mounts."""

@@ -13,6 +13,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "connect": (42, 203),
     "creat": (85, None),
     "execve": (59, 221),
+    "exit_group": (231, 94),
     "faccessat": (269, 48),
     "faccessat2": (439, 439),
     "fchmod": (91, 52),

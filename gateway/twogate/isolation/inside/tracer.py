@@ -12,6 +12,7 @@ from .broker import Broker
 from .changes import ChangesByCommand
 from .channel import Message
 from .file_calls import AfterCall, FileCalls
+from .git_hooks import GitHooks
 from .guard import Guard, put_back
 from .network_calls import NAMES as NETWORK_CALLS
 from .network_calls import NetworkCalls
@@ -59,6 +60,7 @@ class Tracer:
         self._guard, self._send, self._on_new_task = guard, changes.send, on_new_task
         self.broker = Broker(setup["kinds"], guard, changes.send)
         self.broker.hold_still = self._hold_still
+        self._hooks = GitHooks(self.broker)
         kinds = setup["kinds"]
         new_secrets = NewSecrets(setup["secret_names"], kinds, self.broker, changes)
         self._files = FileCalls(kinds, guard, self.broker, self._report, changes, new_secrets)
@@ -86,6 +88,7 @@ class Tracer:
             self._enter(pid)
         elif number == _SYSCALL_STOP:
             self._leave(pid)
+            self._hooks.before_call(pid)
         elif event == _EXIT_STOP:
             self._release(pid)
             return
@@ -101,7 +104,8 @@ class Tracer:
             # A tracer sees the signal even if the program ignores it, as Python does.
             if number == signal.SIGXFSZ:
                 self._report(pid, "limit", str(_largest_file(pid)), 0)
-        request = kernel.PTRACE_SYSCALL if pid in self._awaited else kernel.PTRACE_CONT
+        is_followed = pid in self._awaited or pid in self._hooks.failing
+        request = kernel.PTRACE_SYSCALL if is_followed else kernel.PTRACE_CONT
         kernel.ptrace(request, pid, 0, deliver)
 
     def _release(self, pid: int) -> None:
@@ -120,6 +124,7 @@ class Tracer:
     def exited(self, pid: int, code: int) -> None:
         """Forget a thread, and report the exit status of a process that met a refusal."""
         self.pairing.part()
+        self._hooks.exited(pid, code)
         self._tasks.discard(pid)
         self._awaited.pop(pid, None)
         self._undo_changes(pid)
@@ -136,6 +141,7 @@ class Tracer:
                 return
             if name == "execve":  # which may give the thread another id
                 self.pairing.part()
+                self._hooks.note_program(pid, os.fsdecode(kernel.read_string(pid, entry[1])))
             else:
                 self.pairing.stopped(pid)
             calls = self._network if name in NETWORK_CALLS else self._files
@@ -193,6 +199,8 @@ class Tracer:
             pid = processes.leader(thread)
             self._leaders[thread] = self._leaders[pid] = pid
         pid = self._leaders[thread]
+        if error:
+            self._hooks.note_refusal(pid, operation, target)
         event = {"type": "event", "pid": pid, "operation": operation, "target": target}
         event |= {"error": error, "argv": processes.argv(pid), "cwd": processes.directory(pid)}
         self._send(event | {"command": ancestry.command_of(pid)})

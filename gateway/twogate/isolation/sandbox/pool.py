@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
@@ -56,7 +56,9 @@ class SandboxPool:
         self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
         self._private = PrivateFolders(settings)
         self._mark_for = functools.partial(mark_for, settings, protected)
-        self._planner = Planner(settings, writable, secrets, protected, keeper.shadows.mount)
+        self._planner = Planner(settings, writable, secrets, protected, self._mount_held)
+        self._repositories = keeper.broker.repositories
+        self._repositories.checkouts = self._planner.hider.checkouts
         self.layers = Lender(bwrap, settings, writable, secrets)
         self._planning = asyncio.Lock()
         """Plans share the planner's indexes, and may be made in threads, so they take turns."""
@@ -71,6 +73,12 @@ class SandboxPool:
         self._private.sweep()
         keeper.shadows.sweep()
         self._sweeping: asyncio.Task[None] | None = None
+
+    def _mount_held(self, layout: Layout, found: set[str], for_agent: bool) -> Iterable[str]:
+        """Between commands, a repository may have come back, which the plan must protect."""
+        if not self._keeper.is_running:
+            self._repositories.settle()
+        return self._keeper.shadows.mount(layout, found, for_agent)
 
     async def take(
         self, profile: Profile, caller: Caller, *, for_agent: bool, layered: bool
@@ -105,9 +113,7 @@ class SandboxPool:
                     self.shared.add(shared.Session(session, caller, sandbox))
                     shared.collect_news(sandbox, session)
         if for_agent:
-            lease.sandbox.broker = functools.partial(
-                self._keeper.broker.handle, self._planner.hider.checkouts
-            )
+            lease.sandbox.broker = self._keeper.broker.handle
         self._lent[lease] = session
         return lease
 
@@ -142,8 +148,13 @@ class SandboxPool:
         """Apply what commands have written to shadows. See `Shadows.settle`."""
         self._follow_leftovers()
         shadows, hider = self._keeper.shadows, self._planner.hider
+
+        def settle() -> tuple[list[Change], dict[str, OSError]]:
+            self._repositories.settle()
+            return shadows.settle(hider.agent_folders())
+
         async with self._planning:
-            return await without_cancelling(lambda: shadows.settle(hider.agent_folders()))
+            return await without_cancelling(settle)
 
     async def settle_secrets(self) -> None:
         """Exempt the files with a secret's name that sandboxes have written."""

@@ -37,7 +37,9 @@ ACTIONS: dict[str, JsonObject] = {
     ),
     "read": record(_FILE | {"advice": TEXT}),
     "write": record(
-        _FILE | {"recursive": FLAG, "removes": FLAG, "whole_home": FLAG, "advice": TEXT}
+        _FILE
+        | dict.fromkeys(("recursive", "removes", "whole_home", "checkout"), FLAG)
+        | {"advice": TEXT}
     ),
     "connect": record({"host": TEXT, "port": NUMBER}),
     "opaque": record({"why": TEXT, "unfollowed": FLAG}),

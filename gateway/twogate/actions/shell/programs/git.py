@@ -100,8 +100,10 @@ _PUSH = (
 )
 _TRANSFER = (
     "-bojuc= --branch= --origin= --depth= --jobs= --filter= --reference= --config= --template= "
-    "--upload-pack= --separate-git-dir=w --shallow-since= --strategy="
+    "--upload-pack= --separate-git-dir=w --shallow-since= --strategy= --shallow-exclude= "
+    "--reference-if-able= --bundle-uri= --server-option= --ref-format= --revision="
 )
+_INIT = "-b= --initial-branch= --template= --separate-git-dir=w --object-format= --ref-format="
 _CONFIG = "--get --get-all --global --local --system --bool --int --show-origin --show-scope"
 # Others may hold a token, as http.extraHeader does.
 _PUBLIC_SETTING = re.compile(
@@ -217,6 +219,10 @@ def _local(call: Invocation, name: str, args: list[Arg]) -> bool:
     if name in _LISTS:
         options = parse(args, _LISTS[name])
         return options.all_known and (not options.operands or options.has("-l --list"))
+    if name == "worktree" and (verb := "".join(texts(args[:1]))) in ("add", "move"):
+        operands = parse(args[1:], "-bB= --reason=").operands
+        call.write(*operands[:1] if verb == "add" else operands[1:2], checkout=True)
+        return False
     if name in _LISTS_BY_VERB:
         spec = "-v --verbose --porcelain" if name in ("remote", "worktree") else _LOG
         options = call.options(spec, args)
@@ -310,6 +316,8 @@ def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
         call.write(*options.operands)
     elif name == "checkout" and (options := parse(args, "-bB=")).before_dashes is not None:
         call.write(*options.operands[options.before_dashes :])
+    elif name == "init":
+        call.write(*call.options(_INIT, args).operands[:1], checkout=True)
     elif name == "commit":
         call.options("-mcC= -F=r --message= --file=r", args)
 
@@ -323,7 +331,8 @@ def _transfer(call: Invocation, name: str, options: Options) -> None:
             call.read(source)
         if name == "clone":
             folder = re.split(r"[/:]", source.text.rstrip("/"))[-1].removesuffix(".git")
-            call.write(*options.operands[1:2] or [source.part(folder)], recursive=True, some=True)
+            place = options.operands[1:2] or [source.part(folder)]
+            call.write(*place, recursive=True, some=True, checkout=True)
 
 
 def _push(call: Invocation, options: Options, settings: list[str]) -> None:
