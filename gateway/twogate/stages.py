@@ -14,6 +14,7 @@ from twogate.model import (
     NO_ACCESS,
     Access,
     Action,
+    Blocked,
     Decision,
     JsonObject,
     Overwrites,
@@ -95,6 +96,8 @@ class Judged(Received):
     """All that the profile allows, as text, so that widening the profile voids approvals."""
     access: Access = NO_ACCESS
     """What is added to that profile for this call alone."""
+    unreachable: Blocked | None = None
+    """What its sandbox would refuse, and no yes could open. Such a call is not started."""
     accepts: tuple[str, ...] = ()
     """The changes to what governs the agent that a yes to this call accepts, as their tokens."""
     command_args: frozenset[str] = frozenset()

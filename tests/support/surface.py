@@ -276,10 +276,11 @@ def json_fields(value, prefix=""):
 
 
 def results():
+    access = model.Access.of((key, "set") for key in vars(model.NO_ACCESS))
     result = _filled(
         model.Result,
-        permission=_filled(model.Permission, rules=[_filled(model.Rule)]),
-        isolation=_filled(model.Isolation, blocked=[_filled(model.Blocked)]),
+        permission=_filled(model.Permission, rules=[_filled(model.Rule, access=access)]),
+        isolation=_filled(model.Isolation, blocked=[_filled(model.Blocked)], access=access),
         upstream_extras={"structuredContent": "set"},
     )
     values = {

@@ -212,15 +212,15 @@ def needs_splitting(call: ToolCall, verdict: Verdict, profiles: Sequence[str]) -
     return replace(result, retry=Retry.AFTER_CHANGE)
 
 
-def out_of_reach(judged: Judged, folder: str) -> Result:
-    """The result of a command that is not started, since its sandbox would stop it halfway."""
-    block = Blocked("fs_write", folder, "write", "gateway")
+def out_of_reach(judged: Judged, block: Blocked) -> Result:
+    """The result of a call that is not started, since its sandbox would stop it after any yes."""
     isolation = Isolation(judged.profile, enforced=True, blocked=(block,))
     result = _stopped(
         judged.call,
         Status.SANDBOX_DENIED,
         Retry.AFTER_CHANGE,
-        f"Sandbox denied: {described(isolation)}, where git would make a checkout. Nothing ran.",
+        f"Sandbox denied: {described(isolation)}. No approval opens that, so nobody was asked.",
+        "Nothing ran.",
         advice(isolation, str(judged.workspace)),
     )
     return replace(result, permission=_permission(judged.verdict), isolation=isolation)

@@ -15,9 +15,8 @@ from twogate.errors import GatewayError
 from twogate.isolation.executor import Executor
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
-from twogate.isolation.new_checkouts import unwritable_checkout
 from twogate.isolation.offers import Offers
-from twogate.isolation.paths import WritableFolders
+from twogate.isolation.paths import WritableFolders, parent_of
 from twogate.isolation.plan.environment import basic_environment, environment
 from twogate.isolation.plan.surroundings import Surroundings
 from twogate.isolation.protected import Protected
@@ -25,10 +24,11 @@ from twogate.isolation.running_call import RunningCall, running_as
 from twogate.isolation.sandbox.capture import capture
 from twogate.isolation.sandbox.unconfined import Unconfined
 from twogate.isolation.secrets import Secrets
-from twogate.model import Caller, Outcome, Principal
+from twogate.model import NO_ACCESS, Caller, Outcome, Principal
 from twogate.stages import Judged
 
 if TYPE_CHECKING:
+    from twogate.isolation.plan.layout import Layout
     from twogate.isolation.sandbox.pool import SandboxPool
     from twogate.isolation.sandbox.shared import SharedSandboxes
 
@@ -86,6 +86,7 @@ class Isolator:
             finally:
                 await unconfined.close()
             return
+        absent = [path for path in profile.access.write if not os.path.lexists(path)]
         with _as_gateway_error():
             pool = await self._sandboxes()
             lease = await pool.take(
@@ -95,6 +96,13 @@ class Isolator:
             yield lease
         finally:
             await pool.give_back(lease)
+            # A folder that was made for this call alone, and is still empty, was never wanted.
+            for folder in () if lease.sandbox.is_shared else absent:
+                with (
+                    contextlib.suppress(OSError),
+                    parent_of(folder.rstrip("/")) as (at, name),
+                ):
+                    os.rmdir(name, dir_fd=at)
 
     @property
     def _started(self) -> "SandboxPool | None":
@@ -142,18 +150,11 @@ class Isolator:
         """Return the profile that a call runs under, with the access that is added for it."""
         return self._settings.profiles[judged.profile].with_access(judged.access)
 
-    async def folder_out_of_reach(self, judged: Judged) -> str | None:
-        """Return the folder of a checkout that a command would make, if its sandbox cannot."""
-        if not any(action.facts.get("checkout") for action in judged.actions):
-            return None
-        profile, caller = self.profile_of(judged), judged.call.caller
+    async def layout_of(self, judged: Judged) -> "Layout":
+        """Return what a call's sandbox would hold without the access that is added for it."""
+        profile = self.profile_of(replace(judged, access=NO_ACCESS))
         with _as_gateway_error():
-            pool = await self._sandboxes()
-            lease = await pool.take(profile, caller, for_agent=True, layered=True)
-        try:
-            return unwritable_checkout(judged.actions, lease.spec.layout)
-        finally:
-            await pool.give_back(lease)
+            return await (await self._sandboxes()).layout_for(profile, judged.call.caller)
 
     async def run_command(
         self, running: RunningCall, run: Callable[[], Awaitable[Outcome]]

@@ -2,14 +2,18 @@
 
 import os
 import re
+from dataclasses import replace
 
 from twogate.config.sections.network import host_rule
-from twogate.config.settings import Settings
+from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.isolation.isolator import Isolator
-from twogate.model import Access, Rule
+from twogate.model import Access, Action, Decision, Rule, Ruling
 from twogate.stages import Judged
+from twogate.threads import in_thread
+
+_CHECKOUT = Rule("more-access", "git would make a checkout where the sandbox cannot write.")
 
 
 class Needs:
@@ -18,11 +22,44 @@ class Needs:
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._settings, self._isolator = settings, isolator
 
-    def added_to(self, judged: Judged) -> Judged:
-        """Return a call that asks, with what its rules ask for and what its actions need."""
+    async def added_to(self, judged: Judged, *, dry_run: bool) -> Judged:
+        """Return a sandboxed call with the access that a yes would add.
+
+        A dry run plans no sandbox, so it lacks the files and hosts that the call merely names.
+        """
+        if judged.asks:
+            judged = await in_thread(self._with_foreseen, judged)
+        return judged if dry_run or judged.is_denied else await self._with_named(judged)
+
+    def _with_foreseen(self, judged: Judged) -> Judged:
+        """Add what the rules ask for, and what the call's programs are known to need."""
         for rule in judged.verdict.rules:
             judged = judged.with_access(self._asked_by(rule))
         return judged
+
+    async def _with_named(self, judged: Judged) -> Judged:
+        """Add the files and hosts that the call names, or mark it if no yes could open one.
+
+        A call that is allowed finds out by running, unless git would leave a checkout half made.
+        """
+        isolator, profile = self._isolator, self._isolator.profile_of(judged)
+        actions = [
+            action
+            for action in judged.actions
+            if (judged.asks or action.facts.get("checkout")) and _may_lie_outside(action, profile)
+        ]
+        if not actions:
+            return judged
+        from twogate.isolation.named_needs import NamedNeeds  # which only Linux can import
+
+        layout = await isolator.layout_of(judged)
+        named = NamedNeeds(judged.actions, profile, layout, isolator.writable)
+        access, block = await in_thread(named.offer, actions, isolator.offers)
+        if block:
+            return replace(judged, unreachable=block)
+        if access and not judged.asks:
+            judged = judged.with_ruling(Ruling(Action("call"), Decision.ASK, (_CHECKOUT,)))
+        return judged.with_access(access)
 
     def _asked_by(self, rule: Rule) -> Access:
         """Return a rule's access in the one spelling that is shown, recorded and granted."""
@@ -45,3 +82,9 @@ class Needs:
             rule = host_rule(thing)
             return str(rule) if rule and (rule.port is None or 0 < rule.port < 1 << 16) else None
         return None if key == "env" and not re.fullmatch(r"[A-Za-z_]\w*", thing) else thing
+
+
+def _may_lie_outside(action: Action, profile: Profile) -> bool:
+    if action.kind in ("read", "write") and action.facts["in_workspace"]:
+        return action.kind == "write" and not profile.writes_workspace
+    return action.kind in ("read", "write", "connect")

@@ -330,8 +330,8 @@ class Pipeline:
         if _is_sandboxed_command(judged) and not (judged.is_denied or settings.observing):
             keeper = self._isolator.keeper
             judged = asking_about(judged, await keeper.foreseen(judged), keeper.words)
-        if may_widen and judged.enforced and judged.asks:
-            judged = await in_thread(self._needs.added_to, judged)
+        if may_widen and judged.enforced:
+            judged = await self._needs.added_to(judged, dry_run=dry_run)
         if not dry_run:
             await self.recorder.policy(policy, judged.verdict)
         return judged
@@ -399,10 +399,8 @@ class Pipeline:
             raise _Stop(results.denied(call, judged.verdict))
         if judged.enforced and judged.asks and (unmet := unmet_profile_requests(judged.verdict)):
             raise _Stop(results.needs_splitting(call, judged.verdict, unmet))
-
-        is_confined = _is_sandboxed_command(judged)
-        if is_confined and (folder := await self._isolator.folder_out_of_reach(judged)):
-            raise _Stop(results.out_of_reach(judged, folder))
+        if judged.unreachable:
+            raise _Stop(results.out_of_reach(judged, judged.unreachable))
         if judged.handover is None:
             profile = self._isolator.profile_of(judged)
             may_fetch = functools.partial(self._may_fetch, call)

@@ -75,8 +75,13 @@ def test_a_checkout_that_the_sandbox_cannot_write_is_not_begun(project):
         "git branch B; git init -b main ../x",
     ):
         result = project.site.sh(command)
-        assert (result["status"], result["ran"]) == ("sandbox_denied", False), command
-        assert blocks(result) == [("fs_write", folder, "write")]
+        assert (result["status"], result["ran"]) == ("approval_pending", False), command
+    waiting = project.site.listing("approvals", "list")
+    assert [each["access"] for each in waiting] == [{"write": [f"{folder}/"]}] * 5
+    assert not (project.ws.parent / "x").exists()
+    result = project.site.sh("git worktree add ~/.local/x -b B")
+    assert (result["status"], result["ran"]) == ("sandbox_denied", False)
+    assert blocks(result) == [("fs_write", f"{project.site.home}/.local/x", "write")]
     assert project.outside("git branch --list B") == ""
     assert project.site.sh("git worktree add -q /tmp/x -b B && git init -q .")["status"] == "ok"
     assert project.site.twogate("audit", "verify").returncode == 0

@@ -5,9 +5,11 @@ import functools
 import glob
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
-from twogate.isolation import plan_inputs
+from twogate.config.files import CONFIG_NAMES
+from twogate.isolation import git, git_config, plan_inputs
+from twogate.isolation.agent_folders import AGENT_NAMES
 from twogate.isolation.inside import view
 from twogate.isolation.inside.file_status import FileStatus
 from twogate.isolation.paths import within_any
@@ -27,6 +29,7 @@ _DEPTH_OUTSIDE = 3
 _FETCHED = frozenset(
     {"node_modules", "site-packages", ".venv", "venv", ".tox", "_deps", ".terraform", ".build"}
 )
+_GOVERNING = (*AGENT_NAMES, *CONFIG_NAMES)
 # With more secrets and repositories than this, they are dealt with in a thread.
 MOST_ON_LOOP = 50
 
@@ -105,13 +108,31 @@ class SecretHider:
             if author.is_closed and not author.is_due:
                 self._authors.remove(author)
 
-    def hide(self, layout: Layout, granted: Mapping[str, str], code: Iterable[str]) -> None:
-        """Hide the secrets. `granted` maps the profile's real paths to their kind of access."""
+    def governing_below(self, paths: Iterable[str]) -> list[str]:
+        """Return what would run outside a sandbox, in the folders that a yes lets it write."""
+        governing: list[str] = []
+        for root in filter(os.path.isdir, map(os.path.realpath, paths)):
+            if not view.within(root, self._workspace):
+                index = self._current_index(root, is_added=True)
+                projects = {*index.repositories, *(git.checkout_around(root) or ())[:1]}
+                projects = {each for each in projects if not view.within(each, self._workspace)}
+                governing += git_config.obeyed(projects)
+                governing += (f"{each}/{name}" for each in projects for name in _GOVERNING)
+                governing += (p for p in index.agent_folders if not view.within(p, self._workspace))
+        return governing
+
+    def hide(
+        self, layout: Layout, granted: Mapping[str, str], code: Iterable[str], added: Container[str]
+    ) -> None:
+        """Hide the secrets. `granted` maps the profile's real paths to their kind of access.
+
+        Those that are `added` were the agent's choice, so they are searched to any depth.
+        """
         self.settle()
         placed = {*self._placed(layout), *self._system}
         searched = (self._workspace, *toolchains.SYSTEM)
         roots = [r for r in (*granted, *code) if os.path.isdir(r) and not within_any(r, searched)]
-        indexes = [self._current_index(root) for root in (self._workspace, *roots)]
+        indexes = [self._current_index(r, is_added=r in added) for r in (self._workspace, *roots)]
         found = {path for index in indexes for path in index.secrets}
         opened = [path for path in granted if self._secrets.covers_folder(path)]
         layout.shows_secrets = any(map(os.path.isdir, opened))
@@ -194,9 +215,10 @@ class SecretHider:
             if is_secret_folder or stat.S_ISREG(mode) or stat.S_ISFIFO(mode):
                 layout.cover(path, view.SECRET)
 
-    def _current_index(self, root: str) -> SecretIndex:
+    def _current_index(self, root: str, *, is_added: bool = False) -> SecretIndex:
         if root not in self._indexes:
-            self._indexes[root] = SecretIndex(root, self._secrets, _DEPTH_OUTSIDE)
+            depth = () if is_added else (_DEPTH_OUTSIDE,)
+            self._indexes[root] = SecretIndex(root, self._secrets, *depth)
         self._indexes[root].refresh()
         return self._indexes[root]
 

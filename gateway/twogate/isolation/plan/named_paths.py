@@ -59,7 +59,7 @@ class NamedPaths:
             return "pattern"
         if self._secrets.covers(real):
             return "absent_secret"
-        if key == "write" and (self._is_open(profile, real) or self._can_be_made(real)):
+        if key == "write" and (self._is_open(profile, real) or self._can_be_made(profile, real)):
             return "to_make"
         return "absent"
 
@@ -67,9 +67,10 @@ class NamedPaths:
         """Return whether a command could create this path by itself."""
         return profile.writes_workspace and within_any(real, [self._workspace])
 
-    def _can_be_made(self, real: str) -> bool:
+    def _can_be_made(self, profile: Profile, real: str) -> bool:
         # A name with an ending is likely a file's, and a folder would be in its way.
-        if os.path.splitext(real)[1] or self._protected.covers(real):
+        is_like_a_file = os.path.splitext(real)[1] and f"{real}/" not in profile.access.write
+        if is_like_a_file or self._protected.covers(real):
             return False
         above = parent = os.path.dirname(real)
         while not os.path.lexists(above) and above != os.path.dirname(above):

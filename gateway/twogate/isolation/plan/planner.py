@@ -82,12 +82,13 @@ class Planner:
         for_agent: bool = False,
         additions: Callable[[], Additions] = Additions,
         layer: LayerMounts = _NO_LAYER,
+        governing: Callable[[], Iterable[str]] = tuple,
     ) -> Layout:
         """Return the layout for a profile.
 
         `private` maps folders in the sandbox to the host's folders that back them. For a server,
         `code` lists the files that it runs from, and `start` is its working folder. `for_agent`
-        marks a sandbox for the agent's own calls.
+        marks a sandbox for the agent's own calls. `governing` gives more paths to protect.
         """
         if self.hider.count() > MOST_ON_LOOP:
             before_slow_step()
@@ -113,11 +114,13 @@ class Planner:
         self._add_private(layout, private)
         overlays = layer.show(layout, granted)
         self.hider.installed.find()
-        self.hider.hide(layout, granted, code)
+        added = set(map(os.path.realpath, (*profile.access.read, *profile.access.write)))
+        self.hider.hide(layout, granted, code, added)
         if start is not None:
             # A server lives on, so no edit of the user's could be told from one of its own.
             layout.protect(self._governing)
         self._protect(layout, for_agent=for_agent)
+        layout.protect(governing())
         self._mask_sockets(layout)
         layer.finish(layout, overlays, granted)
         if start is not None:

@@ -91,14 +91,7 @@ class SandboxPool:
         is_shared = for_agent and profile is self._usual and not self.shared.is_outdated
         turn = self._turns.setdefault(session, asyncio.Lock()) if is_shared else asyncio.Lock()
         async with turn, self.layers.lend(caller.principal.id if layered else None) as loan:
-            plan = functools.partial(
-                self._planner.plan,
-                profile,
-                self._private.for_session(session),
-                for_agent=for_agent,
-                additions=functools.partial(self._surroundings.of, caller),
-                layer=loan.mounts,
-            )
+            plan = self._plan(profile, caller, loan, for_agent=for_agent)
             lease = await self._join(session, plan) if is_shared else None
             if lease is None:
                 spec = await self._spec(profile, plan)
@@ -116,6 +109,27 @@ class SandboxPool:
             lease.sandbox.broker = self._keeper.broker.handle
         self._lent[lease] = session
         return lease
+
+    def _plan(
+        self, profile: Profile, caller: Caller, loan: Loan, *, for_agent: bool
+    ) -> Callable[[], Layout]:
+        # Found once, so that a checkout which the call itself makes stays free to be filled.
+        below = functools.partial(self._planner.hider.governing_below, profile.access.write)
+        return functools.partial(
+            self._planner.plan,
+            profile,
+            self._private.for_session(self._private.session(caller)),
+            for_agent=for_agent,
+            additions=functools.partial(self._surroundings.of, caller),
+            layer=loan.mounts,
+            governing=functools.cache(below),
+        )
+
+    async def layout_for(self, profile: Profile, caller: Caller) -> Layout:
+        """Return the layout that an agent's call would get, and start no sandbox."""
+        async with self.layers.lend(caller.principal.id) as loan:
+            plan = self._plan(profile, caller, loan, for_agent=True)
+            return (await self._spec(profile, plan)).layout
 
     async def _join(self, session: Path, plan: Callable[[], Layout]) -> Lease | None:
         """Lend the session's shared sandbox, if it is in use and can be given the new layout."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from twogate.formats.text import nearest
 from twogate.permission.policy.packages import DECISIONS, ROOT
-from twogate.permission.policy.query import ASK_KEYS, REASON_KEYS
+from twogate.permission.policy.query import ACCESS_KEYS, ASK_KEYS, REASON_KEYS
 from twogate.permission.policy.sources import is_users
 from twogate.permission.rego.syntax import (
     Definition,
@@ -61,6 +61,18 @@ def bad_reasons(rule: Definition, reasons: Values, profiles: Names[str]) -> Iter
                     yield misspelling(key.place, "bad-reason", cause, key.value, keys)
                 elif key.value == "profile":
                     yield from _unknown_profiles(values, profiles)
+                elif key.value == "access":
+                    yield from _unknown_access(values)
+
+
+def _unknown_access(values: Values) -> Iterator[Finding]:
+    for access in values:
+        for names, _ in access.entries if isinstance(access, Collection) else ():
+            for key in names:
+                is_text = isinstance(key, Constant) and isinstance(key.value, str)
+                if isinstance(key, Constant) and is_text and key.value not in ACCESS_KEYS:
+                    cause = f"`access` has no key `{key.value}`"
+                    yield misspelling(key.place, "bad-reason", cause, str(key.value), ACCESS_KEYS)
 
 
 def _unknown_profiles(values: Values, profiles: Names[str]) -> Iterator[Finding]:
