@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from twogate.config.settings import Profile
@@ -24,6 +24,8 @@ class Command:
     """Whether it serves many calls, so that the observer must report changes without delay."""
     in_background: bool = False
     """Whether the agent goes on to other calls while it runs."""
+    outside: Mapping[str, str] | None = field(default=None, repr=False)
+    """The variables that it would have had with no sandbox, if they are not the gateway's."""
 
 
 class Executor(Protocol):

@@ -1,6 +1,7 @@
 """Resolves paths in which the agent may have planted symbolic links."""
 
 import contextlib
+import copy
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -86,6 +87,12 @@ class WritableFolders:
         self.checkout = checkout_shown(settings, self._roots)
         """The workspace, or the top of the repository that it is a subfolder of."""
         self._roots.add(self.checkout)
+
+    def with_more(self, paths: Iterable[str]) -> "WritableFolders":
+        """Return these folders and those."""
+        more = copy.copy(self)
+        more._roots = self._roots | set(map(os.path.realpath, paths))  # noqa: SLF001 - same class
+        return more
 
     def holds(self, path: str) -> bool:
         """Return whether a real path lies in one of these folders."""

@@ -8,7 +8,7 @@ import contextlib
 import os
 import select
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from . import ancestry, inotify
 from .channel import Channel, Message
@@ -30,10 +30,10 @@ class ChangesByCommand:
         # Closing an inotify instance takes milliseconds.
         self._spare: list[Changes] = []
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         """Send a message under the lock, since two threads share the channel."""
         with self._lock:
-            self._channel.send(message)
+            self._channel.send(message, fds)
 
     def open(self, command: int, *, at_once: bool) -> None:
         changes = self._spare.pop() if self._spare else Changes(self._channel, self._lock)

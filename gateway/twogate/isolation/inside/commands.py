@@ -59,6 +59,7 @@ class CommandRunner:
         self._tracer, self._changes = None, ChangesByCommand(channel)
         if setup["observe"]:
             self._tracer = Tracer(setup, self.guard, self._changes, self._on_new_task)
+        self.send = self._changes.send
         self._limits: Message = {}
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._is_idle = True

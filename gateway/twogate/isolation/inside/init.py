@@ -16,6 +16,7 @@ from .channel import Channel, Message
 from .commands import CommandRunner
 from .filters import fence_unix_sockets
 from .processes import mount_points
+from .request_socket import RequestSocket
 
 _POLL_EVERY = 0.025
 
@@ -111,12 +112,16 @@ def _obey(channel: Channel, runner: CommandRunner) -> None:
             runner.end_leftovers(order["number"], order["why"])
 
 
-def _serve(channel: Channel, service: Channel, runner: CommandRunner) -> None:
+def _serve(
+    channel: Channel, service: Channel, requests: RequestSocket, runner: CommandRunner
+) -> None:
     either = select.poll()
-    for each in (channel, service):
-        either.register(each.connection, select.POLLIN)
+    for connection in (channel.connection, service.connection, requests.listener):
+        either.register(connection, select.POLLIN)
     while True:
         ready = dict(either.poll())
+        if requests.listener.fileno() in ready:
+            requests.accept()
         for each, handle in ((channel, _obey), (service, _answer)):
             if each.connection.fileno() in ready:
                 handle(each, runner)
@@ -143,8 +148,9 @@ def main() -> None:
     # Not even in /tmp: a socket there may be that of a call with wider access.
     fence_unix_sockets(setup["sockets"])
     runner = CommandRunner(channel, setup)
+    requests = RequestSocket(runner.send)
     _in_background(lambda: _poll(runner))
-    _in_background(lambda: _serve(channel, service, runner))
+    _in_background(lambda: _serve(channel, service, requests, runner))
     if setup["observe"]:
         _check_tracing()
     # Commands share this process's user. Undumpable, it is closed to their ptrace and /proc;

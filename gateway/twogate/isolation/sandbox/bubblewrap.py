@@ -14,7 +14,7 @@ import structlog
 
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.blocks import SandboxSpec
-from twogate.isolation.inside import init, masks
+from twogate.isolation.inside import init, masks, request
 from twogate.isolation.inside.channel import Channel, Message
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT
 from twogate.isolation.sandbox.children import kill_child
@@ -46,6 +46,7 @@ def _options(spec: SandboxSpec, files: Mapping[str, int]) -> Iterator[str]:
     yield from ("--ro-bind", _INSIDE, f"{OWN_FILES}/inside", "--dir", SPARE_ROOT)
     yield from ("--tmpfs", EMPTY_FOLDER, "--remount-ro", EMPTY_FOLDER)
     yield from ("--ro-bind", "/dev/null", NO_FILE, "--ro-bind", mask, masks.MASK)
+    yield from ("--symlink", f"twogate-{os.urandom(16).hex()}", request.ADDRESS)
     for path, descriptor in files.items():
         yield from ("--ro-bind-data", str(descriptor), path)
     yield from ("--tmpfs", "/dev/shm", "--remount-ro", "/dev")

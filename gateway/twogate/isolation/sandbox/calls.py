@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from twogate.isolation.attribution.evidence import RefusalCollector, named_processes
@@ -23,6 +23,8 @@ class Call:
     in_background: bool = False
     running: RunningCall | None = None
     """None unless it is an agent's command."""
+    outside: Mapping[str, str] | None = field(default=None, repr=False)
+    """See `Command.outside`."""
     finished: asyncio.Future[Message] | None = None
     """The observer's account of its command's end. None until that is started."""
 
@@ -39,7 +41,7 @@ class Calls:
         self._numbers = itertools.count(1)
         self._lent: dict[int, Call] = {}
         self._has_leftovers = False
-        self._latest: RunningCall | None = None
+        self._latest = Call(0)
         self.empty = asyncio.Event()
         self.empty.set()
         self.answered = asyncio.Event()
@@ -65,7 +67,10 @@ class Calls:
 
     def running_call(self, number: int | None) -> RunningCall | None:
         """Return the call that answers for a process. For a leftover, that is the latest one."""
-        return call.running if (call := self._lent.get(number or 0)) else self._latest
+        return self.answering_for(number).running
+
+    def answering_for(self, number: int | None) -> Call:
+        return self._lent.get(number or 0, self._latest)
 
     def only_one(self) -> Call | None:
         """Return the call to which every process belongs, if there is one."""
@@ -73,7 +78,7 @@ class Calls:
         return running[0] if len(running) == 1 and not self._has_leftovers else None
 
     def begin(self, call: Call) -> None:
-        self._latest = call.running or self._latest
+        self._latest = call if call.running else self._latest
         call.finished = asyncio.get_running_loop().create_future()
         self.empty.clear()
 

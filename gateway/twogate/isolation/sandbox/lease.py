@@ -39,7 +39,7 @@ class Lease:
 
     async def start(self, command: Command) -> None:
         self._time_limit, self._call.in_background = command.time_limit, command.in_background
-        self._call.running = running_call.get()
+        self._call.running, self._call.outside = running_call.get(), command.outside
         request = {
             "argv": list(command.argv),
             "cwd": command.cwd,

@@ -140,7 +140,7 @@ class SandboxPool:
         if self.shared.remove_if_unused(session):
             await self._keep_or_close(sandbox, session)
             return None
-        sandbox.plan, sandbox.planning = plan, self._planning
+        sandbox.plan, sandbox.planning, sandbox.writable = plan, self._planning, self._writable
         sandbox.mark_for = functools.partial(self._mark_for, serves=False)
         # This keeps it the session's, if its other calls end meanwhile.
         waiting = sandbox.calls.add()
@@ -298,6 +298,7 @@ class SandboxPool:
             sandbox.resources.enter_context(loan.hold())
             sandbox.resources.enter_context(self._private.hold(session, sandbox.spec.layout))
             sandbox.mark_for = functools.partial(self._mark_for, serves=serves)
+            sandbox.writable = self._writable
             sandbox.add_mark(sandbox.spec.layout)
             await self._start(sandbox, session, loan)
         except BaseException:

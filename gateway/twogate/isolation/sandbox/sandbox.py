@@ -26,11 +26,14 @@ from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.network import egress
 from twogate.isolation.network.clients import command_behind
 from twogate.isolation.network.namespace import Network, PublishedPorts, listed_loopback
+from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.authorship import Authorship
 from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.new_secrets import Newcomer, NewSecrets
 from twogate.isolation.plan.private_folders import make_mount_points
+from twogate.isolation.requester import Requester
+from twogate.isolation.requests.server import RequestServer
 from twogate.isolation.sandbox.bubblewrap import Bubblewrap
 from twogate.isolation.sandbox.calls import Call, Calls
 from twogate.isolation.sandbox.growth import growth, is_bypassed
@@ -67,6 +70,8 @@ class Sandbox:
 
     mark_for: Callable[[Layout], Writer]
     """Makes the mark of what a layout lets it write. The pool sets it."""
+    writable: WritableFolders
+    """The pool sets this too."""
 
     def __init__(
         self,
@@ -96,6 +101,7 @@ class Sandbox:
         self.resources = contextlib.ExitStack()
         """Released when the sandbox has ended."""
         self._bubblewrap = Bubblewrap(self._on_message)
+        self._requests = RequestServer()
         self._marks: list[Writer] = []
         """Busy for as long as a process lives in it."""
         self._mentioned: set[int] = set()
@@ -158,6 +164,9 @@ class Sandbox:
     def _on_message(self, message: Message) -> None:
         if message["type"] == "request":
             self._answering = asyncio.create_task(self._answer(message))
+            return
+        if message["type"] == "connection":
+            self._requests.take(message["fds"][0], self.requester(message["command"]))
             return
         # /dev/shm may be what filled the memory.
         self._is_stale |= bool(message.get("limit") or message.get("why"))
@@ -260,6 +269,16 @@ class Sandbox:
         block = Blocked("network", refusal.target, "network", "proxy")
         for collector in self.calls.collectors_of(number):
             collector.add(Observation(block, Weight.STRONG, errno.EACCES))
+
+    def requester(self, number: int | None) -> Requester:
+        """Return what is known of a process of the command with this number."""
+
+        def report(block: Blocked) -> None:
+            for collector in self.calls.collectors_of(number):
+                collector.add(Observation(block, Weight.STRONG, errno.EACCES))
+
+        call = self.calls.answering_for(number)
+        return Requester(self.spec, call.running, call.outside or os.environ, report, self.writable)
 
     def is_reusable(self) -> bool:
         """Return whether it is alive and empty, with no limit hit and no mount changed."""
@@ -490,6 +509,7 @@ class Sandbox:
             await self._bubblewrap.close()
         finally:
             self.authorship.close()
+            await self._requests.close()
             if monitor := self._monitor:
                 monitor.cancel()
                 await asyncio.wait([monitor])

@@ -95,6 +95,7 @@ class WrappedCommand:
             limit,
             relay.terminal,
             in_background=self.in_background,
+            outside=self.env,
         )
 
     def _record_output(self, data: bytes) -> bytes:
