@@ -1,11 +1,13 @@
 """The `twogate allow` that would end a prompt."""
 
+import itertools
 import os
 import re
 import shlex
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from twogate.actions.shell.evaluate.messages import holds_a_message, names_a_message
 from twogate.model import Action
 
 _RUNS_ANYTHING = re.compile(
@@ -15,6 +17,9 @@ _RUNS_ANYTHING = re.compile(
     r"|env|eval|exec|source|xargs|sudo|su|doas|nohup|watch|parallel"
 )
 _LEADS_TO_A_PROGRAM = ("run", "exec", "eval", "dlx", "x", "tool")
+_MOST_WORDS, _MOST_CHARACTERS = 6, 60
+_NAME = re.compile(r"[\w./:@=+,~%-]{1,40}")
+_VERB = re.compile(r"[a-z][a-z:-]*")
 
 
 def runs_anything(words: Sequence[str]) -> bool:
@@ -23,13 +28,30 @@ def runs_anything(words: Sequence[str]) -> bool:
     return open_ended and _RUNS_ANYTHING.fullmatch(os.path.basename(words[0])) is not None
 
 
+def short_command(action: Action) -> list[str] | None:
+    """The first words of a command, with no message or other text. None if they run any code."""
+    program, arguments = action.facts["program"], action.facts["argv"][1:]
+
+    def is_name(word: str) -> bool:
+        is_message = names_a_message(program, word) or holds_a_message(program, word)
+        return _NAME.fullmatch(word) is not None and not is_message
+
+    names = list(itertools.takewhile(is_name, arguments[: _MOST_WORDS - 1]))
+    least = len(names)
+    if names != arguments or len(" ".join(names)) > _MOST_CHARACTERS:
+        at = names.index(verb) if (verb := action.facts["subcommand"]) in names else 0
+        least = at + len(list(itertools.takewhile(_VERB.fullmatch, names[at : at + 2])))
+    choices = ([program, *names[:count]] for count in range(least, len(names) + 1))
+    return next((words for words in choices if not runs_anything(words)), None)
+
+
 def grant_option(action: Action) -> list[str] | None:
     """The arguments of a `twogate allow` for this action, if a narrow one exists."""
     facts = action.facts
     match action.kind:
         case "exec":
-            words = [facts["program"], *facts["argv"][1:]]
-            return None if runs_anything(words) else [shlex.join(words)]
+            words = short_command(action)
+            return words and [shlex.join(words)]
         case "connect":
             return ["--host", facts["host"]]
         case "read" if not (facts["secret"] or facts["in_workspace"]):

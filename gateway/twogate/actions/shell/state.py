@@ -41,6 +41,8 @@ class LikelyText:
     """Output that is probably this text. It can add actions, but never makes a word known."""
 
     text: str
+    is_exact: bool = False
+    """It is certain, so it does make a word known where that is a message."""
 
 
 Output: TypeAlias = Listing | CommitHash | RepositoryRoot | LikelyText

@@ -11,12 +11,14 @@ from twogate.actions.braces import MOST_WORDS, expand_braces
 from twogate.actions.limits import TooLargeError, WorkLimit
 from twogate.actions.shell import globs
 from twogate.actions.shell.effects import Effects
+from twogate.actions.shell.evaluate.messages import exact_text, is_inert
 from twogate.actions.shell.evaluate.variables import is_public
 from twogate.actions.shell.programs.network import connect
 from twogate.actions.shell.state import (
     TOO_MANY_STATES,
     Arg,
     CommitHash,
+    LikelyText,
     Listing,
     Output,
     ShellState,
@@ -71,7 +73,7 @@ class Expander:
     def value(self, word: Word, state: ShellState) -> Arg:
         """Expand a word with no splitting, braces or globs, as in an assignment."""
         value = _concatenate(_with_home([self._piece(part, state) for part in word], state))
-        return replace(value, output=None) if value.output else value
+        return replace(value, output=None) if value.output and exact_text(value) is None else value
 
     def redirects(
         self, redirects: tuple[Redirect, ...], state: ShellState, stdin: Stdin
@@ -158,7 +160,9 @@ class Expander:
         if value.known and usable and self._has_room(len(value.text)):
             return value
         single = (part.quoted and part.name != "@") or part.name in _NUMBERS
-        return unknown(f"${part.name}", value.sources, single=single)
+        found = unknown(f"${part.name}", value.sources, single=single)
+        text = exact_text(value)
+        return replace(found, output=value.output) if text and self._has_room(len(text)) else found
 
     def _glob(self, field: list[_Piece], state: ShellState) -> list[Arg]:
         arg = _concatenate(field)
@@ -222,13 +226,21 @@ def _concatenate(pieces: list[_Piece]) -> Arg:
         sources=frozenset[str]().union(*(value.sources for value in values)),
         pipe=len(pieces) == 1 and any(value.pipe for value in values),
         may_be_secret=any(value.may_be_secret for value in values),
-        output=_output(pieces) if len(values) == 1 and values[0].output else None,
+        output=_output(pieces, values) if any(value.output for value in values) else None,
     )
 
 
-def _output(pieces: list[_Piece]) -> Output | None:
+def _exact(piece: _Piece) -> str | None:
+    if isinstance(piece, Text):
+        return piece.value if is_inert(piece) else None
+    return piece.arg.text if piece.arg.known and piece.quoted else exact_text(piece.arg)
+
+
+def _output(pieces: list[_Piece], values: list[Arg]) -> Output | None:
+    if None not in (texts := [*map(_exact, pieces)]):
+        return LikelyText("".join(filter(None, texts)), is_exact=True)
     first, rest = pieces[0], "".join(map(_text, pieces[1:]))
-    if isinstance(first, Text):
+    if isinstance(first, Text) or len(values) > 1:
         return None
     is_range = isinstance(first.arg.output, CommitHash) and re.fullmatch(r"\.{2,3}\w[\w/-]*", rest)
     return first.arg.output if is_range or not rest else None

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from twogate.actions.limits import WorkLimit
 from twogate.actions.shell.effects import Effects
-from twogate.actions.shell.evaluate import outputs
+from twogate.actions.shell.evaluate import messages, outputs
 from twogate.actions.shell.evaluate.builtins import BUILTINS, EndStates, either_way
 from twogate.actions.shell.evaluate.expansion import Expander, Substituted, is_number
 from twogate.actions.shell.evaluate.variables import assign
@@ -23,6 +23,7 @@ from twogate.actions.shell.state import (
     MOST_STATES,
     TOO_MANY_STATES,
     Arg,
+    LikelyText,
     Listing,
     Output,
     ShellState,
@@ -191,6 +192,10 @@ class Walker:
     def _substitute(self, body: tree.Node, state: ShellState, pipe: str) -> Substituted:
         start = len(self._ran)
         output = self._pipeline(body.stages if isinstance(body, tree.Pipeline) else (body,), state)
+        if not state.functions and (fixed := messages.fixed_output(body)):
+            program = registry.program_named(fixed[0], state)
+            is_real = not registry.may_be_planted(program, self._effects.paths, state.cwd)
+            output = LikelyText(fixed[1], is_exact=is_real)
         return frozenset() if pipe == ">" else self._stdin.sources.union(self._ran[start:]), output
 
     def _redirected(self, node: tree.Redirected, state: ShellState) -> EndStates:
@@ -354,6 +359,7 @@ class Walker:
 
     def _launch(self, argv: list[Arg], state: ShellState) -> EndStates:
         if any(arg.output for arg in argv):
+            argv = messages.with_known_messages(argv)
             if likely := outputs.likely_words(argv):
                 self._start(Launch(likely, state.cwd), state)
             argv = outputs.trust_harmless_outputs(argv, state.cwd, self._effects)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from twogate.actions.shell.programs import package_managers
 from twogate.actions.shell.programs.invocation import Examiner, Invocation, Launch, Script, texts
 from twogate.actions.shell.programs.options import Options, parse
+from twogate.actions.shell.programs.plain_code import is_plain
 from twogate.actions.shell.state import Arg, joined, unknown
 
 _XARGS = (
@@ -236,11 +237,17 @@ def _shell(call: Invocation) -> None:
         _code(call, operands[0], tuple(operands[2:]) if all(a.single for a in operands) else None)
         usual = set(texts(options.values("-o"))) <= {"pipefail", "errexit", "nounset", "xtrace"}
         usual &= options.all_known and not options.has("-O --rcfile --init-file")
-        # The code is read as bash, which another shell may not do.
-        posix = call.name in ("sh", "dash") and len(operands[0].text) <= 65536
-        posix = posix and not _NOT_POSIX.search(operands[0].text)
         known = all(arg.known for arg in args[: len(args) - len(operands) + 1])
-        call.transparent = usual and known and (call.name == "bash" or posix)
+        if not (is_alike := _reads_as_bash(call.name, operands)) and known:
+            call.opaque(f"{call.name} may read this code in another way than bash does")
+        call.transparent = usual and known and is_alike
+
+
+def _reads_as_bash(shell: str, operands: list[Arg]) -> bool:
+    code = operands[0].text
+    is_posix = shell in ("sh", "dash") and len(code) <= 65536 and not _NOT_POSIX.search(code)
+    # fish takes options after its code too.
+    return shell == "bash" or is_posix or (len(operands) == 1 and is_plain(shell, code))
 
 
 def _interpreter(call: Invocation) -> None:

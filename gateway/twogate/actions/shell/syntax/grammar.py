@@ -179,12 +179,16 @@ class Grammar:
         operator, descriptor = node["Op"], node.get("N", {}).get("Value", "")
         if operator not in ("<<", "<<-"):
             return tree.Redirect(operator, self._word(node["Word"]), descriptor)
+        body = self._here_document(node)
+        return tree.Redirect("<<", _without_tabs(body) if operator == "<<-" else body, descriptor)
+
+    def _here_document(self, node: JsonObject) -> Word:
         parts = node.get("Hdoc", {}).get("Parts", ())
         if re.search(r"['\"\\]", self._text(node["Word"])):
             text = "".join(part.get("Value", "") for part in parts).translate(_RESTORE)
             if parts:
                 self.verbatim[node["Hdoc"]["Pos"]["Offset"]] = node["Hdoc"]["End"]["Offset"]
-            return tree.Redirect("<<", (Text(text, quoted=True),), descriptor)
+            return (Text(text, quoted=True),)
         body = [piece for part in parts for piece in self._part(part, "$`\\")]
         if parts and re.search(r"\S\\\n|^\\\n", self._text(node["Hdoc"]), re.M):
             # Bash joins such lines before it looks for the end, and shfmt does not.
@@ -193,7 +197,7 @@ class Grammar:
             ends_early = self._text(node["Word"]) in lines
             inner = (tree.Unreadable(f"{why} may end it"),) if ends_early else ()
             body.append(Computed(why, quoted=True, inner=inner))
-        return tree.Redirect("<<", tuple(body), descriptor)
+        return tuple(body)
 
     def _word(self, node: JsonObject) -> Word:
         parts = (self._part(part, None) for part in node.get("Parts", ()))
@@ -235,7 +239,16 @@ class Grammar:
         if node.get("TempFile") or node.get("ReplyVar"):
             why = "it has a substitution that runs in the same shell"
             return sequence(tree.Unreadable(why), self.statements(node.get("Stmts")))
+        if "<<" in source and any(map(self._may_end_early, _here_documents(node))):
+            why = "a line of a here-document may end it, and the substitution too"
+            return sequence(tree.Unreadable(why), self.statements(node.get("Stmts")))
         return self.statements(node.get("Stmts"))
+
+    def _may_end_early(self, redirect: JsonObject) -> bool:
+        """In a substitution, bash also ends one at a line like `EOF)`, and shfmt does not."""
+        end = re.sub(r"['\"\\]", "", self._text(redirect["Word"]))
+        lines = (line.lstrip("\t") for line in self._text(redirect["Hdoc"]).split("\n"))
+        return any(line.startswith(end) and ")" in line[len(end) :] for line in lines)
 
     def _parameter(self, node: JsonObject, quoted: bool) -> Part:
         source = self._text(node)
@@ -257,6 +270,25 @@ class Grammar:
         if any(_holds_command(each.get("Value", "")) for each in texts):
             inner.append(tree.Unreadable("a command stands where the parser sees only text"))
         return Computed(self._text(node), False, tuple(inner))
+
+
+def _here_documents(value: Any) -> Iterator[JsonObject]:
+    """Yield the redirects below a node that have one, less those of inner substitutions."""
+    if isinstance(value, dict) and "Hdoc" in value:
+        yield value
+    for child in value.values() if isinstance(value, dict) else value:
+        if isinstance(child, list) or (isinstance(child, dict) and child.get("Type") != "CmdSubst"):
+            yield from _here_documents(child)
+
+
+def _without_tabs(body: Word) -> Word:
+    """Remove the tabs that start the lines of a here-document, as `<<-` does."""
+    return tuple(
+        replace(part, value=re.sub(r"(?m)^\t+" if at == 0 else r"(?<=\n)\t+", "", part.value))
+        if isinstance(part, Text)
+        else part
+        for at, part in enumerate(body)
+    )
 
 
 def _holds_command(text: str) -> bool:
