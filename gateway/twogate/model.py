@@ -12,6 +12,7 @@ ActionKind: TypeAlias = Literal[
 ]
 Decider: TypeAlias = Literal["policy", "default", "reviewer", "handler", "agent"]
 Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit"]
+Bearing: TypeAlias = Literal["cause", "suspect", "weak", "none"]
 Circumstance: TypeAlias = Literal[
     "absent",
     "copied",
@@ -323,6 +324,11 @@ class Blocked:
     """It shapes the message, and is no part of the result's JSON."""
     lifted_by: Access = field(default=NO_ACCESS, compare=False)
     """What a person could add to lift it, where the part that refused knows. Nor is this."""
+    bearing: Bearing = field(default="cause", compare=False)
+    """How likely it is to have spoilt the call's work. This and the rest shape what is offered."""
+    argv: tuple[str, ...] = field(default=(), compare=False)
+    cwd: str = field(default="/", compare=False)
+    """Both are those of the process that met it, if that is known."""
 
     def to_json(self) -> JsonObject:
         return {key: getattr(self, key) for key in ("resource", "target", "rule", "by")}
@@ -340,11 +346,13 @@ class Isolation:
     """Calls to one server overlapped, so a block may belong to another of them."""
     access: Access = NO_ACCESS
     """What was added to the profile for this call."""
+    offered: Access = NO_ACCESS
+    """What a person is asked to add if the call is sent again."""
 
     def to_json(self) -> JsonObject:
         shown = {**vars(self), "blocked": [block.to_json() for block in self.blocked]}
-        shown.pop("access", None)
-        return shown | ({"access": self.access.to_json()} if self.access else {})
+        added = {key: shown.pop(key, None) for key in ("access", "offered")}
+        return shown | {key: access.to_json() for key, access in added.items() if access}
 
 
 @dataclass(frozen=True)
@@ -370,6 +378,12 @@ class Outcome:
     """An MCP server's whole result."""
     unreported: bool = False
     """It is `unresolved` only because its caller, who ran it, does not say how it ended."""
+    unasked: tuple[tuple[str, ...], ...] = ()
+    """The changes to git's config that were refused for want of a yes, each as its fields."""
+    variables: Mapping[str, str] | None = field(default=None, repr=False)
+    """The environment from which a command's own was chosen."""
+    missed: tuple[str, ...] = ()
+    """The names of those that were kept out, and that it seems to want."""
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,23 @@ class Changes:
     """Why some of the changes may not be the call's."""
 
 
+@dataclass(frozen=True)
+class Offer:
+    """What a person is asked for if a blocked call, or the part that is left, is sent again."""
+
+    access: Access
+    changes: tuple[tuple[str, ...], ...] = ()
+    """As `Outcome.unasked` has them."""
+    keys: tuple[str, ...] = ()
+    """Keyed digests of the whole call, and then of its actions that met a block."""
+    sure_keys: tuple[str, ...] = ()
+    """Those of them that would meet it again, whatever the agent has changed meanwhile."""
+    parts: tuple[str, ...] = ()
+    """Keyed digests of all that the call ran."""
+    seq: int | None = None
+    """The outcome that made it, once that is on record."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Received:
     """A call that an entrance has handed to the gateway."""
@@ -96,6 +113,8 @@ class Judged(Received):
     """All that the profile allows, as text, so that widening the profile voids approvals."""
     access: Access = NO_ACCESS
     """What is added to that profile for this call alone."""
+    offer: Offer | None = None
+    """The offer of an earlier call that this one takes up."""
     unreachable: Blocked | None = None
     """What its sandbox would refuse, and no yes could open. Such a call is not started."""
     accepts: tuple[str, ...] = ()
@@ -177,3 +196,4 @@ class Finished:
     handlers: tuple[HandlerReport, ...] = ()
     files_left: Overwrites | None = None
     """The files as an approved call left them."""
+    offer: Offer | None = None

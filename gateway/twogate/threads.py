@@ -52,6 +52,14 @@ async def without_cancelling(work: Callable[[*Args], T], *args: *Args) -> T:
     return future.result()
 
 
+def cancel_later() -> None:
+    """Put off a cancellation that has just been caught, until the task's next `await`."""
+    task = asyncio.current_task()
+    assert task is not None
+    task.uncancel()
+    task.cancel()
+
+
 def in_thread(work: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T]:
     """Run work in one of the current principal's threads, with the caller's context variables."""
     context = contextvars.copy_context()

@@ -280,7 +280,9 @@ def results():
     result = _filled(
         model.Result,
         permission=_filled(model.Permission, rules=[_filled(model.Rule, access=access)]),
-        isolation=_filled(model.Isolation, blocked=[_filled(model.Blocked)], access=access),
+        isolation=_filled(
+            model.Isolation, blocked=[_filled(model.Blocked)], access=access, offered=access
+        ),
         upstream_extras={"structuredContent": "set"},
     )
     values = {

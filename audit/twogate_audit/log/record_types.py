@@ -105,6 +105,8 @@ class DecisionRecord(CallRecord, frozen=True, kw_only=True, tag="decision"):
     """Whether the profile is enforced by a sandbox."""
     access: tuple[str, ...] = ()
     """The kinds of access that are added to the profile for this call. The payload lists it."""
+    takes: int | None = None
+    """The outcome whose offer it takes up."""
     agent_sandbox: str | None = None
     """The agent whose own sandbox was to run it, in place of Twogate's."""
     fingerprint: str = ""
@@ -171,6 +173,12 @@ class OutcomeRecord(CallRecord, frozen=True, kw_only=True, tag="outcome"):
     """Whether the sandbox's refusals could be seen."""
     blocked: tuple[str, ...] = ()
     """The kinds of resource that the sandbox refused."""
+    offer_keys: tuple[str, ...] = ()
+    """Keyed digests of the calls that now ask for more access. The payload has the offer."""
+    offer_sure_keys: tuple[str, ...] = ()
+    """Those of them that ask whatever the session changes meanwhile."""
+    takes: int | None = None
+    """The earlier outcome whose offer the call took up."""
     changed: int | None = None
     """How many files it changed. None if no snapshot was taken."""
     files: tuple[str, ...] = ()

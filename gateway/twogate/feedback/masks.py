@@ -1,7 +1,7 @@
 """A result without its secrets, and the refusal of an edit that would write a mask over one."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from twogate.actions.overwrites import is_interpreter, named_files
@@ -9,7 +9,9 @@ from twogate.errors import InputError
 from twogate.formats.text import decode, visible
 from twogate.isolation.git import start_of
 from twogate.masking import MASK, masked, masks_for, texts_in
-from twogate.model import Action, JsonObject, Result
+from twogate.masking.env_files import LoadedValues
+from twogate.model import Action, JsonObject, Outcome, Result
+from twogate.stages import Admitted
 from twogate_audit import large_json
 
 MASKED_NOTE = (
@@ -43,6 +45,25 @@ def masked_result(result: Result) -> Result:
         noteworthy=True,
         masked=True,
     )
+
+
+def masking_env_files(admitted: Admitted) -> Callable[[Outcome], Outcome] | None:
+    """Read the `.env` files that a yes has opened. Return what masks their values in an outcome."""
+    if not (values := LoadedValues(admitted.access.read)):
+        return None
+
+    def hidden(text: str) -> str:
+        return values.masked_text(masked(text))
+
+    def with_masks(outcome: Outcome) -> Outcome:
+        content = tuple(block | {"text": hidden(block["text"])} for block in outcome.content)
+        blocks = tuple(replace(b, target=hidden(b.target)) for b in outcome.isolation.blocked)
+        notes = tuple(map(hidden, outcome.notes))
+        notes += (MASKED_NOTE,) * (content != outcome.content)
+        isolation = replace(outcome.isolation, blocked=blocks)
+        return replace(outcome, content=content, isolation=isolation, notes=notes)
+
+    return with_masks
 
 
 def masks_in_file(path: str, *, only_given: bool) -> set[str]:

@@ -11,6 +11,7 @@ import structlog
 from twogate.errors import TwogateError
 from twogate.feedback.blocks import advice, consequence, described
 from twogate.feedback.masks import MASKED_NOTE
+from twogate.feedback.offers import invitation
 from twogate.formats.text import shorten, visible
 from twogate.masking import MASK
 from twogate.model import (
@@ -287,10 +288,13 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
     subject = "the tool" if code is None else "the command"
     blocks = described(isolation) if isolation.blocked else ""
     remedy = advice(isolation, workspace)
+    if isolation.offered:
+        asking = invitation(isolation.offered, is_command=code is not None)
+        remedy = _join(asking, remedy and f"Otherwise: {remedy}")
     match outcome.status:
         case Status.SANDBOX_DENIED:
-            can_be_asked = any(block.circumstance == "unasked" for block in isolation.blocked)
-            return Retry.AFTER_CHANGE, _join(
+            can_be_asked = isolation.offered or outcome.unasked
+            return Retry.AFTER_APPROVAL if can_be_asked else Retry.AFTER_CHANGE, _join(
                 f"Sandbox denied: permission was granted and {subject} ran, but {blocks}.",
                 "" if can_be_asked else "Approval would not change this.",
                 remedy,
@@ -307,12 +311,13 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
             how = "reported a failure" if code is None else f"exited with status {code}"
             # A write that is held succeeds, so it is no cause.
             is_suspect = any(block.circumstance != "held" for block in isolation.blocked)
+            lead = "" if isolation.offered else "If it is: "
             aside = blocks and f"Also, {blocks}, so {consequence(isolation)}. {remedy}"
             return Retry.AFTER_CHANGE, _join(
                 f"Tool error: permission was granted, and {subject} ran and {how}.",
-                f"On the way, {blocks}, which may be the cause. If it is: {remedy}"
+                f"On the way, {blocks}, which may be the cause. {lead}{remedy}"
                 if is_suspect
-                else _join(_blameless(isolation), aside),
+                else _join(_blameless(isolation), aside or remedy),
             )
     return Retry.NEVER, _join(
         f"OK: {subject} ran and reported success.",

@@ -16,7 +16,10 @@ from twogate.model import NO_ACCESS, Access, Action, Blocked
 
 # These write a file by putting a new one in its place.
 _REPLACING = frozenset(("sed", "perl", "mv", "install", "ln", "rsync", "gzip", "gunzip", "xz"))
-_IGNORING_PROXIES = frozenset(("ssh", "scp", "sftp", "nc", "ncat", "netcat", "telnet"))
+IGNORING_PROXIES = frozenset(
+    {"ssh", "scp", "sftp", "nc", "ncat", "netcat", "telnet", "ping", "dig", "nslookup", "host"}
+    | {"psql", "pg_dump", "mysql", "mysqldump", "redis-cli", "mongosh"}
+)
 _MOST_WORDS = 200
 
 
@@ -54,11 +57,11 @@ class NamedNeeds:
             else:
                 names = () if is_host else self._names_for(need.block.target)
                 needed += ((need.key, thing) for thing in (need.thing, *names))
-        return _without_repeats(Access.of(needed)), None
+        return without_repeats(Access.of(needed)), None
 
     def _can_use_proxy(self, target: str) -> bool:
         is_mirrored = any(one.is_loopback for one in egress.addresses_of(HostRule.of(target).host))
-        return is_mirrored or _IGNORING_PROXIES.isdisjoint(self._programs)
+        return is_mirrored or IGNORING_PROXIES.isdisjoint(self._programs)
 
     def _of(self, action: Action) -> Need | None:
         match action.kind:
@@ -137,7 +140,7 @@ class NamedNeeds:
                     yield named
 
 
-def _without_repeats(access: Access) -> Access:
+def without_repeats(access: Access) -> Access:
     """Leave out each path that a folder in the list already opens."""
     writable, readable = set(access.write), {*access.read, *access.write}
     return replace(

@@ -136,6 +136,10 @@ class Secrets(PathPatterns):
         self._starts = tuple(start for start, _ in self.places)
         self._hides_whole = functools.lru_cache(maxsize=1 << 16)(self.covers_folder)
         self.exemptions = Exemptions(settings, self.is_named)
+        usual = settings.profiles[settings.profile]
+        opened = (*usual.read, *usual.write) if "read-secret" in settings.policy.disable else ()
+        self.left_open = frozenset(map(str, opened))
+        """The paths that the user has opened both in the profile and in the policy."""
 
     def is_named(self, path: str) -> bool:
         """Like `covers`, and quicker, but blind to files that only their folder makes secret."""

@@ -7,7 +7,7 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -88,6 +88,12 @@ def learn_environment(settings: Settings | None, env: Mapping[str, str]) -> None
     listed = tuple(pattern for each in profiles for pattern in each.env)
     found = (secret for name, value in env.items() for secret in _of_variable(name, value, listed))
     _learn(found, settings, env)
+
+
+def learn_file(settings: Sequence[tuple[str, str]]) -> None:
+    """Learn the secrets among the names and values of a `.env` file."""
+    found = (secret for name, value in settings for secret in _of_variable(name, value, ("*",)))
+    _learn(found, None, {**os.environ, **dict(settings)})
 
 
 def _learn(

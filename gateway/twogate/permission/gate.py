@@ -20,6 +20,7 @@ from twogate.model import (
     Tool,
     Verdict,
 )
+from twogate.permission.access_requests import asking_for_access
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.query import policy_input
 from twogate.permission.searches import with_advice, with_searched_files
@@ -39,7 +40,7 @@ async def policy_verdict(
     rulings = ruled.rulings
     if facts["tool"]["inert"] and not ruled.rules:
         rulings = tuple(Ruling(action, Decision.ALLOW, (_INERT,)) for action in actions)
-    rulings = tuple(_ask_if_unfollowed(with_advice(ruling)) for ruling in rulings)
+    rulings = tuple(asking_for_access(_ask_if_unfollowed(with_advice(each))) for each in rulings)
     return replace(ruled, rulings=rulings, policy_rulings=rulings)
 
 
@@ -157,7 +158,7 @@ def _may_change(facts: JsonObject, actions: Sequence[Action], verdict: Verdict) 
     return any(
         not (claims_to_read if action.kind == "call" else action.facts.get("read_only"))
         for action in actions
-        if action.kind not in ("read", "connect")
+        if action.kind not in ("read", "connect", "access")
     )
 
 

@@ -9,15 +9,13 @@ from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.isolation.isolator import Isolator
-from twogate.model import Access, Action, Decision, Rule, Ruling
+from twogate.model import Access, Action, Rule
 from twogate.stages import Judged
 from twogate.threads import in_thread
 
-_CHECKOUT = Rule("more-access", "git would make a checkout where the sandbox cannot write.")
-
 
 class Needs:
-    """Only a call that asks gains access here, so only a person's yes widens the sandbox."""
+    """The pipeline makes every call ask that gains access here."""
 
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._settings, self._isolator = settings, isolator
@@ -57,8 +55,6 @@ class Needs:
         access, block = await in_thread(named.offer, actions, isolator.offers)
         if block:
             return replace(judged, unreachable=block)
-        if access and not judged.asks:
-            judged = judged.with_ruling(Ruling(Action("call"), Decision.ASK, (_CHECKOUT,)))
         return judged.with_access(access)
 
     def _asked_by(self, rule: Rule) -> Access:

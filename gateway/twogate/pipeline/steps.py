@@ -44,7 +44,7 @@ from twogate.approvals.waiting import Waiting
 from twogate.config.settings import Settings
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
-from twogate.feedback.masks import may_write_mask, refuse_mask_over_secret
+from twogate.feedback.masks import masking_env_files, may_write_mask, refuse_mask_over_secret
 from twogate.feedback.results import cause_of
 from twogate.isolation.attribution.writes import note_company
 from twogate.isolation.executor import Executor
@@ -52,6 +52,8 @@ from twogate.isolation.isolator import Isolator
 from twogate.isolation.running_call import RunningCall
 from twogate.mcp.peers import Peer
 from twogate.model import (
+    NO_ACCESS,
+    Access,
     Action,
     Decision,
     Intent,
@@ -63,8 +65,11 @@ from twogate.model import (
     ToolCall,
     Verdict,
 )
+from twogate.permission.access_requests import access_actions, access_in, rulings_on
+from twogate.permission.env_files import offers_env_file, without_a_way_out
 from twogate.permission.gate import PermissionGate, unmet_profile_requests
 from twogate.permission.needs import Needs
+from twogate.permission.policy.active import Policy
 from twogate.permission.policy.live import LivePolicy
 from twogate.permission.requests import request_verdict
 from twogate.permission.self_protection import asking_about
@@ -72,16 +77,18 @@ from twogate.pipeline import agent_rules
 from twogate.pipeline.own_edits import OwnEdits
 from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder
+from twogate.pipeline.resends import Resends
 from twogate.pipeline.tasks import Tasks
 from twogate.sessions.handlers.runner import Handlers
 from twogate.sessions.labels import Labeller
 from twogate.sessions.memory import Memory, recall
 from twogate.sessions.snapshots.around_calls import Snapshots
-from twogate.stages import Admitted, Finished, Handover, Judged, Received
+from twogate.stages import Admitted, Finished, Handover, Judged, Offer, Received
 from twogate.state.approvals import ApprovalStep
 from twogate.state.facts import Earlier, Outdated
+from twogate.state.offers import OpenOffers
 from twogate.state.tallies import key_of
-from twogate.threads import at_once_or_in_thread, in_thread, without_cancelling
+from twogate.threads import at_once_or_in_thread, cancel_later, in_thread, without_cancelling
 from twogate.tools.builtin.runner import Run
 from twogate.tools.pins import Pins, change_ruling
 from twogate.tools.schema.gate import check_against_own_schema
@@ -132,7 +139,7 @@ class Pipeline:
         self._paths = Paths(str(settings.workspace), isolator.secrets)
         self._interpreter = Interpreter(settings, self._paths)
         self._permission = PermissionGate(settings, isolator.protected, self._paths)
-        self._needs = Needs(settings, isolator)
+        self._needs, self._resends = Needs(settings, isolator), Resends(isolator, self._paths)
         self._labeller, self._own_edits = Labeller(settings), OwnEdits(isolator.secrets)
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._has_tried_sandbox = False
@@ -178,7 +185,8 @@ class Pipeline:
             try:
                 await self.check_repeat(stage.call)
                 stage, memory = await self.recall_session(stage, turn)
-                stage = await self._judge(stage, request.own, memory.facts, request.peer)
+                offers = memory.tally.offers
+                stage = await self._judge(stage, request.own, memory.facts, offers, request.peer)
                 stage = await self.ask_handlers(stage)
                 stage = await self.plan_handover(stage, request.own)
                 run = await self.prepare(stage, request.peer, resources)
@@ -195,6 +203,7 @@ class Pipeline:
         received: Received,
         stand_in: OwnTool | Tool | None,
         overrides: JsonObject | None,
+        offers: OpenOffers,
         peer: Peer | None = None,
         *,
         dry_run: bool = False,
@@ -203,7 +212,9 @@ class Pipeline:
         call, own = received.call, stand_in if isinstance(stand_in, OwnTool) else None
         tool = await self.check_schema(call, stand_in, peer)
         intent = await self.find_actions(call, tool, own)
-        judged = await self.ask_policy(received, tool, intent, own, overrides, dry_run=dry_run)
+        judged = await self.ask_policy(
+            received, tool, intent, own, overrides, offers, dry_run=dry_run
+        )
         judged = await self.apply_agent_rules(judged, own)
         await self.protect_secrets(judged, own)
         return judged if stand_in else await self.check_pin(judged, dry_run=dry_run)
@@ -212,10 +223,12 @@ class Pipeline:
         self, call: ToolCall, stand_in: OwnTool | Tool | None, overrides: JsonObject | None = None
     ) -> Judged:
         """Steps 3 to 8, with the session's memory, for a call that is not made."""
+        offers: OpenOffers = {}
         if not isinstance(stand_in, Tool) and (state := await self.recorder.existing()):
-            overrides = (await state.read(recall, state, call)).facts | (overrides or {})
+            memory = await state.read(recall, state, call)
+            overrides, offers = memory.facts | (overrides or {}), memory.tally.offers
         received = Received(call=call, workspace=self._settings.workspace)
-        return await self._judge(received, stand_in, overrides, dry_run=True)
+        return await self._judge(received, stand_in, overrides, offers, dry_run=True)
 
     async def _run_and_finish(self, admitted: Admitted, run: Run) -> Result:
         """Steps 14 to 16. The call is on record as started, so every ending is recorded."""
@@ -304,6 +317,7 @@ class Pipeline:
         intent: Intent,
         own: OwnTool | None,
         overrides: JsonObject | None,
+        offers: OpenOffers,
         *,
         dry_run: bool,
     ) -> Judged:
@@ -317,21 +331,34 @@ class Pipeline:
             profile, may_widen = settings.profile, not settings.observing
         policy, usual = await self._policy.current(), settings.profiles[profile]
         sandbox = await in_thread(own.sandbox, self._paths) if own and own.sandbox else None
-        judged = await self._permission.judge(
-            policy,
-            received,
-            tool,
-            intent,
-            usual,
-            may_widen=may_widen,
-            overrides=overrides,
-            agent_sandbox=sandbox,
-        )
-        if _is_sandboxed_command(judged) and not (judged.is_denied or settings.observing):
-            keeper = self._isolator.keeper
-            judged = asking_about(judged, await keeper.foreseen(judged), keeper.words)
-        if may_widen and judged.enforced:
-            judged = await self._needs.added_to(judged, dry_run=dry_run)
+
+        async def decide(requested: Access, offer: Offer | None) -> Judged:
+            requests = await in_thread(access_actions, requested, self._paths) if requested else ()
+            judged = await self._permission.judge(
+                policy,
+                received,
+                tool,
+                replace(intent, actions=(*intent.actions, *requests)) if requests else intent,
+                usual,
+                may_widen=may_widen,
+                overrides=overrides,
+                agent_sandbox=sandbox,
+            )
+            judged = replace(judged, access=requested, offer=offer) if requests or offer else judged
+            if _is_sandboxed_command(judged) and not (judged.is_denied or settings.observing):
+                keeper = self._isolator.keeper
+                judged = asking_about(judged, await keeper.foreseen(judged), keeper.words)
+            return judged
+
+        judged = await decide(NO_ACCESS, None)
+        if may_widen and judged.enforced and not judged.is_denied:
+            if offers and (
+                offer := await self._resends.offer_to(self.recorder.state, offers, judged)
+            ):
+                judged = await decide(offer.access, offer)
+            judged = await self._with_needs(policy, judged, decide, dry_run=dry_run)
+        if offers_env_file(judged.verdict.rules):
+            judged = without_a_way_out(judged, self._isolator.profile_of(judged))
         if not dry_run:
             await self.recorder.policy(policy, judged.verdict)
         return judged
@@ -442,7 +469,11 @@ class Pipeline:
         try:
             if _is_sandboxed_command(admitted):
                 running = RunningCall(admitted, functools.partial(self._judge_request, admitted))
-                return await self._isolator.run_command(running, run)
+                with_masks = (
+                    await in_thread(masking_env_files, admitted) if admitted.access else None
+                )
+                outcome = await self._isolator.run_command(running, run)
+                return with_masks(outcome) if with_masks else outcome
             return await run()
         except Exception as error:  # noqa: BLE001
             return results.lost(admitted, cause_of(error))
@@ -453,19 +484,62 @@ class Pipeline:
         self._own_edits.after(admitted)
         await self._isolator.settle_secrets()
         changes = await self.snapshots.after(admitted)
+        outcome, offer = await self._with_offer(admitted, outcome, labels)
         result = results.finished(admitted, outcome)
         result, reports = await self.handlers.after(admitted, result, self.recorder.state)
         # So that an approval for the session can tell this run's changes from a person's.
         is_approved = admitted.permission.approval_id is not None
         files = await without_cancelling(written_files, admitted.actions) if is_approved else None
         changes = await self.snapshots.after_handlers(admitted, changes, have_run=bool(reports))
-        return Finished(admitted, result, labels, changes, reports, files)
+        return Finished(admitted, result, labels, changes, reports, files, offer)
 
     async def record_outcome(self, finished: Finished) -> Result:
         """16. If the call already has a result, that one stands."""
         return await self.recorder.outcome(finished)
 
     # What several steps share.
+
+    async def _with_needs(
+        self,
+        policy: Policy,
+        judged: Judged,
+        decide: Callable[[Access, Offer | None], Awaitable[Judged]],
+        *,
+        dry_run: bool,
+    ) -> Judged:
+        """Add what a yes must give. It is decided again if the policy has a say in some of that."""
+        judged = await self._needs.added_to(judged, dry_run=dry_run)
+        if not judged.access or judged.unreachable:
+            return judged
+        requested = access_in(judged.actions)
+        if (unruled := judged.access - requested) and judged.asks:
+            rulings = await rulings_on(policy, judged, unruled, self._paths, or_outright=False)
+            objecting = (r.action for r in rulings if r.rules and r.decision is not Decision.ALLOW)
+            unruled = access_in(objecting)
+        if unruled:
+            judged = (await decide(requested | unruled, judged.offer)).with_access(judged.access)
+        return replace(judged, access=NO_ACCESS) if judged.is_denied else judged
+
+    async def _with_offer(
+        self, admitted: Admitted, outcome: Outcome, labels: Sequence[str]
+    ) -> tuple[Outcome, Offer | None]:
+        """Offer what would lift the call's blocks. Its outcome stands even if that fails."""
+        if (
+            not (outcome.isolation.blocked or outcome.missed)
+            or outcome.status is Status.UNRESOLVED
+            or not admitted.enforced
+            or admitted.tool.server
+            or self._settings.observing
+        ):
+            return outcome, None
+        try:
+            policy, state = await self._policy.current(), self.recorder.state
+            return await self._resends.offer_after(state, policy, admitted, outcome, labels)
+        except asyncio.CancelledError:
+            cancel_later()
+        except Exception as error:  # noqa: BLE001 - nothing is offered, which is safe
+            log.error("no access could be offered", cause=cause_of(error))
+        return replace(outcome, unasked=()), None
 
     async def _refuse(self, stage: Received, reason: BaseException) -> Result:
         """Record a call that does not start, and say why."""

@@ -26,6 +26,7 @@ from twogate.model import (
     Verdict,
 )
 from twogate.stages import Admitted, Changes, Finished, HandlerReport, Handover, Judged, Received
+from twogate.state import offers
 from twogate.state.facts import Earlier
 from twogate.state.fingerprints import Fingerprints
 from twogate_audit.event_loop import before_slow_step
@@ -125,6 +126,7 @@ def _verdict_fields(judged: Judged) -> JsonObject:
         **_present(
             revision=verdict.revision and label(verdict.revision),
             access=list(judged.access.to_json()),
+            takes=judged.offer and judged.offer.seq,
             agent_sandbox=judged.agent_sandbox,
             may_change=judged.may_change,
             remembered=judged.remembered,
@@ -187,12 +189,16 @@ def outcome(finished: Finished, fingerprints: Fingerprints) -> Entry:
             labels=list(finished.labels),
             masked=result.masked,
             approval_id=result.permission.approval_id,
+            takes=finished.admitted.offer and finished.admitted.offer.seq,
         ),
     }
     if result.status is Status.PERMISSION_DENIED:
         record["by"] = result.permission.by
     payload["result"] = stored(result) | _output_parts(result)
     _add_handlers(record, payload, finished.handlers)
+    if finished.offer:
+        of_record, of_payload = offers.entry(finished.offer)
+        record, payload = record | of_record, payload | of_payload
     if finished.changes:
         _add_changes(record, payload, finished.changes)
     return record, payload

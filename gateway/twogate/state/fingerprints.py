@@ -68,7 +68,11 @@ class Fingerprints:
             work = sorted_if_large({k: v for k, v in call.arguments.items() if k != "description"})
         elif call.sent_digest:
             work = call.sent_digest
-        terms = [judged.verdict.decision, judged.profile_grants] if judged else [None, None]
+        terms: list[object] = (
+            [judged.verdict.decision, judged.profile_grants] if judged else [None, None]
+        )
+        if judged and judged.access:  # with which it may well not fail
+            terms.append(repr(judged.access))
         return {
             "fingerprint": self.of([call.tool, sent]),
             "repeat_key": self.of([call.tool, work, *terms]),

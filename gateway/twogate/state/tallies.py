@@ -1,4 +1,4 @@
-"""What decisions need to know of a session: its use of budgets, its labels and its failures.
+"""What decisions need to know of a session: its use of budgets, its labels, failures and offers.
 
 A tally follows from the session's records alone, so every process has the same.
 """
@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 from twogate.config.settings import SessionSettings, Settings
 from twogate.model import Caller, Status, ToolCall
+from twogate.state import offers
 from twogate.state.facts import OverBudget
+from twogate.state.offers import OpenOffers
 from twogate_audit.log import records
 from twogate_audit.log.log import Appender
 from twogate_audit.log.record_types import (
+    ApprovalRecord,
     DecisionRecord,
     EventRecord,
     OutcomeRecord,
@@ -77,6 +80,7 @@ class Tally:
     remembered: dict[str, Remembered] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
     """By repeat key, since anything last changed."""
+    offers: OpenOffers = field(default_factory=dict)
 
     @property
     def memory(self) -> tuple[frozenset[str], list[str]]:
@@ -99,10 +103,13 @@ class Tally:
             self.compactions += record.event == "compaction_finished"
             if record.event == "undone":
                 self.failures = {}
-        elif record.approval == "approved":
-            self.failures = {}
+        elif isinstance(record, ApprovalRecord):
+            self.offers = offers.after_answer(self.offers, record.approval_id, record.scope)
+            if record.approval == "approved":
+                self.failures = {}
 
     def _decision(self, record: DecisionRecord) -> None:
+        self.offers = offers.after_decision(self.offers, record)
         if record.labels and record.started:
             self.labels = self.labels.union(record.labels)
         self.tokens = max(self.tokens, record.tokens)
@@ -129,6 +136,8 @@ class Tally:
         self.unfinished, status = dict(self.unfinished), record.status
         if (call := self.unfinished.pop(record.id, None)) is None:
             return
+        if self.offers or record.offer_keys:
+            self.offers = offers.after_outcome(self.offers, record, may_change=call.may_change)
         if record.id in self.remembered:
             self.remembered = dict(self.remembered)
             if record.ran is False:

@@ -12,6 +12,7 @@ _VERBS = {
     "read": "Read",
     "write": "Write",
     "connect": "Connect to",
+    "access": "Get access to",
     "opaque": "Do what cannot be foreseen:",
     "call": "Call the tool, whose effects Twogate cannot see",
 }
@@ -39,6 +40,8 @@ def action_target(action: JsonObject) -> str:
         return shlex.join(map(str, action["argv"]))
     if action["kind"] == "connect":
         return f"{action['host']}:{action['port']}"
+    if action["kind"] == "access":
+        return str(action["summary"])
     return str(action.get("path") or action.get("why") or action.get("summary") or "")
 
 
@@ -70,6 +73,8 @@ def action_phrase(action: JsonObject, tool: str = "", server: str | None = None)
             return f"running {action['program']}"
         case "opaque":
             return f"this call ({action_target(action)})"
+        case "access":
+            return f"a request to {action_target(action)}"
         case "call" if tool:
             return f"the tool '{tool}'" + (f" of server '{server}'" if server else "")
         case kind if kind in _PARTICIPLES:

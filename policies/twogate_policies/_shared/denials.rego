@@ -13,6 +13,7 @@ deny contains {
 	input.action.kind == "read"
 	input.action.secret == true
 	not _own_new_file
+	not _loaded_after_a_yes
 }
 
 deny contains {
@@ -65,6 +66,8 @@ deny contains {
 
 # Undefined unless that pack is in use.
 _own_new_file if data.twogate.packs.autonomous.makes_secret_file # regal ignore:unresolved-reference
+
+_loaded_after_a_yes if data.twogate.packs.autonomous.loads_env_file # regal ignore:unresolved-reference
 
 default _write_hint := "Do not try another way to change it. Tell the user what should change; they make the edit."
 

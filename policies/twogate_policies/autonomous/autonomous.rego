@@ -41,6 +41,18 @@ allow contains {"id": "sandboxed-command", "reason": "The sandbox confines this 
 	not input.action.kind in {"access", "request", "push"}
 }
 
+# Twogate denies the call if anything else would give it a network too.
+ask contains {
+	"id": "load-env-file",
+	"reason": sprintf(
+		"This loads %s, and has no network. Its values are masked in the output, but the agent could still learn them.",
+		[input.action.path],
+	),
+	"access": {"read": [input.action.path]},
+} if {
+	loads_env_file
+}
+
 ask contains wish if {
 	input.action.kind == "exec"
 	not input.action.read_only
@@ -121,6 +133,29 @@ makes_secret_file if {
 shell_could_make_secret_file if {
 	input.action.new == true
 	input.action.in_workspace == true
+}
+
+# METADATA
+# description: A program takes the project's .env into its variables, which a person may allow.
+loads_env_file if {
+	_names_env_file_to_load
+	input.action.secret == true
+	input.action.in_workspace == true
+	input.isolation.enforced == true
+	input.isolation.offline == true
+	_sandboxed
+}
+
+_names_env_file_to_load if {
+	input.action.kind == "read"
+	input.action.loads == true
+}
+
+# The sandbox has stopped a program that was seen to load it.
+_names_env_file_to_load if {
+	input.action.kind == "access"
+	input.action.key == "read"
+	regex.match(`/\.env(\.[^/]*)?$`, input.action.path)
 }
 
 # An MCP server may run its commands anywhere, so its own sandbox says nothing of them.

@@ -37,6 +37,11 @@ _ways_out contains {"id": "untrusted-command", "how": "this command could send d
 	_command_has_a_way_out
 }
 
+_ways_out contains {"id": "untrusted-access", "how": "this access could send data out"} if {
+	input.action.kind == "access"
+	input.action.key != "read"
+}
+
 # A tool that claims to only read still takes its arguments to wherever it runs.
 _ways_out contains {"id": "untrusted-tool", "how": "this tool could send data out"} if {
 	input.action.kind == "call"

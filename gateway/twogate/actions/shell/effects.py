@@ -14,6 +14,7 @@ from twogate.actions.shell.listings import ListedFiles
 from twogate.actions.shell.state import Arg, Listing
 from twogate.actions.temporary import in_shell
 from twogate.formats.text import shorten
+from twogate.masking.env_files import is_env_file
 from twogate.model import Action
 
 _NO_FILE = {
@@ -109,6 +110,16 @@ class Effects:
                         return
             except TooLargeError:
                 self.opaque(f"{arg.text} has too many files to see where its links lead")
+
+    def load(self, arg: Arg, cwd: str | None) -> None:
+        """Mark the read of a hidden `.env`, just added, as one that takes it into variables."""
+        action = self.resolve("read", arg, cwd) if arg.known and cwd and self.actions else None
+        if not (action and action.facts["secret"]):
+            return
+        path = action.facts["path"]
+        is_hidden = is_env_file(path) and path not in self.paths.secrets.left_open
+        if is_hidden and self.actions[-1].facts.get("path") == path:
+            self.actions[-1] = Action("read", {**self.actions[-1].facts, "loads": True})
 
     def note_rename(self, folder: str, new: str) -> None:
         """Note that from here on, what lies in `folder` can be read under the path `new`."""

@@ -239,7 +239,7 @@ def _file_observation(
         weight = _change_weight(spec, operation, path)
     else:
         return None
-    block = Blocked(resource, path, _rule(spec, resource, path))
+    block = Blocked(resource, path, _rule(spec, resource, path), argv=tuple(event["argv"]), cwd=cwd)
     block = replace(block, circumstance=_circumstance(spec.layout, block, operation))
     return Observation(
         block, weight, error, event["pid"], cwd, operands, indirect=operation == "run"
@@ -334,4 +334,5 @@ def network_observation(spec: SandboxSpec, event: Message) -> Observation | None
         # The C library connects to port 0 only to learn its own address.
         weight = weight if port else Weight.ROUTINE
         target = egress.endpoint(address, port)
-    return Observation(Blocked("network", target, rule), weight, error, event["pid"])
+    block = Blocked("network", target, rule, argv=tuple(event["argv"]))
+    return Observation(block, weight, error, event["pid"])

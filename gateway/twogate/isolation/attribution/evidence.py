@@ -26,7 +26,7 @@ from twogate.isolation.attribution.private_writes import PrivateWrites
 from twogate.isolation.attribution.writes import Writes
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
-from twogate.model import Blocked, Isolation, Outcome, Status
+from twogate.model import Bearing, Blocked, Isolation, Outcome, Status
 
 _MOST_RECORDED, _MOST_LISTED = 2000, 20
 _WORD = re.compile(r"""[^\s'"`;&|<>(){}\[\],=]+""")
@@ -238,6 +238,17 @@ class RefusalCollector:
             return True
         return error_output.has_unnamed_file_error and observation.weight is Weight.STRONG
 
+    def _bearing(self, observation: Observation, output: str, *, failed: bool) -> Bearing:
+        """Return whether a refusal that is not known to be the cause may have spoilt the work."""
+        block, code = observation.block, self._codes.get(observation.pid or 0)
+        name = os.path.basename(block.target)
+        name = name.rpartition(":")[0] or name if block.resource == "network" else name
+        # A pipe or a later statement hides a failure from the command's status.
+        has_failed = bool(code) or (failed and code is None)
+        if not (has_failed or block.target in self._named or name in output):
+            return "none"
+        return "weak" if observation.weight is Weight.WEAK else "suspect"
+
     def _weigh_all(
         self, output: str, *, failed: bool
     ) -> tuple[list[Observation], list[Observation]]:
@@ -262,7 +273,9 @@ class RefusalCollector:
         status = Status.SANDBOX_DENIED if causes else Status.TOOL_ERROR if failed else Status.OK
         if ending.code is None:
             status = Status.UNRESOLVED
-        blocks = _distinct([each.block for each in (*causes[::-1], *listed)])
+        others = (replace(o.block, bearing=self._bearing(o, output, failed=failed)) for o in listed)
+        ranked = sorted(others, key=lambda block: block.bearing == "none")
+        blocks = _distinct([*(each.block for each in causes[::-1]), *ranked])
         isolation = Isolation(
             profile.name,
             enforced=profile.isolated,

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from twogate.config.settings import Settings
 from twogate.isolation.attribution.writes import Writes
@@ -19,7 +19,7 @@ from twogate.model import Blocked, Outcome, Status
 from twogate.stages import Admitted, Judged
 from twogate.threads import in_thread
 
-_MOST_REMEMBERED, _MOST_LISTED = 100, 5
+_MOST_LISTED = 5
 
 
 class Keeper:
@@ -36,12 +36,10 @@ class Keeper:
         self._held: set[Change] = set()
         self.has_looked = False
         """Whether it knows what was held already, as under an earlier gateway."""
-        self._refused: dict[object, list[Change]] = {}
-        """The keys of git's that each recent command was refused. Sent again, it asks for them."""
 
     async def foreseen(self, judged: Judged) -> list[Change]:
         """Return the changes that a command needs a yes for, as far as they are known."""
-        changes = self._refused.get(_command_of(judged), [])
+        changes = [Change(*fields) for fields in judged.offer.changes] if judged.offer else []
         if any(action.facts.get("program") in forecast.PROGRAMS for action in judged.actions):
             with contextlib.suppress(OSError):  # what is not foreseen is held all the same
                 changes = [*changes, *await in_thread(self._forecast.of, judged.actions)]
@@ -51,7 +49,6 @@ class Keeper:
     def during(self, admitted: Admitted) -> Iterator[None]:
         """Let the changes that were accepted with this call reach the host."""
         consents = Counter(() if admitted.waived else admitted.accepts)
-        self._refused.pop(_command_of(admitted), None)
         self.shadows.consents += consents
         self.shadows.is_exposed = True
         self._running += 1
@@ -103,19 +100,10 @@ class Keeper:
             )
             if outcome.status is Status.TOOL_ERROR:
                 outcome = replace(outcome, status=Status.SANDBOX_DENIED)
-        if refused:
-            self._refused[_command_of(admitted)] = refused
-            if len(self._refused) > _MOST_REMEMBERED:
-                del self._refused[next(iter(self._refused))]
+        outcome = replace(outcome, unasked=tuple(map(astuple, refused))) if refused else outcome
         isolation = replace(outcome.isolation, blocked=tuple(blocks))
         return replace(outcome, isolation=isolation, notes=(*outcome.notes, *notes))
 
     def words(self, change: Change) -> str:
         """For example: .git/config sets core.hookspath to .husky/_"""
         return f"{change.path.removeprefix(self._workspace + os.sep)} {change.summary}"
-
-
-def _command_of(judged: Judged) -> object:
-    call = judged.call
-    commands = (str(call.arguments.get(name)) for name in sorted(judged.command_args))
-    return call.caller.principal.id, call.caller.session_id, *commands

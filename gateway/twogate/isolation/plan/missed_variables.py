@@ -54,6 +54,8 @@ class MissedVariables:
 
         What only the project's code names is told once in a session.
         """
+        if outcome.isolation.blocked:
+            outcome = replace(outcome, variables=outside)
         out = {name: why for name, why in kept_out(profile, outside).items() if why != REPLACED}
         if not (names := out.keys() - set(_ASSIGNED.findall(text))):
             return outcome
@@ -77,7 +79,8 @@ class MissedVariables:
             told |= missed
         if not missed:
             return outcome
-        return replace(outcome, notes=(*outcome.notes, _note(profile, sorted(missed), out)))
+        notes = (*outcome.notes, _note(profile, sorted(missed), out))
+        return replace(outcome, notes=notes, variables=outside, missed=tuple(sorted(missed)))
 
     def _told_to(self, caller: Caller) -> set[str]:
         if len(self._told) > _MOST_SESSIONS:

@@ -17,6 +17,7 @@ from twogate.isolation.executor import Command, Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.lease import Lease
 from twogate.isolation.sandbox.variables import command_variables
+from twogate.masking.env_files import LoadedValues
 from twogate.masking.truncation import ClippedOutput
 from twogate.model import Caller, Outcome, text_block
 from twogate.tools.wrapped.relay import Relay
@@ -56,7 +57,8 @@ class WrappedCommand:
 
     async def run_in(self, executor: Executor) -> Outcome:
         """Run the command until it ends, or until the wrapper is killed."""
-        relay = Relay(self.stdio, self._record_output)
+        added = executor.profile.access.read
+        relay = Relay(self.stdio, self._record_output, LoadedValues(added) if added else None)
         with executor.watch(self.text) as refusals, contextlib.closing(relay):
             await relay.open(executor)
             await executor.start(self._command(executor, relay))

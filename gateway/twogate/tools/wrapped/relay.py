@@ -19,6 +19,7 @@ from typing import Any
 from twogate.isolation.executor import Executor
 from twogate.isolation.sandbox.pipes import let_go, write_all
 from twogate.masking import MaskedStream
+from twogate.masking.env_files import LoadedValues
 
 # More than a pipe holds, so that one small write is never read in two parts.
 _CHUNK = 1 << 20
@@ -30,9 +31,11 @@ Filter = Callable[[bytes], bytes]
 class Relay:
     """The pipes or the terminal between one command and the wrapper's three streams."""
 
-    def __init__(self, outer: tuple[int, ...], on_output: Filter) -> None:
+    def __init__(
+        self, outer: tuple[int, ...], on_output: Filter, loaded: LoadedValues | None = None
+    ) -> None:
         """`on_output` is given each piece of output, and returns what the agent is to see."""
-        self._outer, self._on_output = outer, on_output
+        self._outer, self._on_output, self._loaded = outer, on_output, loaded
         self._readers: list[threading.Thread] = []
         self._inner = contextlib.ExitStack()
         self._rest = contextlib.ExitStack()
@@ -94,18 +97,20 @@ class Relay:
         self._readers.append(_thread(self._pass_output, source, os.dup(target), over))
 
     def _pass_output(self, source: int, target: int, over: int) -> None:
-        stream = MaskedStream()
+        stream, loaded, held = MaskedStream(), self._loaded, b""
         try:
             for data in _output_until(source, over):
                 with self._output_lock:
                     data = self._on_output(data)
                 if data:
-                    write_all(target, stream.feed(data))
+                    data = stream.feed(data)
+                    data, held = loaded.split(held + data) if loaded else (data, b"")
+                    write_all(target, data)
         finally:  # a terminal ends with an error
             rest = stream.feed(b"")
             if stream.has_masked:
                 self.has_masked = True
-            write_all(target, rest)
+            write_all(target, loaded.masked(held + rest) if loaded else rest)
 
     def handed_over(self) -> None:
         """Close our copies of the command's ends, so that output ends with its last process."""

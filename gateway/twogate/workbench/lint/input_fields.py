@@ -35,7 +35,7 @@ ACTIONS: dict[str, JsonObject] = {
             **dict.fromkeys(("read_only", "force"), FLAG),
         }
     ),
-    "read": record(_FILE | {"advice": TEXT}),
+    "read": record(_FILE | {"advice": TEXT, "loads": FLAG}),
     "write": record(
         _FILE
         | dict.fromkeys(("recursive", "removes", "whole_home", "checkout"), FLAG)
@@ -44,6 +44,10 @@ ACTIONS: dict[str, JsonObject] = {
     "connect": record({"host": TEXT, "port": NUMBER}),
     "opaque": record({"why": TEXT, "unfollowed": FLAG}),
     "call": record({}),
+    "access": record(
+        dict.fromkeys(("key", "target", "summary", "path", "host"), TEXT)
+        | {"in_workspace": FLAG, "secret": FLAG, "port": NUMBER}
+    ),
 }
 """The fields of each kind of action, besides `kind`. Those that only some commands have, such as a
 push's `branches`, count as present: the agent cannot leave them out."""

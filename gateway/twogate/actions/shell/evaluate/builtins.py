@@ -112,6 +112,8 @@ def _shift(call: Invocation, state: ShellState) -> EndStates:
 def _source(call: Invocation, state: ShellState) -> EndStates:
     args = call.args[1:] if texts(call.args[:1]) == ["--"] else call.args
     script_file(call, args[0] if args else None, is_shell=True)
+    if args:
+        call.effects.load(args[0], call.cwd)
     return _unmodelled(call, state)
 
 

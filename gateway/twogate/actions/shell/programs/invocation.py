@@ -75,6 +75,9 @@ class Invocation:
                 match table_of(spec).get(name):
                     case "r":
                         self.read(value)
+                    case "l":
+                        self.read(value)
+                        self.effects.load(value, self.cwd)
                     case "w" if value.text != "-":
                         self.write(value)
                     case "g":

@@ -26,7 +26,7 @@ _STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _INTERPRETERS = {
     "python": ("-cmWX=", "-c"),
     "node": (
-        "-epr= --eval= --print= --require= --import= --input-type= --env-file=r",
+        "-epr= --eval= --print= --require= --import= --input-type= --env-file=l",
         "-e -p --eval --print",
     ),
     "perl": ("-eE= -iIMmF=?", "-e -E"),

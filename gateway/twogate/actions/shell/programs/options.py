@@ -1,8 +1,9 @@
 """Parses a program's options by a spec of those that are known.
 
 A spec is words: `-abc` for flags, `--long` for one, and for an option with a value `-n=`. After
-the `=`, `r` or `w` says that the value is a file to read or write, `g` that it is a pattern for
-files to read, and `?` that the value is optional and so must be attached. `-#` admits `-20`.
+the `=`, `r`, `w` or `l` says that the value is a file to read, write or load into variables, `g`
+that it is a pattern for files to read, and `?` that the value is optional and so must be attached.
+`-#` admits `-20`.
 """
 
 import functools

@@ -1,0 +1,36 @@
+"""Words for what sending a blocked call again would ask for, or for why it would not ask."""
+
+from collections.abc import Sequence
+
+from twogate.formats.text import shorten, visible
+from twogate.model import Access, Ruling
+from twogate.views.access import access_phrases
+from twogate.views.opening import open_line
+
+ENV_FILE_AND_NETWORK = "A .env file does not go together with the network or a socket"
+_MOST_REASONS = 3
+
+
+def invitation(offered: Access, *, is_command: bool) -> str:
+    """Say how to have a person asked. It follows a sentence that names the blocks."""
+    again = "command again, or just the part that is left" if is_command else "call again"
+    listed = "; ".join(shorten(phrase, 300) for phrase in access_phrases(offered.to_json()))
+    is_secret = any(path.rpartition("/")[2].startswith(".env") for path in offered.read)
+    line = None if is_secret else open_line(offered)
+    lasting = f" They can make that last with `{line}`." if line and len(line) < 500 else ""
+    return visible(
+        f"If the work needs that, send the same {again}, and the user is asked whether it may, "
+        f"this once: {listed}.{lasting}"
+    )
+
+
+def denied(ruling: Ruling) -> str:
+    """Say that the policy denies a request for access."""
+    rule = ruling.rules[0] if ruling.rules else None
+    who = f"Rule '{rule.id}' ({shorten(rule.reason, 300).rstrip('.')})" if rule else "The policy"
+    return f"{who} denies a request to {shorten(ruling.action.facts['summary'], 300)}"
+
+
+def never_offered(reasons: Sequence[str]) -> list[str]:
+    shown = list(dict.fromkeys(reasons))[:_MOST_REASONS]
+    return [f"{shorten(reason, 700)}, so no prompt offers it." for reason in shown]
