@@ -199,7 +199,8 @@ def test_an_env_file_is_loaded_after_a_yes_and_stays_a_secret(autonomous):
     for command in ("cat .env", "source .env; cat .env", "bash -v .env", "cat .env.copy"):
         assert sh(site, command)["status"] == "permission_denied", command
     site.write("show.py", opening(".env"))
-    assert offered(sh(site, "python3 show.py")) is None
+    shown = sh(site, "python3 show.py")
+    assert (offered(shown), "`set -a; . FILE;`" in shown["message"]) == (None, True)
     assert output(sh(site, "echo inventory_db")) == "inventory_db\n"
     site.stop()
     assert not any(b"lovely-horse" in file.read_bytes() for file in site.state.glob("log.*"))

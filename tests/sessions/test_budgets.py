@@ -123,7 +123,7 @@ def test_a_failing_call_is_stopped_until_something_changes(site):
 def test_widening_the_profile_as_advised_lets_the_call_run(site):
     site.configure(session={"max_repeats": 1})
     told = [site.sh("touch ../out/made", session_id="s")["status"] for _ in "ab"]
-    assert told == ["sandbox_denied", "budget_exhausted"]
+    assert told == ["sandbox_denied", "approval_pending"]
     site.configure({"write": [site.out]}, session={"max_repeats": 1})
     assert site.sh("touch ../out/made", session_id="s")["status"] == "ok"
     assert (site.out / "made").exists()

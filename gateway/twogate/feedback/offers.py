@@ -8,6 +8,10 @@ from twogate.views.access import access_phrases
 from twogate.views.opening import open_line
 
 ENV_FILE_AND_NETWORK = "A .env file does not go together with the network or a socket"
+LOAD_ENV_FILE = (
+    "If the program needs the file's variables, put `set -a; . FILE;` before the command, and the "
+    "user is asked."
+)
 _MOST_REASONS = 3
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from twogate.actions.files import Paths
 from twogate.feedback import offers as words
 from twogate.isolation.isolator import Isolator
+from twogate.isolation.paths import within_any
+from twogate.masking.env_files import is_env_file
 from twogate.model import NO_ACCESS, Access, Action, Blocked, Decision, Outcome, Ruling, Status
 from twogate.permission.access_requests import access_in, rulings_on
 from twogate.permission.env_files import offers_env_file
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from twogate.isolation.lifting import Lift
 
 _ASSIGNMENT = re.compile(r"(?<![^\s;&|(])[A-Za-z_]\w*=\S*")
+_FIRST_WORD = re.compile(r"(?:\A|[;&|({\n]|\b(?:then|do|else)\b)[ \t]*([^\s;&|({]+)")
 # All that these touch is among the call's actions, so no other block can be theirs.
 _START_NOTHING = frozenset(("cp", "ln", "mkdir", "mv", "rm", "rmdir", "sleep", "tee", "touch"))
 _MOST_KEYS, _MOST_ACTIONS, _MOST_THINGS = 16, 500, 20
@@ -57,7 +60,9 @@ class Resends:
         if self._would_leak(admitted, access):
             access, reasons = NO_ACCESS, [words.ENV_FILE_AND_NETWORK]
         isolation = replace(outcome.isolation, offered=access)
-        notes = () if access else words.never_offered(reasons)
+        notes = [] if access else words.never_offered(reasons)
+        if not access and await self._could_load(policy, admitted, lifts):
+            notes = [words.LOAD_ENV_FILE]
         outcome = replace(outcome, isolation=isolation, notes=(*notes, *outcome.notes))
         if not (access or outcome.unasked):
             return outcome, None
@@ -84,6 +89,18 @@ class Resends:
             for one, why in zip(lifts, reasons, strict=True)
         ]
 
+    async def _could_load(
+        self, policy: Policy, admitted: Admitted, lifts: Sequence["Lift"]
+    ) -> bool:
+        """Whether all that is in the way is a `.env`, which a command could ask to load."""
+        files = Access(read=tuple(one.block.target for one in lifts))
+        is_command = bool(admitted.command_args) and self._isolator.profile_of(admitted).is_offline
+        is_read = all(one.block.circumstance is None and not one.access for one in lifts)
+        if not (files and is_command and is_read and all(map(is_env_file, files.read))):
+            return False
+        rulings = await rulings_on(policy, admitted, files, self._paths, or_outright=False)
+        return all(offers_env_file(ruling.rules) for ruling in rulings)
+
     def _would_leak(self, admitted: Admitted, access: Access) -> bool:
         has_env_file = offers_env_file(admitted.verdict.rules) or any(
             map(self._paths.secrets.covers, access.read)
@@ -106,6 +123,10 @@ class Resends:
         from twogate.isolation.lifting import has
 
         profile = self._isolator.profile_of(judged)
+        paths = set(map(os.path.normpath, (*access.read, *access.write, *access.sockets)))
+        # A link that has appeared since would lead to what nobody has checked.
+        if not all(within_any(os.path.realpath(path), paths) for path in paths):
+            return NO_ACCESS
         return Access.of(item for item in access.items() if not has(profile, *item))
 
 
@@ -150,6 +171,11 @@ class _Digests:
         """A variable that is set anew may well be the agent's own remedy."""
         return {self._of(each) for text in self._commands for each in _ASSIGNMENT.findall(text)}
 
+    def _first_words(self) -> list[str]:
+        """Those of its statements. A wrapper such as `sh -c` has no action to tell it by."""
+        words = (word for text in self._commands for word in _FIRST_WORD.findall(text))
+        return [self._of(word) for word in list(dict.fromkeys(words))[:_MOST_ACTIONS]]
+
     def all_keys(self) -> set[str]:
         return {self._whole(), *map(self._key, self._actions)}
 
@@ -159,7 +185,7 @@ class _Digests:
         if self._whole() in parts:
             return True
         acting = {self._key(each) for each in self._programs if not each.facts["read_only"]}
-        is_within = acting | self._assignments() <= parts
+        is_within = {*acting, *self._assignments(), *self._first_words()[:1]} <= parts
         return is_within and not parts.isdisjoint(map(self._key, self._programs))
 
     def bound(self, offer: Offer, blocks: Sequence[Blocked]) -> Offer:
@@ -168,7 +194,8 @@ class _Digests:
         keys = tuple(dict.fromkeys((self._whole(), *map(self._key, culprits))))[:_MOST_KEYS]
         sure = (self._key(action) for action in culprits if _cannot_be_mended(action))
         sure_keys = keys if offer.changes else tuple(dict.fromkeys(sure))[:_MOST_KEYS]
-        parts = {self._whole(), *map(self._key, self._programs), *self._assignments()}
+        parts = {self._whole(), *map(self._key, self._programs)}
+        parts.update(self._assignments(), self._first_words())
         return replace(offer, keys=keys, sure_keys=sure_keys, parts=tuple(sorted(parts)))
 
     def _culprits(self, block: Blocked) -> Iterator[Action]:

@@ -44,6 +44,15 @@ test_reading_is_allowed_without_a_sandbox if {
 	count(autonomous.allow) == 1 with input as _shell("none", {"kind": "exec", "read_only": true})
 }
 
+test_only_an_offline_program_that_loads_an_env_file_asks_for_it if {
+	every loads, asks in {true: 1, false: 0} {
+		read := {"kind": "read", "path": "/ws/.env", "in_workspace": true, "secret": true, "loads": loads}
+		call := _shell("workspace", read)
+		count(autonomous.ask) == asks with input as call with input.isolation.offline as true
+		count(autonomous.ask) == 0 with input as call with input.isolation.offline as false
+	}
+}
+
 test_yarn_alone_installs if {
 	_wishes("workspace", "yarn", null, ["--frozen-lockfile"]) == {"install"}
 	_wishes("workspace", "yarn", null, ["--version"]) == set()
