@@ -181,6 +181,11 @@ class Access:
         theirs = set(other.items())
         return Access.of(item for item in self.items() if item not in theirs)
 
+    @property
+    def is_brokered(self) -> bool:
+        """Whether it names something that Twogate does outside on a command's behalf."""
+        return bool(self.credentials or self.registries or self.fetch or self.push)
+
     def items(self) -> Iterator[tuple[str, str]]:
         """Yield each thing with its key, such as ("read", "/opt/sdk")."""
         return ((key, thing) for key, things in vars(self).items() for thing in things)

@@ -9,8 +9,9 @@ import struct
 import pytest
 
 from twogate.config.settings import HostRule
-from twogate.isolation.network import proxy
-from twogate.isolation.network.proxy import relay
+from twogate.isolation.network import peers
+from twogate.isolation.network.peers import relay
+from twogate.isolation.network.proxy import Proxy
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
 
@@ -42,7 +43,7 @@ class Rig:
         return stream
 
     def serve(self, *stream):
-        serving = proxy.serve_proxy(*stream, self.rules, self.on_refused)
+        serving = Proxy(self.rules, self.on_refused).serve(stream)
         self.served.append(asyncio.create_task(serving))
 
     def resolve(self, host, port, *_):
@@ -144,7 +145,7 @@ async def test_a_refusal_is_reported_before_the_client_hears(rig):
     with near:
         near.sendall(rig.head(method="HEAD"))
         near.shutdown(socket.SHUT_WR)
-        await proxy.serve_proxy(*await asyncio.open_connection(sock=far), [], on_refused)
+        await Proxy([], on_refused).serve(await asyncio.open_connection(sock=far))
         answer = near.recv(4096)
     assert (heard, status(answer), answer[-4:]) == (["nothing yet"], 403, END)
 
@@ -214,7 +215,7 @@ async def test_what_is_not_a_proxy_request_goes_nowhere(rig):
 
 
 async def test_a_stalled_head_is_ended(rig, monkeypatch):
-    monkeypatch.setattr(proxy, "_HEAD_WITHIN", 0.3)
+    monkeypatch.setattr(peers, "_HEAD_WITHIN", 0.3)
     (stalled, _), (idle, _) = await rig.connect(b"GET http://a"), await rig.connect()
     assert status(await stalled.read()) == 408
     assert await idle.read() == b""

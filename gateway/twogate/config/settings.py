@@ -100,9 +100,7 @@ class Profile:
     def is_offline(self) -> bool:
         """Whether its sandbox can reach no network and no socket."""
         reach = self.host_network or self.network or self.listen or self.sockets
-        access = self.access
-        brokered = access.credentials or access.registries or access.fetch or access.push
-        return self.isolated and not (reach or brokered)
+        return self.isolated and not (reach or self.access.is_brokered)
 
 
 SHIPPED_PROFILES = {

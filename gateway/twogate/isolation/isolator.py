@@ -28,6 +28,7 @@ from twogate.model import NO_ACCESS, Caller, Outcome, Principal
 from twogate.stages import Judged
 
 if TYPE_CHECKING:
+    from twogate.isolation.network.routes import RouteSource
     from twogate.isolation.plan.layout import Layout
     from twogate.isolation.sandbox.pool import SandboxPool
     from twogate.isolation.sandbox.shared import SharedSandboxes
@@ -38,8 +39,8 @@ WITHOUT_ISOLATION = "set `profile: none` in twogate.yaml, at the top and for eac
 class Isolator:
     """A gateway's access to isolation. Its methods raise GatewayError if a sandbox cannot start."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, routes: "RouteSource | None" = None) -> None:
+        self._settings, self._routes = settings, routes
         self.writable = WritableFolders(settings)
         self.secrets = Secrets(settings)
         self.protected = Protected(settings, self.writable.checkout)
@@ -67,6 +68,7 @@ class Isolator:
             self.protected,
             self.keeper,
             self.surroundings,
+            self._routes,
         )
 
     @contextlib.asynccontextmanager

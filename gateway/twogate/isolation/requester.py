@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.paths import WritableFolders
+from twogate.isolation.plan.layout import SandboxSpec
 from twogate.isolation.running_call import RunningCall
 from twogate.model import Access, Blocked
 

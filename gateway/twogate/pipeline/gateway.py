@@ -14,6 +14,7 @@ import structlog
 from twogate.approvals.answers import Approvals
 from twogate.config.folders import note_written
 from twogate.config.settings import Settings
+from twogate.credentials.routes import routes_for
 from twogate.feedback import results
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
@@ -63,7 +64,7 @@ class Gateway:
         async with tracing() as monitors, _closed_in_full() as stack:
             policy = await LivePolicy.open(settings.policy, settings.limits)
             stack.push_async_callback(policy.aclose)
-            isolator = Isolator(settings)
+            isolator = Isolator(settings, routes_for)
             stack.push_async_callback(isolator.aclose)
             gateway = cls(settings, isolator, policy, wait)
             gateway.monitors += monitors

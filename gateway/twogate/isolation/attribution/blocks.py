@@ -13,14 +13,13 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 
-from twogate.config.settings import Profile
 from twogate.isolation import temporary
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.masks import is_packing
 from twogate.isolation.network import egress, listeners
 from twogate.isolation.paths import real_home, within_any
-from twogate.isolation.plan.layout import GIT_COPIES, Layout
+from twogate.isolation.plan.layout import GIT_COPIES, Layout, SandboxSpec
 from twogate.model import Blocked, Circumstance, Resource
 
 PROTECTED = "protected"
@@ -61,16 +60,6 @@ class Weight(IntEnum):
     QUIET = 2
     """May be the cause of a failure, but is not worth a mention otherwise."""
     STRONG = 3
-
-
-@dataclass(frozen=True)
-class SandboxSpec:
-    """What a sandbox was built from. `state` is the real path of the state folder."""
-
-    profile: Profile
-    layout: Layout
-    workspace: str
-    state: str
 
 
 @dataclass(frozen=True)

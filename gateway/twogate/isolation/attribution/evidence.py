@@ -15,7 +15,6 @@ from twogate.isolation.attribution.blocks import (
     ANY_NAME,
     PROTECTED,
     Observation,
-    SandboxSpec,
     Weight,
     endpoint_of,
     file_observations,
@@ -26,6 +25,7 @@ from twogate.isolation.attribution.private_writes import PrivateWrites
 from twogate.isolation.attribution.writes import Writes
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
+from twogate.isolation.plan.layout import SandboxSpec
 from twogate.model import Bearing, Blocked, Isolation, Outcome, Status
 
 _MOST_RECORDED, _MOST_LISTED = 2000, 20

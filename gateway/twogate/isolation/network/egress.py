@@ -126,7 +126,19 @@ def _is_source_for_itself(family: int, address: Address) -> bool:
 def addresses_of(host: str) -> tuple[Address, ...]:
     """Return the addresses that `host` stands for without a look-up, if any."""
     address = as_address(host)
-    return _LOCALHOST if host == "localhost" else (address,) if address else ()
+    is_local = host == "localhost" or (host.endswith(".localhost") and "*" not in host)
+    return _LOCALHOST if is_local else (address,) if address else ()
+
+
+def is_loopback(host: str) -> bool:
+    return any(address.is_loopback for address in addresses_of(host))
+
+
+def names_of(address: str, rules: Sequence[HostRule]) -> list[str]:
+    """Return a loopback address, and the names by which a program may have reached it."""
+    names = ("localhost", *(rule.host for rule in rules))
+    alike = (name for name in names if as_address(address) in addresses_of(name))
+    return list(dict.fromkeys((address, *alike)))
 
 
 def _names(rule: HostRule, host: str) -> bool:
@@ -157,6 +169,14 @@ async def look_up(host: str, port: int) -> list[Address]:
     if not found:
         raise OSError(f"{host} has no address")
     return list(found)
+
+
+async def named_by_user(host: str, port: int) -> list[Address]:
+    """Return the addresses of a brokered host. The user named it, so they may be private."""
+    found = await look_up(host, port)
+    if allowed := [address for address in found if not address.is_link_local]:
+        return allowed
+    raise RefusedError(endpoint(found[0], port), "is a link-local address")
 
 
 async def reachable(rules: Sequence[HostRule], host: str, port: int) -> list[Address]:

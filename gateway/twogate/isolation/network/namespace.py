@@ -1,7 +1,8 @@
 """The ways in and out of a sandbox's empty network namespace.
 
 The observer opens listeners in there and hands them over, and the gateway serves them: one as
-the egress proxy, and one for each of the host's loopback ports that the sandbox may reach.
+the egress proxy, and one for each of the host's loopback ports that the sandbox may reach. A
+sandbox with the host's network gets listeners only for its brokered hosts.
 """
 
 import asyncio
@@ -11,13 +12,19 @@ import fcntl
 import functools
 import os
 import socket
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 
-from twogate.config.settings import Profile
+from twogate.config.settings import HostRule, Profile
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.network import egress, listeners
-from twogate.isolation.network.proxy import Stream, relay, serve_proxy
+from twogate.isolation.network.clients import process_behind
+from twogate.isolation.network.peers import Stream, relay
+from twogate.isolation.network.proxy import Proxy
+from twogate.isolation.network.proxy_messages import Target
+from twogate.isolation.network.router import Router
+from twogate.isolation.requester import Requester
+from twogate.model import Blocked
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 Ask = Callable[[Message], Awaitable[list[int]]]
@@ -52,12 +59,23 @@ class PublishedPorts:
                     yield int(lock_file.name)
 
 
-def listed_loopback(profile: Profile) -> Iterator[tuple[str, int | None]]:
-    """Yield the loopback addresses that a profile lists, each with its port if it has one."""
-    for rule in profile.network:
+def listed_loopback(rules: Iterable[HostRule]) -> Iterator[tuple[str, int | None]]:
+    """Yield the loopback addresses that rules list, each with its port if it has one."""
+    for rule in rules:
         for address in egress.addresses_of(rule.host):
             if address.is_loopback:
                 yield str(address), rule.port
+
+
+def _loopback_places(rules: Iterable[HostRule]) -> set[tuple[str, int]]:
+    listed = set(listed_loopback(rules))
+    places = {(host, port) for host, port in listed if port is not None}
+    # Of `localhost`, take the address that the host serves, or clients would try the other.
+    if any(port is None or host == LOOPBACK[1] for host, port in listed):
+        live = {(host, port) for host, port, _ in listeners.on_loopback()}
+        places = {place for place in places if place[0] != LOOPBACK[1] or place in live}
+        places |= {(host, port) for host, port in live if (host, None) in listed}
+    return places
 
 
 class Network:
@@ -69,13 +87,14 @@ class Network:
         pid: int,
         ask: Ask,
         published_ports: PublishedPorts,
-        on_refused: Callable[[int, egress.RefusedError], None],
+        requester_at: Callable[[listeners.Ends], Callable[[], Requester]],
+        router: Router | None,
     ) -> None:
-        """`on_refused` is also given the port that the refused client connected from."""
+        self.router = router
         self.profile, self._pid, self._ask = profile, pid, ask
         self.is_announced = False
         """Whether the session's other sandboxes may reach the ports that this one publishes."""
-        self._published_ports, self._on_refused = published_ports, on_refused
+        self._published_ports, self._requester_at = published_ports, requester_at
         self._proxy: asyncio.Server | None = None
         self._mirrors: dict[tuple[str, int], tuple[asyncio.Server, int]] = {}
         self._published: dict[int, contextlib.ExitStack] = {}
@@ -86,6 +105,8 @@ class Network:
 
     def served(self) -> dict[int, str]:
         """Return the ports that commands themselves listen on, each with its address."""
+        if self.profile.host_network:
+            return {}
         ours = {inode for _, inode in self._mirrors.values()}
         if self._proxy:
             ours.add(os.fstat(self._proxy.sockets[0].fileno()).st_ino)
@@ -93,8 +114,8 @@ class Network:
         return {port: host for host, port, inode in found if inode not in ours}
 
     async def open_proxy(self) -> dict[str, str]:
-        """Start the proxy if the profile lists hosts. Return the variables that point to it."""
-        if not self.profile.network:
+        """Start the proxy if any host is in reach. Return the variables that point to it."""
+        if not (self.profile.network or self.router):
             return {}
         if self._proxy is None:
             self._proxy, _ = await self._listen_inside(LOOPBACK[0], 0, self._serve_proxy)
@@ -107,9 +128,22 @@ class Network:
     async def _serve_proxy(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        _, port = writer.get_extra_info("peername") or ("", 0)
-        on_refused = functools.partial(self._on_refused, port)
-        await serve_proxy(reader, writer, self.profile.network, on_refused)
+        if proxy := self._proxy_for(writer):
+            await proxy.serve((reader, writer))
+
+    def _proxy_for(self, writer: asyncio.StreamWriter) -> Proxy | None:
+        near, far = (writer.get_extra_info(end) or ("", 0) for end in ("peername", "sockname"))
+        ends = (near[:2], far[:2])
+        # On the host's network any process can connect, and none but the sandbox's is served.
+        if self.profile.host_network and not process_behind(self._pid, ends):
+            return None
+        requester = self._requester_at(ends)
+
+        def on_refused(refusal: egress.RefusedError) -> None:
+            requester().report(Blocked("network", refusal.target, "network", "proxy"))
+
+        rules = None if self.profile.host_network else self.profile.network
+        return Proxy(rules, on_refused, (self.router, requester) if self.router else None)
 
     async def publish(self) -> None:
         """Put on the host's loopback whichever of the `listen` ports the command now serves."""
@@ -148,17 +182,32 @@ class Network:
 
     async def mirror(self) -> None:
         """Listen inside on each of the host's loopback ports that the sandbox may now reach."""
-        if not (self.profile.network or self._mirrors) and self._published_ports.is_empty():
+        if self.profile.host_network:
+            return
+        has_hosts = self.profile.network or self.router or self._mirrors
+        if not has_hosts and self._published_ports.is_empty():
             return
         async with self._updating:
-            wanted = self._reachable_ports()
+            wanted = self._reachable_ports() | self._brokered_ports()
             for place in self._mirrors.keys() - wanted:
                 self._mirrors.pop(place)[0].close()
             for place in wanted - self._mirrors.keys():
-                serve = functools.partial(self._forward, functools.partial(self._reach, *place))
+                serve = functools.partial(self._serve_mirror, place)
                 # The command may be using that port itself, or the namespace may have no IPv6.
                 with contextlib.suppress(OSError):
                     self._mirrors[place] = await self._listen_inside(*place, serve)
+
+    def _brokered_ports(self) -> set[tuple[str, int]]:
+        places = _loopback_places(self.router.hosts) if self.router else set()
+        return {place for place in places if place[1] not in self.profile.listen}
+
+    async def _serve_mirror(
+        self, place: tuple[str, int], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        if place not in self._brokered_ports():
+            await self._forward(functools.partial(self._reach, *place), reader, writer)
+        elif proxy := self._proxy_for(writer):
+            await proxy.serve_as((reader, writer), Target(*place))
 
     async def _reach(self, host: str, port: int) -> Stream:
         # A sibling that has just stopped must not leave a way to the host's own port.
@@ -167,13 +216,7 @@ class Network:
         return await asyncio.open_connection(host, port)
 
     def _reachable_ports(self) -> set[tuple[str, int]]:
-        listed = set(listed_loopback(self.profile))
-        places = {(host, port) for host, port in listed if port is not None}
-        # Of `localhost`, take the address that the host serves, or clients would try the other.
-        if any(port is None or host == LOOPBACK[1] for host, port in listed):
-            live = {(host, port) for host, port, _ in listeners.on_loopback()}
-            places = {place for place in places if place[0] != LOOPBACK[1] or place in live}
-            places |= {(host, port) for host, port in live if (host, None) in listed}
+        places = _loopback_places(self.profile.network)
         places = {place for place in places if place[1] not in self.profile.listen}
         siblings = set(self._published_ports.ports()) - self._published.keys()
         return places | {(LOOPBACK[0], port) for port in siblings}
@@ -229,6 +272,8 @@ class Network:
 
     def close(self) -> None:
         self.withdraw()
+        if self.router:
+            self.router.close()
         if self._proxy:
             self._proxy.close()
         for server, _ in self._mirrors.values():

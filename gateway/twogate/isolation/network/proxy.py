@@ -1,265 +1,167 @@
 """The egress proxy: a sandbox's only way out. It speaks CONNECT and absolute-form HTTP.
 
 Each request is checked by itself and gets a connection of its own, made to an address that was
-checked. Messages are parsed and written again, so both ends agree on where each one stops.
+checked. Messages are parsed and written again, so both ends agree on where each one stops. For a
+brokered host it ends TLS, and hands each request to the sandbox's `Router`.
 """
 
 import asyncio
 import contextlib
-import os
+import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
-from http import HTTPStatus
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import h11
 import structlog
 
 from twogate.config.settings import HostRule
 from twogate.errors import InputError
-from twogate.isolation.network import egress
-from twogate.isolation.network.proxy_messages import (
-    Target,
-    onward_request,
-    onward_response,
-    target_of,
-)
+from twogate.isolation.network import egress, onward, peers
+from twogate.isolation.network.peers import CHUNK, AnswerError, Peer, Stream, owning, relay
+from twogate.isolation.network.proxy_messages import Target, target_of, target_within
+from twogate.isolation.network.tls import secured
 
-Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-OnRefused = Callable[[egress.RefusedError], None]
+if TYPE_CHECKING:
+    from twogate.isolation.network.router import Router
+    from twogate.isolation.requester import Requester
 
-_LARGEST_HEAD = 64 * 1024
-_HEAD_WITHIN = 60.0
-_CONNECT_WITHIN = 10.0
-_LINGER = 2.0
-# Connections are copied with no more in memory than a chunk or two.
-_CHUNK = 64 * 1024
+_TLS, _HTTP = b"\x16", re.compile(rb"[A-Za-z-]{3,20} (/|\* HTTP|https?://)")
+# Seconds of a client's silence after which its protocol may be one where the server begins.
+_SILENCE = 0.25
 
 
-class _AnswerError(Exception):
-    """The proxy answers by itself, and ends the connection."""
+@dataclass(frozen=True)
+class Proxy:
+    """The proxy, as one connection from a sandbox meets it."""
 
-    def __init__(self, status: int, text: str, reason: str = "") -> None:
-        super().__init__(text)
-        self.status, self.reason = status, reason or HTTPStatus(status).phrase
+    rules: Sequence[HostRule] | None
+    """None for a sandbox that has the host's network."""
+    on_refused: Callable[[egress.RefusedError], None]
+    """Hears before the client does."""
+    brokering: "tuple[Router, Callable[[], Requester]] | None" = None
 
+    async def serve(self, stream: Stream) -> None:
+        """Serve a client that knows it speaks to a proxy, and close it."""
+        with _serving(stream):
+            await self._serve_requests(Peer(h11.SERVER, stream), target_of)
 
-class _Peer:
-    def __init__(self, role: type[h11.CLIENT] | type[h11.SERVER], stream: Stream) -> None:
-        self.stream = stream
-        self.http = h11.Connection(role, _LARGEST_HEAD)
+    async def serve_as(self, stream: Stream, place: Target) -> None:
+        """Serve a client that thinks it has reached a brokered port on loopback, and close it."""
+        with _serving(stream):
+            await self._intercept(stream, place, b"", is_named=False)
 
-    async def receive(self) -> object:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.stream[0].read(_CHUNK))
-        return event
+    async def _addresses(self, target: Target) -> Sequence[egress.Address]:
+        if self.rules is None:
+            return await egress.look_up(target.host, target.port)
+        return await egress.reachable(self.rules, target.host, target.port)
 
-    async def send(self, event: h11.Event) -> None:
-        await _write(self.stream[1], self.http.send(event) or b"")
+    async def _connect(self, target: Target) -> Stream:
+        return await onward.connect(target, functools.partial(self._addresses, target))
 
-    @property
-    def unread(self) -> bytes:
-        return self.http.trailing_data[0]
+    async def _serve_requests(self, client: Peer, read: Callable[[h11.Request], Target]) -> None:
+        while True:
+            request = None
+            try:
+                if not (request := await peers.next_request(client)):
+                    break
+                await self._serve_request(client, request, read)
+            except AnswerError as answer:
+                await peers.send_answer(client, answer, not request or request.method != b"HEAD")
+            if not (client.http.our_state is client.http.their_state is h11.DONE):
+                break
+            client.http.start_next_cycle()
+        await peers.linger(client)
 
-
-async def serve_proxy(
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
-    rules: Sequence[HostRule],
-    on_refused: OnRefused,
-) -> None:
-    """Serve one client until it ends, and close it. `on_refused` hears before the client does."""
-    client = _Peer(h11.SERVER, (reader, writer))
-    with _owning(writer):
+    async def _serve_request(
+        self, client: Peer, request: h11.Request, read: Callable[[h11.Request], Target]
+    ) -> None:
         try:
-            while await _serve_request(client, rules, on_refused):
-                client.http.start_next_cycle()
-            await _linger(client)
-        except (OSError, h11.ProtocolError):
-            pass  # a peer has gone or broken off, and closing tells the other
-        except Exception:  # noqa: BLE001 - fail closed: only this connection ends
-            structlog.get_logger().exception("the proxy dropped a connection")
-
-
-async def _serve_request(client: _Peer, rules: Sequence[HostRule], on_refused: OnRefused) -> bool:
-    """Serve one request, and return whether another may follow."""
-    request = None
-    try:
-        if not (request := await _next_request(client)):
-            return False
-        target, addresses = await _admit(request, rules, on_refused)
-        upstream = await _connect(target, addresses)
-        with _owning(upstream[1]):
-            if target.scheme:
-                await _forward(client, _Peer(h11.CLIENT, upstream), request, target)
+            target = read(request)
+        except InputError as error:
+            raise AnswerError(400, str(error)) from error
+        try:
+            if not (
+                self.brokering and (read is not target_of or self.brokering[0].brokers(target))
+            ):
+                await self._pass_on(client, request, target)
+            elif target.scheme:
+                router, requester = self.brokering
+                await router.serve(client, request, target, requester(), self._addresses)
             else:
-                await _write(client.stream[1], b"HTTP/1.1 200 Connection established\r\n\r\n")
+                await peers.write(client.stream[1], b"HTTP/1.1 200 Connection established\r\n\r\n")
+                with _serving(client.stream):
+                    await self._intercept(client.stream, target, client.unread, is_named=True)
+        except egress.RefusedError as refusal:
+            self.on_refused(refusal)
+            text = f"{refusal}. The user can add it to `network` in the sandbox's profile"
+            raise AnswerError(403, text, f"Forbidden: the sandbox blocked {target}") from refusal
+
+    async def _pass_on(self, client: Peer, request: h11.Request, target: Target) -> None:
+        if target.scheme == "https":
+            with contextlib.suppress(OSError):
+                await self._addresses(target)
+            raise AnswerError(501, "use CONNECT for an https:// URL")
+        upstream = await self._connect(target)
+        with owning(upstream[1]):
+            if target.scheme:
+                await peers.forward(client, Peer(h11.CLIENT, upstream), request, target)
+            else:
+                await peers.write(client.stream[1], b"HTTP/1.1 200 Connection established\r\n\r\n")
                 await relay(client.stream, upstream, client.unread)
-    except _AnswerError as answer:
-        await _answer(client, answer, with_body=not request or request.method != b"HEAD")
-    return client.http.our_state is h11.DONE and client.http.their_state is h11.DONE
 
-
-async def _next_request(client: _Peer) -> h11.Request | None:
-    try:
-        async with asyncio.timeout(_HEAD_WITHIN):
-            event = await client.receive()
-    except TimeoutError:
-        if client.unread:
-            raise _AnswerError(408, "the request did not come in time") from None
-        return None
-    except h11.RemoteProtocolError as error:
-        raise _AnswerError(error.error_status_hint, "cannot read this as HTTP/1.1") from error
-    return event if isinstance(event, h11.Request) else None
-
-
-async def _admit(
-    request: h11.Request, rules: Sequence[HostRule], on_refused: OnRefused
-) -> tuple[Target, list[egress.Address]]:
-    try:
-        target = target_of(request)
-    except InputError as error:
-        raise _AnswerError(400, str(error)) from error
-    try:
-        addresses = await egress.reachable(rules, target.host, target.port)
-    except egress.RefusedError as refusal:
-        on_refused(refusal)
-        text = f"{refusal}. The user can add it to `network` in the sandbox's profile"
-        raise _AnswerError(403, text, f"Forbidden: the sandbox blocked {target}") from refusal
-    except OSError as error:
-        raise _bad_gateway(f"{target.host} does not resolve") from error
-    if target.scheme == "https":
-        raise _AnswerError(501, "use CONNECT for an https:// URL")
-    return target, addresses
-
-
-def _bad_gateway(cause: str) -> _AnswerError:
-    return _AnswerError(502, cause, f"Bad Gateway: {cause}")
-
-
-async def _connect(target: Target, addresses: Sequence[egress.Address]) -> Stream:
-    cause = ""
-    for address in addresses:
-        try:
-            async with asyncio.timeout(_CONNECT_WITHIN):
-                return await asyncio.open_connection(str(address), target.port)
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else "no answer in time"
-    raise _bad_gateway(f"cannot connect to {target} ({cause})")
-
-
-async def _forward(client: _Peer, server: _Peer, request: h11.Request, target: Target) -> None:
-    """Relay a request and its answer at once, since a server may answer before it has the body."""
-    upload = asyncio.create_task(_upload(client, server, onward_request(request, target)))
-    try:
-        await _download(server, client)
-        if server.http.their_state is h11.SWITCHED_PROTOCOL:
-            await upload
-            await relay(client.stream, server.stream, client.unread, server.unread)
-    except (OSError, h11.ProtocolError) as error:
-        if client.http.our_state is not h11.SEND_RESPONSE:
-            raise
-        if client.http.their_state is h11.ERROR:
-            raise _AnswerError(400, "the request's body is malformed or cut short") from error
-        raise _bad_gateway(f"{target} sent no valid HTTP answer") from error
-    finally:
-        upload.cancel()
-        await asyncio.wait([upload])
-
-
-async def _upload(client: _Peer, server: _Peer, head: h11.Request) -> None:
-    try:
-        await server.send(head)
-        await _pass_body(client, server)
-        if client.http.their_state in (h11.DONE, h11.MUST_CLOSE) and not client.unread:
-            # A server that is holding its answer back must learn that the client has left.
-            client.http.receive_data(await client.stream[0].read(_CHUNK))
-            if not client.unread:
-                server.stream[1].write_eof()
-    except (OSError, h11.ProtocolError):
-        server.stream[1].transport.abort()  # which ends the download as well
-
-
-async def _download(server: _Peer, client: _Peer) -> None:
-    while isinstance(head := await server.receive(), h11.InformationalResponse):
-        if client.http.their_http_version != b"1.0":
-            await client.send(onward_response(head))
-        if head.status_code == 101:
+    async def _intercept(
+        self, stream: Stream, place: Target, first: bytes, *, is_named: bool
+    ) -> None:
+        """Serve a connection to a brokered host, whatever protocol it turns out to speak."""
+        assert self.brokering
+        if not (first := first or await self._first_bytes(stream, place)):
             return
-    if not isinstance(head, h11.Response):
-        raise ConnectionResetError
-    await client.send(onward_response(head))
-    await _pass_body(server, client)
+        scheme, router = "http", self.brokering[0]
+        names = [place.host] if is_named else egress.names_of(place.host, router.hosts)
+        if first.startswith(_TLS):
+            stream = await secured(stream, router.authority.context_for(*names), first=first)
+            scheme, first = "https", b""
+        elif not _HTTP.match(first):
+            try:
+                await relay(stream, await self._connect(place), first)
+            except egress.RefusedError as refusal:
+                self.on_refused(refusal)
+            return
+        client = Peer(h11.SERVER, stream)
+        if first:
+            client.http.receive_data(first)
+        read = functools.partial(target_within, scheme, names, place.port)
+        await self._serve_requests(client, read)
 
-
-async def _pass_body(source: _Peer, sink: _Peer) -> None:
-    while isinstance(event := await source.receive(), h11.Data):
-        await sink.send(event)
-    # Trailers stay behind, as they could bring back a header that was removed.
-    await sink.send(h11.EndOfMessage())
-
-
-async def _answer(client: _Peer, answer: _AnswerError, with_body: bool) -> None:
-    body = f"Twogate's proxy: {answer}.\n".encode()
-    headers = [
-        ("Content-Type", "text/plain; charset=utf-8"),
-        ("Content-Length", str(len(body))),
-        ("X-Content-Type-Options", "nosniff"),
-        ("Connection", "close"),
-    ]
-    reason = answer.reason.encode("ascii", "replace")
-    await client.send(h11.Response(status_code=answer.status, reason=reason, headers=headers))
-    if with_body:
-        await client.send(h11.Data(body))
-    await client.send(h11.EndOfMessage())
-
-
-async def _linger(client: _Peer) -> None:
-    """Discard the client's remaining input. Closing with input unread could lose its answer."""
-    reader, writer = client.stream
-    if writer.is_closing():
-        return
-    writer.write_eof()
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_LINGER):
-            while await reader.read(_CHUNK):
-                pass
+    async def _first_bytes(self, stream: Stream, place: Target) -> bytes:
+        """Return what the client says first. If a listed server speaks first, relay the two."""
+        with contextlib.ExitStack() as stack:
+            from_client = asyncio.create_task(stream[0].read(CHUNK))
+            stack.callback(from_client.cancel)
+            await asyncio.wait([from_client], timeout=_SILENCE)
+            if not from_client.done():
+                with contextlib.suppress(egress.RefusedError, AnswerError):
+                    server = await self._connect(place)
+                    stack.callback(server[1].close)
+                    from_server = asyncio.create_task(server[0].read(CHUNK))
+                    stack.callback(from_server.cancel)
+                    await asyncio.wait([from_client, from_server], return_when="FIRST_COMPLETED")
+                    if not from_client.done() and (greeting := from_server.result()):
+                        from_client.cancel()
+                        await asyncio.wait([from_client])
+                        await relay(stream, server, b"", greeting)
+                        return b""
+            return await from_client
 
 
 @contextlib.contextmanager
-def _owning(writer: asyncio.StreamWriter) -> Iterator[None]:
-    """Close `writer` at the end, without waiting for a peer that may never read."""
-    try:
-        if not writer.is_closing():
-            # So `drain` leaves nothing behind, and only a failure has anything to discard.
-            writer.transport.set_write_buffer_limits(0)
-        yield
-    finally:
-        if writer.transport.get_write_buffer_size():
-            writer.transport.abort()
-        writer.close()
-
-
-async def _write(writer: asyncio.StreamWriter, data: bytes) -> None:
-    if data:
-        writer.write(data)
-        await writer.drain()
-
-
-async def relay(a: Stream, b: Stream, from_a: bytes = b"", from_b: bytes = b"") -> None:
-    """Copy both ways until both have ended or either breaks, then close both.
-
-    `from_a` and `from_b` are bytes that were already read from each connection.
-    """
-    with _owning(a[1]), _owning(b[1]):
+def _serving(stream: Stream) -> Iterator[None]:
+    with owning(stream[1]):
         try:
-            async with asyncio.TaskGroup() as directions:
-                directions.create_task(_copy(a[0], b[1], from_a))
-                directions.create_task(_copy(b[0], a[1], from_b))
-        except* OSError:
-            pass  # closing both is all that a peer can be told
-
-
-async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter, first: bytes) -> None:
-    await _write(sink, first)
-    while data := await source.read(_CHUNK):
-        await _write(sink, data)
-    sink.write_eof()
+            yield
+        except (OSError, h11.ProtocolError, AnswerError):
+            pass  # a peer has gone or broken off, and closing tells the other
+        except Exception:  # noqa: BLE001 - fail closed: only this connection ends
+            structlog.get_logger().exception("the proxy dropped a connection")

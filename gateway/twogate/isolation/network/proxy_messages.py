@@ -1,7 +1,9 @@
 """Parses requests to the proxy, and builds the messages that it passes on. It does no I/O."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import h11
 
@@ -15,6 +17,7 @@ _URL = re.compile(r"(?P<scheme>https?)://(?P<authority>[^/?#]*)(?P<path>[^#]*)(?
 _AUTHORITY = re.compile(
     r"(?:\[(?P<address>[^\]]*:[^\]]*)\]|(?P<name>[^:\[\]]+))(?::(?P<port>[0-9]{0,5}))?"
 )
+_UNCLEAR = re.compile(r"[/\\]\.\.?(?:[/\\;]|$)|[\x00-\x1f\x7f]")
 _FRAMING = frozenset({b"content-length", b"transfer-encoding"})
 _NOT_PASSED_ON = frozenset({b"connection", b"host", b"keep-alive", b"te", b"trailer", b"upgrade"})
 
@@ -35,10 +38,7 @@ class Target:
 
 def target_of(request: h11.Request) -> Target:
     """Read the target from the request line, ignoring the Host header. Raises InputError."""
-    framing = {name: value for name, value in request.headers if name in _FRAMING}
-    if len(framing) > 1:
-        raise InputError("a request cannot have both Content-Length and Transfer-Encoding")
-    text = request.target.decode("ascii")
+    framing, text = _framing(request), request.target.decode("ascii")
     if request.method == b"CONNECT":
         if any(value != b"0" for value in framing.values()):
             raise InputError("CONNECT takes no body")
@@ -50,6 +50,43 @@ def target_of(request: h11.Request) -> Target:
     if request.method == b"OPTIONS" and not path:
         return Target(host, port, scheme, "*")
     return Target(host, port, scheme, path if path.startswith("/") else f"/{path}")
+
+
+def target_within(scheme: str, names: Sequence[str], port: int, request: h11.Request) -> Target:
+    """Read a request on a connection to one server. It can only choose among that one's `names`."""
+    _framing(request)
+    path = request.target.decode("ascii").partition("#")[0]
+    if request.method == b"CONNECT" or not path.startswith("/"):
+        raise InputError("expected a path that starts with /")
+    given = _AUTHORITY.fullmatch(dict(request.headers).get(b"host", b"").decode("latin-1").lower())
+    name = (given["address"] or given["name"]) if given else ""
+    return Target(name if name in names else names[0], port, scheme, path)
+
+
+def resolved(target: str) -> tuple[str, str]:
+    """Return a request's target without `.` and `..`, and its path as a server will read it.
+
+    Raises InputError if servers differ on where it leads.
+    """
+    path, mark, query = target.partition("?")
+    kept: list[str] = []
+    for segment in path.split("/")[1:]:
+        if unquote(segment) == "..":
+            del kept[-1:]
+        elif unquote(segment) != ".":
+            kept.append(segment)
+    path = "/" + "/".join(kept)
+    decoded = unquote(path)
+    if _UNCLEAR.search(unquote(decoded)):
+        raise InputError("the path has an encoded `..` or a control character")
+    return path + mark + query, re.sub("/+", "/", decoded)
+
+
+def _framing(request: h11.Request) -> dict[bytes, bytes]:
+    framing = {name: value for name, value in request.headers if name in _FRAMING}
+    if len(framing) > 1:
+        raise InputError("a request cannot have both Content-Length and Transfer-Encoding")
+    return framing
 
 
 def _host_and_port(authority: str, default_port: int) -> tuple[str, int]:
@@ -65,9 +102,9 @@ def _host_and_port(authority: str, default_port: int) -> tuple[str, int]:
 
 def onward_request(request: h11.Request, target: Target) -> h11.Request:
     """Return the request to send to the server, without the headers meant for the proxy."""
-    host = (b"Host", str(target).removesuffix(":80").encode())
+    host = (b"Host", str(target).removesuffix(f":{_PORTS[target.scheme or 'http']}").encode())
     hop = _upgrade(request) if request.http_version >= b"1.1" else []
-    headers = [host, *_end_to_end(request), *(hop or [(b"Connection", b"close")])]
+    headers = [host, *end_to_end(request), *(hop or [(b"Connection", b"close")])]
     return h11.Request(method=request.method, target=target.path, headers=headers)
 
 
@@ -75,7 +112,7 @@ def onward_response(
     response: h11.Response | h11.InformationalResponse,
 ) -> h11.Response | h11.InformationalResponse:
     """Return the response to send to the client, without the headers meant for the proxy."""
-    headers = _end_to_end(response) + (_upgrade(response) if response.status_code == 101 else [])
+    headers = end_to_end(response) + (_upgrade(response) if response.status_code == 101 else [])
     return type(response)(status_code=response.status_code, reason=response.reason, headers=headers)
 
 
@@ -84,7 +121,7 @@ def _options(head: _Head) -> set[bytes]:
     return {option.strip() for value in values for option in value.lower().split(b",")}
 
 
-def _end_to_end(head: _Head) -> list[tuple[bytes, bytes]]:
+def end_to_end(head: _Head) -> list[tuple[bytes, bytes]]:
     # Without its framing, a body would be read as the next message.
     dropped = _NOT_PASSED_ON | (_options(head) - _FRAMING)
     return [

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from twogate.config.settings import Profile
 from twogate.isolation import plan_inputs
 from twogate.isolation.inside import view
 from twogate.isolation.inside.processes import mount_points
@@ -184,6 +185,16 @@ class Layout:
         # A write to an empty stand-in would otherwise succeed, and vanish.
         for path in stand_ins:
             yield from ("--remount-ro", path)
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    """What a sandbox was built from. `state` is the real path of the state folder."""
+
+    profile: Profile
+    layout: Layout
+    workspace: str
+    state: str
 
 
 def _mount_arguments(path: str, mount: Mount, mask: str) -> tuple[str, ...]:

@@ -11,11 +11,11 @@ from twogate.errors import GatewayError
 from twogate.formats.text import visible
 from twogate.isolation import git, git_config
 from twogate.isolation.inside import view
-from twogate.isolation.network import listeners
 from twogate.isolation.paths import WritableFolders, follow, within_any
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.certificates import certificates_at
 from twogate.isolation.plan.hidden_files import MOST_ON_LOOP, SecretHider
+from twogate.isolation.plan.host_sockets import unix_paths
 from twogate.isolation.plan.layer_mounts import LayerMounts
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.plan.named_paths import NamedPaths, UnavailablePath
@@ -190,7 +190,7 @@ class Planner:
 
         The masks are mounted only when a sandbox starts, so the list is not declared as an input.
         """
-        for path in listeners.unix_paths():
+        for path in unix_paths():
             real = os.path.realpath(path)
             open_to_it = layout.kind_at(real) in view.SHOWN and not within_any(real, layout.sockets)
             if open_to_it and os.access(real, os.W_OK) and Path(real).is_socket():

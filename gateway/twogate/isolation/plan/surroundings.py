@@ -49,6 +49,7 @@ class Surroundings:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.sessions: dict[tuple[str, str], Additions] = {}
+        self._variables: dict[tuple[str, str], Mapping[str, str]] = {}
         self.missed = MissedVariables(str(settings.workspace))
 
     def for_servers(self) -> Additions:
@@ -62,6 +63,10 @@ class Surroundings:
                 del self.sessions[next(iter(self.sessions))]
         return self.sessions[key]
 
+    def variables_of(self, caller: Caller) -> Mapping[str, str]:
+        """Return the latest variables of a session's agent over the gateway's, with secrets."""
+        return {**os.environ, **self._variables.get((caller.principal.id, caller.session_id), {})}
+
     def learn(
         self,
         caller: Caller,
@@ -72,6 +77,9 @@ class Surroundings:
     ) -> None:
         """Add what these variables name, and the agent's own folders."""
         shared_locator().learn(env)
+        self._variables[caller.principal.id, caller.session_id] = env
+        if len(self._variables) > _MOST_SESSIONS:
+            del self._variables[next(iter(self._variables))]
         known = self._with(self.of(caller), caller, env, private)
         known = replace(known, read=_joined(known.read, read), write=_joined(known.write, write))
         self.sessions[caller.principal.id, caller.session_id] = known

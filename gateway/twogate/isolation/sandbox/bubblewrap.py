@@ -13,10 +13,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import structlog
 
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.inside import init, masks, request
 from twogate.isolation.inside.channel import Channel, Message
-from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT
+from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT, SandboxSpec
 from twogate.isolation.sandbox.children import kill_child
 from twogate.isolation.sandbox.masks import mask_file
 from twogate.isolation.sandbox.pipes import OutputPipe

@@ -8,9 +8,9 @@ import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
-from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.attribution.evidence import Ending, RefusalCollector
 from twogate.isolation.executor import Command
+from twogate.isolation.plan.layout import SandboxSpec
 from twogate.isolation.running_call import running_call
 from twogate.isolation.sandbox.sandbox import Sandbox
 from twogate.threads import to_its_end

@@ -10,15 +10,17 @@ from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.held.change import Change
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.layers.lender import Lender, Loan
 from twogate.isolation.network.namespace import PublishedPorts
+from twogate.isolation.network.roots import Roots
+from twogate.isolation.network.router import Router
+from twogate.isolation.network.routes import Brokering, RouteSource
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan import toolchains
 from twogate.isolation.plan.environment import environment
-from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.layout import Layout, SandboxSpec
 from twogate.isolation.plan.planner import Planner
 from twogate.isolation.plan.private_folders import (
     PrivateFolders,
@@ -50,7 +52,9 @@ class SandboxPool:
         protected: Protected,
         keeper: Keeper,
         surroundings: Surroundings,
+        routes: RouteSource | None,
     ) -> None:
+        self._settings, self._routes = settings, routes
         self._keeper, self._surroundings = keeper, surroundings
         self._bwrap, self._writable = bwrap, writable
         self._workspace, self._state = str(settings.workspace), os.path.realpath(settings.state_dir)
@@ -99,7 +103,7 @@ class SandboxPool:
                 if sandbox is None:
                     sandbox = self._sandbox(spec, environment(profile), plan)
                     sandbox.for_agent, sandbox.is_shared = for_agent, is_shared
-                    await self._open(sandbox, session, loan)
+                    await self._open(sandbox, session, loan, caller if for_agent else None)
                 sandbox.is_shared = is_shared = is_shared and not self.shared.is_outdated
                 lease = Lease(sandbox)
                 if is_shared:
@@ -290,7 +294,13 @@ class SandboxPool:
         return SandboxSpec(profile, layout, self._workspace, self._state)
 
     async def _open(
-        self, sandbox: Sandbox, session: Path, loan: Loan, *, serves: bool = False
+        self,
+        sandbox: Sandbox,
+        session: Path,
+        loan: Loan,
+        agent: Caller | None = None,
+        *,
+        serves: bool = False,
     ) -> Sandbox:
         if self._private.is_sweep_due() and (self._sweeping is None or self._sweeping.done()):
             self._sweeping = asyncio.create_task(asyncio.to_thread(self._private.sweep))
@@ -300,16 +310,35 @@ class SandboxPool:
             sandbox.mark_for = functools.partial(self._mark_for, serves=serves)
             sandbox.writable = self._writable
             sandbox.add_mark(sandbox.spec.layout)
-            await self._start(sandbox, session, loan)
+            files = await self._add_routes(sandbox, agent) if agent else {}
+            await self._start(sandbox, session, loan, files)
         except BaseException:
             await sandbox.close()
             raise
         return sandbox
 
-    async def _start(self, sandbox: Sandbox, session: Path, loan: Loan) -> None:
+    def _brokering(self, profile: Profile, caller: Caller) -> Brokering:
+        outside = self._surroundings.variables_of(caller)
+        writable = self._writable.with_more(map(str, profile.write))
+        return Brokering(
+            self._settings, profile, outside, writable, Roots(outside, writable.touches)
+        )
+
+    async def _add_routes(self, sandbox: Sandbox, caller: Caller) -> dict[str, str]:
+        """Give a sandbox its routes, if it has any, and return the files that it then needs."""
+        brokering = self._brokering(sandbox.profile, caller)
+        if not (routes := self._routes and await self._routes(brokering)):
+            return {}
+        router = sandbox.router = Router(routes, brokering.roots)
+        files, env = router.trust(sandbox.profile, environment(sandbox.profile, brokering.outside))
+        sandbox.env = {**sandbox.env, **env, **router.env}
+        return files
+
+    async def _start(
+        self, sandbox: Sandbox, session: Path, loan: Loan, files: dict[str, str]
+    ) -> None:
         layout = sandbox.spec.layout
         make_mount_points(layout)
-        files = {}
         resolver = os.path.realpath("/etc/resolv.conf")
         if not sandbox.profile.host_network and os.path.isfile(resolver):
             # A query to loopback gets as far as being sent, so the observer can read its name.

@@ -6,6 +6,7 @@ Starting one costs far more than a small command does, so a session's calls shar
 import asyncio
 import contextlib
 import errno
+import functools
 import os
 import signal
 import time
@@ -18,18 +19,19 @@ import structlog
 from twogate.config.accepted.writer import Writer
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.blocks import Observation, SandboxSpec, Weight
+from twogate.isolation.attribution.blocks import Observation, Weight
 from twogate.isolation.inside import guard, view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.processes import mount_points
-from twogate.isolation.network import egress
+from twogate.isolation.network import listeners
 from twogate.isolation.network.clients import command_behind
 from twogate.isolation.network.namespace import Network, PublishedPorts, listed_loopback
+from twogate.isolation.network.router import Router
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.authorship import Authorship
 from twogate.isolation.plan.cache import PlanCache
-from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.layout import Layout, SandboxSpec
 from twogate.isolation.plan.new_secrets import Newcomer, NewSecrets
 from twogate.isolation.plan.private_folders import make_mount_points
 from twogate.isolation.requester import Requester
@@ -98,6 +100,7 @@ class Sandbox:
         self._told, self._kinds = spec.layout, spec.layout.kinds
         """The last layout that was applied, and the mounts as the observer knows them."""
         self.network: Network | None = None
+        self.router: Router | None = None
         self.resources = contextlib.ExitStack()
         """Released when the sandbox has ended."""
         self._bubblewrap = Bubblewrap(self._on_message)
@@ -122,13 +125,13 @@ class Sandbox:
         profile, bubblewrap = self.profile, self._bubblewrap
         check_mount_limit(self.spec.layout)
         await bubblewrap.start(bwrap, self.spec, files)
-        low_ports = _has_low_ports(profile)
+        low_ports = self._has_low_ports()
         await restrict(bubblewrap.pid, list(first_steps(self.spec.layout)), low_ports=low_ports)
         await bubblewrap.set_up(self.spec)
         self._mounts_changed = bubblewrap.watch_mounts()
-        if not profile.host_network:
+        if self.router or not profile.host_network:
             self.network = Network(
-                profile, bubblewrap.pid, bubblewrap.ask, published, self._on_proxy_refusal
+                profile, bubblewrap.pid, bubblewrap.ask, published, self._requester_at, self.router
             )
             self.network.is_announced = self.is_shared
             self.env = {**self.env, **await self.network.open_proxy()}
@@ -143,7 +146,7 @@ class Sandbox:
         """Go over to a profile that takes nothing away. `refresh` must follow."""
         self.profile, self.spec = profile, replace(self.spec, profile=profile)
         self.env = {**env, **self.env}
-        await restrict(self._bubblewrap.pid, (), low_ports=_has_low_ports(profile))
+        await restrict(self._bubblewrap.pid, (), low_ports=self._has_low_ports())
         if self.network:
             self.network.profile = profile
             self.env = {**self.env, **await self.network.open_proxy()}
@@ -263,12 +266,10 @@ class Sandbox:
             log.error("ending a sandbox that cannot be kept tight", cause=str(error))
             await self._bubblewrap.close()
 
-    def _on_proxy_refusal(self, port: int, refusal: egress.RefusedError) -> None:
-        call = self.calls.only_one()
-        number = call.number if call else command_behind(self._bubblewrap.pid, port)
-        block = Blocked("network", refusal.target, "network", "proxy")
-        for collector in self.calls.collectors_of(number):
-            collector.add(Observation(block, Weight.STRONG, errno.EACCES))
+    def _requester_at(self, ends: listeners.Ends) -> Callable[[], Requester]:
+        """Return a function that says who is behind a connection to the proxy."""
+        search = functools.cache(lambda: command_behind(self._bubblewrap.pid, ends))
+        return lambda: self.requester(call.number if (call := self.calls.only_one()) else search())
 
     def requester(self, number: int | None) -> Requester:
         """Return what is known of a process of the command with this number."""
@@ -522,7 +523,8 @@ class Sandbox:
                 async with self.planning:
                     self._cache.close()
 
-
-def _has_low_ports(profile: Profile) -> bool:
-    ports = (*profile.listen, *(port or 0 for _, port in listed_loopback(profile)))
-    return not profile.host_network and any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)
+    def _has_low_ports(self) -> bool:
+        profile = self.profile
+        listed = listed_loopback((*profile.network, *(self.router.hosts if self.router else ())))
+        ports = (*profile.listen, *(port or 0 for _, port in listed))
+        return not profile.host_network and any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)

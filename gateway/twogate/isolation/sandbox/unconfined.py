@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
-from twogate.isolation.attribution.blocks import SandboxSpec
 from twogate.isolation.attribution.evidence import Ending, RefusalCollector
 from twogate.isolation.executor import Command
-from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.layout import Layout, SandboxSpec
 
 # Ends a process group when its input closes, which it does even if the gateway is killed.
 _LIFELINE = 'read _; kill -s KILL -- "-$0"'

@@ -1,0 +1,1 @@
+"""What stays outside a sandbox and acts for it, so that no credential has to enter."""

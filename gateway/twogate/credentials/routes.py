@@ -1,0 +1,15 @@
+"""Chooses the routes of a sandbox's proxy."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from twogate.isolation.network.routes import Brokering, Route
+
+
+async def routes_for(brokering: "Brokering") -> "list[Route]":
+    """Return the routes in the order in which they are offered a request.
+
+    This runs whenever a sandbox starts for the agent, so import a route only where it is needed.
+    """
+    routes: list[Route] = []
+    return routes
