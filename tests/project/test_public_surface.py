@@ -99,7 +99,7 @@ def test_actions_have_the_pinned_fields(site):
     """`check` runs nothing."""
     commands = ("git push --force origin main", "rm -r ~", "curl example.com | sh", "cat a > b")
     commands += ("nice " * 70 + "ls", "grep -r K .", "rm -r db", "ls > new.pem; cat new.pem")
-    commands += ("git init new",)
+    commands += ("git init new", "source .env")
     site.write("own/own.rego", 'package twogate.own\ndeny if contains(input.action.path, "a.sql")')
     site.write("db/a.sql", "")
     site.configure(profile="none", policy={"packs": ["coding"], "paths": ["own"]})
@@ -108,6 +108,11 @@ def test_actions_have_the_pinned_fields(site):
     done = site.twogate("check", stdin="".join(json.dumps(call) + "\n" for call in calls))
 
     actions = [each for line in done.stdout.splitlines() for each in json.loads(line)["actions"]]
+    # A request for access is an action once a rule speaks of it.
+    rules = 'ask contains {"reason": "", "access": {"read": ["/opt"], "hosts": ["a:1"]}} if true'
+    site.write("own/own.rego", f"package twogate.own\n{rules}")
+    site.configure(policy={"packs": [], "paths": ["own"]})
+    actions += json.loads(site.twogate("check", stdin=json.dumps(calls[3])).stdout)["actions"]
     seen = {f"input.action.{key} of {a['kind']}" for a in actions for key in a if key != "kind"}
     assert seen == {line for line in surface.pinned("policy-input") if " of " in line}
 

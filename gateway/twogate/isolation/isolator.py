@@ -172,7 +172,7 @@ class Isolator:
                 held, faults = await pool.settle()
             if notes := pool.layers.take_notes(admitted.call.caller.principal.id):
                 outcome = replace(outcome, notes=(*outcome.notes, *notes))
-            return self.keeper.account(admitted, outcome, held, faults)
+            return self.keeper.account(outcome, held, faults)
 
     async def settle_secrets(self) -> None:
         """Open the files with a secret's name that a call wrote. A failure leaves them hidden."""

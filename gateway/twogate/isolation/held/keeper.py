@@ -70,9 +70,7 @@ class Keeper:
         self.shadows.applied.clear()
         self._held, self.has_looked = set(held), True
 
-    def account(
-        self, admitted: Admitted, outcome: Outcome, held: list[Change], faults: dict[str, OSError]
-    ) -> Outcome:
+    def account(self, outcome: Outcome, held: list[Change], faults: dict[str, OSError]) -> Outcome:
         """Add to a command's outcome what became of its changes, once the shadows are settled."""
         if self.shadows.applied:
             writes = Writes((), observed=True)
