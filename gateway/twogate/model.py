@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
 ActionKind: TypeAlias = Literal[
-    "exec", "read", "write", "connect", "opaque", "call", "access", "request", "push"
+    "exec", "read", "write", "connect", "opaque", "call", "access", "request", "push", "sign"
 ]
 Decider: TypeAlias = Literal["policy", "default", "reviewer", "handler", "agent"]
 Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit"]

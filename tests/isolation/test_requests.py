@@ -6,7 +6,7 @@ import pytest
 
 from support.harness import needs, output
 from twogate.isolation.inside.request import ADDRESS, WORDS, frame
-from twogate.isolation.requests.launcher import launcher
+from twogate.isolation.plan.user_git.launcher import launcher
 
 pytestmark = [needs("bwrap"), pytest.mark.slow]
 

@@ -133,21 +133,6 @@ def test_the_agent_cannot_plant_a_hook_where_the_global_config_looks(project):
     assert result["status"] == "permission_denied"
 
 
-@needs("ssh-keygen")
-def test_a_user_who_signs_gets_no_unsigned_commit(project):
-    project.outside("git config --global commit.gpgSign true")
-    for settings in (
-        "git config --global user.signingKey 3AA5C34371567BD2",
-        "mkdir ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/key\n"
-        "git config --global gpg.format ssh; git config --global user.signingKey ~/.ssh/key",
-    ):
-        project.outside(settings)
-        result = project.sh("echo two >>a.txt; git commit -am two")
-        assert result["exit_code"]
-        assert "signing key is not in the sandbox" in output(result)
-        assert project.outside("git log --format=%s; git status -s") == "one\n M a.txt\n"
-
-
 def start_in(site, folder):
     site.stop()
     folder.mkdir(parents=True, exist_ok=True)

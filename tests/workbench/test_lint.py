@@ -10,6 +10,7 @@ from twogate.config.edit_plan import EditPlan
 from twogate.config.load import load_settings
 from twogate.config.packs import shipped_packs
 from twogate.config.settings import PolicySettings, Server
+from twogate.credentials.signed_objects import action_for
 from twogate.model import Access, Caller, Principal, Tool, ToolCall
 from twogate.permission.access_requests import access_actions
 from twogate.permission.engines.regorus.engine import EmbeddedEngine
@@ -336,6 +337,7 @@ async def test_the_table_of_input_has_all_that_a_real_input_has_and_no_more(tmp_
             actions += (await gateway.check(in_tmp)).actions
         paths = Paths(str(tmp_path), gateway.isolator.secrets)
         actions += access_actions(Access(read=("/opt",), hosts=("a.test:80",)), paths)
+    actions.append(action_for("tag", "ssh", "key", b""))
     seen = {"call": set()}
     for action in actions:
         seen.setdefault(action.kind, set()).update(action.facts)

@@ -121,6 +121,16 @@ def as_text(entries: Iterable[Entry]) -> str:
     return "".join(lines)
 
 
+def as_variables(entries: Iterable[Entry]) -> dict[str, str]:
+    """Return the variables that give git these settings."""
+    variables = {}
+    for number, entry in enumerate(entries):
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)
+        variables[f"GIT_CONFIG_KEY_{number}"] = ".".join(p for p in entry[:3] if p is not None)
+        variables[f"GIT_CONFIG_VALUE_{number}"] = entry.value or ""
+    return variables
+
+
 def is_true(value: str | None) -> bool:
     return value is None or value.lower() not in ("", "false", "no", "off", "0")
 

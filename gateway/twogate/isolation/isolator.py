@@ -16,6 +16,7 @@ from twogate.isolation.executor import Executor
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.offers import Offers
+from twogate.isolation.own_repository import note_if_absent
 from twogate.isolation.paths import WritableFolders, parent_of
 from twogate.isolation.plan.environment import basic_environment, environment
 from twogate.isolation.plan.surroundings import Surroundings
@@ -115,6 +116,11 @@ class Isolator:
     def has_processes(self) -> bool:
         """Whether a command under the usual profile, or what one left running, is alive."""
         return bool(self._started and self._started.shared.have_processes)
+
+    def note_repository(self) -> None:
+        """Remember, before a call, if the agent could make the project's repository."""
+        with _as_gateway_error():
+            note_if_absent(str(self._settings.state_dir), self.writable.checkout)
 
     def note_activity(self, caller: Caller) -> None:
         """Note that a session is not idle."""

@@ -184,6 +184,7 @@ class Pipeline:
         async with AsyncExitStack() as turn, _released_quietly(AsyncExitStack()) as resources:
             try:
                 await self.check_repeat(stage.call)
+                self._isolator.note_repository()
                 stage, memory = await self.recall_session(stage, turn)
                 offers = memory.tally.offers
                 stage = await self._judge(stage, request.own, memory.facts, offers, request.peer)

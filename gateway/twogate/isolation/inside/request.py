@@ -9,11 +9,17 @@ import _thread
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    _Show = Callable[[int, bytes], None]
+
 ADDRESS = "/dev/.twogate/requests"
 """A link whose text is the name of the sandbox's abstract socket."""
 WORDS, WANT_INPUT, OUTPUT, ERRORS, RUN, EXIT = b"w", b"i", b"o", b"e", b"r", b"x"
 HEAD = 5
-VARIABLES = ("GIT_PROTOCOL", "GIT_DIR", "GNUPGHOME", "SSH_AUTH_SOCK")
+VARIABLES = ("GIT_PROTOCOL", "GIT_DIR")
 _FAILED = 128
 
 
@@ -21,7 +27,7 @@ def frame(kind: bytes, data: bytes = b"") -> bytes:
     return kind + len(data).to_bytes(HEAD - 1, "big") + data
 
 
-def _write(descriptor: int, data: bytes) -> None:
+def write(descriptor: int, data: bytes) -> None:
     while data:
         data = data[os.write(descriptor, data) :]
 
@@ -35,16 +41,17 @@ def _receive(connection: _socket.socket, size: int) -> bytes:
     return data
 
 
-def _send_input(connection: _socket.socket, source: int) -> None:
+def _send_input(connection: _socket.socket, given: bytes | None) -> None:
     try:
-        while data := os.read(source, 1 << 16):
+        connection.sendall(given or b"")
+        while given is None and (data := os.read(0, 1 << 16)):
             connection.sendall(data)
         connection.shutdown(_socket.SHUT_WR)
     except OSError:
         return  # the service has ended, and its status is on the way
 
 
-def _exchange(words: list[str], source: int, sink: int) -> int:
+def _exchange(words: list[str], given: bytes | None, show: "_Show") -> int:
     connection = _socket.socket(_socket.AF_UNIX)
     connection.connect("\0" + os.readlink(ADDRESS))
     connection.sendall(frame(WORDS, os.fsencode("\0".join(words))))
@@ -54,11 +61,11 @@ def _exchange(words: list[str], source: int, sink: int) -> int:
         if kind == EXIT:
             return data[0]
         if kind == WANT_INPUT:
-            _thread.start_new_thread(_send_input, (connection, source))
+            _thread.start_new_thread(_send_input, (connection, given))
         elif kind == RUN:
             run_here(os.fsdecode(data).split("\0"))
         else:
-            _write(sink if kind == OUTPUT else 2, data)
+            show(1 if kind == OUTPUT else 2, data)
 
 
 def run_here(argv: list[str]) -> None:
@@ -73,14 +80,23 @@ def run_here(argv: list[str]) -> None:
         sys.exit(f"twogate: cannot run {argv[0]}: {error.strerror}")
 
 
-def ask(service: str, arguments: list[str], source: int = 0, sink: int = 1) -> int:
-    """Have a service read from `source` and write to `sink`. Return its exit status."""
+def ask(
+    service: str, arguments: list[str], given: bytes | None = None, show: "_Show" = write
+) -> int:
+    """Run a service on `given`, or else on the standard input. Return its exit status."""
     try:
         values = [os.environ.get(name, "") for name in VARIABLES]
-        return _exchange([service, os.getcwd(), *values, *arguments], source, sink)
+        return _exchange([service, os.getcwd(), *values, *arguments], given, show)
     except OSError as error:
-        _write(2, os.fsencode(f"twogate: the request to the gateway failed: {error}\n"))
+        show(2, os.fsencode(f"twogate: the request to the gateway failed: {error}\n"))
         return _FAILED
+
+
+def call(service: str, arguments: list[str], given: bytes) -> tuple[int, bytes, bytes]:
+    """Return a service's exit status, output and errors."""
+    kept = {1: bytearray(), 2: bytearray()}
+    status = ask(service, arguments, given, lambda stream, data: kept[stream].extend(data))
+    return status, bytes(kept[1]), bytes(kept[2])
 
 
 def main() -> None:

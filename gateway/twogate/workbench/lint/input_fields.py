@@ -44,6 +44,9 @@ ACTIONS: dict[str, JsonObject] = {
     "connect": record({"host": TEXT, "port": NUMBER}),
     "opaque": record({"why": TEXT, "unfollowed": FLAG}),
     "call": record({}),
+    "sign": record(
+        dict.fromkeys(("summary", "object", "format", "key", "subject", "sha256"), TEXT)
+    ),
     "access": record(
         dict.fromkeys(("key", "target", "summary", "path", "host"), TEXT)
         | {"in_workspace": FLAG, "secret": FLAG, "port": NUMBER}

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,23 +13,11 @@ from twogate.isolation.inside import view
 from twogate.isolation.paths import WritableFolders, opened
 from twogate.isolation.plan.git_ignore import hidden_from_git
 from twogate.isolation.plan.layout import GIT_COPIES, Layout
+from twogate.isolation.plan.user_git import signing
 from twogate.isolation.plan.user_git.credentials import without_credentials
 from twogate_audit.atomic import atomic_write
 
 _LARGEST = 1 << 20
-_SIGNERS = {"gpg.program": "gpg", "gpg.ssh.program": "ssh-keygen", "gpg.x509.program": "gpgsm"}
-# Before 2.41, git drops what gpg prints, so the cause goes to git's own standard error.
-_SIGNER = """#!/bin/sh
-{} "$@" && exit
-status=$?
-why="twogate: git is set to sign this, and the user's signing key is not in the sandbox.
-Do not turn signing off. Leave the changes staged, and ask the user to make the commit or tag."
-case " $* " in
-*" -bsau "*) {{ echo "$why" >>/proc/$PPID/fd/2; }} 2>/dev/null || echo "$why" >&2 ;;
-*" -Y sign "*) echo "$why" >&2 ;;
-esac
-exit $status
-"""
 
 
 class Copies:
@@ -65,11 +52,10 @@ class Copies:
                 yield self._include(entry, file)
             elif entry.key == "core.excludesfile":
                 yield entry._replace(value=self.ignore_file(path))
-            elif entry.key == "gpg.*.allowedsignersfile" and os.path.isabs(path):
-                # It holds only public keys, but usually lies in ~/.ssh.
+            elif entry.key in signing.PUBLIC_FILES and os.path.isabs(path):
                 yield entry._replace(value=self.add(path, self._text_of(path)))
-            elif entry.value and entry.key in ("gpg.program", "gpg.*.program"):
-                yield entry._replace(value=self._signer(path))
+            elif script := signing.stand_in(entry):
+                yield entry._replace(value=self.program(script))
             # It would take git past Twogate's own proxy, which is the only way out.
             elif self._host_network or entry.name != "proxy":
                 yield entry
@@ -103,13 +89,9 @@ class Copies:
                 return os.fsdecode(git.start_of(path, _LARGEST) or b"")
         return ""
 
-    def _signer(self, program: str) -> str:
-        name = hashlib.sha256(os.fsencode(program)).hexdigest()[:12]
-        return self.add(f"/signer-{name}", _SIGNER.format(shlex.quote(program)))
-
-    def signers(self) -> list[Entry]:
-        """Return the settings that make git's usual signing programs say why they fail."""
-        return [git_config.entry_of(key, self._signer(name)) for key, name in _SIGNERS.items()]
+    def program(self, script: str) -> str:
+        """Add a script, and return its path."""
+        return self.add(f"/program-{hashlib.sha256(os.fsencode(script)).hexdigest()[:12]}", script)
 
     def write(self, folder: Path) -> None:
         """Bring the host's folder up to date. Running sandboxes see that at once."""

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from twogate.config.settings import Profile, Settings
-from twogate.isolation import git, git_config, plan_inputs
+from twogate.isolation import git, git_config, own_repository, plan_inputs
 from twogate.isolation.git_config import Entry, Setting, entry_of
 from twogate.isolation.inside import view
 from twogate.isolation.paths import WritableFolders, follow, real_home, within_any
 from twogate.isolation.plan.layout import GIT_COPIES, Layout, Mount, mount_of
-from twogate.isolation.plan.user_git import credentials
+from twogate.isolation.plan.user_git import credentials, signing
 from twogate.isolation.plan.user_git.copies import Copies
 from twogate.isolation.plan.user_git.scripts import Scripts, paths_in
 from twogate.isolation.secrets import Secrets
@@ -26,6 +26,7 @@ class UserGit:
 
     def __init__(self, settings: Settings, writable: WritableFolders, secrets: Secrets) -> None:
         self._writable, self._secrets = writable, secrets
+        self._state = str(settings.state_dir)
         self._root = settings.state_dir / "private" / "git"
         for folder in (settings.state_dir, self._root.parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,8 +64,8 @@ class UserGit:
         ignore_list = copies.ignore_file(usual := git_config.in_xdg_folder("ignore"))
         if copies.texts[ignore_list].strip():
             _link(layout, usual, ignore_list)
-        exported = (each.entry for each in git_config.of_environment())
-        layout.env |= _as_variables(copies.adapted(exported, "/"))
+        exported = [*self._own_signing(local), *(s.entry for s in git_config.of_environment())]
+        layout.env |= git_config.as_variables(copies.adapted(exported, "/"))
         for file in _included_from_outside(layout, local):
             if not self._writable.touches(file) and not self._secrets.covers(
                 os.path.realpath(file)
@@ -90,6 +91,17 @@ class UserGit:
                 layout.cover(path, view.SECRET)
         layout.wanted = named.left_out
 
+    def _own_signing(self, local: Sequence[Setting]) -> list[Entry]:
+        """Return the project's settings that need a stand-in, which only a variable can outrank."""
+        entries = [s.entry for s in local if s.entry.section == "gpg" and not s.is_conditional]
+        if not (entries and own_repository.users_directory(self._state, self._writable.checkout)):
+            return []
+        return [each for each in entries if signing.stand_in(each) or self._is_public(each)]
+
+    def _is_public(self, entry: Entry) -> bool:
+        path = git_config.path_in(entry.value, self._writable.checkout)
+        return entry.key in signing.PUBLIC_FILES and not self._writable.touches(path)
+
     def _is_committed(self, path: str) -> bool:
         """Whether the project's own repository holds it, and would show a copy as a change."""
         index = view.within(path, self._writable.checkout) and git.index_of(os.path.dirname(path))
@@ -103,8 +115,7 @@ class UserGit:
         entries = [
             each.entry for each in (*git_config.of_user(), *git_config.of_environment(), *local)
         ]
-        if any(entry.name in ("gpgsign", "signingkey", "forcesignannotated") for entry in entries):
-            yield from copies.signers()
+        yield from copies.adapted(signing.DEFAULTS, "/")
         for entry in entries:
             if entry.section == "filter" and credentials.is_command(entry):
                 needs = Scripts(self._writable, self._secrets)
@@ -124,15 +135,6 @@ def _hooks(entry: Entry, start: str) -> list[str]:
 
 def _includes(files: Iterable[str]) -> list[Entry]:
     return [entry_of("include.path", file) for file in files]
-
-
-def _as_variables(entries: Iterable[Entry]) -> dict[str, str]:
-    variables = {}
-    for number, entry in enumerate(entries):
-        variables["GIT_CONFIG_COUNT"] = str(number + 1)
-        variables[f"GIT_CONFIG_KEY_{number}"] = ".".join(filter(None, entry[:3]))
-        variables[f"GIT_CONFIG_VALUE_{number}"] = entry.value or ""
-    return variables
 
 
 def _link(layout: Layout, file: str, copy: str) -> bool:
