@@ -10,6 +10,7 @@ import pytest
 from support import surface
 from support.harness import ROOT
 from twogate.config.load import read_settings
+from twogate.credentials.signed_objects import action_for
 from twogate.errors import ConfigError
 from twogate.library.result import Result
 
@@ -113,6 +114,7 @@ def test_actions_have_the_pinned_fields(site):
     site.write("own/own.rego", f"package twogate.own\n{rules}")
     site.configure(policy={"packs": [], "paths": ["own"]})
     actions += json.loads(site.twogate("check", stdin=json.dumps(calls[3])).stdout)["actions"]
+    actions.append(action_for("tag", "ssh", "key", b"").to_json())
     seen = {f"input.action.{key} of {a['kind']}" for a in actions for key in a if key != "kind"}
     assert seen == {line for line in surface.pinned("policy-input") if " of " in line}
 
