@@ -62,12 +62,12 @@ def parse_git_url(text: str, cwd: str | None = None) -> GitUrl | None:
         if scheme == "file":
             return _folder(unquote(path), None)
         if scheme in _SSH:
-            return _over_ssh(unquote(authority), re.sub("^/~", "~", unquote(path)))
+            return over_ssh(unquote(authority), re.sub("^/~", "~", unquote(path)))
         return _on_the_web(scheme.lower(), authority, path)
     if found := _LIKE_SCP.fullmatch(text):
         # A port needs brackets here, as in `[git@host:2222]:path`.
         bracketed = re.fullmatch(r"(.*?)\[([^:]*(?::\d+)?|.*\].*)\]", found["authority"])
-        return _over_ssh(
+        return over_ssh(
             "".join(bracketed.groups()) if bracketed else found["authority"], found["path"]
         )
     return _folder(os.path.expanduser(text), cwd)
@@ -79,18 +79,26 @@ def spelt(text: str, cwd: str | None = None) -> str | None:
     return str(url) if url else None
 
 
+def change_phrase(verb: str, ref: str, url: str) -> str:
+    """Return a change to a remote's ref in words, which is what a person approves."""
+    for start, kind in (("refs/heads/", "branch"), ("refs/tags/", "tag")):
+        if ref.startswith(start):
+            return f"{verb} the {kind} {ref.removeprefix(start)} at {url}"
+    return f"{verb} the ref {ref} at {url}"
+
+
 def _folder(path: str, cwd: str | None) -> GitUrl | None:
     if not path.isprintable() or (cwd is None and not os.path.isabs(path)):
         return None
     real = os.path.realpath(os.path.join(cwd or "", path))
     # git tries these endings in turn, so the repository may lie beside the path that names it.
-    if not _is_repository(real) and _is_repository(f"{real}.git"):
+    if not is_repository(real) and is_repository(f"{real}.git"):
         real = os.path.realpath(f"{real}.git")
     real = real.removesuffix("/.git") or "/"
     return GitUrl("file", real) if real.isprintable() else None
 
 
-def _is_repository(path: str) -> bool:
+def is_repository(path: str) -> bool:
     return any(os.path.lexists(f"{path}/{name}") for name in (".git", "HEAD"))
 
 
@@ -102,7 +110,7 @@ def _is_port(port: int | None) -> bool:
     return port is None or 0 < port < 1 << 16
 
 
-def _over_ssh(authority: str, path: str) -> GitUrl | None:
+def over_ssh(authority: str, path: str) -> GitUrl | None:
     found = _AUTHORITY.fullmatch(authority)
     if not (found and path and path.isprintable()) or path.startswith(("-", ":", "//", "/~")):
         return None

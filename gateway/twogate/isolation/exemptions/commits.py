@@ -80,7 +80,7 @@ class Commits:
         program = self._writable().find_program("git")
         if program is None or not self._is_shown(checkout, directory):
             return
-        with _without_config(directory, self._state) as bare:
+        with without_config(directory, self._state) as bare:
 
             def ask(*words: str, stdin: bytes = b"") -> bytes:
                 return subprocess.run(
@@ -103,13 +103,13 @@ class Commits:
 
 
 @contextlib.contextmanager
-def _without_config(directory: str, state: str) -> Iterator[str]:
+def without_config(directory: str, state: str) -> Iterator[str]:
     """Lend a git directory with the same objects and refs. The real config could name programs."""
     common = git.common_directory(directory)
     formats = "\n".join(_FORMATS.findall(_text(f"{common}/config")))
     # A profile may let the agent write the temporary folder, but never the state folder.
     with tempfile.TemporaryDirectory(dir=state if os.path.isdir(state) else None) as bare:
-        for name in ("objects", "refs", "packed-refs", "reftable"):
+        for name in ("objects", "refs", "packed-refs", "reftable", "shallow"):
             os.symlink(f"{common}/{name}", f"{bare}/{name}")
         for name, text in (
             ("HEAD", _text(f"{directory}/HEAD")),

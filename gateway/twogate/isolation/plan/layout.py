@@ -171,6 +171,11 @@ class Layout:
             return None
         return source, os.path.relpath(path, root).split("/")
 
+    def on_host(self, path: str) -> str:
+        """Return where the host keeps what the sandbox has at a path, without following links."""
+        place = self.private_place(path)
+        return os.path.join(place[0], *place[1]) if place else path
+
     def arguments(self, mask: str) -> Iterator[str]:
         """Yield bubblewrap's arguments. `mask` is the host's file that covers hidden ones."""
         stand_ins = [] if "/" in self.mounts else ["/"]
