@@ -28,6 +28,7 @@ _ASSIGNMENT = re.compile(r"(?<![^\s;&|(])[A-Za-z_]\w*=\S*")
 _FIRST_WORD = re.compile(r"(?:\A|[;&|({\n]|\b(?:then|do|else)\b)[ \t]*([^\s;&|({]+)")
 # All that these touch is among the call's actions, so no other block can be theirs.
 _START_NOTHING = frozenset(("cp", "ln", "mkdir", "mv", "rm", "rmdir", "sleep", "tee", "touch"))
+_FILTERS = frozenset(("cat", "cut", "grep", "head", "jq", "sed", "sort", "tail", "uniq", "wc"))
 _MOST_KEYS, _MOST_ACTIONS, _MOST_THINGS = 16, 500, 20
 
 
@@ -180,11 +181,11 @@ class _Digests:
         return {self._whole(), *map(self._key, self._actions)}
 
     def is_part_of(self, offer: Offer) -> bool:
-        """It may add programs that only read, as in `| tail`."""
+        """It may add filters of its output, as in `| tail`."""
         parts = set(offer.parts)
         if self._whole() in parts:
             return True
-        acting = {self._key(each) for each in self._programs if not each.facts["read_only"]}
+        acting = {self._key(each) for each in self._programs if not _is_filter(each)}
         is_within = {*acting, *self._assignments(), *self._first_words()[:1]} <= parts
         return is_within and not parts.isdisjoint(map(self._key, self._programs))
 
@@ -226,6 +227,10 @@ def _is_process(program: Action, argv: Sequence[str]) -> bool:
     start = len(argv) - len(args) - 1
     is_named = start >= 0 and os.path.basename(argv[start]) == os.path.basename(name)
     return is_named and list(argv[start + 1 :]) == args
+
+
+def _is_filter(program: Action) -> bool:
+    return bool(program.facts["read_only"]) and program.facts["program"] in _FILTERS
 
 
 def _may_start_anything(program: Action) -> bool:

@@ -101,7 +101,7 @@ def test_a_hook_that_cannot_read_its_file_lets_nothing_through(project):
         project.site.write(project.site.home / ".hooks/pre-commit", f"#!/bin/sh\n{code}\n").chmod(
             0o755
         )
-        result = project.site.sh("echo banned >f; git add f; git commit -qm two")
+        result = project.site.sh("echo banned >f; git add f; git commit -qm two", session_id=code)
         assert (result["status"], result["exit_code"]) == ("sandbox_denied", 1), code
         assert blocks(result) == [("fs_read", f"{project.site.home}/.words", "read")]
         assert project.outside("git log --format=%s; rm ended") == "one\n"
