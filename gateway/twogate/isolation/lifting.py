@@ -13,7 +13,7 @@ from twogate.isolation.attribution.blocks import ANY_NAME
 from twogate.isolation.git import start_of
 from twogate.isolation.inside.view import within
 from twogate.isolation.isolator import Isolator
-from twogate.isolation.named_needs import IGNORING_PROXIES, without_repeats
+from twogate.isolation.named_needs import IGNORING_PROXIES, REPLACING, without_repeats
 from twogate.isolation.network import egress, listeners
 from twogate.isolation.offers import narrowest_for_writing
 from twogate.isolation.paths import follow, real_home, within_any
@@ -29,7 +29,7 @@ _MANIFESTS = (
 _CODE = re.compile(r"\.([cm]?[jt]sx?|node|pyi?|rb|php|go|rs|java|kt|lua|p[lm]|h|hpp|proto|s?css)\Z")
 _DATABASE = re.compile(r"\.(db|sqlite3?|duckdb)\Z")
 _SHELLS = ("sh", "bash", "dash", "zsh")
-_MOST_LEVELS, _MOST_OF_A_SCRIPT = 6, 1 << 16
+_MOST_LEVELS, _MOST_THINGS, _MOST_OF_A_SCRIPT = 6, 20, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -131,17 +131,19 @@ class Lifter:
 
     def _around(self, path: str, block: Blocked) -> Iterator[str]:
         """Yield the folders that a program will go on to read, once it has this path."""
-        if block.circumstance == "installed":
-            yield os.path.dirname(os.path.dirname(path))
-        is_code = bool(_CODE.search(path)) or os.path.basename(path) in _MANIFESTS
-        if self._is_only_shown(path) or not (is_code or os.path.isdir(path)):
-            return
         start = PurePath(path if os.path.isdir(path) else os.path.dirname(path))
+        is_installed = start.name == "bin" and os.path.isfile(path)
+        is_code = bool(_CODE.search(path)) or os.path.basename(path) in _MANIFESTS
+        if self._is_only_shown(path) or not (is_code or is_installed or os.path.isdir(path)):
+            return
         folders = [
             folder
             for folder in map(str, (start, *start.parents)[:_MOST_LEVELS])
             if not (within(self._workspace, folder) or within(real_home(), folder))
         ]
+        if is_installed:
+            yield from folders[1:2]
+            return
         packages = (f for f in folders if any(os.path.isfile(f"{f}/{n}") for n in _MANIFESTS))
         yield from filter(None, [next(packages, None)])
         yield from folders[:1]
@@ -203,21 +205,28 @@ class Lifter:
                 yield lift
 
 
-def joined(lifts: Sequence[Lift]) -> Access:
-    return without_repeats(Access.of(item for lift in lifts for item in lift.access.items()))
+def joined(lifts: Sequence[Lift], earlier: Access) -> Access:
+    """Return what these would add, if anything, with the access that an earlier yes gave.
+
+    Without that, two blocks would take turns.
+    """
+    new = without_repeats(Access.of(item for lift in lifts for item in lift.access.items()))
+    return new and without_repeats(earlier | Access.of(list(new.items())[:_MOST_THINGS]))
 
 
 def _for_writing(path: str, block: Blocked) -> Iterator[str]:
+    program = os.path.basename("".join(block.argv[:1]))
     # A database makes its journal beside itself.
-    is_entry = block.circumstance == "entry" or bool(_DATABASE.search(path))
+    is_replaced = os.path.isfile(path) and (program in REPLACING or bool(_DATABASE.search(path)))
+    is_entry = block.circumstance == "entry" or is_replaced
     place = narrowest_for_writing(path, is_entry=is_entry)
     is_new_folder = block.circumstance is None and not os.path.lexists(path)
     # The folder is made beforehand, which only a plain `mkdir` takes amiss.
-    is_plain = os.path.basename("".join(block.argv[:1])) == "mkdir" and not any(
+    is_plain = program == "mkdir" and not any(
         re.fullmatch(r"-\w*p\w*|--parents", word) for word in block.argv
     )
     yield place
-    if is_new_folder and not is_plain:
+    if is_new_folder and not is_plain and place != real_home():
         yield f"{path}/"
 
 

@@ -15,7 +15,7 @@ from twogate.isolation.plan.layout import Layout
 from twogate.model import NO_ACCESS, Access, Action, Blocked
 
 # These write a file by putting a new one in its place.
-_REPLACING = frozenset(("sed", "perl", "mv", "install", "ln", "rsync", "gzip", "gunzip", "xz"))
+REPLACING = frozenset(("sed", "perl", "mv", "install", "ln", "rsync", "gzip", "gunzip", "xz"))
 IGNORING_PROXIES = frozenset(
     {"ssh", "scp", "sftp", "nc", "ncat", "netcat", "telnet", "ping", "dig", "nslookup", "host"}
     | {"psql", "pg_dump", "mysql", "mysqldump", "redis-cli", "mongosh"}
@@ -81,7 +81,7 @@ class NamedNeeds:
 
     def _for_writing(self, action: Action) -> Need | None:
         path, facts = action.facts["path"], action.facts
-        is_replaced = os.path.isfile(path) and not _REPLACING.isdisjoint(self._programs)
+        is_replaced = os.path.isfile(path) and not REPLACING.isdisjoint(self._programs)
         place = narrowest_for_writing(path, is_entry=bool(facts.get("removes")) or is_replaced)
         if facts.get("removes") and not os.path.lexists(path):
             return None
@@ -105,7 +105,7 @@ class NamedNeeds:
         # A protected file or a secret in an open folder is the policy's to refuse.
         kinds = (kind, self._layout.kind_at(place)) if kind != view.READ else ()
         is_open = any(each not in (view.ABSENT, view.READ) for each in kinds)
-        return is_open or within_any(path, map(str, self._profile.access.write))
+        return is_open or within_any(path, map(os.path.normpath, self._profile.access.write))
 
     def _for_connecting(self, named: str, port: int) -> Need | None:
         profile = self._profile

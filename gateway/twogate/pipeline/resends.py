@@ -29,7 +29,7 @@ _FIRST_WORD = re.compile(r"(?:\A|[;&|({\n]|\b(?:then|do|else)\b)[ \t]*([^\s;&|({
 # All that these touch is among the call's actions, so no other block can be theirs.
 _START_NOTHING = frozenset(("cp", "ln", "mkdir", "mv", "rm", "rmdir", "sleep", "tee", "touch"))
 _FILTERS = frozenset(("cat", "cut", "grep", "head", "jq", "sed", "sort", "tail", "uniq", "wc"))
-_MOST_KEYS, _MOST_ACTIONS, _MOST_THINGS = 16, 500, 20
+_MOST_KEYS, _MOST_ACTIONS = 16, 500
 
 
 class Resends:
@@ -54,9 +54,7 @@ class Resends:
         in_the_way = [one for one in lifts if not one.access and one.block.bearing == "cause"]
         is_hopeless = in_the_way and outcome.status is Status.SANDBOX_DENIED
         helpful = [] if is_hopeless else [one for one in lifts if one.access]
-        new = Access.of(list(joined(helpful).items())[:_MOST_THINGS])
-        # With the earlier access, or else two blocks would take turns.
-        access = new and access_in(admitted.actions) | new
+        access = joined(helpful, access_in(admitted.actions))
         reasons = [one.objection for one in (in_the_way or lifts) if one.objection]
         if self._would_leak(admitted, access):
             access, reasons = NO_ACCESS, [words.ENV_FILE_AND_NETWORK]
