@@ -12,4 +12,10 @@ async def routes_for(brokering: "Brokering") -> "list[Route]":
     This runs whenever a sandbox starts for the agent, so import a route only where it is needed.
     """
     routes: list[Route] = []
+    access = brokering.profile.access
+    if access.fetch or access.push:
+        from twogate.credentials.git_http.route import git_routes
+
+        around = git_routes(brokering)
+        routes = [*around[:1], *routes, *around[1:]]
     return routes

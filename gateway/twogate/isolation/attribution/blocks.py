@@ -14,6 +14,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from twogate.isolation import temporary
+from twogate.isolation.git_wishes import with_remote
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.masks import is_packing
@@ -324,4 +325,4 @@ def network_observation(spec: SandboxSpec, event: Message) -> Observation | None
         weight = weight if port else Weight.ROUTINE
         target = egress.endpoint(address, port)
     block = Blocked("network", target, rule, argv=tuple(event["argv"]))
-    return Observation(block, weight, error, event["pid"])
+    return Observation(with_remote(block, event.get("git", ()), spec), weight, error, event["pid"])

@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Callable
 
-from . import ancestry, kernel, owners, processes
+from . import ancestry, git_clients, kernel, owners, processes
 from .broker import Broker
 from .changes import ChangesByCommand
 from .channel import Message
@@ -203,4 +203,7 @@ class Tracer:
             self._hooks.note_refusal(pid, operation, target)
         event = {"type": "event", "pid": pid, "operation": operation, "target": target}
         event |= {"error": error, "argv": processes.argv(pid), "cwd": processes.directory(pid)}
+        # By the time the gateway looked, the process could be gone.
+        if operation in ("connect", "resolve") and error:
+            event["git"] = git_clients.wish_of(pid)
         self._send(event | {"command": ancestry.command_of(pid)})

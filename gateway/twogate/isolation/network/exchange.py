@@ -1,14 +1,16 @@
 """A request to a brokered host and its reply, as a route sees them."""
 
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from http import HTTPStatus
+from typing import NamedTuple
 
 import h11
 
 from twogate.isolation.network import echoes, egress
 from twogate.isolation.network.peers import AnswerError, Peer
-from twogate.isolation.network.proxy_messages import Target, end_to_end, resolved
+from twogate.isolation.network.proxy_messages import Target, end_to_end, resolved, target_at
 from twogate.isolation.requester import Requester
 
 # This much of a body is kept once it is sent, so that the request can be sent again.
@@ -88,6 +90,16 @@ class Reply:
         self.headers.set("Content-Length", str(len(body)))
 
 
+class Aim(NamedTuple):
+    """Where a route sends a request, in place of its own host, and by which way."""
+
+    target: Target
+    addresses: Callable[[], Awaitable[Sequence[egress.Address]]] | None
+    """None for any that the host has, as for one that the user has named."""
+    proxy: str | None
+    """A proxy's URL in place of the user's usual one, or "" for none."""
+
+
 class Request:
     """One request from a sandbox. A route may change `headers` and `target` before it sends it."""
 
@@ -114,6 +126,7 @@ class Request:
         self.can_resend = True
         """False once more of the body has been sent than is kept."""
         self._has_ended = False
+        self.aim: Aim | None = None
 
     @property
     def query(self) -> str:
@@ -129,6 +142,23 @@ class Request:
     def is_private(self) -> bool:
         """Whether nobody on the way can read it: it goes by TLS, or stays on this machine."""
         return self.scheme == "https" or egress.is_loopback(self.host)
+
+    def aim_at(
+        self,
+        url: str,
+        addresses: Callable[[], Awaitable[Sequence[egress.Address]]] | None = None,
+        proxy: str | None = None,
+    ) -> None:
+        """Have `send` go to this URL from now on. Raises InputError."""
+        target = target_at(url)
+        self.scheme, self.host, self.port = target.scheme or "", target.host, target.port
+        self.endpoint, self.target = str(target), target.path
+        self.aim = Aim(replace(target, path=""), addresses, proxy)
+
+    def replace_body(self, body: bytes) -> None:
+        self._kept, self._has_ended = bytearray(body), True
+        self.headers.remove("content-encoding", "transfer-encoding")
+        self.headers.set("Content-Length", str(len(body)))
 
     def conceal(self, name: str, secret: str) -> None:
         """Mask a secret that is about to be sent: in this host's replies, results and the log."""

@@ -16,7 +16,9 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 
 from twogate.config.settings import HostRule, Profile
+from twogate.isolation.git_wishes import with_remote
 from twogate.isolation.inside.channel import Message
+from twogate.isolation.inside.git_clients import wish_of
 from twogate.isolation.network import egress, listeners
 from twogate.isolation.network.clients import process_behind
 from twogate.isolation.network.peers import Stream, relay
@@ -140,7 +142,11 @@ class Network:
         requester = self._requester_at(ends)
 
         def on_refused(refusal: egress.RefusedError) -> None:
-            requester().report(Blocked("network", refusal.target, "network", "proxy"))
+            block, asker = Blocked("network", refusal.target, "network", "proxy"), requester()
+            if process := process_behind(self._pid, ends):
+                wish = wish_of(process.name, str(process.parent))
+                block = with_remote(block, wish, asker.spec)
+            asker.report(block)
 
         rules = None if self.profile.host_network else self.profile.network
         return Proxy(rules, on_refused, (self.router, requester) if self.router else None)

@@ -1,9 +1,10 @@
 """Parses requests to the proxy, and builds the messages that it passes on. It does no I/O."""
 
 import re
+import string
 from collections.abc import Sequence
-from dataclasses import dataclass
-from urllib.parse import unquote
+from dataclasses import dataclass, replace
+from urllib.parse import quote, unquote
 
 import h11
 
@@ -45,10 +46,16 @@ def target_of(request: h11.Request) -> Target:
         return Target(*_host_and_port(text, 0))
     if not (url := _URL.fullmatch(text)):
         raise InputError("expected CONNECT or a whole http:// URL")
-    scheme, path = url["scheme"].lower(), url["path"]
-    host, port = _host_and_port(url["authority"], _PORTS[scheme])
-    if request.method == b"OPTIONS" and not path:
-        return Target(host, port, scheme, "*")
+    is_of_server = request.method == b"OPTIONS" and not url["path"]
+    return replace(target_at(text), path="*") if is_of_server else target_at(text)
+
+
+def target_at(url: str) -> Target:
+    """Read a whole URL, as a redirect gives it. Raises InputError."""
+    if not (found := _URL.fullmatch(url)):
+        raise InputError("expected a whole http:// or https:// URL")
+    scheme, path = found["scheme"].lower(), quote(found["path"], string.punctuation)
+    host, port = _host_and_port(found["authority"], _PORTS[scheme])
     return Target(host, port, scheme, path if path.startswith("/") else f"/{path}")
 
 

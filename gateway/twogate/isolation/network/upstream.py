@@ -87,6 +87,10 @@ class Sending:
 
     async def send(self, request: Request, tls: ssl.SSLContext | None) -> Reply:
         await self.end()
+        if aim := request.aim:
+            named = functools.partial(egress.named_by_user, aim.target.host, aim.target.port)
+            self._target, self.addresses = aim.target, aim.addresses or named
+            self.is_routed = aim.addresses is None
         key = (self._target, tls, self.is_routed)
         # An idle connection may have been closed, and only a read can safely be tried twice.
         is_read = request.method in ("GET", "HEAD") and not await request.body_start(1)

@@ -19,7 +19,10 @@ log = structlog.get_logger()
 Service = Callable[[Request], Awaitable[int]]
 """Returns the program's exit status. It is cancelled if the program or its sandbox ends."""
 
-SERVICES = {"signing": "twogate.credentials.signing:serve"}
+SERVICES = {
+    "git-login": "twogate.credentials.git_http.helper:serve",
+    "signing": "twogate.credentials.signing:serve",
+}
 """Each `Service` as `module:function`. One is imported only when a program asks for it."""
 
 # Each may cost a process outside. Further ones wait, as those of `git fetch --jobs` may.

@@ -17,6 +17,7 @@ from twogate.isolation.paths import WritableFolders, follow, real_home, within_a
 from twogate.isolation.plan.layout import GIT_COPIES, Layout, Mount, mount_of
 from twogate.isolation.plan.user_git import credentials, signing
 from twogate.isolation.plan.user_git.copies import Copies
+from twogate.isolation.plan.user_git.launcher import launcher
 from twogate.isolation.plan.user_git.scripts import Scripts, paths_in
 from twogate.isolation.secrets import Secrets
 
@@ -116,6 +117,7 @@ class UserGit:
             each.entry for each in (*git_config.of_user(), *git_config.of_environment(), *local)
         ]
         yield from copies.adapted(signing.DEFAULTS, "/")
+        yield entry_of("credential.helper", copies.program(launcher(module="git_login")))
         for entry in entries:
             if entry.section == "filter" and credentials.is_command(entry):
                 needs = Scripts(self._writable, self._secrets)

@@ -1,0 +1,1 @@
+"""git and LFS over HTTP(S), for the remotes that a sandbox may use, with the user's own logins."""
