@@ -11,6 +11,7 @@ _MONTHS = (
 )
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _SHORT_UNITS = {"sec": "second", "min": "minute", "hr": "hour"} | {u[0]: u for u in _UNITS}
+_NEAR_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?) ?([a-z]+) ?")
 _OFFSET = r"(?:utc|gmt)?([+-])([01]?\d|2[0-3])(?::?([0-5]\d))?"
 _NAMED_ZONE = re.compile(r"(.+) (utc|gmt|[a-z_]+/[a-z\d_/+-]+|(?:utc|gmt)[+-][\d:]+)", re.I)
@@ -53,6 +54,21 @@ def moment(text: str, zone: tzinfo | None = None, *, end: bool = False) -> str:
     except ValueError as error:
         raise ValueError(f"{text!r} cannot be read as a time: {error}") from None
     return found.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def deadline(text: str) -> float:
+    """Return a typed time that lies ahead, in seconds since 1970. A duration counts from now."""
+    now, seconds = time.time(), _span(" ".join(text.lower().split())[:100])
+    try:
+        if seconds is None:
+            found = datetime.fromisoformat(moment(text, end=True)).timestamp()
+        else:
+            found = datetime.fromtimestamp(now + seconds, UTC).timestamp()
+    except (OverflowError, OSError):
+        raise ValueError(f"{text!r} is out of range") from None
+    if found <= now:
+        raise ValueError(f"{text!r} is not in the future")
+    return found
 
 
 def local(stamp: str, zone: tzinfo | None) -> str:
@@ -128,8 +144,8 @@ def _time_of_day(clock: re.Match[str]) -> timedelta:
 
 def _day(words: str, today: date) -> tuple[date, bool]:
     """The day, and whether it stands for its whole month."""
-    if words in ("today", "yesterday"):
-        return today - timedelta(words == "yesterday"), False
+    if words in _NEAR_DAYS:
+        return today + timedelta(_NEAR_DAYS[words]), False
     if found := re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", words):
         return date(int(found[1]), int(found[2]), int(found[3] or 1)), not found[3]
     if found := re.fullmatch(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})", words):

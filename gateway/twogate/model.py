@@ -124,6 +124,8 @@ class Action:
     facts: Mapping[str, Any] = field(default_factory=dict)
     only_adds: bool = field(default=False, compare=False, repr=False)
     """A write that keeps what the file holds, such as an append. No policy sees this."""
+    by_shell: bool = field(default=False, compare=False, repr=False)
+    """It is a redirect, and so the shell's doing and not a program's. Nor does one see this."""
 
     def to_json(self) -> JsonObject:
         return {"kind": self.kind, **self.facts}
@@ -207,6 +209,8 @@ class Access:
 
 
 NO_ACCESS = Access()
+EVERY_REGISTRY = "*"
+"""Under `registries`, all that the user's package managers are set to."""
 
 
 @dataclass(frozen=True)

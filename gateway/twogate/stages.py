@@ -20,6 +20,7 @@ from twogate.model import (
     Overwrites,
     Permission,
     Result,
+    Rule,
     Ruling,
     Tool,
     ToolCall,
@@ -113,6 +114,14 @@ class Judged(Received):
     """All that the profile allows, as text, so that widening the profile voids approvals."""
     access: Access = NO_ACCESS
     """What is added to that profile for this call alone."""
+    opened: Access = NO_ACCESS
+    """What `twogate open` has added to it, for the project or for this command."""
+    sealed: bool = False
+    """As in `Profile`."""
+    open_line: str | None = None
+    """The `twogate open` that would make `access` last."""
+    asking_for_access: tuple[Rule, ...] = ()
+    """The rules that would not ask if it needed no more access."""
     offer: Offer | None = None
     """The offer of an earlier call that this one takes up."""
     unreachable: Blocked | None = None
@@ -147,6 +156,10 @@ class Judged(Received):
 
     def with_access(self, access: Access) -> Self:
         return replace(self, access=self.access | access)
+
+    @property
+    def all_access(self) -> Access:
+        return self.opened | self.access
 
     @property
     def waived(self) -> bool:

@@ -107,6 +107,8 @@ class DecisionRecord(CallRecord, frozen=True, kw_only=True, tag="decision"):
     """The kinds of access that are added to the profile for this call. The payload lists it."""
     takes: int | None = None
     """The outcome whose offer it takes up."""
+    opened: tuple[str, ...] = ()
+    """The same for the access that `twogate open` gives it."""
     agent_sandbox: str | None = None
     """The agent whose own sandbox was to run it, in place of Twogate's."""
     fingerprint: str = ""

@@ -171,6 +171,7 @@ class Call(Struct, frozen=True, gc=False):
             "enforced": self.enforced,
             **({"agent_sandbox": self.agent_sandbox} if self.agent_sandbox else {}),
             **({"access": list(decided.access)} if decided.access else {}),
+            **({"opened": list(decided.opened)} if decided.opened else {}),
             "started": decided.started,
             "blocked": list(self.blocked),
             "exit_code": self.outcome.exit_code if self.outcome else None,

@@ -134,6 +134,8 @@ def describe(transaction: Transaction, approval: Approval) -> JsonObject:
         "profile": request.profile,
         "enforced": request.enforced,
         "access": payload.get("access", {}),
+        "opened": payload.get("opened", {}),
+        "open_line": payload.get("open_line"),
         "approver": answer and answer.approver,
         "scope": answer and answer.scope,
         "answer_reason": reason_given(transaction, answer),

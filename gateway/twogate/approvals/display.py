@@ -74,8 +74,7 @@ def approval_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
         yield "needs", f"an approver in {group}"
     if not approval["self_approval"]:
         yield "needs", "an approver who did not make the call"
-    yield "profile", confinement(approval["profile"], approval["enforced"])
-    yield from (("adds", phrase) for phrase in access_phrases(approval["access"]))
+    yield from _isolation_fields(approval)
     for key in ("principal", "session_id"):
         yield key, approval[key]
     for session in approval["sessions"][1:]:
@@ -85,6 +84,14 @@ def approval_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
     for key in ("workspace", "expires"):
         yield key, approval[key]
     yield from _answer_fields(approval)
+
+
+def _isolation_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
+    yield "profile", confinement(approval["profile"], approval["enforced"])
+    yield from (("adds", phrase) for phrase in access_phrases(approval["access"]))
+    if approval["open_line"]:
+        yield "", f"To make that last, run in the workspace: {approval['open_line']}"
+    yield from (("opened", phrase) for phrase in access_phrases(approval["opened"]))
 
 
 def _answer_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:

@@ -23,6 +23,7 @@ from twogate.feedback.grants import runs_anything
 from twogate.workbench import allow as granting
 
 _Many = list[str] | None
+_ALSO_OPEN = "This is permission only. To open it in the sandbox too"
 
 
 def allow(
@@ -61,9 +62,12 @@ def allow(
         return _list(settings)
     for section, entry in wanted:
         check_grant(file, section, entry)
+    opening = None
     if not remove:
         if words:
             asyncio.run(granting.refuse_if_denied(line, settings))
+            # Once it is granted it no longer asks, and nothing works out what it needs.
+            opening = asyncio.run(granting.opening_needed(line, settings))
         if tool:
             _warn_of_tools([each.strip() for each in tool], settings)
         _warn_if_broad(commands, wanted, yes)
@@ -80,6 +84,8 @@ def allow(
     say(f"The grants are in {file}{reach}.")
     if words and not remove:
         say(*asyncio.run(granting.still_stopped(line, settings)))
+    if opening:
+        say(f"{_ALSO_OPEN}: {opening}")
     if (host or read or write) and not remove:
         _say_limits(wanted, file, settings)
     return None
@@ -100,8 +106,11 @@ def _say_limits(wanted: list[tuple[str, str]], file: Path, settings: Settings) -
         say(*asyncio.run(granting.overruled(absolute, settings)))
     except (ConfigError, GatewayError) as error:
         warn(f"whether a rule overrides this could not be checked: {error}")
-    if settings.profiles[settings.profile].isolated:
-        say(f"This is permission only: profile '{settings.profile}' says what a command can reach.")
+    try:
+        if line := asyncio.run(granting.opening_lacked(absolute, settings)):
+            say(f"{_ALSO_OPEN}: {line}")
+    except (ConfigError, GatewayError) as error:
+        warn(f"whether the sandbox has this could not be checked: {error}")
 
 
 def _warn_of_tools(names: list[str], settings: Settings) -> None:

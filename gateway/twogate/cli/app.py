@@ -35,6 +35,10 @@ COMMANDS = {
         "allow:allow",
         "Allow a command, host, path or tool without writing Rego. Alone, list the grants.",
     ),
+    "open": (
+        "opening:open_access",
+        "Open a path, host, socket, variable or credential in the sandbox. Alone, list those.",
+    ),
     "doctor": (
         "doctor:doctor",
         "Check the config, the policies, the agents' hooks, the state and the sandbox.",

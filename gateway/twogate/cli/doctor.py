@@ -24,14 +24,16 @@ from twogate.config.load import (
     current_folder,
     load_settings,
 )
+from twogate.config.openings import access_of, openings_of
 from twogate.config.projects import outside_home
-from twogate.config.settings import Settings
+from twogate.config.settings import Profile, Settings
 from twogate.errors import TwogateError
 from twogate.formats.text import visible
 from twogate.isolation.diagnosis import causes
 from twogate.isolation.diagnosis.causes import Cause
 from twogate.isolation.diagnosis.facts import gather
 from twogate.isolation.diagnosis.trial import trial
+from twogate.isolation.offers import Offers
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.named_paths import NamedPaths
 from twogate.isolation.protected import Protected
@@ -41,6 +43,7 @@ from twogate.setup import health, hooks, launcher
 from twogate.setup.agents import all_agents
 from twogate.setup.listed_tools import listings
 from twogate.state import State
+from twogate.views.opening import open_line, opening_phrase
 from twogate_audit.errors import AuditError
 from twogate_audit.log.place import Place
 
@@ -76,6 +79,7 @@ async def _report(config: Path | None, as_json: bool) -> bool:
 async def _checks(config: Path | None) -> AsyncIterator[Check]:
     try:
         settings = load_settings(config)
+        openings_of(settings)
     except TwogateError as error:
         settings = outside_home(Settings(workspace=current_folder(), state_dir=state_dir()))
         yield Check("config", "fail", str(error))
@@ -89,7 +93,7 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
             detail = "`mode: observe` is on, so calls run even if a rule asks or denies"
             yield Check("mode", "warn", detail, "observe", "Remove it to enforce the policy.")
         yield await _policies(settings)
-        for check in chain(_listed_tools(settings), _paths(settings)):
+        for check in chain(_listed_tools(settings), _paths(settings), _opened(settings)):
             yield check
     for check in chain(_waiting(config), _hooks(config), _state(config)):
         yield check
@@ -173,11 +177,23 @@ def _hooks_of(plan: EditPlan) -> Iterator[Check]:
             yield Check(agent.name, "ok", f"the hooks in {path} are in force")
 
 
+def _opened(settings: Settings) -> Iterator[Check]:
+    openings, offers = openings_of(settings).current, Offers(Secrets(settings), Protected(settings))
+    for each in openings:
+        if why := offers.objection(each.key, each.thing):
+            line = open_line(access_of([each]), shlex.join(each.command))
+            detail = f"{opening_phrase(each)}, although it {why}"
+            yield Check("opened", "warn", detail, "risky_opening", f"To close it: {line} --remove")
+        else:
+            yield Check("opened", "ok", opening_phrase(each))
+
+
 def _paths(settings: Settings) -> Iterator[Check]:
     named = NamedPaths(
         str(settings.workspace), WritableFolders(settings), Secrets(settings), Protected(settings)
     )
-    profiles = settings.profiles.values()
+    opened = Profile("opened").with_access(access_of(openings_of(settings).current))
+    profiles = (*settings.profiles.values(), opened)
     lacks = dict.fromkeys(lack for profile in profiles for lack in named.unavailable(profile))
     if useless := [str(lack) for lack in lacks if lack.state != "to_make"]:
         remedy = "These grant nothing here. Correct them, unless they are for another machine."

@@ -33,9 +33,10 @@ def run(command: Words, profile: ProfileOption = None, config: ConfigOption = No
         raise UsageError(
             f"there is no profile '{name}'; choose from {', '.join(settings.profiles)}"
         )
+    chosen = None if profile is None else settings.profiles[name]
     caller = Caller(local_principal(), new_session_id())
     try:
-        finished = asyncio.run(run_application(settings, settings.profiles[name], caller, command))
+        finished = asyncio.run(run_application(settings, chosen, caller, command))
     except GatewayError as error:
         raise UsageError(f"nothing was run: {error}") from error
     _print_remarks(finished.remarks)

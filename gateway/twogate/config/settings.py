@@ -75,8 +75,10 @@ class Profile:
     observe: bool = True
     access: Access = field(default=NO_ACCESS, repr=False)
     """What has been added to it. The fields above hold its paths, hosts and variables too."""
+    sealed: bool = field(default=False, repr=False)
+    """It is for one command, in whose place the agent must not put a program of its own."""
 
-    def with_access(self, access: Access) -> "Profile":
+    def with_access(self, access: Access, *, sealed: bool = False) -> "Profile":
         """This profile with more access, under the same name."""
         if not (access and self.isolated):
             return self
@@ -89,12 +91,13 @@ class Profile:
         }
         for key, more in added.items():
             added[key] = tuple(dict.fromkeys((*getattr(self, key), *more)))
-        return replace(self, access=self.access | access, **added)
+        return replace(self, access=self.access | access, sealed=self.sealed or sealed, **added)
 
     @property
     def grants(self) -> str:
         """The text that stored approvals are bound to. Its last part was once a field."""
-        return f"{repr(self)[:-1]}, lasting_caches={HostRule('*') in self.network})"
+        text = f"{repr(self)[:-1]}, lasting_caches={HostRule('*') in self.network})"
+        return f"{text} {self.access} {self.sealed}" if self.access else text
 
     @property
     def is_offline(self) -> bool:

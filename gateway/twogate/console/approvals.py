@@ -77,8 +77,9 @@ class Details:
     agent: str | None
     context: JsonObject | None
     widened_from: str | None
-    added: list[str]
     """The profile that the call would have had, if approving grants another."""
+    added: list[str]
+    already_open: list[str]
     masked: bool
     seconds_left: float
 
@@ -259,6 +260,7 @@ def _details(state: State, approval_id: str) -> Details | None:
         context=payload.get("context"),
         widened_from=usual if request.profile not in (usual, None) else None,
         added=access_phrases(described["access"]),
+        already_open=access_phrases(described["opened"]),
         masked=bool(request.masked or MASK.search(described["diff"] or "")),
         seconds_left=datetime.fromisoformat(request.expires).timestamp() - time.time(),
     )

@@ -10,12 +10,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from twogate.config.openings import access_of, openings_of
 from twogate.config.settings import Profile, Server, Settings
-from twogate.errors import GatewayError
+from twogate.errors import GatewayError, TwogateError
 from twogate.isolation.executor import Executor
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.offers import Offers
+from twogate.isolation.opened import closed_between, opened_access, with_opened
 from twogate.isolation.own_repository import note_if_absent
 from twogate.isolation.paths import WritableFolders, parent_of
 from twogate.isolation.plan.environment import basic_environment, environment
@@ -25,8 +27,9 @@ from twogate.isolation.running_call import RunningCall, running_as
 from twogate.isolation.sandbox.capture import capture
 from twogate.isolation.sandbox.unconfined import Unconfined
 from twogate.isolation.secrets import Secrets
-from twogate.model import NO_ACCESS, Caller, Outcome, Principal
+from twogate.model import NO_ACCESS, Access, Caller, Outcome, Principal
 from twogate.stages import Judged
+from twogate.threads import to_its_end
 
 if TYPE_CHECKING:
     from twogate.isolation.network.routes import RouteSource
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from twogate.isolation.sandbox.shared import SharedSandboxes
 
 WITHOUT_ISOLATION = "set `profile: none` in twogate.yaml, at the top and for each of `mcpServers`"
+_WATCH_EVERY = 0.5
 
 
 class Isolator:
@@ -49,6 +53,59 @@ class Isolator:
         self.surroundings = Surroundings(settings)
         self.offers = Offers(self.secrets, self.protected)
         self._pool: asyncio.Task[SandboxPool] | None = None
+        self._stored = openings_of(settings)
+        self.openings = self._stored.current
+        self.usual = self._with_projects_openings()
+        """The config's `profile`, with what is opened for the whole project."""
+        self._following = asyncio.Lock()
+        self._watching: asyncio.Task[None] | None = None
+
+    def _with_projects_openings(self) -> Profile:
+        shared = [each for each in self.openings if not each.command]
+        return with_opened(self._settings.profiles[self._settings.profile], shared)
+
+    async def follow_openings(self) -> None:
+        """Put into force what has been opened or closed, or has expired, since the last time."""
+        if self._stored.refresh() is not self.openings or self._following.locked():
+            await to_its_end(asyncio.create_task(self._follow_openings()))
+
+    async def _follow_openings(self) -> None:
+        async with self._following:
+            if self._pool:
+                await asyncio.wait([self._pool])
+            before, self.openings = self.openings, self._stored.current
+            if (usual := self._with_projects_openings()) != self.usual:
+                self.usual = usual
+            if (pool := self._started) is None or before == self.openings:
+                return
+            try:
+                with _as_gateway_error():
+                    await pool.change_usual(self.usual, closed_between(before, self.openings))
+                    if access_of(before).write != access_of(self.openings).write:
+                        await pool.plan_anew(_find_bwrap(self.writable))
+            except GatewayError:
+                self.openings = before  # so that the next call tries again, or fails too
+                raise
+            self._watch_openings(pool)
+
+    def _watch_openings(self, pool: "SandboxPool") -> None:
+        """A process must lose what is closed even if no call comes."""
+
+        async def watch() -> None:
+            while self.openings and pool.is_in_use:
+                await asyncio.sleep(_WATCH_EVERY)
+                with contextlib.suppress(TwogateError):  # the next call says why
+                    await self.follow_openings()
+
+        if self.openings and (self._watching is None or self._watching.done()):
+            self._watching = asyncio.create_task(watch())
+
+    async def require_open(self, opened: Access) -> None:
+        """A call may wait at the agent's prompt for long after it was decided."""
+        if opened:
+            await self.follow_openings()
+            if opened - opened_access(self.openings):
+                raise GatewayError("some of what was open for it has been closed; send it again")
 
     async def _sandboxes(self) -> "SandboxPool":
         """Return the pool, created on first use in a thread since that walks the workspace."""
@@ -70,6 +127,7 @@ class Isolator:
             self.keeper,
             self.surroundings,
             self._routes,
+            self.usual,
         )
 
     @contextlib.asynccontextmanager
@@ -79,7 +137,7 @@ class Isolator:
         """Lend an `Executor` for one call. Leaving the block ends its command.
 
         `for_agent` marks one of the agent's own calls, as against a handler's or the user's.
-        Those have the project's layer, and so has any other that is `layered`.
+        Unless sealed, those have the project's layer, and so has any other that is `layered`.
         Under the usual profile, what such a command leaves running lasts for the session.
         """
         if not profile.isolated:
@@ -89,12 +147,12 @@ class Isolator:
             finally:
                 await unconfined.close()
             return
+        is_layered = (layered or for_agent) and not profile.sealed
         absent = [path for path in profile.access.write if not os.path.lexists(path)]
         with _as_gateway_error():
             pool = await self._sandboxes()
-            lease = await pool.take(
-                profile, caller, for_agent=for_agent, layered=layered or for_agent
-            )
+            lease = await pool.take(profile, caller, for_agent=for_agent, layered=is_layered)
+        self._watch_openings(pool)
         try:
             yield lease
         finally:
@@ -145,10 +203,9 @@ class Isolator:
     async def _adopt(self, old: "Isolator", earlier: "SharedSandboxes", why: str) -> None:
         self.keeper.shadows.known |= old.keeper.shadows.known
         self.surroundings.sessions |= old.surroundings.sessions
-        usual = self._settings.profiles[self._settings.profile]
         try:
             for caller in await (await self._sandboxes()).take_over(earlier):
-                async with self.executor(usual, caller, for_agent=True):
+                async with self.executor(self.usual, caller, for_agent=True):
                     pass
         except (GatewayError, OSError):
             if pool := self._started:
@@ -156,7 +213,11 @@ class Isolator:
 
     def profile_of(self, judged: Judged) -> Profile:
         """Return the profile that a call runs under, with the access that is added for it."""
-        return self._settings.profiles[judged.profile].with_access(judged.access)
+        profile = usual = self.usual
+        if (judged.profile, judged.opened) != (usual.name, usual.access):
+            profile = self._settings.profiles[judged.profile]
+            profile = profile.with_access(judged.opened, sealed=judged.sealed)
+        return profile.with_access(judged.access)
 
     async def layout_of(self, judged: Judged) -> "Layout":
         """Return what a call's sandbox would hold without the access that is added for it."""
@@ -229,6 +290,9 @@ class Isolator:
 
     async def aclose(self) -> None:
         """Close the sandboxes, and end what was left running in them."""
+        if self._watching:
+            self._watching.cancel()
+            await asyncio.wait([self._watching])
         if self._pool is not None:
             with contextlib.suppress(GatewayError, OSError):
                 await (await self._pool).aclose()

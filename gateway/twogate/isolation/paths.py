@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from twogate.config.openings import openings_of
 from twogate.config.settings import Settings
 from twogate.isolation import plan_inputs
 from twogate.isolation.checkouts import checkout_shown
@@ -79,19 +80,23 @@ def parent_of(path: str, *, make_below: str | None = None) -> Iterator[tuple[int
 
 
 class WritableFolders:
-    """The folders that some profile lets the agent write. Nothing in them is trusted."""
+    """The folders that a profile or `twogate open` lets the agent write. None is trusted."""
 
     def __init__(self, settings: Settings) -> None:
         granted = (path for profile in settings.profiles.values() for path in profile.write)
-        self._roots = set(map(os.path.realpath, granted))
+        self._granted, self._openings = set(map(os.path.realpath, granted)), openings_of(settings)
         self.checkout = checkout_shown(settings, self._roots)
         """The workspace, or the top of the repository that it is a subfolder of."""
-        self._roots.add(self.checkout)
+        self._granted.add(self.checkout)
+
+    @property
+    def _roots(self) -> tuple[str, ...]:
+        return (*self._granted, *self._openings.written)
 
     def with_more(self, paths: Iterable[str]) -> "WritableFolders":
         """Return these folders and those."""
         more = copy.copy(self)
-        more._roots = self._roots | set(map(os.path.realpath, paths))  # noqa: SLF001 - same class
+        more._granted = self._granted | set(map(os.path.realpath, paths))  # noqa: SLF001 - same class
         return more
 
     def holds(self, path: str) -> bool:

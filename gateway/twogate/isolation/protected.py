@@ -13,6 +13,7 @@ from twogate.config.accepted.copy import policy_roots
 from twogate.config.accepted.reading import in_force, kept_places
 from twogate.config.files import CONFIG_NAMES, TREE, Files, is_within
 from twogate.config.folders import config_dir
+from twogate.config.openings import openings_of
 from twogate.config.settings import Settings
 from twogate.config.tracked_files import main_checkout
 from twogate.errors import ConfigError
@@ -107,6 +108,7 @@ class Protected:
         self._links, self._state_dir = _links_below(uncopied), settings.state_dir
         granted = (path for profile in settings.profiles.values() for path in profile.write)
         self._writable = [checkout, *map(os.path.realpath, granted)]
+        self._openings = openings_of(settings)
         # Code that is imported from the workspace itself cannot be fenced off; see `__main__`.
         code = (path for path in installed_code() if os.path.realpath(path) != workspace)
         rules = [*self.config_read_only, *(path for one in settings.handlers for path in one.code)]
@@ -166,7 +168,7 @@ class Protected:
 
     def _config_places(self) -> tuple[str, ...]:
         """Other projects' count too, since what a file tool writes passes for the user's edit."""
-        kept = self._kept(self._writable)
+        kept = self._kept([*self._writable, *self._openings.written])
         others = [path for path in (*self.governing, *self._links) if path not in kept]
         return (*(_fold(path) + os.sep for path in kept), *_prefixes(others))
 

@@ -101,8 +101,9 @@ class PermissionGate:
         may_widen: bool,
         overrides: JsonObject | None = None,
         agent_sandbox: AgentSandbox | None = None,
+        needs_met: bool = False,
     ) -> Judged:
-        """Decide on a call that would run under `profile`.
+        """Decide on a call that would run under `profile`, which holds what is opened for it.
 
         With `may_widen`, a rule that asks may choose another profile. `overrides` replace parts of
         the policy's input: the session's memory, or the circumstances of a test.
@@ -115,14 +116,16 @@ class PermissionGate:
             facts["isolation"]["agent_sandbox"] = True
         session = facts["session"] | (overrides or {}).get("session", {})
         facts |= {**(overrides or {}), "session": session}
+        if needs_met:
+            facts["isolation"] = facts["isolation"] | {"needs_met": True}
         is_enforced = facts["isolation"].get("enforced") is True
         usual = profile if is_enforced else settings.profiles["none"]
         actions, ruled = await self._rule(policy, facts, intent, usual)
         if may_widen and (wider := _profile_for(ruled, profile, settings.profiles)) is not profile:
-            profile = wider
+            profile = wider.with_access(profile.access, sealed=profile.sealed)
             # The wider profile may show secrets that the usual one hides, so list files again.
             if any(isinstance(action, FolderRead) for action in actions):
-                actions, ruled = await self._rule(policy, facts, intent, wider)
+                actions, ruled = await self._rule(policy, facts, intent, profile)
         enforced = profile.isolated and is_enforced
         verdict = with_self_protection(
             ruled, self._protected, enforced=enforced, agent_sandbox=is_closed
@@ -135,6 +138,8 @@ class PermissionGate:
             policy_input=facts,
             profile=profile.name,
             enforced=profile.isolated,
+            opened=profile.access,
+            sealed=profile.sealed,
             agent_sandbox=agent_sandbox.agent if agent_sandbox else None,
             profile_grants=profile.grants + (repr(agent_sandbox) if agent_sandbox else ""),
             command_args=intent.command_args,

@@ -26,8 +26,13 @@ class Needs:
         A dry run plans no sandbox, so it lacks the files and hosts that the call merely names.
         """
         if judged.asks:
-            judged = await in_thread(self._with_foreseen, judged)
+            judged = await self.with_foreseen(judged)
         return judged if dry_run or judged.is_denied else await self._with_named(judged)
+
+    async def with_foreseen(self, judged: Judged) -> Judged:
+        """Return a call with what it is known to need before it runs, less what is opened."""
+        judged = await in_thread(self._with_foreseen, judged)
+        return replace(judged, access=judged.access - judged.opened)
 
     def _with_foreseen(self, judged: Judged) -> Judged:
         """Add what the rules ask for, and what the call's programs are known to need."""

@@ -30,7 +30,7 @@ _HARMLESS = {
 }
 _SUBCOMMANDS = {
     *("allow", "approvals", "audit", "call", "hook", "init", "mcp", "policy", "run", "serve"),
-    *("session", "state", "token", "tools", "trust"),
+    *("open", "session", "state", "token", "tools", "trust"),
 }
 _LAUNCHERS = re.compile(r"(python|pypy)[\d.]*|py|uvx?|pipx|poetry|pdm|hatch|pipenv|conda|mamba")
 _INSTALLERS = re.compile(r"(python|pip)[\d.]*|uv|pipx")

@@ -13,6 +13,7 @@ import structlog
 
 from twogate.approvals.answers import Approvals
 from twogate.config.folders import note_written
+from twogate.config.openings import access_of
 from twogate.config.settings import Settings
 from twogate.credentials.routes import routes_for
 from twogate.feedback import results
@@ -71,7 +72,8 @@ class Gateway:
             stack.push_async_callback(gateway._recorder.aclose)
             stack.push_async_callback(gateway._pipeline.aclose)
             granted = (path for profile in settings.profiles.values() for path in profile.write)
-            note_written((settings.workspace, *granted))
+            opened = map(Path, access_of(isolator.openings).write)
+            note_written((settings.workspace, *granted, *opened))
             for notice in settings.notices:
                 log.warning(notice)
             if settings.observing:

@@ -60,6 +60,7 @@ from twogate.model import (
     JsonObject,
     Outcome,
     Result,
+    Rule,
     Status,
     Tool,
     ToolCall,
@@ -69,6 +70,7 @@ from twogate.permission.access_requests import access_actions, access_in, ruling
 from twogate.permission.env_files import offers_env_file, without_a_way_out
 from twogate.permission.gate import PermissionGate, unmet_profile_requests
 from twogate.permission.needs import Needs
+from twogate.permission.opened import line_for, usual_for
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.live import LivePolicy
 from twogate.permission.requests import request_verdict
@@ -211,6 +213,7 @@ class Pipeline:
     ) -> Judged:
         """Steps 3 to 8. `stand_in` is a tool that is not the gateway's, and so has no pin."""
         call, own = received.call, stand_in if isinstance(stand_in, OwnTool) else None
+        await self._isolator.follow_openings()
         tool = await self.check_schema(call, stand_in, peer)
         intent = await self.find_actions(call, tool, own)
         judged = await self.ask_policy(
@@ -247,9 +250,11 @@ class Pipeline:
         self, admitted: Admitted, run: Callable[[Executor], Awaitable[Outcome]]
     ) -> Result:
         """Steps 14 to 16, for an agent's command that comes back through the wrapper."""
-        call, profile = admitted.call, self._isolator.profile_of(admitted)
+        call = admitted.call
         async with _released_quietly(AsyncExitStack()) as resources:
             try:
+                await self._isolator.require_open(admitted.opened)
+                profile = self._isolator.profile_of(admitted)
                 executor = await resources.enter_async_context(
                     self._isolator.executor(profile, call.caller, for_agent=True)
                 )
@@ -325,15 +330,16 @@ class Pipeline:
         """5. The verdict of the Rego policies and of self-protection, and the profile to use."""
         settings = self._settings
         if own and not own.wrappable:
-            profile, may_widen = "none", False
+            usual, may_widen = settings.profiles["none"], False
         elif tool.server and not own:
-            profile, may_widen = settings.servers[tool.server].profile, False
+            usual, may_widen = settings.profiles[settings.servers[tool.server].profile], False
         else:
-            profile, may_widen = settings.profile, not settings.observing
-        policy, usual = await self._policy.current(), settings.profiles[profile]
+            usual = await usual_for(intent.actions, self._isolator, self._paths)
+            may_widen = not settings.observing
+        policy = await self._policy.current()
         sandbox = await in_thread(own.sandbox, self._paths) if own and own.sandbox else None
 
-        async def decide(requested: Access, offer: Offer | None) -> Judged:
+        async def decide(requested: Access, offer: Offer | None, needs_met: bool) -> Judged:
             requests = await in_thread(access_actions, requested, self._paths) if requested else ()
             judged = await self._permission.judge(
                 policy,
@@ -344,6 +350,7 @@ class Pipeline:
                 may_widen=may_widen,
                 overrides=overrides,
                 agent_sandbox=sandbox,
+                needs_met=needs_met,
             )
             judged = replace(judged, access=requested, offer=offer) if requests or offer else judged
             if _is_sandboxed_command(judged) and not (judged.is_denied or settings.observing):
@@ -351,13 +358,9 @@ class Pipeline:
                 judged = asking_about(judged, await keeper.foreseen(judged), keeper.words)
             return judged
 
-        judged = await decide(NO_ACCESS, None)
+        judged = await decide(NO_ACCESS, None, needs_met=False)
         if may_widen and judged.enforced and not judged.is_denied:
-            if offers and (
-                offer := await self._resends.offer_to(self.recorder.state, offers, judged)
-            ):
-                judged = await decide(offer.access, offer)
-            judged = await self._with_needs(policy, judged, decide, dry_run=dry_run)
+            judged = await self._with_access(policy, judged, offers, decide, dry_run=dry_run)
         if offers_env_file(judged.verdict.rules):
             judged = without_a_way_out(judged, self._isolator.profile_of(judged))
         if not dry_run:
@@ -412,6 +415,7 @@ class Pipeline:
         profile = judged.profile if wrapped else "none"
         handover = Handover(wrapped, prompted)
         judged = replace(judged, profile=profile, enforced=wrapped, handover=handover)
+        judged = judged if wrapped or not judged.opened else replace(judged, opened=NO_ACCESS)
         # Its output may reach the model without being reported, so it earns its labels now.
         labels = self._labeller.earned(judged)
         return replace(judged, labels=labels) if labels else judged
@@ -435,8 +439,7 @@ class Pipeline:
             ready = self.toolbox.ready(call, judged.tool, judged.actions, profile, may_fetch, peer)
             run = await resources.enter_async_context(ready)
         elif judged.is_wrapped and not self._has_tried_sandbox:
-            usual = self._settings.profiles[self._settings.profile]
-            async with self._isolator.executor(usual, call.caller, for_agent=True):
+            async with self._isolator.executor(self._isolator.usual, call.caller, for_agent=True):
                 self._has_tried_sandbox = True
         resources.push_async_callback(self.snapshots.withdraw, judged.id)
         await at_once_or_in_thread(self._own_edits.before, judged)
@@ -499,6 +502,36 @@ class Pipeline:
         return await self.recorder.outcome(finished)
 
     # What several steps share.
+
+    async def _with_access(
+        self,
+        policy: Policy,
+        judged: Judged,
+        offers: OpenOffers,
+        decide: Callable[[Access, Offer | None, bool], Awaitable[Judged]],
+        *,
+        dry_run: bool,
+    ) -> Judged:
+        """Add what a yes would give. A rule that asks only for that need not, if there is none."""
+        needs_met, for_access = False, tuple[Rule, ...]()
+        if judged.asks and (rules := judged.verdict.rules):
+            met = await decide(NO_ACCESS, None, True)
+            for_access = tuple(rule for rule in rules if rule not in met.verdict.rules)
+            if for_access and not (await self._needs.with_foreseen(judged)).access:
+                judged, needs_met = met, True
+                if judged.is_denied:
+                    return judged
+
+        def again(requested: Access, offer: Offer | None) -> Awaitable[Judged]:
+            return decide(requested, offer, needs_met)
+
+        if offers and (offer := await self._resends.offer_to(self.recorder.state, offers, judged)):
+            judged = await again(offer.access, offer)
+        judged = await self._with_needs(policy, judged, again, dry_run=dry_run)
+        if not judged.access:
+            return judged
+        line = await in_thread(line_for, judged.access, judged.actions, self._isolator.offers)
+        return replace(judged, open_line=line, asking_for_access=for_access)
 
     async def _with_needs(
         self,

@@ -69,7 +69,7 @@ class Labeller:
     def _is_offline(self, judged: Judged) -> bool:
         """Whether it is a command with no network, which gets nothing from the hosts it names."""
         is_command = judged.tool.server is None and any(a.kind == "exec" for a in judged.actions)
-        profile = self._settings.profiles[judged.profile].with_access(judged.access)
+        profile = self._settings.profiles[judged.profile].with_access(judged.all_access)
         return is_command and profile.is_offline
 
 

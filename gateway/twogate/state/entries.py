@@ -126,6 +126,7 @@ def _verdict_fields(judged: Judged) -> JsonObject:
         **_present(
             revision=verdict.revision and label(verdict.revision),
             access=list(judged.access.to_json()),
+            opened=list(judged.opened.to_json()) if judged.opened else None,
             takes=judged.offer and judged.offer.seq,
             agent_sandbox=judged.agent_sandbox,
             may_change=judged.may_change,
@@ -157,8 +158,11 @@ def _verdict_payload(judged: Judged, arguments: object, context: object) -> Json
         ]
     if judged.access:
         payload["access"] = judged.access.to_json()
+    if judged.opened:
+        payload["opened"] = judged.opened.to_json()
     if judged.needs_approval:
         payload["diff"] = part(judged.diff, arguments)
+        payload |= _present(open_line=judged.open_line)
     return payload
 
 
@@ -325,6 +329,7 @@ def admission(transaction: Transaction, caller: Caller, started: DecisionRecord)
         profile=str(started.profile),
         enforced=bool(started.enforced),
         access=Access.from_json(payload.get("access", {})),
+        opened=Access.from_json(payload.get("opened", {})),
         agent_sandbox=started.agent_sandbox,
         command_args=frozenset(payload.get("command_args", ())),
         waivable=is_observed,

@@ -14,12 +14,13 @@ _PHRASES = {
     "push": "push to {}, with your credentials",
     "requests": "do this: {}",
 }
+_EVERY = {"hosts": "any public host", "registries": "your package registries"}
 
 
 def access_phrases(access: JsonObject) -> list[str]:
     """Return a phrase for each thing, with none left out or cut short."""
     return [
-        _PHRASES[key].format("any public host" if (key, thing) == ("hosts", "*") else thing)
+        _PHRASES[key].format(_EVERY.get(key, thing) if thing == "*" else thing)
         for key, things in access.items()
         for thing in things
     ]

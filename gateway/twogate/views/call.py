@@ -168,6 +168,7 @@ def _payload_fields(payload: JsonObject, rulings: list[JsonObject]) -> _Fields:
     if "arguments" in payload:
         yield "arguments", readable_json(payload["arguments"])
     yield from (("access", phrase) for phrase in access_phrases(payload.get("access", {})))
+    yield from (("opened", phrase) for phrase in access_phrases(payload.get("opened", {})))
     for name, words in payload.get("handlers", {}).items():
         yield from (("handler", f"{name} says: {line}") for line in words.splitlines())
     for ruling in rulings:

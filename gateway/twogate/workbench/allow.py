@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,15 +12,21 @@ from pathlib import Path
 from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
 from twogate.config.folders import local_principal
+from twogate.config.openings import Opening
+from twogate.config.sections.network import host_rule
 from twogate.config.settings import Settings
 from twogate.errors import InputError, UsageError
 from twogate.feedback.grants import grant_option, runs_anything
 from twogate.formats.text import nearest
+from twogate.isolation.isolator import Isolator
+from twogate.isolation.offers import narrowest_for_writing
 from twogate.isolation.secrets import Secrets
-from twogate.model import Caller, Decision, JsonObject, Ruling, ToolCall
+from twogate.model import Access, Caller, Decision, JsonObject, Ruling, ToolCall
 from twogate.pipeline.gateway import Gateway
+from twogate.stages import Judged
 from twogate.tools.upstream.relay import SCHEMAS
 from twogate.views.action import action_phrase
+from twogate.views.opening import open_line
 from twogate.workbench.subject import listed_tools
 
 
@@ -81,27 +88,70 @@ async def still_stopped(command: str, settings: Settings) -> list[str]:
 
 async def overruled(grants: Sequence[tuple[str, str]], settings: Settings) -> list[str]:
     """Say which rules overrule these grants of hosts and absolute paths."""
-    calls: list[tuple[str, JsonObject]] = []
-    for section, entry in grants:
-        if section == "hosts" and "*" not in entry:
-            calls.append(("fetch_url", {"url": f"https://{entry}"}))
-        elif section == "read":
-            calls.append(("read_file", {"path": entry}))
-        elif section == "write" and not os.path.isdir(entry):
-            calls.append(("write_file", {"path": entry, "content": ""}))
+    files = (grant for grant in grants if grant[0] != "write" or not os.path.isdir(grant[1]))
+    calls = [call for grant in files for call in _plain_uses(*grant)]
     rulings = await _rulings(calls, settings) if calls else []
     return list(dict.fromkeys(_obstacles([one for one in rulings if one.rules])))
 
 
+async def opening_needed(command: str, settings: Settings) -> str | None:
+    """Return the `twogate open` for the access that a yes to this command would add."""
+    checked = await _checked([("run_shell_command", {"command": command})], settings)
+    return checked[0].open_line if checked else None
+
+
+async def opening_lacked(grants: Sequence[tuple[str, str]], settings: Settings) -> str | None:
+    """Return the `twogate open` for those of the granted hosts and paths that the sandbox lacks."""
+    if sys.platform != "linux" or not settings.profiles[settings.profile].isolated:
+        return None
+    from twogate.isolation.lifting import has
+    from twogate.isolation.plan.toolchains import SYSTEM
+
+    isolator = Isolator(settings)
+    own = (isolator.writable.checkout,)
+    shown = Access(read=(*own, *SYSTEM), write=own if isolator.usual.writes_workspace else ())
+    profile, lacked = isolator.usual.with_access(shown), []
+    for key, entry in grants:
+        if key == "hosts":
+            lacked.append((key, str(host_rule(entry))))
+        elif key in ("read", "write"):
+            path = os.path.realpath(entry)
+            lacked.append((key, narrowest_for_writing(path) if key == "write" else path))
+    return open_line(Access.of(item for item in lacked if not has(profile, *item)))
+
+
+async def still_asked(opened: Sequence[Opening], settings: Settings) -> list[str]:
+    """Say what keeps a call from using these unasked, now that they are open."""
+    calls: list[tuple[str, JsonObject]] = []
+    for each in opened:
+        if each.command:
+            calls.append(("run_shell_command", {"command": shlex.join(each.command)}))
+        else:
+            calls += _plain_uses(each.key, each.thing)
+    return list(dict.fromkeys(_obstacles(await _rulings(calls, settings) if calls else [])))
+
+
+def _plain_uses(key: str, thing: str) -> Iterator[tuple[str, JsonObject]]:
+    if key == "hosts" and "*" not in thing:
+        yield "fetch_url", {"url": f"https://{thing}"}
+    elif key == "read":
+        yield "read_file", {"path": thing}
+    elif key == "write":
+        yield "write_file", {"path": thing, "content": ""}
+
+
 async def _rulings(calls: Sequence[tuple[str, JsonObject]], settings: Settings) -> list[Ruling]:
+    return [one for judged in await _checked(calls, settings) for one in judged.verdict.rulings]
+
+
+async def _checked(calls: Sequence[tuple[str, JsonObject]], settings: Settings) -> list[Judged]:
     tools = tuple(dict.fromkeys(tool for tool, _ in calls))
-    caller, rulings = Caller(local_principal(), "allow"), list[Ruling]()
+    caller, checked = Caller(local_principal(), "allow"), list[Judged]()
     async with Gateway.open(replace(settings, builtin_tools=tools, servers={})) as gateway:
         for tool, arguments in calls:
             with suppress(InputError):  # no rule would see such a call
-                judged = await gateway.check(ToolCall(caller, "allow", tool, arguments))
-                rulings += judged.verdict.rulings
-    return rulings
+                checked.append(await gateway.check(ToolCall(caller, "allow", tool, arguments)))
+    return checked
 
 
 async def unknown_tools(

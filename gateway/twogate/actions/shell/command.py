@@ -37,7 +37,7 @@ def command_actions(command: str, paths: Paths, cwd: str | None) -> tuple[Action
         effects.opaque("it reads the files of a listing, which its own writes may change")
     if not effects.actions:
         Walker(effects).follow(":", cwd)
-    actions = _with_few_opaque(effects.actions)
+    actions = _with_redirects_marked(_with_few_opaque(effects.actions), effects.redirected)
     spelled = tuple(replace(action, facts=_escaped(dict(action.facts))) for action in actions)
     if spelled == actions:
         return actions
@@ -54,6 +54,18 @@ def _with_few_opaque(actions: list[Action]) -> tuple[Action, ...]:
                 continue
         kept.append(action)
     return tuple(kept)
+
+
+def _with_redirects_marked(
+    actions: tuple[Action, ...], redirected: list[Action]
+) -> tuple[Action, ...]:
+    """Of equal actions only one is left, so it is marked if any of them was a redirect."""
+
+    def place(action: Action) -> tuple[object, ...]:
+        return action.kind, action.facts.get("path"), action.facts.get("host")
+
+    places = set(map(place, redirected))
+    return tuple(replace(a, by_shell=True) if place(a) in places else a for a in actions)
 
 
 def _escaped(value: Any) -> Any:

@@ -67,6 +67,8 @@ class Effects:
         )
         """How many more directory entries may be looked at."""
         self.listed_files = WorkLimit(60_000)
+        self.redirected: list[Action] = []
+        """Those of the actions that the shell itself does."""
         self.relies_on_listing = False
         self.limit_met = ""
         """Why a value that could have been worked out counts as unknown, if one does."""

@@ -13,15 +13,17 @@ from twogate.errors import TwogateError
 from twogate.feedback.grants import grant_option
 from twogate.feedback.results import EDIT_NEEDS_TRUST
 from twogate.formats.text import shorten, visible
-from twogate.model import Decision, Result, Rule, Ruling, Tool, ToolCall, Verdict
+from twogate.model import Access, Decision, Result, Rule, Ruling, Tool, ToolCall
+from twogate.permission.access_requests import MORE_ACCESS
 from twogate.permission.self_protection import RULE_ID
 from twogate.pipeline.agent_calls import hooked_tool
 from twogate.pipeline.agent_rules import OWN_RULE
 from twogate.pipeline.gateway import Gateway
 from twogate.pipeline.own_tool import OwnTool
-from twogate.stages import Admitted
+from twogate.stages import Admitted, Judged
 from twogate.views.access import access_phrases
 from twogate.views.action import action_phrase
+from twogate.views.opening import can_last
 
 _MOST = 5
 _UNCONFINED = "outside Twogate's sandbox (profile 'none')"
@@ -43,7 +45,12 @@ async def question(gateway: Gateway, event: Event, admitted: Admitted) -> str:
         lines.append(f"It would run {confined if admitted.enforced else elsewhere}.")
     if added := access_phrases(admitted.access.to_json()):
         lines += ["A yes adds, for this command only:", *(f"  {visible(one)}" for one in added)]
-    remedies = await _remedies(gateway, event, admitted.call, tool, admitted.verdict)
+    if opened := access_phrases(admitted.opened.to_json()):
+        listed = "; ".join(opened[:_MOST]) + f"; and {len(opened) - _MOST} more" * (
+            len(opened) > _MOST
+        )
+        lines.append(f"With `twogate open`, it may also: {visible(listed)}.")
+    remedies = await _remedies(gateway, event, admitted)
     return "\n".join([*lines, *remedies])
 
 
@@ -53,25 +60,35 @@ async def with_remedies(
     """Add the remedies to a pending call's message. With no prompt, the model must pass them on."""
     if pending.permission.by != "handler":
         with contextlib.suppress(TwogateError):
-            verdict = (await gateway.check(call, stand_in=own)).verdict
-            if lines := await _remedies(gateway, event, call, own.tool, verdict):
+            judged = await gateway.check(call, stand_in=own)
+            # A dry run lacks the files and hosts that the call only names.
+            approval_id = pending.permission.approval_id or ""
+            if request := await gateway.state.read(gateway.approvals.get, approval_id):
+                access = Access.from_json(request["access"])
+                judged = replace(judged, access=access, open_line=request["open_line"])
+            if lines := await _remedies(gateway, event, judged):
                 note = "\n".join(("Show the user this too. It is for them alone to do:", *lines))
                 return replace(pending, message=f"{pending.message}\n{note}")
     return pending
 
 
-async def _remedies(
-    gateway: Gateway, event: Event, call: ToolCall, tool: Tool, verdict: Verdict
-) -> list[str]:
+async def _remedies(gateway: Gateway, event: Event, judged: Judged) -> list[str]:
     """Return what the user could do so that calls like this one no longer ask."""
-    lines: list[str] = []
-    # A grant widens `policy.default`. It does not outweigh a rule that asks.
-    if verdict.rules:
-        lines += dict.fromkeys(map(_remedy_for_rule, verdict.rules[:_MOST]))
-        if (config := gateway.settings.file) and is_being_written(config):
-            lines.append(EDIT_NEEDS_TRUST)
-    elif grants := _grants(verdict.deciding, tool):
-        lines.append(f"To stop being asked: {' && '.join(grants)}")
+    call, tool, verdict, opening = judged.call, judged.tool, judged.verdict, judged.open_line
+    for_access = (MORE_ACCESS, *(judged.asking_for_access if opening else ()))
+    rules = [rule for rule in verdict.rules if rule not in for_access]
+    lines = list(dict.fromkeys(map(_remedy_for_rule, rules[:_MOST])))
+    if rules and (config := gateway.settings.file) and is_being_written(config):
+        lines.append(EDIT_NEEDS_TRUST)
+    # A grant widens `policy.default`. It does not outweigh a rule that asks. And a call that no
+    # longer asks gains no access, so the grant is of use only if all of that can be opened.
+    is_all_open = not judged.access or (opening and can_last(judged.access) == judged.access)
+    unruled = tuple(ruling for ruling in verdict.deciding if not ruling.rules)
+    steps = [*_grants(unruled, tool), *filter(None, [opening])]
+    if steps and is_all_open and not rules:
+        lines.append(f"To stop being asked: {' && '.join(steps)}")
+    elif opening:
+        lines.append(f"To open that for good: {opening}")
     if verdict.by != "handler" and await _is_own_sandbox_the_cause(gateway, event, call, tool):
         lines.append(
             "This asks only because the agent's own sandbox keeps Twogate's from being enforced. "

@@ -20,6 +20,7 @@ from twogate.masking import learn_settings
 from twogate.masking.truncation import ClippedOutput
 from twogate.model import Blocked, Caller, Isolation, JsonObject, Outcome, text_block
 from twogate.state import State
+from twogate.threads import in_thread
 
 
 @dataclass(frozen=True)
@@ -31,22 +32,24 @@ class RunResult:
 
 
 async def run_application(
-    settings: Settings, profile: Profile, caller: Caller, argv: Sequence[str]
+    settings: Settings, profile: Profile | None, caller: Caller, argv: Sequence[str]
 ) -> RunResult:
-    """Run a command under a profile. If this raises, the command has not run."""
+    """Run a command under a profile, or else the usual one. If this raises, it has not run."""
     folder = str(current_folder())
     learn_settings(settings)
     async with contextlib.AsyncExitStack() as stack:
         state = State.open(settings.place, observing=settings.observing, audit=settings.audit)
         stack.callback(state.close)
         isolator = await stack.enter_async_context(contextlib.aclosing(Isolator(settings)))
+        profile = profile or await _usual_for(argv, folder, settings, isolator)
         executor = await stack.enter_async_context(isolator.executor(profile, caller, layered=True))
         _require_shown(executor, folder, settings)
 
         async def record(name: str, payload: JsonObject) -> None:
             await state.record_event(name, caller, settings.workspace, payload)
 
-        chosen = {"profile": profile.name, "enforced": profile.isolated}
+        chosen: JsonObject = {"profile": profile.name, "enforced": profile.isolated}
+        chosen |= {"opened": profile.access.to_json()} if profile.access else {}
         await record("run_started", {"argv": list(argv), "cwd": folder, **chosen})
         command = Command(argv, folder, executor.env, (0, 1, 2), time_limit=profile.limits.time)
         output = ClippedOutput(settings.limits.output)
@@ -67,6 +70,21 @@ async def run_application(
             faults.append(f"the command ran, but its end was not recorded: {error}")
     status = ending.code or int(ending.code is None or bool(faults))
     return RunResult(status, (_summary(outcome, ending), *faults))
+
+
+async def _usual_for(
+    argv: Sequence[str], folder: str, settings: Settings, isolator: Isolator
+) -> Profile:
+    if not any(each.command for each in isolator.openings):
+        return isolator.usual
+    # Reading a command takes imports that most runs can do without.
+    from twogate.actions.files import Paths
+    from twogate.actions.shell.command import command_actions
+    from twogate.permission.opened import usual_for
+
+    paths = Paths(str(settings.workspace), isolator.secrets)
+    actions = await in_thread(command_actions, shlex.join(argv), paths, folder)
+    return await usual_for(actions, isolator, paths)
 
 
 async def _run_command(

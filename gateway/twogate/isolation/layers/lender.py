@@ -73,6 +73,10 @@ class Lender:
             files[path] = Mount(view.READ, is_folder=False, source=str(copy))
         return places, LayerMounts({}, files, places.links, self._finder.python)
 
+    def find_anew(self, bwrap: str) -> None:
+        """Take nothing more from a folder that the agent has come to write."""
+        self._bwrap, self._found = bwrap, self._find()
+
     @contextlib.asynccontextmanager
     async def lend(self, principal: str | None) -> AsyncIterator[Loan]:
         """Lend a principal's layer while a sandbox is chosen. None gets only the settings files."""

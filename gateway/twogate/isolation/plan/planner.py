@@ -54,13 +54,18 @@ class Planner:
         self._warned: set[UnavailablePath] = set()
         self._named = NamedPaths(self._workspace, writable, secrets, protected)
         self.hider = SecretHider(writable.checkout, secrets)
-        self._git_directory = git.outside_directory(writable.checkout, writable)
         self._repository = (git.checkout_around(self._workspace) or [self._workspace])[0]
         self._user_git = UserGit(settings, writable, secrets)
-        # Only paths that the agent can write may change between calls. The rest is planned once.
+        self._fixed = protected.fixed
+        self.plan_base()
+
+    def plan_base(self) -> None:
+        """Plan what the agent cannot write, and so stays as it is until more is opened."""
+        writable = self._writable
+        self._git_directory = git.outside_directory(writable.checkout, writable)
         self._protected = [
             path
-            for path in protected.fixed
+            for path in self._fixed
             if writable.touches(path) or writable.lies_below(os.path.realpath(path))
         ]
         needed = [

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from twogate.config.openings import PATH_KEYS, openings_of
 from twogate.config.settings import Settings
 from twogate.isolation import temporary
 from twogate.isolation.inside.view import within
@@ -47,7 +48,7 @@ class Surroundings:
     """Remembers the `Additions` of each session of one workspace."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._openings = settings, openings_of(settings)
         self.sessions: dict[tuple[str, str], Additions] = {}
         self._variables: dict[tuple[str, str], Mapping[str, str]] = {}
         self.missed = MissedVariables(str(settings.workspace))
@@ -106,9 +107,14 @@ class Surroundings:
 
         return Path(os.path.realpath(session_folder(self._settings, caller)))
 
-    @functools.cached_property
+    @property
     def _taken(self) -> list[str]:
         """The host's paths that the usual profile shows, or that must not be taken for scratch."""
+        opened = (each.thing for each in self._openings.current if each.key in PATH_KEYS)
+        return [*self._configured, *opened]
+
+    @functools.cached_property
+    def _configured(self) -> list[str]:
         settings = self._settings
         profile = settings.profiles[settings.profile]
         paths = (settings.workspace, *settings.private_folders, *profile.read, *profile.write)

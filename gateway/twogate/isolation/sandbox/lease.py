@@ -13,10 +13,12 @@ from twogate.isolation.executor import Command
 from twogate.isolation.plan.layout import SandboxSpec
 from twogate.isolation.running_call import running_call
 from twogate.isolation.sandbox.sandbox import Sandbox
+from twogate.isolation.sandbox.sealing import sealed_variables
 from twogate.threads import to_its_end
 
 # The observer enforces the time limit. The gateway waits this many seconds more for it.
 _TIME_LIMIT_MARGIN = 5
+_GRACE = 2
 
 
 def _is_null(descriptor: int) -> bool:
@@ -43,13 +45,29 @@ class Lease:
         request = {
             "argv": list(command.argv),
             "cwd": command.cwd,
-            "env": dict(command.env),
+            "env": self._variables(command),
             "terminal": command.terminal,
             "serves": command.serves,
             "null": [number for number, each in enumerate(command.stdio) if _is_null(each)],
             "limits": asdict(self.profile.limits) | {"time": command.time_limit},
         }
         await self.sandbox.start(self._call, request, command.stdio)
+
+    def _variables(self, command: Command) -> dict[str, str]:
+        if not self.profile.sealed:
+            return dict(command.env)
+        writable = self.sandbox.writable
+        assert writable is not None
+        more = writable.with_more(map(str, self.profile.write))
+        return sealed_variables(command.env, self.spec.layout, more)
+
+    async def end_if_unlimited(self, why: str) -> None:
+        """End a command that has no time limit, such as a server. The model is told `why`."""
+        if self._call.is_running and self._time_limit is None:
+            self.sandbox.calls.tell(f"A command that was still running was ended, {why}.")
+            await self.send_signal(signal.SIGTERM)
+            if not await self.sandbox.finished(self._call, _GRACE):
+                await self.close()
 
     async def wait(self) -> Ending:
         sandbox = self.sandbox

@@ -34,7 +34,7 @@ from twogate.isolation.sandbox.lease import Lease
 from twogate.isolation.sandbox.mark import mark_for
 from twogate.isolation.sandbox.sandbox import OUTGROWN, Sandbox
 from twogate.isolation.secrets import Secrets
-from twogate.model import Caller
+from twogate.model import Access, Caller
 from twogate.threads import without_cancelling
 
 _MOST_IDLE = 8
@@ -53,6 +53,7 @@ class SandboxPool:
         keeper: Keeper,
         surroundings: Surroundings,
         routes: RouteSource | None,
+        usual: Profile,
     ) -> None:
         self._settings, self._routes = settings, routes
         self._keeper, self._surroundings = keeper, surroundings
@@ -69,8 +70,7 @@ class SandboxPool:
         self._idle: dict[Sandbox, Path] = {}
         self._lent: dict[Lease, Path] = {}
         """Both map to the session's folder."""
-        self._usual = settings.profiles[settings.profile]
-        self._lasting = list(settings.profiles.values())
+        self._usual = usual
         self.shared = shared.SharedSandboxes(settings.limits.session_idle)
         self._turns = weakref.WeakValueDictionary[Path, asyncio.Lock]()
         self._followed: dict[Sandbox, asyncio.Task[None]] = {}
@@ -92,10 +92,11 @@ class SandboxPool:
         # A server that a call has only just started must be within this call's reach.
         if (own := self.shared.sessions.get(session)) and own.sandbox.network:
             await own.sandbox.network.publish()
-        is_shared = for_agent and profile is self._usual and not self.shared.is_outdated
+        is_shared = for_agent and self._is_usual(profile)
         turn = self._turns.setdefault(session, asyncio.Lock()) if is_shared else asyncio.Lock()
         async with turn, self.layers.lend(caller.principal.id if layered else None) as loan:
             plan = self._plan(profile, caller, loan, for_agent=for_agent)
+            is_shared = is_shared and self._is_usual(profile)
             lease = await self._join(session, plan) if is_shared else None
             if lease is None:
                 spec = await self._spec(profile, plan)
@@ -104,7 +105,7 @@ class SandboxPool:
                     sandbox = self._sandbox(spec, environment(profile), plan)
                     sandbox.for_agent, sandbox.is_shared = for_agent, is_shared
                     await self._open(sandbox, session, loan, caller if for_agent else None)
-                sandbox.is_shared = is_shared = is_shared and not self.shared.is_outdated
+                sandbox.is_shared = is_shared = is_shared and self._is_usual(profile)
                 lease = Lease(sandbox)
                 if is_shared:
                     self.shared.add(shared.Session(session, caller, sandbox))
@@ -113,6 +114,43 @@ class SandboxPool:
             lease.sandbox.broker = self._keeper.broker.handle
         self._lent[lease] = session
         return lease
+
+    def _is_usual(self, profile: Profile) -> bool:
+        """That may end at any `await`, by a new config or by `twogate open`."""
+        return profile is self._usual and not self.shared.is_outdated
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._lent or self.shared.sessions)
+
+    async def change_usual(self, usual: Profile, closed: Access) -> None:
+        """Give the shared sandboxes this profile, and end what would go on with `closed` access."""
+        self._usual, why = usual, "since something that `twogate open` had opened was closed"
+
+        def had_it(sandbox: Sandbox) -> bool:
+            return not set(closed.items()).isdisjoint(sandbox.profile.access.items())
+
+        async def follow(session: shared.Session) -> None:
+            sandbox = session.sandbox
+            if sandbox.profile is usual:
+                return
+            if sandbox.is_alive and shared.only_adds(usual, sandbox.profile):
+                with contextlib.suppress(GatewayError):
+                    await sandbox.change_profile(usual, environment(usual))
+                    return
+            rebuilt = "since `twogate open` opened what only a new sandbox can have"
+            await self.shared.end(session.folder, why if had_it(sandbox) else rebuilt)
+
+        leases = (lease for lease in self._lent if had_it(lease.sandbox))
+        await asyncio.gather(*(lease.end_if_unlimited(why) for lease in leases))
+        await asyncio.gather(*map(follow, self.shared.sessions.values()))
+
+    async def plan_anew(self, bwrap: str) -> None:
+        """Forget all that was worked out from where the agent could write."""
+        self._bwrap = bwrap
+        async with self._planning:
+            await without_cancelling(self._planner.plan_base)
+            await without_cancelling(self.layers.find_anew, bwrap)
 
     def _plan(
         self, profile: Profile, caller: Caller, loan: Loan, *, for_agent: bool
@@ -234,7 +272,8 @@ class SandboxPool:
     async def _keep_or_close(self, sandbox: Sandbox, session: Path) -> None:
         shared.leave_news(sandbox, session)
         # Access that was added for one call ends with it.
-        if sandbox.profile not in self._lasting or not sandbox.is_reusable():
+        lasting = (self._usual, *self._settings.profiles.values())
+        if sandbox.profile not in lasting or not sandbox.is_reusable():
             await sandbox.close()
             return
         self._idle[sandbox] = session

@@ -31,6 +31,10 @@ class Session:
 def only_adds(new: Profile, old: Profile) -> bool:
     """Return whether a sandbox can go from one profile to another while its processes run."""
     fixed = ("isolated", "writes_workspace", "host_network", "sockets", "observe")
+    # The routes to brokered hosts, and the authority behind them, are set up when it starts.
+    added = new.access - old.access
+    if old.access - new.access or added.credentials or added.registries:
+        return False
     return all(getattr(new, key) == getattr(old, key) for key in fixed) and all(
         set(getattr(old, key)) <= set(getattr(new, key))
         for key in ("read", "write", "network", "env")

@@ -63,17 +63,26 @@ class Program:
         self._profile = profile = settings.profiles[handler.profile]
         # Many programs run what they find in their folder, as make does.
         self._cwd = str(settings.workspace) if profile.isolated else settings.workspace.anchor
+        self._config = settings.file
+        self._check_code()
+
+    def _check_code(self) -> None:
+        """This holds until `twogate open` changes where the agent can write."""
+        handler, isolator = self._handler, self._isolator
         self._prepared: tuple[list[str], Profile] | None = None
-        for path in () if profile.isolated else handler.code:
+        for path in () if self._profile.isolated else handler.code:
             if isolator.writable.touches(str(path)):
                 raise ConfigError(
                     f"handlers.{handler.name}: profile `none` would run {path} outside the "
                     "sandbox, and it lies where the agent writes; move it, or use another profile",
-                    settings.file,
+                    self._config,
                 )
+        self._checked_under = isolator.openings
 
     async def ask(self, caller: Caller, body: bytes, files: Sequence[str]) -> Reply:
         """Run it with `body` as input. `files` are absolute, so that none reads as an option."""
+        if self._checked_under != self._isolator.openings:
+            self._check_code()
         argv, profile = self._prepared = self._prepared or self._prepare()
         # Its /tmp and its home are not the session's, where the agent could leave things for it.
         owner = Principal(f"handler {self._handler.name} for {caller.principal.id}")

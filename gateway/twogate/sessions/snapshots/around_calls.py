@@ -67,7 +67,7 @@ class Snapshots:
             await self._begin(admitted)
 
     async def _begin(self, judged: Judged) -> None:
-        may_write = judged.profile in self._writing_profiles or judged.access.write
+        may_write = judged.profile in self._writing_profiles or judged.all_access.write
         if not (self._settings.session.snapshots and may_write):
             return
         span = Span(

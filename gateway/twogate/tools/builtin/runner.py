@@ -20,7 +20,7 @@ from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import capture
 from twogate.isolation.sandbox.variables import basic_variables
 from twogate.masking.truncation import MARGIN, trim_head, trim_tail
-from twogate.model import Action, Outcome, ToolCall, text_block
+from twogate.model import Access, Action, Outcome, ToolCall, text_block
 from twogate.threads import at_once_or_in_thread
 from twogate_audit import large_json
 
@@ -44,7 +44,7 @@ class Builtins:
 
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._isolator, self._limits = isolator, settings.limits
-        self._workspace = str(settings.workspace)
+        self._workspace, self._profiles = str(settings.workspace), settings.profiles
         self._file_worker = _compiled_file_worker()
 
     @contextlib.asynccontextmanager
@@ -55,6 +55,9 @@ class Builtins:
         if call.tool == "fetch_url":
             from twogate.tools.builtin.fetch import Fetch
 
+            # It reaches every public host unless the config lists some, whatever has been added.
+            if profile.network and not self._profiles[profile.name].network:
+                profile = profile.with_access(Access(hosts=("*",)))
             yield lambda: Fetch(profile, self._limits, is_allowed).run(call.arguments["url"])
             return
         async with self._isolator.executor(profile, call.caller, for_agent=True) as executor:

@@ -91,7 +91,7 @@ def input_schema(servers: Iterable[str], profiles: Iterable[str]) -> JsonObject:
             "isolation": record(
                 {
                     "profile": one_of(profiles),
-                    **dict.fromkeys(("enforced", "offline", "agent_sandbox"), FLAG),
+                    **dict.fromkeys(("enforced", "offline", "agent_sandbox", "needs_met"), FLAG),
                 }
             ),
             "time": TEXT,

@@ -89,7 +89,9 @@ class Expander:
                 stdin = Stdin(body.sources | remaining, body.text)
                 continue
             for target in self.words([redirect.target], state):
+                start = len(effects.actions)
                 _open_redirect(redirect, target, state, effects)
+                effects.redirected += effects.actions[start:]
                 if redirect.operator in ("<", "<>") and target.text != "/dev/stdin":
                     sources = target.sources | effects.downloads.of(target, state.cwd)
                     stdin = Stdin(sources | remaining)
