@@ -393,6 +393,8 @@ class Outcome:
     """The environment from which a command's own was chosen."""
     missed: tuple[str, ...] = ()
     """The names of those that were kept out, and that it seems to want."""
+    sent: tuple[str, ...] = ()
+    """The writes that it had made with a credential, if the sandbox also blocked something."""
 
 
 @dataclass(frozen=True)

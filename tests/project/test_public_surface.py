@@ -9,6 +9,7 @@ import pytest
 
 from support import surface
 from support.harness import ROOT
+from support.mock_api import sample_request
 from twogate.config.load import read_settings
 from twogate.credentials.signed_objects import action_for
 from twogate.errors import ConfigError
@@ -115,6 +116,7 @@ def test_actions_have_the_pinned_fields(site):
     site.configure(policy={"packs": [], "paths": ["own"]})
     actions += json.loads(site.twogate("check", stdin=json.dumps(calls[3])).stdout)["actions"]
     actions.append(action_for("tag", "ssh", "key", b"").to_json())
+    actions.append(sample_request().to_json())
     seen = {f"input.action.{key} of {a['kind']}" for a in actions for key in a if key != "kind"}
     assert seen == {line for line in surface.pinned("policy-input") if " of " in line}
 

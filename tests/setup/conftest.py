@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.harness import TWOGATE, Site
+from support.harness import Site
 from twogate import known_agents
 from twogate.cli.app import app
 from twogate.errors import TwogateError, UsageError
@@ -53,13 +53,15 @@ class Project(Site):
         assert done.code == 0, done.text
         return done.text
 
-    def typing(self, keys, *args):
-        """`twogate init` on a terminal."""
+    def typing(self, keys, *args, finds_gh=False):
+        """`twogate init` on a terminal. Its questions do not depend on whether `gh` is here."""
+        unasked = "from twogate.setup import gh; gh.offer = lambda *_: None\n"
+        start = unasked * (not finds_gh) + "from twogate.__main__ import main; main()"
         user, terminal = os.openpty()
         try:
             os.write(user, keys.encode())
             done = subprocess.run(
-                [*TWOGATE, "init", *args],
+                [sys.executable, "-c", start, "init", *args],
                 cwd=self.ws,
                 env=self.env,
                 stdin=terminal,

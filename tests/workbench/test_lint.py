@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from support.harness import ROOT
+from support.mock_api import sample_request
 from twogate.actions.files import Paths
 from twogate.config.edit_plan import EditPlan
 from twogate.config.load import load_settings
@@ -338,6 +339,7 @@ async def test_the_table_of_input_has_all_that_a_real_input_has_and_no_more(tmp_
         paths = Paths(str(tmp_path), gateway.isolator.secrets)
         actions += access_actions(Access(read=("/opt",), hosts=("a.test:80",)), paths)
     actions.append(action_for("tag", "ssh", "key", b""))
+    actions.append(sample_request())
     seen = {"call": set()}
     for action in actions:
         seen.setdefault(action.kind, set()).update(action.facts)

@@ -26,7 +26,7 @@ from twogate.config.load import (
 )
 from twogate.config.openings import access_of, openings_of
 from twogate.config.projects import outside_home
-from twogate.config.settings import Profile, Settings
+from twogate.config.settings import Credential, Profile, Settings
 from twogate.errors import TwogateError
 from twogate.formats.text import visible
 from twogate.isolation.diagnosis import causes
@@ -95,6 +95,8 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
         yield await _policies(settings)
         for check in chain(_listed_tools(settings), _paths(settings), _opened(settings)):
             yield check
+        for credential in settings.credentials.values():
+            yield await _credential(credential, settings)
     for check in chain(_waiting(config), _hooks(config), _state(config)):
         yield check
     names = {"built-in tools and `twogate run`": settings.profile}
@@ -117,6 +119,25 @@ async def _policies(settings: Settings) -> Check:
         return Check("policies", "fail", str(error))
     await policy.aclose()
     return Check("policies", "ok", f"files in force: {len(policy.files)}")
+
+
+async def _credential(credential: Credential, settings: Settings) -> Check:
+    if not settings.profiles[settings.profile].isolated:
+        detail = f"with no sandbox, commands see {credential.env} itself, and no rule sees its use"
+        return Check("credential", "warn", detail)
+    from twogate.credentials.values import try_out  # which only Linux can import
+
+    try:
+        await try_out(credential, settings)
+    except TwogateError as error:
+        if credential.command:
+            return Check(
+                "credential", "fail", str(error), "no_value", "Run its command to see why."
+            )
+        remedy = "Set it where the agent starts, or give the credential a `command`."
+        return Check("credential", "warn", str(error), "no_value", remedy)
+    hosts = ", ".join(map(str, credential.hosts))
+    return Check("credential", "ok", f"'{credential.name}' has a value, for {hosts}")
 
 
 def _waiting(config: Path | None) -> Iterator[Check]:

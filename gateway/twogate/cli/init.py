@@ -18,7 +18,7 @@ from twogate.config.folders import user_config
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.trust import is_trusted
 from twogate.errors import GatewayError, UsageError
-from twogate.setup import health, hooks, install, launcher, project_hooks, receipts
+from twogate.setup import gh, health, hooks, install, launcher, project_hooks, receipts
 from twogate.setup.agents import agent_named, all_agents
 from twogate.setup.person import Person
 from twogate.setup.removal import Removal
@@ -151,6 +151,8 @@ def _remove(plan: EditPlan, agent: AgentSetup | None, person: Person) -> None:
     if contents:
         person.must_agree("Make these changes?")
     removal.apply()
+    if not plan.for_user:
+        gh.close(plan)
     if plan.for_user and contents:
         for each in [agent] if agent else all_agents(plan):
             for folder in project_hooks.put_back(each):

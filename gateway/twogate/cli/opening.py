@@ -5,21 +5,19 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from twogate.cli.output import ConfigOption, JsonOption, YesOption, confirm, print_json, say, warn
-from twogate.config.folders import local_principal, note_written
+from twogate.config.folders import note_written
 from twogate.config.load import load_settings
 from twogate.config.openings import Opening, Openings, access_of, openings_of
 from twogate.config.settings import Settings
 from twogate.errors import TwogateError, UsageError
 from twogate.model import EVERY_REGISTRY
-from twogate.setup.opening import Opener
-from twogate.state import State
+from twogate.setup.opening import Opener, record_change
 from twogate.views.opening import opening_json, opening_phrase
 from twogate.workbench import allow as granting
 from twogate_audit import times
@@ -116,7 +114,7 @@ def _open(settings: Settings, wanted: Sequence[Opening]) -> None:
         except OSError as error:
             raise UsageError(f"{folder} cannot be made: {error.strerror}") from None
         say(f"Made the folder {folder}.")
-    _record(settings, "access_opened", wanted)
+    record_change(settings, "access_opened", wanted)
     note_written(map(Path, written))
     openings.change(add=wanted)
     say(*(f"Opened: {opening_phrase(each)}" for each in wanted))
@@ -149,10 +147,4 @@ def _close(settings: Settings, meant: Sequence[Opening]) -> None:
         # A log that cannot be written must not keep anything open.
         openings_of(settings).change(remove=meant)
         say(*(f"Closed: {opening_phrase(each)}" for each in meant))
-        _record(settings, "access_closed", meant)
-
-
-def _record(settings: Settings, event: str, changed: Sequence[Opening]) -> None:
-    payload = {"by": local_principal().id, "access": [*map(opening_json, changed)]}
-    with closing(State.open(settings.place, audit=settings.audit)) as state:
-        asyncio.run(state.record_event(event, None, settings.workspace, payload))
+        record_change(settings, "access_closed", meant)

@@ -191,12 +191,23 @@ def _summary(path: Path, settings: Settings, files: Files) -> Iterator[str]:
         if server.env:
             yield f"  with variables: {', '.join(server.env)}"
         yield f"  profile: {server.profile}"
+    yield from _credentials(settings)
     used = {settings.profile, *(server.profile for server in settings.servers.values())}
     used |= {handler.profile for handler in settings.handlers if handler.argv}
     yield from (_handler(path, handler, files) for handler in settings.handlers)
     for name, profile in settings.profiles.items():
         if name in used or name not in SHIPPED_PROFILES:
             yield f"Profile {name}: {'; '.join(_reach(profile))}"
+
+
+def _credentials(settings: Settings) -> Iterator[str]:
+    for name, credential in settings.credentials.items():
+        yield f"Credential {name} can be sent to: {', '.join(map(str, credential.hosts))}"
+        if words := credential.written:
+            command_line = shlex.join(words) if words[1:] else words[0]
+            yield f"  from this command, run OUTSIDE the sandbox: {command_line}"
+        else:
+            yield f"  from the variable: {credential.env}"
 
 
 def _handler(path: Path, handler: Handler, files: Files) -> str:

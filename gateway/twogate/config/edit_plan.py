@@ -10,6 +10,7 @@ from twogate.config.accepted.changes import editing
 from twogate.config.documents import Document, SettingsFile
 from twogate.config.edit import save_at, save_bytes
 from twogate.config.folders import user_config
+from twogate.config.openings import Opening
 from twogate.config.tracked_files import ask_git, checkout_of, is_tracked
 from twogate.errors import UsageError
 
@@ -22,6 +23,8 @@ class EditPlan:
         self.for_user = config == user_config()
         """Whether it sets up all of the user's projects, and no single one."""
         self.notes: list[str] = []
+        self.openings: list[Opening] = []
+        """What to open in the project once the files are written."""
         self.own: set[str] = set()
         """The real paths of Twogate's own files. The rest are an agent's, or git's."""
         self._documents: dict[str, Document] = {}

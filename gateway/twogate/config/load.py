@@ -20,6 +20,7 @@ from twogate.config.projects import (
     top_of,
     with_paths_in,
 )
+from twogate.config.sections.credentials import read_credentials
 from twogate.config.sections.handlers import read_handlers, written_target
 from twogate.config.sections.log import (
     files_with_password,
@@ -46,7 +47,7 @@ LOCAL_NAME = "twogate.local.yaml"
 _KEYS = (
     *("version", "workspace", "mode", "policy", "secrets", "builtin_tools", "mcpServers"),
     *("profile", "profiles", "session", "handlers", "approvals", "serve", "limits"),
-    *("completion", "audit", "state"),
+    *("completion", "audit", "state", "credentials"),
 )
 _SECTIONS: Readers = {
     "policy": read_policy,
@@ -56,6 +57,7 @@ _SECTIONS: Readers = {
     "completion": read_completion,
     "approvals": read_approvals,
     "serve": read_serve,
+    "credentials": read_credentials,
     "audit": read_audit,
     "state": read_state,
     "limits": lambda value: value.read_as(
@@ -279,6 +281,8 @@ def read_settings(
     keys = _top_level(layers)
     profiles = read_profiles(keys.get("profiles"))
     chosen = read_present(keys, _SECTIONS)
+    if credentials := tuple(chosen.get("credentials", {}).values()):
+        profiles = {name: replace(it, credentials=credentials) for name, it in profiles.items()}
     if "profile" in keys:
         chosen["profile"] = keys["profile"].choice(profiles, "profile")
     if "handlers" in keys:

@@ -42,6 +42,19 @@ class HostRule:
 
 
 @dataclass(frozen=True)
+class Credential:
+    """A secret that programs can use towards `hosts`, and never see."""
+
+    name: str
+    hosts: tuple[HostRule, ...]
+    env: str
+    """Holds a placeholder inside. Outside it holds the value, unless `command` prints that."""
+    command: tuple[str, ...] = field(default=(), repr=False)
+    written: tuple[str, ...] = ()
+    """The command with `${NAME}` left in, so that it shows no secret."""
+
+
+@dataclass(frozen=True)
 class ProcessLimits:
     """What a sandboxed command may use: seconds, bytes and processes."""
 
@@ -73,6 +86,8 @@ class Profile:
     env: tuple[str, ...] = ()
     limits: ProcessLimits = ProcessLimits()
     observe: bool = True
+    credentials: tuple[Credential, ...] = field(default=(), repr=False)
+    """All of the config's, whose variables it keeps out. `access` says which it may use."""
     access: Access = field(default=NO_ACCESS, repr=False)
     """What has been added to it. The fields above hold its paths, hosts and variables too."""
     sealed: bool = field(default=False, repr=False)
@@ -363,6 +378,7 @@ class Settings:
     servers: Mapping[str, Server] = field(default_factory=dict)
     profile: str = "workspace"
     profiles: Mapping[str, Profile] = field(default_factory=SHIPPED_PROFILES.copy)
+    credentials: Mapping[str, Credential] = field(default_factory=dict)
     approvals: ApprovalSettings = ApprovalSettings()
     session: SessionSettings = SessionSettings()
     handlers: tuple[Handler, ...] = ()

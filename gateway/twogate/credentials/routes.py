@@ -12,6 +12,10 @@ async def routes_for(brokering: "Brokering") -> "list[Route]":
     This runs whenever a sandbox starts for the agent, so import a route only where it is needed.
     """
     routes: list[Route] = []
+    if brokering.settings.credentials:
+        from twogate.credentials.token_route import TokenRoute
+
+        routes.append(TokenRoute(brokering))
     access = brokering.profile.access
     if access.fetch or access.push:
         from twogate.credentials.git_http.route import git_routes

@@ -7,6 +7,12 @@ from twogate.model import Blocked, Isolation
 
 _MOST_NAMED = 4
 _VERBS = {"fs_read": "reading", "fs_write": "writing", "network": "reaching"}
+_OF_ROUTES = {
+    "credentials": "using a credential at {}",
+    "requests": "a request to {} that needs approval",
+    "policy": "a request to {} that the policy denies",
+}
+"""No key of a profile lifts these."""
 _LIMITS = {
     "time": "running longer than",
     "memory": "using more memory than",
@@ -45,6 +51,8 @@ def phrase(block: Blocked) -> str:
     if block.resource == "limit":
         name, _, amount = block.target.partition(" ")
         return f"{_LIMITS[name]} {amount}"
+    if block.rule in _OF_ROUTES:
+        return _OF_ROUTES[block.rule].format(_target(block))
     whose = "the host's " if block.circumstance == "diverted" else ""
     return f"{_VERBS[block.resource]} {whose}{_target(block)}"
 
@@ -86,7 +94,7 @@ def remedy(block: Blocked, subject: str = "that") -> str:
 def advice(isolation: Isolation, workspace: str | None = None) -> str:
     """Say what would lift the blocks. With a `workspace`, also suggest another way to a model."""
     blocks = isolation.blocked[:_MOST_NAMED]
-    liftable = [block for block in blocks if block.rule != "protected"]
+    liftable = [block for block in blocks if block.rule not in ("protected", *_OF_ROUTES)]
     explained = {block.circumstance: block for block in reversed(liftable)}
     sentences = [
         text.format(_target(block))

@@ -14,6 +14,7 @@ from twogate.config.openings import access_of, openings_of
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError, TwogateError
 from twogate.isolation.executor import Executor
+from twogate.isolation.half_done import HalfDone
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.offers import Offers
@@ -52,6 +53,7 @@ class Isolator:
         self.keeper = Keeper(settings, self.writable, self.secrets, self.protected)
         self.surroundings = Surroundings(settings)
         self.offers = Offers(self.secrets, self.protected)
+        self._half_done = HalfDone()
         self._pool: asyncio.Task[SandboxPool] | None = None
         self._stored = openings_of(settings)
         self.openings = self._stored.current
@@ -192,6 +194,7 @@ class Isolator:
 
     async def take_over(self, old: "Isolator") -> None:
         """Keep the processes of an earlier config's sessions running, or else end them."""
+        self._half_done = old._half_done  # noqa: SLF001 - same class
         if (pool := old._started) is None:  # noqa: SLF001 - same class
             return
         earlier, why = pool.shared, "since the config changed"
@@ -232,13 +235,16 @@ class Isolator:
         pool, admitted = await self._sandboxes(), running.admitted
         if (self.has_processes or not self.keeper.has_looked) and not self.keeper.is_running:
             self.keeper.disown((await pool.settle())[0])
+        caller = admitted.call.caller
+        running = replace(running, half_done=self._half_done.of(caller))
         with self.keeper.during(admitted), running_as(running):
             try:
                 outcome = await run()
             finally:
                 held, faults = await pool.settle()
-            if notes := pool.layers.take_notes(admitted.call.caller.principal.id):
+            if notes := (*running.notes, *pool.layers.take_notes(caller.principal.id)):
                 outcome = replace(outcome, notes=(*outcome.notes, *notes))
+            outcome = self._half_done.settled(caller, running.sent, outcome)
             return self.keeper.account(outcome, held, faults)
 
     async def settle_secrets(self) -> None:

@@ -1,9 +1,9 @@
 """The call behind a sandboxed command, for the parts of Twogate that act on its behalf."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from twogate.model import NO_ACCESS, Access, Action, Decision, Verdict
 from twogate.stages import Admitted
@@ -24,6 +24,12 @@ class RunningCall:
 
     admitted: Admitted
     judge: Callable[[Sequence[Action], Decision], Awaitable[Verdict]]
+    half_done: Collection[str] = ()
+    """The digests of the writes that the session's stopped commands had made."""
+    sent: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The summaries of the writes that this one has made, by their digests."""
+    notes: list[str] = field(default_factory=list)
+    """Why its requests were refused. Many programs do not show the reply that says so."""
 
     async def refusal_of(self, actions: Sequence[Action], unruled: Decision) -> Refusal | None:
         """Put a request to the policy, and record it. None means that it may go on.
@@ -37,7 +43,7 @@ class RunningCall:
         summaries = tuple(ruling.action.facts["summary"] for ruling in verdict.deciding)
         reasons = " ".join(f"Rule '{rule.id}': {rule.reason}" for rule in verdict.rules)
         lifted_by = Access(requests=summaries) if verdict.decision is Decision.ASK else NO_ACCESS
-        return Refusal(reasons or "No rule allows it.", lifted_by)
+        return Refusal(reasons or "No rule allows it, and only reads pass without one.", lifted_by)
 
 
 running_call: ContextVar[RunningCall | None] = ContextVar("running_call", default=None)

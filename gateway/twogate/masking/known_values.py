@@ -88,6 +88,9 @@ def learn_environment(settings: Settings | None, env: Mapping[str, str]) -> None
     listed = tuple(pattern for each in profiles for pattern in each.env)
     found = (secret for name, value in env.items() for secret in _of_variable(name, value, listed))
     _learn(found, settings, env)
+    credentials = settings.credentials.values() if settings else ()
+    values = ((each.name, env.get(each.env, "").strip()) for each in credentials)
+    learn((_label(name), encoded(value)) for name, value in values if len(value) >= SHORTEST)
 
 
 def learn_file(settings: Sequence[tuple[str, str]]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from twogate.config.sections.network import host_rule
 from twogate.config.settings import Profile, Settings
+from twogate.credentials.foreseen import credentials_needed
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
 from twogate.isolation.isolator import Isolator
@@ -38,6 +39,8 @@ class Needs:
         """Add what the rules ask for, and what the call's programs are known to need."""
         for rule in judged.verdict.rules:
             judged = judged.with_access(self._asked_by(rule))
+        if credentials := self._settings.credentials:
+            judged = judged.with_access(credentials_needed(judged, credentials.values()))
         return judged
 
     async def _with_named(self, judged: Judged) -> Judged:
@@ -79,6 +82,8 @@ class Needs:
             return None
         if key in ("read", "write", "sockets"):
             return os.path.realpath(self._settings.workspace / os.path.expanduser(thing))
+        if key == "credentials":
+            return thing if thing in self._settings.credentials else None
         if key == "hosts":
             rule = host_rule(thing)
             return str(rule) if rule and (rule.port is None or 0 < rule.port < 1 << 16) else None

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from twogate.isolation.half_done import repeat_of
 from twogate.model import Action, Decision, Rule, Ruling, Verdict
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.query import time_fact
 from twogate.stages import Admitted
 
 _APPROVED = Rule("approved", "A person approved this with the command.")
+_REPEATED = Rule("repeated-request", "A command that was stopped half way has sent this already.")
+_UNREADABLE = Rule("unreadable-request", "No rule can tell what this request would do.")
 
 
 async def request_verdict(
@@ -23,6 +26,9 @@ async def request_verdict(
     ruled = await policy.decide(facts, actions, admitted.command_args)
 
     def settled(ruling: Ruling) -> Ruling:
+        if (rule := _needs_a_person(ruling.action)) and ruling.decision is not Decision.DENY:
+            asking = ruling.rules if ruling.decision is Decision.ASK else ()
+            ruling = Ruling(ruling.action, Decision.ASK, (*asking, rule))
         if not ruling.rules and unruled is Decision.ALLOW:
             return replace(ruling, decision=unruled)
         if ruling.decision is Decision.ASK and _is_answered(ruling, admitted, unruled):
@@ -32,8 +38,15 @@ async def request_verdict(
     return replace(ruled, rulings=tuple(map(settled, ruled.rulings)))
 
 
+def _needs_a_person(action: Action) -> Rule | None:
+    if action.facts.get("repeats"):
+        return _REPEATED
+    return _UNREADABLE if action.facts.get("operation") == "unknown" else None
+
+
 def _is_answered(ruling: Ruling, admitted: Admitted, unruled: Decision) -> bool:
-    if ruling.action.facts["summary"] in admitted.access.requests:
+    summary = ruling.action.facts["summary"]
+    if summary in admitted.access.requests or repeat_of(summary) in admitted.access.requests:
         return True
     # A rule that asks about every action has had its yes, and would now ask about each download.
     has_asked = admitted.asks and set(ruling.rules) <= set(admitted.verdict.rules)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from twogate.actions.files import Paths
 from twogate.feedback import offers as words
+from twogate.isolation.half_done import with_repeats
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.paths import within_any
 from twogate.masking.env_files import is_env_file
@@ -55,6 +56,7 @@ class Resends:
         is_hopeless = in_the_way and outcome.status is Status.SANDBOX_DENIED
         helpful = [] if is_hopeless else [one for one in lifts if one.access]
         access = joined(helpful, access_in(admitted.actions))
+        access = access and with_repeats(access, outcome.sent)
         reasons = [one.objection for one in (in_the_way or lifts) if one.objection]
         if self._would_leak(admitted, access):
             access, reasons = NO_ACCESS, [words.ENV_FILE_AND_NETWORK]

@@ -11,13 +11,15 @@ from twogate.config import load, trust
 from twogate.config.edit_plan import EditPlan, content, write_all
 from twogate.config.files import TREE
 from twogate.config.folders import holds_home, state_dir, user_config
+from twogate.config.openings import openings_of
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.isolation.diagnosis.trial import trial
 from twogate.model import Decision
-from twogate.setup import config_edits, health, hooks, launcher
+from twogate.setup import config_edits, gh, health, hooks, launcher
 from twogate.setup.listed_tools import listings
 from twogate.setup.move_servers import Mover, before_move
+from twogate.setup.opening import record_change
 from twogate.setup.person import Person
 from twogate.setup.receipts import FOR_AGENTS, PROJECT, Receipt
 from twogate.setup.rules import offer_import
@@ -45,6 +47,8 @@ async def prepare(
     else:
         settings = load.read_settings(plan.config, starts_servers=False)
         policies = next((path for path in settings.policy.paths if (path / STARTER).exists()), None)
+    if is_new or (agent and is_first):
+        gh.offer(plan, settings, person)
     if not agent:
         return
     isolated = settings.profiles[settings.profile].isolated
@@ -83,6 +87,11 @@ async def _new_config(plan: EditPlan, person: Person) -> tuple[Settings, Path]:
         plan.note(
             f"There is NO SANDBOX here, so {load.LOCAL_NAME} sets `profile: none` and you are "
             "asked before anything is changed. `twogate doctor` gives the cause and the remedy."
+        )
+    if refines:
+        settings = replace(
+            settings,
+            credentials=load.read_settings(user_config(), starts_servers=False).credentials,
         )
     return replace(settings, profile="none" if fault else "workspace"), policies
 
@@ -123,6 +132,10 @@ def commit(plan: EditPlan, agent: AgentSetup | None) -> None:
     if agent:
         launcher.write()
     write(plan, agent)
+    if plan.openings:
+        settings = load.read_settings(plan.config, starts_servers=False)
+        record_change(settings, "access_opened", plan.openings)
+        openings_of(settings).change(add=plan.openings)
 
 
 def write(plan: EditPlan, agent: AgentSetup | None) -> None:

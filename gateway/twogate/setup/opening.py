@@ -1,14 +1,17 @@
 """Turns what a person typed after `twogate open` into openings, and says what each one risks."""
 
+import asyncio
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from twogate.actions.files import Paths
 from twogate.actions.shell.command import command_actions
+from twogate.config.folders import local_principal
 from twogate.config.load import current_folder
 from twogate.config.openings import PATH_KEYS, Opening
 from twogate.config.projects import top_of
@@ -21,7 +24,8 @@ from twogate.formats.git_url import spelt
 from twogate.isolation.inside.view import within
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.paths import follow
-from twogate.views.opening import OPTIONS
+from twogate.state import State
+from twogate.views.opening import OPTIONS, opening_json
 
 _RUNS_THE_PROJECT = re.compile(
     r"g?make|just|task|rake|cmake|ninja|bazel|tox|nox|py\.?test|pre-commit|cargo|go|mvn|gradle|sbt"
@@ -107,6 +111,12 @@ class Opener:
             _, links = follow(os.path.join(current_folder(), os.path.expanduser(typed)))
             if link := isolator.writable.planted_link(links):
                 yield f"{link} is a link that the agent could have made. It leads to {thing}."
+
+
+def record_change(settings: Settings, event: str, changed: Sequence[Opening]) -> None:
+    payload = {"by": local_principal().id, "access": [*map(opening_json, changed)]}
+    with closing(State.open(settings.place, audit=settings.audit)) as state:
+        asyncio.run(state.record_event(event, None, settings.workspace, payload))
 
 
 def _host(typed: str) -> str:

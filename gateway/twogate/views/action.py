@@ -13,6 +13,7 @@ _VERBS = {
     "write": "Write",
     "connect": "Connect to",
     "access": "Get access to",
+    "request": "Send",
     "opaque": "Do what cannot be foreseen:",
     "call": "Call the tool, whose effects Twogate cannot see",
 }
@@ -41,6 +42,8 @@ def action_target(action: JsonObject) -> str:
     if action["kind"] == "connect":
         return f"{action['host']}:{action['port']}"
     if action["kind"] == "access":
+        return str(action["summary"])
+    if action["kind"] == "request":
         return str(action["summary"])
     return str(action.get("path") or action.get("why") or action.get("summary") or "")
 

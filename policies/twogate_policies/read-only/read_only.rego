@@ -33,6 +33,15 @@ deny contains {
 	_changes
 }
 
+deny contains {
+	"id": "no-remote-changes",
+	"reason": "This session may only read with a credential.",
+	"hint": "Give the user the command to run.",
+} if {
+	input.action.kind == "request"
+	input.action.read_only == false
+}
+
 # Listed beside `autonomous`, this pack is the stricter one, and wins.
 ask contains {"id": "may-change", "reason": "This command may change something."} if {
 	input.action.kind in {"exec", "opaque"}

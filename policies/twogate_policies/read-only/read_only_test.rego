@@ -24,6 +24,7 @@ test_changes_are_denied if {
 	_denied({"kind": "write", "in_workspace": true}) == {"no-writes"}
 	_denied({"kind": "exec", "program": "git", "subcommand": "commit", "args": []}) == {"no-changes"}
 	_denied({"kind": "exec", "program": "pip", "subcommand": "install", "args": []}) == {"no-changes"}
+	_denied({"kind": "request", "method": "POST", "read_only": false}) == {"no-remote-changes"}
 }
 
 test_an_unknown_program_is_not_denied if {

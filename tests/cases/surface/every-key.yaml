@@ -70,6 +70,8 @@ session:
     NAME: {tools: [lookup], servers: [NAME], hosts: [example.com], paths: [inbox]}
 completion:
   NAME: {commands: [pytest], tools: [run_tests], ignore: [docs/]}
+credentials:
+  NAME: {hosts: [api.example.com], env: API_TOKEN, command: [pass, show, api]}
 handlers:
   NAME:
     when: after_edit

@@ -48,7 +48,7 @@ def _handler(name: str, value: Value, profiles: Mapping[str, Profile]) -> Handle
     chosen = read_present(keys, readers)
     chosen.setdefault("profile", "read-only" if when == "before" else "workspace")
     if "command" in keys:
-        argv, named = _command(keys["command"])
+        argv, named = read_command(keys["command"])
         more = keys["protect"].each(Value.path) if "protect" in keys else ()
         chosen |= {"argv": argv, "code": (*named, *more)}
     return Handler(name, when, **chosen)
@@ -58,7 +58,7 @@ def _patterns(value: Value) -> tuple[str, ...]:
     return value.words() or value.fail("an empty list matches nothing; leave it out")
 
 
-def _command(value: Value) -> tuple[tuple[str, ...], list[Path]]:
+def read_command(value: Value) -> tuple[tuple[str, ...], list[Path]]:
     """The command's words, with the files among them made absolute, and those files."""
     words = _split(value) if value.is_text else list(value.each(Value.text))
     if not words or not words[0]:

@@ -29,6 +29,7 @@ from twogate.isolation.plan.layout import SandboxSpec
 from twogate.model import Bearing, Blocked, Isolation, Outcome, Status
 
 _MOST_RECORDED, _MOST_LISTED = 2000, 20
+_OF_ROUTES = ("credentials", "requests", "policy")
 _WORD = re.compile(r"""[^\s'"`;&|<>(){}\[\],=]+""")
 _QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
@@ -156,7 +157,10 @@ class RefusalCollector:
         key = (observation.block, observation.pid, bool(observation.error))
         earlier = self._observations.get(key)
         most = _MOST_RECORDED * (2 if observation.weight is Weight.STRONG else 1)
-        if observation.weight > earlier.weight if earlier else len(self._observations) < most:
+        if earlier and (more := observation.block.lifted_by):
+            block = replace(earlier.block, lifted_by=earlier.block.lifted_by | more)
+            self._observations[key] = replace(earlier, block=block)
+        elif observation.weight > earlier.weight if earlier else len(self._observations) < most:
             self._observations[key] = observation
 
     def record_reverted(self, path: str) -> None:
@@ -217,7 +221,7 @@ class RefusalCollector:
 
     def _is_cause(self, observation: Observation, error_output: ErrorOutput) -> bool:
         block = observation.block
-        if block.resource == "limit" or block.by == "gateway":
+        if block.resource == "limit" or block.by == "gateway" or block.rule in _OF_ROUTES:
             return True
         survived = observation.pid is not None and self._codes.get(observation.pid) == 0
         if survived or not observation.error or observation.weight < Weight.QUIET:

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from . import kernel, view
+from . import detours, kernel, view
 from .channel import Channel, Message
 from .commands import CommandRunner
 from .filters import fence_unix_sockets
@@ -76,6 +76,8 @@ def _handle(request: Message, runner: CommandRunner) -> list[int]:
             return [socket.create_server(address, family=_family(request), backlog=512).detach()]
         case "socket":
             return [socket.socket(_family(request)).detach()]
+        case "detours":
+            detours.ports.update(request["ports"])
         case "terminal":
             return list(os.openpty())
         case "layout":

@@ -12,7 +12,7 @@ AT_FDCWD = -100
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
 
 PTRACE_CONT, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_LISTEN = 7, 24, 0x4206, 0x4208
-PTRACE_DETACH, _GETEVENTMSG = 17, 0x4201
+PTRACE_DETACH, _POKEDATA, _GETEVENTMSG = 17, 5, 0x4201
 _POKEUSER, _GETREGSET, _SETREGSET, _GET_SYSCALL_INFO = 6, 0x4204, 0x4205, 0x420E
 _X86_RAX, _X86_ORIG_RAX, _X86_FIRST_ARGUMENTS = 80, 120, (112, 104, 96)
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
@@ -116,6 +116,11 @@ def read_bytes(pid: int, address: int, size: int) -> bytes:
     _remote[0], _remote[1] = address, min(size, _PAGE)
     count = checked(_read_process(pid, _local, _ONE, _remote, _ONE, _ZERO))
     return _view[:count].tobytes()
+
+
+def write_word(pid: int, address: int, word: bytes) -> None:
+    """Write eight bytes to a stopped thread's memory, even where it is read-only."""
+    checked(ptrace(_POKEDATA, pid, address, int.from_bytes(word, "little", signed=True)))
 
 
 def read_string(pid: int, address: int) -> bytes:

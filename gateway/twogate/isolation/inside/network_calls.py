@@ -8,7 +8,7 @@ import stat
 import struct
 from collections.abc import Container
 
-from . import kernel, view
+from . import detours, kernel, view
 from .file_calls import AfterCall, Report
 from .filters import fences_socket_files
 from .own_sockets import is_bound_here
@@ -64,7 +64,9 @@ class NetworkCalls:
     def enter(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         descriptor = arguments[0]
         if name == "connect":
-            return self._reach(pid, descriptor, kernel.read_bytes(pid, arguments[1], arguments[2]))
+            place = kernel.read_bytes(pid, arguments[1], arguments[2])
+            detour = detours.take(pid, arguments[1], place) if detours.ports else None
+            return detour or self._reach(pid, descriptor, place)
         after, (address, size) = None, arguments[1:3]
         if name == "sendto" and arguments[4]:
             after = self._reach(pid, descriptor, kernel.read_bytes(pid, *arguments[4:6]))

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import tempfile
 import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -75,13 +76,17 @@ class Authority:
             x509.SubjectAlternativeName(names),
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
         )
-        plain = (serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        password = os.urandom(16).hex().encode()
+        locked = (
+            serialization.PrivateFormat.PKCS8,
+            serialization.BestAvailableEncryption(password),
+        )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         # `ssl` loads keys from files only.
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
-            file.write(certificate + key.private_bytes(_PEM, *plain))
-            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(certificate + key.private_bytes(_PEM, *locked))
+            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=password)
         return context
 
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from twogate.isolation.network import listeners
+from twogate.isolation.plan.layout import OWN_FILES
 
 _MARK = re.compile(rb"^Max file locks +(\d+)", re.M)
 
@@ -28,3 +29,16 @@ def command_behind(observer: int, ends: listeners.Ends) -> int | None:
             mark = _MARK.search((process / "limits").read_bytes())
             return int(mark[1]) if mark else None
     return None
+
+
+def is_a_sandboxs(port: int) -> bool:
+    """Return whether a process in some sandbox listens on this port of the host's loopback."""
+    sockets = {f"socket:[{inode}]" for _, at, inode in listeners.on_loopback() if at == port}
+    inside = (
+        each for each in Path("/proc").glob("[0-9]*") if os.path.isdir(f"{each}/root{OWN_FILES}")
+    )
+    for descriptor in (one for process in inside for one in process.glob("fd/*")):
+        with contextlib.suppress(OSError):
+            if os.readlink(descriptor) in sockets:
+                return True
+    return False

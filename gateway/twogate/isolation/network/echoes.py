@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import AsyncIterator, Iterator
 
+from twogate.isolation.network import egress
 from twogate.isolation.network.peers import CHUNK
 from twogate.masking import finder
 
@@ -100,10 +101,14 @@ _by_host: dict[str, Echoes] = {}
 
 def of_host(host: str) -> Echoes:
     """They last as long as the process: a host may show a later sandbox what it was sent."""
-    return _by_host.get(host) or Echoes()
+    return _by_host.get(_key(host)) or Echoes()
+
+
+def _key(host: str) -> str:
+    return "localhost" if egress.is_loopback(host) else host
 
 
 def add(host: str, name: str, value: bytes) -> None:
     """Mask a value in this host's replies, and in all results and the log."""
-    _by_host.setdefault(host, Echoes()).add(value)
+    _by_host.setdefault(_key(host), Echoes()).add(value)
     finder.learn([(name, value)])

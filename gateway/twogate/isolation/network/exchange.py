@@ -112,7 +112,7 @@ class Request:
         send: Callable[["Request", ssl.SSLContext | None], Awaitable[Reply]],
     ) -> None:
         """Raises InputError for a path that servers read in different ways."""
-        self.method = head.method.decode()
+        self.method = head.method.decode().upper()
         self.scheme, self.host, self.port = origin.scheme or "", origin.host, origin.port
         self.endpoint = str(origin)
         self.target, self.path = resolved(origin.path)
@@ -160,9 +160,9 @@ class Request:
         self.headers.remove("content-encoding", "transfer-encoding")
         self.headers.set("Content-Length", str(len(body)))
 
-    def conceal(self, name: str, secret: str) -> None:
-        """Mask a secret that is about to be sent: in this host's replies, results and the log."""
-        echoes.add(self.host, name, secret.encode(errors="surrogateescape"))
+    def conceal(self, name: str, secret: str, host: str = "") -> None:
+        """Mask a secret that is about to be sent: in its host's replies, results and the log."""
+        echoes.add(host or self.host, name, secret.encode(errors="surrogateescape"))
 
     async def send(self, tls: ssl.SSLContext | None = None) -> Reply:
         """Send it to its host, verified by `tls` or else by the user's roots.

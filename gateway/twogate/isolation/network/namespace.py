@@ -34,6 +34,7 @@ Ask = Callable[[Message], Awaitable[list[int]]]
 LOOPBACK = ("127.0.0.1", "::1")
 # Each costs the gateway two descriptors, which one command must not be able to use up.
 _MOST_CONNECTIONS = 256
+_MOST_DETOURS = 64
 
 
 class PublishedPorts:
@@ -124,6 +125,8 @@ class Network:
         url = f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
         names = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
         names["no_proxy"] = "localhost,127.0.0.1,::1"
+        if self.profile.host_network and not self.profile.observe:
+            names["no_proxy"] = ""  # only the observer can make a detour
         names |= {name.upper(): value for name, value in names.items()}
         return names | {"NODE_USE_ENV_PROXY": "1"}
 
@@ -189,6 +192,7 @@ class Network:
     async def mirror(self) -> None:
         """Listen inside on each of the host's loopback ports that the sandbox may now reach."""
         if self.profile.host_network:
+            await self._make_detours()
             return
         has_hosts = self.profile.network or self.router or self._mirrors
         if not has_hosts and self._published_ports.is_empty():
@@ -202,6 +206,24 @@ class Network:
                 # The command may be using that port itself, or the namespace may have no IPv6.
                 with contextlib.suppress(OSError):
                     self._mirrors[place] = await self._listen_inside(*place, serve)
+
+    async def _make_detours(self) -> None:
+        """Listen beside each brokered port on loopback. See `inside.detours`."""
+        async with self._updating:
+            # Or else a host with no port would come to stand for these very listeners.
+            ours = {s.sockets[0].getsockname()[:2] for s, _ in self._mirrors.values()}
+            ours |= {self._proxy.sockets[0].getsockname()} if self._proxy else set()
+            if not (new := self._brokered_ports() - self._mirrors.keys() - ours):
+                return
+            for place in list(new)[: _MOST_DETOURS - len(self._mirrors)]:
+                serve = functools.partial(self._serve_mirror, place)
+                with contextlib.suppress(OSError):
+                    self._mirrors[place] = await self._listen_inside(place[0], 0, serve)
+            ports = {
+                f"{host} {port}": server.sockets[0].getsockname()[1]
+                for (host, port), (server, _) in self._mirrors.items()
+            }
+            await self._ask({"type": "detours", "ports": ports})
 
     def _brokered_ports(self) -> set[tuple[str, int]]:
         places = _loopback_places(self.router.hosts) if self.router else set()

@@ -9,6 +9,7 @@ import h11
 
 from twogate.config.settings import HostRule, Profile
 from twogate.errors import InputError, TwogateError
+from twogate.formats.text import shorten, visible
 from twogate.isolation.network import echoes, egress, onward
 from twogate.isolation.network.exchange import Headers, Reply, Request
 from twogate.isolation.network.peers import AnswerError, Peer, bad_gateway, forward, owning
@@ -19,6 +20,7 @@ from twogate.isolation.network.upstream import Connections, Sending
 from twogate.isolation.requester import Requester
 
 _MOST_DISCARDED = 1 << 20
+_MOST_NOTES = 3
 
 
 class Router:
@@ -108,10 +110,15 @@ async def _routed(route: Route, request: Request) -> Reply:
     except RefusedRequestError as refusal:
         request.requester.report(refusal.block)
         status, text = 403, f"the sandbox blocked {refusal.block.target}: {refusal}"
+    except InputError as error:
+        status, text = 400, str(error)
     except TwogateError as error:
         status, text = 502, str(error)
     except (OSError, h11.ProtocolError) as error:
         raise bad_gateway(f"the exchange with {request.endpoint} broke off") from error
+    if (call := request.requester.call) and len(call.notes) < _MOST_NOTES:
+        note = visible(shorten(f"{text[0].upper()}{text[1:]}.", 1000))
+        call.notes.extend({note}.difference(call.notes))
     if request.can_resend:
         await request.body_start(_MOST_DISCARDED)
     # API clients show a JSON `message`, git shows plain text, and others only the status line.

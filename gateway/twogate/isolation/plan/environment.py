@@ -52,19 +52,35 @@ def basic_environment(profile: Profile, outside: Mapping[str, str] = os.environ)
             return True
         return not profile.isolated or _matches(name, (*_BASIC, *profile.env))
 
-    chosen = {name: value for name, value in outside.items() if is_let_in(name, value)}
+    out = _of_credentials(profile, outside)
+    chosen = {n: value for n, value in outside.items() if n not in out and is_let_in(n, value)}
     return _defaults(profile) | chosen
 
 
 def kept_out(profile: Profile, outside: Mapping[str, str]) -> Mapping[str, str]:
     """Return why each variable that a command does not get is kept out."""
-    return _kept_out(
+    reasons = _kept_out(
         tuple(outside.items()),
         tuple(profile.env) if profile.isolated else (*profile.env, "*"),
         tuple(map(str, profile.sockets)),
         profile.host_network,
         finder.current(),
     )
+    return reasons | _of_credentials(profile, outside) if profile.credentials else reasons
+
+
+def _of_credentials(profile: Profile, outside: Mapping[str, str]) -> dict[str, str]:
+    """Find the variables that hold a credential, which not even a profile's `env` lets in."""
+    if not (profile.credentials and profile.isolated):
+        return {}
+    names = {credential.env for credential in profile.credentials}
+    given = {each.get(name, "").strip() for name in names for each in (outside, os.environ)}
+    values = [value for value in given if len(value) >= finder.SHORTEST]
+    return {
+        name: REPLACED if name in names else SECRET
+        for name, text in outside.items()
+        if name in names or (name not in ("PATH", "HOME") and any(v in text for v in values))
+    }
 
 
 @functools.lru_cache(maxsize=32)

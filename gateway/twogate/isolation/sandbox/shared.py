@@ -30,7 +30,7 @@ class Session:
 
 def only_adds(new: Profile, old: Profile) -> bool:
     """Return whether a sandbox can go from one profile to another while its processes run."""
-    fixed = ("isolated", "writes_workspace", "host_network", "sockets", "observe")
+    fixed = ("isolated", "writes_workspace", "host_network", "sockets", "observe", "credentials")
     # The routes to brokered hosts, and the authority behind them, are set up when it starts.
     added = new.access - old.access
     if old.access - new.access or added.credentials or added.registries:

@@ -44,6 +44,11 @@ ACTIONS: dict[str, JsonObject] = {
     "connect": record({"host": TEXT, "port": NUMBER}),
     "opaque": record({"why": TEXT, "unfollowed": FLAG}),
     "call": record({}),
+    "request": record(
+        dict.fromkeys(("credential", "method", "host", "path", "query", "summary"), TEXT)
+        | {"port": NUMBER, "read_only": FLAG, "repeats": FLAG}
+        | {"operation": TEXT, "fields": listing(TEXT)}
+    ),
     "sign": record(
         dict.fromkeys(("summary", "object", "format", "key", "subject", "sha256"), TEXT)
     ),
