@@ -57,6 +57,15 @@ def test_it_joins_a_running_sandbox_and_leaves_it_with_its_processes(site, web):
     assert events == ["access_opened", "access_opened", "access_closed"]
 
 
+def test_the_line_of_a_blocked_run_opens_a_file_under_the_users_own_link(site):
+    (link := site.folder / "current").symlink_to(site.out)
+    said = site.twogate("run", "cat", f"{link}/data.txt").stderr
+    site.outside(said.partition("for this project: ")[2])
+    assert output(site.sh(f"cat {link}/data.txt")) == "outside\n"
+    opened(site, "--remove", "--read", site.out / "data.txt")
+    assert not site.listing("open")
+
+
 def test_closing_ends_a_command_that_the_agent_runs_in_the_background(site):
     hooks.configure(site, profile="workspace", policy={"packs": ["autonomous"]})
     site.env["TWOGATE_HOOK_IDLE"], lasting = "3", sleeper()
@@ -144,6 +153,7 @@ def test_what_no_prompt_offers_needs_a_yes_and_bad_input_is_refused(site):
         (("--socket", "twogate.yaml"), "not a socket"),
         (("--host", "https://a.test/b"), "not a host"),
         (("--env", "A=b"), "name of one variable"),
+        (("--credential", "gh"), "no credential 'gh'"),
         (("--fetch", "origin"), "no remote"),
         (("--host", "a.test", "--until", "2001-01-01"), "not in the future"),
         (("--host", "a.test", "--for", "gh; id"), "plain words"),

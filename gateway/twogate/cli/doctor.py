@@ -201,7 +201,7 @@ def _hooks_of(plan: EditPlan) -> Iterator[Check]:
 def _opened(settings: Settings) -> Iterator[Check]:
     openings, offers = openings_of(settings).current, Offers(Secrets(settings), Protected(settings))
     for each in openings:
-        if why := offers.objection(each.key, each.thing):
+        if why := offers.objection(*each.real):
             line = open_line(access_of([each]), shlex.join(each.command))
             detail = f"{opening_phrase(each)}, although it {why}"
             yield Check("opened", "warn", detail, "risky_opening", f"To close it: {line} --remove")

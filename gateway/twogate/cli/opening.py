@@ -63,7 +63,7 @@ def open_access(
         return _list(openings, as_json=as_json)
     opener = Opener(settings)
     command = () if only_for is None else opener.command(only_for)
-    named = {(key, opener.thing(key, word)): word for key, word in typed}
+    named = {(key, thing): word for key, word in typed for thing in opener.things(key, word)}
     if remove:
         return _close(settings, _meant(openings, [*named], command))
     end, is_sealed = _deadline(until), bool(command) and not opener.runs_agents_code(command)
@@ -93,9 +93,9 @@ def _deadline(typed: str | None) -> float | None:
 
 def _vet(opener: Opener, wanted: dict[Opening, str], *, yes: bool) -> None:
     for opening, typed in wanted.items():
-        opener.check(opening.key, opening.thing, typed)
+        opener.check(*opening.real, typed)
     risks = [risk for each, typed in wanted.items() for risk in opener.risks(each, typed)]
-    for risk in risks:
+    for risk in dict.fromkeys(risks):
         warn(f"warning: {risk}")
     if (first := next(iter(wanted))).command and not first.sealed:
         warn(
@@ -133,13 +133,17 @@ def _meant(
 ) -> list[Opening]:
     """Without `--for`, a thing is closed for every command. Without a thing, all of one's are."""
     theirs = [each for each in openings.current if command in ((), each.command)]
-    meant = [each for each in theirs if (each.key, each.thing) in items or not items]
-    found = {(each.key, each.thing) for each in meant}
+    meant = [each for each in theirs if not items or _names(each) & {*items}]
+    found = {name for each in meant for name in _names(each)}
     missing = (Opening(*item, command) for item in items if item not in found)
     say(*(f"Was not open: {opening_phrase(each)}" for each in missing))
     if not (meant or items):
         say(f"Nothing was open for `{shlex.join(command)}`.")
     return meant
+
+
+def _names(opening: Opening) -> set[tuple[str, str]]:
+    return {(opening.key, opening.thing), opening.real}
 
 
 def _close(settings: Settings, meant: Sequence[Opening]) -> None:

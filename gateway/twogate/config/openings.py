@@ -44,6 +44,11 @@ class Opening:
         """Opening this again only changes when it closes."""
         return self.key, self.thing, self.command
 
+    @property
+    def real(self) -> tuple[str, str]:
+        """Its key and its thing, with the links in a path resolved."""
+        return self.key, os.path.realpath(self.thing) if self.key in PATH_KEYS else self.thing
+
 
 @dataclass(frozen=True)
 class _Stored:
@@ -66,7 +71,7 @@ class Openings:
         self.file = state_dir / "opened" / f"{name}.json"
         self.current: tuple[Opening, ...] = ()
         self.written: tuple[str, ...] = ()
-        """The paths that some command may write."""
+        """The real paths that some command may write."""
         self._stamp: object = None
         self._next_end = math.inf
 
@@ -80,7 +85,8 @@ class Openings:
         if stamp != self._stamp or time.time() >= self._next_end:
             current = self._read() if stamp else ()
             self._next_end = min((each.until or math.inf for each in current), default=math.inf)
-            self.current, self.written, self._stamp = current, access_of(current).write, stamp
+            self.written = tuple(each.real[1] for each in current if each.key == "write")
+            self.current, self._stamp = current, stamp
         return self.current
 
     def _read(self) -> tuple[Opening, ...]:

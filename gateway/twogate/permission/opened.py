@@ -87,7 +87,7 @@ def _keys_usable_by(
 
 def line_for(access: Access, actions: Sequence[Action], offers: Offers) -> str | None:
     """Return the `twogate open` for what a yes adds, unless some of that is only ever lent."""
-    if any(offers.objection(*item) for item in access.items()):
+    if any(offers.objection(*Opening(*item).real) for item in access.items()):
         return None
     # A credential is best kept to the program that it is for.
     programs = (action.facts["program"] for action in actions if action.kind == "exec")

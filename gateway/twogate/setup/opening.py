@@ -21,6 +21,7 @@ from twogate.config.tracked_files import ask_git
 from twogate.errors import InputError, UsageError
 from twogate.feedback.grants import runs_anything
 from twogate.formats.git_url import spelt
+from twogate.formats.text import nearest
 from twogate.isolation.inside.view import within
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.paths import follow
@@ -39,15 +40,22 @@ class Opener:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._isolator = settings, Isolator(settings)
 
-    def thing(self, key: str, typed: str) -> str:
+    def things(self, key: str, typed: str) -> list[str]:
         """Return what an option's value stands for, as `Access` spells it."""
         if not typed.strip() or not typed.isprintable():
             raise UsageError(f"{OPTIONS[key]} needs a name, with no control characters")
         if key in PATH_KEYS:
             if not (real := os.path.realpath(os.path.expanduser(typed))).isprintable():
                 raise UsageError(f"{typed} leads to a name that cannot be shown")
-            return real
-        return {"hosts": _host, "env": _variable, "fetch": self._remote}.get(key, str)(typed)
+            # A program that goes by the user's own link needs that too.
+            named = os.path.abspath(os.path.expanduser(typed))
+            is_users = os.path.realpath(named) == real and not self._planted_link(typed)
+            return [real, named] if is_users and named != real else [real]
+        return [{"hosts": _host, "env": _variable, "fetch": self._remote}.get(key, str)(typed)]
+
+    def _planted_link(self, typed: str) -> str | None:
+        path = os.path.join(current_folder(), os.path.expanduser(typed))
+        return self._isolator.writable.planted_link(follow(path)[1] if os.name == "posix" else ())
 
     def _remote(self, typed: str) -> str:
         """A remote's name can be given another URL, so only the URL that it has now is kept."""
@@ -85,6 +93,10 @@ class Opener:
     def check(self, key: str, thing: str, typed: str) -> None:
         """Refuse what could never take force."""
         protected = self._isolator.protected
+        if key == "credentials" and thing not in (known := self._settings.credentials):
+            advice = f"did you mean {near!r}?" if (near := nearest(thing, known)) else ""
+            advice = advice or "define it under `credentials` in twogate.yaml first"
+            raise UsageError(f"there is no credential {thing!r}; {advice}")
         if key not in PATH_KEYS:
             return
         if protected.is_state(thing) or within(thing, "/proc") or thing == "/dev":
@@ -102,15 +114,13 @@ class Opener:
 
     def risks(self, opening: Opening, typed: str) -> Iterator[str]:
         """Yield each reason why no prompt would offer this."""
-        key, thing, isolator = opening.key, opening.thing, self._isolator
-        if why := isolator.offers.objection(key, thing):
+        key, thing = opening.real
+        if why := self._isolator.offers.objection(key, thing):
             yield f"{thing} {why}, so no prompt would offer it."
         elif (key, thing.partition(":")[0]) == ("hosts", "*"):
             yield "this is every public host, so commands could send your code anywhere."
-        if key in PATH_KEYS and os.name == "posix":
-            _, links = follow(os.path.join(current_folder(), os.path.expanduser(typed)))
-            if link := isolator.writable.planted_link(links):
-                yield f"{link} is a link that the agent could have made. It leads to {thing}."
+        if key in PATH_KEYS and (link := self._planted_link(typed)):
+            yield f"{link} is a link that the agent could have made. It leads to {thing}."
 
 
 def record_change(settings: Settings, event: str, changed: Sequence[Opening]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from twogate.config.load import current_folder
+from twogate.config.openings import Opening
 from twogate.config.settings import Profile, Settings
 from twogate.errors import GatewayError, UsageError
 from twogate.feedback.blocks import phrase, remedy
@@ -16,11 +17,13 @@ from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.executor import Command, Executor
 from twogate.isolation.inside import view
 from twogate.isolation.isolator import Isolator
+from twogate.isolation.offers import Offers, narrowest_for_writing
 from twogate.masking import learn_settings
 from twogate.masking.truncation import ClippedOutput
-from twogate.model import Blocked, Caller, Isolation, JsonObject, Outcome, text_block
+from twogate.model import Access, Blocked, Caller, Isolation, JsonObject, Outcome, text_block
 from twogate.state import State
 from twogate.threads import in_thread
+from twogate.views.opening import open_line
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ async def run_application(
         state = State.open(settings.place, observing=settings.observing, audit=settings.audit)
         stack.callback(state.close)
         isolator = await stack.enter_async_context(contextlib.aclosing(Isolator(settings)))
+        is_usual = profile is None
         profile = profile or await _usual_for(argv, folder, settings, isolator)
         executor = await stack.enter_async_context(isolator.executor(profile, caller, layered=True))
         _require_shown(executor, folder, settings)
@@ -69,7 +73,20 @@ async def run_application(
         except GatewayError as error:
             faults.append(f"the command ran, but its end was not recorded: {error}")
     status = ending.code or int(ending.code is None or bool(faults))
-    return RunResult(status, (_summary(outcome, ending), *faults))
+    line = _open_line(outcome.isolation, isolator.offers) if is_usual else None
+    advice = [f"To open that for this project: {line}"] if line else []
+    return RunResult(status, (_summary(outcome, ending), *advice, *faults))
+
+
+def _open_line(isolation: Isolation, offers: Offers) -> str | None:
+    items = []
+    for block in isolation.blocked:
+        if block.rule == "write":
+            is_entry = block.circumstance == "entry"
+            items.append(("write", narrowest_for_writing(block.target, is_entry=is_entry)))
+        elif block.rule in ("read", "sockets", "network"):
+            items.append(("hosts" if block.rule == "network" else block.rule, block.target))
+    return open_line(Access.of(i for i in items if not offers.objection(*Opening(*i).real)))
 
 
 async def _usual_for(
