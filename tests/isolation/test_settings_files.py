@@ -29,7 +29,7 @@ FILES = {
     "gradle.properties": (
         "org.gradle.caching=true\nnexusPw=hunter2\norg.gradle.project.x=hunter2\n"
         "org.gradle.jvmargs=-Djavax.net.ssl.keyStorePassword=hunter2\n",
-        ["org.gradle.caching=true"],
+        ["org.gradle.caching=true", "nexusPw=twogate-placeholder"],
     ),
     "config.toml": (
         '[registries.keystone]\nindex = "sparse+https://me:hunter2@crates.example/"\n'

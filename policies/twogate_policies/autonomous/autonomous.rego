@@ -53,6 +53,13 @@ ask contains {
 	loads_env_file
 }
 
+# A yes adds the public hosts and the user's registries.
+ask contains {"id": "install-packages", "reason": "Installing packages needs the network, and runs their code."} if {
+	input.action.downloads == true
+	_sandboxed
+	not input.isolation.needs_met
+}
+
 ask contains wish if {
 	input.action.kind == "exec"
 	not input.action.read_only
@@ -68,15 +75,6 @@ ask contains wish if {
 	some other in input.actions
 	other.read_only == false
 	some wish in _wishes with input.action as other # regal ignore:with-outside-test-context
-}
-
-_wishes contains {
-	"id": "install-packages",
-	"reason": "Installing packages needs the network, and runs their code.",
-	"profile": "install",
-} if {
-	actions.installs
-	not _has_network
 }
 
 _wishes contains {"id": "git-download", "reason": "This needs the network.", "profile": "install"} if {

@@ -32,8 +32,6 @@ test_a_server_with_the_same_tool_name_gets_nothing if {
 }
 
 test_commands_ask_for_the_profile_that_they_need if {
-	_wishes("workspace", "npm", "ci", []) == {"install"}
-	_wishes("workspace", "/ws/.venv/bin/python3.12", "pip", ["install", "x"]) == {"install"}
 	_wishes("workspace", "git", "fetch", []) == {"install"}
 	_wishes("workspace", "git", "push", []) == {"none"}
 	_wishes("online", "docker", "ps", []) == {"none"}
@@ -53,9 +51,11 @@ test_only_an_offline_program_that_loads_an_env_file_asks_for_it if {
 	}
 }
 
-test_yarn_alone_installs if {
-	_wishes("workspace", "yarn", null, ["--frozen-lockfile"]) == {"install"}
-	_wishes("workspace", "yarn", null, ["--version"]) == set()
+test_an_install_asks_while_it_lacks_access if {
+	call := _shell("workspace", {"kind": "exec", "installs": true, "downloads": true})
+	count(autonomous.ask) == 1 with input as call
+	count(autonomous.ask) == 0 with input as call with input.isolation.needs_met as true
+	count(autonomous.ask) == 0 with input as _shell("workspace", {"kind": "exec", "installs": true})
 }
 
 test_only_updating_submodules_downloads if {
@@ -75,7 +75,6 @@ test_a_clone_asks_for_what_its_address_needs if {
 test_nothing_is_asked_for_in_vain if {
 	_wishes("workspace", "npm", "test", []) == set()
 	_wishes("workspace", "/ws/git", "push", []) == set()
-	_wishes("online", "npm", "ci", []) == set()
 	_wishes("none", "git", "push", []) == set()
 }
 

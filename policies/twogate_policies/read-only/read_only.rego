@@ -49,7 +49,7 @@ ask contains {"id": "may-change", "reason": "This command may change something."
 	count(data.twogate.packs.autonomous.allow) > 0
 }
 
-_changes if actions.installs
+_changes if input.action.installs == true
 
 _changes if {
 	input.action.program == "git"

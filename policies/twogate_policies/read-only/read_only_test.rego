@@ -23,8 +23,8 @@ test_what_autonomous_allows_is_asked_about_unless_it_only_reads if {
 test_changes_are_denied if {
 	_denied({"kind": "write", "in_workspace": true}) == {"no-writes"}
 	_denied({"kind": "exec", "program": "git", "subcommand": "commit", "args": []}) == {"no-changes"}
-	_denied({"kind": "exec", "program": "pip", "subcommand": "install", "args": []}) == {"no-changes"}
 	_denied({"kind": "request", "method": "POST", "read_only": false}) == {"no-remote-changes"}
+	_denied({"kind": "exec", "program": "pip", "installs": true}) == {"no-changes"}
 }
 
 test_an_unknown_program_is_not_denied if {

@@ -100,7 +100,9 @@ def _with_network(profile: Profile, value: Value) -> Profile:
     if value.is_text:
         if (word := value.text()) not in ("host", "none"):
             value.fail("expected host, none, or a list of hosts such as [example.com]")
+        profile = replace(profile, reaches_registries=profile.reaches_registries and word == "host")
         return replace(profile, host_network=word == "host", network=())
     rules = value.each(read_host_rule)
+    profile = replace(profile, reaches_registries=profile.reaches_registries and bool(rules))
     network = tuple(dict.fromkeys(profile.network + rules)) if rules else ()
     return replace(profile, host_network=False, network=network)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from twogate.config.load import current_folder
 from twogate.config.openings import Opening
 from twogate.config.settings import Profile, Settings
+from twogate.credentials.routes import routes_for
 from twogate.errors import GatewayError, UsageError
 from twogate.feedback.blocks import phrase, remedy
 from twogate.formats.text import visible
@@ -43,7 +44,8 @@ async def run_application(
     async with contextlib.AsyncExitStack() as stack:
         state = State.open(settings.place, observing=settings.observing, audit=settings.audit)
         stack.callback(state.close)
-        isolator = await stack.enter_async_context(contextlib.aclosing(Isolator(settings)))
+        isolator = Isolator(settings, routes_for)
+        stack.push_async_callback(isolator.aclose)
         is_usual = profile is None
         profile = profile or await _usual_for(argv, folder, settings, isolator)
         executor = await stack.enter_async_context(isolator.executor(profile, caller, layered=True))

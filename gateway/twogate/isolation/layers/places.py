@@ -6,7 +6,7 @@ import os
 import pwd
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from twogate.isolation.toolchains import JAVA_OPTIONS, TOOLCHAINS, Toolchain, sh
 
 _LARGEST_FILE = 1 << 20
 _PASSWD = "/etc/passwd"
-_NAMES_CERTIFICATES = re.compile(r"(?i)(\A|\.)(cafile|cert|cainfo|ssl_verify|httpsCaFilePath)\Z")
+NAMES_CERTIFICATES = re.compile(r"(?i)(\A|\.)(cafile|cert|cainfo|ssl_verify|httpsCaFilePath)\Z")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,14 @@ class Places:
     def note_folder(self, named: str) -> int | None:
         return self._folders_seen.setdefault(named, _inode(named))
 
+    def files_at(self, pattern: str) -> list[str]:
+        if (folder := pattern.removesuffix("/*")) == pattern:
+            return [pattern]
+        with contextlib.suppress(OSError):
+            if self._files_seen.setdefault(folder, _version(folder)):
+                return [f"{folder}/{name}" for name in sorted(os.listdir(folder))]
+        return []
+
     def read(self, named: str) -> str | None:
         if self._files_seen.setdefault(named, _version(named)):
             with contextlib.suppress(OSError, ValueError):
@@ -77,13 +85,32 @@ def _version(path: str) -> tuple[int, int] | None:
     return None
 
 
+class UsersFiles:
+    """Reads the files that the table names, if only the user can have written them."""
+
+    def __init__(self, settings: Settings, writable: WritableFolders) -> None:
+        self._writable = writable
+        self._own_secrets = PathPatterns(settings, settings.secrets, "secrets")
+        self._state = [os.path.realpath(folder) for folder in settings.private_folders]
+
+    def read(self, paths: Iterable[str], places: Places) -> Iterator[tuple[str, str]]:
+        """Yield each file's name and text. `places` notes what was looked at."""
+        for pattern in shared_locator().expand(paths):
+            for named in places.files_at(pattern):
+                if self._writable.touches(named) or self._own_secrets.covers(named):
+                    continue
+                text = places.read(named)
+                if text is not None and not within_any(os.path.realpath(named), self._state):
+                    yield named, text
+
+
 class PlaceFinder:
     """Takes nothing from a file or a link that the agent can write."""
 
     def __init__(self, settings: Settings, writable: WritableFolders, secrets: Secrets) -> None:
         self.locator = shared_locator()
         self._writable, self._secrets = writable, secrets
-        self._own_secrets = PathPatterns(settings, settings.secrets, "secrets")
+        self._files = UsersFiles(settings, writable)
         self._state = [os.path.realpath(folder) for folder in settings.private_folders]
         self._workspace = str(settings.workspace)
         self._prefixes = set(map(os.path.realpath, (sys.prefix, sys.base_prefix)))
@@ -122,17 +149,14 @@ class PlaceFinder:
         options = " ".join(one for name in JAVA_OPTIONS for one in values.get(name, ()))
         every = Filtered(values=re.findall(r"-D([\w.]+)=(\S+)", options))
         texts: dict[str, str] = {}
-        for named in expand(toolchain.settings):
-            if self._writable.touches(named) or self._own_secrets.covers(named):
-                continue
-            if (text := places.read(named)) is not None:
-                filtered = without_credentials(named, text)
-                every.values += filtered.values
-                if filtered.text or not self._secrets.covers(named):
-                    texts[named] = filtered.text
+        for named, text in self._files.read(toolchain.settings, places):
+            filtered = without_credentials(named, text)
+            every.values += filtered.values
+            if filtered.text or not self._secrets.covers(named):
+                texts[named] = filtered.text
         self._add_first_settings(toolchain, every, texts)
         for key, value in every.values:
-            for named in expand([value]) if _NAMES_CERTIFICATES.search(key) else ():
+            for named in expand([value]) if NAMES_CERTIFICATES.search(key) else ():
                 text = "" if self._writable.touches(named) else places.read(named) or ""
                 if "-----BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text:
                     texts[named] = text

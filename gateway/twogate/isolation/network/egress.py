@@ -47,6 +47,9 @@ _NOT_PUBLIC = tuple(
         "3fff::/20",  # documentation
     )
 )
+_METADATA = tuple(
+    map(ipaddress.ip_address, ("168.63.129.16", "100.100.100.200", "192.0.0.192", "fd00:ec2::254"))
+)
 # A look-up cannot be cancelled, so slow ones must not fill the threads that the gateway needs.
 _RESOLVER = ThreadPoolExecutor(16, "look-up")
 
@@ -94,6 +97,11 @@ def is_public(address: Address) -> bool:
         if address not in _GLOBAL_UNICAST:
             return False
     return not any(address in network for network in _NOT_PUBLIC)
+
+
+def is_never_offered(address: Address) -> bool:
+    """Return whether a cloud's metadata service may be there."""
+    return address.is_link_local or address.is_unspecified or address in _METADATA
 
 
 def is_own(address: Address) -> bool:

@@ -21,17 +21,22 @@ from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.git_clients import wish_of
 from twogate.isolation.network import egress, listeners
 from twogate.isolation.network.clients import process_behind
+from twogate.isolation.network.java import Java
+from twogate.isolation.network.onward import Onward
 from twogate.isolation.network.peers import Stream, relay
 from twogate.isolation.network.proxy import Proxy
 from twogate.isolation.network.proxy_messages import Target
 from twogate.isolation.network.router import Router
 from twogate.isolation.requester import Requester
+from twogate.isolation.toolchains import PROXY_VARIABLES
 from twogate.model import Blocked
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 Ask = Callable[[Message], Awaitable[list[int]]]
 
 LOOPBACK = ("127.0.0.1", "::1")
+PROXY_PORT = 61080
+"""Known before a sandbox starts, so that files can name it. Linux gives no client this port."""
 # Each costs the gateway two descriptors, which one command must not be able to use up.
 _MOST_CONNECTIONS = 256
 _MOST_DETOURS = 64
@@ -92,8 +97,11 @@ class Network:
         published_ports: PublishedPorts,
         requester_at: Callable[[listeners.Ends], Callable[[], Requester]],
         router: Router | None,
+        onward: Callable[[], Onward],
+        java: Java,
     ) -> None:
-        self.router = router
+        """`onward` is first called once there is a proxy."""
+        self.router, self._onward, self._java = router, onward, java
         self.profile, self._pid, self._ask = profile, pid, ask
         self.is_announced = False
         """Whether the session's other sandboxes may reach the ports that this one publishes."""
@@ -121,14 +129,23 @@ class Network:
         if not (self.profile.network or self.router):
             return {}
         if self._proxy is None:
-            self._proxy, _ = await self._listen_inside(LOOPBACK[0], 0, self._serve_proxy)
-        url = f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
+            await asyncio.to_thread(self._onward)
+            listen = functools.partial(self._listen_inside, LOOPBACK[0], serve=self._serve_proxy)
+            try:
+                self._proxy, _ = await listen(0 if self.profile.host_network else PROXY_PORT)
+            except OSError:  # a command has taken it
+                self._proxy, _ = await listen(0)
+        if self.router:
+            self.router.on_new_host = self.mirror
+        port = self._proxy.sockets[0].getsockname()[1]
+        url = f"http://127.0.0.1:{port}"
         names = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
         names["no_proxy"] = "localhost,127.0.0.1,::1"
         if self.profile.host_network and not self.profile.observe:
             names["no_proxy"] = ""  # only the observer can make a detour
         names |= {name.upper(): value for name, value in names.items()}
-        return names | {"NODE_USE_ENV_PROXY": "1"}
+        names |= dict.fromkeys(PROXY_VARIABLES, url)
+        return names | {"NODE_USE_ENV_PROXY": "1"} | self._java.proxy_variables(port)
 
     async def _serve_proxy(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -152,7 +169,8 @@ class Network:
             asker.report(block)
 
         rules = None if self.profile.host_network else self.profile.network
-        return Proxy(rules, on_refused, (self.router, requester) if self.router else None)
+        brokering = (self.router, requester) if self.router else None
+        return Proxy(rules, on_refused, brokering, self._onward())
 
     async def publish(self) -> None:
         """Put on the host's loopback whichever of the `listen` ports the command now serves."""

@@ -1,32 +1,93 @@
 """Opens the proxy's connections to servers. Every one of them is made here."""
 
 import asyncio
+import contextlib
 import os
+import ssl
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 
-from twogate.isolation.network import egress
-from twogate.isolation.network.peers import Stream, bad_gateway
+from twogate.config.settings import HostRule
+from twogate.isolation.network import chaining, egress
+from twogate.isolation.network.company_proxy import CompanyProxies, CompanyProxy
+from twogate.isolation.network.peers import AnswerError, Stream, bad_gateway
 from twogate.isolation.network.proxy_messages import Target
+from twogate.isolation.network.roots import Roots
+from twogate.isolation.network.tls import secured
 
 Addresses = Callable[[], Awaitable[Sequence[egress.Address]]]
 
-_CONNECT_WITHIN = 10.0
+_CONNECT_WITHIN, _TUNNEL_WITHIN = 10.0, 60.0
 
 
-async def connect(target: Target, find_addresses: Addresses) -> Stream:
-    """Return a plain connection to `target`. Raises AnswerError.
+@dataclass(frozen=True)
+class Onward:
+    """One sandbox's way to servers: straight, or through a company's proxy."""
 
-    `find_addresses` looks the host up, and raises RefusedError if it is out of reach.
-    """
-    try:
-        addresses = await find_addresses()
-    except OSError as error:
-        raise bad_gateway(f"{target.host} does not resolve") from error
+    proxies: CompanyProxies = field(default_factory=CompanyProxies)
+    roots: Roots | None = None
+    """For a proxy that is itself reached by TLS."""
+
+    async def reachable(self, rules: Sequence[HostRule], target: Target) -> list[egress.Address]:
+        """Do as `egress.reachable`, but let `*` lead to nothing behind a company's proxy."""
+        proxy, named = self.proxies.for_target(target), [each for each in rules if each.host != "*"]
+        if proxy is None or egress.is_listed(named, target.host, target.port):
+            return await egress.reachable(rules, target.host, target.port)
+        refusal = egress.RefusedError(str(target), "may be private and is not listed")
+        if target.host == proxy.host:
+            raise refusal
+        try:
+            return await egress.reachable(rules, target.host, target.port)
+        except OSError:
+            if proxy.may_be_internal(target.host):
+                raise refusal from None
+            raise
+
+    async def connect(self, target: Target, find_addresses: Addresses) -> Stream:
+        """Return a plain connection to `target`. Raises AnswerError.
+
+        `find_addresses` looks the host up, and raises RefusedError if it is out of reach.
+        """
+        proxy, addresses = self.proxies.for_target(target), list[egress.Address]()
+        try:
+            addresses += await find_addresses()
+        except OSError as error:
+            if proxy is None:
+                raise bad_gateway(f"{target.host} does not resolve") from error
+        if proxy:
+            try:
+                return await self._through(proxy, target)
+            except AnswerError:
+                if not (addresses and self.proxies.is_optional(target)):
+                    raise
+        return await _open(addresses, target.port, str(target))
+
+    async def _through(self, proxy: CompanyProxy, target: Target) -> Stream:
+        with contextlib.ExitStack() as on_failure:
+            try:
+                stream = await _open(await egress.look_up(proxy.host, 0), proxy.port, str(proxy))
+                on_failure.callback(stream[1].close)
+                if proxy.scheme == "https":
+                    tls = await asyncio.to_thread(self._tls)
+                    stream = await secured(stream, tls, server=proxy.host)
+                async with asyncio.timeout(_TUNNEL_WITHIN):
+                    stream = await chaining.through(proxy, stream, target)
+            except (OSError, UnicodeError) as error:
+                cause = getattr(error, "strerror", None) or type(error).__name__
+                raise bad_gateway(f"cannot reach {target} through {proxy} ({cause})") from error
+            on_failure.pop_all()
+        return stream
+
+    def _tls(self) -> ssl.SSLContext:
+        return self.roots.context if self.roots else ssl.create_default_context()
+
+
+async def _open(addresses: Sequence[egress.Address], port: int, name: str) -> Stream:
     cause = ""
     for address in addresses:
         try:
             async with asyncio.timeout(_CONNECT_WITHIN):
-                return await asyncio.open_connection(str(address), target.port)
+                return await asyncio.open_connection(str(address), port)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else "no answer in time"
-    raise bad_gateway(f"cannot connect to {target} ({cause})")
+    raise bad_gateway(f"cannot connect to {name} ({cause})")

@@ -36,6 +36,21 @@ class Writer(Protocol):
 Stream = tuple[Reader, Writer]
 
 
+class Forwarding(tuple[Reader, Writer]):
+    """A connection to another proxy, which takes plain HTTP only with whole URLs."""
+
+    origin: str
+    login: list[tuple[bytes, bytes]]
+
+    def readdressed(self, request: h11.Request) -> h11.Request:
+        url = self.origin.encode() + request.target.removeprefix(b"*")
+        # The connection's end releases what the masking of the login has held back.
+        has_hop = any(name == b"connection" for name, _ in request.headers)
+        hop = [(b"Connection", b"close")] if self.login and not has_hop else []
+        headers = [*request.headers.raw_items(), *self.login, *hop]
+        return h11.Request(method=request.method, target=url, headers=headers)
+
+
 class AnswerError(Exception):
     """The proxy answers by itself, and ends the connection."""
 
@@ -55,6 +70,8 @@ class Peer:
         return event
 
     async def send(self, event: h11.Event) -> None:
+        if isinstance(event, h11.Request) and isinstance(self.stream, Forwarding):
+            event = self.stream.readdressed(event)
         await write(self.stream[1], self.http.send(event) or b"")
 
     @property

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import h11
@@ -18,7 +18,8 @@ import structlog
 
 from twogate.config.settings import HostRule
 from twogate.errors import InputError
-from twogate.isolation.network import egress, onward, peers
+from twogate.isolation.network import egress, peers
+from twogate.isolation.network.onward import Onward
 from twogate.isolation.network.peers import CHUNK, AnswerError, Peer, Stream, owning, relay
 from twogate.isolation.network.proxy_messages import Target, target_of, target_within
 from twogate.isolation.network.tls import secured
@@ -41,6 +42,7 @@ class Proxy:
     on_refused: Callable[[egress.RefusedError], None]
     """Hears before the client does."""
     brokering: "tuple[Router, Callable[[], Requester]] | None" = None
+    onward: Onward = field(default_factory=Onward)
 
     async def serve(self, stream: Stream) -> None:
         """Serve a client that knows it speaks to a proxy, and close it."""
@@ -55,10 +57,10 @@ class Proxy:
     async def _addresses(self, target: Target) -> Sequence[egress.Address]:
         if self.rules is None:
             return await egress.look_up(target.host, target.port)
-        return await egress.reachable(self.rules, target.host, target.port)
+        return await self.onward.reachable(self.rules, target)
 
     async def _connect(self, target: Target) -> Stream:
-        return await onward.connect(target, functools.partial(self._addresses, target))
+        return await self.onward.connect(target, functools.partial(self._addresses, target))
 
     async def _serve_requests(self, client: Peer, read: Callable[[h11.Request], Target]) -> None:
         while True:

@@ -8,6 +8,7 @@ import ssl
 import stat
 from collections.abc import Callable, Iterable, Mapping
 
+from twogate.isolation.network.java import Java
 from twogate.isolation.paths import opened
 from twogate.isolation.plan.layout import OWN_FILES
 
@@ -38,11 +39,13 @@ def _read(paths: Iterable[str]) -> list[bytes]:
 
 
 class Roots:
-    """The system's roots, and those that the user's variables name."""
+    """The system's roots, Java's, and those that the user's variables and settings name."""
 
     def __init__(self, env: Mapping[str, str], is_agents: Callable[[str], bool]) -> None:
         """`is_agents` says whether the agent can write a path."""
         self._env, self._is_agents = env, is_agents
+        self.more_files: list[str] = []
+        """Those that the package managers' settings name."""
 
     @functools.cached_property
     def _system_bundle(self) -> str:
@@ -51,13 +54,18 @@ class Roots:
     @property
     def _files(self) -> Iterable[str]:
         named = (self._env.get(name, "") for name in (*_GENERAL, *_OF_ONE_PROGRAM))
-        return filter(os.path.isabs, (self._system_bundle, *named))
+        return filter(os.path.isabs, (self._system_bundle, *named, *self.more_files))
+
+    @functools.cached_property
+    def _of_java(self) -> list[bytes]:
+        return list(Java(self._env).roots(self._is_agents))
 
     def new_context(self) -> ssl.SSLContext:
         """Return a client's context that trusts them, less those that the agent can write."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.set_alpn_protocols(["http/1.1"])
-        for certificate in _read(path for path in self._files if not self._is_agents(path)):
+        in_files = _read(path for path in self._files if not self._is_agents(path))
+        for certificate in dict.fromkeys((*in_files, *self._of_java)):
             with contextlib.suppress(ssl.SSLError):
                 context.load_verify_locations(cadata=certificate.decode())
         for folder in self._env.get("SSL_CERT_DIR", "/etc/ssl/certs").split(os.pathsep):
@@ -71,7 +79,7 @@ class Roots:
         return self.new_context()
 
     def with_authority(
-        self, authority: bytes, *, everywhere: bool
+        self, authority: bytes, java: Java, *, everywhere: bool
     ) -> tuple[dict[str, bytes], dict[str, str]]:
         """Return the files and variables by which a sandbox trusts them and `authority`.
 
@@ -86,7 +94,7 @@ class Roots:
         if everywhere:
             from twogate.isolation.network.authority import java_store
 
-            files[_JAVA_STORE] = java_store(certificates)
-            store = "-Djavax.net.ssl.trustStore"
-            env["JAVA_TOOL_OPTIONS"] = f"{store}={_JAVA_STORE} {store}Type=PKCS12"
+            store = java_store(dict.fromkeys((*certificates, *self._of_java)))
+            of_java, options = java.trusting(_JAVA_STORE, store)
+            files, env = files | of_java, env | options
         return files, env

@@ -12,6 +12,7 @@ from twogate.errors import InputError, TwogateError
 from twogate.formats.text import shorten, visible
 from twogate.isolation.network import echoes, egress, onward
 from twogate.isolation.network.exchange import Headers, Reply, Request
+from twogate.isolation.network.java import Java
 from twogate.isolation.network.peers import AnswerError, Peer, bad_gateway, forward, owning
 from twogate.isolation.network.proxy_messages import Target
 from twogate.isolation.network.roots import Roots
@@ -26,12 +27,14 @@ _MOST_NOTES = 3
 class Router:
     """One sandbox's routes, with its authority and its connections to servers."""
 
-    def __init__(self, routes: Sequence[Route], roots: Roots) -> None:
+    def __init__(self, routes: Sequence[Route], roots: Roots, way: onward.Onward) -> None:
         from twogate.isolation.network.authority import Authority  # slow to import
 
         self.routes, self.roots = routes, roots
         self.authority = Authority()
-        self._connections = Connections(roots)
+        self._connections = Connections(roots, way)
+        self.on_new_host: Callable[[], Awaitable[None]] | None = None
+        """Called before a reply that leads to a host which its route has just added."""
 
     @property
     def hosts(self) -> list[HostRule]:
@@ -41,15 +44,12 @@ class Router:
     def env(self) -> Mapping[str, str]:
         return {name: value for route in self.routes for name, value in route.env.items()}
 
-    def trust(
-        self, profile: Profile, env: Mapping[str, str]
-    ) -> tuple[dict[str, str], dict[str, str]]:
-        """Return the files, and the changes to `env`, by which the sandbox trusts its authority."""
+    def trust(self, profile: Profile, java: Java) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the files and variables by which the sandbox trusts its authority."""
+        everywhere = profile.access.is_brokered or profile.reaches_registries
         files, added = self.roots.with_authority(
-            self.authority.certificate, everywhere=profile.access.is_brokered
+            self.authority.certificate, java, everywhere=everywhere
         )
-        if options := added.get("JAVA_TOOL_OPTIONS"):
-            added["JAVA_TOOL_OPTIONS"] = f"{env.get('JAVA_TOOL_OPTIONS', '')} {options}".lstrip()
         return {path: os.fsdecode(data) for path, data in files.items()}, added
 
     def brokers(self, target: Target) -> bool:
@@ -78,7 +78,10 @@ class Router:
             raise AnswerError(400, str(error)) from error
         try:
             if route := self._route_of(request):
+                known = len(route.hosts)
                 reply = await _routed(route, request)
+                if self.on_new_host and len(route.hosts) > known:
+                    await self.on_new_host()
             else:
                 sending.addresses = functools.partial(listed, target)
                 if any(name == b"upgrade" for name, _ in head.headers):

@@ -51,7 +51,7 @@ class Route(ABC):
 
 @dataclass(frozen=True)
 class Brokering:
-    """What the routes of a sandbox for the agent's commands are made from."""
+    """What the routes of a sandbox are made from."""
 
     settings: Settings
     profile: Profile
@@ -60,6 +60,8 @@ class Brokering:
     writable: WritableFolders
     """With the folders that were added for this call."""
     roots: Roots
+    for_agent: bool = True
+    """False for a handler and for `twogate run`, whose requests belong to no call."""
 
 
 RouteSource = Callable[[Brokering], Awaitable[Sequence[Route]]]

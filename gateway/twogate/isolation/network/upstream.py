@@ -23,8 +23,8 @@ _MOST_IDLE, _IDLE_FOR = 64, 30.0
 class Connections:
     """One sandbox's idle connections to servers."""
 
-    def __init__(self, roots: Roots) -> None:
-        self.roots = roots
+    def __init__(self, roots: Roots, way: onward.Onward) -> None:
+        self.roots, self._onward = roots, way
         self._idle: dict[Peer, tuple[_Key, float]] = {}
 
     async def open(
@@ -32,10 +32,10 @@ class Connections:
     ) -> Stream:
         """Return a new connection, with TLS if the scheme says so. Raises AnswerError."""
         if target.scheme != "https":
-            return await onward.connect(target, addresses)
+            return await self._onward.connect(target, addresses)
         tls = tls or await asyncio.to_thread(lambda: self.roots.context)
         with contextlib.ExitStack() as on_failure:
-            stream = await onward.connect(target, addresses)
+            stream = await self._onward.connect(target, addresses)
             on_failure.callback(stream[1].close)
             try:
                 stream = await secured(stream, tls, server=target.host)

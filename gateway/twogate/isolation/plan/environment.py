@@ -9,7 +9,8 @@ from pathlib import Path
 
 from twogate.config.settings import Profile
 from twogate.isolation.paths import within_any
-from twogate.isolation.toolchains import NO_UPDATE_CHECKS, VARIABLES
+from twogate.isolation.toolchains import NO_RETRIES, NO_UPDATE_CHECKS, VARIABLES, names_a_registry
+from twogate.isolation.url_logins import without_channel_token, without_logins
 from twogate.masking import finder
 from twogate.masking.known_values import is_exporter_headers
 from twogate.masking.variables import secret_variables
@@ -39,7 +40,18 @@ _SOCKET = re.compile(r"(?:unix:(?://|path=)?)?(/[^,]*)")
 def environment(profile: Profile, outside: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Return a command's variables: all from `outside` that are not kept out, with defaults."""
     out = kept_out(profile, outside)
-    return _defaults(profile) | {name: value for name, value in outside.items() if name not in out}
+    kept = {name: value for name, value in outside.items() if name not in out}
+    # Without its registry, a package manager would take a public package of the same name.
+    registries = {name: _registry_in(name, outside[name]) for name in out if out[name] == REPLACED}
+    return _defaults(profile) | kept | {name: urls for name, urls in registries.items() if urls}
+
+
+def _registry_in(name: str, value: str) -> str | None:
+    """Return the URLs in a variable that sets a registry, less their logins."""
+    if "://" not in value or not names_a_registry(name):
+        return None
+    urls = without_logins(without_channel_token(value) if name.startswith("CONDA") else value)
+    return urls if urls and not finder.current().spans(finder.encoded(urls)) else None
 
 
 def basic_environment(profile: Profile, outside: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -99,7 +111,11 @@ def _kept_out(
                 reasons[name] = SECRET if name in secret else REPLACED
         elif _matches(name, listed) or name in ("PATH", "HOME"):
             continue
-        elif name.startswith("GIT_CONFIG") or (_PROXY.fullmatch(name) and not host_network):
+        elif (
+            name.startswith("GIT_CONFIG")
+            or (_PROXY.fullmatch(name) and not host_network)
+            or _registry_in(name, value) not in (None, value)
+        ):
             reasons[name] = REPLACED
         elif name in secret:
             reasons[name] = SECRET
@@ -135,4 +151,6 @@ def _defaults(profile: Profile) -> dict[str, str]:
         defaults |= VARIABLES
     if not profile.host_network:
         defaults |= NO_UPDATE_CHECKS
+    if not profile.reaches_public_hosts:
+        defaults |= NO_RETRIES
     return defaults

@@ -12,8 +12,11 @@ from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError
 from twogate.isolation.held.change import Change
 from twogate.isolation.held.keeper import Keeper
+from twogate.isolation.inside import view
 from twogate.isolation.layers.lender import Lender, Loan
-from twogate.isolation.network.namespace import PublishedPorts
+from twogate.isolation.network.java import Java, with_options
+from twogate.isolation.network.namespace import PROXY_PORT, PublishedPorts
+from twogate.isolation.network.onward import Onward
 from twogate.isolation.network.roots import Roots
 from twogate.isolation.network.router import Router
 from twogate.isolation.network.routes import Brokering, RouteSource
@@ -38,6 +41,14 @@ from twogate.model import Access, Caller
 from twogate.threads import without_cancelling
 
 _MOST_IDLE = 8
+
+
+def _onward(brokering: Brokering) -> Onward:
+    from twogate.isolation.registries.user_setup import find_setup  # few sandboxes need it
+
+    setup = find_setup(brokering.settings, brokering.writable, brokering.outside)
+    brokering.roots.more_files = setup.certificates
+    return Onward(setup.proxies, brokering.roots)
 
 
 class SandboxPool:
@@ -104,7 +115,7 @@ class SandboxPool:
                 if sandbox is None:
                     sandbox = self._sandbox(spec, environment(profile), plan)
                     sandbox.for_agent, sandbox.is_shared = for_agent, is_shared
-                    await self._open(sandbox, session, loan, caller if for_agent else None)
+                    await self._open(sandbox, session, loan, caller)
                 sandbox.is_shared = is_shared = is_shared and self._is_usual(profile)
                 lease = Lease(sandbox)
                 if is_shared:
@@ -337,7 +348,7 @@ class SandboxPool:
         sandbox: Sandbox,
         session: Path,
         loan: Loan,
-        agent: Caller | None = None,
+        caller: Caller | None = None,
         *,
         serves: bool = False,
     ) -> Sandbox:
@@ -349,28 +360,38 @@ class SandboxPool:
             sandbox.mark_for = functools.partial(self._mark_for, serves=serves)
             sandbox.writable = self._writable
             sandbox.add_mark(sandbox.spec.layout)
-            files = await self._add_routes(sandbox, agent) if agent else {}
+            files = await self._prepare_network(sandbox, caller)
             await self._start(sandbox, session, loan, files)
         except BaseException:
             await sandbox.close()
             raise
         return sandbox
 
-    def _brokering(self, profile: Profile, caller: Caller) -> Brokering:
-        outside = self._surroundings.variables_of(caller)
-        writable = self._writable.with_more(map(str, profile.write))
+    def _brokering(self, sandbox: Sandbox, caller: Caller | None) -> Brokering:
+        outside = self._surroundings.variables_of(caller) if caller else os.environ
+        writable = self._writable.with_more(map(str, sandbox.profile.write))
+        roots = Roots(outside, writable.touches)
         return Brokering(
-            self._settings, profile, outside, writable, Roots(outside, writable.touches)
+            self._settings, sandbox.profile, outside, writable, roots, sandbox.for_agent
         )
 
-    async def _add_routes(self, sandbox: Sandbox, caller: Caller) -> dict[str, str]:
-        """Give a sandbox its routes, if it has any, and return the files that it then needs."""
-        brokering = self._brokering(sandbox.profile, caller)
-        if not (routes := self._routes and await self._routes(brokering)):
-            return {}
-        router = sandbox.router = Router(routes, brokering.roots)
-        files, env = router.trust(sandbox.profile, environment(sandbox.profile, brokering.outside))
-        sandbox.env = {**sandbox.env, **env, **router.env}
+    async def _prepare_network(self, sandbox: Sandbox, caller: Caller | None) -> dict[str, str]:
+        """Give a sandbox its way onward and its routes, and return the files that it then needs.
+
+        A server has no `caller`, and gets no route.
+        """
+        brokering, profile = self._brokering(sandbox, caller), sandbox.profile
+        files: dict[str, str] = {}
+        kind_at = sandbox.spec.layout.kind_at
+        sandbox.onward = functools.cache(functools.partial(_onward, brokering))
+        sandbox.java = Java(brokering.outside, lambda path: kind_at(path) == view.READ)
+        if routes := caller and self._routes and await self._routes(brokering):
+            onward = await asyncio.to_thread(sandbox.onward)
+            router = sandbox.router = Router(routes, brokering.roots, onward)
+            files, env = router.trust(profile, sandbox.java)
+            sandbox.env = with_options(sandbox.env, {**env, **router.env})
+        if (routes or profile.network) and not profile.host_network:
+            files |= sandbox.java.proxy_files(PROXY_PORT)
         return files
 
     async def _start(

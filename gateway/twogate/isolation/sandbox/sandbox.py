@@ -26,7 +26,9 @@ from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.network import listeners
 from twogate.isolation.network.clients import command_behind
+from twogate.isolation.network.java import Java, with_options
 from twogate.isolation.network.namespace import Network, PublishedPorts, listed_loopback
+from twogate.isolation.network.onward import Onward
 from twogate.isolation.network.router import Router
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.authorship import Authorship
@@ -72,8 +74,10 @@ class Sandbox:
 
     mark_for: Callable[[Layout], Writer]
     """Makes the mark of what a layout lets it write. The pool sets it."""
+    onward: Callable[[], Onward]
+    java: Java
     writable: WritableFolders
-    """The pool sets this too."""
+    """The pool sets these too."""
 
     def __init__(
         self,
@@ -131,10 +135,11 @@ class Sandbox:
         self._mounts_changed = bubblewrap.watch_mounts()
         if self.router or not profile.host_network:
             self.network = Network(
-                profile, bubblewrap.pid, bubblewrap.ask, published, self._requester_at, self.router
+                *(profile, bubblewrap.pid, bubblewrap.ask, published, self._requester_at),
+                *(self.router, self.onward, self.java),
             )
             self.network.is_announced = self.is_shared
-            self.env = {**self.env, **await self.network.open_proxy()}
+            self.env = with_options(self.env, await self.network.open_proxy())
 
     def add_mark(self, layout: Layout) -> None:
         self._marks.append(mark := self.mark_for(layout))
@@ -149,7 +154,7 @@ class Sandbox:
         await restrict(self._bubblewrap.pid, (), low_ports=self._has_low_ports())
         if self.network:
             self.network.profile = profile
-            self.env = {**self.env, **await self.network.open_proxy()}
+            self.env = with_options(self.env, await self.network.open_proxy())
 
     @property
     def is_alive(self) -> bool:

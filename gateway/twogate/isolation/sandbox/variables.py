@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from twogate.isolation import temporary
 from twogate.isolation.executor import Executor
+from twogate.isolation.network.java import APPENDED, with_options
 from twogate.isolation.plan.environment import basic_environment, environment
 
 
@@ -32,4 +33,6 @@ def _joined(executor: Executor, chosen: dict[str, str]) -> dict[str, str]:
         for name, value in executor.env.items()
         if usual.get(name) != value and name not in temporary.VARIABLES
     }
-    return chosen | added | temporary_variables(spec.layout, chosen)
+    for name in added.keys() & {*APPENDED}:
+        added[name] = added[name].removeprefix(usual.get(name, "")).strip()
+    return with_options(chosen, added) | temporary_variables(spec.layout, chosen)

@@ -32,7 +32,7 @@ ACTIONS: dict[str, JsonObject] = {
         {
             **dict.fromkeys(("program", "subcommand", "cwd"), TEXT),
             **dict.fromkeys(("argv", "args", "fed_by", "branches"), listing(TEXT)),
-            **dict.fromkeys(("read_only", "force"), FLAG),
+            **dict.fromkeys(("read_only", "force", "installs", "downloads"), FLAG),
         }
     ),
     "read": record(_FILE | {"advice": TEXT, "loads": FLAG}),

@@ -7,6 +7,7 @@ import re
 from twogate.actions.files import Paths
 from twogate.actions.repository import checkout_root
 from twogate.actions.shell.programs import find, git, launchers, network, readers, writers
+from twogate.actions.shell.programs.installs import note_install
 from twogate.actions.shell.programs.invocation import Examiner, Invocation
 from twogate.actions.shell.state import ShellState
 from twogate.isolation.checkouts import is_too_wide
@@ -37,6 +38,7 @@ def examine(call: Invocation) -> None:
         call.read_only = True
     elif examiner := _EXAMINERS.get(call.name):
         examiner(call)
+        note_install(call)
 
 
 def family(program: str) -> str:
