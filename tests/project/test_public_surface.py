@@ -11,8 +11,10 @@ from support import surface
 from support.harness import ROOT
 from support.mock_api import sample_request
 from twogate.config.load import read_settings
+from twogate.credentials.pushes import action_for_ref
 from twogate.credentials.signed_objects import action_for
 from twogate.errors import ConfigError
+from twogate.formats.git_packets import Push, RefUpdate
 from twogate.library.result import Result
 
 REPORT_INPUT = """package twogate.test
@@ -115,6 +117,11 @@ def test_actions_have_the_pinned_fields(site):
     site.write("own/own.rego", f"package twogate.own\n{rules}")
     site.configure(policy={"packs": [], "paths": ["own"]})
     actions += json.loads(site.twogate("check", stdin=json.dumps(calls[3])).stdout)["actions"]
+    site.outside("git init -q; git remote add origin a.test:r")
+    calls[0]["arguments"]["command"] = "git fetch; git push origin :old"
+    actions += json.loads(site.twogate("check", stdin=json.dumps(calls[0])).stdout)["actions"]
+    update, push = RefUpdate("1", "2", b"refs/heads/a"), Push((), frozenset(), (), b"")
+    actions.append(action_for_ref("a.test:r", update, push, force=False).to_json())
     actions.append(action_for("tag", "ssh", "key", b"").to_json())
     actions.append(sample_request().to_json())
     seen = {f"input.action.{key} of {a['kind']}" for a in actions for key in a if key != "kind"}

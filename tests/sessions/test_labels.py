@@ -162,7 +162,7 @@ def test_the_pack_works_alone_and_leaves_sandboxed_work_unasked(site, web):
     assert page.seen == ["/"]
     with_pack(site, "autonomous", profile="workspace")
     assert site.sh("python -c pass > out.txt", **S)["status"] == "ok"
-    for command, profile in {"npm ci | tail -5": "workspace", "git push": "none"}.items():
+    for command, profile in {"npm ci | tail -5": "workspace", "git push": "workspace"}.items():
         asked = site.sh(command, **S)["permission"]["approval_id"]
         [shown] = [each for each in site.listing("approvals", "list") if each["id"] == asked]
         assert shown["profile"] == profile

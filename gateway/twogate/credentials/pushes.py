@@ -28,9 +28,9 @@ async def push_refusal(
     refused = await requester.call.refusal_of(actions, Decision.ALLOW)
     if refused is None:
         return None
-    if refused.lifted_by:
-        lifted_by = Access(push=(str(url),)) | refused.lifted_by
-        requester.report(Blocked("network", str(url), "requests", "gateway", lifted_by=lifted_by))
+    lifted_by = refused.lifted_by and Access(push=(str(url),)) | refused.lifted_by
+    rule = "requests" if lifted_by else "policy"
+    requester.report(Blocked("network", str(url), rule, "gateway", lifted_by=lifted_by))
     forced = [action.facts["ref"] for action in actions if action.facts["force"]]
     why = f" No commits show that {forced[0]} would be fast-forwarded." if forced else ""
     return f"Twogate refused the push to {url}. {refused.reason}{why}"
@@ -49,10 +49,10 @@ def _actions(requester: Requester, url: GitUrl, push: Push, cwd: str | None) -> 
         state = requester.spec.state
         return not is_fast_forward(program, directories, state, update.old, update.new)
 
-    return [_action(str(url), each, push, force=is_forced(each)) for each in push.updates]
+    return [action_for_ref(str(url), each, push, force=is_forced(each)) for each in push.updates]
 
 
-def _action(url: str, update: RefUpdate, push: Push, *, force: bool) -> Action:
+def action_for_ref(url: str, update: RefUpdate, push: Push, *, force: bool) -> Action:
     ref, verb = update.ref, "delete" if update.deletes else "force-push" if force else "push"
     branch = ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else None
     facts = {

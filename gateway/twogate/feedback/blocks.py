@@ -9,6 +9,8 @@ _MOST_NAMED = 4
 _VERBS = {"fs_read": "reading", "fs_write": "writing", "network": "reaching"}
 _OF_ROUTES = {
     "credentials": "using a credential at {}",
+    "fetch": "fetching from {}",
+    "push": "pushing to {}",
     "requests": "a request to {} that needs approval",
     "policy": "a request to {} that the policy denies",
 }

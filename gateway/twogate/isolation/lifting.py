@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 from twogate.config.settings import HostRule, Profile
 from twogate.errors import InputError
+from twogate.formats.git_url import is_repository, spelt
 from twogate.isolation.attribution.blocks import ANY_NAME
 from twogate.isolation.git import start_of
 from twogate.isolation.inside.view import within
@@ -96,6 +97,8 @@ class Lifter:
             return self._first_of(block, [block.lifted_by])
         if self._is_loading_env_file(block):
             return Lift(block, Access(read=(block.target,)))
+        if source := _cloned_folder(block):
+            return self._first_of(block, [Access(fetch=(source,))])
         if block.rule in ("read", "write", "sockets"):
             return self._first_of(block, self._for_path(block))
         if block.rule != "network":
@@ -224,6 +227,16 @@ def joined(lifts: Sequence[Lift], earlier: Access) -> Access:
     """
     new = without_repeats(Access.of(item for lift in lifts for item in lift.access.items()))
     return new and without_repeats(earlier | Access.of(list(new.items())[:_MOST_THINGS]))
+
+
+def _cloned_folder(block: Blocked) -> str | None:
+    """`git clone` gives up on a folder that it cannot see, before it asks the gateway."""
+    if block.rule != "read" or "clone" not in block.argv:
+        return None
+    source = spelt(block.target)
+    is_git = os.path.basename(block.argv[0]) == "git"
+    is_named = is_git and source in (spelt(word, block.cwd) for word in block.argv[1:])
+    return source if source and is_named and is_repository(source) else None
 
 
 def _for_writing(path: str, block: Blocked) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """Finds the files and hosts that a call's own actions name, and that its sandbox would refuse."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from urllib.parse import urlsplit
+from typing import Any
 
 from twogate.config.settings import HostRule, Profile
 from twogate.errors import InputError
+from twogate.formats.git_url import parse_git_url, spelt
 from twogate.isolation.inside import view
 from twogate.isolation.network import egress, listeners
 from twogate.isolation.offers import Offers, narrowest_for_writing
@@ -77,7 +78,17 @@ class NamedNeeds:
         granted = map(str, (*self._profile.read, *self._profile.write))
         if self._has(path) or within_any(path, granted) or not os.access(path, os.R_OK):
             return None
+        if self._is_only_a_remote(path):
+            return None
         return Need("read", path, Blocked("fs_read", path, "read", "gateway"))
+
+    def _is_only_a_remote(self, path: str) -> bool:
+        """Whether it is a repository that git fetches from, and that no other command names."""
+        if spelt(path) not in self._profile.access.fetch:
+            return False
+        others = (facts for facts in self._commands if spelt(path) not in facts.get("fetches", ()))
+        words = ((facts["cwd"], word) for facts in others for word in facts["argv"][1:_MOST_WORDS])
+        return all(spelt(word, cwd) != spelt(path) for cwd, word in words)
 
     def _for_writing(self, action: Action) -> Need | None:
         path, facts = action.facts["path"], action.facts
@@ -118,16 +129,25 @@ class NamedNeeds:
         # `fetch_url` reaches every public host unless the profile lists some.
         rules = profile.network or (() if self._commands else egress.ANY_PUBLIC_HOST)
         rules = tuple(rule for rule in rules if is_public or rule.host != "*")
-        brokered = (*profile.access.fetch, *profile.access.push)
         if (
             (profile.host_network and self._commands)
             or egress.is_listed(rules, host, port)
-            or any(host in (urlsplit(url).netloc or url).lower() for url in brokered)
+            or self._is_only_a_remotes(host, port)
             or (self._commands and _is_the_sandboxs_own(addresses, port, profile))
         ):
             return None
         target = str(HostRule(host, port))
         return Need("hosts", target, Blocked("network", target, "network", "gateway"))
+
+    def _is_only_a_remotes(self, host: str, port: int) -> bool:
+        """Whether git names it as a remote. `insteadOf` may have led git to another host."""
+
+        def names_it(facts: Mapping[str, Any]) -> bool:
+            urls = filter(None, map(parse_git_url, facts["argv"][1:_MOST_WORDS]))
+            return any((url.host, url.port_or_usual) == (host, port) for url in urls)
+
+        naming = list(filter(names_it, self._commands))
+        return bool(naming) and all("needs_access" in facts for facts in naming)
 
     def _names_for(self, path: str) -> Iterator[str]:
         """Yield the names by which commands reach a path through links that the sandbox lacks."""

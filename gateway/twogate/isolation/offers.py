@@ -11,6 +11,8 @@ from pathlib import PurePath
 
 from twogate.config.files import CONFIG_NAMES
 from twogate.config.settings import HostRule
+from twogate.errors import InputError
+from twogate.formats.git_url import parse_git_url
 from twogate.isolation import git_config
 from twogate.isolation.agent_folders import agent_folder
 from twogate.isolation.inside.view import within
@@ -65,6 +67,8 @@ class Offers:
                 return self._against_socket(thing, env)
             case "hosts":
                 return _against_host(HostRule.of(thing))
+            case "fetch" | "push":
+                return self._against_remote(thing)
             case "env" if thing in secret_variables(dict(env)) or thing.startswith("TWOGATE_"):
                 return "holds a secret"
             case "env" if leads_out(thing, env.get(thing, "")):
@@ -108,6 +112,16 @@ class Offers:
         ):
             return "is a place from which programs are started"
         return None
+
+    def _against_remote(self, text: str) -> str | None:
+        if (url := parse_git_url(text)) is None:
+            return "is no address that git can be served at"
+        if url.scheme == "file":
+            return self._against_reading(url.path)
+        try:
+            return _against_host(HostRule(egress.canonical(url.host), url.port_or_usual))
+        except InputError:
+            return "names no valid host"
 
     def _against_socket(self, path: str, env: Mapping[str, str]) -> str | None:
         named = (value.removeprefix("unix://") for name, value in env.items() if leads_out(name))

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
+from twogate.config.settings import Profile
+from twogate.isolation.executor import Executor
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.layout import SandboxSpec
 from twogate.isolation.running_call import RunningCall
-from twogate.model import Access, Blocked
+from twogate.model import Access, Blocked, Caller
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Requester:
     report: Callable[[Blocked], None]
     """Adds a block to the call's result."""
     usually_writable: WritableFolders
+    lend: Callable[[Profile, Caller], AbstractAsyncContextManager[Executor]] | None = None
+    """Lends another sandbox, for what may run neither in this one nor outside."""
 
     @property
     def access(self) -> Access:

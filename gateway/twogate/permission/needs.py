@@ -8,9 +8,11 @@ from twogate.config.sections.network import host_rule
 from twogate.config.settings import Profile, Settings
 from twogate.credentials.foreseen import credentials_needed
 from twogate.errors import GatewayError
+from twogate.formats.git_url import spelt
 from twogate.formats.text import shorten
 from twogate.isolation.isolator import Isolator
 from twogate.model import Access, Action, Rule
+from twogate.permission.remotes import Remotes
 from twogate.stages import Judged
 from twogate.threads import in_thread
 
@@ -20,6 +22,7 @@ class Needs:
 
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._settings, self._isolator = settings, isolator
+        self.remotes = Remotes(isolator)
 
     async def added_to(self, judged: Judged, *, dry_run: bool) -> Judged:
         """Return a sandboxed call with the access that a yes would add.
@@ -43,7 +46,8 @@ class Needs:
             judged = judged.with_access(credentials_needed(judged, credentials.values()))
         if any(action.facts.get("downloads") for action in judged.actions):
             judged = judged.with_access(self._for_install(judged))
-        return judged
+        remotes = self.remotes.needs(judged.actions, self._isolator.profile_of(judged))
+        return judged.with_access(remotes)
 
     def _for_install(self, judged: Judged) -> Access:
         from twogate.isolation.registries.installs import install_access  # few calls need it
@@ -78,12 +82,12 @@ class Needs:
         """Return a rule's access in the one spelling that is shown, recorded and granted."""
         exact = []
         for key, thing in rule.access.items():
-            if (spelt := self._spelt(key, thing)) is None:
+            if (spelling := self._spelt(key, thing)) is None:
                 raise GatewayError(
                     f"the rule '{rule.id}' asks for access whose `{key}` cannot hold "
                     f"{shorten(thing, 100)!r}"
                 )
-            exact.append((key, spelt))
+            exact.append((key, spelling))
         return Access.of(exact)
 
     def _spelt(self, key: str, thing: str) -> str | None:
@@ -93,6 +97,8 @@ class Needs:
             return os.path.realpath(self._settings.workspace / os.path.expanduser(thing))
         if key == "credentials":
             return thing if thing in self._settings.credentials else None
+        if key in ("fetch", "push"):
+            return spelt(thing, str(self._settings.workspace))
         if key == "hosts":
             rule = host_rule(thing)
             return str(rule) if rule and (rule.port is None or 0 < rule.port < 1 << 16) else None

@@ -335,6 +335,7 @@ class Pipeline:
             usual, may_widen = settings.profiles[settings.servers[tool.server].profile], False
         else:
             usual = await usual_for(intent.actions, self._isolator, self._paths)
+            intent = await self._needs.remotes.foreseen(intent, usual)
             may_widen = not settings.observing
         policy = await self._policy.current()
         sandbox = await in_thread(own.sandbox, self._paths) if own and own.sandbox else None

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from twogate.agents.adapter import UNNAMED_SERVER, all_tools, tools_like
 from twogate.config.settings import HostRule, LabelSources, Settings
+from twogate.formats.git_url import parse_git_url
 from twogate.isolation.network import egress
 from twogate.isolation.secrets import PathPatterns
 from twogate.mcp.methods import READ_RESOURCE
@@ -106,7 +107,10 @@ def _connects(actions: Sequence[Action], rules: Sequence[HostRule]) -> bool:
     if HostRule("*") in rules and any(map(_downloads, commands)):
         return True
     places = (action.facts for action in actions if action.kind == "connect")
-    return any(egress.is_listed(rules, place["host"], place["port"]) for place in places)
+    remotes = map(parse_git_url, (url for facts in commands for url in facts.get("fetches", ())))
+    hosts = [(url.host, url.port_or_usual) for url in remotes if url and url.host]
+    hosts += ((place["host"], place["port"]) for place in places)
+    return any(egress.is_listed(rules, host, port) for host, port in hosts)
 
 
 def _downloads(command: Mapping[str, object]) -> bool:

@@ -1,6 +1,6 @@
 # METADATA
 # title: denials
-# description: What every pack denies.
+# description: What every pack denies, and the one question that all ask.
 package twogate.packs.denials # regal ignore:directory-package-mismatch
 
 # METADATA
@@ -40,7 +40,7 @@ deny contains {
 	"reason": "A force push can destroy other people's commits.",
 	"hint": "Push without force, or to a new branch. If history must be rewritten, leave that to the user.",
 } if {
-	input.action.kind == "exec"
+	input.action.kind in {"exec", "push"}
 	input.action.force == true
 }
 
@@ -62,6 +62,12 @@ deny contains {
 	input.action.kind == "exec"
 	some program in input.action.fed_by
 	program in {"curl", "wget", "wget2", "fetch", "aria2c", "http", "https", "xh", "nc", "ncat", "netcat", "socat"}
+}
+
+# Twogate settles this itself if the prompt for the command showed the deletion.
+ask contains {"id": "delete-ref", "reason": sprintf("This push would %s.", [input.action.summary])} if {
+	input.action.kind == "push"
+	input.action.deletes == true
 }
 
 # Undefined unless that pack is in use.

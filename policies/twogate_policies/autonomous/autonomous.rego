@@ -77,28 +77,19 @@ ask contains wish if {
 	some wish in _wishes with input.action as other # regal ignore:with-outside-test-context
 }
 
-_wishes contains {"id": "git-download", "reason": "This needs the network.", "profile": "install"} if {
+_wishes contains {"id": "git-download", "reason": "This needs a remote that the sandbox cannot reach."} if {
 	_git_downloads
-	not _has_network
 	not _over_ssh
 }
 
-_wishes contains {
-	"id": "git-over-ssh",
-	"reason": "This needs your SSH keys, so it would run outside the sandbox.",
-	"profile": "none",
-} if {
+_wishes contains {"id": "git-over-ssh", "reason": "This needs your SSH keys, which stay outside the sandbox."} if {
 	_git_downloads
 	_over_ssh
 }
 
-_wishes contains {
-	"id": "git-push",
-	"reason": "A push needs your credentials, so it would run outside the sandbox.",
-	"profile": "none",
-} if {
-	input.action.program == "git"
-	input.action.subcommand == "push"
+_wishes contains {"id": "git-push", "reason": "A push changes a remote, with your credentials."} if {
+	_git_pushes
+	not input.action.needs_access == false
 }
 
 _wishes contains {
@@ -169,25 +160,41 @@ _confined if input.isolation.agent_sandbox == true
 
 _has_network if input.isolation.profile in {"install", "online"}
 
-_git_downloads if {
+_git_pushes if input.action.pushes
+
+_git_pushes if {
 	input.action.program == "git"
-	input.action.subcommand in {"fetch", "pull", "ls-remote"}
+	input.action.subcommand == "push"
 }
 
 _git_downloads if {
+	input.action.needs_access == true
+	not _git_pushes
+	not input.isolation.needs_met
+}
+
+# No remote is known, as in an agent's own sandbox.
+_git_downloads if {
 	input.action.program == "git"
+	not "needs_access" in object.keys(input.action)
+	not _has_network
+	_usually_downloads
+}
+
+_usually_downloads if input.action.subcommand in {"fetch", "pull", "ls-remote"}
+
+_usually_downloads if {
 	input.action.subcommand == "submodule"
 	"update" in input.action.args
 }
 
-_git_downloads if {
-	input.action.program == "git"
+_usually_downloads if {
 	input.action.subcommand == "clone"
 	some action in input.actions
 	action.kind == "connect"
 }
 
 _over_ssh if {
-	some action in input.actions
-	action.port == 22
+	some url in input.action.fetches
+	not regex.match(`^(/|(https?|git)://)`, url)
 }

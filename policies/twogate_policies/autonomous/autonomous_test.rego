@@ -32,8 +32,6 @@ test_a_server_with_the_same_tool_name_gets_nothing if {
 }
 
 test_commands_ask_for_the_profile_that_they_need if {
-	_wishes("workspace", "git", "fetch", []) == {"install"}
-	_wishes("workspace", "git", "push", []) == {"none"}
 	_wishes("online", "docker", "ps", []) == {"none"}
 }
 
@@ -58,24 +56,23 @@ test_an_install_asks_while_it_lacks_access if {
 	count(autonomous.ask) == 0 with input as _shell("workspace", {"kind": "exec", "installs": true})
 }
 
-test_only_updating_submodules_downloads if {
-	_wishes("workspace", "git", "submodule", ["update", "--init"]) == {"install"}
-	_wishes("workspace", "git", "submodule", ["status"]) == set()
+test_git_asks_for_a_remote_that_the_sandbox_cannot_reach if {
+	_git({"subcommand": "pull", "needs_access": true, "fetches": ["https://a.test/r"]}) == {"git-download"}
+	_git({"subcommand": "clone", "needs_access": true, "fetches": ["git@a.test:r"]}) == {"git-over-ssh"}
+	_git({"subcommand": "subtree", "needs_access": true, "pushes": ["/srv/r.git"]}) == {"git-push"}
+	_git({"subcommand": "pull", "needs_access": false, "fetches": ["/ws/r.git"]}) == set()
+	_git({"subcommand": "push", "needs_access": false, "pushes": ["/ws/r.git"]}) == set()
 }
 
-test_a_clone_asks_for_what_its_address_needs if {
-	call := _shell("workspace", {"kind": "exec", "program": "git", "subcommand": "clone", "args": []})
-	count(autonomous.ask) == 0 with input as call
-	every port, id in {443: "git-download", 22: "git-over-ssh"} {
-		reasons := autonomous.ask with input as call with input.actions as [{"kind": "connect", "port": port}]
-		{reason.id | some reason in reasons} == {id}
-	}
+test_git_asks_by_its_subcommand_where_no_remote_is_known if {
+	_git({"subcommand": "push"}) == {"git-push"}
+	_git({"subcommand": "submodule", "args": ["update"]}) == {"git-download"}
+	_git({"subcommand": "submodule", "args": ["status"]}) == set()
+	_git({"subcommand": "push", "program": "/ws/git"}) == set()
 }
 
 test_nothing_is_asked_for_in_vain if {
 	_wishes("workspace", "npm", "test", []) == set()
-	_wishes("workspace", "/ws/git", "push", []) == set()
-	_wishes("none", "git", "push", []) == set()
 }
 
 _shell(profile, action) := {
@@ -83,6 +80,13 @@ _shell(profile, action) := {
 	"isolation": {"profile": profile, "enforced": profile != "none"},
 	"action": action,
 	"actions": [action],
+}
+
+_git(facts) := {reason.id | some reason in reasons} if {
+	action := object.union({"kind": "exec", "program": "git", "args": []}, facts)
+
+	# regal ignore:with-outside-test-context
+	reasons := autonomous.ask with input as _shell("workspace", action)
 }
 
 _wishes(profile, program, subcommand, arguments) := {reason.profile | some reason in reasons} if {

@@ -51,6 +51,8 @@ ask contains {"id": "may-change", "reason": "This command may change something."
 
 _changes if input.action.installs == true
 
+_changes if input.action.kind == "push"
+
 _changes if {
 	input.action.program == "git"
 	input.action.subcommand in {

@@ -56,6 +56,8 @@ _command_has_a_way_out if {
 	input.action.subcommand == "push"
 }
 
+_command_has_a_way_out if input.action.needs_access == true
+
 # Whoever approves more access should know what the session has read.
 _command_has_a_way_out if {
 	some wish in data.twogate.packs.autonomous.ask

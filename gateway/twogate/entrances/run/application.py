@@ -155,4 +155,8 @@ def _headline(isolation: Isolation, ending: Ending) -> str:
 def _lifted_by(block: Blocked) -> str:
     if block.rule == "protected":
         return "protected: no profile opens it"
+    if block.rule == "fetch":
+        return "to allow it, use `twogate open --fetch`"
+    if block.rule == "push":
+        return "only an agent's command can push"
     return f"to allow it, {remedy(block, 'it')}"

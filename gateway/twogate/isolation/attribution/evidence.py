@@ -319,6 +319,8 @@ class RefusalCollector:
 def _distinct(blocks: list[Blocked]) -> list[Blocked]:
     """Drop repeats, and reads of a path that the command also failed to write."""
     written = {block.target for block in blocks if block.resource == "fs_write"}
+    # git looks at a remote's folder before it connects.
+    written |= {block.target for block in blocks if block.rule in ("fetch", "push")}
     return [
         block
         for block in dict.fromkeys(blocks)

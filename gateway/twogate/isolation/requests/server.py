@@ -20,8 +20,12 @@ Service = Callable[[Request], Awaitable[int]]
 """Returns the program's exit status. It is cancelled if the program or its sandbox ends."""
 
 SERVICES = {
+    "daemon": "twogate.credentials.remotes.daemon:serve",
+    "folder": "twogate.credentials.remotes.folders:serve",
     "git-login": "twogate.credentials.git_http.helper:serve",
+    "lfs-folder": "twogate.credentials.remotes.lfs_folder:serve",
     "signing": "twogate.credentials.signing:serve",
+    "ssh": "twogate.credentials.remotes.ssh:serve",
 }
 """Each `Service` as `module:function`. One is imported only when a program asks for it."""
 

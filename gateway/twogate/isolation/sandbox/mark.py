@@ -9,6 +9,7 @@ from twogate.config.accepted.writer import Writer
 from twogate.config.files import CONFIG_NAMES, moved, resolve
 from twogate.config.settings import Settings
 from twogate.config.trust import trusted_configs
+from twogate.isolation import once_writable
 from twogate.isolation.inside import view
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.protected import Protected
@@ -21,6 +22,7 @@ def mark_for(settings: Settings, protected: Protected, layout: Layout, *, serves
         is_writable = layout.kind_at(place) in view.WRITABLE
         return not is_writable or view.covering(layout.guarded, place) is not None
 
+    once_writable.remember(settings.state_dir, layout.of_kind(view.WRITE))
     spared: list[str] = []
     for path in (*protected.config_read_only, *(protected.with_links() if serves else ())):
         real, links = resolve(path)

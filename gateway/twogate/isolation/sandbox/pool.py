@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path
 
 from twogate.config.settings import Profile, Server, Settings
@@ -184,6 +184,14 @@ class SandboxPool:
             plan = self._plan(profile, caller, loan, for_agent=True)
             return (await self._spec(profile, plan)).layout
 
+    @contextlib.asynccontextmanager
+    async def _lend(self, profile: Profile, caller: Caller) -> AsyncIterator[Lease]:
+        lease = await self.take(profile, caller, for_agent=False, layered=False)
+        try:
+            yield lease
+        finally:
+            await self.give_back(lease)
+
     async def _join(self, session: Path, plan: Callable[[], Layout]) -> Lease | None:
         """Lend the session's shared sandbox, if it is in use and can be given the new layout."""
         if (own := self.shared.sessions.get(session)) is None:
@@ -195,6 +203,7 @@ class SandboxPool:
             return None
         sandbox.plan, sandbox.planning, sandbox.writable = plan, self._planning, self._writable
         sandbox.mark_for = functools.partial(self._mark_for, serves=False)
+        sandbox.lend = self._lend
         # This keeps it the session's, if its other calls end meanwhile.
         waiting = sandbox.calls.add()
         try:
@@ -358,7 +367,7 @@ class SandboxPool:
             sandbox.resources.enter_context(loan.hold())
             sandbox.resources.enter_context(self._private.hold(session, sandbox.spec.layout))
             sandbox.mark_for = functools.partial(self._mark_for, serves=serves)
-            sandbox.writable = self._writable
+            sandbox.writable, sandbox.lend = self._writable, self._lend
             sandbox.add_mark(sandbox.spec.layout)
             files = await self._prepare_network(sandbox, caller)
             await self._start(sandbox, session, loan, files)

@@ -20,6 +20,7 @@ from twogate.config.accepted.writer import Writer
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.blocks import Observation, Weight
+from twogate.isolation.executor import Executor
 from twogate.isolation.inside import guard, view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.file_status import status_of
@@ -48,7 +49,7 @@ from twogate.isolation.sandbox.restrictions import (
     restrict,
 )
 from twogate.isolation.secrets import Inode
-from twogate.model import Blocked
+from twogate.model import Blocked, Caller
 from twogate.threads import in_thread, without_cancelling
 
 log = structlog.get_logger()
@@ -77,6 +78,7 @@ class Sandbox:
     onward: Callable[[], Onward]
     java: Java
     writable: WritableFolders
+    lend: Callable[[Profile, Caller], contextlib.AbstractAsyncContextManager[Executor]]
     """The pool sets these too."""
 
     def __init__(
@@ -284,7 +286,8 @@ class Sandbox:
                 collector.add(Observation(block, Weight.STRONG, errno.EACCES))
 
         call = self.calls.answering_for(number)
-        return Requester(self.spec, call.running, call.outside or os.environ, report, self.writable)
+        outside = call.outside or os.environ
+        return Requester(self.spec, call.running, outside, report, self.writable, self.lend)
 
     def is_reusable(self) -> bool:
         """Return whether it is alive and empty, with no limit hit and no mount changed."""

@@ -32,7 +32,8 @@ ACTIONS: dict[str, JsonObject] = {
         {
             **dict.fromkeys(("program", "subcommand", "cwd"), TEXT),
             **dict.fromkeys(("argv", "args", "fed_by", "branches"), listing(TEXT)),
-            **dict.fromkeys(("read_only", "force", "installs", "downloads"), FLAG),
+            **dict.fromkeys(("fetches", "pushes", "deleted_refs"), listing(TEXT)),
+            **dict.fromkeys(("read_only", "force", "installs", "downloads", "needs_access"), FLAG),
         }
     ),
     "read": record(_FILE | {"advice": TEXT, "loads": FLAG}),
@@ -48,6 +49,11 @@ ACTIONS: dict[str, JsonObject] = {
         dict.fromkeys(("credential", "method", "host", "path", "query", "summary"), TEXT)
         | {"port": NUMBER, "read_only": FLAG, "repeats": FLAG}
         | {"operation": TEXT, "fields": listing(TEXT)}
+    ),
+    "push": record(
+        dict.fromkeys(("summary", "url", "ref", "branch", "old", "new"), TEXT)
+        | dict.fromkeys(("branches", "options"), listing(TEXT))
+        | dict.fromkeys(("deletes", "force"), FLAG)
     ),
     "sign": record(
         dict.fromkeys(("summary", "object", "format", "key", "subject", "sha256"), TEXT)

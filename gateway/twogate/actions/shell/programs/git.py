@@ -15,7 +15,7 @@ from twogate.actions.shell.programs.network import remote
 from twogate.actions.shell.programs.options import Options, parse, without_unknown_option
 from twogate.actions.shell.state import Arg, joined
 
-_GLOBAL = (
+GLOBAL = (
     "-Pv -Cc= --no-pager --no-optional-locks --literal-pathspecs --no-replace-objects --version "
     "--git-dir= --work-tree= --namespace= --config-env= --attr-source= --super-prefix= "
     "--shallow-file= --bare --paginate -p"
@@ -93,17 +93,17 @@ _LISTS_BY_VERB = {
     "worktree": ("list",),
     "remote": ("", "get-url"),
 }
-_PUSH = (
+PUSH = (
     "-o= --push-option= --repo= --receive-pack= --exec= --force --force-with-lease=? --mirror "
     "--force-if-includes --no-force --no-force-with-lease --all --branches --tags --delete "
     "--follow-tags --recurse-submodules="
 )
-_TRANSFER = (
+TRANSFER = (
     "-bojuc= --branch= --origin= --depth= --jobs= --filter= --reference= --config= --template= "
     "--upload-pack= --separate-git-dir=w --shallow-since= --strategy= --shallow-exclude= "
     "--reference-if-able= --bundle-uri= --server-option= --ref-format= --revision="
 )
-_INIT = "-b= --initial-branch= --template= --separate-git-dir=w --object-format= --ref-format="
+INIT = "-b= --initial-branch= --template= --separate-git-dir=w --object-format= --ref-format="
 _CONFIG = "--get --get-all --global --local --system --bool --int --show-origin --show-scope"
 # Others may hold a token, as http.extraHeader does.
 _PUBLIC_SETTING = re.compile(
@@ -145,8 +145,8 @@ def _folder(call: Invocation, options: Options) -> str | None:
 
 
 def _examine(call: Invocation, args: list[Arg], *, is_shell_alias: bool) -> None:
-    options = parse(args, _GLOBAL, stop=True)
-    if not options.all_known and (other := without_unknown_option(args, _GLOBAL)):
+    options = parse(args, GLOBAL, stop=True)
+    if not options.all_known and (other := without_unknown_option(args, GLOBAL)):
         call.starts.append(Launch([Arg("git"), *other], call.cwd))
     call.cwd = _folder(call, options)
     settings = options.values("-c")
@@ -164,9 +164,9 @@ def _examine(call: Invocation, args: list[Arg], *, is_shell_alias: bool) -> None
     if is_shell_alias:
         call.read_only = usual  # what it starts has actions of its own
     elif name == "push":
-        _push(call, parse(args, _PUSH), texts(settings))
+        _push(call, parse(args, PUSH), texts(settings))
     elif name in ("clone", "fetch", "pull", "ls-remote"):
-        _transfer(call, name, call.options(_TRANSFER, args))
+        _transfer(call, name, call.options(TRANSFER, args))
     else:
         # Wherever it stands, in case git does not take it for another option's value.
         writes = any(arg.text.startswith("--output") for arg in args)
@@ -179,7 +179,7 @@ def _without_aliases(call: Invocation) -> list[list[Arg]]:
     waiting, left = [(call.args, frozenset[str]())], _MOST_ALIASES
     while waiting:
         args, seen = waiting.pop(0)
-        options = parse(args, _GLOBAL, stop=True)
+        options = parse(args, GLOBAL, stop=True)
         words, cwd = options.operands, _folder(call, options)
         name = words[0].text if words else ""
         values = []
@@ -317,7 +317,7 @@ def _changes(call: Invocation, name: str, args: list[Arg]) -> None:
     elif name == "checkout" and (options := parse(args, "-bB=")).before_dashes is not None:
         call.write(*options.operands[options.before_dashes :])
     elif name == "init":
-        call.write(*call.options(_INIT, args).operands[:1], checkout=True)
+        call.write(*call.options(INIT, args).operands[:1], checkout=True)
     elif name == "commit":
         call.options("-mcC= -F=r --message= --file=r", args)
 
@@ -330,9 +330,13 @@ def _transfer(call: Invocation, name: str, options: Options) -> None:
         if not remote(call, source) and (name == "clone" or "/" in source.text):
             call.read(source)
         if name == "clone":
-            folder = re.split(r"[/:]", source.text.rstrip("/"))[-1].removesuffix(".git")
-            place = options.operands[1:2] or [source.part(folder)]
+            place = options.operands[1:2] or [source.part(clone_folder(source.text))]
             call.write(*place, recursive=True, some=True, checkout=True)
+
+
+def clone_folder(source: str) -> str:
+    """Return the name of the folder that `git clone` makes if it is given none."""
+    return re.split(r"[/:]", source.rstrip("/").removesuffix("/.git"))[-1].removesuffix(".git")
 
 
 def _push(call: Invocation, options: Options, settings: list[str]) -> None:

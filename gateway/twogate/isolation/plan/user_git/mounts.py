@@ -19,6 +19,7 @@ from twogate.isolation.plan.user_git import credentials, signing
 from twogate.isolation.plan.user_git.copies import Copies
 from twogate.isolation.plan.user_git.launcher import launcher
 from twogate.isolation.plan.user_git.scripts import Scripts, paths_in
+from twogate.isolation.plan.user_git.transports import add_transports, lfs_settings
 from twogate.isolation.secrets import Secrets
 
 
@@ -57,6 +58,7 @@ class UserGit:
         local = git_config.of_checkout(self._writable.checkout)
         own = [
             *self._defaults(copies, local),
+            *lfs_settings(profile),
             *_includes(map(copies.config, git_config.system_files())),
             *_includes(_place_global_files(layout, copies)),
         ]
@@ -91,6 +93,7 @@ class UserGit:
             if layout.kind_at(path) == view.READ and not within_any(path, granted):
                 layout.cover(path, view.SECRET)
         layout.wanted = named.left_out
+        add_transports(layout, profile, self._root)
 
     def _own_signing(self, local: Sequence[Setting]) -> list[Entry]:
         """Return the project's settings that need a stand-in, which only a variable can outrank."""
