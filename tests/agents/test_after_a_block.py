@@ -8,7 +8,7 @@ from mcp.types import ElicitResult
 
 from mcp import Client, StdioServerParameters
 from support.harness import ROOT, TWOGATE, needs, output
-from support.real_agents import AGENTS, APPROVE, Claude, user
+from support.real_agents import APPROVE, Claude, Codex, Gemini, user
 from support.serving import Service
 
 pytestmark = needs("bwrap")
@@ -34,8 +34,8 @@ def statuses(site):
     return [each["status"] for each in site.listing("audit", "list")]
 
 
-@pytest.mark.parametrize("kind", AGENTS)
-def test_in_an_agent_that_has_nobody_at_its_prompt(site, line, kind):
+@pytest.mark.parametrize("kind", [Codex, Gemini])
+def test_in_an_agent_whose_hooks_cannot_prompt(site, line, kind):
     agent = governed(kind, site)
     told = agent.run(
         agent.shell("blocked", "touch begun && sh job.sh"),
@@ -47,6 +47,7 @@ def test_in_an_agent_that_has_nobody_at_its_prompt(site, line, kind):
     assert "or just the part that is left, and the user is asked" in told["blocked"]
     assert "got.txt" not in told["shown"]
     assert line in told["shown"]
+    assert line in told["pending"]
     assert (site.ws / "got.txt").read_text() == "outside\n"
     assert statuses(site) == ["sandbox_denied", "approval_pending", "ok"]
 
@@ -95,6 +96,7 @@ def test_over_http_with_an_approval_for_the_session(site, line):
     access = service.post("agent", "/v1/calls", call)["isolation"]["offered"]
     assert service.post("agent", "/v1/calls", call)["status"] == "approval_pending"
     [approval] = service.get("approver", "/v1/approvals")["approvals"]
+    assert approval["open_line"] == line
     assert approval["access"] == access == {"read": [f"{site.out}/data.txt"]}
     service.post("approver", f"/v1/approvals/{approval['id']}/approve", {"scope": "session"})
     for _ in range(2):

@@ -1,7 +1,11 @@
 """git and LFS over HTTP(S) work with the user's credentials, which stay outside the sandbox."""
 
+import contextlib
 import gzip
 import json
+import socket
+import socketserver
+import threading
 import uuid
 
 import pytest
@@ -168,6 +172,30 @@ def test_the_login_comes_from_wherever_the_users_git_has_it(project):
     project.assert_no_credential()
 
 
+def test_a_login_in_the_projects_config_stays_outside_and_outlasts_gits_edits(project):
+    url, site = project.url, project.site
+    with_login = url.replace("://", f"://dev:{PASSWORD}@")
+    site.outside(
+        f"rm ~/.git-credentials; git remote set-url origin {with_login}; git config http.proxy ''\n"
+        f"git config http.https://ci.test/.extraHeader 'Authorization: {LOGIN}'\n"
+        f"git config http.sslCert ~/absent.pem; git config http.{url}.sslCert ''\n"
+        f"echo '# was {with_login}' >>.git/config"
+    )
+    before = (site.ws / ".git/config").read_text()
+    script = f"""
+        git push -qu origin main:topic; git config pull.rebase true; git config branch.main.merge
+        sed 's/^\\turl = /[user]\\nname = a\\\\\\n&/' .git/config >.git/config.lock
+        python3 -c "import os; os.rename('.git/config.lock', '.git/config')" 2>/dev/null || true
+        rm -f .git/config.lock; git remote rename origin home; git remote get-url home
+        {SEARCH} >found 2>&1 || true
+    """
+    assert project.works(script, push=[url]).split()[:2] == ["refs/heads/topic", url]
+    after = (site.ws / ".git/config").read_text()
+    assert after.startswith(before.replace("origin", "home"))
+    assert site.outside("git config pull.rebase; git config user.name") == "true\nPat\n"
+    project.assert_no_credential()
+
+
 def test_helpers_hear_how_a_login_fared_and_none_of_the_agents_is_run(project):
     url, site = project.url, project.site
     site.write("helper", "#!/bin/sh\ntouch ~/ran\n").chmod(0o755)
@@ -195,7 +223,7 @@ def test_a_redirect_within_the_host_works_and_no_credential_follows_one_elsewher
     assert {login for _, _, login in store.seen} == {None}
 
 
-@pytest.mark.parametrize("network", ["listed"])
+@pytest.mark.parametrize("network", ["listed", "host"])
 def test_a_private_repository_asks_though_its_host_is_in_reach(project, network):
     url, server = project.url, project.server
     project.site.configure({"network": [server.url[8:]] if network == "listed" else network})
@@ -204,8 +232,45 @@ def test_a_private_repository_asks_though_its_host_is_in_reach(project, network)
     project.works(f"git clone -q {url} /tmp/a; git ls-remote {server.url}/public.git", fetch=[url])
 
 
+class _Tunnel(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.server.seen.append(target := self.rfile.readline().split()[1].decode())
+        while self.rfile.readline().strip():
+            pass
+        with socket.create_connection(("127.0.0.1", int(target.split(":")[1]))) as onward:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            threading.Thread(target=_copy, args=(onward, self.request), daemon=True).start()
+            _copy(self.request, onward)
+
+
+def _copy(source, sink):
+    with contextlib.suppress(OSError):
+        while data := source.recv(1 << 16):
+            sink.sendall(data)
+
+
+def test_the_users_proxy_and_client_certificate_apply(project):
+    site = project.site
+    tls, client = (site.out / "server.crt", site.out / "server.key"), certificate(site.out, "pat")
+    proxy = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Tunnel)
+    proxy.seen, proxy.daemon_threads = [], True
+    threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
+    with GitServer(site.out, tls, client[0]) as server, proxy:
+        url = f"https://git.corp.test:{server.port}/public.git"
+        site.outside(
+            f"git config --global http.proxy 127.0.0.1:{proxy.server_address[1]}\n"
+            f"git config --global http.https://*.corp.test:{server.port}.sslCert {client[0]}\n"
+            f"git config --global http.sslKey {client[1]}"
+        )
+        project.works(f"git fetch -q {url}", fetch=[url])
+        site.outside(f"cp {tls[0]} ca.crt; git config --global http.sslCAInfo $PWD/ca.crt")
+        assert "is not trusted" in output(project.run(f"git fetch {url}", fetch=[url]))
+        proxy.shutdown()
+    assert set(proxy.seen) == {f"git.corp.test:{server.port}"}
+
+
 @needs("git-lfs")
-@pytest.mark.parametrize("network", [[]])
+@pytest.mark.parametrize("network", [[], "host"])
 def test_lfs_transfers_and_locks_work_and_the_stores_token_stays_outside(project, network):
     url, site, store = project.url, project.site, project.server.store
     site.configure({"network": network})

@@ -111,7 +111,7 @@ def test_a_no_or_a_mended_cause_ends_the_asking(site):
     assert (output(done), done["isolation"].get("access")) == ("mended\n", None)
     # So does the user's own remedy.
     sh(site, f"cat {site.out}/data.txt")
-    site.configure({"read": [site.out]})
+    assert site.twogate("open", "--read", f"{site.out}/data.txt").returncode == 0
     assert sh(site, f"cat {site.out}/data.txt")["status"] == "ok"
 
 
@@ -216,6 +216,9 @@ def test_an_env_file_never_goes_with_the_network(autonomous, web):
     site.write("both.sh", f"set -e; curl -sS {server.url}; . ./.env")
     assert offered(sh(site, "bash both.sh"))
     assert offered(after_a_yes(site, "bash both.sh")) is None
+    assert site.twogate("open", "--host", server.address).returncode == 0
+    assert sh(site, "source .env")["status"] == "permission_denied"
+    assert site.twogate("open", "--remove", "--host", server.address).returncode == 0
     for grants, pack in (({"network": [server.address]}, "autonomous"), ({}, "coding")):
         site.configure(grants, policy={"packs": [pack], "paths": []})
         assert sh(site, "source .env")["status"] == "permission_denied"

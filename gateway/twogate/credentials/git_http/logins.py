@@ -7,7 +7,7 @@ import netrc
 import os
 import re
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
 from twogate.credentials.outside import Outside
@@ -110,23 +110,29 @@ class Logins:
         yield self._filled[0]
         if user and not has_password:
             yield Login.basic(user, "")
+        # A submodule with a relative URL has the login of its parent's.
+        for url, login in self._named_logins():
+            if replace(url, path=self._url.path) == self._url and ":" in login:
+                yield Login.basic(*map(unquote, login.split(":", 1)))
+
+    def _named_logins(self) -> Iterator[tuple[GitUrl, str]]:
+        """Yield each URL of the command's or the user's that has a `user:password`, with that."""
+        call = self._outside.requester.call
+        actions = call.admitted.actions if call else ()
+        texts = [word for each in actions if each.kind == "exec" for word in each.facts["argv"]]
+        texts += (e.value or "" for e in self._config.entries if _NAMES_A_URL.fullmatch(e.key))
+        for found in filter(None, map(_LOGIN_IN_URL.search, texts)):
+            if url := parse_git_url(found[0]):
+                yield url, found[1]
 
     def _in_urls(self) -> Iterator[str]:
         """Yield the `user:password` of each URL of the user's or the command's that is this one."""
-        call, mine = self._outside.requester.call, str(self._url)
-        commands = (
-            a.facts["argv"] for a in (call.admitted.actions if call else ()) if a.kind == "exec"
-        )
-        texts = [word for argv in commands for word in argv]
-        texts += (e.value or "" for e in self._config.entries if _NAMES_A_URL.fullmatch(e.key))
-        for found in filter(None, map(_LOGIN_IN_URL.search, texts)):
-            if parse_git_url(found[0]) == self._url:
-                yield found[1]
+        yield from (login for url, login in self._named_logins() if url == self._url)
         bases = {e.subsection or "" for e in self._config.entries if e.section == "url"}
         starts = ((parse_git_url(f[0]), f) for f in filter(None, map(_LOGIN_IN_URL.match, bases)))
         for start, found in sorted(starts, key=lambda pair: -len(str(pair[0]))):
             is_server = start and (start.host, start.port) == (self._url.host, self._url.port)
-            if is_server and f"{mine}/".startswith(str(start) + "/" * found[0].endswith("/")):
+            if is_server and f"{self._url}/".startswith(str(start) + "/" * found[0].endswith("/")):
                 yield found[1]
 
     def _in_netrc(self, user: str) -> Login | None:

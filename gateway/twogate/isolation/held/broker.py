@@ -19,6 +19,7 @@ from twogate.isolation.held.shadows import Shadows
 from twogate.isolation.inside import view
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.layout import Layout
+from twogate.isolation.plan.user_git import local_config
 from twogate.isolation.protected import Protected
 
 _CONFIGS = ("config", "config.worktree")
@@ -66,7 +67,7 @@ class Broker:
             if operation != "rename":
                 return None
             if source == f"{path}.lock" and os.path.basename(path) in _CONFIGS:
-                return self._edit_config(path, source)
+                return self._edit_config(layout, path, source)
             return self._rename(layout, path, source)
         except OSError as error:
             return error.errno or errno.EIO
@@ -152,12 +153,17 @@ class Broker:
         self._shadows.applied += (source, path)
         return 0
 
-    def _edit_config(self, path: str, lock: str) -> int | None:
+    def _edit_config(self, layout: Layout, path: str, lock: str) -> int | None:
         checkouts = self.repositories.checkouts
         checkout = next((each for each in checkouts if path in git.runs_outside(each)), None)
         program, old, new = self._writable.find_program("git"), tree.read(path), tree.read(lock)
         if not (checkout and program and new) or new.kind == "link" or (old and old.kind == "link"):
             return None
+        if (
+            data := local_config.restored(layout, path, old.data if old else b"", new.data)
+        ) is None:
+            return errno.EAGAIN
+        new = new._replace(data=data)
         entries = (git_keys.parse(program, each.data) if each else [] for each in (old, new))
         edit = git_keys.ConfigEdit(
             path, checkout, next(entries), next(entries), self._writable.touches
@@ -166,6 +172,7 @@ class Broker:
             self.refused[path] = list(dict.fromkeys((*self.refused.get(path, ()), *needed)))
             return None
         tree.overwrite(path, new._replace(kind=old.kind if old else "file"))
+        local_config.follow(layout, path, data)
         tree.remove(lock)
         return 0
 

@@ -22,6 +22,11 @@ _MOST_FOR_BUBBLEWRAP = 150
 _COVERS = (view.PINNED, view.PROTECTED, view.SECRET, view.SOCKET)
 
 
+def local_copy(config: str) -> str:
+    """Return where a sandbox has the copy that stands in for a repository's config."""
+    return f"{GIT_COPIES}/repository{config}"
+
+
 @dataclass(frozen=True)
 class Mount:
     """What stands at one path. `kind` is one of the constants in `inside.view`."""
@@ -75,6 +80,8 @@ class Layout:
     """A regular expression that the bare name of each secret file in the workspace matches."""
     wanted: set[str] = field(default_factory=set)
     """The files that the user's hooks and filters name, and that are not shown."""
+    keeps_git_proxy: bool = False
+    """Whether git goes by its own proxy, where otherwise it must go by Twogate's."""
     env: dict[str, str] = field(default_factory=dict)
     """The variables that lead programs to what is mounted for them."""
 

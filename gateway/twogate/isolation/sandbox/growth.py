@@ -89,7 +89,7 @@ def _is_plain(before: Mount | None, after: Mount) -> bool:
 
 def _still_covers(before: Mount, after: Mount) -> bool:
     if before.kind == after.kind:
-        return before.shadow == after.shadow
+        return (before.shadow, before.copy) == (after.shadow, after.copy)
     return after.kind == view.PINNED and before.kind != view.SHADOW
 
 

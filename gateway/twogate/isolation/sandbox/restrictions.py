@@ -15,7 +15,7 @@ from twogate.errors import GatewayError
 from twogate.isolation.inside import view
 from twogate.isolation.inside.masks import MASK
 from twogate.isolation.inside.processes import mount_points
-from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, SPARE_ROOT, Layout
+from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, SPARE_ROOT, Layout, local_copy
 from twogate.isolation.sandbox.growth import Growth
 from twogate.isolation.sandbox.masks import Lift, needless_masks
 
@@ -90,6 +90,8 @@ def _missing_steps(present: set[str], layout: Layout) -> Iterator[Step]:
             continue
         if kinds[path] == view.SECRET:
             yield EMPTY_FOLDER if os.path.isdir(path) else MASK, path, True
+        elif path in layout.mounts and layout.mounts[path].copy:
+            yield local_copy(path), path, True
         else:
             yield path, path, kinds[path] != view.PINNED
 

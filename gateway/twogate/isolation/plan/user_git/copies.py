@@ -23,8 +23,8 @@ _LARGEST = 1 << 20
 class Copies:
     """The texts of one plan, by the paths that they will have in the sandbox."""
 
-    def __init__(self, layout: Layout, writable: WritableFolders, *, host_network: bool) -> None:
-        self._layout, self._writable, self._host_network = layout, writable, host_network
+    def __init__(self, layout: Layout, writable: WritableFolders) -> None:
+        self._layout, self._writable = layout, writable
         self._ignore_list = hidden_from_git(writable.checkout, layout)
         self.texts: dict[str, str] = {}
         self.originals: dict[str, str] = {}
@@ -57,7 +57,7 @@ class Copies:
             elif script := signing.stand_in(entry):
                 yield entry._replace(value=self.program(script))
             # It would take git past Twogate's own proxy, which is the only way out.
-            elif self._host_network or entry.name != "proxy":
+            elif self._layout.keeps_git_proxy or entry.name != "proxy":
                 yield entry
 
     def _include(self, entry: Entry, file: str) -> Entry:

@@ -9,7 +9,7 @@ from twogate.isolation.git_config import NAMES_A_FILE, Entry
 from twogate.masking.finder import Finder
 from twogate.masking.known_values import secrets_in
 
-_OF_CREDENTIALS = re.compile(
+OF_CREDENTIALS = re.compile(
     r"credential\..*|core\.askpass|http\.(\*\.)?(extraheader|cookiefile|savecookies"
     r"|(proxy)?ssl(key|cert|certpasswordprotected))"
 )
@@ -84,7 +84,7 @@ def _public_forms(entry: Entry) -> Iterable[Entry]:
     value, subsection = entry.value or "", entry.subsection and _without_login(entry.subsection)
     if entry.is_include or (entry.key in _PUBLIC and not code_holds_secret(value)):
         return [entry._replace(subsection=subsection)]
-    if _OF_CREDENTIALS.fullmatch(entry.key) or _is_named_secret(entry):
+    if OF_CREDENTIALS.fullmatch(entry.key) or _is_named_secret(entry):
         return []
     is_url = "://" in (subsection or "")
     if subsection and (holds_secret if is_url else code_holds_secret)(subsection):

@@ -15,7 +15,7 @@ from twogate.isolation.git_config import Entry, Setting, entry_of
 from twogate.isolation.inside import view
 from twogate.isolation.paths import WritableFolders, follow, real_home, within_any
 from twogate.isolation.plan.layout import GIT_COPIES, Layout, Mount, mount_of
-from twogate.isolation.plan.user_git import credentials, signing
+from twogate.isolation.plan.user_git import credentials, local_config, signing
 from twogate.isolation.plan.user_git.copies import Copies
 from twogate.isolation.plan.user_git.launcher import launcher
 from twogate.isolation.plan.user_git.scripts import Scripts, paths_in
@@ -54,7 +54,9 @@ class UserGit:
 
     def add_copies(self, layout: Layout, profile: Profile, named: Scripts) -> None:
         """Add the copies to a layout that is otherwise complete."""
-        copies = Copies(layout, self._writable, host_network=profile.host_network)
+        has_remotes = profile.access.fetch or profile.access.push
+        layout.keeps_git_proxy = profile.host_network and not has_remotes
+        copies = Copies(layout, self._writable)
         local = git_config.of_checkout(self._writable.checkout)
         own = [
             *self._defaults(copies, local),
@@ -89,11 +91,21 @@ class UserGit:
                 on_host = f"{folder}{copy.removeprefix(GIT_COPIES)}"
                 layout.mounts[real] = replace(mount, copy=on_host)
                 layout.pin_above(real)
+        for path in self._local_configs():
+            if path not in granted:
+                local_config.cover(layout, path)
         for path in named.hidden:
             if layout.kind_at(path) == view.READ and not within_any(path, granted):
                 layout.cover(path, view.SECRET)
         layout.wanted = named.left_out
         add_transports(layout, profile, self._root)
+
+    def _local_configs(self) -> list[str]:
+        """Return the project's config files, unless the gateway would not use their logins."""
+        checkout = self._writable.checkout
+        if (common := own_repository.users_directory(self._state, checkout)) is None:
+            return []
+        return [f"{each}/config" for each in (common, *git.submodule_directories(checkout))]
 
     def _own_signing(self, local: Sequence[Setting]) -> list[Entry]:
         """Return the project's settings that need a stand-in, which only a variable can outrank."""
