@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from twogate.config.settings import HostRule
 from twogate.errors import InputError
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 
 pytestmark = pytest.mark.anyio
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from twogate.errors import InputError
 from twogate.formats.text import shorten
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.model import Action
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from twogate.config.settings import Credential
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.model import Access
 from twogate.stages import Judged
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from urllib.parse import unquote, urljoin, urlsplit
 
 from twogate.config.settings import HostRule
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.network.exchange import Reply, Request
 from twogate.isolation.network.routes import Brokering, Route
 from twogate.isolation.plan.environment import environment

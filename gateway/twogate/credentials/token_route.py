@@ -10,8 +10,9 @@ from twogate.credentials.outside import Outside
 from twogate.credentials.request_actions import LARGEST_READ, actions_of, check_no_override
 from twogate.credentials.values import value_of
 from twogate.errors import GatewayError
+from twogate.isolation import egress
 from twogate.isolation.half_done import as_repeat
-from twogate.isolation.network import clients, egress
+from twogate.isolation.network import clients
 from twogate.isolation.network.exchange import Reply, Request
 from twogate.isolation.network.routes import Brokering, RefusedRequestError, Route
 from twogate.model import Access, Blocked, Decision

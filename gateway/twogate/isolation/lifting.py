@@ -11,12 +11,12 @@ from pathlib import PurePath
 from twogate.config.settings import HostRule, Profile
 from twogate.errors import InputError
 from twogate.formats.git_url import is_repository, spelt
+from twogate.isolation import egress, listeners
 from twogate.isolation.attribution.blocks import ANY_NAME
 from twogate.isolation.git import start_of
 from twogate.isolation.inside.view import within
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.named_needs import IGNORING_PROXIES, REPLACING, without_repeats
-from twogate.isolation.network import egress, listeners
 from twogate.isolation.offers import narrowest_for_writing
 from twogate.isolation.paths import follow, real_home, within_any
 from twogate.isolation.registries.installs import download_access

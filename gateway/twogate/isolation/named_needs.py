@@ -8,8 +8,8 @@ from typing import Any
 from twogate.config.settings import HostRule, Profile
 from twogate.errors import InputError
 from twogate.formats.git_url import parse_git_url, spelt
+from twogate.isolation import egress, listeners
 from twogate.isolation.inside import view
-from twogate.isolation.network import egress, listeners
 from twogate.isolation.offers import Offers, narrowest_for_writing
 from twogate.isolation.paths import WritableFolders, follow, within_any
 from twogate.isolation.plan.layout import Layout

@@ -13,10 +13,9 @@ from twogate.config.files import CONFIG_NAMES
 from twogate.config.settings import HostRule
 from twogate.errors import InputError
 from twogate.formats.git_url import parse_git_url
-from twogate.isolation import git_config
+from twogate.isolation import egress, git_config
 from twogate.isolation.agent_folders import agent_folder
 from twogate.isolation.inside.view import within
-from twogate.isolation.network import egress
 from twogate.isolation.paths import real_home, within_any
 from twogate.isolation.plan.environment import leads_out
 from twogate.isolation.protected import Protected

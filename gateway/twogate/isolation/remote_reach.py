@@ -1,17 +1,15 @@
 """Says which of git's remotes a sandbox reaches by itself, with nothing added."""
 
 import os
-import re
 
 from twogate.config.settings import Profile
 from twogate.errors import InputError
 from twogate.formats.git_url import Direction, GitUrl
+from twogate.isolation import egress, listeners
 from twogate.isolation.inside import view
-from twogate.isolation.network import egress, listeners
 from twogate.isolation.paths import follow, within_any
 from twogate.isolation.plan.layout import Layout
-
-_SSH_KEYS = re.compile(r".*/\.ssh(/(?!config$|known_hosts|.*\.pub$).+)?")
+from twogate.isolation.plan.user_git.transports import has_own_ssh
 
 
 def reaches(profile: Profile, checkout: str, url: GitUrl, direction: Direction) -> bool:
@@ -25,13 +23,6 @@ def reaches(profile: Profile, checkout: str, url: GitUrl, direction: Direction) 
     if not profile.host_network and is_own_port(url.host, url.port_or_usual):
         return True
     return direction == "fetch" and (profile.host_network or is_listed(profile, url))
-
-
-def has_own_ssh(profile: Profile) -> bool:
-    """Whether the user has given a profile the network and their keys, so that ssh works inside."""
-    has_keys = any(_SSH_KEYS.fullmatch(str(path)) for path in (*profile.read, *profile.write))
-    has_agent = any(re.search("ssh|agent", str(path)) for path in profile.sockets)
-    return profile.host_network and (has_keys or has_agent)
 
 
 def is_listed(profile: Profile, url: GitUrl) -> bool:

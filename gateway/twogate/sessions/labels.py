@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from twogate.agents.adapter import UNNAMED_SERVER, all_tools, tools_like
 from twogate.config.settings import HostRule, LabelSources, Settings
 from twogate.formats.git_url import parse_git_url
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.secrets import PathPatterns
 from twogate.mcp.methods import READ_RESOURCE
 from twogate.model import Action, Tool

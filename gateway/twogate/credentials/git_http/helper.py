@@ -4,8 +4,8 @@ import os
 
 from twogate.credentials import remote_access
 from twogate.credentials.git_http.logins import PLACEHOLDER
+from twogate.isolation import egress
 from twogate.isolation.git_wishes import wished_for
-from twogate.isolation.network import egress
 from twogate.isolation.remote_reach import is_own_port
 from twogate.isolation.requests.request import Request
 from twogate.model import Access, Blocked

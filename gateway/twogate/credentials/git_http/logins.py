@@ -113,7 +113,8 @@ class Logins:
         # A submodule with a relative URL has the login of its parent's.
         for url, login in self._named_logins():
             if replace(url, path=self._url.path) == self._url and ":" in login:
-                yield Login.basic(*map(unquote, login.split(":", 1)))
+                name, password = map(unquote, login.split(":", 1))
+                yield Login.basic(name, password)
 
     def _named_logins(self) -> Iterator[tuple[GitUrl, str]]:
         """Yield each URL of the command's or the user's that has a `user:password`, with that."""

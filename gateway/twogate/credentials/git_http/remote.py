@@ -20,7 +20,7 @@ from twogate.credentials.git_http.servers import (
 )
 from twogate.errors import GatewayError
 from twogate.formats.git_url import Direction, GitUrl, parse_git_url
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.network.exchange import Reply, Request
 from twogate.isolation.network.routes import RefusedRequestError
 from twogate.model import Access, Blocked

@@ -15,7 +15,7 @@ from twogate.credentials.git_http.remote import Remote, closed, origin_of, repos
 from twogate.credentials.git_http.servers import Header, returned
 from twogate.errors import GatewayError
 from twogate.formats.git_url import Direction, GitUrl, parse_git_url
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.network.exchange import Reply, Request
 from twogate.isolation.network.routes import Brokering, Route
 from twogate.isolation.requester import Requester

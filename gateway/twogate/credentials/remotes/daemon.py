@@ -11,7 +11,7 @@ from twogate.credentials.remotes.relay import DIRECTIONS, relay
 from twogate.errors import InputError
 from twogate.formats.git_packets import packet
 from twogate.formats.git_url import GitUrl, parse_git_url
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.plan.user_git.transports import DIRECT
 from twogate.isolation.remote_reach import is_listed, is_own_port
 from twogate.isolation.requests.request import DeclinedError, Request

@@ -13,12 +13,11 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 
-from twogate.isolation import temporary
+from twogate.isolation import egress, listeners, temporary
 from twogate.isolation.git_wishes import with_remote
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.masks import is_packing
-from twogate.isolation.network import egress, listeners
 from twogate.isolation.paths import real_home, within_any
 from twogate.isolation.plan.layout import GIT_COPIES, Layout, SandboxSpec
 from twogate.model import Blocked, Circumstance, Resource

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 
 _PEM = serialization.Encoding.PEM
 _MOST_KEPT = 64

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 import h11
 
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.network.company_proxy import CompanyProxy
 from twogate.isolation.network.echoes import Echoes
 from twogate.isolation.network.peers import CHUNK, Forwarding, Reader, Stream, bad_gateway, write

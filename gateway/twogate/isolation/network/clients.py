@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from twogate.isolation.network import listeners
+from twogate.isolation import listeners
 from twogate.isolation.plan.layout import OWN_FILES
 
 _MARK = re.compile(rb"^Max file locks +(\d+)", re.M)

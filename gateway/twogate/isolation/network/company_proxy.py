@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from twogate.config.settings import HostRule
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.network.proxy_messages import Target
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import AsyncIterator, Iterator
 
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.network.peers import CHUNK
 from twogate.masking import finder
 

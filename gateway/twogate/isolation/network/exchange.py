@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import h11
 
-from twogate.isolation.network import echoes, egress
+from twogate.isolation import egress
+from twogate.isolation.network import echoes
 from twogate.isolation.network.peers import AnswerError, Peer
 from twogate.isolation.network.proxy_messages import Target, end_to_end, resolved, target_at
 from twogate.isolation.requester import Requester

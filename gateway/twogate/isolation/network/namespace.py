@@ -16,10 +16,10 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 
 from twogate.config.settings import HostRule, Profile
+from twogate.isolation import egress, listeners
 from twogate.isolation.git_wishes import with_remote
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.git_clients import wish_of
-from twogate.isolation.network import egress, listeners
 from twogate.isolation.network.clients import process_behind
 from twogate.isolation.network.java import Java
 from twogate.isolation.network.onward import Onward

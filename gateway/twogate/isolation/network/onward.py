@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from twogate.config.settings import HostRule
-from twogate.isolation.network import chaining, egress
+from twogate.isolation import egress
+from twogate.isolation.network import chaining
 from twogate.isolation.network.company_proxy import CompanyProxies, CompanyProxy
 from twogate.isolation.network.peers import AnswerError, Stream, bad_gateway
 from twogate.isolation.network.proxy_messages import Target

@@ -18,7 +18,8 @@ import structlog
 
 from twogate.config.settings import HostRule
 from twogate.errors import InputError
-from twogate.isolation.network import egress, peers
+from twogate.isolation import egress
+from twogate.isolation.network import peers
 from twogate.isolation.network.onward import Onward
 from twogate.isolation.network.peers import CHUNK, AnswerError, Peer, Stream, owning, relay
 from twogate.isolation.network.proxy_messages import Target, target_of, target_within

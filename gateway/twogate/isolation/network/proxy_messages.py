@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 import h11
 
 from twogate.errors import InputError
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 
 _Head = h11.Request | h11.Response | h11.InformationalResponse
 

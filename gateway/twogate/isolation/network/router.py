@@ -10,7 +10,8 @@ import h11
 from twogate.config.settings import HostRule, Profile
 from twogate.errors import InputError, TwogateError
 from twogate.formats.text import shorten, visible
-from twogate.isolation.network import echoes, egress, onward
+from twogate.isolation import egress
+from twogate.isolation.network import echoes, onward
 from twogate.isolation.network.exchange import Headers, Reply, Request
 from twogate.isolation.network.java import Java
 from twogate.isolation.network.peers import AnswerError, Peer, bad_gateway, forward, owning

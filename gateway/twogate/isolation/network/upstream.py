@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator
 
 import h11
 
-from twogate.isolation.network import echoes, egress, onward
+from twogate.isolation import egress
+from twogate.isolation.network import echoes, onward
 from twogate.isolation.network.exchange import Headers, Reply, Request
 from twogate.isolation.network.peers import AnswerError, Peer, Stream, bad_gateway
 from twogate.isolation.network.proxy_messages import Target, end_to_end

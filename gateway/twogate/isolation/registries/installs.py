@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from twogate.config.settings import HostRule, Profile
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.registries.registry import Registry
 from twogate.isolation.toolchains import TOOLCHAINS
 from twogate.model import NO_ACCESS, Access, Blocked

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import quote, unquote, urlsplit
 
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.isolation.registries.registry import Login, Registry
 from twogate.isolation.toolchains import Registries
 from twogate.isolation.url_logins import PLACEHOLDER, without_channel_token, without_logins

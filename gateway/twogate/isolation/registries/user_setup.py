@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from twogate.config.settings import Settings
+from twogate.isolation import egress
 from twogate.isolation.inside.view import within
 from twogate.isolation.layers.places import NAMES_CERTIFICATES, Places, UsersFiles
 from twogate.isolation.layers.settings_files import every_value
-from twogate.isolation.network import egress
 from twogate.isolation.network.company_proxy import CompanyProxies, CompanyProxy
 from twogate.isolation.paths import WritableFolders, opened
 from twogate.isolation.registries.registry import Login, Registry

@@ -19,13 +19,13 @@ import structlog
 from twogate.config.accepted.writer import Writer
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
+from twogate.isolation import listeners
 from twogate.isolation.attribution.blocks import Observation, Weight
 from twogate.isolation.executor import Executor
 from twogate.isolation.inside import guard, view
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.processes import mount_points
-from twogate.isolation.network import listeners
 from twogate.isolation.network.clients import command_behind
 from twogate.isolation.network.java import Java, with_options
 from twogate.isolation.network.namespace import Network, PublishedPorts, listed_loopback

@@ -10,7 +10,7 @@ from twogate import __version__
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.config.settings import HostRule, Limits, Profile
 from twogate.errors import InputError
-from twogate.isolation.network import egress
+from twogate.isolation import egress
 from twogate.masking.truncation import ClippedOutput
 from twogate.model import Blocked, Isolation, Outcome, Status, text_block
 

@@ -7,6 +7,7 @@ No URL is rewritten, so git says and stores what it would outside. git looks for
 import functools
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -20,10 +21,10 @@ from twogate.isolation.git_config import Entry, entry_of
 from twogate.isolation.inside import view
 from twogate.isolation.plan.layout import OWN_FILES, Layout, Mount
 from twogate.isolation.plan.user_git.launcher import launcher
-from twogate.isolation.remote_reach import has_own_ssh
 
 PROGRAMS = f"{OWN_FILES}/git-core"
 DIRECT = f"{PROGRAMS}/twogate-direct"
+_SSH_KEYS = re.compile(r".*/\.ssh(/(?!config$|known_hosts|.*\.pub$).+)?")
 _SERVICES = ("git-upload-pack", "git-upload-archive", "git-receive-pack")
 # `git clone` wants to see a repository, and copies no files of a shallow one. Any other command
 # stops at the extension, where it would otherwise report an empty repository.
@@ -32,6 +33,13 @@ _STAND_IN = {
     "shallow": "",
     "config": "[core]\nrepositoryformatversion = 1\n[extensions]\nonly-a-remote-in-this-sandbox\n",
 }
+
+
+def has_own_ssh(profile: Profile) -> bool:
+    """Whether the user has given a profile the network and their keys, so that ssh works inside."""
+    has_keys = any(_SSH_KEYS.fullmatch(str(path)) for path in (*profile.read, *profile.write))
+    has_agent = any(re.search("ssh|agent", str(path)) for path in profile.sockets)
+    return profile.host_network and (has_keys or has_agent)
 
 
 def add_transports(layout: Layout, profile: Profile, root: Path) -> None:
