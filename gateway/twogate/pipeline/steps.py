@@ -60,18 +60,16 @@ from twogate.model import (
     JsonObject,
     Outcome,
     Result,
-    Rule,
     Status,
     Tool,
     ToolCall,
     Verdict,
 )
-from twogate.permission.access_requests import access_actions, access_in, rulings_on
+from twogate.permission.access_requests import access_actions
 from twogate.permission.env_files import offers_env_file, without_a_way_out
 from twogate.permission.gate import PermissionGate, unmet_profile_requests
 from twogate.permission.needs import Needs
-from twogate.permission.opened import line_for, usual_for
-from twogate.permission.policy.active import Policy
+from twogate.permission.opened import usual_for
 from twogate.permission.policy.live import LivePolicy
 from twogate.permission.requests import request_verdict
 from twogate.permission.self_protection import asking_about
@@ -81,6 +79,7 @@ from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.resends import Resends
 from twogate.pipeline.tasks import Tasks
+from twogate.pipeline.widening import Widening
 from twogate.sessions.handlers.runner import Handlers
 from twogate.sessions.labels import Labeller
 from twogate.sessions.memory import Memory, recall
@@ -142,6 +141,7 @@ class Pipeline:
         self._interpreter = Interpreter(settings, self._paths)
         self._permission = PermissionGate(settings, isolator.protected, self._paths)
         self._needs, self._resends = Needs(settings, isolator), Resends(isolator, self._paths)
+        self._widening = Widening(isolator, self._paths, self._needs, self._resends, recorder)
         self._labeller, self._own_edits = Labeller(settings), OwnEdits(isolator.secrets)
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._has_tried_sandbox = False
@@ -340,7 +340,7 @@ class Pipeline:
         policy = await self._policy.current()
         sandbox = await in_thread(own.sandbox, self._paths) if own and own.sandbox else None
 
-        async def decide(requested: Access, offer: Offer | None, needs_met: bool) -> Judged:
+        async def decide(requested: Access, offer: Offer | None, *, needs_met: bool) -> Judged:
             requests = await in_thread(access_actions, requested, self._paths) if requested else ()
             judged = await self._permission.judge(
                 policy,
@@ -361,7 +361,8 @@ class Pipeline:
 
         judged = await decide(NO_ACCESS, None, needs_met=False)
         if may_widen and judged.enforced and not judged.is_denied:
-            judged = await self._with_access(policy, judged, offers, decide, dry_run=dry_run)
+            widen = self._widening.with_access
+            judged = await widen(policy, judged, offers, decide, dry_run=dry_run)
         if offers_env_file(judged.verdict.rules):
             judged = without_a_way_out(judged, self._isolator.profile_of(judged))
         if not dry_run:
@@ -503,57 +504,6 @@ class Pipeline:
         return await self.recorder.outcome(finished)
 
     # What several steps share.
-
-    async def _with_access(
-        self,
-        policy: Policy,
-        judged: Judged,
-        offers: OpenOffers,
-        decide: Callable[[Access, Offer | None, bool], Awaitable[Judged]],
-        *,
-        dry_run: bool,
-    ) -> Judged:
-        """Add what a yes would give. A rule that asks only for that need not, if there is none."""
-        needs_met, for_access = False, tuple[Rule, ...]()
-        if judged.asks and (rules := judged.verdict.rules):
-            met = await decide(NO_ACCESS, None, True)
-            for_access = tuple(rule for rule in rules if rule not in met.verdict.rules)
-            if for_access and not (await self._needs.with_foreseen(judged)).access:
-                judged, needs_met = met, True
-                if judged.is_denied:
-                    return judged
-
-        def again(requested: Access, offer: Offer | None) -> Awaitable[Judged]:
-            return decide(requested, offer, needs_met)
-
-        if offers and (offer := await self._resends.offer_to(self.recorder.state, offers, judged)):
-            judged = await again(offer.access, offer)
-        judged = await self._with_needs(policy, judged, again, dry_run=dry_run)
-        if not judged.access:
-            return judged
-        line = await in_thread(line_for, judged.access, judged.actions, self._isolator.offers)
-        return replace(judged, open_line=line, asking_for_access=for_access)
-
-    async def _with_needs(
-        self,
-        policy: Policy,
-        judged: Judged,
-        decide: Callable[[Access, Offer | None], Awaitable[Judged]],
-        *,
-        dry_run: bool,
-    ) -> Judged:
-        """Add what a yes must give. It is decided again if the policy has a say in some of that."""
-        judged = await self._needs.added_to(judged, dry_run=dry_run)
-        if not judged.access or judged.unreachable:
-            return judged
-        requested = access_in(judged.actions)
-        if (unruled := judged.access - requested) and judged.asks:
-            rulings = await rulings_on(policy, judged, unruled, self._paths, or_outright=False)
-            objecting = (r.action for r in rulings if r.rules and r.decision is not Decision.ALLOW)
-            unruled = access_in(objecting)
-        if unruled:
-            judged = (await decide(requested | unruled, judged.offer)).with_access(judged.access)
-        return replace(judged, access=NO_ACCESS) if judged.is_denied else judged
 
     async def _with_offer(
         self, admitted: Admitted, outcome: Outcome, labels: Sequence[str]
