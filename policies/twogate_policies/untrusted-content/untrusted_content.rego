@@ -58,6 +58,8 @@ _command_has_a_way_out if {
 
 _command_has_a_way_out if input.action.needs_access == true
 
+_command_has_a_way_out if input.action.downloads == true
+
 # Whoever approves more access should know what the session has read.
 _command_has_a_way_out if {
 	some wish in data.twogate.packs.autonomous.ask

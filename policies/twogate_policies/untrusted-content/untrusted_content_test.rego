@@ -24,10 +24,11 @@ test_reading_goes_on_anywhere if {
 	}
 }
 
-test_a_push_or_a_wider_profile_asks if {
+test_a_push_an_install_or_a_wider_profile_asks if {
 	_asked(_call(true, {"kind": "exec", "program": "git", "subcommand": "push"})) == {"untrusted-command"}
-	install := _call(true, {"kind": "exec", "program": "npm", "subcommand": "ci", "args": []})
-	_asked(object.union(install, {"tool": {"name": "Bash", "server": null}})) == {"untrusted-command"}
+	_asked(_call(true, {"kind": "exec", "program": "npm", "downloads": true})) == {"untrusted-command"}
+	docker := _call(true, {"kind": "exec", "program": "docker", "subcommand": "run", "read_only": false})
+	_asked(object.union(docker, {"tool": {"name": "Bash", "server": null}})) == {"untrusted-command"}
 }
 
 test_a_claim_to_only_read_is_not_taken if {
