@@ -18,6 +18,7 @@ OTHER_PROGRAMS_FLAGS = {
     *("--admin-policy", "--approval-mode", "--policy"),  # Gemini CLI
     *("--force-with-lease", "--mirror", "--show-toplevel"),  # git
     *("--build-arg", "--runtime"),  # Docker
+    *("--no-index", "--offline"),  # package managers
     *("--ignore", "--strict-builtin-errors"),  # OPA
 }
 NOT_CONFIG_KEYS = {"policy.uid"}  # OCSF's

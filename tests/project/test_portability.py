@@ -118,7 +118,8 @@ def test_only_the_sandbox_and_its_relays_need_more_to_import(machine):
     assert done.returncode == 0, done.stderr
     hooks = [f"twogate.tools.wrapped.{name}" for name in ("relay", "command")]
     hooks.append("twogate.entrances.hooks.daemon_start")
-    apart = ("twogate.isolation.", "twogate.entrances.run.", "twogate.frameworks.", *hooks)
+    relays = ("twogate.credentials.registries", "twogate.credentials.remotes.", *hooks)
+    apart = ("twogate.isolation.", "twogate.entrances.run.", "twogate.frameworks.", *relays)
     assert [name for name in done.stdout.split() if not name.startswith(apart)] == []
 
 

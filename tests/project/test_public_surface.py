@@ -92,8 +92,8 @@ def test_a_policy_sees_the_pinned_fields(site):
     first, second = (site.call("read_file", path="a.txt") for _ in range(2))
 
     assert first["status"] == "ok", first
-    only_in_hooks = {"input.isolation.agent_sandbox"}
-    assert {rule["reason"] for rule in second["permission"]["rules"]} | only_in_hooks == {
+    only_in_sandboxes = {"input.isolation.agent_sandbox", "input.isolation.needs_met"}
+    assert {rule["reason"] for rule in second["permission"]["rules"]} | only_in_sandboxes == {
         line for line in surface.pinned("policy-input") if not line.startswith("input.action.")
     }
     assert {*surface.json_fields(first), *surface.json_fields(second)} <= surface.pinned("results")
