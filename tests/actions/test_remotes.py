@@ -123,6 +123,20 @@ async def test_a_yes_gives_the_remotes_that_git_would_choose(project, pack):
     assert not (project.ws / "ran").exists()
 
 
+async def test_submodules_are_foreseen_for_foreach_and_for_a_pull_that_updates_them(project):
+    script = f"git init -q lib; git -C lib remote add origin {LIB}; git config submodule.docs.url "
+    subprocess.run(["bash", "-ec", script + DOCS], cwd=project.ws, check=True)
+    expected = {
+        "git submodule foreach git pull origin main": [f"fetch {LIB}"],
+        "git submodule foreach --recursive 'git gc && git push'": [f"push {LIB}"],
+        "git submodule foreach git status && git push": [f"push {ORIGIN}"],
+        "git pull": [f"fetch {ORIGIN}", f"fetch {LIB}"],
+        "git pull --recurse-submodules": [f"fetch {ORIGIN}", f"fetch {LIB}", f"fetch {DOCS}"],
+    }
+    async with checking(project, "autonomous") as check:
+        assert {command: (await check(command))[1] for command in expected} == expected
+
+
 async def test_nobody_is_asked_where_no_access_is_needed_or_could_be_given(project):
     async with checking(project, "autonomous") as check:
         found = {command: await check(command) for command in UNASKED}

@@ -193,6 +193,33 @@ def test_a_remote_that_was_not_foreseen_takes_a_resend_and_one_yes(project):
     works(project, "sh vendor.sh", fetch=[remote])
 
 
+def test_a_granted_chain_asks_for_its_remote_before_any_of_it_runs(project):
+    configure(project, "coding")
+    remote = project.home / "remote.git"
+    assert "asks each time" not in project.twogate("allow", "git commit").stdout
+    assert "asks each time" in project.twogate("allow", "git push").stdout
+    project.outside("echo b > b; git add -A")
+    works(project, "git commit -qm two && git push -q", push=[remote])
+    assert refs(project, remote) == {"main": "two"}
+
+
+def test_a_folder_that_becomes_a_remote_is_not_opened_for_reading(project):
+    project.outside("git clone -q . ~/lib")
+    works(project, "git remote add lib ~/lib && git fetch -q lib", fetch=[project.home / "lib"])
+
+
+def test_a_clone_whose_submodules_were_refused_says_what_is_left(project):
+    project.outside(
+        "git config --global protocol.file.allow always; git clone -q . ~/lib\n"
+        "git submodule -q add ~/lib; git commit -qm lib; git push -q"
+    )
+    result = approved(project, "git clone -q --recurse-submodules ~/remote.git copy")
+    left = "git submodule update --init --recursive"
+    assert f"left is `{left}`" in result["message"]
+    works(project, f"cd copy && {left}", fetch=[project.home / "lib"])
+    assert (project.ws / "copy/lib/twogate.yaml").exists()
+
+
 def test_the_policy_sees_the_refs_that_a_push_really_changes(project):
     remote = project.home / "remote.git"
     project.outside(f"{COMMIT} two; git push -q origin main main:old main:gone main:next")

@@ -116,6 +116,8 @@ class Repositories:
         self._program = program
         self._known: dict[str, Repository] = {}
         self._planned: dict[str, Repository] = {}
+        self.visited: list[str] = []
+        """The folders in which the latest `git submodule foreach` runs its commands."""
 
     def around(self, folder: str, directory: str | None = None) -> Repository:
         """Return the repository that git finds from a folder, or that `--git-dir` names."""

@@ -8,6 +8,10 @@ from twogate.model import Access, Action, Caller, Outcome
 
 _AGAIN = ", a second time"
 _MOST_SESSIONS, _MOST_NAMED = 1000, 5
+_HALF_CLONE = (
+    "If git has made the clone, cloning again would fail. The part that is left is "
+    "`git submodule update --init --recursive` in that folder."
+)
 
 
 def repeat_of(summary: str) -> str:
@@ -23,6 +27,19 @@ def as_repeat(action: Action) -> Action:
 def with_repeats(offered: Access, sent: Sequence[str]) -> Access:
     """Return an offer that shows which writes the whole command would make again."""
     return offered - Access(requests=tuple(sent)) | Access(requests=tuple(map(repeat_of, sent)))
+
+
+def with_half_clone(actions: Sequence[Action], outcome: Outcome) -> Outcome:
+    """Tell what is left of a clone whose submodules were refused. Their URLs came with it."""
+    clones = (each.facts for each in actions if each.facts.get("subcommand") == "clone")
+    is_recursive = any(word.startswith("--recurs") for facts in clones for word in facts["args"])
+    is_refused = any(
+        "clone" in block.argv or (block.lifted_by and block.lifted_by.fetch)
+        for block in outcome.isolation.blocked
+    )
+    if not (is_recursive and is_refused):
+        return outcome
+    return replace(outcome, notes=(*outcome.notes, _HALF_CLONE))
 
 
 class HalfDone:

@@ -14,7 +14,7 @@ from twogate.config.openings import access_of, openings_of
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError, TwogateError
 from twogate.isolation.executor import Executor
-from twogate.isolation.half_done import HalfDone
+from twogate.isolation.half_done import HalfDone, with_half_clone
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.offers import Offers
@@ -254,6 +254,7 @@ class Isolator:
             if notes := (*running.notes, *pool.layers.take_notes(caller.principal.id)):
                 outcome = replace(outcome, notes=(*outcome.notes, *notes))
             outcome = self._half_done.settled(caller, running.sent, outcome)
+            outcome = with_half_clone(admitted.actions, outcome)
             return self.keeper.account(outcome, held, faults)
 
     async def settle_secrets(self) -> None:

@@ -29,9 +29,14 @@ class Needs:
 
         A dry run plans no sandbox, so it lacks the files and hosts that the call merely names.
         """
-        if judged.asks:
+        if judged.asks or (not dry_run and self._would_stop_at_a_remote(judged)):
             judged = await self.with_foreseen(judged)
         return judged if dry_run or judged.is_denied else await self._with_named(judged)
+
+    def _would_stop_at_a_remote(self, judged: Judged) -> bool:
+        """An allowed `git commit && git push` would run half, and then fail when sent again."""
+        profile = self._isolator.profile_of(judged)
+        return not judged.is_denied and self.remotes.is_any_closed(judged.actions, profile)
 
     async def with_foreseen(self, judged: Judged) -> Judged:
         """Return a call with what it is known to need before it runs, less what is opened."""

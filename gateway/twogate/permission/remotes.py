@@ -6,7 +6,7 @@ from dataclasses import replace
 from twogate.actions.remotes.commands import may_use_remote, uses_of
 from twogate.actions.remotes.uses import Use, Uses
 from twogate.config.settings import Profile
-from twogate.formats.git_url import Direction, change_phrase, parse_git_url
+from twogate.formats.git_url import Direction, GitUrl, change_phrase, parse_git_url
 from twogate.isolation.git_repository import Repositories
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.remote_reach import reaches
@@ -43,7 +43,7 @@ class Remotes:
         def needs_access(use: Use) -> bool:
             url, direction, is_certain = use
             is_open = (direction, str(url)) in profile.access.items()
-            is_open = is_open or reaches(profile, self._writable.checkout, url, direction)
+            is_open = is_open or self._reaches(profile, url, direction)
             return is_certain and not is_open and not self._offers.objection(direction, str(url))
 
         facts: JsonObject = {"deleted_refs": uses.deleted_refs}
@@ -55,20 +55,35 @@ class Remotes:
             facts["needs_access"] = any(map(needs_access, uses.found))
         return facts
 
+    def is_any_closed(self, actions: Sequence[Action], profile: Profile) -> bool:
+        """Whether git must fail as things are. A host that it reaches may take its own login."""
+        return any(
+            not self._reaches(profile, url, direction if url.scheme == "file" else "fetch")
+            for action in actions
+            if action.facts.get("needs_access")
+            for direction, url in _urls(action)
+        )
+
     def needs(self, actions: Sequence[Action], profile: Profile) -> Access:
         """Return the access for the remotes that `foreseen` has found."""
         return Access.of(item for action in actions for item in self._needs(action, profile))
 
     def _needs(self, action: Action, profile: Profile) -> Iterator[tuple[str, str]]:
-        for direction, name in _FACTS.items():
-            for url in filter(None, map(parse_git_url, action.facts.get(name, ()))):
-                # A host that the sandbox reaches may still want the user's credentials.
-                is_own = url.scheme == "file" and reaches(
-                    profile, self._writable.checkout, url, direction
-                )
-                if is_own or self._offers.objection(direction, str(url)):
-                    continue
-                yield direction, str(url)
-                for ref in action.facts.get("deleted_refs", ()) if direction == "push" else ():
-                    if ref.isprintable():
-                        yield "requests", change_phrase("delete", ref, str(url))
+        for direction, url in _urls(action):
+            # A host that the sandbox reaches may still want the user's credentials.
+            is_own = url.scheme == "file" and self._reaches(profile, url, direction)
+            if is_own or self._offers.objection(direction, str(url)):
+                continue
+            yield direction, str(url)
+            for ref in action.facts.get("deleted_refs", ()) if direction == "push" else ():
+                if ref.isprintable():
+                    yield "requests", change_phrase("delete", ref, str(url))
+
+    def _reaches(self, profile: Profile, url: GitUrl, direction: Direction) -> bool:
+        return reaches(profile, self._writable.checkout, url, direction)
+
+
+def _urls(action: Action) -> Iterator[tuple[Direction, GitUrl]]:
+    for direction, name in _FACTS.items():
+        for url in filter(None, map(parse_git_url, action.facts.get(name, ()))):
+            yield direction, url

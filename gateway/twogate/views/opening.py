@@ -19,6 +19,7 @@ OPTIONS = {
     "fetch": "--fetch",
 }
 """The option for each key of `Access` that can last. A push or a request asks each time."""
+PUSH_ASKS = "A push with your credentials asks each time. No grant or opening ends that."
 
 
 def can_last(access: Access) -> Access:

@@ -26,7 +26,7 @@ from twogate.pipeline.gateway import Gateway
 from twogate.stages import Judged
 from twogate.tools.upstream.relay import SCHEMAS
 from twogate.views.action import action_phrase
-from twogate.views.opening import open_line
+from twogate.views.opening import PUSH_ASKS, open_line
 from twogate.workbench.subject import listed_tools
 
 
@@ -83,6 +83,9 @@ async def refuse_if_denied(command: str, settings: Settings) -> None:
 async def still_stopped(command: str, settings: Settings) -> list[str]:
     """Say what keeps the command from running unasked, now that it is granted."""
     rulings = await _rulings([("run_shell_command", {"command": command})], settings)
+    facts = (ruling.action.facts for ruling in rulings)
+    if any(each.get("pushes") and each.get("needs_access") for each in facts):
+        return [PUSH_ASKS]
     return list(dict.fromkeys(_obstacles(rulings)))
 
 

@@ -50,10 +50,10 @@ class _Command:
         for remote in remotes or [self.repository.default_remote(direction)]:
             self.uses.add(self.repository, remote, direction)
 
-    def recursion(self, options: Options, direction: Direction) -> str:
+    def recursion(self, options: Options, subcommand: str) -> str:
         given = [each for each in options.given if each[0].endswith("recurse-submodules")]
         if not given:
-            return self.repository.value(f"{direction}.recursesubmodules", "submodule.recurse")
+            return self.repository.value(f"{subcommand}.recursesubmodules", "submodule.recurse")
         name, value = given[-1]
         return "no" if name.startswith("--no-") else value.text if value else "yes"
 
@@ -82,6 +82,12 @@ def _fetch(command: _Command) -> None:
         command.use(_members(repository, named), "fetch")
     if git_config.is_true(recursion := command.recursion(options, "fetch") or "on-demand"):
         command.uses.add_populated(repository, "fetch", is_certain=recursion != "on-demand")
+
+
+def _pull(command: _Command) -> None:
+    _fetch(command)
+    if git_config.is_true(command.recursion(command.options(_FETCH)[0], "pull")):
+        command.uses.add_updated(command.repository, (), init=False, recursive=True)
 
 
 def _ls_remote(command: _Command) -> None:
@@ -202,6 +208,9 @@ def _submodule(command: _Command) -> None:
             command.uses.add_clone(repository, repository.submodule_url(url), repository.top)
         case ["init", *_]:
             command.lasting.set("submodule.active", ".")
+        case ["foreach", *_]:
+            found = command.uses.populated(repository, recursive=options.has("--recursive"))
+            command.uses.repositories.visited = [inner.top for inner in found]
         case ["update", *paths]:
             command.uses.add_updated(
                 repository,
@@ -233,14 +242,15 @@ def _archive(command: _Command) -> None:
 
 
 _READERS: dict[str, Callable[[_Command], None]] = {
-    **dict.fromkeys(("fetch", "pull"), _fetch),
     **dict.fromkeys(("checkout", "switch"), _switch),
     "archive": _archive,
     "clone": _clone,
     "config": _config,
+    "fetch": _fetch,
     "init": _init,
     "lfs": _lfs,
     "ls-remote": _ls_remote,
+    "pull": _pull,
     "push": _push,
     "remote": _remote,
     "submodule": _submodule,
@@ -280,12 +290,14 @@ def uses_of(action: Action, repositories: Repositories) -> Uses:
         return uses
     options = parse([Arg(text) for text in action.facts["argv"][1:]], examiner.GLOBAL, stop=True)
     folders, directories = texts(options.values("-C")), texts(options.values("--git-dir"))
-    cwd = os.path.join(action.facts["cwd"] or "", *folders)
-    if not os.path.isabs(cwd) or any(map(is_unknown, (*folders, *directories))):
-        uses.is_settled = may_use_remote(action)
-        return uses
-    directory = os.path.realpath(os.path.join(cwd, directories[-1])) if directories else None
-    lasting = repositories.around(cwd, directory)
-    given = lasting.given(texts(options.values("-c")))
-    _READERS[words[0]](_Command(uses, words[1:], cwd, given, lasting))
+    # What `git submodule foreach` runs has no one folder.
+    starts = [action.facts["cwd"]] if action.facts["cwd"] else repositories.visited or [""]
+    for cwd in dict.fromkeys(os.path.join(start, *folders) for start in starts):
+        if not os.path.isabs(cwd) or any(map(is_unknown, (*folders, *directories))):
+            uses.is_settled = may_use_remote(action)
+            break
+        directory = os.path.realpath(os.path.join(cwd, directories[-1])) if directories else None
+        lasting = repositories.around(cwd, directory)
+        given = lasting.given(texts(options.values("-c")))
+        _READERS[words[0]](_Command(uses, words[1:], cwd, given, lasting))
     return uses

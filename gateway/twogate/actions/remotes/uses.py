@@ -57,11 +57,15 @@ class Uses:
         self, repository: Repository, direction: Direction, *, is_certain: bool
     ) -> None:
         """Add the remote of each submodule that is checked out, at any depth."""
+        for inner in self.populated(repository, recursive=True):
+            self.add(inner, inner.default_remote(direction), direction, is_certain=is_certain)
+
+    def populated(self, repository: Repository, *, recursive: bool) -> Iterator[Repository]:
+        """Yield each submodule that is checked out."""
         for _, folder in self._submodules(repository):
             if os.path.lexists(f"{folder}/.git"):
-                inner = self.repositories.around(folder)
-                self.add(inner, inner.default_remote(direction), direction, is_certain=is_certain)
-                self.add_populated(inner, direction, is_certain=is_certain)
+                yield (inner := self.repositories.around(folder))
+                yield from self.populated(inner, recursive=True) if recursive else ()
 
     def add_updated(
         self, repository: Repository, paths: Sequence[str], *, init: bool, recursive: bool

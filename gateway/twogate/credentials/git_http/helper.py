@@ -4,11 +4,9 @@ import os
 
 from twogate.credentials import remote_access
 from twogate.credentials.git_http.logins import PLACEHOLDER
-from twogate.isolation import egress
 from twogate.isolation.git_wishes import wished_for
 from twogate.isolation.remote_reach import is_own_port
 from twogate.isolation.requests.request import Request
-from twogate.model import Access, Blocked
 
 
 async def serve(request: Request) -> int:
@@ -20,10 +18,7 @@ async def serve(request: Request) -> int:
         # git-lfs sends nothing without a login, once it has learnt that the server wants one.
         await request.write(os.fsencode("username={}\npassword={}\n".format(*PLACEHOLDER)))
     elif not is_own_port(url.host, url.port_or_usual):
-        target, access = egress.endpoint(url.host, url.port_or_usual), [(direction, str(url))]
-        requester.report(
-            Blocked("network", target, direction, "proxy", lifted_by=Access.of(access))
-        )
+        requester.report(remote_access.block_of(url, direction))
         # Otherwise the command's own helpers have their turn.
         if any(terminal):
             await request.write_error(os.fsencode(f"twogate: {url} needs the user's login\n"))

@@ -45,12 +45,10 @@ def repository_at(origin: GitUrl, operation_path: str) -> GitUrl:
     return replace(origin, path=operation_path.removesuffix("/info/lfs"))
 
 
-def closed(request: Request, url: GitUrl, direction: Direction, why: str = "") -> Exception:
+def closed(url: GitUrl, direction: Direction, why: str = "") -> Exception:
     """Return the error for a remote that needs a person's yes."""
-    block = Blocked("network", request.endpoint, direction, "proxy")
-    verb = "push to" if direction == "push" else "fetch from"
-    lifted = replace(block, lifted_by=Access.of([(direction, str(url))]))
-    return RefusedRequestError(f"{why}this command may not {verb} {url}", lifted)
+    text = why + remote_access.why_closed(url, direction)
+    return RefusedRequestError(text, remote_access.block_of(url, direction))
 
 
 def _nearness(address: egress.Address) -> int:
@@ -103,7 +101,7 @@ class Remote:
         if url is None or replace(url, path="") in self._own:
             raise GatewayError(f"{self._url} redirects to a URL that is malformed, or not private")
         if not remote_access.has_access(request.requester, url, direction):
-            raise closed(request, url, direction, f"{self._url} has moved, and ")
+            raise closed(url, direction, f"{self._url} has moved, and ")
         reply = Reply.of(307, b"")
         reply.headers.set("Location", str(place) + operation.suffix)
         return reply

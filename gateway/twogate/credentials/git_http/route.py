@@ -60,7 +60,7 @@ class OtherRemotes(Route):
         direction = (await _directions(request, operation))[0]
         url = repository_at(origin_of(request.origin), quote(operation.base, "/~@:+,="))
         if direction == "push" or not await _is_in_reach(request):
-            raise closed(request, url, direction)
+            raise closed(url, direction)
         # A public repository needs no yes. For a private one, git will now ask its helper.
         server = (await self._calls.of(request.requester)).anonymous(url)
         return await server.send(request, request.origin + request.target, [*request.headers])
@@ -94,7 +94,7 @@ class GitRoute(Route):
         directions = await _directions(request, operation)
         if (found := next(_approved(request, operation, *directions), None)) is None:
             _, url, _ = next(_approved(request, operation, "fetch", "push"))
-            raise closed(request, url, directions[0])
+            raise closed(url, directions[0])
         direction, url, path = found
         if operation.kind == "push" and (rejection := await rejection_of(request, url)):
             return rejection
@@ -109,7 +109,7 @@ class GitRoute(Route):
             raise GatewayError("that LFS transfer has expired; run the command again")
         url, direction = ticket.remote, ticket.direction
         if not remote_access.has_access(request.requester, url, direction):
-            raise closed(request, url, direction)
+            raise closed(url, direction)
         if ticket.method == request.method and not rest:
             server = ticket.server
             remote = await self._remote(request.requester, server or url, has_login=not server)
@@ -118,7 +118,7 @@ class GitRoute(Route):
         if not (ticket.method == tickets.API and operation and operation.is_lfs) or operation.base:
             raise GatewayError("that is not what the LFS server has offered")
         if direction not in (needed := await _directions(request, operation)):
-            raise closed(request, url, needed[0])
+            raise closed(url, needed[0])
         server = replace(origin_of(ticket.href), path=urlsplit(ticket.href).path.rstrip("/"))
         remote = await self._remote(request.requester, server, has_login=False)
         request.headers.remove("authorization", *(name for name, _ in ticket.headers))

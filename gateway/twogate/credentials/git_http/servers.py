@@ -116,9 +116,7 @@ class UsersServer(Server):
             # If the body is too large to be sent again, the program's own next try has the login.
             login = await logins.untried(tried, reply.headers.get("www-authenticate"))
             if not (login and request.can_resend):
-                return self._unauthorized(
-                    request,
-                )
+                return self._unauthorized(request)
             tried.append(login)
 
     def _dressed(

@@ -23,7 +23,7 @@ from twogate.pipeline.own_tool import OwnTool
 from twogate.stages import Admitted, Judged
 from twogate.views.access import access_phrases
 from twogate.views.action import action_phrase
-from twogate.views.opening import can_last
+from twogate.views.opening import PUSH_ASKS, can_last
 
 _MOST = 5
 _UNCONFINED = "outside Twogate's sandbox (profile 'none')"
@@ -49,7 +49,7 @@ async def question(gateway: Gateway, event: Event, admitted: Admitted) -> str:
         listed = "; ".join(opened[:_MOST]) + f"; and {len(opened) - _MOST} more" * (
             len(opened) > _MOST
         )
-        lines.append(f"With `twogate open`, it may also: {visible(listed)}.")
+        lines.append(f"Since you opened that, it may also: {visible(listed)}.")
     remedies = await _remedies(gateway, event, admitted)
     return "\n".join([*lines, *remedies])
 
@@ -77,9 +77,12 @@ async def _remedies(gateway: Gateway, event: Event, judged: Judged) -> list[str]
     call, tool, verdict, opening = judged.call, judged.tool, judged.verdict, judged.open_line
     for_access = (MORE_ACCESS, *(judged.asking_for_access if opening else ()))
     rules = [rule for rule in verdict.rules if rule not in for_access]
-    lines = list(dict.fromkeys(map(_remedy_for_rule, rules[:_MOST])))
-    if rules and (config := gateway.settings.file) and is_being_written(config):
-        lines.append(EDIT_NEEDS_TRUST)
+    if judged.access.push:
+        lines = [PUSH_ASKS]  # whatever becomes of the rules
+    else:
+        lines = list(dict.fromkeys(map(_remedy_for_rule, rules[:_MOST])))
+        if rules and (config := gateway.settings.file) and is_being_written(config):
+            lines.append(EDIT_NEEDS_TRUST)
     # A grant widens `policy.default`. It does not outweigh a rule that asks. And a call that no
     # longer asks gains no access, so the grant is of use only if all of that can be opened.
     is_all_open = not judged.access or (opening and can_last(judged.access) == judged.access)
@@ -88,7 +91,7 @@ async def _remedies(gateway: Gateway, event: Event, judged: Judged) -> list[str]
     if steps and is_all_open and not rules:
         lines.append(f"To stop being asked: {' && '.join(steps)}")
     elif opening:
-        lines.append(f"To open that for good: {opening}")
+        lines.append(f"To open {'that' if is_all_open else 'part of that'} for good: {opening}")
     if verdict.by != "handler" and await _is_own_sandbox_the_cause(gateway, event, call, tool):
         lines.append(
             "This asks only because the agent's own sandbox keeps Twogate's from being enforced. "
@@ -127,7 +130,8 @@ def _remedy_for_rule(rule: Rule) -> str:
         return f"{asks} To end that, change the rule in the agent's own settings."
     if rule.id not in rule_ids():
         return f"{asks} To end that, change the rule in your policy."
-    loss = f" The command then no longer gets profile '{rule.profile}'." if rule.profile else ""
+    lost = f"profile '{rule.profile}'" if rule.profile else "that access" if rule.access else None
+    loss = f" The command then no longer gets {lost}." if lost else ""
     return f"{asks} To end that, list {rule.id} under `policy.disable` in twogate.yaml.{loss}"
 
 

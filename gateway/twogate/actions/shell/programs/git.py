@@ -229,7 +229,8 @@ def _local(call: Invocation, name: str, args: list[Arg]) -> bool:
         verb = "".join(texts(options.operands[:1]))
         # `git stash -p list` stashes.
         in_order = name == "remote" or not verb or args[0].text == verb
-        _contents(call, name, options)
+        if name != "remote":  # which only notes down a folder that it is given
+            _contents(call, name, options)
         return verb in _LISTS_BY_VERB[name] and in_order and options.all_known
     if name == "config":
         return _gets_public_setting(args)
