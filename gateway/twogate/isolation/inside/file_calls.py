@@ -184,7 +184,8 @@ class FileCalls:
         elif names[0][0] == "remove":
             self._new_secrets.before_removal(names[0][1])
         if (error := self._broker.change(name, arguments, [path for _, path in names])) is not None:
-            self._replaced.forget(names[0][1])
+            if not error:  # or else git must still be able to remove its lock
+                self._replaced.forget(names[0][1])
             kernel.fail_syscall(pid, error)
             return None
         for operation, real in names:
