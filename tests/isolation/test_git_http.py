@@ -146,7 +146,9 @@ def test_a_rule_sees_the_refs_of_a_push_however_it_is_sent(project):
     script = (
         f"{post} @packed -H 'Content-Encoding: gzip'; {post} @plain -H 'Transfer-Encoding: chunked'"
     )
-    assert project.works(script, push=[url]).count("ng refs/heads/kept") == 2
+    result = project.run(script, push=[url])
+    assert output(result).count("ng refs/heads/kept") == 2
+    assert blocks(result) == [("network", url, "policy")]
     assert project.head("kept") == ""
     assert project.head() != site.outside("git rev-parse HEAD")
 
@@ -184,12 +186,17 @@ def test_a_login_in_the_projects_config_stays_outside_and_outlasts_gits_edits(pr
     before = (site.ws / ".git/config").read_text()
     script = f"""
         git push -qu origin main:topic; git config pull.rebase true; git config branch.main.merge
-        sed 's/^\\turl = /[user]\\nname = a\\\\\\n&/' .git/config >.git/config.lock
-        python3 -c "import os; os.rename('.git/config.lock', '.git/config')" 2>/dev/null || true
-        rm -f .git/config.lock; git remote rename origin home; git remote get-url home
+        set -C  # as git does, since only a lock that is made exclusively is the command's own
+        for edit in 's/^\\turl = /[user]\\nname = a\\\\\\n&/' 's/^\\t# Twogate/[user]\\n&/'; do
+            sed "$edit" .git/config >.git/config.lock
+            python3 -c "import os; os.rename('.git/config.lock', '.git/config')" 2>/dev/null || :
+            rm -f .git/config.lock
+        done
+        git remote rename origin home; git remote get-url home
         {SEARCH} >found 2>&1 || true
     """
-    assert project.works(script, push=[url]).split()[:2] == ["refs/heads/topic", url]
+    result = project.run(script, push=[url])
+    assert (result["status"], output(result).split()) == ("ok", ["refs/heads/topic", url])
     after = (site.ws / ".git/config").read_text()
     assert after.startswith(before.replace("origin", "home"))
     assert site.outside("git config pull.rebase; git config user.name") == "true\nPat\n"

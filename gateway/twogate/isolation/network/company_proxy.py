@@ -91,6 +91,8 @@ class CompanyProxies:
     """Each registry's host, with its package manager's own."""
     spare: CompanyProxy | None = None
     """A package manager's own, for the other hosts where no variable names one."""
+    exempt: str = ""
+    """The value of NO_PROXY."""
 
     @classmethod
     def of_variables(cls, env: Mapping[str, str]) -> "CompanyProxies":
@@ -99,7 +101,7 @@ class CompanyProxies:
 
         urls = (first(name, "all_proxy") for name in ("https_proxy", "http_proxy"))
         secure, plain = (CompanyProxy.at(url, first("no_proxy")) for url in urls)
-        return cls(secure, plain)
+        return cls(secure, plain, exempt=first("no_proxy"))
 
     def add(self, proxy: CompanyProxy | None, registries: Iterable[HostRule]) -> None:
         self.spare = self.spare or proxy

@@ -29,6 +29,15 @@ class Onward:
     roots: Roots | None = None
     """For a proxy that is itself reached by TLS."""
 
+    def by(self, url: str | None) -> "Onward":
+        """Return the way through the proxy at a URL: "" for none, and None for the usual ones."""
+        if url is None:
+            return self
+        proxy = CompanyProxy.at(url, self.proxies.exempt)
+        if url and proxy is None:
+            raise bad_gateway("the proxy that the user's settings name is no HTTP or SOCKS5 URL")
+        return Onward(CompanyProxies(proxy, proxy), self.roots)
+
     async def reachable(self, rules: Sequence[HostRule], target: Target) -> list[egress.Address]:
         """Do as `egress.reachable`, but let `*` lead to nothing behind a company's proxy."""
         proxy, named = self.proxies.for_target(target), [each for each in rules if each.host != "*"]

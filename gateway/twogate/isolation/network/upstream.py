@@ -17,7 +17,7 @@ from twogate.isolation.network.proxy_messages import Target, end_to_end
 from twogate.isolation.network.roots import Roots
 from twogate.isolation.network.tls import secured
 
-_Key = tuple[Target, ssl.SSLContext | None, bool]
+_Key = tuple[Target, ssl.SSLContext | None, bool, str | None]
 _MOST_IDLE, _IDLE_FOR = 64, 30.0
 
 
@@ -29,14 +29,19 @@ class Connections:
         self._idle: dict[Peer, tuple[_Key, float]] = {}
 
     async def open(
-        self, target: Target, addresses: onward.Addresses, tls: ssl.SSLContext | None = None
+        self,
+        target: Target,
+        addresses: onward.Addresses,
+        tls: ssl.SSLContext | None = None,
+        proxy: str | None = None,
     ) -> Stream:
         """Return a new connection, with TLS if the scheme says so. Raises AnswerError."""
+        way = self._onward.by(proxy)
         if target.scheme != "https":
-            return await self._onward.connect(target, addresses)
+            return await way.connect(target, addresses)
         tls = tls or await asyncio.to_thread(lambda: self.roots.context)
         with contextlib.ExitStack() as on_failure:
-            stream = await self._onward.connect(target, addresses)
+            stream = await way.connect(target, addresses)
             on_failure.callback(stream[1].close)
             try:
                 stream = await secured(stream, tls, server=target.host)
@@ -92,14 +97,15 @@ class Sending:
             named = functools.partial(egress.named_by_user, aim.target.host, aim.target.port)
             self._target, self.addresses = aim.target, aim.addresses or named
             self.is_routed = aim.addresses is None
-        key = (self._target, tls, self.is_routed)
+        proxy = aim.proxy if aim else None
+        key = (self._target, tls, self.is_routed, proxy)
         # An idle connection may have been closed, and only a read can safely be tried twice.
         is_read = request.method in ("GET", "HEAD") and not await request.body_start(1)
         if is_read and (server := self._connections.take(key)):
             with contextlib.suppress(OSError, h11.ProtocolError):
                 return await self._try(request, key, server)
             await self.end()
-        stream = await self._connections.open(self._target, self.addresses, tls)
+        stream = await self._connections.open(self._target, self.addresses, tls, proxy)
         try:
             return await self._try(request, key, Peer(h11.CLIENT, stream))
         except (OSError, h11.ProtocolError) as error:
