@@ -17,6 +17,7 @@ from twogate.isolation.held.hook_needs import is_needed
 from twogate.isolation.held.repositories import Repositories
 from twogate.isolation.held.shadows import Shadows
 from twogate.isolation.inside import view
+from twogate.isolation.offers import Offers
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.plan.layout import Layout
 from twogate.isolation.plan.user_git import local_config
@@ -31,9 +32,14 @@ class Broker:
     """Answers the requests of one workspace's observers. See `inside.broker` for their end."""
 
     def __init__(
-        self, workspace: str, shadows: Shadows, writable: WritableFolders, protected: Protected
+        self,
+        workspace: str,
+        shadows: Shadows,
+        writable: WritableFolders,
+        protected: Protected,
+        offers: Offers,
     ) -> None:
-        self._workspace, self._shadows = workspace, shadows
+        self._workspace, self._shadows, self._offers = workspace, shadows, offers
         self._writable, self._protected = writable, protected
         self.refused: dict[str, list[Change]] = {}
         """For each config, what the edits that were refused would have needed a yes for."""
@@ -74,6 +80,9 @@ class Broker:
 
     def _judge_hook(self, layout: Layout, path: str, source: str) -> int | None:
         hook, _, command = source.partition("\0")
+        # No yes gives a credential, so a test that merely tries one would stop git for good.
+        if self._offers.objection("read", path):
+            command = ""
         if not is_needed(layout, self._workspace, path, hook, command):
             return None
         self.failed_hooks[path] = os.path.basename(hook)

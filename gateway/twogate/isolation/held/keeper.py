@@ -12,6 +12,7 @@ from twogate.isolation.held import forecast
 from twogate.isolation.held.broker import Broker
 from twogate.isolation.held.change import Change
 from twogate.isolation.held.shadows import Shadows
+from twogate.isolation.offers import Offers
 from twogate.isolation.paths import WritableFolders
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
@@ -30,7 +31,8 @@ class Keeper:
     ) -> None:
         self._workspace, workspace = str(settings.workspace), writable.checkout
         self.shadows = Shadows(workspace, settings.state_dir, secrets, protected)
-        self.broker = Broker(workspace, self.shadows, writable, protected)
+        offers = Offers(secrets, protected)
+        self.broker = Broker(workspace, self.shadows, writable, protected, offers)
         self._forecast = forecast.Forecast(workspace, self.shadows, writable)
         self._running = 0
         self._held: set[Change] = set()
