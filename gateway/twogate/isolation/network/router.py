@@ -107,6 +107,7 @@ class Router:
 
 
 async def _routed(route: Route, request: Request) -> Reply:
+    is_told = False
     try:
         if request.method in ("TRACE", "TRACK"):
             raise AnswerError(405, f"{request.method} would send a credential back")
@@ -114,13 +115,16 @@ async def _routed(route: Route, request: Request) -> Reply:
     except RefusedRequestError as refusal:
         request.requester.report(refusal.block)
         status, text = 403, f"the sandbox blocked {refusal.block.target}: {refusal}"
+        # The block of a git remote says all of this already.
+        if is_told := refusal.block.rule in ("fetch", "push"):
+            text = str(refusal)
     except InputError as error:
         status, text = 400, str(error)
     except TwogateError as error:
         status, text = 502, str(error)
     except (OSError, h11.ProtocolError) as error:
         raise bad_gateway(f"the exchange with {request.endpoint} broke off") from error
-    if (call := request.requester.call) and len(call.notes) < _MOST_NOTES:
+    if (call := request.requester.call) and not is_told and len(call.notes) < _MOST_NOTES:
         note = visible(shorten(f"{text[0].upper()}{text[1:]}.", 1000))
         call.notes.extend({note}.difference(call.notes))
     if request.can_resend:
