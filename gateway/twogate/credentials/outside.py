@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple
 
 from twogate.errors import GatewayError
@@ -78,6 +78,25 @@ class Outside:
             raise GatewayError(f"the agent can write {name}, so it is not run outside the sandbox")
         return path
 
+    @contextlib.asynccontextmanager
+    async def started(
+        self, argv: Sequence[str], streams: tuple[int, int, int], env: Mapping[str, str]
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Start a program with no terminal, and end it afterwards. `env` adds to the variables."""
+        process = await asyncio.create_subprocess_exec(
+            *(self.program(argv[0]), *argv[1:]),
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            cwd="/",
+            env={**self.env, **env},
+            start_new_session=True,
+        )
+        try:
+            yield process
+        finally:
+            await _stop(process)
+
     async def run(
         self,
         argv: Sequence[str],
@@ -86,10 +105,7 @@ class Outside:
         within: float,
         env: Mapping[str, str] | None = None,
     ) -> Ended:
-        """Run a program with no terminal, on this input. `env` adds to the variables.
-
-        After `within` seconds it is killed, and TimeoutError is raised.
-        """
+        """Run a program on this input. After `within` seconds it is ended, with TimeoutError."""
         output, errors = bytearray(), bytearray()
 
         def pipe_to(kept: bytearray) -> "contextlib.closing[OutputPipe]":
@@ -99,23 +115,24 @@ class Outside:
 
         # asyncio's own pipes would wait for a daemon that the program starts, as gpg does.
         with pipe_to(output) as first, pipe_to(errors) as second:
-            process = await asyncio.create_subprocess_exec(
-                *(self.program(argv[0]), *argv[1:]),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=first.writer,
-                stderr=second.writer,
-                cwd="/",
-                env={**self.env, **(env or {})},
-                start_new_session=True,
-            )
-            try:
+            streams = (asyncio.subprocess.PIPE, first.writer, second.writer)
+            async with self.started(argv, streams, env or {}) as process:
                 assert process.stdin is not None
                 process.stdin.write(data)
                 process.stdin.close()
                 status = await asyncio.wait_for(process.wait(), within)
-            finally:
-                if process.returncode is None:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
-                    await process.wait()
         return Ended(status, bytes(output), bytes(errors))
+
+
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    """End it with its group, if it still runs. git removes its lock files if it is asked first."""
+    if process.returncode is not None:
+        return
+    try:
+        with contextlib.suppress(ProcessLookupError, TimeoutError):
+            os.killpg(process.pid, signal.SIGTERM)
+            await asyncio.wait_for(process.wait(), 1)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    await process.wait()

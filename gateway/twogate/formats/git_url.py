@@ -7,6 +7,12 @@ from typing import Literal, TypeAlias
 from urllib.parse import unquote
 
 Direction: TypeAlias = Literal["fetch", "push"]
+SERVICES: dict[str, Direction] = {
+    "git-upload-pack": "fetch",
+    "git-upload-archive": "fetch",
+    "git-receive-pack": "push",
+}
+"""The programs that git runs at a remote."""
 
 _PORTS = {"http": 80, "https": 443, "git": 9418}
 _SSH = ("ssh", "git+ssh", "ssh+git")
@@ -100,6 +106,11 @@ def _folder(path: str, cwd: str | None) -> GitUrl | None:
 
 def is_repository(path: str) -> bool:
     return any(os.path.lexists(f"{path}/{name}") for name in (".git", "HEAD"))
+
+
+def git_directory_in(folder: str) -> str:
+    """Return a remote folder's `.git`, or the folder if it is bare. No `.git` file is followed."""
+    return f"{folder}/.git" if os.path.lexists(f"{folder}/.git") else folder
 
 
 def _host_and_port(found: re.Match[str]) -> tuple[str, int | None]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from twogate.config.settings import Profile
 from twogate.credentials.outside import Outside
 from twogate.credentials.remote_access import has_access, refusal
-from twogate.credentials.remotes.relay import DIRECTIONS, protocol, relay, relay_to_program
-from twogate.formats.git_url import Direction, GitUrl, is_repository, parse_git_url
+from twogate.credentials.remotes.relay import protocol, relay, relay_to_program
+from twogate.formats.git_url import SERVICES, Direction, GitUrl, is_repository, parse_git_url
 from twogate.isolation import git, git_config, once_writable
 from twogate.isolation.inside import view
 from twogate.isolation.plan.user_git.scripts import paths_in
@@ -27,9 +27,9 @@ _NOBODY = Caller(Principal("remotes"), "remotes")
 
 async def serve(request: Request) -> int:
     service, *arguments = request.arguments
-    if service not in DIRECTIONS:
+    if service not in SERVICES:
         raise DeclinedError("there is no such service")
-    requester, direction = request.requester, DIRECTIONS[service]
+    requester, direction = request.requester, SERVICES[service]
     start = ["git", service.removeprefix("git-")]
     url = await in_thread(_host_repository, request, arguments, direction)
     if url is None:
@@ -90,7 +90,7 @@ def _obeyed(folder: str, directory: str) -> Iterator[str]:
 async def _serve_confined(request: Request, url: GitUrl, service: str, argv: list[str]) -> int:
     """Serve it in a sandbox of its own, which has the caller's folders and that one."""
     requester, folder = request.requester, Path(url.path)
-    callers, is_push = requester.spec.profile, DIRECTIONS[service] == "push"
+    callers, is_push = requester.spec.profile, SERVICES[service] == "push"
     profile = Profile(
         "remote",
         writes_workspace=callers.writes_workspace,

@@ -7,7 +7,7 @@ import re
 import stat
 
 from twogate.credentials.remote_access import refusal
-from twogate.formats.git_url import GitUrl
+from twogate.formats.git_url import GitUrl, git_directory_in
 from twogate.isolation import git
 from twogate.isolation.paths import opened, parent_of
 from twogate.isolation.requests.request import DeclinedError, Request
@@ -15,23 +15,26 @@ from twogate.isolation.sandbox.pipes import write_all
 from twogate.threads import in_thread
 
 _CHUNK = 1 << 20
+_NAME = re.compile("[0-9a-f]{64}")
 
 
 async def serve(request: Request) -> int:
     match request.arguments:
-        case [folder, "upload" | "download" as event, name] if re.fullmatch("[0-9a-f]{64}", name):
+        case [folder, "upload" | "download" as event, name] if _is_object(folder, name):
             url = GitUrl("file", folder)
         case _:
             raise DeclinedError("the request is malformed")
-    if not os.path.isabs(folder) or not folder.isprintable():
-        raise DeclinedError("the request is malformed")
     if why := refusal(request.requester, url, "push" if event == "upload" else "fetch"):
         raise DeclinedError(why)
     # No link or `.git` file is followed, since the agent may have written this folder.
-    directory = f"{folder}/.git" if os.path.lexists(f"{folder}/.git") else folder
+    directory = git_directory_in(folder)
     path = f"{directory}/lfs/objects/{name[:2]}/{name[2:4]}/{name}"
     await (_store(request, path, directory) if event == "upload" else _send(request, path))
     return 0
+
+
+def _is_object(folder: str, name: str) -> bool:
+    return os.path.isabs(folder) and folder.isprintable() and bool(_NAME.fullmatch(name))
 
 
 async def _send(request: Request, path: str) -> None:

@@ -4,23 +4,18 @@ import asyncio
 import contextlib
 import os
 import re
-import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from twogate.credentials.outside import Outside
 from twogate.credentials.pushes import push_refusal
 from twogate.formats.git_packets import FLUSH, Push, read_push
-from twogate.formats.git_url import Direction, GitUrl
+from twogate.formats.git_url import GitUrl
+from twogate.isolation.network.peers import Reader, Writer
 from twogate.isolation.requests.request import DeclinedError, Request
 from twogate.isolation.sandbox.pipes import OutputPipe, streams
 from twogate.masking.truncation import ClippedOutput
 
-DIRECTIONS: dict[str, Direction] = {
-    "git-upload-pack": "fetch",
-    "git-upload-archive": "fetch",
-    "git-receive-pack": "push",
-}
 _CHUNK, _MOST_ERRORS = 1 << 18, 16_000
 
 
@@ -31,11 +26,7 @@ def protocol(request: Request) -> dict[str, str]:
 
 
 async def relay(
-    request: Request,
-    url: GitUrl,
-    service: str,
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
+    request: Request, url: GitUrl, service: str, reader: Reader, writer: Writer
 ) -> None:
     """Pass both streams on, until the remote's has ended."""
     answering = asyncio.create_task(_to_git(reader, request))
@@ -75,12 +66,12 @@ async def _reject(request: Request, push: Push, reason: str) -> None:
         pass
 
 
-async def _to_git(reader: asyncio.StreamReader, request: Request) -> None:
+async def _to_git(reader: Reader, request: Request) -> None:
     while data := await reader.read(_CHUNK):
         await request.write(data)
 
 
-async def _to_remote(request: Request, writer: asyncio.StreamWriter) -> None:
+async def _to_remote(request: Request, writer: Writer) -> None:
     with contextlib.suppress(ConnectionError):
         while data := await request.stdin.read(_CHUNK):
             writer.write(data)
@@ -88,7 +79,7 @@ async def _to_remote(request: Request, writer: asyncio.StreamWriter) -> None:
     _end(writer)
 
 
-def _end(writer: asyncio.StreamWriter, last: bytes = b"") -> None:
+def _end(writer: Writer, last: bytes = b"") -> None:
     if not writer.is_closing():
         with contextlib.suppress(OSError):
             writer.write(last)
@@ -100,38 +91,19 @@ async def relay_to_program(
 ) -> int:
     """Relay to a program of the user's, which has no terminal. Return its exit status."""
     outside, errors = Outside(request.requester), ClippedOutput(_MOST_ERRORS)
-    program = outside.program(argv[0])
     (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
-    # asyncio's own pipes would wait for a connection that ssh keeps for later use.
-    with contextlib.closing(OutputPipe(errors.add)) as pipe, contextlib.ExitStack() as ours:
+    async with contextlib.AsyncExitStack() as ours:
         with contextlib.ExitStack() as theirs:
             theirs.callback(os.close, its_input)
             theirs.callback(os.close, its_output)
+            # asyncio's own pipes would wait for a connection that ssh keeps for later use.
+            pipe = ours.enter_context(contextlib.closing(OutputPipe(errors.add)))
             reader, writer = await streams(from_it, to_it)
             ours.callback(writer.close)
-            process = await asyncio.create_subprocess_exec(
-                *(program, *argv[1:]),
-                stdin=its_input,
-                stdout=its_output,
-                stderr=pipe.writer,
-                cwd="/",
-                env={**outside.env, **protocol(request), **env},
-                start_new_session=True,
-            )
-        try:
-            await relay(request, url, service, reader, writer)
-            writer.close()
-            status = await process.wait()
-        finally:
-            await _stop(process)
+            its_ends, variables = (its_input, its_output, pipe.writer), {**protocol(request), **env}
+            process = await ours.enter_async_context(outside.started(argv, its_ends, variables))
+        await relay(request, url, service, reader, writer)
+        writer.close()
+        status = await process.wait()
     await request.write_error(errors.text().encode(errors="replace"))
     return status
-
-
-async def _stop(process: asyncio.subprocess.Process) -> None:
-    """End it, if it still runs. git removes its lock files if it is asked first."""
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, TimeoutError):
-                os.killpg(process.pid, number)
-                await asyncio.wait_for(process.wait(), 1)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from twogate.credentials.git_http.tickets import for_ssh
 from twogate.credentials.outside import Outside
 from twogate.credentials.remote_access import has_access, refusal
-from twogate.credentials.remotes.relay import DIRECTIONS, relay_to_program
+from twogate.credentials.remotes.relay import relay_to_program
 from twogate.credentials.remotes.ssh_command import NO_QUESTIONS, ssh_command
 from twogate.credentials.user_config import UserConfig, user_config
-from twogate.formats.git_url import Direction, GitUrl, over_ssh
+from twogate.formats.git_url import SERVICES, Direction, GitUrl, over_ssh
 from twogate.isolation.remote_reach import has_file
 from twogate.isolation.requests.request import DeclinedError, Request
 
@@ -20,7 +20,7 @@ _OPTIONS = "1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w
 _OF_GIT = re.compile(r"(.*?(upload-pack|upload-archive|receive-pack)[^']*) '(.*)'")
 _OF_LFS = re.compile(r"(git-lfs-(?:authenticate|transfer)) (.+) (download|upload)")
 _SSH_FAILED, _ANSWER_WITHIN = 255, 120
-_NO_QUESTIONS = (
+_WHY_IT_MAY_FAIL = (
     b"twogate: ssh runs for you outside the sandbox, where it cannot ask for a passphrase or about "
     b"a new host key. If that is the cause, ask the user to run ssh-add, or to connect once.\n"
 )
@@ -52,7 +52,7 @@ async def serve(request: Request) -> int:
         return await _authenticate(request, wish, argv)
     status = await relay_to_program(request, wish.url, wish.service, argv, NO_QUESTIONS)
     if status == _SSH_FAILED:
-        await request.write_error(_NO_QUESTIONS)
+        await request.write_error(_WHY_IT_MAY_FAIL)
     return status
 
 
@@ -71,7 +71,7 @@ def _wish(request: Request, options: dict[str, str], operands: list[str]) -> _Wi
     direction: Direction
     if found := _OF_GIT.fullmatch(command):
         service, paths = f"git-{found[2]}", [re.sub(r"'\\(['!])'", r"\1", found[3])]
-        direction = DIRECTIONS[service]
+        direction = SERVICES[service]
     elif found := _OF_LFS.fullmatch(command):
         # Some versions of git-lfs drop the first slash.
         service, paths = found[1], [found[2], f"/{found[2]}", found[2].removeprefix("/")]
@@ -97,7 +97,7 @@ def _has_own_key(request: Request, options: list[tuple[str, str]]) -> bool:
 
 def _remote_command(wish: _Wish, config: UserConfig) -> str:
     path = wish.url.path
-    if wish.service not in DIRECTIONS:
+    if wish.service not in SERVICES:
         word = path if re.fullmatch(r"[\w./~@+-]+", path) else shlex.quote(path)
         return f"{wish.service} {word} {'upload' if wish.direction == 'push' else 'download'}"
     key = f"remote.*.{wish.service.removeprefix('git-').replace('-', '')}"

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from twogate.config.settings import Profile
-from twogate.formats.git_url import is_repository, parse_git_url
+from twogate.formats.git_url import SERVICES, git_directory_in, is_repository, parse_git_url
 from twogate.isolation import plan_inputs
 from twogate.isolation.git_config import Entry, entry_of
 from twogate.isolation.inside import view
@@ -25,7 +25,6 @@ from twogate.isolation.plan.user_git.launcher import launcher
 PROGRAMS = f"{OWN_FILES}/git-core"
 DIRECT = f"{PROGRAMS}/twogate-direct"
 _SSH_KEYS = re.compile(r".*/\.ssh(/(?!config$|known_hosts|.*\.pub$).+)?")
-_SERVICES = ("git-upload-pack", "git-upload-archive", "git-receive-pack")
 # `git clone` wants to see a repository, and copies no files of a shallow one. Any other command
 # stops at the extension, where it would otherwise report an empty repository.
 _STAND_IN = {
@@ -55,8 +54,7 @@ def add_transports(layout: Layout, profile: Profile, root: Path) -> None:
         layout.env |= {"GIT_SSH_COMMAND": f"{PROGRAMS}/ssh", "GIT_SSH_VARIANT": "ssh"}
     if not profile.host_network or any(url.scheme == "git" for url in remotes):
         layout.env["GIT_PROXY_COMMAND"] = f"{PROGRAMS}/twogate-daemon"
-    for path in _folders(profile):
-        place = f"{path}/.git" if os.path.lexists(f"{path}/.git") else path
+    for place in map(git_directory_in, _folders(profile)):
         has_mounts = any(view.within(other, place) for other in layout.mounts)
         if layout.kind_at(place) in (view.ABSENT, view.PRIVATE) and not has_mounts:
             layout.mounts[place] = _mount(folder / "repository")
@@ -96,7 +94,7 @@ def _real_programs(named: str | None, search_path: str | None) -> str | None:
 @functools.cache
 def _scripts(*, with_ssh: bool) -> dict[str, str]:
     return {
-        **{name: launcher("folder", name) for name in _SERVICES},
+        **{name: launcher("folder", name) for name in SERVICES},
         **({"ssh": launcher("ssh")} if with_ssh else {}),
         "twogate-daemon": launcher("daemon"),
         "twogate-direct": launcher(module="direct"),
@@ -107,12 +105,8 @@ def _scripts(*, with_ssh: bool) -> dict[str, str]:
 def _written(root: Path, real: str | None, *, with_ssh: bool) -> Path:
     """Return the host's folder, which is made once for each version of git and of Twogate."""
     scripts = _scripts(with_ssh=with_ssh)
-    identity = (
-        real,
-        real and os.path.isdir(real) and os.stat(real).st_mtime_ns,
-        scripts,
-        _STAND_IN,
-    )
+    changed = real and os.path.isdir(real) and os.stat(real).st_mtime_ns
+    identity = (real, changed, scripts, _STAND_IN)
     folder = root / f"transports-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]}"
     if folder.is_dir():
         return folder
