@@ -17,10 +17,10 @@ from support.hooks import configure
 from twogate import known_agents
 
 PACKAGE = Path(twogate.__file__).parent
-# MCP pages its lists with a `cursor`, and `gemini` is also a model's API. Cursor runs Claude Code's
-# hooks, which is a fact about Cursor.
+# MCP and LFS page their lists with a `cursor`, and `gemini` is also a model's API. Cursor runs
+# Claude Code's hooks, which is a fact about Cursor.
 OTHER_MEANINGS = {
-    "cursor": ("tools/upstream/", "entrances/mcp/"),
+    "cursor": ("tools/upstream/", "entrances/mcp/", "credentials/git_http/"),
     "gemini": ("entrances/model_apis.py",),
     "claude": ("agents/cursor/dialect.py",),
 }
