@@ -395,6 +395,8 @@ class Outcome:
     """The names of those that were kept out, and that it seems to want."""
     sent: tuple[str, ...] = ()
     """The writes that it had made with a credential, if the sandbox also blocked something."""
+    asking: tuple[Rule, ...] = ()
+    """The rules that asked about its requests, which were therefore not sent."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from twogate.model import NO_ACCESS, Access, Decision, Role
+from twogate.model import EVERY_REGISTRY, NO_ACCESS, Access, Decision, Role
 from twogate_audit.log.place import Place
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -108,6 +108,7 @@ class Profile:
         }
         for key, more in added.items():
             added[key] = tuple(dict.fromkeys((*getattr(self, key), *more)))
+        added["reaches_registries"] = self.reaches_registries or EVERY_REGISTRY in access.registries
         return replace(self, access=self.access | access, sealed=self.sealed or sealed, **added)
 
     @property

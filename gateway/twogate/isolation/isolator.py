@@ -18,7 +18,7 @@ from twogate.isolation.half_done import HalfDone, with_half_clone
 from twogate.isolation.held.keeper import Keeper
 from twogate.isolation.inside.syscalls import AUDIT_ARCH
 from twogate.isolation.offers import Offers
-from twogate.isolation.opened import closed_between, opened_access, with_opened
+from twogate.isolation.opened import closed_between, opened_access, with_lasting, with_opened
 from twogate.isolation.own_repository import note_if_absent
 from twogate.isolation.paths import WritableFolders, parent_of
 from twogate.isolation.plan.environment import basic_environment, environment
@@ -220,7 +220,7 @@ class Isolator:
         profile = usual = self.usual
         if (judged.profile, judged.opened) != (usual.name, usual.access):
             profile = self._settings.profiles[judged.profile]
-            profile = profile.with_access(judged.opened, sealed=judged.sealed)
+            profile = with_lasting(profile, judged.opened, sealed=judged.sealed)
         return profile.with_access(judged.access)
 
     def registries_of(self, judged: Judged) -> "list[Registry]":
@@ -253,6 +253,8 @@ class Isolator:
                 held, faults = await pool.settle()
             if notes := (*running.notes, *pool.layers.take_notes(caller.principal.id)):
                 outcome = replace(outcome, notes=(*outcome.notes, *notes))
+            if running.asking:
+                outcome = replace(outcome, asking=tuple(running.asking))
             outcome = self._half_done.settled(caller, running.sent, outcome)
             outcome = with_half_clone(admitted.actions, outcome)
             return self.keeper.account(outcome, held, faults)

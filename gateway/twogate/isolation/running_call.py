@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from twogate.model import NO_ACCESS, Access, Action, Decision, Verdict
+from twogate.model import NO_ACCESS, Access, Action, Decision, Rule, Verdict
 from twogate.stages import Admitted
 
 
@@ -30,6 +30,8 @@ class RunningCall:
     """The summaries of the writes that this one has made, by their digests."""
     notes: list[str] = field(default_factory=list)
     """Why its requests were refused. Many programs do not show the reply that says so."""
+    asking: list[Rule] = field(default_factory=list)
+    """As in `Outcome`."""
 
     async def refusal_of(self, actions: Sequence[Action], unruled: Decision) -> Refusal | None:
         """Put a request to the policy, and record it. None means that it may go on.
@@ -43,6 +45,8 @@ class RunningCall:
         summaries = tuple(ruling.action.facts["summary"] for ruling in verdict.deciding)
         reasons = " ".join(f"Rule '{rule.id}': {rule.reason}" for rule in verdict.rules)
         lifted_by = Access(requests=summaries) if verdict.decision is Decision.ASK else NO_ACCESS
+        if lifted_by:
+            self.asking.extend(rule for rule in verdict.rules if rule not in self.asking)
         return Refusal(reasons or "No rule allows it, and only reads pass without one.", lifted_by)
 
 

@@ -450,6 +450,7 @@ NO_UPDATE_CHECKS = {
 VARIABLES = {name: value for one in TOOLCHAINS.values() for name, value in one.variables.items()}
 NO_RETRIES = {name: value for one in TOOLCHAINS.values() for name, value in one.no_retries.items()}
 PROXY_VARIABLES = tuple(name for one in TOOLCHAINS.values() for name in one.proxy_variables)
+PUBLIC_REGISTRIES = tuple(host for one in TOOLCHAINS.values() for host in one.public_hosts)
 NETRC = ("$NETRC", "~/.netrc")
 JAVA_OPTIONS = ("MAVEN_OPTS", "MAVEN_ARGS", "JAVA_TOOL_OPTIONS")
 """Variables in which `-Dkey=value` sets a key too."""

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from twogate.config.settings import HostRule, Profile
 from twogate.isolation import egress
 from twogate.isolation.registries.registry import Registry
-from twogate.isolation.toolchains import TOOLCHAINS
-from twogate.model import NO_ACCESS, Access, Blocked
+from twogate.isolation.toolchains import PUBLIC_REGISTRIES, TOOLCHAINS
+from twogate.model import EVERY_REGISTRY, NO_ACCESS, Access, Blocked
 
-_PUBLIC_HOSTS = frozenset(host for each in TOOLCHAINS.values() for host in each.public_hosts)
 _FAILED_DOWNLOAD = re.compile(
     "|".join(filter(None, (t.failed_download for t in TOOLCHAINS.values())))
 )
@@ -30,6 +29,8 @@ def _is_out_of_reach(registry: Registry, profile: Profile) -> bool:
 
 def install_access(profile: Profile, registries: Iterable[Registry]) -> Access:
     """Return what a profile lacks for an install."""
+    if EVERY_REGISTRY in profile.access.registries:
+        return NO_ACCESS  # if it needs another host, it asks at the block
     known = () if profile.reaches_registries else tuple(registries)
     if profile.reaches_public_hosts and not any(_is_out_of_reach(r, profile) for r in known):
         return NO_ACCESS
@@ -46,13 +47,17 @@ def download_access(
     """
     known, place = tuple(registries), HostRule.of(block.target)
     hosts = () if profile.reaches_public_hosts else ("*",)
-    access = Access(hosts=hosts, registries=tuple(each.url for each in known)) - profile.access
+    urls = () if profile.reaches_registries else tuple(each.url for each in known)
+    access = Access(hosts=hosts, registries=urls) - profile.access
     if own := [each.url for each in known if _is_at(each, place)]:
         return access if set(own) & set(access.registries) else None
-    if place.host not in _PUBLIC_HOSTS and not _FAILED_DOWNLOAD.search(output[-_MOST_READ:]):
+    if place.host not in PUBLIC_REGISTRIES and not _FAILED_DOWNLOAD.search(output[-_MOST_READ:]):
         return None
     # An address that only the project or the command names must be seen for itself.
     if not all(map(egress.is_public, egress.addresses_of(place.host))):
+        return access | Access(hosts=(block.target,))
+    # So that the line which makes it last names what is not open yet.
+    if hosts and profile.reaches_registries:
         return access | Access(hosts=(block.target,))
     return access if hosts else None
 
