@@ -6,6 +6,7 @@ changed: a step returns the next stage, or a copy of the same one that knows mor
 
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
@@ -82,6 +83,8 @@ class Offer:
     """Keyed digests of all that the call ran."""
     seq: int | None = None
     """The outcome that made it, once that is on record."""
+    rules: tuple[Rule, ...] = ()
+    """Those that ask about its requests. The approver reads them, and they say who may be one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +156,14 @@ class Judged(Received):
         """With a ruling that is not the policy's. It can only make the verdict stricter."""
         rulings = (*self.verdict.rulings, ruling)
         return replace(self, verdict=replace(self.verdict, rulings=rulings))
+
+    def with_asking(self, rules: Iterable[Rule]) -> Self:
+        """With the rules that ask about a request which it will make."""
+        if not (
+            new := tuple(rule for rule in dict.fromkeys(rules) if rule not in self.verdict.rules)
+        ):
+            return self
+        return self.with_ruling(Ruling(Action("call"), Decision.ASK, new))
 
     def with_access(self, access: Access) -> Self:
         return replace(self, access=self.access | access)

@@ -1,5 +1,6 @@
 """A yes adds to the sandbox just what the person saw, for one call."""
 
+import functools
 import socket
 
 import pytest
@@ -107,6 +108,36 @@ def test_nobody_is_asked_where_a_yes_could_not_help(site):
     assert after_a_yes(site, lambda: site.sh("date"))[1]["isolation"]["profile"] == "none"
 
 
+def test_docker_is_not_asked_about_until_its_socket_is_opened(site):
+    asking(site)
+    (tools := site.out / "bin").mkdir()
+    (tools / "docker").write_text(
+        "#!/usr/bin/env python3\nimport os, socket\n"
+        "socket.socket(1).connect(os.environ['DOCKER_HOST'].removeprefix('unix://'))\n"
+    )
+    (tools / "docker").chmod(0o755)
+    with socket.socket(socket.AF_UNIX) as daemon:
+        daemon.bind(path := str(site.out / "docker.sock"))
+        daemon.listen()
+        site.env |= {"DOCKER_HOST": f"unix://{path}", "PATH": f"{tools}:{site.env['PATH']}"}
+        for command in ("touch made; docker compose -f a.yml up", "docker ps"):
+            result = site.sh(command)
+            assert (result["status"], result["ran"]) == ("sandbox_denied", False)
+        for command in ("docker compose config", "docker run --help", "docker -H unix://a ps"):
+            assert site.sh(command)["status"] == "approval_pending"
+        site.outside(result["message"].split("`")[-2] + " --yes")
+        assert after_a_yes(site, lambda: site.sh("docker ps"))[1]["status"] == "ok"
+
+
+def test_a_port_is_listed_once_under_its_two_names(site, web):
+    server = web(index=b"served")
+    site.configure(approvals={"wait": "0s"})
+    send = functools.partial(site.sh, f"curl -sS {server.url}", session_id="one")
+    assert send()["status"] == "sandbox_denied"
+    shown, result = after_a_yes(site, send)
+    assert (shown, output(result)) == ({"hosts": [f"localhost:{server.port}"]}, "served")
+
+
 def test_an_added_folder_shows_no_secret_and_takes_no_hook(site):
     asking(site)
     site.outside('cd "$OUT"; git init -q; git init -q a/b/c/d/e; echo K=hush >a/b/c/d/.env')
@@ -144,7 +175,10 @@ def test_what_is_never_offered(site, monkeypatch):
     site.outside('git init -q --bare "$OUT/bare"; mkdir -p ~/.ssh ~/notes ~/.cache/app "$OUT/docs"')
     offers = Isolator(read_settings(site.config)).offers
     never = {
-        "read": [home, "/", f"{home}/.ssh", f"{out}/.env", f"{home}/.config/app/token", site.state],
+        "read": [
+            *(home, "/", f"{home}/.ssh", f"{out}/.env", f"{home}/.config/app/token", site.state),
+            *("/run", "/run/secrets/db", "/run/user/1000/containers"),
+        ],
         "write": [
             *(home, f"{home}/new", f"{home}/.bashrc", f"{home}/.config/autostart", out, "/etc"),
             *(f"{out}/tools/x", f"{out}/bare/hooks", f"{out}/docs/.claude", site.config),

@@ -1,7 +1,9 @@
 """A program gets a placeholder, and the proxy puts in the value for the listed hosts alone."""
 
 import base64
+import grp
 import json
+import os
 import re
 import socket
 import threading
@@ -287,3 +289,65 @@ def test_the_cookbook_lets_gh_open_a_pull_request_and_not_delete_the_repository(
     assert offered(sh(site, "curl -f -u u:$GH_ENTERPRISE_TOKEN " + server.url))["credentials"]
     assert len(server.seen) == before
     assert_not_recorded(site)
+
+
+FOR_LEADS = """package twogate.test
+
+ask contains {"reason": "Leads decide this.", "approvers": "no-such-group"} if {
+	input.action.kind == "request"
+	not input.action.read_only
+}
+"""
+
+
+def test_a_rule_on_a_request_chooses_who_may_approve_it(site, api):
+    server = api()
+    set_up(site, server)
+    command = f"curl -f {BEARER} -X PUT {server.url}/merge"
+    assert offered(sh(site, command))["requests"]
+    # A yes from before the rule does not answer it.
+    site.policy(FOR_LEADS)
+    assert offered(after_a_yes(site, command))["requests"]
+    pending = sh(site, command)
+    assert "Leads decide this" in pending["message"]
+    refused = site.twogate("approvals", "approve", pending["permission"]["approval_id"])
+    assert (refused.returncode, "no-such-group" in refused.stderr) == (2, True)
+    assert (sh(site, command)["status"], server.seen) == ("approval_pending", [])
+
+
+def test_the_approver_that_a_rule_names_lets_its_request_pass(site, api):
+    server = api()
+    set_up(site, server)
+    site.policy(FOR_LEADS.replace("no-such-group", grp.getgrgid(os.getgid()).gr_name))
+    command = f"curl -f {BEARER} -X PUT {server.url}/merge"
+    assert offered(sh(site, command))["requests"]
+    assert (after_a_yes(site, command)["status"], server.writes) == ("ok", ["PUT /merge"])
+    assert site.twogate("policy", "replay", "--recorded").returncode == 0
+
+
+@needs("gh")
+@pytest.mark.parametrize("pack", ["autonomous", "coding"])
+def test_one_yes_opens_a_pull_request(site, api, pack):
+    server, policy = api(tls=True), AUTONOMOUS | {"packs": [pack]}
+    site.env["GH_HOST"] = server.address
+    site.outside("git init -q -b main .")
+    set_up(site, server, opened=False, policy=policy, env="GH_ENTERPRISE_TOKEN")
+    command = "gh pr create -R o/r --head fix --base main --title t --body b"
+    if pack == "autonomous":
+        assert offered(sh(site, command)) == {"credentials": ["api"]}
+    done = after_a_yes(site, command)
+    assert "/pull/7" in output(done), done["message"]
+    [request] = done["isolation"]["access"]["requests"]
+    assert "(mutation createPullRequest)" in request
+    site.policy(FOR_LEADS)
+    sh(site, command)
+    assert "a person in no-such-group" in sh(site, command)["message"]
+
+
+@needs("gh")
+def test_gh_without_a_credential_is_told_how_it_gets_one(site, api):
+    server = api(tls=True)
+    site.env["GH_HOST"] = server.address
+    site.configure({"network": [server.address]})
+    assert "add `gh` to `credentials`" in sh(site, "gh api user")["message"]
+    assert "`credentials`" not in sh(site, "gh api --no-such-option")["message"]

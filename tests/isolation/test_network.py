@@ -45,7 +45,7 @@ def test_with_no_network_a_name_and_a_port_are_both_evidence(site, web):
     assert by_port["status"] == by_name["status"] == "sandbox_denied"
     assert blocks(by_port) == [("network", server.address, "network")]
     assert blocks(by_name) == [("network", "a.invalid", "network")]
-    assert "`network`" in by_name["message"]
+    assert "`twogate open --host a.invalid:80`" in by_name["message"]
     assert server.seen == []
 
 

@@ -129,6 +129,9 @@ def test_the_prompt_gives_both_lines_and_each_command_points_to_the_other(site, 
     assert "twogate open" not in site.twogate("allow", "--host", server.address).stdout
     assert "twogate open --host db.test" in site.twogate("allow", "--host", "db.test").stdout
     assert "twogate allow" not in opened(site, "--host", "db.test")
+    assert "Commands need nothing more" not in opened(site, "--host", "a.test")
+    hooks.configure(site, profile="workspace", policy={"packs": ["autonomous"]})
+    assert "Commands need nothing more" in opened(site, "--host", "b.test")
 
 
 def test_the_agent_can_neither_open_nor_read_what_is_opened(site):

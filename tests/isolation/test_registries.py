@@ -7,7 +7,13 @@ import pytest
 from support.harness import needs, output
 from support.servers.registries import CompanyProxy, Registry, basic
 from support.steps import search_path
+from twogate.config.openings import Opening
+from twogate.config.settings import HostRule, Profile
 from twogate.isolation.network.authority import Authority
+from twogate.isolation.opened import with_opened
+from twogate.isolation.registries.installs import download_access
+from twogate.model import Blocked
+from twogate.views.opening import open_line
 
 pytestmark = [needs("bwrap", "curl"), pytest.mark.slow]
 
@@ -258,3 +264,40 @@ def test_a_tool_that_turns_out_to_need_the_network_asks_for_an_installs_access(d
 
     worked(result)
     assert result["isolation"]["access"]["hosts"] == ["*"]
+
+
+def test_the_line_that_an_install_gives_ends_its_prompts(dev, serve):
+    registry, other = serve(Registry, TOKEN), serve(Registry)
+    dev.env["PIP_INDEX_URL"] = f"http://pat:{TOKEN}@{registry.address}/pypi/simple"
+    assert dev.sh(PIP)["status"] == "approval_pending"
+    [request] = dev.listing("approvals", "list")
+    dev.outside(request["open_line"])
+    worked(dev.sh(f"{PIP} && {SEARCH}"))
+    assert (dev.ws / "lib/errands.py").exists()
+    assert holds_no_login(dev)
+    # Neither another host, nor more of this one than its packages.
+    for each in (f"{other.url}/npm/errands", f"-X PUT -d x {registry.url}/pypi/simple/errands/"):
+        assert [*dev.sh(f"curl -sSf {each}")["isolation"]["offered"]] == ["hosts"]
+    assert (other.seen, {method for method, *_ in registry.seen}) == ([], {"GET"})
+    dev.outside("twogate open --remove --registries")
+    assert dev.sh(PIP)["status"] == "approval_pending"
+
+
+def test_opened_registries_reach_the_public_ones_and_name_any_other_host():
+    profile = with_opened(Profile("workspace"), [Opening("registries", "*")])
+    assert HostRule("registry.npmjs.org", 443) in profile.network
+    assert not profile.reaches_public_hosts
+    block = Blocked("network", "files.acme.test:443", "network", "proxy")
+    access = download_access(block, "Failed to fetch: `https:", profile, [])
+    assert "--host files.acme.test:443" in open_line(access)
+
+
+@needs("npm")
+def test_publishing_is_told_why_it_has_no_login(dev, serve):
+    registry = serve(Registry, TOKEN)
+    login = f"//{registry.address}/npm/:_authToken={TOKEN}"
+    at_home(dev, ".npmrc", f"registry={registry.url}/npm/\n{login}\n")
+    dev.write("package.json", '{"name": "errands", "version": "2.0.0"}')
+    result = dev.sh("npm publish")
+    assert ("offered" in result["isolation"], registry.seen) == (False, [])
+    assert "goes only with downloads" in result["message"], result["message"] + output(result)

@@ -104,7 +104,7 @@ def test_a_hidden_interpreter_is_named_and_not_opened(site, place):
         result = site.sh(command)
         expected = ("sandbox_denied", [("fs_read", str(python), "read")])
         assert (result["status"], blocks(result)) == expected, command
-        assert f"add {prefix} to `read`" in result["message"]
+        assert f"`twogate open --read {prefix}`" in result["message"]
     site.stop()
     assert site.sh(f"ls {prefix}/lib")["exit_code"]
     site.configure({"read": [prefix]})
@@ -174,7 +174,7 @@ def test_removing_a_file_takes_its_folder(site):
         site.configure({"write": granted})
         result = site.sh('rm "$OUT/data.txt"')
         assert blocks(result) == [("fs_write", f"{site.out}/data.txt", "write")]
-        assert "add its folder to `write`" in result["message"]
+        assert f"`twogate open --write {site.out}`" in result["message"]
     site.configure({"write": [site.out]})
     assert site.sh('rm "$OUT/data.txt"')["status"] == "ok"
 

@@ -63,6 +63,7 @@ def test_each_process_knows_the_offer_and_a_yes_holds_once(site):
     assert offered(blocked) == {"read": [str(data)]}
     assert "the user is asked" in blocked["message"]
     assert "Approval would not" not in blocked["message"]
+    assert "twogate.yaml" not in blocked["message"]
     pending = alone(command)
     [request] = site.listing("approvals", "list")
     assert request["access"] == {"read": [str(data)]}
@@ -193,9 +194,9 @@ def test_an_env_file_is_loaded_after_a_yes_and_stays_a_secret(autonomous):
     pending = sh(site, command)
     assert "the agent could still learn them" in pending["message"]
     answer(site, pending)
-    assert output(sh(site, command)) == (
-        "[masked:TOKEN] [masked:DB] [masked:PIN] 3\n[masked:TOKEN]\n"
-    )
+    done = sh(site, command)
+    assert output(done) == "[masked:TOKEN] [masked:DB] [masked:PIN] 3\n[masked:TOKEN]\n"
+    assert done["message"].count("Secrets were masked") == 1
     for command in ("cat .env", "source .env; cat .env", "bash -v .env", "cat .env.copy"):
         assert sh(site, command)["status"] == "permission_denied", command
     site.write("show.py", opening(".env"))
@@ -217,7 +218,8 @@ def test_an_env_file_never_goes_with_the_network(autonomous, web):
     assert offered(sh(site, "bash both.sh"))
     assert offered(after_a_yes(site, "bash both.sh")) is None
     assert site.twogate("open", "--host", server.address).returncode == 0
-    assert sh(site, "source .env")["status"] == "permission_denied"
+    denied = sh(site, "source .env")
+    assert (denied["status"], "`twogate open`" in denied["message"]) == ("permission_denied", True)
     assert site.twogate("open", "--remove", "--host", server.address).returncode == 0
     for grants, pack in (({"network": [server.address]}, "autonomous"), ({}, "coding")):
         site.configure(grants, policy={"packs": [pack], "paths": []})

@@ -5,6 +5,7 @@ import json
 import re
 from urllib.parse import quote, unquote_to_bytes
 
+from twogate.config.settings import HostRule
 from twogate.errors import InputError
 from twogate.isolation.network.exchange import Request
 from twogate.model import Action, JsonObject
@@ -44,8 +45,7 @@ def actions_of(request: Request, credential: str, body: bytes) -> list[Action]:
     is_read, place = method in ("GET", "HEAD", "OPTIONS"), request.origin + quote(path, "/@:,+=")
 
     def action(what: str, *, read_only: bool, **more: object) -> Action:
-        summary = f"{method} {what} with the credential {credential}"
-        return Action("request", {**facts, **more, "read_only": read_only, "summary": summary})
+        return _action(facts | more | {"read_only": read_only}, what)
 
     whole = place + f"?{query}" * bool(query)
     hints = (
@@ -72,6 +72,19 @@ def actions_of(request: Request, credential: str, body: bytes) -> list[Action]:
         )
         for each in found
     ] or [action(whole, read_only=is_read)]
+
+
+def mutation(credential: str, place: HostRule, path: str, field: str) -> Action:
+    """Return the action that a GraphQL mutation over HTTPS will be."""
+    facts: JsonObject = {"credential": credential, "method": "POST", "host": place.host}
+    facts |= {"port": place.port or 443, "path": path, "query": "", "read_only": False}
+    facts |= {"operation": "mutation", "fields": [field]}
+    return _action(facts, f"https://{str(place).removesuffix(':443')}{path} (mutation {field})")
+
+
+def _action(facts: JsonObject, what: str) -> Action:
+    summary = f"{facts['method']} {what} with the credential {facts['credential']}"
+    return Action("request", facts | {"summary": summary})
 
 
 def _may_be_graphql(text: str) -> bool:

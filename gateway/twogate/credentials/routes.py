@@ -12,7 +12,7 @@ async def routes_for(brokering: "Brokering") -> "list[Route]":
     This runs whenever a sandbox starts, so import a route only where it is needed.
     """
     routes: list[Route] = []
-    if brokering.settings.credentials:
+    if brokering.settings.credentials and brokering.for_agent:
         from twogate.credentials.token_route import TokenRoute
 
         routes.append(TokenRoute(brokering))

@@ -109,6 +109,9 @@ def advice(isolation: Isolation, workspace: str | None = None) -> str:
         change += " in a profile in twogate.yaml"
         if workspace is None:
             sentences.append(f"To allow it, {change}.")
+        elif isolation.offered:
+            instead = _INSTEAD.get(first.rule, "Work without it")
+            sentences.append(f"Otherwise, {instead[0].lower()}{instead[1:]}.")
         elif first.target.startswith(workspace + "/"):
             sentences.append(f"Work without that file, or ask the user to {change}.")
         else:

@@ -37,7 +37,7 @@ def masked_result(result: Result) -> Result:
     blocks = tuple(replace(b, target=t) for b, t in zip(blocks, targets, strict=True))
     return replace(
         result,
-        message=f"{message} {MASKED_NOTE}",
+        message=message if MASKED_NOTE in message else f"{message} {MASKED_NOTE}",
         content=content,
         upstream_extras=extras,
         permission=replace(result.permission, rules=rules),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from twogate.formats.text import shorten, visible
-from twogate.model import Access, Ruling
+from twogate.model import Access, Blocked, Ruling
 from twogate.views.access import access_phrases
 from twogate.views.opening import open_line
 
@@ -20,11 +20,21 @@ def invitation(offered: Access, *, is_command: bool) -> str:
     again = "command again, or just the part that is left" if is_command else "call again"
     listed = "; ".join(shorten(phrase, 300) for phrase in access_phrases(offered.to_json()))
     is_secret = any(path.rpartition("/")[2].startswith(".env") for path in offered.read)
-    line = None if is_secret else open_line(offered)
+    # The prompt's line keeps a credential to one program, which this one could not.
+    line = None if is_secret or offered.credentials else open_line(offered)
     lasting = f" They can make that last with `{line}`." if line and len(line) < 500 else ""
     return visible(
         f"If the work needs that, send the same {again}, and the user is asked whether it may, "
         f"this once: {listed}.{lasting}"
+    )
+
+
+def for_one_program(block: Blocked) -> str:
+    """Say how the user can give a program the socket that no prompt offers."""
+    line = open_line(Access(sockets=(block.target,)), block.argv[0])
+    return visible(
+        "That socket leads out of the sandbox. Give the user the command to run. To let commands "
+        f"that run only this program have it, they can run `{line}`."
     )
 
 

@@ -11,7 +11,7 @@ import structlog
 from twogate.errors import TwogateError
 from twogate.feedback.blocks import advice, consequence, described
 from twogate.feedback.masks import MASKED_NOTE
-from twogate.feedback.offers import invitation
+from twogate.feedback.offers import for_one_program, invitation
 from twogate.formats.text import shorten, visible
 from twogate.masking import MASK
 from twogate.model import (
@@ -222,7 +222,7 @@ def out_of_reach(judged: Judged, block: Blocked) -> Result:
         Retry.AFTER_CHANGE,
         f"Sandbox denied: {described(isolation)}. No approval opens that, so nobody was asked.",
         "Nothing ran.",
-        advice(isolation, str(judged.workspace)),
+        for_one_program(block) if block.argv else advice(isolation, str(judged.workspace)),
     )
     return replace(result, permission=_permission(judged.verdict), isolation=isolation)
 
@@ -289,8 +289,7 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
     blocks = described(isolation) if isolation.blocked else ""
     remedy = advice(isolation, workspace)
     if isolation.offered:
-        asking = invitation(isolation.offered, is_command=code is not None)
-        remedy = _join(asking, remedy and f"Otherwise: {remedy}")
+        remedy = _join(invitation(isolation.offered, is_command=code is not None), remedy)
     match outcome.status:
         case Status.SANDBOX_DENIED:
             can_be_asked = isolation.offered or outcome.unasked

@@ -16,7 +16,7 @@ from twogate.isolation.attribution.blocks import ANY_NAME
 from twogate.isolation.git import start_of
 from twogate.isolation.inside.view import within
 from twogate.isolation.isolator import Isolator
-from twogate.isolation.named_needs import IGNORING_PROXIES, REPLACING, without_repeats
+from twogate.isolation.named_needs import IGNORING_PROXIES, REPLACING, lists, without_repeats
 from twogate.isolation.offers import narrowest_for_writing
 from twogate.isolation.paths import follow, real_home, within_any
 from twogate.isolation.registries.installs import download_access
@@ -54,16 +54,10 @@ def has(profile: Profile, key: str, thing: str) -> bool:
         case "write" | "sockets":
             return within_any(os.path.normpath(thing), map(str, getattr(profile, key)))
         case "hosts":
-            return profile.host_network or _lists(profile.network, HostRule.of(thing))
+            return profile.host_network or lists(profile.network, HostRule.of(thing))
+        case "requests":
+            return False  # one that was refused after a yes lacked the right approver
     return (key, thing) in profile.access.items() or (key == "env" and thing in profile.env)
-
-
-def _lists(rules: Sequence[HostRule], wanted: HostRule) -> bool:
-    addresses = egress.addresses_of(wanted.host)
-    if all(map(egress.is_public, addresses)):
-        return egress.is_listed(rules, wanted.host, wanted.port or 443)
-    fitting = (rule for rule in rules if rule.port in (None, wanted.port))
-    return any(addresses[0] in egress.addresses_of(rule.host) for rule in fitting)
 
 
 class Lifter:

@@ -132,6 +132,7 @@ class NamedNeeds:
         if (
             (profile.host_network and self._commands)
             or egress.is_listed(rules, host, port)
+            or lists(rules, HostRule(host, port))
             or self._is_only_a_remotes(host, port)
             or (self._commands and _is_the_sandboxs_own(addresses, port, profile))
         ):
@@ -158,6 +159,15 @@ class NamedNeeds:
                 is_lacking = real == path and not all(map(self._has, links))
                 if is_lacking and not self._writable.planted_link(links):
                     yield named
+
+
+def lists(rules: Sequence[HostRule], wanted: HostRule) -> bool:
+    """Return whether these rules reach a host, under this or another name for its address."""
+    addresses = egress.addresses_of(wanted.host)
+    if all(map(egress.is_public, addresses)):
+        return egress.is_listed(rules, wanted.host, wanted.port or 443)
+    fitting = (rule for rule in rules if rule.port in (None, wanted.port))
+    return any(addresses[0] in egress.addresses_of(rule.host) for rule in fitting)
 
 
 def without_repeats(access: Access) -> Access:

@@ -34,6 +34,8 @@ _HOLDS_A_LOGIN = re.compile(
 _PROFILES_OF_APPLICATIONS = re.compile(
     r"/(\.mozilla|\.thunderbird|\.pki|google-chrome[^/]*|chromium|BraveSoftware|microsoft-edge)(/|$)"
 )
+# A user's runtime folder has keyrings and podman's logins.
+_OF_RUNNING_SERVICES = re.compile(r"/run(/(user|secrets|credentials)(/.*)?)?")
 _OF_ALL_APPLICATIONS = (".cache", ".config", ".local", ".local/share", ".local/state")
 _SOCKETS_THAT_LEAD_OUT = re.compile(
     r"docker|podman|containerd|crio|buildkit|lxd|incus|libvirt|snapd|dbus|/bus$|systemd|ssh|agent"
@@ -86,6 +88,7 @@ class Offers:
             or (os.path.isdir(path) and secrets.covers_folder(path))
             or _HOLDS_A_LOGIN.search(path.removeprefix(home) if is_dotted else "")
             or _PROFILES_OF_APPLICATIONS.search(path)
+            or _OF_RUNNING_SERVICES.fullmatch(path)
             or path.removeprefix(f"{home}/") in _OF_ALL_APPLICATIONS
         ):
             return "may hold a key or a credential"

@@ -44,10 +44,20 @@ def _needs_a_person(action: Action) -> Rule | None:
     return _UNREADABLE if action.facts.get("operation") == "unknown" else None
 
 
+def _had_its_approver(ruling: Ruling, admitted: Admitted) -> bool:
+    """A yes from just anyone does not answer a rule that says who may give it."""
+    needed = admitted.verdict.who_may_approve
+    return all(
+        rule.approvers in (None, *needed.get("approvers", ()))
+        and (rule.self_approval is not False or "self_approval" in needed)
+        for rule in ruling.rules
+    )
+
+
 def _is_answered(ruling: Ruling, admitted: Admitted, unruled: Decision) -> bool:
     summary = ruling.action.facts["summary"]
     if summary in admitted.access.requests or repeat_of(summary) in admitted.access.requests:
-        return True
+        return _had_its_approver(ruling, admitted)
     # A rule that asks about every action has had its yes, and would now ask about each download.
     has_asked = admitted.asks and set(ruling.rules) <= set(admitted.verdict.rules)
     return has_asked and unruled is Decision.ALLOW

@@ -69,7 +69,9 @@ class Resends:
             return outcome, None
         blocks = [one.block for one in helpful if access]
         blocks += (block for block in isolation.blocked if block.circumstance == "unasked")
-        offer = Offer(access, outcome.unasked)
+        earlier = admitted.offer.rules if admitted.offer else ()
+        rules = dict.fromkeys((*earlier, *outcome.asking) if access.requests else ())
+        offer = Offer(access, outcome.unasked, rules=tuple(rules)[:_MOST_KEYS])
         return outcome, await in_thread(_Digests(state.fingerprints, admitted).bound, offer, blocks)
 
     async def _permitted(

@@ -42,6 +42,7 @@ from twogate.actions.preview import edit_diff
 from twogate.approvals import rules
 from twogate.approvals.waiting import Waiting
 from twogate.config.settings import Settings
+from twogate.credentials.missing_logins import missing_login
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
 from twogate.feedback.masks import masking_env_files, may_write_mask, refuse_mask_over_secret
@@ -479,6 +480,9 @@ class Pipeline:
                     await in_thread(masking_env_files, admitted) if admitted.access else None
                 )
                 outcome = await self._isolator.run_command(running, run)
+                credentials = self._settings.credentials.values()
+                if note := missing_login(admitted.actions, outcome, credentials):
+                    outcome = replace(outcome, notes=(*outcome.notes, note))
                 return with_masks(outcome) if with_masks else outcome
             return await run()
         except Exception as error:  # noqa: BLE001

@@ -35,7 +35,8 @@ policy:
   paths: [{policies}]  # your own rules; check them with `twogate policy test`
   default: ask  # for what no rule decides; `twogate allow` ends a prompt for good
 
-# Isolation: what can it reach once it runs?
+# Isolation: what can it reach once it runs? This is for all who use the config. A blocked
+# command asks for what it lacks, and `twogate open` makes that last for you alone.
 profile: project
 profiles:
   project:

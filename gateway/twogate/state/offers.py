@@ -7,7 +7,7 @@ the offer. So only a call that fits one costs a query.
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
-from twogate.model import Access, JsonObject, Status
+from twogate.model import Access, JsonObject, Rule, Status
 from twogate.stages import Offer
 from twogate_audit.log.record_types import DecisionRecord, OutcomeRecord
 from twogate_audit.read import lookup
@@ -87,7 +87,7 @@ def entry(offer: Offer) -> tuple[JsonObject, JsonObject]:
     """Return what an offer adds to an outcome's record, and to its payload."""
     fields = {"offer_keys": list(offer.keys), "offer_sure_keys": list(offer.sure_keys)}
     held = {"access": offer.access.to_json(), "changes": offer.changes, "parts": offer.parts}
-    return fields, {"offer": held}
+    return fields, {"offer": held | {"rules": [rule.to_json() for rule in offer.rules]}}
 
 
 def offer_at(transaction: Transaction, seq: int) -> Offer | None:
@@ -96,4 +96,5 @@ def offer_at(transaction: Transaction, seq: int) -> Offer | None:
     if not (held := (payload or {}).get("offer")):
         return None
     changes = tuple(map(tuple, held["changes"]))
-    return Offer(Access.from_json(held["access"]), changes, parts=tuple(held["parts"]), seq=seq)
+    access, rules = Access.from_json(held["access"]), map(Rule.from_json, held.get("rules", ()))
+    return Offer(access, changes, parts=tuple(held["parts"]), seq=seq, rules=tuple(rules))

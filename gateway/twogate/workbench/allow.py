@@ -131,7 +131,11 @@ async def still_asked(opened: Sequence[Opening], settings: Settings) -> list[str
             calls.append(("run_shell_command", {"command": shlex.join(each.command)}))
         else:
             calls += _plain_uses(each.key, each.thing)
-    return list(dict.fromkeys(_obstacles(await _rulings(calls, settings) if calls else [])))
+    lines = list(dict.fromkeys(_obstacles(await _rulings(calls, settings) if calls else [])))
+    is_plain = lines and not any(each.command for each in opened)
+    if is_plain and not await still_stopped("./any-program", settings):
+        return ["Commands need nothing more. For the file tools and fetches:", *lines]
+    return lines
 
 
 def _plain_uses(key: str, thing: str) -> Iterator[tuple[str, JsonObject]]:

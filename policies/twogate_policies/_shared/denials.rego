@@ -8,7 +8,7 @@ package twogate.packs.denials # regal ignore:directory-package-mismatch
 deny contains {
 	"id": "read-secret",
 	"reason": sprintf("%s may hold secrets, so it may not be read.", [_path]),
-	"hint": "Do not try another way to read it. Work from the code that uses it, or ask the user for what you need.",
+	"hint": _read_hint,
 } if {
 	input.action.kind == "read"
 	input.action.secret == true
@@ -74,6 +74,16 @@ ask contains {"id": "delete-ref", "reason": sprintf("This push would %s.", [inpu
 _own_new_file if data.twogate.packs.autonomous.makes_secret_file # regal ignore:unresolved-reference
 
 _loaded_after_a_yes if data.twogate.packs.autonomous.loads_env_file # regal ignore:unresolved-reference
+
+# regal ignore:line-length
+default _read_hint := "Do not try another way to read it. Work from the code that uses it, or ask the user for what you need."
+
+_read_hint := concat(" ", [
+	"A command may load it only while it reaches no network and no socket, and this sandbox reaches one.",
+	"Tell the user: `twogate open` lists and closes what is open, or they can run the command themselves.",
+]) if {
+	data.twogate.packs.autonomous.would_load_env_file # regal ignore:unresolved-reference
+}
 
 default _write_hint := "Do not try another way to change it. Tell the user what should change; they make the edit."
 

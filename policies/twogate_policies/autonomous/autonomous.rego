@@ -127,11 +127,17 @@ shell_could_make_secret_file if {
 # METADATA
 # description: A program takes the project's .env into its variables, which a person may allow.
 loads_env_file if {
+	would_load_env_file
+	input.isolation.offline == true
+}
+
+# METADATA
+# description: The same, whether or not the sandbox has a network.
+would_load_env_file if {
 	_names_env_file_to_load
 	input.action.secret == true
 	input.action.in_workspace == true
 	input.isolation.enforced == true
-	input.isolation.offline == true
 	_sandboxed
 }
 

@@ -103,8 +103,12 @@ def _note(profile: Profile, missed: list[str], reasons: Mapping[str, str]) -> st
     return (
         f"Profile '{profile.name}' keeps {', '.join(missed[:_MOST_LISTED])}{more} out of the "
         f"environment, as {'a possible secret' if has_secret else 'a way out of the sandbox'}. "
-        f"If that matters, ask the user to run `twogate open --env {missed[0]} --for COMMAND`, or "
-        "to add it to `env` in a profile in twogate.yaml."
+        f"If that matters, ask the user to run `twogate open --env {missed[0]} --for COMMAND`"
+        + (
+            ", or to list a token under `credentials`, which keeps it hidden."
+            if has_secret
+            else "."
+        )
     )
 
 
