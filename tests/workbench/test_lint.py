@@ -355,5 +355,6 @@ async def test_the_table_of_input_has_all_that_a_real_input_has_and_no_more(tmp_
     assert described.keys() == {*judged.policy_input, "action", "actions"}
     for key, value in judged.policy_input.items():
         if "properties" in described[key]:
-            # Only a hook's command can be in its agent's own sandbox.
-            assert described[key]["properties"].keys() - {"agent_sandbox"} == value.keys()
+            # These are for a hook's command, and for a call that a rule has asked about.
+            occasional = {"agent_sandbox", "needs_met"}
+            assert described[key]["properties"].keys() - occasional == value.keys()
