@@ -49,6 +49,9 @@ def main() -> None:
         from twogate.cli.hook import hook
 
         sys.exit(hook(arguments))
+    from twogate.entrances.garbage_collection import tune_for_starting
+
+    tune_for_starting()
     from twogate.cli.app import run
 
     run()

@@ -11,11 +11,10 @@ from collections.abc import Coroutine, Mapping
 from datetime import datetime
 from typing import Any, Protocol, runtime_checkable
 
-import structlog
-
 from twogate.approvals.answers import Approvals
 from twogate.approvals.display import approval_fields
 from twogate.config.settings import ApprovalSettings, Webhook
+from twogate.diagnostics import log
 from twogate.errors import UsageError
 from twogate.formats import http
 from twogate.formats.text import shorten, visible
@@ -25,8 +24,6 @@ from twogate.state import State
 from twogate.state.approvals import Reviewer, Scope
 from twogate.telemetry.slots import slot_released
 from twogate.views.text import field_line
-
-log = structlog.get_logger()
 
 APPROVAL_WAIT = 45.0
 """Seconds. Many clients give up on a call after a minute."""

@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from twogate.agents.adapter import all_tools
-from twogate.cli.output import ConfigOption, YesOption, confirm, say, warn
+from twogate.cli.options import ConfigOption, YesOption
+from twogate.cli.output import confirm, say, warn
 from twogate.config.accepted import in_force
 from twogate.config.edit_plan import EditPlan
 from twogate.config.folders import holds_home

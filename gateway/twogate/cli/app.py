@@ -1,15 +1,17 @@
 """The commands, and how their failures become an exit status."""
 
 import os
-import pkgutil
 import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
 from twogate import __version__
 from twogate.cli.diagnostics import log_to_stderr
-from twogate.cli.output import ConfigOption, warn
+from twogate.cli.options import ConfigOption
 from twogate.errors import TwogateError, UsageError
 
 COMMANDS = {
@@ -57,20 +59,21 @@ COMMANDS = {
 
 class _Commands(typer.core.TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _hide_types_of_flags(self, ctx)
+        _adjust_parameters(self, ctx)
         return super().parse_args(ctx, args)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in COMMANDS:
             self.commands[args[0]] = command = load_command(args[0])
-            _hide_types_of_flags(command, ctx)
+            _adjust_parameters(command, ctx)
         return super().resolve_command(ctx, args)
 
 
 def load_command(name: str) -> Any:
     """Import one of `COMMANDS`, and return it as typer runs it."""
     (source, summary), parent = COMMANDS[name], typer.Typer()
-    target = pkgutil.resolve_name(f"twogate.cli.{source}") if source else lambda: None
+    module, _, attribute = (source or "").partition(":")
+    target = getattr(import_module(f"twogate.cli.{module}"), attribute) if source else lambda: None
     if isinstance(target, typer.Typer):
         parent.add_typer(target, name=name, help=summary, no_args_is_help=True)
     else:
@@ -80,13 +83,19 @@ def load_command(name: str) -> Any:
     return typer.main.get_group(parent).commands[name]
 
 
-def _hide_types_of_flags(command: Any, ctx: Any) -> None:
-    """Hide the `<bool>` that typer's help shows after a flag, as if that took a value."""
+def _adjust_parameters(command: Any, ctx: Any) -> None:
     for parameter in command.get_params(ctx):
         if getattr(parameter, "is_flag", False):
-            parameter.metavar = ""
+            parameter.metavar = ""  # typer's help would show `<bool>`, as if a flag took a value
+        elif not (parameter.required or parameter.callback) and parameter.nargs == 1:
+            parameter.process_value = partial(_if_given, type(parameter).process_value, parameter)
     for below in getattr(command, "commands", {}).values():
-        _hide_types_of_flags(below, ctx)
+        _adjust_parameters(below, ctx)
+
+
+def _if_given(process: Callable[..., Any], parameter: Any, ctx: Any, value: Any) -> Any:
+    """Leave an absent value alone. typer would import pydantic to convert it, which is slow."""
+    return None if value is None and not parameter.multiple else process(parameter, ctx, value)
 
 
 app = typer.Typer(
@@ -126,5 +135,7 @@ def run() -> None:
     try:
         app(prog_name="twogate")
     except TwogateError as error:
+        from twogate.cli.output import warn
+
         warn(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)

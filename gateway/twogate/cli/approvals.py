@@ -16,7 +16,8 @@ from twogate.approvals.answers import Approvals, listing
 from twogate.approvals.display import approval_fields
 from twogate.cli import output
 from twogate.cli.log_access import place_of, reading_log
-from twogate.cli.output import ConfigOption, JsonOption, print_field
+from twogate.cli.options import ConfigOption, JsonOption
+from twogate.cli.output import print_field
 from twogate.config.folders import local_authentication, local_principal
 from twogate.entrances import stdio
 from twogate.errors import UsageError

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from twogate.cli.output import ConfigOption
+from twogate.cli.options import ConfigOption
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings, with_single_server
 from twogate.entrances import stdio

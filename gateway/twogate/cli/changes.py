@@ -19,7 +19,7 @@ from twogate.cli.log_access import (
     project_of,
     session_history,
 )
-from twogate.cli.output import ConfigOption, JsonOption, YesOption
+from twogate.cli.options import ConfigOption, JsonOption, YesOption
 from twogate.config.folders import local_principal, state_dir, user_config
 from twogate.config.load import read_settings
 from twogate.config.settings import Settings

@@ -1,26 +1,33 @@
 """Twogate's own diagnostics. They go to standard error, since standard output carries MCP."""
 
 import sys
+from collections.abc import MutableMapping
+from typing import Any
 
-import structlog
-from structlog.typing import EventDict, WrappedLogger
-
-from twogate.formats.text import visible
-from twogate.masking import masked_text
-
-
-def _render(logger: WrappedLogger, level: str, event: EventDict) -> str:
-    trace = event.pop("exception", "")
-    head = f"twogate: {level}: {event.pop('event')}"
-    line = " ".join((head, *(f"{key}={value!r}" for key, value in event.items())))
-    line, trace = masked_text(line), masked_text(trace)
-    return visible(line) + (f"\n{visible(trace, keep=chr(10))}" if trace else "")
+from twogate.diagnostics import before_first_line
 
 
 def log_to_stderr() -> None:
     """Have structlog write one masked line for each event to standard error."""
+    stream = sys.stderr
+    before_first_line(lambda: _configure(stream))
+
+
+def _configure(stream: Any) -> None:
+    import structlog
+
+    from twogate.formats.text import visible
+    from twogate.masking import masked_text
+
+    def render(logger: object, level: str, event: MutableMapping[str, Any]) -> str:
+        trace = event.pop("exception", "")
+        head = f"twogate: {level}: {event.pop('event')}"
+        line = " ".join((head, *(f"{key}={value!r}" for key, value in event.items())))
+        line, trace = masked_text(line), masked_text(trace)
+        return visible(line) + (f"\n{visible(trace, keep=chr(10))}" if trace else "")
+
     structlog.configure(
-        processors=[structlog.processors.format_exc_info, _render],
+        processors=[structlog.processors.format_exc_info, render],
         wrapper_class=structlog.make_filtering_bound_logger("info"),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(stream),
     )

@@ -14,7 +14,8 @@ import typer
 from rich.filesize import decimal
 
 from twogate.cli.log_access import place_of, reading_log
-from twogate.cli.output import ConfigOption, JsonOption, print_json, say
+from twogate.cli.options import ConfigOption, JsonOption
+from twogate.cli.output import print_json, say
 from twogate.cli.trust import held_changes
 from twogate.config import accepted
 from twogate.config.edit_plan import EditPlan

@@ -14,6 +14,9 @@ def hook(arguments: list[str]) -> int:
 
             return wrapper.main(ticket, command)
         case ["--serve", path, config, root, listener, lock]:
+            from twogate.entrances.garbage_collection import tune_for_starting
+
+            tune_for_starting()
             from twogate.cli.diagnostics import log_to_stderr
             from twogate.entrances.hooks.daemon import serve
 

@@ -9,7 +9,8 @@ import typer
 
 from twogate import known_agents
 from twogate.agents.setup import AgentSetup
-from twogate.cli.output import ConfigOption, YesOption, print_lines, say, warn
+from twogate.cli.options import ConfigOption, YesOption
+from twogate.cli.output import print_lines, say, warn
 from twogate.cli.trust import granted, show_config
 from twogate.config import load
 from twogate.config.accepted import in_force

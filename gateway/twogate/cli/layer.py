@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from twogate.cli.output import ConfigOption, say
+from twogate.cli.options import ConfigOption
+from twogate.cli.output import say
 from twogate.config.load import load_settings
 from twogate.errors import GatewayError
 

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-from twogate.cli.output import ConfigOption, JsonOption, YesOption, confirm, print_json, say, warn
+from twogate.cli.options import ConfigOption, JsonOption, YesOption
+from twogate.cli.output import confirm, print_json, say, warn
 from twogate.config.folders import note_written
 from twogate.config.load import load_settings
 from twogate.config.openings import Opening, Openings, access_of, openings_of

@@ -4,25 +4,17 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from twogate.formats.text import visible
 from twogate.masking import masked_text
 from twogate.views.text import field_line
 
-ConfigOption = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", help="Default: $TWOGATE_CONFIG, else ./twogate.yaml."),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
-YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")]
+if TYPE_CHECKING:  # rich is slow to import, and most output is plain lines
+    from rich.console import Console
+    from rich.text import Text
 
 STATUS_STYLES = {
     "ok": "green",
@@ -37,8 +29,10 @@ STATUS_STYLES = {
 }
 
 
-def console() -> Console:
+def console() -> "Console":
     """Return a console that interprets no markup in what it prints."""
+    from rich.console import Console
+
     # A pipe gets whole lines, so that grep finds what is in them.
     width = None if sys.stdout.isatty() else 10_000
     return Console(markup=False, emoji=False, highlight=False, width=width)
@@ -80,7 +74,11 @@ def print_json(*values: object) -> None:
         print(json.dumps(value), flush=True)
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence["str | Text"]]) -> None:
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
         table.add_column(header, overflow="fold")
@@ -99,6 +97,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
+    from rich.console import Console
     from rich.progress import Progress
 
     # Redirecting would pull a command's own output into the bar's stream.

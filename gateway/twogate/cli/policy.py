@@ -14,7 +14,8 @@ import typer
 
 from twogate.cli.audit import options
 from twogate.cli.log_access import failing_as, place_of, reading_log
-from twogate.cli.output import ConfigOption, JsonOption, print_json, print_lines, warn
+from twogate.cli.options import ConfigOption, JsonOption
+from twogate.cli.output import print_json, print_lines, warn
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings

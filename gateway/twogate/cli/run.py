@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from twogate.cli.output import ConfigOption, warn
+from twogate.cli.options import ConfigOption
+from twogate.cli.output import warn
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.entrances.call_shapes import new_session_id

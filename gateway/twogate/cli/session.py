@@ -17,7 +17,7 @@ from twogate.cli.log_access import (
     reading_log,
     session_history,
 )
-from twogate.cli.output import ConfigOption, JsonOption
+from twogate.cli.options import ConfigOption, JsonOption
 from twogate.entrances import model_apis
 from twogate.entrances.mcp import render
 from twogate.errors import UsageError

@@ -7,7 +7,8 @@ import typer
 
 from twogate.cli import output
 from twogate.cli.log_access import failing_as, place_of
-from twogate.cli.output import ConfigOption, progress_bar
+from twogate.cli.options import ConfigOption
+from twogate.cli.output import progress_bar
 from twogate.errors import UsageError
 from twogate.state import State
 from twogate_audit import transfer

@@ -10,7 +10,7 @@ import typer
 from twogate.cli import output
 from twogate.cli.approvals import local_reviewer
 from twogate.cli.log_access import place_of, reading_log
-from twogate.cli.output import ConfigOption, JsonOption
+from twogate.cli.options import ConfigOption, JsonOption
 from twogate.config.folders import local_principal
 from twogate.errors import UsageError
 from twogate.model import Role

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.output import ConfigOption, JsonOption, YesOption
+from twogate.cli.options import ConfigOption, JsonOption, YesOption
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings

@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from twogate.cli.output import ConfigOption, YesOption, confirm, print_lines, say
+from twogate.cli.options import ConfigOption, YesOption
+from twogate.cli.output import confirm, print_lines, say
 from twogate.cli.review import diff_lines
 from twogate.config import load
 from twogate.config.accepted import in_force

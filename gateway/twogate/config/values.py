@@ -18,6 +18,7 @@ import yaml
 
 from twogate.config.files import TREE, Files
 from twogate.config.syntax import read_tree
+from twogate.diagnostics import log_to
 from twogate.errors import ConfigError
 from twogate.formats.text import nearest, shorten, visible
 
@@ -68,11 +69,8 @@ class Value:
 
     def warn(self, text: str) -> None:
         """Print a warning that names this value's file, line and keys."""
-        import structlog  # slow to import, and rarely needed
-
         # The config loads before logging is set up, and structlog's default is stdout.
-        log = structlog.wrap_logger(structlog.PrintLogger(sys.stderr))
-        log.warning(visible(f"{self.file}:{self.line}: {self.where}: {text}"))
+        log_to(sys.stderr).warning(visible(f"{self.file}:{self.line}: {self.where}: {text}"))
 
     @property
     def shown(self) -> str:

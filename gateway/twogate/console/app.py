@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import structlog
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
@@ -15,13 +14,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from twogate.console import access, approvals, audit, overview, policy, sessions
 from twogate.console.render import ROOT, page
 from twogate.console.verification import Verification
+from twogate.diagnostics import log
 from twogate.entrances.http.access import Identities
 from twogate.entrances.http.responses import public_message
 from twogate.errors import TwogateError, UsageError
 from twogate.pipeline.gateway import Gateway
 from twogate_audit.errors import AuditError
-
-log = structlog.get_logger()
 
 PAGES = (approvals.router, overview.router, audit.router, sessions.router, policy.router)
 _HEADERS = {

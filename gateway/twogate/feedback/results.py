@@ -6,8 +6,7 @@ A message says which gate spoke, why, whether anything ran, and what would help.
 from collections.abc import Sequence
 from dataclasses import replace
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.errors import TwogateError
 from twogate.feedback.blocks import advice, consequence, described
 from twogate.feedback.masks import MASKED_NOTE
@@ -94,7 +93,7 @@ def cause_of(error: BaseException) -> str:
     """A failure in words for a result. An unexpected one is logged with its traceback too."""
     if isinstance(error, TwogateError):
         return str(error)
-    structlog.get_logger().error("internal error", exc_info=error)
+    log.error("internal error", exc_info=error)
     return f"Twogate failed unexpectedly ({type(error).__name__}: {error})"
 
 

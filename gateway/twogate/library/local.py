@@ -6,12 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import structlog
-
 from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings
+from twogate.diagnostics import log
 from twogate.entrances import model_apis, requests
 from twogate.errors import GatewayError
 from twogate.library import imports
@@ -20,8 +19,6 @@ from twogate.library.logs import mask_own_lines
 from twogate.model import Caller, JsonObject
 from twogate.pipeline.gateway import Gateway
 from twogate.threads import in_thread
-
-log = structlog.get_logger()
 
 _KEEP_APART = (
     "Put the program and the workspace in folders side by side, such as agent/ and workspace/, and "

@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-import structlog
-
 from twogate.approvals.answers import Approvals
 from twogate.config.folders import note_written
 from twogate.config.openings import access_of
 from twogate.config.settings import Settings
 from twogate.credentials.routes import routes_for
+from twogate.diagnostics import log
 from twogate.feedback import results
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
@@ -34,7 +33,6 @@ from twogate.telemetry.tracing import tracing
 from twogate.threads import to_its_end
 from twogate_audit.log.place import Place
 
-log = structlog.get_logger()
 # An agent's own tools and servers are not known here, so only a near miss is suspect.
 _NEAR = 0.85
 

@@ -33,8 +33,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import structlog
-
 from twogate.actions.files import Paths
 from twogate.actions.interpreter import Interpreter
 from twogate.actions.overwrites import overwrites, written_files
@@ -43,6 +41,7 @@ from twogate.approvals import rules
 from twogate.approvals.waiting import Waiting
 from twogate.config.settings import Settings
 from twogate.credentials.missing_logins import missing_login
+from twogate.diagnostics import log
 from twogate.errors import GatewayError, InputError
 from twogate.feedback import results
 from twogate.feedback.masks import masking_env_files, may_write_mask, refuse_mask_over_secret
@@ -95,8 +94,6 @@ from twogate.tools.builtin.runner import Run
 from twogate.tools.pins import Pins, change_ruling
 from twogate.tools.schema.gate import check_against_own_schema
 from twogate.tools.toolbox import Toolbox
-
-log = structlog.get_logger()
 
 _MOST_ATTEMPTS = 100
 

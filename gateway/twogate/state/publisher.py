@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from twogate.config.settings import AuditSettings, Destination, Receiver
+from twogate.diagnostics import log_to
 from twogate.errors import GatewayError
 from twogate.formats import http
 from twogate.formats.text import visible
@@ -145,7 +146,5 @@ class Publisher:
 
 
 def warn(text: str) -> None:
-    import structlog  # slow to load, and seldom needed
-
     with suppress(OSError, ValueError):  # stderr may be closed, or a file on a full disk
-        structlog.wrap_logger(structlog.PrintLogger(sys.stderr)).warning(visible(text))
+        log_to(sys.stderr).warning(visible(text))

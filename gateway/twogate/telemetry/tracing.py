@@ -4,11 +4,8 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.telemetry.monitors import Monitor
-
-log = structlog.get_logger()
 
 
 @asynccontextmanager

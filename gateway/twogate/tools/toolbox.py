@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-import structlog
-
 from twogate.actions.argument_roles import MappingTypo, argument_typos, tool_typos
 from twogate.config.settings import Profile, Settings
+from twogate.diagnostics import log
 from twogate.errors import GatewayError
 from twogate.isolation.isolator import Isolator
 from twogate.mcp.methods import GET_PROMPT, READ_RESOURCE
@@ -21,8 +20,6 @@ from twogate.tools.upstream.call import ServerCall
 from twogate.tools.upstream.clients import Clients, RecordEvent, Requester
 from twogate.tools.upstream.relay import Relay
 from twogate.tools.upstream.server import HostedServer
-
-log = structlog.get_logger()
 
 
 class Toolbox:

@@ -17,7 +17,8 @@ from rich.text import Text
 from twogate.cli import output
 from twogate.cli.audit import options
 from twogate.cli.log_access import place_of, reading_log
-from twogate.cli.output import ConfigOption, JsonOption, print_field
+from twogate.cli.options import ConfigOption, JsonOption
+from twogate.cli.output import print_field
 from twogate.errors import UsageError
 from twogate.formats.text import shorten, visible
 from twogate.state.filters import zone_of

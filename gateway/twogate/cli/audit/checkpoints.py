@@ -13,7 +13,8 @@ import typer
 from twogate.cli import output
 from twogate.cli.audit.options import KeyOption
 from twogate.cli.log_access import place_of, reading_log
-from twogate.cli.output import ConfigOption, JsonOption, progress_bar
+from twogate.cli.options import ConfigOption, JsonOption
+from twogate.cli.output import progress_bar
 from twogate.config.folders import local_principal
 from twogate.config.settings import Destination, Receiver
 from twogate.errors import GatewayError, UsageError

@@ -10,7 +10,7 @@ import typer
 
 from twogate.cli import output
 from twogate.cli.log_access import existing_log, find_session, place_of
-from twogate.cli.output import ConfigOption, YesOption
+from twogate.cli.options import ConfigOption, YesOption
 from twogate.config.folders import local_authentication, local_principal
 from twogate.errors import TwogateError, UsageError
 from twogate.sessions import erasure

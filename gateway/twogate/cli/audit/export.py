@@ -14,7 +14,8 @@ from twogate.cli import output
 from twogate.cli.audit import options
 from twogate.cli.audit.checkpoints import read_checkpoints, verify_log
 from twogate.cli.log_access import existing_log, place_of, reading_log
-from twogate.cli.output import ConfigOption, progress_bar
+from twogate.cli.options import ConfigOption
+from twogate.cli.output import progress_bar
 from twogate.errors import GatewayError, UsageError
 from twogate.state.filters import zone_of
 from twogate.state.known_secrets import open_log

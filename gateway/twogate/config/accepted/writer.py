@@ -5,16 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import structlog
-
 from twogate.config.accepted import marks
 from twogate.config.accepted.copy import Copy
 from twogate.config.accepted.marks import Reach
 from twogate.config.accepted.reading import name_of
 from twogate.config.accepted.store import DamagedError, store_in
+from twogate.diagnostics import log
 from twogate.errors import ConfigError, GatewayError
-
-log = structlog.get_logger()
 
 
 class Writer:

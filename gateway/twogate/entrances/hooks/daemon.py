@@ -11,10 +11,9 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
-import structlog
-
 from twogate.agents.dialect import failure_answer
 from twogate.config.folders import state_dir
+from twogate.diagnostics import before_first_line
 from twogate.entrances.hooks import wire
 from twogate.entrances.hooks.duplicates import Answer, Duplicates
 from twogate.entrances.hooks.open_calls import wrapper_answer
@@ -22,8 +21,6 @@ from twogate.entrances.hooks.service import HookService
 from twogate.entrances.hooks.wrapper import NOT_RUN
 from twogate.errors import TwogateError
 from twogate.state import session_links
-
-log = structlog.get_logger()
 
 IDLE_VARIABLE = "TWOGATE_HOOK_IDLE"
 _IDLE = 1800.0
@@ -50,8 +47,14 @@ def answer_in_process(agent: str, payload: bytes, config: str, root: str) -> Ans
             answering = service.answer(agent, payload, os.environ, wire.DEADLINE)
             return await asyncio.wait_for(answering, wire.DEADLINE)
 
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    before_first_line(_drop_diagnostics)
     return asyncio.run(answer())
+
+
+def _drop_diagnostics() -> None:
+    import structlog
+
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
 
 
 def _idle_time() -> float:

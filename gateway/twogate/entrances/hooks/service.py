@@ -9,8 +9,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import structlog
-
 from twogate import known_agents
 from twogate.agents.adapter import BACKGROUND_FLAGS, adapter_of
 from twogate.agents.dialect import Reply, dialect_of, failure_answer
@@ -35,8 +33,6 @@ from twogate.stages import Admitted
 from twogate.state import session_links
 from twogate.telemetry.monitors import continue_trace_of
 from twogate.threads import in_thread
-
-log = structlog.get_logger()
 
 _MARGIN = 5.0
 """Seconds before the hook's deadline at which a call stops waiting for its approval."""

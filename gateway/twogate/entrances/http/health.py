@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
-import structlog
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from twogate.diagnostics import log
 from twogate.errors import GatewayError, TwogateError
 from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.metrics import CONTENT_TYPE, Metrics
 from twogate.threads import in_thread
 
 T = TypeVar("T")
-log = structlog.get_logger()
 
 _TIME_LIMIT = 2.0
 _FRESH_FOR = 1.0

@@ -8,15 +8,13 @@ from typing import Any
 
 import httpx2
 import jwt
-import structlog
 
 from twogate.config.sections.serve import is_safe_source
 from twogate.config.settings import OidcSettings
+from twogate.diagnostics import log
 from twogate.errors import GatewayError, TokenError
 from twogate.formats import http
 from twogate.model import JsonObject, Principal, Role
-
-log = structlog.get_logger()
 
 _ALGORITHMS = [
     *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),

@@ -4,11 +4,11 @@ import functools
 import json
 from typing import Any
 
-import structlog
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
+from twogate.diagnostics import log
 from twogate.threads import in_thread
 from twogate_audit import large_json
 from twogate_audit.errors import AuditError
@@ -50,4 +50,4 @@ def public_message(error: Exception) -> str:
 
 @functools.lru_cache(maxsize=1)
 def _warn_once(cause: str) -> None:
-    structlog.get_logger().warning(cause)
+    log.warning(cause)

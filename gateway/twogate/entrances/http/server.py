@@ -7,12 +7,12 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
-import structlog
 import uvicorn
 from starlette.types import ASGIApp
 
 from twogate.approvals.waiting import APPROVAL_WAIT
 from twogate.config.settings import Settings
+from twogate.diagnostics import log
 from twogate.entrances.garbage_collection import tune_for_serving
 from twogate.entrances.http.app import make_app
 from twogate.entrances.http.connections import Connection
@@ -23,8 +23,6 @@ from twogate.entrances.http.mcp_endpoint import McpEndpoint
 from twogate.errors import GatewayError, UsageError
 from twogate.pipeline.gateway import Gateway
 from twogate.telemetry.metrics import Metrics
-
-log = structlog.get_logger()
 
 _LAST_ANSWERS = 3
 """Seconds for cancelled calls to be answered, and again for clients to read their answers."""

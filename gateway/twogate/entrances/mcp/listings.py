@@ -1,13 +1,11 @@
 """Checks the items of a list, since clients reject a whole list for one that is not valid MCP."""
 
-import structlog
 from jsonschema import Draft202012Validator
 
+from twogate.diagnostics import log
 from twogate.formats.text import visible
 from twogate.mcp.methods import LISTS
 from twogate.model import JsonObject
-
-log = structlog.get_logger()
 
 UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 

@@ -6,8 +6,7 @@ It dispatches by itself, since the SDK's typed handlers drop unknown fields and 
 import contextlib
 import functools
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.entrances.call_shapes import read_mcp_call
 from twogate.entrances.mcp import render
 from twogate.entrances.mcp.connection import Exchange, Terms, start_or_resume
@@ -23,8 +22,6 @@ from twogate.pipeline.gateway import Gateway
 from twogate.state import session_links
 from twogate.telemetry.monitors import ORIGIN, Origin
 from twogate.threads import at_once_or_in_thread
-
-log = structlog.get_logger()
 
 _MAX_AGENT_NAME = 200
 _ARGUMENTS = {methods.READ_RESOURCE: ("uri",), methods.GET_PROMPT: ("name", "arguments")}

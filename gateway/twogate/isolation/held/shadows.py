@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.isolation import git, git_config
 from twogate.isolation.agent_folders import AGENT_NAMES, WORKTREE_FOLDERS, agent_folder
 from twogate.isolation.held import tree
@@ -23,8 +22,6 @@ from twogate.isolation.paths import follow, parent_of, within_any
 from twogate.isolation.plan.layout import Layout, Mount
 from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
-
-log = structlog.get_logger()
 
 # No agent is started in these, and packages often bring a stray settings file along.
 _INSTALLED = frozenset({"node_modules", "site-packages", ".git"})

@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.formats.text import visible
 from twogate.isolation.inside import view
 from twogate.isolation.layers import uppers
@@ -16,8 +15,6 @@ from twogate.isolation.layers.places import Place, Places
 from twogate.isolation.layers.store import LayerStore, size_of
 from twogate.isolation.plan.layout import Mount, mount_of
 from twogate.isolation.plan.private_folders import folder_name
-
-log = structlog.get_logger()
 
 # Files that are compared with the user's before each command. The rest wait for `tidy`.
 _MOST_WATCHED = 100

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import h11
-import structlog
 
 from twogate.config.settings import HostRule
+from twogate.diagnostics import log
 from twogate.errors import InputError
 from twogate.isolation import egress
 from twogate.isolation.network import peers
@@ -166,5 +166,5 @@ def _serving(stream: Stream) -> Iterator[None]:
             yield
         except (OSError, h11.ProtocolError, AnswerError):
             pass  # a peer has gone or broken off, and closing tells the other
-        except Exception:  # noqa: BLE001 - fail closed: only this connection ends
-            structlog.get_logger().exception("the proxy dropped a connection")
+        except Exception:
+            log.exception("the proxy dropped a connection")

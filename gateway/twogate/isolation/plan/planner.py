@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-import structlog
-
 from twogate.config.settings import Profile, Settings
+from twogate.diagnostics import log
 from twogate.errors import GatewayError
 from twogate.formats.text import visible
 from twogate.isolation import git, git_config
@@ -26,8 +25,6 @@ from twogate.isolation.protected import Protected
 from twogate.isolation.secrets import Secrets
 from twogate.isolation.temporary import top_below
 from twogate_audit.event_loop import before_slow_step
-
-log = structlog.get_logger()
 
 _NO_LAYER = LayerMounts()
 

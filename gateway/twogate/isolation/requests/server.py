@@ -8,13 +8,10 @@ import select
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.errors import GatewayError
 from twogate.isolation.requester import Requester
 from twogate.isolation.requests.request import DeclinedError, Request
-
-log = structlog.get_logger()
 
 Service = Callable[[Request], Awaitable[int]]
 """Returns the program's exit status. It is cancelled if the program or its sandbox ends."""

@@ -10,8 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.errors import GatewayError
 from twogate.isolation.inside import init, masks, request
 from twogate.isolation.inside.channel import Channel, Message
@@ -23,7 +22,6 @@ from twogate.masking.truncation import ClippedOutput
 
 # Importing it here also leaves it compiled, which it could not be in its read-only mount.
 _INSIDE = os.path.dirname(os.path.realpath(init.__file__))
-log = structlog.get_logger()
 _BOOT = f"import sys; sys.path.append({OWN_FILES!r}); from inside.init import main; main()"
 _START_WITHIN, _ANSWER_WITHIN, _END_WITHIN = 20, 10, 2
 

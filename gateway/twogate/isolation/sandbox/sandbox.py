@@ -14,10 +14,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import structlog
-
 from twogate.config.accepted.writer import Writer
 from twogate.config.settings import Profile
+from twogate.diagnostics import log
 from twogate.errors import GatewayError
 from twogate.isolation import listeners
 from twogate.isolation.attribution.blocks import Observation, Weight
@@ -51,8 +50,6 @@ from twogate.isolation.sandbox.restrictions import (
 from twogate.isolation.secrets import Inode
 from twogate.model import Blocked, Caller
 from twogate.threads import in_thread, without_cancelling
-
-log = structlog.get_logger()
 
 _MONITOR_EVERY = 0.1
 _MOUNTS_CHECKED_A_SECOND = 10_000

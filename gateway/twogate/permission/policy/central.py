@@ -7,9 +7,8 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import quote
 
-import structlog
-
 from twogate.config.settings import OpaSettings
+from twogate.diagnostics import log
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action, Decision, JsonObject, Verdict
 from twogate.permission.engines.opa.client import Client, HungUpError, RefusedError
@@ -17,8 +16,6 @@ from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet, digest_of
 from twogate.permission.policy.query import QueriedRule, Query, options_of
 from twogate.permission.rego.syntax import Names
-
-log = structlog.get_logger()
 
 _FORMAT = 1
 _KEPT_BUNDLES = 8

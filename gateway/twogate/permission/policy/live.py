@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import anyio
-import structlog
 
 from twogate.config import accepted
 from twogate.config.files import TREE
 from twogate.config.settings import Limits, PolicySettings
+from twogate.diagnostics import log
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Action, JsonObject, Verdict
 from twogate.permission.engines import ENTRY
@@ -20,8 +20,6 @@ from twogate.permission.policy.active import Policy
 from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import options_of
 from twogate.permission.policy.sources import version_of
-
-log = structlog.get_logger()
 
 _CHECK_EVERY = 0.25
 _QUIET = 0.3

@@ -11,9 +11,8 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import structlog
-
 from twogate.config.settings import Handler, Settings
+from twogate.diagnostics import log
 from twogate.errors import GatewayError, InputError
 from twogate.feedback.results import with_notes
 from twogate.formats import strict_json
@@ -26,8 +25,6 @@ from twogate.stages import Admitted, HandlerReport, HandlerVerdict, Judged
 from twogate.state import State
 from twogate.threads import at_once_or_in_thread, in_thread
 from twogate_audit import large_json
-
-log = structlog.get_logger()
 
 _MOST_IN_A_REASON = 900
 _ASKED_BEFORE = "It asked about this same call before, and a person's answer decides."

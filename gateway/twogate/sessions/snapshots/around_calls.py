@@ -11,9 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-import structlog
-
 from twogate.config.settings import Profile, Settings
+from twogate.diagnostics import log
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.writes import OTHER, collected
 from twogate.sessions.snapshots import trees
@@ -25,7 +24,6 @@ from twogate.stages import Admitted, Changes, Judged
 from twogate.state.tallies import key_of
 
 T = TypeVar("T")
-log = structlog.get_logger()
 
 _MOST_LISTED, _LONGEST_PATH = 1000, 4096
 _NAME_THEIR_WRITES = {"mv", "rm", "rmdir", "mkdir", "touch", "tee", "chmod"}

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import structlog
-
 from twogate.config.settings import Settings
+from twogate.diagnostics import log
 from twogate.errors import GatewayError
 from twogate.isolation.attribution.writes import Writes
 from twogate.sessions.snapshots.attribution import NamedFiles, attribute, with_handlers
@@ -17,8 +16,6 @@ from twogate.sessions.snapshots.store import OPEN, BusyError, SnapshotStore, Spa
 from twogate.sessions.snapshots.stores import Quota
 from twogate.sessions.snapshots.tracker import Snapshot, Tracker
 from twogate_audit.stores.sqlite.running import LocalRunning
-
-log = structlog.get_logger()
 
 
 @dataclass

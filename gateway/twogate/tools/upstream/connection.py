@@ -5,9 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
-import structlog
-
 from twogate.config.settings import Limits
+from twogate.diagnostics import log
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp import protocol
 from twogate.mcp.messages import RpcError, object_at
@@ -20,8 +19,6 @@ from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost
 from twogate.tools.upstream.results import quoted, without_reserved_meta
 from twogate.tools.upstream.stdio import PipeLink
 from twogate.tools.upstream.tasks import BackgroundTasks
-
-log = structlog.get_logger()
 
 _MOST_PAGES = 1000
 _MOST_ENTRIES = 10_000

@@ -10,11 +10,11 @@ from collections.abc import AsyncIterator, Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
-import structlog
 from mcp.shared import inbound
 
 from twogate import __version__
 from twogate.config.settings import Limits, Server
+from twogate.diagnostics import log
 from twogate.mcp.messages import RpcError, cancellation
 from twogate.mcp.methods import SESSION_HEADER, VERSION_HEADER
 from twogate.mcp.protocol import INTERNAL_ERROR, PROTOCOL_VERSION_META_KEY
@@ -31,8 +31,6 @@ from twogate.tools.upstream.link import (
 )
 from twogate.tools.upstream.results import decode, quoted
 from twogate.tools.upstream.tasks import BackgroundTasks
-
-log = structlog.get_logger()
 
 _EVENTS = "text/event-stream"
 _MOST_REDIRECTS = 3

@@ -6,8 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.errors import GatewayError, InputError
 from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.methods import GET_PROMPT, LISTS, READ_RESOURCE
@@ -22,7 +21,6 @@ from twogate.tools.upstream.results import plain_result, quoted
 from twogate.tools.upstream.server import HostedServer, ServerSession
 
 T = TypeVar("T")
-log = structlog.get_logger()
 
 _PROMPTS, _RESOURCES, _TEMPLATES = "prompts/list", "resources/list", "resources/templates/list"
 _COMPLETE = "completion/complete"

@@ -4,16 +4,13 @@ import json
 import math
 from typing import Any
 
-import structlog
-
+from twogate.diagnostics import log
 from twogate.formats import text
 from twogate.masking import masked_text
 from twogate.mcp.messages import RpcError
 from twogate.mcp.peers import ERROR_KEY
 from twogate.model import JsonObject, text_block
 from twogate_audit import large_json
-
-log = structlog.get_logger()
 
 _ENVELOPE_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
 _RESERVED_META = (

@@ -3,9 +3,8 @@
 import asyncio
 import re
 
-import structlog
-
 from twogate.config.settings import Limits
+from twogate.diagnostics import log
 from twogate.formats.lines import CHUNK, Line, LineSplitter
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import cancellation, is_id
@@ -14,8 +13,6 @@ from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.link import GONE, UNREADABLE, Link, UpstreamLost, encode, too_large
 from twogate.tools.upstream.results import decode, quoted
-
-log = structlog.get_logger()
 
 _ANSWER = re.compile(rb'"jsonrpc"\s*:|\A\s*\{\s*(?:"id"\s*:[^,]{1,40},\s*)?"result"\s*:')
 _REQUEST = re.compile(rb'[^{]*\{[^{]*"method"\s*:')
