@@ -11,10 +11,11 @@ ActionKind: TypeAlias = Literal[
     "exec", "read", "write", "connect", "opaque", "call", "access", "request", "push", "sign"
 ]
 Decider: TypeAlias = Literal["policy", "default", "reviewer", "handler", "agent"]
-Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit"]
+Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit", "process"]
 Bearing: TypeAlias = Literal["cause", "suspect", "weak", "none"]
 Circumstance: TypeAlias = Literal[
     "absent",
+    "attaching",
     "copied",
     "diverted",
     "entry",
@@ -22,6 +23,7 @@ Circumstance: TypeAlias = Literal[
     "holding",
     "installed",
     "new",
+    "outside",
     "pattern",
     "secret",
     "tracked",
@@ -172,6 +174,8 @@ class Access:
     """Both hold the URLs of git's remotes."""
     requests: tuple[str, ...] = ()
     """What a running command may do though a rule asks about it, each by its action's `summary`."""
+    unobserved: tuple[str, ...] = field(default=(), repr=False)
+    """Holds `ptrace` if the observer is off for it. Stored approvals are bound to the `repr`."""
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -209,6 +213,7 @@ class Access:
 
 
 NO_ACCESS = Access()
+UNOBSERVED = Access(unobserved=("ptrace",))
 EVERY_REGISTRY = "*"
 """Under `registries`, all that the user's package managers are set to."""
 

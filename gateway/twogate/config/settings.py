@@ -109,6 +109,7 @@ class Profile:
         for key, more in added.items():
             added[key] = tuple(dict.fromkeys((*getattr(self, key), *more)))
         added["reaches_registries"] = self.reaches_registries or EVERY_REGISTRY in access.registries
+        added["observe"] = self.observe and not access.unobserved
         return replace(self, access=self.access | access, sealed=self.sealed or sealed, **added)
 
     @property
@@ -125,7 +126,7 @@ class Profile:
     def is_offline(self) -> bool:
         """Whether its sandbox can reach no network and no socket."""
         reach = self.host_network or self.network or self.listen or self.sockets
-        return self.isolated and not (reach or self.access.is_brokered)
+        return self.isolated and not (reach or self.access.is_brokered or self.access.unobserved)
 
 
 SHIPPED_PROFILES = {

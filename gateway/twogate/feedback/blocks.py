@@ -21,11 +21,13 @@ _LIMITS = {
     "processes": "running more processes than",
     "file_size": "writing a file larger than",
 }
+_ON_PROCESSES = {"ptrace": "using ptrace on", "signal": "signalling"}
 _INSTEAD = {
     "read": "Use what is in the workspace",
     "write": "Write inside the workspace",
     "network": "Work without that host",
     "sockets": "Work without that socket",
+    "observe": "Work without the debugger, or set `ASAN_OPTIONS=detect_leaks=0` for a sanitizer",
 }
 _EXPLANATIONS = {
     "absent": "The profile names {}, or a folder above it, but that did not exist when the "
@@ -36,6 +38,10 @@ _EXPLANATIONS = {
     "tracked": "{} is hidden as a secret, since it holds what is not committed. Leave it out, as "
     "`git add -A -- . ':!FILE'` does.",
     "secret": "{} is hidden as a secret, so it cannot be changed or removed.",
+}
+_OUT_OF_REACH = {
+    "attaching": "A debugger can follow only a program that the same command starts.",
+    "outside": "That process runs outside the sandbox, where no profile reaches: ask the user.",
 }
 _NEEDS_A_YES = {
     "held": "A change that could run a program or change a permission takes no force until the "
@@ -53,6 +59,9 @@ def phrase(block: Blocked) -> str:
     if block.resource == "limit":
         name, _, amount = block.target.partition(" ")
         return f"{_LIMITS[name]} {amount}"
+    if block.resource == "process":
+        call, _, pid = block.target.partition(" ")
+        return f"{_ON_PROCESSES[call]} {f'process {pid}' if pid else 'its own processes'}"
     if block.rule in _OF_ROUTES:
         return _OF_ROUTES[block.rule].format(_target(block))
     whose = "the host's " if block.circumstance == "diverted" else ""
@@ -90,6 +99,8 @@ def remedy(block: Blocked, subject: str = "that") -> str:
         case "installed":
             prefix = posixpath.dirname(posixpath.dirname(block.target))
             return f"add {visible(shorten(prefix, 300))} to {key}"
+    if block.rule == "observe":
+        return "set `observe: false`"
     return f"raise {key}" if block.resource == "limit" else f"add {subject} to {key}"
 
 
@@ -112,14 +123,15 @@ def advice(isolation: Isolation, workspace: str | None = None) -> str:
         elif isolation.offered:
             instead = _INSTEAD.get(first.rule, "Work without it")
             sentences.append(f"Otherwise, {instead[0].lower()}{instead[1:]}.")
-        elif first.target.startswith(workspace + "/"):
+        elif first.target.startswith(workspace + "/") and first.rule != "sockets":
             sentences.append(f"Work without that file, or ask the user to {change}.")
         else:
             instead = _INSTEAD.get(first.rule, "Do the work in smaller steps")
             sentences.append(f"{instead}, or ask the user to {change}.")
     circumstances = {block.circumstance for block in isolation.blocked}
-    sentences += (text for name, text in _NEEDS_A_YES.items() if name in circumstances)
-    fixed = (block for block in blocks if block.circumstance not in _NEEDS_A_YES)
+    told = _NEEDS_A_YES | _OUT_OF_REACH
+    sentences += (text for name, text in told.items() if name in circumstances)
+    fixed = (block for block in blocks if block.circumstance not in told)
     if protected := [block for block in fixed if block.rule == "protected"]:
         why = (
             "cannot be moved or removed, because it holds a secret or protected file"

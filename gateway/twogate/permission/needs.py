@@ -11,7 +11,7 @@ from twogate.errors import GatewayError
 from twogate.formats.git_url import spelt
 from twogate.formats.text import shorten
 from twogate.isolation.isolator import Isolator
-from twogate.model import Access, Action, Rule
+from twogate.model import UNOBSERVED, Access, Action, Rule
 from twogate.permission.remotes import Remotes
 from twogate.stages import Judged
 from twogate.threads import in_thread
@@ -102,6 +102,8 @@ class Needs:
             return os.path.realpath(self._settings.workspace / os.path.expanduser(thing))
         if key == "credentials":
             return thing if thing in self._settings.credentials else None
+        if key == "unobserved":
+            return thing if thing in UNOBSERVED.unobserved else None
         if key in ("fetch", "push"):
             return spelt(thing, str(self._settings.workspace))
         if key == "hosts":

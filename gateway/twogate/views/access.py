@@ -13,6 +13,9 @@ _PHRASES = {
     "fetch": "fetch from {}, with your credentials",
     "push": "push to {}, with your credentials",
     "requests": "do this: {}",
+    "unobserved": "use {}, with the observer off. No block is then reported, and a hostile "
+    "command could briefly make a protected file that is absent, change an outside file through a "
+    "hard link, read a secret that is saved meanwhile, or reach a socket in a folder that it reads",
 }
 _EVERY = {"hosts": "any public host", "registries": "your package registries"}
 

@@ -21,6 +21,7 @@ from twogate.isolation.attribution.blocks import (
     network_observation,
 )
 from twogate.isolation.attribution.error_output import ErrorOutput
+from twogate.isolation.attribution.other_processes import Surveys, process_observation
 from twogate.isolation.attribution.private_writes import PrivateWrites
 from twogate.isolation.attribution.writes import Writes
 from twogate.isolation.inside import view
@@ -99,6 +100,7 @@ class RefusalCollector:
         self._codes: dict[int, int] = {}
         self._saw_name = self._kept_owner = False
         self._private_writes = PrivateWrites(spec.layout, lambda: self._named)
+        self._surveys = Surveys()
 
     def follow(self, spec: SandboxSpec) -> None:
         """Go by a layout that has gained masks during the call."""
@@ -120,12 +122,21 @@ class RefusalCollector:
             self._writes.record(message)
         elif message["type"] == "exited":
             self._codes[message["pid"]] = message["code"]
-        elif message["operation"] == "limit":
+        else:
+            self._record_event(message)
+
+    def _record_event(self, message: Message) -> None:
+        if message["operation"] == "limit":
             # A lower limit than the profile's is one that the command set itself.
             if int(message["target"]) >= self._spec.profile.limits.file_size:
                 self.add(Observation(self._limit("file_size"), Weight.STRONG, errno.EFBIG))
         elif message["operation"] == "owner":
             self._kept_owner = True
+        elif message["operation"] == "survey":
+            self._surveys.record(message)
+        elif message["operation"] in ("trace", "signal"):
+            if observation := process_observation(message):
+                self.add(observation)
         elif message["operation"] == "undone":
             self.record_reverted(message["target"])
         elif message["operation"] in ("connect", "resolve", "socket"):
@@ -226,6 +237,12 @@ class RefusalCollector:
         survived = observation.pid is not None and self._codes.get(observation.pid) == 0
         if survived or not observation.error or observation.weight < Weight.QUIET:
             return False
+        if block.resource == "process":
+            return (
+                block.rule == "observe"
+                or error_output.is_silent
+                or error_output.mentions(block.target.split()[-1])
+            )
         if error_output.is_silent:
             return block.target not in self._named_earlier
         if error_output.mentions(os.path.basename(block.target)):
@@ -302,6 +319,9 @@ class RefusalCollector:
         for port, why in ending.unpublished.items():
             notes.append(f"Port {port} could not be published on the host: {why}.")
         notes += self._private_writes.notes()
+        notes += self._surveys.notes(
+            self._spec.profile, _WORD.findall(self._request[: 1 << 16]), self._codes
+        )
         if self._kept_owner:
             notes.append("The files keep the user as their owner, since a sandbox has no other.")
         if ending.ended:

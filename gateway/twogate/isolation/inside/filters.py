@@ -16,7 +16,7 @@ WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ALLOW, _TRACE, _ERRNO, _KILL = 0x7FFF0000, 0x7FF00000, 0x00050000, 0x80000000
 _LOAD, _EQUALS, _AT_LEAST, _HAS_BITS, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _X32_BIT = 0x40000000
-_CLONE_NEWUSER, _CLONE_UNTRACED = 0x10000000, 0x00800000
+_CLONE_NEWUSER = 0x10000000
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 # FS_IOC_SETFLAGS, FSSETXATTR, ENABLE_VERITY and SETVERSION, and ext4's own number for the last.
 _ALTERING_IOCTLS = (0x40086602, 0x401C5820, 0x40806685, 0x40087602, 0x40086604)
@@ -51,7 +51,7 @@ def _refusals() -> dict[str, _Code]:
         # The keyrings hold the user's credentials, and no namespace divides them.
         **dict.fromkeys(("add_key", "keyctl", "request_key"), _give(absent)),
         **dict.fromkeys(("bpf", "perf_event_open", "setns", "userfaultfd"), _give(refuse)),
-        "clone": _when(0, _HAS_BITS, _CLONE_NEWUSER | _CLONE_UNTRACED, refuse),
+        "clone": _when(0, _HAS_BITS, _CLONE_NEWUSER, refuse),
         "unshare": _when(0, _HAS_BITS, _CLONE_NEWUSER, refuse),
         "ioctl": _when(1, _EQUALS, _TIOCSTI, refuse) + _when(1, _EQUALS, _TIOCLINUX, refuse),
         # A listener outranks the tracer, and could wave calls past it.
@@ -87,8 +87,8 @@ def _traces() -> dict[str, _Code]:
     return {
         **dict.fromkeys((*OPENS, *CHANGES, "connect", "sendmmsg"), _give(_TRACE)),
         **dict.fromkeys(sorted(AFFINITY_CALLS), _give(_TRACE)),
-        # A command could otherwise seize the next one before the tracer does.
-        "ptrace": _give(_ERRNO | errno.EPERM),
+        # The tracer refuses ptrace, and a clone with CLONE_UNTRACED, so that it can tell of them.
+        **dict.fromkeys(("ptrace", "clone", "kill"), _give(_TRACE)),
         **{name: _give(_TRACE) if at is None else from_cwd for name, (at, _) in LOOKUPS.items()},
         **dict.fromkeys(sorted(ALTER_OPEN_FILE), _give(_TRACE)),
         "ioctl": [line for each in _ALTERING_IOCTLS for line in _when(1, _EQUALS, each, _TRACE)],

@@ -3,6 +3,9 @@
 import os
 from collections.abc import Iterable
 
+PROCESS_LISTERS = ("ps", "pgrep", "pkill", "pidof", "killall", "pstree", "top", "lsof", "fuser")
+PORT_LISTERS = ("ss", "netstat", "lsof", "fuser")
+
 
 def _read(path: str) -> str:
     try:
@@ -43,6 +46,11 @@ def _unescaped(point: bytes) -> bytes:
 def others() -> list[int]:
     """Return the ids of all processes in the sandbox but the observer."""
     return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+
+
+def newest() -> int:
+    """Return the id that the sandbox gave out last."""
+    return int(_read("/proc/loadavg").rpartition(" ")[2] or 0)
 
 
 def _threads(pid: int) -> list[str]:

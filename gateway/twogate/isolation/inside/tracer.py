@@ -18,6 +18,7 @@ from .network_calls import NAMES as NETWORK_CALLS
 from .network_calls import NetworkCalls
 from .new_secrets import NewSecrets
 from .pairing import Pairing
+from .process_calls import ProcessCalls, is_about_processes
 from .syscalls import AFFINITY_CALLS, LOOKUPS
 
 # Mark system-call stops; follow fork, vfork and clone; stop at exits and for seccomp; die with the
@@ -68,6 +69,7 @@ class Tracer:
             self._report, setup["sockets"], host_network=setup["host_network"]
         )
         self._owners = owners.Owners(lambda pid: self._report(pid, "owner", "", 0))
+        self._processes = ProcessCalls(self._report)
         self.pairing = Pairing()
         self._tasks: set[int] = set()
         self._awaited: dict[int, AfterCall] = {}
@@ -136,12 +138,17 @@ class Tracer:
         try:
             entry = kernel.syscall_entry(pid)
             name = _NAMES.get(entry[0], "")
+            if is_about_processes(name, entry[1:]):
+                self._processes.enter(pid, name, entry[1:])
+                return
             if name in AFFINITY_CALLS:
                 self.pairing.part()
                 return
             if name == "execve":  # which may give the thread another id
                 self.pairing.part()
-                self._hooks.note_program(pid, os.fsdecode(kernel.read_string(pid, entry[1])))
+                program = os.fsdecode(kernel.read_string(pid, entry[1]))
+                self._hooks.note_program(pid, program)
+                self._processes.note_program(pid, program)
             else:
                 self.pairing.stopped(pid)
             calls = self._network if name in NETWORK_CALLS else self._files
