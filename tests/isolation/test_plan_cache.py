@@ -126,6 +126,38 @@ def test_a_write_through_memory_ends_them(furnished, plans):
         assert not plans.cache.is_valid()
 
 
+@pytest.mark.parametrize("is_mapped_first", [True, False])
+def test_so_does_one_after_they_have_been_checked(furnished, plans, is_mapped_first):
+    def mapped():
+        with (furnished.ws / "ca.pem").open("r+b") as file:
+            os.fsync(file.fileno())
+            return mmap.mmap(file.fileno(), 0)
+
+    memory = mapped() if is_mapped_first else None
+    plans.recorded()
+    assert plans.cache.is_valid()
+    with memory or mapped() as memory:
+        assert plans.cache.is_valid()
+        memory[-len(KEY) :] = KEY.encode()
+        assert not plans.cache.is_valid()
+
+
+def test_reading_a_file_leaves_them_and_a_later_write_ends_them(furnished, plans):
+    plans.recorded()
+    assert plans.cache.is_valid()
+    furnished.outside("cat ca.pem .env")
+    assert plans.cache.is_valid()
+    furnished.outside(f"echo {KEY} >> $OUT/twin")
+    assert not plans.cache.is_valid()
+
+
+def test_a_first_link_to_a_secret_ends_them(furnished, plans):
+    plans.recorded()
+    assert plans.cache.is_valid()
+    furnished.outside("ln .env d/e/twin")
+    assert not plans.cache.is_valid()
+
+
 def test_a_change_that_another_plan_saw_first_ends_them(furnished, plans):
     plans.recorded()
     furnished.write("d/e/.env", "secret")

@@ -17,6 +17,10 @@ class Recorder(Protocol):
 
     def note_path(self, path: str, *, listed: bool) -> None: ...
 
+    def note_file(self, path: str) -> None: ...
+
+    def has_file(self, path: str) -> bool: ...
+
     def note_condition(self, key: Hashable, holds: Callable[[], bool]) -> None: ...
 
 
@@ -37,7 +41,19 @@ def note_listing(folder: str) -> str:
     return folder
 
 
+def note_file(path: str) -> str:
+    """Declare a file before reading it or its status. Returns the path."""
+    if recording := recorder.get():
+        recording.note_file(path)
+    return path
+
+
+def has_file(path: str) -> bool:
+    """Return whether `note_file` has declared this file, and so also its number of names."""
+    return (recording := recorder.get()) is not None and recording.has_file(path)
+
+
 def note_condition(key: Hashable, holds: Callable[[], bool]) -> None:
-    """Declare what inotify cannot watch, such as a file's content. Each call tests it again."""
+    """Declare what inotify cannot watch. Each call tests it again."""
     if recording := recorder.get():
         recording.note_condition(key, holds)

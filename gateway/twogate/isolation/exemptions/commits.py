@@ -41,10 +41,15 @@ def _text(path: str) -> str:
 
 def head_of(directory: str) -> tuple[Version, ...]:
     """Return what changes when a git directory's HEAD comes to mean another commit."""
+    return tuple(map(version_of, head_files(directory)))
+
+
+def head_files(directory: str) -> list[str]:
+    """Return the files that say which commit is a git directory's HEAD."""
     common = git.common_directory(directory)
     branch = _text(f"{directory}/HEAD").removeprefix("ref:").strip()
     names = (branch.replace("\0", ""), "packed-refs", "reftable/tables.list")
-    return tuple(map(version_of, (f"{directory}/HEAD", *(f"{common}/{name}" for name in names))))
+    return [f"{directory}/HEAD", *(f"{common}/{name}" for name in names)]
 
 
 class Commits:

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from twogate.config.settings import Settings
 from twogate.isolation import git, plan_inputs
-from twogate.isolation.exemptions.commits import LARGEST, Commits, Version, head_of, version_of
+from twogate.isolation.exemptions.commits import LARGEST, Commits, Version, head_files, version_of
 from twogate.isolation.exemptions.ledger import Fact, Ledger
 from twogate.isolation.inside.file_status import status_of
 from twogate.isolation.inside.view import within
@@ -135,8 +135,7 @@ class Exemptions:
         )
 
     def _content(self, path: str) -> Content | None:
-        version = version_of(plan_inputs.note_path(path))
-        plan_inputs.note_condition(("version", path), lambda: version_of(path) == version)
+        version = version_of(plan_inputs.note_file(path))
         if (known := self._contents.get(path)) and known.version == version:
             return known
         if (found := read_whole(path)) is None:
@@ -204,11 +203,10 @@ class Exemptions:
         if (directory := git.own_directory(checkout)) is None:
             return False
         index = f"{directory}/index"
-        if plan_inputs.recorder.get():
-            state = version_of(index), head_of(directory)
-            plan_inputs.note_condition(
-                ("git", directory), lambda: (version_of(index), head_of(directory)) == state
-            )
+        if plan_inputs.recorder.get() and not plan_inputs.has_file(index):
+            plan_inputs.note_file(f"{directory}/HEAD")  # before it is read for the branch's name
+            for file in (index, *head_files(directory)):
+                plan_inputs.note_file(file)
         # The index proves nothing, but it spares starting git for a file that is not tracked.
         return git.lists_object(index, content.object_names) and self._commits.holds(
             checkout, directory, content.object_names

@@ -15,10 +15,11 @@ NAMES = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _ONLY_FOLDER | _DONT_FOLLO
 _HEADER = struct.Struct("iIII")
 STATUS = 0x4 | 0x400 | 0x800
 """The events of a change of mode or owner, and of the folder's own removal or move."""
+_OVERLAY = 0x794C7630
 # ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS, F2FS, bcachefs. Others may change from another machine.
 _LOCAL = (
     *(0xEF53, 0x58465342, 0x9123683E, 0x01021994),
-    *(0x794C7630, 0x2FC12FC1, 0xF2F52010, 0xCA451A4E),
+    *(_OVERLAY, 0x2FC12FC1, 0xF2F52010, 0xCA451A4E),
 )
 
 
@@ -34,8 +35,16 @@ def watch(descriptor: int, path: str, mask: int = NAMES) -> int:
 
 def is_local(opened: int | None) -> bool:
     """Return whether inotify sees every change to the file system of this open file."""
+    return _file_system(opened) in _LOCAL
+
+
+def is_overlay(opened: int) -> bool:
+    return _file_system(opened) == _OVERLAY
+
+
+def _file_system(opened: int | None) -> int | None:
     status = (ctypes.c_ulong * 32)()
-    return libc.fstatfs(opened, status) == 0 and status[0] & 0xFFFFFFFF in _LOCAL
+    return None if libc.fstatfs(opened, status) else status[0] & 0xFFFFFFFF
 
 
 def forget(descriptor: int, watch_id: int) -> None:

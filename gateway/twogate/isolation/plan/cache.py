@@ -14,6 +14,7 @@ from collections.abc import Callable, Hashable, Iterator
 from twogate.isolation import plan_inputs
 from twogate.isolation.inside import inotify
 from twogate.isolation.paths import follow, opened
+from twogate.isolation.plan.quiet_files import Status, quiet_files
 
 
 def _folded(name: str) -> str:
@@ -32,10 +33,12 @@ class PlanCache:
         self._names: dict[int, set[str | None]] = {}
         self._watches: dict[str, int | None] = {}
         self._conditions: dict[Hashable, Callable[[], bool]] = {}
-        self._is_valid = self._is_complete = False
+        self._files: dict[str, Status] = {}
+        self._is_valid = self._is_complete = self._has_watched_files = False
         with contextlib.suppress(OSError):
             for process in ("self", pid):
                 self._poll_for(os.open(f"/proc/{process}/mountinfo", os.O_RDONLY), select.POLLPRI)
+            self._quiet_files = quiet_files()
             self._inotify = self._poll_for(inotify.create(), select.POLLIN)
 
     def _poll_for(self, descriptor: int, event: int) -> int:
@@ -47,8 +50,14 @@ class PlanCache:
         """Return whether the inputs are unchanged. Once false, it stays so until `recording`."""
         was_valid, self._is_valid = self._is_valid, False
         self._is_valid = (
-            was_valid and not self._has_changes() and all(f() for f in self._conditions.values())
+            was_valid
+            and not self._has_changes()
+            and self._quiet_files.are_unchanged(
+                self._files, start_watching=not self._has_watched_files
+            )
+            and all(holds() for holds in self._conditions.values())
         )
+        self._has_watched_files = True
         return self._is_valid
 
     def _has_changes(self) -> bool:
@@ -73,11 +82,11 @@ class PlanCache:
             return
         self._has_changes()
         earlier, self._names, self._watches, self._conditions = self._names, {}, {}, {}
-        self._is_complete = True
+        self._files, self._is_complete = {}, True
         token = plan_inputs.recorder.set(self)
         try:
             yield
-            self._is_valid = self._is_complete
+            self._is_valid, self._has_watched_files = self._is_complete, False
         finally:
             plan_inputs.recorder.reset(token)
             for watch in earlier.keys() - self._names.keys():
@@ -94,6 +103,15 @@ class PlanCache:
             real, _ = follow(path)
             if listed:
                 self.note_name(real, None)
+
+    def note_file(self, path: str) -> None:
+        if path not in self._files:
+            self.note_path(path, listed=False)
+            if status := Status.of(path):
+                self._files[path] = status
+
+    def has_file(self, path: str) -> bool:
+        return path in self._files
 
     def note_condition(self, key: Hashable, holds: Callable[[], bool]) -> None:
         # Keep the first: if two reads of one input disagree, the first is out of date.

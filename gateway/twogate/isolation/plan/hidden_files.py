@@ -232,6 +232,7 @@ class SecretHider:
         shared = dict(shared_files(secrets))
         # No index gets an event when the first link to one of these is made.
         files = [path for path in hidden if not layout.mounts[path].is_folder]
+        files = [path for path in files if not plan_inputs.has_file(path)]
         known = {path: shared[path] for path in files if path in shared}
         if files:
             plan_inputs.note_condition("hard links", lambda: dict(shared_files(files, 0)) == known)
