@@ -27,7 +27,11 @@ def file_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(f"{path}: {error.strerror}") from error
+        raise file_error(path, error) from error
+
+
+def file_error(path: Path | str, error: OSError) -> StorageError:
+    return StorageError(f"{path}: {error.strerror}")
 
 
 @contextmanager

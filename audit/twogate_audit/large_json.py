@@ -15,21 +15,32 @@ LARGE = 1 << 17
 """About as many bytes of JSON as the event loop can deal with in a few milliseconds."""
 _PER_VALUE, _RUN, _SORTED_RUN = 8, 512, 1 << 15
 _CONTAINERS = (dict, list, tuple)
+_SCALARS = frozenset({type(None), bool, int, float})
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
 def exceeds(value: object, size: int = LARGE) -> bool:
     """Estimate whether a value's JSON is over `size` bytes, in time that `size` bounds."""
-    waiting = [value]
+    waiting: list[Any] = [value]
     for each in waiting:
-        if isinstance(each, str):
+        if (kind := type(each)) is str:
             size -= len(each)
-        elif isinstance(each, _CONTAINERS):
+        elif kind in _SCALARS:
+            pass
+        elif isinstance(each, dict):
+            if (size := size - _PER_VALUE * len(each)) < 0:
+                return True
+            waiting += each.values()
+            try:
+                size -= sum(map(len, each))
+            except TypeError:  # a key that is no string
+                waiting += each
+        elif isinstance(each, (list, tuple)):
             if (size := size - _PER_VALUE * len(each)) < 0:
                 return True
             waiting += each
-            if isinstance(each, dict):
-                waiting += each.values()
+        elif isinstance(each, str):
+            size -= len(each)
     return size < 0
 
 

@@ -178,7 +178,7 @@ class Access:
     """Holds `ptrace` if the observer is off for it. Stored approvals are bound to the `repr`."""
 
     def __bool__(self) -> bool:
-        return any(vars(self).values())
+        return self is not NO_ACCESS and any(vars(self).values())
 
     def __or__(self, other: "Access") -> "Access":
         return Access.of((*self.items(), *other.items()))
@@ -234,12 +234,13 @@ class Rule:
     """What a yes adds to the call's profile, as the rule wrote it."""
 
     def to_json(self) -> JsonObject:
-        shown = vars(self) | {"access": self.access.to_json() or None}
+        shown = vars(self) | {"access": self.access.to_json() if self.access else None}
         return {key: value for key, value in shown.items() if value is not None}
 
     @classmethod
     def from_json(cls, stored: JsonObject) -> "Rule":
-        given: JsonObject = stored | {"access": Access.from_json(stored.get("access", {}))}
+        access = Access.from_json(stored["access"]) if "access" in stored else NO_ACCESS
+        given: JsonObject = stored | {"access": access}
         return cls(**given)
 
 
@@ -322,7 +323,9 @@ class Permission:
 
     def to_json(self) -> JsonObject:
         shown = {**vars(self), "rules": [rule.to_json() for rule in self.rules]}
-        return {key: value for key, value in shown.items() if value or key != "mode"}
+        if not self.mode:
+            shown.pop("mode", None)
+        return shown
 
 
 @dataclass(frozen=True)
@@ -365,8 +368,10 @@ class Isolation:
 
     def to_json(self) -> JsonObject:
         shown = {**vars(self), "blocked": [block.to_json() for block in self.blocked]}
-        added = {key: shown.pop(key, None) for key in ("access", "offered")}
-        return shown | {key: access.to_json() for key, access in added.items() if access}
+        for key in ("access", "offered"):
+            if access := shown.pop(key, None):
+                shown[key] = access.to_json()
+        return shown
 
 
 @dataclass(frozen=True)

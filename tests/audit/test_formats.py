@@ -121,3 +121,15 @@ def test_no_name_can_pass_for_the_stand_in_of_another(odd):
 @pytest.mark.slow
 def test_a_record_has_the_bytes_that_the_reference_library_gives(record):
     assert canonical(record) == rfc8785.dumps(record)
+
+
+def test_every_character_is_written_as_the_reference_library_writes_it():
+    text = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x10100)]))
+    record = {"b": text, "a": [text], "B": 2**53 - 1, "_": None, "a_": True}
+    assert canonical(record) == rfc8785.dumps(record)
+
+
+@pytest.mark.parametrize("value", [2**53, -(2**53), float("nan"), "\ud800", b"bytes"])
+def test_a_value_that_has_no_canonical_form_is_refused(value):
+    with pytest.raises(rfc8785.CanonicalizationError):
+        canonical({"field": value})

@@ -7,7 +7,7 @@ by a salted hash, so that deleting the payload leaves nothing to guess from.
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import sha256
-from typing import Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
 import rfc8785
@@ -22,6 +22,14 @@ SALT_BYTES = 32
 STAND_IN = "~sha256:"
 _LONGEST_NAME = 256
 _decode = msgspec.json.Decoder(Fields).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_Exact: TypeAlias = Annotated[int, msgspec.Meta(gt=-(2**53), lt=2**53)]
+
+
+class _Plain(msgspec.Struct, array_like=True):
+    """For such fields, with names in ASCII, msgspec writes RFC 8785's bytes many times faster."""
+
+    fields: dict[str, str | bool | _Exact | list[str] | None]
 
 
 class Index(NamedTuple):
@@ -112,6 +120,12 @@ def parse_fields(seq: int, body: object) -> Fields:
 
 def canonical(record: Fields) -> bytes:
     """Return the bytes of a record that are hashed and signed, as RFC 8785 defines them."""
+    try:
+        fields = msgspec.convert([record], _Plain).fields
+        if "".join(fields).isascii():
+            return _encode_sorted(fields)
+    except (msgspec.ValidationError, UnicodeError):
+        pass
     return rfc8785.dumps(record)
 
 

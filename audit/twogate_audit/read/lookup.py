@@ -98,6 +98,16 @@ def last_decision(transaction: Transaction, call: str) -> DecisionRecord | None:
     return latest(transaction, DecisionRecord, "id = ? AND type = 'decision'", call)
 
 
+def is_decision_erased(transaction: Transaction, call: str) -> bool:
+    """Return whether the latest decision on the call with this gateway id has lost its payload."""
+    row = transaction.first(
+        "SELECT payloads.seq FROM records LEFT JOIN payloads ON payloads.seq = records.seq"
+        " WHERE id = ? AND type = 'decision' ORDER BY records.seq DESC LIMIT 1",
+        call,
+    )
+    return row == (None,)
+
+
 def outcome_of(transaction: Transaction, call: str) -> OutcomeRecord | None:
     """Return the outcome of the call with this gateway id."""
     return latest(transaction, OutcomeRecord, "id = ? AND type = 'outcome'", call)

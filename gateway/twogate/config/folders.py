@@ -1,6 +1,7 @@
 """Where state lives and who is running. Cheap to import, as hooks start a process per call."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -9,14 +10,16 @@ from typing import Any
 
 from twogate.model import Principal
 
+_as_path = functools.lru_cache(maxsize=8)(Path)  # every call asks for the state folder
+
 
 def state_dir() -> Path:
     """The folder for the log, keys and approvals. It may not exist yet."""
     if named := os.environ.get("TWOGATE_STATE_DIR"):
-        return Path(os.path.expanduser(named)).absolute()
+        return _as_path(os.path.expanduser(named)).absolute()
     import platformdirs
 
-    return platformdirs.user_state_path("twogate", appauthor=False).absolute()
+    return _as_path(platformdirs.user_state_dir("twogate", appauthor=False)).absolute()
 
 
 def config_dir() -> Path:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -112,7 +113,7 @@ class Profile:
         added["observe"] = self.observe and not access.unobserved
         return replace(self, access=self.access | access, sealed=self.sealed or sealed, **added)
 
-    @property
+    @cached_property
     def grants(self) -> str:
         """The text that stored approvals are bound to. Its last part was once a field."""
         text = f"{repr(self)[:-1]}, lasting_caches={HostRule('*') in self.network})"

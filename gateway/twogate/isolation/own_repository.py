@@ -4,12 +4,14 @@ The project's git config is protected, but only once it exists. So a project tha
 worked in without a repository is remembered, and a config that appears there is not the user's.
 """
 
+import functools
 import hashlib
 import os
 
 from twogate.isolation import git
 
 
+@functools.lru_cache(maxsize=64)
 def _mark(state: str, checkout: str) -> str:
     name = hashlib.sha256(os.fsencode(checkout)).hexdigest()[:32]
     return os.path.join(state, "without-git-1", name)

@@ -18,7 +18,7 @@ from twogate.masking.formats import Span
 SHORTEST = 6
 _ELLIPSIS = "…".encode()
 _UTF16 = re.compile(rb"(?:[\t-~]\x00){7,}+[\t-~]?")
-_ESCAPED_SPLITS = (rb"\u0000", rb"\u001b", rb"\u001B")
+_ESCAPE, _ESCAPED_SPLITS = rb"\u00", (rb"\u0000", rb"\u001b", rb"\u001B")
 _COLOURS = re.compile(rb"((?>(?:\x1b\[[\d;]{0,32}[mK])+))")
 
 
@@ -51,7 +51,9 @@ class Finder:
 
     def may_find(self, data: bytes) -> bool:
         """A quick test: False only if there is no secret, even within the strings of JSON."""
-        has_escape = b"\\" in data and any(one in data for one in _ESCAPED_SPLITS)
+        has_escape = (
+            b"\\" in data and _ESCAPE in data and any(one in data for one in _ESCAPED_SPLITS)
+        )
         may_be_split = has_escape or b"\0" in data or b"\x1b" in data
         return bool(may_be_split or self._hints.search(data))
 

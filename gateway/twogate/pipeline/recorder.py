@@ -79,6 +79,8 @@ class Recorder:
     async def policy(self, policy: Policy, verdict: Verdict) -> None:
         """Record the policy in force, ahead of the first decision that names it."""
         digest, revision = in_force = (verdict.policy_digest, verdict.revision)
+        if (in_force, self._policy.fault) == (self._recorded_policy, self._recorded_fault):
+            return
         async with self._recording_policy:
             if self._recorded_policy != in_force:
                 files, options = policy.sources_of(digest)

@@ -28,8 +28,8 @@ Any of steps 1 to 12 can stop the call, by raising. The refusal is then recorded
 import asyncio
 import functools
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -151,7 +151,7 @@ class Pipeline:
         if isinstance(ready := await self.admit(received, request), Result):
             return ready
         assert ready.run is not None
-        async with _released_quietly(ready.resources):
+        async with ready.resources:
             return await self._run_and_finish(ready.admitted, ready.run)
 
     async def admit(self, received: Received, request: Request) -> Ready | Result:
@@ -181,7 +181,7 @@ class Pipeline:
 
     async def _attempt(self, stage: Received, request: Request) -> Ready | Result | Outdated:
         """Steps 1 to 13, once."""
-        async with AsyncExitStack() as turn, _released_quietly(AsyncExitStack()) as resources:
+        async with AsyncExitStack() as turn, _Resources() as resources:
             try:
                 await self.check_repeat(stage.call)
                 self._isolator.note_repository()
@@ -249,7 +249,7 @@ class Pipeline:
     ) -> Result:
         """Steps 14 to 16, for an agent's command that comes back through the wrapper."""
         call = admitted.call
-        async with _released_quietly(AsyncExitStack()) as resources:
+        async with _Resources() as resources:
             try:
                 await self._isolator.require_open(admitted.opened)
                 profile = self._isolator.profile_of(admitted)
@@ -571,13 +571,11 @@ def _is_sandboxed_command(judged: Judged) -> bool:
     return judged.enforced and bool(judged.command_args) and judged.tool.server is None
 
 
-@asynccontextmanager
-async def _released_quietly(resources: AsyncExitStack) -> AsyncIterator[AsyncExitStack]:
-    """A result that is on record stands, even if its sandbox cannot be tidied away."""
-    try:
-        yield resources
-    finally:
+class _Resources(AsyncExitStack):
+    """A call's sandbox and snapshot. A result on record stands, even if tidying them away fails."""
+
+    async def __aexit__(self, *_: object) -> None:
         try:
-            await resources.aclose()
+            await super().__aexit__(None, None, None)
         except Exception as error:  # noqa: BLE001
             log.error("a sandbox could not be released", cause=cause_of(error))

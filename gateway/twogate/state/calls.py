@@ -84,7 +84,7 @@ class CallLog:
 
         def write(log: Appender) -> Obstacle | None:
             transaction = log.transaction
-            if started := entries.start_of(transaction, call):
+            if not call.has_new_id and (started := entries.start_of(transaction, call)):
                 is_running = self._running.includes(started.id)
                 return entries.earlier(transaction, self._fingerprints, call, started, is_running)
             tally = self._state.tallies.within(log, key_of(call.caller))
@@ -150,8 +150,7 @@ class CallLog:
             if result.ran is not False:
                 _infer_approval(log, admitted)
             # A call that was erased while it ran must not bring its words back.
-            decided = lookup.last_decision(log.transaction, admitted.id)
-            is_erased = decided is not None and not has_payload(log.transaction, decided)
+            is_erased = lookup.is_decision_erased(log.transaction, admitted.id)
             log.append("outcome", fields, None if is_erased else payload)
             return result
 

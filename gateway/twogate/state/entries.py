@@ -54,8 +54,9 @@ def part(value: object, like: object = None) -> Any:
 def named(names: Mapping[str, str]) -> Entry:
     """Names that are too long or odd for a record go in the payload, and leave a digest."""
     labels = {key: label(name) for key, name in names.items()}
-    odd = {key: name for key, name in names.items() if labels[key] != name}
-    return labels, {"names": odd} if odd else {}
+    if labels == names:
+        return labels, {}
+    return labels, {"names": {key: name for key, name in names.items() if labels[key] != name}}
 
 
 def event(name: str, caller: Caller | None, workspace: Path) -> Entry:
@@ -125,7 +126,7 @@ def _verdict_fields(judged: Judged) -> JsonObject:
         "enforced": judged.enforced,
         **_present(
             revision=verdict.revision and label(verdict.revision),
-            access=list(judged.access.to_json()),
+            access=list(judged.access.to_json()) if judged.access else None,
             opened=list(judged.opened.to_json()) if judged.opened else None,
             takes=judged.offer and judged.offer.seq,
             agent_sandbox=judged.agent_sandbox,

@@ -21,7 +21,11 @@ def sorted_if_large(value: object) -> object:
     """The value, or if it is large its JSON, written in pieces so that other threads can run."""
     if not large_json.exceeds(value):
         return value
-    return parts.Encoded(large_json.dumps(value, _SORTED).encode())
+    return parts.Encoded(_text(value))
+
+
+def _text(value: object) -> bytes:
+    return large_json.dumps(value, _SORTED).encode()
 
 
 class Fingerprints:
@@ -36,9 +40,10 @@ class Fingerprints:
             is_used = known or transaction.first("SELECT 1 FROM records WHERE id IS NOT NULL")
             if text is None and not is_used:
                 log.folder.write(file, text := secrets.token_hex(32))
-            self._key = (text or "").strip().encode()
-            if len(self._key) != 64:
+            key = (text or "").strip().encode()
+            if len(key) != 64:
                 raise IntegrityError(f"{file} is missing or damaged{log.folder.key_advice}")
+            self._keyed = hmac.new(key, digestmod="sha256")  # a copy is quicker to make
             if known and known != self.of(None):
                 raise IntegrityError(f"{file} is not this log's{log.folder.key_advice}")
             if log.folder.server and not known:
@@ -48,7 +53,7 @@ class Fingerprints:
         """Return a value's fingerprint. Any `Encoded` in it must have its keys sorted."""
         large_json.before_walking(value)
         around, encoded, _ = parts.spliced(value, sort_keys=True)
-        digest = hmac.new(self._key, digestmod="sha256")
+        digest = self._keyed.copy()
         for piece in parts.interleaved(around, [one.text for one in encoded]):
             if len(piece) > large_json.LARGE:
                 before_slow_step()
@@ -57,26 +62,32 @@ class Fingerprints:
 
     def of_call(self, call: ToolCall) -> str:
         """Equal for calls with the same tool and arguments."""
-        return self.of([call.tool, sorted_if_large(_sent(call))])
+        return self._of_items(_text(call.tool), _text(_sent(call)))
 
     def of_stage(self, stage: Received) -> JsonObject:
         """A decision's `fingerprint` and `repeat_key`. Calls that would fail alike share that."""
         call, judged = stage.call, stage if isinstance(stage, Judged) else None
-        work = sent = sorted_if_large(_sent(call))
+        tool, work = _text(call.tool), (sent := _text(_sent(call)))
         if judged and judged.handover and judged.command_args:
             # A model words its description of a command anew each time.
-            work = sorted_if_large({k: v for k, v in call.arguments.items() if k != "description"})
+            work = _text({k: v for k, v in call.arguments.items() if k != "description"})
         elif call.sent_digest:
-            work = call.sent_digest
+            work = _text(call.sent_digest)
         terms: list[object] = (
             [judged.verdict.decision, judged.profile_grants] if judged else [None, None]
         )
         if judged and judged.access:  # with which it may well not fail
             terms.append(repr(judged.access))
         return {
-            "fingerprint": self.of([call.tool, sent]),
-            "repeat_key": self.of([call.tool, work, *terms]),
+            "fingerprint": self._of_items(tool, sent),
+            "repeat_key": self._of_items(tool, work, *map(_text, terms)),
         }
+
+    def _of_items(self, *texts: bytes) -> str:
+        """Return what `of` would for a list of the values that have this JSON."""
+        digest = self._keyed.copy()
+        digest.update(b"[%b]" % b",".join(texts))
+        return digest.hexdigest()
 
     def of_files(self, overwrites: Overwrites | None) -> JsonObject:
         """A record's `files` and `folders`. A plain digest of a short secret could be guessed."""

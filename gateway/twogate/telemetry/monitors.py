@@ -15,6 +15,7 @@ Stage: TypeAlias = Literal["call", "admission", "run", "outcome"]
 Step: TypeAlias = Literal["policy", "log"]
 
 ADMITTED = "admitted"
+_UNMEASURED = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,17 @@ def continue_trace_of(env: Mapping[str, str]) -> None:
     ORIGIN.set(Origin({key: env.get(key.upper()) for key in ("traceparent", "tracestate")}))
 
 
-@contextmanager
 def watching(
     monitors: Sequence[Monitor], stage: Stage, gateway_id: str, call: ToolCall
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Report the code within to the monitors, as one stage of this call."""
     if not monitors or ((outer := _MEASUREMENT.get()) and outer.id == gateway_id):
-        yield
-        return
-    measurement = Measurement(stage, gateway_id, call, monitors)
+        return _UNMEASURED
+    return _watching(Measurement(stage, gateway_id, call, monitors))
+
+
+@contextmanager
+def _watching(measurement: Measurement) -> Iterator[None]:
     with SLOT.get() or nullcontext(), ExitStack() as stack:
         stack.callback(_MEASUREMENT.reset, _MEASUREMENT.set(measurement))
         for monitor in measurement.monitors:
@@ -93,22 +96,30 @@ def note_admission(permission: Permission) -> None:
         measurement.status, measurement.permission = ADMITTED, permission
 
 
-@contextmanager
-def timed(step: Step) -> Iterator[None]:
+def timed(step: Step) -> AbstractContextManager[None]:
     """Time the code within as a step of the current call."""
-    measurement, start = _MEASUREMENT.get(), time.perf_counter()
+    return _timed(measurement, step) if (measurement := _MEASUREMENT.get()) else _UNMEASURED
+
+
+@contextmanager
+def _timed(measurement: Measurement, step: Step) -> Iterator[None]:
+    start = time.perf_counter()
     try:
         yield
     finally:
-        if measurement:
-            measurement.steps.append((step, time.perf_counter() - start))
+        measurement.steps.append((step, time.perf_counter() - start))
+
+
+def sending(method: str, name: str, server: str) -> AbstractContextManager[object]:
+    """Report the code within as the current call's request to an MCP server."""
+    if (measurement := _MEASUREMENT.get()) is None:
+        return _UNMEASURED
+    return _within([monitor.sending(method, name, server) for monitor in measurement.monitors])
 
 
 @contextmanager
-def sending(method: str, name: str, server: str) -> Iterator[None]:
-    """Report the code within as the current call's request to an MCP server."""
-    measurement = _MEASUREMENT.get()
+def _within(contexts: Sequence[AbstractContextManager[object]]) -> Iterator[None]:
     with ExitStack() as stack:
-        for monitor in measurement.monitors if measurement else ():
-            stack.enter_context(monitor.sending(method, name, server))
+        for context in contexts:
+            stack.enter_context(context)
         yield

@@ -7,13 +7,15 @@ dies, so nothing is left to clean up, and letting go needs no room on the disk.
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
+from typing import TypeVar
 
-from twogate_audit.errors import file_errors
+from twogate_audit.errors import file_error
+
+T = TypeVar("T")
 
 if sys.platform == "win32":
     import msvcrt
@@ -45,60 +47,67 @@ class _LockFile:
 
 # POSIX locks belong to the process, and closing any descriptor of a file drops them all.
 # So the process keeps one descriptor for each file, and a note of what it holds.
-_files: dict[Path, _LockFile] = {}
+_files: dict[str, _LockFile] = {}
 _guard = threading.Lock()
 
 
 class LocalRunning:
     def __init__(self, folder: Path) -> None:
-        self._path = folder.resolve() / "running.lock"
+        self._path = str(folder.resolve() / "running.lock")
         self._own: set[str] = set()
 
-    @contextmanager
-    def _opened(self) -> Iterator[_LockFile]:
-        """Lend the lock file to one thread."""
-        with _guard, file_errors(self._path):
-            if (file := _files.get(self._path)) is None:
-                descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-                file = _files[self._path] = _LockFile(descriptor)
-            try:
-                yield file
-            finally:
-                if not file.held:
-                    os.close(_files.pop(self._path).descriptor)
-
     def hold(self, call: str) -> bool:
-        with self._opened() as file:
-            if call in file.held:
-                return False
-            _lock(file.descriptor, _byte(call), shared=False)
-            file.held.add(call)
-            self._own.add(call)
-            return True
+        return self._with_file(self._hold, call)
 
     def release(self, call: str) -> None:
-        with _guard:
-            if call not in self._own:
-                return
-            self._own.remove(call)
-        with self._opened() as file:
-            file.held.remove(call)
-            _unlock(file.descriptor, _byte(call))
+        if call in self._own:
+            self._with_file(self._release, call)
 
     def release_all(self) -> None:
         for call in list(self._own):
             self.release(call)
 
     def includes(self, call: str) -> bool:
-        with self._opened() as file:
-            if call in file.held:
-                return True
+        return self._with_file(self._includes, call)
+
+    def _with_file(self, work: Callable[[_LockFile, str], T], call: str) -> T:
+        """Lend the lock file to one thread."""
+        with _guard:
             try:
-                _lock(file.descriptor, _byte(call), shared=True)
-            except (BlockingIOError, PermissionError):
-                return True
-            _unlock(file.descriptor, _byte(call))
+                if (file := _files.get(self._path)) is None:
+                    descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+                    file = _files[self._path] = _LockFile(descriptor)
+                try:
+                    return work(file, call)
+                finally:
+                    if not file.held:
+                        os.close(_files.pop(self._path).descriptor)
+            except OSError as error:
+                raise file_error(self._path, error) from error
+
+    def _hold(self, file: _LockFile, call: str) -> bool:
+        if call in file.held:
             return False
+        _lock(file.descriptor, _byte(call), shared=False)
+        file.held.add(call)
+        self._own.add(call)
+        return True
+
+    def _release(self, file: _LockFile, call: str) -> None:
+        if call in self._own:  # unless another thread has just released it
+            self._own.remove(call)
+            file.held.remove(call)
+            _unlock(file.descriptor, _byte(call))
+
+    def _includes(self, file: _LockFile, call: str) -> bool:
+        if call in file.held:
+            return True
+        try:
+            _lock(file.descriptor, _byte(call), shared=True)
+        except (BlockingIOError, PermissionError):
+            return True
+        _unlock(file.descriptor, _byte(call))
+        return False
 
 
 def _byte(call: str) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import apsw
 
-from twogate_audit.errors import StorageError, file_errors, on_failure
+from twogate_audit.errors import StorageError, file_error, file_errors, on_failure
 from twogate_audit.stores.sqlite.running import LocalRunning
 from twogate_audit.stores.sqlite.scrub import scrub
 from twogate_audit.stores.store import (
@@ -285,8 +285,10 @@ class SqliteStore:
         scrub(self._path)
 
     def _identify(self) -> tuple[int, int]:
-        with file_errors(self._path):
-            status = self._path.stat()
+        try:
+            status = os.stat(self._path)
+        except OSError as error:
+            raise file_error(self._path, error) from error
         return status.st_dev, status.st_ino
 
     @contextmanager

@@ -61,7 +61,9 @@ def in_force(config: Path | None) -> Files:
 
 def waiting(config: Path, *, looks: bool = True) -> list[Path]:
     """Return the files whose change waits. Unless it `looks`, it may miss a running process's."""
-    if not (store := store_in(state_dir())).is_in_use():
+    store = store_in(state_dir())
+    known = None if looks else store.remembered(os.path.abspath(config))
+    if (known and not known.waiting) or not store.is_in_use():
         return []
     with store.locked(with_marks=False):
         if not store.has(name := name_of(config, store)) or not (looks or store.load(name).waiting):

@@ -26,7 +26,7 @@ _VERSION = 1
 
 
 class Store:
-    """Use all but `has`, `is_in_use` and `generation` only inside `locked`."""
+    """Use all but `has`, `is_in_use`, `generation` and `remembered` only inside `locked`."""
 
     def __init__(self, state: Path) -> None:
         self.folder, self.marks_folder = state / "accepted", state / "accepted" / "marks"
@@ -54,9 +54,19 @@ class Store:
 
     def generation(self) -> bytes:
         """Return a value that changes whenever any copy does."""
-        with suppress(OSError), open(self._lock, "rb", buffering=0) as file:
-            return file.read(16)
-        return b""
+        try:
+            descriptor = os.open(self._lock, os.O_RDONLY)
+            try:
+                return os.read(descriptor, 16)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return b""
+
+    def remembered(self, config: str) -> Copy | None:
+        """Return the copy as `load` last gave it, unless any copy has changed since."""
+        generation, copy = self._generation, self._copies.get(config)
+        return copy if copy and self.generation() == generation else None
 
     @contextmanager
     def locked(self, *, with_marks: bool = True) -> Iterator[None]:

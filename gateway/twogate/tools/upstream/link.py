@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 from twogate.config.settings import Limits
 from twogate.errors import TwogateError
+from twogate.formats.strict_json import quick_ascii
 from twogate.mcp.messages import Id, RpcError, object_at, response
 from twogate.mcp.methods import ACKNOWLEDGED, CALLS, CANCELLED, LOG_MESSAGE, PROGRESS
 from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_ID_META_KEY
@@ -44,7 +45,8 @@ class SessionExpired(UpstreamLost):
 
 
 def encode(message: JsonObject) -> bytes:
-    return large_json.dumps(message).encode()
+    large_json.before_walking(message)
+    return quick_ascii(message) or large_json.dumps(message).encode()
 
 
 def too_large(most: int) -> str:
