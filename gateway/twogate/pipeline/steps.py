@@ -490,7 +490,9 @@ class Pipeline:
         labels = () if admitted.handover else self._labeller.earned(admitted)
         self._own_edits.after(admitted)
         await self._isolator.settle_secrets()
-        changes = await self.snapshots.after(admitted)
+        has_exited = _is_sandboxed_command(admitted) and outcome.exit_code is not None
+        all_ended = has_exited and not self._isolator.has_processes
+        changes = await self.snapshots.after(admitted, all_ended=all_ended)
         outcome, offer = await self._with_offer(admitted, outcome, labels)
         result = results.finished(admitted, outcome)
         result, reports = await self.handlers.after(admitted, result, self.recorder.state)

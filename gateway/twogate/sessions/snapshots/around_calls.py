@@ -82,14 +82,18 @@ class Snapshots:
         if _runs_programs(judged) or not self._try_on_loop(lambda s: s.begin_in_journal(span)):
             await self._run(lambda spans, on_loop: spans.begin(span, on_loop=on_loop))
 
-    async def after(self, admitted: Admitted) -> Changes | None:
-        """Return what changed while the call ran, or None if it had no snapshot. Never raises."""
+    async def after(self, admitted: Admitted, *, all_ended: bool = False) -> Changes | None:
+        """Return what changed while the call ran, or None if it had no snapshot. Never raises.
+
+        `all_ended` says that no process of this call or of an earlier one is alive. A write through
+        `mmap` gives notice only when its file is closed.
+        """
         # Another process may have admitted it.
         is_handed = admitted.handover is not None and admitted.workspace == self._settings.workspace
         may_have_span = admitted.id in self._begun or (
             is_handed and SnapshotStore.file(self._settings.state_dir).exists()
         )
-        return await self._end(admitted, None) if may_have_span else None
+        return await self._end(admitted, None, all_ended=all_ended) if may_have_span else None
 
     async def after_handlers(
         self, admitted: Admitted, changes: Changes | None, *, have_run: bool
@@ -100,20 +104,23 @@ class Snapshots:
         collected.set(None)
         return changes
 
-    async def _end(self, admitted: Admitted, earlier: Changes | None) -> Changes | None:
+    async def _end(
+        self, admitted: Admitted, earlier: Changes | None, *, all_ended: bool = False
+    ) -> Changes | None:
         """`earlier` is what was found before the handlers ran."""
         named, again = self._begun.pop(admitted.id, None), earlier is not None
-        thorough = _runs_programs(admitted)
+        runs_programs = _runs_programs(admitted)
         # A call that its caller ran may end in a task that has run other calls' commands.
         is_observed = again or not admitted.handover or admitted.is_wrapped
         seen = (collected.get() or []) if is_observed else []
         collected.set([])  # for its handlers
         for writes in seen:
             writes.inputs = {a.facts["path"] for a in admitted.actions if a.kind == "read"}
-        is_plain = not (thorough or again or any(writes.destroyed for writes in seen))
+        is_plain = not (runs_programs or again or any(writes.destroyed for writes in seen))
         is_plain &= not (named and named.absent)
 
         def end(spans: Spans, on_loop: bool) -> Changes | None:
+            thorough = runs_programs and not (all_ended and spans.hears_of_links)
             span = spans.end(
                 admitted.id, on_loop=on_loop, thorough=thorough, again=again, seen=seen, named=named
             )
@@ -185,7 +192,7 @@ def _writes(profile: Profile, settings: Settings) -> bool:
 
 
 def _runs_programs(judged: Judged) -> bool:
-    """Return whether it runs a program, which can write unseen by inotify, as by a hard link."""
+    """Return whether it runs a program, which can write through `mmap` or a new hard link."""
     return any(action.kind in ("exec", "opaque") for action in judged.actions)
 
 

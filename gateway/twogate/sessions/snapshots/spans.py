@@ -44,6 +44,10 @@ class Spans:
         self._own: set[str] = set()
         self._quiet: _QuietPeriod | None = None
 
+    @property
+    def hears_of_links(self) -> bool:
+        return self._tracker.hears_of_links
+
     def begin_in_journal(self, span: Span) -> bool:
         """Begin a span in the journal, if the workspace is unchanged. Return whether it did."""
         if span.id in self._own or not self._tracker.is_quiet():
@@ -121,7 +125,7 @@ class Spans:
 
         Returns None if there is no such span, or if it has finished already and `again` is false.
         `seen` is what the observer saw of the call's commands, or with `again` of its handlers.
-        `thorough` checks every file instead of trusting inotify.
+        `thorough` checks every file instead of trusting the kernel's notices.
         """
         store = self.store
         with self._writing(on_loop):

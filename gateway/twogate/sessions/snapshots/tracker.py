@@ -15,12 +15,13 @@ from twogate.isolation.inside.view import covering
 from twogate.isolation.secrets import Secrets
 from twogate.sessions.snapshots import gitignore, repositories, trees
 from twogate.sessions.snapshots import store as limits
+from twogate.sessions.snapshots.file_marks import Name
 from twogate.sessions.snapshots.folders import OpenFolder, is_folder, open_folder
 from twogate.sessions.snapshots.gitignore import Chain, Rules, Texts, Tracked
 from twogate.sessions.snapshots.repositories import Repository
 from twogate.sessions.snapshots.store import SnapshotStore
 from twogate.sessions.snapshots.trees import Entry
-from twogate.sessions.snapshots.watcher import Name, Watcher
+from twogate.sessions.snapshots.watcher import Watcher
 
 LARGEST_FILE = 16 * MIB
 # What one snapshot may add. The walk is breadth first, so the deepest folders are left out.
@@ -74,6 +75,11 @@ class Tracker:
         """By folder, the names to read again whatever their stamps say."""
         self._names_left = self._bytes_left = self._room = 0
 
+    @property
+    def hears_of_links(self) -> bool:
+        """Whether a write to any file through a new hard link would give notice."""
+        return not self._watch.files.unmarked
+
     def unchanged(self, rules: str | None) -> Snapshot | None:
         """Return the last snapshot, if it followed these rules and nothing has changed since."""
         last = self._last
@@ -93,7 +99,7 @@ class Tracker:
         """Take a snapshot, inside a transaction of the store.
 
         `rules` are the ignore rules of the session's last snapshot. Edits to them count only if
-        `by_person`. `thorough` checks every file instead of trusting inotify.
+        `by_person`. `thorough` checks every file instead of trusting the kernel's notices.
         """
         watch, last = self._watch, self._last
         if last and not self._is_stored(last):
@@ -294,6 +300,8 @@ class Tracker:
         folder = self._folders[path]
         folder.stamps.pop(name, None)
         self._linked.discard((path, name))
+        if entry is None:
+            self._watch.files.unmarked.discard((path, name))
         if trees.without_contents(folder.entries.get(name)) == entry:
             return
         if entry is None or entry.kind != "folder":
@@ -302,16 +310,24 @@ class Tracker:
         folder.entries |= {name: entry} if entry else {}
         self._outdate(path)
 
+    def _is_ignored(self, path: str, name: str, absolute: str, *, is_folder: bool) -> bool:
+        if name.casefold() == ".git" or os.path.normpath(absolute) in self._state:
+            return True
+        chain, relative = self._folders[path].chain, trees.join(path, name)
+        return name != gitignore.NAME and self._tracked.ignores(
+            chain, relative, is_folder=is_folder
+        )
+
     def _entry(self, path: str, name: str, place: OpenFolder, status: os.stat_result) -> Entry:
-        relative, mode = trees.join(path, name), stat.S_IMODE(status.st_mode)
-        absolute, folder = os.path.join(self._workspace, relative), is_folder(status)
+        absolute = os.path.join(self._workspace, trees.join(path, name))
+        mode, folder = stat.S_IMODE(status.st_mode), is_folder(status)
+        self._watch.files.unmarked.discard((path, name))
         if name == repositories.NAME:
             self._repositories.setdefault(path, None)
-        if name.casefold() == ".git" or os.path.normpath(absolute) in self._state:
+        if self._is_ignored(path, name, absolute, is_folder=folder):
             return Entry("ignored")
-        chain = self._folders[path].chain
-        if name != gitignore.NAME and self._tracked.ignores(chain, relative, is_folder=folder):
-            return Entry("ignored")
+        if stat.S_ISREG(status.st_mode):  # before it is read, so that no write falls in between
+            self._watch.files.add((path, name), place)
         sign = "" if folder else f"{status.st_size} {status.st_mtime_ns}"
         secrets, is_link = self._secrets, stat.S_ISLNK(status.st_mode)
         is_named = secrets.covers_folder(absolute) if folder else secrets.covers(absolute)
@@ -365,6 +381,7 @@ class Tracker:
             self._repositories.pop(path, None)
             for name in folder.entries:
                 self._linked.discard((path, name))
+                self._watch.files.unmarked.discard((path, name))
                 self._drop(trees.join(path, name))
 
     def _digest(self, path: str) -> str:

@@ -1,24 +1,19 @@
-"""Tracks with inotify which names may have changed since the last snapshot."""
+"""Tracks, by the kernel's notices, which names may have changed since the last snapshot."""
 
-import os
-import select
 import sys
 from collections import Counter
 from contextlib import suppress
 
+from twogate.sessions.snapshots.file_marks import FileMarks, Name
 from twogate.sessions.snapshots.folders import OpenFolder
+from twogate.sessions.snapshots.notices import NoticeReader, Notices
 from twogate.sessions.snapshots.trees import join
 
 if sys.platform == "linux":
     from twogate.isolation.inside import inotify
 
-_OPEN, _CLOSE_READ, _CLOSE = 0x20, 0x10, 0x18
-_SAVED = 0x8 | 0x80
-_ALL_BUT_ACCESS, _FOLDER_GONE = 0xFFE, 0xAC00
+_ALL_BUT_ACCESS = 0xFFE
 _MOST_OPEN_FILES = 64
-
-Name = tuple[str, str]
-"""A folder of the workspace, and a name in it."""
 
 
 class Watcher:
@@ -32,13 +27,13 @@ class Watcher:
         """A change may have gone unnoticed, so the next snapshot must look at everything."""
         self.saves: dict[str, Counter[str]] = {}
         """For each span that asks, how often each path has been written and closed, or replaced."""
+        self.files = FileMarks()
         self._folders: dict[int, str] = {}
         self._inotify: int | None = None
         if sys.platform == "linux":
             with suppress(OSError):
-                self._inotify = inotify.create()
-                self._notices = select.poll()
-                self._notices.register(self._inotify, select.POLLIN)
+                self._reader = NoticeReader(descriptor := inotify.create())
+                self._inotify = descriptor
 
     def add(self, folder: str, place: OpenFolder) -> int | None:
         """Watch a folder and return the watch's id, or None if it cannot be watched."""
@@ -57,31 +52,35 @@ class Watcher:
             inotify.forget(self._inotify, watch)
 
     def catch_up(self) -> None:
-        if self._inotify is None or not self._notices.poll(0):
-            return
-        opens: Counter[Name] = Counter()
-        is_open: dict[Name, bool] = {}
-        for watch, mask, name in inotify.events(self._inotify):
-            folder = self._folders.get(watch)
-            if mask & inotify.OVERFLOW or (folder == "" and mask & _FOLDER_GONE):
+        for name in self.files.changed():
+            if name:
+                self.dirty.add(name)
+            else:
                 self.may_have_missed = True
-            elif folder is not None and name:
-                if not mask & (_OPEN | _CLOSE_READ):
-                    self.dirty.add((folder, name))
-                for saves in self.saves.values() if mask & _SAVED else ():
-                    saves[join(folder, name)] += 1
-                if mask & (_OPEN | _CLOSE) and not mask & inotify.IS_FOLDER:
-                    is_open[folder, name] = bool(mask & _OPEN)
-                    opens[folder, name] += 1 if mask & _OPEN else -1
-        for file, count in opens.items():
+        if self._inotify is not None and (notices := self._reader.take()):
+            self._take_in(notices)
+
+    def _take_in(self, notices: Notices) -> None:
+        folders = self._folders
+        if notices.are_incomplete or any(folders.get(watch) == "" for watch in notices.gone):
+            self.may_have_missed = True
+        for (watch, name), times_saved in notices.changed.items():
+            if (folder := folders.get(watch)) is not None:
+                self.dirty.add((folder, name))
+                for saves in self.saves.values() if times_saved else ():
+                    saves[join(folder, name)] += times_saved
+        for (watch, name), (count, is_open) in notices.opens.items():
+            if (folder := folders.get(watch)) is None:
+                continue
             if count < 0:
-                self.open_files.pop(file, None)
-            elif count and is_open[file]:
-                self.open_files[file] = None
+                self.open_files.pop((folder, name), None)
+            elif is_open:
+                self.open_files[folder, name] = None
         while len(self.open_files) > _MOST_OPEN_FILES:
             del self.open_files[next(iter(self.open_files))]
 
     def close(self) -> None:
+        self.files.close()
         if self._inotify is not None:
-            os.close(self._inotify)
+            self._reader.close()
             self._inotify = None

@@ -1,0 +1,92 @@
+"""Empties inotify's queue as it fills, since a search of a large workspace would overflow it."""
+
+import os
+import select
+import sys
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+if sys.platform == "linux":
+    from twogate.isolation.inside import inotify
+
+_OPEN, _CLOSE_READ, _CLOSE = 0x20, 0x10, 0x18
+_SAVED, _FOLDER_GONE = 0x8 | 0x80, 0xAC00
+_PAUSE = 0.01
+"""Seconds between reads. The queue holds 16,384 events, which is 50 ms of a fast search."""
+_MOST_NAMES = 100_000
+
+Key = tuple[int, str]
+"""A folder's watch, and a name in that folder."""
+
+
+@dataclass
+class Notices:
+    """What a run of events comes to."""
+
+    changed: Counter[Key] = field(default_factory=Counter)
+    """Each name that changed, with how often it was written and closed, or replaced."""
+    opens: dict[Key, tuple[int, bool]] = field(default_factory=dict)
+    """For each file whose opens and closes differ: by how many, and whether an open came last."""
+    gone: set[int] = field(default_factory=set)
+    """The watches whose folders were moved or removed."""
+    are_incomplete: bool = False
+
+    def add(self, watch: int, mask: int, name: str) -> None:
+        if not name:
+            self.are_incomplete |= bool(mask & inotify.OVERFLOW)
+            if mask & _FOLDER_GONE:
+                self.gone.add(watch)
+            return
+        key = watch, name
+        if not mask & (_OPEN | _CLOSE_READ):
+            self.changed[key] += bool(mask & _SAVED)
+        if mask & (_OPEN | _CLOSE) and not mask & inotify.IS_FOLDER:
+            is_open = bool(mask & _OPEN)
+            if count := self.opens.pop(key, (0,))[0] + (1 if is_open else -1):
+                self.opens[key] = count, is_open
+
+
+class NoticeReader:
+    """Gathers an inotify descriptor's events in a thread, until they are taken."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._lock = descriptor, threading.Lock()
+        self._gathered: Notices | None = None
+        self._waiting = select.poll()
+        self._waiting.register(descriptor, select.POLLIN)
+        closed, self._close = os.pipe()
+        threading.Thread(target=self._run, args=(closed,), name="notices", daemon=True).start()
+
+    def take(self) -> Notices | None:
+        """Return all that has happened since the last time."""
+        with self._lock:
+            self._read()
+            gathered, self._gathered = self._gathered, None
+        return gathered
+
+    def _read(self) -> None:
+        if not self._waiting.poll(0):
+            return
+        notices = self._gathered = self._gathered or Notices()
+        for event in inotify.events(self._descriptor):
+            notices.add(*event)
+        if len(notices.changed) + len(notices.opens) + len(notices.gone) > _MOST_NAMES:
+            self._gathered = Notices(are_incomplete=True)
+
+    def _run(self, closed: int) -> None:
+        either = select.poll()
+        for descriptor in (self._descriptor, closed):
+            either.register(descriptor, select.POLLIN)
+        while closed not in dict(either.poll()):
+            time.sleep(_PAUSE)
+            with self._lock:
+                self._read()
+        os.close(closed)
+        os.close(self._descriptor)
+
+    def close(self) -> None:
+        """End the thread, which closes the descriptor."""
+        os.write(self._close, b".")  # a forked process may hold this end too
+        os.close(self._close)
