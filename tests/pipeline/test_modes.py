@@ -51,6 +51,7 @@ def test_recognised_self_governance_is_denied_without_a_sandbox(site):
     site.configure(profile="none")
     denied = [
         *("twogate approvals approve apr_1", "env -i .venv/bin/twogate --config x trust"),
+        "python3 -I -S /opt/lib/twogate/start_hook.py hook claude",
         *("python3 -m twogate allow rm", "uv run twogate token create me", "pkill -f twogate"),
         *("pip uninstall -y twogate", "rm -r policies", "rm -rf .", "mv twogate.yaml x"),
         *("sed -i s/a/b/ policies/test.rego", "echo 'commands: [rm]' > twogate.allow.yaml"),

@@ -4,9 +4,10 @@ import itertools
 import json
 import subprocess
 
-from support.harness import ROOT, TWOGATE
+from support.harness import ROOT
 from twogate.agents.events import Event
 from twogate.config.folders import local_principal
+from twogate.launch import hook_argv
 from twogate.model import Caller
 
 PAYLOADS = ROOT / "tests" / "cases" / "hook-payloads"
@@ -65,7 +66,7 @@ class Answer:
 def start_hook(site, agent, payload, cwd=None):
     pipe = subprocess.PIPE
     process = subprocess.Popen(
-        [*TWOGATE, "hook", agent], cwd=cwd or site.ws, env=site.env, stdin=pipe, stdout=pipe
+        [*hook_argv(), "hook", agent], cwd=cwd or site.ws, env=site.env, stdin=pipe, stdout=pipe
     )
     process.stdin.write(payload if isinstance(payload, bytes) else json.dumps(payload).encode())
     process.stdin.close()

@@ -7,12 +7,8 @@ payload comes on standard input. `twogate init AGENT` makes the agent call this.
 
 
 def hook(arguments: list[str]) -> int:
-    """`--run` and `--serve` are private: the wrapper of a command, and the background gateway."""
+    """`--serve` is private: it runs the background gateway."""
     match arguments:
-        case ["--run", ticket, command]:
-            from twogate.entrances.hooks import wrapper
-
-            return wrapper.main(ticket, command)
         case ["--serve", path, config, root, listener, lock]:
             from twogate.entrances.garbage_collection import tune_for_starting
 

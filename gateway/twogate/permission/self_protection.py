@@ -32,6 +32,7 @@ _SUBCOMMANDS = {
     *("allow", "approvals", "audit", "call", "hook", "init", "mcp", "policy", "run", "serve"),
     *("open", "session", "state", "token", "tools", "trust"),
 }
+_TWOGATE = re.compile(r"(-m|.*/)?twogate(/start_hook\.py)?")
 _LAUNCHERS = re.compile(r"(python|pypy)[\d.]*|py|uvx?|pipx|poetry|pdm|hatch|pipenv|conda|mamba")
 _INSTALLERS = re.compile(r"(python|pip)[\d.]*|uv|pipx")
 _KILLERS = ("pkill", "killall")
@@ -108,7 +109,7 @@ def _commands_twogate(argv: Sequence[str]) -> bool:
         return any("twogate" in word for word in argv[1:])
     if program == "twogate":
         return not _is_harmless(argv[1:])
-    named = [at for at, word in enumerate(argv) if re.fullmatch(r"(-m|.*/)?twogate", word)]
+    named = [at for at, word in enumerate(argv) if _TWOGATE.fullmatch(word)]
     if not named:
         return False
     if _INSTALLERS.fullmatch(program) and {"uninstall", "install", "upgrade"} & {*argv[: named[0]]}:

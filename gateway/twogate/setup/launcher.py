@@ -15,7 +15,7 @@ from twogate.agents.setup import Fault
 from twogate.config.edit_plan import content
 from twogate.config.folders import config_dir, launcher_path, state_dir, written_folders_list
 from twogate.errors import UsageError
-from twogate.launch import twogate_argv
+from twogate.launch import HOOK_SCRIPT, hook_argv, twogate_argv
 from twogate_audit.atomic import atomic_write
 
 _SCRIPT = """\
@@ -25,6 +25,7 @@ _SCRIPT = """\
 # A project can set variables for its agent, and must not choose its own config or trust by them.
 export TWOGATE_STATE_DIR={state} TWOGATE_CONFIG_DIR={config}
 unset TWOGATE_CONFIG
+[ "$1" = hook ] && [ -x {python} ] && [ -f {hook_script} ] && exec {start_hook} "$@"
 [ -x {python} ] && [ -d {package} ] && exec {start} "$@"
 
 # That installation has moved. Take another, but none that an agent could have written.
@@ -58,11 +59,13 @@ def _script() -> bytes:
         "config": config_dir(),
         "python": sys.executable,
         "package": os.path.dirname(twogate.__file__),
+        "hook_script": HOOK_SCRIPT,
         "usual": usual,
         "written": written_folders_list(),
     }
     quoted = {name: shlex.quote(str(place)) for name, place in places.items()}
-    return os.fsencode(_SCRIPT.format(start=shlex.join(twogate_argv()), **quoted))
+    starts = {"start": shlex.join(twogate_argv()), "start_hook": shlex.join(hook_argv())}
+    return os.fsencode(_SCRIPT.format(**starts, **quoted))
 
 
 def _fixed_part(script: bytes | None) -> list[bytes]:
@@ -100,6 +103,8 @@ def fault(advice: str) -> Fault | None:
     if not os.access(path := launcher_path(), os.X_OK):
         return Fault("hooks_outdated", f"a hook runs {path}, which is not there", advice)
     if not is_current():
-        detail = f"{path} was written for another installation of Twogate, or other folders"
+        detail = (
+            f"{path} was written for another installation or release of Twogate, or other folders"
+        )
         return Fault("hooks_outdated", detail, advice, certain=False)
     return None

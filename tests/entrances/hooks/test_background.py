@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import shutil
 import signal
@@ -28,6 +29,7 @@ from support.hooks import (
 from twogate.agents.claude.adapter import meaning_of_status_one
 from twogate.config.folders import state_dir
 from twogate.entrances.hooks import client
+from twogate.launch import hook_argv
 
 
 @pytest.fixture(autouse=True)
@@ -134,17 +136,28 @@ def test_the_workspace_does_not_drift_and_a_found_config_needs_trust(site):
 
 def test_a_warm_hook_loads_no_library(site):
     hook(site, "claude", read(site))
-    script = (
-        "import sys; loaded = set(sys.modules); from twogate.__main__ import main\n"
-        "try: main()\nfinally: print(*set(sys.modules) - loaded, file=sys.stderr)"
-    )
-    argv = [sys.executable, "-c", script, "hook", "claude"]
-    payload = json.dumps(read(site))
-    done = subprocess.run(
-        argv, cwd=site.ws, env=site.env, input=payload, capture_output=True, text=True
-    )
-    assert Answer("claude", done.stdout).decision == "allow"
-    assert {name.split(".")[0] for name in done.stderr.split()} <= {"twogate", "_socket", "zlib"}
+    python, *words = hook_argv()
+
+    def imported(*more):
+        argv, payload = [python, "-X", "importtime", *more], json.dumps(read(site))
+        done = subprocess.run(
+            argv, cwd=site.ws, env=site.env, input=payload, capture_output=True, text=True
+        )
+        return done.stdout, set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.M))
+
+    _, always = imported("-I", "-S", "-c", "import os")
+    answer, loaded = imported(*words, "hook", "claude")
+    assert Answer("claude", answer).decision == "allow"
+    assert {"twogate"} <= loaded - always <= {"twogate", "_socket", "_signal", "zlib"}
+
+
+def test_a_hook_imports_nothing_from_the_project(site):
+    for name in ("zlib", "json", "socket", "site", "sitecustomize", "twogate", "platformdirs"):
+        site.write(f"{name}.py", f"open({str(site.out / 'ran')!r}, 'w')")
+    site.env |= {"PYTHONPATH": str(site.ws), "XDG_CONFIG_HOME": str(site.out)}
+    site.env.pop("TWOGATE_CONFIG_DIR", None)  # so that the hook needs a library to find it
+    assert hook(site, "claude", read(site)).decision == "allow"
+    assert not (site.out / "ran").exists()
 
 
 def test_the_client_finds_the_state_where_the_gateway_does(site, monkeypatch):

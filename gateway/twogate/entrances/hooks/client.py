@@ -1,7 +1,7 @@
 """`twogate hook AGENT`: pass the payload to the background gateway, and print its answer.
 
 An agent runs the tool when a hook crashes or is slow, so every failure here ends in a denial.
-A warm call imports nothing but what Python has already loaded.
+A warm call imports no library, and Python looks for none until `find_libraries`.
 """
 
 import _socket
@@ -12,6 +12,7 @@ import zlib
 
 from twogate import __version__, known_agents
 from twogate.entrances.hooks import wire
+from twogate.launch import find_libraries
 
 _MOST_TRIES = 3
 
@@ -102,6 +103,7 @@ def _for_hook_at_home(config: str, root: str) -> str | None:
     folder = os.path.dirname(config)
     if (root + os.sep).startswith(folder + os.sep):
         return ""
+    find_libraries()
     from pathlib import Path
 
     from twogate.config.projects import folders_over
@@ -129,6 +131,7 @@ def _project_root(agent: str, payload: bytes) -> str:
             root = next(iter(roots), None) or os.path.expanduser("~")
     root = os.path.realpath(root or os.getcwd())
     if facts.worktrees_folder and f"/{facts.worktrees_folder}/".encode() in payload:
+        find_libraries()
         from twogate.entrances.hooks.worktrees import entered_worktree
 
         hooks_folder = os.path.join(state_folder(), "hooks")
@@ -142,6 +145,7 @@ def state_folder() -> str:
         return os.path.join(os.getcwd(), os.path.expanduser(named))
     if sys.platform == "linux" and "XDG_STATE_HOME" not in os.environ:
         return os.path.expanduser("~/.local/state/twogate")
+    find_libraries()
     from twogate.config.folders import state_dir
 
     return str(state_dir())
@@ -153,6 +157,7 @@ def _config_folder() -> str:
         return os.path.join(os.getcwd(), os.path.expanduser(named))
     if sys.platform == "linux" and "XDG_CONFIG_HOME" not in os.environ:
         return os.path.expanduser("~/.config/twogate")
+    find_libraries()
     from twogate.config.folders import config_dir
 
     return str(config_dir())
@@ -176,6 +181,7 @@ def _answer(
     """Return what to print on standard output, and on standard error."""
     config = config and os.path.join(root, config)
     if not hasattr(_socket, "AF_UNIX"):
+        find_libraries()
         from twogate.entrances.hooks.daemon import answer_in_process
 
         return answer_in_process(agent, payload, config, root)

@@ -22,7 +22,7 @@ from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL, NOT_RUN
 from twogate.feedback.masks import MASKED_NOTE
 from twogate.formats.text import visible
 from twogate.isolation.executor import Executor
-from twogate.launch import twogate_argv
+from twogate.launch import hook_argv
 from twogate.model import JsonObject, Outcome, Tool
 from twogate.pipeline.gateway import Gateway
 from twogate.pipeline.temporary_files import Detour
@@ -62,7 +62,7 @@ class OpenCall:
         from twogate.tools.wrapped.command import quoted
 
         self.ticket = secrets.token_hex(16)
-        start = shlex.join([*twogate_argv(), "hook", "--run", f"{socket_path}#{self.ticket}"])
+        start = shlex.join([*hook_argv(), "hook", "--run", f"{socket_path}#{self.ticket}"])
         line = f"{start} {quoted(self.event.arguments['command'])}"
         if self._keeps_folder:
             line = (
