@@ -361,7 +361,9 @@ def test_a_bundle_with_an_alias_bomb_is_refused(history):
 @pytest.mark.anyio
 async def test_a_policy_that_is_endless_to_read_is_given_up(monkeypatch):
     monkeypatch.setattr(policies, "_TRIAL_TIME", 2)
-    rego = ALLOW + "".join(f"a{n + 1} := a{n}\n" for n in range(9000)) + "a0 := 1\n"
+    # Each name with a variable in it is compared with every reference.
+    chain = "".join(f"a{n + 1}[k] := 1 if some k in a{n}\n" for n in range(9000))
+    rego = f"{ALLOW}{chain}a0 := [1]\n"
     source = {"files": {"paths/0/p.rego": rego}, "options": {"default": "ask", "disable": []}}
     with pytest.raises(GatewayError, match="policy p1 takes longer than 2 s to read"):
         await policies.refuse_if_costly("p1", source)

@@ -119,7 +119,8 @@ class Query:
         matched: dict[Decision, list[Rule]] = defaultdict(list)
         for rule, answer in zip(self.asked, answers, strict=True):
             for kind, value in answer:
-                matched[rule.decision] += rule.read(kind, value, self._disable)
+                if value or kind != "set":  # most sets of reasons are empty
+                    matched[rule.decision] += rule.read(kind, value, self._disable)
         for decision in (Decision.DENY, Decision.ASK, Decision.ALLOW):
             if matched[decision]:
                 return Ruling(action, decision, tuple(dict.fromkeys(matched[decision])))

@@ -1,8 +1,8 @@
 """Refuses a policy that OPA would not compile, or that makes a call which no policy may make."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from twogate.formats.text import nearest
@@ -30,7 +30,6 @@ from twogate.permission.rego.syntax import (
     overlap,
     ref_of,
     split,
-    uses,
     variables,
     within,
 )
@@ -61,18 +60,41 @@ _ELEMENTS = {
 def check_for_any_engine(modules: Sequence[Module]) -> None:
     """Refuse what OPA would not compile, and calls whose answer could not be repeated."""
     names = Names(modules)
+    paths = _Paths(names.definitions)
     for definitions in names.definitions.values():
         _check_agreement(definitions)
-        _check_nesting(definitions[0], names, modules)
+        _check_nesting(definitions[0], names, paths, modules)
         for definition in definitions:
             _check_head(definition)
             _check_uses(definition, names)
             _check_variables(definition, names)
-    _check_recursion(names)
+    _check_recursion(names, paths)
     known: dict[Ref, frozenset[str]] = {}
     for definitions in names.definitions.values():
         for definition in definitions:
             _Types(definition, names, known).check()
+
+
+class _Paths:
+    """The rules' full names, kept so that no check compares each with every other."""
+
+    def __init__(self, paths: Iterable[Ref]) -> None:
+        self._order = {path: number for number, path in enumerate(paths)}
+        self._variable = [path for path in self._order if None in path]
+        self.below: dict[Ref, list[Ref]] = defaultdict(list)
+        for path in self._order:
+            for length in range(1, len(path)):
+                self.below[path[:length]].append(path)
+
+    def overlapping(self, refs: Iterable[Ref]) -> list[Ref]:
+        """Return the names that any of these references may read, in the order of the files."""
+        found: set[Ref] = set()
+        for ref in refs:
+            known = ref[: ref.index(None)] if None in ref else ref
+            above = (known[:length] for length in range(1, len(known) + 1))
+            near = (*above, *self.below.get(known, ()), *self._variable)
+            found.update(path for path in near if path in self._order and overlap(ref, path))
+        return sorted(found, key=self._order.__getitem__)
 
 
 def _describe(definition: Definition) -> str:
@@ -93,14 +115,15 @@ def _check_agreement(definitions: Sequence[Definition]) -> None:
         raise defaults[1].error(f"`{name}` already has a default, at {defaults[0].place}")
 
 
-def _check_nesting(outer: Definition, names: Names, modules: Sequence[Module]) -> None:
+def _check_nesting(
+    outer: Definition, names: Names, paths: _Paths, modules: Sequence[Module]
+) -> None:
     if None in outer.head:
         return
-    for path, definitions in names.definitions.items():
-        if path != outer.path and within(path, outer.path):
-            raise definitions[0].error(
-                f"`{dotted(path)}` lies inside the rule `{dotted(outer.head)}` at {outer.place}"
-            )
+    for path in paths.below.get(outer.path, ()):
+        raise names.definitions[path][0].error(
+            f"`{dotted(path)}` lies inside the rule `{dotted(outer.head)}` at {outer.place}"
+        )
     for module in modules:
         if within(module.package, outer.path):
             raise outer.error(f"this rule has the name of the package in {module.source.origin}")
@@ -118,7 +141,7 @@ def _check_head(definition: Definition) -> None:
 
 
 def _check_uses(definition: Definition, names: Names) -> None:
-    for use in uses(definition):
+    for use in definition.uses:
         if "Call" in use.node:
             _check_call(definition.module, use, names)
         elif "NotExpr" in use.node:
@@ -169,11 +192,11 @@ def _check_negation(definition: Definition, use: Use, names: Names) -> None:
             raise module.error(cause, node)
 
 
-def _check_recursion(names: Names) -> None:
+def _check_recursion(names: Names, paths: _Paths) -> None:
     needs = {}
     for path, definitions in names.definitions.items():
         refs = {ref for definition in definitions for ref, _ in names.references(definition)}
-        needs[path] = [other for other in names.definitions if any(overlap(r, other) for r in refs)]
+        needs[path] = paths.overlapping(refs)
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:
@@ -192,7 +215,7 @@ def _check_variables(definition: Definition, names: Names) -> None:
         _check_assignments(module, query)
     _check_unused(definition)
     bound = variables(definition.head_node.get("args", [])) | set(_bound(definition, names))
-    for use in uses(definition):
+    for use in definition.uses:
         if split(use.node)[0] in REFS and not names.resolve(module, use.node, use.declared):
             ref = ref_of(use.node)
             if ref[0] and ref[0] not in bound and not (use.mocked and dotted(ref) in ARITY):
@@ -230,7 +253,7 @@ def _check_unused(definition: Definition) -> None:
 def _bound(definition: Definition, names: Names) -> Iterator[str]:
     """Yield every variable that stands, somewhere in the rule, where it could get a value."""
     module = definition.module
-    for node in descendants({"Rule": definition.node}):
+    for node in definition.nodes:
         kind, fields = split(node)
         if kind == "Every":
             yield from module.listed(fields)
@@ -271,7 +294,7 @@ class _Types:
     ) -> None:
         self._definition, self._module = definition, definition.module
         self._names, self._known = names, known
-        self._scopes = {id(use.node): use.declared for use in uses(definition)}
+        self._scopes = {id(use.node): use.declared for use in definition.uses}
         self._values = self._assigned_once()
 
     def _assigned_once(self) -> dict[str, Node]:

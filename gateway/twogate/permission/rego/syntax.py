@@ -60,9 +60,19 @@ class Definition:
 
     @cached_property
     def queries(self) -> list[Node]:
-        inner = (split(node)[1] for node in descendants(self.node, stop=_LEAVES))
+        inner = (split(node)[1] for node in self.nodes[1:])
         holders = (*self.node.get("bodies", ()), *inner)
         return [holder["query"] for holder in holders if "query" in holder]
+
+    @cached_property
+    def uses(self) -> "list[Use]":
+        """Every reference, call and `not` within."""
+        return list(_uses(self))
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Every node within, however deep."""
+        return descendants({"Rule": self.node})
 
     @property
     def head_node(self) -> Node:
@@ -271,15 +281,14 @@ class Names:
 
     def references(self, definition: Definition) -> Iterator[tuple[Ref, Node]]:
         """Yield the rules, functions and data that a definition reads."""
-        for use in uses(definition):
+        for use in definition.uses:
             if "NotExpr" not in use.node:
                 ref = self.resolve(definition.module, use.node, use.declared)
                 if ref and ref[0] == "data":
                     yield ref, use.node
 
 
-def uses(definition: Definition) -> Iterator[Use]:
-    """Yield every reference, call and `not` in a definition."""
+def _uses(definition: Definition) -> Iterator[Use]:
     module, node = definition.module, definition.node
     head = definition.head_node
     arguments = frozenset(variables(head.get("args", [])))

@@ -13,7 +13,6 @@ from twogate.permission.rego.syntax import (
     Node,
     Ref,
     line_of,
-    uses,
     within,
 )
 from twogate.workbench.lint.findings import Finding, finding, misspelling
@@ -108,7 +107,7 @@ def undefined_data(rule: Definition, tracer: Tracer) -> Iterator[Finding]:
 
 def _optional_data(rule: Definition, tracer: Tracer) -> list[Node]:
     """Return the reads that expect absence: in a `not`, beside a `default` or before `else`."""
-    nodes = [use.node["NotExpr"]["expr"] for use in uses(rule) if "NotExpr" in use.node]
+    nodes = [use.node["NotExpr"]["expr"] for use in rule.uses if "NotExpr" in use.node]
     has_default = any(one.default for one in tracer.names.definitions[rule.path])
     has_else = any(body["is_else"] for body in rule.node.get("bodies", ()))
     if (has_default or has_else) and (assign := rule.head_node.get("assign")):

@@ -69,7 +69,7 @@ class EmbeddedEngine:
         texts = json.dumps({one.name: parsable(one.text) for one in sources}).encode()
         as_written = Program(sources={source.name: source for source in sources})
         trees = await self._request("parse", texts, _LOAD_TIME, as_written)
-        return [Module(source, tree) for source, tree in zip(sources, trees, strict=True)]
+        return [Module(source, tree["ast"]) for source, tree in zip(sources, trees, strict=True)]
 
     async def load(self, modules: Sequence[Module], data: JsonObject) -> None:
         """Put these in force, and nothing else. Raises ConfigError if they do not compile."""

@@ -7,6 +7,7 @@
   gets a name of its own.
 - Imports, functions and the targets of `with` get their full names.
 - Each statement gets a line of its own, which is what errors and coverage are traced back by.
+- The many definitions of one rule are grouped behind guards, as `rule_index` finds them.
 """
 
 import json
@@ -25,6 +26,7 @@ from twogate.permission.engines.regorus.evaluation_order import (
     object_patterns,
     pattern_variables,
 )
+from twogate.permission.engines.regorus.rule_index import Group, indexed
 from twogate.permission.engines.regorus.support import PACKAGE, SHARED, Support
 from twogate.permission.rego.functions import ARITY, ONLY_IN_OPA, OPERATORS
 from twogate.permission.rego.syntax import (
@@ -40,12 +42,10 @@ from twogate.permission.rego.syntax import (
     bracketed,
     declared_in,
     definitions_in,
-    descendants,
     dotted,
     line_of,
     ref_of,
     split,
-    uses,
     variables,
 )
 
@@ -100,12 +100,12 @@ def check_for_embedded(modules: Sequence[Module]) -> None:
     """Refuse what OPA can evaluate and the embedded engine cannot."""
     names = Names(modules)
     for module in modules:
-        for node in descendants(module.tree["rules"]):
+        for node in (node for definition in module.definitions for node in definition.nodes):
             index = node.get("RefBrack", {}).get("index", {}).get("Number")
             if index and re.fullmatch(r"[0-9]+\.0+", module.text_at(index["span"])):
                 cause = "the embedded engine cannot tell an index such as 1.0 from 1"
                 raise module.error(f"{cause}. {USE_OPA}", node)
-        for use in (use for definition in module.definitions for use in uses(definition)):
+        for use in (use for definition in module.definitions for use in definition.uses):
             if "Call" in use.node or use.mocked:
                 name = names.builtin(module, use.node, use.declared)
                 if name in ONLY_IN_OPA:
@@ -141,7 +141,33 @@ class _Writer:
 
     def lines(self) -> list[str]:
         text = f"{_new_line(1)}package {path_text(self._module.package[1:])}"
-        return (text + "".join(map(self._rule, self._module.definitions))).split("\n")[1:]
+        # Coverage is by rule, so tests run each as it was written.
+        definitions = self._module.definitions
+        groups, alone = ([], definitions) if self._testing else indexed(self._module, self._names)
+        text += "".join((*map(self._rule, alone), *map(self._group, groups)))
+        return text.split("\n")[1:]
+
+    def _group(self, group: Group) -> str:
+        """Write one rule that gives what these give, and runs their bodies only past its guard."""
+        first, part, value = group.definitions[0], self._fresh(), self._fresh()
+        head = (
+            f"{first.head[0]} contains {value}"
+            if first.kind == "set"
+            else f"{first.head[0]} := {value}"
+        )
+        guard = f"input{bracketed(group.field[1:])} in {{{', '.join(group.values)}}}"
+        start, body = _new_line(first.line), Body()
+        body.add(start + guard)
+        parts = ", ".join(map(self._as_comprehension, group.definitions))
+        body.add(f"{start}some {part} in [{parts}]", [part])
+        body.add(f"{start}some {value} in {part}")
+        return f"{start}{head} if {{{body} }}"
+
+    def _as_comprehension(self, definition: Definition) -> str:
+        query, start = definition.node["bodies"][0]["query"], _new_line(definition.line)
+        scope = self._enter({}, query)
+        body, key = self._query(query, scope, Body()), definition.head_node.get("key")
+        return f"{start}[{self._hold(key, scope, body, start) if key else 'true'} |{body}]"
 
     def _rule(self, definition: Definition) -> str:
         node, head = definition.node, definition.head_node

@@ -35,7 +35,7 @@ class _Worker:
         engine = _new_engine()
         for name, text in json.loads(request).items():
             engine.add_policy(name, text)
-        return json.dumps([module["ast"] for module in json.loads(engine.get_ast_as_json())])
+        return "".join(map(str.lstrip, engine.get_ast_as_json().split("\n")))
 
     def load(self, request: str) -> str:
         modules, data = json.loads(request)
