@@ -53,6 +53,10 @@ def validator_for(schema: JsonObject) -> Validator:
     return _dialect(schema, _DIALECTS["draft/2020-12/schema"])(schema, registry=Registry())
 
 
+def is_draft_4(validator: Validator) -> bool:
+    return isinstance(validator, _DIALECTS["draft-04/schema"])
+
+
 def subschemas(validator: Validator) -> Iterator[Validator]:
     """Yield the schemas written directly inside this one."""
     schema = validator.schema

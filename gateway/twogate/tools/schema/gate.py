@@ -26,6 +26,7 @@ from twogate.model import JsonObject, Tool
 from twogate.tools.schema import dialects
 from twogate.tools.schema.messages import describe, show
 from twogate.tools.schema.patterns import PatternError, compile_pattern
+from twogate.tools.schema.plain import is_plainly_valid
 from twogate_audit import large_json
 from twogate_audit.event_loop import before_slow_step
 
@@ -126,9 +127,10 @@ def _check_all_parts(root: dialects.Validator) -> None:
         if id(target.schema) in seen or isinstance(target.schema, bool):
             continue
         # A $ref may lead to a place that the root's metaschema does not cover.
-        metaschema = dialects.validator_for(target.META_SCHEMA)
-        if faults := describe(metaschema.iter_errors(target.schema)):
-            raise SchemaError(f"its inputSchema is not valid JSON Schema: {faults}")
+        if dialects.is_draft_4(target) or not is_plainly_valid(target.schema):
+            metaschema = dialects.validator_for(target.META_SCHEMA)
+            if faults := describe(metaschema.iter_errors(target.schema)):
+                raise SchemaError(f"its inputSchema is not valid JSON Schema: {faults}")
         for part in _parts(target, seen):
             for pattern in part.schema.get("patternProperties", ()):
                 compile_pattern(pattern)
