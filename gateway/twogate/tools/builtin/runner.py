@@ -22,7 +22,6 @@ from twogate.isolation.sandbox.variables import basic_variables
 from twogate.masking.truncation import MARGIN, trim_head, trim_tail
 from twogate.model import Access, Action, Outcome, ToolCall, text_block
 from twogate.threads import at_once_or_in_thread
-from twogate_audit import large_json
 
 Run = Callable[[], Awaitable[Outcome]]
 IsAllowed = Callable[[str], Awaitable[bool]]
@@ -36,6 +35,7 @@ for name, code in marshal.load(sys.stdin.buffer):
     module = sys.modules[name] = type(sys)(name)
     module.__package__ = name.partition(".")[0]
     exec(code, vars(module))
+sys.exit(module.main())
 """
 
 
@@ -45,7 +45,8 @@ class Builtins:
     def __init__(self, settings: Settings, isolator: Isolator) -> None:
         self._isolator, self._limits = isolator, settings.limits
         self._workspace, self._profiles = str(settings.workspace), settings.profiles
-        self._file_worker = _compiled_file_worker()
+        self._file_worker = _compiled("file_worker")
+        self._search_worker = _compiled("file_worker", "search_worker")
 
     @contextlib.asynccontextmanager
     async def ready(
@@ -93,13 +94,14 @@ class Builtins:
             "secrets": self._isolator.secrets.rules,
             "exempt": await at_once_or_in_thread(self._isolator.secrets.open_files),
         }
-        encoded = await at_once_or_in_thread(lambda: large_json.dumps(request).encode())
+        encoded = marshal.dumps(request)
+        worker = self._search_worker if call.tool == "search_codebase" else self._file_worker
         python = os.path.realpath(sys.executable)
         outcome = await capture(
             executor,
             [python, "-I", "-S", "-X", "utf8", "-c", _LOADER],
             cwd=self._workspace,
-            stdin=self._file_worker + encoded,
+            stdin=worker + encoded,
             request=path,
             env=basic_variables(executor),
             # read_file cuts a long file itself, and bytes that are not text grow when decoded.
@@ -109,14 +111,14 @@ class Builtins:
         return replace(outcome, content=content, exit_code=None)
 
 
-def _compiled_file_worker() -> bytes:
+def _compiled(*workers: str) -> bytes:
     """Return the modules that `_LOADER` runs, each after those that it imports."""
     package = Path(webencodings.__file__).parent
     files = {
         "webencodings.custom": package / "custom.py",
         "webencodings.labels": package / "labels.py",
         "webencodings": package / "__init__.py",
-        "__main__": Path(__file__).with_name("file_worker.py"),
+        **{f"{__package__}.{name}": Path(__file__).with_name(f"{name}.py") for name in workers},
     }
     loaders = [SourceFileLoader(name, str(file)) for name, file in files.items()]
     return marshal.dumps([(loader.name, loader.get_code(loader.name)) for loader in loaders])
