@@ -1,8 +1,6 @@
 """What `--help` shows."""
 
 import re
-import subprocess
-import sys
 
 from typer.testing import CliRunner
 
@@ -17,10 +15,3 @@ def test_no_flag_seems_to_take_a_value():
     for name in {"", "audit", *names}:
         shown = CliRunner().invoke(app, [*name.split(), "--help"])
         assert (shown.exit_code, "<bool>" in shown.output) == (0, False), name
-
-
-def test_listing_the_commands_loads_none_of_them():
-    argv = [sys.executable, "-X", "importtime", "-m", "twogate", "--help"]
-    loaded = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-    assert "twogate.cli.app" in loaded
-    assert "twogate.config.load" not in loaded

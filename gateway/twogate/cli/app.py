@@ -87,7 +87,7 @@ def _adjust_parameters(command: Any, ctx: Any) -> None:
     for parameter in command.get_params(ctx):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""  # typer's help would show `<bool>`, as if a flag took a value
-        elif not (parameter.required or parameter.callback) and parameter.nargs == 1:
+        if not (parameter.required or parameter.multiple) and parameter.nargs == 1:
             parameter.process_value = partial(_if_given, type(parameter).process_value, parameter)
     for below in getattr(command, "commands", {}).values():
         _adjust_parameters(below, ctx)
@@ -95,7 +95,9 @@ def _adjust_parameters(command: Any, ctx: Any) -> None:
 
 def _if_given(process: Callable[..., Any], parameter: Any, ctx: Any, value: Any) -> Any:
     """Leave an absent value alone. typer would import pydantic to convert it, which is slow."""
-    return None if value is None and not parameter.multiple else process(parameter, ctx, value)
+    if value is not None:
+        return process(parameter, ctx, value)
+    return parameter.callback(ctx, parameter, None) if parameter.callback else None
 
 
 app = typer.Typer(

@@ -262,7 +262,8 @@ def _database(place: Place) -> Iterator[Check]:
                 yield Check("database", "fail", f"{place} has no log's tables", remedy=remedy)
                 return
             # Only now, since it needs psycopg, whose absence `reading_log` explains.
-            from twogate_audit.stores.postgres.schema import asks_for_password, differences
+            from twogate_audit.stores.postgres.connection import asks_for_password
+            from twogate_audit.stores.postgres.schema import differences
 
             is_guarded = asks_for_password(str(place.database))
             with store.reading() as transaction:

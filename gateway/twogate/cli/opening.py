@@ -20,7 +20,6 @@ from twogate.errors import TwogateError, UsageError
 from twogate.model import EVERY_REGISTRY
 from twogate.setup.opening import Opener, record_change
 from twogate.views.opening import opening_json, opening_phrase
-from twogate.workbench import allow as granting
 from twogate_audit import times
 
 _Many = list[str] | None
@@ -123,8 +122,10 @@ def _open(settings: Settings, wanted: Sequence[Opening]) -> None:
     if not settings.profiles[settings.profile].isolated:
         say(f"Profile '{settings.profile}' has no sandbox, so this changes nothing for now.")
         return
+    from twogate.workbench.allow import still_asked  # this loads a whole gateway
+
     try:
-        say(*asyncio.run(granting.still_asked(wanted, settings)))
+        say(*asyncio.run(still_asked(wanted, settings)))
     except TwogateError as error:
         warn(f"whether the policy allows this could not be checked: {error}")
 

@@ -1,47 +1,26 @@
-"""`twogate policy`: the commands for those who write policies."""
+"""`twogate policy`: the commands for those who write policies. Each loads only its own work."""
 
 import asyncio
 import re
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from twogate.cli.audit import options
-from twogate.cli.log_access import failing_as, place_of, reading_log
+from twogate.cli import filters
 from twogate.cli.options import ConfigOption, JsonOption
 from twogate.cli.output import print_json, print_lines, warn
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.entrances.call_shapes import new_call_id, read_call
-from twogate.errors import GatewayError, InputError, UsageError
+from twogate.errors import InputError, UsageError
 from twogate.formats.lines import Line
-from twogate.formats.text import decode, visible
+from twogate.formats.text import decode
 from twogate.model import Caller, JsonObject, ToolCall
-from twogate.sessions.labels import label_sources
-from twogate.workbench import display, suite
-from twogate.workbench.bundle import write_bundle
-from twogate.workbench.explain import explain_call
-from twogate.workbench.lint import linter
-from twogate.workbench.replay.compare import (
-    Counts,
-    Groups,
-    Report,
-    candidate_policy,
-    replay_trail,
-    summary_lines,
-)
-from twogate.workbench.replay.trails import BundleTrail, LogTrail, Trail
-from twogate.workbench.subject import subject_of
-from twogate.workbench.tables import policy_time
-from twogate_audit.log.place import Place
-from twogate_audit.read.selection import Selection
 
 app = typer.Typer()
 
@@ -67,6 +46,9 @@ def run_tests(
     config: ConfigOption = None,
 ) -> None:
     """Run a policy's Rego tests, and its tables of calls and decisions."""
+    from twogate.workbench import display, suite
+    from twogate.workbench.subject import subject_of
+
     if threshold is not None and not 0 <= threshold <= 100:
         raise UsageError("--threshold takes a percentage, from 0 to 100")
     settings = load_settings(config)
@@ -90,6 +72,10 @@ def run_tests(
 @app.command()
 def lint(folder: Folder = None, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Check rules against the tools that really exist. Starts the MCP servers to ask them."""
+    from twogate.workbench import display
+    from twogate.workbench.lint import linter
+    from twogate.workbench.subject import subject_of
+
     findings = asyncio.run(linter.lint(subject_of(load_settings(config), folder)))
     if as_json:
         print_json(*map(asdict, findings))
@@ -124,6 +110,11 @@ def explain(
     config: ConfigOption = None,
 ) -> None:
     """Show a call's actions, the rules that match each, and which decides. Runs nothing."""
+    from twogate.sessions.labels import label_sources
+    from twogate.workbench import display
+    from twogate.workbench.explain import explain_call
+    from twogate.workbench.tables import policy_time
+
     settings, principal = load_settings(config), local_principal()
     overrides: JsonObject = {} if time is None else {"time": policy_time(time)}
     if None in overrides.values():
@@ -155,6 +146,8 @@ def bundle(
     config: ConfigOption = None,
 ) -> None:
     """Write the policy as a bundle, for a centrally managed OPA."""
+    from twogate.workbench.bundle import write_bundle
+
     digest = asyncio.run(write_bundle(load_settings(config), output, revision))
     print_lines([f"Wrote {output}, revision {revision or digest}."])
 
@@ -177,11 +170,11 @@ def _standard_input() -> str:
 @app.command()
 def replay(
     folder: Folder = None,
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    tz: options.TzOption = None,
-    session: options.SessionOption = None,
-    workspace: options.WorkspaceOption = None,
+    since: filters.SinceOption = None,
+    until: filters.UntilOption = None,
+    tz: filters.TzOption = None,
+    session: filters.SessionOption = None,
+    workspace: filters.WorkspaceOption = None,
     bundle: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Read this audit bundle, not the log.")
     ] = None,
@@ -192,47 +185,11 @@ def replay(
     config: ConfigOption = None,
 ) -> None:
     """List the recorded decisions that a policy would change. Runs nothing."""
+    from twogate.cli.replay import print_replay
+
     if recorded and folder is not None:
         raise UsageError("--recorded uses the stored policies, so it takes no DIR")
-    selection = options.selected(since, until, tz, session_id=session, workspace=workspace)
-    options.print_period(selection, tz)
-    settings, groups = None if recorded else _candidate(config, folder), Groups()
-    report = print_json if as_json else groups.add
-    counts = asyncio.run(_replay(settings, bundle or place_of(config), selection, report))
-    for line in (*groups.lines(), *summary_lines(counts, recorded=recorded)):
-        (warn if as_json else print)(visible(line))
-    raise typer.Exit(0 if counts.checked and not counts.differing else 1)
-
-
-def _candidate(config: Path | None, folder: Path | None) -> Settings:
-    settings = subject_of(load_settings(config), folder).settings
-    if settings.policy.opa:
-        warn("the candidate is the local files, in the embedded engine; OPA is not asked")
-    return settings
-
-
-async def _replay(
-    settings: Settings | None, source: Path | Place, selection: Selection, report: Report
-) -> Counts:
-    # Loaded first, so that a faulty policy is told even where there is no log.
-    candidate = await candidate_policy(settings) if settings else None
-    try:
-        with _trail(source) as trail:
-            return await replay_trail(trail, selection, candidate, report)
-    finally:
-        if candidate:
-            await candidate.aclose()
-
-
-@contextmanager
-def _trail(source: Path | Place) -> Iterator[Trail]:
-    if isinstance(source, Path):
-        with failing_as("the bundle does not verify"):
-            trail = BundleTrail(source)
-            warn("the bundle is only self-consistent; `audit verify --key` tells whose it is")
-            yield trail
-        return
-    with reading_log(source) as store:
-        if store is None:
-            raise GatewayError("nothing could be checked, as no log has been made")
-        yield LogTrail(store)
+    selection = filters.selected(since, until, tz, session_id=session, workspace=workspace)
+    filters.print_period(selection, tz)
+    is_same = print_replay(selection, folder, bundle, config, recorded=recorded, as_json=as_json)
+    raise typer.Exit(0 if is_same else 1)

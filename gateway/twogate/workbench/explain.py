@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from twogate.config.settings import Limits, Settings
+from twogate.config.settings import Settings
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Decision, JsonObject, Rule, Ruling, ToolCall
 from twogate.permission.engines import ENTRY
@@ -47,11 +47,13 @@ async def explain(
     verdict, notes = judged.verdict, []
     found: list[list[_Match]] = [[] for _ in judged.actions]
     try:
-        policy = policy or await PolicySet.read(settings.policy)
-        if policy.digest == verdict.policy_digest:
-            found = await _matches(judged, policy, settings.limits)
-        else:
-            notes.append("The policy that decided is not the one in these files.")
+        # The copy that `_matches` makes does the work of each rule up to twice.
+        async with aclosing(EmbeddedEngine(settings.limits.policy_time * 4)) as engine:
+            policy = policy or await PolicySet.read(settings.policy, engine)
+            if policy.digest == verdict.policy_digest:
+                found = await _matches(judged, policy, engine)
+            else:
+                notes.append("The policy that decided is not the one in these files.")
     except (ConfigError, GatewayError) as error:
         notes.append(f"The rules could not be traced to their files: {error}")
     if judged.waived:
@@ -112,7 +114,7 @@ def _action(ruling: Ruling, found: Sequence[_Match], *, decides: bool) -> JsonOb
     }
 
 
-async def _matches(judged: Judged, policy: PolicySet, limits: Limits) -> list[list[_Match]]:
+async def _matches(judged: Judged, policy: PolicySet, engine: EmbeddedEngine) -> list[list[_Match]]:
     """Return, for each action, every reason that any definition gave.
 
     Rego merges a rule's definitions, so a copy of the policy gives each one a name of its own.
@@ -125,10 +127,8 @@ async def _matches(judged: Judged, policy: PolicySet, limits: Limits) -> list[li
     query = Query(list(rules), policy.options)
     sources = [_renamed(module, rules) for module in policy.modules]
     given = query_input(judged.policy_input, judged.actions, judged.command_args)
-    # The copy does the work of each rule up to twice.
-    async with aclosing(EmbeddedEngine(limits.policy_time * 4)) as engine:
-        await engine.load(await engine.parse([*sources, query.source]), policy.data)
-        answers = await engine.evaluate(ENTRY, given)
+    await engine.load(await engine.parse([*sources, query.source]), policy.data)
+    answers = await engine.evaluate(ENTRY, given)
     disable = policy.options["disable"]
     return [_read(rules, dict(zip(query.asked, each, strict=True)), disable) for each in answers]
 

@@ -392,3 +392,13 @@ _READERS = _Readers(
     | dict.fromkeys((16, _BIGINT, 21, 23), _integer)  # and boolean, smallint and integer
     | dict.fromkeys((19, 25), _text)  # name and text
 )
+
+
+def asks_for_password(url: str) -> bool:
+    """Return whether the server wanted a password for this connection."""
+    server = Server(url)
+    try:
+        with closing(server.connect()) as connection:
+            return connection.pgconn.used_password
+    finally:
+        server.closed.set()

@@ -1,10 +1,8 @@
 """The log's tables in PostgreSQL and a gateway's rights to them, and checks on both."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 
 from twogate_audit.errors import StorageError
-from twogate_audit.stores.postgres.connection import Server
 from twogate_audit.stores.store import SUMMARY_TABLES, Step, Transaction, drop_summary
 
 _TEXT = 'text COLLATE "C"'
@@ -249,13 +247,3 @@ def differences(transaction: Transaction) -> tuple[list[str], list[str]]:
                 (lacking if right in needed else extra).append(f"{right} on {table}")
     is_owner = transaction.first(_OWNS, role, role)
     return lacking, ["the rights of the tables' owner"] if is_owner else extra
-
-
-def asks_for_password(url: str) -> bool:
-    """Return whether the server wanted a password for this connection."""
-    server = Server(url)
-    try:
-        with closing(server.connect()) as connection:
-            return connection.pgconn.used_password
-    finally:
-        server.closed.set()

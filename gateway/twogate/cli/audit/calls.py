@@ -14,8 +14,7 @@ import typer
 from rich.cells import cell_len
 from rich.text import Text
 
-from twogate.cli import output
-from twogate.cli.audit import options
+from twogate.cli import filters, output
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.options import ConfigOption, JsonOption
 from twogate.cli.output import print_field
@@ -41,17 +40,17 @@ def _count(flag: str, meaning: str) -> Any:
 
 
 def list_calls(
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    tz: options.TzOption = None,
-    workspace: options.WorkspaceOption = None,
-    principal: options.PrincipalOption = None,
-    approver: options.ApproverOption = None,
-    session: options.SessionOption = None,
-    tool: options.ToolOption = None,
-    decision: options.DecisionOption = None,
-    status: options.StatusOption = None,
-    rule: options.RuleOption = None,
+    since: filters.SinceOption = None,
+    until: filters.UntilOption = None,
+    tz: filters.TzOption = None,
+    workspace: filters.WorkspaceOption = None,
+    principal: filters.PrincipalOption = None,
+    approver: filters.ApproverOption = None,
+    session: filters.SessionOption = None,
+    tool: filters.ToolOption = None,
+    decision: filters.DecisionOption = None,
+    status: filters.StatusOption = None,
+    rule: filters.RuleOption = None,
     limit: Annotated[int | None, _count("--limit", "Stop after this many.")] = None,
     newest_first: Annotated[bool, typer.Option("--newest-first", help="Latest on top.")] = False,
     follow: Annotated[
@@ -71,7 +70,7 @@ def list_calls(
         raise UsageError("--seed needs --sample")
     names = {"principal": principal, "approver": approver, "session_id": session, "tool": tool}
     names |= {"workspace": workspace, "decision": decision, "status": status, "rule": rule}
-    selection, zone = options.selected(since, until, tz, **names), zone_of(tz)
+    selection, zone = filters.selected(since, until, tz, **names), zone_of(tz)
     place = place_of(config)
     printer = _Printer(as_json, zone)
     if follow:
@@ -185,7 +184,7 @@ def _width(cell: str) -> int:
 
 def show(
     call: Annotated[str, typer.Argument(metavar="ID", help="The gateway's id, or a call id.")],
-    tz: options.TzOption = None,
+    tz: filters.TzOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:

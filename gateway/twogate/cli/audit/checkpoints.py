@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from twogate.cli import output
-from twogate.cli.audit.options import KeyOption
+from twogate.cli.filters import KeyOption
 from twogate.cli.log_access import place_of, reading_log
 from twogate.cli.options import ConfigOption, JsonOption
 from twogate.cli.output import progress_bar

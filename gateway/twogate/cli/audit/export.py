@@ -10,8 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from twogate.cli import output
-from twogate.cli.audit import options
+from twogate.cli import filters, output
 from twogate.cli.audit.checkpoints import read_checkpoints, verify_log
 from twogate.cli.log_access import existing_log, place_of, reading_log
 from twogate.cli.options import ConfigOption
@@ -42,33 +41,33 @@ def export(
         Path | None,
         typer.Option("--output", "-o", metavar="PATH", help="Default: standard output."),
     ] = None,
-    force: options.ForceOption = False,
+    force: filters.ForceOption = False,
     payloads: Annotated[
         bool, typer.Option("--payloads", help="Add free text, such as arguments.")
     ] = False,
     rows: Annotated[Rows, typer.Option(help="What a CSV row stands for.")] = "calls",
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    tz: options.TzOption = None,
-    workspace: options.WorkspaceOption = None,
-    principal: options.PrincipalOption = None,
-    approver: options.ApproverOption = None,
-    session: options.SessionOption = None,
-    tool: options.ToolOption = None,
-    decision: options.DecisionOption = None,
-    status: options.StatusOption = None,
-    rule: options.RuleOption = None,
+    since: filters.SinceOption = None,
+    until: filters.UntilOption = None,
+    tz: filters.TzOption = None,
+    workspace: filters.WorkspaceOption = None,
+    principal: filters.PrincipalOption = None,
+    approver: filters.ApproverOption = None,
+    session: filters.SessionOption = None,
+    tool: filters.ToolOption = None,
+    decision: filters.DecisionOption = None,
+    status: filters.StatusOption = None,
+    rule: filters.RuleOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Write the log, or a part of it, for another program or a reviewer."""
     names = {"principal": principal, "approver": approver, "session_id": session, "tool": tool}
     names |= {"workspace": workspace, "decision": decision, "status": status, "rule": rule}
-    selection = options.selected(since, until, tz, **names)
+    selection = filters.selected(since, until, tz, **names)
     if rows == "approvals" and form != "csv":
         raise UsageError("--rows approvals needs --format csv")
     place, path = place_of(config), path or _STDOUT
     with existing_log(place) as store:
-        options.print_period(selection, tz)
+        filters.print_period(selection, tz)
         if form == "bundle":
             _export_bundle(place, path, selection, force)
             return
@@ -80,15 +79,15 @@ def export(
 
 
 def report(
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    tz: options.TzOption = None,
+    since: filters.SinceOption = None,
+    until: filters.UntilOption = None,
+    tz: filters.TzOption = None,
     path: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Default: twogate-report-DATE.html."),
     ] = None,
-    force: options.ForceOption = False,
-    key: options.KeyOption = None,
+    force: filters.ForceOption = False,
+    key: filters.KeyOption = None,
     checkpoint: Annotated[
         list[Path] | None,
         typer.Option(metavar="PATH", help="A checkpoint that was kept elsewhere, or a folder."),
@@ -98,7 +97,7 @@ def report(
     """Write a printable HTML report on a period. Exit status 1 if the log fails verification."""
     from twogate_audit.report.page import report as page  # slow to import
 
-    period, zone = options.selected(since, until, tz), zone_of(tz)
+    period, zone = filters.selected(since, until, tz), zone_of(tz)
     place = place_of(config)
     verified = verify_log(place, read_checkpoints(checkpoint or []), key)
     if verified.fault is not None:

@@ -1,4 +1,4 @@
-"""The options that the audit commands share. Most select calls from the log."""
+"""The options that the audit commands and `policy replay` share. Most select calls from the log."""
 
 import sys
 from pathlib import Path

@@ -1,0 +1,52 @@
+"""A command loads only what it needs, since imports are most of a short command's time."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from twogate.cli.app import COMMANDS
+
+LISTING = """
+import sys
+from twogate.__main__ import main
+try: main()
+finally: print("\\nloaded:", *sys.modules, file=sys.stderr)
+"""
+SELDOM = {"structlog", "psycopg", "aiohttp", "httpx2", "fastapi", "mcp", "jinja2"}
+GATEWAY = {"twogate.pipeline", "twogate.actions", "twogate.workbench", "jsonschema"}
+
+
+@pytest.mark.parametrize(
+    ("line", "unneeded"),
+    [
+        ("--help", {*GATEWAY, "pydantic", "asyncio", "twogate.config", "twogate.model"}),
+        ("policy --help", {*GATEWAY, "pydantic"}),
+        ("approvals list", {*GATEWAY, "pydantic", "rich"}),
+        ("audit verify --help", GATEWAY),
+        ("policy explain ls", {"rich", "twogate.workbench.lint", "twogate.workbench.replay"}),
+        ("open", {"rich", "twogate.pipeline"}),
+        ("check", {"pydantic", "rich"}),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(site, line, unneeded):
+    site.configure(profile="workspace")
+    call = json.dumps({"name": "read_file", "arguments": {"path": "a"}})
+    argv = [sys.executable, "-c", LISTING, *line.split()]
+    done = subprocess.run(
+        argv, cwd=site.ws, env=site.env, input=call, capture_output=True, text=True, timeout=60
+    )
+    loaded = set(done.stderr.partition("\nloaded:")[2].split())
+    assert (done.returncode, "typer" in loaded) == (0, True), done.stderr
+    assert loaded & (SELDOM | unneeded) == set()
+
+
+def test_every_command_loads_without_the_extras():
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["psycopg", "opentelemetry.sdk", "opentelemetry.exporter"]))
+from twogate.cli.app import load_command
+for name in {list(COMMANDS)}: load_command(name)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
