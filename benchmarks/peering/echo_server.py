@@ -1,4 +1,7 @@
-"""An MCP server with one tool, as cheap as it can be. On stdio, or on HTTP if given a port."""
+"""An MCP server with one tool, as cheap as it can be. On stdio, or on HTTP if given a port.
+
+Given a JSON file, it lists the tools in that instead.
+"""
 
 import json
 import sys
@@ -14,6 +17,7 @@ TOOL = {
         "additionalProperties": False,
     },
 }
+TOOLS = [TOOL]
 
 
 def answer(line: bytes) -> bytes | None:
@@ -33,7 +37,7 @@ def answer(line: bytes) -> bytes | None:
                 "serverInfo": {"name": "echo", "version": "1"},
             }
         case "tools/list":
-            reply["result"] = {"tools": [TOOL]}
+            reply["result"] = {"tools": TOOLS}
         case "ping":
             reply["result"] = {}
         case _:
@@ -75,7 +79,10 @@ def serve_http(port: int) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] and sys.argv[1].isdigit():
         serve_http(int(sys.argv[1]))
     else:
+        for name in sys.argv[1:]:
+            with open(name) as file:
+                TOOLS = json.load(file)
         serve_stdio()
