@@ -5,7 +5,6 @@ Exits with status 1 if a ratio misses its target, and 2 if a reply or a log is w
 
 import argparse
 import asyncio
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,21 +21,19 @@ LARGE = 1_000_000
 
 
 class Comparison:
-    """One transport's rigs. Each target is held against the best of the `rivals`."""
+    """One transport's rigs. The targets are held against `fastmcp`, if that is among them."""
 
     def __init__(self, options: argparse.Namespace, scratch: Path, targets: report.Targets) -> None:
         self.options, self.scratch, self.targets = options, scratch, targets
         self.with_peers = not options.alone and options.parts != ["endurance"]
         self.rigs: list[Rig] = []
-        self.rivals: list[Rig] = []
+        self.fastmcp: Rig | None = None
         self.logs: dict[Rig, bool] = {}  # whether each Twogate has a sandbox
         self.direct, self.twogate = self.add("direct"), self.add("Twogate")
         self.logs[self.twogate] = True
 
-    def add(self, name: str, rival: bool = False) -> Rig:
+    def add(self, name: str) -> Rig:
         self.rigs.append(Rig(name, self.scratch))
-        if rival:
-            self.rivals.append(self.rigs[-1])
         return self.rigs[-1]
 
     def other_builds(self) -> list[tuple[str, Path]]:
@@ -55,14 +52,14 @@ class Comparison:
     async def on_stdio(self) -> None:
         starting: list[Awaitable[None]] = []
         if self.with_peers:
-            programs = others.programs_of("fastmcp")
-            starting.append(others.fastmcp(self.add("FastMCP", rival=True), programs))
+            self.fastmcp = self.add("FastMCP")
+            starting.append(others.fastmcp_on_stdio(self.fastmcp, others.programs_of("fastmcp")))
         for name, program in self.other_builds():
             starting.append(governed.on_stdio(self.add(name), program))
         starting += [others.direct_on_stdio(self.direct), governed.on_stdio(self.twogate)]
         await self.start(starting)
-        await self.latency("on stdio", "FastMCP", 1.25)
-        await self.throughput("on stdio", "FastMCP", 1.5)
+        await self.latency("on stdio")
+        await self.throughput("on stdio")
         await self.large()
         await self.memory("on stdio")
         await self.endurance("on stdio")
@@ -72,29 +69,24 @@ class Comparison:
         starting: list[Awaitable[None]] = []
         variants = []
         if self.with_peers:
-            proxy, forge = map(others.programs_of, ["mcp-proxy", "mcp-contextforge-gateway"])
+            fastmcp, proxy = map(others.programs_of, ["fastmcp", "mcp-proxy"])
+            self.fastmcp = self.add("FastMCP")
+            starting.append(others.fastmcp_over_http(self.fastmcp, fastmcp))
             remote = self.add("Twogate, server on HTTP")
             self.logs[remote] = False
             variants.append(remote)
             starting.append(governed.over_http(remote, url))
             starting.append(others.mcp_proxy(self.add("mcp-proxy"), proxy))
-            starting.append(others.contextforge(self.add("ContextForge", True), forge, url, 1))
-            if (workers := self.options.workers) > 1:
-                variants.append(self.add(f"ContextForge, {workers} workers", rival=True))
-                starting.append(others.contextforge(variants[-1], forge, url, workers))
         for name, program in self.other_builds():
             starting.append(governed.over_http(self.add(name), program=program))
         await self.start([*starting, governed.over_http(self.twogate)])
-        await self.latency("over HTTP", "ContextForge", 0.2)
-        await self.throughput("over HTTP", "ContextForge", 10)
+        await self.latency("over HTTP")
+        await self.throughput("over HTTP")
         await self.retire(variants)  # they would take a share of their twins' library pages
-        sizes = await self.memory("over HTTP")
-        if sizes and self.rivals:
-            ratio = sizes[self.twogate] / sizes[self.rivals[0]]
-            self.targets.at_most(0.5, "Memory over HTTP, to ContextForge's", ratio)
+        await self.memory("over HTTP")
         await self.endurance("over HTTP")
 
-    async def latency(self, where: str, rival: str, target: float) -> None:
+    async def latency(self, where: str) -> None:
         if "latency" not in self.options.parts:
             return
         measured = await loads.latency(self.rigs, self.options.calls)
@@ -104,37 +96,35 @@ class Comparison:
             measured,
             lambda median: f"{median * 1000:7.2f} ms, adds {(median - base) * 1000:6.2f}",
         )
-        if self.rivals:
-            best = min(measured[rig].median for rig in self.rivals)
-            ratio = (measured[self.twogate].median - base) / (best - base)
-            self.targets.at_most(target, f"Added latency {where}, to {rival}'s", ratio)
+        if self.fastmcp:
+            ratio = (measured[self.twogate].median - base) / (measured[self.fastmcp].median - base)
+            self.targets.at_most(1, f"Added latency {where}, to FastMCP's", ratio)
 
-    async def throughput(self, where: str, rival: str, target: float) -> None:
+    async def throughput(self, where: str) -> None:
         if "throughput" not in self.options.parts:
             return
         measured = await loads.throughput(self.rigs, self.options.seconds)
         report.table(f"{CALLERS} callers {where}", measured, lambda rate: f"{rate:7,.0f} calls/s")
-        if self.rivals:
-            ratio = measured[self.twogate].median / max(measured[rig].median for rig in self.rivals)
-            self.targets.at_least(target, f"Throughput {where}, to {rival}'s", ratio)
+        if self.fastmcp:
+            ratio = measured[self.twogate].median / measured[self.fastmcp].median
+            self.targets.at_least(2, f"Throughput {where}, to FastMCP's", ratio)
 
     async def large(self) -> None:
         if "large" not in self.options.parts:
             return
         measured = await loads.latency(self.rigs, -(-self.options.calls // 10), LARGE)
         report.table("A 1 MB result on stdio", measured, lambda median: f"{median * 1000:7.2f} ms")
-        if self.rivals:
-            ratio = measured[self.twogate].median / measured[self.rivals[0]].median
+        if self.fastmcp:
+            ratio = measured[self.twogate].median / measured[self.fastmcp].median
             self.targets.at_most(2, "Time for a 1 MB result, to FastMCP's", ratio)
 
-    async def memory(self, where: str) -> dict[Rig, float]:
+    async def memory(self, where: str) -> None:
         if "memory" not in self.options.parts:
-            return {}
+            return
         print(f"\nMemory {where}")
-        sizes = {rig: processes.megabytes(rig.pid) for rig in self.rigs}
-        for rig, size in sizes.items():
+        for rig in self.rigs:
+            size = processes.megabytes(rig.pid)
             report.row(rig, f"{size.total():7.0f} MB   ({report.by_process(size, 1, 0)})")
-        return {rig: size.total() for rig, size in sizes.items()}
 
     async def endurance(self, where: str) -> None:
         if "endurance" not in self.options.parts:
@@ -183,8 +173,6 @@ def parse_options() -> argparse.Namespace:
     add("--calls", type=positive, default=500, help="for latency; a tenth as many large ones")
     add("--seconds", type=positive, default=8, help="of throughput, for each rig")
     add("--endurance-calls", type=positive, default=100_000)
-    cores = len(os.sched_getaffinity(0))
-    add("--workers", type=positive, default=cores, help="of a second ContextForge; 1 for none")
     add("--alone", action="store_true", help="start no peers, and so give no ratios to them")
     add("--beside", nargs="+", type=Path, default=[], metavar="CHECKOUT", help="each with a .venv")
     return parser.parse_args()

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from . import processes
 from .clients import LONGEST_LINE, BenchmarkError, Client, HttpClient, StdioClient, shake_hands
 
 CALLERS = 32
@@ -100,16 +99,9 @@ class Rig:
             await asyncio.sleep(0.1)
         raise BenchmarkError(f"{self.name} exited with status {process.returncode}")
 
-    async def settle(self) -> None:
-        """Waits until it is idle: a port opens as soon as the first of several workers is ready."""
-        before = -1.0
-        while (used := processes.processor_seconds(self.pid).total()) - before > 0.1:
-            before = used
-            await asyncio.sleep(1.5)
-
     async def connect(self, new_client: Callable[[], HttpClient]) -> None:
         self.callers = [new_client() for _ in range(CALLERS)]
-        for client in self.callers:  # one by one, or one worker would accept them all
+        for client in self.callers:
             await shake_hands(client)
         await self._find_tool()
 
