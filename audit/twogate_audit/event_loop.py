@@ -30,6 +30,11 @@ def before_slow_step() -> None:
         raise SlowStep
 
 
+def is_on_loop() -> bool:
+    """Return whether `before_slow_step` would raise, so that finding out its need can be spared."""
+    return _thread.is_on_loop
+
+
 def run_on_loop(work: Callable[[*Args], T], *args: *Args) -> T:
     """Return the work's result, or raise `SlowStep` if it comes to a slow step."""
     usual, _thread.is_on_loop = _thread.is_on_loop, True

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from twogate_audit.event_loop import before_slow_step
+from twogate_audit.event_loop import before_slow_step, is_on_loop
 
 LARGE = 1 << 17
 """About as many bytes of JSON as the event loop can deal with in a few milliseconds."""
@@ -46,7 +46,7 @@ def exceeds(value: object, size: int = LARGE) -> bool:
 
 def before_walking(value: object) -> None:
     """Leave the event loop if the value is large. Call this before visiting all of it."""
-    if exceeds(value):
+    if is_on_loop() and exceeds(value):
         before_slow_step()
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import hmac
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ from twogate.model import (
     Principal,
     Rule,
     Status,
+    ToolCall,
     text_block,
 )
 from twogate.stages import Admitted, Received
@@ -208,6 +210,22 @@ async def test_no_step_of_a_call_scans_the_log(state):
         for sql, values in filtered:
             plan = str(list(transaction.rows(f"EXPLAIN QUERY PLAN {sql}", *values)))
             assert "SCAN" not in plan, sql
+
+
+@pytest.mark.parametrize("arguments", [{}, {"b": [1e16, "é\x7f"], "a": None}, {"a": "x" * 200_000}])
+def test_a_calls_fingerprints_are_those_of_its_sorted_json(state, place, arguments):
+    key = (place.folder / "fingerprint.key").read_bytes().strip()
+
+    def digest(*items):
+        text = json.dumps(items, separators=(",", ":"), sort_keys=True)
+        return hmac.digest(key, text.encode(), "sha256").hex()
+
+    call = ToolCall(Caller(Principal("p"), "s"), "c", "tööl", arguments)
+    assert state.fingerprints.of_call(call) == digest("tööl", arguments)
+    assert state.fingerprints.of_stage(Received(call=call, workspace=Path())) == {
+        "fingerprint": digest("tööl", arguments),
+        "repeat_key": digest("tööl", arguments, None, None),
+    }
 
 
 def test_a_lost_fingerprint_key_is_not_replaced(state, place):

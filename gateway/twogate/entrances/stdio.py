@@ -97,6 +97,8 @@ class Input:
             raise self._unreadable(error) from error
         self._worker = _Worker[bytes]()
         self._readable = _readiness(self._fd, writing=False)
+        self._wanted: asyncio.Future[bytes] | None = None
+        """The chunk that was last waited for, while the event loop watches the descriptor."""
 
     async def lines(self, max_bytes: int) -> AsyncIterator[Line]:
         """Yield each line that is not blank, as UTF-8, as soon as it is complete."""
@@ -124,13 +126,21 @@ class Input:
 
     async def _read_when_ready(self, readable: Callable[[], bool]) -> bytes:
         """Wait and then read. The descriptor stays blocking, since the parent may share it."""
-        loop, ready = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._fd, ready.set)
-        try:
-            await ready.wait()
-        finally:
-            loop.remove_reader(self._fd)
-        return self._read_blocking() if readable() else await self._worker.run(self._read_blocking)
+        loop = asyncio.get_running_loop()
+        if self._wanted is None:
+            loop.add_reader(self._fd, self._take_chunk, readable)
+        self._wanted = loop.create_future()
+        return await self._wanted
+
+    def _take_chunk(self, readable: Callable[[], bool]) -> None:
+        if self._wanted is None or self._wanted.done():
+            self._wanted = None
+            asyncio.get_running_loop().remove_reader(self._fd)
+        elif readable():
+            try:
+                self._wanted.set_result(self._read_blocking())
+            except OSError as error:
+                self._wanted.set_exception(error)
 
     def _read_blocking(self) -> bytes:
         while True:

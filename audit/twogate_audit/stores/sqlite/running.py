@@ -42,7 +42,8 @@ else:
 @dataclass
 class _LockFile:
     descriptor: int
-    held: set[str] = field(default_factory=set)
+    held: dict[str, int] = field(default_factory=dict)
+    """The byte that is locked for each call."""
 
 
 # POSIX locks belong to the process, and closing any descriptor of a file drops them all.
@@ -88,16 +89,15 @@ class LocalRunning:
     def _hold(self, file: _LockFile, call: str) -> bool:
         if call in file.held:
             return False
-        _lock(file.descriptor, _byte(call), shared=False)
-        file.held.add(call)
+        _lock(file.descriptor, byte := _byte(call), shared=False)
+        file.held[call] = byte
         self._own.add(call)
         return True
 
     def _release(self, file: _LockFile, call: str) -> None:
         if call in self._own:  # unless another thread has just released it
             self._own.remove(call)
-            file.held.remove(call)
-            _unlock(file.descriptor, _byte(call))
+            _unlock(file.descriptor, file.held.pop(call))
 
     def _includes(self, file: _LockFile, call: str) -> bool:
         if call in file.held:

@@ -76,8 +76,7 @@ class SecretIndex:
 
     def is_unchanged_since(self, version: int) -> bool:
         """Catch up with the host, and return whether `version` is still the current one."""
-        if self._unwatched or self.unlisted or self._waiting.poll(0):
-            self.refresh()
+        self.refresh()
         return self.version == version
 
     def track_inodes(self, inodes: set[int]) -> None:
@@ -87,6 +86,8 @@ class SecretIndex:
             self._update({self._root})
 
     def refresh(self) -> None:
+        if not (self._unwatched or self.unlisted or self._waiting.poll(0)):
+            return
         changed = self.unlisted | self._changed_paths()
         for path in self._unwatched:
             if (stamp := _stamp(path)) != self._folders[path].stamp:

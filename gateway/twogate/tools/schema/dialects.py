@@ -204,7 +204,10 @@ def _others(
     validator: Validator, rule: Any, instance: JsonObject, schemas: list[JsonObject]
 ) -> Errors:
     declared = [key for schema in schemas for key in schema.get("properties", ())]
+    known = set(declared)
     for key in instance:
+        if key in known:
+            continue
         _check_bounds()
         if any(declares(schema, key) for schema in schemas):
             continue
@@ -216,7 +219,9 @@ def _others(
 
 def _member(validator: Validator, instance: JsonObject, key: str, rule: Any) -> Errors:
     # jsonschema reports a `false` schema without its path, so it is given the long form.
-    yield from validator.descend(instance[key], {"not": {}} if rule is False else rule, path=key)
+    schema = {"not": {}} if rule is False else rule
+    errors: Errors = validator.descend(instance[key], schema, path=key)
+    return errors
 
 
 def _unique_items(validator: Validator, unique: bool, instance: Any, _: JsonObject) -> Errors:

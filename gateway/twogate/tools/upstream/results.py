@@ -55,7 +55,7 @@ def sanitized(value: Any, depth: int) -> Any:
         return text.without_surrogates(value)
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("holds a number that JSON does not allow")
-    if not isinstance(value, dict | list):
+    if not isinstance(value, (dict, list)):
         return value
     if depth == 0:
         raise ValueError("is nested too deeply (limits.depth)")
@@ -150,8 +150,8 @@ def _block(item: object) -> JsonObject:
 
 def without_reserved_meta(fields: JsonObject) -> JsonObject:
     """Drop the `_meta` keys by which a server could speak in Twogate's name."""
-    rest = {key: value for key, value in fields.items() if key != "_meta"}
-    meta = fields.get("_meta")
+    rest = dict(fields)
+    meta = rest.pop("_meta", None)
     if not isinstance(meta, dict):
         return rest
     kept = {key: value for key, value in meta.items() if not key.lower().startswith(_RESERVED_META)}
