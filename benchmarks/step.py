@@ -105,6 +105,8 @@ class Project:
 
     def __init__(self, home: Path, codex: Path) -> None:
         self.home, self.folder, self.codex = home, home / "app", codex
+        self.copy = home / "copy"
+        """Where the others work, so that they do not pay for Twogate's watches on the files."""
         self.env = {"HOME": str(home), "PATH": search_path(), "LANG": "C.UTF-8"}
         self.env |= {"CLAUDE_PROJECT_DIR": str(self.folder), "NO_UPDATE_NOTIFIER": "1"}
         self.env |= {"TWOGATE_STATE_DIR": str(home / "state"), "TWOGATE_HOOK_IDLE": "120"}
@@ -130,19 +132,19 @@ class Project:
             "[core]\nbigFileThreshold = 1\n"  # one pack is quicker to write than a file an object
         )
         if with_lock:
-            self.bare("npm install --offline --package-lock-only --no-audit")
+            self.bash("npm install --offline --package-lock-only --no-audit")
         time.sleep(1)  # or git would read each file again, as too new to trust
-        self.bare("git init -q -b main && git add -A && git commit -qm Start")
+        self.bash("git init -q -b main && git add -A && git commit -qm Start && cp -a . ../copy")
         (self.home / ".gitconfig").write_text("[user]\nname = Pat\nemail = pat@example.test\n")
         self.run([*TWOGATE, "init", "claude", "--yes"])
         self.hooks = json.loads((self.folder / ".claude/settings.local.json").read_text())["hooks"]
         self.hook("SessionStart", source="startup")
 
-    def run(self, argv: list, stdin: str | None = None) -> str:
+    def run(self, argv: list, stdin: str | None = None, cwd: Path | None = None) -> str:
         given = {"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **given}
         done = subprocess.run(
-            argv, cwd=self.folder, env=self.env, text=True, check=False, **streams
+            argv, cwd=cwd or self.folder, env=self.env, text=True, check=False, **streams
         )
         if done.returncode:
             fail(f"{argv} ended with {done.returncode}:\n{done.stdout}")
@@ -156,14 +158,17 @@ class Project:
         answer = self.run(["/bin/sh", "-c", handler["command"]], json.dumps(payload))
         return json.loads(answer or "{}").get("hookSpecificOutput", {})
 
-    def bare(self, line: str) -> str:
+    def bash(self, line: str) -> str:
         return self.run(["bash", "-c", line])
+
+    def bare(self, line: str) -> str:
+        return self.run(["bash", "-c", line], cwd=self.copy)
 
     def in_codex(self, line: str) -> str:
         """It may write the project and the toolchains' caches, as in Twogate's sandbox."""
         roots = f"sandbox_workspace_write.writable_roots={json.dumps([*map(str, self.caches)])}"
         options = ["-c", 'sandbox_mode="workspace-write"', "-c", roots]
-        return self.run([self.codex, "sandbox", *options, "--", "bash", "-c", line])
+        return self.run([self.codex, "sandbox", *options, "--", "bash", "-c", line], cwd=self.copy)
 
     def step(self, line: str) -> str:
         """A prompt, as for an install, gets a yes that takes no time."""
@@ -173,7 +178,7 @@ class Project:
         if answer.get("permissionDecision") == "deny" or "updatedInput" not in answer:
             fail(f"{line} was not sent to the sandbox: {answer}")
         decided = time.perf_counter()
-        output = self.bare(answer["updatedInput"]["command"])
+        output = self.bash(answer["updatedInput"]["command"])
         ran = time.perf_counter()
         response = {"stdout": output, "stderr": "", "interrupted": False}
         self.hook("PostToolUse", tool_input=answer["updatedInput"], tool_response=response, **call)
@@ -181,14 +186,15 @@ class Project:
         return output
 
     def timed(self, way, command: Command) -> float:
+        folder = self.folder if way == self.step else self.copy
         if command.edits:
-            (self.folder / command.edits).write_text(f"{SOURCES[command.edits]}// {time.time()}\n")
+            (folder / command.edits).write_text(f"{SOURCES[command.edits]}// {time.time()}\n")
         if command.makes:
-            (self.folder / command.makes).unlink(missing_ok=True)
+            (folder / command.makes).unlink(missing_ok=True)
         start = time.perf_counter()
         output = way(command.line)
         seconds = time.perf_counter() - start
-        if command.prints not in output or not (self.folder / command.makes).exists():
+        if command.prints not in output or not (folder / command.makes).exists():
             fail(f"{command.line} did not do its work in {way.__name__}:\n{output}")
         return seconds
 
