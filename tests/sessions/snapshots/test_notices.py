@@ -88,6 +88,24 @@ def test_every_file_is_checked_while_a_process_lasts(project, full_checks):
     assert "+new" in project.cli("session", "diff", "s").output
 
 
+@pytest.mark.parametrize("length", [1, 15, 16, 255])
+def test_reads_come_to_nothing_and_hide_no_other_event(tmp_path, length):
+    read, held, changed = (tmp_path / (letter * length) for letter in " \x10c")
+    for file in (read, held, changed):
+        file.touch()
+    with closing(notices.NoticeReader(descriptor := inotify.create())) as reader:
+        watch = inotify.watch(descriptor, str(tmp_path), 0xFFE)
+        with read.open() as first, held.open("r+"):
+            first.close()
+            os.listdir(tmp_path)
+            held.read_text()
+            changed.chmod(0o600)
+            read.read_text()
+            found = reader.take()
+        assert dict(found.changed) == {(watch, changed.name): 0}
+        assert {key: count for key, (count, _) in found.opens.items()} == {(watch, held.name): 1}
+
+
 def test_the_queue_is_emptied_as_it_fills_and_an_overflow_is_told(tmp_path):
     (file := tmp_path / "a").touch()
     with open("/proc/sys/fs/inotify/max_queued_events") as setting:

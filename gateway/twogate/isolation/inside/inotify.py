@@ -3,7 +3,7 @@
 import ctypes
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .kernel import checked, libc
 
@@ -52,15 +52,20 @@ def forget(descriptor: int, watch_id: int) -> None:
     libc.inotify_rm_watch(descriptor, watch_id)
 
 
-def events(descriptor: int) -> Iterator[tuple[int, int, str]]:
-    """Yield the watch, mask and name of each event that is waiting."""
+def events(
+    descriptor: int, skip: Callable[[bytes, int], int] = lambda _, at: at
+) -> Iterator[tuple[int, int, str]]:
+    """Yield the watch, mask and name of each event that is waiting.
+
+    `skip` is given what was read and where an event begins, and returns where to go on.
+    """
     while True:
         try:
             data = os.read(descriptor, 1 << 16)
         except BlockingIOError:
             return
         at = 0
-        while at < len(data):
+        while (at := skip(data, at)) < len(data):
             watch_id, mask, _, length = _HEADER.unpack_from(data, at)
             at += _HEADER.size + length
             yield watch_id, mask, os.fsdecode(data[at - length : at].rstrip(b"\0"))

@@ -1,7 +1,9 @@
 """Empties inotify's queue as it fills, since a search of a large workspace would overflow it."""
 
 import os
+import re
 import select
+import struct
 import sys
 import threading
 import time
@@ -12,10 +14,25 @@ if sys.platform == "linux":
     from twogate.isolation.inside import inotify
 
 _OPEN, _CLOSE_READ, _CLOSE = 0x20, 0x10, 0x18
-_SAVED, _FOLDER_GONE = 0x8 | 0x80, 0xAC00
+_SAVED, _FOLDER_GONE, _IS_FOLDER = 0x8 | 0x80, 0xAC00, 0x40000000
 _PAUSE = 0.01
 """Seconds between reads. The queue holds 16,384 events, which is 50 ms of a fast search."""
 _MOST_NAMES = 100_000
+
+
+def _words(*numbers: int) -> bytes:
+    return re.escape(struct.pack(f"{len(numbers)}I", *numbers))
+
+
+# An event is its watch, its mask, a cookie, a length, and a name that is padded to that length.
+_NAME = b"|".join(b"%b.{%d}" % (_words(0, size), size) for size in range(0, 257, 16))
+_FILE_READ = b"(....)%b(%b)\\1%b\\2" % (_words(_OPEN), _NAME, _words(_CLOSE_READ))
+_FOLDER_READ = b"....(?:%b|%b)(?:%b)" % (
+    *(_words(_IS_FOLDER | each) for each in (_OPEN, _CLOSE_READ)),
+    _NAME,
+)
+_READS = re.compile(b"(?:%b|%b)*" % (_FILE_READ, _FOLDER_READ), re.DOTALL)
+"""A run of events that come to nothing. Those of a search are too many to take one by one."""
 
 Key = tuple[int, str]
 """A folder's watch, and a name in that folder."""
@@ -42,10 +59,14 @@ class Notices:
         key = watch, name
         if not mask & (_OPEN | _CLOSE_READ):
             self.changed[key] += bool(mask & _SAVED)
-        if mask & (_OPEN | _CLOSE) and not mask & inotify.IS_FOLDER:
+        if mask & (_OPEN | _CLOSE) and not mask & _IS_FOLDER:
             is_open = bool(mask & _OPEN)
             if count := self.opens.pop(key, (0,))[0] + (1 if is_open else -1):
                 self.opens[key] = count, is_open
+
+
+def _past_reads(data: bytes, at: int) -> int:
+    return found.end() if (found := _READS.match(data, at)) else at
 
 
 class NoticeReader:
@@ -70,7 +91,7 @@ class NoticeReader:
         if not self._waiting.poll(0):
             return
         notices = self._gathered = self._gathered or Notices()
-        for event in inotify.events(self._descriptor):
+        for event in inotify.events(self._descriptor, _past_reads):
             notices.add(*event)
         if len(notices.changed) + len(notices.opens) + len(notices.gone) > _MOST_NAMES:
             self._gathered = Notices(are_incomplete=True)
