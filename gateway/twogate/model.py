@@ -14,6 +14,7 @@ Decider: TypeAlias = Literal["policy", "default", "reviewer", "handler", "agent"
 Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit", "process"]
 Bearing: TypeAlias = Literal["cause", "suspect", "weak", "none"]
 Circumstance: TypeAlias = Literal[
+    "above",
     "absent",
     "attaching",
     "copied",
@@ -28,6 +29,7 @@ Circumstance: TypeAlias = Literal[
     "secret",
     "tracked",
     "unasked",
+    "wide",
 ]
 
 
@@ -407,6 +409,8 @@ class Outcome:
     """The writes that it had made with a credential, if the sandbox also blocked something."""
     asking: tuple[Rule, ...] = ()
     """The rules that asked about its requests, which were therefore not sent."""
+    caveat: str | None = None
+    """What to say of a failure with no block, in place of clearing the sandbox."""
 
 
 @dataclass(frozen=True)

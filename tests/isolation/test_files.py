@@ -31,7 +31,8 @@ def test_outside_the_workspace_is_denied_with_the_path(site, command, resource, 
     assert (result["status"], result["ran"]) == ("sandbox_denied", True)
     assert blocks(result) == [(resource, str(site.folder / target), resource[3:])]
     assert str(site.folder / target) in result["message"]
-    assert f"`{resource[3:]}`" in result["message"]
+    key, is_offered = resource[3:], "offered" in result["isolation"]
+    assert (f"`twogate open --{key} " if is_offered else f"`{key}`") in result["message"]
     assert (sorted(site.folder.glob("[oh]*/*")), (site.out / "data.txt").stat()) == before
 
 

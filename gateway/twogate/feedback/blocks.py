@@ -30,6 +30,8 @@ _INSTEAD = {
     "observe": "Work without the debugger, or set `ASAN_OPTIONS=detect_leaks=0` for a sanitizer",
 }
 _EXPLANATIONS = {
+    "above": "{} is a repository above the project. It is not shown if it holds home, if it "
+    "ignores the project, or if the config narrows the workspace.",
     "absent": "The profile names {}, or a folder above it, but that did not exist when the "
     "sandbox started.",
     "copied": "{} is hidden as a secret: it cannot be copied, and an archive gets a blank file "
@@ -96,6 +98,10 @@ def remedy(block: Blocked, subject: str = "that") -> str:
             return f"add its folder to {key}"
         case "new":
             return f"add its folder, or the file once it exists, to {key}"
+        case "wide":
+            return f"add only the part of it that is needed to {key}"
+        case "above":
+            return f"add the folder that holds it to {key}"
         case "installed":
             prefix = posixpath.dirname(posixpath.dirname(block.target))
             return f"add {visible(shorten(prefix, 300))} to {key}"

@@ -315,7 +315,7 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
                 f"Tool error: permission was granted, and {subject} ran and {how}.",
                 f"On the way, {blocks}, which may be the cause. {lead}{remedy}"
                 if is_suspect
-                else _join(_blameless(isolation), aside or remedy),
+                else _join(_blameless(outcome), aside or remedy),
             )
     return Retry.NEVER, _join(
         f"OK: {subject} ran and reported success.",
@@ -323,16 +323,16 @@ def _account(outcome: Outcome, workspace: str) -> tuple[Retry, str]:
     )
 
 
-def _blameless(isolation: Isolation) -> str:
+def _blameless(outcome: Outcome) -> str:
+    isolation = outcome.isolation
     if isolation.enforced and not isolation.observed:
         return (
             f"Profile '{isolation.profile}' was enforced but not observed, so Twogate cannot tell "
             "whether the sandbox was the cause."
         )
-    cleared = (
-        "The sandbox was not seen to block anything that it needed. " if isolation.enforced else ""
-    )
-    return f"{cleared}Read its output, and fix the cause."
+    is_cleared = isolation.enforced and outcome.caveat is None and not outcome.missed
+    cleared = "The sandbox was not seen to block anything that it needed." * is_cleared
+    return _join(cleared, visible(outcome.caveat or ""), "Read its output, and fix the cause.")
 
 
 def lost(admitted: Admitted, cause: str) -> Outcome:

@@ -18,7 +18,7 @@ from twogate.isolation.inside.view import within
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.named_needs import IGNORING_PROXIES, REPLACING, lists, without_repeats
 from twogate.isolation.offers import narrowest_for_writing
-from twogate.isolation.paths import follow, real_home, within_any
+from twogate.isolation.paths import follow, is_wide, real_home, within_any
 from twogate.isolation.registries.installs import download_access
 from twogate.masking import masked_text
 from twogate.masking.env_files import is_env_file
@@ -89,6 +89,8 @@ class Lifter:
     def _of(self, block: Blocked) -> Lift:
         if block.lifted_by:
             return self._first_of(block, [block.lifted_by])
+        if block.circumstance in ("above", "wide"):
+            return Lift(block)
         if self._is_loading_env_file(block):
             return Lift(block, Access(read=(block.target,)))
         if source := _cloned_folder(block):
@@ -125,7 +127,7 @@ class Lifter:
             is_secret = self._objection(("read", real))
             places = [real] if is_secret else [*self._around(real, block), real]
         else:
-            places = list(_for_writing(real, block))
+            places = list(_for_writing(real, block, self._workspace))
         can_link = links and not self._isolator.writable.planted_link(links)
         for place in places:
             names = [_name_for(place, block.target, real)] if can_link else []
@@ -133,6 +135,8 @@ class Lifter:
 
     def _around(self, path: str, block: Blocked) -> Iterator[str]:
         """Yield the folders that a program will go on to read, once it has this path."""
+        if "/.git/" in path and os.path.basename("".join(block.argv[:1])) == "git":
+            yield path.partition("/.git/")[0] + "/.git"
         start = PurePath(path if os.path.isdir(path) else os.path.dirname(path))
         is_installed = start.name == "bin" and os.path.isfile(path)
         is_code = bool(_CODE.search(path)) or os.path.basename(path) in _MANIFESTS
@@ -141,7 +145,7 @@ class Lifter:
         folders = [
             folder
             for folder in map(str, (start, *start.parents)[:_MOST_LEVELS])
-            if not (within(self._workspace, folder) or within(real_home(), folder))
+            if not is_wide(folder, self._workspace)
         ]
         if is_installed:
             yield from folders[1:2]
@@ -233,7 +237,7 @@ def _cloned_folder(block: Blocked) -> str | None:
     return source if source and is_named and is_repository(source) else None
 
 
-def _for_writing(path: str, block: Blocked) -> Iterator[str]:
+def _for_writing(path: str, block: Blocked, workspace: str) -> Iterator[str]:
     program = os.path.basename("".join(block.argv[:1]))
     # A database makes its journal beside itself.
     is_replaced = os.path.isfile(path) and (program in REPLACING or bool(_DATABASE.search(path)))
@@ -244,9 +248,12 @@ def _for_writing(path: str, block: Blocked) -> Iterator[str]:
     is_plain = program == "mkdir" and not any(
         re.fullmatch(r"-\w*p\w*|--parents", word) for word in block.argv
     )
-    yield place
-    if is_new_folder and not is_plain and place != real_home():
-        yield f"{path}/"
+    own = [f"{path}/"] if is_new_folder and not is_plain and place != real_home() else []
+    # Most other programs would behave otherwise if the last level were there already.
+    is_deep = os.path.dirname(path) != place
+    if own and is_wide(place, workspace) and (is_deep or program in ("mkdir", "git")):
+        yield os.path.join(place, os.path.relpath(path, place).partition("/")[0], "")
+    yield from (place, *own)
 
 
 def _name_for(place: str, named: str, real: str) -> str | None:

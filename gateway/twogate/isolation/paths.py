@@ -51,6 +51,11 @@ def real_home() -> str:
     return os.path.realpath(os.path.expanduser("~"))
 
 
+def is_wide(folder: str, workspace: str) -> bool:
+    """Return whether a folder holds many unrelated things, as /opt or a project's parent does."""
+    return folder.count("/") < 2 or within(workspace, folder) or within(real_home(), folder)
+
+
 @contextlib.contextmanager
 def opened(path: str | Path, flags: int, at: int | None = None) -> Iterator[int]:
     """Hold a descriptor for the block. A relative path starts from the open folder `at`."""

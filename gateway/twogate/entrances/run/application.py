@@ -82,7 +82,7 @@ async def run_application(
 
 def _open_line(isolation: Isolation, offers: Offers) -> str | None:
     items = []
-    for block in isolation.blocked:
+    for block in (each for each in isolation.blocked if each.circumstance not in ("above", "wide")):
         if block.rule == "write":
             is_entry = block.circumstance == "entry"
             items.append(("write", narrowest_for_writing(block.target, is_entry=is_entry)))

@@ -10,7 +10,7 @@ import re
 import socket
 import stat
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from pathlib import Path
 
 from twogate.isolation import egress, listeners, temporary
@@ -27,12 +27,14 @@ ANY_NAME = "a DNS server"
 
 _READS = ("read", "look", "glance", "list", "run")
 _SYSTEM_STATE = ("/sys", "/run", "/var/run", "/var/cache", "/var/lib", "/snap", "/boot")
+_TRIED_BY_RUNTIMES = ("/sys", "/etc", "/run/systemd", "/var/cache")
 _LOOKED_FOR_UPWARDS = re.compile(
     r"/(\.[^/]+|node_modules)(/|$)|/(package\.json|pyproject\.toml|setup\.(cfg|py)|conftest\.py"
     r"|__init__\.py|pyvenv\.cfg|(pytest|tox|mypy)\.(ini|toml)|(ruff|uv|Cargo|rust-toolchain)\.toml"
     r"|go\.(mod|work)|[^/]+\.config\.\w+|tsconfig\.json|pnpm-workspace\.yaml|Gemfile|HEAD)$"
 )
 _INCIDENTAL_WRITES = re.compile(r"/__pycache__(/|$)|/\.\w+_history$|/\.git/index\.lock$")
+_TESTS_A_FOLDER = re.compile(r"/(\.?tmp\w{6,8}|[^/]*\.lock|[^/]*(write|writable)[._-]?test[^/]*)$")
 _TRIED_BY_CONDA = ("/conda-meta/history", "/pkgs/urls.txt", "/envs/.conda_envs_dir_test")
 _HOUSEKEEPING = re.compile(r"(-cache(-\w+)?|/CACHEDIR\.TAG|/\.wget-hsts|/\.lesshst)$")
 # These look at a path before they change it, and give up if it is not there.
@@ -62,6 +64,18 @@ class Weight(IntEnum):
     STRONG = 3
 
 
+class Probe(Enum):
+    """Why programs look for a path as a matter of routine."""
+
+    SETTINGS = auto()
+    """A dotfile in home."""
+    UPWARD = auto()
+    """The top of a project or a repository, in the folders above."""
+    SYSTEM = auto()
+    INCIDENTAL = auto()
+    """What runtimes try by themselves. It is never worth a word."""
+
+
 @dataclass(frozen=True)
 class Observation:
     """One operation that the sandbox refused, or that met a stand-in for the host's file."""
@@ -76,6 +90,9 @@ class Observation:
     """The arguments of the process, as paths."""
     indirect: bool = False
     """The process asked for another path, so its error message will name that one."""
+    probe: Probe | None = None
+    meant: str | None = None
+    """The path below the target that the process was on its way to."""
 
 
 def _could_change(operation: str, path: str) -> bool:
@@ -108,25 +125,39 @@ def _is_dotted(path: str) -> bool:
     return path.startswith(real_home().rstrip("/") + "/.")
 
 
-def _read_weight(spec: SandboxSpec, operation: str, path: str, error: int) -> Weight:
-    if not error:
-        return Weight.ROUTINE
-    if operation == "run" or path in spec.layout.wanted:
-        return Weight.STRONG
-    if spec.layout.kind_at(path) != view.SECRET:
-        below_shared = path.removeprefix(os.path.commonpath((path, spec.workspace)))
-        if (
-            _is_dotted(path)
-            or within_any(path, _SYSTEM_STATE)
-            or _LOOKED_FOR_UPWARDS.search("/" + below_shared.lstrip("/"))
-            or (os.path.dirname(path) == "/tmp" and os.path.isdir(path))
+def _probe(spec: SandboxSpec, path: str, cwd: str) -> Probe | None:
+    """Return why a read of this path is routine, if it is."""
+    if spec.layout.kind_at(path) == view.SECRET:
+        return Probe.INCIDENTAL if view.within(path, "/etc") else None
+    if within_any(path, _TRIED_BY_RUNTIMES) or path.startswith("/tmp/hsperfdata_"):
+        return Probe.INCIDENTAL
+    for start in (spec.workspace, cwd):
+        below_shared = "/" + path.removeprefix(os.path.commonpath((path, start))).lstrip("/")
+        if _LOOKED_FOR_UPWARDS.match(below_shared) and (
+            not _is_dotted(path) or below_shared.split("/")[1] == ".git"
         ):
-            return Weight.ROUTINE
-    elif view.within(path, "/etc"):
-        return Weight.ROUTINE
+            return Probe.UPWARD
+    if _is_dotted(path):
+        return Probe.SETTINGS
+    below_shared = path.removeprefix(os.path.commonpath((path, spec.workspace)))
+    is_system = within_any(path, _SYSTEM_STATE) or (
+        os.path.dirname(path) == "/tmp" and os.path.isdir(path)
+    )
+    is_beside = _LOOKED_FOR_UPWARDS.search("/" + below_shared.lstrip("/"))
+    return Probe.SYSTEM if is_system else Probe.SETTINGS if is_beside else None
+
+
+def _read_weight(operation: str, path: str) -> Weight:
     if os.path.isdir(path):
         return Weight.WEAK
     return Weight.STRONG if operation == "read" else Weight.QUIET
+
+
+def is_housekeeping(observation: Observation) -> bool:
+    """Return whether a write is a tool's own, to its state or to test whether a folder is open."""
+    block = observation.block
+    is_own = _is_dotted(block.target) or bool(_TESTS_A_FOLDER.search(block.target))
+    return is_own and block.rule == "write" and block.circumstance in (None, "new", "entry")
 
 
 def _change_weight(spec: SandboxSpec, operation: str, path: str) -> Weight:
@@ -210,6 +241,7 @@ def _file_observation(
 ) -> Observation | None:
     operation, path, error, cwd = (event[key] for key in ("operation", "target", "error", "cwd"))
     resource: Resource = "fs_write"
+    probe = None
     if operation not in _READS and path.startswith(GIT_COPIES + "/"):
         path = path.removeprefix(GIT_COPIES)  # a link led there from the user's own file
     if operation == "glance" and not error:
@@ -219,7 +251,10 @@ def _file_observation(
     if operation in _READS:
         if not os.access(path, os.R_OK if operation in ("read", "list") else os.F_OK):
             return None
-        weight = _read_weight(spec, operation, path, error)
+        weight = Weight.STRONG
+        if not (error and (operation == "run" or path in spec.layout.wanted)):
+            probe = _probe(spec, path, cwd) if error else Probe.INCIDENTAL
+            weight = Weight.ROUTINE if probe else _read_weight(operation, path)
         if not (error and _means_to_change(event["argv"], operands, path)):
             resource = "fs_read"
         elif os.path.basename(event["argv"][0]) in _REMOVE_OPERANDS and not os.path.isdir(path):
@@ -230,9 +265,9 @@ def _file_observation(
         return None
     block = Blocked(resource, path, _rule(spec, resource, path), argv=tuple(event["argv"]), cwd=cwd)
     block = replace(block, circumstance=_circumstance(spec.layout, block, operation))
-    return Observation(
-        block, weight, error, event["pid"], cwd, operands, indirect=operation == "run"
-    )
+    if probe is Probe.UPWARD and os.path.basename(path) == ".git":
+        block = replace(block, circumstance="above")
+    return Observation(block, weight, error, event["pid"], cwd, operands, operation == "run", probe)
 
 
 def _holds_fixed(layout: Layout, folder: str) -> bool:
@@ -324,4 +359,5 @@ def network_observation(spec: SandboxSpec, event: Message) -> Observation | None
         weight = weight if port else Weight.ROUTINE
         target = egress.endpoint(address, port)
     block = Blocked("network", target, rule, argv=tuple(event["argv"]))
-    return Observation(with_remote(block, event.get("git", ()), spec), weight, error, event["pid"])
+    block = with_remote(block, event.get("git", ()), spec)
+    return Observation(block, weight, error, event["pid"], event["cwd"])

@@ -24,6 +24,7 @@ _NO_NETWORK = re.compile(
     r"|fetch failed|\bE?403\b|tunnel|proxy",
     re.I,
 )
+_ABSOLUTE, _FILE_NAME = re.compile(r"(?<![\w.])/\w"), re.compile(r"\A\S*\w\.[a-z]{1,5}\Z")
 # A name in quotes, or one that stands right before or after the system's own words.
 _SUBJECT = re.compile(
     r"""['"`\u2018]([^'"`\u2019\s][^'"`\u2019]*)['"`\u2019]"""
@@ -61,8 +62,8 @@ class ErrorOutput:
     def __init__(self, output: str) -> None:
         self.output = output[-_MOST_READ:]
         self.is_silent = not self.output.strip()
-        lines = list(_error_lines(self.output))
-        self._text = "\n".join(lines)
+        self.lines = lines = list(_error_lines(self.output))
+        self.text = "\n".join(lines)
         refusals = [line for line in lines if _NO_FILE.search(line)][-_MOST_LINES:]
         named = [_subjects(line) for line in refusals]
         self._subjects = {subject for subjects in named for subject in subjects[:_MOST_IN_LINE]}
@@ -73,10 +74,28 @@ class ErrorOutput:
 
     def mentions(self, text: str) -> bool:
         pattern = rf"(?<![\w.-]){re.escape(text)}(?![\w-])"
-        return text in self._text and bool(re.search(pattern, self._text))
+        return text in self.text and bool(re.search(pattern, self.text))
+
+    def warns_of(self, text: str) -> bool:
+        """Return whether only a warning has this text, so that the program went on without it."""
+        return any(
+            text in line and _WARNING.search(line[:_LONGEST_LINE])
+            for line in self.output.splitlines()
+        ) and not self.mentions(text)
+
+    def lists_among_others(self, path: str) -> bool:
+        """Return whether each error that has this path has it in a list, as of a search path."""
+        lines = [line for line in self.lines if path in line]
+        return bool(lines) and all(len(_ABSOLUTE.findall(line)) > 2 for line in lines)
+
+    def lacks_another_file(self, cwd: str, path: str) -> bool:
+        """Return whether an error names a file that the host lacks too, and not one like `path`."""
+        stem = os.path.splitext(os.path.basename(path))[0]
+        files = (name for name in self._subjects if _FILE_NAME.search(name) and stem not in name)
+        return any(not os.path.lexists(os.path.join(cwd, name)) for name in files)
 
     def has_network_error(self) -> bool:
-        return bool(_NO_NETWORK.search(self._text))
+        return bool(_NO_NETWORK.search(self.text))
 
     def names_refused_file(self, path: str, cwd: str, *, writing: bool) -> bool:
         """Return whether an error about a file names this path, in any spelling."""

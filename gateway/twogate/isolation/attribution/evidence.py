@@ -4,25 +4,32 @@ Output can give more weight to a refusal that was seen. It never stands in for o
 """
 
 import errno
+import itertools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import PurePath
 
 from twogate.formats.text import shorten
 from twogate.isolation.attribution.blocks import (
     ANY_NAME,
     PROTECTED,
     Observation,
+    Probe,
     Weight,
     endpoint_of,
     file_observations,
+    is_housekeeping,
     network_observation,
 )
 from twogate.isolation.attribution.error_output import ErrorOutput
 from twogate.isolation.attribution.other_processes import Surveys, process_observation
+from twogate.isolation.attribution.pointers import Pointers, expanded
 from twogate.isolation.attribution.private_writes import PrivateWrites
+from twogate.isolation.attribution.survived import remember_survived
+from twogate.isolation.attribution.timeline import Timeline
 from twogate.isolation.attribution.writes import Writes
 from twogate.isolation.inside import view
 from twogate.isolation.inside.channel import Message
@@ -30,10 +37,10 @@ from twogate.isolation.plan.layout import SandboxSpec
 from twogate.model import Bearing, Blocked, Isolation, Outcome, Status
 
 _MOST_RECORDED, _MOST_LISTED = 2000, 20
+_MOST_INFERRED, _MOST_LINKS = 40, 200
 _OF_ROUTES = ("credentials", "requests", "policy")
 _WORD = re.compile(r"""[^\s'"`;&|<>(){}\[\],=]+""")
 _QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
-_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _QUOTED_OR_SEMICOLON = re.compile(r""""[^"]*"|'[^']*'|;""")
 _MAY_END_EARLY = re.compile(r"\b(exit|set -\w*e|done|fi)\b|<<")
 # These look at a tree before they remove it, so only the look is seen to fail.
@@ -64,7 +71,7 @@ def named_processes(found: Sequence[Message]) -> str:
 
 
 def _paths_named(request: str, workspace: str, env: Mapping[str, str]) -> set[str]:
-    text = _VARIABLE.sub(lambda found: env.get(found[1] or found[2], ""), request[: 1 << 16])
+    text = expanded(request[: 1 << 16], env)
     words = {*_WORD.findall(text), *map("".join, _QUOTED.findall(text)), *text.splitlines()}
     return {os.path.normpath(os.path.join(workspace, os.path.expanduser(word))) for word in words}
 
@@ -97,10 +104,13 @@ class RefusalCollector:
         self._writes = Writes(open_files, observed=spec.profile.isolated and spec.profile.observe)
         self._spec, self._request, self._env = spec, request, env
         self._observations: dict[tuple[Blocked, int | None, bool], Observation] = {}
-        self._codes: dict[int, int] = {}
+        self._timeline = Timeline()
+        self._codes = self._timeline.codes
         self._saw_name = self._kept_owner = False
         self._private_writes = PrivateWrites(spec.layout, lambda: self._named)
         self._surveys = Surveys()
+        self._retried: set[str] = set()
+        """The private paths that were written, so that an earlier refusal was overcome."""
 
     def follow(self, spec: SandboxSpec) -> None:
         """Go by a layout that has gained masks during the call."""
@@ -116,13 +126,20 @@ class RefusalCollector:
         last = _last_statement(self._request)
         return self._named - _paths_named(last, self._spec.workspace, self._env)
 
+    @cached_property
+    def _behind_links(self) -> set[str]:
+        """The real paths of what the command names through a link."""
+        own = sorted(name for name in self._named if view.within(name, self._spec.workspace))
+        return {os.path.realpath(name) for name in own[:_MOST_LINKS] if os.path.exists(name)}
+
     def record(self, message: Message) -> None:
         """Take in one of the observer's messages."""
         if message["type"] == "changes":
             self._writes.record(message)
         elif message["type"] == "exited":
-            self._codes[message["pid"]] = message["code"]
+            self._timeline.record_exit(message["pid"], message["code"])
         else:
+            self._timeline.record(message)
             self._record_event(message)
 
     def _record_event(self, message: Message) -> None:
@@ -143,6 +160,7 @@ class RefusalCollector:
             self._record_network(message)
         elif message["operation"] in ("write", "create", "mkdir") and not message["error"]:
             self._private_writes.record(message)
+            self._retried.add(message["target"])
             if message["operation"] == "mkdir":
                 self._private_folder(message["target"], message["argv"])
         else:
@@ -167,6 +185,7 @@ class RefusalCollector:
         """Record a refusal. Of two that are alike, the heavier is kept."""
         key = (observation.block, observation.pid, bool(observation.error))
         earlier = self._observations.get(key)
+        self._timeline.record_refusal(observation.pid)
         most = _MOST_RECORDED * (2 if observation.weight is Weight.STRONG else 1)
         if earlier and (more := observation.block.lifted_by):
             block = replace(earlier.block, lifted_by=earlier.block.lifted_by | more)
@@ -208,7 +227,8 @@ class RefusalCollector:
             below = (name for name in names if view.within(name, path))
             if asked := [name for name in below if writing or os.path.lexists(name)]:
                 return min(asked, key=len)
-        return None
+        is_linked = observation.probe is not Probe.INCIDENTAL and not writing
+        return path if is_linked and path in self._behind_links else None
 
     def _weigh(self, observation: Observation, output: str, *, failed: bool) -> Observation:
         """Adjust a refusal's weight by what the command named and what its output says."""
@@ -222,13 +242,31 @@ class RefusalCollector:
             observation = replace(observation, block=block)
         if asked := self._asked_for(observation):
             return replace(observation, block=replace(block, target=asked), weight=Weight.STRONG)
+        if self._was_harmless(observation, output, failed=failed):
+            return replace(observation, weight=Weight.ROUTINE)
         if not failed or not observation.error:
             return observation
         spellings = (block.target, os.path.relpath(block.target, observation.cwd))
         present = (each for each in spellings if each in output)
         if any(re.search(rf"{re.escape(each)}(?![\w/.-])", output) for each in present):
-            return replace(observation, weight=Weight.STRONG)
+            observation = replace(observation, weight=Weight.STRONG)
+        if block.resource == "fs_write" and os.path.isdir(block.target):
+            # `makedirs` has looked for the whole path before it stops at the first hidden folder.
+            sought = self._timeline.sought_below(observation.pid, block.target)
+            observation = replace(observation, meant=sought)
         return observation
+
+    def _was_harmless(self, observation: Observation, output: str, *, failed: bool) -> bool:
+        """Return whether a write that the command did not name was made after all, or unneeded."""
+        block = observation.block
+        if block.resource != "fs_write" or not observation.error:
+            return False
+        if block.target in self._retried:
+            return True
+        if failed or self._codes.get(observation.pid or 0) or not is_housekeeping(observation):
+            return False
+        script = Pointers(self._spec, self._env, " ".join(block.argv), observation.cwd, block.argv)
+        return os.path.basename(block.target) not in output and not script.to_path(block.target)
 
     def _is_cause(self, observation: Observation, error_output: ErrorOutput) -> bool:
         block = observation.block
@@ -270,19 +308,66 @@ class RefusalCollector:
             return "none"
         return "weak" if observation.weight is Weight.WEAK else "suspect"
 
+    def _is_near(self, observation: Observation) -> bool:
+        """Return whether the command's failure followed closely on a refusal."""
+        block = observation.block
+        program = os.path.join(self._spec.workspace, "".join(block.argv[:1]))
+        is_earlier = not self._named_earlier.isdisjoint((block.target, program))
+        return (
+            bool(observation.error) and not is_earlier and self._timeline.is_near(observation.pid)
+        )
+
+    def _weigh_failure(
+        self, weighed: list[Observation], errors: ErrorOutput
+    ) -> tuple[list[Observation], list[Observation]]:
+        """Return the refusals that made the call fail, and all that are worth listing."""
+        from twogate.isolation.attribution.inference import Inference  # only a failure needs it
+
+        inference = Inference(self._spec, self._env, self._request, errors)
+        doubtful = [each for each in weighed if _is_doubtful(each)][-_MOST_INFERRED:]
+        followed = {id(each) for each in doubtful}
+        causes, listed, unexplained = [], [], []
+        for seen in weighed:
+            is_followed = id(seen) in followed and self._codes.get(seen.pid or 0) != 0
+            each = inference.narrowed(seen) if is_followed else seen
+            is_reported = self._is_cause(seen, errors) or (
+                is_followed and inference.is_reported(seen, each.block.target)
+            )
+            if is_reported and not inference.is_searched_in_vain(each):
+                causes.append(each)
+                continue
+            if is_followed and self._is_near(each):
+                unexplained.append(each)
+            if each.weight >= Weight.WEAK and each.block.circumstance != "wide":
+                listed.append(each)
+            elif is_followed and inference.is_suspect(each):
+                listed.append(replace(each, weight=Weight.WEAK))
+        # Of several that could explain the failure, the last came nearest to it.
+        inferred = filter(inference.is_cause, reversed(unexplained))
+        return causes or list(itertools.islice(inferred, 1)), listed
+
     def _weigh_all(
         self, output: str, *, failed: bool
     ) -> tuple[list[Observation], list[Observation]]:
-        """Return the refusals that made the call fail, and all that are worth listing."""
         if not self._observations:
             return [], []
         errors = ErrorOutput(output if failed else "")
-        least = Weight.WEAK if failed else Weight.STRONG
-        weighed = (
-            self._weigh(o, errors.output, failed=failed) for o in self._observations.values()
-        )
-        listed = [each for each in weighed if each.weight >= least]
-        return [each for each in listed if failed and self._is_cause(each, errors)], listed
+        said = errors.output if failed else output
+        weighed = [self._weigh(each, said, failed=failed) for each in self._observations.values()]
+        if failed:
+            return self._weigh_failure(weighed, errors)
+        survived = (each for each in weighed if not self._codes.get(each.pid or 0))
+        remember_survived(self._spec.workspace, filter(_is_doubtful, survived))
+        return [], [each for each in weighed if each.weight is Weight.STRONG]
+
+    def _caveat(self) -> str | None:
+        """Return what to say of a failure with no block listed, if the sandbox is not cleared."""
+        hidden = (each for each in self._observations.values() if _is_doubtful(each))
+        paths = [*dict.fromkeys(each.block.target for each in hidden)][::-1]
+        if not paths:
+            return None
+        named = ", ".join(shorten(path, 200) for path in paths[:3]) + " and more" * (len(paths) > 3)
+        return f"It looked for {named}, which the sandbox hides. Programs often do without that."
 
     def judge(self, output: str, *, failed: bool, ending: Ending | None = None) -> Outcome:
         """Return the call's status with the evidence for it. The caller adds the content."""
@@ -304,7 +389,10 @@ class RefusalCollector:
             blocked=tuple(blocks[:_MOST_LISTED]),
             uncertain=self.uncertain and bool(blocks),
         )
-        return Outcome(status, isolation, notes=self._notes(ending, blocks))
+        unseen = self._surveys.notes(profile, self._request, self._codes)
+        caveat = "" if unseen else self._caveat() if failed else None
+        notes = (*unseen, *self._notes(ending, blocks))
+        return Outcome(status, isolation, notes=notes, caveat=caveat)
 
     def _notes(self, ending: Ending, blocks: list[Blocked]) -> tuple[str, ...]:
         unlisted = len(blocks) - _MOST_LISTED
@@ -319,9 +407,6 @@ class RefusalCollector:
         for port, why in ending.unpublished.items():
             notes.append(f"Port {port} could not be published on the host: {why}.")
         notes += self._private_writes.notes()
-        notes += self._surveys.notes(
-            self._spec.profile, _WORD.findall(self._request[: 1 << 16]), self._codes
-        )
         if self._kept_owner:
             notes.append("The files keep the user as their owner, since a sandbox has no other.")
         if ending.ended:
@@ -336,13 +421,21 @@ class RefusalCollector:
         return (*notes, *ending.news)
 
 
+def _is_doubtful(observation: Observation) -> bool:
+    """Return whether it takes the circumstances to tell what a refusal meant."""
+    is_routine = observation.weight is Weight.ROUTINE and not observation.probe
+    is_access = observation.block.resource in ("fs_read", "fs_write", "network")
+    is_idle = is_routine or observation.probe is Probe.INCIDENTAL
+    return is_access and bool(observation.error) and not is_idle
+
+
 def _distinct(blocks: list[Blocked]) -> list[Blocked]:
-    """Drop repeats, and reads of a path that the command also failed to write."""
+    """Drop repeats, and reads on the way to another block or of a path that was to be written."""
     written = {block.target for block in blocks if block.resource == "fs_write"}
     # git looks at a remote's folder before it connects.
     written |= {block.target for block in blocks if block.rule in ("fetch", "push")}
-    return [
-        block
-        for block in dict.fromkeys(blocks)
-        if block.resource != "fs_read" or not any(view.within(w, block.target) for w in written)
-    ]
+    # A folder that is the cause must not give way to a mere probe inside it.
+    read = (block for block in blocks if block.resource == "fs_read" and block.bearing == "cause")
+    deeper = written | {os.path.dirname(block.target) for block in read}
+    passed = {str(folder) for path in deeper for folder in (path, *PurePath(path).parents)}
+    return [b for b in dict.fromkeys(blocks) if b.resource != "fs_read" or b.target not in passed]

@@ -1,7 +1,8 @@
 """What a command could not do to other processes: trace them, signal them, or see them."""
 
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Mapping
 
 from twogate.config.settings import Profile
 from twogate.isolation import listeners
@@ -46,10 +47,9 @@ class Surveys:
         if len(self._programs) < _MOST_SURVEYS:
             self._programs[event["pid"]] = event["target"]
 
-    def notes(
-        self, profile: Profile, words: Collection[str], codes: Mapping[int, int]
-    ) -> list[str]:
-        """Tell of those that found nothing, or that are among the command's own `words`."""
+    def notes(self, profile: Profile, request: str, codes: Mapping[int, int]) -> list[str]:
+        """Tell of those that found nothing, or that are in the command's own words."""
+        words = set(re.findall(r"\w+", request[: 1 << 16])) if self._programs else set()
         programs = {
             name
             for pid, name in self._programs.items()
@@ -61,8 +61,7 @@ class Surveys:
                 "The sandbox shows only its own processes, so this says nothing of the user's."
             )
         if not (programs.isdisjoint(PORT_LISTERS) or profile.host_network):
-            named = {word.rpartition(":")[2].partition("/")[0] for word in words}
-            ports = sorted({port for _, port, _ in listeners.on_loopback() if str(port) in named})
+            ports = sorted({port for _, port, _ in listeners.on_loopback() if str(port) in words})
             notes.append(
                 "The sandbox has its own ports, so this says nothing of the user's"
                 + (f": outside it, something listens on port {ports[0]}." if ports else ".")

@@ -65,7 +65,9 @@ class UserGit:
             *_includes(_place_global_files(layout, copies)),
         ]
         layout.env["GIT_CONFIG_SYSTEM"] = copies.add("/system", git_config.as_text(own))
-        # Libraries do not read that variable, and look for the ignore list in its usual place.
+        # The workspace is a mount. git would stop there, and never be seen to miss a repository.
+        layout.env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
+        # Libraries do not read GIT_CONFIG_SYSTEM, and look for the ignore list in its place.
         ignore_list = copies.ignore_file(usual := git_config.in_xdg_folder("ignore"))
         if copies.texts[ignore_list].strip():
             _link(layout, usual, ignore_list)
