@@ -46,7 +46,7 @@ def make_repository(workspace):
         git(workspace, *args)
 
 
-async def around(snapshots, template, edited):
+async def around(snapshots, template, edited, all_ended=True):
     """The seconds that the snapshot before a call takes, and the one after it."""
     attempt, start = replace(template, id=new_id()), time.perf_counter()
     await snapshots.before(attempt)
@@ -54,7 +54,7 @@ async def around(snapshots, template, edited):
     if edited:
         edited.write_text(attempt.id)
     start = time.perf_counter()
-    changes = await snapshots.after(attempt)
+    changes = await snapshots.after(attempt, all_ended=all_ended)
     assert changes.count == bool(edited)
     return before, time.perf_counter() - start
 
@@ -78,9 +78,13 @@ async def measure(root):
     print(f"first snapshot: {(await around(snapshots, write, None))[0]:.2f} s")
     idle = [sum(await around(snapshots, write, None)) / 2 for _ in range(1000)]
     print(f"nothing changed: {statistics.median(idle) * 1000:.2f} ms")
-    for name, attempt in (("a file tool", write), ("a command", command)):
+    for name, attempt, all_ended in (
+        ("a file tool", write, True),
+        ("a command", command, True),
+        ("a command, beside a process that lasts", command, False),
+    ):
         pairs = [
-            ((await around(snapshots, attempt, edited))[1], git(workspace, "status"))
+            ((await around(snapshots, attempt, edited, all_ended))[1], git(workspace, "status"))
             for _ in range(SAMPLES)
         ]
         ours, gits = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))

@@ -4,6 +4,7 @@ import os
 import select
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -125,3 +126,16 @@ def test_the_queue_is_emptied_as_it_fills_and_an_overflow_is_told(tmp_path):
         with reader._lock:
             read(room)
         assert reader.take().are_incomplete
+
+
+@pytest.mark.slow
+def test_changes_to_more_files_than_a_queue_holds_are_not_lost(tmp_path):
+    room = Path("/proc/sys/fs/fanotify/max_queued_events")
+    names = [str(number) for number in range(int(room.read_text()) + 1 if room.exists() else 1)]
+    with closing(file_marks.FileMarks()) as marks, open_folder(str(tmp_path), "") as place:
+        for name in names:
+            os.close(place.open(name, os.O_CREAT))
+            marks.add(("", name), place)
+        for name in names:
+            os.chmod(name, 0o400, dir_fd=place.fd)
+        assert (None in marks.changed()) is not bool(marks.unmarked)

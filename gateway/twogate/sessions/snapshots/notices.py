@@ -6,7 +6,6 @@ import select
 import struct
 import sys
 import threading
-import time
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -15,8 +14,8 @@ if sys.platform == "linux":
 
 _OPEN, _CLOSE_READ, _CLOSE = 0x20, 0x10, 0x18
 _SAVED, _FOLDER_GONE, _IS_FOLDER = 0x8 | 0x80, 0xAC00, 0x40000000
-_PAUSE = 0.01
-"""Seconds between reads. The queue holds 16,384 events, which is 50 ms of a fast search."""
+_PAUSE_MS = 10
+"""The time between reads. The queue holds 16,384 events, which is 50 ms of a fast search."""
 _MOST_NAMES = 100_000
 
 
@@ -77,8 +76,9 @@ class NoticeReader:
         self._gathered: Notices | None = None
         self._waiting = select.poll()
         self._waiting.register(descriptor, select.POLLIN)
-        closed, self._close = os.pipe()
-        threading.Thread(target=self._run, args=(closed,), name="notices", daemon=True).start()
+        self._closed, self._close = os.pipe()
+        self._thread = threading.Thread(target=self._run, name="notices", daemon=True)
+        self._thread.start()
 
     def take(self) -> Notices | None:
         """Return all that has happened since the last time."""
@@ -96,18 +96,18 @@ class NoticeReader:
         if len(notices.changed) + len(notices.opens) + len(notices.gone) > _MOST_NAMES:
             self._gathered = Notices(are_incomplete=True)
 
-    def _run(self, closed: int) -> None:
-        either = select.poll()
-        for descriptor in (self._descriptor, closed):
+    def _run(self) -> None:
+        closed, either = select.poll(), select.poll()
+        closed.register(self._closed, select.POLLIN)
+        for descriptor in (self._descriptor, self._closed):
             either.register(descriptor, select.POLLIN)
-        while closed not in dict(either.poll()):
-            time.sleep(_PAUSE)
+        while either.poll() and not closed.poll(_PAUSE_MS):
             with self._lock:
                 self._read()
-        os.close(closed)
-        os.close(self._descriptor)
 
     def close(self) -> None:
-        """End the thread, which closes the descriptor."""
+        """End the thread, and close the inotify descriptor."""
         os.write(self._close, b".")  # a forked process may hold this end too
-        os.close(self._close)
+        self._thread.join()
+        for descriptor in (self._close, self._closed, self._descriptor):
+            os.close(descriptor)
