@@ -76,7 +76,7 @@ def all_facts() -> list[AgentFacts]:
 
 def holds_hooks(folder: str) -> bool:
     """Return whether the agents' settings in this folder seem to call Twogate."""
-    for name in (name for agent in all_facts() for name in agent.hook_files):
+    for name in (name for agent in names() for name in facts(agent).hook_files):
         try:
             if os.path.isfile(path := os.path.join(folder, name)):
                 with open(path, "rb") as file:

@@ -148,7 +148,7 @@ def test_a_warm_hook_loads_no_library(site):
     _, always = imported("-I", "-S", "-c", "import os")
     answer, loaded = imported(*words, "hook", "claude")
     assert Answer("claude", answer).decision == "allow"
-    assert {"twogate"} <= loaded - always <= {"twogate", "_socket", "_signal", "zlib"}
+    assert {"twogate"} <= loaded - always <= {"twogate", "_socket", "_signal"}
 
 
 def test_a_hook_imports_nothing_from_the_project(site):

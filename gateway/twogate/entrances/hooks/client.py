@@ -8,13 +8,13 @@ import _socket
 import os
 import sys
 import time
-import zlib
 
 from twogate import __version__, known_agents
 from twogate.entrances.hooks import wire
 from twogate.launch import find_libraries
 
 _MOST_TRIES = 3
+_LARGE_PRIME = 0xC96C5795D7870F75
 
 
 def main(arguments: list[str]) -> int:
@@ -186,8 +186,8 @@ def _answer(
 
         return answer_in_process(agent, payload, config, root)
     identity = _identity(config, root)
-    # The checksums only choose a name. The gateway refuses a request for another config or root.
-    name = f"{zlib.crc32(identity):08x}{zlib.adler32(identity):08x}"
+    # The checksum only chooses a name. The gateway refuses a request for another config or root.
+    name = f"{int.from_bytes(identity) % _LARGE_PRIME:016x}"
     path = os.path.join(state_folder(), "hooks", name)
     for _ in range(_MOST_TRIES):
         try:

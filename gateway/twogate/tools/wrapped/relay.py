@@ -14,6 +14,7 @@ import termios
 import threading
 import tty
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 from twogate.isolation.executor import Executor
@@ -36,7 +37,7 @@ class Relay:
     ) -> None:
         """`on_output` is given each piece of output, and returns what the agent is to see."""
         self._outer, self._on_output, self._loaded = outer, on_output, loaded
-        self._readers: list[threading.Thread] = []
+        self._readers: list[Future[None]] = []
         self._inner = contextlib.ExitStack()
         self._rest = contextlib.ExitStack()
         self._running = contextlib.ExitStack()
@@ -120,8 +121,7 @@ class Relay:
         """Pass on what the command has written. What it left running is not waited for."""
         self._running.close()
         for reader in self._readers:
-            while reader.is_alive():
-                await asyncio.sleep(0.001)
+            await asyncio.wrap_future(reader)
 
     def close(self) -> None:
         self._inner.close()
@@ -163,15 +163,17 @@ def _pass_input(source: int, target: int, over: int) -> None:
         write_all(target, data)
 
 
-def _thread(work: Callable[..., None], *descriptors: int) -> threading.Thread:
+def _thread(work: Callable[..., None], *descriptors: int) -> Future[None]:
     """The thread owns the descriptors. An error means that one side has gone."""
+    ended: Future[None] = Future()
+    ended.set_running_or_notify_cancel()
 
     def run() -> None:
         with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
+            stack.callback(ended.set_result, None)
             for descriptor in descriptors:
                 stack.callback(os.close, descriptor)
             work(*descriptors)
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    return thread
+    threading.Thread(target=run, daemon=True).start()
+    return ended

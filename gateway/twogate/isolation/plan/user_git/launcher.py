@@ -1,5 +1,6 @@
 """Writes the scripts by which git in a sandbox reaches the gateway."""
 
+import functools
 import os
 import shlex
 import sys
@@ -7,6 +8,7 @@ import sys
 from twogate.isolation.plan.layout import OWN_FILES
 
 
+@functools.lru_cache(maxsize=64)
 def launcher(*arguments: str, module: str = "request") -> str:
     """Return a script that runs a module of `inside`, with these arguments before its own.
 
