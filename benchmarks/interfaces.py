@@ -93,7 +93,7 @@ def main() -> int:
     add("--inputs", nargs="+", choices=sizes, default=sizes)
     add("--through", nargs="+", choices=INTERFACES, default=INTERFACES)
     add("--only", nargs="+", default=[""], metavar="WORDS", help="features with one in their name")
-    add("--turns", type=int, default=3, help="a call that starts nothing takes 3 times as many")
+    add("--turns", type=int, default=2, help="a call that starts nothing takes 3 times as many")
     add("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
     options = parser.parse_args()
     if options.short:

@@ -150,6 +150,7 @@ class Hook(Entrance):
     """Acts as Claude Code does: the hook before, the tool itself, and the hook after."""
 
     name = "hook"
+    _is_used = False
 
     async def set_up(self) -> None:
         await self.project.twogate("init", "claude", "--yes")
@@ -182,8 +183,10 @@ class Hook(Entrance):
 
     async def _hook(self, event: str, call: Json) -> str:
         about = {"hook_event_name": event, "session_id": "s", "cwd": str(self.project.workspace)}
-        about["permission_mode"] = "default"
+        about["permission_mode"], self._is_used = "default", True
         return await self.project.shell(self._commands[event], json.dumps(about | call))
 
     async def stop(self) -> None:
-        await self.project.stop_background_gateway()
+        was_used, self._is_used = self._is_used, False
+        if not await self.project.stop_background_gateway() and was_used:
+            raise BenchmarkError(f"{self.project.name}: no background gateway was found to stop")

@@ -92,12 +92,15 @@ class Project:
     async def shell(self, script: str, stdin: str = "") -> str:
         return await self.run("bash", "-ec", script, stdin=stdin)
 
-    async def stop_background_gateway(self) -> None:
-        """End the gateway that this project's hooks have started, if they have."""
+    async def stop_background_gateway(self) -> bool:
+        """End the gateway that this project's hooks have started. Return whether there was one."""
+        found = False
         for file in Path("/proc").glob("[0-9]*/cmdline"):
             with suppress(*processes.GONE):
-                words = file.read_bytes().split(b"\0")
-                if b"--serve" in words and bytes(self.workspace / "twogate.yaml") in words:
+                line = file.read_bytes()
+                if b"\0--serve\0" in line and bytes(self.workspace) in line:
+                    found = True
                     os.kill(int(file.parent.name), signal.SIGTERM)
                     while file.read_bytes():
                         await asyncio.sleep(0.02)
+        return found
