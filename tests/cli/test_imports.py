@@ -50,3 +50,10 @@ from twogate.cli.app import load_command
 for name in {list(COMMANDS)}: load_command(name)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
+def test_the_hooks_gateway_loads_no_schema_gate():
+    script = "import sys, twogate.entrances.hooks.daemon; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "twogate.pipeline.steps" in loaded
+    assert loaded & {*SELDOM, "jsonschema", "pydantic", "typer"} == set()

@@ -91,8 +91,8 @@ from twogate.state.offers import OpenOffers
 from twogate.state.tallies import key_of
 from twogate.threads import at_once_or_in_thread, cancel_later, in_thread, without_cancelling
 from twogate.tools.builtin.runner import Run
+from twogate.tools.catalogue import check_against_own_schema
 from twogate.tools.pins import Pins, change_ruling
-from twogate.tools.schema.gate import check_against_own_schema
 from twogate.tools.toolbox import Toolbox
 
 _MOST_ATTEMPTS = 100

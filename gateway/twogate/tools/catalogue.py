@@ -1,12 +1,19 @@
-"""The tools on offer. None is offered without a schema that can be enforced."""
+"""The tools on offer. None is offered without a schema that can be enforced.
+
+The schema gate is loaded at first need, since it is slow to import and an agent's hooks do without.
+"""
 
 import re
+from typing import TYPE_CHECKING
 
 from twogate.errors import GatewayError, InputError
 from twogate.formats.text import nearest, shorten, visible
 from twogate.mcp.methods import GET_PROMPT, READ_RESOURCE
-from twogate.model import Tool
-from twogate.tools.schema.gate import Schema, SchemaError
+from twogate.model import JsonObject, Tool
+from twogate_audit import large_json
+
+if TYPE_CHECKING:
+    from twogate.tools.schema.gate import Schema
 
 # ASCII only, so that one tool's name cannot be made to look like another's.
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
@@ -17,7 +24,7 @@ class Catalogue:
     """The tools by name, each with its compiled schema or the reason that it is disabled."""
 
     def __init__(self) -> None:
-        self._offered: dict[str, tuple[Tool, Schema]] = {}
+        self._offered: dict[str, tuple[Tool, Schema | None]] = {}
         self._owners: dict[str, str | None] = {}
         self._withdrawn: set[str] = set()
         self.disabled: dict[str, str] = {}
@@ -48,7 +55,7 @@ class Catalogue:
         return [tool for tool, _ in self._offered.values()]
 
     def add(
-        self, tool: Tool, schema: Schema | str | None = None, *, strict_arguments: bool = True
+        self, tool: Tool, schema: "Schema | str | None" = None, *, strict_arguments: bool = True
     ) -> None:
         """Offer a tool, or disable it with the reason. `schema` is its `schema_of`, if known."""
         if not isinstance(tool.name, str) or not _NAME.fullmatch(tool.name):
@@ -70,12 +77,20 @@ class Catalogue:
         else:
             self._offered[tool.name] = tool, schema
 
+    def add_builtin(self, tool: Tool) -> None:
+        """Offer a built-in tool, before any other. Its first call compiles its schema."""
+        self._owners[tool.name], self._offered[tool.name] = None, (tool, None)
+
     def check(self, name: str, arguments: object) -> Tool:
         """Return the tool, or raise InputError that tells the model what to change."""
         if name not in self._offered:
             raise InputError(self._why_absent(name))
         tool, schema = self._offered[name]
         try:
+            if schema is None:
+                from twogate.tools.schema.gate import Schema
+
+                self._offered[name] = tool, (schema := Schema(tool.definition["inputSchema"]))
             schema.check(arguments)
         except InputError as error:
             raise InputError(f"the arguments of {name} do not fit its schema: {error}") from error
@@ -101,14 +116,30 @@ class Catalogue:
         return f"unknown tool '{shown}' (on offer: {listed}{more})"
 
 
-def schema_of(tool: Tool, strict_arguments: bool) -> Schema | str:
+def schema_of(tool: Tool, strict_arguments: bool) -> "Schema | str":
     """Compile a tool's schema, or return the reason that it cannot be enforced."""
+    from twogate.tools.schema.gate import Schema, SchemaError
+
     try:
         return Schema(tool.definition.get("inputSchema"), strict_arguments=strict_arguments)
     except SchemaError as error:
         return str(error)
     except Exception as error:  # noqa: BLE001 - whatever a schema trips, only its tool is lost
         return f"its schema cannot be applied: {shorten(repr(error), 200)}"
+
+
+def check_against_own_schema(tool: Tool, arguments: JsonObject) -> None:
+    """Check a call of a tool that the caller runs itself, if it gave a schema."""
+    if "inputSchema" not in tool.definition:
+        return
+    from twogate.tools.schema.gate import SchemaError, compiled
+
+    try:
+        compiled(large_json.dumps(tool.definition["inputSchema"])).check(arguments)
+    except SchemaError as error:
+        raise InputError(f"{tool.name} cannot be called: {error}") from error
+    except InputError as error:
+        raise InputError(f"the arguments of {tool.name} do not fit its schema: {error}") from error
 
 
 def _shown(name: object) -> str:

@@ -42,7 +42,7 @@ class Toolbox:
         self._stopped: dict[str | None, MappingTypo] = {}
         self.typos: list[MappingTypo] = []
         for name in settings.builtin_tools:
-            self._catalogue.add(DEFINITIONS[name])
+            self._catalogue.add_builtin(DEFINITIONS[name])
 
     @property
     def tools(self) -> list[Tool]:

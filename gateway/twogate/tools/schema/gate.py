@@ -22,7 +22,7 @@ from referencing.exceptions import Unresolvable
 from twogate.errors import GatewayError, InputError, TwogateError
 from twogate.formats.text import shorten
 from twogate.launch import limit_worker, worker_argv, worker_environment
-from twogate.model import JsonObject, Tool
+from twogate.model import JsonObject
 from twogate.tools.schema import dialects
 from twogate.tools.schema.messages import describe, show
 from twogate.tools.schema.patterns import PatternError, compile_pattern
@@ -145,20 +145,9 @@ def _parts(validator: dialects.Validator, seen: set[int]) -> Iterator[dialects.V
         yield from _parts(inner, seen)
 
 
-def check_against_own_schema(tool: Tool, arguments: JsonObject) -> None:
-    """Check a call of a tool that the caller runs itself, if it gave a schema."""
-    if "inputSchema" not in tool.definition:
-        return
-    try:
-        _compiled(large_json.dumps(tool.definition["inputSchema"])).check(arguments)
-    except SchemaError as error:
-        raise InputError(f"{tool.name} cannot be called: {error}") from error
-    except InputError as error:
-        raise InputError(f"the arguments of {tool.name} do not fit its schema: {error}") from error
-
-
 @functools.lru_cache(maxsize=256)
-def _compiled(schema: str, strict: bool = True) -> Schema:
+def compiled(schema: str, strict: bool = True) -> Schema:
+    """Return the schema that this JSON text spells."""
     return Schema(large_json.loads(schema), strict_arguments=strict)
 
 
@@ -194,7 +183,7 @@ def serve() -> None:
         schema, strict, seconds = json.loads(options)
         arguments = json.loads(sys.stdin.buffer.readline())
         faulthandler.dump_traceback_later(seconds, exit=True)  # this works without the GIL
-        found = _compiled(schema, strict).faults(arguments)
+        found = compiled(schema, strict).faults(arguments)
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(found), flush=True)
 

@@ -14,7 +14,7 @@ from twogate.mcp.peers import Peer
 from twogate.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from twogate.mcp.uris import names_a_file, plain_spelling
 from twogate.model import Caller, JsonObject, Tool, ToolCall
-from twogate.tools.schema.gate import check_against_own_schema
+from twogate.tools.catalogue import check_against_own_schema
 from twogate.tools.upstream.clients import Requester
 from twogate.tools.upstream.link import SessionExpired, UpstreamError
 from twogate.tools.upstream.results import plain_result, quoted
