@@ -1,6 +1,8 @@
 """What Twogate's sandbox costs beside bare bubblewrap, measured in turns in one run.
 
-    .venv/bin/python benchmarks/sandbox.py
+    .venv/bin/python benchmarks/sandbox.py [--short]
+
+`--short` takes a few rounds of the commands that the observer slows, and no large workspace.
 
 Exit status 1 if a ratio is past its target.
 """
@@ -20,12 +22,23 @@ from pathlib import Path
 from twogate.config.settings import PolicySettings, Settings
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.capture import capture
+from twogate.isolation.sandbox.fuse_root import why_no_fuse
 from twogate.model import Caller, Principal, Status, ToolCall
 from twogate.pipeline.gateway import Gateway
 
 CALLER = Caller(Principal("benchmark"), "benchmark")
 TESTS = "".join(f"def test_{n}():\n    assert sum(range({n})) >= 0\n" for n in range(20))
 PYTEST = "python -m pytest -q -p no:cacheprovider test_small.py"
+SOURCE = "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\nint f(void) { return 0; }\n"
+# Each has its name, its rounds and its target.
+WORK = {
+    PYTEST: ("pytest, 20 tests", 30, 1.3),
+    "grep -r needle src": ("grep -r, 8,000 files", 30, 2),
+    "git status --short": ("git status, 8,000 files", 30, None),
+    "cd c && gcc -c *.c": ("gcc, 30 small files", 10, 1.3),
+    "for n in {1..200}; do /bin/true; done": ("200 processes", 30, None),
+    "cp -r src/d0 copy && rm -r copy": ("1,000 files written and removed", 30, None),
+}
 
 
 def make_workspace(folder, files):
@@ -37,6 +50,17 @@ def make_workspace(folder, files):
         path = folder / "src" / f"d{number // 1000}" / f"e{number // 20}" / f"f{number}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"value = {number}\n" * 40 + "needle\n" * (number == 0))
+    return folder
+
+
+def add_project(folder):
+    (folder / "c").mkdir()
+    for number in range(30):
+        (folder / "c" / f"f{number}.c").write_text(SOURCE)
+    subprocess.run(["git", "add", "src"], cwd=folder, check=True)
+    # git reads again each file that is no older than its index.
+    time.sleep(1)
+    subprocess.run(["git", "status"], cwd=folder, check=True, capture_output=True)
     return folder
 
 
@@ -93,11 +117,12 @@ async def compare(name, ours, theirs, rounds, target=None):
     return target is None or ratio <= target
 
 
-async def measure(root, stack):
+async def measure(root, stack, short):
     (root / "policies").mkdir()
     (root / "policies/all.rego").write_text("package twogate.all\n\nallow := true\n")
     policy = PolicySettings(paths=(root / "policies",))
-    small, large = make_workspace(root / "small", 8000), make_workspace(root / "large", 100_000)
+    small = add_project(make_workspace(root / "small", 8000))
+    large = small if short else make_workspace(root / "large", 100_000)
     settings = {ws: Settings(ws, root / "state", policy=policy) for ws in (small, large)}
     isolators = {ws: Isolator(settings[ws]) for ws in settings}
     for isolator in isolators.values():
@@ -117,13 +142,18 @@ async def measure(root, stack):
 
         return run
 
-    true, grep = bare(small, "true"), "grep -r needle src"
+    true = bare(small, "true")
     print(f"{'median, ms':<44}{'Twogate':>9}{'bwrap':>9}{'ratio':>8}{'target':>8}")
+    met = [
+        await compare(name, ours(small, work), bare(small, work), 5 if short else rounds, target)
+        for work, (name, rounds, target) in WORK.items()
+    ]
+    if short:
+        return met
     return [
+        *met,
         await compare("true", ours(small, "true"), true, 200, 2.5),
         await compare("true, 100,000 files", ours(large, "true"), bare(large, "true"), 200, 2.5),
-        await compare("pytest, 20 tests", ours(small, PYTEST), bare(small, PYTEST), 30, 1.3),
-        await compare("grep -r, 8,000 files", ours(small, grep), bare(small, grep), 30, 2),
         await compare("true, with schema, policy and log", governed(gateway, "true"), true, 200),
         await compare(
             "true, first of a session", ours(small, "true", callers=new_session), true, 20
@@ -139,9 +169,10 @@ async def main():
     print(
         f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {user}"
     )
+    print(f"Every look-up is traced: {why}" if (why := why_no_fuse()) else "The root is FUSE")
     with tempfile.TemporaryDirectory() as folder:
         async with contextlib.AsyncExitStack() as stack:
-            return all(await measure(Path(folder).resolve(), stack))
+            return all(await measure(Path(folder).resolve(), stack, "--short" in sys.argv))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import pytest
 
 from support.blame import LAYOUTS, score
-from support.harness import needs
+from support.harness import NO_FUSE, needs
 
 pytestmark = needs("bwrap", "curl", "git", "node")
 
@@ -18,7 +18,9 @@ BEYOND_THE_EVIDENCE = {
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("layout", "way"), [*((layout, "fuse") for layout in LAYOUTS), ("apart-in-tmp", "traced")]
+)
 @pytest.mark.parametrize(
     "name",
     [
@@ -29,7 +31,11 @@ BEYOND_THE_EVIDENCE = {
         ),
     ],
 )
-def test_the_sandbox_is_blamed_when_it_is_the_cause(name, layout, private_state, web):
+def test_the_sandbox_is_blamed_when_it_is_the_cause(
+    name, layout, way, private_state, web, monkeypatch
+):
+    if way == "traced":
+        monkeypatch.setenv(NO_FUSE, "1")
     faults, failed = score(name, layout, private_state, web)
     assert not faults["unlisted"]
     assert not faults["spoilt"]

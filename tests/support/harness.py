@@ -59,6 +59,10 @@ def records(site):
         return [json.loads(body) for (body,) in db.execute("SELECT body FROM records")]
 
 
+NO_FUSE = "_TWOGATE_NO_FUSE"
+"""Set, it has the observer trace every look-up, as where there is no /dev/fuse."""
+
+
 class Site:
     def __init__(self, folder, state):
         self.folder, self.state = folder.resolve(), state
@@ -75,6 +79,7 @@ class Site:
             "WS": str(self.ws),
             "TWOGATE_STATE_DIR": str(state),
             "TWOGATE_CONFIG": str(self.config),
+            **({NO_FUSE: "1"} if os.environ.get(NO_FUSE) else {}),
         }
         self.process, self._started = None, []
         self.policy(ALLOW_ALL)

@@ -308,7 +308,12 @@ async def _isolation(settings: Settings, *, observe: bool) -> AsyncIterator[Chec
         check = _failed("observer", causes.why_no_observer(facts))
         yield check if observe else replace(check, status="warn", remedy=None)
     else:
-        yield Check("observer", "ok", "it saw the write that was stopped")
+        from twogate.isolation.sandbox.fuse_root import why_no_fuse  # only Linux gets this far
+
+        way = "it uses FUSE, so that most look-ups run untraced"
+        if why := why_no_fuse():
+            way = f"it traces every look-up, which slows builds and searches, since {why}"
+        yield Check("observer", "ok", f"it saw the write that was stopped; {way}")
     from twogate.isolation.inside.kernel import landlock_abi  # only Linux gets this far
 
     yield landlock(landlock_abi())

@@ -12,33 +12,17 @@ import json
 import os
 import struct
 import sys
-from collections.abc import Iterator
 
 from . import kernel
+from .places import FILE, FOLDER, NOTHING, attach, opened
 
 _NS_GET_USERNS = 0xB701
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
 _DETACH, _NO_FOLLOW = 2, 8
 _CLONE_NEWNS = 0x20000
 _CLONE_TREE = 1 | 0x1000 | 0x8000  # a copy, of a descriptor, with the mounts below it
-_BY_DESCRIPTORS = 0x4 | 0x40
 _WHOLE_TREE, _ONLY_READ, _NO_SUID_OR_DEVICES = 0x1000 | 0x8000, 1, 2 | 4
-FOLDER, FILE, NOTHING = "\0folder", "\0file", ""
-"""What to put at a place, where that is not a link's target."""
 _KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[int]:
-    """Open a path one name at a time, following no link, since a command may be racing us."""
-    at = os.open("/", os.O_PATH)
-    try:
-        for name in filter(None, path.split("/")):
-            at, above = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=at), at
-            os.close(above)
-        yield at
-    finally:
-        os.close(at)
 
 
 def _mount(origin: int, place: int, flags: int) -> None:
@@ -50,7 +34,7 @@ def _mount(origin: int, place: int, flags: int) -> None:
 
 
 def _bind(source: str, target: str) -> None:
-    with _opened(source) as origin, _opened(target) as place:
+    with opened(source) as origin, opened(target) as place:
         try:
             _mount(origin, place, _BIND | _RECURSIVE)
         except FileNotFoundError:
@@ -61,7 +45,7 @@ def _bind(source: str, target: str) -> None:
 
 
 def _make_read_only(target: str) -> None:
-    with _opened(target) as place:
+    with opened(target) as place:
         kept = os.fstatvfs(place).f_flag & _KEPT_FLAGS
         _mount(place, place, _REMOUNT | _BIND | _READ_ONLY | kept)
 
@@ -69,7 +53,7 @@ def _make_read_only(target: str) -> None:
 def _lift(path: str, device: int, inode: int) -> None:
     """Take a mask off, unless a command has put another folder in the place of its own."""
     folder, name = os.path.split(path)
-    with contextlib.suppress(OSError), _opened(folder) as at:
+    with contextlib.suppress(OSError), opened(folder) as at:
         if (os.fstat(at).st_dev, os.fstat(at).st_ino) == (device, inode):
             kernel.libc.umount2(os.fsencode(f"{at}/{name}"), _DETACH | _NO_FOLLOW)
 
@@ -80,7 +64,7 @@ def _take_from_host(sources: list[list[str]]) -> list[tuple[int, str]]:
         kernel.syscall("unshare", _CLONE_NEWNS)
     trees = []
     for source, target in sources:
-        with contextlib.suppress(FileNotFoundError), _opened(source) as origin:
+        with contextlib.suppress(FileNotFoundError), opened(source) as origin:
             trees.append((kernel.syscall("open_tree", origin, b"", _CLONE_TREE), target))
     return trees
 
@@ -100,7 +84,7 @@ def _make_places(places: list[list[str]], mounts: int, descriptors: int) -> None
     for root, path, what in places:
         kernel.syscall("unshare", _CLONE_NEWNS)
         os.fchdir(descriptors)
-        with _opened(root) as top:
+        with opened(root) as top:
             _mount(top, top, _REMOUNT | _BIND | os.fstatvfs(top).f_flag & _KEPT_FLAGS)
         os.makedirs(path if what == FOLDER else os.path.dirname(path), exist_ok=True)
         if os.path.islink(path):
@@ -131,13 +115,17 @@ def main() -> None:
             open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "w") as first,
         ):
             first.write("0")
+    if request["fuse"]:
+        from .fuse_mounts import replace_stand_ins  # here, since later requests would only wait
+
+        replace_stand_ins(request, mounts)
     trees = _take_shown(request["shown"]) + _take_from_host(request["from_host"])
     kernel.syscall("setns", mounts, 0)
     _make_places(request["places"], mounts, descriptors)
     os.fchdir(descriptors)
     for tree, target in trees:
-        with contextlib.suppress(FileNotFoundError), _opened(target) as place:
-            kernel.syscall("move_mount", tree, b"", place, b"", _BY_DESCRIPTORS)
+        with contextlib.suppress(FileNotFoundError):
+            attach(tree, target)
     for lift in request["lifts"]:
         _lift(*lift)
     for source, target, read_only in request["mounts"]:

@@ -18,6 +18,7 @@ from . import ancestry, limits, processes
 from .changes import ChangesByCommand
 from .channel import Channel, Message
 from .filters import Seccomp
+from .fuse import Server
 from .guard import Guard
 from .launch import launch
 from .tracer import Tracer, exit_code
@@ -53,17 +54,23 @@ def _named(pids: Iterable[int]) -> list[Message]:
 class CommandRunner:
     """Runs a sandbox's commands. A process belongs to the command that it descends from."""
 
-    def __init__(self, channel: Channel, setup: Message) -> None:
-        self._seccomp = Seccomp(observe=setup["observe"])
+    def __init__(self, channel: Channel, setup: Message, root: Server | None) -> None:
+        # The threads that poll and that serve the gateway are the next to start.
+        last_thread = processes.newest() + 2
+        self._seccomp = Seccomp(last_thread, observe=setup["observe"])
+        self._light = root and Seccomp(last_thread, observe=True, light=True)
+        self._running: dict[int, _Command] = {}
         self.guard = Guard(setup["guarded"], watch=True)
         self._tracer, self._changes = None, ChangesByCommand(channel)
         if setup["observe"]:
-            self._tracer = Tracer(setup, self.guard, self._changes, self._on_new_task)
+            is_running = self._running.__contains__
+            self._tracer = Tracer(setup, self.guard, self._changes, self._on_new_task, is_running)
+            if root:
+                self._tracer.listen_to(root, setup)
         self.send = self._changes.send
         self._limits: Message = {}
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._is_idle = True
-        self._running: dict[int, _Command] = {}
         self._has_leftovers = False
         """A command has finished since the sandbox was last empty."""
         self._doomed: dict[int, float] = {}
@@ -99,6 +106,8 @@ class CommandRunner:
         self.guard.add(message["paths"])
         if self._tracer:
             self._tracer.broker.take_kinds(message["kinds"])
+            if self._tracer.installations:
+                self._tracer.installations.forget()
 
     def flush(self) -> None:
         """Send the changes that are waiting."""
@@ -137,10 +146,16 @@ class CommandRunner:
 
     def _launch(self, command: _Command, request: Message) -> None:
         self._changes.open(command.number, at_once=request["serves"])
-        if self._tracer:  # or the command would inherit the tracer's one processor
+        seccomp = self._seccomp
+        if self._tracer:
+            # Or the command would inherit the tracer's one processor.
             self._tracer.pairing.part()
+            # One that runs in the background may well be waiting for a file.
+            if self._light and not request["in_background"]:
+                seccomp = self._light
+                self._tracer.tightening.light_commands.add(command.number)
         seize = self._tracer.seize if self._tracer else None
-        launch(request, self._seccomp, lambda pid: setattr(command, "leader", pid), seize)
+        launch(request, seccomp, lambda pid: setattr(command, "leader", pid), seize)
 
     def _exited(self, pid: int, code: int) -> None:
         if self._tracer:
@@ -160,6 +175,8 @@ class CommandRunner:
         finished = [each for each in tuple(self._running.values()) if each.code is not None]
         for command in finished:
             self._finish(command, is_empty=True)
+        if self._tracer:
+            self._tracer.tightening.light_commands.clear()
         if self._has_leftovers:
             self._has_leftovers = False
             self._changes.close(0)

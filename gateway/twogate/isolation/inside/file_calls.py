@@ -13,19 +13,29 @@ from .filters import WRITING
 from .guard import COVERED, Guard
 from .new_secrets import NewSecrets
 from .replaced import EXCLUSIVE, Replaced
-from .syscalls import ALTER_AT, ALTER_OPEN_FILE, CHANGES, LINK_SOURCES, LOOKUPS, OPENS, PathArgument
+from .syscalls import (
+    ALTER_AT,
+    ALTER_OPEN_FILE,
+    CHANGES,
+    GLANCES,
+    LINK_SOURCES,
+    LOOKUPS,
+    OPENS,
+    PathArgument,
+)
+from .target import Target
 
 Report = Callable[[int, str, str, int], None]
 """Takes the thread, the operation, its target and the error number, or 0."""
 AfterCall = Callable[[int], None]
 """Takes what the call returned."""
 
-_NOT_FOLLOWING = ("lstat", "readlink", "readlinkat")
 _FLAGS_ARGUMENT = {"newfstatat": 3, "statx": 2}
 _AT_SYMLINK_NOFOLLOW, _INT = 0x100, 0xFFFFFFFF
 # grep opens every file of a tree with these flags, which no loader uses.
 _SEARCHING = os.O_NOCTTY | os.O_NOFOLLOW
 _OWN_PATHS = {"/proc/self/": "", "/dev/fd/": "fd/", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
+_AS_ON_HOST = (*view.SHOWN, view.OWN, view.SHADOW)
 _REFUSALS = (errno.ENOENT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
 
 # For reading a program's header.
@@ -72,18 +82,25 @@ def _text(pid: int, address: int) -> str:
     return kernel.read_string(pid, address).decode("utf-8", "surrogateescape")
 
 
+def is_cwd(descriptor: int) -> bool:
+    return descriptor & _INT == kernel.AT_FDCWD & _INT
+
+
 def _opened(pid: int, argument: int) -> str:
     """Return the link in /proc for a descriptor."""
     descriptor = (argument + 2**31) % 2**32 - 2**31
     return f"/proc/{pid}/cwd" if descriptor == kernel.AT_FDCWD else f"/proc/{pid}/fd/{descriptor}"
 
 
-def _path(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
-    at, index = where
-    path = _text(pid, arguments[index])
+def path_of(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
+    return _absolute(pid, arguments, where, _text(pid, arguments[where[1]]))
+
+
+def _absolute(pid: int, arguments: tuple[int, ...], where: PathArgument, path: str) -> str:
     if path.startswith("/"):
         return path
-    return f"{os.readlink(_opened(pid, kernel.AT_FDCWD if at is None else arguments[at]))}/{path}"
+    start = kernel.AT_FDCWD if where[0] is None else arguments[where[0]]
+    return f"{os.readlink(_opened(pid, start)).rstrip('/')}/{path}"
 
 
 def _both(first: AfterCall | None, second: AfterCall | None) -> AfterCall | None:
@@ -99,7 +116,7 @@ def _both(first: AfterCall | None, second: AfterCall | None) -> AfterCall | None
 
 def _kind_of_lookup(name: str, arguments: tuple[int, ...]) -> str:
     flags = arguments[_FLAGS_ARGUMENT[name]] if name in _FLAGS_ARGUMENT else 0
-    return "glance" if name in _NOT_FOLLOWING or flags & _AT_SYMLINK_NOFOLLOW else "look"
+    return "glance" if name in GLANCES or flags & _AT_SYMLINK_NOFOLLOW else "look"
 
 
 def _resolve_folder(folder: str) -> str:
@@ -107,6 +124,21 @@ def _resolve_folder(folder: str) -> str:
         return kernel.real_path(folder)
     except OSError:
         return os.path.realpath(folder)
+
+
+def _resolve_missing(path: str) -> str:
+    """Do what `os.path.realpath` does, more quickly, for a path that does not exist."""
+    folder, below = path, ""
+    while True:
+        folder, _, name = folder.rpartition("/")
+        if name in ("", ".", ".."):
+            return os.path.realpath(path)
+        if os.access(folder or "/", os.F_OK):
+            break
+        below = f"/{name}{below}"
+    first = f"{_resolve_folder(folder or '/').rstrip('/')}/{name}"
+    is_dangling = os.access(first, os.F_OK, follow_symlinks=False)
+    return os.path.realpath(path) if is_dangling else first + below
 
 
 def _resolve_parent(path: str) -> str:
@@ -136,6 +168,21 @@ def _resolve_for(pid: int, operation: str, path: str) -> str:
     return os.path.realpath(real) if may_lead_on and os.path.islink(real) else real
 
 
+def _changed_by(
+    pid: int, name: str, arguments: tuple[int, ...]
+) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """Return what a call does to each path, as it is named and once more with real paths."""
+    changed, names = [], []
+    for where, operation in CHANGES[name].items():
+        named = _text(pid, arguments[where[1]])
+        path = _absolute(pid, arguments, where, named)
+        # The kernel has given the real path of the folder.
+        is_real = operation != "alter" and "/" not in named and named not in ("", ".", "..")
+        changed.append((operation, path))
+        names.append((operation, path if is_real else _resolve_for(pid, operation, path)))
+    return changed, names
+
+
 class FileCalls:
     """Inspects the file calls of traced threads.
 
@@ -151,7 +198,10 @@ class FileCalls:
         report: Report,
         changes: ChangesByCommand,
         new_secrets: NewSecrets,
+        admit: Callable[[int], None],
     ) -> None:
+        """`admit` takes a thread that may open the mask."""
+        self._admit = admit
         self._broker, self._new_secrets = broker, new_secrets
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
         self._copy_up = CopyUp(kinds)
@@ -164,10 +214,10 @@ class FileCalls:
     def enter(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         """Inspect a call before it is made. Return what to do with its result, if that matters."""
         if name in LOOKUPS:
-            path = _path(pid, arguments, LOOKUPS[name])
+            path = path_of(pid, arguments, LOOKUPS[name])
             if name == "execve":
                 return self._run(pid, path)
-            return self._read(pid, _kind_of_lookup(name, arguments), path)
+            return self._look(pid, _kind_of_lookup(name, arguments), path)
         if name in OPENS:
             return self._open(pid, name, arguments)
         if name in ALTER_OPEN_FILE or (
@@ -176,10 +226,9 @@ class FileCalls:
             if not self._copy_up.may_alter(_opened(pid, arguments[0])):
                 kernel.fail_syscall(pid, errno.EPERM)
             return None
-        changed = [(op, _path(pid, arguments, at)) for at, op in CHANGES[name].items()]
-        names = [(operation, _resolve_for(pid, operation, path)) for operation, path in changed]
+        changed, names = _changed_by(pid, name, arguments)
         if name in LINK_SOURCES:
-            source = _path(pid, arguments, LINK_SOURCES[name]).rstrip("/")
+            source = path_of(pid, arguments, LINK_SOURCES[name]).rstrip("/")
             self._new_secrets.before_link(_as_seen_by(pid, source))
         elif names[0][0] == "remove":
             self._new_secrets.before_removal(names[0][1])
@@ -192,6 +241,27 @@ class FileCalls:
             if error := self._replaced.refusal(operation, real):
                 return self._refuse(pid, operation, real, error)
         return self._change(pid, changed, names)
+
+    def look_back(self, pid: int, name: str, arguments: tuple[int, ...], result: int) -> bool:
+        """Inspect an untraced call that the FUSE root has failed. Return whether to repeat it."""
+        if name in LOOKUPS:
+            operation, path = (
+                _kind_of_lookup(name, arguments),
+                path_of(pid, arguments, LOOKUPS[name]),
+            )
+        elif name in ("open", "openat"):
+            flags, path = arguments[OPENS[name][1] + 1], path_of(pid, arguments, OPENS[name])
+            operation = "glance" if flags & os.O_PATH else "read"
+        else:
+            return False
+        path = _as_seen_by(pid, path)
+        if result == -errno.EACCES and operation == "read":
+            if self._passes_mask(pid, real := os.path.realpath(path)):
+                return True
+            self._report(pid, operation, real, errno.EACCES)
+        elif result == -errno.ENOENT and (report := self._missing(pid, operation, path)):
+            report(result)
+        return False
 
     def _run(self, pid: int, path: str) -> AfterCall | None:
         if not os.path.lexists(path):
@@ -209,25 +279,34 @@ class FileCalls:
     def _open(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         flags = os.O_CREAT if name == "creat" else arguments[OPENS[name][1] + 1]
         is_search = name == "openat" and flags & (WRITING | os.O_CLOEXEC | _SEARCHING) == _SEARCHING
-        is_search &= arguments[0] & _INT != kernel.AT_FDCWD & _INT
+        is_search &= not is_cwd(arguments[0])
         if is_search and self._new_secrets.is_ruled_out(_text(pid, arguments[1])):
             return None
-        path = _path(pid, arguments, OPENS[name])
+        path = path_of(pid, arguments, OPENS[name])
         if name == "openat2":
             flags = int.from_bytes(kernel.read_bytes(pid, flags, 8), "little")
-        check = self._new_secrets.before_open(pid, _as_seen_by(pid, path))
+        target = Target(_as_seen_by(pid, path))
+        check = self._new_secrets.before_open(pid, target)
         if flags & WRITING:
-            return _both(check, self._open_to_write(pid, name, arguments, path, flags))
-        return _both(check, self._read(pid, "glance" if flags & os.O_PATH else "read", path))
+            return _both(check, self._open_to_write(pid, name, arguments, target, flags))
+        operation = "glance" if flags & os.O_PATH else "read"
+        if target.found:
+            return _both(
+                check, None if flags & os.O_PATH else self._read(pid, target.path, target.found)
+            )
+        if target.is_real and view.kind_at(self._kinds, path) in _AS_ON_HOST:
+            return check
+        return _both(check, self._look(pid, operation, path))
 
     def _open_to_write(
-        self, pid: int, name: str, arguments: tuple[int, ...], path: str, flags: int
+        self, pid: int, name: str, arguments: tuple[int, ...], target: Target, flags: int
     ) -> AfterCall | None:
-        if os.path.exists(path) and os.path.samestat(os.stat(path), self._mask):
+        path = target.path
+        if target.found and os.path.samestat(target.found, self._mask):
             return self._refuse(pid, "write", os.path.realpath(path), errno.EACCES)
         overwrites = name == "creat" or flags & os.O_TRUNC
         how = "overwrite" if overwrites else "write" if flags & os.O_ACCMODE else "alter"
-        real = _resolve_for(pid, "write", path)
+        real = path if target.is_real else _resolve_for(pid, "write", path)
         if overwrites:
             self._broker.make_way(real)
         is_new = flags & os.O_CREAT and real in self._guard.states and not os.path.lexists(real)
@@ -239,30 +318,36 @@ class FileCalls:
             return self._refuse(pid, "write", real, error)
         return self._change(pid, [("write", path)], [(how, real)])
 
-    def _read(self, pid: int, operation: str, path: str) -> AfterCall | None:
+    def _look(self, pid: int, operation: str, path: str) -> AfterCall | None:
         try:
-            found = os.stat(path)
+            os.stat(path)
         except FileNotFoundError:
             return self._missing(pid, operation, path)
-        if operation == "read" and os.path.samestat(found, self._mask):
-            return self._open_hidden(pid, os.path.realpath(path))
-        if operation == "read" and found.st_dev in self._stand_ins:
+        return None
+
+    def _read(self, pid: int, path: str, found: os.stat_result) -> AfterCall | None:
+        if os.path.samestat(found, self._mask):
+            if self._passes_mask(pid, real := os.path.realpath(path)):
+                return None
+            return self._refuse(pid, "read", real, errno.EACCES)
+        if found.st_dev in self._stand_ins:
             self._report(pid, "list", os.path.realpath(path), 0)
         return None
 
-    def _open_hidden(self, pid: int, path: str) -> AfterCall | None:
+    def _passes_mask(self, pid: int, path: str) -> bool:
         argv = processes.argv(pid)
         if masks.is_packing(argv):
             self._report(pid, "read", path, 0)
         elif not masks.is_searching(argv, processes.directory(pid), path):
-            return self._refuse(pid, "read", path, errno.EACCES)
-        return None
+            return False
+        self._admit(pid)
+        return True
 
     def _missing(self, pid: int, operation: str, path: str) -> AfterCall | None:
         if path.startswith("/proc/"):
             return None
-        real = os.path.realpath(path)
-        if view.kind_at(self._kinds, real) in (*view.SHOWN, view.OWN, view.SHADOW):
+        real = _resolve_missing(path)
+        if view.kind_at(self._kinds, real) in _AS_ON_HOST:
             return None
 
         def after(result: int) -> None:

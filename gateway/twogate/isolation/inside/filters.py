@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from . import kernel
 from .ancestry import MARK
 from .owners import ID_ARGUMENTS, UNCHANGED, Owners
-from .syscalls import AFFINITY_CALLS, ALTER_OPEN_FILE, AUDIT_ARCH, CHANGES, LOOKUPS, OPENS
+from .syscalls import AFFINITY_CALLS, ALTER_OPEN_FILE, AUDIT_ARCH, CHANGES, GLANCES, LOOKUPS, OPENS
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
@@ -23,6 +23,11 @@ _ALTERING_IOCTLS = (0x40086602, 0x401C5820, 0x40806685, 0x40087602, 0x40086604)
 _SECCOMP_NEW_LISTENER = 8
 _AF_VSOCK = 40
 _MSG_NOSIGNAL, _LONGEST_QUERY = 0x4000, 320
+
+_AT_SYMLINK_NOFOLLOW = 0x100
+# The flags with which a C compiler opens a header, and grep the files and the folders of a tree.
+_HEADER = os.O_RDONLY | os.O_NOCTTY
+_SEARCHED = _HEADER | os.O_NONBLOCK | os.O_NOFOLLOW
 
 _Code = list[tuple[int, int, int, int]]
 
@@ -42,7 +47,7 @@ def _when_setting_mark(action: int) -> _Code:
     return [(_LOAD, 0, 0, 24), (_EQUALS, 0, len(halves) + 1, MARK), *halves, *_give(action)]
 
 
-def _refusals() -> dict[str, _Code]:
+def _refusals(last_thread: int) -> dict[str, _Code]:
     refuse, absent = _ERRNO | errno.EPERM, _ERRNO | errno.ENOSYS
     return {
         # These hide their arguments from a filter. Programs fall back when they are absent.
@@ -59,7 +64,9 @@ def _refusals() -> dict[str, _Code]:
         # A virtual machine's sockets to its host ignore the network namespace.
         "socket": _when(0, _EQUALS, _AF_VSOCK, _ERRNO | errno.EAFNOSUPPORT),
         # The observer's threads have the lowest ids, and its limits are not the command's to set.
-        "prlimit64": [line for pid in (1, 2, 3) for line in _when(0, _EQUALS, pid, refuse)]
+        "prlimit64": [
+            line for pid in range(1, last_thread + 1) for line in _when(0, _EQUALS, pid, refuse)
+        ]
         + _when_setting_mark(refuse),
         "setrlimit": _when(0, _EQUALS, MARK, refuse),
     }
@@ -104,10 +111,56 @@ def _traces() -> dict[str, _Code]:
     }
 
 
+def _light_traces() -> dict[str, _Code]:
+    """Leave out what compilers, git and grep do by the thousand. The FUSE root tells of a miss.
+
+    A look that follows links stays, since it is how a program asks for a file in a private folder.
+    """
+    full = _traces()
+    in_tree = _when(2, _EQUALS, _SEARCHED, _ALLOW) + _when(2, _HAS_BITS, os.O_NOCTTY, _TRACE)
+    return {name: code for name, code in full.items() if name not in GLANCES} | {
+        "newfstatat": _when(3, _HAS_BITS, _AT_SYMLINK_NOFOLLOW, _ALLOW) + full["newfstatat"],
+        "openat": _if_from_cwd(_when(2, _EQUALS, _HEADER, _ALLOW) + _give(_TRACE))
+        + in_tree
+        + full["openat"],
+    }
+
+
+def _if_from_cwd(body: _Code) -> _Code:
+    return [(_LOAD, 0, 0, 16), (_EQUALS, 0, len(body), kernel.AT_FDCWD & 0xFFFFFFFF), *body]
+
+
+def _by_call(bodies: dict[str, _Code]) -> _Code:
+    """Choose among bodies by the call's number, which has been loaded."""
+    code: _Code = []
+    for name, body in bodies.items():
+        if name in kernel.NUMBERS:
+            code += [(_EQUALS, 0, len(body) + 1, kernel.NUMBERS[name]), *body, *_give(_ALLOW)]
+    return code + _give(_ALLOW)
+
+
+def _compiled(code: _Code) -> bytes:
+    return b"".join(struct.pack("HBBI", *op) for op in code)
+
+
+def additions() -> tuple[bytes, bytes, bytes]:
+    """Return filters to lay over the light one: for `lstat`, for all but grep's opens, for all."""
+    full = _traces()
+    statuses = {name: full[name] for name in ("lstat", "newfstatat")}
+    looks = statuses | {name: full[name] for name in GLANCES}
+
+    def compiled(bodies: dict[str, _Code]) -> bytes:
+        return _compiled([(_LOAD, 0, 0, 0), *_by_call(bodies)])
+
+    named, every = {"openat": _if_from_cwd(_give(_TRACE))}, {"openat": full["openat"]}
+    return compiled(statuses), compiled(looks | named), compiled(looks | every)
+
+
 class Seccomp:
     """A compiled filter that refuses dangerous calls and, if observing, stops those of interest."""
 
-    def __init__(self, *, observe: bool) -> None:
+    def __init__(self, last_thread: int, *, observe: bool, light: bool = False) -> None:
+        """`last_thread` is the highest id among the observer's threads."""
         code = [
             (_LOAD, 0, 0, 4),
             (_EQUALS, 1, 0, AUDIT_ARCH[kernel.MACHINE]),
@@ -116,14 +169,10 @@ class Seccomp:
             (_AT_LEAST, 0, 1, _X32_BIT),
             *_give(_ERRNO | errno.ENOSYS),
         ]
-        refusals = _refusals() | _other_owners(observe=observe)
-        traces = _traces() if observe else {}
-        for name in refusals | traces:
-            if name in kernel.NUMBERS:
-                body = refusals.get(name, []) + traces.get(name, [])
-                code += [(_EQUALS, 0, len(body) + 1, kernel.NUMBERS[name]), *body, *_give(_ALLOW)]
-        code += _give(_ALLOW)
-        self._code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *op) for op in code))
+        refusals = _refusals(last_thread) | _other_owners(observe=observe)
+        traces = _light_traces() if light else _traces() if observe else {}
+        code += _by_call({n: refusals.get(n, []) + traces.get(n, []) for n in refusals | traces})
+        self._code = ctypes.create_string_buffer(_compiled(code))
         self._program = struct.pack("HP", len(code), ctypes.addressof(self._code))
 
     def install(self) -> None:

@@ -15,6 +15,7 @@ from . import detours, kernel, view
 from .channel import Channel, Message
 from .commands import CommandRunner
 from .filters import fence_unix_sockets
+from .fuse import Server, Skeleton
 from .processes import mount_points
 from .request_socket import RequestSocket
 
@@ -59,6 +60,32 @@ def _in_background(work: Callable[[], None]) -> None:
     _thread.start_new_thread(run, ())
 
 
+def _serve_root(order: Message) -> Server:
+    """Copy the stand-ins, and serve them once `fuse_mounts` has sent the device."""
+    # Loading a library holds the GIL, and so must never wait for the server.
+    import hashlib
+    import shutil  # noqa: F401
+
+    hashlib.sha256()
+    skeleton = Skeleton(order["stand_ins"], mount_points("self"))
+    with socket.socket(fileno=order["fds"][0]) as connection:
+        devices = socket.recv_fds(connection, 1, 1)[1]
+    if not devices:
+        sys.exit("FUSE was not mounted")
+    server, has_device = Server(skeleton, devices[0]), _thread.allocate_lock()
+    has_device.acquire()
+
+    def serve() -> None:
+        server.take_descriptors()
+        has_device.release()
+        server.serve()
+
+    _in_background(serve)
+    has_device.acquire()
+    os.close(devices[0])
+    return server
+
+
 def _poll(runner: CommandRunner) -> None:
     while True:
         time.sleep(_POLL_EVERY)
@@ -69,7 +96,7 @@ def _family(request: Message) -> int:
     return socket.AF_INET6 if ":" in request["host"] else socket.AF_INET
 
 
-def _handle(request: Message, runner: CommandRunner) -> list[int]:
+def _handle(request: Message, runner: CommandRunner, root: Server | None) -> list[int]:
     match request["type"]:
         case "listen":
             address = (request["host"], request["port"])
@@ -82,6 +109,8 @@ def _handle(request: Message, runner: CommandRunner) -> list[int]:
             return list(os.openpty())
         case "layout":
             runner.take_layout(request)
+        case "places" if root:
+            root.skeleton.add(request["places"])
         case "flush":
             runner.flush()
         case "answer":
@@ -89,11 +118,11 @@ def _handle(request: Message, runner: CommandRunner) -> list[int]:
     return []
 
 
-def _answer(channel: Channel, runner: CommandRunner) -> None:
+def _answer(channel: Channel, runner: CommandRunner, root: Server | None) -> None:
     """Answer one of the gateway's requests, which are mostly for descriptors."""
     request = channel.receive()
     try:
-        made = _handle(request, runner)
+        made = _handle(request, runner, root)
     except OSError as error:
         channel.send({"error": error.errno})
         return
@@ -115,8 +144,16 @@ def _obey(channel: Channel, runner: CommandRunner) -> None:
 
 
 def _serve(
-    channel: Channel, service: Channel, requests: RequestSocket, runner: CommandRunner
+    channel: Channel,
+    service: Channel,
+    requests: RequestSocket,
+    runner: CommandRunner,
+    root: Server | None,
 ) -> None:
+    handlers: dict[Channel, Callable[[], None]] = {
+        channel: lambda: _obey(channel, runner),
+        service: lambda: _answer(service, runner, root),
+    }
     either = select.poll()
     for connection in (channel.connection, service.connection, requests.listener):
         either.register(connection, select.POLLIN)
@@ -124,11 +161,11 @@ def _serve(
         ready = dict(either.poll())
         if requests.listener.fileno() in ready:
             requests.accept()
-        for each, handle in ((channel, _obey), (service, _answer)):
+        for each, handle in handlers.items():
             if each.connection.fileno() in ready:
-                handle(each, runner)
+                handle()
             while each.has_message():
-                handle(each, runner)
+                handle()
 
 
 def _inherit(descriptor: str) -> Channel:
@@ -143,16 +180,19 @@ def main() -> None:
     # Or else `pgrep python` would find a process that no command began, and none can stop.
     kernel.prctl(kernel.PR_SET_NAME, b"twogate")
     channel.send({"type": "ready"})
+    order, root = channel.receive(), None
+    if "stand_ins" in order:
+        root, order = _serve_root(order), channel.receive()
     # The gateway adds its own mounts, and then sends a file: the list can outgrow a message.
-    with open(channel.receive()["fds"][0], "rb") as file:
+    with open(order["fds"][0], "rb") as file:
         setup = json.load(file)
     _check_mounts(setup)
     # Not even in /tmp: a socket there may be that of a call with wider access.
     fence_unix_sockets(setup["sockets"])
-    runner = CommandRunner(channel, setup)
+    runner = CommandRunner(channel, setup, root)
     requests = RequestSocket(runner.send)
     _in_background(lambda: _poll(runner))
-    _in_background(lambda: _serve(channel, service, requests, runner))
+    _in_background(lambda: _serve(channel, service, requests, runner, root))
     if setup["observe"]:
         _check_tracing()
     # Commands share this process's user. Undumpable, it is closed to their ptrace and /proc;

@@ -12,7 +12,7 @@ AT_FDCWD = -100
 PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
 
 PTRACE_CONT, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_LISTEN = 7, 24, 0x4206, 0x4208
-PTRACE_DETACH, _POKEDATA, _GETEVENTMSG = 17, 5, 0x4201
+PTRACE_DETACH, _POKEDATA, _GETEVENTMSG, _GETSIGINFO = 17, 5, 0x4201, 0x4202
 _POKEUSER, _GETREGSET, _SETREGSET, _GET_SYSCALL_INFO = 6, 0x4204, 0x4205, 0x420E
 _X86_RAX, _X86_ORIG_RAX, _X86_FIRST_ARGUMENTS = 80, 120, (112, 104, 96)
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
@@ -81,7 +81,7 @@ def landlock_abi() -> int:
 
 
 # These buffers are made once: the tracer uses them at every stop, from one thread.
-_info = ctypes.create_string_buffer(88)
+_info = ctypes.create_string_buffer(128)
 _info_at = ctypes.addressof(_info)
 _unpack_entry = struct.Struct("=24x7Q").unpack_from
 _unpack_exit = struct.Struct("=B23xq").unpack_from
@@ -110,6 +110,12 @@ def exit_status(pid: int) -> int:
     """Return the status, as `waitpid` will give it, of a thread that has stopped to exit."""
     checked(ptrace(_GETEVENTMSG, pid, 0, _info_at))
     return int.from_bytes(_info.raw[:4], "little")
+
+
+def signal_origin(pid: int) -> tuple[int, ...]:
+    """Return the `si_code` and the sender of the signal at which a thread has stopped."""
+    checked(ptrace(_GETSIGINFO, pid, 0, _info_at))
+    return struct.unpack_from("=8xi4xi", _info)
 
 
 def read_bytes(pid: int, address: int, size: int) -> bytes:

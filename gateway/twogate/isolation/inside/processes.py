@@ -9,8 +9,11 @@ PORT_LISTERS = ("ss", "netstat", "lsof", "fuser")
 
 def _read(path: str) -> str:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read(1 << 15))
+        file = os.open(path, os.O_RDONLY)
+        try:
+            return os.fsdecode(os.read(file, 1 << 15))
+        finally:
+            os.close(file)
     except OSError:
         return ""
 

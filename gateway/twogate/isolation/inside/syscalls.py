@@ -53,6 +53,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "openat": (257, 56),
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
+    "pivot_root": (155, 41),
     "prlimit64": (302, 261),
     "ptrace": (101, 117),
     "readlink": (89, None),
@@ -78,6 +79,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "statx": (332, 291),
     "symlink": (88, None),
     "symlinkat": (266, 36),
+    "tkill": (200, 130),
     "truncate": (76, 45),
     "unlink": (87, None),
     "unlinkat": (263, 35),
@@ -109,6 +111,8 @@ LOOKUPS = {
     **dict.fromkeys(("access", "chdir", "execve", "lstat", "readlink", "stat"), _PLAIN),
     **dict.fromkeys(("faccessat", "faccessat2", "newfstatat", "readlinkat", "statx"), _AT),
 }
+# These never follow a link at the end of their path.
+GLANCES = ("lstat", "readlink", "readlinkat")
 LINK_SOURCES = {"link": _PLAIN, "linkat": _AT}
 # These alter the file that their first argument has open.
 ALTER_OPEN_FILE = frozenset({"fchmod", "fchown", "fremovexattr", "fsetxattr", "ioctl"})

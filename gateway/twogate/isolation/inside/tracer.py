@@ -1,5 +1,7 @@
 """Follows the commands' processes with ptrace, and reports what was refused."""
 
+import contextlib
+import functools
 import os
 import resource
 import signal
@@ -8,18 +10,24 @@ import time
 from collections.abc import Callable
 
 from . import ancestry, git_clients, kernel, owners, processes
+from .alarms import Alarms, is_alarm
 from .broker import Broker
 from .changes import ChangesByCommand
 from .channel import Message
-from .file_calls import AfterCall, FileCalls
+from .file_calls import AfterCall, FileCalls, is_cwd, path_of
+from .filters import WRITING
+from .fuse import Server
 from .git_hooks import GitHooks
 from .guard import Guard, put_back
+from .installations import Installations
 from .network_calls import NAMES as NETWORK_CALLS
 from .network_calls import NetworkCalls
 from .new_secrets import NewSecrets
 from .pairing import Pairing
 from .process_calls import ProcessCalls, is_about_processes
-from .syscalls import AFFINITY_CALLS, LOOKUPS
+from .registers import Registers
+from .syscalls import AFFINITY_CALLS, LOOKUPS, OPENS
+from .tightening import Tightening
 
 # Mark system-call stops; follow fork, vfork and clone; stop at exits and for seccomp; die with the
 # tracer.
@@ -57,6 +65,7 @@ class Tracer:
         guard: Guard,
         changes: ChangesByCommand,
         on_new_task: Callable[[int, int], None],
+        is_running: Callable[[int], bool],
     ) -> None:
         self._guard, self._send, self._on_new_task = guard, changes.send, on_new_task
         self.broker = Broker(setup["kinds"], guard, changes.send)
@@ -64,18 +73,28 @@ class Tracer:
         self._hooks = GitHooks(self.broker)
         kinds = setup["kinds"]
         new_secrets = NewSecrets(setup["secret_names"], kinds, self.broker, changes)
-        self._files = FileCalls(kinds, guard, self.broker, self._report, changes, new_secrets)
+        self._tasks: set[int] = set()
+        self._awaited: dict[int, AfterCall] = {}
+        self._alarms = Alarms(self._tasks, self._awaited.__contains__)
+        self.tightening = Tightening(kinds, self.broker, new_secrets, is_running)
+        self._files = FileCalls(
+            kinds, guard, self.broker, self._report, changes, new_secrets, self._alarms.admitted.add
+        )
         self._network = NetworkCalls(
             self._report, setup["sockets"], host_network=setup["host_network"]
         )
         self._owners = owners.Owners(lambda pid: self._report(pid, "owner", "", 0))
         self._processes = ProcessCalls(self._report)
         self.pairing = Pairing()
-        self._tasks: set[int] = set()
-        self._awaited: dict[int, AfterCall] = {}
+        self.installations: Installations | None = None
         self._changing: set[int] = set()
         """The threads that are in a call which could change a guarded name."""
         self._leaders: dict[int, int] = {}
+
+    def listen_to(self, root: Server, setup: Message) -> None:
+        """Take alarms from the sandbox's FUSE root, and leave to it what it will tell of."""
+        root.on_miss, root.may_open_mask = self._alarms.on_miss, self._alarms.may_open_mask
+        self.installations = Installations(setup)
 
     def seize(self, pid: int) -> None:
         """Start tracing a command's first process."""
@@ -85,9 +104,13 @@ class Tracer:
     def stopped(self, pid: int, status: int) -> None:
         """Handle a thread's stop, as `waitpid` reported it, and let the thread continue."""
         event, number = status >> 16, status >> 8 & 0xFF
-        deliver = 0
+        deliver, due = 0, self.tightening.due
+        if pid in self._alarms.raised:
+            self._look_back(pid)
         if event == _SECCOMP_STOP:
             self._enter(pid)
+        elif number == _SYSCALL_STOP and pid in due:
+            self.tightening.step(pid)
         elif number == _SYSCALL_STOP:
             self._leave(pid)
             self._hooks.before_call(pid)
@@ -102,13 +125,20 @@ class Tracer:
                 kernel.ptrace(kernel.PTRACE_LISTEN, pid, 0, 0)
                 return
         elif not event:
-            deliver = number
+            deliver = 0 if number == signal.SIGSTOP and is_alarm(pid) else number
             # A tracer sees the signal even if the program ignores it, as Python does.
             if number == signal.SIGXFSZ:
                 self._report(pid, "limit", str(_largest_file(pid)), 0)
-        is_followed = pid in self._awaited or pid in self._hooks.failing
+        is_followed = pid in self._awaited or pid in due or pid in self._hooks.failing
         request = kernel.PTRACE_SYSCALL if is_followed else kernel.PTRACE_CONT
         kernel.ptrace(request, pid, 0, deliver)
+
+    def _look_back(self, pid: int) -> None:
+        self._alarms.raised.remove(pid)
+        with contextlib.suppress(OSError, ValueError):
+            call = Registers(pid)
+            if self._files.look_back(pid, _NAMES.get(call.number, ""), call.arguments, call.result):
+                call.repeat_call()
 
     def _release(self, pid: int) -> None:
         """Let a thread end untraced. It runs none of its program's code after this stop.
@@ -128,6 +158,8 @@ class Tracer:
         self.pairing.part()
         self._hooks.exited(pid, code)
         self._tasks.discard(pid)
+        self._alarms.forget(pid)
+        self.tightening.forget(pid)
         self._awaited.pop(pid, None)
         self._undo_changes(pid)
         if self._leaders.pop(pid, None) == pid:
@@ -137,6 +169,9 @@ class Tracer:
         name = ""
         try:
             entry = kernel.syscall_entry(pid)
+            if self.installations and self.installations.is_read_by(pid, entry):
+                self.pairing.stopped(pid)
+                return
             name = _NAMES.get(entry[0], "")
             if is_about_processes(name, entry[1:]):
                 self._processes.enter(pid, name, entry[1:])
@@ -151,9 +186,13 @@ class Tracer:
                 self._processes.note_program(pid, program)
             else:
                 self.pairing.stopped(pid)
+            if name == "openat" and entry[3] & os.O_DIRECTORY and self._lists(pid, entry[1:]):
+                return
             calls = self._network if name in NETWORK_CALLS else self._files
             after = calls.enter(pid, name, entry[1:])
-            if name in owners.NAMES:
+            if name == "execve":
+                after = functools.partial(self._executed, pid, after)
+            elif name in owners.NAMES:
                 after = self._owners.enter(pid, name, entry[1:], after)
         except (OSError, ValueError, KeyError, struct.error):
             after = _ignore
@@ -166,6 +205,23 @@ class Tracer:
             if not self._changing and (changed := self._guard.accept()):
                 self.broker.ask("cover", changed[0])
             self._changing.add(pid)
+
+    def _lists(self, pid: int, arguments: tuple[int, ...]) -> bool:
+        """Inspect an open of a folder. Return whether that is all there is to do about it."""
+        tightening = self.tightening
+        if pid in tightening.searchers:
+            tightening.before_listing(pid, path_of(pid, arguments, OPENS["openat"]))
+            if pid in tightening.due:
+                tightening.step(pid)
+                return True
+        # A step down a tree, which only the light filter stops.
+        return not arguments[2] & WRITING and not is_cwd(arguments[0])
+
+    def _executed(self, pid: int, after: AfterCall | None, result: int) -> None:
+        if after:
+            after(result)
+        if result == 0 and self.tightening.light_commands:
+            self.tightening.started(pid)
 
     def _leave(self, pid: int) -> None:
         after = self._awaited.pop(pid, _ignore)

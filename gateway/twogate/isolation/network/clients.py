@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 
 from twogate.isolation import listeners
+from twogate.isolation.inside.masks import MASK
+from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.plan.layout import OWN_FILES
 
 _MARK = re.compile(rb"^Max file locks +(\d+)", re.M)
@@ -31,12 +33,24 @@ def command_behind(observer: int, ends: listeners.Ends) -> int | None:
     return None
 
 
+def _is_in_a_sandbox(process: Path) -> bool:
+    try:
+        os.stat(f"{process}/root{OWN_FILES}")
+    except PermissionError:
+        # A FUSE root lets in only the user and group that mounted it.
+        with contextlib.suppress(OSError):
+            return MASK in mount_points(process.name)
+    except OSError:
+        pass
+    else:
+        return True
+    return False
+
+
 def is_a_sandboxs(port: int) -> bool:
     """Return whether a process in some sandbox listens on this port of the host's loopback."""
     sockets = {f"socket:[{inode}]" for _, at, inode in listeners.on_loopback() if at == port}
-    inside = (
-        each for each in Path("/proc").glob("[0-9]*") if os.path.isdir(f"{each}/root{OWN_FILES}")
-    )
+    inside = filter(_is_in_a_sandbox, Path("/proc").glob("[0-9]*"))
     for descriptor in (one for process in inside for one in process.glob("fd/*")):
         with contextlib.suppress(OSError):
             if os.readlink(descriptor) in sockets:

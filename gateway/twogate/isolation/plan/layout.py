@@ -183,19 +183,21 @@ class Layout:
         place = self.private_place(path)
         return os.path.join(place[0], *place[1]) if place else path
 
+    def stand_ins(self) -> list[str]:
+        """Return the empty folders that bubblewrap mounts in place of the host's."""
+        paths = sorted(set(self.of_kind(view.ABSENT, view.SECRET)) - self.deferred)
+        folders = [path for path in paths if self.mounts[path].is_folder]
+        return folders if "/" in self.mounts else ["/", *folders]
+
     def arguments(self, mask: str) -> Iterator[str]:
         """Yield bubblewrap's arguments. `mask` is the host's file that covers hidden ones."""
-        stand_ins = [] if "/" in self.mounts else ["/"]
         for path in sorted(self.mounts.keys() - self.deferred):
-            mount = self.mounts[path]
-            yield from _mount_arguments(path, mount, mask)
-            if mount.is_folder and mount.kind in (view.ABSENT, view.SECRET):
-                stand_ins.append(path)
+            yield from _mount_arguments(path, self.mounts[path], mask)
         for path, target in self.links.items():
             if self.kind_at(path) == view.ABSENT:
                 yield from ("--symlink", target, path)
         # A write to an empty stand-in would otherwise succeed, and vanish.
-        for path in stand_ins:
+        for path in self.stand_ins():
             yield from ("--remount-ro", path)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from twogate.diagnostics import log
 from twogate.errors import GatewayError
-from twogate.isolation.inside import init, masks, request
+from twogate.isolation.inside import init, masks, request, view
 from twogate.isolation.inside.channel import Channel, Message
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, OWN_FILES, SPARE_ROOT, SandboxSpec
 from twogate.isolation.sandbox.children import kill_child
@@ -53,8 +53,10 @@ def _options(spec: SandboxSpec, files: Mapping[str, int]) -> Iterator[str]:
 
 
 def _setup(spec: SandboxSpec) -> Message:
-    layout = spec.layout
+    layout, of_workspace = spec.layout, view.covering(spec.layout.mounts, spec.workspace)
+    installed = (p for p, m in layout.mounts.items() if m.kind == view.READ or m.overlay)
     return {
+        "installed": [path for path in installed if path != of_workspace],
         "observe": spec.profile.observe,
         "host_network": spec.profile.host_network,
         "kinds": layout.kinds,
@@ -115,6 +117,15 @@ class Bubblewrap:
         self._resources.callback(self._loop.remove_reader, self._channel.connection)
         await self._until_ready()
         self.pid = json.loads(os.pread(info, 4096, 0))["child-pid"]
+
+    @contextlib.contextmanager
+    def serving(self, stand_ins: Sequence[str]) -> Iterator[int]:
+        """Have the observer serve these folders. Yield a socket on which it awaits /dev/fuse."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                self.order({"stand_ins": stand_ins}, [theirs.fileno()])
+            yield ours.fileno()
 
     async def set_up(self, spec: SandboxSpec) -> None:
         """Send the layout to the observer, which checks that all its mounts are in place."""

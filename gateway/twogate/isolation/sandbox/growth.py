@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from twogate.isolation.inside import view
-from twogate.isolation.inside.add_mounts import FILE, FOLDER, NOTHING
+from twogate.isolation.inside.places import FILE, FOLDER, NOTHING
 from twogate.isolation.plan.layout import Layout, Mount
 
 _COVERS = (view.PINNED, view.PROTECTED, view.SECRET, view.SOCKET, view.SHADOW)

@@ -48,6 +48,7 @@ class Lease:
             "env": self._variables(command),
             "terminal": command.terminal,
             "serves": command.serves,
+            "in_background": command.in_background,
             "null": [number for number, each in enumerate(command.stdio) if _is_null(each)],
             "limits": asdict(self.profile.limits) | {"time": command.time_limit},
         }

@@ -367,7 +367,7 @@ class SandboxPool:
             sandbox.resources.enter_context(loan.hold())
             sandbox.resources.enter_context(self._private.hold(session, sandbox.spec.layout))
             sandbox.mark_for = functools.partial(self._mark_for, serves=serves)
-            sandbox.writable, sandbox.lend = self._writable, self._lend
+            sandbox.writable, sandbox.lend, sandbox.serves = self._writable, self._lend, serves
             sandbox.add_mark(sandbox.spec.layout)
             files = await self._prepare_network(sandbox, caller)
             await self._start(sandbox, session, loan, files)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from twogate.errors import GatewayError
 from twogate.isolation.inside import view
+from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.masks import MASK
 from twogate.isolation.inside.processes import mount_points
 from twogate.isolation.plan.layout import EMPTY_FOLDER, NO_FILE, SPARE_ROOT, Layout, local_copy
@@ -116,22 +117,25 @@ async def restrict(
     *,
     low_ports: bool = False,
     gains: Growth | None = None,
+    fuse: Message | None = None,
 ) -> None:
     """Apply the steps to the sandbox of process `pid`. `low_ports` lets it listen below 1024.
 
-    `from_host` pairs paths of the host's with their targets. Those are mounted first.
+    `from_host` pairs paths of the host's with their targets. Those are mounted first. `fuse` is
+    the plan for `inside.fuse_mounts`, which comes before all else.
     """
-    if not (steps or from_host or lifts or low_ports or gains):
+    if not (steps or from_host or lifts or low_ports or gains or fuse):
         return
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,
+        pass_fds=[fuse["to_observer"]] if fuse else [],
         env={},
     )
     request = {"pid": pid, "mounts": steps, "from_host": from_host, "low_ports": low_ports}
-    request |= {"lifts": lifts, **vars(gains or Growth())}
+    request |= {"lifts": lifts, "fuse": fuse, **vars(gains or Growth())}
     _, stderr = await process.communicate(json.dumps(request).encode())
     if process.returncode:
         cause = stderr.decode(errors="replace").strip().rpartition("\n")[2]

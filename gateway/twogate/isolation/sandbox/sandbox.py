@@ -38,6 +38,7 @@ from twogate.isolation.plan.new_secrets import Newcomer, NewSecrets
 from twogate.isolation.plan.private_folders import make_mount_points
 from twogate.isolation.requester import Requester
 from twogate.isolation.requests.server import RequestServer
+from twogate.isolation.sandbox import fuse_root
 from twogate.isolation.sandbox.bubblewrap import Bubblewrap
 from twogate.isolation.sandbox.calls import Call, Calls
 from twogate.isolation.sandbox.growth import growth, is_bypassed
@@ -47,7 +48,6 @@ from twogate.isolation.sandbox.restrictions import (
     first_steps,
     restrict,
 )
-from twogate.isolation.secrets import Inode
 from twogate.model import Blocked, Caller
 from twogate.threads import in_thread, without_cancelling
 
@@ -92,6 +92,8 @@ class Sandbox:
         self.plan, self.planning, self.authorship = plan, planning, authorship
         self.new_secrets = new_secrets
         self.for_agent = False
+        self.serves = False
+        """Whether it is an MCP server's, which lives on and so has every look-up traced."""
         self.is_shared = False
         """Whether it is a session's usual one: calls overlap in it, and leave processes running."""
         self.is_outgrown = False
@@ -115,7 +117,7 @@ class Sandbox:
         self._guarded = set(spec.layout.guarded)
         self._monitor: asyncio.Task[None] | None = None
         self._restricting, self._following = asyncio.Lock(), asyncio.Lock()
-        self._is_stale = False
+        self._is_stale = self._has_fuse_root = False
         self._cache: PlanCache | None = None
         self._applied: Layout | None = None
         """The layout that the mounts were last found to match."""
@@ -125,11 +127,10 @@ class Sandbox:
         self, bwrap: Sequence[str], files: Mapping[str, str], published: PublishedPorts
     ) -> None:
         """Start bubblewrap and finish the mounts. The caller must `close`, even after failure."""
-        profile, bubblewrap = self.profile, self._bubblewrap
+        profile = self.profile
         check_mount_limit(self.spec.layout)
-        await bubblewrap.start(bwrap, self.spec, files)
-        low_ports = self._has_low_ports()
-        await restrict(bubblewrap.pid, list(first_steps(self.spec.layout)), low_ports=low_ports)
+        await self._start(bwrap, files)
+        bubblewrap = self._bubblewrap
         await bubblewrap.set_up(self.spec)
         self._mounts_changed = bubblewrap.watch_mounts()
         if self.router or not profile.host_network:
@@ -139,6 +140,30 @@ class Sandbox:
             )
             self.network.is_announced = self.is_shared
             self.env = with_options(self.env, await self.network.open_proxy())
+
+    async def _start(self, bwrap: Sequence[str], files: Mapping[str, str]) -> None:
+        """Start bubblewrap and add the first mounts, with a FUSE root if that can be had."""
+        layout, low_ports, failure = self.spec.layout, self._has_low_ports(), None
+        await self._bubblewrap.start(bwrap, self.spec, files)
+        steps = list(first_steps(layout))
+        if self.profile.observe and not self.serves and not fuse_root.why_no_fuse():
+            plan = fuse_root.replacements(layout)
+            try:
+                with self._bubblewrap.serving(plan["stand_ins"]) as connection:
+                    plan["to_observer"] = connection
+                    await restrict(self._bubblewrap.pid, steps, low_ports=low_ports, fuse=plan)
+            except GatewayError as error:
+                failure = str(error)
+            else:
+                self._has_fuse_root = True
+                return
+            # Its mounts may be half moved.
+            await self._bubblewrap.close()
+            self._bubblewrap = Bubblewrap(self._on_message)
+            await self._bubblewrap.start(bwrap, self.spec, files)
+        await restrict(self._bubblewrap.pid, steps, low_ports=low_ports)
+        if failure:
+            fuse_root.failures.append(failure)
 
     def add_mark(self, layout: Layout) -> None:
         self._marks.append(mark := self.mark_for(layout))
@@ -205,7 +230,9 @@ class Sandbox:
                 if operation == "open":
                     answer["result"] = await self._before_open(path)
                 elif operation == "links":
-                    answer["symbolic"], answer["hard"] = await self._links_to_secrets()
+                    answer |= await self._names_of_secrets()
+                elif operation == "exists":
+                    answer["result"] = os.path.lexists(source)
                 else:
                     answer |= await self._broker_change(operation, path, source)
             await self._bubblewrap.ask(answer)
@@ -233,9 +260,9 @@ class Sandbox:
             await self._restrict()
         return is_hidden
 
-    async def _links_to_secrets(self) -> tuple[list[str], list[Inode]]:
+    async def _names_of_secrets(self) -> Message:
         async with self.planning:
-            return await without_cancelling(self.new_secrets.links, self.spec.layout)
+            return await without_cancelling(self.new_secrets.names, self.spec.layout)
 
     async def _newcomers(self) -> list[Newcomer]:
         async with self.planning:
@@ -422,8 +449,11 @@ class Sandbox:
                 if any(layout.kinds[path] == view.WRITE for _, path, _ in gains.shown):
                     self.add_mark(layout)
                 make_mount_points(layout)
+                if self._has_fuse_root and gains.places:
+                    await self._bubblewrap.ask({"type": "places", "places": gains.places})
+                    gains = replace(gains, places=[])
                 await restrict(self._bubblewrap.pid, (), gains=gains)
-        except GatewayError as error:
+        except (GatewayError, OSError) as error:
             log.warning("a running sandbox could not be extended", cause=str(error))
             self.is_outgrown = True
 
