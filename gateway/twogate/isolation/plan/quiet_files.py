@@ -100,3 +100,6 @@ def _refuse_if_open_for_writing(file: int) -> None:
 def quiet_files() -> QuietFiles:
     """Return the one of this process. Two would take each other's opening of a file for a touch."""
     return QuietFiles()
+
+
+os.register_at_fork(after_in_child=quiet_files.cache_clear)  # or each would take the other's events
