@@ -280,7 +280,7 @@ def test_a_process_that_outlives_its_call_cannot_change_a_decision(site):
     site.write("late.sh", "until [ -e go ]; do sleep .1; done; cp loose policies/test.rego; >done")
     site.sh("sh late.sh >/dev/null 2>&1 &")
     site.write(".env", "KEY=of-the-user")
-    assert "an edit then needs `twogate trust`" in script(site, "cat .env")["message"]
+    assert "an edit then needs `twogate trust`" in site.sh("cat $(echo .e)nv")["message"]
     assert "twogate.allow.yaml waits" in script(site, "touch twogate.allow.yaml")["message"]
     site.write("twogate.local.yaml", "# hunter2")
     assert "hunter2" not in output(site.sh("grep -r hunter2 ."))
