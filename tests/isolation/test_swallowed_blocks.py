@@ -137,3 +137,21 @@ def test_advice_names_what_was_wanted_and_not_the_first_hidden_folder(site, far)
     site.write("wide.py", "import os\nos.stat('/s' + 'rv')")
     result = site.sh("python wide.py")
     assert (offered(result), "only the part of it" in result["message"]) == (None, True)
+
+
+def test_a_walk_upwards_is_no_block_in_a_call_that_succeeds(site):
+    site.outside("touch ../lint.toml ../input.csv")
+    read = "import pathlib\nfor path in {}:\n try: open(path)\n except OSError: pass"
+    site.write(
+        "walk.py", read.format("(each / 'lint.toml' for each in pathlib.Path.cwd().parents)")
+    )
+    site.write("once.py", read.format("['../input.csv']"))
+    assert blocks(site.sh("python walk.py")) == []
+    assert blocks(site.sh("python once.py")) == [("fs_read", f"{site.folder}/input.csv", "read")]
+
+
+def test_a_pattern_that_finds_nothing_in_home_does_not_clear_the_sandbox(site):
+    site.outside("touch ~/a.csv")
+    site.write("app.py", "import glob, os\nglob.glob(os.path.expanduser('~/*.csv'))[0]")
+    result = site.sh("python app.py")
+    assert (blocks(result), offered(result)) == ([("fs_read", str(site.home), "read")], None)

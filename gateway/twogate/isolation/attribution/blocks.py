@@ -34,7 +34,9 @@ _LOOKED_FOR_UPWARDS = re.compile(
     r"|go\.(mod|work)|[^/]+\.config\.\w+|tsconfig\.json|pnpm-workspace\.yaml|Gemfile|HEAD)$"
 )
 _INCIDENTAL_WRITES = re.compile(r"/__pycache__(/|$)|/\.\w+_history$|/\.git/index\.lock$")
-_TESTS_A_FOLDER = re.compile(r"/(\.?tmp\w{6,8}|[^/]*\.lock|[^/]*(write|writable)[._-]?test[^/]*)$")
+_TESTS_A_FOLDER = re.compile(
+    r"/(\.?tmp\w{6,8}|[^/]*\.lock|\.[\w-]+-(lock|cache)[\w-]*|[^/]*writ(e|able)[._-]?test[^/]*)$"
+)
 _TRIED_BY_CONDA = ("/conda-meta/history", "/pkgs/urls.txt", "/envs/.conda_envs_dir_test")
 _HOUSEKEEPING = re.compile(r"(-cache(-\w+)?|/CACHEDIR\.TAG|/\.wget-hsts|/\.lesshst)$")
 # These look at a path before they change it, and give up if it is not there.

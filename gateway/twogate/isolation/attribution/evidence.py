@@ -257,16 +257,22 @@ class RefusalCollector:
         return observation
 
     def _was_harmless(self, observation: Observation, output: str, *, failed: bool) -> bool:
-        """Return whether a write that the command did not name was made after all, or unneeded."""
-        block = observation.block
-        if block.resource != "fs_write" or not observation.error:
-            return False
-        if block.target in self._retried:
+        """Return whether what the command did not name was done after all, or was only a probe."""
+        block, pid = observation.block, observation.pid
+        folder, name = os.path.split(block.target)
+        if block.resource == "fs_write" and observation.error and block.target in self._retried:
             return True
-        if failed or self._codes.get(observation.pid or 0) or not is_housekeeping(observation):
+        if failed or not observation.error or self._codes.get(pid or 0) or name in output:
+            return False
+        if block.resource == "fs_read":
+            is_above = view.within(observation.cwd, folder) and folder != "/"
+            is_outside = not view.within(folder, self._spec.workspace)
+            return is_above and is_outside and self._timeline.walked_up_for(pid, name)
+        if observation.weight is not Weight.STRONG or not is_housekeeping(observation):
             return False
         script = Pointers(self._spec, self._env, " ".join(block.argv), observation.cwd, block.argv)
-        return os.path.basename(block.target) not in output and not script.to_path(block.target)
+        is_sent_there = folder in self._named or folder in observation.operands
+        return not (is_sent_there or folder in script.paths or script.to_path(block.target))
 
     def _is_cause(self, observation: Observation, error_output: ErrorOutput) -> bool:
         block = observation.block
@@ -342,6 +348,8 @@ class RefusalCollector:
                 listed.append(each)
             elif is_followed and inference.is_suspect(each):
                 listed.append(replace(each, weight=Weight.WEAK))
+        listings = [each for each in weighed if _is_listing(each)][-_MOST_INFERRED:]
+        listed += inference.suspect_listings(listings)
         # Of several that could explain the failure, the last came nearest to it.
         inferred = filter(inference.is_cause, reversed(unexplained))
         return causes or list(itertools.islice(inferred, 1)), listed
@@ -362,7 +370,9 @@ class RefusalCollector:
 
     def _caveat(self) -> str | None:
         """Return what to say of a failure with no block listed, if the sandbox is not cleared."""
-        hidden = (each for each in self._observations.values() if _is_doubtful(each))
+        hidden = (
+            each for each in self._observations.values() if _is_doubtful(each) or _is_listing(each)
+        )
         paths = [*dict.fromkeys(each.block.target for each in hidden)][::-1]
         if not paths:
             return None
@@ -419,6 +429,12 @@ class RefusalCollector:
                 "redirected to a file."
             )
         return (*notes, *ending.news)
+
+
+def _is_listing(observation: Observation) -> bool:
+    """Return whether it listed a stand-in for a folder, which works and shows next to nothing."""
+    is_routine = observation.weight is Weight.ROUTINE and not observation.error
+    return is_routine and os.path.isdir(observation.block.target)
 
 
 def _is_doubtful(observation: Observation) -> bool:

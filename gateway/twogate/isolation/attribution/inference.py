@@ -7,7 +7,7 @@ failure is of a kind that would follow, with no other explanation.
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 
@@ -147,6 +147,13 @@ class Inference:
             (is_file and (self._complaint.lacks_a_value or is_script))
             or bool(self._lacked_in(observation.block.target))
         )
+
+    def suspect_listings(self, listings: Iterable[Observation]) -> Iterator[Observation]:
+        """Yield those of a folder that the code names, as in a pattern that then found nothing."""
+        for each in listings:
+            if each.block.target in self._project(each).paths and not self._is_ruled_out(each):
+                block = replace(each.block, circumstance="wide")
+                yield replace(each, block=block, weight=Weight.WEAK)
 
     def is_cause(self, observation: Observation) -> bool:
         """Return whether a refusal explains the failure, given that it came close before it."""

@@ -45,8 +45,8 @@ def paths_in(text: str, folder: str) -> Iterator[str]:
     for word in dict.fromkeys(_WORD.findall(text)):
         path = _SEARCH_OPTION.sub("", word).rstrip(".")
         path = os.path.dirname(path.partition("*")[0]) if "*" in path else path
-        if ("/" in path or "." in path) and "\0" not in path:
-            path = real_home() + path[1:] if path.startswith("~/") else path
+        if path and ("/" in word or "." in path) and "\0" not in path:
+            path = real_home() + path[1:] if path.partition("/")[0] == "~" else path
             yield os.path.normpath(os.path.join(folder, path))
 
 

@@ -18,10 +18,13 @@ class Timeline:
         self.codes: dict[int, int] = {}
         self._refused_at: dict[int | None, float] = {}
         self._sought: deque[tuple[int, str]] = deque(maxlen=_MOST_SOUGHT)
+        self._sought_in_root: set[tuple[int, str]] = set()
 
     def record(self, event: Message) -> None:
         if event["error"] and event["operation"] in ("look", "glance", "mkdir"):
             self._sought.append((event["pid"], event["target"]))
+        if event["target"].count("/") == 1 and len(self._sought_in_root) < _MOST_SOUGHT:
+            self._sought_in_root.add((event["pid"], event["target"][1:]))
 
     def record_refusal(self, pid: int | None) -> None:
         self._refused_at[pid] = time.monotonic()
@@ -33,6 +36,10 @@ class Timeline:
         """Return whether a process did not succeed, and met a refusal only a moment ago."""
         is_recent = time.monotonic() - self._refused_at.get(pid, 0) < _FAR
         return is_recent and self.codes.get(pid or 0) != 0
+
+    def walked_up_for(self, pid: int | None, name: str) -> bool:
+        """Return whether a process looked for a name in each folder above, as far as the root."""
+        return (pid, name) in self._sought_in_root
 
     def sought_below(self, pid: int | None, folder: str) -> str | None:
         """Return the deepest path in a folder that a process has lately failed to find."""
