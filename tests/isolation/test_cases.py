@@ -8,12 +8,7 @@ from support.harness import NO_FUSE, needs
 pytestmark = needs("bwrap", "curl", "git", "node")
 
 # The output does not tell these from cases with the opposite cause.
-BEYOND_THE_EVIDENCE = {
-    "late_consequence",
-    "own_message",
-    "perl_socket",
-    "optional_curl_then_missing",
-}
+BEYOND_THE_EVIDENCE = {"optional_curl_then_missing"}
 
 
 @pytest.mark.slow
