@@ -59,7 +59,7 @@ def records(site):
         return [json.loads(body) for (body,) in db.execute("SELECT body FROM records")]
 
 
-NO_FUSE = "_TWOGATE_NO_FUSE"
+NO_FUSE = "_NO_FUSE_FOR_TESTS"
 """Set, it has the observer trace every look-up, as where there is no /dev/fuse."""
 
 

@@ -8,7 +8,7 @@ from twogate.isolation.inside.masks import MASK
 from twogate.isolation.plan.layout import EMPTY_FOLDER, SPARE_ROOT, Layout
 
 # For tests, which try both ways on one machine.
-SWITCH = "_TWOGATE_NO_FUSE"
+SWITCH = "_NO_FUSE_FOR_TESTS"
 
 failures: list[str] = []
 """Why FUSE failed in this process. It is not tried again."""
