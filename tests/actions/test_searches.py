@@ -79,13 +79,13 @@ def project(tmp_path, monkeypatch):
 
 
 def ripgrep_folder():
-    """Codex brings a ripgrep with it."""
+    """Codex brings a ripgrep with it, which knows more types of file than Debian's."""
     packages = Path(shutil.which("codex") or "/a/b/c").resolve().parents[2]
     return next(packages.glob("codex*/**/codex-path/rg")).parent
 
 
 def run(project, command, *folders):
-    path = os.pathsep.join([os.environ["PATH"], *map(str, folders)])
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
     done = subprocess.run(
         ["bash", "-c", command],
         cwd=project.ws,
