@@ -32,6 +32,13 @@ def test_the_root_is_served_and_doctor_says_so(site, way):
     assert ("it uses FUSE" in said, "traces every" in said) == (way == "fuse", way == "traced")
 
 
+def test_a_check_for_free_space_finds_some(site, way):
+    result = site.sh('stat -f -c "%b %f %a %c %d %S %l" / "$HOME"')
+    figures = [int(figure) for figure in output(result).split()]
+    assert len(figures) == 14
+    assert all(figures), figures
+
+
 def test_calls_that_are_not_traced_are_blocked_in_the_open(site, way):
     data, secret = site.write(site.out / "data.h", ""), site.write("key.pem", "s3cret")
     site.write("outside.c", f'#include "{data}"')

@@ -41,6 +41,8 @@ class Skeleton:
 
     def __init__(self, stand_ins: Sequence[str], mount_points: Container[str]) -> None:
         self.nodes: dict[int, _Node] = {}
+        # The stand-in's own figures, since installers refuse to run on a disk that looks full.
+        self.space = os.statvfs("/")
         top = self._node(FOLDER)
         self.mask = top.children[MASK_NAME.encode()] = self._node(FILE)
         self.mask.mode, self.mask.content = stat.S_IFREG | 0o400, masks.CONTENT
@@ -143,7 +145,9 @@ class Server:
                 return node.content[offset : offset + size]
             return _listing(node, offset, size)
         if operation == _STATFS:
-            return struct.pack("=40x3I28x", _BLOCK, _LONGEST_NAME, _BLOCK)
+            space = self.skeleton.space
+            counts = (space.f_blocks, space.f_bfree, space.f_bavail, space.f_files, space.f_ffree)
+            return struct.pack("=5Q3I28x", *counts, _BLOCK, _LONGEST_NAME, space.f_frsize)
         if operation == _INIT:
             flags = _CACHE_SYMLINKS | _PARALLEL_DIROPS
             return struct.pack("=4I4xI40x", *_VERSION, _BLOCK, flags, _BLOCK)
