@@ -112,7 +112,7 @@ class Offers:
             # Nearly every program's settings can name another program, so none is told apart.
             or (path.startswith(f"{home}/.") and not path.startswith(f"{home}/.cache/"))
         ):
-            return "is a place from which programs are started"
+            return "may hold programs, or settings that start them"
         return None
 
     def _against_remote(self, text: str) -> str | None:
