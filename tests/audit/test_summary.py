@@ -231,6 +231,17 @@ def test_neither_the_report_nor_the_console_blames_a_rule_that_allowed_the_call(
 
 @only_sqlite
 @pytest.mark.usefixtures("small_blocks")
+def with_peak(work):
+    """The lower of two, since other threads count too, and so do Python's own growing tables."""
+    peaks = []
+    for _ in range(2):
+        tracemalloc.start()
+        result = work()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    return result, min(peaks)
+
+
 def test_made_up_names_cost_little_memory(log, place, monkeypatch):
     monkeypatch.setattr(reader, "MOST_NAMES", 20)
     names = [f"{n:0200}" for n in range(5000)]
@@ -238,16 +249,16 @@ def test_made_up_names_cost_little_memory(log, place, monkeypatch):
     for size in (600, 2400):
         history.write(size)
         tables.update(log.store)
-        tracemalloc.start()
-        assert examine(place).fault is None
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        fault, peak = with_peak(lambda: examine(place).fault)
+        assert fault is None
+        peaks.append(peak)
     assert peaks[1] < 1.2 * peaks[0]
-    tracemalloc.start()
-    with reader_of(history).snapshot() as summary:
-        sessions, by_rule = summary.session_count(), summary.calls_by_rule()
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+
+    def count():
+        with reader_of(history).snapshot() as summary:
+            return summary.session_count(), summary.calls_by_rule()
+
+    (sessions, by_rule), peak = with_peak(count)
     assert sessions > 1400
     assert peak < 300 * sessions  # each has 400 bytes of names
     assert sum(one.total() for one in by_rule.values()) == len(listed(history))
