@@ -121,7 +121,7 @@ def test_renames_two_sessions_and_an_undo_of_an_undo(site):
     [
         ("rm odd*", "ok"),
         ("cat link", "ok"),
-        ("grep -R x .", "tool_error"),  # one link leads out of the sandbox
+        ("grep -R x .", "sandbox_denied"),  # one link leads out of the sandbox
         ("find . -name 'odd*' -delete", "ok"),
     ],
 )
