@@ -229,8 +229,6 @@ def test_neither_the_report_nor_the_console_blames_a_rule_that_allowed_the_call(
     assert [list(row["rules"]) for row in facts.calls["permission"].rows] == [[], ["no"]]
 
 
-@only_sqlite
-@pytest.mark.usefixtures("small_blocks")
 def with_peak(work):
     """The lower of two, since other threads count too, and so do Python's own growing tables."""
     peaks = []
@@ -242,6 +240,8 @@ def with_peak(work):
     return result, min(peaks)
 
 
+@only_sqlite
+@pytest.mark.usefixtures("small_blocks")
 def test_made_up_names_cost_little_memory(log, place, monkeypatch):
     monkeypatch.setattr(reader, "MOST_NAMES", 20)
     names = [f"{n:0200}" for n in range(5000)]
