@@ -60,6 +60,9 @@ def test_a_swallowed_block_is_still_told(site):
     result = site.sh('echo x > "$OUT/new" 2>/dev/null; echo saved')
     assert (result["status"], blocks(result)) == ("ok", [("fs_write", f"{site.out}/new", "write")])
     assert "did not happen" in result["message"]
+    listed = site.sh("ls ~")
+    assert (listed["status"], blocks(listed)[0][:2]) == ("ok", ("fs_read", str(site.home)))
+    assert "went on without what the host has there" in listed["message"]
 
 
 def test_a_profile_opens_roots_for_reading_or_writing(site):

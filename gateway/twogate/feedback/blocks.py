@@ -85,6 +85,9 @@ def consequence(isolation: Isolation) -> str:
         return "that part went to a private folder of the same name"
     if all(block.circumstance == "held" for block in isolation.blocked):
         return "only the sandbox sees that part"
+    # A listing of a folder that is not shown succeeds, on its stand-in.
+    if all(block.resource == "fs_read" for block in isolation.blocked):
+        return "it went on without what the host has there"
     return "that part did not happen"
 
 
