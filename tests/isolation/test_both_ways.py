@@ -92,6 +92,23 @@ def test_a_search_under_way_does_not_read_what_is_saved_ahead_of_it(site, way, e
     assert (seen.count("KEY"), "s3cret" in seen) == (99_999, False)
 
 
+def test_a_search_does_not_read_what_is_replaced_in_the_folder_that_it_is_in(site, way):
+    # grep goes by the folder's order, so names of both kinds come before and after the others.
+    names = [f"{number}.pem" for number in range(20)]
+    for name in names:
+        site.write(f"d/{name}", "old")
+        site.write(f"d/{name}.txt", "KEY\n" * 30_000)
+    site.outside("mkfifo go")
+    site.send("run_shell_command", {"command": LONG_SEARCH})
+    eventually((site.ws / "began").exists)
+    with (site.ws / "go").open("w"):
+        for name in names:
+            site.write("draft", "KEY=s3cret\n").replace(site.ws / "d" / name)
+    site.receive()
+    seen = (site.ws / "seen").read_text()
+    assert (seen.count("KEY"), "s3cret" in seen) == (599_999, False)
+
+
 def test_a_search_in_a_loop_does_not_beat_the_mask(site, way):
     site.write("d/file", "")
     search = "grep -r KEY d >> seen"

@@ -90,10 +90,10 @@ class Broker:
         result: int | None = self._answer["result"]
         return result
 
-    def names_of_secrets(self) -> Message:
-        """Return what `plan.new_secrets.NewSecrets.names` says."""
+    def links_to_secrets(self) -> tuple[list[str], list[list[int]]]:
+        """Return the symbolic links with a secret's name, and the inodes of the hard ones."""
         self.ask("links", "/")
-        return self._answer
+        return self._answer["symbolic"], self._answer["hard"]
 
     def answer(self, message: Message) -> None:
         """Hand the gateway's answer to the thread that waits for it."""

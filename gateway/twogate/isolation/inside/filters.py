@@ -25,9 +25,7 @@ _AF_VSOCK = 40
 _MSG_NOSIGNAL, _LONGEST_QUERY = 0x4000, 320
 
 _AT_SYMLINK_NOFOLLOW = 0x100
-# The flags with which a C compiler opens a header, and grep the files and the folders of a tree.
-_HEADER = os.O_RDONLY | os.O_NOCTTY
-_SEARCHED = _HEADER | os.O_NONBLOCK | os.O_NOFOLLOW
+
 
 _Code = list[tuple[int, int, int, int]]
 
@@ -112,22 +110,15 @@ def _traces() -> dict[str, _Code]:
 
 
 def _light_traces() -> dict[str, _Code]:
-    """Leave out what compilers, git and grep do by the thousand. The FUSE root tells of a miss.
+    """Leave out the looks that compilers and git make by the thousand. FUSE tells of a miss.
 
     A look that follows links stays, since it is how a program asks for a file in a private folder.
+    So does every open, since it may be that of a secret which has no mask yet.
     """
     full = _traces()
-    in_tree = _when(2, _EQUALS, _SEARCHED, _ALLOW) + _when(2, _HAS_BITS, os.O_NOCTTY, _TRACE)
     return {name: code for name, code in full.items() if name not in GLANCES} | {
         "newfstatat": _when(3, _HAS_BITS, _AT_SYMLINK_NOFOLLOW, _ALLOW) + full["newfstatat"],
-        "openat": _if_from_cwd(_when(2, _EQUALS, _HEADER, _ALLOW) + _give(_TRACE))
-        + in_tree
-        + full["openat"],
     }
-
-
-def _if_from_cwd(body: _Code) -> _Code:
-    return [(_LOAD, 0, 0, 16), (_EQUALS, 0, len(body), kernel.AT_FDCWD & 0xFFFFFFFF), *body]
 
 
 def _by_call(bodies: dict[str, _Code]) -> _Code:
@@ -143,8 +134,8 @@ def _compiled(code: _Code) -> bytes:
     return b"".join(struct.pack("HBBI", *op) for op in code)
 
 
-def additions() -> tuple[bytes, bytes, bytes]:
-    """Return filters to lay over the light one: for `lstat`, for all but grep's opens, for all."""
+def additions() -> tuple[bytes, bytes]:
+    """Return filters to lay over the light one: for `lstat`, and for all looks."""
     full = _traces()
     statuses = {name: full[name] for name in ("lstat", "newfstatat")}
     looks = statuses | {name: full[name] for name in GLANCES}
@@ -152,8 +143,7 @@ def additions() -> tuple[bytes, bytes, bytes]:
     def compiled(bodies: dict[str, _Code]) -> bytes:
         return _compiled([(_LOAD, 0, 0, 0), *_by_call(bodies)])
 
-    named, every = {"openat": _if_from_cwd(_give(_TRACE))}, {"openat": full["openat"]}
-    return compiled(statuses), compiled(looks | named), compiled(looks | every)
+    return compiled(statuses), compiled(looks)
 
 
 class Seccomp:

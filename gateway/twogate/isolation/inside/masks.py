@@ -20,14 +20,9 @@ def _program(argv: list[str]) -> str:
     return os.path.basename(argv[0]) if argv else ""
 
 
-def is_searcher(argv: list[str]) -> bool:
-    """Return whether this is grep or one of its like."""
-    return _program(argv) in _SEARCHERS
-
-
 def is_searching(argv: list[str], cwd: str, path: str) -> bool:
     """Return whether a search came upon this real path, and was not asked for it by name."""
-    if not is_searcher(argv) and not (_program(argv) == "git" and "grep" in argv[1:4]):
+    if _program(argv) not in _SEARCHERS and not (_program(argv) == "git" and "grep" in argv[1:4]):
         return False
     return all(os.path.realpath(os.path.join(cwd, word)) != path for word in argv[1:])
 

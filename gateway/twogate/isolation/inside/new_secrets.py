@@ -12,7 +12,7 @@ import stat
 import time
 from collections.abc import Callable, Mapping
 
-from . import inotify, kernel, masks, view
+from . import kernel, masks, view
 from .broker import Broker
 from .changes import ChangesByCommand
 from .file_status import status_of
@@ -23,8 +23,6 @@ _MOST_REMEMBERED = 10_000
 _LINKS_CACHED_FOR = 1.0
 # Seconds before the sandbox began, in which its plan may have missed a change.
 _PLANNED_WITHIN = 5.0
-# The kernel stamps files from a clock that lags by up to this.
-_TICK = 0.02
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -52,35 +50,7 @@ class NewSecrets:
         """The symbolic links with a secret's name."""
         self._hard: set[tuple[int, ...]] = set()
         """The inodes that have a secret's name and another one."""
-        self._files: list[str] | None = None
-        """The files with a secret's name, unless they are many."""
-        self._links_until = self._listed_at = 0.0
-        self._local: dict[int, bool] = {}
-
-    def before_search(self, folder: str, *, is_first: bool) -> bool:
-        """Hide the new secrets that a search could come upon in a folder that it is about to list.
-
-        Return False if that cannot be done, so that each of its opens must be looked at.
-        """
-        if (found := _status(folder)) is None:
-            return True
-        if is_first or found.st_ctime >= self._listed_at:
-            self._links_until = 0.0
-            self._update_links()
-        if self._symbolic or self._hard or self._files is None or not self._is_local(folder, found):
-            return False
-        # The user may have edited or replaced any of them, which no folder's time need show.
-        for path in self._files:
-            self._hide(path, _status(path), is_plain=False)
-        return True
-
-    def _is_local(self, folder: str, found: os.stat_result) -> bool:
-        """Return whether this machine's clock stamps the folder."""
-        if found.st_dev not in self._local:
-            descriptor = os.open(folder, os.O_PATH)
-            self._local[found.st_dev] = inotify.is_local(descriptor)
-            os.close(descriptor)
-        return self._local[found.st_dev]
+        self._links_until = 0.0
 
     def is_ruled_out(self, name: str) -> bool:
         """Return whether a bare name, opened without following a link, cannot be a secret."""
@@ -166,8 +136,6 @@ class NewSecrets:
 
     def _update_links(self) -> None:
         if time.monotonic() > self._links_until:
-            self._listed_at = time.time() - _TICK
-            names = self._broker.names_of_secrets()
-            self._symbolic, self._files = names["symbolic"], names["files"]
-            self._hard = set(map(tuple, names["hard"]))
+            self._symbolic, hard = self._broker.links_to_secrets()
+            self._hard = set(map(tuple, hard))
             self._links_until = time.monotonic() + _LINKS_CACHED_FOR

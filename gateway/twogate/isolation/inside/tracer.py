@@ -14,8 +14,7 @@ from .alarms import Alarms, is_alarm
 from .broker import Broker
 from .changes import ChangesByCommand
 from .channel import Message
-from .file_calls import AfterCall, FileCalls, is_cwd, path_of
-from .filters import WRITING
+from .file_calls import AfterCall, FileCalls
 from .fuse import Server
 from .git_hooks import GitHooks
 from .guard import Guard, put_back
@@ -26,7 +25,7 @@ from .new_secrets import NewSecrets
 from .pairing import Pairing
 from .process_calls import ProcessCalls, is_about_processes
 from .registers import Registers
-from .syscalls import AFFINITY_CALLS, LOOKUPS, OPENS
+from .syscalls import AFFINITY_CALLS, LOOKUPS
 from .tightening import Tightening
 
 # Mark system-call stops; follow fork, vfork and clone; stop at exits and for seccomp; die with the
@@ -76,7 +75,7 @@ class Tracer:
         self._tasks: set[int] = set()
         self._awaited: dict[int, AfterCall] = {}
         self._alarms = Alarms(self._tasks, self._awaited.__contains__)
-        self.tightening = Tightening(kinds, self.broker, new_secrets, is_running)
+        self.tightening = Tightening(kinds, self.broker, is_running)
         self._files = FileCalls(
             kinds, guard, self.broker, self._report, changes, new_secrets, self._alarms.admitted.add
         )
@@ -186,8 +185,6 @@ class Tracer:
                 self._processes.note_program(pid, program)
             else:
                 self.pairing.stopped(pid)
-            if name == "openat" and entry[3] & os.O_DIRECTORY and self._lists(pid, entry[1:]):
-                return
             calls = self._network if name in NETWORK_CALLS else self._files
             after = calls.enter(pid, name, entry[1:])
             if name == "execve":
@@ -205,17 +202,6 @@ class Tracer:
             if not self._changing and (changed := self._guard.accept()):
                 self.broker.ask("cover", changed[0])
             self._changing.add(pid)
-
-    def _lists(self, pid: int, arguments: tuple[int, ...]) -> bool:
-        """Inspect an open of a folder. Return whether that is all there is to do about it."""
-        tightening = self.tightening
-        if pid in tightening.searchers:
-            tightening.before_listing(pid, path_of(pid, arguments, OPENS["openat"]))
-            if pid in tightening.due:
-                tightening.step(pid)
-                return True
-        # A step down a tree, which only the light filter stops.
-        return not arguments[2] & WRITING and not is_cwd(arguments[0])
 
     def _executed(self, pid: int, after: AfterCall | None, result: int) -> None:
         if after:

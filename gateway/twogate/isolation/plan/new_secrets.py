@@ -11,16 +11,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from twogate.isolation.inside import view
-from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.file_status import FileStatus, status_of
 from twogate.isolation.paths import within_any
 from twogate.isolation.plan.layout import Layout
-from twogate.isolation.secrets import Secrets, shared_files
+from twogate.isolation.secrets import Inode, Secrets, shared_files
 
 # Seconds from a file's last change to its verdict. The user's git writes files before it moves
 # HEAD, and an observer reports its command's writes a little late.
 SETTLING = 0.5
-_MOST_CHECKED = 50
 
 
 class Newcomer(NamedTuple):
@@ -66,19 +64,11 @@ class NewSecrets:
                 newcomers.append(Newcomer(path, named, found.changed / 1e9, found.inode))
         return newcomers
 
-    def names(self, layout: Layout) -> Message:
-        """Return the files with a secret's name, the symbolic links, and the hard ones' inodes.
-
-        The files are None if they are too many to be checked at each folder of a search.
-        """
+    def links(self, layout: Layout) -> tuple[list[str], list[Inode]]:
+        """Return the symbolic links with a secret's name, and the inodes of the hard ones."""
         among = self._secrets.exemptions.is_among_dependencies
         names = [path for path in self._named(layout) if not among(path)]
-        files = [path for path in names if not view.within(path, "/etc")]
-        return {
-            "symbolic": [*filter(os.path.islink, names)],
-            "hard": [inode for _, inode in shared_files(names, 0)],
-            "files": files if len(files) <= _MOST_CHECKED else None,
-        }
+        return [*filter(os.path.islink, names)], [inode for _, inode in shared_files(names, 0)]
 
     def hidden(self, layout: Layout, newcomers: Iterable[Newcomer], opening: str = "") -> Layout:
         """Return the layout with a mask on each that is not exempt.

@@ -48,6 +48,7 @@ from twogate.isolation.sandbox.restrictions import (
     first_steps,
     restrict,
 )
+from twogate.isolation.secrets import Inode
 from twogate.model import Blocked, Caller
 from twogate.threads import in_thread, without_cancelling
 
@@ -230,7 +231,7 @@ class Sandbox:
                 if operation == "open":
                     answer["result"] = await self._before_open(path)
                 elif operation == "links":
-                    answer |= await self._names_of_secrets()
+                    answer["symbolic"], answer["hard"] = await self._links_to_secrets()
                 elif operation == "exists":
                     answer["result"] = os.path.lexists(source)
                 else:
@@ -260,9 +261,9 @@ class Sandbox:
             await self._restrict()
         return is_hidden
 
-    async def _names_of_secrets(self) -> Message:
+    async def _links_to_secrets(self) -> tuple[list[str], list[Inode]]:
         async with self.planning:
-            return await without_cancelling(self.new_secrets.names, self.spec.layout)
+            return await without_cancelling(self.new_secrets.links, self.spec.layout)
 
     async def _newcomers(self) -> list[Newcomer]:
         async with self.planning:
