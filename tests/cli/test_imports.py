@@ -15,19 +15,20 @@ try: main()
 finally: print("\\nloaded:", *sys.modules, file=sys.stderr)
 """
 SELDOM = {"structlog", "psycopg", "aiohttp", "httpx2", "fastapi", "mcp", "jinja2"}
+FOR_TYPER = {"pydantic", "rich"}
 GATEWAY = {"twogate.pipeline", "twogate.actions", "twogate.workbench", "jsonschema"}
 
 
 @pytest.mark.parametrize(
     ("line", "unneeded"),
     [
-        ("--help", {*GATEWAY, "pydantic", "asyncio", "twogate.config", "twogate.model"}),
-        ("policy --help", {*GATEWAY, "pydantic"}),
-        ("approvals list", {*GATEWAY, "pydantic", "rich"}),
+        ("--help", {*GATEWAY, *FOR_TYPER, "asyncio", "twogate.config", "twogate.model"}),
+        ("policy --help", {*GATEWAY, *FOR_TYPER}),
+        ("approvals list", {*GATEWAY, *FOR_TYPER}),
         ("audit verify --help", GATEWAY),
-        ("policy explain ls", {"rich", "twogate.workbench.lint", "twogate.workbench.replay"}),
+        ("policy explain ls", {*FOR_TYPER, "twogate.workbench.lint", "twogate.workbench.replay"}),
         ("open", {"rich", "twogate.pipeline"}),
-        ("check", {"pydantic", "rich"}),
+        ("check", FOR_TYPER),
     ],
 )
 def test_a_command_loads_only_what_it_needs(site, line, unneeded):

@@ -71,7 +71,7 @@ class _Commands(typer.core.TyperGroup):
 
 def load_command(name: str) -> Any:
     """Import one of `COMMANDS`, and return it as typer runs it."""
-    (source, summary), parent = COMMANDS[name], typer.Typer()
+    (source, summary), parent = COMMANDS[name], typer.Typer(rich_markup_mode=None)
     module, _, attribute = (source or "").partition(":")
     target = getattr(import_module(f"twogate.cli.{module}"), attribute) if source else lambda: None
     if isinstance(target, typer.Typer):
@@ -87,17 +87,22 @@ def _adjust_parameters(command: Any, ctx: Any) -> None:
     for parameter in command.get_params(ctx):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""  # typer's help would show `<bool>`, as if a flag took a value
-        if not (parameter.required or parameter.multiple) and parameter.nargs == 1:
-            parameter.process_value = partial(_if_given, type(parameter).process_value, parameter)
+        parameter.process_value = partial(_convert, type(parameter).process_value, parameter)
     for below in getattr(command, "commands", {}).values():
+        below.short_help = (below.help or "").partition("\n\n")[0]  # or lists would cut it short
         _adjust_parameters(below, ctx)
 
 
-def _if_given(process: Callable[..., Any], parameter: Any, ctx: Any, value: Any) -> Any:
-    """Leave an absent value alone. typer would import pydantic to convert it, which is slow."""
-    if value is not None:
+def _convert(process: Callable[..., Any], parameter: Any, ctx: Any, value: Any) -> Any:
+    """Leave text and absent values as they are. typer would import pydantic, which is slow."""
+    declared = getattr(parameter, "type_descriptor", None)  # older versions of typer have none
+    is_text = value and declared and declared.annotation in (str, list[str])
+    is_absent = value in (None, (), []) and not parameter.required
+    if not (is_text or is_absent):
         return process(parameter, ctx, value)
-    return parameter.callback(ctx, parameter, None) if parameter.callback else None
+    if parameter.multiple or parameter.nargs == -1:
+        value = list(value or ())
+    return parameter.callback(ctx, parameter, value) if parameter.callback else value
 
 
 app = typer.Typer(
@@ -106,6 +111,7 @@ app = typer.Typer(
     cls=_Commands,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # loading rich takes longer than all the rest of `--help`
 )
 for _name, (_, _summary) in COMMANDS.items():
     app.command(_name, help=_summary)(lambda: None)  # a stand-in, for `--help` to list
